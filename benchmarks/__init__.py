@@ -1,0 +1,1 @@
+"""Speed and learning benchmarks. Run them from the repository's root: `python -m benchmarks.speed`."""

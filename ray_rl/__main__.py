@@ -1,0 +1,3 @@
+from ray_rl.cli import main
+
+main()

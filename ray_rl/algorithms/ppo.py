@@ -1,0 +1,103 @@
+"""Proximal policy optimisation (Schulman et al. 2017)."""
+
+import numpy as np
+from pydantic import Field
+
+from ray_rl.algorithms.base import Algorithm, Batch, OnPolicySettings
+from ray_rl.algorithms.returns import advantages
+from ray_rl.backends import Array
+from ray_rl.config.values import Fraction, NonNegative, Positive, Schedule
+from ray_rl.fragment import Fragment
+from ray_rl.modules.network import Network
+from ray_rl.tree import Tree
+
+
+class PPOSettings(OnPolicySettings):
+    lambda_: Fraction = Field(0.95, alias="lambda")
+    """How far advantages trust sampled rewards over the value function."""
+
+    clip_param: Schedule = 0.2
+    """How far the probability ratio may move from 1: a number or a schedule."""
+
+    entropy_coeff: Schedule = 0.0
+    """The weight of the entropy bonus: a number or a schedule."""
+
+    vf_loss_coeff: NonNegative = 0.5
+    """The weight of the value's squared error."""
+
+    vf_clip_param: Positive | None = None
+    """A cap on each step's squared value error."""
+
+    kl_coeff: NonNegative = 0.0
+    """The starting weight of a KL penalty. 0 for none."""
+
+    kl_target: Positive = 0.01
+    """The penalty's weight rises or falls to keep each iteration's KL near this."""
+
+
+class PPO(Algorithm):
+    settings_type = PPOSettings
+    settings: PPOSettings
+    scheduled = ("clip_param", "entropy_coeff")
+    reports = ("total_loss", "policy_loss", "vf_loss", "entropy", "mean_kl_loss", "clip_fraction")
+
+    def __init__(self, settings: PPOSettings) -> None:
+        super().__init__(settings)
+        if settings.kl_coeff:
+            self.adapted = {"kl_coeff": settings.kl_coeff}
+
+    def columns(self, fragment: Fragment) -> dict[str, Tree]:
+        steps = fragment.steps
+        advantage = advantages(
+            steps["reward"],
+            steps["value"],
+            steps["next_value"],
+            steps["terminated"] | steps["truncated"],
+            gamma=self.settings.gamma,
+            lam=self.settings.lambda_,
+        )
+        sampled = {key: steps[key] for key in ("action", "logp", "action_dist_inputs")}
+        return sampled | {"advantage": advantage, "value_target": advantage + steps["value"]}
+
+    def prepare(self, batch: Batch) -> Batch:
+        advantage = batch["advantage"][batch["valid"]]
+        if advantage.size < 2:
+            return batch
+        return batch | {"advantage": (batch["advantage"] - advantage.mean()) / (advantage.std() + np.float32(1e-8))}
+
+    def loss(self, network: Network, weights: Tree, batch: Batch, coefficients: dict[str, Array]) -> tuple[Array, Tree]:
+        """`-min(r A, clip(r, 1 - ε, 1 + ε) A)`, plus the value's error, less the entropy bonus."""
+        ops, actions = network.ops, network.blueprint.actions
+        valid = ops.to_float(batch["valid"])
+        share = valid / ops.sum(valid)
+
+        def mean(x: Array) -> Array:
+            return ops.sum(x * share)
+
+        outputs = network.sequences(weights, batch["inputs"], batch["state"], batch["first"])
+        policy = actions.distribution(ops, outputs["action_dist_inputs"])
+
+        ratio = ops.exp((policy.logp(batch["action"]) - batch["logp"]) * valid)
+        clipped = ops.clip(ratio, 1.0 - coefficients["clip_param"], 1.0 + coefficients["clip_param"])
+        policy_loss = -mean(ops.minimum(ratio * batch["advantage"], clipped * batch["advantage"]))
+
+        error = outputs["vf_preds"] - batch["value_target"]
+        cap = self.settings.vf_clip_param
+        vf_loss = mean(error * error if cap is None else ops.minimum(error * error, cap))
+
+        entropy = mean(policy.entropy())
+        kl = mean(actions.distribution(ops, batch["action_dist_inputs"]).kl(policy))
+        loss = policy_loss + self.settings.vf_loss_coeff * vf_loss
+        if self.settings.entropy_coeff:
+            loss = loss - coefficients["entropy_coeff"] * entropy
+        if self.settings.kl_coeff:
+            loss = loss + coefficients["kl_coeff"] * kl
+
+        clip_fraction = mean(ops.to_float(ratio != clipped))
+        return loss, dict(zip(self.reports, (loss, policy_loss, vf_loss, entropy, kl, clip_fraction), strict=True))
+
+    def adapt(self, statistics: dict[str, float]) -> dict[str, float]:
+        """The paper's rule: double or halve the penalty when the KL is 1.5 times off its target."""
+        off = statistics["mean_kl_loss"] / self.settings.kl_target
+        factor = 2.0 if off > 1.5 else 0.5 if off < 1 / 1.5 else 1.0
+        return {name: min(max(value * factor, 1e-4), 1e4) for name, value in self.adapted.items()}

@@ -1,0 +1,37 @@
+"""Array operations for NumPy, torch and TensorFlow behind one interface. A framework is imported on first use."""
+
+from importlib import import_module
+from importlib.util import find_spec
+
+from ray_rl.backends.base import Array, Backend, NativePart
+from ray_rl.backends.numpy import NumpyBackend
+from ray_rl.errors import ConfigError
+
+__all__ = ["NUMPY", "Array", "Backend", "NativePart", "framework_of", "get_backend", "is_installed"]
+
+NUMPY = NumpyBackend()
+
+# framework: (its package, what installs it)
+_PACKAGES = {"torch": ("torch", "pip install torch"), "tf": ("tensorflow", "pip install tensorflow")}
+_BASE_CLASSES = {("torch", "Module"): "torch", ("keras", "Layer"): "tf"}
+
+
+def is_installed(framework: str) -> bool:
+    return find_spec(_PACKAGES[framework][0]) is not None
+
+
+def get_backend(framework: str, *, training: bool = False, gpu: bool = False) -> Backend:
+    if framework == "numpy":
+        return NUMPY
+    if not is_installed(framework):
+        package, command = _PACKAGES[framework]
+        raise ConfigError(f"framework {framework!r} needs {package}, which is not installed: {command}", "framework")
+    return import_module(f"ray_rl.backends.{framework}.ops").Ops(training=training, gpu=gpu)
+
+
+def framework_of(part: object) -> str | None:
+    """The framework that a torch module or Keras layer (a class or an instance) belongs to; otherwise None."""
+    for cls in (part if isinstance(part, type) else type(part)).__mro__:
+        if framework := _BASE_CLASSES.get((cls.__module__.partition(".")[0], cls.__name__)):
+            return framework
+    return None

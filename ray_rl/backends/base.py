@@ -1,0 +1,156 @@
+"""The interface that every model and loss is written against."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from ray_rl import tree
+from ray_rl.tree import Tree
+
+Array = Any  # the backend's own array type; all of them have `.shape`, slicing, arithmetic and `@`
+Unary = Callable[[Array], Array]
+Binary = Callable[[Array, Array], Array]
+
+
+class NativePart(ABC):
+    """A torch module or Keras layer, run with weights that are passed in like any other part's.
+
+    Its buffers (running statistics, frozen weights) stay inside it and are read and written as NumPy arrays.
+    """
+
+    @abstractmethod
+    def weights(self) -> dict[str, np.ndarray]: ...
+
+    @abstractmethod
+    def buffers(self) -> dict[str, np.ndarray]: ...
+
+    @abstractmethod
+    def load_buffers(self, buffers: dict[str, np.ndarray]) -> None: ...
+
+    @abstractmethod
+    def __call__(self, weights: dict[str, Array], *args: Tree) -> Tree:
+        """A tokenizer maps observations to features; a core maps `(x, [states])` to `(output, [states])`."""
+
+
+class Backend(ABC):
+    """Array operations, given to models and losses as `ops`. Axes and broadcasting follow NumPy."""
+
+    name: str
+
+    def __init__(self, *, training: bool = False, gpu: bool = False) -> None:
+        self.training = training  # native parts run dropout and update running statistics only when True
+
+    # Elementwise
+    abs: Unary
+    exp: Unary
+    log: Unary
+    sqrt: Unary
+    tanh: Unary
+    sigmoid: Unary
+    relu: Unary
+    softplus: Unary
+    maximum: Binary
+    minimum: Binary
+    where: Callable[[Array, Array, Array], Array]
+    clip: Callable[[Array, Any, Any], Array]
+    zeros_like: Unary
+    stop_gradient: Unary
+
+    # Shapes
+    reshape: Callable[[Array, Sequence[int]], Array]
+    transpose: Callable[[Array, Sequence[int]], Array]
+
+    @abstractmethod
+    def asarray(self, value: np.ndarray) -> Array: ...
+
+    @abstractmethod
+    def to_numpy(self, x: Array) -> np.ndarray: ...
+
+    @abstractmethod
+    def to_float(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array: ...
+
+    @abstractmethod
+    def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array: ...
+
+    @abstractmethod
+    def split(self, x: Array, sizes: Sequence[int], axis: int = -1) -> Sequence[Array]: ...
+
+    @abstractmethod
+    def sum(self, x: Array, axis: int | None = None) -> Array: ...
+
+    @abstractmethod
+    def log_softmax(self, x: Array) -> Array:
+        """Over the last axis."""
+
+    @abstractmethod
+    def one_hot(self, indices: Array, size: int) -> Array: ...
+
+    @abstractmethod
+    def take(self, x: Array, indices: Array) -> Array:
+        """One entry of the last axis for each index."""
+
+    @abstractmethod
+    def conv2d(self, x: Array, kernel: Array, bias: Array, stride: tuple[int, int], same: bool = False) -> Array:
+        """`x` is `[n, height, width, in]` and `kernel` `[height, width, in, out]`. `same` pads as `same_padding`."""
+
+    def dense(self, x: Array, kernel: Array, bias: Array) -> Array:
+        """`x` is `[n, in]` and `kernel` `[in, out]`."""
+        return x @ kernel + bias
+
+    def scan(self, step: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, xs: Tree) -> tuple[Tree, Tree]:
+        """Run `carry, y = step(carry, x)` along the first axis of `xs`. Returns the last carry and the stacked ys."""
+        rows = [list(leaf) for leaf in tree.leaves(xs)]  # one unbind per leaf: its gradient is one stack
+        ys = []
+        for row in zip(*rows, strict=True):
+            values = iter(row)
+            carry, y = step(carry, tree.apply(lambda _, values=values: next(values), xs))
+            ys.append(y)
+        return carry, tree.apply(lambda *steps: self.stack(steps), *ys)
+
+    def fused_core(self, kind: str, weights: Tree, x: Array, state: Tree, first: Array) -> Array | None:
+        """The outputs of a whole "lstm" or "gru" sequence from one kernel, or None where there is no such kernel."""
+        return None
+
+    def compile(self, fn: Callable[..., Tree], *, small: bool) -> Callable[..., Tree]:
+        """`fn` in its fastest form. It takes and returns trees of arrays. `small` says that call overhead dominates."""
+        return fn
+
+    def threads(self, count: int | None) -> AbstractContextManager[Any]:
+        """Compute on `count` threads, where the framework lets that change. None leaves it as it is."""
+        return nullcontext()
+
+    def seeded(self, seed: int) -> AbstractContextManager[Any]:
+        """Seed the framework's own randomness, which only native parts use, and put it back afterwards."""
+        return nullcontext()
+
+    def has_gpu(self) -> bool:
+        return False
+
+    def gradient(self, fn: Callable[[Array], tuple[Array, Tree]], x: Array) -> tuple[Array, Tree]:
+        """For `loss, extras = fn(x)`: the gradient of the loss by `x`, and the extras."""
+        raise NotImplementedError(f"the {self.name} backend only acts")
+
+    def native_tokenizer(self, part: Any, example: Tree) -> NativePart:
+        """Adopt a module or layer, given an example of the observations it will get."""
+        raise NotImplementedError(f"the {self.name} backend has no native parts")
+
+    def native_core(self, part: Any, input_size: int, size: int) -> tuple[NativePart, list[tuple[int, ...]]]:
+        """Adopt a recurrent module or layer, building it if it is a class. Also gives the shapes of its states."""
+        raise NotImplementedError(f"the {self.name} backend has no native parts")
+
+
+def same_padding(size: Sequence[int], kernel: Sequence[int], stride: Sequence[int]) -> list[tuple[int, int]]:
+    """Zeros before and after each axis so that the output has `ceil(size / stride)` entries; the odd one goes after."""
+    totals = [max((-(-n // s) - 1) * s + k - n, 0) for n, k, s in zip(size, kernel, stride, strict=True)]
+    return [(total // 2, total - total // 2) for total in totals]
+
+
+def state_shapes(state_size: int | Sequence[int]) -> list[tuple[int, ...]]:
+    """A native cell's `state_size`, one width or several, as shapes."""
+    return [(int(width),) for width in (state_size if isinstance(state_size, Sequence) else [state_size])]

@@ -1,0 +1,83 @@
+"""The backend that only acts: no gradients, no framework to import, and the least overhead for each call."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from threadpoolctl import ThreadpoolController
+
+from ray_rl.backends.base import Array, Backend, same_padding
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class NumpyBackend(Backend):
+    name = "numpy"
+
+    abs = staticmethod(np.abs)
+    exp = staticmethod(np.exp)
+    log = staticmethod(np.log)
+    sqrt = staticmethod(np.sqrt)
+    tanh = staticmethod(np.tanh)
+    sigmoid = staticmethod(lambda x: 0.5 * np.tanh(0.5 * x) + 0.5)  # cannot overflow, unlike 1 / (1 + exp(-x))
+    relu = staticmethod(lambda x: np.maximum(x, 0))
+    softplus = staticmethod(lambda x: np.logaddexp(x, 0))
+    maximum = staticmethod(np.maximum)
+    minimum = staticmethod(np.minimum)
+    where = staticmethod(np.where)
+    clip = staticmethod(np.clip)
+    zeros_like = staticmethod(np.zeros_like)
+    stop_gradient = staticmethod(lambda x: x)
+    reshape = staticmethod(lambda x, shape: x.reshape(shape))
+    transpose = staticmethod(np.transpose)
+
+    def asarray(self, value: np.ndarray) -> Array:
+        return value
+
+    def to_numpy(self, x: Array) -> np.ndarray:
+        return x
+
+    def to_float(self, x: Array) -> Array:
+        return x.astype(np.float32, copy=False)
+
+    def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array:
+        return np.concatenate(arrays, axis)
+
+    def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array:
+        return np.stack(arrays, axis)
+
+    def split(self, x: Array, sizes: Sequence[int], axis: int = -1) -> Sequence[Array]:
+        before, parts, start = (slice(None),) * (axis % x.ndim), [], 0
+        for size in sizes:
+            parts.append(x[(*before, slice(start, start + size))])
+            start += size
+        return parts
+
+    def sum(self, x: Array, axis: int | None = None) -> Array:
+        return x.sum(axis)
+
+    def log_softmax(self, x: Array) -> Array:
+        shifted = x - x.max(-1, keepdims=True)
+        return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+    def one_hot(self, indices: Array, size: int) -> Array:
+        return (indices[..., None] == np.arange(size)).astype(np.float32)
+
+    def take(self, x: Array, indices: Array) -> Array:
+        return np.take_along_axis(x, indices[..., None], -1)[..., 0]
+
+    def conv2d(self, x: Array, kernel: Array, bias: Array, stride: tuple[int, int], same: bool = False) -> Array:
+        if same:
+            x = np.pad(x, [(0, 0), *same_padding(x.shape[1:3], kernel.shape[:2], stride), (0, 0)])
+        windows = sliding_window_view(x, kernel.shape[:2], axis=(1, 2))[:, :: stride[0], :: stride[1]]
+        patches = windows.transpose(0, 1, 2, 4, 5, 3).reshape(-1, kernel[..., 0].size)
+        return self.dense(patches, kernel.reshape(-1, len(bias)), bias).reshape(*windows.shape[:3], -1)
+
+    def threads(self, count: int | None) -> AbstractContextManager[Any]:
+        return _blas().limit(limits=count)

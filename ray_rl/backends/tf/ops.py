@@ -1,0 +1,132 @@
+"""Array operations and gradients in TensorFlow."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ray_rl import tree
+from ray_rl.backends.base import Array, Backend, NativePart
+from ray_rl.backends.tf import native
+from ray_rl.tree import Tree
+
+
+class Ops(Backend):
+    name = "tf"
+
+    abs = staticmethod(tf.abs)
+    exp = staticmethod(tf.exp)
+    log = staticmethod(tf.math.log)
+    sqrt = staticmethod(tf.sqrt)
+    tanh = staticmethod(tf.tanh)
+    sigmoid = staticmethod(tf.sigmoid)
+    relu = staticmethod(tf.nn.relu)
+    softplus = staticmethod(tf.nn.softplus)
+    maximum = staticmethod(tf.maximum)
+    minimum = staticmethod(tf.minimum)
+    where = staticmethod(tf.where)
+    clip = staticmethod(tf.clip_by_value)
+    zeros_like = staticmethod(tf.zeros_like)
+    stop_gradient = staticmethod(tf.stop_gradient)
+    reshape = staticmethod(tf.reshape)
+    transpose = staticmethod(tf.transpose)
+
+    def __init__(self, *, training: bool = False, gpu: bool = False) -> None:
+        super().__init__(training=training)
+        self.device = "/GPU:0" if gpu and self.has_gpu() else "/CPU:0"
+
+    def asarray(self, value: np.ndarray) -> Array:
+        return tf.constant(value)
+
+    def to_numpy(self, x: Array) -> np.ndarray:
+        return np.asarray(x.numpy())
+
+    def to_float(self, x: Array) -> Array:
+        return tf.cast(x, tf.float32)
+
+    def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array:
+        return tf.concat(list(arrays), axis)
+
+    def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array:
+        return tf.stack(list(arrays), axis)
+
+    def split(self, x: Array, sizes: Sequence[int], axis: int = -1) -> Sequence[Array]:
+        return tf.split(x, list(sizes), axis)
+
+    def sum(self, x: Array, axis: int | None = None) -> Array:
+        return tf.reduce_sum(x, axis)
+
+    def log_softmax(self, x: Array) -> Array:
+        return tf.nn.log_softmax(x)
+
+    def one_hot(self, indices: Array, size: int) -> Array:
+        return tf.one_hot(indices, size)
+
+    def take(self, x: Array, indices: Array) -> Array:
+        return tf.reduce_sum(x * tf.one_hot(indices, x.shape[-1]), -1)  # a gather's gradient is far slower
+
+    def conv2d(self, x: Array, kernel: Array, bias: Array, stride: tuple[int, int], same: bool = False) -> Array:
+        return tf.nn.bias_add(tf.nn.conv2d(x, kernel, list(stride), "SAME" if same else "VALID"), bias)
+
+    def scan(self, step: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, xs: Tree) -> tuple[Tree, Tree]:
+        if tf.executing_eagerly():
+            return super().scan(step, carry, xs)
+        # A loop in the graph, so that tracing takes no longer for long sequences. The first step runs ahead of it,
+        # to give the outputs' types.
+        length = tree.leaves(xs)[0].shape[0]
+        rows = tree.apply(lambda x: tf.TensorArray(x.dtype, length, element_shape=x.shape[1:]).unstack(x), xs)
+        carry, y = step(carry, tree.apply(lambda row: row.read(0), rows))
+        ys = tree.apply(lambda y: tf.TensorArray(y.dtype, length, element_shape=y.shape).write(0, y), y)
+
+        def body(t: Array, carry: Tree, ys: Tree) -> tuple[Array, Tree, Tree]:
+            carry, y = step(carry, tree.apply(lambda row: row.read(t), rows))
+            return t + 1, carry, tree.apply(lambda written, value: written.write(t, value), ys, y)
+
+        if length > 1:
+            _, carry, ys = tf.while_loop(lambda t, *_: t < length, body, (1, carry, ys), maximum_iterations=length - 1)
+        return carry, tree.apply(lambda written: written.stack(), ys)
+
+    def compile(self, fn: Callable[..., Tree], *, small: bool) -> Callable[..., Tree]:
+        # XLA fuses many small operations well, but its CPU convolutions are slower than TensorFlow's own.
+        graph = tf.function(fn, autograph=False, jit_compile=small)
+        traces: dict[tuple[Any, ...], Any] = {}
+
+        def call(*args: Tree) -> Tree:
+            shapes = tuple(tuple(leaf.shape) for leaf in tree.leaves(args))
+            with tf.device(self.device):
+                if shapes not in traces:
+                    traces[shapes] = graph.get_concrete_function(*args)
+                return traces[shapes](*args)
+
+        return call
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        before = random.getstate()
+        random.seed(seed)  # Keras draws its layers' seeds from Python's generator
+        try:
+            yield
+        finally:
+            random.setstate(before)
+
+    def has_gpu(self) -> bool:
+        return bool(tf.config.list_physical_devices("GPU"))
+
+    def gradient(self, fn: Callable[[Array], tuple[Array, Tree]], x: Array) -> tuple[Array, Tree]:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(x)
+            loss, extras = fn(x)
+        return tape.gradient(loss, x), extras
+
+    def native_tokenizer(self, part: Any, example: Tree) -> NativePart:
+        with tf.device(self.device):
+            return native.KerasPart(part, self.training, example)
+
+    def native_core(self, part: Any, input_size: int, size: int) -> tuple[NativePart, list[tuple[int, ...]]]:
+        with tf.device(self.device):
+            cell, shapes = native.cell_of(part(size) if isinstance(part, type) else part, size)
+            states = [tf.zeros((1, *shape)) for shape in shapes]
+            return native.KerasPart(cell, self.training, tf.zeros((1, input_size)), states), shapes

@@ -1,0 +1,117 @@
+"""Array operations and gradients in torch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from ray_rl import tree
+from ray_rl.backends.base import Array, Backend, NativePart, same_padding
+from ray_rl.backends.torch import fused, native
+from ray_rl.tree import Tree
+
+
+class Ops(Backend):
+    name = "torch"
+
+    abs = staticmethod(torch.abs)
+    exp = staticmethod(torch.exp)
+    log = staticmethod(torch.log)
+    sqrt = staticmethod(torch.sqrt)
+    tanh = staticmethod(torch.tanh)
+    sigmoid = staticmethod(torch.sigmoid)
+    relu = staticmethod(torch.relu)
+    softplus = staticmethod(functional.softplus)
+    maximum = staticmethod(lambda x, y: torch.maximum(x, y) if torch.is_tensor(y) else x.clamp(min=y))
+    minimum = staticmethod(lambda x, y: torch.minimum(x, y) if torch.is_tensor(y) else x.clamp(max=y))
+    where = staticmethod(torch.where)
+    clip = staticmethod(torch.clamp)
+    zeros_like = staticmethod(torch.zeros_like)
+    stop_gradient = staticmethod(torch.detach)
+    reshape = staticmethod(torch.reshape)
+    transpose = staticmethod(torch.permute)
+
+    def __init__(self, *, training: bool = False, gpu: bool = False) -> None:
+        super().__init__(training=training)
+        self.device = torch.device("cuda" if gpu and self.has_gpu() else "cpu")
+
+    def asarray(self, value: np.ndarray) -> Array:
+        # Arrays that came through Ray are read-only, which a tensor cannot be.
+        return torch.from_numpy(value if value.flags.writeable else np.array(value)).to(self.device)
+
+    def to_numpy(self, x: Array) -> np.ndarray:
+        return x.numpy(force=True)
+
+    def to_float(self, x: Array) -> Array:
+        return x.float()
+
+    def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array:
+        return torch.cat(list(arrays), axis)
+
+    def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array:
+        return torch.stack(list(arrays), axis)
+
+    def split(self, x: Array, sizes: Sequence[int], axis: int = -1) -> Sequence[Array]:
+        return x.split_with_sizes(sizes, axis)
+
+    def sum(self, x: Array, axis: int | None = None) -> Array:
+        return x.sum(axis)
+
+    def log_softmax(self, x: Array) -> Array:
+        return torch.log_softmax(x, -1)
+
+    def one_hot(self, indices: Array, size: int) -> Array:
+        return functional.one_hot(indices, size).float()
+
+    def take(self, x: Array, indices: Array) -> Array:
+        return x.gather(-1, indices.unsqueeze(-1)).squeeze(-1)
+
+    def dense(self, x: Array, kernel: Array, bias: Array) -> Array:
+        return torch.addmm(bias, x, kernel)
+
+    def conv2d(self, x: Array, kernel: Array, bias: Array, stride: tuple[int, int], same: bool = False) -> Array:
+        if same:
+            rows, columns = same_padding(x.shape[1:3], kernel.shape[:2], stride)
+            x = functional.pad(x, (0, 0, *columns, *rows))
+        # Permuting moves no data: torch sees a channels-last tensor, its fastest layout.
+        return torch.conv2d(x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), bias, stride).permute(0, 2, 3, 1)
+
+    def fused_core(self, kind: str, weights: Tree, x: Array, state: Tree, first: Array) -> Array | None:
+        return fused.outputs(kind, weights, x, state, first)
+
+    @contextmanager
+    def threads(self, count: int | None) -> Iterator[None]:
+        before = torch.get_num_threads()
+        torch.set_num_threads(count or before)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(seed)
+            yield
+
+    def has_gpu(self) -> bool:
+        return torch.cuda.is_available()
+
+    def gradient(self, fn: Callable[[Array], tuple[Array, Tree]], x: Array) -> tuple[Array, Tree]:
+        x = x.detach().requires_grad_()
+        with torch.enable_grad():
+            loss, extras = fn(x)
+        return torch.autograd.grad(loss, x)[0], tree.apply(torch.detach, extras)
+
+    def native_tokenizer(self, part: Any, example: Tree) -> NativePart:
+        return native.TorchPart(part.to(self.device), self.training, example)
+
+    def native_core(self, part: Any, input_size: int, size: int) -> tuple[NativePart, list[tuple[int, ...]]]:
+        cell = native.Cell(part(input_size, size) if isinstance(part, type) else part, size).to(self.device)
+        states = [torch.zeros(1, *shape, device=self.device) for shape in cell.shapes]
+        return native.TorchPart(
+            cell, self.training, torch.zeros(1, input_size, device=self.device), states
+        ), cell.shapes

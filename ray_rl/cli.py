@@ -1,0 +1,126 @@
+"""The `ray-rl` command."""
+
+import logging
+import signal
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ray_rl.config import files
+from ray_rl.config.aliases import canonical
+from ray_rl.config.parse import override
+from ray_rl.errors import ConfigError, RayRLError
+
+INTERRUPTED = 130  # what a shell reports for Ctrl-C
+
+app = typer.Typer(
+    help="Train reinforcement-learning agents on Ray, and watch what they learned.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+TrustCode = Annotated[bool, typer.Option("--trust-code", help="Import the code that the checkpoint names.")]
+
+
+@app.command()
+def train(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FILE] [KEY=VALUE]...", help="A YAML, JSON or TOML file, then settings over it."),
+    ] = None,
+    local: Annotated[bool, typer.Option("--local", help="Run in this process, without Ray.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in run_dir, or the newest.")] = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Train an agent: ray-rl train env=CartPole-v1 model.use_lstm=true stop.training_iteration=20"""
+    arguments = list(arguments or [])
+    file = None
+    with _reported():
+        if arguments and ("=" not in arguments[0] or Path(arguments[0]).is_file()):
+            file = files.read(Path(arguments.pop(0)))
+            sys.path.append(str(file.path.absolute().parent))  # for the modules that it names
+        changes = canonical(files.assignments(arguments)) | ({"local_mode": True} if local else {})
+    with _reported(file, changes):
+        from ray_rl.trainer import Trainer
+
+        config = override(file.values if file else {}, changes)
+        with Trainer(config, resume=resume, trust_code=trust_code) as trainer:
+            try:
+                trainer.fit()
+            except KeyboardInterrupt:
+                again = f"ray-rl train --resume run_dir={trainer.run_dir}"
+                typer.echo(f"Interrupted. Every whole iteration is saved. Go on with: {again}")
+                raise
+
+
+@app.command()
+def evaluate(
+    checkpoint: Annotated[Path, typer.Argument(help="A checkpoint, or a run's folder for its latest.")],
+    settings: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As in evaluation_config: seed=1 explore=true")
+    ] = None,
+    episodes: Annotated[int | None, typer.Option(min=1, help="How many. The run's own number by default.")] = None,
+    record: Annotated[Path | None, typer.Option(metavar="DIR", help="Record the episodes into this folder.")] = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Play a checkpoint's policy in this process and print its score."""
+    with _reported():
+        from ray_rl.assess import assess
+        from ray_rl.runs.progress import video_line
+
+        changes = files.assignments(settings or [])
+        result = assess(checkpoint, changes, episodes=episodes, record=record, trust_code=trust_code)
+        scores = result["env_runners"]
+        typer.echo(
+            f"Mean return {scores['episode_return_mean']:.6g} and length {scores['episode_len_mean']:.6g} over "
+            f"{scores['num_episodes']} episodes, with the weights of iteration {result['weights_iteration']}."
+        )
+        for video in result["videos"]:
+            typer.echo(video_line(video))
+        if record and not result["videos"]:
+            raise typer.Exit(1)  # the cause has been logged
+
+
+@contextmanager
+def _reported(file: files.SettingsFile | None = None, changes: dict[str, Any] | None = None) -> Iterator[None]:
+    """One message and an exit code for anything that is not a bug in ray_rl."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise typer.Exit(INTERRUPTED) from None
+    except RayRLError as error:
+        setting = error.setting if isinstance(error, ConfigError) else None
+        place = file.place(setting) if file and setting and not _sets(changes, setting) else None
+        typer.echo(f"{type(error).__name__}: {f'{place}: ' if place else ''}{error}", err=True)
+        raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None
+
+
+def _sets(changes: Any, setting: str) -> bool:
+    for name in setting.split("."):
+        if not isinstance(changes, dict) or name not in changes:
+            return False
+        changes = changes[name]
+    return True
+
+
+class _Stderr(logging.Handler):
+    """Looks up `sys.stderr` each time, so that the live display can lift messages above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(("Warning: " if record.levelno == logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+
+
+def main() -> None:
+    logging.getLogger("ray_rl").addHandler(_Stderr(logging.WARNING))
+    logging.getLogger("ray_rl").propagate = False
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop saves as Ctrl-C does
+    sys.path.append(str(Path.cwd()))  # as `python -m` does, for env=my_module:MyEnv
+    app(prog_name="ray-rl")

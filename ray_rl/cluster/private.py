@@ -1,0 +1,55 @@
+"""Every use of a private Ray name. Each has a test that fails if the name goes."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+def has_running_cluster() -> bool:
+    """Whether `ray.init()` would join a cluster rather than start one."""
+    from ray._private.services import find_bootstrap_address
+
+    address = os.environ.get("RAY_ADDRESS") or find_bootstrap_address(None)
+    return address not in (None, "local")
+
+
+def started_here() -> bool:
+    """Whether this process started the Ray that it is connected to."""
+    from ray._private import worker
+
+    return bool(worker._global_node is not None and worker._global_node.head)
+
+
+@contextmanager
+def loopback_only() -> Iterator[None]:
+    """A Ray started inside this listens on loopback. Left alone, it takes the machine's outward address."""
+    from ray._private import ray_constants
+
+    name = ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR
+    flag, variable = ray_constants.ENABLE_RAY_CLUSTER, os.environ.get(name)
+    ray_constants.ENABLE_RAY_CLUSTER, os.environ[name] = False, "0"
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = flag
+        if variable is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = variable
+
+
+def registered_env(name: str) -> Any:
+    """The creator given to Tune's `register_env` under this name, or None. It never imports Ray to find out."""
+    if "ray.tune" not in sys.modules:
+        return None
+    from ray.tune.registry import ENV_CREATOR, _global_registry
+
+    return _global_registry.get(ENV_CREATOR, name) if _global_registry.contains(ENV_CREATOR, name) else None
+
+
+def trial_storage(trainable: Any) -> tuple[Any, str] | None:
+    """The pyarrow filesystem and the path of a trial's folder in storage. `Trainable.logdir` is only scratch."""
+    storage = trainable._storage
+    return None if storage is None else (storage.storage_filesystem, storage.trial_fs_path)

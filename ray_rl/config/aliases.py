@@ -1,0 +1,51 @@
+"""RLlib's older setting names."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from ray_rl.errors import ConfigError
+
+ALIASES = {
+    "run": "algorithm",
+    "num_workers": "num_env_runners",
+    "num_rollout_workers": "num_env_runners",
+    "num_envs_per_worker": "num_envs_per_env_runner",
+    "num_cpus_per_worker": "num_cpus_per_env_runner",
+    "custom_resources_per_worker": "custom_resources_per_env_runner",
+    "num_gpus_per_learner": "num_gpus",
+    "train_batch_size_per_learner": "train_batch_size",
+    "sgd_minibatch_size": "minibatch_size",
+    "num_sgd_iter": "num_epochs",
+    "lambda_": "lambda",
+    "lr_schedule": "lr",
+    "entropy_coeff_schedule": "entropy_coeff",
+    "model_config": "model",
+    "evaluation_num_workers": "evaluation_num_env_runners",
+    "evaluation_num_episodes": "evaluation_duration",
+    "checkpoint_frequency": "checkpoint_freq",
+    "monitor": "record_env",
+}
+DEPRECATED = {"monitor"}
+
+
+def canonical(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`config` under the current names. An alias that contradicts its current name is refused."""
+    if not isinstance(config, Mapping):
+        raise ConfigError(f"{prefix.rstrip('.') or 'the settings'} should be a mapping, not {config!r}.", prefix[:-1])
+    renamed: dict[str, Any] = {}
+    spelt: dict[str, str] = {}
+    for key, value in config.items():
+        name = ALIASES.get(key, key)
+        if key in DEPRECATED:
+            warnings.warn(f"The setting {key!r} is deprecated; call it {name!r}.", FutureWarning, stacklevel=2)
+        if name in renamed and renamed[name] != value:
+            raise ConfigError(
+                f"{prefix}{spelt[name]} is {renamed[name]!r} but {prefix}{key} is {value!r}, "
+                f"and they are the same setting. Keep only {name!r}.",
+                prefix + name,
+            )
+        renamed[name], spelt[name] = value, key
+    if renamed.get("evaluation_config") is not None:
+        renamed["evaluation_config"] = canonical(renamed["evaluation_config"], "evaluation_config.")
+    return renamed

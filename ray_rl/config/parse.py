@@ -1,0 +1,99 @@
+"""From a user's mapping to checked settings, or to one clear error."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from ray_rl import tree
+from ray_rl.config.aliases import canonical
+from ray_rl.config.model import ModelSettings
+from ray_rl.config.settings import RunnerSettings, Settings
+from ray_rl.config.values import Section
+from ray_rl.errors import ConfigError, suggestion
+
+S = TypeVar("S", bound=Section)
+A = TypeVar("A", bound=Settings)
+
+
+def parse(config: Mapping[str, Any], schema: type[A]) -> A:
+    """`config`, already under the current names, as an instance of the algorithm's settings."""
+    settings = validate(config, schema)
+    own_module = settings.rl_module is not None
+    if unread := settings.model.without_effect(own_module=own_module):
+        cause = (
+            "rl_module replaces the built-in model" if own_module else "the model is not recurrent (use_lstm or core)"
+        )
+        raise ConfigError(f"model.{unread[0]} would have no effect: {cause}.", f"model.{unread[0]}")
+    if settings.rl_module_config and not own_module:
+        raise ConfigError("rl_module_config is given, but no rl_module.", "rl_module_config")
+    if not settings.explore:
+        raise ConfigError("explore cannot be false for training. Evaluation does not explore by default.", "explore")
+    if settings.evaluation_parallel_to_training and not (
+        settings.evaluation_interval and settings.evaluation_num_env_runners
+    ):
+        raise ConfigError(
+            "evaluation_parallel_to_training needs an evaluation_interval and evaluation_num_env_runners of 1 or more.",
+            "evaluation_parallel_to_training",
+        )
+    _check_recording(settings, evaluation_settings(settings))
+    return settings
+
+
+def evaluation_settings(settings: Settings) -> RunnerSettings:
+    """The evaluation pool's settings: the training runners', with `evaluation_config` laid over them."""
+    inherited = {name: getattr(settings, name) for name in RunnerSettings.model_fields} | {"explore": False}
+    if "env" in settings.evaluation_config and settings.evaluation_config["env"] != settings.env:
+        inherited["env_config"] = {}  # it was written for the other env
+    return validate(tree.merge(inherited, settings.evaluation_config), RunnerSettings, "evaluation_config.")
+
+
+def override(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`changes` laid over `config`, both under any of their names."""
+    return tree.merge(canonical(config), canonical(changes))
+
+
+def validate(values: Mapping[str, Any], schema: type[S], prefix: str = "") -> S:
+    try:
+        return schema.model_validate(values)
+    except ValidationError as invalid:
+        # A misspelt name explains other complaints, such as a missing setting, so it goes first.
+        problem = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    path = [str(part) for part in problem["loc"]]
+    if problem["type"] == "extra_forbidden":
+        raise ConfigError(_unknown(path, schema, prefix), prefix + ".".join(path))
+    nested = path[0] in ("model", "stop", "custom_resources_per_env_runner")
+    name = prefix + ".".join(path[: 1 + nested])
+    if problem["type"] == "missing":
+        raise ConfigError(f"the setting {name!r} is required, for example {name}=CartPole-v1.")
+    complaint = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable to")[0]
+    if problem["type"] == "model_type":
+        complaint = "should be a mapping"
+    given = f", not {problem['input']!r}" if complaint.startswith("should") else ""
+    raise ConfigError(f"{name} {complaint}{given}.", name)
+
+
+def _unknown(path: list[str], schema: type[Section], prefix: str) -> str:
+    name = path[-1]
+    section = ModelSettings if path[:-1] == ["model"] else schema
+    known = [field.alias or key for key, field in section.model_fields.items()]
+    if section is RunnerSettings and not suggestion(name, known):
+        return f"evaluation_config cannot override {name!r}. It takes: {', '.join(known)}."
+    hint = suggestion(name, known)
+    if section is not ModelSettings and name in ModelSettings.model_fields:
+        hint = f" Did you mean 'model.{name}'?"
+    return f"unknown setting {prefix + '.'.join(path)!r}.{hint}"
+
+
+def _check_recording(training: Settings, evaluation: RunnerSettings) -> None:
+    unread = evaluation.given("record_episodes", "record_fps") if evaluation.record_env is None else []
+    if training.record_env is None:
+        unread += training.given("record_interval_s")
+    if unread:
+        raise ConfigError(f"{unread[0]} would have no effect without record_env.", unread[0])
+    if evaluation.record_env and evaluation.record_episodes > training.evaluation_duration:
+        raise ConfigError(
+            f"record_episodes is {evaluation.record_episodes}, but an evaluation round has only "
+            f"{training.evaluation_duration} episodes (evaluation_duration).",
+            "record_episodes",
+        )

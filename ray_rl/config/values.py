@@ -1,0 +1,68 @@
+"""The kinds of value a setting can have, read as forgivingly as is safe: `1e5` and "100" are both whole numbers."""
+
+from contextlib import suppress
+from itertools import pairwise
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter
+
+
+class Section(BaseModel):
+    """A group of settings. Unknown names are refused."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    def given(self, *names: str) -> list[str]:
+        """Those of `names` that differ from their defaults."""
+        fields = type(self).model_fields
+        return [name for name in names if getattr(self, name) != fields[name].get_default(call_default_factory=True)]
+
+    def as_dict(self) -> dict[str, Any]:
+        """Every setting under its public name. Classes and other objects stay as they are."""
+        values = {field.alias or name: getattr(self, name) for name, field in type(self).model_fields.items()}
+        return {name: value.as_dict() if isinstance(value, Section) else value for name, value in values.items()}
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool | np.bool_):
+        raise ValueError("should be a number")
+    if isinstance(value, str):
+        for kind in (int, float):
+            with suppress(ValueError):
+                return kind(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _schedule(value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return _CONSTANT.validate_python(value)
+    if not value or not all(isinstance(point, list | tuple) and len(point) == 2 for point in value):
+        raise ValueError("should be a number or a schedule, [[env step, value], ...]")
+    points = [list(point) for point in _POINTS.validate_python(value)]
+    if points[0][0] != 0 or any(a[0] >= b[0] for a, b in pairwise(points)):
+        raise ValueError("should be a schedule whose env steps start at 0 and rise")
+    return points
+
+
+def _code(value: Any) -> Any:
+    if not (isinstance(value, str) or callable(value)):
+        raise ValueError("should be a class, or its name as 'package.module:name'")
+    return value
+
+
+def lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Number = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Positive = Annotated[Number, Field(gt=0)]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
+Count = Annotated[int, BeforeValidator(_number), Field(ge=0)]
+Size = Annotated[int, BeforeValidator(_number), Field(ge=1)]
+Schedule = Annotated[Any, PlainValidator(_schedule)]  # a number, or [[env step, value], ...]
+Code = Annotated[Any, AfterValidator(_code)]
+
+_CONSTANT: TypeAdapter[float] = TypeAdapter(NonNegative)
+_POINTS = TypeAdapter(list[tuple[Count, NonNegative]])

@@ -1,0 +1,1 @@
+"""Finding envs, making them, and stepping several at once."""

@@ -1,0 +1,204 @@
+"""Several single-agent envs stepped together: separate copies, or a Gymnasium vector env of the user's own.
+
+Both follow one protocol. `step` gives an ended episode's *final* observation and resets nothing; `restart` then gives
+the first observation of the next episode.
+"""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import iterate
+
+from ray_rl.errors import ConfigError, EnvFault, summary, user_traceback
+
+logger = logging.getLogger(__name__)
+
+
+class Transition(NamedTuple):
+    obs: Sequence[Any]
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
+class EnvBatch(ABC):
+    members: list[Any]  # the env objects
+    size: int
+    observation_space: Any
+    action_space: Any
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
+        """Start the first `len(seeds)` envs, or all of them if they cannot be started apart."""
+
+    @abstractmethod
+    def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
+        """Envs that are `finished` need not move, and what comes back for them means nothing."""
+
+    @abstractmethod
+    def restart(self, indices: Sequence[int]) -> Sequence[Any] | None:
+        """None means that the next `step` ignores these envs' actions and gives their first observations instead."""
+
+    @abstractmethod
+    def render(self, index: int) -> Any: ...
+
+    def shows(self, index: int) -> bool:
+        """Whether `render` would show the step just taken."""
+        return True
+
+    def close(self) -> None:
+        close_all(self.members)
+
+
+class EnvList(EnvBatch):
+    def __init__(self, envs: list[Any]) -> None:
+        self.members, self.size = envs, len(envs)
+        self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
+        self._results: list[Any] = []
+
+    def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
+        return [self._reset(index, seed=seed) for index, seed in enumerate(seeds)]
+
+    def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
+        results: list[Any] = []
+        try:
+            if finished is None:
+                for env, action in zip(self.members, actions, strict=True):
+                    results.append(env.step(action))
+            else:
+                for index, action in enumerate(actions):
+                    results.append(self._results[index] if finished[index] else self.members[index].step(action))
+        except Exception as error:
+            raise raised(len(results), "step", error) from error
+        self._results = results
+        try:
+            obs, reward, terminated, truncated, _ = zip(*results, strict=True)
+        except (TypeError, ValueError):
+            raise EnvFault(0, "step() should return (observation, reward, terminated, truncated, info)") from None
+        return _transition(obs, reward, terminated, truncated)
+
+    def restart(self, indices: Sequence[int]) -> Sequence[Any]:
+        return [self._reset(index) for index in indices]
+
+    def render(self, index: int) -> Any:
+        return self.members[index].render()
+
+    def _reset(self, index: int, **seed: int) -> Any:
+        with blaming(index, "reset"):
+            returned = self.members[index].reset(**seed)
+        if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], dict)):
+            raise EnvFault(index, "reset() should return (observation, info)")
+        return returned[0]
+
+
+class VectorBatch(EnvBatch):
+    """A vector env in any of Gymnasium's three autoreset modes."""
+
+    def __init__(self, env: VectorEnv) -> None:
+        self.members, self.size, self._env = [env], env.num_envs, env
+        self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
+        # Gymnasium's own vector envs share one metadata dict between instances, so the attribute is asked first.
+        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._ended = np.zeros(self.size, bool)
+        self._firsts: Sequence[Any] = []
+
+    def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
+        self._ended[:] = False
+        with blaming(0, "reset"):
+            return self._rows(self._env.reset(seed=seeds[0])[0])
+
+    def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
+        if self._ended.any():
+            self.restart(np.flatnonzero(self._ended).tolist())
+        with blaming(0, "step"):
+            obs, reward, terminated, truncated, info = self._env.step(np.asarray(actions))
+        step = _transition(self._rows(obs), reward, terminated, truncated)
+        self._ended = step.terminated | step.truncated
+        if self._mode is not AutoresetMode.SAME_STEP or not self._ended.any():
+            return step
+        if "final_obs" not in info:
+            raise EnvFault(0, "a vector env that resets on the same step should put 'final_obs' in its info")
+        self._firsts = step.obs
+        return step._replace(obs=[info["final_obs"][i] if end else step.obs[i] for i, end in enumerate(self._ended)])
+
+    def restart(self, indices: Sequence[int]) -> Sequence[Any] | None:
+        mask, self._ended = self._ended, np.zeros(self.size, bool)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            return None
+        if self._mode is AutoresetMode.DISABLED:
+            with blaming(indices[0], "reset"):
+                self._firsts = self._rows(self._env.reset(options={"reset_mask": mask})[0])
+        return [self._firsts[index] for index in indices]
+
+    def render(self, index: int) -> Any:
+        frames = self._env.render()
+        return None if frames is None else frames[index]
+
+    def shows(self, index: int) -> bool:
+        return not (self._mode is AutoresetMode.SAME_STEP and self._ended[index])  # it has already been reset
+
+    def _rows(self, obs: Any) -> Any:
+        return obs if isinstance(obs, np.ndarray) else list(iterate(self._env.observation_space, obs))
+
+
+def make_batch(make: Callable[[int], Any], count: int, name: str) -> EnvBatch:
+    """`count` envs from `make(vector_index)`, or one vector env if that is what it makes."""
+    envs = [make(0)]
+    try:
+        if isinstance(envs[0], VectorEnv):
+            return VectorBatch(envs[0])
+        for needed in ("reset", "step", "observation_space", "action_space"):
+            if getattr(envs[0], needed, None) is None:
+                raise ConfigError(f"{name} gave {envs[0]!r:.60}, which is not an env: it has no {needed}.", "env")
+        envs.extend(make(index) for index in range(1, count))
+        return EnvList(envs)
+    except BaseException:
+        close_all(envs)
+        raise
+
+
+def close_all(envs: Sequence[Any]) -> None:
+    for env in envs:
+        try:
+            if hasattr(env, "close"):
+                env.close()
+        except Exception as error:
+            logger.warning("%s.close() raised %s", type(env).__name__, summary(error))
+
+
+def raised(index: int, method: str, error: Exception) -> EnvFault:
+    return EnvFault(index, f"{method}() raised\n{user_traceback(error)}")
+
+
+@contextmanager
+def blaming(index: int, method: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise raised(index, method, error) from error
+
+
+def checked_reward(index: int, reward: Any) -> float:
+    try:
+        value = float(np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise EnvFault(index, f"reward is {reward!r:.60}, not a number") from None
+    if not np.isfinite(value):
+        raise EnvFault(index, f"reward is {'NaN' if np.isnan(value) else value}")
+    return value
+
+
+def _transition(obs: Sequence[Any], reward: Any, terminated: Any, truncated: Any) -> Transition:
+    try:
+        rewards = np.array(reward, np.float64).reshape(len(obs))
+    except (TypeError, ValueError):
+        rewards = None
+    if rewards is None or not np.isfinite(rewards).all():
+        rewards = np.array([checked_reward(index, value) for index, value in enumerate(reward)])
+    return Transition(obs, rewards, np.array(terminated, bool).reshape(-1), np.array(truncated, bool).reshape(-1))

@@ -1,0 +1,118 @@
+"""From the `env` setting to a recipe that makes that env in any process."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from ray_rl.config import code
+from ray_rl.envs.rendering import RGB, quiet_without_display, switch_on_rendering
+from ray_rl.errors import ConfigError, EnvError, suggestion, summary, user_traceback
+
+Registry = Callable[[str], Any]  # a name to a creator or an EnvSpec, or None
+
+_NAMESPACES = {"ALE": "ale_py"}  # packages that register their ids when imported
+
+
+class EnvContext(dict[Any, Any]):
+    """`env_config`, plus where the env is: runners count from 1 (0 is the driver), and their envs from 0."""
+
+    worker_index = 0
+    vector_index = 0
+
+
+@dataclass(frozen=True)
+class EnvSource:
+    """It holds the creator or the spec itself, so an id that only the driver has registered works everywhere."""
+
+    name: str
+    creator: Any
+    config: dict[Any, Any]
+
+    def make(self, worker_index: int, vector_index: int, *, rendered: bool) -> Any:
+        quiet_without_display()
+        context = EnvContext(self.config)
+        context.worker_index, context.vector_index = worker_index, vector_index
+        try:
+            env = self._create(context, rendered)
+        except (ImportError, gym.error.DependencyNotInstalled) as error:
+            raise ConfigError(f"{self.name} needs a package that is missing. {summary(error)}", "env") from error
+        except Exception as error:
+            if isinstance(error, TypeError) and (
+                stray := [key for key in context if f"argument {key!r}" in str(error)]
+            ):
+                raise ConfigError(
+                    f"{self.name} does not take env_config.{stray[0]}.", f"env_config.{stray[0]}"
+                ) from None
+            raise EnvError(f"{self.name} could not be made.\n{user_traceback(error)}") from error
+        if rendered:
+            switch_on_rendering(env)
+        return env
+
+    def _create(self, context: EnvContext, rendered: bool) -> Any:
+        spec = self.creator if isinstance(self.creator, EnvSpec) else None
+        target = self.creator if spec is None else spec.entry_point
+        parameters = _parameters(load_env_creator(target) if isinstance(target, str) else target)
+        if spec is None and _takes_whole_config(parameters):
+            (sole,) = parameters.values()
+            return self.creator(**{sole.name: context}) if sole.kind is sole.KEYWORD_ONLY else self.creator(context)
+        keywords = dict(context)
+        if rendered and "render_mode" in parameters and keywords.get("render_mode") is None:
+            keywords["render_mode"] = RGB
+        if spec is None:
+            return self.creator(**keywords)
+        # Gymnasium's checker refuses to render an env whose metadata does not list the mode.
+        return gym.make(spec, **({"disable_env_checker": True} if rendered else {}) | keywords)
+
+
+def find_env(env: Any, config: dict[Any, Any], registry: Registry) -> EnvSource:
+    """`registry` has the names that were registered elsewhere than in Gymnasium, and is asked first."""
+    if not isinstance(env, str):
+        return EnvSource(code.label(env), env, config)
+    creator = registry(env)
+    if creator is None:
+        module_name, colon, name = env.rpartition(":")
+        if colon:  # `module:name` is an attribute, or else an id that importing the module registers
+            code.load_module(module_name, "env")
+            creator = gym.registry.get(name) if "-" in name or "/" in name else None
+            creator = creator or code.resolve(env, "env")
+        else:
+            creator = _gymnasium_spec(env)
+    if not (callable(creator) or isinstance(creator, EnvSpec)):
+        raise ConfigError(f"env {env!r} should be a class or a function, not {creator!r:.60}.", "env")
+    return EnvSource(env, creator, config)
+
+
+def _gymnasium_spec(name: str) -> EnvSpec:
+    package = _NAMESPACES.get(name.partition("/")[0])
+    if package:
+        with suppress(ImportError):
+            import_module(package)
+    if name in gym.registry:
+        return gym.registry[name]
+    versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == name]
+    if versions:  # as in Gymnasium, an id without a version means the newest
+        return max(versions, key=lambda spec: spec.version or 0)
+    hint = suggestion(name, gym.registry) or " Give a registered id, or 'package.module:name' for an env of your own."
+    raise ConfigError(f"unknown env {name!r}.{f' Is {package} installed?' if package else ''}{hint}", "env")
+
+
+def _parameters(creator: Any) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(creator).parameters
+    except (TypeError, ValueError):
+        return {}
+
+
+def _takes_whole_config(parameters: Mapping[str, inspect.Parameter]) -> bool:
+    if len(parameters) != 1:
+        return False
+    (sole,) = parameters.values()
+    if sole.kind in (sole.VAR_POSITIONAL, sole.VAR_KEYWORD):
+        return False
+    return sole.default is sole.empty or sole.name in ("config", "env_config")

@@ -1,0 +1,1 @@
+"""The evaluation pool: its rounds, and when they run."""

@@ -1,0 +1,65 @@
+"""When rounds run during training. Every result has a score, and every score names the weights that earned it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ray_rl.config.settings import Settings
+from ray_rl.evaluation.round import Round
+from ray_rl.modules.bundle import Weights
+from ray_rl.runners.group import RunnerGroup
+from ray_rl.runs.checkpoint import Checkpoint
+from ray_rl.runs.results import Result
+
+
+class EvaluationSchedule:
+    """One round runs at a time. `on_score` gets each score with the checkpoint that was evaluated."""
+
+    def __init__(self, settings: Settings, runners: RunnerGroup, on_score: Callable[[Checkpoint, float], None]) -> None:
+        self._settings, self._runners, self._on_score = settings, runners, on_score
+        self._running: tuple[Round, Checkpoint] | None = None
+        self._latest: Result | None = None
+        self._unreported: list[dict[str, Any]] = []  # videos
+        self._due = False
+
+    def after_iteration(self, checkpoint: Checkpoint) -> None:
+        """A round that falls due while another runs starts when that one ends, with the weights of that time."""
+        assert self._settings.evaluation_interval
+        self._due |= self._latest is None or checkpoint.iteration % self._settings.evaluation_interval == 0
+        if self._running and self._running[0].ready():
+            self.wait()
+        if self._due and not self._running:
+            self._due = False
+            self._start(checkpoint)
+            if self._latest is None or not self._settings.evaluation_parallel_to_training:
+                self.wait()
+
+    def now(self, checkpoint: Checkpoint) -> Result:
+        """An extra round, waited for."""
+        self.wait()
+        self._start(checkpoint)
+        return self._finish()
+
+    def wait(self) -> None:
+        if self._running:
+            self._unreported += self._finish()["videos"]
+
+    def report(self) -> Result:
+        """The latest score, with the videos that no result has had yet."""
+        assert self._latest is not None
+        videos, self._unreported = self._unreported, []
+        return {**self._latest, "env_runners": dict(self._latest["env_runners"]), "videos": videos}
+
+    def _start(self, checkpoint: Checkpoint) -> None:
+        self._running = Round(self._runners, weights_of(checkpoint), self._settings.evaluation_duration), checkpoint
+
+    def _finish(self) -> Result:
+        assert self._running
+        (running, checkpoint), self._running = self._running, None
+        result = running.result()
+        self._latest = result
+        self._on_score(checkpoint, result["env_runners"]["episode_return_mean"])
+        return result
+
+
+def weights_of(checkpoint: Checkpoint) -> dict[str, Weights]:
+    return {name: Weights.acting(state.arrays, checkpoint.iteration) for name, state in checkpoint.policies.items()}

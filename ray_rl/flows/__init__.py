@@ -1,0 +1,1 @@
+"""Flows: who samples and who learns, and when."""

@@ -1,0 +1,1 @@
+"""Turning fragments into new weights."""

@@ -1,0 +1,93 @@
+"""Acting with a policy, for a batch of agents at once. NumPy goes in and comes out, whichever backend computes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ray_rl import tree
+from ray_rl.backends import NUMPY, get_backend, is_installed
+from ray_rl.modules.bundle import Blueprint, Weights
+from ray_rl.modules.network import Network
+from ray_rl.modules.normaliser import Normaliser
+from ray_rl.modules.observations import Columns
+from ray_rl.modules.rl_module import Outputs
+from ray_rl.tree import Tree
+
+_LARGE_IMAGE = 64 * 64  # pixels; from here a framework's convolutions repay the cost of importing it
+
+
+def acting_framework(blueprint: Blueprint, framework: str | None) -> str:
+    """NumPy, unless a part is native, or there are large images and the training `framework` is installed here."""
+    if blueprint.native:
+        return next(iter(blueprint.native.values()))
+    images = [leaf.image.channels_last_shape for leaf in blueprint.observations.leaves.values() if leaf.image]
+    large = any(height * width >= _LARGE_IMAGE for height, width, _ in images)
+    return framework if framework and large and is_installed(framework) else "numpy"
+
+
+class Memory:
+    """What each lane carries from one step to the next: its recurrent state, and its previous action and reward."""
+
+    def __init__(self, policy: "BatchPolicy", lanes: int) -> None:
+        self._actions = policy.blueprint.actions
+        widths = policy.blueprint.previous_inputs
+        self._initial_state = policy.network.initial_state
+        self.state = tree.apply(lambda x: np.repeat(x[None], lanes, 0), self._initial_state)
+        self.previous = {name: np.zeros((lanes, width), np.float32) for name, width in widths.items()}
+
+    def remember(self, action: np.ndarray | None = None, reward: Any = None, lanes: Any = slice(None)) -> None:
+        if action is not None and "prev_action" in self.previous:
+            self.previous["prev_action"][lanes] = self._actions.features(action)
+        if reward is not None and "prev_reward" in self.previous:
+            self.previous["prev_reward"][lanes, 0] = reward
+
+    def forget(self, lanes: Any) -> None:
+        """Start these lanes afresh."""
+        tree.assign(self.state, lanes, self._initial_state)
+        for values in self.previous.values():
+            values[lanes] = 0.0
+
+
+class BatchPolicy:
+    """`training` says that its steps will be learned from, so they need values."""
+
+    def __init__(self, blueprint: Blueprint, framework: str | None, *, training: bool) -> None:
+        self.blueprint = blueprint
+        self._ops = get_backend(acting_framework(blueprint, framework))
+        self.network = Network(blueprint, self._ops)
+        self._step = self._ops.compile(lambda *args: self.network.step(*args, training=training), small=False)
+        self.iteration = 0
+        self._weights: Tree = None
+        self._normalise = Normaliser({})
+
+    def load(self, weights: Weights) -> None:
+        self._weights = tree.unflatten(tree.apply(self._ops.asarray, weights.group("weights")))
+        self._normalise = Normaliser(weights.group("statistics"))
+        self.network.load_buffers(weights)
+        self.iteration = weights.iteration
+
+    def forward(self, obs: Columns, previous: Columns, state: Tree) -> tuple[Outputs, Tree]:
+        """The module's outputs, and a next state that shares no memory with anything."""
+        inputs = {"obs": self._normalise(obs), **previous}
+        if self._ops is NUMPY:
+            outputs, state = self._step(self._weights, inputs, state)
+        else:
+            returned = self._step(self._weights, *tree.apply(self._ops.asarray, (inputs, state)))
+            outputs, state = tree.apply(self._ops.to_numpy, returned)
+        return outputs, tree.apply(np.array, state)
+
+    def act(self, obs: Columns, memory: Memory, rng: np.random.Generator | None) -> np.ndarray:
+        """An action for each lane of `memory`, which moves on a step. Without `rng` it is the likeliest."""
+        outputs, memory.state = self.forward(obs, memory.previous, memory.state)
+        actions, inputs = self.blueprint.actions, outputs["action_dist_inputs"]
+        action = actions.choose(inputs, None if rng is None else actions.noise(rng, len(inputs)))
+        memory.remember(action)
+        return action
+
+    @contextmanager
+    def one_thread(self) -> Iterator[None]:
+        """The thread count changes a product's last bits, so acting uses one everywhere."""
+        with NUMPY.threads(1), self._ops.threads(1):
+            yield

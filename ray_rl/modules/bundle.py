@@ -1,0 +1,115 @@
+"""A policy that travels whole: runners, evaluators and `load_policy` need nothing else to act, not even an env."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ray_rl.backends import framework_of
+from ray_rl.config import code
+from ray_rl.config.model import ModelSettings
+from ray_rl.config.parse import validate
+from ray_rl.config.spaces import space_from_json, space_to_json
+from ray_rl.config.stored import from_json, to_json
+from ray_rl.errors import ConfigError
+from ray_rl.modules.actions import Actions, actions_for
+from ray_rl.modules.observations import Observations
+from ray_rl.modules.recurrent import CORES
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """The half of a policy that never changes: its spaces, its network and how observations are prepared."""
+
+    observation_space: spaces.Space[Any]
+    action_space: spaces.Space[Any]
+    model: ModelSettings
+    rl_module: Any
+    rl_module_config: dict[str, Any]
+    observation_filter: str
+
+    @cached_property
+    def observations(self) -> Observations:
+        built_in = self.rl_module is None and self.model.tokenizer is None  # the user's code gets images as they are
+        return Observations(
+            self.observation_space,
+            max_image_size=self.model.max_image_size if built_in else None,
+            convolve=self.model.conv_filters is not None,
+        )
+
+    @cached_property
+    def actions(self) -> Actions:
+        return actions_for(self.action_space)
+
+    @cached_property
+    def parts(self) -> ModelSettings:
+        """`model`, with classes in place of their names."""
+        core = self.model.core
+        if isinstance(core, str) and ":" not in core:
+            if core.lower() not in CORES:
+                raise ConfigError(f"model.core should be 'lstm', 'gru' or a class, not {core!r}.", "model.core")
+            core = CORES[core.lower()]
+        classes = {"core": core, "tokenizer": self.model.tokenizer}
+        return self.model.model_copy(update={key: code.resolve(part, f"model.{key}") for key, part in classes.items()})
+
+    @property
+    def native(self) -> dict[str, str]:
+        """The settings that hold a framework's own module or layer, each with that framework."""
+        found = {f"model.{key}": framework_of(getattr(self.parts, key)) for key in ("tokenizer", "core")}
+        return {setting: framework for setting, framework in found.items() if framework}
+
+    @property
+    def previous_inputs(self) -> dict[str, int]:
+        """The width of each input that comes from the step before."""
+        if not (self.model.recurrent or self.rl_module):
+            return {}
+        widths = {
+            "prev_action": self.actions.feature_size * self.model.lstm_use_prev_action,
+            "prev_reward": int(self.model.lstm_use_prev_reward),
+        }
+        return {name: width for name, width in widths.items() if width}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "observation_space": space_to_json(self.observation_space),
+            "action_space": space_to_json(self.action_space),
+            "observation_filter": self.observation_filter,
+            "settings": to_json(
+                {"model": self.model.as_dict(), "rl_module": self.rl_module, "rl_module_config": self.rl_module_config}
+            ),
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any], changes: dict[str, Any], *, trust_code: bool) -> "Blueprint":
+        """`changes` gives again the settings that were code."""
+        settings = from_json(data["settings"], changes, trust_code=trust_code)
+        return cls(
+            space_from_json(data["observation_space"]),
+            space_from_json(data["action_space"]),
+            validate(settings["model"], ModelSettings, "model."),
+            settings["rl_module"],
+            settings["rl_module_config"],
+            data["observation_filter"],
+        )
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The half that training changes. Observation statistics are frozen with the weights that were trained on them.
+
+    `arrays` is flat, by path: "weights/...", "buffers/..." for native parts, and "statistics/...".
+    """
+
+    arrays: dict[str, np.ndarray]
+    iteration: int  # how many training iterations went into them
+
+    def group(self, prefix: str) -> dict[str, np.ndarray]:
+        return {name[len(prefix) + 1 :]: array for name, array in self.arrays.items() if name.startswith(f"{prefix}/")}
+
+    @classmethod
+    def acting(cls, arrays: dict[str, np.ndarray], iteration: int) -> "Weights":
+        """Those of a checkpoint's arrays that acting needs: all but the optimiser's."""
+        groups = ("weights/", "buffers/", "statistics/")
+        return cls({name: array for name, array in arrays.items() if name.startswith(groups)}, iteration)

@@ -1,0 +1,94 @@
+"""Action distributions. Their noise comes from NumPy, so a seed means the same on every backend."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from ray_rl.backends import Array, Backend
+
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Distribution(ABC):
+    """Batch axes come first and may be any in number. Log-probabilities, entropies and KLs have just those."""
+
+    @abstractmethod
+    def logp(self, action: Array) -> Array: ...
+
+    @abstractmethod
+    def entropy(self) -> Array: ...
+
+    @abstractmethod
+    def kl(self, other: "Distribution") -> Array:
+        """KL(self ‖ other)."""
+
+
+class Categorical(Distribution):
+    def __init__(self, ops: Backend, logits: Array) -> None:
+        self.ops = ops
+        self.log_probs = ops.log_softmax(logits)
+
+    def logp(self, action: Array) -> Array:
+        return self.ops.take(self.log_probs, action)
+
+    def entropy(self) -> Array:
+        return -self.ops.sum(self.ops.exp(self.log_probs) * self.log_probs, -1)
+
+    def kl(self, other: Distribution) -> Array:
+        assert isinstance(other, Categorical)
+        return self.ops.sum(self.ops.exp(self.log_probs) * (self.log_probs - other.log_probs), -1)
+
+
+class MultiCategorical(Distribution):
+    """Independent choices, whose logits lie end to end."""
+
+    def __init__(self, ops: Backend, logits: Array, choices: Sequence[int]) -> None:
+        self.parts = [Categorical(ops, part) for part in ops.split(logits, choices)]
+
+    def logp(self, action: Array) -> Array:
+        return sum(part.logp(action[..., i]) for i, part in enumerate(self.parts))
+
+    def entropy(self) -> Array:
+        return sum(part.entropy() for part in self.parts)
+
+    def kl(self, other: Distribution) -> Array:
+        assert isinstance(other, MultiCategorical)
+        return sum(mine.kl(theirs) for mine, theirs in zip(self.parts, other.parts, strict=True))
+
+
+class Bernoulli(Distribution):
+    def __init__(self, ops: Backend, logits: Array) -> None:
+        self.ops = ops
+        self.logits = logits
+
+    def logp(self, action: Array) -> Array:
+        """Linear in `action`, so a probability in its place gives an expectation."""
+        return self.ops.sum(action * self.logits - self.ops.softplus(self.logits), -1)
+
+    def entropy(self) -> Array:
+        return -self.logp(self.ops.sigmoid(self.logits))
+
+    def kl(self, other: Distribution) -> Array:
+        probs = self.ops.sigmoid(self.logits)
+        return self.logp(probs) - other.logp(probs)
+
+
+class Gaussian(Distribution):
+    """Diagonal. Its inputs are the means followed by the log standard deviations."""
+
+    def __init__(self, ops: Backend, inputs: Array) -> None:
+        self.ops = ops
+        self.mean, self.log_std = ops.split(inputs, [inputs.shape[-1] // 2] * 2)
+
+    def logp(self, action: Array) -> Array:
+        z = (action - self.mean) * self.ops.exp(-self.log_std)
+        return -self.ops.sum(0.5 * z * z + self.log_std + _HALF_LOG_TWO_PI, -1)
+
+    def entropy(self) -> Array:
+        return self.ops.sum(self.log_std + (0.5 + _HALF_LOG_TWO_PI), -1)
+
+    def kl(self, other: Distribution) -> Array:
+        assert isinstance(other, Gaussian)
+        log_ratio = self.log_std - other.log_std
+        z = (self.mean - other.mean) * self.ops.exp(-other.log_std)
+        return self.ops.sum(0.5 * (self.ops.exp(2.0 * log_ratio) + z * z - 1.0) - log_ratio, -1)

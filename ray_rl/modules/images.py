@@ -1,0 +1,75 @@
+"""Which Boxes are images, which of their axes are height and width, and scaling large ones down."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from gymnasium import spaces
+
+from ray_rl.backends import Array, Backend
+
+_MIN_SIDE = 8  # anything smaller is a board or a table, and is flattened
+_MIN_GREY_SIDE = 16
+
+
+@dataclass(frozen=True)
+class ImageLayout:
+    shape: tuple[int, ...]  # as the env gives it
+    height_axis: int  # width is the next; every other axis counts as channels
+    factors: tuple[int, ...]  # what each axis is divided by
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return tuple(math.ceil(size / factor) for size, factor in zip(self.shape, self.factors, strict=True))
+
+    @property
+    def channels_last_shape(self) -> tuple[int, int, int]:
+        height, width = self.stored_shape[self.height_axis : self.height_axis + 2]
+        return height, width, math.prod(self.stored_shape) // (height * width)
+
+    def channels_last(self, ops: Backend, images: Array) -> Array:
+        """`[n, *stored_shape]` as `[n, height, width, channels]`."""
+        if self.height_axis:
+            images = ops.transpose(images, (0, 2, 3, 1, *range(4, len(images.shape))))
+        return ops.reshape(images, (images.shape[0], *self.channels_last_shape))
+
+    def shrink(self, images: np.ndarray) -> np.ndarray:
+        """The mean of each block of pixels. A last, partial block repeats its edge."""
+        pixels = math.prod(self.factors)
+        if pixels == 1:
+            return images
+        whole = images.dtype == np.uint8
+        sum_type = np.min_scalar_type(256 * pixels) if whole else images.dtype
+        total = images
+        for axis, factor in enumerate(self.factors, start=1):
+            if factor > 1:
+                starts = np.arange(0, total.shape[axis], factor)
+                offsets = (total.take(starts + k, axis, mode="clip") for k in range(factor))
+                total = sum(offsets, start=np.zeros(1, sum_type))
+        return ((total + pixels // 2) // pixels).astype(np.uint8) if whole else total / pixels
+
+
+def image_layout(space: spaces.Box, max_size: int | None, convolve: bool) -> ImageLayout | None:
+    """The layout of an image space: `[h, w]`, `[h, w, c]`, `[c, h, w]` or `[frames, h, w, c]`. None for other Boxes."""
+    shape = space.shape
+    if len(shape) not in (2, 3, 4):
+        return None
+    height_axis = int(len(shape) == 4 or (len(shape) == 3 and _channels_first(shape)))
+    side = min(shape[height_axis : height_axis + 2])
+    if len(shape) == 2:
+        is_image = side >= (_MIN_SIDE if convolve else _MIN_GREY_SIDE) and (convolve or space.dtype == np.uint8)
+    else:
+        is_image = convolve or side >= _MIN_SIDE
+    if not is_image:
+        return None
+    spatial = (height_axis, height_axis + 1)
+    factors = [math.ceil(size / max_size) if max_size and axis in spatial else 1 for axis, size in enumerate(shape)]
+    return ImageLayout(shape, height_axis, tuple(factors))
+
+
+def _channels_first(shape: tuple[int, ...]) -> bool:
+    """Two equal neighbours are the square; otherwise the shorter end holds the channels."""
+    first, middle, last = shape
+    if (first == middle) != (middle == last):
+        return middle == last
+    return first < last

@@ -1,0 +1,90 @@
+"""Dense and convolutional stacks. They hold sizes only: weights are made by `init_weights` and passed in."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ray_rl.backends import Array, Backend
+from ray_rl.errors import ConfigError
+from ray_rl.tree import Tree
+
+HIDDEN_GAIN = math.sqrt(2)
+
+ACTIVATIONS: dict[str, Callable[[Backend, Array], Array]] = {
+    "tanh": lambda ops, x: ops.tanh(x),
+    "relu": lambda ops, x: ops.relu(x),
+    "silu": lambda ops, x: x * ops.sigmoid(x),
+    "elu": lambda ops, x: ops.where(x > 0, x, ops.exp(ops.minimum(x, 0.0)) - 1.0),
+    "linear": lambda ops, x: x,
+}
+ACTIVATIONS["swish"] = ACTIVATIONS["silu"]
+
+
+def orthogonal(rng: np.random.Generator, shape: Sequence[int], gain: float = 1.0) -> np.ndarray:
+    """Weights that are orthogonal when seen as a matrix whose columns are the last axis (Saxe et al. 2014)."""
+    rows, columns = math.prod(shape[:-1]), shape[-1]
+    q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+    q *= np.sign(np.diag(r))
+    return (gain * (q if rows >= columns else q.T)).reshape(shape).astype(np.float32)
+
+
+def layer_weights(rng: np.random.Generator, shape: Sequence[int], gain: float) -> dict[str, np.ndarray]:
+    return {"kernel": orthogonal(rng, shape, gain), "bias": np.zeros(shape[-1], np.float32)}
+
+
+class MLP:
+    def __init__(self, input_size: int, hiddens: Sequence[int], activation: str) -> None:
+        self._shapes = {str(i): shape for i, shape in enumerate(pairwise([input_size, *hiddens]))}
+        self._activation = ACTIVATIONS[activation]
+        self.output_size = hiddens[-1] if hiddens else input_size
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        return {name: layer_weights(rng, shape, HIDDEN_GAIN) for name, shape in self._shapes.items()}
+
+    def forward(self, ops: Backend, weights: Tree, x: Array) -> Array:
+        for name in self._shapes:
+            x = self._activation(ops, ops.dense(x, weights[name]["kernel"], weights[name]["bias"]))
+        return x
+
+
+class CNN:
+    """Convolutions with ReLU on `[n, height, width, channels]`, flattened in that order."""
+
+    def __init__(self, shape: Sequence[int], filters: Sequence[Sequence[Any]] | None) -> None:
+        *size, channels = shape
+        self._layers = {}
+        for i, (out, kernel, stride, padding) in enumerate(default_filters(size) if filters is None else filters):
+            same = padding == "same"
+            if not same and (kernel[0] > size[0] or kernel[1] > size[1]):
+                raise ConfigError(
+                    f"model.conv_filters: layer {i + 1} has a {kernel[0]}x{kernel[1]} kernel, but only "
+                    f"{size[0]}x{size[1]} of the {shape[0]}x{shape[1]} image is left by then.",
+                    "model.conv_filters",
+                )
+            self._layers[str(i)] = ((*kernel, channels, out), tuple(stride), same)
+            size = [math.ceil((n if same else n - k + 1) / s) for n, k, s in zip(size, kernel, stride, strict=True)]
+            channels = out
+        self.output_size = math.prod(size) * channels
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        return {name: layer_weights(rng, shape, HIDDEN_GAIN) for name, (shape, _, _) in self._layers.items()}
+
+    def forward(self, ops: Backend, weights: Tree, x: Array) -> Array:
+        for name, (_, stride, same) in self._layers.items():
+            x = ops.relu(ops.conv2d(x, weights[name]["kernel"], weights[name]["bias"], stride, same))
+        return ops.reshape(x, (x.shape[0], self.output_size))
+
+
+def default_filters(size: Sequence[int]) -> list[tuple[int, Sequence[int], Sequence[int], str]]:
+    """The network of Mnih et al. (2015) where it fits; otherwise small kernels, strided until 8x8 or less is left."""
+    if min(size) >= 36:
+        return [(32, (8, 8), (4, 4), "valid"), (64, (4, 4), (2, 2), "valid"), (64, (3, 3), (1, 1), "valid")]
+    filters: list[tuple[int, Sequence[int], Sequence[int], str]] = []
+    while len(filters) < 2 or max(size) > 8:
+        stride = [2 if n > 8 else 1 for n in size]
+        filters.append((32 if filters else 16, (3, 3), stride, "same"))
+        size = [math.ceil(n / s) for n, s in zip(size, stride, strict=True)]
+    return filters

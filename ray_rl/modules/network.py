@@ -1,0 +1,138 @@
+"""An RLModule bound to its spaces and a backend: it encodes what goes in and checks what comes out."""
+
+from typing import Any
+
+import numpy as np
+
+from ray_rl import tree
+from ray_rl.backends import NUMPY, Array, Backend, NativePart
+from ray_rl.config import code
+from ray_rl.errors import CheckpointError, ConfigError, SpecError
+from ray_rl.modules.actor_critic import ActorCritic
+from ray_rl.modules.bundle import Blueprint, Weights
+from ray_rl.modules.parts import users_code
+from ray_rl.modules.recurrent import as_pair
+from ray_rl.modules.rl_module import Outputs, RLModule
+from ray_rl.modules.spec import Checker, Spec
+from ray_rl.tree import Tree
+
+_FRAMEWORK_PARTS = {"torch": "a torch module", "tf": "a Keras layer"}
+
+
+class Network:
+    def __init__(self, blueprint: Blueprint, ops: Backend, seed: int = 0) -> None:
+        self.blueprint, self.ops, self._seed = blueprint, ops, seed
+        for setting, framework in blueprint.native.items():
+            if framework != ops.name:
+                raise ConfigError(
+                    f"{setting} is {_FRAMEWORK_PARTS[framework]}, so it runs only with framework {framework!r}, "
+                    f"not {ops.name!r}. A ray_rl.Tokenizer or ray_rl.RecurrentCore runs in both.",
+                    setting,
+                )
+        with ops.seeded(seed):
+            self.module = self._build()
+        self._natives: dict[str, NativePart] = (
+            self.module.native_parts() if isinstance(self.module, ActorCritic) else {}
+        )
+        with self._users_code():
+            self.initial_state = tree.apply(_single_precision, self.module.initial_state())
+        self.recurrent = bool(tree.leaves(self.initial_state))
+
+        self._checker = Checker(type(self.module).__name__)
+        self._state = tree.apply(lambda x: Spec(" ".join(["b", *map(str, x.shape)]), x.dtype.name), self.initial_state)
+        width = blueprint.actions.dist_size
+        self._outputs = {
+            dims: {"action_dist_inputs": Spec(f"{dims} actions", actions=width), "vf_preds": Spec(dims)}
+            for dims in ("b", "t b")
+        }
+
+    def init_weights(self) -> dict[str, np.ndarray]:
+        """Starting weights by path. They come from NumPy, so they are the same in every framework."""
+        with self._users_code(), NUMPY.threads(1):
+            weights = self.module.init_weights(np.random.default_rng(self._seed))
+            return {name: np.array(value, np.float32) for name, value in tree.flatten(weights).items()}
+
+    def buffers(self) -> dict[str, np.ndarray]:
+        return tree.flatten({path: native.buffers() for path, native in self._natives.items()})
+
+    def load_buffers(self, weights: Weights) -> None:
+        for path, native in self._natives.items():
+            native.load_buffers(weights.group(f"buffers/{path}"))
+
+    def step(self, weights: Tree, inputs: Tree, state: Tree, *, training: bool) -> tuple[Outputs, Tree]:
+        """One step on stored inputs, `[b, ...]`. Only a step that is for `training` gives values."""
+        forward = self.module.forward_exploration if training else self.module.forward_inference
+        returned = forward(self.ops, weights, self._encode(inputs), state)
+        outputs, state = as_pair(returned, f"{type(self.module).__name__}.{forward.__name__}", "outputs, state")
+        specs = self._outputs["b"]
+        if not training and isinstance(outputs, dict):
+            outputs = {key: value for key, value in outputs.items() if key != "vf_preds"}
+            specs = {"action_dist_inputs": specs["action_dist_inputs"]}
+        batch = next(iter(inputs["obs"].values())).shape[0]
+        self._checker.check("output" if training else "inference output", specs, outputs, b=batch)
+        self._checker.check("next state", self._state, state, b=batch)
+        return outputs, state
+
+    def sequences(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Outputs:
+        """The training pass on stored inputs, `[t, b, ...]`."""
+        outputs = self.module.forward_train(self.ops, weights, self._encode(inputs), state, first)
+        self._checker.check("training output", self._outputs["t b"], outputs, t=first.shape[0], b=first.shape[1])
+        return outputs
+
+    def rehearse(self, weights: dict[str, np.ndarray]) -> None:
+        """Run every pass on zeros, so that a wrong shape is found before any training."""
+        if not weights:
+            raise SpecError(f"{type(self.module).__name__}.init_weights returned no weights.")
+        buffers = Weights(tree.flatten({"buffers": self.buffers()}), 0)
+        steps, batch = 2, 3
+
+        def zeros(*shape: int) -> Tree:
+            previous = {key: np.zeros((*shape, n), np.float32) for key, n in self.blueprint.previous_inputs.items()}
+            return {"obs": self.blueprint.observations.zeros(*shape), **previous}
+
+        state = tree.apply(lambda x: np.stack([x] * batch), self.initial_state)
+        arrays = (tree.unflatten(weights), zeros(batch), zeros(steps, batch), state, np.zeros((steps, batch), bool))
+        nested, inputs, sequences, state, first = tree.apply(self.ops.asarray, arrays)
+        with self._users_code(), self.ops.seeded(self._seed):
+            self.step(nested, inputs, state, training=True)
+            self.step(nested, inputs, state, training=False)
+            self.sequences(nested, sequences, state, first)
+        self.load_buffers(buffers)
+
+    def _encode(self, inputs: Tree) -> Tree:
+        return inputs | {"obs": self.blueprint.observations.encode(self.ops, inputs["obs"])}
+
+    def _build(self) -> RLModule:
+        blueprint = self.blueprint
+        if blueprint.rl_module is None:
+            return ActorCritic(self.ops, blueprint.observations, blueprint.actions, blueprint.parts)
+        cls = code.resolve(blueprint.rl_module, "rl_module")
+        if not (isinstance(cls, type) and issubclass(cls, RLModule)):
+            raise ConfigError(f"rl_module should be a subclass of ray_rl.RLModule, not {cls!r}.", "rl_module")
+        with self._users_code():
+            sizes = (blueprint.observation_space, blueprint.action_space, blueprint.actions.dist_size)
+            return cls(*sizes, **blueprint.rl_module_config)
+
+    def _users_code(self) -> Any:
+        if self.blueprint.rl_module is not None:
+            return users_code(self.blueprint.rl_module, "rl_module")
+        parts = [
+            code.label(part) for part in (self.blueprint.model.tokenizer, self.blueprint.model.core) if part is not None
+        ]
+        return users_code(" or ".join(parts) or "the built-in module", "model")
+
+
+def check_fit(expected: dict[str, np.ndarray], found: dict[str, np.ndarray]) -> None:
+    """Raise unless a checkpoint's arrays are the ones that a model has."""
+    for name in [*expected, *found]:
+        ours, theirs = (str(list(side[name].shape)) if name in side else "absent" for side in (expected, found))
+        if ours != theirs:
+            raise CheckpointError(
+                f"the checkpoint does not fit the model: {name!r} is {theirs} in it but {ours} in the model. "
+                "The model's settings and observation_filter must be those it was trained with."
+            )
+
+
+def _single_precision(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    return array.astype(np.float32) if array.dtype == np.float64 else array

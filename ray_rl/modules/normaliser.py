@@ -1,0 +1,58 @@
+"""Observation normalisation, with statistics that travel in a policy's weights."""
+
+import numpy as np
+from gymnasium import spaces
+
+from ray_rl.modules.bundle import Blueprint
+from ray_rl.modules.observations import Columns
+
+_CLIP = 10.0  # standard deviations
+_EPSILON = 1e-8
+
+Statistics = dict[str, np.ndarray]  # "<column>/mean", "<column>/var" and "count", all float64
+
+
+def filtered_columns(blueprint: Blueprint) -> list[str]:
+    if blueprint.observation_filter == "NoFilter":
+        return []
+    leaves = blueprint.observations.leaves
+    return [name for name, leaf in leaves.items() if isinstance(leaf.space, spaces.Box) and not leaf.image]
+
+
+class Normaliser:
+    """One frozen version of the statistics. `updated` gives the next."""
+
+    def __init__(self, statistics: Statistics) -> None:
+        self.statistics = statistics
+        names = [key.removesuffix("/mean") for key in statistics if key.endswith("/mean")]
+        self._shift = {name: statistics[f"{name}/mean"].astype(np.float32) for name in names}
+        self._scale = {name: ((statistics[f"{name}/var"] + _EPSILON) ** -0.5).astype(np.float32) for name in names}
+
+    @classmethod
+    def initial(cls, blueprint: Blueprint) -> "Normaliser":
+        statistics: Statistics = {}
+        for name in filtered_columns(blueprint):
+            shape = blueprint.observations.leaves[name].shape
+            statistics |= {"count": np.zeros(()), f"{name}/mean": np.zeros(shape), f"{name}/var": np.ones(shape)}
+        return cls(statistics)
+
+    def __call__(self, columns: Columns) -> Columns:
+        return columns | {
+            name: ((columns[name] - shift) * self._scale[name]).clip(-_CLIP, _CLIP)
+            for name, shift in self._shift.items()
+        }
+
+    def updated(self, columns: Columns, valid: np.ndarray) -> "Normaliser":
+        """With the `valid` observations merged in (Chan et al. 1979)."""
+        if not (self._shift and valid.any()):
+            return self
+        count = self.statistics["count"] + valid.sum()
+        share = valid.sum() / count
+        merged = {"count": count}
+        for name in self._shift:
+            new = columns[name][valid].astype(np.float64)
+            mean, var = self.statistics[f"{name}/mean"], self.statistics[f"{name}/var"]
+            gap = new.mean(0) - mean
+            merged[f"{name}/mean"] = mean + share * gap
+            merged[f"{name}/var"] = (1 - share) * var + share * new.var(0) + share * (1 - share) * gap**2
+        return Normaliser({name: np.asarray(value) for name, value in merged.items()})

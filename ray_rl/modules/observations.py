@@ -1,0 +1,151 @@
+"""Observations on their way from an env to a module.
+
+An observation is stored as *columns*, one array for each leaf of its space, in the env's own types so that images stay
+`uint8`. `encode` turns columns into what a module sees: float32 arrays, nested like the space.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ray_rl import tree
+from ray_rl.backends import Array, Backend
+from ray_rl.errors import ConfigError, EnvFault
+from ray_rl.modules.images import ImageLayout, image_layout
+from ray_rl.tree import Tree
+
+Columns = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Leaf:
+    path: tuple[Any, ...]
+    space: Any
+    dtype: type
+    image: ImageLayout | None = None
+    choices: tuple[int, ...] = ()  # for Discrete and MultiDiscrete, how many values each entry has
+
+    @property
+    def name(self) -> str:
+        return "/".join(str(key) for key in ("obs", *self.path))
+
+    @property
+    def label(self) -> str:
+        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As stored."""
+        return self.image.stored_shape if self.image else self.space.shape
+
+    @property
+    def width(self) -> int:
+        """How many numbers it is encoded as."""
+        return sum(self.choices) or math.prod(self.shape)
+
+
+class Observations:
+    def __init__(self, space: spaces.Space[Any], *, max_image_size: int | None = None, convolve: bool = False) -> None:
+        """`convolve` says that the user asked for convolutions, so any Box that could be an image is one."""
+        self.space = space
+        self.leaves = {leaf.name: leaf for leaf in _leaves(space, (), max_image_size, convolve)}
+        if not self.leaves:
+            raise ConfigError(f"the observation space {space} is empty.", "env")
+        self._names = _nest(space, iter(self.leaves))
+
+    def stack(self, observations: Sequence[Any]) -> Columns:
+        """Checked columns, `[n, ...]`, that share no memory with the observations."""
+        return {name: _column(leaf, observations) for name, leaf in self.leaves.items()}
+
+    def zeros(self, *batch: int) -> Columns:
+        return {name: np.zeros((*batch, *leaf.shape), leaf.dtype) for name, leaf in self.leaves.items()}
+
+    def encode(self, ops: Backend, columns: dict[str, Array]) -> Tree:
+        """Choices become one-hot, `uint8` images fractions of 1, and everything float32. Any batch axes are kept."""
+        return tree.apply(lambda name: _encode(ops, self.leaves[name], columns[name]), self._names)
+
+
+def one_hots(ops: Backend, x: Array, choices: Sequence[int]) -> Array:
+    """`[..., len(choices)]` indices as `[..., sum(choices)]`."""
+    return ops.concat([ops.one_hot(x[..., i], size) for i, size in enumerate(choices)])
+
+
+def _encode(ops: Backend, leaf: Leaf, x: Array) -> Array:
+    if not leaf.choices:
+        return ops.to_float(x) * (1 / 255) if leaf.image and leaf.dtype is np.uint8 else ops.to_float(x)
+    if not leaf.shape:
+        return ops.one_hot(x, leaf.choices[0])
+    return one_hots(ops, ops.reshape(x, (*x.shape[: -len(leaf.shape)], len(leaf.choices))), leaf.choices)
+
+
+def _leaves(space: Any, path: tuple[Any, ...], max_image_size: int | None, convolve: bool) -> Iterator[Leaf]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, inner in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from _leaves(inner, (*path, key), max_image_size, convolve)
+    elif isinstance(space, spaces.Discrete):
+        yield Leaf(path, space, np.int64, choices=(int(space.n),))
+    elif isinstance(space, spaces.MultiDiscrete):
+        yield Leaf(path, space, np.int64, choices=tuple(space.nvec.ravel().tolist()))
+    elif isinstance(space, spaces.MultiBinary):
+        yield Leaf(path, space, np.int8)
+    elif isinstance(space, spaces.Box):
+        image = image_layout(space, max_image_size, convolve)
+        yield Leaf(path, space, np.uint8 if image and space.dtype == np.uint8 else np.float32, image)
+    else:
+        raise ConfigError(
+            f"{Leaf(path, space, object).label} is {space}. Observations can be Box, Discrete, MultiDiscrete, "
+            "MultiBinary, and Dicts and Tuples of them; convert others with an observation wrapper.",
+            "env",
+        )
+
+
+def _nest(space: Any, names: Iterator[str]) -> Tree:
+    if isinstance(space, spaces.Dict):
+        return {key: _nest(inner, names) for key, inner in space.spaces.items()}
+    return tuple(_nest(inner, names) for inner in space.spaces) if isinstance(space, spaces.Tuple) else next(names)
+
+
+def _column(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
+    try:
+        return _convert(leaf, observations)
+    except (ValueError, TypeError, LookupError, OverflowError):
+        for index, observation in enumerate(observations):  # the slow way, to name the one at fault
+            _explain(leaf, index, observation)
+        raise
+
+
+def _convert(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
+    values = [reduce(getitem, leaf.path, obs) for obs in observations] if leaf.path else observations
+    column: np.ndarray = np.array(values, leaf.dtype)
+    if column.shape[1:] != leaf.space.shape:
+        raise ValueError(f"has shape {column.shape[1:]}, but its space has shape {leaf.space.shape}")
+    if leaf.choices:
+        column -= np.asarray(leaf.space.start, np.int64)
+        if column.min() < 0 or (column.reshape(len(column), -1) >= leaf.choices).any():
+            raise ValueError(f"is {values[0]}, which is outside {leaf.space}")
+    elif leaf.dtype is np.float32 and not np.isfinite(column).all():
+        raise ValueError("contains NaN" if np.isnan(column).any() else "contains an infinite value")
+    return leaf.image.shrink(column) if leaf.image else column
+
+
+def _explain(leaf: Leaf, index: int, observation: Any) -> None:
+    try:
+        value = reduce(getitem, leaf.path, observation)
+    except (TypeError, LookupError):
+        raise EnvFault(index, f"{leaf.label} is missing") from None
+    try:
+        if value is None:
+            raise TypeError
+        np.array(value, leaf.dtype)
+    except (TypeError, ValueError, OverflowError):
+        raise EnvFault(index, f"{leaf.label} is {value!r:.80}, which does not fit {leaf.space}") from None
+    try:
+        _convert(leaf, [observation])
+    except ValueError as problem:
+        raise EnvFault(index, f"{leaf.label} {problem}") from None

@@ -1,0 +1,87 @@
+"""Declared shapes and types, and their checks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ray_rl.errors import SpecError
+
+
+class Spec:
+    """The shape and type of an array: `Spec("b hidden", hidden=64)`.
+
+    A dimension is a name or a number. A name without a size may be anything, but must be the same wherever it
+    appears in one call.
+    """
+
+    def __init__(self, dims: str, dtype: str = "float32", **sizes: int) -> None:
+        self.dims = dims.replace(",", " ").split()
+        self.dtype = np.dtype(dtype).name
+        if stray := sizes.keys() - set(self.dims):
+            raise SpecError(f"Spec({dims!r}) has no dimension named {min(stray)!r}.")
+        self.sizes = {name: int(name) for name in self.dims if name.isdigit()} | {k: int(v) for k, v in sizes.items()}
+
+    def __repr__(self) -> str:
+        return self.describe({})
+
+    def describe(self, bound: Mapping[str, int]) -> str:
+        sizes = {**bound, **self.sizes}
+        dims = [f"{name}={sizes[name]}" if name in sizes and not name.isdigit() else name for name in self.dims]
+        return f"{self.dtype} [{', '.join(dims)}]"
+
+    def check(self, array: Any, what: str, bound: dict[str, int]) -> None:
+        """Raise unless `array` fits. The sizes found for open dimensions are added to `bound`."""
+        if not hasattr(array, "shape"):
+            raise SpecError(f"{what} should be {self.describe(bound)} but is {_kind(array)}.")
+        shape, dtype = [int(n) for n in array.shape], _dtype_name(array)
+        found = dict(bound)
+        fits = len(shape) == len(self.dims) and all(
+            size == (self.sizes[name] if name in self.sizes else found.setdefault(name, size))
+            for name, size in zip(self.dims, shape, strict=True)
+        )
+        if not fits or dtype != self.dtype:
+            raise SpecError(f"{what} should be {self.describe(bound)} but is {dtype} {shape}.")
+        bound.update(found)
+
+
+class Checker:
+    """Checks one part's inputs, state and outputs, each once for every distinct set of shapes and types."""
+
+    def __init__(self, part: str) -> None:
+        self._part = part
+        self._passed: set[Any] = set()
+
+    def check(self, role: str, specs: Any, values: Any, **sizes: int) -> None:
+        """`specs` and `values` are matching trees; `sizes` fixes named dimensions, such as the batch's."""
+        signature = (role, _signature(values), *sizes.values())
+        if signature not in self._passed:
+            _check(specs, values, f"{self._part} {role}", dict(sizes))
+            self._passed.add(signature)
+
+
+def _check(specs: Any, values: Any, what: str, bound: dict[str, int], path: str = "") -> None:
+    where = f"{what} {path!r}" if path else what
+    if isinstance(specs, Spec):
+        specs.check(values, where, bound)
+        return
+    if not isinstance(values, dict):
+        raise SpecError(f"{where} should be a dict with {list(specs)} but is {_kind(values)}.")
+    if specs.keys() != values.keys():
+        raise SpecError(f"{where} should have the keys {list(specs)} but has {list(values)}.")
+    for key, spec in specs.items():
+        _check(spec, values[key], what, bound, f"{path}/{key}" if path else key)
+
+
+def _signature(values: Any) -> Any:
+    if isinstance(values, dict):
+        return tuple([(key, _signature(value)) for key, value in values.items()])
+    return (tuple(values.shape), values.dtype) if hasattr(values, "shape") else type(values)
+
+
+def _dtype_name(array: Any) -> str:
+    return getattr(array.dtype, "name", None) or str(array.dtype).removeprefix("torch.")
+
+
+def _kind(value: Any) -> str:
+    return "None" if value is None else f"a {type(value).__name__}"

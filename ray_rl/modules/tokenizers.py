@@ -1,0 +1,69 @@
+"""Tokenizers: the encoders that turn one observation into one vector."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ray_rl import tree
+from ray_rl.backends import Array, Backend
+from ray_rl.config.model import ModelSettings
+from ray_rl.errors import ConfigError
+from ray_rl.modules.layers import CNN, MLP
+from ray_rl.modules.observations import Observations
+from ray_rl.tree import Tree
+
+
+class Tokenizer(ABC):
+    """An encoder written once for every framework. Set `output_size`, make the weights and write `forward`."""
+
+    output_size: int
+
+    def __init__(self, observation_space: spaces.Space[Any]) -> None:
+        self.observation_space = observation_space
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        """A dict, nested or not, of NumPy arrays."""
+        return {}
+
+    @abstractmethod
+    def forward(self, ops: Backend, weights: Tree, obs: Tree) -> Array:
+        """`obs` is float32 `[n, ...]`, nested like the space; the result is `[n, output_size]`. It never sees time."""
+
+
+class DefaultTokenizer(Tokenizer):
+    """A CNN on each image, everything else flattened beside their features, then dense layers."""
+
+    def __init__(self, observations: Observations, model: ModelSettings) -> None:
+        super().__init__(observations.space)
+        self._leaves = list(observations.leaves.values())
+        self._cnns = {
+            f"cnn{i}": CNN(leaf.image.channels_last_shape, model.conv_filters)
+            for i, leaf in enumerate(self._leaves)
+            if leaf.image
+        }
+        if not self._cnns and (unread := model.given("conv_filters", "max_image_size")):
+            raise ConfigError(
+                f"model.{unread[0]} is given, but {observations.space} has no image.", f"model.{unread[0]}"
+            )
+        width = sum(cnn.output_size for cnn in self._cnns.values())
+        width += sum(leaf.width for leaf in self._leaves if not leaf.image)
+        hiddens, activation = ([512], "relu") if self._cnns else ([64, 64], "tanh")
+        self._mlp = MLP(
+            width, hiddens if model.fcnet_hiddens is None else model.fcnet_hiddens, model.fcnet_activation or activation
+        )
+        self.output_size = self._mlp.output_size
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        return {name: cnn.init_weights(rng) for name, cnn in self._cnns.items()} | self._mlp.init_weights(rng)
+
+    def forward(self, ops: Backend, weights: Tree, obs: Tree) -> Array:
+        features = []
+        for i, (leaf, x) in enumerate(zip(self._leaves, tree.leaves(obs), strict=True)):
+            if leaf.image:
+                x = self._cnns[f"cnn{i}"].forward(ops, weights.get(f"cnn{i}"), leaf.image.channels_last(ops, x))
+            elif len(x.shape) != 2:
+                x = ops.reshape(x, (x.shape[0], leaf.width))
+            features.append(x)
+        return self._mlp.forward(ops, weights, ops.concat(features) if len(features) > 1 else features[0])

@@ -1,0 +1,79 @@
+"""A checkpoint that acts. It needs neither Ray, nor a framework, nor the env."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ray_rl.config.aliases import canonical
+from ray_rl.errors import ConfigError, EnvFault, SpecError
+from ray_rl.modules.acting import BatchPolicy, Memory
+from ray_rl.modules.bundle import Blueprint, Weights
+from ray_rl.modules.network import check_fit
+from ray_rl.runs import checkpoint
+
+
+class Policy:
+    """One agent's policy, with its own recurrent state. `load_policy` makes it."""
+
+    def __init__(self, blueprint: Blueprint, weights: Weights, seed: int | None) -> None:
+        self._policy = BatchPolicy(blueprint, None, training=False)
+        check_fit(self._policy.network.init_weights(), weights.group("weights"))
+        self._policy.load(weights)
+        self._rng = np.random.default_rng(seed)
+        self.reset()
+
+    @property
+    def observation_space(self) -> spaces.Space[Any]:
+        return self._policy.blueprint.observation_space
+
+    @property
+    def action_space(self) -> spaces.Space[Any]:
+        return self._policy.blueprint.action_space
+
+    def reset(self) -> None:
+        """Forget the episode so far. Call it whenever the env is reset."""
+        self._memory = Memory(self._policy, 1)
+
+    def act(self, observation: Any, *, explore: bool = False, reward: float = 0.0) -> Any:
+        """The action for one observation: the likeliest, or with `explore` a sample.
+
+        `reward` is what the previous action earned, which a model with `lstm_use_prev_reward` reads.
+        """
+        blueprint = self._policy.blueprint
+        try:
+            obs = blueprint.observations.stack([observation])
+        except EnvFault as fault:
+            raise SpecError(f"the {fault}.") from None
+        self._memory.remember(reward=reward)
+        with self._policy.one_thread():
+            action = self._policy.act(obs, self._memory, self._rng if explore else None)
+        return blueprint.actions.to_env(action)[0]
+
+
+def load_policy(
+    path: str | Path,
+    *,
+    policy_id: str | None = None,
+    seed: int | None = None,
+    trust_code: bool = False,
+    **settings: Any,
+) -> Policy:
+    """The policy in a checkpoint, or in a run folder's latest. `seed` seeds its exploration.
+
+    A checkpoint holds no code. If the model had parts of your own, give them again as keywords
+    (`model={"tokenizer": Mine}`), or let them be imported by name with `trust_code=True`.
+    """
+    saved = checkpoint.read(path)
+    if policy_id is None and len(saved.policies) == 1:
+        (policy_id,) = saved.policies
+    if policy_id not in saved.policies:
+        raise ConfigError(f"policy_id should be one of {list(saved.policies)}, not {policy_id!r}.")
+    state, settings = saved.policies[policy_id], canonical(settings)
+    if stray := settings.keys() - state.blueprint["settings"].keys():
+        raise ConfigError(
+            f"load_policy takes {', '.join(state.blueprint['settings'])} as settings, not {min(stray)!r}."
+        )
+    blueprint = Blueprint.from_json(state.blueprint, settings, trust_code=trust_code)
+    return Policy(blueprint, Weights.acting(state.arrays, saved.iteration), seed)

@@ -1,0 +1,187 @@
+"""Single-agent lanes. Every env acts on every step, so a fragment is filled a whole row at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ray_rl import tree
+from ray_rl.backends import NUMPY
+from ray_rl.envs.batch import EnvBatch
+from ray_rl.errors import EnvError, EnvFault
+from ray_rl.fragment import DEFAULT_POLICY, NO_STATE, Episode, Fragment, concatenate
+from ray_rl.modules.acting import BatchPolicy, Memory
+from ray_rl.modules.observations import Columns
+from ray_rl.runners.watcher import Watcher
+from ray_rl.tree import Tree
+
+
+class DenseLanes:
+    def __init__(self, name: str, envs: EnvBatch, policy: BatchPolicy, watcher: Watcher) -> None:
+        self._name, self._envs, self._policy, self._watcher = name, envs, policy, watcher
+        self._blueprint = policy.blueprint
+        self._lengths = np.zeros(envs.size, np.int64)
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        """Begin an episode in each of the first `len(seeds)` envs."""
+        self._lengths[:] = 0
+        with self._locating_faults():
+            self._obs = self._blueprint.observations.stack(self._envs.reset(seeds))
+        lanes = len(next(iter(self._obs.values())))
+        self._memory = Memory(self._policy, lanes)
+        self._returns = np.zeros(lanes)
+        self._first = np.ones(lanes, bool)
+        self._idle: np.ndarray | None = None  # lanes that a vector env will spend the next step resetting
+        self._announced = False
+        self.start_sequences()
+
+    def start_sequences(self) -> None:
+        """Make the next step the start of a sequence in every lane."""
+        self._clock = 0
+
+    def sample(self, length: int, rng: np.random.Generator) -> tuple[dict[str, Fragment], list[Episode], int]:
+        """Take `length` steps in every env. Gives the fragment, the episodes that ended, and the env steps taken."""
+        policy, memory, actions = self._policy, self._memory, self._blueprint.actions
+        lanes, sequence_length = len(self._first), self._blueprint.model.max_seq_len
+        steps = self._empty_steps(length, lanes)
+        noise = actions.noise(rng, length, lanes)
+        states: list[Tree] = []
+        truncations: list[tuple[int, np.ndarray, Tree]] = []
+        episodes: list[Episode] = []
+        self._announce()
+
+        with self._locating_faults():
+            for t in range(length):
+                if policy.network.recurrent and self._clock % sequence_length == 0:
+                    steps["state_row"][t] = np.arange(lanes) + lanes * len(states)
+                    states.append(tree.apply(np.copy, memory.state))
+                self._clock += 1
+                tree.assign(steps["inputs"], t, {"obs": self._obs, **memory.previous})
+                steps["first"][t] = self._first
+
+                outputs, memory.state = policy.forward(self._obs, memory.previous, memory.state)
+                steps["action"][t] = action = actions.choose(outputs["action_dist_inputs"], noise[t])
+                steps["action_dist_inputs"][t], steps["value"][t] = outputs["action_dist_inputs"], outputs["vf_preds"]
+
+                reward, terminated, truncated = self._step(action)
+                memory.remember(action, reward)
+                self._first = np.zeros(lanes, bool)
+                if self._idle is not None:
+                    idle, self._idle = self._idle, None
+                    steps["valid"][t, idle] = terminated[idle] = truncated[idle] = False
+                    self._begin(idle)
+                steps["reward"][t], steps["terminated"][t], steps["truncated"][t] = reward, terminated, truncated
+
+                ended = terminated | truncated
+                if ended.any():
+                    cut_short = np.flatnonzero(truncated & ~terminated)
+                    if len(cut_short):
+                        truncations.append((t, cut_short, tree.select(self._situation(), cut_short)))
+                    indices = np.flatnonzero(ended)
+                    episodes += [self._end(index) for index in indices.tolist()]
+                    self._restart(indices)
+
+        steps["next_value"] = self._next_values(steps, truncations)
+        steps["logp"] = actions.distribution(NUMPY, steps["action_dist_inputs"]).logp(steps["action"])
+        fragment = Fragment(steps, concatenate(states or [tree.select(memory.state, slice(0))]), policy.iteration)
+        return {DEFAULT_POLICY: fragment}, episodes, int(steps["valid"].sum())
+
+    def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
+        """One whole episode for each seed, side by side. Without `rng` the actions are the likeliest."""
+        self.reset(seeds)
+        self._announce()
+        finished = np.arange(len(self._first)) >= len(seeds)
+        episodes: dict[int, Episode] = {}
+        with self._locating_faults():
+            for step in range(1, max_steps + 1):
+                reward, terminated, truncated = self._step(self._policy.act(self._obs, self._memory, rng), finished)
+                self._memory.remember(reward=reward)
+                ended = terminated | truncated
+                for index in np.flatnonzero((ended | (step == max_steps)) & ~finished).tolist():
+                    episodes[index], finished[index] = self._end(index, capped=not ended[index]), True
+                if finished.all():
+                    break
+        return [episodes[index] for index in range(len(seeds))]
+
+    def _step(
+        self, action: np.ndarray, finished: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        self._lengths += 1
+        obs, reward, terminated, truncated = self._envs.step(self._blueprint.actions.to_env(action), finished)
+        self._obs = self._blueprint.observations.stack(obs)
+        self._returns += reward
+        self._watcher.stepped(self._returns)
+        return reward, terminated, truncated
+
+    def _end(self, index: int, *, capped: bool = False) -> Episode:
+        total = float(self._returns[index])
+        self._watcher.ended(index, total)
+        return Episode(total, int(self._lengths[index]), {DEFAULT_POLICY: [total]}, capped)
+
+    def _restart(self, indices: np.ndarray) -> None:
+        self._lengths[indices] = 0
+        firsts = self._envs.restart(indices.tolist())
+        if firsts is None:
+            self._idle = indices
+            return
+        try:
+            tree.assign(self._obs, indices, self._blueprint.observations.stack(firsts))
+        except EnvFault as fault:
+            raise EnvFault(int(indices[fault.index]), str(fault)) from None
+        self._begin(indices)
+
+    def _begin(self, indices: np.ndarray) -> None:
+        self._memory.forget(indices)
+        self._first[indices], self._returns[indices], self._lengths[indices] = True, 0.0, 0
+        for index in indices.tolist():
+            self._watcher.began(index)
+
+    def _announce(self) -> None:
+        """Tell the watcher of the episodes that `reset` began, now that it has had the chance to be cued."""
+        if not self._announced:
+            self._announced = True
+            for index in range(len(self._first)):
+                self._watcher.began(index)
+
+    def _situation(self) -> tuple[Columns, Columns, Tree]:
+        """Everything that the next step's outputs depend on."""
+        return self._obs, self._memory.previous, self._memory.state
+
+    def _next_values(self, steps: dict[str, Any], truncations: list[tuple[int, np.ndarray, Tree]]) -> np.ndarray:
+        """The value of each step's true successor. A truncation's is its final observation with the pre-reset state."""
+
+        def value(situation: Tree) -> np.ndarray:
+            return self._policy.forward(*situation)[0]["vf_preds"]
+
+        next_value = np.concatenate([steps["value"][1:], value(self._situation())[None]])
+        if truncations:
+            times = np.concatenate([np.full(len(lanes), t) for t, lanes, _ in truncations])
+            _, lanes, situations = zip(*truncations, strict=True)
+            next_value[times, np.concatenate(lanes)] = value(concatenate(situations))
+        next_value[steps["terminated"]] = 0.0
+        return next_value
+
+    def _empty_steps(self, length: int, lanes: int) -> dict[str, Any]:
+        def column(dtype: type, *shape: int) -> np.ndarray:
+            return np.zeros((length, lanes, *shape), dtype)
+
+        blueprint, actions = self._blueprint, self._blueprint.actions
+        previous = {name: column(np.float32, width) for name, width in blueprint.previous_inputs.items()}
+        return {
+            "inputs": {"obs": blueprint.observations.zeros(length, lanes), **previous},
+            "action": column(actions.dtype, *actions.shape),
+            "action_dist_inputs": column(np.float32, actions.dist_size),
+            **{name: column(np.float32) for name in ("value", "reward")},
+            **{name: column(bool) for name in ("first", "terminated", "truncated")},
+            "valid": np.ones((length, lanes), bool),
+            "state_row": np.full((length, lanes), NO_STATE, np.int32),
+        }
+
+    @contextmanager
+    def _locating_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except EnvFault as fault:
+            place = f"{self._name}, env {fault.index}, step {self._lengths[fault.index]} of its episode"
+            raise EnvError(f"{place}: {fault}") from fault.__cause__

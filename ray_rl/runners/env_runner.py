@@ -1,0 +1,129 @@
+"""The worker behind both pools: some envs, a policy to act in them, and a recorder."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from ray_rl.config.settings import RunnerSettings
+from ray_rl.envs.batch import make_batch
+from ray_rl.envs.rendering import frame_rate
+from ray_rl.envs.source import EnvSource
+from ray_rl.fragment import DEFAULT_POLICY, Episode, Fragment
+from ray_rl.modules.acting import BatchPolicy
+from ray_rl.modules.bundle import Blueprint, Weights
+from ray_rl.runners.dense import DenseLanes
+from ray_rl.runners.watcher import Watcher
+from ray_rl.seeds import Stream, derive, generator
+from ray_rl.video.recorder import Footage, Recorder
+
+DEFAULT_FPS = 30.0
+
+
+@dataclass(frozen=True)
+class RunnerSpec:
+    """What all the runners of one pool are made from."""
+
+    training: bool
+    env: EnvSource
+    num_envs: int
+    settings: RunnerSettings
+    seed: int
+    blueprints: dict[str, Blueprint]
+    framework: str | None
+    max_episode_steps: int
+    record_interval_s: float
+
+
+@dataclass(frozen=True)
+class Report:
+    episodes: list[Episode]
+    footage: Footage
+    fragments: dict[str, Fragment]
+    env_steps: int = 0
+
+
+class EnvRunner:
+    def __init__(self, spec: RunnerSpec, name: str, index: int, worker_index: int) -> None:
+        """`index` is its place in the pool. Its envs are told `worker_index`: one more, or 0 in the driver."""
+        self._spec, self._index, settings = spec, index, spec.settings
+        self._records = bool(settings.record_env) and (index == 0 or not spec.training)
+        self._recorded_at = -math.inf
+        with ExitStack() as closing:
+
+            def make(vector_index: int) -> object:
+                filmed = self._records and (vector_index == 0 or not spec.training)
+                return spec.env.make(worker_index, vector_index, rendered=filmed)
+
+            self._envs = make_batch(make, spec.num_envs, spec.env.name)
+            closing.callback(self._envs.close)
+            fps = settings.record_fps or frame_rate(self._envs.members[0]) or DEFAULT_FPS
+            self._recorder = Recorder(self._envs.render, spec.env.name, fps)
+            closing.callback(self._recorder.close)
+            pool = "training" if spec.training else "evaluation"
+            self._watcher = Watcher(self._envs, self._recorder, pool, spec.max_episode_steps)
+            self._policy = BatchPolicy(spec.blueprints[DEFAULT_POLICY], spec.framework, training=spec.training)
+            self._lanes = DenseLanes(name, self._envs, self._policy, self._watcher)
+            self._closing = closing.pop_all()
+
+    def begin(self, iteration: int) -> Footage:
+        """Start every env's first episode, and check that a recording can be made.
+
+        Seeds depend on an env's index in the whole run, and on the iteration so that a resumed run does not replay.
+        """
+        spec, size = self._spec, self._envs.size
+        if spec.training:
+            self._rng = generator(spec.seed, Stream.TRAINING_NOISE, iteration, self._index)
+            places = range(self._index * size, (self._index + 1) * size)
+            self._lanes.reset([derive(spec.seed, Stream.TRAINING_ENVS, iteration, place) for place in places])
+        elif self._records:
+            self._lanes.reset([spec.seed])
+        if self._records:
+            self._recorder.check(0)
+        return self._recorder.collect()
+
+    def sample(self, length: int, weights: dict[str, Weights] | None) -> Report:
+        """`length` steps of every env. Without `weights`, the fragment carries on from the last one."""
+        if weights is not None:
+            self._load(weights)
+            self._lanes.start_sequences()
+        now = time.monotonic()
+        if self._records and not self._watcher.busy and now - self._recorded_at >= self._spec.record_interval_s:
+            self._recorded_at = now
+            for episode in range(self._spec.settings.record_episodes):
+                self._watcher.cue(0, episode)
+        with self._policy.one_thread():
+            fragments, episodes, env_steps = self._lanes.sample(length, self._rng)
+        return Report(episodes, self._recorder.collect(), fragments, env_steps)
+
+    def evaluate(self, numbers: Sequence[int], weights: dict[str, Weights]) -> Report:
+        """Play the round's episodes with these numbers.
+
+        Each env gets its share in advance. Taking the first episodes to finish would favour short ones.
+        """
+        self._load(weights)
+        spec, iteration, episodes = self._spec, self._policy.iteration, []
+        rng = generator(spec.seed, Stream.EVALUATION_NOISE, iteration, self._index) if spec.settings.explore else None
+        for start in range(0, len(numbers), self._envs.size):
+            wave = numbers[start : start + self._envs.size]
+            for index, number in enumerate(wave):
+                if self._records and number < spec.settings.record_episodes:
+                    self._watcher.cue(index, number)
+            seeds = [derive(spec.seed, Stream.EVALUATION_ENVS, iteration, number) for number in wave]
+            with self._policy.one_thread():
+                episodes += self._lanes.play(seeds, spec.max_episode_steps, rng)
+        return Report(episodes, self._recorder.collect(), {})
+
+    def read_video(self, key: int, offset: int) -> bytes:
+        return self._recorder.read(key, offset)
+
+    def discard_video(self, key: int) -> None:
+        self._recorder.discard(key)
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _load(self, weights: dict[str, Weights]) -> None:
+        self._policy.load(weights[DEFAULT_POLICY])
+        self._watcher.weights_iteration = self._policy.iteration

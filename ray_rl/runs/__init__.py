@@ -1,0 +1,1 @@
+"""What a run leaves behind and reports. Only arrays and JSON are written here."""

@@ -1,0 +1,116 @@
+"""A checkpoint is a folder with `checkpoint.json` and the one safetensors file that it names.
+
+The arrays are written first, under a name made from their hash, and the JSON is replaced last. So a checkpoint can be
+overwritten in place, and a kill at any moment leaves either the old one or the new.
+"""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from ray_rl.errors import CheckpointError
+from ray_rl.runs.files import read_document, write_atomically, write_document
+
+MANIFEST = "checkpoint.json"
+LATEST, BEST = Path("checkpoints/latest"), Path("checkpoints/best")  # within a run's folder
+
+_ARRAYS = re.compile(r"arrays-[0-9a-f]{16}\.safetensors")
+
+
+@dataclass(frozen=True)
+class PolicyState:
+    blueprint: dict[str, Any]
+    learner: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    settings: dict[str, Any]
+    progress: dict[str, Any]
+    policies: dict[str, PolicyState]
+    score: dict[str, Any] | None = None  # on a best checkpoint: the "metric" and "value" that earned it
+
+    @property
+    def iteration(self) -> int:
+        return self.progress["iteration"]
+
+
+def write(checkpoint: Checkpoint, folder: Path) -> None:
+    policies = checkpoint.policies.items()
+    data = safetensors.numpy.save(
+        {
+            f"{number}/{name}": np.asarray(array, order="C")
+            for number, (_, policy) in enumerate(policies)
+            for name, array in policy.arrays.items()
+        }
+    )
+    digest = hashlib.sha256(data).hexdigest()
+    manifest = {
+        "sha256": digest,
+        "score": checkpoint.score,
+        "settings": checkpoint.settings,
+        "policies": [{"id": name, "blueprint": state.blueprint, "learner": state.learner} for name, state in policies],
+        "progress": checkpoint.progress,
+    }
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / _arrays_name(digest), data)
+        write_document(folder / MANIFEST, manifest)
+        for old in folder.iterdir():
+            if _ARRAYS.fullmatch(old.name) and old.name != _arrays_name(digest):
+                old.unlink()
+    except OSError as error:
+        raise CheckpointError(f"cannot write a checkpoint to {folder}: {error.strerror}.") from None
+
+
+def locate(path: str | Path) -> Path:
+    """The checkpoint's folder, given that, a file in it, or a run's folder (which means its latest)."""
+    path = Path(path).expanduser().absolute()
+    for folder in (path.parent,) if path.is_file() else (path, path / LATEST):
+        if (folder / MANIFEST).is_file():
+            return folder
+    raise CheckpointError(
+        f"there is no checkpoint at {path}: {f'it has no {MANIFEST}' if path.exists() else 'no such path'}."
+    )
+
+
+def read(path: str | Path) -> Checkpoint:
+    folder = locate(path)
+    try:
+        manifest, arrays = _read_pair(folder)
+        policies = {
+            entry["id"]: PolicyState(
+                entry["blueprint"],
+                entry["learner"],
+                {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{number}/")},
+            )
+            for number, entry in enumerate(manifest["policies"])
+        }
+        return Checkpoint(manifest["settings"], manifest["progress"], policies, manifest["score"])
+    except (KeyError, TypeError) as error:
+        raise CheckpointError(f"{folder / MANIFEST} is damaged: {error!r}.") from None
+
+
+def _read_pair(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    for _ in range(3):  # a live run may replace the checkpoint between the two reads
+        manifest = read_document(folder / MANIFEST)
+        path = folder / _arrays_name(manifest["sha256"])
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            problem = error.strerror
+            continue
+        if hashlib.sha256(data).hexdigest() != manifest["sha256"]:
+            raise CheckpointError(f"{path} is cut off or damaged: its hash is not the one in {MANIFEST}.")
+        return manifest, safetensors.numpy.load(data)
+    raise CheckpointError(f"cannot read {path}: {problem}.")
+
+
+def _arrays_name(digest: str) -> str:
+    return f"arrays-{digest[:16]}.safetensors"

@@ -1,0 +1,40 @@
+"""Files that are whole or absent, and the JSON in them."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from ray_rl.errors import CheckpointError
+
+FORMAT = 1  # of checkpoints and run folders
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """After a kill or a full disk, `path` has its old content or the new, never a mixture."""
+    partial = path.with_name(f".{path.name}.part")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_document(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, json.dumps({"format": FORMAT, **content}, indent=1, allow_nan=False).encode())
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        version = int(content["format"])
+    except OSError as error:
+        raise CheckpointError(f"cannot read {path}: {error.strerror}.") from None
+    except (ValueError, TypeError, KeyError):
+        raise CheckpointError(f"{path} is cut off or damaged, or was not written by ray_rl.") from None
+    if version > FORMAT:
+        raise CheckpointError(f"{path} has format {version}, and this ray_rl reads up to {FORMAT}. Upgrade ray_rl.")
+    return content

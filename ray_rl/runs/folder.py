@@ -1,0 +1,143 @@
+"""A run's folder: `run.json`, `metrics.jsonl`, `checkpoints/` and `videos/`. One process writes it at a time."""
+
+import json
+import math
+import re
+import time
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ray_rl.errors import ConfigError
+from ray_rl.runs import checkpoint
+from ray_rl.runs.checkpoint import BEST, LATEST, MANIFEST, Checkpoint
+from ray_rl.runs.files import read_document, write_atomically, write_document
+
+RUN_FILE, METRICS = "run.json", "metrics.jsonl"
+DEFAULT_ROOT = Path("runs")
+
+
+def holds_run(path: Path) -> bool:
+    """Whether a run has left anything here that another would overwrite."""
+    return (path / METRICS).exists() or (path / "checkpoints").exists()
+
+
+def run_name(algorithm: str, env_name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", f"{algorithm}_{env_name.rpartition(':')[2]}").strip("-")
+
+
+def newest_run(name: str | None) -> Path | None:
+    """The last-written run under `runs/` that was named after this algorithm and env; None means any."""
+    runs = [path for path in DEFAULT_ROOT.glob(f"{name}_*" if name else "*") if (path / METRICS).exists()]
+    return max(runs, key=lambda path: (path / METRICS).stat().st_mtime, default=None)
+
+
+def run_of(checkpoint_folder: Path) -> Path | None:
+    run = checkpoint_folder.parent.parent
+    return run if (run / RUN_FILE).exists() else None
+
+
+def dated(name: str) -> Path:
+    return DEFAULT_ROOT / f"{name}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
+
+
+def refuse_taken(path: Path) -> None:
+    if holds_run(path):
+        raise ConfigError(
+            f"{path} already holds a run. Go on with it using --resume (resume=True), or choose another run_dir.",
+            "run_dir",
+        )
+
+
+class RunFolder:
+    def __init__(self, path: Path, *, numbered: bool = False) -> None:
+        """`numbered` takes the first of `path`, `path-2`, ... that does not exist."""
+        path = path.expanduser().absolute()
+        try:
+            self.path = _make_numbered(path) if numbered else path
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = FileLock(self.path / ".lock", thread_local=False)
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            raise ConfigError(f"{path} is in use by a run that is still going.", "run_dir") from None
+        except OSError as error:
+            raise ConfigError(f"cannot write to the run folder {path}: {error.strerror}.", "run_dir") from None
+        self._best_score: dict[str, Any] | None = None
+        self._unwritten_best: Checkpoint | None = None
+
+    def begin(self, settings: dict[str, Any], iteration: int) -> None:
+        """Get ready to write the iterations after this one."""
+        if (self.path / RUN_FILE).exists():
+            read_document(self.path / RUN_FILE)  # refuses a newer format
+        write_document(self.path / RUN_FILE, {"settings": settings})
+        if (self.path / BEST / MANIFEST).exists():
+            self._best_score = read_document(self.path / BEST / MANIFEST).get("score")
+        self._rewind(iteration)
+
+    def append(self, result: dict[str, Any]) -> None:
+        with (self.path / METRICS).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(_without_nan(result), allow_nan=False) + "\n")
+
+    def offer_best(self, candidate: Checkpoint, metric: str, value: float) -> None:
+        """Keep `candidate` unless a better score by the same metric is known. `write_best` puts it on disk."""
+        best = self._best_score
+        if math.isfinite(value) and (best is None or best["metric"] != metric or value >= best["value"]):
+            self._best_score = {"metric": metric, "value": value}
+            self._unwritten_best = replace(candidate, score=self._best_score)
+
+    def write_best(self) -> None:
+        if self._unwritten_best:
+            checkpoint.write(self._unwritten_best, self.path / BEST)
+            self._unwritten_best = None
+
+    def write_latest(self, latest: Checkpoint) -> None:
+        checkpoint.write(latest, self.path / LATEST)
+        self.write_best()
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def _rewind(self, iteration: int) -> None:
+        """Move results that a kill left beyond the checkpoint, and a torn last line, to `metrics.discarded.jsonl`."""
+        metrics = self.path / METRICS
+        lines = metrics.read_bytes().splitlines(keepends=True) if metrics.exists() else []
+        kept = len(lines)
+        while kept and _iteration_of(lines[kept - 1]) > iteration:
+            kept -= 1
+        if kept < len(lines):
+            with (self.path / "metrics.discarded.jsonl").open("ab") as file:
+                file.write(b"".join(lines[kept:]).rstrip(b"\n") + b"\n")
+            write_atomically(metrics, b"".join(lines[:kept]))
+
+
+def video_folder(run: Path, record_env: bool | str | None) -> Path:
+    return run / (Path(record_env).expanduser() if isinstance(record_env, str) else "videos")
+
+
+def _make_numbered(path: Path) -> Path:
+    for number in count(1):
+        candidate = path if number == 1 else path.with_name(f"{path.name}-{number}")
+        try:
+            candidate.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        break
+    return candidate
+
+
+def _iteration_of(line: bytes) -> float:
+    try:
+        return json.loads(line)["training_iteration"] if line.endswith(b"\n") else math.inf
+    except (ValueError, KeyError, TypeError):
+        return math.inf
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,93 @@
+"""A run's counters, the result dict made from them, and stop conditions on it."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any
+
+from ray_rl import tree
+from ray_rl.errors import ConfigError, suggestion
+from ray_rl.fragment import Episode
+
+WINDOW = 100  # episodes
+
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Progress:
+    iteration: int = 0
+    time_total_s: float = 0.0
+    env_steps: int = 0
+    episodes: int = 0
+    recent: list[Episode] = field(default_factory=list)  # the last WINDOW episodes, or the last iteration's if more
+
+    def after(self, env_steps: int, episodes: Sequence[Episode]) -> "Progress":
+        return replace(
+            self,
+            iteration=self.iteration + 1,
+            env_steps=self.env_steps + env_steps,
+            episodes=self.episodes + len(episodes),
+            recent=[*self.recent, *episodes][-max(WINDOW, len(episodes)) :],
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        recent = [[episode.total_return, episode.length, episode.policy_returns] for episode in self.recent[-WINDOW:]]
+        return vars(self) | {"recent": recent}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Progress":
+        return cls(**data | {"recent": [Episode(*episode) for episode in data["recent"]]})
+
+    def result(self, learners: dict[str, dict[str, float]], policies: Iterable[str], videos: list[Any]) -> Result:
+        runners = episode_means(self.recent, policies)
+        return {
+            "training_iteration": self.iteration,
+            "time_total_s": self.time_total_s,
+            "num_env_steps_sampled_lifetime": self.env_steps,
+            "env_runners": runners
+            | {"num_episodes_lifetime": self.episodes, "num_restarts_lifetime": 0, "videos": videos},
+            "learners": learners,
+            "episodes_total": self.episodes,
+            "timesteps_total": self.env_steps,
+            "episode_reward_mean": runners["episode_return_mean"],
+        }
+
+
+def episode_means(episodes: Sequence[Episode], policies: Iterable[str]) -> Result:
+    return {
+        "episode_return_mean": _mean([episode.total_return for episode in episodes]),
+        "episode_len_mean": _mean([episode.length for episode in episodes]),
+        "module_episode_returns_mean": {
+            policy: _mean([value for episode in episodes for value in episode.policy_returns.get(policy, ())])
+            for policy in policies
+        },
+    }
+
+
+def evaluation_result(
+    episodes: Sequence[Episode], policies: Iterable[str], iteration: int, videos: list[Any]
+) -> Result:
+    counts = {"num_episodes": len(episodes), "num_episodes_capped": sum(episode.capped for episode in episodes)}
+    return {"env_runners": episode_means(episodes, policies) | counts, "weights_iteration": iteration, "videos": videos}
+
+
+def check_stop(stop: Mapping[str, float], example: Result) -> None:
+    """Refuse a condition that no result could ever meet."""
+    known = [key for key, value in tree.flatten(example).items() if isinstance(value, int | float)]
+    for key in stop:
+        if key not in known:
+            off = key.startswith("evaluation/") and "evaluation" not in example
+            nested = [name for name in known if name.endswith(f"/{key}")]
+            hint = " Set evaluation_interval." if off else suggestion(nested[0] if nested else key, known)
+            raise ConfigError(f"stop: results have no {key!r}.{hint}", "stop")
+
+
+def stop_reason(stop: Mapping[str, float], result: Result) -> str | None:
+    values = tree.flatten(result)
+    return next((f"{key} reached {limit:.10g}" for key, limit in stop.items() if values[key] >= limit), None)
+
+
+def _mean(values: Sequence[float]) -> float:
+    return fmean(values) if values else math.nan

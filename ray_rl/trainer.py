@@ -1,0 +1,248 @@
+"""The driver: it wires the parts of a run together and takes it one iteration at a time."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+from ray_rl import origin
+from ray_rl.algorithms import ALGORITHMS
+from ray_rl.backends import Backend, get_backend
+from ray_rl.cluster import private
+from ray_rl.cluster.placement import Placement
+from ray_rl.config import stored
+from ray_rl.config.spaces import space_from_json
+from ray_rl.envs.source import Registry
+from ray_rl.errors import CheckpointError, ConfigError, RayRLError
+from ray_rl.evaluation.schedule import EvaluationSchedule
+from ray_rl.flows.synchronous import SynchronousFlow
+from ray_rl.learning.learner import Learner
+from ray_rl.origin import Origin
+from ray_rl.plan import check_spaces, make_plan, read_settings, roles
+from ray_rl.runners.group import RunnerGroup
+from ray_rl.runs import checkpoint, results
+from ray_rl.runs.checkpoint import BEST, LATEST, Checkpoint
+from ray_rl.runs.folder import video_folder
+from ray_rl.runs.progress import Display
+from ray_rl.runs.results import Progress, Result
+from ray_rl.seeds import Stream, derive
+
+logger = logging.getLogger(__name__)
+
+
+class Trainer:
+    """Trains the policy that `config` describes. Use it in a `with` block, or call `close`.
+
+    With `resume`, it goes on with the run in `run_dir` from its latest checkpoint.
+    """
+
+    def __init__(self, config: Mapping[str, Any], *, resume: bool = False, trust_code: bool = False) -> None:
+        self._open(origin.resumed(config, trust_code=trust_code) if resume else origin.fresh(config))
+
+    @classmethod
+    def restore(cls, path: str | Path, *, trust_code: bool = False, **settings: Any) -> Self:
+        """A trainer that goes on from a checkpoint, in a new run folder. Keywords override the stored settings."""
+        return cls._from(origin.restored(path, settings, trust_code=trust_code))
+
+    @property
+    def run_dir(self) -> Path:
+        return self._folder.path
+
+    def train(self) -> Result:
+        """Run one iteration. `result["done"]` says whether it met a `stop` condition."""
+        self._require_open()
+        began, settings = time.perf_counter(), self._plan.settings
+        step = self._flow.step(self._progress)
+        self._progress = self._progress.after(step.env_steps, step.episodes)
+        snapshot, evaluation = self._snapshot(), self._evaluation if settings.evaluation_interval else None
+
+        result = self._progress.result(step.learners, self._plan.blueprints, step.videos)
+        if evaluation:
+            evaluation.after_iteration(snapshot)
+            result["evaluation"] = evaluation.report()
+        result["time_total_s"] += time.perf_counter() - began
+        self._stop_reason = results.stop_reason(settings.stop, result)
+        result["done"] = self._stop_reason is not None
+        if evaluation and result["done"]:
+            evaluation.wait()
+            last = evaluation.report()
+            result["evaluation"] = last | {"videos": result["evaluation"]["videos"] + last["videos"]}
+
+        self._progress = replace(self._progress, time_total_s=result["time_total_s"])
+        self._folder.append(result)
+        self._unsaved = replace(snapshot, progress=self._progress.to_json())
+        if not evaluation:
+            self._folder.offer_best(self._unsaved, "env_runners/episode_return_mean", result["episode_reward_mean"])
+        if result["done"] or (settings.checkpoint_freq and self._progress.iteration % settings.checkpoint_freq == 0):
+            self._write_latest()
+        return result
+
+    def fit(self, *, verbose: bool = True) -> Result:
+        """Train until a `stop` condition is met, or for ever without one, and return the last result.
+
+        If anything interrupts it, Ctrl-C included, the last whole iteration is saved first.
+        """
+        self._require_open()
+        stop, result = self._plan.settings.stop, self._blank_result()
+        self._stop_reason = results.stop_reason(stop, result) if self._progress.iteration else None
+        with Display(enabled=verbose) as display:
+            resumed = f", from iteration {self._progress.iteration}" if self._progress.iteration else ""
+            display.say(
+                f"Run folder: {self.run_dir}{resumed}" + ("" if stop else "\nNo stop condition: Ctrl-C saves and ends.")
+            )
+            try:
+                while self._stop_reason is None:
+                    result = self.train()
+                    display.show(result)
+            finally:
+                self._write_latest()
+            display.say(f"Stopped: {self._stop_reason}.")
+            for name, place in (("Latest", LATEST), ("Best", BEST)):
+                if (self.run_dir / place).exists():
+                    display.say(f"{name} checkpoint: {self.run_dir / place}")
+        return result | {"done": True}
+
+    def evaluate(self) -> Result:
+        """Evaluate the current weights now. The result is shaped like `result["evaluation"]`."""
+        self._require_open()
+        if self._evaluation is None:
+            self._placement.admit(self._roles[1:])
+            self._start_evaluation(self._group(training=False))
+        assert self._evaluation
+        return self._evaluation.now(self._snapshot())
+
+    def save(self, folder: str | Path | None = None) -> str:
+        """Write a checkpoint to `folder`, or to one in the run's folder named after the iteration. Returns its path."""
+        place = folder or self.run_dir / LATEST.with_name(f"iteration_{self._progress.iteration:06d}")
+        path = Path(place).expanduser().absolute()
+        checkpoint.write(self._snapshot(), path)
+        self._write_latest()
+        return str(path)
+
+    def close(self) -> None:
+        """Wait for an evaluation round that is running, save the latest checkpoint, and end every actor and env."""
+        self.__exit__(None, None, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        with self._closing:
+            self._write_latest()
+            if self._evaluation and kind is None:
+                self._evaluation.wait()
+
+    @classmethod
+    def _from(cls, start: Origin, **site: Any) -> Self:
+        trainer = cls.__new__(cls)
+        trainer._open(start, **site)
+        return trainer
+
+    def _open(self, start: Origin, registry: Registry = private.registered_env, *, shared_cpus: bool = False) -> None:
+        """Check everything that can be checked in this process, and only then start actors and touch the disk."""
+        settings = read_settings(start.config)
+        start.check_folder(settings)
+        self._plan = plan = make_plan(settings, registry)
+        settings, self._roles = plan.settings, roles(plan.settings)
+        ops = get_backend(settings.framework, training=True, gpu=settings.num_gpus > 0)
+        self._learners = {
+            name: Learner(
+                blueprint, ALGORITHMS[settings.algorithm](settings), ops, derive(plan.seed, Stream.WEIGHTS, i)
+            )
+            for i, (name, blueprint) in enumerate(plan.blueprints.items())
+        }
+        self._progress = Progress()
+        if start.checkpoint:
+            self._load(start.checkpoint)
+        results.check_stop(settings.stop, self._blank_result())
+        self._stored_settings = stored.to_json(settings.as_dict())
+        self._evaluation: EvaluationSchedule | None = None
+        self._unsaved = start.checkpoint  # the last whole iteration, until it is on disk
+        self._closed = False
+
+        self._placement = Placement(
+            local=settings.local_mode, start_timeout_s=settings.actor_start_timeout_s, shared=shared_cpus
+        )
+        self._placement.admit(self._roles if settings.evaluation_interval else self._roles[:1])
+        self._check_machine(ops)
+        self._closing = ExitStack()
+        try:
+            self._folder = start.open_folder(settings)
+            self._closing.callback(self._folder.close)
+            runners = self._group(training=True)
+            evaluators = self._group(training=False) if settings.evaluation_interval else None
+            runners.start(self._progress.iteration, video_folder(self.run_dir, settings.record_env))
+            if evaluators:
+                self._start_evaluation(evaluators)
+            self._folder.begin(self._stored_settings, self._progress.iteration)
+        except BaseException:
+            self._closing.close()
+            raise
+        self._flow = SynchronousFlow(settings, runners, self._learners)
+
+    def _group(self, *, training: bool) -> RunnerGroup:
+        spec, role = (self._plan.training, self._roles[0]) if training else (self._plan.evaluation, self._roles[1])
+        group = RunnerGroup(spec, role, self._placement)
+        self._closing.callback(group.close)
+        return group
+
+    def _start_evaluation(self, runners: RunnerGroup) -> None:
+        runners.start(self._progress.iteration, video_folder(self.run_dir, runners.spec.settings.record_env))
+        self._evaluation = EvaluationSchedule(self._plan.settings, runners, self._scored)
+
+    def _check_machine(self, ops: Backend) -> None:
+        settings = self._plan.settings
+        if settings.num_gpus and not ops.has_gpu():
+            problem = f"num_gpus is {settings.num_gpus:g}, but {ops.name} finds no GPU where the driver runs"
+            if not self._placement.lone:
+                raise ConfigError(f"{problem}.", "num_gpus")
+            logger.warning("%s, so the learner uses the CPU.", problem)
+        if settings.local_mode and settings.evaluation_parallel_to_training:
+            logger.warning("Local mode has one process, so evaluation takes turns with training.")
+
+    def _load(self, start: Checkpoint) -> None:
+        if start.policies.keys() != self._learners.keys():
+            raise CheckpointError(
+                f"the checkpoint has the policies {list(start.policies)}, not {list(self._learners)}."
+            )
+        for name, state in start.policies.items():
+            spaces = (space_from_json(state.blueprint[f"{kind}_space"]) for kind in ("observation", "action"))
+            check_spaces(self._plan.blueprints[name], *spaces, "the checkpoint")  # type: ignore[call-arg]
+            self._learners[name].set_state(state)
+        self._progress = Progress.from_json(start.progress)
+
+    def _snapshot(self) -> Checkpoint:
+        policies = {name: learner.get_state() for name, learner in self._learners.items()}
+        return Checkpoint(self._stored_settings, self._progress.to_json(), policies)
+
+    def _scored(self, evaluated: Checkpoint, score: float) -> None:
+        if self._plan.settings.evaluation_interval:
+            self._folder.offer_best(evaluated, "evaluation/env_runners/episode_return_mean", score)
+            self._folder.write_best()
+
+    def _write_latest(self) -> None:
+        if self._unsaved:
+            self._folder.write_latest(self._unsaved)
+            self._unsaved = None
+
+    def _blank_result(self) -> Result:
+        """A result with the run's counters, and NaN for whatever only an iteration can measure."""
+        learners = {name: dict.fromkeys(learner.reports, math.nan) for name, learner in self._learners.items()}
+        result = self._progress.result(learners, self._plan.blueprints, [])
+        if self._plan.settings.evaluation_interval:
+            result["evaluation"] = results.evaluation_result([], self._plan.blueprints, 0, [])
+        return result
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise RayRLError("this Trainer is closed. Trainer.restore(path) goes on from a checkpoint.")

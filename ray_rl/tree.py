@@ -1,0 +1,62 @@
+"""Nested dicts and tuples of arrays. These run on every env step, so they know only those two containers."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+Tree = Any
+
+
+def apply(fn: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """`fn` on each leaf of `tree` and the matching leaves of `others`."""
+    if isinstance(tree, dict):
+        return {key: apply(fn, value, *(other[key] for other in others)) for key, value in tree.items()}
+    if isinstance(tree, tuple):
+        return tuple(apply(fn, *values) for values in zip(tree, *others, strict=True))
+    return fn(tree, *others)
+
+
+def leaves(tree: Tree) -> list[Any]:
+    if isinstance(tree, dict):
+        tree = tuple(tree.values())
+    return [leaf for branch in tree for leaf in leaves(branch)] if isinstance(tree, tuple) else [tree]
+
+
+def flatten(tree: Tree, prefix: str = "") -> dict[str, Any]:
+    """The leaves by path: `{"a": {"b": x}}` becomes `{"a/b": x}`."""
+    if not isinstance(tree, dict | tuple):
+        return {prefix: tree}
+    flat: dict[str, Any] = {}
+    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        flat |= flatten(value, f"{prefix}/{key}" if prefix else str(key))
+    return flat
+
+
+def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `flatten`, for dicts with string keys."""
+    tree: dict[str, Any] = {}
+    for path, value in flat.items():
+        *parents, name = path.split("/")
+        node = tree
+        for parent in parents:
+            node = node.setdefault(parent, {})
+        node[name] = value
+    return tree
+
+
+def merge(base: Mapping[Any, Any], changes: Mapping[Any, Any]) -> dict[Any, Any]:
+    """`base` with `changes` laid over it, dict within dict."""
+    merged = dict(base)
+    for key, value in changes.items():
+        both_nest = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if both_nest else value
+    return merged
+
+
+def select(tree: Tree, index: Any) -> Tree:
+    """`leaf[index]` for each leaf."""
+    return apply(lambda leaf: leaf[index], tree)
+
+
+def assign(tree: Tree, index: Any, values: Tree) -> None:
+    """`leaf[index] = value` for each leaf."""
+    apply(lambda leaf, value: leaf.__setitem__(index, value), tree, values)

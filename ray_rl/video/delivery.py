@@ -1,0 +1,70 @@
+"""Moving finished videos to the driver in chunks. No shared disk is assumed, and no partial file is left."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ray_rl.errors import VideoError, summary
+from ray_rl.video.recorder import Clip, Footage
+
+logger = logging.getLogger(__name__)
+
+Ask = Callable[..., Any]  # (method, *arguments) on the worker that recorded
+
+
+class Delivery:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._said: set[str] = set()
+
+    def receive(self, footage: Footage, ask: Ask, node_id: str) -> list[dict[str, Any]]:
+        """Fetch the clips and describe those that arrived. What went wrong is logged, each message once."""
+        videos = []
+        notices = list(footage.notices)
+        for clip in footage.clips:
+            try:
+                path = self._fetch(clip, ask)
+            except (OSError, VideoError) as error:
+                notices.append((logging.ERROR, f"VideoError: cannot write a video to {self.folder}. {summary(error)}"))
+            else:
+                facts = {key: getattr(clip, key) for key in ("episode_return", "frames", "weights_iteration")}
+                videos.append({"path": str(path), "node_id": node_id, **facts})
+            ask("discard_video", clip.key)
+        for level, message in notices:
+            if message not in self._said:
+                self._said.add(message)
+                logger.log(level, message)
+        return videos
+
+    def _fetch(self, clip: Clip, ask: Ask) -> Path:
+        with self._new_file(clip.label) as (file, path):
+            while file.tell() < clip.size:
+                chunk = ask("read_video", clip.key, file.tell())
+                if not chunk:
+                    raise VideoError(f"only {file.tell()} of {clip.size} bytes came")
+                file.write(chunk)
+        return path
+
+    @contextmanager
+    def _new_file(self, label: str) -> Iterator[tuple[BinaryIO, Path]]:
+        """A file under a name that no video has, which appears only once it is whole."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for attempt in count(1):
+            path = self.folder / (f"{label}.mp4" if attempt == 1 else f"{label}_{attempt}.mp4")
+            partial = path.with_name(f".{path.name}.part")
+            try:
+                file = partial.open("xb")  # claims the name against other runs that share the folder
+            except FileExistsError:
+                continue
+            try:
+                with file:
+                    if path.exists():
+                        continue
+                    yield file, path
+                partial.rename(path)
+                return
+            finally:
+                partial.unlink(missing_ok=True)

@@ -1,0 +1,50 @@
+"""Streaming frames into an MP4 that browsers play: H.264, yuv420p, with the index first."""
+
+from contextlib import suppress
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+_BT601 = 6  # FFmpeg's code for the colour matrix that its conversion from RGB uses
+
+
+class Encoder:
+    """The first frame sets the size, padded to even numbers as yuv420p requires. Later frames are scaled to it."""
+
+    def __init__(self, path: Path, fps: float) -> None:
+        import av  # most processes never record, and need not pay for FFmpeg
+
+        self._av = av
+        self._rate = Fraction(fps).limit_denominator(1001)
+        self._container = av.open(str(path), "w", format="mp4", options={"movflags": "faststart"})
+        self._stream: Any = None
+        self.frames = 0
+
+    def add(self, rgb: np.ndarray) -> None:
+        height, width = rgb.shape[:2]
+        if height % 2 or width % 2:
+            rgb = np.pad(rgb, [(0, height % 2), (0, width % 2), (0, 0)], mode="edge")
+        if self._stream is None:
+            self._stream = self._open(*rgb.shape[:2])
+        frame = self._av.VideoFrame.from_ndarray(rgb, format="rgb24")
+        frame = frame.reformat(self._stream.width, self._stream.height, "yuv420p")
+        frame.pts, frame.time_base = self.frames, 1 / self._rate
+        self._container.mux(self._stream.encode(frame))
+        self.frames += 1
+
+    def finish(self) -> None:
+        self._container.mux(self._stream.encode(None))
+        self._container.close()
+
+    def abandon(self) -> None:
+        with suppress(Exception):  # whatever broke the video may break closing it too
+            self._container.close()
+
+    def _open(self, height: int, width: int) -> Any:
+        stream = self._container.add_stream("libx264", rate=self._rate, options={"preset": "superfast", "crf": "20"})
+        stream.height, stream.width, stream.pix_fmt = height, width, "yuv420p"
+        stream.codec_context.thread_count = 1  # the other cores are training
+        stream.codec_context.colorspace = _BT601  # untagged, players guess the matrix from the size and shift colours
+        return stream

@@ -1,0 +1,35 @@
+"""Whatever `render()` returned, as an RGB image."""
+
+from typing import Any
+
+import numpy as np
+
+from ray_rl.errors import VideoError
+
+
+class FrameReader:
+    """Reads one env's frames: grey, RGB or RGBA, as bytes, as floats from 0 to 1, or as floats from 0 to 255."""
+
+    def __init__(self, env_name: str) -> None:
+        self._env_name = env_name
+        self._float_scale = 255.0
+
+    def __call__(self, rendered: Any) -> np.ndarray:
+        if isinstance(rendered, list) and rendered and np.ndim(rendered[-1]) == 3:  # mode "rgb_array_list"
+            rendered = rendered[-1]
+        frame = np.asarray(rendered)
+        if frame.ndim == 2:
+            frame = frame[..., None]
+        if frame.dtype.kind not in "buif" or frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or not frame.size:
+            what = f"an array of shape {rendered.shape}" if isinstance(rendered, np.ndarray) else f"{rendered!r:.40}"
+            raise VideoError(
+                f"{self._env_name}.render() returned {what}, so there is nothing to record. "
+                "Return an RGB array, [height, width, 3], in render_mode 'rgb_array'."
+            )
+        frame = np.repeat(frame, 3, 2) if frame.shape[2] == 1 else frame[..., :3]
+        if frame.dtype.kind in "bf":
+            frame = np.nan_to_num(frame.astype(np.float32))
+            if frame.max() > 1.5:  # remembered, so that a dark frame later is not taken for a bright one
+                self._float_scale = 1.0
+            frame = np.rint(frame * self._float_scale)
+        return np.ascontiguousarray(frame if frame.dtype == np.uint8 else frame.clip(0, 255), np.uint8)
