@@ -8,9 +8,33 @@ import traceback
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ray_rl.errors import RayRLError, WorkerError
 
 INTERRUPT = getattr(signal, "SIGUSR2", None)  # Windows has none
+
+
+_LARGE_BYTES = 1 << 19
+
+Packed = tuple[bytes, list[np.ndarray]]
+
+
+def pack(value: Any) -> Packed:
+    """One pickle, and beside it the large arrays. Ray moves those without a copy, but is slow over many small ones."""
+    large: list[np.ndarray] = []
+
+    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+        small = buffer.raw().nbytes < _LARGE_BYTES
+        if not small:
+            large.append(np.frombuffer(buffer.raw(), np.uint8))
+        return small
+
+    return pickle.dumps(value, 5, buffer_callback=stays_inside), large
+
+
+def unpack(packed: Packed) -> Any:
+    return pickle.loads(packed[0], buffers=packed[1])
 
 
 class _Interrupted(BaseException):
@@ -32,18 +56,18 @@ class Host:
         if INTERRUPT:
             signal.signal(INTERRUPT, self._interrupt)
 
-    def locate(self) -> tuple[str, int]:
+    def locate(self) -> Packed:
         import ray
 
-        return ray.get_runtime_context().get_node_id(), os.getpid()
+        return pack((ray.get_runtime_context().get_node_id(), os.getpid()))
 
-    def start(self, import_paths: list[str], factory: bytes) -> Any:
+    def start(self, import_paths: list[str], factory: bytes) -> Packed:
         """The factory comes pickled, because it can be unpickled only once the driver's import paths are in place."""
         sys.path.extend(path for path in import_paths if path not in sys.path)
-        return self._guarded(lambda: setattr(self, "_worker", pickle.loads(factory)()))
+        return pack(self._guarded(lambda: setattr(self, "_worker", pickle.loads(factory)())))
 
-    def call(self, method: str, arguments: tuple[Any, ...]) -> Any:
-        return self._guarded(lambda: getattr(self._worker, method)(*arguments))
+    def call(self, method: str, arguments: Packed) -> Packed:
+        return pack(self._guarded(lambda: getattr(self._worker, method)(*unpack(arguments))))
 
     def close(self) -> None:
         if self._worker is not None:

@@ -12,7 +12,7 @@ import cloudpickle
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ray_rl.cluster.host import Failure, Host, interrupt
+from ray_rl.cluster.host import Failure, Host, interrupt, pack, unpack
 from ray_rl.cluster.pool import Pending, Pool, Role
 from ray_rl.errors import ConfigError, WorkerError, summary
 
@@ -55,7 +55,7 @@ class _Calls:
 
     def _value(self, ref: Any) -> Any:
         try:
-            value = ray.get(ref, timeout=_EXPLAIN_AFTER_S)
+            value = unpack(ray.get(ref, timeout=_EXPLAIN_AFTER_S))
         except ray.exceptions.RayError as error:
             raise WorkerError(f"{self._refs[ref]} was lost. {summary(error)}") from None
         if isinstance(value, Failure):
@@ -90,7 +90,7 @@ class RayPool(Pool):
         self._await(self._started, "make its envs")
 
     def submit(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> Pending:
-        refs = {index: self._actors[index].call.remote(method, values) for index, values in arguments.items()}
+        refs = {index: self._actors[index].call.remote(method, pack(values)) for index, values in arguments.items()}
         self._last_calls |= refs
         named = {ref: self._names[index] for index, ref in refs.items()}
         return _Calls(named, method.replace("_", " "), self._role.call_timeout_s, "sample_timeout_s")

@@ -1,9 +1,6 @@
-"""A whole LSTM or GRU sequence, resets included, in one call to torch's kernels.
+"""Faster forms of operations that torch has in a slow one."""
 
-Those kernels know nothing of resets. The usual answer, cutting at each reset and padding, adds a column for every
-episode. Here a reset becomes one extra *step* instead, whose input shuts every gate and so leaves the state at exactly
-zero. The sequence grows by the most resets in any one column, which is a step or two.
-"""
+from typing import Any
 
 import torch
 
@@ -11,10 +8,34 @@ from ray_rl.tree import Tree
 
 _SHUT = -1e4  # a gate's sigmoid is exactly 0 here, and so is its gradient
 _SHUT_GATES = {"lstm": (_SHUT, _SHUT, 0.0, 0.0), "gru": (_SHUT, _SHUT, 0.0)}  # input and forget; reset and update
+_TANH_WORTH_IT = 8192  # elements
 
 
-def outputs(kind: str, weights: Tree, x: torch.Tensor, state: Tree, first: torch.Tensor) -> torch.Tensor:
-    """`x` is `[T, B, in]` and `first` `[T, B]`; the result is `[T, B, size]`."""
+class _Tanh(torch.autograd.Function):
+    """`2 sigmoid(2x) - 1`. On a CPU, torch's sigmoid is several times faster than its tanh."""
+
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
+        y = (x + x).sigmoid_().mul_(2).sub_(1)
+        ctx.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> torch.Tensor:
+        return torch.ops.aten.tanh_backward.default(gradient, *ctx.saved_tensors)
+
+
+def tanh(x: torch.Tensor) -> torch.Tensor:
+    return _Tanh.apply(x) if x.is_cpu and x.numel() >= _TANH_WORTH_IT else torch.tanh(x)
+
+
+def core_outputs(kind: str, weights: Tree, x: torch.Tensor, state: Tree, first: torch.Tensor) -> torch.Tensor:
+    """A whole LSTM or GRU sequence, `[T, B, in]` to `[T, B, size]`, resets included, in one call to torch's kernel.
+
+    The kernel knows nothing of resets. The usual answer, cutting at each one and padding, adds a column for every
+    episode. Here a reset becomes one extra *step* instead, whose input shuts every gate and so leaves the state at
+    exactly zero. The sequence grows by the most resets in any one column, usually a step or two.
+    """
     steps, lanes, _ = x.shape
     size = weights["recurrent"].shape[0]
     state = {name: torch.where(first[0, :, None], 0.0, value)[None] for name, value in state.items()}

@@ -21,7 +21,7 @@ class Ops(Backend):
     exp = staticmethod(torch.exp)
     log = staticmethod(torch.log)
     sqrt = staticmethod(torch.sqrt)
-    tanh = staticmethod(torch.tanh)
+    tanh = staticmethod(fused.tanh)
     sigmoid = staticmethod(torch.sigmoid)
     relu = staticmethod(torch.relu)
     softplus = staticmethod(functional.softplus)
@@ -80,7 +80,7 @@ class Ops(Backend):
         return torch.conv2d(x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), bias, stride).permute(0, 2, 3, 1)
 
     def fused_core(self, kind: str, weights: Tree, x: Array, state: Tree, first: Array) -> Array | None:
-        return fused.outputs(kind, weights, x, state, first)
+        return fused.core_outputs(kind, weights, x, state, first)
 
     @contextmanager
     def threads(self, count: int | None) -> Iterator[None]:

@@ -1,0 +1,10 @@
+# PPO on its defaults, with two sampling actors and an evaluation actor that records a video each round.
+env: CartPole-v1
+num_env_runners: 2
+evaluation_interval: 5
+evaluation_duration: 20
+evaluation_config:
+  record_env: true
+stop:
+  evaluation/env_runners/episode_return_mean: 475
+  num_env_steps_sampled_lifetime: 100_000

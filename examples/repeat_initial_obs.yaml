@@ -1,0 +1,14 @@
+# Repeat the first observation for 100 steps: an LSTM behind a tokenizer of your own, on one of RLlib's example envs.
+env: ray.rllib.examples.envs.classes.repeat_initial_obs_env:RepeatInitialObsEnv
+num_env_runners: 0  # importing RLlib in an actor takes longer than this whole run
+model:
+  tokenizer: custom_parts:Embedding
+  use_lstm: true
+train_batch_size: 1024
+lr: 3e-3
+gamma: 0.5  # an answer is rewarded at once
+evaluation_interval: 5
+evaluation_num_env_runners: 0
+stop:
+  evaluation/env_runners/episode_return_mean: 90
+  num_env_steps_sampled_lifetime: 100_000
