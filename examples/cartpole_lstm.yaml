@@ -8,7 +8,7 @@ model:
 train_batch_size: 1024
 lr: [[0, 2e-3], [200_000, 2e-4]]
 gamma: 0.98
-evaluation_interval: 10
+evaluation_interval: 5
 evaluation_duration: 20
 evaluation_config:
   record_env: true

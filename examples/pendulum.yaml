@@ -1,8 +1,5 @@
-# Continuous actions. A short horizon and a higher rate suit this env.
+# Continuous actions. The defaults are enough here too.
 env: Pendulum-v1
-observation_filter: MeanStdFilter
-gamma: 0.9
-lr: 1e-3
 evaluation_interval: 5
 evaluation_duration: 20
 evaluation_config:

@@ -115,8 +115,8 @@ class Settings(RunnerSettings):
     gamma: Fraction = 0.99
     """The discount."""
 
-    lr: Schedule = 3e-4
-    """Adam's learning rate: a number or a schedule."""
+    lr: Schedule | None = None
+    """Adam's learning rate: a number or a schedule. Left out: 0.001, or 0.00025 when there are images."""
 
     grad_clip: Positive | None = 0.5
     """The largest global norm of a gradient. `null` for none."""

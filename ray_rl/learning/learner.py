@@ -21,6 +21,7 @@ from ray_rl.runs.checkpoint import PolicyState
 from ray_rl.tree import Tree
 
 DEFAULT_MINIBATCH_SIZE = 256
+DEFAULT_LR, DEFAULT_IMAGE_LR = 1e-3, 2.5e-4
 _SMALL_STEP = 1e8  # weights times minibatch steps; below this, call overhead outweighs arithmetic
 
 
@@ -41,7 +42,10 @@ class Learner:
 
         self._length = blueprint.model.max_seq_len if self.network.recurrent else 1
         self._minibatch_size = self._settings.minibatch_size or max(DEFAULT_MINIBATCH_SIZE, self._length)
-        has_images = any(leaf.image for leaf in blueprint.observations.leaves.values())
+        has_images = blueprint.observations.has_images
+        default_lr = DEFAULT_IMAGE_LR if has_images else DEFAULT_LR
+        self._schedules = {"lr": default_lr if self._settings.lr is None else self._settings.lr}
+        self._schedules |= {name: getattr(self._settings, name) for name in algorithm.scheduled}
         small = not has_images and self._layout.size * self._minibatch_size < _SMALL_STEP
         self._threads = 1 if small else None  # a second thread costs a small step more than it gives
         self._step = ops.compile(self._gradient_step, small=small and not blueprint.native)
@@ -135,8 +139,8 @@ class Learner:
         return adam_step(ops, state, gradient, constants), row
 
     def _coefficients(self, env_steps: int) -> dict[str, float]:
-        names = ("lr", *self._algorithm.scheduled)
-        return {name: value_at(getattr(self._settings, name), env_steps) for name in names} | self._algorithm.adapted
+        values = {name: value_at(schedule, env_steps) for name, schedule in self._schedules.items()}
+        return values | self._algorithm.adapted
 
     def _arrays(self, keys: Sequence[str]) -> dict[str, Any]:
         """No step changes an array in place, so these views stay as they are without being copied."""

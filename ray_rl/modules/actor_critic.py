@@ -57,8 +57,7 @@ class ActorCritic(RLModule):
 
     def __init__(self, ops: Backend, observations: Observations, actions: Actions, model: ModelSettings) -> None:
         super().__init__(observations.space, actions.space, actions.dist_size)
-        has_images = any(leaf.image for leaf in observations.leaves.values())
-        shared = has_images if model.vf_share_layers is None else model.vf_share_layers
+        shared = observations.has_images if model.vf_share_layers is None else model.vf_share_layers
         self._towers = ["policy"] if shared else ["policy", "value"]
         self._encoders = {name: Encoder(ops, observations, actions, model) for name in self._towers}
         self._log_std_init = model.log_std_init if isinstance(actions, BoxActions) else None

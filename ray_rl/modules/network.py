@@ -11,7 +11,7 @@ from ray_rl.errors import CheckpointError, ConfigError, SpecError
 from ray_rl.modules.actor_critic import ActorCritic
 from ray_rl.modules.bundle import Blueprint, Weights
 from ray_rl.modules.parts import users_code
-from ray_rl.modules.recurrent import as_pair
+from ray_rl.modules.recurrent import as_pair, single_precision
 from ray_rl.modules.rl_module import Outputs, RLModule
 from ray_rl.modules.spec import Checker, Spec
 from ray_rl.tree import Tree
@@ -35,7 +35,7 @@ class Network:
             self.module.native_parts() if isinstance(self.module, ActorCritic) else {}
         )
         with self._users_code():
-            self.initial_state = tree.apply(_single_precision, self.module.initial_state())
+            self.initial_state = tree.apply(single_precision, self.module.initial_state())
         self.recurrent = bool(tree.leaves(self.initial_state))
 
         self._checker = Checker(type(self.module).__name__)
@@ -131,8 +131,3 @@ def check_fit(expected: dict[str, np.ndarray], found: dict[str, np.ndarray]) -> 
                 f"the checkpoint does not fit the model: {name!r} is {theirs} in it but {ours} in the model. "
                 "The model's settings and observation_filter must be those it was trained with."
             )
-
-
-def _single_precision(value: Any) -> np.ndarray:
-    array = np.asarray(value)
-    return array.astype(np.float32) if array.dtype == np.float64 else array

@@ -59,6 +59,10 @@ class Observations:
             raise ConfigError(f"the observation space {space} is empty.", "env")
         self._names = _nest(space, iter(self.leaves))
 
+    @property
+    def has_images(self) -> bool:
+        return any(leaf.image for leaf in self.leaves.values())
+
     def stack(self, observations: Sequence[Any]) -> Columns:
         """Checked columns, `[n, ...]`, that share no memory with the observations."""
         return {name: _column(leaf, observations) for name, leaf in self.leaves.items()}

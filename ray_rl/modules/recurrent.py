@@ -22,7 +22,7 @@ def scan_with_resets(
     ops: Backend, step: Step, xs: Tree, state: Tree, initial: Tree, first: Array, valid: Array | None = None
 ) -> tuple[Tree, Tree]:
     """Run `step` along `[T, B, ...]`. The state resets where `first`, and stands still where not `valid`."""
-    initial = tree.apply(ops.asarray, initial)
+    initial = tree.apply(lambda x: ops.asarray(single_precision(x)), initial)
 
     def choose(condition: Array, a: Tree, b: Tree) -> Tree:
         return tree.apply(lambda x, y: ops.where(ops.reshape(condition, (-1,) + (1,) * (len(y.shape) - 1)), x, y), a, b)
@@ -33,6 +33,12 @@ def scan_with_resets(
 
     state, outputs = ops.scan(one_step, state, {"x": xs, "first": first} | ({} if valid is None else {"valid": valid}))
     return outputs, state
+
+
+def single_precision(value: Any) -> np.ndarray:
+    """A user's initial state may be float64, as NumPy makes arrays by default."""
+    array = np.asarray(value)
+    return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
 def as_pair(returned: Any, method: str, names: str) -> tuple[Any, Any]:

@@ -36,6 +36,8 @@ class Ops(Backend):
 
     def __init__(self, *, training: bool = False, gpu: bool = False) -> None:
         super().__init__(training=training)
+        if not tf.executing_eagerly():  # importing RLlib switches TensorFlow to its version 1 behaviour
+            tf.compat.v1.enable_v2_behavior()
         self.device = "/GPU:0" if gpu and self.has_gpu() else "/CPU:0"
 
     def asarray(self, value: np.ndarray) -> Array:

@@ -1,0 +1,117 @@
+import json
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import av
+import numpy as np
+import psutil
+
+from ray_rl import tree
+from ray_rl.algorithms.ppo import PPO
+from ray_rl.backends import get_backend
+from ray_rl.fragment import DEFAULT_POLICY
+from ray_rl.learning.learner import Learner
+from ray_rl.learning.sequences import cut
+from ray_rl.plan import make_plan, read_settings
+from ray_rl.runners.env_runner import EnvRunner
+from ray_rl.runs import checkpoint
+from tests.scripted import events
+
+
+class Rig:
+    """A learner and one runner with nothing between them, for tests that look at fragments and single updates."""
+
+    def __init__(self, env, **settings):
+        self.plan = make_plan(read_settings({"env": env, "seed": 0, **settings}), lambda name: None)
+        self.settings, self.blueprint = self.plan.settings, self.plan.blueprints[DEFAULT_POLICY]
+        self.algorithm = PPO(self.settings)
+        self.ops = get_backend(self.settings.framework, training=True)
+        self.learner = Learner(self.blueprint, self.algorithm, self.ops, seed=0)
+        self.runner = EnvRunner(self.plan.training, "env runner 1", 0, 1)
+        self.runner.begin(0)
+
+    def report(self, length, *, new_weights=True):
+        return self.runner.sample(length, {DEFAULT_POLICY: self.learner.weights(0)} if new_weights else None)
+
+    def fragment(self, length, **options):
+        return self.report(length, **options).fragments[DEFAULT_POLICY]
+
+    def batch(self, length):
+        fragment = self.fragment(length)
+        columns = self.algorithm.columns(fragment) | {"inputs": fragment.steps["inputs"]}
+        return cut(fragment, columns, self.settings.model.max_seq_len if self.learner.network.recurrent else 1)
+
+    def weights(self):
+        return self.learner.weights(0).group("weights")
+
+    def loss_and_gradient(self, batch, weights=None):
+        """The loss's statistics, and its gradient by name."""
+        ops, layout = self.ops, self.learner._layout
+        batch = tree.apply(ops.asarray, batch)
+        coefficients = {name: ops.asarray(np.array(v, np.float32)) for name, v in self.learner._coefficients(0).items()}
+
+        def loss(flat):
+            return self.algorithm.loss(
+                self.learner.network, tree.unflatten(layout.unpack(ops, flat)), batch, coefficients
+            )
+
+        gradient, statistics = ops.gradient(loss, ops.asarray(layout.pack(weights or self.weights())))
+        return tree.apply(ops.to_numpy, (statistics, layout.unpack(ops, gradient)))
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    actual, expected = tree.flatten(actual), tree.flatten(expected)
+    assert actual.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(actual[name], expected[name], rtol=tolerance, atol=tolerance, err_msg=name)
+
+
+def arrays_of(path, prefix=""):
+    arrays = checkpoint.read(path).policies[DEFAULT_POLICY].arrays
+    return {name: array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def metrics_of(run, name="metrics.jsonl"):
+    return [json.loads(line) for line in (Path(run) / name).read_text().splitlines()]
+
+
+def decode(path):
+    with av.open(str(path)) as container:
+        return np.array([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+
+
+def painted_steps(path):
+    """The step numbers that a Counter painted into a video."""
+    return np.rint((decode(path).mean((1, 2, 3)) - 10) / 20).astype(int).tolist()
+
+
+def python(source, *arguments, **options):
+    """Run a script in a fresh process and give its output."""
+    Path("script.py").write_text(textwrap.dedent(source))
+    command = [sys.executable, "script.py", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=280, **options)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-5000:]
+    return done.stdout
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+
+
+def running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def events_closed(log):
+    """How many Counters were made, having checked that each of them was closed."""
+    assert sorted(events(log, "closed")) == sorted(events(log, "made"))
+    return len(events(log, "made"))
