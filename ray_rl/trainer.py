@@ -27,7 +27,7 @@ from ray_rl.plan import check_spaces, make_plan, read_settings, roles
 from ray_rl.runners.group import RunnerGroup
 from ray_rl.runs import checkpoint, results
 from ray_rl.runs.checkpoint import BEST, LATEST, Checkpoint
-from ray_rl.runs.folder import video_folder
+from ray_rl.runs.folder import RunFolder, video_folder
 from ray_rl.runs.progress import Display
 from ray_rl.runs.results import Progress, Result
 from ray_rl.seeds import Stream, derive
@@ -40,6 +40,14 @@ class Trainer:
 
     With `resume`, it goes on with the run in `run_dir` from its latest checkpoint.
     """
+
+    _flow: SynchronousFlow
+    _evaluation: EvaluationSchedule | None
+    _progress: Progress
+    _folder: RunFolder
+    _unsaved: Checkpoint | None  # the last whole iteration, until it is on disk
+    _closing: ExitStack
+    _closed: bool
 
     def __init__(self, config: Mapping[str, Any], *, resume: bool = False, trust_code: bool = False) -> None:
         self._open(origin.resumed(config, trust_code=trust_code) if resume else origin.fresh(config))
@@ -166,8 +174,8 @@ class Trainer:
             self._load(start.checkpoint)
         results.check_stop(settings.stop, self._blank_result())
         self._stored_settings = stored.to_json(settings.as_dict())
-        self._evaluation: EvaluationSchedule | None = None
-        self._unsaved = start.checkpoint  # the last whole iteration, until it is on disk
+        self._evaluation = None
+        self._unsaved = start.checkpoint
         self._closed = False
 
         self._placement = Placement(
@@ -216,8 +224,10 @@ class Trainer:
                 f"the checkpoint has the policies {list(start.policies)}, not {list(self._learners)}."
             )
         for name, state in start.policies.items():
-            spaces = (space_from_json(state.blueprint[f"{kind}_space"]) for kind in ("observation", "action"))
-            check_spaces(self._plan.blueprints[name], *spaces, "the checkpoint")  # type: ignore[call-arg]
+            observations, actions = (
+                space_from_json(state.blueprint[f"{of}_space"]) for of in ("observation", "action")
+            )
+            check_spaces(self._plan.blueprints[name], observations, actions, "the checkpoint")
             self._learners[name].set_state(state)
         self._progress = Progress.from_json(start.progress)
 

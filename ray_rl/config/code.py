@@ -36,7 +36,9 @@ def name_of(value: Any) -> str | None:
     module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
     if not (module in sys.modules and isinstance(name, str)):
         return None
-    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules[module])
+    found: Any = sys.modules[module]
+    for part in name.split("."):
+        found = getattr(found, part, None)
     return f"{module}:{name}" if found is value else None
 
 

@@ -82,7 +82,7 @@ def assignments(arguments: Iterable[str]) -> dict[str, Any]:
         if not (key and equals):
             raise ConfigError(f"{argument!r} should be key=value. Only the first argument can be a file.")
         try:
-            value = text if key == "run_dir" else yaml.load(text, _Loader)
+            value: Any = text if key == "run_dir" else yaml.load(text, _Loader)
         except (ValueError, yaml.YAMLError):
             raise ConfigError(f"cannot read the value in {argument!r}. Values are YAML: 3, true, [64, 64].") from None
         for name in reversed(key.split(".")):

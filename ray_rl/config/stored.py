@@ -95,7 +95,8 @@ def _decode(data: Any, *, guard: bool, key: str = "") -> Any:
     if not isinstance(data, dict):
         return data
     guard = guard and key not in _OPAQUE
-    tag, content = next(iter(data.items()), ("", None))
+    content: Any
+    tag, content = next(iter(data.items()), ("", data))
     match tag:
         case "$float":
             return float(content)

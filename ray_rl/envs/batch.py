@@ -137,7 +137,7 @@ class VectorBatch(EnvBatch):
         return [self._firsts[index] for index in indices]
 
     def render(self, index: int) -> Any:
-        frames = self._env.render()
+        frames: Any = self._env.render()
         return None if frames is None else frames[index]
 
     def shows(self, index: int) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from ray_rl.algorithms.base import OnPolicySettings
 from ray_rl.fragment import Episode, join
 from ray_rl.learning.learner import Learner
+from ray_rl.runners.env_runner import Report
 from ray_rl.runners.group import RunnerGroup
 from ray_rl.runs.results import Progress
 from ray_rl.seeds import Stream, generator
@@ -29,7 +30,8 @@ class SynchronousFlow:
 
     def step(self, progress: Progress) -> Iteration:
         weights = {name: learner.weights(progress.iteration) for name, learner in self._learners.items()}
-        rounds, videos = [], []
+        rounds: list[list[Report]] = []
+        videos = []
         for length in self._lengths:
             rounds.append(self._runners.pool.ask_all("sample", length, None if rounds else weights))
             videos += self._runners.videos(report.footage for report in rounds[-1])

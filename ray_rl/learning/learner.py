@@ -86,7 +86,7 @@ class Learner:
                 constants = ops.asarray(step_constants(values["lr"], steps))
                 state, row = self._step(state, tree.apply(ops.asarray, batch), coefficients, constants)
                 statistics.append(row)
-        means = np.mean([ops.to_numpy(row) for row in statistics], 0, np.float64)
+        means: Any = np.mean([ops.to_numpy(row) for row in statistics], 0, np.float64)
         report = dict(zip([*self._algorithm.reports, "grad_norm"], means.tolist(), strict=True))
         if not (np.isfinite(means).all() and np.isfinite(ops.to_numpy(state["weights"])).all()):
             broken = [name for name, value in report.items() if not np.isfinite(value)] or ["the weights"]

@@ -54,7 +54,7 @@ def minibatches(batch: Batch, size: int, epochs: int, rng: np.random.Generator) 
     full = max(size // length, 1)
     count = math.ceil(total / full)
     width = min(full, 1 << (math.ceil(total / count) - 1).bit_length())
-    steps = batch | {"state": {}}
+    steps: Batch = batch | {"state": {}}
     for _ in range(epochs):
         for chosen in np.array_split(rng.permutation(total), count):
             indices = chosen if len(chosen) == width else np.resize(chosen, width)

@@ -38,7 +38,7 @@ class Progress:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Progress":
-        return cls(**data | {"recent": [Episode(*episode) for episode in data["recent"]]})
+        return replace(cls(**data), recent=[Episode(*episode) for episode in data["recent"]])
 
     def result(self, learners: dict[str, dict[str, float]], policies: Iterable[str], videos: list[Any]) -> Result:
         runners = episode_means(self.recent, policies)

@@ -27,12 +27,12 @@ class Ops(Backend):
     softplus = staticmethod(functional.softplus)
     maximum = staticmethod(lambda x, y: torch.maximum(x, y) if torch.is_tensor(y) else x.clamp(min=y))
     minimum = staticmethod(lambda x, y: torch.minimum(x, y) if torch.is_tensor(y) else x.clamp(max=y))
-    where = staticmethod(torch.where)
+    where = staticmethod(lambda condition, x, y: torch.where(condition, x, y))
     clip = staticmethod(torch.clamp)
     zeros_like = staticmethod(torch.zeros_like)
     stop_gradient = staticmethod(torch.detach)
     reshape = staticmethod(torch.reshape)
-    transpose = staticmethod(torch.permute)
+    transpose = staticmethod(lambda x, axes: x.permute(axes))
 
     def __init__(self, *, training: bool = False, gpu: bool = False) -> None:
         super().__init__(training=training)

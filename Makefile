@@ -1,0 +1,51 @@
+# RUN goes in front of everything that may start Ray, for example a wrapper that cuts off the network.
+RUN ?=
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint ci/constraints.txt --editable
+
+.PHONY: install install-dev demo test test-fast lint docs bench bench-learning
+
+install: $(VENV)/.installed
+install-dev: $(VENV)/.installed-dev
+
+$(VENV)/.installed: setup.cfg ci/constraints.txt
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ray_rl needs Python 3.11 or newer")'
+	$(PYTHON) -m venv $(VENV)
+	@echo "Installing into $(VENV); this takes a few minutes."
+	$(BIN)/python -m pip install --quiet --upgrade pip
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(INSTALL) '.[tf,envs,dev]'
+	@touch $@
+
+$(VENV)/.installed-bench: $(VENV)/.installed-dev
+	$(INSTALL) '.[bench]'
+	@touch $@
+
+demo: install
+	$(RUN) $(BIN)/ray-rl train examples/cartpole.yaml
+
+test: install-dev
+	$(RUN) $(BIN)/pytest -q
+
+test-fast: install-dev
+	$(RUN) $(BIN)/pytest -q -m 'not slow'
+
+lint: install-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python ci/settings_reference.py
+
+bench: $(VENV)/.installed-bench
+	$(RUN) $(BIN)/python -m benchmarks.speed
+
+bench-learning: install-dev
+	$(RUN) $(BIN)/python -m benchmarks.learning
