@@ -121,6 +121,7 @@ def main() -> None:
     logging.getLogger("ray_rl").addHandler(_Stderr(logging.WARNING))
     logging.getLogger("ray_rl").propagate = False
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop saves as Ctrl-C does
+    for stop in (signal.SIGINT, signal.SIGTERM):  # both save, also in a background job, which starts deaf to SIGINT
+        signal.signal(stop, signal.default_int_handler)
     sys.path.append(str(Path.cwd()))  # as `python -m` does, for env=my_module:MyEnv
     app(prog_name="ray-rl")
