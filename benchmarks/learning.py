@@ -14,13 +14,15 @@ from statistics import median
 from typing import Any
 
 from benchmarks.common import ROOT, measured, print_table, report
-from ray_rl import Trainer
+from examples.self_play import losses_to_random
+from ray_rl import Trainer, load_policy
 from ray_rl.assess import assess
 from ray_rl.config import files
 from ray_rl.config.parse import override
 
 TIME_LIMIT_S = 900
 CONFIRMING_EPISODES = 100
+GAMES_IN_EACH_SEAT = 1000
 RUNS = [("torch", 0), ("tf", 1), ("torch", 2), ("tf", 3)]  # framework, seed
 
 
@@ -32,6 +34,7 @@ class Task:
     changes: dict[str, Any] = field(default_factory=dict)
     runs: int = 4
     control: bool = False  # it must *not* reach the threshold
+    against_random: bool = False  # its score is the percentage of games not lost to a random player, in the worse seat
 
 
 TASKS = {
@@ -42,6 +45,8 @@ TASKS = {
     "memoryless": Task("cartpole_lstm.yaml", 150, 200_000, {"model": {"use_lstm": False}}, control=True),
     "repeat_after_me": Task("repeat_after_me.yaml", 90, 100_000),
     "repeat_initial_obs": Task("repeat_initial_obs.yaml", 90, 100_000),
+    "two_cartpoles": Task("two_cartpoles.yaml", 900, 300_000),
+    "tictactoe": Task("tictactoe.yaml", 95.05, 500_000, runs=2, against_random=True),
     "halfcheetah": Task("halfcheetah.yaml", 3000, 1_000_000, runs=2),
 }
 
@@ -61,7 +66,9 @@ def learn(name: str, framework: str, seed: int) -> dict[str, Any]:
             evaluation = result["evaluation"]
             score = evaluation["env_runners"]["episode_return_mean"]
             if evaluation["weights_iteration"] == result["training_iteration"]:
-                if score >= task.reach:
+                if task.against_random:
+                    score = 100 * (1 - max(losses_to_random(load_policy(trainer.save()), GAMES_IN_EACH_SEAT, seed)))
+                elif score >= task.reach:
                     score = confirm(Path(trainer.save()), seed)
                 best = score if outcome["score"] is None else max(score, outcome["score"])
                 outcome = {"reached": score >= task.reach, "score": best, "steps": steps, "seconds": seconds}
@@ -70,7 +77,7 @@ def learn(name: str, framework: str, seed: int) -> dict[str, Any]:
 
 def confirm(checkpoint: Path, seed: int) -> float:
     changes = {"seed": 1_000_000 + seed, "num_envs_per_env_runner": 25}
-    result = assess(checkpoint, changes, episodes=CONFIRMING_EPISODES, record=None, trust_code=True)
+    result = assess(checkpoint, changes, episodes=CONFIRMING_EPISODES, trust_code=True)
     return result["env_runners"]["episode_return_mean"]
 
 

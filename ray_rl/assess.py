@@ -2,51 +2,92 @@
 
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ray_rl import tree
 from ray_rl.cluster import private
 from ray_rl.cluster.placement import Placement
 from ray_rl.cluster.pool import Role
 from ray_rl.config import stored
 from ray_rl.config.aliases import canonical
-from ray_rl.config.settings import RunnerSettings
+from ray_rl.envs.rendering import has_display
 from ray_rl.errors import ConfigError
 from ray_rl.evaluation.round import Round
 from ray_rl.evaluation.schedule import weights_of
-from ray_rl.modules.bundle import Blueprint
-from ray_rl.plan import evaluation_spec, read_settings
+from ray_rl.modules.bundle import MODULE_SETTINGS, Blueprint
+from ray_rl.plan import plan_evaluation, read_settings
 from ray_rl.runners.group import RunnerGroup
 from ray_rl.runs import checkpoint
+from ray_rl.runs.checkpoint import Checkpoint
 from ray_rl.runs.results import Result
+from ray_rl.video.window import Screen
 
-_RECORDING = ("record_env", "record_episodes", "record_fps", "record_interval_s")
+_POOL_SETTINGS = (
+    "env",
+    "env_config",
+    "seed",
+    "explore",
+    "multiagent",
+    "num_envs_per_env_runner",
+    "record_episodes",
+    "record_fps",
+)
+_PICTURES = ("render_env", "record_env", "record_episodes", "record_fps", "record_interval_s")
 
 
 def assess(
-    path: Path, changes: Mapping[str, Any], *, episodes: int | None, record: Path | None, trust_code: bool
+    path: Path,
+    changes: Mapping[str, Any],
+    *,
+    episodes: int | None = None,
+    record: Path | None = None,
+    render: bool = False,
+    trust_code: bool = False,
 ) -> Result:
-    """One round with the run's evaluation settings and `changes`. It records only if `record` names a folder."""
+    """One round with the run's evaluation settings and `changes`. Only `record` and `render` make pictures."""
     saved, changes = checkpoint.read(path), canonical(changes)
-    pool = {name: value for name, value in changes.items() if name in RunnerSettings.model_fields}
-    if stray := changes.keys() - pool.keys() - {"evaluation_max_episode_steps"}:
-        raise ConfigError(f"{min(stray)!r} has no effect on evaluating a checkpoint.")
+    pool = {name: value for name, value in changes.items() if name in _POOL_SETTINGS}
+    parts = {name: value for name, value in changes.items() if name in MODULE_SETTINGS}
+    if stray := changes.keys() - pool.keys() - parts.keys() - {"evaluation_max_episode_steps"}:
+        raise ConfigError(
+            f"{min(stray)!r} has no effect on evaluating a checkpoint. It takes: {', '.join(_POOL_SETTINGS)}."
+        )
     episodes = episodes or saved.settings["evaluation_duration"]
     if record:
-        pool = {"record_episodes": episodes} | pool | {"record_env": True}
-    elif "record_env" in pool:
-        raise ConfigError("name the folder for videos with --record.")
+        pool = {"record_episodes": episodes, "record_fps": _stored_fps(saved)} | pool | {"record_env": True}
+    pool["render_env"] = render
 
-    settings = {name: value for name, value in saved.settings.items() if name not in _RECORDING}
-    settings["evaluation_config"] = {k: v for k, v in settings["evaluation_config"].items() if k not in _RECORDING}
     here = {"evaluation_duration": episodes, "evaluation_num_env_runners": 0, "evaluation_parallel_to_training": False}
-    shared = {name: value for name, value in changes.items() if name not in ("explore", *_RECORDING)}
-    config = stored.from_json(settings, tree.merge(shared | here, {"evaluation_config": pool}), trust_code=trust_code)
+    shared = {name: value for name, value in changes.items() if name not in ("explore", *_PICTURES, *parts)}
+    overrides = shared | here | {"evaluation_config": pool}
+    config = stored.from_json(_evaluation_part(saved, pool), overrides, trust_code=trust_code)
     blueprints = {
-        name: Blueprint.from_json(state.blueprint, {}, trust_code=trust_code) for name, state in saved.policies.items()
+        name: Blueprint.from_json(state.blueprint, parts, trust_code=trust_code)
+        for name, state in saved.policies.items()
     }
-    spec = evaluation_spec(read_settings(config), blueprints, private.registered_env)
-    with closing(RunnerGroup(spec, Role("evaluation runner", 0, 0), Placement(local=True))) as runners:
+    spec, _ = plan_evaluation(read_settings(config), blueprints, private.registered_env)
+    if render:  # one episode at a time, so that all of them are seen
+        spec = replace(spec, paced=True, num_envs=1)
+    role, screen = Role("evaluation runner", 0, 0), Screen(present=has_display())
+    with closing(RunnerGroup(spec, role, Placement(local=True), screen)) as runners:
         runners.start(saved.iteration, (record or Path()).absolute())
         return Round(runners, weights_of(saved), episodes).result()
+
+
+def _evaluation_part(saved: Checkpoint, changes: dict[str, Any]) -> dict[str, Any]:
+    """The stored settings that evaluation reads. The stored table of agents stands in for a mapping function."""
+    settings = {name: value for name, value in saved.settings.items() if name not in (*_PICTURES, *MODULE_SETTINGS)}
+    pool = {name: value for name, value in settings["evaluation_config"].items() if name not in _PICTURES}
+    if changes.get("env", settings["env"]) != settings["env"] and isinstance(settings["env"], str):
+        settings["env_config"], pool["env_config"] = {}, {}  # they were written for the other env
+    rule = pool.pop("multiagent", settings["multiagent"])["policy_mapping_fn"]
+    if "multiagent" in changes:
+        rule = None
+    elif saved.agents and (rule is not None or settings["multiagent"]["policies"]):
+        rule = saved.agents
+    return settings | {"evaluation_config": pool, "multiagent": {"policy_mapping_fn": rule}}
+
+
+def _stored_fps(saved: Checkpoint) -> float | None:
+    return saved.settings["evaluation_config"].get("record_fps", saved.settings["record_fps"])

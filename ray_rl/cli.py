@@ -1,6 +1,7 @@
 """The `ray-rl` command."""
 
 import logging
+import shlex
 import signal
 import sys
 import warnings
@@ -13,7 +14,7 @@ import typer
 
 from ray_rl.config import files
 from ray_rl.config.aliases import canonical
-from ray_rl.config.parse import override
+from ray_rl.config.parse import override, refuse_unscheduled_evaluation
 from ray_rl.errors import ConfigError, RayRLError
 
 INTERRUPTED = 130  # what a shell reports for Ctrl-C
@@ -51,12 +52,14 @@ def train(
         from ray_rl.trainer import Trainer
 
         config = override(file.values if file else {}, changes)
+        if not resume:
+            refuse_unscheduled_evaluation(config)
         with Trainer(config, resume=resume, trust_code=trust_code) as trainer:
             try:
                 trainer.fit()
             except KeyboardInterrupt:
-                again = f"ray-rl train --resume run_dir={trainer.run_dir}"
-                typer.echo(f"Interrupted. Every whole iteration is saved. Go on with: {again}")
+                again = f"--resume run_dir={shlex.quote(str(trainer.run_dir))}"
+                typer.echo(f"Interrupted. Every whole iteration is saved. To go on, add to the same command: {again}")
                 raise
 
 
@@ -68,20 +71,23 @@ def evaluate(
     ] = None,
     episodes: Annotated[int | None, typer.Option(min=1, help="How many. The run's own number by default.")] = None,
     record: Annotated[Path | None, typer.Option(metavar="DIR", help="Record the episodes into this folder.")] = None,
+    render: Annotated[bool, typer.Option("--render", help="Show the episodes in a window, in real time.")] = False,
     trust_code: TrustCode = False,
 ) -> None:
     """Play a checkpoint's policy in this process and print its score."""
     with _reported():
         from ray_rl.assess import assess
-        from ray_rl.runs.progress import video_line
+        from ray_rl.runs.progress import by_policy_line, video_line
 
         changes = files.assignments(settings or [])
-        result = assess(checkpoint, changes, episodes=episodes, record=record, trust_code=trust_code)
+        result = assess(checkpoint, changes, episodes=episodes, record=record, render=render, trust_code=trust_code)
         scores = result["env_runners"]
         typer.echo(
             f"Mean return {scores['episode_return_mean']:.6g} and length {scores['episode_len_mean']:.6g} over "
             f"{scores['num_episodes']} episodes, with the weights of iteration {result['weights_iteration']}."
         )
+        if len(scores["module_episode_returns_mean"]) > 1:
+            typer.echo(f"Mean return of an agent, by policy: {by_policy_line(scores['module_episode_returns_mean'])}.")
         for video in result["videos"]:
             typer.echo(video_line(video))
         if record and not result["videos"]:

@@ -14,17 +14,18 @@ NO_STATE = -1
 
 @dataclass(frozen=True)
 class Fragment:
-    """Consecutive steps of one policy's lanes. A lane is one agent in one env.
+    """Consecutive steps of one policy's lanes. A lane is one agent at a time in one env, on its own clock.
 
     `steps` holds time-major arrays, `[T, lanes, ...]`:
 
-        inputs              what the module was given: "obs", and "prev_action" and "prev_reward" if it reads them
+        inputs              the module's: "obs" (with any mask), and "prev_action" and "prev_reward" if read
         action              as sampled, before clipping or scaling
         action_dist_inputs  the distribution it was sampled from
         logp, value         its log-probability, and the value of the step
         next_value          the value of the true successor: 0 at a termination, the final observation's at a truncation
         reward, terminated, truncated
         first               the step begins an episode
+        weights_iteration   the version of the weights that acted
         valid               False where there is no step; nothing else may be read there
         state_row           where a sequence starts, its row in `states`; NO_STATE elsewhere
 
@@ -33,7 +34,6 @@ class Fragment:
 
     steps: dict[str, Tree]
     states: Tree
-    weights_iteration: int
 
     def with_steps(self, **columns: Tree) -> "Fragment":
         return replace(self, steps=self.steps | columns)
@@ -50,17 +50,36 @@ class Episode:
 
 
 def join(fragments: Sequence[Fragment]) -> Fragment:
-    """One fragment from consecutive fragments of the same lanes."""
+    """One fragment from a runner's consecutive ones. Each lane's steps are put end to end, closing any gaps."""
     if len(fragments) == 1:
         return fragments[0]
-    parts, rows_before = [], 0
+    parts, lanes, rows_before = [], [], 0
     for fragment in fragments:
         rows = fragment.steps["state_row"]
         starts = rows != NO_STATE
-        parts.append(fragment.steps | {"state_row": np.where(starts, rows + rows_before, NO_STATE)})
+        kept = fragment.steps["valid"] | starts
+        parts.append(tree.select(fragment.steps | {"state_row": np.where(starts, rows + rows_before, NO_STATE)}, kept))
+        lanes.append(np.nonzero(kept)[1])
         rows_before += int(starts.sum())
-    states = concatenate([fragment.states for fragment in fragments])
-    return Fragment(concatenate(parts), states, fragments[0].weights_iteration)
+    lane, width = np.concatenate(lanes), max(fragment.steps["valid"].shape[1] for fragment in fragments)
+    steps = by_lane(concatenate(parts), rank_in_lane(lane), lane, width)
+    return Fragment(steps, concatenate([fragment.states for fragment in fragments]))
+
+
+def rank_in_lane(lanes: np.ndarray) -> np.ndarray:
+    """For each entry, how many before it are in the same lane."""
+    order = np.argsort(lanes, kind="stable")
+    ranks = np.empty(len(lanes), np.int64)
+    ranks[order] = np.arange(len(lanes)) - np.searchsorted(lanes[order], lanes[order])
+    return ranks
+
+
+def by_lane(rows: dict[str, Tree], times: np.ndarray, lanes: np.ndarray, width: int) -> dict[str, Tree]:
+    """Rows of steps, `[n, ...]`, put in their places in `[T, width, ...]`. The rest is zero, and so not valid."""
+    steps = tree.apply(lambda x: np.zeros((times.max(initial=0) + 1, width, *x.shape[1:]), x.dtype), rows)
+    steps["state_row"][:] = NO_STATE
+    tree.assign(steps, (times, lanes), rows)
+    return steps
 
 
 def concatenate(trees: Sequence[Tree], axis: int = 0) -> Tree:

@@ -24,6 +24,7 @@ class Origin:
     checkpoint: Checkpoint | None = None
     in_place: bool = False  # go on in `run_dir`, whatever it holds
     beside: Path | None = None  # without a `run_dir`, number the new folder after this one
+    trust_code: bool = False  # for the checkpoints that policies are loaded from
 
     def check_folder(self, settings: Settings) -> None:
         if settings.run_dir and "://" in settings.run_dir:
@@ -39,37 +40,33 @@ class Origin:
         return RunFolder(self.beside or folder.dated(name), numbered=True)
 
 
-def fresh(config: Mapping[str, Any]) -> Origin:
-    return Origin(canonical(config))
+def fresh(config: Mapping[str, Any], *, trust_code: bool) -> Origin:
+    return Origin(canonical(config), trust_code=trust_code)
 
 
 def resumed(config: Mapping[str, Any], *, trust_code: bool) -> Origin:
-    """Go on from the latest checkpoint of `run_dir`, or of the newest run of this algorithm and env under `runs/`.
+    """Go on from the latest checkpoint of `run_dir`, or of the newest run of this env under `runs/`.
 
-    Settings that name an env are the run's settings from now on. Otherwise they are changes to the stored ones.
+    `config` is laid over the run's own settings, so that one left out is never reset to its default unnoticed.
     """
     config = canonical(config)
-    if config.get("run_dir"):
-        run = Path(config["run_dir"]).expanduser()
-    else:
-        algorithm = str(config.get("algorithm", "PPO")).upper()
-        newest = folder.newest_run(folder.run_name(algorithm, code.label(config["env"])) if "env" in config else None)
-        if newest is None:
-            raise CheckpointError(
-                f"there is no such run under {folder.DEFAULT_ROOT}/ to resume. Name one with run_dir."
-            )
-        run = newest
+    if config.get("seed") is None:
+        config.pop("seed", None)
+    run = Path(str(config["run_dir"])).expanduser() if config.get("run_dir") else folder.newest_run(config.get("env"))
+    if run is None:
+        raise CheckpointError(f"there is no such run under {folder.DEFAULT_ROOT}/ to resume. Name one with run_dir.")
     if not (run / folder.RUN_FILE).exists():
         raise CheckpointError(f"there is no run to resume in {run}.")
-    settings = read_document(run / folder.RUN_FILE)["settings"]
-    if "env" not in config:
-        config = _stored_with(settings, config, trust_code)
-    elif config.get("seed") is None:
-        config["seed"] = settings["seed"]
+    config = _stored_with(read_document(run / folder.RUN_FILE)["settings"], config, trust_code)
     saved = (run / LATEST / MANIFEST).exists()
     if not saved:
         logger.warning("The run in %s ended before its first checkpoint, so it starts again.", run)
-    return Origin(config | {"run_dir": str(run)}, checkpoint.read(run) if saved else None, in_place=True)
+    return Origin(
+        config | {"run_dir": str(run)},
+        checkpoint.read(run / LATEST) if saved else None,
+        in_place=True,
+        trust_code=trust_code,
+    )
 
 
 def restored(path: str | Path, changes: Mapping[str, Any], *, trust_code: bool) -> Origin:
@@ -77,10 +74,10 @@ def restored(path: str | Path, changes: Mapping[str, Any], *, trust_code: bool) 
     place = checkpoint.locate(path)
     start, run, changes = checkpoint.read(place), folder.run_of(place), canonical(changes)
     config = _stored_with(start.settings, {"run_dir": None} | changes, trust_code)
-    own = (
-        run is not None and bool(config["run_dir"]) and Path(config["run_dir"]).expanduser().resolve() == run.resolve()
-    )
-    return Origin(config, start, in_place=own and checkpoint.read(str(run)).iteration == start.iteration, beside=run)
+    in_place = False
+    if run and config["run_dir"] and Path(config["run_dir"]).expanduser().resolve() == run.resolve():
+        in_place = checkpoint.read(run / LATEST).iteration == start.iteration
+    return Origin(config, start, in_place=in_place, beside=run, trust_code=trust_code)
 
 
 def _stored_with(settings: dict[str, Any], changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """A checkpoint that acts. It needs neither Ray, nor a framework, nor the env."""
 
+import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,18 +10,23 @@ from gymnasium import spaces
 
 from ray_rl.config.aliases import canonical
 from ray_rl.errors import ConfigError, EnvFault, SpecError
-from ray_rl.modules.acting import BatchPolicy, Memory
+from ray_rl.modules.acting import BatchPolicy, Memory, one_thread
 from ray_rl.modules.bundle import Blueprint, Weights
-from ray_rl.modules.network import check_fit
+from ray_rl.modules.masks import mask_source
+from ray_rl.modules.network import check_arrays
 from ray_rl.runs import checkpoint
+
+logger = logging.getLogger(__name__)
 
 
 class Policy:
     """One agent's policy, with its own recurrent state. `load_policy` makes it."""
 
     def __init__(self, blueprint: Blueprint, weights: Weights, seed: int | None) -> None:
-        self._policy = BatchPolicy(blueprint, None, training=False)
-        check_fit(self._policy.network.init_weights(), weights.group("weights"))
+        self._expects_mask = blueprint.action_mask == "info"
+        source = blueprint.action_mask or mask_source(*blueprint.spaces, in_info=True)  # any policy can be given one
+        self._policy = BatchPolicy(replace(blueprint, action_mask=source), None, training=False)
+        check_arrays(self._policy.network.init_weights(), weights.group("weights"))
         self._policy.load(weights)
         self._rng = np.random.default_rng(seed)
         self.reset()
@@ -36,18 +43,26 @@ class Policy:
         """Forget the episode so far. Call it whenever the env is reset."""
         self._memory = Memory(self._policy, 1)
 
-    def act(self, observation: Any, *, explore: bool = False, reward: float = 0.0) -> Any:
+    def act(self, observation: Any, *, explore: bool = False, mask: Any = None, reward: float = 0.0) -> Any:
         """The action for one observation: the likeliest, or with `explore` a sample.
 
+        `mask` flags the legal actions, for an env that gives them in its info dict rather than its observation.
         `reward` is what the previous action earned, which a model with `lstm_use_prev_reward` reads.
         """
         blueprint = self._policy.blueprint
+        masks = blueprint.observations.masks
+        if mask is not None and not masks.choices:
+            raise SpecError(f"a mask is for Discrete and MultiDiscrete actions, not {self.action_space}.")
+        if mask is None and self._expects_mask:
+            self._expects_mask = False
+            logger.warning("This policy learned with action masks. Pass act() mask=info['action_mask'].")
         try:
-            obs = blueprint.observations.stack([observation])
+            obs = blueprint.observations.stack([observation], [mask])
+            masks.require_a_choice(obs)
         except EnvFault as fault:
             raise SpecError(f"the {fault}.") from None
         self._memory.remember(reward=reward)
-        with self._policy.one_thread():
+        with one_thread([self._policy]):
             action = self._policy.act(obs, self._memory, self._rng if explore else None)
         return blueprint.actions.to_env(action)[0]
 

@@ -1,7 +1,6 @@
 """The driver: it wires the parts of a run together and takes it one iteration at a time."""
 
 import logging
-import math
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -16,14 +15,14 @@ from ray_rl.backends import Backend, get_backend
 from ray_rl.cluster import private
 from ray_rl.cluster.placement import Placement
 from ray_rl.config import stored
-from ray_rl.config.spaces import space_from_json
+from ray_rl.envs.rendering import has_display
 from ray_rl.envs.source import Registry
-from ray_rl.errors import CheckpointError, ConfigError, RayRLError
+from ray_rl.errors import ConfigError, RayRLError
 from ray_rl.evaluation.schedule import EvaluationSchedule
 from ray_rl.flows.synchronous import SynchronousFlow
 from ray_rl.learning.learner import Learner
 from ray_rl.origin import Origin
-from ray_rl.plan import check_spaces, make_plan, read_settings, roles
+from ray_rl.plan import make_plan, read_settings, roles
 from ray_rl.runners.group import RunnerGroup
 from ray_rl.runs import checkpoint, results
 from ray_rl.runs.checkpoint import BEST, LATEST, Checkpoint
@@ -31,6 +30,7 @@ from ray_rl.runs.folder import RunFolder, video_folder
 from ray_rl.runs.progress import Display
 from ray_rl.runs.results import Progress, Result
 from ray_rl.seeds import Stream, derive
+from ray_rl.video.window import Screen
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +42,7 @@ class Trainer:
     """
 
     _flow: SynchronousFlow
+    _learners: dict[str, Learner]
     _evaluation: EvaluationSchedule | None
     _progress: Progress
     _folder: RunFolder
@@ -50,7 +51,9 @@ class Trainer:
     _closed: bool
 
     def __init__(self, config: Mapping[str, Any], *, resume: bool = False, trust_code: bool = False) -> None:
-        self._open(origin.resumed(config, trust_code=trust_code) if resume else origin.fresh(config))
+        self._open(
+            origin.resumed(config, trust_code=trust_code) if resume else origin.fresh(config, trust_code=trust_code)
+        )
 
     @classmethod
     def restore(cls, path: str | Path, *, trust_code: bool = False, **settings: Any) -> Self:
@@ -67,25 +70,25 @@ class Trainer:
         began, settings = time.perf_counter(), self._plan.settings
         step = self._flow.step(self._progress)
         self._progress = self._progress.after(step.env_steps, step.episodes)
+        result = self._progress.result(step.learners, self._plan.policies, step.videos)
         snapshot, evaluation = self._snapshot(), self._evaluation if settings.evaluation_interval else None
-
-        result = self._progress.result(step.learners, self._plan.blueprints, step.videos)
-        if evaluation:
-            evaluation.after_iteration(snapshot)
-            result["evaluation"] = evaluation.report()
-        result["time_total_s"] += time.perf_counter() - began
-        self._stop_reason = results.stop_reason(settings.stop, result)
-        result["done"] = self._stop_reason is not None
-        if evaluation and result["done"]:
-            evaluation.wait()
-            last = evaluation.report()
-            result["evaluation"] = last | {"videos": result["evaluation"]["videos"] + last["videos"]}
-
-        self._progress = replace(self._progress, time_total_s=result["time_total_s"])
-        self._folder.append(result)
-        self._unsaved = replace(snapshot, progress=self._progress.to_json())
+        try:
+            if evaluation:
+                evaluation.after_iteration(snapshot)
+                result["evaluation"] = evaluation.report()
+            result["time_total_s"] += time.perf_counter() - began
+            self._stop_reason = results.stop_reason(settings.stop, result)
+            result["done"] = self._stop_reason is not None
+            if evaluation and result["done"]:
+                evaluation.wait()
+                last = evaluation.report()
+                result["evaluation"] = last | {"videos": result["evaluation"]["videos"] + last["videos"]}
+        finally:  # the iteration has been learned, whatever becomes of its evaluation
+            self._progress = replace(self._progress, time_total_s=result["time_total_s"])
+            self._unsaved = snapshot = replace(snapshot, progress=self._progress.to_json())
+            self._folder.append(result)
         if not evaluation:
-            self._folder.offer_best(self._unsaved, "env_runners/episode_return_mean", result["episode_reward_mean"])
+            self._folder.offer_best(snapshot, "env_runners/episode_return_mean", result["episode_reward_mean"])
         if result["done"] or (settings.checkpoint_freq and self._progress.iteration % settings.checkpoint_freq == 0):
             self._write_latest()
         return result
@@ -126,9 +129,11 @@ class Trainer:
 
     def save(self, folder: str | Path | None = None) -> str:
         """Write a checkpoint to `folder`, or to one in the run's folder named after the iteration. Returns its path."""
-        place = folder or self.run_dir / LATEST.with_name(f"iteration_{self._progress.iteration:06d}")
-        path = Path(place).expanduser().absolute()
-        checkpoint.write(self._snapshot(), path)
+        path = Path(folder or self.run_dir).expanduser().absolute()
+        if path.resolve() == self.run_dir.resolve():
+            path = self._folder.numbered(self._progress.iteration)
+        self._unsaved = self._snapshot()
+        checkpoint.write(self._unsaved, path)
         self._write_latest()
         return str(path)
 
@@ -160,18 +165,19 @@ class Trainer:
         """Check everything that can be checked in this process, and only then start actors and touch the disk."""
         settings = read_settings(start.config)
         start.check_folder(settings)
-        self._plan = plan = make_plan(settings, registry)
+        self._plan = plan = make_plan(settings, registry, start.checkpoint, trust_code=start.trust_code)
         settings, self._roles = plan.settings, roles(plan.settings)
         ops = get_backend(settings.framework, training=True, gpu=settings.num_gpus > 0)
-        self._learners = {
-            name: Learner(
-                blueprint, ALGORITHMS[settings.algorithm](settings), ops, derive(plan.seed, Stream.WEIGHTS, i)
+        self._learners = {}
+        for number, (name, policy) in enumerate(plan.policies.items()):
+            algorithm, seed = (
+                ALGORITHMS[settings.algorithm](policy.settings),
+                derive(plan.training.seed, Stream.WEIGHTS, number),
             )
-            for i, (name, blueprint) in enumerate(plan.blueprints.items())
-        }
-        self._progress = Progress()
-        if start.checkpoint:
-            self._load(start.checkpoint)
+            self._learners[name] = Learner(policy.blueprint, algorithm, ops, seed)
+            if policy.start:
+                self._learners[name].set_state(policy.start)
+        self._progress = Progress.from_json(start.checkpoint.progress) if start.checkpoint else Progress()
         results.check_stop(settings.stop, self._blank_result())
         self._stored_settings = stored.to_json(settings.as_dict())
         self._evaluation = None
@@ -183,6 +189,7 @@ class Trainer:
         )
         self._placement.admit(self._roles if settings.evaluation_interval else self._roles[:1])
         self._check_machine(ops)
+        self._screen = Screen(present=has_display())
         self._closing = ExitStack()
         try:
             self._folder = start.open_folder(settings)
@@ -200,7 +207,7 @@ class Trainer:
 
     def _group(self, *, training: bool) -> RunnerGroup:
         spec, role = (self._plan.training, self._roles[0]) if training else (self._plan.evaluation, self._roles[1])
-        group = RunnerGroup(spec, role, self._placement)
+        group = RunnerGroup(spec, role, self._placement, self._screen)
         self._closing.callback(group.close)
         return group
 
@@ -218,22 +225,9 @@ class Trainer:
         if settings.local_mode and settings.evaluation_parallel_to_training:
             logger.warning("Local mode has one process, so evaluation takes turns with training.")
 
-    def _load(self, start: Checkpoint) -> None:
-        if start.policies.keys() != self._learners.keys():
-            raise CheckpointError(
-                f"the checkpoint has the policies {list(start.policies)}, not {list(self._learners)}."
-            )
-        for name, state in start.policies.items():
-            observations, actions = (
-                space_from_json(state.blueprint[f"{of}_space"]) for of in ("observation", "action")
-            )
-            check_spaces(self._plan.blueprints[name], observations, actions, "the checkpoint")
-            self._learners[name].set_state(state)
-        self._progress = Progress.from_json(start.progress)
-
     def _snapshot(self) -> Checkpoint:
         policies = {name: learner.get_state() for name, learner in self._learners.items()}
-        return Checkpoint(self._stored_settings, self._progress.to_json(), policies)
+        return Checkpoint(self._stored_settings, self._progress.to_json(), policies, stored.to_json(self._plan.agents))
 
     def _scored(self, evaluated: Checkpoint, score: float) -> None:
         if self._plan.settings.evaluation_interval:
@@ -247,10 +241,12 @@ class Trainer:
 
     def _blank_result(self) -> Result:
         """A result with the run's counters, and NaN for whatever only an iteration can measure."""
-        learners = {name: dict.fromkeys(learner.reports, math.nan) for name, learner in self._learners.items()}
-        result = self._progress.result(learners, self._plan.blueprints, [])
+        learners = {
+            name: self._learners[name].blank_report(self._progress.env_steps) for name in self._plan.training.learners
+        }
+        result = self._progress.result(learners, self._plan.policies, [])
         if self._plan.settings.evaluation_interval:
-            result["evaluation"] = results.evaluation_result([], self._plan.blueprints, 0, [])
+            result["evaluation"] = results.evaluation_result([], self._plan.policies, 0, [])
         return result
 
     def _require_open(self) -> None:

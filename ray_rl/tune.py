@@ -5,6 +5,7 @@ import os
 import pickle
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from ray_rl.algorithms.base import OnPolicySettings
 from ray_rl.cluster import placement, private
 from ray_rl.cluster.pool import Role
 from ray_rl.config.aliases import canonical
+from ray_rl.config.parse import refuse_unscheduled_evaluation
 from ray_rl.errors import ConfigError
 from ray_rl.origin import Origin
 from ray_rl.plan import read_settings, roles
@@ -31,7 +33,7 @@ logger = logging.getLogger(__name__)
 def trainable(algorithm: str) -> type[tune.Trainable]:
     """The class to hand to `tune.Tuner` or `tune.run`. Its search space is a Trainer's settings."""
     name = algorithm_name(algorithm)
-    return type(name, (_Trial,), {"_algorithm": name, "_gymnasium": _GymnasiumIds(), "_said": set()})
+    return type(name, (_Trial,), {"_algorithm": name, "_gymnasium": _GymnasiumIds()})
 
 
 class _GymnasiumIds:
@@ -58,7 +60,6 @@ class _GymnasiumIds:
 class _Trial(tune.Trainable):
     _algorithm: str
     _gymnasium: _GymnasiumIds
-    _said: set[str]
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
@@ -69,12 +70,12 @@ class _Trial(tune.Trainable):
         if ray.is_initialized() and placement.is_lone():
             have, asked = ray.cluster_resources(), 1 + sum(bundle["CPU"] for bundle in actors)
             if driver["GPU"] > have.get("GPU", 0):
-                cls._warn_once(
+                _warn_once(
                     f"num_gpus is {settings.num_gpus:g}, but this machine has no GPU, so the learner uses the CPU."
                 )
                 driver["GPU"] = 0
             if asked > have["CPU"]:
-                cls._warn_once(placement.sharing_notice(asked, have["CPU"]))
+                _warn_once(placement.sharing_notice(asked, have["CPU"]))
                 driver["CPU"], actors = have["CPU"], [bundle | {"CPU": 0} for bundle in actors]
         return tune.PlacementGroupFactory([driver, *(bundle for bundle in actors if any(bundle.values()))])
 
@@ -84,8 +85,10 @@ class _Trial(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         result = self._opened().train()
-        for video in [*result["env_runners"]["videos"], *result.get("evaluation", {}).get("videos", [])]:
-            print(video_line(video), flush=True)
+        for section in (result["env_runners"], result.get("evaluation", {})):
+            if section.get("videos"):
+                print(*map(video_line, section["videos"]), sep="\n", flush=True)
+                section["videos"] = tuple(section["videos"])  # Tune's TensorBoard logger takes a list for a histogram
         return result
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
@@ -112,7 +115,6 @@ class _Trial(tune.Trainable):
             if self.trial_resources is not None:
                 driver, *actors = self.trial_resources.bundles
                 config["num_gpus"] = min(settings.num_gpus, driver.get("GPU", 0))
-                # With evaluation off, no bundle was reserved for it.
                 needed = sum(role.count * role.cpus for role in _actor_roles(settings))
                 shared = sum(bundle.get("CPU", 0) for bundle in actors) < needed
             self._trainer = Trainer._from(
@@ -142,13 +144,13 @@ class _Trial(tune.Trainable):
             raise ConfigError(
                 f"algorithm is {config['algorithm']!r}, but the trainable is {cls._algorithm}.", "algorithm"
             )
+        refuse_unscheduled_evaluation(config)
         return read_settings(config | {"algorithm": cls._algorithm})
 
-    @classmethod
-    def _warn_once(cls, message: str) -> None:
-        if message not in cls._said:
-            cls._said.add(message)
-            logger.warning(message)
+
+@cache
+def _warn_once(message: str) -> None:
+    logger.warning(message)
 
 
 def _actor_roles(settings: OnPolicySettings) -> list[Role]:

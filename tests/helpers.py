@@ -12,7 +12,7 @@ import psutil
 from ray_rl import tree
 from ray_rl.algorithms.ppo import PPO
 from ray_rl.backends import get_backend
-from ray_rl.fragment import DEFAULT_POLICY
+from ray_rl.fragment import DEFAULT_POLICY, join
 from ray_rl.learning.learner import Learner
 from ray_rl.learning.sequences import cut
 from ray_rl.plan import make_plan, read_settings
@@ -26,7 +26,7 @@ class Rig:
 
     def __init__(self, env, **settings):
         self.plan = make_plan(read_settings({"env": env, "seed": 0, **settings}), lambda name: None)
-        self.settings, self.blueprint = self.plan.settings, self.plan.blueprints[DEFAULT_POLICY]
+        self.settings, self.blueprint = self.plan.settings, self.plan.policies[DEFAULT_POLICY].blueprint
         self.algorithm = PPO(self.settings)
         self.ops = get_backend(self.settings.framework, training=True)
         self.learner = Learner(self.blueprint, self.algorithm, self.ops, seed=0)
@@ -69,8 +69,8 @@ def assert_close(actual, expected, tolerance=1e-4):
         np.testing.assert_allclose(actual[name], expected[name], rtol=tolerance, atol=tolerance, err_msg=name)
 
 
-def arrays_of(path, prefix=""):
-    arrays = checkpoint.read(path).policies[DEFAULT_POLICY].arrays
+def arrays_of(path, prefix="", policy=DEFAULT_POLICY):
+    arrays = checkpoint.read(path).policies[policy].arrays
     return {name: array for name, array in arrays.items() if name.startswith(prefix)}
 
 
@@ -115,3 +115,25 @@ def events_closed(log):
     """How many Counters were made, having checked that each of them was closed."""
     assert sorted(events(log, "closed")) == sorted(events(log, "made"))
     return len(events(log, "made"))
+
+
+def assert_learner_sees_what_runner_saw(rig):
+    """Over several iterations, the log-probabilities before each update are those that the runner stored."""
+    update, gaps = rig.learner.update, []
+
+    def checked_update(batches, env_steps):
+        batches = list(batches)
+        weights, batch = tree.apply(rig.ops.asarray, (tree.unflatten(rig.weights()), batches[0]))
+        outputs = rig.learner.network.sequences(weights, batch["inputs"], batch["state"], batch["first"])
+        logp = rig.blueprint.actions.distribution(rig.ops, outputs["action_dist_inputs"]).logp(batch["action"])
+        gaps.append(np.abs(rig.ops.to_numpy(logp) - batches[0]["logp"])[batches[0]["valid"]].max())
+        return update(batches, env_steps)
+
+    rig.learner.update = checked_update
+    for _ in range(4):
+        fragment = join([rig.fragment(5, new_weights=i == 0) for i in range(3)])
+        rig.learner.learn({0: fragment}, 0, np.random.default_rng(0))
+    assert (
+        np.ptp(fragment.steps["logp"][fragment.steps["valid"]]) > 0.01
+    )  # they differ from step to step, so a wrong state would show
+    assert max(gaps) < 1e-4

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import av
 import pytest
 from typer.testing import CliRunner
 
@@ -13,7 +14,7 @@ from ray_rl.config import files
 from ray_rl.runs import checkpoint
 from tests.conftest import ROOT
 from tests.helpers import events_closed, eventually, metrics_of, painted_steps, running
-from tests.scripted import events
+from tests.scripted import Counter, CountingCore, events
 
 COMMAND = [sys.executable, "-m", "ray_rl"]
 SMALL = ["train_batch_size=64", "num_epochs=1", "num_envs_per_env_runner=2", "run_dir=run"]
@@ -40,6 +41,16 @@ def test_train_from_a_file_with_overrides_then_evaluate_and_record():
     assert invoke("evaluate", "run", "env=tests.scripted:Blind", "--record", "clips").exit_code == 1
 
 
+def test_evaluate_takes_the_models_parts_again_and_keeps_the_frame_rate(trainer):
+    model, pool = {"core": CountingCore}, {"record_env": True, "record_fps": 2}
+    path = trainer(Counter, model=model, evaluation_config=pool).save()
+    again = ["env=tests.scripted:Counter", "model.core=tests.scripted:CountingCore"]
+    assert invoke("evaluate", path, *again, "--episodes", "1", "--record", "clips").exit_code == 0
+    with av.open(next(Path("clips").iterdir())) as container:
+        assert container.duration / av.time_base == 3
+    assert "has no effect" in invoke("evaluate", path, *again, "sample_timeout_s=1").stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -58,6 +69,10 @@ def test_train_from_a_file_with_overrides_then_evaluate_and_record():
         (["train", "env=CartPole-v1", "lr"], "ConfigError: 'lr' should be key=value"),
         (["train", "env=CartPole-v1", "lr=[1"], "ConfigError: cannot read the value"),
         (["train", "env=CartPole-v1", "run_dir=a.yaml", "--local"], "ConfigError: cannot write to the run folder"),
+        (
+            ["train", "env=CartPole-v1", "evaluation_config.record_env=true"],
+            "ConfigError: evaluation_config.record_env would",
+        ),
         (["train", "--resume"], "CheckpointError: there is no such run"),
         (["evaluate", "nowhere"], "CheckpointError: there is no checkpoint"),
     ],
@@ -72,9 +87,7 @@ def test_a_users_mistake_gets_one_line_and_a_non_zero_exit(arguments, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("flags", "sent"), [([], signal.SIGINT), (["--local"], signal.SIGINT), (["--local"], signal.SIGTERM)]
-)
+@pytest.mark.parametrize(("flags", "sent"), [([], signal.SIGINT), (["--local"], signal.SIGINT), ([], signal.SIGTERM)])
 def test_ctrl_c_saves_closes_everything_and_resume_goes_on(tmp_path, flags, sent):
     # The second evaluation round is the first to outlast the test, so the signal finds the evaluator busy.
     log = tmp_path / "log"
@@ -97,9 +110,10 @@ def test_ctrl_c_saves_closes_everything_and_resume_goes_on(tmp_path, flags, sent
     assert (process.returncode, "Traceback" in output, "--resume" in output) == (130, False, True), output
     assert events_closed(log) == 7
     eventually(lambda: not any(running(pid) for _, pid in events(log, "made")))
-    assert checkpoint.read("run").iteration == 3
+    assert checkpoint.read("run").iteration == 4  # the one whose evaluation was interrupted is kept
 
-    assert invoke("train", *settings, "--local", "--resume", "stop.training_iteration=5").exit_code == 0
+    mended = ["evaluation_config.env=tests.scripted:Counter"]
+    assert invoke("train", *settings, "--local", "--resume", "stop.training_iteration=5", *mended).exit_code == 0
     assert [result["training_iteration"] for result in metrics_of("run")] == [1, 2, 3, 4, 5]
 
 

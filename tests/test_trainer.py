@@ -153,6 +153,32 @@ def test_every_env_is_closed_and_no_actor_is_left(trainer, local_mode, tmp_path,
         run.train()
 
 
+def test_an_iteration_whose_evaluation_fails_is_kept(trainer):
+    faulty = {"env_config": {"fail_at": 2, "fault": "raise"}}
+    with (
+        pytest.raises(EnvError, match="evaluation runner 1"),
+        trainer(Counter, evaluation_interval=1, evaluation_config=faulty) as run,
+    ):
+        run.fit()
+    assert (checkpoint.read(run.run_dir).iteration, len(metrics_of(run.run_dir))) == (1, 1)
+
+
+def test_training_after_an_interruption_steps_no_env_that_has_ended(trainer):
+    interruptions = [KeyboardInterrupt]
+
+    class Strict(Counter):
+        def step(self, action):
+            assert self.t < self.length
+            if self.name == "1.1" and self.t == 4 and interruptions:
+                raise interruptions.pop()
+            return super().step(action)
+
+    run = trainer(Strict)
+    with pytest.raises(KeyboardInterrupt):
+        run.train()
+    assert run.train()["env_runners"]["episode_len_mean"] == 5
+
+
 @pytest.mark.slow
 def test_importing_loads_nothing_heavy_and_local_mode_never_imports_ray():
     script = """

@@ -20,8 +20,8 @@ class OnPolicySettings(Settings):
     minibatch_size: Size | None = None
     """Agent steps in one gradient step, at most. Left out: 256."""
 
-    num_epochs: Size = 10
-    """Passes over each training batch."""
+    num_epochs: Size | None = None
+    """Passes over each training batch. Left out: 10, or 4 when there are images."""
 
     normalize_rewards: bool = True
     """Learn from rewards divided by the running size of the discounted return. Results report the env's own."""

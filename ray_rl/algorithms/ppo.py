@@ -1,7 +1,9 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
+from typing import Self
+
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ray_rl.algorithms.base import Algorithm, Batch, OnPolicySettings
 from ray_rl.algorithms.returns import advantages
@@ -33,6 +35,12 @@ class PPOSettings(OnPolicySettings):
 
     kl_target: Positive = 0.01
     """The penalty's weight rises or falls to keep each iteration's KL near this."""
+
+    @model_validator(mode="after")
+    def _target_has_a_penalty(self) -> Self:
+        if self.given("kl_target") and "kl_coeff" not in self.model_fields_set:
+            raise ValueError("kl_target would have no effect without a kl_coeff")
+        return self
 
 
 class PPO(Algorithm):

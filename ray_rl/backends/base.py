@@ -99,6 +99,10 @@ class Backend(ABC):
     def conv2d(self, x: Array, kernel: Array, bias: Array, stride: tuple[int, int], same: bool = False) -> Array:
         """`x` is `[n, height, width, in]` and `kernel` `[height, width, in, out]`. `same` pads as `same_padding`."""
 
+    def settled(self, arrays: Tree) -> Tree:
+        """What a user's code returned, with any float64 that only this backend's promotion rules made put right."""
+        return arrays
+
     def dense(self, x: Array, kernel: Array, bias: Array) -> Array:
         """`x` is `[n, in]` and `kernel` `[in, out]`."""
         return x @ kernel + bias
@@ -143,6 +147,12 @@ class Backend(ABC):
     def native_core(self, part: Any, input_size: int, size: int) -> tuple[NativePart, list[tuple[int, ...]]]:
         """Adopt a recurrent module or layer, building it if it is a class. Also gives the shapes of its states."""
         raise NotImplementedError(f"the {self.name} backend has no native parts")
+
+
+def single_precision(value: Any) -> np.ndarray:
+    """NumPy makes float64 by default, and no model computes in it."""
+    array = np.asarray(value)
+    return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
 def same_padding(size: Sequence[int], kernel: Sequence[int], stride: Sequence[int]) -> list[tuple[int, int]]:

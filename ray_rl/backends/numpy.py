@@ -9,7 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import ThreadpoolController
 
-from ray_rl.backends.base import Array, Backend, same_padding
+from ray_rl import tree
+from ray_rl.backends.base import Array, Backend, same_padding, single_precision
+from ray_rl.tree import Tree
 
 
 @cache
@@ -38,7 +40,7 @@ class NumpyBackend(Backend):
     transpose = staticmethod(np.transpose)
 
     def asarray(self, value: np.ndarray) -> Array:
-        return value
+        return single_precision(value)
 
     def to_numpy(self, x: Array) -> np.ndarray:
         return x
@@ -78,6 +80,10 @@ class NumpyBackend(Backend):
         windows = sliding_window_view(x, kernel.shape[:2], axis=(1, 2))[:, :: stride[0], :: stride[1]]
         patches = windows.transpose(0, 1, 2, 4, 5, 3).reshape(-1, kernel[..., 0].size)
         return self.dense(patches, kernel.reshape(-1, len(bias)), bias).reshape(*windows.shape[:3], -1)
+
+    def settled(self, arrays: Tree) -> Tree:
+        # Dividing by `np.sqrt(n)` promotes here, and not in the frameworks.
+        return tree.apply(lambda x: single_precision(x) if isinstance(x, np.ndarray) else x, arrays)
 
     def threads(self, count: int | None) -> AbstractContextManager[Any]:
         return _blas().limit(limits=count)

@@ -2,11 +2,14 @@
 
 import logging
 import os
+import signal
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ray_rl.cluster import private
+from ray_rl.cluster.mailbox import Mailbox, RayMailbox
 from ray_rl.cluster.pool import LocalPool, Pool, Role
 from ray_rl.errors import ConfigError, WorkerError, summary
 
@@ -19,6 +22,7 @@ def connect() -> None:
 
     if ray.is_initialized():
         return
+    on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         if private.has_running_cluster():
             ray.init(logging_level=logging.WARNING)
@@ -30,6 +34,9 @@ def connect() -> None:
         raise WorkerError(
             f"cannot reach Ray. {summary(error)}\nCheck RAY_ADDRESS, or use local_mode (--local)."
         ) from None
+    finally:
+        if callable(on_terminate) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray installs its own, which aborts before a run has closed
 
 
 def is_lone() -> bool:
@@ -75,6 +82,10 @@ class Placement:
         from ray_rl.cluster.ray_pool import RayPool
 
         return RayPool(replace(role, cpus=0) if self._shared else role, factories, self._start_timeout_s)
+
+    def mailbox(self, role: Role) -> Mailbox:
+        """A slot through which one of this role's workers can send things to the driver while it is busy."""
+        return Mailbox() if self._local or not role.count else RayMailbox()
 
     def _refuse_missing(self, roles: Sequence[Role], have: dict[str, float]) -> None:
         for name in {name for role in roles for name in role.resources}:

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from ray_rl.config.rllib import MISSING
 from ray_rl.errors import ConfigError
 
 ALIASES = {
@@ -27,6 +28,7 @@ ALIASES = {
     "monitor": "record_env",
 }
 DEPRECATED = {"monitor"}
+_UNDER_MULTIAGENT = ("policies", "policy_mapping_fn", "policies_to_train")  # RLlib's newer configs have these on top
 
 
 def canonical(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -46,6 +48,29 @@ def canonical(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
                 prefix + name,
             )
         renamed[name], spelt[name] = value, key
+    for name in _UNDER_MULTIAGENT:
+        if name in renamed:
+            section = dict(renamed.get("multiagent") or {})
+            if section.setdefault(name, renamed[name]) != renamed.pop(name):
+                raise ConfigError(f"{prefix}{name} contradicts multiagent.{name}. Keep only the second.", prefix + name)
+            renamed["multiagent"] = section
+    renamed = _without_missing(renamed, "", prefix)
+    for name, inside in (("model", "model."), ("multiagent", "")):
+        if isinstance(renamed.get(name), Mapping):
+            renamed[name] = _without_missing(renamed[name], inside, prefix)
     if renamed.get("evaluation_config") is not None:
         renamed["evaluation_config"] = canonical(renamed["evaluation_config"], "evaluation_config.")
     return renamed
+
+
+def _without_missing(section: Mapping[str, Any], inside: str, prefix: str) -> dict[str, Any]:
+    """Drop RLlib settings whose value is what ray_rl does anyway, and refuse the others."""
+    kept = {}
+    for key, value in section.items():
+        missing = MISSING.get(f"{inside}{key}")
+        if missing is None:
+            kept[key] = value
+        elif value not in missing.accepted:
+            name = f"{prefix}{inside}{key}"
+            raise ConfigError(f"{name}: {value!r} is RLlib's, and ray_rl cannot apply it: {missing.advice}.", name)
+    return kept

@@ -46,7 +46,7 @@ class ModelSettings(Section):
     """Keywords for the tokenizer's constructor."""
 
     use_lstm: bool | None = None
-    """Put an LSTM after the tokenizer. An explicit `false` switches off every recurrent setting."""
+    """Put an LSTM after the tokenizer. An explicit `false` switches off the `lstm_` settings and `max_seq_len`."""
 
     core: Code | None = None
     """`lstm`, `gru` or your own class. Giving it makes the model recurrent."""

@@ -8,12 +8,15 @@ from pydantic import ValidationError
 from ray_rl import tree
 from ray_rl.config.aliases import canonical
 from ray_rl.config.model import ModelSettings
+from ray_rl.config.multiagent import MultiAgentSettings
 from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.config.values import Section
 from ray_rl.errors import ConfigError, suggestion
 
 S = TypeVar("S", bound=Section)
 A = TypeVar("A", bound=Settings)
+
+_SECTIONS: dict[str, type[Section]] = {"model": ModelSettings, "multiagent": MultiAgentSettings}
 
 
 def parse(config: Mapping[str, Any], schema: type[A]) -> A:
@@ -43,9 +46,22 @@ def parse(config: Mapping[str, Any], schema: type[A]) -> A:
 def evaluation_settings(settings: Settings) -> RunnerSettings:
     """The evaluation pool's settings: the training runners', with `evaluation_config` laid over them."""
     inherited = {name: getattr(settings, name) for name in RunnerSettings.model_fields} | {"explore": False}
+    inherited["multiagent"] = settings.multiagent.as_dict()
+    multiagent = settings.evaluation_config.get("multiagent")
+    if isinstance(multiagent, Mapping) and multiagent.keys() - {"policy_mapping_fn"}:
+        raise ConfigError("of multiagent, evaluation_config can override only policy_mapping_fn.", "evaluation_config")
     if "env" in settings.evaluation_config and settings.evaluation_config["env"] != settings.env:
         inherited["env_config"] = {}  # it was written for the other env
     return validate(tree.merge(inherited, settings.evaluation_config), RunnerSettings, "evaluation_config.")
+
+
+def refuse_unscheduled_evaluation(config: Mapping[str, Any]) -> None:
+    """For the ways in that have no `evaluate()` to call. An interval of 0 says that evaluation is off on purpose."""
+    pool = config.get("evaluation_config") or {}
+    for name in ("record_env", "render_env"):
+        if pool.get(name) and config.get("evaluation_interval") is None:
+            setting = f"evaluation_config.{name}"
+            raise ConfigError(f"{setting} would have no effect without an evaluation_interval.", setting)
 
 
 def override(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,20 +78,20 @@ def validate(values: Mapping[str, Any], schema: type[S], prefix: str = "") -> S:
     path = [str(part) for part in problem["loc"]]
     if problem["type"] == "extra_forbidden":
         raise ConfigError(_unknown(path, schema, prefix), prefix + ".".join(path))
-    nested = path[0] in ("model", "stop", "custom_resources_per_env_runner")
-    name = prefix + ".".join(path[: 1 + nested])
+    nested = bool(path) and path[0] in (*_SECTIONS, "stop", "custom_resources_per_env_runner")
+    name = (prefix + ".".join(path[: 1 + nested])).rstrip(".")
     if problem["type"] == "missing":
         raise ConfigError(f"the setting {name!r} is required, for example {name}=CartPole-v1.")
     complaint = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable to")[0]
     if problem["type"] == "model_type":
         complaint = "should be a mapping"
     given = f", not {problem['input']!r}" if complaint.startswith("should") else ""
-    raise ConfigError(f"{name} {complaint}{given}.", name)
+    raise ConfigError(f"{name} {complaint}{given}.".lstrip(), name or None)
 
 
 def _unknown(path: list[str], schema: type[Section], prefix: str) -> str:
     name = path[-1]
-    section = ModelSettings if path[:-1] == ["model"] else schema
+    section = _SECTIONS.get(path[0], schema) if len(path) > 1 else schema
     known = [field.alias or key for key, field in section.model_fields.items()]
     if section is RunnerSettings and not suggestion(name, known):
         return f"evaluation_config cannot override {name!r}. It takes: {', '.join(known)}."
@@ -91,7 +107,8 @@ def _check_recording(training: Settings, evaluation: RunnerSettings) -> None:
         unread += training.given("record_interval_s")
     if unread:
         raise ConfigError(f"{unread[0]} would have no effect without record_env.", unread[0])
-    if evaluation.record_env and evaluation.record_episodes > training.evaluation_duration:
+    evaluates = training.evaluation_interval or "record_episodes" in training.evaluation_config
+    if evaluates and evaluation.record_env and evaluation.record_episodes > training.evaluation_duration:
         raise ConfigError(
             f"record_episodes is {evaluation.record_episodes}, but an evaluation round has only "
             f"{training.evaluation_duration} episodes (evaluation_duration).",

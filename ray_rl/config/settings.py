@@ -1,13 +1,25 @@
 """The settings that every algorithm has. An algorithm subclasses `Settings` to add its own."""
 
-import os
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from ray_rl import tree
 from ray_rl.config.model import ModelSettings
-from ray_rl.config.values import Code, Count, Fraction, NonNegative, Number, Positive, Schedule, Section, Size, lower
+from ray_rl.config.multiagent import MultiAgentSettings
+from ray_rl.config.values import (
+    Code,
+    Count,
+    Fraction,
+    NonNegative,
+    Number,
+    Positive,
+    Schedule,
+    Section,
+    Size,
+    as_text,
+    lower,
+)
 
 _FILTERS = {"nofilter": "NoFilter", "meanstdfilter": "MeanStdFilter"}
 
@@ -16,14 +28,10 @@ def _framework(value: Any) -> Any:
     return {"tf2": "tf", "tensorflow": "tf", "pytorch": "torch"}.get(lower(str(value)), lower(value))
 
 
-def _path(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
 def _switch_or_folder(value: Any) -> Any:
     if isinstance(value, str) and lower(value) in ("true", "yes", "on", "false", "no", "off"):
         return lower(value) in ("true", "yes", "on")
-    return _path(value)
+    return as_text(value)
 
 
 def _stop(value: Any) -> Any:
@@ -43,7 +51,7 @@ class RunnerSettings(Section):
     """What one pool of runners needs. `evaluation_config` may override these."""
 
     env: Annotated[Any, BeforeValidator(_env)]
-    """A Gymnasium id, `package.module:name`, a name given to Tune's `register_env`, a class or a function."""
+    """A Gymnasium or PettingZoo id, `module:name`, a name from Tune's `register_env`, a class or a function."""
 
     env_config: dict[Any, Any] = Field(default_factory=dict)
     """Given to the env, whole or as keywords."""
@@ -74,6 +82,12 @@ class RunnerSettings(Section):
 
     record_fps: Annotated[Number, Field(ge=0.1, le=1000)] | None = None
     """The videos' frame rate. Left out: the env's `render_fps`, or 30."""
+
+    render_env: bool = False
+    """Show one env in a live window on the driver's display."""
+
+    multiagent: MultiAgentSettings = MultiAgentSettings()
+    """Policies, and which agents use them. `evaluation_config` may override the `policy_mapping_fn`."""
 
 
 class Settings(RunnerSettings):
@@ -145,7 +159,7 @@ class Settings(RunnerSettings):
     evaluation_config: dict[str, Any] = Field(default_factory=dict)
     """Overrides for the evaluation pool alone."""
 
-    run_dir: Annotated[str | None, BeforeValidator(_path)] = None
+    run_dir: Annotated[str | None, BeforeValidator(as_text)] = None
     """The run's folder. Left out: a new one under `runs/`."""
 
     stop: Annotated[dict[str, Number], BeforeValidator(_stop)] = Field(default_factory=dict)

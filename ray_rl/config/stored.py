@@ -19,9 +19,10 @@ from ray_rl.config.spaces import STORABLE, space_from_json, space_to_json
 from ray_rl.errors import ConfigError
 
 # A string in one of these settings is imported when it reads "module:name".
-_NAMES_CODE = {"env", "tokenizer", "core", "rl_module"}
+_NAMES_CODE = {"env", "tokenizer", "core", "rl_module", "policy_mapping_fn"}
 # These are passed on to the user's code as they are, whatever their keys are called.
 _OPAQUE = {"env_config", "tokenizer_config", "rl_module_config"}
+_LARGEST_ARRAY = 10_000  # entries; a larger one is data, not a setting, and is a placeholder
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,14 @@ def to_json(value: Any) -> Any:
             return {"$space": space_to_json(value)}
         except TypeError:
             return {"$missing": code.label(value)}
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         if all(isinstance(key, str) and not key.startswith("$") for key in value):
             return {key: to_json(item) for key, item in value.items()}
         return {"$items": [[to_json(key), to_json(item)] for key, item in value.items()]}
     if type(value) in (list, tuple, set):
         items = [to_json(item) for item in value]
         return items if isinstance(value, list) else {f"${type(value).__name__}": items}
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size <= _LARGEST_ARRAY:
         return {"$array": [str(value.dtype), to_json(value.tolist())]}
     if isinstance(value, os.PathLike):
         return {"$path": os.fspath(value)}
@@ -80,13 +81,13 @@ def from_json(stored: Mapping[str, Any], changes: Mapping[str, Any], *, trust_co
         importable = [setting for setting, value in absent.items() if value.importable]
         offer = f", or allow the import of {', '.join(importable)} with trust_code=True (--trust-code)"
         raise ConfigError(
-            f"a checkpoint holds no code, and these settings were code: {listed}. "
+            f"a checkpoint holds no code or large objects, and these settings were such: {listed}. "
             f"Give them again as keywords{offer if importable else ''}."
         )
     return config
 
 
-def _decode(data: Any, *, guard: bool, key: str = "") -> Any:
+def _decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:
     """`guard` holds back the strings that would be imported later."""
     if isinstance(data, str) and guard and key in _NAMES_CODE and ":" in data:
         return _Absent(data, importable=True)
@@ -94,7 +95,7 @@ def _decode(data: Any, *, guard: bool, key: str = "") -> Any:
         return [_decode(item, guard=guard) for item in data]
     if not isinstance(data, dict):
         return data
-    guard = guard and key not in _OPAQUE
+    guard = guard and (key not in _OPAQUE or parent == "policies")  # a policy may have any name
     content: Any
     tag, content = next(iter(data.items()), ("", data))
     match tag:
@@ -103,7 +104,10 @@ def _decode(data: Any, *, guard: bool, key: str = "") -> Any:
         case "$space":
             return space_from_json(content)
         case "$items":
-            return {_decode(name, guard=guard): _decode(item, guard=guard, key=str(name)) for name, item in content}
+            return {
+                _decode(name, guard=guard): _decode(item, guard=guard, key=str(name), parent=key)
+                for name, item in content
+            }
         case "$tuple":
             return tuple(_decode(content, guard=guard))
         case "$set":
@@ -114,4 +118,4 @@ def _decode(data: Any, *, guard: bool, key: str = "") -> Any:
             return Path(content)
         case "$import" | "$missing":
             return _Absent(content, importable=tag == "$import")
-    return {name: _decode(item, guard=guard, key=name) for name, item in data.items()}
+    return {name: _decode(item, guard=guard, key=name, parent=key) for name, item in data.items()}

@@ -1,5 +1,6 @@
 """The kinds of value a setting can have, read as forgivingly as is safe: `1e5` and "100" are both whole numbers."""
 
+import os
 from contextlib import suppress
 from itertools import pairwise
 from typing import Annotated, Any
@@ -49,6 +50,10 @@ def _code(value: Any) -> Any:
     if not (isinstance(value, str) or callable(value)):
         raise ValueError("should be a class, or its name as 'package.module:name'")
     return value
+
+
+def as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def lower(value: Any) -> Any:

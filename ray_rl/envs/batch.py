@@ -5,8 +5,9 @@ the first observation of the next episode.
 """
 
 import logging
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,7 +15,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from ray_rl.errors import ConfigError, EnvFault, summary, user_traceback
+from ray_rl.envs.rendering import frame_rate
+from ray_rl.errors import EnvFault, summary, user_traceback
 
 logger = logging.getLogger(__name__)
 
@@ -26,23 +28,11 @@ class Transition(NamedTuple):
     truncated: np.ndarray
 
 
-class EnvBatch(ABC):
+class Envs(ABC):
+    """A runner's envs, of any kind, as the recorder sees them."""
+
     members: list[Any]  # the env objects
     size: int
-    observation_space: Any
-    action_space: Any
-
-    @abstractmethod
-    def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
-        """Start the first `len(seeds)` envs, or all of them if they cannot be started apart."""
-
-    @abstractmethod
-    def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
-        """Envs that are `finished` need not move, and what comes back for them means nothing."""
-
-    @abstractmethod
-    def restart(self, indices: Sequence[int]) -> Sequence[Any] | None:
-        """None means that the next `step` ignores these envs' actions and gives their first observations instead."""
 
     @abstractmethod
     def render(self, index: int) -> Any: ...
@@ -51,8 +41,33 @@ class EnvBatch(ABC):
         """Whether `render` would show the step just taken."""
         return True
 
+    def frame_rate(self) -> float | None:
+        return frame_rate(self.members[0])
+
     def close(self) -> None:
         close_all(self.members)
+
+
+class EnvBatch(Envs):
+    observation_space: Any
+    action_space: Any
+    can_pause = True  # an env whose episode has ended can be left as it is while the others go on
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
+        """Start the first `len(seeds)` envs, or all of them if they cannot be started apart."""
+
+    @abstractmethod
+    def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
+        """Envs that are `finished` pause if they can. What comes back for them means nothing."""
+
+    @abstractmethod
+    def restart(self, indices: Sequence[int]) -> Sequence[Any] | None:
+        """None means that the next `step` ignores these envs' actions and gives their first observations instead."""
+
+    @abstractmethod
+    def masks(self, indices: Iterable[int]) -> list[Any]:
+        """The action mask in each env's latest info dict, or None."""
 
 
 class EnvList(EnvBatch):
@@ -60,6 +75,7 @@ class EnvList(EnvBatch):
         self.members, self.size = envs, len(envs)
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
         self._results: list[Any] = []
+        self._infos: dict[int, Any] = {}
 
     def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
         return [self._reset(index, seed=seed) for index, seed in enumerate(seeds)]
@@ -77,13 +93,17 @@ class EnvList(EnvBatch):
             raise raised(len(results), "step", error) from error
         self._results = results
         try:
-            obs, reward, terminated, truncated, _ = zip(*results, strict=True)
+            obs, reward, terminated, truncated, infos = zip(*results, strict=True)
         except (TypeError, ValueError):
             raise EnvFault(0, "step() should return (observation, reward, terminated, truncated, info)") from None
+        self._infos = dict(enumerate(infos))
         return _transition(obs, reward, terminated, truncated)
 
     def restart(self, indices: Sequence[int]) -> Sequence[Any]:
         return [self._reset(index) for index in indices]
+
+    def masks(self, indices: Iterable[int]) -> list[Any]:
+        return [mask_in(self._infos[index]) for index in indices]
 
     def render(self, index: int) -> Any:
         return self.members[index].render()
@@ -93,11 +113,14 @@ class EnvList(EnvBatch):
             returned = self.members[index].reset(**seed)
         if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], dict)):
             raise EnvFault(index, "reset() should return (observation, info)")
+        self._infos[index] = returned[1]
         return returned[0]
 
 
 class VectorBatch(EnvBatch):
     """A vector env in any of Gymnasium's three autoreset modes."""
+
+    can_pause = False
 
     def __init__(self, env: VectorEnv) -> None:
         self.members, self.size, self._env = [env], env.num_envs, env
@@ -107,17 +130,18 @@ class VectorBatch(EnvBatch):
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._ended = np.zeros(self.size, bool)
         self._firsts: Sequence[Any] = []
+        self._info: dict[str, Any] = {}
 
     def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
         self._ended[:] = False
         with blaming(0, "reset"):
-            return self._rows(self._env.reset(seed=seeds[0])[0])
+            obs, self._info = self._env.reset(seed=seeds[0])
+        return self._rows(obs)
 
     def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
-        if self._ended.any():
-            self.restart(np.flatnonzero(self._ended).tolist())
         with blaming(0, "step"):
             obs, reward, terminated, truncated, info = self._env.step(np.asarray(actions))
+        self._info = info
         step = _transition(self._rows(obs), reward, terminated, truncated)
         self._ended = step.terminated | step.truncated
         if self._mode is not AutoresetMode.SAME_STEP or not self._ended.any():
@@ -133,8 +157,13 @@ class VectorBatch(EnvBatch):
             return None
         if self._mode is AutoresetMode.DISABLED:
             with blaming(indices[0], "reset"):
-                self._firsts = self._rows(self._env.reset(options={"reset_mask": mask})[0])
+                obs, self._info = self._env.reset(options={"reset_mask": mask})
+            self._firsts = self._rows(obs)
         return [self._firsts[index] for index in indices]
+
+    def masks(self, indices: Iterable[int]) -> list[Any]:
+        masks, present = mask_in(self._info), self._info.get("_action_mask")
+        return [None if masks is None or (present is not None and not present[i]) else masks[i] for i in indices]
 
     def render(self, index: int) -> Any:
         frames: Any = self._env.render()
@@ -147,20 +176,8 @@ class VectorBatch(EnvBatch):
         return obs if isinstance(obs, np.ndarray) else list(iterate(self._env.observation_space, obs))
 
 
-def make_batch(make: Callable[[int], Any], count: int, name: str) -> EnvBatch:
-    """`count` envs from `make(vector_index)`, or one vector env if that is what it makes."""
-    envs = [make(0)]
-    try:
-        if isinstance(envs[0], VectorEnv):
-            return VectorBatch(envs[0])
-        for needed in ("reset", "step", "observation_space", "action_space"):
-            if getattr(envs[0], needed, None) is None:
-                raise ConfigError(f"{name} gave {envs[0]!r:.60}, which is not an env: it has no {needed}.", "env")
-        envs.extend(make(index) for index in range(1, count))
-        return EnvList(envs)
-    except BaseException:
-        close_all(envs)
-        raise
+def mask_in(info: Any) -> Any:
+    return info.get("action_mask") if isinstance(info, dict) else None
 
 
 def close_all(envs: Sequence[Any]) -> None:
@@ -184,14 +201,15 @@ def blaming(index: int, method: str) -> Iterator[None]:
         raise raised(index, method, error) from error
 
 
-def checked_reward(index: int, reward: Any) -> float:
+def checked_reward(index: int, reward: Any, agent: Any = None) -> float:
     try:
-        value = float(np.asarray(reward).item())
+        value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        if math.isfinite(value):
+            return value
+        problem = "NaN" if math.isnan(value) else str(value)
     except (TypeError, ValueError):
-        raise EnvFault(index, f"reward is {reward!r:.60}, not a number") from None
-    if not np.isfinite(value):
-        raise EnvFault(index, f"reward is {'NaN' if np.isnan(value) else value}")
-    return value
+        problem = f"{reward!r:.60}, not a number"
+    raise EnvFault(index, ("" if agent is None else f"for agent {agent!r}, ") + f"reward is {problem}")
 
 
 def _transition(obs: Sequence[Any], reward: Any, terminated: Any, truncated: Any) -> Transition:

@@ -2,26 +2,42 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-RGB = "rgb_array"
+RGB, HUMAN = "rgb_array", "human"
+
+_INNER = ("env", "aec_env", "par_env")  # where wrappers keep what they wrap
+
+
+def has_display() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
 def quiet_without_display() -> None:
     """On a machine with no screen, tell pygame not to look for one or for a sound card. It complains at length."""
-    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+    if not has_display():
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
 
-def switch_on_rendering(env: Any) -> None:
-    """Set the render mode wherever it is unset. A mode that the user chose is left alone."""
-    for layer in _layers(env):
+def mode_for(env: Any, wanted: Sequence[str]) -> str | None:
+    """The first of the wanted render modes that an env, or its class, has. One that lists none is taken to have any."""
+    metadata = getattr(env, "metadata", None)
+    listed = metadata.get("render_modes") if isinstance(metadata, dict) else None
+    return next((mode for mode in wanted if not listed or mode in listed), None)
+
+
+def switch_on_rendering(env: Any, wanted: Sequence[str]) -> None:
+    """Set the render mode on the env and all that it wraps. A mode that the user chose is left alone."""
+    layers = list(_layers(env))
+    chosen = [mode for layer in layers if (mode := getattr(layer, "render_mode", None))]
+    mode = chosen[0] if chosen else mode_for(layers[0], wanted)
+    for layer in layers:
         if getattr(layer, "render_mode", None) is None:
             with suppress(AttributeError):  # a wrapper only reports its inner env's mode
-                layer.render_mode = RGB
+                layer.render_mode = mode
 
 
 def frame_rate(env: Any) -> float | None:
@@ -32,7 +48,7 @@ def frame_rate(env: Any) -> float | None:
 def _layers(env: Any) -> Iterator[Any]:
     """The env and everything it wraps, innermost first."""
     held = getattr(env, "__dict__", {})
-    for inner in [held.get("env"), *(held["envs"] if isinstance(held.get("envs"), list) else [])]:
+    for inner in [*(held.get(name) for name in _INNER), *(held["envs"] if isinstance(held.get("envs"), list) else [])]:
         if hasattr(inner, "render"):
             yield from _layers(inner)
     yield env

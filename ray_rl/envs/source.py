@@ -1,7 +1,7 @@
 """From the `env` setting to a recipe that makes that env in any process."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
@@ -11,7 +11,8 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ray_rl.config import code
-from ray_rl.envs.rendering import RGB, quiet_without_display, switch_on_rendering
+from ray_rl.envs import zoo
+from ray_rl.envs.rendering import mode_for, quiet_without_display, switch_on_rendering
 from ray_rl.errors import ConfigError, EnvError, suggestion, summary, user_traceback
 
 Registry = Callable[[str], Any]  # a name to a creator or an EnvSpec, or None
@@ -34,12 +35,13 @@ class EnvSource:
     creator: Any
     config: dict[Any, Any]
 
-    def make(self, worker_index: int, vector_index: int, *, rendered: bool) -> Any:
+    def make(self, worker_index: int, vector_index: int, render_modes: Sequence[str] = ()) -> Any:
+        """The env is put in the first of `render_modes` that it has, unless the user has chosen one."""
         quiet_without_display()
         context = EnvContext(self.config)
         context.worker_index, context.vector_index = worker_index, vector_index
         try:
-            env = self._create(context, rendered)
+            env = self._create(context, render_modes)
         except (ImportError, gym.error.DependencyNotInstalled) as error:
             raise ConfigError(f"{self.name} needs a package that is missing. {summary(error)}", "env") from error
         except Exception as error:
@@ -50,24 +52,25 @@ class EnvSource:
                     f"{self.name} does not take env_config.{stray[0]}.", f"env_config.{stray[0]}"
                 ) from None
             raise EnvError(f"{self.name} could not be made.\n{user_traceback(error)}") from error
-        if rendered:
-            switch_on_rendering(env)
+        if render_modes:
+            switch_on_rendering(env, render_modes)
         return env
 
-    def _create(self, context: EnvContext, rendered: bool) -> Any:
+    def _create(self, context: EnvContext, render_modes: Sequence[str]) -> Any:
         spec = self.creator if isinstance(self.creator, EnvSpec) else None
         target = self.creator if spec is None else spec.entry_point
-        parameters = _parameters(load_env_creator(target) if isinstance(target, str) else target)
+        target = load_env_creator(target) if isinstance(target, str) else target
+        parameters = _parameters(target)
         if spec is None and _takes_whole_config(parameters):
             (sole,) = parameters.values()
             return self.creator(**{sole.name: context}) if sole.kind is sole.KEYWORD_ONLY else self.creator(context)
         keywords = dict(context)
-        if rendered and "render_mode" in parameters and keywords.get("render_mode") is None:
-            keywords["render_mode"] = RGB
+        if render_modes and "render_mode" in parameters and keywords.get("render_mode") is None:
+            keywords["render_mode"] = mode_for(target, render_modes)
         if spec is None:
             return self.creator(**keywords)
         # Gymnasium's checker refuses to render an env whose metadata does not list the mode.
-        return gym.make(spec, **({"disable_env_checker": True} if rendered else {}) | keywords)
+        return gym.make(spec, **({"disable_env_checker": True} if render_modes else {}) | keywords)
 
 
 def find_env(env: Any, config: dict[Any, Any], registry: Registry) -> EnvSource:
@@ -82,13 +85,13 @@ def find_env(env: Any, config: dict[Any, Any], registry: Registry) -> EnvSource:
             creator = gym.registry.get(name) if "-" in name or "/" in name else None
             creator = creator or code.resolve(env, "env")
         else:
-            creator = _gymnasium_spec(env)
+            creator = _by_id(env)
     if not (callable(creator) or isinstance(creator, EnvSpec)):
         raise ConfigError(f"env {env!r} should be a class or a function, not {creator!r:.60}.", "env")
     return EnvSource(env, creator, config)
 
 
-def _gymnasium_spec(name: str) -> EnvSpec:
+def _by_id(name: str) -> Any:
     package = _NAMESPACES.get(name.partition("/")[0])
     if package:
         with suppress(ImportError):
@@ -98,7 +101,12 @@ def _gymnasium_spec(name: str) -> EnvSpec:
     versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == name]
     if versions:  # as in Gymnasium, an id without a version means the newest
         return max(versions, key=lambda spec: spec.version or 0)
-    hint = suggestion(name, gym.registry) or " Give a registered id, or 'package.module:name' for an env of your own."
+    if creator := zoo.find_creator(name):
+        return creator
+    hint = (
+        suggestion(name, [*gym.registry, *zoo.known_ids()])
+        or " Give a registered id, or 'package.module:name' for an env of your own."
+    )
     raise ConfigError(f"unknown env {name!r}.{f' Is {package} installed?' if package else ''}{hint}", "env")
 
 

@@ -1,6 +1,7 @@
 """When rounds run during training. Every result has a score, and every score names the weights that earned it."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 from ray_rl.config.settings import Settings
@@ -47,7 +48,7 @@ class EvaluationSchedule:
         """The latest score, with the videos that no result has had yet."""
         assert self._latest is not None
         videos, self._unreported = self._unreported, []
-        return {**self._latest, "env_runners": dict(self._latest["env_runners"]), "videos": videos}
+        return deepcopy(self._latest) | {"videos": videos}
 
     def _start(self, checkpoint: Checkpoint) -> None:
         self._running = Round(self._runners, weights_of(checkpoint), self._settings.evaluation_duration), checkpoint
@@ -56,7 +57,7 @@ class EvaluationSchedule:
         assert self._running
         (running, checkpoint), self._running = self._running, None
         result = running.result()
-        self._latest = result
+        self._latest = deepcopy(result)
         self._on_score(checkpoint, result["env_runners"]["episode_return_mean"])
         return result
 

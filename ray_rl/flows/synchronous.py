@@ -37,8 +37,12 @@ class SynchronousFlow:
             videos += self._runners.videos(report.footage for report in rounds[-1])
 
         statistics = {}
-        for number, (name, learner) in enumerate(self._learners.items()):
-            fragments = [join([report.fragments[name] for report in reports]) for reports in zip(*rounds, strict=True)]
+        for number, name in enumerate(self._runners.spec.learners):
+            learner = self._learners[name]
+            pieces = (
+                [r.fragments[name] for r in reports if name in r.fragments] for reports in zip(*rounds, strict=True)
+            )
+            fragments = {runner: join(each) for runner, each in enumerate(pieces) if each}
             rng = generator(self._runners.spec.seed, Stream.MINIBATCHES, progress.iteration, number)
             statistics[name] = learner.learn(fragments, progress.env_steps, rng)
 

@@ -1,6 +1,6 @@
 """The learner: one policy's weights and optimiser, and the update that every algorithm shares."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,14 @@ from ray_rl.learning.rewards import RewardScale
 from ray_rl.learning.schedules import value_at
 from ray_rl.learning.sequences import cut, merge, minibatches
 from ray_rl.modules.bundle import Blueprint, Weights
-from ray_rl.modules.network import Network, check_fit
+from ray_rl.modules.network import Network, check_arrays
 from ray_rl.modules.normaliser import Normaliser
 from ray_rl.runs.checkpoint import PolicyState
 from ray_rl.tree import Tree
 
 DEFAULT_MINIBATCH_SIZE = 256
 DEFAULT_LR, DEFAULT_IMAGE_LR = 1e-3, 2.5e-4
+DEFAULT_EPOCHS, DEFAULT_IMAGE_EPOCHS = 10, 4
 _SMALL_STEP = 1e8  # weights times minibatch steps; below this, call overhead outweighs arithmetic
 
 
@@ -31,6 +32,8 @@ class Learner:
         self.network = Network(blueprint, ops, seed)
         initial = self.network.init_weights()
         self.network.rehearse(initial)
+        if not blueprint.native:  # so it must also run where runners and loaded policies act
+            Network(blueprint, NUMPY).rehearse(initial)
         self._stored_blueprint = blueprint.to_json()
 
         self._layout = Layout(initial)
@@ -43,6 +46,7 @@ class Learner:
         self._length = blueprint.model.max_seq_len if self.network.recurrent else 1
         self._minibatch_size = self._settings.minibatch_size or max(DEFAULT_MINIBATCH_SIZE, self._length)
         has_images = blueprint.observations.has_images
+        self._epochs = self._settings.num_epochs or (DEFAULT_IMAGE_EPOCHS if has_images else DEFAULT_EPOCHS)
         default_lr = DEFAULT_IMAGE_LR if has_images else DEFAULT_LR
         self._schedules = {"lr": default_lr if self._settings.lr is None else self._settings.lr}
         self._schedules |= {name: getattr(self._settings, name) for name in algorithm.scheduled}
@@ -50,18 +54,20 @@ class Learner:
         self._threads = 1 if small else None  # a second thread costs a small step more than it gives
         self._step = ops.compile(self._gradient_step, small=small and not blueprint.native)
 
-    @property
-    def reports(self) -> list[str]:
-        """The keys of what `learn` returns."""
-        return [*self._algorithm.reports, "grad_norm", *self._coefficients(0), "num_optimizer_steps_lifetime"]
+    def blank_report(self, env_steps: int) -> dict[str, float]:
+        """What `learn` returns, with NaN for whatever only an update can measure."""
+        measured = dict.fromkeys([*self._algorithm.reports, "grad_norm"], np.nan)
+        return measured | self._coefficients(env_steps) | {"num_optimizer_steps_lifetime": self._steps}
 
-    def learn(self, fragments: Sequence[Fragment], env_steps: int, rng: np.random.Generator) -> dict[str, float]:
-        """One iteration on the fragments, one for each runner, that the current weights sampled."""
+    def learn(self, fragments: Mapping[int, Fragment], env_steps: int, rng: np.random.Generator) -> dict[str, float]:
+        """One iteration on the fragments, by runner, that the current weights sampled. With none, nothing changes."""
+        if not any(fragment.steps["valid"].any() for fragment in fragments.values()):
+            return self.blank_report(env_steps)
         settings, scale, normalise = self._settings, self._reward_scale, self._normalise
         if settings.normalize_rewards:
             scale = scale.updated(fragments, settings.gamma)
         batches = []
-        for fragment in fragments:
+        for fragment in fragments.values():
             steps = fragment.steps
             if settings.normalize_rewards:
                 fragment = fragment.with_steps(reward=steps["reward"] / scale.value)
@@ -71,7 +77,7 @@ class Learner:
             normalise = normalise.updated(steps["inputs"]["obs"], steps["valid"])
         batch = self._algorithm.prepare(merge(batches))
         with self._ops.seeded(int(rng.integers(2**31))):
-            report = self.update(minibatches(batch, self._minibatch_size, settings.num_epochs, rng), env_steps)
+            report = self.update(minibatches(batch, self._minibatch_size, self._epochs, rng), env_steps)
         self._reward_scale, self._normalise = scale, normalise
         return report
 
@@ -96,7 +102,7 @@ class Learner:
             )
         self._state, self._steps = state, steps
         self._algorithm.adapted = self._algorithm.adapt(report)
-        return report | values | {"num_optimizer_steps_lifetime": steps}
+        return self.blank_report(env_steps) | report | values
 
     def weights(self, iteration: int) -> Weights:
         return Weights(self._arrays(["weights"]), iteration)
@@ -109,7 +115,7 @@ class Learner:
 
     def set_state(self, state: PolicyState) -> None:
         """Settings are not state: the rate and every other coefficient stay the ones this learner was given."""
-        check_fit(self._arrays(STATE_KEYS), state.arrays)
+        check_arrays(self._arrays(STATE_KEYS), state.arrays)
         stored, learner = Weights(state.arrays, 0), state.learner
         self._state = {key: self._ops.asarray(self._layout.pack(stored.group(key))) for key in STATE_KEYS}
         self.network.load_buffers(stored)

@@ -1,6 +1,6 @@
 """Reward normalisation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,14 +24,15 @@ class RewardScale:
     def value(self) -> float:
         return float(np.sqrt(self.mean_square)) or 1.0
 
-    def updated(self, fragments: Sequence[Fragment], gamma: float) -> "RewardScale":
-        """`fragments` has one for each runner, in order."""
-        count, total, carried = self.count, self.mean_square * self.count, {}
-        for runner, fragment in enumerate(fragments):
+    def updated(self, fragments: Mapping[int, Fragment], gamma: float) -> "RewardScale":
+        """`fragments` are by runner, in order."""
+        count, total, carried = self.count, self.mean_square * self.count, dict(self.running)
+        for runner, fragment in fragments.items():
             valid = fragment.steps["valid"]
             decay = np.where(valid, gamma * ~fragment.steps["first"], 1.0)
             returns = np.where(valid, fragment.steps["reward"], 0.0).astype(np.float64)
-            running = self.running.get(runner, np.zeros(valid.shape[1]))
+            running = carried.get(runner, np.zeros(0))
+            running = np.pad(running, (0, valid.shape[1] - len(running)))  # lanes are added as agents join
             for t in range(len(returns)):
                 running = returns[t] = returns[t] + decay[t] * running
             count, total = count + int(valid.sum()), total + float(np.square(returns[valid]).sum())

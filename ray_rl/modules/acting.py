@@ -1,7 +1,7 @@
 """Acting with a policy, for a batch of agents at once. NumPy goes in and comes out, whichever backend computes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,10 @@ class Memory:
         self.state = tree.apply(lambda x: np.repeat(x[None], lanes, 0), self._initial_state)
         self.previous = {name: np.zeros((lanes, width), np.float32) for name, width in widths.items()}
 
+    def add_lane(self) -> None:
+        self.state = tree.apply(lambda x, initial: np.concatenate([x, initial[None]]), self.state, self._initial_state)
+        self.previous = {name: np.pad(values, [(0, 1), (0, 0)]) for name, values in self.previous.items()}
+
     def remember(self, action: np.ndarray | None = None, reward: Any = None, lanes: Any = slice(None)) -> None:
         if action is not None and "prev_action" in self.previous:
             self.previous["prev_action"][lanes] = self._actions.features(action)
@@ -54,7 +58,7 @@ class BatchPolicy:
     """`training` says that its steps will be learned from, so they need values."""
 
     def __init__(self, blueprint: Blueprint, framework: str | None, *, training: bool) -> None:
-        self.blueprint = blueprint
+        self.blueprint, self.training = blueprint, training
         self._ops = get_backend(acting_framework(blueprint, framework))
         self.network = Network(blueprint, self._ops)
         self._step = self._ops.compile(lambda *args: self.network.step(*args, training=training), small=False)
@@ -81,13 +85,19 @@ class BatchPolicy:
     def act(self, obs: Columns, memory: Memory, rng: np.random.Generator | None) -> np.ndarray:
         """An action for each lane of `memory`, which moves on a step. Without `rng` it is the likeliest."""
         outputs, memory.state = self.forward(obs, memory.previous, memory.state)
-        actions, inputs = self.blueprint.actions, outputs["action_dist_inputs"]
-        action = actions.choose(inputs, None if rng is None else actions.noise(rng, len(inputs)))
+        action = self.choose(outputs, rng)
         memory.remember(action)
         return action
 
-    @contextmanager
-    def one_thread(self) -> Iterator[None]:
-        """The thread count changes a product's last bits, so acting uses one everywhere."""
-        with NUMPY.threads(1), self._ops.threads(1):
-            yield
+    def choose(self, outputs: Outputs, rng: np.random.Generator | None) -> np.ndarray:
+        actions, inputs = self.blueprint.actions, outputs["action_dist_inputs"]
+        return actions.choose(inputs, None if rng is None else actions.noise(rng, len(inputs)))
+
+
+@contextmanager
+def one_thread(policies: Iterable[BatchPolicy]) -> Iterator[None]:
+    """The thread count changes a product's last bits, so acting uses one everywhere."""
+    with ExitStack() as limits:
+        for ops in {NUMPY, *(policy.network.ops for policy in policies)}:
+            limits.enter_context(ops.threads(1))
+        yield

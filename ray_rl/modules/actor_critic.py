@@ -46,7 +46,7 @@ class Encoder:
         return fold_time(ops, self.core.outputs(ops, weights.get("core", {}), unfold_time(ops, x, steps), state, first))
 
     def _tokenize(self, ops: Backend, weights: Tree, inputs: Tree, batch: int) -> Array:
-        tokens = self.tokenizer.forward(ops, weights.get("tokenizer", {}), inputs["obs"])
+        tokens = ops.settled(self.tokenizer.forward(ops, weights.get("tokenizer", {}), inputs["obs"]))
         self._checker.check("output", self._tokens, tokens, n=batch)
         previous = [inputs[key] for key in ("prev_action", "prev_reward") if key in inputs]
         return ops.concat([tokens, *previous]) if previous else tokens

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space
 
 from ray_rl.backends import framework_of
 from ray_rl.config import code
@@ -15,20 +15,28 @@ from ray_rl.config.spaces import space_from_json, space_to_json
 from ray_rl.config.stored import from_json, to_json
 from ray_rl.errors import ConfigError
 from ray_rl.modules.actions import Actions, actions_for
+from ray_rl.modules.masks import Masks
 from ray_rl.modules.observations import Observations
 from ray_rl.modules.recurrent import CORES
+
+MODULE_SETTINGS = ("model", "rl_module", "rl_module_config")
 
 
 @dataclass(frozen=True)
 class Blueprint:
     """The half of a policy that never changes: its spaces, its network and how observations are prepared."""
 
-    observation_space: spaces.Space[Any]
-    action_space: spaces.Space[Any]
+    observation_space: Space[Any]
+    action_space: Space[Any]
     model: ModelSettings
     rl_module: Any
     rl_module_config: dict[str, Any]
     observation_filter: str
+    action_mask: str | None  # where masks come from: "observation" or "info"
+
+    @property
+    def spaces(self) -> tuple[Any, Any]:
+        return self.observation_space, self.action_space
 
     @cached_property
     def observations(self) -> Observations:
@@ -37,6 +45,7 @@ class Blueprint:
             self.observation_space,
             max_image_size=self.model.max_image_size if built_in else None,
             convolve=self.model.conv_filters is not None,
+            masks=Masks.of(self.action_mask, self.action_space),
         )
 
     @cached_property
@@ -76,6 +85,7 @@ class Blueprint:
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),
             "observation_filter": self.observation_filter,
+            "action_mask": self.action_mask,
             "settings": to_json(
                 {"model": self.model.as_dict(), "rl_module": self.rl_module, "rl_module_config": self.rl_module_config}
             ),
@@ -92,7 +102,28 @@ class Blueprint:
             settings["rl_module"],
             settings["rl_module_config"],
             data["observation_filter"],
+            data["action_mask"],
         )
+
+
+def misfit(one: tuple[Any, Any], other: tuple[Any, Any], one_name: str = "", other_name: str = "") -> str | None:
+    """Why one policy cannot serve both pairs of spaces, or None. Observation bounds may differ: nothing reads them."""
+
+    def layout(space: Any) -> dict[str, Any]:
+        return {name: (leaf.shape, leaf.dtype, leaf.choices) for name, leaf in Observations(space).leaves.items()}
+
+    for side, kind, fits in (
+        (0, "observation", layout(one[0]) == layout(other[0])),
+        (1, "action", _same_actions(one[1], other[1])),
+    ):
+        if not fits:
+            return f"{one_name} has the {kind} space {one[side]}, but {other_name} has {other[side]}"
+    return None
+
+
+def _same_actions(one: Any, other: Any) -> bool:
+    """As they would be stored: `MultiBinary(3)` is `MultiBinary([3])`."""
+    return one == other or (type(one) is type(other) and space_to_json(one) == space_to_json(other))
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from ray_rl.config import code
 from ray_rl.errors import CheckpointError, ConfigError, SpecError
 from ray_rl.modules.actor_critic import ActorCritic
 from ray_rl.modules.bundle import Blueprint, Weights
+from ray_rl.modules.masks import ILLEGAL, MASK
 from ray_rl.modules.parts import users_code
-from ray_rl.modules.recurrent import as_pair, single_precision
+from ray_rl.modules.recurrent import as_pair
 from ray_rl.modules.rl_module import Outputs, RLModule
 from ray_rl.modules.spec import Checker, Spec
 from ray_rl.tree import Tree
@@ -35,7 +36,7 @@ class Network:
             self.module.native_parts() if isinstance(self.module, ActorCritic) else {}
         )
         with self._users_code():
-            self.initial_state = tree.apply(single_precision, self.module.initial_state())
+            self.initial_state = tree.apply(NUMPY.asarray, self.module.initial_state())
         self.recurrent = bool(tree.leaves(self.initial_state))
 
         self._checker = Checker(type(self.module).__name__)
@@ -62,7 +63,7 @@ class Network:
     def step(self, weights: Tree, inputs: Tree, state: Tree, *, training: bool) -> tuple[Outputs, Tree]:
         """One step on stored inputs, `[b, ...]`. Only a step that is for `training` gives values."""
         forward = self.module.forward_exploration if training else self.module.forward_inference
-        returned = forward(self.ops, weights, self._encode(inputs), state)
+        returned = self.ops.settled(forward(self.ops, weights, self._encode(inputs), state))
         outputs, state = as_pair(returned, f"{type(self.module).__name__}.{forward.__name__}", "outputs, state")
         specs = self._outputs["b"]
         if not training and isinstance(outputs, dict):
@@ -71,16 +72,16 @@ class Network:
         batch = next(iter(inputs["obs"].values())).shape[0]
         self._checker.check("output" if training else "inference output", specs, outputs, b=batch)
         self._checker.check("next state", self._state, state, b=batch)
-        return outputs, state
+        return self._masked(outputs, inputs), state
 
     def sequences(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Outputs:
         """The training pass on stored inputs, `[t, b, ...]`."""
         outputs = self.module.forward_train(self.ops, weights, self._encode(inputs), state, first)
         self._checker.check("training output", self._outputs["t b"], outputs, t=first.shape[0], b=first.shape[1])
-        return outputs
+        return self._masked(outputs, inputs)
 
     def rehearse(self, weights: dict[str, np.ndarray]) -> None:
-        """Run every pass on zeros, so that a wrong shape is found before any training."""
+        """Run the passes that this backend is for on zeros, so that a wrong shape is found before any training."""
         if not weights:
             raise SpecError(f"{type(self.module).__name__}.init_weights returned no weights.")
         buffers = Weights(tree.flatten({"buffers": self.buffers()}), 0)
@@ -96,8 +97,16 @@ class Network:
         with self._users_code(), self.ops.seeded(self._seed):
             self.step(nested, inputs, state, training=True)
             self.step(nested, inputs, state, training=False)
-            self.sequences(nested, sequences, state, first)
+            if self.ops.training:
+                self.sequences(nested, sequences, state, first)
         self.load_buffers(buffers)
+
+    def _masked(self, outputs: Outputs, inputs: Tree) -> Outputs:
+        if MASK not in inputs["obs"]:
+            return outputs
+        return outputs | {
+            "action_dist_inputs": self.ops.where(inputs["obs"][MASK], outputs["action_dist_inputs"], ILLEGAL)
+        }
 
     def _encode(self, inputs: Tree) -> Tree:
         return inputs | {"obs": self.blueprint.observations.encode(self.ops, inputs["obs"])}
@@ -110,7 +119,7 @@ class Network:
         if not (isinstance(cls, type) and issubclass(cls, RLModule)):
             raise ConfigError(f"rl_module should be a subclass of ray_rl.RLModule, not {cls!r}.", "rl_module")
         with self._users_code():
-            sizes = (blueprint.observation_space, blueprint.action_space, blueprint.actions.dist_size)
+            sizes = (blueprint.observations.space, blueprint.action_space, blueprint.actions.dist_size)
             return cls(*sizes, **blueprint.rl_module_config)
 
     def _users_code(self) -> Any:
@@ -122,7 +131,7 @@ class Network:
         return users_code(" or ".join(parts) or "the built-in module", "model")
 
 
-def check_fit(expected: dict[str, np.ndarray], found: dict[str, np.ndarray]) -> None:
+def check_arrays(expected: dict[str, np.ndarray], found: dict[str, np.ndarray]) -> None:
     """Raise unless a checkpoint's arrays are the ones that a model has."""
     for name in [*expected, *found]:
         ours, theirs = (str(list(side[name].shape)) if name in side else "absent" for side in (expected, found))

@@ -18,9 +18,12 @@ from ray_rl import tree
 from ray_rl.backends import Array, Backend
 from ray_rl.errors import ConfigError, EnvFault
 from ray_rl.modules.images import ImageLayout, image_layout
+from ray_rl.modules.masks import MASK, Masks
 from ray_rl.tree import Tree
 
 Columns = dict[str, np.ndarray]
+
+NO_MASKS = Masks(None, ())
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,13 @@ class Leaf:
 
 
 class Observations:
-    def __init__(self, space: spaces.Space[Any], *, max_image_size: int | None = None, convolve: bool = False) -> None:
+    def __init__(
+        self, space: Any, *, max_image_size: int | None = None, convolve: bool = False, masks: Masks = NO_MASKS
+    ) -> None:
         """`convolve` says that the user asked for convolutions, so any Box that could be an image is one."""
+        self.masks = masks
+        if masks.source == "observation" and len(space) > 1:  # the module is not shown the mask
+            space = spaces.Dict([(key, inner) for key, inner in space.items() if key != MASK])
         self.space = space
         self.leaves = {leaf.name: leaf for leaf in _leaves(space, (), max_image_size, convolve)}
         if not self.leaves:
@@ -63,12 +71,20 @@ class Observations:
     def has_images(self) -> bool:
         return any(leaf.image for leaf in self.leaves.values())
 
-    def stack(self, observations: Sequence[Any]) -> Columns:
-        """Checked columns, `[n, ...]`, that share no memory with the observations."""
-        return {name: _column(leaf, observations) for name, leaf in self.leaves.items()}
+    def stack(self, observations: Sequence[Any], masks: Sequence[Any] | None = None) -> Columns:
+        """Checked columns, `[n, ...]`, that share no memory with the observations. `masks` came in info dicts."""
+        columns = {name: _column(leaf, observations) for name, leaf in self.leaves.items()}
+        if self.masks.source:
+            columns[MASK] = self.masks.stack(observations, masks or [None] * len(observations))
+        elif self.masks.choices and masks:
+            for index, mask in enumerate(masks):
+                if mask is not None:
+                    raise EnvFault(index, f"info has an {MASK!r}, but had none at reset. Give one there too")
+        return columns
 
     def zeros(self, *batch: int) -> Columns:
-        return {name: np.zeros((*batch, *leaf.shape), leaf.dtype) for name, leaf in self.leaves.items()}
+        columns: Columns = {name: np.zeros((*batch, *leaf.shape), leaf.dtype) for name, leaf in self.leaves.items()}
+        return columns | ({MASK: np.ones((*batch, self.masks.width), bool)} if self.masks.source else {})
 
     def encode(self, ops: Backend, columns: dict[str, Array]) -> Tree:
         """Choices become one-hot, `uint8` images fractions of 1, and everything float32. Any batch axes are kept."""
@@ -135,6 +151,8 @@ def _convert(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
             raise ValueError(f"is {values[0]}, which is outside {leaf.space}")
     elif leaf.dtype is np.float32 and not np.isfinite(column).all():
         raise ValueError("contains NaN" if np.isnan(column).any() else "contains an infinite value")
+    elif leaf.dtype is np.uint8 and not column[0].any() and np.any(values[0]):
+        raise ValueError("holds fractions, but its space is uint8, which runs from 0 to 255")
     return leaf.image.shrink(column) if leaf.image else column
 
 

@@ -42,6 +42,14 @@ class NativeCore(RecurrentCore):
         super().__init__(input_size, size)
         self._label = label(part)
         self.native, self._shapes = ops.native_core(part, input_size, size)
+        if not isinstance(part, type):  # an instance has its own width
+            arrays = (
+                self.native.weights(),
+                np.zeros((2, input_size)),
+                {str(i): np.zeros((2, *shape)) for i, shape in enumerate(self._shapes)},
+            )
+            with _untouched(self.native):
+                self.size = int(self.step(ops, *tree.apply(ops.asarray, arrays))[0].shape[-1])
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         return self.native.weights()

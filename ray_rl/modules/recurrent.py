@@ -22,7 +22,7 @@ def scan_with_resets(
     ops: Backend, step: Step, xs: Tree, state: Tree, initial: Tree, first: Array, valid: Array | None = None
 ) -> tuple[Tree, Tree]:
     """Run `step` along `[T, B, ...]`. The state resets where `first`, and stands still where not `valid`."""
-    initial = tree.apply(lambda x: ops.asarray(single_precision(x)), initial)
+    initial = tree.apply(ops.asarray, initial)
 
     def choose(condition: Array, a: Tree, b: Tree) -> Tree:
         return tree.apply(lambda x, y: ops.where(ops.reshape(condition, (-1,) + (1,) * (len(y.shape) - 1)), x, y), a, b)
@@ -33,12 +33,6 @@ def scan_with_resets(
 
     state, outputs = ops.scan(one_step, state, {"x": xs, "first": first} | ({} if valid is None else {"valid": valid}))
     return outputs, state
-
-
-def single_precision(value: Any) -> np.ndarray:
-    """A user's initial state may be float64, as NumPy makes arrays by default."""
-    array = np.asarray(value)
-    return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
 def as_pair(returned: Any, method: str, names: str) -> tuple[Any, Any]:
@@ -78,7 +72,7 @@ class RecurrentCore(ABC):
         """`step`, checked."""
         self._check("input", x, b=x.shape[0])
         self._check("state", state, b=x.shape[0])
-        return self._checked(self.step(ops, weights, x, state), x.shape[0])
+        return self._checked(ops, self.step(ops, weights, x, state), x.shape[0])
 
     def unroll(
         self, ops: Backend, weights: Tree, x: Array, state: Tree, first: Array, valid: Array | None = None
@@ -88,7 +82,7 @@ class RecurrentCore(ABC):
         x, step = self._for_sequence(ops, weights, x)
         return scan_with_resets(
             ops,
-            lambda x, state: self._checked(step(x, state), x.shape[0]),
+            lambda x, state: self._checked(ops, step(x, state), x.shape[0]),
             x,
             state,
             self.initial_state(),
@@ -132,8 +126,8 @@ class RecurrentCore(ABC):
         self._check("resets", first, t=x.shape[0], b=x.shape[1])
         self._check("state", state, b=x.shape[1])
 
-    def _checked(self, returned: Any, batch: int) -> tuple[Array, Tree]:
-        output, state = as_pair(returned, f"{self._name}.step", "output, state")
+    def _checked(self, ops: Backend, returned: Any, batch: int) -> tuple[Array, Tree]:
+        output, state = as_pair(ops.settled(returned), f"{self._name}.step", "output, state")
         self._check("output", output, b=batch)
         self._check("next state", state, b=batch)
         return output, state

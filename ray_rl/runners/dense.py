@@ -1,7 +1,6 @@
 """Single-agent lanes. Every env acts on every step, so a fragment is filled a whole row at a time."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,39 +8,37 @@ import numpy as np
 from ray_rl import tree
 from ray_rl.backends import NUMPY
 from ray_rl.envs.batch import EnvBatch
-from ray_rl.errors import EnvError, EnvFault
+from ray_rl.errors import EnvFault
 from ray_rl.fragment import DEFAULT_POLICY, NO_STATE, Episode, Fragment, concatenate
 from ray_rl.modules.acting import BatchPolicy, Memory
 from ray_rl.modules.observations import Columns
+from ray_rl.runners.lanes import Lanes, Sample
 from ray_rl.runners.watcher import Watcher
 from ray_rl.tree import Tree
 
 
-class DenseLanes:
+class DenseLanes(Lanes):
     def __init__(self, name: str, envs: EnvBatch, policy: BatchPolicy, watcher: Watcher) -> None:
-        self._name, self._envs, self._policy, self._watcher = name, envs, policy, watcher
-        self._blueprint = policy.blueprint
-        self._lengths = np.zeros(envs.size, np.int64)
+        super().__init__(name, envs.size, watcher)
+        self._envs, self._policy, self._blueprint = envs, policy, policy.blueprint
+        self._observations = policy.blueprint.observations
 
     def reset(self, seeds: Sequence[int]) -> None:
-        """Begin an episode in each of the first `len(seeds)` envs."""
         self._lengths[:] = 0
         with self._locating_faults():
-            self._obs = self._blueprint.observations.stack(self._envs.reset(seeds))
+            self._obs = self._stack(self._envs.reset(seeds))
         lanes = len(next(iter(self._obs.values())))
         self._memory = Memory(self._policy, lanes)
         self._returns = np.zeros(lanes)
         self._first = np.ones(lanes, bool)
         self._idle: np.ndarray | None = None  # lanes that a vector env will spend the next step resetting
-        self._announced = False
+        self._unannounced = lanes
         self.start_sequences()
 
     def start_sequences(self) -> None:
-        """Make the next step the start of a sequence in every lane."""
         self._clock = 0
 
-    def sample(self, length: int, rng: np.random.Generator) -> tuple[dict[str, Fragment], list[Episode], int]:
-        """Take `length` steps in every env. Gives the fragment, the episodes that ended, and the env steps taken."""
+    def sample(self, length: int, rng: np.random.Generator) -> Sample:
         policy, memory, actions = self._policy, self._memory, self._blueprint.actions
         lanes, sequence_length = len(self._first), self._blueprint.model.max_seq_len
         steps = self._empty_steps(length, lanes)
@@ -84,11 +81,10 @@ class DenseLanes:
 
         steps["next_value"] = self._next_values(steps, truncations)
         steps["logp"] = actions.distribution(NUMPY, steps["action_dist_inputs"]).logp(steps["action"])
-        fragment = Fragment(steps, concatenate(states or [tree.select(memory.state, slice(0))]), policy.iteration)
+        fragment = Fragment(steps, concatenate(states or [tree.select(memory.state, slice(0))]))
         return {DEFAULT_POLICY: fragment}, episodes, int(steps["valid"].sum())
 
     def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
-        """One whole episode for each seed, side by side. Without `rng` the actions are the likeliest."""
         self.reset(seeds)
         self._announce()
         finished = np.arange(len(self._first)) >= len(seeds)
@@ -102,17 +98,28 @@ class DenseLanes:
                     episodes[index], finished[index] = self._end(index, capped=not ended[index]), True
                 if finished.all():
                     break
+                self._idle = None
+                if ended.any() and not self._envs.can_pause:
+                    self._restart(np.flatnonzero(ended))
         return [episodes[index] for index in range(len(seeds))]
 
     def _step(
         self, action: np.ndarray, finished: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if self._observations.masks.source:
+            acting = np.ones(len(action), bool) if finished is None else ~finished
+            acting[[] if self._idle is None else self._idle] = False
+            self._observations.masks.require_a_choice(self._obs, acting)
         self._lengths += 1
         obs, reward, terminated, truncated = self._envs.step(self._blueprint.actions.to_env(action), finished)
-        self._obs = self._blueprint.observations.stack(obs)
+        self._obs = self._stack(obs)
         self._returns += reward
-        self._watcher.stepped(self._returns)
+        self._watcher.stepped()
+        self._watcher.cap(self._returns)
         return reward, terminated, truncated
+
+    def _stack(self, observations: Sequence[Any]) -> Columns:
+        return self._observations.stack(observations, self._envs.masks(range(len(observations))))
 
     def _end(self, index: int, *, capped: bool = False) -> Episode:
         total = float(self._returns[index])
@@ -126,7 +133,7 @@ class DenseLanes:
             self._idle = indices
             return
         try:
-            tree.assign(self._obs, indices, self._blueprint.observations.stack(firsts))
+            tree.assign(self._obs, indices, self._observations.stack(firsts, self._envs.masks(indices.tolist())))
         except EnvFault as fault:
             raise EnvFault(int(indices[fault.index]), str(fault)) from None
         self._begin(indices)
@@ -136,13 +143,6 @@ class DenseLanes:
         self._first[indices], self._returns[indices], self._lengths[indices] = True, 0.0, 0
         for index in indices.tolist():
             self._watcher.began(index)
-
-    def _announce(self) -> None:
-        """Tell the watcher of the episodes that `reset` began, now that it has had the chance to be cued."""
-        if not self._announced:
-            self._announced = True
-            for index in range(len(self._first)):
-                self._watcher.began(index)
 
     def _situation(self) -> tuple[Columns, Columns, Tree]:
         """Everything that the next step's outputs depend on."""
@@ -174,14 +174,7 @@ class DenseLanes:
             "action_dist_inputs": column(np.float32, actions.dist_size),
             **{name: column(np.float32) for name in ("value", "reward")},
             **{name: column(bool) for name in ("first", "terminated", "truncated")},
+            "weights_iteration": np.full((length, lanes), self._policy.iteration, np.int32),
             "valid": np.ones((length, lanes), bool),
             "state_row": np.full((length, lanes), NO_STATE, np.int32),
         }
-
-    @contextmanager
-    def _locating_faults(self) -> Iterator[None]:
-        try:
-            yield
-        except EnvFault as fault:
-            place = f"{self._name}, env {fault.index}, step {self._lengths[fault.index]} of its episode"
-            raise EnvError(f"{place}: {fault}") from fault.__cause__

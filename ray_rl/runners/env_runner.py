@@ -5,17 +5,24 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any
 
 from ray_rl.config.settings import RunnerSettings
-from ray_rl.envs.batch import make_batch
-from ray_rl.envs.rendering import frame_rate
+from ray_rl.envs.games import Games
+from ray_rl.envs.making import make_envs
+from ray_rl.envs.rendering import HUMAN, RGB
 from ray_rl.envs.source import EnvSource
 from ray_rl.fragment import DEFAULT_POLICY, Episode, Fragment
-from ray_rl.modules.acting import BatchPolicy
+from ray_rl.modules.acting import BatchPolicy, one_thread
 from ray_rl.modules.bundle import Blueprint, Weights
+from ray_rl.runners.agents import AgentLanes
 from ray_rl.runners.dense import DenseLanes
-from ray_rl.runners.watcher import Watcher
+from ray_rl.runners.lanes import Lanes
+from ray_rl.runners.mapping import Assigner
+from ray_rl.runners.watcher import SHOWN_ENV, Watcher
 from ray_rl.seeds import Stream, derive, generator
+from ray_rl.video.feed import Feed, Outbox
+from ray_rl.video.frames import Camera
 from ray_rl.video.recorder import Footage, Recorder
 
 DEFAULT_FPS = 30.0
@@ -25,15 +32,25 @@ DEFAULT_FPS = 30.0
 class RunnerSpec:
     """What all the runners of one pool are made from."""
 
-    training: bool
     env: EnvSource
     num_envs: int
     settings: RunnerSettings
     seed: int
     blueprints: dict[str, Blueprint]
+    learners: list[str]  # the policies whose steps are kept. With none, the pool evaluates
+    mapping: Any  # the rule that gives agents their policies
     framework: str | None
     max_episode_steps: int
     record_interval_s: float
+    paced: bool = False  # slow the envs to their frame rate, for someone who is watching
+
+    @property
+    def training(self) -> bool:
+        return bool(self.learners)
+
+    @property
+    def pool_name(self) -> str:
+        return "training" if self.training else "evaluation"
 
 
 @dataclass(frozen=True)
@@ -45,26 +62,38 @@ class Report:
 
 
 class EnvRunner:
-    def __init__(self, spec: RunnerSpec, name: str, index: int, worker_index: int) -> None:
+    def __init__(
+        self, spec: RunnerSpec, name: str, index: int, worker_index: int, window: Outbox | None = None
+    ) -> None:
         """`index` is its place in the pool. Its envs are told `worker_index`: one more, or 0 in the driver."""
         self._spec, self._index, settings = spec, index, spec.settings
         self._records = bool(settings.record_env) and (index == 0 or not spec.training)
         self._recorded_at = -math.inf
+        self._interrupted = False
+
+        def make(vector_index: int) -> object:
+            modes = [RGB, HUMAN] if window and vector_index == SHOWN_ENV else []
+            filmed = self._records and (vector_index == 0 or not spec.training)
+            return spec.env.make(worker_index, vector_index, [RGB] if filmed else modes)
+
         with ExitStack() as closing:
-
-            def make(vector_index: int) -> object:
-                filmed = self._records and (vector_index == 0 or not spec.training)
-                return spec.env.make(worker_index, vector_index, rendered=filmed)
-
-            self._envs = make_batch(make, spec.num_envs, spec.env.name)
-            closing.callback(self._envs.close)
-            fps = settings.record_fps or frame_rate(self._envs.members[0]) or DEFAULT_FPS
-            self._recorder = Recorder(self._envs.render, spec.env.name, fps)
+            self._envs = envs = make_envs(make, spec.num_envs, spec.env.name)
+            closing.callback(envs.close)
+            camera, fps = Camera(envs.render, spec.env.name), settings.record_fps or envs.frame_rate() or DEFAULT_FPS
+            self._recorder = Recorder(camera, fps)
             closing.callback(self._recorder.close)
-            pool = "training" if spec.training else "evaluation"
-            self._watcher = Watcher(self._envs, self._recorder, pool, spec.max_episode_steps)
-            self._policy = BatchPolicy(spec.blueprints[DEFAULT_POLICY], spec.framework, training=spec.training)
-            self._lanes = DenseLanes(name, self._envs, self._policy, self._watcher)
+            feed = Feed(camera, window, self._recorder.notify, fps if spec.paced else None) if window else None
+            self._watcher = Watcher(envs, self._recorder, feed, spec.pool_name, spec.max_episode_steps)
+            self._policies = {
+                policy: BatchPolicy(blueprint, spec.framework, training=policy in spec.learners)
+                for policy, blueprint in spec.blueprints.items()
+            }
+            self._lanes: Lanes
+            if isinstance(envs, Games):
+                assigner = Assigner(spec.mapping, spec.blueprints, envs, worker_index)
+                self._lanes = AgentLanes(name, envs, self._policies, self._watcher, assigner)
+            else:
+                self._lanes = DenseLanes(name, envs, self._policies[DEFAULT_POLICY], self._watcher)
             self._closing = closing.pop_all()
 
     def begin(self, iteration: int) -> Footage:
@@ -85,6 +114,8 @@ class EnvRunner:
 
     def sample(self, length: int, weights: dict[str, Weights] | None) -> Report:
         """`length` steps of every env. Without `weights`, the fragment carries on from the last one."""
+        if self._interrupted:  # an earlier call ended in the middle of a step
+            self._lanes.reset(self._rng.integers(2**31, size=self._envs.size).tolist())
         if weights is not None:
             self._load(weights)
             self._lanes.start_sequences()
@@ -93,8 +124,10 @@ class EnvRunner:
             self._recorded_at = now
             for episode in range(self._spec.settings.record_episodes):
                 self._watcher.cue(0, episode)
-        with self._policy.one_thread():
+        self._interrupted = True
+        with one_thread(self._policies.values()):
             fragments, episodes, env_steps = self._lanes.sample(length, self._rng)
+        self._interrupted = False
         return Report(episodes, self._recorder.collect(), fragments, env_steps)
 
     def evaluate(self, numbers: Sequence[int], weights: dict[str, Weights]) -> Report:
@@ -103,7 +136,7 @@ class EnvRunner:
         Each env gets its share in advance. Taking the first episodes to finish would favour short ones.
         """
         self._load(weights)
-        spec, iteration, episodes = self._spec, self._policy.iteration, []
+        spec, iteration, episodes = self._spec, self._watcher.weights_iteration, []
         rng = generator(spec.seed, Stream.EVALUATION_NOISE, iteration, self._index) if spec.settings.explore else None
         for start in range(0, len(numbers), self._envs.size):
             wave = numbers[start : start + self._envs.size]
@@ -111,7 +144,7 @@ class EnvRunner:
                 if self._records and number < spec.settings.record_episodes:
                     self._watcher.cue(index, number)
             seeds = [derive(spec.seed, Stream.EVALUATION_ENVS, iteration, number) for number in wave]
-            with self._policy.one_thread():
+            with one_thread(self._policies.values()):
                 episodes += self._lanes.play(seeds, spec.max_episode_steps, rng)
         return Report(episodes, self._recorder.collect(), {})
 
@@ -125,5 +158,6 @@ class EnvRunner:
         self._closing.close()
 
     def _load(self, weights: dict[str, Weights]) -> None:
-        self._policy.load(weights[DEFAULT_POLICY])
-        self._watcher.weights_iteration = self._policy.iteration
+        for name, policy in self._policies.items():
+            policy.load(weights[name])
+            self._watcher.weights_iteration = policy.iteration

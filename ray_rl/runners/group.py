@@ -1,6 +1,7 @@
 """A pool of env runners, as the driver sees it."""
 
 from collections.abc import Iterable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,18 +11,25 @@ from ray_rl.cluster.pool import Role
 from ray_rl.runners.env_runner import EnvRunner, RunnerSpec
 from ray_rl.video.delivery import Delivery
 from ray_rl.video.recorder import Footage
+from ray_rl.video.window import Screen
 
 
 class RunnerGroup:
     """Making one only asks for its actors, so that several groups start side by side. `start` waits for them."""
 
-    def __init__(self, spec: RunnerSpec, role: Role, placement: Placement) -> None:
+    def __init__(self, spec: RunnerSpec, role: Role, placement: Placement, screen: Screen) -> None:
         self.spec = spec
-        factories = [
-            partial(EnvRunner, spec, role.worker_name(index), index, index + 1 if role.count else 0)
-            for index in range(max(role.count, 1))
-        ]
-        self.pool = placement.pool(role, factories)
+        with ExitStack() as closing:
+            mailbox = placement.mailbox(role) if spec.settings.render_env and screen.usable() else None
+            if mailbox:
+                closing.callback(screen.open(f"ray_rl {spec.pool_name}: {spec.env.name}", mailbox).close)
+            factories = [
+                partial(EnvRunner, spec, role.worker_name(i), i, i + 1 if role.count else 0, None if i else mailbox)
+                for i in range(max(role.count, 1))
+            ]
+            self.pool = placement.pool(role, factories)
+            closing.callback(self.pool.close)
+            self._closing = closing.pop_all()
 
     def start(self, iteration: int, video_folder: Path) -> None:
         self._delivery = Delivery(video_folder)
@@ -37,4 +45,4 @@ class RunnerGroup:
         ]
 
     def close(self) -> None:
-        self.pool.close()
+        self._closing.close()

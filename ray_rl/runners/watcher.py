@@ -1,19 +1,23 @@
-"""Decides which episodes are recorded, and tells the recorder when to take frames."""
+"""Decides which episodes are recorded, and when the recorder and the live window take frames."""
 
 from collections import deque
 from typing import Any
 
-from ray_rl.envs.batch import EnvBatch
+from ray_rl.envs.batch import Envs
+from ray_rl.video.feed import Feed
 from ray_rl.video.recorder import Recorder
+
+SHOWN_ENV = 0
 
 
 class Watcher:
     """The lanes report every episode's beginning, steps and end. Only episodes that were cued cost anything."""
 
-    def __init__(self, envs: EnvBatch, recorder: Recorder, pool: str, max_steps: int) -> None:
-        self._envs, self._recorder, self._pool, self._max_steps = envs, recorder, pool, max_steps
+    def __init__(self, envs: Envs, recorder: Recorder, feed: Feed | None, pool: str, max_steps: int) -> None:
+        self._envs, self._recorder, self._feed, self._pool, self._max_steps = envs, recorder, feed, pool, max_steps
         self._cues: dict[int, deque[int]] = {}
         self._steps: dict[int, int] = {}
+        self._showing = False
         self.weights_iteration = 0
 
     @property
@@ -25,19 +29,30 @@ class Watcher:
         self._cues.setdefault(index, deque()).append(episode)
 
     def began(self, index: int) -> None:
+        self._recorder.drop(index)  # a take is left only by an episode that was abandoned
         if self._cues.get(index):
             label = f"{self._pool}_iteration{self.weights_iteration:06d}_episode{self._cues[index].popleft()}"
             self._steps[index] = 0
             self._recorder.begin(index, label, self.weights_iteration)
+        if self._feed and index == SHOWN_ENV:
+            self._showing = True
+            self._feed.offer(index)
 
-    def stepped(self, returns: Any) -> None:
-        """Every env has taken a step. `returns` has each one's return so far."""
+    def stepped(self) -> None:
+        """Every env that is in play has taken a step."""
         for index in list(self._recorder.takes):
+            self._steps[index] += 1
             if self._envs.shows(index):
                 self._recorder.capture(index)
-            self._steps[index] += 1
+        if self._feed and self._showing:
+            self._feed.offer(SHOWN_ENV)
+
+    def cap(self, returns: Any) -> None:
+        """End the videos that have reached the step limit. `returns` has each env's return so far."""
+        for index in list(self._recorder.takes):
             if self._steps[index] >= self._max_steps:
-                self.ended(index, float(returns[index]))
+                self._recorder.end(index, float(returns[index]))
 
     def ended(self, index: int, episode_return: float) -> None:
         self._recorder.end(index, episode_return)
+        self._showing &= index != SHOWN_ENV

@@ -34,6 +34,7 @@ class Checkpoint:
     settings: dict[str, Any]
     progress: dict[str, Any]
     policies: dict[str, PolicyState]
+    agents: Any = None  # the table from agents to policies, stored like settings, if evaluation has a fixed one
     score: dict[str, Any] | None = None  # on a best checkpoint: the "metric" and "value" that earned it
 
     @property
@@ -56,6 +57,7 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
         "score": checkpoint.score,
         "settings": checkpoint.settings,
         "policies": [{"id": name, "blueprint": state.blueprint, "learner": state.learner} for name, state in policies],
+        "agents": checkpoint.agents,
         "progress": checkpoint.progress,
     }
     try:
@@ -72,7 +74,7 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
 def locate(path: str | Path) -> Path:
     """The checkpoint's folder, given that, a file in it, or a run's folder (which means its latest)."""
     path = Path(path).expanduser().absolute()
-    for folder in (path.parent,) if path.is_file() else (path, path / LATEST):
+    for folder in (path.parent,) if path.is_file() else (path / LATEST, path):
         if (folder / MANIFEST).is_file():
             return folder
     raise CheckpointError(
@@ -92,7 +94,7 @@ def read(path: str | Path) -> Checkpoint:
             )
             for number, entry in enumerate(manifest["policies"])
         }
-        return Checkpoint(manifest["settings"], manifest["progress"], policies, manifest["score"])
+        return Checkpoint(manifest["settings"], manifest["progress"], policies, manifest["agents"], manifest["score"])
     except (KeyError, TypeError) as error:
         raise CheckpointError(f"{folder / MANIFEST} is damaged: {error!r}.") from None
 

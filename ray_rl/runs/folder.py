@@ -11,6 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from ray_rl.config.stored import to_json
 from ray_rl.errors import ConfigError
 from ray_rl.runs import checkpoint
 from ray_rl.runs.checkpoint import BEST, LATEST, MANIFEST, Checkpoint
@@ -29,10 +30,13 @@ def run_name(algorithm: str, env_name: str) -> str:
     return re.sub(r"[^\w.-]+", "-", f"{algorithm}_{env_name.rpartition(':')[2]}").strip("-")
 
 
-def newest_run(name: str | None) -> Path | None:
-    """The last-written run under `runs/` that was named after this algorithm and env; None means any."""
-    runs = [path for path in DEFAULT_ROOT.glob(f"{name}_*" if name else "*") if (path / METRICS).exists()]
-    return max(runs, key=lambda path: (path / METRICS).stat().st_mtime, default=None)
+def newest_run(env: Any) -> Path | None:
+    """The last-written run under `runs/` of this env; None means of any."""
+    runs = [path.parent for path in DEFAULT_ROOT.glob(f"*/{RUN_FILE}") if (path.parent / METRICS).exists()]
+    runs.sort(key=lambda run: (run / METRICS).stat().st_mtime, reverse=True)
+    return next(
+        (run for run in runs if env is None or read_document(run / RUN_FILE)["settings"]["env"] == to_json(env)), None
+    )
 
 
 def run_of(checkpoint_folder: Path) -> Path | None:
@@ -85,8 +89,15 @@ class RunFolder:
         """Keep `candidate` unless a better score by the same metric is known. `write_best` puts it on disk."""
         best = self._best_score
         if math.isfinite(value) and (best is None or best["metric"] != metric or value >= best["value"]):
+            if best and best["metric"] != metric:  # the two cannot be compared, so neither is lost
+                self.write_best()
+                earlier = checkpoint.read(self.path / BEST)
+                checkpoint.write(earlier, self.numbered(earlier.iteration))
             self._best_score = {"metric": metric, "value": value}
             self._unwritten_best = replace(candidate, score=self._best_score)
+
+    def numbered(self, iteration: int) -> Path:
+        return self.path / LATEST.with_name(f"iteration_{iteration:06d}")
 
     def write_best(self) -> None:
         if self._unwritten_best:
@@ -114,7 +125,10 @@ class RunFolder:
 
 
 def video_folder(run: Path, record_env: bool | str | None) -> Path:
-    return run / (Path(record_env).expanduser() if isinstance(record_env, str) else "videos")
+    path = run / (Path(record_env).expanduser() if isinstance(record_env, str) else "videos")
+    if record_env and path.exists() and not path.is_dir():
+        raise ConfigError(f"record_env names {path}, which is not a folder.", "record_env")
+    return path
 
 
 def _make_numbered(path: Path) -> Path:

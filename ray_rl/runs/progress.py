@@ -67,6 +67,8 @@ class Display:
         if seconds > since:
             parts.append(f"{(steps - before) / (seconds - since):,.0f} steps/s")
         parts.append(f"return {_number(result['env_runners']['episode_return_mean'])}")
+        if len(by_policy := result["env_runners"]["module_episode_returns_mean"]) in range(2, 5):
+            parts[-1] += f" ({by_policy_line(by_policy)})"
         if "evaluation" in result:
             parts.append(f"evaluation {_number(result['evaluation']['env_runners']['episode_return_mean'])}")
         return " | ".join(parts)
@@ -78,6 +80,10 @@ class Display:
         shown = self._returns[:: -math.ceil(len(self._returns) / _CURVE_WIDTH) or -1][::-1]
         low, high = min(shown, default=0.0), max(shown, default=0.0)
         return "".join(_BARS[round((len(_BARS) - 1) * (value - low) / (high - low or 1))] for value in shown)
+
+
+def by_policy_line(returns: dict[str, float]) -> str:
+    return ", ".join(f"{policy} {_number(value)}" for policy, value in returns.items())
 
 
 def video_line(video: Result) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
@@ -11,6 +12,14 @@ from ray_rl.errors import ConfigError, suggestion
 from ray_rl.fragment import Episode
 
 WINDOW = 100  # episodes
+
+OLDER_NAMES = {
+    "episode_reward_mean": "episode_return_mean",
+    "episode_reward_min": "episode_return_min",
+    "episode_reward_max": "episode_return_max",
+    "episode_len_mean": "episode_len_mean",
+    "policy_reward_mean": "module_episode_returns_mean",
+}
 
 Result = dict[str, Any]
 
@@ -51,13 +60,16 @@ class Progress:
             "learners": learners,
             "episodes_total": self.episodes,
             "timesteps_total": self.env_steps,
-            "episode_reward_mean": runners["episode_return_mean"],
+            **_older_names(runners),
         }
 
 
 def episode_means(episodes: Sequence[Episode], policies: Iterable[str]) -> Result:
+    returns = [episode.total_return for episode in episodes]
     return {
-        "episode_return_mean": _mean([episode.total_return for episode in episodes]),
+        "episode_return_mean": _mean(returns),
+        "episode_return_min": min(returns, default=math.nan),
+        "episode_return_max": max(returns, default=math.nan),
         "episode_len_mean": _mean([episode.length for episode in episodes]),
         "module_episode_returns_mean": {
             policy: _mean([value for episode in episodes for value in episode.policy_returns.get(policy, ())])
@@ -70,7 +82,8 @@ def evaluation_result(
     episodes: Sequence[Episode], policies: Iterable[str], iteration: int, videos: list[Any]
 ) -> Result:
     counts = {"num_episodes": len(episodes), "num_episodes_capped": sum(episode.capped for episode in episodes)}
-    return {"env_runners": episode_means(episodes, policies) | counts, "weights_iteration": iteration, "videos": videos}
+    means = episode_means(episodes, policies)
+    return {"env_runners": means | counts, "weights_iteration": iteration, "videos": videos, **_older_names(means)}
 
 
 def check_stop(stop: Mapping[str, float], example: Result) -> None:
@@ -87,6 +100,10 @@ def check_stop(stop: Mapping[str, float], example: Result) -> None:
 def stop_reason(stop: Mapping[str, float], result: Result) -> str | None:
     values = tree.flatten(result)
     return next((f"{key} reached {limit:.10g}" for key, limit in stop.items() if values[key] >= limit), None)
+
+
+def _older_names(means: Result) -> Result:
+    return {old: copy(means[new]) for old, new in OLDER_NAMES.items()}
 
 
 def _mean(values: Sequence[float]) -> float:

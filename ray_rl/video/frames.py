@@ -1,20 +1,27 @@
 """Whatever `render()` returned, as an RGB image."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ray_rl.errors import VideoError
+from ray_rl.errors import VideoError, summary
 
 
-class FrameReader:
-    """Reads one env's frames: grey, RGB or RGBA, as bytes, as floats from 0 to 1, or as floats from 0 to 255."""
+class Camera:
+    """Takes the frames of a runner's envs: grey, RGB or RGBA, as bytes, or as floats up to 1 or up to 255."""
 
-    def __init__(self, env_name: str) -> None:
-        self._env_name = env_name
+    def __init__(self, render: Callable[[int], Any], env_name: str) -> None:
+        self._render, self.env_name = render, env_name
         self._float_scale = 255.0
 
-    def __call__(self, rendered: Any) -> np.ndarray:
+    def render(self, index: int) -> Any:
+        try:
+            return self._render(index)
+        except Exception as error:
+            raise VideoError(f"{self.env_name}.render() raised {summary(error)}") from error
+
+    def as_rgb(self, rendered: Any) -> np.ndarray:
         if isinstance(rendered, list) and rendered and np.ndim(rendered[-1]) == 3:  # mode "rgb_array_list"
             rendered = rendered[-1]
         frame = np.asarray(rendered)
@@ -23,7 +30,7 @@ class FrameReader:
         if frame.dtype.kind not in "buif" or frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or not frame.size:
             what = f"an array of shape {rendered.shape}" if isinstance(rendered, np.ndarray) else f"{rendered!r:.40}"
             raise VideoError(
-                f"{self._env_name}.render() returned {what}, so there is nothing to record. "
+                f"{self.env_name}.render() returned {what}, so there is nothing to record. "
                 "Return an RGB array, [height, width, 3], in render_mode 'rgb_array'."
             )
         frame = np.repeat(frame, 3, 2) if frame.shape[2] == 1 else frame[..., :3]

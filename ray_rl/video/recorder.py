@@ -3,18 +3,17 @@
 import logging
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ray_rl.errors import VideoError, summary
 from ray_rl.video.encoder import Encoder
-from ray_rl.video.frames import FrameReader
+from ray_rl.video.frames import Camera
 
 CHUNK_BYTES = 4 << 20
 
@@ -49,11 +48,10 @@ class _Take:
 
 
 class Recorder:
-    """`render(index)` gives an env's frame. `begin` a take, `capture` after each step, and `end` it."""
+    """For an env's index: `begin` a take, `capture` after each step, and `end` it."""
 
-    def __init__(self, render: Callable[[int], Any], env_name: str, fps: float) -> None:
-        self._render, self._env_name, self._fps = render, env_name, fps
-        self._read = FrameReader(env_name)
+    def __init__(self, camera: Camera, fps: float) -> None:
+        self._camera, self._env_name, self._fps = camera, camera.env_name, fps
         self._keys = count()
         self._scratch: Path | None = None
         self._footage = Footage()
@@ -65,7 +63,6 @@ class Recorder:
             self._frame(index)
 
     def begin(self, index: int, label: str, weights_iteration: int) -> None:
-        self._drop(index)
         self.takes[index] = _Take(next(self._keys), label, weights_iteration)
         self.capture(index)
 
@@ -88,9 +85,11 @@ class Recorder:
             clip = Clip(take.key, take.label, size, take.encoder.frames, episode_return, take.weights_iteration)
             self._footage.clips.append(clip)
             if not take.lit:
-                self._footage.notices.append(
-                    (logging.WARNING, f"Every frame that {self._env_name} rendered was black.")
-                )
+                self.notify(logging.WARNING, f"Every frame that {self._env_name} rendered was black.")
+
+    def notify(self, level: int, message: str) -> None:
+        """Have the driver log this."""
+        self._footage.notices.append((level, message))
 
     def collect(self) -> Footage:
         footage, self._footage = self._footage, Footage()
@@ -107,22 +106,18 @@ class Recorder:
 
     def close(self) -> None:
         for index in list(self.takes):
-            self._drop(index)
+            self.drop(index)
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _frame(self, index: int) -> np.ndarray:
-        try:
-            rendered = self._render(index)
-        except Exception as error:
-            raise VideoError(f"{self._env_name}.render() raised {summary(error)}") from error
-        return self._read(rendered)
+        return self._camera.as_rgb(self._camera.render(index))
 
     def _path(self, key: int) -> Path:
         self._scratch = self._scratch or Path(tempfile.mkdtemp(prefix="ray_rl_video_"))
         return self._scratch / f"{key}.mp4"
 
-    def _drop(self, index: int) -> None:
+    def drop(self, index: int) -> None:
         if take := self.takes.pop(index, None):
             if take.encoder:
                 take.encoder.abandon()
@@ -136,5 +131,5 @@ class Recorder:
             cause = (
                 error if isinstance(error, VideoError) else f"encoding {self._env_name} failed with {summary(error)}"
             )
-            self._footage.notices.append((logging.ERROR, f"VideoError: {cause}"))
-            self._drop(index)
+            self.notify(logging.ERROR, f"VideoError: {cause}")
+            self.drop(index)

@@ -52,6 +52,10 @@ ENV = {"env": "CartPole-v1"}
         ({"evaluation_parallel_to_training": True}, "needs an evaluation_interval"),
         ({"record_fps": 10}, "record_fps would have no effect without record_env"),
         ({"evaluation_config": {"record_env": True, "record_episodes": 11}}, "round has only 10 episodes"),
+        ({"kl_target": 0.5}, "^kl_target would have no effect"),
+        ({"batch_mode": "complete_episodes"}, "is RLlib's, and ray_rl cannot apply it: fragments are cut"),
+        ({"model": {"custom_model": "mine"}}, "model.custom_model: 'mine' is RLlib's.*model.tokenizer"),
+        ({"multiagent": {"policies": ["a"]}}, "is a single-agent env"),
         ({"explore": False}, "explore cannot be false for training"),
         ({"stop": {"episode_return_mean": 1}}, "Did you mean 'env_runners/episode_return_mean'"),
         ({"stop": {"evaluation/env_runners/episode_return_mean": 1}}, "Set evaluation_interval"),
@@ -83,6 +87,11 @@ def test_older_names_are_aliases():
     assert (read.num_env_runners, read.num_epochs, read.lambda_) == (3, 7, 0.5)
     assert evaluation_settings(read).num_envs_per_env_runner == 5
     assert set(ALIASES.values()) <= read.as_dict().keys()
+
+
+def test_rllib_settings_that_describe_what_happens_anyway_are_accepted():
+    anyway = {"batch_mode": "truncate_episodes", "use_gae": True, "model": {"free_log_std": True}}
+    assert read_settings(ENV | anyway) == read_settings(ENV)
 
 
 def test_monitor_works_and_warns():
@@ -155,6 +164,11 @@ def test_values_that_json_lacks_survive_storing():
         ({"env": "tests.scripted:Counter"}, "env"),
         ({"evaluation_config": {"env": "a:b"}}, "evaluation_config.env"),
         ({"model": {"core": "a:b"}}, "model.core"),
+        (
+            {"multiagent": {"policies": {"env_config": {"rl_module": "a:b"}}}},
+            "multiagent.policies.env_config.rl_module",
+        ),
+        ({"multiagent": {"policy_mapping_fn": "a:b"}}, "multiagent.policy_mapping_fn"),
         ({"env_config": {"wrappers": [Counter]}}, "env_config.wrappers"),
     ],
 )
@@ -162,3 +176,8 @@ def test_stored_code_is_imported_only_when_trusted(settings, name):
     with pytest.raises(ConfigError, match=f"allow the import of {name} with trust_code=True"):
         round_trip(settings)
     assert round_trip(settings, trust_code=True) == round_trip(settings, settings) == settings
+
+
+def test_a_large_array_is_asked_for_again_rather_than_stored():
+    with pytest.raises(ConfigError, match=r"env_config.prices \(ndarray\)"):
+        round_trip({"env_config": {"prices": np.zeros((200_000, 5))}})

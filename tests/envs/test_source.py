@@ -8,8 +8,8 @@ from ray_rl.errors import EnvError
 from tests.scripted import Counter, Sampler
 
 
-def make(env, config=None, **options):
-    return find_env(env, config or {}, lambda name: None).make(2, 3, **{"rendered": False} | options)
+def make(env, config=None, render_modes=()):
+    return find_env(env, config or {}, lambda name: None).make(2, 3, render_modes)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_a_module_names_an_attribute_or_registers_an_id():
     "env", ["CartPole-v1", lambda: gym.make("CartPole-v1"), lambda config: gym.make("CartPole-v1")]
 )
 def test_an_env_made_without_a_render_mode_renders(env):
-    made = make(env, rendered=True)
+    made = make(env, render_modes=["rgb_array"])
     made.reset()
     assert made.render().shape == (400, 600, 3)
 

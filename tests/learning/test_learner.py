@@ -36,7 +36,7 @@ def test_three_updates_a_restore_and_two_more_equal_five(framework, tmp_path):
     fragments = [straight.fragment(5) for _ in range(5)]
 
     def learn(rig, numbers):
-        return [rig.learner.learn([fragments[i]], 20 * i, np.random.default_rng(i)) for i in numbers][-1]
+        return [rig.learner.learn({0: fragments[i]}, 20 * i, np.random.default_rng(i)) for i in numbers][-1]
 
     expected = learn(straight, range(5))
     learn(stopped, range(3))
@@ -92,9 +92,9 @@ def test_observation_statistics_are_those_of_all_the_valid_observations():
 def test_the_reward_scale_follows_returns_across_fragments_and_restarts_at_episodes():
     def fragment(first):
         flags = {"first": np.array(first)[:, None], "valid": np.ones((2, 1), bool)}
-        return Fragment({"reward": np.ones((2, 1), np.float32), **flags}, {}, 0)
+        return Fragment({"reward": np.ones((2, 1), np.float32), **flags}, {})
 
-    scale = RewardScale().updated([fragment([True, False])], 0.5).updated([fragment([False, True])], 0.5)
+    scale = RewardScale().updated({0: fragment([True, False])}, 0.5).updated({0: fragment([False, True])}, 0.5)
     assert scale.value == pytest.approx(np.sqrt(np.mean(np.square([1, 1.5, 1.75, 1]))))
 
 

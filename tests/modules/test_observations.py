@@ -5,6 +5,7 @@ from gymnasium import spaces
 import ray_rl
 from ray_rl import tree
 from ray_rl.backends import NUMPY
+from ray_rl.errors import EnvFault
 from ray_rl.modules.observations import Observations
 from tests.helpers import arrays_of, assert_close
 from tests.scripted import Sampler
@@ -56,6 +57,19 @@ def test_both_channel_orders_give_the_module_the_same_picture(ops):
     picture = image(10, 12, 3).sample()[None]
     layout = Observations(image(3, 10, 12)).leaves["obs"].image
     np.testing.assert_array_equal(layout.channels_last(ops, ops.asarray(picture.transpose(0, 3, 1, 2).copy())), picture)
+
+
+def test_fractions_in_a_uint8_image_are_refused():
+    with pytest.raises(EnvFault, match="holds fractions"):
+        Observations(image(8, 8, 3)).stack([np.full((8, 8, 3), 0.5)])
+
+
+@pytest.mark.parametrize("action_space", [spaces.MultiBinary([3]), spaces.Discrete(3, dtype=np.int32)])
+def test_a_space_with_several_spellings_restores(trainer, action_space):
+    def make():
+        return Sampler(spaces.Discrete(2), action_space)
+
+    assert trainer(checkpoint=trainer(make).save(), env=make).train()["training_iteration"] == 1
 
 
 def test_scaling_down_averages_blocks_and_keeps_the_last_row():

@@ -56,7 +56,7 @@ def test_portable_parts_train_in_one_framework_go_on_in_the_other_and_act_in_num
 NATIVE = [
     ("torch", {"core": torch.nn.LSTMCell}),
     ("torch", {"core": torch.nn.GRU}),
-    ("torch", {"core": torch.nn.LSTM(64, 64, num_layers=2, batch_first=True)}),
+    ("torch", {"core": torch.nn.LSTM(64, 32, num_layers=2, batch_first=True)}),
     ("torch", {"core": TorchCell}),
     ("torch", {"tokenizer": torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Tanh()), "use_lstm": True}),
     ("tf", {"core": keras.layers.LSTMCell}),
@@ -112,6 +112,22 @@ def test_a_whole_module_with_memory_trains_and_acts(trainer, framework):
     assert ray_rl.load_policy(run.save(), rl_module=KnownValue).act([0.0]) in (0, 1)
 
 
+class Loose(MinimalGate):
+    def step(self, ops, weights, x, state):
+        h = ops.maximum(0.0, super().step(ops, weights, x, state)[0]) / np.sqrt(self.size)
+        h = h + ops.asarray(np.linspace(0, 1, self.size))
+        return h, {"h": h}
+
+
+def test_numpy_constants_and_plain_numbers_work_on_every_backend(trainer, framework):
+    assert trainer(Recall, framework=framework, model={"core": Loose}).train()["training_iteration"] == 1
+
+
+def test_a_keras_cell_with_dropout_trains(trainer):
+    run = trainer(Recall, framework="tf", model={"core": keras.layers.LSTMCell(8, dropout=0.1)})
+    assert run.train()["learners"]["default_policy"]["grad_norm"] > 0
+
+
 class TooWide(Embedding):
     def forward(self, ops, weights, obs):
         return ops.concat([obs, obs])
@@ -120,6 +136,11 @@ class TooWide(Embedding):
 class Crashes(Embedding):
     def forward(self, ops, weights, obs):
         return obs @ weights["tabel"]
+
+
+class TorchOnly(Embedding):
+    def forward(self, ops, weights, obs):
+        return torch.tanh(obs @ weights["table"])
 
 
 class ColumnValue(KnownValue):
@@ -140,7 +161,7 @@ class ColumnValue(KnownValue):
             r"Flatten output should be float32 \[n=2, features\]",
         ),
         ({"model": {"tokenizer": dict}}, ConfigError, r"should be a subclass of ray_rl.Tokenizer"),
-        ({"model": {"core": torch.nn.GRUCell(64, 7)}}, SpecError, r"GRUCell output should be .*hidden=64.*\[3, 7\]"),
+        ({"model": {"tokenizer": TorchOnly}}, ConfigError, r"(?s)TorchOnly failed.*must be Tensor"),
         ({"rl_module": ColumnValue}, SpecError, r"ColumnValue output 'vf_preds' should be float32 \[b=3\] but is"),
     ],
 )

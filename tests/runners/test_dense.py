@@ -7,7 +7,7 @@ from ray_rl import tree
 from ray_rl.errors import EnvError
 from ray_rl.fragment import join
 from ray_rl.learning.sequences import cut
-from tests.helpers import Rig, arrays_of, assert_close
+from tests.helpers import Rig, arrays_of, assert_close, assert_learner_sees_what_runner_saw
 from tests.scripted import Counter, CountingCore, KnownValue, Target, events
 
 
@@ -106,25 +106,10 @@ def test_the_previous_action_and_reward_are_zero_at_an_episodes_start():
 
 
 @pytest.mark.parametrize("core", [CountingCore, "lstm", "gru"])
-def test_before_any_update_the_learners_log_probabilities_are_the_runners(framework, core, monkeypatch):
+def test_before_any_update_the_learners_log_probabilities_are_the_runners(framework, core):
     settings = tree.merge(COUNTING, {"model": {"core": core}})
     rig = Rig(Counter, framework=framework, observation_filter="MeanStdFilter", lr=0.03, num_epochs=3, **settings)
-    update, gaps = rig.learner.update, []
-
-    def checked_update(batches, env_steps):
-        batches = list(batches)
-        weights, batch = tree.apply(rig.ops.asarray, (tree.unflatten(rig.weights()), batches[0]))
-        outputs = rig.learner.network.sequences(weights, batch["inputs"], batch["state"], batch["first"])
-        logp = rig.blueprint.actions.distribution(rig.ops, outputs["action_dist_inputs"]).logp(batch["action"])
-        gaps.append(np.abs(rig.ops.to_numpy(logp) - batches[0]["logp"])[batches[0]["valid"]].max())
-        return update(batches, env_steps)
-
-    monkeypatch.setattr(rig.learner, "update", checked_update)
-    for _ in range(4):
-        fragment = join([rig.fragment(5, new_weights=i == 0) for i in range(3)])
-        rig.learner.learn([fragment], 0, np.random.default_rng(0))
-    assert np.ptp(fragment.steps["logp"]) > 0.01  # they differ from step to step, so a wrong state would show
-    assert max(gaps) < 1e-4
+    assert_learner_sees_what_runner_saw(rig)
 
 
 def test_actions_are_stored_unclipped():

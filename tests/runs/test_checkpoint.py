@@ -141,6 +141,7 @@ def test_loading_runs_no_code_that_a_checkpoint_names(trainer, monkeypatch):
             r"core/kernel' is \[64, 256\] in it but \[64, 32\] in the model",
         ),
         ({"observation_filter": "NoFilter"}, CheckpointError, "statistics/.* but absent in the model"),
+        ({"model": {"fcnet_activation": "relu"}}, ConfigError, "was trained with its default"),
         ({"env": "Acrobot-v1"}, ConfigError, "the checkpoint has the observation space"),
     ],
 )

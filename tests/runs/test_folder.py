@@ -94,3 +94,36 @@ def test_the_best_checkpoint_survives_worse_iterations_and_a_resume(interval):
     fit(config | {"env_config": {"lengths": [2]}, "stop": {"training_iteration": 3}}, resume=True)
     best = checkpoint.read("mine/checkpoints/best")
     assert (best.iteration, best.score["value"], checkpoint.read("mine").iteration) == (1, 4, 3)
+
+
+def test_settings_left_out_of_a_resume_stay_the_runs_own():
+    run = fit(CONFIG | {"gamma": 0.5, "model": {"fcnet_activation": "relu"}})
+    fit({"env": "CartPole-v1", "stop": {"training_iteration": 3}}, resume=True)
+    saved = checkpoint.read(run)
+    assert (saved.iteration, saved.settings["gamma"], saved.settings["model"]["fcnet_activation"]) == (3, 0.5, "relu")
+
+
+def test_a_resume_without_a_folder_finds_the_run_of_the_same_env():
+    ours, _ = fit(CONFIG), fit(CONFIG | {"env": "Acrobot-v1"})
+    assert fit(CONFIG, resume=True) == ours
+
+
+def test_saving_into_the_runs_own_folder_does_not_rewind_a_resume(trainer):
+    with trainer("CartPole-v1", run_dir="mine") as run:
+        run.train()
+        path = run.save(run.run_dir)
+        run.train()
+    Trainer({"run_dir": "mine"}, resume=True).close()
+    assert (checkpoint.read(path).iteration, checkpoint.read("mine").iteration, iterations("mine")) == (1, 2, [1, 2])
+
+
+def test_a_best_checkpoint_by_another_metric_is_kept():
+    run = fit(CONFIG | {"evaluation_interval": 5})
+    fit(CONFIG | {"evaluation_interval": 0, "stop": {"training_iteration": 3}}, resume=True)
+    assert checkpoint.read(run / "checkpoints/iteration_000001").score["metric"].startswith("evaluation")
+
+
+def test_a_file_in_place_of_the_video_folder_is_refused(trainer, tmp_path):
+    Path("taken").touch()
+    with pytest.raises(ConfigError, match="is not a folder"):
+        trainer(Counter, record_env=tmp_path / "taken")

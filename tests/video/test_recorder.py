@@ -12,6 +12,7 @@ from ray_rl.errors import WorkerError
 from ray_rl.video import recorder as recorder_module
 from ray_rl.video.delivery import Delivery
 from ray_rl.video.encoder import Encoder
+from ray_rl.video.frames import Camera
 from ray_rl.video.recorder import Recorder
 from tests.helpers import decode
 
@@ -27,7 +28,7 @@ def scratch(tmp_path, monkeypatch):
 def record(frames, fps=30, read=Recorder.read):
     """Record these frames as one episode and deliver it to ./videos."""
     frames, now = iter(frames), []
-    recorder = Recorder(lambda index: now[-1], "Painter", fps)
+    recorder = Recorder(Camera(lambda index: now[-1], "Painter"), fps)
     try:
         now[:] = [next(frames)]
         recorder.begin(0, "clip", 3)

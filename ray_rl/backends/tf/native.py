@@ -34,6 +34,8 @@ class KerasPart(NativePart):
             variable.assign(buffers[name])
 
     def __call__(self, weights: dict[str, Array], *args: Tree) -> Tree:
+        for forget in ("reset_dropout_mask", "reset_recurrent_dropout_mask"):  # a cell keeps its last batch's masks
+            getattr(self._layer, forget, lambda: None)()
         others = list(self._others.values())
         returned, updated = self._layer.stateless_call(
             [weights[name] for name in self._trained], [variable.value for variable in others], *args, **self._mode

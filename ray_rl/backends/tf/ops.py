@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from ray_rl import tree
-from ray_rl.backends.base import Array, Backend, NativePart
+from ray_rl.backends.base import Array, Backend, NativePart, single_precision
 from ray_rl.backends.tf import native
 from ray_rl.tree import Tree
 
@@ -41,7 +41,7 @@ class Ops(Backend):
         self.device = "/GPU:0" if gpu and self.has_gpu() else "/CPU:0"
 
     def asarray(self, value: np.ndarray) -> Array:
-        return tf.constant(value)
+        return tf.constant(single_precision(value))
 
     def to_numpy(self, x: Array) -> np.ndarray:
         return np.asarray(x.numpy())

@@ -9,9 +9,14 @@ import torch
 from torch.nn import functional
 
 from ray_rl import tree
-from ray_rl.backends.base import Array, Backend, NativePart, same_padding
+from ray_rl.backends.base import Array, Backend, NativePart, same_padding, single_precision
 from ray_rl.backends.torch import fused, native
 from ray_rl.tree import Tree
+
+
+def _tensors(x: Any, y: Any) -> tuple[Array, Array]:
+    """Either may be a plain number."""
+    return (x if torch.is_tensor(x) else y.new_tensor(x)), (y if torch.is_tensor(y) else x.new_tensor(y))
 
 
 class Ops(Backend):
@@ -25,8 +30,8 @@ class Ops(Backend):
     sigmoid = staticmethod(torch.sigmoid)
     relu = staticmethod(torch.relu)
     softplus = staticmethod(functional.softplus)
-    maximum = staticmethod(lambda x, y: torch.maximum(x, y) if torch.is_tensor(y) else x.clamp(min=y))
-    minimum = staticmethod(lambda x, y: torch.minimum(x, y) if torch.is_tensor(y) else x.clamp(max=y))
+    maximum = staticmethod(lambda x, y: torch.maximum(*_tensors(x, y)))
+    minimum = staticmethod(lambda x, y: torch.minimum(*_tensors(x, y)))
     where = staticmethod(lambda condition, x, y: torch.where(condition, x, y))
     clip = staticmethod(torch.clamp)
     zeros_like = staticmethod(torch.zeros_like)
@@ -39,6 +44,7 @@ class Ops(Backend):
         self.device = torch.device("cuda" if gpu and self.has_gpu() else "cpu")
 
     def asarray(self, value: np.ndarray) -> Array:
+        value = single_precision(value)
         # Arrays that came through Ray are read-only, which a tensor cannot be.
         return torch.from_numpy(value if value.flags.writeable else np.array(value)).to(self.device)
 

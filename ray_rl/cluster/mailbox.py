@@ -1,0 +1,77 @@
+"""One slot for the newest frame, between a runner and the driver. The runner never waits for the driver."""
+
+import threading
+from contextlib import suppress
+from typing import Any
+
+_CALL_TIMEOUT_S = 10.0
+
+
+class Mailbox:
+    """The slot itself, which also serves when both ends are in one process."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._item: Any = None
+        self._open = True
+
+    def accepts(self) -> bool:
+        """Whether it is worth making an item to `put`."""
+        return self._open
+
+    def put(self, item: Any) -> bool:
+        """Replaces an item that has not been taken. False once the mailbox is shut."""
+        with self._changed:
+            self._item = item
+            self._changed.notify()
+        return self._open
+
+    def take(self, timeout_s: float) -> Any:
+        """The newest item, or None if none comes in time."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._item is not None, timeout_s)
+            item, self._item = self._item, None
+        return item
+
+    def shut(self) -> None:
+        self._open = False
+
+
+class RayMailbox(Mailbox):
+    """The slot is in an actor that takes no CPU. A sender has one item in flight at most."""
+
+    def __init__(self) -> None:
+        import ray
+
+        self._actor: Any = ray.remote(Mailbox).options(num_cpus=0, max_concurrency=2).remote()
+        self._in_flight: Any = None
+        self._open = True
+
+    def accepts(self) -> bool:
+        import ray
+
+        if self._in_flight is not None and ray.wait([self._in_flight], timeout=0)[0]:
+            self._open, self._in_flight = bool(self._answer(self._in_flight)), None
+        return self._open and self._in_flight is None
+
+    def put(self, item: Any) -> bool:
+        self._in_flight = self._actor.put.remote(item)
+        return self._open
+
+    def take(self, timeout_s: float) -> Any:
+        return self._answer(self._actor.take.remote(timeout_s), pause_s=timeout_s)
+
+    def shut(self) -> None:
+        import ray
+
+        if ray.is_initialized():
+            ray.kill(self._actor)  # which a sender sees as a refusal
+
+    @staticmethod
+    def _answer(ref: Any, pause_s: float = 0.0) -> Any:
+        import ray
+
+        with suppress(ray.exceptions.RayError):
+            return ray.get(ref, timeout=_CALL_TIMEOUT_S)
+        threading.Event().wait(pause_s)  # a dead actor answers at once, and must not be asked in a tight loop
+        return None

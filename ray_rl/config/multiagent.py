@@ -1,0 +1,58 @@
+"""The `multiagent` settings."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from ray_rl.config.aliases import canonical
+from ray_rl.config.values import Section, as_text
+
+SPACE_KEYS = ("observation_space", "action_space")
+
+
+def _policy(name: str, entry: Any) -> dict[str, Any]:
+    """Any of RLlib's ways to describe a policy, as a dict of its own settings."""
+    if hasattr(entry, "policy_class"):  # a PolicySpec
+        entry = (entry.policy_class, entry.observation_space, entry.action_space, entry.config)
+    if isinstance(entry, tuple | list) and len(entry) == 4:
+        cls, *spaces, config = entry
+        if cls is not None:
+            raise ValueError(f"gives {name!r} a policy class. Put None there, and use its config's model or rl_module")
+        entry = {key: space for key, space in zip(SPACE_KEYS, spaces, strict=True) if space is not None} | dict(
+            config or {}
+        )
+    if not isinstance(entry, Mapping | None):
+        raise ValueError("should map each id to its settings, or to (None, observation space, action space, settings)")
+    return {key: as_text(value) for key, value in canonical(entry or {}, f"multiagent.policies.{name}.").items()}
+
+
+def _policies(value: Any) -> Any:
+    if isinstance(value, set | frozenset | list | tuple):
+        value = dict.fromkeys(_ids(value))
+    if isinstance(value, Mapping):
+        return {str(name): _policy(name, entry) for name, entry in value.items()} or None
+    return value
+
+
+def _ids(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        return sorted(map(str, value))  # a set's order differs between processes
+    return [str(name) for name in value] if isinstance(value, list | tuple) else value
+
+
+def _mapping(value: Any) -> Any:
+    if not (value is None or callable(value) or isinstance(value, str | Mapping)):
+        raise ValueError("should be a function, its name as 'module:name', or a table from agents to policies")
+    return value
+
+
+class MultiAgentSettings(Section):
+    policies: Annotated[dict[str, dict[str, Any]] | None, BeforeValidator(_policies)] = None
+    """Policy ids, each with its own settings if it has any. Left out: agents with equal spaces share a policy."""
+
+    policy_mapping_fn: Annotated[Any, BeforeValidator(_mapping)] = None
+    """Gives an agent's policy in each episode: a function of the agent id (and the episode), or a table."""
+
+    policies_to_train: Annotated[list[str] | None, BeforeValidator(_ids)] = None
+    """The others are frozen. Left out: all of them learn."""

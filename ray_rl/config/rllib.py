@@ -1,0 +1,41 @@
+"""RLlib settings that ray_rl lacks. Each is refused with advice, unless its value is what happens anyway."""
+
+from typing import Any, NamedTuple
+
+
+class Missing(NamedTuple):
+    advice: str
+    accepted: tuple[Any, ...] = ()  # values that describe what ray_rl does anyway
+
+
+_WRAPPER = "use a Gymnasium or SuperSuit wrapper in the env's creator"
+_OWN_MODEL = "use model.tokenizer, model.core or rl_module"
+
+MISSING = {
+    "batch_mode": Missing("fragments are cut anywhere, and bootstrapped there", ("truncate_episodes",)),
+    "use_gae": Missing("advantages are always generalised; lambda: 1 gives plain returns", (True,)),
+    "use_critic": Missing("PPO always learns a value function", (True,)),
+    "use_kl_loss": Missing("set kl_coeff above 0 for a KL penalty", (False,)),
+    "grad_clip_by": Missing("grad_clip limits the global norm", ("global_norm",)),
+    "shuffle_batch_per_epoch": Missing("each epoch is shuffled", (True,)),
+    "normalize_actions": Missing("Box actions are always scaled to their bounds", (True,)),
+    "clip_actions": Missing("Box actions are always clipped for the env", (True,)),
+    "clip_rewards": Missing(f"see normalize_rewards, or {_WRAPPER}", (None, False)),
+    "horizon": Missing(f"give a Gymnasium id env_config.max_episode_steps, or {_WRAPPER}", (None,)),
+    "preprocessor_pref": Missing(_WRAPPER, (None,)),
+    "env_to_module_connector": Missing(f"see observation_filter, or {_WRAPPER}", (None,)),
+    "count_steps_by": Missing("train_batch_size counts env steps", ("env_steps",)),
+    "evaluation_duration_unit": Missing("evaluation_duration counts episodes", ("episodes",)),
+    "metrics_num_episodes_for_smoothing": Missing("means cover 100 episodes", (100,)),
+    "num_gpus_per_env_runner": Missing("runners act on the CPU", (0,)),
+    "num_gpus_per_worker": Missing("runners act on the CPU", (0,)),
+    "eager_tracing": Missing("TensorFlow is always traced", (True,)),
+    "exploration_config": Missing("PPO explores by sampling; see entropy_coeff", (None, {})),
+    "callbacks": Missing("read the results that train() returns", (None,)),
+    "log_level": Missing("set the level of the 'ray_rl' logger", ("WARN", "WARNING")),
+    "rl_module_spec": Missing(_OWN_MODEL, (None,)),
+    "model.custom_model": Missing(_OWN_MODEL, (None,)),
+    "model.use_attention": Missing("write the attention as a model.core", (False,)),
+    "model.free_log_std": Missing("one standard deviation is learned for all states", (True,)),
+    "model.dim": Missing("see model.max_image_size"),
+}

@@ -1,0 +1,207 @@
+"""Multi-agent envs behind one interface: PettingZoo's AEC and parallel APIs, and RLlib's `MultiAgentEnv`.
+
+They are recognised by their classes' names and their methods, so neither library is imported here.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ray_rl.envs.batch import Envs, blaming, checked_reward, mask_in
+from ray_rl.envs.rendering import frame_rate
+
+Agent = Hashable
+
+_NOT_AGENTS = ("__all__", "__common__")
+_RLLIB_WRAPPERS = {"PettingZooEnv": "env", "ParallelPettingZooEnv": "par_env"}  # and where each keeps the inner env
+
+
+class Prompt(NamedTuple):
+    """What an agent is given to act on."""
+
+    obs: Any
+    mask: Any  # from its info dict, or None
+
+
+class Ending(NamedTuple):
+    terminated: bool  # otherwise it was truncated
+    obs: Any = None  # the final observation, if the env gave one
+
+
+@dataclass
+class Turn:
+    """Everything that has happened since the last actions."""
+
+    prompts: dict[Agent, Prompt] = field(default_factory=dict)  # the agents that must act now
+    rewards: dict[Agent, Any] = field(default_factory=dict)
+    endings: dict[Agent, Ending] = field(default_factory=dict)
+    over: Ending | None = None  # how the episode ended for any agent that has no ending of its own
+
+
+class Game(ABC):
+    """`reset` or `act` moves the env; `observe` must follow. Between the two, `render` shows that move's outcome."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    @abstractmethod
+    def reset(self, seed: int | None) -> None: ...
+
+    @abstractmethod
+    def act(self, actions: dict[Agent, Any]) -> None: ...
+
+    @abstractmethod
+    def observe(self) -> Turn: ...
+
+    def possible_agents(self) -> list[Agent]:
+        """In an order that is the same in every process. Valid after a reset."""
+        return list(getattr(self.env, "possible_agents", None) or self.env.agents)
+
+    def spaces(self, agent: Agent) -> tuple[Any, Any]:
+        return self.env.observation_space(agent), self.env.action_space(agent)
+
+    def render(self) -> Any:
+        return self.env.render()
+
+
+class AECGame(Game):
+    """One agent acts at a time, and learns what its action earned when it is next selected."""
+
+    def reset(self, seed: int | None) -> None:
+        self.env.reset(seed=seed)
+
+    def act(self, actions: dict[Agent, Any]) -> None:
+        (action,) = actions.values()
+        self.env.step(action)
+
+    def observe(self) -> Turn:
+        turn, env = Turn(), self.env
+        while env.agents:
+            agent = env.agent_selection
+            if agent in turn.endings:
+                raise RuntimeError(f"agent {agent!r} has ended but was selected again; step(None) should remove it")
+            obs, turn.rewards[agent], terminated, truncated, info = env.last()
+            if not (terminated or truncated):
+                turn.prompts[agent] = Prompt(obs, mask_in(info))
+                return turn
+            turn.endings[agent] = Ending(bool(terminated), obs)
+            env.step(None)  # clean-up, which is no env step
+        turn.over = Ending(terminated=True)
+        return turn
+
+
+class _DictGame(Game):
+    """An env whose `reset` and `step` give dicts by agent."""
+
+    def reset(self, seed: int | None) -> None:
+        obs, infos = self.env.reset(seed=seed)
+        self._last: tuple[Any, ...] = (obs, {}, {}, {}, infos)
+
+    def act(self, actions: dict[Agent, Any]) -> None:
+        self._last = self.env.step(actions)
+
+    def observe(self) -> Turn:
+        obs, rewards, terminated, truncated, infos = self._last
+        turn = Turn(rewards={agent: reward for agent, reward in rewards.items() if agent not in _NOT_AGENTS})
+        for agent in {**terminated, **truncated}:
+            if agent not in _NOT_AGENTS and (terminated.get(agent) or truncated.get(agent)):
+                turn.endings[agent] = Ending(bool(terminated.get(agent)), obs.get(agent))
+        for agent in obs:
+            if agent not in turn.endings:
+                turn.prompts[agent] = Prompt(obs[agent], mask_in((infos or {}).get(agent)))
+        return turn
+
+
+class ParallelGame(_DictGame):
+    """Every agent in `env.agents` acts at once. One that drops out of that list without a flag has terminated."""
+
+    def reset(self, seed: int | None) -> None:
+        super().reset(seed)
+        self._present: list[Agent] = []
+
+    def observe(self) -> Turn:
+        turn, present = super().observe(), list(self.env.agents)
+        for agent in self._present:
+            if agent not in present:
+                turn.endings.setdefault(agent, Ending(terminated=True))
+        turn.prompts = {agent: turn.prompts[agent] for agent in present if agent in turn.prompts}
+        self._present = present
+        if all(agent in turn.endings for agent in present):
+            turn.over = Ending(terminated=True)
+        return turn
+
+
+class RLlibGame(_DictGame):
+    """The agents that have an observation act next, and "__all__" ends the episode."""
+
+    def __init__(self, env: Any, inner: Game | None = None) -> None:
+        """`inner` is the PettingZoo env inside a subclass of one of RLlib's wrappers, which misreport it."""
+        super().__init__(env)
+        self._inner = inner
+
+    def observe(self) -> Turn:
+        turn, (_, _, terminated, truncated, _) = super().observe(), self._last
+        emptied = self._inner is not None and not self._inner.env.agents
+        if terminated.get("__all__") or truncated.get("__all__") or emptied:
+            turn.over = Ending(bool(terminated.get("__all__")))
+            turn.endings |= {agent: turn.over._replace(obs=prompt.obs) for agent, prompt in turn.prompts.items()}
+            turn.prompts = {}
+        return turn
+
+    def possible_agents(self) -> list[Agent]:
+        if self._inner:
+            return self._inner.possible_agents()
+        env, unordered = self.env, getattr(self.env, "_agent_ids", None)
+        agents = list(env.possible_agents or env.agents or unordered or env.observation_spaces or self._last[0])
+        return sorted(agents, key=str) if unordered else agents
+
+    def spaces(self, agent: Agent) -> tuple[Any, Any]:
+        return self.env.get_observation_space(agent), self.env.get_action_space(agent)
+
+    def render(self) -> Any:
+        return (self._inner or self.env).render()
+
+
+def as_game(env: Any) -> Game | None:
+    """The adapter for a multi-agent env, or None for any other."""
+    rllib = {cls.__name__: cls for cls in type(env).__mro__ if cls.__module__.startswith("ray.rllib.env")}
+    for name, attribute in _RLLIB_WRAPPERS.items():
+        if name in rllib:
+            inner = as_game(getattr(env, attribute))
+            plain = all(getattr(type(env), method) is getattr(rllib[name], method) for method in ("reset", "step"))
+            return inner if plain else RLlibGame(env, inner)
+    if "MultiAgentEnv" in rllib:
+        return RLlibGame(env)
+    space = getattr(type(env), "observation_space", None)
+    if callable(space):  # a method that takes the agent
+        return AECGame(env) if hasattr(type(env), "last") else ParallelGame(env)
+    return None
+
+
+class Games(Envs):
+    """Several copies of one multi-agent env. Whatever an env raises is blamed on it by index."""
+
+    def __init__(self, envs: Sequence[Any]) -> None:
+        self.members, self.size = list(envs), len(envs)
+        self.games = [game for env in envs if (game := as_game(env))]
+
+    def reset(self, index: int, seed: int | None = None) -> None:
+        with blaming(index, "reset"):
+            self.games[index].reset(seed)
+
+    def act(self, index: int, actions: dict[Agent, Any]) -> None:
+        with blaming(index, "step"):
+            self.games[index].act(actions)
+
+    def observe(self, index: int) -> Turn:
+        with blaming(index, "step"):
+            turn = self.games[index].observe()
+        turn.rewards = {agent: checked_reward(index, reward, agent) for agent, reward in turn.rewards.items()}
+        return turn
+
+    def render(self, index: int) -> Any:
+        return self.games[index].render()
+
+    def frame_rate(self) -> float | None:
+        return frame_rate(self.games[0].env)

@@ -1,0 +1,56 @@
+"""PettingZoo's env ids."""
+
+import re
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from pkgutil import iter_modules
+from typing import Any
+
+_FAMILIES = {family: f"pettingzoo.{family}" for family in ("atari", "butterfly", "classic", "sisl")} | {"mpe": "mpe2"}
+
+
+def find_creator(name: str) -> Any:
+    """What makes the env with this id, or None. `butterfly/pistonball-v6` and `pistonball_v6` are the same.
+
+    It is the parallel form where there is one, because that takes one step for all the agents.
+    """
+    creators = known_ids()
+    wanted = re.sub(r"_v(\d+)$", r"-v\1", name)
+    for full, creator in creators.items():
+        if wanted in (full, full.rpartition("/")[2]):
+            return partial(_with_roms, creator) if full.startswith("atari/") else creator
+    return None
+
+
+def known_ids() -> dict[str, Any]:
+    import pettingzoo
+
+    with suppress(ImportError):
+        import_module("mpe2")  # registers its ids
+    if hasattr(pettingzoo, "parallel_registry"):
+        return {name: spec.make for name, spec in (pettingzoo.aec_registry | pettingzoo.parallel_registry).items()}
+    # Before PettingZoo had a registry, each version of an env was a module.
+    return {
+        f"{family}/{found[1]}-v{found[2]}": partial(_from_module, f"{package}.{module.name}")
+        for family, package in _FAMILIES.items()
+        if (spec := find_spec(package))
+        for module in iter_modules(spec.submodule_search_locations)
+        if (found := re.fullmatch(r"(\w+)_v(\d+)", module.name))
+    }
+
+
+def _from_module(name: str, /, **keywords: Any) -> Any:
+    module = import_module(name)
+    for form in ("parallel_env", "env"):
+        if hasattr(module, form):
+            return getattr(module, form)(**keywords)
+
+
+def _with_roms(creator: Any, /, **keywords: Any) -> Any:
+    """The multi-agent emulator comes without games, but ale-py ships them."""
+    if (ale := find_spec("ale_py")) and ale.origin:
+        keywords.setdefault("auto_rom_install_path", str(Path(ale.origin).parent / "roms"))
+    return creator(**keywords)

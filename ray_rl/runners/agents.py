@@ -1,0 +1,143 @@
+"""Multi-agent lanes. Agents take turns or act together, join and leave, and each keeps its own clock."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ray_rl.envs.games import Agent, Ending, Games, Prompt, Turn
+from ray_rl.errors import EnvFault
+from ray_rl.fragment import Episode
+from ray_rl.modules.acting import BatchPolicy
+from ray_rl.runners.lanes import Lanes, Sample
+from ray_rl.runners.team import Seat, Team
+from ray_rl.runners.watcher import Watcher
+
+Assign = Callable[[int, Agent, int], str]  # from the env's index, the agent and the episode's id, to a policy
+
+
+@dataclass
+class _Table:
+    """One env's episode."""
+
+    id: int
+    seats: dict[Agent, Seat] = field(default_factory=dict)
+    prompts: dict[Agent, Prompt] = field(default_factory=dict)
+
+
+class AgentLanes(Lanes):
+    def __init__(
+        self, name: str, games: Games, policies: dict[str, BatchPolicy], watcher: Watcher, assign: Assign
+    ) -> None:
+        super().__init__(name, games.size, watcher)
+        self._games, self._policies, self._assign = games, policies, assign
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self._teams = {name: Team(policy, learns=policy.training) for name, policy in self._policies.items()}
+        self._ids = [np.random.default_rng(seed) for seed in seeds]  # so that a mapping by episode repeats too
+        self._tables: dict[int, _Table] = {}
+        self._returns = np.zeros(len(seeds))
+        with self._locating_faults():
+            for index, seed in enumerate(seeds):
+                self._begin(index, seed)
+        self._unannounced = len(seeds)
+
+    def start_sequences(self) -> None:
+        for team in self._teams.values():
+            team.start_sequences()
+
+    def sample(self, length: int, rng: np.random.Generator) -> Sample:
+        episodes = []
+        self._announce()
+        with self._locating_faults():
+            for _ in range(length):
+                for index in self._step(rng):
+                    episodes.append(self._end(index))
+                    self._begin(index)
+                    self._watcher.began(index)
+            # Agents that are due to act have their successor. Those still waiting for their turn stay open.
+            for team, seats, prompts in self._due():
+                team.bootstrap(seats, prompts)
+        fragments = {name: fragment for name, team in self._teams.items() if (fragment := team.fragment())}
+        return fragments, episodes, length * len(self._tables)
+
+    def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
+        self.reset(seeds)
+        self._announce()
+        episodes: dict[int, Episode] = {}
+        with self._locating_faults():
+            for _ in range(max_steps):
+                episodes |= {index: self._end(index) for index in self._step(rng)}
+                if not self._tables:
+                    break
+        episodes |= {index: self._end(index, capped=True) for index in list(self._tables)}
+        return [episodes[index] for index in range(len(seeds))]
+
+    def _step(self, rng: np.random.Generator | None) -> list[int]:
+        """One step of every env that is in play. Gives those whose episodes ended."""
+        actions: dict[int, dict[Agent, Any]] = {index: dict.fromkeys(t.prompts) for index, t in self._tables.items()}
+        for team, seats, prompts in self._due():
+            for seat, action in zip(seats, team.act(seats, prompts, rng), strict=True):
+                actions[seat.env][seat.agent] = action
+        for index, chosen in actions.items():
+            self._lengths[index] += 1
+            self._games.act(index, chosen)
+        self._watcher.stepped()  # before an AEC env's clean-up steps take its agents off the board
+        ended = [index for index in actions if self._settle(index, self._games.observe(index))]
+        self._watcher.cap(self._returns)
+        return ended
+
+    def _settle(self, index: int, turn: Turn) -> bool:
+        """Pay the turn's rewards and see off the agents that left. Says whether the episode is over."""
+        table = self._tables[index]
+        for agent, reward in turn.rewards.items():
+            seat = self._seat(index, agent)
+            seat.reward += reward
+            seat.total += reward
+        self._returns[index] += sum(turn.rewards.values())
+        if turn.endings or turn.over:
+            endings = (turn.endings.get(agent, turn.over) for agent in table.seats)
+            leaving = [
+                (s, end) for s, end in zip(table.seats.values(), endings, strict=True) if end and s.lane is not None
+            ]
+            for team, seats, ends in self._by_team(leaving):
+                team.leave(seats, ends)
+        table.prompts = turn.prompts
+        return turn.over is not None
+
+    def _due(self) -> list[tuple[Team, Sequence[Seat], Sequence[Prompt]]]:
+        return self._by_team(
+            (self._seat(index, agent), prompt)
+            for index, table in sorted(self._tables.items())
+            for agent, prompt in table.prompts.items()
+        )
+
+    def _by_team(self, pairs: Iterable[tuple[Seat, Prompt | Ending]]) -> list[Any]:
+        """For each team that has any: the team, its seats, and what goes with each of them."""
+        groups = defaultdict(list)
+        for pair in pairs:
+            groups[pair[0].policy].append(pair)
+        return [(team, *zip(*groups[name], strict=True)) for name, team in self._teams.items() if name in groups]
+
+    def _seat(self, index: int, agent: Agent) -> Seat:
+        table = self._tables[index]
+        if agent not in table.seats:
+            table.seats[agent] = Seat(index, agent, self._assign(index, agent, table.id))
+        return table.seats[agent]
+
+    def _begin(self, index: int, seed: int | None = None) -> None:
+        self._lengths[index], self._returns[index] = 0, 0.0
+        self._tables[index] = _Table(int(self._ids[index].integers(2**31)))
+        self._games.reset(index, seed)
+        if self._settle(index, self._games.observe(index)):
+            raise EnvFault(index, "the episode was over as soon as it was reset")
+
+    def _end(self, index: int, *, capped: bool = False) -> Episode:
+        policy_returns = defaultdict(list)
+        for seat in self._tables.pop(index).seats.values():
+            policy_returns[seat.policy].append(seat.total)
+        total = float(self._returns[index])
+        self._watcher.ended(index, total)
+        return Episode(total, int(self._lengths[index]), dict(policy_returns), capped)

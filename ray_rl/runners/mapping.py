@@ -1,0 +1,93 @@
+"""Which policy an agent uses."""
+
+import inspect
+from collections.abc import Mapping
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any
+
+from ray_rl.config import code
+from ray_rl.envs.games import Agent, Games
+from ray_rl.errors import ConfigError, suggestion, user_traceback
+from ray_rl.modules.bundle import Blueprint, misfit
+
+SETTING = "multiagent.policy_mapping_fn"
+_REMEMBERED = 4096  # agents
+
+
+class PolicyMapping:
+    """The user's function or table. A function gets as many of `(agent, episode, worker)` as it takes."""
+
+    def __init__(self, rule: Any, policies: list[str]) -> None:
+        self._rule, self._policies = code.resolve(rule, SETTING), policies
+        if isinstance(self._rule, Mapping):  # keys from a file may be text for a number, or the reverse
+            self._rule = {str(agent): policy for agent, policy in self._rule.items()}
+        elif not callable(self._rule):
+            raise ConfigError(f"{SETTING} should be a function or a table, not {self._rule!r:.60}.", SETTING)
+        self._positional, self._keywords = _wanted(self._rule)
+
+    def __call__(self, agent: Agent, episode_id: int, worker_index: int) -> str:
+        if isinstance(self._rule, dict):
+            if str(agent) not in self._rule:
+                raise ConfigError(f"{SETTING} has no policy for agent {agent!r}.", SETTING)
+            policy = self._rule[str(agent)]
+        else:
+            episode = SimpleNamespace(id_=episode_id, episode_id=episode_id)  # RLlib's two names for it
+            extras = {"episode": episode, "worker": SimpleNamespace(worker_index=worker_index)}
+            try:
+                arguments = (agent, *extras.values())[: self._positional]
+                policy = self._rule(*arguments, **{name: extras[name] for name in self._keywords})
+            except Exception as error:
+                raise ConfigError(f"{SETTING} failed for agent {agent!r}.\n{user_traceback(error)}", SETTING) from error
+        if self._policies and str(policy) not in self._policies:
+            hint = suggestion(str(policy), self._policies) or f" They are {self._policies}."
+            raise ConfigError(
+                f"{SETTING} gives agent {agent!r} {policy!r}, which is not among the policies.{hint}", SETTING
+            )
+        return str(policy)
+
+
+def policy_with(spaces: tuple[Any, Any], blueprints: Mapping[str, Blueprint]) -> str:
+    """The policy with these spaces; failing that one that fits them; failing that the first, to be refused."""
+    return min(
+        blueprints, key=lambda name: (blueprints[name].spaces != spaces, bool(misfit(spaces, blueprints[name].spaces)))
+    )
+
+
+class Assigner:
+    """A runner's mapping. It checks each pairing the first time, since an env may bring agents it never listed."""
+
+    def __init__(self, rule: Any, blueprints: dict[str, Blueprint], games: Games, worker_index: int) -> None:
+        self._mapping = None if rule is None else PolicyMapping(rule, list(blueprints))
+        self._blueprints, self._games, self._worker_index = blueprints, games.games, worker_index
+        self._by_spaces = lru_cache(_REMEMBERED)(
+            lambda env, agent: policy_with(self._games[env].spaces(agent), blueprints)
+        )
+        self._check = lru_cache(_REMEMBERED)(self._check_spaces)
+
+    def __call__(self, env: int, agent: Agent, episode_id: int) -> str:
+        policy = self._mapping(agent, episode_id, self._worker_index) if self._mapping else self._by_spaces(env, agent)
+        self._check(env, agent, policy)
+        return policy
+
+    def _check_spaces(self, env: int, agent: Agent, policy: str) -> None:
+        names = f"agent {agent!r}", f"its policy {policy!r}"
+        if problem := misfit(self._games[env].spaces(agent), self._blueprints[policy].spaces, *names):
+            raise ConfigError(f"{problem}.", "multiagent")
+
+
+def _wanted(function: Any) -> tuple[int, list[str]]:
+    """How many arguments to pass by position, and which by name. Other defaults are left alone."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return 1, []
+    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
+        return 3, []
+    required = [
+        p for p in parameters if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+    ]
+    positional = max(len(required), 1)
+    return positional, [
+        parameter.name for parameter in parameters[positional:] if parameter.name in ("episode", "worker")
+    ]

@@ -1,0 +1,129 @@
+"""The agents, across a runner's envs, that use one policy. They act in one batch, each on its own clock."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ray_rl import tree
+from ray_rl.backends import NUMPY
+from ray_rl.envs.games import Agent, Ending, Prompt
+from ray_rl.errors import EnvFault
+from ray_rl.fragment import Fragment
+from ray_rl.modules.acting import BatchPolicy, Memory
+from ray_rl.modules.observations import Columns
+from ray_rl.runners.ledger import Ledger
+from ray_rl.tree import Tree
+
+
+@dataclass(slots=True)
+class Seat:
+    """One agent in one episode."""
+
+    env: int
+    agent: Agent
+    policy: str
+    lane: int | None = None  # held from its first action until it leaves
+    reward: float = 0.0  # since its last action. What comes before its first is paid with that one
+    total: float = 0.0
+
+
+class Team:
+    """A lane is lent to one agent at a time, so there are only as many as there are agents in play at once."""
+
+    def __init__(self, policy: BatchPolicy, *, learns: bool) -> None:
+        self._policy, self._blueprint = policy, policy.blueprint
+        self._memory = Memory(policy, 0)
+        self._lane_count = 0
+        self._free: list[int] = []
+        self._ledger = Ledger(policy.blueprint.model.max_seq_len) if learns else None
+
+    def act(self, seats: Sequence[Seat], prompts: Sequence[Prompt], rng: np.random.Generator | None) -> Sequence[Any]:
+        """The env's form of an action for each seat. Acting closes each seat's previous step and opens the next."""
+        first = np.array([seat.lane is None for seat in seats])
+        lanes = [self._take_lane(seat) if seat.lane is None else seat.lane for seat in seats]
+        if first.any():
+            self._memory.forget(np.array(lanes)[first])
+        obs, previous, state = self._situation(seats, prompts, lanes, first)
+        outputs, after = self._policy.forward(obs, previous, state)
+        action = self._policy.choose(outputs, rng)
+        tree.assign(self._memory.state, lanes, after)
+        self._memory.remember(action, lanes=lanes)
+
+        if self._ledger:
+            for seat, lane, value in zip(seats, lanes, outputs["vf_preds"].tolist(), strict=True):
+                self._ledger.close(lane, seat.reward, value)
+            columns = {
+                "inputs": {"obs": obs, **previous},
+                "action": action,
+                "action_dist_inputs": outputs["action_dist_inputs"],
+                "value": outputs["vf_preds"],
+                "first": first,
+                "weights_iteration": np.full(len(lanes), self._policy.iteration, np.int32),
+                "state": state,
+            }
+            self._ledger.open(lanes, columns)
+        for seat, is_first in zip(seats, first.tolist(), strict=True):
+            if not is_first:
+                seat.reward = 0.0
+        return self._blueprint.actions.to_env(action)
+
+    def leave(self, seats: Sequence[Seat], endings: Sequence[Ending]) -> None:
+        """Close these agents' last steps and take back their lanes."""
+        cut_short = [(seat, end) for seat, end in zip(seats, endings, strict=True) if not end.terminated]
+        seen = [(seat, Prompt(end.obs, None)) for seat, end in cut_short if end.obs is not None]
+        self.bootstrap([seat for seat, _ in seen], [prompt for _, prompt in seen], truncated=True)
+        for seat, end in zip(seats, endings, strict=True):
+            assert seat.lane is not None
+            if self._ledger:
+                flags = {"terminated": end.terminated, "truncated": not end.terminated}
+                self._ledger.close(seat.lane, seat.reward, 0.0 if end.terminated else None, **flags)
+            heapq.heappush(self._free, seat.lane)
+            seat.lane, seat.reward = None, 0.0
+
+    def bootstrap(self, seats: Sequence[Seat], prompts: Sequence[Prompt], *, truncated: bool = False) -> None:
+        """Close these agents' open steps with the value of what they see now, leaving their memory as it is."""
+        ledger = self._ledger
+        waiting = [i for i, seat in enumerate(seats) if ledger and seat.lane is not None and ledger.is_open(seat.lane)]
+        if not (ledger and waiting):
+            return
+        seats, lanes = [seats[i] for i in waiting], [seats[i].lane or 0 for i in waiting]
+        outputs, _ = self._policy.forward(*self._situation(seats, [prompts[i] for i in waiting], lanes))
+        for seat, lane, value in zip(seats, lanes, outputs["vf_preds"].tolist(), strict=True):
+            ledger.close(lane, seat.reward, value, truncated=truncated)
+
+    def start_sequences(self) -> None:
+        if self._ledger:
+            self._ledger.start_sequences()
+
+    def fragment(self) -> Fragment | None:
+        fragment = self._ledger.fragment(self._lane_count) if self._ledger else None
+        if fragment is None:
+            return None
+        distribution = self._blueprint.actions.distribution(NUMPY, fragment.steps["action_dist_inputs"])
+        return fragment.with_steps(logp=distribution.logp(fragment.steps["action"]))
+
+    def _situation(
+        self, seats: Sequence[Seat], prompts: Sequence[Prompt], lanes: list[int], first: np.ndarray | None = None
+    ) -> tuple[Columns, Columns, Tree]:
+        """Everything that these seats' next outputs depend on. `first` is given when they are about to act."""
+        try:
+            obs = self._blueprint.observations.stack([p.obs for p in prompts], [p.mask for p in prompts])
+            if first is not None:
+                self._blueprint.observations.masks.require_a_choice(obs)
+        except EnvFault as fault:
+            raise EnvFault(seats[fault.index].env, f"for agent {seats[fault.index].agent!r}, {fault}") from None
+        if self._memory.previous:
+            rewards = np.array([seat.reward for seat in seats])
+            self._memory.remember(reward=rewards if first is None else rewards * ~first, lanes=lanes)
+        return obs, tree.select(self._memory.previous, lanes), tree.select(self._memory.state, lanes)
+
+    def _take_lane(self, seat: Seat) -> int:
+        if not self._free:
+            self._free.append(self._lane_count)
+            self._lane_count += 1
+            self._memory.add_lane()
+        seat.lane = heapq.heappop(self._free)
+        return seat.lane
