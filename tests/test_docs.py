@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import ray_rl
-from ci.settings_reference import PAGE, current_page
+from ci.settings_reference import current
 from ray_rl.plan import read_settings
 from tests.conftest import ROOT
 from tests.helpers import python
@@ -24,7 +24,7 @@ def blocks(language):
 
 
 def test_the_settings_reference_is_current():
-    assert PAGE.read_text() == current_page(), "run `make docs`"
+    assert [page.name for page in PAGES if page.read_text() != current(page)] == [], "run `make docs`"
 
 
 def test_every_public_name_exists_and_is_documented():

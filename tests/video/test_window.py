@@ -132,13 +132,13 @@ def test_evaluation_alone_has_a_window_for_a_multi_agent_env(trainer, screen, lo
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("flag", "title"), [("--own-window", "^Corridor"), ("--window", "ray_rl training: Corridor")])
-def test_the_corridor_example_shows_both_kinds_of_window(screen, flag, title):
+@pytest.mark.parametrize(("flag", "ours"), [("--own-window", 0), ("--window", 1)])
+def test_the_corridor_example_shows_both_kinds_of_window(screen, flag, ours):
     command = [sys.executable, ROOT / "examples/corridor.py", flag, "--iterations", "100000"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as example:
         try:
-            eventually(lambda: windows(title) and walker_at(screen()) is not None, 120)
-            assert len(windows("Corridor")) == 1
+            eventually(lambda: walker_at(screen()) is not None, 120)
+            assert len(windows("ray_rl training: Corridor")) == ours
         finally:
             example.terminate()
 
