@@ -1,5 +1,6 @@
 """Evaluating a checkpoint in this process, with no learner, no Ray and no run folder."""
 
+import time
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -21,6 +22,7 @@ from ray_rl.runners.group import RunnerGroup
 from ray_rl.runs import checkpoint
 from ray_rl.runs.checkpoint import Checkpoint
 from ray_rl.runs.results import Result
+from ray_rl.video.feed import HOLD_S
 from ray_rl.video.window import Screen
 
 _POOL_SETTINGS = (
@@ -61,7 +63,7 @@ def assess(
     here = {"evaluation_duration": episodes, "evaluation_num_env_runners": 0, "evaluation_parallel_to_training": False}
     shared = {name: value for name, value in changes.items() if name not in ("explore", *_PICTURES, *parts)}
     overrides = shared | here | {"evaluation_config": pool}
-    config = stored.from_json(_evaluation_part(saved, pool), overrides, trust_code=trust_code)
+    config = stored.from_json(_evaluation_part(saved, pool, trust_code), overrides, trust_code=trust_code)
     blueprints = {
         name: Blueprint.from_json(state.blueprint, parts, trust_code=trust_code)
         for name, state in saved.policies.items()
@@ -72,21 +74,22 @@ def assess(
     role, screen = Role("evaluation runner", 0, 0), Screen(present=has_display())
     with closing(RunnerGroup(spec, role, Placement(local=True), screen)) as runners:
         runners.start(saved.iteration, (record or Path()).absolute())
-        return Round(runners, weights_of(saved), episodes).result()
+        result = Round(runners, weights_of(saved), episodes).result()
+        time.sleep(HOLD_S * (render and screen.usable()))
+    return result
 
 
-def _evaluation_part(saved: Checkpoint, changes: dict[str, Any]) -> dict[str, Any]:
-    """The stored settings that evaluation reads. The stored table of agents stands in for a mapping function."""
+def _evaluation_part(saved: Checkpoint, changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:
+    """The stored settings that evaluation reads. The table of agents stands in for a mapping that is absent."""
     settings = {name: value for name, value in saved.settings.items() if name not in (*_PICTURES, *MODULE_SETTINGS)}
     pool = {name: value for name, value in settings["evaluation_config"].items() if name not in _PICTURES}
     if changes.get("env", settings["env"]) != settings["env"] and isinstance(settings["env"], str):
         settings["env_config"], pool["env_config"] = {}, {}  # they were written for the other env
-    rule = pool.pop("multiagent", settings["multiagent"])["policy_mapping_fn"]
-    if "multiagent" in changes:
-        rule = None
-    elif saved.agents and (rule is not None or settings["multiagent"]["policies"]):
+    rule = pool.pop("multiagent", settings["multiagent"]).get("policy_mapping_fn")
+    if saved.agents and ("multiagent" in changes or not stored.is_available(rule, trust_code=trust_code)):
         rule = saved.agents
-    return settings | {"evaluation_config": pool, "multiagent": {"policy_mapping_fn": rule}}
+    named = list(settings["multiagent"]["policies"] or ())
+    return settings | {"evaluation_config": pool, "multiagent": {"policies": named, "policy_mapping_fn": rule}}
 
 
 def _stored_fps(saved: Checkpoint) -> float | None:

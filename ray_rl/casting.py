@@ -1,14 +1,17 @@
 """Which policies a run has, which agents use each, and what each is made from."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from ray_rl import tree
 from ray_rl.algorithms.base import OnPolicySettings
-from ray_rl.config.multiagent import SPACE_KEYS
+from ray_rl.config.multiagent import SOURCE_KEYS, SPACE_KEYS
 from ray_rl.config.parse import parse
 from ray_rl.config.settings import RunnerSettings
 from ray_rl.config.spaces import space_from_json
@@ -23,9 +26,10 @@ from ray_rl.runners.mapping import SETTING, PolicyMapping, policy_with
 from ray_rl.runs import checkpoint
 from ray_rl.runs.checkpoint import Checkpoint, PolicyState
 
-_SOURCE_KEYS = ("checkpoint", "policy_id")
+logger = logging.getLogger(__name__)
+
 _LEARNING_KEYS = ("lr", "gamma", "grad_clip", "minibatch_size", "num_epochs", "normalize_rewards")
-_TRIAL_EPISODES = 64  # a mapping may depend on the episode, so it is tried on several
+_TRIAL_EPISODES = 256  # a mapping may depend on the episode, so it is tried on several
 
 
 @dataclass(frozen=True)
@@ -42,19 +46,20 @@ class Casting:
 
     rule: Any
     policies_of: dict[Agent, list[str]]  # those that each known agent was seen to get
+    reads_context: bool = False  # the rule looks at the episode or the worker
 
     @property
     def table(self) -> dict[Agent, str] | None:
         """Each agent's policy, if that is the same in every episode."""
-        fixed = all(len(policies) == 1 for policies in self.policies_of.values())
+        fixed = not self.reads_context and all(len(policies) == 1 for policies in self.policies_of.values())
         return {agent: policies[0] for agent, policies in self.policies_of.items()} if fixed else None
 
 
 def cast(
-    pool: RunnerSettings, env: Survey, policies: list[str], like: Mapping[str, Blueprint] | None = None
+    pool: RunnerSettings, env: Survey, policies: list[str], runners: int, like: Mapping[str, Blueprint] | None = None
 ) -> Casting:
     """`policies` is empty when the user named none. `like` has policies that were made from agents' spaces."""
-    rule = pool.multiagent.policy_mapping_fn
+    rule, workers = pool.multiagent.policy_mapping_fn, range(min(runners, 1), runners + 1)
     if not env.multi_agent:
         if pool.given("multiagent"):
             raise ConfigError(f"multiagent is given, but {env.source.name} is a single-agent env.", "multiagent")
@@ -70,10 +75,12 @@ def cast(
             raise ConfigError(f"with the policies {policies}, {SETTING} must say which agent uses which.", "multiagent")
         rule = str if len(policies) > 1 else lambda agent: policies[0]
     mapping = PolicyMapping(rule, policies)
-    seen = {
-        agent: dict.fromkeys(mapping(agent, episode, 1) for episode in range(_TRIAL_EPISODES)) for agent in env.spaces
-    }
-    return Casting(rule, {agent: sorted(names) for agent, names in seen.items()})
+    if isinstance(rule, Mapping) and (stray := {*map(str, rule)} - {*map(str, env.spaces)}):
+        logger.warning("%s names the agent %r, which %s does not list.", SETTING, min(stray), env.source.name)
+    episodes = np.random.default_rng(0).integers(2**31, size=max(_TRIAL_EPISODES, len(workers))).tolist()
+    trials = list(zip(episodes, cycle(workers), strict=False))
+    seen = {agent: sorted({mapping(agent, *trial) for trial in trials}) for agent in env.spaces}
+    return Casting(rule, seen, mapping.reads_context)
 
 
 def plan_policies(
@@ -85,7 +92,7 @@ def plan_policies(
         raise CheckpointError(f"the checkpoint has the policy {min(dropped)!r}, but this run has only {list(entries)}.")
     plans = {}
     for name, entry in entries.items():
-        own = _own_settings(settings, name, entry, trained=name in trained)
+        own = _own_settings(settings, name, entry, idle=name not in trained and start is None)
         agents = [agent for agent, names in casting.policies_of.items() if name in names]
         observations, actions = _spaces(name, entry, agents, env)
         mask = mask_source(observations, actions, in_info=env.masks_in_info)
@@ -103,7 +110,9 @@ def plan_policies(
                 raise ConfigError(f"{problem}.", "env")
             _check_meaning(blueprint, state)
         plans[name] = PolicyPlan(blueprint, own, name in trained, state)
-    _check_filters(settings, plans)
+    _check_read(settings, plans)
+    if not any(name in trained for names in casting.policies_of.values() for name in names):
+        logger.warning("No agent that %s lists uses a policy that is trained, %s.", env.source.name, trained)
     return plans
 
 
@@ -140,7 +149,8 @@ def _trained(settings: OnPolicySettings, policies: list[str]) -> list[str]:
     return trained or policies
 
 
-def _own_settings(settings: OnPolicySettings, name: str, entry: dict[str, Any], *, trained: bool) -> OnPolicySettings:
+def _own_settings(settings: OnPolicySettings, name: str, entry: dict[str, Any], *, idle: bool) -> OnPolicySettings:
+    """An `idle` policy is frozen from the start. One that a restore freezes keeps its settings for later."""
     schema, place = type(settings), f"multiagent.policies.{name}"
     algorithms_own = [
         f.alias or key for key, f in schema.model_fields.items() if key not in OnPolicySettings.model_fields
@@ -148,16 +158,16 @@ def _own_settings(settings: OnPolicySettings, name: str, entry: dict[str, Any], 
     learning = [*_LEARNING_KEYS, *algorithms_own]
     loaded = "checkpoint" in entry
     for key in entry:
-        if key in learning and not trained:
+        if key in learning and idle:
             raise ConfigError(f"{place}.{key} would have no effect: the policy is frozen.", "multiagent")
         if key == ("observation_filter" if loaded else "policy_id"):
             raise ConfigError(
                 f"{place}.{key} would have no effect {'with' if loaded else 'without'} a checkpoint.", "multiagent"
             )
-        if key not in (known := [*MODULE_SETTINGS, "observation_filter", *learning, *SPACE_KEYS, *_SOURCE_KEYS]):
+        if key not in (known := [*MODULE_SETTINGS, "observation_filter", *learning, *SPACE_KEYS, *SOURCE_KEYS]):
             hint = suggestion(key, known) or f" It takes: {', '.join(known)}."
             raise ConfigError(f"{place} cannot have its own {key!r}.{hint}", "multiagent")
-    passed_on = (*SPACE_KEYS, *_SOURCE_KEYS, *(MODULE_SETTINGS if loaded else ()))
+    passed_on = (*SPACE_KEYS, *SOURCE_KEYS, *(MODULE_SETTINGS if loaded else ()))
     changes = {key: value for key, value in entry.items() if key not in passed_on}
     if not changes:
         return settings
@@ -195,7 +205,7 @@ def _start_of(name: str, entry: dict[str, Any], start: Checkpoint | None) -> Pol
     """The run's own checkpoint comes first, unless the policy has since been pointed at another one."""
     if start and name in start.policies:
         before = (start.settings["multiagent"]["policies"] or {}).get(name, {})
-        if "checkpoint" not in entry or all(entry.get(key) == before.get(key) for key in _SOURCE_KEYS):
+        if "checkpoint" not in entry or all(entry.get(key) == before.get(key) for key in SOURCE_KEYS):
             return start.policies[name]
     if "checkpoint" not in entry:
         if start:
@@ -219,11 +229,16 @@ def _check_meaning(blueprint: Blueprint, state: PolicyState) -> None:
             )
 
 
-def _check_filters(settings: OnPolicySettings, plans: dict[str, PolicyPlan]) -> None:
-    """The run's filter must reach some policy, and a policy's own must reach that policy."""
+def _check_read(settings: OnPolicySettings, plans: dict[str, PolicyPlan]) -> None:
+    """The run's model and filter must reach some policy, and a policy's own filter must reach that policy."""
+    entries = settings.multiagent.policies or {}
+    if entries and all("checkpoint" in entry for entry in entries.values()):
+        for key in settings.given(*MODULE_SETTINGS, "observation_filter"):
+            if all(getattr(plan.blueprint, key) != getattr(settings, key) for plan in plans.values()):
+                raise ConfigError(f"{key} would have no effect: every policy keeps its checkpoint's.", key)
     reached = {name for name, plan in plans.items() if filtered_columns(plan.blueprint)}
     for name, plan in plans.items():
-        own = "observation_filter" in (settings.multiagent.policies or {}).get(name, {})
+        own = "observation_filter" in entries.get(name, {})
         if plan.blueprint.observation_filter != "NoFilter" and name not in reached and (own or not reached):
             space = plan.blueprint.observation_space
             raise ConfigError(

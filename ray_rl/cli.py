@@ -82,9 +82,10 @@ def evaluate(
         changes = files.assignments(settings or [])
         result = assess(checkpoint, changes, episodes=episodes, record=record, render=render, trust_code=trust_code)
         scores = result["env_runners"]
+        played = f"{scores['num_episodes']} episode" + "s" * (scores["num_episodes"] != 1)
         typer.echo(
             f"Mean return {scores['episode_return_mean']:.6g} and length {scores['episode_len_mean']:.6g} over "
-            f"{scores['num_episodes']} episodes, with the weights of iteration {result['weights_iteration']}."
+            f"{played}, with the weights of iteration {result['weights_iteration']}."
         )
         if len(scores["module_episode_returns_mean"]) > 1:
             typer.echo(f"Mean return of an agent, by policy: {by_policy_line(scores['module_episode_returns_mean'])}.")

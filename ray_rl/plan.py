@@ -60,7 +60,7 @@ def make_plan(
         settings = settings.model_copy(update={"seed": secrets.randbits(31)})
     env = survey(find_env(settings.env, settings.env_config, registry))
     named = list(settings.multiagent.policies or ())
-    casting = cast(settings, env, named)
+    casting = cast(settings, env, named, settings.num_env_runners)
     policies = plan_policies(settings, env, casting, start, trust_code=trust_code)
     blueprints = {name: policy.blueprint for name, policy in policies.items()}
     check_fit(blueprints, env, casting, env.source.name)
@@ -88,7 +88,9 @@ def plan_evaluation(
     env = env or survey(find_env(pool.env, pool.env_config, registry))
     if casting is None:
         by_spaces = pool.multiagent.policies is None and pool.multiagent.policy_mapping_fn is None
-        casting = cast(pool, env, list(blueprints), like=blueprints if by_spaces else None)
+        casting = cast(
+            pool, env, list(blueprints), settings.evaluation_num_env_runners, like=blueprints if by_spaces else None
+        )
     check_fit(blueprints, env, casting, f"{env.source.name}, to evaluate on,")
     return _runner_spec(settings, pool, env, casting, blueprints, learners=[]), casting
 

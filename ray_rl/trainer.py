@@ -88,7 +88,7 @@ class Trainer:
             self._unsaved = snapshot = replace(snapshot, progress=self._progress.to_json())
             self._folder.append(result)
         if not evaluation:
-            self._folder.offer_best(snapshot, "env_runners/episode_return_mean", result["episode_reward_mean"])
+            self._offer_best(snapshot, result, "")
         if result["done"] or (settings.checkpoint_freq and self._progress.iteration % settings.checkpoint_freq == 0):
             self._write_latest()
         return result
@@ -229,10 +229,14 @@ class Trainer:
         policies = {name: learner.get_state() for name, learner in self._learners.items()}
         return Checkpoint(self._stored_settings, self._progress.to_json(), policies, stored.to_json(self._plan.agents))
 
-    def _scored(self, evaluated: Checkpoint, score: float) -> None:
+    def _scored(self, evaluated: Checkpoint, evaluation: Result) -> None:
         if self._plan.settings.evaluation_interval:
-            self._folder.offer_best(evaluated, "evaluation/env_runners/episode_return_mean", score)
+            self._offer_best(evaluated, evaluation, "evaluation/")
             self._folder.write_best()
+
+    def _offer_best(self, candidate: Checkpoint, result: Result, prefix: str) -> None:
+        metric, value = results.score_of(result["env_runners"], self._plan.training.learners)
+        self._folder.offer_best(candidate, f"{prefix}env_runners/{metric}", value)
 
     def _write_latest(self) -> None:
         if self._unsaved:

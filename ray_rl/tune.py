@@ -111,6 +111,12 @@ class _Trial(tune.Trainable):
             config = canonical(self.config) | {"algorithm": self._algorithm, "run_dir": str(self._run_dir(settings))}
             if self._start and settings.seed is None:
                 config["seed"] = self._start.settings["seed"]
+            if settings.multiagent.policies:
+                policies = {
+                    name: entry | ({"checkpoint": str(_launched(entry["checkpoint"]))} if "checkpoint" in entry else {})
+                    for name, entry in settings.multiagent.policies.items()
+                }
+                config["multiagent"] = settings.multiagent.as_dict() | {"policies": policies}
             shared = False
             if self.trial_resources is not None:
                 driver, *actors = self.trial_resources.bundles
@@ -129,8 +135,7 @@ class _Trial(tune.Trainable):
         storage = private.trial_storage(self)
         trial = Path(storage[1] if storage else self.logdir)
         if settings.run_dir:
-            launched_in = os.environ.get("TUNE_ORIG_WORKING_DIR", ".")
-            return Path(launched_in, os.path.expanduser(settings.run_dir), trial.name)
+            return _launched(settings.run_dir) / trial.name
         if storage and storage[0].type_name != "local":
             raise ConfigError(
                 "Tune's storage_path is not a folder, so set run_dir to one for the trials' files.", "run_dir"
@@ -146,6 +151,11 @@ class _Trial(tune.Trainable):
             )
         refuse_unscheduled_evaluation(config)
         return read_settings(config | {"algorithm": cls._algorithm})
+
+
+def _launched(path: str) -> Path:
+    """A path as the launching script meant it. A trial has a working folder of its own."""
+    return Path(os.environ.get("TUNE_ORIG_WORKING_DIR", "."), os.path.expanduser(path))
 
 
 @cache

@@ -14,6 +14,14 @@ sys.path.append(str(ROOT / "examples"))
 SMALL = {"local_mode": True, "seed": 0, "num_envs_per_env_runner": 2, "train_batch_size": 64, "num_epochs": 2}
 
 
+def pytest_collection_modifyitems(items):
+    """Each TensorFlow learner spends seconds compiling, so the fast subset keeps only its eager tests."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if parameters.get("framework") == "tf":
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def quiet_ray(tmp_path_factory):
     """A Ray head asks the cloud metadata addresses who its provider is, unless this file is in the home folder."""

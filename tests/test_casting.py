@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import ray_rl
 from ray_rl import ConfigError
 from ray_rl.assess import assess
 from ray_rl.errors import CheckpointError
+from ray_rl.runs import checkpoint
 from tests.games import SPACE, Comings, Opposites, Turns, Unlike
 from tests.helpers import arrays_of, assert_close
 
@@ -127,6 +129,7 @@ def test_policies_may_be_rllibs_tuples_also_with_spaces_that_are_dicts_over_agen
         (TWO | {"policies": {"b": {"num_env_runners": 1}, "rest": None}}, "cannot have its own 'num_env_runners'"),
         (TWO | {"policies": {"b": {"gamma": 2}, "rest": None}}, "multiagent.policies.b: gamma should be"),
         (TWO | {"policies": {"b": {"lr": 1}, "rest": None}, "policies_to_train": ["rest"]}, "the policy is frozen"),
+        ({"policy_mapping_fn": lambda agent: None}, "gives agent 'A' None"),
         ({"polices": ["a"]}, "unknown setting 'multiagent.polices'. Did you mean 'policies'"),
     ],
 )
@@ -192,4 +195,49 @@ def test_one_seed_gives_equal_weights_locally_and_on_ray(trainer):
 def test_an_endless_game_ends_at_the_cap(trainer):
     run = trainer(Turns, env_config={"order": "ab" * 500}, evaluation_max_episode_steps=6, evaluation_duration=3)
     scores = run.evaluate()["env_runners"]
-    assert (scores["episode_len_mean"], scores["num_episodes_capped"]) == (6, 3)
+    assert (scores["episode_len_mean"], scores["num_episodes_capped"], scores["episode_return_mean"]) == (6, 3, 12)
+
+
+def test_the_best_checkpoint_is_the_trained_policys_best(trainer):
+    with trainer(Comings, multiagent=TABLE | {"policies_to_train": ["b"]}, evaluation_interval=1) as run:
+        run.train()
+    metric = "evaluation/env_runners/module_episode_returns_mean/b"
+    assert checkpoint.read(run.run_dir / "checkpoints/best").score == {"metric": metric, "value": 100}
+
+
+@pytest.mark.parametrize(
+    "mapping",
+    [
+        lambda agent, episode: "usual" if episode.id_ % 100 < 80 else "rare",
+        lambda agent, episode, worker: "rare" if worker.worker_index == 2 else "usual",
+    ],
+)
+def test_a_mapping_by_episode_or_worker_has_all_its_policies_found_and_no_stored_table(trainer, mapping):
+    run = trainer(Turns, policy_mapping_fn=mapping, train_batch_size=400)
+    assert returns(run.train()) == {"rare": 5, "usual": 5}
+    with pytest.raises(ConfigError, match=r"policy_mapping_fn \(<lambda>\)"):
+        assess(Path(run.save()), {}, trust_code=True)
+
+
+def test_evaluating_keeps_a_general_rule_and_merges_changes_into_a_table(trainer):
+    shared = Path(trainer(Turns, policies=["shared"]).save())
+    assert returns(assess(shared, {"env_config": {"order": "abc"}}, trust_code=True)) == {"shared": 3}
+    changes = {"multiagent": {"policy_mapping_fn": {"C": "b"}}}
+    assert returns(assess(Path(trainer(Comings, multiagent=TWO).save()), changes, trust_code=True)) == {
+        "b": 250,
+        "rest": 4,
+    }
+
+
+def test_a_restore_can_freeze_a_policy_that_has_its_own_rate(trainer):
+    path = trainer(Comings, multiagent=TABLE | {"policies": {"b": {"lr": 0.1}, "rest": {"checkpoint": None}}}).save()
+    assert list(trainer(checkpoint=path, env=Comings, policies_to_train=["rest"]).train()["learners"]) == ["rest"]
+
+
+def test_settings_that_reach_no_policy_or_agent_are_not_passed_over(trainer, caplog):
+    loaded = {"one": {"checkpoint": trainer(Comings).save()}}
+    with pytest.raises(ConfigError, match="model would have no effect: every policy keeps its checkpoint's"):
+        trainer(Comings, policies=loaded, model={"use_lstm": True})
+    trainer(Comings, policies=["x", "y"], policy_mapping_fn=dict.fromkeys("ABCD", "x"), policies_to_train=["y"])
+    assert "names the agent 'D'" in caplog.text
+    assert "No agent that Comings lists uses a policy that is trained" in caplog.text

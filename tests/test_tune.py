@@ -5,6 +5,7 @@ import pytest
 
 import ray_rl
 from ray_rl.runs import checkpoint
+from tests.games import Turns
 from tests.helpers import arrays_of, assert_close, events_closed, eventually, metrics_of, painted_steps, running
 from tests.scripted import Counter, events
 
@@ -69,3 +70,14 @@ def test_a_request_has_a_bundle_for_each_actor_where_the_machine_has_room(monkey
     assert request(config | {"local_mode": True}).bundles == [{"CPU": 1}]
     with pytest.raises(ray_rl.ConfigError, match="unknown setting 'lrr'"):
         request(config | {"lrr": 1})
+
+
+def test_a_policys_relative_checkpoint_is_the_launching_scripts(trainer, tmp_path, monkeypatch):
+    past = arrays_of(trainer(Turns).save("past"))
+    monkeypatch.setenv("TUNE_ORIG_WORKING_DIR", str(tmp_path))
+    config = {"env": Turns, "local_mode": True, "run_dir": "runs", "policies_to_train": ["a"]}
+    trial = ray_rl.trainable("PPO")(SMALL | config | {"policies": {"a": {}, "b": {"checkpoint": "past"}}})
+    monkeypatch.chdir(trial.logdir)
+    trial.train()
+    trial.stop()
+    assert_close(arrays_of(next((tmp_path / "runs").iterdir()), policy="b"), past, 0)

@@ -19,6 +19,7 @@ from ray_rl.errors import ConfigError, WorkerError, summary
 logger = logging.getLogger(__name__)
 
 _EXPLAIN_AFTER_S = 20.0
+_GRACE_S = 0.5
 _CLOSE_TIMEOUT_S = 10.0
 
 
@@ -68,7 +69,6 @@ class RayPool(Pool):
         self.size, self.node_ids = len(factories), []
         self._role, self._start_timeout_s = role, start_timeout_s
         self._names = [role.worker_name(index) for index in range(self.size)]
-        self._pids: list[int] = []
         try:
             pickled = [cloudpickle.dumps(factory) for factory in factories]
         except Exception as error:
@@ -86,7 +86,7 @@ class RayPool(Pool):
     def wait_until_started(self) -> None:
         needs = ", ".join(f"{n:g} {name}" for name, n in {"CPU": self._role.cpus, **self._role.resources}.items())
         places = self._await(self._located, f"find a node with {needs} free")
-        self.node_ids, self._pids = [node for node, _ in places], [pid for _, pid in places]
+        self.node_ids = [node for node, _ in places]
         self._await(self._started, "make its envs")
 
     def submit(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> Pending:
@@ -101,9 +101,18 @@ class RayPool(Pool):
         if not (actors and ray.is_initialized()):
             return
         try:
-            if self._pids:  # otherwise they were never placed
-                self._interrupt_busy()
-                ray.wait([host.close.remote() for host in actors], num_returns=len(actors), timeout=_CLOSE_TIMEOUT_S)
+            placed = ray.wait(self._located, num_returns=self.size, timeout=_GRACE_S)[0]  # the others have no envs
+            busy = ray.wait(
+                list(self._last_calls.values()), num_returns=self.size, timeout=_GRACE_S, fetch_local=False
+            )[1]
+            closing = []
+            for host, located, last_call in zip(actors, self._located, self._last_calls.values(), strict=True):
+                if located in placed:
+                    if last_call in busy:
+                        _interrupt(located)
+                    closing.append(host.close.remote())
+            if closing:
+                ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_TIMEOUT_S)
         finally:
             for host in actors:
                 ray.kill(host)
@@ -112,13 +121,13 @@ class RayPool(Pool):
         named = dict(zip(refs, self._names, strict=True))
         return _Calls(named, doing, self._start_timeout_s, "actor_start_timeout_s", explain=True).results()
 
-    def _interrupt_busy(self) -> None:
-        _, busy = ray.wait(list(self._last_calls.values()), num_returns=self.size, timeout=0.5, fetch_local=False)
-        here = ray.get_runtime_context().get_node_id()
-        for index, ref in self._last_calls.items():
-            if ref in busy and self.node_ids[index] == here:
-                with suppress(ProcessLookupError):
-                    interrupt(self._pids[index])
-            elif ref in busy:
-                there = NodeAffinitySchedulingStrategy(self.node_ids[index], soft=False)
-                ray.remote(interrupt).options(num_cpus=0, scheduling_strategy=there).remote(self._pids[index])
+
+def _interrupt(located: Any) -> None:
+    """Signal the actor that gave this answer to `locate`, from its own node."""
+    with suppress(ProcessLookupError, ray.exceptions.RayError):  # it may be gone already
+        node, pid = unpack(ray.get(located, timeout=_GRACE_S))
+        if node == ray.get_runtime_context().get_node_id():
+            interrupt(pid)
+        else:
+            there = NodeAffinitySchedulingStrategy(node, soft=False)
+            ray.remote(interrupt).options(num_cpus=0, scheduling_strategy=there).remote(pid)

@@ -9,6 +9,7 @@ from ray_rl.config.aliases import canonical
 from ray_rl.config.values import Section, as_text
 
 SPACE_KEYS = ("observation_space", "action_space")
+SOURCE_KEYS = ("checkpoint", "policy_id")
 
 
 def _policy(name: str, entry: Any) -> dict[str, Any]:
@@ -24,7 +25,8 @@ def _policy(name: str, entry: Any) -> dict[str, Any]:
         )
     if not isinstance(entry, Mapping | None):
         raise ValueError("should map each id to its settings, or to (None, observation space, action space, settings)")
-    return {key: as_text(value) for key, value in canonical(entry or {}, f"multiagent.policies.{name}.").items()}
+    own = canonical(entry or {}, f"multiagent.policies.{name}.")
+    return {key: as_text(value) for key, value in own.items() if value is not None or key not in SOURCE_KEYS}
 
 
 def _policies(value: Any) -> Any:

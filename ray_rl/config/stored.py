@@ -82,9 +82,15 @@ def from_json(stored: Mapping[str, Any], changes: Mapping[str, Any], *, trust_co
         offer = f", or allow the import of {', '.join(importable)} with trust_code=True (--trust-code)"
         raise ConfigError(
             f"a checkpoint holds no code or large objects, and these settings were such: {listed}. "
-            f"Give them again as keywords{offer if importable else ''}."
+            f"Give them again, as keywords or as key=value{offer if importable else ''}."
         )
     return config
+
+
+def is_available(stored: Any, *, trust_code: bool) -> bool:
+    """Whether a stored setting that may be code can be had without being given again."""
+    value = _decode(stored, guard=True, key="core")
+    return not isinstance(value, _Absent) or (value.importable and trust_code)
 
 
 def _decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:

@@ -4,7 +4,7 @@ They are recognised by their classes' names and their methods, so neither librar
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -58,6 +58,14 @@ class Game(ABC):
         """In an order that is the same in every process. Valid after a reset."""
         return list(getattr(self.env, "possible_agents", None) or self.env.agents)
 
+    @abstractmethod
+    def infos(self) -> Iterable[Any]:
+        """Every agent's latest info dict."""
+
+    def unpaid(self) -> dict[Agent, Any]:
+        """Rewards that have been earned but that no turn has reported yet."""
+        return {}
+
     def spaces(self, agent: Agent) -> tuple[Any, Any]:
         return self.env.observation_space(agent), self.env.action_space(agent)
 
@@ -70,13 +78,27 @@ class AECGame(Game):
 
     def reset(self, seed: int | None) -> None:
         self.env.reset(seed=seed)
+        self._present: list[Agent] = []
 
     def act(self, actions: dict[Agent, Any]) -> None:
         (action,) = actions.values()
+        self._present = list(self.env.agents)
         self.env.step(action)
+
+    def infos(self) -> Iterable[Any]:
+        return self.env.infos.values()
+
+    def unpaid(self) -> dict[Agent, Any]:
+        env = self.env
+        return {agent: env._cumulative_rewards[agent] for agent in env.agents if agent != env.agent_selection}
 
     def observe(self) -> Turn:
         turn, env = Turn(), self.env
+        for agent in [
+            agent for agent in self._present if agent not in env.agents
+        ]:  # taken off without the clean-up step that it is due
+            turn.rewards[agent] = env._cumulative_rewards.get(agent, 0.0)
+            turn.endings[agent] = Ending(bool(env.terminations.get(agent) or not env.truncations.get(agent)))
         while env.agents:
             agent = env.agent_selection
             if agent in turn.endings:
@@ -95,11 +117,16 @@ class _DictGame(Game):
     """An env whose `reset` and `step` give dicts by agent."""
 
     def reset(self, seed: int | None) -> None:
-        obs, infos = self.env.reset(seed=seed)
+        obs, infos = _dicts(self.env.reset(seed=seed), "reset", "observations", "infos")
         self._last: tuple[Any, ...] = (obs, {}, {}, {}, infos)
 
     def act(self, actions: dict[Agent, Any]) -> None:
-        self._last = self.env.step(actions)
+        self._last = _dicts(
+            self.env.step(actions), "step", "observations", "rewards", "terminations", "truncations", "infos"
+        )
+
+    def infos(self) -> Iterable[Any]:
+        return self._last[-1].values()
 
     def observe(self) -> Turn:
         obs, rewards, terminated, truncated, infos = self._last
@@ -109,7 +136,7 @@ class _DictGame(Game):
                 turn.endings[agent] = Ending(bool(terminated.get(agent)), obs.get(agent))
         for agent in obs:
             if agent not in turn.endings:
-                turn.prompts[agent] = Prompt(obs[agent], mask_in((infos or {}).get(agent)))
+                turn.prompts[agent] = Prompt(obs[agent], mask_in(infos.get(agent)))
         return turn
 
 
@@ -129,20 +156,27 @@ class ParallelGame(_DictGame):
         self._present = present
         if all(agent in turn.endings for agent in present):
             turn.over = Ending(terminated=True)
+        elif not turn.prompts:
+            raise ValueError(f"env.agents is {present}, but none of them has an observation")
         return turn
 
 
 class RLlibGame(_DictGame):
-    """The agents that have an observation act next, and "__all__" ends the episode."""
+    """The agents that have an observation act next, and the episode ends with "__all__" or with its last agent."""
 
     def __init__(self, env: Any, inner: Game | None = None) -> None:
         """`inner` is the PettingZoo env inside a subclass of one of RLlib's wrappers, which misreport it."""
         super().__init__(env)
         self._inner = inner
 
+    def reset(self, seed: int | None) -> None:
+        super().reset(seed)
+        self._in_play: set[Agent] = set()
+
     def observe(self) -> Turn:
         turn, (_, _, terminated, truncated, _) = super().observe(), self._last
-        emptied = self._inner is not None and not self._inner.env.agents
+        self._in_play = (self._in_play | turn.prompts.keys()) - turn.endings.keys()
+        emptied = bool(turn.endings) and not self._in_play
         if terminated.get("__all__") or truncated.get("__all__") or emptied:
             turn.over = Ending(bool(terminated.get("__all__")))
             turn.endings |= {agent: turn.over._replace(obs=prompt.obs) for agent, prompt in turn.prompts.items()}
@@ -161,6 +195,14 @@ class RLlibGame(_DictGame):
 
     def render(self) -> Any:
         return (self._inner or self.env).render()
+
+
+def _dicts(returned: Any, method: str, *names: str) -> tuple[Any, ...]:
+    if isinstance(returned, tuple) and len(returned) == len(names):
+        returned = (*returned[:-1], returned[-1] or {})
+        if all(isinstance(part, Mapping) for part in returned):
+            return returned
+    raise TypeError(f"{method}() should return ({', '.join(names)}), each a dict by agent")
 
 
 def as_game(env: Any) -> Game | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from ray_rl.envs.batch import EnvBatch, EnvList, VectorBatch, close_all
+from ray_rl.envs.batch import EnvBatch, EnvList, VectorBatch, close_all, mask_in
 from ray_rl.envs.games import Agent, Games, Prompt, as_game
 from ray_rl.envs.source import EnvSource
 from ray_rl.errors import ConfigError, EnvError, EnvFault, summary
@@ -20,15 +20,12 @@ class Survey:
     source: EnvSource
     spaces: dict[Agent, tuple[Any, Any]]  # observation and action
     first: dict[Agent, Prompt]  # those that act first
+    masks_in_info: bool
     vector_size: int | None = None
 
     @property
     def multi_agent(self) -> bool:
         return None not in self.spaces
-
-    @property
-    def masks_in_info(self) -> bool:
-        return any(prompt.mask is not None for prompt in self.first.values())
 
 
 def make_envs(make: Callable[[int], Any], count: int, name: str) -> EnvBatch | Games:
@@ -36,6 +33,12 @@ def make_envs(make: Callable[[int], Any], count: int, name: str) -> EnvBatch | G
     envs = [make(0)]
     try:
         if isinstance(envs[0], VectorEnv):
+            if not hasattr(envs[0], "single_observation_space"):
+                raise ConfigError(
+                    f"{name} gave a vector env with no single_observation_space. If SuperSuit made it from a "
+                    "PettingZoo env, give that env itself.",
+                    "env",
+                )
             return VectorBatch(envs[0])
         multi_agent = as_game(envs[0]) is not None
         for needed in ("reset", "step", *(() if multi_agent else ("observation_space", "action_space"))):
@@ -63,12 +66,15 @@ def at_first_reset(source: EnvSource, fault: EnvFault) -> EnvError:
 def _survey_batch(source: EnvSource, envs: EnvBatch) -> Survey:
     first = Prompt(envs.reset([0])[0], envs.masks([0])[0])
     size = envs.size if isinstance(envs, VectorBatch) else None
-    return Survey(source, {None: (envs.observation_space, envs.action_space)}, {None: first}, size)
+    return Survey(
+        source, {None: (envs.observation_space, envs.action_space)}, {None: first}, first.mask is not None, size
+    )
 
 
 def _survey_game(source: EnvSource, envs: Games) -> Survey:
     envs.reset(0, seed=0)
     game, first = envs.games[0], envs.observe(0).prompts
+    masks = any(mask_in(info) is not None for info in game.infos())
     spaces = {}
     for agent in [*game.possible_agents(), *first]:
         try:
@@ -77,4 +83,4 @@ def _survey_game(source: EnvSource, envs: Games) -> Survey:
             raise ConfigError(f"{source.name} has no spaces for agent {agent!r}. {summary(error)}", "env") from error
     if not spaces:
         raise ConfigError(f"{source.name} has no agents: possible_agents is empty.", "env")
-    return Survey(source, spaces, first)
+    return Survey(source, spaces, first, masks or any(prompt.mask is not None for prompt in first.values()))

@@ -13,9 +13,11 @@ from ray_rl.runs.results import Result
 
 
 class EvaluationSchedule:
-    """One round runs at a time. `on_score` gets each score with the checkpoint that was evaluated."""
+    """One round runs at a time. `on_score` gets each result with the checkpoint that was evaluated."""
 
-    def __init__(self, settings: Settings, runners: RunnerGroup, on_score: Callable[[Checkpoint, float], None]) -> None:
+    def __init__(
+        self, settings: Settings, runners: RunnerGroup, on_score: Callable[[Checkpoint, Result], None]
+    ) -> None:
         self._settings, self._runners, self._on_score = settings, runners, on_score
         self._running: tuple[Round, Checkpoint] | None = None
         self._latest: Result | None = None
@@ -58,7 +60,7 @@ class EvaluationSchedule:
         (running, checkpoint), self._running = self._running, None
         result = running.result()
         self._latest = deepcopy(result)
-        self._on_score(checkpoint, result["env_runners"]["episode_return_mean"])
+        self._on_score(checkpoint, result)
         return result
 
 

@@ -48,7 +48,11 @@ class Masks:
                     raise EnvFault(index, f"observation[{MASK!r}] is missing")
                 mask = obs[MASK]
             if mask is not None:
-                flat = np.concatenate([np.ravel(part) for part in mask]) if isinstance(mask, tuple) else np.ravel(mask)
+                flat = (
+                    np.concatenate([np.ravel(part) for part in mask])
+                    if isinstance(mask, tuple | list) and mask
+                    else np.ravel(mask)
+                )
                 if len(flat) != self.width:
                     raise EnvFault(index, f"action mask has {len(flat)} entries, but there are {self.width} choices")
                 column[index] = flat > 0

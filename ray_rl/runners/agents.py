@@ -17,6 +17,8 @@ from ray_rl.runners.watcher import Watcher
 
 Assign = Callable[[int, Agent, int], str]  # from the env's index, the agent and the episode's id, to a policy
 
+_LATE_REWARD = "An agent was paid after it had ended, or never acted. Returns count that; no action learns from it."
+
 
 @dataclass
 class _Table:
@@ -72,7 +74,9 @@ class AgentLanes(Lanes):
                 episodes |= {index: self._end(index) for index in self._step(rng)}
                 if not self._tables:
                     break
-        episodes |= {index: self._end(index, capped=True) for index in list(self._tables)}
+        for index in list(self._tables):
+            self._pay(index, self._games.games[index].unpaid())
+            episodes[index] = self._end(index, capped=True)
         return [episodes[index] for index in range(len(seeds))]
 
     def _step(self, rng: np.random.Generator | None) -> list[int]:
@@ -92,11 +96,7 @@ class AgentLanes(Lanes):
     def _settle(self, index: int, turn: Turn) -> bool:
         """Pay the turn's rewards and see off the agents that left. Says whether the episode is over."""
         table = self._tables[index]
-        for agent, reward in turn.rewards.items():
-            seat = self._seat(index, agent)
-            seat.reward += reward
-            seat.total += reward
-        self._returns[index] += sum(turn.rewards.values())
+        self._pay(index, turn.rewards)
         if turn.endings or turn.over:
             endings = (turn.endings.get(agent, turn.over) for agent in table.seats)
             leaving = [
@@ -106,6 +106,13 @@ class AgentLanes(Lanes):
                 team.leave(seats, ends)
         table.prompts = turn.prompts
         return turn.over is not None
+
+    def _pay(self, index: int, rewards: dict[Agent, Any]) -> None:
+        for agent, reward in rewards.items():
+            seat = self._seat(index, agent)
+            seat.reward += float(reward)
+            seat.total += float(reward)
+        self._returns[index] += sum(rewards.values())
 
     def _due(self) -> list[tuple[Team, Sequence[Seat], Sequence[Prompt]]]:
         return self._by_team(
@@ -138,6 +145,8 @@ class AgentLanes(Lanes):
         policy_returns = defaultdict(list)
         for seat in self._tables.pop(index).seats.values():
             policy_returns[seat.policy].append(seat.total)
+            if seat.reward and seat.lane is None and self._policies[seat.policy].training:
+                self._watcher.warn(_LATE_REWARD)
         total = float(self._returns[index])
         self._watcher.ended(index, total)
         return Episode(total, int(self._lengths[index]), dict(policy_returns), capped)

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Mapping
 from functools import lru_cache
-from types import SimpleNamespace
 from typing import Any
 
 from ray_rl.config import code
@@ -15,6 +14,19 @@ SETTING = "multiagent.policy_mapping_fn"
 _REMEMBERED = 4096  # agents
 
 
+class _Context:
+    """What a mapping function is told of the episode or the worker. It notes whether the function looks."""
+
+    def __init__(self, mapping: "PolicyMapping", **facts: int) -> None:
+        self._mapping, self._facts = mapping, facts
+
+    def __getattr__(self, name: str) -> int:
+        if name not in self._facts:
+            raise AttributeError(f"there is no {name!r} here, only {' and '.join(self._facts)}")
+        self._mapping.reads_context = True
+        return self._facts[name]
+
+
 class PolicyMapping:
     """The user's function or table. A function gets as many of `(agent, episode, worker)` as it takes."""
 
@@ -24,6 +36,7 @@ class PolicyMapping:
             self._rule = {str(agent): policy for agent, policy in self._rule.items()}
         elif not callable(self._rule):
             raise ConfigError(f"{SETTING} should be a function or a table, not {self._rule!r:.60}.", SETTING)
+        self.reads_context = False
         self._positional, self._keywords = _wanted(self._rule)
 
     def __call__(self, agent: Agent, episode_id: int, worker_index: int) -> str:
@@ -32,13 +45,15 @@ class PolicyMapping:
                 raise ConfigError(f"{SETTING} has no policy for agent {agent!r}.", SETTING)
             policy = self._rule[str(agent)]
         else:
-            episode = SimpleNamespace(id_=episode_id, episode_id=episode_id)  # RLlib's two names for it
-            extras = {"episode": episode, "worker": SimpleNamespace(worker_index=worker_index)}
+            episode = _Context(self, id_=episode_id, episode_id=episode_id)  # RLlib's two names for it
+            extras = {"episode": episode, "worker": _Context(self, worker_index=worker_index)}
             try:
                 arguments = (agent, *extras.values())[: self._positional]
                 policy = self._rule(*arguments, **{name: extras[name] for name in self._keywords})
             except Exception as error:
                 raise ConfigError(f"{SETTING} failed for agent {agent!r}.\n{user_traceback(error)}", SETTING) from error
+        if policy is None:
+            raise ConfigError(f"{SETTING} gives agent {agent!r} None, not a policy's id.", SETTING)
         if self._policies and str(policy) not in self._policies:
             hint = suggestion(str(policy), self._policies) or f" They are {self._policies}."
             raise ConfigError(

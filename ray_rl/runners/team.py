@@ -86,11 +86,15 @@ class Team:
     def bootstrap(self, seats: Sequence[Seat], prompts: Sequence[Prompt], *, truncated: bool = False) -> None:
         """Close these agents' open steps with the value of what they see now, leaving their memory as it is."""
         ledger = self._ledger
-        waiting = [i for i, seat in enumerate(seats) if ledger and seat.lane is not None and ledger.is_open(seat.lane)]
+        waiting = [
+            (seat, prompt, seat.lane)
+            for seat, prompt in zip(seats, prompts, strict=True)
+            if ledger and seat.lane is not None and ledger.is_open(seat.lane)
+        ]
         if not (ledger and waiting):
             return
-        seats, lanes = [seats[i] for i in waiting], [seats[i].lane or 0 for i in waiting]
-        outputs, _ = self._policy.forward(*self._situation(seats, [prompts[i] for i in waiting], lanes))
+        seats, prompts, lanes = zip(*waiting, strict=True)
+        outputs, _ = self._policy.forward(*self._situation(seats, prompts, list(lanes)))
         for seat, lane, value in zip(seats, lanes, outputs["vf_preds"].tolist(), strict=True):
             ledger.close(lane, seat.reward, value, truncated=truncated)
 

@@ -1,5 +1,6 @@
 """Decides which episodes are recorded, and when the recorder and the live window take frames."""
 
+import logging
 from collections import deque
 from typing import Any
 
@@ -23,6 +24,10 @@ class Watcher:
     @property
     def busy(self) -> bool:
         return bool(self._recorder.takes) or any(self._cues.values())
+
+    def warn(self, message: str) -> None:
+        """Have the driver log this, once."""
+        self._recorder.notify(logging.WARNING, message)
 
     def cue(self, index: int, episode: int) -> None:
         """Record the next episode that this env begins, under this number."""

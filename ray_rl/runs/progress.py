@@ -66,11 +66,9 @@ class Display:
         parts = [f"iteration {result['training_iteration']}", f"{steps:,} steps", f"{seconds:.0f} s"]
         if seconds > since:
             parts.append(f"{(steps - before) / (seconds - since):,.0f} steps/s")
-        parts.append(f"return {_number(result['env_runners']['episode_return_mean'])}")
-        if len(by_policy := result["env_runners"]["module_episode_returns_mean"]) in range(2, 5):
-            parts[-1] += f" ({by_policy_line(by_policy)})"
+        parts.append(f"return {_returns(result['env_runners'])}")
         if "evaluation" in result:
-            parts.append(f"evaluation {_number(result['evaluation']['env_runners']['episode_return_mean'])}")
+            parts.append(f"evaluation {_returns(result['evaluation']['env_runners'])}")
         return " | ".join(parts)
 
     def _curve(self, result: Result) -> str:
@@ -82,8 +80,15 @@ class Display:
         return "".join(_BARS[round((len(_BARS) - 1) * (value - low) / (high - low or 1))] for value in shown)
 
 
+def _returns(means: Result) -> str:
+    by_policy = means["module_episode_returns_mean"]
+    return _number(means["episode_return_mean"]) + (
+        f" ({by_policy_line(by_policy)})" if 2 <= len(by_policy) <= 4 else ""
+    )
+
+
 def by_policy_line(returns: dict[str, float]) -> str:
-    return ", ".join(f"{policy} {_number(value)}" for policy, value in returns.items())
+    return ", ".join(f"{policy} {_number(value)}" for policy, value in returns.items() if not math.isnan(value)) or "-"
 
 
 def video_line(video: Result) -> str:

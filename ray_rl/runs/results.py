@@ -86,6 +86,15 @@ def evaluation_result(
     return {"env_runners": means | counts, "weights_iteration": iteration, "videos": videos, **_older_names(means)}
 
 
+def score_of(means: Result, trained: Sequence[str]) -> tuple[str, float]:
+    """What ranks checkpoints, and its name: the return, less the part that frozen policies earned."""
+    by_policy = means["module_episode_returns_mean"]
+    if len(trained) == len(by_policy):
+        return "episode_return_mean", means["episode_return_mean"]
+    played = [by_policy[name] for name in trained if not math.isnan(by_policy[name])]
+    return f"module_episode_returns_mean/{'+'.join(trained)}", sum(played) if played else math.nan
+
+
 def check_stop(stop: Mapping[str, float], example: Result) -> None:
     """Refuse a condition that no result could ever meet."""
     known = [key for key, value in tree.flatten(example).items() if isinstance(value, int | float)]

@@ -10,6 +10,7 @@ from ray_rl.video.frames import Camera
 
 MAX_FPS = 30.0
 MAX_SHARE = 0.05  # of the runner's time that goes to rendering for the window
+HOLD_S = 1.0  # a paced feed rests on its first frame while the window opens, and on its last
 
 
 class Outbox(Protocol):
@@ -47,7 +48,7 @@ class Feed:
         now = time.monotonic()
         if self._pace:
             time.sleep(max(self._due - now, 0.0))
-            self._due = max(self._due, now) + 1 / self._pace
+            self._due = max(self._due, now) + (1 / self._pace if self._frames else HOLD_S)
         else:  # a first frame includes setting up the renderer, and says nothing about the others
             self._due = began + max(1 / MAX_FPS, (now - began) / MAX_SHARE if self._frames else 0.0)
         self._frames += 1

@@ -30,7 +30,7 @@ class Camera:
         if frame.dtype.kind not in "buif" or frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or not frame.size:
             what = f"an array of shape {rendered.shape}" if isinstance(rendered, np.ndarray) else f"{rendered!r:.40}"
             raise VideoError(
-                f"{self.env_name}.render() returned {what}, so there is nothing to record. "
+                f"{self.env_name}.render() returned {what}, so there is nothing to record or show. "
                 "Return an RGB array, [height, width, 3], in render_mode 'rgb_array'."
             )
         frame = np.repeat(frame, 3, 2) if frame.shape[2] == 1 else frame[..., :3]

@@ -1,7 +1,6 @@
 """Recording chosen episodes where the env is. A failure costs that one video and is reported, never raised."""
 
 import logging
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,7 +52,7 @@ class Recorder:
     def __init__(self, camera: Camera, fps: float) -> None:
         self._camera, self._env_name, self._fps = camera, camera.env_name, fps
         self._keys = count()
-        self._scratch: Path | None = None
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._footage = Footage()
         self.takes: dict[int, _Take] = {}
 
@@ -89,7 +88,8 @@ class Recorder:
 
     def notify(self, level: int, message: str) -> None:
         """Have the driver log this."""
-        self._footage.notices.append((level, message))
+        if (level, message) not in self._footage.notices:
+            self._footage.notices.append((level, message))
 
     def collect(self) -> Footage:
         footage, self._footage = self._footage, Footage()
@@ -108,14 +108,14 @@ class Recorder:
         for index in list(self.takes):
             self.drop(index)
         if self._scratch:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+            self._scratch.cleanup()
 
     def _frame(self, index: int) -> np.ndarray:
         return self._camera.as_rgb(self._camera.render(index))
 
     def _path(self, key: int) -> Path:
-        self._scratch = self._scratch or Path(tempfile.mkdtemp(prefix="ray_rl_video_"))
-        return self._scratch / f"{key}.mp4"
+        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="ray_rl_video_", ignore_cleanup_errors=True)
+        return Path(self._scratch.name, f"{key}.mp4")
 
     def drop(self, index: int) -> None:
         if take := self.takes.pop(index, None):

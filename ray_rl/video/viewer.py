@@ -14,7 +14,7 @@ import numpy as np
 
 HEADER = struct.Struct("<II")  # height and width, followed by that many RGB pixels
 
-_SMALLEST_SIDE = 320  # smaller frames are enlarged
+_COMFORTABLE_SIDE = 480  # a frame is enlarged by the whole factor that stays within this
 
 
 def read_frames(newest: deque[np.ndarray]) -> None:
@@ -36,7 +36,7 @@ def main(title: str) -> None:
     while reader.is_alive():
         if newest:
             frame = newest.pop()
-            zoom = max(_SMALLEST_SIDE // max(frame.shape[:2]), 1)
+            zoom = max(_COMFORTABLE_SIDE // max(frame.shape[:2]), 1)
             cv2.imshow(title, frame[..., ::-1].repeat(zoom, 0).repeat(zoom, 1))
             shown = True
         if cv2.waitKey(10) in (ord("q"), 27):  # 27 is Escape

@@ -92,11 +92,11 @@ def test_an_actor_that_dies_is_named(trainer):
 
 def test_a_running_cluster_is_joined_and_evaluation_records_on_its_second_node():
     script = """
-        import json, os
+        import contextlib, json, os
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # loopback
         import ray_rl
         from ray.cluster_utils import Cluster
-        from tests.scripted import Counter
+        from tests.scripted import Counter, Stalls
 
         cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
         try:
@@ -106,6 +106,10 @@ def test_a_running_cluster_is_joined_and_evaluation_records_on_its_second_node()
             config["evaluation_config"] = {"record_env": True, "custom_resources_per_env_runner": {"camera": 1}}
             with ray_rl.Trainer(config) as trainer:
                 (video,) = trainer.train()["evaluation"]["videos"]
+            slow = {"evaluation_config": config["evaluation_config"] | {"env": Stalls, "sample_timeout_s": 3}}
+            slow["evaluation_config"]["env_config"] = {"log": os.path.abspath("log")}
+            with contextlib.suppress(ray_rl.RayRLError), ray_rl.Trainer(config | slow) as trainer:
+                trainer.train()
             try:
                 ray_rl.Trainer(config | {"custom_resources_per_env_runner": {"absent": 1}, "actor_start_timeout_s": 2})
             except ray_rl.RayRLError as error:
@@ -117,5 +121,6 @@ def test_a_running_cluster_is_joined_and_evaluation_records_on_its_second_node()
     """
     video, second, head, refusal = json.loads(python(script).splitlines()[-1])
     assert video["node_id"] == second != head
+    assert (len(events("log", "stalled")), events_closed("log")) == (1, 9)  # interrupted across nodes, and closed
     assert painted_steps(video["path"]) == [0, 1, 2, 3, 4, 5]
     assert refusal == "env runner 1 did not find a node with 1 CPU, 1 absent free within 2 s (actor_start_timeout_s)."

@@ -134,3 +134,16 @@ def test_masks_in_a_multi_agent_envs_info_are_obeyed(trainer):
 def test_a_mask_that_cannot_be_obeyed_is_an_error_that_names_the_agent(trainer, config, message):
     with pytest.raises(EnvError, match=message):
         trainer(MaskedTurns, env_config=config).train()
+
+
+def test_only_a_later_agent_need_have_a_mask(trainer):
+    class SecondOnly(Turns):
+        def reset(self, seed=None, options=None):
+            super().reset()
+            self.infos["b"] = {"action_mask": [0, 1]}
+
+        def step(self, action):
+            assert action != 0 or self.agent_selection == "a"
+            super().step(action)
+
+    assert trainer(SecondOnly).train()["episode_reward_mean"] == 10

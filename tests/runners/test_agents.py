@@ -202,3 +202,50 @@ def test_nan_names_the_actor_env_step_agent_and_field(field, message):
 
     with pytest.raises(EnvError, match=f"env runner 1, env 0, step 7 of its episode: for agent 'C', {message}"):
         Rig(Faulty).fragment(10)
+
+
+@pytest.mark.slow
+def test_an_rllib_episode_ends_with_its_last_agent_even_without_the_all_flag():
+    def make():
+        env = comings_for_rllib()
+        env.step = env.game.step
+        return env
+
+    assert [episode.length for episode in Rig(make, **ONE).report(25).episodes] == [10, 10]
+
+
+def test_an_aec_env_that_skips_its_clean_up_still_pays_and_truncates():
+    class Abrupt(Turns):
+        def step(self, action):
+            super().step(action)
+            self.agents = self.agents if self.t < len(self.order) else []
+
+    report = Rig(Abrupt, **ONE).report(5)
+    steps = report.fragments["default_policy"].steps
+    assert (report.episodes[0].total_return, steps["reward"].sum(), steps["truncated"].sum()) == (10, 10, 2)
+
+
+def test_a_reward_after_an_agents_end_is_counted_and_warned_of_once(trainer, caplog):
+    class Posthumous(Comings):
+        def step(self, actions):
+            obs, rewards, *rest = super().step(actions)
+            return obs, rewards | ({"A": 1000} if self.t == 10 else {}), *rest
+
+    assert trainer(Posthumous).train()["episode_reward_mean"] == 1504
+    assert caplog.text.count("paid after it had ended") == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda returned: ({}, *returned[1:]), "none of them has an observation"),
+        (lambda returned: returned[:4], "should return .observations, rewards, terminations, truncations, infos."),
+    ],
+)
+def test_a_parallel_env_that_breaks_its_api_is_told_how(change, message):
+    class Broken(Comings):
+        def step(self, actions):
+            return change(super().step(actions))
+
+    with pytest.raises(EnvError, match=message):
+        Rig(Broken).fragment(3)
