@@ -40,6 +40,7 @@ class Task:
 TASKS = {
     "cartpole": Task("cartpole.yaml", 475, 100_000),
     "pendulum": Task("pendulum.yaml", -200, 200_000),
+    "acrobot": Task("acrobot.yaml", -100, 100_000),
     "lstm": Task("cartpole_lstm.yaml", 475, 200_000),
     "gru": Task("cartpole_lstm.yaml", 475, 200_000, {"model": {"core": "gru"}}),
     "memoryless": Task("cartpole_lstm.yaml", 150, 200_000, {"model": {"use_lstm": False}}, control=True),

@@ -1,43 +1,24 @@
-"""Which policies a run has, which agents use each, and what each is made from."""
+"""Which agents use which policies, found at start-up by trying the mapping on the agents that an env lists."""
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
-from ray_rl import tree
-from ray_rl.algorithms.base import OnPolicySettings
-from ray_rl.config.multiagent import SOURCE_KEYS, SPACE_KEYS
-from ray_rl.config.parse import parse
 from ray_rl.config.settings import RunnerSettings
-from ray_rl.config.spaces import space_from_json
 from ray_rl.envs.games import Agent
 from ray_rl.envs.making import Survey, at_first_reset
-from ray_rl.errors import CheckpointError, ConfigError, EnvFault, suggestion
+from ray_rl.errors import ConfigError, EnvFault
 from ray_rl.fragment import DEFAULT_POLICY
-from ray_rl.modules.bundle import MODULE_SETTINGS, Blueprint, misfit
-from ray_rl.modules.masks import mask_source
-from ray_rl.modules.normaliser import filtered_columns
+from ray_rl.modules.bundle import Blueprint, misfit
 from ray_rl.runners.mapping import SETTING, PolicyMapping, policy_with
-from ray_rl.runs import checkpoint
-from ray_rl.runs.checkpoint import Checkpoint, PolicyState
 
 logger = logging.getLogger(__name__)
 
-_LEARNING_KEYS = ("lr", "gamma", "grad_clip", "minibatch_size", "num_epochs", "normalize_rewards")
 _TRIAL_EPISODES = 256  # a mapping may depend on the episode, so it is tried on several
-
-
-@dataclass(frozen=True)
-class PolicyPlan:
-    blueprint: Blueprint
-    settings: OnPolicySettings  # the run's, with this policy's own laid over them
-    trained: bool
-    start: PolicyState | None  # what it is loaded from
 
 
 @dataclass(frozen=True)
@@ -83,39 +64,6 @@ def cast(
     return Casting(rule, seen, mapping.reads_context)
 
 
-def plan_policies(
-    settings: OnPolicySettings, env: Survey, casting: Casting, start: Checkpoint | None, *, trust_code: bool
-) -> dict[str, PolicyPlan]:
-    entries = settings.multiagent.policies or {name: {} for names in casting.policies_of.values() for name in names}
-    trained = _trained(settings, list(entries))
-    if start and (dropped := start.policies.keys() - entries.keys()):
-        raise CheckpointError(f"the checkpoint has the policy {min(dropped)!r}, but this run has only {list(entries)}.")
-    plans = {}
-    for name, entry in entries.items():
-        own = _own_settings(settings, name, entry, idle=name not in trained and start is None)
-        agents = [agent for agent, names in casting.policies_of.items() if name in names]
-        observations, actions = _spaces(name, entry, agents, env)
-        mask = mask_source(observations, actions, in_info=env.masks_in_info)
-        state = _start_of(name, entry, start)
-        if "checkpoint" in entry:  # it keeps the model that it was trained with
-            assert state
-            given = {key: entry[key] for key in MODULE_SETTINGS if key in entry}
-            blueprint = replace(Blueprint.from_json(state.blueprint, given, trust_code=trust_code), action_mask=mask)
-        else:
-            module = (own.model, own.rl_module, own.rl_module_config)
-            blueprint = Blueprint(observations, actions, *module, own.observation_filter, mask)
-        if state:
-            stored: Any = [space_from_json(state.blueprint[key]) for key in SPACE_KEYS]
-            if problem := misfit(stored, (observations, actions), "the checkpoint", env.source.name):
-                raise ConfigError(f"{problem}.", "env")
-            _check_meaning(blueprint, state)
-        plans[name] = PolicyPlan(blueprint, own, name in trained, state)
-    _check_read(settings, plans)
-    if not any(name in trained for names in casting.policies_of.values() for name in names):
-        logger.warning("No agent that %s lists uses a policy that is trained, %s.", env.source.name, trained)
-    return plans
-
-
 def check_fit(blueprints: Mapping[str, Blueprint], env: Survey, casting: Casting, env_name: str) -> None:
     """Refuse an env in which some agent gets a policy that cannot act for it, or whose first observations are wrong."""
     for agent, names in casting.policies_of.items():
@@ -137,110 +85,3 @@ def _by_spaces(env: Survey) -> dict[Agent, list[str]]:
     firsts = {agent: next(a for a, other in env.spaces.items() if other == own) for agent, own in env.spaces.items()}
     several = len(set(firsts.values())) > 1
     return {agent: [str(first) if several else DEFAULT_POLICY] for agent, first in firsts.items()}
-
-
-def _trained(settings: OnPolicySettings, policies: list[str]) -> list[str]:
-    trained, setting = settings.multiagent.policies_to_train, "multiagent.policies_to_train"
-    if trained == []:
-        raise ConfigError(f"{setting} is empty, so nothing would learn.", setting)
-    for name in trained or ():
-        if name not in policies:
-            raise ConfigError(f"{setting} has {name!r}, which is not among {policies}.", setting)
-    return trained or policies
-
-
-def _own_settings(settings: OnPolicySettings, name: str, entry: dict[str, Any], *, idle: bool) -> OnPolicySettings:
-    """An `idle` policy is frozen from the start. One that a restore freezes keeps its settings for later."""
-    schema, place = type(settings), f"multiagent.policies.{name}"
-    algorithms_own = [
-        f.alias or key for key, f in schema.model_fields.items() if key not in OnPolicySettings.model_fields
-    ]
-    learning = [*_LEARNING_KEYS, *algorithms_own]
-    loaded = "checkpoint" in entry
-    for key in entry:
-        if key in learning and idle:
-            raise ConfigError(f"{place}.{key} would have no effect: the policy is frozen.", "multiagent")
-        if key == ("observation_filter" if loaded else "policy_id"):
-            raise ConfigError(
-                f"{place}.{key} would have no effect {'with' if loaded else 'without'} a checkpoint.", "multiagent"
-            )
-        if key not in (known := [*MODULE_SETTINGS, "observation_filter", *learning, *SPACE_KEYS, *SOURCE_KEYS]):
-            hint = suggestion(key, known) or f" It takes: {', '.join(known)}."
-            raise ConfigError(f"{place} cannot have its own {key!r}.{hint}", "multiagent")
-    passed_on = (*SPACE_KEYS, *SOURCE_KEYS, *(MODULE_SETTINGS if loaded else ()))
-    changes = {key: value for key, value in entry.items() if key not in passed_on}
-    if not changes:
-        return settings
-    inherited = settings.as_dict()
-    if "rl_module" in changes:  # the run's model and module settings were written for another module
-        inherited |= {"model": {}, "rl_module_config": {}}
-    try:
-        return parse(tree.merge(inherited, changes), schema)
-    except ConfigError as error:
-        raise ConfigError(f"{place}: {error}", "multiagent") from None
-
-
-def _spaces(name: str, entry: dict[str, Any], agents: list[Agent], env: Survey) -> tuple[Any, Any]:
-    """A policy has its agents' spaces. Spaces given for it must agree, but may be Dicts over the agents."""
-    given = [entry.get(key) for key in SPACE_KEYS]
-    candidates = agents or list(env.spaces)
-    for side, space in enumerate(given):
-        if isinstance(space, spaces.Dict) and space.spaces.keys() <= env.spaces.keys():
-            given[side] = next((space[agent] for agent in candidates if agent in space.spaces), None)
-        elif not isinstance(space, spaces.Space | None):
-            raise ConfigError(f"multiagent.policies.{name}.{SPACE_KEYS[side]} is not a Gymnasium space.", "multiagent")
-    if not agents and None in given and any(other != env.spaces[candidates[0]] for other in env.spaces.values()):
-        raise ConfigError(
-            f"no agent uses the policy {name!r}, so give it an observation_space and an action_space.", "multiagent"
-        )
-    first = env.spaces[candidates[0]]
-    for agent in agents[1:]:
-        if problem := misfit(env.spaces[agent], first, f"agent {agent!r}", f"agent {agents[0]!r}"):
-            raise ConfigError(f"two agents cannot share the policy {name!r}: {problem}.", "multiagent")
-    observations, actions = (found if space is None else space for space, found in zip(given, first, strict=True))
-    return observations, actions
-
-
-def _start_of(name: str, entry: dict[str, Any], start: Checkpoint | None) -> PolicyState | None:
-    """The run's own checkpoint comes first, unless the policy has since been pointed at another one."""
-    if start and name in start.policies:
-        before = (start.settings["multiagent"]["policies"] or {}).get(name, {})
-        if "checkpoint" not in entry or all(entry.get(key) == before.get(key) for key in SOURCE_KEYS):
-            return start.policies[name]
-    if "checkpoint" not in entry:
-        if start:
-            raise CheckpointError(f"the checkpoint has the policies {list(start.policies)}, but no {name!r}.")
-        return None
-    policies = checkpoint.read(entry["checkpoint"]).policies
-    wanted = entry.get("policy_id", next(iter(policies)) if len(policies) == 1 else name)
-    if wanted not in policies:
-        raise ConfigError(f"multiagent.policies.{name}.policy_id should be one of {list(policies)}.", "multiagent")
-    return policies[wanted]
-
-
-def _check_meaning(blueprint: Blueprint, state: PolicyState) -> None:
-    """Refuse the changes to a model that keep its weights' shapes but not what they mean."""
-    now, before = (stored["settings"]["model"] for stored in (blueprint.to_json(), state.blueprint))
-    for name in ("fcnet_activation", "conv_filters", "max_image_size"):
-        if now[name] != before[name]:
-            trained = "its default" if before[name] is None else repr(before[name])
-            raise ConfigError(
-                f"model.{name} is {now[name]!r}, but the checkpoint was trained with {trained}.", f"model.{name}"
-            )
-
-
-def _check_read(settings: OnPolicySettings, plans: dict[str, PolicyPlan]) -> None:
-    """The run's model and filter must reach some policy, and a policy's own filter must reach that policy."""
-    entries = settings.multiagent.policies or {}
-    if entries and all("checkpoint" in entry for entry in entries.values()):
-        for key in settings.given(*MODULE_SETTINGS, "observation_filter"):
-            if all(getattr(plan.blueprint, key) != getattr(settings, key) for plan in plans.values()):
-                raise ConfigError(f"{key} would have no effect: every policy keeps its checkpoint's.", key)
-    reached = {name for name, plan in plans.items() if filtered_columns(plan.blueprint)}
-    for name, plan in plans.items():
-        own = "observation_filter" in entries.get(name, {})
-        if plan.blueprint.observation_filter != "NoFilter" and name not in reached and (own or not reached):
-            space = plan.blueprint.observation_space
-            raise ConfigError(
-                f"observation_filter would have no effect: {space} has only choices and images.", "observation_filter"
-            )

@@ -8,7 +8,7 @@ from typing import Any
 
 from ray_rl.algorithms import ALGORITHMS, algorithm_name
 from ray_rl.algorithms.base import OnPolicySettings
-from ray_rl.casting import Casting, PolicyPlan, cast, check_fit, plan_policies
+from ray_rl.casting import Casting, cast, check_fit
 from ray_rl.cluster.pool import Role
 from ray_rl.config.aliases import canonical
 from ray_rl.config.parse import evaluation_settings, parse
@@ -18,6 +18,7 @@ from ray_rl.envs.making import Survey, survey
 from ray_rl.envs.source import Registry, find_env
 from ray_rl.errors import ConfigError
 from ray_rl.modules.bundle import Blueprint
+from ray_rl.policy_plan import PolicyPlan, plan_policies
 from ray_rl.runners.env_runner import RunnerSpec
 from ray_rl.runs.checkpoint import Checkpoint
 

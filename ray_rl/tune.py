@@ -48,9 +48,8 @@ class _GymnasiumIds:
     def __reduce__(self) -> tuple[Any, ...]:
         specs = dict(self._specs)
         for name, spec in gym.registry.items():
-            if not str(spec.entry_point).startswith("gymnasium.") or spec.kwargs or spec.version in (None, 0):
-                with suppress(Exception):  # one that cannot be pickled matters only if a trial asks for it
-                    specs[name] = cloudpickle.dumps(spec)
+            with suppress(Exception):  # one that cannot be pickled matters only if a trial asks for it
+                specs[name] = cloudpickle.dumps(spec)
         return _GymnasiumIds, (specs,)
 
     def find(self, name: str) -> Any:

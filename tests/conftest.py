@@ -1,5 +1,6 @@
 import os
 import sys
+import tempfile
 from itertools import count
 from pathlib import Path
 
@@ -27,7 +28,9 @@ def quiet_ray(tmp_path_factory):
     """A Ray head asks the cloud metadata addresses who its provider is, unless this file is in the home folder."""
     home = tmp_path_factory.mktemp("home")
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    with pytest.MonkeyPatch.context() as patch:
+    # Ray's own folder needs a short path. With a private one, no other program finds a test's cluster.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_TMPDIR", scratch)
         patch.setenv("HOME", str(home))
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ADDRESS", "local")  # never join a cluster that happens to be running

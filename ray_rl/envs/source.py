@@ -17,7 +17,7 @@ from ray_rl.errors import ConfigError, EnvError, suggestion, summary, user_trace
 
 Registry = Callable[[str], Any]  # a name to a creator or an EnvSpec, or None
 
-_NAMESPACES = {"ALE": "ale_py"}  # packages that register their ids when imported
+_PROVIDERS = {"ALE/": "ale_py", "mpe/": "mpe2", "simple_": "mpe2"}  # how the ids of these packages begin
 
 
 class EnvContext(dict[Any, Any]):
@@ -92,10 +92,11 @@ def find_env(env: Any, config: dict[Any, Any], registry: Registry) -> EnvSource:
 
 
 def _by_id(name: str) -> Any:
-    package = _NAMESPACES.get(name.partition("/")[0])
+    package = next((package for start, package in _PROVIDERS.items() if name.startswith(start)), None)
     if package:
         with suppress(ImportError):
-            import_module(package)
+            import_module(package)  # registers its ids
+            package = None
     if name in gym.registry:
         return gym.registry[name]
     versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == name]
@@ -107,7 +108,9 @@ def _by_id(name: str) -> Any:
         suggestion(name, [*gym.registry, *zoo.known_ids()])
         or " Give a registered id, or 'package.module:name' for an env of your own."
     )
-    raise ConfigError(f"unknown env {name!r}.{f' Is {package} installed?' if package else ''}{hint}", "env")
+    raise ConfigError(
+        f"unknown env {name!r}.{f' It needs {package}, which is not installed.' if package else ''}{hint}", "env"
+    )
 
 
 def _parameters(creator: Any) -> Mapping[str, inspect.Parameter]:

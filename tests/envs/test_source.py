@@ -1,3 +1,5 @@
+import sys
+
 import gymnasium as gym
 import pytest
 from gymnasium import spaces
@@ -42,6 +44,12 @@ def test_an_env_made_without_a_render_mode_renders(env):
     made = make(env, render_modes=["rgb_array"])
     made.reset()
     assert made.render().shape == (400, 600, 3)
+
+
+def test_an_id_whose_package_is_missing_names_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpe2", None)
+    with pytest.raises(ConfigError, match="It needs mpe2, which is not installed"):
+        make("simple_spread_v0")
 
 
 class OldReset(Counter):

@@ -1,0 +1,9 @@
+# A goal that pays nothing until it is reached, on the defaults.
+env: Acrobot-v1
+evaluation_interval: 5
+evaluation_duration: 20
+evaluation_config:
+  record_env: true
+stop:
+  evaluation/env_runners/episode_return_mean: -100
+  num_env_steps_sampled_lifetime: 100_000
