@@ -108,9 +108,9 @@ def _by_id(name: str) -> Any:
         suggestion(name, [*gym.registry, *zoo.known_ids()])
         or " Give a registered id, or 'package.module:name' for an env of your own."
     )
-    raise ConfigError(
-        f"unknown env {name!r}.{f' It needs {package}, which is not installed.' if package else ''}{hint}", "env"
-    )
+    if package:
+        hint = f" It needs {package}, which is not installed."
+    raise ConfigError(f"unknown env {name!r}.{hint}", "env")
 
 
 def _parameters(creator: Any) -> Mapping[str, inspect.Parameter]:
