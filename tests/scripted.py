@@ -1,5 +1,6 @@
 """Envs and modules whose right answers can be worked out on paper."""
 
+import copy
 import os
 import time
 from pathlib import Path
@@ -95,11 +96,11 @@ class Sampler(gym.Env):
     """Gives random observations from any space, and refuses an action outside its own."""
 
     def __init__(self, observation_space, action_space):
-        self.observation_space, self.action_space = observation_space, action_space
+        self.observation_space, self.action_space = copy.deepcopy(observation_space), action_space
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.observation_space.seed(seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
         return self.observation_space.sample(), {}
 
     def step(self, action):

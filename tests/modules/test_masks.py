@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ class Strict(gym.Env):
     """Two of each choice's values are legal at a time, and it raises on any other. Its final mask allows nothing."""
 
     def __init__(self, where="observation", choices=None, inner=None):
-        self.where, self.choices, self.inner = where, choices or [5], inner or spaces.Box(0, 1, (2,))
+        self.where, self.choices, self.inner = where, choices or [5], deepcopy(inner) or spaces.Box(0, 1, (2,))
         self.action_space = spaces.MultiDiscrete(choices) if choices else spaces.Discrete(5, start=1)
         masked = spaces.Dict(observations=self.inner, action_mask=spaces.Box(0, 1, (sum(self.choices),)))
         self.observation_space = masked if where == "observation" else self.inner
@@ -30,6 +32,7 @@ class Strict(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        self.inner.seed(int(self.np_random.integers(2**31)))
         self.t = 0
         return self.show(2)
 
