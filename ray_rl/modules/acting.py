@@ -89,6 +89,10 @@ class BatchPolicy:
         memory.remember(action)
         return action
 
+    def logp(self, steps: dict[str, Tree]) -> np.ndarray:
+        """The log-probabilities of a fragment's actions, worked out once for all its steps."""
+        return self.blueprint.actions.distribution(NUMPY, steps["action_dist_inputs"]).logp(steps["action"])
+
     def choose(self, outputs: Outputs, rng: np.random.Generator | None) -> np.ndarray:
         actions, inputs = self.blueprint.actions, outputs["action_dist_inputs"]
         return actions.choose(inputs, None if rng is None else actions.noise(rng, len(inputs)))

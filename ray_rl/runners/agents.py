@@ -37,7 +37,7 @@ class AgentLanes(Lanes):
         self._games, self._policies, self._assign = games, policies, assign
 
     def reset(self, seeds: Sequence[int]) -> None:
-        self._teams = {name: Team(policy, learns=policy.training) for name, policy in self._policies.items()}
+        self._teams = {name: Team(policy) for name, policy in self._policies.items()}
         self._ids = [np.random.default_rng(seed) for seed in seeds]  # so that a mapping by episode repeats too
         self._tables: dict[int, _Table] = {}
         self._returns = np.zeros(len(seeds))

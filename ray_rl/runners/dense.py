@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ray_rl import tree
-from ray_rl.backends import NUMPY
 from ray_rl.envs.batch import EnvBatch
 from ray_rl.errors import EnvFault
 from ray_rl.fragment import DEFAULT_POLICY, NO_STATE, Episode, Fragment, concatenate
@@ -80,7 +79,7 @@ class DenseLanes(Lanes):
                     self._restart(indices)
 
         steps["next_value"] = self._next_values(steps, truncations)
-        steps["logp"] = actions.distribution(NUMPY, steps["action_dist_inputs"]).logp(steps["action"])
+        steps["logp"] = policy.logp(steps)
         fragment = Fragment(steps, concatenate(states or [tree.select(memory.state, slice(0))]))
         return {DEFAULT_POLICY: fragment}, episodes, int(steps["valid"].sum())
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ray_rl import tree
-from ray_rl.backends import NUMPY
 from ray_rl.envs.games import Agent, Ending, Prompt
 from ray_rl.errors import EnvFault
 from ray_rl.fragment import Fragment
@@ -33,12 +32,12 @@ class Seat:
 class Team:
     """A lane is lent to one agent at a time, so there are only as many as there are agents in play at once."""
 
-    def __init__(self, policy: BatchPolicy, *, learns: bool) -> None:
+    def __init__(self, policy: BatchPolicy) -> None:
         self._policy, self._blueprint = policy, policy.blueprint
         self._memory = Memory(policy, 0)
         self._lane_count = 0
         self._free: list[int] = []
-        self._ledger = Ledger(policy.blueprint.model.max_seq_len) if learns else None
+        self._ledger = Ledger(policy.blueprint.model.max_seq_len) if policy.training else None
 
     def act(self, seats: Sequence[Seat], prompts: Sequence[Prompt], rng: np.random.Generator | None) -> Sequence[Any]:
         """The env's form of an action for each seat. Acting closes each seat's previous step and opens the next."""
@@ -106,8 +105,7 @@ class Team:
         fragment = self._ledger.fragment(self._lane_count) if self._ledger else None
         if fragment is None:
             return None
-        distribution = self._blueprint.actions.distribution(NUMPY, fragment.steps["action_dist_inputs"])
-        return fragment.with_steps(logp=distribution.logp(fragment.steps["action"]))
+        return fragment.with_steps(logp=self._policy.logp(fragment.steps))
 
     def _situation(
         self, seats: Sequence[Seat], prompts: Sequence[Prompt], lanes: list[int], first: np.ndarray | None = None
