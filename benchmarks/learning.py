@@ -16,6 +16,7 @@ from typing import Any
 from benchmarks.common import ROOT, measured, print_table, report
 from examples.self_play import losses_to_random
 from ray_rl import Trainer, load_policy
+from ray_rl.algorithms import ALGORITHMS
 from ray_rl.assess import assess
 from ray_rl.config import files
 from ray_rl.config.parse import override
@@ -49,7 +50,18 @@ TASKS = {
     "two_cartpoles": Task("two_cartpoles.yaml", 900, 300_000),
     "tictactoe": Task("tictactoe.yaml", 95.05, 500_000, runs=2, against_random=True),
     "halfcheetah": Task("halfcheetah.yaml", 3000, 1_000_000, runs=2),
+    "appo": Task("appo_cartpole.yaml", 450, 500_000),
+    "dqn": Task("dqn_cartpole.yaml", 475, 100_000),
+    "apex_dqn": Task("apex_dqn_cartpole.yaml", 475, 500_000),
+    "r2d2": Task("r2d2_cartpole.yaml", 350, 500_000, runs=2),
+    **{name: Task(f"{name}_pendulum.yaml", -200, 20_000, runs=2) for name in ("ddpg", "td3", "sac")},
+    "apex_ddpg": Task("apex_ddpg_pendulum.yaml", -200, 300_000, runs=2),
 }
+for algorithm in ALGORITHMS:
+    recall = {"algorithm": algorithm, "env_config": {"continuous": algorithm in ("DDPG", "TD3", "SAC", "APEX_DDPG")}}
+    TASKS[f"recall_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 50_000, recall, runs=2)
+    forgetful = recall | {"model": {"use_lstm": False}}
+    TASKS[f"forget_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 50_000, forgetful, runs=1, control=True)
 
 
 def learn(name: str, framework: str, seed: int) -> dict[str, Any]:
@@ -99,7 +111,7 @@ def summarise(name: str) -> tuple[bool, list[str]]:
         f"{'under ' if task.control else ''}{task.reach:g}",
         f"{task.within:,}",
         f"{held} of {len(runs)}",
-        f"{median(run['score'] for run in runs):.0f}",
+        f"{median(run['score'] for run in runs):.{2 if abs(task.reach) < 10 else 0}f}",
         f"{median(run['steps'] for run in runs):,.0f}",
         f"{median(run['seconds'] for run in runs):.0f}",
     ]

@@ -10,3 +10,26 @@ def cartpole_without_velocities(render_mode: str | None = None) -> gym.Env:
     shown = np.array([0, 2])
     space = gym.spaces.Box(env.observation_space.low[shown], env.observation_space.high[shown])
     return gym.wrappers.TransformObservation(env, lambda obs: obs[shown], space)
+
+
+class CueRecall(gym.Env):
+    """Shows one of two cues, then `delay` blanks, and pays 1 for naming the cue at the end. Guessing earns 0.5.
+
+    With `continuous`, the answer is the sign of a number.
+    """
+
+    observation_space = gym.spaces.Discrete(3)
+
+    def __init__(self, delay: int = 4, continuous: bool = False) -> None:
+        self.delay = delay
+        self.action_space = gym.spaces.Box(-1, 1, ()) if continuous else gym.spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[int, dict]:
+        super().reset(seed=seed)
+        self.cue, self.steps = int(self.np_random.integers(2)), 0
+        return self.cue, {}
+
+    def step(self, action: float) -> tuple[int, float, bool, bool, dict]:
+        self.steps += 1
+        over = self.steps > self.delay
+        return 2, float(over and (action > 0) == self.cue), over, False, {}

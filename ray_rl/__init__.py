@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ray_rl.errors import ConfigError, RayRLError, SpecError
 
 if TYPE_CHECKING:
+    from ray_rl.algorithms.base import Algorithm
+    from ray_rl.config.flows import OnPolicySettings, ReplaySettings
     from ray_rl.modules.recurrent import RecurrentCore
     from ray_rl.modules.rl_module import RLModule
     from ray_rl.modules.spec import Spec
@@ -18,10 +20,13 @@ if TYPE_CHECKING:
     from ray_rl.tune import trainable
 
 __all__ = [
+    "Algorithm",
     "ConfigError",
+    "OnPolicySettings",
     "RLModule",
     "RayRLError",
     "RecurrentCore",
+    "ReplaySettings",
     "Spec",
     "SpecError",
     "Tokenizer",
@@ -31,6 +36,9 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Algorithm": "algorithms.base",
+    "OnPolicySettings": "config.flows",
+    "ReplaySettings": "config.flows",
     "RLModule": "modules.rl_module",
     "RecurrentCore": "modules.recurrent",
     "Spec": "modules.spec",

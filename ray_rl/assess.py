@@ -12,6 +12,7 @@ from ray_rl.cluster.placement import Placement
 from ray_rl.cluster.pool import Role
 from ray_rl.config import stored
 from ray_rl.config.aliases import canonical
+from ray_rl.config.settings import Settings
 from ray_rl.envs.rendering import has_display
 from ray_rl.errors import ConfigError
 from ray_rl.evaluation.round import Round
@@ -81,7 +82,8 @@ def assess(
 
 def _evaluation_part(saved: Checkpoint, changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:
     """The stored settings that evaluation reads. The table of agents stands in for a mapping that is absent."""
-    settings = {name: value for name, value in saved.settings.items() if name not in (*_PICTURES, *MODULE_SETTINGS)}
+    read = {*Settings.names()} - {"algorithm", *_PICTURES, *MODULE_SETTINGS}
+    settings = {name: value for name, value in saved.settings.items() if name in read}
     pool = {name: value for name, value in settings["evaluation_config"].items() if name not in _PICTURES}
     if changes.get("env", settings["env"]) != settings["env"] and isinstance(settings["env"], str):
         settings["env_config"], pool["env_config"] = {}, {}  # they were written for the other env

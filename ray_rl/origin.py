@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ray_rl.algorithms import find_algorithm
 from ray_rl.config import code, stored
 from ray_rl.config.aliases import canonical
 from ray_rl.config.settings import Settings
@@ -36,7 +37,7 @@ class Origin:
         if settings.run_dir:
             self.check_folder(settings)
             return RunFolder(Path(settings.run_dir))
-        name = folder.run_name(settings.algorithm, code.label(settings.env))
+        name = folder.run_name(code.label(settings.algorithm).rpartition(":")[2], code.label(settings.env))
         return RunFolder(self.beside or folder.dated(name), numbered=True)
 
 
@@ -83,4 +84,7 @@ def restored(path: str | Path, changes: Mapping[str, Any], *, trust_code: bool) 
 def _stored_with(settings: dict[str, Any], changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:
     """A new `stop` replaces the old one, which has usually been met."""
     kept = {name: value for name, value in settings.items() if not (name == "stop" and name in changes)}
+    if "algorithm" in changes:  # another algorithm takes over the settings that it has too
+        known = find_algorithm(changes["algorithm"]).settings_type.names()
+        kept = {name: value for name, value in kept.items() if name in known}
     return stored.from_json(kept, changes, trust_code=trust_code)

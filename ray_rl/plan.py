@@ -4,22 +4,25 @@ import math
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from ray_rl.algorithms import ALGORITHMS, algorithm_name
-from ray_rl.algorithms.base import OnPolicySettings
+from ray_rl.algorithms import ALGORITHMS, algorithm_setting, find_algorithm
 from ray_rl.casting import Casting, cast, check_fit
 from ray_rl.cluster.pool import Role
+from ray_rl.config import code
 from ray_rl.config.aliases import canonical
+from ray_rl.config.flows import ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
 from ray_rl.config.parse import evaluation_settings, parse
-from ray_rl.config.settings import RunnerSettings
+from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.envs.games import Agent
 from ray_rl.envs.making import Survey, survey
 from ray_rl.envs.source import Registry, find_env
 from ray_rl.errors import ConfigError
+from ray_rl.learning.learners import PolicyPlan
 from ray_rl.modules.bundle import Blueprint
-from ray_rl.policy_plan import PolicyPlan, plan_policies
+from ray_rl.policy_plan import plan_policies
 from ray_rl.runners.env_runner import RunnerSpec
+from ray_rl.runners.keeping import Use
 from ray_rl.runs.checkpoint import Checkpoint
 
 DEFAULT_ENVS_PER_RUNNER = 8
@@ -27,35 +30,52 @@ DEFAULT_ENVS_PER_RUNNER = 8
 
 @dataclass(frozen=True)
 class Plan:
-    settings: OnPolicySettings
+    settings: Settings
     policies: dict[str, PolicyPlan]
     training: RunnerSpec
     evaluation: RunnerSpec
     agents: dict[Agent, str] | None  # each agent's policy in evaluation, if that never changes
 
 
-def read_settings(config: Mapping[str, Any]) -> OnPolicySettings:
+def read_settings(config: Mapping[str, Any]) -> Settings:
     config = canonical(config)
-    name = algorithm_name(config.get("algorithm", "PPO"))
-    return parse(config | {"algorithm": name}, ALGORITHMS[name].settings_type)
+    name = algorithm_setting(config.get("algorithm", "PPO"))
+    schema = find_algorithm(name).settings_type
+    for key in config.keys() - schema.names():
+        if others := [other for other, cls in ALGORITHMS.items() if key in cls.settings_type.names()]:
+            raise ConfigError(f"{key} is a setting of {', '.join(others)}, not of {code.label(name)}.", key)
+    return parse(config | {"algorithm": name}, schema)
 
 
-def roles(settings: OnPolicySettings) -> tuple[Role, Role]:
-    """The training runners' and the evaluation runners'."""
+class Roles(NamedTuple):
+    training: Role
+    evaluation: Role
+    replay: Role
 
+    def running(self, settings: Settings) -> list[Role]:
+        """Those that a run starts with."""
+        return [role for role in self if role is not self.evaluation or settings.evaluation_interval]
+
+
+def roles(settings: Settings) -> Roles:
     def role(name: str, count: int, pool: RunnerSettings) -> Role:
         return Role(
             name, count, pool.num_cpus_per_env_runner, pool.custom_resources_per_env_runner, pool.sample_timeout_s
         )
 
-    return (
+    replay = Role("replay shard", 0, 0)
+    if isinstance(settings, ApexSettings):
+        needs = settings.num_cpus_per_replay_shard, settings.custom_resources_per_replay_shard
+        replay = Role(replay.name, settings.num_replay_buffer_shards, *needs, settings.sample_timeout_s)
+    return Roles(
         role("env runner", settings.num_env_runners, settings),
         role("evaluation runner", settings.evaluation_num_env_runners, evaluation_settings(settings)),
+        replay,
     )
 
 
 def make_plan(
-    settings: OnPolicySettings, registry: Registry, start: Checkpoint | None = None, *, trust_code: bool = False
+    settings: Settings, registry: Registry, start: Checkpoint | None = None, *, trust_code: bool = False
 ) -> Plan:
     if settings.seed is None:
         settings = settings.model_copy(update={"seed": secrets.randbits(31)})
@@ -67,7 +87,8 @@ def make_plan(
     check_fit(blueprints, env, casting, env.source.name)
     learners = [name for name, policy in policies.items() if policy.trained]
     training = _runner_spec(settings, settings, env, casting, blueprints, learners)
-    _check_batch(policies, training, multi_agent=env.multi_agent)
+    if isinstance(settings, OnPolicySettings):
+        _check_batch(policies, training, multi_agent=env.multi_agent)
 
     same_env = not settings.evaluation_config.keys() & {"env", "env_config"}
     same_casting = same_env and "multiagent" not in settings.evaluation_config
@@ -78,7 +99,7 @@ def make_plan(
 
 
 def plan_evaluation(
-    settings: OnPolicySettings,
+    settings: Settings,
     blueprints: dict[str, Blueprint],
     registry: Registry,
     env: Survey | None = None,
@@ -97,7 +118,7 @@ def plan_evaluation(
 
 
 def _runner_spec(
-    settings: OnPolicySettings,
+    settings: Settings,
     pool: RunnerSettings,
     env: Survey,
     casting: Casting,
@@ -126,12 +147,20 @@ def _runner_spec(
         framework=settings.framework,
         max_episode_steps=settings.evaluation_max_episode_steps,
         record_interval_s=settings.record_interval_s,
+        use=_use(settings),
     )
+
+
+def _use(settings: Settings) -> Use:
+    if isinstance(settings, ReplaySettings):
+        return Use.REPLAY
+    return Use.LATER if isinstance(settings, AsynchronousSettings) else Use.AT_ONCE
 
 
 def _check_batch(policies: dict[str, PolicyPlan], runners: RunnerSpec, *, multi_agent: bool) -> None:
     for name in runners.learners:
         settings, model = policies[name].settings, policies[name].blueprint.model
+        assert isinstance(settings, OnPolicySettings)
         batch, minibatch = settings.train_batch_size, settings.minibatch_size
         if minibatch and minibatch > batch and not multi_agent:  # an env step may hold many agents' steps
             raise ConfigError(
@@ -142,7 +171,7 @@ def _check_batch(policies: dict[str, PolicyPlan], runners: RunnerSpec, *, multi_
                 f"minibatch_size ({minibatch}) is less than model.max_seq_len ({model.max_seq_len}).", "minibatch_size"
             )
     envs, length = runners.num_envs * max(settings.num_env_runners, 1), settings.rollout_fragment_length
-    if length and length > math.ceil(batch / envs):
+    if runners.use is Use.AT_ONCE and length and length > math.ceil(batch / envs):
         raise ConfigError(
             f"rollout_fragment_length ({length}) on each of {envs} envs is {length * envs} steps, more than "
             f"train_batch_size ({batch}). Leave it out, or raise train_batch_size.",

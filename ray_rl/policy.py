@@ -13,7 +13,6 @@ from ray_rl.errors import ConfigError, EnvFault, SpecError
 from ray_rl.modules.acting import BatchPolicy, Memory, one_thread
 from ray_rl.modules.bundle import Blueprint, Weights
 from ray_rl.modules.masks import mask_source
-from ray_rl.modules.network import check_arrays
 from ray_rl.runs import checkpoint
 
 logger = logging.getLogger(__name__)
@@ -26,7 +25,7 @@ class Policy:
         self._expects_mask = blueprint.action_mask == "info"
         source = blueprint.action_mask or mask_source(*blueprint.spaces, in_info=True)  # any policy can be given one
         self._policy = BatchPolicy(replace(blueprint, action_mask=source), None, training=False)
-        check_arrays(self._policy.network.init_weights(), weights.group("weights"))
+        self._policy.check(weights)
         self._policy.load(weights)
         self._rng = np.random.default_rng(seed)
         self.reset()

@@ -1,21 +1,26 @@
 """What each of a run's policies is made from: its spaces, its own settings, and any checkpoint."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from gymnasium import spaces
 
 from ray_rl import tree
-from ray_rl.algorithms.base import OnPolicySettings
+from ray_rl.algorithms import find_algorithm
 from ray_rl.casting import Casting
+from ray_rl.config import code
+from ray_rl.config.flows import PER_POLICY, SHARED
 from ray_rl.config.multiagent import SOURCE_KEYS, SPACE_KEYS
 from ray_rl.config.parse import parse
+from ray_rl.config.settings import Settings
 from ray_rl.config.spaces import space_from_json
 from ray_rl.envs.games import Agent
 from ray_rl.envs.making import Survey
 from ray_rl.errors import CheckpointError, ConfigError, suggestion
-from ray_rl.modules.bundle import MODULE_SETTINGS, Blueprint, misfit
+from ray_rl.learning.learners import PolicyPlan
+from ray_rl.modules.bundle import MODULE_SETTINGS, Blueprint, heads_of, misfit
+from ray_rl.modules.heads import Heads
 from ray_rl.modules.masks import mask_source
 from ray_rl.modules.normaliser import filtered_columns
 from ray_rl.runs import checkpoint
@@ -23,19 +28,9 @@ from ray_rl.runs.checkpoint import Checkpoint, PolicyState
 
 logger = logging.getLogger(__name__)
 
-_LEARNING_KEYS = ("lr", "gamma", "grad_clip", "minibatch_size", "num_epochs", "normalize_rewards")
-
-
-@dataclass(frozen=True)
-class PolicyPlan:
-    blueprint: Blueprint
-    settings: OnPolicySettings  # the run's, with this policy's own laid over them
-    trained: bool
-    start: PolicyState | None  # what it is loaded from
-
 
 def plan_policies(
-    settings: OnPolicySettings, env: Survey, casting: Casting, start: Checkpoint | None, *, trust_code: bool
+    settings: Settings, env: Survey, casting: Casting, start: Checkpoint | None, *, trust_code: bool
 ) -> dict[str, PolicyPlan]:
     entries = settings.multiagent.policies or {name: {} for names in casting.policies_of.values() for name in names}
     trained = _trained(settings, list(entries))
@@ -48,17 +43,25 @@ def plan_policies(
         observations, actions = _spaces(name, entry, agents, env)
         mask = mask_source(observations, actions, in_info=env.masks_in_info)
         state = _start_of(name, entry, start)
+        # A frozen policy may come from a run of any algorithm.
+        heads = heads_of(state.blueprint) if state and name not in trained else _heads(own, name, actions, len(entries))
         if "checkpoint" in entry:  # it keeps the model that it was trained with
             assert state
             given = {key: entry[key] for key in MODULE_SETTINGS if key in entry}
             blueprint = replace(Blueprint.from_json(state.blueprint, given, trust_code=trust_code), action_mask=mask)
         else:
             module = (own.model, own.rl_module, own.rl_module_config)
-            blueprint = Blueprint(observations, actions, *module, own.observation_filter, mask)
+            blueprint = Blueprint(observations, actions, *module, own.observation_filter, mask, heads)
         if state:
             stored: Any = [space_from_json(state.blueprint[key]) for key in SPACE_KEYS]
             if problem := misfit(stored, (observations, actions), "the checkpoint", env.source.name):
                 raise ConfigError(f"{problem}.", "env")
+            if heads_of(state.blueprint) != heads:
+                raise ConfigError(
+                    f"the checkpoint's policy {name!r} has the network of another algorithm, or of another dueling or "
+                    f"twin_q, than {code.label(settings.algorithm)} here. Such a policy can only be a frozen one.",
+                    "algorithm",
+                )
             _check_meaning(blueprint, state)
         plans[name] = PolicyPlan(blueprint, own, name in trained, state)
     _check_read(settings, plans)
@@ -67,7 +70,14 @@ def plan_policies(
     return plans
 
 
-def _trained(settings: OnPolicySettings, policies: list[str]) -> list[str]:
+def _heads(settings: Settings, name: str, action_space: Any, policies: int) -> Heads:
+    try:
+        return find_algorithm(settings.algorithm)(settings).heads(action_space)
+    except ConfigError as error:
+        raise ConfigError(f"policy {name!r}: {error}" if policies > 1 else str(error), error.setting) from None
+
+
+def _trained(settings: Settings, policies: list[str]) -> list[str]:
     trained, setting = settings.multiagent.policies_to_train, "multiagent.policies_to_train"
     if trained == []:
         raise ConfigError(f"{setting} is empty, so nothing would learn.", setting)
@@ -77,13 +87,12 @@ def _trained(settings: OnPolicySettings, policies: list[str]) -> list[str]:
     return trained or policies
 
 
-def _own_settings(settings: OnPolicySettings, name: str, entry: dict[str, Any], *, idle: bool) -> OnPolicySettings:
+def _own_settings(settings: Settings, name: str, entry: dict[str, Any], *, idle: bool) -> Settings:
     """An `idle` policy is frozen from the start. One that a restore freezes keeps its settings for later."""
     schema, place = type(settings), f"multiagent.policies.{name}"
-    algorithms_own = [
-        f.alias or key for key, f in schema.model_fields.items() if key not in OnPolicySettings.model_fields
+    learning = [
+        field.alias or key for key, field in schema.model_fields.items() if key in PER_POLICY or key not in SHARED
     ]
-    learning = [*_LEARNING_KEYS, *algorithms_own]
     loaded = "checkpoint" in entry
     for key in entry:
         if key in learning and idle:
@@ -157,7 +166,7 @@ def _check_meaning(blueprint: Blueprint, state: PolicyState) -> None:
             )
 
 
-def _check_read(settings: OnPolicySettings, plans: dict[str, PolicyPlan]) -> None:
+def _check_read(settings: Settings, plans: dict[str, PolicyPlan]) -> None:
     """The run's model and filter must reach some policy, and a policy's own filter must reach that policy."""
     entries = settings.multiagent.policies or {}
     if entries and all("checkpoint" in entry for entry in entries.values()):

@@ -12,6 +12,7 @@ class Stream(IntEnum):
     TRAINING_NOISE = 3
     EVALUATION_ENVS = 4
     EVALUATION_NOISE = 5
+    REPLAY = 6
 
 
 def derive(seed: int, stream: Stream, *indices: int) -> int:

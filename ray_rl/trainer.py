@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -10,26 +10,30 @@ from types import TracebackType
 from typing import Any, Self
 
 from ray_rl import origin
-from ray_rl.algorithms import ALGORITHMS
-from ray_rl.backends import Backend, get_backend
+from ray_rl.backends import Backend
 from ray_rl.cluster import private
 from ray_rl.cluster.placement import Placement
 from ray_rl.config import stored
+from ray_rl.config.flows import OnPolicySettings, ReplaySettings
 from ray_rl.envs.rendering import has_display
 from ray_rl.envs.source import Registry
 from ray_rl.errors import ConfigError, RayRLError
 from ray_rl.evaluation.schedule import EvaluationSchedule
-from ray_rl.flows.synchronous import SynchronousFlow
-from ray_rl.learning.learner import Learner
+from ray_rl.flows import Flow, flow_type
+from ray_rl.flows.course import Course, OnPolicyCourse
+from ray_rl.flows.replay import ReplayCourse, replay_statistics
+from ray_rl.learning.learners import Learners
 from ray_rl.origin import Origin
 from ray_rl.plan import make_plan, read_settings, roles
+from ray_rl.replay.buffer import BufferSpec
+from ray_rl.replay.plan import buffer_spec
+from ray_rl.replay.shards import Shards
 from ray_rl.runners.group import RunnerGroup
 from ray_rl.runs import checkpoint, results
-from ray_rl.runs.checkpoint import BEST, LATEST, Checkpoint
+from ray_rl.runs.checkpoint import BEST, LATEST, Checkpoint, ReplayChunk
 from ray_rl.runs.folder import RunFolder, video_folder
 from ray_rl.runs.progress import Display
 from ray_rl.runs.results import Progress, Result
-from ray_rl.seeds import Stream, derive
 from ray_rl.video.window import Screen
 
 logger = logging.getLogger(__name__)
@@ -41,8 +45,9 @@ class Trainer:
     With `resume`, it goes on with the run in `run_dir` from its latest checkpoint.
     """
 
-    _flow: SynchronousFlow
-    _learners: dict[str, Learner]
+    _flow: Flow
+    _learners: Learners
+    _shards: Shards | None
     _evaluation: EvaluationSchedule | None
     _progress: Progress
     _folder: RunFolder
@@ -70,7 +75,7 @@ class Trainer:
         began, settings = time.perf_counter(), self._plan.settings
         step = self._flow.step(self._progress)
         self._progress = self._progress.after(step.env_steps, step.episodes)
-        result = self._progress.result(step.learners, self._plan.policies, step.videos)
+        result = self._progress.result(step.learners, self._plan.policies, step.runners | {"videos": step.videos})
         snapshot, evaluation = self._snapshot(), self._evaluation if settings.evaluation_interval else None
         try:
             if evaluation:
@@ -122,7 +127,7 @@ class Trainer:
         """Evaluate the current weights now. The result is shaped like `result["evaluation"]`."""
         self._require_open()
         if self._evaluation is None:
-            self._placement.admit(self._roles[1:])
+            self._placement.admit([self._roles.evaluation])
             self._start_evaluation(self._group(training=False))
         assert self._evaluation
         return self._evaluation.now(self._snapshot())
@@ -133,7 +138,7 @@ class Trainer:
         if path.resolve() == self.run_dir.resolve():
             path = self._folder.numbered(self._progress.iteration)
         self._unsaved = self._snapshot()
-        checkpoint.write(self._unsaved, path)
+        checkpoint.write(self._unsaved, path, self._replay())
         self._write_latest()
         return str(path)
 
@@ -167,28 +172,20 @@ class Trainer:
         start.check_folder(settings)
         self._plan = plan = make_plan(settings, registry, start.checkpoint, trust_code=start.trust_code)
         settings, self._roles = plan.settings, roles(plan.settings)
-        ops = get_backend(settings.framework, training=True, gpu=settings.num_gpus > 0)
-        self._learners = {}
-        for number, (name, policy) in enumerate(plan.policies.items()):
-            algorithm, seed = (
-                ALGORITHMS[settings.algorithm](policy.settings),
-                derive(plan.training.seed, Stream.WEIGHTS, number),
-            )
-            self._learners[name] = Learner(policy.blueprint, algorithm, ops, seed)
-            if policy.start:
-                self._learners[name].set_state(policy.start)
+        self._learners = Learners(settings, plan.policies)
+        buffers = self._buffers()
         self._progress = Progress.from_json(start.checkpoint.progress) if start.checkpoint else Progress()
         results.check_stop(settings.stop, self._blank_result())
         self._stored_settings = stored.to_json(settings.as_dict())
-        self._evaluation = None
+        self._evaluation = self._shards = None
         self._unsaved = start.checkpoint
         self._closed = False
 
         self._placement = Placement(
             local=settings.local_mode, start_timeout_s=settings.actor_start_timeout_s, shared=shared_cpus
         )
-        self._placement.admit(self._roles if settings.evaluation_interval else self._roles[:1])
-        self._check_machine(ops)
+        self._placement.admit(self._roles.running(settings))
+        self._check_machine(self._learners.ops)
         self._screen = Screen(present=has_display())
         self._closing = ExitStack()
         try:
@@ -196,6 +193,7 @@ class Trainer:
             self._closing.callback(self._folder.close)
             runners = self._group(training=True)
             evaluators = self._group(training=False) if settings.evaluation_interval else None
+            course = self._course(buffers, start.checkpoint)
             runners.start(self._progress.iteration, video_folder(self.run_dir, settings.record_env))
             if evaluators:
                 self._start_evaluation(evaluators)
@@ -203,10 +201,36 @@ class Trainer:
         except BaseException:
             self._closing.close()
             raise
-        self._flow = SynchronousFlow(settings, runners, self._learners)
+        self._flow = flow_type(settings)(settings, runners, course)
+
+    def _buffers(self) -> dict[str, BufferSpec]:
+        specs = {}
+        for name, state in self._learners.initial_states().items():
+            policy = self._plan.policies[name]
+            if isinstance(policy.settings, ReplaySettings):
+                specs[name] = buffer_spec(policy.settings, policy.blueprint, state)
+        return specs
+
+    def _course(self, buffers: dict[str, BufferSpec], start: Checkpoint | None) -> Course:
+        settings = self._plan.settings
+        if isinstance(settings, OnPolicySettings):
+            return OnPolicyCourse(settings, self._learners)
+        assert isinstance(settings, ReplaySettings)
+        shards = Shards(
+            buffers, self._roles.replay, self._placement, self._plan.training.seed, self._progress.iteration
+        )
+        self._closing.callback(shards.close)
+        shards.start(start.replay if start else ())
+        self._shards = shards if settings.store_buffer_in_checkpoints else None
+        return ReplayCourse(settings, self._learners, shards, self._progress)
+
+    def _replay(self) -> Iterable[ReplayChunk]:
+        return self._shards.export() if self._shards else ()
 
     def _group(self, *, training: bool) -> RunnerGroup:
-        spec, role = (self._plan.training, self._roles[0]) if training else (self._plan.evaluation, self._roles[1])
+        spec, role = (
+            (self._plan.training, self._roles.training) if training else (self._plan.evaluation, self._roles.evaluation)
+        )
         group = RunnerGroup(spec, role, self._placement, self._screen)
         self._closing.callback(group.close)
         return group
@@ -226,7 +250,7 @@ class Trainer:
             logger.warning("Local mode has one process, so evaluation takes turns with training.")
 
     def _snapshot(self) -> Checkpoint:
-        policies = {name: learner.get_state() for name, learner in self._learners.items()}
+        policies = self._learners.states(self._progress.env_steps)
         return Checkpoint(self._stored_settings, self._progress.to_json(), policies, stored.to_json(self._plan.agents))
 
     def _scored(self, evaluated: Checkpoint, evaluation: Result) -> None:
@@ -240,15 +264,15 @@ class Trainer:
 
     def _write_latest(self) -> None:
         if self._unsaved:
-            self._folder.write_latest(self._unsaved)
+            self._folder.write_latest(self._unsaved, self._replay())
             self._unsaved = None
 
     def _blank_result(self) -> Result:
         """A result with the run's counters, and NaN for whatever only an iteration can measure."""
-        learners = {
-            name: self._learners[name].blank_report(self._progress.env_steps) for name in self._plan.training.learners
-        }
-        result = self._progress.result(learners, self._plan.policies, [])
+        settings, steps = self._plan.settings, self._progress.env_steps
+        replay = replay_statistics(settings, steps) if isinstance(settings, ReplaySettings) else {}
+        learners = {name: report | replay for name, report in self._learners.blank_reports(steps).items()}
+        result = self._progress.result(learners, self._plan.policies, flow_type(settings).blank())
         if self._plan.settings.evaluation_interval:
             result["evaluation"] = results.evaluation_result([], self._plan.policies, 0, [])
         return result

@@ -4,7 +4,6 @@ import logging
 import os
 import pickle
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,12 +13,13 @@ import gymnasium as gym
 import ray
 from ray import tune
 
-from ray_rl.algorithms import algorithm_name
-from ray_rl.algorithms.base import OnPolicySettings
+from ray_rl.algorithms import algorithm_setting, find_algorithm
 from ray_rl.cluster import placement, private
 from ray_rl.cluster.pool import Role
+from ray_rl.config import code
 from ray_rl.config.aliases import canonical
 from ray_rl.config.parse import refuse_unscheduled_evaluation
+from ray_rl.config.settings import Settings
 from ray_rl.errors import ConfigError
 from ray_rl.origin import Origin
 from ray_rl.plan import read_settings, roles
@@ -30,10 +30,10 @@ from ray_rl.trainer import Trainer
 logger = logging.getLogger(__name__)
 
 
-def trainable(algorithm: str) -> type[tune.Trainable]:
+def trainable(algorithm: str | type) -> type[tune.Trainable]:
     """The class to hand to `tune.Tuner` or `tune.run`. Its search space is a Trainer's settings."""
-    name = algorithm_name(algorithm)
-    return type(name, (_Trial,), {"_algorithm": name, "_gymnasium": _GymnasiumIds()})
+    name = algorithm_setting(algorithm)
+    return type(find_algorithm(name).__name__, (_Trial,), {"_algorithm": name, "_gymnasium": _GymnasiumIds()})
 
 
 class _GymnasiumIds:
@@ -57,7 +57,7 @@ class _GymnasiumIds:
 
 
 class _Trial(tune.Trainable):
-    _algorithm: str
+    _algorithm: Any
     _gymnasium: _GymnasiumIds
 
     @classmethod
@@ -97,6 +97,7 @@ class _Trial(tune.Trainable):
         """Only weights and counters come back. The settings stay the trial's live ones."""
         self.cleanup()
         self._start = checkpoint.read(folder)
+        self._opened()  # now, since the replay is read from a folder that Tune may then remove
 
     def cleanup(self) -> None:
         trainer, self._trainer = self._trainer, None
@@ -129,7 +130,7 @@ class _Trial(tune.Trainable):
             )
         return self._trainer
 
-    def _run_dir(self, settings: OnPolicySettings) -> Path:
+    def _run_dir(self, settings: Settings) -> Path:
         """The trial's folder in Tune's storage, or one of that name under `run_dir`."""
         storage = private.trial_storage(self)
         trial = Path(storage[1] if storage else self.logdir)
@@ -142,11 +143,11 @@ class _Trial(tune.Trainable):
         return trial
 
     @classmethod
-    def _settings(cls, config: dict[str, Any]) -> OnPolicySettings:
+    def _settings(cls, config: dict[str, Any]) -> Settings:
         config = canonical(config)
-        if algorithm_name(config.get("algorithm", cls._algorithm)) != cls._algorithm:
+        if algorithm_setting(config.get("algorithm", cls._algorithm)) != cls._algorithm:
             raise ConfigError(
-                f"algorithm is {config['algorithm']!r}, but the trainable is {cls._algorithm}.", "algorithm"
+                f"algorithm is {config['algorithm']!r}, but the trainable is {code.label(cls._algorithm)}.", "algorithm"
             )
         refuse_unscheduled_evaluation(config)
         return read_settings(config | {"algorithm": cls._algorithm})
@@ -162,8 +163,5 @@ def _warn_once(message: str) -> None:
     logger.warning(message)
 
 
-def _actor_roles(settings: OnPolicySettings) -> list[Role]:
-    training, evaluation = roles(settings)
-    if settings.local_mode:
-        return [replace(training, count=0)]
-    return [training, evaluation] if settings.evaluation_interval else [training]
+def _actor_roles(settings: Settings) -> list[Role]:
+    return [] if settings.local_mode else roles(settings).running(settings)

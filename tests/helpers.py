@@ -3,6 +3,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -10,13 +11,18 @@ import numpy as np
 import psutil
 
 from ray_rl import tree
-from ray_rl.algorithms.ppo import PPO
+from ray_rl.algorithms import find_algorithm
 from ray_rl.backends import get_backend
 from ray_rl.fragment import DEFAULT_POLICY, join
-from ray_rl.learning.learner import Learner
+from ray_rl.learning.off_policy import OffPolicyLearner
+from ray_rl.learning.on_policy import OnPolicyLearner
 from ray_rl.learning.sequences import cut
+from ray_rl.modules.bundle import Weights
 from ray_rl.plan import make_plan, read_settings
+from ray_rl.replay.buffer import Buffer
+from ray_rl.replay.plan import buffer_spec
 from ray_rl.runners.env_runner import EnvRunner
+from ray_rl.runners.keeping import Use
 from ray_rl.runs import checkpoint
 from tests.scripted import events
 
@@ -27,9 +33,10 @@ class Rig:
     def __init__(self, env, **settings):
         self.plan = make_plan(read_settings({"env": env, "seed": 0, **settings}), lambda name: None)
         self.settings, self.blueprint = self.plan.settings, self.plan.policies[DEFAULT_POLICY].blueprint
-        self.algorithm = PPO(self.settings)
+        self.algorithm = find_algorithm(self.settings.algorithm)(self.settings)
         self.ops = get_backend(self.settings.framework, training=True)
-        self.learner = Learner(self.blueprint, self.algorithm, self.ops, seed=0)
+        kind = OffPolicyLearner if self.plan.training.use is Use.REPLAY else OnPolicyLearner
+        self.learner = kind(self.blueprint, self.algorithm, self.ops, seed=0)
         self.runner = EnvRunner(self.plan.training, "env runner 1", 0, 1)
         self.runner.begin(0)
 
@@ -39,13 +46,30 @@ class Rig:
     def fragment(self, length, **options):
         return self.report(length, **options).fragments[DEFAULT_POLICY]
 
+    def buffer(self, *lengths):
+        """A replay that holds a fragment of each length."""
+        buffer = Buffer(buffer_spec(self.settings, self.blueprint, self.learner.network.initial_state))
+        for length in lengths:
+            buffer.add(0, self.fragment(length))
+        return buffer
+
     def batch(self, length):
+        if self.plan.training.use is Use.REPLAY:
+            rng = np.random.default_rng(0)
+            return self.algorithm.prepare(self.buffer(length).draw(1, 1.0, rng)[1][0], self.blueprint.actions, rng)
         fragment = self.fragment(length)
+        if self.plan.training.use is Use.LATER:
+            fragment = self.learner.revalued(fragment)
         columns = self.algorithm.columns(fragment) | {"inputs": fragment.steps["inputs"]}
         return cut(fragment, columns, self.settings.model.max_seq_len if self.learner.network.recurrent else 1)
 
-    def weights(self):
-        return self.learner.weights(0).group("weights")
+    def weights(self, group="weights"):
+        return Weights(self.learner.get_state().arrays, 0).group(group)
+
+    def set_weights(self, weights, target=None):
+        state = self.learner.get_state()
+        changes = tree.flatten({"weights": weights, "target": target or {}})
+        self.learner.set_state(replace(state, arrays=state.arrays | tree.apply(np.float32, changes)))
 
     def loss_and_gradient(self, batch, weights=None):
         """The loss's statistics, and its gradient by name."""
@@ -54,11 +78,10 @@ class Rig:
         coefficients = {name: ops.asarray(np.array(v, np.float32)) for name, v in self.learner._coefficients(0).items()}
 
         def loss(flat):
-            return self.algorithm.loss(
-                self.learner.network, tree.unflatten(layout.unpack(ops, flat)), batch, coefficients
-            )
+            terms = self.learner.loss(flat, self.learner._state, batch, coefficients, tuple(self.algorithm.rates))
+            return terms["total_loss"], terms
 
-        gradient, statistics = ops.gradient(loss, ops.asarray(layout.pack(weights or self.weights())))
+        gradient, statistics = ops.gradient(loss, tree.apply(ops.asarray, layout.pack(weights or self.weights())))
         return tree.apply(ops.to_numpy, (statistics, layout.unpack(ops, gradient)))
 
 

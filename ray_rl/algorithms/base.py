@@ -3,53 +3,71 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
+import numpy as np
+
+from ray_rl.algorithms.update import Batch, Update
 from ray_rl.backends import Array
+from ray_rl.config.flows import ReplaySettings
 from ray_rl.config.settings import Settings
-from ray_rl.config.values import Size
+from ray_rl.errors import ConfigError
 from ray_rl.fragment import Fragment
-from ray_rl.modules.network import Network
+from ray_rl.modules.actions import Actions
+from ray_rl.modules.heads import Heads
 from ray_rl.tree import Tree
 
-Batch = dict[str, Tree]  # sequences, `[t, b, ...]`, with "valid", and "state" `[b, ...]` at their start
-
-
-class OnPolicySettings(Settings):
-    train_batch_size: Size = 2048
-    """Env steps sampled for each iteration, rounded up so that every env takes the same number."""
-
-    minibatch_size: Size | None = None
-    """Agent steps in one gradient step, at most. Left out: 256."""
-
-    num_epochs: Size | None = None
-    """Passes over each training batch. Left out: 10, or 4 when there are images."""
-
-    normalize_rewards: bool = True
-    """Learn from rewards divided by the running size of the discounted return. Results report the env's own."""
+WHOLE = ""  # the part that is all of the weights
+DEFAULT_TAU = 0.005
 
 
 class Algorithm(ABC):
-    """One instance for each policy."""
+    """A loss. Its `settings_type` chooses the flow that feeds it. There is one instance for each policy."""
 
-    settings_type: ClassVar[type[OnPolicySettings]]
-    scheduled: ClassVar[tuple[str, ...]]  # its settings that may be schedules
-    reports: ClassVar[tuple[str, ...]]  # the keys of the loss's statistics
+    settings_type: ClassVar[type[Settings]]
+    reports: ClassVar[tuple[str, ...]] = ("total_loss",)  # the numbers that the loss gives
+    scheduled: ClassVar[tuple[str, ...]] = ()  # its settings that may be schedules
+    exploration: ClassVar[str | None] = None  # the one of those that is the runners' level of exploration
+    rates: ClassVar[dict[str, str]] = {WHOLE: "lr"}  # the parts that have optimisers of their own, and their settings
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
         self.adapted: dict[str, float] = {}  # coefficients that it tunes itself; they are checkpointed
 
+    def heads(self, action_space: Any) -> Heads:
+        """What the network must give. It raises `unfit` for actions that the algorithm cannot learn."""
+        return Heads()
+
     @abstractmethod
+    def loss(self, update: Update) -> dict[str, Array]:
+        """The `reports`, of which "total_loss" is minimised. With replay, also "td_error", `[t, b]`."""
+
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
-        """What the loss reads for each step, `[T, lanes, ...]`, besides the module's inputs."""
+        """On-policy: what the loss reads for each step, `[T, lanes, ...]`, besides the module's inputs."""
+        raise NotImplementedError(f"{type(self).__name__} is on-policy, so it needs a columns method")
 
-    @abstractmethod
-    def loss(self, network: Network, weights: Tree, batch: Batch, coefficients: dict[str, Array]) -> tuple[Array, Tree]:
-        """The loss and its statistics. `coefficients` has the current scheduled and adapted values."""
-
-    def prepare(self, batch: Batch) -> Batch:
-        """Work on the whole training batch, in NumPy, before it is cut into minibatches."""
+    def prepare(self, batch: Batch, actions: Actions, rng: np.random.Generator) -> Batch:
+        """Work on a whole training batch in NumPy, such as drawing the noise that the loss needs."""
         return batch
 
+    def init_weights(self) -> dict[str, np.ndarray]:
+        """Weights that are the loss's own."""
+        return {}
+
+    def parts_due(self, step: int) -> tuple[str, ...]:
+        """The parts that learn in this update, counted from 1."""
+        return tuple(self.rates)
+
+    def target_move(self) -> tuple[int, float] | None:
+        """Every how many updates the target network moves, and how far. None if there is none."""
+        if not isinstance(self.settings, ReplaySettings):
+            return None
+        every, tau = self.settings.updates_per_target_move, self.settings.tau
+        return every, 1 - (1 - DEFAULT_TAU) ** every if tau is None else tau
+
     def adapt(self, statistics: dict[str, float]) -> dict[str, float]:
-        """The adapted coefficients for the next iteration."""
+        """The adapted coefficients for the next training batch."""
         return self.adapted
+
+    def unfit(self, action_space: Any, needs: str, others: str) -> ConfigError:
+        return ConfigError(
+            f"{type(self).__name__} needs {needs}, but the action space is {action_space}. Use {others}.", "algorithm"
+        )

@@ -5,12 +5,14 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from ray_rl.algorithms.base import Algorithm, Batch, OnPolicySettings
+from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.returns import advantages
+from ray_rl.algorithms.update import Batch, Update
 from ray_rl.backends import Array
+from ray_rl.config.flows import OnPolicySettings
 from ray_rl.config.values import Fraction, NonNegative, Positive, Schedule
 from ray_rl.fragment import Fragment
-from ray_rl.modules.network import Network
+from ray_rl.modules.actions import Actions
 from ray_rl.tree import Tree
 
 
@@ -34,7 +36,7 @@ class PPOSettings(OnPolicySettings):
     """The starting weight of a KL penalty. 0 for none."""
 
     kl_target: Positive = 0.01
-    """The penalty's weight rises or falls to keep each iteration's KL near this."""
+    """The penalty's weight rises or falls to keep each training batch's KL near this."""
 
     @model_validator(mode="after")
     def _target_has_a_penalty(self) -> Self:
@@ -55,7 +57,11 @@ class PPO(Algorithm):
             self.adapted = {"kl_coeff": settings.kl_coeff}
 
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
-        steps = fragment.steps
+        advantage, value_target = self.targets(fragment.steps)
+        sampled = {key: fragment.steps[key] for key in ("action", "logp", "action_dist_inputs")}
+        return sampled | {"advantage": advantage, "value_target": value_target}
+
+    def targets(self, steps: dict[str, Tree]) -> tuple[np.ndarray, np.ndarray]:
         advantage = advantages(
             steps["reward"],
             steps["value"],
@@ -64,28 +70,21 @@ class PPO(Algorithm):
             gamma=self.settings.gamma,
             lam=self.settings.lambda_,
         )
-        sampled = {key: steps[key] for key in ("action", "logp", "action_dist_inputs")}
-        return sampled | {"advantage": advantage, "value_target": advantage + steps["value"]}
+        return advantage, advantage + steps["value"]
 
-    def prepare(self, batch: Batch) -> Batch:
+    def prepare(self, batch: Batch, actions: Actions, rng: np.random.Generator) -> Batch:
         advantage = batch["advantage"][batch["valid"]]
         if advantage.size < 2:
             return batch
         return batch | {"advantage": (batch["advantage"] - advantage.mean()) / (advantage.std() + np.float32(1e-8))}
 
-    def loss(self, network: Network, weights: Tree, batch: Batch, coefficients: dict[str, Array]) -> tuple[Array, Tree]:
+    def loss(self, update: Update) -> dict[str, Array]:
         """`-min(r A, clip(r, 1 - ε, 1 + ε) A)`, plus the value's error, less the entropy bonus."""
-        ops, actions = network.ops, network.blueprint.actions
-        valid = ops.to_float(batch["valid"])
-        share = valid / ops.sum(valid)
-
-        def mean(x: Array) -> Array:
-            return ops.sum(x * share)
-
-        outputs = network.sequences(weights, batch["inputs"], batch["state"], batch["first"])
+        ops, actions, batch, mean = update.ops, update.actions, update.batch, update.mean
+        outputs, coefficients = update.policy.now, update.coefficients
         policy = actions.distribution(ops, outputs["action_dist_inputs"])
 
-        ratio = ops.exp((policy.logp(batch["action"]) - batch["logp"]) * valid)
+        ratio = ops.exp((policy.logp(batch["action"]) - batch["logp"]) * update.valid)
         clipped = ops.clip(ratio, 1.0 - coefficients["clip_param"], 1.0 + coefficients["clip_param"])
         policy_loss = -mean(ops.minimum(ratio * batch["advantage"], clipped * batch["advantage"]))
 
@@ -102,7 +101,7 @@ class PPO(Algorithm):
             loss = loss + coefficients["kl_coeff"] * kl
 
         clip_fraction = mean(ops.to_float(ratio != clipped))
-        return loss, dict(zip(self.reports, (loss, policy_loss, vf_loss, entropy, kl, clip_fraction), strict=True))
+        return dict(zip(self.reports, (loss, policy_loss, vf_loss, entropy, kl, clip_fraction), strict=True))
 
     def adapt(self, statistics: dict[str, float]) -> dict[str, float]:
         """The paper's rule: double or halve the penalty when the KL is 1.5 times off its target."""

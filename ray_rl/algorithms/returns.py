@@ -21,3 +21,44 @@ def advantages(
     """
     td_error = reward + gamma * next_value - value
     return discounted_sum(td_error, gamma * lam * ~ends).astype(np.float32)
+
+
+def vtrace(
+    reward: np.ndarray,
+    value: np.ndarray,
+    next_value: np.ndarray,
+    ends: np.ndarray,
+    ratio: np.ndarray,
+    *,
+    gamma: float,
+    lam: float,
+    clip: float = 1.0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Advantages and V-trace targets (Espeholt et al. 2018), where `ratio` is the learner's probability of each action
+    over the runner's: `v[t] - V[t] = min(ratio, clip) δ[t] + γλ min(ratio, 1) (v[t + 1] - V[t + 1])`.
+
+    The advantage, `δ[t] + γλ (v[t + 1] - V[t + 1])`, has no ratio of its own, since the policy's loss supplies one.
+    With every ratio 1 it is the generalised advantage.
+    """
+    td_error, trace = reward + gamma * next_value - value, gamma * lam * ~ends
+    correction = discounted_sum(np.minimum(ratio, clip) * td_error, trace * np.minimum(ratio, 1.0))
+    later = np.concatenate([correction[1:], np.zeros_like(correction[:1])])
+    return (td_error + trace * later).astype(np.float32), (value + correction).astype(np.float32)
+
+
+def n_step_returns(
+    reward: np.ndarray, terminated: np.ndarray, truncated: np.ndarray, *, n: int, gamma: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The discounted sum of up to `n` rewards, the factor on the value that follows them, and how many there were.
+
+    A sum stops at the end of its episode, and at the end of the array.
+    """
+    ends = terminated | truncated
+    total, span, going, dead = reward.astype(np.float32), np.ones(reward.shape, np.int64), ~ends, terminated.copy()
+    for k in range(1, min(n, len(reward))):
+        on = going[:-k]
+        total[:-k] += on * gamma**k * reward[k:]
+        span[:-k] += on
+        dead[:-k] |= on & terminated[k:]
+        going[:-k] &= ~ends[k:]
+    return total, (gamma**span * ~dead).astype(np.float32), span

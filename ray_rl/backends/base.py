@@ -85,6 +85,10 @@ class Backend(ABC):
     def sum(self, x: Array, axis: int | None = None) -> Array: ...
 
     @abstractmethod
+    def argmax(self, x: Array) -> Array:
+        """Over the last axis."""
+
+    @abstractmethod
     def log_softmax(self, x: Array) -> Array:
         """Over the last axis."""
 
@@ -98,6 +102,13 @@ class Backend(ABC):
     @abstractmethod
     def conv2d(self, x: Array, kernel: Array, bias: Array, stride: tuple[int, int], same: bool = False) -> Array:
         """`x` is `[n, height, width, in]` and `kernel` `[height, width, in, out]`. `same` pads as `same_padding`."""
+
+    def lerp(self, start: Array, end: Array, share: float) -> Array:
+        return start + share * (end - start)
+
+    def rows(self, x: Array, indices: Array) -> Array:
+        """`x[indices]`, along the first axis."""
+        return x[indices]
 
     def settled(self, arrays: Tree) -> Tree:
         """What a user's code returned, with any float64 that only this backend's promotion rules made put right."""
@@ -136,8 +147,8 @@ class Backend(ABC):
     def has_gpu(self) -> bool:
         return False
 
-    def gradient(self, fn: Callable[[Array], tuple[Array, Tree]], x: Array) -> tuple[Array, Tree]:
-        """For `loss, extras = fn(x)`: the gradient of the loss by `x`, and the extras."""
+    def gradient(self, fn: Callable[[Tree], tuple[Array, Tree]], x: Tree) -> tuple[Tree, Tree]:
+        """For `loss, extras = fn(x)`: the gradient of the loss by each array of `x`, and the extras."""
         raise NotImplementedError(f"the {self.name} backend only acts")
 
     def native_tokenizer(self, part: Any, example: Tree) -> NativePart:

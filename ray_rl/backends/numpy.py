@@ -64,6 +64,9 @@ class NumpyBackend(Backend):
     def sum(self, x: Array, axis: int | None = None) -> Array:
         return x.sum(axis)
 
+    def argmax(self, x: Array) -> Array:
+        return x.argmax(-1)
+
     def log_softmax(self, x: Array) -> Array:
         shifted = x - x.max(-1, keepdims=True)
         return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))

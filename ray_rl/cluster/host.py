@@ -52,7 +52,7 @@ class Host:
     def __init__(self, name: str) -> None:
         self._name = name
         self._worker: Any = None
-        self._busy = False
+        self._busy = self._ending = False
         if INTERRUPT:
             signal.signal(INTERRUPT, self._interrupt)
 
@@ -76,6 +76,8 @@ class Host:
     def _guarded(self, work: Any) -> Any:
         try:
             self._busy = True
+            if self._ending:  # the calls that were queued behind an interrupted one must not hold up `close`
+                raise _Interrupted
             return work()
         except RayRLError as error:
             return Failure(error)
@@ -85,6 +87,7 @@ class Host:
             self._busy = False
 
     def _interrupt(self, *_: Any) -> None:
+        self._ending = True
         if self._busy:
             self._busy = False
             raise _Interrupted

@@ -49,6 +49,10 @@ class Pool(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def first_ready(self, calls: Sequence[Pending]) -> int:
+        """Wait until any of these is ready, and give the place of the first that is."""
+        return 0
+
     def ask(self, index: int, method: str, *arguments: Any) -> Any:
         return self.submit(method, {index: arguments}).results()[0]
 

@@ -28,23 +28,23 @@ class _Calls:
         self, refs: dict[Any, str], doing: str, timeout_s: float, setting: str, *, explain: bool = False
     ) -> None:
         """`refs` has the worker's name for each reference."""
-        self._refs, self._doing, self._timeout_s, self._setting = refs, doing, timeout_s, setting
-        self._deadline = time.monotonic() + timeout_s
+        self.refs, self._doing, self._timeout_s, self._setting = refs, doing, timeout_s, setting
+        self.deadline = time.monotonic() + timeout_s
         self._explain = explain
 
     def ready(self) -> bool:
-        _, waiting = ray.wait(list(self._refs), num_returns=len(self._refs), timeout=0)
-        return not waiting or time.monotonic() > self._deadline
+        _, waiting = ray.wait(list(self.refs), num_returns=len(self.refs), timeout=0)
+        return not waiting or time.monotonic() > self.deadline
 
     def results(self) -> list[Any]:
-        values, waiting = {}, list(self._refs)
+        values, waiting = {}, list(self.refs)
         while waiting:  # one at a time, so that a failure is not held up by a slow neighbour
-            left = max(self._deadline - time.monotonic(), 0.0)
+            left = max(self.deadline - time.monotonic(), 0.0)
             done, waiting = ray.wait(waiting, timeout=min(left, _EXPLAIN_AFTER_S))
             if done:
                 values[done[0]] = self._value(done[0])
                 continue
-            names = ", ".join(self._refs[ref] for ref in waiting)
+            names = ", ".join(self.refs[ref] for ref in waiting)
             if left <= _EXPLAIN_AFTER_S:
                 raise WorkerError(f"{names} did not {self._doing} within {self._timeout_s:g} s ({self._setting}).")
             if self._explain:
@@ -52,13 +52,13 @@ class _Calls:
                 logger.warning(
                     "Waiting up to %g s (%s) for %s to %s.", self._timeout_s, self._setting, names, self._doing
                 )
-        return [values[ref] for ref in self._refs]
+        return [values[ref] for ref in self.refs]
 
     def _value(self, ref: Any) -> Any:
         try:
             value = unpack(ray.get(ref, timeout=_EXPLAIN_AFTER_S))
         except ray.exceptions.RayError as error:
-            raise WorkerError(f"{self._refs[ref]} was lost. {summary(error)}") from None
+            raise WorkerError(f"{self.refs[ref]} was lost. {summary(error)}") from None
         if isinstance(value, Failure):
             raise value.error
         return value
@@ -94,6 +94,16 @@ class RayPool(Pool):
         self._last_calls |= refs
         named = {ref: self._names[index] for index, ref in refs.items()}
         return _Calls(named, method.replace("_", " "), self._role.call_timeout_s, "sample_timeout_s")
+
+    def first_ready(self, calls: Sequence[Any]) -> int:
+        refs = [ref for call in calls for ref in call.refs]
+        while True:
+            done = set(ray.wait(refs, num_returns=len(refs), timeout=0)[0])
+            for place, call in enumerate(calls):
+                if done.issuperset(call.refs) or time.monotonic() > call.deadline:
+                    return place
+            left = min(call.deadline for call in calls) - time.monotonic()
+            ray.wait([ref for ref in refs if ref not in done], timeout=max(left, 0))
 
     def close(self) -> None:
         """Interrupt what the workers are doing, let them close their envs, and end the actors whatever happens."""

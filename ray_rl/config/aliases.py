@@ -1,7 +1,8 @@
 """RLlib's older setting names."""
 
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ray_rl.config.rllib import MISSING
@@ -21,13 +22,26 @@ ALIASES = {
     "lambda_": "lambda",
     "lr_schedule": "lr",
     "entropy_coeff_schedule": "entropy_coeff",
+    "timesteps_per_iteration": "min_sample_timesteps_per_iteration",
+    "learning_starts": "num_steps_sampled_before_learning_starts",
+    "burn_in": "burn_in_len",
+    "vtrace_clip_rho_threshold": "vtrace_clip",
+    "max_requests_in_flight_per_sampler_worker": "max_requests_in_flight_per_env_runner",
     "model_config": "model",
     "evaluation_num_workers": "evaluation_num_env_runners",
     "evaluation_num_episodes": "evaluation_duration",
     "checkpoint_frequency": "checkpoint_freq",
     "monitor": "record_env",
 }
+# The keys of RLlib's `replay_buffer_config` that are not settings' names already.
+BUFFER_KEYS = {
+    "capacity": "buffer_size",
+    "alpha": "prioritized_replay_alpha",
+    "beta": "prioritized_replay_beta",
+    "replay_burn_in": "burn_in_len",
+}
 DEPRECATED = {"monitor"}
+_BUFFER_TYPE = re.compile(r"(?:^|\.)(?:MultiAgent)?(Prioritized)?(?:Episode)?ReplayBuffer$")
 _UNDER_MULTIAGENT = ("policies", "policy_mapping_fn", "policies_to_train")  # RLlib's newer configs have these on top
 
 
@@ -37,8 +51,7 @@ def canonical(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         raise ConfigError(f"{prefix.rstrip('.') or 'the settings'} should be a mapping, not {config!r}.", prefix[:-1])
     renamed: dict[str, Any] = {}
     spelt: dict[str, str] = {}
-    for key, value in config.items():
-        name = ALIASES.get(key, key)
+    for key, name, value in _entries(config):
         if key in DEPRECATED:
             warnings.warn(f"The setting {key!r} is deprecated; call it {name!r}.", FutureWarning, stacklevel=2)
         if name in renamed and renamed[name] != value:
@@ -61,6 +74,23 @@ def canonical(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     if renamed.get("evaluation_config") is not None:
         renamed["evaluation_config"] = canonical(renamed["evaluation_config"], "evaluation_config.")
     return renamed
+
+
+def _entries(config: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    """Each setting as it was spelt, its current name, and its value."""
+    for key, value in config.items():
+        if key != "replay_buffer_config":
+            yield key, ALIASES.get(key, key), value
+            continue
+        if not isinstance(value, Mapping):
+            raise ConfigError(f"{key} should be a mapping, not {value!r}.", key)
+        for inner, item in value.items():
+            if inner != "type":
+                yield f"{key}.{inner}", (ALIASES | BUFFER_KEYS).get(str(inner), str(inner)), item
+            elif kind := _BUFFER_TYPE.search(getattr(item, "__name__", str(item))):
+                yield f"{key}.type", "prioritized_replay", bool(kind[1])
+            else:
+                raise ConfigError(f"{key}.type should be a plain or a prioritised buffer, not {item!r}.", key)
 
 
 def _without_missing(section: Mapping[str, Any], inside: str, prefix: str) -> dict[str, Any]:

@@ -20,12 +20,16 @@ def _conv_filter(value: Any) -> list[Any]:
 
 class ModelSettings(Section):
     fcnet_hiddens: list[Size] | None = None
-    """Widths of the dense layers. Left out: `[64, 64]`, or `[512]` after images."""
+    """Widths of the dense layers. Left out: `[64, 64]` (with replay `[256]`), or `[512]` after images."""
+
+    head_fcnet_hiddens: list[Size] | None = None
+    """Widths of the dense layers in each head, after any core. Left out: none, or with replay and no `fcnet_hiddens`,
+    `[256]`."""
 
     fcnet_activation: Annotated[
         Literal["tanh", "relu", "silu", "swish", "elu", "linear"] | None, BeforeValidator(lower)
     ] = None
-    """`tanh`, `relu`, `silu` (`swish`), `elu` or `linear`. Left out: `tanh`, or `relu` after images."""
+    """`tanh`, `relu`, `silu` (`swish`), `elu` or `linear`. Left out: `tanh`, or `relu` with images or replay."""
 
     conv_filters: list[Annotated[Any, PlainValidator(_conv_filter)]] | None = None
     """Layers for images, each `[channels, kernel, stride]` and optionally `valid` or `same` (the default)."""
@@ -34,7 +38,7 @@ class ModelSettings(Section):
     """An image side longer than this is divided by a whole number until it fits."""
 
     vf_share_layers: bool | None = None
-    """The policy and the value share their tokenizer and core. Left out: only when there are images."""
+    """The policy and the value share their tokenizer and core. Left out: only with images, and for DQN."""
 
     log_std_init: Number = 0.0
     """The starting log standard deviation of Box actions."""
@@ -66,6 +70,12 @@ class ModelSettings(Section):
     @property
     def recurrent(self) -> bool:
         return bool(self.use_lstm) or self.core is not None
+
+    @property
+    def layers(self) -> tuple[list[int], list[int], str]:
+        """The tokenizer's widths, the heads' and the activation, once a blueprint has filled in those left out."""
+        assert self.fcnet_hiddens is not None and self.head_fcnet_hiddens is not None and self.fcnet_activation
+        return self.fcnet_hiddens, self.head_fcnet_hiddens, self.fcnet_activation
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

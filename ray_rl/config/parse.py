@@ -92,7 +92,7 @@ def validate(values: Mapping[str, Any], schema: type[S], prefix: str = "") -> S:
 def _unknown(path: list[str], schema: type[Section], prefix: str) -> str:
     name = path[-1]
     section = _SECTIONS.get(path[0], schema) if len(path) > 1 else schema
-    known = [field.alias or key for key, field in section.model_fields.items()]
+    known = section.names()
     if section is RunnerSettings and not suggestion(name, known):
         return f"evaluation_config cannot override {name!r}. It takes: {', '.join(known)}."
     hint = suggestion(name, known)

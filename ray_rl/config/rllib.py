@@ -10,6 +10,7 @@ class Missing(NamedTuple):
 
 _WRAPPER = "use a Gymnasium or SuperSuit wrapper in the env's creator"
 _OWN_MODEL = "use model.tokenizer, model.core or rl_module"
+_LAYERS = ("hiddens", "actor_hiddens", "critic_hiddens", "q_model_config", "policy_model_config")
 
 MISSING = {
     "batch_mode": Missing("fragments are cut anywhere, and bootstrapped there", ("truncate_episodes",)),
@@ -30,12 +31,18 @@ MISSING = {
     "num_gpus_per_env_runner": Missing("runners act on the CPU", (0,)),
     "num_gpus_per_worker": Missing("runners act on the CPU", (0,)),
     "eager_tracing": Missing("TensorFlow is always traced", (True,)),
-    "exploration_config": Missing("PPO explores by sampling; see entropy_coeff", (None, {})),
+    "exploration_config": Missing("see entropy_coeff, epsilon or exploration_stddev", (None, {})),
+    "vtrace": Missing("APPO always uses V-trace", (True,)),
+    "noisy": Missing("DQN explores by epsilon", (False,)),
+    "num_atoms": Missing("DQN learns expected values", (1,)),
+    "worker_side_prioritization": Missing("new steps get the highest priority so far", (False,)),
+    **{name: Missing("see model.fcnet_hiddens and model.head_fcnet_hiddens") for name in _LAYERS},
     "callbacks": Missing("read the results that train() returns", (None,)),
     "log_level": Missing("set the level of the 'ray_rl' logger", ("WARN", "WARNING")),
     "rl_module_spec": Missing(_OWN_MODEL, (None,)),
     "model.custom_model": Missing(_OWN_MODEL, (None,)),
     "model.use_attention": Missing("write the attention as a model.core", (False,)),
-    "model.free_log_std": Missing("one standard deviation is learned for all states", (True,)),
+    "model.free_log_std": Missing("PPO and APPO learn one standard deviation for all states", (True,)),
+    "model.post_fcnet_hiddens": Missing("see model.head_fcnet_hiddens", ([],)),
     "model.dim": Missing("see model.max_image_size"),
 }

@@ -19,6 +19,7 @@ from ray_rl.config.values import (
     Size,
     as_text,
     lower,
+    none_if_auto,
 )
 
 _FILTERS = {"nofilter": "NoFilter", "meanstdfilter": "MeanStdFilter"}
@@ -57,7 +58,7 @@ class RunnerSettings(Section):
     """Given to the env, whole or as keywords."""
 
     seed: Count | None = None
-    """Seeds weights, envs, exploration and minibatches. Left out: drawn, and kept in the run's settings."""
+    """Seeds weights, envs, exploration, minibatches and replay. Left out: drawn, and kept in the run's settings."""
 
     num_envs_per_env_runner: Size | None = None
     """Envs that each runner steps together. Left out: 8, or the size of your own vector env."""
@@ -91,8 +92,8 @@ class RunnerSettings(Section):
 
 
 class Settings(RunnerSettings):
-    algorithm: str = "PPO"
-    """In any letter case."""
+    algorithm: Code = "PPO"
+    """`PPO`, `APPO`, `DQN`, `DDPG`, `TD3`, `SAC`, `APEX_DQN` or `APEX_DDPG`, in any letter case, or a class."""
 
     framework: Annotated[Literal["torch", "tf"], BeforeValidator(_framework)] = "torch"
     """`torch` or `tf` (`tf2` means the same)."""
@@ -103,8 +104,12 @@ class Settings(RunnerSettings):
     num_env_runners: Count = 2
     """Actors that sample. 0 samples in the driver."""
 
-    rollout_fragment_length: Annotated[Size | None, BeforeValidator(lambda v: None if v == "auto" else v)] = None
-    """Steps that each env takes for one message to the driver. Left out, or `auto`: its share of a training batch."""
+    rollout_fragment_length: Annotated[Size | None, BeforeValidator(none_if_auto)] = None
+    """Steps that each env takes for one message to the driver. Left out, or `auto`: for PPO its share of a training
+    batch; for the asynchronous algorithms 32, rounded up to whole sequences; otherwise 4."""
+
+    min_sample_timesteps_per_iteration: Count = 0
+    """An iteration goes on until it has sampled this many env steps. It is always one training batch at least."""
 
     actor_start_timeout_s: Positive = 300
     """The longest to wait for the cluster to place the actors and for them to make their envs."""

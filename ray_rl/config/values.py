@@ -14,6 +14,10 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
     def given(self, *names: str) -> list[str]:
         """Those of `names` that differ from their defaults."""
         fields = type(self).model_fields
@@ -46,10 +50,20 @@ def _schedule(value: Any) -> Any:
     return points
 
 
+def at_most_one(schedule: Any) -> Any:
+    if max(value for _, value in (schedule if isinstance(schedule, list) else [(0, schedule)])) > 1:
+        raise ValueError("should be a chance, from 0 to 1")
+    return schedule
+
+
 def _code(value: Any) -> Any:
     if not (isinstance(value, str) or callable(value)):
         raise ValueError("should be a class, or its name as 'package.module:name'")
     return value
+
+
+def none_if_auto(value: Any) -> Any:
+    return None if isinstance(value, str) and lower(value) == "auto" else value
 
 
 def as_text(value: Any) -> Any:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ray_rl import tree
-from ray_rl.algorithms.base import Batch
-from ray_rl.fragment import NO_STATE, Fragment, concatenate
+from ray_rl.algorithms.update import Batch
+from ray_rl.fragment import NO_ROW, Fragment, concatenate
 from ray_rl.tree import Tree
 
 
@@ -26,7 +26,7 @@ def cut(fragment: Fragment, columns: dict[str, Tree], length: int) -> Batch:
             steps = tree.apply(lambda x: x[valid][None], columns)
         return steps | {"state": fragment.states}
 
-    lane, start = np.nonzero(rows.T != NO_STATE)
+    lane, start = np.nonzero(rows.T != NO_ROW)
     same_lane = np.append(lane[1:] == lane[:-1], False)
     end = np.where(same_lane, np.roll(start, -1), len(rows))
     time = start + np.arange(length)[:, None]
@@ -54,10 +54,15 @@ def minibatches(batch: Batch, size: int, epochs: int, rng: np.random.Generator) 
     full = max(size // length, 1)
     count = math.ceil(total / full)
     width = min(full, 1 << (math.ceil(total / count) - 1).bit_length())
-    steps: Batch = batch | {"state": {}}
     for _ in range(epochs):
         for chosen in np.array_split(rng.permutation(total), count):
             indices = chosen if len(chosen) == width else np.resize(chosen, width)
-            minibatch = tree.apply(lambda x, indices=indices: x.take(indices, 1), steps)
+            minibatch = columns_of(batch, indices)
             minibatch["valid"][:, len(chosen) :] = False
-            yield minibatch | {"state": tree.select(batch["state"], indices)}
+            yield minibatch
+
+
+def columns_of(batch: Batch, indices: np.ndarray) -> Batch:
+    """A copy of these sequences."""
+    steps = tree.apply(lambda x: x.take(indices, 1), batch | {"state": {}})
+    return steps | {"state": tree.select(batch["state"], indices)}

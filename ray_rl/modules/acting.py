@@ -8,8 +8,8 @@ import numpy as np
 
 from ray_rl import tree
 from ray_rl.backends import NUMPY, get_backend, is_installed
-from ray_rl.modules.bundle import Blueprint, Weights
-from ray_rl.modules.network import Network
+from ray_rl.modules.bundle import LOSS_WEIGHTS, Blueprint, Weights
+from ray_rl.modules.network import Network, check_arrays
 from ray_rl.modules.normaliser import Normaliser
 from ray_rl.modules.observations import Columns
 from ray_rl.modules.rl_module import Outputs
@@ -55,22 +55,28 @@ class Memory:
 
 
 class BatchPolicy:
-    """`training` says that its steps will be learned from, so they need values."""
+    """`training` says that its steps will be learned from, so they need any values and every part's state."""
 
     def __init__(self, blueprint: Blueprint, framework: str | None, *, training: bool) -> None:
         self.blueprint, self.training = blueprint, training
         self._ops = get_backend(acting_framework(blueprint, framework))
         self.network = Network(blueprint, self._ops)
         self._step = self._ops.compile(lambda *args: self.network.step(*args, training=training), small=False)
-        self.iteration = 0
+        self.iteration, self.exploration = 0, 0.0
         self._weights: Tree = None
         self._normalise = Normaliser({})
+
+    def check(self, weights: Weights) -> None:
+        """Raise unless these, from a checkpoint, are this network's."""
+        stored = {name: array for name, array in weights.group("weights").items() if not name.startswith(LOSS_WEIGHTS)}
+        check_arrays(self.network.init_weights(), stored)
+        check_arrays(Normaliser.initial(self.blueprint).statistics, weights.group("statistics"))
 
     def load(self, weights: Weights) -> None:
         self._weights = tree.unflatten(tree.apply(self._ops.asarray, weights.group("weights")))
         self._normalise = Normaliser(weights.group("statistics"))
         self.network.load_buffers(weights)
-        self.iteration = weights.iteration
+        self.iteration, self.exploration = weights.iteration, weights.exploration
 
     def forward(self, obs: Columns, previous: Columns, state: Tree) -> tuple[Outputs, Tree]:
         """The module's outputs, and a next state that shares no memory with anything."""
@@ -89,13 +95,9 @@ class BatchPolicy:
         memory.remember(action)
         return action
 
-    def logp(self, steps: dict[str, Tree]) -> np.ndarray:
-        """The log-probabilities of a fragment's actions, worked out once for all its steps."""
-        return self.blueprint.actions.distribution(NUMPY, steps["action_dist_inputs"]).logp(steps["action"])
-
     def choose(self, outputs: Outputs, rng: np.random.Generator | None) -> np.ndarray:
         actions, inputs = self.blueprint.actions, outputs["action_dist_inputs"]
-        return actions.choose(inputs, None if rng is None else actions.noise(rng, len(inputs)))
+        return actions.choose(inputs, None if rng is None else actions.noise(rng, len(inputs)), self.exploration)
 
 
 @contextmanager

@@ -10,9 +10,18 @@ from gymnasium import spaces
 
 from ray_rl.backends import NUMPY, Array, Backend
 from ray_rl.errors import ConfigError
-from ray_rl.modules.distributions import Bernoulli, Categorical, Distribution, Gaussian, MultiCategorical
+from ray_rl.modules.distributions import (
+    Bernoulli,
+    Categorical,
+    Distribution,
+    Gaussian,
+    MultiCategorical,
+    SquashedGaussian,
+)
+from ray_rl.modules.masks import ILLEGAL
 from ray_rl.modules.observations import one_hots
 
+AT_RANDOM = math.inf  # the level of exploration at which every action is as likely as another
 _UNBOUNDED = 1e30  # spaces often write "no bound" as the largest float32
 
 
@@ -34,8 +43,8 @@ class Actions(ABC):
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray: ...
 
     @abstractmethod
-    def choose(self, inputs: np.ndarray, noise: np.ndarray | None) -> np.ndarray:
-        """A sample from the distribution, or without noise its mode."""
+    def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
+        """A sample, or without noise the likeliest. `level` is how much to explore, where the inputs do not say."""
 
     @abstractmethod
     def to_env(self, actions: np.ndarray) -> Sequence[Any]: ...
@@ -64,7 +73,7 @@ class DiscreteActions(_Choices):
     def distribution(self, ops: Backend, inputs: Array) -> Distribution:
         return Categorical(ops, inputs)
 
-    def choose(self, inputs: np.ndarray, noise: np.ndarray | None) -> np.ndarray:
+    def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
         return (inputs if noise is None else inputs + noise).argmax(-1)
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
@@ -84,7 +93,7 @@ class MultiDiscreteActions(_Choices):
     def distribution(self, ops: Backend, inputs: Array) -> Distribution:
         return MultiCategorical(ops, inputs, self._choices)
 
-    def choose(self, inputs: np.ndarray, noise: np.ndarray | None) -> np.ndarray:
+    def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
         parts = NUMPY.split(inputs if noise is None else inputs + noise, self._choices)
         return np.stack([part.argmax(-1) for part in parts], -1)
 
@@ -109,7 +118,7 @@ class MultiBinaryActions(Actions):
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
         return rng.logistic(size=(*batch, self.dist_size))
 
-    def choose(self, inputs: np.ndarray, noise: np.ndarray | None) -> np.ndarray:
+    def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
         return ((inputs if noise is None else inputs + noise) > 0).astype(np.float32)
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
@@ -144,7 +153,7 @@ class BoxActions(Actions):
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
         return rng.standard_normal((*batch, self.feature_size), np.float32)
 
-    def choose(self, inputs: np.ndarray, noise: np.ndarray | None) -> np.ndarray:
+    def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
         mean, log_std = inputs[..., : self.feature_size], inputs[..., self.feature_size :]
         return mean if noise is None else mean + np.exp(log_std) * noise
 
@@ -156,12 +165,56 @@ class BoxActions(Actions):
         return actions.clip(*self._reach).astype(np.float32)
 
 
+class GreedyActions(DiscreteActions):
+    """`level` is the chance of a random legal action."""
+
+    def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
+        return rng.random((*batch, 1 + self.dist_size))
+
+    def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
+        if noise is not None:
+            inputs = np.where((noise[..., :1] < level) & (inputs > ILLEGAL), noise[..., 1:], inputs)
+        return inputs.argmax(-1)
+
+
+class DeterministicActions(BoxActions):
+    """Stored from -1 to 1, as the env took them. `level` is the noise's standard deviation."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__(space)
+        self.dist_size = self.feature_size
+
+    def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
+        normal = super().noise(rng, *batch)
+        return np.stack([normal, rng.uniform(-1, 1, normal.shape).astype(np.float32)], -1)
+
+    def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
+        if noise is None:
+            return np.tanh(inputs)
+        return noise[..., 1] if level == AT_RANDOM else (np.tanh(inputs) + level * noise[..., 0]).clip(-1, 1)
+
+
+class SquashedActions(BoxActions):
+    """Stored from -1 to 1, as the env took them."""
+
+    def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
+        return SquashedGaussian(NUMPY, inputs).action(0.0 if noise is None else noise)
+
+
+def is_bounded(space: Any) -> bool:
+    return isinstance(space, spaces.Box) and bool((np.abs([space.low, space.high]) < _UNBOUNDED).all())
+
+
 def _rows(actions: np.ndarray, space: Any) -> Sequence[Any]:
     shaped = actions.astype(space.dtype).reshape(len(actions), *space.shape)
     return list(shaped) if space.shape else [np.asarray(action) for action in shaped]
 
 
-def actions_for(space: spaces.Space[Any]) -> Actions:
+def actions_for(space: Any, policy: str = "sampled") -> Actions:
+    """`policy` is as in `Heads`."""
+    if policy != "sampled":
+        kinds = {"greedy": GreedyActions, "deterministic": DeterministicActions, "squashed": SquashedActions}
+        return kinds[policy](space)
     if isinstance(space, spaces.Discrete):
         return DiscreteActions(space)
     if isinstance(space, spaces.MultiDiscrete):

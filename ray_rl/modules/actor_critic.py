@@ -1,89 +1,53 @@
-"""The built-in module: tokenizer, optional core, and linear heads for the policy and the value."""
-
-from typing import Any
+"""The built-in module: encoders, and heads for the policy and the value."""
 
 import numpy as np
 
 from ray_rl import tree
 from ray_rl.backends import Array, Backend, NativePart
-from ray_rl.config.code import label
-from ray_rl.config.model import ModelSettings
 from ray_rl.errors import ConfigError
-from ray_rl.modules.actions import Actions, BoxActions
+from ray_rl.modules.actions import BoxActions
+from ray_rl.modules.bundle import Blueprint
+from ray_rl.modules.encoder import Encoder
 from ray_rl.modules.folding import fold_time, unfold_time
-from ray_rl.modules.layers import layer_weights
-from ray_rl.modules.observations import Observations
-from ray_rl.modules.parts import NativeCore, NativeTokenizer, build_core, build_tokenizer
+from ray_rl.modules.heads import Head
 from ray_rl.modules.rl_module import Outputs, RLModule
-from ray_rl.modules.spec import Checker, Spec
 from ray_rl.tree import Tree
 
 _POLICY_GAIN = 0.01  # a nearly uniform first policy
 
 
-class Encoder:
-    """A tokenizer and, if the model is recurrent, a core, which also gets the previous action and reward."""
-
-    def __init__(self, ops: Backend, observations: Observations, actions: Actions, model: ModelSettings) -> None:
-        self.tokenizer = build_tokenizer(ops, observations, model)
-        self._tokens = Spec("n features", features=self.tokenizer.output_size)
-        self._checker = Checker(label(model.tokenizer or "tokenizer"))
-        extra = actions.feature_size * model.lstm_use_prev_action + model.lstm_use_prev_reward
-        self.core = build_core(ops, self.tokenizer.output_size + extra, model) if model.recurrent else None
-        self.output_size = self.core.size if self.core else self.tokenizer.output_size
-        self.parts: dict[str, Any] = {"tokenizer": self.tokenizer} | ({"core": self.core} if self.core else {})
-
-    def step(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, batch: int) -> tuple[Array, Tree]:
-        x = self._tokenize(ops, weights, inputs, batch)
-        return self.core.advance(ops, weights.get("core", {}), x, state) if self.core else (x, state)
-
-    def sequence(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Array:
-        """Takes and gives folded arrays, `[t * b, ...]`: only the core needs time."""
-        steps, batch = first.shape
-        x = self._tokenize(ops, weights, inputs, steps * batch)
-        if self.core is None:
-            return x
-        return fold_time(ops, self.core.outputs(ops, weights.get("core", {}), unfold_time(ops, x, steps), state, first))
-
-    def _tokenize(self, ops: Backend, weights: Tree, inputs: Tree, batch: int) -> Array:
-        tokens = ops.settled(self.tokenizer.forward(ops, weights.get("tokenizer", {}), inputs["obs"]))
-        self._checker.check("output", self._tokens, tokens, n=batch)
-        previous = [inputs[key] for key in ("prev_action", "prev_reward") if key in inputs]
-        return ops.concat([tokens, *previous]) if previous else tokens
-
-
 class ActorCritic(RLModule):
-    """Two encoders, "policy" and "value", or just the first when they are shared."""
+    """Two encoders, "policy" and "value", or just the first when they are shared or there is no value."""
 
-    def __init__(self, ops: Backend, observations: Observations, actions: Actions, model: ModelSettings) -> None:
+    def __init__(self, ops: Backend, blueprint: Blueprint) -> None:
+        observations, actions, model = blueprint.observations, blueprint.actions, blueprint.parts
         super().__init__(observations.space, actions.space, actions.dist_size)
-        shared = observations.has_images if model.vf_share_layers is None else model.vf_share_layers
-        self._towers = ["policy"] if shared else ["policy", "value"]
+        valued = blueprint.heads.value
+        if not valued and blueprint.model.vf_share_layers == bool(blueprint.heads.critics):
+            reason = "critics have layers of their own" if blueprint.heads.critics else "there is no value head"
+            raise ConfigError(f"model.vf_share_layers cannot be applied: {reason}.", "model.vf_share_layers")
+        self._towers = ["policy", "value"] if valued and not model.vf_share_layers else ["policy"]
         self._encoders = {name: Encoder(ops, observations, actions, model) for name in self._towers}
-        self._log_std_init = model.log_std_init if isinstance(actions, BoxActions) else None
+        self._log_std_init = model.log_std_init if type(actions) is BoxActions else None
         if self._log_std_init is None and model.given("log_std_init"):
-            raise ConfigError(f"model.log_std_init is for Box actions, not {actions.space}.", "model.log_std_init")
+            raise ConfigError(
+                f"model.log_std_init is for Box actions under PPO or APPO, not {actions.space} here.",
+                "model.log_std_init",
+            )
+        layers = self._encoders["policy"].output_size, *model.layers[1:]
+        # With one standard deviation for all states, the head gives only means.
+        self._policy = Head(*layers, actions.dist_size // (1 if self._log_std_init is None else 2), _POLICY_GAIN)
+        self._value = Head(*layers, 1, 1.0) if valued else None
 
     def native_parts(self) -> dict[str, NativePart]:
-        return {
-            f"{tower}/{name}": part.native
-            for tower, encoder in self._encoders.items()
-            for name, part in encoder.parts.items()
-            if isinstance(part, NativeTokenizer | NativeCore)
-        }
+        return {path: part for tower, each in self._encoders.items() for path, part in each.native_parts(tower).items()}
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
-        weights: Tree = {
-            tower: {name: part.init_weights(rng) for name, part in encoder.parts.items()}
-            for tower, encoder in self._encoders.items()
-        }
-        width, head_size = self._encoders["policy"].output_size, self.action_dist_size
-        if self._log_std_init is not None:  # one standard deviation for all states, so the head gives only means
-            head_size //= 2
-            weights["log_std"] = np.full(head_size, self._log_std_init, np.float32)
-        weights["policy_head"] = layer_weights(rng, (width, head_size), _POLICY_GAIN)
-        weights["value_head"] = layer_weights(rng, (width, 1), 1.0)
-        return weights
+        weights: Tree = {tower: encoder.init_weights(rng) for tower, encoder in self._encoders.items()}
+        if self._log_std_init is not None:
+            weights["log_std"] = np.full(self.action_dist_size // 2, self._log_std_init, np.float32)
+        weights["policy_head"] = self._policy.init_weights(rng)
+        return weights | ({"value_head": self._value.init_weights(rng)} if self._value else {})
 
     def initial_state(self) -> Tree:
         return {tower: encoder.core.initial_state() for tower, encoder in self._encoders.items() if encoder.core}
@@ -104,6 +68,13 @@ class ActorCritic(RLModule):
         ]
         return unfold_time(ops, self._heads(ops, weights, features), first.shape[0])
 
+    def _last_state(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Tree:
+        inputs = fold_time(ops, inputs)
+        return {
+            tower: encoder.last_state(ops, weights.get(tower, {}), inputs, state[tower], first)
+            for tower, encoder in self._encoders.items()
+        }
+
     def _step(
         self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, towers: list[str]
     ) -> tuple[list[Array], Tree]:
@@ -116,12 +87,11 @@ class ActorCritic(RLModule):
         return features, state
 
     def _heads(self, ops: Backend, weights: Tree, features: list[Array]) -> Outputs:
-        value = ops.dense(features[-1], weights["value_head"]["kernel"], weights["value_head"]["bias"])
-        return {
-            "action_dist_inputs": self._policy_head(ops, weights, features[0]),
-            "vf_preds": ops.reshape(value, (-1,)),
-        }
+        outputs = {"action_dist_inputs": self._policy_head(ops, weights, features[0])}
+        if self._value:
+            outputs["vf_preds"] = ops.reshape(self._value.forward(ops, weights["value_head"], features[-1]), (-1,))
+        return outputs
 
     def _policy_head(self, ops: Backend, weights: Tree, features: Array) -> Array:
-        out = ops.dense(features, weights["policy_head"]["kernel"], weights["policy_head"]["bias"])
+        out = self._policy.forward(ops, weights["policy_head"], features)
         return out if self._log_std_init is None else ops.concat([out, ops.zeros_like(out) + weights["log_std"]])

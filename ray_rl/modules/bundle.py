@@ -1,6 +1,6 @@
 """A policy that travels whole: runners, evaluators and `load_policy` need nothing else to act, not even an env."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,10 +15,13 @@ from ray_rl.config.spaces import space_from_json, space_to_json
 from ray_rl.config.stored import from_json, to_json
 from ray_rl.errors import ConfigError
 from ray_rl.modules.actions import Actions, actions_for
+from ray_rl.modules.heads import Heads
 from ray_rl.modules.masks import Masks
 from ray_rl.modules.observations import Observations
 from ray_rl.modules.recurrent import CORES
 
+EXPLORATION = "exploration"
+LOSS_WEIGHTS = "@loss"  # the path of weights that belong to an algorithm rather than its network
 MODULE_SETTINGS = ("model", "rl_module", "rl_module_config")
 
 
@@ -33,6 +36,7 @@ class Blueprint:
     rl_module_config: dict[str, Any]
     observation_filter: str
     action_mask: str | None  # where masks come from: "observation" or "info"
+    heads: Heads
 
     @property
     def spaces(self) -> tuple[Any, Any]:
@@ -50,18 +54,21 @@ class Blueprint:
 
     @cached_property
     def actions(self) -> Actions:
-        return actions_for(self.action_space)
+        return actions_for(self.action_space, self.heads.policy)
 
     @cached_property
     def parts(self) -> ModelSettings:
-        """`model`, with classes in place of their names."""
+        """`model`, with classes in place of their names and with the sizes that it leaves out."""
         core = self.model.core
         if isinstance(core, str) and ":" not in core:
             if core.lower() not in CORES:
                 raise ConfigError(f"model.core should be 'lstm', 'gru' or a class, not {core!r}.", "model.core")
             core = CORES[core.lower()]
         classes = {"core": core, "tokenizer": self.model.tokenizer}
-        return self.model.model_copy(update={key: code.resolve(part, f"model.{key}") for key, part in classes.items()})
+        resolved = {key: code.resolve(part, f"model.{key}") for key, part in classes.items()}
+        return self.model.model_copy(
+            update=resolved | self.heads.sizes(self.model, images=self.observations.has_images)
+        )
 
     @property
     def native(self) -> dict[str, str]:
@@ -80,12 +87,18 @@ class Blueprint:
         }
         return {name: width for name, width in widths.items() if width}
 
+    def zero_inputs(self, *batch: int) -> dict[str, Any]:
+        """Inputs as they are stored."""
+        previous = {name: np.zeros((*batch, width), np.float32) for name, width in self.previous_inputs.items()}
+        return {"obs": self.observations.zeros(*batch), **previous}
+
     def to_json(self) -> dict[str, Any]:
         return {
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),
             "observation_filter": self.observation_filter,
             "action_mask": self.action_mask,
+            "heads": asdict(self.heads),
             "settings": to_json(
                 {"model": self.model.as_dict(), "rl_module": self.rl_module, "rl_module_config": self.rl_module_config}
             ),
@@ -103,7 +116,12 @@ class Blueprint:
             settings["rl_module_config"],
             data["observation_filter"],
             data["action_mask"],
+            heads_of(data),
         )
+
+
+def heads_of(stored: dict[str, Any]) -> Heads:
+    return Heads(**stored.get("heads", {}))  # format 1 had only PPO's
 
 
 def misfit(one: tuple[Any, Any], other: tuple[Any, Any], one_name: str = "", other_name: str = "") -> str | None:
@@ -130,7 +148,8 @@ def _same_actions(one: Any, other: Any) -> bool:
 class Weights:
     """The half that training changes. Observation statistics are frozen with the weights that were trained on them.
 
-    `arrays` is flat, by path: "weights/...", "buffers/..." for native parts, and "statistics/...".
+    `arrays` is flat, by path: "weights/...", "buffers/..." for native parts, "statistics/...", and, for a
+    policy that is not sampled from, the level of its "exploration".
     """
 
     arrays: dict[str, np.ndarray]
@@ -139,8 +158,15 @@ class Weights:
     def group(self, prefix: str) -> dict[str, np.ndarray]:
         return {name[len(prefix) + 1 :]: array for name, array in self.arrays.items() if name.startswith(f"{prefix}/")}
 
+    def exploring(self, level: float) -> "Weights":
+        return Weights(self.arrays | {EXPLORATION: np.array(level)}, self.iteration)
+
+    @property
+    def exploration(self) -> float:
+        return float(self.arrays.get(EXPLORATION, 0.0))
+
     @classmethod
     def acting(cls, arrays: dict[str, np.ndarray], iteration: int) -> "Weights":
         """Those of a checkpoint's arrays that acting needs: all but the optimiser's."""
-        groups = ("weights/", "buffers/", "statistics/")
+        groups = ("weights/", "buffers/", "statistics/", EXPLORATION)
         return cls({name: array for name, array in arrays.items() if name.startswith(groups)}, iteration)

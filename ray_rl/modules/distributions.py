@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ray_rl.backends import Array, Backend
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+_LOG_STD_RANGE = (-20.0, 2.0)
 
 
 class Distribution(ABC):
@@ -92,3 +93,21 @@ class Gaussian(Distribution):
         log_ratio = self.log_std - other.log_std
         z = (self.mean - other.mean) * self.ops.exp(-other.log_std)
         return self.ops.sum(0.5 * (self.ops.exp(2.0 * log_ratio) + z * z - 1.0) - log_ratio, -1)
+
+
+class SquashedGaussian:
+    """The tanh of a diagonal Gaussian (Haarnoja et al. 2018, appendix C), as a function of standard normal noise."""
+
+    def __init__(self, ops: Backend, inputs: Array) -> None:
+        self.ops = ops
+        self.mean, log_std = ops.split(inputs, [inputs.shape[-1] // 2] * 2)
+        self.log_std = ops.clip(log_std, *_LOG_STD_RANGE)
+
+    def action(self, noise: Array) -> Array:
+        return self.ops.tanh(self.mean + self.ops.exp(self.log_std) * noise)
+
+    def action_and_logp(self, noise: Array) -> tuple[Array, Array]:
+        ops = self.ops
+        u = self.mean + ops.exp(self.log_std) * noise
+        log_slope = 2.0 * (math.log(2) - u - ops.softplus(-2.0 * u))  # log(1 - tanh²u), which stays finite
+        return ops.tanh(u), -ops.sum(0.5 * noise * noise + _HALF_LOG_TWO_PI + self.log_std + log_slope, -1)

@@ -1,4 +1,7 @@
-"""An RLModule bound to its spaces and a backend: it encodes what goes in and checks what comes out."""
+"""An RLModule bound to its spaces and a backend: it encodes what goes in and checks what comes out.
+
+Where the algorithm has critics, the weights and the state each have two halves, "actor" and "critic".
+"""
 
 from typing import Any
 
@@ -10,6 +13,7 @@ from ray_rl.config import code
 from ray_rl.errors import CheckpointError, ConfigError, SpecError
 from ray_rl.modules.actor_critic import ActorCritic
 from ray_rl.modules.bundle import Blueprint, Weights
+from ray_rl.modules.critic import Critic
 from ray_rl.modules.masks import ILLEGAL, MASK
 from ray_rl.modules.parts import users_code
 from ray_rl.modules.recurrent import as_pair
@@ -32,15 +36,20 @@ class Network:
                 )
         with ops.seeded(seed):
             self.module = self._build()
+            with self._users_code():
+                state = tree.apply(NUMPY.asarray, self.module.initial_state())
+            self.recurrent = bool(tree.leaves(state))
+            self.critic = Critic(ops, blueprint, recurrent=self.recurrent) if blueprint.heads.critics else None
         self._natives: dict[str, NativePart] = (
             self.module.native_parts() if isinstance(self.module, ActorCritic) else {}
         )
-        with self._users_code():
-            self.initial_state = tree.apply(NUMPY.asarray, self.module.initial_state())
-        self.recurrent = bool(tree.leaves(self.initial_state))
+        self.initial_state = state
+        if self.critic:
+            self._natives |= self.critic.encoder.native_parts("critic")
+            self.initial_state = {"actor": state, "critic": tree.apply(NUMPY.asarray, self.critic.initial_state())}
 
         self._checker = Checker(type(self.module).__name__)
-        self._state = tree.apply(lambda x: Spec(" ".join(["b", *map(str, x.shape)]), x.dtype.name), self.initial_state)
+        self._state = tree.apply(lambda x: Spec(" ".join(["b", *map(str, x.shape)]), x.dtype.name), state)
         width = blueprint.actions.dist_size
         self._outputs = {
             dims: {"action_dist_inputs": Spec(f"{dims} actions", actions=width), "vf_preds": Spec(dims)}
@@ -49,9 +58,19 @@ class Network:
 
     def init_weights(self) -> dict[str, np.ndarray]:
         """Starting weights by path. They come from NumPy, so they are the same in every framework."""
+        rng = np.random.default_rng(self._seed)
         with self._users_code(), NUMPY.threads(1):
-            weights = self.module.init_weights(np.random.default_rng(self._seed))
+            weights = self.module.init_weights(rng)
+            if not tree.leaves(weights):
+                raise SpecError(f"{type(self.module).__name__}.init_weights returned no weights.")
+            if self.critic:
+                weights = {"actor": weights, "critic": self.critic.init_weights(rng)}
             return {name: np.array(value, np.float32) for name, value in tree.flatten(weights).items()}
+
+    def acts_with(self, name: str) -> bool:
+        """Whether runners need the weight with this path. Of a critic they need only what carries its state."""
+        memory = ("critic/tokenizer/", "critic/core/") if self.recurrent else ()
+        return not self.critic or name.startswith(("actor/", *memory))
 
     def buffers(self) -> dict[str, np.ndarray]:
         return tree.flatten({path: native.buffers() for path, native in self._natives.items()})
@@ -63,34 +82,34 @@ class Network:
     def step(self, weights: Tree, inputs: Tree, state: Tree, *, training: bool) -> tuple[Outputs, Tree]:
         """One step on stored inputs, `[b, ...]`. Only a step that is for `training` gives values."""
         forward = self.module.forward_exploration if training else self.module.forward_inference
-        returned = self.ops.settled(forward(self.ops, weights, self._encode(inputs), state))
-        outputs, state = as_pair(returned, f"{type(self.module).__name__}.{forward.__name__}", "outputs, state")
-        specs = self._outputs["b"]
-        if not training and isinstance(outputs, dict):
-            outputs = {key: value for key, value in outputs.items() if key != "vf_preds"}
-            specs = {"action_dist_inputs": specs["action_dist_inputs"]}
+        returned = self.ops.settled(forward(self.ops, self._own(weights), self._encode(inputs), self._own(state)))
+        outputs, after = as_pair(returned, f"{type(self.module).__name__}.{forward.__name__}", "outputs, state")
         batch = next(iter(inputs["obs"].values())).shape[0]
-        self._checker.check("output" if training else "inference output", specs, outputs, b=batch)
-        self._checker.check("next state", self._state, state, b=batch)
-        return self._masked(outputs, inputs), state
+        outputs = self._checked("output" if training else "inference output", "b", outputs, training, b=batch)
+        self._checker.check("next state", self._state, after, b=batch)
+        if self.critic:
+            after = {
+                "actor": after,
+                "critic": self.critic.step(weights, inputs, state) if training else state["critic"],
+            }
+        return self._masked(outputs, inputs), after
 
     def sequences(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Outputs:
         """The training pass on stored inputs, `[t, b, ...]`."""
-        outputs = self.module.forward_train(self.ops, weights, self._encode(inputs), state, first)
-        self._checker.check("training output", self._outputs["t b"], outputs, t=first.shape[0], b=first.shape[1])
+        outputs = self.module.forward_train(self.ops, self._own(weights), self._encode(inputs), self._own(state), first)
+        outputs = self._checked("training output", "t b", outputs, True, t=first.shape[0], b=first.shape[1])
         return self._masked(outputs, inputs)
+
+    def burn_in(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Tree:
+        """`state`, with the module's moved on through these steps."""
+        after = self.module._last_state(self.ops, self._own(weights), self._encode(inputs), self._own(state), first)
+        return state | {"actor": after} if self.critic else after
 
     def rehearse(self, weights: dict[str, np.ndarray]) -> None:
         """Run the passes that this backend is for on zeros, so that a wrong shape is found before any training."""
-        if not weights:
-            raise SpecError(f"{type(self.module).__name__}.init_weights returned no weights.")
         buffers = Weights(tree.flatten({"buffers": self.buffers()}), 0)
         steps, batch = 2, 3
-
-        def zeros(*shape: int) -> Tree:
-            previous = {key: np.zeros((*shape, n), np.float32) for key, n in self.blueprint.previous_inputs.items()}
-            return {"obs": self.blueprint.observations.zeros(*shape), **previous}
-
+        zeros = self.blueprint.zero_inputs
         state = tree.apply(lambda x: np.stack([x] * batch), self.initial_state)
         arrays = (tree.unflatten(weights), zeros(batch), zeros(steps, batch), state, np.zeros((steps, batch), bool))
         nested, inputs, sequences, state, first = tree.apply(self.ops.asarray, arrays)
@@ -100,6 +119,19 @@ class Network:
             if self.ops.training:
                 self.sequences(nested, sequences, state, first)
         self.load_buffers(buffers)
+
+    def _own(self, nested: Tree) -> Tree:
+        """The module's share of the weights or the state."""
+        return nested["actor"] if self.critic else nested
+
+    def _checked(self, role: str, dims: str, outputs: Any, training: bool, **sizes: int) -> Outputs:
+        """A module may give values that nothing reads, so that one module serves every pass and every algorithm."""
+        specs = self._outputs[dims]
+        if not (training and self.blueprint.heads.value) and isinstance(outputs, dict):
+            outputs = {key: value for key, value in outputs.items() if key != "vf_preds"}
+            specs = {"action_dist_inputs": specs["action_dist_inputs"]}
+        self._checker.check(role, specs, outputs, **sizes)
+        return outputs
 
     def _masked(self, outputs: Outputs, inputs: Tree) -> Outputs:
         if MASK not in inputs["obs"]:
@@ -114,7 +146,7 @@ class Network:
     def _build(self) -> RLModule:
         blueprint = self.blueprint
         if blueprint.rl_module is None:
-            return ActorCritic(self.ops, blueprint.observations, blueprint.actions, blueprint.parts)
+            return ActorCritic(self.ops, blueprint)
         cls = code.resolve(blueprint.rl_module, "rl_module")
         if not (isinstance(cls, type) and issubclass(cls, RLModule)):
             raise ConfigError(f"rl_module should be a subclass of ray_rl.RLModule, not {cls!r}.", "rl_module")

@@ -1,5 +1,7 @@
 """Observation normalisation, with statistics that travel in a policy's weights."""
 
+from typing import Any
+
 import numpy as np
 from gymnasium import spaces
 
@@ -41,6 +43,9 @@ class Normaliser:
             name: ((columns[name] - shift) * self._scale[name]).clip(-_CLIP, _CLIP)
             for name, shift in self._shift.items()
         }
+
+    def inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        return inputs | {"obs": self(inputs["obs"])}
 
     def updated(self, columns: Columns, valid: np.ndarray) -> "Normaliser":
         """With the `valid` observations merged in (Chan et al. 1979)."""

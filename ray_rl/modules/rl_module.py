@@ -53,8 +53,15 @@ class RLModule(ABC):
         if not tree.leaves(state):
             outputs, _ = self.forward_exploration(ops, weights, fold_time(ops, inputs), state)
             return unfold_time(ops, outputs, first.shape[0])
+        return _scan(self, ops, weights, inputs, state, first)[0]
 
-        def step(inputs: Tree, state: Tree) -> tuple[Outputs, Tree]:
-            return self.forward_exploration(ops, weights, inputs, state)
+    def _last_state(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Tree:
+        """The state after the steps that `forward_train` would take."""
+        return _scan(self, ops, weights, inputs, state, first)[1]
 
-        return scan_with_resets(ops, step, inputs, state, self.initial_state(), first)[0]
+
+def _scan(module: RLModule, ops: Backend, weights: Tree, inputs: Tree, state: Tree, first: Array) -> tuple[Tree, Tree]:
+    def step(inputs: Tree, state: Tree) -> tuple[Outputs, Tree]:
+        return module.forward_exploration(ops, weights, inputs, state)
+
+    return scan_with_resets(ops, step, inputs, state, module.initial_state(), first)

@@ -49,10 +49,8 @@ class DefaultTokenizer(Tokenizer):
             )
         width = sum(cnn.output_size for cnn in self._cnns.values())
         width += sum(leaf.width for leaf in self._leaves if not leaf.image)
-        hiddens, activation = ([512], "relu") if self._cnns else ([64, 64], "tanh")
-        self._mlp = MLP(
-            width, hiddens if model.fcnet_hiddens is None else model.fcnet_hiddens, model.fcnet_activation or activation
-        )
+        hiddens, _, activation = model.layers
+        self._mlp = MLP(width, hiddens, activation)
         self.output_size = self._mlp.output_size
 
     def init_weights(self, rng: np.random.Generator) -> Tree:

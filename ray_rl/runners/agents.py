@@ -11,6 +11,7 @@ from ray_rl.envs.games import Agent, Ending, Games, Prompt, Turn
 from ray_rl.errors import EnvFault
 from ray_rl.fragment import Episode
 from ray_rl.modules.acting import BatchPolicy
+from ray_rl.runners.keeping import Use
 from ray_rl.runners.lanes import Lanes, Sample
 from ray_rl.runners.team import Seat, Team
 from ray_rl.runners.watcher import Watcher
@@ -31,13 +32,13 @@ class _Table:
 
 class AgentLanes(Lanes):
     def __init__(
-        self, name: str, games: Games, policies: dict[str, BatchPolicy], watcher: Watcher, assign: Assign
+        self, name: str, games: Games, policies: dict[str, BatchPolicy], watcher: Watcher, use: Use, assign: Assign
     ) -> None:
-        super().__init__(name, games.size, watcher)
+        super().__init__(name, games.size, watcher, use)
         self._games, self._policies, self._assign = games, policies, assign
 
     def reset(self, seeds: Sequence[int]) -> None:
-        self._teams = {name: Team(policy) for name, policy in self._policies.items()}
+        self._teams = {name: Team(policy, self._use) for name, policy in self._policies.items()}
         self._ids = [np.random.default_rng(seed) for seed in seeds]  # so that a mapping by episode repeats too
         self._tables: dict[int, _Table] = {}
         self._returns = np.zeros(len(seeds))

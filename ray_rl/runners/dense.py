@@ -8,17 +8,18 @@ import numpy as np
 from ray_rl import tree
 from ray_rl.envs.batch import EnvBatch
 from ray_rl.errors import EnvFault
-from ray_rl.fragment import DEFAULT_POLICY, NO_STATE, Episode, Fragment, concatenate
+from ray_rl.fragment import DEFAULT_POLICY, NO_ROW, Episode, Fragment, concatenate, numbered
 from ray_rl.modules.acting import BatchPolicy, Memory
 from ray_rl.modules.observations import Columns
+from ray_rl.runners.keeping import Use
 from ray_rl.runners.lanes import Lanes, Sample
 from ray_rl.runners.watcher import Watcher
 from ray_rl.tree import Tree
 
 
 class DenseLanes(Lanes):
-    def __init__(self, name: str, envs: EnvBatch, policy: BatchPolicy, watcher: Watcher) -> None:
-        super().__init__(name, envs.size, watcher)
+    def __init__(self, name: str, envs: EnvBatch, policy: BatchPolicy, watcher: Watcher, use: Use) -> None:
+        super().__init__(name, envs.size, watcher, use)
         self._envs, self._policy, self._blueprint = envs, policy, policy.blueprint
         self._observations = policy.blueprint.observations
 
@@ -39,11 +40,12 @@ class DenseLanes(Lanes):
 
     def sample(self, length: int, rng: np.random.Generator) -> Sample:
         policy, memory, actions = self._policy, self._memory, self._blueprint.actions
-        lanes, sequence_length = len(self._first), self._blueprint.model.max_seq_len
+        lanes, sequence_length = len(self._first), self._use.state_interval(policy)
         steps = self._empty_steps(length, lanes)
         noise = actions.noise(rng, length, lanes)
         states: list[Tree] = []
-        truncations: list[tuple[int, np.ndarray, Tree]] = []
+        successors: list[Tree] = []
+        kept = self._use.outputs.items()
         episodes: list[Episode] = []
         self._announce()
 
@@ -57,8 +59,11 @@ class DenseLanes(Lanes):
                 steps["first"][t] = self._first
 
                 outputs, memory.state = policy.forward(self._obs, memory.previous, memory.state)
-                steps["action"][t] = action = actions.choose(outputs["action_dist_inputs"], noise[t])
-                steps["action_dist_inputs"][t], steps["value"][t] = outputs["action_dist_inputs"], outputs["vf_preds"]
+                steps["action"][t] = action = actions.choose(
+                    outputs["action_dist_inputs"], noise[t], policy.exploration
+                )
+                for column, output in kept:
+                    steps[column][t] = outputs[output]
 
                 reward, terminated, truncated = self._step(action)
                 memory.remember(action, reward)
@@ -70,17 +75,20 @@ class DenseLanes(Lanes):
                 steps["reward"][t], steps["terminated"][t], steps["truncated"][t] = reward, terminated, truncated
 
                 ended = terminated | truncated
+                if t == length - 1 or truncated.any():
+                    followed = (steps["valid"][t] if t == length - 1 else truncated) & ~terminated
+                    steps["successor_row"][t, followed] = 0
+                    situation = {"inputs": {"obs": self._obs, **memory.previous}, "state": memory.state}
+                    successors.append(tree.select(situation, followed))
                 if ended.any():
-                    cut_short = np.flatnonzero(truncated & ~terminated)
-                    if len(cut_short):
-                        truncations.append((t, cut_short, tree.select(self._situation(), cut_short)))
                     indices = np.flatnonzero(ended)
                     episodes += [self._end(index) for index in indices.tolist()]
                     self._restart(indices)
 
-        steps["next_value"] = self._next_values(steps, truncations)
-        steps["logp"] = policy.logp(steps)
-        fragment = Fragment(steps, concatenate(states or [tree.select(memory.state, slice(0))]))
+        steps["successor_row"] = numbered(steps["successor_row"].ravel() != NO_ROW).reshape(length, lanes)
+        fragment = Fragment(
+            steps, concatenate(states or [tree.select(memory.state, slice(0))]), concatenate(successors)
+        )
         return {DEFAULT_POLICY: fragment}, episodes, int(steps["valid"].sum())
 
     def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
@@ -143,37 +151,19 @@ class DenseLanes(Lanes):
         for index in indices.tolist():
             self._watcher.began(index)
 
-    def _situation(self) -> tuple[Columns, Columns, Tree]:
-        """Everything that the next step's outputs depend on."""
-        return self._obs, self._memory.previous, self._memory.state
-
-    def _next_values(self, steps: dict[str, Any], truncations: list[tuple[int, np.ndarray, Tree]]) -> np.ndarray:
-        """The value of each step's true successor. A truncation's is its final observation with the pre-reset state."""
-
-        def value(situation: Tree) -> np.ndarray:
-            return self._policy.forward(*situation)[0]["vf_preds"]
-
-        next_value = np.concatenate([steps["value"][1:], value(self._situation())[None]])
-        if truncations:
-            times = np.concatenate([np.full(len(lanes), t) for t, lanes, _ in truncations])
-            _, lanes, situations = zip(*truncations, strict=True)
-            next_value[times, np.concatenate(lanes)] = value(concatenate(situations))
-        next_value[steps["terminated"]] = 0.0
-        return next_value
-
     def _empty_steps(self, length: int, lanes: int) -> dict[str, Any]:
         def column(dtype: type, *shape: int) -> np.ndarray:
             return np.zeros((length, lanes, *shape), dtype)
 
-        blueprint, actions = self._blueprint, self._blueprint.actions
-        previous = {name: column(np.float32, width) for name, width in blueprint.previous_inputs.items()}
+        actions = self._blueprint.actions
+        outputs = {"action_dist_inputs": (actions.dist_size,), "value": ()}
         return {
-            "inputs": {"obs": blueprint.observations.zeros(length, lanes), **previous},
+            "inputs": self._blueprint.zero_inputs(length, lanes),
             "action": column(actions.dtype, *actions.shape),
-            "action_dist_inputs": column(np.float32, actions.dist_size),
-            **{name: column(np.float32) for name in ("value", "reward")},
+            **{name: column(np.float32, *outputs[name]) for name in self._use.outputs},
+            "reward": column(np.float32),
             **{name: column(bool) for name in ("first", "terminated", "truncated")},
             "weights_iteration": np.full((length, lanes), self._policy.iteration, np.int32),
             "valid": np.ones((length, lanes), bool),
-            "state_row": np.full((length, lanes), NO_STATE, np.int32),
+            **{name: np.full((length, lanes), NO_ROW, np.int32) for name in ("state_row", "successor_row")},
         }

@@ -17,6 +17,7 @@ from ray_rl.modules.acting import BatchPolicy, one_thread
 from ray_rl.modules.bundle import Blueprint, Weights
 from ray_rl.runners.agents import AgentLanes
 from ray_rl.runners.dense import DenseLanes
+from ray_rl.runners.keeping import Use
 from ray_rl.runners.lanes import Lanes
 from ray_rl.runners.mapping import Assigner
 from ray_rl.runners.watcher import SHOWN_ENV, Watcher
@@ -42,6 +43,7 @@ class RunnerSpec:
     framework: str | None
     max_episode_steps: int
     record_interval_s: float
+    use: Use = Use.AT_ONCE
     paced: bool = False  # slow the envs to their frame rate, for someone who is watching
 
     @property
@@ -59,6 +61,7 @@ class Report:
     footage: Footage
     fragments: dict[str, Fragment]
     env_steps: int = 0
+    number: int = 0  # one more than the last report's if, and only if, it carries straight on from that
 
 
 class EnvRunner:
@@ -69,7 +72,7 @@ class EnvRunner:
         self._spec, self._index, settings = spec, index, spec.settings
         self._records = bool(settings.record_env) and (index == 0 or not spec.training)
         self._recorded_at = -math.inf
-        self._interrupted = False
+        self._interrupted, self._reports = False, 0
 
         def make(vector_index: int) -> object:
             modes = [RGB, HUMAN] if window and vector_index == SHOWN_ENV else []
@@ -91,9 +94,9 @@ class EnvRunner:
             self._lanes: Lanes
             if isinstance(envs, Games):
                 assigner = Assigner(spec.mapping, spec.blueprints, envs, worker_index)
-                self._lanes = AgentLanes(name, envs, self._policies, self._watcher, assigner)
+                self._lanes = AgentLanes(name, envs, self._policies, self._watcher, spec.use, assigner)
             else:
-                self._lanes = DenseLanes(name, envs, self._policies[DEFAULT_POLICY], self._watcher)
+                self._lanes = DenseLanes(name, envs, self._policies[DEFAULT_POLICY], self._watcher, spec.use)
             self._closing = closing.pop_all()
 
     def begin(self, iteration: int) -> Footage:
@@ -124,11 +127,12 @@ class EnvRunner:
             self._recorded_at = now
             for episode in range(self._spec.settings.record_episodes):
                 self._watcher.cue(0, episode)
-        self._interrupted = True
+        self._interrupted, self._reports = True, self._reports + 1
         with one_thread(self._policies.values()):
             fragments, episodes, env_steps = self._lanes.sample(length, self._rng)
+            fragments = {name: self._spec.use.finished(each, self._policies[name]) for name, each in fragments.items()}
         self._interrupted = False
-        return Report(episodes, self._recorder.collect(), fragments, env_steps)
+        return Report(episodes, self._recorder.collect(), fragments, env_steps, self._reports)
 
     def evaluate(self, numbers: Sequence[int], weights: dict[str, Weights]) -> Report:
         """Play the round's episodes with these numbers.

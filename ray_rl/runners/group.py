@@ -38,11 +38,10 @@ class RunnerGroup:
 
     def videos(self, footage: Iterable[Footage]) -> list[dict[str, Any]]:
         """Bring home what the first runners of the pool recorded."""
-        return [
-            video
-            for index, recorded in enumerate(footage)
-            for video in self._delivery.receive(recorded, partial(self.pool.ask, index), self.pool.node_ids[index])
-        ]
+        return [video for index, recorded in enumerate(footage) for video in self.videos_of(index, recorded)]
+
+    def videos_of(self, index: int, footage: Footage) -> list[dict[str, Any]]:
+        return self._delivery.receive(footage, partial(self.pool.ask, index), self.pool.node_ids[index])
 
     def close(self) -> None:
         self._closing.close()

@@ -8,14 +8,15 @@ import numpy as np
 
 from ray_rl.errors import EnvError, EnvFault
 from ray_rl.fragment import Episode, Fragment
+from ray_rl.runners.keeping import Use
 from ray_rl.runners.watcher import Watcher
 
 Sample = tuple[dict[str, Fragment], list[Episode], int]  # by policy; the episodes that ended; the env steps taken
 
 
 class Lanes(ABC):
-    def __init__(self, name: str, size: int, watcher: Watcher) -> None:
-        self._name, self._watcher = name, watcher
+    def __init__(self, name: str, size: int, watcher: Watcher, use: Use) -> None:
+        self._name, self._watcher, self._use = name, watcher, use
         self._lengths = np.zeros(size, np.int64)  # of each env's episode so far
         self._unannounced = 0
 

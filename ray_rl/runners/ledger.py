@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ray_rl import tree
-from ray_rl.fragment import NO_STATE, Fragment, by_lane, concatenate, rank_in_lane
+from ray_rl.fragment import NO_ROW, Fragment, by_lane, concatenate, numbered, rank_in_lane
 from ray_rl.tree import Tree
 
-_OUTCOME = {"reward": np.float32, "next_value": np.float32, "terminated": bool, "truncated": bool}
+_OUTCOME = {"reward": np.float32, "terminated": bool, "truncated": bool}
 
 
 class Ledger:
@@ -19,11 +19,7 @@ class Ledger:
 
     def __init__(self, sequence_length: int) -> None:
         self._sequence_length = sequence_length
-        self._chunks: list[Tree] = []
-        self._lanes: list[int] = []
-        self._values: list[float] = []
-        self._outcomes: list[tuple[float, float, bool, bool] | None] = []
-        self._open: dict[int, int] = {}  # lane: row
+        self._clear()
         self.start_sequences()
 
     def start_sequences(self) -> None:
@@ -37,21 +33,18 @@ class Ledger:
         self._open |= {lane: len(self._lanes) + i for i, lane in enumerate(lanes)}
         self._chunks.append(columns)
         self._lanes += lanes
-        self._values += columns["value"].tolist()
         self._outcomes += [None] * len(lanes)
 
-    def close(
-        self, lane: int, reward: float, next_value: float | None, *, terminated: bool = False, truncated: bool = False
-    ) -> None:
-        """Complete the lane's open step, if it has one. With no `next_value` to be had, its own value stands in."""
+    def follow(self, lanes: Sequence[int], successors: Tree) -> None:
+        """Note the "inputs" and "state" that follow these lanes' open steps, where no step is taken from them yet."""
+        self._followed += [self._open[lane] for lane in lanes]
+        self._successors.append(successors)
+
+    def close(self, lane: int, reward: float, *, terminated: bool = False, truncated: bool = False) -> None:
+        """Complete the lane's open step, if it has one."""
         row = self._open.pop(lane, None)
         if row is not None:
-            self._outcomes[row] = (
-                reward,
-                self._values[row] if next_value is None else next_value,
-                terminated,
-                truncated,
-            )
+            self._outcomes[row] = reward, terminated, truncated
 
     def fragment(self, lane_count: int) -> Fragment | None:
         """The closed steps, each lane's packed to the front; None if there are none."""
@@ -60,15 +53,38 @@ class Ledger:
             return None
         closed = np.array([outcome is not None for outcome in self._outcomes])
         rows, lanes = concatenate(self._chunks), np.array(self._lanes)
-        self._chunks, self._lanes, self._values, self._outcomes, self._open = [], [], [], [], {}
+        successor_rows, successors = self._successor_table(rows)
+        self._clear()
         self.open(lanes[~closed].tolist(), tree.select(rows, ~closed))
 
-        steps, lanes = tree.select(rows, closed), lanes[closed]
+        steps, lanes = tree.select(rows | {"successor_row": successor_rows}, closed), lanes[closed]
         for (name, dtype), column in zip(_OUTCOME.items(), zip(*outcomes, strict=True), strict=True):
             steps[name] = np.array(column, dtype)
         state, times = steps.pop("state"), rank_in_lane(lanes)
         self._sent = np.pad(self._sent, (0, lane_count - len(self._sent)))
         starts = ((self._sent[lanes] + times) % self._sequence_length == 0) & bool(tree.leaves(state))
         self._sent += np.bincount(lanes, minlength=lane_count)
-        steps |= {"valid": np.ones(len(lanes), bool), "state_row": np.where(starts, starts.cumsum() - 1, NO_STATE)}
-        return Fragment(by_lane(steps, times, lanes, lane_count), tree.select(state, starts))
+        steps |= {"valid": np.ones(len(lanes), bool), "state_row": numbered(starts)}
+        return Fragment(by_lane(steps, times, lanes, lane_count), tree.select(state, starts), successors)
+
+    def _successor_table(self, rows: Tree) -> tuple[np.ndarray, Tree]:
+        """Besides those noted: a lane's open step follows its last closed one, and where an env gave no final
+        observation, the truncated step stands in for its own successor."""
+        last = {lane: row for row, lane in enumerate(self._lanes) if self._outcomes[row]}
+        sources = {last[lane]: row for lane, row in self._open.items() if lane in last}
+        sources = {row: source for row, source in sources.items() if not any((self._outcomes[row] or ())[1:])}
+        sources |= {row: row for row, outcome in enumerate(self._outcomes) if outcome and outcome[2]}
+        for row in self._followed:
+            sources.pop(row, None)
+        copied = tree.select({key: rows[key] for key in ("inputs", "state")}, np.array([*sources.values()], np.int64))
+        successor_rows, owners = np.full(len(self._lanes), NO_ROW), [*self._followed, *sources]
+        successor_rows[owners] = np.arange(len(owners))
+        return successor_rows, concatenate([*self._successors, copied])
+
+    def _clear(self) -> None:
+        self._chunks: list[Tree] = []
+        self._lanes: list[int] = []
+        self._outcomes: list[tuple[float, bool, bool] | None] = []
+        self._open: dict[int, int] = {}  # lane: row
+        self._followed: list[int] = []  # the row that each of the successors follows
+        self._successors: list[Tree] = []

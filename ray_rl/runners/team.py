@@ -13,6 +13,7 @@ from ray_rl.errors import EnvFault
 from ray_rl.fragment import Fragment
 from ray_rl.modules.acting import BatchPolicy, Memory
 from ray_rl.modules.observations import Columns
+from ray_rl.runners.keeping import Use
 from ray_rl.runners.ledger import Ledger
 from ray_rl.tree import Tree
 
@@ -32,12 +33,12 @@ class Seat:
 class Team:
     """A lane is lent to one agent at a time, so there are only as many as there are agents in play at once."""
 
-    def __init__(self, policy: BatchPolicy) -> None:
-        self._policy, self._blueprint = policy, policy.blueprint
+    def __init__(self, policy: BatchPolicy, use: Use) -> None:
+        self._policy, self._blueprint, self._use = policy, policy.blueprint, use
         self._memory = Memory(policy, 0)
         self._lane_count = 0
         self._free: list[int] = []
-        self._ledger = Ledger(policy.blueprint.model.max_seq_len) if policy.training else None
+        self._ledger = Ledger(use.state_interval(policy)) if policy.training else None
 
     def act(self, seats: Sequence[Seat], prompts: Sequence[Prompt], rng: np.random.Generator | None) -> Sequence[Any]:
         """The env's form of an action for each seat. Acting closes each seat's previous step and opens the next."""
@@ -52,13 +53,12 @@ class Team:
         self._memory.remember(action, lanes=lanes)
 
         if self._ledger:
-            for seat, lane, value in zip(seats, lanes, outputs["vf_preds"].tolist(), strict=True):
-                self._ledger.close(lane, seat.reward, value)
+            for seat, lane in zip(seats, lanes, strict=True):
+                self._ledger.close(lane, seat.reward)
             columns = {
                 "inputs": {"obs": obs, **previous},
                 "action": action,
-                "action_dist_inputs": outputs["action_dist_inputs"],
-                "value": outputs["vf_preds"],
+                **{column: outputs[output] for column, output in self._use.outputs.items()},
                 "first": first,
                 "weights_iteration": np.full(len(lanes), self._policy.iteration, np.int32),
                 "state": state,
@@ -77,13 +77,12 @@ class Team:
         for seat, end in zip(seats, endings, strict=True):
             assert seat.lane is not None
             if self._ledger:
-                flags = {"terminated": end.terminated, "truncated": not end.terminated}
-                self._ledger.close(seat.lane, seat.reward, 0.0 if end.terminated else None, **flags)
+                self._ledger.close(seat.lane, seat.reward, terminated=end.terminated, truncated=not end.terminated)
             heapq.heappush(self._free, seat.lane)
             seat.lane, seat.reward = None, 0.0
 
     def bootstrap(self, seats: Sequence[Seat], prompts: Sequence[Prompt], *, truncated: bool = False) -> None:
-        """Close these agents' open steps with the value of what they see now, leaving their memory as it is."""
+        """Close these agents' open steps with what they see now as the successor, leaving their memory as it is."""
         ledger = self._ledger
         waiting = [
             (seat, prompt, seat.lane)
@@ -93,19 +92,17 @@ class Team:
         if not (ledger and waiting):
             return
         seats, prompts, lanes = zip(*waiting, strict=True)
-        outputs, _ = self._policy.forward(*self._situation(seats, prompts, list(lanes)))
-        for seat, lane, value in zip(seats, lanes, outputs["vf_preds"].tolist(), strict=True):
-            ledger.close(lane, seat.reward, value, truncated=truncated)
+        obs, previous, state = self._situation(seats, prompts, list(lanes))
+        ledger.follow(lanes, {"inputs": {"obs": obs, **previous}, "state": state})
+        for seat, lane in zip(seats, lanes, strict=True):
+            ledger.close(lane, seat.reward, truncated=truncated)
 
     def start_sequences(self) -> None:
         if self._ledger:
             self._ledger.start_sequences()
 
     def fragment(self) -> Fragment | None:
-        fragment = self._ledger.fragment(self._lane_count) if self._ledger else None
-        if fragment is None:
-            return None
-        return fragment.with_steps(logp=self._policy.logp(fragment.steps))
+        return self._ledger.fragment(self._lane_count) if self._ledger else None
 
     def _situation(
         self, seats: Sequence[Seat], prompts: Sequence[Prompt], lanes: list[int], first: np.ndarray | None = None

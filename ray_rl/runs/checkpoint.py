@@ -1,4 +1,4 @@
-"""A checkpoint is a folder with `checkpoint.json` and the one safetensors file that it names.
+"""A checkpoint is a folder with `checkpoint.json` and the safetensors files that it names: one, and any of replay.
 
 The arrays are written first, under a name made from their hash, and the JSON is replaced last. So a checkpoint can be
 overwritten in place, and a kill at any moment leaves either the old one or the new.
@@ -6,6 +6,8 @@ overwritten in place, and a kill at any moment leaves either the old one or the 
 
 import hashlib
 import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,42 +32,69 @@ class PolicyState:
 
 
 @dataclass(frozen=True)
+class ReplayChunk:
+    """Consecutive rows of one policy's replay in one shard."""
+
+    policy: str
+    shard: int
+    rows: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class StoredChunk:
+    """One that is read only when it is wanted."""
+
+    policy: str
+    shard: int
+    folder: Path
+    digest: str
+
+    def read(self) -> dict[str, np.ndarray]:
+        return _read_arrays(self.folder, self.digest)
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     settings: dict[str, Any]
     progress: dict[str, Any]
     policies: dict[str, PolicyState]
     agents: Any = None  # the table from agents to policies, stored like settings, if evaluation has a fixed one
     score: dict[str, Any] | None = None  # on a best checkpoint: the "metric" and "value" that earned it
+    replay: Sequence[StoredChunk] = ()  # of one that was read
 
     @property
     def iteration(self) -> int:
         return self.progress["iteration"]
 
 
-def write(checkpoint: Checkpoint, folder: Path) -> None:
+def write(checkpoint: Checkpoint, folder: Path, replay: Iterable[ReplayChunk] = ()) -> None:
     policies = checkpoint.policies.items()
-    data = safetensors.numpy.save(
-        {
-            f"{number}/{name}": np.asarray(array, order="C")
-            for number, (_, policy) in enumerate(policies)
-            for name, array in policy.arrays.items()
-        }
-    )
-    digest = hashlib.sha256(data).hexdigest()
-    manifest = {
-        "sha256": digest,
-        "score": checkpoint.score,
-        "settings": checkpoint.settings,
-        "policies": [{"id": name, "blueprint": state.blueprint, "learner": state.learner} for name, state in policies],
-        "agents": checkpoint.agents,
-        "progress": checkpoint.progress,
+    arrays = {
+        f"{number}/{name}": array
+        for number, (_, policy) in enumerate(policies)
+        for name, array in policy.arrays.items()
     }
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(folder / _arrays_name(digest), data)
+        chunks = [
+            {"policy": chunk.policy, "shard": chunk.shard, "sha256": _write_arrays(chunk.rows, folder)}
+            for chunk in replay
+        ]
+        manifest: dict[str, Any] = {
+            "sha256": _write_arrays(arrays, folder),
+            "score": checkpoint.score,
+            "settings": checkpoint.settings,
+            "policies": [
+                {"id": name, "blueprint": state.blueprint, "learner": state.learner} for name, state in policies
+            ],
+            "agents": checkpoint.agents,
+            "progress": checkpoint.progress,
+            "replay": chunks,
+        }
         write_document(folder / MANIFEST, manifest)
+        named = {_arrays_name(entry["sha256"]) for entry in (manifest, *chunks)}
         for old in folder.iterdir():
-            if _ARRAYS.fullmatch(old.name) and old.name != _arrays_name(digest):
+            if _ARRAYS.fullmatch(old.name) and old.name not in named:
                 old.unlink()
     except OSError as error:
         raise CheckpointError(f"cannot write a checkpoint to {folder}: {error.strerror}.") from None
@@ -94,7 +123,12 @@ def read(path: str | Path) -> Checkpoint:
             )
             for number, entry in enumerate(manifest["policies"])
         }
-        return Checkpoint(manifest["settings"], manifest["progress"], policies, manifest["agents"], manifest["score"])
+        replay = [
+            StoredChunk(each["policy"], each["shard"], folder, each["sha256"]) for each in manifest.get("replay", [])
+        ]
+        return Checkpoint(
+            manifest["settings"], manifest["progress"], policies, manifest["agents"], manifest["score"], replay
+        )
     except (KeyError, TypeError) as error:
         raise CheckpointError(f"{folder / MANIFEST} is damaged: {error!r}.") from None
 
@@ -102,16 +136,27 @@ def read(path: str | Path) -> Checkpoint:
 def _read_pair(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     for _ in range(3):  # a live run may replace the checkpoint between the two reads
         manifest = read_document(folder / MANIFEST)
-        path = folder / _arrays_name(manifest["sha256"])
-        try:
-            data = path.read_bytes()
-        except OSError as error:
-            problem = error.strerror
-            continue
-        if hashlib.sha256(data).hexdigest() != manifest["sha256"]:
-            raise CheckpointError(f"{path} is cut off or damaged: its hash is not the one in {MANIFEST}.")
-        return manifest, safetensors.numpy.load(data)
-    raise CheckpointError(f"cannot read {path}: {problem}.")
+        with suppress(CheckpointError):
+            return manifest, _read_arrays(folder, manifest["sha256"])
+    return manifest, _read_arrays(folder, manifest["sha256"])
+
+
+def _write_arrays(arrays: dict[str, np.ndarray], folder: Path) -> str:
+    data = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
+    digest = hashlib.sha256(data).hexdigest()
+    write_atomically(folder / _arrays_name(digest), data)
+    return digest
+
+
+def _read_arrays(folder: Path, digest: str) -> dict[str, np.ndarray]:
+    path = folder / _arrays_name(digest)
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise CheckpointError(f"cannot read {path}: {error.strerror}.") from None
+    if hashlib.sha256(data).hexdigest() != digest:
+        raise CheckpointError(f"{path} is cut off or damaged: its hash is not the one in {MANIFEST}.")
+    return safetensors.numpy.load(data)
 
 
 def _arrays_name(digest: str) -> str:

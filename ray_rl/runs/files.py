@@ -7,7 +7,7 @@ from typing import Any
 
 from ray_rl.errors import CheckpointError
 
-FORMAT = 1  # of checkpoints and run folders
+FORMAT = 2  # of checkpoints and run folders
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -14,7 +15,7 @@ from filelock import FileLock, Timeout
 from ray_rl.config.stored import to_json
 from ray_rl.errors import ConfigError
 from ray_rl.runs import checkpoint
-from ray_rl.runs.checkpoint import BEST, LATEST, MANIFEST, Checkpoint
+from ray_rl.runs.checkpoint import BEST, LATEST, MANIFEST, Checkpoint, ReplayChunk
 from ray_rl.runs.files import read_document, write_atomically, write_document
 
 RUN_FILE, METRICS = "run.json", "metrics.jsonl"
@@ -104,8 +105,8 @@ class RunFolder:
             checkpoint.write(self._unwritten_best, self.path / BEST)
             self._unwritten_best = None
 
-    def write_latest(self, latest: Checkpoint) -> None:
-        checkpoint.write(latest, self.path / LATEST)
+    def write_latest(self, latest: Checkpoint, replay: Iterable[ReplayChunk] = ()) -> None:
+        checkpoint.write(latest, self.path / LATEST, replay)
         self.write_best()
 
     def close(self) -> None:

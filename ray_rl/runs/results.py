@@ -49,14 +49,15 @@ class Progress:
     def from_json(cls, data: dict[str, Any]) -> "Progress":
         return replace(cls(**data), recent=[Episode(*episode) for episode in data["recent"]])
 
-    def result(self, learners: dict[str, dict[str, float]], policies: Iterable[str], videos: list[Any]) -> Result:
+    def result(self, learners: dict[str, dict[str, float]], policies: Iterable[str], extras: Result) -> Result:
+        """`extras` go under "env_runners"."""
         runners = episode_means(self.recent, policies)
         return {
             "training_iteration": self.iteration,
             "time_total_s": self.time_total_s,
             "num_env_steps_sampled_lifetime": self.env_steps,
             "env_runners": runners
-            | {"num_episodes_lifetime": self.episodes, "num_restarts_lifetime": 0, "videos": videos},
+            | {"num_episodes_lifetime": self.episodes, "num_restarts_lifetime": 0, "videos": [], **extras},
             "learners": learners,
             "episodes_total": self.episodes,
             "timesteps_total": self.env_steps,

@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from ray_rl import ConfigError
+from ray_rl.algorithms import ALGORITHMS
 from ray_rl.config import files, stored
 from ray_rl.config.aliases import ALIASES
 from ray_rl.config.parse import evaluation_settings
@@ -86,7 +87,7 @@ def test_older_names_are_aliases():
     read = read_settings(ENV | older)
     assert (read.num_env_runners, read.num_epochs, read.lambda_) == (3, 7, 0.5)
     assert evaluation_settings(read).num_envs_per_env_runner == 5
-    assert set(ALIASES.values()) <= read.as_dict().keys()
+    assert set(ALIASES.values()) <= {name for cls in ALGORITHMS.values() for name in cls.settings_type.names()}
 
 
 def test_rllib_settings_that_describe_what_happens_anyway_are_accepted():

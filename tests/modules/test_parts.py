@@ -71,7 +71,7 @@ def test_a_native_part_learns_and_its_learner_sees_what_its_runner_saw(framework
     before = rig.weights()
     rig.learner.update([rig.batch(30)], 0)
     assert all((before[name] != after).any() for name, after in rig.weights().items())
-    statistics = rig.learner.update([rig.batch(30)], 0)
+    statistics, _ = rig.learner.update([rig.batch(30)], 0)
     assert statistics["mean_kl_loss"] == pytest.approx(0, abs=1e-6)
 
 

@@ -61,6 +61,12 @@ class Ops(Backend):
     def sum(self, x: Array, axis: int | None = None) -> Array:
         return tf.reduce_sum(x, axis)
 
+    def argmax(self, x: Array) -> Array:
+        return tf.argmax(x, -1)
+
+    def rows(self, x: Array, indices: Array) -> Array:
+        return tf.gather(x, indices)
+
     def log_softmax(self, x: Array) -> Array:
         return tf.nn.log_softmax(x)
 
@@ -117,11 +123,11 @@ class Ops(Backend):
     def has_gpu(self) -> bool:
         return bool(tf.config.list_physical_devices("GPU"))
 
-    def gradient(self, fn: Callable[[Array], tuple[Array, Tree]], x: Array) -> tuple[Array, Tree]:
+    def gradient(self, fn: Callable[[Tree], tuple[Array, Tree]], x: Tree) -> tuple[Tree, Tree]:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(x)
             loss, extras = fn(x)
-        return tape.gradient(loss, x), extras
+        return tape.gradient(loss, x, unconnected_gradients="zero"), extras
 
     def native_tokenizer(self, part: Any, example: Tree) -> NativePart:
         with tf.device(self.device):

@@ -66,6 +66,9 @@ class Ops(Backend):
     def sum(self, x: Array, axis: int | None = None) -> Array:
         return x.sum(axis)
 
+    def argmax(self, x: Array) -> Array:
+        return x.argmax(-1)
+
     def log_softmax(self, x: Array) -> Array:
         return torch.log_softmax(x, -1)
 
@@ -74,6 +77,9 @@ class Ops(Backend):
 
     def take(self, x: Array, indices: Array) -> Array:
         return x.gather(-1, indices.unsqueeze(-1)).squeeze(-1)
+
+    def lerp(self, start: Array, end: Array, share: float) -> Array:
+        return torch.lerp(start, end, share)
 
     def dense(self, x: Array, kernel: Array, bias: Array) -> Array:
         return torch.addmm(bias, x, kernel)
@@ -106,11 +112,12 @@ class Ops(Backend):
     def has_gpu(self) -> bool:
         return torch.cuda.is_available()
 
-    def gradient(self, fn: Callable[[Array], tuple[Array, Tree]], x: Array) -> tuple[Array, Tree]:
-        x = x.detach().requires_grad_()
+    def gradient(self, fn: Callable[[Tree], tuple[Array, Tree]], x: Tree) -> tuple[Tree, Tree]:
+        x = tree.apply(lambda leaf: leaf.detach().requires_grad_(), x)
         with torch.enable_grad():
             loss, extras = fn(x)
-        return torch.autograd.grad(loss, x)[0], tree.apply(torch.detach, extras)
+        gradients = iter(torch.autograd.grad(loss, tree.leaves(x), materialize_grads=True))
+        return tree.apply(lambda _: next(gradients), x), tree.apply(torch.detach, extras)
 
     def native_tokenizer(self, part: Any, example: Tree) -> NativePart:
         return native.TorchPart(part.to(self.device), self.training, example)

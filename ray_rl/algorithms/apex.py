@@ -1,0 +1,33 @@
+"""Ape-X (Horgan et al. 2018): DQN's or DDPG's loss, on the asynchronous flow with prioritised replay in actors."""
+
+from ray_rl.algorithms.ddpg import DDPG, DDPGSettings
+from ray_rl.algorithms.dqn import DQN, Chance, DQNSettings
+from ray_rl.config.flows import ApexSettings
+from ray_rl.config.values import Count, NonNegative, Positive, Schedule
+
+
+class ApexDQNSettings(ApexSettings, DQNSettings):
+    training_intensity: Positive | None = 16
+    """As above."""
+
+    target_network_update_freq: Count = 16_000
+    """As above."""
+
+    epsilon: Chance = 0.4
+    """The first runner's chance of a random legal action."""
+
+
+class ApexDDPGSettings(ApexSettings, DDPGSettings):
+    exploration_stddev: Schedule = 0.4
+    """The first runner's noise. It takes the place of `epsilon` in `exploration_spread`."""
+
+    exploration_spread: NonNegative = 2
+    """As above."""
+
+
+class APEX_DQN(DQN):
+    settings_type = ApexDQNSettings
+
+
+class APEX_DDPG(DDPG):
+    settings_type = ApexDDPGSettings

@@ -1,0 +1,27 @@
+"""What the algorithms that have critics share."""
+
+from ray_rl.algorithms.update import Update
+from ray_rl.backends import Array
+from ray_rl.config.flows import ReplaySettings
+from ray_rl.config.values import Schedule
+
+
+class CriticSettings(ReplaySettings):
+    actor_lr: Schedule | None = None
+    """The actor's learning rate. Left out: `lr`."""
+
+    critic_lr: Schedule | None = None
+    """The critics' learning rate. Left out: `lr`."""
+
+
+def critic_loss(update: Update, values: list[Array], next_value: Array) -> dict[str, Array]:
+    """Draw each critic's `values` of the stored actions towards one target."""
+    target = update.target(next_value)
+    errors = [(q - target) * update.valid for q in values]
+    size = sum(update.ops.abs(error) for error in errors) / len(errors)
+    return {
+        "critic_loss": sum(update.td_loss(error) for error in errors),
+        "mean_q": update.mean(values[0]),
+        "mean_td_error": update.mean(size),
+        "td_error": size,
+    }

@@ -1,0 +1,99 @@
+"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018), and its discrete form (Christodoulou 2019)."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import BeforeValidator
+
+from ray_rl.algorithms.base import Algorithm
+from ray_rl.algorithms.critics import CriticSettings, critic_loss
+from ray_rl.algorithms.update import Batch, Update
+from ray_rl.backends import Array
+from ray_rl.config.values import Number, Positive, Schedule, none_if_auto
+from ray_rl.modules.actions import Actions, BoxActions, is_bounded
+from ray_rl.modules.bundle import LOSS_WEIGHTS
+from ray_rl.modules.distributions import Categorical, SquashedGaussian
+from ray_rl.modules.heads import Heads
+from ray_rl.modules.masks import ILLEGAL
+from ray_rl.modules.rl_module import Outputs
+
+
+class SACSettings(CriticSettings):
+    twin_q: bool = True
+    """Learn two critics, and use the lower."""
+
+    initial_alpha: Positive = 1.0
+    """The starting temperature, which weights the entropy."""
+
+    alpha_lr: Schedule | None = None
+    """The temperature's learning rate; 0 fixes it. Left out: `lr`."""
+
+    target_entropy: Annotated[Number | None, BeforeValidator(none_if_auto)] = None
+    """What the temperature steers the entropy to. Left out, or `auto`: -1 for each entry of a Box action, or half of
+    the most that the legal Discrete actions allow."""
+
+
+class SAC(Algorithm):
+    settings_type = SACSettings
+    settings: SACSettings
+    reports = ("total_loss", "critic_loss", "actor_loss", "alpha_loss", "alpha", "entropy", "mean_q", "mean_td_error")
+    rates: ClassVar = {"actor": "actor_lr", "critic": "critic_lr", LOSS_WEIGHTS: "alpha_lr"}
+
+    def heads(self, action_space: Any) -> Heads:
+        if not (is_bounded(action_space) or isinstance(action_space, spaces.Discrete)):
+            raise self.unfit(action_space, "Discrete actions, or Box actions with bounds", "PPO")
+        return Heads(
+            "squashed" if is_bounded(action_space) else "sampled", value=False, critics=1 + self.settings.twin_q
+        )
+
+    def init_weights(self) -> dict[str, np.ndarray]:
+        return {"log_alpha": np.array([math.log(self.settings.initial_alpha)], np.float32)}
+
+    def prepare(self, batch: Batch, actions: Actions, rng: np.random.Generator) -> Batch:
+        if not isinstance(actions, BoxActions):
+            return batch
+        return batch | {key: actions.noise(rng, *batch["valid"].shape) for key in ("noise", "next_noise")}
+
+    def loss(self, update: Update) -> dict[str, Array]:
+        """The soft value is `min Q + αH`. The critics bootstrap from it, the actor climbs it, and α steers `H`."""
+        ops, batch, log_alpha = update.ops, update.batch, update.own_weights["log_alpha"][0]
+        alpha = ops.exp(ops.stop_gradient(log_alpha))
+
+        next_q, next_entropy = _expected(update, update.policy.next, update.target_critic.next_values, "next_noise")
+        values = update.critic.values(batch["action"])
+        if not isinstance(update.actions, BoxActions):
+            values = [ops.take(q, batch["action"]) for q in values]
+        terms = critic_loss(update, values, next_q + alpha * next_entropy)
+
+        q, entropy = _expected(update, update.policy.now, update.critic.verdicts, "noise")
+        actor_loss = -update.mean(q + alpha * entropy)
+        alpha_loss = log_alpha * ops.stop_gradient(update.mean(entropy - self._target_entropy(update)))
+        return terms | {
+            "total_loss": terms["critic_loss"] + actor_loss + alpha_loss,
+            "actor_loss": actor_loss,
+            "alpha_loss": alpha_loss,
+            "alpha": alpha,
+            "entropy": update.mean(entropy),
+        }
+
+    def _target_entropy(self, update: Update) -> Array:
+        if self.settings.target_entropy is not None:
+            return self.settings.target_entropy
+        if isinstance(update.actions, BoxActions):
+            return -float(update.actions.feature_size)
+        ops = update.ops
+        return 0.5 * ops.log(ops.sum(ops.to_float(update.policy.now["action_dist_inputs"] > ILLEGAL), -1))
+
+
+def _expected(update: Update, outputs: Outputs, critics: Callable[..., list[Array]], noise: str) -> tuple[Array, Array]:
+    """The lowest Q and the entropy under the policy: from one sample of a Box action, or over all Discrete ones."""
+    ops = update.ops
+    if isinstance(update.actions, BoxActions):
+        action, logp = SquashedGaussian(ops, outputs["action_dist_inputs"]).action_and_logp(update.batch[noise])
+        return reduce(ops.minimum, critics(action)), -logp
+    policy = Categorical(ops, outputs["action_dist_inputs"])
+    return ops.sum(ops.exp(policy.log_probs) * reduce(ops.minimum, critics()), -1), policy.entropy()

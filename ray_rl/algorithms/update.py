@@ -1,0 +1,119 @@
+"""What a loss is given: one batch, and the networks' outputs on it. Memory, burn-in and successors are dealt with here,
+so that a loss reads the same with and without them.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from ray_rl import tree
+from ray_rl.backends import Array
+from ray_rl.modules.bundle import LOSS_WEIGHTS
+from ray_rl.modules.critic import Critic
+from ray_rl.modules.folding import fold_time
+from ray_rl.modules.network import Network
+from ray_rl.tree import Tree
+
+# Sequences, `[t, b, ...]`, with "inputs", "first", "valid", and the "state", `[b, ...]`, at their start. From replay:
+#
+#     action
+#     reward, discount    the target is `reward + discount * (the successor's value)`, over n steps
+#     importance          the weight that undoes prioritised drawing
+#     next_inputs         without memory, the successors'
+#     next_time           with memory, each successor's place among the steps after the burn-in. "inputs" and "first"
+#                         then run from the burn-in's first step to the last successor
+Batch = dict[str, Tree]
+
+
+class Pass:
+    """One network, with one version of the weights, on the batch. Only what a loss reads is computed."""
+
+    def __init__(self, update: "Update", tower: Network | Critic, weights: Tree) -> None:
+        self._ops, self._batch, self._burn_in = update.ops, update.batch, update.burn_in
+        self._tower, self._weights = tower, weights
+
+    @cached_property
+    def now(self) -> Tree:
+        """The outputs at the steps that are trained on."""
+        if "next_time" not in self._batch:
+            return self._window
+        return tree.select(self._window, slice(self._batch["valid"].shape[0]))
+
+    @cached_property
+    def next(self) -> Tree:
+        """The outputs at their successors, with no gradient."""
+        ops, batch = self._ops, self._batch
+        if "next_time" not in batch:
+            return self._tower.sequences(self._fixed, batch["next_inputs"], batch["state"], batch["first"])
+        width = batch["valid"].shape[1]
+        rows = batch["next_time"] * width + ops.asarray(np.arange(width))
+        return tree.apply(lambda x: ops.rows(x, rows), fold_time(ops, tree.apply(ops.stop_gradient, self._window)))
+
+    @cached_property
+    def _fixed(self) -> Tree:
+        return tree.apply(self._ops.stop_gradient, self._weights)
+
+    @cached_property
+    def _window(self) -> Tree:
+        steps, state = (self._batch["inputs"], self._batch["first"]), self._batch["state"]
+        if self._burn_in:
+            inputs, first = tree.select(steps, slice(self._burn_in))
+            state, steps = (
+                self._tower.burn_in(self._fixed, inputs, state, first),
+                tree.select(steps, np.s_[self._burn_in :]),
+            )
+        return self._tower.sequences(self._weights, steps[0], state, steps[1])
+
+
+class CriticPass(Pass):
+    """Each method gives a list, with one array for each Q-function. Discrete actions need no `action`."""
+
+    _tower: Critic
+
+    def values(self, action: Array = None) -> list[Array]:
+        return self._tower.values(self._weights, self.now, action)
+
+    def next_values(self, action: Array = None) -> list[Array]:
+        return self._tower.values(self._fixed, self.next, action)
+
+    def verdicts(self, action: Array = None) -> list[Array]:
+        """`values` for an actor to learn from: the gradient reaches the action alone."""
+        return self._tower.values(self._fixed, self._ops.stop_gradient(self.now), action)
+
+
+class Update:
+    """`coefficients` has the scheduled and adapted values, and `due` the parts that learn from this update."""
+
+    def __init__(
+        self,
+        network: Network,
+        weights: Tree,
+        target: Tree,
+        batch: Batch,
+        coefficients: dict[str, Array],
+        *,
+        due: tuple[str, ...],
+        burn_in: int = 0,
+    ) -> None:
+        self.ops, self.actions = network.ops, network.blueprint.actions
+        self.batch, self.coefficients, self.due, self.burn_in = batch, coefficients, due, burn_in
+        self.own_weights = weights.get(LOSS_WEIGHTS, {})
+        self.policy, self.target_policy = Pass(self, network, weights), Pass(self, network, target)
+        if network.critic:
+            self.critic, self.target_critic = (CriticPass(self, network.critic, each) for each in (weights, target))
+        self.valid = self.ops.to_float(batch["valid"])
+        self._share = self.valid / self.ops.sum(self.valid)
+
+    def mean(self, x: Array) -> Array:
+        """Over the valid steps of `[t, b]`."""
+        return self.ops.sum(x * self._share)
+
+    def target(self, next_value: Array) -> Array:
+        return self.ops.stop_gradient(self.batch["reward"] + self.batch["discount"] * next_value)
+
+    def td_loss(self, error: Array, *, huber: bool = False) -> Array:
+        """Half the squared error, or with `huber` a slope of 1 beyond 1, weighted for prioritised replay."""
+        if not huber:
+            return 0.5 * self.mean(self.batch["importance"] * error * error)
+        near = self.ops.clip(error, -1.0, 1.0)
+        return self.mean(self.batch["importance"] * near * (error - 0.5 * near))

@@ -1,0 +1,86 @@
+"""All of a run's policies, as the flows see them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ray_rl.algorithms import find_algorithm
+from ray_rl.algorithms.update import Batch
+from ray_rl.backends import get_backend
+from ray_rl.config.flows import ReplaySettings
+from ray_rl.config.settings import Settings
+from ray_rl.fragment import Fragment
+from ray_rl.learning.learner import Report
+from ray_rl.learning.off_policy import OffPolicyLearner
+from ray_rl.learning.on_policy import OnPolicyLearner
+from ray_rl.modules.acting import BatchPolicy
+from ray_rl.modules.bundle import Blueprint, Weights
+from ray_rl.modules.observations import Columns
+from ray_rl.runs.checkpoint import PolicyState
+from ray_rl.seeds import Stream, derive, generator
+from ray_rl.tree import Tree
+
+
+@dataclass(frozen=True)
+class PolicyPlan:
+    blueprint: Blueprint
+    settings: Settings  # the run's, with this policy's own laid over them
+    trained: bool
+    start: PolicyState | None  # what it is loaded from
+
+
+class Learners:
+    """A frozen policy is only its stored state, so it may come from a run of any algorithm."""
+
+    def __init__(self, settings: Settings, policies: Mapping[str, PolicyPlan]) -> None:
+        assert settings.seed is not None
+        self._seed, self._names = settings.seed, list(policies)
+        self.ops = get_backend(settings.framework, training=True, gpu=settings.num_gpus > 0)
+        kind = OffPolicyLearner if isinstance(settings, ReplaySettings) else OnPolicyLearner
+        self.live: dict[str, Any] = {}
+        self._frozen: dict[str, PolicyState] = {}
+        for number, (name, policy) in enumerate(policies.items()):
+            if policy.start and not policy.trained:
+                BatchPolicy(policy.blueprint, None, training=False).check(Weights.acting(policy.start.arrays, 0))
+                self._frozen[name] = PolicyState(policy.blueprint.to_json(), policy.start.learner, policy.start.arrays)
+                continue
+            algorithm = find_algorithm(settings.algorithm)(policy.settings)
+            learner = kind(policy.blueprint, algorithm, self.ops, derive(self._seed, Stream.WEIGHTS, number))
+            if policy.start:
+                learner.set_state(policy.start)
+            if policy.trained:
+                self.live[name] = learner
+            else:
+                self._frozen[name] = learner.get_state()
+        self.begin(0)
+
+    def begin(self, iteration: int) -> None:
+        self._rngs = {
+            name: generator(self._seed, Stream.MINIBATCHES, iteration, number) for number, name in enumerate(self.live)
+        }
+
+    def learn(self, fragments: Mapping[str, Mapping[int, Fragment]], env_steps: int) -> dict[str, Report]:
+        """On-policy, from each policy's fragments by runner."""
+        return {name: self.live[name].learn(each, env_steps, self._rngs[name]) for name, each in fragments.items()}
+
+    def observe(self, observations: Mapping[str, tuple[Columns, np.ndarray]]) -> None:
+        for name, (obs, valid) in observations.items():
+            self.live[name].observe(obs, valid)
+
+    def replay(self, batches: Mapping[str, Sequence[Batch]], env_steps: int) -> dict[str, tuple[Report, np.ndarray]]:
+        return {name: self.live[name].learn(each, env_steps, self._rngs[name]) for name, each in batches.items()}
+
+    def initial_states(self) -> dict[str, Tree]:
+        return {name: learner.network.initial_state for name, learner in self.live.items()}
+
+    def blank_reports(self, env_steps: int) -> dict[str, Report]:
+        return {name: learner.blank_report(env_steps) for name, learner in self.live.items()}
+
+    def weights(self, iteration: int, env_steps: int) -> dict[str, Weights]:
+        frozen = {name: Weights.acting(state.arrays, iteration) for name, state in self._frozen.items()}
+        return frozen | {name: learner.weights(iteration, env_steps) for name, learner in self.live.items()}
+
+    def states(self, env_steps: int) -> dict[str, PolicyState]:
+        return {name: self._frozen.get(name) or self.live[name].get_state(env_steps) for name in self._names}

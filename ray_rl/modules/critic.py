@@ -1,0 +1,60 @@
+"""Q-functions that stand beside a module, on an encoder of their own."""
+
+import numpy as np
+
+from ray_rl import tree
+from ray_rl.backends import Array, Backend
+from ray_rl.modules.actions import BoxActions
+from ray_rl.modules.bundle import Blueprint
+from ray_rl.modules.encoder import Encoder
+from ray_rl.modules.folding import fold_time, unfold_time
+from ray_rl.modules.heads import Head
+from ray_rl.tree import Tree
+
+
+class Critic:
+    """Its methods take the whole network's weights and state, and inputs as they are stored."""
+
+    def __init__(self, ops: Backend, blueprint: Blueprint, *, recurrent: bool) -> None:
+        self._ops, self._observations, actions, model = ops, blueprint.observations, blueprint.actions, blueprint.parts
+        hiddens, head_hiddens, activation = model.layers
+        # With no core in between, the dense layers come after the action has joined the observation.
+        model = model.model_copy(update={"use_lstm": True} if recurrent else {"fcnet_hiddens": []})
+        self.encoder = Encoder(ops, self._observations, actions, model)
+        self._takes_action = isinstance(actions, BoxActions)
+        inputs, outputs = (actions.feature_size, 1) if self._takes_action else (0, actions.dist_size)
+        self._head = Head(self.encoder.output_size + inputs, hiddens + head_hiddens, activation, outputs, 1.0)
+        self._names = [f"q{number}" for number in range(blueprint.heads.critics)]
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        return self.encoder.init_weights(rng) | {name: self._head.init_weights(rng) for name in self._names}
+
+    def initial_state(self) -> Tree:
+        return self.encoder.core.initial_state() if self.encoder.core else {}
+
+    def step(self, weights: Tree, inputs: Tree, state: Tree) -> Tree:
+        """Its own next state. Runners keep that up, so that a replayed sequence can start anywhere."""
+        if not self.encoder.core:
+            return {}
+        batch = tree.leaves(inputs)[0].shape[0]
+        return self.encoder.step(self._ops, weights.get("critic", {}), self._encode(inputs), state["critic"], batch)[1]
+
+    def sequences(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Array:
+        """Features, `[t, b, size]`."""
+        ops, folded = self._ops, fold_time(self._ops, self._encode(inputs))
+        features = self.encoder.sequence(ops, weights["critic"], folded, state["critic"], first)
+        return unfold_time(ops, features, first.shape[0])
+
+    def burn_in(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Tree:
+        folded = fold_time(self._ops, self._encode(inputs))
+        return state | {"critic": self.encoder.last_state(self._ops, weights["critic"], folded, state["critic"], first)}
+
+    def values(self, weights: Tree, features: Array, action: Array) -> list[Array]:
+        """Each Q-function's value of a Box `action`, `[t, b]`, or of every Discrete one, `[t, b, actions]`."""
+        ops, (steps, batch, _) = self._ops, features.shape
+        x = fold_time(ops, ops.concat([features, action]) if self._takes_action else features)
+        shape = (steps, batch) if self._takes_action else (steps, batch, -1)
+        return [ops.reshape(self._head.forward(ops, weights["critic"][name], x), shape) for name in self._names]
+
+    def _encode(self, inputs: Tree) -> Tree:
+        return inputs | {"obs": self._observations.encode(self._ops, inputs["obs"])}

@@ -1,0 +1,1 @@
+"""Replay: steps kept in preallocated arrays, and batches drawn from them."""

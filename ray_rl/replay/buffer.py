@@ -1,0 +1,171 @@
+"""One policy's replay: which rows can be drawn, how likely each is, and the batches that they make."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ray_rl import tree
+from ray_rl.algorithms.returns import n_step_returns
+from ray_rl.algorithms.update import Batch
+from ray_rl.errors import CheckpointError
+from ray_rl.fragment import Fragment
+from ray_rl.replay.ring import Ring, compressible, rows_of
+from ray_rl.replay.sum_tree import SumTree
+from ray_rl.tree import Tree
+
+_BOOKKEEPING = 9  # bytes a row, in the sum tree
+_SCAN = 1 << 16  # rows looked over at a time
+
+
+@dataclass(frozen=True)
+class BufferSpec:
+    blank: Tree  # one row
+    capacity: int
+    width: int  # sequences in a batch
+    length: int  # steps trained on in each; 1 without memory
+    burn_in: int
+    n_step: int
+    gamma: float
+    alpha: float  # 0 draws evenly
+    epsilon: float
+    compress: bool
+
+    @property
+    def recurrent(self) -> bool:
+        return bool(tree.leaves(self.blank["state"]))
+
+    @property
+    def window(self) -> int:
+        return self.burn_in + self.length + self.n_step
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(array.nbytes for array in tree.leaves(self.blank))
+
+    @property
+    def fixed_bytes(self) -> int:
+        """What a full buffer takes, apart from its compressed observations."""
+        packed = sum(array.nbytes for array in compressible(self.blank)) if self.compress else 0
+        return self.capacity * (self.row_bytes - packed + _BOOKKEEPING)
+
+
+class Buffer:
+    """What is drawn is a window of consecutive rows, named by its oldest: the burn-in, the steps to train on, and their
+    successors. It runs straight through episode ends, so every step is trained on equally often. It can be drawn once
+    its first trained step has a whole n-step target, so how fragments were cut never shows in a batch.
+    """
+
+    def __init__(self, spec: BufferSpec) -> None:
+        self.spec, self.ring = spec, Ring(spec.capacity, spec.blank, compress=spec.compress)
+        self._chances = SumTree(spec.capacity)
+        self._tails: dict[int, np.ndarray] = {}  # by runner, the id of each lane's last row, or -1
+        self._waiting = np.zeros(0, np.int64)  # rows whose windows need steps that are still to come
+        self._worst_error = 1.0
+
+    @property
+    def can_draw(self) -> bool:
+        return self._chances.total > 0
+
+    def add(self, runner: int, fragment: Fragment) -> None:
+        rows, lanes = rows_of(fragment, self.spec.blank)
+        if not len(lanes):
+            return
+        ring, tails = self.ring, self._tails.pop(runner, np.zeros(0, np.int64))
+        rows["error"][:] = self._worst_error
+        self._chances.set((ring.end + np.arange(len(lanes))) % ring.capacity, 0.0)
+        ids = ring.append(rows)
+
+        tails = np.pad(tails, (0, max(lanes[-1] + 1 - len(tails), 0)), constant_values=-1)
+        last = rows["link"] == 0
+        heads, before = ids[np.roll(last, 1)], tails[lanes[last]]
+        alive = before >= ring.oldest
+        ring.put("link", before[alive], (heads - before)[alive])
+        tails[lanes[last]] = ids[last]
+        self._tails[runner] = tails
+        self._waiting = self._admit(np.concatenate([self._waiting, ids]))
+
+    def cut(self, runner: int) -> None:
+        """The runner's next fragment does not carry on from its last, so the windows that wait for that never will."""
+        waiting = self._waiting[self._waiting >= self.ring.oldest]
+        ends = self.ring.follow(waiting, self.spec.window)[-1]
+        self._waiting = waiting[~np.isin(ends, self._tails.pop(runner, ()))]
+
+    def draw(self, count: int, beta: float, rng: np.random.Generator) -> tuple[np.ndarray, list[Batch]]:
+        """`count` batches, and the ids, `[count, width]`, by which `prioritise` knows their sequences."""
+        spec, ring = self.spec, self.ring
+        slots = self._chances.draw(count * spec.width, rng)
+        chances = self._chances.weights[slots].reshape(count, spec.width)
+        importance = ((chances / chances.min(1, keepdims=True)) ** -beta).astype(np.float32)
+        path = ring.follow(ring.ids_at(slots), spec.window)
+        targets = self._targets(path[spec.burn_in :])
+        batches = []
+        for number in range(count):
+            these = np.s_[:, number * spec.width : (number + 1) * spec.width]
+            rows, batch = path[these], {name: np.ascontiguousarray(column[these]) for name, column in targets.items()}
+            batch["action"] = ring.get("action", rows[spec.burn_in :][: spec.length])
+            batch["importance"] = np.tile(importance[number], (spec.length, 1))
+            if not spec.recurrent:
+                batch["next_inputs"] = ring.get("inputs", np.take_along_axis(rows, batch.pop("next_time"), 0))
+                rows = rows[:1]
+            steps = {name: ring.get(name, rows) for name in ("inputs", "first")}
+            batches.append(batch | steps | {"state": ring.get("state", rows[0])})
+        return path[0].reshape(count, spec.width), batches
+
+    def prioritise(self, ids: np.ndarray, errors: np.ndarray) -> None:
+        """Rows that have been overwritten since they were drawn are passed over."""
+        current = ids >= self.ring.oldest
+        self.ring.put("error", ids[current], errors[current])
+        self._worst_error = max(self._worst_error, float(errors.max()))
+        self._enable(ids[current])
+
+    def export(self, start: int, stop: int) -> dict[str, np.ndarray]:
+        """The rows from `start` to `stop`, counted from the oldest, by path."""
+        ids = self.ring.oldest + np.arange(start, min(stop, self.ring.size))
+        return tree.flatten({name: self.ring.get(name, ids) for name in self.spec.blank})
+
+    def load(self, rows: dict[str, np.ndarray]) -> None:
+        """Append what `export` gave. `loaded` must follow the last of them."""
+        layouts = [
+            {name: (array.shape[skip:], array.dtype) for name, array in side.items()}
+            for side, skip in ((rows, 1), (tree.flatten(self.spec.blank), 0))
+        ]
+        if layouts[0] != layouts[1]:
+            raise CheckpointError("the checkpoint's replay does not fit this run's observations, actions and model.")
+        arrays = iter([rows[name] for name in layouts[1]])
+        self.ring.append(tree.apply(lambda _: next(arrays), self.spec.blank))
+        self._worst_error = max(self._worst_error, float(rows["error"].max()))
+
+    def loaded(self) -> None:
+        for ids in self._all_ids():
+            self._admit(ids)
+
+    def _all_ids(self) -> Iterator[np.ndarray]:
+        for start in range(self.ring.oldest, self.ring.end, _SCAN):
+            yield np.arange(start, min(start + _SCAN, self.ring.end))
+
+    def _admit(self, ids: np.ndarray) -> np.ndarray:
+        """Let those of these windows that are ready be drawn. Gives those that may yet become so."""
+        spec, ids = self.spec, ids[ids >= self.ring.oldest]
+        path = self.ring.follow(ids, spec.burn_in + 1 + spec.n_step)
+        reached = path[spec.burn_in] != path[spec.burn_in - 1] if spec.burn_in else np.ones(len(ids), bool)
+        ready = reached & self._targets(path[spec.burn_in :])["valid"][0]
+        self._enable(ids[ready])
+        return ids[~ready & (~reached | self.ring.get("is_step", path[spec.burn_in]))]
+
+    def _enable(self, ids: np.ndarray) -> None:
+        chances = (self.ring.get("error", ids).astype(np.float64) + self.spec.epsilon) ** self.spec.alpha
+        self._chances.set(ids % self.ring.capacity, chances)
+
+    def _targets(self, path: np.ndarray) -> dict[str, np.ndarray]:
+        """For all but the last `n_step` rows of each window: the n-step target's parts, and whether it is whole."""
+        ring, n = self.ring, self.spec.n_step
+        terminated = ring.get("terminated", path)
+        reward, discount, span = n_step_returns(
+            ring.get("reward", path), terminated, ring.get("truncated", path), n=n, gamma=self.spec.gamma
+        )
+        real = np.concatenate([np.ones((1, path.shape[1]), bool), path[1:] != path[:-1]])
+        lanes, next_time = np.arange(path.shape[1]), np.arange(len(path) - n)[:, None] + span[:-n]
+        whole = real[next_time, lanes] | (real & terminated)[next_time - 1, lanes]
+        valid = whole & ring.get("is_step", path[:-n])
+        return {"reward": reward[:-n], "discount": discount[:-n], "next_time": next_time, "valid": valid}

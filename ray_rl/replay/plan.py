@@ -1,0 +1,46 @@
+"""From a run's settings and networks to the shape of each policy's replay."""
+
+import numpy as np
+
+from ray_rl import tree
+from ray_rl.config.flows import ApexSettings, ReplaySettings
+from ray_rl.errors import ConfigError
+from ray_rl.modules.bundle import Blueprint
+from ray_rl.replay.buffer import BufferSpec
+from ray_rl.replay.ring import blank_row
+from ray_rl.tree import Tree
+
+
+def buffer_spec(settings: ReplaySettings, blueprint: Blueprint, initial_state: Tree) -> BufferSpec:
+    length = blueprint.model.max_seq_len if tree.leaves(initial_state) else 1
+    if settings.burn_in_len and not tree.leaves(initial_state) and blueprint.model.use_lstm is not False:
+        raise ConfigError("burn_in_len would have no effect: the model is not recurrent.", "burn_in_len")
+    if settings.train_batch_size < length:
+        raise ConfigError(
+            f"train_batch_size ({settings.train_batch_size}) is less than model.max_seq_len ({length}).",
+            "train_batch_size",
+        )
+    shards = settings.num_replay_buffer_shards if isinstance(settings, ApexSettings) else 0
+    if shards > max(settings.num_env_runners, 1):
+        raise ConfigError(
+            f"num_replay_buffer_shards is {shards}, but each needs one of the {settings.num_env_runners} env runners.",
+            "num_replay_buffer_shards",
+        )
+    if settings.buffer_size < settings.train_batch_size:
+        raise ConfigError(
+            f"buffer_size ({settings.buffer_size}) is less than train_batch_size ({settings.train_batch_size}).",
+            "buffer_size",
+        )
+    actions = blueprint.actions
+    return BufferSpec(
+        blank=blank_row(blueprint.zero_inputs(), initial_state, np.zeros(actions.shape, actions.dtype)),
+        capacity=settings.buffer_size,
+        width=settings.train_batch_size // length,
+        length=length,
+        burn_in=settings.burn_in_len if tree.leaves(initial_state) else 0,
+        n_step=settings.n_step,
+        gamma=settings.gamma,
+        alpha=settings.prioritized_replay_alpha if settings.prioritized_replay else 0.0,
+        epsilon=settings.prioritized_replay_eps,
+        compress=settings.compress_observations,
+    )

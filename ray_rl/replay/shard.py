@@ -1,0 +1,57 @@
+"""The worker that holds a share of every policy's replay."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ray_rl.algorithms.update import Batch
+from ray_rl.fragment import Fragment
+from ray_rl.replay.buffer import Buffer, BufferSpec
+from ray_rl.replay.memory import available_bytes
+
+Drawn = dict[str, tuple[np.ndarray, list[Batch]]]  # by policy, as `Buffer.draw` gives them
+
+
+class Shard:
+    def __init__(self, specs: Mapping[str, BufferSpec], seed: int) -> None:
+        self._specs, self._rng = specs, np.random.default_rng(seed)
+        self._buffers: dict[str, Buffer] = {}
+        self._numbers: dict[int, int] = {}  # of each runner's last report
+
+    def room(self) -> int:
+        return available_bytes()
+
+    def allocate(self) -> None:
+        self._buffers = {name: Buffer(spec) for name, spec in self._specs.items()}
+
+    def add(self, runner: int, number: int, fragments: Mapping[str, Fragment]) -> None:
+        if self._numbers.pop(runner, None) != number - 1:
+            for buffer in self._buffers.values():
+                buffer.cut(runner)
+        for name, fragment in fragments.items():
+            self._buffers[name].add(runner, fragment)
+        self._numbers[runner] = number
+
+    def draw(self, count: int, beta: float) -> Drawn:
+        return {name: each.draw(count, beta, self._rng) for name, each in self._buffers.items() if each.can_draw}
+
+    def prioritise(self, errors: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> None:
+        for name, (ids, sizes) in errors.items():
+            self._buffers[name].prioritise(ids, sizes)
+
+    def sizes(self) -> dict[str, tuple[int, int]]:
+        """Each policy's rows and bytes."""
+        return {name: (buffer.ring.size, buffer.ring.bytes) for name, buffer in self._buffers.items()}
+
+    def export(self, name: str, start: int, stop: int) -> dict[str, np.ndarray]:
+        return self._buffers[name].export(start, stop)
+
+    def load(self, name: str, rows: dict[str, np.ndarray]) -> None:
+        self._buffers[name].load(rows)
+
+    def loaded(self) -> None:
+        for buffer in self._buffers.values():
+            buffer.loaded()
+
+    def close(self) -> None:
+        self._buffers = {}
