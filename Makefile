@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint ci/constraints.txt --editable
 
-.PHONY: install install-dev demo test test-fast lint docs bench bench-learning
+.PHONY: install install-dev demo test test-fast lint docs bench bench-learning waterworld
 
 install: $(VENV)/.installed
 install-dev: $(VENV)/.installed-dev
@@ -25,6 +25,18 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 $(VENV)/.installed-bench: $(VENV)/.installed-dev
 	$(INSTALL) '.[bench]'
 	@touch $@
+
+# Waterworld left PettingZoo after 1.25 and fails with pymunk 7, so it has an environment of its own.
+.venv-waterworld/.installed: setup.cfg ci/constraints.txt
+	$(PYTHON) -m venv $(@D)
+	grep -v -E '^(pettingzoo|pymunk|SuperSuit)==' ci/constraints.txt > $(@D)/constraints.txt
+	$(@D)/bin/python -m pip install --quiet --upgrade pip
+	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/constraints.txt --editable . \
+		pettingzoo==1.25.0 pymunk==6.11.1 scipy
+	@touch $@
+
+waterworld: .venv-waterworld/.installed
+	$(RUN) .venv-waterworld/bin/python examples/waterworld_tune.py
 
 demo: install
 	$(RUN) $(BIN)/ray-rl train examples/cartpole.yaml

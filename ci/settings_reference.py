@@ -4,8 +4,14 @@ import json
 import re
 from pathlib import Path
 
+from ray_rl.algorithms import ALGORITHMS
+from ray_rl.algorithms.critics import CriticSettings
+from ray_rl.algorithms.ddpg import DDPGSettings
+from ray_rl.algorithms.dqn import DQNSettings
 from ray_rl.algorithms.ppo import PPOSettings
-from ray_rl.config.aliases import ALIASES
+from ray_rl.algorithms.sac import SACSettings
+from ray_rl.config.aliases import ALIASES, BUFFER_KEYS
+from ray_rl.config.flows import ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
 from ray_rl.config.rllib import MISSING
@@ -19,13 +25,16 @@ def shown(value: object) -> str:
     return f"`{json.dumps(value).strip(chr(34))}`"
 
 
-def table(schema: type[Section], without: type[Section] = Section) -> str:
+def table(*schemas: type[Section]) -> str:
+    """The settings that these classes declare themselves. One that only gets a new default has no description."""
     rows = ["| Setting | Default | Meaning |", "|---|---|---|"]
-    for name, field in schema.model_fields.items():
-        if name not in without.model_fields:
+    for schema in schemas:
+        for name in (name for name in schema.model_fields if name in schema.__annotations__):
+            field = schema.model_fields[name]
             default = None if field.is_required() else field.get_default(call_default_factory=True)
             blank = default in (None, {}) or isinstance(default, Section)
-            rows.append(f"| `{field.alias or name}` | {'' if blank else shown(default)} | {field.description} |")
+            meaning = " ".join((field.description or "").split())
+            rows.append(f"| `{field.alias or name}` | {'' if blank else shown(default)} | {meaning} |")
     return "\n".join(rows)
 
 
@@ -33,6 +42,7 @@ def aliases() -> str:
     rows = ["| Older name | Current name |", "|---|---|"]
     for current in dict.fromkeys(ALIASES.values()):
         rows.append(f"| {', '.join(f'`{old}`' for old, new in ALIASES.items() if new == current)} | `{current}` |")
+    rows += [f"| `replay_buffer_config.{key}` | `{current}` |" for key, current in BUFFER_KEYS.items()]
     return "\n".join(rows)
 
 
@@ -46,8 +56,16 @@ def missing() -> str:
 def current(page: Path) -> str:
     tables = {
         "runners": table(RunnerSettings),
-        "run": table(Settings, RunnerSettings),
-        "ppo": table(PPOSettings, Settings),
+        "run": table(Settings),
+        "ppo": table(OnPolicySettings, PPOSettings),
+        "replay": table(ReplaySettings),
+        "dqn": table(DQNSettings),
+        "critics": table(CriticSettings),
+        "ddpg": table(DDPGSettings),
+        "sac": table(SACSettings),
+        "asynchronous": table(AsynchronousSettings),
+        "apex": table(ApexSettings),
+        **{name.lower(): table(ALGORITHMS[name].settings_type) for name in ("APPO", "TD3", "APEX_DQN", "APEX_DDPG")},
         "model": table(ModelSettings),
         "multiagent": table(MultiAgentSettings),
         "aliases": aliases(),

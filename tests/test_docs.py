@@ -8,6 +8,7 @@ import yaml
 
 import ray_rl
 from ci.settings_reference import current
+from ray_rl.algorithms import ALGORITHMS
 from ray_rl.plan import read_settings
 from tests.conftest import ROOT
 from tests.helpers import python
@@ -39,7 +40,7 @@ def test_links_lead_to_files():
 
 @pytest.mark.parametrize("block", blocks("yaml"))
 def test_settings_in_the_docs_are_accepted(block):
-    assert read_settings({"env": "CartPole-v1"} | yaml.safe_load(block)).algorithm == "PPO"
+    assert read_settings({"env": "CartPole-v1"} | yaml.safe_load(block)).algorithm in ALGORITHMS
 
 
 @pytest.mark.slow

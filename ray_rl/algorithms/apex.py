@@ -8,10 +8,8 @@ from ray_rl.config.values import Count, NonNegative, Positive, Schedule
 
 class ApexDQNSettings(ApexSettings, DQNSettings):
     training_intensity: Positive | None = 16
-    """As above."""
 
     target_network_update_freq: Count = 16_000
-    """As above."""
 
     epsilon: Chance = 0.4
     """The first runner's chance of a random legal action."""
@@ -22,7 +20,6 @@ class ApexDDPGSettings(ApexSettings, DDPGSettings):
     """The first runner's noise. It takes the place of `epsilon` in `exploration_spread`."""
 
     exploration_spread: NonNegative = 2
-    """As above."""
 
 
 class APEX_DQN(DQN):

@@ -1,5 +1,9 @@
 """What the algorithms that have critics share."""
 
+from typing import Self
+
+from pydantic import model_validator
+
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.flows import ReplaySettings
@@ -12,6 +16,13 @@ class CriticSettings(ReplaySettings):
 
     critic_lr: Schedule | None = None
     """The critics' learning rate. Left out: `lr`."""
+
+    @model_validator(mode="after")
+    def _lr_is_used(self) -> Self:
+        rates = [name for name in type(self).model_fields if name.endswith("_lr")]
+        if self.lr is not None and self.given(*rates) == rates:
+            raise ValueError(f"lr would have no effect beside {' and '.join(rates)}")
+        return self
 
 
 def critic_loss(update: Update, values: list[Array], next_value: Array) -> dict[str, Array]:

@@ -46,13 +46,10 @@ class DDPGSettings(CriticSettings):
 
 class TD3Settings(DDPGSettings):
     twin_q: bool = True
-    """As above."""
 
     policy_delay: Size = 2
-    """As above."""
 
     smooth_target_policy: bool = True
-    """As above."""
 
 
 class DDPG(Algorithm):

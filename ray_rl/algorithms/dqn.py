@@ -24,22 +24,16 @@ Chance = Annotated[Schedule, AfterValidator(at_most_one)]
 
 class DQNSettings(ReplaySettings):
     train_batch_size: Size = 128
-    """Agent steps in one update."""
 
     training_intensity: Positive | None = 32
-    """Steps trained on for each env step sampled."""
 
     grad_clip: Positive | None = 10
-    """The largest global norm of a gradient."""
 
     prioritized_replay: bool = True
-    """As above."""
 
     target_network_update_freq: Count = 500
-    """Env steps between moves of the target network."""
 
     tau: Fraction | None = 1.0
-    """How far the target network moves each time."""
 
     epsilon: Chance = [[0, 1.0], [10_000, 0.05]]  # noqa: RUF012
     """The chance of a random legal action: a number or a schedule."""

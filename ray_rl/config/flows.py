@@ -35,7 +35,6 @@ class ReplaySettings(Settings):
     """Actors that sample. The learner needs only a few steps at a time, so by default the driver takes them."""
 
     min_sample_timesteps_per_iteration: Count = 1024
-    """Env steps in an iteration, at least."""
 
     grad_clip: Positive | None = None
     """The largest global norm of a gradient; of the actor's and the critics' separately."""
@@ -124,19 +123,14 @@ class AsynchronousSettings(Section):
 
 class ApexSettings(AsynchronousSettings):
     num_env_runners: Count = 2
-    """Actors that sample."""
 
     min_sample_timesteps_per_iteration: Count = 4000
-    """Env steps in an iteration, at least."""
 
     training_intensity: Positive | None = 32
-    """Steps trained on for each env step sampled."""
 
     n_step: Size = 3
-    """Rewards that a target adds up before it bootstraps."""
 
     prioritized_replay: bool = True
-    """As above."""
 
     num_replay_buffer_shards: Count = 1
     """Actors that share out `buffer_size`, and the runners. 0 keeps the replay in the driver."""
