@@ -7,12 +7,27 @@ from pathlib import Path
 import pytest
 
 import ray_rl
+from ray_rl.algorithms import find_algorithm
 from ray_rl.backends import get_backend
+from ray_rl.config.aliases import ALIASES
 
 ROOT = Path(__file__).parent.parent
 sys.path.append(str(ROOT / "examples"))
 
-SMALL = {"local_mode": True, "seed": 0, "num_envs_per_env_runner": 2, "train_batch_size": 64, "num_epochs": 2}
+SMALL = {"local_mode": True, "seed": 0, "num_envs_per_env_runner": 2, "train_batch_size": 64}
+SMALL_REPLAY = {
+    "num_steps_sampled_before_learning_starts": 32,
+    "min_sample_timesteps_per_iteration": 64,
+    "training_intensity": 8,
+    "buffer_size": 5000,
+}
+
+
+def small(settings):
+    """`settings`, with whatever they leave out made small."""
+    replay = issubclass(find_algorithm(settings.get("algorithm", "PPO")).settings_type, ray_rl.ReplaySettings)
+    defaults = SMALL | (SMALL_REPLAY if replay else {"num_epochs": 2})
+    return {name: value for name, value in defaults.items() if name not in map(ALIASES.get, settings)} | settings
 
 
 def pytest_collection_modifyitems(items):
@@ -76,7 +91,7 @@ def trainer(tmp_path):
 
     def make(env=None, *, checkpoint=None, **settings):
         settings = {"run_dir": tmp_path / f"run{next(numbers)}"} | ({} if env is None else {"env": env}) | settings
-        made.append(ray_rl.Trainer.restore(checkpoint, **settings) if checkpoint else ray_rl.Trainer(SMALL | settings))
+        made.append(ray_rl.Trainer.restore(checkpoint, **settings) if checkpoint else ray_rl.Trainer(small(settings)))
         return made[-1]
 
     yield make

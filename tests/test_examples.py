@@ -45,3 +45,20 @@ def test_self_play_against_a_past_version_runs():
         output = script.communicate(timeout=250)[0]
     assert script.returncode == 0, output
     assert re.findall(r"Generation (\d)", output) == ["1", "2"]
+
+
+def test_an_rllib_users_ape_x_script_runs_with_all_its_settings():
+    with start("waterworld_tune.py", "--spread") as script:
+        output = script.communicate(timeout=280)[0]
+    assert script.returncode == 0, output
+    (video,) = map(Path, re.findall(r"Video \(return .*\): (\S+\.mp4)", output))
+    frames, (result,) = decode(video), metrics_of(video.parent.parent)
+    assert (len(frames), video.parent.name, (frames[0] != frames[-1]).any()) == (76, "videos", True)
+    assert result["evaluation"]["env_runners"]["num_episodes"] == 2
+    steps, learner = result["timesteps_total"], result["learners"]["shared_policy"]
+    assert steps == 157 * 8 * 20  # the first whole number of fragments past 25,000
+    updates = (steps - result["env_runners"]["num_env_steps_dropped"] - 1000) * 32 // 512
+    assert (learner["num_optimizer_steps_lifetime"], learner["num_target_updates_lifetime"]) == (updates, updates // 98)
+    assert (learner["actor_lr"], learner["critic_lr"], learner["prioritized_replay_beta"]) == (1e-4, 1e-4, 1)
+    assert list(result["env_runners"]["exploration_levels"]["shared_policy"]) == ["1", "2"]
+    assert list(checkpoint.read(video.parent.parent / "checkpoint_000000").policies) == ["shared_policy"]
