@@ -53,8 +53,7 @@ def test_the_weight_lag_is_reported_in_updates(trainer):
     assert [run.train()["env_runners"]["weight_lag_max"] for _ in range(7)] == [0, 3, 6, 9, 12, 12, 12]
 
 
-@pytest.mark.parametrize("algorithm", ["APPO", "APEX_DQN"])
-@pytest.mark.parametrize("limit", [0, 8])
+@pytest.mark.parametrize(("algorithm", "limit"), [("APPO", 0), ("APPO", 4), ("APEX_DQN", 0), ("APEX_DQN", 8)])
 def test_a_fragment_beyond_max_weight_lag_is_dropped_and_counted(trainer, caplog, algorithm, limit):
     config = {"algorithm": algorithm, "train_batch_size": 8, "timesteps_per_iteration": 400, "max_weight_lag": limit}
     runners = trainer(Counter, **config, **ONE_ENV).train()["env_runners"]
