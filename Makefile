@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint ci/constraints.txt --editable
 
-.PHONY: install install-dev demo test test-fast lint docs bench bench-learning waterworld
+.PHONY: install install-dev demo test test-fast lint docs bench bench-learning soak waterworld
 
 install: $(VENV)/.installed
 install-dev: $(VENV)/.installed-dev
@@ -19,7 +19,7 @@ $(VENV)/.installed: setup.cfg ci/constraints.txt
 	@touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(INSTALL) '.[tf,envs,dev]'
+	$(INSTALL) '.[tf,cluster,envs,dev]'
 	@touch $@
 
 $(VENV)/.installed-bench: $(VENV)/.installed-dev
@@ -61,3 +61,6 @@ bench: $(VENV)/.installed-bench
 
 bench-learning: install-dev
 	$(RUN) $(BIN)/python -m benchmarks.learning
+
+soak: install
+	$(RUN) $(BIN)/python -m benchmarks.soak

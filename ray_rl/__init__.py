@@ -10,6 +10,7 @@ from ray_rl.errors import ConfigError, RayRLError, SpecError
 
 if TYPE_CHECKING:
     from ray_rl.algorithms.base import Algorithm
+    from ray_rl.callbacks import Callbacks
     from ray_rl.config.flows import OnPolicySettings, ReplaySettings
     from ray_rl.modules.recurrent import RecurrentCore
     from ray_rl.modules.rl_module import RLModule
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Algorithm",
+    "Callbacks",
     "ConfigError",
     "OnPolicySettings",
     "RLModule",
@@ -37,6 +39,7 @@ __all__ = [
 
 _HOMES = {
     "Algorithm": "algorithms.base",
+    "Callbacks": "callbacks",
     "OnPolicySettings": "config.flows",
     "ReplaySettings": "config.flows",
     "RLModule": "modules.rl_module",

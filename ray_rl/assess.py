@@ -22,7 +22,9 @@ from ray_rl.plan import plan_evaluation, read_settings
 from ray_rl.runners.group import RunnerGroup
 from ray_rl.runs import checkpoint
 from ray_rl.runs.checkpoint import Checkpoint
+from ray_rl.runs.places import lasting
 from ray_rl.runs.results import Result
+from ray_rl.video.delivery import Delivery
 from ray_rl.video.feed import HOLD_S
 from ray_rl.video.window import Screen
 
@@ -40,11 +42,11 @@ _PICTURES = ("render_env", "record_env", "record_episodes", "record_fps", "recor
 
 
 def assess(
-    path: Path,
+    path: str | Path,
     changes: Mapping[str, Any],
     *,
     episodes: int | None = None,
-    record: Path | None = None,
+    record: str | Path | None = None,
     render: bool = False,
     trust_code: bool = False,
 ) -> Result:
@@ -72,9 +74,12 @@ def assess(
     spec, _ = plan_evaluation(read_settings(config), blueprints, private.registered_env)
     if render:  # one episode at a time, so that all of them are seen
         spec = replace(spec, paced=True, num_envs=1)
+    folder = lasting(record) if record else Path()
+    if not isinstance(folder, Path):
+        raise ConfigError(f"videos are recorded to a folder on this machine, not to {folder}.")
     role, screen = Role("evaluation runner", 0, 0), Screen(present=has_display())
-    with closing(RunnerGroup(spec, role, Placement(local=True), screen)) as runners:
-        runners.start(saved.iteration, (record or Path()).absolute())
+    with closing(RunnerGroup(spec, role, Placement(local=True), screen, saved.iteration)) as runners:
+        runners.start(Delivery(folder))
         result = Round(runners, weights_of(saved), episodes).result()
         time.sleep(HOLD_S * (render and screen.usable()))
     return result
@@ -82,7 +87,7 @@ def assess(
 
 def _evaluation_part(saved: Checkpoint, changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:
     """The stored settings that evaluation reads. The table of agents stands in for a mapping that is absent."""
-    read = {*Settings.names()} - {"algorithm", *_PICTURES, *MODULE_SETTINGS}
+    read = {*Settings.names()} - {"algorithm", "callbacks", *_PICTURES, *MODULE_SETTINGS}
     settings = {name: value for name, value in saved.settings.items() if name in read}
     pool = {name: value for name, value in settings["evaluation_config"].items() if name not in _PICTURES}
     if changes.get("env", settings["env"]) != settings["env"] and isinstance(settings["env"], str):

@@ -65,12 +65,12 @@ def train(
 
 @app.command()
 def evaluate(
-    checkpoint: Annotated[Path, typer.Argument(help="A checkpoint, or a run's folder for its latest.")],
+    checkpoint: Annotated[str, typer.Argument(help="A checkpoint, or a run's folder for its latest.")],
     settings: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As in evaluation_config: seed=1 explore=true")
     ] = None,
     episodes: Annotated[int | None, typer.Option(min=1, help="How many. The run's own number by default.")] = None,
-    record: Annotated[Path | None, typer.Option(metavar="DIR", help="Record the episodes into this folder.")] = None,
+    record: Annotated[str | None, typer.Option(metavar="DIR", help="Record the episodes into this folder.")] = None,
     render: Annotated[bool, typer.Option("--render", help="Show the episodes in a window, in real time.")] = False,
     trust_code: TrustCode = False,
 ) -> None:

@@ -25,6 +25,8 @@ class SpecError(RayRLError, ValueError):
 class EnvError(RayRLError):
     """An env raised, or returned something that cannot be learned from."""
 
+    raised = False  # the env itself raised, so a fresh one may do better
+
 
 class EnvFault(Exception):
     """What one env of a batch did wrong. Whoever knows the runner and the step turns it into an `EnvError`."""
@@ -32,6 +34,10 @@ class EnvFault(Exception):
     def __init__(self, index: int, problem: str) -> None:
         super().__init__(problem)
         self.index = index
+
+
+class CallbackError(RayRLError):
+    """The user's callback raised, or gave what a result cannot hold."""
 
 
 class VideoError(RayRLError):
@@ -43,7 +49,11 @@ class CheckpointError(RayRLError):
 
 
 class WorkerError(RayRLError):
-    """An actor died, failed to start or missed its deadline."""
+    """An actor found no place, or kept failing."""
+
+
+class Lost(WorkerError):
+    """A call has no answer, because its worker failed. The pool is replacing the worker."""
 
 
 class LearningError(RayRLError):

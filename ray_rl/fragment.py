@@ -61,6 +61,7 @@ class Episode:
     total_return: float
     length: int
     policy_returns: dict[str, list[float]] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)  # from the user's callback
     capped: bool = False
 
 

@@ -3,18 +3,21 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from ray_rl.algorithms import find_algorithm
+from ray_rl.algorithms import ALGORITHMS, find_algorithm
 from ray_rl.config import code, stored
 from ray_rl.config.aliases import canonical
+from ray_rl.config.flows import ApexSettings
+from ray_rl.config.parse import inheritable
 from ray_rl.config.settings import Settings
-from ray_rl.errors import CheckpointError, ConfigError
+from ray_rl.errors import CheckpointError
 from ray_rl.runs import checkpoint, folder
 from ray_rl.runs.checkpoint import LATEST, MANIFEST, Checkpoint
 from ray_rl.runs.files import read_document
 from ray_rl.runs.folder import RunFolder
+from ray_rl.runs.places import Place, Remote, lasting
+from ray_rl.runs.remote_folder import RemoteRunFolder
 
 logger = logging.getLogger(__name__)
 
@@ -24,21 +27,19 @@ class Origin:
     config: dict[str, Any]
     checkpoint: Checkpoint | None = None
     in_place: bool = False  # go on in `run_dir`, whatever it holds
-    beside: Path | None = None  # without a `run_dir`, number the new folder after this one
+    beside: Place | None = None  # without a `run_dir`, number the new folder after this one
     trust_code: bool = False  # for the checkpoints that policies are loaded from
+    folder: Place | None = None  # in place of `run_dir`, where no name would find it
 
     def check_folder(self, settings: Settings) -> None:
-        if settings.run_dir and "://" in settings.run_dir:
-            raise ConfigError(f"run_dir should be a folder on the driver's disk, not {settings.run_dir}.", "run_dir")
         if settings.run_dir and not self.in_place:
-            folder.refuse_taken(Path(settings.run_dir).expanduser())
+            folder.refuse_taken(lasting(settings.run_dir))
 
     def open_folder(self, settings: Settings) -> RunFolder:
-        if settings.run_dir:
-            self.check_folder(settings)
-            return RunFolder(Path(settings.run_dir))
+        self.check_folder(settings)
         name = folder.run_name(code.label(settings.algorithm).rpartition(":")[2], code.label(settings.env))
-        return RunFolder(self.beside or folder.dated(name), numbered=True)
+        where = lasting(self.folder or settings.run_dir or folder.unused(lasting(self.beside or folder.dated(name))))
+        return RemoteRunFolder(where) if isinstance(where, Remote) else RunFolder(where)
 
 
 def fresh(config: Mapping[str, Any], *, trust_code: bool) -> Origin:
@@ -53,11 +54,11 @@ def resumed(config: Mapping[str, Any], *, trust_code: bool) -> Origin:
     config = canonical(config)
     if config.get("seed") is None:
         config.pop("seed", None)
-    run = Path(str(config["run_dir"])).expanduser() if config.get("run_dir") else folder.newest_run(config.get("env"))
+    run = lasting(config["run_dir"]) if config.get("run_dir") else folder.newest_run(config.get("env"))
     if run is None:
         raise CheckpointError(f"there is no such run under {folder.DEFAULT_ROOT}/ to resume. Name one with run_dir.")
     if not (run / folder.RUN_FILE).exists():
-        raise CheckpointError(f"there is no run to resume in {run}.")
+        raise CheckpointError(f"there is no run to resume in {config.get('run_dir') or run}.")
     config = _stored_with(read_document(run / folder.RUN_FILE)["settings"], config, trust_code)
     saved = (run / LATEST / MANIFEST).exists()
     if not saved:
@@ -70,13 +71,13 @@ def resumed(config: Mapping[str, Any], *, trust_code: bool) -> Origin:
     )
 
 
-def restored(path: str | Path, changes: Mapping[str, Any], *, trust_code: bool) -> Origin:
+def restored(path: str | Place, changes: Mapping[str, Any], *, trust_code: bool) -> Origin:
     """Start from a checkpoint in a new folder, or in its own run's if `run_dir` says so and it is the latest there."""
-    place = checkpoint.locate(path)
-    start, run, changes = checkpoint.read(place), folder.run_of(place), canonical(changes)
+    found = checkpoint.locate(path)
+    start, run, changes = checkpoint.read(found), folder.run_of(found), canonical(changes)
     config = _stored_with(start.settings, {"run_dir": None} | changes, trust_code)
     in_place = False
-    if run and config["run_dir"] and Path(config["run_dir"]).expanduser().resolve() == run.resolve():
+    if run and config["run_dir"] and lasting(config["run_dir"]).resolve() == run.resolve():
         in_place = checkpoint.read(run / LATEST).iteration == start.iteration
     return Origin(config, start, in_place=in_place, beside=run, trust_code=trust_code)
 
@@ -84,7 +85,18 @@ def restored(path: str | Path, changes: Mapping[str, Any], *, trust_code: bool) 
 def _stored_with(settings: dict[str, Any], changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:
     """A new `stop` replaces the old one, which has usually been met."""
     kept = {name: value for name, value in settings.items() if not (name == "stop" and name in changes)}
-    if "algorithm" in changes:  # another algorithm takes over the settings that it has too
-        known = find_algorithm(changes["algorithm"]).settings_type.names()
-        kept = {name: value for name, value in kept.items() if name in known}
-    return stored.from_json(kept, changes, trust_code=trust_code)
+    if "algorithm" in changes:
+        kept = _carried_over(kept, find_algorithm(changes["algorithm"]).settings_type)
+    return stored.from_json(inheritable(kept, changes), changes, trust_code=trust_code)
+
+
+def _carried_over(settings: dict[str, Any], schema: type[Settings]) -> dict[str, Any]:
+    """Another algorithm takes the settings that it has too, but not the old one's defaults."""
+    before = ALGORITHMS[settings["algorithm"]].settings_type if str(settings["algorithm"]) in ALGORITHMS else schema
+    dropped: set[str] = set()
+    if before is not schema:
+        defaults = {f.alias or name: f.default for name, f in before.model_fields.items()}
+        dropped = {name for name, value in settings.items() if value == defaults.get(name)}
+        if issubclass(before, ApexSettings) != issubclass(schema, ApexSettings):
+            dropped.add("target_network_update_freq")  # it counts other steps
+    return {name: value for name, value in settings.items() if name in {*schema.names()} - dropped}

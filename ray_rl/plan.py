@@ -4,14 +4,14 @@ import math
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from ray_rl.algorithms import ALGORITHMS, algorithm_setting, find_algorithm
+from ray_rl.callbacks import find_callbacks
 from ray_rl.casting import Casting, cast, check_fit
-from ray_rl.cluster.pool import Role
 from ray_rl.config import code
 from ray_rl.config.aliases import canonical
-from ray_rl.config.flows import ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
+from ray_rl.config.flows import AsynchronousSettings, OnPolicySettings, ReplaySettings
 from ray_rl.config.parse import evaluation_settings, parse
 from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.envs.games import Agent
@@ -45,33 +45,6 @@ def read_settings(config: Mapping[str, Any]) -> Settings:
         if others := [other for other, cls in ALGORITHMS.items() if key in cls.settings_type.names()]:
             raise ConfigError(f"{key} is a setting of {', '.join(others)}, not of {code.label(name)}.", key)
     return parse(config | {"algorithm": name}, schema)
-
-
-class Roles(NamedTuple):
-    training: Role
-    evaluation: Role
-    replay: Role
-
-    def running(self, settings: Settings) -> list[Role]:
-        """Those that a run starts with."""
-        return [role for role in self if role is not self.evaluation or settings.evaluation_interval]
-
-
-def roles(settings: Settings) -> Roles:
-    def role(name: str, count: int, pool: RunnerSettings) -> Role:
-        return Role(
-            name, count, pool.num_cpus_per_env_runner, pool.custom_resources_per_env_runner, pool.sample_timeout_s
-        )
-
-    replay = Role("replay shard", 0, 0)
-    if isinstance(settings, ApexSettings):
-        needs = settings.num_cpus_per_replay_shard, settings.custom_resources_per_replay_shard
-        replay = Role(replay.name, settings.num_replay_buffer_shards, *needs, settings.sample_timeout_s)
-    return Roles(
-        role("env runner", settings.num_env_runners, settings),
-        role("evaluation runner", settings.evaluation_num_env_runners, evaluation_settings(settings)),
-        replay,
-    )
 
 
 def make_plan(
@@ -148,6 +121,7 @@ def _runner_spec(
         max_episode_steps=settings.evaluation_max_episode_steps,
         record_interval_s=settings.record_interval_s,
         use=_use(settings),
+        callbacks=find_callbacks(settings.callbacks),
     )
 
 

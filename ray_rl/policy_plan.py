@@ -12,7 +12,7 @@ from ray_rl.casting import Casting
 from ray_rl.config import code
 from ray_rl.config.flows import PER_POLICY, SHARED
 from ray_rl.config.multiagent import SOURCE_KEYS, SPACE_KEYS
-from ray_rl.config.parse import parse
+from ray_rl.config.parse import inheritable, parse
 from ray_rl.config.settings import Settings
 from ray_rl.config.spaces import space_from_json
 from ray_rl.envs.games import Agent
@@ -108,7 +108,7 @@ def _own_settings(settings: Settings, name: str, entry: dict[str, Any], *, idle:
     changes = {key: value for key, value in entry.items() if key not in passed_on}
     if not changes:
         return settings
-    inherited = settings.as_dict()
+    inherited = inheritable(settings.as_dict(), changes)
     if "rl_module" in changes:  # the run's model and module settings were written for another module
         inherited |= {"model": {}, "rl_module_config": {}}
     try:

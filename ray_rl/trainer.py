@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -10,31 +10,25 @@ from types import TracebackType
 from typing import Any, Self
 
 from ray_rl import origin
-from ray_rl.backends import Backend
+from ray_rl.callbacks import Hooks
 from ray_rl.cluster import private
-from ray_rl.cluster.placement import Placement
+from ray_rl.cluster.placement import Reservation
 from ray_rl.config import stored
-from ray_rl.config.flows import OnPolicySettings, ReplaySettings
-from ray_rl.envs.rendering import has_display
+from ray_rl.config.flows import ReplaySettings
+from ray_rl.crew import Crew
 from ray_rl.envs.source import Registry
 from ray_rl.errors import ConfigError, RayRLError
 from ray_rl.evaluation.schedule import EvaluationSchedule
-from ray_rl.flows import Flow, flow_type
-from ray_rl.flows.course import Course, OnPolicyCourse
-from ray_rl.flows.replay import ReplayCourse, replay_statistics
-from ray_rl.learning.learners import Learners
+from ray_rl.flows import flow_type
+from ray_rl.flows.replay import replay_statistics
 from ray_rl.origin import Origin
-from ray_rl.plan import make_plan, read_settings, roles
-from ray_rl.replay.buffer import BufferSpec
-from ray_rl.replay.plan import buffer_spec
-from ray_rl.replay.shards import Shards
-from ray_rl.runners.group import RunnerGroup
-from ray_rl.runs import checkpoint, results
-from ray_rl.runs.checkpoint import BEST, LATEST, Checkpoint, ReplayChunk
-from ray_rl.runs.folder import RunFolder, video_folder
+from ray_rl.plan import make_plan, read_settings
+from ray_rl.runs import results
+from ray_rl.runs.checkpoint import BEST, LATEST, Checkpoint
+from ray_rl.runs.folder import RunFolder
+from ray_rl.runs.places import lasting
 from ray_rl.runs.progress import Display
 from ray_rl.runs.results import Progress, Result
-from ray_rl.video.window import Screen
 
 logger = logging.getLogger(__name__)
 
@@ -45,10 +39,9 @@ class Trainer:
     With `resume`, it goes on with the run in `run_dir` from its latest checkpoint.
     """
 
-    _flow: Flow
-    _learners: Learners
-    _shards: Shards | None
+    _crew: Crew
     _evaluation: EvaluationSchedule | None
+    _hooks: Hooks | None
     _progress: Progress
     _folder: RunFolder
     _unsaved: Checkpoint | None  # the last whole iteration, until it is on disk
@@ -66,30 +59,35 @@ class Trainer:
         return cls._from(origin.restored(path, settings, trust_code=trust_code))
 
     @property
-    def run_dir(self) -> Path:
-        return self._folder.path
+    def run_dir(self) -> Any:
+        """A `Path`, or for a run that is kept behind a URI, that URI."""
+        return self._folder.place if isinstance(self._folder.place, Path) else str(self._folder.place)
 
     def train(self) -> Result:
         """Run one iteration. `result["done"]` says whether it met a `stop` condition."""
         self._require_open()
         began, settings = time.perf_counter(), self._plan.settings
-        step = self._flow.step(self._progress)
-        self._progress = self._progress.after(step.env_steps, step.episodes)
-        result = self._progress.result(step.learners, self._plan.policies, step.runners | {"videos": step.videos})
-        snapshot, evaluation = self._snapshot(), self._evaluation if settings.evaluation_interval else None
+        step = self._crew.flow.step(self._progress)
+        progress = self._progress.after(step.env_steps, step.episodes)
+        snapshot, evaluation = self._snapshot(progress), self._evaluation if settings.evaluation_interval else None
+        self._progress, extras = progress, step.runners | {"videos": step.videos, "num_healthy": self._num_healthy()}
+        result = progress.result(step.learners, self._plan.policies, extras)
         try:
+            self._folder.publish(step.videos)
             if evaluation:
                 evaluation.after_iteration(snapshot)
                 result["evaluation"] = evaluation.report()
             result["time_total_s"] += time.perf_counter() - began
+            results.note_restarts(result, self._crew.restarts())
+            result = self._amended(result)
             self._stop_reason = results.stop_reason(settings.stop, result)
             result["done"] = self._stop_reason is not None
             if evaluation and result["done"]:
                 evaluation.wait()
                 last = evaluation.report()
-                result["evaluation"] = last | {"videos": result["evaluation"]["videos"] + last["videos"]}
+                result["evaluation"] |= last | {"videos": result["evaluation"]["videos"] + last["videos"]}
         finally:  # the iteration has been learned, whatever becomes of its evaluation
-            self._progress = replace(self._progress, time_total_s=result["time_total_s"])
+            self._progress = replace(progress, time_total_s=result["time_total_s"], restarts=self._crew.restarts())
             self._unsaved = snapshot = replace(snapshot, progress=self._progress.to_json())
             self._folder.append(result)
         if not evaluation:
@@ -119,27 +117,23 @@ class Trainer:
                 self._write_latest()
             display.say(f"Stopped: {self._stop_reason}.")
             for name, place in (("Latest", LATEST), ("Best", BEST)):
-                if (self.run_dir / place).exists():
-                    display.say(f"{name} checkpoint: {self.run_dir / place}")
+                if (self._folder.path / place).exists():
+                    display.say(f"{name} checkpoint: {self._folder.place / place}")
         return result | {"done": True}
 
     def evaluate(self) -> Result:
         """Evaluate the current weights now. The result is shaped like `result["evaluation"]`."""
         self._require_open()
         if self._evaluation is None:
-            self._placement.admit([self._roles.evaluation])
-            self._start_evaluation(self._group(training=False))
-        assert self._evaluation
-        return self._evaluation.now(self._snapshot())
+            self._evaluation = EvaluationSchedule(self._plan.settings, self._crew.start_evaluators(), self._scored)
+        return self._evaluation.now(self._snapshot(self._progress))
 
     def save(self, folder: str | Path | None = None) -> str:
         """Write a checkpoint to `folder`, or to one in the run's folder named after the iteration. Returns its path."""
-        path = Path(folder or self.run_dir).expanduser().absolute()
-        if path.resolve() == self.run_dir.resolve():
-            path = self._folder.numbered(self._progress.iteration)
-        self._unsaved = self._snapshot()
-        checkpoint.write(self._unsaved, path, self._replay())
+        self._unsaved = self._snapshot(self._progress)
+        path = self._folder.save(self._unsaved, lasting(folder) if folder else None, self._crew.replay())
         self._write_latest()
+        self._folder.flush()
         return str(path)
 
     def close(self) -> None:
@@ -166,97 +160,54 @@ class Trainer:
         trainer._open(start, **site)
         return trainer
 
-    def _open(self, start: Origin, registry: Registry = private.registered_env, *, shared_cpus: bool = False) -> None:
+    def _open(
+        self, start: Origin, registry: Registry = private.registered_env, reservation: Reservation | None = None
+    ) -> None:
         """Check everything that can be checked in this process, and only then start actors and touch the disk."""
         settings = read_settings(start.config)
         start.check_folder(settings)
         self._plan = plan = make_plan(settings, registry, start.checkpoint, trust_code=start.trust_code)
-        settings, self._roles = plan.settings, roles(plan.settings)
-        self._learners = Learners(settings, plan.policies)
-        buffers = self._buffers()
+        settings, self._stored_settings = plan.settings, stored.to_json(plan.settings.as_dict())
         self._progress = Progress.from_json(start.checkpoint.progress) if start.checkpoint else Progress()
-        results.check_stop(settings.stop, self._blank_result())
-        self._stored_settings = stored.to_json(settings.as_dict())
-        self._evaluation = self._shards = None
-        self._unsaved = start.checkpoint
-        self._closed = False
-
-        self._placement = Placement(
-            local=settings.local_mode, start_timeout_s=settings.actor_start_timeout_s, shared=shared_cpus
-        )
-        self._placement.admit(self._roles.running(settings))
-        self._check_machine(self._learners.ops)
-        self._screen = Screen(present=has_display())
-        self._closing = ExitStack()
-        try:
+        self._hooks = Hooks(plan.training.callbacks) if plan.training.callbacks else None
+        self._stop_is_checked = self._hooks is None  # which keys a callback adds shows only later
+        self._crew = crew = Crew(plan, self._progress, reservation)
+        self._unsaved, self._closed = start.checkpoint, False
+        with ExitStack() as closing:
+            closing.callback(crew.close)
+            crew.prepare()
+            if self._stop_is_checked:
+                results.check_stop(settings.stop, self._blank_result())
+            crew.start(start.checkpoint)
             self._folder = start.open_folder(settings)
-            self._closing.callback(self._folder.close)
-            runners = self._group(training=True)
-            evaluators = self._group(training=False) if settings.evaluation_interval else None
-            course = self._course(buffers, start.checkpoint)
-            runners.start(self._progress.iteration, video_folder(self.run_dir, settings.record_env))
-            if evaluators:
-                self._start_evaluation(evaluators)
+            closing.callback(self._folder.close)
+            crew.deliver_to(self._folder)
+            self._evaluation = EvaluationSchedule(settings, crew.evaluators, self._scored) if crew.evaluators else None
             self._folder.begin(self._stored_settings, self._progress.iteration)
-        except BaseException:
-            self._closing.close()
-            raise
-        self._flow = flow_type(settings)(settings, runners, course)
+            self._closing = closing.pop_all()
 
-    def _buffers(self) -> dict[str, BufferSpec]:
-        specs = {}
-        for name, state in self._learners.initial_states().items():
-            policy = self._plan.policies[name]
-            if isinstance(policy.settings, ReplaySettings):
-                specs[name] = buffer_spec(policy.settings, policy.blueprint, state)
-        return specs
+    def _amended(self, result: Result) -> Result:
+        result = self._hooks.amended(result) if self._hooks else result
+        if not self._stop_is_checked and self._progress.episodes:
+            self._stop_is_checked = True
+            try:
+                results.check_stop(self._plan.settings.stop, result)
+            except ConfigError as error:
+                logger.warning("%s It ends the run only if the callbacks give it later.", error)
+        return result
 
-    def _course(self, buffers: dict[str, BufferSpec], start: Checkpoint | None) -> Course:
-        settings = self._plan.settings
-        if isinstance(settings, OnPolicySettings):
-            return OnPolicyCourse(settings, self._learners)
-        assert isinstance(settings, ReplaySettings)
-        shards = Shards(
-            buffers, self._roles.replay, self._placement, self._plan.training.seed, self._progress.iteration
-        )
-        self._closing.callback(shards.close)
-        shards.start(start.replay if start else ())
-        self._shards = shards if settings.store_buffer_in_checkpoints else None
-        return ReplayCourse(settings, self._learners, shards, self._progress)
+    def _num_healthy(self) -> int:
+        return len(self._crew.runners.pool.available())
 
-    def _replay(self) -> Iterable[ReplayChunk]:
-        return self._shards.export() if self._shards else ()
-
-    def _group(self, *, training: bool) -> RunnerGroup:
-        spec, role = (
-            (self._plan.training, self._roles.training) if training else (self._plan.evaluation, self._roles.evaluation)
-        )
-        group = RunnerGroup(spec, role, self._placement, self._screen)
-        self._closing.callback(group.close)
-        return group
-
-    def _start_evaluation(self, runners: RunnerGroup) -> None:
-        runners.start(self._progress.iteration, video_folder(self.run_dir, runners.spec.settings.record_env))
-        self._evaluation = EvaluationSchedule(self._plan.settings, runners, self._scored)
-
-    def _check_machine(self, ops: Backend) -> None:
-        settings = self._plan.settings
-        if settings.num_gpus and not ops.has_gpu():
-            problem = f"num_gpus is {settings.num_gpus:g}, but {ops.name} finds no GPU where the driver runs"
-            if not self._placement.lone:
-                raise ConfigError(f"{problem}.", "num_gpus")
-            logger.warning("%s, so the learner uses the CPU.", problem)
-        if settings.local_mode and settings.evaluation_parallel_to_training:
-            logger.warning("Local mode has one process, so evaluation takes turns with training.")
-
-    def _snapshot(self) -> Checkpoint:
-        policies = self._learners.states(self._progress.env_steps)
-        return Checkpoint(self._stored_settings, self._progress.to_json(), policies, stored.to_json(self._plan.agents))
+    def _snapshot(self, progress: Progress) -> Checkpoint:
+        policies = self._crew.learners.states(progress.env_steps)
+        return Checkpoint(self._stored_settings, progress.to_json(), policies, stored.to_json(self._plan.agents))
 
     def _scored(self, evaluated: Checkpoint, evaluation: Result) -> None:
         if self._plan.settings.evaluation_interval:
             self._offer_best(evaluated, evaluation, "evaluation/")
             self._folder.write_best()
+        self._folder.publish(evaluation["videos"])
 
     def _offer_best(self, candidate: Checkpoint, result: Result, prefix: str) -> None:
         metric, value = results.score_of(result["env_runners"], self._plan.training.learners)
@@ -264,15 +215,16 @@ class Trainer:
 
     def _write_latest(self) -> None:
         if self._unsaved:
-            self._folder.write_latest(self._unsaved, self._replay())
+            self._folder.write_latest(self._unsaved, self._crew.replay())
             self._unsaved = None
 
     def _blank_result(self) -> Result:
         """A result with the run's counters, and NaN for whatever only an iteration can measure."""
         settings, steps = self._plan.settings, self._progress.env_steps
         replay = replay_statistics(settings, steps) if isinstance(settings, ReplaySettings) else {}
-        learners = {name: report | replay for name, report in self._learners.blank_reports(steps).items()}
-        result = self._progress.result(learners, self._plan.policies, flow_type(settings).blank())
+        learners = {name: report | replay for name, report in self._crew.learners.blank_reports(steps).items()}
+        result = self._progress.result(learners, self._plan.policies, flow_type(settings).blank() | {"num_healthy": 0})
+        results.note_restarts(result, self._crew.restarts())
         if self._plan.settings.evaluation_interval:
             result["evaluation"] = results.evaluation_result([], self._plan.policies, 0, [])
         return result

@@ -5,6 +5,7 @@ import os
 import pickle
 from contextlib import suppress
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from ray import tune
 
 from ray_rl.algorithms import algorithm_setting, find_algorithm
 from ray_rl.cluster import placement, private
+from ray_rl.cluster.placement import Reservation
 from ray_rl.cluster.pool import Role
 from ray_rl.config import code
 from ray_rl.config.aliases import canonical
@@ -22,8 +24,10 @@ from ray_rl.config.parse import refuse_unscheduled_evaluation
 from ray_rl.config.settings import Settings
 from ray_rl.errors import ConfigError
 from ray_rl.origin import Origin
-from ray_rl.plan import read_settings, roles
+from ray_rl.plan import read_settings
+from ray_rl.roles import Roles
 from ray_rl.runs import checkpoint
+from ray_rl.runs.places import Place, Remote, lasting
 from ray_rl.runs.progress import video_line
 from ray_rl.trainer import Trainer
 
@@ -63,24 +67,25 @@ class _Trial(tune.Trainable):
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
         """A bundle for the driver and one for each actor. A lone machine that is too small gives one bundle for all."""
-        settings = cls._settings(config)
-        driver = {"CPU": 1.0, "GPU": settings.num_gpus}
-        actors = [{"CPU": role.cpus, **role.resources} for role in _actor_roles(settings) for _ in range(role.count)]
+        bundles = _bundles(cls._settings(config))
         if ray.is_initialized() and placement.is_lone():
-            have, asked = ray.cluster_resources(), 1 + sum(bundle["CPU"] for bundle in actors)
-            if driver["GPU"] > have.get("GPU", 0):
-                _warn_once(
-                    f"num_gpus is {settings.num_gpus:g}, but this machine has no GPU, so the learner uses the CPU."
-                )
-                driver["GPU"] = 0
-            if asked > have["CPU"]:
-                _warn_once(placement.sharing_notice(asked, have["CPU"]))
-                driver["CPU"], actors = have["CPU"], [bundle | {"CPU": 0} for bundle in actors]
-        return tune.PlacementGroupFactory([driver, *(bundle for bundle in actors if any(bundle.values()))])
+            have, asked = ray.cluster_resources(), {name: _total(bundles, name) for name in ("CPU", "GPU")}
+            if notice := placement.shrinking_notice(asked, have):
+                _warn_once(notice)
+            short = [name for name in asked if asked[name] > have.get(name, 0)]
+            bundles = [{name: n for name, n in bundle.items() if name not in short} for bundle in bundles]
+            bundles[0] |= {"CPU": have["CPU"]} if "CPU" in short else {}
+        return tune.PlacementGroupFactory([bundle for bundle in bundles if bundle])
 
     def setup(self, config: dict[str, Any]) -> None:
         self._trainer: Trainer | None = None
         self._start: checkpoint.Checkpoint | None = None
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """A reused actor starts a new trainer, so every setting applies, and nothing of the last trial is left."""
+        self.cleanup()
+        self.setup(new_config)
+        return True
 
     def step(self) -> dict[str, Any]:
         result = self._opened().train()
@@ -108,39 +113,47 @@ class _Trial(tune.Trainable):
         """The trainer starts on first use, because Tune says only after `setup` whether there is a checkpoint."""
         if self._trainer is None:
             settings = self._settings(self.config)
-            config = canonical(self.config) | {"algorithm": self._algorithm, "run_dir": str(self._run_dir(settings))}
+            folder = self._folder(settings)
+            config = canonical(self.config) | {"algorithm": self._algorithm, "run_dir": str(folder)}
             if self._start and settings.seed is None:
                 config["seed"] = self._start.settings["seed"]
             if settings.multiagent.policies:
                 policies = {
-                    name: entry | ({"checkpoint": str(_launched(entry["checkpoint"]))} if "checkpoint" in entry else {})
+                    name: entry | ({"checkpoint": _launched(entry["checkpoint"])} if "checkpoint" in entry else {})
                     for name, entry in settings.multiagent.policies.items()
                 }
                 config["multiagent"] = settings.multiagent.as_dict() | {"policies": policies}
-            shared = False
-            if self.trial_resources is not None:
-                driver, *actors = self.trial_resources.bundles
-                config["num_gpus"] = min(settings.num_gpus, driver.get("GPU", 0))
-                needed = sum(role.count * role.cpus for role in _actor_roles(settings))
-                shared = sum(bundle.get("CPU", 0) for bundle in actors) < needed
+            reservation = self._reservation(settings)
+            if not (reservation.gpus or settings.num_learners):
+                config["num_gpus"] = 0
             self._trainer = Trainer._from(
-                Origin(config, self._start, in_place=True),
+                Origin(config, self._start, in_place=True, folder=folder),
                 registry=lambda name: private.registered_env(name) or self._gymnasium.find(name),
-                shared_cpus=shared,
+                reservation=reservation,
             )
         return self._trainer
 
-    def _run_dir(self, settings: Settings) -> Path:
+    def _reservation(self, settings: Settings) -> Reservation:
+        """What the trial was given may be less than it asked for: on a lone machine, or by `tune.with_resources`."""
+        if self.trial_resources is None:
+            return Reservation()
+        asked, given = _bundles(settings), self.trial_resources.bundles
+        roles = [role for role in _actor_roles(settings) if role.needs]
+        firsts = dict(
+            zip((role.name for role in roles), accumulate((role.count for role in roles), initial=1), strict=False)
+        )
+        return Reservation(
+            shared=_total(given[1:], "CPU") < _total(asked[1:], "CPU"),
+            gpus=_total(given, "GPU") >= _total(asked, "GPU"),
+            bundles=firsts if given[1:] == asked[1:] else {},
+        )
+
+    def _folder(self, settings: Settings) -> Place:
         """The trial's folder in Tune's storage, or one of that name under `run_dir`."""
-        storage = private.trial_storage(self)
-        trial = Path(storage[1] if storage else self.logdir)
+        fs, path = private.trial_storage(self) or (None, self.logdir)
         if settings.run_dir:
-            return _launched(settings.run_dir) / trial.name
-        if storage and storage[0].type_name != "local":
-            raise ConfigError(
-                "Tune's storage_path is not a folder, so set run_dir to one for the trials' files.", "run_dir"
-            )
-        return trial
+            return lasting(_launched(settings.run_dir)) / Path(path).name
+        return Path(path) if fs is None or fs.type_name == "local" else Remote(fs, path, f"{fs.type_name}://")
 
     @classmethod
     def _settings(cls, config: dict[str, Any]) -> Settings:
@@ -153,9 +166,9 @@ class _Trial(tune.Trainable):
         return read_settings(config | {"algorithm": cls._algorithm})
 
 
-def _launched(path: str) -> Path:
+def _launched(path: str) -> str:
     """A path as the launching script meant it. A trial has a working folder of its own."""
-    return Path(os.environ.get("TUNE_ORIG_WORKING_DIR", "."), os.path.expanduser(path))
+    return path if "://" in path else str(Path(os.environ.get("TUNE_ORIG_WORKING_DIR", "."), os.path.expanduser(path)))
 
 
 @cache
@@ -164,4 +177,14 @@ def _warn_once(message: str) -> None:
 
 
 def _actor_roles(settings: Settings) -> list[Role]:
-    return [] if settings.local_mode else roles(settings).running(settings)
+    return [] if settings.local_mode else Roles.of(settings).running(settings)
+
+
+def _bundles(settings: Settings) -> list[dict[str, float]]:
+    learns_in_driver = settings.local_mode or not settings.num_learners
+    driver = Role("driver", 1, 1, settings.num_gpus * learns_in_driver)
+    return [role.needs for role in (driver, *_actor_roles(settings)) for _ in range(role.count) if role.needs]
+
+
+def _total(bundles: list[dict[str, float]], resource: str) -> float:
+    return sum(bundle.get(resource, 0) for bundle in bundles)

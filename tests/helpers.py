@@ -13,6 +13,7 @@ import psutil
 from ray_rl import tree
 from ray_rl.algorithms import find_algorithm
 from ray_rl.backends import get_backend
+from ray_rl.cluster.pool import Life
 from ray_rl.fragment import DEFAULT_POLICY, join
 from ray_rl.learning.off_policy import OffPolicyLearner
 from ray_rl.learning.on_policy import OnPolicyLearner
@@ -37,8 +38,7 @@ class Rig:
         self.ops = get_backend(self.settings.framework, training=True)
         kind = OffPolicyLearner if self.plan.training.use is Use.REPLAY else OnPolicyLearner
         self.learner = kind(self.blueprint, self.algorithm, self.ops, seed=0)
-        self.runner = EnvRunner(self.plan.training, "env runner 1", 0, 1)
-        self.runner.begin(0)
+        self.runner = EnvRunner(self.plan.training, "env runner 1", Life(0), 1, 0)
 
     def report(self, length, *, new_weights=True):
         return self.runner.sample(length, {DEFAULT_POLICY: self.learner.weights(0)} if new_weights else None)
@@ -118,6 +118,11 @@ def python(source, *arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=280, **options)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-5000:]
     return done.stdout
+
+
+def last_json(output):
+    """Ray prints its own notices among a script's lines."""
+    return json.loads([line for line in output.splitlines() if line.startswith(("[", "{"))][-1])
 
 
 def eventually(condition, seconds=60):

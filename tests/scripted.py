@@ -2,6 +2,7 @@
 
 import copy
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -169,3 +170,34 @@ class KnownValue(ray_rl.RLModule):
         if self.memory:
             value, state = value + state["n"], {"n": state["n"] + 1}
         return {"action_dist_inputs": 0 * obs + weights["logits"], "vf_preds": value}, state
+
+
+class Flaky(Counter):
+    """Has its `fault` in `where`, "step" or "render", on step 3: `times` times in all, counted in its log."""
+
+    def misbehave(self, where):
+        if where != self.config.get("where", "step") or self.t != 3 or self.name.startswith("0."):
+            return
+        if self.name != self.config.get("who", self.name) or len(
+            events(self.config["log"], "fault")
+        ) >= self.config.get("times", 1):
+            return
+        self.note("fault")
+        match self.config["fault"]:
+            case "raise":
+                raise RuntimeError("the gearbox broke")
+            case "crash":
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "block":
+                time.sleep(600)
+            case "freeze":
+                os.kill(os.getpid(), signal.SIGSTOP)
+
+    def step(self, action):
+        returned = super().step(action)
+        self.misbehave("step")
+        return returned
+
+    def render(self):
+        self.misbehave("render")
+        return super().render()

@@ -61,4 +61,25 @@ def test_an_rllib_users_ape_x_script_runs_with_all_its_settings():
     assert (learner["num_optimizer_steps_lifetime"], learner["num_target_updates_lifetime"]) == (updates, updates // 98)
     assert (learner["actor_lr"], learner["critic_lr"], learner["prioritized_replay_beta"]) == (1e-4, 1e-4, 1)
     assert list(result["env_runners"]["exploration_levels"]["shared_policy"]) == ["1", "2"]
-    assert list(checkpoint.read(video.parent.parent / "checkpoint_000000").policies) == ["shared_policy"]
+    assert list(checkpoint.read(video.parent.parent).policies) == ["shared_policy"]
+
+
+def test_the_asha_example_runs_and_picks_a_rate_that_learns():
+    with start("asha.py") as script:
+        output = script.communicate(timeout=280)[0]
+    assert script.returncode == 0, output
+    ((lr, path),) = re.findall(r"Best lr: (\S+)\. Its checkpoint: (\S+)", output)
+    assert checkpoint.read(path).settings["lr"] == float(lr) >= 1e-5
+
+
+def test_the_pbt_example_runs_and_its_mutated_rates_are_the_ones_used():
+    with start("pbt.py") as script:
+        output = script.communicate(timeout=280)[0]
+    assert script.returncode == 0, output
+    trials = {path: float(lr) for lr, path in re.findall(r"Ended with lr (\S+): (\S+)", output)}
+    assert len(trials) == 4
+    assert set(trials.values()) - {1e-3, 1e-4, 1e-5, 1e-6}
+    for path, lr in trials.items():
+        results = metrics_of(path)
+        assert [result["training_iteration"] for result in results] == list(range(1, 10))
+        assert results[-1]["learners"]["default_policy"]["lr"] == lr

@@ -1,12 +1,25 @@
+import os
 from pathlib import Path
 
 import gymnasium as gym
 import pytest
 
 import ray_rl
+from ray_rl.algorithms import ALGORITHMS
 from ray_rl.runs import checkpoint
+from tests.conftest import small
 from tests.games import Turns
-from tests.helpers import arrays_of, assert_close, events_closed, eventually, metrics_of, painted_steps, running
+from tests.helpers import (
+    arrays_of,
+    assert_close,
+    events_closed,
+    eventually,
+    last_json,
+    metrics_of,
+    painted_steps,
+    python,
+    running,
+)
 from tests.scripted import Counter, events
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_started")]
@@ -81,3 +94,125 @@ def test_a_policys_relative_checkpoint_is_the_launching_scripts(trainer, tmp_pat
     trial.train()
     trial.stop()
     assert_close(arrays_of(next((tmp_path / "runs").iterdir()), policy="b"), past, 0)
+
+
+def fit(trainable, space, tmp_path, stop, **tune_config):
+    from ray import tune
+
+    run_config = tune.RunConfig(storage_path=str(tmp_path / "storage"), name="sweep", stop=stop, verbose=0)
+    grid = tune.Tuner(
+        trainable, param_space=space, run_config=run_config, tune_config=tune.TuneConfig(**tune_config)
+    ).fit()
+    assert not grid.errors
+    return grid
+
+
+@pytest.mark.parametrize("reuse_actors", [False, True])
+def test_a_paused_trial_that_comes_back_with_lr_0_keeps_its_weights(tmp_path, reuse_actors):
+    from ray import tune
+    from ray.tune.schedulers import FIFOScheduler
+
+    class PausesOnce(FIFOScheduler):
+        def on_trial_result(self, controller, trial, result):
+            if result["training_iteration"] != 2:
+                return self.CONTINUE
+            trial.set_config(trial.config | {"lr": 0})
+            return self.PAUSE
+
+    space = SMALL | {"env": "CartPole-v1", "num_env_runners": 1, "seed": tune.grid_search([1, 2]), "lr": 0.01}
+    options = {"scheduler": PausesOnce(), "reuse_actors": reuse_actors, "max_concurrent_trials": 1}
+    grid = fit(ray_rl.trainable("PPO"), space, tmp_path, {"training_iteration": 4}, **options)
+    for result in grid:
+        paused, last = sorted(Path(result.path).glob("checkpoint_*"))
+        assert [checkpoint.read(path).iteration for path in (paused, last)] == [2, 4]
+        assert_close(arrays_of(last, "weights"), arrays_of(paused, "weights"), 0)
+        assert checkpoint.read(last).settings["seed"] == result.config["seed"]
+        assert [each["learners"]["default_policy"]["lr"] for each in metrics_of(result.path)] == [0.01, 0.01, 0, 0]
+    assert (len({result.metrics["pid"] for result in grid}) == 1) == reuse_actors
+
+
+def test_under_asha_every_iteration_has_a_score_and_the_best_trial_wins(tmp_path):
+    from ray import tune
+    from ray.tune.schedulers import ASHAScheduler
+
+    space = SMALL | {"env": Counter, "env_config": {"lengths": tune.grid_search([[6], [9], [2], [3]])}}
+    space |= {"num_env_runners": 0, "evaluation_interval": 3, "evaluation_config": {"record_env": True}}
+    options = {"metric": "evaluation/env_runners/episode_return_mean", "mode": "max", "reuse_actors": True}
+    scheduler = ASHAScheduler(max_t=6, grace_period=1, reduction_factor=2)
+    grid = fit(ray_rl.trainable("PPO"), space, tmp_path, None, scheduler=scheduler, max_concurrent_trials=1, **options)
+    assert grid.get_best_result().config["env_config"]["lengths"] == [9]
+    assert [result.metrics["training_iteration"] for result in grid] == [6, 6, 1, 1]
+    for result in grid:  # a reused actor writes each trial's videos to that trial's folder
+        frames = {len(painted_steps(path)) for path in Path(result.path).glob("videos/*.mp4")}
+        assert frames == {result.config["env_config"]["lengths"][0] + 1}
+
+
+def test_tuner_restore_goes_on_from_the_last_checkpoint_with_its_replay(tmp_path):
+    from ray import tune
+
+    class Once(ray_rl.Callbacks):
+        def on_train_result(self, result):
+            if result["training_iteration"] == 4 and not (tmp_path / "failed").exists():
+                (tmp_path / "failed").touch()
+                os._exit(1)
+
+    space = small({"algorithm": "DQN", "env": Counter, "store_buffer_in_checkpoints": True, "callbacks": Once})
+    every = tune.CheckpointConfig(checkpoint_frequency=2)
+    run_config = tune.RunConfig(
+        storage_path=str(tmp_path), name="sweep", stop={"training_iteration": 5}, checkpoint_config=every, verbose=0
+    )
+    assert tune.Tuner(ray_rl.trainable("DQN"), param_space=space, run_config=run_config).fit().errors
+    (result,) = tune.Tuner.restore(str(tmp_path / "sweep"), ray_rl.trainable("DQN"), resume_errored=True).fit()
+    assert result.error is None
+    sizes = [
+        (each["training_iteration"], each["learners"]["default_policy"]["replay_size"])
+        for each in metrics_of(result.path)
+    ]
+    assert sizes == [(number, 64 * number) for number in range(1, 6)]
+
+
+def test_every_algorithm_runs_in_exactly_its_declared_resources_with_every_actor_in_its_group():
+    script = """
+        import json, os, ray, ray_rl
+        from ray import tune
+        from ray_rl.algorithms import ALGORITHMS
+        from tests.cluster.nodes import cluster
+        from tests.conftest import small
+        from tests.flows.test_replay import Dial
+        from tests.scripted import Counter
+
+        class Census(ray_rl.Callbacks):
+            def on_train_result(self, result):
+                group = ray.util.get_current_placement_group()
+                alive = [a for a in ray._private.state.actors().values() if a["State"] == "ALIVE"]
+                result["census"] = [len(alive), group.bundle_count]
+
+        experiments = []
+        for name in ALGORITHMS:
+            config = small({"algorithm": name, "env": Counter if "DQN" in name else Dial, "callbacks": Census})
+            config |= {"local_mode": False, "num_env_runners": 1, "evaluation_interval": 1}
+            config["num_learners"] = int(name in ("SAC", "APEX_DQN"))
+            config["evaluation_config"] = {"custom_resources_per_env_runner": {"camera": 1}}
+            trainable = ray_rl.trainable(name)
+            options = {"config": config, "stop": {"training_iteration": 1}, "storage_path": os.getcwd()}
+            experiments.append(tune.Experiment(name, trainable, **options))
+        # The largest trial fills the cluster, and the one camera makes the trials take turns.
+        with cluster(num_cpus=5, resources={"camera": 1}):
+            trials = tune.run_experiments(experiments, verbose=0)
+        print(json.dumps({trial.config["algorithm"]: trial.last_result["census"] for trial in trials}))
+    """
+    census = last_json(python(script))
+    bundles = {"SAC": 4, "APEX_DDPG": 4, "APEX_DQN": 5}
+    assert {name: count for name, (_, count) in census.items()} == {name: bundles.get(name, 3) for name in ALGORITHMS}
+    assert all(actors == count for actors, count in census.values())
+
+
+def test_a_learner_actor_has_the_gpu_in_its_own_bundle(monkeypatch):
+    monkeypatch.setattr("ray.cluster_resources", lambda: {"CPU": 16.0, "GPU": 2.0})
+    config = {"env": "CartPole-v1", "num_env_runners": 1, "num_gpus": 1, "num_gpus_per_env_runner": 0.5}
+    request = ray_rl.trainable("APEX_DQN").default_resource_request
+    assert request(config).bundles == [{"CPU": 1, "GPU": 1}, {"CPU": 1, "GPU": 0.5}, {"CPU": 1}]
+    assert request(config | {"num_learners": 1, "num_cpus_per_learner": 4}).bundles[::3] == [
+        {"CPU": 1},
+        {"CPU": 4, "GPU": 1},
+    ]

@@ -3,7 +3,7 @@
 from ray_rl.algorithms.ddpg import DDPG, DDPGSettings
 from ray_rl.algorithms.dqn import DQN, Chance, DQNSettings
 from ray_rl.config.flows import ApexSettings
-from ray_rl.config.values import Count, NonNegative, Positive, Schedule
+from ray_rl.config.values import Count, NonNegative, Positive
 
 
 class ApexDQNSettings(ApexSettings, DQNSettings):
@@ -16,8 +16,8 @@ class ApexDQNSettings(ApexSettings, DQNSettings):
 
 
 class ApexDDPGSettings(ApexSettings, DDPGSettings):
-    exploration_stddev: Schedule = 0.4
-    """The first runner's noise. It takes the place of `epsilon` in `exploration_spread`."""
+    exploration_stddev: Chance = 0.4
+    """The first runner's noise, up to 1. It takes the place of `epsilon` in `exploration_spread`."""
 
     exploration_spread: NonNegative = 2
 

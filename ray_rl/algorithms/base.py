@@ -34,7 +34,7 @@ class Algorithm(ABC):
 
     def heads(self, action_space: Any) -> Heads:
         """What the network must give. It raises `unfit` for actions that the algorithm cannot learn."""
-        return Heads()
+        return Heads(value=not isinstance(self.settings, ReplaySettings))
 
     @abstractmethod
     def loss(self, update: Update) -> dict[str, Array]:
@@ -50,6 +50,10 @@ class Algorithm(ABC):
 
     def init_weights(self) -> dict[str, np.ndarray]:
         """Weights that are the loss's own."""
+        return {}
+
+    def meaning(self, *, recurrent: bool) -> dict[str, Any]:
+        """The settings that decide what the network's outputs mean, so that a restore cannot change them."""
         return {}
 
     def parts_due(self, step: int) -> tuple[str, ...]:

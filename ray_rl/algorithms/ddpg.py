@@ -3,10 +3,9 @@ additions switched on.
 """
 
 from functools import reduce
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import model_validator
 
 from ray_rl.algorithms.base import DEFAULT_TAU, Algorithm
 from ray_rl.algorithms.critics import CriticSettings, critic_loss
@@ -35,13 +34,6 @@ class DDPGSettings(CriticSettings):
 
     target_noise_clip: NonNegative = 0.5
     """Its bound."""
-
-    @model_validator(mode="after")
-    def _noise_is_used(self) -> Self:
-        if not self.smooth_target_policy and "smooth_target_policy" not in self.model_fields_set:
-            for name in self.given("target_noise", "target_noise_clip"):
-                raise ValueError(f"{name} would have no effect without smooth_target_policy: true")
-        return self
 
 
 class TD3Settings(DDPGSettings):

@@ -48,7 +48,7 @@ class DQNSettings(ReplaySettings):
     """`huber` or `mse`."""
 
     use_h_function: bool | None = None
-    """Learn a square root of the returns, as R2D2 does. Left out: when `model` is recurrent."""
+    """Learn a square root of the returns, as R2D2 does. Left out: when the model is recurrent."""
 
 
 class DQN(Algorithm):
@@ -63,6 +63,9 @@ class DQN(Algorithm):
             raise self.unfit(action_space, "Discrete actions", "PPO, or for a Box SAC, TD3 or DDPG")
         return Heads("greedy", value=self.settings.dueling)
 
+    def meaning(self, *, recurrent: bool) -> dict[str, Any]:
+        return {"use_h_function": recurrent if self.settings.use_h_function is None else self.settings.use_h_function}
+
     def loss(self, update: Update) -> dict[str, Array]:
         """`Q(s, a)` is drawn towards `r + γ Q'(s', argmax Q(s', ·))`, where `Q'` is the target network."""
         ops, settings = update.ops, self.settings
@@ -70,7 +73,7 @@ class DQN(Algorithm):
         chooser = update.policy if settings.double_q else update.target_policy
         best = ops.argmax(chooser.next["action_dist_inputs"])
         next_q = ops.take(q_values(ops, update.target_policy.next), best)
-        rescaled = settings.model.recurrent if settings.use_h_function is None else settings.use_h_function
+        rescaled = self.meaning(recurrent=update.recurrent)["use_h_function"]
         target = squash(ops, update.target(unsquash(ops, next_q))) if rescaled else update.target(next_q)
         error = (q - target) * update.valid
         return {

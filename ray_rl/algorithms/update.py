@@ -95,7 +95,7 @@ class Update:
         due: tuple[str, ...],
         burn_in: int = 0,
     ) -> None:
-        self.ops, self.actions = network.ops, network.blueprint.actions
+        self.ops, self.actions, self.recurrent = network.ops, network.blueprint.actions, network.recurrent
         self.batch, self.coefficients, self.due, self.burn_in = batch, coefficients, due, burn_in
         self.own_weights = weights.get(LOSS_WEIGHTS, {})
         self.policy, self.target_policy = Pass(self, network, weights), Pass(self, network, target)

@@ -137,7 +137,7 @@ class Backend(ABC):
         return fn
 
     def threads(self, count: int | None) -> AbstractContextManager[Any]:
-        """Compute on `count` threads, where the framework lets that change. None leaves it as it is."""
+        """Compute on `count` threads at most, where the framework lets that change. None leaves it as it is."""
         return nullcontext()
 
     def seeded(self, seed: int) -> AbstractContextManager[Any]:

@@ -3,18 +3,22 @@
 import os
 import pickle
 import signal
-import sys
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ray_rl.errors import RayRLError, WorkerError
+from ray_rl import scratch
+from ray_rl.cluster.shipping import UserCode
+from ray_rl.errors import RayRLError, WorkerError, user_traceback
 
 INTERRUPT = getattr(signal, "SIGUSR2", None)  # Windows has none
 
 
+_EXIT_WITHIN_S = 2.0
 _LARGE_BYTES = 1 << 19
 
 Packed = tuple[bytes, list[np.ndarray]]
@@ -46,11 +50,18 @@ class Failure:
     """An error carried as a value, so that the driver raises it as it was rather than wrapped in Ray's."""
 
     error: RayRLError
+    interrupted: bool = False  # then the error says where the worker was
+
+
+class Whereabouts(NamedTuple):
+    node: str
+    pid: int
+    folder: Path
 
 
 class Host:
     def __init__(self, name: str) -> None:
-        self._name = name
+        self._name, self._folder = name, scratch.claim()
         self._worker: Any = None
         self._busy = self._ending = False
         if INTERRUPT:
@@ -59,12 +70,16 @@ class Host:
     def locate(self) -> Packed:
         import ray
 
-        return pack((ray.get_runtime_context().get_node_id(), os.getpid()))
+        return pack(Whereabouts(ray.get_runtime_context().get_node_id(), os.getpid(), self._folder))
 
-    def start(self, import_paths: list[str], factory: bytes) -> Packed:
-        """The factory comes pickled, because it can be unpickled only once the driver's import paths are in place."""
-        sys.path.extend(path for path in import_paths if path not in sys.path)
-        return pack(self._guarded(lambda: setattr(self, "_worker", pickle.loads(factory)())))
+    def start(self, code: UserCode, factory: bytes) -> Packed:
+        """The factory comes pickled, because it can be unpickled only once the user's code is in place."""
+
+        def make() -> None:
+            code.install(self._folder / "code")
+            self._worker = pickle.loads(factory)()
+
+        return pack(self._guarded(make))
 
     def call(self, method: str, arguments: Packed) -> Packed:
         return pack(self._guarded(lambda: getattr(self._worker, method)(*unpack(arguments))))
@@ -78,13 +93,17 @@ class Host:
             self._busy = True
             if self._ending:  # the calls that were queued behind an interrupted one must not hold up `close`
                 raise _Interrupted
+            scratch.beat()
             return work()
         except RayRLError as error:
             return Failure(error)
-        except (Exception, _Interrupted):
+        except _Interrupted as stop:
+            return Failure(WorkerError(user_traceback(stop).rpartition("\n")[0]), interrupted=True)
+        except Exception:
             return Failure(WorkerError(f"{self._name} failed.\n{traceback.format_exc()}"))
         finally:
             self._busy = False
+            scratch.beat()
 
     def _interrupt(self, *_: Any) -> None:
         self._ending = True
@@ -93,7 +112,22 @@ class Host:
             raise _Interrupted
 
 
-def interrupt(pid: int) -> None:
-    """End the call that the host with this process id is in. It must be on this node."""
-    if INTERRUPT:
-        os.kill(pid, INTERRUPT)
+# These run on the actor's node, outside the actor.
+
+
+def silence_s(actor: Whereabouts) -> float:
+    return scratch.silence_s(actor.folder)
+
+
+def interrupt(actor: Whereabouts) -> None:
+    """End the call that it is in, and refuse the later ones."""
+    if INTERRUPT and scratch.in_use(actor.folder):
+        os.kill(actor.pid, INTERRUPT)
+
+
+def bury(actor: Whereabouts) -> None:
+    """Remove its files. Ray only asks an actor to exit, so one that is frozen is killed here."""
+    if scratch.in_use(actor.folder, _EXIT_WITHIN_S):
+        with suppress(ProcessLookupError):
+            os.kill(actor.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+    scratch.remove(actor.folder)

@@ -42,8 +42,10 @@ class RayMailbox(Mailbox):
 
     def __init__(self) -> None:
         import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        self._actor: Any = ray.remote(Mailbox).options(num_cpus=0, max_concurrency=2).remote()
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)  # outlives any other
+        self._actor: Any = ray.remote(Mailbox).options(num_cpus=0, max_concurrency=2, scheduling_strategy=here).remote()
         self._in_flight: Any = None
         self._open = True
 

@@ -4,89 +4,108 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 LOCAL_NODE = "local"
 
 
 @dataclass(frozen=True)
 class Role:
-    """One kind of worker and what it asks of a cluster. A count of 0 means one worker in the driver."""
+    """One kind of worker and what each asks of a cluster. A count of 0 means one worker in the driver."""
 
     name: str
     count: int
     cpus: float
+    gpus: float = 0
     resources: dict[str, float] = field(default_factory=dict)
-    call_timeout_s: float = 900
+    timeout_s: float = 900  # the longest that it may make no progress
+
+    @property
+    def needs(self) -> dict[str, float]:
+        return {name: n for name, n in {"CPU": self.cpus, "GPU": self.gpus, **self.resources}.items() if n}
 
     def worker_name(self, index: int) -> str:
         return f"{self.name} {index + 1}" if self.count else f"the driver's {self.name}"
 
 
-class Pending(Protocol):
-    """Calls that have been sent, one to each of some workers."""
+class Life(NamedTuple):
+    """Which worker a factory is asked for."""
 
+    place: int  # in the pool
+    number: int = 0  # how many have had this place before
+    failures: int = 0  # of those, how many in a row never proved themselves
+
+
+Factory = Callable[[Life], Callable[[], Any]]  # what it gives is sent to wherever the worker is to be made
+
+
+class Call(Protocol):
     def ready(self) -> bool:
-        """Whether `results` would return, or raise, at once."""
+        """Whether `result` would return, or raise, at once."""
 
-    def results(self) -> list[Any]:
-        """In the order of the workers. Raises a worker's error, or `WorkerError` at the deadline."""
+    def result(self) -> Any:
+        """Raises the worker's own error, or `Lost` if it is being replaced."""
 
 
 class Pool(ABC):
     """Workers are plain objects with a `close` method. They are reached only through these calls."""
 
-    size: int
-    node_ids: list[str]
+    def __init__(self, role: Role) -> None:
+        self.role, self.size = role, max(role.count, 1)
+        self.node_ids = [LOCAL_NODE] * self.size
+        self.lives = [0] * self.size  # how often each has been replaced
 
     @abstractmethod
-    def wait_until_started(self) -> None: ...
-
-    @abstractmethod
-    def submit(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> Pending:
-        """Call `method` on each of the workers that `arguments` has an index for."""
+    def call(self, index: int, method: str, *arguments: Any) -> Call:
+        """A worker answers its calls in order."""
 
     @abstractmethod
     def close(self) -> None: ...
 
-    def first_ready(self, calls: Sequence[Pending]) -> int:
+    def ask(self, index: int, method: str, *arguments: Any) -> Any:
+        return self.call(index, method, *arguments).result()
+
+    def available(self) -> list[int]:
+        """The workers that can be called now."""
+        return list(range(self.size))
+
+    def wait_for_any(self, *, patient: bool = True) -> list[int]:
+        """`available`, once there is any. One who is not `patient` may get none, if the cluster has no room."""
+        return self.available()
+
+    def first_ready(self, calls: Sequence[Call]) -> int:
         """Wait until any of these is ready, and give the place of the first that is."""
         return 0
 
-    def ask(self, index: int, method: str, *arguments: Any) -> Any:
-        return self.submit(method, {index: arguments}).results()[0]
-
-    def ask_all(self, method: str, *arguments: Any) -> list[Any]:
-        return self.submit(method, dict.fromkeys(range(self.size), arguments)).results()
+    def proved(self, index: int) -> None:  # noqa: B027
+        """This worker has done a real piece of its work, so its earlier failures are forgiven."""
 
 
 @dataclass(frozen=True)
 class _Done:
-    values: list[Any]
+    value: Any
 
     def ready(self) -> bool:
         return True
 
-    def results(self) -> list[Any]:
-        return self.values
+    def result(self) -> Any:
+        return self.value
 
 
 class LocalPool(Pool):
-    """Calls run at once on the caller's stack, with no deadline, so breakpoints work."""
+    """Calls run at once on the caller's stack, with no deadline and no second try, so debuggers work."""
 
-    def __init__(self, factories: Sequence[Callable[[], Any]]) -> None:
-        self.size, self.node_ids = len(factories), [LOCAL_NODE] * len(factories)
-        self._factories = factories
-        self._closing = ExitStack()
+    def __init__(self, role: Role, factory: Factory) -> None:
+        super().__init__(role)
         self.workers: list[Any] = []
+        with ExitStack() as closing:
+            for index in range(self.size):
+                self.workers.append(factory(Life(index))())
+                closing.callback(self.workers[-1].close)
+            self._closing = closing.pop_all()
 
-    def wait_until_started(self) -> None:
-        for factory in self._factories[len(self.workers) :]:
-            self.workers.append(factory())
-            self._closing.callback(self.workers[-1].close)
-
-    def submit(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> Pending:
-        return _Done([getattr(self.workers[index], method)(*values) for index, values in arguments.items()])
+    def call(self, index: int, method: str, *arguments: Any) -> Call:
+        return _Done(getattr(self.workers[index], method)(*arguments))
 
     def close(self) -> None:
         self._closing.close()

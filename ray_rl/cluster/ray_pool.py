@@ -1,143 +1,230 @@
-"""The pool that keeps each worker in a Ray actor. Every wait has a deadline, and a long one is explained."""
+"""The pool that keeps each worker in a Ray actor, and replaces one that dies, hangs, or whose env raises."""
 
 import logging
-import os
-import sys
+import math
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ray_rl.cluster.host import Failure, Host, interrupt, pack, unpack
-from ray_rl.cluster.pool import Pending, Pool, Role
-from ray_rl.errors import ConfigError, WorkerError, summary
+from ray_rl.cluster.actor import Actor, end, fetch, is_ready
+from ray_rl.cluster.host import Failure, Host
+from ray_rl.cluster.pool import Call, Factory, Life, Pool, Role
+from ray_rl.errors import ConfigError, EnvError, Lost, RayRLError, WorkerError
 
 logger = logging.getLogger(__name__)
 
-_EXPLAIN_AFTER_S = 20.0
-_GRACE_S = 0.5
 _CLOSE_TIMEOUT_S = 10.0
+_FAILED_CLOSE_TIMEOUT_S = 2.0  # the run is waiting
+_PROVED_AFTER_S = 60.0  # of answering calls, for a worker whose pieces of work are long
+_ROOM_WITHIN_S = 10.0  # a cluster that has room has placed an actor by then
+_EXPLAIN_EVERY_S = 60.0
 
 
-class _Calls:
-    def __init__(
-        self, refs: dict[Any, str], doing: str, timeout_s: float, setting: str, *, explain: bool = False
-    ) -> None:
-        """`refs` has the worker's name for each reference."""
-        self.refs, self._doing, self._timeout_s, self._setting = refs, doing, timeout_s, setting
-        self.deadline = time.monotonic() + timeout_s
-        self._explain = explain
+@dataclass(frozen=True)
+class Patience:
+    start_timeout_s: float | None  # None waits for as long as it takes
+    failures: int  # in a row, of one worker
+
+
+class _Call:
+    def __init__(self, pool: "RayPool", index: int, actor: Actor, ref: Any) -> None:
+        self._pool, self._index, self.actor, self.ref = pool, index, actor, ref
+        self._sent_at = time.monotonic()
+
+    @property
+    def deadline(self) -> float:
+        return max(self._sent_at, self.actor.heard_at) + self._pool.role.timeout_s
 
     def ready(self) -> bool:
-        _, waiting = ray.wait(list(self.refs), num_returns=len(self.refs), timeout=0)
-        return not waiting or time.monotonic() > self.deadline
+        return self.hopeless() or is_ready(self.ref)
 
-    def results(self) -> list[Any]:
-        values, waiting = {}, list(self.refs)
-        while waiting:  # one at a time, so that a failure is not held up by a slow neighbour
-            left = max(self.deadline - time.monotonic(), 0.0)
-            done, waiting = ray.wait(waiting, timeout=min(left, _EXPLAIN_AFTER_S))
-            if done:
-                values[done[0]] = self._value(done[0])
-                continue
-            names = ", ".join(self.refs[ref] for ref in waiting)
-            if left <= _EXPLAIN_AFTER_S:
-                raise WorkerError(f"{names} did not {self._doing} within {self._timeout_s:g} s ({self._setting}).")
-            if self._explain:
-                self._explain = False
-                logger.warning(
-                    "Waiting up to %g s (%s) for %s to %s.", self._timeout_s, self._setting, names, self._doing
-                )
-        return [values[ref] for ref in self.refs]
+    def hopeless(self) -> bool:
+        """A worker that is only slow has a pulse, which puts the deadline off."""
+        if self.actor.ended or time.monotonic() <= self.deadline or is_ready(self.ref):
+            return self.actor.ended
+        self.actor.take_pulse()
+        return time.monotonic() > self.deadline
 
-    def _value(self, ref: Any) -> Any:
+    def result(self) -> Any:
+        pool, name = self._pool, self._pool.role.worker_name(self._index)
+        pool.first_ready([self])
+        if self.actor.ended:
+            raise Lost(f"{name} has been replaced.")
+        if not is_ready(self.ref):
+            end([self.actor], _FAILED_CLOSE_TIMEOUT_S)
+            silent = f"{name} made no progress for {pool.role.timeout_s:g} s (sample_timeout_s)."
+            raise pool.replace(self._index, WorkerError(silent + self.actor.last_words(self.ref)))
         try:
-            value = unpack(ray.get(ref, timeout=_EXPLAIN_AFTER_S))
+            value = fetch(self.ref)
         except ray.exceptions.RayError as error:
-            raise WorkerError(f"{self.refs[ref]} was lost. {summary(error)}") from None
-        if isinstance(value, Failure):
-            raise value.error
-        return value
+            raise pool.replace(self._index, _death(name, error)) from None
+        if not isinstance(value, Failure):
+            self.actor.heard_at = time.monotonic()
+            return value
+        if isinstance(value.error, EnvError) and value.error.raised:
+            raise pool.replace(self._index, value.error)
+        raise value.error
 
 
 class RayPool(Pool):
-    def __init__(self, role: Role, factories: Sequence[Callable[[], Any]], start_timeout_s: float) -> None:
-        self.size, self.node_ids = len(factories), []
-        self._role, self._start_timeout_s = role, start_timeout_s
-        self._names = [role.worker_name(index) for index in range(self.size)]
-        try:
-            pickled = [cloudpickle.dumps(factory) for factory in factories]
-        except Exception as error:
-            raise ConfigError(
-                f"the env or the model cannot be sent to an actor. {summary(error)}. "
-                "Make what cannot be pickled inside the env or the model, or use local_mode."
-            ) from error
-        actor: Any = ray.remote(Host).options(num_cpus=role.cpus, resources=role.resources)
-        self._actors = [actor.remote(name) for name in self._names]
-        paths = [os.path.abspath(path) for path in sys.path]
-        self._located = [host.locate.remote() for host in self._actors]
-        self._started = [host.start.remote(paths, data) for host, data in zip(self._actors, pickled, strict=True)]
-        self._last_calls = dict(enumerate(self._started))
+    """Making one only asks for its actors. `options` has Ray's for each, and `code` refers to the user's."""
 
-    def wait_until_started(self) -> None:
-        needs = ", ".join(f"{n:g} {name}" for name, n in {"CPU": self._role.cpus, **self._role.resources}.items())
-        places = self._await(self._located, f"find a node with {needs} free")
-        self.node_ids = [node for node, _ in places]
-        self._await(self._started, "make its envs")
+    def __init__(
+        self, role: Role, factory: Factory, options: list[dict[str, Any]], code: Any, patience: Patience
+    ) -> None:
+        super().__init__(role)
+        self._factory, self._options, self._code, self.patience = factory, options, code, patience
+        self._failures = [0] * self.size
+        self._class: Any = ray.remote(type(role.name.title().replace(" ", ""), (Host,), {}))  # as Ray's tools show it
+        self.actors = [self._hire(index) for index in range(self.size)]
 
-    def submit(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> Pending:
-        refs = {index: self._actors[index].call.remote(method, pack(values)) for index, values in arguments.items()}
-        self._last_calls |= refs
-        named = {ref: self._names[index] for index, ref in refs.items()}
-        return _Calls(named, method.replace("_", " "), self._role.call_timeout_s, "sample_timeout_s")
+    def call(self, index: int, method: str, *arguments: Any) -> Call:
+        actor = self.actors[index]
+        return _Call(self, index, actor, actor.send(method, arguments))
+
+    def available(self) -> list[int]:
+        for index, actor in enumerate(self.actors):
+            if not actor.up:
+                self._advance(index)
+        return [index for index, actor in enumerate(self.actors) if actor.up]
+
+    def wait_for_any(self, *, patient: bool = True) -> list[int]:
+        if not self.available():
+            wait_for([self], everyone=False, patient=patient)
+        return [index for index, actor in enumerate(self.actors) if actor.up]
 
     def first_ready(self, calls: Sequence[Any]) -> int:
-        refs = [ref for call in calls for ref in call.refs]
+        refs = [call.ref for call in calls]
         while True:
-            done = set(ray.wait(refs, num_returns=len(refs), timeout=0)[0])
+            left = (
+                0
+                if any(call.actor.ended for call in calls)
+                else min(call.deadline for call in calls) - time.monotonic()
+            )
+            done = ray.wait(refs, timeout=max(left, 0))[0]
+            if done and len(refs) > 1:
+                done = ray.wait(refs, num_returns=len(refs), timeout=0)[0]
             for place, call in enumerate(calls):
-                if done.issuperset(call.refs) or time.monotonic() > call.deadline:
+                if call.ref in done or call.hopeless():
                     return place
-            left = min(call.deadline for call in calls) - time.monotonic()
-            ray.wait([ref for ref in refs if ref not in done], timeout=max(left, 0))
+
+    def proved(self, index: int) -> None:
+        self._failures[index] = 0
+
+    def replace(self, index: int, error: RayRLError) -> RayRLError:
+        """Ask for a new worker, unless this one has failed too often. Gives the error for its caller."""
+        actor = self.actors[index]
+        end([actor], _FAILED_CLOSE_TIMEOUT_S)
+        self._failures[index] = 1 + (0 if actor.heard_at - actor.up_since > _PROVED_AFTER_S else self._failures[index])
+        if self._failures[index] > self.patience.failures:
+            tries = f"failed {self._failures[index]} time{'s in a row' * (self._failures[index] > 1)}"
+            return type(error)(f"{error}\n{self.role.worker_name(index)} {tries} (num_consecutive_failures_tolerance).")
+        logger.warning("%s\n%s is being replaced.", error, self.role.worker_name(index))
+        self.lives[index] += 1
+        self.actors[index] = self._hire(index)
+        return Lost(str(error))
 
     def close(self) -> None:
-        """Interrupt what the workers are doing, let them close their envs, and end the actors whatever happens."""
-        actors, self._actors = self._actors, []
-        if not (actors and ray.is_initialized()):
-            return
+        end(self.actors, _CLOSE_TIMEOUT_S)
+
+    def _hire(self, index: int) -> Actor:
         try:
-            placed = ray.wait(self._located, num_returns=self.size, timeout=_GRACE_S)[0]  # the others have no envs
-            busy = ray.wait(
-                list(self._last_calls.values()), num_returns=self.size, timeout=_GRACE_S, fetch_local=False
-            )[1]
-            closing = []
-            for host, located, last_call in zip(actors, self._located, self._last_calls.values(), strict=True):
-                if located in placed:
-                    if last_call in busy:
-                        _interrupt(located)
-                    closing.append(host.close.remote())
-            if closing:
-                ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_TIMEOUT_S)
-        finally:
-            for host in actors:
-                ray.kill(host)
+            factory = cloudpickle.dumps(self._factory(Life(index, self.lives[index], self._failures[index])))
+        except Exception as error:
+            raise ConfigError(
+                f"the env or the model cannot be sent to an actor. {type(error).__name__}: {error}. "
+                "Make what cannot be pickled inside the env or the model, or use local_mode."
+            ) from error
+        return Actor(
+            self._class.options(**self._options[index]).remote(self.role.worker_name(index)), self._code, factory
+        )
 
-    def _await(self, refs: list[Any], doing: str) -> list[Any]:
-        named = dict(zip(refs, self._names, strict=True))
-        return _Calls(named, doing, self._start_timeout_s, "actor_start_timeout_s", explain=True).results()
+    def _advance(self, index: int) -> None:
+        """See how far an actor has got with starting."""
+        actor, name, now = self.actors[index], self.role.worker_name(index), time.monotonic()
+        if actor.ended:  # it failed too often, and the caller has chosen to go on
+            self._failures[index], self.lives[index] = 0, self.lives[index] + 1
+            self.actors[index] = self._hire(index)
+            return
+        limit, problem = self.patience.start_timeout_s or self.role.timeout_s, None
+        try:
+            if not actor.whereabouts and is_ready(actor.located):
+                actor.whereabouts, actor.placed_at = fetch(actor.located), now
+                self.node_ids[index] = actor.whereabouts.node
+            if actor.whereabouts and is_ready(actor.started):
+                failure = fetch(actor.started)
+                if not failure:
+                    actor.up_since = now
+                elif not self.lives[index]:  # it has never worked, so the settings are at fault
+                    raise failure.error
+                else:
+                    problem = failure.error
+            elif now > actor.placed_at + limit:
+                problem = WorkerError(f"{name} did not start within {limit:g} s (actor_start_timeout_s).")
+                if not self.lives[index]:
+                    raise problem
+        except ray.exceptions.RayError as error:
+            problem = _death(name, error)
+            # Ray may send an actor to a node that it does not yet know to be dead. That is no failure of the worker's.
+            if not (actor.whereabouts or getattr(error, "actor_init_failed", False)) and now < actor.asked_at + limit:
+                end([actor], 0)
+                self.actors[index], problem = self._hire(index), None
+                self.actors[index].asked_at = actor.asked_at
+        if problem and not isinstance(outcome := self.replace(index, problem), Lost):
+            raise outcome
 
 
-def _interrupt(located: Any) -> None:
-    """Signal the actor that gave this answer to `locate`, from its own node."""
-    with suppress(ProcessLookupError, ray.exceptions.RayError):  # it may be gone already
-        node, pid = unpack(ray.get(located, timeout=_GRACE_S))
-        if node == ray.get_runtime_context().get_node_id():
-            interrupt(pid)
-        else:
-            there = NodeAffinitySchedulingStrategy(node, soft=False)
-            ray.remote(interrupt).options(num_cpus=0, scheduling_strategy=there).remote(pid)
+def wait_for(pools: Sequence[RayPool], *, everyone: bool, patient: bool = True) -> None:
+    """Until every worker is up, or any. A wait for room on the cluster is explained, and has a deadline."""
+    began, limit = time.monotonic(), pools[0].patience.start_timeout_s
+    explain_at = began + _ROOM_WITHIN_S
+    while True:
+        counts = [len(pool.available()) for pool in pools]
+        if counts == [pool.size for pool in pools] or (any(counts) and not everyone):
+            return
+        starting, now = [actor for pool in pools for actor in pool.actors if not actor.up], time.monotonic()
+        unplaced = [actor for actor in starting if not actor.whereabouts]
+        if unplaced and (everyone or len(unplaced) == len(starting)):
+            since = max(actor.asked_at for actor in unplaced)
+            if not patient and now > since + _ROOM_WITHIN_S:
+                return
+            if now > max(began, since) + (limit or math.inf):
+                raise WorkerError(
+                    f"the cluster had no room within {limit:g} s for:\n{_wanted(pools)}\n"
+                    "If it autoscales, raise actor_start_timeout_s, or set it to null to wait for as long as it takes."
+                )
+            if patient and now > max(explain_at, since + _ROOM_WITHIN_S):
+                explain_at = now + _EXPLAIN_EVERY_S
+                how_long = f"up to {limit:g} s (actor_start_timeout_s)" if limit else "with no deadline"
+                logger.warning("Waiting %s for the cluster to have room for:\n%s", how_long, _wanted(pools))
+        ray.wait([actor.started if actor.whereabouts else actor.located for actor in starting], timeout=0.5)
+
+
+def _wanted(pools: Sequence[RayPool]) -> str:
+    lines = [
+        f"  {waiting} of {pool.size} {pool.role.name}{'s' * (pool.size > 1)}, with {_listed(pool.role.needs)}"
+        + " each" * (waiting > 1)
+        for pool in pools
+        if (waiting := sum(not actor.whereabouts for actor in pool.actors))
+    ]
+    names = dict.fromkeys(name for pool in pools for name in pool.role.needs)
+    free, total = ray.available_resources(), ray.cluster_resources()
+    have = ", ".join(f"{free.get(name, 0):g} of {total.get(name, 0):g} {name}" for name in names)
+    return "\n".join([*lines, f"Free, over all its nodes: {have}."])
+
+
+def _listed(resources: dict[str, float]) -> str:
+    return " and ".join(f"{n:g} {name}" for name, n in resources.items()) or "no resources"
+
+
+def _death(name: str, error: Exception) -> WorkerError:
+    """Ray's message is a page long. Its last line has the cause, unless the actor never came to life."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
+    cause = (
+        "\n".join(lines) if getattr(error, "actor_init_failed", False) else lines[-1].partition(" There are some")[0]
+    )
+    return WorkerError(f"{name} was lost. {type(error).__name__}: {cause}")

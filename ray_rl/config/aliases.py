@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ray_rl.config.rllib import MISSING
-from ray_rl.errors import ConfigError
+from ray_rl.errors import ConfigError, suggestion
 
 ALIASES = {
     "run": "algorithm",
@@ -15,6 +15,9 @@ ALIASES = {
     "num_envs_per_worker": "num_envs_per_env_runner",
     "num_cpus_per_worker": "num_cpus_per_env_runner",
     "custom_resources_per_worker": "custom_resources_per_env_runner",
+    "num_gpus_per_worker": "num_gpus_per_env_runner",
+    "num_consecutive_env_runner_failures_tolerance": "num_consecutive_failures_tolerance",
+    "callbacks_class": "callbacks",
     "num_gpus_per_learner": "num_gpus",
     "train_batch_size_per_learner": "train_batch_size",
     "sgd_minibatch_size": "minibatch_size",
@@ -41,6 +44,7 @@ BUFFER_KEYS = {
     "replay_burn_in": "burn_in_len",
 }
 DEPRECATED = {"monitor"}
+_OF_REPLAY = re.compile("replay|buffer|learning_starts|burn_in")
 _BUFFER_TYPE = re.compile(r"(?:^|\.)(?:MultiAgent)?(Prioritized)?(?:Episode)?ReplayBuffer$")
 _UNDER_MULTIAGENT = ("policies", "policy_mapping_fn", "policies_to_train")  # RLlib's newer configs have these on top
 
@@ -85,6 +89,9 @@ def _entries(config: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
         if not isinstance(value, Mapping):
             raise ConfigError(f"{key} should be a mapping, not {value!r}.", key)
         for inner, item in value.items():
+            if inner not in ("type", *BUFFER_KEYS, *MISSING) and not _OF_REPLAY.search(str(inner)):
+                hint = suggestion(str(inner), ["type", *BUFFER_KEYS])
+                raise ConfigError(f"unknown setting '{key}.{inner}'.{hint}", f"{key}.{inner}")
             if inner != "type":
                 yield f"{key}.{inner}", (ALIASES | BUFFER_KEYS).get(str(inner), str(inner)), item
             elif kind := _BUFFER_TYPE.search(getattr(item, "__name__", str(item))):

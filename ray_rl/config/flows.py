@@ -7,14 +7,6 @@ from pydantic import Field, model_validator
 from ray_rl.config.settings import Settings
 from ray_rl.config.values import Count, Fraction, NonNegative, Positive, Section, Size
 
-_PRIORITISED = (
-    "prioritized_replay_alpha",
-    "prioritized_replay_beta",
-    "final_prioritized_replay_beta",
-    "prioritized_replay_beta_annealing_timesteps",
-    "prioritized_replay_eps",
-)
-
 
 class OnPolicySettings(Settings):
     train_batch_size: Size = 2048
@@ -49,7 +41,7 @@ class ReplaySettings(Settings):
     """Agent steps that each policy's replay holds. The final observation of a truncated episode counts as one."""
 
     num_steps_sampled_before_learning_starts: Count = 1000
-    """Env steps that go into an empty replay before the first update. A new run takes them at random."""
+    """Env steps that go into an empty replay before the first update. A new DQN, DDPG or TD3 run acts at random."""
 
     n_step: Size = 1
     """Rewards that a target adds up before it bootstraps."""
@@ -101,12 +93,10 @@ class ReplaySettings(Settings):
         return [[0, first], [self.prioritized_replay_beta_annealing_timesteps, first if last is None else last]]
 
     @model_validator(mode="after")
-    def _replay_settings_are_read(self) -> Self:
-        if not self.prioritized_replay and "prioritized_replay" not in self.model_fields_set:
-            for name in self.given(*_PRIORITISED):
-                raise ValueError(f"{name} would have no effect without prioritized_replay: true")
-        if self.given(_PRIORITISED[3]) and self.final_prioritized_replay_beta is None:
-            raise ValueError(f"{_PRIORITISED[3]} would have no effect without final_prioritized_replay_beta")
+    def _beta_has_an_end(self) -> Self:
+        if self.final_prioritized_replay_beta is None:
+            for name in self.given("prioritized_replay_beta_annealing_timesteps"):
+                raise ValueError(f"{name} would have no effect without final_prioritized_replay_beta")
         return self
 
 

@@ -17,6 +17,15 @@ S = TypeVar("S", bound=Section)
 A = TypeVar("A", bound=Settings)
 
 _SECTIONS: dict[str, type[Section]] = {"model": ModelSettings, "multiagent": MultiAgentSettings}
+# Settings that are read only while another is on. Switching that one off in so many words lets them stand.
+_SWITCHES = {
+    "num_learners": ("num_cpus_per_learner", "custom_resources_per_learner"),
+    "smooth_target_policy": ("target_noise", "target_noise_clip"),
+    "prioritized_replay": (
+        *(f"prioritized_replay_{name}" for name in ("alpha", "beta", "beta_annealing_timesteps", "eps")),
+        "final_prioritized_replay_beta",
+    ),
+}
 
 
 def parse(config: Mapping[str, Any], schema: type[A]) -> A:
@@ -30,6 +39,10 @@ def parse(config: Mapping[str, Any], schema: type[A]) -> A:
         raise ConfigError(f"model.{unread[0]} would have no effect: {cause}.", f"model.{unread[0]}")
     if settings.rl_module_config and not own_module:
         raise ConfigError("rl_module_config is given, but no rl_module.", "rl_module_config")
+    for switch, names in _SWITCHES.items():
+        if not getattr(settings, switch, True) and switch not in settings.model_fields_set:
+            for name in settings.given(*names):
+                raise ConfigError(f"{name} would have no effect without {switch}.", name)
     if not settings.explore:
         raise ConfigError("explore cannot be false for training. Evaluation does not explore by default.", "explore")
     if settings.evaluation_parallel_to_training and not (
@@ -43,6 +56,16 @@ def parse(config: Mapping[str, Any], schema: type[A]) -> A:
     return settings
 
 
+def inheritable(inherited: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A switch that is only inherited as off does not excuse a new setting that depends on it."""
+    idle = {
+        switch
+        for switch, names in _SWITCHES.items()
+        if any(changes.get(n, inherited.get(n)) != inherited.get(n) for n in names)
+    }
+    return {name: value for name, value in inherited.items() if value or name not in idle}
+
+
 def evaluation_settings(settings: Settings) -> RunnerSettings:
     """The evaluation pool's settings: the training runners', with `evaluation_config` laid over them."""
     inherited = {name: getattr(settings, name) for name in RunnerSettings.model_fields} | {"explore": False}
@@ -52,6 +75,8 @@ def evaluation_settings(settings: Settings) -> RunnerSettings:
         raise ConfigError("of multiagent, evaluation_config can override only policy_mapping_fn.", "evaluation_config")
     if "env" in settings.evaluation_config and settings.evaluation_config["env"] != settings.env:
         inherited["env_config"] = {}  # it was written for the other env
+    if "custom_resources_per_env_runner" in settings.evaluation_config:
+        inherited["custom_resources_per_env_runner"] = {}  # they choose other nodes, not nodes that have both
     return validate(tree.merge(inherited, settings.evaluation_config), RunnerSettings, "evaluation_config.")
 
 
@@ -78,7 +103,7 @@ def validate(values: Mapping[str, Any], schema: type[S], prefix: str = "") -> S:
     path = [str(part) for part in problem["loc"]]
     if problem["type"] == "extra_forbidden":
         raise ConfigError(_unknown(path, schema, prefix), prefix + ".".join(path))
-    nested = bool(path) and path[0] in (*_SECTIONS, "stop", "custom_resources_per_env_runner")
+    nested = bool(path) and (path[0] in (*_SECTIONS, "stop") or path[0].startswith("custom_resources"))
     name = (prefix + ".".join(path[: 1 + nested])).rstrip(".")
     if problem["type"] == "missing":
         raise ConfigError(f"the setting {name!r} is required, for example {name}=CartPole-v1.")

@@ -66,11 +66,14 @@ class RunnerSettings(Section):
     num_cpus_per_env_runner: NonNegative = 1
     """CPUs that each actor reserves."""
 
+    num_gpus_per_env_runner: NonNegative = 0
+    """GPUs that each actor reserves, for an env that simulates or renders on one. Policies act on the CPU."""
+
     custom_resources_per_env_runner: dict[str, Positive] = Field(default_factory=dict)
     """Ray resources that each actor reserves, which choose its node."""
 
     sample_timeout_s: Positive = 900
-    """The longest an actor may take over one fragment or one evaluation round."""
+    """An actor that finishes no env step, or no update, for this long has hung, and is replaced."""
 
     explore: bool = True
     """Sample actions rather than take the likeliest. Training always does; evaluation does not unless told to."""
@@ -111,8 +114,14 @@ class Settings(RunnerSettings):
     min_sample_timesteps_per_iteration: Count = 0
     """An iteration goes on until it has sampled this many env steps. It is always one training batch at least."""
 
-    actor_start_timeout_s: Positive = 300
-    """The longest to wait for the cluster to place the actors and for them to make their envs."""
+    actor_start_timeout_s: Positive | None = 300
+    """The longest to wait for the cluster to place actors, and then for them to start. `null` lifts the first."""
+
+    num_consecutive_failures_tolerance: Count = 3
+    """An actor that fails more often than this in a row ends the run. 0 replaces none."""
+
+    callbacks: Code | None = None
+    """A subclass of `ray_rl.Callbacks`."""
 
     record_interval_s: NonNegative = 60
     """Seconds between recordings on the training runners."""
@@ -141,10 +150,16 @@ class Settings(RunnerSettings):
     """The largest global norm of a gradient. `null` for none."""
 
     num_gpus: Annotated[Number, Field(ge=0, le=1)] = 0
-    """Above 0, the learner runs on a GPU."""
+    """Above 0, the learner runs on a GPU. An actor or a trial reserves this much of one."""
 
-    num_learners: Annotated[Count, Field(le=0)] = 0
-    """0: the learner runs in the driver."""
+    num_learners: Annotated[Count, Field(le=1)] = 0
+    """0 learns in the driver, and 1 in an actor."""
+
+    num_cpus_per_learner: NonNegative = 1
+    """CPUs that the learner's actor reserves, and the threads that it may use."""
+
+    custom_resources_per_learner: dict[str, Positive] = Field(default_factory=dict)
+    """Ray resources that it reserves."""
 
     evaluation_interval: Count | None = None
     """Evaluate after the first iteration and then every this many. Left out, or 0: only on request."""
@@ -165,7 +180,7 @@ class Settings(RunnerSettings):
     """Overrides for the evaluation pool alone."""
 
     run_dir: Annotated[str | None, BeforeValidator(as_text)] = None
-    """The run's folder. Left out: a new one under `runs/`."""
+    """The run's folder, or a URI such as `s3://bucket/run`. Left out: a new one under `runs/`."""
 
     stop: Annotated[dict[str, Number], BeforeValidator(_stop)] = Field(default_factory=dict)
     """Result keys and the values that end the run. The first one reached does."""

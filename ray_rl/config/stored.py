@@ -19,7 +19,7 @@ from ray_rl.config.spaces import STORABLE, space_from_json, space_to_json
 from ray_rl.errors import ConfigError
 
 # A string in one of these settings is imported when it reads "module:name".
-_NAMES_CODE = {"algorithm", "env", "tokenizer", "core", "rl_module", "policy_mapping_fn"}
+_NAMES_CODE = {"algorithm", "callbacks", "env", "tokenizer", "core", "rl_module", "policy_mapping_fn"}
 # These are passed on to the user's code as they are, whatever their keys are called.
 _OPAQUE = {"env_config", "tokenizer_config", "rl_module_config"}
 _LARGEST_ARRAY = 10_000  # entries; a larger one is data, not a setting, and is a placeholder

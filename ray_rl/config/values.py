@@ -52,7 +52,7 @@ def _schedule(value: Any) -> Any:
 
 def at_most_one(schedule: Any) -> Any:
     if max(value for _, value in (schedule if isinstance(schedule, list) else [(0, schedule)])) > 1:
-        raise ValueError("should be a chance, from 0 to 1")
+        raise ValueError("should be from 0 to 1")
     return schedule
 
 

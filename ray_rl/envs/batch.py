@@ -37,6 +37,10 @@ class Envs(ABC):
     @abstractmethod
     def render(self, index: int) -> Any: ...
 
+    @abstractmethod
+    def ending(self, index: int) -> tuple[Any, Any]:
+        """The env whose episode has just ended, and its last info."""
+
     def shows(self, index: int) -> bool:
         """Whether `render` would show the step just taken."""
         return True
@@ -108,6 +112,9 @@ class EnvList(EnvBatch):
     def render(self, index: int) -> Any:
         return self.members[index].render()
 
+    def ending(self, index: int) -> tuple[Any, Any]:
+        return self.members[index], self._infos[index]
+
     def _reset(self, index: int, **seed: int) -> Any:
         with blaming(index, "reset"):
             returned = self.members[index].reset(**seed)
@@ -172,8 +179,21 @@ class VectorBatch(EnvBatch):
     def shows(self, index: int) -> bool:
         return not (self._mode is AutoresetMode.SAME_STEP and self._ended[index])  # it has already been reset
 
+    def ending(self, index: int) -> tuple[Any, Any]:
+        info = self._info if self.shows(index) else self._info.get("final_info", {})
+        return self._env, _row_of(info, index)
+
     def _rows(self, obs: Any) -> Any:
         return obs if isinstance(obs, np.ndarray) else list(iterate(self._env.observation_space, obs))
+
+
+def _row_of(info: dict[str, Any], index: int) -> dict[str, Any]:
+    """One env's share of a vector env's info, in which `_key` says which envs have `key`."""
+    return {
+        key: _row_of(value, index) if isinstance(value, dict) else value[index]
+        for key, value in info.items()
+        if f"_{key}" in info and info[f"_{key}"][index]
+    }
 
 
 def mask_in(info: Any) -> Any:

@@ -44,6 +44,7 @@ class Game(ABC):
 
     def __init__(self, env: Any) -> None:
         self.env = env
+        self.last_infos: dict[Agent, Any] = {}  # of every agent that this episode has had
 
     @abstractmethod
     def reset(self, seed: int | None) -> None: ...
@@ -104,6 +105,7 @@ class AECGame(Game):
             if agent in turn.endings:
                 raise RuntimeError(f"agent {agent!r} has ended but was selected again; step(None) should remove it")
             obs, turn.rewards[agent], terminated, truncated, info = env.last()
+            self.last_infos[agent] = info
             if not (terminated or truncated):
                 turn.prompts[agent] = Prompt(obs, mask_in(info))
                 return turn
@@ -130,6 +132,7 @@ class _DictGame(Game):
 
     def observe(self) -> Turn:
         obs, rewards, terminated, truncated, infos = self._last
+        self.last_infos |= infos
         turn = Turn(rewards={agent: reward for agent, reward in rewards.items() if agent not in _NOT_AGENTS})
         for agent in {**terminated, **truncated}:
             if agent not in _NOT_AGENTS and (terminated.get(agent) or truncated.get(agent)):
@@ -229,6 +232,7 @@ class Games(Envs):
         self.games = [game for env in envs if (game := as_game(env))]
 
     def reset(self, index: int, seed: int | None = None) -> None:
+        self.games[index].last_infos = {}
         with blaming(index, "reset"):
             self.games[index].reset(seed)
 
@@ -244,6 +248,9 @@ class Games(Envs):
 
     def render(self, index: int) -> Any:
         return self.games[index].render()
+
+    def ending(self, index: int) -> tuple[Any, Any]:
+        return self.members[index], self.games[index].last_infos
 
     def frame_rate(self) -> float | None:
         return frame_rate(self.games[0].env)

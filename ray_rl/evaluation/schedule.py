@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from ray_rl.config.settings import Settings
@@ -28,22 +29,23 @@ class EvaluationSchedule:
         """A round that falls due while another runs starts when that one ends, with the weights of that time."""
         assert self._settings.evaluation_interval
         self._due |= self._latest is None or checkpoint.iteration % self._settings.evaluation_interval == 0
-        if self._running and self._running[0].ready():
+        if self._running and self._advance(Round.poll):
             self.wait()
         if self._due and not self._running:
             self._due = False
             self._start(checkpoint)
-            if self._latest is None or not self._settings.evaluation_parallel_to_training:
-                self.wait()
+        if self._latest is None or not self._settings.evaluation_parallel_to_training:
+            self.wait(patient=self._latest is None)
 
     def now(self, checkpoint: Checkpoint) -> Result:
         """An extra round, waited for."""
-        self.wait()
+        self.wait(patient=True)
         self._start(checkpoint)
         return self._finish()
 
-    def wait(self) -> None:
-        if self._running:
+    def wait(self, *, patient: bool = False) -> None:
+        """For the round that is running. While the cluster has no room for its runners, only the `patient` do."""
+        if self._running and self._advance(partial(Round.wait, patient=patient)):
             self._unreported += self._finish()["videos"]
 
     def report(self) -> Result:
@@ -54,6 +56,14 @@ class EvaluationSchedule:
 
     def _start(self, checkpoint: Checkpoint) -> None:
         self._running = Round(self._runners, weights_of(checkpoint), self._settings.evaluation_duration), checkpoint
+
+    def _advance(self, step: Callable[[Round], bool]) -> bool:
+        """A round that fails, or is interrupted, is dropped."""
+        assert self._running
+        running, self._running = self._running, None
+        over = step(running[0])
+        self._running = running
+        return over
 
     def _finish(self) -> Result:
         assert self._running

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from ray_rl.cluster.pool import Pending
+from ray_rl.cluster.pool import Call
 from ray_rl.config.flows import ApexSettings
+from ray_rl.errors import Lost
 from ray_rl.flows.course import Course
 from ray_rl.flows.flow import Flow, Iteration
 from ray_rl.modules.actions import AT_RANDOM
@@ -28,7 +29,7 @@ _LAG_ALLOWANCE = 10  # times the lag that runners of equal speed have
 class _Request:
     runner: int
     version: int  # the updates that had gone into its weights
-    pending: Pending
+    call: Call
 
 
 class AsynchronousFlow(Flow):
@@ -51,7 +52,10 @@ class AsynchronousFlow(Flow):
         while not (settled and self._has_enough(iteration)):
             self._top_up()
             request = self._next()
-            (report,) = request.pending.results()
+            try:
+                report = request.call.result()
+            except Lost:  # and so will its other requests be
+                continue
             self._count(iteration, request.runner, report)
             self._top_up()
             lag, limit = self._course.updates - request.version, self._lag_limit()
@@ -70,18 +74,19 @@ class AsynchronousFlow(Flow):
         """Of the requests that have been answered, the oldest."""
         heads = list({request.runner: request for request in reversed(self._requests)}.values())
         heads.sort(key=self._requests.index)
-        request = heads[self._runners.pool.first_ready([head.pending for head in heads])]
+        request = heads[self._runners.pool.first_ready([head.call for head in heads])]
         self._requests.remove(request)
         return request
 
     def _top_up(self) -> None:
         pool, counts = self._runners.pool, Counter(request.runner for request in self._requests)
         depths = range(self._settings.max_requests_in_flight_per_env_runner)
-        wanting = [runner for depth in depths for runner in range(pool.size) if counts[runner] <= depth]
+        runners = pool.available() if self._requests else pool.wait_for_any()
+        wanting = [runner for depth in depths for runner in runners if counts[runner] <= depth]
         weights = self._course.weights() if wanting else {}
         for runner in wanting:
-            pending = pool.submit("sample", {runner: (self._length, self._for_runner(weights, runner))})
-            self._requests.append(_Request(runner, self._course.updates, pending))
+            call = pool.call(runner, "sample", self._length, self._for_runner(weights, runner))
+            self._requests.append(_Request(runner, self._course.updates, call))
 
     def _for_runner(self, weights: dict[str, Weights], runner: int) -> dict[str, Weights]:
         """Under Ape-X, a runner's place in the pool sets how much it explores, so a replacement explores alike."""

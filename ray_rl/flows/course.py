@@ -8,8 +8,8 @@ from statistics import fmean
 
 from ray_rl.config.flows import OnPolicySettings
 from ray_rl.fragment import Fragment, join
+from ray_rl.learning.group import LearnerGroup
 from ray_rl.learning.learner import Report as Statistics
-from ray_rl.learning.learners import Learners
 from ray_rl.modules.bundle import Weights
 from ray_rl.runners.env_runner import Report
 from ray_rl.runs.results import Progress
@@ -18,15 +18,14 @@ from ray_rl.runs.results import Progress
 class Course(ABC):
     updates_per_env_step: float  # roughly, where it depends on the env
 
-    def __init__(self, learners: Learners) -> None:
+    def __init__(self, learners: LearnerGroup) -> None:
         self._learners = learners
         self.updates = 0  # since the course was made, by whichever policy took the most each time
 
     def begin(self, progress: Progress) -> None:
         """Start an iteration."""
         self._iteration, self._env_steps = progress.iteration, progress.env_steps
-        self._learners.begin(progress.iteration)
-        self._before = self._latest = self._learners.blank_reports(progress.env_steps)
+        self._before = self._latest = self._learners.begin(progress.iteration, progress.env_steps)
         self._measured: dict[str, list[tuple[int, Statistics]]] = defaultdict(list)
 
     def weights(self) -> dict[str, Weights]:
@@ -52,9 +51,9 @@ class Course(ABC):
 
     def _note(self, reports: Mapping[str, Statistics]) -> None:
         key = "num_optimizer_steps_lifetime"
-        counts = {name: int(report[key] - self._latest[name][key]) for name, report in reports.items()}
+        counts = {name: max(int(report[key] - self._latest[name][key]), 0) for name, report in reports.items()}
         for name, report in reports.items():
-            self._measured[name].append((counts[name], report))
+            self._measured[name].append((counts[name] or 1, report))  # a replaced learner counts from further back
         self._latest = self._latest | dict(reports)
         self.updates += max(counts.values(), default=0)
 
@@ -62,7 +61,7 @@ class Course(ABC):
 class OnPolicyCourse(Course):
     """Reports are queued until they make a training batch, and are learned from once."""
 
-    def __init__(self, settings: OnPolicySettings, learners: Learners) -> None:
+    def __init__(self, settings: OnPolicySettings, learners: LearnerGroup) -> None:
         super().__init__(learners)
         self._batch_size, self.updates_per_env_step = settings.train_batch_size, 0.0
 

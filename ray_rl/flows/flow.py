@@ -43,7 +43,7 @@ class Flow(ABC):
     def _count(self, iteration: Iteration, runner: int, report: Report) -> None:
         iteration.env_steps += report.env_steps
         iteration.episodes += report.episodes
-        iteration.videos += self._runners.videos_of(runner, report.footage)
+        iteration.videos += self._runners.receive(runner, report)
 
     def _has_enough(self, iteration: Iteration) -> bool:
         return iteration.env_steps >= self._settings.min_sample_timesteps_per_iteration

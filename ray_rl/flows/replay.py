@@ -2,16 +2,15 @@
 
 import logging
 
-from ray_rl.cluster.pool import Pending
 from ray_rl.config.flows import AsynchronousSettings, ReplaySettings
 from ray_rl.flows.course import Course
+from ray_rl.learning.group import LearnerGroup
 from ray_rl.learning.learner import Report as Statistics
-from ray_rl.learning.learners import Learners
 from ray_rl.learning.schedules import value_at
 from ray_rl.modules.actions import AT_RANDOM
 from ray_rl.modules.bundle import EXPLORATION, Weights
 from ray_rl.replay.shard import Drawn
-from ray_rl.replay.shards import MESSAGE_BYTES, Shards
+from ray_rl.replay.shards import MESSAGE_BYTES, Draw, Shards
 from ray_rl.runners.env_runner import Report
 from ray_rl.runs.results import Progress
 
@@ -28,19 +27,17 @@ def replay_statistics(settings: ReplaySettings, env_steps: int, rows: int = 0, s
 
 
 class ReplayCourse(Course):
-    def __init__(self, settings: ReplaySettings, learners: Learners, shards: Shards, progress: Progress) -> None:
+    def __init__(self, settings: ReplaySettings, learners: LearnerGroup, shards: Shards, progress: Progress) -> None:
         super().__init__(learners)
         self._settings, self._shards, self.updates_per_env_step = settings, shards, settings.updates_per_env_step
-        self._stored = progress.env_steps if shards.filled else 0  # env steps that have gone into this replay
         self._owed = 0.0
         batch_bytes = sum(
             spec.row_bytes * spec.width * min(spec.window, 2 * spec.length) for spec in shards.specs.values()
         )
         self._block = min(max(MESSAGE_BYTES // batch_bytes, 1), _BLOCK)
-        self._turn = 0
-        self._ahead: tuple[int, Pending] | None = None  # the next block, which a shard draws during this one's updates
-        self._in_hand: tuple[int, Drawn] = 0, {}
-        if progress.env_steps and not shards.filled:
+        self._ahead: Draw | None = None  # the next block, which a shard draws during this one's updates
+        self._in_hand: tuple[Draw | None, Drawn] = None, {}
+        if progress.env_steps and not shards.env_steps:
             logger.warning(
                 "The checkpoint has no replay (store_buffer_in_checkpoints), so learning waits for %d new env steps.",
                 settings.num_steps_sampled_before_learning_starts,
@@ -56,25 +53,20 @@ class ReplayCourse(Course):
         return weights
 
     def take(self, runner: int, report: Report) -> None:
-        self._shards.add(runner, report.number, report.fragments)
-        self._learners.observe(
-            {name: (each.steps["inputs"]["obs"], each.steps["valid"]) for name, each in report.fragments.items()}
-        )
+        self._shards.add(runner, report.number, report.fragments, report.env_steps)
+        self._learners.observe(report.fragments)
         self._env_steps += report.env_steps
-        self._stored += report.env_steps
-        beyond = self._stored - self._settings.num_steps_sampled_before_learning_starts
+        beyond = self._shards.env_steps - self._settings.num_steps_sampled_before_learning_starts
         self._owed += min(max(beyond, 0), report.env_steps) * self.updates_per_env_step
 
     def learn(self, *, early: bool = False) -> bool:
         while (count := min(int(self._owed + 1e-9), self._block)) > 0:
-            shard, drawn = self._next(count)
+            draw, drawn = self._next(count)
             self._owed -= max((len(ids) for ids, _ in drawn.values()), default=count)
             outcomes = self._learners.replay({name: batches for name, (_, batches) in drawn.items()}, self._env_steps)
             self._note({name: report for name, (report, _) in outcomes.items()})
-            if self._settings.prioritized_replay:
-                self._shards.tell(
-                    shard, "prioritise", {name: (drawn[name][0], errors) for name, (_, errors) in outcomes.items()}
-                )
+            if draw and outcomes and self._settings.prioritized_replay:
+                draw.prioritise({name: (drawn[name][0], errors) for name, (_, errors) in outcomes.items()})
         return True
 
     def statistics(self) -> dict[str, Statistics]:
@@ -84,23 +76,15 @@ class ReplayCourse(Course):
             for name, means in super().statistics().items()
         }
 
-    def _next(self, count: int) -> tuple[int, Drawn]:
-        """Up to `count` batches for each policy that has anything to draw, and the shard that they are from."""
-        if not isinstance(self._settings, AsynchronousSettings):
-            shard, pending = self._ask(count)
-            return shard, pending.results()[0]
+    def _next(self, count: int) -> tuple[Draw | None, Drawn]:
+        """Up to `count` batches for each policy that has anything to draw, and the draw that they are from."""
         if not self._in_hand[1]:
-            (shard, pending), self._ahead = self._ahead or self._ask(self._block), None
-            self._in_hand, self._ahead = (shard, pending.results()[0]), self._ask(self._block)
-        shard, drawn = self._in_hand
-        self._in_hand = (
-            shard,
-            {name: (ids[count:], each[count:]) for name, (ids, each) in drawn.items() if each[count:]},
-        )
-        return shard, {name: (ids[:count], each[:count]) for name, (ids, each) in drawn.items()}
-
-    def _ask(self, count: int) -> tuple[int, Pending]:
-        self._turn += 1
-        shard = sorted(self._shards.filled)[self._turn % len(self._shards.filled)]
-        beta = value_at(self._settings.beta_schedule, self._env_steps)
-        return shard, self._shards.pool.submit("draw", {shard: (count, beta)})
+            ahead = isinstance(self._settings, AsynchronousSettings)
+            size, beta = self._block if ahead else count, value_at(self._settings.beta_schedule, self._env_steps)
+            draw, self._ahead = self._ahead or self._shards.draw(size, beta), None
+            self._in_hand = draw, draw.batches() if draw else {}
+            self._ahead = self._shards.draw(size, beta) if ahead else None
+        draw, drawn = self._in_hand
+        rest = {name: (ids[count:], each[count:]) for name, (ids, each) in drawn.items() if each[count:]}
+        self._in_hand = draw, rest
+        return draw, {name: (ids[:count], each[:count]) for name, (ids, each) in drawn.items()}

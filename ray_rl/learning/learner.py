@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl import tree
+from ray_rl import scratch, tree
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.update import Batch, Update
 from ray_rl.backends import NUMPY, Array, Backend
@@ -17,11 +17,13 @@ from ray_rl.learning.schedules import value_at
 from ray_rl.modules.bundle import EXPLORATION, LOSS_WEIGHTS, Blueprint, Weights
 from ray_rl.modules.network import Network, check_arrays
 from ray_rl.modules.normaliser import Normaliser
+from ray_rl.modules.spec import Checker, Spec
 from ray_rl.runs.checkpoint import PolicyState
 from ray_rl.tree import Tree
 
 DEFAULT_LR, DEFAULT_IMAGE_LR = 1e-3, 2.5e-4
 _SMALL_STEP = 2e7  # weights times batch steps; below this, call overhead outweighs arithmetic
+_NUMBER, _TD_ERROR = Spec(""), Spec("t b")
 
 Report = dict[str, float]
 State = dict[str, Flat]  # "weights", Adam's moments and, if there is one, the "target"
@@ -52,10 +54,16 @@ class Learner:
         given = {name: getattr(self._settings, name) for name in (*algorithm.rates.values(), *algorithm.scheduled)}
         self._schedules = {name: lr if schedule is None else schedule for name, schedule in given.items()}
         small = not has_images and self._layout.size * batch_size < _SMALL_STEP
-        self._threads = 1 if small else None  # a second thread costs a small step more than it gives
+        self._small = small  # a second thread costs a small step more than it gives
+        self.most_threads: int | None = None
         self._fuse = not (has_images or blueprint.native) and self._layout.size * batch_size < 5 * _SMALL_STEP
+        self._checker = Checker(type(algorithm).__name__)
         self._compiled: dict[tuple[str, ...], Callable[..., Tree]] = {}
         self._measured: dict[tuple[str, ...], list[str]] = {}  # what each of those functions reports
+
+    @property
+    def _threads(self) -> int | None:
+        return 1 if self._small else self.most_threads
 
     def blank_report(self, env_steps: int) -> Report:
         """What an update reports, with NaN for whatever only an update can measure."""
@@ -75,6 +83,7 @@ class Learner:
         rows, errors = defaultdict(list), []
         with ops.threads(self._threads):
             for batch in batches:
+                scratch.beat()
                 steps += 1
                 due = algorithm.parts_due(steps)
                 part_steps |= {part: part_steps[part] + 1 for part in due}
@@ -111,6 +120,7 @@ class Learner:
             "optimizer_steps": self._steps,
             "part_steps": self._part_steps,
             "target_moves": self._target_moves,
+            "meaning": self._algorithm.meaning(recurrent=self.network.recurrent),
             "adapted": self._algorithm.adapted,
             "adapted_from": {name: getattr(self._settings, name) for name in self._algorithm.adapted},
         }
@@ -120,6 +130,9 @@ class Learner:
         """Settings are not state: the rate and every other coefficient stay the ones this learner was given."""
         check_arrays(self._arrays(self._state, 0), state.arrays)
         stored, learner = Weights(state.arrays, 0), state.learner
+        for name, value in self._algorithm.meaning(recurrent=self.network.recurrent).items():
+            if (before := learner.get("meaning", {}).get(name, value)) != value:
+                raise ConfigError(f"{name} is {value}, but the checkpoint was trained with {before}.", name)
         self._state = tree.apply(self._ops.asarray, {key: self._layout.pack(stored.group(key)) for key in self._state})
         self.network.load_buffers(stored)
         self._normalise = Normaliser(stored.group("statistics"))
@@ -143,6 +156,13 @@ class Learner:
             raise ConfigError(f"{name}.loss should return a dict that has 'total_loss'.", "algorithm")
         if stray := terms.keys() - {*reports, "td_error"}:
             raise ConfigError(f"{name}.loss returned {min(stray)!r}, which is not among its reports.", "algorithm")
+        self._checker.check(
+            "loss",
+            {key: _TD_ERROR if key == "td_error" else _NUMBER for key in terms},
+            terms,
+            t=batch["valid"].shape[0],
+            b=batch["valid"].shape[1],
+        )
         return terms
 
     def _step(self, due: tuple[str, ...]) -> Callable[..., Tree]:

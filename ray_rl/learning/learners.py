@@ -1,5 +1,6 @@
-"""All of a run's policies, as the flows see them."""
+"""The worker that holds all of a run's policies."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +35,7 @@ class PolicyPlan:
 class Learners:
     """A frozen policy is only its stored state, so it may come from a run of any algorithm."""
 
-    def __init__(self, settings: Settings, policies: Mapping[str, PolicyPlan]) -> None:
+    def __init__(self, settings: Settings, policies: Mapping[str, PolicyPlan], iteration: int) -> None:
         assert settings.seed is not None
         self._seed, self._names = settings.seed, list(policies)
         self.ops = get_backend(settings.framework, training=True, gpu=settings.num_gpus > 0)
@@ -54,12 +55,19 @@ class Learners:
                 self.live[name] = learner
             else:
                 self._frozen[name] = learner.get_state()
-        self.begin(0)
+        self.begin(iteration)
 
-    def begin(self, iteration: int) -> None:
+    def begin(self, iteration: int, env_steps: int = 0, busy_cores: int = 0) -> dict[str, Report]:
+        """Threads that wait for one another are very slow on cores that runners are `busy` on."""
+        for learner in self.live.values():
+            learner.most_threads = max((os.cpu_count() or 1) - busy_cores, 1) if busy_cores else None
         self._rngs = {
             name: generator(self._seed, Stream.MINIBATCHES, iteration, number) for number, name in enumerate(self.live)
         }
+        return self.blank_reports(env_steps)
+
+    def has_gpu(self) -> bool:
+        return self.ops.has_gpu()
 
     def learn(self, fragments: Mapping[str, Mapping[int, Fragment]], env_steps: int) -> dict[str, Report]:
         """On-policy, from each policy's fragments by runner."""
@@ -80,7 +88,11 @@ class Learners:
 
     def weights(self, iteration: int, env_steps: int) -> dict[str, Weights]:
         frozen = {name: Weights.acting(state.arrays, iteration) for name, state in self._frozen.items()}
+        frozen = {name: weights.exploring(0.0) for name, weights in frozen.items()}
         return frozen | {name: learner.weights(iteration, env_steps) for name, learner in self.live.items()}
 
     def states(self, env_steps: int) -> dict[str, PolicyState]:
         return {name: self._frozen.get(name) or self.live[name].get_state(env_steps) for name in self._names}
+
+    def close(self) -> None:
+        pass

@@ -31,7 +31,7 @@ class RewardScale:
             valid = fragment.steps["valid"]
             decay = np.where(valid, gamma * ~fragment.steps["first"], 1.0)
             returns = np.where(valid, fragment.steps["reward"], 0.0).astype(np.float64)
-            running = carried.get(runner, np.zeros(0))
+            running = carried.get(runner, np.zeros(0))[: valid.shape[1]]  # a replacement starts with fewer lanes
             running = np.pad(running, (0, valid.shape[1] - len(running)))  # lanes are added as agents join
             for t in range(len(returns)):
                 running = returns[t] = returns[t] + decay[t] * running

@@ -8,7 +8,7 @@ import numpy as np
 from ray_rl import tree
 from ray_rl.algorithms.returns import n_step_returns
 from ray_rl.algorithms.update import Batch
-from ray_rl.errors import CheckpointError
+from ray_rl.errors import CheckpointError, ConfigError
 from ray_rl.fragment import Fragment
 from ray_rl.replay.ring import Ring, compressible, rows_of
 from ray_rl.replay.sum_tree import SumTree
@@ -49,6 +49,13 @@ class BufferSpec:
         packed = sum(array.nbytes for array in compressible(self.blank)) if self.compress else 0
         return self.capacity * (self.row_bytes - packed + _BOOKKEEPING)
 
+    def too_small(self, lanes: str) -> ConfigError:
+        return ConfigError(
+            f"buffer_size is too small to hold {self.window} consecutive steps (burn_in_len, the sequence and n_step) "
+            f"from each of {lanes}, so there would be nothing to learn from.",
+            "buffer_size",
+        )
+
 
 class Buffer:
     """What is drawn is a window of consecutive rows, named by its oldest: the burn-in, the steps to train on, and their
@@ -84,6 +91,8 @@ class Buffer:
         tails[lanes[last]] = ids[last]
         self._tails[runner] = tails
         self._waiting = self._admit(np.concatenate([self._waiting, ids]))
+        if ring.oldest > self.spec.window * ring.capacity and not self.can_draw:
+            raise self.spec.too_small("the agents in play")
 
     def cut(self, runner: int) -> None:
         """The runner's next fragment does not carry on from its last, so the windows that wait for that never will."""
@@ -137,6 +146,8 @@ class Buffer:
         self._worst_error = max(self._worst_error, float(rows["error"].max()))
 
     def loaded(self) -> None:
+        for ids in self._all_ids():
+            self.ring.put("link", ids[ids + self.ring.get("link", ids) >= self.ring.end], np.zeros(()))  # if cut short
         for ids in self._all_ids():
             self._admit(ids)
 

@@ -20,7 +20,7 @@ def available_bytes(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return free
 
 
-def require_room(needed: float, available: int, *, compressed: bool) -> None:
+def require_room(needed: float, available: float, *, compressed: bool) -> None:
     if needed > available:
         advice = "" if compressed else ", or set compress_observations"
         raise ConfigError(

@@ -11,7 +11,8 @@ from ray_rl.replay.ring import blank_row
 from ray_rl.tree import Tree
 
 
-def buffer_spec(settings: ReplaySettings, blueprint: Blueprint, initial_state: Tree) -> BufferSpec:
+def buffer_spec(settings: ReplaySettings, blueprint: Blueprint, initial_state: Tree, envs: int = 1) -> BufferSpec:
+    """`envs` are those of all the runners."""
     length = blueprint.model.max_seq_len if tree.leaves(initial_state) else 1
     if settings.burn_in_len and not tree.leaves(initial_state) and blueprint.model.use_lstm is not False:
         raise ConfigError("burn_in_len would have no effect: the model is not recurrent.", "burn_in_len")
@@ -32,7 +33,7 @@ def buffer_spec(settings: ReplaySettings, blueprint: Blueprint, initial_state: T
             "buffer_size",
         )
     actions = blueprint.actions
-    return BufferSpec(
+    spec = BufferSpec(
         blank=blank_row(blueprint.zero_inputs(), initial_state, np.zeros(actions.shape, actions.dtype)),
         capacity=settings.buffer_size,
         width=settings.train_batch_size // length,
@@ -44,3 +45,6 @@ def buffer_spec(settings: ReplaySettings, blueprint: Blueprint, initial_state: T
         epsilon=settings.prioritized_replay_eps,
         compress=settings.compress_observations,
     )
+    if spec.capacity < envs * spec.window:
+        raise spec.too_small(f"{envs} envs")
+    return spec

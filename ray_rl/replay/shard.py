@@ -13,16 +13,16 @@ Drawn = dict[str, tuple[np.ndarray, list[Batch]]]  # by policy, as `Buffer.draw`
 
 
 class Shard:
-    def __init__(self, specs: Mapping[str, BufferSpec], seed: int) -> None:
-        self._specs, self._rng = specs, np.random.default_rng(seed)
+    def __init__(self, seed: int) -> None:
+        self._rng = np.random.default_rng(seed)
         self._buffers: dict[str, Buffer] = {}
         self._numbers: dict[int, int] = {}  # of each runner's last report
 
     def room(self) -> int:
         return available_bytes()
 
-    def allocate(self) -> None:
-        self._buffers = {name: Buffer(spec) for name, spec in self._specs.items()}
+    def allocate(self, specs: Mapping[str, BufferSpec]) -> None:
+        self._buffers = {name: Buffer(spec) for name, spec in specs.items()}
 
     def add(self, runner: int, number: int, fragments: Mapping[str, Fragment]) -> None:
         if self._numbers.pop(runner, None) != number - 1:

@@ -148,6 +148,5 @@ class AgentLanes(Lanes):
             policy_returns[seat.policy].append(seat.total)
             if seat.reward and seat.lane is None and self._policies[seat.policy].training:
                 self._watcher.warn(_LATE_REWARD)
-        total = float(self._returns[index])
-        self._watcher.ended(index, total)
-        return Episode(total, int(self._lengths[index]), dict(policy_returns), capped)
+        episode = Episode(float(self._returns[index]), int(self._lengths[index]), dict(policy_returns), capped=capped)
+        return self._watcher.ended(index, episode)

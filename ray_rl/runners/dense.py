@@ -130,8 +130,8 @@ class DenseLanes(Lanes):
 
     def _end(self, index: int, *, capped: bool = False) -> Episode:
         total = float(self._returns[index])
-        self._watcher.ended(index, total)
-        return Episode(total, int(self._lengths[index]), {DEFAULT_POLICY: [total]}, capped)
+        episode = Episode(total, int(self._lengths[index]), {DEFAULT_POLICY: [total]}, capped=capped)
+        return self._watcher.ended(index, episode)
 
     def _restart(self, indices: np.ndarray) -> None:
         self._lengths[indices] = 0

@@ -2,11 +2,15 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from ray_rl.callbacks import Callbacks, EndedEpisode, Hooks
+from ray_rl.cluster.pool import Life
 from ray_rl.config.settings import RunnerSettings
 from ray_rl.envs.games import Games
 from ray_rl.envs.making import make_envs
@@ -27,6 +31,7 @@ from ray_rl.video.frames import Camera
 from ray_rl.video.recorder import Footage, Recorder
 
 DEFAULT_FPS = 30.0
+_REPORTS_IN_A_LIFE = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class RunnerSpec:
     max_episode_steps: int
     record_interval_s: float
     use: Use = Use.AT_ONCE
+    callbacks: type[Callbacks] | None = None
     paced: bool = False  # slow the envs to their frame rate, for someone who is watching
 
     @property
@@ -66,13 +72,14 @@ class Report:
 
 class EnvRunner:
     def __init__(
-        self, spec: RunnerSpec, name: str, index: int, worker_index: int, window: Outbox | None = None
+        self, spec: RunnerSpec, name: str, life: Life, worker_index: int, iteration: int, window: Outbox | None = None
     ) -> None:
-        """`index` is its place in the pool. Its envs are told `worker_index`: one more, or 0 in the driver."""
-        self._spec, self._index, settings = spec, index, spec.settings
+        """Its envs are told `worker_index`: one more than its place in the pool, or 0 in the driver."""
+        self._spec, self._index, index, settings = spec, life.place, life.place, spec.settings
         self._records = bool(settings.record_env) and (index == 0 or not spec.training)
         self._recorded_at = -math.inf
-        self._interrupted, self._reports = False, 0
+        self._unproved = life.number > 0  # it does not record at once, in case that is what ended the last one
+        self._interrupted, self._reports = False, life.number * _REPORTS_IN_A_LIFE
 
         def make(vector_index: int) -> object:
             modes = [RGB, HUMAN] if window and vector_index == SHOWN_ENV else []
@@ -87,6 +94,8 @@ class EnvRunner:
             closing.callback(self._recorder.close)
             feed = Feed(camera, window, self._recorder.notify, fps if spec.paced else None) if window else None
             self._watcher = Watcher(envs, self._recorder, feed, spec.pool_name, spec.max_episode_steps)
+            if spec.callbacks:
+                self._watcher.measure = partial(self._measure, Hooks(spec.callbacks), worker_index)
             self._policies = {
                 policy: BatchPolicy(blueprint, spec.framework, training=policy in spec.learners)
                 for policy, blueprint in spec.blueprints.items()
@@ -97,23 +106,20 @@ class EnvRunner:
                 self._lanes = AgentLanes(name, envs, self._policies, self._watcher, spec.use, assigner)
             else:
                 self._lanes = DenseLanes(name, envs, self._policies[DEFAULT_POLICY], self._watcher, spec.use)
+            if spec.training:
+                self._begin(iteration, life.number)
             self._closing = closing.pop_all()
 
-    def begin(self, iteration: int) -> Footage:
-        """Start every env's first episode, and check that a recording can be made.
-
-        Seeds depend on an env's index in the whole run, and on the iteration so that a resumed run does not replay.
-        """
-        spec, size = self._spec, self._envs.size
-        if spec.training:
-            self._rng = generator(spec.seed, Stream.TRAINING_NOISE, iteration, self._index)
-            places = range(self._index * size, (self._index + 1) * size)
-            self._lanes.reset([derive(spec.seed, Stream.TRAINING_ENVS, iteration, place) for place in places])
-        elif self._records:
-            self._lanes.reset([spec.seed])
+    def check_camera(self) -> Footage:
+        """Render once, so that an env that cannot is reported at start-up."""
         if self._records:
+            if not self._spec.training:
+                self._lanes.reset([self._spec.seed])
             self._recorder.check(0)
         return self._recorder.collect()
+
+    def ping(self) -> None:
+        pass
 
     def sample(self, length: int, weights: dict[str, Weights] | None) -> Report:
         """`length` steps of every env. Without `weights`, the fragment carries on from the last one."""
@@ -123,7 +129,9 @@ class EnvRunner:
             self._load(weights)
             self._lanes.start_sequences()
         now = time.monotonic()
-        if self._records and not self._watcher.busy and now - self._recorded_at >= self._spec.record_interval_s:
+        if self._unproved:
+            self._recorded_at, self._unproved = now, False
+        elif self._records and not self._watcher.busy and now - self._recorded_at >= self._spec.record_interval_s:
             self._recorded_at = now
             for episode in range(self._spec.settings.record_episodes):
                 self._watcher.cue(0, episode)
@@ -134,8 +142,8 @@ class EnvRunner:
         self._interrupted = False
         return Report(episodes, self._recorder.collect(), fragments, env_steps, self._reports)
 
-    def evaluate(self, numbers: Sequence[int], weights: dict[str, Weights]) -> Report:
-        """Play the round's episodes with these numbers.
+    def evaluate(self, numbers: Sequence[int], filmed: Collection[int], weights: dict[str, Weights]) -> Report:
+        """Play the round's episodes with these numbers, and record those that are to be `filmed`.
 
         Each env gets its share in advance. Taking the first episodes to finish would favour short ones.
         """
@@ -145,7 +153,7 @@ class EnvRunner:
         for start in range(0, len(numbers), self._envs.size):
             wave = numbers[start : start + self._envs.size]
             for index, number in enumerate(wave):
-                if self._records and number < spec.settings.record_episodes:
+                if number in filmed:
                     self._watcher.cue(index, number)
             seeds = [derive(spec.seed, Stream.EVALUATION_ENVS, iteration, number) for number in wave]
             with one_thread(self._policies.values()):
@@ -160,6 +168,18 @@ class EnvRunner:
 
     def close(self) -> None:
         self._closing.close()
+
+    def _begin(self, iteration: int, life: int) -> None:
+        """Seeds depend on an env's index in the whole run, and are new after a resume or a replacement."""
+        seed, size, again = self._spec.seed, self._envs.size, [life] * (life > 0)
+        self._rng = generator(seed, Stream.TRAINING_NOISE, iteration, self._index, *again)
+        places = range(self._index * size, (self._index + 1) * size)
+        self._lanes.reset([derive(seed, Stream.TRAINING_ENVS, iteration, place, *again) for place in places])
+
+    def _measure(self, hooks: Hooks, worker_index: int, index: int, episode: Episode) -> dict[str, float]:
+        env, info = self._envs.ending(index)
+        facts = episode.total_return, episode.length, deepcopy(episode.policy_returns)
+        return hooks.episode_metrics(EndedEpisode(*facts, info, env, not self._spec.training, worker_index, index))
 
     def _load(self, weights: dict[str, Weights]) -> None:
         for name, policy in self._policies.items():

@@ -1,47 +1,47 @@
 """A pool of env runners, as the driver sees it."""
 
-from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from ray_rl.cluster.placement import Placement
-from ray_rl.cluster.pool import Role
-from ray_rl.runners.env_runner import EnvRunner, RunnerSpec
+from ray_rl.cluster.pool import Life, Role
+from ray_rl.errors import Lost
+from ray_rl.runners.env_runner import EnvRunner, Report, RunnerSpec
 from ray_rl.video.delivery import Delivery
-from ray_rl.video.recorder import Footage
 from ray_rl.video.window import Screen
 
 
 class RunnerGroup:
-    """Making one only asks for its actors, so that several groups start side by side. `start` waits for them."""
+    """Making one only asks for its actors. `start` follows the placement's wait for them."""
 
-    def __init__(self, spec: RunnerSpec, role: Role, placement: Placement, screen: Screen) -> None:
+    def __init__(self, spec: RunnerSpec, role: Role, placement: Placement, screen: Screen, iteration: int) -> None:
         self.spec = spec
         with ExitStack() as closing:
             mailbox = placement.mailbox(role) if spec.settings.render_env and screen.usable() else None
             if mailbox:
                 closing.callback(screen.open(f"ray_rl {spec.pool_name}: {spec.env.name}", mailbox).close)
-            factories = [
-                partial(EnvRunner, spec, role.worker_name(i), i, i + 1 if role.count else 0, None if i else mailbox)
-                for i in range(max(role.count, 1))
-            ]
-            self.pool = placement.pool(role, factories)
+
+            def factory(life: Life) -> Any:
+                window = None if life.place or life.failures > 1 else mailbox  # rendering may be what keeps failing
+                worker_index = life.place + 1 if role.count else 0
+                return partial(EnvRunner, spec, role.worker_name(life.place), life, worker_index, iteration, window)
+
+            self.pool = placement.pool(role, factory)
             closing.callback(self.pool.close)
             self._closing = closing.pop_all()
 
-    def start(self, iteration: int, video_folder: Path) -> None:
-        self._delivery = Delivery(video_folder)
-        self.pool.wait_until_started()
-        self.videos(self.pool.ask_all("begin", iteration))
+    def start(self, delivery: Delivery) -> None:
+        self._delivery = delivery
+        if self.spec.settings.record_env:
+            with suppress(Lost):
+                delivery.receive(self.pool.ask(0, "check_camera"), partial(self.pool.ask, 0), self.pool.node_ids[0])
 
-    def videos(self, footage: Iterable[Footage]) -> list[dict[str, Any]]:
-        """Bring home what the first runners of the pool recorded."""
-        return [video for index, recorded in enumerate(footage) for video in self.videos_of(index, recorded)]
-
-    def videos_of(self, index: int, footage: Footage) -> list[dict[str, Any]]:
-        return self._delivery.receive(footage, partial(self.pool.ask, index), self.pool.node_ids[index])
+    def receive(self, index: int, report: Report) -> list[dict[str, Any]]:
+        """Note a runner's report, and bring home the videos that it has recorded."""
+        if report.episodes:
+            self.pool.proved(index)
+        return self._delivery.receive(report.footage, partial(self.pool.ask, index), self.pool.node_ids[index])
 
     def close(self) -> None:
         self._closing.close()

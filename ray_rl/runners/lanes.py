@@ -48,4 +48,6 @@ class Lanes(ABC):
             yield
         except EnvFault as fault:
             place = f"{self._name}, env {fault.index}, step {self._lengths[fault.index]} of its episode"
-            raise EnvError(f"{place}: {fault}") from fault.__cause__
+            error = EnvError(f"{place}: {fault}")
+            error.raised = fault.__cause__ is not None
+            raise error from fault.__cause__

@@ -1,10 +1,14 @@
-"""Decides which episodes are recorded, and when the recorder and the live window take frames."""
+"""Tells the onlookers what the envs are doing: the recorder, the live window, the callbacks and the actor's pulse."""
 
 import logging
 from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+from ray_rl import scratch
 from ray_rl.envs.batch import Envs
+from ray_rl.fragment import Episode
 from ray_rl.video.feed import Feed
 from ray_rl.video.recorder import Recorder
 
@@ -19,6 +23,7 @@ class Watcher:
         self._cues: dict[int, deque[int]] = {}
         self._steps: dict[int, int] = {}
         self._showing = False
+        self.measure: Callable[[int, Episode], dict[str, float]] | None = None  # an env's episode, as it ends
         self.weights_iteration = 0
 
     @property
@@ -45,6 +50,7 @@ class Watcher:
 
     def stepped(self) -> None:
         """Every env that is in play has taken a step."""
+        scratch.beat()
         for index in list(self._recorder.takes):
             self._steps[index] += 1
             if self._envs.shows(index):
@@ -58,6 +64,7 @@ class Watcher:
             if self._steps[index] >= self._max_steps:
                 self._recorder.end(index, float(returns[index]))
 
-    def ended(self, index: int, episode_return: float) -> None:
-        self._recorder.end(index, episode_return)
+    def ended(self, index: int, episode: Episode) -> Episode:
+        self._recorder.end(index, episode.total_return)
         self._showing &= index != SHOWN_ENV
+        return replace(episode, metrics=self.measure(index, episode)) if self.measure else episode

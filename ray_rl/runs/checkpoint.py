@@ -17,6 +17,7 @@ import safetensors.numpy
 
 from ray_rl.errors import CheckpointError
 from ray_rl.runs.files import read_document, write_atomically, write_document
+from ray_rl.runs.places import Place, place
 
 MANIFEST = "checkpoint.json"
 LATEST, BEST = Path("checkpoints/latest"), Path("checkpoints/best")  # within a run's folder
@@ -46,7 +47,7 @@ class StoredChunk:
 
     policy: str
     shard: int
-    folder: Path
+    folder: Place
     digest: str
 
     def read(self) -> dict[str, np.ndarray]:
@@ -94,15 +95,15 @@ def write(checkpoint: Checkpoint, folder: Path, replay: Iterable[ReplayChunk] = 
         write_document(folder / MANIFEST, manifest)
         named = {_arrays_name(entry["sha256"]) for entry in (manifest, *chunks)}
         for old in folder.iterdir():
-            if _ARRAYS.fullmatch(old.name) and old.name not in named:
+            if is_arrays(old.name) and old.name not in named:
                 old.unlink()
     except OSError as error:
         raise CheckpointError(f"cannot write a checkpoint to {folder}: {error.strerror}.") from None
 
 
-def locate(path: str | Path) -> Path:
+def locate(path: str | Place) -> Place:
     """The checkpoint's folder, given that, a file in it, or a run's folder (which means its latest)."""
-    path = Path(path).expanduser().absolute()
+    path = place(path)
     for folder in (path.parent,) if path.is_file() else (path / LATEST, path):
         if (folder / MANIFEST).is_file():
             return folder
@@ -111,7 +112,7 @@ def locate(path: str | Path) -> Path:
     )
 
 
-def read(path: str | Path) -> Checkpoint:
+def read(path: str | Place) -> Checkpoint:
     folder = locate(path)
     try:
         manifest, arrays = _read_pair(folder)
@@ -133,7 +134,11 @@ def read(path: str | Path) -> Checkpoint:
         raise CheckpointError(f"{folder / MANIFEST} is damaged: {error!r}.") from None
 
 
-def _read_pair(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def is_arrays(name: str) -> bool:
+    return bool(_ARRAYS.fullmatch(name))
+
+
+def _read_pair(folder: Place) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     for _ in range(3):  # a live run may replace the checkpoint between the two reads
         manifest = read_document(folder / MANIFEST)
         with suppress(CheckpointError):
@@ -148,7 +153,7 @@ def _write_arrays(arrays: dict[str, np.ndarray], folder: Path) -> str:
     return digest
 
 
-def _read_arrays(folder: Path, digest: str) -> dict[str, np.ndarray]:
+def _read_arrays(folder: Place, digest: str) -> dict[str, np.ndarray]:
     path = folder / _arrays_name(digest)
     try:
         data = path.read_bytes()

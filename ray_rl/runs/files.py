@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ray_rl.errors import CheckpointError
+from ray_rl.runs.places import Place
 
 FORMAT = 2  # of checkpoints and run folders
 
@@ -27,7 +28,7 @@ def write_document(path: Path, content: dict[str, Any]) -> None:
     write_atomically(path, json.dumps({"format": FORMAT, **content}, indent=1, allow_nan=False).encode())
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def read_document(path: Place) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
         version = int(content["format"])

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import tempfile
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -17,12 +18,20 @@ from ray_rl.errors import ConfigError
 from ray_rl.runs import checkpoint
 from ray_rl.runs.checkpoint import BEST, LATEST, MANIFEST, Checkpoint, ReplayChunk
 from ray_rl.runs.files import read_document, write_atomically, write_document
+from ray_rl.runs.mirror import Mirror
+from ray_rl.runs.places import Place, lasting
 
 RUN_FILE, METRICS = "run.json", "metrics.jsonl"
 DEFAULT_ROOT = Path("runs")
 
 
-def holds_run(path: Path) -> bool:
+def default_root() -> Path:
+    root = lasting(DEFAULT_ROOT)
+    assert isinstance(root, Path)
+    return root
+
+
+def holds_run(path: Place) -> bool:
     """Whether a run has left anything here that another would overwrite."""
     return (path / METRICS).exists() or (path / "checkpoints").exists()
 
@@ -33,23 +42,23 @@ def run_name(algorithm: str, env_name: str) -> str:
 
 def newest_run(env: Any) -> Path | None:
     """The last-written run under `runs/` of this env; None means of any."""
-    runs = [path.parent for path in DEFAULT_ROOT.glob(f"*/{RUN_FILE}") if (path.parent / METRICS).exists()]
+    runs = [path.parent for path in default_root().glob(f"*/{RUN_FILE}") if (path.parent / METRICS).exists()]
     runs.sort(key=lambda run: (run / METRICS).stat().st_mtime, reverse=True)
     return next(
         (run for run in runs if env is None or read_document(run / RUN_FILE)["settings"]["env"] == to_json(env)), None
     )
 
 
-def run_of(checkpoint_folder: Path) -> Path | None:
+def run_of(checkpoint_folder: Place) -> Place | None:
     run = checkpoint_folder.parent.parent
     return run if (run / RUN_FILE).exists() else None
 
 
 def dated(name: str) -> Path:
-    return DEFAULT_ROOT / f"{name}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
+    return default_root() / f"{name}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
 
 
-def refuse_taken(path: Path) -> None:
+def refuse_taken(path: Place) -> None:
     if holds_run(path):
         raise ConfigError(
             f"{path} already holds a run. Go on with it using --resume (resume=True), or choose another run_dir.",
@@ -58,11 +67,10 @@ def refuse_taken(path: Path) -> None:
 
 
 class RunFolder:
-    def __init__(self, path: Path, *, numbered: bool = False) -> None:
-        """`numbered` takes the first of `path`, `path-2`, ... that does not exist."""
-        path = path.expanduser().absolute()
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.place: Place = path  # where the run is kept
         try:
-            self.path = _make_numbered(path) if numbered else path
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = FileLock(self.path / ".lock", thread_local=False)
             self._lock.acquire(timeout=0)
@@ -81,6 +89,33 @@ class RunFolder:
         if (self.path / BEST / MANIFEST).exists():
             self._best_score = read_document(self.path / BEST / MANIFEST).get("score")
         self._rewind(iteration)
+        for partial in [*self.path.glob("checkpoints/*/.*.part"), *self.path.glob("videos/.*.part")]:
+            partial.unlink()  # left by a kill
+
+    def publish(self, videos: list[dict[str, Any]]) -> None:
+        """Make sure that these are where the run is kept."""
+
+    def flush(self) -> None:
+        """Raise unless everything that has been written is where the run is kept."""
+
+    def videos_elsewhere(self) -> set[str]:
+        return set()
+
+    def save(self, saved: Checkpoint, to: Place | None, replay: Iterable[ReplayChunk]) -> Place:
+        """Write a checkpoint to this place, or among the run's own under its iteration's number."""
+        if to is None or to.resolve() == self.place.resolve():
+            to = self.numbered(saved.iteration)
+            checkpoint.write(saved, to, replay)
+            return self.place / to.relative_to(self.path)
+        if isinstance(to, Path):
+            checkpoint.write(saved, to, replay)
+            return to
+        with tempfile.TemporaryDirectory(prefix="ray_rl_") as staging:
+            checkpoint.write(saved, Path(staging), replay)
+            mirror = Mirror(Path(staging), to)
+            mirror.adopt(filter(checkpoint.is_arrays, to.files()))
+            mirror.push()
+        return to
 
     def append(self, result: dict[str, Any]) -> None:
         with (self.path / METRICS).open("a", encoding="utf-8") as file:
@@ -126,19 +161,29 @@ class RunFolder:
 
 
 def video_folder(run: Path, record_env: bool | str | None) -> Path:
+    if isinstance(record_env, str) and "://" in record_env:
+        raise ConfigError(
+            "record_env should be a folder. Under a run_dir that is a URI, give a relative one.", "record_env"
+        )
     path = run / (Path(record_env).expanduser() if isinstance(record_env, str) else "videos")
     if record_env and path.exists() and not path.is_dir():
         raise ConfigError(f"record_env names {path}, which is not a folder.", "record_env")
     return path
 
 
-def _make_numbered(path: Path) -> Path:
+def unused(place: Place) -> Place:
+    """The first of `place`, `place-2`, ... that does not exist. A folder on disk is made, which claims it."""
     for number in count(1):
-        candidate = path if number == 1 else path.with_name(f"{path.name}-{number}")
+        candidate = place if number == 1 else place.with_name(f"{place.name}-{number}")
         try:
-            candidate.mkdir(parents=True)
+            if isinstance(candidate, Path):
+                candidate.mkdir(parents=True)
+            elif candidate.exists():
+                continue
         except FileExistsError:
             continue
+        except OSError as error:
+            raise ConfigError(f"cannot write to the run folder {candidate}: {error.strerror}.", "run_dir") from None
         break
     return candidate
 

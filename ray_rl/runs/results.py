@@ -31,6 +31,7 @@ class Progress:
     env_steps: int = 0
     episodes: int = 0
     recent: list[Episode] = field(default_factory=list)  # the last WINDOW episodes, or the last iteration's if more
+    restarts: dict[str, int] = field(default_factory=dict)  # by role
 
     def after(self, env_steps: int, episodes: Sequence[Episode]) -> "Progress":
         return replace(
@@ -42,7 +43,10 @@ class Progress:
         )
 
     def to_json(self) -> dict[str, Any]:
-        recent = [[episode.total_return, episode.length, episode.policy_returns] for episode in self.recent[-WINDOW:]]
+        recent = [
+            [episode.total_return, episode.length, episode.policy_returns, episode.metrics]
+            for episode in self.recent[-WINDOW:]
+        ]
         return vars(self) | {"recent": recent}
 
     @classmethod
@@ -56,13 +60,16 @@ class Progress:
             "training_iteration": self.iteration,
             "time_total_s": self.time_total_s,
             "num_env_steps_sampled_lifetime": self.env_steps,
-            "env_runners": runners
-            | {"num_episodes_lifetime": self.episodes, "num_restarts_lifetime": 0, "videos": [], **extras},
+            "env_runners": runners | {"num_episodes_lifetime": self.episodes, "videos": [], **extras},
             "learners": learners,
             "episodes_total": self.episodes,
             "timesteps_total": self.env_steps,
             **_older_names(runners),
         }
+
+
+def note_restarts(result: Result, restarts: dict[str, int]) -> None:
+    result["restarts"], result["env_runners"]["num_restarts_lifetime"] = restarts, sum(restarts.values())
 
 
 def episode_means(episodes: Sequence[Episode], policies: Iterable[str]) -> Result:
@@ -76,7 +83,15 @@ def episode_means(episodes: Sequence[Episode], policies: Iterable[str]) -> Resul
             policy: _mean([value for episode in episodes for value in episode.policy_returns.get(policy, ())])
             for policy in policies
         },
-    }
+    } | _custom_metrics(episodes)
+
+
+def _custom_metrics(episodes: Sequence[Episode]) -> Result:
+    metrics: Result = {}
+    for name in dict.fromkeys(name for episode in episodes for name in episode.metrics):
+        values = [episode.metrics[name] for episode in episodes if name in episode.metrics]
+        metrics |= {f"{name}_mean": fmean(values), f"{name}_min": min(values), f"{name}_max": max(values)}
+    return {"custom_metrics": metrics} if metrics else {}
 
 
 def evaluation_result(
@@ -109,7 +124,9 @@ def check_stop(stop: Mapping[str, float], example: Result) -> None:
 
 def stop_reason(stop: Mapping[str, float], result: Result) -> str | None:
     values = tree.flatten(result)
-    return next((f"{key} reached {limit:.10g}" for key, limit in stop.items() if values[key] >= limit), None)
+    return next(
+        (f"{key} reached {limit:.10g}" for key, limit in stop.items() if values.get(key, math.nan) >= limit), None
+    )
 
 
 def _older_names(means: Result) -> Result:

@@ -1,13 +1,13 @@
 """Moving finished videos to the driver in chunks. No shared disk is assumed, and no partial file is left."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ray_rl.errors import VideoError, summary
+from ray_rl.errors import Lost, VideoError, summary
 from ray_rl.video.recorder import Clip, Footage
 
 logger = logging.getLogger(__name__)
@@ -16,23 +16,30 @@ Ask = Callable[..., Any]  # (method, *arguments) on the worker that recorded
 
 
 class Delivery:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    """`elsewhere` has the names of videos that the run has, but that are not in this folder."""
+
+    def __init__(self, folder: Path, elsewhere: Collection[str] = ()) -> None:
+        self.folder, self._elsewhere = folder, elsewhere
         self._said: set[str] = set()
 
     def receive(self, footage: Footage, ask: Ask, node_id: str) -> list[dict[str, Any]]:
         """Fetch the clips and describe those that arrived. What went wrong is logged, each message once."""
         videos = []
         notices = list(footage.notices)
-        for clip in footage.clips:
-            try:
-                path = self._fetch(clip, ask)
-            except (OSError, VideoError) as error:
-                notices.append((logging.ERROR, f"VideoError: cannot write a video to {self.folder}. {summary(error)}"))
-            else:
-                facts = {key: getattr(clip, key) for key in ("episode_return", "frames", "weights_iteration")}
-                videos.append({"path": str(path), "node_id": node_id, **facts})
-            ask("discard_video", clip.key)
+        try:
+            for clip in footage.clips:
+                try:
+                    path = self._fetch(clip, ask)
+                except (OSError, VideoError) as error:
+                    problem = f"VideoError: cannot write a video to {self.folder}. {summary(error)}"
+                    notices.append((logging.ERROR, problem))
+                else:
+                    facts = {key: getattr(clip, key) for key in ("episode_return", "frames", "weights_iteration")}
+                    videos.append({"path": str(path), "node_id": node_id, **facts})
+                ask("discard_video", clip.key)
+        except Lost:
+            missing = footage.clips[len(videos) :]
+            notices += [(logging.WARNING, f"The video {clip.label} was lost with its actor.") for clip in missing]
         for level, message in notices:
             if message not in self._said:
                 self._said.add(message)
@@ -61,7 +68,7 @@ class Delivery:
                 continue
             try:
                 with file:
-                    if path.exists():
+                    if path.exists() or path.name in self._elsewhere:
                         continue
                     yield file, path
                 partial.rename(path)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ray_rl import scratch
 from ray_rl.errors import VideoError, summary
 from ray_rl.video.encoder import Encoder
 from ray_rl.video.frames import Camera
@@ -96,9 +97,12 @@ class Recorder:
         return footage
 
     def read(self, key: int, offset: int) -> bytes:
-        with self._path(key).open("rb") as file:
-            file.seek(offset)
-            return file.read(CHUNK_BYTES)
+        try:
+            with self._path(key).open("rb") as file:
+                file.seek(offset)
+                return file.read(CHUNK_BYTES)
+        except OSError as error:
+            raise VideoError(f"it cannot be read where it was recorded: {error.strerror}") from None
 
     def discard(self, key: int) -> None:
         if self._scratch:
@@ -114,7 +118,9 @@ class Recorder:
         return self._camera.as_rgb(self._camera.render(index))
 
     def _path(self, key: int) -> Path:
-        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="ray_rl_video_", ignore_cleanup_errors=True)
+        self._scratch = self._scratch or tempfile.TemporaryDirectory(
+            prefix="ray_rl_video_", dir=scratch.folder, ignore_cleanup_errors=True
+        )
         return Path(self._scratch.name, f"{key}.mp4")
 
     def drop(self, index: int) -> None:

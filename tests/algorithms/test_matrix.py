@@ -67,6 +67,8 @@ def quick(algorithm):
     common = {"algorithm": algorithm, "num_envs_per_env_runner": 8, "lr": 5e-3, "evaluation_duration": 40}
     if algorithm.endswith("PPO"):
         return common | {"train_batch_size": 256, "num_epochs": 5}
+    if algorithm in CONTINUOUS:  # an actor that outruns its critic drives its tanh to one end
+        common |= {"actor_lr": 1e-3}
     return common | {
         "training_intensity": 16,
         "min_sample_timesteps_per_iteration": 256,
@@ -159,7 +161,7 @@ def test_the_policy_that_cannot_be_learned_is_named(trainer):
     ("settings", "message"),
     [
         ({"algorithm": "DQN", "num_epochs": 2}, "num_epochs is a setting of PPO, APPO, not of DQN"),
-        ({"algorithm": "DQN", "epsilon": 2}, "epsilon should be a chance"),
+        ({"algorithm": "DQN", "epsilon": 2}, "epsilon should be from 0 to 1"),
         ({"algorithm": "DQN", "burn_in_len": 2}, "the model is not recurrent"),
         ({"algorithm": "DQN", "buffer_size": 10}, "less than train_batch_size"),
         ({"algorithm": "DQN", "model": {"use_lstm": True, "max_seq_len": 65}}, "less than model.max_seq_len"),
@@ -168,6 +170,10 @@ def test_the_policy_that_cannot_be_learned_is_named(trainer):
         ({"algorithm": "SAC", "model": {"vf_share_layers": True}}, "critics have layers of their own"),
         ({"algorithm": "SAC", "lr": 1, "actor_lr": 1, "critic_lr": 1, "alpha_lr": 1}, "lr would have no effect"),
         ({"algorithm": "APEX_DQN", "num_replay_buffer_shards": 3}, "each needs one of the 2 env runners"),
+        ({"algorithm": "DQN", "num_envs_per_env_runner": 20, "n_step": 3, "buffer_size": 64}, "4 consecutive steps"),
+        ({"algorithm": "DQN", "adam_epsilon": 1e-8}, "Adam's epsilon is"),
+        ({"algorithm": "DQN", "replay_buffer_config": {"lr": 1}}, "unknown setting 'replay_buffer_config.lr'"),
+        ({"algorithm": "APEX_DDPG", "exploration_stddev": 2}, "should be from 0 to 1"),
         ({"algorithm": "R2D2"}, "R2D2 is DQN with model.use_lstm"),
     ],
 )
@@ -188,6 +194,10 @@ def test_a_checkpoint_goes_on_under_an_algorithm_with_the_same_network_only(trai
     run.train()
     same = trainer(Counter, checkpoint=run.save(), algorithm="DQN")
     assert_close(arrays_of(same.save(), "weights"), arrays_of(run.save(), "weights"), 0)
+    settings = checkpoint.read(same.run_dir).settings
+    assert (settings["n_step"], settings["num_env_runners"], settings["train_batch_size"]) == (1, 0, 64)
+    with pytest.raises(ray_rl.ConfigError, match="use_h_function is True, but the checkpoint was trained with False"):
+        trainer(Counter, checkpoint=run.save(), use_h_function=True)
     for change in ({"algorithm": "PPO"}, {"dueling": False}):
         with pytest.raises(ray_rl.ConfigError, match="has the network of another algorithm"):
             trainer(Counter, checkpoint=run.save(), **change)
@@ -202,6 +212,41 @@ def test_a_frozen_opponent_may_come_from_another_algorithm(trainer):
     again = trainer(Turns, checkpoint=run.save())
     again.train()
     assert_close(arrays_of(again.save(), policy="b"), arrays_of(past), 0)
+
+
+def test_a_frozen_dqn_policy_does_not_explore(trainer):
+    run = trainer(
+        Turns, policies={"a": {}, "b": {"checkpoint": trainer(Turns, algorithm="DQN").save()}}, policies_to_train=["a"]
+    )
+    assert run._crew.learners.weights(0, 0)["b"].exploration == 0
+
+
+def test_a_restore_refuses_a_new_setting_that_its_stored_ones_leave_idle(trainer):
+    env = env_for("DDPG")
+    with pytest.raises(ray_rl.ConfigError, match="target_noise would have no effect without smooth_target_policy"):
+        trainer(env, checkpoint=trainer(env, algorithm="DDPG").save(), target_noise=0.9)
+
+
+def test_a_replay_too_small_for_the_agents_in_play_is_an_error(trainer):
+    config = {"n_step": 8, "buffer_size": 18, "train_batch_size": 8, "rollout_fragment_length": 1}
+    run = trainer("simple_spread_v4", env_config={"max_cycles": 999}, algorithm="DQN", **config)
+    with pytest.raises(ray_rl.ConfigError, match="from each of the agents in play"):
+        [run.train() for _ in range(5)]
+
+
+@pytest.mark.parametrize(
+    ("key", "wrong"), [("total_loss", lambda x: x), ("td_error", lambda x: x[0, 0]), ("total_loss", lambda x: 1.0)]
+)
+def test_a_loss_of_the_wrong_shape_is_named(trainer, key, wrong):
+    class Careless(ray_rl.Algorithm):
+        settings_type = ray_rl.ReplaySettings
+
+        def loss(self, update):
+            q = update.policy.now["action_dist_inputs"][..., 0]
+            return {"total_loss": update.mean(q), "td_error": q} | {key: wrong(q)}
+
+    with pytest.raises(ray_rl.SpecError, match=f"Careless loss '{key}' should be float32"):
+        trainer(Counter, algorithm=Careless).train()
 
 
 class Reinforce(ray_rl.Algorithm):

@@ -1,4 +1,3 @@
-import json
 import os
 import threading
 
@@ -8,8 +7,7 @@ import pytest
 
 from ray_rl import ConfigError
 from ray_rl.cluster.host import pack, unpack
-from ray_rl.errors import WorkerError
-from tests.helpers import events_closed, eventually, painted_steps, python, running
+from tests.helpers import events_closed, last_json, painted_steps, python
 from tests.scripted import Counter, events
 
 pytestmark = pytest.mark.slow
@@ -34,7 +32,7 @@ def test_ray_starts_by_itself_on_loopback_with_usage_statistics_off():
             print(json.dumps([sorted(listening), ray.nodes()[0]["NodeManagerAddress"], usage]))
     """
     env = {key: value for key, value in os.environ.items() if key != "RAY_USAGE_STATS_ENABLED"}
-    listening, address, usage = json.loads(python(script, env=env).splitlines()[-1])
+    listening, address, usage = last_json(python(script, env=env))
     assert listening
     assert {ip.removeprefix("::ffff:") for ip in listening} <= {"127.0.0.1", "::1"}
     assert (address, usage) == ("127.0.0.1", "0")
@@ -70,26 +68,6 @@ def test_an_env_that_cannot_be_pickled_is_explained(trainer):
         trainer(Counter, env_config={"lock": threading.Lock()}, local_mode=False)
 
 
-def test_an_env_that_blocks_meets_a_deadline_and_is_still_closed(trainer, tmp_path):
-    config = {"pause": 600, "log": str(tmp_path / "log")}
-    with (
-        pytest.raises(WorkerError, match=r"env runner 1 did not sample within 1 s \(sample_timeout_s\)"),
-        trainer(Counter, env_config=config, local_mode=False, num_env_runners=1, sample_timeout_s=1) as run,
-    ):
-        run.train()
-    assert events_closed(tmp_path / "log") == 3
-    eventually(lambda: not running(events(tmp_path / "log", "made")[-1][1]))
-
-
-def test_an_actor_that_dies_is_named(trainer):
-    class Dies(Counter):
-        def step(self, action):
-            os._exit(1)
-
-    with pytest.raises(WorkerError, match="env runner 1 was lost"):
-        trainer(Dies, local_mode=False, num_env_runners=1).train()
-
-
 def test_a_running_cluster_is_joined_and_evaluation_records_on_its_second_node():
     script = """
         import contextlib, json, os
@@ -108,10 +86,12 @@ def test_a_running_cluster_is_joined_and_evaluation_records_on_its_second_node()
                 (video,) = trainer.train()["evaluation"]["videos"]
             slow = {"evaluation_config": config["evaluation_config"] | {"env": Stalls, "sample_timeout_s": 3}}
             slow["evaluation_config"]["env_config"] = {"log": os.path.abspath("log")}
+            slow["num_consecutive_failures_tolerance"] = 0
             with contextlib.suppress(ray_rl.RayRLError), ray_rl.Trainer(config | slow) as trainer:
                 trainer.train()
             try:
-                ray_rl.Trainer(config | {"custom_resources_per_env_runner": {"absent": 1}, "actor_start_timeout_s": 2})
+                config |= {"num_env_runners": 2, "num_learners": 1, "num_gpus": 1, "actor_start_timeout_s": 5}
+                ray_rl.Trainer(config | {"custom_resources_per_env_runner": {"absent": 1}})
             except ray_rl.RayRLError as error:
                 print(json.dumps([video, second.node_id, cluster.head_node.node_id, str(error)]))
         finally:
@@ -119,8 +99,13 @@ def test_a_running_cluster_is_joined_and_evaluation_records_on_its_second_node()
             ray.shutdown()
             cluster.shutdown()
     """
-    video, second, head, refusal = json.loads(python(script).splitlines()[-1])
+    video, second, head, refusal = last_json(python(script))
     assert video["node_id"] == second != head
     assert (len(events("log", "stalled")), events_closed("log")) == (1, 9)  # interrupted across nodes, and closed
     assert painted_steps(video["path"]) == [0, 1, 2, 3, 4, 5]
-    assert refusal == "env runner 1 did not find a node with 1 CPU, 1 absent free within 2 s (actor_start_timeout_s)."
+    assert refusal.splitlines()[:4] == [
+        "the cluster had no room within 5 s for:",
+        "  1 of 1 learner, with 1 CPU and 1 GPU",
+        "  2 of 2 env runners, with 1 CPU and 1 absent each",
+        "Free, over all its nodes: 2 of 3 CPU, 0 of 0 GPU, 0 of 0 absent, 0 of 1 camera.",
+    ]

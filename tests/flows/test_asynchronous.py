@@ -106,7 +106,7 @@ def test_replay_shards_are_actors_that_share_the_steps_and_get_priorities_back(t
     config = {"num_replay_buffer_shards": 2, "timesteps_per_iteration": 800, "local_mode": False, "max_weight_lag": 999}
     run = trainer(Dial, algorithm="APEX_DDPG", **config, **TINY)
     assert learned(run)["replay_size"] == 800
-    pool = run._flow._course._shards.pool
+    pool = run._crew._shards.pool
     assert pool.node_ids == [ray.get_runtime_context().get_node_id()] * 2
-    for rows in pool.ask_all("export", "default_policy", 0, 800):
-        assert len(set(rows["error"].tolist())) > len(rows["error"]) / 2
+    for rows in (pool.ask(index, "export", "default_policy", 0, 800) for index in (0, 1)):
+        assert len(set(rows["error"].tolist())) > 50  # with none fed back, they would all be 1

@@ -48,7 +48,7 @@ def learned(trainer):
 
 
 def buffer_of(trainer):
-    return trainer._flow._course._shards.pool.workers[0]._buffers["default_policy"]
+    return trainer._crew._shards.pool.workers[0]._buffers["default_policy"]
 
 
 def test_learning_starts_after_so_many_steps_and_then_keeps_to_its_intensity(run):
@@ -139,7 +139,7 @@ def test_the_target_moves_after_steps_sampled_or_under_ape_x_trained(trainer, al
     assert_close(arrays_of(run.save(), "target"), start, 0)
     report = learned(run)
     assert (report[STEPS], report[MOVES]) == (12, 2)
-    assert run._learners.live["default_policy"]._target_move == (5, pytest.approx(1 - 0.995**5))
+    assert run._crew.learners.pool.workers[0].live["default_policy"]._target_move == (5, pytest.approx(1 - 0.995**5))
 
 
 def test_epsilon_follows_its_schedule_and_a_loaded_policy_explores_by_it_only_when_asked(trainer):
@@ -219,6 +219,8 @@ def test_a_stored_buffer_fits_itself_to_new_settings(trainer, local_mode):
     )
     assert buffer_of(again).ring.size == 300
     assert transitions(buffer_of(again)) == [(0, 1, 0.5, 1), (1, 1, 0.5, 2), (2, 1, 0, 0)]
+    spread = trainer(Dial, checkpoint=again.save(), num_replay_buffer_shards=2)
+    assert [shard.sizes()["default_policy"][0] for shard in spread._crew._shards.pool.workers] == [150, 150]
 
 
 def test_a_damaged_buffer_is_an_error_that_spares_the_policy_and_old_ones_are_removed(run, trainer):

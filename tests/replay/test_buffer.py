@@ -159,8 +159,8 @@ def test_the_sum_tree_draws_in_proportion_and_never_what_has_no_weight(size):
 
 def test_steps_on_either_side_of_a_missing_report_are_not_joined():
     rig = Rig(Counter, env_config={"lengths": [100]}, **ONE)
-    shard = Shard({"default_policy": rig.buffer().spec}, 0)
-    shard.allocate()
+    shard = Shard(0)
+    shard.allocate({"default_policy": rig.buffer().spec})
     for report in [rig.report(2) for _ in range(4)]:
         if report.number != 3:
             shard.add(0, report.number, report.fragments)

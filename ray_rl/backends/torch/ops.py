@@ -97,7 +97,7 @@ class Ops(Backend):
     @contextmanager
     def threads(self, count: int | None) -> Iterator[None]:
         before = torch.get_num_threads()
-        torch.set_num_threads(count or before)
+        torch.set_num_threads(min(count or before, before))
         try:
             yield
         finally:

@@ -1,0 +1,95 @@
+"""One Ray actor, from the request for it to its end, as the driver sees it."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ray_rl.cluster import host
+from ray_rl.cluster.host import Failure, Whereabouts, pack, unpack
+
+_FETCH_TIMEOUT_S = 20.0
+_ERRAND_TIMEOUT_S = 30.0
+_GRACE_S = 0.2
+
+
+def is_ready(ref: Any, timeout_s: float = 0) -> bool:
+    return bool(ray.wait([ref], timeout=timeout_s)[0])
+
+
+def fetch(ref: Any) -> Any:
+    """What a call that is ready gave. Raises one of Ray's errors if its actor or its result is gone."""
+    return unpack(ray.get(ref, timeout=_FETCH_TIMEOUT_S))
+
+
+class Actor:
+    def __init__(self, handle: Any, code: Any, factory: bytes) -> None:
+        self._handle, self.asked_at = handle, time.monotonic()
+        self.located, self.started = handle.locate.remote(), handle.start.remote(code, factory)
+        self._last_call = self.started
+        self.whereabouts: Whereabouts | None = None  # once it has a node
+        self.placed_at = self.up_since = math.inf
+        self.heard_at = -math.inf  # when it was last known to have made progress
+        self.ended = False
+
+    @property
+    def up(self) -> bool:
+        return self.up_since < math.inf and not self.ended
+
+    def send(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        self._last_call = self._handle.call.remote(method, pack(arguments))
+        return self._last_call
+
+    def take_pulse(self) -> None:
+        """Bring `heard_at` up to date. It stays as it is if the node does not answer."""
+        for silence in _errands(host.silence_s, [self], _ERRAND_TIMEOUT_S):
+            self.heard_at = max(self.heard_at, time.monotonic() - silence)
+
+    def last_words(self, ref: Any) -> str:
+        """Where an interrupted call was, in the user's code."""
+        with suppress(ray.exceptions.RayError):
+            if is_ready(ref) and isinstance(answer := fetch(ref), Failure) and answer.interrupted and str(answer.error):
+                return f" It was in:\n{answer.error}"
+        return ""
+
+
+def end(actors: Sequence[Actor], timeout_s: float) -> None:
+    """Interrupt what they are doing, let them close their envs, and, whatever happens, end them and their files."""
+    actors = [actor for actor in actors if not actor.ended]
+    if not (actors and ray.is_initialized()):
+        return
+    try:
+        ray.wait([actor.located for actor in actors], num_returns=len(actors), timeout=_GRACE_S)
+        for actor in actors:
+            with suppress(ray.exceptions.RayError):
+                actor.whereabouts = actor.whereabouts or (fetch(actor.located) if is_ready(actor.located) else None)
+        if placed := [actor for actor in actors if actor.whereabouts]:  # the others have no envs
+            last_calls = [actor._last_call for actor in placed]
+            busy = ray.wait(last_calls, num_returns=len(placed), timeout=_GRACE_S, fetch_local=False)[1]
+            _errands(host.interrupt, [actor for actor in placed if actor._last_call in busy], 0)
+            ray.wait([actor._handle.close.remote() for actor in placed], num_returns=len(placed), timeout=timeout_s)
+    finally:
+        for actor in actors:
+            actor.ended = True
+            ray.kill(actor._handle)
+        _errands(host.bury, actors, timeout_s)
+
+
+def _errands(job: Callable[[Whereabouts], Any], actors: Sequence[Actor], timeout_s: float) -> list[Any]:
+    """Do `job` for each actor on its own node. Gives the results that came in time, without error."""
+    here, results, refs = ray.get_runtime_context().get_node_id(), [], []
+    for where in (actor.whereabouts for actor in actors if actor.whereabouts):
+        if where.node == here:
+            with suppress(OSError):
+                results.append(job(where))
+        else:
+            there = NodeAffinitySchedulingStrategy(where.node, soft=False)
+            refs.append(ray.remote(job).options(num_cpus=0, max_retries=0, scheduling_strategy=there).remote(where))
+    for ref in ray.wait(refs, num_returns=len(refs), timeout=timeout_s)[0] if refs else ():
+        with suppress(ray.exceptions.RayError):
+            results.append(ray.get(ref))
+    return results

@@ -1,0 +1,154 @@
+"""Where a run's files can be: on the driver's disk, or behind a URI that pyarrow.fs understands."""
+
+import logging
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+from ray_rl.errors import CheckpointError, ConfigError
+
+logger = logging.getLogger(__name__)
+
+LASTING = Path("~/ray_results")  # for what a Ray job would otherwise write to its temporary folder
+_JOB_FOLDER = ("runtime_resources", "working_dir_files")
+_CHUNK_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A file or folder in a pyarrow filesystem, with the few of `Path`'s methods that reading a run needs."""
+
+    fs: Any = field(compare=False)
+    path: str
+    prefix: str  # of its URI
+    query: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.prefix}{quote(self.path)}" + f"?{self.query}" * bool(self.query)
+
+    def __truediv__(self, name: str | Path) -> "Remote":
+        return replace(self, path=posixpath.join(self.path, Path(name).as_posix()))
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def parent(self) -> "Remote":
+        return replace(self, path=posixpath.dirname(self.path) or self.path)
+
+    def with_name(self, name: str) -> "Remote":
+        return self.parent / name
+
+    def resolve(self) -> "Remote":
+        return self
+
+    def exists(self) -> bool:
+        return self._kind() != "NotFound"
+
+    def is_file(self) -> bool:
+        return self._kind() == "File"
+
+    def read_bytes(self) -> bytes:
+        with self._reported("read"), self.fs.open_input_stream(self.path, compression=None) as file:
+            return file.read()
+
+    def files(self) -> list[str]:
+        """The path, from here, of every file below."""
+        from pyarrow.fs import FileSelector
+
+        with self._reported("list"):
+            found = self.fs.get_file_info(FileSelector(self.path, allow_not_found=True, recursive=True))
+        return [posixpath.relpath(info.path, self.path) for info in found if info.is_file]
+
+    def download(self, to: Path) -> None:
+        to.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            self._reported("read"),
+            self.fs.open_input_stream(self.path, compression=None) as source,
+            to.open("wb") as sink,
+        ):
+            while chunk := source.read(_CHUNK_BYTES):
+                sink.write(chunk)
+
+    def upload(self, file: Path) -> None:
+        """It appears whole or not at all. Closing a stream commits even half a file, so that has another name."""
+        partial = self.with_name(f".{self.name}.part").path
+        with self._reported("write"), file.open("rb") as source:
+            if self.fs.type_name not in ("s3", "gcs"):  # where there are folders
+                self.fs.create_dir(self.parent.path)
+            with self.fs.open_output_stream(partial, compression=None) as sink:
+                while chunk := source.read(_CHUNK_BYTES):
+                    sink.write(chunk)
+            self.fs.move(partial, self.path)
+
+    def unlink(self) -> None:
+        if self.is_file():
+            with self._reported("remove"):
+                self.fs.delete_file(self.path)
+
+    def _kind(self) -> str:
+        with self._reported("reach"):
+            return self.fs.get_file_info(self.path).type.name
+
+    @contextmanager
+    def _reported(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            raise CheckpointError(f"cannot {doing} {self}: {error}") from None
+
+
+Place = Path | Remote
+
+
+def place(name: str | Place) -> Place:
+    """For reading. What is not where the name says may be where `lasting` has put it."""
+    found = _parsed(name)
+    return found if isinstance(found, Remote) or found.exists() or not _moved(found).exists() else _moved(found)
+
+
+def lasting(name: str | Place) -> Place:
+    """For writing. A Ray job's working folder is temporary, so what would be inside it goes to `LASTING` instead."""
+    found = _parsed(name)
+    if isinstance(found, Remote) or _moved(found) == found:
+        return found
+    _say_once(
+        f"A Ray job's working folder is temporary, so relative paths are under {LASTING.expanduser()} on this node."
+    )
+    return _moved(found)
+
+
+def _parsed(name: str | Place) -> Place:
+    if isinstance(name, Remote):
+        return name
+    uri = urlsplit(name) if isinstance(name, str) and "://" in name else None
+    if uri is None or uri.scheme == "file":
+        return Path(unquote(uri.path) if uri else name).expanduser().absolute()
+    if uri.password:
+        raise ConfigError("a URI is stored with the run, so it must hold no password. Use the environment.", "run_dir")
+    from pyarrow.fs import FileSystem
+
+    try:
+        fs, path = FileSystem.from_uri(str(name).replace(" ", "%20"))
+    except (OSError, ValueError, NotImplementedError) as error:
+        raise ConfigError(f"pyarrow.fs cannot open {name}: {error}", "run_dir") from None
+    host = uri.netloc if path.startswith("/") else ""  # in an object store, the bucket is part of the path
+    return Remote(fs, path.rstrip("/"), f"{uri.scheme}://{host}", uri.query)
+
+
+def _moved(path: Path) -> Path:
+    for start in range(len(path.parts)):
+        if path.parts[start : start + 2] == _JOB_FOLDER:
+            return LASTING.expanduser().joinpath(*path.parts[start + 3 :])
+    return path
+
+
+@cache
+def _say_once(message: str) -> None:
+    logger.warning(message)

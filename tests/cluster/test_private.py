@@ -1,0 +1,58 @@
+"""Each private Ray name that ray_rl uses. One of these fails when a release of Ray moves it."""
+
+import ast
+
+import pytest
+
+from ray_rl.cluster import private
+from tests.conftest import ROOT
+
+pytestmark = pytest.mark.slow
+
+
+def test_private_names_are_imported_in_one_file():
+    def imports_one(path):
+        nodes = [
+            node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Import | ast.ImportFrom)
+        ]
+        names = [f"{getattr(node, 'module', '')}.{alias.name}".strip(".") for node in nodes for alias in node.names]
+        return any(name.startswith("ray.") and "._" in name for name in names) or "ray._" in path.read_text()
+
+    assert [path.name for path in (ROOT / "ray_rl").rglob("*.py") if imports_one(path)] == ["private.py"]
+
+
+def test_a_running_cluster_is_found(monkeypatch):
+    assert not private.has_running_cluster()
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
+    assert private.has_running_cluster()
+
+
+@pytest.mark.usefixtures("ray_started")
+def test_a_ray_that_this_process_started_is_known_as_such():
+    import ray
+
+    assert private.started_here()
+    assert not ray.get(ray.remote(num_cpus=0)(private.started_here).remote())
+
+
+def test_loopback_is_chosen_by_the_flag_that_ray_reads():
+    from ray._private import services
+
+    with private.loopback_only():
+        assert services.get_node_ip_address() == "127.0.0.1"
+
+
+def test_tunes_registry_is_read():
+    from ray.tune import register_env
+
+    register_env("a_private_name", dict)
+    assert (private.registered_env("a_private_name"), private.registered_env("another")) == (dict, None)
+
+
+def test_a_trials_storage_is_found(tmp_path):
+    from ray import tune
+    from ray.train._internal.storage import StorageContext
+
+    storage = StorageContext(str(tmp_path), "sweep", trial_dir_name="trial")
+    fs, path = private.trial_storage(tune.Trainable(storage=storage))
+    assert (fs.type_name, path) == ("local", str(tmp_path / "sweep/trial"))
