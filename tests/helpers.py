@@ -78,7 +78,9 @@ class Rig:
         coefficients = {name: ops.asarray(np.array(v, np.float32)) for name, v in self.learner._coefficients(0).items()}
 
         def loss(flat):
-            terms = self.learner.loss(flat, self.learner._state, batch, coefficients, tuple(self.algorithm.rates))
+            terms = self.learner.loss(
+                flat, self.learner._state.vectors.get("target", {}), batch, coefficients, tuple(self.algorithm.rates)
+            )
             return terms["total_loss"], terms
 
         gradient, statistics = ops.gradient(loss, tree.apply(ops.asarray, layout.pack(weights or self.weights())))

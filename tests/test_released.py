@@ -29,7 +29,8 @@ def observation(space, t):
     if isinstance(space, spaces.Discrete):
         return t % space.n
     pattern = (np.arange(space.low.size).reshape(space.shape) * 3 + t) % 4 / 3
-    return np.rint(space.low + pattern * (space.high - space.low)).astype(space.dtype)
+    low, high = np.maximum(space.low, -1e3), np.minimum(space.high, 1e3)
+    return np.rint(low + pattern * (high - low)).astype(space.dtype)
 
 
 def actions(run):
@@ -46,10 +47,11 @@ def test_a_released_checkpoint_takes_the_same_actions(run):
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
-def test_a_released_run_resumes(run, framework):
+def test_a_released_run_resumes(run, framework, caplog):
     shutil.copytree(run, "run")
     config = {"run_dir": "run", "framework": framework, "stop": {"training_iteration": 3}}
     with ray_rl.Trainer(config, resume=True, trust_code=True) as trainer:
         trainer.fit(verbose=False)
     old, _, new = metrics_of("run")
     assert tree.flatten(old).keys() <= tree.flatten(new).keys()
+    assert "no replay" not in caplog.text

@@ -90,10 +90,10 @@ class OnPolicyLearner(Learner):
         batch = {key: batch[key] for key in ("inputs", "action", "first", "state")}
         full = max(4 * self._minibatch_size // length, 1)
         width = min(full, 1 << (total - 1).bit_length())
-        with ops.threads(self._threads):
+        with self._threads():
             for start in range(0, total, width):
                 piece = tree.apply(ops.asarray, columns_of(batch, np.arange(start, start + width) % total))
-                pieces.append(ops.to_numpy(self._forward(self._state["weights"], piece)))
+                pieces.append(ops.to_numpy(self._forward(self._state.vectors["weights"], piece)))
         return np.concatenate(pieces, 2)[..., :total]
 
     def _value_and_logp(self, weights: Flat, batch: Tree) -> Array:

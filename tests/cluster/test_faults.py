@@ -14,6 +14,7 @@ import ray_rl
 from ray_rl import scratch
 from ray_rl.errors import EnvError, WorkerError
 from ray_rl.runs import checkpoint
+from tests.flows.test_replay import Dial
 from tests.helpers import arrays_of, assert_close, events_closed, eventually, metrics_of, painted_steps, running
 from tests.scripted import Counter, Flaky, events
 
@@ -296,3 +297,30 @@ def test_an_actors_folder_is_swept_up_once_its_process_is_gone(tmp_path):
     sweeper, _ = claim()
     assert (kept.exists(), left.exists()) == (True, False)
     living.communicate("\n"), sweeper.communicate("\n")
+
+
+def test_four_ape_x_runners_keep_their_levels_of_exploration_when_one_is_replaced(on_ray):
+    class Spread(Dial):
+        def step(self, action):
+            self.square = float(action[0]) ** 2
+            return super().step(action)
+
+    class Noise(ray_rl.Callbacks):
+        def on_episode_end(self, episode):
+            return {f"{episode.worker_index}.{os.getpid()}": episode.env.square}
+
+    config = {
+        "learning_starts": 0,
+        "lr": 0,
+        "timesteps_per_iteration": 4000,
+        "training_intensity": 1,
+        "callbacks": Noise,
+    }
+    run = on_ray(Spread, env_config={"lengths": [1]}, algorithm="APEX_DDPG", num_env_runners=4, **config)
+    killed = kill(run, "env runner", 2)
+    train_until(run, lambda result: result["restarts"]["env_runners"] and result["env_runners"]["num_healthy"] == 4)
+    metrics = run.train()["env_runners"]["custom_metrics"]
+    pids = [whereabouts(run, "env runner", index).pid for index in range(4)]
+    noise = [metrics[f"{index + 1}.{pid}_mean"] ** 0.5 for index, pid in enumerate(pids)]
+    assert noise == pytest.approx([0.4 ** (1 + 2 * index / 3) for index in range(4)], rel=0.25)
+    assert killed.pid not in pids

@@ -139,7 +139,10 @@ def test_the_target_moves_after_steps_sampled_or_under_ape_x_trained(trainer, al
     assert_close(arrays_of(run.save(), "target"), start, 0)
     report = learned(run)
     assert (report[STEPS], report[MOVES]) == (12, 2)
-    assert run._crew.learners.pool.workers[0].live["default_policy"]._target_move == (5, pytest.approx(1 - 0.995**5))
+    assert run._crew.learners.pool.workers[0].live["default_policy"]._optimiser.target_move == (
+        5,
+        pytest.approx(1 - 0.995**5),
+    )
 
 
 def test_epsilon_follows_its_schedule_and_a_loaded_policy_explores_by_it_only_when_asked(trainer):
