@@ -60,8 +60,9 @@ TASKS = {
 for algorithm in ALGORITHMS:
     recall = {"algorithm": algorithm, "env_config": {"continuous": algorithm in ("DDPG", "TD3", "SAC", "APEX_DDPG")}}
     TASKS[f"recall_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 50_000, recall, runs=2)
-    forgetful = recall | {"model": {"use_lstm": False}}
-    TASKS[f"forget_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 50_000, forgetful, runs=1, control=True)
+    if algorithm in ("PPO", "APEX_DDPG"):  # one control for each kind of action
+        memoryless = recall | {"model": {"use_lstm": False}}
+        TASKS[f"memoryless_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 50_000, memoryless, 1, control=True)
 
 
 def learn(name: str, framework: str, seed: int) -> dict[str, Any]:

@@ -60,6 +60,7 @@ def test_the_loss_worked_out_on_paper(framework, cap, vf_loss):
     assert_close(rig.loss_and_gradient(batch)[0], expected, 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_torch_and_tensorflow_agree_on_losses_gradients_and_three_steps(name):
     torch, tf = rig_for(name, "torch"), rig_for(name, "tf")
