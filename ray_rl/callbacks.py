@@ -33,7 +33,7 @@ class Callbacks:
         return None
 
     def on_train_result(self, result: dict[str, Any]) -> None:
-        """Called in the driver, before `stop` is checked and the result is written. It may add keys."""
+        """Called in the driver, before `stop` is checked and the result is written. It may add keys, and `done`."""
 
 
 def find_callbacks(setting: Any) -> type[Callbacks] | None:
@@ -71,11 +71,16 @@ class Hooks:
         """A copy with the callback's additions, still ready for JSON."""
         amended = tree.apply(lambda leaf: leaf, result)
         with self._blamed("on_train_result"):
-            self._callbacks.on_train_result(amended)
-        amended = self._plain(amended, "result")
-        if removed := tree.flatten(result).keys() - tree.flatten(amended).keys():
-            raise CallbackError(f"{self._name}.on_train_result removed {min(removed)!r}. It may only add keys.")
-        return amended
+            returned = self._callbacks.on_train_result(amended)  # type: ignore[func-returns-value]
+        if returned is not None and returned is not amended:
+            raise CallbackError(
+                f"{self._name}.on_train_result should add to the result that it is given, and return None."
+            )
+        after = tree.flatten(amended)
+        for key, value in tree.flatten(result).items():
+            if key not in after or after[key] is not value:
+                raise CallbackError(f"{self._name}.on_train_result changed {key!r}. It may only add keys.")
+        return self._plain(amended, "result")
 
     def _plain(self, value: Any, path: str) -> Any:
         if isinstance(value, dict):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 
 from ray_rl.cluster.placement import Placement, Reservation
 from ray_rl.cluster.pool import Pool, Role
@@ -159,5 +160,11 @@ class Crew:
                 advice = "" if self._learns_in_actor else " num_learners: 1 puts the learner on a node that has one."
                 raise ConfigError(f"{problem}.{advice}", "num_gpus")
             logger.warning("%s, so the learner uses the CPU.", problem)
+        roles = self._roles
+        for role in (roles.env_runners, roles.evaluation_runners, roles.replay_shards):
+            # The two kinds of runner may each have these only because the other needs them.
+            special = replace(role, cpus=0).needs
+            if special and not any(other.count and replace(other, cpus=0).needs == special for other in roles):
+                logger.warning("The %s is in the driver, so it reserves no %s.", role.name, " or ".join(special))
         if settings.local_mode and settings.evaluation_parallel_to_training:
             logger.warning("Local mode has one process, so evaluation takes turns with training.")

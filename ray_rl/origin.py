@@ -83,11 +83,17 @@ def restored(path: str | Place, changes: Mapping[str, Any], *, trust_code: bool)
 
 
 def _stored_with(settings: dict[str, Any], changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:
-    """A new `stop` replaces the old one, which has usually been met."""
-    kept = {name: value for name, value in settings.items() if not (name == "stop" and name in changes)}
+    kept = _unreplaced(settings, changes)
+    kept["evaluation_config"] = _unreplaced(kept["evaluation_config"], changes.get("evaluation_config") or {})
     if "algorithm" in changes:
         kept = _carried_over(kept, find_algorithm(changes["algorithm"]).settings_type)
     return stored.from_json(inheritable(kept, changes), changes, trust_code=trust_code)
+
+
+def _unreplaced(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """New resources replace the old, and so does a new `stop`, since the old has usually been met."""
+    whole = {name for name in changes if name == "stop" or str(name).startswith("custom_resources")}
+    return {name: value for name, value in settings.items() if name not in whole}
 
 
 def _carried_over(settings: dict[str, Any], schema: type[Settings]) -> dict[str, Any]:

@@ -80,7 +80,9 @@ class Trainer:
             result["time_total_s"] += time.perf_counter() - began
             results.note_restarts(result, self._crew.restarts())
             result = self._amended(result)
-            self._stop_reason = results.stop_reason(settings.stop, result)
+            self._stop_reason = (
+                "a callback set done" if result.get("done") else results.stop_reason(settings.stop, result)
+            )
             result["done"] = self._stop_reason is not None
             if evaluation and result["done"]:
                 evaluation.wait()

@@ -67,9 +67,11 @@ class _Trial(tune.Trainable):
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
         """A bundle for the driver and one for each actor. A lone machine that is too small gives one bundle for all."""
-        bundles = _bundles(cls._settings(config))
+        settings = cls._settings(config)
+        bundles = _bundles(settings)
         if ray.is_initialized() and placement.is_lone():
             have, asked = ray.cluster_resources(), {name: _total(bundles, name) for name in ("CPU", "GPU")}
+            placement.refuse_missing(_actor_roles(settings), have)
             if notice := placement.shrinking_notice(asked, have):
                 _warn_once(notice)
             short = [name for name in asked if asked[name] > have.get(name, 0)]

@@ -74,6 +74,14 @@ def test_metrics_outlive_a_restore_which_asks_for_the_class(trainer):
     assert (metrics["t_min"], metrics["t_max"]) == (2, 4)
 
 
+def test_a_callback_can_end_the_run(trainer):
+    class Enough(ray_rl.Callbacks):
+        def on_train_result(self, result):
+            result["done"] = result["training_iteration"] == 2
+
+    assert trainer(Counter, callbacks=Enough).fit(verbose=False)["training_iteration"] == 2
+
+
 def test_a_stop_key_that_the_callbacks_do_not_give_is_warned_of(trainer, caplog):
     run = trainer(Informs, callbacks=Measures, stop={"twise": 1})
     assert [run.train()["done"] for _ in range(2)] == [False, False]
@@ -92,6 +100,13 @@ def test_a_stop_key_that_the_callbacks_do_not_give_is_warned_of(trainer, caplog)
             r"result\['a'\] to a ndarray",
         ),
         ("on_train_result", lambda self, result: result.clear(), CallbackError, "It may only add keys"),
+        (
+            "on_train_result",
+            lambda self, result: result.update(time_total_s=0),
+            CallbackError,
+            "changed 'time_total_s'",
+        ),
+        ("on_train_result", lambda self, result: {"a": 1}, CallbackError, "and return None"),
         ("on_episode_step", lambda self: None, ray_rl.ConfigError, "Mine.on_episode_step would never be called"),
     ],
 )

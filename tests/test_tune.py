@@ -83,6 +83,8 @@ def test_a_request_has_a_bundle_for_each_actor_where_the_machine_has_room(monkey
     assert request(config | {"local_mode": True}).bundles == [{"CPU": 1}]
     with pytest.raises(ray_rl.ConfigError, match="unknown setting 'lrr'"):
         request(config | {"lrr": 1})
+    with pytest.raises(ray_rl.ConfigError, match="lone machine with 0"):
+        request(config | {"custom_resources_per_env_runner": {"absent": 1}})
 
 
 def test_a_policys_relative_checkpoint_is_the_launching_scripts(trainer, tmp_path, monkeypatch):

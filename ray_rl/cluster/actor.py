@@ -34,7 +34,8 @@ class Actor:
         self.whereabouts: Whereabouts | None = None  # once it has a node
         self.placed_at = self.up_since = math.inf
         self.heard_at = -math.inf  # when it was last known to have made progress
-        self.ended = False
+        self.answered_at = -math.inf  # when the latest call that it has answered was sent
+        self.ended = self.missed = False  # the second once the user knows that it has no node
 
     @property
     def up(self) -> bool:

@@ -83,7 +83,7 @@ class Placement:
         """Get ready for these roles. On a lone machine, actors that do not fit share its CPUs, and do without GPUs."""
         roles = [role for role in roles if role.count]
         if self._local or not roles:
-            _refuse_missing(roles, {})
+            refuse_missing(roles, {})
             return
         import ray
 
@@ -93,7 +93,7 @@ class Placement:
         if not self.lone:
             return
         total = ray.cluster_resources()
-        _refuse_missing(self._roles, total)
+        refuse_missing(self._roles, total)
         # Another run in this process may be holding CPUs too.
         self._shared |= total_of(roles, "CPU") > ray.available_resources().get("CPU", 0)
         self._gpus &= total_of(self._roles, "GPU") <= total.get("GPU", 0)
@@ -166,7 +166,7 @@ def shrinking_notice(asked: dict[str, float], have: dict[str, float]) -> str:
     )
 
 
-def _refuse_missing(roles: Sequence[Role], have: dict[str, float]) -> None:
+def refuse_missing(roles: Sequence[Role], have: dict[str, float]) -> None:
     for role in roles:
         for name in role.resources:
             if (needed := total_of(roles, name)) > have.get(name, 0):

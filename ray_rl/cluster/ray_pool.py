@@ -63,7 +63,7 @@ class _Call:
         except ray.exceptions.RayError as error:
             raise pool.replace(self._index, _death(name, error)) from None
         if not isinstance(value, Failure):
-            self.actor.heard_at = time.monotonic()
+            self.actor.answered_at = max(self.actor.answered_at, self._sent_at)  # it may be read long after
             return value
         if isinstance(value.error, EnvError) and value.error.raised:
             raise pool.replace(self._index, value.error)
@@ -79,6 +79,7 @@ class RayPool(Pool):
         super().__init__(role)
         self._factory, self._options, self._code, self.patience = factory, options, code, patience
         self._failures = [0] * self.size
+        self._verdict: RayRLError | None = None  # once a worker has failed too often
         self._class: Any = ray.remote(type(role.name.title().replace(" ", ""), (Host,), {}))  # as Ray's tools show it
         self.actors = [self._hire(index) for index in range(self.size)]
 
@@ -87,6 +88,8 @@ class RayPool(Pool):
         return _Call(self, index, actor, actor.send(method, arguments))
 
     def available(self) -> list[int]:
+        if self._verdict:
+            raise self._verdict
         for index, actor in enumerate(self.actors):
             if not actor.up:
                 self._advance(index)
@@ -119,10 +122,15 @@ class RayPool(Pool):
         """Ask for a new worker, unless this one has failed too often. Gives the error for its caller."""
         actor = self.actors[index]
         end([actor], _FAILED_CLOSE_TIMEOUT_S)
-        self._failures[index] = 1 + (0 if actor.heard_at - actor.up_since > _PROVED_AFTER_S else self._failures[index])
+        self._failures[index] = 1 + (
+            0 if actor.answered_at - actor.up_since > _PROVED_AFTER_S else self._failures[index]
+        )
         if self._failures[index] > self.patience.failures:
             tries = f"failed {self._failures[index]} time{'s in a row' * (self._failures[index] > 1)}"
-            return type(error)(f"{error}\n{self.role.worker_name(index)} {tries} (num_consecutive_failures_tolerance).")
+            self._verdict = type(error)(
+                f"{error}\n{self.role.worker_name(index)} {tries} (num_consecutive_failures_tolerance)."
+            )
+            return self._verdict
         logger.warning("%s\n%s is being replaced.", error, self.role.worker_name(index))
         self.lives[index] += 1
         self.actors[index] = self._hire(index)
@@ -139,18 +147,26 @@ class RayPool(Pool):
                 f"the env or the model cannot be sent to an actor. {type(error).__name__}: {error}. "
                 "Make what cannot be pickled inside the env or the model, or use local_mode."
             ) from error
-        return Actor(
-            self._class.options(**self._options[index]).remote(self.role.worker_name(index)), self._code, factory
-        )
+        try:
+            handle = self._class.options(**self._options[index]).remote(self.role.worker_name(index))
+        except ValueError as error:
+            raise ConfigError(
+                f"Ray cannot reserve {_listed(self.role.needs)} for each {self.role.name}: {error}"
+            ) from None
+        return Actor(handle, self._code, factory)
 
     def _advance(self, index: int) -> None:
         """See how far an actor has got with starting."""
         actor, name, now = self.actors[index], self.role.worker_name(index), time.monotonic()
-        if actor.ended:  # it failed too often, and the caller has chosen to go on
-            self._failures[index], self.lives[index] = 0, self.lives[index] + 1
-            self.actors[index] = self._hire(index)
-            return
         limit, problem = self.patience.start_timeout_s or self.role.timeout_s, None
+        if (
+            self.lives[index]
+            and not (actor.whereabouts or actor.missed)
+            and now > actor.asked_at + _ROOM_WITHIN_S
+            and not is_ready(actor.located)
+        ):
+            actor.missed = True
+            logger.warning("%s will be back when a node has %s free.", name, _listed(self.role.needs))
         try:
             if not actor.whereabouts and is_ready(actor.located):
                 actor.whereabouts, actor.placed_at = fetch(actor.located), now
@@ -164,7 +180,8 @@ class RayPool(Pool):
                 else:
                     problem = failure.error
             elif now > actor.placed_at + limit:
-                problem = WorkerError(f"{name} did not start within {limit:g} s (actor_start_timeout_s).")
+                setting = "actor_start_timeout_s" if self.patience.start_timeout_s else "sample_timeout_s"
+                problem = WorkerError(f"{name} did not start within {limit:g} s ({setting}).")
                 if not self.lives[index]:
                     raise problem
         except ray.exceptions.RayError as error:
@@ -222,9 +239,6 @@ def _listed(resources: dict[str, float]) -> str:
 
 
 def _death(name: str, error: Exception) -> WorkerError:
-    """Ray's message is a page long. Its last line has the cause, unless the actor never came to life."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
-    cause = (
-        "\n".join(lines) if getattr(error, "actor_init_failed", False) else lines[-1].partition(" There are some")[0]
-    )
-    return WorkerError(f"{name} was lost. {type(error).__name__}: {cause}")
+    """Ray's message is a page of guesses, except where the actor never came to life."""
+    cause = f"\n{error}" if getattr(error, "actor_init_failed", False) else ""
+    return WorkerError(f"{name} was lost: its process or its node has gone ({type(error).__name__}).{cause}")

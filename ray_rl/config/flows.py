@@ -5,7 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from ray_rl.config.settings import Settings
-from ray_rl.config.values import Count, Fraction, NonNegative, Positive, Section, Size
+from ray_rl.config.values import Count, Fraction, NonNegative, Positive, Resources, Section, Size
 
 
 class OnPolicySettings(Settings):
@@ -128,7 +128,7 @@ class ApexSettings(AsynchronousSettings):
     num_cpus_per_replay_shard: NonNegative = 1
     """CPUs that each of them reserves."""
 
-    custom_resources_per_replay_shard: dict[str, Positive] = Field(default_factory=dict)
+    custom_resources_per_replay_shard: Resources = Field(default_factory=dict)
     """Ray resources that each of them reserves."""
 
     exploration_spread: NonNegative = 7

@@ -14,6 +14,7 @@ from ray_rl.config.values import (
     NonNegative,
     Number,
     Positive,
+    Resources,
     Schedule,
     Section,
     Size,
@@ -69,7 +70,7 @@ class RunnerSettings(Section):
     num_gpus_per_env_runner: NonNegative = 0
     """GPUs that each actor reserves, for an env that simulates or renders on one. Policies act on the CPU."""
 
-    custom_resources_per_env_runner: dict[str, Positive] = Field(default_factory=dict)
+    custom_resources_per_env_runner: Resources = Field(default_factory=dict)
     """Ray resources that each actor reserves, which choose its node."""
 
     sample_timeout_s: Positive = 900
@@ -115,7 +116,8 @@ class Settings(RunnerSettings):
     """An iteration goes on until it has sampled this many env steps. It is always one training batch at least."""
 
     actor_start_timeout_s: Positive | None = 300
-    """The longest to wait for the cluster to place actors, and then for them to start. `null` lifts the first."""
+    """The longest to wait for the cluster to place actors, and then for them to start. `null` lifts the first, and
+    leaves the second to `sample_timeout_s`."""
 
     num_consecutive_failures_tolerance: Count = 3
     """An actor that fails more often than this in a row ends the run. 0 replaces none."""
@@ -158,7 +160,7 @@ class Settings(RunnerSettings):
     num_cpus_per_learner: NonNegative = 1
     """CPUs that the learner's actor reserves, and the threads that it may use."""
 
-    custom_resources_per_learner: dict[str, Positive] = Field(default_factory=dict)
+    custom_resources_per_learner: Resources = Field(default_factory=dict)
     """Ray resources that it reserves."""
 
     evaluation_interval: Count | None = None

@@ -66,6 +66,12 @@ def none_if_auto(value: Any) -> Any:
     return None if isinstance(value, str) and lower(value) == "auto" else value
 
 
+def _custom(resources: dict[str, float]) -> dict[str, float]:
+    for name in resources.keys() & {"CPU", "GPU"}:
+        raise ValueError(f"cannot have {name}, which has a setting of its own")
+    return resources
+
+
 def as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
@@ -80,6 +86,7 @@ Positive = Annotated[Number, Field(gt=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Count = Annotated[int, BeforeValidator(_number), Field(ge=0)]
 Size = Annotated[int, BeforeValidator(_number), Field(ge=1)]
+Resources = Annotated[dict[str, Positive], AfterValidator(_custom)]
 Schedule = Annotated[Any, PlainValidator(_schedule)]  # a number, or [[env step, value], ...]
 Code = Annotated[Any, AfterValidator(_code)]
 

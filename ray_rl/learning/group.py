@@ -72,9 +72,6 @@ class LearnerGroup:
     def has_gpu(self) -> bool:
         return self._ask("has_gpu")
 
-    def close(self) -> None:
-        self.pool.close()
-
     def _ask(self, method: str, *arguments: Any, proves: bool = False) -> Any:
         while True:  # the pool ends this, if the learner keeps failing or finds no room
             self.pool.wait_for_any()

@@ -1,5 +1,6 @@
 """A pool of replay shards, as the driver sees it. Each runner feeds one shard, so that its lanes stay whole."""
 
+import logging
 import math
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +21,8 @@ from ray_rl.replay.memory import require_room
 from ray_rl.replay.shard import Drawn, Shard
 from ray_rl.runs.checkpoint import ReplayChunk, StoredChunk
 from ray_rl.seeds import Stream, derive
+
+logger = logging.getLogger(__name__)
 
 MESSAGE_BYTES = 1 << 24  # rows travel, and are saved, in pieces of about this size
 _UNANSWERED = 8  # calls that a shard may be behind by before the driver waits for it
@@ -126,17 +129,19 @@ class Shards:
         return {name: [sum(sizes[name][i] for sizes in each if sizes) for i in (0, 1)] for name in self.specs}
 
     def export(self) -> Iterator[ReplayChunk]:
+        """Whatever has become of a shard, the weights must still be saved. The pool ends the run afterwards."""
         for slot in self._current():
-            with suppress(WorkerError):  # the weights must still be saved
-                for name, (rows, _) in self._sizes_of(slot).items():
+            try:
+                for name, (rows, _) in self.pool.ask(slot.index, "sizes").items():
                     step = max(MESSAGE_BYTES // self.specs[name].row_bytes, 1)
                     for start in range(0, rows, step):
                         yield ReplayChunk(
                             name, slot.index, self.pool.ask(slot.index, "export", name, start, start + step)
                         )
-
-    def close(self) -> None:
-        self.pool.close()
+            except WorkerError:
+                logger.warning(
+                    "The checkpoint lacks the steps of %s, which was lost.", self.pool.role.worker_name(slot.index)
+                )
 
     def _current(self) -> list[_Slot]:
         return [slot for _, slot in sorted(self._slots.items()) if slot.life == self.pool.lives[slot.index]]

@@ -2,6 +2,7 @@
 
 import logging
 import posixpath
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -127,6 +128,8 @@ def lasting(name: str | Place) -> Place:
 def _parsed(name: str | Place) -> Place:
     if isinstance(name, Remote):
         return name
+    if isinstance(name, str) and re.match(r"[a-z][a-z0-9]+:/(?!/)", name):
+        raise ConfigError(f"{name} looks like a URI, but has one slash where a URI has two.", "run_dir")
     uri = urlsplit(name) if isinstance(name, str) and "://" in name else None
     if uri is None or uri.scheme == "file":
         return Path(unquote(uri.path) if uri else name).expanduser().absolute()

@@ -4,6 +4,7 @@ import logging
 import os
 import posixpath
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterable
@@ -19,6 +20,7 @@ from ray_rl.runs.places import Remote
 logger = logging.getLogger(__name__)
 
 _PUSH_INTERVAL_S = 10.0  # for metrics alone, which are sent whole
+_BACK_OFF = 10  # times as long as a failed try took, so that a silent store costs training a tenth of its time
 
 
 class RemoteRunFolder(RunFolder):
@@ -31,7 +33,8 @@ class RemoteRunFolder(RunFolder):
         super().__init__(Path(tempfile.mkdtemp(prefix=f"{remote.name}-", dir=cache)))
         self.place, self._mirror = remote, Mirror(self.path, remote)
         self._videos = {posixpath.basename(name) for name in present if name.endswith(".mp4")}
-        self._pushed_at, self._failing, self._begun = time.monotonic(), False, False
+        self._pushed_at, self._begun, self._new_best = time.monotonic(), False, False
+        self._retry_at: float | None = None  # while the store fails
         whole = [name for name in present if not posixpath.basename(name).startswith(".")]
         self._mirror.pull(
             name for name in whole if name == RUN_FILE or name.startswith(("metrics.", f"{BEST.as_posix()}/"))
@@ -47,7 +50,7 @@ class RemoteRunFolder(RunFolder):
         for video in videos:
             if Path(video["path"]).is_relative_to(self.path):
                 video["uri"] = str(self.place / Path(video["path"]).relative_to(self.path))
-        if videos:
+        if videos or self._new_best:
             self._push()
 
     def videos_elsewhere(self) -> set[str]:
@@ -57,6 +60,10 @@ class RemoteRunFolder(RunFolder):
         super().append(result)
         if time.monotonic() - self._pushed_at > _PUSH_INTERVAL_S:
             self._push()
+
+    def write_best(self) -> None:
+        self._new_best |= self._unwritten_best is not None
+        super().write_best()
 
     def write_latest(self, latest: Checkpoint, replay: Iterable[ReplayChunk] = ()) -> None:
         super().write_latest(latest, replay)
@@ -73,8 +80,15 @@ class RemoteRunFolder(RunFolder):
     def close(self) -> None:
         """Only the videos stay on the disk, since results name them."""
         super().close()
-        if self._begun:
-            self.flush()
+        ending = sys.exception()
+        try:
+            if self._begun:
+                self.flush()
+        except CheckpointError as error:
+            if ending is None:
+                raise
+            logger.error("%s", error)  # and the run's own error stands
+            return
         for path in self.path.iterdir():
             if path.is_file():
                 path.unlink()
@@ -83,13 +97,14 @@ class RemoteRunFolder(RunFolder):
             self.path.rmdir()
 
     def _push(self) -> None:
-        if self._failing and time.monotonic() - self._pushed_at < _PUSH_INTERVAL_S:
+        began = time.monotonic()
+        if began < (self._retry_at or 0):
             return
         try:
             self._mirror.push()
-            self._failing = False
+            self._retry_at, self._new_best = None, False
         except CheckpointError as error:
-            if not self._failing:
+            if self._retry_at is None:
                 logger.warning("%s\nTraining goes on, and the files wait in %s.", error, self.path)
-            self._failing = True
+            self._retry_at = time.monotonic() + max(_BACK_OFF * (time.monotonic() - began), _PUSH_INTERVAL_S)
         self._pushed_at = time.monotonic()

@@ -12,11 +12,11 @@ import pytest
 
 import ray_rl
 from ray_rl import scratch
-from ray_rl.errors import EnvError, WorkerError
+from ray_rl.errors import EnvError, Lost, WorkerError
 from ray_rl.runs import checkpoint
 from tests.flows.test_replay import Dial
 from tests.helpers import arrays_of, assert_close, events_closed, eventually, metrics_of, painted_steps, running
-from tests.scripted import Counter, Flaky, events
+from tests.scripted import Counter, Flaky, Stalls, events
 
 pytestmark = pytest.mark.slow
 
@@ -324,3 +324,37 @@ def test_four_ape_x_runners_keep_their_levels_of_exploration_when_one_is_replace
     noise = [metrics[f"{index + 1}.{pid}_mean"] ** 0.5 for index, pid in enumerate(pids)]
     assert noise == pytest.approx([0.4 ** (1 + 2 * index / 3) for index in range(4)], rel=0.25)
     assert killed.pid not in pids
+
+
+def test_an_evaluator_that_always_hangs_ends_the_run_and_holds_up_no_parallel_training(on_ray, log, monkeypatch):
+    monkeypatch.setattr("ray_rl.cluster.ray_pool._PROVED_AFTER_S", 1.0)  # so that each hang outlasts it
+    config = {"evaluation_interval": 1, "evaluation_parallel_to_training": True, "sample_timeout_s": 2}
+    stalling = {"env": Stalls, "env_config": {"log": log}}
+    run = on_ray(Counter, num_env_runners=0, evaluation_duration=1, evaluation_config=stalling, **config)
+    run.train()
+    pool = run._crew.evaluators.pool
+    ping, call = pool.call(0, "ping"), pool.call(0, "evaluate", [0], [], run._crew.learners.weights(1, 0))
+    eventually(call.ready)
+    ping.result()
+    assert call.ready()  # reading an old answer does not put the deadline off
+    with pytest.raises(Lost):
+        call.result()
+
+    stalling = {"env": Flaky, "env_config": {"log": log, "fault": "block", "times": 99}}
+    config |= {"num_consecutive_failures_tolerance": 1, "evaluation_config": stalling}
+    with pytest.raises(WorkerError, match="evaluation runner 1 failed 2 times in a row"):
+        on_ray(Counter, num_env_runners=0, **config).train()
+
+
+def test_a_shard_lost_while_saving_is_reported_and_with_no_tolerance_still_ends_the_run(on_ray, caplog):
+    run = on_ray(Counter, algorithm="APEX_DQN", store_buffer_in_checkpoints=True, num_consecutive_failures_tolerance=0)
+    run.train()
+    kill(run, "replay shard")
+    assert (checkpoint.read(run.save()).replay, "lacks the steps of replay shard 1" in caplog.text) == ([], True)
+    with pytest.raises(WorkerError, match="replay shard 1 was lost"):
+        run.train()
+
+
+def test_an_amount_that_ray_cannot_reserve_is_a_settings_error(on_ray):
+    with pytest.raises(ray_rl.ConfigError, match="Ray cannot reserve 1e-05 CPU for each env runner"):
+        on_ray(Counter, num_cpus_per_env_runner=1e-5)

@@ -18,10 +18,12 @@ pytestmark = pytest.mark.slow
 
 def test_training_goes_on_without_a_node_and_takes_its_actors_back():
     script = """
-        import json, ray_rl
+        import json, logging, ray_rl
         from tests.cluster.nodes import cluster
         from tests.helpers import eventually
         from tests.scripted import Counter
+
+        logging.getLogger("ray_rl").addHandler(logging.FileHandler("log"))
 
         def until(condition):
             eventually(lambda: results.append(trainer.train()) or condition(results[-1]), 100)
@@ -37,6 +39,7 @@ def test_training_goes_on_without_a_node_and_takes_its_actors_back():
                 nodes.remove_node(spot, allow_graceful=False)
                 until(lambda result: result["env_runners"]["num_healthy"] == 1)
                 without = [trainer.train() for _ in range(2)][-1]
+                until(lambda _: "evaluation runner 1 will be back when a node has 1 camera free" in open("log").read())
                 new = nodes.add_node(num_cpus=2, resources={"camera": 1})
                 back = until(lambda last: last["env_runners"]["num_healthy"] == 3 and last["evaluation"]["videos"])
             print(json.dumps([without, back, new.node_id]))

@@ -1,6 +1,7 @@
 """Runs behind a URI, against a real S3 server on loopback."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -111,6 +112,16 @@ def test_training_goes_on_while_the_store_fails_and_nothing_is_lost(s3, trainer,
 
 
 @pytest.mark.slow
+def test_a_store_that_fails_at_the_end_does_not_hide_the_runs_own_error(s3, trainer, caplog):
+    with pytest.raises(ZeroDivisionError), trainer(**FILMED | {"evaluation_config": {}}, run_dir=s3("run")) as run:
+        run.train()
+        assert checkpoint.read(s3("run/checkpoints/best")).iteration == 1
+        run._folder._mirror.remote = place(s3("run").replace("s3://", "s3://gone"))
+        raise ZeroDivisionError
+    assert checkpoint.read(re.findall(r"newest files are in (\S+)\.", caplog.text)[0]).iteration == 1
+
+
+@pytest.mark.slow
 def test_an_upload_that_is_interrupted_leaves_no_file_under_its_name(s3, monkeypatch):
     class Cut:
         def __init__(self):
@@ -157,7 +168,8 @@ def test_a_trials_videos_reach_tunes_storage_on_s3(s3):
 
 
 @pytest.mark.parametrize(
-    ("uri", "message"), [("nowhere://a/b", "pyarrow.fs cannot open"), ("s3://me:secret@a/b", "no password")]
+    ("uri", "message"),
+    [("nowhere://a/b", "pyarrow.fs cannot open"), ("s3://me:secret@a/b", "no password"), ("s3:/a/b", "one slash")],
 )
 def test_a_uri_that_cannot_be_used_is_refused(trainer, uri, message):
     with pytest.raises(ray_rl.ConfigError, match=message):
