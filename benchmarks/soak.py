@@ -11,9 +11,9 @@ import random
 import signal
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
@@ -42,11 +42,10 @@ ROLES = ("EnvRunner", "EvaluationRunner", "ReplayShard", "Learner")
 NODE_AWAY_S, SAVE_EVERY, GOAL, MEMORY_ALLOWANCE = 60, 5, 475, 1.05
 
 
-class Saboteur(threading.Thread):
+class Saboteur:
     """It kills only descendants of this process."""
 
     def __init__(self, cluster: Any, seconds: float, kills: int, seed: int) -> None:
-        super().__init__(daemon=True)
         self._cluster, self._seconds, self._kills, self._random = cluster, seconds, kills, random.Random(seed)
         self._nodes = [cluster.add_node(num_cpus=3) for _ in range(2)]
         self.killed: Counter[str] = Counter()
@@ -91,15 +90,22 @@ def soak(folder: Path, seconds: float, kills: int, seed: int) -> dict[str, Any]:
     try:
         saboteur, videos, checkpoints, memory = Saboteur(cluster, seconds, kills, seed), [], [], []
         ray.init(address=cluster.address, log_to_driver=False)
-        with ray_rl.Trainer(CONFIG | {"seed": seed, "run_dir": folder}) as trainer:
-            saboteur.start()
-            end = time.monotonic() + seconds
-            while time.monotonic() < end:
+
+        def train() -> dict[str, Any]:
+            while True:
                 result = trainer.train()
-                videos += result["evaluation"]["videos"]
+                videos.extend(result["evaluation"]["videos"])
                 if result["training_iteration"] % SAVE_EVERY == 0:
                     checkpoints.append(trainer.save())
                 memory.append(psutil.Process().memory_full_info().uss / 1e6)
+                if time.monotonic() > end:
+                    return result
+
+        with ray_rl.Trainer(CONFIG | {"seed": seed, "run_dir": folder}) as trainer, ThreadPoolExecutor() as threads:
+            end = time.monotonic() + seconds
+            training = threads.submit(train)
+            saboteur.run()  # Ray starts nodes only from the main thread
+            result = training.result()
     finally:
         ray.shutdown()
         cluster.shutdown()
@@ -126,7 +132,7 @@ def frames_in(path: str) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=15)
-    parser.add_argument("--kills", type=int, default=55)
+    parser.add_argument("--kills", type=int, default=58)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -136,7 +142,8 @@ def main() -> None:
     print_table(["Measure", "Found"], [[name, json.dumps(value)] for name, value in found.items()])
     whole = all(good == total > 0 for good, total in (found["videos"], found["checkpoints"]))
     flat = found["memory_mb"][-1] <= MEMORY_ALLOWANCE * found["memory_mb"][1]
-    sys.exit(not (whole and flat and found["node_killed"] and found["best_return"] >= GOAL))
+    harsh = found["node_killed"] and sum(found["kills"].values()) >= 0.9 * arguments.kills
+    sys.exit(not (whole and flat and harsh and found["best_return"] >= GOAL))
 
 
 if __name__ == "__main__":

@@ -119,15 +119,22 @@ class Crew:
         """All the roles are asked for at once, so that they start side by side and one message names all that wait."""
         plan, roles = self._plan, self._roles
         self._placement.admit(roles.running(self._settings))
-        if self._learns_in_actor:
-            self._hire_learner()
-        self.runners = self._group(plan.training, roles.env_runners)
-        if self._settings.evaluation_interval:
-            self.evaluators = self._group(plan.evaluation, roles.evaluation_runners)
-        if isinstance(self._settings, ReplaySettings):
-            self._shards = Shards(roles.replay_shards, self._placement, plan.training.seed, self._progress.iteration)
-            self._keep(self._shards.pool)
+        running = [role for role in roles.running(self._settings) if role is not roles.learner or self._learns_in_actor]
+        for role in sorted(
+            running, key=lambda role: not (role.gpus or role.resources)
+        ):  # first those that few nodes suit
+            if role is roles.learner:
+                self._hire_learner()
+            elif role is roles.env_runners:
+                self.runners = self._group(plan.training, role)
+            elif role is roles.evaluation_runners:
+                self.evaluators = self._group(plan.evaluation, role)
+            elif isinstance(self._settings, ReplaySettings):
+                self._shards = Shards(role, self._placement, plan.training.seed, self._progress.iteration)
+                self._keep(self._shards.pool)
         self._placement.wait()
+        for pool in self._pools.values():
+            pool.outranks = None if pool is self.runners.pool else self.runners.pool
 
     def _hire_learner(self) -> None:
         plan = self._plan

@@ -45,6 +45,11 @@ class Actor:
         self._last_call = self._handle.call.remote(method, pack(arguments))
         return self._last_call
 
+    def look_for_place(self) -> None:
+        with suppress(ray.exceptions.RayError):
+            if not self.whereabouts and is_ready(self.located):
+                self.whereabouts, self.placed_at = fetch(self.located), time.monotonic()
+
     def take_pulse(self) -> None:
         """Bring `heard_at` up to date. It stays as it is if the node does not answer."""
         for silence in _errands(host.silence_s, [self], _ERRAND_TIMEOUT_S):
@@ -66,8 +71,7 @@ def end(actors: Sequence[Actor], timeout_s: float) -> None:
     try:
         ray.wait([actor.located for actor in actors], num_returns=len(actors), timeout=_GRACE_S)
         for actor in actors:
-            with suppress(ray.exceptions.RayError):
-                actor.whereabouts = actor.whereabouts or (fetch(actor.located) if is_ready(actor.located) else None)
+            actor.look_for_place()
         if placed := [actor for actor in actors if actor.whereabouts]:  # the others have no envs
             last_calls = [actor._last_call for actor in placed]
             busy = ray.wait(last_calls, num_returns=len(placed), timeout=_GRACE_S, fetch_local=False)[1]

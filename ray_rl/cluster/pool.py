@@ -54,6 +54,7 @@ class Pool(ABC):
         self.role, self.size = role, max(role.count, 1)
         self.node_ids = [LOCAL_NODE] * self.size
         self.lives = [0] * self.size  # how often each has been replaced
+        self.outranks: Pool | None = None  # whose workers give way when the cluster has no room for any of this one's
 
     @abstractmethod
     def call(self, index: int, method: str, *arguments: Any) -> Call:
@@ -76,6 +77,9 @@ class Pool(ABC):
     def first_ready(self, calls: Sequence[Call]) -> int:
         """Wait until any of these is ready, and give the place of the first that is."""
         return 0
+
+    def give_way(self, to: Role) -> None:  # noqa: B027
+        """Make room on the cluster for a worker that the run cannot do without."""
 
     def proved(self, index: int) -> None:  # noqa: B027
         """This worker has done a real piece of its work, so its earlier failures are forgiven."""

@@ -136,6 +136,24 @@ class RayPool(Pool):
         self.actors[index] = self._hire(index)
         return Lost(str(error))
 
+    def give_way(self, to: Role) -> None:
+        """End one of several workers, on a node that suits `to`. The requests that wait are withdrawn, or they would
+        take its place. All are asked for again when this pool is next used.
+        """
+        if any("scheduling_strategy" in options for options in self._options):  # each has its own bundle
+            return
+        suits = {node["NodeID"] for node in ray.nodes() if node["Alive"] and _covers(node["Resources"], to.needs)}
+        living = [actor for actor in self.actors if not actor.ended]
+        for actor in living:
+            actor.look_for_place()
+        placed = [actor for actor in living if actor.whereabouts]
+        there = [actor for actor in placed if actor.whereabouts and actor.whereabouts.node in suits]
+        if there and len(placed) > 1:
+            index = self.actors.index(there[-1])
+            logger.warning("%s gives its place to the %s.", self.role.worker_name(index), to.name)
+            end([actor for actor in living if not actor.whereabouts], 0)
+            end(there[-1:], _FAILED_CLOSE_TIMEOUT_S)
+
     def close(self) -> None:
         end(self.actors, _CLOSE_TIMEOUT_S)
 
@@ -158,6 +176,10 @@ class RayPool(Pool):
     def _advance(self, index: int) -> None:
         """See how far an actor has got with starting."""
         actor, name, now = self.actors[index], self.role.worker_name(index), time.monotonic()
+        if actor.ended:  # it gave way
+            self.lives[index] += actor.whereabouts is not None
+            self.actors[index] = self._hire(index)
+            return
         limit, problem = self.patience.start_timeout_s or self.role.timeout_s, None
         if (
             self.lives[index]
@@ -170,8 +192,8 @@ class RayPool(Pool):
         try:
             if not actor.whereabouts and is_ready(actor.located):
                 actor.whereabouts, actor.placed_at = fetch(actor.located), now
-                self.node_ids[index] = actor.whereabouts.node
             if actor.whereabouts and is_ready(actor.started):
+                self.node_ids[index] = actor.whereabouts.node
                 failure = fetch(actor.started)
                 if not failure:
                     actor.up_since = now
@@ -198,7 +220,7 @@ class RayPool(Pool):
 def wait_for(pools: Sequence[RayPool], *, everyone: bool, patient: bool = True) -> None:
     """Until every worker is up, or any. A wait for room on the cluster is explained, and has a deadline."""
     began, limit = time.monotonic(), pools[0].patience.start_timeout_s
-    explain_at = began + _ROOM_WITHIN_S
+    explain_at = evict_at = began + _ROOM_WITHIN_S
     while True:
         counts = [len(pool.available()) for pool in pools]
         if counts == [pool.size for pool in pools] or (any(counts) and not everyone):
@@ -214,6 +236,9 @@ def wait_for(pools: Sequence[RayPool], *, everyone: bool, patient: bool = True) 
                     f"the cluster had no room within {limit:g} s for:\n{_wanted(pools)}\n"
                     "If it autoscales, raise actor_start_timeout_s, or set it to null to wait for as long as it takes."
                 )
+            if patient and not everyone and pools[0].outranks and now > max(evict_at, since + _ROOM_WITHIN_S):
+                pools[0].outranks.give_way(pools[0].role)
+                evict_at = time.monotonic() + _ROOM_WITHIN_S
             if patient and now > max(explain_at, since + _ROOM_WITHIN_S):
                 explain_at = now + _EXPLAIN_EVERY_S
                 how_long = f"up to {limit:g} s (actor_start_timeout_s)" if limit else "with no deadline"
@@ -232,6 +257,10 @@ def _wanted(pools: Sequence[RayPool]) -> str:
     free, total = ray.available_resources(), ray.cluster_resources()
     have = ", ".join(f"{free.get(name, 0):g} of {total.get(name, 0):g} {name}" for name in names)
     return "\n".join([*lines, f"Free, over all its nodes: {have}."])
+
+
+def _covers(have: dict[str, float], needs: dict[str, float]) -> bool:
+    return all(have.get(name, 0) >= amount for name, amount in needs.items())
 
 
 def _listed(resources: dict[str, float]) -> str:

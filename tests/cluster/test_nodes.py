@@ -57,6 +57,27 @@ def test_training_goes_on_without_a_node_and_takes_its_actors_back():
     assert (video["node_id"], painted_steps(video["path"])) == (new_node, list(range(6)))
 
 
+def test_a_learner_that_finds_no_room_takes_a_runners_place():
+    script = """
+        import json, ray_rl
+        from tests.cluster.nodes import cluster
+
+        with cluster(num_cpus=2) as nodes:
+            spot = nodes.add_node(num_cpus=1, resources={"fast": 1})
+            config = {"env": "CartPole-v1", "algorithm": "APPO", "train_batch_size": 64, "num_learners": 1}
+            with ray_rl.Trainer(config | {"custom_resources_per_learner": {"fast": 1}}) as trainer:
+                trainer.train()
+                learners = trainer._crew.learners.pool  # from now on it may go anywhere, but the head is full
+                learners.role.resources.clear()
+                nodes.remove_node(spot, allow_graceful=False)
+                while not (result := trainer.train())["restarts"]["learner"]:
+                    pass
+                print(json.dumps(trainer.train()))
+    """
+    result = last_json(python(script))
+    assert (result["env_runners"]["num_healthy"], result["restarts"]["learner"]) == (1, 1)
+
+
 def test_a_trial_goes_on_without_a_node_and_each_actor_keeps_to_its_bundle():
     script = """
         import json, os, ray, ray_rl

@@ -105,7 +105,7 @@ def test_a_running_cluster_is_joined_and_evaluation_records_on_its_second_node()
     assert painted_steps(video["path"]) == [0, 1, 2, 3, 4, 5]
     assert refusal.splitlines()[:4] == [
         "the cluster had no room within 5 s for:",
-        "  1 of 1 learner, with 1 CPU and 1 GPU",
         "  2 of 2 env runners, with 1 CPU and 1 absent each",
-        "Free, over all its nodes: 2 of 3 CPU, 0 of 0 GPU, 0 of 0 absent, 0 of 1 camera.",
+        "  1 of 1 learner, with 1 CPU and 1 GPU",
+        "Free, over all its nodes: 2 of 3 CPU, 0 of 0 absent, 0 of 1 camera, 0 of 0 GPU.",
     ]
