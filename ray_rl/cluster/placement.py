@@ -123,7 +123,7 @@ class Placement:
     def wait(self) -> None:
         starting, self._starting = self._starting, []
         if starting:
-            from ray_rl.cluster.ray_pool import wait_for
+            from ray_rl.cluster.waiting import wait_for
 
             wait_for(starting, everyone=True)
 

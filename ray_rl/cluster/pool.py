@@ -24,6 +24,10 @@ class Role:
     def needs(self) -> dict[str, float]:
         return {name: n for name, n in {"CPU": self.cpus, "GPU": self.gpus, **self.resources}.items() if n}
 
+    @property
+    def needs_in_words(self) -> str:
+        return " and ".join(f"{n:g} {name}" for name, n in self.needs.items()) or "no resources"
+
     def worker_name(self, index: int) -> str:
         return f"{self.name} {index + 1}" if self.count else f"the driver's {self.name}"
 

@@ -1,7 +1,6 @@
 """The pool that keeps each worker in a Ray actor, and replaces one that dies, hangs, or whose env raises."""
 
 import logging
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import ray
 from ray_rl.cluster.actor import Actor, end, fetch, is_ready
 from ray_rl.cluster.host import Failure, Host
 from ray_rl.cluster.pool import Call, Factory, Life, Pool, Role
+from ray_rl.cluster.waiting import ROOM_WITHIN_S, wait_for
 from ray_rl.errors import ConfigError, EnvError, Lost, RayRLError, WorkerError
 
 logger = logging.getLogger(__name__)
@@ -20,8 +20,6 @@ logger = logging.getLogger(__name__)
 _CLOSE_TIMEOUT_S = 10.0
 _FAILED_CLOSE_TIMEOUT_S = 2.0  # the run is waiting
 _PROVED_AFTER_S = 60.0  # of answering calls, for a worker whose pieces of work are long
-_ROOM_WITHIN_S = 10.0  # a cluster that has room has placed an actor by then
-_EXPLAIN_EVERY_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -169,7 +167,7 @@ class RayPool(Pool):
             handle = self._class.options(**self._options[index]).remote(self.role.worker_name(index))
         except ValueError as error:
             raise ConfigError(
-                f"Ray cannot reserve {_listed(self.role.needs)} for each {self.role.name}: {error}"
+                f"Ray cannot reserve {self.role.needs_in_words} for each {self.role.name}: {error}"
             ) from None
         return Actor(handle, self._code, factory)
 
@@ -184,11 +182,11 @@ class RayPool(Pool):
         if (
             self.lives[index]
             and not (actor.whereabouts or actor.missed)
-            and now > actor.asked_at + _ROOM_WITHIN_S
+            and now > actor.asked_at + ROOM_WITHIN_S
             and not is_ready(actor.located)
         ):
             actor.missed = True
-            logger.warning("%s will be back when a node has %s free.", name, _listed(self.role.needs))
+            logger.warning("%s will be back when a node has %s free.", name, self.role.needs_in_words)
         try:
             if not actor.whereabouts and is_ready(actor.located):
                 actor.whereabouts, actor.placed_at = fetch(actor.located), now
@@ -217,54 +215,8 @@ class RayPool(Pool):
             raise outcome
 
 
-def wait_for(pools: Sequence[RayPool], *, everyone: bool, patient: bool = True) -> None:
-    """Until every worker is up, or any. A wait for room on the cluster is explained, and has a deadline."""
-    began, limit = time.monotonic(), pools[0].patience.start_timeout_s
-    explain_at = evict_at = began + _ROOM_WITHIN_S
-    while True:
-        counts = [len(pool.available()) for pool in pools]
-        if counts == [pool.size for pool in pools] or (any(counts) and not everyone):
-            return
-        starting, now = [actor for pool in pools for actor in pool.actors if not actor.up], time.monotonic()
-        unplaced = [actor for actor in starting if not actor.whereabouts]
-        if unplaced and (everyone or len(unplaced) == len(starting)):
-            since = max(actor.asked_at for actor in unplaced)
-            if not patient and now > since + _ROOM_WITHIN_S:
-                return
-            if now > max(began, since) + (limit or math.inf):
-                raise WorkerError(
-                    f"the cluster had no room within {limit:g} s for:\n{_wanted(pools)}\n"
-                    "If it autoscales, raise actor_start_timeout_s, or set it to null to wait for as long as it takes."
-                )
-            if patient and not everyone and pools[0].outranks and now > max(evict_at, since + _ROOM_WITHIN_S):
-                pools[0].outranks.give_way(pools[0].role)
-                evict_at = time.monotonic() + _ROOM_WITHIN_S
-            if patient and now > max(explain_at, since + _ROOM_WITHIN_S):
-                explain_at = now + _EXPLAIN_EVERY_S
-                how_long = f"up to {limit:g} s (actor_start_timeout_s)" if limit else "with no deadline"
-                logger.warning("Waiting %s for the cluster to have room for:\n%s", how_long, _wanted(pools))
-        ray.wait([actor.started if actor.whereabouts else actor.located for actor in starting], timeout=0.5)
-
-
-def _wanted(pools: Sequence[RayPool]) -> str:
-    lines = [
-        f"  {waiting} of {pool.size} {pool.role.name}{'s' * (pool.size > 1)}, with {_listed(pool.role.needs)}"
-        + " each" * (waiting > 1)
-        for pool in pools
-        if (waiting := sum(not actor.whereabouts for actor in pool.actors))
-    ]
-    names = dict.fromkeys(name for pool in pools for name in pool.role.needs)
-    free, total = ray.available_resources(), ray.cluster_resources()
-    have = ", ".join(f"{free.get(name, 0):g} of {total.get(name, 0):g} {name}" for name in names)
-    return "\n".join([*lines, f"Free, over all its nodes: {have}."])
-
-
 def _covers(have: dict[str, float], needs: dict[str, float]) -> bool:
     return all(have.get(name, 0) >= amount for name, amount in needs.items())
-
-
-def _listed(resources: dict[str, float]) -> str:
-    return " and ".join(f"{n:g} {name}" for name, n in resources.items()) or "no resources"
 
 
 def _death(name: str, error: Exception) -> WorkerError:

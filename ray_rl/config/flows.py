@@ -77,7 +77,8 @@ class ReplaySettings(Settings):
     """Env steps between moves of the target network, rounded to whole updates. 0 moves it with each update."""
 
     tau: Fraction | None = None
-    """How far the target network moves each time. Left out: as far as 0.005 with each update would take it."""
+    """How far the target network moves each time. Left out: as far as 0.005 with each of the policy's updates would
+    take it."""
 
     @property
     def updates_per_env_step(self) -> float:
