@@ -136,6 +136,7 @@ def test_a_gpu_request_on_a_lone_machine_without_one_warns_once(trainer, framewo
 def test_every_env_is_closed_and_no_actor_is_left(trainer, local_mode, tmp_path, ending):
     fault = {"fail_at": 20, "fault": "raise", "lengths": [30]} if ending == "an env's fault" else {}
     config = {"env_config": {"log": str(tmp_path / "log"), **fault}, "stop": {"training_iteration": 2}}
+    config["num_consecutive_failures_tolerance"] = 0
     try:
         with trainer(
             Counter, local_mode=local_mode, evaluation_interval=5, evaluation_max_episode_steps=9, **config

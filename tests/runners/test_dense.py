@@ -137,7 +137,7 @@ def test_an_envs_fault_names_the_actor_env_step_and_field(trainer, local_mode, f
         faulty = (config.worker_index, config.vector_index) == (2, 1)
         return Counter({"lengths": [30], "fail_at": 17 if faulty else None, "fault": fault})
 
-    run = trainer(make, local_mode=local_mode)
+    run = trainer(make, local_mode=local_mode, num_consecutive_failures_tolerance=0)
     run.train()
     with pytest.raises(EnvError, match=f"^env runner 2, env 1, step 17 of its episode: {message}"):
         run.train()
