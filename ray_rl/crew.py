@@ -118,13 +118,13 @@ class Crew:
     def _hire(self) -> None:
         """All the roles are asked for at once, so that they start side by side and one message names all that wait."""
         plan, roles = self._plan, self._roles
-        self._placement.admit(roles.running(self._settings))
-        running = [role for role in roles.running(self._settings) if role is not roles.learner or self._learns_in_actor]
-        for role in sorted(
-            running, key=lambda role: not (role.gpus or role.resources)
-        ):  # first those that few nodes suit
+        running = roles.running(self._settings)
+        self._placement.admit(running)
+        running.sort(key=lambda role: not (role.gpus or role.resources))  # first those that few nodes suit
+        for role in running:
             if role is roles.learner:
-                self._hire_learner()
+                if self._learns_in_actor:  # otherwise `prepare` has made it
+                    self._hire_learner()
             elif role is roles.env_runners:
                 self.runners = self._group(plan.training, role)
             elif role is roles.evaluation_runners:

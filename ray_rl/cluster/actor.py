@@ -17,8 +17,8 @@ _ERRAND_TIMEOUT_S = 30.0
 _GRACE_S = 0.2
 
 
-def is_ready(ref: Any, timeout_s: float = 0) -> bool:
-    return bool(ray.wait([ref], timeout=timeout_s)[0])
+def is_ready(ref: Any) -> bool:
+    return bool(ray.wait([ref], timeout=0)[0])
 
 
 def fetch(ref: Any) -> Any:

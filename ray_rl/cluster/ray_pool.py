@@ -13,7 +13,7 @@ from ray_rl.cluster.actor import Actor, end, fetch, is_ready
 from ray_rl.cluster.host import Failure, Host
 from ray_rl.cluster.pool import Call, Factory, Life, Pool, Role
 from ray_rl.cluster.waiting import ROOM_WITHIN_S, wait_for
-from ray_rl.errors import ConfigError, EnvError, Lost, RayRLError, WorkerError
+from ray_rl.errors import ConfigError, EnvError, Lost, RayRLError, WorkerError, summary
 
 logger = logging.getLogger(__name__)
 
@@ -160,7 +160,7 @@ class RayPool(Pool):
             factory = cloudpickle.dumps(self._factory(Life(index, self.lives[index], self._failures[index])))
         except Exception as error:
             raise ConfigError(
-                f"the env or the model cannot be sent to an actor. {type(error).__name__}: {error}. "
+                f"the env or the model cannot be sent to an actor. {summary(error)}. "
                 "Make what cannot be pickled inside the env or the model, or use local_mode."
             ) from error
         try:

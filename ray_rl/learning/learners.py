@@ -87,8 +87,7 @@ class Learners:
         return {name: learner.blank_report(env_steps) for name, learner in self.live.items()}
 
     def weights(self, iteration: int, env_steps: int) -> dict[str, Weights]:
-        frozen = {name: Weights.acting(state.arrays, iteration) for name, state in self._frozen.items()}
-        frozen = {name: weights.exploring(0.0) for name, weights in frozen.items()}
+        frozen = {name: Weights.acting(state.arrays, iteration).exploring(0.0) for name, state in self._frozen.items()}
         return frozen | {name: learner.weights(iteration, env_steps) for name, learner in self.live.items()}
 
     def states(self, env_steps: int) -> dict[str, PolicyState]:

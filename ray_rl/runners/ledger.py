@@ -1,6 +1,7 @@
 """One policy's steps in a multi-agent env, from the moment each is taken until it goes out in a fragment."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,12 @@ from ray_rl.fragment import NO_ROW, Fragment, by_lane, concatenate, numbered, ra
 from ray_rl.tree import Tree
 
 _OUTCOME = {"reward": np.float32, "terminated": bool, "truncated": bool}
+
+
+class _Outcome(NamedTuple):
+    reward: float
+    terminated: bool
+    truncated: bool
 
 
 class Ledger:
@@ -44,7 +51,7 @@ class Ledger:
         """Complete the lane's open step, if it has one."""
         row = self._open.pop(lane, None)
         if row is not None:
-            self._outcomes[row] = reward, terminated, truncated
+            self._outcomes[row] = _Outcome(reward, terminated, truncated)
 
     def fragment(self, lane_count: int) -> Fragment | None:
         """The closed steps, each lane's packed to the front; None if there are none."""
@@ -70,10 +77,11 @@ class Ledger:
     def _successor_table(self, rows: Tree) -> tuple[np.ndarray, Tree]:
         """Besides those noted: a lane's open step follows its last closed one, and where an env gave no final
         observation, the truncated step stands in for its own successor."""
-        last = {lane: row for row, lane in enumerate(self._lanes) if self._outcomes[row]}
-        sources = {last[lane]: row for lane, row in self._open.items() if lane in last}
-        sources = {row: source for row, source in sources.items() if not any((self._outcomes[row] or ())[1:])}
-        sources |= {row: row for row, outcome in enumerate(self._outcomes) if outcome and outcome[2]}
+        closed = {row: outcome for row, outcome in enumerate(self._outcomes) if outcome}
+        last = {self._lanes[row]: row for row in closed}
+        going = {lane: row for lane, row in last.items() if not (closed[row].terminated or closed[row].truncated)}
+        sources = {going[lane]: row for lane, row in self._open.items() if lane in going}
+        sources |= {row: row for row, outcome in closed.items() if outcome.truncated}
         for row in self._followed:
             sources.pop(row, None)
         copied = tree.select({key: rows[key] for key in ("inputs", "state")}, np.array([*sources.values()], np.int64))
@@ -84,7 +92,7 @@ class Ledger:
     def _clear(self) -> None:
         self._chunks: list[Tree] = []
         self._lanes: list[int] = []
-        self._outcomes: list[tuple[float, bool, bool] | None] = []
+        self._outcomes: list[_Outcome | None] = []
         self._open: dict[int, int] = {}  # lane: row
         self._followed: list[int] = []  # the row that each of the successors follows
         self._successors: list[Tree] = []
