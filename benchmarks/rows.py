@@ -2,32 +2,68 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import gymnasium as gym
+import numpy as np
+from gymnasium import wrappers
 
 from examples.memory_envs import cartpole_without_velocities
+
+LSTM_SIZE, SEQUENCE, LR = 64, 16, 3e-4
+NATURE_CNN = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]  # channels, kernel, stride
+SAC_FRAGMENT, SAC_WAIT = 4, 256  # steps between rounds of updates, and before the first
 
 
 @dataclass(frozen=True)
 class Row:
-    """Synchronous PPO. Without an LSTM: two 64x64 tanh towers. With one: a shared 64 layer and an LSTM of 64."""
+    """Synchronous PPO, except for `sac`. `batch` counts an iteration's env steps and `minibatch` agent steps."""
 
-    make_env: Callable[[], gym.Env]
-    lstm: bool = False
+    name: str
+    make_env: Callable[[], Any]
+    hiddens: tuple[int, ...]
+    targets: dict[str, tuple[float, float]]  # by peer, the ratio that is required and the one that is the goal
     envs: int = 64
     batch: int = 4096
     minibatch: int = 512
     epochs: int = 4
-    sequence: int = 16
-    lr: float = 3e-4
+    warm_up: int = 3  # iterations
 
     @property
-    def hiddens(self) -> list[int]:
-        return [64] if self.lstm else [64, 64]
+    def shared(self) -> bool:
+        """Whether the policy and the value have one tower."""
+        return self.name in ("lstm", "pixels")
 
 
 def cartpole() -> gym.Env:
     return gym.make("CartPole-v1")
 
 
-ROWS = {"mlp": Row(cartpole), "lstm": Row(cartpole_without_velocities, lstm=True)}
+def pendulum() -> gym.Env:
+    return gym.make("Pendulum-v1")
+
+
+def spread() -> Any:
+    from mpe2 import simple_spread_v4
+
+    return simple_spread_v4.parallel_env()
+
+
+def pong() -> gym.Env:
+    env = gym.make("ale_py:ALE/Pong-v5", frameskip=1)
+    env = wrappers.FrameStackObservation(wrappers.AtariPreprocessing(env), 4)
+    return wrappers.TransformObservation(
+        env, lambda frames: np.stack(frames, -1), gym.spaces.Box(0, 255, (84, 84, 4), np.uint8)
+    )
+
+
+ROWS = {
+    row.name: row
+    for row in (
+        Row("mlp", cartpole, (64, 64), {"RLlib": (5, 10), "SB3": (2, 4)}),
+        Row("lstm", cartpole_without_velocities, (64,), {"RLlib": (5, 12), "SB3": (5, 12)}),
+        Row("multi", spread, (64, 64), {"RLlib": (3.5, 5), "SB3": (1.8, 2.5)}, envs=16, batch=2048, warm_up=1),
+        Row("pixels", pong, (512,), {"SB3": (1.3, 1.8)}, envs=8, batch=1024, minibatch=256, warm_up=1),
+        Row("sac", pendulum, (256, 256), {"SB3": (1.5, 3)}, envs=1, batch=128, minibatch=256, epochs=1),
+    )
+}

@@ -1,81 +1,82 @@
 """Env steps per second, learning included, beside RLlib and Stable-Baselines3.
 
-Each measurement has its own process. Every layout is tried once; each side's best is then run again, interleaved with
-the others, and the median is reported. Finished measurements are kept in benchmarks/results/speed/.
+Each measurement has its own process. Every side first tries its layouts. The best of each is then run afresh,
+interleaved with the others, and the median is reported.
 """
 
-import argparse
-import json
 import time
 from importlib import import_module
 from statistics import median
 from typing import Any
 
-from benchmarks.common import measured, print_table, report
+from benchmarks.common import measured
 from benchmarks.rows import ROWS
 
-WARM_UP_ITERATIONS = 3
+PEERS = ("RLlib", "SB3")
+FRAMEWORKS = ("torch", "tf")
+TRIAL_S = 3
 
-# side: (its module, the layouts it may choose from)
-SIDES: dict[str, tuple[str, list[dict[str, Any]]]] = {
-    **{f"ray_rl {name}": ("ours", [{"framework": name, "runners": n} for n in (0, 2)]) for name in ("torch", "tf")},
-    **{f"ray_rl {name}, 2 actors": ("ours", [{"framework": name, "runners": 2}]) for name in ("torch", "tf")},
-    "RLlib": ("rllib", [{"runners": n, "threads": threads} for n in (0, 2) for threads in (1, 2)]),
-    "SB3": ("sb3", [{"threads": 1}, {"threads": 2}]),
-}
+Layout = dict[str, Any]
 
 
-def measure(row: str, module: str, layout: dict[str, Any], seconds: float) -> dict[str, float]:
+def sides(row: str) -> dict[str, tuple[str, list[Layout]]]:
+    """Each side's module, and the layouts that it may choose from."""
+    runners = (0,) if row == "sac" else (0, 2)
+    found = {f"ray_rl {name}": ("ours", [{"framework": name, "runners": n} for n in runners]) for name in FRAMEWORKS}
+    if row in ("mlp", "lstm"):
+        found |= {f"ray_rl {name}, 2 actors": ("ours", [{"framework": name, "runners": 2}]) for name in FRAMEWORKS}
+    # SB3's own vector env has a process for each env, which repays only slow ones.
+    processes = {"multi": (0, 2), "pixels": (0, ROWS[row].envs)}.get(row, (0,))
+    return found | {
+        "RLlib": ("rllib", [{"runners": n, "threads": threads} for n in runners for threads in (1, 2)]),
+        "SB3": ("sb3", [{"processes": n, "threads": threads} for n in processes for threads in (1, 2)]),
+    }
+
+
+def measure(row: str, module: str, layout: Layout, seconds: float) -> dict[str, Any]:
     with import_module(f"benchmarks.sides.{module}").start(ROWS[row], **layout) as iterate:
-        for _ in range(WARM_UP_ITERATIONS):
+        before = iterate()
+        while not before.optimizer_steps:
             before = iterate()
-        began = time.perf_counter()
+        for _ in range(ROWS[row].warm_up - 1):
+            before = iterate()
+        began, timers = time.perf_counter(), {}
         while time.perf_counter() - began < seconds:
             after = iterate()
+            timers = {name: timers.get(name, 0.0) + value for name, value in (after.timers or {}).items()}
         elapsed = time.perf_counter() - began
     env_steps = after.env_steps - before.env_steps
-    updates = (after.optimizer_steps - before.optimizer_steps) * ROWS[row].batch / env_steps
-    return {"steps_per_s": env_steps / elapsed, "updates_per_batch": updates}
-
-
-def compare(row: str, repeats: int, seconds: float) -> list[list[str]]:
-    def run(module: str, layout: dict[str, Any], repeat: int) -> dict[str, float]:
-        name = "-".join([row, module, *(f"{key}={value}" for key, value in layout.items()), str(repeat)])
-        job = {"row": row, "module": module, "layout": layout, "seconds": seconds}
-        return measured(name, "benchmarks.speed", job, timeout_s=seconds + 300)
-
-    best = {
-        side: max(layouts, key=lambda layout, module=module: run(module, layout, 0)["steps_per_s"])
-        for side, (module, layouts) in SIDES.items()
+    return {
+        "steps_per_s": env_steps / elapsed,
+        "updates_per_batch": (after.optimizer_steps - before.optimizer_steps) * ROWS[row].batch / env_steps,
+        "samples_per_step": (after.samples - before.samples) / env_steps,
+        "shares": {name: value / elapsed for name, value in timers.items()},
     }
-    rounds = [{side: run(SIDES[side][0], best[side], repeat) for side in SIDES} for repeat in range(repeats)]
-    speed = {side: median(results[side]["steps_per_s"] for results in rounds) for side in SIDES}
-    return [
-        [
-            f"`{row}`",
-            side,
-            ", ".join(f"{key} {value}" for key, value in best[side].items() if key != "framework"),
-            f"{speed[side]:,.0f}",
-            *(f"{speed[side] / speed[peer]:.1f}" for peer in ("RLlib", "SB3")),
-            f"{rounds[0][side]['updates_per_batch']:.1f}",
-        ]
-        for side in SIDES
-    ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", default=list(ROWS), help=f"any of: {', '.join(ROWS)}")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=6, help="timed in each measurement")
-    parser.add_argument("--job", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.job:
-        report(measure(**json.loads(arguments.job)))
-        return
-    table = [line for row in arguments.rows for line in compare(row, arguments.repeats, arguments.seconds)]
-    print_table(["Row", "Side", "Layout", "Env steps/s", "x RLlib", "x SB3", "Updates a batch"], table)
+def run(row: str, module: str, layout: Layout, seconds: float, tag: object) -> dict[str, Any]:
+    name = "-".join([row, module, *(f"{key}={value}" for key, value in layout.items()), str(tag)])
+    return measured(f"speed/{name}", measure, row=row, module=module, layout=layout, seconds=seconds)
 
 
-if __name__ == "__main__":
-    main()
+def best_layout(row: str, module: str, layouts: list[Layout]) -> Layout:
+    if len(layouts) == 1:
+        return layouts[0]
+    return max(layouts, key=lambda layout: run(row, module, layout, TRIAL_S, "trial")["steps_per_s"])
+
+
+def compare(row: str, repeats: int, seconds: float) -> dict[str, dict[str, Any]]:
+    """By side: the run of median speed, its layout, every run's speed, and the ratio to each peer."""
+    chosen = {side: (module, best_layout(row, module, layouts)) for side, (module, layouts) in sides(row).items()}
+    rounds = [{side: run(row, *chosen[side], seconds, repeat) for side in chosen} for repeat in range(repeats)]
+    speeds = {side: [results[side]["steps_per_s"] for results in rounds] for side in chosen}
+    return {
+        side: sorted((results[side] for results in rounds), key=lambda result: result["steps_per_s"])[repeats // 2]
+        | {
+            "layout": {key: value for key, value in chosen[side][1].items() if key != "framework"},
+            "steps_per_s": median(speeds[side]),
+            "runs": speeds[side],
+            "ratios": {peer: median(speeds[side]) / median(speeds[peer]) for peer in PEERS},
+        }
+        for side in chosen
+    }

@@ -29,6 +29,7 @@ from ray_rl.runs.folder import RunFolder
 from ray_rl.runs.places import lasting
 from ray_rl.runs.progress import Display
 from ray_rl.runs.results import Progress, Result
+from ray_rl.timing import Spent, Stopwatch
 
 logger = logging.getLogger(__name__)
 
@@ -75,9 +76,12 @@ class Trainer:
         try:
             self._folder.publish(step.videos)
             if evaluation:
-                evaluation.after_iteration(snapshot)
-                result["evaluation"] = evaluation.report()
-            result["time_total_s"] += time.perf_counter() - began
+                evaluating = Stopwatch()
+                with evaluating:
+                    evaluation.after_iteration(snapshot)
+                result["evaluation"], step.spent.evaluation = evaluation.report(), evaluating.lap()
+            result["time_total_s"] += (seconds := time.perf_counter() - began)
+            result["timers"] = step.spent.timers(seconds)
             results.note_restarts(result, self._crew.restarts())
             result = self._amended(result)
             self._stop_reason = (
@@ -227,6 +231,7 @@ class Trainer:
         learners = {name: report | replay for name, report in self._crew.learners.blank_reports(steps).items()}
         result = self._progress.result(learners, self._plan.policies, flow_type(settings).blank() | {"num_healthy": 0})
         results.note_restarts(result, self._crew.restarts())
+        result["timers"] = Spent().timers(0.0)
         if self._plan.settings.evaluation_interval:
             result["evaluation"] = results.evaluation_result([], self._plan.policies, 0, [])
         return result

@@ -1,6 +1,6 @@
 """Nested dicts and tuples of arrays. These run on every env step, so they know only those two containers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 Tree = Any
@@ -19,6 +19,12 @@ def leaves(tree: Tree) -> list[Any]:
     if isinstance(tree, dict):
         tree = tuple(tree.values())
     return [leaf for branch in tree for leaf in leaves(branch)] if isinstance(tree, tuple) else [tree]
+
+
+def rebuilt(like: Tree, values: Iterable[Any]) -> Tree:
+    """The inverse of `leaves`."""
+    remaining = iter(values)
+    return apply(lambda _: next(remaining), like)
 
 
 def flatten(tree: Tree, prefix: str = "") -> dict[str, Any]:

@@ -1,15 +1,17 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
 import gymnasium as gym
+import supersuit
 import torch
 from sb3_contrib import RecurrentPPO
-from stable_baselines3 import PPO
+from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
-from benchmarks.rows import Row
-from benchmarks.sides import Iterate, Totals, count_torch_steps
+from benchmarks.rows import LR, LSTM_SIZE, SAC_FRAGMENT, SAC_WAIT, Row
+from benchmarks.sides import Iterate, Work
 
 
 class FirstLayer(BaseFeaturesExtractor):
@@ -23,23 +25,39 @@ class FirstLayer(BaseFeaturesExtractor):
         return self.linear(obs).tanh()
 
 
+def _envs(row: Row, processes: int) -> Any:
+    if row.name == "multi":  # SB3 sees each agent as an env
+        agents = supersuit.pettingzoo_env_to_vec_env_v1(row.make_env())
+        return supersuit.concat_vec_envs_v1(agents, row.envs, num_cpus=processes, base_class="stable_baselines3")
+    return (SubprocVecEnv if processes else DummyVecEnv)([row.make_env] * row.envs)
+
+
+def _model(row: Row, envs: Any) -> Any:
+    common = {"batch_size": row.minibatch, "learning_rate": LR, "device": "cpu"}
+    layers = {"net_arch": list(row.hiddens)}
+    if row.name == "sac":
+        rounds = {"train_freq": SAC_FRAGMENT, "gradient_steps": SAC_FRAGMENT, "learning_starts": SAC_WAIT}
+        return SAC("MlpPolicy", envs, policy_kwargs=layers, **rounds, **common)
+    common |= {"n_steps": row.batch // row.envs, "n_epochs": row.epochs}
+    if row.name == "lstm":
+        shared = {"lstm_hidden_size": LSTM_SIZE, "shared_lstm": True, "enable_critic_lstm": False, "net_arch": []}
+        policy = shared | {"features_extractor_class": FirstLayer}
+        return RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs=policy, **common)
+    if row.name == "pixels":
+        return PPO("CnnPolicy", envs, **common)
+    return PPO("MlpPolicy", envs, policy_kwargs=layers, **common)
+
+
 @contextmanager
-def start(row: Row, *, threads: int) -> Iterator[Iterate]:
+def start(row: Row, *, threads: int, processes: int = 0) -> Iterator[Iterate]:
     torch.set_num_threads(threads)
-    settings = {
-        "n_steps": row.batch // row.envs,
-        "batch_size": row.minibatch,
-        "n_epochs": row.epochs,
-        "learning_rate": row.lr,
-        "seed": 0,
-        "device": "cpu",
-    }
-    with closing(DummyVecEnv([row.make_env] * row.envs)) as envs:
-        if row.lstm:
-            shared = {"lstm_hidden_size": 64, "shared_lstm": True, "enable_critic_lstm": False, "net_arch": []}
-            policy = shared | {"features_extractor_class": FirstLayer}
-            model = RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs=policy, **settings)
-        else:
-            model = PPO("MlpPolicy", envs, policy_kwargs={"net_arch": row.hiddens}, **settings)
-        steps = count_torch_steps()
-        yield lambda: Totals(model.learn(row.batch, reset_num_timesteps=False).num_timesteps, len(steps))
+    torch.manual_seed(0)
+    with closing(_envs(row, processes)) as envs:
+        model, work, agents = _model(row, envs), Work(), envs.num_envs // row.envs
+        work.watch_torch_optimizers()
+        work.watch(
+            model.replay_buffer if row.name == "sac" else model.rollout_buffer,
+            "_get_samples",
+            lambda samples, *_, **__: samples.mask.sum() if row.name == "lstm" else len(samples.actions),
+        )
+        yield lambda: work.totals(model.learn(row.batch * agents, reset_num_timesteps=False).num_timesteps / agents)

@@ -1,5 +1,6 @@
 """The interface that every model and loss is written against."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -8,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from ray_rl import tree
+from ray_rl.backends.loop import Loop, Step
 from ray_rl.tree import Tree
 
 Array = Any  # the backend's own array type; all of them have `.shape`, slicing, arithmetic and `@`
 Unary = Callable[[Array], Array]
 Binary = Callable[[Array, Array], Array]
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-5  # Adam's
 
 
 class NativePart(ABC):
@@ -106,6 +110,14 @@ class Backend(ABC):
     def lerp(self, start: Array, end: Array, share: float) -> Array:
         return start + share * (end - start)
 
+    def square_sum(self, vector: Array) -> Array:
+        return self.sum(vector * vector)
+
+    def adam(self, weights: Array, gradient: Array, m: Array, v: Array, constants: Array) -> tuple[Array, Array, Array]:
+        """The weights and the two moments after one step (Kingma and Ba 2015), given `adam_constants`."""
+        m, v = self.lerp(m, gradient, 1 - BETA1), self.lerp(v, gradient * gradient, 1 - BETA2)
+        return weights - constants[2] * m / (self.sqrt(v) + constants[3]), m, v
+
     def rows(self, x: Array, indices: Array) -> Array:
         """`x[indices]`, along the first axis."""
         return x[indices]
@@ -123,8 +135,7 @@ class Backend(ABC):
         rows = [list(leaf) for leaf in tree.leaves(xs)]  # one unbind per leaf: its gradient is one stack
         ys = []
         for row in zip(*rows, strict=True):
-            values = iter(row)
-            carry, y = step(carry, tree.apply(lambda _, values=values: next(values), xs))
+            carry, y = step(carry, tree.rebuilt(xs, row))
             ys.append(y)
         return carry, tree.apply(lambda *steps: self.stack(steps), *ys)
 
@@ -135,6 +146,10 @@ class Backend(ABC):
     def compile(self, fn: Callable[..., Tree], *, small: bool) -> Callable[..., Tree]:
         """`fn` in its fastest form. It takes and returns trees of arrays. `small` says that call overhead dominates."""
         return fn
+
+    def loop(self, step: Step, *, small: bool, pure: bool) -> Loop:
+        """The fastest way to repeat `step`. `small` is as in `compile`; `pure` says that it has no code of the user's."""
+        return Loop(self, step)
 
     def threads(self, count: int | None) -> AbstractContextManager[Any]:
         """Compute on `count` threads at most, where the framework lets that change. None leaves it as it is."""
@@ -158,6 +173,17 @@ class Backend(ABC):
     def native_core(self, part: Any, input_size: int, size: int) -> tuple[NativePart, list[tuple[int, ...]]]:
         """Adopt a recurrent module or layer, building it if it is a class. Also gives the shapes of its states."""
         raise NotImplementedError(f"the {self.name} backend has no native parts")
+
+
+def adam_constants(lr: float, step: int) -> list[float]:
+    """These two, and then the rate and epsilon with this step's bias corrections folded in. Steps count from 1."""
+    root = math.sqrt(1 - BETA2**step)
+    return [lr, step, lr * root / (1 - BETA1**step), EPSILON * root]
+
+
+def signature(arrays: Tree) -> tuple[Any, ...]:
+    """What a compiled function is specialised to."""
+    return tuple([tuple(leaf.shape) for leaf in tree.leaves(arrays)])
 
 
 def single_precision(value: Any) -> np.ndarray:

@@ -74,6 +74,11 @@ class Pool(ABC):
         """The workers that can be called now."""
         return list(range(self.size))
 
+    @property
+    def at_once(self) -> int:
+        """How many of its workers can be working at one time."""
+        return 1
+
     def wait_for_any(self, *, patient: bool = True) -> list[int]:
         """`available`, once there is any. One who is not `patient` may get none, if the cluster has no room."""
         return self.available()

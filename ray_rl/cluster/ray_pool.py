@@ -93,6 +93,10 @@ class RayPool(Pool):
                 self._advance(index)
         return [index for index, actor in enumerate(self.actors) if actor.up]
 
+    @property
+    def at_once(self) -> int:
+        return max(sum(actor.up for actor in self.actors), 1)
+
     def wait_for_any(self, *, patient: bool = True) -> list[int]:
         if not self.available():
             wait_for([self], everyone=False, patient=patient)

@@ -64,8 +64,8 @@ class AsynchronousFlow(Flow):
                 self._warn(request.runner, lag, limit)
                 continue
             lags.append(lag)
-            self._course.take(request.runner, report)
-            settled = self._course.learn()
+            self._take(request.runner, report)
+            settled = self._learn()
         iteration.runners |= {"weight_lag_mean": fmean(lags), "weight_lag_max": max(lags)}
         if self._levels:
             iteration.runners["exploration_levels"] = {name: dict(each) for name, each in self._levels.items()}
@@ -83,7 +83,7 @@ class AsynchronousFlow(Flow):
         depths = range(self._settings.max_requests_in_flight_per_env_runner)
         runners = pool.available() if self._requests else pool.wait_for_any()
         wanting = [runner for depth in depths for runner in runners if counts[runner] <= depth]
-        weights = self._course.weights() if wanting else {}
+        weights = self._weights() if wanting else {}
         for runner in wanting:
             call = pool.call(runner, "sample", self._length, self._for_runner(weights, runner))
             self._requests.append(_Request(runner, self._course.updates, call))

@@ -1,5 +1,6 @@
 """What the flows have in common."""
 
+import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 from ray_rl.config.settings import Settings
 from ray_rl.flows.course import Course
 from ray_rl.fragment import Episode
+from ray_rl.modules.bundle import Weights
 from ray_rl.runners.env_runner import Report
 from ray_rl.runners.group import RunnerGroup
 from ray_rl.runs.results import Progress
+from ray_rl.timing import Spent, Stopwatch
 
 
 @dataclass
@@ -19,11 +22,13 @@ class Iteration:
     videos: list[dict[str, Any]] = field(default_factory=list)
     learners: dict[str, dict[str, float]] = field(default_factory=dict)
     runners: dict[str, Any] = field(default_factory=dict)  # what the flow adds to the result's "env_runners"
+    spent: Spent = field(default_factory=Spent)
 
 
 class Flow(ABC):
     def __init__(self, settings: Settings, runners: RunnerGroup, course: Course) -> None:
         self._settings, self._runners, self._course = settings, runners, course
+        self._learning = Stopwatch()  # around every call to the course
 
     @classmethod
     def blank(cls) -> dict[str, float]:
@@ -31,10 +36,14 @@ class Flow(ABC):
         return {}
 
     def step(self, progress: Progress) -> Iteration:
-        iteration = Iteration(runners=self.blank())
-        self._course.begin(progress)
+        iteration, began, _ = Iteration(runners=self.blank()), time.perf_counter(), self._learning.lap()
+        with self._learning:
+            self._course.begin(progress)
         self._run(iteration)
-        iteration.learners = self._course.statistics()
+        with self._learning:
+            iteration.learners = self._course.statistics()
+        iteration.spent.learning = self._learning.lap()
+        iteration.spent.sampling = time.perf_counter() - began - iteration.spent.learning
         return iteration
 
     @abstractmethod
@@ -44,6 +53,21 @@ class Flow(ABC):
         iteration.env_steps += report.env_steps
         iteration.episodes += report.episodes
         iteration.videos += self._runners.receive(runner, report)
+        at_once = self._runners.pool.at_once
+        iteration.spent.env += report.env_s / at_once
+        iteration.spent.acting += report.acting_s / at_once
+
+    def _weights(self) -> dict[str, Weights]:
+        with self._learning:
+            return self._course.weights()
+
+    def _take(self, runner: int, report: Report) -> None:
+        with self._learning:
+            self._course.take(runner, report)
+
+    def _learn(self, *, early: bool = False) -> bool:
+        with self._learning:
+            return self._course.learn(early=early)
 
     def _has_enough(self, iteration: Iteration) -> bool:
         return iteration.env_steps >= self._settings.min_sample_timesteps_per_iteration

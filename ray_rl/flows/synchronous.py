@@ -16,14 +16,14 @@ class SynchronousFlow(Flow):
     def _run(self, iteration: Iteration) -> None:
         while True:
             self._sample(iteration)
-            self._course.learn(early=True)
+            self._learn(early=True)
             if self._has_enough(iteration):
                 return
 
     def _sample(self, iteration: Iteration) -> None:
         """What one round of updates needs. The runners that are up share it out, and make up for any that is lost."""
         settings, pool, envs = self._settings, self._runners.pool, self._runners.spec.num_envs
-        on_policy, weights = isinstance(settings, OnPolicySettings), self._course.weights()
+        on_policy, weights = isinstance(settings, OnPolicySettings), self._weights()
         wanted = settings.train_batch_size if isinstance(settings, OnPolicySettings) else 1
         current: set[tuple[int, int]] = set()  # the runners that have these weights
         while wanted > 0:
@@ -36,7 +36,7 @@ class SynchronousFlow(Flow):
             for runner, report in sorted(self._gather(requests).items()):
                 wanted -= length * envs
                 self._count(iteration, runner, report)
-                self._course.take(runner, report)
+                self._take(runner, report)
 
     def _gather(self, requests: dict[int, tuple[Any, ...]]) -> dict[int, Report]:
         """As they come, so that one runner's error is not held up by a slow neighbour."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl import scratch, tree
+from ray_rl import tree
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.update import Batch, Update
 from ray_rl.backends import NUMPY, Backend
@@ -47,7 +47,8 @@ class Learner:
         self._layout, self._checker = Layout(initial, algorithm.rates), Checker(type(algorithm).__name__)
         has_images = blueprint.observations.has_images
         work = math.inf if has_images else self._layout.size * batch_size
-        self._optimiser = Optimiser(ops, algorithm, self.loss, small=work < _WORTH_FUSING and not blueprint.native)
+        small, pure = work < _WORTH_FUSING and not blueprint.native, _is_built_in(blueprint, algorithm)
+        self._optimiser = Optimiser(ops, algorithm, self.loss, small=small, pure=pure)
         self._state = self._optimiser.initial(self._layout.pack(initial))
         self._normalise = Normaliser.initial(blueprint)
         self._one_thread = work < _WORTH_THREADS
@@ -69,16 +70,11 @@ class Learner:
 
         Gives the means of what they measured, and each batch's TD errors if the loss has any.
         """
-        ops, state, values, steps = self._ops, self._state, self._coefficients(env_steps), []
-        coefficients = {name: ops.asarray(np.array(value, np.float32)) for name, value in values.items()}
+        ops, values, columns = self._ops, self._coefficients(env_steps), defaultdict(list)
         with self._threads():
-            for batch in batches:
-                scratch.beat()
-                state, measured = self._optimiser.step(state, batch, coefficients, values)
-                steps.append(measured)
-        columns = defaultdict(list)
+            state, steps = self._optimiser.run(self._state, batches, values)
         for measured in steps:
-            for name, value in zip(measured.names, ops.to_numpy(measured.values).tolist(), strict=True):
+            for name, value in measured.terms.items():
                 columns[name].append(value)
         report = {name: sum(column) / len(column) for name, column in columns.items()}
         broken = [name for name, value in report.items() if not math.isfinite(value)]
@@ -88,7 +84,7 @@ class Learner:
                 "Try a lower lr, observation_filter: MeanStdFilter, or smaller rewards."
             )
         self._state, self._algorithm.adapted = state, self._algorithm.adapt(report)
-        errors = [ops.to_numpy(error) for measured in steps for error in measured.td_errors]
+        errors = [error for measured in steps for error in measured.td_errors]
         return self.blank_report(env_steps) | report | values, errors
 
     def weights(self, iteration: int, env_steps: int = 0) -> Weights:
@@ -169,3 +165,8 @@ class Learner:
         if self._algorithm.exploration:
             groups[EXPLORATION] = np.array(value_at(self._schedules[self._algorithm.exploration], env_steps))
         return tree.flatten(groups | {"buffers": self.network.buffers(), "statistics": self._normalise.statistics})
+
+
+def _is_built_in(blueprint: Blueprint, algorithm: Algorithm) -> bool:
+    parts = type(algorithm), blueprint.rl_module, blueprint.parts.tokenizer, blueprint.parts.core
+    return all(part is None or getattr(part, "__module__", "").startswith("ray_rl.") for part in parts)

@@ -1,19 +1,19 @@
-"""Adam (Kingma and Ba 2015) on flat vectors of weights: one formula and one state in every framework."""
+"""Gradient steps on flat vectors of weights, with one state in every framework."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ray_rl import tree
+from ray_rl import scratch, tree
 from ray_rl.algorithms.base import WHOLE, Algorithm
 from ray_rl.backends import Array, Backend
+from ray_rl.backends.base import adam_constants
 from ray_rl.tree import Tree
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-5
 MOMENTS = ("adam_m", "adam_v")
 
 Due = tuple[str, ...]  # the parts that learn in one step
@@ -58,74 +58,73 @@ class OptimiserState:
 
 
 class Measured(NamedTuple):
-    """What one step measured. The arrays stay on their device until all the steps are done."""
+    """What one step measured."""
 
-    names: list[str]
-    values: Array
-    td_errors: tuple[Array, ...]  # one, or none
+    terms: dict[str, float]
+    td_errors: tuple[np.ndarray, ...]  # one, or none
 
 
 class Optimiser:
-    """`loss(weights, target, batch, coefficients, due)` gives an algorithm's terms. `small` is as in `compile`."""
+    """`loss(weights, target, batch, coefficients, due)` gives an algorithm's terms. `hints` are `Backend.loop`'s."""
 
-    def __init__(self, ops: Backend, algorithm: Algorithm, loss: Callable[..., Tree], *, small: bool) -> None:
-        self._ops, self._algorithm, self._loss, self._small = ops, algorithm, loss, small
+    def __init__(self, ops: Backend, algorithm: Algorithm, loss: Callable[..., Tree], **hints: bool) -> None:
+        self._ops, self._algorithm, self._loss = ops, algorithm, loss
         self.target_move = algorithm.target_move()
-        self._compiled: dict[Due, Callable[..., Tree]] = {}
-        self._names: dict[Due, list[str]] = {}  # of what each of those measures
+        self._loop = ops.loop(self._gradient_step, **hints)
+        self._names: dict[Due, list[str]] = {}  # of what a step measures
 
     def initial(self, weights: dict[str, np.ndarray]) -> OptimiserState:
         vectors = {"weights": weights} | dict.fromkeys(MOMENTS, tree.apply(np.zeros_like, weights))
         vectors |= {"target": weights} if self.target_move else {}
         return OptimiserState(tree.apply(self._ops.asarray, vectors), dict.fromkeys(weights, 0))
 
-    def step(
-        self, state: OptimiserState, batch: Tree, coefficients: Tree, values: Mapping[str, float]
-    ) -> tuple[OptimiserState, Measured]:
-        """`values` are the `coefficients` as plain numbers, among them the rates."""
-        ops, steps, moves = self._ops, state.steps + 1, state.target_moves
-        due = self._algorithm.parts_due(steps)
-        part_steps = state.part_steps | {part: state.part_steps[part] + 1 for part in due}
-        constants = [_constants(values[self._algorithm.rates[part]], part_steps[part]) for part in due]
-        if due not in self._compiled:
-            self._compiled[due] = ops.compile(partial(self._gradient_step, due), small=self._small)
-        arrays = tree.apply(ops.asarray, (batch, np.array(constants, np.float32)))
-        stepped, row, errors = self._compiled[due](state.vectors, coefficients, *arrays)
-        vectors = tree.merge(state.vectors, stepped)
-        if self.target_move and steps % self.target_move[0] == 0:
-            tau, moves = self.target_move[1], moves + 1
-            moved = partial(ops.lerp, share=tau)
-            vectors["target"] = (
-                vectors["weights"] if tau == 1 else tree.apply(moved, vectors["target"], vectors["weights"])
-            )
-        return OptimiserState(vectors, part_steps, steps, moves), Measured(self._names[due], row, errors)
+    def run(
+        self, state: OptimiserState, batches: Iterable[Tree], coefficients: Mapping[str, float]
+    ) -> tuple[OptimiserState, list[Measured]]:
+        """A step for each batch. The rates are among the `coefficients`."""
+        part_steps, dues, moves = dict(state.part_steps), [], []
+        values = np.array([*coefficients.values()], np.float32)
+
+        def calls() -> Iterator[tuple[Tree, Any]]:
+            for number, batch in enumerate(batches, state.steps + 1):
+                scratch.beat()
+                dues.append(due := self._algorithm.parts_due(number))
+                moves.append(bool(self.target_move and number % self.target_move[0] == 0))
+                part_steps.update({part: part_steps[part] + 1 for part in due})
+                constants = [adam_constants(coefficients[self._algorithm.rates[part]], part_steps[part]) for part in due]
+                yield (batch, values, np.array(constants, np.float32)), (tuple(coefficients), due, moves[-1])
+
+        vectors, outputs = self._loop(state.vectors, calls())
+        measured = [
+            Measured(dict(zip(self._names[due], row.tolist(), strict=True)), errors)
+            for due, (row, errors) in zip(dues, outputs, strict=True)
+        ]
+        return OptimiserState(vectors, part_steps, state.steps + len(dues), state.target_moves + sum(moves)), measured
 
     def _gradient_step(
-        self, due: Due, vectors: dict[str, Flat], coefficients: Tree, batch: Tree, constants: Array
-    ) -> tuple[Tree, Array, tuple[Array, ...]]:
-        ops, limit = self._ops, self._algorithm.settings.grad_clip
+        self, vectors: dict[str, Flat], arrays: Tree, options: tuple[tuple[str, ...], Due, bool]
+    ) -> tuple[dict[str, Flat], tuple[Array, tuple[Array, ...]]]:
+        ops, limit, (batch, values, constants) = self._ops, self._algorithm.settings.grad_clip, arrays
+        names, due, moving = options
+        coefficients = {name: values[number] for number, name in enumerate(names)}
 
         def loss(weights: Flat) -> tuple[Array, Tree]:
             terms = self._loss(vectors["weights"] | weights, vectors.get("target", {}), batch, coefficients, due)
             return terms["total_loss"], terms
 
         gradients, terms = ops.gradient(loss, {part: vectors["weights"][part] for part in due})
-        squares = {part: ops.sum(gradient * gradient) for part, gradient in gradients.items()}
-        stepped: Tree = {key: {} for key in ("weights", *MOMENTS)}
+        squares = tree.apply(ops.square_sum, gradients)
+        after = {key: dict(flat) for key, flat in vectors.items()}
+        weights, m, v = (after[key] for key in ("weights", *MOMENTS))
         for number, (part, gradient) in enumerate(gradients.items()):
             if limit is not None:
                 gradient = gradient * (limit / ops.maximum(ops.sqrt(squares[part]), limit))
-            m = stepped["adam_m"][part] = ops.lerp(vectors["adam_m"][part], gradient, 1 - BETA1)
-            v = stepped["adam_v"][part] = ops.lerp(vectors["adam_v"][part], gradient * gradient, 1 - BETA2)
-            rate, epsilon = constants[number, 0], constants[number, 1]
-            stepped["weights"][part] = vectors["weights"][part] - rate * m / (ops.sqrt(v) + epsilon)
+            weights[part], m[part], v[part] = ops.adam(weights[part], gradient, m[part], v[part], constants[number])
+        if moving and self.target_move:
+            tau = self.target_move[1]
+            after["target"] = weights if tau == 1 else tree.apply(partial(ops.lerp, share=tau), after["target"], weights)
+
         terms["grad_norm"] = ops.sqrt(sum(squares.values()))
         errors = (terms.pop("td_error"),) if "td_error" in terms else ()
         self._names[due] = list(terms)
-        return stepped, ops.stack(list(terms.values())), errors
-
-
-def _constants(lr: float, step: int) -> tuple[float, float]:
-    """The rate and epsilon with the bias corrections of this step (counted from 1) folded in."""
-    root = math.sqrt(1 - BETA2**step)
-    return lr * root / (1 - BETA1**step), EPSILON * root
+        return after, (ops.stack(list(terms.values())), errors)

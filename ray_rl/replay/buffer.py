@@ -141,8 +141,7 @@ class Buffer:
         ]
         if layouts[0] != layouts[1]:
             raise CheckpointError("the checkpoint's replay does not fit this run's observations, actions and model.")
-        arrays = iter([rows[name] for name in layouts[1]])
-        self.ring.append(tree.apply(lambda _: next(arrays), self.spec.blank))
+        self.ring.append(tree.rebuilt(self.spec.blank, [rows[name] for name in layouts[1]]))
         self._worst_error = max(self._worst_error, float(rows["error"].max()))
 
     def loaded(self) -> None:

@@ -86,11 +86,13 @@ class AgentLanes(Lanes):
         for team, seats, prompts in self._due():
             for seat, action in zip(seats, team.act(seats, prompts, rng), strict=True):
                 actions[seat.env][seat.agent] = action
-        for index, chosen in actions.items():
-            self._lengths[index] += 1
-            self._games.act(index, chosen)
-        self._watcher.stepped()  # before an AEC env's clean-up steps take its agents off the board
-        ended = [index for index in actions if self._settle(index, self._games.observe(index))]
+        with self.in_envs:
+            for index, chosen in actions.items():
+                self._lengths[index] += 1
+                self._games.act(index, chosen)
+            self._watcher.stepped()  # before an AEC env's clean-up steps take its agents off the board
+            turns = {index: self._games.observe(index) for index in actions}
+        ended = [index for index, turn in turns.items() if self._settle(index, turn)]
         self._watcher.cap(self._returns)
         return ended
 
@@ -138,8 +140,10 @@ class AgentLanes(Lanes):
     def _begin(self, index: int, seed: int | None = None) -> None:
         self._lengths[index], self._returns[index] = 0, 0.0
         self._tables[index] = _Table(int(self._ids[index].integers(2**31)))
-        self._games.reset(index, seed)
-        if self._settle(index, self._games.observe(index)):
+        with self.in_envs:
+            self._games.reset(index, seed)
+            turn = self._games.observe(index)
+        if self._settle(index, turn):
             raise EnvFault(index, "the episode was over as soon as it was reset")
 
     def _end(self, index: int, *, capped: bool = False) -> Episode:

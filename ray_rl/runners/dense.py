@@ -118,10 +118,13 @@ class DenseLanes(Lanes):
             acting[[] if self._idle is None else self._idle] = False
             self._observations.masks.require_a_choice(self._obs, acting)
         self._lengths += 1
-        obs, reward, terminated, truncated = self._envs.step(self._blueprint.actions.to_env(action), finished)
+        actions = self._blueprint.actions.to_env(action)
+        with self.in_envs:
+            obs, reward, terminated, truncated = self._envs.step(actions, finished)
         self._obs = self._stack(obs)
         self._returns += reward
-        self._watcher.stepped()
+        with self.in_envs:
+            self._watcher.stepped()
         self._watcher.cap(self._returns)
         return reward, terminated, truncated
 
@@ -135,7 +138,8 @@ class DenseLanes(Lanes):
 
     def _restart(self, indices: np.ndarray) -> None:
         self._lengths[indices] = 0
-        firsts = self._envs.restart(indices.tolist())
+        with self.in_envs:
+            firsts = self._envs.restart(indices.tolist())
         if firsts is None:
             self._idle = indices
             return

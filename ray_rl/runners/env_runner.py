@@ -68,6 +68,8 @@ class Report:
     fragments: dict[str, Fragment]
     env_steps: int = 0
     number: int = 0  # one more than the last report's if, and only if, it carries straight on from that
+    env_s: float = 0.0
+    acting_s: float = 0.0  # the rest of the call
 
 
 class EnvRunner:
@@ -123,6 +125,7 @@ class EnvRunner:
 
     def sample(self, length: int, weights: dict[str, Weights] | None) -> Report:
         """`length` steps of every env. Without `weights`, the fragment carries on from the last one."""
+        began, _ = time.perf_counter(), self._lanes.in_envs.lap()
         if self._interrupted:  # an earlier call ended in the middle of a step
             self._lanes.reset(self._rng.integers(2**31, size=self._envs.size).tolist())
         if weights is not None:
@@ -139,8 +142,9 @@ class EnvRunner:
         with one_thread(self._policies.values()):
             fragments, episodes, env_steps = self._lanes.sample(length, self._rng)
             fragments = {name: self._spec.use.finished(each, self._policies[name]) for name, each in fragments.items()}
-        self._interrupted = False
-        return Report(episodes, self._recorder.collect(), fragments, env_steps, self._reports)
+        self._interrupted, env_s = False, self._lanes.in_envs.lap()
+        acting_s = time.perf_counter() - began - env_s
+        return Report(episodes, self._recorder.collect(), fragments, env_steps, self._reports, env_s, acting_s)
 
     def evaluate(self, numbers: Sequence[int], filmed: Collection[int], weights: dict[str, Weights]) -> Report:
         """Play the round's episodes with these numbers, and record those that are to be `filmed`.

@@ -10,6 +10,7 @@ from ray_rl.errors import EnvError, EnvFault
 from ray_rl.fragment import Episode, Fragment
 from ray_rl.runners.keeping import Use
 from ray_rl.runners.watcher import Watcher
+from ray_rl.timing import Stopwatch
 
 Sample = tuple[dict[str, Fragment], list[Episode], int]  # by policy; the episodes that ended; the env steps taken
 
@@ -19,6 +20,7 @@ class Lanes(ABC):
         self._name, self._watcher, self._use = name, watcher, use
         self._lengths = np.zeros(size, np.int64)  # of each env's episode so far
         self._unannounced = 0
+        self.in_envs = Stopwatch()  # stepping, resetting and recording them
 
     @abstractmethod
     def reset(self, seeds: Sequence[int]) -> None:

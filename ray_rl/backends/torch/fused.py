@@ -1,6 +1,4 @@
-"""Faster forms of operations that torch has in a slow one."""
-
-from typing import Any
+"""torch's own recurrent kernels, made to reset at episode starts."""
 
 import torch
 
@@ -8,25 +6,6 @@ from ray_rl.tree import Tree
 
 _SHUT = -1e4  # a gate's sigmoid is exactly 0 here, and so is its gradient
 _SHUT_GATES = {"lstm": (_SHUT, _SHUT, 0.0, 0.0), "gru": (_SHUT, _SHUT, 0.0)}  # input and forget; reset and update
-_TANH_WORTH_IT = 8192  # elements
-
-
-class _Tanh(torch.autograd.Function):
-    """`2 sigmoid(2x) - 1`. On a CPU, torch's sigmoid is several times faster than its tanh."""
-
-    @staticmethod
-    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
-        y = (x + x).sigmoid_().mul_(2).sub_(1)
-        ctx.save_for_backward(y)
-        return y
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> torch.Tensor:
-        return torch.ops.aten.tanh_backward.default(gradient, *ctx.saved_tensors)
-
-
-def tanh(x: torch.Tensor) -> torch.Tensor:
-    return _Tanh.apply(x) if x.is_cpu and x.numel() >= _TANH_WORTH_IT else torch.tanh(x)
 
 
 def core_outputs(kind: str, weights: Tree, x: torch.Tensor, state: Tree, first: torch.Tensor) -> torch.Tensor:

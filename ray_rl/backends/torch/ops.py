@@ -9,8 +9,10 @@ import torch
 from torch.nn import functional
 
 from ray_rl import tree
-from ray_rl.backends.base import Array, Backend, NativePart, same_padding, single_precision
-from ray_rl.backends.torch import fused, native
+from ray_rl.backends.base import BETA1, BETA2, EPSILON, Array, Backend, NativePart, same_padding, single_precision
+from ray_rl.backends.loop import Loop, Step
+from ray_rl.backends.torch import fused, lstm, native, tape
+from ray_rl.backends.torch.loop import RecordedLoop
 from ray_rl.tree import Tree
 
 
@@ -26,7 +28,7 @@ class Ops(Backend):
     exp = staticmethod(torch.exp)
     log = staticmethod(torch.log)
     sqrt = staticmethod(torch.sqrt)
-    tanh = staticmethod(fused.tanh)
+    tanh = staticmethod(torch.tanh)
     sigmoid = staticmethod(torch.sigmoid)
     relu = staticmethod(torch.relu)
     softplus = staticmethod(functional.softplus)
@@ -73,13 +75,28 @@ class Ops(Backend):
         return torch.log_softmax(x, -1)
 
     def one_hot(self, indices: Array, size: int) -> Array:
-        return functional.one_hot(indices, size).float()
+        return (indices[..., None] == torch.arange(size, device=indices.device)).float()
 
     def take(self, x: Array, indices: Array) -> Array:
         return x.gather(-1, indices.unsqueeze(-1)).squeeze(-1)
 
     def lerp(self, start: Array, end: Array, share: float) -> Array:
         return torch.lerp(start, end, share)
+
+    def square_sum(self, vector: Array) -> Array:
+        return torch.dot(vector, vector)
+
+    def adam(self, weights: Array, gradient: Array, m: Array, v: Array, constants: Array) -> tuple[Array, Array, Array]:
+        weights, m, v = weights.clone(), m.clone(), v.clone()  # a recording drops the copies, and works in place
+        torch._fused_adam_(
+            *([weights], [gradient], [m], [v], [], [constants[1]]),
+            **{"lr": constants[0], "beta1": BETA1, "beta2": BETA2, "eps": EPSILON},
+            **{"weight_decay": 0.0, "amsgrad": False, "maximize": False},
+        )
+        return weights, m, v
+
+    def rows(self, x: Array, indices: Array) -> Array:
+        return x.index_select(0, indices.flatten()).unflatten(0, indices.shape)
 
     def dense(self, x: Array, kernel: Array, bias: Array) -> Array:
         return torch.addmm(bias, x, kernel)
@@ -92,7 +109,13 @@ class Ops(Backend):
         return torch.conv2d(x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), bias, stride).permute(0, 2, 3, 1)
 
     def fused_core(self, kind: str, weights: Tree, x: Array, state: Tree, first: Array) -> Array | None:
-        return fused.core_outputs(kind, weights, x, state, first)
+        if not tape.is_recording():  # how long torch's kernel runs depends on the resets, so it cannot be recorded
+            return fused.core_outputs(kind, weights, x, state, first)
+        return lstm.outputs(weights, x, state, first) if kind == "lstm" else None
+
+    def loop(self, step: Step, *, small: bool, pure: bool) -> Loop:
+        """A user's code may branch on values or keep state, which a recording would not see."""
+        return (RecordedLoop if pure else Loop)(self, step)
 
     @contextmanager
     def threads(self, count: int | None) -> Iterator[None]:
@@ -116,8 +139,8 @@ class Ops(Backend):
         x = tree.apply(lambda leaf: leaf.detach().requires_grad_(), x)
         with torch.enable_grad():
             loss, extras = fn(x)
-        gradients = iter(torch.autograd.grad(loss, tree.leaves(x), materialize_grads=True))
-        return tree.apply(lambda _: next(gradients), x), tree.apply(torch.detach, extras)
+        gradients = torch.autograd.grad(loss, tree.leaves(x), materialize_grads=True)
+        return tree.rebuilt(x, gradients), tree.apply(torch.detach, extras)
 
     def native_tokenizer(self, part: Any, example: Tree) -> NativePart:
         return native.TorchPart(part.to(self.device), self.training, example)

@@ -1,0 +1,57 @@
+"""The cheapest way to run a recorded kernel again, writing into memory that is already there."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from ray_rl.backends.torch.tape import Kernel, tensors_in
+
+Call = Callable[[], Any]
+
+_ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "add_", "sub_", "mul_", "div_")
+
+
+def bind(kernel: Kernel) -> list[Call]:
+    """Run it, and give the calls that run it again: one, or none if it has nothing to do."""
+    forms = list(_forms(kernel))
+    for form in forms[:-1]:
+        with suppress(TypeError, RuntimeError):  # torch refuses a form that it lacks before doing anything
+            form()
+            return [form]
+    for form in forms[-1:]:
+        form()
+    return forms[-1:]
+
+
+def _forms(kernel: Kernel) -> Iterator[Call]:
+    name, args, kwargs, made = kernel.name, kernel.args, kernel.kwargs, kernel.made
+    if name in ("clone", "_to_copy", "empty"):
+        if args and made[0].data_ptr() != args[0].data_ptr():
+            yield partial(made[0].copy_, args[0])
+        return
+    if name in _ARITHMETIC and not torch.is_tensor(args[1]) and args[0].is_floating_point():
+        args = (args[0], args[0].new_tensor(args[1]), *args[2:])  # or the number would be converted on every call
+    if name == "rsub":
+        name, args = "sub", (args[1], args[0], *args[2:])
+    elif name == "relu":
+        name, args = "clamp_min", (args[0], 0.0)
+    elif name == "tanh" and args[0].is_cpu:  # torch's is several times slower, unless the CPU is Intel's
+        yield partial(np.tanh, args[0].numpy(), (made[0] if made else kwargs["out"]).numpy())
+
+    if len(made) <= 1:
+        place = {"out": made[0]} if made else {}
+        for owner in (torch, torch.Tensor, torch._C._nn):  # Python's own bindings cost less than `torch.ops`
+            if hasattr(owner, name):
+                yield partial(getattr(owner, name), *args, **kwargs, **place)
+        if made and "grad_input" in kernel.op.overloadpacket.overloads():
+            yield partial(kernel.op.overloadpacket.grad_input, *args, **kwargs, grad_input=made[0])
+    yield partial(_run_and_copy, kernel) if made else partial(kernel.op, *kernel.args, **kwargs)
+
+
+def _run_and_copy(kernel: Kernel) -> None:
+    for place, value in zip(kernel.made, tensors_in(kernel.op(*kernel.args, **kernel.kwargs)), strict=True):
+        place.copy_(value)

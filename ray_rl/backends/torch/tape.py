@@ -1,0 +1,122 @@
+"""Recording the kernels that a function runs, gradients included, as a straight list of reads and writes of memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
+
+_UNREPEATABLE = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape, torch.Tag.nondeterministic_seeded}
+_SHAPE_ONLY = ("empty_like", "zeros_like", "ones_like", "full_like", "new_empty", "new_zeros", "new_ones", "new_full")
+
+
+class Unrepeatable(Exception):
+    """What the function did depended on more than its arguments' shapes."""
+
+
+def block_of(tensor: torch.Tensor) -> int:
+    """Names the memory that a tensor and all its views share."""
+    return tensor.untyped_storage()._cdata
+
+
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    op: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    made: tuple[torch.Tensor, ...]  # its new results
+    changed: frozenset[int] = frozenset()  # the blocks that it writes in place
+
+    @property
+    def name(self) -> str:
+        return self.op.overloadpacket.__name__
+
+    @property
+    def operands(self) -> list[torch.Tensor]:
+        return [] if self.name in _SHAPE_ONLY else list(tensors_in((self.args, self.kwargs)))
+
+    @property
+    def reads(self) -> set[int]:
+        return set(map(block_of, self.operands))
+
+    @property
+    def writes(self) -> set[int]:
+        return {*map(block_of, self.made), *self.changed}
+
+
+def copying(place: torch.Tensor, value: torch.Tensor) -> Kernel:
+    return Kernel(torch.ops.aten.clone.default, (value,), {}, (place,))
+
+
+class _Recorder(TorchDispatchMode):
+    """It keeps every tensor alive, so no two share memory by chance. Views do no work, and are left out."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kernels: list[Kernel] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch's compiler would be imported, which takes seconds
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _UNREPEATABLE & set(op.tags):
+            raise Unrepeatable(f"{op} cannot be repeated")
+        if op is torch.ops.aten.lift_fresh.default:  # a literal, which may be changed in place later
+            op = torch.ops.aten.clone.default
+        kwargs, parameters = kwargs or {}, op._schema.arguments
+        result = op(*args, **kwargs)
+        given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
+        written = [given.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write]
+        known, changed = set(map(block_of, tensors_in(given))), frozenset(map(block_of, tensors_in(written)))
+        made = tuple(tensor for tensor in tensors_in(result) if block_of(tensor) not in known)
+        if made or changed:
+            self.kernels.append(Kernel(op, args, kwargs, made, changed))
+        return result
+
+
+def is_recording() -> bool:
+    return isinstance(_get_current_dispatch_mode(), _Recorder)
+
+
+def record(fn: Callable[[], Any], inputs: Sequence[torch.Tensor]) -> tuple[list[Kernel], Any]:
+    """The kernels that lead from `inputs` to what `fn` returns, and that."""
+    with _Recorder() as recorder:
+        returned = fn()
+    kernels = _needed(recorder.kernels, set(map(block_of, tensors_in(returned))))
+    return _varying(kernels, set(map(block_of, inputs))), returned
+
+
+def _needed(kernels: list[Kernel], wanted: set[int]) -> list[Kernel]:
+    kept = []
+    for kernel in reversed(kernels):
+        if kernel.writes & wanted:
+            kept.append(kernel)
+            wanted |= kernel.reads
+    return kept[::-1]
+
+
+def _varying(kernels: list[Kernel], varying: set[int]) -> list[Kernel]:
+    """A result that never varies stays as it was recorded. One that is changed afterwards is copied back each time."""
+    changed, kept = set().union(*(kernel.changed for kernel in kernels)), []
+    for kernel in kernels:
+        if kernel.changed or kernel.reads & varying:
+            kept.append(kernel)
+        elif not kernel.writes & changed:
+            continue
+        elif "empty" in kernel.name:
+            kept.append(replace(kernel, op=torch.ops.aten.empty.memory_format, args=(), kwargs={}))
+        else:
+            constants = tensors_in(kernel.op(*kernel.args, **kernel.kwargs))
+            kept += map(copying, kernel.made, constants)
+        varying |= kernel.writes
+    return kept
