@@ -4,21 +4,30 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 Tree = Any
+_BRANCHES = (dict, tuple)
 
 
 def apply(fn: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """`fn` on each leaf of `tree` and the matching leaves of `others`."""
     if isinstance(tree, dict):
-        return {key: apply(fn, value, *(other[key] for other in others)) for key, value in tree.items()}
+        if not others:
+            return {key: apply(fn, value) for key, value in tree.items()}
+        return {key: apply(fn, value, *[other[key] for other in others]) for key, value in tree.items()}
     if isinstance(tree, tuple):
-        return tuple(apply(fn, *values) for values in zip(tree, *others, strict=True))
+        return tuple([apply(fn, *values) for values in zip(tree, *others, strict=True)])
     return fn(tree, *others)
 
 
 def leaves(tree: Tree) -> list[Any]:
-    if isinstance(tree, dict):
-        tree = tuple(tree.values())
-    return [leaf for branch in tree for leaf in leaves(branch)] if isinstance(tree, tuple) else [tree]
+    if not isinstance(tree, _BRANCHES):
+        return [tree]
+    found = []
+    for branch in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(branch, _BRANCHES):
+            found += leaves(branch)
+        else:
+            found.append(branch)
+    return found
 
 
 def rebuilt(like: Tree, values: Iterable[Any]) -> Tree:
@@ -29,7 +38,7 @@ def rebuilt(like: Tree, values: Iterable[Any]) -> Tree:
 
 def flatten(tree: Tree, prefix: str = "") -> dict[str, Any]:
     """The leaves by path: `{"a": {"b": x}}` becomes `{"a/b": x}`."""
-    if not isinstance(tree, dict | tuple):
+    if not isinstance(tree, _BRANCHES):
         return {prefix: tree}
     flat: dict[str, Any] = {}
     for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):

@@ -181,11 +181,6 @@ def adam_constants(lr: float, step: int) -> list[float]:
     return [lr, step, lr * root / (1 - BETA1**step), EPSILON * root]
 
 
-def signature(arrays: Tree) -> tuple[Any, ...]:
-    """What a compiled function is specialised to."""
-    return tuple([tuple(leaf.shape) for leaf in tree.leaves(arrays)])
-
-
 def single_precision(value: Any) -> np.ndarray:
     """NumPy makes float64 by default, and no model computes in it."""
     array = np.asarray(value)

@@ -10,34 +10,26 @@ if TYPE_CHECKING:
     from ray_rl.backends.base import Backend
 
 Step = Callable[[Tree, Tree, Any], tuple[Tree, Tree]]  # (carry, arrays, options) -> (carry, outputs)
+Calls = Iterable[tuple[Tree, Hashable]]  # the arrays, in NumPy, and the options of each step
 
 
 class Loop:
-    """The carry keeps its shapes from step to step, so a subclass can hold it in one place and update it there."""
-
     def __init__(self, ops: "Backend", step: Step) -> None:
         self._ops, self._step = ops, step
-        self._carry: Tree = None
-        self._given_back: Tree = None  # a copy of the carry, until that moves on
 
-    def __call__(self, carry: Tree, calls: Iterable[tuple[Tree, Hashable]]) -> tuple[Tree, list[Tree]]:
-        """The last carry, and each call's outputs. A call is NumPy arrays and options, and its outputs are NumPy too.
+    def __call__(self, carry: Tree, calls: Calls) -> tuple[Tree, list[Tree]]:
+        """The last carry, and each call's outputs in NumPy. The carry keeps its shapes, and is never changed in place."""
+        outputs = []
+        for arrays, options in calls:
+            carry, output = self._step(carry, tree.apply(self._ops.asarray, arrays), options)
+            outputs.append(output)
+        return carry, self._in_numpy(outputs)
 
-        Neither carry, the one given or the one given back, is ever changed.
-        """
-        current, self._given_back = carry is self._given_back, None
-        if not current:
-            self._load(carry)
-        outputs = [self._advance(arrays, options) for arrays, options in calls]
-        self._given_back = self._read()
-        return self._given_back, [tree.apply(self._ops.to_numpy, each) for each in outputs]
+    def _in_numpy(self, outputs: list[Tree]) -> list[Tree]:
+        """Left until the end, since it waits for a GPU."""
+        return [tree.apply(self._ops.to_numpy, output) for output in outputs]
 
-    def _load(self, carry: Tree) -> None:
-        self._carry = carry
 
-    def _advance(self, arrays: Tree, options: Hashable) -> Tree:
-        self._carry, outputs = self._step(self._carry, tree.apply(self._ops.asarray, arrays), options)
-        return outputs
-
-    def _read(self) -> Tree:
-        return self._carry
+def kind_of(call: tuple[Tree, Hashable]) -> Hashable:
+    """Calls of one kind run the same kernels."""
+    return tuple([leaf.shape for leaf in tree.leaves(call[0])]), call[1]

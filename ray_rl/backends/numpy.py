@@ -19,6 +19,14 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _sigmoid(x: Array) -> Array:
+    """It cannot overflow, unlike `1 / (1 + exp(-x))`."""
+    y = np.tanh(0.5 * x)
+    y *= 0.5
+    y += 0.5
+    return y
+
+
 class NumpyBackend(Backend):
     name = "numpy"
 
@@ -27,7 +35,7 @@ class NumpyBackend(Backend):
     log = staticmethod(np.log)
     sqrt = staticmethod(np.sqrt)
     tanh = staticmethod(np.tanh)
-    sigmoid = staticmethod(lambda x: 0.5 * np.tanh(0.5 * x) + 0.5)  # cannot overflow, unlike 1 / (1 + exp(-x))
+    sigmoid = staticmethod(_sigmoid)
     relu = staticmethod(lambda x: np.maximum(x, 0))
     softplus = staticmethod(lambda x: np.logaddexp(x, 0))
     maximum = staticmethod(np.maximum)

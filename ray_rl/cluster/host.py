@@ -1,5 +1,6 @@
 """What runs inside an actor: a shell around one plain worker."""
 
+import gc
 import os
 import pickle
 import signal
@@ -78,6 +79,7 @@ class Host:
         def make() -> None:
             code.install(self._folder / "code")
             self._worker = pickle.loads(factory)()
+            gc.freeze()  # so that no collection looks through the imported libraries again
 
         return pack(self._guarded(make))
 

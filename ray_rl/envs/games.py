@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ray_rl.envs.batch import Envs, blaming, checked_reward, mask_in
+from ray_rl.envs.batch import Envs, blaming, checked_reward, mask_in, raised
 from ray_rl.envs.rendering import frame_rate
 
 Agent = Hashable
@@ -123,14 +123,13 @@ class _DictGame(Game):
         self._last: tuple[Any, ...] = (obs, {}, {}, {}, infos)
 
     def act(self, actions: dict[Agent, Any]) -> None:
-        self._last = _dicts(
-            self.env.step(actions), "step", "observations", "rewards", "terminations", "truncations", "infos"
-        )
+        self._last = self.env.step(actions)
 
     def infos(self) -> Iterable[Any]:
         return self._last[-1].values()
 
     def observe(self) -> Turn:
+        self._last = _dicts(self._last, "step", "observations", "rewards", "terminations", "truncations", "infos")
         obs, rewards, terminated, truncated, infos = self._last
         self.last_infos |= infos
         turn = Turn(rewards={agent: reward for agent, reward in rewards.items() if agent not in _NOT_AGENTS})
@@ -203,7 +202,7 @@ class RLlibGame(_DictGame):
 def _dicts(returned: Any, method: str, *names: str) -> tuple[Any, ...]:
     if isinstance(returned, tuple) and len(returned) == len(names):
         returned = (*returned[:-1], returned[-1] or {})
-        if all(isinstance(part, Mapping) for part in returned):
+        if {*map(type, returned)} == {dict} or all(isinstance(part, Mapping) for part in returned):
             return returned
     raise TypeError(f"{method}() should return ({', '.join(names)}), each a dict by agent")
 
@@ -236,13 +235,19 @@ class Games(Envs):
         with blaming(index, "reset"):
             self.games[index].reset(seed)
 
-    def act(self, index: int, actions: dict[Agent, Any]) -> None:
-        with blaming(index, "step"):
-            self.games[index].act(actions)
+    def act(self, actions: dict[int, dict[Agent, Any]]) -> None:
+        """One env straight after another, with nothing in between to push their code out of the cache."""
+        try:
+            for index, chosen in actions.items():
+                self.games[index].act(chosen)
+        except Exception as error:
+            raise raised(index, "step", error) from error
 
     def observe(self, index: int) -> Turn:
-        with blaming(index, "step"):
+        try:
             turn = self.games[index].observe()
+        except Exception as error:
+            raise raised(index, "step", error) from error
         turn.rewards = {agent: checked_reward(index, reward, agent) for agent, reward in turn.rewards.items()}
         return turn
 

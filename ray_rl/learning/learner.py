@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ray_rl import tree
+from ray_rl.algorithms import ALGORITHMS
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.update import Batch, Update
 from ray_rl.backends import NUMPY, Backend
@@ -47,7 +48,8 @@ class Learner:
         self._layout, self._checker = Layout(initial, algorithm.rates), Checker(type(algorithm).__name__)
         has_images = blueprint.observations.has_images
         work = math.inf if has_images else self._layout.size * batch_size
-        small, pure = work < _WORTH_FUSING and not blueprint.native, _is_built_in(blueprint, algorithm)
+        small = work < _WORTH_FUSING and not blueprint.native
+        pure = blueprint.built_in and type(algorithm) in ALGORITHMS.values()
         self._optimiser = Optimiser(ops, algorithm, self.loss, small=small, pure=pure)
         self._state = self._optimiser.initial(self._layout.pack(initial))
         self._normalise = Normaliser.initial(blueprint)
@@ -165,8 +167,3 @@ class Learner:
         if self._algorithm.exploration:
             groups[EXPLORATION] = np.array(value_at(self._schedules[self._algorithm.exploration], env_steps))
         return tree.flatten(groups | {"buffers": self.network.buffers(), "statistics": self._normalise.statistics})
-
-
-def _is_built_in(blueprint: Blueprint, algorithm: Algorithm) -> bool:
-    parts = type(algorithm), blueprint.rl_module, blueprint.parts.tokenizer, blueprint.parts.core
-    return all(part is None or getattr(part, "__module__", "").startswith("ray_rl.") for part in parts)

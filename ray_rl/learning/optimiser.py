@@ -91,7 +91,9 @@ class Optimiser:
                 dues.append(due := self._algorithm.parts_due(number))
                 moves.append(bool(self.target_move and number % self.target_move[0] == 0))
                 part_steps.update({part: part_steps[part] + 1 for part in due})
-                constants = [adam_constants(coefficients[self._algorithm.rates[part]], part_steps[part]) for part in due]
+                constants = [
+                    adam_constants(coefficients[self._algorithm.rates[part]], part_steps[part]) for part in due
+                ]
                 yield (batch, values, np.array(constants, np.float32)), (tuple(coefficients), due, moves[-1])
 
         vectors, outputs = self._loop(state.vectors, calls())
@@ -122,7 +124,9 @@ class Optimiser:
             weights[part], m[part], v[part] = ops.adam(weights[part], gradient, m[part], v[part], constants[number])
         if moving and self.target_move:
             tau = self.target_move[1]
-            after["target"] = weights if tau == 1 else tree.apply(partial(ops.lerp, share=tau), after["target"], weights)
+            after["target"] = (
+                weights if tau == 1 else tree.apply(partial(ops.lerp, share=tau), after["target"], weights)
+            )
 
         terms["grad_norm"] = ops.sqrt(sum(squares.values()))
         errors = (terms.pop("td_error"),) if "td_error" in terms else ()

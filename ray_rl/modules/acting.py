@@ -15,16 +15,19 @@ from ray_rl.modules.observations import Columns
 from ray_rl.modules.rl_module import Outputs
 from ray_rl.tree import Tree
 
-_LARGE_IMAGE = 64 * 64  # pixels; from here a framework's convolutions repay the cost of importing it
+_LARGE_IMAGE = 64 * 64  # pixels; from here torch's convolutions repay the cost of importing it
 
 
 def acting_framework(blueprint: Blueprint, framework: str | None) -> str:
-    """NumPy, unless a part is native, or there are large images and the training `framework` is installed here."""
+    """NumPy, unless a part is native, or there are large images and the training `framework` is torch, installed here.
+
+    TensorFlow cannot be held to one thread, and runners that share cores are then slower than in NumPy.
+    """
     if blueprint.native:
         return next(iter(blueprint.native.values()))
     images = [leaf.image.channels_last_shape for leaf in blueprint.observations.leaves.values() if leaf.image]
     large = any(height * width >= _LARGE_IMAGE for height, width, _ in images)
-    return framework if framework and large and is_installed(framework) else "numpy"
+    return "torch" if framework == "torch" and large and is_installed("torch") else "numpy"
 
 
 class Memory:

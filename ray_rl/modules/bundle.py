@@ -77,6 +77,11 @@ class Blueprint:
         return {setting: framework for setting, framework in found.items() if framework}
 
     @property
+    def built_in(self) -> bool:
+        """Whether its network has no code of the user's."""
+        return self.rl_module is None and self.parts.tokenizer is None and self.parts.core in (None, *CORES.values())
+
+    @property
     def previous_inputs(self) -> dict[str, int]:
         """The width of each input that comes from the step before."""
         if not (self.model.recurrent or self.rl_module):

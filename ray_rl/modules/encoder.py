@@ -18,12 +18,17 @@ from ray_rl.tree import Tree
 class Encoder:
     """A tokenizer and, if the model is recurrent, a core, which also gets the previous action and reward."""
 
-    def __init__(self, ops: Backend, observations: Observations, actions: Actions, model: ModelSettings) -> None:
+    def __init__(
+        self, ops: Backend, observations: Observations, actions: Actions, model: ModelSettings, *, steady: bool
+    ) -> None:
+        """`steady` is as in `Checker`."""
         self.tokenizer = build_tokenizer(ops, observations, model)
         self._tokens = Spec("n features", features=self.tokenizer.output_size)
-        self._checker = Checker(label(model.tokenizer or "tokenizer"))
+        self._checker = Checker(label(model.tokenizer or "tokenizer"), steady=steady)
         extra = actions.feature_size * model.lstm_use_prev_action + model.lstm_use_prev_reward
         self.core = build_core(ops, self.tokenizer.output_size + extra, model) if model.recurrent else None
+        if self.core:
+            self.core._checker.steady = steady
         self.output_size = self.core.size if self.core else self.tokenizer.output_size
         self._parts: dict[str, Any] = {"tokenizer": self.tokenizer} | ({"core": self.core} if self.core else {})
 
@@ -54,7 +59,10 @@ class Encoder:
         return self.core.unroll(ops, weights.get("core", {}), x, state, first)[1]
 
     def _tokenize(self, ops: Backend, weights: Tree, inputs: Tree, batch: int) -> Array:
-        tokens = ops.settled(self.tokenizer.forward(ops, weights.get("tokenizer", {}), inputs["obs"]))
-        self._checker.check("output", self._tokens, tokens, n=batch)
-        previous = [inputs[key] for key in ("prev_action", "prev_reward") if self.core and key in inputs]
+        tokens = self.tokenizer.forward(ops, weights.get("tokenizer", {}), inputs["obs"])
+        if batch not in self._checker.vouched:
+            tokens = ops.settled(tokens)
+            self._checker.check("output", self._tokens, tokens, n=batch)
+            self._checker.vouch(batch)
+        previous = self.core and [inputs[key] for key in ("prev_action", "prev_reward") if key in inputs]
         return ops.concat([tokens, *previous]) if previous else tokens

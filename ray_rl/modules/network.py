@@ -48,7 +48,7 @@ class Network:
             self._natives |= self.critic.encoder.native_parts("critic")
             self.initial_state = {"actor": state, "critic": tree.apply(NUMPY.asarray, self.critic.initial_state())}
 
-        self._checker = Checker(type(self.module).__name__)
+        self._checker = Checker(type(self.module).__name__, steady=blueprint.built_in)
         self._state = tree.apply(lambda x: Spec(" ".join(["b", *map(str, x.shape)]), x.dtype.name), state)
         width = blueprint.actions.dist_size
         self._outputs = {
@@ -82,11 +82,16 @@ class Network:
     def step(self, weights: Tree, inputs: Tree, state: Tree, *, training: bool) -> tuple[Outputs, Tree]:
         """One step on stored inputs, `[b, ...]`. Only a step that is for `training` gives values."""
         forward = self.module.forward_exploration if training else self.module.forward_inference
-        returned = self.ops.settled(forward(self.ops, self._own(weights), self._encode(inputs), self._own(state)))
-        outputs, after = as_pair(returned, f"{type(self.module).__name__}.{forward.__name__}", "outputs, state")
+        returned = forward(self.ops, self._own(weights), self._encode(inputs), self._own(state))
         batch = next(iter(inputs["obs"].values())).shape[0]
-        outputs = self._checked("output" if training else "inference output", "b", outputs, training, b=batch)
-        self._checker.check("next state", self._state, after, b=batch)
+        if (batch, training) in self._checker.vouched:
+            outputs, after = returned
+        else:
+            method = f"{type(self.module).__name__}.{forward.__name__}"
+            outputs, after = as_pair(self.ops.settled(returned), method, "outputs, state")
+            outputs = self._checked("output" if training else "inference output", "b", outputs, training, b=batch)
+            self._checker.check("next state", self._state, after, b=batch)
+            self._checker.vouch((batch, training))
         if self.critic:
             after = {
                 "actor": after,

@@ -70,9 +70,13 @@ class RecurrentCore(ABC):
 
     def advance(self, ops: Backend, weights: Tree, x: Array, state: Tree) -> tuple[Array, Tree]:
         """`step`, checked."""
-        self._check("input", x, b=x.shape[0])
-        self._check("state", state, b=x.shape[0])
-        return self._checked(ops, self.step(ops, weights, x, state), x.shape[0])
+        if (batch := x.shape[0]) in self._checker.vouched:
+            return self.step(ops, weights, x, state)
+        self._check("input", x, b=batch)
+        self._check("state", state, b=batch)
+        returned = self._checked(ops, self.step(ops, weights, x, state), batch)
+        self._checker.vouch(batch)
+        return returned
 
     def unroll(
         self, ops: Backend, weights: Tree, x: Array, state: Tree, first: Array, valid: Array | None = None

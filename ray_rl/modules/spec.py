@@ -1,6 +1,6 @@
 """Declared shapes and types, and their checks."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,11 +46,21 @@ class Spec:
 
 
 class Checker:
-    """Checks one part's inputs, state and outputs, each once for every distinct set of shapes and types."""
+    """Checks one part's inputs, state and outputs, each once for every distinct set of shapes and types.
 
-    def __init__(self, part: str) -> None:
-        self._part = part
+    In a network that has no code of the user's, those follow from the batch's size. So a `steady` part need not even
+    look at them in a call that is `vouched` for.
+    """
+
+    def __init__(self, part: str, *, steady: bool = False) -> None:
+        self._part, self.steady = part, steady
         self._passed: set[Any] = set()
+        self.vouched: set[Hashable] = set()
+
+    def vouch(self, call: Hashable) -> None:
+        """All of this call's checks have passed."""
+        if self.steady:
+            self.vouched.add(call)
 
     def check(self, role: str, specs: Any, values: Any, **sizes: int) -> None:
         """`specs` and `values` are matching trees; `sizes` fixes named dimensions, such as the batch's."""

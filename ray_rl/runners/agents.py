@@ -86,10 +86,9 @@ class AgentLanes(Lanes):
         for team, seats, prompts in self._due():
             for seat, action in zip(seats, team.act(seats, prompts, rng), strict=True):
                 actions[seat.env][seat.agent] = action
+        self._lengths[list(actions)] += 1
         with self.in_envs:
-            for index, chosen in actions.items():
-                self._lengths[index] += 1
-                self._games.act(index, chosen)
+            self._games.act(actions)
             self._watcher.stepped()  # before an AEC env's clean-up steps take its agents off the board
             turns = {index: self._games.observe(index) for index in actions}
         ended = [index for index, turn in turns.items() if self._settle(index, turn)]

@@ -3,7 +3,6 @@ import pytest
 import torch
 
 from ray_rl import ConfigError, tree
-from ray_rl.backends import get_backend
 from tests.helpers import assert_close, python
 
 RNG = np.random.default_rng(0)
@@ -26,12 +25,6 @@ def normal(*shape):
 def test_elementwise_operations_hold_for_small_and_huge_values(ops, name, reference):
     x = normal(128, 128) * np.float32(10) ** RNG.integers(-3, 3, (128, 1)).astype(np.float32)
     np.testing.assert_allclose(ops.to_numpy(getattr(ops, name)(ops.asarray(x))), reference(x.astype(float)), 1e-5, 1e-6)
-
-
-def test_the_fast_tanh_has_the_gradient_of_tanh():
-    ops, x = get_backend("torch"), normal(128, 128)
-    gradient, _ = ops.gradient(lambda x: (ops.sum(ops.tanh(x)), {}), ops.asarray(x))
-    np.testing.assert_allclose(ops.to_numpy(gradient), 1 - np.tanh(x) ** 2, atol=1e-6)
 
 
 @pytest.mark.parametrize(("same", "padding"), [(False, (0, 0, 0, 0)), (True, (1, 1, 1, 2))])

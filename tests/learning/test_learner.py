@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from ray_rl import tree
+from ray_rl.backends.base import EPSILON
 from ray_rl.errors import LearningError
 from ray_rl.fragment import Fragment
-from ray_rl.backends.base import EPSILON
 from ray_rl.learning.rewards import RewardScale
 from ray_rl.learning.sequences import minibatches
 from ray_rl.modules.normaliser import Normaliser

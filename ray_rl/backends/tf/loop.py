@@ -1,75 +1,86 @@
-"""A training step as a graph. TensorFlow charges for each argument, so the carry is variables and batches are packed."""
+"""Training steps as a graph. TensorFlow charges for each call and argument, so batches are packed, many to a call."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from itertools import chain, groupby, islice
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ray_rl import tree
-from ray_rl.backends.base import Backend, signature, single_precision
-from ray_rl.backends.loop import Loop, Step
+from ray_rl.backends.base import Backend, single_precision
+from ray_rl.backends.loop import Calls, Loop, Step, kind_of
 from ray_rl.tree import Tree
 
-_WORTH_PACKING = 1 << 15  # entries, at most
+_MOST_STEPS, _MOST_BYTES = 32, 1 << 21  # in one call
 
 
 class GraphLoop(Loop):
-    def __init__(self, ops: Backend, step: Step, device: str, *, small: bool) -> None:
+    def __init__(self, ops: Backend, step: Step, *, small: bool) -> None:
         super().__init__(ops, step)
-        self._device, self._small = device, small
-        self._graphs: dict[Any, tuple[_Packing, Callable[..., Tree]]] = {}
-        self._copy = ops.compile(lambda: tree.apply(tf.identity, self._carry), small=False)
+        self._small = small
+        self._graphs: dict[Hashable, tuple[_Packing, Callable[..., Tree]]] = {}
 
-    def _load(self, carry: Tree) -> None:
-        with tf.device(self._device):
-            if self._carry is None:
-                self._carry = tree.apply(tf.Variable, carry)
-            tree.apply(lambda variable, value: variable.assign(value), self._carry, carry)
+    def __call__(self, carry: Tree, calls: Calls) -> tuple[Tree, list[Tree]]:
+        outputs = []
+        for kind, alike in groupby(calls, kind_of):
+            for arrays, options in alike:
+                if kind not in self._graphs:
+                    self._graphs[kind] = self._graph(arrays, options)
+                packing, graph = self._graphs[kind]
+                batches = list(chain([arrays], (call[0] for call in islice(alike, packing.rows - 1))))
+                carry, stacked = graph(carry, *map(self._ops.asarray, [np.int32(len(batches)), *packing.pack(batches)]))
+                stacked = tree.apply(self._ops.to_numpy, stacked)
+                outputs += [tree.select(stacked, row) for row in range(len(batches))]
+        return carry, outputs
 
-    def _advance(self, arrays: Tree, options: Hashable) -> Tree:
-        key = signature(arrays), options
-        if key not in self._graphs:
-            packing = _Packing(arrays)
+    def _graph(self, example: Tree, options: Hashable) -> tuple["_Packing", Callable[..., Tree]]:
+        size = sum(leaf.nbytes for leaf in tree.leaves(example))
+        packing = _Packing(example, min(max(_MOST_BYTES // size, 1), _MOST_STEPS) if self._small else 1)
 
-            def step(*packs: Any) -> Tree:
-                before = tree.apply(tf.convert_to_tensor, self._carry)
-                after, outputs = self._step(before, packing.unpack(packs), options)
-                tree.apply(lambda variable, old, new: new is old or variable.assign(new), self._carry, before, after)
-                return outputs
+        def one(carry: Tree, row: Any, packs: Sequence[Any]) -> tuple[Tree, Tree]:
+            return self._step(carry, packing.unpack(packs, row), options)
 
-            self._graphs[key] = packing, self._ops.compile(step, small=self._small)
-        packing, graph = self._graphs[key]
-        return graph(*map(self._ops.asarray, packing.pack(arrays)))
+        def many(carry: Tree, count: Any, *packs: Any) -> tuple[Tree, Tree]:
+            if packing.rows == 1:
+                carry, output = one(carry, 0, packs)
+                return carry, tree.select(output, None)
+            traced = tf.function(one, autograph=False).get_concrete_function(carry, count, packs)
 
-    def _read(self) -> Tree:
-        return self._copy()
+            def body(row: Any, carry: Tree, stacked: Tree) -> tuple[Any, Tree, Tree]:
+                carry, output = traced(carry, row, packs)
+                written = tree.apply(lambda rows, x: tf.tensor_scatter_nd_update(rows, [[row]], [x]), stacked, output)
+                return row + 1, carry, written
+
+            blank = tree.apply(lambda x: tf.zeros([packing.rows, *x.shape], x.dtype), traced.structured_outputs[1])
+            return tuple(tf.while_loop(lambda row, *_: row < count, body, (0, carry, blank))[1:])
+
+        return packing, self._ops.compile(many, small=self._small)
 
 
 class _Packing:
-    """Trees like this one as a few arrays: the small leaves of each type end to end, with flags among the floats."""
+    """Up to `rows` trees like the example, as a few arrays: the leaves of each type end to end, a tree to a row."""
 
-    def __init__(self, arrays: Tree) -> None:
-        self._specs = tree.apply(lambda x: tf.TensorSpec(x.shape, single_precision(x).dtype), arrays)
-        groups = defaultdict(list)
+    def __init__(self, example: Tree, rows: int) -> None:
+        self.rows, self._specs = rows, tree.apply(lambda x: tf.TensorSpec(x.shape, single_precision(x).dtype), example)
+        self._groups: dict[type, list[int]] = defaultdict(list)
+        self._sizes = [math.prod(spec.shape) for spec in tree.leaves(self._specs)]
         for number, spec in enumerate(tree.leaves(self._specs)):
-            kind = tf.float32 if spec.dtype == tf.bool else spec.dtype
-            groups[kind.name if math.prod(spec.shape) <= _WORTH_PACKING else number].append(number)
-        self._groups = list(groups.values())
+            self._groups[np.float32 if spec.dtype == tf.bool else spec.dtype.as_numpy_dtype].append(number)
 
-    def pack(self, arrays: Tree) -> list[np.ndarray]:
-        leaves = tree.leaves(arrays)
-        return [
-            np.concatenate([leaves[number] for number in group], None) if group[1:] else leaves[group[0]]
-            for group in self._groups
-        ]
+    def pack(self, batches: Sequence[Tree]) -> list[np.ndarray]:
+        packs, trees = [], [tree.leaves(batch) for batch in batches]
+        for dtype, group in self._groups.items():
+            packs.append(np.empty((self.rows, sum(self._sizes[number] for number in group)), dtype))
+            for row, leaves in zip(packs[-1], trees, strict=False):
+                np.concatenate([leaves[number] for number in group], None, out=row)
+        return packs
 
-    def unpack(self, packs: tuple[Any, ...]) -> Tree:
+    def unpack(self, packs: Sequence[Any], row: Any) -> Tree:
         specs, leaves = tree.leaves(self._specs), {}
-        for group, pack in zip(self._groups, packs, strict=True):
-            pieces = tf.split(pack, [math.prod(specs[number].shape) for number in group]) if group[1:] else [pack]
-            for number, piece in zip(group, pieces, strict=True):
+        for group, pack in zip(self._groups.values(), packs, strict=True):
+            for number, piece in zip(group, tf.split(pack[row], [self._sizes[n] for n in group]), strict=True):
                 leaves[number] = tf.cast(tf.reshape(piece, specs[number].shape), specs[number].dtype)
         return tree.rebuilt(self._specs, (leaves[number] for number in range(len(specs))))

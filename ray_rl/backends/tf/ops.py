@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from ray_rl import tree
-from ray_rl.backends.base import Array, Backend, NativePart, signature, single_precision
+from ray_rl.backends.base import Array, Backend, NativePart, single_precision
 from ray_rl.backends.loop import Loop, Step
 from ray_rl.backends.tf import native
 from ray_rl.backends.tf.loop import GraphLoop
@@ -105,7 +105,7 @@ class Ops(Backend):
         traces: dict[tuple[Any, ...], Any] = {}
 
         def call(*args: Tree) -> Tree:
-            shapes = signature(args)
+            shapes = tuple(tuple(leaf.shape) for leaf in tree.leaves(args))
             with tf.device(self.device):
                 if shapes not in traces:
                     traces[shapes] = graph.get_concrete_function(*args)
@@ -114,7 +114,7 @@ class Ops(Backend):
         return call
 
     def loop(self, step: Step, *, small: bool, pure: bool) -> Loop:
-        return GraphLoop(self, step, self.device, small=small)
+        return GraphLoop(self, step, small=small)
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:

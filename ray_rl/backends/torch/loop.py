@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from ray_rl import tree
-from ray_rl.backends.base import Backend, signature
-from ray_rl.backends.loop import Loop, Step
+from ray_rl.backends.base import Backend
+from ray_rl.backends.loop import Calls, Loop, Step, kind_of
 from ray_rl.backends.torch.kernels import bind
 from ray_rl.backends.torch.memory import Memory
 from ray_rl.backends.torch.tape import Unrepeatable, copying, record
@@ -25,6 +25,16 @@ class RecordedLoop(Loop):
     def __init__(self, ops: Backend, step: Step) -> None:
         super().__init__(ops, step)
         self.programs: dict[Any, Program | None] = {}
+        self._carry: Tree = None
+        self._given_back: Tree = None  # a copy of that, until it moves on
+
+    def __call__(self, carry: Tree, calls: Calls) -> tuple[Tree, list[Tree]]:
+        current, self._given_back = carry is self._given_back, None
+        if not current:
+            self._load(carry)
+        outputs = [self._advance(*call) for call in calls]
+        self._given_back = tree.apply(torch.clone, self._carry)
+        return self._given_back, self._in_numpy(outputs)
 
     def _load(self, carry: Tree) -> None:
         if self._carry is None:
@@ -32,7 +42,7 @@ class RecordedLoop(Loop):
         tree.apply(torch.Tensor.copy_, self._carry, carry)
 
     def _advance(self, arrays: Tree, options: Hashable) -> Tree:
-        key = signature(arrays), options
+        key = kind_of((arrays, options))
         if key not in self.programs:
             inputs = tree.apply(lambda x: self._ops.asarray(x.copy()), arrays)
             try:
@@ -45,9 +55,6 @@ class RecordedLoop(Loop):
         after, outputs = self._step(self._carry, tree.apply(self._ops.asarray, arrays), options)
         self._load(after)
         return outputs
-
-    def _read(self) -> Tree:
-        return tree.apply(torch.clone, self._carry)
 
 
 class Program:

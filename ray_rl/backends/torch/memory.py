@@ -13,7 +13,9 @@ from ray_rl.backends.torch.tape import Kernel, block_of
 class Memory:
     """Inputs and constants stay where they are. The last copy of an array of the `carry` is that array itself."""
 
-    def __init__(self, kernels: Sequence[Kernel], carry: Sequence[torch.Tensor], results: Sequence[torch.Tensor]) -> None:
+    def __init__(
+        self, kernels: Sequence[Kernel], carry: Sequence[torch.Tensor], results: Sequence[torch.Tensor]
+    ) -> None:
         last_use = {block: at for at, kernel in enumerate(kernels) for block in kernel.reads | kernel.writes}
         last_use |= dict.fromkeys(map(block_of, results), -1)
         carried = {block_of(array): array.untyped_storage() for array in carry}

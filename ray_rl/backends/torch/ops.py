@@ -128,8 +128,11 @@ class Ops(Backend):
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
-        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
-            torch.manual_seed(seed)
+        gpus = [self.device] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(devices=gpus):
+            torch.default_generator.manual_seed(seed)  # torch.manual_seed takes far longer, to reach unused devices
+            if gpus:
+                torch.cuda.manual_seed(seed)
             yield
 
     def has_gpu(self) -> bool:
