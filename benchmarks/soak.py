@@ -23,7 +23,7 @@ import av
 import psutil
 
 import ray_rl
-from benchmarks.common import RESULTS, print_table
+from benchmarks.common import RESULTS, table
 from ray_rl.assess import assess
 
 CONFIG = {
@@ -139,7 +139,7 @@ def main() -> None:
         found = soak(Path(folder), 60 * arguments.minutes, arguments.kills, arguments.seed)
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / "soak.json").write_text(json.dumps(found))
-    print_table(["Measure", "Found"], [[name, json.dumps(value)] for name, value in found.items()])
+    print(table(["Measure", "Found"], [[name, json.dumps(value)] for name, value in found.items()]))
     whole = all(good == total > 0 for good, total in (found["videos"], found["checkpoints"]))
     flat = found["memory_mb"][-1] <= MEMORY_ALLOWANCE * found["memory_mb"][1]
     harsh = found["node_killed"] and sum(found["kills"].values()) >= 0.9 * arguments.kills

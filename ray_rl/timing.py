@@ -1,7 +1,7 @@
 """Where an iteration's time went."""
 
+import time
 from dataclasses import dataclass
-from time import perf_counter
 
 
 class Stopwatch:
@@ -11,10 +11,10 @@ class Stopwatch:
         self._total = self._began = 0.0
 
     def __enter__(self) -> None:
-        self._began = perf_counter()
+        self._began = time.perf_counter()
 
     def __exit__(self, *_: object) -> None:
-        self._total += perf_counter() - self._began
+        self._total += time.perf_counter() - self._began
 
     def lap(self) -> float:
         """The seconds since the last lap."""

@@ -35,7 +35,7 @@ class Rig:
         self.plan = make_plan(read_settings({"env": env, "seed": 0, **settings}), lambda name: None)
         self.settings, self.blueprint = self.plan.settings, self.plan.policies[DEFAULT_POLICY].blueprint
         self.algorithm = find_algorithm(self.settings.algorithm)(self.settings)
-        self.ops = get_backend(self.settings.framework, training=True)
+        self.ops = get_backend(self.settings.framework, training=True, gpu=self.settings.num_gpus > 0)
         kind = OffPolicyLearner if self.plan.training.use is Use.REPLAY else OnPolicyLearner
         self.learner = kind(self.blueprint, self.algorithm, self.ops, seed=0)
         self.runner = EnvRunner(self.plan.training, "env runner 1", Life(0), 1, 0)

@@ -148,7 +148,7 @@ class Backend(ABC):
         return fn
 
     def loop(self, step: Step, *, small: bool, pure: bool) -> Loop:
-        """The fastest way to repeat `step`. `small` is as in `compile`; `pure` says that it has no code of the user's."""
+        """The fastest way to repeat `step`. `small` is as in `compile`; a `pure` one has no code of the user's."""
         return Loop(self, step)
 
     def threads(self, count: int | None) -> AbstractContextManager[Any]:

@@ -18,7 +18,7 @@ class Loop:
         self._ops, self._step = ops, step
 
     def __call__(self, carry: Tree, calls: Calls) -> tuple[Tree, list[Tree]]:
-        """The last carry, and each call's outputs in NumPy. The carry keeps its shapes, and is never changed in place."""
+        """The last carry, and each call's outputs in NumPy. A carry keeps its shapes, and never changes in place."""
         outputs = []
         for arrays, options in calls:
             carry, output = self._step(carry, tree.apply(self._ops.asarray, arrays), options)

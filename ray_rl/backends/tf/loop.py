@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,9 @@ class GraphLoop(Loop):
                 if kind not in self._graphs:
                     self._graphs[kind] = self._graph(arrays, options)
                 packing, graph = self._graphs[kind]
-                batches = list(chain([arrays], (call[0] for call in islice(alike, packing.rows - 1))))
-                carry, stacked = graph(carry, *map(self._ops.asarray, [np.int32(len(batches)), *packing.pack(batches)]))
+                batches = [arrays, *(call[0] for call in islice(alike, packing.rows - 1))]
+                count = np.array(len(batches), np.int32)
+                carry, stacked = graph(carry, *map(self._ops.asarray, [count, *packing.pack(batches)]))
                 stacked = tree.apply(self._ops.to_numpy, stacked)
                 outputs += [tree.select(stacked, row) for row in range(len(batches))]
         return carry, outputs

@@ -41,6 +41,8 @@ class Ops(Backend):
         if not tf.executing_eagerly():  # importing RLlib switches TensorFlow to its version 1 behaviour
             tf.compat.v1.enable_v2_behavior()
         self.device = "/GPU:0" if gpu and self.has_gpu() else "/CPU:0"
+        if "GPU" in self.device:  # or products would round their inputs to 10 bits
+            tf.config.experimental.enable_tensor_float_32_execution(False)
 
     def asarray(self, value: np.ndarray) -> Array:
         return tf.constant(single_precision(value))

@@ -53,6 +53,7 @@ class RecordedLoop(Loop):
         if program := self.programs[key]:
             return program.run(arrays)
         after, outputs = self._step(self._carry, tree.apply(self._ops.asarray, arrays), options)
+        outputs = tree.apply(torch.clone, outputs)  # one may be part of the carry
         self._load(after)
         return outputs
 
@@ -64,8 +65,12 @@ class Program:
         before = tree.apply(torch.clone, carry)
         kernels, returned = record(step, tree.leaves((carry, inputs)))
         memory, expected = Memory(kernels, tree.leaves(carry), tree.leaves(returned)), tree.apply(torch.clone, returned)
-        after, self._outputs = memory.placed(returned)
-        kernels = [*map(memory.place, kernels), *tree.leaves(tree.apply(copying, carry, after))]
+        after, outputs = memory.placed(returned)
+        self._outputs = tree.apply(torch.empty_like, outputs)
+        kernels = [
+            *map(memory.place, kernels),
+            *tree.leaves(tree.apply(copying, (self._outputs, carry), (outputs, after))),
+        ]
         try:
             with _bare():
                 self.calls = [call for kernel in kernels for call in bind(kernel)]

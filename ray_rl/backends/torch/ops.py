@@ -44,6 +44,8 @@ class Ops(Backend):
     def __init__(self, *, training: bool = False, gpu: bool = False) -> None:
         super().__init__(training=training)
         self.device = torch.device("cuda" if gpu and self.has_gpu() else "cpu")
+        if self.device.type == "cuda":  # or cuDNN would round its inputs to 10 bits
+            torch.backends.cudnn.allow_tf32 = False
 
     def asarray(self, value: np.ndarray) -> Array:
         value = single_precision(value)
@@ -88,11 +90,9 @@ class Ops(Backend):
 
     def adam(self, weights: Array, gradient: Array, m: Array, v: Array, constants: Array) -> tuple[Array, Array, Array]:
         weights, m, v = weights.clone(), m.clone(), v.clone()  # a recording drops the copies, and works in place
-        torch._fused_adam_(
-            *([weights], [gradient], [m], [v], [], [constants[1]]),
-            **{"lr": constants[0], "beta1": BETA1, "beta2": BETA2, "eps": EPSILON},
-            **{"weight_decay": 0.0, "amsgrad": False, "maximize": False},
-        )
+        fixed: Any = {"beta1": BETA1, "beta2": BETA2, "eps": EPSILON, "weight_decay": 0.0}
+        lr, step = constants[0], constants[1]
+        torch._fused_adam_([weights], [gradient], [m], [v], [], [step], lr=lr, amsgrad=False, maximize=False, **fixed)
         return weights, m, v
 
     def rows(self, x: Array, indices: Array) -> Array:

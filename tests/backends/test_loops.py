@@ -1,0 +1,152 @@
+"""Each framework's fast loop against the plain one, which runs every step as it is written."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+import ray_rl
+from ray_rl import tree
+from ray_rl.backends import get_backend
+from ray_rl.backends.loop import Loop
+from ray_rl.backends.torch.loop import RecordedLoop
+from tests.helpers import Rig, assert_close
+from tests.scripted import Sampler
+
+VECTOR, BOX, CHOICE = spaces.Box(-1, 1, (3,)), spaces.Box(0, 4, (2,)), spaces.Discrete(3)
+MIXED = spaces.Dict(image=spaces.Box(0, 255, (12, 12, 2), np.uint8), choice=CHOICE, flags=spaces.MultiBinary(2))
+MEMORY = {"lstm_cell_size": 8, "max_seq_len": 4, "lstm_use_prev_action": True}
+REPLAY = {"train_batch_size": 16, "n_step": 2}
+CASES = {
+    "ppo": (VECTOR, CHOICE, {"kl_coeff": 0.2, "entropy_coeff": 0.1, "vf_clip_param": 1.0}),
+    "ppo lstm": (VECTOR, BOX, {"model": MEMORY | {"core": "lstm"}}),
+    "appo gru": (VECTOR, spaces.MultiBinary(2), {"algorithm": "APPO", "model": MEMORY | {"core": "gru"}}),
+    "ppo images": (MIXED, spaces.MultiDiscrete([2, 3]), {"model": {"fcnet_activation": "elu"}}),
+    "dqn burn-in": (
+        VECTOR,
+        CHOICE,
+        REPLAY | {"algorithm": "DQN", "burn_in_len": 2, "model": MEMORY | {"core": "lstm"}},
+    ),
+    "dqn hard target": (VECTOR, CHOICE, REPLAY | {"algorithm": "DQN", "tau": 1, "target_network_update_freq": 2}),
+    "td3": (VECTOR, BOX, REPLAY | {"algorithm": "TD3", "grad_clip": 0.1}),
+    "sac": (VECTOR, BOX, REPLAY | {"algorithm": "SAC"}),
+    "sac discrete lstm": (VECTOR, CHOICE, REPLAY | {"algorithm": "SAC", "model": MEMORY | {"core": "lstm"}}),
+}
+
+
+def rig_for(case, **changes):
+    observations, actions, settings = CASES[case]
+    settings = tree.merge({"model": {"fcnet_hiddens": [8]}, "num_envs_per_env_runner": 4}, settings | changes)
+    return Rig(lambda: Sampler(observations, actions), **settings)
+
+
+def make_plain(rig):
+    optimiser = rig.learner._optimiser
+    optimiser._loop = Loop(rig.ops, optimiser._gradient_step)
+    return rig
+
+
+def assert_same_updates(rig, reference):
+    """The batches all differ, so a value that a recording took for a constant would show."""
+    batches = [reference.batch(8) for _ in range(6)]
+    for some in (batches[:4], batches[4:]):
+        (report, errors), expected = rig.learner.update(some, 0), reference.learner.update(some, 0)
+        assert_close((report, tuple(errors)), (expected[0], tuple(expected[1])), 2e-5)
+    assert_close(rig.learner.get_state().arrays, reference.learner.get_state().arrays, 2e-5)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_fast_loop_gives_the_plain_loops_numbers(case, framework):
+    rig = rig_for(case, framework=framework)
+    assert_same_updates(rig, make_plain(rig_for(case, framework=framework)))
+    assert type(loop := rig.learner._optimiser._loop) is not Loop
+    assert framework != "torch" or all(loop.programs.values())
+
+
+def running_total(ops):
+    def step(carry, arrays, scale):
+        total = carry["total"] + scale * ops.sum(ops.where(arrays["use"], arrays["x"], 0.0))
+        return carry | {"total": total}, (carry["total"], ops.sum(arrays["n"]))
+
+    return step
+
+
+def calls(widths, scales):
+    rng = np.random.default_rng(0)
+    return [
+        ({"x": rng.standard_normal(n), "use": rng.random(n) < 0.5, "n": np.full(n, 2**40 + 1)}, scale)
+        for n, scale in zip(widths, scales, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("small", [True, False])
+def test_a_loop_keeps_its_calls_in_order_whatever_their_shapes_and_options(framework, small):
+    ops, given = get_backend(framework), calls([3] * 70 + [5, 3, 3], [1.0] * 72 + [2.0])
+    start = tree.apply(ops.asarray, {"total": np.ones(()), "idle": np.ones(2)})
+    carry, outputs = ops.loop(running_total(ops), small=small, pure=True)(start, iter(given))
+    totals = np.cumsum([1, *(scale * arrays["x"][arrays["use"]].sum() for arrays, scale in given)])
+    assert_close(np.array([output[0] for output in outputs]), totals[:-1])
+    assert [output[1] for output in outputs] == [arrays["n"].sum() for arrays, _ in given]
+    assert_close(tree.apply(ops.to_numpy, carry), {"total": totals[-1], "idle": np.ones(2)})
+
+
+def test_an_interrupted_loop_changes_no_carry_and_can_go_on_from_any(framework):
+    ops, given = get_backend(framework), calls([3] * 4, [1.0] * 4)
+    loop, start = ops.loop(running_total(ops), small=True, pure=True), {"total": ops.asarray(np.zeros(()))}
+
+    def interrupted():
+        yield from given
+        raise KeyboardInterrupt
+
+    middle = loop(start, given)[0]
+    once = float(middle["total"])
+    with pytest.raises(KeyboardInterrupt):
+        loop(middle, interrupted())
+    totals = [loop(carry, given)[0]["total"] for carry in (middle, start)]
+    assert list(map(float, [start["total"], middle["total"], *totals])) == pytest.approx([0, once, 2 * once, once])
+
+
+def changes_constants_in_place(x):
+    total = torch.tensor([1.0, 2.0]).add_(x)
+    return total + torch.ones(2).mul_(x)
+
+
+def reads_a_value_through_two_views(x):
+    y = x.repeat(2).view(2, 2) * 1
+    return (y + y.T)[0] + (y[0] * 3).cumsum(0)
+
+
+def reads_a_value_after_its_copy_has_changed(x):
+    y = x * 2
+    return y.clone().add_(1) * y
+
+
+@pytest.mark.parametrize(
+    "fn", [changes_constants_in_place, reads_a_value_through_two_views, reads_a_value_after_its_copy_has_changed]
+)
+def test_a_recording_that_reuses_memory_spoils_nothing(fn):
+    ops, xs = get_backend("torch"), np.random.default_rng(0).standard_normal((3, 2))
+    loop = RecordedLoop(ops, lambda carry, x, _: (carry, fn(x)))
+    outputs = loop(torch.zeros(1), [(x, None) for x in xs])[1]
+    assert_close(np.array(outputs), np.array([fn(ops.asarray(x)).numpy() for x in xs]))
+    assert all(loop.programs.values())
+
+
+def test_a_step_that_cannot_be_recorded_runs_as_written_and_says_so(caplog):
+    loop = RecordedLoop(get_backend("torch"), lambda carry, x, _: (carry + x if x > 0 else carry, x))
+    assert loop(torch.zeros(()), [(np.array(x), None) for x in (1.0, -5.0, 2.0)])[0] == 3
+    assert caplog.text.count("unrecorded") == 1
+
+
+def test_under_torch_a_users_code_runs_in_every_update():
+    class Watched(ray_rl.Tokenizer):
+        output_size, passes = 3, 0
+
+        def forward(self, ops, weights, obs):
+            Watched.passes += 1
+            return obs
+
+    rig = Rig(lambda: Sampler(VECTOR, CHOICE), model={"tokenizer": Watched, "vf_share_layers": True})
+    batch, Watched.passes = rig.batch(4), 0
+    rig.learner.update([batch] * 5, 0)
+    assert Watched.passes == 5

@@ -1,0 +1,38 @@
+"""The torch learner on a GPU, in local mode. These are skipped where there is none."""
+
+import numpy as np
+import pytest
+import torch
+
+import ray_rl
+from tests.backends.test_loops import CASES, assert_same_updates, make_plain, rig_for
+from tests.helpers import arrays_of, assert_close
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+@pytest.mark.parametrize("case", CASES)
+def test_it_gives_the_cpus_numbers(case, recorded):
+    rig = rig_for(case, num_gpus=1)
+    assert_same_updates(rig if recorded else make_plain(rig), make_plain(rig_for(case)))
+    assert all(vector.is_cuda for vector in rig.learner._state.vectors["weights"].values())
+    assert not recorded or all(rig.learner._optimiser._loop.programs.values())
+
+
+def test_it_learns_and_its_checkpoint_goes_on_without_it(trainer):
+    run = trainer("CartPole-v1", num_gpus=1, train_batch_size=2048, num_epochs=10, num_envs_per_env_runner=16)
+    assert max(run.train()["episode_reward_mean"] for _ in range(15)) > 150
+    restored = trainer(checkpoint=(path := run.save()), num_gpus=0)
+    assert_close(arrays_of(restored.save()), arrays_of(path), 0)
+    assert restored.train()["episode_reward_mean"] > 150
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "APPO", "DQN", "SAC"])
+def test_native_parts_train_on_it_repeatably_and_act_on_the_cpu(trainer, algorithm):
+    layers = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout(0.2))
+    model = {"tokenizer": layers, "core": torch.nn.GRU, "lstm_cell_size": 8, "max_seq_len": 4}
+    runs = [trainer("CartPole-v1", algorithm=algorithm, num_gpus=1, model=model) for _ in range(2)]
+    assert all(np.isfinite(run.train()["learners"]["default_policy"]["total_loss"]) for run in runs)
+    assert_close(*(arrays_of(run.save()) for run in runs))
+    assert ray_rl.load_policy(runs[0].save(), model=model).act(np.zeros(4)) in (0, 1)
