@@ -42,7 +42,7 @@ demo: install
 	$(RUN) $(BIN)/ray-rl train examples/cartpole.yaml
 
 test: install-dev
-	$(RUN) $(BIN)/pytest -q
+	$(RUN) $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 test-fast: install-dev
 	$(RUN) $(BIN)/pytest -q -m 'not slow'
@@ -57,9 +57,9 @@ docs: install
 	$(BIN)/python ci/settings_reference.py
 
 bench: $(VENV)/.installed-bench
-	$(RUN) $(BIN)/python -m benchmarks.speed
+	$(RUN) $(BIN)/python -m benchmarks
 
-bench-learning: install-dev
+bench-learning: $(VENV)/.installed-bench
 	$(RUN) $(BIN)/python -m benchmarks.learning
 
 soak: install

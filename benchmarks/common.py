@@ -1,25 +1,29 @@
 """A measurement in a process of its own, with a result that outlives an interrupted pass."""
 
 import json
+import os
+import platform
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from importlib import import_module
+from importlib.metadata import distributions
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
 _TIMEOUT_S = 1800
 _MARK = "RESULT "
+_LIBRARIES = ("gymnasium", "numpy", "ray", "stable_baselines3", "tensorflow", "torch")
 
 
-def measured(name: str, job: Callable[..., dict[str, Any]], /, **arguments: Any) -> dict[str, Any]:
-    """What `job(**arguments)` gives in a new process, or what it gave before under this name."""
+def measured(name: str, job: Callable[..., dict[str, Any]] | str, /, **arguments: Any) -> dict[str, Any]:
+    """What `job(**arguments)` gives in a new process, or gave before under this name. It may be "module:function"."""
     path = RESULTS / f"{name}.json"
     if not path.exists():
-        module = sys.modules[job.__module__].__spec__.name
-        command = [sys.executable, "-m", __spec__.name, module, job.__name__, json.dumps(arguments)]
+        job = job if isinstance(job, str) else f"{sys.modules[job.__module__].__spec__.name}:{job.__name__}"
+        command = [sys.executable, "-m", __spec__.name, job, json.dumps(arguments)]
         done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=_TIMEOUT_S, check=False)
         lines = [line for line in done.stdout.splitlines() if line.startswith(_MARK)]
         if done.returncode or not lines:
@@ -34,6 +38,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(cells)} |\n" for cells in (header, ["---"] * len(header), *rows))
 
 
+def publish(name: str, found: dict[str, Any], tables: Sequence[str]) -> None:
+    """Write the figures as JSON, with what they were measured on, and the tables as Markdown."""
+    machine = {"processor": platform.machine(), "cores": os.cpu_count(), "python": platform.python_version()}
+    versions = {each.name: each.version for each in distributions() if each.name in _LIBRARIES}
+    (RESULTS / f"{name}.json").write_text(json.dumps({"machine": machine, "versions": versions} | found, indent=1))
+    (RESULTS / f"{name}.md").write_text(text := "\n".join(tables), "utf-8")
+    print(text)
+
+
 if __name__ == "__main__":
-    module_name, job_name, given = sys.argv[1:]
-    print(_MARK + json.dumps(getattr(import_module(module_name), job_name)(**json.loads(given))), flush=True)
+    print(_MARK + json.dumps(resolve_name(sys.argv[1])(**json.loads(sys.argv[2]))), flush=True)

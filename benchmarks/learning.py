@@ -1,19 +1,20 @@
 """Does each example learn? Reports the env steps and seconds that it takes to reach its threshold.
 
 A run ends when its own evaluation reaches the threshold and 100 episodes with fresh seeds confirm it, or at its step
-limit, or after 15 minutes. Finished runs are kept in benchmarks/results/learning/, so a pass can be resumed.
+limit, or after 15 minutes. Stable-Baselines3 is raced on three of them. The figures, tables and plots go to
+benchmarks/results/, where finished runs are kept, so a pass can be resumed.
 """
 
 import argparse
-import json
 import sys
 import tempfile
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.common import ROOT, measured, print_table, report
+from benchmarks.common import RESULTS, ROOT, measured, publish, table
 from examples.self_play import losses_to_random
 from ray_rl import Trainer, load_policy
 from ray_rl.algorithms import ALGORITHMS
@@ -25,6 +26,7 @@ TIME_LIMIT_S = 900
 CONFIRMING_EPISODES = 100
 GAMES_IN_EACH_SEAT = 1000
 RUNS = [("torch", 0), ("tf", 1), ("torch", 2), ("tf", 3)]  # framework, seed
+RACES = {"cartpole": 10_240, "lstm": 5120, "sac": 1024}  # and the env steps between each example's evaluations
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ TASKS = {
     "dqn": Task("dqn_cartpole.yaml", 475, 100_000),
     "apex_dqn": Task("apex_dqn_cartpole.yaml", 475, 500_000),
     "r2d2": Task("r2d2_cartpole.yaml", 350, 500_000, runs=2),
-    **{name: Task(f"{name}_pendulum.yaml", -200, 20_000, runs=2) for name in ("ddpg", "td3", "sac")},
+    **{name: Task(f"{name}_pendulum.yaml", -200, 20_000, runs=2) for name in ("ddpg", "td3")},
+    "sac": Task("sac_pendulum.yaml", -200, 20_000),
     "apex_ddpg": Task("apex_ddpg_pendulum.yaml", -200, 300_000, runs=2),
 }
 for algorithm in ALGORITHMS:
@@ -65,28 +68,30 @@ for algorithm in ALGORITHMS:
         TASKS[f"memoryless_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 50_000, memoryless, 1, control=True)
 
 
-def learn(name: str, framework: str, seed: int) -> dict[str, Any]:
+def learn(name: str, framework: str, seed: int, launched: float) -> dict[str, Any]:
+    """Its curve has a point for each evaluation. "wall_s" runs from the process's start, and leaves out confirming."""
     task = TASKS[name]
     sys.path.append(str(ROOT / "examples"))
     config = override(files.read(ROOT / "examples" / task.file).values, task.changes)
     config = override(config, {"framework": framework, "seed": seed, "evaluation_config": {"record_env": False}})
-    outcome: dict[str, Any] = {"reached": False, "score": None}
+    curve, evaluating = [], 0.0
     with tempfile.TemporaryDirectory() as folder, Trainer(config | {"run_dir": folder, "stop": {}}) as trainer:
-        while not outcome["reached"]:
+        starting = time.time() - launched
+        while not (curve and curve[-1]["score"] >= task.reach):
             result = trainer.train()
             steps, seconds = result["num_env_steps_sampled_lifetime"], result["time_total_s"]
             if steps > task.within or seconds > TIME_LIMIT_S:
                 break
-            evaluation = result["evaluation"]
+            evaluation, evaluating = result["evaluation"], evaluating + result["timers"]["evaluation_s"]
             score = evaluation["env_runners"]["episode_return_mean"]
             if evaluation["weights_iteration"] == result["training_iteration"]:
                 if task.against_random:
                     score = 100 * (1 - max(losses_to_random(load_policy(trainer.save()), GAMES_IN_EACH_SEAT, seed)))
                 elif score >= task.reach:
                     score = confirm(Path(trainer.save()), seed)
-                best = score if outcome["score"] is None else max(score, outcome["score"])
-                outcome = {"reached": score >= task.reach, "score": best, "steps": steps, "seconds": seconds}
-    return outcome
+                times = {"training_s": seconds - evaluating, "wall_s": starting + seconds}
+                curve.append({"steps": steps, "score": score} | times)
+    return {"side": f"ray_rl {framework}", "curve": curve}
 
 
 def confirm(checkpoint: Path, seed: int) -> float:
@@ -95,40 +100,64 @@ def confirm(checkpoint: Path, seed: int) -> float:
     return result["env_runners"]["episode_return_mean"]
 
 
-def summarise(name: str) -> tuple[bool, list[str]]:
-    task = TASKS[name]
-    runs = [
-        measured(
-            f"{name}-{framework}-{seed}",
-            "benchmarks.learning",
-            {"name": name, "framework": framework, "seed": seed},
-            timeout_s=2 * TIME_LIMIT_S,
+def runs_of(name: str) -> list[dict[str, Any]]:
+    """In a race, the two libraries take turns."""
+    runs, task = [], TASKS[name]
+    for framework, seed in RUNS[: task.runs]:
+        job = {"name": name, "seed": seed}
+        runs.append(
+            measured(f"learning/{name}-{framework}-{seed}", learn, **job, framework=framework, launched=time.time())
         )
-        for framework, seed in RUNS[: task.runs]
-    ]
-    held = sum(run["reached"] != task.control for run in runs)
-    return held == len(runs), [
-        f"`{task.file}`" + (f" ({name})" if task.changes else ""),
-        f"{'under ' if task.control else ''}{task.reach:g}",
-        f"{task.within:,}",
-        f"{held} of {len(runs)}",
-        f"{median(run['score'] for run in runs):.{2 if abs(task.reach) < 10 else 0}f}",
-        f"{median(run['steps'] for run in runs):,.0f}",
-        f"{median(run['seconds'] for run in runs):.0f}",
-    ]
+        if name in RACES:
+            job |= {"reach": task.reach, "every": RACES[name]}
+            runs.append(measured(f"learning/{name}-sb3-{seed}", "benchmarks.races:race", **job, launched=time.time()))
+    return runs
+
+
+def held(name: str, run: dict[str, Any]) -> bool:
+    return (run["curve"][-1]["score"] >= TASKS[name].reach) != TASKS[name].control
+
+
+def outcome(name: str, runs: list[dict[str, Any]]) -> list[str]:
+    """How many runs held, and the medians of their best scores and of their last points."""
+    best = median(max(point["score"] for point in run["curve"]) for run in runs)
+    steps, training, wall = (median(run["curve"][-1][key] for run in runs) for key in ("steps", "training_s", "wall_s"))
+    score = f"{best:.{2 if abs(TASKS[name].reach) < 10 else 0}f}"
+    count = f"{sum(held(name, run) for run in runs)} of {len(runs)}"
+    return [count, score, f"{steps:,.0f}", f"{training:.1f}", f"{wall:.1f}"]
+
+
+def heading(name: str) -> list[str]:
+    task = TASKS[name]
+    example = f"`{task.file}`" + (f" ({name})" if task.changes else "")
+    return [example, f"{'under ' if task.control else ''}{task.reach:g}", f"{task.within:,}"]
 
 
 def main() -> None:
+    from benchmarks import charts
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=f"any of: {', '.join(TASKS)}")
-    parser.add_argument("--job", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.job:
-        report(learn(**json.loads(arguments.job)))
-        return
-    summaries = [summarise(name) for name in arguments.tasks]
-    print_table(["Example", "Goal", "Within", "Runs", "Score", "Env steps", "Seconds"], [row for _, row in summaries])
-    sys.exit(not all(held for held, _ in summaries))
+    names = parser.parse_args().tasks
+    if unknown := set(names) - set(TASKS):
+        parser.error(f"there is no {min(unknown)!r}. The tasks are: {', '.join(TASKS)}")
+    found = {name: runs_of(name) for name in names}
+    ours = {name: [run for run in runs if run["side"] != "SB3"] for name, runs in found.items()}
+    raced = {name: runs for name, runs in found.items() if name in RACES}
+
+    columns = ["Runs", "Score", "Env steps", "Training, s", "Wall, s"]
+    rows = (heading(name) + outcome(name, runs) for name, runs in ours.items())
+    races = (
+        [heading(name)[0], side, *outcome(name, [run for run in runs if run["side"] == side])]
+        for name, runs in raced.items()
+        for side in sorted({run["side"] for run in runs}, reverse=True)
+    )
+    tables = [table(["Example", "Goal", "Within", *columns], rows), table(["Race", "Side", *columns], races)]
+    publish("learning", {"tasks": found}, tables)
+    for file, tasks in (("learning.svg", found), ("races.svg", raced)):
+        if tasks:
+            charts.learning({name: (TASKS[name].reach, runs) for name, runs in tasks.items()}, RESULTS / file)
+    sys.exit(not all(held(name, run) for name, runs in ours.items() for run in runs))
 
 
 if __name__ == "__main__":

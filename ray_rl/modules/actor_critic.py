@@ -27,9 +27,7 @@ class ActorCritic(RLModule):
             reason = "critics have layers of their own" if blueprint.heads.critics else "there is no value head"
             raise ConfigError(f"model.vf_share_layers cannot be applied: {reason}.", "model.vf_share_layers")
         self._towers = ["policy", "value"] if valued and not model.vf_share_layers else ["policy"]
-        self._encoders = {
-            name: Encoder(ops, observations, actions, model, steady=blueprint.built_in) for name in self._towers
-        }
+        self._encoders = {name: Encoder(ops, observations, actions, model) for name in self._towers}
         self._log_std_init = model.log_std_init if type(actions) is BoxActions else None
         if self._log_std_init is None and model.given("log_std_init"):
             raise ConfigError(

@@ -20,7 +20,7 @@ class Critic:
         hiddens, head_hiddens, activation = model.layers
         # With no core in between, the dense layers come after the action has joined the observation.
         model = model.model_copy(update={"use_lstm": True} if recurrent else {"fcnet_hiddens": []})
-        self.encoder = Encoder(ops, self._observations, actions, model, steady=blueprint.built_in)
+        self.encoder = Encoder(ops, self._observations, actions, model)
         self._takes_action = isinstance(actions, BoxActions)
         inputs, outputs = (actions.feature_size, 1) if self._takes_action else (0, actions.dist_size)
         self._head = Head(self.encoder.output_size + inputs, hiddens + head_hiddens, activation, outputs, 1.0)

@@ -18,17 +18,14 @@ from ray_rl.tree import Tree
 class Encoder:
     """A tokenizer and, if the model is recurrent, a core, which also gets the previous action and reward."""
 
-    def __init__(
-        self, ops: Backend, observations: Observations, actions: Actions, model: ModelSettings, *, steady: bool
-    ) -> None:
-        """`steady` is as in `Checker`."""
+    def __init__(self, ops: Backend, observations: Observations, actions: Actions, model: ModelSettings) -> None:
         self.tokenizer = build_tokenizer(ops, observations, model)
         self._tokens = Spec("n features", features=self.tokenizer.output_size)
-        self._checker = Checker(label(model.tokenizer or "tokenizer"), steady=steady)
+        self._checker = Checker(label(model.tokenizer or "tokenizer"), steady=model.tokenizer is None)
         extra = actions.feature_size * model.lstm_use_prev_action + model.lstm_use_prev_reward
         self.core = build_core(ops, self.tokenizer.output_size + extra, model) if model.recurrent else None
         if self.core:
-            self.core._checker.steady = steady
+            self.core._checker.steady = True  # only this class calls it
         self.output_size = self.core.size if self.core else self.tokenizer.output_size
         self._parts: dict[str, Any] = {"tokenizer": self.tokenizer} | ({"core": self.core} if self.core else {})
 

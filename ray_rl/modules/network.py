@@ -48,7 +48,7 @@ class Network:
             self._natives |= self.critic.encoder.native_parts("critic")
             self.initial_state = {"actor": state, "critic": tree.apply(NUMPY.asarray, self.critic.initial_state())}
 
-        self._checker = Checker(type(self.module).__name__, steady=blueprint.built_in)
+        self._checker = Checker(type(self.module).__name__, steady=blueprint.rl_module is None)
         self._state = tree.apply(lambda x: Spec(" ".join(["b", *map(str, x.shape)]), x.dtype.name), state)
         width = blueprint.actions.dist_size
         self._outputs = {

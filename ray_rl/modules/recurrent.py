@@ -48,6 +48,8 @@ class RecurrentCore(ABC):
     state, resets, sequences and checks are supplied here.
     """
 
+    _built_in = False
+
     def __init__(self, input_size: int, size: int) -> None:
         self.input_size = input_size
         self.size = size
@@ -70,10 +72,11 @@ class RecurrentCore(ABC):
 
     def advance(self, ops: Backend, weights: Tree, x: Array, state: Tree) -> tuple[Array, Tree]:
         """`step`, checked."""
-        if (batch := x.shape[0]) in self._checker.vouched:
+        if (batch := x.shape[0]) not in self._checker.vouched:
+            self._check("input", x, b=batch)
+            self._check("state", state, b=batch)
+        elif self._built_in:
             return self.step(ops, weights, x, state)
-        self._check("input", x, b=batch)
-        self._check("state", state, b=batch)
         returned = self._checked(ops, self.step(ops, weights, x, state), batch)
         self._checker.vouch(batch)
         return returned
@@ -148,6 +151,7 @@ class RecurrentCore(ABC):
 class _GatedCore(RecurrentCore):
     """A core whose gates are `x @ kernel + bias` and `h @ recurrent`, laid side by side in torch's order."""
 
+    _built_in = True
     kind: str
     gates: int
 

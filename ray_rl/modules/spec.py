@@ -48,8 +48,8 @@ class Spec:
 class Checker:
     """Checks one part's inputs, state and outputs, each once for every distinct set of shapes and types.
 
-    In a network that has no code of the user's, those follow from the batch's size. So a `steady` part need not even
-    look at them in a call that is `vouched` for.
+    What a user's code returns is looked at in every call. All else follows from that and the batch's size, so a
+    `steady` checker need not even look in a call that is `vouched` for.
     """
 
     def __init__(self, part: str, *, steady: bool = False) -> None:
@@ -85,7 +85,7 @@ def _check(specs: Any, values: Any, what: str, bound: dict[str, int], path: str 
 
 def _signature(values: Any) -> Any:
     if isinstance(values, dict):
-        return tuple([(key, _signature(value)) for key, value in values.items()])
+        return (*values, *map(_signature, values.values()))
     return (tuple(values.shape), values.dtype) if hasattr(values, "shape") else type(values)
 
 

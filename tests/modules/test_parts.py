@@ -169,3 +169,38 @@ def test_a_faulty_part_is_found_before_training(trainer, tmp_path, settings, err
     with pytest.raises(error, match=message):
         trainer(Recall, **settings)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("part", ["tokenizer", "core", "rl_module"])
+def test_what_a_users_part_returns_is_checked_in_every_call(part):
+    broken = []
+
+    def width(size):
+        return size + len(broken)
+
+    class Tokens(ray_rl.Tokenizer):
+        output_size = 2
+
+        def forward(self, ops, weights, obs):
+            return ops.concat([obs] * width(2))
+
+    class Core(ray_rl.RecurrentCore):
+        def step(self, ops, weights, x, state):
+            return state["h"], {"h": ops.concat([x[:, :1]] * width(self.size))}
+
+    class Whole(ray_rl.RLModule):
+        def init_weights(self, rng):
+            return {"unused": np.zeros(1)}
+
+        def forward_exploration(self, ops, weights, inputs, state):
+            return {
+                "action_dist_inputs": ops.concat([inputs["obs"]] * width(2)),
+                "vf_preds": inputs["obs"][:, 0],
+            }, state
+
+    settings = {"tokenizer": {"model": {"tokenizer": Tokens}}, "core": {"model": {"core": Core}}}
+    rig = Rig(Counter, **settings.get(part, {"rl_module": Whole}))
+    rig.fragment(3)
+    broken.append(True)
+    with pytest.raises(ray_rl.SpecError, match="should be float32"):
+        rig.fragment(1)

@@ -1,0 +1,58 @@
+"""The benchmarks' pictures."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+COLOURS = {"ray_rl torch": "#0b6bcb", "ray_rl tf": "#55a8f2", "SB3": "#d9822b", "RLlib": "#7d8590"}
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ray_rl",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titleweight": "bold",
+}
+
+
+@rc_context(_STYLE)
+def speed(rows: Mapping[str, Mapping[str, Any]], path: Path) -> None:
+    """A panel for each row, with each side's median as a bar and its runs as dots."""
+    figure = Figure((8, 1.15 * len(rows) + 0.4), layout="constrained")
+    for axes, (row, sides) in zip(figure.subplots(len(rows), squeeze=False)[:, 0], rows.items(), strict=True):
+        for side, colour in COLOURS.items():
+            middle, runs = sides[side]["steps_per_s"], sides[side]["runs"]
+            axes.barh(side, middle, color=colour)
+            axes.plot(runs, [side] * len(runs), ".", color="black", markersize=3)
+            axes.annotate(f"{middle:,.0f}", (max(runs), side), (6, 0), textcoords="offset points", va="center")
+        axes.set(title=row, xticks=[], xmargin=0.1, ylim=(len(COLOURS) - 0.5, -0.5))
+        axes.spines["bottom"].set_visible(False)
+    figure.supxlabel("Env steps a second, learning included. Each panel has its own scale.", fontsize=9)
+    _save(figure, path)
+
+
+@rc_context(_STYLE)
+def learning(tasks: Mapping[str, tuple[float, list[dict[str, Any]]]], path: Path) -> None:
+    """Each task's goal and runs: the evaluation's return against env steps, and against seconds."""
+    figure = Figure((8, 2.1 * len(tasks)), layout="constrained")
+    for pair, (name, (goal, runs)) in zip(figure.subplots(len(tasks), 2, squeeze=False), tasks.items(), strict=True):
+        for axes, key, label in zip(pair, ("steps", "training_s"), ("env steps", "seconds of training"), strict=True):
+            axes.axhline(goal, color="black", linestyle=":", linewidth=0.8)
+            lines = {}
+            for run in runs:
+                points = [[point[each] for point in run["curve"]] for each in (key, "score")]
+                (lines[run["side"]],) = axes.plot(*points, ".-", color=COLOURS[run["side"]], linewidth=1, markersize=3)
+            axes.set(xlabel=label, xlim=0)
+        pair[0].set(title=name, ylabel="return")
+        pair[0].xaxis.set_major_formatter(EngFormatter(sep=""))
+        pair[1].legend(lines.values(), lines, frameon=False, loc="lower right")
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    figure.savefig(path, metadata={"Date": None}, facecolor="white")

@@ -1,0 +1,177 @@
+"""What a run costs besides its steps: starting, memory, evaluation, spec checks, and growing."""
+
+import sys
+import tempfile
+import time
+import timeit
+from collections.abc import Callable
+from importlib import import_module
+from statistics import fmean, median
+from typing import Any
+from unittest.mock import patch
+
+import gymnasium as gym
+import numpy as np
+import psutil
+
+from benchmarks.common import ROOT, measured
+from benchmarks.rows import ROWS
+from benchmarks.speed import FRAMEWORKS
+
+EVALUATE_EVERY_S = 30
+GROWTH = {"steps": 100_000, "replay": 100_000, "episode": 5_000}  # and ten times each
+
+
+def _megabytes(process: psutil.Process) -> float:
+    return process.memory_full_info().pss / 1e6
+
+
+def start_up(module: str, layout: dict[str, Any], launched: float) -> dict[str, float]:
+    with import_module(f"benchmarks.sides.{module}").start(ROWS["mlp"], runners=2, **layout) as iterate:
+        iterate()
+        seconds, family = time.time() - launched, psutil.Process().children(recursive=True)
+        runners = [process for process in family if "EnvRunner" in "".join(process.cmdline()[:1])]
+        assert len(runners) == 2, family
+        return {"seconds": seconds, "runner_mb": fmean(map(_megabytes, runners))}
+
+
+def starts(repeats: int) -> dict[str, dict[str, float]]:
+    sides = {f"ray_rl {name}": ("ours", {"framework": name}) for name in FRAMEWORKS}
+    sides["RLlib"] = ("rllib", {"threads": 1})
+    rounds = [
+        {
+            side: measured(f"costs/start-{side}-{repeat}", start_up, module=module, layout=layout, launched=time.time())
+            for side, (module, layout) in sides.items()
+        }
+        for repeat in range(repeats)
+    ]
+    return {side: {key: median(each[side][key] for each in rounds) for key in rounds[0][side]} for side in sides}
+
+
+def evaluating(steps_per_s: float) -> dict[str, float]:
+    """The speed over whole periods, against that in their second halves, when the round is over."""
+    from benchmarks.sides.ours import start
+
+    interval = 2 * round(EVALUATE_EVERY_S * steps_per_s / ROWS["mlp"].batch / 2)
+    evaluation = {
+        "evaluation_interval": interval,
+        "evaluation_duration": 10,
+        "evaluation_parallel_to_training": True,
+        "evaluation_config": {"record_env": True},
+    }
+    with start(ROWS["mlp"], runners=2, framework="torch", **evaluation) as iterate:
+        for _ in range(interval - 1):  # by the end of which, episodes last their 500 steps
+            iterate()
+        halves = [timeit.timeit(iterate, "gc.enable()", number=interval // 2) for _ in range(4)]
+    return {"kept": 2 * sum(halves[1::2]) / sum(halves), "period_s": sum(halves) / 2}
+
+
+def checking() -> dict[str, float]:
+    """The share of one acting pass on 64 envs that the checks in it take when they are repeated alone."""
+    sys.path.append(str(ROOT / "examples"))
+    own = {"core": "custom_parts:MinimalGate"}
+    return {"mlp": _check_share("mlp", {}), "lstm": _check_share("lstm", {}), "own core": _check_share("lstm", own)}
+
+
+def _check_share(row: str, model: dict[str, Any]) -> float:
+    from benchmarks.sides.ours import settings
+    from ray_rl import tree
+    from ray_rl.modules.acting import BatchPolicy, Memory, one_thread
+    from ray_rl.modules.bundle import Weights
+    from ray_rl.modules.spec import Checker
+    from ray_rl.plan import make_plan, read_settings
+
+    checks: list[Callable[[], Any]] = []
+    check, create = Checker.check, Checker.__init__
+
+    class Vouched(set):
+        def __contains__(self, call: Any) -> bool:
+            plain = set(self)
+            checks.append(lambda: call in plain)
+            return call in plain
+
+    def spied_create(self: Checker, *arguments: Any, **keywords: Any) -> None:
+        create(self, *arguments, **keywords)
+        self.vouched = Vouched()
+
+    def spied_check(*arguments: Any, **sizes: int) -> None:
+        checks.append(lambda: check(*arguments, **sizes))
+        check(*arguments, **sizes)
+
+    config = tree.merge(settings(ROWS[row], runners=0, framework="torch"), {"model": model})
+    blueprint = make_plan(read_settings(config), lambda _: None).policies["default_policy"].blueprint
+
+    def warm_pass() -> Callable[[], Any]:
+        policy = BatchPolicy(blueprint, None, training=True)
+        policy.load(Weights(tree.flatten({"weights": policy.network.init_weights()}), 0))
+        obs, state = blueprint.observations.zeros(ROWS[row].envs), Memory(policy, ROWS[row].envs).state
+        policy.forward(obs, {}, state)
+        return lambda: policy.forward(obs, {}, state)
+
+    with patch.multiple(Checker, __init__=spied_create, check=spied_check):
+        spied = warm_pass()
+        checks.clear()
+        spied()
+    with one_thread([]):
+        whole, *parts = (min(timeit.repeat(call, number=1000, repeat=5)) for call in (warm_pass(), *checks))
+    return sum(parts) / whole
+
+
+class Long(gym.Env):
+    """Episodes of a set length, with a picture that keeps changing."""
+
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+    observation_space, action_space = gym.spaces.Box(0, 1, (4,)), gym.spaces.Discrete(2)
+
+    def __init__(self, length: int, render_mode: str | None = None) -> None:
+        self.length, self.render_mode = length, render_mode
+
+    def reset(self, **_: Any) -> tuple[np.ndarray, dict]:
+        self.steps = 0
+        return np.zeros(4, np.float32), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+        self.steps += 1
+        return np.full(4, self.steps / self.length, np.float32), 1.0, self.steps == self.length, False, {}
+
+    def render(self) -> np.ndarray:
+        return np.full((96, 96, 3), self.steps % 256, np.uint8)
+
+
+def growing(what: str, size: int) -> dict[str, float]:
+    """In one process: microseconds for each env step once `what` has reached `size`, and the memory by then."""
+    import ray_rl
+    from benchmarks.sides.ours import settings
+
+    replay = {"buffer_size": size, "num_steps_sampled_before_learning_starts": size, "prioritized_replay": True}
+    video = {"evaluation_duration": 1, "evaluation_max_episode_steps": size, "evaluation_config": {"record_env": True}}
+    config = {
+        "steps": settings(ROWS["mlp"], runners=0, framework="torch"),
+        "replay": {"algorithm": "DQN", "env": "CartPole-v1", "num_envs_per_env_runner": 64, "training_intensity": 32},
+        "episode": {"env": Long, "env_config": {"length": size}},
+    }[what] | {"replay": replay, "episode": video}.get(what, {})
+    with tempfile.TemporaryDirectory() as run, ray_rl.Trainer(config | {"local_mode": True, "run_dir": run}) as trainer:
+        while (result := trainer.train())["timesteps_total"] < size + 4096:
+            pass
+        began, steps = time.perf_counter(), -result["timesteps_total"]
+        if what == "episode":
+            steps = trainer.evaluate()["videos"][0]["frames"]
+        else:
+            steps += [trainer.train() for _ in range(20)][-1]["timesteps_total"]
+        return {
+            "step_us": (time.perf_counter() - began) / steps * 1e6,
+            "mb": psutil.Process().memory_info().rss / 1e6,
+            "stored_mb": result["learners"]["default_policy"].get("replay_bytes", 0) / 1e6,
+        }
+
+
+def measure_all(repeats: int, mlp_steps_per_s: float) -> dict[str, Any]:
+    return {
+        "start": starts(repeats),
+        "evaluating": measured("costs/evaluating", evaluating, steps_per_s=mlp_steps_per_s),
+        "checking": measured("costs/checking", checking),
+        "growing": {
+            what: [measured(f"costs/{what}-{size}", growing, what=what, size=size) for size in (base, 10 * base)]
+            for what, base in GROWTH.items()
+        },
+    }

@@ -1,0 +1,77 @@
+"""Stable-Baselines3 on three of the learning tasks, with the settings that its RL Zoo has for them."""
+
+import time
+from typing import Any
+
+import gymnasium as gym
+import torch
+from sb3_contrib import RecurrentPPO
+from stable_baselines3 import PPO, SAC
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecNormalize
+
+from examples.memory_envs import cartpole_without_velocities
+
+CONFIRMING_EPISODES, EPISODES = 100, 20
+_CARTPOLE = {
+    "n_steps": 32,
+    "batch_size": 256,
+    "n_epochs": 20,
+    "gamma": 0.98,
+    "gae_lambda": 0.8,
+    "learning_rate": lambda left: 1e-3 * left,
+    "clip_range": lambda left: 0.2 * left,
+}
+_LSTM = {"ortho_init": False, "activation_fn": torch.nn.ReLU, "lstm_hidden_size": 64, "net_arch": [64]}
+
+
+def _entrant(name: str, seed: int) -> tuple[Any, Any, int]:
+    """The model, its env's maker, and the steps that its schedules are for. Threads are the faster choice for each."""
+    torch.set_num_threads(2 if name == "sac" else 1)
+    if name == "sac":
+        return SAC("MlpPolicy", gym.make("Pendulum-v1"), learning_rate=1e-3, seed=seed), "Pendulum-v1", 20_000
+    if name == "cartpole":
+        return PPO("MlpPolicy", make_vec_env("CartPole-v1", 8), seed=seed, **_CARTPOLE), "CartPole-v1", 100_000
+    envs = VecNormalize(make_vec_env(cartpole_without_velocities, 8), gamma=_CARTPOLE["gamma"])
+    model = RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs=_LSTM, seed=seed, **_CARTPOLE)
+    return model, cartpole_without_velocities, 100_000
+
+
+class _Judge(BaseCallback):
+    """It evaluates every so many steps, and ends the run by the rule that ray_rl's are ended by."""
+
+    def __init__(self, env: Any, seed: int, reach: float, every: int, launched: float) -> None:
+        super().__init__()
+        self._env, self._seed, self._reach, self._every, self._launched = env, seed, reach, every, launched
+        self.curve: list[dict[str, float]] = []
+        self._began, self._judging, self._confirming = time.time(), 0.0, 0.0
+
+    def _on_step(self) -> bool:
+        if self.num_timesteps % self._every:
+            return True
+        began, score = time.time(), self._score(EPISODES, self._seed)
+        evaluated = time.time()
+        point = {"training_s": began - self._began - self._judging}
+        point["wall_s"] = evaluated - self._launched - self._confirming
+        if score >= self._reach:
+            score = self._score(CONFIRMING_EPISODES, 1_000_000 + self._seed)
+        self.curve.append(point | {"steps": self.num_timesteps, "score": score})
+        self._judging += time.time() - began
+        self._confirming += time.time() - evaluated
+        return score < self._reach
+
+    def _score(self, episodes: int, seed: int) -> float:
+        envs = make_vec_env(self._env, EPISODES, seed=seed + self.num_timesteps)
+        if trained := self.model.get_vec_normalize_env():
+            envs = VecNormalize(envs, training=False, norm_reward=False)
+            envs.obs_rms = trained.obs_rms
+        return float(evaluate_policy(self.model, envs, episodes)[0])
+
+
+def race(name: str, seed: int, reach: float, every: int, launched: float) -> dict[str, Any]:
+    model, env, steps = _entrant(name, seed)
+    judge = _Judge(env, seed, reach, every, launched)
+    model.learn(steps, callback=judge)
+    return {"side": "SB3", "curve": judge.curve}
