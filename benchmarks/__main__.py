@@ -59,7 +59,10 @@ def costs_table(found: dict[str, Any]) -> str:
     rows = [
         ["Process start to first result", by_side("seconds", "{:.1f} s")],
         ["Memory of each runner (PSS)", by_side("runner_mb", "{:.0f} MB")],
-        [f"Speed kept while evaluating every {costs.EVALUATE_EVERY_S} s", f"{found['evaluating']['kept']:.0%}"],
+        [
+            "Speed kept while evaluating",
+            "{kept:.0%}, with a round every {period_s:.0f} s".format(**found["evaluating"]),
+        ],
         ["Spec checks' share of acting", ", ".join(f"{name} {x:.1%}" for name, x in found["checking"].items())],
     ]
     return table(["Cost", "Measured"], [*rows, *map(growth, costs.GROWTH)])
@@ -80,17 +83,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", default=PARTS, help=f"any of: {', '.join(PARTS)}")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=5, help="timed in each measurement of speed")
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"there is no {min(unknown)!r}. The parts are: {', '.join(PARTS)}")
     found, tables = {}, []
-    if rows := {row: speed.compare(row, given.repeats, given.seconds) for row in ROWS if row in given.parts}:
+    if rows := {row: speed.compare(row, given.repeats) for row in ROWS if row in given.parts}:
         found["speed"] = rows
         tables.append(speed_table(rows))
         charts.speed(rows, RESULTS / "speed.svg")
     if "costs" in given.parts:
-        mlp = speed.run("mlp", "ours", {"framework": "torch", "runners": 2}, speed.TRIAL_S, "trial")
+        mlp = speed.run("mlp", "ours", {"framework": "torch", "runners": 2}, 0)
         found["costs"] = costs.measure_all(given.repeats, mlp["steps_per_s"])
         tables.append(costs_table(found["costs"]))
     if "scaling" in given.parts:

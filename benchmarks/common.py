@@ -1,11 +1,13 @@
 """A measurement in a process of its own, with a result that outlives an interrupted pass."""
 
+import hashlib
 import json
 import os
 import platform
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from pkgutil import resolve_name
@@ -19,19 +21,34 @@ _LIBRARIES = ("gymnasium", "numpy", "ray", "stable_baselines3", "tensorflow", "t
 
 
 def measured(name: str, job: Callable[..., dict[str, Any]] | str, /, **arguments: Any) -> dict[str, Any]:
-    """What `job(**arguments)` gives in a new process, or gave before under this name. It may be "module:function"."""
+    """What `job(**arguments)` gives in a new process. It may be "module:function".
+
+    A result under this name is used again while ray_rl, the examples and the libraries' versions are as they were.
+    """
     path = RESULTS / f"{name}.json"
-    if not path.exists():
+    kept = json.loads(path.read_text()) if path.exists() else {}
+    if kept.get("of") != _fingerprint():
         job = job if isinstance(job, str) else f"{sys.modules[job.__module__].__spec__.name}:{job.__name__}"
         command = [sys.executable, "-m", __spec__.name, job, json.dumps(arguments)]
         done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=_TIMEOUT_S, check=False)
         lines = [line for line in done.stdout.splitlines() if line.startswith(_MARK)]
         if done.returncode or not lines:
             sys.exit(f"{name} failed:\n{done.stderr[-4000:]}")
+        kept = {"of": _fingerprint(), "result": json.loads(lines[-1].removeprefix(_MARK))}
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(lines[-1].removeprefix(_MARK))
-        print(name, path.read_text()[:200], file=sys.stderr, flush=True)
-    return json.loads(path.read_text())
+        path.write_text(json.dumps(kept))
+        print(name, lines[-1][:200], file=sys.stderr, flush=True)
+    return kept["result"]
+
+
+def _versions() -> dict[str, str]:
+    return dict(sorted((each.name, each.version) for each in distributions() if each.name in _LIBRARIES))
+
+
+@cache
+def _fingerprint() -> str:
+    files = sorted([*ROOT.glob("ray_rl/**/*.py"), *ROOT.glob("examples/*.*"), ROOT / "benchmarks" / "rows.py"])
+    return hashlib.sha256(b"".join([repr(_versions()).encode(), *map(Path.read_bytes, files)])).hexdigest()[:16]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -41,8 +58,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def publish(name: str, found: dict[str, Any], tables: Sequence[str]) -> None:
     """Write the figures as JSON, with what they were measured on, and the tables as Markdown."""
     machine = {"processor": platform.machine(), "cores": os.cpu_count(), "python": platform.python_version()}
-    versions = {each.name: each.version for each in distributions() if each.name in _LIBRARIES}
-    (RESULTS / f"{name}.json").write_text(json.dumps({"machine": machine, "versions": versions} | found, indent=1))
+    (RESULTS / f"{name}.json").write_text(json.dumps({"machine": machine, "versions": _versions()} | found, indent=1))
     (RESULTS / f"{name}.md").write_text(text := "\n".join(tables), "utf-8")
     print(text)
 

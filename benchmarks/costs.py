@@ -49,7 +49,7 @@ def starts(repeats: int) -> dict[str, dict[str, float]]:
 
 
 def evaluating(steps_per_s: float) -> dict[str, float]:
-    """The speed over whole periods, against that in their second halves, when the round is over."""
+    """The speed over whole periods, against that in their second halves, less any time spent on evaluation there."""
     from benchmarks.sides.ours import start
 
     interval = 2 * round(EVALUATE_EVERY_S * steps_per_s / ROWS["mlp"].batch / 2)
@@ -62,8 +62,14 @@ def evaluating(steps_per_s: float) -> dict[str, float]:
     with start(ROWS["mlp"], runners=2, framework="torch", **evaluation) as iterate:
         for _ in range(interval - 1):  # by the end of which, episodes last their 500 steps
             iterate()
-        halves = [timeit.timeit(iterate, "gc.enable()", number=interval // 2) for _ in range(4)]
-    return {"kept": 2 * sum(halves[1::2]) / sum(halves), "period_s": sum(halves) / 2}
+        whole = quiet = 0.0
+        for rounds in (1, 0, 1, 0):
+            began, results = time.perf_counter(), [iterate().result for _ in range(interval // 2)]
+            seconds = time.perf_counter() - began
+            assert sum(len(result["evaluation"]["videos"]) for result in results) == rounds
+            whole += seconds
+            quiet += 0 if rounds else seconds - sum(result["timers"]["evaluation_s"] for result in results)
+    return {"kept": 2 * quiet / whole, "period_s": whole / 2}
 
 
 def checking() -> dict[str, float]:

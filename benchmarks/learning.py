@@ -74,9 +74,8 @@ def learn(name: str, framework: str, seed: int, launched: float) -> dict[str, An
     sys.path.append(str(ROOT / "examples"))
     config = override(files.read(ROOT / "examples" / task.file).values, task.changes)
     config = override(config, {"framework": framework, "seed": seed, "evaluation_config": {"record_env": False}})
-    curve, evaluating = [], 0.0
+    curve, evaluating, confirming = [], 0.0, 0.0
     with tempfile.TemporaryDirectory() as folder, Trainer(config | {"run_dir": folder, "stop": {}}) as trainer:
-        starting = time.time() - launched
         while not (curve and curve[-1]["score"] >= task.reach):
             result = trainer.train()
             steps, seconds = result["num_env_steps_sampled_lifetime"], result["time_total_s"]
@@ -85,11 +84,13 @@ def learn(name: str, framework: str, seed: int, launched: float) -> dict[str, An
             evaluation, evaluating = result["evaluation"], evaluating + result["timers"]["evaluation_s"]
             score = evaluation["env_runners"]["episode_return_mean"]
             if evaluation["weights_iteration"] == result["training_iteration"]:
+                evaluated = time.time()
                 if task.against_random:
                     score = 100 * (1 - max(losses_to_random(load_policy(trainer.save()), GAMES_IN_EACH_SEAT, seed)))
                 elif score >= task.reach:
                     score = confirm(Path(trainer.save()), seed)
-                times = {"training_s": seconds - evaluating, "wall_s": starting + seconds}
+                times = {"training_s": seconds - evaluating, "wall_s": evaluated - launched - confirming}
+                confirming += time.time() - evaluated
                 curve.append({"steps": steps, "score": score} | times)
     return {"side": f"ray_rl {framework}", "curve": curve}
 

@@ -49,8 +49,12 @@ class _Judge(BaseCallback):
         self._began, self._judging, self._confirming = time.time(), 0.0, 0.0
 
     def _on_step(self) -> bool:
-        if self.num_timesteps % self._every:
-            return True
+        return not (self.curve and self.curve[-1]["score"] >= self._reach)
+
+    def _on_rollout_start(self) -> None:
+        """It has just learned from all the steps so far."""
+        if not self.num_timesteps or self.num_timesteps % self._every:
+            return
         began, score = time.time(), self._score(EPISODES, self._seed)
         evaluated = time.time()
         point = {"training_s": began - self._began - self._judging}
@@ -60,7 +64,6 @@ class _Judge(BaseCallback):
         self.curve.append(point | {"steps": self.num_timesteps, "score": score})
         self._judging += time.time() - began
         self._confirming += time.time() - evaluated
-        return score < self._reach
 
     def _score(self, episodes: int, seed: int) -> float:
         envs = make_vec_env(self._env, EPISODES, seed=seed + self.num_timesteps)

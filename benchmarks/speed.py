@@ -5,6 +5,7 @@ interleaved with the others, and the median is reported.
 """
 
 import time
+from collections import Counter
 from importlib import import_module
 from statistics import median
 from typing import Any
@@ -14,7 +15,6 @@ from benchmarks.rows import ROWS
 
 PEERS = ("RLlib", "SB3")
 FRAMEWORKS = ("torch", "tf")
-TRIAL_S = 3
 
 Layout = dict[str, Any]
 
@@ -33,17 +33,17 @@ def sides(row: str) -> dict[str, tuple[str, list[Layout]]]:
     }
 
 
-def measure(row: str, module: str, layout: Layout, seconds: float) -> dict[str, Any]:
+def measure(row: str, module: str, layout: Layout, iterations: int) -> dict[str, Any]:
     with import_module(f"benchmarks.sides.{module}").start(ROWS[row], **layout) as iterate:
         before = iterate()
         while not before.optimizer_steps:
             before = iterate()
         for _ in range(ROWS[row].warm_up - 1):
             before = iterate()
-        began, timers = time.perf_counter(), {}
-        while time.perf_counter() - began < seconds:
+        began, timers = time.perf_counter(), Counter()
+        for _ in range(iterations):
             after = iterate()
-            timers = {name: timers.get(name, 0.0) + value for name, value in (after.timers or {}).items()}
+            timers.update(after.result and after.result["timers"])
         elapsed = time.perf_counter() - began
     env_steps = after.env_steps - before.env_steps
     return {
@@ -54,21 +54,23 @@ def measure(row: str, module: str, layout: Layout, seconds: float) -> dict[str, 
     }
 
 
-def run(row: str, module: str, layout: Layout, seconds: float, tag: object) -> dict[str, Any]:
+def run(row: str, module: str, layout: Layout, tag: object = "trial") -> dict[str, Any]:
+    """Every side is timed over the same stretch of training, since episodes grow longer as it goes."""
+    iterations = -(-ROWS[row].timed // (3 if tag == "trial" else 1))
     name = "-".join([row, module, *(f"{key}={value}" for key, value in layout.items()), str(tag)])
-    return measured(f"speed/{name}", measure, row=row, module=module, layout=layout, seconds=seconds)
+    return measured(f"speed/{name}", measure, row=row, module=module, layout=layout, iterations=iterations)
 
 
 def best_layout(row: str, module: str, layouts: list[Layout]) -> Layout:
     if len(layouts) == 1:
         return layouts[0]
-    return max(layouts, key=lambda layout: run(row, module, layout, TRIAL_S, "trial")["steps_per_s"])
+    return max(layouts, key=lambda layout: run(row, module, layout)["steps_per_s"])
 
 
-def compare(row: str, repeats: int, seconds: float) -> dict[str, dict[str, Any]]:
+def compare(row: str, repeats: int) -> dict[str, dict[str, Any]]:
     """By side: the run of median speed, its layout, every run's speed, and the ratio to each peer."""
     chosen = {side: (module, best_layout(row, module, layouts)) for side, (module, layouts) in sides(row).items()}
-    rounds = [{side: run(row, *chosen[side], seconds, repeat) for side in chosen} for repeat in range(repeats)]
+    rounds = [{side: run(row, *chosen[side], repeat) for side in chosen} for repeat in range(repeats)]
     speeds = {side: [results[side]["steps_per_s"] for results in rounds] for side in chosen}
     return {
         side: sorted((results[side] for results in rounds), key=lambda result: result["steps_per_s"])[repeats // 2]

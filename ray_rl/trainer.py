@@ -48,6 +48,7 @@ class Trainer:
     _unsaved: Checkpoint | None  # the last whole iteration, until it is on disk
     _closing: ExitStack
     _closed: bool
+    _uncounted_s = 0.0  # what the last iteration took after its result was made: callbacks and files
 
     def __init__(self, config: Mapping[str, Any], *, resume: bool = False, trust_code: bool = False) -> None:
         self._open(
@@ -67,7 +68,7 @@ class Trainer:
     def train(self) -> Result:
         """Run one iteration. `result["done"]` says whether it met a `stop` condition."""
         self._require_open()
-        began, settings = time.perf_counter(), self._plan.settings
+        began, settings = time.perf_counter() - self._uncounted_s, self._plan.settings
         step = self._crew.flow.step(self._progress)
         progress = self._progress.after(step.env_steps, step.episodes)
         snapshot, evaluation = self._snapshot(progress), self._evaluation if settings.evaluation_interval else None
@@ -100,6 +101,7 @@ class Trainer:
             self._offer_best(snapshot, result, "")
         if result["done"] or (settings.checkpoint_freq and self._progress.iteration % settings.checkpoint_freq == 0):
             self._write_latest()
+        self._uncounted_s = time.perf_counter() - began - seconds
         return result
 
     def fit(self, *, verbose: bool = True) -> Result:

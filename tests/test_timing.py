@@ -4,6 +4,7 @@ import pytest
 
 from ray_rl.learning.learner import Learner
 from ray_rl.modules.acting import BatchPolicy
+from ray_rl.runs.folder import RunFolder
 from ray_rl.timing import Spent
 from tests.games import Comings
 from tests.scripted import Counter
@@ -60,3 +61,10 @@ def test_evaluation_is_counted_apart_from_sampling(trainer, costs):
 def test_runners_time_counts_only_as_far_as_it_held_the_driver_up(sampling, expected):
     timers = Spent(env=6.0, acting=2.0, learning=5.0, sampling=sampling).timers(sampling + 6)
     assert tuple(timers.values()) == (*expected, 5, 0, 1)
+
+
+def test_what_follows_a_result_is_counted_in_the_next(trainer, costs):
+    run = trainer(Counter, checkpoint_freq=1)
+    costs(RunFolder, "write_latest", 3.0)
+    results = [run.train() for _ in range(3)]
+    assert [(result["timers"]["other_s"], result["time_total_s"]) for result in results] == [(0, 0), (3, 3), (3, 6)]

@@ -10,7 +10,7 @@ class Totals(NamedTuple):
     env_steps: int
     optimizer_steps: int  # of whichever optimiser took the most
     samples: int  # agent steps that went through the loss, without padding
-    timers: dict[str, float] | None = None  # of the last iteration
+    result: dict[str, Any] | None = None  # ray_rl's, of the last iteration
 
 
 Iterate = Callable[[], Totals]

@@ -55,6 +55,6 @@ def start(row: Row, *, runners: int, framework: str, **changes: Any) -> Iterator
         def iterate() -> Totals:
             result = trainer.train()
             steps = result["learners"]["default_policy"]["num_optimizer_steps_lifetime"]
-            return Totals(result["num_env_steps_sampled_lifetime"], steps, work.samples, result.get("timers"))
+            return Totals(result["num_env_steps_sampled_lifetime"], steps, work.samples, result)
 
         yield iterate

@@ -48,8 +48,6 @@ class RecurrentCore(ABC):
     state, resets, sequences and checks are supplied here.
     """
 
-    _built_in = False
-
     def __init__(self, input_size: int, size: int) -> None:
         self.input_size = input_size
         self.size = size
@@ -75,7 +73,7 @@ class RecurrentCore(ABC):
         if (batch := x.shape[0]) not in self._checker.vouched:
             self._check("input", x, b=batch)
             self._check("state", state, b=batch)
-        elif self._built_in:
+        elif type(self) in (LSTM, GRU):
             return self.step(ops, weights, x, state)
         returned = self._checked(ops, self.step(ops, weights, x, state), batch)
         self._checker.vouch(batch)
@@ -151,7 +149,6 @@ class RecurrentCore(ABC):
 class _GatedCore(RecurrentCore):
     """A core whose gates are `x @ kernel + bias` and `h @ recurrent`, laid side by side in torch's order."""
 
-    _built_in = True
     kind: str
     gates: int
 

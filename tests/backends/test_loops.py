@@ -27,7 +27,11 @@ CASES = {
         CHOICE,
         REPLAY | {"algorithm": "DQN", "burn_in_len": 2, "model": MEMORY | {"core": "lstm"}},
     ),
-    "dqn hard target": (VECTOR, CHOICE, REPLAY | {"algorithm": "DQN", "tau": 1, "target_network_update_freq": 2}),
+    "dqn hard target": (
+        VECTOR,
+        CHOICE,
+        REPLAY | {"algorithm": "DQN", "tau": 1, "target_network_update_freq": 2, "training_intensity": 16},
+    ),
     "td3": (VECTOR, BOX, REPLAY | {"algorithm": "TD3", "grad_clip": 0.1}),
     "sac": (VECTOR, BOX, REPLAY | {"algorithm": "SAC"}),
     "sac discrete lstm": (VECTOR, CHOICE, REPLAY | {"algorithm": "SAC", "model": MEMORY | {"core": "lstm"}}),
@@ -150,3 +154,19 @@ def test_under_torch_a_users_code_runs_in_every_update():
     batch, Watched.passes = rig.batch(4), 0
     rig.learner.update([batch] * 5, 0)
     assert Watched.passes == 5
+
+
+def test_a_batch_may_hold_a_plain_number(framework):
+    ops = get_backend(framework)
+    loop = ops.loop(lambda carry, arrays, _: (carry + arrays["x"], carry), small=True, pure=False)
+    assert float(loop(ops.asarray(np.zeros(())), [({"x": 0.5}, None)] * 3)[0]) == 1.5
+
+
+def test_recordings_share_their_working_memory():
+    rig = rig_for("dqn hard target")
+    batch, loop, sizes = rig.batch(8), rig.learner._optimiser._loop, []
+    for _ in range(2):  # the target moves in the second
+        rig.learner.update([batch], 0)
+        sizes.append(sum(place.nbytes() for places in loop._spare.values() for place in places))
+    assert len(loop.programs) == 2
+    assert sizes[0] == sizes[1]

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from ray_rl import ConfigError, tree
+from ray_rl.backends import get_backend
 from tests.helpers import assert_close, python
 
 RNG = np.random.default_rng(0)
@@ -68,3 +69,12 @@ def test_tensorflow_trains_after_rllib_has_switched_it_to_version_1():
             print(trainer.train()["training_iteration"])
     """
     assert python(script).split()[-1] == "1"
+
+
+@pytest.mark.parametrize("channels", [(1, 1), (2, 1), (1, 2)])
+def test_a_convolution_of_one_image_and_one_channel_has_a_gradient(framework, channels):
+    ops, (inputs, outputs) = get_backend(framework), channels
+    x, bias = ops.asarray(np.ones((1, 5, 4, inputs))), ops.asarray(normal(outputs))
+    kernel = ops.asarray(normal(2, 2, inputs, outputs))
+    gradient, _ = ops.gradient(lambda kernel: (ops.sum(ops.conv2d(x, kernel, bias, (1, 1))), {}), kernel)
+    assert (ops.to_numpy(gradient) == 4 * 3).all()

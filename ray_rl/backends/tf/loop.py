@@ -25,7 +25,7 @@ class GraphLoop(Loop):
 
     def __call__(self, carry: Tree, calls: Calls) -> tuple[Tree, list[Tree]]:
         outputs = []
-        for kind, alike in groupby(calls, kind_of):
+        for kind, alike in groupby(((tree.apply(np.asarray, x), options) for x, options in calls), kind_of):
             for arrays, options in alike:
                 if kind not in self._graphs:
                     self._graphs[kind] = self._graph(arrays, options)

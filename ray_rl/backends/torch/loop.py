@@ -1,8 +1,10 @@
 """A training step with no model code, autograd or allocation: recorded once for each set of shapes, then repeated."""
 
 import logging
-from collections.abc import Callable, Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from ray_rl import tree
 from ray_rl.backends.base import Backend
 from ray_rl.backends.loop import Calls, Loop, Step, kind_of
 from ray_rl.backends.torch.kernels import bind
-from ray_rl.backends.torch.memory import Memory
+from ray_rl.backends.torch.memory import Memory, Spare
 from ray_rl.backends.torch.tape import Unrepeatable, copying, record
 from ray_rl.tree import Tree
 
@@ -20,11 +22,12 @@ logger = logging.getLogger(__name__)
 
 
 class RecordedLoop(Loop):
-    """Its programs all work on one carry, in place."""
+    """Its programs all work on one carry, in place, and share their working memory."""
 
     def __init__(self, ops: Backend, step: Step) -> None:
         super().__init__(ops, step)
         self.programs: dict[Any, Program | None] = {}
+        self._spare: Spare = defaultdict(list)
         self._carry: Tree = None
         self._given_back: Tree = None  # a copy of that, until it moves on
 
@@ -46,7 +49,7 @@ class RecordedLoop(Loop):
         if key not in self.programs:
             inputs = tree.apply(lambda x: self._ops.asarray(x.copy()), arrays)
             try:
-                self.programs[key] = Program(lambda: self._step(self._carry, inputs, options), self._carry, inputs)
+                self.programs[key] = Program(partial(self._step, self._carry, inputs, options), self._spare)
             except Unrepeatable as problem:
                 logger.warning("torch %s runs this update unrecorded, which is slower: %s.", torch.__version__, problem)
                 self.programs[key] = None
@@ -59,12 +62,14 @@ class RecordedLoop(Loop):
 
 
 class Program:
-    """Making one checks it against the step that it records, and leaves `carry` as it was. `run` moves that on."""
+    """Making one checks it against the step that it records, and leaves the carry as it was. `run` moves that on."""
 
-    def __init__(self, step: Callable[[], tuple[Tree, Tree]], carry: Tree, inputs: Tree) -> None:
+    def __init__(self, step: partial[tuple[Tree, Tree]], spare: Spare) -> None:
+        carry, inputs, _ = step.args
         before = tree.apply(torch.clone, carry)
         kernels, returned = record(step, tree.leaves((carry, inputs)))
-        memory, expected = Memory(kernels, tree.leaves(carry), tree.leaves(returned)), tree.apply(torch.clone, returned)
+        memory = Memory(kernels, tree.leaves(carry), tree.leaves(returned), spare)
+        expected = tree.apply(torch.clone, returned)
         after, outputs = memory.placed(returned)
         self._outputs = tree.apply(torch.empty_like, outputs)
         kernels = [

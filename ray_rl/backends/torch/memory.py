@@ -9,19 +9,23 @@ import torch
 
 from ray_rl.backends.torch.tape import Kernel, block_of
 
+Spare = defaultdict[tuple[int, torch.device], list[torch.UntypedStorage]]  # by size
+
 
 class Memory:
-    """Inputs and constants stay where they are. The last copy of an array of the `carry` is that array itself."""
+    """Inputs and constants stay where they are. The last copy of an array of the `carry` is that array itself.
+
+    Places are taken from `spare` and all end up there, for other tapes to use between this one's runs.
+    """
 
     def __init__(
-        self, kernels: Sequence[Kernel], carry: Sequence[torch.Tensor], results: Sequence[torch.Tensor]
+        self, kernels: Sequence[Kernel], carry: Sequence[torch.Tensor], results: Sequence[torch.Tensor], spare: Spare
     ) -> None:
         last_use = {block: at for at, kernel in enumerate(kernels) for block in kernel.reads | kernel.writes}
         last_use |= dict.fromkeys(map(block_of, results), -1)
         carried = {block_of(array): array.untyped_storage() for array in carry}
         self._places: dict[int, torch.UntypedStorage] = {}
         lent: dict[int, torch.UntypedStorage] = {}  # by the block that has each now
-        spare: dict[Any, list[torch.UntypedStorage]] = defaultdict(list)
         for at, kernel in enumerate(kernels):
             ending = [block for block in map(block_of, (*kernel.operands, *kernel.made)) if last_use[block] == at]
             donors = _overwritable(kernel, ending)
@@ -35,6 +39,8 @@ class Memory:
             for block in ending:
                 if block in lent:
                     spare[_size(lent[block])].append(lent.pop(block))
+        for place in lent.values():
+            spare[_size(place)].append(place)
 
     def place(self, kernel: Kernel) -> Kernel:
         return replace(kernel, **{name: self.placed(getattr(kernel, name)) for name in ("args", "kwargs", "made")})

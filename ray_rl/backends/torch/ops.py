@@ -105,8 +105,9 @@ class Ops(Backend):
         if same:
             rows, columns = same_padding(x.shape[1:3], kernel.shape[:2], stride)
             x = functional.pad(x, (0, 0, *columns, *rows))
-        # Permuting moves no data: torch sees a channels-last tensor, its fastest layout.
-        return torch.conv2d(x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), bias, stride).permute(0, 2, 3, 1)
+        # Permuting moves no data: torch sees a channels-last image, its fastest layout, and needs a kernel to match.
+        kernel = kernel.permute(3, 2, 0, 1).clone(memory_format=torch.channels_last)
+        return torch.conv2d(x.permute(0, 3, 1, 2), kernel, bias, stride).permute(0, 2, 3, 1)
 
     def fused_core(self, kind: str, weights: Tree, x: Array, state: Tree, first: Array) -> Array | None:
         if not tape.is_recording():  # how long torch's kernel runs depends on the resets, so it cannot be recorded
