@@ -24,9 +24,9 @@ from ray_rl.runs.checkpoint import PolicyState
 from ray_rl.tree import Tree
 
 DEFAULT_LR, DEFAULT_IMAGE_LR = 1e-3, 2.5e-4
-# In weights times batch steps. Below the first a second thread costs more than it gives; below the second, call
-# overhead outweighs arithmetic.
-_WORTH_THREADS, _WORTH_FUSING = 2e7, 1e8
+# In weights times batch steps. With less than the first for it to do, another thread costs more than it gives; below
+# the second, call overhead outweighs arithmetic.
+_WORTH_A_THREAD, _WORTH_FUSING = 2e7, 1e8
 _NUMBER, _TD_ERROR = Spec(""), Spec("t b")
 
 Report = dict[str, float]
@@ -53,7 +53,7 @@ class Learner:
         self._optimiser = Optimiser(ops, algorithm, self.loss, small=small, pure=pure)
         self._state = self._optimiser.initial(self._layout.pack(initial))
         self._normalise = Normaliser.initial(blueprint)
-        self._one_thread = work < _WORTH_THREADS
+        self._useful_threads = None if has_images else 1 + int(work // _WORTH_A_THREAD)
         self.most_threads: int | None = None
 
         lr = (DEFAULT_IMAGE_LR if has_images else DEFAULT_LR) if self._settings.lr is None else self._settings.lr
@@ -151,7 +151,7 @@ class Learner:
         return terms
 
     def _threads(self) -> AbstractContextManager[Any]:
-        return self._ops.threads(1 if self._one_thread else self.most_threads)
+        return self._ops.threads(min(filter(None, (self._useful_threads, self.most_threads)), default=None))
 
     def _nested(self, flat: Flat) -> Tree:
         return tree.unflatten(self._layout.unpack(self._ops, flat))

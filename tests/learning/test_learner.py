@@ -112,3 +112,13 @@ def test_with_normalised_rewards_their_unit_does_not_matter(trainer, normalize):
         return arrays_of(run.save())["adam_m/value_head/kernel"]
 
     assert np.allclose(learned(1), learned(1024), atol=1e-6) == normalize
+
+
+@pytest.mark.parametrize(("settings", "threads"), [({}, 1), ({"algorithm": "SAC"}, 3)])
+def test_a_small_update_takes_few_of_a_large_machines_threads(monkeypatch, settings, threads):
+    rig, counts = Rig("Pendulum-v1", **settings), []
+    batch = rig.batch(8)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
+    monkeypatch.setattr(torch, "set_num_threads", counts.append)
+    rig.learner.update([batch], 0)
+    assert counts == [threads, 64]

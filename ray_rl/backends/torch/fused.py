@@ -1,8 +1,13 @@
 """torch's own recurrent kernels, made to reset at episode starts."""
 
+import warnings
+
 import torch
 
 from ray_rl.tree import Tree
+
+# cuDNN advises keeping the weights in one buffer of its own, but these are made afresh for each call.
+warnings.filterwarnings("ignore", "RNN module weights are not part of", module=__name__)
 
 _SHUT = -1e4  # a gate's sigmoid is exactly 0 here, and so is its gradient
 _SHUT_GATES = {"lstm": (_SHUT, _SHUT, 0.0, 0.0), "gru": (_SHUT, _SHUT, 0.0)}  # input and forget; reset and update
