@@ -17,6 +17,7 @@ from ray_rl.envs.rendering import has_display
 from ray_rl.errors import ConfigError
 from ray_rl.evaluation.round import Round
 from ray_rl.evaluation.schedule import weights_of
+from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.bundle import MODULE_SETTINGS, Blueprint
 from ray_rl.plan import plan_evaluation, read_settings
 from ray_rl.runners.group import RunnerGroup
@@ -71,6 +72,8 @@ def assess(
         name: Blueprint.from_json(state.blueprint, parts, trust_code=trust_code)
         for name, state in saved.policies.items()
     }
+    for name, weights in weights_of(saved).items():
+        BatchPolicy(blueprints[name], None, training=False).check(weights)
     spec, _ = plan_evaluation(read_settings(config), blueprints, private.registered_env)
     if render:  # one episode at a time, so that all of them are seen
         spec = replace(spec, paced=True, num_envs=1)

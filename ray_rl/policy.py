@@ -1,6 +1,7 @@
 """A checkpoint that acts. It needs neither Ray, nor a framework, nor the env."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,6 @@ class Policy:
         self._expects_mask = blueprint.action_mask == "info"
         source = blueprint.action_mask or mask_source(*blueprint.spaces, in_info=True)  # any policy can be given one
         self._policy = BatchPolicy(replace(blueprint, action_mask=source), None, training=False)
-        self._policy.check(weights)
         self._policy.load(weights)
         self._rng = np.random.default_rng(seed)
         self.reset()
@@ -79,6 +79,14 @@ def load_policy(
     A checkpoint holds no code. If the model had parts of your own, give them again as keywords
     (`model={"tokenizer": Mine}`), or let them be imported by name with `trust_code=True`.
     """
+    blueprint, weights, _ = read_policy(path, settings, policy_id=policy_id, trust_code=trust_code)
+    return Policy(blueprint, weights, seed)
+
+
+def read_policy(
+    path: str | Path, settings: Mapping[str, Any], *, policy_id: str | None, trust_code: bool
+) -> tuple[Blueprint, Weights, str]:
+    """The two halves of a stored policy, which fit each other, and its id."""
     saved = checkpoint.read(path)
     if policy_id is None and len(saved.policies) == 1:
         (policy_id,) = saved.policies
@@ -87,7 +95,9 @@ def load_policy(
     state, settings = saved.policies[policy_id], canonical(settings)
     if stray := settings.keys() - state.blueprint["settings"].keys():
         raise ConfigError(
-            f"load_policy takes {', '.join(state.blueprint['settings'])} as settings, not {min(stray)!r}."
+            f"a stored policy takes {', '.join(state.blueprint['settings'])} as settings, not {min(stray)!r}."
         )
     blueprint = Blueprint.from_json(state.blueprint, settings, trust_code=trust_code)
-    return Policy(blueprint, Weights.acting(state.arrays, saved.iteration), seed)
+    weights = Weights.acting(state.arrays, saved.iteration)
+    BatchPolicy(blueprint, None, training=False).check(weights)
+    return blueprint, weights, policy_id

@@ -174,6 +174,10 @@ class Backend(ABC):
         """Adopt a recurrent module or layer, building it if it is a class. Also gives the shapes of its states."""
         raise NotImplementedError(f"the {self.name} backend has no native parts")
 
+    def rllib_module(self, module: Any, example: Tree) -> tuple[NativePart, Tree]:
+        """Adopt one of RLlib's, given an example of its observations. Also gives its initial state."""
+        raise NotImplementedError(f"RLlib has no modules for the {self.name} backend")
+
 
 def adam_constants(lr: float, step: int) -> list[float]:
     """These two, and then the rate and epsilon with this step's bias corrections folded in. Steps count from 1."""

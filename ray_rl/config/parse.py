@@ -1,5 +1,6 @@
 """From a user's mapping to checked settings, or to one clear error."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -7,6 +8,7 @@ from pydantic import ValidationError
 
 from ray_rl import tree
 from ray_rl.config.aliases import canonical
+from ray_rl.config.formats import DECIMAL_COMMA
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
 from ray_rl.config.settings import RunnerSettings, Settings
@@ -84,7 +86,10 @@ def refuse_unscheduled_evaluation(config: Mapping[str, Any]) -> None:
     """For the ways in that have no `evaluate()` to call. An interval of 0 says that evaluation is off on purpose."""
     pool = config.get("evaluation_config") or {}
     for name in ("record_env", "render_env"):
-        if pool.get(name) and config.get("evaluation_interval") is None:
+        if (
+            str(pool.get(name) or "no").lower() not in ("no", "false", "off")
+            and config.get("evaluation_interval") is None
+        ):
             setting = f"evaluation_config.{name}"
             raise ConfigError(f"{setting} would have no effect without an evaluation_interval.", setting)
 
@@ -111,6 +116,8 @@ def validate(values: Mapping[str, Any], schema: type[S], prefix: str = "") -> S:
     if problem["type"] == "model_type":
         complaint = "should be a mapping"
     given = f", not {problem['input']!r}" if complaint.startswith("should") else ""
+    if re.search(r"(?:^|')[-+]?\d+(,\d+)+(?:$|')", str(problem["input"])):
+        given += f": {DECIMAL_COMMA}"
     raise ConfigError(f"{name} {complaint}{given}.".lstrip(), name or None)
 
 

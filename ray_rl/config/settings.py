@@ -132,7 +132,7 @@ class Settings(RunnerSettings):
     """The built-in module's settings."""
 
     rl_module: Code | None = None
-    """An `RLModule` class of your own, in place of the built-in one."""
+    """An `RLModule` class of your own, or an RLlib `TorchRLModule`, in place of the built-in one."""
 
     rl_module_config: dict[str, Any] = Field(default_factory=dict)
     """Keywords for the `rl_module`'s constructor."""

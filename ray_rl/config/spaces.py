@@ -1,9 +1,13 @@
 """Gymnasium spaces as JSON."""
 
+import math
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+
+from ray_rl.config import limits
+from ray_rl.errors import CheckpointError
 
 STORABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Dict, spaces.Tuple)
 
@@ -31,6 +35,8 @@ def space_to_json(space: Any) -> dict[str, Any]:
 
 
 def space_from_json(data: dict[str, Any]) -> spaces.Space[Any]:
+    if math.prod(int(n) for n in data.get("shape", ())) > limits.SPACE_ENTRIES:
+        raise CheckpointError(f"a stored space has the shape {data['shape']}: over {limits.SPACE_ENTRIES:,} entries.")
     match data["type"]:
         case "Dict":
             return spaces.Dict([(key, space_from_json(value)) for key, value in data["spaces"]])

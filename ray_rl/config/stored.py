@@ -119,7 +119,7 @@ def _decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:
         case "$set":
             return set(_decode(content, guard=guard))
         case "$array":
-            return np.array(_decode(content[1], guard=False), content[0])
+            return np.array(_decode(content[1], guard=False), np.dtype(content[0]).base.type)
         case "$path":
             return Path(content)
         case "$import" | "$missing":

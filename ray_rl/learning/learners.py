@@ -43,8 +43,9 @@ class Learners:
         self.live: dict[str, Any] = {}
         self._frozen: dict[str, PolicyState] = {}
         for number, (name, policy) in enumerate(policies.items()):
-            if policy.start and not policy.trained:
+            if policy.start and not (policy.trained and policy.blueprint.native):  # before any weights are made
                 BatchPolicy(policy.blueprint, None, training=False).check(Weights.acting(policy.start.arrays, 0))
+            if policy.start and not policy.trained:
                 self._frozen[name] = PolicyState(policy.blueprint.to_json(), policy.start.learner, policy.start.arrays)
                 continue
             algorithm = find_algorithm(settings.algorithm)(policy.settings)

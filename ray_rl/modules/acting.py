@@ -9,6 +9,7 @@ import numpy as np
 from ray_rl import tree
 from ray_rl.backends import NUMPY, get_backend, is_installed
 from ray_rl.modules.bundle import LOSS_WEIGHTS, Blueprint, Weights
+from ray_rl.modules.layers import ShapesOnly
 from ray_rl.modules.network import Network, check_arrays
 from ray_rl.modules.normaliser import Normaliser
 from ray_rl.modules.observations import Columns
@@ -72,7 +73,7 @@ class BatchPolicy:
     def check(self, weights: Weights) -> None:
         """Raise unless these, from a checkpoint, are this network's."""
         stored = {name: array for name, array in weights.group("weights").items() if not name.startswith(LOSS_WEIGHTS)}
-        check_arrays(self.network.init_weights(), stored)
+        check_arrays(self.network.init_weights(ShapesOnly(sum(array.size for array in stored.values()))), stored)
         check_arrays(Normaliser.initial(self.blueprint).statistics, weights.group("statistics"))
 
     def load(self, weights: Weights) -> None:

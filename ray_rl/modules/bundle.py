@@ -13,7 +13,7 @@ from ray_rl.config.model import ModelSettings
 from ray_rl.config.parse import validate
 from ray_rl.config.spaces import space_from_json, space_to_json
 from ray_rl.config.stored import from_json, to_json
-from ray_rl.errors import ConfigError
+from ray_rl.errors import CheckpointError, ConfigError, RayRLError
 from ray_rl.modules.actions import Actions, actions_for
 from ray_rl.modules.heads import Heads
 from ray_rl.modules.masks import Masks
@@ -74,6 +74,7 @@ class Blueprint:
     def native(self) -> dict[str, str]:
         """The settings that hold a framework's own module or layer, each with that framework."""
         found = {f"model.{key}": framework_of(getattr(self.parts, key)) for key in ("tokenizer", "core")}
+        found["rl_module"] = framework_of(code.resolve(self.rl_module, "rl_module"))
         return {setting: framework for setting, framework in found.items() if framework}
 
     @property
@@ -112,7 +113,15 @@ class Blueprint:
     @classmethod
     def from_json(cls, data: dict[str, Any], changes: dict[str, Any], *, trust_code: bool) -> "Blueprint":
         """`changes` gives again the settings that were code."""
-        settings = from_json(data["settings"], changes, trust_code=trust_code)
+        try:
+            return cls._from_json(data, from_json(data["settings"], changes, trust_code=trust_code))
+        except RayRLError:
+            raise
+        except (LookupError, TypeError, ValueError, AssertionError, AttributeError) as error:
+            raise CheckpointError(f"the checkpoint's description of its policy is damaged: {error!r:.200}.") from None
+
+    @classmethod
+    def _from_json(cls, data: dict[str, Any], settings: dict[str, Any]) -> "Blueprint":
         return cls(
             space_from_json(data["observation_space"]),
             space_from_json(data["action_space"]),

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ray_rl.backends import Array, Backend
-from ray_rl.errors import ConfigError
+from ray_rl.config.limits import EXTRA_WEIGHTS
+from ray_rl.errors import CheckpointError, ConfigError
 from ray_rl.tree import Tree
 
 HIDDEN_GAIN = math.sqrt(2)
@@ -23,8 +24,26 @@ ACTIVATIONS: dict[str, Callable[[Backend, Array], Array]] = {
 ACTIVATIONS["swish"] = ACTIVATIONS["silu"]
 
 
+class ShapesOnly(np.random.Generator):
+    """For weights that are made only to be compared with a checkpoint's, which may describe a network of any size."""
+
+    def __init__(self, stored: int) -> None:
+        super().__init__(np.random.PCG64(0))
+        self._stored, self._made = stored, 0
+
+    def zeros(self, shape: Sequence[int]) -> np.ndarray:
+        self._made += math.prod(shape)
+        if self._made > self._stored + EXTRA_WEIGHTS:
+            raise CheckpointError(
+                f"the checkpoint does not fit the model: it has {self._stored:,} weights, and the model far more."
+            )
+        return np.zeros(shape, np.float32)
+
+
 def orthogonal(rng: np.random.Generator, shape: Sequence[int], gain: float = 1.0) -> np.ndarray:
     """Weights that are orthogonal when seen as a matrix whose columns are the last axis (Saxe et al. 2014)."""
+    if isinstance(rng, ShapesOnly):
+        return rng.zeros(shape)
     rows, columns = math.prod(shape[:-1]), shape[-1]
     q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
     q *= np.sign(np.diag(r))

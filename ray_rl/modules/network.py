@@ -18,6 +18,7 @@ from ray_rl.modules.masks import ILLEGAL, MASK
 from ray_rl.modules.parts import users_code
 from ray_rl.modules.recurrent import as_pair
 from ray_rl.modules.rl_module import Outputs, RLModule
+from ray_rl.modules.rllib import RLlibModule, is_rllibs
 from ray_rl.modules.spec import Checker, Spec
 from ray_rl.tree import Tree
 
@@ -40,15 +41,17 @@ class Network:
                 state = tree.apply(NUMPY.asarray, self.module.initial_state())
             self.recurrent = bool(tree.leaves(state))
             self.critic = Critic(ops, blueprint, recurrent=self.recurrent) if blueprint.heads.critics else None
-        self._natives: dict[str, NativePart] = (
-            self.module.native_parts() if isinstance(self.module, ActorCritic) else {}
-        )
+        has_natives = isinstance(self.module, ActorCritic | RLlibModule)
+        self.natives: dict[str, NativePart] = self.module.native_parts() if has_natives else {}  # type: ignore[attr-defined]
+        self._encode_obs = self.module.encode if isinstance(self.module, RLlibModule) else blueprint.observations.encode
         self.initial_state = state
         if self.critic:
-            self._natives |= self.critic.encoder.native_parts("critic")
+            self.natives |= self.critic.encoder.native_parts("critic")
             self.initial_state = {"actor": state, "critic": tree.apply(NUMPY.asarray, self.critic.initial_state())}
 
-        self._checker = Checker(type(self.module).__name__, steady=blueprint.rl_module is None)
+        self._checker = Checker(
+            code.label(blueprint.rl_module or self.module).rpartition(":")[2], steady=blueprint.rl_module is None
+        )
         self._state = tree.apply(lambda x: Spec(" ".join(["b", *map(str, x.shape)]), x.dtype.name), state)
         width = blueprint.actions.dist_size
         self._outputs = {
@@ -56,9 +59,9 @@ class Network:
             for dims in ("b", "t b")
         }
 
-    def init_weights(self) -> dict[str, np.ndarray]:
+    def init_weights(self, rng: np.random.Generator | None = None) -> dict[str, np.ndarray]:
         """Starting weights by path. They come from NumPy, so they are the same in every framework."""
-        rng = np.random.default_rng(self._seed)
+        rng = rng or np.random.default_rng(self._seed)
         with self._users_code(), NUMPY.threads(1):
             weights = self.module.init_weights(rng)
             if not tree.leaves(weights):
@@ -73,10 +76,10 @@ class Network:
         return not self.critic or name.startswith(("actor/", *memory))
 
     def buffers(self) -> dict[str, np.ndarray]:
-        return tree.flatten({path: native.buffers() for path, native in self._natives.items()})
+        return tree.flatten({path: native.buffers() for path, native in self.natives.items()})
 
     def load_buffers(self, weights: Weights) -> None:
-        for path, native in self._natives.items():
+        for path, native in self.natives.items():
             native.load_buffers(weights.group(f"buffers/{path}"))
 
     def step(self, weights: Tree, inputs: Tree, state: Tree, *, training: bool) -> tuple[Outputs, Tree]:
@@ -146,15 +149,20 @@ class Network:
         }
 
     def _encode(self, inputs: Tree) -> Tree:
-        return inputs | {"obs": self.blueprint.observations.encode(self.ops, inputs["obs"])}
+        return inputs | {"obs": self._encode_obs(self.ops, inputs["obs"])}
 
     def _build(self) -> RLModule:
         blueprint = self.blueprint
         if blueprint.rl_module is None:
             return ActorCritic(self.ops, blueprint)
         cls = code.resolve(blueprint.rl_module, "rl_module")
+        if is_rllibs(cls):
+            with self._users_code():
+                return RLlibModule(self.ops, cls, blueprint)
         if not (isinstance(cls, type) and issubclass(cls, RLModule)):
-            raise ConfigError(f"rl_module should be a subclass of ray_rl.RLModule, not {cls!r}.", "rl_module")
+            raise ConfigError(
+                f"rl_module should be a subclass of ray_rl.RLModule or RLlib's TorchRLModule, not {cls!r}.", "rl_module"
+            )
         with self._users_code():
             sizes = (blueprint.observations.space, blueprint.action_space, blueprint.actions.dist_size)
             return cls(*sizes, **blueprint.rl_module_config)

@@ -90,6 +90,15 @@ class Observations:
         """Choices become one-hot, `uint8` images fractions of 1, and everything float32. Any batch axes are kept."""
         return tree.apply(lambda name: _encode(ops, self.leaves[name], columns[name]), self._names)
 
+    def as_given(self, ops: Backend, columns: dict[str, Array]) -> Tree:
+        """Nested like the space, with the values that the env gave, and any mask that was among them."""
+        obs = tree.apply(lambda name: _as_given(ops, self.leaves[name], columns[name]), self._names)
+        return obs | {MASK: ops.to_float(columns[MASK])} if self.masks.source == "observation" else obs
+
+
+def _as_given(ops: Backend, leaf: Leaf, x: Array) -> Array:
+    return x + ops.asarray(np.array(leaf.space.start, np.int64)) if leaf.choices else x
+
 
 def one_hots(ops: Backend, x: Array, choices: Sequence[int]) -> Array:
     """`[..., len(choices)]` indices as `[..., sum(choices)]`."""

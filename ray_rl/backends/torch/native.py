@@ -15,7 +15,7 @@ class TorchPart(NativePart):
     def __init__(self, module: nn.Module, training: bool, *example: Tree) -> None:
         with torch.no_grad():
             module.eval()(*example)  # lazy layers make their weights on the first call
-        self._module = module.train(training)
+        self.module = module.train(training)
         named = dict(module.named_parameters())
         self._trained = {name: value for name, value in named.items() if value.requires_grad}
         self._frozen = {name: value for name, value in named.items() if not value.requires_grad}
@@ -32,11 +32,11 @@ class TorchPart(NativePart):
                 tensor.copy_(torch.tensor(buffers[name]))
 
     def __call__(self, weights: dict[str, Array], *args: Tree) -> Tree:
-        with torch.set_grad_enabled(self._module.training and torch.is_grad_enabled()):
-            return torch.func.functional_call(self._module, weights, args)
+        with torch.set_grad_enabled(self.module.training and torch.is_grad_enabled()):
+            return torch.func.functional_call(self.module, weights, args)
 
     def _buffers(self) -> dict[str, Any]:
-        return self._frozen | dict(self._module.named_buffers())
+        return self._frozen | dict(self.module.named_buffers())
 
 
 class Cell(nn.Module):

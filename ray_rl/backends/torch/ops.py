@@ -11,7 +11,7 @@ from torch.nn import functional
 from ray_rl import tree
 from ray_rl.backends.base import BETA1, BETA2, EPSILON, Array, Backend, NativePart, same_padding, single_precision
 from ray_rl.backends.loop import Loop, Step
-from ray_rl.backends.torch import fused, lstm, native, tape
+from ray_rl.backends.torch import fused, lstm, native, rllib, tape
 from ray_rl.backends.torch.loop import RecordedLoop
 from ray_rl.tree import Tree
 
@@ -155,3 +155,8 @@ class Ops(Backend):
         return native.TorchPart(
             cell, self.training, torch.zeros(1, input_size, device=self.device), states
         ), cell.shapes
+
+    def rllib_module(self, module: Any, example: Tree) -> tuple[NativePart, Tree]:
+        hosted = rllib.Hosted(module).to(self.device)
+        state = tree.apply(lambda x: self.asarray(np.stack([x] * len(tree.leaves(example)[0]))), hosted.initial_state)
+        return native.TorchPart(hosted, self.training, "exploration", example, state), hosted.initial_state

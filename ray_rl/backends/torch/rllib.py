@@ -1,0 +1,77 @@
+"""An RLlib `TorchRLModule`, called the way RLlib calls it. Only the module's own class imports RLlib."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from ray_rl import tree
+from ray_rl.backends.base import single_precision
+from ray_rl.errors import SpecError
+from ray_rl.tree import Tree
+
+
+class Hosted(nn.Module):
+    """RLlib's state is any nest of arrays. Here it is a dict of them, by number."""
+
+    def __init__(self, inner: Any) -> None:
+        super().__init__()
+        self.inner = inner
+        leaves, self._nest = pytree.tree_flatten(inner.get_initial_state() if inner.is_stateful() else {})
+        arrays = (single_precision(torch.as_tensor(leaf).numpy(force=True)) for leaf in leaves)
+        self.initial_state = {str(number): array.copy() for number, array in enumerate(arrays)}
+
+    def forward(self, phase: str, obs: Tree, state: Tree, first: Tensor | None = None) -> tuple[Tree, Tree]:
+        """One step of "inference" or "exploration" on `[b, ...]`, or the "train" pass on `[t, b, ...]`."""
+        if first is None:
+            if not state:
+                return self._pass(phase, {"obs": obs})
+            outputs, after = self._pass(
+                phase, {"obs": tree.select(obs, np.s_[:, None]), "state_in": self._nested(state)}
+            )
+            return tree.select(outputs, np.s_[:, 0]), after
+        if not state:
+            outputs, _ = self._pass(phase, {"obs": tree.apply(lambda x: x.flatten(0, 1), obs)})
+            return tree.apply(lambda x: x.unflatten(0, first.shape), outputs), {}
+        return self._sequences(obs, state, first), {}
+
+    def _sequences(self, obs: Tree, state: Tree, first: Tensor) -> Tree:
+        """The module knows nothing of resets, so each sequence is cut at them, and the pieces are padded."""
+        times = torch.arange(len(first), device=first.device)[:, None]
+        starts = first | (times == 0)
+        piece = (starts.T.flatten().cumsum(0) - 1).view(starts.T.shape).T  # of each step, and its place in that
+        place, lengths = times - (times * starts).cummax(0).values, piece.flatten().bincount()
+        lane, began = starts.T.nonzero(as_tuple=True)
+
+        def padded(x: Tensor) -> Tensor:
+            return x.new_zeros(len(lengths), int(lengths.max()), *x.shape[2:]).index_put((piece, place), x)
+
+        def starting(stored: Tensor, initial: np.ndarray) -> Tensor:
+            fresh = first[began, lane].view(-1, *[1] * initial.ndim)
+            return torch.where(fresh, stored.new_tensor(initial), stored[lane])
+
+        state_in = self._nested(tree.apply(starting, state, self.initial_state))
+        outputs, _ = self._pass("train", {"obs": tree.apply(padded, obs), "state_in": state_in, "seq_lens": lengths})
+        return tree.select(outputs, (piece, place))
+
+    def _pass(self, phase: str, batch: dict[str, Any]) -> tuple[Tree, Tree]:
+        def copied() -> dict[str, Any]:
+            return pytree.tree_map(lambda x: x, batch)  # a module may take its batch apart
+
+        returned, name = getattr(self.inner, f"forward_{phase}")(copied()), type(self.inner).__name__
+        for key in ("action_dist_inputs", *(["state_out"] if self.initial_state and phase != "train" else [])):
+            if key not in returned:
+                raise SpecError(f"{name}.forward_{phase} should give {key!r}, but gave {list(returned)}.")
+        outputs = {"action_dist_inputs": returned["action_dist_inputs"]}
+        if phase != "inference":
+            embeddings = returned.get("embeddings") if phase == "train" else None
+            outputs["vf_preds"] = self.inner.compute_values(copied(), embeddings=embeddings)
+        if not self.initial_state or phase == "train":
+            return outputs, {}
+        after = self._nest.flatten_up_to(returned["state_out"])
+        return outputs, {str(n): leaf for n, leaf in enumerate(after)}
+
+    def _nested(self, state: Tree) -> Any:
+        return pytree.tree_unflatten([state[name] for name in self.initial_state], self._nest)

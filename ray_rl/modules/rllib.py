@@ -1,0 +1,83 @@
+"""An existing RLlib `TorchRLModule` as one of ours."""
+
+from typing import Any
+
+import numpy as np
+
+from ray_rl import tree
+from ray_rl.backends import Array, Backend, NativePart
+from ray_rl.errors import ConfigError
+from ray_rl.modules.bundle import Blueprint
+from ray_rl.modules.rl_module import Outputs, RLModule
+from ray_rl.tree import Tree
+
+_DISTRIBUTIONS = ("TorchCategorical", "TorchMultiCategorical", "TorchDiagGaussian")
+
+
+class RLlibModule(RLModule):
+    """As in RLlib, it gets observations as the env gives them: choices are not one-hot, and images are not scaled."""
+
+    def __init__(self, ops: Backend, cls: type, blueprint: Blueprint) -> None:
+        super().__init__(blueprint.observation_space, blueprint.action_space, blueprint.actions.dist_size)
+        _check_settings(cls, blueprint)
+        self._observations, spaces = blueprint.observations, blueprint.spaces
+        config = {"max_seq_len": blueprint.model.max_seq_len} | blueprint.rl_module_config
+        inner = cls(observation_space=spaces[0], action_space=spaces[1], model_config=config)
+        _check_distribution(inner)
+        example = self.encode(ops, tree.apply(ops.asarray, blueprint.observations.zeros(2)))
+        self.native, self._initial_state = ops.rllib_module(inner, example)
+
+    def encode(self, ops: Backend, columns: dict[str, Array]) -> Tree:
+        return self._observations.as_given(ops, columns)
+
+    def native_parts(self) -> dict[str, NativePart]:
+        return {"module": self.native}
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        return self.native.weights()
+
+    def initial_state(self) -> Tree:
+        return self._initial_state
+
+    def forward_inference(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree) -> tuple[Outputs, Tree]:
+        return self.native(weights, "inference", inputs["obs"], state)
+
+    def forward_exploration(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree) -> tuple[Outputs, Tree]:
+        return self.native(weights, "exploration", inputs["obs"], state)
+
+    def forward_train(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Outputs:
+        return self.native(weights, "train", inputs["obs"], state, first)[0]
+
+
+def is_rllibs(cls: Any) -> bool:
+    bases = cls.__mro__ if isinstance(cls, type) else ()
+    return any(base.__name__ == "TorchRLModule" and base.__module__.startswith("ray.rllib.") for base in bases)
+
+
+def _check_settings(cls: type, blueprint: Blueprint) -> None:
+    name, length = f"{cls.__name__} is an RLlib module", blueprint.model.max_seq_len
+    if not blueprint.heads.on_policy:
+        raise ConfigError(f"{name}, and those train only under PPO and APPO.", "rl_module")
+    if not hasattr(cls, "compute_values"):
+        raise ConfigError(f"{name} with no compute_values (ValueFunctionAPI), which PPO needs.", "rl_module")
+    for key in blueprint.previous_inputs:
+        raise ConfigError(
+            f"{name}, which gets only observations. Add {key} to them in a wrapper.", f"model.lstm_use_{key}"
+        )
+    if (own := blueprint.rl_module_config.get("max_seq_len", length)) != length:
+        raise ConfigError(
+            f"rl_module_config.max_seq_len is {own}, but sequences are cut at model.max_seq_len, {length}. Set that.",
+            "rl_module_config.max_seq_len",
+        )
+
+
+def _check_distribution(inner: Any) -> None:
+    for phase in ("inference", "exploration", "train"):
+        cls = getattr(inner, f"get_{phase}_action_dist_cls")()
+        owner = next(base for base in cls.__mro__ if not base.__name__.endswith("Partial"))
+        if not (owner.__name__ in _DISTRIBUTIONS and owner.__module__.startswith("ray.rllib.")):
+            raise ConfigError(
+                f"{type(inner).__name__} has the action distribution {owner.__name__}. Of RLlib's, ray_rl has only "
+                f"{', '.join(_DISTRIBUTIONS)}.",
+                "rl_module",
+            )

@@ -1,0 +1,150 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import ray_rl
+from ray_rl.config import files, limits
+from ray_rl.errors import CheckpointError
+from ray_rl.plan import read_settings
+from ray_rl.runs.checkpoint import MANIFEST
+from tests.helpers import arrays_of, assert_close
+from tests.scripted import Counter
+from tests.test_cli import invoke
+
+CLEAN = """\
+algorithm: APPO
+env: CartPole-v1
+framework: torch
+local_mode: true
+seed: 1
+lr: 0.0001
+train_batch_size: 100
+model: {use_lstm: true, fcnet_hiddens: [8]}
+stop: {timesteps_total: 100, episode_reward_mean: 100000}
+"""
+SAVED = """\
+# Läuft über Nacht
+algorithm: appo
+env: "CartPole-v1"
+framework: Torch
+local_mode: yes
+seed: "1"
+lr: 1e-4
+train_batch_size: 1e2
+model: {use_lstm: "Yes", fcnet_hiddens: ["8"]}
+stop: {timesteps_total: '100', episode_reward_mean: 100_000}
+"""
+EXPERIMENT = """\
+cartpole-appo:
+  run: APPO
+  env: CartPole-v1
+  stop: {timesteps_total: 100, sampler_results/episode_reward_mean: 1e5}
+  checkpoint_config: {checkpoint_at_end: true}
+  config:
+    framework: torch
+    local_mode: true
+    seed: 1
+    lr: 0.0001
+    train_batch_size: 100
+    model: {use_lstm: true, fcnet_hiddens: [8]}
+"""
+
+
+def settings_in(name, data):
+    Path(name).write_bytes(data)
+    return read_settings(files.read(Path(name)).values)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("text", [SAVED, EXPERIMENT], ids=["saved", "experiment"])
+def test_however_it_was_saved_a_file_gives_the_clean_ones_settings(text, encoding, ending):
+    assert settings_in("b.YML", text.replace("\n", ending).encode(encoding)) == settings_in("a.yaml", CLEAN.encode())
+
+
+def test_and_so_the_same_run():
+    Path("設定 ü").mkdir()
+    for name, data in (("a", CLEAN.encode()), ("設定 ü/é", SAVED.encode("utf-16")), ("c", EXPERIMENT.encode())):
+        Path(f"{name}.yaml").write_bytes(data)
+        assert invoke("train", f"{name}.yaml", f"run_dir={name}").exit_code == 0
+        assert_close(arrays_of(name), arrays_of("a"), 0)
+
+
+def test_a_run_dir_that_looks_like_a_number_or_a_date_is_a_name():
+    names = [settings_in("a.yaml", f"env: E\nrun_dir: {name}".encode()).run_dir for name in ("007", "2026-12-25")]
+    assert names == ["007", "2026-12-25"]
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 20))
+COMMA = "a number has a comma in it"
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "line", "cause"),
+    [
+        ("yaml", "env: E\nlr: 1\nlr: 2", 3, "'lr' is given twice"),
+        ("json", '{"env": "E",\n\t"lr": 1,\n\t"lr": 2}', 3, "'lr' is given twice"),
+        ("toml", 'env = "E"\nlr = 1\nlr = 2', 3, "'lr' is given twice"),
+        ("yaml", "env: E\nmodel:\n\tuse_lstm: true", 3, "not tabs"),
+        ("yaml", "env: E\nlr: 0,001", 2, COMMA),
+        ("yaml", "env: E\nstop:\n  timesteps_total: 100,000", 3, COMMA),
+        ("yaml", "env: E\nlr: [[0, 0,001], [9, 0]]", 2, COMMA),
+        ("yaml", "env: E\nmodel: {log_std_init: 1,5}", 2, COMMA),
+        ("json", '{"env": "E",\n"gamma": 0,99}', 2, COMMA),
+        ("toml", 'env = "E"\ngamma = 0,99', 2, COMMA),
+        ("yaml", "env: E\nnum_env_runners: 2\nnum_workers: 3", 3, "they are the same setting"),
+        ("json", '{"num_workers": 3,\n"num_env_runners": 2}', 2, "they are the same setting"),
+        ("toml", 'env = "E"\n[model]\nmax_seq_len = 0', 3, "greater than or equal to 1"),
+        ("yaml", "x:\n  run: PPO\n  env: E\n  config:\n    model:\n      lstm: 1", 6, "unknown setting 'model.lstm'"),
+        ("yaml", "x:\n  run: PPO\n  env: E\n  config:\n    env: F", 5, "Keep one of them"),
+        ("yaml", "x:\n  run: PPO\n  config:\n    lr: {grid_search: [1, 2]}", 4, "give ray_rl.trainable to Tune"),
+        ("yaml", "x: {run: PPO}\ny: {run: DQN}", 2, "one experiment"),
+        ("yaml", "env: E\nenv_config: &a {b: *a}", 2, "inside what it stands for"),
+        ("yaml", BOMB, 7, "once aliases are expanded"),
+        ("yaml", "env: E\nlr: " + "[" * 100_000, 2, "nested more than 32 deep"),
+        ("json", "[" * 100_000, None, "nested more than 32 deep"),
+        ("toml", "a." * 40 + "b = 1", None, "nested more than 32 deep"),
+        ("yaml", "#" * (limits.FILE_BYTES + 1), None, "4 MB at most"),
+        ("yaml", "env: E\nlr: \x07", 2, "U+0007"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_a_mistake_gets_the_file_the_line_and_the_cause(kind, text, line, cause):
+    Path(f"a.{kind}").write_text(text)
+    done = invoke("train", f"a.{kind}")
+    assert done.stderr.startswith(f"ConfigError: a.{kind}" + (f", line {line}: " if line else ": ")), done.stderr
+    assert (done.exit_code, cause in done.stderr) == (2, True), done.stderr
+
+
+def in_model(**changes):
+    def change(manifest):
+        for settings in (manifest["settings"], manifest["policies"][0]["blueprint"]["settings"]):
+            settings["model"] |= changes
+
+    return change
+
+
+def in_space(**changes):
+    return lambda manifest: manifest["policies"][0]["blueprint"]["observation_space"].update(changes)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (in_model(fcnet_hiddens=[10**6] * 2), "and the model far more"),
+        (in_model(use_lstm=True, lstm_cell_size=10**5), "and the model far more"),
+        (in_space(shape=[10**6] * 2), "entries"),
+        (lambda manifest: manifest.update(score=json.loads("[" * 300 + "]" * 300)), "nested more than 200 deep"),
+        (None, "is over 256 MB"),
+    ],
+)
+def test_a_checkpoint_past_the_limits_is_refused_however_it_is_opened(trainer, change, cause):
+    path = Path(trainer(Counter).save())
+    manifest = json.loads((path / MANIFEST).read_text())
+    with (path / MANIFEST).open("w") as file:
+        file.write(json.dumps(change(manifest) or manifest)) if change else file.truncate(limits.DOCUMENT_BYTES + 1)
+    for opening in (ray_rl.load_policy, ray_rl.Trainer.restore):
+        with pytest.raises(CheckpointError, match=cause):
+            opening(path, trust_code=True)
+    assert cause in invoke("evaluate", str(path), "--trust-code").stderr
