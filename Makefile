@@ -19,7 +19,7 @@ $(VENV)/.installed: setup.cfg ci/constraints.txt
 	@touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(INSTALL) '.[tf,cluster,envs,dev]'
+	$(INSTALL) '.[tf,cluster,envs,export,dev]'
 	@touch $@
 
 $(VENV)/.installed-bench: $(VENV)/.installed-dev

@@ -23,6 +23,8 @@ from ray_rl.flows import flow_type
 from ray_rl.flows.replay import replay_statistics
 from ray_rl.origin import Origin
 from ray_rl.plan import make_plan, read_settings
+from ray_rl.report.live import LiveReport
+from ray_rl.report.page import PAGE
 from ray_rl.runs import results
 from ray_rl.runs.checkpoint import BEST, LATEST, Checkpoint
 from ray_rl.runs.folder import RunFolder
@@ -45,6 +47,7 @@ class Trainer:
     _hooks: Hooks | None
     _progress: Progress
     _folder: RunFolder
+    _report: LiveReport
     _unsaved: Checkpoint | None  # the last whole iteration, until it is on disk
     _closing: ExitStack
     _closed: bool
@@ -94,9 +97,11 @@ class Trainer:
                 last = evaluation.report()
                 result["evaluation"] |= last | {"videos": result["evaluation"]["videos"] + last["videos"]}
         finally:  # the iteration has been learned, whatever becomes of its evaluation
-            self._progress = replace(progress, time_total_s=result["time_total_s"], restarts=self._crew.restarts())
-            self._unsaved = snapshot = replace(snapshot, progress=self._progress.to_json())
+            late = {"time_total_s": result["time_total_s"], "restarts": self._crew.restarts()}
+            self._progress = replace(progress, **late)
+            self._unsaved = snapshot = replace(snapshot, progress=snapshot.progress | late)
             self._folder.append(result)
+        self._report.add(result)
         if not evaluation:
             self._offer_best(snapshot, result, "")
         if result["done"] or (settings.checkpoint_freq and self._progress.iteration % settings.checkpoint_freq == 0):
@@ -124,9 +129,9 @@ class Trainer:
             finally:
                 self._write_latest()
             display.say(f"Stopped: {self._stop_reason}.")
-            for name, place in (("Latest", LATEST), ("Best", BEST)):
+            for name, place in (("Page", PAGE), ("Latest checkpoint", LATEST), ("Best checkpoint", BEST)):
                 if (self._folder.path / place).exists():
-                    display.say(f"{name} checkpoint: {self._folder.place / place}")
+                    display.say(f"{name}: {self._folder.place / place}")
         return result | {"done": True}
 
     def evaluate(self) -> Result:
@@ -141,6 +146,7 @@ class Trainer:
         self._unsaved = self._snapshot(self._progress)
         path = self._folder.save(self._unsaved, lasting(folder) if folder else None, self._crew.replay())
         self._write_latest()
+        self._report.write_page()
         self._folder.flush()
         return str(path)
 
@@ -192,6 +198,8 @@ class Trainer:
             crew.deliver_to(self._folder)
             self._evaluation = EvaluationSchedule(settings, crew.evaluators, self._scored) if crew.evaluators else None
             self._folder.begin(self._stored_settings, self._progress.iteration)
+            self._report = LiveReport(self._folder, self._progress.env_steps)
+            closing.callback(self._report.close)
             self._closing = closing.pop_all()
 
     def _amended(self, result: Result) -> Result:

@@ -5,7 +5,7 @@ import math
 import re
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -14,14 +14,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ray_rl.config.stored import to_json
-from ray_rl.errors import ConfigError
+from ray_rl.errors import CheckpointError, ConfigError
 from ray_rl.runs import checkpoint
 from ray_rl.runs.checkpoint import BEST, LATEST, MANIFEST, Checkpoint, ReplayChunk
 from ray_rl.runs.files import read_document, write_atomically, write_document
 from ray_rl.runs.mirror import Mirror
 from ray_rl.runs.places import Place, lasting
 
-RUN_FILE, METRICS = "run.json", "metrics.jsonl"
+RUN_FILE, METRICS, BOARD = "run.json", "metrics.jsonl", "tensorboard"
 DEFAULT_ROOT = Path("runs")
 
 
@@ -34,6 +34,17 @@ def default_root() -> Path:
 def holds_run(path: Place) -> bool:
     """Whether a run has left anything here that another would overwrite."""
     return (path / METRICS).exists() or (path / "checkpoints").exists()
+
+
+def results_in(run: Path) -> Iterator[dict[str, Any]]:
+    """Those that have been written whole."""
+    if (run / METRICS).exists():
+        with (run / METRICS).open("rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    yield from [json.loads(line)] if line.endswith(b"\n") else ()
+                except (ValueError, RecursionError):
+                    raise CheckpointError(f"{run / METRICS} is damaged at line {number}.") from None
 
 
 def run_name(algorithm: str, env_name: str) -> str:

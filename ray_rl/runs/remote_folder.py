@@ -13,7 +13,7 @@ from typing import Any
 
 from ray_rl.errors import CheckpointError
 from ray_rl.runs.checkpoint import BEST, LATEST, Checkpoint, ReplayChunk
-from ray_rl.runs.folder import RUN_FILE, RunFolder
+from ray_rl.runs.folder import BOARD, RUN_FILE, RunFolder
 from ray_rl.runs.mirror import Mirror
 from ray_rl.runs.places import Remote
 
@@ -92,7 +92,8 @@ class RemoteRunFolder(RunFolder):
         for path in self.path.iterdir():
             if path.is_file():
                 path.unlink()
-        shutil.rmtree(self.path / LATEST.parent, ignore_errors=True)
+        for folder in (LATEST.parent, BOARD):
+            shutil.rmtree(self.path / folder, ignore_errors=True)
         if not any(self.path.iterdir()):
             self.path.rmdir()
 

@@ -1,0 +1,1 @@
+"""Seeing a run: its page, and its TensorBoard events. Both are made from its results alone."""

@@ -1,0 +1,104 @@
+"""A run's results as TensorBoard events: every number, and a clip from each round of evaluation, by env steps."""
+
+import logging
+import math
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import RecordWriter
+
+from ray_rl import tree
+from ray_rl.runs.folder import BOARD
+from ray_rl.runs.results import OLDER_NAMES, Result
+
+logger = logging.getLogger(__name__)
+
+_CLIP_TAG, _CLIP_TIMEOUT_S = "evaluation/video", 60.0
+_REPEATS = {*OLDER_NAMES, "episodes_total", "timesteps_total", "done"}
+
+
+class _Conversion(NamedTuple):
+    process: subprocess.Popen[bytes]
+    step: int
+    deadline: float
+
+
+class Board:
+    """One clip is converted at a time. Of those that come meanwhile, only the newest waits its turn."""
+
+    def __init__(self, run: Path, env_steps: int) -> None:
+        (run / BOARD).mkdir(exist_ok=True)
+        self._writer = RecordWriter(str(run / BOARD / f"events.out.tfevents.{time.time():.6f}.ray_rl"))
+        self._scratch = tempfile.TemporaryDirectory(prefix="ray_rl_clip_")
+        self._gif = Path(self._scratch.name, "clip.gif")
+        self._converting: _Conversion | None = None
+        self._waiting: tuple[str, int] | None = None
+        self._evaluated: int | None = None
+        self._write(0, file_version="brain.Event:2")
+        self._write(env_steps + 1, session_log=SessionLog(status=SessionLog.START))  # hides what a kill left beyond
+
+    def add(self, result: Result) -> None:
+        step, sections = result["num_env_steps_sampled_lifetime"], _without_repeats(result)
+        if evaluation := sections.pop("evaluation", None):
+            if evaluation["weights_iteration"] != self._evaluated:
+                self._evaluated, sections["evaluation"] = evaluation["weights_iteration"], _without_repeats(evaluation)
+            if evaluation["videos"]:
+                self._waiting = evaluation["videos"][0]["path"], step
+        values = [
+            Summary.Value(tag=tag, simple_value=value)
+            for tag, value in tree.flatten(sections).items()
+            if isinstance(value, int | float) and math.isfinite(value)
+        ]
+        self._write(step, summary=Summary(value=values))
+        self._advance(wait=False)
+
+    def close(self) -> None:
+        try:
+            while self._converting or self._waiting:
+                self._advance(wait=True)
+        finally:
+            if self._converting:
+                self._converting.process.kill()
+            self._writer.close()
+            self._scratch.cleanup()
+
+    def _advance(self, *, wait: bool) -> None:
+        if self._converting:
+            process, step, deadline = self._converting
+            if process.poll() is None and not wait and time.monotonic() < deadline:
+                return
+            try:
+                problem = process.communicate(timeout=max(deadline - time.monotonic(), 1))[1].decode(errors="replace")
+            except subprocess.TimeoutExpired:
+                process.kill()
+                problem = process.communicate()[1].decode(errors="replace") + f"\nIt took over {_CLIP_TIMEOUT_S:g} s."
+            self._converting = None
+            if process.returncode:
+                logger.warning("TensorBoard will lack a clip. %s", problem.strip().rpartition("\n")[2])
+            else:
+                self._write_clip(self._gif.read_bytes(), step)
+        if self._waiting:
+            (video, step), self._waiting = self._waiting, None
+            command = [sys.executable, "-P", str(Path(__file__).with_name("clip.py")), video, str(self._gif)]
+            process = subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True)  # deaf to Ctrl-C
+            self._converting = _Conversion(process, step, time.monotonic() + _CLIP_TIMEOUT_S)
+
+    def _write_clip(self, gif: bytes, step: int) -> None:
+        width, height = struct.unpack_from("<HH", gif, 6)
+        image = Summary.Image(width=width, height=height, colorspace=3, encoded_image_string=gif)
+        self._write(step, summary=Summary(value=[Summary.Value(tag=_CLIP_TAG, image=image)]))
+
+    def _write(self, step: int, **content: Any) -> None:
+        self._writer.write(Event(wall_time=time.time(), step=step, **content).SerializeToString())
+        self._writer.flush()
+
+
+def _without_repeats(section: Result) -> Result:
+    return {key: value for key, value in section.items() if key not in _REPEATS}
