@@ -4,6 +4,7 @@ import logging
 import shlex
 import signal
 import sys
+import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,8 +46,7 @@ def train(
     file = None
     with _reported():
         if arguments and ("=" not in arguments[0] or Path(arguments[0]).is_file()):
-            file = files.read(Path(arguments.pop(0)))
-            sys.path.append(str(file.path.absolute().parent))  # for the modules that it names
+            file = _read(arguments.pop(0))
         changes = canonical(files.assignments(arguments)) | ({"local_mode": True} if local else {})
     with _reported(file, changes):
         from ray_rl.trainer import Trainer
@@ -93,6 +93,67 @@ def evaluate(
             typer.echo(video_line(video))
         if record and not result["videos"]:
             raise typer.Exit(1)  # the cause has been logged
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN_DIR...", help="Runs, or folders of them such as Tune's.")],
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Where to write the page.")] = None,
+) -> None:
+    """Make one page that shows a run, or compares several."""
+    with _reported():
+        from ray_rl.report import page
+
+        typer.echo(f"Page: {page.report(runs, out)}")
+
+
+@app.command()
+def export(
+    checkpoint: Annotated[str, typer.Argument(help="A checkpoint, or a run's folder for its latest.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT.onnx", help="The file to write.")],
+    settings: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Parts of your own: model.core=parts:Mine")
+    ] = None,
+    policy_id: Annotated[str | None, typer.Option(help="Which policy, if there are several.")] = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Write a checkpoint's policy as ONNX, from the env's observation to the env's action."""
+    with _reported():
+        from ray_rl import export
+
+        changes = files.assignments(settings or [])
+        sides = export.export(checkpoint, out, changes, policy_id=policy_id, trust_code=trust_code)
+        typer.echo(f"Wrote {out}.")
+        for side, lines in sides.items():
+            typer.echo("\n  ".join([f"{side.capitalize()}:", *lines]))
+
+
+@app.command("check-env")
+def check_env(
+    env: Annotated[str, typer.Argument(help="An id, module:name, or a settings file that names an env.")],
+    settings: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As for train: env_config.size=9 algorithm=SAC")
+    ] = None,
+    steps: Annotated[int, typer.Option(min=1, help="How many random steps to take.")] = 1000,
+) -> None:
+    """Try an env out, and say what a run would make of it."""
+    with _reported():
+        file = _read(env) if Path(env).suffix.lower() in files.KINDS else None
+        changes = canonical(files.assignments(settings or []))
+    with _reported(file, changes):
+        from ray_rl import checkup
+
+        statuses = []
+        for title, finding in checkup.check_env(override(file.values if file else {"env": env}, changes), steps):
+            statuses.append(finding.status)
+            typer.echo(f"{finding.status.value:8} {title}\n" + textwrap.indent("\n".join(finding.lines), " " * 9))
+        raise typer.Exit(checkup.Status.PROBLEM in statuses)
+
+
+def _read(path: str) -> files.SettingsFile:
+    file = files.read(Path(path))
+    sys.path.append(str(file.path.absolute().parent))  # for the modules that it names
+    return file
 
 
 @contextmanager

@@ -9,11 +9,19 @@ import yaml
 import ray_rl
 from ci.settings_reference import current
 from ray_rl.algorithms import ALGORITHMS
+from ray_rl.config.experiments import unwrapped
 from ray_rl.plan import read_settings
 from tests.conftest import ROOT
 from tests.helpers import python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def run_commands(page):
+    """The page's `ray-rl` commands, in order. Those that need a cluster run in tests/cluster."""
+    for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL):
+        for line in re.findall(r"^ray-rl (.*)", block, re.MULTILINE):
+            subprocess.run([sys.executable, "-m", "ray_rl", *shlex.split(line)], check=True, timeout=200)
 
 
 def blocks(language):
@@ -40,17 +48,27 @@ def test_links_lead_to_files():
 
 @pytest.mark.parametrize("block", blocks("yaml"))
 def test_settings_in_the_docs_are_accepted(block):
-    assert read_settings({"env": "CartPole-v1"} | yaml.safe_load(block)).algorithm in ALGORITHMS
+    assert read_settings({"env": "CartPole-v1"} | unwrapped(yaml.safe_load(block))[0]).algorithm in ALGORITHMS
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("block", blocks("python"))
 def test_python_in_the_docs_runs(block):
+    if "policy.onnx" in block:
+        run_commands(ROOT / "docs" / "export.md")
     assert python(block + "print('finished')").splitlines()[-1] == "finished"
 
 
 @pytest.mark.slow
-def test_the_readmes_commands_run(tmp_path):
-    for line in re.findall(r"^ray-rl (.*)", (ROOT / "README.md").read_text(), re.MULTILINE):
-        subprocess.run([sys.executable, "-m", "ray_rl", *shlex.split(line)], check=True, timeout=200)
-    assert len(list((tmp_path / "videos").glob("*.mp4"))) == 2
+@pytest.mark.parametrize(
+    ("page", "made", "count"),
+    [
+        ("README.md", "videos/*.mp4", 2),
+        ("docs/reports.md", "runs/**/index.html", 3),
+        ("docs/training.md", "*", 0),
+        ("docs/multi-agent.md", "runs/*", 1),
+    ],
+)
+def test_commands_in_the_docs_run(tmp_path, page, made, count):
+    run_commands(ROOT / page)
+    assert len(list(tmp_path.glob(made))) == count

@@ -138,14 +138,14 @@ class BoxActions(Actions):
         self.feature_size = math.prod(space.shape)
         self.dist_size = 2 * self.feature_size
         self.shape = (self.feature_size,)
-        self._low, self._high = (bound.ravel().astype(np.float64) for bound in (space.low, space.high))
-        has_low, has_high = self._low > -_UNBOUNDED, self._high < _UNBOUNDED
-        low, high = np.where(has_low, self._low, 0.0), np.where(has_high, self._high, 0.0)
+        self.bounds = low, high = [bound.ravel().astype(np.float64) for bound in (space.low, space.high)]
+        has_low, has_high = low > -_UNBOUNDED, high < _UNBOUNDED
+        low, high = np.where(has_low, low, 0.0), np.where(has_high, high, 0.0)
         both = has_low & has_high
-        self._whole = not np.issubdtype(space.dtype, np.floating)
-        self._centre = np.where(both, (low + high) / 2, low + high)
-        self._scale = np.where(both, (high - low + self._whole) / 2, 1.0)  # whole numbers get equal shares
-        self._reach = np.where(has_low, -1.0 * both, -np.inf), np.where(has_high, 1.0 * both, np.inf)
+        self.whole = not np.issubdtype(space.dtype, np.floating)
+        self.centre = np.where(both, (low + high) / 2, low + high)
+        self.scale = np.where(both, (high - low + self.whole) / 2, 1.0)  # whole numbers get equal shares
+        self.reach = np.where(has_low, -1.0 * both, -np.inf), np.where(has_high, 1.0 * both, np.inf)
 
     def distribution(self, ops: Backend, inputs: Array) -> Distribution:
         return Gaussian(ops, inputs)
@@ -158,11 +158,11 @@ class BoxActions(Actions):
         return mean if noise is None else mean + np.exp(log_std) * noise
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
-        scaled = self._centre + self._scale * actions
-        return _rows((np.rint(scaled) if self._whole else scaled).clip(self._low, self._high), self.space)
+        scaled = self.centre + self.scale * actions
+        return _rows((np.rint(scaled) if self.whole else scaled).clip(*self.bounds), self.space)
 
     def features(self, actions: np.ndarray) -> np.ndarray:
-        return actions.clip(*self._reach).astype(np.float32)
+        return actions.clip(*self.reach).astype(np.float32)
 
 
 class GreedyActions(DiscreteActions):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ray_rl.backends import NUMPY, Backend
 from ray_rl.modules.bundle import Blueprint
 from ray_rl.modules.observations import Columns
 
@@ -24,11 +25,11 @@ def filtered_columns(blueprint: Blueprint) -> list[str]:
 class Normaliser:
     """One frozen version of the statistics. `updated` gives the next."""
 
-    def __init__(self, statistics: Statistics) -> None:
+    def __init__(self, statistics: Statistics, ops: Backend = NUMPY) -> None:
         self.statistics = statistics
         names = [key.removesuffix("/mean") for key in statistics if key.endswith("/mean")]
-        self._shift = {name: statistics[f"{name}/mean"].astype(np.float32) for name in names}
-        self._scale = {name: ((statistics[f"{name}/var"] + _EPSILON) ** -0.5).astype(np.float32) for name in names}
+        self._shift = {name: ops.asarray(statistics[f"{name}/mean"]) for name in names}
+        self._scale = {name: ops.asarray((statistics[f"{name}/var"] + _EPSILON) ** -0.5) for name in names}
 
     @classmethod
     def initial(cls, blueprint: Blueprint) -> "Normaliser":

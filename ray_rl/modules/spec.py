@@ -1,11 +1,15 @@
 """Declared shapes and types, and their checks."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from ray_rl.errors import SpecError
+
+_checking = ContextVar("checking", default=True)
 
 
 class Spec:
@@ -45,6 +49,21 @@ class Spec:
         bound.update(found)
 
 
+class _Everything(set[Hashable]):
+    def __contains__(self, _: object) -> bool:
+        return True
+
+
+@contextmanager
+def unchecked() -> Iterator[None]:
+    """Checkers made in here check nothing. A symbolic size would be fixed by being looked at."""
+    token = _checking.set(False)
+    try:
+        yield
+    finally:
+        _checking.reset(token)
+
+
 class Checker:
     """Checks one part's inputs, state and outputs, each once for every distinct set of shapes and types.
 
@@ -55,15 +74,17 @@ class Checker:
     def __init__(self, part: str, *, steady: bool = False) -> None:
         self._part, self.steady = part, steady
         self._passed: set[Any] = set()
-        self.vouched: set[Hashable] = set()
+        self.vouched: set[Hashable] = set() if _checking.get() else _Everything()
 
     def vouch(self, call: Hashable) -> None:
         """All of this call's checks have passed."""
-        if self.steady:
+        if self.steady and not isinstance(self.vouched, _Everything):
             self.vouched.add(call)
 
     def check(self, role: str, specs: Any, values: Any, **sizes: int) -> None:
         """`specs` and `values` are matching trees; `sizes` fixes named dimensions, such as the batch's."""
+        if isinstance(self.vouched, _Everything):
+            return
         signature = (role, _signature(values), *sizes.values())
         if signature not in self._passed:
             _check(specs, values, f"{self._part} {role}", dict(sizes))

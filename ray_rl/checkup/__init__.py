@@ -1,0 +1,34 @@
+"""`ray-rl check-env`: what a run would find out about an env, before there is a run."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from ray_rl.checkup import checks, libraries
+from ray_rl.checkup.checks import Finding, Status
+from ray_rl.cluster import private
+from ray_rl.envs.making import Survey, survey
+from ray_rl.envs.source import find_env
+from ray_rl.errors import RayRLError
+from ray_rl.plan import make_plan, read_settings
+
+__all__ = ["Finding", "Status", "check_env"]
+
+
+def check_env(config: Mapping[str, Any], steps: int) -> Iterator[tuple[str, Finding]]:
+    """Each check's title and finding, as it is made. An env that cannot even be made and reset raises."""
+    settings = read_settings(config)
+    env = survey(find_env(settings.env, settings.env_config, private.registered_env))
+    steps_of: dict[str, Callable[[Survey], Finding]] = {
+        "Spaces": checks.spaces,
+        "Library's checker": libraries.own_checker,
+        "Steps": lambda env: checks.stepping(env, steps),
+        "Seeding": checks.seeding,
+        "Sending to an actor": checks.sending,
+        "Video": checks.rendering,
+        "Module": lambda _: checks.modules(make_plan(settings, private.registered_env)),
+    }
+    for title, check in steps_of.items():
+        try:
+            yield title, check(env)
+        except RayRLError as error:
+            yield title, Finding(Status.PROBLEM, [str(error)])

@@ -1,0 +1,100 @@
+"""Playing one env of any kind as an untrained policy would: at random, within its masks."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from ray_rl.envs.batch import EnvBatch, Envs
+from ray_rl.envs.games import Agent, Games, Prompt
+from ray_rl.envs.making import Survey, make_envs
+from ray_rl.errors import EnvError, EnvFault
+from ray_rl.modules.actions import actions_for
+from ray_rl.modules.masks import ILLEGAL, MASK, Masks, mask_source
+from ray_rl.modules.observations import Observations
+
+
+@dataclass(frozen=True)
+class Moment:
+    """What one step, or the first reset, gave. A vector env's members are all the agent None."""
+
+    envs: Envs
+    seen: list[tuple[Agent, Any]]  # observations, with the final ones and those after a reset
+    rewards: list[float]
+    episodes: int  # that ended
+    seconds: float  # inside the env
+
+
+class _Player:
+    def __init__(self, spaces: tuple[Any, Any], masks_in_info: bool, rng: np.random.Generator) -> None:
+        masks = Masks.of(mask_source(*spaces, in_info=masks_in_info), spaces[1])
+        self.observations, self._actions, self._rng = Observations(spaces[0], masks=masks), actions_for(spaces[1]), rng
+
+    def act(self, prompts: Sequence[Prompt]) -> Sequence[Any]:
+        columns = self.observations.stack(*zip(*prompts, strict=True))
+        self.observations.masks.require_a_choice(columns)
+        inputs = np.where(columns.get(MASK, True), np.zeros((len(prompts), self._actions.dist_size)), ILLEGAL)
+        return self._actions.to_env(self._actions.choose(inputs, self._actions.noise(self._rng, len(prompts))))
+
+
+def play(env: Survey, seed: int, render_modes: Sequence[str] = ()) -> Iterator[Moment]:
+    """For ever. Close it, to close the env."""
+    rng, source = np.random.default_rng(0), env.source
+    with closing(make_envs(lambda index: source.make(1, index, render_modes), 1, source.name)) as envs:
+        moments = _play_game(envs, env, seed, rng) if isinstance(envs, Games) else _play_batch(envs, env, seed, rng)
+        for step in count():
+            try:
+                moment = next(moments)
+            except EnvFault as fault:
+                raise EnvError(f"at step {step}, {fault}") from fault.__cause__
+            yield moment
+
+
+def _play_batch(envs: EnvBatch, env: Survey, seed: int, rng: np.random.Generator) -> Iterator[Moment]:
+    player, obs = _Player(env.spaces[None], env.masks_in_info, rng), list(envs.reset([seed]))
+    yield Moment(envs, [(None, deepcopy(each)) for each in obs], [], 0, 0.0)
+    while True:
+        actions = player.act(list(map(Prompt, obs, envs.masks(range(envs.size)))))
+        began = time.perf_counter()
+        step = envs.step(actions)
+        seconds, obs = time.perf_counter() - began, deepcopy(list(step.obs))
+        player.observations.stack(obs)
+        seen, ended = list(obs), np.flatnonzero(step.terminated | step.truncated).tolist()
+        began = time.perf_counter()
+        firsts = envs.restart(ended) if ended else None
+        seconds += time.perf_counter() - began
+        for index, first in zip(ended, () if firsts is None else firsts, strict=False):
+            seen.append(deepcopy(first))
+            obs[index] = seen[-1]
+        yield Moment(envs, [(None, each) for each in seen], step.reward.tolist(), len(ended), seconds)
+
+
+def _play_game(envs: Games, env: Survey, seed: int, rng: np.random.Generator) -> Iterator[Moment]:
+    players: dict[Agent, _Player] = {}
+    envs.reset(0, seed)
+    turn, seconds = envs.observe(0), 0.0
+    while True:
+        rewards, over = list(turn.rewards.values()), turn.over is not None
+        seen = [(agent, deepcopy(end.obs)) for agent, end in turn.endings.items() if end.obs is not None]
+        if over:
+            began = time.perf_counter()
+            envs.reset(0)
+            turn, seconds = envs.observe(0), seconds + time.perf_counter() - began
+        seen += [(agent, deepcopy(prompt.obs)) for agent, prompt in turn.prompts.items()]
+        yield Moment(envs, seen, rewards, over, seconds)
+        actions = {}
+        for agent, prompt in turn.prompts.items():
+            if agent not in players:
+                players[agent] = _Player(envs.games[0].spaces(agent), env.masks_in_info, rng)
+            try:
+                (actions[agent],) = players[agent].act([prompt])
+            except EnvFault as fault:
+                raise EnvFault(0, f"for agent {agent!r}, {fault}") from None
+        began = time.perf_counter()
+        envs.act({0: actions})
+        turn, seconds = envs.observe(0), time.perf_counter() - began

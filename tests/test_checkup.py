@@ -1,0 +1,91 @@
+import random
+import sys
+import threading
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from ray_rl.checkup import Status, check_env, checks
+from ray_rl.envs.making import survey
+from ray_rl.envs.source import EnvSource
+from tests.games import Comings, Turns
+from tests.scripted import Blind, Counter
+from tests.test_cli import invoke
+
+
+def surveyed(creator, **config):
+    return survey(EnvSource("it", creator, config))
+
+
+class Bounded(Counter):
+    observation_space = spaces.Box(0, 3, (1,))
+
+
+class Unseeded(Counter):
+    def observe(self):
+        return np.float32([random.random() if self.t == 2 else 0])
+
+
+class Black(Counter):
+    def render(self):
+        return np.zeros((8, 8, 3), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("check", "env", "status", "text"),
+    [
+        (lambda env: checks.stepping(env, 20), Counter, Status.OK, "4 episodes ended, and rewards ran from 1 to 1."),
+        (lambda env: checks.stepping(env, 3), Counter, Status.WARNING, "never end"),
+        (lambda env: checks.stepping(env, 9), Bounded, Status.WARNING, "At step 4, observation[0] is 4, outside"),
+        (lambda env: checks.stepping(env, 30), Turns, Status.OK, "over 30 random ones"),
+        (lambda env: checks.stepping(env, 30), Comings, Status.OK, "over 30 random ones"),
+        (lambda env: checks.stepping(env, 99), lambda: gym.make_vec("CartPole-v1", 3), Status.OK, "over 297"),
+        (checks.seeding, Unseeded, Status.WARNING, "differ at step 2"),
+        (checks.seeding, Counter, Status.OK, "another gives the same"),
+        (checks.seeding, lambda: gym.make("Taxi-v3"), Status.OK, "another differs"),
+        (checks.rendering, Counter, Status.OK, "48x32 and 50 frames a second"),
+        (checks.rendering, Blind, Status.WARNING, "returned None"),
+        (checks.rendering, Black, Status.WARNING, "all one colour"),
+    ],
+)
+def test_each_check_finds_what_is_there(check, env, status, text):
+    finding = check(surveyed(env))
+    assert (finding.status, text in "\n".join(finding.lines)) == (status, True), finding
+
+
+def made_only_here():
+    return sys.modules["pytest"].only_here()
+
+
+@pytest.mark.slow
+def test_an_env_that_no_actor_could_make_is_a_problem(monkeypatch):
+    assert "cannot be pickled" in checks.sending(surveyed(Counter, lock=threading.Lock())).lines[0]
+    monkeypatch.setattr(pytest, "only_here", Counter, raising=False)
+    assert "cannot make it" in checks.sending(surveyed(made_only_here)).lines[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "text"), [("observation", "NaN"), ("reward", "NaN"), ("raise", "gearbox")])
+def test_a_fault_is_a_problem_with_its_step_and_the_other_checks_go_on(fault, text):
+    findings = dict(check_env({"env": Counter, "env_config": {"fail_at": 3, "fault": fault}}, 10))
+    (said,) = findings["Steps"].lines
+    assert (findings["Steps"].status, "at step 3" in said, text in said) == (Status.PROBLEM, True, True)
+    assert findings["Module"].status is Status.OK
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "code", "texts"),
+    [
+        (["CartPole-v1"], 0, ["Discrete(2)", "Gymnasium's finds nothing", "600x400", "9,155 weights", "0 4x64"]),
+        (["classic/tictactoe-v3", "model.core=gru"], 0, ["For player_1, player_2", "PettingZoo's", "GRU"]),
+        (["CartPole-v1", "algorithm=TD3"], 1, ["problem  Module", "TD3 needs Box actions"]),
+        (["tests.scripted:Counter"], 0, ["warning  Library's checker", "super().reset"]),
+        (["Nope-v0"], 2, ["unknown env"]),
+    ],
+)
+def test_the_command(arguments, code, texts):
+    done = invoke("check-env", *arguments, "--steps", "100")
+    assert (done.exit_code, [text for text in texts if text not in done.output]) == (code, []), done.output
