@@ -1,0 +1,88 @@
+"""What programs are written against. Add to released/interface.txt; never take a line from it."""
+
+import inspect
+from dataclasses import fields
+from pathlib import Path
+
+import typer
+
+import ray_rl
+from ray_rl import tree
+from ray_rl.algorithms import ALGORITHMS
+from ray_rl.callbacks import EndedEpisode
+from ray_rl.cli import app
+from ray_rl.config.aliases import ALIASES, BUFFER_KEYS
+from ray_rl.config.model import ModelSettings
+from ray_rl.config.multiagent import MultiAgentSettings
+from ray_rl.policy import Policy
+from tests.algorithms.test_matrix import env_for
+from tests.conftest import ROOT
+from tests.scripted import Counter
+
+PINNED = Path(__file__).parent / "released" / "interface.txt"
+MEMBERS = {
+    ray_rl.Algorithm: "loss columns",
+    ray_rl.Callbacks: "on_episode_end on_train_result",
+    ray_rl.RLModule: "__init__ init_weights initial_state forward_exploration forward_inference forward_train",
+    ray_rl.RecurrentCore: "__init__ init_weights state_specs initial_state step",
+    ray_rl.Spec: "__init__",
+    ray_rl.Tokenizer: "__init__ init_weights forward",
+    ray_rl.Trainer: "__init__ restore train fit evaluate save close",
+    Policy: "act reset",
+}
+
+
+def call(name, function):
+    signature = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in signature.parameters.values() if each.name != "self"]
+    return f"call {name}{inspect.Signature(bare)}"
+
+
+def names():
+    yield from (f"name {name}" for name in ray_rl.__all__)
+    yield from (call(name, getattr(ray_rl, name)) for name in ("load_policy", "trainable"))
+    for cls, members in MEMBERS.items():
+        yield from (call(f"{cls.__name__}.{name}", getattr(cls, name)) for name in members.split())
+    yield from (f"episode {field.name}" for field in fields(EndedEpisode))
+
+
+def settings():
+    sections = {"model": ModelSettings, "multiagent": MultiAgentSettings}
+    for label, schema in ({name: cls.settings_type for name, cls in ALGORITHMS.items()} | sections).items():
+        yield from (f"setting {label} {name}" for name in schema.names())
+    yield from (f"alias {old} {new}" for old, new in (ALIASES | BUFFER_KEYS).items())
+
+
+def flags():
+    for name, command in typer.main.get_command(app).commands.items():
+        for place, parameter in enumerate(command.params):
+            yield f"flag {name} {parameter.opts[0] if parameter.opts[0].startswith('-') else f'argument {place}'}"
+
+
+def result_keys(trainer):
+    for algorithm in ALGORITHMS:
+        result = trainer(env_for(algorithm), algorithm=algorithm, model={"fcnet_hiddens": [4]}).train()
+        yield from (f"result {algorithm} {key}" for key in tree.flatten(result))
+    evaluation = trainer(Counter, evaluation_duration=1, evaluation_config={"record_env": True}).evaluate()
+    yield from (f"evaluation {key}" for key in tree.flatten(evaluation))
+    yield from (f"video {key}" for key in evaluation["videos"][0])
+
+
+def grouped(lines):
+    """A line for each name, setting or key, with every algorithm that has it."""
+    owners = {}
+    for line in lines:
+        kind, owner, rest = [*line.split(" ", 2), ""][:3]
+        shared = kind in ("setting", "result")
+        key = (f"{kind} {rest}" if owner in ALGORITHMS else f"{kind} {owner}.{rest}") if shared else line
+        owners.setdefault(key, []).extend([owner] if shared and owner in ALGORITHMS else [])
+    return {key if len(each) in (0, len(ALGORITHMS)) else f"{key} in {' '.join(each)}" for key, each in owners.items()}
+
+
+def test_the_public_names_settings_flags_and_result_keys_are_as_released(trainer):
+    found, pinned = (
+        grouped([*names(), *settings(), *flags(), *result_keys(trainer)]),
+        {*PINNED.read_text().splitlines()},
+    )
+    assert sorted(pinned - found) == [], "these were released, so they must stay"
+    assert sorted(found - pinned) == [], f"if these are meant to be public, add them to {PINNED.relative_to(ROOT)}"
