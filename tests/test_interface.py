@@ -68,21 +68,17 @@ def result_keys(trainer):
     yield from (f"video {key}" for key in evaluation["videos"][0])
 
 
-def grouped(lines):
-    """A line for each name, setting or key, with every algorithm that has it."""
-    owners = {}
-    for line in lines:
-        kind, owner, rest = [*line.split(" ", 2), ""][:3]
-        shared = kind in ("setting", "result")
-        key = (f"{kind} {rest}" if owner in ALGORITHMS else f"{kind} {owner}.{rest}") if shared else line
-        owners.setdefault(key, []).extend([owner] if shared and owner in ALGORITHMS else [])
-    return {key if len(each) in (0, len(ALGORITHMS)) else f"{key} in {' '.join(each)}" for key, each in owners.items()}
+def released():
+    """In the file, what several algorithms have is one line: `setting PPO,APPO kl_coeff`."""
+    for line in PINNED.read_text().splitlines():
+        kind, _, rest = line.partition(" ")
+        owners, _, name = rest.partition(" ")
+        yield from (
+            (f"{kind} {owner} {name}" for owner in owners.split(",")) if kind in ("setting", "result") else [line]
+        )
 
 
 def test_the_public_names_settings_flags_and_result_keys_are_as_released(trainer):
-    found, pinned = (
-        grouped([*names(), *settings(), *flags(), *result_keys(trainer)]),
-        {*PINNED.read_text().splitlines()},
-    )
+    found, pinned = {*names(), *settings(), *flags(), *result_keys(trainer)}, set(released())
     assert sorted(pinned - found) == [], "these were released, so they must stay"
     assert sorted(found - pinned) == [], f"if these are meant to be public, add them to {PINNED.relative_to(ROOT)}"
