@@ -1,11 +1,13 @@
 import os
 from pathlib import Path
+from urllib.parse import unquote
 
 import gymnasium as gym
 import pytest
 
 import ray_rl
 from ray_rl.algorithms import ALGORITHMS
+from ray_rl.report.page import report
 from ray_rl.runs import checkpoint
 from tests.conftest import small
 from tests.games import Turns
@@ -20,6 +22,7 @@ from tests.helpers import (
     python,
     running,
 )
+from tests.report.test_page import data_of
 from tests.scripted import Counter, events
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_started")]
@@ -48,6 +51,9 @@ def test_trials_train_on_an_id_from_the_launching_script_and_leave_videos_and_no
     assert Path(video["path"]).parent == Path(best.path) / "videos"
     assert painted_steps(video["path"]) == list(range(7))
     assert checkpoint.read(best.checkpoint.path).iteration == 2
+    compared = data_of(page := report([grid.experiment_path]))
+    assert sorted(trial["settings"]["env_config.lengths"] for trial in compared) == ["[3]", "[6]"]
+    assert all((page.parent / unquote(trial["videos"][-1]["clips"][0]["url"])).is_file() for trial in compared)
     assert events_closed(tmp_path / "log") == 2 * 7  # Tune stopped them, and every env was closed
     eventually(lambda: not any(running(pid) for _, pid in events(tmp_path / "log", "made")))
 

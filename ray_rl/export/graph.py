@@ -64,7 +64,7 @@ class Graph(nn.Module):
     def forward(self, arrays: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         given, leaves = dict(zip(self._input_names, arrays, strict=True)), self._blueprint.observations.leaves
         obs: tree.Tree = {name: _stored(leaf, given[name]) for name, leaf in leaves.items()}
-        inputs = {"obs": self._normalise(obs) | ({MASK: given[MASK]} if MASK in given else {})}
+        inputs: tree.Tree = {"obs": self._normalise(obs) | ({MASK: given[MASK]} if MASK in given else {})}
         memory = self._remembered(given["state"], given["first"]) if self._sizes else self._initial
         inputs |= {name: value for name, value in memory.items() if name != "state"}
         inputs |= {"prev_reward": given["reward"][:, None]} if "reward" in given else {}

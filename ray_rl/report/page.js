@@ -131,7 +131,8 @@ function showDiagnostics() {
 // Videos
 
 function figure(run, point, clip, lead) {
-  const video = element("video", { src: clip.url, controls: true, muted: true, loop: true, playsInline: true });
+  const video = element("video", { src: clip.url, muted: true, loop: true, playsInline: true, tabIndex: 0 });
+  video.onpointerenter = video.onfocus = () => (video.controls = true); // until then they would only cover the picture
   const facts = `${point.pool} after iteration ${number(point.iteration)}, return ${number(clip.score)}`;
   const caption = element("figcaption", {}, element("b", {}, lead), ` ${several ? run.name + ", " : ""}${facts}`);
   video.onerror = () => caption.append(`. ${decodeURIComponent(clip.url)} cannot be played.`);
@@ -144,7 +145,8 @@ function select(run, point, { episode = 0, play = true } = {}) {
   const neighbour = (label, other) => button(label, { disabled: !other, onclick: () => select(run, other) });
   const episodes = point.clips.map((_, n) =>
     button(`Episode ${n + 1}`, { ariaPressed: n === episode, onclick: () => select(run, point, { episode: n }) }));
-  const buttons = [neighbour("Earlier", run.videos[place - 1]), neighbour("Later", run.videos[place + 1])];
+  const again = button("Play", { onclick: () => select(run, point, { episode }) });
+  const buttons = [again, neighbour("Earlier", run.videos[place - 1]), neighbour("Later", run.videos[place + 1])];
   $("#player").replaceChildren(
     figure(run, point, point.clips[episode], "Selected:"),
     element("div", { className: "steps" }, ...buttons, ...(episodes.length > 1 ? episodes : [])));
@@ -201,7 +203,7 @@ function summary(run) {
 }
 
 function showRuns() {
-  const names = unique(runs.flatMap((run) => Object.keys(run.settings))).filter((name) => name !== "run_dir");
+  const names = unique(runs.flatMap((run) => Object.keys(run.settings))).filter((name) => name !== "run_dir").sort();
   const differing = names.filter((name) => unique(runs.map((run) => run.settings[name] ?? "null")).length > 1);
   const shared = names.filter((name) => !differing.includes(name));
   const setting = (name) => runs[0].settings[name] ?? "null";
@@ -253,6 +255,9 @@ function showRestarts() {
 runs.forEach((run, place) => {
   Object.assign(run, { shown: true, colour: COLOURS[place] ?? `hsl(${(place * 137.5) % 360}, 55%, 52%)` });
 });
+$("#progress button").onclick = () => {
+  for (const video of document.querySelectorAll("#progress video")) Object.assign(video, { currentTime: 0 }).play();
+};
 for (const button of $("#axis").children) {
   button.onclick = () => {
     axis = button.value;

@@ -74,6 +74,8 @@ def test_a_click_on_a_point_plays_its_video_even_when_the_run_has_moved(trainer,
     assert "iteration000001" in video.get_attribute("src")
     ends = [each.get_attribute("src") for each in tab.locator("#progress video").all()]
     assert [re.search(r"\d+", end)[0] for end in ends] == ["000001", "000003"]
+    tab.get_by_text("Play both").click()
+    tab.wait_for_function("[...document.querySelectorAll('#progress video')].every(video => video.currentTime > 0.2)")
     assert tab.evaluate("document.documentElement.scrollWidth") <= width
     assert all(text in tab.inner_text("body") for text in ("total_loss", "learning", "Actors replaced: none", "gamma"))
 
