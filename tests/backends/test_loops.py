@@ -9,6 +9,7 @@ import ray_rl
 from ray_rl import tree
 from ray_rl.backends import get_backend
 from ray_rl.backends.loop import Loop
+from ray_rl.backends.torch import kernels
 from ray_rl.backends.torch.loop import RecordedLoop
 from tests.helpers import Rig, assert_close
 from tests.scripted import Sampler
@@ -65,6 +66,16 @@ def test_the_fast_loop_gives_the_plain_loops_numbers(case, framework):
     assert_same_updates(rig, make_plain(rig_for(case, framework=framework)))
     assert type(loop := rig.learner._optimiser._loop) is not Loop
     assert framework != "torch" or all(loop.programs.values())
+
+
+def test_products_by_onednn_give_the_plain_loops_numbers(monkeypatch):
+    monkeypatch.setattr(kernels, "_mkl_is_narrow", torch.backends.mkldnn.is_available)
+    monkeypatch.setattr(kernels, "_LARGE_PRODUCT", 1)
+    monkeypatch.setattr(kernels, "_NARROWEST", 2)
+    rig = rig_for("sac discrete lstm")
+    assert_same_updates(rig, make_plain(rig_for("sac discrete lstm")))
+    (program,) = rig.learner._optimiser._loop.programs.values()
+    assert any(call.func is kernels._onednn_product for call in program.calls) == torch.backends.mkldnn.is_available()
 
 
 def running_total(ops):

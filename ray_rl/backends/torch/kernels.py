@@ -1,8 +1,10 @@
 """The cheapest way to run a recorded kernel again, writing into memory that is already there."""
 
+import platform
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from ray_rl.backends.torch.tape import Kernel, tensors_in
 Call = Callable[[], Any]
 
 _ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "add_", "sub_", "mul_", "div_")
+_LARGE_PRODUCT, _NARROWEST = 1 << 24, 32  # multiplications, and the shortest side; less does not repay oneDNN's set-up
 
 
 def bind(kernel: Kernel) -> list[Call]:
@@ -41,6 +44,8 @@ def _forms(kernel: Kernel) -> Iterator[Call]:
         name, args = "clamp_min", (args[0], 0.0)
     elif name == "tanh" and args[0].is_cpu:  # torch's is several times slower, unless the CPU is Intel's
         yield partial(np.tanh, args[0].numpy(), (made[0] if made else kwargs["out"]).numpy())
+    elif name in ("mm", "addmm") and not kwargs and _suits_onednn(*args):
+        yield partial(_onednn_product, made[0], args[-2], args[-1].T, args[0] if name == "addmm" else None)
 
     if len(made) <= 1:
         place = {"out": made[0]} if made else {}
@@ -50,6 +55,27 @@ def _forms(kernel: Kernel) -> Iterator[Call]:
         if made and "grad_input" in kernel.op.overloadpacket.overloads():
             yield partial(kernel.op.overloadpacket.grad_input, *args, **kwargs, grad_input=made[0])
     yield partial(_run_and_copy, kernel) if made else partial(kernel.op, *kernel.args, **kwargs)
+
+
+def _suits_onednn(*operands: torch.Tensor) -> bool:
+    *bias, left, right = operands
+    sides = (*left.shape, right.shape[1])
+    large = left.numel() * sides[2] >= _LARGE_PRODUCT and min(sides) >= _NARROWEST
+    return large and left.is_cpu and all(each.shape == sides[2:] for each in bias) and _mkl_is_narrow()
+
+
+@cache
+def _mkl_is_narrow() -> bool:
+    """torch multiplies matrices with MKL, which leaves out AVX-512 on AMD's processors. oneDNN is twice as fast."""
+    description = platform.processor()
+    with suppress(OSError):
+        description += Path("/proc/cpuinfo").read_text()
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
+    return wide and "AuthenticAMD" in description
+
+
+def _onednn_product(place: torch.Tensor, left: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+    place.copy_(torch.ops.mkldnn._linear_pointwise(left, weight, bias, "none", [], ""))
 
 
 def _run_and_copy(kernel: Kernel) -> None:
