@@ -15,12 +15,14 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
 from ray_rl import tree
+from ray_rl.report.timeline import Timeline
 from ray_rl.runs.folder import BOARD
 from ray_rl.runs.results import OLDER_NAMES, Result
 
 logger = logging.getLogger(__name__)
 
 _CLIP_TAG, _CLIP_TIMEOUT_S = "evaluation/video", 60.0
+_FILE_BYTES = 1 << 20  # then another is begun, since a run behind a URI sends whole each file that has changed
 _REPEATS = {*OLDER_NAMES, "episodes_total", "timesteps_total", "done"}
 
 
@@ -34,29 +36,24 @@ class Board:
     """One clip is converted at a time. Of those that come meanwhile, only the newest waits its turn."""
 
     def __init__(self, run: Path, env_steps: int) -> None:
-        (run / BOARD).mkdir(exist_ok=True)
-        self._writer = RecordWriter(str(run / BOARD / f"events.out.tfevents.{time.time():.6f}.ray_rl"))
+        self._folder, self._timeline = run / BOARD, Timeline()
+        self._folder.mkdir(exist_ok=True)
+        self._begin_file()
         self._scratch = tempfile.TemporaryDirectory(prefix="ray_rl_clip_")
         self._gif = Path(self._scratch.name, "clip.gif")
         self._converting: _Conversion | None = None
         self._waiting: tuple[str, int] | None = None
         self._evaluated: int | None = None
-        self._write(0, file_version="brain.Event:2")
         self._write(env_steps + 1, session_log=SessionLog(status=SessionLog.START))  # hides what a kill left beyond
 
     def add(self, result: Result) -> None:
-        step, sections = result["num_env_steps_sampled_lifetime"], _without_repeats(result)
-        if evaluation := sections.pop("evaluation", None):
-            if evaluation["weights_iteration"] != self._evaluated:
-                self._evaluated, sections["evaluation"] = evaluation["weights_iteration"], _without_repeats(evaluation)
-            if evaluation["videos"]:
-                self._waiting = evaluation["videos"][0]["path"], step
-        values = [
-            Summary.Value(tag=tag, simple_value=value)
-            for tag, value in tree.flatten(sections).items()
-            if isinstance(value, int | float) and math.isfinite(value)
-        ]
-        self._write(step, summary=Summary(value=values))
+        self._write_numbers(result | {"evaluation": {}}, "", self._timeline.add(result)["steps"])
+        if evaluation := result.get("evaluation"):
+            if (earned := evaluation["weights_iteration"]) != self._evaluated:
+                self._evaluated = earned
+                self._write_numbers(evaluation, "evaluation", self._timeline.when(earned)["steps"])
+            if newest := max(evaluation["videos"], key=lambda video: video["weights_iteration"], default=None):
+                self._waiting = newest["path"], self._timeline.when(newest["weights_iteration"])["steps"]
         self._advance(wait=False)
 
     def close(self) -> None:
@@ -90,15 +87,30 @@ class Board:
             process = subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True)  # deaf to Ctrl-C
             self._converting = _Conversion(process, step, time.monotonic() + _CLIP_TIMEOUT_S)
 
+    def _write_numbers(self, section: Result, prefix: str, step: int) -> None:
+        flat = tree.flatten({key: value for key, value in section.items() if key not in _REPEATS}, prefix)
+        values = [
+            Summary.Value(tag=tag, simple_value=value)
+            for tag, value in flat.items()
+            if isinstance(value, int | float) and math.isfinite(value)
+        ]
+        self._write(step, summary=Summary(value=values))
+
     def _write_clip(self, gif: bytes, step: int) -> None:
         width, height = struct.unpack_from("<HH", gif, 6)
         image = Summary.Image(width=width, height=height, colorspace=3, encoded_image_string=gif)
         self._write(step, summary=Summary(value=[Summary.Value(tag=_CLIP_TAG, image=image)]))
 
     def _write(self, step: int, **content: Any) -> None:
-        self._writer.write(Event(wall_time=time.time(), step=step, **content).SerializeToString())
+        if self._written > _FILE_BYTES:
+            self._writer.close()
+            self._begin_file()
+        event = Event(wall_time=time.time(), step=step, **content).SerializeToString()
+        self._writer.write(event)
         self._writer.flush()
+        self._written += len(event)
 
-
-def _without_repeats(section: Result) -> Result:
-    return {key: value for key, value in section.items() if key not in _REPEATS}
+    def _begin_file(self) -> None:
+        self._writer = RecordWriter(str(self._folder / f"events.out.tfevents.{time.time():.6f}.ray_rl"))
+        self._written = 0
+        self._write(0, file_version="brain.Event:2")

@@ -1,17 +1,15 @@
 """What a page shows of a run's results. It stays the same size however long the run is."""
 
 import math
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from ray_rl import tree
-from ray_rl.runs.results import Result
+from ray_rl.report.timeline import Point, Timeline
+from ray_rl.runs.results import Result, score_of
 
 MOST_POINTS, MOST_VIDEOS = 600, 200
-_LAG = 10_000  # iterations that a score may come after the weights that earned it
-
-Point = dict[str, Any]
 
 
 class Thinned:
@@ -44,24 +42,25 @@ class History:
     def __init__(self, locate: Callable[[str], str | None], most: int = MOST_POINTS) -> None:
         self._locate = locate
         self._series = {name: Thinned(most) for name in ("training", "evaluation", "restarts")}
-        self._series["videos"] = Thinned(min(most, MOST_VIDEOS))
-        self._recent: deque[Point] = deque([{"iteration": 0, "steps": 0, "seconds": 0.0}], _LAG)
+        self._videos = {pool: Thinned(min(most, MOST_VIDEOS)) for pool in ("training", "evaluation")}
+        self._timeline = Timeline()
         self._timers: Counter[str] = Counter()
         self._restarts: dict[str, int] = {}
         self._evaluated: int | None = None
 
     def add(self, result: Result) -> None:
-        keys = {"iteration": "training_iteration", "steps": "num_env_steps_sampled_lifetime", "seconds": "time_total_s"}
-        self._recent.append(now := {name: result[key] for name, key in keys.items()})
+        now, trained = self._timeline.add(result), list(result["learners"])
         runners, evaluation = result["env_runners"], result.get("evaluation")
-        self._series["training"].add(now | _scores(runners) | {"learners": result["learners"]})
-        self._add_videos(runners["videos"], "training", runners)
+        scores = _scores(runners, trained)
+        self._series["training"].add(now | scores | {"learners": result["learners"]})
+        self._add_videos(runners["videos"], "training", lambda _: scores["score"])
         self._timers.update(result.get("timers"))
         if evaluation:
-            if evaluation["weights_iteration"] != self._evaluated:  # until the next, results repeat the last score
-                self._evaluated = evaluation["weights_iteration"]
-                self._series["evaluation"].add(self._when(self._evaluated) | _scores(evaluation["env_runners"]))
-            self._add_videos(evaluation["videos"], "evaluation", evaluation["env_runners"])
+            earned, scores = evaluation["weights_iteration"], _scores(evaluation["env_runners"], trained)
+            if earned != self._evaluated:  # until the next, results repeat the last score
+                self._evaluated = earned
+                self._series["evaluation"].add(self._timeline.when(earned) | scores)
+            self._add_videos(evaluation["videos"], "evaluation", {earned: scores["score"]}.get)
         for role, count in result.get("restarts", {}).items():
             if count > self._restarts.get(role, 0):
                 self._series["restarts"].add(now | {"role": role, "count": count - self._restarts.get(role, 0)})
@@ -70,9 +69,12 @@ class History:
     def to_json(self) -> dict[str, Any]:
         series = {name: each.points() for name, each in self._series.items()}
         series["training"] = [point | {"learners": _numbers(point["learners"])} for point in series["training"]]
+        videos = [point for each in self._videos.values() for point in each.points()]
+        series["videos"] = sorted(videos, key=lambda point: point["iteration"])
         return series | {"timers": dict(self._timers), "restart_counts": self._restarts}
 
-    def _add_videos(self, videos: list[dict[str, Any]], pool: str, means: Result) -> None:
+    def _add_videos(self, videos: list[dict[str, Any]], pool: str, score_at: Callable[[int], float | None]) -> None:
+        """A last result may have the videos of two rounds and the score of one. The other gets its video's return."""
         for iteration in dict.fromkeys(video["weights_iteration"] for video in videos):
             clips = [
                 {"url": url, "score": video["episode_return"], "frames": video["frames"]}
@@ -80,17 +82,16 @@ class History:
                 if video["weights_iteration"] == iteration and (url := self._locate(video["path"]))
             ]
             if clips:
-                score = _number(means["episode_return_mean"])
-                score = clips[0]["score"] if score is None else score
-                self._series["videos"].add(self._when(iteration) | {"pool": pool, "score": score, "clips": clips})
-
-    def _when(self, iteration: int) -> Point:
-        known = next((point for point in reversed(self._recent) if point["iteration"] <= iteration), self._recent[0])
-        return known | {"iteration": iteration}
+                score = clips[0]["score"] if score_at(iteration) is None else score_at(iteration)
+                self._videos[pool].add(self._timeline.when(iteration) | {"pool": pool, "score": score, "clips": clips})
 
 
-def _scores(means: Result) -> Point:
-    return {"score": _number(means["episode_return_mean"]), "policies": _numbers(means["module_episode_returns_mean"])}
+def _scores(means: Result, trained: list[str]) -> Point:
+    """The score is the one that ranks checkpoints."""
+    by_policy = means["module_episode_returns_mean"]
+    as_made = {name: math.nan if value is None else value for name, value in by_policy.items()}
+    _, score = score_of(means | {"module_episode_returns_mean": as_made}, trained)
+    return {"score": _number(score), "policies": _numbers(by_policy)}
 
 
 def _numbers(nested: Result) -> Result:

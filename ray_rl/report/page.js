@@ -177,7 +177,9 @@ async function showLearning() {
   const filmed = runs.flatMap((run) => run.videos.map((point) => ({ run, point, score: point.score })));
   const best = highest(filmed);
   if (best) select(best.run, best.point, { play: false });
+  const hasFrozen = (point) => Object.keys(point.learners).length < Object.keys(point.policies).length;
   $("#key").textContent = [
+    runs.some((run) => run.training.some(hasFrozen)) ? "Frozen policies' returns are left out." : "",
     runs.some((run) => run.evaluation.length) ? "The bold line is evaluation, and the pale one training." : "Training.",
     best ? "Click a point to play its video." : "No videos: set evaluation_interval and evaluation_config.record_env.",
     "Drag to zoom, and double-click to go back.",

@@ -88,19 +88,21 @@ def _runs_under(place: str) -> list[Path]:
 def _address(video: Path, folder: Path, page: Path, *, whole: bool) -> str | None:
     """Results name videos by absolute paths, and the run's folder may have been moved since."""
     inside = [folder.joinpath(*video.parts[start:]) for start in range(1, len(video.parts))]
-    elsewhere = (video if video.is_file() else None) if whole else folder / video.parent.name / video.name
-    found = next((path for path in inside if path.is_file()), elsewhere)
+    found = next((path for path in inside if path.is_file()), None)
+    copies = [parent for parent in video.parents if parent.parent.name == folder.parent.name]
+    if found is None and copies and not whole:  # it was in an earlier working copy of the run
+        found = folder / video.relative_to(copies[0])
+    found = found or (video if video.is_file() else None)
     if found is None:
         return None
     return quote(os.fsencode(Path(os.path.relpath(found.resolve(), page.parent.resolve())).as_posix()))
 
 
 def _as_text(settings: dict[str, Any]) -> dict[str, str]:
-    flat = tree.flatten(settings).items()
-    return {
-        name.replace("/", "."): value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        for name, value in flat
-    }
+    def shown(value: Any) -> str:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).removesuffix(".0")
+
+    return {name.replace("/", "."): shown(value) for name, value in tree.flatten(settings).items()}
 
 
 def _provide(library: Path) -> None:

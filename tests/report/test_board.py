@@ -8,7 +8,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import ray_rl
 from ray_rl import tree
+from ray_rl.report import board
 from tests.helpers import metrics_of
+from tests.report.test_history import result
 from tests.report.test_page import FILMED, finished
 from tests.scripted import Counter
 
@@ -19,10 +21,10 @@ def events_of(run):
 
 def test_tensorboard_reads_each_number_by_env_steps_and_each_score_once(trainer):
     run = finished(trainer, 3, evaluation_interval=3, evaluation_duration=1)
-    events, results = events_of(run), [tree.flatten(result) for result in metrics_of(run)]
+    events, results = events_of(run), [tree.flatten(each) for each in metrics_of(run)]
     for tag in ("env_runners/episode_return_mean", "learners/default_policy/vf_loss", "timers/learning_s"):
         assert [event.step for event in events.Scalars(tag)] == [64, 128, 192]
-        assert [event.value for event in events.Scalars(tag)] == pytest.approx([result[tag] for result in results])
+        assert [event.value for event in events.Scalars(tag)] == pytest.approx([each[tag] for each in results])
     assert [event.step for event in events.Scalars("evaluation/env_runners/episode_return_mean")] == [64, 192]
     assert "episode_reward_mean" not in events.Tags()["scalars"]
 
@@ -45,3 +47,17 @@ def test_a_resume_hides_what_was_written_beyond_the_checkpoint(trainer):
     with ray_rl.Trainer(config, resume=True) as again:
         again.fit(verbose=False)
     assert [event.value for event in events_of(again.run_dir).Scalars("training_iteration")] == [1, 2, 3, 4]
+
+
+def test_a_late_score_is_at_its_weights_step_and_a_long_run_is_in_small_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(board, "_FILE_BYTES", 5000)
+    writer = board.Board(tmp_path, 0)
+    for iteration in range(1, 101):
+        writer.add(result(iteration, evaluated=max(iteration - 3, 1)))
+    writer.close()
+    events, sizes = events_of(tmp_path), [file.stat().st_size for file in (tmp_path / "tensorboard").iterdir()]
+    assert [event.step for event in events.Scalars("training_iteration")] == [*range(10, 1001, 10)]
+    assert [(each.step, each.value) for each in events.Scalars("evaluation/weights_iteration")] == [
+        (10 * iteration, iteration) for iteration in range(1, 98)
+    ]
+    assert len(sizes) > 5 and max(sizes) < 7000

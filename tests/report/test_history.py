@@ -50,3 +50,32 @@ def test_restarts_are_events_and_an_unknown_return_is_a_gap():
     found = shown([result(1, float("nan")), result(2, restarts=2), result(3, restarts=2), result(4, restarts=3)])
     assert [(event["iteration"], event["count"]) for event in found["restarts"]] == [(2, 2), (4, 1)]
     assert found["training"][0]["score"] is None
+
+
+def test_a_last_result_with_two_rounds_videos_gives_each_its_own_score():
+    last = result(3, 9, evaluated=3, filmed=True)
+    last["evaluation"]["videos"] += result(2, 4, evaluated=2, filmed=True)["evaluation"]["videos"]
+    found = shown([result(1, evaluated=1), result(2, evaluated=1), last])
+    assert [(point["steps"], point["score"]) for point in found["videos"]] == [(20, 4), (30, 9)]
+
+
+def with_training_video(made):
+    made["env_runners"]["videos"] = [
+        {"path": "a.mp4", "episode_return": 1, "frames": 3, "weights_iteration": made["training_iteration"] - 1}
+    ]
+    return made
+
+
+def test_training_videos_crowd_out_none_of_evaluations():
+    found = shown(with_training_video(result(i, evaluated=i, filmed=True)) for i in range(1, 151))
+    assert [point["iteration"] for point in found["videos"] if point["pool"] == "evaluation"] == [*range(1, 151)]
+
+
+def test_a_restored_runs_first_video_is_where_it_starts():
+    assert [shown([with_training_video(result(first))])["videos"][0]["steps"] for first in (1, 101)] == [0, 1010]
+
+
+def test_the_score_leaves_out_frozen_policies():
+    made = result(1, 0, evaluated=1)
+    made["env_runners"]["module_episode_returns_mean"] |= {"p": 0.5, "frozen": -0.5, "unused": None}
+    assert [shown([made])[series][0]["score"] for series in ("training", "evaluation")] == [0.5, 0.5]

@@ -17,6 +17,7 @@ from ray_rl.runs import checkpoint
 from ray_rl.runs.places import Remote, lasting, place
 from tests.conftest import small
 from tests.helpers import arrays_of, assert_close, eventually, painted_steps, python
+from tests.report.test_page import data_of
 from tests.scripted import Counter
 
 FILMED = {"env": "tests.scripted:Counter", "evaluation_interval": 1, "evaluation_config": {"record_env": True}}
@@ -196,3 +197,15 @@ def test_in_a_ray_job_relative_paths_are_written_to_a_folder_that_lasts(tmp_path
     assert checkpoint.read("kept").iteration == 1
     assert fit(config | {"stop": {"training_iteration": 2}}, resume=True)["training_iteration"] == 2
     assert list(job.iterdir()) == []
+
+
+@pytest.mark.slow
+def test_the_page_and_the_events_are_in_the_store_and_name_every_video_after_a_resume(s3):
+    config = FILMED | {"evaluation_config": {"record_env": "films/new"}, "run_dir": s3("run")}
+    fit(config | {"stop": {"training_iteration": 1}})
+    fit(config | {"stop": {"training_iteration": 2}}, resume=True)
+    stored = place(s3("run"))
+    (stored / "index.html").download(Path("index.html"))
+    videos = [point["clips"][0]["url"] for point in data_of("index.html")[0]["videos"]]
+    assert (len(videos), set(videos) - set(stored.files())) == (2, set())
+    assert [sum(name.startswith(start) for name in stored.files()) for start in ("tensorboard/", "plotly")] == [2, 1]
