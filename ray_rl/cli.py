@@ -1,6 +1,7 @@
 """The `ray-rl` command."""
 
 import logging
+import os
 import shlex
 import signal
 import sys
@@ -45,7 +46,7 @@ def train(
     arguments = list(arguments or [])
     file = None
     with _reported():
-        if arguments and ("=" not in arguments[0] or Path(arguments[0]).is_file()):
+        if arguments and ("=" not in arguments[0] or os.path.isfile(arguments[0])):
             file = _read(arguments.pop(0))
         changes = canonical(files.assignments(arguments)) | ({"local_mode": True} if local else {})
     with _reported(file, changes):

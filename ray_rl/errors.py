@@ -1,8 +1,10 @@
 """The errors ray_rl raises. Each message says what went wrong, where, and what to do."""
 
 import difflib
+import logging
 import traceback
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 
@@ -58,6 +60,12 @@ class Lost(WorkerError):
 
 class LearningError(RayRLError):
     """An update produced numbers that are not finite."""
+
+
+@cache
+def warn_once(message: str) -> None:
+    """Once in this process."""
+    logging.getLogger(__name__).warning(message)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -1,10 +1,8 @@
 """ray_rl as a Tune trainable."""
 
-import logging
 import os
 import pickle
 from contextlib import suppress
-from functools import cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -22,7 +20,7 @@ from ray_rl.config import code
 from ray_rl.config.aliases import canonical
 from ray_rl.config.parse import refuse_unscheduled_evaluation
 from ray_rl.config.settings import Settings
-from ray_rl.errors import ConfigError
+from ray_rl.errors import ConfigError, warn_once
 from ray_rl.origin import Origin
 from ray_rl.plan import read_settings
 from ray_rl.roles import Roles
@@ -30,8 +28,6 @@ from ray_rl.runs import checkpoint
 from ray_rl.runs.places import Place, Remote, lasting
 from ray_rl.runs.progress import video_line
 from ray_rl.trainer import Trainer
-
-logger = logging.getLogger(__name__)
 
 
 def trainable(algorithm: str | type) -> type[tune.Trainable]:
@@ -73,7 +69,7 @@ class _Trial(tune.Trainable):
             have, asked = ray.cluster_resources(), {name: _total(bundles, name) for name in ("CPU", "GPU")}
             placement.refuse_missing(_actor_roles(settings), have)
             if notice := placement.shrinking_notice(asked, have):
-                _warn_once(notice)
+                warn_once(notice)
             short = [name for name in asked if asked[name] > have.get(name, 0)]
             bundles = [{name: n for name, n in bundle.items() if name not in short} for bundle in bundles]
             bundles[0] |= {"CPU": have["CPU"]} if "CPU" in short else {}
@@ -171,11 +167,6 @@ class _Trial(tune.Trainable):
 def _launched(path: str) -> str:
     """A path as the launching script meant it. A trial has a working folder of its own."""
     return path if "://" in path else str(Path(os.environ.get("TUNE_ORIG_WORKING_DIR", "."), os.path.expanduser(path)))
-
-
-@cache
-def _warn_once(message: str) -> None:
-    logger.warning(message)
 
 
 def _actor_roles(settings: Settings) -> list[Role]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ray_rl.config.rllib import MISSING
+from ray_rl.config.values import meaning
 from ray_rl.errors import ConfigError, suggestion
 
 ALIASES = {
@@ -58,7 +59,7 @@ def canonical(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, name, value in _entries(config):
         if key in DEPRECATED:
             warnings.warn(f"The setting {key!r} is deprecated; call it {name!r}.", FutureWarning, stacklevel=2)
-        if name in renamed and renamed[name] != value:
+        if name in renamed and meaning(renamed[name]) != meaning(value):
             raise ConfigError(
                 f"{prefix}{spelt[name]} is {renamed[name]!r} but {prefix}{key} is {value!r}, "
                 f"and they are the same setting. Keep only {name!r}.",
@@ -80,6 +81,14 @@ def canonical(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return renamed
 
 
+def current_name(path: tuple[str, ...]) -> str:
+    """The dotted name that `canonical` gives the setting at this path."""
+    if path[0] == "replay_buffer_config" and path[1:]:
+        path = (BUFFER_KEYS.get(path[1], path[1]), *path[2:])
+    section = ("multiagent",) * (path[0] in _UNDER_MULTIAGENT)
+    return ".".join(ALIASES.get(name, name) for name in (*section, *path))
+
+
 def _entries(config: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
     """Each setting as it was spelt, its current name, and its value."""
     for key, value in config.items():
@@ -93,7 +102,7 @@ def _entries(config: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
                 hint = suggestion(str(inner), ["type", *BUFFER_KEYS])
                 raise ConfigError(f"unknown setting '{key}.{inner}'.{hint}", f"{key}.{inner}")
             if inner != "type":
-                yield f"{key}.{inner}", (ALIASES | BUFFER_KEYS).get(str(inner), str(inner)), item
+                yield f"{key}.{inner}", current_name((key, str(inner))), item
             elif kind := _BUFFER_TYPE.search(getattr(item, "__name__", str(item))):
                 yield f"{key}.type", "prioritized_replay", bool(kind[1])
             else:
@@ -107,7 +116,7 @@ def _without_missing(section: Mapping[str, Any], inside: str, prefix: str) -> di
         missing = MISSING.get(f"{inside}{key}")
         if missing is None:
             kept[key] = value
-        elif value not in missing.accepted:
+        elif meaning(value) not in map(meaning, missing.accepted):
             name = f"{prefix}{inside}{key}"
             raise ConfigError(f"{name}: {value!r} is RLlib's, and ray_rl cannot apply it: {missing.advice}.", name)
     return kept

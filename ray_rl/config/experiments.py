@@ -5,6 +5,7 @@ from typing import Any
 from ray_rl import tree
 from ray_rl.config.aliases import ALIASES
 from ray_rl.config.settings import Settings
+from ray_rl.config.values import meaning
 from ray_rl.errors import ConfigError
 
 _OLDER_STOPS = {"sampler_results/": "", "evaluation/sampler_results/": "evaluation/"}
@@ -31,10 +32,10 @@ def unwrapped(values: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
         if not isinstance(inner := body.get(section) or {}, dict):
             raise ConfigError(f"{section} should be a mapping, not {inner!r}.", section)
         for key, value in inner.items():
-            if settings.setdefault(key, value) != value:
+            if meaning(settings.setdefault(key, value)) != meaning(value):
                 raise ConfigError(f"{key} is {settings[key]!r}, but {value!r} under {section}. Keep one of them.", key)
     for key, reason in _ALWAYS.items():
-        if not settings.pop(key, True):
+        if not meaning(settings.pop(key, True)):
             raise ConfigError(f"{key} cannot be false: {reason}.", key)
     for path in tree.flatten(settings):
         if str(path).endswith("/grid_search"):

@@ -7,7 +7,7 @@ from typing import Any
 
 from ray_rl import tree
 from ray_rl.config import formats, limits
-from ray_rl.config.aliases import ALIASES
+from ray_rl.config.aliases import current_name
 from ray_rl.config.experiments import unwrapped
 from ray_rl.errors import ConfigError
 
@@ -23,11 +23,13 @@ class SettingsFile:
 
     def place(self, setting: str) -> str | None:
         """Where a setting, or failing that its section, is in this file."""
-        lines = {}
+        lines: dict[str, int] = {}
         for path, line in formats.lines(self.text, KINDS[self.path.suffix.lower()]).items():
             inside = path[len(self.experiment) :]
             inside = inside[1:] or inside if inside[:1] in (("config",), ("checkpoint_config",)) else inside
-            lines[".".join(ALIASES.get(name, name) for name in inside)] = line
+            if inside:
+                lines |= dict.fromkeys((".".join(inside), name := current_name(inside)), line)
+                lines.setdefault(name.partition(".")[0], line)
         found = lines.get(setting) or (None if "." not in setting else lines.get(setting.rpartition(".")[0]))
         return f"{self.path}, line {found}" if found else None
 

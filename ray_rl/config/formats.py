@@ -14,6 +14,7 @@ from ray_rl.config import limits
 DECIMAL_COMMA = "a number has a comma in it; write 0.001, or 100_000"
 _TOO_DEEP = f"it is nested more than {limits.FILE_DEPTH} deep"
 _LINES_DEPTH = 4  # an experiment's name, its config, a section and a setting
+_TOML_TEXT = re.compile(r'''(?s:("""|\'\'\').*?(?:\1|\Z))|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#.*''')  # and comments
 _NUMBER_WITH_COMMA = re.compile(r"(?:[:=]\s*[-+]?\d+,\d|\d,0\d)")
 
 
@@ -29,22 +30,36 @@ class _Loader(yaml.SafeLoader):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._text, self._depth = text, 0
-        self._extents: dict[int, tuple[int, int]] = {}  # each finished node's values and depth, aliases expanded
+        # With aliases expanded: the values and characters so far, and each finished node's share of them and depth.
+        self._values = self._characters = 0
+        self._extents: dict[int, tuple[int, int, int]] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         line, is_alias = self.peek_event().start_mark.line + 1, self.check_event(yaml.AliasEvent)
         if self._depth > limits.FILE_DEPTH:
             raise Mistake(_TOO_DEEP, line)
+        values, characters = self._values, self._characters
         self._depth += 1
         node: Any = super().compose_node(parent, index)
         self._depth -= 1
         if not is_alias:
-            self._inspect(node, in_flow=bool(parent and parent.flow_style))
-        elif id(node) not in self._extents:
+            depth = self._inspect(node, in_flow=bool(parent and parent.flow_style))
+            self._count(1, len(node.value) * isinstance(node, yaml.ScalarNode), line)
+            self._extents[id(node)] = self._values - values, self._characters - characters, depth
+        elif id(node) in self._extents:
+            self._count(*self._extents[id(node)][:2], line)
+        else:
             raise Mistake("an alias is inside what it stands for", line)
         return node
 
-    def _inspect(self, node: Any, *, in_flow: bool) -> None:
+    def _count(self, values: int, characters: int, line: int) -> None:
+        self._values, self._characters = self._values + values, self._characters + characters
+        if self._values > limits.FILE_VALUES or self._characters > limits.FILE_BYTES:
+            most = f"{limits.FILE_VALUES:,} values or {limits.FILE_BYTES >> 20} MB"
+            raise Mistake(f"it holds more than {most}, once aliases are expanded", line)
+
+    def _inspect(self, node: Any, *, in_flow: bool) -> int:
+        """Gives its depth."""
         line, children = node.start_mark.line + 1, node.value if isinstance(node, yaml.SequenceNode) else []
         if isinstance(node, yaml.MappingNode):
             children, seen = [child for pair in node.value for child in pair], set()
@@ -58,13 +73,10 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
         elif in_flow and not children and re.match(r"0\d", str(node.value)) and self._follows_a_digit(node):
             raise Mistake(DECIMAL_COMMA, line)
-        extents = [self._extents[id(child)] for child in children]
-        values, depth = 1 + sum(each for each, _ in extents), max((1 + each for _, each in extents), default=0)
-        if values > limits.FILE_VALUES:
-            raise Mistake(f"it holds more than {limits.FILE_VALUES:,} values, once aliases are expanded", line)
+        depth = max((1 + self._extents[id(child)][2] for child in children), default=0)
         if depth > limits.FILE_DEPTH:
             raise Mistake(_TOO_DEEP, line)
-        self._extents[id(node)] = values, depth
+        return depth
 
     def _follows_a_digit(self, node: Any) -> bool:
         at = node.start_mark.index
@@ -121,8 +133,11 @@ def _parse_yaml(text: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        cause = "YAML indents with spaces, not tabs" if "'\\t'" in str(error.problem) else str(error.problem)
-        raise Mistake(cause, error.problem_mark.line + 1 if error.problem_mark else None) from None
+        line, began = (mark.line + 1 if mark else None for mark in (error.problem_mark, error.context_mark))
+        if "'\\t'" in str(error.problem):
+            raise Mistake("YAML indents with spaces, not tabs", line) from None
+        context = error.context and error.context + f" (line {began})" * (began not in (None, line))
+        raise Mistake(", ".join(filter(None, (context, error.problem))), line) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise Mistake(f"the character U+{error.character:04X} is not allowed", line) from None
@@ -143,6 +158,10 @@ def _parse_json(text: str) -> Any:
 
 
 def _parse_toml(text: str) -> Any:
+    # The parser's time and memory grow with the square of a dotted key's length, so those are looked at first.
+    for number, bare in enumerate(_TOML_TEXT.sub(lambda found: "\n" * found[0].count("\n"), text).split("\n"), 1):
+        if any(part.count(".") > limits.FILE_DEPTH for part in re.split("[,=]", bare)):
+            raise Mistake(_TOO_DEEP, number)
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

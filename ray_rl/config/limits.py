@@ -2,9 +2,9 @@
 
 from typing import Any
 
-FILE_BYTES, FILE_DEPTH, FILE_VALUES = 4 << 20, 32, 1_000_000  # of a settings file, with its YAML aliases expanded
+FILE_BYTES, FILE_DEPTH, FILE_VALUES = 4 << 20, 32, 100_000  # of a settings file, with its YAML aliases expanded
 DOCUMENT_BYTES, DOCUMENT_DEPTH = 256 << 20, 200  # of a checkpoint's or a run's JSON
-SPACE_ENTRIES = 1 << 26
+SPACE_ENTRIES = 1 << 26  # over all of its parts
 EXTRA_WEIGHTS = 1 << 26  # that a checkpoint's model is made with beyond those in its arrays, to say how they differ
 
 

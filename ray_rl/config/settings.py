@@ -8,6 +8,7 @@ from ray_rl import tree
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
 from ray_rl.config.values import (
+    TRUTHS,
     Code,
     Count,
     Fraction,
@@ -31,9 +32,7 @@ def _framework(value: Any) -> Any:
 
 
 def _switch_or_folder(value: Any) -> Any:
-    if isinstance(value, str) and lower(value) in ("true", "yes", "on", "false", "no", "off"):
-        return lower(value) in ("true", "yes", "on")
-    return as_text(value)
+    return TRUTHS.get(lower(value), value) if isinstance(value, str) else as_text(value)
 
 
 def _stop(value: Any) -> Any:

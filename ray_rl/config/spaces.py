@@ -35,8 +35,8 @@ def space_to_json(space: Any) -> dict[str, Any]:
 
 
 def space_from_json(data: dict[str, Any]) -> spaces.Space[Any]:
-    if math.prod(int(n) for n in data.get("shape", ())) > limits.SPACE_ENTRIES:
-        raise CheckpointError(f"a stored space has the shape {data['shape']}: over {limits.SPACE_ENTRIES:,} entries.")
+    if (entries := _entries(data)) > limits.SPACE_ENTRIES:
+        raise CheckpointError(f"a stored space has {entries:,} entries, and the limit is {limits.SPACE_ENTRIES:,}.")
     match data["type"]:
         case "Dict":
             return spaces.Dict([(key, space_from_json(value)) for key, value in data["spaces"]])
@@ -52,6 +52,11 @@ def space_from_json(data: dict[str, Any]) -> spaces.Space[Any]:
     low, high = (np.array(data[side], object).astype(dtype) for side in ("low", "high"))
     low, high = (np.full(shape, bound[0]) if len(bound) == 1 else bound.reshape(shape) for bound in (low, high))
     return spaces.Box(low, high, shape, dtype.type)
+
+
+def _entries(data: dict[str, Any]) -> int:
+    parts = [part[1] if data["type"] == "Dict" else part for part in data.get("spaces", ())]
+    return sum(map(_entries, parts)) if parts else abs(math.prod(int(n) for n in data.get("shape", ())))
 
 
 def _bound(bound: np.ndarray) -> list[Any]:

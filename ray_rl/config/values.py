@@ -8,6 +8,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter
 
+TRUTHS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
+
 
 class Section(BaseModel):
     """A group of settings. Unknown names are refused."""
@@ -37,6 +39,13 @@ def _number(value: Any) -> Any:
             with suppress(ValueError):
                 return kind(value)
     return value.item() if isinstance(value, np.generic) else value
+
+
+def meaning(value: Any) -> Any:
+    """For comparing values that have not been validated yet: "2" is 2, "Yes" is true, and letter case is nothing."""
+    if not isinstance(value, str):
+        return value
+    return TRUTHS.get(lower(value), lower(_number(value)))
 
 
 def _schedule(value: Any) -> Any:

@@ -32,7 +32,7 @@ def write_document(path: Path, content: dict[str, Any]) -> None:
 
 def read_document(path: Place) -> dict[str, Any]:
     try:
-        if isinstance(path, Path) and path.stat().st_size > limits.DOCUMENT_BYTES:
+        if (path.stat().st_size if isinstance(path, Path) else path.size()) > limits.DOCUMENT_BYTES:
             raise CheckpointError(f"{path} is over {limits.DOCUMENT_BYTES >> 20} MB, so ray_rl did not write it.")
         content = json.loads(path.read_bytes())
         if limits.deeper_than(limits.DOCUMENT_DEPTH, content):

@@ -1,19 +1,15 @@
 """Where a run's files can be: on the driver's disk, or behind a URI that pyarrow.fs understands."""
 
-import logging
 import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from ray_rl.errors import CheckpointError, ConfigError
-
-logger = logging.getLogger(__name__)
+from ray_rl.errors import CheckpointError, ConfigError, warn_once
 
 LASTING = Path("~/ray_results")  # for what a Ray job would otherwise write to its temporary folder
 _JOB_FOLDER = ("runtime_resources", "working_dir_files")
@@ -50,10 +46,13 @@ class Remote:
         return self
 
     def exists(self) -> bool:
-        return self._kind() != "NotFound"
+        return self._info().type.name != "NotFound"
 
     def is_file(self) -> bool:
-        return self._kind() == "File"
+        return self._info().type.name == "File"
+
+    def size(self) -> int:
+        return self._info().size or 0
 
     def read_bytes(self) -> bytes:
         with self._reported("read"), self.fs.open_input_stream(self.path, compression=None) as file:
@@ -93,9 +92,9 @@ class Remote:
             with self._reported("remove"):
                 self.fs.delete_file(self.path)
 
-    def _kind(self) -> str:
+    def _info(self) -> Any:
         with self._reported("reach"):
-            return self.fs.get_file_info(self.path).type.name
+            return self.fs.get_file_info(self.path)
 
     @contextmanager
     def _reported(self, doing: str) -> Iterator[None]:
@@ -119,7 +118,7 @@ def lasting(name: str | Place) -> Place:
     found = _parsed(name)
     if isinstance(found, Remote) or _moved(found) == found:
         return found
-    _say_once(
+    warn_once(
         f"A Ray job's working folder is temporary, so relative paths are under {LASTING.expanduser()} on this node."
     )
     return _moved(found)
@@ -150,8 +149,3 @@ def _moved(path: Path) -> Path:
         if path.parts[start : start + 2] == _JOB_FOLDER:
             return LASTING.expanduser().joinpath(*path.parts[start + 3 :])
     return path
-
-
-@cache
-def _say_once(message: str) -> None:
-    logger.warning(message)

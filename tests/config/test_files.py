@@ -76,6 +76,22 @@ def test_a_run_dir_that_looks_like_a_number_or_a_date_is_a_name():
     assert names == ["007", "2026-12-25"]
 
 
+def test_two_spellings_of_one_value_are_no_contradiction():
+    text = (
+        'env: E\nrun: ppo\nalgorithm: PPO\nnum_workers: "3"\nnum_env_runners: 3\nuse_gae: "yes"\nadam_epsilon: "1e-5"'
+    )
+    assert settings_in("a.yaml", text.encode()).num_env_runners == 3
+
+
+def test_dots_in_toml_text_are_not_nesting():
+    text = f'env = "E"  # {"." * 50}\n[env_config]\nmap = """\n{"." * 50}\n"""\nrow = "{"." * 50}"'
+    assert settings_in("a.toml", text.encode()).env_config == {"map": "." * 50 + "\n", "row": "." * 50}
+
+
+def test_a_first_argument_too_long_for_a_files_name_is_a_setting():
+    assert "unknown env" in invoke("train", f"env={'E' * 300}", "--local").stderr
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 20))
 COMMA = "a number has a comma in it"
 
@@ -101,10 +117,16 @@ COMMA = "a number has a comma in it"
         ("yaml", "x:\n  run: PPO\n  config:\n    lr: {grid_search: [1, 2]}", 4, "give ray_rl.trainable to Tune"),
         ("yaml", "x: {run: PPO}\ny: {run: DQN}", 2, "one experiment"),
         ("yaml", "env: E\nenv_config: &a {b: *a}", 2, "inside what it stands for"),
-        ("yaml", BOMB, 7, "once aliases are expanded"),
+        ("yaml", BOMB, 6, "once aliases are expanded"),
+        ("yaml", f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 99}]", 2, "once aliases are expanded"),
+        ("yaml", 'env: "E\nlr: 1\nseed: 2', 3, "while scanning a quoted scalar (line 1)"),
+        ("yaml", "env: E\n---\nlr: 1", 2, "expected a single document"),
+        ("yaml", "env: E\nrun: DQN\nreplay_buffer_config:\n  capacity: -1", 4, "buffer_size should be"),
+        ("yaml", "env: E\npolicies: 3", 2, "multiagent.policies should be"),
+        ("toml", '\n"a,b".' + "'='." * 500_000 + "b = 1", 2, "nested more than 32 deep"),
         ("yaml", "env: E\nlr: " + "[" * 100_000, 2, "nested more than 32 deep"),
         ("json", "[" * 100_000, None, "nested more than 32 deep"),
-        ("toml", "a." * 40 + "b = 1", None, "nested more than 32 deep"),
+        ("toml", "a." * 40 + "b = 1", 1, "nested more than 32 deep"),
         ("yaml", "#" * (limits.FILE_BYTES + 1), None, "4 MB at most"),
         ("yaml", "env: E\nlr: \x07", 2, "U+0007"),
     ],
@@ -135,6 +157,7 @@ def in_space(**changes):
         (in_model(fcnet_hiddens=[10**6] * 2), "and the model far more"),
         (in_model(use_lstm=True, lstm_cell_size=10**5), "and the model far more"),
         (in_space(shape=[10**6] * 2), "entries"),
+        (in_space(type="Tuple", spaces=[{"type": "MultiBinary", "shape": [1 << 25]}] * 200), "entries"),
         (lambda manifest: manifest.update(score=json.loads("[" * 300 + "]" * 300)), "nested more than 200 deep"),
         (None, "is over 256 MB"),
     ],
