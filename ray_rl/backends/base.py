@@ -175,7 +175,7 @@ class Backend(ABC):
         raise NotImplementedError(f"the {self.name} backend has no native parts")
 
     def rllib_module(self, module: Any, example: Tree) -> tuple[NativePart, Tree]:
-        """Adopt one of RLlib's, given an example of its observations. Also gives its initial state."""
+        """Adopt one of RLlib's, given example observations in the types that it takes. Also gives its initial state."""
         raise NotImplementedError(f"RLlib has no modules for the {self.name} backend")
 
 

@@ -8,6 +8,7 @@ from ray_rl import tree
 from ray_rl.backends import Array, Backend, NativePart
 from ray_rl.errors import ConfigError
 from ray_rl.modules.bundle import Blueprint
+from ray_rl.modules.normaliser import filtered_columns
 from ray_rl.modules.rl_module import Outputs, RLModule
 from ray_rl.tree import Tree
 
@@ -24,7 +25,11 @@ class RLlibModule(RLModule):
         config = {"max_seq_len": blueprint.model.max_seq_len} | blueprint.rl_module_config
         inner = cls(observation_space=spaces[0], action_space=spaces[1], model_config=config)
         _check_distribution(inner)
-        example = self.encode(ops, tree.apply(ops.asarray, blueprint.observations.zeros(2)))
+        zeros, filtered = self._observations.zeros(2), filtered_columns(blueprint)
+        for name, leaf in self._observations.leaves.items():
+            if leaf.dtype is np.float32 and leaf.space.dtype.kind != "f" and name not in filtered:
+                zeros[name] = zeros[name].astype(leaf.space.dtype)  # whole numbers, which are stored as floats
+        example = self.encode(ops, tree.apply(ops.asarray, zeros))
         self.native, self._initial_state = ops.rllib_module(inner, example)
 
     def encode(self, ops: Backend, columns: dict[str, Array]) -> Tree:

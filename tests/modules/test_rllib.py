@@ -82,17 +82,39 @@ def test_it_gets_observations_as_the_env_gives_them(trainer):
 
         def _forward(self, batch, **kwargs):
             seen.append(batch["obs"])
-            return {"action_dist_inputs": self.head(batch["obs"]["pair"][0][:, None].float())}
+            whole = batch["obs"]["image"].dtype == torch.uint8
+            return {"action_dist_inputs": self.head(batch["obs"]["pair"][0][:, None].float()) * (1 if whole else -1)}
 
         def compute_values(self, batch, embeddings=None):
             return self._forward(batch)["action_dist_inputs"][:, 0]
 
-    run = trainer(lambda: Sampler(NESTED, spaces.Discrete(2)), rl_module=Looks, algorithm="APPO")
+    space = spaces.Dict(NESTED.spaces | {"words": spaces.Box(0, 999, (4,), np.int64)})
+    run = trainer(lambda: Sampler(space, spaces.Discrete(2)), rl_module=Looks, algorithm="APPO")
     before = arrays_of(run.save("before"))["weights/inner.head.weight"]
     run.train()
     assert (arrays_of(run.save())["weights/inner.head.weight"] != before).any()
     assert {int(choice) for obs in seen for choice in obs["pair"][0]} == {-1, 0, 1}
-    assert {obs["image"].dtype for obs in seen} == {torch.uint8}
+    assert {(obs["image"].dtype, obs["words"].dtype) for obs in seen} == {(torch.uint8, torch.int64)}
+    export(run.run_dir, Path("policy.onnx"), {"rl_module": Looks}, policy_id=None, trust_code=False)
+    assert_acts_alike("policy.onnx", lambda: ray_rl.load_policy(run.run_dir, rl_module=Looks), space, 2)
+
+
+def test_its_masking_example_trains_on_its_own_env(trainer):
+    from ray.rllib.examples.envs.classes.action_mask_env import ActionMaskEnv
+    from ray.rllib.examples.rl_modules.classes.action_masking_rlm import ActionMaskingTorchRLModule
+
+    sides = {"action_space": spaces.Discrete(20), "observation_space": spaces.Box(-1, 1, (5,))}
+    run = trainer(ActionMaskEnv, env_config=sides, rl_module=ActionMaskingTorchRLModule)
+    assert 0 < [run.train() for _ in range(2)][-1]["learners"]["default_policy"]["entropy"] < np.log(20) - 0.3
+
+
+def test_one_that_chooses_its_own_actions_is_refused(trainer):
+    class Chooses(resolve(LSTM, "")):
+        def _forward(self, batch, **kwargs):
+            return super()._forward(batch, **kwargs) | {"actions": 0}
+
+    with pytest.raises(ray_rl.SpecError, match="gives 'actions'"):
+        trainer(Counter, **SMALL | {"rl_module": Chooses})
 
 
 @pytest.mark.parametrize(

@@ -152,11 +152,10 @@ class Ops(Backend):
     def native_core(self, part: Any, input_size: int, size: int) -> tuple[NativePart, list[tuple[int, ...]]]:
         cell = native.Cell(part(input_size, size) if isinstance(part, type) else part, size).to(self.device)
         states = [torch.zeros(1, *shape, device=self.device) for shape in cell.shapes]
-        return native.TorchPart(
-            cell, self.training, torch.zeros(1, input_size, device=self.device), states
-        ), cell.shapes
+        x = torch.zeros(1, input_size, device=self.device)
+        return native.TorchPart(cell, self.training, x, states), cell.shapes
 
     def rllib_module(self, module: Any, example: Tree) -> tuple[NativePart, Tree]:
-        hosted = rllib.Hosted(module).to(self.device)
+        hosted = rllib.Hosted(module, example).to(self.device)
         state = tree.apply(lambda x: self.asarray(np.stack([x] * len(tree.leaves(example)[0]))), hosted.initial_state)
         return native.TorchPart(hosted, self.training, "exploration", example, state), hosted.initial_state

@@ -16,15 +16,16 @@ from ray_rl.tree import Tree
 class Hosted(nn.Module):
     """RLlib's state is any nest of arrays. Here it is a dict of them, by number."""
 
-    def __init__(self, inner: Any) -> None:
+    def __init__(self, inner: Any, example: Tree) -> None:
         super().__init__()
-        self.inner = inner
+        self.inner, self._types = inner, tree.apply(lambda x: x.dtype, example)
         leaves, self._nest = pytree.tree_flatten(inner.get_initial_state() if inner.is_stateful() else {})
         arrays = (single_precision(torch.as_tensor(leaf).numpy(force=True)) for leaf in leaves)
         self.initial_state = {str(number): array.copy() for number, array in enumerate(arrays)}
 
     def forward(self, phase: str, obs: Tree, state: Tree, first: Tensor | None = None) -> tuple[Tree, Tree]:
         """One step of "inference" or "exploration" on `[b, ...]`, or the "train" pass on `[t, b, ...]`."""
+        obs = tree.apply(lambda x, dtype: x.to(dtype), obs, self._types)
         if first is None:
             if not state:
                 return self._pass(phase, {"obs": obs})
@@ -60,12 +61,17 @@ class Hosted(nn.Module):
         def copied() -> dict[str, Any]:
             return pytree.tree_map(lambda x: x, batch)  # a module may take its batch apart
 
-        returned, name = getattr(self.inner, f"forward_{phase}")(copied()), type(self.inner).__name__
+        given, outputs, name = copied(), {}, type(self.inner).__name__
+        if phase == "train" and isinstance(batch["obs"], dict):  # RLlib's masking module counts on this unpacking them
+            outputs["vf_preds"] = self.inner.compute_values(given)
+        returned = getattr(self.inner, f"forward_{phase}")(given)
+        if "actions" in returned and phase != "train":
+            raise SpecError(f"{name}.forward_{phase} gives 'actions', but ray_rl draws them from 'action_dist_inputs'.")
         for key in ("action_dist_inputs", *(["state_out"] if self.initial_state and phase != "train" else [])):
             if key not in returned:
                 raise SpecError(f"{name}.forward_{phase} should give {key!r}, but gave {list(returned)}.")
-        outputs = {"action_dist_inputs": returned["action_dist_inputs"]}
-        if phase != "inference":
+        outputs["action_dist_inputs"] = returned["action_dist_inputs"]
+        if phase != "inference" and "vf_preds" not in outputs:
             embeddings = returned.get("embeddings") if phase == "train" else None
             outputs["vf_preds"] = self.inner.compute_values(copied(), embeddings=embeddings)
         if not self.initial_state or phase == "train":
