@@ -5,8 +5,10 @@ import threading
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 
+from ray_rl import checkup
 from ray_rl.checkup import Status, check_env, checks
 from ray_rl.envs.making import survey
 from ray_rl.envs.source import EnvSource
@@ -33,6 +35,17 @@ class Black(Counter):
         return np.zeros((8, 8, 3), np.uint8)
 
 
+class Cornered(Counter):
+    """Nothing is allowed once its episode is over."""
+
+    def reset(self, **keywords):
+        return super().reset(**keywords)[0], {"action_mask": np.ones(2, np.int8)}
+
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        return *outcome, {"action_mask": np.full(2, not outcome[2], np.int8)}
+
+
 @pytest.mark.parametrize(
     ("check", "env", "status", "text"),
     [
@@ -42,6 +55,13 @@ class Black(Counter):
         (lambda env: checks.stepping(env, 30), Turns, Status.OK, "over 30 random ones"),
         (lambda env: checks.stepping(env, 30), Comings, Status.OK, "over 30 random ones"),
         (lambda env: checks.stepping(env, 99), lambda: gym.make_vec("CartPole-v1", 3), Status.OK, "over 297"),
+        (
+            lambda env: checks.stepping(env, 9),
+            lambda: gym.vector.SyncVectorEnv([Cornered] * 2),
+            Status.OK,
+            "2 episodes",
+        ),
+        (lambda env: checks.rendering(env, 10), Counter, Status.OK, "10 frames a second"),
         (checks.seeding, Unseeded, Status.WARNING, "differ at step 2"),
         (checks.seeding, Counter, Status.OK, "another gives the same"),
         (checks.seeding, lambda: gym.make("Taxi-v3"), Status.OK, "another differs"),
@@ -62,6 +82,7 @@ def made_only_here():
 @pytest.mark.slow
 def test_an_env_that_no_actor_could_make_is_a_problem(monkeypatch):
     assert "cannot be pickled" in checks.sending(surveyed(Counter, lock=threading.Lock())).lines[0]
+    assert checks.sending(surveyed(Counter, lock=threading.Lock()), local=True).status is Status.WARNING
     monkeypatch.setattr(pytest, "only_here", Counter, raising=False)
     assert "cannot make it" in checks.sending(surveyed(made_only_here)).lines[0]
 
@@ -83,9 +104,23 @@ def test_a_fault_is_a_problem_with_its_step_and_the_other_checks_go_on(fault, te
         (["classic/tictactoe-v3", "model.core=gru"], 0, ["For player_1, player_2", "PettingZoo's", "GRU"]),
         (["CartPole-v1", "algorithm=TD3"], 1, ["problem  Module", "TD3 needs Box actions"]),
         (["tests.scripted:Counter"], 0, ["warning  Library's checker", "super().reset"]),
+        (["CartPole-v1", "evaluation_config.record_env=true"], 2, ["without an evaluation_interval"]),
         (["Nope-v0"], 2, ["unknown env"]),
     ],
 )
 def test_the_command(arguments, code, texts):
     done = invoke("check-env", *arguments, "--steps", "100")
     assert (done.exit_code, [text for text in texts if text not in done.output]) == (code, []), done.output
+
+
+def test_an_env_that_blocks_ends_the_checks_and_is_located(monkeypatch):
+    monkeypatch.setattr(checkup, "_LONGEST_CHECK_S", 0.5)
+    *_, (title, finding) = check_env({"env": Counter, "env_config": {"pause": 600}}, 10)
+    assert title in ("Library's checker", "Steps")
+    assert (finding.status, "time.sleep(pause)" in finding.lines[0]) == (Status.PROBLEM, True)
+
+
+@pytest.mark.slow
+def test_a_module_that_training_would_refuse_is_a_problem():
+    config = {"env": Counter, "framework": "tf", "model": {"tokenizer": torch.nn.Linear(1, 4)}}
+    assert "runs only with framework 'torch'" in dict(check_env(config, 10))["Module"].lines[0]

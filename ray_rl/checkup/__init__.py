@@ -5,7 +5,10 @@ from typing import Any
 
 from ray_rl.checkup import checks, libraries
 from ray_rl.checkup.checks import Finding, Status
+from ray_rl.checkup.deadline import Overdue, deadline
 from ray_rl.cluster import private
+from ray_rl.config.aliases import canonical
+from ray_rl.config.parse import evaluation_settings, refuse_unscheduled_evaluation
 from ray_rl.envs.making import Survey, survey
 from ray_rl.envs.source import find_env
 from ray_rl.errors import RayRLError
@@ -13,22 +16,31 @@ from ray_rl.plan import make_plan, read_settings
 
 __all__ = ["Finding", "Status", "check_env"]
 
+_LONGEST_CHECK_S = 120.0
+
 
 def check_env(config: Mapping[str, Any], steps: int) -> Iterator[tuple[str, Finding]]:
     """Each check's title and finding, as it is made. An env that cannot even be made and reset raises."""
     settings = read_settings(config)
-    env = survey(find_env(settings.env, settings.env_config, private.registered_env))
+    refuse_unscheduled_evaluation(canonical(config))
+    with deadline(_LONGEST_CHECK_S):
+        env = survey(find_env(settings.env, settings.env_config, private.registered_env))
     steps_of: dict[str, Callable[[Survey], Finding]] = {
         "Spaces": checks.spaces,
         "Library's checker": libraries.own_checker,
         "Steps": lambda env: checks.stepping(env, steps),
         "Seeding": checks.seeding,
-        "Sending to an actor": checks.sending,
-        "Video": checks.rendering,
+        "Sending to an actor": lambda env: checks.sending(env, local=settings.local_mode),
+        "Video": lambda env: checks.rendering(env, evaluation_settings(settings).record_fps),
         "Module": lambda _: checks.modules(make_plan(settings, private.registered_env)),
     }
     for title, check in steps_of.items():
         try:
-            yield title, check(env)
-        except RayRLError as error:
+            with deadline(_LONGEST_CHECK_S):
+                finding = check(env)
+        except Overdue as error:  # and so would the later checks be
             yield title, Finding(Status.PROBLEM, [str(error)])
+            return
+        except RayRLError as error:
+            finding = Finding(Status.PROBLEM, [str(error)])
+        yield title, finding

@@ -17,20 +17,19 @@ import numpy as np
 from gymnasium.spaces import Box
 from gymnasium.utils.env_checker import data_equivalence
 
-from ray_rl.backends import get_backend
 from ray_rl.checkup.play import Moment, play
 from ray_rl.config import code
 from ray_rl.envs.making import Survey
 from ray_rl.envs.rendering import RGB
 from ray_rl.errors import VideoError, summary
+from ray_rl.learning.learners import Learners
 from ray_rl.modules.acting import acting_framework
-from ray_rl.modules.network import Network
+from ray_rl.modules.bundle import Weights
 from ray_rl.modules.observations import Leaf, Observations
 from ray_rl.plan import Plan
-from ray_rl.runners.env_runner import DEFAULT_FPS
 from ray_rl.video.frames import Camera
 
-_LONGEST_S, _SENDING_TIMEOUT_S = 20.0, 120.0
+_LONGEST_S, _SENDING_TIMEOUT_S = 20.0, 90.0
 _SEEDED_STEPS, _FILMED_STEPS, _MOST_NAMES = 100, 20, 4
 _ELSEWHERE = """
 import pickle, sys
@@ -94,28 +93,29 @@ def seeding(env: Survey) -> Finding:
     )
 
 
-def sending(env: Survey) -> Finding:
+def sending(env: Survey, *, local: bool = False) -> Finding:
+    status = Status.WARNING if local else Status.PROBLEM
     advice = "Make what cannot be pickled inside the env, or use local_mode."
     try:
         message = cloudpickle.dumps(sys.path) + cloudpickle.dumps(env.source)
     except Exception as error:
-        return Finding(Status.PROBLEM, [f"Its creator or env_config cannot be pickled. {summary(error)}", advice])
+        return Finding(status, [f"Its creator or env_config cannot be pickled. {summary(error)}", advice])
     try:
         command = [sys.executable, "-c", _ELSEWHERE]
         done = subprocess.run(command, input=message, capture_output=True, timeout=_SENDING_TIMEOUT_S, check=False)
     except subprocess.TimeoutExpired:
-        return Finding(Status.PROBLEM, [f"A new process did not make and reset it within {_SENDING_TIMEOUT_S:g} s."])
+        return Finding(status, [f"A new process did not make and reset it within {_SENDING_TIMEOUT_S:g} s."])
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"It ended with {done.returncode}."
-        return Finding(Status.PROBLEM, [f"A new process cannot make it. {said}"])
+        return Finding(status, [f"A new process cannot make it. {said}"])
     return Finding(Status.OK, ["A new process can make it."])
 
 
-def rendering(env: Survey) -> Finding:
+def rendering(env: Survey, record_fps: float | None = None) -> Finding:
     frames: list[np.ndarray] = []
     try:
         for moment in _moments(env, 0, _FILMED_STEPS, RGB):
-            camera, fps = Camera(moment.envs.render, env.source.name), moment.envs.frame_rate() or DEFAULT_FPS
+            camera, fps = Camera(moment.envs.render, env.source.name), record_fps or moment.envs.frame_rate()
             frames.append(camera.as_rgb(camera.render(0)))
     except VideoError as error:
         return Finding(Status.WARNING, [str(error)])
@@ -130,23 +130,16 @@ def rendering(env: Survey) -> Finding:
 
 
 def modules(plan: Plan) -> Finding:
-    lines = []
+    """They are made, and tried out, by the learners that a run would have."""
+    lines, states = [], Learners(plan.settings, plan.policies, 0).states(0)
     for name, policy in plan.policies.items():
         blueprint, parts = policy.blueprint, policy.blueprint.parts
-        network = Network(blueprint, get_backend(next(iter(blueprint.native.values()), "numpy")))
-        weights = network.init_weights()
-        network.rehearse(weights)
-        own = [
-            code.label(part) for part in (parts.tokenizer, parts.core or ("LSTM" if parts.recurrent else None)) if part
-        ]
-        module = code.label(blueprint.rl_module or f"the built-in module ({', '.join([parts.layers[2], *own])})")
-        count, acting = (
-            sum(array.size for array in weights.values()),
-            acting_framework(blueprint, plan.settings.framework),
-        )
-        lines.append(
-            f"{name}: {module} under {code.label(plan.settings.algorithm)}; {count:,} weights; acts in {acting}"
-        )
+        weights = Weights(states[name].arrays, 0).group("weights")
+        own = filter(None, (parts.layers[2], parts.tokenizer, parts.core or "LSTM" * parts.recurrent))
+        module = code.label(blueprint.rl_module or f"the built-in module ({', '.join(map(code.label, own))})")
+        facts = f"{sum(array.size for array in weights.values()):,} weights"
+        facts += f"; acts in {acting_framework(blueprint, plan.settings.framework)}"
+        lines.append(f"{name}: {module} under {code.label(plan.settings.algorithm)}; {facts}")
         matrices = {path.removesuffix("/kernel"): array for path, array in weights.items() if array.ndim > 1}
         lines += [f"  {path} {'x'.join(map(str, array.shape))}" for path, array in matrices.items()]
     return Finding(Status.OK, lines)

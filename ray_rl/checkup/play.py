@@ -35,9 +35,9 @@ class _Player:
         masks = Masks.of(mask_source(*spaces, in_info=masks_in_info), spaces[1])
         self.observations, self._actions, self._rng = Observations(spaces[0], masks=masks), actions_for(spaces[1]), rng
 
-    def act(self, prompts: Sequence[Prompt]) -> Sequence[Any]:
+    def act(self, prompts: Sequence[Prompt], acting: np.ndarray | None = None) -> Sequence[Any]:
         columns = self.observations.stack(*zip(*prompts, strict=True))
-        self.observations.masks.require_a_choice(columns)
+        self.observations.masks.require_a_choice(columns, acting)
         inputs = np.where(columns.get(MASK, True), np.zeros((len(prompts), self._actions.dist_size)), ILLEGAL)
         return self._actions.to_env(self._actions.choose(inputs, self._actions.noise(self._rng, len(prompts))))
 
@@ -58,8 +58,9 @@ def play(env: Survey, seed: int, render_modes: Sequence[str] = ()) -> Iterator[M
 def _play_batch(envs: EnvBatch, env: Survey, seed: int, rng: np.random.Generator) -> Iterator[Moment]:
     player, obs = _Player(env.spaces[None], env.masks_in_info, rng), list(envs.reset([seed]))
     yield Moment(envs, [(None, deepcopy(each)) for each in obs], [], 0, 0.0)
+    acting = None  # all but the members of a vector env that spend this step on resetting
     while True:
-        actions = player.act(list(map(Prompt, obs, envs.masks(range(envs.size)))))
+        actions = player.act(list(map(Prompt, obs, envs.masks(range(envs.size)))), acting)
         began = time.perf_counter()
         step = envs.step(actions)
         seconds, obs = time.perf_counter() - began, deepcopy(list(step.obs))
@@ -68,6 +69,7 @@ def _play_batch(envs: EnvBatch, env: Survey, seed: int, rng: np.random.Generator
         began = time.perf_counter()
         firsts = envs.restart(ended) if ended else None
         seconds += time.perf_counter() - began
+        acting = ~(step.terminated | step.truncated) if firsts is None else None
         for index, first in zip(ended, () if firsts is None else firsts, strict=False):
             seen.append(deepcopy(first))
             obs[index] = seen[-1]

@@ -45,7 +45,7 @@ class Envs(ABC):
         """Whether `render` would show the step just taken."""
         return True
 
-    def frame_rate(self) -> float | None:
+    def frame_rate(self) -> float:
         return frame_rate(self.members[0])
 
     def close(self) -> None:

@@ -95,9 +95,8 @@ class AECGame(Game):
 
     def observe(self) -> Turn:
         turn, env = Turn(), self.env
-        for agent in [
-            agent for agent in self._present if agent not in env.agents
-        ]:  # taken off without the clean-up step that it is due
+        vanished = [agent for agent in self._present if agent not in env.agents]  # without their clean-up steps
+        for agent in vanished:
             turn.rewards[agent] = env._cumulative_rewards.get(agent, 0.0)
             turn.endings[agent] = Ending(bool(env.terminations.get(agent) or not env.truncations.get(agent)))
         while env.agents:
@@ -257,5 +256,5 @@ class Games(Envs):
     def ending(self, index: int) -> tuple[Any, Any]:
         return self.members[index], self.games[index].last_infos
 
-    def frame_rate(self) -> float | None:
+    def frame_rate(self) -> float:
         return frame_rate(self.games[0].env)

@@ -8,6 +8,7 @@ from typing import Any
 
 RGB, HUMAN = "rgb_array", "human"
 
+_DEFAULT_FPS = 30
 _INNER = ("env", "aec_env", "par_env")  # where wrappers keep what they wrap
 
 
@@ -40,9 +41,8 @@ def switch_on_rendering(env: Any, wanted: Sequence[str]) -> None:
                 layer.render_mode = mode
 
 
-def frame_rate(env: Any) -> float | None:
-    rate = (getattr(env, "metadata", None) or {}).get("render_fps")
-    return float(rate) if rate else None
+def frame_rate(env: Any) -> float:
+    return float((getattr(env, "metadata", None) or {}).get("render_fps") or _DEFAULT_FPS)
 
 
 def _layers(env: Any) -> Iterator[Any]:

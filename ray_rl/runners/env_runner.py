@@ -30,7 +30,6 @@ from ray_rl.video.feed import Feed, Outbox
 from ray_rl.video.frames import Camera
 from ray_rl.video.recorder import Footage, Recorder
 
-DEFAULT_FPS = 30.0
 _REPORTS_IN_A_LIFE = 1 << 40
 
 
@@ -91,7 +90,7 @@ class EnvRunner:
         with ExitStack() as closing:
             self._envs = envs = make_envs(make, spec.num_envs, spec.env.name)
             closing.callback(envs.close)
-            camera, fps = Camera(envs.render, spec.env.name), settings.record_fps or envs.frame_rate() or DEFAULT_FPS
+            camera, fps = Camera(envs.render, spec.env.name), settings.record_fps or envs.frame_rate()
             self._recorder = Recorder(camera, fps)
             closing.callback(self._recorder.close)
             feed = Feed(camera, window, self._recorder.notify, fps if spec.paced else None) if window else None
