@@ -58,10 +58,8 @@ class Pass:
         steps, state = (self._batch["inputs"], self._batch["first"]), self._batch["state"]
         if self._burn_in:
             inputs, first = tree.select(steps, slice(self._burn_in))
-            state, steps = (
-                self._tower.burn_in(self._fixed, inputs, state, first),
-                tree.select(steps, np.s_[self._burn_in :]),
-            )
+            state = self._tower.burn_in(self._fixed, inputs, state, first)
+            steps = tree.select(steps, np.s_[self._burn_in :])
         return self._tower.sequences(self._weights, steps[0], state, steps[1])
 
 

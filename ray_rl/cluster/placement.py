@@ -67,11 +67,8 @@ class Placement:
         failures: int = 0,
         reservation: Reservation | None = None,
     ) -> None:
-        self._local, self._patience, self._reservation = (
-            local,
-            (start_timeout_s, failures),
-            reservation or Reservation(),
-        )
+        self._local, self._patience = local, (start_timeout_s, failures)
+        self._reservation = reservation or Reservation()
         self._shared, self._gpus = self._reservation.shared, self._reservation.gpus
         self._roles: list[Role] = []
         self._starting: list[Any] = []
@@ -97,9 +94,8 @@ class Placement:
         # Another run in this process may be holding CPUs too.
         self._shared |= total_of(roles, "CPU") > ray.available_resources().get("CPU", 0)
         self._gpus &= total_of(self._roles, "GPU") <= total.get("GPU", 0)
-        if (
-            notice := shrinking_notice({name: total_of(self._roles, name) for name in ("CPU", "GPU")}, total)
-        ) and not self._warned:
+        notice = shrinking_notice({name: total_of(self._roles, name) for name in ("CPU", "GPU")}, total)
+        if notice and not self._warned:
             self._warned = True
             logger.warning(notice)
 

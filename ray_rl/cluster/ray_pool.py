@@ -1,6 +1,7 @@
 """The pool that keeps each worker in a Ray actor, and replaces one that dies, hangs, or whose env raises."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -105,11 +106,7 @@ class RayPool(Pool):
     def first_ready(self, calls: Sequence[Any]) -> int:
         refs = [call.ref for call in calls]
         while True:
-            left = (
-                0
-                if any(call.actor.ended for call in calls)
-                else min(call.deadline for call in calls) - time.monotonic()
-            )
+            left = min(-math.inf if call.actor.ended else call.deadline for call in calls) - time.monotonic()
             done = ray.wait(refs, timeout=max(left, 0))[0]
             if done and len(refs) > 1:
                 done = ray.wait(refs, num_returns=len(refs), timeout=0)[0]

@@ -47,9 +47,7 @@ class Graph(nn.Module):
         inputs = {}
         for name, leaf in observations.leaves.items():
             dtype = np.int64 if leaf.choices else np.float32 if leaf.space.dtype.kind == "f" else leaf.space.dtype
-            inputs[name] = (np.zeros((size, *leaf.space.shape)) + (leaf.space.start if leaf.choices else 0)).astype(
-                dtype
-            )
+            inputs[name] = np.full((size, *leaf.space.shape), leaf.space.start if leaf.choices else 0, dtype)
         if observations.masks.source:
             inputs[MASK] = np.ones((size, observations.masks.width), bool)
         if "prev_reward" in self._blueprint.previous_inputs:

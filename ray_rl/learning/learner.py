@@ -92,11 +92,8 @@ class Learner:
     def weights(self, iteration: int, env_steps: int = 0) -> Weights:
         """What runners need."""
         arrays = self._arrays(["weights"], env_steps)
-        unused = {
-            name
-            for name in arrays
-            if name.startswith("weights/") and not self.network.acts_with(name.partition("/")[2])
-        }
+        names = Weights(arrays, iteration).group("weights")
+        unused = {f"weights/{name}" for name in names if not self.network.acts_with(name)}
         return Weights({name: array for name, array in arrays.items() if name not in unused}, iteration)
 
     def get_state(self, env_steps: int = 0) -> PolicyState:
@@ -117,10 +114,8 @@ class Learner:
         for name, value in self._algorithm.meaning(recurrent=self.network.recurrent).items():
             if (before := learner.get("meaning", {}).get(name, value)) != value:
                 raise ConfigError(f"{name} is {value}, but the checkpoint was trained with {before}.", name)
-        vectors, steps = (
-            {key: self._layout.pack(stored.group(key)) for key in self._state.vectors},
-            learner["optimizer_steps"],
-        )
+        vectors = {key: self._layout.pack(stored.group(key)) for key in self._state.vectors}
+        steps = learner["optimizer_steps"]
         part_steps = learner.get("part_steps") or dict.fromkeys(self._state.part_steps, steps)  # format 1 had one part
         self._state = OptimiserState(
             tree.apply(self._ops.asarray, vectors), part_steps, steps, learner.get("target_moves", 0)
@@ -143,10 +138,8 @@ class Learner:
             raise ConfigError(f"{name}.loss should return a dict that has 'total_loss'.", "algorithm")
         if stray := terms.keys() - {*reports, "td_error"}:
             raise ConfigError(f"{name}.loss returned {min(stray)!r}, which is not among its reports.", "algorithm")
-        specs, (steps, width) = (
-            {key: _TD_ERROR if key == "td_error" else _NUMBER for key in terms},
-            batch["valid"].shape,
-        )
+        specs = {key: _TD_ERROR if key == "td_error" else _NUMBER for key in terms}
+        steps, width = batch["valid"].shape
         self._checker.check("loss", specs, terms, t=steps, b=width)
         return terms
 

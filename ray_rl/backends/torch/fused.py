@@ -37,14 +37,8 @@ def core_outputs(kind: str, weights: Tree, x: torch.Tensor, state: Tree, first: 
     kernel = torch.cat([weights["kernel"], weights["bias"][None], shut[None]])
     matrices = [kernel.T.contiguous(), weights["recurrent"].T.contiguous()]
     zero = torch.zeros_like(shut)
-    options = (
-        True,
-        1,
-        0.0,
-        torch.is_grad_enabled(),
-        False,
-        False,
-    )  # biases, layers, dropout, train, two-way, batch first
+    # Biases, layers, dropout, training, two-way, batch first.
+    options = (True, 1, 0.0, torch.is_grad_enabled(), False, False)
     if kind == "lstm":
         y = torch.lstm(spread, (state["h"], state["c"]), [*matrices, zero, zero], *options)[0]
     else:
