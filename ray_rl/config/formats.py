@@ -15,6 +15,7 @@ DECIMAL_COMMA = "a number has a comma in it; write 0.001, or 100_000"
 _TOO_DEEP = f"it is nested more than {limits.FILE_DEPTH} deep"
 _LINES_DEPTH = 4  # an experiment's name, its config, a section and a setting
 _TOML_TEXT = re.compile(r'''(?s:("""|\'\'\').*?(?:\1|\Z))|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#.*''')  # and comments
+_STRAY_SPACE = re.compile("^ *\xa0|^[^#:=]*[:=]\xa0")
 _NUMBER_WITH_COMMA = re.compile(r"(?:[:=]\s*[-+]?\d+,\d|\d,0\d)")
 
 
@@ -137,7 +138,8 @@ def _parse_yaml(text: str) -> Any:
         if "'\\t'" in str(error.problem):
             raise Mistake("YAML indents with spaces, not tabs", line) from None
         context = error.context and error.context + f" (line {began})" * (began not in (None, line))
-        raise Mistake(", ".join(filter(None, (context, error.problem))), line) from None
+        cause = ", ".join(filter(None, (context, error.problem)))
+        raise _no_break_space(text, began, line) or Mistake(cause, line) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise Mistake(f"the character U+{error.character:04X} is not allowed", line) from None
@@ -175,7 +177,16 @@ def _parse_toml(text: str) -> Any:
 
 def _syntax_mistake(text: str, cause: str, line: int) -> Mistake:
     has_comma = _NUMBER_WITH_COMMA.search(text.split("\n")[line - 1])
-    return Mistake(DECIMAL_COMMA if has_comma else cause[:1].lower() + cause[1:], line)
+    return _no_break_space(text, line) or Mistake(DECIMAL_COMMA if has_comma else cause[:1].lower() + cause[1:], line)
+
+
+def _no_break_space(text: str, *suspects: int | None) -> Mistake | None:
+    """Text pasted from a web page has them. One after a colon is noticed by the parser only on the next line."""
+    for line in filter(None, suspects):
+        for number, written in list(enumerate(text.split("\n"), 1))[max(line - 2, 0) : line]:
+            if _STRAY_SPACE.search(written):
+                return Mistake("a no-break space (U+00A0) stands where a plain space should", number)
+    return None
 
 
 def _node_lines(node: Any, path: tuple[str, ...]) -> dict[tuple[str, ...], int]:
