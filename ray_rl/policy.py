@@ -91,7 +91,8 @@ def read_policy(
     if policy_id is None and len(saved.policies) == 1:
         (policy_id,) = saved.policies
     if policy_id not in saved.policies:
-        raise ConfigError(f"policy_id should be one of {list(saved.policies)}, not {policy_id!r}.")
+        flag = " On the command line it is --policy-id." * (policy_id is None)
+        raise ConfigError(f"policy_id should be one of {list(saved.policies)}, not {policy_id!r}.{flag}")
     state, settings = saved.policies[policy_id], canonical(settings)
     if stray := settings.keys() - state.blueprint["settings"].keys():
         raise ConfigError(

@@ -12,6 +12,7 @@ from ray_rl import checkup
 from ray_rl.checkup import Status, check_env, checks
 from ray_rl.envs.making import survey
 from ray_rl.envs.source import EnvSource
+from ray_rl.errors import EnvError
 from tests.games import Comings, Turns
 from tests.scripted import Blind, Counter
 from tests.test_cli import invoke
@@ -93,7 +94,17 @@ def test_a_fault_is_a_problem_with_its_step_and_the_other_checks_go_on(fault, te
     findings = dict(check_env({"env": Counter, "env_config": {"fail_at": 3, "fault": fault}}, 10))
     (said,) = findings["Steps"].lines
     assert (findings["Steps"].status, "at step 3" in said, text in said) == (Status.PROBLEM, True, True)
+    assert findings["Seeding"].lines == findings["Video"].lines == ["The same fault as under Steps."]
     assert findings["Module"].status is Status.OK
+
+
+def test_an_empty_mask_is_blamed_on_the_step_that_gave_it():
+    class Stuck(Cornered):
+        def step(self, action):
+            return *super().step(action)[:4], {"action_mask": np.full(2, self.t != 3, np.int8)}
+
+    with pytest.raises(EnvError, match="at step 3,"):
+        checks.stepping(surveyed(Stuck), 9)
 
 
 @pytest.mark.slow
@@ -105,6 +116,7 @@ def test_a_fault_is_a_problem_with_its_step_and_the_other_checks_go_on(fault, te
         (["CartPole-v1", "algorithm=TD3"], 1, ["problem  Module", "TD3 needs Box actions"]),
         (["tests.scripted:Counter"], 0, ["warning  Library's checker", "super().reset"]),
         (["CartPole-v1", "evaluation_config.record_env=true"], 2, ["without an evaluation_interval"]),
+        (["mine.py:Env"], 2, ["without '.py'"]),
         (["Nope-v0"], 2, ["unknown env"]),
     ],
 )

@@ -1,5 +1,6 @@
 """`ray-rl check-env`: what a run would find out about an env, before there is a run."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -34,6 +35,7 @@ def check_env(config: Mapping[str, Any], steps: int) -> Iterator[tuple[str, Find
         "Video": lambda env: checks.rendering(env, evaluation_settings(settings).record_fps),
         "Module": lambda _: checks.modules(make_plan(settings, private.registered_env)),
     }
+    faults: dict[str, str] = {}  # each one's cause, and the check that met it first
     for title, check in steps_of.items():
         try:
             with deadline(_LONGEST_CHECK_S):
@@ -42,5 +44,6 @@ def check_env(config: Mapping[str, Any], steps: int) -> Iterator[tuple[str, Find
             yield title, Finding(Status.PROBLEM, [str(error)])
             return
         except RayRLError as error:
-            finding = Finding(Status.PROBLEM, [str(error)])
+            first = faults.setdefault(re.sub(r"^at step \d+", "", str(error)), title)
+            finding = Finding(Status.PROBLEM, [str(error) if first == title else f"The same fault as under {first}."])
         yield title, finding

@@ -57,10 +57,11 @@ def play(env: Survey, seed: int, render_modes: Sequence[str] = ()) -> Iterator[M
 
 def _play_batch(envs: EnvBatch, env: Survey, seed: int, rng: np.random.Generator) -> Iterator[Moment]:
     player, obs = _Player(env.spaces[None], env.masks_in_info, rng), list(envs.reset([seed]))
-    yield Moment(envs, [(None, deepcopy(each)) for each in obs], [], 0, 0.0)
+    moment = Moment(envs, [(None, deepcopy(each)) for each in obs], [], 0, 0.0)
     acting = None  # all but the members of a vector env that spend this step on resetting
     while True:
         actions = player.act(list(map(Prompt, obs, envs.masks(range(envs.size)))), acting)
+        yield moment  # only now, so that a bad mask is blamed on the step that gave it
         began = time.perf_counter()
         step = envs.step(actions)
         seconds, obs = time.perf_counter() - began, deepcopy(list(step.obs))
@@ -73,7 +74,7 @@ def _play_batch(envs: EnvBatch, env: Survey, seed: int, rng: np.random.Generator
         for index, first in zip(ended, () if firsts is None else firsts, strict=False):
             seen.append(deepcopy(first))
             obs[index] = seen[-1]
-        yield Moment(envs, [(None, each) for each in seen], step.reward.tolist(), len(ended), seconds)
+        moment = Moment(envs, [(None, each) for each in seen], step.reward.tolist(), len(ended), seconds)
 
 
 def _play_game(envs: Games, env: Survey, seed: int, rng: np.random.Generator) -> Iterator[Moment]:
@@ -88,7 +89,6 @@ def _play_game(envs: Games, env: Survey, seed: int, rng: np.random.Generator) ->
             envs.reset(0)
             turn, seconds = envs.observe(0), seconds + time.perf_counter() - began
         seen += [(agent, deepcopy(prompt.obs)) for agent, prompt in turn.prompts.items()]
-        yield Moment(envs, seen, rewards, over, seconds)
         actions = {}
         for agent, prompt in turn.prompts.items():
             if agent not in players:
@@ -97,6 +97,7 @@ def _play_game(envs: Games, env: Survey, seed: int, rng: np.random.Generator) ->
                 (actions[agent],) = players[agent].act([prompt])
             except EnvFault as fault:
                 raise EnvFault(0, f"for agent {agent!r}, {fault}") from None
+        yield Moment(envs, seen, rewards, over, seconds)
         began = time.perf_counter()
         envs.act({0: actions})
         turn, seconds = envs.observe(0), time.perf_counter() - began

@@ -45,6 +45,7 @@ BUFFER_KEYS = {
     "replay_burn_in": "burn_in_len",
 }
 DEPRECATED = {"monitor"}
+_SCHEDULES = ("lr_schedule", "entropy_coeff_schedule")
 _OF_REPLAY = re.compile("replay|buffer|learning_starts|burn_in")
 _BUFFER_TYPE = re.compile(r"(?:^|\.)(?:MultiAgent)?(Prioritized)?(?:Episode)?ReplayBuffer$")
 _UNDER_MULTIAGENT = ("policies", "policy_mapping_fn", "policies_to_train")  # RLlib's newer configs have these on top
@@ -62,7 +63,7 @@ def canonical(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         if name in renamed and meaning(renamed[name]) != meaning(value):
             raise ConfigError(
                 f"{prefix}{spelt[name]} is {renamed[name]!r} but {prefix}{key} is {value!r}, "
-                f"and they are the same setting. Keep only {name!r}.",
+                f"and they are the same setting. Keep only {name!r}, and give it the value that you mean.",
                 prefix + name,
             )
         renamed[name], spelt[name] = value, key
@@ -92,6 +93,8 @@ def current_name(path: tuple[str, ...]) -> str:
 def _entries(config: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
     """Each setting as it was spelt, its current name, and its value."""
     for key, value in config.items():
+        if value is None and key in _SCHEDULES and ALIASES[key] in config:
+            continue  # RLlib's way to say that the constant holds
         if key != "replay_buffer_config":
             yield key, ALIASES.get(key, key), value
             continue

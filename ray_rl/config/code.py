@@ -28,7 +28,8 @@ def load_module(name: str, setting: str) -> Any:
     try:
         return import_module(name)
     except Exception as error:
-        raise ConfigError(f"{setting}: cannot import {name!r}. {summary(error)}", setting) from error
+        cause = "Name the module without '.py'." if name.endswith(".py") else summary(error)
+        raise ConfigError(f"{setting}: cannot import {name!r}. {cause}", setting) from error
 
 
 def name_of(value: Any) -> str | None:

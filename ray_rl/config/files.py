@@ -1,5 +1,7 @@
 """Settings files and `key=value` arguments."""
 
+import re
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -55,7 +57,18 @@ def read(path: Path) -> SettingsFile:
     except ConfigError as error:
         named = replace(file, experiment=(*map(str, file.values),)) if len(file.values) == 1 else file
         raise ConfigError(f"{named.place(error.setting or '') or path}: {error}") from None
-    return SettingsFile(path, text, values, experiment)
+    file = SettingsFile(path, text, values, experiment)
+    _warn_of_commas(file)
+    return file
+
+
+def _warn_of_commas(file: SettingsFile) -> None:
+    """Only the env knows whether an unquoted `9,81` is a slip."""
+    for path, value in tree.flatten({"env_config": file.values.get("env_config")}).items():
+        if isinstance(value, str) and re.fullmatch(r"[-+]?\d+,\d+", value) and f": {value}" in file.text:
+            name = path.replace("/", ".")
+            cause = f"{name} has a comma in it, so it is text. Write a number with a point, and text in quotes."
+            warnings.warn(f"{file.place(name) or file.path}: {cause}", stacklevel=3)
 
 
 def assignments(arguments: Iterable[str]) -> dict[str, Any]:

@@ -15,7 +15,10 @@ DECIMAL_COMMA = "a number has a comma in it; write 0.001, or 100_000"
 _TOO_DEEP = f"it is nested more than {limits.FILE_DEPTH} deep"
 _LINES_DEPTH = 4  # an experiment's name, its config, a section and a setting
 _TOML_TEXT = re.compile(r'''(?s:("""|\'\'\').*?(?:\1|\Z))|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#.*''')  # and comments
-_STRAY_SPACE = re.compile("^ *\xa0|^[^#:=]*[:=]\xa0")
+_BAD_SPACES = {
+    " *\xa0|[^#:=]*[:=]\xa0": "a no-break space (U+00A0) stands where a plain space should",
+    r" *\w+:\S+$": "a space is missing after the colon",
+}
 _NUMBER_WITH_COMMA = re.compile(r"(?:[:=]\s*[-+]?\d+,\d|\d,0\d)")
 
 
@@ -26,7 +29,7 @@ class Mistake(ValueError):
 
 
 class _Loader(yaml.SafeLoader):
-    """Safe YAML that keeps to the limits, refuses a repeated key, and reads `1e-4` as a number, as YAML 1.2 does."""
+    """Safe YAML that keeps to the limits, refuses a repeated key, and reads `1e-4` and `010` as YAML 1.2 does."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -79,11 +82,15 @@ class _Loader(yaml.SafeLoader):
             raise Mistake(_TOO_DEEP, line)
         return depth
 
+    def construct_integer(self, node: Any) -> int:
+        return int(node.value) if re.fullmatch(r"[-+]?\d+", node.value) else self.construct_yaml_int(node)
+
     def _follows_a_digit(self, node: Any) -> bool:
         at = node.start_mark.index
         return bool(re.fullmatch(r"\d,", self._text[max(at - 2, 0) : at]))
 
 
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_integer)
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
@@ -136,10 +143,10 @@ def _parse_yaml(text: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line, began = (mark.line + 1 if mark else None for mark in (error.problem_mark, error.context_mark))
         if "'\\t'" in str(error.problem):
-            raise Mistake("YAML indents with spaces, not tabs", line) from None
+            raise Mistake("YAML takes spaces, not tabs", line) from None
         context = error.context and error.context + f" (line {began})" * (began not in (None, line))
         cause = ", ".join(filter(None, (context, error.problem)))
-        raise _no_break_space(text, began, line) or Mistake(cause, line) from None
+        raise _bad_space(text, began, line) or Mistake(cause, line) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise Mistake(f"the character U+{error.character:04X} is not allowed", line) from None
@@ -177,15 +184,16 @@ def _parse_toml(text: str) -> Any:
 
 def _syntax_mistake(text: str, cause: str, line: int) -> Mistake:
     has_comma = _NUMBER_WITH_COMMA.search(text.split("\n")[line - 1])
-    return _no_break_space(text, line) or Mistake(DECIMAL_COMMA if has_comma else cause[:1].lower() + cause[1:], line)
+    return _bad_space(text, line) or Mistake(DECIMAL_COMMA if has_comma else cause[:1].lower() + cause[1:], line)
 
 
-def _no_break_space(text: str, *suspects: int | None) -> Mistake | None:
-    """Text pasted from a web page has them. One after a colon is noticed by the parser only on the next line."""
+def _bad_space(text: str, *suspects: int | None) -> Mistake | None:
+    """The parser may notice one only on the next line."""
     for line in filter(None, suspects):
         for number, written in list(enumerate(text.split("\n"), 1))[max(line - 2, 0) : line]:
-            if _STRAY_SPACE.search(written):
-                return Mistake("a no-break space (U+00A0) stands where a plain space should", number)
+            for pattern, cause in _BAD_SPACES.items():
+                if re.match(pattern, written):
+                    return Mistake(cause, number)
     return None
 
 

@@ -104,7 +104,9 @@ def validate(values: Mapping[str, Any], schema: type[S], prefix: str = "") -> S:
         problem = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
     path = [str(part) for part in problem["loc"]]
     if problem["type"] == "extra_forbidden":
-        raise ConfigError(_unknown(path, schema, prefix), prefix + ".".join(path))
+        for_module = path[0] == "model" and values.get("rl_module")
+        hint = " An rl_module's own settings go in rl_module_config." if for_module else ""
+        raise ConfigError(_unknown(path, schema, prefix) + hint, prefix + ".".join(path))
     nested = bool(path) and (path[0] in (*_SECTIONS, "stop") or path[0].startswith("custom_resources"))
     name = (prefix + ".".join(path[: 1 + nested])).rstrip(".")
     if problem["type"] == "missing":
@@ -113,15 +115,24 @@ def validate(values: Mapping[str, Any], schema: type[S], prefix: str = "") -> S:
     if problem["type"] == "model_type":
         complaint = "should be a mapping"
     given = f", not {problem['input']!r}" if complaint.startswith("should") else ""
-    if re.search(r"(?:^|')[-+]?\d+(,\d+)+(?:$|')", str(problem["input"])):
-        given += f": {DECIMAL_COMMA}"
-    raise ConfigError(f"{name} {complaint}{given}.".lstrip(), name or None)
+    raise ConfigError(f"{name} {complaint}{given}{_likely_slip(problem['input'], complaint)}.".lstrip(), name or None)
+
+
+def _likely_slip(value: Any, complaint: str) -> str:
+    if isinstance(value, str) and "list" in complaint:
+        return f": write [{value}]"
+    if isinstance(value, str) and value == "None":
+        return ": write null for none"
+    return f": {DECIMAL_COMMA}" if re.search(r"(?:^|')[-+]?\d+(,\d+)+(?:$|')", str(value)) else ""
 
 
 def _unknown(path: list[str], schema: type[Section], prefix: str) -> str:
     name = path[-1]
     section = _SECTIONS.get(path[0], schema) if len(path) > 1 else schema
     known = section.names()
+    outer, dot, inner = name.partition(".")
+    if dot and outer in known:
+        return f"{name!r} has dots, which only the command line takes. Nest it: {outer}: {{{inner}: ...}}."
     if section is RunnerSettings and not suggestion(name, known):
         return f"evaluation_config cannot override {name!r}. It takes: {', '.join(known)}."
     hint = suggestion(name, known)

@@ -49,6 +49,7 @@ MISSING = {
     "worker_side_prioritization": Missing("new steps get the highest priority so far", (False,)),
     **{name: Missing("see model.fcnet_hiddens and model.head_fcnet_hiddens") for name in _LAYERS},
     "log_level": Missing("set the level of the 'ray_rl' logger", ("WARN", "WARNING")),
+    **{name: Missing("see run_dir", (None,)) for name in ("local_dir", "storage_path")},
     "rl_module_spec": Missing("give its class as rl_module, and its model_config as rl_module_config", (None,)),
     "model.custom_model": Missing(_OWN_MODEL, (None,)),
     "model.use_attention": Missing("write the attention as a model.core", (False,)),

@@ -6,7 +6,16 @@ from itertools import pairwise
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    model_validator,
+)
 
 TRUTHS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 
@@ -15,6 +24,19 @@ class Section(BaseModel):
     """A group of settings. Unknown names are refused."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_sections(cls, values: Any) -> Any:
+        """A heading with nothing under it is None in YAML."""
+
+        def is_section(name: str) -> bool:
+            field = cls.model_fields.get(name)
+            return field is not None and isinstance(field.get_default(call_default_factory=True), dict | Section)
+
+        if not isinstance(values, dict):
+            return values
+        return {name: value for name, value in values.items() if value is not None or not is_section(name)}
 
     @classmethod
     def names(cls) -> list[str]:

@@ -64,6 +64,7 @@ function returns(run) {
     line(run, run.evaluation, score, "evaluation", { line: { color: run.colour, width: 2.5 } }),
     line(run, run.videos, score, "click to play", {
       mode: "markers",
+      cliponaxis: false,
       marker: {
         size: run.videos.length > 40 ? 8 : 13,
         color: run.videos.map((point) => (point === run.playing ? themed("--text") : run.colour)),
@@ -133,7 +134,8 @@ function showDiagnostics() {
 function figure(run, point, clip, lead) {
   const video = element("video", { src: clip.url, muted: true, loop: true, playsInline: true, tabIndex: 0 });
   video.onpointerenter = video.onfocus = () => (video.controls = true); // until then they would only cover the picture
-  const facts = `${point.pool} after iteration ${number(point.iteration)}, return ${number(clip.score)}`;
+  const mean = number(point.score) === number(clip.score) ? "" : `mean return ${number(point.score)}, this episode's `;
+  const facts = `${point.pool} after iteration ${number(point.iteration)}, ${mean || "return "}${number(clip.score)}`;
   const caption = element("figcaption", {}, element("b", {}, lead), ` ${several ? run.name + ", " : ""}${facts}`);
   video.onerror = () => caption.append(`. ${decodeURIComponent(clip.url)} cannot be played.`);
   return element("figure", {}, video, caption);
@@ -179,9 +181,11 @@ async function showLearning() {
   if (best) select(best.run, best.point, { play: false });
   const hasFrozen = (point) => Object.keys(point.learners).length < Object.keys(point.policies).length;
   $("#key").textContent = [
+    runs.some((run) => highest([...run.training, ...run.evaluation])) ? "" : "No episode has ended yet.",
     runs.some((run) => run.training.some(hasFrozen)) ? "Frozen policies' returns are left out." : "",
     runs.some((run) => run.evaluation.length) ? "The bold line is evaluation, and the pale one training." : "Training.",
     best ? "Click a point to play its video." : "No videos: set evaluation_interval and evaluation_config.record_env.",
+    filmed.some(({ point }) => point.pool === "training") ? "A diamond is a training episode." : "",
     "Drag to zoom, and double-click to go back.",
   ].join(" ");
   charts.set($("#curve"), returns);
@@ -194,8 +198,9 @@ async function showLearning() {
 function summary(run) {
   const last = run.training.at(-1) ?? {};
   const scored = run.evaluation.length ? run.evaluation : run.training;
+  const [pool, best] = [run.evaluation.length ? "evaluation" : "training", number(highest(scored)?.score)];
   return {
-    [several ? "Best return" : `Best ${run.evaluation.length ? "evaluation" : "training"} return`]: number(highest(scored)?.score),
+    ...(several ? { "Best return": best, "In": pool } : { [`Best ${pool} return`]: best }),
     "Latest": number(scored.at(-1)?.score),
     "Env steps": number(last.steps),
     "Iterations": number(last.iteration),
@@ -206,7 +211,9 @@ function summary(run) {
 
 function showRuns() {
   const names = unique(runs.flatMap((run) => Object.keys(run.settings))).filter((name) => name !== "run_dir").sort();
-  const differing = names.filter((name) => unique(runs.map((run) => run.settings[name] ?? "null")).length > 1);
+  const lacking = (name) => runs.filter((run) => !(name in run.settings)).length;
+  const differing = names.filter((name) => unique(runs.map((run) => run.settings[name] ?? "null")).length > 1)
+    .sort((a, b) => lacking(a) - lacking(b)); // one algorithm's own come last
   const shared = names.filter((name) => !differing.includes(name));
   const setting = (name) => runs[0].settings[name] ?? "null";
   $("#subtitle").textContent = ["algorithm", "env", "framework"].filter((name) => shared.includes(name)).map(setting).join(" · ");

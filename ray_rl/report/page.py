@@ -58,6 +58,7 @@ def write_page(path: Path, title: str, runs: Sequence[Run]) -> None:
 
 def report(places: Sequence[str], out: str | None = None) -> Path:
     """The page of these runs, or of the runs in these folders."""
+    places = [place for place in places if not Path(place).is_file()] or places  # `sweep/*` takes in an earlier page
     folders = list(dict.fromkeys(folder for place in places for folder in _runs_under(place)))
     page = Path(out or (Path(places[0], PAGE) if len(places) == 1 else "report.html")).expanduser().absolute()
     page = page / PAGE if page.is_dir() else page

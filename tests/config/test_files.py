@@ -83,6 +83,31 @@ def test_two_spellings_of_one_value_are_no_contradiction():
     assert settings_in("a.yaml", text.encode()).num_env_runners == 3
 
 
+@pytest.mark.parametrize(
+    ("saved", "clean"),
+    [
+        ("seed: 010", "seed: 10"),
+        ("seed: 0x10", "seed: 16"),
+        ("lr: 0.1\nlr_schedule: null\nentropy_coeff_schedule:\nentropy_coeff: 1", "lr: 0.1\nentropy_coeff: 1"),
+        ("model:\n  # use_lstm: true\nenv_config:\nevaluation_config:\nmultiagent:\nstop:", ""),
+    ],
+)
+def test_other_ways_to_write_the_same_settings(saved, clean):
+    assert settings_in("a.yaml", f"env: E\n{saved}".encode()) == settings_in("b.yaml", f"env: E\n{clean}".encode())
+
+
+def test_a_run_with_empty_sections_starts_and_resumes():
+    Path("a.yaml").write_text("env: CartPole-v1\nmodel:\nenv_config:\nevaluation_config:\nmultiagent:\nrun_dir: a")
+    for more in (["stop.training_iteration=1"], ["stop.training_iteration=2", "--resume"]):
+        assert invoke("train", "a.yaml", "train_batch_size=128", "--local", *more).exit_code == 0
+
+
+def test_an_unquoted_comma_in_env_config_stays_text_with_a_warning():
+    with pytest.warns(UserWarning, match=r"a.yaml, line 4: env_config.g has a comma") as caught:
+        settings = settings_in("a.yaml", b"env: E\nenv_config:\n  at: '3,4'\n  g: 9,81")
+    assert (settings.env_config, len(caught)) == ({"at": "3,4", "g": "9,81"}, 1)
+
+
 def test_dots_in_toml_text_are_not_nesting():
     text = f'env = "E"  # {"." * 50}\n[env_config]\nmap = """\n{"." * 50}\n"""\nrow = "{"." * 50}"'
     assert settings_in("a.toml", text.encode()).env_config == {"map": "." * 50 + "\n", "row": "." * 50}
@@ -107,6 +132,12 @@ COMMA = "a number has a comma in it"
         ("yaml", "env: E\nlr:\xa01\ngamma: 1", 2, "no-break space"),
         ("json", '{"env": "E",\n\xa0"lr": 1}', 2, "no-break space"),
         ("toml", 'env = "E"\nlr =\xa01', 2, "no-break space"),
+        ("yaml", "env: E\nlr:0.1\nseed: 1", 2, "a space is missing"),
+        ("yaml", "env: E\nmodel.use_lstm: true", 2, "Nest it: model: {use_lstm: ...}"),
+        ("yaml", "env: E\nmodel:\n  fcnet_hiddens: 64,64", 3, "write [64,64]"),
+        ("yaml", "env: E\ngrad_clip: None", 2, "write null"),
+        ("yaml", "env: E\nrl_module: a:B\nmodel_config: {h: 8}", 3, "go in rl_module_config"),
+        ("yaml", "x:\n  run: PPO\n  local_dir: r", 3, "see run_dir"),
         ("yaml", "env: E\nlr: 0,001", 2, COMMA),
         ("yaml", "env: E\nstop:\n  timesteps_total: 100,000", 3, COMMA),
         ("yaml", "env: E\nlr: [[0, 0,001], [9, 0]]", 2, COMMA),

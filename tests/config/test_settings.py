@@ -124,7 +124,7 @@ def test_every_file_format_gives_the_same_settings(name, text, encoding):
     ("name", "text", "message"),
     [
         ("a.yaml", "lr: 1\nenv: x\nlr: 2\n", "a.yaml, line 3: 'lr' is given twice"),
-        ("a.yaml", "model:\n\tuse_lstm: true\n", "a.yaml, line 2: YAML indents with spaces"),
+        ("a.yaml", "model:\n\tuse_lstm: true\n", "a.yaml, line 2: YAML takes spaces, not tabs"),
         ("a.yaml", "env: !!python/name:os.getcwd\n", "a.yaml, line 1: could not determine a constructor"),
         ("a.yaml", "", "should hold a mapping"),
         ("a.json", '{"lr": 1, "lr": 2}', "'lr' is given twice"),

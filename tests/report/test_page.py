@@ -85,8 +85,9 @@ def test_runs_are_compared_and_their_names_and_settings_stay_text(trainer, brows
     for name, lr in (("plain", 0.001), (NASTY.replace("/", ""), 0.002)):
         finished(trainer, run_dir=Path("sweep", name), lr=lr, env_config={NASTY: NASTY + name}, **FILMED)
     assert invoke("report", "sweep").stdout == f"Page: {Path('sweep/index.html').absolute()}\n"
+    assert invoke("report", *map(str, Path("sweep").iterdir())).exit_code == 0
     tab = browse("sweep/index.html")
-    assert all(text in tab.inner_text("#runs") for text in (NASTY, "lr", "0.002"))
+    assert all(text in tab.inner_text("#runs") for text in (NASTY, "lr", "0.002", "evaluation"))
     assert "gamma" not in tab.inner_text("#runs")
     tab.get_by_label("plain").uncheck()
     click_point(tab, 0)
