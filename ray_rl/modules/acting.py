@@ -74,7 +74,8 @@ class BatchPolicy:
         """Raise unless these, from a checkpoint, are this network's."""
         stored = {name: array for name, array in weights.group("weights").items() if not name.startswith(LOSS_WEIGHTS)}
         check_arrays(self.network.init_weights(ShapesOnly(sum(array.size for array in stored.values()))), stored)
-        check_arrays(Normaliser.initial(self.blueprint).statistics, weights.group("statistics"))
+        sides = Normaliser.initial(self.blueprint).statistics, weights.group("statistics")
+        check_arrays(*(tree.flatten(side, "statistics") for side in sides))
 
     def load(self, weights: Weights) -> None:
         self._weights = tree.unflatten(tree.apply(self._ops.asarray, weights.group("weights")))

@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import RecordWriter
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ray_rl import tree
 from ray_rl.report.timeline import Timeline
@@ -111,6 +111,6 @@ class Board:
         self._written += len(event)
 
     def _begin_file(self) -> None:
-        self._writer = RecordWriter(str(self._folder / f"events.out.tfevents.{time.time():.6f}.ray_rl"))
+        self._writer = RecordWriter((self._folder / f"events.out.tfevents.{time.time():.6f}.ray_rl").open("wb"))
         self._written = 0
         self._write(0, file_version="brain.Event:2")

@@ -75,7 +75,8 @@ def test_a_run_is_written_to_s3_and_resumed_restored_and_played_from_there(s3, t
     result = fit(config | {"stop": {"training_iteration": 4}}, resume=True)
     assert (iterations(s3("my run")), result["learners"]["default_policy"]["replay_size"]) == ([1, 2, 3, 4], 256)
     kinds = sorted(name.rpartition("/")[0] for name in place(s3("my run")).files())
-    assert kinds == ["", "", *["checkpoints/best"] * 2, *["checkpoints/latest"] * 3, *["videos"] * 4]
+    saved = [*["checkpoints/best"] * 2, *["checkpoints/latest"] * 3]
+    assert kinds == [*[""] * 4, *saved, *["tensorboard"] * 2, *["videos"] * 4]
 
     with ray_rl.Trainer.restore(s3("my run/checkpoints/best"), trust_code=True) as branch:
         assert branch.run_dir == s3("my%20run-2")
