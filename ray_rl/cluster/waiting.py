@@ -58,4 +58,5 @@ def _wanted(pools: Sequence["RayPool"]) -> str:
     names = dict.fromkeys(name for pool in pools for name in pool.role.needs)
     free, total = ray.available_resources(), ray.cluster_resources()
     have = ", ".join(f"{free.get(name, 0):g} of {total.get(name, 0):g} {name}" for name in names)
-    return "\n".join([*lines, f"Free, over all its nodes: {have}."])
+    closing = f"Free, over all its nodes: {have}." if have else "They reserve nothing, so Ray is still starting them."
+    return "\n".join([*lines, closing])
