@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,11 @@ class SettingsFile:
 
     def place(self, setting: str) -> str | None:
         """Where a setting, or failing that its section, is in this file."""
+        found = self._lines.get(setting) or self._lines.get(setting.rpartition(".")[0])
+        return f"{self.path}, line {found}" if found else None
+
+    @cached_property
+    def _lines(self) -> dict[str, int]:
         lines: dict[str, int] = {}
         for path, line in formats.lines(self.text, KINDS[self.path.suffix.lower()]).items():
             inside = path[len(self.experiment) :]
@@ -32,8 +38,7 @@ class SettingsFile:
             if inside:
                 lines |= dict.fromkeys((".".join(inside), name := current_name(inside)), line)
                 lines.setdefault(name.partition(".")[0], line)
-        found = lines.get(setting) or (None if "." not in setting else lines.get(setting.rpartition(".")[0]))
-        return f"{self.path}, line {found}" if found else None
+        return lines
 
 
 def read(path: Path) -> SettingsFile:

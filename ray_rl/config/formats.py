@@ -189,8 +189,9 @@ def _syntax_mistake(text: str, cause: str, line: int) -> Mistake:
 
 def _bad_space(text: str, *suspects: int | None) -> Mistake | None:
     """The parser may notice one only on the next line."""
+    numbered = list(enumerate(text.split("\n"), 1))
     for line in filter(None, suspects):
-        for number, written in list(enumerate(text.split("\n"), 1))[max(line - 2, 0) : line]:
+        for number, written in numbered[max(line - 2, 0) : line]:
             for pattern, cause in _BAD_SPACES.items():
                 if re.match(pattern, written):
                     return Mistake(cause, number)

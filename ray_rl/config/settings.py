@@ -38,7 +38,7 @@ def _switch_or_folder(value: Any) -> Any:
 def _stop(value: Any) -> Any:
     """Nested conditions become paths, the way Tune writes them: `env_runners/episode_return_mean`."""
     if not isinstance(value, dict):
-        return {} if value is None else value
+        return value
     return {key: limit for key, limit in tree.flatten(value).items() if limit is not None}
 
 
