@@ -69,13 +69,13 @@ def costs_table(found: dict[str, Any]) -> str:
 
 
 def scaling_table(flows: dict[str, Any]) -> str:
-    def cells(flow: str, runners: str) -> list[str]:
-        found, alone = flows[flow][runners], flows[flow]["1"]["steps_per_s"]
+    def cells(loop: str, runners: str) -> list[str]:
+        found, alone = flows[loop][runners], flows[loop]["1"]["steps_per_s"]
         share = found["steps_per_s"] / (int(runners) * alone)
         return [f"{found['steps_per_s']:,.0f}", f"{share:.0%}", f"{found['driver_ms']:.1f}"]
 
-    header = [name for flow in flows for name in (f"Steps/s, {flow}", "Of the ideal", "Driver ms")]
-    rows = ([str(n), *(cell for flow in flows for cell in cells(flow, str(n)))] for n in scaling.RUNNERS)
+    header = [name for loop in flows for name in (f"Steps/s, {loop}", "Of the ideal", "Driver ms")]
+    rows = ([str(n), *(cell for loop in flows for cell in cells(loop, str(n)))] for n in scaling.RUNNERS)
     return table(["Runners", *header], rows)
 
 

@@ -81,11 +81,11 @@ def checking() -> dict[str, float]:
 
 def _check_share(row: str, model: dict[str, Any]) -> float:
     from benchmarks.sides.ours import settings
-    from ray_rl import tree
-    from ray_rl.modules.acting import BatchPolicy, Memory, one_thread
-    from ray_rl.modules.bundle import Weights
+    from ray_rl.core import tree
+    from ray_rl.core.weights import Weights
+    from ray_rl.modules.acting import BatchPolicy, LaneMemory, one_thread
     from ray_rl.modules.spec import Checker
-    from ray_rl.plan import make_plan, read_settings
+    from ray_rl.training.plan import make_plan, read_settings
 
     checks: list[Callable[[], Any]] = []
     check, create = Checker.check, Checker.__init__
@@ -98,19 +98,19 @@ def _check_share(row: str, model: dict[str, Any]) -> float:
 
     def spied_create(self: Checker, *arguments: Any, **keywords: Any) -> None:
         create(self, *arguments, **keywords)
-        self.vouched = Vouched()
+        self.verified = Vouched()
 
     def spied_check(*arguments: Any, **sizes: int) -> None:
         checks.append(lambda: check(*arguments, **sizes))
         check(*arguments, **sizes)
 
     config = tree.merge(settings(ROWS[row], runners=0, framework="torch"), {"model": model})
-    blueprint = make_plan(read_settings(config), lambda _: None).policies["default_policy"].blueprint
+    module_spec = make_plan(read_settings(config), lambda _: None).policies["default_policy"].module_spec
 
     def warm_pass() -> Callable[[], Any]:
-        policy = BatchPolicy(blueprint, None, training=True)
+        policy = BatchPolicy(module_spec, None, training=True)
         policy.load(Weights(tree.flatten({"weights": policy.network.init_weights()}), 0))
-        obs, state = blueprint.observations.zeros(ROWS[row].envs), Memory(policy, ROWS[row].envs).state
+        obs, state = module_spec.observations.zeros(ROWS[row].envs), LaneMemory(policy, ROWS[row].envs).state
         policy.forward(obs, {}, state)
         return lambda: policy.forward(obs, {}, state)
 

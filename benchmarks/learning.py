@@ -18,9 +18,9 @@ from benchmarks.common import RESULTS, ROOT, measured, publish, table
 from examples.self_play import losses_to_random
 from ray_rl import Trainer, load_policy
 from ray_rl.algorithms import ALGORITHMS
-from ray_rl.assess import assess
 from ray_rl.config import files
 from ray_rl.config.parse import override
+from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 
 TIME_LIMIT_S = 900
 CONFIRMING_EPISODES = 100
@@ -97,7 +97,7 @@ def learn(name: str, framework: str, seed: int, launched: float) -> dict[str, An
 
 def confirm(checkpoint: Path, seed: int) -> float:
     changes = {"seed": 1_000_000 + seed, "num_envs_per_env_runner": 25}
-    result = assess(checkpoint, changes, episodes=CONFIRMING_EPISODES, trust_code=True)
+    result = evaluate_checkpoint(checkpoint, changes, episodes=CONFIRMING_EPISODES, trust_code=True)
     return result["env_runners"]["episode_return_mean"]
 
 

@@ -9,7 +9,7 @@ import gymnasium as gym
 from benchmarks.common import measured
 
 RUNNERS = (1, 2, 4, 8, 16, 32)
-FLOWS = {"synchronous": "PPO", "asynchronous": "APPO"}
+LOOPS = {"synchronous": "PPO", "asynchronous": "APPO"}
 SLEEP_S, FRAGMENT, TIMED_ITERATIONS = 0.005, 128, 6
 
 
@@ -22,13 +22,13 @@ class Sleeping(gym.Wrapper):
         return self.env.step(action)
 
 
-def sample(flow: str, runners: int) -> dict[str, float]:
+def sample(loop: str, runners: int) -> dict[str, float]:
     """Each runner has one env, and gives one fragment an iteration."""
     import ray_rl
 
     batch = runners * FRAGMENT
     config = {
-        "algorithm": FLOWS[flow],
+        "algorithm": LOOPS[loop],
         "env": Sleeping,
         "num_env_runners": runners,
         "num_envs_per_env_runner": 1,
@@ -40,7 +40,7 @@ def sample(flow: str, runners: int) -> dict[str, float]:
     }
     with tempfile.TemporaryDirectory() as folder, ray_rl.Trainer(config | {"run_dir": folder}) as trainer:
         before = [trainer.train() for _ in range(3)][-1]["timesteps_total"]
-        learners, learn, learning_cpu = trainer._crew.learners, trainer._crew.learners.learn, []
+        learners, learn, learning_cpu = trainer._workers.learner, trainer._workers.learner.learn, []
 
         def timed_learn(*arguments: Any) -> Any:
             began, reports = time.thread_time(), learn(*arguments)
@@ -52,12 +52,12 @@ def sample(flow: str, runners: int) -> dict[str, float]:
         results = [trainer.train() for _ in range(TIMED_ITERATIONS)]
         seconds, cpu = time.perf_counter() - began, time.process_time() - cpu - sum(learning_cpu)
     steps = results[-1]["timesteps_total"] - before
-    if flow == "synchronous":  # its runners rest while it learns
+    if loop == "synchronous":  # its runners rest while it learns
         seconds -= sum(result["timers"]["learning_s"] for result in results)
     return {"steps_per_s": steps / seconds, "driver_ms": 1e3 * cpu * FRAGMENT / steps}
 
 
 def measure_all() -> dict[str, dict[str, dict[str, float]]]:
     return {
-        flow: {str(n): measured(f"scaling/{flow}-{n}", sample, flow=flow, runners=n) for n in RUNNERS} for flow in FLOWS
+        loop: {str(n): measured(f"scaling/{loop}-{n}", sample, loop=loop, runners=n) for n in RUNNERS} for loop in LOOPS
     }

@@ -24,7 +24,7 @@ import psutil
 
 import ray_rl
 from benchmarks.common import RESULTS, table
-from ray_rl.assess import assess
+from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 
 CONFIG = {
     "algorithm": "APEX_DQN",
@@ -66,12 +66,12 @@ class Saboteur:
         actors = []
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error, IndexError):
-                if (role := process.cmdline()[0].removeprefix("ray::").partition(".")[0].strip()) in ROLES:
-                    actors.append((role, process.pid))
+                if (kind := process.cmdline()[0].removeprefix("ray::").partition(".")[0].strip()) in ROLES:
+                    actors.append((kind, process.pid))
         with suppress(ProcessLookupError, IndexError):
-            role, pid = sorted(actors)[int(self._random.random() * len(actors))]
+            kind, pid = sorted(actors)[int(self._random.random() * len(actors))]
             os.kill(pid, signal.SIGKILL)
-            self.killed[role] += 1
+            self.killed[kind] += 1
 
     def _kill_node(self) -> None:
         self._cluster.remove_node(self._nodes[0], allow_graceful=False)
@@ -117,7 +117,9 @@ def soak(folder: Path, seconds: float, kills: int, seed: int) -> dict[str, Any]:
         "restarts": result["restarts"],
         "iterations": result["training_iteration"],
         "env_steps": result["timesteps_total"],
-        "best_return": assess(checkpoints[-1], {"seed": 10**6}, episodes=100)["env_runners"]["episode_return_mean"],
+        "best_return": evaluate_checkpoint(checkpoints[-1], {"seed": 10**6}, episodes=100)["env_runners"][
+            "episode_return_mean"
+        ],
         "videos": [sum(frames_in(video["path"]) == video["frames"] for video in videos), len(videos)],
         "checkpoints": [sum(ray_rl.load_policy(path).act([0] * 4) in (0, 1) for path in checkpoints), len(checkpoints)],
         "memory_mb": [round(median(memory[part * fifth :][:fifth])) for part in range(5)],

@@ -10,12 +10,12 @@ from ray_rl.algorithms.ddpg import DDPGSettings
 from ray_rl.algorithms.dqn import DQNSettings
 from ray_rl.algorithms.ppo import PPOSettings
 from ray_rl.algorithms.sac import SACSettings
-from ray_rl.config.aliases import ALIASES, BUFFER_KEYS
-from ray_rl.config.flows import ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
-from ray_rl.config.rllib import MISSING
+from ray_rl.config.rllib.aliases import ALIASES, BUFFER_KEYS
+from ray_rl.config.rllib.unsupported import MISSING
 from ray_rl.config.settings import RunnerSettings, Settings
+from ray_rl.config.training import ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
 from ray_rl.config.values import Section
 
 DOCS = Path(__file__).parent.parent / "docs"

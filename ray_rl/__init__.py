@@ -3,21 +3,23 @@
 The names in `__all__` are the public interface. Each is imported on first use, so an actor loads only what it runs.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ray_rl.errors import ConfigError, RayRLError, SpecError
+from ray_rl.core.errors import ConfigError, RayRLError, SpecError
+from ray_rl.core.moved import MOVED, MovedModules
 
 if TYPE_CHECKING:
     from ray_rl.algorithms.base import Algorithm
     from ray_rl.callbacks import Callbacks
-    from ray_rl.config.flows import OnPolicySettings, ReplaySettings
-    from ray_rl.modules.recurrent import RecurrentCore
+    from ray_rl.config.training import OnPolicySettings, ReplaySettings
+    from ray_rl.modules.cores.base import RecurrentCore
     from ray_rl.modules.rl_module import RLModule
     from ray_rl.modules.spec import Spec
     from ray_rl.modules.tokenizers import Tokenizer
     from ray_rl.policy import load_policy
-    from ray_rl.trainer import Trainer
+    from ray_rl.training.trainer import Trainer
     from ray_rl.tune import trainable
 
 __all__ = [
@@ -38,24 +40,27 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Algorithm": "algorithms.base",
-    "Callbacks": "callbacks",
-    "OnPolicySettings": "config.flows",
-    "ReplaySettings": "config.flows",
-    "RLModule": "modules.rl_module",
-    "RecurrentCore": "modules.recurrent",
-    "Spec": "modules.spec",
-    "Tokenizer": "modules.tokenizers",
-    "Trainer": "trainer",
-    "load_policy": "policy",
-    "trainable": "tune",
+    "algorithms.base": "Algorithm",
+    "callbacks": "Callbacks",
+    "config.training": "OnPolicySettings ReplaySettings",
+    "modules.cores": "RecurrentCore",
+    "modules.rl_module": "RLModule",
+    "modules.spec": "Spec",
+    "modules.tokenizers": "Tokenizer",
+    "policy": "load_policy",
+    "training.trainer": "Trainer",
+    "tune": "trainable",
 }
+sys.meta_path.insert(0, MovedModules())
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'ray_rl' has no attribute {name!r}")
-    return getattr(import_module(f"ray_rl.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names.split():
+            return getattr(import_module(f"ray_rl.{home}"), name)
+    if f"ray_rl.{name}" in MOVED:
+        return import_module(f"ray_rl.{name}")
+    raise AttributeError(f"module 'ray_rl' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl import tree
 from ray_rl.config import code
-from ray_rl.errors import CallbackError, ConfigError, user_traceback
+from ray_rl.core import tree
+from ray_rl.core.errors import CallbackError, ConfigError, user_traceback
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def find_callbacks(setting: Any) -> type[Callbacks] | None:
     return cls
 
 
-class Hooks:
+class CheckedCallbacks:
     """An instance of the user's class, with what it raises and returns checked."""
 
     def __init__(self, cls: type[Callbacks]) -> None:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ray_rl.config.aliases import canonical
-from ray_rl.errors import ConfigError, EnvFault, SpecError
-from ray_rl.modules.acting import BatchPolicy, Memory, one_thread
-from ray_rl.modules.bundle import Blueprint, Weights
+from ray_rl.config.rllib.aliases import canonical
+from ray_rl.core.errors import ConfigError, EnvFault, SpecError
+from ray_rl.core.weights import Weights
+from ray_rl.modules.acting import BatchPolicy, LaneMemory, one_thread
 from ray_rl.modules.masks import mask_source
-from ray_rl.runs import checkpoint
+from ray_rl.modules.module_spec import ModuleSpec
+from ray_rl.storage import checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -22,25 +23,27 @@ logger = logging.getLogger(__name__)
 class Policy:
     """One agent's policy, with its own recurrent state. `load_policy` makes it."""
 
-    def __init__(self, blueprint: Blueprint, weights: Weights, seed: int | None) -> None:
-        self._expects_mask = blueprint.action_mask == "info"
-        source = blueprint.action_mask or mask_source(*blueprint.spaces, in_info=True)  # any policy can be given one
-        self._policy = BatchPolicy(replace(blueprint, action_mask=source), None, training=False)
+    def __init__(self, module_spec: ModuleSpec, weights: Weights, seed: int | None) -> None:
+        self._expects_mask = module_spec.action_mask == "info"
+        source = module_spec.action_mask or mask_source(
+            *module_spec.spaces, in_info=True
+        )  # any policy can be given one
+        self._policy = BatchPolicy(replace(module_spec, action_mask=source), None, training=False)
         self._policy.load(weights)
         self._rng = np.random.default_rng(seed)
         self.reset()
 
     @property
     def observation_space(self) -> spaces.Space[Any]:
-        return self._policy.blueprint.observation_space
+        return self._policy.module_spec.observation_space
 
     @property
     def action_space(self) -> spaces.Space[Any]:
-        return self._policy.blueprint.action_space
+        return self._policy.module_spec.action_space
 
     def reset(self) -> None:
         """Forget the episode so far. Call it whenever the env is reset."""
-        self._memory = Memory(self._policy, 1)
+        self._memory = LaneMemory(self._policy, 1)
 
     def act(self, observation: Any, *, explore: bool = False, mask: Any = None, reward: float = 0.0) -> Any:
         """The action for one observation: the likeliest, or with `explore` a sample.
@@ -48,22 +51,22 @@ class Policy:
         `mask` flags the legal actions, for an env that gives them in its info dict rather than its observation.
         `reward` is what the previous action earned, which a model with `lstm_use_prev_reward` reads.
         """
-        blueprint = self._policy.blueprint
-        masks = blueprint.observations.masks
+        module_spec = self._policy.module_spec
+        masks = module_spec.observations.masks
         if mask is not None and not masks.choices:
             raise SpecError(f"a mask is for Discrete and MultiDiscrete actions, not {self.action_space}.")
         if mask is None and self._expects_mask:
             self._expects_mask = False
             logger.warning("This policy learned with action masks. Pass act() mask=info['action_mask'].")
         try:
-            obs = blueprint.observations.stack([observation], [mask])
+            obs = module_spec.observations.stack([observation], [mask])
             masks.require_a_choice(obs)
         except EnvFault as fault:
             raise SpecError(f"the {fault}.") from None
         self._memory.remember(reward=reward)
         with one_thread([self._policy]):
             action = self._policy.act(obs, self._memory, self._rng if explore else None)
-        return blueprint.actions.to_env(action)[0]
+        return module_spec.actions.to_env(action)[0]
 
 
 def load_policy(
@@ -79,13 +82,13 @@ def load_policy(
     A checkpoint holds no code. If the model had parts of your own, give them again as keywords
     (`model={"tokenizer": Mine}`), or let them be imported by name with `trust_code=True`.
     """
-    blueprint, weights, _ = read_policy(path, settings, policy_id=policy_id, trust_code=trust_code)
-    return Policy(blueprint, weights, seed)
+    module_spec, weights, _ = read_policy(path, settings, policy_id=policy_id, trust_code=trust_code)
+    return Policy(module_spec, weights, seed)
 
 
 def read_policy(
     path: str | Path, settings: Mapping[str, Any], *, policy_id: str | None, trust_code: bool
-) -> tuple[Blueprint, Weights, str]:
+) -> tuple[ModuleSpec, Weights, str]:
     """The two halves of a stored policy, which fit each other, and its id."""
     saved = checkpoint.read(path)
     if policy_id is None and len(saved.policies) == 1:
@@ -94,11 +97,11 @@ def read_policy(
         flag = " On the command line it is --policy-id." * (policy_id is None)
         raise ConfigError(f"policy_id should be one of {list(saved.policies)}, not {policy_id!r}.{flag}")
     state, settings = saved.policies[policy_id], canonical(settings)
-    if stray := settings.keys() - state.blueprint["settings"].keys():
+    if stray := settings.keys() - state.module_spec["settings"].keys():
         raise ConfigError(
-            f"a stored policy takes {', '.join(state.blueprint['settings'])} as settings, not {min(stray)!r}."
+            f"a stored policy takes {', '.join(state.module_spec['settings'])} as settings, not {min(stray)!r}."
         )
-    blueprint = Blueprint.from_json(state.blueprint, settings, trust_code=trust_code)
+    module_spec = ModuleSpec.from_json(state.module_spec, settings, trust_code=trust_code)
     weights = Weights.acting(state.arrays, saved.iteration)
-    BatchPolicy(blueprint, None, training=False).check(weights)
-    return blueprint, weights, policy_id
+    BatchPolicy(module_spec, None, training=False).check(weights)
+    return module_spec, weights, policy_id

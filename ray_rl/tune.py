@@ -15,19 +15,19 @@ from ray import tune
 from ray_rl.algorithms import algorithm_setting, find_algorithm
 from ray_rl.cluster import placement, private
 from ray_rl.cluster.placement import Reservation
-from ray_rl.cluster.pool import Role
+from ray_rl.cluster.pool import PoolSpec
 from ray_rl.config import code
-from ray_rl.config.aliases import canonical
 from ray_rl.config.parse import refuse_unscheduled_evaluation
+from ray_rl.config.rllib.aliases import canonical
 from ray_rl.config.settings import Settings
-from ray_rl.errors import ConfigError, warn_once
-from ray_rl.origin import Origin
-from ray_rl.plan import read_settings
-from ray_rl.roles import Roles
-from ray_rl.runs import checkpoint
-from ray_rl.runs.places import Place, Remote, lasting
-from ray_rl.runs.progress import video_line
-from ray_rl.trainer import Trainer
+from ray_rl.core.errors import ConfigError, warn_once
+from ray_rl.storage import checkpoint
+from ray_rl.storage.paths import AnyPath, RemotePath, path_to_write
+from ray_rl.training.plan import read_settings
+from ray_rl.training.report.terminal import video_line
+from ray_rl.training.resources import RunResources
+from ray_rl.training.restore import RunStart
+from ray_rl.training.trainer import Trainer
 
 
 def trainable(algorithm: str | type) -> type[tune.Trainable]:
@@ -65,7 +65,7 @@ class _Trial(tune.Trainable):
         """A bundle for the driver and one for each actor. A lone machine that is too small gives one bundle for all."""
         settings = cls._settings(config)
         bundles = _bundles(settings)
-        if ray.is_initialized() and placement.is_lone():
+        if ray.is_initialized() and placement.is_single_machine():
             have, asked = ray.cluster_resources(), {name: _total(bundles, name) for name in ("CPU", "GPU")}
             placement.refuse_missing(_actor_roles(settings), have)
             if notice := placement.shrinking_notice(asked, have):
@@ -125,7 +125,7 @@ class _Trial(tune.Trainable):
             if not (reservation.gpus or settings.num_learners):
                 config["num_gpus"] = 0
             self._trainer = Trainer._from(
-                Origin(config, self._start, in_place=True, folder=folder),
+                RunStart(config, self._start, in_place=True, folder=folder),
                 registry=lambda name: private.registered_env(name) or self._gymnasium.find(name),
                 reservation=reservation,
             )
@@ -146,12 +146,12 @@ class _Trial(tune.Trainable):
             bundles=firsts if given[1:] == asked[1:] else {},
         )
 
-    def _folder(self, settings: Settings) -> Place:
+    def _folder(self, settings: Settings) -> AnyPath:
         """The trial's folder in Tune's storage, or one of that name under `run_dir`."""
         fs, path = private.trial_storage(self) or (None, self.logdir)
         if settings.run_dir:
-            return lasting(_launched(settings.run_dir)) / Path(path).name
-        return Path(path) if fs is None or fs.type_name == "local" else Remote(fs, path, f"{fs.type_name}://")
+            return path_to_write(_launched(settings.run_dir)) / Path(path).name
+        return Path(path) if fs is None or fs.type_name == "local" else RemotePath(fs, path, f"{fs.type_name}://")
 
     @classmethod
     def _settings(cls, config: dict[str, Any]) -> Settings:
@@ -169,13 +169,13 @@ def _launched(path: str) -> str:
     return path if "://" in path else str(Path(os.environ.get("TUNE_ORIG_WORKING_DIR", "."), os.path.expanduser(path)))
 
 
-def _actor_roles(settings: Settings) -> list[Role]:
-    return [] if settings.local_mode else Roles.of(settings).running(settings)
+def _actor_roles(settings: Settings) -> list[PoolSpec]:
+    return [] if settings.local_mode else RunResources.of(settings).running(settings)
 
 
 def _bundles(settings: Settings) -> list[dict[str, float]]:
     learns_in_driver = settings.local_mode or not settings.num_learners
-    driver = Role("driver", 1, 1, settings.num_gpus * learns_in_driver)
+    driver = PoolSpec("driver", 1, 1, settings.num_gpus * learns_in_driver)
     return [role.needs for role in (driver, *_actor_roles(settings)) for _ in range(role.count) if role.needs]
 
 

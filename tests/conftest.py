@@ -9,7 +9,7 @@ import pytest
 import ray_rl
 from ray_rl.algorithms import find_algorithm
 from ray_rl.backends import get_backend
-from ray_rl.config.aliases import ALIASES
+from ray_rl.config.rllib.aliases import ALIASES
 
 ROOT = Path(__file__).parent.parent
 sys.path.append(str(ROOT / "examples"))

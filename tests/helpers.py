@@ -10,21 +10,21 @@ import av
 import numpy as np
 import psutil
 
-from ray_rl import tree
 from ray_rl.algorithms import find_algorithm
 from ray_rl.backends import get_backend
-from ray_rl.cluster.pool import Life
-from ray_rl.fragment import DEFAULT_POLICY, join
-from ray_rl.learning.off_policy import OffPolicyLearner
-from ray_rl.learning.on_policy import OnPolicyLearner
-from ray_rl.learning.sequences import cut
-from ray_rl.modules.bundle import Weights
-from ray_rl.plan import make_plan, read_settings
-from ray_rl.replay.buffer import Buffer
-from ray_rl.replay.plan import buffer_spec
-from ray_rl.runners.env_runner import EnvRunner
-from ray_rl.runners.keeping import Use
-from ray_rl.runs import checkpoint
+from ray_rl.cluster.pool import WorkerId
+from ray_rl.core import tree
+from ray_rl.core.fragment import DEFAULT_POLICY, join
+from ray_rl.core.weights import Weights
+from ray_rl.env_runners.env_runner import EnvRunner
+from ray_rl.env_runners.fragment_kind import FragmentKind
+from ray_rl.learners.on_policy import OnPolicyLearner
+from ray_rl.learners.replay import ReplayLearner
+from ray_rl.learners.sequences import cut
+from ray_rl.replay.buffer import ReplayBuffer
+from ray_rl.storage import checkpoint
+from ray_rl.training.plan import make_plan, read_settings
+from ray_rl.training.plan.replay import buffer_spec
 from tests.scripted import events
 
 
@@ -33,12 +33,12 @@ class Rig:
 
     def __init__(self, env, **settings):
         self.plan = make_plan(read_settings({"env": env, "seed": 0, **settings}), lambda name: None)
-        self.settings, self.blueprint = self.plan.settings, self.plan.policies[DEFAULT_POLICY].blueprint
+        self.settings, self.module_spec = self.plan.settings, self.plan.policies[DEFAULT_POLICY].module_spec
         self.algorithm = find_algorithm(self.settings.algorithm)(self.settings)
         self.ops = get_backend(self.settings.framework, training=True, gpu=self.settings.num_gpus > 0)
-        kind = OffPolicyLearner if self.plan.training.use is Use.REPLAY else OnPolicyLearner
-        self.learner = kind(self.blueprint, self.algorithm, self.ops, seed=0)
-        self.runner = EnvRunner(self.plan.training, "env runner 1", Life(0), 1, 0)
+        kind = ReplayLearner if self.plan.training.kind is FragmentKind.REPLAY else OnPolicyLearner
+        self.learner = kind(self.module_spec, self.algorithm, self.ops, seed=0)
+        self.runner = EnvRunner(self.plan.training, "env runner 1", WorkerId(0), 1, 0)
 
     def report(self, length, *, new_weights=True):
         return self.runner.sample(length, {DEFAULT_POLICY: self.learner.weights(0)} if new_weights else None)
@@ -48,17 +48,17 @@ class Rig:
 
     def buffer(self, *lengths):
         """A replay that holds a fragment of each length."""
-        buffer = Buffer(buffer_spec(self.settings, self.blueprint, self.learner.network.initial_state))
+        buffer = ReplayBuffer(buffer_spec(self.settings, self.module_spec, self.learner.network.initial_state))
         for length in lengths:
             buffer.add(0, self.fragment(length))
         return buffer
 
     def batch(self, length):
-        if self.plan.training.use is Use.REPLAY:
+        if self.plan.training.kind is FragmentKind.REPLAY:
             rng = np.random.default_rng(0)
-            return self.algorithm.prepare(self.buffer(length).draw(1, 1.0, rng)[1][0], self.blueprint.actions, rng)
+            return self.algorithm.prepare(self.buffer(length).draw(1, 1.0, rng)[1][0], self.module_spec.actions, rng)
         fragment = self.fragment(length)
-        if self.plan.training.use is Use.LATER:
+        if self.plan.training.kind is FragmentKind.ASYNCHRONOUS:
             fragment = self.learner.revalued(fragment)
         columns = self.algorithm.columns(fragment) | {"inputs": fragment.steps["inputs"]}
         return cut(fragment, columns, self.settings.model.max_seq_len if self.learner.network.recurrent else 1)
@@ -155,7 +155,7 @@ def assert_learner_sees_what_runner_saw(rig):
         batches = list(batches)
         weights, batch = tree.apply(rig.ops.asarray, (tree.unflatten(rig.weights()), batches[0]))
         outputs = rig.learner.network.sequences(weights, batch["inputs"], batch["state"], batch["first"])
-        logp = rig.blueprint.actions.distribution(rig.ops, outputs["action_dist_inputs"]).logp(batch["action"])
+        logp = rig.module_spec.actions.distribution(rig.ops, outputs["action_dist_inputs"]).logp(batch["action"])
         gaps.append(np.abs(rig.ops.to_numpy(logp) - batches[0]["logp"])[batches[0]["valid"]].max())
         return update(batches, env_steps)
 

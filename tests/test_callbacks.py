@@ -6,9 +6,9 @@ import pytest
 from gymnasium.vector import AutoresetMode
 
 import ray_rl
-from ray_rl.errors import CallbackError
-from tests.games import Comings, Turns
+from ray_rl.core.errors import CallbackError
 from tests.helpers import metrics_of
+from tests.multi_agent_envs import Comings, Turns
 from tests.scripted import Counter
 
 

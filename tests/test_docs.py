@@ -9,8 +9,9 @@ import yaml
 import ray_rl
 from ci.settings_reference import current
 from ray_rl.algorithms import ALGORITHMS
-from ray_rl.config.experiments import unwrapped
-from ray_rl.plan import read_settings
+from ray_rl.config.rllib.experiments import unwrapped
+from ray_rl.config.settings import Settings
+from ray_rl.training.plan import read_settings
 from tests.conftest import ROOT
 from tests.helpers import python
 
@@ -48,7 +49,10 @@ def test_links_lead_to_files():
 
 @pytest.mark.parametrize("block", blocks("yaml"))
 def test_settings_in_the_docs_are_accepted(block):
-    assert read_settings({"env": "CartPole-v1"} | unwrapped(yaml.safe_load(block))[0]).algorithm in ALGORITHMS
+    assert (
+        read_settings({"env": "CartPole-v1"} | unwrapped(yaml.safe_load(block), Settings.names())[0]).algorithm
+        in ALGORITHMS
+    )
 
 
 @pytest.mark.slow

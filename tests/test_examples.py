@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ray_rl.runs import checkpoint
+from ray_rl.storage import checkpoint
 from tests.conftest import ROOT
 from tests.helpers import decode, metrics_of
 from tests.video.test_window import screen, windows  # noqa: F401

@@ -7,13 +7,13 @@ from pathlib import Path
 import typer
 
 import ray_rl
-from ray_rl import tree
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.callbacks import EndedEpisode
 from ray_rl.cli import app
-from ray_rl.config.aliases import ALIASES, BUFFER_KEYS
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
+from ray_rl.config.rllib.aliases import ALIASES, BUFFER_KEYS
+from ray_rl.core import tree
 from ray_rl.policy import Policy
 from tests.algorithms.test_matrix import env_for
 from tests.conftest import ROOT

@@ -9,18 +9,19 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from ray_rl import ConfigError, tree
+from ray_rl import ConfigError
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.algorithms.returns import advantages, n_step_returns, vtrace
 from ray_rl.backends import NUMPY
 from ray_rl.config import formats, stored
-from ray_rl.config.aliases import ALIASES
+from ray_rl.config.rllib.aliases import ALIASES
 from ray_rl.config.spaces import space_from_json, space_to_json
-from ray_rl.fragment import NO_ROW, Fragment, numbered
-from ray_rl.learning.sequences import cut, minibatches
+from ray_rl.core import tree
+from ray_rl.core.fragment import NO_ROW, Fragment, numbered
+from ray_rl.learners.sequences import cut, minibatches
 from ray_rl.modules.actions import actions_for
 from ray_rl.modules.observations import Observations
-from ray_rl.plan import read_settings
+from ray_rl.training.plan import read_settings
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=HealthCheck)
 sizes, seeds = st.integers(1, 4), st.integers(0, 999)

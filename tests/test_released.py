@@ -9,8 +9,8 @@ import pytest
 from gymnasium import spaces
 
 import ray_rl
-from ray_rl import tree
-from ray_rl.runs import checkpoint
+from ray_rl.core import tree
+from ray_rl.storage import checkpoint
 from tests.helpers import assert_close, metrics_of
 from tests.scripted import Sampler
 

@@ -7,10 +7,9 @@ import pytest
 
 import ray_rl
 from ray_rl.algorithms import ALGORITHMS
-from ray_rl.report.page import report
-from ray_rl.runs import checkpoint
+from ray_rl.storage import checkpoint
+from ray_rl.training.report.page import report
 from tests.conftest import small
-from tests.games import Turns
 from tests.helpers import (
     arrays_of,
     assert_close,
@@ -22,8 +21,9 @@ from tests.helpers import (
     python,
     running,
 )
-from tests.report.test_page import data_of
+from tests.multi_agent_envs import Turns
 from tests.scripted import Counter, events
+from tests.training.report.test_page import data_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_started")]
 
@@ -186,7 +186,7 @@ def test_every_algorithm_runs_in_exactly_its_declared_resources_with_every_actor
         from ray_rl.algorithms import ALGORITHMS
         from tests.cluster.nodes import cluster
         from tests.conftest import small
-        from tests.flows.test_replay import Dial
+        from tests.training.loops.test_replay import Dial
         from tests.scripted import Counter
 
         class Census(ray_rl.Callbacks):

@@ -6,7 +6,7 @@ from typing import Any
 import ray_rl
 from benchmarks.rows import LR, LSTM_SIZE, SAC_FRAGMENT, SAC_WAIT, SEQUENCE, Row
 from benchmarks.sides import Iterate, Totals, Work
-from ray_rl.learning.optimiser import Optimiser
+from ray_rl.learners.optimiser import Optimiser
 
 
 def settings(row: Row, *, runners: int, framework: str) -> dict[str, Any]:

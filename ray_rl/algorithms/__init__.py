@@ -10,8 +10,8 @@ from ray_rl.algorithms.dqn import DQN
 from ray_rl.algorithms.ppo import PPO
 from ray_rl.algorithms.sac import SAC
 from ray_rl.config import code
-from ray_rl.config.flows import OnPolicySettings, ReplaySettings
-from ray_rl.errors import ConfigError
+from ray_rl.config.training import OnPolicySettings, ReplaySettings
+from ray_rl.core.errors import ConfigError
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     cls.__name__: cls for cls in (PPO, APPO, DQN, DDPG, TD3, SAC, APEX_DQN, APEX_DDPG)

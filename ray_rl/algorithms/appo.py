@@ -7,9 +7,9 @@ from pydantic import Field
 
 from ray_rl.algorithms.ppo import PPO, PPOSettings
 from ray_rl.algorithms.returns import vtrace
-from ray_rl.config.flows import AsynchronousSettings
+from ray_rl.config.training import AsynchronousSettings
 from ray_rl.config.values import Number, Size
-from ray_rl.tree import Tree
+from ray_rl.core.tree import Tree
 
 _LARGEST_LOG_RATIO = 20.0
 

@@ -7,15 +7,15 @@ import numpy as np
 
 from ray_rl.algorithms.update import Batch, Update
 from ray_rl.backends import Array
-from ray_rl.config.flows import ReplaySettings
 from ray_rl.config.settings import Settings
-from ray_rl.errors import ConfigError
-from ray_rl.fragment import Fragment
+from ray_rl.config.training import ReplaySettings
+from ray_rl.core.errors import ConfigError
+from ray_rl.core.fragment import Fragment
+from ray_rl.core.tree import Tree
 from ray_rl.modules.actions import Actions
 from ray_rl.modules.heads import Heads
-from ray_rl.tree import Tree
 
-WHOLE = ""  # the part that is all of the weights
+ALL_WEIGHTS = ""  # the part that is all of the weights
 DEFAULT_TAU = 0.005
 
 
@@ -26,7 +26,9 @@ class Algorithm(ABC):
     reports: ClassVar[tuple[str, ...]] = ("total_loss",)  # the numbers that the loss gives
     scheduled: ClassVar[tuple[str, ...]] = ()  # its settings that may be schedules
     exploration: ClassVar[str | None] = None  # the one of those that is the runners' level of exploration
-    rates: ClassVar[dict[str, str]] = {WHOLE: "lr"}  # the parts that have optimisers of their own, and their settings
+    rates: ClassVar[dict[str, str]] = {
+        ALL_WEIGHTS: "lr"
+    }  # the parts that have optimisers of their own, and their settings
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -60,11 +62,11 @@ class Algorithm(ABC):
         """The parts that learn in this update, counted from 1."""
         return tuple(self.rates)
 
-    def target_move(self) -> tuple[int, float] | None:
+    def target_update(self) -> tuple[int, float] | None:
         """Every how many updates the target network moves, and how far. None if there is none."""
         if not isinstance(self.settings, ReplaySettings):
             return None
-        every, tau = self.settings.updates_per_target_move, self.settings.tau
+        every, tau = self.settings.target_update_interval, self.settings.tau
         return every, 1 - (1 - DEFAULT_TAU) ** every if tau is None else tau
 
     def adapt(self, statistics: dict[str, float]) -> dict[str, float]:

@@ -60,9 +60,9 @@ class DDPG(Algorithm):
     def parts_due(self, step: int) -> tuple[str, ...]:
         return ("critic",) if step % self.settings.policy_delay else ("actor", "critic")
 
-    def target_move(self) -> tuple[int, float]:
+    def target_update(self) -> tuple[int, float]:
         delay, tau = self.settings.policy_delay, self.settings.tau
-        rounds = max(round(self.settings.updates_per_target_move / delay), 1)
+        rounds = max(round(self.settings.target_update_interval / delay), 1)
         return rounds * delay, 1 - (1 - DEFAULT_TAU) ** rounds if tau is None else tau
 
     def prepare(self, batch: Batch, actions: Actions, rng: np.random.Generator) -> Batch:
@@ -81,7 +81,7 @@ class DDPG(Algorithm):
         terms = critic_loss(update, update.critic.values(batch["action"]), next_value)
         if "actor" not in update.due:
             return terms | {"total_loss": terms["critic_loss"]}
-        actor_loss = -update.mean(update.critic.verdicts(ops.tanh(update.policy.now["action_dist_inputs"]))[0])
+        actor_loss = -update.mean(update.critic.values_for_actor(ops.tanh(update.policy.now["action_dist_inputs"]))[0])
         return terms | {"total_loss": terms["critic_loss"] + actor_loss, "actor_loss": actor_loss}
 
 

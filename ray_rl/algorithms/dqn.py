@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array, Backend
-from ray_rl.config.flows import ReplaySettings
+from ray_rl.config.training import ReplaySettings
 from ray_rl.config.values import Count, Fraction, Positive, Schedule, Size, at_most_one, lower
 from ray_rl.modules.heads import Heads
 from ray_rl.modules.masks import ILLEGAL

@@ -9,11 +9,11 @@ from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.returns import advantages
 from ray_rl.algorithms.update import Batch, Update
 from ray_rl.backends import Array
-from ray_rl.config.flows import OnPolicySettings
+from ray_rl.config.training import OnPolicySettings
 from ray_rl.config.values import Fraction, NonNegative, Positive, Schedule
-from ray_rl.fragment import Fragment
+from ray_rl.core.fragment import Fragment
+from ray_rl.core.tree import Tree
 from ray_rl.modules.actions import Actions
-from ray_rl.tree import Tree
 
 
 class PPOSettings(OnPolicySettings):

@@ -14,8 +14,8 @@ from ray_rl.algorithms.critics import CriticSettings, critic_loss
 from ray_rl.algorithms.update import Batch, Update
 from ray_rl.backends import Array
 from ray_rl.config.values import Number, Positive, Schedule, none_if_auto
+from ray_rl.core.weights import LOSS_WEIGHTS
 from ray_rl.modules.actions import Actions, BoxActions, is_bounded
-from ray_rl.modules.bundle import LOSS_WEIGHTS
 from ray_rl.modules.distributions import Categorical, SquashedGaussian
 from ray_rl.modules.heads import Heads
 from ray_rl.modules.masks import ILLEGAL
@@ -69,7 +69,7 @@ class SAC(Algorithm):
             values = [ops.take(q, batch["action"]) for q in values]
         terms = critic_loss(update, values, next_q + alpha * next_entropy)
 
-        q, entropy = _expected(update, update.policy.now, update.critic.verdicts, "noise")
+        q, entropy = _expected(update, update.policy.now, update.critic.values_for_actor, "noise")
         actor_loss = -update.mean(q + alpha * entropy)
         alpha_loss = log_alpha * ops.stop_gradient(update.mean(entropy - self._target_entropy(update)))
         return terms | {

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from ray_rl import tree
 from ray_rl.backends import Array
-from ray_rl.modules.bundle import LOSS_WEIGHTS
+from ray_rl.core import tree
+from ray_rl.core.tree import Tree
+from ray_rl.core.weights import LOSS_WEIGHTS
 from ray_rl.modules.critic import Critic
 from ray_rl.modules.folding import fold_time
 from ray_rl.modules.network import Network
-from ray_rl.tree import Tree
 
 # Sequences, `[t, b, ...]`, with "inputs", "first", "valid", and the "state", `[b, ...]`, at their start. From replay:
 #
@@ -25,7 +25,7 @@ from ray_rl.tree import Tree
 Batch = dict[str, Tree]
 
 
-class Pass:
+class ForwardPass:
     """One network, with one version of the weights, on the batch. Only what a loss reads is computed."""
 
     def __init__(self, update: "Update", tower: Network | Critic, weights: Tree) -> None:
@@ -63,7 +63,7 @@ class Pass:
         return self._tower.sequences(self._weights, steps[0], state, steps[1])
 
 
-class CriticPass(Pass):
+class CriticForwardPass(ForwardPass):
     """Each method gives a list, with one array for each Q-function. Discrete actions need no `action`."""
 
     _tower: Critic
@@ -74,7 +74,7 @@ class CriticPass(Pass):
     def next_values(self, action: Array = None) -> list[Array]:
         return self._tower.values(self._fixed, self.next, action)
 
-    def verdicts(self, action: Array = None) -> list[Array]:
+    def values_for_actor(self, action: Array = None) -> list[Array]:
         """`values` for an actor to learn from: the gradient reaches the action alone."""
         return self._tower.values(self._fixed, self._ops.stop_gradient(self.now), action)
 
@@ -93,12 +93,14 @@ class Update:
         due: tuple[str, ...],
         burn_in: int = 0,
     ) -> None:
-        self.ops, self.actions, self.recurrent = network.ops, network.blueprint.actions, network.recurrent
+        self.ops, self.actions, self.recurrent = network.ops, network.module_spec.actions, network.recurrent
         self.batch, self.coefficients, self.due, self.burn_in = batch, coefficients, due, burn_in
         self.own_weights = weights.get(LOSS_WEIGHTS, {})
-        self.policy, self.target_policy = Pass(self, network, weights), Pass(self, network, target)
+        self.policy, self.target_policy = ForwardPass(self, network, weights), ForwardPass(self, network, target)
         if network.critic:
-            self.critic, self.target_critic = (CriticPass(self, network.critic, each) for each in (weights, target))
+            self.critic, self.target_critic = (
+                CriticForwardPass(self, network.critic, each) for each in (weights, target)
+            )
         self.valid = self.ops.to_float(batch["valid"])
         self._share = self.valid / self.ops.sum(self.valid)
 

@@ -2,20 +2,21 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
-from ray_rl import tree
-from ray_rl.backends.loop import Loop, Step
-from ray_rl.tree import Tree
+from ray_rl.core import tree
+from ray_rl.core.tree import Tree
 
 Array = Any  # the backend's own array type; all of them have `.shape`, slicing, arithmetic and `@`
 Unary = Callable[[Array], Array]
 Binary = Callable[[Array, Array], Array]
 
+UpdateStep = Callable[[Tree, Tree, Any], tuple[Tree, Tree]]  # (carry, arrays, options) -> (carry, outputs)
+Calls = Iterable[tuple[Tree, Hashable]]  # the arrays, in NumPy, and the options of each step
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-5  # Adam's
 
 
@@ -37,6 +38,25 @@ class NativePart(ABC):
     @abstractmethod
     def __call__(self, weights: dict[str, Array], *args: Tree) -> Tree:
         """A tokenizer maps observations to features; a core maps `(x, [states])` to `(output, [states])`."""
+
+
+class UpdateLoop:
+    """Many calls of one gradient step. Each framework has a faster subclass, which gives the same numbers."""
+
+    def __init__(self, ops: "Backend", step: UpdateStep) -> None:
+        self._ops, self._step = ops, step
+
+    def __call__(self, carry: Tree, calls: Calls) -> tuple[Tree, list[Tree]]:
+        """The last carry, and each call's outputs in NumPy. A carry keeps its shapes, and never changes in place."""
+        outputs = []
+        for arrays, options in calls:
+            carry, output = self._step(carry, tree.apply(self._ops.asarray, arrays), options)
+            outputs.append(output)
+        return carry, self._in_numpy(outputs)
+
+    def _in_numpy(self, outputs: list[Tree]) -> list[Tree]:
+        """Left until the end, since it waits for a GPU."""
+        return [tree.apply(self._ops.to_numpy, output) for output in outputs]
 
 
 class Backend(ABC):
@@ -122,7 +142,7 @@ class Backend(ABC):
         """`x[indices]`, along the first axis."""
         return x[indices]
 
-    def settled(self, arrays: Tree) -> Tree:
+    def as_float32(self, arrays: Tree) -> Tree:
         """What a user's code returned, with any float64 that only this backend's promotion rules made put right."""
         return arrays
 
@@ -147,9 +167,9 @@ class Backend(ABC):
         """`fn` in its fastest form. It takes and returns trees of arrays. `small` says that call overhead dominates."""
         return fn
 
-    def loop(self, step: Step, *, small: bool, pure: bool) -> Loop:
+    def loop(self, step: UpdateStep, *, small: bool, pure: bool) -> UpdateLoop:
         """The fastest way to repeat `step`. `small` is as in `compile`; a `pure` one has no code of the user's."""
-        return Loop(self, step)
+        return UpdateLoop(self, step)
 
     def threads(self, count: int | None) -> AbstractContextManager[Any]:
         """Compute on `count` threads at most, where the framework lets that change. None leaves it as it is."""
@@ -200,3 +220,8 @@ def same_padding(size: Sequence[int], kernel: Sequence[int], stride: Sequence[in
 def state_shapes(state_size: int | Sequence[int]) -> list[tuple[int, ...]]:
     """A native cell's `state_size`, one width or several, as shapes."""
     return [(int(width),) for width in (state_size if isinstance(state_size, Sequence) else [state_size])]
+
+
+def signature_of(call: tuple[Tree, Hashable]) -> Hashable:
+    """Calls of one kind run the same kernels."""
+    return tuple([leaf.shape for leaf in tree.leaves(call[0])]), call[1]

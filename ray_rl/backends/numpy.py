@@ -9,9 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import ThreadpoolController
 
-from ray_rl import tree
 from ray_rl.backends.base import Array, Backend, same_padding, single_precision
-from ray_rl.tree import Tree
+from ray_rl.core import tree
+from ray_rl.core.tree import Tree
 
 
 @cache
@@ -92,7 +92,7 @@ class NumpyBackend(Backend):
         patches = windows.transpose(0, 1, 2, 4, 5, 3).reshape(-1, kernel[..., 0].size)
         return self.dense(patches, kernel.reshape(-1, len(bias)), bias).reshape(*windows.shape[:3], -1)
 
-    def settled(self, arrays: Tree) -> Tree:
+    def as_float32(self, arrays: Tree) -> Tree:
         # Dividing by `np.sqrt(n)` promotes here, and not in the frameworks.
         return tree.apply(lambda x: single_precision(x) if isinstance(x, np.ndarray) else x, arrays)
 

@@ -10,10 +10,10 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ray_rl.cluster import host
-from ray_rl.cluster.host import Failure, Whereabouts, pack, unpack
+from ray_rl.cluster.host import ActorLocation, Failure, pack, unpack
 
 _FETCH_TIMEOUT_S = 20.0
-_ERRAND_TIMEOUT_S = 30.0
+_NODE_TASK_TIMEOUT_S = 30.0
 _GRACE_S = 0.2
 
 
@@ -31,9 +31,9 @@ class Actor:
         self._handle, self.asked_at = handle, time.monotonic()
         self.located, self.started = handle.locate.remote(), handle.start.remote(code, factory)
         self._last_call = self.started
-        self.whereabouts: Whereabouts | None = None  # once it has a node
+        self.location: ActorLocation | None = None  # once it has a node
         self.placed_at = self.up_since = math.inf
-        self.heard_at = -math.inf  # when it was last known to have made progress
+        self.heartbeat_at = -math.inf  # when it was last known to have made progress
         self.answered_at = -math.inf  # when the latest call that it has answered was sent
         self.ended = self.missed = False  # the second once the user knows that it has no node
 
@@ -45,17 +45,17 @@ class Actor:
         self._last_call = self._handle.call.remote(method, pack(arguments))
         return self._last_call
 
-    def look_for_place(self) -> None:
+    def locate(self) -> None:
         with suppress(ray.exceptions.RayError):
-            if not self.whereabouts and is_ready(self.located):
-                self.whereabouts, self.placed_at = fetch(self.located), time.monotonic()
+            if not self.location and is_ready(self.located):
+                self.location, self.placed_at = fetch(self.located), time.monotonic()
 
-    def take_pulse(self) -> None:
-        """Bring `heard_at` up to date. It stays as it is if the node does not answer."""
-        for silence in _errands(host.silence_s, [self], _ERRAND_TIMEOUT_S):
-            self.heard_at = max(self.heard_at, time.monotonic() - silence)
+    def read_heartbeat(self) -> None:
+        """Bring `heartbeat_at` up to date. It stays as it is if the node does not answer."""
+        for silence in _run_on_nodes(host.silence_s, [self], _NODE_TASK_TIMEOUT_S):
+            self.heartbeat_at = max(self.heartbeat_at, time.monotonic() - silence)
 
-    def last_words(self, ref: Any) -> str:
+    def interrupted_at(self, ref: Any) -> str:
         """Where an interrupted call was, in the user's code."""
         with suppress(ray.exceptions.RayError):
             if is_ready(ref) and isinstance(answer := fetch(ref), Failure) and answer.interrupted and str(answer.error):
@@ -71,23 +71,23 @@ def end(actors: Sequence[Actor], timeout_s: float) -> None:
     try:
         ray.wait([actor.located for actor in actors], num_returns=len(actors), timeout=_GRACE_S)
         for actor in actors:
-            actor.look_for_place()
-        if placed := [actor for actor in actors if actor.whereabouts]:  # the others have no envs
+            actor.locate()
+        if placed := [actor for actor in actors if actor.location]:  # the others have no envs
             last_calls = [actor._last_call for actor in placed]
             busy = ray.wait(last_calls, num_returns=len(placed), timeout=_GRACE_S, fetch_local=False)[1]
-            _errands(host.interrupt, [actor for actor in placed if actor._last_call in busy], 0)
+            _run_on_nodes(host.interrupt, [actor for actor in placed if actor._last_call in busy], 0)
             ray.wait([actor._handle.close.remote() for actor in placed], num_returns=len(placed), timeout=timeout_s)
     finally:
         for actor in actors:
             actor.ended = True
             ray.kill(actor._handle)
-        _errands(host.bury, actors, timeout_s)
+        _run_on_nodes(host.clean_up, actors, timeout_s)
 
 
-def _errands(job: Callable[[Whereabouts], Any], actors: Sequence[Actor], timeout_s: float) -> list[Any]:
+def _run_on_nodes(job: Callable[[ActorLocation], Any], actors: Sequence[Actor], timeout_s: float) -> list[Any]:
     """Do `job` for each actor on its own node. Gives the results that came in time, without error."""
     here, results, refs = ray.get_runtime_context().get_node_id(), [], []
-    for where in (actor.whereabouts for actor in actors if actor.whereabouts):
+    for where in (actor.location for actor in actors if actor.location):
         if where.node == here:
             with suppress(OSError):
                 results.append(job(where))

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ray_rl import scratch
 from ray_rl.cluster.shipping import UserCode
-from ray_rl.errors import RayRLError, WorkerError, user_traceback
+from ray_rl.core import heartbeat
+from ray_rl.core.errors import RayRLError, WorkerError, user_traceback
 
 INTERRUPT = getattr(signal, "SIGUSR2", None)  # Windows has none
 
@@ -54,15 +54,15 @@ class Failure:
     interrupted: bool = False  # then the error says where the worker was
 
 
-class Whereabouts(NamedTuple):
+class ActorLocation(NamedTuple):
     node: str
     pid: int
     folder: Path
 
 
-class Host:
+class WorkerHost:
     def __init__(self, name: str) -> None:
-        self._name, self._folder = name, scratch.claim()
+        self._name, self._folder = name, heartbeat.claim()
         self._worker: Any = None
         self._busy = self._ending = False
         if INTERRUPT:
@@ -71,7 +71,7 @@ class Host:
     def locate(self) -> Packed:
         import ray
 
-        return pack(Whereabouts(ray.get_runtime_context().get_node_id(), os.getpid(), self._folder))
+        return pack(ActorLocation(ray.get_runtime_context().get_node_id(), os.getpid(), self._folder))
 
     def start(self, code: UserCode, factory: bytes) -> Packed:
         """The factory comes pickled, because it can be unpickled only once the user's code is in place."""
@@ -95,7 +95,7 @@ class Host:
             self._busy = True
             if self._ending:  # the calls that were queued behind an interrupted one must not hold up `close`
                 raise _Interrupted
-            scratch.beat()
+            heartbeat.beat()
             return work()
         except RayRLError as error:
             return Failure(error)
@@ -105,7 +105,7 @@ class Host:
             return Failure(WorkerError(f"{self._name} failed.\n{traceback.format_exc()}"))
         finally:
             self._busy = False
-            scratch.beat()
+            heartbeat.beat()
 
     def _interrupt(self, *_: Any) -> None:
         self._ending = True
@@ -117,19 +117,19 @@ class Host:
 # These run on the actor's node, outside the actor.
 
 
-def silence_s(actor: Whereabouts) -> float:
-    return scratch.silence_s(actor.folder)
+def silence_s(actor: ActorLocation) -> float:
+    return heartbeat.silence_s(actor.folder)
 
 
-def interrupt(actor: Whereabouts) -> None:
+def interrupt(actor: ActorLocation) -> None:
     """End the call that it is in, and refuse the later ones."""
-    if INTERRUPT and scratch.in_use(actor.folder):
+    if INTERRUPT and heartbeat.in_use(actor.folder):
         os.kill(actor.pid, INTERRUPT)
 
 
-def bury(actor: Whereabouts) -> None:
+def clean_up(actor: ActorLocation) -> None:
     """Remove its files. Ray only asks an actor to exit, so one that is frozen is killed here."""
-    if scratch.in_use(actor.folder, _EXIT_WITHIN_S):
+    if heartbeat.in_use(actor.folder, _EXIT_WITHIN_S):
         with suppress(ProcessLookupError):
             os.kill(actor.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-    scratch.remove(actor.folder)
+    heartbeat.remove(actor.folder)

@@ -10,9 +10,9 @@ from typing import Any
 
 from ray_rl.cluster import private
 from ray_rl.cluster.mailbox import Mailbox, RayMailbox
-from ray_rl.cluster.pool import Factory, LocalPool, Pool, Role
+from ray_rl.cluster.pool import Factory, LocalPool, Pool, PoolSpec
 from ray_rl.cluster.shipping import UserCode
-from ray_rl.errors import ConfigError, WorkerError, summary
+from ray_rl.core.errors import ConfigError, WorkerError, summary
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def connect() -> None:
             signal.signal(signal.SIGTERM, on_terminate)  # Ray installs its own, which aborts before a run has closed
 
 
-def is_lone() -> bool:
+def is_single_machine() -> bool:
     """Whether Ray is one machine that this process started, so that no other node will ever come."""
     import ray
 
@@ -67,53 +67,53 @@ class Placement:
         failures: int = 0,
         reservation: Reservation | None = None,
     ) -> None:
-        self._local, self._patience = local, (start_timeout_s, failures)
+        self._local, self._retry_limits = local, (start_timeout_s, failures)
         self._reservation = reservation or Reservation()
         self._shared, self._gpus = self._reservation.shared, self._reservation.gpus
-        self._roles: list[Role] = []
+        self._specs: list[PoolSpec] = []
         self._starting: list[Any] = []
         self._code: Any = None
         self._warned = False
-        self.lone = True
+        self.single_machine = True
 
-    def admit(self, roles: Sequence[Role]) -> None:
+    def admit(self, specs: Sequence[PoolSpec]) -> None:
         """Get ready for these roles. On a lone machine, actors that do not fit share its CPUs, and do without GPUs."""
-        roles = [role for role in roles if role.count]
-        if self._local or not roles:
-            refuse_missing(roles, {})
+        specs = [spec for spec in specs if spec.count]
+        if self._local or not specs:
+            refuse_missing(specs, {})
             return
         import ray
 
         connect()
-        self.lone = is_lone()
-        self._roles += roles
-        if not self.lone:
+        self.single_machine = is_single_machine()
+        self._specs += specs
+        if not self.single_machine:
             return
         total = ray.cluster_resources()
-        refuse_missing(self._roles, total)
+        refuse_missing(self._specs, total)
         # Another run in this process may be holding CPUs too.
-        self._shared |= total_of(roles, "CPU") > ray.available_resources().get("CPU", 0)
-        self._gpus &= total_of(self._roles, "GPU") <= total.get("GPU", 0)
-        notice = shrinking_notice({name: total_of(self._roles, name) for name in ("CPU", "GPU")}, total)
+        self._shared |= total_of(specs, "CPU") > ray.available_resources().get("CPU", 0)
+        self._gpus &= total_of(self._specs, "GPU") <= total.get("GPU", 0)
+        notice = shrinking_notice({name: total_of(self._specs, name) for name in ("CPU", "GPU")}, total)
         if notice and not self._warned:
             self._warned = True
             logger.warning(notice)
 
-    def granted(self, role: Role) -> Role:
+    def granted(self, spec: PoolSpec) -> PoolSpec:
         """What each of its actors will reserve."""
-        return replace(role, cpus=role.cpus * (not self._shared), gpus=role.gpus * self._gpus)
+        return replace(spec, cpus=spec.cpus * (not self._shared), gpus=spec.gpus * self._gpus)
 
-    def pool(self, role: Role, factory: Factory) -> Pool:
+    def pool(self, spec: PoolSpec, factory: Factory) -> Pool:
         """Actors are only asked for, so that several pools start side by side. `wait` must follow."""
-        if self._local or not role.count:
-            return LocalPool(role, factory)
+        if self._local or not spec.count:
+            return LocalPool(spec, factory)
         import ray
 
-        from ray_rl.cluster.ray_pool import Patience, RayPool
+        from ray_rl.cluster.ray_pool import RayPool, RetryLimits
 
-        role, self._code = self.granted(role), self._code or ray.put(UserCode.collect(ship=not self.lone))
-        options = [self._options(role, index) for index in range(role.count)]
-        self._starting.append(RayPool(role, factory, options, self._code, Patience(*self._patience)))
+        spec, self._code = self.granted(spec), self._code or ray.put(UserCode.collect(ship=not self.single_machine))
+        options = [self._options(spec, index) for index in range(spec.count)]
+        self._starting.append(RayPool(spec, factory, options, self._code, RetryLimits(*self._retry_limits)))
         return self._starting[-1]
 
     def wait(self) -> None:
@@ -121,7 +121,7 @@ class Placement:
         if starting:
             from ray_rl.cluster.waiting import wait_for
 
-            wait_for(starting, everyone=True)
+            wait_for(starting, self._retry_limits[0], everyone=True)
 
     def neighbours(self, pool: Pool, of: Pool) -> int:
         """How many of `pool`'s actors are on the node of the first of another's workers."""
@@ -133,24 +133,24 @@ class Placement:
             ray.get_runtime_context().get_node_id() if isinstance(of, LocalPool) else of.node_ids[0]
         )
 
-    def mailbox(self, role: Role) -> Mailbox:
+    def mailbox(self, spec: PoolSpec) -> Mailbox:
         """A slot through which one of this role's workers can send things to the driver while it is busy."""
-        return Mailbox() if self._local or not role.count else RayMailbox()
+        return Mailbox() if self._local or not spec.count else RayMailbox()
 
-    def _options(self, role: Role, index: int) -> dict[str, Any]:
+    def _options(self, spec: PoolSpec, index: int) -> dict[str, Any]:
         """In a trial each actor has its own bundle. Left to choose, a runner might take the only one with a GPU."""
         from ray.util import get_current_placement_group
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-        options: dict[str, Any] = {"num_cpus": role.cpus, "num_gpus": role.gpus, "resources": role.resources}
-        if role.name in self._reservation.bundles and (group := get_current_placement_group()):
-            bundle = self._reservation.bundles[role.name] + index
+        options: dict[str, Any] = {"num_cpus": spec.cpus, "num_gpus": spec.gpus, "resources": spec.resources}
+        if spec.name in self._reservation.bundles and (group := get_current_placement_group()):
+            bundle = self._reservation.bundles[spec.name] + index
             options["scheduling_strategy"] = PlacementGroupSchedulingStrategy(group, bundle)
         return options
 
 
-def total_of(roles: Sequence[Role], resource: str) -> float:
-    return sum(role.count * role.needs.get(resource, 0) for role in roles)
+def total_of(specs: Sequence[PoolSpec], resource: str) -> float:
+    return sum(spec.count * spec.needs.get(resource, 0) for spec in specs)
 
 
 def shrinking_notice(asked: dict[str, float], have: dict[str, float]) -> str:
@@ -162,11 +162,11 @@ def shrinking_notice(asked: dict[str, float], have: dict[str, float]) -> str:
     )
 
 
-def refuse_missing(roles: Sequence[Role], have: dict[str, float]) -> None:
-    for role in roles:
-        for name in role.resources:
-            if (needed := total_of(roles, name)) > have.get(name, 0):
-                setting = f"custom_resources_per_{role.name.replace('evaluation', 'env').replace(' ', '_')}"
+def refuse_missing(specs: Sequence[PoolSpec], have: dict[str, float]) -> None:
+    for spec in specs:
+        for name in spec.resources:
+            if (needed := total_of(specs, name)) > have.get(name, 0):
+                setting = f"custom_resources_per_{spec.name.replace('evaluation', 'env').replace(' ', '_')}"
                 raise ConfigError(
                     f"{setting} asks for {needed:g} of {name!r} in all, but this is a lone machine with "
                     f"{have.get(name, 0):g}. Join a cluster that has it.",

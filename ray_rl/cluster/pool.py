@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 LOCAL_NODE = "local"
 
 
 @dataclass(frozen=True)
-class Role:
+class PoolSpec:
     """One kind of worker and what each asks of a cluster. A count of 0 means one worker in the driver."""
 
     name: str
@@ -32,15 +32,16 @@ class Role:
         return f"{self.name} {index + 1}" if self.count else f"the driver's {self.name}"
 
 
-class Life(NamedTuple):
+@dataclass(frozen=True)
+class WorkerId:
     """Which worker a factory is asked for."""
 
-    place: int  # in the pool
-    number: int = 0  # how many have had this place before
-    failures: int = 0  # of those, how many in a row never proved themselves
+    index: int  # in its pool
+    restarts: int = 0  # how many workers have had this index before
+    failures: int = 0  # how many of those failed in a row, without doing any useful work
 
 
-Factory = Callable[[Life], Callable[[], Any]]  # what it gives is sent to wherever the worker is to be made
+Factory = Callable[[WorkerId], Callable[[], Any]]  # what it gives is sent to wherever the worker is to be made
 
 
 class Call(Protocol):
@@ -48,17 +49,18 @@ class Call(Protocol):
         """Whether `result` would return, or raise, at once."""
 
     def result(self) -> Any:
-        """Raises the worker's own error, or `Lost` if it is being replaced."""
+        """Raises the worker's own error, or `WorkerLost` if it is being replaced."""
 
 
 class Pool(ABC):
     """Workers are plain objects with a `close` method. They are reached only through these calls."""
 
-    def __init__(self, role: Role) -> None:
-        self.role, self.size = role, max(role.count, 1)
+    def __init__(self, spec: PoolSpec) -> None:
+        self.spec, self.size = spec, max(spec.count, 1)
+        self.actors: list[Any] = []  # none in a local pool
         self.node_ids = [LOCAL_NODE] * self.size
-        self.lives = [0] * self.size  # how often each has been replaced
-        self.outranks: Pool | None = None  # whose workers give way when the cluster has no room for any of this one's
+        self.restarts = [0] * self.size  # how often each has been replaced
+        self.preempts: Pool | None = None  # whose workers give way when the cluster has no room for any of this one's
 
     @abstractmethod
     def call(self, index: int, method: str, *arguments: Any) -> Call:
@@ -79,18 +81,18 @@ class Pool(ABC):
         """How many of its workers can be working at one time."""
         return 1
 
-    def wait_for_any(self, *, patient: bool = True) -> list[int]:
-        """`available`, once there is any. One who is not `patient` may get none, if the cluster has no room."""
+    def wait_for_any(self, *, wait_for_room: bool = True) -> list[int]:
+        """`available`, once there is any. One who is not `wait_for_room` may get none, if the cluster has no room."""
         return self.available()
 
     def first_ready(self, calls: Sequence[Call]) -> int:
         """Wait until any of these is ready, and give the place of the first that is."""
         return 0
 
-    def give_way(self, to: Role) -> None:  # noqa: B027
+    def evict_one(self, to: PoolSpec) -> None:  # noqa: B027
         """Make room on the cluster for a worker that the run cannot do without."""
 
-    def proved(self, index: int) -> None:  # noqa: B027
+    def reset_failures(self, index: int) -> None:  # noqa: B027
         """This worker has done a real piece of its work, so its earlier failures are forgiven."""
 
 
@@ -108,12 +110,12 @@ class _Done:
 class LocalPool(Pool):
     """Calls run at once on the caller's stack, with no deadline and no second try, so debuggers work."""
 
-    def __init__(self, role: Role, factory: Factory) -> None:
-        super().__init__(role)
+    def __init__(self, spec: PoolSpec, factory: Factory) -> None:
+        super().__init__(spec)
         self.workers: list[Any] = []
         with ExitStack() as closing:
             for index in range(self.size):
-                self.workers.append(factory(Life(index))())
+                self.workers.append(factory(WorkerId(index))())
                 closing.callback(self.workers[-1].close)
             self._closing = closing.pop_all()
 

@@ -11,20 +11,20 @@ import cloudpickle
 import ray
 
 from ray_rl.cluster.actor import Actor, end, fetch, is_ready
-from ray_rl.cluster.host import Failure, Host
-from ray_rl.cluster.pool import Call, Factory, Life, Pool, Role
+from ray_rl.cluster.host import Failure, WorkerHost
+from ray_rl.cluster.pool import Call, Factory, Pool, PoolSpec, WorkerId
 from ray_rl.cluster.waiting import ROOM_WITHIN_S, wait_for
-from ray_rl.errors import ConfigError, EnvError, Lost, RayRLError, WorkerError, summary
+from ray_rl.core.errors import ConfigError, EnvError, RayRLError, WorkerError, WorkerLost, summary
 
 logger = logging.getLogger(__name__)
 
 _CLOSE_TIMEOUT_S = 10.0
 _FAILED_CLOSE_TIMEOUT_S = 2.0  # the run is waiting
-_PROVED_AFTER_S = 60.0  # of answering calls, for a worker whose pieces of work are long
+_HEALTHY_AFTER_S = 60.0  # of answering calls, for a worker whose pieces of work are long
 
 
 @dataclass(frozen=True)
-class Patience:
+class RetryLimits:
     start_timeout_s: float | None  # None waits for as long as it takes
     failures: int  # in a row, of one worker
 
@@ -36,27 +36,27 @@ class _Call:
 
     @property
     def deadline(self) -> float:
-        return max(self._sent_at, self.actor.heard_at) + self._pool.role.timeout_s
+        return max(self._sent_at, self.actor.heartbeat_at) + self._pool.spec.timeout_s
 
     def ready(self) -> bool:
-        return self.hopeless() or is_ready(self.ref)
+        return self.timed_out() or is_ready(self.ref)
 
-    def hopeless(self) -> bool:
+    def timed_out(self) -> bool:
         """A worker that is only slow has a pulse, which puts the deadline off."""
         if self.actor.ended or time.monotonic() <= self.deadline or is_ready(self.ref):
             return self.actor.ended
-        self.actor.take_pulse()
+        self.actor.read_heartbeat()
         return time.monotonic() > self.deadline
 
     def result(self) -> Any:
-        pool, name = self._pool, self._pool.role.worker_name(self._index)
+        pool, name = self._pool, self._pool.spec.worker_name(self._index)
         pool.first_ready([self])
         if self.actor.ended:
-            raise Lost(f"{name} has been replaced.")
+            raise WorkerLost(f"{name} has been replaced.")
         if not is_ready(self.ref):
             end([self.actor], _FAILED_CLOSE_TIMEOUT_S)
-            silent = f"{name} made no progress for {pool.role.timeout_s:g} s (sample_timeout_s)."
-            raise pool.replace(self._index, WorkerError(silent + self.actor.last_words(self.ref)))
+            silent = f"{name} made no progress for {pool.spec.timeout_s:g} s (sample_timeout_s)."
+            raise pool.replace(self._index, WorkerError(silent + self.actor.interrupted_at(self.ref)))
         try:
             value = fetch(self.ref)
         except ray.exceptions.RayError as error:
@@ -73,22 +73,24 @@ class RayPool(Pool):
     """Making one only asks for its actors. `options` has Ray's for each, and `code` refers to the user's."""
 
     def __init__(
-        self, role: Role, factory: Factory, options: list[dict[str, Any]], code: Any, patience: Patience
+        self, spec: PoolSpec, factory: Factory, options: list[dict[str, Any]], code: Any, retry_limits: RetryLimits
     ) -> None:
-        super().__init__(role)
-        self._factory, self._options, self._code, self.patience = factory, options, code, patience
+        super().__init__(spec)
+        self._factory, self._options, self._code, self.retry_limits = factory, options, code, retry_limits
         self._failures = [0] * self.size
-        self._verdict: RayRLError | None = None  # once a worker has failed too often
-        self._class: Any = ray.remote(type(role.name.title().replace(" ", ""), (Host,), {}))  # as Ray's tools show it
-        self.actors = [self._hire(index) for index in range(self.size)]
+        self._fatal_error: RayRLError | None = None  # once a worker has failed too often
+        self._class: Any = ray.remote(
+            type(spec.name.title().replace(" ", ""), (WorkerHost,), {})
+        )  # as Ray's tools show it
+        self.actors = [self._request_actor(index) for index in range(self.size)]
 
     def call(self, index: int, method: str, *arguments: Any) -> Call:
         actor = self.actors[index]
         return _Call(self, index, actor, actor.send(method, arguments))
 
     def available(self) -> list[int]:
-        if self._verdict:
-            raise self._verdict
+        if self._fatal_error:
+            raise self._fatal_error
         for index, actor in enumerate(self.actors):
             if not actor.up:
                 self._advance(index)
@@ -98,9 +100,9 @@ class RayPool(Pool):
     def at_once(self) -> int:
         return max(sum(actor.up for actor in self.actors), 1)
 
-    def wait_for_any(self, *, patient: bool = True) -> list[int]:
+    def wait_for_any(self, *, wait_for_room: bool = True) -> list[int]:
         if not self.available():
-            wait_for([self], everyone=False, patient=patient)
+            wait_for([self], self.retry_limits.start_timeout_s, everyone=False, wait_for_room=wait_for_room)
         return [index for index, actor in enumerate(self.actors) if actor.up]
 
     def first_ready(self, calls: Sequence[Any]) -> int:
@@ -111,10 +113,10 @@ class RayPool(Pool):
             if done and len(refs) > 1:
                 done = ray.wait(refs, num_returns=len(refs), timeout=0)[0]
             for place, call in enumerate(calls):
-                if call.ref in done or call.hopeless():
+                if call.ref in done or call.timed_out():
                     return place
 
-    def proved(self, index: int) -> None:
+    def reset_failures(self, index: int) -> None:
         self._failures[index] = 0
 
     def replace(self, index: int, error: RayRLError) -> RayRLError:
@@ -122,20 +124,20 @@ class RayPool(Pool):
         actor = self.actors[index]
         end([actor], _FAILED_CLOSE_TIMEOUT_S)
         self._failures[index] = 1 + (
-            0 if actor.answered_at - actor.up_since > _PROVED_AFTER_S else self._failures[index]
+            0 if actor.answered_at - actor.up_since > _HEALTHY_AFTER_S else self._failures[index]
         )
-        if self._failures[index] > self.patience.failures:
+        if self._failures[index] > self.retry_limits.failures:
             tries = f"failed {self._failures[index]} time{'s in a row' * (self._failures[index] > 1)}"
-            self._verdict = type(error)(
-                f"{error}\n{self.role.worker_name(index)} {tries} (num_consecutive_failures_tolerance)."
+            self._fatal_error = type(error)(
+                f"{error}\n{self.spec.worker_name(index)} {tries} (num_consecutive_failures_tolerance)."
             )
-            return self._verdict
-        logger.warning("%s\n%s is being replaced.", error, self.role.worker_name(index))
-        self.lives[index] += 1
-        self.actors[index] = self._hire(index)
-        return Lost(str(error))
+            return self._fatal_error
+        logger.warning("%s\n%s is being replaced.", error, self.spec.worker_name(index))
+        self.restarts[index] += 1
+        self.actors[index] = self._request_actor(index)
+        return WorkerLost(str(error))
 
-    def give_way(self, to: Role) -> None:
+    def evict_one(self, to: PoolSpec) -> None:
         """End one of several workers, on a node that suits `to`. The requests that wait are withdrawn, or they would
         take its place. All are asked for again when this pool is next used.
         """
@@ -144,75 +146,75 @@ class RayPool(Pool):
         suits = {node["NodeID"] for node in ray.nodes() if node["Alive"] and _covers(node["Resources"], to.needs)}
         living = [actor for actor in self.actors if not actor.ended]
         for actor in living:
-            actor.look_for_place()
-        placed = [actor for actor in living if actor.whereabouts]
-        there = [actor for actor in placed if actor.whereabouts and actor.whereabouts.node in suits]
+            actor.locate()
+        placed = [actor for actor in living if actor.location]
+        there = [actor for actor in placed if actor.location and actor.location.node in suits]
         if there and len(placed) > 1:
             index = self.actors.index(there[-1])
-            logger.warning("%s gives its place to the %s.", self.role.worker_name(index), to.name)
-            end([actor for actor in living if not actor.whereabouts], 0)
+            logger.warning("%s gives its place to the %s.", self.spec.worker_name(index), to.name)
+            end([actor for actor in living if not actor.location], 0)
             end(there[-1:], _FAILED_CLOSE_TIMEOUT_S)
 
     def close(self) -> None:
         end(self.actors, _CLOSE_TIMEOUT_S)
 
-    def _hire(self, index: int) -> Actor:
+    def _request_actor(self, index: int) -> Actor:
         try:
-            factory = cloudpickle.dumps(self._factory(Life(index, self.lives[index], self._failures[index])))
+            factory = cloudpickle.dumps(self._factory(WorkerId(index, self.restarts[index], self._failures[index])))
         except Exception as error:
             raise ConfigError(
                 f"the env or the model cannot be sent to an actor. {summary(error)}. "
                 "Make what cannot be pickled inside the env or the model, or use local_mode."
             ) from error
         try:
-            handle = self._class.options(**self._options[index]).remote(self.role.worker_name(index))
+            handle = self._class.options(**self._options[index]).remote(self.spec.worker_name(index))
         except ValueError as error:
             raise ConfigError(
-                f"Ray cannot reserve {self.role.needs_in_words} for each {self.role.name}: {error}"
+                f"Ray cannot reserve {self.spec.needs_in_words} for each {self.spec.name}: {error}"
             ) from None
         return Actor(handle, self._code, factory)
 
     def _advance(self, index: int) -> None:
         """See how far an actor has got with starting."""
-        actor, name, now = self.actors[index], self.role.worker_name(index), time.monotonic()
+        actor, name, now = self.actors[index], self.spec.worker_name(index), time.monotonic()
         if actor.ended:  # it gave way
-            self.lives[index] += actor.whereabouts is not None
-            self.actors[index] = self._hire(index)
+            self.restarts[index] += actor.location is not None
+            self.actors[index] = self._request_actor(index)
             return
-        limit, problem = self.patience.start_timeout_s or self.role.timeout_s, None
+        limit, problem = self.retry_limits.start_timeout_s or self.spec.timeout_s, None
         if (
-            self.lives[index]
-            and not (actor.whereabouts or actor.missed)
+            self.restarts[index]
+            and not (actor.location or actor.missed)
             and now > actor.asked_at + ROOM_WITHIN_S
             and not is_ready(actor.located)
         ):
             actor.missed = True
-            logger.warning("%s will be back when a node has %s free.", name, self.role.needs_in_words)
+            logger.warning("%s will be back when a node has %s free.", name, self.spec.needs_in_words)
         try:
-            if not actor.whereabouts and is_ready(actor.located):
-                actor.whereabouts, actor.placed_at = fetch(actor.located), now
-            if actor.whereabouts and is_ready(actor.started):
-                self.node_ids[index] = actor.whereabouts.node
+            if not actor.location and is_ready(actor.located):
+                actor.location, actor.placed_at = fetch(actor.located), now
+            if actor.location and is_ready(actor.started):
+                self.node_ids[index] = actor.location.node
                 failure = fetch(actor.started)
                 if not failure:
                     actor.up_since = now
-                elif not self.lives[index]:  # it has never worked, so the settings are at fault
+                elif not self.restarts[index]:  # it has never worked, so the settings are at fault
                     raise failure.error
                 else:
                     problem = failure.error
             elif now > actor.placed_at + limit:
-                setting = "actor_start_timeout_s" if self.patience.start_timeout_s else "sample_timeout_s"
+                setting = "actor_start_timeout_s" if self.retry_limits.start_timeout_s else "sample_timeout_s"
                 problem = WorkerError(f"{name} did not start within {limit:g} s ({setting}).")
-                if not self.lives[index]:
+                if not self.restarts[index]:
                     raise problem
         except ray.exceptions.RayError as error:
             problem = _death(name, error)
             # Ray may send an actor to a node that it does not yet know to be dead. That is no failure of the worker's.
-            if not (actor.whereabouts or getattr(error, "actor_init_failed", False)) and now < actor.asked_at + limit:
+            if not (actor.location or getattr(error, "actor_init_failed", False)) and now < actor.asked_at + limit:
                 end([actor], 0)
-                self.actors[index], problem = self._hire(index), None
+                self.actors[index], problem = self._request_actor(index), None
                 self.actors[index].asked_at = actor.asked_at
-        if problem and not isinstance(outcome := self.replace(index, problem), Lost):
+        if problem and not isinstance(outcome := self.replace(index, problem), WorkerLost):
             raise outcome
 
 

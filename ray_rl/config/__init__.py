@@ -1,1 +1,3 @@
-"""The settings that all algorithms share, their older names, and the files they come in."""
+"""Settings: their definitions (`settings`, `training`, `model`, `multiagent`), checking them (`parse`), reading them
+from files (`files`) and storing them as JSON (`stored`).
+"""

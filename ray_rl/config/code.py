@@ -5,7 +5,7 @@ from functools import reduce
 from importlib import import_module
 from typing import Any
 
-from ray_rl.errors import ConfigError, suggestion, summary
+from ray_rl.core.errors import ConfigError, suggestion, summary
 
 
 def resolve(value: Any, setting: str) -> Any:

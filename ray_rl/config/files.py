@@ -8,11 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ray_rl import tree
 from ray_rl.config import formats, limits
-from ray_rl.config.aliases import current_name
-from ray_rl.config.experiments import unwrapped
-from ray_rl.errors import ConfigError
+from ray_rl.config.rllib.aliases import current_name
+from ray_rl.config.rllib.experiments import unwrapped
+from ray_rl.config.settings import Settings
+from ray_rl.core import tree
+from ray_rl.core.errors import ConfigError
 
 KINDS = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".toml": "toml"}
 
@@ -58,7 +59,7 @@ def read(path: Path) -> SettingsFile:
     if not isinstance(file.values, dict):
         raise ConfigError(f"{path} should hold a mapping of settings, such as `env: CartPole-v1`.")
     try:
-        values, experiment = unwrapped(file.values)
+        values, experiment = unwrapped(file.values, Settings.names())
     except ConfigError as error:
         named = replace(file, experiment=(*map(str, file.values),)) if len(file.values) == 1 else file
         raise ConfigError(f"{named.place(error.setting or '') or path}: {error}") from None

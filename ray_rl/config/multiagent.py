@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from ray_rl.config.aliases import canonical
+from ray_rl.config.rllib.aliases import canonical
 from ray_rl.config.values import Section, as_text
 
 SPACE_KEYS = ("observation_space", "action_space")

@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from ray_rl import tree
-from ray_rl.config.aliases import canonical
 from ray_rl.config.formats import DECIMAL_COMMA
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
+from ray_rl.config.rllib.aliases import canonical
 from ray_rl.config.settings import RunnerSettings, Settings
-from ray_rl.config.values import Section, meaning
-from ray_rl.errors import ConfigError, suggestion
+from ray_rl.config.values import Section, comparable
+from ray_rl.core import tree
+from ray_rl.core.errors import ConfigError, suggestion
 
 S = TypeVar("S", bound=Section)
 A = TypeVar("A", bound=Settings)
@@ -86,7 +86,7 @@ def refuse_unscheduled_evaluation(config: Mapping[str, Any]) -> None:
     """For the ways in that have no `evaluate()` to call. An interval of 0 says that evaluation is off on purpose."""
     pool = config.get("evaluation_config") or {}
     for name in ("record_env", "render_env"):
-        if meaning(pool.get(name)) and config.get("evaluation_interval") is None:
+        if comparable(pool.get(name)) and config.get("evaluation_interval") is None:
             setting = f"evaluation_config.{name}"
             raise ConfigError(f"{setting} would have no effect without an evaluation_interval.", setting)
 

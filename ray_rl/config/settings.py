@@ -4,18 +4,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from ray_rl import tree
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
 from ray_rl.config.values import (
     TRUTHS,
     Code,
     Count,
+    CustomResources,
     Fraction,
     NonNegative,
     Number,
     Positive,
-    Resources,
     Schedule,
     Section,
     Size,
@@ -23,6 +22,7 @@ from ray_rl.config.values import (
     lower,
     none_if_auto,
 )
+from ray_rl.core import tree
 
 _FILTERS = {"nofilter": "NoFilter", "meanstdfilter": "MeanStdFilter"}
 
@@ -69,7 +69,7 @@ class RunnerSettings(Section):
     num_gpus_per_env_runner: NonNegative = 0
     """GPUs that each actor reserves, for an env that simulates or renders on one. Policies act on the CPU."""
 
-    custom_resources_per_env_runner: Resources = Field(default_factory=dict)
+    custom_resources_per_env_runner: CustomResources = Field(default_factory=dict)
     """Ray resources that each actor reserves, which choose its node."""
 
     sample_timeout_s: Positive = 900
@@ -159,7 +159,7 @@ class Settings(RunnerSettings):
     num_cpus_per_learner: NonNegative = 1
     """CPUs that the learner's actor reserves, and the threads that it may use."""
 
-    custom_resources_per_learner: Resources = Field(default_factory=dict)
+    custom_resources_per_learner: CustomResources = Field(default_factory=dict)
     """Ray resources that it reserves."""
 
     evaluation_interval: Count | None = None

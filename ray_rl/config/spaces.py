@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ray_rl.config import limits
-from ray_rl.errors import CheckpointError
+from ray_rl.core.errors import CheckpointError
 
 STORABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Dict, spaces.Tuple)
 

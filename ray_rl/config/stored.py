@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl import tree
 from ray_rl.config import code
 from ray_rl.config.spaces import STORABLE, space_from_json, space_to_json
-from ray_rl.errors import ConfigError
+from ray_rl.core import tree
+from ray_rl.core.errors import ConfigError
 
 # A string in one of these settings is imported when it reads "module:name".
 _NAMES_CODE = {"algorithm", "callbacks", "env", "tokenizer", "core", "rl_module", "policy_mapping_fn"}

@@ -63,7 +63,7 @@ def _number(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def meaning(value: Any) -> Any:
+def comparable(value: Any) -> Any:
     """For comparing values that have not been validated yet: "2" is 2, "Yes" is true, and letter case is nothing."""
     if not isinstance(value, str):
         return value
@@ -117,7 +117,7 @@ Positive = Annotated[Number, Field(gt=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Count = Annotated[int, BeforeValidator(_number), Field(ge=0)]
 Size = Annotated[int, BeforeValidator(_number), Field(ge=1)]
-Resources = Annotated[dict[str, Positive], AfterValidator(_custom)]
+CustomResources = Annotated[dict[str, Positive], AfterValidator(_custom)]
 Schedule = Annotated[Any, PlainValidator(_schedule)]  # a number, or [[env step, value], ...]
 Code = Annotated[Any, AfterValidator(_code)]
 

@@ -11,9 +11,9 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ray_rl.config import code
-from ray_rl.envs import zoo
+from ray_rl.core.errors import ConfigError, EnvError, suggestion, summary, user_traceback
+from ray_rl.envs import pettingzoo_ids
 from ray_rl.envs.rendering import mode_for, quiet_without_display, switch_on_rendering
-from ray_rl.errors import ConfigError, EnvError, suggestion, summary, user_traceback
 
 Registry = Callable[[str], Any]  # a name to a creator or an EnvSpec, or None
 
@@ -102,10 +102,10 @@ def _by_id(name: str) -> Any:
     versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == name]
     if versions:  # as in Gymnasium, an id without a version means the newest
         return max(versions, key=lambda spec: spec.version or 0)
-    if creator := zoo.find_creator(name):
+    if creator := pettingzoo_ids.find_creator(name):
         return creator
     hint = (
-        suggestion(name, [*gym.registry, *zoo.known_ids()])
+        suggestion(name, [*gym.registry, *pettingzoo_ids.known_ids()])
         or " Give a registered id, or 'package.module:name' for an env of your own."
     )
     if package:

@@ -6,37 +6,38 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl import tree
 from ray_rl.backends import NUMPY, get_backend, is_installed
-from ray_rl.modules.bundle import LOSS_WEIGHTS, Blueprint, Weights
+from ray_rl.core import tree
+from ray_rl.core.tree import Tree
+from ray_rl.core.weights import LOSS_WEIGHTS, Weights
 from ray_rl.modules.layers import ShapesOnly
+from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import Network, check_arrays
 from ray_rl.modules.normaliser import Normaliser
 from ray_rl.modules.observations import Columns
 from ray_rl.modules.rl_module import Outputs
-from ray_rl.tree import Tree
 
 _LARGE_IMAGE = 64 * 64  # pixels; from here torch's convolutions repay the cost of importing it
 
 
-def acting_framework(blueprint: Blueprint, framework: str | None) -> str:
+def acting_framework(module_spec: ModuleSpec, framework: str | None) -> str:
     """NumPy, unless a part is native, or there are large images and the training `framework` is torch, installed here.
 
     TensorFlow cannot be held to one thread, and runners that share cores are then slower than in NumPy.
     """
-    if blueprint.native:
-        return next(iter(blueprint.native.values()))
-    images = [leaf.image.channels_last_shape for leaf in blueprint.observations.leaves.values() if leaf.image]
+    if module_spec.native:
+        return next(iter(module_spec.native.values()))
+    images = [leaf.image.channels_last_shape for leaf in module_spec.observations.leaves.values() if leaf.image]
     large = any(height * width >= _LARGE_IMAGE for height, width, _ in images)
     return "torch" if framework == "torch" and large and is_installed("torch") else "numpy"
 
 
-class Memory:
+class LaneMemory:
     """What each lane carries from one step to the next: its recurrent state, and its previous action and reward."""
 
     def __init__(self, policy: "BatchPolicy", lanes: int) -> None:
-        self._actions = policy.blueprint.actions
-        widths = policy.blueprint.previous_inputs
+        self._actions = policy.module_spec.actions
+        widths = policy.module_spec.previous_inputs
         self._initial_state = policy.network.initial_state
         self.state = tree.apply(lambda x: np.repeat(x[None], lanes, 0), self._initial_state)
         self.previous = {name: np.zeros((lanes, width), np.float32) for name, width in widths.items()}
@@ -61,10 +62,10 @@ class Memory:
 class BatchPolicy:
     """`training` says that its steps will be learned from, so they need any values and every part's state."""
 
-    def __init__(self, blueprint: Blueprint, framework: str | None, *, training: bool) -> None:
-        self.blueprint, self.training = blueprint, training
-        self._ops = get_backend(acting_framework(blueprint, framework))
-        self.network = Network(blueprint, self._ops)
+    def __init__(self, module_spec: ModuleSpec, framework: str | None, *, training: bool) -> None:
+        self.module_spec, self.training = module_spec, training
+        self._ops = get_backend(acting_framework(module_spec, framework))
+        self.network = Network(module_spec, self._ops)
         self._step = self._ops.compile(lambda *args: self.network.step(*args, training=training), small=False)
         self.iteration, self.exploration = 0, 0.0
         self._weights: Tree = None
@@ -74,7 +75,7 @@ class BatchPolicy:
         """Raise unless these, from a checkpoint, are this network's."""
         stored = {name: array for name, array in weights.group("weights").items() if not name.startswith(LOSS_WEIGHTS)}
         check_arrays(self.network.init_weights(ShapesOnly(sum(array.size for array in stored.values()))), stored)
-        sides = Normaliser.initial(self.blueprint).statistics, weights.group("statistics")
+        sides = Normaliser.initial(self.module_spec).statistics, weights.group("statistics")
         check_arrays(*(tree.flatten(side, "statistics") for side in sides))
 
     def load(self, weights: Weights) -> None:
@@ -93,7 +94,7 @@ class BatchPolicy:
             outputs, state = tree.apply(self._ops.to_numpy, returned)
         return outputs, tree.apply(np.array, state)
 
-    def act(self, obs: Columns, memory: Memory, rng: np.random.Generator | None) -> np.ndarray:
+    def act(self, obs: Columns, memory: LaneMemory, rng: np.random.Generator | None) -> np.ndarray:
         """An action for each lane of `memory`, which moves on a step. Without `rng` it is the likeliest."""
         outputs, memory.state = self.forward(obs, memory.previous, memory.state)
         action = self.choose(outputs, rng)
@@ -101,7 +102,7 @@ class BatchPolicy:
         return action
 
     def choose(self, outputs: Outputs, rng: np.random.Generator | None) -> np.ndarray:
-        actions, inputs = self.blueprint.actions, outputs["action_dist_inputs"]
+        actions, inputs = self.module_spec.actions, outputs["action_dist_inputs"]
         return actions.choose(inputs, None if rng is None else actions.noise(rng, len(inputs)), self.exploration)
 
 

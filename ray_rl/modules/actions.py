@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ray_rl.backends import NUMPY, Array, Backend
-from ray_rl.errors import ConfigError
+from ray_rl.core.errors import ConfigError
 from ray_rl.modules.distributions import (
     Bernoulli,
     Categorical,

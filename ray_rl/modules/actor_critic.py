@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from ray_rl import tree
 from ray_rl.backends import Array, Backend, NativePart
-from ray_rl.errors import ConfigError
+from ray_rl.core import tree
+from ray_rl.core.errors import ConfigError
+from ray_rl.core.tree import Tree
 from ray_rl.modules.actions import BoxActions
-from ray_rl.modules.bundle import Blueprint
 from ray_rl.modules.encoder import Encoder
 from ray_rl.modules.folding import fold_time, unfold_time
 from ray_rl.modules.heads import Head
+from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.rl_module import Outputs, RLModule
-from ray_rl.tree import Tree
 
 _POLICY_GAIN = 0.01  # a nearly uniform first policy
 
@@ -19,12 +19,12 @@ _POLICY_GAIN = 0.01  # a nearly uniform first policy
 class ActorCritic(RLModule):
     """Two encoders, "policy" and "value", or just the first when they are shared or there is no value."""
 
-    def __init__(self, ops: Backend, blueprint: Blueprint) -> None:
-        observations, actions, model = blueprint.observations, blueprint.actions, blueprint.parts
+    def __init__(self, ops: Backend, module_spec: ModuleSpec) -> None:
+        observations, actions, model = module_spec.observations, module_spec.actions, module_spec.parts
         super().__init__(observations.space, actions.space, actions.dist_size)
-        valued = blueprint.heads.value
-        if not valued and blueprint.model.vf_share_layers == bool(blueprint.heads.critics):
-            reason = "critics have layers of their own" if blueprint.heads.critics else "there is no value head"
+        valued = module_spec.heads.value
+        if not valued and module_spec.model.vf_share_layers == bool(module_spec.heads.critics):
+            reason = "critics have layers of their own" if module_spec.heads.critics else "there is no value head"
             raise ConfigError(f"model.vf_share_layers cannot be applied: {reason}.", "model.vf_share_layers")
         self._towers = ["policy", "value"] if valued and not model.vf_share_layers else ["policy"]
         self._encoders = {name: Encoder(ops, observations, actions, model) for name in self._towers}

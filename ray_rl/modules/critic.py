@@ -2,21 +2,26 @@
 
 import numpy as np
 
-from ray_rl import tree
 from ray_rl.backends import Array, Backend
+from ray_rl.core import tree
+from ray_rl.core.tree import Tree
 from ray_rl.modules.actions import BoxActions
-from ray_rl.modules.bundle import Blueprint
 from ray_rl.modules.encoder import Encoder
 from ray_rl.modules.folding import fold_time, unfold_time
 from ray_rl.modules.heads import Head
-from ray_rl.tree import Tree
+from ray_rl.modules.module_spec import ModuleSpec
 
 
 class Critic:
     """Its methods take the whole network's weights and state, and inputs as they are stored."""
 
-    def __init__(self, ops: Backend, blueprint: Blueprint, *, recurrent: bool) -> None:
-        self._ops, self._observations, actions, model = ops, blueprint.observations, blueprint.actions, blueprint.parts
+    def __init__(self, ops: Backend, module_spec: ModuleSpec, *, recurrent: bool) -> None:
+        self._ops, self._observations, actions, model = (
+            ops,
+            module_spec.observations,
+            module_spec.actions,
+            module_spec.parts,
+        )
         hiddens, head_hiddens, activation = model.layers
         # With no core in between, the dense layers come after the action has joined the observation.
         model = model.model_copy(update={"use_lstm": True} if recurrent else {"fcnet_hiddens": []})
@@ -24,7 +29,7 @@ class Critic:
         self._takes_action = isinstance(actions, BoxActions)
         inputs, outputs = (actions.feature_size, 1) if self._takes_action else (0, actions.dist_size)
         self._head = Head(self.encoder.output_size + inputs, hiddens + head_hiddens, activation, outputs, 1.0)
-        self._names = [f"q{number}" for number in range(blueprint.heads.critics)]
+        self._names = [f"q{number}" for number in range(module_spec.heads.critics)]
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         return self.encoder.init_weights(rng) | {name: self._head.init_weights(rng) for name in self._names}

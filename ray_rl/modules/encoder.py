@@ -7,12 +7,12 @@ import numpy as np
 from ray_rl.backends import Array, Backend, NativePart
 from ray_rl.config.code import label
 from ray_rl.config.model import ModelSettings
+from ray_rl.core.tree import Tree
 from ray_rl.modules.actions import Actions
 from ray_rl.modules.folding import fold_time, unfold_time
 from ray_rl.modules.observations import Observations
 from ray_rl.modules.parts import NativeCore, NativeTokenizer, build_core, build_tokenizer
 from ray_rl.modules.spec import Checker, Spec
-from ray_rl.tree import Tree
 
 
 class Encoder:
@@ -21,11 +21,11 @@ class Encoder:
     def __init__(self, ops: Backend, observations: Observations, actions: Actions, model: ModelSettings) -> None:
         self.tokenizer = build_tokenizer(ops, observations, model)
         self._tokens = Spec("n features", features=self.tokenizer.output_size)
-        self._checker = Checker(label(model.tokenizer or "tokenizer"), steady=model.tokenizer is None)
+        self._checker = Checker(label(model.tokenizer or "tokenizer"), stable=model.tokenizer is None)
         extra = actions.feature_size * model.lstm_use_prev_action + model.lstm_use_prev_reward
         self.core = build_core(ops, self.tokenizer.output_size + extra, model) if model.recurrent else None
         if self.core:
-            self.core._checker.steady = True  # only this class calls it
+            self.core._checker.stable = True  # only this class calls it
         self.output_size = self.core.size if self.core else self.tokenizer.output_size
         self._parts: dict[str, Any] = {"tokenizer": self.tokenizer} | ({"core": self.core} if self.core else {})
 
@@ -57,9 +57,9 @@ class Encoder:
 
     def _tokenize(self, ops: Backend, weights: Tree, inputs: Tree, batch: int) -> Array:
         tokens = self.tokenizer.forward(ops, weights.get("tokenizer", {}), inputs["obs"])
-        if batch not in self._checker.vouched:
-            tokens = ops.settled(tokens)
+        if batch not in self._checker.verified:
+            tokens = ops.as_float32(tokens)
             self._checker.check("output", self._tokens, tokens, n=batch)
-            self._checker.vouch(batch)
+            self._checker.mark_verified(batch)
         previous = self.core and [inputs[key] for key in ("prev_action", "prev_reward") if key in inputs]
         return ops.concat([tokens, *previous]) if previous else tokens

@@ -1,8 +1,8 @@
 """Folding time into the batch, for the parts that have no memory."""
 
-from ray_rl import tree
 from ray_rl.backends import Backend
-from ray_rl.tree import Tree
+from ray_rl.core import tree
+from ray_rl.core.tree import Tree
 
 
 def fold_time(ops: Backend, arrays: Tree) -> Tree:

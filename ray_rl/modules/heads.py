@@ -7,8 +7,8 @@ import numpy as np
 
 from ray_rl.backends import Array, Backend
 from ray_rl.config.model import ModelSettings
+from ray_rl.core.tree import Tree
 from ray_rl.modules.layers import MLP, layer_weights
-from ray_rl.tree import Tree
 
 
 @dataclass(frozen=True)

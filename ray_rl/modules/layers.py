@@ -9,8 +9,8 @@ import numpy as np
 
 from ray_rl.backends import Array, Backend
 from ray_rl.config.limits import EXTRA_WEIGHTS
-from ray_rl.errors import CheckpointError, ConfigError
-from ray_rl.tree import Tree
+from ray_rl.core.errors import CheckpointError, ConfigError
+from ray_rl.core.tree import Tree
 
 HIDDEN_GAIN = math.sqrt(2)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ray_rl.errors import EnvFault
+from ray_rl.core.errors import EnvFault
 
 MASK = "action_mask"  # its key in an observation, in an info dict, and among a policy's columns
 ILLEGAL = -1e9  # a logit whose probability is exactly 0. Minus infinity would make the entropy NaN

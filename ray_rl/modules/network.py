@@ -7,28 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl import tree
 from ray_rl.backends import NUMPY, Array, Backend, NativePart
 from ray_rl.config import code
-from ray_rl.errors import CheckpointError, ConfigError, SpecError
+from ray_rl.core import tree
+from ray_rl.core.errors import CheckpointError, ConfigError, SpecError
+from ray_rl.core.tree import Tree
+from ray_rl.core.weights import Weights
 from ray_rl.modules.actor_critic import ActorCritic
-from ray_rl.modules.bundle import Blueprint, Weights
+from ray_rl.modules.cores.base import as_pair
 from ray_rl.modules.critic import Critic
 from ray_rl.modules.masks import ILLEGAL, MASK
+from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.parts import users_code
-from ray_rl.modules.recurrent import as_pair
 from ray_rl.modules.rl_module import Outputs, RLModule
 from ray_rl.modules.rllib import RLlibModule, is_rllibs
 from ray_rl.modules.spec import Checker, Spec
-from ray_rl.tree import Tree
 
 _FRAMEWORK_PARTS = {"torch": "a torch module", "tf": "a Keras layer"}
 
 
 class Network:
-    def __init__(self, blueprint: Blueprint, ops: Backend, seed: int = 0) -> None:
-        self.blueprint, self.ops, self._seed = blueprint, ops, seed
-        for setting, framework in blueprint.native.items():
+    def __init__(self, module_spec: ModuleSpec, ops: Backend, seed: int = 0) -> None:
+        self.module_spec, self.ops, self._seed = module_spec, ops, seed
+        for setting, framework in module_spec.native.items():
             if framework != ops.name:
                 raise ConfigError(
                     f"{setting} is {_FRAMEWORK_PARTS[framework]}, so it runs only with framework {framework!r}, "
@@ -40,20 +41,22 @@ class Network:
             with self._users_code():
                 state = tree.apply(NUMPY.asarray, self.module.initial_state())
             self.recurrent = bool(tree.leaves(state))
-            self.critic = Critic(ops, blueprint, recurrent=self.recurrent) if blueprint.heads.critics else None
+            self.critic = Critic(ops, module_spec, recurrent=self.recurrent) if module_spec.heads.critics else None
         has_natives = isinstance(self.module, ActorCritic | RLlibModule)
         self.natives: dict[str, NativePart] = self.module.native_parts() if has_natives else {}  # type: ignore[attr-defined]
-        self._encode_obs = self.module.encode if isinstance(self.module, RLlibModule) else blueprint.observations.encode
+        self._encode_obs = (
+            self.module.encode if isinstance(self.module, RLlibModule) else module_spec.observations.encode
+        )
         self.initial_state = state
         if self.critic:
             self.natives |= self.critic.encoder.native_parts("critic")
             self.initial_state = {"actor": state, "critic": tree.apply(NUMPY.asarray, self.critic.initial_state())}
 
         self._checker = Checker(
-            code.label(blueprint.rl_module or self.module).rpartition(":")[2], steady=blueprint.rl_module is None
+            code.label(module_spec.rl_module or self.module).rpartition(":")[2], stable=module_spec.rl_module is None
         )
         self._state = tree.apply(lambda x: Spec(" ".join(["b", *map(str, x.shape)]), x.dtype.name), state)
-        width = blueprint.actions.dist_size
+        width = module_spec.actions.dist_size
         self._outputs = {
             dims: {"action_dist_inputs": Spec(f"{dims} actions", actions=width), "vf_preds": Spec(dims)}
             for dims in ("b", "t b")
@@ -87,14 +90,14 @@ class Network:
         forward = self.module.forward_exploration if training else self.module.forward_inference
         returned = forward(self.ops, self._own(weights), self._encode(inputs), self._own(state))
         batch = next(iter(inputs["obs"].values())).shape[0]
-        if (batch, training) in self._checker.vouched:
+        if (batch, training) in self._checker.verified:
             outputs, after = returned
         else:
             method = f"{type(self.module).__name__}.{forward.__name__}"
-            outputs, after = as_pair(self.ops.settled(returned), method, "outputs, state")
+            outputs, after = as_pair(self.ops.as_float32(returned), method, "outputs, state")
             outputs = self._checked("output" if training else "inference output", "b", outputs, training, b=batch)
             self._checker.check("next state", self._state, after, b=batch)
-            self._checker.vouch((batch, training))
+            self._checker.mark_verified((batch, training))
         if self.critic:
             after = {
                 "actor": after,
@@ -113,11 +116,11 @@ class Network:
         after = self.module._last_state(self.ops, self._own(weights), self._encode(inputs), self._own(state), first)
         return state | {"actor": after} if self.critic else after
 
-    def rehearse(self, weights: dict[str, np.ndarray]) -> None:
+    def dry_run(self, weights: dict[str, np.ndarray]) -> None:
         """Run the passes that this backend is for on zeros, so that a wrong shape is found before any training."""
         buffers = Weights(tree.flatten({"buffers": self.buffers()}), 0)
         steps, batch = 2, 3
-        zeros = self.blueprint.zero_inputs
+        zeros = self.module_spec.zero_inputs
         state = tree.apply(lambda x: np.stack([x] * batch), self.initial_state)
         arrays = (tree.unflatten(weights), zeros(batch), zeros(steps, batch), state, np.zeros((steps, batch), bool))
         nested, inputs, sequences, state, first = tree.apply(self.ops.asarray, arrays)
@@ -135,7 +138,7 @@ class Network:
     def _checked(self, role: str, dims: str, outputs: Any, training: bool, **sizes: int) -> Outputs:
         """A module may give values that nothing reads, so that one module serves every pass and every algorithm."""
         specs = self._outputs[dims]
-        if not (training and self.blueprint.heads.value) and isinstance(outputs, dict):
+        if not (training and self.module_spec.heads.value) and isinstance(outputs, dict):
             outputs = {key: value for key, value in outputs.items() if key != "vf_preds"}
             specs = {"action_dist_inputs": specs["action_dist_inputs"]}
         self._checker.check(role, specs, outputs, **sizes)
@@ -152,26 +155,28 @@ class Network:
         return inputs | {"obs": self._encode_obs(self.ops, inputs["obs"])}
 
     def _build(self) -> RLModule:
-        blueprint = self.blueprint
-        if blueprint.rl_module is None:
-            return ActorCritic(self.ops, blueprint)
-        cls = code.resolve(blueprint.rl_module, "rl_module")
+        module_spec = self.module_spec
+        if module_spec.rl_module is None:
+            return ActorCritic(self.ops, module_spec)
+        cls = code.resolve(module_spec.rl_module, "rl_module")
         if is_rllibs(cls):
             with self._users_code():
-                return RLlibModule(self.ops, cls, blueprint)
+                return RLlibModule(self.ops, cls, module_spec)
         if not (isinstance(cls, type) and issubclass(cls, RLModule)):
             raise ConfigError(
                 f"rl_module should be a subclass of ray_rl.RLModule or RLlib's TorchRLModule, not {cls!r}.", "rl_module"
             )
         with self._users_code():
-            sizes = (blueprint.observations.space, blueprint.action_space, blueprint.actions.dist_size)
-            return cls(*sizes, **blueprint.rl_module_config)
+            sizes = (module_spec.observations.space, module_spec.action_space, module_spec.actions.dist_size)
+            return cls(*sizes, **module_spec.rl_module_config)
 
     def _users_code(self) -> Any:
-        if self.blueprint.rl_module is not None:
-            return users_code(self.blueprint.rl_module, "rl_module")
+        if self.module_spec.rl_module is not None:
+            return users_code(self.module_spec.rl_module, "rl_module")
         parts = [
-            code.label(part) for part in (self.blueprint.model.tokenizer, self.blueprint.model.core) if part is not None
+            code.label(part)
+            for part in (self.module_spec.model.tokenizer, self.module_spec.model.core)
+            if part is not None
         ]
         return users_code(" or ".join(parts) or "the built-in module", "model")
 

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ray_rl.backends import NUMPY, Backend
-from ray_rl.modules.bundle import Blueprint
+from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.observations import Columns
 
 _CLIP = 10.0  # standard deviations
@@ -15,10 +15,10 @@ _EPSILON = 1e-8
 Statistics = dict[str, np.ndarray]  # "<column>/mean", "<column>/var" and "count", all float64
 
 
-def filtered_columns(blueprint: Blueprint) -> list[str]:
-    if blueprint.observation_filter == "NoFilter":
+def filtered_columns(module_spec: ModuleSpec) -> list[str]:
+    if module_spec.observation_filter == "NoFilter":
         return []
-    leaves = blueprint.observations.leaves
+    leaves = module_spec.observations.leaves
     return [name for name, leaf in leaves.items() if isinstance(leaf.space, spaces.Box) and not leaf.image]
 
 
@@ -32,10 +32,10 @@ class Normaliser:
         self._scale = {name: ops.asarray((statistics[f"{name}/var"] + _EPSILON) ** -0.5) for name in names}
 
     @classmethod
-    def initial(cls, blueprint: Blueprint) -> "Normaliser":
+    def initial(cls, module_spec: ModuleSpec) -> "Normaliser":
         statistics: Statistics = {}
-        for name in filtered_columns(blueprint):
-            shape = blueprint.observations.leaves[name].shape
+        for name in filtered_columns(module_spec):
+            shape = module_spec.observations.leaves[name].shape
             statistics |= {"count": np.zeros(()), f"{name}/mean": np.zeros(shape), f"{name}/var": np.ones(shape)}
         return cls(statistics)
 

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ray_rl import tree
 from ray_rl.backends import Array, Backend
-from ray_rl.errors import ConfigError, EnvFault
+from ray_rl.core import tree
+from ray_rl.core.errors import ConfigError, EnvFault
+from ray_rl.core.tree import Tree
 from ray_rl.modules.images import ImageLayout, image_layout
 from ray_rl.modules.masks import MASK, Masks
-from ray_rl.tree import Tree
 
 Columns = dict[str, np.ndarray]
 

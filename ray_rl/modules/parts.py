@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl import tree
 from ray_rl.backends import Array, Backend, NativePart, framework_of
 from ray_rl.config.code import label
 from ray_rl.config.model import ModelSettings
-from ray_rl.errors import ConfigError, RayRLError, SpecError, user_traceback
+from ray_rl.core import tree
+from ray_rl.core.errors import ConfigError, RayRLError, SpecError, user_traceback
+from ray_rl.core.tree import Tree
+from ray_rl.modules.cores.base import RecurrentCore
+from ray_rl.modules.cores.gated import LSTM
 from ray_rl.modules.observations import Observations
-from ray_rl.modules.recurrent import LSTM, RecurrentCore
 from ray_rl.modules.spec import Spec
 from ray_rl.modules.tokenizers import DefaultTokenizer, Tokenizer
-from ray_rl.tree import Tree
 
 
 class NativeTokenizer(Tokenizer):

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl import tree
 from ray_rl.backends import Array, Backend, NativePart
-from ray_rl.errors import ConfigError
-from ray_rl.modules.bundle import Blueprint
+from ray_rl.core import tree
+from ray_rl.core.errors import ConfigError
+from ray_rl.core.tree import Tree
+from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.normaliser import filtered_columns
 from ray_rl.modules.rl_module import Outputs, RLModule
-from ray_rl.tree import Tree
 
 _DISTRIBUTIONS = ("TorchCategorical", "TorchMultiCategorical", "TorchDiagGaussian")
 
@@ -18,14 +18,14 @@ _DISTRIBUTIONS = ("TorchCategorical", "TorchMultiCategorical", "TorchDiagGaussia
 class RLlibModule(RLModule):
     """As in RLlib, it gets observations as the env gives them: choices are not one-hot, and images are not scaled."""
 
-    def __init__(self, ops: Backend, cls: type, blueprint: Blueprint) -> None:
-        super().__init__(blueprint.observation_space, blueprint.action_space, blueprint.actions.dist_size)
-        _check_settings(cls, blueprint)
-        self._observations, spaces = blueprint.observations, blueprint.spaces
-        config = {"max_seq_len": blueprint.model.max_seq_len} | blueprint.rl_module_config
+    def __init__(self, ops: Backend, cls: type, module_spec: ModuleSpec) -> None:
+        super().__init__(module_spec.observation_space, module_spec.action_space, module_spec.actions.dist_size)
+        _check_settings(cls, module_spec)
+        self._observations, spaces = module_spec.observations, module_spec.spaces
+        config = {"max_seq_len": module_spec.model.max_seq_len} | module_spec.rl_module_config
         inner = cls(observation_space=spaces[0], action_space=spaces[1], model_config=config)
         _check_distribution(inner)
-        zeros, filtered = self._observations.zeros(2), filtered_columns(blueprint)
+        zeros, filtered = self._observations.zeros(2), filtered_columns(module_spec)
         for name, leaf in self._observations.leaves.items():
             if leaf.dtype is np.float32 and leaf.space.dtype.kind != "f" and name not in filtered:
                 zeros[name] = zeros[name].astype(leaf.space.dtype)  # whole numbers, which are stored as floats
@@ -59,17 +59,17 @@ def is_rllibs(cls: Any) -> bool:
     return any(base.__name__ == "TorchRLModule" and base.__module__.startswith("ray.rllib.") for base in bases)
 
 
-def _check_settings(cls: type, blueprint: Blueprint) -> None:
-    name, length = f"{cls.__name__} is an RLlib module", blueprint.model.max_seq_len
-    if not blueprint.heads.on_policy:
+def _check_settings(cls: type, module_spec: ModuleSpec) -> None:
+    name, length = f"{cls.__name__} is an RLlib module", module_spec.model.max_seq_len
+    if not module_spec.heads.on_policy:
         raise ConfigError(f"{name}, and those train only under PPO and APPO.", "rl_module")
     if not hasattr(cls, "compute_values"):
         raise ConfigError(f"{name} with no compute_values (ValueFunctionAPI), which PPO needs.", "rl_module")
-    for key in blueprint.previous_inputs:
+    for key in module_spec.previous_inputs:
         raise ConfigError(
             f"{name}, which gets only observations. Add {key} to them in a wrapper.", f"model.lstm_use_{key}"
         )
-    if (own := blueprint.rl_module_config.get("max_seq_len", length)) != length:
+    if (own := module_spec.rl_module_config.get("max_seq_len", length)) != length:
         raise ConfigError(
             f"rl_module_config.max_seq_len is {own}, but sequences are cut at model.max_seq_len, {length}. Set that.",
             "rl_module_config.max_seq_len",

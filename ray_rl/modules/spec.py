@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl.errors import SpecError
+from ray_rl.core.errors import SpecError
 
 _checking = ContextVar("checking", default=True)
 
@@ -68,22 +68,22 @@ class Checker:
     """Checks one part's inputs, state and outputs, each once for every distinct set of shapes and types.
 
     What a user's code returns is looked at in every call. All else follows from that and the batch's size, so a
-    `steady` checker need not even look in a call that is `vouched` for.
+    `stable` checker need not even look in a call that is `verified` for.
     """
 
-    def __init__(self, part: str, *, steady: bool = False) -> None:
-        self._part, self.steady = part, steady
+    def __init__(self, part: str, *, stable: bool = False) -> None:
+        self._part, self.stable = part, stable
         self._passed: set[Any] = set()
-        self.vouched: set[Hashable] = set() if _checking.get() else _Everything()
+        self.verified: set[Hashable] = set() if _checking.get() else _Everything()
 
-    def vouch(self, call: Hashable) -> None:
+    def mark_verified(self, call: Hashable) -> None:
         """All of this call's checks have passed."""
-        if self.steady and not isinstance(self.vouched, _Everything):
-            self.vouched.add(call)
+        if self.stable and not isinstance(self.verified, _Everything):
+            self.verified.add(call)
 
     def check(self, role: str, specs: Any, values: Any, **sizes: int) -> None:
         """`specs` and `values` are matching trees; `sizes` fixes named dimensions, such as the batch's."""
-        if isinstance(self.vouched, _Everything):
+        if isinstance(self.verified, _Everything):
             return
         signature = (role, _signature(values), *sizes.values())
         if signature not in self._passed:

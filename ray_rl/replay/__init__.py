@@ -1,1 +1,1 @@
-"""Replay: steps kept in preallocated arrays, and batches drawn from them."""
+"""The worker that stores steps and draws batches from them. A `ReplayShard` holds a `ReplayBuffer` for each policy."""

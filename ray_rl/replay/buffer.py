@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ray_rl import tree
 from ray_rl.algorithms.returns import n_step_returns
 from ray_rl.algorithms.update import Batch
-from ray_rl.errors import CheckpointError, ConfigError
-from ray_rl.fragment import Fragment
+from ray_rl.core import tree
+from ray_rl.core.errors import CheckpointError, ConfigError
+from ray_rl.core.fragment import Fragment
+from ray_rl.core.tree import Tree
 from ray_rl.replay.ring import Ring, compressible, rows_of
 from ray_rl.replay.sum_tree import SumTree
-from ray_rl.tree import Tree
 
 _BOOKKEEPING = 9  # bytes a row, in the sum tree
 _SCAN = 1 << 16  # rows looked over at a time
@@ -57,7 +57,7 @@ class BufferSpec:
         )
 
 
-class Buffer:
+class ReplayBuffer:
     """What is drawn is a window of consecutive rows, named by its oldest: the burn-in, the steps to train on, and their
     successors. It runs straight through episode ends, so every step is trained on equally often. It can be drawn once
     its first trained step has a whole n-step target, so how fragments were cut never shows in a batch.

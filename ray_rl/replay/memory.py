@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 
-from ray_rl.errors import ConfigError
+from ray_rl.core.errors import ConfigError
 
 # A container's limit and the memory in use that cannot be given back, for cgroups 2 and 1.
 _CGROUPS = (("memory.max", "memory.stat", "anon"), ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"))

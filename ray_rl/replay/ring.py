@@ -7,11 +7,11 @@ the capacity. Links lead only to younger rows, so they never lead to one that ha
 
 import numpy as np
 
-from ray_rl import tree
-from ray_rl.fragment import Fragment
+from ray_rl.core import tree
+from ray_rl.core.fragment import Fragment
+from ray_rl.core.tree import Tree
 from ray_rl.modules.masks import MASK
 from ray_rl.replay.columns import WORTH_COMPRESSING, Column, CompressedColumn
-from ray_rl.tree import Tree
 
 _STEP = ("inputs", "action", "reward", "terminated", "truncated", "first")
 

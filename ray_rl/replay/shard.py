@@ -5,24 +5,24 @@ from collections.abc import Mapping
 import numpy as np
 
 from ray_rl.algorithms.update import Batch
-from ray_rl.fragment import Fragment
-from ray_rl.replay.buffer import Buffer, BufferSpec
+from ray_rl.core.fragment import Fragment
+from ray_rl.replay.buffer import BufferSpec, ReplayBuffer
 from ray_rl.replay.memory import available_bytes
 
-Drawn = dict[str, tuple[np.ndarray, list[Batch]]]  # by policy, as `Buffer.draw` gives them
+Drawn = dict[str, tuple[np.ndarray, list[Batch]]]  # by policy, as `ReplayBuffer.draw` gives them
 
 
-class Shard:
+class ReplayShard:
     def __init__(self, seed: int) -> None:
         self._rng = np.random.default_rng(seed)
-        self._buffers: dict[str, Buffer] = {}
+        self._buffers: dict[str, ReplayBuffer] = {}
         self._numbers: dict[int, int] = {}  # of each runner's last report
 
     def room(self) -> int:
         return available_bytes()
 
     def allocate(self, specs: Mapping[str, BufferSpec]) -> None:
-        self._buffers = {name: Buffer(spec) for name, spec in specs.items()}
+        self._buffers = {name: ReplayBuffer(spec) for name, spec in specs.items()}
 
     def add(self, runner: int, number: int, fragments: Mapping[str, Fragment]) -> None:
         if self._numbers.pop(runner, None) != number - 1:

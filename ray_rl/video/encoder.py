@@ -10,7 +10,7 @@ import numpy as np
 _BT601 = 6  # FFmpeg's code for the colour matrix that its conversion from RGB uses
 
 
-class Encoder:
+class VideoEncoder:
     """The first frame sets the size, padded to even numbers as yuv420p requires. Later frames are scaled to it."""
 
     def __init__(self, path: Path, fps: float) -> None:

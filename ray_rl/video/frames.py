@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl.errors import VideoError, summary
+from ray_rl.core.errors import VideoError, summary
 
 
-class Camera:
+class Renderer:
     """Takes the frames of a runner's envs: grey, RGB or RGBA, as bytes, or as floats up to 1 or up to 255."""
 
     def __init__(self, render: Callable[[int], Any], env_name: str) -> None:

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
-from ray_rl import scratch
-from ray_rl.errors import VideoError, summary
-from ray_rl.video.encoder import Encoder
-from ray_rl.video.frames import Camera
+from ray_rl.core import heartbeat
+from ray_rl.core.errors import VideoError, summary
+from ray_rl.video.encoder import VideoEncoder
+from ray_rl.video.frames import Renderer
 
 CHUNK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
-class Clip:
+class RecordedVideo:
     """A finished video that is still on the recording node."""
 
     key: int
@@ -31,31 +31,31 @@ class Clip:
 
 
 @dataclass
-class Footage:
+class Recordings:
     """What a recorder has to report: finished clips, and log messages with their levels."""
 
-    clips: list[Clip] = field(default_factory=list)
+    clips: list[RecordedVideo] = field(default_factory=list)
     notices: list[tuple[int, str]] = field(default_factory=list)
 
 
 @dataclass
-class _Take:
+class _Recording:
     key: int
     label: str
     weights_iteration: int
-    encoder: Encoder | None = None
+    encoder: VideoEncoder | None = None
     lit: bool = False  # some frame was not black
 
 
 class Recorder:
     """For an env's index: `begin` a take, `capture` after each step, and `end` it."""
 
-    def __init__(self, camera: Camera, fps: float) -> None:
-        self._camera, self._env_name, self._fps = camera, camera.env_name, fps
+    def __init__(self, renderer: Renderer, fps: float) -> None:
+        self._renderer, self._env_name, self._fps = renderer, renderer.env_name, fps
         self._keys = count()
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
-        self._footage = Footage()
-        self.takes: dict[int, _Take] = {}
+        self._recordings = Recordings()
+        self.active: dict[int, _Recording] = {}
 
     def check(self, index: int) -> None:
         """Render once, so that an env that cannot is reported at start-up."""
@@ -63,38 +63,45 @@ class Recorder:
             self._frame(index)
 
     def begin(self, index: int, label: str, weights_iteration: int) -> None:
-        self.takes[index] = _Take(next(self._keys), label, weights_iteration)
+        self.active[index] = _Recording(next(self._keys), label, weights_iteration)
         self.capture(index)
 
     def capture(self, index: int) -> None:
-        take = self.takes[index]
+        recording = self.active[index]
         with self._guard(index):
             frame = self._frame(index)
-            take.lit = take.lit or bool(frame.any())
-            take.encoder = take.encoder or Encoder(self._path(take.key), self._fps)
-            take.encoder.add(frame)
+            recording.lit = recording.lit or bool(frame.any())
+            recording.encoder = recording.encoder or VideoEncoder(self._path(recording.key), self._fps)
+            recording.encoder.add(frame)
 
     def end(self, index: int, episode_return: float) -> None:
-        take = self.takes.get(index)
-        if take is None or take.encoder is None:
+        recording = self.active.get(index)
+        if recording is None or recording.encoder is None:
             return
         with self._guard(index):
-            take.encoder.finish()
-            size = self._path(take.key).stat().st_size
-            del self.takes[index]
-            clip = Clip(take.key, take.label, size, take.encoder.frames, episode_return, take.weights_iteration)
-            self._footage.clips.append(clip)
-            if not take.lit:
+            recording.encoder.finish()
+            size = self._path(recording.key).stat().st_size
+            del self.active[index]
+            clip = RecordedVideo(
+                recording.key,
+                recording.label,
+                size,
+                recording.encoder.frames,
+                episode_return,
+                recording.weights_iteration,
+            )
+            self._recordings.clips.append(clip)
+            if not recording.lit:
                 self.notify(logging.WARNING, f"Every frame that {self._env_name} rendered was black.")
 
     def notify(self, level: int, message: str) -> None:
         """Have the driver log this."""
-        if (level, message) not in self._footage.notices:
-            self._footage.notices.append((level, message))
+        if (level, message) not in self._recordings.notices:
+            self._recordings.notices.append((level, message))
 
-    def collect(self) -> Footage:
-        footage, self._footage = self._footage, Footage()
-        return footage
+    def collect(self) -> Recordings:
+        recordings, self._recordings = self._recordings, Recordings()
+        return recordings
 
     def read(self, key: int, offset: int) -> bytes:
         try:
@@ -109,25 +116,25 @@ class Recorder:
             self._path(key).unlink(missing_ok=True)
 
     def close(self) -> None:
-        for index in list(self.takes):
+        for index in list(self.active):
             self.drop(index)
         if self._scratch:
             self._scratch.cleanup()
 
     def _frame(self, index: int) -> np.ndarray:
-        return self._camera.as_rgb(self._camera.render(index))
+        return self._renderer.as_rgb(self._renderer.render(index))
 
     def _path(self, key: int) -> Path:
         self._scratch = self._scratch or tempfile.TemporaryDirectory(
-            prefix="ray_rl_video_", dir=scratch.folder, ignore_cleanup_errors=True
+            prefix="ray_rl_video_", dir=heartbeat.folder, ignore_cleanup_errors=True
         )
         return Path(self._scratch.name, f"{key}.mp4")
 
     def drop(self, index: int) -> None:
-        if take := self.takes.pop(index, None):
-            if take.encoder:
-                take.encoder.abandon()
-            self.discard(take.key)
+        if recording := self.active.pop(index, None):
+            if recording.encoder:
+                recording.encoder.abandon()
+            self.discard(recording.key)
 
     @contextmanager
     def _guard(self, index: int) -> Iterator[None]:

@@ -8,12 +8,12 @@ import torch
 from gymnasium import spaces
 
 import ray_rl
-from ray_rl import tree
 from ray_rl.algorithms.dqn import squash, unsquash
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import NUMPY
+from ray_rl.core import tree
 from ray_rl.modules.distributions import SquashedGaussian
-from ray_rl.runs import checkpoint
+from ray_rl.storage import checkpoint
 from tests.algorithms.test_ppo import disturbed
 from tests.helpers import Rig, assert_close
 from tests.scripted import Counter, CountingCore, KnownValue, Sampler

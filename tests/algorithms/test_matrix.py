@@ -10,10 +10,10 @@ from memory_envs import CueRecall
 
 import ray_rl
 from ray_rl.algorithms import ALGORITHMS
-from ray_rl.assess import assess
-from ray_rl.runs import checkpoint
-from tests.games import Comings, Turns, Unlike
+from ray_rl.storage import checkpoint
+from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 from tests.helpers import arrays_of, assert_close, painted_steps
+from tests.multi_agent_envs import Comings, Turns, Unlike
 from tests.scripted import Counter, KnownValue, Sampler, Target
 
 CONTINUOUS = ("DDPG", "TD3", "SAC", "APEX_DDPG")
@@ -218,7 +218,7 @@ def test_a_frozen_dqn_policy_does_not_explore(trainer):
     run = trainer(
         Turns, policies={"a": {}, "b": {"checkpoint": trainer(Turns, algorithm="DQN").save()}}, policies_to_train=["a"]
     )
-    assert run._crew.learners.weights(0, 0)["b"].exploration == 0
+    assert run._workers.learner.weights(0, 0)["b"].exploration == 0
 
 
 def test_a_restore_refuses_a_new_setting_that_its_stored_ones_leave_idle(trainer):
@@ -264,7 +264,7 @@ def test_a_users_algorithm_learns_and_its_checkpoint_plays_without_it(trainer, f
     env = {"env": "memory_envs:CueRecall", "env_config": {"delay": 0}}
     run = trainer(framework=framework, **env, **quick("PPO") | {"algorithm": Reinforce})
     assert reaches(run, 1)
-    assert assess(run.save(), {"env": env["env"]})["env_runners"]["episode_return_mean"] == 1
+    assert evaluate_checkpoint(run.save(), {"env": env["env"]})["env_runners"]["episode_return_mean"] == 1
     with pytest.raises(ray_rl.ConfigError, match=r"algorithm \(tests.algorithms.test_matrix:Reinforce\)"):
         trainer(checkpoint=run.save(), **env)
 

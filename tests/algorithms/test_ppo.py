@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from ray_rl import tree
+from ray_rl.core import tree
 from tests.helpers import Rig, assert_close
 from tests.scripted import Counter, CountingCore, KnownValue, Recall, Sampler, Target
 

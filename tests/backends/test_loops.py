@@ -6,11 +6,11 @@ import torch
 from gymnasium import spaces
 
 import ray_rl
-from ray_rl import tree
 from ray_rl.backends import get_backend
-from ray_rl.backends.loop import Loop
+from ray_rl.backends.base import UpdateLoop
 from ray_rl.backends.torch import kernels
 from ray_rl.backends.torch.loop import RecordedLoop
+from ray_rl.core import tree
 from tests.helpers import Rig, assert_close
 from tests.scripted import Sampler
 
@@ -47,7 +47,7 @@ def rig_for(case, **changes):
 
 def make_plain(rig):
     optimiser = rig.learner._optimiser
-    optimiser._loop = Loop(rig.ops, optimiser._gradient_step)
+    optimiser._loop = UpdateLoop(rig.ops, optimiser._gradient_step)
     return rig
 
 
@@ -64,7 +64,7 @@ def assert_same_updates(rig, reference):
 def test_the_fast_loop_gives_the_plain_loops_numbers(case, framework):
     rig = rig_for(case, framework=framework)
     assert_same_updates(rig, make_plain(rig_for(case, framework=framework)))
-    assert type(loop := rig.learner._optimiser._loop) is not Loop
+    assert type(loop := rig.learner._optimiser._loop) is not UpdateLoop
     assert framework != "torch" or all(loop.programs.values())
 
 

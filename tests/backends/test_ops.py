@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from ray_rl import ConfigError, tree
+from ray_rl import ConfigError
 from ray_rl.backends import get_backend
+from ray_rl.core import tree
 from tests.helpers import assert_close, python
 
 RNG = np.random.default_rng(0)

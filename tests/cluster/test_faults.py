@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 import ray_rl
-from ray_rl import scratch
-from ray_rl.errors import EnvError, Lost, WorkerError
-from ray_rl.runs import checkpoint
-from tests.flows.test_replay import Dial
+from ray_rl.core import heartbeat
+from ray_rl.core.errors import EnvError, WorkerError, WorkerLost
+from ray_rl.storage import checkpoint
 from tests.helpers import arrays_of, assert_close, events_closed, eventually, metrics_of, painted_steps, running
 from tests.scripted import Counter, Flaky, Stalls, events
+from tests.training.loops.test_replay import Dial
 
 pytestmark = pytest.mark.slow
 
@@ -33,12 +33,12 @@ def on_ray(trainer):
     return lambda env, **settings: trainer(env, **{"local_mode": False, "num_env_runners": 1} | settings)
 
 
-def whereabouts(run, role, index=0):
-    return run._crew._pools[role].actors[index].whereabouts
+def location(run, kind, index=0):
+    return run._workers.pools[kind].actors[index].location
 
 
-def kill(run, role, index=0, how=signal.SIGKILL):
-    where = whereabouts(run, role, index)
+def kill(run, kind, index=0, how=signal.SIGKILL):
+    where = location(run, kind, index)
     os.kill(where.pid, how)
     return where
 
@@ -62,7 +62,7 @@ def train_until(run, condition):
 def test_a_runner_that_fails_is_named_replaced_and_counted(on_ray, log, caplog, algorithm, fault, said):
     config = {"fault": fault, "log": log, "who": "2.0"}
     with on_ray(Flaky, env_config=config, algorithm=algorithm, num_env_runners=2, sample_timeout_s=2) as run:
-        first = whereabouts(run, "env runner", 1)
+        first = location(run, "env runner", 1)
         assert run.train()["timesteps_total"] >= 64
         result = train_until(
             run, lambda result: result["restarts"]["env_runners"] and result["env_runners"]["num_healthy"] == 2
@@ -151,7 +151,7 @@ def test_a_renderer_that_crashes_costs_one_video_and_no_episode(on_ray, log, vid
     pool = {"record_env": True, "record_episodes": videos}
     config = {"fault": "crash", "where": "render", "log": log, "times": times}
     run = on_ray(Flaky, env_config=config, num_env_runners=0, evaluation_interval=1, evaluation_config=pool)
-    first = whereabouts(run, "evaluation runner")
+    first = location(run, "evaluation runner")
     evaluation = run.train()["evaluation"]
     assert (evaluation["env_runners"]["num_episodes"], evaluation["episode_reward_mean"]) == (10, 5)
     names = [f"evaluation_iteration000001_episode{number}.mp4" for number in kept]
@@ -168,7 +168,7 @@ def test_a_training_renderer_that_always_crashes_does_not_end_the_run(on_ray, lo
 
 def test_a_transfer_that_is_cut_midway_leaves_no_file_and_keeps_the_score(on_ray, monkeypatch, caplog):
     run = on_ray(Counter, num_env_runners=0, evaluation_interval=1, evaluation_config={"record_env": True})
-    pool = run._crew.evaluators.pool
+    pool = run._workers.evaluation_runners.pool
     ask = pool.ask
 
     def cut(index, method, *arguments):
@@ -209,7 +209,7 @@ def test_the_other_shard_takes_a_lost_ones_runners(on_ray):
     )
     run.train(), run.train()
     kill(run, "replay shard", 1)
-    train_until(run, lambda _: len(run._crew._shards._current()) == 2 and run._crew._shards.pool.lives == [0, 1])
+    train_until(run, lambda _: len(run._workers.replay._current()) == 2 and run._workers.replay.pool.restarts == [0, 1])
     assert math.isfinite(run.train()["learners"]["default_policy"]["total_loss"])
 
 
@@ -228,7 +228,7 @@ def test_a_learner_actor_learns_what_the_driver_would_even_when_it_is_killed(on_
 
 def test_a_learner_lost_within_an_iteration_goes_back_to_the_last_whole_one(on_ray, monkeypatch):
     run = on_ray(Counter, algorithm="DQN", num_learners=1, num_env_runners=0, sample_timeout_s=3)
-    steps, learners, calls = run.train()["learners"]["default_policy"][STEPS], run._crew.learners, []
+    steps, learners, calls = run.train()["learners"]["default_policy"][STEPS], run._workers.learner, []
     replay = learners.replay
 
     def freezing(*arguments):
@@ -284,7 +284,7 @@ def test_a_killed_driver_resumes_with_no_torn_or_repeated_iteration_and_leaves_n
 
 def test_an_actors_folder_is_swept_up_once_its_process_is_gone(tmp_path):
     def claim():
-        code = "from ray_rl import scratch; print(scratch.claim(), flush=True); input()"
+        code = "from ray_rl.core import heartbeat; print(heartbeat.claim(), flush=True); input()"
         env = os.environ | {"TMPDIR": str(tmp_path)}
         process = subprocess.Popen(
             [sys.executable, "-c", code], env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -293,7 +293,7 @@ def test_an_actors_folder_is_swept_up_once_its_process_is_gone(tmp_path):
 
     (living, kept), (killed, left) = claim(), claim()
     killed.kill(), killed.wait()
-    assert (scratch.in_use(kept), scratch.in_use(left)) == (True, False)
+    assert (heartbeat.in_use(kept), heartbeat.in_use(left)) == (True, False)
     sweeper, _ = claim()
     assert (kept.exists(), left.exists()) == (True, False)
     living.communicate("\n"), sweeper.communicate("\n")
@@ -320,24 +320,24 @@ def test_four_ape_x_runners_keep_their_levels_of_exploration_when_one_is_replace
     killed = kill(run, "env runner", 2)
     train_until(run, lambda result: result["restarts"]["env_runners"] and result["env_runners"]["num_healthy"] == 4)
     metrics = run.train()["env_runners"]["custom_metrics"]
-    pids = [whereabouts(run, "env runner", index).pid for index in range(4)]
+    pids = [location(run, "env runner", index).pid for index in range(4)]
     noise = [metrics[f"{index + 1}.{pid}_mean"] ** 0.5 for index, pid in enumerate(pids)]
     assert noise == pytest.approx([0.4 ** (1 + 2 * index / 3) for index in range(4)], rel=0.25)
     assert killed.pid not in pids
 
 
 def test_an_evaluator_that_always_hangs_ends_the_run_and_holds_up_no_parallel_training(on_ray, log, monkeypatch):
-    monkeypatch.setattr("ray_rl.cluster.ray_pool._PROVED_AFTER_S", 1.0)  # so that each hang outlasts it
+    monkeypatch.setattr("ray_rl.cluster.ray_pool._HEALTHY_AFTER_S", 1.0)  # so that each hang outlasts it
     config = {"evaluation_interval": 1, "evaluation_parallel_to_training": True, "sample_timeout_s": 2}
     stalling = {"env": Stalls, "env_config": {"log": log}}
     run = on_ray(Counter, num_env_runners=0, evaluation_duration=1, evaluation_config=stalling, **config)
     run.train()
-    pool = run._crew.evaluators.pool
-    ping, call = pool.call(0, "ping"), pool.call(0, "evaluate", [0], [], run._crew.learners.weights(1, 0))
+    pool = run._workers.evaluation_runners.pool
+    ping, call = pool.call(0, "ping"), pool.call(0, "evaluate", [0], [], run._workers.learner.weights(1, 0))
     eventually(call.ready)
     ping.result()
     assert call.ready()  # reading an old answer does not put the deadline off
-    with pytest.raises(Lost):
+    with pytest.raises(WorkerLost):
         call.result()
 
     stalling = {"env": Flaky, "env_config": {"log": log, "fault": "block", "times": 99}}

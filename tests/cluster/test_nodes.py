@@ -67,8 +67,8 @@ def test_a_learner_that_finds_no_room_takes_a_runners_place():
             config = {"env": "CartPole-v1", "algorithm": "APPO", "train_batch_size": 64, "num_learners": 1}
             with ray_rl.Trainer(config | {"custom_resources_per_learner": {"fast": 1}}) as trainer:
                 trainer.train()
-                learners = trainer._crew.learners.pool  # from now on it may go anywhere, but the head is full
-                learners.role.resources.clear()
+                learners = trainer._workers.learner.pool  # from now on it may go anywhere, but the head is full
+                learners.spec.resources.clear()
                 nodes.remove_node(spot, allow_graceful=False)
                 while not (result := trainer.train())["restarts"]["learner"]:
                     pass

@@ -5,12 +5,12 @@ import pytest
 
 import ray_rl
 from ray_rl.config import files, limits
-from ray_rl.errors import CheckpointError
-from ray_rl.plan import read_settings
-from ray_rl.runs.checkpoint import MANIFEST
+from ray_rl.core.errors import CheckpointError
+from ray_rl.storage.checkpoint import MANIFEST
+from ray_rl.training.plan import read_settings
+from tests.cli.test_commands import invoke
 from tests.helpers import arrays_of, assert_close
 from tests.scripted import Counter
-from tests.test_cli import invoke
 
 CLEAN = """\
 algorithm: APPO

@@ -8,9 +8,9 @@ from gymnasium import spaces
 from ray_rl import ConfigError
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.config import files, stored
-from ray_rl.config.aliases import ALIASES
 from ray_rl.config.parse import evaluation_settings
-from ray_rl.plan import read_settings
+from ray_rl.config.rllib.aliases import ALIASES
+from ray_rl.training.plan import read_settings
 from tests.scripted import Counter, Recall
 
 ENV = {"env": "CartPole-v1"}

@@ -5,8 +5,8 @@ import pytest
 from gymnasium import spaces
 
 from ray_rl import ConfigError
+from ray_rl.core.errors import EnvError
 from ray_rl.envs.source import find_env
-from ray_rl.errors import EnvError
 from tests.scripted import Counter, Sampler
 
 

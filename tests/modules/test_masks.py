@@ -7,9 +7,9 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 import ray_rl
-from ray_rl.errors import EnvError
-from tests.games import Turns
+from ray_rl.core.errors import EnvError
 from tests.modules.test_observations import NESTED
+from tests.multi_agent_envs import Turns
 
 
 class Strict(gym.Env):

@@ -3,9 +3,9 @@ import pytest
 from gymnasium import spaces
 
 import ray_rl
-from ray_rl import tree
 from ray_rl.backends import NUMPY
-from ray_rl.errors import EnvFault
+from ray_rl.core import tree
+from ray_rl.core.errors import EnvFault
 from ray_rl.modules.observations import Observations
 from tests.helpers import arrays_of, assert_close
 from tests.scripted import Sampler

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from ray_rl import RecurrentCore, Spec, SpecError, tree
+from ray_rl import RecurrentCore, Spec, SpecError
+from ray_rl.core import tree
+from ray_rl.modules.cores.gated import GRU, LSTM
 from ray_rl.modules.folding import fold_time, unfold_time
-from ray_rl.modules.recurrent import GRU, LSTM
 from tests.helpers import assert_close
 from tests.scripted import CountingCore
 

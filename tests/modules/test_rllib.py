@@ -9,11 +9,11 @@ from gymnasium import spaces
 from memory_envs import CueRecall
 
 import ray_rl
+from ray_rl.cli.export.onnx_file import export
 from ray_rl.config.code import resolve
-from ray_rl.export import export
+from tests.cli.test_export import NESTED, assert_acts_alike
 from tests.helpers import Rig, arrays_of, assert_close, assert_learner_sees_what_runner_saw
 from tests.scripted import Counter, Sampler
-from tests.test_export import NESTED, assert_acts_alike
 
 pytestmark = pytest.mark.slow
 

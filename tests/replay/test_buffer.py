@@ -6,12 +6,12 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from ray_rl import tree
-from ray_rl.replay.shard import Shard
+from ray_rl.core import tree
+from ray_rl.replay.shard import ReplayShard
 from ray_rl.replay.sum_tree import SumTree
-from tests.games import Comings, Turns
+from tests.env_runners.test_single_agent import vector
 from tests.helpers import Rig, assert_close
-from tests.runners.test_dense import vector
+from tests.multi_agent_envs import Comings, Turns
 from tests.scripted import Counter, CountingCore, Sampler
 
 ONE = {"algorithm": "DQN", "num_envs_per_env_runner": 1, "gamma": 0.5, "train_batch_size": 2000, "buffer_size": 2000}
@@ -159,7 +159,7 @@ def test_the_sum_tree_draws_in_proportion_and_never_what_has_no_weight(size):
 
 def test_steps_on_either_side_of_a_missing_report_are_not_joined():
     rig = Rig(Counter, env_config={"lengths": [100]}, **ONE)
-    shard = Shard(0)
+    shard = ReplayShard(0)
     shard.allocate({"default_policy": rig.buffer().spec})
     for report in [rig.report(2) for _ in range(4)]:
         if report.number != 3:

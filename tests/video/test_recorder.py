@@ -8,11 +8,11 @@ import numpy as np
 import psutil
 import pytest
 
-from ray_rl.errors import WorkerError
+from ray_rl.core.errors import WorkerError
 from ray_rl.video import recorder as recorder_module
-from ray_rl.video.delivery import Delivery
-from ray_rl.video.encoder import Encoder
-from ray_rl.video.frames import Camera
+from ray_rl.video.download import VideoDownloader
+from ray_rl.video.encoder import VideoEncoder
+from ray_rl.video.frames import Renderer
 from ray_rl.video.recorder import Recorder
 from tests.helpers import decode
 
@@ -28,16 +28,18 @@ def scratch(tmp_path, monkeypatch):
 def record(frames, fps=30, read=Recorder.read):
     """Record these frames as one episode and deliver it to ./videos."""
     frames, now = iter(frames), []
-    recorder = Recorder(Camera(lambda index: now[-1], "Painter"), fps)
+    recorder = Recorder(Renderer(lambda index: now[-1], "Painter"), fps)
     try:
         now[:] = [next(frames)]
         recorder.begin(0, "clip", 3)
         for now[0] in frames:
-            if recorder.takes:
+            if recorder.active:
                 recorder.capture(0)
         recorder.end(0, 1.5)
         methods = {"read_video": read, "discard_video": Recorder.discard}
-        return Delivery(Path("videos")).receive(recorder.collect(), lambda m, *a: methods[m](recorder, *a), "node")
+        return VideoDownloader(Path("videos")).receive(
+            recorder.collect(), lambda m, *a: methods[m](recorder, *a), "node"
+        )
     finally:
         recorder.close()
 
@@ -126,7 +128,7 @@ def test_an_encoder_that_fails_leaves_an_error_and_no_file(caplog):
 @pytest.mark.parametrize("side", ["recording", "receiving"])
 def test_a_full_disk_leaves_an_error_and_no_file(caplog, monkeypatch, side):
     if side == "recording":
-        monkeypatch.setattr(recorder_module, "Encoder", lambda path, fps: Encoder(Path("/dev/full"), fps))
+        monkeypatch.setattr(recorder_module, "VideoEncoder", lambda path, fps: VideoEncoder(Path("/dev/full"), fps))
     else:
         real = Path.open
 

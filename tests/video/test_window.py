@@ -12,13 +12,13 @@ import psutil
 import pytest
 from corridor import Corridor
 
-from ray_rl.assess import assess
 from ray_rl.cluster.mailbox import Mailbox
-from ray_rl.video import feed
-from ray_rl.video.frames import Camera
+from ray_rl.training.evaluation.standalone import evaluate_checkpoint
+from ray_rl.video import sender
+from ray_rl.video.frames import Renderer
 from tests.conftest import ROOT
-from tests.games import Turns
 from tests.helpers import decode, eventually, painted_steps
+from tests.multi_agent_envs import Turns
 from tests.scripted import Counter, events
 
 
@@ -146,7 +146,7 @@ def test_the_corridor_example_shows_both_kinds_of_window(screen, flag, ours):
 @pytest.mark.slow
 def test_evaluate_shows_every_step_of_every_episode(trainer, screen, tmp_path):
     path = trainer(Counter, env_config={"log": str(tmp_path / "log")}).save()
-    assess(path, {}, episodes=3, render=True, trust_code=True)
+    evaluate_checkpoint(path, {}, episodes=3, render=True, trust_code=True)
     assert len(events(tmp_path / "log", "render")) == 3 * 6
 
 
@@ -168,7 +168,7 @@ def test_a_display_that_does_not_work_costs_one_warning(trainer, caplog, monkeyp
     assert "render_env shows no window: the viewer failed" in warning.message
 
 
-@pytest.mark.parametrize(("cost", "frames"), [(0.0001, 10 * feed.MAX_FPS), (0.1, 10 * feed.MAX_SHARE / 0.1)])
+@pytest.mark.parametrize(("cost", "frames"), [(0.0001, 10 * sender.MAX_FPS), (0.1, 10 * sender.MAX_SHARE / 0.1)])
 def test_rendering_for_a_window_takes_a_bounded_share_of_the_time(monkeypatch, cost, frames):
     now, rendered = [0.0], []
 
@@ -177,8 +177,8 @@ def test_rendering_for_a_window_takes_a_bounded_share_of_the_time(monkeypatch, c
         now[0] += cost
         return np.zeros((2, 2, 3), np.uint8)
 
-    monkeypatch.setattr(feed.time, "monotonic", lambda: now[0])
-    live = feed.Feed(Camera(render, "Slow"), Mailbox(), pytest.fail, None)
+    monkeypatch.setattr(sender.time, "monotonic", lambda: now[0])
+    live = sender.FrameSender(Renderer(render, "Slow"), Mailbox(), pytest.fail, None)
     while now[0] < 10:
         now[0] += 0.001
         live.offer(0)

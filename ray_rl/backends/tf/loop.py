@@ -9,23 +9,22 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ray_rl import tree
-from ray_rl.backends.base import Backend, single_precision
-from ray_rl.backends.loop import Calls, Loop, Step, kind_of
-from ray_rl.tree import Tree
+from ray_rl.backends.base import Backend, Calls, UpdateLoop, UpdateStep, signature_of, single_precision
+from ray_rl.core import tree
+from ray_rl.core.tree import Tree
 
 _MOST_STEPS, _MOST_BYTES = 32, 1 << 21  # in one call
 
 
-class GraphLoop(Loop):
-    def __init__(self, ops: Backend, step: Step, *, small: bool) -> None:
+class GraphLoop(UpdateLoop):
+    def __init__(self, ops: Backend, step: UpdateStep, *, small: bool) -> None:
         super().__init__(ops, step)
         self._small = small
         self._graphs: dict[Hashable, tuple[_Packing, Callable[..., Tree]]] = {}
 
     def __call__(self, carry: Tree, calls: Calls) -> tuple[Tree, list[Tree]]:
         outputs = []
-        for kind, alike in groupby(((tree.apply(np.asarray, x), options) for x, options in calls), kind_of):
+        for kind, alike in groupby(((tree.apply(np.asarray, x), options) for x, options in calls), signature_of):
             for arrays, options in alike:
                 if kind not in self._graphs:
                     self._graphs[kind] = self._graph(arrays, options)

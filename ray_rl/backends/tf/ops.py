@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ray_rl import tree
-from ray_rl.backends.base import Array, Backend, NativePart, single_precision
-from ray_rl.backends.loop import Loop, Step
+from ray_rl.backends.base import Array, Backend, NativePart, UpdateLoop, UpdateStep, single_precision
 from ray_rl.backends.tf import native
 from ray_rl.backends.tf.loop import GraphLoop
-from ray_rl.tree import Tree
+from ray_rl.core import tree
+from ray_rl.core.tree import Tree
 
 
 class Ops(Backend):
@@ -115,7 +114,7 @@ class Ops(Backend):
 
         return call
 
-    def loop(self, step: Step, *, small: bool, pure: bool) -> Loop:
+    def loop(self, step: UpdateStep, *, small: bool, pure: bool) -> UpdateLoop:
         return GraphLoop(self, step, small=small)
 
     @contextmanager

@@ -4,7 +4,7 @@ import warnings
 
 import torch
 
-from ray_rl.tree import Tree
+from ray_rl.core.tree import Tree
 
 # cuDNN advises keeping the weights in one buffer of its own, but these are made afresh for each call.
 warnings.filterwarnings("ignore", "RNN module weights are not part of", module=__name__)

@@ -12,13 +12,13 @@ import torch
 
 from ray_rl.backends.torch.tape import Kernel, tensors_in
 
-Call = Callable[[], Any]
+BoundKernel = Callable[[], Any]
 
 _ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "add_", "sub_", "mul_", "div_")
 _LARGE_PRODUCT, _NARROWEST = 1 << 24, 32  # multiplications, and the shortest side; less does not repay oneDNN's set-up
 
 
-def bind(kernel: Kernel) -> list[Call]:
+def bind(kernel: Kernel) -> list[BoundKernel]:
     """Run it, and give the calls that run it again: one, or none if it has nothing to do."""
     forms = list(_forms(kernel))
     for form in forms[:-1]:
@@ -30,7 +30,7 @@ def bind(kernel: Kernel) -> list[Call]:
     return forms[-1:]
 
 
-def _forms(kernel: Kernel) -> Iterator[Call]:
+def _forms(kernel: Kernel) -> Iterator[BoundKernel]:
     name, args, kwargs, made = kernel.name, kernel.args, kernel.kwargs, kernel.made
     if name in ("clone", "_to_copy", "empty"):
         if args and made[0].data_ptr() != args[0].data_ptr():

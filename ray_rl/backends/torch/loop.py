@@ -10,24 +10,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from ray_rl import tree
-from ray_rl.backends.base import Backend
-from ray_rl.backends.loop import Calls, Loop, Step, kind_of
+from ray_rl.backends.base import Backend, Calls, UpdateLoop, UpdateStep, signature_of
 from ray_rl.backends.torch.kernels import bind
-from ray_rl.backends.torch.memory import Memory, Spare
+from ray_rl.backends.torch.memory import MemoryPlan, SpareStorage
 from ray_rl.backends.torch.tape import Unrepeatable, copying, record
-from ray_rl.tree import Tree
+from ray_rl.core import tree
+from ray_rl.core.tree import Tree
 
 logger = logging.getLogger(__name__)
 
 
-class RecordedLoop(Loop):
+class RecordedLoop(UpdateLoop):
     """Its programs all work on one carry, in place, and share their working memory."""
 
-    def __init__(self, ops: Backend, step: Step) -> None:
+    def __init__(self, ops: Backend, step: UpdateStep) -> None:
         super().__init__(ops, step)
         self.programs: dict[Any, Program | None] = {}
-        self._spare: Spare = defaultdict(list)
+        self._spare: SpareStorage = defaultdict(list)
         self._carry: Tree = None
         self._given_back: Tree = None  # a copy of that, until it moves on
 
@@ -45,7 +44,7 @@ class RecordedLoop(Loop):
         tree.apply(torch.Tensor.copy_, self._carry, carry)
 
     def _advance(self, arrays: Tree, options: Hashable) -> Tree:
-        key = kind_of((arrays, options))
+        key = signature_of((arrays, options))
         if key not in self.programs:
             inputs = tree.apply(lambda x: self._ops.asarray(x.copy()), arrays)
             try:
@@ -64,11 +63,11 @@ class RecordedLoop(Loop):
 class Program:
     """Making one checks it against the step that it records, and leaves the carry as it was. `run` moves that on."""
 
-    def __init__(self, step: partial[tuple[Tree, Tree]], spare: Spare) -> None:
+    def __init__(self, step: partial[tuple[Tree, Tree]], spare: SpareStorage) -> None:
         carry, inputs, _ = step.args
         before = tree.apply(torch.clone, carry)
         kernels, returned = record(step, tree.leaves((carry, inputs)))
-        memory = Memory(kernels, tree.leaves(carry), tree.leaves(returned), spare)
+        memory = MemoryPlan(kernels, tree.leaves(carry), tree.leaves(returned), spare)
         expected = tree.apply(torch.clone, returned)
         after, outputs = memory.placed(returned)
         self._outputs = tree.apply(torch.empty_like, outputs)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ray_rl.tree import Tree
+from ray_rl.core.tree import Tree
 
 _aten = torch.ops.aten
 

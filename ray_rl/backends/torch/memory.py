@@ -9,17 +9,21 @@ import torch
 
 from ray_rl.backends.torch.tape import Kernel, block_of
 
-Spare = defaultdict[tuple[int, torch.device], list[torch.UntypedStorage]]  # by size
+SpareStorage = defaultdict[tuple[int, torch.device], list[torch.UntypedStorage]]  # by size
 
 
-class Memory:
+class MemoryPlan:
     """Inputs and constants stay where they are. The last copy of an array of the `carry` is that array itself.
 
     Places are taken from `spare` and all end up there, for other tapes to use between this one's runs.
     """
 
     def __init__(
-        self, kernels: Sequence[Kernel], carry: Sequence[torch.Tensor], results: Sequence[torch.Tensor], spare: Spare
+        self,
+        kernels: Sequence[Kernel],
+        carry: Sequence[torch.Tensor],
+        results: Sequence[torch.Tensor],
+        spare: SpareStorage,
     ) -> None:
         last_use = {block: at for at, kernel in enumerate(kernels) for block in kernel.reads | kernel.writes}
         last_use |= dict.fromkeys(map(block_of, results), -1)

@@ -8,12 +8,22 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ray_rl import tree
-from ray_rl.backends.base import BETA1, BETA2, EPSILON, Array, Backend, NativePart, same_padding, single_precision
-from ray_rl.backends.loop import Loop, Step
+from ray_rl.backends.base import (
+    BETA1,
+    BETA2,
+    EPSILON,
+    Array,
+    Backend,
+    NativePart,
+    UpdateLoop,
+    UpdateStep,
+    same_padding,
+    single_precision,
+)
 from ray_rl.backends.torch import fused, lstm, native, rllib, tape
 from ray_rl.backends.torch.loop import RecordedLoop
-from ray_rl.tree import Tree
+from ray_rl.core import tree
+from ray_rl.core.tree import Tree
 
 
 def _tensors(x: Any, y: Any) -> tuple[Array, Array]:
@@ -114,9 +124,9 @@ class Ops(Backend):
             return fused.core_outputs(kind, weights, x, state, first)
         return lstm.outputs(weights, x, state, first) if kind == "lstm" else None
 
-    def loop(self, step: Step, *, small: bool, pure: bool) -> Loop:
+    def loop(self, step: UpdateStep, *, small: bool, pure: bool) -> UpdateLoop:
         """A user's code may branch on values or keep state, which a recording would not see."""
-        return (RecordedLoop if pure else Loop)(self, step)
+        return (RecordedLoop if pure else UpdateLoop)(self, step)
 
     @contextmanager
     def threads(self, count: int | None) -> Iterator[None]:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from ray_rl import tree
 from ray_rl.backends.base import single_precision
-from ray_rl.errors import SpecError
-from ray_rl.tree import Tree
+from ray_rl.core import tree
+from ray_rl.core.errors import SpecError
+from ray_rl.core.tree import Tree
 
 
 class Hosted(nn.Module):

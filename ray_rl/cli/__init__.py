@@ -1,0 +1,38 @@
+"""The `ray-rl` command, with a file for each subcommand. Each imports the engine late, so that `--help` is quick."""
+
+import logging
+import signal
+import sys
+import warnings
+from pathlib import Path
+
+import typer
+
+from ray_rl.cli import check_env, evaluate, export, report, train
+
+app = typer.Typer(
+    help="Train reinforcement-learning agents on Ray, and watch what they learned.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for module in (train, evaluate, report, export, check_env):
+    app.command(module.__name__.rpartition(".")[2].replace("_", "-"))(module.command)
+
+
+class _Stderr(logging.Handler):
+    """Looks up `sys.stderr` each time, so that the live display can lift messages above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(("Warning: " if record.levelno == logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+
+
+def main() -> None:
+    logging.getLogger("ray_rl").addHandler(_Stderr(logging.WARNING))
+    logging.getLogger("ray_rl").propagate = False
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    for stop in (signal.SIGINT, signal.SIGTERM):  # both save, also in a background job, which starts deaf to SIGINT
+        signal.signal(stop, signal.default_int_handler)
+    sys.path.append(str(Path.cwd()))  # as `python -m` does, for env=my_module:MyEnv
+    app(prog_name="ray-rl")

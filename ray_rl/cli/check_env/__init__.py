@@ -1,0 +1,34 @@
+"""`ray-rl check-env`: what a run would find out about an env. `run` lists the checks."""
+
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ray_rl.cli.common import read_settings_file, reporting_errors
+from ray_rl.config import files
+from ray_rl.config.parse import override
+from ray_rl.config.rllib.aliases import canonical
+
+
+def command(
+    env: Annotated[str, typer.Argument(help="An id, module:name, or a settings file that names an env.")],
+    settings: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As for train: env_config.size=9 algorithm=SAC")
+    ] = None,
+    steps: Annotated[int, typer.Option(min=1, help="How many random steps to take.")] = 1000,
+) -> None:
+    """Try an env out, and say what a run would make of it."""
+    with reporting_errors():
+        file = read_settings_file(env) if Path(env).suffix.lower() in files.KINDS else None
+        changes = canonical(files.assignments(settings or []))
+    with reporting_errors(file, changes):
+        from ray_rl.cli.check_env.checks import Status
+        from ray_rl.cli.check_env.run import check_env
+
+        statuses = []
+        for title, finding in check_env(override(file.values if file else {"env": env}, changes), steps):
+            statuses.append(finding.status)
+            typer.echo(f"{finding.status.value:8} {title}\n" + textwrap.indent("\n".join(finding.lines), " " * 9))
+        raise typer.Exit(Status.PROBLEM in statuses)

@@ -1,0 +1,47 @@
+"""Runs each check on an env in turn, under a deadline."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from ray_rl.cli.check_env import checks, libraries
+from ray_rl.cli.check_env.checks import Finding, Status
+from ray_rl.cli.check_env.deadline import Overdue, deadline
+from ray_rl.cluster import private
+from ray_rl.config.parse import evaluation_settings, refuse_unscheduled_evaluation
+from ray_rl.config.rllib.aliases import canonical
+from ray_rl.core.errors import RayRLError
+from ray_rl.envs.factory import EnvInfo, inspect_env
+from ray_rl.envs.source import find_env
+from ray_rl.training.plan import make_plan, read_settings
+
+_LONGEST_CHECK_S = 120.0
+
+
+def check_env(config: Mapping[str, Any], steps: int) -> Iterator[tuple[str, Finding]]:
+    """Each check's title and finding, as it is made. An env that cannot even be made and reset raises."""
+    settings = read_settings(config)
+    refuse_unscheduled_evaluation(canonical(config))
+    with deadline(_LONGEST_CHECK_S):
+        env = inspect_env(find_env(settings.env, settings.env_config, private.registered_env))
+    steps_of: dict[str, Callable[[EnvInfo], Finding]] = {
+        "Spaces": checks.spaces,
+        "Library's checker": libraries.own_checker,
+        "Steps": lambda env: checks.stepping(env, steps),
+        "Seeding": checks.seeding,
+        "Sending to an actor": lambda env: checks.sending(env, local=settings.local_mode),
+        "Video": lambda env: checks.rendering(env, evaluation_settings(settings).record_fps),
+        "Module": lambda _: checks.modules(make_plan(settings, private.registered_env)),
+    }
+    faults: dict[str, str] = {}  # each one's cause, and the check that met it first
+    for title, check in steps_of.items():
+        try:
+            with deadline(_LONGEST_CHECK_S):
+                finding = check(env)
+        except Overdue as error:  # and so would the later checks be
+            yield title, Finding(Status.PROBLEM, [str(error)])
+            return
+        except RayRLError as error:
+            first = faults.setdefault(re.sub(r"^at step \d+", "", str(error)), title)
+            finding = Finding(Status.PROBLEM, [str(error) if first == title else f"The same fault as under {first}."])
+        yield title, finding

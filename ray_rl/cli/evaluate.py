@@ -1,0 +1,41 @@
+"""`ray-rl evaluate`."""
+
+from typing import Annotated
+
+import typer
+
+from ray_rl.cli.common import TrustCode, reporting_errors
+from ray_rl.config import files
+
+
+def command(
+    checkpoint: Annotated[str, typer.Argument(help="A checkpoint, or a run's folder for its latest.")],
+    settings: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As in evaluation_config: seed=1 explore=true")
+    ] = None,
+    episodes: Annotated[int | None, typer.Option(min=1, help="How many. The run's own number by default.")] = None,
+    record: Annotated[str | None, typer.Option(metavar="DIR", help="Record the episodes into this folder.")] = None,
+    render: Annotated[bool, typer.Option("--render", help="Show the episodes in a window, in real time.")] = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Play a checkpoint's policy in this process and print its score."""
+    with reporting_errors():
+        from ray_rl.training.evaluation.standalone import evaluate_checkpoint
+        from ray_rl.training.report.terminal import by_policy_line, video_line
+
+        changes = files.assignments(settings or [])
+        result = evaluate_checkpoint(
+            checkpoint, changes, episodes=episodes, record=record, render=render, trust_code=trust_code
+        )
+        scores = result["env_runners"]
+        played = f"{scores['num_episodes']} episode" + "s" * (scores["num_episodes"] != 1)
+        typer.echo(
+            f"Mean return {scores['episode_return_mean']:.6g} and length {scores['episode_len_mean']:.6g} over "
+            f"{played}, with the weights of iteration {result['weights_iteration']}."
+        )
+        if len(scores["module_episode_returns_mean"]) > 1:
+            typer.echo(f"Mean return of an agent, by policy: {by_policy_line(scores['module_episode_returns_mean'])}.")
+        for video in result["videos"]:
+            typer.echo(video_line(video))
+        if record and not result["videos"]:
+            raise typer.Exit(1)  # the cause has been logged

@@ -1,0 +1,29 @@
+"""`ray-rl export`: `graph` restates acting as one torch module, and `onnx_file` writes that."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ray_rl.cli.common import TrustCode, reporting_errors
+from ray_rl.config import files
+
+
+def command(
+    checkpoint: Annotated[str, typer.Argument(help="A checkpoint, or a run's folder for its latest.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT.onnx", help="The file to write.")],
+    settings: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Parts of your own: model.core=parts:Mine")
+    ] = None,
+    policy_id: Annotated[str | None, typer.Option(help="Which policy, if there are several.")] = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Write a checkpoint's policy as ONNX, from the env's observation to the env's action."""
+    with reporting_errors():
+        from ray_rl.cli.export.onnx_file import export
+
+        changes = files.assignments(settings or [])
+        sides = export(checkpoint, out, changes, policy_id=policy_id, trust_code=trust_code)
+        typer.echo(f"Wrote {out}.")
+        for side, lines in sides.items():
+            typer.echo("\n  ".join([f"{side.capitalize()}:", *lines]))

@@ -1,0 +1,123 @@
+"""All that `Policy.act` does, for a batch, as one torch module: from the env's observation to the env's action.
+
+The network is the one that trains. What comes before and after it is in NumPy when acting, and so is restated here.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ray_rl.backends import get_backend
+from ray_rl.core import tree
+from ray_rl.core.weights import Weights
+from ray_rl.modules import actions as kinds
+from ray_rl.modules.images import ImageLayout
+from ray_rl.modules.masks import MASK
+from ray_rl.modules.module_spec import ModuleSpec
+from ray_rl.modules.network import Network
+from ray_rl.modules.normaliser import Normaliser
+from ray_rl.modules.observations import Leaf, one_hots
+
+_EXAMPLE_BATCH = 3  # torch would take a batch of 1 for a fixed size
+
+
+class Graph(nn.Module):
+    """The recurrent state and the previous action travel as one vector, `state`, which `first` resets."""
+
+    def __init__(self, module_spec: ModuleSpec, weights: Weights) -> None:
+        super().__init__()
+        self._module_spec, self._ops = module_spec, get_backend("torch")
+        self._network = network = Network(module_spec, self._ops)
+        network.load_buffers(weights)
+        used = {name: array for name, array in weights.group("weights").items() if network.acts_with(name)}
+        self._weights = tree.unflatten(tree.apply(self._ops.asarray, used))
+        self._normalise = Normaliser(weights.group("statistics"), self._ops)
+        self._parts = nn.ModuleList(part.module for part in network.natives.values())  # type: ignore[attr-defined]
+
+        previous = {
+            name: np.zeros(n, np.float32) for name, n in module_spec.previous_inputs.items() if "action" in name
+        }
+        state = network.initial_state["actor"] if network.critic else network.initial_state
+        self._initial = tree.apply(self._ops.asarray, {"state": state, **previous})
+        self._sizes = [leaf.numel() for leaf in tree.leaves(self._initial)]
+        self.output_names = ["action", "next_state"] if self._sizes else ["action"]
+        self._input_names = list(self.example())
+
+    def example(self) -> dict[str, Tensor]:
+        observations, size = self._module_spec.observations, _EXAMPLE_BATCH
+        inputs = {}
+        for name, leaf in observations.leaves.items():
+            dtype = np.int64 if leaf.choices else np.float32 if leaf.space.dtype.kind == "f" else leaf.space.dtype
+            inputs[name] = np.full((size, *leaf.space.shape), leaf.space.start if leaf.choices else 0, dtype)
+        if observations.masks.source:
+            inputs[MASK] = np.ones((size, observations.masks.width), bool)
+        if "prev_reward" in self._module_spec.previous_inputs:
+            inputs["reward"] = np.zeros(size, np.float32)
+        if self._sizes:
+            inputs |= {"state": np.zeros((size, sum(self._sizes)), np.float32), "first": np.ones(size, bool)}
+        return tree.apply(torch.from_numpy, inputs)
+
+    def dry_run(self) -> None:
+        self(tuple(self.example().values()))
+
+    def forward(self, arrays: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        given, leaves = dict(zip(self._input_names, arrays, strict=True)), self._module_spec.observations.leaves
+        obs: tree.Tree = {name: _stored(leaf, given[name]) for name, leaf in leaves.items()}
+        inputs: tree.Tree = {"obs": self._normalise(obs) | ({MASK: given[MASK]} if MASK in given else {})}
+        memory = self._remembered(given["state"], given["first"]) if self._sizes else self._initial
+        inputs |= {name: value for name, value in memory.items() if name != "state"}
+        inputs |= {"prev_reward": given["reward"][:, None]} if "reward" in given else {}
+
+        state = {"actor": memory["state"], "critic": {}} if self._network.critic else memory["state"]
+        outputs, after = self._network.step(self._weights, inputs, state, training=False)
+        action, features = _decide(self._module_spec.actions, outputs["action_dist_inputs"])
+        if not self._sizes:
+            return (action,)
+        memory = {"state": after["actor"] if self._network.critic else after, "prev_action": features}
+        in_order = tree.leaves(tree.apply(lambda _, value: value, self._initial, memory))
+        return action, torch.cat([x.float().reshape(-1, n) for x, n in zip(in_order, self._sizes, strict=True)], 1)
+
+    def _remembered(self, state: Tensor, first: Tensor) -> tree.Tree:
+        initial = tree.leaves(self._initial)
+        state = torch.where(first[:, None], torch.cat([leaf.float().flatten() for leaf in initial]), state)
+        pieces = zip(state.split(self._sizes, 1), initial, strict=True)
+        return tree.rebuilt(
+            self._initial, [piece.contiguous().view(-1, *like.shape).to(like.dtype) for piece, like in pieces]
+        )
+
+
+def _stored(leaf: Leaf, x: Tensor) -> Tensor:
+    if leaf.choices:
+        return x - torch.tensor(np.asarray(leaf.space.start, np.int64))
+    return _shrunk(leaf.image, x.float(), whole=leaf.dtype is np.uint8) if leaf.image else x.float()
+
+
+def _shrunk(layout: ImageLayout, x: Tensor, *, whole: bool) -> Tensor:
+    pixels = math.prod(layout.factors)
+    if pixels == 1:
+        return x
+    for axis, (size, factor) in enumerate(zip(layout.shape, layout.factors, strict=True), 1):
+        if factor > 1:
+            rows = torch.arange(math.ceil(size / factor) * factor).clamp(max=size - 1)
+            x = x.index_select(axis, rows).unflatten(axis, (-1, factor)).sum(axis + 1)
+    return ((x + pixels // 2 + 0.5) / pixels).floor() if whole else x / pixels
+
+
+def _decide(actions: kinds.Actions, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """The likeliest action as the env takes it, and as the next step's input."""
+    space = actions.space
+    if isinstance(actions, kinds.BoxActions):
+        stored = inputs[:, : actions.feature_size]
+        stored = stored if type(actions) is kinds.BoxActions else stored.tanh()
+        scaled = torch.tensor(actions.centre) + torch.tensor(actions.scale) * stored.double()
+        action = (scaled.round() if actions.whole else scaled).clamp(*map(torch.tensor, actions.bounds))
+        features = stored.clamp(*(torch.tensor(bound, dtype=torch.float32) for bound in actions.reach))
+    elif isinstance(actions, kinds.MultiBinaryActions):
+        action = features = (inputs > 0).float()
+    else:
+        choices = np.ravel(getattr(space, "nvec", actions.dist_size)).tolist()
+        stored = torch.stack([part.argmax(-1) for part in inputs.split(choices, -1)], -1)
+        action, features = stored + torch.tensor(np.ravel(space.start)), one_hots(get_backend("torch"), stored, choices)
+    return action.reshape(-1, *space.shape).to(torch.from_numpy(np.zeros(0, space.dtype)).dtype), features

@@ -1,0 +1,88 @@
+"""A checkpoint's policy as an ONNX file that needs nothing of ray_rl."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr
+from importlib.util import find_spec
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+from ray_rl.core.errors import ConfigError, RayRLError, summary
+from ray_rl.modules.spec import unchecked
+from ray_rl.policy import read_policy
+from ray_rl.storage.files import write_atomically
+
+OPSET = 18
+
+
+def export(
+    checkpoint: str, out: Path, settings: Mapping[str, Any], *, policy_id: str | None, trust_code: bool
+) -> dict[str, list[str]]:
+    """Gives the file's "inputs" and "outputs", each described in a line."""
+    if out.suffix.lower() != ".onnx" or out.is_dir():
+        raise ConfigError(f"{out} should be a file whose name ends in .onnx.")
+    if not (find_spec("onnx") and find_spec("onnxscript")):
+        raise ConfigError("exporting needs packages that are not installed: pip install onnx onnxscript")
+    module_spec, weights, policy_id = read_policy(checkpoint, settings, policy_id=policy_id, trust_code=trust_code)
+    for setting in (setting for setting, framework in module_spec.native.items() if framework != "torch"):
+        raise ConfigError(f"{setting} is a Keras layer, which cannot be exported. A ray_rl.Tokenizer or core can.")
+
+    import torch
+
+    from ray_rl.cli.export.graph import Graph
+
+    Graph(module_spec, weights).dry_run()  # a wrong shape is found here, with the checks on
+    with unchecked(), _quiet():
+        graph = Graph(module_spec, weights).eval()
+        inputs, batch = graph.example(), torch.export.Dim("batch")
+        try:
+            program = torch.onnx.export(
+                graph,
+                (tuple(inputs.values()),),
+                input_names=list(inputs),
+                output_names=graph.output_names,
+                dynamic_shapes=(tuple({0: batch} for _ in inputs),),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+        except Exception as error:
+            cause = summary(error.__cause__ or error).partition("\n")[0]
+            raise RayRLError(
+                f"torch cannot export this policy. Its code must not depend on values or the batch's size. {cause}"
+            ) from error
+    assert program
+    model = program.model_proto
+    if any(value.type.tensor_type.shape.dim[0].dim_value for value in (*model.graph.input, *model.graph.output)):
+        raise RayRLError("this policy's code fixes the batch's size, so it cannot be exported for any size.")
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of this machine
+    model.doc_string = f"The ray_rl policy {policy_id!r}, after {weights.iteration} iterations."
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(out, model.SerializeToString())
+    except OSError as error:
+        raise ConfigError(f"cannot write {out}: {error.strerror}.") from None
+    return {"inputs": list(map(_described, model.graph.input)), "outputs": list(map(_described, model.graph.output))}
+
+
+def _described(value: Any) -> str:
+    from onnx.helper import tensor_dtype_to_np_dtype
+
+    tensor = value.type.tensor_type
+    shape = ", ".join(dim.dim_param or str(dim.dim_value) for dim in tensor.shape.dim)
+    return f"{value.name}: {tensor_dtype_to_np_dtype(tensor.elem_type)} [{shape}]"
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter says much about itself."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,87 @@
+"""The errors ray_rl raises. Each message says what went wrong, where, and what to do."""
+
+import difflib
+import logging
+import traceback
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+
+class RayRLError(Exception):
+    """A failure whose message is the whole story, so the command line prints it without a traceback."""
+
+
+class ConfigError(RayRLError, ValueError):
+    """A setting that cannot be applied. `setting` is its dotted name, used to point at a line in a file."""
+
+    def __init__(self, message: str, setting: str | None = None) -> None:
+        super().__init__(message)
+        self.setting = setting
+
+
+class SpecError(RayRLError, ValueError):
+    """An array that does not have its declared shape or type."""
+
+
+class EnvError(RayRLError):
+    """An env raised, or returned something that cannot be learned from."""
+
+    raised = False  # the env itself raised, so a fresh one may do better
+
+
+class EnvFault(Exception):
+    """What one env of a batch did wrong. Whoever knows the runner and the step turns it into an `EnvError`."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(problem)
+        self.index = index
+
+
+class CallbackError(RayRLError):
+    """The user's callback raised, or gave what a result cannot hold."""
+
+
+class VideoError(RayRLError):
+    """A video could not be made or delivered."""
+
+
+class CheckpointError(RayRLError):
+    """A checkpoint or run folder that cannot be read or written."""
+
+
+class WorkerError(RayRLError):
+    """An actor found no place, or kept failing."""
+
+
+class WorkerLost(WorkerError):
+    """A call has no answer, because its worker failed. The pool is replacing the worker."""
+
+
+class LearningError(RayRLError):
+    """An update produced numbers that are not finite."""
+
+
+@cache
+def warn_once(message: str) -> None:
+    """Once in this process."""
+    logging.getLogger(__name__).warning(message)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence offering the known name closest to a misspelt one, or nothing."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+
+
+def summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def user_traceback(error: BaseException) -> str:
+    """The error's traceback without ray_rl's own frames, which say nothing about a fault in the user's code."""
+    package = Path(__file__).parent
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not Path(frame.filename).is_relative_to(package)]
+    return "".join(traceback.format_list(theirs)) + summary(error)

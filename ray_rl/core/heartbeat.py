@@ -1,0 +1,63 @@
+"""An actor's folder on its node's disk: temporary files, and a pulse that shows that it is making progress.
+
+The pulse is a file's time, so it can be read whatever state the actor's process is in. The folder is locked while the
+actor lives, so one that was killed can be told from one that is in use.
+"""
+
+import shutil
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+_PREFIX, _HEARTBEAT, _LOCK = "ray_rl_actor_", "pulse", "lock"
+_BEAT_INTERVAL_S = 0.05
+
+folder: Path | None = None  # None outside an actor
+_lock: FileLock | None = None
+_last_beat = 0.0
+
+
+def claim() -> Path:
+    """Make this process's folder, and remove those that killed actors have left on this node."""
+    global folder, _lock
+    for other in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):  # it may be another user's
+            if (other / _HEARTBEAT).exists() and not in_use(other):
+                remove(other)
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+    _lock = FileLock(folder / _LOCK, thread_local=False)
+    _lock.acquire(timeout=0)
+    beat()
+    return folder
+
+
+def beat() -> None:
+    """Say that this process has just finished a step of its work."""
+    global _last_beat
+    if folder and (now := time.monotonic()) - _last_beat > _BEAT_INTERVAL_S:
+        _last_beat = now
+        with suppress(OSError):
+            (folder / _HEARTBEAT).touch()
+
+
+def silence_s(of: Path) -> float:
+    """Seconds since the last beat."""
+    return time.time() - (of / _HEARTBEAT).stat().st_mtime
+
+
+def in_use(other: Path, after_s: float = 0) -> bool:
+    """Whether its process still lives, having been given this long to end."""
+    if not other.exists():
+        return False
+    try:
+        with FileLock(other / _LOCK).acquire(timeout=after_s, poll_interval=0.01):
+            return False
+    except Timeout:
+        return True
+
+
+def remove(other: Path) -> None:
+    shutil.rmtree(other, ignore_errors=True)

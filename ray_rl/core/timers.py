@@ -1,0 +1,46 @@
+"""Where an iteration's time went."""
+
+import time
+from dataclasses import dataclass
+
+
+class Stopwatch:
+    """Adds up the time spent inside its `with` blocks."""
+
+    def __init__(self) -> None:
+        self._total = self._began = 0.0
+
+    def __enter__(self) -> None:
+        self._began = time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self._total += time.perf_counter() - self._began
+
+    def lap(self) -> float:
+        """The seconds since the last lap."""
+        total, self._total = self._total, 0.0
+        return total
+
+
+@dataclass
+class TimeSpent:
+    """Seconds. `env` and `acting` are an average runner's, and the others the driver's."""
+
+    env: float = 0.0
+    acting: float = 0.0
+    learning: float = 0.0
+    sampling: float = 0.0  # asking runners and waiting for them
+    evaluation: float = 0.0
+
+    def timers(self, total: float) -> dict[str, float]:
+        """They add up to `total`. What runners did while the driver was busy held nothing up, so it is left out."""
+        work = self.env + self.acting
+        share = min(self.sampling / work, 1.0) if work else 0.0
+        return {
+            "env_s": share * self.env,
+            "acting_s": share * self.acting,
+            "waiting_s": max(self.sampling - work, 0.0),
+            "learning_s": self.learning,
+            "evaluation_s": self.evaluation,
+            "other_s": max(total - self.sampling - self.learning - self.evaluation, 0.0),
+        }

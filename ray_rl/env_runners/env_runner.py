@@ -1,0 +1,201 @@
+"""The worker behind both pools: some envs, a policy to act in them, and a recorder."""
+
+import math
+import time
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ray_rl.callbacks import Callbacks, CheckedCallbacks, EndedEpisode
+from ray_rl.cluster.pool import WorkerId
+from ray_rl.config.settings import RunnerSettings
+from ray_rl.core.fragment import DEFAULT_POLICY, Episode, Fragment
+from ray_rl.core.seeds import SeedStream, derive, generator
+from ray_rl.core.weights import Weights
+from ray_rl.env_runners.fragment_kind import FragmentKind
+from ray_rl.env_runners.mapping import CheckedMapping
+from ray_rl.env_runners.monitor import SHOWN_ENV, EpisodeMonitor
+from ray_rl.env_runners.multi_agent import MultiAgentSampler
+from ray_rl.env_runners.sampler import Sampler
+from ray_rl.env_runners.single_agent import SingleAgentSampler
+from ray_rl.envs.factory import make_envs
+from ray_rl.envs.multi_agent import MultiAgentEnvs
+from ray_rl.envs.rendering import HUMAN, RGB
+from ray_rl.envs.source import EnvSource
+from ray_rl.modules.acting import BatchPolicy, one_thread
+from ray_rl.modules.module_spec import ModuleSpec
+from ray_rl.video.frames import Renderer
+from ray_rl.video.recorder import Recorder, Recordings
+from ray_rl.video.sender import FrameSender, Outbox
+
+_REPORTS_IN_A_LIFE = 1 << 40
+
+
+@dataclass(frozen=True)
+class EnvRunnerSpec:
+    """What all the runners of one pool are made from."""
+
+    env: EnvSource
+    num_envs: int
+    settings: RunnerSettings
+    seed: int
+    module_specs: dict[str, ModuleSpec]
+    learners: list[str]  # the policies whose steps are kept. With none, the pool evaluates
+    mapping: Any  # the rule that gives agents their policies
+    framework: str | None
+    max_episode_steps: int
+    record_interval_s: float
+    kind: FragmentKind = FragmentKind.SYNCHRONOUS
+    callbacks: type[Callbacks] | None = None
+    paced: bool = False  # slow the envs to their frame rate, for someone who is watching
+
+    @property
+    def training(self) -> bool:
+        return bool(self.learners)
+
+    @property
+    def pool_name(self) -> str:
+        return "training" if self.training else "evaluation"
+
+
+@dataclass(frozen=True)
+class Rollout:
+    episodes: list[Episode]
+    recordings: Recordings
+    fragments: dict[str, Fragment]
+    env_steps: int = 0
+    number: int = 0  # one more than the last report's if, and only if, it carries straight on from that
+    env_s: float = 0.0
+    acting_s: float = 0.0  # the rest of the call
+
+
+class EnvRunner:
+    def __init__(
+        self,
+        spec: EnvRunnerSpec,
+        name: str,
+        worker: WorkerId,
+        worker_index: int,
+        iteration: int,
+        window: Outbox | None = None,
+    ) -> None:
+        """Its envs are told `worker_index`: one more than its place in the pool, or 0 in the driver."""
+        self._spec, self._index, index, settings = spec, worker.index, worker.index, spec.settings
+        self._records = bool(settings.record_env) and (index == 0 or not spec.training)
+        self._recorded_at = -math.inf
+        self._unproved = worker.restarts > 0  # it does not record at once, in case that is what ended the last one
+        self._interrupted, self._reports = False, worker.restarts * _REPORTS_IN_A_LIFE
+
+        def make(vector_index: int) -> object:
+            modes = [RGB, HUMAN] if window and vector_index == SHOWN_ENV else []
+            recorded = self._records and (vector_index == 0 or not spec.training)
+            return spec.env.make(worker_index, vector_index, [RGB] if recorded else modes)
+
+        with ExitStack() as closing:
+            self._envs = envs = make_envs(make, spec.num_envs, spec.env.name)
+            closing.callback(envs.close)
+            renderer, fps = Renderer(envs.render, spec.env.name), settings.record_fps or envs.frame_rate()
+            self._recorder = Recorder(renderer, fps)
+            closing.callback(self._recorder.close)
+            sender = (
+                FrameSender(renderer, window, self._recorder.notify, fps if spec.paced else None) if window else None
+            )
+            self._monitor = EpisodeMonitor(envs, self._recorder, sender, spec.pool_name, spec.max_episode_steps)
+            if spec.callbacks:
+                self._monitor.measure = partial(self._measure, CheckedCallbacks(spec.callbacks), worker_index)
+            self._policies = {
+                policy: BatchPolicy(module_spec, spec.framework, training=policy in spec.learners)
+                for policy, module_spec in spec.module_specs.items()
+            }
+            self._sampler: Sampler
+            if isinstance(envs, MultiAgentEnvs):
+                assigner = CheckedMapping(spec.mapping, spec.module_specs, envs, worker_index)
+                self._sampler = MultiAgentSampler(name, envs, self._policies, self._monitor, spec.kind, assigner)
+            else:
+                self._sampler = SingleAgentSampler(name, envs, self._policies[DEFAULT_POLICY], self._monitor, spec.kind)
+            if spec.training:
+                self._begin(iteration, worker.restarts)
+            self._closing = closing.pop_all()
+
+    def check_rendering(self) -> Recordings:
+        """Render once, so that an env that cannot is reported at start-up."""
+        if self._records:
+            if not self._spec.training:
+                self._sampler.reset([self._spec.seed])
+            self._recorder.check(0)
+        return self._recorder.collect()
+
+    def ping(self) -> None:
+        pass
+
+    def sample(self, length: int, weights: dict[str, Weights] | None) -> Rollout:
+        """`length` steps of every env. Without `weights`, the fragment carries on from the last one."""
+        began, _ = time.perf_counter(), self._sampler.in_envs.lap()
+        if self._interrupted:  # an earlier call ended in the middle of a step
+            self._sampler.reset(self._rng.integers(2**31, size=self._envs.size).tolist())
+        if weights is not None:
+            self._load(weights)
+            self._sampler.start_sequences()
+        now = time.monotonic()
+        if self._unproved:
+            self._recorded_at, self._unproved = now, False
+        elif self._records and not self._monitor.busy and now - self._recorded_at >= self._spec.record_interval_s:
+            self._recorded_at = now
+            for episode in range(self._spec.settings.record_episodes):
+                self._monitor.request_video(0, episode)
+        self._interrupted, self._reports = True, self._reports + 1
+        with one_thread(self._policies.values()):
+            fragments, episodes, env_steps = self._sampler.sample(length, self._rng)
+            fragments = {name: self._spec.kind.finished(each, self._policies[name]) for name, each in fragments.items()}
+        self._interrupted, env_s = False, self._sampler.in_envs.lap()
+        acting_s = time.perf_counter() - began - env_s
+        return Rollout(episodes, self._recorder.collect(), fragments, env_steps, self._reports, env_s, acting_s)
+
+    def evaluate(self, numbers: Sequence[int], recorded: Collection[int], weights: dict[str, Weights]) -> Rollout:
+        """Play the round's episodes with these numbers, and record those that are to be `recorded`.
+
+        Each env gets its share in advance. Taking the first episodes to finish would favour short ones.
+        """
+        self._load(weights)
+        spec, iteration, episodes = self._spec, self._monitor.weights_iteration, []
+        rng = (
+            generator(spec.seed, SeedStream.EVALUATION_NOISE, iteration, self._index) if spec.settings.explore else None
+        )
+        for start in range(0, len(numbers), self._envs.size):
+            wave = numbers[start : start + self._envs.size]
+            for index, number in enumerate(wave):
+                if number in recorded:
+                    self._monitor.request_video(index, number)
+            seeds = [derive(spec.seed, SeedStream.EVALUATION_ENVS, iteration, number) for number in wave]
+            with one_thread(self._policies.values()):
+                episodes += self._sampler.play(seeds, spec.max_episode_steps, rng)
+        return Rollout(episodes, self._recorder.collect(), {})
+
+    def read_video(self, key: int, offset: int) -> bytes:
+        return self._recorder.read(key, offset)
+
+    def discard_video(self, key: int) -> None:
+        self._recorder.discard(key)
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _begin(self, iteration: int, life: int) -> None:
+        """Seeds depend on an env's index in the whole run, and are new after a resume or a replacement."""
+        seed, size, again = self._spec.seed, self._envs.size, [life] * (life > 0)
+        self._rng = generator(seed, SeedStream.TRAINING_NOISE, iteration, self._index, *again)
+        places = range(self._index * size, (self._index + 1) * size)
+        self._sampler.reset([derive(seed, SeedStream.TRAINING_ENVS, iteration, place, *again) for place in places])
+
+    def _measure(self, hooks: CheckedCallbacks, worker_index: int, index: int, episode: Episode) -> dict[str, float]:
+        env, info = self._envs.ending(index)
+        facts = episode.total_return, episode.length, deepcopy(episode.policy_returns)
+        return hooks.episode_metrics(EndedEpisode(*facts, info, env, not self._spec.training, worker_index, index))
+
+    def _load(self, weights: dict[str, Weights]) -> None:
+        for name, policy in self._policies.items():
+            policy.load(weights[name])
+            self._monitor.weights_iteration = policy.iteration

@@ -1,0 +1,40 @@
+"""What a runner keeps of a policy's steps, which depends on how they will be learned from."""
+
+from enum import Enum, auto
+
+import numpy as np
+
+from ray_rl.backends import NUMPY
+from ray_rl.core import tree
+from ray_rl.core.fragment import Fragment
+from ray_rl.modules.acting import BatchPolicy
+
+
+class FragmentKind(Enum):
+    SYNCHRONOUS = auto()  # by the weights that acted, so the runner's values stand
+    ASYNCHRONOUS = auto()  # by newer weights, which value the steps and their successors again
+    REPLAY = auto()
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        """The fragment's column for each of the module's outputs that is kept."""
+        return {} if self is FragmentKind.REPLAY else {"action_dist_inputs": "action_dist_inputs", "value": "vf_preds"}
+
+    def state_interval(self, policy: BatchPolicy) -> int:
+        """Steps between stored states. A replayed sequence may start at any step."""
+        return 1 if self is FragmentKind.REPLAY else policy.module_spec.model.max_seq_len
+
+    def finished(self, fragment: Fragment, policy: BatchPolicy) -> Fragment:
+        """With the columns that are worked out once for all the steps."""
+        if self is FragmentKind.REPLAY:
+            return fragment
+        steps, successors = fragment.steps, fragment.successors
+        acted = policy.module_spec.actions.distribution(NUMPY, steps["action_dist_inputs"])
+        fragment = fragment.with_steps(logp=acted.logp(steps["action"]))
+        if self is FragmentKind.ASYNCHRONOUS:
+            return fragment
+        previous = dict(successors["inputs"])
+        obs = previous.pop("obs")
+        if not len(tree.leaves(obs)[0]):
+            return fragment.with_next_values(np.zeros(0))
+        return fragment.with_next_values(policy.forward(obs, previous, successors["state"])[0]["vf_preds"])

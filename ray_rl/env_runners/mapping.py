@@ -1,0 +1,109 @@
+"""Which policy an agent uses."""
+
+import inspect
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from ray_rl.config import code
+from ray_rl.core.errors import ConfigError, suggestion, user_traceback
+from ray_rl.envs.multi_agent import Agent, MultiAgentEnvs
+from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
+
+SETTING = "multiagent.policy_mapping_fn"
+_REMEMBERED = 4096  # agents
+
+
+class _Context:
+    """What a mapping function is told of the episode or the worker. It notes whether the function looks."""
+
+    def __init__(self, mapping: "PolicyMapping", **facts: int) -> None:
+        self._mapping, self._facts = mapping, facts
+
+    def __getattr__(self, name: str) -> int:
+        if name not in self._facts:
+            raise AttributeError(f"there is no {name!r} here, only {' and '.join(self._facts)}")
+        self._mapping.reads_context = True
+        return self._facts[name]
+
+
+class PolicyMapping:
+    """The user's function or table. A function gets as many of `(agent, episode, worker)` as it takes."""
+
+    def __init__(self, rule: Any, policies: list[str]) -> None:
+        self._rule, self._policies = code.resolve(rule, SETTING), policies
+        if isinstance(self._rule, Mapping):  # keys from a file may be text for a number, or the reverse
+            self._rule = {str(agent): policy for agent, policy in self._rule.items()}
+        elif not callable(self._rule):
+            raise ConfigError(f"{SETTING} should be a function or a table, not {self._rule!r:.60}.", SETTING)
+        self.reads_context = False
+        self._positional, self._keywords = _wanted(self._rule)
+
+    def __call__(self, agent: Agent, episode_id: int, worker_index: int) -> str:
+        if isinstance(self._rule, dict):
+            if str(agent) not in self._rule:
+                raise ConfigError(f"{SETTING} has no policy for agent {agent!r}.", SETTING)
+            policy = self._rule[str(agent)]
+        else:
+            episode = _Context(self, id_=episode_id, episode_id=episode_id)  # RLlib's two names for it
+            extras = {"episode": episode, "worker": _Context(self, worker_index=worker_index)}
+            try:
+                arguments = (agent, *extras.values())[: self._positional]
+                policy = self._rule(*arguments, **{name: extras[name] for name in self._keywords})
+            except Exception as error:
+                raise ConfigError(f"{SETTING} failed for agent {agent!r}.\n{user_traceback(error)}", SETTING) from error
+        if policy is None:
+            raise ConfigError(f"{SETTING} gives agent {agent!r} None, not a policy's id.", SETTING)
+        if self._policies and str(policy) not in self._policies:
+            hint = suggestion(str(policy), self._policies) or f" They are {self._policies}."
+            raise ConfigError(
+                f"{SETTING} gives agent {agent!r} {policy!r}, which is not among the policies.{hint}", SETTING
+            )
+        return str(policy)
+
+
+def policy_with(spaces: tuple[Any, Any], module_specs: Mapping[str, ModuleSpec]) -> str:
+    """The policy with these spaces; failing that one that fits them; failing that the first, to be refused."""
+    return min(
+        module_specs,
+        key=lambda name: (module_specs[name].spaces != spaces, bool(space_mismatch(spaces, module_specs[name].spaces))),
+    )
+
+
+class CheckedMapping:
+    """A runner's mapping. It checks each pairing the first time, since an env may bring agents it never listed."""
+
+    def __init__(self, rule: Any, module_specs: dict[str, ModuleSpec], envs: MultiAgentEnvs, worker_index: int) -> None:
+        self._mapping = None if rule is None else PolicyMapping(rule, list(module_specs))
+        self._module_specs, self._envs, self._worker_index = module_specs, envs.adapters, worker_index
+        self._by_spaces = lru_cache(_REMEMBERED)(
+            lambda env, agent: policy_with(self._envs[env].spaces(agent), module_specs)
+        )
+        self._check = lru_cache(_REMEMBERED)(self._check_spaces)
+
+    def __call__(self, env: int, agent: Agent, episode_id: int) -> str:
+        policy = self._mapping(agent, episode_id, self._worker_index) if self._mapping else self._by_spaces(env, agent)
+        self._check(env, agent, policy)
+        return policy
+
+    def _check_spaces(self, env: int, agent: Agent, policy: str) -> None:
+        names = f"agent {agent!r}", f"its policy {policy!r}"
+        if problem := space_mismatch(self._envs[env].spaces(agent), self._module_specs[policy].spaces, *names):
+            raise ConfigError(f"{problem}.", "multiagent")
+
+
+def _wanted(function: Any) -> tuple[int, list[str]]:
+    """How many arguments to pass by position, and which by name. Other defaults are left alone."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return 1, []
+    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
+        return 3, []
+    required = [
+        p for p in parameters if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+    ]
+    positional = max(len(required), 1)
+    return positional, [
+        parameter.name for parameter in parameters[positional:] if parameter.name in ("episode", "worker")
+    ]

@@ -1,0 +1,70 @@
+"""Tells the onlookers what the envs are doing: the recorder, the live window, the callbacks and the actor's pulse."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ray_rl.core import heartbeat
+from ray_rl.core.fragment import Episode
+from ray_rl.envs.single_agent import Envs
+from ray_rl.video.recorder import Recorder
+from ray_rl.video.sender import FrameSender
+
+SHOWN_ENV = 0
+
+
+class EpisodeMonitor:
+    """The lanes report every episode's beginning, steps and end. Only episodes that were cued cost anything."""
+
+    def __init__(self, envs: Envs, recorder: Recorder, sender: FrameSender | None, pool: str, max_steps: int) -> None:
+        self._envs, self._recorder, self._sender, self._pool, self._max_steps = envs, recorder, sender, pool, max_steps
+        self._requested: dict[int, deque[int]] = {}
+        self._steps: dict[int, int] = {}
+        self._showing = False
+        self.measure: Callable[[int, Episode], dict[str, float]] | None = None  # an env's episode, as it ends
+        self.weights_iteration = 0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._recorder.active) or any(self._requested.values())
+
+    def warn(self, message: str) -> None:
+        """Have the driver log this, once."""
+        self._recorder.notify(logging.WARNING, message)
+
+    def request_video(self, index: int, episode: int) -> None:
+        """Record the next episode that this env begins, under this number."""
+        self._requested.setdefault(index, deque()).append(episode)
+
+    def began(self, index: int) -> None:
+        self._recorder.drop(index)  # a take is left only by an episode that was abandoned
+        if self._requested.get(index):
+            label = f"{self._pool}_iteration{self.weights_iteration:06d}_episode{self._requested[index].popleft()}"
+            self._steps[index] = 0
+            self._recorder.begin(index, label, self.weights_iteration)
+        if self._sender and index == SHOWN_ENV:
+            self._showing = True
+            self._sender.offer(index)
+
+    def stepped(self) -> None:
+        """Every env that is in play has taken a step."""
+        heartbeat.beat()
+        for index in list(self._recorder.active):
+            self._steps[index] += 1
+            if self._envs.shows(index):
+                self._recorder.capture(index)
+        if self._sender and self._showing:
+            self._sender.offer(SHOWN_ENV)
+
+    def cap(self, returns: Any) -> None:
+        """End the videos that have reached the step limit. `returns` has each env's return so far."""
+        for index in list(self._recorder.active):
+            if self._steps[index] >= self._max_steps:
+                self._recorder.end(index, float(returns[index]))
+
+    def ended(self, index: int, episode: Episode) -> Episode:
+        self._recorder.end(index, episode.total_return)
+        self._showing &= index != SHOWN_ENV
+        return replace(episode, metrics=self.measure(index, episode)) if self.measure else episode

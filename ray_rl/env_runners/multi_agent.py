@@ -1,0 +1,163 @@
+"""Multi-agent lanes. Agents take turns or act together, join and leave, and each keeps its own clock."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ray_rl.core.errors import EnvFault
+from ray_rl.core.fragment import Episode
+from ray_rl.env_runners.fragment_kind import FragmentKind
+from ray_rl.env_runners.monitor import EpisodeMonitor
+from ray_rl.env_runners.policy_group import AgentSlot, PolicyGroup
+from ray_rl.env_runners.sampler import Sample, Sampler
+from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending, MultiAgentEnvs, Turn
+from ray_rl.modules.acting import BatchPolicy
+
+Assign = Callable[[int, Agent, int], str]  # from the env's index, the agent and the episode's id, to a policy
+
+_LATE_REWARD = "An agent was paid after it had ended, or never acted. Returns count that; no action learns from it."
+
+
+@dataclass
+class _OpenEpisode:
+    """One env's episode."""
+
+    id: int
+    slots: dict[Agent, AgentSlot] = field(default_factory=dict)
+    observations: dict[Agent, AgentObservation] = field(default_factory=dict)
+
+
+class MultiAgentSampler(Sampler):
+    def __init__(
+        self,
+        name: str,
+        envs: MultiAgentEnvs,
+        policies: dict[str, BatchPolicy],
+        monitor: EpisodeMonitor,
+        kind: FragmentKind,
+        assign: Assign,
+    ) -> None:
+        super().__init__(name, envs.size, monitor, kind)
+        self._envs, self._policies, self._assign = envs, policies, assign
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self._groups = {name: PolicyGroup(policy, self._kind) for name, policy in self._policies.items()}
+        self._ids = [np.random.default_rng(seed) for seed in seeds]  # so that a mapping by episode repeats too
+        self._episodes: dict[int, _OpenEpisode] = {}
+        self._returns = np.zeros(len(seeds))
+        with self._locating_faults():
+            for index, seed in enumerate(seeds):
+                self._begin(index, seed)
+        self._unannounced = len(seeds)
+
+    def start_sequences(self) -> None:
+        for group in self._groups.values():
+            group.start_sequences()
+
+    def sample(self, length: int, rng: np.random.Generator) -> Sample:
+        episodes = []
+        self._announce()
+        with self._locating_faults():
+            for _ in range(length):
+                for index in self._step(rng):
+                    episodes.append(self._end(index))
+                    self._begin(index)
+                    self._monitor.began(index)
+            # Agents that are due to act have their successor. Those still waiting for their turn stay open.
+            for group, slots, observations in self._due():
+                group.bootstrap(slots, observations)
+        fragments = {name: fragment for name, group in self._groups.items() if (fragment := group.fragment())}
+        return fragments, episodes, length * len(self._episodes)
+
+    def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
+        self.reset(seeds)
+        self._announce()
+        episodes: dict[int, Episode] = {}
+        with self._locating_faults():
+            for _ in range(max_steps):
+                episodes |= {index: self._end(index) for index in self._step(rng)}
+                if not self._episodes:
+                    break
+        for index in list(self._episodes):
+            self._pay(index, self._envs.adapters[index].pending_rewards())
+            episodes[index] = self._end(index, capped=True)
+        return [episodes[index] for index in range(len(seeds))]
+
+    def _step(self, rng: np.random.Generator | None) -> list[int]:
+        """One step of every env that is in play. Gives those whose episodes ended."""
+        actions: dict[int, dict[Agent, Any]] = {
+            index: dict.fromkeys(t.observations) for index, t in self._episodes.items()
+        }
+        for group, slots, observations in self._due():
+            for slot, action in zip(slots, group.act(slots, observations, rng), strict=True):
+                actions[slot.env][slot.agent] = action
+        self._lengths[list(actions)] += 1
+        with self.in_envs:
+            self._envs.act(actions)
+            self._monitor.stepped()  # before an AEC env's clean-up steps take its agents off the board
+            turns = {index: self._envs.observe(index) for index in actions}
+        ended = [index for index, turn in turns.items() if self._settle(index, turn)]
+        self._monitor.cap(self._returns)
+        return ended
+
+    def _settle(self, index: int, turn: Turn) -> bool:
+        """Pay the turn's rewards and see off the agents that left. Says whether the episode is over."""
+        episode = self._episodes[index]
+        self._pay(index, turn.rewards)
+        if turn.endings or turn.over:
+            endings = (turn.endings.get(agent, turn.over) for agent in episode.slots)
+            leaving = [
+                (s, end) for s, end in zip(episode.slots.values(), endings, strict=True) if end and s.lane is not None
+            ]
+            for group, slots, ends in self._by_group(leaving):
+                group.leave(slots, ends)
+        episode.observations = turn.observations
+        return turn.over is not None
+
+    def _pay(self, index: int, rewards: dict[Agent, Any]) -> None:
+        for agent, reward in rewards.items():
+            slot = self._slot(index, agent)
+            slot.reward += float(reward)
+            slot.total += float(reward)
+        self._returns[index] += sum(rewards.values())
+
+    def _due(self) -> list[tuple[PolicyGroup, Sequence[AgentSlot], Sequence[AgentObservation]]]:
+        return self._by_group(
+            (self._slot(index, agent), observation)
+            for index, episode in sorted(self._episodes.items())
+            for agent, observation in episode.observations.items()
+        )
+
+    def _by_group(self, pairs: Iterable[tuple[AgentSlot, AgentObservation | Ending]]) -> list[Any]:
+        """For each team that has any: the team, its seats, and what goes with each of them."""
+        groups = defaultdict(list)
+        for pair in pairs:
+            groups[pair[0].policy].append(pair)
+        return [(group, *zip(*groups[name], strict=True)) for name, group in self._groups.items() if name in groups]
+
+    def _slot(self, index: int, agent: Agent) -> AgentSlot:
+        episode = self._episodes[index]
+        if agent not in episode.slots:
+            episode.slots[agent] = AgentSlot(index, agent, self._assign(index, agent, episode.id))
+        return episode.slots[agent]
+
+    def _begin(self, index: int, seed: int | None = None) -> None:
+        self._lengths[index], self._returns[index] = 0, 0.0
+        self._episodes[index] = _OpenEpisode(int(self._ids[index].integers(2**31)))
+        with self.in_envs:
+            self._envs.reset(index, seed)
+            turn = self._envs.observe(index)
+        if self._settle(index, turn):
+            raise EnvFault(index, "the episode was over as soon as it was reset")
+
+    def _end(self, index: int, *, capped: bool = False) -> Episode:
+        policy_returns = defaultdict(list)
+        for slot in self._episodes.pop(index).slots.values():
+            policy_returns[slot.policy].append(slot.total)
+            if slot.reward and slot.lane is None and self._policies[slot.policy].training:
+                self._monitor.warn(_LATE_REWARD)
+        episode = Episode(float(self._returns[index]), int(self._lengths[index]), dict(policy_returns), capped=capped)
+        return self._monitor.ended(index, episode)

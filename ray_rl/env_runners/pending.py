@@ -1,0 +1,98 @@
+"""One policy's steps in a multi-agent env, from the moment each is taken until it goes out in a fragment."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ray_rl.core import tree
+from ray_rl.core.fragment import NO_ROW, Fragment, by_lane, concatenate, numbered, rank_in_lane
+from ray_rl.core.tree import Tree
+
+_OUTCOME = {"reward": np.float32, "terminated": bool, "truncated": bool}
+
+
+class _Outcome(NamedTuple):
+    reward: float
+    terminated: bool
+    truncated: bool
+
+
+class PendingTransitions:
+    """A step is *open* from its action until its reward and successor are known. A lane has one open step at most.
+
+    Rows are kept in the order they were taken. An open one stays, whole, for a later fragment.
+    """
+
+    def __init__(self, sequence_length: int) -> None:
+        self._sequence_length = sequence_length
+        self._clear()
+        self.start_sequences()
+
+    def start_sequences(self) -> None:
+        self._sent = np.zeros(0, np.int64)  # steps of each lane since its sequences last started
+
+    def is_open(self, lane: int) -> bool:
+        return lane in self._open
+
+    def open(self, lanes: Sequence[int], columns: dict[str, Tree]) -> None:
+        """`columns` are the fragment's, `[len(lanes), ...]`, and "state" as it was before the step."""
+        self._open |= {lane: len(self._lanes) + i for i, lane in enumerate(lanes)}
+        self._chunks.append(columns)
+        self._lanes += lanes
+        self._outcomes += [None] * len(lanes)
+
+    def follow(self, lanes: Sequence[int], successors: Tree) -> None:
+        """Note the "inputs" and "state" that follow these lanes' open steps, where no step is taken from them yet."""
+        self._followed += [self._open[lane] for lane in lanes]
+        self._successors.append(successors)
+
+    def close(self, lane: int, reward: float, *, terminated: bool = False, truncated: bool = False) -> None:
+        """Complete the lane's open step, if it has one."""
+        row = self._open.pop(lane, None)
+        if row is not None:
+            self._outcomes[row] = _Outcome(reward, terminated, truncated)
+
+    def fragment(self, lane_count: int) -> Fragment | None:
+        """The closed steps, each lane's packed to the front; None if there are none."""
+        outcomes = [outcome for outcome in self._outcomes if outcome is not None]
+        if not outcomes:
+            return None
+        closed = np.array([outcome is not None for outcome in self._outcomes])
+        rows, lanes = concatenate(self._chunks), np.array(self._lanes)
+        successor_rows, successors = self._successor_table(rows)
+        self._clear()
+        self.open(lanes[~closed].tolist(), tree.select(rows, ~closed))
+
+        steps, lanes = tree.select(rows | {"successor_row": successor_rows}, closed), lanes[closed]
+        for (name, dtype), column in zip(_OUTCOME.items(), zip(*outcomes, strict=True), strict=True):
+            steps[name] = np.array(column, dtype)
+        state, times = steps.pop("state"), rank_in_lane(lanes)
+        self._sent = np.pad(self._sent, (0, lane_count - len(self._sent)))
+        starts = ((self._sent[lanes] + times) % self._sequence_length == 0) & bool(tree.leaves(state))
+        self._sent += np.bincount(lanes, minlength=lane_count)
+        steps |= {"valid": np.ones(len(lanes), bool), "state_row": numbered(starts)}
+        return Fragment(by_lane(steps, times, lanes, lane_count), tree.select(state, starts), successors)
+
+    def _successor_table(self, rows: Tree) -> tuple[np.ndarray, Tree]:
+        """Besides those noted: a lane's open step follows its last closed one, and where an env gave no final
+        observation, the truncated step stands in for its own successor."""
+        closed = {row: outcome for row, outcome in enumerate(self._outcomes) if outcome}
+        last = {self._lanes[row]: row for row in closed}
+        going = {lane: row for lane, row in last.items() if not (closed[row].terminated or closed[row].truncated)}
+        sources = {going[lane]: row for lane, row in self._open.items() if lane in going}
+        sources |= {row: row for row, outcome in closed.items() if outcome.truncated}
+        for row in self._followed:
+            sources.pop(row, None)
+        copied = tree.select({key: rows[key] for key in ("inputs", "state")}, np.array([*sources.values()], np.int64))
+        successor_rows, owners = np.full(len(self._lanes), NO_ROW), [*self._followed, *sources]
+        successor_rows[owners] = np.arange(len(owners))
+        return successor_rows, concatenate([*self._successors, copied])
+
+    def _clear(self) -> None:
+        self._chunks: list[Tree] = []
+        self._lanes: list[int] = []
+        self._outcomes: list[_Outcome | None] = []
+        self._open: dict[int, int] = {}  # lane: row
+        self._followed: list[int] = []  # the row that each of the successors follows
+        self._successors: list[Tree] = []

@@ -1,0 +1,136 @@
+"""The agents, across a runner's envs, that use one policy. They act in one batch, each on its own clock."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ray_rl.core import tree
+from ray_rl.core.errors import EnvFault
+from ray_rl.core.fragment import Fragment
+from ray_rl.core.tree import Tree
+from ray_rl.env_runners.fragment_kind import FragmentKind
+from ray_rl.env_runners.pending import PendingTransitions
+from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending
+from ray_rl.modules.acting import BatchPolicy, LaneMemory
+from ray_rl.modules.observations import Columns
+
+
+@dataclass(slots=True)
+class AgentSlot:
+    """One agent in one episode."""
+
+    env: int
+    agent: Agent
+    policy: str
+    lane: int | None = None  # held from its first action until it leaves
+    reward: float = 0.0  # since its last action. What comes before its first is paid with that one
+    total: float = 0.0
+
+
+class PolicyGroup:
+    """A lane is lent to one agent at a time, so there are only as many as there are agents in play at once."""
+
+    def __init__(self, policy: BatchPolicy, kind: FragmentKind) -> None:
+        self._policy, self._module_spec, self._kind = policy, policy.module_spec, kind
+        self._memory = LaneMemory(policy, 0)
+        self._lane_count = 0
+        self._free: list[int] = []
+        self._pending = PendingTransitions(kind.state_interval(policy)) if policy.training else None
+
+    def act(
+        self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation], rng: np.random.Generator | None
+    ) -> Sequence[Any]:
+        """The env's form of an action for each seat. Acting closes each seat's previous step and opens the next."""
+        first = np.array([slot.lane is None for slot in slots])
+        lanes = [self._take_lane(slot) if slot.lane is None else slot.lane for slot in slots]
+        if first.any():
+            self._memory.forget(np.array(lanes)[first])
+        obs, previous, state = self._situation(slots, observations, lanes, first)
+        outputs, after = self._policy.forward(obs, previous, state)
+        action = self._policy.choose(outputs, rng)
+        tree.assign(self._memory.state, lanes, after)
+        self._memory.remember(action, lanes=lanes)
+
+        if self._pending:
+            for slot, lane in zip(slots, lanes, strict=True):
+                self._pending.close(lane, slot.reward)
+            columns = {
+                "inputs": {"obs": obs, **previous},
+                "action": action,
+                **{column: outputs[output] for column, output in self._kind.outputs.items()},
+                "first": first,
+                "weights_iteration": np.full(len(lanes), self._policy.iteration, np.int32),
+                "state": state,
+            }
+            self._pending.open(lanes, columns)
+        for slot, is_first in zip(slots, first.tolist(), strict=True):
+            if not is_first:
+                slot.reward = 0.0
+        return self._module_spec.actions.to_env(action)
+
+    def leave(self, slots: Sequence[AgentSlot], endings: Sequence[Ending]) -> None:
+        """Close these agents' last steps and take back their lanes."""
+        cut_short = [(slot, end) for slot, end in zip(slots, endings, strict=True) if not end.terminated]
+        seen = [(slot, AgentObservation(end.obs, None)) for slot, end in cut_short if end.obs is not None]
+        self.bootstrap([slot for slot, _ in seen], [observation for _, observation in seen], truncated=True)
+        for slot, end in zip(slots, endings, strict=True):
+            assert slot.lane is not None
+            if self._pending:
+                self._pending.close(slot.lane, slot.reward, terminated=end.terminated, truncated=not end.terminated)
+            heapq.heappush(self._free, slot.lane)
+            slot.lane, slot.reward = None, 0.0
+
+    def bootstrap(
+        self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation], *, truncated: bool = False
+    ) -> None:
+        """Close these agents' open steps with what they see now as the successor, leaving their memory as it is."""
+        pending = self._pending
+        waiting = [
+            (slot, observation, slot.lane)
+            for slot, observation in zip(slots, observations, strict=True)
+            if pending and slot.lane is not None and pending.is_open(slot.lane)
+        ]
+        if not (pending and waiting):
+            return
+        slots, observations, lanes = zip(*waiting, strict=True)
+        obs, previous, state = self._situation(slots, observations, list(lanes))
+        pending.follow(lanes, {"inputs": {"obs": obs, **previous}, "state": state})
+        for slot, lane in zip(slots, lanes, strict=True):
+            pending.close(lane, slot.reward, truncated=truncated)
+
+    def start_sequences(self) -> None:
+        if self._pending:
+            self._pending.start_sequences()
+
+    def fragment(self) -> Fragment | None:
+        return self._pending.fragment(self._lane_count) if self._pending else None
+
+    def _situation(
+        self,
+        slots: Sequence[AgentSlot],
+        observations: Sequence[AgentObservation],
+        lanes: list[int],
+        first: np.ndarray | None = None,
+    ) -> tuple[Columns, Columns, Tree]:
+        """Everything that these seats' next outputs depend on. `first` is given when they are about to act."""
+        try:
+            obs = self._module_spec.observations.stack([p.obs for p in observations], [p.mask for p in observations])
+            if first is not None:
+                self._module_spec.observations.masks.require_a_choice(obs)
+        except EnvFault as fault:
+            raise EnvFault(slots[fault.index].env, f"for agent {slots[fault.index].agent!r}, {fault}") from None
+        if self._memory.previous:
+            rewards = np.array([slot.reward for slot in slots])
+            self._memory.remember(reward=rewards if first is None else rewards * ~first, lanes=lanes)
+        return obs, tree.select(self._memory.previous, lanes), tree.select(self._memory.state, lanes)
+
+    def _take_lane(self, slot: AgentSlot) -> int:
+        if not self._free:
+            self._free.append(self._lane_count)
+            self._lane_count += 1
+            self._memory.add_lane()
+        slot.lane = heapq.heappop(self._free)
+        return slot.lane

@@ -1,0 +1,55 @@
+"""What the two kinds of lanes, single-agent and multi-agent, have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from ray_rl.core.errors import EnvError, EnvFault
+from ray_rl.core.fragment import Episode, Fragment
+from ray_rl.core.timers import Stopwatch
+from ray_rl.env_runners.fragment_kind import FragmentKind
+from ray_rl.env_runners.monitor import EpisodeMonitor
+
+Sample = tuple[dict[str, Fragment], list[Episode], int]  # by policy; the episodes that ended; the env steps taken
+
+
+class Sampler(ABC):
+    def __init__(self, name: str, size: int, monitor: EpisodeMonitor, kind: FragmentKind) -> None:
+        self._name, self._monitor, self._kind = name, monitor, kind
+        self._lengths = np.zeros(size, np.int64)  # of each env's episode so far
+        self._unannounced = 0
+        self.in_envs = Stopwatch()  # stepping, resetting and recording them
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int]) -> None:
+        """Begin an episode in each of the first `len(seeds)` envs."""
+
+    @abstractmethod
+    def start_sequences(self) -> None:
+        """Make each lane's next step the start of a sequence."""
+
+    @abstractmethod
+    def sample(self, length: int, rng: np.random.Generator) -> Sample:
+        """Take `length` steps in every env."""
+
+    @abstractmethod
+    def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
+        """One whole episode for each seed, side by side. Without `rng` the actions are the likeliest."""
+
+    def _announce(self) -> None:
+        """Tell the watcher of the episodes that `reset` began, now that it has had the chance to be cued."""
+        for index in range(self._unannounced):
+            self._monitor.began(index)
+        self._unannounced = 0
+
+    @contextmanager
+    def _locating_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except EnvFault as fault:
+            place = f"{self._name}, env {fault.index}, step {self._lengths[fault.index]} of its episode"
+            error = EnvError(f"{place}: {fault}")
+            error.raised = fault.__cause__ is not None
+            raise error from fault.__cause__

@@ -1,0 +1,175 @@
+"""Single-agent lanes. Every env acts on every step, so a fragment is filled a whole row at a time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ray_rl.core import tree
+from ray_rl.core.errors import EnvFault
+from ray_rl.core.fragment import DEFAULT_POLICY, NO_ROW, Episode, Fragment, concatenate, numbered
+from ray_rl.core.tree import Tree
+from ray_rl.env_runners.fragment_kind import FragmentKind
+from ray_rl.env_runners.monitor import EpisodeMonitor
+from ray_rl.env_runners.sampler import Sample, Sampler
+from ray_rl.envs.single_agent import SingleAgentEnvs
+from ray_rl.modules.acting import BatchPolicy, LaneMemory
+from ray_rl.modules.observations import Columns
+
+
+class SingleAgentSampler(Sampler):
+    def __init__(
+        self, name: str, envs: SingleAgentEnvs, policy: BatchPolicy, monitor: EpisodeMonitor, kind: FragmentKind
+    ) -> None:
+        super().__init__(name, envs.size, monitor, kind)
+        self._envs, self._policy, self._module_spec = envs, policy, policy.module_spec
+        self._observations = policy.module_spec.observations
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self._lengths[:] = 0
+        with self._locating_faults():
+            self._obs = self._stack(self._envs.reset(seeds))
+        lanes = len(next(iter(self._obs.values())))
+        self._memory = LaneMemory(self._policy, lanes)
+        self._returns = np.zeros(lanes)
+        self._first = np.ones(lanes, bool)
+        self._idle: np.ndarray | None = None  # lanes that a vector env will spend the next step resetting
+        self._unannounced = lanes
+        self.start_sequences()
+
+    def start_sequences(self) -> None:
+        self._clock = 0
+
+    def sample(self, length: int, rng: np.random.Generator) -> Sample:
+        policy, memory, actions = self._policy, self._memory, self._module_spec.actions
+        lanes, sequence_length = len(self._first), self._kind.state_interval(policy)
+        steps = self._empty_steps(length, lanes)
+        noise = actions.noise(rng, length, lanes)
+        states: list[Tree] = []
+        successors: list[Tree] = []
+        kept = self._kind.outputs.items()
+        episodes: list[Episode] = []
+        self._announce()
+
+        with self._locating_faults():
+            for t in range(length):
+                if policy.network.recurrent and self._clock % sequence_length == 0:
+                    steps["state_row"][t] = np.arange(lanes) + lanes * len(states)
+                    states.append(tree.apply(np.copy, memory.state))
+                self._clock += 1
+                tree.assign(steps["inputs"], t, {"obs": self._obs, **memory.previous})
+                steps["first"][t] = self._first
+
+                outputs, memory.state = policy.forward(self._obs, memory.previous, memory.state)
+                steps["action"][t] = action = actions.choose(
+                    outputs["action_dist_inputs"], noise[t], policy.exploration
+                )
+                for column, output in kept:
+                    steps[column][t] = outputs[output]
+
+                reward, terminated, truncated = self._step(action)
+                memory.remember(action, reward)
+                self._first = np.zeros(lanes, bool)
+                if self._idle is not None:
+                    idle, self._idle = self._idle, None
+                    steps["valid"][t, idle] = terminated[idle] = truncated[idle] = False
+                    self._begin(idle)
+                steps["reward"][t], steps["terminated"][t], steps["truncated"][t] = reward, terminated, truncated
+
+                ended = terminated | truncated
+                if t == length - 1 or truncated.any():
+                    followed = (steps["valid"][t] if t == length - 1 else truncated) & ~terminated
+                    steps["successor_row"][t, followed] = 0
+                    situation = {"inputs": {"obs": self._obs, **memory.previous}, "state": memory.state}
+                    successors.append(tree.select(situation, followed))
+                if ended.any():
+                    indices = np.flatnonzero(ended)
+                    episodes += [self._end(index) for index in indices.tolist()]
+                    self._restart(indices)
+
+        steps["successor_row"] = numbered(steps["successor_row"].ravel() != NO_ROW).reshape(length, lanes)
+        fragment = Fragment(
+            steps, concatenate(states or [tree.select(memory.state, slice(0))]), concatenate(successors)
+        )
+        return {DEFAULT_POLICY: fragment}, episodes, int(steps["valid"].sum())
+
+    def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
+        self.reset(seeds)
+        self._announce()
+        finished = np.arange(len(self._first)) >= len(seeds)
+        episodes: dict[int, Episode] = {}
+        with self._locating_faults():
+            for step in range(1, max_steps + 1):
+                reward, terminated, truncated = self._step(self._policy.act(self._obs, self._memory, rng), finished)
+                self._memory.remember(reward=reward)
+                ended = terminated | truncated
+                for index in np.flatnonzero((ended | (step == max_steps)) & ~finished).tolist():
+                    episodes[index], finished[index] = self._end(index, capped=not ended[index]), True
+                if finished.all():
+                    break
+                self._idle = None
+                if ended.any() and not self._envs.can_pause:
+                    self._restart(np.flatnonzero(ended))
+        return [episodes[index] for index in range(len(seeds))]
+
+    def _step(
+        self, action: np.ndarray, finished: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if self._observations.masks.source:
+            acting = np.ones(len(action), bool) if finished is None else ~finished
+            acting[[] if self._idle is None else self._idle] = False
+            self._observations.masks.require_a_choice(self._obs, acting)
+        self._lengths += 1
+        actions = self._module_spec.actions.to_env(action)
+        with self.in_envs:
+            obs, reward, terminated, truncated = self._envs.step(actions, finished)
+        self._obs = self._stack(obs)
+        self._returns += reward
+        with self.in_envs:
+            self._monitor.stepped()
+        self._monitor.cap(self._returns)
+        return reward, terminated, truncated
+
+    def _stack(self, observations: Sequence[Any]) -> Columns:
+        return self._observations.stack(observations, self._envs.masks(range(len(observations))))
+
+    def _end(self, index: int, *, capped: bool = False) -> Episode:
+        total = float(self._returns[index])
+        episode = Episode(total, int(self._lengths[index]), {DEFAULT_POLICY: [total]}, capped=capped)
+        return self._monitor.ended(index, episode)
+
+    def _restart(self, indices: np.ndarray) -> None:
+        self._lengths[indices] = 0
+        with self.in_envs:
+            firsts = self._envs.restart(indices.tolist())
+        if firsts is None:
+            self._idle = indices
+            return
+        try:
+            tree.assign(self._obs, indices, self._observations.stack(firsts, self._envs.masks(indices.tolist())))
+        except EnvFault as fault:
+            raise EnvFault(int(indices[fault.index]), str(fault)) from None
+        self._begin(indices)
+
+    def _begin(self, indices: np.ndarray) -> None:
+        self._memory.forget(indices)
+        self._first[indices], self._returns[indices], self._lengths[indices] = True, 0.0, 0
+        for index in indices.tolist():
+            self._monitor.began(index)
+
+    def _empty_steps(self, length: int, lanes: int) -> dict[str, Any]:
+        def column(dtype: type, *shape: int) -> np.ndarray:
+            return np.zeros((length, lanes, *shape), dtype)
+
+        actions = self._module_spec.actions
+        outputs = {"action_dist_inputs": (actions.dist_size,), "value": ()}
+        return {
+            "inputs": self._module_spec.zero_inputs(length, lanes),
+            "action": column(actions.dtype, *actions.shape),
+            **{name: column(np.float32, *outputs[name]) for name in self._kind.outputs},
+            "reward": column(np.float32),
+            **{name: column(bool) for name in ("first", "terminated", "truncated")},
+            "weights_iteration": np.full((length, lanes), self._policy.iteration, np.int32),
+            "valid": np.ones((length, lanes), bool),
+            **{name: np.full((length, lanes), NO_ROW, np.int32) for name in ("state_row", "successor_row")},
+        }

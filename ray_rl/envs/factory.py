@@ -1,0 +1,90 @@
+"""Making a runner's envs, whichever kind they turn out to be, and looking at one to learn its spaces."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from ray_rl.core.errors import ConfigError, EnvError, EnvFault, summary
+from ray_rl.envs.multi_agent import Agent, AgentObservation, MultiAgentEnvs, adapter_for
+from ray_rl.envs.single_agent import EnvList, SingleAgentEnvs, VectorEnvAdapter, close_all, mask_in
+from ray_rl.envs.source import EnvSource
+
+
+@dataclass(frozen=True)
+class EnvInfo:
+    """What making and resetting an env once has shown. A single-agent env has the one agent None."""
+
+    source: EnvSource
+    spaces: dict[Agent, tuple[Any, Any]]  # observation and action
+    first: dict[Agent, AgentObservation]  # those that act first
+    masks_in_info: bool
+    vector_size: int | None = None
+
+    @property
+    def multi_agent(self) -> bool:
+        return None not in self.spaces
+
+
+def make_envs(make: Callable[[int], Any], count: int, name: str) -> SingleAgentEnvs | MultiAgentEnvs:
+    """`count` envs from `make(vector_index)`, or one vector env if that is what it makes."""
+    envs = [make(0)]
+    try:
+        if isinstance(envs[0], VectorEnv):
+            if not hasattr(envs[0], "single_observation_space"):
+                raise ConfigError(
+                    f"{name} gave a vector env with no single_observation_space. If SuperSuit made it from a "
+                    "PettingZoo env, give that env itself.",
+                    "env",
+                )
+            return VectorEnvAdapter(envs[0])
+        multi_agent = adapter_for(envs[0]) is not None
+        for needed in ("reset", "step", *(() if multi_agent else ("observation_space", "action_space"))):
+            if getattr(envs[0], needed, None) is None:
+                raise ConfigError(f"{name} gave {envs[0]!r:.60}, which is not an env: it has no {needed}.", "env")
+        envs.extend(make(index) for index in range(1, count))
+        return MultiAgentEnvs(envs) if multi_agent else EnvList(envs)
+    except BaseException:
+        close_all(envs)
+        raise
+
+
+def inspect_env(source: EnvSource) -> EnvInfo:
+    with closing(make_envs(lambda index: source.make(0, index), 1, source.name)) as envs:
+        try:
+            return (
+                _inspect_multi_agent(source, envs)
+                if isinstance(envs, MultiAgentEnvs)
+                else _inspect_single_agent(source, envs)
+            )
+        except EnvFault as fault:
+            raise at_first_reset(source, fault) from fault.__cause__
+
+
+def at_first_reset(source: EnvSource, fault: EnvFault) -> EnvError:
+    return EnvError(f"{source.name}, at its first reset: {fault}")
+
+
+def _inspect_single_agent(source: EnvSource, envs: SingleAgentEnvs) -> EnvInfo:
+    first = AgentObservation(envs.reset([0])[0], envs.masks([0])[0])
+    size = envs.size if isinstance(envs, VectorEnvAdapter) else None
+    return EnvInfo(
+        source, {None: (envs.observation_space, envs.action_space)}, {None: first}, first.mask is not None, size
+    )
+
+
+def _inspect_multi_agent(source: EnvSource, envs: MultiAgentEnvs) -> EnvInfo:
+    envs.reset(0, seed=0)
+    adapter, first = envs.adapters[0], envs.observe(0).observations
+    masks = any(mask_in(info) is not None for info in adapter.infos())
+    spaces = {}
+    for agent in [*adapter.possible_agents(), *first]:
+        try:
+            spaces[agent] = adapter.spaces(agent)
+        except Exception as error:
+            raise ConfigError(f"{source.name} has no spaces for agent {agent!r}. {summary(error)}", "env") from error
+    if not spaces:
+        raise ConfigError(f"{source.name} has no agents: possible_agents is empty.", "env")
+    return EnvInfo(source, spaces, first, masks or any(observation.mask is not None for observation in first.values()))

@@ -1,0 +1,262 @@
+"""Multi-agent envs behind one interface: PettingZoo's AEC and parallel APIs, and RLlib's `MultiAgentEnv`.
+
+They are recognised by their classes' names and their methods, so neither library is imported here.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ray_rl.envs.rendering import frame_rate
+from ray_rl.envs.single_agent import Envs, blaming, checked_reward, mask_in, raised
+
+Agent = Hashable
+
+_NOT_AGENTS = ("__all__", "__common__")
+_RLLIB_WRAPPERS = {"PettingZooEnv": "env", "ParallelPettingZooEnv": "par_env"}  # and where each keeps the inner env
+
+
+class AgentObservation(NamedTuple):
+    """What an agent is given to act on."""
+
+    obs: Any
+    mask: Any  # from its info dict, or None
+
+
+class Ending(NamedTuple):
+    terminated: bool  # otherwise it was truncated
+    obs: Any = None  # the final observation, if the env gave one
+
+
+@dataclass
+class Turn:
+    """Everything that has happened since the last actions."""
+
+    observations: dict[Agent, AgentObservation] = field(default_factory=dict)  # the agents that must act now
+    rewards: dict[Agent, Any] = field(default_factory=dict)
+    endings: dict[Agent, Ending] = field(default_factory=dict)
+    over: Ending | None = None  # how the episode ended for any agent that has no ending of its own
+
+
+class MultiAgentAdapter(ABC):
+    """`reset` or `act` moves the env; `observe` must follow. Between the two, `render` shows that move's outcome."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.last_infos: dict[Agent, Any] = {}  # of every agent that this episode has had
+
+    @abstractmethod
+    def reset(self, seed: int | None) -> None: ...
+
+    @abstractmethod
+    def act(self, actions: dict[Agent, Any]) -> None: ...
+
+    @abstractmethod
+    def observe(self) -> Turn: ...
+
+    def possible_agents(self) -> list[Agent]:
+        """In an order that is the same in every process. Valid after a reset."""
+        return list(getattr(self.env, "possible_agents", None) or self.env.agents)
+
+    @abstractmethod
+    def infos(self) -> Iterable[Any]:
+        """Every agent's latest info dict."""
+
+    def pending_rewards(self) -> dict[Agent, Any]:
+        """Rewards that have been earned but that no turn has reported yet."""
+        return {}
+
+    def spaces(self, agent: Agent) -> tuple[Any, Any]:
+        return self.env.observation_space(agent), self.env.action_space(agent)
+
+    def render(self) -> Any:
+        return self.env.render()
+
+
+class AECAdapter(MultiAgentAdapter):
+    """One agent acts at a time, and learns what its action earned when it is next selected."""
+
+    def reset(self, seed: int | None) -> None:
+        self.env.reset(seed=seed)
+        self._present: list[Agent] = []
+
+    def act(self, actions: dict[Agent, Any]) -> None:
+        (action,) = actions.values()
+        self._present = list(self.env.agents)
+        self.env.step(action)
+
+    def infos(self) -> Iterable[Any]:
+        return self.env.infos.values()
+
+    def pending_rewards(self) -> dict[Agent, Any]:
+        env = self.env
+        return {agent: env._cumulative_rewards[agent] for agent in env.agents if agent != env.agent_selection}
+
+    def observe(self) -> Turn:
+        turn, env = Turn(), self.env
+        vanished = [agent for agent in self._present if agent not in env.agents]  # without their clean-up steps
+        for agent in vanished:
+            turn.rewards[agent] = env._cumulative_rewards.get(agent, 0.0)
+            turn.endings[agent] = Ending(bool(env.terminations.get(agent) or not env.truncations.get(agent)))
+        while env.agents:
+            agent = env.agent_selection
+            if agent in turn.endings:
+                raise RuntimeError(f"agent {agent!r} has ended but was selected again; step(None) should remove it")
+            obs, turn.rewards[agent], terminated, truncated, info = env.last()
+            self.last_infos[agent] = info
+            if not (terminated or truncated):
+                turn.observations[agent] = AgentObservation(obs, mask_in(info))
+                return turn
+            turn.endings[agent] = Ending(bool(terminated), obs)
+            env.step(None)  # clean-up, which is no env step
+        turn.over = Ending(terminated=True)
+        return turn
+
+
+class _DictAdapter(MultiAgentAdapter):
+    """An env whose `reset` and `step` give dicts by agent."""
+
+    def reset(self, seed: int | None) -> None:
+        obs, infos = _dicts(self.env.reset(seed=seed), "reset", "observations", "infos")
+        self._last: tuple[Any, ...] = (obs, {}, {}, {}, infos)
+
+    def act(self, actions: dict[Agent, Any]) -> None:
+        self._last = self.env.step(actions)
+
+    def infos(self) -> Iterable[Any]:
+        return self._last[-1].values()
+
+    def observe(self) -> Turn:
+        self._last = _dicts(self._last, "step", "observations", "rewards", "terminations", "truncations", "infos")
+        obs, rewards, terminated, truncated, infos = self._last
+        self.last_infos |= infos
+        turn = Turn(rewards={agent: reward for agent, reward in rewards.items() if agent not in _NOT_AGENTS})
+        for agent in {**terminated, **truncated}:
+            if agent not in _NOT_AGENTS and (terminated.get(agent) or truncated.get(agent)):
+                turn.endings[agent] = Ending(bool(terminated.get(agent)), obs.get(agent))
+        for agent in obs:
+            if agent not in turn.endings:
+                turn.observations[agent] = AgentObservation(obs[agent], mask_in(infos.get(agent)))
+        return turn
+
+
+class ParallelAdapter(_DictAdapter):
+    """Every agent in `env.agents` acts at once. One that drops out of that list without a flag has terminated."""
+
+    def reset(self, seed: int | None) -> None:
+        super().reset(seed)
+        self._present: list[Agent] = []
+
+    def observe(self) -> Turn:
+        turn, present = super().observe(), list(self.env.agents)
+        for agent in self._present:
+            if agent not in present:
+                turn.endings.setdefault(agent, Ending(terminated=True))
+        turn.observations = {agent: turn.observations[agent] for agent in present if agent in turn.observations}
+        self._present = present
+        if all(agent in turn.endings for agent in present):
+            turn.over = Ending(terminated=True)
+        elif not turn.observations:
+            raise ValueError(f"env.agents is {present}, but none of them has an observation")
+        return turn
+
+
+class RLlibAdapter(_DictAdapter):
+    """The agents that have an observation act next, and the episode ends with "__all__" or with its last agent."""
+
+    def __init__(self, env: Any, inner: MultiAgentAdapter | None = None) -> None:
+        """`inner` is the PettingZoo env inside a subclass of one of RLlib's wrappers, which misreport it."""
+        super().__init__(env)
+        self._inner = inner
+
+    def reset(self, seed: int | None) -> None:
+        super().reset(seed)
+        self._in_play: set[Agent] = set()
+
+    def observe(self) -> Turn:
+        turn, (_, _, terminated, truncated, _) = super().observe(), self._last
+        self._in_play = (self._in_play | turn.observations.keys()) - turn.endings.keys()
+        emptied = bool(turn.endings) and not self._in_play
+        if terminated.get("__all__") or truncated.get("__all__") or emptied:
+            turn.over = Ending(bool(terminated.get("__all__")))
+            turn.endings |= {
+                agent: turn.over._replace(obs=observation.obs) for agent, observation in turn.observations.items()
+            }
+            turn.observations = {}
+        return turn
+
+    def possible_agents(self) -> list[Agent]:
+        if self._inner:
+            return self._inner.possible_agents()
+        env, unordered = self.env, getattr(self.env, "_agent_ids", None)
+        agents = list(env.possible_agents or env.agents or unordered or env.observation_spaces or self._last[0])
+        return sorted(agents, key=str) if unordered else agents
+
+    def spaces(self, agent: Agent) -> tuple[Any, Any]:
+        return self.env.get_observation_space(agent), self.env.get_action_space(agent)
+
+    def render(self) -> Any:
+        return (self._inner or self.env).render()
+
+
+def _dicts(returned: Any, method: str, *names: str) -> tuple[Any, ...]:
+    if isinstance(returned, tuple) and len(returned) == len(names):
+        returned = (*returned[:-1], returned[-1] or {})
+        if {*map(type, returned)} == {dict} or all(isinstance(part, Mapping) for part in returned):
+            return returned
+    raise TypeError(f"{method}() should return ({', '.join(names)}), each a dict by agent")
+
+
+def adapter_for(env: Any) -> MultiAgentAdapter | None:
+    """The adapter for a multi-agent env, or None for any other."""
+    rllib = {cls.__name__: cls for cls in type(env).__mro__ if cls.__module__.startswith("ray.rllib.env")}
+    for name, attribute in _RLLIB_WRAPPERS.items():
+        if name in rllib:
+            inner = adapter_for(getattr(env, attribute))
+            plain = all(getattr(type(env), method) is getattr(rllib[name], method) for method in ("reset", "step"))
+            return inner if plain else RLlibAdapter(env, inner)
+    if "MultiAgentEnv" in rllib:
+        return RLlibAdapter(env)
+    space = getattr(type(env), "observation_space", None)
+    if callable(space):  # a method that takes the agent
+        return AECAdapter(env) if hasattr(type(env), "last") else ParallelAdapter(env)
+    return None
+
+
+class MultiAgentEnvs(Envs):
+    """Several copies of one multi-agent env. Whatever an env raises is blamed on it by index."""
+
+    def __init__(self, envs: Sequence[Any]) -> None:
+        self.instances, self.size = list(envs), len(envs)
+        self.adapters = [adapter for env in envs if (adapter := adapter_for(env))]
+
+    def reset(self, index: int, seed: int | None = None) -> None:
+        self.adapters[index].last_infos = {}
+        with blaming(index, "reset"):
+            self.adapters[index].reset(seed)
+
+    def act(self, actions: dict[int, dict[Agent, Any]]) -> None:
+        """One env straight after another, with nothing in between to push their code out of the cache."""
+        try:
+            for index, chosen in actions.items():
+                self.adapters[index].act(chosen)
+        except Exception as error:
+            raise raised(index, "step", error) from error
+
+    def observe(self, index: int) -> Turn:
+        try:
+            turn = self.adapters[index].observe()
+        except Exception as error:
+            raise raised(index, "step", error) from error
+        turn.rewards = {agent: checked_reward(index, reward, agent) for agent, reward in turn.rewards.items()}
+        return turn
+
+    def render(self, index: int) -> Any:
+        return self.adapters[index].render()
+
+    def ending(self, index: int) -> tuple[Any, Any]:
+        return self.instances[index], self.adapters[index].last_infos
+
+    def frame_rate(self) -> float:
+        return frame_rate(self.adapters[0].env)

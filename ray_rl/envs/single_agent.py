@@ -1,0 +1,242 @@
+"""Several single-agent envs stepped together: separate copies, or a Gymnasium vector env of the user's own.
+
+Both follow one protocol. `step` gives an ended episode's *final* observation and resets nothing; `restart` then gives
+the first observation of the next episode.
+"""
+
+import logging
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import iterate
+
+from ray_rl.core.errors import EnvFault, summary, user_traceback
+from ray_rl.envs.rendering import frame_rate
+
+logger = logging.getLogger(__name__)
+
+
+class Transition(NamedTuple):
+    obs: Sequence[Any]
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
+class Envs(ABC):
+    """A runner's envs, of any kind, as the recorder sees them."""
+
+    instances: list[Any]  # the env objects
+    size: int
+
+    @abstractmethod
+    def render(self, index: int) -> Any: ...
+
+    @abstractmethod
+    def ending(self, index: int) -> tuple[Any, Any]:
+        """The env whose episode has just ended, and its last info."""
+
+    def shows(self, index: int) -> bool:
+        """Whether `render` would show the step just taken."""
+        return True
+
+    def frame_rate(self) -> float:
+        return frame_rate(self.instances[0])
+
+    def close(self) -> None:
+        close_all(self.instances)
+
+
+class SingleAgentEnvs(Envs):
+    observation_space: Any
+    action_space: Any
+    can_pause = True  # an env whose episode has ended can be left as it is while the others go on
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
+        """Start the first `len(seeds)` envs, or all of them if they cannot be started apart."""
+
+    @abstractmethod
+    def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
+        """Envs that are `finished` pause if they can. What comes back for them means nothing."""
+
+    @abstractmethod
+    def restart(self, indices: Sequence[int]) -> Sequence[Any] | None:
+        """None means that the next `step` ignores these envs' actions and gives their first observations instead."""
+
+    @abstractmethod
+    def masks(self, indices: Iterable[int]) -> list[Any]:
+        """The action mask in each env's latest info dict, or None."""
+
+
+class EnvList(SingleAgentEnvs):
+    def __init__(self, envs: list[Any]) -> None:
+        self.instances, self.size = envs, len(envs)
+        self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
+        self._results: list[Any] = []
+        self._infos: dict[int, Any] = {}
+
+    def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
+        return [self._reset(index, seed=seed) for index, seed in enumerate(seeds)]
+
+    def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
+        results: list[Any] = []
+        try:
+            if finished is None:
+                for env, action in zip(self.instances, actions, strict=True):
+                    results.append(env.step(action))
+            else:
+                for index, action in enumerate(actions):
+                    results.append(self._results[index] if finished[index] else self.instances[index].step(action))
+        except Exception as error:
+            raise raised(len(results), "step", error) from error
+        self._results = results
+        try:
+            obs, reward, terminated, truncated, infos = zip(*results, strict=True)
+        except (TypeError, ValueError):
+            raise EnvFault(0, "step() should return (observation, reward, terminated, truncated, info)") from None
+        self._infos = dict(enumerate(infos))
+        return _transition(obs, reward, terminated, truncated)
+
+    def restart(self, indices: Sequence[int]) -> Sequence[Any]:
+        return [self._reset(index) for index in indices]
+
+    def masks(self, indices: Iterable[int]) -> list[Any]:
+        return [mask_in(self._infos[index]) for index in indices]
+
+    def render(self, index: int) -> Any:
+        return self.instances[index].render()
+
+    def ending(self, index: int) -> tuple[Any, Any]:
+        return self.instances[index], self._infos[index]
+
+    def _reset(self, index: int, **seed: int) -> Any:
+        with blaming(index, "reset"):
+            returned = self.instances[index].reset(**seed)
+        if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], dict)):
+            raise EnvFault(index, "reset() should return (observation, info)")
+        self._infos[index] = returned[1]
+        return returned[0]
+
+
+class VectorEnvAdapter(SingleAgentEnvs):
+    """A vector env in any of Gymnasium's three autoreset modes."""
+
+    can_pause = False
+
+    def __init__(self, env: VectorEnv) -> None:
+        self.instances, self.size, self._env = [env], env.num_envs, env
+        self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
+        # Gymnasium's own vector envs share one metadata dict between instances, so the attribute is asked first.
+        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._ended = np.zeros(self.size, bool)
+        self._firsts: Sequence[Any] = []
+        self._info: dict[str, Any] = {}
+
+    def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
+        self._ended[:] = False
+        with blaming(0, "reset"):
+            obs, self._info = self._env.reset(seed=seeds[0])
+        return self._rows(obs)
+
+    def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
+        with blaming(0, "step"):
+            obs, reward, terminated, truncated, info = self._env.step(np.asarray(actions))
+        self._info = info
+        step = _transition(self._rows(obs), reward, terminated, truncated)
+        self._ended = step.terminated | step.truncated
+        if self._mode is not AutoresetMode.SAME_STEP or not self._ended.any():
+            return step
+        if "final_obs" not in info:
+            raise EnvFault(0, "a vector env that resets on the same step should put 'final_obs' in its info")
+        self._firsts = step.obs
+        return step._replace(obs=[info["final_obs"][i] if end else step.obs[i] for i, end in enumerate(self._ended)])
+
+    def restart(self, indices: Sequence[int]) -> Sequence[Any] | None:
+        mask, self._ended = self._ended, np.zeros(self.size, bool)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            return None
+        if self._mode is AutoresetMode.DISABLED:
+            with blaming(indices[0], "reset"):
+                obs, self._info = self._env.reset(options={"reset_mask": mask})
+            self._firsts = self._rows(obs)
+        return [self._firsts[index] for index in indices]
+
+    def masks(self, indices: Iterable[int]) -> list[Any]:
+        masks, present = mask_in(self._info), self._info.get("_action_mask")
+        return [None if masks is None or (present is not None and not present[i]) else masks[i] for i in indices]
+
+    def render(self, index: int) -> Any:
+        frames: Any = self._env.render()
+        return None if frames is None else frames[index]
+
+    def shows(self, index: int) -> bool:
+        return not (self._mode is AutoresetMode.SAME_STEP and self._ended[index])  # it has already been reset
+
+    def ending(self, index: int) -> tuple[Any, Any]:
+        info = self._info if self.shows(index) else self._info.get("final_info", {})
+        return self._env, _row_of(info, index)
+
+    def _rows(self, obs: Any) -> Any:
+        return obs if isinstance(obs, np.ndarray) else list(iterate(self._env.observation_space, obs))
+
+
+def _row_of(info: dict[str, Any], index: int) -> dict[str, Any]:
+    """One env's share of a vector env's info, in which `_key` says which envs have `key`."""
+    return {
+        key: _row_of(value, index) if isinstance(value, dict) else value[index]
+        for key, value in info.items()
+        if f"_{key}" in info and info[f"_{key}"][index]
+    }
+
+
+def mask_in(info: Any) -> Any:
+    return info.get("action_mask") if isinstance(info, dict) else None
+
+
+def close_all(envs: Sequence[Any]) -> None:
+    for env in envs:
+        try:
+            if hasattr(env, "close"):
+                env.close()
+        except Exception as error:
+            logger.warning("%s.close() raised %s", type(env).__name__, summary(error))
+
+
+def raised(index: int, method: str, error: Exception) -> EnvFault:
+    return EnvFault(index, f"{method}() raised\n{user_traceback(error)}")
+
+
+@contextmanager
+def blaming(index: int, method: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise raised(index, method, error) from error
+
+
+def checked_reward(index: int, reward: Any, agent: Any = None) -> float:
+    try:
+        value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        if math.isfinite(value):
+            return value
+        problem = "NaN" if math.isnan(value) else str(value)
+    except (TypeError, ValueError):
+        problem = f"{reward!r:.60}, not a number"
+    raise EnvFault(index, ("" if agent is None else f"for agent {agent!r}, ") + f"reward is {problem}")
+
+
+def _transition(obs: Sequence[Any], reward: Any, terminated: Any, truncated: Any) -> Transition:
+    try:
+        rewards = np.array(reward, np.float64).reshape(len(obs))
+    except (TypeError, ValueError):
+        rewards = None
+    if rewards is None or not np.isfinite(rewards).all():
+        rewards = np.array([checked_reward(index, value) for index, value in enumerate(reward)])
+    return Transition(obs, rewards, np.array(terminated, bool).reshape(-1), np.array(truncated, bool).reshape(-1))

@@ -1,0 +1,40 @@
+"""Reward normalisation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ray_rl.core.fragment import Fragment
+
+
+@dataclass(frozen=True)
+class RewardScale:
+    """The root mean square of the running discounted return, over the whole run.
+
+    Rewards divided by it give values of order 1 in any env. The usual standard deviation would be 0, and the rewards
+    huge, wherever the return hardly varies.
+    """
+
+    count: float = 0.0
+    mean_square: float = 0.0
+    running: dict[int, np.ndarray] = field(default_factory=dict)  # each runner's lanes, carried between batches
+
+    @property
+    def value(self) -> float:
+        return float(np.sqrt(self.mean_square)) or 1.0
+
+    def updated(self, fragments: Mapping[int, Fragment], gamma: float) -> "RewardScale":
+        """`fragments` are by runner, in order."""
+        count, total, carried = self.count, self.mean_square * self.count, dict(self.running)
+        for runner, fragment in fragments.items():
+            valid = fragment.steps["valid"]
+            decay = np.where(valid, gamma * ~fragment.steps["first"], 1.0)
+            returns = np.where(valid, fragment.steps["reward"], 0.0).astype(np.float64)
+            running = carried.get(runner, np.zeros(0))[: valid.shape[1]]  # a replacement starts with fewer lanes
+            running = np.pad(running, (0, valid.shape[1] - len(running)))  # lanes are added as agents join
+            for t in range(len(returns)):
+                running = returns[t] = returns[t] + decay[t] * running
+            count, total = count + int(valid.sum()), total + float(np.square(returns[valid]).sum())
+            carried[runner] = running
+        return RewardScale(count, total / max(count, 1), carried)

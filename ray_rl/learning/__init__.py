@@ -1,1 +1,0 @@
-"""Turning fragments into new weights."""

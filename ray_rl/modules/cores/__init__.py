@@ -1,0 +1,6 @@
+"""Recurrent cores: the one base, `RecurrentCore`, and the table of the built-in cores that `model.core` can name."""
+
+from ray_rl.modules.cores.base import RecurrentCore
+from ray_rl.modules.cores.gated import GRU, LSTM
+
+CORES: dict[str, type[RecurrentCore]] = {"lstm": LSTM, "gru": GRU}

@@ -1,0 +1,144 @@
+"""The base of every recurrent core, in every framework."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ray_rl.backends import Array, Backend
+from ray_rl.core import tree
+from ray_rl.core.errors import SpecError
+from ray_rl.core.tree import Tree
+from ray_rl.modules.spec import Checker, Spec
+
+CoreStep = Callable[[Tree, Tree], tuple[Tree, Tree]]  # (x, state) -> (output, state)
+
+
+def scan_with_resets(
+    ops: Backend, step: CoreStep, xs: Tree, state: Tree, initial: Tree, first: Array, valid: Array | None = None
+) -> tuple[Tree, Tree]:
+    """Run `step` along `[T, B, ...]`. The state resets where `first`, and stands still where not `valid`."""
+    initial = tree.apply(ops.asarray, initial)
+
+    def choose(condition: Array, a: Tree, b: Tree) -> Tree:
+        return tree.apply(lambda x, y: ops.where(ops.reshape(condition, (-1,) + (1,) * (len(y.shape) - 1)), x, y), a, b)
+
+    def one_step(state: Tree, now: Tree) -> tuple[Tree, Tree]:
+        output, after = step(now["x"], choose(now["first"], initial, state))
+        return (choose(now["valid"], after, state) if "valid" in now else after), output
+
+    state, outputs = ops.scan(one_step, state, {"x": xs, "first": first} | ({} if valid is None else {"valid": valid}))
+    return outputs, state
+
+
+def as_pair(returned: Any, method: str, names: str) -> tuple[Any, Any]:
+    if not (isinstance(returned, tuple) and len(returned) == 2):
+        raise SpecError(f"{method} should return ({names}) but returned a {type(returned).__name__}.")
+    return returned
+
+
+class RecurrentCore(ABC):
+    """A recurrent core written once for every framework.
+
+    A subclass makes its weights, declares its state if that is not one vector `h`, and writes one step. Initial
+    state, resets, sequences and checks are supplied here.
+    """
+
+    def __init__(self, input_size: int, size: int) -> None:
+        self.input_size = input_size
+        self.size = size
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        """A dict, nested or not, of NumPy arrays."""
+        return {}
+
+    def state_specs(self) -> dict[str, Any]:
+        """A `Spec` for each array of the state. Its first dimension is the batch, `b`, and the others have sizes."""
+        return {"h": Spec("b hidden", hidden=self.size)}
+
+    @abstractmethod
+    def step(self, ops: Backend, weights: Tree, x: Array, state: Tree) -> tuple[Array, Tree]:
+        """From `x`, `[b, input_size]`, and the state: the output, `[b, size]`, and the next state."""
+
+    def initial_state(self) -> Tree:
+        """The state at an episode's start, without a batch axis."""
+        return tree.apply(self._zeros, self._specs["state"])
+
+    def advance(self, ops: Backend, weights: Tree, x: Array, state: Tree) -> tuple[Array, Tree]:
+        """`step`, checked."""
+        if (batch := x.shape[0]) not in self._checker.verified:
+            self._check("input", x, b=batch)
+            self._check("state", state, b=batch)
+        elif type(self).__module__.startswith(__package__):  # a user's core is checked on every call
+            return self.step(ops, weights, x, state)
+        returned = self._checked(ops, self.step(ops, weights, x, state), batch)
+        self._checker.mark_verified(batch)
+        return returned
+
+    def unroll(
+        self, ops: Backend, weights: Tree, x: Array, state: Tree, first: Array, valid: Array | None = None
+    ) -> tuple[Array, Tree]:
+        """Outputs `[t, b, size]` and the last state, for inputs `[t, b, input_size]` and flags `[t, b]`."""
+        self._check_sequence(x, state, first)
+        x, step = self._for_sequence(ops, weights, x)
+        return scan_with_resets(
+            ops,
+            lambda x, state: self._checked(ops, step(x, state), x.shape[0]),
+            x,
+            state,
+            self.initial_state(),
+            first,
+            valid,
+        )
+
+    def outputs(self, ops: Backend, weights: Tree, x: Array, state: Tree, first: Array) -> Array:
+        """The outputs of `unroll` alone, which a backend may have a faster way to."""
+        return self.unroll(ops, weights, x, state, first)[0]
+
+    def _for_sequence(self, ops: Backend, weights: Tree, x: Array) -> tuple[Array, CoreStep]:
+        """The inputs and the step to loop over. Work that needs no state can be done here, once for all steps."""
+        return x, lambda x, state: self.step(ops, weights, x, state)
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    @cached_property
+    def _checker(self) -> Checker:
+        return Checker(self._name)
+
+    @cached_property
+    def _specs(self) -> dict[str, Any]:
+        state = self.state_specs()
+        return {
+            "input": Spec("b features", features=self.input_size),
+            "input sequence": Spec("t b features", features=self.input_size),
+            "resets": Spec("t b", "bool"),
+            "output": Spec("b hidden", hidden=self.size),
+            "state": state,
+            "next state": state,
+        }
+
+    def _check(self, role: str, values: Tree, **sizes: int) -> None:
+        self._checker.check(role, self._specs[role], values, **sizes)
+
+    def _check_sequence(self, x: Array, state: Tree, first: Array) -> None:
+        self._check("input sequence", x)
+        self._check("resets", first, t=x.shape[0], b=x.shape[1])
+        self._check("state", state, b=x.shape[1])
+
+    def _checked(self, ops: Backend, returned: Any, batch: int) -> tuple[Array, Tree]:
+        output, state = as_pair(ops.as_float32(returned), f"{self._name}.step", "output, state")
+        self._check("output", output, b=batch)
+        self._check("next state", state, b=batch)
+        return output, state
+
+    def _zeros(self, spec: Any) -> np.ndarray:
+        if not (isinstance(spec, Spec) and spec.dims[:1] == ["b"] and set(spec.dims[1:]) <= spec.sizes.keys()):
+            raise SpecError(
+                f"{self._name}.state_specs has {spec}. Each entry is a Spec that starts with the batch, b, and gives "
+                'the other sizes: Spec("b hidden", hidden=64).'
+            )
+        return np.zeros([spec.sizes[name] for name in spec.dims[1:]], spec.dtype)

@@ -1,0 +1,71 @@
+"""The LSTM (Hochreiter and Schmidhuber 1997) and the GRU (Cho et al. 2014)."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from ray_rl.backends.base import Array, Backend
+from ray_rl.core.tree import Tree
+from ray_rl.modules.cores.base import CoreStep, RecurrentCore
+from ray_rl.modules.folding import fold_time, unfold_time
+from ray_rl.modules.layers import orthogonal
+from ray_rl.modules.spec import Spec
+
+
+class _GatedCore(RecurrentCore):
+    """A core whose gates are `x @ kernel + bias` and `h @ recurrent`, laid side by side in torch's order."""
+
+    kind: str
+    gates: int
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        def matrix(rows: int) -> np.ndarray:
+            return np.concatenate([orthogonal(rng, (rows, self.size)) for _ in range(self.gates)], 1)
+
+        bias = np.zeros(self.gates * self.size, np.float32)
+        return {"kernel": matrix(self.input_size), "recurrent": matrix(self.size), "bias": bias}
+
+    @abstractmethod
+    def _update(self, ops: Backend, weights: Tree, from_input: Array, state: Tree) -> tuple[Array, Tree]: ...
+
+    def step(self, ops: Backend, weights: Tree, x: Array, state: Tree) -> tuple[Array, Tree]:
+        return self._update(ops, weights, ops.dense(x, weights["kernel"], weights["bias"]), state)
+
+    def outputs(self, ops: Backend, weights: Tree, x: Array, state: Tree, first: Array) -> Array:
+        self._check_sequence(x, state, first)
+        fused = ops.fused_core(self.kind, weights, x, state, first)
+        return super().outputs(ops, weights, x, state, first) if fused is None else fused
+
+    def _for_sequence(self, ops: Backend, weights: Tree, x: Array) -> tuple[Array, CoreStep]:
+        from_input = unfold_time(ops, ops.dense(fold_time(ops, x), weights["kernel"], weights["bias"]), x.shape[0])
+        return from_input, lambda from_input, state: self._update(ops, weights, from_input, state)
+
+
+class LSTM(_GatedCore):
+    kind, gates = "lstm", 4
+
+    def state_specs(self) -> dict[str, Any]:
+        return {name: Spec("b hidden", hidden=self.size) for name in "hc"}
+
+    def _update(self, ops: Backend, weights: Tree, from_input: Array, state: Tree) -> tuple[Array, Tree]:
+        write, keep, candidate, read = ops.split(from_input + state["h"] @ weights["recurrent"], [self.size] * 4)
+        c = ops.sigmoid(keep) * state["c"] + ops.sigmoid(write) * ops.tanh(candidate)
+        h = ops.sigmoid(read) * ops.tanh(c)
+        return h, {"h": h, "c": c}
+
+
+class GRU(_GatedCore):
+    """The reset gate applies after the recurrent product, as in torch and cuDNN."""
+
+    kind, gates = "gru", 3
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        return super().init_weights(rng) | {"recurrent_bias": np.zeros(self.size, np.float32)}
+
+    def _update(self, ops: Backend, weights: Tree, from_input: Array, state: Tree) -> tuple[Array, Tree]:
+        reset_x, keep_x, candidate_x = ops.split(from_input, [self.size] * 3)
+        reset_h, keep_h, candidate_h = ops.split(state["h"] @ weights["recurrent"], [self.size] * 3)
+        candidate = ops.tanh(candidate_x + ops.sigmoid(reset_x + reset_h) * (candidate_h + weights["recurrent_bias"]))
+        h = candidate + ops.sigmoid(keep_x + keep_h) * (state["h"] - candidate)
+        return h, {"h": h}

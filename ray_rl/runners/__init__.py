@@ -1,1 +1,0 @@
-"""Env runners: the workers that step envs with a policy, for training or for evaluation."""

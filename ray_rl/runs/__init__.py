@@ -1,1 +1,0 @@
-"""What a run leaves behind and reports. Only arrays and JSON are written here."""

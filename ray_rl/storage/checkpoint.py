@@ -1,0 +1,168 @@
+"""A checkpoint is a folder with `checkpoint.json` and the safetensors files that it names: one, and any of replay.
+
+The arrays are written first, under a name made from their hash, and the JSON is replaced last. So a checkpoint can be
+overwritten in place, and a kill at any moment leaves either the old one or the new.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from ray_rl.core.errors import CheckpointError
+from ray_rl.storage.files import read_document, write_atomically, write_document
+from ray_rl.storage.paths import AnyPath, path_to_read
+
+MANIFEST = "checkpoint.json"
+LATEST, BEST = Path("checkpoints/latest"), Path("checkpoints/best")  # within a run's folder
+
+_ARRAYS = re.compile(r"arrays-[0-9a-f]{16}\.safetensors")
+
+
+@dataclass(frozen=True)
+class PolicyState:
+    module_spec: dict[str, Any]
+    learner: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class ReplayChunk:
+    """Consecutive rows of one policy's replay in one shard."""
+
+    policy: str
+    shard: int
+    rows: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class StoredChunk:
+    """One that is read only when it is wanted."""
+
+    policy: str
+    shard: int
+    folder: AnyPath
+    digest: str
+
+    def read(self) -> dict[str, np.ndarray]:
+        return _read_arrays(self.folder, self.digest)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    settings: dict[str, Any]
+    progress: dict[str, Any]
+    policies: dict[str, PolicyState]
+    agents: Any = None  # the table from agents to policies, stored like settings, if evaluation has a fixed one
+    score: dict[str, Any] | None = None  # on a best checkpoint: the "metric" and "value" that earned it
+    replay: Sequence[StoredChunk] = ()  # of one that was read
+
+    @property
+    def iteration(self) -> int:
+        return self.progress["iteration"]
+
+
+def write(checkpoint: Checkpoint, folder: Path, replay: Iterable[ReplayChunk] = ()) -> None:
+    policies = checkpoint.policies.items()
+    arrays = {
+        f"{number}/{name}": array
+        for number, (_, policy) in enumerate(policies)
+        for name, array in policy.arrays.items()
+    }
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        chunks = [
+            {"policy": chunk.policy, "shard": chunk.shard, "sha256": _write_arrays(chunk.rows, folder)}
+            for chunk in replay
+        ]
+        manifest: dict[str, Any] = {
+            "sha256": _write_arrays(arrays, folder),
+            "score": checkpoint.score,
+            "settings": checkpoint.settings,
+            "policies": [
+                {"id": name, "blueprint": state.module_spec, "learner": state.learner} for name, state in policies
+            ],
+            "agents": checkpoint.agents,
+            "progress": checkpoint.progress,
+            "replay": chunks,
+        }
+        write_document(folder / MANIFEST, manifest)
+        named = {_arrays_name(entry["sha256"]) for entry in (manifest, *chunks)}
+        for old in folder.iterdir():
+            if is_arrays(old.name) and old.name not in named:
+                old.unlink()
+    except OSError as error:
+        raise CheckpointError(f"cannot write a checkpoint to {folder}: {error.strerror}.") from None
+
+
+def locate(path: str | AnyPath) -> AnyPath:
+    """The checkpoint's folder, given that, a file in it, or a run's folder (which means its latest)."""
+    path = path_to_read(path)
+    for folder in (path.parent,) if path.is_file() else (path / LATEST, path):
+        if (folder / MANIFEST).is_file():
+            return folder
+    raise CheckpointError(
+        f"there is no checkpoint at {path}: {f'it has no {MANIFEST}' if path.exists() else 'no such path'}."
+    )
+
+
+def read(path: str | AnyPath) -> Checkpoint:
+    folder = locate(path)
+    try:
+        manifest, arrays = _read_pair(folder)
+        policies = {
+            entry["id"]: PolicyState(
+                entry["blueprint"],
+                entry["learner"],
+                {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{number}/")},
+            )
+            for number, entry in enumerate(manifest["policies"])
+        }
+        replay = [
+            StoredChunk(each["policy"], each["shard"], folder, each["sha256"]) for each in manifest.get("replay", [])
+        ]
+        return Checkpoint(
+            manifest["settings"], manifest["progress"], policies, manifest["agents"], manifest["score"], replay
+        )
+    except (KeyError, TypeError) as error:
+        raise CheckpointError(f"{folder / MANIFEST} is damaged: {error!r}.") from None
+
+
+def is_arrays(name: str) -> bool:
+    return bool(_ARRAYS.fullmatch(name))
+
+
+def _read_pair(folder: AnyPath) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    for _ in range(3):  # a live run may replace the checkpoint between the two reads
+        manifest = read_document(folder / MANIFEST)
+        with suppress(CheckpointError):
+            return manifest, _read_arrays(folder, manifest["sha256"])
+    return manifest, _read_arrays(folder, manifest["sha256"])
+
+
+def _write_arrays(arrays: dict[str, np.ndarray], folder: Path) -> str:
+    data = safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
+    digest = hashlib.sha256(data).hexdigest()
+    write_atomically(folder / _arrays_name(digest), data)
+    return digest
+
+
+def _read_arrays(folder: AnyPath, digest: str) -> dict[str, np.ndarray]:
+    path = folder / _arrays_name(digest)
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise CheckpointError(f"cannot read {path}: {error.strerror}.") from None
+    if hashlib.sha256(data).hexdigest() != digest:
+        raise CheckpointError(f"{path} is cut off or damaged: its hash is not the one in {MANIFEST}.")
+    return safetensors.numpy.load(data)
+
+
+def _arrays_name(digest: str) -> str:
+    return f"arrays-{digest[:16]}.safetensors"

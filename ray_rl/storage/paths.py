@@ -1,0 +1,150 @@
+"""Where a run's files can be: on the driver's disk, or behind a URI that pyarrow.fs understands."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+from ray_rl.core.errors import CheckpointError, ConfigError, warn_once
+
+JOB_RESULTS = Path("~/ray_results")  # for what a Ray job would otherwise write to its temporary folder
+_JOB_FOLDER = ("runtime_resources", "working_dir_files")
+_CHUNK_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class RemotePath:
+    """A file or folder in a pyarrow filesystem, with the few of `Path`'s methods that reading a run needs."""
+
+    fs: Any = field(compare=False)
+    path: str
+    prefix: str  # of its URI
+    query: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.prefix}{quote(self.path)}" + f"?{self.query}" * bool(self.query)
+
+    def __truediv__(self, name: str | Path) -> "RemotePath":
+        return replace(self, path=posixpath.join(self.path, Path(name).as_posix()))
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def parent(self) -> "RemotePath":
+        return replace(self, path=posixpath.dirname(self.path) or self.path)
+
+    def with_name(self, name: str) -> "RemotePath":
+        return self.parent / name
+
+    def resolve(self) -> "RemotePath":
+        return self
+
+    def exists(self) -> bool:
+        return self._info().type.name != "NotFound"
+
+    def is_file(self) -> bool:
+        return self._info().type.name == "File"
+
+    def size(self) -> int:
+        return self._info().size or 0
+
+    def read_bytes(self) -> bytes:
+        with self._reported("read"), self.fs.open_input_stream(self.path, compression=None) as file:
+            return file.read()
+
+    def files(self) -> list[str]:
+        """The path, from here, of every file below."""
+        from pyarrow.fs import FileSelector
+
+        with self._reported("list"):
+            found = self.fs.get_file_info(FileSelector(self.path, allow_not_found=True, recursive=True))
+        return [posixpath.relpath(info.path, self.path) for info in found if info.is_file]
+
+    def download(self, to: Path) -> None:
+        to.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            self._reported("read"),
+            self.fs.open_input_stream(self.path, compression=None) as source,
+            to.open("wb") as sink,
+        ):
+            while chunk := source.read(_CHUNK_BYTES):
+                sink.write(chunk)
+
+    def upload(self, file: Path) -> None:
+        """It appears whole or not at all. Closing a stream commits even half a file, so that has another name."""
+        partial = self.with_name(f".{self.name}.part").path
+        with self._reported("write"), file.open("rb") as source:
+            if self.fs.type_name not in ("s3", "gcs"):  # where there are folders
+                self.fs.create_dir(self.parent.path)
+            with self.fs.open_output_stream(partial, compression=None) as sink:
+                while chunk := source.read(_CHUNK_BYTES):
+                    sink.write(chunk)
+            self.fs.move(partial, self.path)
+
+    def unlink(self) -> None:
+        if self.is_file():
+            with self._reported("remove"):
+                self.fs.delete_file(self.path)
+
+    def _info(self) -> Any:
+        with self._reported("reach"):
+            return self.fs.get_file_info(self.path)
+
+    @contextmanager
+    def _reported(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            raise CheckpointError(f"cannot {doing} {self}: {error}") from None
+
+
+AnyPath = Path | RemotePath
+
+
+def path_to_read(name: str | AnyPath) -> AnyPath:
+    """For reading. What is not where the name says may be where `path_to_write` has put it."""
+    found = _parsed(name)
+    return found if isinstance(found, RemotePath) or found.exists() or not _moved(found).exists() else _moved(found)
+
+
+def path_to_write(name: str | AnyPath) -> AnyPath:
+    """A Ray job's working folder is temporary, so a path inside it is redirected to `JOB_RESULTS`."""
+    found = _parsed(name)
+    if isinstance(found, RemotePath) or _moved(found) == found:
+        return found
+    root = JOB_RESULTS.expanduser()
+    warn_once(f"A Ray job's working folder is temporary, so relative paths are under {root} on this node.")
+    return _moved(found)
+
+
+def _parsed(name: str | AnyPath) -> AnyPath:
+    if isinstance(name, RemotePath):
+        return name
+    if isinstance(name, str) and re.match(r"[a-z][a-z0-9]+:/(?!/)", name):
+        raise ConfigError(f"{name} looks like a URI, but has one slash where a URI has two.", "run_dir")
+    uri = urlsplit(name) if isinstance(name, str) and "://" in name else None
+    if uri is None or uri.scheme == "file":
+        return Path(unquote(uri.path) if uri else name).expanduser().absolute()
+    if uri.password:
+        raise ConfigError("a URI is stored with the run, so it must hold no password. Use the environment.", "run_dir")
+    from pyarrow.fs import FileSystem
+
+    try:
+        fs, path = FileSystem.from_uri(str(name).replace(" ", "%20"))
+    except (OSError, ValueError, NotImplementedError) as error:
+        raise ConfigError(f"pyarrow.fs cannot open {name}: {error}", "run_dir") from None
+    host = uri.netloc if path.startswith("/") else ""  # in an object store, the bucket is part of the path
+    return RemotePath(fs, path.rstrip("/"), f"{uri.scheme}://{host}", uri.query)
+
+
+def _moved(path: Path) -> Path:
+    for start in range(len(path.parts)):
+        if path.parts[start : start + 2] == _JOB_FOLDER:
+            return JOB_RESULTS.expanduser().joinpath(*path.parts[start + 3 :])
+    return path

@@ -1,0 +1,106 @@
+"""Evaluating a checkpoint in this process, with no learner, no Ray and no run folder."""
+
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ray_rl.cluster import private
+from ray_rl.cluster.placement import Placement
+from ray_rl.cluster.pool import PoolSpec
+from ray_rl.config import stored
+from ray_rl.config.rllib.aliases import canonical
+from ray_rl.config.settings import Settings
+from ray_rl.core.errors import ConfigError
+from ray_rl.envs.rendering import has_display
+from ray_rl.modules.acting import BatchPolicy
+from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec
+from ray_rl.storage import checkpoint
+from ray_rl.storage.checkpoint import Checkpoint
+from ray_rl.storage.paths import path_to_write
+from ray_rl.training.evaluation.round import Round
+from ray_rl.training.evaluation.schedule import weights_of
+from ray_rl.training.plan import plan_evaluation, read_settings
+from ray_rl.training.results import Result
+from ray_rl.training.workers.env_runners import EnvRunnerGroup
+from ray_rl.video.download import VideoDownloader
+from ray_rl.video.sender import HOLD_S
+from ray_rl.video.window import Screen
+
+_POOL_SETTINGS = (
+    "env",
+    "env_config",
+    "seed",
+    "explore",
+    "multiagent",
+    "num_envs_per_env_runner",
+    "record_episodes",
+    "record_fps",
+)
+_PICTURES = ("render_env", "record_env", "record_episodes", "record_fps", "record_interval_s")
+
+
+def evaluate_checkpoint(
+    path: str | Path,
+    changes: Mapping[str, Any],
+    *,
+    episodes: int | None = None,
+    record: str | Path | None = None,
+    render: bool = False,
+    trust_code: bool = False,
+) -> Result:
+    """One round with the run's evaluation settings and `changes`. Only `record` and `render` make pictures."""
+    saved, changes = checkpoint.read(path), canonical(changes)
+    pool = {name: value for name, value in changes.items() if name in _POOL_SETTINGS}
+    parts = {name: value for name, value in changes.items() if name in MODULE_SETTINGS}
+    if stray := changes.keys() - pool.keys() - parts.keys() - {"evaluation_max_episode_steps"}:
+        raise ConfigError(
+            f"{min(stray)!r} has no effect on evaluating a checkpoint. It takes: {', '.join(_POOL_SETTINGS)}."
+        )
+    episodes = episodes or saved.settings["evaluation_duration"]
+    if record:
+        pool = {"record_episodes": episodes, "record_fps": _stored_fps(saved)} | pool | {"record_env": True}
+    pool["render_env"] = render
+
+    here = {"evaluation_duration": episodes, "evaluation_num_env_runners": 0, "evaluation_parallel_to_training": False}
+    shared = {name: value for name, value in changes.items() if name not in ("explore", *_PICTURES, *parts)}
+    overrides = shared | here | {"evaluation_config": pool}
+    config = stored.from_json(_evaluation_part(saved, pool, trust_code), overrides, trust_code=trust_code)
+    module_specs = {
+        name: ModuleSpec.from_json(state.module_spec, parts, trust_code=trust_code)
+        for name, state in saved.policies.items()
+    }
+    for name, weights in weights_of(saved).items():
+        BatchPolicy(module_specs[name], None, training=False).check(weights)
+    spec, _ = plan_evaluation(read_settings(config), module_specs, private.registered_env)
+    if render:  # one episode at a time, so that all of them are seen
+        spec = replace(spec, paced=True, num_envs=1)
+    folder = path_to_write(record) if record else Path()
+    if not isinstance(folder, Path):
+        raise ConfigError(f"videos are recorded to a folder on this machine, not to {folder}.")
+    role, screen = PoolSpec("evaluation runner", 0, 0), Screen(present=has_display())
+    with closing(EnvRunnerGroup(spec, role, Placement(local=True), screen, saved.iteration)) as runners:
+        runners.start(VideoDownloader(folder))
+        result = Round(runners, weights_of(saved), episodes).result()
+        time.sleep(HOLD_S * (render and screen.usable()))
+    return result
+
+
+def _evaluation_part(saved: Checkpoint, changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:
+    """The stored settings that evaluation reads. The table of agents stands in for a mapping that is absent."""
+    read = {*Settings.names()} - {"algorithm", "callbacks", *_PICTURES, *MODULE_SETTINGS}
+    settings = {name: value for name, value in saved.settings.items() if name in read}
+    pool = {name: value for name, value in settings["evaluation_config"].items() if name not in _PICTURES}
+    if changes.get("env", settings["env"]) != settings["env"] and isinstance(settings["env"], str):
+        settings["env_config"], pool["env_config"] = {}, {}  # they were written for the other env
+    rule = pool.pop("multiagent", settings["multiagent"]).get("policy_mapping_fn")
+    if saved.agents and ("multiagent" in changes or not stored.is_available(rule, trust_code=trust_code)):
+        rule = saved.agents
+    named = list(settings["multiagent"]["policies"] or ())
+    return settings | {"evaluation_config": pool, "multiagent": {"policies": named, "policy_mapping_fn": rule}}
+
+
+def _stored_fps(saved: Checkpoint) -> float | None:
+    return saved.settings["evaluation_config"].get("record_fps", saved.settings["record_fps"])

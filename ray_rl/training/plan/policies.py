@@ -1,0 +1,187 @@
+"""What each of a run's policies is made from: its spaces, its own settings, and any checkpoint."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from gymnasium import spaces
+
+from ray_rl.algorithms import find_algorithm
+from ray_rl.config import code
+from ray_rl.config.multiagent import SOURCE_KEYS, SPACE_KEYS
+from ray_rl.config.parse import inheritable, parse
+from ray_rl.config.settings import Settings
+from ray_rl.config.spaces import space_from_json
+from ray_rl.config.training import PER_POLICY, SHARED
+from ray_rl.core import tree
+from ray_rl.core.errors import CheckpointError, ConfigError, suggestion
+from ray_rl.envs.factory import EnvInfo
+from ray_rl.envs.multi_agent import Agent
+from ray_rl.learners.worker import PolicyPlan
+from ray_rl.modules.heads import Heads
+from ray_rl.modules.masks import mask_source
+from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec, heads_of, space_mismatch
+from ray_rl.modules.normaliser import filtered_columns
+from ray_rl.storage import checkpoint
+from ray_rl.storage.checkpoint import Checkpoint, PolicyState
+from ray_rl.training.plan.mapping import ResolvedMapping
+
+logger = logging.getLogger(__name__)
+
+
+def plan_policies(
+    settings: Settings, env: EnvInfo, mapping: ResolvedMapping, start: Checkpoint | None, *, trust_code: bool
+) -> dict[str, PolicyPlan]:
+    entries = settings.multiagent.policies or {name: {} for names in mapping.policies_of.values() for name in names}
+    trained = _trained(settings, list(entries))
+    if start and (dropped := start.policies.keys() - entries.keys()):
+        raise CheckpointError(f"the checkpoint has the policy {min(dropped)!r}, but this run has only {list(entries)}.")
+    plans = {}
+    for name, entry in entries.items():
+        own = _own_settings(settings, name, entry, idle=name not in trained and start is None)
+        agents = [agent for agent, names in mapping.policies_of.items() if name in names]
+        observations, actions = _spaces(name, entry, agents, env)
+        mask = mask_source(observations, actions, in_info=env.masks_in_info)
+        state = _start_of(name, entry, start)
+        # A frozen policy may come from a run of any algorithm.
+        heads = (
+            heads_of(state.module_spec) if state and name not in trained else _heads(own, name, actions, len(entries))
+        )
+        if "checkpoint" in entry:  # it keeps the model that it was trained with
+            assert state
+            given = {key: entry[key] for key in MODULE_SETTINGS if key in entry}
+            module_spec = replace(
+                ModuleSpec.from_json(state.module_spec, given, trust_code=trust_code), action_mask=mask
+            )
+        else:
+            module = (own.model, own.rl_module, own.rl_module_config)
+            module_spec = ModuleSpec(observations, actions, *module, own.observation_filter, mask, heads)
+        if state:
+            stored: Any = [space_from_json(state.module_spec[key]) for key in SPACE_KEYS]
+            if problem := space_mismatch(stored, (observations, actions), "the checkpoint", env.source.name):
+                raise ConfigError(f"{problem}.", "env")
+            if heads_of(state.module_spec) != heads:
+                raise ConfigError(
+                    f"the checkpoint's policy {name!r} has the network of another algorithm, or of another dueling or "
+                    f"twin_q, than {code.label(settings.algorithm)} here. Such a policy can only be a frozen one.",
+                    "algorithm",
+                )
+            _check_meaning(module_spec, state)
+        plans[name] = PolicyPlan(module_spec, own, name in trained, state)
+    _check_read(settings, plans)
+    if not any(name in trained for names in mapping.policies_of.values() for name in names):
+        logger.warning("No agent that %s lists uses a policy that is trained, %s.", env.source.name, trained)
+    return plans
+
+
+def _heads(settings: Settings, name: str, action_space: Any, policies: int) -> Heads:
+    try:
+        return find_algorithm(settings.algorithm)(settings).heads(action_space)
+    except ConfigError as error:
+        raise ConfigError(f"policy {name!r}: {error}" if policies > 1 else str(error), error.setting) from None
+
+
+def _trained(settings: Settings, policies: list[str]) -> list[str]:
+    trained, setting = settings.multiagent.policies_to_train, "multiagent.policies_to_train"
+    if trained == []:
+        raise ConfigError(f"{setting} is empty, so nothing would learn.", setting)
+    for name in trained or ():
+        if name not in policies:
+            raise ConfigError(f"{setting} has {name!r}, which is not among {policies}.", setting)
+    return trained or policies
+
+
+def _own_settings(settings: Settings, name: str, entry: dict[str, Any], *, idle: bool) -> Settings:
+    """An `idle` policy is frozen from the start. One that a restore freezes keeps its settings for later."""
+    schema, place = type(settings), f"multiagent.policies.{name}"
+    learning = [
+        field.alias or key for key, field in schema.model_fields.items() if key in PER_POLICY or key not in SHARED
+    ]
+    loaded = "checkpoint" in entry
+    for key in entry:
+        if key in learning and idle:
+            raise ConfigError(f"{place}.{key} would have no effect: the policy is frozen.", "multiagent")
+        if key == ("observation_filter" if loaded else "policy_id"):
+            raise ConfigError(
+                f"{place}.{key} would have no effect {'with' if loaded else 'without'} a checkpoint.", "multiagent"
+            )
+        if key not in (known := [*MODULE_SETTINGS, "observation_filter", *learning, *SPACE_KEYS, *SOURCE_KEYS]):
+            hint = suggestion(key, known) or f" It takes: {', '.join(known)}."
+            raise ConfigError(f"{place} cannot have its own {key!r}.{hint}", "multiagent")
+    passed_on = (*SPACE_KEYS, *SOURCE_KEYS, *(MODULE_SETTINGS if loaded else ()))
+    changes = {key: value for key, value in entry.items() if key not in passed_on}
+    if not changes:
+        return settings
+    inherited = inheritable(settings.as_dict(), changes)
+    if "rl_module" in changes:  # the run's model and module settings were written for another module
+        inherited |= {"model": {}, "rl_module_config": {}}
+    try:
+        return parse(tree.merge(inherited, changes), schema)
+    except ConfigError as error:
+        raise ConfigError(f"{place}: {error}", "multiagent") from None
+
+
+def _spaces(name: str, entry: dict[str, Any], agents: list[Agent], env: EnvInfo) -> tuple[Any, Any]:
+    """A policy has its agents' spaces. Spaces given for it must agree, but may be Dicts over the agents."""
+    given = [entry.get(key) for key in SPACE_KEYS]
+    candidates = agents or list(env.spaces)
+    for side, space in enumerate(given):
+        if isinstance(space, spaces.Dict) and space.spaces.keys() <= env.spaces.keys():
+            given[side] = next((space[agent] for agent in candidates if agent in space.spaces), None)
+        elif not isinstance(space, spaces.Space | None):
+            raise ConfigError(f"multiagent.policies.{name}.{SPACE_KEYS[side]} is not a Gymnasium space.", "multiagent")
+    if not agents and None in given and any(other != env.spaces[candidates[0]] for other in env.spaces.values()):
+        raise ConfigError(
+            f"no agent uses the policy {name!r}, so give it an observation_space and an action_space.", "multiagent"
+        )
+    first = env.spaces[candidates[0]]
+    for agent in agents[1:]:
+        if problem := space_mismatch(env.spaces[agent], first, f"agent {agent!r}", f"agent {agents[0]!r}"):
+            raise ConfigError(f"two agents cannot share the policy {name!r}: {problem}.", "multiagent")
+    observations, actions = (found if space is None else space for space, found in zip(given, first, strict=True))
+    return observations, actions
+
+
+def _start_of(name: str, entry: dict[str, Any], start: Checkpoint | None) -> PolicyState | None:
+    """The run's own checkpoint comes first, unless the policy has since been pointed at another one."""
+    if start and name in start.policies:
+        before = (start.settings["multiagent"]["policies"] or {}).get(name, {})
+        if "checkpoint" not in entry or all(entry.get(key) == before.get(key) for key in SOURCE_KEYS):
+            return start.policies[name]
+    if "checkpoint" not in entry:
+        if start:
+            raise CheckpointError(f"the checkpoint has the policies {list(start.policies)}, but no {name!r}.")
+        return None
+    policies = checkpoint.read(entry["checkpoint"]).policies
+    wanted = entry.get("policy_id", next(iter(policies)) if len(policies) == 1 else name)
+    if wanted not in policies:
+        raise ConfigError(f"multiagent.policies.{name}.policy_id should be one of {list(policies)}.", "multiagent")
+    return policies[wanted]
+
+
+def _check_meaning(module_spec: ModuleSpec, state: PolicyState) -> None:
+    """Refuse the changes to a model that keep its weights' shapes but not what they mean."""
+    now, before = (stored["settings"]["model"] for stored in (module_spec.to_json(), state.module_spec))
+    for name in ("fcnet_activation", "conv_filters", "max_image_size"):
+        if now[name] != before[name]:
+            trained = "its default" if before[name] is None else repr(before[name])
+            raise ConfigError(
+                f"model.{name} is {now[name]!r}, but the checkpoint was trained with {trained}.", f"model.{name}"
+            )
+
+
+def _check_read(settings: Settings, plans: dict[str, PolicyPlan]) -> None:
+    """The run's model and filter must reach some policy, and a policy's own filter must reach that policy."""
+    entries = settings.multiagent.policies or {}
+    if entries and all("checkpoint" in entry for entry in entries.values()):
+        for key in settings.given(*MODULE_SETTINGS, "observation_filter"):
+            if all(getattr(plan.module_spec, key) != getattr(settings, key) for plan in plans.values()):
+                raise ConfigError(f"{key} would have no effect: every policy keeps its checkpoint's.", key)
+    reached = {name for name, plan in plans.items() if filtered_columns(plan.module_spec)}
+    for name, plan in plans.items():
+        own = "observation_filter" in entries.get(name, {})
+        if plan.module_spec.observation_filter != "NoFilter" and name not in reached and (own or not reached):
+            space = plan.module_spec.observation_space
+            raise ConfigError(
+                f"observation_filter would have no effect: {space} has only choices and images.", "observation_filter"
+            )

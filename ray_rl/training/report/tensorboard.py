@@ -1,0 +1,116 @@
+"""A run's results as TensorBoard events: every number, and a clip from each round of evaluation, by env steps."""
+
+import logging
+import math
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from ray_rl.core import tree
+from ray_rl.storage.run_folder import TENSORBOARD
+from ray_rl.training.report.timeline import Timeline
+from ray_rl.training.results import OLDER_NAMES, Result
+
+logger = logging.getLogger(__name__)
+
+_CLIP_TAG, _CLIP_TIMEOUT_S = "evaluation/video", 60.0
+_FILE_BYTES = 1 << 20  # then another is begun, since a run behind a URI sends whole each file that has changed
+_REPEATS = {*OLDER_NAMES, "episodes_total", "timesteps_total", "done"}
+
+
+class _Conversion(NamedTuple):
+    process: subprocess.Popen[bytes]
+    step: int
+    deadline: float
+
+
+class TensorBoardWriter:
+    """One clip is converted at a time. Of those that come meanwhile, only the newest waits its turn."""
+
+    def __init__(self, run: Path, env_steps: int) -> None:
+        self._folder, self._timeline = run / TENSORBOARD, Timeline()
+        self._folder.mkdir(exist_ok=True)
+        self._begin_file()
+        self._scratch = tempfile.TemporaryDirectory(prefix="ray_rl_clip_")
+        self._gif = Path(self._scratch.name, "clip.gif")
+        self._converting: _Conversion | None = None
+        self._waiting: tuple[str, int] | None = None
+        self._evaluated: int | None = None
+        self._write(env_steps + 1, session_log=SessionLog(status=SessionLog.START))  # hides what a kill left beyond
+
+    def add(self, result: Result) -> None:
+        self._write_numbers(result | {"evaluation": {}}, "", self._timeline.add(result)["steps"])
+        if evaluation := result.get("evaluation"):
+            if (earned := evaluation["weights_iteration"]) != self._evaluated:
+                self._evaluated = earned
+                self._write_numbers(evaluation, "evaluation", self._timeline.when(earned)["steps"])
+            if newest := max(evaluation["videos"], key=lambda video: video["weights_iteration"], default=None):
+                self._waiting = newest["path"], self._timeline.when(newest["weights_iteration"])["steps"]
+        self._advance(wait=False)
+
+    def close(self) -> None:
+        try:
+            while self._converting or self._waiting:
+                self._advance(wait=True)
+        finally:
+            if self._converting:
+                self._converting.process.kill()
+            self._writer.close()
+            self._scratch.cleanup()
+
+    def _advance(self, *, wait: bool) -> None:
+        if self._converting:
+            process, step, deadline = self._converting
+            if process.poll() is None and not wait and time.monotonic() < deadline:
+                return
+            try:
+                problem = process.communicate(timeout=max(deadline - time.monotonic(), 1))[1].decode(errors="replace")
+            except subprocess.TimeoutExpired:
+                process.kill()
+                problem = process.communicate()[1].decode(errors="replace") + f"\nIt took over {_CLIP_TIMEOUT_S:g} s."
+            self._converting = None
+            if process.returncode:
+                logger.warning("TensorBoard will lack a clip. %s", problem.strip().rpartition("\n")[2])
+            else:
+                self._write_clip(self._gif.read_bytes(), step)
+        if self._waiting:
+            (video, step), self._waiting = self._waiting, None
+            command = [sys.executable, "-P", str(Path(__file__).with_name("clip.py")), video, str(self._gif)]
+            process = subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True)  # deaf to Ctrl-C
+            self._converting = _Conversion(process, step, time.monotonic() + _CLIP_TIMEOUT_S)
+
+    def _write_numbers(self, section: Result, prefix: str, step: int) -> None:
+        flat = tree.flatten({key: value for key, value in section.items() if key not in _REPEATS}, prefix)
+        values = [
+            Summary.Value(tag=tag, simple_value=value)
+            for tag, value in flat.items()
+            if isinstance(value, int | float) and math.isfinite(value)
+        ]
+        self._write(step, summary=Summary(value=values))
+
+    def _write_clip(self, gif: bytes, step: int) -> None:
+        width, height = struct.unpack_from("<HH", gif, 6)
+        image = Summary.Image(width=width, height=height, colorspace=3, encoded_image_string=gif)
+        self._write(step, summary=Summary(value=[Summary.Value(tag=_CLIP_TAG, image=image)]))
+
+    def _write(self, step: int, **content: Any) -> None:
+        if self._written > _FILE_BYTES:
+            self._writer.close()
+            self._begin_file()
+        event = Event(wall_time=time.time(), step=step, **content).SerializeToString()
+        self._writer.write(event)
+        self._writer.flush()
+        self._written += len(event)
+
+    def _begin_file(self) -> None:
+        self._writer = RecordWriter((self._folder / f"events.out.tfevents.{time.time():.6f}.ray_rl").open("wb"))
+        self._written = 0
+        self._write(0, file_version="brain.Event:2")

@@ -1,0 +1,99 @@
+"""Showing a run's progress: one live line on a terminal, plain lines anywhere else."""
+
+import math
+import sys
+import time
+from collections import deque
+from types import TracebackType
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from ray_rl.training.results import Result
+
+_BARS = "▁▂▃▄▅▆▇█"
+_CURVE_WIDTH = 48
+_PLAIN_INTERVAL_S = 1.0
+
+
+class TerminalProgress:
+    def __init__(self, *, enabled: bool) -> None:
+        self._console = Console(highlight=False, soft_wrap=True, markup=False, emoji=False, quiet=not enabled)
+        self._live = Live(console=self._console, refresh_per_second=4) if enabled and sys.stdout.isatty() else None
+        self._returns: list[float] = []
+        self._recent: deque[tuple[float, int]] = deque(maxlen=20)  # (seconds, env steps)
+        self._unprinted: str | None = None
+        self._printed_at = -math.inf
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._live:
+            self._live.stop()
+        self._flush()
+
+    def say(self, message: str) -> None:
+        self._flush()
+        self._console.print(message)
+
+    def show(self, result: Result) -> None:
+        line = self._line(result)
+        if self._live:
+            self._live.update(Text(line).append(f"\n{self._curve(result)}", "cyan"))
+        else:
+            self._unprinted = line
+            if time.monotonic() - self._printed_at >= _PLAIN_INTERVAL_S:
+                self._flush()
+        for video in [*result["env_runners"]["videos"], *result.get("evaluation", {}).get("videos", [])]:
+            self.say(video_line(video))
+
+    def _flush(self) -> None:
+        if self._unprinted:
+            self._console.print(self._unprinted)
+            self._unprinted, self._printed_at = None, time.monotonic()
+
+    def _line(self, result: Result) -> str:
+        seconds, steps = result["time_total_s"], result["num_env_steps_sampled_lifetime"]
+        self._recent.append((seconds, steps))
+        since, before = self._recent[0]
+        parts = [f"iteration {result['training_iteration']}", f"{steps:,} steps", f"{seconds:.0f} s"]
+        if seconds > since:
+            parts.append(f"{(steps - before) / (seconds - since):,.0f} steps/s")
+        parts.append(f"return {_returns(result['env_runners'])}")
+        if "evaluation" in result:
+            parts.append(f"evaluation {_returns(result['evaluation']['env_runners'])}")
+        return " | ".join(parts)
+
+    def _curve(self, result: Result) -> str:
+        """The training return over the whole run, as a row of bars."""
+        if math.isfinite(value := result["env_runners"]["episode_return_mean"]):
+            self._returns.append(value)
+        shown = self._returns[:: -math.ceil(len(self._returns) / _CURVE_WIDTH) or -1][::-1]
+        low, high = min(shown, default=0.0), max(shown, default=0.0)
+        return "".join(_BARS[round((len(_BARS) - 1) * (value - low) / (high - low or 1))] for value in shown)
+
+
+def _returns(means: Result) -> str:
+    by_policy = means["module_episode_returns_mean"]
+    return _number(means["episode_return_mean"]) + (
+        f" ({by_policy_line(by_policy)})" if 2 <= len(by_policy) <= 4 else ""
+    )
+
+
+def by_policy_line(returns: dict[str, float]) -> str:
+    return ", ".join(f"{policy} {_number(value)}" for policy, value in returns.items() if not math.isnan(value)) or "-"
+
+
+def video_line(video: Result) -> str:
+    return f"Video (return {_number(video['episode_return'])}): {video['path']}"
+
+
+def _number(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"

@@ -1,0 +1,39 @@
+"""The kinds of worker that a run has, and what each asks of a cluster."""
+
+from typing import NamedTuple
+
+from ray_rl.cluster.pool import PoolSpec
+from ray_rl.config.parse import evaluation_settings
+from ray_rl.config.settings import RunnerSettings, Settings
+from ray_rl.config.training import ApexSettings
+
+
+class RunResources(NamedTuple):
+    """The fields' names are the keys of a result's "restarts"."""
+
+    env_runners: PoolSpec
+    evaluation_runners: PoolSpec
+    replay_shards: PoolSpec
+    learner: PoolSpec
+
+    @classmethod
+    def of(cls, settings: Settings) -> "RunResources":
+        def runners(name: str, count: int, pool: RunnerSettings) -> PoolSpec:
+            needs = pool.num_cpus_per_env_runner, pool.num_gpus_per_env_runner, pool.custom_resources_per_env_runner
+            return PoolSpec(name, count, *needs, pool.sample_timeout_s)
+
+        shards, timeout_s = PoolSpec("replay shard", 0, 0), settings.sample_timeout_s
+        if isinstance(settings, ApexSettings):
+            needs = settings.num_cpus_per_replay_shard, 0.0, settings.custom_resources_per_replay_shard
+            shards = PoolSpec(shards.name, settings.num_replay_buffer_shards, *needs, timeout_s)
+        needs = settings.num_cpus_per_learner, settings.num_gpus, settings.custom_resources_per_learner
+        return cls(
+            runners("env runner", settings.num_env_runners, settings),
+            runners("evaluation runner", settings.evaluation_num_env_runners, evaluation_settings(settings)),
+            shards,
+            PoolSpec("learner", settings.num_learners, *needs, timeout_s),
+        )
+
+    def running(self, settings: Settings) -> list[PoolSpec]:
+        """Those that a run starts with."""
+        return [role for role in self if role is not self.evaluation_runners or settings.evaluation_interval]

@@ -1,0 +1,112 @@
+"""Where a run starts from, and which folder it writes to: afresh, resumed in place, or restored from a checkpoint."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ray_rl.algorithms import ALGORITHMS, find_algorithm
+from ray_rl.config import code, stored
+from ray_rl.config.parse import inheritable
+from ray_rl.config.rllib.aliases import canonical
+from ray_rl.config.settings import Settings
+from ray_rl.config.training import ApexSettings
+from ray_rl.core.errors import CheckpointError
+from ray_rl.storage import checkpoint, run_folder
+from ray_rl.storage.checkpoint import LATEST, MANIFEST, Checkpoint
+from ray_rl.storage.files import read_document
+from ray_rl.storage.paths import AnyPath, RemotePath, path_to_write
+from ray_rl.storage.remote_folder import RemoteRunFolder
+from ray_rl.storage.run_folder import RunFolder
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RunStart:
+    config: dict[str, Any]
+    checkpoint: Checkpoint | None = None
+    in_place: bool = False  # go on in `run_dir`, whatever it holds
+    beside: AnyPath | None = None  # without a `run_dir`, number the new folder after this one
+    trust_code: bool = False  # for the checkpoints that policies are loaded from
+    folder: AnyPath | None = None  # in place of `run_dir`, where no name would find it
+
+    def check_folder(self, settings: Settings) -> None:
+        if settings.run_dir and not self.in_place:
+            run_folder.refuse_taken(path_to_write(settings.run_dir))
+
+    def open_folder(self, settings: Settings) -> RunFolder:
+        self.check_folder(settings)
+        name = run_folder.run_name(code.label(settings.algorithm).rpartition(":")[2], code.label(settings.env))
+        where = path_to_write(
+            self.folder or settings.run_dir or run_folder.unused(path_to_write(self.beside or run_folder.dated(name)))
+        )
+        return RemoteRunFolder(where) if isinstance(where, RemotePath) else RunFolder(where)
+
+
+def fresh(config: Mapping[str, Any], *, trust_code: bool) -> RunStart:
+    return RunStart(canonical(config), trust_code=trust_code)
+
+
+def resumed(config: Mapping[str, Any], *, trust_code: bool) -> RunStart:
+    """Go on from the latest checkpoint of `run_dir`, or of the newest run of this env under `runs/`.
+
+    `config` is laid over the run's own settings, so that one left out is never reset to its default unnoticed.
+    """
+    config = canonical(config)
+    if config.get("seed") is None:
+        config.pop("seed", None)
+    run = path_to_write(config["run_dir"]) if config.get("run_dir") else run_folder.newest_run(config.get("env"))
+    if run is None:
+        raise CheckpointError(
+            f"there is no such run under {run_folder.DEFAULT_ROOT}/ to resume. Name one with run_dir."
+        )
+    if not (run / run_folder.RUN_FILE).exists():
+        raise CheckpointError(f"there is no run to resume in {config.get('run_dir') or run}.")
+    config = _stored_with(read_document(run / run_folder.RUN_FILE)["settings"], config, trust_code)
+    saved = (run / LATEST / MANIFEST).exists()
+    if not saved:
+        logger.warning("The run in %s ended before its first checkpoint, so it starts again.", run)
+    return RunStart(
+        config | {"run_dir": str(run)},
+        checkpoint.read(run / LATEST) if saved else None,
+        in_place=True,
+        trust_code=trust_code,
+    )
+
+
+def restored(path: str | AnyPath, changes: Mapping[str, Any], *, trust_code: bool) -> RunStart:
+    """Start from a checkpoint in a new folder, or in its own run's if `run_dir` says so and it is the latest there."""
+    found = checkpoint.locate(path)
+    start, run, changes = checkpoint.read(found), run_folder.run_of(found), canonical(changes)
+    config = _stored_with(start.settings, {"run_dir": None} | changes, trust_code)
+    in_place = False
+    if run and config["run_dir"] and path_to_write(config["run_dir"]).resolve() == run.resolve():
+        in_place = checkpoint.read(run / LATEST).iteration == start.iteration
+    return RunStart(config, start, in_place=in_place, beside=run, trust_code=trust_code)
+
+
+def _stored_with(settings: dict[str, Any], changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:
+    kept = _unreplaced(settings, changes)
+    kept["evaluation_config"] = _unreplaced(kept["evaluation_config"], changes.get("evaluation_config") or {})
+    if "algorithm" in changes:
+        kept = _carried_over(kept, find_algorithm(changes["algorithm"]).settings_type)
+    return stored.from_json(inheritable(kept, changes), changes, trust_code=trust_code)
+
+
+def _unreplaced(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """New resources replace the old, and so does a new `stop`, since the old has usually been met."""
+    whole = {name for name in changes if name == "stop" or str(name).startswith("custom_resources")}
+    return {name: value for name, value in settings.items() if name not in whole}
+
+
+def _carried_over(settings: dict[str, Any], schema: type[Settings]) -> dict[str, Any]:
+    """Another algorithm takes the settings that it has too, but not the old one's defaults."""
+    before = ALGORITHMS[settings["algorithm"]].settings_type if str(settings["algorithm"]) in ALGORITHMS else schema
+    dropped: set[str] = set()
+    if before is not schema:
+        defaults = {f.alias or name: f.default for name, f in before.model_fields.items()}
+        dropped = {name for name, value in settings.items() if value == defaults.get(name)}
+        if issubclass(before, ApexSettings) != issubclass(schema, ApexSettings):
+            dropped.add("target_network_update_freq")  # it counts other steps
+    return {name: value for name, value in settings.items() if name in {*schema.names()} - dropped}

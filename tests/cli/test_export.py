@@ -1,0 +1,161 @@
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from custom_parts import Embedding, MinimalGate
+from gymnasium import spaces
+
+import ray_rl
+from ray_rl.cli.export.onnx_file import export
+from ray_rl.core.errors import RayRLError
+from tests.cli.test_commands import invoke
+from tests.helpers import last_json, python
+from tests.scripted import Sampler
+from tests.test_released import RUNS
+
+pytestmark = pytest.mark.slow
+
+VECTOR, BOX = spaces.Box(5, 9, (3,), np.float64), spaces.Box(np.float32([0, -3]), np.float32([4, -1]))
+NESTED = spaces.Dict(
+    image=spaces.Box(0, 255, (2, 19, 17), np.uint8),
+    pair=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiDiscrete([2, 3], start=[1, 1])]),
+    flags=spaces.MultiBinary(2),
+)
+MEMORY = {"lstm_cell_size": 8, "max_seq_len": 4, "lstm_use_prev_action": True, "lstm_use_prev_reward": True}
+
+
+class Masked(spaces.Dict):
+    def sample(self):
+        sample = super().sample()
+        sample["action_mask"][self.np_random.integers(4)] = 1
+        return sample
+
+
+class Warm(MinimalGate):
+    def initial_state(self):
+        return {"h": np.full(self.size, 0.5, np.float32)}
+
+
+CASES = {
+    "lstm, statistics": (VECTOR, BOX, {"observation_filter": "MeanStdFilter", "model": MEMORY | {"core": "lstm"}}),
+    "tf, gru, mask": (
+        Masked(observation=VECTOR, action_mask=spaces.MultiBinary(4)),
+        spaces.Discrete(4, start=2),
+        {"framework": "tf", "model": MEMORY | {"core": "gru"}},
+    ),
+    "shrunk image": (NESTED, spaces.MultiDiscrete([[2, 3], [4, 2]]), {"model": {"max_image_size": 9}}),
+    "own parts": (
+        spaces.Discrete(5),
+        spaces.MultiBinary(3),
+        {"model": MEMORY | {"tokenizer": Embedding, "core": Warm}},
+    ),
+    "torch parts": (
+        spaces.Box(0, 1, (3,)),
+        spaces.Box(0, 9, (2,), np.int32),
+        {"model": {"tokenizer": torch.nn.BatchNorm1d(3), "core": torch.nn.GRUCell}},
+    ),
+    "sac": (VECTOR, BOX, {"algorithm": "SAC", "model": MEMORY | {"core": "lstm"}}),
+    "td3": (VECTOR, spaces.Box(-2, 2, ()), {"algorithm": "TD3"}),
+    "dqn": (VECTOR, spaces.Discrete(5), {"algorithm": "DQN"}),
+}
+
+
+def entry(observation, name):
+    for key in [name] if name == "action_mask" else name.split("/")[1:]:
+        observation = observation[int(key) if isinstance(observation, tuple) else key]
+    return observation
+
+
+def assert_acts_alike(file, load, space, batch):
+    """For 20 steps, each lane with episodes of its own length. Gives the actions."""
+    session, policies, rng = (
+        onnxruntime.InferenceSession(file),
+        [load() for _ in range(batch)],
+        np.random.default_rng(0),
+    )
+    inputs = {each.name: each for each in session.get_inputs()}
+    state, actions = np.full((batch, inputs["state"].shape[1]), 7.0) if "state" in inputs else None, []
+    space.seed(0)
+    for t in range(20):
+        seen, reward, first = (
+            [space.sample() for _ in policies],
+            rng.normal(size=batch),
+            t % (np.arange(batch) + 7) == 0,
+        )
+        given = {"state": state, "first": first, "reward": reward}
+        feed = {
+            name: np.array(given[name] if name in given else [entry(obs, name) for obs in seen]).astype(
+                each.type.removeprefix("tensor(").rstrip(")").replace("float", "float32")
+            )
+            for name, each in inputs.items()
+        }
+        action, *after = session.run(None, feed)
+        state = after[0] if after else None
+        for lane, policy in enumerate(policies):
+            if first[lane]:
+                policy.reset()
+            np.testing.assert_allclose(action[lane], policy.act(seen[lane], reward=reward[lane]), rtol=0, atol=1e-5)
+        assert action.dtype == policy.action_space.dtype
+        assert action.shape == (batch, *policy.action_space.shape)
+        actions.append(action)
+    return np.array(actions)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_it_acts_like_load_policy_at_any_batch_size(trainer, case):
+    observations, actions, settings = CASES[case]
+    run = trainer(lambda: Sampler(observations, actions), lr=0.003, **settings)
+    run.train()
+    path, parts = run.save(), {"model": settings.get("model", {})}
+    export(path, Path("policy.onnx"), parts, policy_id=None, trust_code=False)
+    taken = [
+        assert_acts_alike("policy.onnx", lambda: ray_rl.load_policy(path, **parts), observations, batch)
+        for batch in (1, 5)
+    ]
+    assert case == "dqn" or len(np.unique(taken[1])) > 1
+    assert str(Path(ray_rl.__file__).parent).encode() not in Path("policy.onnx").read_bytes()
+
+
+def test_the_command_describes_a_file_that_runs_without_ray_rl():
+    run = next(run for run in RUNS if "tictactoe" in run.name)
+    assert "policy_id should be" in invoke("export", str(run), "a.onnx", "--policy-id", "nobody").stderr
+    assert "ends in .onnx" in invoke("export", str(run), "checkpoint.json").stderr
+    name = next(iter(ray_rl.storage.checkpoint.read(run).policies))
+    said = invoke("export", str(run), "new/a.onnx", "--policy-id", name).stdout
+    assert all(line in said for line in ("action_mask: bool [batch, 9]", "action: int64 [batch]"))
+    script = """
+        import sys, numpy as np, onnxruntime
+        session = onnxruntime.InferenceSession("new/a.onnx")
+        types = {"tensor(int8)": "int8", "tensor(bool)": bool, "tensor(float)": "float32"}
+        feed = {each.name: np.zeros([9, *each.shape[1:]], types[each.type]) for each in session.get_inputs()}
+        print(session.run(["action"], feed | {"action_mask": np.eye(9, dtype=bool)})[0].tolist())
+        assert not {"ray_rl", "torch"} & sys.modules.keys()
+    """
+    assert last_json(python(script)) == [*range(9)]
+
+
+class Branches(ray_rl.Tokenizer):
+    output_size = 3
+
+    def forward(self, ops, weights, obs):
+        return obs if ops.sum(obs) > 0 else -obs
+
+
+class FixesTheBatch(Branches):
+    def forward(self, ops, weights, obs):
+        return obs + ops.asarray(np.ones((int(obs.shape[0]), 3)))
+
+
+@pytest.mark.parametrize("tokenizer", [Branches, FixesTheBatch, "keras"])
+def test_what_cannot_be_exported_is_refused_and_leaves_no_file(trainer, tokenizer):
+    import keras
+
+    framework, model = (
+        ("tf", {"tokenizer": keras.layers.Dense(3)}) if tokenizer == "keras" else ("torch", {"tokenizer": tokenizer})
+    )
+    path = trainer(lambda: Sampler(VECTOR, BOX), framework=framework, model=model).save()
+    with pytest.raises(RayRLError, match="Keras layer" if framework == "tf" else "batch's size"):
+        export(path, Path("policy.onnx"), {"model": model}, policy_id=None, trust_code=False)
+    assert not Path("policy.onnx").exists()

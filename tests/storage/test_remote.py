@@ -1,0 +1,215 @@
+"""Runs behind a URI, against a real S3 server on loopback."""
+
+import json
+import re
+import socket
+import subprocess
+import sys
+import uuid
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+import pytest
+
+import ray_rl
+from ray_rl.core.errors import CheckpointError
+from ray_rl.storage import checkpoint
+from ray_rl.storage.paths import RemotePath, path_to_read, path_to_write
+from tests.conftest import small
+from tests.helpers import arrays_of, assert_close, eventually, painted_steps, python
+from tests.scripted import Counter
+from tests.training.report.test_page import data_of
+
+FILMED = {"env": "tests.scripted:Counter", "evaluation_interval": 1, "evaluation_config": {"record_env": True}}
+KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+@pytest.fixture(scope="module")
+def endpoint():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        address = free.getsockname()
+
+    def listening():
+        with suppress(OSError), socket.create_connection(address, 1):
+            return True
+
+    command = [sys.executable, "-m", "moto.server", "-H", address[0], "-p", str(address[1])]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server, pytest.MonkeyPatch.context() as patch:
+        try:
+            for name, value in KEYS.items():
+                patch.setenv(name, value)
+            eventually(listening)
+            yield f"endpoint_override={address[0]}:{address[1]}&scheme=http&region=us-east-1"
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def s3(endpoint):
+    """The URI of a path in a new bucket."""
+    bucket = uuid.uuid4().hex
+    path_to_read(f"s3://{bucket}?{endpoint}&allow_bucket_creation=true").fs.create_dir(bucket)
+    return lambda path: f"s3://{bucket}/{path}?{endpoint}"
+
+
+def fit(config, **options):
+    with ray_rl.Trainer(small(config), **options) as trainer:
+        return trainer.fit(verbose=False)
+
+
+def iterations(uri):
+    return [
+        json.loads(line)["training_iteration"]
+        for line in (path_to_read(uri) / "metrics.jsonl").read_bytes().splitlines()
+    ]
+
+
+@pytest.mark.slow
+def test_a_run_is_written_to_s3_and_resumed_restored_and_played_from_there(s3, trainer):
+    config = FILMED | {"algorithm": "DQN", "store_buffer_in_checkpoints": True, "run_dir": s3("my run")}
+    (video,) = fit(config | {"stop": {"training_iteration": 2}})["evaluation"]["videos"]
+    path_to_read(video["uri"]).download(Path("fetched.mp4"))
+    assert painted_steps("fetched.mp4") == painted_steps(video["path"]) == list(range(6))
+    assert [path.name for path in Path(video["path"]).parent.parent.iterdir()] == ["videos"]
+
+    with pytest.raises(ray_rl.ConfigError, match="already holds a run"):
+        fit(config)
+    result = fit(config | {"stop": {"training_iteration": 4}}, resume=True)
+    assert (iterations(s3("my run")), result["learners"]["default_policy"]["replay_size"]) == ([1, 2, 3, 4], 256)
+    kinds = sorted(name.rpartition("/")[0] for name in path_to_read(s3("my run")).files())
+    saved = [*["checkpoints/best"] * 2, *["checkpoints/latest"] * 3]
+    assert kinds == [*[""] * 4, *saved, *["tensorboard"] * 2, *["videos"] * 4]
+
+    with ray_rl.Trainer.restore(s3("my run/checkpoints/best"), trust_code=True) as branch:
+        assert branch.run_dir == s3("my%20run-2")
+        saved, elsewhere = branch.save(), branch.save(s3("kept"))
+        assert_close(arrays_of(saved), arrays_of(elsewhere), 0)
+    assert ray_rl.load_policy(elsewhere).act([0]) in (0, 1)
+    command = [sys.executable, "-m", "ray_rl", "evaluate", s3("my run"), "--trust-code"]
+    assert "Mean return 5 " in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.slow
+def test_a_killed_run_on_s3_resumes_with_whole_metrics_and_keeps_its_videos(s3):
+    config = FILMED | {"run_dir": s3("run"), "checkpoint_freq": 2}
+    killed = ray_rl.Trainer(small(config))
+    for _ in range(3):
+        killed.train()
+    killed._folder.flush()
+    fit(config | {"stop": {"training_iteration": 4}}, resume=True)
+    assert iterations(s3("run")) == [1, 2, 3, 4]
+    assert sum("iteration000003" in name for name in path_to_read(s3("run")).files()) == 2
+
+
+@pytest.mark.slow
+def test_training_goes_on_while_the_store_fails_and_nothing_is_lost(s3, trainer, monkeypatch, caplog):
+    run = trainer(**FILMED, run_dir=s3("run"), checkpoint_freq=1)
+    run.train()
+    with monkeypatch.context() as outage:
+        outage.setattr(run._folder._mirror, "remote", path_to_read(s3("run").replace("s3://", "s3://gone")))
+        run.train(), run.train()
+        with pytest.raises(CheckpointError, match=r"(?s)cannot write s3://.*newest files are in"):
+            run.save()
+    assert (caplog.text.count("Training goes on"), checkpoint.read(s3("run")).iteration) == (1, 1)
+    run.close()
+    assert (iterations(s3("run")), checkpoint.read(s3("run")).iteration) == ([1, 2, 3], 3)
+
+
+@pytest.mark.slow
+def test_a_store_that_fails_at_the_end_does_not_hide_the_runs_own_error(s3, trainer, caplog):
+    with pytest.raises(ZeroDivisionError), trainer(**FILMED | {"evaluation_config": {}}, run_dir=s3("run")) as run:
+        run.train()
+        assert checkpoint.read(s3("run/checkpoints/best")).iteration == 1
+        run._folder._mirror.remote = path_to_read(s3("run").replace("s3://", "s3://gone"))
+        raise ZeroDivisionError
+    assert checkpoint.read(re.findall(r"newest files are in (\S+)\.", caplog.text)[0]).iteration == 1
+
+
+@pytest.mark.slow
+def test_an_upload_that_is_interrupted_leaves_no_file_under_its_name(s3, monkeypatch):
+    class Cut:
+        def __init__(self):
+            self.chunks = [b"half"]
+
+        def open(self, mode):
+            return nullcontext(self)
+
+        def read(self, size):
+            if not self.chunks:
+                raise KeyboardInterrupt
+            return self.chunks.pop()
+
+    with pytest.raises(KeyboardInterrupt):
+        path_to_read(s3("video.mp4")).upload(Cut())
+    assert not path_to_read(s3("video.mp4")).exists()
+
+
+@pytest.mark.slow
+def test_a_bucket_that_does_not_exist_is_an_error_at_start_up(endpoint, trainer):
+    with pytest.raises(CheckpointError, match="s3://absent/run"):
+        trainer(Counter, run_dir=f"s3://absent/run?{endpoint}")
+
+
+@pytest.mark.slow
+def test_a_trials_videos_reach_tunes_storage_on_s3(s3):
+    script = """
+        import sys, ray_rl
+        from ray import tune
+        from tests.conftest import small
+        from tests.storage.test_remote import FILMED
+        from ray_rl.cluster.placement import connect
+
+        connect()
+        run = tune.RunConfig(storage_path=sys.argv[1], name="sweep", stop={"training_iteration": 3}, verbose=0)
+        assert not tune.Tuner(ray_rl.trainable("PPO"), param_space=small(FILMED), run_config=run).fit().errors
+    """
+    python(script, s3("storage"))
+    sweep = path_to_read(s3("storage/sweep"))
+    videos = [name for name in sweep.files() if name.endswith(".mp4")]
+    (sweep / videos[0]).download(Path("fetched.mp4"))
+    assert (len(videos), painted_steps("fetched.mp4")) == (3, list(range(6)))
+    assert checkpoint.read(sweep / videos[0].partition("/")[0]).iteration == 3
+
+
+@pytest.mark.parametrize(
+    ("uri", "message"),
+    [("nowhere://a/b", "pyarrow.fs cannot open"), ("s3://me:secret@a/b", "no password"), ("s3:/a/b", "one slash")],
+)
+def test_a_uri_that_cannot_be_used_is_refused(trainer, uri, message):
+    with pytest.raises(ray_rl.ConfigError, match=message):
+        trainer(Counter, run_dir=uri)
+
+
+def test_a_file_uri_is_a_folder(trainer, tmp_path):
+    assert trainer(Counter, run_dir=(tmp_path / "my run").as_uri()).run_dir == tmp_path / "my run"
+    assert not isinstance(path_to_write("runs/a"), RemotePath)
+
+
+def test_in_a_ray_job_relative_paths_are_written_to_a_folder_that_lasts(tmp_path, monkeypatch):
+    job = tmp_path / "session/runtime_resources/working_dir_files/_ray_pkg_1"
+    job.mkdir(parents=True)
+    monkeypatch.chdir(job)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    config = {"env": "CartPole-v1", "stop": {"training_iteration": 1}}
+    with ray_rl.Trainer(small(config)) as trainer:
+        trainer.train()
+        assert (trainer.run_dir.parent, trainer.save("kept")) == (
+            tmp_path / "ray_results/runs",
+            str(tmp_path / "ray_results/kept"),
+        )
+    assert checkpoint.read("kept").iteration == 1
+    assert fit(config | {"stop": {"training_iteration": 2}}, resume=True)["training_iteration"] == 2
+    assert list(job.iterdir()) == []
+
+
+@pytest.mark.slow
+def test_the_page_and_the_events_are_in_the_store_and_name_every_video_after_a_resume(s3):
+    config = FILMED | {"evaluation_config": {"record_env": "films/new"}, "run_dir": s3("run")}
+    fit(config | {"stop": {"training_iteration": 1}})
+    fit(config | {"stop": {"training_iteration": 2}}, resume=True)
+    stored = path_to_read(s3("run"))
+    (stored / "index.html").download(Path("index.html"))
+    videos = [point["clips"][0]["url"] for point in data_of("index.html")[0]["videos"]]
+    assert (len(videos), set(videos) - set(stored.files())) == (2, set())
+    assert [sum(name.startswith(start) for name in stored.files()) for start in ("tensorboard/", "plotly")] == [2, 1]
