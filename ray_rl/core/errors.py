@@ -81,7 +81,7 @@ def summary(error: BaseException) -> str:
 
 def user_traceback(error: BaseException) -> str:
     """The error's traceback without ray_rl's own frames, which say nothing about a fault in the user's code."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if not Path(frame.filename).is_relative_to(package)]
     return "".join(traceback.format_list(theirs)) + summary(error)
