@@ -1,4 +1,7 @@
-"""Array operations for NumPy, torch and TensorFlow behind one interface. A framework is imported on first use."""
+"""Array operations for NumPy, torch and TensorFlow behind one interface, `Backend`, which models get as `ops`.
+
+`get_backend` imports a framework on first use. NumPy only acts; the other two also compute gradients.
+"""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -11,21 +14,22 @@ __all__ = ["NUMPY", "Array", "Backend", "NativePart", "framework_of", "get_backe
 
 NUMPY = NumpyBackend()
 
-# framework: (its package, what installs it)
-_PACKAGES = {"torch": ("torch", "pip install torch"), "tf": ("tensorflow", "pip install tensorflow")}
+# framework: its package
+_PACKAGES = {"torch": "torch", "tf": "tensorflow"}
 _BASE_CLASSES = {("torch", "Module"): "torch", ("keras", "Layer"): "tf"}
 
 
 def is_installed(framework: str) -> bool:
-    return find_spec(_PACKAGES[framework][0]) is not None
+    return find_spec(_PACKAGES[framework]) is not None
 
 
 def get_backend(framework: str, *, training: bool = False, gpu: bool = False) -> Backend:
     if framework == "numpy":
         return NUMPY
     if not is_installed(framework):
-        package, command = _PACKAGES[framework]
-        raise ConfigError(f"framework {framework!r} needs {package}, which is not installed: {command}", "framework")
+        package = _PACKAGES[framework]
+        message = f"framework {framework!r} needs {package}, which is not installed: pip install {package}"
+        raise ConfigError(message, "framework")
     return import_module(f"ray_rl.backends.{framework}.ops").Ops(training=training, gpu=gpu)
 
 

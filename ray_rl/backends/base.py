@@ -15,9 +15,9 @@ Array = Any  # the backend's own array type; all of them have `.shape`, slicing,
 Unary = Callable[[Array], Array]
 Binary = Callable[[Array, Array], Array]
 
-UpdateStep = Callable[[Tree, Tree, Any], tuple[Tree, Tree]]  # (carry, arrays, options) -> (carry, outputs)
+UpdateStep = Callable[[Tree, Tree, Any], tuple[Tree, Tree]]  # (carry, arrays, options) -> (same-shaped carry, outputs)
 Calls = Iterable[tuple[Tree, Hashable]]  # the arrays, in NumPy, and the options of each step
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-5  # Adam's
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-5  # Adam's hyperparameters
 
 
 class NativePart(ABC):
@@ -41,13 +41,16 @@ class NativePart(ABC):
 
 
 class UpdateLoop:
-    """Many calls of one gradient step. Each framework has a faster subclass, which gives the same numbers."""
+    """A loop of gradient steps, which pass a *carry* (weights and optimiser state) from each to the next.
+
+    Each framework has a faster subclass that computes the same numbers.
+    """
 
     def __init__(self, ops: "Backend", step: UpdateStep) -> None:
         self._ops, self._step = ops, step
 
     def __call__(self, carry: Tree, calls: Calls) -> tuple[Tree, list[Tree]]:
-        """The last carry, and each call's outputs in NumPy. A carry keeps its shapes, and never changes in place."""
+        """Returns the last carry and each call's outputs in NumPy. The carry passed in is not modified."""
         outputs = []
         for arrays, options in calls:
             carry, output = self._step(carry, tree.apply(self._ops.asarray, arrays), options)
@@ -55,7 +58,7 @@ class UpdateLoop:
         return carry, self._in_numpy(outputs)
 
     def _in_numpy(self, outputs: list[Tree]) -> list[Tree]:
-        """Left until the end, since it waits for a GPU."""
+        """Copying from a GPU waits for it, so this is done only after the last step."""
         return [tree.apply(self._ops.to_numpy, output) for output in outputs]
 
 
@@ -82,19 +85,21 @@ class Backend(ABC):
     clip: Callable[[Array, Any, Any], Array]
     zeros_like: Unary
     stop_gradient: Unary
+    to_float: Unary
 
     # Shapes
     reshape: Callable[[Array, Sequence[int]], Array]
     transpose: Callable[[Array, Sequence[int]], Array]
 
+    # Along the last axis
+    argmax: Unary
+    log_softmax: Unary
+
+    # Conversion
+    to_numpy: Callable[[Array], np.ndarray]
+
     @abstractmethod
     def asarray(self, value: np.ndarray) -> Array: ...
-
-    @abstractmethod
-    def to_numpy(self, x: Array) -> np.ndarray: ...
-
-    @abstractmethod
-    def to_float(self, x: Array) -> Array: ...
 
     @abstractmethod
     def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array: ...
@@ -106,26 +111,18 @@ class Backend(ABC):
     def split(self, x: Array, sizes: Sequence[int], axis: int = -1) -> Sequence[Array]: ...
 
     @abstractmethod
-    def sum(self, x: Array, axis: int | None = None) -> Array: ...
-
-    @abstractmethod
-    def argmax(self, x: Array) -> Array:
-        """Over the last axis."""
-
-    @abstractmethod
-    def log_softmax(self, x: Array) -> Array:
-        """Over the last axis."""
-
-    @abstractmethod
     def one_hot(self, indices: Array, size: int) -> Array: ...
 
     @abstractmethod
     def take(self, x: Array, indices: Array) -> Array:
-        """One entry of the last axis for each index."""
+        """Select along the last axis: `x` is `[..., n]`, and `indices` and the result are `[...]`."""
 
     @abstractmethod
     def conv2d(self, x: Array, kernel: Array, bias: Array, stride: tuple[int, int], same: bool = False) -> Array:
         """`x` is `[n, height, width, in]` and `kernel` `[height, width, in, out]`. `same` pads as `same_padding`."""
+
+    def sum(self, x: Array, axis: int | None = None) -> Array:
+        return x.sum(axis)
 
     def lerp(self, start: Array, end: Array, share: float) -> Array:
         return start + share * (end - start)
@@ -143,7 +140,7 @@ class Backend(ABC):
         return x[indices]
 
     def as_float32(self, arrays: Tree) -> Tree:
-        """What a user's code returned, with any float64 that only this backend's promotion rules made put right."""
+        """Cast a user's outputs back to float32, if this backend's promotion rules can make them float64."""
         return arrays
 
     def dense(self, x: Array, kernel: Array, bias: Array) -> Array:
@@ -168,7 +165,7 @@ class Backend(ABC):
         return fn
 
     def loop(self, step: UpdateStep, *, small: bool, pure: bool) -> UpdateLoop:
-        """The fastest way to repeat `step`. `small` is as in `compile`; a `pure` one has no code of the user's."""
+        """The fastest loop over `step`. `small` is as in `compile`, and `pure` means that it runs no user code."""
         return UpdateLoop(self, step)
 
     def threads(self, count: int | None) -> AbstractContextManager[Any]:
@@ -176,7 +173,7 @@ class Backend(ABC):
         return nullcontext()
 
     def seeded(self, seed: int) -> AbstractContextManager[Any]:
-        """Seed the framework's own randomness, which only native parts use, and put it back afterwards."""
+        """Seed the framework's own randomness, which only native parts use, and restore it afterwards."""
         return nullcontext()
 
     def has_gpu(self) -> bool:
@@ -187,26 +184,26 @@ class Backend(ABC):
         raise NotImplementedError(f"the {self.name} backend only acts")
 
     def native_tokenizer(self, part: Any, example: Tree) -> NativePart:
-        """Adopt a module or layer, given an example of the observations it will get."""
+        """Wrap a module or layer, given an example of the observations it will get."""
         raise NotImplementedError(f"the {self.name} backend has no native parts")
 
     def native_core(self, part: Any, input_size: int, size: int) -> tuple[NativePart, list[tuple[int, ...]]]:
-        """Adopt a recurrent module or layer, building it if it is a class. Also gives the shapes of its states."""
+        """Wrap a recurrent module or layer, building it if it is a class. Also returns the shapes of its states."""
         raise NotImplementedError(f"the {self.name} backend has no native parts")
 
     def rllib_module(self, module: Any, example: Tree) -> tuple[NativePart, Tree]:
-        """Adopt one of RLlib's, given example observations in the types that it takes. Also gives its initial state."""
+        """Wrap an RLlib module, given example observations in the types it takes. Also returns its initial state."""
         raise NotImplementedError(f"RLlib has no modules for the {self.name} backend")
 
 
 def adam_constants(lr: float, step: int) -> list[float]:
-    """These two, and then the rate and epsilon with this step's bias corrections folded in. Steps count from 1."""
+    """`lr` and `step` (from 1), then the learning rate and epsilon with that step's bias corrections folded in."""
     root = math.sqrt(1 - BETA2**step)
     return [lr, step, lr * root / (1 - BETA1**step), EPSILON * root]
 
 
 def single_precision(value: Any) -> np.ndarray:
-    """NumPy makes float64 by default, and no model computes in it."""
+    """`value` as an array, with NumPy's default float64 cast to the float32 that models compute in."""
     array = np.asarray(value)
     return array.astype(np.float32) if array.dtype == np.float64 else array
 
@@ -223,5 +220,5 @@ def state_shapes(state_size: int | Sequence[int]) -> list[tuple[int, ...]]:
 
 
 def signature_of(call: tuple[Tree, Hashable]) -> Hashable:
-    """Calls of one kind run the same kernels."""
+    """A call's shapes and options. Calls with the same signature run the same kernels."""
     return tuple([leaf.shape for leaf in tree.leaves(call[0])]), call[1]

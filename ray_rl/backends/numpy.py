@@ -20,11 +20,16 @@ def _blas() -> ThreadpoolController:
 
 
 def _sigmoid(x: Array) -> Array:
-    """It cannot overflow, unlike `1 / (1 + exp(-x))`."""
+    """The sigmoid by way of tanh, which cannot overflow, unlike `1 / (1 + exp(-x))`."""
     y = np.tanh(0.5 * x)
     y *= 0.5
     y += 0.5
     return y
+
+
+def _log_softmax(x: Array) -> Array:
+    shifted = x - x.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
 class NumpyBackend(Backend):
@@ -44,17 +49,15 @@ class NumpyBackend(Backend):
     clip = staticmethod(np.clip)
     zeros_like = staticmethod(np.zeros_like)
     stop_gradient = staticmethod(lambda x: x)
+    to_float = staticmethod(lambda x: x.astype(np.float32, copy=False))
     reshape = staticmethod(lambda x, shape: x.reshape(shape))
     transpose = staticmethod(np.transpose)
+    argmax = staticmethod(lambda x: x.argmax(-1))
+    log_softmax = staticmethod(_log_softmax)
+    to_numpy = staticmethod(lambda x: x)
 
     def asarray(self, value: np.ndarray) -> Array:
         return single_precision(value)
-
-    def to_numpy(self, x: Array) -> np.ndarray:
-        return x
-
-    def to_float(self, x: Array) -> Array:
-        return x.astype(np.float32, copy=False)
 
     def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array:
         return np.concatenate(arrays, axis)
@@ -68,16 +71,6 @@ class NumpyBackend(Backend):
             parts.append(x[(*before, slice(start, start + size))])
             start += size
         return parts
-
-    def sum(self, x: Array, axis: int | None = None) -> Array:
-        return x.sum(axis)
-
-    def argmax(self, x: Array) -> Array:
-        return x.argmax(-1)
-
-    def log_softmax(self, x: Array) -> Array:
-        shifted = x - x.max(-1, keepdims=True)
-        return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
     def one_hot(self, indices: Array, size: int) -> Array:
         return (indices[..., None] == np.arange(size)).astype(np.float32)
@@ -93,7 +86,7 @@ class NumpyBackend(Backend):
         return self.dense(patches, kernel.reshape(-1, len(bias)), bias).reshape(*windows.shape[:3], -1)
 
     def as_float32(self, arrays: Tree) -> Tree:
-        # Dividing by `np.sqrt(n)` promotes here, and not in the frameworks.
+        # Dividing by `np.sqrt(n)` promotes to float64 in NumPy, but not in torch or TensorFlow.
         return tree.apply(lambda x: single_precision(x) if isinstance(x, np.ndarray) else x, arrays)
 
     def threads(self, count: int | None) -> AbstractContextManager[Any]:

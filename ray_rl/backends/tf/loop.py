@@ -1,4 +1,4 @@
-"""Training steps as a graph. TensorFlow charges for each call and argument, so batches are packed, many to a call."""
+"""Gradient steps as a TensorFlow graph. Each call and argument has an overhead, so many batches share one call."""
 
 import math
 from collections import defaultdict
@@ -13,7 +13,7 @@ from ray_rl.backends.base import Backend, Calls, UpdateLoop, UpdateStep, signatu
 from ray_rl.core import tree
 from ray_rl.core.tree import Tree
 
-_MOST_STEPS, _MOST_BYTES = 32, 1 << 21  # in one call
+_MAX_STEPS, _MAX_BYTES = 32, 1 << 21  # in one call
 
 
 class GraphLoop(UpdateLoop):
@@ -24,12 +24,12 @@ class GraphLoop(UpdateLoop):
 
     def __call__(self, carry: Tree, calls: Calls) -> tuple[Tree, list[Tree]]:
         outputs = []
-        for kind, alike in groupby(((tree.apply(np.asarray, x), options) for x, options in calls), signature_of):
-            for arrays, options in alike:
-                if kind not in self._graphs:
-                    self._graphs[kind] = self._graph(arrays, options)
-                packing, graph = self._graphs[kind]
-                batches = [arrays, *(call[0] for call in islice(alike, packing.rows - 1))]
+        for signature, group in groupby(((tree.apply(np.asarray, x), options) for x, options in calls), signature_of):
+            for arrays, options in group:
+                if signature not in self._graphs:
+                    self._graphs[signature] = self._graph(arrays, options)
+                packing, graph = self._graphs[signature]
+                batches = [arrays, *(call[0] for call in islice(group, packing.rows - 1))]
                 count = np.array(len(batches), np.int32)
                 carry, stacked = graph(carry, *map(self._ops.asarray, [count, *packing.pack(batches)]))
                 stacked = tree.apply(self._ops.to_numpy, stacked)
@@ -38,7 +38,7 @@ class GraphLoop(UpdateLoop):
 
     def _graph(self, example: Tree, options: Hashable) -> tuple["_Packing", Callable[..., Tree]]:
         size = sum(leaf.nbytes for leaf in tree.leaves(example))
-        packing = _Packing(example, min(max(_MOST_BYTES // size, 1), _MOST_STEPS) if self._small else 1)
+        packing = _Packing(example, min(max(_MAX_BYTES // size, 1), _MAX_STEPS) if self._small else 1)
 
         def one(carry: Tree, row: Any, packs: Sequence[Any]) -> tuple[Tree, Tree]:
             return self._step(carry, packing.unpack(packs, row), options)
@@ -61,7 +61,7 @@ class GraphLoop(UpdateLoop):
 
 
 class _Packing:
-    """Up to `rows` trees like the example, as a few arrays: the leaves of each type end to end, a tree to a row."""
+    """A layout of up to `rows` batches in one array per dtype, `[rows, size]`. A row is a batch's flattened leaves."""
 
     def __init__(self, example: Tree, rows: int) -> None:
         self.rows, self._specs = rows, tree.apply(lambda x: tf.TensorSpec(x.shape, single_precision(x).dtype), example)

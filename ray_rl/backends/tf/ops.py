@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from ray_rl.backends.base import Array, Backend, NativePart, UpdateLoop, UpdateStep, single_precision
-from ray_rl.backends.tf import native
+from ray_rl.backends.base import Array, Backend, NativePart, UpdateLoop, UpdateStep, single_precision, state_shapes
 from ray_rl.backends.tf.loop import GraphLoop
+from ray_rl.backends.tf.native import KerasPart
 from ray_rl.core import tree
 from ray_rl.core.tree import Tree
 
@@ -32,25 +33,23 @@ class Ops(Backend):
     clip = staticmethod(tf.clip_by_value)
     zeros_like = staticmethod(tf.zeros_like)
     stop_gradient = staticmethod(tf.stop_gradient)
+    to_float = staticmethod(lambda x: tf.cast(x, tf.float32))
     reshape = staticmethod(tf.reshape)
     transpose = staticmethod(tf.transpose)
+    argmax = staticmethod(lambda x: tf.argmax(x, -1))
+    log_softmax = staticmethod(tf.nn.log_softmax)
+    to_numpy = staticmethod(lambda x: np.asarray(x.numpy()))
 
     def __init__(self, *, training: bool = False, gpu: bool = False) -> None:
         super().__init__(training=training)
         if not tf.executing_eagerly():  # importing RLlib switches TensorFlow to its version 1 behaviour
             tf.compat.v1.enable_v2_behavior()
         self.device = "/GPU:0" if gpu and self.has_gpu() else "/CPU:0"
-        if "GPU" in self.device:  # or products would round their inputs to 10 bits
+        if "GPU" in self.device:  # TF32 would round the inputs of matrix products to 10 bits
             tf.config.experimental.enable_tensor_float_32_execution(False)
 
     def asarray(self, value: np.ndarray) -> Array:
         return tf.constant(single_precision(value))
-
-    def to_numpy(self, x: Array) -> np.ndarray:
-        return np.asarray(x.numpy())
-
-    def to_float(self, x: Array) -> Array:
-        return tf.cast(x, tf.float32)
 
     def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array:
         return tf.concat(list(arrays), axis)
@@ -64,14 +63,8 @@ class Ops(Backend):
     def sum(self, x: Array, axis: int | None = None) -> Array:
         return tf.reduce_sum(x, axis)
 
-    def argmax(self, x: Array) -> Array:
-        return tf.argmax(x, -1)
-
     def rows(self, x: Array, indices: Array) -> Array:
         return tf.gather(x, indices)
-
-    def log_softmax(self, x: Array) -> Array:
-        return tf.nn.log_softmax(x)
 
     def one_hot(self, indices: Array, size: int) -> Array:
         return tf.one_hot(indices, size)
@@ -86,7 +79,7 @@ class Ops(Backend):
         if tf.executing_eagerly():
             return super().scan(step, carry, xs)
         # A loop in the graph, so that tracing takes no longer for long sequences. The first step runs ahead of it,
-        # to give the outputs' types.
+        # to find the outputs' types.
         length = tree.leaves(xs)[0].shape[0]
         rows = tree.apply(lambda x: tf.TensorArray(x.dtype, length, element_shape=x.shape[1:]).unstack(x), xs)
         carry, y = step(carry, tree.apply(lambda row: row.read(0), rows))
@@ -137,10 +130,12 @@ class Ops(Backend):
 
     def native_tokenizer(self, part: Any, example: Tree) -> NativePart:
         with tf.device(self.device):
-            return native.KerasPart(part, self.training, example)
+            return KerasPart(part, self.training, example)
 
     def native_core(self, part: Any, input_size: int, size: int) -> tuple[NativePart, list[tuple[int, ...]]]:
         with tf.device(self.device):
-            cell, shapes = native.cell_of(part(size) if isinstance(part, type) else part, size)
+            layer = part(size) if isinstance(part, type) else part
+            cell = layer.cell if isinstance(layer, keras.layers.RNN) else layer
+            shapes = state_shapes(getattr(cell, "state_size", size))
             states = [tf.zeros((1, *shape)) for shape in shapes]
-            return native.KerasPart(cell, self.training, tf.zeros((1, input_size)), states), shapes
+            return KerasPart(cell, self.training, tf.zeros((1, input_size)), states), shapes

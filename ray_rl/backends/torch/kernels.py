@@ -1,4 +1,4 @@
-"""The cheapest way to run a recorded kernel again, writing into memory that is already there."""
+"""The cheapest way to run a recorded kernel again, writing into preallocated memory."""
 
 import platform
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ray_rl.backends.torch.tape import Kernel, tensors_in
+from ray_rl.backends.torch.recording import Kernel, tensors_in
 
 BoundKernel = Callable[[], Any]
 
@@ -19,7 +19,7 @@ _LARGE_PRODUCT, _NARROWEST = 1 << 24, 32  # multiplications, and the shortest si
 
 
 def bind(kernel: Kernel) -> list[BoundKernel]:
-    """Run it, and give the calls that run it again: one, or none if it has nothing to do."""
+    """Run the kernel in its cheapest form that works. Returns that call in a list, which is empty for a no-op."""
     forms = list(_forms(kernel))
     for form in forms[:-1]:
         with suppress(TypeError, RuntimeError):  # torch refuses a form that it lacks before doing anything
@@ -37,7 +37,7 @@ def _forms(kernel: Kernel) -> Iterator[BoundKernel]:
             yield partial(made[0].copy_, args[0])
         return
     if name in _ARITHMETIC and not torch.is_tensor(args[1]) and args[0].is_floating_point():
-        args = (args[0], args[0].new_tensor(args[1]), *args[2:])  # or the number would be converted on every call
+        args = (args[0], args[0].new_tensor(args[1]), *args[2:])  # convert the number once, not on every call
     if name == "rsub":
         name, args = "sub", (args[1], args[0], *args[2:])
     elif name == "relu":
@@ -48,10 +48,10 @@ def _forms(kernel: Kernel) -> Iterator[BoundKernel]:
         yield partial(_onednn_product, made[0], args[-2], args[-1].T, args[0] if name == "addmm" else None)
 
     if len(made) <= 1:
-        place = {"out": made[0]} if made else {}
+        out = {"out": made[0]} if made else {}
         for owner in (torch, torch.Tensor, torch._C._nn):  # Python's own bindings cost less than `torch.ops`
             if hasattr(owner, name):
-                yield partial(getattr(owner, name), *args, **kwargs, **place)
+                yield partial(getattr(owner, name), *args, **kwargs, **out)
         if made and "grad_input" in kernel.op.overloadpacket.overloads():
             yield partial(kernel.op.overloadpacket.grad_input, *args, **kwargs, grad_input=made[0])
     yield partial(_run_and_copy, kernel) if made else partial(kernel.op, *kernel.args, **kwargs)
@@ -66,7 +66,7 @@ def _suits_onednn(*operands: torch.Tensor) -> bool:
 
 @cache
 def _mkl_is_narrow() -> bool:
-    """torch multiplies matrices with MKL, which leaves out AVX-512 on AMD's processors. oneDNN is twice as fast."""
+    """Whether this is an AMD processor with AVX-512, which torch's MKL does not use. oneDNN is then twice as fast."""
     description = platform.processor()
     with suppress(OSError):
         description += Path("/proc/cpuinfo").read_text()
@@ -74,10 +74,10 @@ def _mkl_is_narrow() -> bool:
     return wide and "AuthenticAMD" in description
 
 
-def _onednn_product(place: torch.Tensor, left: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
-    place.copy_(torch.ops.mkldnn._linear_pointwise(left, weight, bias, "none", [], ""))
+def _onednn_product(target: torch.Tensor, left: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+    target.copy_(torch.ops.mkldnn._linear_pointwise(left, weight, bias, "none", [], ""))
 
 
 def _run_and_copy(kernel: Kernel) -> None:
-    for place, value in zip(kernel.made, tensors_in(kernel.op(*kernel.args, **kernel.kwargs)), strict=True):
-        place.copy_(value)
+    for target, value in zip(kernel.made, tensors_in(kernel.op(*kernel.args, **kernel.kwargs)), strict=True):
+        target.copy_(value)

@@ -1,9 +1,8 @@
-"""A training step with no model code, autograd or allocation: recorded once for each set of shapes, then repeated."""
+"""Gradient steps that are recorded once for each set of shapes, then replayed with no autograd or allocation."""
 
 import logging
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ import torch
 from ray_rl.backends.base import Backend, Calls, UpdateLoop, UpdateStep, signature_of
 from ray_rl.backends.torch.kernels import bind
 from ray_rl.backends.torch.memory import MemoryPlan, SpareStorage
-from ray_rl.backends.torch.tape import Unrepeatable, copying, record
+from ray_rl.backends.torch.recording import Unrepeatable, copy_kernel, record
 from ray_rl.core import tree
 from ray_rl.core.tree import Tree
 
@@ -21,22 +20,22 @@ logger = logging.getLogger(__name__)
 
 
 class RecordedLoop(UpdateLoop):
-    """Its programs all work on one carry, in place, and share their working memory."""
+    """A loop with one `Program` for each signature. All update one carry in place, and share their working memory."""
 
     def __init__(self, ops: Backend, step: UpdateStep) -> None:
         super().__init__(ops, step)
         self.programs: dict[Any, Program | None] = {}
         self._spare: SpareStorage = defaultdict(list)
         self._carry: Tree = None
-        self._given_back: Tree = None  # a copy of that, until it moves on
+        self._returned: Tree = None  # the copy of the carry that was last returned, while the two are equal
 
     def __call__(self, carry: Tree, calls: Calls) -> tuple[Tree, list[Tree]]:
-        current, self._given_back = carry is self._given_back, None
-        if not current:
+        loaded, self._returned = carry is self._returned, None
+        if not loaded:
             self._load(carry)
         outputs = [self._advance(*call) for call in calls]
-        self._given_back = tree.apply(torch.clone, self._carry)
-        return self._given_back, self._in_numpy(outputs)
+        self._returned = tree.apply(torch.clone, self._carry)
+        return self._returned, self._in_numpy(outputs)
 
     def _load(self, carry: Tree) -> None:
         if self._carry is None:
@@ -55,13 +54,13 @@ class RecordedLoop(UpdateLoop):
         if program := self.programs[key]:
             return program.run(arrays)
         after, outputs = self._step(self._carry, tree.apply(self._ops.asarray, arrays), options)
-        outputs = tree.apply(torch.clone, outputs)  # one may be part of the carry
+        outputs = tree.apply(torch.clone, outputs)  # an output may share memory with the carry
         self._load(after)
         return outputs
 
 
 class Program:
-    """Making one checks it against the step that it records, and leaves the carry as it was. `run` moves that on."""
+    """A recorded step. The constructor checks it against the real step and restores the carry; `run` advances it."""
 
     def __init__(self, step: partial[tuple[Tree, Tree]], spare: SpareStorage) -> None:
         carry, inputs, _ = step.args
@@ -69,14 +68,12 @@ class Program:
         kernels, returned = record(step, tree.leaves((carry, inputs)))
         memory = MemoryPlan(kernels, tree.leaves(carry), tree.leaves(returned), spare)
         expected = tree.apply(torch.clone, returned)
-        after, outputs = memory.placed(returned)
+        after, outputs = memory.relocate(returned)
         self._outputs = tree.apply(torch.empty_like, outputs)
-        kernels = [
-            *map(memory.place, kernels),
-            *tree.leaves(tree.apply(copying, (self._outputs, carry), (outputs, after))),
-        ]
+        copies = tree.leaves(tree.apply(copy_kernel, (self._outputs, carry), (outputs, after)))
+        kernels = [*map(memory.relocate_kernel, kernels), *copies]
         try:
-            with _bare():
+            with torch.inference_mode(), np.errstate(all="ignore"):
                 self.calls = [call for kernel in kernels for call in bind(kernel)]
             tree.apply(_require_close, expected, (carry, self._outputs))
         finally:
@@ -87,25 +84,19 @@ class Program:
         if not self._on_cpu:  # one launch for all the kernels
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph):
-                self._play()
+                self._replay()
             self._captured, self.calls = self.calls, [graph.replay]  # the old calls keep their memory alive
 
     def run(self, arrays: Tree) -> Tree:
-        for place, array in zip(self._inputs, tree.leaves(arrays), strict=True):
-            place[...] = array if self._on_cpu else torch.from_numpy(np.require(array, requirements="W"))
-        self._play()
+        for target, array in zip(self._inputs, tree.leaves(arrays), strict=True):
+            target[...] = array if self._on_cpu else torch.from_numpy(np.require(array, requirements="W"))
+        self._replay()
         return tree.apply(torch.clone, self._outputs)
 
-    def _play(self) -> None:
-        with _bare():
+    def _replay(self) -> None:
+        with torch.inference_mode(), np.errstate(all="ignore"):
             for call in self.calls:
                 call()
-
-
-@contextmanager
-def _bare() -> Iterator[None]:
-    with torch.inference_mode(), np.errstate(all="ignore"):
-        yield
 
 
 def _require_close(expected: torch.Tensor, actual: torch.Tensor) -> None:

@@ -1,4 +1,4 @@
-"""Giving a tape's results fixed places, reused as early as they can be, so that the work stays in the cache."""
+"""Assigning fixed storage to a recording's tensors, reused as early as possible so that the work stays in cache."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,15 +7,16 @@ from typing import Any
 
 import torch
 
-from ray_rl.backends.torch.tape import Kernel, block_of
+from ray_rl.backends.torch.recording import Kernel, block_of
 
 SpareStorage = defaultdict[tuple[int, torch.device], list[torch.UntypedStorage]]  # by size
 
 
 class MemoryPlan:
-    """Inputs and constants stay where they are. The last copy of an array of the `carry` is that array itself.
+    """The storage of each tensor that the kernels allocate. Inputs and constants keep their own.
 
-    Places are taken from `spare` and all end up there, for other tapes to use between this one's runs.
+    The last clone of a `carry` tensor shares that tensor's storage, so the carry is updated in place. Storage is
+    borrowed from `spare` and all returned to it, so other recordings can use it between this one's runs.
     """
 
     def __init__(
@@ -28,36 +29,36 @@ class MemoryPlan:
         last_use = {block: at for at, kernel in enumerate(kernels) for block in kernel.reads | kernel.writes}
         last_use |= dict.fromkeys(map(block_of, results), -1)
         carried = {block_of(array): array.untyped_storage() for array in carry}
-        self._places: dict[int, torch.UntypedStorage] = {}
-        lent: dict[int, torch.UntypedStorage] = {}  # by the block that has each now
+        self._storage: dict[int, torch.UntypedStorage] = {}
+        in_use: dict[int, torch.UntypedStorage] = {}  # by the block that occupies it
         for at, kernel in enumerate(kernels):
             ending = [block for block in map(block_of, (*kernel.operands, *kernel.made)) if last_use[block] == at]
             donors = _overwritable(kernel, ending)
             for made in kernel.made:
                 block, own = block_of(made), made.untyped_storage()
                 if kernel.name == "clone" and donors and donors[0] in carried:
-                    self._places[block] = carried[donors[0]]
+                    self._storage[block] = carried[donors[0]]
                     continue
-                offered = [lent.pop(donor) for donor in [each for each in donors if each in lent][:1]]
-                self._places[block] = lent[block] = (offered or spare[_size(own)] or [own]).pop()
+                offered = [in_use.pop(donor) for donor in [each for each in donors if each in in_use][:1]]
+                self._storage[block] = in_use[block] = (offered or spare[_size(own)] or [own]).pop()
             for block in ending:
-                if block in lent:
-                    spare[_size(lent[block])].append(lent.pop(block))
-        for place in lent.values():
-            spare[_size(place)].append(place)
+                if block in in_use:
+                    spare[_size(in_use[block])].append(in_use.pop(block))
+        for storage in in_use.values():
+            spare[_size(storage)].append(storage)
 
-    def place(self, kernel: Kernel) -> Kernel:
-        return replace(kernel, **{name: self.placed(getattr(kernel, name)) for name in ("args", "kwargs", "made")})
+    def relocate_kernel(self, kernel: Kernel) -> Kernel:
+        return replace(kernel, **{name: self.relocate(getattr(kernel, name)) for name in ("args", "kwargs", "made")})
 
-    def placed(self, value: Any) -> Any:
-        """`value`, with each tensor in it moved to its place and cut off from autograd."""
+    def relocate(self, value: Any) -> Any:
+        """`value`, with each tensor in it moved to its planned storage and detached from autograd."""
         if isinstance(value, torch.Tensor):
-            place = self._places.get(block_of(value), value.untyped_storage())
+            storage = self._storage.get(block_of(value), value.untyped_storage())
             moved = torch.empty(0, dtype=value.dtype, device=value.device)
-            return moved.set_(place, value.storage_offset(), value.shape, value.stride())
+            return moved.set_(storage, value.storage_offset(), value.shape, value.stride())
         if isinstance(value, dict):
-            return {key: self.placed(item) for key, item in value.items()}
-        return type(value)(map(self.placed, value)) if isinstance(value, list | tuple) else value
+            return {key: self.relocate(item) for key, item in value.items()}
+        return type(value)(map(self.relocate, value)) if isinstance(value, list | tuple) else value
 
 
 def _overwritable(kernel: Kernel, ending: list[int]) -> list[int]:
@@ -69,7 +70,7 @@ def _overwritable(kernel: Kernel, ending: list[int]) -> list[int]:
 
 
 def _layout(tensor: torch.Tensor) -> tuple[Any, ...]:
-    """The stride of an axis that has one entry means nothing."""
+    """A tensor's layout in memory, without the strides of axes of size 1, which mean nothing."""
     strides = [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
     return tensor.dtype, tensor.shape, strides, tensor.storage_offset(), _size(tensor.untyped_storage())
 

@@ -39,8 +39,8 @@ class TorchPart(NativePart):
         return self._frozen | dict(self.module.named_buffers())
 
 
-class Cell(nn.Module):
-    """Gives torch's cells, its sequence modules and a user's own one signature: `(x, [states]) -> (y, [states])`."""
+class CellAdapter(nn.Module):
+    """A torch cell, sequence module or user's module behind one signature: `(x, [states]) -> (y, [states])`."""
 
     def __init__(self, inner: Any, size: int) -> None:
         super().__init__()
@@ -60,15 +60,15 @@ class Cell(nn.Module):
     def forward(self, x: Array, states: list[Array]) -> tuple[Array, list[Array]]:
         if isinstance(self.inner, nn.RNNBase):
             time = int(self.inner.batch_first)
-            y, state = self.inner(x.unsqueeze(time), _bare([state.transpose(0, 1).contiguous() for state in states]))
+            y, state = self.inner(x.unsqueeze(time), _unlisted([each.transpose(0, 1).contiguous() for each in states]))
             return y.squeeze(time), [value.transpose(0, 1) for value in _listed(state)]
-        returned = self.inner(x, _bare(states))
+        returned = self.inner(x, _unlisted(states))
         if isinstance(self.inner, nn.RNNCellBase) or torch.is_tensor(returned):
             return _listed(returned)[0], _listed(returned)
         return returned[0], _listed(returned[1])
 
 
-def _bare(states: list[Array]) -> Any:
+def _unlisted(states: list[Array]) -> Any:
     return states[0] if len(states) == 1 else tuple(states)
 
 

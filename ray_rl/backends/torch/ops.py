@@ -8,26 +8,16 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ray_rl.backends.base import (
-    BETA1,
-    BETA2,
-    EPSILON,
-    Array,
-    Backend,
-    NativePart,
-    UpdateLoop,
-    UpdateStep,
-    same_padding,
-    single_precision,
-)
-from ray_rl.backends.torch import fused, lstm, native, rllib, tape
+from ray_rl.backends import Array, Backend, NativePart
+from ray_rl.backends.base import BETA1, BETA2, EPSILON, UpdateLoop, UpdateStep, same_padding, single_precision
+from ray_rl.backends.torch import native, recording, recurrent, rllib
 from ray_rl.backends.torch.loop import RecordedLoop
 from ray_rl.core import tree
 from ray_rl.core.tree import Tree
 
 
 def _tensors(x: Any, y: Any) -> tuple[Array, Array]:
-    """Either may be a plain number."""
+    """Both operands as tensors. One of them may be a plain number."""
     return (x if torch.is_tensor(x) else y.new_tensor(x)), (y if torch.is_tensor(y) else x.new_tensor(y))
 
 
@@ -48,25 +38,23 @@ class Ops(Backend):
     clip = staticmethod(torch.clamp)
     zeros_like = staticmethod(torch.zeros_like)
     stop_gradient = staticmethod(torch.detach)
+    to_float = staticmethod(lambda x: x.float())
     reshape = staticmethod(torch.reshape)
     transpose = staticmethod(lambda x, axes: x.permute(axes))
+    argmax = staticmethod(lambda x: x.argmax(-1))
+    log_softmax = staticmethod(lambda x: torch.log_softmax(x, -1))
+    to_numpy = staticmethod(lambda x: x.numpy(force=True))
 
     def __init__(self, *, training: bool = False, gpu: bool = False) -> None:
         super().__init__(training=training)
         self.device = torch.device("cuda" if gpu and self.has_gpu() else "cpu")
-        if self.device.type == "cuda":  # or cuDNN would round its inputs to 10 bits
+        if self.device.type == "cuda":  # with TF32, cuDNN would round its inputs to 10 bits
             torch.backends.cudnn.allow_tf32 = False
 
     def asarray(self, value: np.ndarray) -> Array:
         value = single_precision(value)
         # Arrays that came through Ray are read-only, which a tensor cannot be.
         return torch.from_numpy(value if value.flags.writeable else np.array(value)).to(self.device)
-
-    def to_numpy(self, x: Array) -> np.ndarray:
-        return x.numpy(force=True)
-
-    def to_float(self, x: Array) -> Array:
-        return x.float()
 
     def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array:
         return torch.cat(list(arrays), axis)
@@ -76,15 +64,6 @@ class Ops(Backend):
 
     def split(self, x: Array, sizes: Sequence[int], axis: int = -1) -> Sequence[Array]:
         return x.split_with_sizes(sizes, axis)
-
-    def sum(self, x: Array, axis: int | None = None) -> Array:
-        return x.sum(axis)
-
-    def argmax(self, x: Array) -> Array:
-        return x.argmax(-1)
-
-    def log_softmax(self, x: Array) -> Array:
-        return torch.log_softmax(x, -1)
 
     def one_hot(self, indices: Array, size: int) -> Array:
         return (indices[..., None] == torch.arange(size, device=indices.device)).float()
@@ -120,9 +99,9 @@ class Ops(Backend):
         return torch.conv2d(x.permute(0, 3, 1, 2), kernel, bias, stride).permute(0, 2, 3, 1)
 
     def fused_core(self, kind: str, weights: Tree, x: Array, state: Tree, first: Array) -> Array | None:
-        if not tape.is_recording():  # how long torch's kernel runs depends on the resets, so it cannot be recorded
-            return fused.core_outputs(kind, weights, x, state, first)
-        return lstm.outputs(weights, x, state, first) if kind == "lstm" else None
+        if not recording.is_recording():  # the fused kernel's length depends on the resets, so it is not recordable
+            return recurrent.fused_outputs(kind, weights, x, state, first)
+        return recurrent.recordable_lstm(weights, x, state, first) if kind == "lstm" else None
 
     def loop(self, step: UpdateStep, *, small: bool, pure: bool) -> UpdateLoop:
         """A user's code may branch on values or keep state, which a recording would not see."""
@@ -160,12 +139,12 @@ class Ops(Backend):
         return native.TorchPart(part.to(self.device), self.training, example)
 
     def native_core(self, part: Any, input_size: int, size: int) -> tuple[NativePart, list[tuple[int, ...]]]:
-        cell = native.Cell(part(input_size, size) if isinstance(part, type) else part, size).to(self.device)
+        cell = native.CellAdapter(part(input_size, size) if isinstance(part, type) else part, size).to(self.device)
         states = [torch.zeros(1, *shape, device=self.device) for shape in cell.shapes]
         x = torch.zeros(1, input_size, device=self.device)
         return native.TorchPart(cell, self.training, x, states), cell.shapes
 
     def rllib_module(self, module: Any, example: Tree) -> tuple[NativePart, Tree]:
-        hosted = rllib.Hosted(module, example).to(self.device)
-        state = tree.apply(lambda x: self.asarray(np.stack([x] * len(tree.leaves(example)[0]))), hosted.initial_state)
-        return native.TorchPart(hosted, self.training, "exploration", example, state), hosted.initial_state
+        adapter = rllib.ModuleAdapter(module, example).to(self.device)
+        state = tree.apply(lambda x: self.asarray(np.stack([x] * len(tree.leaves(example)[0]))), adapter.initial_state)
+        return native.TorchPart(adapter, self.training, "exploration", example, state), adapter.initial_state

@@ -13,8 +13,8 @@ from ray_rl.core.errors import SpecError
 from ray_rl.core.tree import Tree
 
 
-class Hosted(nn.Module):
-    """RLlib's state is any nest of arrays. Here it is a dict of them, by number."""
+class ModuleAdapter(nn.Module):
+    """An RLlib module with time-major inputs, and with its nested state flattened into a dict with numbered keys."""
 
     def __init__(self, inner: Any, example: Tree) -> None:
         super().__init__()
@@ -29,9 +29,8 @@ class Hosted(nn.Module):
         if first is None:
             if not state:
                 return self._pass(phase, {"obs": obs})
-            outputs, after = self._pass(
-                phase, {"obs": tree.select(obs, np.s_[:, None]), "state_in": self._nested(state)}
-            )
+            batch = {"obs": tree.select(obs, np.s_[:, None]), "state_in": self._nested(state)}
+            outputs, after = self._pass(phase, batch)
             return tree.select(outputs, np.s_[:, 0]), after
         if not state:
             outputs, _ = self._pass(phase, {"obs": tree.apply(lambda x: x.flatten(0, 1), obs)})
@@ -42,12 +41,12 @@ class Hosted(nn.Module):
         """The module knows nothing of resets, so each sequence is cut at them, and the pieces are padded."""
         times = torch.arange(len(first), device=first.device)[:, None]
         starts = first | (times == 0)
-        piece = (starts.T.flatten().cumsum(0) - 1).view(starts.T.shape).T  # of each step, and its place in that
-        place, lengths = times - (times * starts).cummax(0).values, piece.flatten().bincount()
+        piece = (starts.T.flatten().cumsum(0) - 1).view(starts.T.shape).T  # [t, b]: the piece that each step is in
+        offset, lengths = times - (times * starts).cummax(0).values, piece.flatten().bincount()
         lane, began = starts.T.nonzero(as_tuple=True)
 
         def padded(x: Tensor) -> Tensor:
-            return x.new_zeros(len(lengths), int(lengths.max()), *x.shape[2:]).index_put((piece, place), x)
+            return x.new_zeros(len(lengths), int(lengths.max()), *x.shape[2:]).index_put((piece, offset), x)
 
         def starting(stored: Tensor, initial: np.ndarray) -> Tensor:
             fresh = first[began, lane].view(-1, *[1] * initial.ndim)
@@ -55,14 +54,14 @@ class Hosted(nn.Module):
 
         state_in = self._nested(tree.apply(starting, state, self.initial_state))
         outputs, _ = self._pass("train", {"obs": tree.apply(padded, obs), "state_in": state_in, "seq_lens": lengths})
-        return tree.select(outputs, (piece, place))
+        return tree.select(outputs, (piece, offset))
 
     def _pass(self, phase: str, batch: dict[str, Any]) -> tuple[Tree, Tree]:
         def copied() -> dict[str, Any]:
-            return pytree.tree_map(lambda x: x, batch)  # a module may take its batch apart
+            return pytree.tree_map(lambda x: x, batch)  # a module may modify its batch
 
         given, outputs, name = copied(), {}, type(self.inner).__name__
-        if phase == "train" and isinstance(batch["obs"], dict):  # RLlib's masking module counts on this unpacking them
+        if phase == "train" and isinstance(batch["obs"], dict):  # RLlib's masking module unpacks obs in this call
             outputs["vf_preds"] = self.inner.compute_values(given)
         returned = getattr(self.inner, f"forward_{phase}")(given)
         if "actions" in returned and phase != "train":

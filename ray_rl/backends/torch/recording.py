@@ -12,11 +12,11 @@ _SHAPE_ONLY = ("empty_like", "zeros_like", "ones_like", "full_like", "new_empty"
 
 
 class Unrepeatable(Exception):
-    """What the function did depended on more than its arguments' shapes."""
+    """A function cannot be recorded, because its kernels depend on more than its arguments' shapes."""
 
 
 def block_of(tensor: torch.Tensor) -> int:
-    """Names the memory that a tensor and all its views share."""
+    """An id for the block of memory that a tensor and all its views share."""
     return tensor.untyped_storage()._cdata
 
 
@@ -30,10 +30,12 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
 
 @dataclass(frozen=True)
 class Kernel:
+    """One recorded call of a torch operator."""
+
     op: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    made: tuple[torch.Tensor, ...]  # its new results
+    made: tuple[torch.Tensor, ...]  # the tensors that it allocates
     changed: frozenset[int] = frozenset()  # the blocks that it writes in place
 
     @property
@@ -53,12 +55,12 @@ class Kernel:
         return {*map(block_of, self.made), *self.changed}
 
 
-def copying(place: torch.Tensor, value: torch.Tensor) -> Kernel:
-    return Kernel(torch.ops.aten.clone.default, (value,), {}, (place,))
+def copy_kernel(target: torch.Tensor, value: torch.Tensor) -> Kernel:
+    return Kernel(torch.ops.aten.clone.default, (value,), {}, (target,))
 
 
 class _Recorder(TorchDispatchMode):
-    """It keeps every tensor alive, so no two share memory by chance. Views do no work, and are left out."""
+    """A recorder of kernels. It keeps every tensor alive, so that none share memory by chance, and skips views."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -66,7 +68,7 @@ class _Recorder(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # or torch's compiler would be imported, which takes seconds
+        return False  # True would import torch's compiler, which takes seconds
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _UNREPEATABLE & set(op.tags):
@@ -89,14 +91,14 @@ def is_recording() -> bool:
 
 
 def record(fn: Callable[[], Any], inputs: Sequence[torch.Tensor]) -> tuple[list[Kernel], Any]:
-    """The kernels that lead from `inputs` to what `fn` returns, and that."""
+    """Run `fn`. Returns the kernels that compute its result from `inputs`, and the result."""
     with _Recorder() as recorder:
         returned = fn()
-    kernels = _needed(recorder.kernels, set(map(block_of, tensors_in(returned))))
-    return _varying(kernels, set(map(block_of, inputs))), returned
+    kernels = _drop_unused(recorder.kernels, set(map(block_of, tensors_in(returned))))
+    return _fold_constants(kernels, set(map(block_of, inputs))), returned
 
 
-def _needed(kernels: list[Kernel], wanted: set[int]) -> list[Kernel]:
+def _drop_unused(kernels: list[Kernel], wanted: set[int]) -> list[Kernel]:
     kept = []
     for kernel in reversed(kernels):
         if kernel.writes & wanted:
@@ -105,8 +107,8 @@ def _needed(kernels: list[Kernel], wanted: set[int]) -> list[Kernel]:
     return kept[::-1]
 
 
-def _varying(kernels: list[Kernel], varying: set[int]) -> list[Kernel]:
-    """A result that never varies stays as it was recorded. One that is changed afterwards is copied back each time."""
+def _fold_constants(kernels: list[Kernel], varying: set[int]) -> list[Kernel]:
+    """Drop kernels whose results are constant. A constant that is later changed in place is restored on each run."""
     changed, kept = set().union(*(kernel.changed for kernel in kernels)), []
     for kernel in kernels:
         if kernel.changed or kernel.reads & varying:
@@ -117,6 +119,6 @@ def _varying(kernels: list[Kernel], varying: set[int]) -> list[Kernel]:
             kept.append(replace(kernel, op=torch.ops.aten.empty.memory_format, args=(), kwargs={}))
         else:
             constants = tensors_in(kernel.op(*kernel.args, **kernel.kwargs))
-            kept += map(copying, kernel.made, constants)
+            kept += map(copy_kernel, kernel.made, constants)
         varying |= kernel.writes
     return kept
