@@ -1,4 +1,4 @@
-"""A checkpoint that acts. It needs neither Ray, nor a framework, nor the env."""
+"""Loading a trained policy from a checkpoint and acting with it. This needs neither Ray, a framework nor the env."""
 
 import logging
 from collections.abc import Mapping
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from ray_rl.config.rllib.aliases import canonical
 from ray_rl.core.errors import ConfigError, EnvFault, SpecError
@@ -21,34 +20,26 @@ logger = logging.getLogger(__name__)
 
 
 class Policy:
-    """One agent's policy, with its own recurrent state. `load_policy` makes it."""
+    """One agent's policy, with its own recurrent state. Create it with `load_policy`."""
 
     def __init__(self, module_spec: ModuleSpec, weights: Weights, seed: int | None) -> None:
+        self.observation_space, self.action_space = module_spec.spaces
         self._expects_mask = module_spec.action_mask == "info"
-        source = module_spec.action_mask or mask_source(
-            *module_spec.spaces, in_info=True
-        )  # any policy can be given one
+        # `act` accepts a mask even if the policy was trained without masks.
+        source = module_spec.action_mask or mask_source(*module_spec.spaces, in_info=True)
         self._policy = BatchPolicy(replace(module_spec, action_mask=source), None, training=False)
         self._policy.load(weights)
         self._rng = np.random.default_rng(seed)
         self.reset()
-
-    @property
-    def observation_space(self) -> spaces.Space[Any]:
-        return self._policy.module_spec.observation_space
-
-    @property
-    def action_space(self) -> spaces.Space[Any]:
-        return self._policy.module_spec.action_space
 
     def reset(self) -> None:
         """Forget the episode so far. Call it whenever the env is reset."""
         self._memory = LaneMemory(self._policy, 1)
 
     def act(self, observation: Any, *, explore: bool = False, mask: Any = None, reward: float = 0.0) -> Any:
-        """The action for one observation: the likeliest, or with `explore` a sample.
+        """The action for one observation: the most likely one, or with `explore` a sample.
 
-        `mask` flags the legal actions, for an env that gives them in its info dict rather than its observation.
+        `mask` flags the legal actions, for an env that puts them in its info dict rather than its observation.
         `reward` is what the previous action earned, which a model with `lstm_use_prev_reward` reads.
         """
         module_spec = self._policy.module_spec
@@ -89,7 +80,7 @@ def load_policy(
 def read_policy(
     path: str | Path, settings: Mapping[str, Any], *, policy_id: str | None, trust_code: bool
 ) -> tuple[ModuleSpec, Weights, str]:
-    """The two halves of a stored policy, which fit each other, and its id."""
+    """Read a stored policy and check that its weights fit its spec. Returns the spec, the weights and the id."""
     saved = checkpoint.read(path)
     if policy_id is None and len(saved.policies) == 1:
         (policy_id,) = saved.policies
@@ -97,10 +88,9 @@ def read_policy(
         flag = " On the command line it is --policy-id." * (policy_id is None)
         raise ConfigError(f"policy_id should be one of {list(saved.policies)}, not {policy_id!r}.{flag}")
     state, settings = saved.policies[policy_id], canonical(settings)
-    if stray := settings.keys() - state.module_spec["settings"].keys():
-        raise ConfigError(
-            f"a stored policy takes {', '.join(state.module_spec['settings'])} as settings, not {min(stray)!r}."
-        )
+    allowed = state.module_spec["settings"].keys()
+    if stray := settings.keys() - allowed:
+        raise ConfigError(f"a stored policy takes {', '.join(allowed)} as settings, not {min(stray)!r}.")
     module_spec = ModuleSpec.from_json(state.module_spec, settings, trust_code=trust_code)
     weights = Weights.acting(state.arrays, saved.iteration)
     BatchPolicy(module_spec, None, training=False).check(weights)

@@ -22,7 +22,7 @@ for module in (train, evaluate, report, export, check_env):
 
 
 class _Stderr(logging.Handler):
-    """Looks up `sys.stderr` each time, so that the live display can lift messages above itself."""
+    """A log handler that looks up `sys.stderr` each time, so that the live display can print messages above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(("Warning: " if record.levelno == logging.WARNING else "") + record.getMessage(), file=sys.stderr)
@@ -32,7 +32,7 @@ def main() -> None:
     logging.getLogger("ray_rl").addHandler(_Stderr(logging.WARNING))
     logging.getLogger("ray_rl").propagate = False
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-    for stop in (signal.SIGINT, signal.SIGTERM):  # both save, also in a background job, which starts deaf to SIGINT
+    for stop in (signal.SIGINT, signal.SIGTERM):  # both checkpoint; a background job would ignore SIGINT
         signal.signal(stop, signal.default_int_handler)
     sys.path.append(str(Path.cwd()))  # as `python -m` does, for env=my_module:MyEnv
     app(prog_name="ray-rl")

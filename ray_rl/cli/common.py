@@ -17,21 +17,21 @@ TrustCode = Annotated[bool, typer.Option("--trust-code", help="Import the code t
 
 def read_settings_file(path: str) -> files.SettingsFile:
     file = files.read(Path(path))
-    sys.path.append(str(file.path.absolute().parent))  # for the modules that it names
+    sys.path.append(str(file.path.absolute().parent))  # so that the modules that the file names can be imported
     return file
 
 
 @contextmanager
 def reporting_errors(file: files.SettingsFile | None = None, changes: dict[str, Any] | None = None) -> Iterator[None]:
-    """One message and an exit code for anything that is not a bug in ray_rl."""
+    """Turn a `RayRLError` into a message and an exit code, with the line in `file` unless `changes` set it."""
     try:
         yield
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None
     except RayRLError as error:
         setting = error.setting if isinstance(error, ConfigError) else None
-        place = file.place(setting) if file and setting and not _sets(changes, setting) else None
-        typer.echo(f"{type(error).__name__}: {f'{place}: ' if place else ''}{error}", err=True)
+        location = file.place(setting) if file and setting and not _sets(changes, setting) else None
+        typer.echo(f"{type(error).__name__}: {f'{location}: ' if location else ''}{error}", err=True)
         raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None
 
 

@@ -1,1 +1,5 @@
-"""RLModules, their parts, and the bundle that carries a policy from the learner to whoever acts with it."""
+"""Neural networks, written once for every backend, and what converts their inputs and outputs.
+
+A `ModuleSpec` describes a policy, a `Network` builds it from an `RLModule`, and a `BatchPolicy` acts with it. The
+built-in module is an `Encoder` (a tokenizer, then an optional recurrent core) followed by heads.
+"""

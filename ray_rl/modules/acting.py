@@ -1,4 +1,4 @@
-"""Acting with a policy, for a batch of agents at once. NumPy goes in and comes out, whichever backend computes."""
+"""Acting with a policy, for a batch of agents at once. Inputs and outputs are NumPy arrays on every backend."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,11 +17,11 @@ from ray_rl.modules.normaliser import Normaliser
 from ray_rl.modules.observations import Columns
 from ray_rl.modules.rl_module import Outputs
 
-_LARGE_IMAGE = 64 * 64  # pixels; from here torch's convolutions repay the cost of importing it
+_LARGE_IMAGE = 64 * 64  # pixels; from this size, torch's convolutions repay the cost of importing it
 
 
 def acting_framework(module_spec: ModuleSpec, framework: str | None) -> str:
-    """NumPy, unless a part is native, or there are large images and the training `framework` is torch, installed here.
+    """The backend to act in: a native part's framework, or torch for large images if it also trains, or else NumPy.
 
     TensorFlow cannot be held to one thread, and runners that share cores are then slower than in NumPy.
     """
@@ -33,7 +33,7 @@ def acting_framework(module_spec: ModuleSpec, framework: str | None) -> str:
 
 
 class LaneMemory:
-    """What each lane carries from one step to the next: its recurrent state, and its previous action and reward."""
+    """The recurrent state, previous action and previous reward of each lane. Every array is `[lanes, ...]`."""
 
     def __init__(self, policy: "BatchPolicy", lanes: int) -> None:
         self._actions = policy.module_spec.actions
@@ -53,14 +53,14 @@ class LaneMemory:
             self.previous["prev_reward"][lanes, 0] = reward
 
     def forget(self, lanes: Any) -> None:
-        """Start these lanes afresh."""
+        """Reset these lanes for a new episode."""
         tree.assign(self.state, lanes, self._initial_state)
         for values in self.previous.values():
             values[lanes] = 0.0
 
 
 class BatchPolicy:
-    """`training` says that its steps will be learned from, so they need any values and every part's state."""
+    """A network with its current weights. With `training`, it also computes the values and states that learners use."""
 
     def __init__(self, module_spec: ModuleSpec, framework: str | None, *, training: bool) -> None:
         self.module_spec, self.training = module_spec, training
@@ -72,11 +72,11 @@ class BatchPolicy:
         self._normalise = Normaliser({})
 
     def check(self, weights: Weights) -> None:
-        """Raise unless these, from a checkpoint, are this network's."""
+        """Raise unless a checkpoint's weights and statistics have the names and shapes that this network needs."""
         stored = {name: array for name, array in weights.group("weights").items() if not name.startswith(LOSS_WEIGHTS)}
         check_arrays(self.network.init_weights(ShapesOnly(sum(array.size for array in stored.values()))), stored)
-        sides = Normaliser.initial(self.module_spec).statistics, weights.group("statistics")
-        check_arrays(*(tree.flatten(side, "statistics") for side in sides))
+        expected = tree.flatten(Normaliser.initial(self.module_spec).statistics, "statistics")
+        check_arrays(expected, tree.flatten(weights.group("statistics"), "statistics"))
 
     def load(self, weights: Weights) -> None:
         self._weights = tree.unflatten(tree.apply(self._ops.asarray, weights.group("weights")))
@@ -85,7 +85,7 @@ class BatchPolicy:
         self.iteration, self.exploration = weights.iteration, weights.exploration
 
     def forward(self, obs: Columns, previous: Columns, state: Tree) -> tuple[Outputs, Tree]:
-        """The module's outputs, and a next state that shares no memory with anything."""
+        """One step on `[lanes, ...]`. Returns the module's outputs, and a copy of the next state."""
         inputs = {"obs": self._normalise(obs), **previous}
         if self._ops is NUMPY:
             outputs, state = self._step(self._weights, inputs, state)
@@ -95,7 +95,7 @@ class BatchPolicy:
         return outputs, tree.apply(np.array, state)
 
     def act(self, obs: Columns, memory: LaneMemory, rng: np.random.Generator | None) -> np.ndarray:
-        """An action for each lane of `memory`, which moves on a step. Without `rng` it is the likeliest."""
+        """Choose an action for each lane and advance `memory`. Without `rng`, the actions are the most likely ones."""
         outputs, memory.state = self.forward(obs, memory.previous, memory.state)
         action = self.choose(outputs, rng)
         memory.remember(action)
@@ -108,7 +108,7 @@ class BatchPolicy:
 
 @contextmanager
 def one_thread(policies: Iterable[BatchPolicy]) -> Iterator[None]:
-    """The thread count changes a product's last bits, so acting uses one everywhere."""
+    """Limit these policies' backends to one thread, because the thread count changes a matrix product's last bits."""
     with ExitStack() as limits:
         for ops in {NUMPY, *(policy.network.ops for policy in policies)}:
             limits.enter_context(ops.threads(1))

@@ -1,4 +1,4 @@
-"""Actions on their way from a module to an env: one class for each kind of action space."""
+"""Turning a module's outputs into actions for an env, with one class for each kind of action space."""
 
 import math
 from abc import ABC, abstractmethod
@@ -10,23 +10,16 @@ from gymnasium import spaces
 
 from ray_rl.backends import NUMPY, Array, Backend
 from ray_rl.core.errors import ConfigError
-from ray_rl.modules.distributions import (
-    Bernoulli,
-    Categorical,
-    Distribution,
-    Gaussian,
-    MultiCategorical,
-    SquashedGaussian,
-)
-from ray_rl.modules.masks import ILLEGAL
+from ray_rl.modules import distributions
+from ray_rl.modules.masks import ILLEGAL, choices_of
 from ray_rl.modules.observations import one_hots
 
-AT_RANDOM = math.inf  # the level of exploration at which every action is as likely as another
+AT_RANDOM = math.inf  # the exploration level that means uniformly random actions
 _UNBOUNDED = 1e30  # spaces often write "no bound" as the largest float32
 
 
 class Actions(ABC):
-    """A *stored* action is flat, starts at 0 and is unclipped. `to_env` makes it fit the space."""
+    """The sampling and conversion of one space's actions. A *stored* action is flat, starts at 0 and is unclipped."""
 
     dist_size: int  # width of `action_dist_inputs`
     feature_size: int  # width of a previous action as an input, and of the noise for one sample
@@ -37,41 +30,42 @@ class Actions(ABC):
         self.space = space
 
     @abstractmethod
-    def distribution(self, ops: Backend, inputs: Array) -> Distribution: ...
+    def distribution(self, ops: Backend, inputs: Array) -> distributions.Distribution: ...
 
     @abstractmethod
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray: ...
 
     @abstractmethod
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
-        """A sample, or without noise the likeliest. `level` is how much to explore, where the inputs do not say."""
+        """Sample, or without `noise` take the mode. `level` sets exploration where the inputs are no distribution."""
 
     @abstractmethod
-    def to_env(self, actions: np.ndarray) -> Sequence[Any]: ...
+    def to_env(self, actions: np.ndarray) -> Sequence[Any]:
+        """Convert stored actions, `[n, *shape]`, into `n` members of the space."""
 
     @abstractmethod
     def features(self, actions: np.ndarray) -> np.ndarray:
-        """The actions as a module's input on the next step."""
+        """Encode stored actions as the next step's "prev_action" input, `[n, feature_size]`."""
 
 
-class _Choices(Actions):
-    """Sampled with the Gumbel-max trick."""
+class _CategoricalActions(Actions):
+    """The base of Discrete and MultiDiscrete actions, which are sampled with the Gumbel-max trick."""
 
     dtype = np.int64
+
+    def __init__(self, space: Any) -> None:
+        super().__init__(space)
+        self._choices = choices_of(space)
+        self.dist_size = self.feature_size = sum(self._choices)
+        self.shape = () if isinstance(space, spaces.Discrete) else (len(self._choices),)
 
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
         return rng.gumbel(size=(*batch, self.dist_size))
 
 
-class DiscreteActions(_Choices):
-    shape = ()
-
-    def __init__(self, space: spaces.Discrete[Any]) -> None:
-        super().__init__(space)
-        self.dist_size = self.feature_size = int(space.n)
-
-    def distribution(self, ops: Backend, inputs: Array) -> Distribution:
-        return Categorical(ops, inputs)
+class DiscreteActions(_CategoricalActions):
+    def distribution(self, ops: Backend, inputs: Array) -> distributions.Distribution:
+        return distributions.Categorical(ops, inputs)
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
         return (inputs if noise is None else inputs + noise).argmax(-1)
@@ -83,15 +77,9 @@ class DiscreteActions(_Choices):
         return NUMPY.one_hot(actions, self.dist_size)
 
 
-class MultiDiscreteActions(_Choices):
-    def __init__(self, space: spaces.MultiDiscrete) -> None:
-        super().__init__(space)
-        self._choices = space.nvec.ravel().tolist()
-        self.dist_size = self.feature_size = sum(self._choices)
-        self.shape = (len(self._choices),)
-
-    def distribution(self, ops: Backend, inputs: Array) -> Distribution:
-        return MultiCategorical(ops, inputs, self._choices)
+class MultiDiscreteActions(_CategoricalActions):
+    def distribution(self, ops: Backend, inputs: Array) -> distributions.Distribution:
+        return distributions.MultiCategorical(ops, inputs, self._choices)
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
         parts = NUMPY.split(inputs if noise is None else inputs + noise, self._choices)
@@ -112,8 +100,8 @@ class MultiBinaryActions(Actions):
         self.dist_size = self.feature_size = math.prod(space.shape)
         self.shape = (self.dist_size,)
 
-    def distribution(self, ops: Backend, inputs: Array) -> Distribution:
-        return Bernoulli(ops, inputs)
+    def distribution(self, ops: Backend, inputs: Array) -> distributions.Distribution:
+        return distributions.Bernoulli(ops, inputs)
 
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
         return rng.logistic(size=(*batch, self.dist_size))
@@ -129,7 +117,7 @@ class MultiBinaryActions(Actions):
 
 
 class BoxActions(Actions):
-    """An entry with both bounds maps -1 to 1 onto them. One with a single bound measures from it. All are clipped."""
+    """Gaussian Box actions, clipped. [-1, 1] maps onto an entry's two bounds; with only one bound, 0 maps onto it."""
 
     dtype = np.float32
 
@@ -142,13 +130,13 @@ class BoxActions(Actions):
         has_low, has_high = low > -_UNBOUNDED, high < _UNBOUNDED
         low, high = np.where(has_low, low, 0.0), np.where(has_high, high, 0.0)
         both = has_low & has_high
-        self.whole = not np.issubdtype(space.dtype, np.floating)
+        self.integer = not np.issubdtype(space.dtype, np.floating)
         self.centre = np.where(both, (low + high) / 2, low + high)
-        self.scale = np.where(both, (high - low + self.whole) / 2, 1.0)  # whole numbers get equal shares
-        self.reach = np.where(has_low, -1.0 * both, -np.inf), np.where(has_high, 1.0 * both, np.inf)
+        self.scale = np.where(both, (high - low + self.integer) / 2, 1.0)  # integers get equal shares
+        self.stored_bounds = np.where(has_low, -1.0 * both, -np.inf), np.where(has_high, 1.0 * both, np.inf)
 
-    def distribution(self, ops: Backend, inputs: Array) -> Distribution:
-        return Gaussian(ops, inputs)
+    def distribution(self, ops: Backend, inputs: Array) -> distributions.Distribution:
+        return distributions.Gaussian(ops, inputs)
 
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
         return rng.standard_normal((*batch, self.feature_size), np.float32)
@@ -159,14 +147,14 @@ class BoxActions(Actions):
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
         scaled = self.centre + self.scale * actions
-        return _rows((np.rint(scaled) if self.whole else scaled).clip(*self.bounds), self.space)
+        return _rows((np.rint(scaled) if self.integer else scaled).clip(*self.bounds), self.space)
 
     def features(self, actions: np.ndarray) -> np.ndarray:
-        return actions.clip(*self.reach).astype(np.float32)
+        return actions.clip(*self.stored_bounds).astype(np.float32)
 
 
 class GreedyActions(DiscreteActions):
-    """`level` is the chance of a random legal action."""
+    """Epsilon-greedy Discrete actions. `level` is epsilon, the chance of a random legal action."""
 
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
         return rng.random((*batch, 1 + self.dist_size))
@@ -178,7 +166,7 @@ class GreedyActions(DiscreteActions):
 
 
 class DeterministicActions(BoxActions):
-    """Stored from -1 to 1, as the env took them. `level` is the noise's standard deviation."""
+    """Box actions in [-1, 1]: tanh of the inputs plus noise whose standard deviation is `level`. Stored clipped."""
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space)
@@ -195,10 +183,10 @@ class DeterministicActions(BoxActions):
 
 
 class SquashedActions(BoxActions):
-    """Stored from -1 to 1, as the env took them."""
+    """Box actions in [-1, 1]: tanh of a Gaussian sample. Stored after the tanh."""
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
-        return SquashedGaussian(NUMPY, inputs).action(0.0 if noise is None else noise)
+        return distributions.SquashedGaussian(NUMPY, inputs).action(0.0 if noise is None else noise)
 
 
 def is_bounded(space: Any) -> bool:
@@ -211,9 +199,9 @@ def _rows(actions: np.ndarray, space: Any) -> Sequence[Any]:
 
 
 def actions_for(space: Any, policy: str = "sampled") -> Actions:
-    """`policy` is as in `Heads`."""
+    """The `Actions` for a space. `Heads` explains `policy`."""
     if policy != "sampled":
-        kinds = {"greedy": GreedyActions, "deterministic": DeterministicActions, "squashed": SquashedActions}
+        kinds: Any = {"greedy": GreedyActions, "deterministic": DeterministicActions, "squashed": SquashedActions}
         return kinds[policy](space)
     if isinstance(space, spaces.Discrete):
         return DiscreteActions(space)

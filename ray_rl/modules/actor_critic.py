@@ -2,45 +2,41 @@
 
 import numpy as np
 
-from ray_rl.backends import Array, Backend, NativePart
+from ray_rl.backends import Array, Backend
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.tree import Tree
 from ray_rl.modules.actions import BoxActions
 from ray_rl.modules.encoder import Encoder
 from ray_rl.modules.folding import fold_time, unfold_time
-from ray_rl.modules.heads import Head
+from ray_rl.modules.layers import Head
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.rl_module import Outputs, RLModule
 
-_POLICY_GAIN = 0.01  # a nearly uniform first policy
+_POLICY_GAIN = 0.01  # so that the initial policy is nearly uniform
 
 
 class ActorCritic(RLModule):
-    """Two encoders, "policy" and "value", or just the first when they are shared or there is no value."""
+    """A module with a "policy" and a "value" encoder, or only the first if layers are shared or there is no value."""
 
     def __init__(self, ops: Backend, module_spec: ModuleSpec) -> None:
         observations, actions, model = module_spec.observations, module_spec.actions, module_spec.parts
         super().__init__(observations.space, actions.space, actions.dist_size)
-        valued = module_spec.heads.value
-        if not valued and module_spec.model.vf_share_layers == bool(module_spec.heads.critics):
+        has_value = module_spec.heads.value
+        if not has_value and module_spec.model.vf_share_layers == bool(module_spec.heads.critics):
             reason = "critics have layers of their own" if module_spec.heads.critics else "there is no value head"
             raise ConfigError(f"model.vf_share_layers cannot be applied: {reason}.", "model.vf_share_layers")
-        self._towers = ["policy", "value"] if valued and not model.vf_share_layers else ["policy"]
-        self._encoders = {name: Encoder(ops, observations, actions, model) for name in self._towers}
+        self._towers = ["policy", "value"] if has_value and not model.vf_share_layers else ["policy"]
+        self._encoders = {tower: Encoder(ops, module_spec, model) for tower in self._towers}
+        self.natives = tree.flatten({tower: encoder.natives for tower, encoder in self._encoders.items()})
         self._log_std_init = model.log_std_init if type(actions) is BoxActions else None
         if self._log_std_init is None and model.given("log_std_init"):
-            raise ConfigError(
-                f"model.log_std_init is for Box actions under PPO or APPO, not {actions.space} here.",
-                "model.log_std_init",
-            )
+            setting = "model.log_std_init"
+            raise ConfigError(f"{setting} is for Box actions under PPO or APPO, not {actions.space} here.", setting)
         layers = self._encoders["policy"].output_size, *model.layers[1:]
-        # With one standard deviation for all states, the head gives only means.
+        # With one standard deviation for all states, the head outputs only means.
         self._policy = Head(*layers, actions.dist_size // (1 if self._log_std_init is None else 2), _POLICY_GAIN)
-        self._value = Head(*layers, 1, 1.0) if valued else None
-
-    def native_parts(self) -> dict[str, NativePart]:
-        return {path: part for tower, each in self._encoders.items() for path, part in each.native_parts(tower).items()}
+        self._value = Head(*layers, 1, 1.0) if has_value else None
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         weights: Tree = {tower: encoder.init_weights(rng) for tower, encoder in self._encoders.items()}
@@ -53,17 +49,17 @@ class ActorCritic(RLModule):
         return {tower: encoder.core.initial_state() for tower, encoder in self._encoders.items() if encoder.core}
 
     def forward_inference(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree) -> tuple[Outputs, Tree]:
-        features, state = self._step(ops, weights, inputs, state, ["policy"])
+        features, state = self._step(weights, inputs, state, ["policy"])
         return {"action_dist_inputs": self._policy_head(ops, weights, features[0])}, state
 
     def forward_exploration(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree) -> tuple[Outputs, Tree]:
-        features, state = self._step(ops, weights, inputs, state, self._towers)
+        features, state = self._step(weights, inputs, state, self._towers)
         return self._heads(ops, weights, features), state
 
     def forward_train(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Outputs:
         inputs = fold_time(ops, inputs)
         features = [
-            encoder.sequence(ops, weights.get(tower, {}), inputs, state.get(tower), first)
+            encoder.sequence(weights.get(tower, {}), inputs, state.get(tower), first)
             for tower, encoder in self._encoders.items()
         ]
         return unfold_time(ops, self._heads(ops, weights, features), first.shape[0])
@@ -71,16 +67,14 @@ class ActorCritic(RLModule):
     def _last_state(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Tree:
         inputs = fold_time(ops, inputs)
         return {
-            tower: encoder.last_state(ops, weights.get(tower, {}), inputs, state[tower], first)
+            tower: encoder.last_state(weights.get(tower, {}), inputs, state[tower], first)
             for tower, encoder in self._encoders.items()
         }
 
-    def _step(
-        self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, towers: list[str]
-    ) -> tuple[list[Array], Tree]:
+    def _step(self, weights: Tree, inputs: Tree, state: Tree, towers: list[str]) -> tuple[list[Array], Tree]:
         batch, features, state = tree.leaves(inputs)[0].shape[0], [], dict(state)
         for tower in towers:
-            x, after = self._encoders[tower].step(ops, weights.get(tower, {}), inputs, state.get(tower), batch)
+            x, after = self._encoders[tower].step(weights.get(tower, {}), inputs, state.get(tower), batch)
             features.append(x)
             if tower in state:
                 state[tower] = after

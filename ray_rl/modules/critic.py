@@ -1,4 +1,4 @@
-"""Q-functions that stand beside a module, on an encoder of their own."""
+"""The Q-functions of SAC, DDPG and TD3, which are separate from the policy's module."""
 
 import numpy as np
 
@@ -8,24 +8,20 @@ from ray_rl.core.tree import Tree
 from ray_rl.modules.actions import BoxActions
 from ray_rl.modules.encoder import Encoder
 from ray_rl.modules.folding import fold_time, unfold_time
-from ray_rl.modules.heads import Head
+from ray_rl.modules.layers import Head
 from ray_rl.modules.module_spec import ModuleSpec
 
 
 class Critic:
-    """Its methods take the whole network's weights and state, and inputs as they are stored."""
+    """One or more Q heads on one encoder. Methods take the whole network's weights and state, and stored inputs."""
 
     def __init__(self, ops: Backend, module_spec: ModuleSpec, *, recurrent: bool) -> None:
-        self._ops, self._observations, actions, model = (
-            ops,
-            module_spec.observations,
-            module_spec.actions,
-            module_spec.parts,
-        )
+        self._ops, self._observations = ops, module_spec.observations
+        actions, model = module_spec.actions, module_spec.parts
         hiddens, head_hiddens, activation = model.layers
         # With no core in between, the dense layers come after the action has joined the observation.
         model = model.model_copy(update={"use_lstm": True} if recurrent else {"fcnet_hiddens": []})
-        self.encoder = Encoder(ops, self._observations, actions, model)
+        self.encoder = Encoder(ops, module_spec, model)
         self._takes_action = isinstance(actions, BoxActions)
         inputs, outputs = (actions.feature_size, 1) if self._takes_action else (0, actions.dist_size)
         self._head = Head(self.encoder.output_size + inputs, hiddens + head_hiddens, activation, outputs, 1.0)
@@ -38,21 +34,21 @@ class Critic:
         return self.encoder.core.initial_state() if self.encoder.core else {}
 
     def step(self, weights: Tree, inputs: Tree, state: Tree) -> Tree:
-        """Its own next state. Runners keep that up, so that a replayed sequence can start anywhere."""
+        """The critic's next recurrent state. Runners track it, so that a replayed sequence can start at any step."""
         if not self.encoder.core:
             return {}
         batch = tree.leaves(inputs)[0].shape[0]
-        return self.encoder.step(self._ops, weights.get("critic", {}), self._encode(inputs), state["critic"], batch)[1]
+        return self.encoder.step(weights.get("critic", {}), self._encode(inputs), state["critic"], batch)[1]
 
     def sequences(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Array:
-        """Features, `[t, b, size]`."""
-        ops, folded = self._ops, fold_time(self._ops, self._encode(inputs))
-        features = self.encoder.sequence(ops, weights["critic"], folded, state["critic"], first)
-        return unfold_time(ops, features, first.shape[0])
+        """The encoder's features, `[t, b, size]`, for inputs `[t, b, ...]`."""
+        folded = fold_time(self._ops, self._encode(inputs))
+        features = self.encoder.sequence(weights["critic"], folded, state["critic"], first)
+        return unfold_time(self._ops, features, first.shape[0])
 
     def burn_in(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Tree:
         folded = fold_time(self._ops, self._encode(inputs))
-        return state | {"critic": self.encoder.last_state(self._ops, weights["critic"], folded, state["critic"], first)}
+        return state | {"critic": self.encoder.last_state(weights["critic"], folded, state["critic"], first)}
 
     def values(self, weights: Tree, features: Array, action: Array) -> list[Array]:
         """Each Q-function's value of a Box `action`, `[t, b]`, or of every Discrete one, `[t, b, actions]`."""

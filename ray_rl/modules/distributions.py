@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Self
 
 from ray_rl.backends import Array, Backend
 
@@ -11,7 +12,7 @@ _LOG_STD_RANGE = (-20.0, 2.0)
 
 
 class Distribution(ABC):
-    """Batch axes come first and may be any in number. Log-probabilities, entropies and KLs have just those."""
+    """A batch of action distributions, with any number of leading batch axes. Each method returns `[*batch]`."""
 
     @abstractmethod
     def logp(self, action: Array) -> Array: ...
@@ -20,7 +21,7 @@ class Distribution(ABC):
     def entropy(self) -> Array: ...
 
     @abstractmethod
-    def kl(self, other: "Distribution") -> Array:
+    def kl(self, other: Self) -> Array:
         """KL(self ‖ other)."""
 
 
@@ -35,13 +36,12 @@ class Categorical(Distribution):
     def entropy(self) -> Array:
         return -self.ops.sum(self.ops.exp(self.log_probs) * self.log_probs, -1)
 
-    def kl(self, other: Distribution) -> Array:
-        assert isinstance(other, Categorical)
+    def kl(self, other: Self) -> Array:
         return self.ops.sum(self.ops.exp(self.log_probs) * (self.log_probs - other.log_probs), -1)
 
 
 class MultiCategorical(Distribution):
-    """Independent choices, whose logits lie end to end."""
+    """Independent categorical distributions, whose logits are concatenated."""
 
     def __init__(self, ops: Backend, logits: Array, choices: Sequence[int]) -> None:
         self.parts = [Categorical(ops, part) for part in ops.split(logits, choices)]
@@ -52,8 +52,7 @@ class MultiCategorical(Distribution):
     def entropy(self) -> Array:
         return sum(part.entropy() for part in self.parts)
 
-    def kl(self, other: Distribution) -> Array:
-        assert isinstance(other, MultiCategorical)
+    def kl(self, other: Self) -> Array:
         return sum(mine.kl(theirs) for mine, theirs in zip(self.parts, other.parts, strict=True))
 
 
@@ -63,19 +62,19 @@ class Bernoulli(Distribution):
         self.logits = logits
 
     def logp(self, action: Array) -> Array:
-        """Linear in `action`, so a probability in its place gives an expectation."""
+        """This is linear in `action`, so passing probabilities returns the expected log-probability."""
         return self.ops.sum(action * self.logits - self.ops.softplus(self.logits), -1)
 
     def entropy(self) -> Array:
         return -self.logp(self.ops.sigmoid(self.logits))
 
-    def kl(self, other: Distribution) -> Array:
+    def kl(self, other: Self) -> Array:
         probs = self.ops.sigmoid(self.logits)
         return self.logp(probs) - other.logp(probs)
 
 
 class Gaussian(Distribution):
-    """Diagonal. Its inputs are the means followed by the log standard deviations."""
+    """A diagonal Gaussian. Its inputs are the means followed by the log standard deviations."""
 
     def __init__(self, ops: Backend, inputs: Array) -> None:
         self.ops = ops
@@ -88,8 +87,7 @@ class Gaussian(Distribution):
     def entropy(self) -> Array:
         return self.ops.sum(self.log_std + (0.5 + _HALF_LOG_TWO_PI), -1)
 
-    def kl(self, other: Distribution) -> Array:
-        assert isinstance(other, Gaussian)
+    def kl(self, other: Self) -> Array:
         log_ratio = self.log_std - other.log_std
         z = (self.mean - other.mean) * self.ops.exp(-other.log_std)
         return self.ops.sum(0.5 * (self.ops.exp(2.0 * log_ratio) + z * z - 1.0) - log_ratio, -1)

@@ -1,65 +1,151 @@
-"""The part of a built-in network that comes before its heads."""
+"""The encoder of the built-in networks, and the building of its tokenizer and core from the settings.
 
+Each of the two is built in, a user's subclass of ray_rl's base class, or *native*: a torch module or a Keras layer.
+"""
+
+import copy
+import inspect
 from typing import Any
 
 import numpy as np
 
-from ray_rl.backends import Array, Backend, NativePart
+from ray_rl.backends import Array, Backend, NativePart, framework_of
 from ray_rl.config.code import label
 from ray_rl.config.model import ModelSettings
+from ray_rl.core import tree
+from ray_rl.core.errors import ConfigError, SpecError
 from ray_rl.core.tree import Tree
-from ray_rl.modules.actions import Actions
+from ray_rl.modules.cores import LSTM, RecurrentCore
 from ray_rl.modules.folding import fold_time, unfold_time
+from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.observations import Observations
-from ray_rl.modules.parts import NativeCore, NativeTokenizer, build_core, build_tokenizer
-from ray_rl.modules.spec import Checker, Spec
+from ray_rl.modules.spec import Checker, Spec, users_code
+from ray_rl.modules.tokenizers import DefaultTokenizer, Tokenizer
 
 
 class Encoder:
     """A tokenizer and, if the model is recurrent, a core, which also gets the previous action and reward."""
 
-    def __init__(self, ops: Backend, observations: Observations, actions: Actions, model: ModelSettings) -> None:
-        self.tokenizer = build_tokenizer(ops, observations, model)
-        self._tokens = Spec("n features", features=self.tokenizer.output_size)
+    def __init__(self, ops: Backend, module_spec: ModuleSpec, model: ModelSettings) -> None:
+        self._ops, self.tokenizer = ops, _build_tokenizer(ops, module_spec.observations, model)
+        self._token_spec = Spec("n features", features=self.tokenizer.output_size)
         self._checker = Checker(label(model.tokenizer or "tokenizer"), stable=model.tokenizer is None)
-        extra = actions.feature_size * model.lstm_use_prev_action + model.lstm_use_prev_reward
-        self.core = build_core(ops, self.tokenizer.output_size + extra, model) if model.recurrent else None
-        if self.core:
-            self.core._checker.stable = True  # only this class calls it
+        extra = module_spec.actions.feature_size * model.lstm_use_prev_action + model.lstm_use_prev_reward
+        self.core = _build_core(ops, self.tokenizer.output_size + extra, model) if model.recurrent else None
         self.output_size = self.core.size if self.core else self.tokenizer.output_size
         self._parts: dict[str, Any] = {"tokenizer": self.tokenizer} | ({"core": self.core} if self.core else {})
-
-    def native_parts(self, path: str) -> dict[str, NativePart]:
-        natives = {name: part for name, part in self._parts.items() if isinstance(part, NativeTokenizer | NativeCore)}
-        return {f"{path}/{name}": part.native for name, part in natives.items()}
+        self.natives = {
+            name: part.native for name, part in self._parts.items() if isinstance(part, NativeTokenizer | NativeCore)
+        }
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         return {name: part.init_weights(rng) for name, part in self._parts.items()}
 
-    def step(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, batch: int) -> tuple[Array, Tree]:
-        x = self._tokenize(ops, weights, inputs, batch)
-        return self.core.advance(ops, weights.get("core", {}), x, state) if self.core else (x, state)
+    def step(self, weights: Tree, inputs: Tree, state: Tree, batch: int) -> tuple[Array, Tree]:
+        x = self._tokenize(weights, inputs, batch)
+        return self.core.advance(self._ops, weights.get("core", {}), x, state, stable=True) if self.core else (x, state)
 
-    def sequence(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Array:
-        """Takes and gives folded arrays, `[t * b, ...]`: only the core needs time."""
-        steps, batch = first.shape
-        x = self._tokenize(ops, weights, inputs, steps * batch)
+    def sequence(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Array:
+        """Features `[t * b, output_size]` for inputs `[t * b, ...]`. Time is unfolded only for the core."""
+        ops, (steps, batch) = self._ops, first.shape
+        x = self._tokenize(weights, inputs, steps * batch)
         if self.core is None:
             return x
         return fold_time(ops, self.core.outputs(ops, weights.get("core", {}), unfold_time(ops, x, steps), state, first))
 
-    def last_state(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Tree:
+    def last_state(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Tree:
         """The core's state after the steps that `sequence` would take."""
         assert self.core
         steps, batch = first.shape
-        x = unfold_time(ops, self._tokenize(ops, weights, inputs, steps * batch), steps)
-        return self.core.unroll(ops, weights.get("core", {}), x, state, first)[1]
+        x = unfold_time(self._ops, self._tokenize(weights, inputs, steps * batch), steps)
+        return self.core.unroll(self._ops, weights.get("core", {}), x, state, first)[1]
 
-    def _tokenize(self, ops: Backend, weights: Tree, inputs: Tree, batch: int) -> Array:
-        tokens = self.tokenizer.forward(ops, weights.get("tokenizer", {}), inputs["obs"])
-        if batch not in self._checker.verified:
-            tokens = ops.as_float32(tokens)
-            self._checker.check("output", self._tokens, tokens, n=batch)
+    def _tokenize(self, weights: Tree, inputs: Tree, batch: int) -> Array:
+        tokens = self.tokenizer.forward(self._ops, weights.get("tokenizer", {}), inputs["obs"])
+        if not self._checker.is_verified(batch):
+            tokens = self._ops.as_float32(tokens)
+            self._checker.check("output", self._token_spec, tokens, n=batch)
             self._checker.mark_verified(batch)
         previous = self.core and [inputs[key] for key in ("prev_action", "prev_reward") if key in inputs]
-        return ops.concat([tokens, *previous]) if previous else tokens
+        return self._ops.concat([tokens, *previous]) if previous else tokens
+
+
+class NativeTokenizer(Tokenizer):
+    def __init__(self, ops: Backend, observations: Observations, part: Any) -> None:
+        super().__init__(observations.space)
+        example = observations.encode(ops, tree.apply(ops.asarray, observations.zeros(2)))
+        self.native = ops.native_tokenizer(part, example)
+        output = _trial_call(ops, self.native, example)
+        Spec("n features").check(output, f"{label(part)} output", {"n": 2})
+        self.output_size = int(output.shape[1])
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        return self.native.weights()
+
+    def forward(self, ops: Backend, weights: Tree, obs: Tree) -> Array:
+        return self.native(weights, obs)
+
+
+class NativeCore(RecurrentCore):
+    def __init__(self, ops: Backend, part: Any, input_size: int, size: int) -> None:
+        super().__init__(input_size, size)
+        self._name = label(part)
+        self.native, self._shapes = ops.native_core(part, input_size, size)
+        if not isinstance(part, type):  # an instance has its own width
+            x, *states = (ops.asarray(np.zeros((2, *shape))) for shape in [(input_size,), *self._shapes])
+            self.size = int(_trial_call(ops, self.native, x, states)[0].shape[-1])
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        return self.native.weights()
+
+    def state_specs(self) -> dict[str, Any]:
+        return {str(i): Spec(" ".join(["b", *map(str, shape)])) for i, shape in enumerate(self._shapes)}
+
+    def step(self, ops: Backend, weights: Tree, x: Array, state: Tree) -> tuple[Array, Tree]:
+        output, states = self.native(weights, x, [state[str(i)] for i in range(len(state))])
+        states = states if isinstance(states, list | tuple) else [states]
+        return output, {str(i): value for i, value in enumerate(states)}
+
+
+def _trial_call(ops: Backend, native: NativePart, *args: Tree) -> Tree:
+    """Call a native part once with its initial weights, and undo any change to its running statistics."""
+    buffers = native.buffers()
+    returned = native(tree.apply(ops.asarray, native.weights()), *args)
+    native.load_buffers(buffers)
+    return returned
+
+
+def _build_tokenizer(ops: Backend, observations: Observations, model: ModelSettings) -> Tokenizer:
+    part = model.tokenizer
+    if part is None:
+        return DefaultTokenizer(observations, model)
+    with users_code(part, "model.tokenizer"):
+        if _is_portable(part, Tokenizer, "model.tokenizer"):
+            tokenizer = part(observations.space, **model.tokenizer_config)
+            if not isinstance(getattr(tokenizer, "output_size", None), int | np.integer):
+                raise SpecError(f"{label(part)} should set output_size, the width of what it returns.")
+            return tokenizer
+        if not isinstance(part, type):
+            if model.tokenizer_config:
+                raise ConfigError("model.tokenizer_config needs a tokenizer class, not an instance.", "model.tokenizer")
+            return NativeTokenizer(ops, observations, copy.deepcopy(part))
+        wants_space = "observation_space" in inspect.signature(part.__init__).parameters  # type: ignore[misc]
+        space = {"observation_space": observations.space} if wants_space else {}
+        return NativeTokenizer(ops, observations, part(**space, **model.tokenizer_config))
+
+
+def _build_core(ops: Backend, input_size: int, model: ModelSettings) -> RecurrentCore:
+    part, size = LSTM if model.core is None else model.core, model.lstm_cell_size
+    with users_code(part, "model.core"):
+        if _is_portable(part, RecurrentCore, "model.core"):
+            return part(input_size, size)
+        return NativeCore(ops, part if isinstance(part, type) else copy.deepcopy(part), input_size, size)
+
+
+def _is_portable(part: Any, base: type, setting: str) -> bool:
+    """True for a subclass of `base`, which runs on every backend, and False for a native part. Others are refused."""
+    portable = isinstance(part, type) and issubclass(part, base)
+    if not (portable or framework_of(part)):
+        kinds = f"a subclass of ray_rl.{base.__name__}, a torch.nn.Module or a Keras layer"
+        raise ConfigError(f"{setting} should be {kinds}, not {part!r}.", setting)
+    return portable

@@ -1,4 +1,4 @@
-"""Folding time into the batch, for the parts that have no memory."""
+"""Folding time into the batch, for the layers that are not recurrent."""
 
 from ray_rl.backends import Backend
 from ray_rl.core import tree

@@ -1,4 +1,4 @@
-"""Which Boxes are images, which of their axes are height and width, and scaling large ones down."""
+"""Recognising images among Box spaces, finding their height and width axes, and scaling large ones down."""
 
 import math
 from dataclasses import dataclass
@@ -14,9 +14,9 @@ _MIN_GREY_SIDE = 16
 
 @dataclass(frozen=True)
 class ImageLayout:
-    shape: tuple[int, ...]  # as the env gives it
-    height_axis: int  # width is the next; every other axis counts as channels
-    factors: tuple[int, ...]  # what each axis is divided by
+    shape: tuple[int, ...]  # of the env's observation
+    height_axis: int  # width is the next axis; every other axis counts as channels
+    factors: tuple[int, ...]  # the downscaling factor of each axis
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
@@ -34,19 +34,19 @@ class ImageLayout:
         return ops.reshape(images, (images.shape[0], *self.channels_last_shape))
 
     def shrink(self, images: np.ndarray) -> np.ndarray:
-        """The mean of each block of pixels. A last, partial block repeats its edge."""
+        """Average each block of pixels, `[n, *shape]` to `[n, *stored_shape]`. A partial block repeats its edge."""
         pixels = math.prod(self.factors)
         if pixels == 1:
             return images
-        whole = images.dtype == np.uint8
-        sum_type = np.min_scalar_type(256 * pixels) if whole else images.dtype
+        integer = images.dtype == np.uint8
+        sum_type = np.min_scalar_type(256 * pixels) if integer else images.dtype
         total = images
         for axis, factor in enumerate(self.factors, start=1):
             if factor > 1:
                 starts = np.arange(0, total.shape[axis], factor)
                 offsets = (total.take(starts + k, axis, mode="clip") for k in range(factor))
                 total = sum(offsets, start=np.zeros(1, sum_type))
-        return ((total + pixels // 2) // pixels).astype(np.uint8) if whole else total / pixels
+        return ((total + pixels // 2) // pixels).astype(np.uint8) if integer else total / pixels
 
 
 def image_layout(space: spaces.Box, max_size: int | None, convolve: bool) -> ImageLayout | None:
@@ -68,7 +68,7 @@ def image_layout(space: spaces.Box, max_size: int | None, convolve: bool) -> Ima
 
 
 def _channels_first(shape: tuple[int, ...]) -> bool:
-    """Two equal neighbours are the square; otherwise the shorter end holds the channels."""
+    """If just two neighbouring axes are equal, they are height and width. Otherwise the shorter end is the channels."""
     first, middle, last = shape
     if (first == middle) != (middle == last):
         return middle == last

@@ -25,7 +25,7 @@ ACTIVATIONS["swish"] = ACTIVATIONS["silu"]
 
 
 class ShapesOnly(np.random.Generator):
-    """For weights that are made only to be compared with a checkpoint's, which may describe a network of any size."""
+    """A stand-in generator for weights that are only compared with a checkpoint's, which may claim any model size."""
 
     def __init__(self, stored: int) -> None:
         super().__init__(np.random.PCG64(0))
@@ -67,6 +67,19 @@ class MLP:
         for name in self._shapes:
             x = self._activation(ops, ops.dense(x, weights[name]["kernel"], weights[name]["bias"]))
         return x
+
+
+class Head:
+    """An MLP, possibly empty, and then a linear layer whose initial weights are scaled by `gain`."""
+
+    def __init__(self, input_size: int, hiddens: list[int], activation: str, output_size: int, gain: float) -> None:
+        self._mlp, self._output_size, self._gain = MLP(input_size, hiddens, activation), output_size, gain
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        return self._mlp.init_weights(rng) | layer_weights(rng, (self._mlp.output_size, self._output_size), self._gain)
+
+    def forward(self, ops: Backend, weights: Tree, x: Array) -> Array:
+        return ops.dense(self._mlp.forward(ops, weights, x), weights["kernel"], weights["bias"])
 
 
 class CNN:

@@ -1,4 +1,4 @@
-"""Action masks: which choices are legal now. They come in the observation or in the info dict."""
+"""Action masks, which flag the legal actions. An env puts them in the observation or in the info dict."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +9,15 @@ from gymnasium import spaces
 
 from ray_rl.core.errors import EnvFault
 
-MASK = "action_mask"  # its key in an observation, in an info dict, and among a policy's columns
+MASK = "action_mask"  # the mask's key in an observation, in an info dict, and among a policy's columns
 ILLEGAL = -1e9  # a logit whose probability is exactly 0. Minus infinity would make the entropy NaN
+
+
+def choices_of(space: Any) -> tuple[int, ...]:
+    """The number of values of each entry of a Discrete or MultiDiscrete space. Empty for any other space."""
+    if isinstance(space, spaces.MultiDiscrete):
+        return tuple(space.nvec.ravel().tolist())
+    return (int(space.n),) if isinstance(space, spaces.Discrete) else ()
 
 
 def mask_source(observation_space: Any, action_space: Any, *, in_info: bool) -> str | None:
@@ -24,42 +31,33 @@ def mask_source(observation_space: Any, action_space: Any, *, in_info: bool) -> 
 
 @dataclass(frozen=True)
 class Masks:
-    """A mask has a flag for each logit: for MultiDiscrete, those of every choice end to end, or one array each."""
+    """A policy's masks, one flag for each logit. A MultiDiscrete mask is one flat array, or one array per entry."""
 
-    source: str | None
+    source: str | None  # see `mask_source`
     choices: tuple[int, ...]  # empty if the actions cannot be masked
-
-    @classmethod
-    def of(cls, source: str | None, action_space: Any) -> "Masks":
-        if isinstance(action_space, spaces.MultiDiscrete):
-            return cls(source, tuple(action_space.nvec.ravel().tolist()))
-        return cls(source, (int(action_space.n),) if isinstance(action_space, spaces.Discrete) else ())
 
     @property
     def width(self) -> int:
         return sum(self.choices)
 
-    def stack(self, observations: Sequence[Any], given: Sequence[Any]) -> np.ndarray:
-        """`[n, width]`. A mask that is `given` beside the observation wins. With none, everything is legal."""
+    def stack(self, observations: Sequence[Any], from_info: Sequence[Any]) -> np.ndarray:
+        """Returns `[n, width]`. A mask from the info dict wins over the observation's. With neither, all is legal."""
         column = np.ones((len(observations), self.width), bool)
-        for index, (obs, mask) in enumerate(zip(observations, given, strict=True)):
+        for index, (obs, mask) in enumerate(zip(observations, from_info, strict=True)):
             if mask is None and self.source == "observation":
                 if MASK not in obs:
                     raise EnvFault(index, f"observation[{MASK!r}] is missing")
                 mask = obs[MASK]
             if mask is not None:
-                flat = (
-                    np.concatenate([np.ravel(part) for part in mask])
-                    if isinstance(mask, tuple | list) and mask
-                    else np.ravel(mask)
-                )
+                in_parts = isinstance(mask, tuple | list) and mask
+                flat = np.concatenate([np.ravel(part) for part in mask]) if in_parts else np.ravel(mask)
                 if len(flat) != self.width:
                     raise EnvFault(index, f"action mask has {len(flat)} entries, but there are {self.width} choices")
                 column[index] = flat > 0
         return column
 
     def require_a_choice(self, columns: dict[str, np.ndarray], acting: np.ndarray | None = None) -> None:
-        """Raise if an agent that must act cannot. A final observation may well allow nothing."""
+        """Raise if an `acting` agent has no legal action. Others, such as those at their final step, need none."""
         if MASK in columns:
             stuck = ~np.logical_or.reduceat(columns[MASK], np.cumsum([0, *self.choices[:-1]]), 1).all(1)
             if (stuck := stuck if acting is None else stuck & acting).any():

@@ -1,4 +1,4 @@
-"""Observation normalisation, with statistics that travel in a policy's weights."""
+"""Observation normalisation, with statistics that are sent and stored with a policy's weights."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def filtered_columns(module_spec: ModuleSpec) -> list[str]:
 
 
 class Normaliser:
-    """One frozen version of the statistics. `updated` gives the next."""
+    """A function that standardises observations with fixed statistics. `updated` returns a new one."""
 
     def __init__(self, statistics: Statistics, ops: Backend = NUMPY) -> None:
         self.statistics = statistics
@@ -49,7 +49,7 @@ class Normaliser:
         return inputs | {"obs": self(inputs["obs"])}
 
     def updated(self, columns: Columns, valid: np.ndarray) -> "Normaliser":
-        """With the `valid` observations merged in (Chan et al. 1979)."""
+        """A normaliser whose statistics include the `valid` observations (Chan et al. 1979)."""
         if not (self._shift and valid.any()):
             return self
         count = self.statistics["count"] + valid.sum()

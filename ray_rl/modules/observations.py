@@ -1,13 +1,13 @@
-"""Observations on their way from an env to a module.
+"""Checking an env's observations and converting them into a module's inputs.
 
 An observation is stored as *columns*, one array for each leaf of its space, in the env's own types so that images stay
 `uint8`. `encode` turns columns into what a module sees: float32 arrays, nested like the space.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from operator import getitem
 from typing import Any
 
@@ -19,7 +19,7 @@ from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, EnvFault
 from ray_rl.core.tree import Tree
 from ray_rl.modules.images import ImageLayout, image_layout
-from ray_rl.modules.masks import MASK, Masks
+from ray_rl.modules.masks import MASK, Masks, choices_of
 
 Columns = dict[str, np.ndarray]
 
@@ -28,13 +28,15 @@ NO_MASKS = Masks(None, ())
 
 @dataclass(frozen=True)
 class Leaf:
-    path: tuple[Any, ...]
+    """One array of an observation: a space that is not a Dict or a Tuple."""
+
+    path: tuple[Any, ...]  # the keys that lead to it
     space: Any
     dtype: type
     image: ImageLayout | None = None
     choices: tuple[int, ...] = ()  # for Discrete and MultiDiscrete, how many values each entry has
 
-    @property
+    @cached_property
     def name(self) -> str:
         return "/".join(str(key) for key in ("obs", *self.path))
 
@@ -44,35 +46,36 @@ class Leaf:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """As stored."""
+        """The stored shape, after any image has been scaled down."""
         return self.image.stored_shape if self.image else self.space.shape
 
     @property
     def width(self) -> int:
-        """How many numbers it is encoded as."""
+        """The number of floats in its encoding."""
         return sum(self.choices) or math.prod(self.shape)
 
 
 class Observations:
+    """The conversion of one space's observations. With `convolve`, any Box that could be an image counts as one."""
+
     def __init__(
         self, space: Any, *, max_image_size: int | None = None, convolve: bool = False, masks: Masks = NO_MASKS
     ) -> None:
-        """`convolve` says that the user asked for convolutions, so any Box that could be an image is one."""
         self.masks = masks
         if masks.source == "observation" and len(space) > 1:  # the module is not shown the mask
             space = spaces.Dict([(key, inner) for key, inner in space.items() if key != MASK])
         self.space = space
-        self.leaves = {leaf.name: leaf for leaf in _leaves(space, (), max_image_size, convolve)}
+        self._nested = _leaves(space, (), max_image_size, convolve)
+        self.leaves: dict[str, Leaf] = {leaf.name: leaf for leaf in tree.leaves(self._nested)}
         if not self.leaves:
             raise ConfigError(f"the observation space {space} is empty.", "env")
-        self._names = _nest(space, iter(self.leaves))
 
     @property
     def has_images(self) -> bool:
         return any(leaf.image for leaf in self.leaves.values())
 
     def stack(self, observations: Sequence[Any], masks: Sequence[Any] | None = None) -> Columns:
-        """Checked columns, `[n, ...]`, that share no memory with the observations. `masks` came in info dicts."""
+        """Check the observations and copy them into columns, `[n, ...]`. `masks` are those from the info dicts."""
         columns = {name: _column(leaf, observations) for name, leaf in self.leaves.items()}
         if self.masks.source:
             columns[MASK] = self.masks.stack(observations, masks or [None] * len(observations))
@@ -87,12 +90,12 @@ class Observations:
         return columns | ({MASK: np.ones((*batch, self.masks.width), bool)} if self.masks.source else {})
 
     def encode(self, ops: Backend, columns: dict[str, Array]) -> Tree:
-        """Choices become one-hot, `uint8` images fractions of 1, and everything float32. Any batch axes are kept."""
-        return tree.apply(lambda name: _encode(ops, self.leaves[name], columns[name]), self._names)
+        """Convert to float32, with discrete values one-hot and `uint8` images in [0, 1]. Batch axes are kept."""
+        return tree.apply(lambda leaf: _encode(ops, leaf, columns[leaf.name]), self._nested)
 
     def as_given(self, ops: Backend, columns: dict[str, Array]) -> Tree:
-        """Nested like the space, with the values that the env gave, and any mask that was among them."""
-        obs = tree.apply(lambda name: _as_given(ops, self.leaves[name], columns[name]), self._names)
+        """The env's own values, unencoded and nested like the space, with the mask if the observation had one."""
+        obs = tree.apply(lambda leaf: _as_given(ops, leaf, columns[leaf.name]), self._nested)
         return obs | {MASK: ops.to_float(columns[MASK])} if self.masks.source == "observation" else obs
 
 
@@ -113,39 +116,32 @@ def _encode(ops: Backend, leaf: Leaf, x: Array) -> Array:
     return one_hots(ops, ops.reshape(x, (*x.shape[: -len(leaf.shape)], len(leaf.choices))), leaf.choices)
 
 
-def _leaves(space: Any, path: tuple[Any, ...], max_image_size: int | None, convolve: bool) -> Iterator[Leaf]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, inner in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
-            yield from _leaves(inner, (*path, key), max_image_size, convolve)
-    elif isinstance(space, spaces.Discrete):
-        yield Leaf(path, space, np.int64, choices=(int(space.n),))
-    elif isinstance(space, spaces.MultiDiscrete):
-        yield Leaf(path, space, np.int64, choices=tuple(space.nvec.ravel().tolist()))
-    elif isinstance(space, spaces.MultiBinary):
-        yield Leaf(path, space, np.int8)
-    elif isinstance(space, spaces.Box):
-        image = image_layout(space, max_image_size, convolve)
-        yield Leaf(path, space, np.uint8 if image and space.dtype == np.uint8 else np.float32, image)
-    else:
-        raise ConfigError(
-            f"{Leaf(path, space, object).label} is {space}. Observations can be Box, Discrete, MultiDiscrete, "
-            "MultiBinary, and Dicts and Tuples of them; convert others with an observation wrapper.",
-            "env",
-        )
-
-
-def _nest(space: Any, names: Iterator[str]) -> Tree:
+def _leaves(space: Any, path: tuple[Any, ...], max_image_size: int | None, convolve: bool) -> Tree:
+    """A `Leaf` for each array of an observation, nested like the space."""
     if isinstance(space, spaces.Dict):
-        return {key: _nest(inner, names) for key, inner in space.spaces.items()}
-    return tuple(_nest(inner, names) for inner in space.spaces) if isinstance(space, spaces.Tuple) else next(names)
+        return {key: _leaves(inner, (*path, key), max_image_size, convolve) for key, inner in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_leaves(inner, (*path, i), max_image_size, convolve) for i, inner in enumerate(space.spaces))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return Leaf(path, space, np.int64, choices=choices_of(space))
+    if isinstance(space, spaces.MultiBinary):
+        return Leaf(path, space, np.int8)
+    if isinstance(space, spaces.Box):
+        image = image_layout(space, max_image_size, convolve)
+        return Leaf(path, space, np.uint8 if image and space.dtype == np.uint8 else np.float32, image)
+    raise ConfigError(
+        f"{Leaf(path, space, object).label} is {space}. Observations can be Box, Discrete, MultiDiscrete, "
+        "MultiBinary, and Dicts and Tuples of them; convert others with an observation wrapper.",
+        "env",
+    )
 
 
 def _column(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
     try:
         return _convert(leaf, observations)
     except (ValueError, TypeError, LookupError, OverflowError):
-        for index, observation in enumerate(observations):  # the slow way, to name the one at fault
-            _explain(leaf, index, observation)
+        for index, observation in enumerate(observations):  # retry one by one, to name the env at fault
+            _check_one(leaf, index, observation)
         raise
 
 
@@ -165,7 +161,7 @@ def _convert(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
     return leaf.image.shrink(column) if leaf.image else column
 
 
-def _explain(leaf: Leaf, index: int, observation: Any) -> None:
+def _check_one(leaf: Leaf, index: int, observation: Any) -> None:
     try:
         value = reduce(getitem, leaf.path, observation)
     except (TypeError, LookupError):

@@ -1,6 +1,7 @@
 """The interface of a whole network."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ class RLModule(ABC):
 
     @abstractmethod
     def init_weights(self, rng: np.random.Generator) -> Tree:
-        """A dict, nested or not, of NumPy arrays."""
+        """The initial weights: a dict, nested or not, of NumPy arrays."""
 
     def initial_state(self) -> Tree:
         """The state at an episode's start: a dict of NumPy arrays without a batch axis."""
@@ -42,7 +43,7 @@ class RLModule(ABC):
 
     @abstractmethod
     def forward_exploration(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree) -> tuple[Outputs, Tree]:
-        """One step for the training runners, on `[b, ...]`: the outputs and the next state."""
+        """One step for the training runners, on `[b, ...]`. Returns the outputs and the next state."""
 
     def forward_inference(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree) -> tuple[Outputs, Tree]:
         """One step for evaluation and loaded policies, which need no "vf_preds"."""
@@ -53,15 +54,12 @@ class RLModule(ABC):
         if not tree.leaves(state):
             outputs, _ = self.forward_exploration(ops, weights, fold_time(ops, inputs), state)
             return unfold_time(ops, outputs, first.shape[0])
-        return _scan(self, ops, weights, inputs, state, first)[0]
+        return self._scan_exploration(ops, weights, inputs, state, first)[0]
 
     def _last_state(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Tree:
         """The state after the steps that `forward_train` would take."""
-        return _scan(self, ops, weights, inputs, state, first)[1]
+        return self._scan_exploration(ops, weights, inputs, state, first)[1]
 
-
-def _scan(module: RLModule, ops: Backend, weights: Tree, inputs: Tree, state: Tree, first: Array) -> tuple[Tree, Tree]:
-    def step(inputs: Tree, state: Tree) -> tuple[Outputs, Tree]:
-        return module.forward_exploration(ops, weights, inputs, state)
-
-    return scan_with_resets(ops, step, inputs, state, module.initial_state(), first)
+    def _scan_exploration(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Tree:
+        step = partial(self.forward_exploration, ops, weights)
+        return scan_with_resets(ops, step, inputs, state, self.initial_state(), first)

@@ -1,10 +1,10 @@
-"""An existing RLlib `TorchRLModule` as one of ours."""
+"""Running an existing RLlib `TorchRLModule` as a ray_rl module."""
 
 from typing import Any
 
 import numpy as np
 
-from ray_rl.backends import Array, Backend, NativePart
+from ray_rl.backends import Array, Backend
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.tree import Tree
@@ -16,27 +16,22 @@ _DISTRIBUTIONS = ("TorchCategorical", "TorchMultiCategorical", "TorchDiagGaussia
 
 
 class RLlibModule(RLModule):
-    """As in RLlib, it gets observations as the env gives them: choices are not one-hot, and images are not scaled."""
+    """A wrapper for an RLlib module. As in RLlib, observations are raw: nothing is one-hot and images are unscaled."""
 
     def __init__(self, ops: Backend, cls: type, module_spec: ModuleSpec) -> None:
         super().__init__(module_spec.observation_space, module_spec.action_space, module_spec.actions.dist_size)
         _check_settings(cls, module_spec)
-        self._observations, spaces = module_spec.observations, module_spec.spaces
+        observations, spaces = module_spec.observations, module_spec.spaces
         config = {"max_seq_len": module_spec.model.max_seq_len} | module_spec.rl_module_config
         inner = cls(observation_space=spaces[0], action_space=spaces[1], model_config=config)
         _check_distribution(inner)
-        zeros, filtered = self._observations.zeros(2), filtered_columns(module_spec)
-        for name, leaf in self._observations.leaves.items():
+        zeros, filtered = observations.zeros(2), filtered_columns(module_spec)
+        for name, leaf in observations.leaves.items():
             if leaf.dtype is np.float32 and leaf.space.dtype.kind != "f" and name not in filtered:
-                zeros[name] = zeros[name].astype(leaf.space.dtype)  # whole numbers, which are stored as floats
-        example = self.encode(ops, tree.apply(ops.asarray, zeros))
+                zeros[name] = zeros[name].astype(leaf.space.dtype)  # integer Boxes, which are stored as floats
+        example = observations.as_given(ops, tree.apply(ops.asarray, zeros))
         self.native, self._initial_state = ops.rllib_module(inner, example)
-
-    def encode(self, ops: Backend, columns: dict[str, Array]) -> Tree:
-        return self._observations.as_given(ops, columns)
-
-    def native_parts(self) -> dict[str, NativePart]:
-        return {"module": self.native}
+        self.natives = {"module": self.native}
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         return self.native.weights()
@@ -54,7 +49,7 @@ class RLlibModule(RLModule):
         return self.native(weights, "train", inputs["obs"], state, first)[0]
 
 
-def is_rllibs(cls: Any) -> bool:
+def is_rllib_module(cls: Any) -> bool:
     bases = cls.__mro__ if isinstance(cls, type) else ()
     return any(base.__name__ == "TorchRLModule" and base.__module__.startswith("ray.rllib.") for base in bases)
 
@@ -66,9 +61,8 @@ def _check_settings(cls: type, module_spec: ModuleSpec) -> None:
     if not hasattr(cls, "compute_values"):
         raise ConfigError(f"{name} with no compute_values (ValueFunctionAPI), which PPO needs.", "rl_module")
     for key in module_spec.previous_inputs:
-        raise ConfigError(
-            f"{name}, which gets only observations. Add {key} to them in a wrapper.", f"model.lstm_use_{key}"
-        )
+        message = f"{name}, which gets only observations. Add {key} to them in a wrapper."
+        raise ConfigError(message, f"model.lstm_use_{key}")
     if (own := module_spec.rl_module_config.get("max_seq_len", length)) != length:
         raise ConfigError(
             f"rl_module_config.max_seq_len is {own}, but sequences are cut at model.max_seq_len, {length}. Set that.",

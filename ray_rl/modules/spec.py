@@ -1,4 +1,4 @@
-"""Declared shapes and types, and their checks."""
+"""Declared shapes and types, and the checks on a user's part of a model."""
 
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl.core.errors import SpecError
+from ray_rl.config.code import label
+from ray_rl.core.errors import ConfigError, RayRLError, SpecError, user_traceback
 
 _checking = ContextVar("checking", default=True)
 
@@ -38,7 +39,8 @@ class Spec:
         """Raise unless `array` fits. The sizes found for open dimensions are added to `bound`."""
         if not hasattr(array, "shape"):
             raise SpecError(f"{what} should be {self.describe(bound)} but is {_kind(array)}.")
-        shape, dtype = [int(n) for n in array.shape], _dtype_name(array)
+        shape = [int(n) for n in array.shape]
+        dtype = getattr(array.dtype, "name", None) or str(array.dtype).removeprefix("torch.")
         found = dict(bound)
         fits = len(shape) == len(self.dims) and all(
             size == (self.sizes[name] if name in self.sizes else found.setdefault(name, size))
@@ -49,14 +51,9 @@ class Spec:
         bound.update(found)
 
 
-class _Everything(set[Hashable]):
-    def __contains__(self, _: object) -> bool:
-        return True
-
-
 @contextmanager
 def unchecked() -> Iterator[None]:
-    """Checkers made in here check nothing. A symbolic size would be fixed by being looked at."""
+    """Disable the checkers that are created in this block. Checking a symbolic size, as in export, would fix it."""
     token = _checking.set(False)
     try:
         yield
@@ -65,30 +62,51 @@ def unchecked() -> Iterator[None]:
 
 
 class Checker:
-    """Checks one part's inputs, state and outputs, each once for every distinct set of shapes and types.
+    """A checker of one part's inputs, state and outputs. Each distinct set of shapes and types is checked once.
 
-    What a user's code returns is looked at in every call. All else follows from that and the batch's size, so a
-    `stable` checker need not even look in a call that is `verified` for.
+    A user's code may return any shape, so its outputs are inspected on every call. The shapes of a `stable` part
+    depend only on the batch size, so its caller can skip the checks for a call that `is_verified`.
     """
 
     def __init__(self, part: str, *, stable: bool = False) -> None:
-        self._part, self.stable = part, stable
+        self._part, self._stable, self._enabled = part, stable, _checking.get()
         self._passed: set[Any] = set()
-        self.verified: set[Hashable] = set() if _checking.get() else _Everything()
+        self.verified: set[Hashable] = set()
+
+    def is_verified(self, call: Hashable) -> bool:
+        return not self._enabled or call in self.verified
 
     def mark_verified(self, call: Hashable) -> None:
-        """All of this call's checks have passed."""
-        if self.stable and not isinstance(self.verified, _Everything):
+        """Record that all the checks of a call, identified for example by its batch size, have passed."""
+        if self._stable and self._enabled:
             self.verified.add(call)
 
     def check(self, role: str, specs: Any, values: Any, **sizes: int) -> None:
         """`specs` and `values` are matching trees; `sizes` fixes named dimensions, such as the batch's."""
-        if isinstance(self.verified, _Everything):
+        if not self._enabled:
             return
         signature = (role, _signature(values), *sizes.values())
         if signature not in self._passed:
             _check(specs, values, f"{self._part} {role}", dict(sizes))
             self._passed.add(signature)
+
+
+def as_pair(returned: Any, method: str, names: str) -> tuple[Any, Any]:
+    if not (isinstance(returned, tuple) and len(returned) == 2):
+        raise SpecError(f"{method} should return ({names}) but returned a {type(returned).__name__}.")
+    return returned
+
+
+@contextmanager
+def users_code(part: Any, setting: str) -> Iterator[None]:
+    """Turn whatever a user's part raises into an error that names the part and shows only the user's frames."""
+    try:
+        yield
+    except RayRLError:
+        raise
+    except Exception as error:
+        message = f"{setting}: {label(part)} failed on a trial run.\n{user_traceback(error)}"
+        raise ConfigError(message, setting) from error
 
 
 def _check(specs: Any, values: Any, what: str, bound: dict[str, int], path: str = "") -> None:
@@ -108,10 +126,6 @@ def _signature(values: Any) -> Any:
     if isinstance(values, dict):
         return (*values, *map(_signature, values.values()))
     return (tuple(values.shape), values.dtype) if hasattr(values, "shape") else type(values)
-
-
-def _dtype_name(array: Any) -> str:
-    return getattr(array.dtype, "name", None) or str(array.dtype).removeprefix("torch.")
 
 
 def _kind(value: Any) -> str:

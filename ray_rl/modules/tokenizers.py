@@ -24,16 +24,16 @@ class Tokenizer(ABC):
         self.observation_space = observation_space
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
-        """A dict, nested or not, of NumPy arrays."""
+        """The initial weights: a dict, nested or not, of NumPy arrays."""
         return {}
 
     @abstractmethod
     def forward(self, ops: Backend, weights: Tree, obs: Tree) -> Array:
-        """`obs` is float32 `[n, ...]`, nested like the space; the result is `[n, output_size]`. It never sees time."""
+        """Map `obs`, float32 `[n, ...]` nested like the space, to `[n, output_size]`. Time is folded into `n`."""
 
 
 class DefaultTokenizer(Tokenizer):
-    """A CNN on each image, everything else flattened beside their features, then dense layers."""
+    """The built-in tokenizer: a CNN on each image, concatenated with the other inputs flattened, then an MLP."""
 
     def __init__(self, observations: Observations, model: ModelSettings) -> None:
         super().__init__(observations.space)
@@ -43,10 +43,9 @@ class DefaultTokenizer(Tokenizer):
             for i, leaf in enumerate(self._leaves)
             if leaf.image
         }
-        if not self._cnns and (unread := model.given("conv_filters", "max_image_size")):
-            raise ConfigError(
-                f"model.{unread[0]} is given, but {observations.space} has no image.", f"model.{unread[0]}"
-            )
+        if not self._cnns and (unused := model.given("conv_filters", "max_image_size")):
+            setting = f"model.{unused[0]}"
+            raise ConfigError(f"{setting} is given, but {observations.space} has no image.", setting)
         width = sum(cnn.output_size for cnn in self._cnns.values())
         width += sum(leaf.width for leaf in self._leaves if not leaf.image)
         hiddens, _, activation = model.layers

@@ -1,4 +1,4 @@
-"""`ray-rl check-env`: what a run would find out about an env. `run` lists the checks."""
+"""`ray-rl check-env`: finds an env's problems before a run does. `run.py` lists the checks."""
 
 import textwrap
 from pathlib import Path

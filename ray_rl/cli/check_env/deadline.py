@@ -1,4 +1,4 @@
-"""A limit on code of the user's that runs in this process."""
+"""A time limit on the user's code while it runs in this process."""
 
 import signal
 import threading
@@ -11,24 +11,24 @@ from ray_rl.core.errors import EnvError, user_traceback
 
 
 class Overdue(EnvError):
-    """It says where the code was."""
+    """The env passed its deadline. The message shows which line it was running."""
 
 
 class _Alarm(BaseException):
-    """Not an Exception, so that an env's own handlers let it through."""
+    """The timer's interruption. It is not an Exception, so that an env's own handlers let it through."""
 
 
-def _ring(*_: Any) -> None:
+def _raise_alarm(*_: Any) -> None:
     raise _Alarm
 
 
 @contextmanager
 def deadline(seconds: float) -> Iterator[None]:
-    """It needs the main thread, and Windows has no alarms. There, only Ctrl-C ends a wait."""
+    """Raise `Overdue` if the block outlasts `seconds`. Off the main thread, and on Windows, there is no limit."""
     if not hasattr(signal, "SIGALRM") or threading.current_thread() is not threading.main_thread():
         yield
         return
-    began, handler = time.monotonic(), signal.signal(signal.SIGALRM, _ring)
+    began, handler = time.monotonic(), signal.signal(signal.SIGALRM, _raise_alarm)
     outer, _ = signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield

@@ -13,7 +13,7 @@ from ray_rl.core.errors import summary
 from ray_rl.envs.factory import EnvInfo, make_envs
 from ray_rl.envs.multi_agent import AECAdapter, MultiAgentEnvs, ParallelAdapter
 
-_CYCLES, _MOST_LINES = 50, 6
+_CYCLES, _MAX_LINES = 50, 6
 _NOT_FAULTS = re.compile("different from the unwrapped|infinity|We recommend|we recommend|is not a NumPy array")
 
 
@@ -23,29 +23,24 @@ def own_checker(env: EnvInfo) -> Finding:
         if isinstance(adapter, AECAdapter | ParallelAdapter):
             from pettingzoo.test import api_test, parallel_api_test
 
-            return _run(
-                "PettingZoo", api_test if isinstance(adapter, AECAdapter) else parallel_api_test, adapter.env, _CYCLES
-            )
+            test = api_test if isinstance(adapter, AECAdapter) else parallel_api_test
+            return _run("PettingZoo", test, adapter.env, _CYCLES)
         if adapter is None and isinstance(envs.instances[0], gym.Env):
             from gymnasium.utils.env_checker import check_env
 
-            return _run(
-                "Gymnasium",
-                lambda env: check_env(env, skip_render_check=True, skip_close_check=True),
-                envs.instances[0],
-            )
+            return _run("Gymnasium", check_env, envs.instances[0], skip_render_check=True, skip_close_check=True)
     return Finding(Status.OK, ["Neither Gymnasium nor PettingZoo has one for this kind of env."])
 
 
-def _run(library: str, checker: Any, *arguments: Any) -> Finding:
-    said = []
+def _run(library: str, checker: Any, *arguments: Any, **options: Any) -> Finding:
+    messages = []
     with warnings.catch_warnings(record=True, action="always") as caught, redirect_stdout(StringIO()):
         try:
-            checker(*arguments)
+            checker(*arguments, **options)
         except Exception as error:
-            said.append(summary(error))
-    said += [str(each.message) for each in caught if not _NOT_FAULTS.search(str(each.message))]
-    lines = list(dict.fromkeys(" ".join(re.sub(r"\x1b\[\d+m|WARN: ", "", line).split())[:300] for line in said))
+            messages.append(summary(error))
+    messages += [str(each.message) for each in caught if not _NOT_FAULTS.search(str(each.message))]
+    lines = list(dict.fromkeys(" ".join(re.sub(r"\x1b\[\d+m|WARN: ", "", line).split())[:300] for line in messages))
     if not lines:
         return Finding(Status.OK, [f"{library}'s finds nothing."])
-    return Finding(Status.WARNING, [f"{library}'s says:", *lines[:_MOST_LINES]])
+    return Finding(Status.WARNING, [f"{library}'s says:", *lines[:_MAX_LINES]])

@@ -15,24 +15,24 @@ from ray_rl.envs.factory import EnvInfo, make_envs
 from ray_rl.envs.multi_agent import Agent, AgentObservation, MultiAgentEnvs
 from ray_rl.envs.single_agent import Envs, SingleAgentEnvs
 from ray_rl.modules.actions import actions_for
-from ray_rl.modules.masks import ILLEGAL, MASK, Masks, mask_source
+from ray_rl.modules.masks import ILLEGAL, MASK, Masks, choices_of, mask_source
 from ray_rl.modules.observations import Observations
 
 
 @dataclass(frozen=True)
 class PlayedStep:
-    """What one step, or the first reset, gave. A vector env's members are all the agent None."""
+    """The outcome of one step, or of the first reset. In a single-agent or vector env, the agent is None."""
 
     envs: Envs
-    seen: list[tuple[Agent, Any]]  # observations, with the final ones and those after a reset
+    seen: list[tuple[Agent, Any]]  # every observation, including final ones and those after a reset
     rewards: list[float]
-    episodes: int  # that ended
-    seconds: float  # inside the env
+    episodes: int  # how many ended
+    seconds: float  # spent inside the env
 
 
-class _Player:
+class _RandomPolicy:
     def __init__(self, spaces: tuple[Any, Any], masks_in_info: bool, rng: np.random.Generator) -> None:
-        masks = Masks.of(mask_source(*spaces, in_info=masks_in_info), spaces[1])
+        masks = Masks(mask_source(*spaces, in_info=masks_in_info), choices_of(spaces[1]))
         self.observations, self._actions, self._rng = Observations(spaces[0], masks=masks), actions_for(spaces[1]), rng
 
     def act(self, observations: Sequence[AgentObservation], acting: np.ndarray | None = None) -> Sequence[Any]:
@@ -43,35 +43,33 @@ class _Player:
 
 
 def play(env: EnvInfo, seed: int, render_modes: Sequence[str] = ()) -> Iterator[PlayedStep]:
-    """For ever. Close it, to close the env."""
+    """Yield random steps without end. Closing the iterator closes the env."""
     rng, source = np.random.default_rng(0), env.source
     with closing(make_envs(lambda index: source.make(1, index, render_modes), 1, source.name)) as envs:
-        played_steps = (
-            _play_multi_agent(envs, env, seed, rng)
-            if isinstance(envs, MultiAgentEnvs)
-            else _play_single_agent(envs, env, seed, rng)
-        )
+        if isinstance(envs, MultiAgentEnvs):
+            steps = _play_multi_agent(envs, env, seed, rng)
+        else:
+            steps = _play_single_agent(envs, env, seed, rng)
         for step in count():
             try:
-                played = next(played_steps)
+                yield next(steps)
             except EnvFault as fault:
                 raise EnvError(f"at step {step}, {fault}") from fault.__cause__
-            yield played
 
 
 def _play_single_agent(
     envs: SingleAgentEnvs, env: EnvInfo, seed: int, rng: np.random.Generator
 ) -> Iterator[PlayedStep]:
-    player, obs = _Player(env.spaces[None], env.masks_in_info, rng), list(envs.reset([seed]))
+    policy, obs = _RandomPolicy(env.spaces[None], env.masks_in_info, rng), list(envs.reset([seed]))
     played = PlayedStep(envs, [(None, deepcopy(each)) for each in obs], [], 0, 0.0)
-    acting = None  # all but the members of a vector env that spend this step on resetting
+    acting = None  # None means all. A vector env's members may spend a step on resetting, and then do not act
     while True:
-        actions = player.act(list(map(AgentObservation, obs, envs.masks(range(envs.size)))), acting)
-        yield played  # only now, so that a bad mask is blamed on the step that gave it
+        actions = policy.act(list(map(AgentObservation, obs, envs.masks(range(envs.size)))), acting)
+        yield played  # after choosing actions, so that a bad mask is reported at the step that returned it
         began = time.perf_counter()
         step = envs.step(actions)
         seconds, obs = time.perf_counter() - began, deepcopy(list(step.obs))
-        player.observations.stack(obs)
+        policy.observations.stack(obs)
         seen, ended = list(obs), np.flatnonzero(step.terminated | step.truncated).tolist()
         began = time.perf_counter()
         firsts = envs.restart(ended) if ended else None
@@ -84,7 +82,7 @@ def _play_single_agent(
 
 
 def _play_multi_agent(envs: MultiAgentEnvs, env: EnvInfo, seed: int, rng: np.random.Generator) -> Iterator[PlayedStep]:
-    players: dict[Agent, _Player] = {}
+    policies: dict[Agent, _RandomPolicy] = {}
     envs.reset(0, seed)
     turn, seconds = envs.observe(0), 0.0
     while True:
@@ -97,10 +95,10 @@ def _play_multi_agent(envs: MultiAgentEnvs, env: EnvInfo, seed: int, rng: np.ran
         seen += [(agent, deepcopy(observation.obs)) for agent, observation in turn.observations.items()]
         actions = {}
         for agent, observation in turn.observations.items():
-            if agent not in players:
-                players[agent] = _Player(envs.adapters[0].spaces(agent), env.masks_in_info, rng)
+            if agent not in policies:
+                policies[agent] = _RandomPolicy(envs.adapters[0].spaces(agent), env.masks_in_info, rng)
             try:
-                (actions[agent],) = players[agent].act([observation])
+                (actions[agent],) = policies[agent].act([observation])
             except EnvFault as fault:
                 raise EnvFault(0, f"for agent {agent!r}, {fault}") from None
         yield PlayedStep(envs, seen, rewards, over, seconds)

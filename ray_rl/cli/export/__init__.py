@@ -1,4 +1,4 @@
-"""`ray-rl export`: `graph` restates acting as one torch module, and `onnx_file` writes that."""
+"""`ray-rl export`: `graph.py` builds a policy as one torch module, and `onnx_file.py` writes it as ONNX."""
 
 from pathlib import Path
 from typing import Annotated
@@ -23,7 +23,7 @@ def command(
         from ray_rl.cli.export.onnx_file import export
 
         changes = files.assignments(settings or [])
-        sides = export(checkpoint, out, changes, policy_id=policy_id, trust_code=trust_code)
+        interface = export(checkpoint, out, changes, policy_id=policy_id, trust_code=trust_code)
         typer.echo(f"Wrote {out}.")
-        for side, lines in sides.items():
-            typer.echo("\n  ".join([f"{side.capitalize()}:", *lines]))
+        for heading, lines in interface.items():
+            typer.echo("\n  ".join([f"{heading.capitalize()}:", *lines]))

@@ -1,6 +1,6 @@
 """All that `Policy.act` does, for a batch, as one torch module: from the env's observation to the env's action.
 
-The network is the one that trains. What comes before and after it is in NumPy when acting, and so is restated here.
+The network's code is shared with training. Pre- and post-processing use NumPy there, so they are rewritten here.
 """
 
 import math
@@ -14,7 +14,7 @@ from ray_rl.core import tree
 from ray_rl.core.weights import Weights
 from ray_rl.modules import actions as kinds
 from ray_rl.modules.images import ImageLayout
-from ray_rl.modules.masks import MASK
+from ray_rl.modules.masks import MASK, choices_of
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import Network
 from ray_rl.modules.normaliser import Normaliser
@@ -24,7 +24,7 @@ _EXAMPLE_BATCH = 3  # torch would take a batch of 1 for a fixed size
 
 
 class Graph(nn.Module):
-    """The recurrent state and the previous action travel as one vector, `state`, which `first` resets."""
+    """A policy as a torch module. The recurrent state and previous action are one vector, `state`, reset by `first`."""
 
     def __init__(self, module_spec: ModuleSpec, weights: Weights) -> None:
         super().__init__()
@@ -36,9 +36,8 @@ class Graph(nn.Module):
         self._normalise = Normaliser(weights.group("statistics"), self._ops)
         self._parts = nn.ModuleList(part.module for part in network.natives.values())  # type: ignore[attr-defined]
 
-        previous = {
-            name: np.zeros(n, np.float32) for name, n in module_spec.previous_inputs.items() if "action" in name
-        }
+        widths = module_spec.previous_inputs
+        previous = {"prev_action": np.zeros(widths["prev_action"], np.float32)} if "prev_action" in widths else {}
         state = network.initial_state["actor"] if network.critic else network.initial_state
         self._initial = tree.apply(self._ops.asarray, {"state": state, **previous})
         self._sizes = [leaf.numel() for leaf in tree.leaves(self._initial)]
@@ -59,42 +58,38 @@ class Graph(nn.Module):
             inputs |= {"state": np.zeros((size, sum(self._sizes)), np.float32), "first": np.ones(size, bool)}
         return tree.apply(torch.from_numpy, inputs)
 
-    def dry_run(self) -> None:
-        self(tuple(self.example().values()))
-
     def forward(self, arrays: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         given, leaves = dict(zip(self._input_names, arrays, strict=True)), self._module_spec.observations.leaves
-        obs: tree.Tree = {name: _stored(leaf, given[name]) for name, leaf in leaves.items()}
+        obs: tree.Tree = {name: _to_column(leaf, given[name]) for name, leaf in leaves.items()}
         inputs: tree.Tree = {"obs": self._normalise(obs) | ({MASK: given[MASK]} if MASK in given else {})}
-        memory = self._remembered(given["state"], given["first"]) if self._sizes else self._initial
+        memory = self._unpack_state(given["state"], given["first"]) if self._sizes else self._initial
         inputs |= {name: value for name, value in memory.items() if name != "state"}
         inputs |= {"prev_reward": given["reward"][:, None]} if "reward" in given else {}
 
         state = {"actor": memory["state"], "critic": {}} if self._network.critic else memory["state"]
         outputs, after = self._network.step(self._weights, inputs, state, training=False)
-        action, features = _decide(self._module_spec.actions, outputs["action_dist_inputs"])
+        action, features = _choose(self._module_spec.actions, outputs["action_dist_inputs"])
         if not self._sizes:
             return (action,)
         memory = {"state": after["actor"] if self._network.critic else after, "prev_action": features}
         in_order = tree.leaves(tree.apply(lambda _, value: value, self._initial, memory))
         return action, torch.cat([x.float().reshape(-1, n) for x, n in zip(in_order, self._sizes, strict=True)], 1)
 
-    def _remembered(self, state: Tensor, first: Tensor) -> tree.Tree:
+    def _unpack_state(self, state: Tensor, first: Tensor) -> tree.Tree:
         initial = tree.leaves(self._initial)
         state = torch.where(first[:, None], torch.cat([leaf.float().flatten() for leaf in initial]), state)
         pieces = zip(state.split(self._sizes, 1), initial, strict=True)
-        return tree.rebuilt(
-            self._initial, [piece.contiguous().view(-1, *like.shape).to(like.dtype) for piece, like in pieces]
-        )
+        leaves = [piece.contiguous().view(-1, *like.shape).to(like.dtype) for piece, like in pieces]
+        return tree.rebuilt(self._initial, leaves)
 
 
-def _stored(leaf: Leaf, x: Tensor) -> Tensor:
+def _to_column(leaf: Leaf, x: Tensor) -> Tensor:
     if leaf.choices:
         return x - torch.tensor(np.asarray(leaf.space.start, np.int64))
-    return _shrunk(leaf.image, x.float(), whole=leaf.dtype is np.uint8) if leaf.image else x.float()
+    return _shrink(leaf.image, x.float(), integer=leaf.dtype is np.uint8) if leaf.image else x.float()
 
 
-def _shrunk(layout: ImageLayout, x: Tensor, *, whole: bool) -> Tensor:
+def _shrink(layout: ImageLayout, x: Tensor, *, integer: bool) -> Tensor:
     pixels = math.prod(layout.factors)
     if pixels == 1:
         return x
@@ -102,22 +97,22 @@ def _shrunk(layout: ImageLayout, x: Tensor, *, whole: bool) -> Tensor:
         if factor > 1:
             rows = torch.arange(math.ceil(size / factor) * factor).clamp(max=size - 1)
             x = x.index_select(axis, rows).unflatten(axis, (-1, factor)).sum(axis + 1)
-    return ((x + pixels // 2 + 0.5) / pixels).floor() if whole else x / pixels
+    return ((x + pixels // 2 + 0.5) / pixels).floor() if integer else x / pixels
 
 
-def _decide(actions: kinds.Actions, inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """The likeliest action as the env takes it, and as the next step's input."""
+def _choose(actions: kinds.Actions, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """The most likely action in two forms: for the env, and as the next step's "prev_action"."""
     space = actions.space
     if isinstance(actions, kinds.BoxActions):
         stored = inputs[:, : actions.feature_size]
         stored = stored if type(actions) is kinds.BoxActions else stored.tanh()
         scaled = torch.tensor(actions.centre) + torch.tensor(actions.scale) * stored.double()
-        action = (scaled.round() if actions.whole else scaled).clamp(*map(torch.tensor, actions.bounds))
-        features = stored.clamp(*(torch.tensor(bound, dtype=torch.float32) for bound in actions.reach))
+        action = (scaled.round() if actions.integer else scaled).clamp(*map(torch.tensor, actions.bounds))
+        features = stored.clamp(*(torch.tensor(bound, dtype=torch.float32) for bound in actions.stored_bounds))
     elif isinstance(actions, kinds.MultiBinaryActions):
         action = features = (inputs > 0).float()
     else:
-        choices = np.ravel(getattr(space, "nvec", actions.dist_size)).tolist()
+        choices = choices_of(space)
         stored = torch.stack([part.argmax(-1) for part in inputs.split(choices, -1)], -1)
         action, features = stored + torch.tensor(np.ravel(space.start)), one_hots(get_backend("torch"), stored, choices)
     return action.reshape(-1, *space.shape).to(torch.from_numpy(np.zeros(0, space.dtype)).dtype), features

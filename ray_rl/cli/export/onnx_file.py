@@ -20,20 +20,21 @@ OPSET = 18
 def export(
     checkpoint: str, out: Path, settings: Mapping[str, Any], *, policy_id: str | None, trust_code: bool
 ) -> dict[str, list[str]]:
-    """Gives the file's "inputs" and "outputs", each described in a line."""
+    """Write the file. Returns a line of description for each of its "inputs" and "outputs"."""
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise ConfigError(f"{out} should be a file whose name ends in .onnx.")
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise ConfigError("exporting needs packages that are not installed: pip install onnx onnxscript")
     module_spec, weights, policy_id = read_policy(checkpoint, settings, policy_id=policy_id, trust_code=trust_code)
-    for setting in (setting for setting, framework in module_spec.native.items() if framework != "torch"):
-        raise ConfigError(f"{setting} is a Keras layer, which cannot be exported. A ray_rl.Tokenizer or core can.")
+    if keras := [setting for setting, framework in module_spec.native.items() if framework != "torch"]:
+        raise ConfigError(f"{keras[0]} is a Keras layer, which cannot be exported. A ray_rl.Tokenizer or core can.")
 
     import torch
 
     from ray_rl.cli.export.graph import Graph
 
-    Graph(module_spec, weights).dry_run()  # a wrong shape is found here, with the checks on
+    graph = Graph(module_spec, weights)
+    graph(tuple(graph.example().values()))  # finds a wrong shape, since the export itself runs without checks
     with unchecked(), _quiet():
         graph = Graph(module_spec, weights).eval()
         inputs, batch = graph.example(), torch.export.Dim("batch")
@@ -58,7 +59,7 @@ def export(
     if any(value.type.tensor_type.shape.dim[0].dim_value for value in (*model.graph.input, *model.graph.output)):
         raise RayRLError("this policy's code fixes the batch's size, so it cannot be exported for any size.")
     for node in model.graph.node:
-        del node.metadata_props[:]  # stack traces, with the paths of this machine
+        del node.metadata_props[:]  # stack traces, which would reveal the user's file paths
     model.doc_string = f"The ray_rl policy {policy_id!r}, after {weights.iteration} iterations."
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -78,7 +79,7 @@ def _described(value: Any) -> str:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter says much about itself."""
+    """Silence the logs, warnings and progress messages of torch's exporter."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

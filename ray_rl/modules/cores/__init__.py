@@ -1,4 +1,4 @@
-"""Recurrent cores: the one base, `RecurrentCore`, and the table of the built-in cores that `model.core` can name."""
+"""Recurrent cores: their base class, `RecurrentCore`, and `CORES`, the built-in cores that `model.core` can name."""
 
 from ray_rl.modules.cores.base import RecurrentCore
 from ray_rl.modules.cores.gated import GRU, LSTM

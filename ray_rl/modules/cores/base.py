@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from ray_rl.backends import Array, Backend
 from ray_rl.core import tree
 from ray_rl.core.errors import SpecError
 from ray_rl.core.tree import Tree
-from ray_rl.modules.spec import Checker, Spec
+from ray_rl.modules.spec import Checker, Spec, as_pair
 
 CoreStep = Callable[[Tree, Tree], tuple[Tree, Tree]]  # (x, state) -> (output, state)
 
@@ -19,7 +19,7 @@ CoreStep = Callable[[Tree, Tree], tuple[Tree, Tree]]  # (x, state) -> (output, s
 def scan_with_resets(
     ops: Backend, step: CoreStep, xs: Tree, state: Tree, initial: Tree, first: Array, valid: Array | None = None
 ) -> tuple[Tree, Tree]:
-    """Run `step` along `[T, B, ...]`. The state resets where `first`, and stands still where not `valid`."""
+    """Run `step` along `[T, B, ...]`. The state resets where `first`, and is kept unchanged where not `valid`."""
     initial = tree.apply(ops.asarray, initial)
 
     def choose(condition: Array, a: Tree, b: Tree) -> Tree:
@@ -31,12 +31,6 @@ def scan_with_resets(
 
     state, outputs = ops.scan(one_step, state, {"x": xs, "first": first} | ({} if valid is None else {"valid": valid}))
     return outputs, state
-
-
-def as_pair(returned: Any, method: str, names: str) -> tuple[Any, Any]:
-    if not (isinstance(returned, tuple) and len(returned) == 2):
-        raise SpecError(f"{method} should return ({names}) but returned a {type(returned).__name__}.")
-    return returned
 
 
 class RecurrentCore(ABC):
@@ -51,7 +45,7 @@ class RecurrentCore(ABC):
         self.size = size
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
-        """A dict, nested or not, of NumPy arrays."""
+        """The initial weights: a dict, nested or not, of NumPy arrays."""
         return {}
 
     def state_specs(self) -> dict[str, Any]:
@@ -60,18 +54,19 @@ class RecurrentCore(ABC):
 
     @abstractmethod
     def step(self, ops: Backend, weights: Tree, x: Array, state: Tree) -> tuple[Array, Tree]:
-        """From `x`, `[b, input_size]`, and the state: the output, `[b, size]`, and the next state."""
+        """Map `x`, `[b, input_size]`, and the state to the output, `[b, size]`, and the next state."""
 
     def initial_state(self) -> Tree:
         """The state at an episode's start, without a batch axis."""
         return tree.apply(self._zeros, self._specs["state"])
 
-    def advance(self, ops: Backend, weights: Tree, x: Array, state: Tree) -> tuple[Array, Tree]:
-        """`step`, checked."""
-        if (batch := x.shape[0]) not in self._checker.verified:
+    def advance(self, ops: Backend, weights: Tree, x: Array, state: Tree, stable: bool = False) -> tuple[Array, Tree]:
+        """Run `step` with checks. A `stable` caller promises that its shapes depend only on the batch size."""
+        batch = x.shape[0]
+        if not (stable and self._checker.is_verified(batch)):
             self._check("input", x, b=batch)
             self._check("state", state, b=batch)
-        elif type(self).__module__.startswith(__package__):  # a user's core is checked on every call
+        elif type(self).__module__.startswith(__package__):  # built in; a user's outputs are always checked
             return self.step(ops, weights, x, state)
         returned = self._checked(ops, self.step(ops, weights, x, state), batch)
         self._checker.mark_verified(batch)
@@ -83,31 +78,27 @@ class RecurrentCore(ABC):
         """Outputs `[t, b, size]` and the last state, for inputs `[t, b, input_size]` and flags `[t, b]`."""
         self._check_sequence(x, state, first)
         x, step = self._for_sequence(ops, weights, x)
-        return scan_with_resets(
-            ops,
-            lambda x, state: self._checked(ops, step(x, state), x.shape[0]),
-            x,
-            state,
-            self.initial_state(),
-            first,
-            valid,
-        )
+
+        def checked_step(x: Array, state: Tree) -> tuple[Array, Tree]:
+            return self._checked(ops, step(x, state), x.shape[0])
+
+        return scan_with_resets(ops, checked_step, x, state, self.initial_state(), first, valid)
 
     def outputs(self, ops: Backend, weights: Tree, x: Array, state: Tree, first: Array) -> Array:
-        """The outputs of `unroll` alone, which a backend may have a faster way to."""
+        """The outputs of `unroll` without the last state. A backend may have a faster kernel for these."""
         return self.unroll(ops, weights, x, state, first)[0]
 
     def _for_sequence(self, ops: Backend, weights: Tree, x: Array) -> tuple[Array, CoreStep]:
         """The inputs and the step to loop over. Work that needs no state can be done here, once for all steps."""
-        return x, lambda x, state: self.step(ops, weights, x, state)
+        return x, partial(self.step, ops, weights)
 
-    @property
+    @cached_property
     def _name(self) -> str:
         return type(self).__name__
 
     @cached_property
     def _checker(self) -> Checker:
-        return Checker(self._name)
+        return Checker(self._name, stable=True)
 
     @cached_property
     def _specs(self) -> dict[str, Any]:

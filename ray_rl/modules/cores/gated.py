@@ -14,7 +14,7 @@ from ray_rl.modules.spec import Spec
 
 
 class _GatedCore(RecurrentCore):
-    """A core whose gates are `x @ kernel + bias` and `h @ recurrent`, laid side by side in torch's order."""
+    """A core whose gates are `x @ kernel + bias` and `h @ recurrent`, concatenated in torch's order."""
 
     kind: str
     gates: int
@@ -49,14 +49,14 @@ class LSTM(_GatedCore):
         return {name: Spec("b hidden", hidden=self.size) for name in "hc"}
 
     def _update(self, ops: Backend, weights: Tree, from_input: Array, state: Tree) -> tuple[Array, Tree]:
-        write, keep, candidate, read = ops.split(from_input + state["h"] @ weights["recurrent"], [self.size] * 4)
-        c = ops.sigmoid(keep) * state["c"] + ops.sigmoid(write) * ops.tanh(candidate)
-        h = ops.sigmoid(read) * ops.tanh(c)
+        i, f, g, o = ops.split(from_input + state["h"] @ weights["recurrent"], [self.size] * 4)
+        c = ops.sigmoid(f) * state["c"] + ops.sigmoid(i) * ops.tanh(g)  # forget gate, input gate and candidate
+        h = ops.sigmoid(o) * ops.tanh(c)
         return h, {"h": h, "c": c}
 
 
 class GRU(_GatedCore):
-    """The reset gate applies after the recurrent product, as in torch and cuDNN."""
+    """A GRU whose reset gate applies after the recurrent product, as in torch and cuDNN."""
 
     kind, gates = "gru", 3
 
@@ -64,8 +64,8 @@ class GRU(_GatedCore):
         return super().init_weights(rng) | {"recurrent_bias": np.zeros(self.size, np.float32)}
 
     def _update(self, ops: Backend, weights: Tree, from_input: Array, state: Tree) -> tuple[Array, Tree]:
-        reset_x, keep_x, candidate_x = ops.split(from_input, [self.size] * 3)
-        reset_h, keep_h, candidate_h = ops.split(state["h"] @ weights["recurrent"], [self.size] * 3)
+        reset_x, update_x, candidate_x = ops.split(from_input, [self.size] * 3)
+        reset_h, update_h, candidate_h = ops.split(state["h"] @ weights["recurrent"], [self.size] * 3)
         candidate = ops.tanh(candidate_x + ops.sigmoid(reset_x + reset_h) * (candidate_h + weights["recurrent_bias"]))
-        h = candidate + ops.sigmoid(keep_x + keep_h) * (state["h"] - candidate)
+        h = candidate + ops.sigmoid(update_x + update_h) * (state["h"] - candidate)
         return h, {"h": h}
