@@ -1,4 +1,4 @@
-"""Making a runner's envs, whichever kind they turn out to be, and looking at one to learn its spaces."""
+"""Making a runner's envs, whichever kind they turn out to be, and inspecting one to learn its spaces."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -15,11 +15,11 @@ from ray_rl.envs.source import EnvSource
 
 @dataclass(frozen=True)
 class EnvInfo:
-    """What making and resetting an env once has shown. A single-agent env has the one agent None."""
+    """An env's spaces and first observations, from making and resetting it once. A single agent has the id None."""
 
     source: EnvSource
     spaces: dict[Agent, tuple[Any, Any]]  # observation and action
-    first: dict[Agent, AgentObservation]  # those that act first
+    first: dict[Agent, AgentObservation]  # of the agents that act first
     masks_in_info: bool
     vector_size: int | None = None
 
@@ -54,11 +54,9 @@ def make_envs(make: Callable[[int], Any], count: int, name: str) -> SingleAgentE
 def inspect_env(source: EnvSource) -> EnvInfo:
     with closing(make_envs(lambda index: source.make(0, index), 1, source.name)) as envs:
         try:
-            return (
-                _inspect_multi_agent(source, envs)
-                if isinstance(envs, MultiAgentEnvs)
-                else _inspect_single_agent(source, envs)
-            )
+            if isinstance(envs, MultiAgentEnvs):
+                return _inspect_multi_agent(source, envs)
+            return _inspect_single_agent(source, envs)
         except EnvFault as fault:
             raise at_first_reset(source, fault) from fault.__cause__
 
@@ -70,9 +68,8 @@ def at_first_reset(source: EnvSource, fault: EnvFault) -> EnvError:
 def _inspect_single_agent(source: EnvSource, envs: SingleAgentEnvs) -> EnvInfo:
     first = AgentObservation(envs.reset([0])[0], envs.masks([0])[0])
     size = envs.size if isinstance(envs, VectorEnvAdapter) else None
-    return EnvInfo(
-        source, {None: (envs.observation_space, envs.action_space)}, {None: first}, first.mask is not None, size
-    )
+    spaces = envs.observation_space, envs.action_space
+    return EnvInfo(source, {None: spaces}, {None: first}, first.mask is not None, size)
 
 
 def _inspect_multi_agent(source: EnvSource, envs: MultiAgentEnvs) -> EnvInfo:

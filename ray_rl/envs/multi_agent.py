@@ -4,12 +4,12 @@ They are recognised by their classes' names and their methods, so neither librar
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ray_rl.envs.rendering import frame_rate
-from ray_rl.envs.single_agent import Envs, blaming, checked_reward, mask_in, raised
+from ray_rl.envs.single_agent import Envs, as_env_fault, checked_reward, env_fault, mask_in
 
 Agent = Hashable
 
@@ -18,7 +18,7 @@ _RLLIB_WRAPPERS = {"PettingZooEnv": "env", "ParallelPettingZooEnv": "par_env"}  
 
 
 class AgentObservation(NamedTuple):
-    """What an agent is given to act on."""
+    """An agent's observation, with its action mask."""
 
     obs: Any
     mask: Any  # from its info dict, or None
@@ -26,12 +26,12 @@ class AgentObservation(NamedTuple):
 
 class Ending(NamedTuple):
     terminated: bool  # otherwise it was truncated
-    obs: Any = None  # the final observation, if the env gave one
+    obs: Any = None  # the final observation, if the env returned one
 
 
 @dataclass
 class Turn:
-    """Everything that has happened since the last actions."""
+    """The observations, rewards and episode endings that followed the last actions."""
 
     observations: dict[Agent, AgentObservation] = field(default_factory=dict)  # the agents that must act now
     rewards: dict[Agent, Any] = field(default_factory=dict)
@@ -40,14 +40,16 @@ class Turn:
 
 
 class MultiAgentAdapter(ABC):
-    """`reset` or `act` moves the env; `observe` must follow. Between the two, `render` shows that move's outcome."""
+    """One multi-agent env. Call `observe` after each `reset` or `act`; in between, `render` shows the outcome."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
         self.last_infos: dict[Agent, Any] = {}  # of every agent that this episode has had
+        self._present: Collection[Agent] = ()  # the agents that were in the episode at the last turn
 
-    @abstractmethod
-    def reset(self, seed: int | None) -> None: ...
+    def reset(self, seed: int | None) -> Any:
+        self.last_infos, self._present = {}, ()
+        return self.env.reset(seed=seed)
 
     @abstractmethod
     def act(self, actions: dict[Agent, Any]) -> None: ...
@@ -56,7 +58,7 @@ class MultiAgentAdapter(ABC):
     def observe(self) -> Turn: ...
 
     def possible_agents(self) -> list[Agent]:
-        """In an order that is the same in every process. Valid after a reset."""
+        """The agents' ids, in an order that is the same in every process. Valid after a reset."""
         return list(getattr(self.env, "possible_agents", None) or self.env.agents)
 
     @abstractmethod
@@ -75,11 +77,7 @@ class MultiAgentAdapter(ABC):
 
 
 class AECAdapter(MultiAgentAdapter):
-    """One agent acts at a time, and learns what its action earned when it is next selected."""
-
-    def reset(self, seed: int | None) -> None:
-        self.env.reset(seed=seed)
-        self._present: list[Agent] = []
+    """A PettingZoo AEC env: one agent acts at a time, and gets its reward when it is next selected."""
 
     def act(self, actions: dict[Agent, Any]) -> None:
         (action,) = actions.values()
@@ -115,10 +113,10 @@ class AECAdapter(MultiAgentAdapter):
 
 
 class _DictAdapter(MultiAgentAdapter):
-    """An env whose `reset` and `step` give dicts by agent."""
+    """An env whose `reset` and `step` return dicts by agent."""
 
     def reset(self, seed: int | None) -> None:
-        obs, infos = _dicts(self.env.reset(seed=seed), "reset", "observations", "infos")
+        obs, infos = _dicts(super().reset(seed), "reset", "observations", "infos")
         self._last: tuple[Any, ...] = (obs, {}, {}, {}, infos)
 
     def act(self, actions: dict[Agent, Any]) -> None:
@@ -142,11 +140,7 @@ class _DictAdapter(MultiAgentAdapter):
 
 
 class ParallelAdapter(_DictAdapter):
-    """Every agent in `env.agents` acts at once. One that drops out of that list without a flag has terminated."""
-
-    def reset(self, seed: int | None) -> None:
-        super().reset(seed)
-        self._present: list[Agent] = []
+    """A PettingZoo parallel env: all of `env.agents` act at once. One that leaves without a flag has terminated."""
 
     def observe(self) -> Turn:
         turn, present = super().observe(), list(self.env.agents)
@@ -163,26 +157,20 @@ class ParallelAdapter(_DictAdapter):
 
 
 class RLlibAdapter(_DictAdapter):
-    """The agents that have an observation act next, and the episode ends with "__all__" or with its last agent."""
+    """An RLlib env: agents that have an observation act next. The episode ends with "__all__" or its last agent."""
 
     def __init__(self, env: Any, inner: MultiAgentAdapter | None = None) -> None:
         """`inner` is the PettingZoo env inside a subclass of one of RLlib's wrappers, which misreport it."""
         super().__init__(env)
         self._inner = inner
 
-    def reset(self, seed: int | None) -> None:
-        super().reset(seed)
-        self._in_play: set[Agent] = set()
-
     def observe(self) -> Turn:
         turn, (_, _, terminated, truncated, _) = super().observe(), self._last
-        self._in_play = (self._in_play | turn.observations.keys()) - turn.endings.keys()
-        emptied = bool(turn.endings) and not self._in_play
+        self._present = {*self._present, *turn.observations} - turn.endings.keys()
+        emptied = bool(turn.endings) and not self._present
         if terminated.get("__all__") or truncated.get("__all__") or emptied:
             turn.over = Ending(bool(terminated.get("__all__")))
-            turn.endings |= {
-                agent: turn.over._replace(obs=observation.obs) for agent, observation in turn.observations.items()
-            }
+            turn.endings |= {agent: turn.over._replace(obs=each.obs) for agent, each in turn.observations.items()}
             turn.observations = {}
         return turn
 
@@ -225,30 +213,29 @@ def adapter_for(env: Any) -> MultiAgentAdapter | None:
 
 
 class MultiAgentEnvs(Envs):
-    """Several copies of one multi-agent env. Whatever an env raises is blamed on it by index."""
+    """Several copies of one multi-agent env. Whatever one raises becomes an `EnvFault` with its index."""
 
     def __init__(self, envs: Sequence[Any]) -> None:
         self.instances, self.size = list(envs), len(envs)
         self.adapters = [adapter for env in envs if (adapter := adapter_for(env))]
 
     def reset(self, index: int, seed: int | None = None) -> None:
-        self.adapters[index].last_infos = {}
-        with blaming(index, "reset"):
+        with as_env_fault(index, "reset"):
             self.adapters[index].reset(seed)
 
     def act(self, actions: dict[int, dict[Agent, Any]]) -> None:
-        """One env straight after another, with nothing in between to push their code out of the cache."""
+        """Step the envs back to back, so that their code stays in the CPU's cache."""
         try:
             for index, chosen in actions.items():
                 self.adapters[index].act(chosen)
         except Exception as error:
-            raise raised(index, "step", error) from error
+            raise env_fault(index, "step", error) from error
 
     def observe(self, index: int) -> Turn:
         try:
             turn = self.adapters[index].observe()
         except Exception as error:
-            raise raised(index, "step", error) from error
+            raise env_fault(index, "step", error) from error
         turn.rewards = {agent: checked_reward(index, reward, agent) for agent, reward in turn.rewards.items()}
         return turn
 

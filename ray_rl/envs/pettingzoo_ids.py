@@ -13,13 +13,12 @@ _FAMILIES = {family: f"pettingzoo.{family}" for family in ("atari", "butterfly",
 
 
 def find_creator(name: str) -> Any:
-    """What makes the env with this id, or None. `butterfly/pistonball-v6` and `pistonball_v6` are the same.
+    """The creator of the env with this id, or None. `butterfly/pistonball-v6` and `pistonball_v6` are the same.
 
-    It is the parallel form where there is one, because that takes one step for all the agents.
+    The parallel form is preferred, because it steps all the agents in one call.
     """
-    creators = known_ids()
     wanted = re.sub(r"_v(\d+)$", r"-v\1", name)
-    for full, creator in creators.items():
+    for full, creator in known_ids().items():
         if wanted in (full, full.rpartition("/")[2]):
             return partial(_with_roms, creator) if full.startswith("atari/") else creator
     return None
@@ -50,7 +49,7 @@ def _from_module(name: str, /, **keywords: Any) -> Any:
 
 
 def _with_roms(creator: Any, /, **keywords: Any) -> Any:
-    """The multi-agent emulator comes without games, but ale-py ships them."""
+    """The multi-agent emulator comes without ROMs, but ale-py ships them."""
     if (ale := find_spec("ale_py")) and ale.origin:
         keywords.setdefault("auto_rom_install_path", str(Path(ale.origin).parent / "roms"))
     return creator(**keywords)

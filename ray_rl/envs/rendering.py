@@ -24,7 +24,7 @@ def quiet_without_display() -> None:
 
 
 def mode_for(env: Any, wanted: Sequence[str]) -> str | None:
-    """The first of the wanted render modes that an env, or its class, has. One that lists none is taken to have any."""
+    """The first wanted render mode that an env or its class lists. An env that lists none is assumed to have all."""
     metadata = getattr(env, "metadata", None)
     listed = metadata.get("render_modes") if isinstance(metadata, dict) else None
     return next((mode for mode in wanted if not listed or mode in listed), None)

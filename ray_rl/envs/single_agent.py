@@ -1,7 +1,7 @@
 """Several single-agent envs stepped together: separate copies, or a Gymnasium vector env of the user's own.
 
-Both follow one protocol. `step` gives an ended episode's *final* observation and resets nothing; `restart` then gives
-the first observation of the next episode.
+Both follow one protocol. `step` returns an ended episode's *final* observation and resets nothing; `restart` then
+returns the first observation of the next episode.
 """
 
 import logging
@@ -22,14 +22,14 @@ logger = logging.getLogger(__name__)
 
 
 class Transition(NamedTuple):
-    obs: Sequence[Any]
-    reward: np.ndarray
+    obs: Sequence[Any]  # one for each env
+    reward: np.ndarray  # [envs], as are the two flags
     terminated: np.ndarray
     truncated: np.ndarray
 
 
 class Envs(ABC):
-    """A runner's envs, of any kind, as the recorder sees them."""
+    """The base of a runner's envs, single- or multi-agent: what rendering and episode callbacks need."""
 
     instances: list[Any]  # the env objects
     size: int
@@ -63,11 +63,11 @@ class SingleAgentEnvs(Envs):
 
     @abstractmethod
     def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
-        """Envs that are `finished` pause if they can. What comes back for them means nothing."""
+        """Envs that are `finished` pause if they can. Ignore the values returned for them."""
 
     @abstractmethod
     def restart(self, indices: Sequence[int]) -> Sequence[Any] | None:
-        """None means that the next `step` ignores these envs' actions and gives their first observations instead."""
+        """These envs' first observations, or None if the next `step` will ignore their actions and return those."""
 
     @abstractmethod
     def masks(self, indices: Iterable[int]) -> list[Any]:
@@ -94,7 +94,7 @@ class EnvList(SingleAgentEnvs):
                 for index, action in enumerate(actions):
                     results.append(self._results[index] if finished[index] else self.instances[index].step(action))
         except Exception as error:
-            raise raised(len(results), "step", error) from error
+            raise env_fault(len(results), "step", error) from error
         self._results = results
         try:
             obs, reward, terminated, truncated, infos = zip(*results, strict=True)
@@ -116,7 +116,7 @@ class EnvList(SingleAgentEnvs):
         return self.instances[index], self._infos[index]
 
     def _reset(self, index: int, **seed: int) -> Any:
-        with blaming(index, "reset"):
+        with as_env_fault(index, "reset"):
             returned = self.instances[index].reset(**seed)
         if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], dict)):
             raise EnvFault(index, "reset() should return (observation, info)")
@@ -136,17 +136,17 @@ class VectorEnvAdapter(SingleAgentEnvs):
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._ended = np.zeros(self.size, bool)
-        self._firsts: Sequence[Any] = []
+        self._first_obs: Sequence[Any] = []
         self._info: dict[str, Any] = {}
 
     def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
         self._ended[:] = False
-        with blaming(0, "reset"):
+        with as_env_fault(0, "reset"):
             obs, self._info = self._env.reset(seed=seeds[0])
         return self._rows(obs)
 
     def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
-        with blaming(0, "step"):
+        with as_env_fault(0, "step"):
             obs, reward, terminated, truncated, info = self._env.step(np.asarray(actions))
         self._info = info
         step = _transition(self._rows(obs), reward, terminated, truncated)
@@ -155,7 +155,7 @@ class VectorEnvAdapter(SingleAgentEnvs):
             return step
         if "final_obs" not in info:
             raise EnvFault(0, "a vector env that resets on the same step should put 'final_obs' in its info")
-        self._firsts = step.obs
+        self._first_obs = step.obs
         return step._replace(obs=[info["final_obs"][i] if end else step.obs[i] for i, end in enumerate(self._ended)])
 
     def restart(self, indices: Sequence[int]) -> Sequence[Any] | None:
@@ -163,10 +163,10 @@ class VectorEnvAdapter(SingleAgentEnvs):
         if self._mode is AutoresetMode.NEXT_STEP:
             return None
         if self._mode is AutoresetMode.DISABLED:
-            with blaming(indices[0], "reset"):
+            with as_env_fault(indices[0], "reset"):
                 obs, self._info = self._env.reset(options={"reset_mask": mask})
-            self._firsts = self._rows(obs)
-        return [self._firsts[index] for index in indices]
+            self._first_obs = self._rows(obs)
+        return [self._first_obs[index] for index in indices]
 
     def masks(self, indices: Iterable[int]) -> list[Any]:
         masks, present = mask_in(self._info), self._info.get("_action_mask")
@@ -209,16 +209,16 @@ def close_all(envs: Sequence[Any]) -> None:
             logger.warning("%s.close() raised %s", type(env).__name__, summary(error))
 
 
-def raised(index: int, method: str, error: Exception) -> EnvFault:
+def env_fault(index: int, method: str, error: Exception) -> EnvFault:
     return EnvFault(index, f"{method}() raised\n{user_traceback(error)}")
 
 
 @contextmanager
-def blaming(index: int, method: str) -> Iterator[None]:
+def as_env_fault(index: int, method: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise raised(index, method, error) from error
+        raise env_fault(index, method, error) from error
 
 
 def checked_reward(index: int, reward: Any, agent: Any = None) -> float:

@@ -1,4 +1,4 @@
-"""From the `env` setting to a recipe that makes that env in any process."""
+"""Resolving the `env` setting into an `EnvSource`, which can make that env in any process."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -17,40 +17,37 @@ from ray_rl.envs.rendering import mode_for, quiet_without_display, switch_on_ren
 
 Registry = Callable[[str], Any]  # a name to a creator or an EnvSpec, or None
 
-_PROVIDERS = {"ALE/": "ale_py", "mpe/": "mpe2", "simple_": "mpe2"}  # how the ids of these packages begin
+_PROVIDERS = {"ALE/": "ale_py", "mpe/": "mpe2", "simple_": "mpe2"}  # id prefix: the package that registers it
 
 
 class EnvContext(dict[Any, Any]):
     """`env_config`, plus where the env is: runners count from 1 (0 is the driver), and their envs from 0."""
 
-    worker_index = 0
-    vector_index = 0
+    def __init__(self, config: Any = (), worker_index: int = 0, vector_index: int = 0) -> None:
+        super().__init__(config)
+        self.worker_index, self.vector_index = worker_index, vector_index
 
 
 @dataclass(frozen=True)
 class EnvSource:
-    """It holds the creator or the spec itself, so an id that only the driver has registered works everywhere."""
+    """A factory for one env. It holds the creator or spec itself, so ids registered on the driver work in actors."""
 
     name: str
     creator: Any
     config: dict[Any, Any]
 
     def make(self, worker_index: int, vector_index: int, render_modes: Sequence[str] = ()) -> Any:
-        """The env is put in the first of `render_modes` that it has, unless the user has chosen one."""
+        """Make the env, in the first of `render_modes` that it has, unless the user has chosen one."""
         quiet_without_display()
-        context = EnvContext(self.config)
-        context.worker_index, context.vector_index = worker_index, vector_index
+        context = EnvContext(self.config, worker_index, vector_index)
         try:
             env = self._create(context, render_modes)
         except (ImportError, gym.error.DependencyNotInstalled) as error:
             raise ConfigError(f"{self.name} needs a package that is missing. {summary(error)}", "env") from error
         except Exception as error:
-            if isinstance(error, TypeError) and (
-                stray := [key for key in context if f"argument {key!r}" in str(error)]
-            ):
-                raise ConfigError(
-                    f"{self.name} does not take env_config.{stray[0]}.", f"env_config.{stray[0]}"
-                ) from None
+            stray = [f"env_config.{key}" for key in context if f"argument {key!r}" in str(error)]
+            if isinstance(error, TypeError) and stray:
+                raise ConfigError(f"{self.name} does not take {stray[0]}.", stray[0]) from None
             raise EnvError(f"{self.name} could not be made.\n{user_traceback(error)}") from error
         if render_modes:
             switch_on_rendering(env, render_modes)
@@ -74,7 +71,7 @@ class EnvSource:
 
 
 def find_env(env: Any, config: dict[Any, Any], registry: Registry) -> EnvSource:
-    """`registry` has the names that were registered elsewhere than in Gymnasium, and is asked first."""
+    """Resolve the `env` setting. `registry` has the names registered outside Gymnasium, and is asked first."""
     if not isinstance(env, str):
         return EnvSource(code.label(env), env, config)
     creator = registry(env)
@@ -104,10 +101,8 @@ def _by_id(name: str) -> Any:
         return max(versions, key=lambda spec: spec.version or 0)
     if creator := pettingzoo_ids.find_creator(name):
         return creator
-    hint = (
-        suggestion(name, [*gym.registry, *pettingzoo_ids.known_ids()])
-        or " Give a registered id, or 'package.module:name' for an env of your own."
-    )
+    hint = suggestion(name, [*gym.registry, *pettingzoo_ids.known_ids()])
+    hint = hint or " Give a registered id, or 'package.module:name' for an env of your own."
     if package:
         hint = f" It needs {package}, which is not installed."
     raise ConfigError(f"unknown env {name!r}.{hint}", "env")
