@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 class RayRLError(Exception):
-    """A failure whose message is the whole story, so the command line prints it without a traceback."""
+    """A failure whose message explains it fully, so the command line prints it without a traceback."""
 
 
 class ConfigError(RayRLError, ValueError):
@@ -31,7 +31,7 @@ class EnvError(RayRLError):
 
 
 class EnvFault(Exception):
-    """What one env of a batch did wrong. Whoever knows the runner and the step turns it into an `EnvError`."""
+    """A fault of the env at `index` in a batch. A caller that knows the runner and step makes it an `EnvError`."""
 
     def __init__(self, index: int, problem: str) -> None:
         super().__init__(problem)
@@ -39,7 +39,7 @@ class EnvFault(Exception):
 
 
 class CallbackError(RayRLError):
-    """The user's callback raised, or gave what a result cannot hold."""
+    """The user's callback raised, or returned what a result cannot hold."""
 
 
 class VideoError(RayRLError):
@@ -51,7 +51,7 @@ class CheckpointError(RayRLError):
 
 
 class WorkerError(RayRLError):
-    """An actor found no place, or kept failing."""
+    """An actor could not be scheduled, or kept failing."""
 
 
 class WorkerLost(WorkerError):
@@ -64,7 +64,7 @@ class LearningError(RayRLError):
 
 @cache
 def warn_once(message: str) -> None:
-    """Once in this process."""
+    """Log a warning, unless this process has already logged it."""
     logging.getLogger(__name__).warning(message)
 
 

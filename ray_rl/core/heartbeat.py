@@ -1,7 +1,7 @@
-"""An actor's folder on its node's disk: temporary files, and a pulse that shows that it is making progress.
+"""An actor's folder on its node's disk: temporary files, and a heartbeat that shows it is making progress.
 
-The pulse is a file's time, so it can be read whatever state the actor's process is in. The folder is locked while the
-actor lives, so one that was killed can be told from one that is in use.
+The heartbeat is a file's modification time, so it can be read whatever state the actor's process is in. The folder is
+locked while the actor lives, so a killed actor's folder can be told from one that is in use.
 """
 
 import shutil
@@ -35,7 +35,7 @@ def claim() -> Path:
 
 
 def beat() -> None:
-    """Say that this process has just finished a step of its work."""
+    """Record that this process has just finished a step of its work."""
     global _last_beat
     if folder and (now := time.monotonic()) - _last_beat > _BEAT_INTERVAL_S:
         _last_beat = now
@@ -49,7 +49,7 @@ def silence_s(of: Path) -> float:
 
 
 def in_use(other: Path, after_s: float = 0) -> bool:
-    """Whether its process still lives, having been given this long to end."""
+    """Whether the process that owns a folder is still alive, after waiting up to `after_s` for it to end."""
     if not other.exists():
         return False
     try:

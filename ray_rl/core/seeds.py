@@ -16,7 +16,7 @@ class SeedStream(IntEnum):
 
 
 def derive(seed: int, stream: SeedStream, *indices: int) -> int:
-    """A seed for one place in the run. It fits in 31 bits, which every env accepts."""
+    """The seed for one stream and its indices, such as a runner's. It fits in 31 bits, which every env accepts."""
     return int(np.random.SeedSequence(seed, spawn_key=(stream, *indices)).generate_state(1)[0] >> 1)
 
 

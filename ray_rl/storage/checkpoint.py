@@ -1,4 +1,4 @@
-"""A checkpoint is a folder with `checkpoint.json` and the safetensors files that it names: one, and any of replay.
+"""A checkpoint is a folder with `checkpoint.json` and the safetensors files that it names, of policies and of replay.
 
 The arrays are written first, under a name made from their hash, and the JSON is replaced last. So a checkpoint can be
 overwritten in place, and a kill at any moment leaves either the old one or the new.
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from ray_rl.core import tree
 from ray_rl.core.errors import CheckpointError
 from ray_rl.storage.files import read_document, write_atomically, write_document
 from ray_rl.storage.paths import AnyPath, path_to_read
@@ -27,7 +28,7 @@ _ARRAYS = re.compile(r"arrays-[0-9a-f]{16}\.safetensors")
 
 @dataclass(frozen=True)
 class PolicyState:
-    module_spec: dict[str, Any]
+    module_spec: dict[str, Any]  # from `ModuleSpec.to_json`, and stored under the key "blueprint"
     learner: dict[str, Any]
     arrays: dict[str, np.ndarray]
 
@@ -43,7 +44,7 @@ class ReplayChunk:
 
 @dataclass(frozen=True)
 class StoredChunk:
-    """One that is read only when it is wanted."""
+    """A `ReplayChunk` in a checkpoint, whose rows are read on demand."""
 
     policy: str
     shard: int
@@ -61,7 +62,7 @@ class Checkpoint:
     policies: dict[str, PolicyState]
     agents: Any = None  # the table from agents to policies, stored like settings, if evaluation has a fixed one
     score: dict[str, Any] | None = None  # on a best checkpoint: the "metric" and "value" that earned it
-    replay: Sequence[StoredChunk] = ()  # of one that was read
+    replay: Sequence[StoredChunk] = ()  # set only by `read`
 
     @property
     def iteration(self) -> int:
@@ -70,11 +71,7 @@ class Checkpoint:
 
 def write(checkpoint: Checkpoint, folder: Path, replay: Iterable[ReplayChunk] = ()) -> None:
     policies = checkpoint.policies.items()
-    arrays = {
-        f"{number}/{name}": array
-        for number, (_, policy) in enumerate(policies)
-        for name, array in policy.arrays.items()
-    }
+    arrays = tree.flatten(tuple(state.arrays for _, state in policies))  # "<policy's number>/<name>"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         chunks = [
@@ -102,34 +99,27 @@ def write(checkpoint: Checkpoint, folder: Path, replay: Iterable[ReplayChunk] = 
 
 
 def locate(path: str | AnyPath) -> AnyPath:
-    """The checkpoint's folder, given that, a file in it, or a run's folder (which means its latest)."""
+    """A checkpoint's folder, given the folder itself, a file in it, or a run's folder (which means its latest)."""
     path = path_to_read(path)
     for folder in (path.parent,) if path.is_file() else (path / LATEST, path):
         if (folder / MANIFEST).is_file():
             return folder
-    raise CheckpointError(
-        f"there is no checkpoint at {path}: {f'it has no {MANIFEST}' if path.exists() else 'no such path'}."
-    )
+    reason = f"it has no {MANIFEST}" if path.exists() else "no such path"
+    raise CheckpointError(f"there is no checkpoint at {path}: {reason}.")
 
 
 def read(path: str | AnyPath) -> Checkpoint:
     folder = locate(path)
     try:
         manifest, arrays = _read_pair(folder)
-        policies = {
-            entry["id"]: PolicyState(
-                entry["blueprint"],
-                entry["learner"],
-                {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{number}/")},
-            )
-            for number, entry in enumerate(manifest["policies"])
-        }
-        replay = [
-            StoredChunk(each["policy"], each["shard"], folder, each["sha256"]) for each in manifest.get("replay", [])
-        ]
-        return Checkpoint(
-            manifest["settings"], manifest["progress"], policies, manifest["agents"], manifest["score"], replay
-        )
+        policies = {}
+        for number, entry in enumerate(manifest["policies"]):
+            own = {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{number}/")}
+            policies[entry["id"]] = PolicyState(entry["blueprint"], entry["learner"], own)
+        chunks = manifest.get("replay", [])
+        replay = [StoredChunk(chunk["policy"], chunk["shard"], folder, chunk["sha256"]) for chunk in chunks]
+        settings, progress = manifest["settings"], manifest["progress"]
+        return Checkpoint(settings, progress, policies, manifest["agents"], manifest["score"], replay)
     except (KeyError, TypeError) as error:
         raise CheckpointError(f"{folder / MANIFEST} is damaged: {error!r}.") from None
 

@@ -1,4 +1,4 @@
-"""Files that are whole or absent, and the JSON in them."""
+"""Atomic file writes, and ray_rl's versioned JSON documents."""
 
 import json
 import os

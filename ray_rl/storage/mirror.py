@@ -18,11 +18,11 @@ class Mirror:
             self._copied[name] = self._stamp(name)
 
     def adopt(self, names: Iterable[str]) -> None:
-        """Remote files that are to be replaced or removed at the next push, without being fetched."""
+        """Track remote files without downloading them, so that the next `push` replaces or removes them."""
         self._copied |= {name: (0, 0) for name in names if name not in self._copied}
 
     def push(self) -> None:
-        """A checkpoint's JSON goes after everything that it names or counts, and old files are removed last."""
+        """Upload changed files, a checkpoint's JSON after everything it refers to. Then remove the deleted ones."""
         files = (path for path in self.local.rglob("*") if path.is_file() and not path.name.startswith("."))
         stamps = {name: self._stamp(name) for name in (path.relative_to(self.local).as_posix() for path in files)}
         for name in sorted(stamps, key=lambda name: (name.endswith(MANIFEST), name.endswith(".jsonl"))):

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -22,7 +23,7 @@ class RemotePath:
 
     fs: Any = field(compare=False)
     path: str
-    prefix: str  # of its URI
+    prefix: str  # the URI's scheme and host
     query: str = ""
 
     def __str__(self) -> str:
@@ -55,11 +56,11 @@ class RemotePath:
         return self._info().size or 0
 
     def read_bytes(self) -> bytes:
-        with self._reported("read"), self.fs.open_input_stream(self.path, compression=None) as file:
+        with self._reported("read"), self._open() as file:
             return file.read()
 
     def files(self) -> list[str]:
-        """The path, from here, of every file below."""
+        """The relative path of every file below this folder."""
         from pyarrow.fs import FileSelector
 
         with self._reported("list"):
@@ -68,29 +69,26 @@ class RemotePath:
 
     def download(self, to: Path) -> None:
         to.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            self._reported("read"),
-            self.fs.open_input_stream(self.path, compression=None) as source,
-            to.open("wb") as sink,
-        ):
-            while chunk := source.read(_CHUNK_BYTES):
-                sink.write(chunk)
+        with self._reported("read"), self._open() as source, to.open("wb") as sink:
+            shutil.copyfileobj(source, sink, _CHUNK_BYTES)
 
     def upload(self, file: Path) -> None:
-        """It appears whole or not at all. Closing a stream commits even half a file, so that has another name."""
+        """Upload atomically. Closing a stream commits even half a file, so it is written under a temporary name."""
         partial = self.with_name(f".{self.name}.part").path
         with self._reported("write"), file.open("rb") as source:
-            if self.fs.type_name not in ("s3", "gcs"):  # where there are folders
+            if self.fs.type_name not in ("s3", "gcs"):  # object stores have no folders
                 self.fs.create_dir(self.parent.path)
             with self.fs.open_output_stream(partial, compression=None) as sink:
-                while chunk := source.read(_CHUNK_BYTES):
-                    sink.write(chunk)
+                shutil.copyfileobj(source, sink, _CHUNK_BYTES)
             self.fs.move(partial, self.path)
 
     def unlink(self) -> None:
         if self.is_file():
             with self._reported("remove"):
                 self.fs.delete_file(self.path)
+
+    def _open(self) -> Any:
+        return self.fs.open_input_stream(self.path, compression=None)
 
     def _info(self) -> Any:
         with self._reported("reach"):
@@ -108,19 +106,21 @@ AnyPath = Path | RemotePath
 
 
 def path_to_read(name: str | AnyPath) -> AnyPath:
-    """For reading. What is not where the name says may be where `path_to_write` has put it."""
+    """The path for a name or URI. If nothing is there, look where `path_to_write` would have redirected it."""
     found = _parsed(name)
-    return found if isinstance(found, RemotePath) or found.exists() or not _moved(found).exists() else _moved(found)
+    if isinstance(found, Path) and not found.exists() and _redirected(found).exists():
+        return _redirected(found)
+    return found
 
 
 def path_to_write(name: str | AnyPath) -> AnyPath:
     """A Ray job's working folder is temporary, so a path inside it is redirected to `JOB_RESULTS`."""
     found = _parsed(name)
-    if isinstance(found, RemotePath) or _moved(found) == found:
+    if isinstance(found, RemotePath) or _redirected(found) == found:
         return found
     root = JOB_RESULTS.expanduser()
     warn_once(f"A Ray job's working folder is temporary, so relative paths are under {root} on this node.")
-    return _moved(found)
+    return _redirected(found)
 
 
 def _parsed(name: str | AnyPath) -> AnyPath:
@@ -143,7 +143,7 @@ def _parsed(name: str | AnyPath) -> AnyPath:
     return RemotePath(fs, path.rstrip("/"), f"{uri.scheme}://{host}", uri.query)
 
 
-def _moved(path: Path) -> Path:
+def _redirected(path: Path) -> Path:
     for start in range(len(path.parts)):
         if path.parts[start : start + 2] == _JOB_FOLDER:
             return JOB_RESULTS.expanduser().joinpath(*path.parts[start + 3 :])

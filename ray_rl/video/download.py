@@ -1,26 +1,24 @@
 """Moving finished videos to the driver in chunks. No shared disk is assumed, and no partial file is left."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from itertools import count
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from ray_rl.core.errors import VideoError, WorkerLost, summary
 from ray_rl.video.recorder import RecordedVideo, Recordings
 
 logger = logging.getLogger(__name__)
 
-Ask = Callable[..., Any]  # (method, *arguments) on the worker that recorded
+Ask = Callable[..., Any]  # calls (method, *arguments) on the runner that recorded the video
 
 
 class VideoDownloader:
-    """`elsewhere` has the names of videos that the run has, but that are not in this folder."""
+    """Saves runners' videos in `folder`. `elsewhere` names the run's videos that are stored only remotely."""
 
     def __init__(self, folder: Path, elsewhere: Collection[str] = ()) -> None:
         self.folder, self._elsewhere = folder, elsewhere
-        self._said: set[str] = set()
+        self._logged: set[str] = set()
 
     def receive(self, recordings: Recordings, ask: Ask, node_id: str) -> list[dict[str, Any]]:
         """Fetch the clips and describe those that arrived. What went wrong is logged, each message once."""
@@ -41,26 +39,18 @@ class VideoDownloader:
             missing = recordings.clips[len(videos) :]
             notices += [(logging.WARNING, f"The video {clip.label} was lost with its actor.") for clip in missing]
         for level, message in notices:
-            if message not in self._said:
-                self._said.add(message)
+            if message not in self._logged:
+                self._logged.add(message)
                 logger.log(level, message)
         return videos
 
     def _fetch(self, clip: RecordedVideo, ask: Ask) -> Path:
-        with self._new_file(clip.label) as (file, path):
-            while file.tell() < clip.size:
-                chunk = ask("read_video", clip.key, file.tell())
-                if not chunk:
-                    raise VideoError(f"only {file.tell()} of {clip.size} bytes came")
-                file.write(chunk)
-        return path
-
-    @contextmanager
-    def _new_file(self, label: str) -> Iterator[tuple[BinaryIO, Path]]:
-        """A file under a name that no video has, which appears only once it is whole."""
+        """Download a video under a name that no other has. The file appears only once it is complete."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        for attempt in count(1):
-            path = self.folder / (f"{label}.mp4" if attempt == 1 else f"{label}_{attempt}.mp4")
+        attempt = 0
+        while True:
+            attempt += 1
+            path = self.folder / (f"{clip.label}.mp4" if attempt == 1 else f"{clip.label}_{attempt}.mp4")
             partial = path.with_name(f".{path.name}.part")
             try:
                 file = partial.open("xb")  # claims the name against other runs that share the folder
@@ -70,8 +60,11 @@ class VideoDownloader:
                 with file:
                     if path.exists() or path.name in self._elsewhere:
                         continue
-                    yield file, path
-                partial.rename(path)
-                return
+                    while file.tell() < clip.size:
+                        chunk = ask("read_video", clip.key, file.tell())
+                        if not chunk:
+                            raise VideoError(f"only {file.tell()} of {clip.size} bytes came")
+                        file.write(chunk)
+                return partial.rename(path)
             finally:
                 partial.unlink(missing_ok=True)

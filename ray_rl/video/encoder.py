@@ -11,7 +11,7 @@ _BT601 = 6  # FFmpeg's code for the colour matrix that its conversion from RGB u
 
 
 class VideoEncoder:
-    """The first frame sets the size, padded to even numbers as yuv420p requires. Later frames are scaled to it."""
+    """A writer of one MP4. The first frame sets the size, padded to even for yuv420p; later frames are scaled to it."""
 
     def __init__(self, path: Path, fps: float) -> None:
         import av  # most processes never record, and need not pay for FFmpeg

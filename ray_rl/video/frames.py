@@ -1,4 +1,4 @@
-"""Whatever `render()` returned, as an RGB image."""
+"""Converting whatever `render()` returned into an RGB image."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from ray_rl.core.errors import VideoError, summary
 
 
 class Renderer:
-    """Takes the frames of a runner's envs: grey, RGB or RGBA, as bytes, or as floats up to 1 or up to 255."""
+    """The source of a runner's frames. It accepts grey, RGB or RGBA images, as bytes or as floats up to 1 or 255."""
 
     def __init__(self, render: Callable[[int], Any], env_name: str) -> None:
         self._render, self.env_name = render, env_name

@@ -1,4 +1,4 @@
-"""Recording chosen episodes where the env is. A failure costs that one video and is reported, never raised."""
+"""Recording chosen episodes in the runner. A failure costs that one video and is reported, never raised."""
 
 import logging
 import tempfile
@@ -44,11 +44,11 @@ class _Recording:
     label: str
     weights_iteration: int
     encoder: VideoEncoder | None = None
-    lit: bool = False  # some frame was not black
+    all_black: bool = True
 
 
 class Recorder:
-    """For an env's index: `begin` a take, `capture` after each step, and `end` it."""
+    """A runner's video recorder. For an env's index, call `begin`, then `capture` after each step, then `end`."""
 
     def __init__(self, renderer: Renderer, fps: float) -> None:
         self._renderer, self._env_name, self._fps = renderer, renderer.env_name, fps
@@ -58,7 +58,7 @@ class Recorder:
         self.active: dict[int, _Recording] = {}
 
     def check(self, index: int) -> None:
-        """Render once, so that an env that cannot is reported at start-up."""
+        """Render once, so that an env that cannot render is reported at start-up."""
         with self._guard(index):
             self._frame(index)
 
@@ -70,7 +70,7 @@ class Recorder:
         recording = self.active[index]
         with self._guard(index):
             frame = self._frame(index)
-            recording.lit = recording.lit or bool(frame.any())
+            recording.all_black = recording.all_black and not frame.any()
             recording.encoder = recording.encoder or VideoEncoder(self._path(recording.key), self._fps)
             recording.encoder.add(frame)
 
@@ -80,22 +80,16 @@ class Recorder:
             return
         with self._guard(index):
             recording.encoder.finish()
-            size = self._path(recording.key).stat().st_size
+            size, frames = self._path(recording.key).stat().st_size, recording.encoder.frames
             del self.active[index]
-            clip = RecordedVideo(
-                recording.key,
-                recording.label,
-                size,
-                recording.encoder.frames,
-                episode_return,
-                recording.weights_iteration,
+            self._recordings.clips.append(
+                RecordedVideo(recording.key, recording.label, size, frames, episode_return, recording.weights_iteration)
             )
-            self._recordings.clips.append(clip)
-            if not recording.lit:
+            if recording.all_black:
                 self.notify(logging.WARNING, f"Every frame that {self._env_name} rendered was black.")
 
     def notify(self, level: int, message: str) -> None:
-        """Have the driver log this."""
+        """Queue a message for the driver to log."""
         if (level, message) not in self._recordings.notices:
             self._recordings.notices.append((level, message))
 
@@ -141,8 +135,6 @@ class Recorder:
         try:
             yield
         except Exception as error:
-            cause = (
-                error if isinstance(error, VideoError) else f"encoding {self._env_name} failed with {summary(error)}"
-            )
-            self.notify(logging.ERROR, f"VideoError: {cause}")
+            failure = f"encoding {self._env_name} failed with {summary(error)}"
+            self.notify(logging.ERROR, f"VideoError: {error if isinstance(error, VideoError) else failure}")
             self.drop(index)

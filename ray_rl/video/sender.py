@@ -9,18 +9,24 @@ from ray_rl.core.errors import VideoError
 from ray_rl.video.frames import Renderer
 
 MAX_FPS = 30.0
-MAX_SHARE = 0.05  # of the runner's time that goes to rendering for the window
-HOLD_S = 1.0  # a paced feed rests on its first frame while the window opens, and on its last
+MAX_SHARE = 0.05  # the most of a runner's time that rendering for the window may take
+HOLD_S = 1.0  # how long a paced window pauses on its first frame, while it opens, and on its last
 
 
 class Outbox(Protocol):
+    """A slot for the newest frame. A runner calls `accepts` and `put`, and its window `take` and `shut`."""
+
     def accepts(self) -> bool: ...
 
     def put(self, item: Any) -> bool: ...
 
+    def take(self, timeout_s: float) -> Any: ...
+
+    def shut(self) -> None: ...
+
 
 class FrameSender:
-    """With `pace`, every frame is shown and the env is slowed to that many steps a second, for watching."""
+    """A rate-limited sender of frames. With `pace`, it sends all, and slows the env to that many steps a second."""
 
     def __init__(
         self, renderer: Renderer, outbox: Outbox, notify: Callable[[int, str], None], pace: float | None

@@ -7,21 +7,13 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
-
-import numpy as np
 
 from ray_rl.video import viewer
+from ray_rl.video.sender import Outbox
 
 logger = logging.getLogger(__name__)
 
 _POLL_S = 0.2
-
-
-class Source(Protocol):
-    def take(self, timeout_s: float) -> np.ndarray | None: ...
-
-    def shut(self) -> None: ...
 
 
 class Screen:
@@ -35,7 +27,7 @@ class Screen:
             self._warn("there is no display here (DISPLAY is not set)")
         return self._present
 
-    def open(self, title: str, source: Source) -> "Window":
+    def open(self, title: str, source: Outbox) -> "Window":
         return Window(title, source, self._warn)
 
     def _warn(self, cause: str) -> None:
@@ -45,17 +37,17 @@ class Screen:
 
 
 class Window:
-    """A thread carries frames from `source` to the viewer, which starts with the first of them.
+    """A live window. A thread copies frames from `source` to a viewer process, which starts at the first frame.
 
     When the viewer is slow only that thread waits, and newer frames replace older ones in `source`.
     """
 
-    def __init__(self, title: str, source: Source, warn: Callable[[str], None]) -> None:
+    def __init__(self, title: str, source: Outbox, warn: Callable[[str], None]) -> None:
         self._title, self._source, self._warn = title, source, warn
         self._viewer: subprocess.Popen[bytes] | None = None
         self._closing = False
         self._lock = threading.Lock()  # so that no viewer starts after `close`
-        self._thread = threading.Thread(target=self._carry, name="ray_rl window", daemon=True)
+        self._thread = threading.Thread(target=self._forward_frames, name="ray_rl window", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
@@ -66,7 +58,7 @@ class Window:
         self._source.shut()
         self._thread.join(timeout=5)
 
-    def _carry(self) -> None:
+    def _forward_frames(self) -> None:
         frame = None
         while frame is None and not self._closing:
             frame = self._source.take(_POLL_S)
@@ -94,5 +86,5 @@ class Window:
 
 def _cause(stderr: str, code: int) -> str:
     lines = [line.strip() for line in stderr.splitlines() if line.strip()]
-    telling = [line for line in lines if "display" in line.lower() or "Error" in line] or lines
-    return f"the viewer failed ({telling[0].rstrip('.') if telling else f'exit code {code}'})"
+    relevant = [line for line in lines if "display" in line.lower() or "Error" in line] or lines
+    return f"the viewer failed ({relevant[0].rstrip('.') if relevant else f'exit code {code}'})"
