@@ -40,14 +40,15 @@ def sample(loop: str, runners: int) -> dict[str, float]:
     }
     with tempfile.TemporaryDirectory() as folder, ray_rl.Trainer(config | {"run_dir": folder}) as trainer:
         before = [trainer.train() for _ in range(3)][-1]["timesteps_total"]
-        learners, learn, learning_cpu = trainer._workers.learner, trainer._workers.learner.learn, []
+        learner = trainer._workers.learner.pool.workers[0]
+        learn, learning_cpu = learner.learn, []
 
         def timed_learn(*arguments: Any) -> Any:
-            began, reports = time.thread_time(), learn(*arguments)
+            began, metrics = time.thread_time(), learn(*arguments)
             learning_cpu.append(time.thread_time() - began)
-            return reports
+            return metrics
 
-        learners.learn = timed_learn
+        learner.learn = timed_learn
         began, cpu = time.perf_counter(), time.process_time()
         results = [trainer.train() for _ in range(TIMED_ITERATIONS)]
         seconds, cpu = time.perf_counter() - began, time.process_time() - cpu - sum(learning_cpu)

@@ -11,6 +11,7 @@ import numpy as np
 from ray_rl.config import code
 from ray_rl.core import tree
 from ray_rl.core.errors import CallbackError, ConfigError, user_traceback
+from ray_rl.core.result import Result
 
 
 @dataclass(frozen=True)
@@ -49,16 +50,16 @@ def find_callbacks(setting: Any) -> type[Callbacks] | None:
 
 
 class CheckedCallbacks:
-    """An instance of the user's class, with what it raises and returns checked."""
+    """An instance of the user's `Callbacks`. It checks what the methods return, and names the one that raises."""
 
     def __init__(self, cls: type[Callbacks]) -> None:
         self._name = cls.__name__
-        with self._blamed("__init__"):
+        with self._naming_errors("__init__"):
             self._callbacks = cls()
 
     def episode_metrics(self, episode: EndedEpisode) -> dict[str, float]:
-        """A number that is not finite means that this episode has none to give."""
-        with self._blamed("on_episode_end"):
+        """The episode's custom metrics. A number that is not finite counts as not given."""
+        with self._naming_errors("on_episode_end"):
             returned = self._callbacks.on_episode_end(episode)
         try:
             metrics = {str(name): float(np.asarray(value).item()) for name, value in dict(returned or {}).items()}
@@ -67,10 +68,10 @@ class CheckedCallbacks:
             raise CallbackError(problem) from None
         return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
-    def amended(self, result: dict[str, Any]) -> dict[str, Any]:
+    def amended(self, result: Result) -> Result:
         """A copy with the callback's additions, still ready for JSON."""
         amended = tree.apply(lambda leaf: leaf, result)
-        with self._blamed("on_train_result"):
+        with self._naming_errors("on_train_result"):
             returned = self._callbacks.on_train_result(amended)  # type: ignore[func-returns-value]
         if returned is not None and returned is not amended:
             raise CallbackError(
@@ -95,7 +96,7 @@ class CheckedCallbacks:
         return value
 
     @contextmanager
-    def _blamed(self, method: str) -> Iterator[None]:
+    def _naming_errors(self, method: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:

@@ -36,6 +36,7 @@ def trainable(algorithm: str | type) -> type[tune.Trainable]:
     return type(find_algorithm(name).__name__, (_Trial,), {"_algorithm": name, "_gymnasium": _GymnasiumIds()})
 
 
+# Tune's saved experiments name `_GymnasiumIds` and `_Trial`, so they keep these names and this module.
 class _GymnasiumIds:
     """Carries the ids that the launching script registered with Gymnasium into the trials.
 
@@ -62,12 +63,12 @@ class _Trial(tune.Trainable):
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        """A bundle for the driver and one for each actor. A lone machine that is too small gives one bundle for all."""
+        """A bundle for the driver and one for each actor. A single machine that is too small has one for all."""
         settings = cls._settings(config)
         bundles = _bundles(settings)
         if ray.is_initialized() and placement.is_single_machine():
             have, asked = ray.cluster_resources(), {name: _total(bundles, name) for name in ("CPU", "GPU")}
-            placement.refuse_missing(_actor_roles(settings), have)
+            placement.refuse_missing(_actor_pools(settings), have)
             if notice := placement.shrinking_notice(asked, have):
                 warn_once(notice)
             short = [name for name in asked if asked[name] > have.get(name, 0)]
@@ -86,7 +87,7 @@ class _Trial(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        result = self._opened().train()
+        result: Any = self._opened().train()
         for section in (result["env_runners"], result.get("evaluation", {})):
             if section.get("videos"):
                 print(*map(video_line, section["videos"]), sep="\n", flush=True)
@@ -124,21 +125,24 @@ class _Trial(tune.Trainable):
             reservation = self._reservation(settings)
             if not (reservation.gpus or settings.num_learners):
                 config["num_gpus"] = 0
-            self._trainer = Trainer._from(
-                RunStart(config, self._start, in_place=True, folder=folder),
-                registry=lambda name: private.registered_env(name) or self._gymnasium.find(name),
-                reservation=reservation,
+            self._trainer = Trainer(
+                RunStart(
+                    config, self._start, in_place=True, folder=folder, registry=self._find_env, reservation=reservation
+                )
             )
         return self._trainer
 
+    def _find_env(self, name: str) -> Any:
+        return private.registered_env(name) or self._gymnasium.find(name)
+
     def _reservation(self, settings: Settings) -> Reservation:
-        """What the trial was given may be less than it asked for: on a lone machine, or by `tune.with_resources`."""
+        """What the trial was given may be less than it asked for: on a single machine, or by `tune.with_resources`."""
         if self.trial_resources is None:
             return Reservation()
         asked, given = _bundles(settings), self.trial_resources.bundles
-        roles = [role for role in _actor_roles(settings) if role.needs]
+        pools = [pool for pool in _actor_pools(settings) if pool.needs]
         firsts = dict(
-            zip((role.name for role in roles), accumulate((role.count for role in roles), initial=1), strict=False)
+            zip((pool.name for pool in pools), accumulate((pool.count for pool in pools), initial=1), strict=False)
         )
         return Reservation(
             shared=_total(given[1:], "CPU") < _total(asked[1:], "CPU"),
@@ -169,14 +173,14 @@ def _launched(path: str) -> str:
     return path if "://" in path else str(Path(os.environ.get("TUNE_ORIG_WORKING_DIR", "."), os.path.expanduser(path)))
 
 
-def _actor_roles(settings: Settings) -> list[PoolSpec]:
+def _actor_pools(settings: Settings) -> list[PoolSpec]:
     return [] if settings.local_mode else RunResources.of(settings).running(settings)
 
 
 def _bundles(settings: Settings) -> list[dict[str, float]]:
     learns_in_driver = settings.local_mode or not settings.num_learners
     driver = PoolSpec("driver", 1, 1, settings.num_gpus * learns_in_driver)
-    return [role.needs for role in (driver, *_actor_roles(settings)) for _ in range(role.count) if role.needs]
+    return [pool.needs for pool in (driver, *_actor_pools(settings)) for _ in range(pool.count) if pool.needs]
 
 
 def _total(bundles: list[dict[str, float]], resource: str) -> float:

@@ -10,17 +10,14 @@ import av
 import numpy as np
 import psutil
 
-from ray_rl.algorithms import find_algorithm
 from ray_rl.backends import get_backend
 from ray_rl.cluster.pool import WorkerId
 from ray_rl.core import tree
 from ray_rl.core.fragment import DEFAULT_POLICY, join
 from ray_rl.core.weights import Weights
 from ray_rl.env_runners.env_runner import EnvRunner
-from ray_rl.env_runners.fragment_kind import FragmentKind
-from ray_rl.learners.on_policy import OnPolicyLearner
-from ray_rl.learners.replay import ReplayLearner
-from ray_rl.learners.sequences import cut
+from ray_rl.learners.on_policy import cut
+from ray_rl.learners.worker import make_learner
 from ray_rl.replay.buffer import ReplayBuffer
 from ray_rl.storage import checkpoint
 from ray_rl.training.plan import make_plan, read_settings
@@ -34,10 +31,9 @@ class Rig:
     def __init__(self, env, **settings):
         self.plan = make_plan(read_settings({"env": env, "seed": 0, **settings}), lambda name: None)
         self.settings, self.module_spec = self.plan.settings, self.plan.policies[DEFAULT_POLICY].module_spec
-        self.algorithm = find_algorithm(self.settings.algorithm)(self.settings)
         self.ops = get_backend(self.settings.framework, training=True, gpu=self.settings.num_gpus > 0)
-        kind = ReplayLearner if self.plan.training.kind is FragmentKind.REPLAY else OnPolicyLearner
-        self.learner = kind(self.module_spec, self.algorithm, self.ops, seed=0)
+        self.learner = make_learner(replace(self.plan.learner.policies[DEFAULT_POLICY], seed=0), self.ops)
+        self.algorithm = self.learner._algorithm
         self.runner = EnvRunner(self.plan.training, "env runner 1", WorkerId(0), 1, 0)
 
     def report(self, length, *, new_weights=True):
@@ -54,12 +50,10 @@ class Rig:
         return buffer
 
     def batch(self, length):
-        if self.plan.training.kind is FragmentKind.REPLAY:
+        if self.algorithm.batch_kind == "replay":
             rng = np.random.default_rng(0)
-            return self.algorithm.prepare(self.buffer(length).draw(1, 1.0, rng)[1][0], self.module_spec.actions, rng)
-        fragment = self.fragment(length)
-        if self.plan.training.kind is FragmentKind.ASYNCHRONOUS:
-            fragment = self.learner.revalued(fragment)
+            return self.learner._prepared(self.buffer(length).draw(1, 1.0, rng)[1][0], rng)
+        fragment = self.learner.with_current_values(self.fragment(length))
         columns = self.algorithm.columns(fragment) | {"inputs": fragment.steps["inputs"]}
         return cut(fragment, columns, self.settings.model.max_seq_len if self.learner.network.recurrent else 1)
 
@@ -75,11 +69,16 @@ class Rig:
         """The loss's statistics, and its gradient by name."""
         ops, layout = self.ops, self.learner._layout
         batch = tree.apply(ops.asarray, batch)
-        coefficients = {name: ops.asarray(np.array(v, np.float32)) for name, v in self.learner._coefficients(0).items()}
+        values = self.learner._spec.coefficients(self.algorithm, 0)
+        coefficients = {name: ops.asarray(np.array(value, np.float32)) for name, value in values.items()}
 
         def loss(flat):
             terms = self.learner.loss(
-                flat, self.learner._state.vectors.get("target", {}), batch, coefficients, tuple(self.algorithm.rates)
+                flat,
+                self.learner._state.vectors.get("target", {}),
+                batch,
+                coefficients,
+                tuple(self.algorithm.learning_rates),
             )
             return terms["total_loss"], terms
 

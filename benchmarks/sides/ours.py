@@ -6,7 +6,7 @@ from typing import Any
 import ray_rl
 from benchmarks.rows import LR, LSTM_SIZE, SAC_FRAGMENT, SAC_WAIT, SEQUENCE, Row
 from benchmarks.sides import Iterate, Totals, Work
-from ray_rl.learners.optimiser import Optimiser
+from ray_rl.learners.learner import PolicyLearner
 
 
 def settings(row: Row, *, runners: int, framework: str) -> dict[str, Any]:
@@ -43,13 +43,13 @@ def settings(row: Row, *, runners: int, framework: str) -> dict[str, Any]:
 @contextmanager
 def start(row: Row, *, runners: int, framework: str, **changes: Any) -> Iterator[Iterate]:
     config, work = settings(row, runners=runners, framework=framework) | changes, Work()
-    run = Optimiser.run
+    update = PolicyLearner.update
 
     def counted(batch: Any) -> Any:
         work.samples += int(batch["valid"].sum())
         return batch
 
-    Optimiser.run = lambda self, state, batches, values: run(self, state, map(counted, batches), values)
+    PolicyLearner.update = lambda self, batches, env_steps: update(self, map(counted, batches), env_steps)
     with tempfile.TemporaryDirectory() as folder, ray_rl.Trainer(config | {"run_dir": folder}) as trainer:
 
         def iterate() -> Totals:

@@ -1,4 +1,7 @@
-"""Algorithms. Each is one file: its settings, its heads and its loss."""
+"""Algorithms. Each is one file, with its settings, its needs and its loss, and one entry in `ALGORITHMS`.
+
+`base` says what an algorithm declares, `update` what its loss is given, and `returns` has advantages and targets.
+"""
 
 from typing import Any
 
@@ -10,11 +13,20 @@ from ray_rl.algorithms.dqn import DQN
 from ray_rl.algorithms.ppo import PPO
 from ray_rl.algorithms.sac import SAC
 from ray_rl.config import code
-from ray_rl.config.training import OnPolicySettings, ReplaySettings
-from ray_rl.core.errors import ConfigError
+from ray_rl.config.settings import Settings
+from ray_rl.config.training import ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
+from ray_rl.config.values import Section
+from ray_rl.core.errors import ConfigError, suggestion
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     cls.__name__: cls for cls in (PPO, APPO, DQN, DDPG, TD3, SAC, APEX_DQN, APEX_DDPG)
+}
+_SETTINGS_FOR: dict[str, type[Section]] = {  # what each need reads
+    "on_policy": OnPolicySettings,
+    "replay": ReplaySettings,
+    "synchronous": Settings,
+    "asynchronous": AsynchronousSettings,
+    "distributed_replay": ApexSettings,
 }
 _ADVICE = {
     "R2D2": " R2D2 is DQN with model.use_lstm.",
@@ -24,22 +36,28 @@ _ADVICE = {
 
 
 def find_algorithm(name: Any) -> type[Algorithm]:
-    """One of ray_rl's by its name, or a user's class."""
+    """The class that the `algorithm` setting names: one of ray_rl's, or a user's."""
     if isinstance(name, str) and ":" not in name:
         key = name.strip().upper().replace("-", "_")
-        if key not in ALGORITHMS:
+        cls = next((cls for known, cls in ALGORITHMS.items() if known.upper() == key), None)
+        if cls is None:
             known = f"ray_rl has: {', '.join(ALGORITHMS)}.{_ADVICE.get(key, '')}"
             raise ConfigError(f"unknown algorithm {name!r}. {known}", "algorithm")
-        return ALGORITHMS[key]
-    cls = code.resolve(name, "algorithm")
+    else:
+        cls = code.resolve(name, "algorithm")
     if not (isinstance(cls, type) and issubclass(cls, Algorithm)):
         raise ConfigError(f"algorithm should be a name or a subclass of ray_rl.Algorithm, not {cls!r}.", "algorithm")
-    if not issubclass(getattr(cls, "settings_type", object), OnPolicySettings | ReplaySettings):
+    if not hasattr(cls, "batch_kind"):
         raise ConfigError(f"{cls.__name__}.settings_type should be, or extend, OnPolicySettings or ReplaySettings.")
+    for need in (cls.batch_kind, cls.loop, *["distributed_replay"] * cls.distributed_replay):
+        if need not in _SETTINGS_FOR:
+            raise ConfigError(f"{cls.__name__} declares the need {need!r}.{suggestion(need, _SETTINGS_FOR)}")
+        if not {*_SETTINGS_FOR[need].names()} <= {*cls.settings_type.names()}:
+            raise ConfigError(f"{cls.__name__} is {need}, so its settings must extend {_SETTINGS_FOR[need].__name__}.")
     return cls
 
 
 def algorithm_setting(name: Any) -> Any:
-    """The value that is stored: one of ray_rl's by its proper name, and a user's as it was given."""
+    """The `algorithm` setting as it is stored: one of ray_rl's by its proper name, and a user's as it was given."""
     cls = find_algorithm(name)
     return cls.__name__ if cls in ALGORITHMS.values() else name

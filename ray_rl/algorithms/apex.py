@@ -1,4 +1,4 @@
-"""Ape-X (Horgan et al. 2018): DQN's or DDPG's loss, on the asynchronous flow with prioritised replay in actors."""
+"""Ape-X (Horgan et al. 2018): DQN's or DDPG's loss, in the asynchronous loop, with prioritised replay in actors."""
 
 from ray_rl.algorithms.ddpg import DDPG, DDPGSettings
 from ray_rl.algorithms.dqn import DQN, Chance, DQNSettings
@@ -12,19 +12,21 @@ class ApexDQNSettings(ApexSettings, DQNSettings):
     target_network_update_freq: Count = 16_000
 
     epsilon: Chance = 0.4
-    """The first runner's chance of a random legal action."""
+    """The first runner's chance of a random legal action. `exploration_spread` sets the other runners'."""
 
 
 class ApexDDPGSettings(ApexSettings, DDPGSettings):
     exploration_stddev: Chance = 0.4
-    """The first runner's noise, up to 1. It takes the place of `epsilon` in `exploration_spread`."""
+    """The standard deviation of the first runner's action noise, up to 1. It is `epsilon` in `exploration_spread`."""
 
     exploration_spread: NonNegative = 2
 
 
 class APEX_DQN(DQN):
     settings_type = ApexDQNSettings
+    loop, distributed_replay = "asynchronous", True
 
 
 class APEX_DDPG(DDPG):
     settings_type = ApexDDPGSettings
+    loop, distributed_replay = "asynchronous", True

@@ -9,28 +9,29 @@ from ray_rl.algorithms.ppo import PPO, PPOSettings
 from ray_rl.algorithms.returns import vtrace
 from ray_rl.config.training import AsynchronousSettings
 from ray_rl.config.values import Number, Size
-from ray_rl.core.tree import Tree
+from ray_rl.core.fragment import Steps
 
 _LARGEST_LOG_RATIO = 20.0
 
 
 class APPOSettings(AsynchronousSettings, PPOSettings):
     train_batch_size: Size = 1024
-    """The learner takes a batch once fragments of this many env steps have come."""
+    """Env steps that the learner waits for before it learns from them as one training batch."""
 
     num_epochs: Size | None = 2
     """Passes over each training batch. This sets the ratio of updates to samples."""
 
     vtrace_clip: Annotated[Number, Field(ge=1)] = 1.0
-    """The cap on the probability ratio that weights each error in a value's target."""
+    """V-trace's cap on the importance ratio that weights each TD error in a value target."""
 
 
 class APPO(PPO):
     settings_type = APPOSettings
     settings: APPOSettings
+    loop = "asynchronous"
 
-    def targets(self, steps: dict[str, Tree]) -> tuple[np.ndarray, np.ndarray]:
-        """The values and "current_logp" are from the learner's weights."""
+    def targets(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+        """V-trace advantages and targets (Espeholt et al. 2018), from the values that the learner's weights give."""
         return vtrace(
             steps["reward"],
             steps["value"],

@@ -1,79 +1,92 @@
-"""What a learner needs from an algorithm."""
+"""The base of every algorithm: what it declares that it needs, and the loss that it supplies."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ray_rl.algorithms.update import Batch, Update
-from ray_rl.backends import Array
+from ray_rl.algorithms.update import Update
+from ray_rl.backends.base import Array
 from ray_rl.config.settings import Settings
-from ray_rl.config.training import ReplaySettings
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import Fragment
+from ray_rl.core.result import Metrics
 from ray_rl.core.tree import Tree
 from ray_rl.modules.actions import Actions
 from ray_rl.modules.heads import Heads
 
-ALL_WEIGHTS = ""  # the part that is all of the weights
+ALL_WEIGHTS = ""  # the parameter group that has every weight
 DEFAULT_TAU = 0.005
 
 
 class Algorithm(ABC):
-    """A loss. Its `settings_type` chooses the flow that feeds it. There is one instance for each policy."""
+    """A loss, and a declaration of what it needs from the engine. There is one instance for each policy.
+
+    The `loop` decides when runners sample. An "on_policy" batch is made from fresh fragments and `columns`; a "replay"
+    batch is drawn from a buffer, and comes with a target network. Critics are declared in `heads`.
+    """
 
     settings_type: ClassVar[type[Settings]]
-    reports: ClassVar[tuple[str, ...]] = ("total_loss",)  # the numbers that the loss gives
-    scheduled: ClassVar[tuple[str, ...]] = ()  # its settings that may be schedules
-    exploration: ClassVar[str | None] = None  # the one of those that is the runners' level of exploration
-    rates: ClassVar[dict[str, str]] = {
-        ALL_WEIGHTS: "lr"
-    }  # the parts that have optimisers of their own, and their settings
+    loop: ClassVar[str] = "synchronous"  # or "asynchronous"
+    batch_kind: ClassVar[str]  # "on_policy" or "replay". Left out, it is the one that `settings_type` is for
+    distributed_replay: ClassVar[bool] = False  # as in Ape-X: replay in actors, and runners that explore differently
+    reports: ClassVar[tuple[str, ...]] = ("total_loss",)  # the numbers that `loss` returns for results
+    scheduled: ClassVar[tuple[str, ...]] = ()  # settings that may be schedules; `update.coefficients` has their values
+    exploration: ClassVar[str | None] = None  # which of those sets how much runners explore
+    # Each parameter group, named by the start of its weights' paths, and the setting that is its learning rate.
+    learning_rates: ClassVar[dict[str, str]] = {ALL_WEIGHTS: "lr"}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        default = getattr(getattr(cls, "settings_type", None), "default_batch_kind", None)
+        if default and "batch_kind" not in vars(cls):
+            cls.batch_kind = default
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
-        self.adapted: dict[str, float] = {}  # coefficients that it tunes itself; they are checkpointed
-
-    def heads(self, action_space: Any) -> Heads:
-        """What the network must give. It raises `unfit` for actions that the algorithm cannot learn."""
-        return Heads(value=not isinstance(self.settings, ReplaySettings))
+        self.adapted: dict[str, float] = {}  # coefficients that `adapt` tunes; they are checkpointed
 
     @abstractmethod
     def loss(self, update: Update) -> dict[str, Array]:
         """The `reports`, of which "total_loss" is minimised. With replay, also "td_error", `[t, b]`."""
 
+    def heads(self, action_space: Any) -> Heads:
+        """What the network must output. Raise `unsupported_actions` for a space that the algorithm cannot learn."""
+        return Heads(value=self.batch_kind == "on_policy")
+
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
         """On-policy: what the loss reads for each step, `[T, lanes, ...]`, besides the module's inputs."""
         raise NotImplementedError(f"{type(self).__name__} is on-policy, so it needs a columns method")
 
-    def prepare(self, batch: Batch, actions: Actions, rng: np.random.Generator) -> Batch:
-        """Work on a whole training batch in NumPy, such as drawing the noise that the loss needs."""
-        return batch
+    def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:
+        """Columns to add to, or replace in, a whole training batch. They are computed in NumPy."""
+        return {}
 
     def init_weights(self) -> dict[str, np.ndarray]:
-        """Weights that are the loss's own."""
+        """Weights that belong to the loss, such as SAC's temperature."""
         return {}
 
-    def meaning(self, *, recurrent: bool) -> dict[str, Any]:
-        """The settings that decide what the network's outputs mean, so that a restore cannot change them."""
+    def fixed_settings(self, *, recurrent: bool) -> dict[str, Any]:
+        """Settings that decide what the network's outputs mean, so that a restore must not change them."""
         return {}
 
-    def parts_due(self, step: int) -> tuple[str, ...]:
-        """The parts that learn in this update, counted from 1."""
-        return tuple(self.rates)
+    def groups_to_update(self, step: int) -> tuple[str, ...]:
+        """The parameter groups that learn in this gradient step, counted from 1."""
+        return tuple(self.learning_rates)
 
     def target_update(self) -> tuple[int, float] | None:
-        """Every how many updates the target network moves, and how far. None if there is none."""
-        if not isinstance(self.settings, ReplaySettings):
+        """The gradient steps between updates of the target network, and their tau. None if there is no target."""
+        if self.batch_kind != "replay":
             return None
         every, tau = self.settings.target_update_interval, self.settings.tau
         return every, 1 - (1 - DEFAULT_TAU) ** every if tau is None else tau
 
-    def adapt(self, statistics: dict[str, float]) -> dict[str, float]:
+    def adapt(self, metrics: Metrics) -> dict[str, float]:
         """The adapted coefficients for the next training batch."""
         return self.adapted
 
-    def unfit(self, action_space: Any, needs: str, others: str) -> ConfigError:
+    def unsupported_actions(self, action_space: Any, needs: str, others: str) -> ConfigError:
         return ConfigError(
             f"{type(self).__name__} needs {needs}, but the action space is {action_space}. Use {others}.", "algorithm"
         )

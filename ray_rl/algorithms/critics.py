@@ -26,7 +26,7 @@ class CriticSettings(ReplaySettings):
 
 
 def critic_loss(update: Update, values: list[Array], next_value: Array) -> dict[str, Array]:
-    """Draw each critic's `values` of the stored actions towards one target."""
+    """`Σ_i ½ (Q_i(s, a) - (r + γ next_value))²`, where `values` has each critic's Q of the stored actions."""
     target = update.target(next_value)
     errors = [(q - target) * update.valid for q in values]
     size = sum(update.ops.abs(error) for error in errors) / len(errors)

@@ -39,41 +39,45 @@ class DQNSettings(ReplaySettings):
     """The chance of a random legal action: a number or a schedule."""
 
     double_q: bool = True
-    """The network chooses the successor's action, and the target network values it."""
+    """Double Q-learning: the network chooses the next action, and the target network values it."""
 
     dueling: bool = True
-    """Q is a value plus an advantage, less the legal actions' mean advantage."""
+    """Compute Q as a state value plus an advantage, less the mean advantage of the legal actions."""
 
     td_error_loss_fn: Annotated[Literal["huber", "mse"], BeforeValidator(lower)] = "huber"
-    """`huber` or `mse`."""
+    """The loss on the TD error: `huber` or `mse`."""
 
     use_h_function: bool | None = None
-    """Learn a square root of the returns, as R2D2 does. Left out: when the model is recurrent."""
+    """Rescale returns by R2D2's square-root function. Left out: on when the model is recurrent."""
 
 
 class DQN(Algorithm):
     settings_type = DQNSettings
     settings: DQNSettings
+    loop, batch_kind = "synchronous", "replay"
     reports = ("total_loss", "mean_q", "mean_td_error")
     scheduled = ("epsilon",)
     exploration = "epsilon"
 
     def heads(self, action_space: Any) -> Heads:
         if not isinstance(action_space, spaces.Discrete):
-            raise self.unfit(action_space, "Discrete actions", "PPO, or for a Box SAC, TD3 or DDPG")
+            raise self.unsupported_actions(action_space, "Discrete actions", "PPO, or for a Box SAC, TD3 or DDPG")
         return Heads("greedy", value=self.settings.dueling)
 
-    def meaning(self, *, recurrent: bool) -> dict[str, Any]:
+    def fixed_settings(self, *, recurrent: bool) -> dict[str, Any]:
         return {"use_h_function": recurrent if self.settings.use_h_function is None else self.settings.use_h_function}
 
     def loss(self, update: Update) -> dict[str, Array]:
-        """`Q(s, a)` is drawn towards `r + γ Q'(s', argmax Q(s', ·))`, where `Q'` is the target network."""
+        """The TD error of Q-learning (Mnih et al. 2015), in its double form (van Hasselt et al. 2016, equation 4):
+
+        L = huber(Q(s, a) - (r + γ Q_target(s', argmax_a' Q(s', a'))))
+        """
         ops, settings = update.ops, self.settings
         q = ops.take(q_values(ops, update.policy.now), update.batch["action"])
         chooser = update.policy if settings.double_q else update.target_policy
         best = ops.argmax(chooser.next["action_dist_inputs"])
         next_q = ops.take(q_values(ops, update.target_policy.next), best)
-        rescaled = self.meaning(recurrent=update.recurrent)["use_h_function"]
+        rescaled = self.fixed_settings(recurrent=update.recurrent)["use_h_function"]
         target = squash(ops, update.target(unsquash(ops, next_q))) if rescaled else update.target(next_q)
         error = (q - target) * update.valid
         return {
@@ -85,7 +89,7 @@ class DQN(Algorithm):
 
 
 def q_values(ops: Backend, outputs: Outputs) -> Array:
-    """0 for an illegal action. With a value beside them, the module's outputs are advantages."""
+    """Q for each action; 0 for an illegal one. With a value head, `Q = V + A - mean(A)` (Wang et al. 2016)."""
     legal = ops.to_float(outputs["action_dist_inputs"] > ILLEGAL)
     q = outputs["action_dist_inputs"] * legal
     if "vf_preds" not in outputs:

@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
@@ -7,18 +8,19 @@ from pydantic import Field, model_validator
 
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.returns import advantages
-from ray_rl.algorithms.update import Batch, Update
+from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.training import OnPolicySettings
 from ray_rl.config.values import Fraction, NonNegative, Positive, Schedule
-from ray_rl.core.fragment import Fragment
+from ray_rl.core.fragment import Fragment, Steps
+from ray_rl.core.result import Metrics
 from ray_rl.core.tree import Tree
 from ray_rl.modules.actions import Actions
 
 
 class PPOSettings(OnPolicySettings):
     lambda_: Fraction = Field(0.95, alias="lambda")
-    """How far advantages trust sampled rewards over the value function."""
+    """The λ of generalised advantage estimation. 1 uses sampled returns alone, and 0 one-step TD errors."""
 
     clip_param: Schedule = 0.2
     """How far the probability ratio may move from 1: a number or a schedule."""
@@ -27,16 +29,16 @@ class PPOSettings(OnPolicySettings):
     """The weight of the entropy bonus: a number or a schedule."""
 
     vf_loss_coeff: NonNegative = 0.5
-    """The weight of the value's squared error."""
+    """The weight of the value function's squared error in the loss."""
 
     vf_clip_param: Positive | None = None
-    """A cap on each step's squared value error."""
+    """A cap on each step's squared value error. Left out: no cap."""
 
     kl_coeff: NonNegative = 0.0
     """The starting weight of a KL penalty. 0 for none."""
 
     kl_target: Positive = 0.01
-    """The penalty's weight rises or falls to keep each training batch's KL near this."""
+    """The KL divergence for each training batch that `kl_coeff` is adapted to reach."""
 
     @model_validator(mode="after")
     def _target_has_a_penalty(self) -> Self:
@@ -48,6 +50,7 @@ class PPOSettings(OnPolicySettings):
 class PPO(Algorithm):
     settings_type = PPOSettings
     settings: PPOSettings
+    loop, batch_kind = "synchronous", "on_policy"
     scheduled = ("clip_param", "entropy_coeff")
     reports = ("total_loss", "policy_loss", "vf_loss", "entropy", "mean_kl_loss", "clip_fraction")
 
@@ -57,11 +60,12 @@ class PPO(Algorithm):
             self.adapted = {"kl_coeff": settings.kl_coeff}
 
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
-        advantage, value_target = self.targets(fragment.steps)
-        sampled = {key: fragment.steps[key] for key in ("action", "logp", "action_dist_inputs")}
+        steps, (advantage, value_target) = fragment.steps, self.targets(fragment.steps)
+        sampled = {"action": steps["action"], "logp": steps["logp"], "action_dist_inputs": steps["action_dist_inputs"]}
         return sampled | {"advantage": advantage, "value_target": value_target}
 
-    def targets(self, steps: dict[str, Tree]) -> tuple[np.ndarray, np.ndarray]:
+    def targets(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+        """Generalised advantages, and the targets of the value function."""
         advantage = advantages(
             steps["reward"],
             steps["value"],
@@ -72,14 +76,18 @@ class PPO(Algorithm):
         )
         return advantage, advantage + steps["value"]
 
-    def prepare(self, batch: Batch, actions: Actions, rng: np.random.Generator) -> Batch:
+    def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:
+        """Standardise the advantages over the whole training batch."""
         advantage = batch["advantage"][batch["valid"]]
         if advantage.size < 2:
-            return batch
-        return batch | {"advantage": (batch["advantage"] - advantage.mean()) / (advantage.std() + np.float32(1e-8))}
+            return {}
+        return {"advantage": (batch["advantage"] - advantage.mean()) / (advantage.std() + np.float32(1e-8))}
 
     def loss(self, update: Update) -> dict[str, Array]:
-        """`-min(r A, clip(r, 1 - ε, 1 + ε) A)`, plus the value's error, less the entropy bonus."""
+        """The clipped surrogate objective (Schulman et al. 2017, equations 7 to 9), with `r = π(a|s) / π_old(a|s)`:
+
+        L = -min(r A, clip(r, 1 - ε, 1 + ε) A) + c_vf (V(s) - V_target)² - c_entropy H(π) + c_kl KL(π_old ‖ π)
+        """
         ops, actions, batch, mean = update.ops, update.actions, update.batch, update.mean
         outputs, coefficients = update.policy.now, update.coefficients
         policy = actions.distribution(ops, outputs["action_dist_inputs"])
@@ -103,8 +111,8 @@ class PPO(Algorithm):
         clip_fraction = mean(ops.to_float(ratio != clipped))
         return dict(zip(self.reports, (loss, policy_loss, vf_loss, entropy, kl, clip_fraction), strict=True))
 
-    def adapt(self, statistics: dict[str, float]) -> dict[str, float]:
+    def adapt(self, metrics: Metrics) -> dict[str, float]:
         """The paper's rule: double or halve the penalty when the KL is 1.5 times off its target."""
-        off = statistics["mean_kl_loss"] / self.settings.kl_target
+        off = metrics["mean_kl_loss"] / self.settings.kl_target
         factor = 2.0 if off > 1.5 else 0.5 if off < 1 / 1.5 else 1.0
         return {name: min(max(value * factor, 1e-4), 1e4) for name, value in self.adapted.items()}

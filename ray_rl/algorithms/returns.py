@@ -1,4 +1,4 @@
-"""Returns and advantages, as pure functions of what is written in the batch. Every array is `[T, lanes]`."""
+"""Returns and advantages, as pure functions. Every array is `[T, lanes]`."""
 
 import numpy as np
 

@@ -1,7 +1,7 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al. 2018), and its discrete form (Christodoulou 2019)."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Annotated, Any, ClassVar
 
@@ -11,9 +11,10 @@ from pydantic import BeforeValidator
 
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.critics import CriticSettings, critic_loss
-from ray_rl.algorithms.update import Batch, Update
+from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.values import Number, Positive, Schedule, none_if_auto
+from ray_rl.core.tree import Tree
 from ray_rl.core.weights import LOSS_WEIGHTS
 from ray_rl.modules.actions import Actions, BoxActions, is_bounded
 from ray_rl.modules.distributions import Categorical, SquashedGaussian
@@ -24,7 +25,7 @@ from ray_rl.modules.rl_module import Outputs
 
 class SACSettings(CriticSettings):
     twin_q: bool = True
-    """Learn two critics, and use the lower."""
+    """Learn two critics, and use the lower of their values."""
 
     initial_alpha: Positive = 1.0
     """The starting temperature, which weights the entropy."""
@@ -33,19 +34,20 @@ class SACSettings(CriticSettings):
     """The temperature's learning rate; 0 fixes it. Left out: `lr`."""
 
     target_entropy: Annotated[Number | None, BeforeValidator(none_if_auto)] = None
-    """What the temperature steers the entropy to. Left out, or `auto`: -1 for each entry of a Box action, or half of
-    the most that the legal Discrete actions allow."""
+    """The entropy that the temperature is tuned to reach. Left out, or `auto`: -1 for each entry of a Box action, or
+    half of the most that the legal Discrete actions allow."""
 
 
 class SAC(Algorithm):
     settings_type = SACSettings
     settings: SACSettings
+    loop, batch_kind = "synchronous", "replay"
     reports = ("total_loss", "critic_loss", "actor_loss", "alpha_loss", "alpha", "entropy", "mean_q", "mean_td_error")
-    rates: ClassVar = {"actor": "actor_lr", "critic": "critic_lr", LOSS_WEIGHTS: "alpha_lr"}
+    learning_rates: ClassVar = {"actor": "actor_lr", "critic": "critic_lr", LOSS_WEIGHTS: "alpha_lr"}
 
     def heads(self, action_space: Any) -> Heads:
         if not (is_bounded(action_space) or isinstance(action_space, spaces.Discrete)):
-            raise self.unfit(action_space, "Discrete actions, or Box actions with bounds", "PPO")
+            raise self.unsupported_actions(action_space, "Discrete actions, or Box actions with bounds", "PPO")
         return Heads(
             "squashed" if is_bounded(action_space) else "sampled", value=False, critics=1 + self.settings.twin_q
         )
@@ -53,13 +55,17 @@ class SAC(Algorithm):
     def init_weights(self) -> dict[str, np.ndarray]:
         return {"log_alpha": np.array([math.log(self.settings.initial_alpha)], np.float32)}
 
-    def prepare(self, batch: Batch, actions: Actions, rng: np.random.Generator) -> Batch:
-        if not isinstance(actions, BoxActions):
-            return batch
-        return batch | {key: actions.noise(rng, *batch["valid"].shape) for key in ("noise", "next_noise")}
+    def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:
+        keys = ("noise", "next_noise") if isinstance(actions, BoxActions) else ()
+        return {key: actions.noise(rng, *batch["valid"].shape) for key in keys}
 
     def loss(self, update: Update) -> dict[str, Array]:
-        """The soft value is `min Q + αH`. The critics bootstrap from it, the actor climbs it, and α steers `H`."""
+        """Haarnoja et al. 2018, with the soft value `V(s) = E_π[min_j Q_j(s, a)] + α H(π(·|s))`:
+
+        L_critic = Σ_i ½ (Q_i(s, a) - (r + γ V_target(s')))²
+        L_actor = -V(s)
+        L_alpha = log α (H(π(·|s)) - H_target)
+        """
         ops, batch, log_alpha = update.ops, update.batch, update.own_weights["log_alpha"][0]
         alpha = ops.exp(ops.stop_gradient(log_alpha))
 

@@ -2,6 +2,7 @@
 so that a loss reads the same with and without them.
 """
 
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -14,87 +15,80 @@ from ray_rl.modules.critic import Critic
 from ray_rl.modules.folding import fold_time
 from ray_rl.modules.network import Network
 
-# Sequences, `[t, b, ...]`, with "inputs", "first", "valid", and the "state", `[b, ...]`, at their start. From replay:
-#
-#     action
-#     reward, discount    the target is `reward + discount * (the successor's value)`, over n steps
-#     importance          the weight that undoes prioritised drawing
-#     next_inputs         without memory, the successors'
-#     next_time           with memory, each successor's place among the steps after the burn-in. "inputs" and "first"
-#                         then run from the burn-in's first step to the last successor
-Batch = dict[str, Tree]
-
 
 class ForwardPass:
-    """One network, with one version of the weights, on the batch. Only what a loss reads is computed."""
+    """One network's outputs on the batch, `[t, b, ...]`. Only the outputs that a loss reads are computed."""
 
-    def __init__(self, update: "Update", tower: Network | Critic, weights: Tree) -> None:
+    def __init__(self, update: "Update", network: Network | Critic, weights: Tree) -> None:
         self._ops, self._batch, self._burn_in = update.ops, update.batch, update.burn_in
-        self._tower, self._weights = tower, weights
+        self._network, self._weights = network, weights
 
     @cached_property
     def now(self) -> Tree:
         """The outputs at the steps that are trained on."""
         if "next_time" not in self._batch:
-            return self._window
-        return tree.select(self._window, slice(self._batch["valid"].shape[0]))
+            return self._all_steps
+        return tree.select(self._all_steps, slice(self._batch["valid"].shape[0]))
 
     @cached_property
     def next(self) -> Tree:
         """The outputs at their successors, with no gradient."""
         ops, batch = self._ops, self._batch
         if "next_time" not in batch:
-            return self._tower.sequences(self._fixed, batch["next_inputs"], batch["state"], batch["first"])
+            return self._network.sequences(self._detached, batch["next_inputs"], batch["state"], batch["first"])
         width = batch["valid"].shape[1]
         rows = batch["next_time"] * width + ops.asarray(np.arange(width))
-        return tree.apply(lambda x: ops.rows(x, rows), fold_time(ops, tree.apply(ops.stop_gradient, self._window)))
+        return tree.apply(lambda x: ops.rows(x, rows), fold_time(ops, tree.apply(ops.stop_gradient, self._all_steps)))
 
     @cached_property
-    def _fixed(self) -> Tree:
+    def _detached(self) -> Tree:
         return tree.apply(self._ops.stop_gradient, self._weights)
 
     @cached_property
-    def _window(self) -> Tree:
+    def _all_steps(self) -> Tree:
         steps, state = (self._batch["inputs"], self._batch["first"]), self._batch["state"]
         if self._burn_in:
             inputs, first = tree.select(steps, slice(self._burn_in))
-            state = self._tower.burn_in(self._fixed, inputs, state, first)
+            state = self._network.burn_in(self._detached, inputs, state, first)
             steps = tree.select(steps, np.s_[self._burn_in :])
-        return self._tower.sequences(self._weights, steps[0], state, steps[1])
+        return self._network.sequences(self._weights, steps[0], state, steps[1])
 
 
 class CriticForwardPass(ForwardPass):
-    """Each method gives a list, with one array for each Q-function. Discrete actions need no `action`."""
+    """Each method returns a list, with one array for each Q-function. Discrete actions need no `action`."""
 
-    _tower: Critic
+    _network: Critic
 
     def values(self, action: Array = None) -> list[Array]:
-        return self._tower.values(self._weights, self.now, action)
+        return self._network.values(self._weights, self.now, action)
 
     def next_values(self, action: Array = None) -> list[Array]:
-        return self._tower.values(self._fixed, self.next, action)
+        return self._network.values(self._detached, self.next, action)
 
     def values_for_actor(self, action: Array = None) -> list[Array]:
         """`values` for an actor to learn from: the gradient reaches the action alone."""
-        return self._tower.values(self._fixed, self._ops.stop_gradient(self.now), action)
+        return self._network.values(self._detached, self._ops.stop_gradient(self.now), action)
 
 
 class Update:
-    """`coefficients` has the scheduled and adapted values, and `due` the parts that learn from this update."""
+    """The argument of `Algorithm.loss`. `batch` is a `Batch` in the backend's arrays, with the algorithm's columns.
+
+    `coefficients` has the scheduled and adapted settings, and `groups` the parameter groups that learn in this step.
+    """
 
     def __init__(
         self,
         network: Network,
         weights: Tree,
         target: Tree,
-        batch: Batch,
+        batch: Mapping[str, Array],
         coefficients: dict[str, Array],
         *,
-        due: tuple[str, ...],
+        groups: tuple[str, ...],
         burn_in: int = 0,
     ) -> None:
         self.ops, self.actions, self.recurrent = network.ops, network.module_spec.actions, network.recurrent
-        self.batch, self.coefficients, self.due, self.burn_in = batch, coefficients, due, burn_in
+        self.batch, self.coefficients, self.groups, self.burn_in = batch, coefficients, groups, burn_in
         self.own_weights = weights.get(LOSS_WEIGHTS, {})
         self.policy, self.target_policy = ForwardPass(self, network, weights), ForwardPass(self, network, target)
         if network.critic:
@@ -105,14 +99,15 @@ class Update:
         self._share = self.valid / self.ops.sum(self.valid)
 
     def mean(self, x: Array) -> Array:
-        """Over the valid steps of `[t, b]`."""
+        """The mean over the valid steps of `[t, b]`."""
         return self.ops.sum(x * self._share)
 
     def target(self, next_value: Array) -> Array:
+        """The n-step target, with no gradient."""
         return self.ops.stop_gradient(self.batch["reward"] + self.batch["discount"] * next_value)
 
     def td_loss(self, error: Array, *, huber: bool = False) -> Array:
-        """Half the squared error, or with `huber` a slope of 1 beyond 1, weighted for prioritised replay."""
+        """Half the squared error, or the Huber loss, with the importance weights of prioritised replay."""
         if not huber:
             return 0.5 * self.mean(self.batch["importance"] * error * error)
         near = self.ops.clip(error, -1.0, 1.0)

@@ -1,16 +1,17 @@
-"""Where workers run: starting or joining Ray, and fitting requests to a lone machine."""
+"""Where workers run: starting or joining Ray, and fitting requests to a single machine."""
 
 import logging
 import os
 import signal
 import threading
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ray_rl.cluster import private
 from ray_rl.cluster.mailbox import Mailbox, RayMailbox
-from ray_rl.cluster.pool import Factory, LocalPool, Pool, PoolSpec
+from ray_rl.cluster.pool import Factory, LocalPool, Pool, PoolSpec, RetryLimits
 from ray_rl.cluster.shipping import UserCode
 from ray_rl.core.errors import ConfigError, WorkerError, summary
 
@@ -52,12 +53,12 @@ class Reservation:
     """What Tune has set aside for a run."""
 
     shared: bool = False  # the CPUs are the run's as a whole, so its actors ask for none
-    gpus: bool = True  # it has those that the run asked for
-    bundles: dict[str, int] = field(default_factory=dict)  # where each role's begin, if each actor has its own
+    gpus: bool = True  # it has the GPUs that the run asked for
+    bundles: dict[str, int] = field(default_factory=dict)  # each pool's first bundle, if each actor has its own
 
 
 class Placement:
-    """Makes a run's pools."""
+    """Starts a run's pools, in this process or on Ray, within what the machine or the Tune trial has."""
 
     def __init__(
         self,
@@ -67,18 +68,50 @@ class Placement:
         failures: int = 0,
         reservation: Reservation | None = None,
     ) -> None:
-        self._local, self._retry_limits = local, (start_timeout_s, failures)
+        self._local, self._retry_limits = local, RetryLimits(start_timeout_s, failures)
         self._reservation = reservation or Reservation()
         self._shared, self._gpus = self._reservation.shared, self._reservation.gpus
         self._specs: list[PoolSpec] = []
-        self._starting: list[Any] = []
         self._code: Any = None
         self._warned = False
         self.single_machine = True
 
-    def admit(self, specs: Sequence[PoolSpec]) -> None:
-        """Get ready for these roles. On a lone machine, actors that do not fit share its CPUs, and do without GPUs."""
-        specs = [spec for spec in specs if spec.count]
+    def start(self, requests: Sequence[tuple[PoolSpec, Factory]]) -> dict[str, Pool]:
+        """Running pools, by name. They start side by side, and one message names all those that wait for room."""
+        self._admit([spec for spec, _ in requests if spec.count])
+        pools: dict[str, Pool] = {}
+        with ExitStack() as closing:
+            # Those that few nodes suit are asked for first.
+            for spec, factory in sorted(requests, key=lambda each: not (each[0].gpus or each[0].resources)):
+                pools[spec.name] = self._ray_pool(spec, factory) if self.on_ray(spec) else LocalPool(spec, factory)
+                closing.callback(pools[spec.name].close)
+            if on_ray := [pool for pool in pools.values() if pool.actors]:
+                from ray_rl.cluster.waiting import wait_for
+
+                wait_for(on_ray, self._retry_limits.start_timeout_s, everyone=True)
+            closing.pop_all()
+        return pools
+
+    def on_ray(self, spec: PoolSpec) -> bool:
+        return bool(spec.count) and not self._local
+
+    def neighbours(self, pool: Pool, of: Pool) -> int:
+        """How many of `pool`'s actors share a node with the first worker of the other pool."""
+        if not pool.actors:
+            return 0
+        import ray
+
+        return pool.node_ids.count(of.node_ids[0] if of.actors else ray.get_runtime_context().get_node_id())
+
+    def mailbox(self, spec: PoolSpec) -> Mailbox:
+        """A slot through which one of this pool's workers can send things to the driver while it is busy."""
+        if not self.on_ray(spec):
+            return Mailbox()
+        connect()
+        return RayMailbox()
+
+    def _admit(self, specs: Sequence[PoolSpec]) -> None:
+        """On a single machine, actors that do not fit share its CPUs, and do without GPUs."""
         if self._local or not specs:
             refuse_missing(specs, {})
             return
@@ -99,46 +132,18 @@ class Placement:
             self._warned = True
             logger.warning(notice)
 
-    def granted(self, spec: PoolSpec) -> PoolSpec:
-        """What each of its actors will reserve."""
-        return replace(spec, cpus=spec.cpus * (not self._shared), gpus=spec.gpus * self._gpus)
-
-    def pool(self, spec: PoolSpec, factory: Factory) -> Pool:
-        """Actors are only asked for, so that several pools start side by side. `wait` must follow."""
-        if self._local or not spec.count:
-            return LocalPool(spec, factory)
+    def _ray_pool(self, spec: PoolSpec, factory: Factory) -> Pool:
         import ray
 
-        from ray_rl.cluster.ray_pool import RayPool, RetryLimits
+        from ray_rl.cluster.ray_pool import RayPool
 
-        spec, self._code = self.granted(spec), self._code or ray.put(UserCode.collect(ship=not self.single_machine))
+        spec = replace(spec, cpus=spec.cpus * (not self._shared), gpus=spec.gpus * self._gpus)
+        self._code = self._code or ray.put(UserCode.collect(ship=not self.single_machine))
         options = [self._options(spec, index) for index in range(spec.count)]
-        self._starting.append(RayPool(spec, factory, options, self._code, RetryLimits(*self._retry_limits)))
-        return self._starting[-1]
-
-    def wait(self) -> None:
-        starting, self._starting = self._starting, []
-        if starting:
-            from ray_rl.cluster.waiting import wait_for
-
-            wait_for(starting, self._retry_limits[0], everyone=True)
-
-    def neighbours(self, pool: Pool, of: Pool) -> int:
-        """How many of `pool`'s actors are on the node of the first of another's workers."""
-        if isinstance(pool, LocalPool):
-            return 0
-        import ray
-
-        return pool.node_ids.count(
-            ray.get_runtime_context().get_node_id() if isinstance(of, LocalPool) else of.node_ids[0]
-        )
-
-    def mailbox(self, spec: PoolSpec) -> Mailbox:
-        """A slot through which one of this role's workers can send things to the driver while it is busy."""
-        return Mailbox() if self._local or not spec.count else RayMailbox()
+        return RayPool(spec, factory, options, self._code, self._retry_limits)
 
     def _options(self, spec: PoolSpec, index: int) -> dict[str, Any]:
-        """In a trial each actor has its own bundle. Left to choose, a runner might take the only one with a GPU."""
+        """Ray's options for one actor. In a trial it gets its own bundle, or a runner might take the one with a GPU."""
         from ray.util import get_current_placement_group
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
@@ -168,7 +173,7 @@ def refuse_missing(specs: Sequence[PoolSpec], have: dict[str, float]) -> None:
             if (needed := total_of(specs, name)) > have.get(name, 0):
                 setting = f"custom_resources_per_{spec.name.replace('evaluation', 'env').replace(' ', '_')}"
                 raise ConfigError(
-                    f"{setting} asks for {needed:g} of {name!r} in all, but this is a lone machine with "
+                    f"{setting} asks for {needed:g} of {name!r} in all, but this is a single machine with "
                     f"{have.get(name, 0):g}. Join a cluster that has it.",
                     setting,
                 )

@@ -1,24 +1,24 @@
-"""The pool interface, and the pool that keeps its workers in this process."""
+"""The interface of a pool of workers, and the pool that keeps its workers in this process."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 LOCAL_NODE = "local"
 
 
 @dataclass(frozen=True)
 class PoolSpec:
-    """One kind of worker and what each asks of a cluster. A count of 0 means one worker in the driver."""
+    """One kind of worker, and the resources that each reserves. A count of 0 means one worker in the driver."""
 
     name: str
     count: int
     cpus: float
     gpus: float = 0
     resources: dict[str, float] = field(default_factory=dict)
-    timeout_s: float = 900  # the longest that it may make no progress
+    timeout_s: float = 900  # the longest that a worker may make no progress
 
     @property
     def needs(self) -> dict[str, float]:
@@ -32,6 +32,11 @@ class PoolSpec:
         return f"{self.name} {index + 1}" if self.count else f"the driver's {self.name}"
 
 
+class RetryLimits(NamedTuple):
+    start_timeout_s: float | None  # None waits for as long as it takes
+    failures: int  # how many times in a row one worker may fail
+
+
 @dataclass(frozen=True)
 class WorkerId:
     """Which worker a factory is asked for."""
@@ -41,7 +46,7 @@ class WorkerId:
     failures: int = 0  # how many of those failed in a row, without doing any useful work
 
 
-Factory = Callable[[WorkerId], Callable[[], Any]]  # what it gives is sent to wherever the worker is to be made
+Factory = Callable[[WorkerId], Callable[[], Any]]  # returns a constructor, which is sent to where the worker will run
 
 
 class Call(Protocol):
@@ -49,22 +54,23 @@ class Call(Protocol):
         """Whether `result` would return, or raise, at once."""
 
     def result(self) -> Any:
-        """Raises the worker's own error, or `WorkerLost` if it is being replaced."""
+        """Raises the worker's own error, or `WorkerLost` if the worker is being replaced."""
 
 
 class Pool(ABC):
-    """Workers are plain objects with a `close` method. They are reached only through these calls."""
+    """Workers of one kind. They are plain objects with a `close` method, and are reached only through `call`."""
 
-    def __init__(self, spec: PoolSpec) -> None:
+    def __init__(self, spec: PoolSpec, factory: Factory) -> None:
         self.spec, self.size = spec, max(spec.count, 1)
+        self.factory = factory  # also makes replacements, so an owner may bring it up to date
         self.actors: list[Any] = []  # none in a local pool
         self.node_ids = [LOCAL_NODE] * self.size
-        self.restarts = [0] * self.size  # how often each has been replaced
-        self.preempts: Pool | None = None  # whose workers give way when the cluster has no room for any of this one's
+        self.restarts = [0] * self.size
+        self.preempts: Pool | None = None  # the pool that loses a worker if the cluster has no room for any of these
 
     @abstractmethod
     def call(self, index: int, method: str, *arguments: Any) -> Call:
-        """A worker answers its calls in order."""
+        """Send a call to a worker, which answers its calls in order."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -77,23 +83,23 @@ class Pool(ABC):
         return list(range(self.size))
 
     @property
-    def at_once(self) -> int:
-        """How many of its workers can be working at one time."""
+    def concurrency(self) -> int:
+        """How many of the workers can be working at one time."""
         return 1
 
     def wait_for_any(self, *, wait_for_room: bool = True) -> list[int]:
-        """`available`, once there is any. One who is not `wait_for_room` may get none, if the cluster has no room."""
+        """`available`, once there is any. Without `wait_for_room`, it is empty if the cluster has no room."""
         return self.available()
 
     def first_ready(self, calls: Sequence[Call]) -> int:
-        """Wait until any of these is ready, and give the place of the first that is."""
+        """Wait until any of the calls is ready, and return the index of the first that is."""
         return 0
 
     def evict_one(self, to: PoolSpec) -> None:  # noqa: B027
         """Make room on the cluster for a worker that the run cannot do without."""
 
     def reset_failures(self, index: int) -> None:  # noqa: B027
-        """This worker has done a real piece of its work, so its earlier failures are forgiven."""
+        """Note that this worker has done useful work, so that its earlier failures no longer count."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +117,7 @@ class LocalPool(Pool):
     """Calls run at once on the caller's stack, with no deadline and no second try, so debuggers work."""
 
     def __init__(self, spec: PoolSpec, factory: Factory) -> None:
-        super().__init__(spec)
+        super().__init__(spec, factory)
         self.workers: list[Any] = []
         with ExitStack() as closing:
             for index in range(self.size):

@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
@@ -12,7 +11,7 @@ import ray
 
 from ray_rl.cluster.actor import Actor, end, fetch, is_ready
 from ray_rl.cluster.host import Failure, WorkerHost
-from ray_rl.cluster.pool import Call, Factory, Pool, PoolSpec, WorkerId
+from ray_rl.cluster.pool import Call, Factory, Pool, PoolSpec, RetryLimits, WorkerId
 from ray_rl.cluster.waiting import ROOM_WITHIN_S, wait_for
 from ray_rl.core.errors import ConfigError, EnvError, RayRLError, WorkerError, WorkerLost, summary
 
@@ -20,13 +19,7 @@ logger = logging.getLogger(__name__)
 
 _CLOSE_TIMEOUT_S = 10.0
 _FAILED_CLOSE_TIMEOUT_S = 2.0  # the run is waiting
-_HEALTHY_AFTER_S = 60.0  # of answering calls, for a worker whose pieces of work are long
-
-
-@dataclass(frozen=True)
-class RetryLimits:
-    start_timeout_s: float | None  # None waits for as long as it takes
-    failures: int  # in a row, of one worker
+_HEALTHY_AFTER_S = 60.0  # a worker that has answered calls for this long has its failures reset
 
 
 class _Call:
@@ -42,7 +35,7 @@ class _Call:
         return self.timed_out() or is_ready(self.ref)
 
     def timed_out(self) -> bool:
-        """A worker that is only slow has a pulse, which puts the deadline off."""
+        """Whether the call will never be answered. A slow worker's heartbeat moves its deadline back."""
         if self.actor.ended or time.monotonic() <= self.deadline or is_ready(self.ref):
             return self.actor.ended
         self.actor.read_heartbeat()
@@ -70,15 +63,15 @@ class _Call:
 
 
 class RayPool(Pool):
-    """Making one only asks for its actors. `options` has Ray's for each, and `code` refers to the user's."""
+    """The actors start in the background. `options` has Ray's options for each, and `code` is the user's code."""
 
     def __init__(
         self, spec: PoolSpec, factory: Factory, options: list[dict[str, Any]], code: Any, retry_limits: RetryLimits
     ) -> None:
-        super().__init__(spec)
-        self._factory, self._options, self._code, self.retry_limits = factory, options, code, retry_limits
+        super().__init__(spec, factory)
+        self._options, self._code, self.retry_limits = options, code, retry_limits
         self._failures = [0] * self.size
-        self._fatal_error: RayRLError | None = None  # once a worker has failed too often
+        self._fatal_error: RayRLError | None = None  # set once a worker has failed too often
         self._class: Any = ray.remote(
             type(spec.name.title().replace(" ", ""), (WorkerHost,), {})
         )  # as Ray's tools show it
@@ -97,7 +90,7 @@ class RayPool(Pool):
         return [index for index, actor in enumerate(self.actors) if actor.up]
 
     @property
-    def at_once(self) -> int:
+    def concurrency(self) -> int:
         return max(sum(actor.up for actor in self.actors), 1)
 
     def wait_for_any(self, *, wait_for_room: bool = True) -> list[int]:
@@ -120,7 +113,7 @@ class RayPool(Pool):
         self._failures[index] = 0
 
     def replace(self, index: int, error: RayRLError) -> RayRLError:
-        """Ask for a new worker, unless this one has failed too often. Gives the error for its caller."""
+        """Ask for a new worker, unless this one has failed too often. Returns the error to raise."""
         actor = self.actors[index]
         end([actor], _FAILED_CLOSE_TIMEOUT_S)
         self._failures[index] = 1 + (
@@ -138,8 +131,8 @@ class RayPool(Pool):
         return WorkerLost(str(error))
 
     def evict_one(self, to: PoolSpec) -> None:
-        """End one of several workers, on a node that suits `to`. The requests that wait are withdrawn, or they would
-        take its place. All are asked for again when this pool is next used.
+        """End one of several workers, on a node that suits `to`. Pending actors are withdrawn too, or they would take
+        its resources. All of them are requested again when this pool is next used.
         """
         if any("scheduling_strategy" in options for options in self._options):  # each has its own bundle
             return
@@ -160,7 +153,7 @@ class RayPool(Pool):
 
     def _request_actor(self, index: int) -> Actor:
         try:
-            factory = cloudpickle.dumps(self._factory(WorkerId(index, self.restarts[index], self._failures[index])))
+            factory = cloudpickle.dumps(self.factory(WorkerId(index, self.restarts[index], self._failures[index])))
         except Exception as error:
             raise ConfigError(
                 f"the env or the model cannot be sent to an actor. {summary(error)}. "
@@ -177,7 +170,7 @@ class RayPool(Pool):
     def _advance(self, index: int) -> None:
         """See how far an actor has got with starting."""
         actor, name, now = self.actors[index], self.spec.worker_name(index), time.monotonic()
-        if actor.ended:  # it gave way
+        if actor.ended:  # it was evicted
             self.restarts[index] += actor.location is not None
             self.actors[index] = self._request_actor(index)
             return

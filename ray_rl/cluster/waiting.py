@@ -17,7 +17,7 @@ _EXPLAIN_EVERY_S = 60.0
 
 
 def wait_for(pools: Sequence[Pool], limit: float | None, *, everyone: bool, wait_for_room: bool = True) -> None:
-    """Until every worker is up, or any. A wait for room on the cluster is explained, and has a deadline."""
+    """Wait until every worker is up, or any. A wait for room on the cluster is explained, and ends after `limit`."""
     began = time.monotonic()
     explain_at = evict_at = began + ROOM_WITHIN_S
     while True:

@@ -1,6 +1,6 @@
-"""The settings of each way of learning. The ones that an algorithm's settings inherit choose its flow."""
+"""The settings of the training loops and steps. An algorithm's settings extend those that it needs."""
 
-from typing import Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -9,39 +9,43 @@ from ray_rl.config.values import Count, CustomResources, Fraction, NonNegative, 
 
 
 class OnPolicySettings(Settings):
+    default_batch_kind: ClassVar[str] = "on_policy"
+
     train_batch_size: Size = 2048
     """Env steps sampled for each training batch, rounded up so that every env takes the same number."""
 
     minibatch_size: Size | None = None
-    """Agent steps in one gradient step, at most. Left out: 256."""
+    """The most agent steps in one gradient step. Left out: 256."""
 
     num_epochs: Size | None = None
     """Passes over each training batch. Left out: 10, or 4 when there are images."""
 
     normalize_rewards: bool = True
-    """Learn from rewards divided by the running size of the discounted return. Results report the env's own."""
+    """Divide rewards by the running size of the discounted return before learning. Results show the env's rewards."""
 
 
 class ReplaySettings(Settings):
+    default_batch_kind: ClassVar[str] = "replay"
+
     num_env_runners: Count = 0
-    """Actors that sample. The learner needs only a few steps at a time, so by default the driver takes them."""
+    """Actors that sample. 0 samples in the driver, which suits a learner that needs only a few steps at a time."""
 
     min_sample_timesteps_per_iteration: Count = 1024
 
     grad_clip: Positive | None = None
-    """The largest global norm of a gradient; of the actor's and the critics' separately."""
+    """The largest global norm of a gradient, applied to the actor and the critics separately. Left out: no limit."""
 
     train_batch_size: Size = 256
     """Agent steps in one update. A recurrent model gets as many whole sequences of `max_seq_len` as fit."""
 
     training_intensity: Positive | None = None
-    """Steps trained on for each env step sampled. Left out: `train_batch_size`, so one update for each."""
+    """Steps trained on for each env step sampled. Left out: `train_batch_size`, which is one update an env step."""
 
     buffer_size: Size = 100_000
     """Agent steps that each policy's replay holds. The final observation of a truncated episode counts as one."""
 
     num_steps_sampled_before_learning_starts: Count = 1000
-    """Env steps that go into an empty replay before the first update. A new DQN, DDPG or TD3 run acts at random."""
+    """Env steps to collect before the first update. Until then a new DQN, DDPG or TD3 run acts at random."""
 
     n_step: Size = 1
     """Rewards that a target adds up before it bootstraps."""
@@ -56,29 +60,29 @@ class ReplaySettings(Settings):
     """Save the replay with every checkpoint but `best`. Without it, a resumed run warms up again."""
 
     prioritized_replay: bool = False
-    """Draw steps in proportion to a power of their last error. New ones get the highest so far."""
+    """Sample steps with large TD errors more often. New steps get the highest priority so far."""
 
     prioritized_replay_alpha: NonNegative = 0.6
-    """That power."""
+    """The power of the TD error that sets a step's priority. 0 samples uniformly."""
 
     prioritized_replay_beta: Fraction = 0.4
-    """How fully the loss's weights undo the uneven drawing."""
+    """How fully importance weights correct for prioritised sampling, from 0 (not at all) to 1."""
 
     final_prioritized_replay_beta: Fraction | None = None
-    """Where beta ends up. Left out: it stays as it is."""
+    """The value that `prioritized_replay_beta` is annealed to. Left out: it stays constant."""
 
     prioritized_replay_beta_annealing_timesteps: Size = 20_000
-    """Env steps that beta takes to get there."""
+    """Env steps over which `prioritized_replay_beta` is annealed to its final value."""
 
     prioritized_replay_eps: Positive = 1e-6
-    """Added to every error, so that no step is never drawn."""
+    """Added to every TD error, so that every step has some chance of being sampled."""
 
     target_network_update_freq: Count = 0
-    """Env steps between moves of the target network, rounded to whole updates. 0 moves it with each update."""
+    """Env steps between updates of the target network, rounded to whole gradient steps. 0 updates it at each one."""
 
     tau: Fraction | None = None
-    """How far the target network moves each time. Left out: as far as 0.005 with each of the policy's updates would
-    take it."""
+    """How far each update moves the target network towards the network; 1 copies it. Left out: the equivalent of
+    0.005 for each of the policy's gradient steps."""
 
     @property
     def updates_per_env_step(self) -> float:
@@ -102,14 +106,14 @@ class ReplaySettings(Settings):
 
 
 class AsynchronousSettings(Section):
-    """Laid over either of the two above, it lets each runner go at its own pace."""
+    """What the asynchronous loop adds to either of the two above."""
 
     max_requests_in_flight_per_env_runner: Size = 2
-    """Fragments that a runner may have been asked for and not yet had learned from. It waits only at this bound."""
+    """How many fragments a runner may be ahead of the learner before it has to wait."""
 
     max_weight_lag: Count | None = None
-    """A fragment is dropped if more updates than this came after the weights that it was sampled with. Left out: ten
-    times the updates that all the fragments in flight are worth."""
+    """A fragment is dropped if its weights are more than this many gradient steps old. Left out: ten times the
+    gradient steps that all the fragments in flight lead to."""
 
 
 class ApexSettings(AsynchronousSettings):
@@ -124,29 +128,29 @@ class ApexSettings(AsynchronousSettings):
     prioritized_replay: bool = True
 
     num_replay_buffer_shards: Count = 1
-    """Actors that share out `buffer_size`, and the runners. 0 keeps the replay in the driver."""
+    """Actors that hold the replay. They divide `buffer_size` and the runners between them. 0 keeps it in the driver."""
 
     num_cpus_per_replay_shard: NonNegative = 1
-    """CPUs that each of them reserves."""
+    """CPUs that each replay shard reserves."""
 
     custom_resources_per_replay_shard: CustomResources = Field(default_factory=dict)
-    """Ray resources that each of them reserves."""
+    """Custom Ray resources that each replay shard reserves."""
 
     exploration_spread: NonNegative = 7
-    """Runner `i` of `n`, from 0, explores at the level `epsilon ** (1 + exploration_spread * i / (n - 1))`."""
+    """Each runner explores at its own rate, from `epsilon` down to almost none. Runner `i` of `n`, counted from 0,
+    uses `epsilon ** (1 + exploration_spread * i / (n - 1))`."""
 
     target_network_update_freq: Count = 0
-    """Steps *trained on* between moves of the target network, as in RLlib's Ape-X."""
+    """Steps *trained on* between updates of the target network, as in RLlib's Ape-X."""
 
     @property
-    def target_update_interval(self) -> int:
-        assert isinstance(self, ReplaySettings)
+    def target_update_interval(self: Any) -> int:
         return max(round(self.target_network_update_freq / self.train_batch_size), 1)
 
 
-# Those of the settings above that each policy may have its own value of.
+# Each policy may override these, and any setting that its algorithm adds to `COMMON`.
 PER_POLICY = (
     *("lr", "gamma", "grad_clip", "minibatch_size", "num_epochs", "normalize_rewards"),
     *("n_step", "burn_in_len", "target_network_update_freq", "tau"),
 )
-SHARED = {name for kind in (OnPolicySettings, ReplaySettings, ApexSettings) for name in kind.model_fields}
+COMMON = {name for kind in (OnPolicySettings, ReplaySettings, ApexSettings) for name in kind.model_fields}

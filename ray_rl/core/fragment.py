@@ -1,7 +1,8 @@
-"""The data that runners send to learners."""
+"""The data that env runners send to learners: `Fragment`, and the `Episode`s that ended in it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NotRequired, TypedDict, Unpack
 
 import numpy as np
 
@@ -13,41 +14,51 @@ NO_ROW = -1
 _TABLES = {"state_row": "states", "successor_row": "successors"}
 
 
+class Inputs(TypedDict):
+    """What a module reads. The leading axes are those of whatever holds it."""
+
+    obs: dict[str, np.ndarray]  # one array for each leaf of the observation space, and any action mask
+    prev_action: NotRequired[np.ndarray]  # float32 [..., action features]
+    prev_reward: NotRequired[np.ndarray]  # float32 [..., 1]
+
+
+class Steps(TypedDict, total=False):
+    """A fragment's arrays, all time-major. A fragment for replay has none from `action_dist_inputs` on."""
+
+    inputs: Inputs  # [T, lanes, ...]
+    action: np.ndarray  # [T, lanes, ...], as sampled, before clipping or scaling
+    reward: np.ndarray  # float32 [T, lanes]
+    terminated: np.ndarray  # bool [T, lanes]
+    truncated: np.ndarray  # bool [T, lanes]
+    first: np.ndarray  # bool [T, lanes]: the step begins an episode
+    valid: np.ndarray  # bool [T, lanes]: False marks padding, whose other entries mean nothing
+    weights_iteration: np.ndarray  # int32 [T, lanes]: the version of the weights that acted
+    state_row: np.ndarray  # int [T, lanes]: where a sequence starts, its row in `states`; otherwise NO_ROW
+    successor_row: np.ndarray  # int [T, lanes]: the row in `successors`, where the lane's next step is not the one
+    action_dist_inputs: np.ndarray  # float32 [T, lanes, n]: the distribution that the action was sampled from
+    logp: np.ndarray  # float32 [T, lanes]: the action's log-probability under that distribution
+    value: np.ndarray  # float32 [T, lanes]
+    next_value: np.ndarray  # float32 [T, lanes]: the successor's value; 0 after a termination
+    current_logp: np.ndarray  # float32 [T, lanes], asynchronous only: `logp` under the learner's weights
+
+
 @dataclass(frozen=True)
 class Fragment:
-    """Consecutive steps of one policy's lanes. A lane is one agent at a time in one env, on its own clock.
+    """Consecutive steps of one policy's lanes. A lane is one agent at a time in one env.
 
-    `steps` holds time-major arrays, `[T, lanes, ...]`:
-
-        inputs              the module's: "obs" (with any mask), and "prev_action" and "prev_reward" if read
-        action              as sampled, before clipping or scaling
-        reward, terminated, truncated
-        first               the step begins an episode
-        weights_iteration   the version of the weights that acted
-        valid               False where there is no step; nothing else may be read there
-        state_row           where a sequence starts, its row in `states`; NO_ROW elsewhere
-        successor_row       where the lane's next step is not the successor, that one's row in `successors`
-
-    Unless it is for replay, it also has:
-
-        action_dist_inputs  the distribution that the action was sampled from
-        logp, value         the action's log-probability, and the value of the step
-        next_value          see `with_next_values`; absent where the learner works it out with its own weights
-
-    `states` holds the recurrent state at each sequence's start, and is empty for a module without memory.
-    `successors` holds the "inputs" and the "state" that follow each truncation (the final observation, and the state
-    from before the reset) and each lane's unfinished last step. It is emptied once `next_value` has been written.
+    A step's successor is usually the lane's next step. Where it is not (after a truncation, and after the lane's last
+    step), it is a row of `successors`. That table is dropped once `next_value` has been computed.
     """
 
-    steps: dict[str, Tree]
-    states: Tree
-    successors: Tree = field(default_factory=dict)
+    steps: Steps
+    states: Tree  # [sequences, ...]: the recurrent state where each sequence starts; empty without memory
+    successors: Tree = field(default_factory=dict)  # "inputs" and "state", [rows, ...]
 
-    def with_steps(self, **columns: Tree) -> "Fragment":
+    def with_steps(self, **columns: Unpack[Steps]) -> "Fragment":
         return replace(self, steps=self.steps | columns)
 
     def with_next_values(self, successor_values: np.ndarray) -> "Fragment":
-        """With the value of each step's true successor, which is 0 after a termination."""
+        """The fragment with `next_value`, given the value of each row of `successors`."""
         next_value, rows = np.roll(self.steps["value"], -1, 0), self.steps["successor_row"]
         next_value[rows != NO_ROW] = successor_values[rows[rows != NO_ROW]]
         next_value[self.steps["terminated"] | ~self.steps["valid"]] = 0.0
@@ -62,7 +73,7 @@ class Episode:
     length: int
     policy_returns: dict[str, list[float]] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)  # from the user's callback
-    capped: bool = False
+    capped: bool = False  # ended by evaluation_max_episode_steps
 
 
 def join(fragments: Sequence[Fragment]) -> Fragment:
@@ -71,7 +82,7 @@ def join(fragments: Sequence[Fragment]) -> Fragment:
         return fragments[0]
     parts, lanes, rows_before = [], [], dict.fromkeys(_TABLES, 0)
     for fragment in fragments:
-        steps = dict(fragment.steps)
+        steps: Tree = dict(fragment.steps)
         for name in _TABLES:
             pointing = steps[name] != NO_ROW
             steps[name] = np.where(pointing, steps[name] + rows_before[name], NO_ROW)
@@ -81,7 +92,7 @@ def join(fragments: Sequence[Fragment]) -> Fragment:
         lanes.append(np.nonzero(kept)[1])
     lane, width = np.concatenate(lanes), max(fragment.steps["valid"].shape[1] for fragment in fragments)
     steps = by_lane(concatenate(parts), rank_in_lane(lane), lane, width)
-    # A runner that began afresh in between left its episodes unfinished, and no return may run on into the next.
+    # A restarted runner leaves episodes unfinished. Mark them truncated, so that no return runs into the next episode.
     steps["truncated"][:-1] |= steps["valid"][:-1] & steps["first"][1:] & ~steps["terminated"][:-1]
     return Fragment(steps, *(concatenate([getattr(each, table) for each in fragments]) for table in _TABLES.values()))
 
@@ -94,7 +105,7 @@ def rank_in_lane(lanes: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def by_lane(rows: dict[str, Tree], times: np.ndarray, lanes: np.ndarray, width: int) -> dict[str, Tree]:
+def by_lane(rows: Tree, times: np.ndarray, lanes: np.ndarray, width: int) -> Steps:
     """Rows of steps, `[n, ...]`, put in their places in `[T, width, ...]`. The rest is zero, and so not valid."""
     steps = tree.apply(lambda x: np.zeros((times.max(initial=0) + 1, width, *x.shape[1:]), x.dtype), rows)
     for name in _TABLES:

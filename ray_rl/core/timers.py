@@ -9,16 +9,19 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self._total = self._began = 0.0
+        self._running = False
 
     def __enter__(self) -> None:
-        self._began = time.perf_counter()
+        self._began, self._running = time.perf_counter(), True
 
     def __exit__(self, *_: object) -> None:
         self._total += time.perf_counter() - self._began
+        self._running = False
 
     def lap(self) -> float:
-        """The seconds since the last lap."""
-        total, self._total = self._total, 0.0
+        """The seconds counted since the last lap. It may be called inside a block."""
+        now = time.perf_counter()
+        total, self._total, self._began = self._total + self._running * (now - self._began), 0.0, now
         return total
 
 
@@ -33,7 +36,7 @@ class TimeSpent:
     evaluation: float = 0.0
 
     def timers(self, total: float) -> dict[str, float]:
-        """They add up to `total`. What runners did while the driver was busy held nothing up, so it is left out."""
+        """Shares of `total`. Work that runners did while the driver was busy delayed nothing, so it is left out."""
         work = self.env + self.acting
         share = min(self.sampling / work, 1.0) if work else 0.0
         return {

@@ -1,4 +1,4 @@
-"""The worker behind both pools: some envs, a policy to act in them, and a recorder."""
+"""The worker that training and evaluation both use: some envs, policies to act in them, and a recorder."""
 
 import math
 import time
@@ -11,7 +11,6 @@ from typing import Any
 
 from ray_rl.callbacks import Callbacks, CheckedCallbacks, EndedEpisode
 from ray_rl.cluster.pool import WorkerId
-from ray_rl.config.settings import RunnerSettings
 from ray_rl.core.fragment import DEFAULT_POLICY, Episode, Fragment
 from ray_rl.core.seeds import SeedStream, derive, generator
 from ray_rl.core.weights import Weights
@@ -31,7 +30,7 @@ from ray_rl.video.frames import Renderer
 from ray_rl.video.recorder import Recorder, Recordings
 from ray_rl.video.sender import FrameSender, Outbox
 
-_REPORTS_IN_A_LIFE = 1 << 40
+_ROLLOUTS_PER_RESTART = 1 << 40  # keeps a replacement's rollout numbers apart from its predecessor's
 
 
 @dataclass(frozen=True)
@@ -40,21 +39,25 @@ class EnvRunnerSpec:
 
     env: EnvSource
     num_envs: int
-    settings: RunnerSettings
     seed: int
     module_specs: dict[str, ModuleSpec]
-    learners: list[str]  # the policies whose steps are kept. With none, the pool evaluates
-    mapping: Any  # the rule that gives agents their policies
+    trained: list[str]  # the policies whose steps are kept. With none, the pool evaluates
+    policy_mapping: Any  # the user's function or table, or None to assign policies by spaces
+    fragment_kind: FragmentKind
     framework: str | None
-    max_episode_steps: int
+    explore: bool
+    max_episode_steps: int  # of an evaluation episode, and of any video
+    record_env: bool | str | None
+    record_episodes: int
+    record_fps: float | None
     record_interval_s: float
-    kind: FragmentKind = FragmentKind.SYNCHRONOUS
-    callbacks: type[Callbacks] | None = None
+    render_env: bool
+    callbacks: type[Callbacks] | None
     paced: bool = False  # slow the envs to their frame rate, for someone who is watching
 
     @property
     def training(self) -> bool:
-        return bool(self.learners)
+        return bool(self.trained)
 
     @property
     def pool_name(self) -> str:
@@ -63,11 +66,13 @@ class EnvRunnerSpec:
 
 @dataclass(frozen=True)
 class Rollout:
-    episodes: list[Episode]
+    """What a runner returns from one call to sample or evaluate."""
+
+    episodes: list[Episode]  # that ended
     recordings: Recordings
-    fragments: dict[str, Fragment]
+    fragments: dict[str, Fragment]  # by policy
     env_steps: int = 0
-    number: int = 0  # one more than the last report's if, and only if, it carries straight on from that
+    number: int = 0  # one more than the previous rollout's exactly when this one continues it
     env_s: float = 0.0
     acting_s: float = 0.0  # the rest of the call
 
@@ -82,12 +87,12 @@ class EnvRunner:
         iteration: int,
         window: Outbox | None = None,
     ) -> None:
-        """Its envs are told `worker_index`: one more than its place in the pool, or 0 in the driver."""
-        self._spec, self._index, index, settings = spec, worker.index, worker.index, spec.settings
-        self._records = bool(settings.record_env) and (index == 0 or not spec.training)
+        """`worker_index` is what its envs are told: its index in the pool plus one, or 0 in the driver."""
+        self._spec, self._index = spec, worker.index
+        self._records = bool(spec.record_env) and (worker.index == 0 or not spec.training)
         self._recorded_at = -math.inf
-        self._unproved = worker.restarts > 0  # it does not record at once, in case that is what ended the last one
-        self._interrupted, self._reports = False, worker.restarts * _REPORTS_IN_A_LIFE
+        self._just_restarted = worker.restarts > 0  # if so it waits to record, in case recording caused the failure
+        self._interrupted, self._rollouts = False, worker.restarts * _ROLLOUTS_PER_RESTART
 
         def make(vector_index: int) -> object:
             modes = [RGB, HUMAN] if window and vector_index == SHOWN_ENV else []
@@ -97,25 +102,30 @@ class EnvRunner:
         with ExitStack() as closing:
             self._envs = envs = make_envs(make, spec.num_envs, spec.env.name)
             closing.callback(envs.close)
-            renderer, fps = Renderer(envs.render, spec.env.name), settings.record_fps or envs.frame_rate()
+            renderer, fps = Renderer(envs.render, spec.env.name), spec.record_fps or envs.frame_rate()
             self._recorder = Recorder(renderer, fps)
             closing.callback(self._recorder.close)
             sender = (
                 FrameSender(renderer, window, self._recorder.notify, fps if spec.paced else None) if window else None
             )
-            self._monitor = EpisodeMonitor(envs, self._recorder, sender, spec.pool_name, spec.max_episode_steps)
-            if spec.callbacks:
-                self._monitor.measure = partial(self._measure, CheckedCallbacks(spec.callbacks), worker_index)
+            measure = partial(self._measure, CheckedCallbacks(spec.callbacks), worker_index) if spec.callbacks else None
+            self._monitor = EpisodeMonitor(
+                envs, self._recorder, sender, measure, spec.pool_name, spec.max_episode_steps
+            )
             self._policies = {
-                policy: BatchPolicy(module_spec, spec.framework, training=policy in spec.learners)
+                policy: BatchPolicy(module_spec, spec.framework, training=policy in spec.trained)
                 for policy, module_spec in spec.module_specs.items()
             }
             self._sampler: Sampler
             if isinstance(envs, MultiAgentEnvs):
-                assigner = CheckedMapping(spec.mapping, spec.module_specs, envs, worker_index)
-                self._sampler = MultiAgentSampler(name, envs, self._policies, self._monitor, spec.kind, assigner)
+                mapping = CheckedMapping(spec.policy_mapping, spec.module_specs, envs, worker_index)
+                self._sampler = MultiAgentSampler(
+                    name, envs, self._policies, self._monitor, spec.fragment_kind, mapping
+                )
             else:
-                self._sampler = SingleAgentSampler(name, envs, self._policies[DEFAULT_POLICY], self._monitor, spec.kind)
+                self._sampler = SingleAgentSampler(
+                    name, envs, self._policies[DEFAULT_POLICY], self._monitor, spec.fragment_kind
+                )
             if spec.training:
                 self._begin(iteration, worker.restarts)
             self._closing = closing.pop_all()
@@ -132,7 +142,7 @@ class EnvRunner:
         pass
 
     def sample(self, length: int, weights: dict[str, Weights] | None) -> Rollout:
-        """`length` steps of every env. Without `weights`, the fragment carries on from the last one."""
+        """Take `length` steps in every env. Without `weights`, the fragment carries on from the last one."""
         began, _ = time.perf_counter(), self._sampler.in_envs.lap()
         if self._interrupted:  # an earlier call ended in the middle of a step
             self._sampler.reset(self._rng.integers(2**31, size=self._envs.size).tolist())
@@ -140,19 +150,21 @@ class EnvRunner:
             self._load(weights)
             self._sampler.start_sequences()
         now = time.monotonic()
-        if self._unproved:
-            self._recorded_at, self._unproved = now, False
+        if self._just_restarted:
+            self._recorded_at, self._just_restarted = now, False
         elif self._records and not self._monitor.busy and now - self._recorded_at >= self._spec.record_interval_s:
             self._recorded_at = now
-            for episode in range(self._spec.settings.record_episodes):
+            for episode in range(self._spec.record_episodes):
                 self._monitor.request_video(0, episode)
-        self._interrupted, self._reports = True, self._reports + 1
+        self._interrupted, self._rollouts = True, self._rollouts + 1
         with one_thread(self._policies.values()):
             fragments, episodes, env_steps = self._sampler.sample(length, self._rng)
-            fragments = {name: self._spec.kind.finished(each, self._policies[name]) for name, each in fragments.items()}
+            fragments = {
+                name: self._spec.fragment_kind.finished(each, self._policies[name]) for name, each in fragments.items()
+            }
         self._interrupted, env_s = False, self._sampler.in_envs.lap()
         acting_s = time.perf_counter() - began - env_s
-        return Rollout(episodes, self._recorder.collect(), fragments, env_steps, self._reports, env_s, acting_s)
+        return Rollout(episodes, self._recorder.collect(), fragments, env_steps, self._rollouts, env_s, acting_s)
 
     def evaluate(self, numbers: Sequence[int], recorded: Collection[int], weights: dict[str, Weights]) -> Rollout:
         """Play the round's episodes with these numbers, and record those that are to be `recorded`.
@@ -161,15 +173,13 @@ class EnvRunner:
         """
         self._load(weights)
         spec, iteration, episodes = self._spec, self._monitor.weights_iteration, []
-        rng = (
-            generator(spec.seed, SeedStream.EVALUATION_NOISE, iteration, self._index) if spec.settings.explore else None
-        )
+        rng = generator(spec.seed, SeedStream.EVALUATION_NOISE, iteration, self._index) if spec.explore else None
         for start in range(0, len(numbers), self._envs.size):
-            wave = numbers[start : start + self._envs.size]
-            for index, number in enumerate(wave):
+            group = numbers[start : start + self._envs.size]
+            for index, number in enumerate(group):
                 if number in recorded:
                     self._monitor.request_video(index, number)
-            seeds = [derive(spec.seed, SeedStream.EVALUATION_ENVS, iteration, number) for number in wave]
+            seeds = [derive(spec.seed, SeedStream.EVALUATION_ENVS, iteration, number) for number in group]
             with one_thread(self._policies.values()):
                 episodes += self._sampler.play(seeds, spec.max_episode_steps, rng)
         return Rollout(episodes, self._recorder.collect(), {})
@@ -183,17 +193,19 @@ class EnvRunner:
     def close(self) -> None:
         self._closing.close()
 
-    def _begin(self, iteration: int, life: int) -> None:
+    def _begin(self, iteration: int, restarts: int) -> None:
         """Seeds depend on an env's index in the whole run, and are new after a resume or a replacement."""
-        seed, size, again = self._spec.seed, self._envs.size, [life] * (life > 0)
+        seed, size, again = self._spec.seed, self._envs.size, [restarts] * (restarts > 0)
         self._rng = generator(seed, SeedStream.TRAINING_NOISE, iteration, self._index, *again)
-        places = range(self._index * size, (self._index + 1) * size)
-        self._sampler.reset([derive(seed, SeedStream.TRAINING_ENVS, iteration, place, *again) for place in places])
+        indices = range(self._index * size, (self._index + 1) * size)
+        self._sampler.reset([derive(seed, SeedStream.TRAINING_ENVS, iteration, index, *again) for index in indices])
 
-    def _measure(self, hooks: CheckedCallbacks, worker_index: int, index: int, episode: Episode) -> dict[str, float]:
+    def _measure(
+        self, callbacks: CheckedCallbacks, worker_index: int, index: int, episode: Episode
+    ) -> dict[str, float]:
         env, info = self._envs.ending(index)
         facts = episode.total_return, episode.length, deepcopy(episode.policy_returns)
-        return hooks.episode_metrics(EndedEpisode(*facts, info, env, not self._spec.training, worker_index, index))
+        return callbacks.episode_metrics(EndedEpisode(*facts, info, env, not self._spec.training, worker_index, index))
 
     def _load(self, weights: dict[str, Weights]) -> None:
         for name, policy in self._policies.items():

@@ -11,9 +11,9 @@ from ray_rl.modules.acting import BatchPolicy
 
 
 class FragmentKind(Enum):
-    SYNCHRONOUS = auto()  # by the weights that acted, so the runner's values stand
-    ASYNCHRONOUS = auto()  # by newer weights, which value the steps and their successors again
-    REPLAY = auto()
+    SYNCHRONOUS = auto()  # learned from by the weights that acted, so the runner computes every value
+    ASYNCHRONOUS = auto()  # learned from by newer weights, so the learner computes the values again
+    REPLAY = auto()  # needs neither values nor log-probabilities
 
     @property
     def outputs(self) -> dict[str, str]:
@@ -25,7 +25,7 @@ class FragmentKind(Enum):
         return 1 if self is FragmentKind.REPLAY else policy.module_spec.model.max_seq_len
 
     def finished(self, fragment: Fragment, policy: BatchPolicy) -> Fragment:
-        """With the columns that are worked out once for all the steps."""
+        """The fragment with `logp` and `next_value`, which are computed for all its steps at once."""
         if self is FragmentKind.REPLAY:
             return fragment
         steps, successors = fragment.steps, fragment.successors

@@ -63,7 +63,7 @@ class PolicyMapping:
 
 
 def policy_with(spaces: tuple[Any, Any], module_specs: Mapping[str, ModuleSpec]) -> str:
-    """The policy with these spaces; failing that one that fits them; failing that the first, to be refused."""
+    """The policy with these spaces, or else one that fits them, or else the first, which the caller then refuses."""
     return min(
         module_specs,
         key=lambda name: (module_specs[name].spaces != spaces, bool(space_mismatch(spaces, module_specs[name].spaces))),
@@ -71,7 +71,7 @@ def policy_with(spaces: tuple[Any, Any], module_specs: Mapping[str, ModuleSpec])
 
 
 class CheckedMapping:
-    """A runner's mapping. It checks each pairing the first time, since an env may bring agents it never listed."""
+    """A runner's policy mapping. It checks each new pairing's spaces, since an env may add agents it never listed."""
 
     def __init__(self, rule: Any, module_specs: dict[str, ModuleSpec], envs: MultiAgentEnvs, worker_index: int) -> None:
         self._mapping = None if rule is None else PolicyMapping(rule, list(module_specs))

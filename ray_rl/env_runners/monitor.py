@@ -1,4 +1,4 @@
-"""Tells the onlookers what the envs are doing: the recorder, the live window, the callbacks and the actor's pulse."""
+"""Passes the envs' progress on to the recorder, the live window, the callbacks and the actor's heartbeat."""
 
 import logging
 from collections import deque
@@ -12,18 +12,21 @@ from ray_rl.envs.single_agent import Envs
 from ray_rl.video.recorder import Recorder
 from ray_rl.video.sender import FrameSender
 
-SHOWN_ENV = 0
+SHOWN_ENV = 0  # the env that a live window shows
+Measure = Callable[[int, Episode], dict[str, float]]  # the custom metrics of an env's episode, as it ends
 
 
 class EpisodeMonitor:
-    """The lanes report every episode's beginning, steps and end. Only episodes that were cued cost anything."""
+    """A sampler reports every episode's start, steps and end. Only episodes that are recorded cost anything."""
 
-    def __init__(self, envs: Envs, recorder: Recorder, sender: FrameSender | None, pool: str, max_steps: int) -> None:
-        self._envs, self._recorder, self._sender, self._pool, self._max_steps = envs, recorder, sender, pool, max_steps
-        self._requested: dict[int, deque[int]] = {}
+    def __init__(
+        self, envs: Envs, recorder: Recorder, sender: FrameSender | None, measure: Measure | None, pool: str, limit: int
+    ) -> None:
+        self._envs, self._recorder, self._sender, self._measure = envs, recorder, sender, measure
+        self._pool, self._max_steps = pool, limit
+        self._requested: dict[int, deque[int]] = {}  # by env, the numbers of the episodes to record
         self._steps: dict[int, int] = {}
         self._showing = False
-        self.measure: Callable[[int, Episode], dict[str, float]] | None = None  # an env's episode, as it ends
         self.weights_iteration = 0
 
     @property
@@ -39,7 +42,7 @@ class EpisodeMonitor:
         self._requested.setdefault(index, deque()).append(episode)
 
     def began(self, index: int) -> None:
-        self._recorder.drop(index)  # a take is left only by an episode that was abandoned
+        self._recorder.drop(index)  # only an abandoned episode leaves a recording open
         if self._requested.get(index):
             label = f"{self._pool}_iteration{self.weights_iteration:06d}_episode{self._requested[index].popleft()}"
             self._steps[index] = 0
@@ -67,4 +70,4 @@ class EpisodeMonitor:
     def ended(self, index: int, episode: Episode) -> Episode:
         self._recorder.end(index, episode.total_return)
         self._showing &= index != SHOWN_ENV
-        return replace(episode, metrics=self.measure(index, episode)) if self.measure else episode
+        return replace(episode, metrics=self._measure(index, episode)) if self._measure else episode

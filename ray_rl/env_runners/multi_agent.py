@@ -1,4 +1,4 @@
-"""Multi-agent lanes. Agents take turns or act together, join and leave, and each keeps its own clock."""
+"""The multi-agent sampler. Agents take turns or act together, join and leave, and each counts its own steps."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -67,7 +67,7 @@ class MultiAgentSampler(Sampler):
                     self._begin(index)
                     self._monitor.began(index)
             # Agents that are due to act have their successor. Those still waiting for their turn stay open.
-            for group, slots, observations in self._due():
+            for group, slots, observations in self._about_to_act():
                 group.bootstrap(slots, observations)
         fragments = {name: fragment for name, group in self._groups.items() if (fragment := group.fragment())}
         return fragments, episodes, length * len(self._episodes)
@@ -82,31 +82,31 @@ class MultiAgentSampler(Sampler):
                 if not self._episodes:
                     break
         for index in list(self._episodes):
-            self._pay(index, self._envs.adapters[index].pending_rewards())
+            self._add_rewards(index, self._envs.adapters[index].pending_rewards())
             episodes[index] = self._end(index, capped=True)
         return [episodes[index] for index in range(len(seeds))]
 
     def _step(self, rng: np.random.Generator | None) -> list[int]:
-        """One step of every env that is in play. Gives those whose episodes ended."""
+        """One step of every env that is in play. Returns those whose episodes ended."""
         actions: dict[int, dict[Agent, Any]] = {
             index: dict.fromkeys(t.observations) for index, t in self._episodes.items()
         }
-        for group, slots, observations in self._due():
+        for group, slots, observations in self._about_to_act():
             for slot, action in zip(slots, group.act(slots, observations, rng), strict=True):
                 actions[slot.env][slot.agent] = action
         self._lengths[list(actions)] += 1
         with self.in_envs:
             self._envs.act(actions)
-            self._monitor.stepped()  # before an AEC env's clean-up steps take its agents off the board
+            self._monitor.stepped()  # before an AEC env's clean-up steps remove its agents
             turns = {index: self._envs.observe(index) for index in actions}
-        ended = [index for index, turn in turns.items() if self._settle(index, turn)]
+        ended = [index for index, turn in turns.items() if self._apply_turn(index, turn)]
         self._monitor.cap(self._returns)
         return ended
 
-    def _settle(self, index: int, turn: Turn) -> bool:
-        """Pay the turn's rewards and see off the agents that left. Says whether the episode is over."""
+    def _apply_turn(self, index: int, turn: Turn) -> bool:
+        """Add the turn's rewards, and close the steps of agents that left. Returns whether the episode is over."""
         episode = self._episodes[index]
-        self._pay(index, turn.rewards)
+        self._add_rewards(index, turn.rewards)
         if turn.endings or turn.over:
             endings = (turn.endings.get(agent, turn.over) for agent in episode.slots)
             leaving = [
@@ -117,14 +117,14 @@ class MultiAgentSampler(Sampler):
         episode.observations = turn.observations
         return turn.over is not None
 
-    def _pay(self, index: int, rewards: dict[Agent, Any]) -> None:
+    def _add_rewards(self, index: int, rewards: dict[Agent, Any]) -> None:
         for agent, reward in rewards.items():
             slot = self._slot(index, agent)
             slot.reward += float(reward)
             slot.total += float(reward)
         self._returns[index] += sum(rewards.values())
 
-    def _due(self) -> list[tuple[PolicyGroup, Sequence[AgentSlot], Sequence[AgentObservation]]]:
+    def _about_to_act(self) -> list[tuple[PolicyGroup, Sequence[AgentSlot], Sequence[AgentObservation]]]:
         return self._by_group(
             (self._slot(index, agent), observation)
             for index, episode in sorted(self._episodes.items())
@@ -132,7 +132,7 @@ class MultiAgentSampler(Sampler):
         )
 
     def _by_group(self, pairs: Iterable[tuple[AgentSlot, AgentObservation | Ending]]) -> list[Any]:
-        """For each team that has any: the team, its seats, and what goes with each of them."""
+        """For each policy group that has any: the group, its slots, and the item paired with each slot."""
         groups = defaultdict(list)
         for pair in pairs:
             groups[pair[0].policy].append(pair)
@@ -150,7 +150,7 @@ class MultiAgentSampler(Sampler):
         with self.in_envs:
             self._envs.reset(index, seed)
             turn = self._envs.observe(index)
-        if self._settle(index, turn):
+        if self._apply_turn(index, turn):
             raise EnvFault(index, "the episode was over as soon as it was reset")
 
     def _end(self, index: int, *, capped: bool = False) -> Episode:

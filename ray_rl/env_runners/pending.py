@@ -19,7 +19,7 @@ class _Outcome(NamedTuple):
 
 
 class PendingTransitions:
-    """A step is *open* from its action until its reward and successor are known. A lane has one open step at most.
+    """A step is *open* until its reward and successor are known. A lane has at most one open step.
 
     Rows are kept in the order they were taken. An open one stays, whole, for a later fragment.
     """
@@ -75,8 +75,8 @@ class PendingTransitions:
         return Fragment(by_lane(steps, times, lanes, lane_count), tree.select(state, starts), successors)
 
     def _successor_table(self, rows: Tree) -> tuple[np.ndarray, Tree]:
-        """Besides those noted: a lane's open step follows its last closed one, and where an env gave no final
-        observation, the truncated step stands in for its own successor."""
+        """Each row's `successor_row`, and the successors. Besides those given to `follow`, a lane's open step is the
+        successor of its last closed one, and a truncated step with no final observation is its own."""
         closed = {row: outcome for row, outcome in enumerate(self._outcomes) if outcome}
         last = {self._lanes[row]: row for row in closed}
         going = {lane: row for lane, row in last.items() if not (closed[row].terminated or closed[row].truncated)}

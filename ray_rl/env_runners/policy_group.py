@@ -1,4 +1,4 @@
-"""The agents, across a runner's envs, that use one policy. They act in one batch, each on its own clock."""
+"""The agents, across a runner's envs, that use one policy. They act in one batch."""
 
 import heapq
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class AgentSlot:
     agent: Agent
     policy: str
     lane: int | None = None  # held from its first action until it leaves
-    reward: float = 0.0  # since its last action. What comes before its first is paid with that one
+    reward: float = 0.0  # since its last action. Reward before its first action counts for that action
     total: float = 0.0
 
 
@@ -43,12 +43,12 @@ class PolicyGroup:
     def act(
         self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation], rng: np.random.Generator | None
     ) -> Sequence[Any]:
-        """The env's form of an action for each seat. Acting closes each seat's previous step and opens the next."""
+        """An action for each slot, as the env takes it. Acting closes each slot's previous step and opens the next."""
         first = np.array([slot.lane is None for slot in slots])
         lanes = [self._take_lane(slot) if slot.lane is None else slot.lane for slot in slots]
         if first.any():
             self._memory.forget(np.array(lanes)[first])
-        obs, previous, state = self._situation(slots, observations, lanes, first)
+        obs, previous, state = self._inputs(slots, observations, lanes, first)
         outputs, after = self._policy.forward(obs, previous, state)
         action = self._policy.choose(outputs, rng)
         tree.assign(self._memory.state, lanes, after)
@@ -96,7 +96,7 @@ class PolicyGroup:
         if not (pending and waiting):
             return
         slots, observations, lanes = zip(*waiting, strict=True)
-        obs, previous, state = self._situation(slots, observations, list(lanes))
+        obs, previous, state = self._inputs(slots, observations, list(lanes))
         pending.follow(lanes, {"inputs": {"obs": obs, **previous}, "state": state})
         for slot, lane in zip(slots, lanes, strict=True):
             pending.close(lane, slot.reward, truncated=truncated)
@@ -108,14 +108,14 @@ class PolicyGroup:
     def fragment(self) -> Fragment | None:
         return self._pending.fragment(self._lane_count) if self._pending else None
 
-    def _situation(
+    def _inputs(
         self,
         slots: Sequence[AgentSlot],
         observations: Sequence[AgentObservation],
         lanes: list[int],
         first: np.ndarray | None = None,
     ) -> tuple[Columns, Columns, Tree]:
-        """Everything that these seats' next outputs depend on. `first` is given when they are about to act."""
+        """The inputs and the state of these slots' next step. `first` is given when they are about to act."""
         try:
             obs = self._module_spec.observations.stack([p.obs for p in observations], [p.mask for p in observations])
             if first is not None:

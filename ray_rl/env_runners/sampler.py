@@ -1,4 +1,4 @@
-"""What the two kinds of lanes, single-agent and multi-agent, have in common."""
+"""What the single-agent and the multi-agent sampler have in common."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -12,15 +12,17 @@ from ray_rl.core.timers import Stopwatch
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.monitor import EpisodeMonitor
 
-Sample = tuple[dict[str, Fragment], list[Episode], int]  # by policy; the episodes that ended; the env steps taken
+Sample = tuple[dict[str, Fragment], list[Episode], int]  # fragments by policy, ended episodes, env steps taken
 
 
 class Sampler(ABC):
+    """Steps a runner's envs with its policies."""
+
     def __init__(self, name: str, size: int, monitor: EpisodeMonitor, kind: FragmentKind) -> None:
         self._name, self._monitor, self._kind = name, monitor, kind
         self._lengths = np.zeros(size, np.int64)  # of each env's episode so far
         self._unannounced = 0
-        self.in_envs = Stopwatch()  # stepping, resetting and recording them
+        self.in_envs = Stopwatch()  # time spent stepping, resetting and recording envs
 
     @abstractmethod
     def reset(self, seeds: Sequence[int]) -> None:
@@ -39,13 +41,14 @@ class Sampler(ABC):
         """One whole episode for each seed, side by side. Without `rng` the actions are the likeliest."""
 
     def _announce(self) -> None:
-        """Tell the watcher of the episodes that `reset` began, now that it has had the chance to be cued."""
+        """Tell the monitor of the episodes that `reset` began. It is put off so that videos can be requested."""
         for index in range(self._unannounced):
             self._monitor.began(index)
         self._unannounced = 0
 
     @contextmanager
     def _locating_faults(self) -> Iterator[None]:
+        """Turn an `EnvFault` into an error that names the runner, the env and the step."""
         try:
             yield
         except EnvFault as fault:

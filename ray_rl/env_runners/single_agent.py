@@ -1,4 +1,4 @@
-"""Single-agent lanes. Every env acts on every step, so a fragment is filled a whole row at a time."""
+"""The single-agent sampler. Every env acts on every step, so a fragment is filled a whole row at a time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -80,8 +80,8 @@ class SingleAgentSampler(Sampler):
                 if t == length - 1 or truncated.any():
                     followed = (steps["valid"][t] if t == length - 1 else truncated) & ~terminated
                     steps["successor_row"][t, followed] = 0
-                    situation = {"inputs": {"obs": self._obs, **memory.previous}, "state": memory.state}
-                    successors.append(tree.select(situation, followed))
+                    successor = {"inputs": {"obs": self._obs, **memory.previous}, "state": memory.state}
+                    successors.append(tree.select(successor, followed))
                 if ended.any():
                     indices = np.flatnonzero(ended)
                     episodes += [self._end(index) for index in indices.tolist()]
@@ -157,7 +157,7 @@ class SingleAgentSampler(Sampler):
         for index in indices.tolist():
             self._monitor.began(index)
 
-    def _empty_steps(self, length: int, lanes: int) -> dict[str, Any]:
+    def _empty_steps(self, length: int, lanes: int) -> Tree:
         def column(dtype: type, *shape: int) -> np.ndarray:
             return np.zeros((length, lanes, *shape), dtype)
 

@@ -1,139 +1,124 @@
-"""The learner: one policy's weights and optimiser, and the update that every algorithm shares."""
+"""The gradient step that every algorithm shares: loss, gradient, clipping, Adam and the target network."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.algorithms.base import Algorithm
-from ray_rl.algorithms.update import Batch, Update
-from ray_rl.backends import NUMPY, Backend
-from ray_rl.core import tree
+from ray_rl.algorithms.update import Update
+from ray_rl.backends.base import Array, Backend, adam_constants
+from ray_rl.core import heartbeat, tree
+from ray_rl.core.batch import Batch
 from ray_rl.core.errors import ConfigError, LearningError
+from ray_rl.core.result import Metrics
 from ray_rl.core.tree import Tree
-from ray_rl.core.weights import EXPLORATION, LOSS_WEIGHTS, Weights
-from ray_rl.learners.optimiser import Due, Flat, Layout, Optimiser, OptimiserState
-from ray_rl.learners.schedules import value_at
-from ray_rl.modules.module_spec import ModuleSpec
-from ray_rl.modules.network import Network, check_arrays
-from ray_rl.modules.normaliser import Normaliser
+from ray_rl.learners.spec import LearnerSpec
+from ray_rl.learners.state import MOMENTS, Flat, OptimiserState, TrainablePolicy
 from ray_rl.modules.spec import Checker, Spec
-from ray_rl.storage.checkpoint import PolicyState
 
-DEFAULT_LR, DEFAULT_IMAGE_LR = 1e-3, 2.5e-4
-# In weights times batch steps. With less than the first for it to do, another thread costs more than it gives; below
-# the second, call overhead outweighs arithmetic.
-_WORTH_A_THREAD, _WORTH_FUSING = 2e7, 1e8
+# An update's work is its weights times its batch's steps.
+_WORK_FOR_A_THREAD = 2e7  # with less than this to do, another thread costs more than it saves
+_SMALL_WORK = 1e8  # below this, call overhead outweighs arithmetic
 _NUMBER, _TD_ERROR = Spec(""), Spec("t b")
 
-Metrics = dict[str, float]
+
+class _StepOptions(NamedTuple):
+    """The Python values that a gradient step depends on. A backend compiles the step once for each set of them."""
+
+    coefficient_names: tuple[str, ...]
+    groups: tuple[str, ...]  # the parameter groups that learn
+    tau: float | None  # how far the target network moves, if it does
 
 
-class PolicyLearner:
-    """`batch_size` is the agent steps in one update. Subclasses turn what the flow brings into such batches."""
+class PolicyLearner(TrainablePolicy):
+    """Updates one policy. Its subclasses make the batches: `OnPolicyLearner` and `ReplayLearner`."""
 
-    def __init__(self, module_spec: ModuleSpec, algorithm: Algorithm, ops: Backend, seed: int, batch_size: int) -> None:
-        self._algorithm, self._settings, self._ops = algorithm, algorithm.settings, ops
-        self.network = Network(module_spec, ops, seed)
-        initial = self.network.init_weights()
-        self.network.dry_run(initial)
-        if not module_spec.native:  # so it must also run where runners and loaded policies act
-            Network(module_spec, NUMPY).dry_run(initial)
-        self._stored_module_spec = module_spec.to_json()
-
-        initial |= tree.flatten({LOSS_WEIGHTS: algorithm.init_weights()})
-        self._layout, self._checker = Layout(initial, algorithm.rates), Checker(type(algorithm).__name__)
-        has_images = module_spec.observations.has_images
-        work = math.inf if has_images else self._layout.size * batch_size
-        small = work < _WORTH_FUSING and not module_spec.native
-        pure = module_spec.built_in and type(algorithm) in ALGORITHMS.values()
-        self._optimiser = Optimiser(ops, algorithm, self.loss, small=small, pure=pure)
-        self._state = self._optimiser.initial(self._layout.pack(initial))
-        self._normalise = Normaliser.initial(module_spec)
-        self._useful_threads = None if has_images else 1 + int(work // _WORTH_A_THREAD)
-        self.most_threads: int | None = None
-
-        lr = (DEFAULT_IMAGE_LR if has_images else DEFAULT_LR) if self._settings.lr is None else self._settings.lr
-        given = {name: getattr(self._settings, name) for name in (*algorithm.rates.values(), *algorithm.scheduled)}
-        self._schedules = {name: lr if schedule is None else schedule for name, schedule in given.items()}
-
-    def blank_report(self, env_steps: int) -> Metrics:
-        """What an update reports, with NaN for whatever only an update can measure."""
-        counts = {"num_optimizer_steps_lifetime": self._state.steps}
-        if self._optimiser.target_update:
-            counts["num_target_updates_lifetime"] = self._state.target_moves
-        return dict.fromkeys([*self._algorithm.reports, "grad_norm"], np.nan) | self._coefficients(env_steps) | counts
+    def __init__(self, spec: LearnerSpec, algorithm: Algorithm, ops: Backend) -> None:
+        super().__init__(spec, algorithm, ops)
+        has_images = spec.module_spec.observations.has_images
+        work = math.inf if has_images else self._layout.size * spec.batch_size
+        small = work < _SMALL_WORK and not spec.module_spec.native
+        pure = spec.module_spec.built_in and type(algorithm) in ALGORITHMS.values()
+        self._run_steps = ops.loop(self._gradient_step, small=small, pure=pure)
+        self._metric_names: dict[tuple[str, ...], list[str]] = {}  # by the groups that learn
+        self._checker = Checker(type(algorithm).__name__)
+        self._useful_threads = None if has_images else 1 + int(work // _WORK_FOR_A_THREAD)
+        self.max_threads: int | None = None
 
     def update(self, batches: Iterable[Batch], env_steps: int) -> tuple[Metrics, list[np.ndarray]]:
-        """One optimiser step for each batch. If any goes wrong, or is interrupted, none of them is kept.
+        """Take one gradient step for each batch. If any fails, or is interrupted, none of them is kept.
 
-        Gives the means of what they measured, and each batch's TD errors if the loss has any.
+        Returns the steps' mean metrics, and each batch's TD errors if the loss has any.
         """
-        ops, values, columns = self._ops, self._coefficients(env_steps), defaultdict(list)
+        algorithm, before = self._algorithm, self._state
+        coefficients = self._spec.coefficients(algorithm, env_steps)
+        values = np.array([*coefficients.values()], np.float32)
+        group_steps, taken = dict(before.group_steps), []
+
+        def steps() -> Iterator[tuple[Tree, _StepOptions]]:
+            every, tau = self._target_update or (1, None)
+            for number, batch in enumerate(batches, before.steps + 1):
+                heartbeat.beat()
+                groups = algorithm.groups_to_update(number)
+                group_steps.update({group: group_steps[group] + 1 for group in groups})
+                adam = [adam_constants(coefficients[algorithm.learning_rates[g]], group_steps[g]) for g in groups]
+                taken.append(_StepOptions(tuple(coefficients), groups, None if number % every else tau))
+                yield (batch, values, np.array(adam, np.float32)), taken[-1]
+
         with self._threads():
-            state, steps = self._optimiser.run(self._state, batches, values)
-        for measured in steps:
-            for name, value in measured.terms.items():
+            vectors, outputs = self._run_steps(before.vectors, steps())
+        columns = defaultdict(list)
+        for options, (row, _) in zip(taken, outputs, strict=True):
+            for name, value in zip(self._metric_names[options.groups], row.tolist(), strict=True):
                 columns[name].append(value)
-        report = {name: sum(column) / len(column) for name, column in columns.items()}
-        broken = [name for name, value in report.items() if not math.isfinite(value)]
-        if broken or not all(np.isfinite(ops.to_numpy(flat)).all() for flat in state.vectors["weights"].values()):
-            raise LearningError(
-                f"an update made {', '.join(broken) or 'the weights'} NaN or infinite, and was dropped. "
-                "Try a lower lr, observation_filter: MeanStdFilter, or smaller rewards."
-            )
-        self._state, self._algorithm.adapted = state, self._algorithm.adapt(report)
-        errors = [error for measured in steps for error in measured.td_errors]
-        return self.blank_report(env_steps) | report | values, errors
+        metrics = {name: sum(column) / len(column) for name, column in columns.items()}
+        self._require_finite(metrics, vectors["weights"])
 
-    def weights(self, iteration: int, env_steps: int = 0) -> Weights:
-        """What runners need."""
-        arrays = self._arrays(["weights"], env_steps)
-        names = Weights(arrays, iteration).group("weights")
-        unused = {f"weights/{name}" for name in names if not self.network.acts_with(name)}
-        return Weights({name: array for name, array in arrays.items() if name not in unused}, iteration)
+        target_updates = before.target_updates + sum(options.tau is not None for options in taken)
+        self._state = OptimiserState(vectors, group_steps, before.steps + len(taken), target_updates)
+        algorithm.adapted = algorithm.adapt(metrics)
+        td_errors = [error for _, errors in outputs for error in errors]
+        return self.blank_metrics(env_steps) | metrics | coefficients, td_errors
 
-    def get_state(self, env_steps: int = 0) -> PolicyState:
-        learner = {
-            "optimizer_steps": self._state.steps,
-            "part_steps": self._state.part_steps,
-            "target_moves": self._state.target_moves,
-            "meaning": self._algorithm.meaning(recurrent=self.network.recurrent),
-            "adapted": self._algorithm.adapted,
-            "adapted_from": {name: getattr(self._settings, name) for name in self._algorithm.adapted},
-        }
-        return PolicyState(self._stored_module_spec, learner, self._arrays(self._state.vectors, env_steps))
+    def _gradient_step(self, vectors: dict[str, Flat], arrays: Tree, options: _StepOptions) -> tuple[Tree, Tree]:
+        """One step, as a pure function that the backend may compile: the new vectors, and what was measured."""
+        ops, limit, (batch, values, adam) = self._ops, self._spec.grad_clip, arrays
+        coefficients = {name: values[number] for number, name in enumerate(options.coefficient_names)}
 
-    def set_state(self, state: PolicyState) -> None:
-        """Settings are not state: the rate and every other coefficient stay the ones this learner was given."""
-        check_arrays(self._arrays(self._state.vectors, 0), state.arrays)
-        stored, learner = Weights(state.arrays, 0), state.learner
-        for name, value in self._algorithm.meaning(recurrent=self.network.recurrent).items():
-            if (before := learner.get("meaning", {}).get(name, value)) != value:
-                raise ConfigError(f"{name} is {value}, but the checkpoint was trained with {before}.", name)
-        vectors = {key: self._layout.pack(stored.group(key)) for key in self._state.vectors}
-        steps = learner["optimizer_steps"]
-        part_steps = learner.get("part_steps") or dict.fromkeys(self._state.part_steps, steps)  # format 1 had one part
-        self._state = OptimiserState(
-            tree.apply(self._ops.asarray, vectors), part_steps, steps, learner.get("target_moves", 0)
-        )
-        self.network.load_buffers(stored)
-        self._normalise = Normaliser(stored.group("statistics"))
-        self._algorithm.adapted = self._algorithm.adapted | {
-            name: value
-            for name, value in learner["adapted"].items()
-            if learner["adapted_from"][name] == getattr(self._settings, name, None)
-        }
+        def loss(weights: Flat) -> tuple[Array, Tree]:
+            target = vectors.get("target", {})
+            terms = self.loss(vectors["weights"] | weights, target, batch, coefficients, options.groups)
+            return terms["total_loss"], terms
 
-    def loss(self, weights: Flat, target: Flat, batch: Batch, coefficients: Tree, due: Due) -> Tree:
-        """The algorithm's terms, checked."""
-        burn_in = self._settings.burn_in_len if "next_time" in batch else 0
+        gradients, terms = ops.gradient(loss, {group: vectors["weights"][group] for group in options.groups})
+        squares = tree.apply(ops.square_sum, gradients)
+        after = {key: dict(flat) for key, flat in vectors.items()}
+        weights, m, v = (after[key] for key in ("weights", *MOMENTS))
+        for number, (group, gradient) in enumerate(gradients.items()):
+            if limit is not None:
+                gradient = gradient * (limit / ops.maximum(ops.sqrt(squares[group]), limit))
+            weights[group], m[group], v[group] = ops.adam(weights[group], gradient, m[group], v[group], adam[number])
+        if options.tau == 1:
+            after["target"] = weights
+        elif options.tau is not None:
+            after["target"] = tree.apply(partial(ops.lerp, share=options.tau), after["target"], weights)
+
+        terms["grad_norm"] = ops.sqrt(sum(squares.values()))
+        td_errors = (terms.pop("td_error"),) if "td_error" in terms else ()
+        self._metric_names[options.groups] = list(terms)
+        return after, (ops.stack(list(terms.values())), td_errors)
+
+    def loss(self, weights: Flat, target: Flat, batch: Tree, coefficients: Tree, groups: tuple[str, ...]) -> Tree:
+        """What the algorithm's `loss` returns, checked."""
+        burn_in = self._spec.burn_in if "next_time" in batch else 0
         networks = self.network, self._nested(weights), self._nested(target)
-        terms = self._algorithm.loss(Update(*networks, batch, coefficients, due=due, burn_in=burn_in))
+        terms = self._algorithm.loss(Update(*networks, batch, coefficients, groups=groups, burn_in=burn_in))
         name, reports = type(self._algorithm).__name__, self._algorithm.reports
         if not isinstance(terms, dict) or "total_loss" not in terms:
             raise ConfigError(f"{name}.loss should return a dict that has 'total_loss'.", "algorithm")
@@ -144,20 +129,16 @@ class PolicyLearner:
         self._checker.check("loss", specs, terms, t=steps, b=width)
         return terms
 
+    def _prepared(self, batch: Tree, rng: np.random.Generator) -> Batch:
+        return batch | self._algorithm.prepare(batch, self._spec.module_spec.actions, rng)
+
+    def _require_finite(self, metrics: Metrics, weights: Flat) -> None:
+        broken = [name for name, value in metrics.items() if not math.isfinite(value)]
+        if broken or not all(np.isfinite(self._ops.to_numpy(vector)).all() for vector in weights.values()):
+            raise LearningError(
+                f"an update made {', '.join(broken) or 'the weights'} NaN or infinite, and was dropped. "
+                "Try a lower lr, observation_filter: MeanStdFilter, or smaller rewards."
+            )
+
     def _threads(self) -> AbstractContextManager[Any]:
-        return self._ops.threads(min(filter(None, (self._useful_threads, self.most_threads)), default=None))
-
-    def _nested(self, flat: Flat) -> Tree:
-        return tree.unflatten(self._layout.unpack(self._ops, flat))
-
-    def _coefficients(self, env_steps: int) -> dict[str, float]:
-        values = {name: value_at(schedule, env_steps) for name, schedule in self._schedules.items()}
-        return values | self._algorithm.adapted
-
-    def _arrays(self, keys: Iterable[str], env_steps: int) -> dict[str, Any]:
-        groups: Tree = {
-            key: self._layout.unpack(NUMPY, tree.apply(self._ops.to_numpy, self._state.vectors[key])) for key in keys
-        }
-        if self._algorithm.exploration:
-            groups[EXPLORATION] = np.array(value_at(self._schedules[self._algorithm.exploration], env_steps))
-        return tree.flatten(groups | {"buffers": self.network.buffers(), "statistics": self._normalise.statistics})
+        return self._ops.threads(min(filter(None, (self._useful_threads, self.max_threads)), default=None))

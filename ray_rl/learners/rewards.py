@@ -12,20 +12,20 @@ from ray_rl.core.fragment import Fragment
 class RewardScale:
     """The root mean square of the running discounted return, over the whole run.
 
-    Rewards divided by it give values of order 1 in any env. The usual standard deviation would be 0, and the rewards
-    huge, wherever the return hardly varies.
+    Rewards divided by it give values of order 1 in any env. The standard deviation, which other libraries use,
+    is near 0 wherever the return hardly varies, and would make the rewards huge.
     """
 
     count: float = 0.0
     mean_square: float = 0.0
-    running: dict[int, np.ndarray] = field(default_factory=dict)  # each runner's lanes, carried between batches
+    running: dict[int, np.ndarray] = field(default_factory=dict)  # by runner: each lane's discounted return so far
 
     @property
     def value(self) -> float:
         return float(np.sqrt(self.mean_square)) or 1.0
 
     def updated(self, fragments: Mapping[int, Fragment], gamma: float) -> "RewardScale":
-        """`fragments` are by runner, in order."""
+        """The scale once each runner's fragment has been counted."""
         count, total, carried = self.count, self.mean_square * self.count, dict(self.running)
         for runner, fragment in fragments.items():
             valid = fragment.steps["valid"]

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ray_rl.algorithms.returns import n_step_returns
-from ray_rl.algorithms.update import Batch
 from ray_rl.core import tree
+from ray_rl.core.batch import Batch
 from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.core.fragment import Fragment
 from ray_rl.core.tree import Tree
@@ -20,14 +21,14 @@ _SCAN = 1 << 16  # rows looked over at a time
 
 @dataclass(frozen=True)
 class BufferSpec:
-    blank: Tree  # one row
+    blank: Tree  # one row of zeros, which gives the columns' shapes
     capacity: int
     width: int  # sequences in a batch
     length: int  # steps trained on in each; 1 without memory
     burn_in: int
     n_step: int
     gamma: float
-    alpha: float  # 0 draws evenly
+    alpha: float  # the power of priorities; 0 draws uniformly
     epsilon: float
     compress: bool
 
@@ -58,9 +59,11 @@ class BufferSpec:
 
 
 class ReplayBuffer:
-    """What is drawn is a window of consecutive rows, named by its oldest: the burn-in, the steps to train on, and their
-    successors. It runs straight through episode ends, so every step is trained on equally often. It can be drawn once
-    its first trained step has a whole n-step target, so how fragments were cut never shows in a batch.
+    """Draws *windows* of consecutive rows: the burn-in, the steps to train on, and their successors.
+
+    A window is named by its first row. It runs straight through episode ends, so every step is trained on equally
+    often. It can be drawn once its first trained step has a whole n-step target, so the cuts between fragments never
+    show in a batch.
     """
 
     def __init__(self, spec: BufferSpec) -> None:
@@ -68,7 +71,7 @@ class ReplayBuffer:
         self._chances = SumTree(spec.capacity)
         self._tails: dict[int, np.ndarray] = {}  # by runner, the id of each lane's last row, or -1
         self._waiting = np.zeros(0, np.int64)  # rows whose windows need steps that are still to come
-        self._worst_error = 1.0
+        self._max_error = 1.0
 
     @property
     def can_draw(self) -> bool:
@@ -79,7 +82,7 @@ class ReplayBuffer:
         if not len(lanes):
             return
         ring, tails = self.ring, self._tails.pop(runner, np.zeros(0, np.int64))
-        rows["error"][:] = self._worst_error
+        rows["error"][:] = self._max_error
         self._chances.set((ring.end + np.arange(len(lanes))) % ring.capacity, 0.0)
         ids = ring.append(rows)
 
@@ -95,7 +98,7 @@ class ReplayBuffer:
             raise self.spec.too_small("the agents in play")
 
     def cut(self, runner: int) -> None:
-        """The runner's next fragment does not carry on from its last, so the windows that wait for that never will."""
+        """Drop the windows that wait for this runner's next steps, because its next fragment does not continue them."""
         waiting = self._waiting[self._waiting >= self.ring.oldest]
         ends = self.ring.follow(waiting, self.spec.window)[-1]
         self._waiting = waiting[~np.isin(ends, self._tails.pop(runner, ()))]
@@ -108,7 +111,7 @@ class ReplayBuffer:
         importance = ((chances / chances.min(1, keepdims=True)) ** -beta).astype(np.float32)
         path = ring.follow(ring.ids_at(slots), spec.window)
         targets = self._targets(path[spec.burn_in :])
-        batches = []
+        batches: list[Any] = []
         for number in range(count):
             these = np.s_[:, number * spec.width : (number + 1) * spec.width]
             rows, batch = path[these], {name: np.ascontiguousarray(column[these]) for name, column in targets.items()}
@@ -122,10 +125,10 @@ class ReplayBuffer:
         return path[0].reshape(count, spec.width), batches
 
     def prioritise(self, ids: np.ndarray, errors: np.ndarray) -> None:
-        """Rows that have been overwritten since they were drawn are passed over."""
+        """Set the priorities of drawn windows, except those that have been overwritten since."""
         current = ids >= self.ring.oldest
         self.ring.put("error", ids[current], errors[current])
-        self._worst_error = max(self._worst_error, float(errors.max()))
+        self._max_error = max(self._max_error, float(errors.max()))
         self._enable(ids[current])
 
     def export(self, start: int, stop: int) -> dict[str, np.ndarray]:
@@ -134,7 +137,7 @@ class ReplayBuffer:
         return tree.flatten({name: self.ring.get(name, ids) for name in self.spec.blank})
 
     def load(self, rows: dict[str, np.ndarray]) -> None:
-        """Append what `export` gave. `loaded` must follow the last of them."""
+        """Append rows that `export` returned. Call `loaded` after the last of them."""
         layouts = [
             {name: (array.shape[skip:], array.dtype) for name, array in side.items()}
             for side, skip in ((rows, 1), (tree.flatten(self.spec.blank), 0))
@@ -142,7 +145,7 @@ class ReplayBuffer:
         if layouts[0] != layouts[1]:
             raise CheckpointError("the checkpoint's replay does not fit this run's observations, actions and model.")
         self.ring.append(tree.rebuilt(self.spec.blank, [rows[name] for name in layouts[1]]))
-        self._worst_error = max(self._worst_error, float(rows["error"].max()))
+        self._max_error = max(self._max_error, float(rows["error"].max()))
 
     def loaded(self) -> None:
         for ids in self._all_ids():
@@ -155,7 +158,7 @@ class ReplayBuffer:
             yield np.arange(start, min(start + _SCAN, self.ring.end))
 
     def _admit(self, ids: np.ndarray) -> np.ndarray:
-        """Let those of these windows that are ready be drawn. Gives those that may yet become so."""
+        """Make the ready windows among these drawable. Returns those that may still become ready."""
         spec, ids = self.spec, ids[ids >= self.ring.oldest]
         path = self.ring.follow(ids, spec.burn_in + 1 + spec.n_step)
         reached = path[spec.burn_in] != path[spec.burn_in - 1] if spec.burn_in else np.ones(len(ids), bool)

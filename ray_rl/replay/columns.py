@@ -21,7 +21,7 @@ class Column:
         return self._rows.take(slots, 0)
 
     def bytes_in(self, rows: int) -> int:
-        """What it holds, when its first `rows` are filled."""
+        """The bytes that it holds when its first `rows` are filled."""
         return self._rows[:rows].nbytes
 
 

@@ -30,7 +30,7 @@ def compressible(row: Tree) -> list[np.ndarray]:
 def rows_of(fragment: Fragment, blank: Tree) -> tuple[dict[str, Tree], np.ndarray]:
     """The fragment's rows, lane after lane and linked within each, and the lane of each."""
     lane, time = np.nonzero(fragment.steps["valid"].T)
-    steps = tree.select({key: fragment.steps[key] for key in (*_STEP, "state_row", "successor_row")}, (time, lane))
+    steps = tree.select(fragment.steps, (time, lane))
     has_final = steps["truncated"] & ~steps["terminated"]
     places = np.arange(len(lane)) + has_final.cumsum() - has_final
     lanes = np.repeat(lane, 1 + has_final)
@@ -53,7 +53,7 @@ class Ring:
         packed = {id(array) for array in compressible(blank)} if compress else set()
         self.capacity = capacity
         self.columns = tree.apply(lambda x: (CompressedColumn if id(x) in packed else Column)(capacity, x), blank)
-        self.oldest = self.end = 0  # the ids that are in it
+        self.oldest = self.end = 0  # it holds the ids from `oldest` up to `end`
 
     @property
     def size(self) -> int:
@@ -64,7 +64,7 @@ class Ring:
         return sum(column.bytes_in(self.size) for column in tree.leaves(self.columns))
 
     def append(self, rows: Tree) -> np.ndarray:
-        """Gives the rows' ids. An interruption leaves only whole rows between `oldest` and `end`."""
+        """Returns the rows' ids. An interruption leaves only whole rows between `oldest` and `end`."""
         ids = self.end + np.arange(len(rows["link"]))
         self.oldest = min(max(self.oldest, self.end + len(ids) - self.capacity), self.end)
         kept = slice(-self.capacity, None)

@@ -4,19 +4,19 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ray_rl.algorithms.update import Batch
+from ray_rl.core.batch import Batch
 from ray_rl.core.fragment import Fragment
 from ray_rl.replay.buffer import BufferSpec, ReplayBuffer
 from ray_rl.replay.memory import available_bytes
 
-Drawn = dict[str, tuple[np.ndarray, list[Batch]]]  # by policy, as `ReplayBuffer.draw` gives them
+Drawn = dict[str, tuple[np.ndarray, list[Batch]]]  # by policy, as `ReplayBuffer.draw` returns them
 
 
 class ReplayShard:
     def __init__(self, seed: int) -> None:
         self._rng = np.random.default_rng(seed)
         self._buffers: dict[str, ReplayBuffer] = {}
-        self._numbers: dict[int, int] = {}  # of each runner's last report
+        self._numbers: dict[int, int] = {}  # the number of each runner's last rollout
 
     def room(self) -> int:
         return available_bytes()

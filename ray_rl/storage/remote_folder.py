@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ray_rl.core.errors import CheckpointError
+from ray_rl.core.result import Result, VideoResult
 from ray_rl.storage.checkpoint import BEST, LATEST, Checkpoint, ReplayChunk
 from ray_rl.storage.mirror import Mirror
 from ray_rl.storage.paths import RemotePath
@@ -26,37 +27,34 @@ _BACK_OFF = 10  # times as long as a failed try took, so that a silent store cos
 class RemoteRunFolder(RunFolder):
     """While the store cannot be reached, training goes on and its files wait on the disk."""
 
-    def __init__(self, remote: RemotePath) -> None:
+    def __init__(self, remote: RemotePath, settings: dict[str, Any], iteration: int, record_env: Iterable[Any]) -> None:
         present = remote.files()
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ray_rl").expanduser()
         cache.mkdir(parents=True, exist_ok=True)
-        super().__init__(Path(tempfile.mkdtemp(prefix=f"{remote.name}-", dir=cache)))
-        self.location, self._mirror = remote, Mirror(self.path, remote)
-        self._videos = {posixpath.basename(name) for name in present if name.endswith(".mp4")}
-        self._pushed_at, self._begun, self._new_best = time.monotonic(), False, False
-        self._retry_at: float | None = None  # while the store fails
+        path = Path(tempfile.mkdtemp(prefix=f"{remote.name}-", dir=cache))
+        self._mirror, needed = Mirror(path, remote), ("metrics.", f"{BEST.as_posix()}/")
         whole = [name for name in present if not posixpath.basename(name).startswith(".")]
-        self._mirror.pull(
-            name for name in whole if name == RUN_FILE or name.startswith(("metrics.", f"{BEST.as_posix()}/"))
-        )
+        try:
+            self._mirror.pull(name for name in whole if name == RUN_FILE or name.startswith(needed))
+            super().__init__(path, settings, iteration, record_env)
+            self._mirror.push()  # a store that cannot be written to is found out now
+        except BaseException:
+            shutil.rmtree(path, ignore_errors=True)
+            raise
+        self.location = remote
+        self.remote_videos = {posixpath.basename(name) for name in present if name.endswith(".mp4")}
         self._stale = [name for name in present if name.startswith(f"{LATEST.as_posix()}/") or name.endswith(".part")]
+        self._pushed_at, self._new_best = time.monotonic(), False
+        self._retry_at: float | None = None  # set while the store fails
 
-    def begin(self, settings: dict[str, Any], iteration: int) -> None:
-        super().begin(settings, iteration)
-        self._mirror.push()  # a store that cannot be written to is found out now
-        self._begun = True
-
-    def publish(self, videos: list[dict[str, Any]]) -> None:
+    def publish(self, videos: list[VideoResult]) -> None:
         for video in videos:
             if Path(video["path"]).is_relative_to(self.path):
                 video["uri"] = str(self.location / Path(video["path"]).relative_to(self.path))
         if videos or self._new_best:
             self._push()
 
-    def videos_elsewhere(self) -> set[str]:
-        return self._videos
-
-    def append(self, result: dict[str, Any]) -> None:
+    def append(self, result: Result) -> None:
         super().append(result)
         if time.monotonic() - self._pushed_at > _PUSH_INTERVAL_S:
             self._push()
@@ -82,8 +80,7 @@ class RemoteRunFolder(RunFolder):
         super().close()
         ending = sys.exception()
         try:
-            if self._begun:
-                self.flush()
+            self.flush()
         except CheckpointError as error:
             if ending is None:
                 raise

@@ -6,6 +6,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -15,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from ray_rl.config.stored import to_json
 from ray_rl.core.errors import CheckpointError, ConfigError
+from ray_rl.core.result import Result, VideoResult
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import BEST, LATEST, MANIFEST, Checkpoint, ReplayChunk
 from ray_rl.storage.files import read_document, write_atomically, write_document
@@ -36,8 +38,8 @@ def holds_run(path: AnyPath) -> bool:
     return (path / METRICS).exists() or (path / "checkpoints").exists()
 
 
-def results_in(run: Path) -> Iterator[dict[str, Any]]:
-    """Those that have been written whole."""
+def results_in(run: Path) -> Iterator[Result]:
+    """The results in a run's folder, without a last line that is still being written."""
     if (run / METRICS).exists():
         with (run / METRICS).open("rb") as file:
             for number, line in enumerate(file, 1):
@@ -78,42 +80,43 @@ def refuse_taken(path: AnyPath) -> None:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, settings: dict[str, Any], iteration: int, record_env: Iterable[Any]) -> None:
+        """Lock the folder, and get it ready for the iterations after this one. `record_env` has each pool's setting."""
         self.path = path
         self.location: AnyPath = path  # where the run is kept
+        self.remote_videos: set[str] = set()  # the names of the run's videos that are not under `path`
+        self._best_score: dict[str, Any] | None = None
+        self._unwritten_best: Checkpoint | None = None
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._lock = FileLock(self.path / ".lock", thread_local=False)
+            path.mkdir(parents=True, exist_ok=True)
+            self._lock = FileLock(path / ".lock", thread_local=False)
             self._lock.acquire(timeout=0)
         except Timeout:
             raise ConfigError(f"{path} is in use by a run that is still going.", "run_dir") from None
         except OSError as error:
             raise ConfigError(f"cannot write to the run folder {path}: {error.strerror}.", "run_dir") from None
-        self._best_score: dict[str, Any] | None = None
-        self._unwritten_best: Checkpoint | None = None
+        with ExitStack() as on_error:
+            on_error.callback(self._lock.release)
+            for each in record_env:
+                video_folder(path, each)  # refused before any setting is stored
+            if (path / RUN_FILE).exists():
+                read_document(path / RUN_FILE)  # refuses a newer format
+            write_document(path / RUN_FILE, {"settings": settings})
+            if (path / BEST / MANIFEST).exists():
+                self._best_score = read_document(path / BEST / MANIFEST).get("score")
+            self._rewind(iteration)
+            for partial in [*path.glob("checkpoints/*/.*.part"), *path.glob("videos/.*.part")]:
+                partial.unlink()  # left by a kill
+            on_error.pop_all()
 
-    def begin(self, settings: dict[str, Any], iteration: int) -> None:
-        """Get ready to write the iterations after this one."""
-        if (self.path / RUN_FILE).exists():
-            read_document(self.path / RUN_FILE)  # refuses a newer format
-        write_document(self.path / RUN_FILE, {"settings": settings})
-        if (self.path / BEST / MANIFEST).exists():
-            self._best_score = read_document(self.path / BEST / MANIFEST).get("score")
-        self._rewind(iteration)
-        for partial in [*self.path.glob("checkpoints/*/.*.part"), *self.path.glob("videos/.*.part")]:
-            partial.unlink()  # left by a kill
-
-    def publish(self, videos: list[dict[str, Any]]) -> None:
-        """Make sure that these are where the run is kept."""
+    def publish(self, videos: list[VideoResult]) -> None:
+        """Make sure that these videos are stored where the run is kept."""
 
     def flush(self) -> None:
         """Raise unless everything that has been written is where the run is kept."""
 
-    def videos_elsewhere(self) -> set[str]:
-        return set()
-
     def save(self, saved: Checkpoint, to: AnyPath | None, replay: Iterable[ReplayChunk]) -> AnyPath:
-        """Write a checkpoint to this place, or among the run's own under its iteration's number."""
+        """Write a checkpoint to this path, or among the run's own under its iteration's number."""
         if to is None or to.resolve() == self.location.resolve():
             to = self.numbered(saved.iteration)
             checkpoint.write(saved, to, replay)
@@ -128,7 +131,7 @@ class RunFolder:
             mirror.push()
         return to
 
-    def append(self, result: dict[str, Any]) -> None:
+    def append(self, result: Result) -> None:
         with (self.path / METRICS).open("a", encoding="utf-8") as file:
             file.write(json.dumps(_without_nan(result), allow_nan=False) + "\n")
 
@@ -136,7 +139,7 @@ class RunFolder:
         """Keep `candidate` unless a better score by the same metric is known. `write_best` puts it on disk."""
         best = self._best_score
         if math.isfinite(value) and (best is None or best["metric"] != metric or value >= best["value"]):
-            if best and best["metric"] != metric:  # the two cannot be compared, so neither is lost
+            if best and best["metric"] != metric:  # the two cannot be compared, so both are kept
                 self.write_best()
                 earlier = checkpoint.read(self.path / BEST)
                 checkpoint.write(earlier, self.numbered(earlier.iteration))

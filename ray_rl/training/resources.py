@@ -1,11 +1,11 @@
-"""The kinds of worker that a run has, and what each asks of a cluster."""
+"""The pools of workers that a run has, and the resources that each asks of a cluster."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ray_rl.algorithms import find_algorithm
 from ray_rl.cluster.pool import PoolSpec
 from ray_rl.config.parse import evaluation_settings
 from ray_rl.config.settings import RunnerSettings, Settings
-from ray_rl.config.training import ApexSettings
 
 
 class RunResources(NamedTuple):
@@ -17,13 +17,13 @@ class RunResources(NamedTuple):
     learner: PoolSpec
 
     @classmethod
-    def of(cls, settings: Settings) -> "RunResources":
+    def of(cls, settings: Any) -> "RunResources":
         def runners(name: str, count: int, pool: RunnerSettings) -> PoolSpec:
             needs = pool.num_cpus_per_env_runner, pool.num_gpus_per_env_runner, pool.custom_resources_per_env_runner
             return PoolSpec(name, count, *needs, pool.sample_timeout_s)
 
         shards, timeout_s = PoolSpec("replay shard", 0, 0), settings.sample_timeout_s
-        if isinstance(settings, ApexSettings):
+        if find_algorithm(settings.algorithm).distributed_replay:
             needs = settings.num_cpus_per_replay_shard, 0.0, settings.custom_resources_per_replay_shard
             shards = PoolSpec(shards.name, settings.num_replay_buffer_shards, *needs, timeout_s)
         needs = settings.num_cpus_per_learner, settings.num_gpus, settings.custom_resources_per_learner
@@ -35,5 +35,7 @@ class RunResources(NamedTuple):
         )
 
     def running(self, settings: Settings) -> list[PoolSpec]:
-        """Those that a run starts with."""
-        return [role for role in self if role is not self.evaluation_runners or settings.evaluation_interval]
+        """The pools that a run starts with. Without an `evaluation_interval`, evaluation starts on request."""
+        unused = [] if settings.evaluation_interval else [self.evaluation_runners]
+        unused += [] if find_algorithm(settings.algorithm).batch_kind == "replay" else [self.replay_shards]
+        return [pool for pool in self if pool not in unused]

@@ -6,46 +6,53 @@ from dataclasses import dataclass
 from typing import Any
 
 from ray_rl.algorithms import ALGORITHMS, find_algorithm
+from ray_rl.algorithms.base import Algorithm
+from ray_rl.cluster import private
+from ray_rl.cluster.placement import Reservation
 from ray_rl.config import code, stored
 from ray_rl.config.parse import inheritable
 from ray_rl.config.rllib.aliases import canonical
 from ray_rl.config.settings import Settings
-from ray_rl.config.training import ApexSettings
 from ray_rl.core.errors import CheckpointError
+from ray_rl.envs.source import Registry
 from ray_rl.storage import checkpoint, run_folder
 from ray_rl.storage.checkpoint import LATEST, MANIFEST, Checkpoint
 from ray_rl.storage.files import read_document
 from ray_rl.storage.paths import AnyPath, RemotePath, path_to_write
 from ray_rl.storage.remote_folder import RemoteRunFolder
 from ray_rl.storage.run_folder import RunFolder
+from ray_rl.training.plan import Plan
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class RunStart:
+    """Everything that a `Trainer` starts from."""
+
     config: dict[str, Any]
     checkpoint: Checkpoint | None = None
     in_place: bool = False  # go on in `run_dir`, whatever it holds
     beside: AnyPath | None = None  # without a `run_dir`, number the new folder after this one
     trust_code: bool = False  # for the checkpoints that policies are loaded from
-    folder: AnyPath | None = None  # in place of `run_dir`, where no name would find it
+    # These are for a Tune trial.
+    folder: AnyPath | None = None  # replaces `run_dir`, since Tune's storage may have no URI
+    registry: Registry = private.registered_env
+    reservation: Reservation | None = None
 
     def check_folder(self, settings: Settings) -> None:
         if settings.run_dir and not self.in_place:
             run_folder.refuse_taken(path_to_write(settings.run_dir))
 
-    def open_folder(self, settings: Settings) -> RunFolder:
+    def open_folder(self, plan: Plan, iteration: int) -> RunFolder:
+        settings = plan.settings
         self.check_folder(settings)
         name = run_folder.run_name(code.label(settings.algorithm).rpartition(":")[2], code.label(settings.env))
-        where = path_to_write(
-            self.folder or settings.run_dir or run_folder.unused(path_to_write(self.beside or run_folder.dated(name)))
-        )
-        return RemoteRunFolder(where) if isinstance(where, RemotePath) else RunFolder(where)
-
-
-def fresh(config: Mapping[str, Any], *, trust_code: bool) -> RunStart:
-    return RunStart(canonical(config), trust_code=trust_code)
+        given = self.folder or settings.run_dir
+        path = path_to_write(given or run_folder.unused(path_to_write(self.beside or run_folder.dated(name))))
+        record_env = [plan.training.record_env, bool(settings.evaluation_interval) and plan.evaluation.record_env]
+        arguments = stored.to_json(settings.as_dict()), iteration, record_env
+        return RemoteRunFolder(path, *arguments) if isinstance(path, RemotePath) else RunFolder(path, *arguments)
 
 
 def resumed(config: Mapping[str, Any], *, trust_code: bool) -> RunStart:
@@ -90,23 +97,22 @@ def _stored_with(settings: dict[str, Any], changes: dict[str, Any], trust_code: 
     kept = _unreplaced(settings, changes)
     kept["evaluation_config"] = _unreplaced(kept["evaluation_config"], changes.get("evaluation_config") or {})
     if "algorithm" in changes:
-        kept = _carried_over(kept, find_algorithm(changes["algorithm"]).settings_type)
+        kept = _carried_over(kept, find_algorithm(changes["algorithm"]))
     return stored.from_json(inheritable(kept, changes), changes, trust_code=trust_code)
 
 
 def _unreplaced(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """New resources replace the old, and so does a new `stop`, since the old has usually been met."""
+    """The stored settings without those that a change replaces whole: resources, and `stop`, which was usually met."""
     whole = {name for name in changes if name == "stop" or str(name).startswith("custom_resources")}
     return {name: value for name, value in settings.items() if name not in whole}
 
 
-def _carried_over(settings: dict[str, Any], schema: type[Settings]) -> dict[str, Any]:
-    """Another algorithm takes the settings that it has too, but not the old one's defaults."""
-    before = ALGORITHMS[settings["algorithm"]].settings_type if str(settings["algorithm"]) in ALGORITHMS else schema
-    dropped: set[str] = set()
-    if before is not schema:
-        defaults = {f.alias or name: f.default for name, f in before.model_fields.items()}
+def _carried_over(settings: dict[str, Any], algorithm: type[Algorithm]) -> dict[str, Any]:
+    """The stored settings that another algorithm keeps: those that it has too, but not the old algorithm's defaults."""
+    before, dropped = ALGORITHMS.get(str(settings["algorithm"]), algorithm), set()
+    if before.settings_type is not algorithm.settings_type:
+        defaults = {f.alias or name: f.default for name, f in before.settings_type.model_fields.items()}
         dropped = {name for name, value in settings.items() if value == defaults.get(name)}
-        if issubclass(before, ApexSettings) != issubclass(schema, ApexSettings):
-            dropped.add("target_network_update_freq")  # it counts other steps
-    return {name: value for name, value in settings.items() if name in {*schema.names()} - dropped}
+        if before.distributed_replay != algorithm.distributed_replay:
+            dropped.add("target_network_update_freq")  # Ape-X counts it in steps trained on, not in env steps
+    return {name: value for name, value in settings.items() if name in {*algorithm.settings_type.names()} - dropped}

@@ -1,4 +1,4 @@
-"""A run's counters, the result dict made from them, and stop conditions on it."""
+"""What one iteration did, the run's counters, and the `Result` that is made from the two."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from ray_rl.core import tree
-from ray_rl.core.errors import ConfigError, suggestion
 from ray_rl.core.fragment import Episode
+from ray_rl.core.result import EnvRunnerResult, EvaluationResult, Metrics, Result, VideoResult
+from ray_rl.core.timers import Stopwatch, TimeSpent
 
 WINDOW = 100  # episodes
 
@@ -21,17 +21,30 @@ OLDER_NAMES = {
     "policy_reward_mean": "module_episode_returns_mean",
 }
 
-Result = dict[str, Any]
+
+@dataclass
+class Iteration:
+    """What the training loop did in one iteration."""
+
+    env_steps: int = 0
+    episodes: list[Episode] = field(default_factory=list)
+    videos: list[VideoResult] = field(default_factory=list)
+    learners: dict[str, Metrics] = field(default_factory=dict)  # by policy
+    runner_metrics: EnvRunnerResult = field(default_factory=lambda: EnvRunnerResult())
+    time_spent: TimeSpent = field(default_factory=TimeSpent)
+    learning: Stopwatch = field(default_factory=Stopwatch)  # runs around every call to the training step
 
 
 @dataclass(frozen=True)
 class Progress:
+    """A run's counters, which its checkpoints keep."""
+
     iteration: int = 0
     time_total_s: float = 0.0
     env_steps: int = 0
     episodes: int = 0
     recent: list[Episode] = field(default_factory=list)  # the last WINDOW episodes, or the last iteration's if more
-    restarts: dict[str, int] = field(default_factory=dict)  # by role
+    restarts: dict[str, int] = field(default_factory=dict)  # by kind of worker
 
     def after(self, env_steps: int, episodes: Sequence[Episode]) -> "Progress":
         return replace(
@@ -53,28 +66,29 @@ class Progress:
     def from_json(cls, data: dict[str, Any]) -> "Progress":
         return replace(cls(**data), recent=[Episode(*episode) for episode in data["recent"]])
 
-    def result(self, learners: dict[str, dict[str, float]], policies: Iterable[str], extras: Result) -> Result:
-        """`extras` go under "env_runners"."""
-        runners = episode_means(self.recent, policies)
-        return {
-            "training_iteration": self.iteration,
-            "time_total_s": self.time_total_s,
-            "num_env_steps_sampled_lifetime": self.env_steps,
-            "env_runners": runners | {"num_episodes_lifetime": self.episodes, "videos": [], **extras},
-            "learners": learners,
-            "episodes_total": self.episodes,
-            "timesteps_total": self.env_steps,
-            **_older_names(runners),
-        }
+
+def training_result(progress: Progress, iteration: Iteration, policies: Iterable[str], num_healthy: int) -> Result:
+    """The result so far. Evaluation, timers, restarts and `done` are added to it later."""
+    means = episode_means(progress.recent, policies)
+    counts = EnvRunnerResult(num_episodes_lifetime=progress.episodes, videos=iteration.videos)
+    result = Result(
+        training_iteration=progress.iteration,
+        time_total_s=progress.time_total_s,
+        num_env_steps_sampled_lifetime=progress.env_steps,
+        env_runners=means | counts | iteration.runner_metrics | {"num_healthy": num_healthy},
+        learners=iteration.learners,
+    )
+    return _with_older_names(result, means, episodes_total=progress.episodes, timesteps_total=progress.env_steps)
 
 
-def note_restarts(result: Result, restarts: dict[str, int]) -> None:
-    result["restarts"], result["env_runners"]["num_restarts_lifetime"] = restarts, sum(restarts.values())
+def add_costs(result: Result, timers: dict[str, float], restarts: dict[str, int]) -> None:
+    result["timers"], result["restarts"] = timers, restarts
+    result["env_runners"]["num_restarts_lifetime"] = sum(restarts.values())
 
 
-def episode_means(episodes: Sequence[Episode], policies: Iterable[str]) -> Result:
+def episode_means(episodes: Sequence[Episode], policies: Iterable[str]) -> EnvRunnerResult:
     returns = [episode.total_return for episode in episodes]
-    return {
+    means: EnvRunnerResult = {
         "episode_return_mean": _mean(returns),
         "episode_return_min": min(returns, default=math.nan),
         "episode_return_max": max(returns, default=math.nan),
@@ -83,27 +97,25 @@ def episode_means(episodes: Sequence[Episode], policies: Iterable[str]) -> Resul
             policy: _mean([value for episode in episodes for value in episode.policy_returns.get(policy, ())])
             for policy in policies
         },
-    } | _custom_metrics(episodes)
-
-
-def _custom_metrics(episodes: Sequence[Episode]) -> Result:
-    metrics: Result = {}
+    }
+    metrics: dict[str, float] = {}
     for name in dict.fromkeys(name for episode in episodes for name in episode.metrics):
         values = [episode.metrics[name] for episode in episodes if name in episode.metrics]
         metrics |= {f"{name}_mean": fmean(values), f"{name}_min": min(values), f"{name}_max": max(values)}
-    return {"custom_metrics": metrics} if metrics else {}
+    return means | {"custom_metrics": metrics} if metrics else means
 
 
 def evaluation_result(
-    episodes: Sequence[Episode], policies: Iterable[str], iteration: int, videos: list[Any]
-) -> Result:
-    counts = {"num_episodes": len(episodes), "num_episodes_capped": sum(episode.capped for episode in episodes)}
+    episodes: Sequence[Episode], policies: Iterable[str], iteration: int, videos: list[VideoResult]
+) -> EvaluationResult:
+    counts = EnvRunnerResult(num_episodes=len(episodes), num_episodes_capped=sum(each.capped for each in episodes))
     means = episode_means(episodes, policies)
-    return {"env_runners": means | counts, "weights_iteration": iteration, "videos": videos, **_older_names(means)}
+    result = EvaluationResult(env_runners=means | counts, weights_iteration=iteration, videos=videos)
+    return _with_older_names(result, means)
 
 
-def score_of(means: Result, trained: Sequence[str]) -> tuple[str, float]:
-    """What ranks checkpoints, and its name: the return, less the part that frozen policies earned."""
+def score_of(means: EnvRunnerResult, trained: Sequence[str]) -> tuple[str, float]:
+    """The name and value of the metric that ranks checkpoints: the return, less what frozen policies earned."""
     by_policy = means["module_episode_returns_mean"]
     if len(trained) == len(by_policy):
         return "episode_return_mean", means["episode_return_mean"]
@@ -111,26 +123,8 @@ def score_of(means: Result, trained: Sequence[str]) -> tuple[str, float]:
     return f"module_episode_returns_mean/{'+'.join(trained)}", sum(played) if played else math.nan
 
 
-def check_stop(stop: Mapping[str, float], example: Result) -> None:
-    """Refuse a condition that no result could ever meet."""
-    known = [key for key, value in tree.flatten(example).items() if isinstance(value, int | float)]
-    for key in stop:
-        if key not in known:
-            off = key.startswith("evaluation/") and "evaluation" not in example
-            nested = [name for name in known if name.endswith(f"/{key}")]
-            hint = " Set evaluation_interval." if off else suggestion(nested[0] if nested else key, known)
-            raise ConfigError(f"stop: results have no {key!r}.{hint}", "stop")
-
-
-def stop_reason(stop: Mapping[str, float], result: Result) -> str | None:
-    values = tree.flatten(result)
-    return next(
-        (f"{key} reached {limit:.10g}" for key, limit in stop.items() if values.get(key, math.nan) >= limit), None
-    )
-
-
-def _older_names(means: Result) -> Result:
-    return {old: copy(means[new]) for old, new in OLDER_NAMES.items()}
+def _with_older_names(result: Any, means: Mapping[str, object], **counters: int) -> Any:
+    return result | counters | {old: copy(means[new]) for old, new in OLDER_NAMES.items()}
 
 
 def _mean(values: Sequence[float]) -> float:

@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ray_rl.core.errors import VideoError, WorkerLost, summary
+from ray_rl.core.result import VideoResult
 from ray_rl.video.recorder import RecordedVideo, Recordings
 
 logger = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ class VideoDownloader:
         self.folder, self._elsewhere = folder, elsewhere
         self._logged: set[str] = set()
 
-    def receive(self, recordings: Recordings, ask: Ask, node_id: str) -> list[dict[str, Any]]:
+    def receive(self, recordings: Recordings, ask: Ask, node_id: str) -> list[VideoResult]:
         """Fetch the clips and describe those that arrived. What went wrong is logged, each message once."""
         videos = []
         notices = list(recordings.notices)
@@ -33,7 +34,7 @@ class VideoDownloader:
                     notices.append((logging.ERROR, problem))
                 else:
                     facts = {key: getattr(clip, key) for key in ("episode_return", "frames", "weights_iteration")}
-                    videos.append({"path": str(path), "node_id": node_id, **facts})
+                    videos.append(cast(VideoResult, {"path": str(path), "node_id": node_id, **facts}))
                 ask("discard_video", clip.key)
         except WorkerLost:
             missing = recordings.clips[len(videos) :]

@@ -158,7 +158,7 @@ def test_appo_values_steps_and_successors_with_the_learners_weights(framework, m
     rig = Rig(Counter, algorithm="APPO", framework=framework, **module, **config)
     fragment = rig.fragment(5)
     rig.set_weights({"scale": floats(2), "logits": np.log(floats(0.75, 0.25))})
-    steps = rig.learner.revalued(fragment).steps
+    steps = rig.learner.with_current_values(fragment).steps
     value, next_value = (
         2 * (floats(*v) + memory * floats(*n))
         for v, n in (((-100, 10, 10, -100, 10), (0, 1, 2, 0, 1)), ([10] * 5, (1, 2, 3, 1, 2)))
@@ -272,7 +272,7 @@ def test_the_state_at_each_trained_step_is_its_index_and_burn_in_adds_no_gradien
 
     def first_outputs(weights):
         update = Update(
-            rig.learner.network, weights, weights, tree.apply(ops.asarray, batch), {}, due=(), burn_in=burn_in
+            rig.learner.network, weights, weights, tree.apply(ops.asarray, batch), {}, groups=(), burn_in=burn_in
         )
         now, after = (outputs["action_dist_inputs"][..., 0] for outputs in (update.policy.now, update.policy.next))
         return ops.sum(now), (now, after)

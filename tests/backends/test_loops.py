@@ -46,8 +46,7 @@ def rig_for(case, **changes):
 
 
 def make_plain(rig):
-    optimiser = rig.learner._optimiser
-    optimiser._loop = UpdateLoop(rig.ops, optimiser._gradient_step)
+    rig.learner._run_steps = UpdateLoop(rig.ops, rig.learner._gradient_step)
     return rig
 
 
@@ -64,7 +63,7 @@ def assert_same_updates(rig, reference):
 def test_the_fast_loop_gives_the_plain_loops_numbers(case, framework):
     rig = rig_for(case, framework=framework)
     assert_same_updates(rig, make_plain(rig_for(case, framework=framework)))
-    assert type(loop := rig.learner._optimiser._loop) is not UpdateLoop
+    assert type(loop := rig.learner._run_steps) is not UpdateLoop
     assert framework != "torch" or all(loop.programs.values())
 
 
@@ -74,7 +73,7 @@ def test_products_by_onednn_give_the_plain_loops_numbers(monkeypatch):
     monkeypatch.setattr(kernels, "_NARROWEST", 2)
     rig = rig_for("sac discrete lstm")
     assert_same_updates(rig, make_plain(rig_for("sac discrete lstm")))
-    (program,) = rig.learner._optimiser._loop.programs.values()
+    (program,) = rig.learner._run_steps.programs.values()
     assert any(call.func is kernels._onednn_product for call in program.calls) == torch.backends.mkldnn.is_available()
 
 
@@ -175,7 +174,7 @@ def test_a_batch_may_hold_a_plain_number(framework):
 
 def test_recordings_share_their_working_memory():
     rig = rig_for("dqn hard target")
-    batch, loop, sizes = rig.batch(8), rig.learner._optimiser._loop, []
+    batch, loop, sizes = rig.batch(8), rig.learner._run_steps, []
     for _ in range(2):  # the target moves in the second
         rig.learner.update([batch], 0)
         sizes.append(sum(place.nbytes() for places in loop._spare.values() for place in places))

@@ -17,7 +17,7 @@ def test_it_gives_the_cpus_numbers(case, recorded):
     rig = rig_for(case, num_gpus=1)
     assert_same_updates(rig if recorded else make_plain(rig), make_plain(rig_for(case)))
     assert all(vector.is_cuda for vector in rig.learner._state.vectors["weights"].values())
-    assert not recorded or all(rig.learner._optimiser._loop.programs.values())
+    assert not recorded or all(rig.learner._run_steps.programs.values())
 
 
 def test_it_learns_and_its_checkpoint_goes_on_without_it(trainer):

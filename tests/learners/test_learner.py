@@ -6,8 +6,8 @@ from ray_rl.backends.base import EPSILON
 from ray_rl.core import tree
 from ray_rl.core.errors import LearningError
 from ray_rl.core.fragment import Fragment
+from ray_rl.learners.on_policy import minibatches
 from ray_rl.learners.rewards import RewardScale
-from ray_rl.learners.sequences import minibatches
 from ray_rl.modules.normaliser import Normaliser
 from ray_rl.storage import checkpoint
 from tests.helpers import Rig, arrays_of, assert_close

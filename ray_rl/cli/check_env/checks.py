@@ -130,8 +130,8 @@ def rendering(env: EnvInfo, record_fps: float | None = None) -> Finding:
 
 
 def modules(plan: Plan) -> Finding:
-    """They are made, and tried out, by the learners that a run would have."""
-    lines, states = [], LearnerWorker(plan.settings, plan.policies, 0).states(0)
+    """Describe each policy's network, after the learner that a run would have has built and tried it."""
+    lines, states = [], LearnerWorker(plan.learner, 0).states(0)
     for name, policy in plan.policies.items():
         module_spec, parts = policy.module_spec, policy.module_spec.parts
         weights = Weights(states[name].arrays, 0).group("weights")

@@ -1,1 +1,1 @@
-"""The evaluation pool: its rounds, and when they run."""
+"""Evaluation: one `round` of episodes, the `schedule` of rounds in training, and `standalone` for a checkpoint."""

@@ -3,14 +3,14 @@
 import logging
 from collections import deque
 from dataclasses import dataclass, replace
-from typing import Any
 
 from ray_rl.cluster.pool import Call
 from ray_rl.core.errors import WorkerLost
 from ray_rl.core.fragment import Episode
+from ray_rl.core.result import EvaluationResult
 from ray_rl.core.weights import Weights
-from ray_rl.training.results import Result, evaluation_result
-from ray_rl.training.workers.env_runners import EnvRunnerGroup
+from ray_rl.training.results import Iteration, evaluation_result
+from ray_rl.training.workers.env_runners import EnvRunnerClient
 
 logger = logging.getLogger(__name__)
 
@@ -23,34 +23,34 @@ class _Share:
     recorded: tuple[int, ...]
 
     def after_a_crash(self) -> list["_Share"]:
-        """The renderer may be to blame. Each video gets a call to itself, and one that had that is given up."""
+        """The renderer may have crashed, so each recorded episode is retried alone, and then without its video."""
         if len(self.recorded) <= 1:
             return [replace(self, recorded=())]
         rest = tuple(number for number in self.numbers if number not in self.recorded)
         return [_Share(rest, ())] * bool(rest) + [_Share((number,), (number,)) for number in self.recorded]
 
 
-class Round:
-    """It starts when it is made. Episodes are dealt in advance, and a lost runner's are played again, so exactly that
-    many count.
+class EvaluationRound:
+    """A round starts when it is made. Episodes are assigned in advance, and those of a lost runner are played again,
+    so that exactly `episodes` count.
     """
 
-    def __init__(self, runners: EnvRunnerGroup, weights: dict[str, Weights], episodes: int) -> None:
-        self._runners, self._weights, settings = runners, weights, runners.spec.settings
+    def __init__(self, runners: EnvRunnerClient, weights: dict[str, Weights], episodes: int) -> None:
+        self._runners, self._weights, spec = runners, weights, runners.spec
         self.iteration = next(iter(weights.values())).iteration
-        size, videos = runners.pool.size, settings.record_episodes if settings.record_env else 0
-        dealt = (tuple(range(first, episodes, size)) for first in range(min(size, episodes)))
-        self._waiting = deque(_Share(numbers, tuple(n for n in numbers if n < videos)) for numbers in dealt)
-        self._playing: dict[int, tuple[_Share, Call, Call]] = {}  # by runner: with a ping, and the call behind it
+        size, videos = runners.pool.size, spec.record_episodes if spec.record_env else 0
+        shares = (tuple(range(first, episodes, size)) for first in range(min(size, episodes)))
+        self._waiting = deque(_Share(numbers, tuple(n for n in numbers if n < videos)) for numbers in shares)
+        self._playing: dict[int, tuple[_Share, Call, Call]] = {}  # by runner; the ping shows that it began
         self._episodes: dict[int, Episode] = {}
-        self._videos: list[dict[str, Any]] = []
-        self._deal(runners.pool.available())
+        self._received = Iteration()
+        self._assign(runners.pool.available())
 
     def poll(self) -> bool:
-        """Take in what has been played, without waiting. Says whether the round is over."""
+        """Collect what has been played, without waiting. Returns whether the round is over."""
         for runner in [runner for runner, (_, _, call) in self._playing.items() if call.ready()]:
-            self._take(runner)
-        self._deal(self._runners.pool.available())
+            self._collect(runner)
+        self._assign(self._runners.pool.available())
         return not (self._waiting or self._playing)
 
     def wait(self, *, wait_for_room: bool = True) -> bool:
@@ -63,7 +63,7 @@ class Round:
                 return False
         return True
 
-    def result(self) -> Result:
+    def result(self) -> EvaluationResult:
         self.wait()
         episodes, spec = [episode for _, episode in sorted(self._episodes.items())], self._runners.spec
         if capped := sum(episode.capped for episode in episodes):
@@ -71,10 +71,10 @@ class Round:
                 "%d of %d evaluation episodes were ended at %d steps (evaluation_max_episode_steps).",
                 *(capped, len(episodes), spec.max_episode_steps),
             )
-        videos = sorted(self._videos, key=lambda video: (len(video["path"]), video["path"]))
+        videos = sorted(self._received.videos, key=lambda video: (len(video["path"]), video["path"]))
         return evaluation_result(episodes, spec.module_specs, self.iteration, videos)
 
-    def _deal(self, runners: list[int]) -> None:
+    def _assign(self, runners: list[int]) -> None:
         pool = self._runners.pool
         for runner in runners:
             if self._waiting and runner not in self._playing:
@@ -86,17 +86,17 @@ class Round:
                 )
                 self._waiting.popleft()
 
-    def _take(self, runner: int) -> None:
+    def _collect(self, runner: int) -> None:
         (share, ping, call), began = self._playing.pop(runner), False
         try:
             ping.result()
             began = True
-            report = call.result()
+            rollout = call.result()
         except WorkerLost:
             again = share.after_a_crash() if began else [share]
             if len(share.recorded) > sum(len(each.recorded) for each in again):
                 logger.warning("Evaluation episode %d will be played again without its video.", share.recorded[0])
             self._waiting.extendleft(reversed(again))
             return
-        self._episodes |= zip(share.numbers, report.episodes, strict=True)
-        self._videos += self._runners.receive(runner, report)
+        self._episodes |= zip(share.numbers, rollout.episodes, strict=True)
+        self._runners.receive(runner, rollout, self._received)

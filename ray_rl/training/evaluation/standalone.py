@@ -2,29 +2,30 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ray_rl.cluster import private
 from ray_rl.cluster.placement import Placement
-from ray_rl.cluster.pool import PoolSpec
+from ray_rl.cluster.pool import LocalPool, PoolSpec
 from ray_rl.config import stored
 from ray_rl.config.rllib.aliases import canonical
 from ray_rl.config.settings import Settings
 from ray_rl.core.errors import ConfigError
+from ray_rl.core.result import EvaluationResult
 from ray_rl.envs.rendering import has_display
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.paths import path_to_write
-from ray_rl.training.evaluation.round import Round
+from ray_rl.training.evaluation.round import EvaluationRound
 from ray_rl.training.evaluation.schedule import weights_of
-from ray_rl.training.plan import plan_evaluation, read_settings
-from ray_rl.training.results import Result
-from ray_rl.training.workers.env_runners import EnvRunnerGroup
+from ray_rl.training.plan import read_settings
+from ray_rl.training.plan.env_runners import plan_evaluation
+from ray_rl.training.workers.env_runners import EnvRunnerClient, env_runner_factory
 from ray_rl.video.download import VideoDownloader
 from ray_rl.video.sender import HOLD_S
 from ray_rl.video.window import Screen
@@ -39,7 +40,7 @@ _POOL_SETTINGS = (
     "record_episodes",
     "record_fps",
 )
-_PICTURES = ("render_env", "record_env", "record_episodes", "record_fps", "record_interval_s")
+_VIDEO_SETTINGS = ("render_env", "record_env", "record_episodes", "record_fps", "record_interval_s")
 
 
 def evaluate_checkpoint(
@@ -50,8 +51,8 @@ def evaluate_checkpoint(
     record: str | Path | None = None,
     render: bool = False,
     trust_code: bool = False,
-) -> Result:
-    """One round with the run's evaluation settings and `changes`. Only `record` and `render` make pictures."""
+) -> EvaluationResult:
+    """One round with the run's evaluation settings and `changes`. Only `record` and `render` render."""
     saved, changes = checkpoint.read(path), canonical(changes)
     pool = {name: value for name, value in changes.items() if name in _POOL_SETTINGS}
     parts = {name: value for name, value in changes.items() if name in MODULE_SETTINGS}
@@ -65,7 +66,7 @@ def evaluate_checkpoint(
     pool["render_env"] = render
 
     here = {"evaluation_duration": episodes, "evaluation_num_env_runners": 0, "evaluation_parallel_to_training": False}
-    shared = {name: value for name, value in changes.items() if name not in ("explore", *_PICTURES, *parts)}
+    shared = {name: value for name, value in changes.items() if name not in ("explore", *_VIDEO_SETTINGS, *parts)}
     overrides = shared | here | {"evaluation_config": pool}
     config = stored.from_json(_evaluation_part(saved, pool, trust_code), overrides, trust_code=trust_code)
     module_specs = {
@@ -80,19 +81,23 @@ def evaluate_checkpoint(
     folder = path_to_write(record) if record else Path()
     if not isinstance(folder, Path):
         raise ConfigError(f"videos are recorded to a folder on this machine, not to {folder}.")
-    role, screen = PoolSpec("evaluation runner", 0, 0), Screen(present=has_display())
-    with closing(EnvRunnerGroup(spec, role, Placement(local=True), screen, saved.iteration)) as runners:
-        runners.start(VideoDownloader(folder))
-        result = Round(runners, weights_of(saved), episodes).result()
+    in_driver, placement = PoolSpec("evaluation runner", 0, 0), Placement(local=True)
+    screen = Screen(present=has_display())
+    with ExitStack() as closing:
+        factory = env_runner_factory(spec, in_driver, saved.iteration, placement, screen, closing)
+        local = LocalPool(in_driver, factory)
+        closing.callback(local.close)
+        runners = EnvRunnerClient(local, spec, VideoDownloader(folder))
+        result = EvaluationRound(runners, weights_of(saved), episodes).result()
         time.sleep(HOLD_S * (render and screen.usable()))
     return result
 
 
 def _evaluation_part(saved: Checkpoint, changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:
-    """The stored settings that evaluation reads. The table of agents stands in for a mapping that is absent."""
-    read = {*Settings.names()} - {"algorithm", "callbacks", *_PICTURES, *MODULE_SETTINGS}
+    """The stored settings that evaluation reads. The stored table of agents replaces a mapping that is code."""
+    read = {*Settings.names()} - {"algorithm", "callbacks", *_VIDEO_SETTINGS, *MODULE_SETTINGS}
     settings = {name: value for name, value in saved.settings.items() if name in read}
-    pool = {name: value for name, value in settings["evaluation_config"].items() if name not in _PICTURES}
+    pool = {name: value for name, value in settings["evaluation_config"].items() if name not in _VIDEO_SETTINGS}
     if changes.get("env", settings["env"]) != settings["env"] and isinstance(settings["env"], str):
         settings["env_config"], pool["env_config"] = {}, {}  # they were written for the other env
     rule = pool.pop("multiagent", settings["multiagent"]).get("policy_mapping_fn")

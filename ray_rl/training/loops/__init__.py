@@ -1,11 +1,71 @@
-"""Flows: who samples and who learns, and when. A flow gets reports from the runners and hands them to a course."""
+"""Training loops and training steps.
 
-from ray_rl.config.settings import Settings
-from ray_rl.config.training import AsynchronousSettings
+A loop decides when runners sample: `synchronous` or `asynchronous`. A step turns their rollouts into updates: on-policy
+(`steps`) or through `replay`. An algorithm declares which of each it needs, and `make_loop` puts the two together.
+"""
+
+import math
+from typing import Any
+
+from ray_rl.core.result import Metrics
 from ray_rl.training.loops.asynchronous import AsynchronousLoop
-from ray_rl.training.loops.base import TrainingLoop
+from ray_rl.training.loops.replay import ReplayStep, ReplayStepSpec
+from ray_rl.training.loops.steps import OnPolicyStep, TrainingStep
 from ray_rl.training.loops.synchronous import SynchronousLoop
+from ray_rl.training.plan import Plan
+from ray_rl.training.results import Iteration, Progress
+from ray_rl.training.workers import Workers
+from ray_rl.training.workers.env_runners import EnvRunnerClient
+
+DEFAULT_REPLAY_FRAGMENT_LENGTH, DEFAULT_ASYNCHRONOUS_FRAGMENT_LENGTH = 4, 32
 
 
-def flow_type(settings: Settings) -> type[TrainingLoop]:
-    return AsynchronousLoop if isinstance(settings, AsynchronousSettings) else SynchronousLoop
+def make_loop(
+    plan: Plan, workers: Workers, runners: EnvRunnerClient, progress: Progress
+) -> SynchronousLoop | AsynchronousLoop:
+    settings: Any = plan.settings
+    asynchronous = plan.algorithm.loop == "asynchronous"
+    busy_cores = workers.runners_beside_learner() if asynchronous else 0
+    step: TrainingStep
+    if workers.replay:
+        step = ReplayStep(workers.learner, busy_cores, workers.replay, _replay_step_spec(plan), progress)
+    else:
+        step = OnPolicyStep(workers.learner, busy_cores, settings.train_batch_size)
+
+    length, min_env_steps = settings.rollout_fragment_length, settings.min_sample_timesteps_per_iteration
+    if not asynchronous:
+        batch_size = None if workers.replay else settings.train_batch_size
+        length = length or batch_size or DEFAULT_REPLAY_FRAGMENT_LENGTH
+        return SynchronousLoop(runners, step, min_env_steps, length, batch_size)
+    sequence = max(module_spec.model.max_seq_len for module_spec in runners.spec.module_specs.values())
+    return AsynchronousLoop(
+        runners,
+        step,
+        min_env_steps,
+        length or math.ceil(DEFAULT_ASYNCHRONOUS_FRAGMENT_LENGTH / sequence) * sequence,
+        batch_size=settings.train_batch_size,
+        max_in_flight=settings.max_requests_in_flight_per_env_runner,
+        max_lag=settings.max_weight_lag,
+        exploration_spread=settings.exploration_spread if plan.algorithm.distributed_replay else None,
+    )
+
+
+def blank_iteration(plan: Plan, learners: dict[str, Metrics], env_steps: int) -> Iteration:
+    """An iteration in which nothing happened. It has every key that the run's loop and step report."""
+    replay = _replay_step_spec(plan).metrics(env_steps) if plan.algorithm.batch_kind == "replay" else {}
+    iteration = Iteration(learners={name: metrics | replay for name, metrics in learners.items()})
+    if plan.algorithm.loop == "asynchronous":
+        iteration.runner_metrics = {"weight_lag_mean": math.nan, "weight_lag_max": math.nan, "num_env_steps_dropped": 0}
+    return iteration
+
+
+def _replay_step_spec(plan: Plan) -> ReplayStepSpec:
+    settings: Any = plan.settings
+    return ReplayStepSpec(
+        learning_starts=settings.num_steps_sampled_before_learning_starts,
+        updates_per_env_step=settings.updates_per_env_step,
+        prioritized=settings.prioritized_replay,
+        beta=settings.beta_schedule,
+        prefetch=plan.algorithm.loop == "asynchronous",
+        normalised={name for name, each in plan.policies.items() if each.module_spec.observation_filter != "NoFilter"},
+    )

@@ -1,4 +1,4 @@
-"""The asynchronous flow: each runner always has a few requests in hand, and the learner takes reports as they come.
+"""The asynchronous loop: each runner always has a few requests queued, and the learner takes rollouts as they come.
 
 A runner waits only when the learner is behind by all of that runner's requests, and never for another runner.
 """
@@ -6,113 +6,113 @@ A runner waits only when the learner is behind by all of that runner's requests,
 import logging
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
 
 from ray_rl.cluster.pool import Call
-from ray_rl.config.training import ApexSettings
 from ray_rl.core.errors import WorkerLost
 from ray_rl.core.weights import EXPLORATION, Weights
 from ray_rl.modules.actions import AT_RANDOM
-from ray_rl.training.loops.base import Iteration, TrainingLoop
 from ray_rl.training.loops.steps import TrainingStep
-from ray_rl.training.workers.env_runners import EnvRunnerGroup
+from ray_rl.training.results import Iteration, Progress
+from ray_rl.training.workers.env_runners import EnvRunnerClient
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_LENGTH = 32
-_LAG_ALLOWANCE = 10  # times the lag that runners of equal speed have
+_LAG_ALLOWANCE = 10  # the default limit on lag, as a multiple of the lag that runners of equal speed have
 
 
 @dataclass(frozen=True)
 class _Request:
     runner: int
-    version: int  # the updates that had gone into its weights
+    version: int  # the gradient steps that had gone into its weights
     call: Call
 
 
-class AsynchronousLoop(TrainingLoop):
-    _settings: Any
+@dataclass
+class AsynchronousLoop:
+    runners: EnvRunnerClient
+    step: TrainingStep
+    min_env_steps: int  # in an iteration
+    fragment_length: int
+    batch_size: int
+    max_in_flight: int  # requests to each runner
+    max_lag: int | None  # gradient steps that a fragment's weights may be behind by
+    exploration_spread: float | None  # None if all runners explore alike
+    _requests: list[_Request] = field(default_factory=list)  # oldest first
+    _levels: dict[str, dict[str, float]] = field(default_factory=dict)  # of exploration, by policy and runner
+    _warned: bool = False
 
-    def __init__(self, settings: Any, runners: EnvRunnerGroup, course: TrainingStep) -> None:
-        super().__init__(settings, runners, course)
-        sequence = max(module_spec.model.max_seq_len for module_spec in runners.spec.module_specs.values())
-        self._length = settings.rollout_fragment_length or math.ceil(DEFAULT_LENGTH / sequence) * sequence
-        self._requests: list[_Request] = []  # oldest first
-        self._levels: dict[str, dict[str, float]] = {}
-        self._warned = False
-
-    @classmethod
-    def blank(cls) -> dict[str, float]:
-        return {"weight_lag_mean": math.nan, "weight_lag_max": math.nan, "num_env_steps_dropped": 0}
-
-    def _run(self, iteration: Iteration) -> None:
-        lags, as_float32 = [], False
-        while not (as_float32 and self._has_enough(iteration)):
-            self._top_up()
-            request = self._next()
+    def run_iteration(self, progress: Progress) -> Iteration:
+        iteration, dropped, learned = Iteration(), 0, False
+        lags: list[int] = []
+        with iteration.learning:
+            self.step.begin_iteration(progress)
+        while not (learned and iteration.env_steps >= self.min_env_steps):
+            self._send_requests(iteration)
+            request = self._oldest_answered()
             try:
-                report = request.call.result()
-            except WorkerLost:  # and so will its other requests be
+                rollout = request.call.result()
+            except WorkerLost:  # that runner's other requests will be lost too
                 continue
-            self._count(iteration, request.runner, report)
-            self._top_up()
-            lag, limit = self._course.updates - request.version, self._lag_limit()
-            if lag > limit:
-                iteration.runners["num_env_steps_dropped"] += report.env_steps
-                self._warn(request.runner, lag, limit)
+            self.runners.receive(request.runner, rollout, iteration)
+            self._send_requests(iteration)
+            if self._is_too_old(request):
+                dropped += rollout.env_steps
                 continue
-            lags.append(lag)
-            self._take(request.runner, report)
-            as_float32 = self._learn()
-        iteration.runners |= {"weight_lag_mean": fmean(lags), "weight_lag_max": max(lags)}
+            lags.append(self.step.updates - request.version)
+            with iteration.learning:
+                self.step.add(request.runner, rollout)
+                learned = self.step.learn()
+        with iteration.learning:
+            iteration.learners = self.step.metrics()
+        metrics = iteration.runner_metrics
+        metrics |= {"weight_lag_mean": fmean(lags), "weight_lag_max": max(lags), "num_env_steps_dropped": dropped}
         if self._levels:
-            iteration.runners["exploration_levels"] = {name: dict(each) for name, each in self._levels.items()}
+            metrics["exploration_levels"] = {name: dict(each) for name, each in self._levels.items()}
+        return iteration
 
-    def _next(self) -> _Request:
-        """Of the requests that have been answered, the oldest."""
+    def _oldest_answered(self) -> _Request:
         heads = list({request.runner: request for request in reversed(self._requests)}.values())
         heads.sort(key=self._requests.index)
-        request = heads[self._runners.pool.first_ready([head.call for head in heads])]
+        request = heads[self.runners.pool.first_ready([head.call for head in heads])]
         self._requests.remove(request)
         return request
 
-    def _top_up(self) -> None:
-        pool, counts = self._runners.pool, Counter(request.runner for request in self._requests)
-        depths = range(self._settings.max_requests_in_flight_per_env_runner)
+    def _send_requests(self, iteration: Iteration) -> None:
+        """Bring every runner up to `max_in_flight` requests, with the newest weights."""
+        pool, counts = self.runners.pool, Counter(request.runner for request in self._requests)
         runners = pool.available() if self._requests else pool.wait_for_any()
-        wanting = [runner for depth in depths for runner in runners if counts[runner] <= depth]
-        weights = self._weights() if wanting else {}
+        wanting = [runner for depth in range(self.max_in_flight) for runner in runners if counts[runner] <= depth]
+        with iteration.learning:
+            weights = self.step.weights() if wanting else {}
         for runner in wanting:
-            call = pool.call(runner, "sample", self._length, self._for_runner(weights, runner))
-            self._requests.append(_Request(runner, self._course.updates, call))
+            call = pool.call(runner, "sample", self.fragment_length, self._with_own_exploration(weights, runner))
+            self._requests.append(_Request(runner, self.step.updates, call))
 
-    def _for_runner(self, weights: dict[str, Weights], runner: int) -> dict[str, Weights]:
-        """Under Ape-X, a runner's place in the pool sets how much it explores, so a replacement explores alike."""
-        if not isinstance(self._settings, ApexSettings):
+    def _with_own_exploration(self, weights: dict[str, Weights], runner: int) -> dict[str, Weights]:
+        """Under Ape-X, a runner's index sets how much it explores, so its replacement explores alike."""
+        if self.exploration_spread is None:
             return weights
-        size, weights = self._runners.pool.size, dict(weights)
-        power = 1 + self._settings.exploration_spread * runner / max(size - 1, 1)
-        for name in self._runners.spec.learners:
+        weights = dict(weights)
+        power = 1 + self.exploration_spread * runner / max(self.runners.pool.size - 1, 1)
+        for name in self.runners.spec.trained:
             if EXPLORATION in weights[name].arrays:
                 level = weights[name].exploration ** power
                 weights[name] = weights[name].exploring(level)
                 self._levels.setdefault(name, {})[str(runner + 1)] = 1.0 if level == AT_RANDOM else level
         return weights
 
-    def _lag_limit(self) -> float:
-        if self._settings.max_weight_lag is not None:
-            return self._settings.max_weight_lag
-        in_flight = len(self._requests) * self._runners.spec.num_envs * self._length
-        worth = max(in_flight, self._settings.train_batch_size) * self._course.updates_per_env_step
-        return _LAG_ALLOWANCE * math.ceil(worth)
-
-    def _warn(self, runner: int, lag: int, limit: float) -> None:
-        if not self._warned:
+    def _is_too_old(self, request: _Request) -> bool:
+        lag, limit = self.step.updates - request.version, self.max_lag
+        if limit is None:
+            in_flight = len(self._requests) * self.runners.spec.num_envs * self.fragment_length
+            limit = _LAG_ALLOWANCE * math.ceil(max(in_flight, self.batch_size) * self.step.updates_per_env_step)
+        if lag > limit and not self._warned:
             self._warned = True
             logger.warning(
                 "A fragment from env runner %d was %d updates behind, and max_weight_lag is %d, so it was dropped. "
                 "env_runners/num_env_steps_dropped counts such steps.",
-                *(runner + 1, lag, limit),
+                *(request.runner + 1, lag, limit),
             )
+        return lag > limit

@@ -1,12 +1,14 @@
-"""The course that puts reports into replay, and draws a set number of updates for each env step."""
+"""The training step that adds rollouts to the replay, and makes a set number of updates for each env step."""
 
 import logging
+from dataclasses import dataclass
 
-from ray_rl.config.training import AsynchronousSettings, ReplaySettings
+from ray_rl.config.values import Schedule
+from ray_rl.core.result import Metrics
 from ray_rl.core.weights import EXPLORATION, Weights
 from ray_rl.env_runners.env_runner import Rollout
-from ray_rl.learners.learner import Metrics
-from ray_rl.learners.schedules import value_at
+from ray_rl.learners.spec import value_at
+from ray_rl.learners.worker import LearnerWorker
 from ray_rl.modules.actions import AT_RANDOM
 from ray_rl.replay.shard import Drawn
 from ray_rl.training.loops.steps import TrainingStep
@@ -16,77 +18,81 @@ from ray_rl.training.workers.replay import MESSAGE_BYTES, Draw, ReplayClient
 
 logger = logging.getLogger(__name__)
 
-_BLOCK = 16  # batches drawn at a time, at most; priorities are fed back after each block
+_MAX_BLOCK = 16  # batches that are drawn at a time; priorities are updated after each block
 
 
-def replay_statistics(settings: ReplaySettings, env_steps: int, rows: int = 0, size: int = 0) -> Metrics:
-    beta = (
-        {"prioritized_replay_beta": value_at(settings.beta_schedule, env_steps)} if settings.prioritized_replay else {}
-    )
-    return {"replay_size": rows, "replay_bytes": size, **beta}
+@dataclass(frozen=True)
+class ReplayStepSpec:
+    learning_starts: int  # env steps
+    updates_per_env_step: float
+    prioritized: bool
+    beta: Schedule
+    prefetch: bool  # draw the next block during this one's updates
+    normalised: set[str]  # the policies that keep observation statistics
+
+    def metrics(self, env_steps: int, rows: int = 0, size: int = 0) -> Metrics:
+        beta = {"prioritized_replay_beta": value_at(self.beta, env_steps)} if self.prioritized else {}
+        return {"replay_size": rows, "replay_bytes": size, **beta}
 
 
 class ReplayStep(TrainingStep):
     def __init__(
-        self, settings: ReplaySettings, learners: LearnerClient, shards: ReplayClient, progress: Progress
+        self, learner: LearnerClient, busy_cores: int, replay: ReplayClient, spec: ReplayStepSpec, progress: Progress
     ) -> None:
-        super().__init__(learners)
-        self._settings, self._shards, self.updates_per_env_step = settings, shards, settings.updates_per_env_step
-        self._owed = 0.0
-        batch_bytes = sum(
-            spec.row_bytes * spec.width * min(spec.window, 2 * spec.length) for spec in shards.specs.values()
-        )
-        self._block = min(max(MESSAGE_BYTES // batch_bytes, 1), _BLOCK)
-        self._ahead: Draw | None = None  # the next block, which a shard draws during this one's updates
-        self._in_hand: tuple[Draw | None, Drawn] = None, {}
-        if progress.env_steps and not shards.env_steps:
+        super().__init__(learner, busy_cores)
+        self._replay, self._spec, self.updates_per_env_step = replay, spec, spec.updates_per_env_step
+        self._updates_due = 0.0
+        size = sum(each.row_bytes * each.width * min(each.window, 2 * each.length) for each in replay.specs.values())
+        self._block = min(max(MESSAGE_BYTES // size, 1), _MAX_BLOCK)
+        self._prefetched: Draw | None = None
+        self._unused: tuple[Draw | None, Drawn] = None, {}  # what is left of the current block
+        if progress.env_steps and not replay.env_steps:
             logger.warning(
                 "The checkpoint has no replay (store_buffer_in_checkpoints), so learning waits for %d new env steps.",
-                settings.num_steps_sampled_before_learning_starts,
+                spec.learning_starts,
             )
 
     def weights(self) -> dict[str, Weights]:
         weights = super().weights()
-        if self._env_steps < self._settings.num_steps_sampled_before_learning_starts:
-            untrained = [name for name, report in self._latest.items() if not report["num_optimizer_steps_lifetime"]]
+        if self._env_steps < self._spec.learning_starts:
+            untrained = [name for name, metrics in self._latest.items() if not metrics["num_optimizer_steps_lifetime"]]
             weights |= {
                 name: weights[name].exploring(AT_RANDOM) for name in untrained if EXPLORATION in weights[name].arrays
             }
         return weights
 
-    def take(self, runner: int, report: Rollout) -> None:
-        self._shards.add(runner, report.number, report.fragments, report.env_steps)
-        self._learners.observe(report.fragments)
-        self._env_steps += report.env_steps
-        beyond = self._shards.env_steps - self._settings.num_steps_sampled_before_learning_starts
-        self._owed += min(max(beyond, 0), report.env_steps) * self.updates_per_env_step
+    def add(self, runner: int, rollout: Rollout) -> None:
+        self._replay.add(runner, rollout.number, rollout.fragments, rollout.env_steps)
+        if steps := {name: rollout.fragments[name].steps for name in self._spec.normalised & rollout.fragments.keys()}:
+            observations = {name: (each["inputs"]["obs"], each["valid"]) for name, each in steps.items()}
+            self._learner.call(LearnerWorker.observe, observations)
+        self._env_steps += rollout.env_steps
+        past_warm_up = self._replay.env_steps - self._spec.learning_starts
+        self._updates_due += min(max(past_warm_up, 0), rollout.env_steps) * self.updates_per_env_step
 
-    def learn(self, *, early: bool = False) -> bool:
-        while (count := min(int(self._owed + 1e-9), self._block)) > 0:
-            draw, drawn = self._next(count)
-            self._owed -= max((len(ids) for ids, _ in drawn.values()), default=count)
-            outcomes = self._learners.replay({name: batches for name, (_, batches) in drawn.items()}, self._env_steps)
-            self._note({name: report for name, (report, _) in outcomes.items()})
-            if draw and outcomes and self._settings.prioritized_replay:
-                draw.prioritise({name: (drawn[name][0], errors) for name, (_, errors) in outcomes.items()})
+    def learn(self, *, batch_complete: bool = False) -> bool:
+        while (count := min(int(self._updates_due + 1e-9), self._block)) > 0:
+            draw, drawn = self._next_batches(count)
+            self._updates_due -= max((len(ids) for ids, _ in drawn.values()), default=count)
+            if draw and drawn:
+                batches = {name: each for name, (_, each) in drawn.items()}
+                outcomes = self._learner.call(LearnerWorker.learn, batches, self._env_steps)
+                self._record({name: metrics for name, (metrics, _) in outcomes.items()})
+                if self._spec.prioritized:
+                    draw.prioritise({name: (drawn[name][0], errors) for name, (_, errors) in outcomes.items()})
         return True
 
-    def statistics(self) -> dict[str, Metrics]:
-        sizes = self._shards.sizes()
-        return {
-            name: means | replay_statistics(self._settings, self._env_steps, *sizes[name])
-            for name, means in super().statistics().items()
-        }
+    def metrics(self) -> dict[str, Metrics]:
+        sizes, by_policy = self._replay.sizes(), super().metrics()
+        return {name: each | self._spec.metrics(self._env_steps, *sizes[name]) for name, each in by_policy.items()}
 
-    def _next(self, count: int) -> tuple[Draw | None, Drawn]:
+    def _next_batches(self, count: int) -> tuple[Draw | None, Drawn]:
         """Up to `count` batches for each policy that has anything to draw, and the draw that they are from."""
-        if not self._in_hand[1]:
-            ahead = isinstance(self._settings, AsynchronousSettings)
-            size, beta = self._block if ahead else count, value_at(self._settings.beta_schedule, self._env_steps)
-            draw, self._ahead = self._ahead or self._shards.draw(size, beta), None
-            self._in_hand = draw, draw.batches() if draw else {}
-            self._ahead = self._shards.draw(size, beta) if ahead else None
-        draw, drawn = self._in_hand
-        rest = {name: (ids[count:], each[count:]) for name, (ids, each) in drawn.items() if each[count:]}
-        self._in_hand = draw, rest
+        if not self._unused[1]:
+            size, beta = self._block if self._spec.prefetch else count, value_at(self._spec.beta, self._env_steps)
+            draw, self._prefetched = self._prefetched or self._replay.draw(size, beta), None
+            self._unused = draw, draw.batches() if draw else {}
+            self._prefetched = self._replay.draw(size, beta) if self._spec.prefetch else None
+        draw, drawn = self._unused
+        self._unused = draw, {name: (ids[count:], each[count:]) for name, (ids, each) in drawn.items() if each[count:]}
         return draw, {name: (ids[:count], each[:count]) for name, (ids, each) in drawn.items()}

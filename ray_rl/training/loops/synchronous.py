@@ -1,49 +1,65 @@
-"""The synchronous flow: every runner samples with the same weights, and then the learners learn from all of it."""
+"""The synchronous loop: every runner samples with the same weights, and then the learner learns from all of it."""
 
 import math
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
 
-from ray_rl.config.training import OnPolicySettings
+from ray_rl.cluster.pool import Call
 from ray_rl.core.errors import WorkerLost
 from ray_rl.env_runners.env_runner import Rollout
-from ray_rl.training.loops.base import Iteration, TrainingLoop
+from ray_rl.training.loops.steps import TrainingStep
+from ray_rl.training.results import Iteration, Progress
+from ray_rl.training.workers.env_runners import EnvRunnerClient
 
-DEFAULT_REPLAY_LENGTH = 4
 
+@dataclass
+class SynchronousLoop:
+    runners: EnvRunnerClient
+    step: TrainingStep
+    min_env_steps: int  # in an iteration
+    fragment_length: int  # the most steps that each env takes in one call
+    batch_size: int | None  # env steps to sample before learning. None takes one fragment from each runner
 
-class SynchronousLoop(TrainingLoop):
-    def _run(self, iteration: Iteration) -> None:
+    def run_iteration(self, progress: Progress) -> Iteration:
+        iteration = Iteration()
+        with iteration.learning:
+            self.step.begin_iteration(progress)
         while True:
             self._sample(iteration)
-            self._learn(early=True)
-            if self._has_enough(iteration):
-                return
+            with iteration.learning:
+                self.step.learn(batch_complete=True)
+            if iteration.env_steps >= self.min_env_steps:
+                break
+        with iteration.learning:
+            iteration.learners = self.step.metrics()
+        return iteration
 
     def _sample(self, iteration: Iteration) -> None:
-        """What one round of updates needs. The runners that are up share it out, and make up for any that is lost."""
-        settings, pool, envs = self._settings, self._runners.pool, self._runners.spec.num_envs
-        on_policy, weights = isinstance(settings, OnPolicySettings), self._weights()
-        wanted = settings.train_batch_size if isinstance(settings, OnPolicySettings) else 1
-        current: set[tuple[int, int]] = set()  # the runners that have these weights
+        """Sample one batch. The runners that are up share it, and make up for any that is lost."""
+        pool, envs, wanted = self.runners.pool, self.runners.spec.num_envs, self.batch_size or 1
+        with iteration.learning:
+            weights = self.step.weights()
+        up_to_date: set[tuple[int, int]] = set()  # the runners that have these weights, as (index, restarts)
         while wanted > 0:
             runners = [(runner, pool.restarts[runner]) for runner in pool.wait_for_any()]
             share = math.ceil(wanted / (len(runners) * envs))
-            longest = settings.rollout_fragment_length
-            length = min(longest or share, share) if on_policy else longest or DEFAULT_REPLAY_LENGTH
-            requests = {each[0]: (length, None if each in current else weights) for each in runners}
-            current.update(runners)
-            for runner, report in sorted(self._gather(requests).items()):
+            length = min(self.fragment_length, share) if self.batch_size else self.fragment_length
+            calls = {
+                each[0]: pool.call(each[0], "sample", length, None if each in up_to_date else weights)
+                for each in runners
+            }
+            up_to_date.update(runners)
+            for runner, rollout in sorted(self._gather(calls).items()):
                 wanted -= length * envs
-                self._count(iteration, runner, report)
-                self._take(runner, report)
+                self.runners.receive(runner, rollout, iteration)
+                with iteration.learning:
+                    self.step.add(runner, rollout)
 
-    def _gather(self, requests: dict[int, tuple[Any, ...]]) -> dict[int, Rollout]:
-        """As they come, so that one runner's error is not held up by a slow neighbour."""
-        pool, reports = self._runners.pool, {}
-        calls = [(runner, pool.call(runner, "sample", *arguments)) for runner, arguments in requests.items()]
+    def _gather(self, calls: dict[int, Call]) -> dict[int, Rollout]:
+        """Take answers as they come, so that one runner's error is not held up by a slow neighbour."""
+        rollouts = {}
         while calls:
-            runner, call = calls.pop(pool.first_ready([call for _, call in calls]) if len(calls) > 1 else 0)
+            runner = list(calls)[self.runners.pool.first_ready(list(calls.values())) if len(calls) > 1 else 0]
             with suppress(WorkerLost):
-                reports[runner] = call.result()
-        return reports
+                rollouts[runner] = calls.pop(runner).result()
+        return rollouts

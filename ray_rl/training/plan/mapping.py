@@ -23,10 +23,10 @@ _TRIAL_EPISODES = 256  # a mapping may depend on the episode, so it is tried on 
 
 @dataclass(frozen=True)
 class ResolvedMapping:
-    """How one pool assigns policies. With no `rule`, an agent gets the policy that has its spaces."""
+    """How one pool assigns policies: by the user's function or table (`rule`), or without one by the agents' spaces."""
 
     rule: Any
-    policies_of: dict[Agent, list[str]]  # those that each known agent was seen to get
+    policies_of: dict[Agent, list[str]]  # the policies that each known agent was seen to get
     reads_context: bool = False  # the rule looks at the episode or the worker
 
     @property

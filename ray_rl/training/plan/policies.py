@@ -1,7 +1,7 @@
 """What each of a run's policies is made from: its spaces, its own settings, and any checkpoint."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gymnasium import spaces
@@ -12,12 +12,11 @@ from ray_rl.config.multiagent import SOURCE_KEYS, SPACE_KEYS
 from ray_rl.config.parse import inheritable, parse
 from ray_rl.config.settings import Settings
 from ray_rl.config.spaces import space_from_json
-from ray_rl.config.training import PER_POLICY, SHARED
+from ray_rl.config.training import COMMON, PER_POLICY
 from ray_rl.core import tree
 from ray_rl.core.errors import CheckpointError, ConfigError, suggestion
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.multi_agent import Agent
-from ray_rl.learners.worker import PolicyPlan
 from ray_rl.modules.heads import Heads
 from ray_rl.modules.masks import mask_source
 from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec, heads_of, space_mismatch
@@ -27,6 +26,14 @@ from ray_rl.storage.checkpoint import Checkpoint, PolicyState
 from ray_rl.training.plan.mapping import ResolvedMapping
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PolicyPlan:
+    module_spec: ModuleSpec
+    settings: Any  # of the algorithm's `settings_type`: the run's, with this policy's own laid over them
+    trained: bool
+    start: PolicyState | None  # the stored state that it is loaded from
 
 
 def plan_policies(
@@ -47,7 +54,7 @@ def plan_policies(
         heads = (
             heads_of(state.module_spec) if state and name not in trained else _heads(own, name, actions, len(entries))
         )
-        if "checkpoint" in entry:  # it keeps the model that it was trained with
+        if "checkpoint" in entry:  # such a policy keeps the model that it was trained with
             assert state
             given = {key: entry[key] for key in MODULE_SETTINGS if key in entry}
             module_spec = replace(
@@ -66,9 +73,9 @@ def plan_policies(
                     f"twin_q, than {code.label(settings.algorithm)} here. Such a policy can only be a frozen one.",
                     "algorithm",
                 )
-            _check_meaning(module_spec, state)
+            _check_same_model(module_spec, state)
         plans[name] = PolicyPlan(module_spec, own, name in trained, state)
-    _check_read(settings, plans)
+    _check_settings_apply(settings, plans)
     if not any(name in trained for names in mapping.policies_of.values() for name in names):
         logger.warning("No agent that %s lists uses a policy that is trained, %s.", env.source.name, trained)
     return plans
@@ -92,10 +99,12 @@ def _trained(settings: Settings, policies: list[str]) -> list[str]:
 
 
 def _own_settings(settings: Settings, name: str, entry: dict[str, Any], *, idle: bool) -> Settings:
-    """An `idle` policy is frozen from the start. One that a restore freezes keeps its settings for later."""
+    """The run's settings with the policy's own laid over them. An `idle` policy is one that is frozen from the start;
+    one that a restore freezes keeps its learning settings for later.
+    """
     schema, place = type(settings), f"multiagent.policies.{name}"
     learning = [
-        field.alias or key for key, field in schema.model_fields.items() if key in PER_POLICY or key not in SHARED
+        field.alias or key for key, field in schema.model_fields.items() if key in PER_POLICY or key not in COMMON
     ]
     loaded = "checkpoint" in entry
     for key in entry:
@@ -159,7 +168,7 @@ def _start_of(name: str, entry: dict[str, Any], start: Checkpoint | None) -> Pol
     return policies[wanted]
 
 
-def _check_meaning(module_spec: ModuleSpec, state: PolicyState) -> None:
+def _check_same_model(module_spec: ModuleSpec, state: PolicyState) -> None:
     """Refuse the changes to a model that keep its weights' shapes but not what they mean."""
     now, before = (stored["settings"]["model"] for stored in (module_spec.to_json(), state.module_spec))
     for name in ("fcnet_activation", "conv_filters", "max_image_size"):
@@ -170,7 +179,7 @@ def _check_meaning(module_spec: ModuleSpec, state: PolicyState) -> None:
             )
 
 
-def _check_read(settings: Settings, plans: dict[str, PolicyPlan]) -> None:
+def _check_settings_apply(settings: Settings, plans: dict[str, PolicyPlan]) -> None:
     """The run's model and filter must reach some policy, and a policy's own filter must reach that policy."""
     entries = settings.multiagent.policies or {}
     if entries and all("checkpoint" in entry for entry in entries.values()):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ray_rl.config.training import ApexSettings, ReplaySettings
+from ray_rl.config.training import ReplaySettings
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.tree import Tree
@@ -11,8 +11,10 @@ from ray_rl.replay.buffer import BufferSpec
 from ray_rl.replay.ring import blank_row
 
 
-def buffer_spec(settings: ReplaySettings, module_spec: ModuleSpec, initial_state: Tree, envs: int = 1) -> BufferSpec:
-    """`envs` are those of all the runners."""
+def buffer_spec(
+    settings: ReplaySettings, module_spec: ModuleSpec, initial_state: Tree, envs: int = 1, shards: int = 0
+) -> BufferSpec:
+    """`envs` counts those of all the runners, and `shards` the actors that hold the replay."""
     length = module_spec.model.max_seq_len if tree.leaves(initial_state) else 1
     if settings.burn_in_len and not tree.leaves(initial_state) and module_spec.model.use_lstm is not False:
         raise ConfigError("burn_in_len would have no effect: the model is not recurrent.", "burn_in_len")
@@ -21,7 +23,6 @@ def buffer_spec(settings: ReplaySettings, module_spec: ModuleSpec, initial_state
             f"train_batch_size ({settings.train_batch_size}) is less than model.max_seq_len ({length}).",
             "train_batch_size",
         )
-    shards = settings.num_replay_buffer_shards if isinstance(settings, ApexSettings) else 0
     if shards > max(settings.num_env_runners, 1):
         raise ConfigError(
             f"num_replay_buffer_shards is {shards}, but each needs one of the {settings.num_env_runners} env runners.",

@@ -1,1 +1,1 @@
-"""Seeing a run: its page, and its TensorBoard events. Both are made from its results alone."""
+"""Showing a run: its `page`, its `tensorboard` events and its progress in the `terminal`, all made from results."""

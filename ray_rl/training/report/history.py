@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ray_rl.core import tree
+from ray_rl.core.result import EnvRunnerResult, Result, VideoResult
+from ray_rl.core.tree import Tree
 from ray_rl.training.report.timeline import Point, Timeline
-from ray_rl.training.results import Result, score_of
+from ray_rl.training.results import score_of
 
 MOST_POINTS, MOST_VIDEOS = 600, 200
 
@@ -37,7 +39,7 @@ class Thinned:
 
 
 class History:
-    """`locate` gives the address of a video from its path, or None if it has gone."""
+    """`locate` returns the address of a video from its path, or None if it has gone."""
 
     def __init__(self, locate: Callable[[str], str | None], most: int = MOST_POINTS) -> None:
         self._locate = locate
@@ -61,10 +63,15 @@ class History:
                 self._evaluated = earned
                 self._series["evaluation"].add(self._timeline.when(earned) | scores)
             self._add_videos(evaluation["videos"], "evaluation", {earned: scores["score"]}.get)
-        for role, count in result.get("restarts", {}).items():
-            if count > self._restarts.get(role, 0):
-                self._series["restarts"].add(now | {"role": role, "count": count - self._restarts.get(role, 0)})
-            self._restarts[role] = count
+        for kind, count in result.get("restarts", {}).items():
+            if count > self._restarts.get(kind, 0):
+                self._series["restarts"].add(now | {"kind": kind, "count": count - self._restarts.get(kind, 0)})
+            self._restarts[kind] = count
+
+    def best_video(self) -> str | None:
+        """The address of the best-scoring point's first video. Training videos count only if there are no others."""
+        points = self._videos["evaluation"].points() or self._videos["training"].points()
+        return max(reversed(points), key=lambda point: point["score"])["clips"][0]["url"] if points else None
 
     def to_json(self) -> dict[str, Any]:
         series = {name: each.points() for name, each in self._series.items()}
@@ -73,8 +80,8 @@ class History:
         series["videos"] = sorted(videos, key=lambda point: point["iteration"])
         return series | {"timers": dict(self._timers), "restart_counts": self._restarts}
 
-    def _add_videos(self, videos: list[dict[str, Any]], pool: str, score_at: Callable[[int], float | None]) -> None:
-        """A last result may have the videos of two rounds and the score of one. The other gets its video's return."""
+    def _add_videos(self, videos: list[VideoResult], pool: str, score_at: Callable[[int], float | None]) -> None:
+        """A last result may have the videos of two rounds but one score. The other uses its video's return."""
         for iteration in dict.fromkeys(video["weights_iteration"] for video in videos):
             clips = [
                 {"url": url, "score": video["episode_return"], "frames": video["frames"]}
@@ -86,15 +93,15 @@ class History:
                 self._videos[pool].add(self._timeline.when(iteration) | {"pool": pool, "score": score, "clips": clips})
 
 
-def _scores(means: Result, trained: list[str]) -> Point:
-    """The score is the one that ranks checkpoints."""
+def _scores(means: EnvRunnerResult, trained: list[str]) -> Point:
+    """A point's "score", which is the metric that ranks checkpoints, and each policy's return."""
     by_policy = means["module_episode_returns_mean"]
     as_made = {name: math.nan if value is None else value for name, value in by_policy.items()}
     _, score = score_of(means | {"module_episode_returns_mean": as_made}, trained)
     return {"score": _number(score), "policies": _numbers(by_policy)}
 
 
-def _numbers(nested: Result) -> Result:
+def _numbers(nested: Tree) -> Tree:
     return tree.apply(_number, nested)
 
 

@@ -255,7 +255,7 @@ function showTime() {
 
 function showRestarts() {
   const rows = runs.flatMap((run) => run.restarts.map((event) =>
-    [run.name, number(event.iteration), duration(event.seconds), event.role.replace("_", " "), number(event.count)].slice(several ? 0 : 1)));
+    [run.name, number(event.iteration), duration(event.seconds), event.kind.replace("_", " "), number(event.count)].slice(several ? 0 : 1)));
   const total = runs.flatMap((run) => Object.values(run.restart_counts)).reduce((a, b) => a + b, 0);
   $("#restarts h2").after(element("p", { className: "note" }, `Actors replaced: ${total || "none"}.`));
   if (total) $("#restarts .scroll").append(table(["Run", "Iteration", "After", "Role", "Actors"].slice(several ? 0 : 1), rows));

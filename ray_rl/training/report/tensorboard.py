@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,14 +16,15 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ray_rl.core import tree
+from ray_rl.core.result import Result
 from ray_rl.storage.run_folder import TENSORBOARD
 from ray_rl.training.report.timeline import Timeline
-from ray_rl.training.results import OLDER_NAMES, Result
+from ray_rl.training.results import OLDER_NAMES
 
 logger = logging.getLogger(__name__)
 
 _CLIP_TAG, _CLIP_TIMEOUT_S = "evaluation/video", 60.0
-_FILE_BYTES = 1 << 20  # then another is begun, since a run behind a URI sends whole each file that has changed
+_FILE_BYTES = 1 << 20  # event files stay small, since a run behind a URI uploads each changed file whole
 _REPEATS = {*OLDER_NAMES, "episodes_total", "timesteps_total", "done"}
 
 
@@ -33,7 +35,7 @@ class _Conversion(NamedTuple):
 
 
 class TensorBoardWriter:
-    """One clip is converted at a time. Of those that come meanwhile, only the newest waits its turn."""
+    """Writes the events. It converts one video to a GIF at a time, and of those that come meanwhile keeps the last."""
 
     def __init__(self, run: Path, env_steps: int) -> None:
         self._folder, self._timeline = run / TENSORBOARD, Timeline()
@@ -47,7 +49,7 @@ class TensorBoardWriter:
         self._write(env_steps + 1, session_log=SessionLog(status=SessionLog.START))  # hides what a kill left beyond
 
     def add(self, result: Result) -> None:
-        self._write_numbers(result | {"evaluation": {}}, "", self._timeline.add(result)["steps"])
+        self._write_numbers({**result, "evaluation": {}}, "", self._timeline.add(result)["steps"])
         if evaluation := result.get("evaluation"):
             if (earned := evaluation["weights_iteration"]) != self._evaluated:
                 self._evaluated = earned
@@ -84,10 +86,10 @@ class TensorBoardWriter:
         if self._waiting:
             (video, step), self._waiting = self._waiting, None
             command = [sys.executable, "-P", str(Path(__file__).with_name("clip.py")), video, str(self._gif)]
-            process = subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True)  # deaf to Ctrl-C
+            process = subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True)  # so Ctrl-C spares it
             self._converting = _Conversion(process, step, time.monotonic() + _CLIP_TIMEOUT_S)
 
-    def _write_numbers(self, section: Result, prefix: str, step: int) -> None:
+    def _write_numbers(self, section: Mapping[str, object], prefix: str, step: int) -> None:
         flat = tree.flatten({key: value for key, value in section.items() if key not in _REPEATS}, prefix)
         values = [
             Summary.Value(tag=tag, simple_value=value)

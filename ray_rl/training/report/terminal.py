@@ -4,14 +4,17 @@ import math
 import sys
 import time
 from collections import deque
-from types import TracebackType
+from pathlib import Path
 from typing import Self
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from ray_rl.training.results import Result
+from ray_rl.core.result import EnvRunnerResult, Result, VideoResult
+from ray_rl.storage.checkpoint import BEST, LATEST
+from ray_rl.storage.run_folder import RunFolder
+from ray_rl.training.report.page import PAGE
 
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 48
@@ -32,14 +35,25 @@ class TerminalProgress:
             self._live.start()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._live:
             self._live.stop()
         self._flush()
 
-    def say(self, message: str) -> None:
+    def say_start(self, run_dir: object, iteration: int, *, has_stop: bool) -> None:
+        self._say(f"Run folder: {run_dir}" + f", from iteration {iteration}" * bool(iteration))
+        if not has_stop:
+            self._say("No stop condition: Ctrl-C saves and ends.")
+
+    def say_end(self, reason: str, folder: RunFolder, best_video: Path | None) -> None:
+        self._say(f"Stopped: {reason}.")
+        for name, path in (("Latest checkpoint", LATEST), ("Best checkpoint", BEST), ("Page", Path(PAGE))):
+            if (folder.path / path).exists():
+                self._say(f"{name}: {folder.location / path}")
+        if best_video:
+            self._say(f"Best video: {best_video}")
+
+    def _say(self, message: str) -> None:
         self._flush()
         self._console.print(message)
 
@@ -51,8 +65,11 @@ class TerminalProgress:
             self._unprinted = line
             if time.monotonic() - self._printed_at >= _PLAIN_INTERVAL_S:
                 self._flush()
-        for video in [*result["env_runners"]["videos"], *result.get("evaluation", {}).get("videos", [])]:
-            self.say(video_line(video))
+        for video in [
+            *result["env_runners"]["videos"],
+            *(result["evaluation"]["videos"] if "evaluation" in result else []),
+        ]:
+            self._say(video_line(video))
 
     def _flush(self) -> None:
         if self._unprinted:
@@ -80,7 +97,7 @@ class TerminalProgress:
         return "".join(_BARS[round((len(_BARS) - 1) * (value - low) / (high - low or 1))] for value in shown)
 
 
-def _returns(means: Result) -> str:
+def _returns(means: EnvRunnerResult) -> str:
     by_policy = means["module_episode_returns_mean"]
     return _number(means["episode_return_mean"]) + (
         f" ({by_policy_line(by_policy)})" if 2 <= len(by_policy) <= 4 else ""
@@ -91,7 +108,7 @@ def by_policy_line(returns: dict[str, float]) -> str:
     return ", ".join(f"{policy} {_number(value)}" for policy, value in returns.items() if not math.isnan(value)) or "-"
 
 
-def video_line(video: Result) -> str:
+def video_line(video: VideoResult) -> str:
     return f"Video (return {_number(video['episode_return'])}): {video['path']}"
 
 

@@ -1,179 +1,117 @@
-"""Every worker of a run: starting them, wiring them into a flow, and ending them."""
+"""A run's workers, as the driver sees them: `Workers` starts and ends them, and a client for each kind calls them."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
 from ray_rl.cluster.placement import Placement, Reservation
-from ray_rl.cluster.pool import Pool, PoolSpec
-from ray_rl.config.training import AsynchronousSettings, OnPolicySettings, ReplaySettings
+from ray_rl.cluster.pool import Factory, Pool, PoolSpec
 from ray_rl.core.errors import ConfigError
-from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.envs.rendering import has_display
+from ray_rl.learners.worker import LearnerWorker
 from ray_rl.replay.buffer import BufferSpec
-from ray_rl.storage.checkpoint import Checkpoint, ReplayChunk
-from ray_rl.storage.run_folder import RunFolder, video_folder
-from ray_rl.training.loops import TrainingLoop, flow_type
-from ray_rl.training.loops.replay import ReplayStep
-from ray_rl.training.loops.steps import OnPolicyStep, TrainingStep
+from ray_rl.storage.checkpoint import StoredChunk
 from ray_rl.training.plan import Plan
 from ray_rl.training.plan.replay import buffer_spec
 from ray_rl.training.resources import RunResources
 from ray_rl.training.results import Progress
-from ray_rl.training.workers.env_runners import EnvRunnerGroup
-from ray_rl.training.workers.learner import LearnerClient
-from ray_rl.training.workers.replay import ReplayClient
-from ray_rl.video.download import VideoDownloader
+from ray_rl.training.workers.env_runners import env_runner_factory
+from ray_rl.training.workers.learner import LearnerClient, learner_factory
+from ray_rl.training.workers.replay import ReplayClient, shard_factory
 from ray_rl.video.window import Screen
 
 logger = logging.getLogger(__name__)
 
 
 class Workers:
-    """`prepare` finds whatever is wrong with the networks, before any actor starts unless the learner is one."""
+    """Every pool of a run, up and running. `stored_replay` is what a checkpoint has of the replay."""
 
-    learner: LearnerClient
-    runners: EnvRunnerGroup
-    flow: TrainingLoop
-
-    def __init__(self, plan: Plan, progress: Progress, reservation: Reservation | None) -> None:
-        self._plan, self._settings, self._progress = plan, plan.settings, progress
-        self._roles = RunResources.of(plan.settings)
+    def __init__(
+        self, plan: Plan, progress: Progress, stored_replay: Sequence[StoredChunk], reservation: Reservation | None
+    ) -> None:
+        settings = plan.settings
+        self._plan, self._progress, self._resources = plan, progress, RunResources.of(settings)
         self._placement = Placement(
-            local=plan.settings.local_mode,
-            start_timeout_s=plan.settings.actor_start_timeout_s,
-            failures=plan.settings.num_consecutive_failures_tolerance,
+            local=settings.local_mode,
+            start_timeout_s=settings.actor_start_timeout_s,
+            failures=settings.num_consecutive_failures_tolerance,
             reservation=reservation,
         )
-        self._learns_in_actor = bool(plan.settings.num_learners) and not plan.settings.local_mode
-        self._screen = Screen(present=has_display())
-        self.pools: dict[str, Pool] = {}
-        self.replay: ReplayClient | None = None
-        self.evaluation_runners: EnvRunnerGroup | None = None
-        self._closing = ExitStack()
-
-    def prepare(self) -> None:
-        if self._learns_in_actor:
-            self._hire()
-        else:
-            self._hire_learner()
-        envs = self._plan.training.num_envs * max(self._settings.num_env_runners, 1)
-        self._buffers: dict[str, BufferSpec] = {}
-        for name, state in self.learner.initial_states().items():
-            policy = self._plan.policies[name]
-            if isinstance(policy.settings, ReplaySettings):
-                self._buffers[name] = buffer_spec(policy.settings, policy.module_spec, state, envs)
-
-    def start(self, start: Checkpoint | None) -> None:
-        settings = self._settings
-        if not self._learns_in_actor:
-            self._hire()
-        self._check_machine()
-        if isinstance(settings, AsynchronousSettings):
-            self.learner.busy_cores = self._placement.neighbours(self.runners.pool, self.learner.pool)
-        course: TrainingStep
-        if isinstance(settings, OnPolicySettings):
-            course = OnPolicyStep(settings, self.learner)
-        else:
-            assert isinstance(settings, ReplaySettings) and self.replay
-            self.replay.start(self._buffers, start.replay if start else (), self._progress.env_steps)
-            course = ReplayStep(settings, self.learner, self.replay, self._progress)
-        self.flow = flow_type(settings)(settings, self.runners, course)
-
-    def deliver_to(self, folder: RunFolder) -> None:
-        self._folder = folder
-        for group in filter(None, (self.runners, self.evaluation_runners)):
-            self._begin(group)
-
-    def start_evaluators(self) -> EnvRunnerGroup:
-        """For a run that evaluates only on request."""
-        self._placement.admit([self._roles.evaluation_runners])
-        group = self._group(self._plan.evaluation, self._roles.evaluation_runners)
+        self._screen, self._closing = Screen(present=has_display()), ExitStack()
+        self.pools: dict[str, Pool] = {}  # by name
+        resources, running = self._resources, self._resources.running(settings)
         try:
-            self._placement.wait()
-            self._begin(group)
+            # A learner in the driver starts alone, so that a faulty network is found before any actor starts.
+            self._start(running if self._placement.on_ray(resources.learner) else [resources.learner])
+            self.learner = LearnerClient(self.pools[resources.learner.name], plan.learner)
+            buffers = self._buffer_specs() if plan.algorithm.batch_kind == "replay" else {}
+            self._start(running)
+            self.env_runners = self.pools[resources.env_runners.name]
+            for pool in self.pools.values():
+                pool.preempts = None if pool is self.env_runners else self.env_runners
+            self._check_machine()
+            shards = self.pools.get(resources.replay_shards.name)
+            self.replay = ReplayClient(shards, buffers, stored_replay, progress.env_steps) if shards else None
         except BaseException:
-            group.close()
+            self.close()
             raise
-        self.evaluation_runners = group
-        return group
 
-    def replay_chunks(self) -> Iterable[ReplayChunk]:
-        """What a checkpoint is to hold of it."""
-        stored = isinstance(self._settings, ReplaySettings) and self._settings.store_buffer_in_checkpoints
-        return self.replay.export() if stored and self.replay else ()
+    def evaluation_runners(self) -> Pool:
+        """They are started now if the run evaluates only on request."""
+        self._start([self._resources.evaluation_runners])
+        return self.pools[self._resources.evaluation_runners.name]
+
+    def runners_beside_learner(self) -> int:
+        return self._placement.neighbours(self.env_runners, self.learner.pool)
 
     def restarts(self) -> dict[str, int]:
-        """By role, over the whole run."""
+        """By kind of worker, over the whole run."""
         restarts = {name: sum(pool.restarts) for name, pool in self.pools.items()}
         return {
-            key: self._progress.restarts.get(key, 0) + restarts.get(role.name, 0)
-            for key, role in self._roles._asdict().items()
+            key: self._progress.restarts.get(key, 0) + restarts.get(spec.name, 0)
+            for key, spec in self._resources._asdict().items()
         }
 
     def close(self) -> None:
         self._closing.close()
 
-    def _hire(self) -> None:
-        """All the roles are asked for at once, so that they start side by side and one message names all that wait."""
-        plan, roles = self._plan, self._roles
-        running = roles.running(self._settings)
-        self._placement.admit(running)
-        running.sort(key=lambda role: not (role.gpus or role.resources))  # first those that few nodes suit
-        for role in running:
-            if role is roles.learner:
-                if self._learns_in_actor:  # otherwise `prepare` has made it
-                    self._hire_learner()
-            elif role is roles.env_runners:
-                self.runners = self._group(plan.training, role)
-            elif role is roles.evaluation_runners:
-                self.evaluation_runners = self._group(plan.evaluation, role)
-            elif isinstance(self._settings, ReplaySettings):
-                self.replay = ReplayClient(role, self._placement, plan.training.seed, self._progress.iteration)
-                self._keep(self.replay.pool)
-        self._placement.wait()
-        for pool in self.pools.values():
-            pool.preempts = None if pool is self.runners.pool else self.runners.pool
+    def _start(self, specs: Sequence[PoolSpec]) -> None:
+        requests = [(spec, self._factory(spec)) for spec in specs if spec.name not in self.pools]
+        for name, pool in self._placement.start(requests).items():
+            self._closing.callback(pool.close)
+            self.pools[name] = pool
 
-    def _hire_learner(self) -> None:
-        plan = self._plan
-        self.learner = LearnerClient(
-            plan.settings, plan.policies, self._roles.learner, self._placement, self._progress.iteration
-        )
-        self._keep(self.learner.pool)
+    def _factory(self, pool: PoolSpec) -> Factory:
+        plan, iteration = self._plan, self._progress.iteration
+        if pool is self._resources.learner:
+            return learner_factory(plan.learner, iteration)
+        if pool is self._resources.replay_shards:
+            return shard_factory(plan.training.seed, iteration)
+        spec = plan.training if pool is self._resources.env_runners else plan.evaluation
+        return env_runner_factory(spec, pool, iteration, self._placement, self._screen, self._closing)
 
-    def _group(self, spec: EnvRunnerSpec, role: PoolSpec) -> EnvRunnerGroup:
-        group = EnvRunnerGroup(spec, role, self._placement, self._screen, self._progress.iteration)
-        self._closing.callback(group.close)
-        self.pools[role.name] = group.pool
-        return group
-
-    def _keep(self, pool: Pool) -> None:
-        self._closing.callback(pool.close)
-        self.pools[pool.spec.name] = pool
-
-    def _begin(self, group: EnvRunnerGroup) -> None:
-        folder = self._folder
-        group.start(
-            VideoDownloader(video_folder(folder.path, group.spec.settings.record_env), folder.videos_elsewhere())
-        )
+    def _buffer_specs(self) -> dict[str, BufferSpec]:
+        policies, envs = self._plan.policies, self._plan.training.num_envs * max(self._resources.env_runners.count, 1)
+        shards = self._resources.replay_shards.count
+        return {
+            name: buffer_spec(policies[name].settings, policies[name].module_spec, state, envs, shards)
+            for name, state in self.learner.call(LearnerWorker.initial_states).items()
+        }
 
     def _check_machine(self) -> None:
-        settings = self._settings
-        asked = self._placement.granted(self._roles.learner).gpus if self._learns_in_actor else settings.num_gpus
-        if asked and not self.learner.has_gpu():
-            where = "on the learner's node" if self._learns_in_actor else "where the driver runs"
+        settings, resources, in_actor = self._plan.settings, self._resources, bool(self.learner.pool.actors)
+        if self.learner.pool.spec.gpus and not self.learner.call(LearnerWorker.has_gpu):
+            where = "on the learner's node" if in_actor else "where the driver runs"
             problem = f"num_gpus is {settings.num_gpus:g}, but {settings.framework} finds no GPU {where}"
             if not self._placement.single_machine:
-                advice = "" if self._learns_in_actor else " num_learners: 1 puts the learner on a node that has one."
+                advice = "" if in_actor else " num_learners: 1 puts the learner on a node that has one."
                 raise ConfigError(f"{problem}.{advice}", "num_gpus")
             logger.warning("%s, so the learner uses the CPU.", problem)
-        roles = self._roles
-        for role in (roles.env_runners, roles.evaluation_runners, roles.replay_shards):
-            # The two kinds of runner may each have these only because the other needs them.
-            special = replace(role, cpus=0).needs
-            if special and not any(other.count and replace(other, cpus=0).needs == special for other in roles):
-                logger.warning("The %s is in the driver, so it reserves no %s.", role.name, " or ".join(special))
+        for pool in (resources.env_runners, resources.evaluation_runners, resources.replay_shards):
+            # Evaluation inherits the training runners' resources, so it is enough that one of the two uses them.
+            special = replace(pool, cpus=0).needs
+            if special and not any(other.count and replace(other, cpus=0).needs == special for other in resources):
+                logger.warning("The %s is in the driver, so it reserves no %s.", pool.name, " or ".join(special))
         if settings.local_mode and settings.evaluation_parallel_to_training:
             logger.warning("Local mode has one process, so evaluation takes turns with training.")

@@ -1,51 +1,50 @@
 """A pool of env runners, as the driver sees it."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
 
 from ray_rl.cluster.placement import Placement
-from ray_rl.cluster.pool import PoolSpec, WorkerId
+from ray_rl.cluster.pool import Factory, Pool, PoolSpec, WorkerId
 from ray_rl.core.errors import WorkerLost
 from ray_rl.env_runners.env_runner import EnvRunner, EnvRunnerSpec, Rollout
+from ray_rl.training.results import Iteration
 from ray_rl.video.download import VideoDownloader
 from ray_rl.video.window import Screen
 
 
-class EnvRunnerGroup:
-    """Making one only asks for its actors. `start` follows the placement's wait for them."""
+def env_runner_factory(
+    spec: EnvRunnerSpec, pool: PoolSpec, iteration: int, placement: Placement, screen: Screen, closing: ExitStack
+) -> Factory:
+    """With `render_env`, this also opens the window that the first runner sends frames to. `closing` closes it."""
+    mailbox = placement.mailbox(pool) if spec.render_env and screen.usable() else None
+    if mailbox:
+        closing.callback(screen.open(f"ray_rl {spec.pool_name}: {spec.env.name}", mailbox).close)
 
-    def __init__(
-        self, spec: EnvRunnerSpec, role: PoolSpec, placement: Placement, screen: Screen, iteration: int
-    ) -> None:
-        self.spec = spec
-        with ExitStack() as closing:
-            mailbox = placement.mailbox(role) if spec.settings.render_env and screen.usable() else None
-            if mailbox:
-                closing.callback(screen.open(f"ray_rl {spec.pool_name}: {spec.env.name}", mailbox).close)
+    def factory(worker: WorkerId) -> Callable[[], EnvRunner]:
+        window = None if worker.index or worker.failures > 1 else mailbox  # rendering may be what keeps failing
+        worker_index = worker.index + 1 if pool.count else 0
+        return partial(EnvRunner, spec, pool.worker_name(worker.index), worker, worker_index, iteration, window)
 
-            def factory(worker: WorkerId) -> Any:
-                window = None if worker.index or worker.failures > 1 else mailbox  # rendering may be what keeps failing
-                worker_index = worker.index + 1 if role.count else 0
-                return partial(EnvRunner, spec, role.worker_name(worker.index), worker, worker_index, iteration, window)
+    return factory
 
-            self.pool = placement.pool(role, factory)
-            closing.callback(self.pool.close)
-            self._closing = closing.pop_all()
 
-    def start(self, downloader: VideoDownloader) -> None:
-        self._downloader = downloader
-        if self.spec.settings.record_env:
+class EnvRunnerClient:
+    """Receives a pool's rollouts and downloads their videos. An env that cannot render is reported at once."""
+
+    def __init__(self, pool: Pool, spec: EnvRunnerSpec, downloader: VideoDownloader) -> None:
+        self.pool, self.spec, self._downloader = pool, spec, downloader
+        if spec.record_env:
             with suppress(WorkerLost):
-                downloader.receive(
-                    self.pool.ask(0, "check_rendering"), partial(self.pool.ask, 0), self.pool.node_ids[0]
-                )
+                downloader.receive(pool.ask(0, "check_rendering"), partial(pool.ask, 0), pool.node_ids[0])
 
-    def receive(self, index: int, report: Rollout) -> list[dict[str, Any]]:
-        """Note a runner's report, and bring home the videos that it has recorded."""
-        if report.episodes:
+    def receive(self, index: int, rollout: Rollout, iteration: Iteration) -> None:
+        """Count a runner's rollout into the iteration."""
+        if rollout.episodes:
             self.pool.reset_failures(index)
-        return self._downloader.receive(report.recordings, partial(self.pool.ask, index), self.pool.node_ids[index])
-
-    def close(self) -> None:
-        self._closing.close()
+        ask, node = partial(self.pool.ask, index), self.pool.node_ids[index]
+        iteration.env_steps += rollout.env_steps
+        iteration.episodes += rollout.episodes
+        iteration.videos += self._downloader.receive(rollout.recordings, ask, node)
+        iteration.time_spent.env += rollout.env_s / self.pool.concurrency
+        iteration.time_spent.acting += rollout.acting_s / self.pool.concurrency

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl.cluster.placement import Placement
-from ray_rl.cluster.pool import Call, PoolSpec, WorkerId
+from ray_rl.cluster.pool import Call, Factory, Pool
 from ray_rl.core import tree
 from ray_rl.core.errors import WorkerError, WorkerLost
 from ray_rl.core.fragment import Fragment
@@ -25,59 +24,56 @@ from ray_rl.storage.checkpoint import ReplayChunk, StoredChunk
 logger = logging.getLogger(__name__)
 
 MESSAGE_BYTES = 1 << 24  # rows travel, and are saved, in pieces of about this size
-_UNANSWERED = 8  # calls that a shard may be behind by before the driver waits for it
-_ENOUGH_TO_JUDGE = 200  # rows that show how well observations compress
+_MAX_UNANSWERED = 8  # calls that a shard may be behind by before the driver waits for it
+_ROWS_TO_MEASURE = 200  # rows that show how well observations compress
 
 
 @dataclass
-class _Slot:
-    """What the driver knows of one life of one shard."""
+class _ShardState:
+    """What the driver knows of one shard, until it is replaced."""
 
     index: int
-    life: int
+    restarts: int
     env_steps: int = 0  # that have gone into it
-    credit: float = 0.0  # draws that it is owed
+    credit: float = 0.0  # how far it is behind its fair share of draws
     unanswered: deque[Call] = field(default_factory=deque)
 
 
 class Draw:
     """Batches that a shard has been asked for."""
 
-    def __init__(self, shards: "ReplayClient", slot: _Slot, call: Call) -> None:
-        self._shards, self._slot, self._call = shards, slot, call
+    def __init__(self, client: "ReplayClient", shard: _ShardState, call: Call) -> None:
+        self._client, self._shard, self._call = client, shard, call
 
     def batches(self) -> Drawn:
         try:
             drawn = self._call.result()
         except WorkerLost:
             return {}
-        self._shards.pool.reset_failures(self._slot.index)
+        self._client.pool.reset_failures(self._shard.index)
         return drawn
 
     def prioritise(self, errors: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> None:
-        self._shards.tell(self._slot, "prioritise", errors)
+        self._client.send(self._shard, "prioritise", errors)
+
+
+def shard_factory(seed: int, iteration: int) -> Factory:
+    return lambda worker: partial(
+        ReplayShard, derive(seed, SeedStream.REPLAY, iteration, worker.index, worker.restarts)
+    )
 
 
 class ReplayClient:
     """A shard that is lost comes back empty, and meanwhile its runners feed the others."""
 
-    def __init__(self, role: PoolSpec, placement: Placement, seed: int, iteration: int) -> None:
-        def factory(worker: WorkerId) -> Any:
-            return partial(ReplayShard, derive(seed, SeedStream.REPLAY, iteration, worker.index, worker.restarts))
-
-        self.pool = placement.pool(role, factory)
-        self._slots: dict[int, _Slot] = {}
-
-    @property
-    def env_steps(self) -> int:
-        """That have gone into the shards that there are now."""
-        return sum(slot.env_steps for slot in self._current())
-
-    def start(self, specs: Mapping[str, BufferSpec], chunks: Sequence[StoredChunk], env_steps: int) -> None:
-        """`chunks` are a checkpoint's, which had seen `env_steps`."""
-        pool = self.pool
+    def __init__(
+        self, pool: Pool, specs: Mapping[str, BufferSpec], chunks: Sequence[StoredChunk], env_steps: int
+    ) -> None:
+        """Allocate the buffers, and load the `chunks` of a checkpoint that was written after `env_steps`."""
+        self.pool = pool
+        self._shards: dict[int, _ShardState] = {}
         self.specs = {name: replace(spec, capacity=-(-spec.capacity // pool.size)) for name, spec in specs.items()}
-        self._unjudged = {name for name, spec in specs.items() if spec.compress}
+        self._unmeasured = {name for name, spec in specs.items() if spec.compress}
         self._full_bytes = {name: float(spec.fixed_bytes) for name, spec in self.specs.items()}
         self._room = [math.inf] * pool.size
         for index in range(pool.size):
@@ -87,86 +83,91 @@ class ReplayClient:
         chunks = [stored for stored in chunks if stored.policy in specs]
         alike = {stored.shard for stored in chunks} == {*range(pool.size)}
         for stored in chunks:
-            pieces = {stored.shard: stored.read()} if alike else dict(enumerate(_dealt(stored.read(), pool.size)))
+            pieces = {stored.shard: stored.read()} if alike else dict(enumerate(_split_rows(stored.read(), pool.size)))
             for index, rows in pieces.items():
-                self.tell(self._slot_for(index), "load", stored.policy, rows)
-        for slot in self._current():
-            slot.env_steps = math.ceil(env_steps / pool.size)
-            self.tell(slot, "loaded")
+                self.send(self._shard_for(index), "load", stored.policy, rows)
+        for shard in self._current():
+            shard.env_steps = math.ceil(env_steps / pool.size)
+            self.send(shard, "loaded")
         for index in range(pool.size):
-            self._slot_for(index)
+            self._shard_for(index)
         self.sizes()
 
+    @property
+    def env_steps(self) -> int:
+        """The env steps that have gone into the shards that are alive now."""
+        return sum(shard.env_steps for shard in self._current())
+
     def add(self, runner: int, number: int, fragments: Mapping[str, Fragment], env_steps: int) -> None:
-        slot = self._slot_for(runner)
-        slot.env_steps += env_steps
-        self.tell(slot, "add", runner, number, fragments)
-        if self._unjudged & fragments.keys():
-            self._judge_compression(slot)
+        shard = self._shard_for(runner)
+        shard.env_steps += env_steps
+        self.send(shard, "add", runner, number, fragments)
+        if self._unmeasured & fragments.keys():
+            self._measure_compression(shard)
 
     def draw(self, count: int, beta: float) -> Draw | None:
-        """From the shards in turn, each as often as its share of the steps."""
-        if not (filled := [slot for slot in self._current() if slot.env_steps]):
+        """Ask the next shard for `count` batches. Each is asked in proportion to the steps that it holds."""
+        if not (filled := [shard for shard in self._current() if shard.env_steps]):
             return None
-        held = [min(slot.env_steps, *(spec.capacity for spec in self.specs.values())) for slot in filled]
-        for slot, steps in zip(filled, held, strict=True):
-            slot.credit += steps / sum(held)
-        slot = max(filled, key=lambda slot: slot.credit)
-        slot.credit -= 1
-        return Draw(self, slot, self.pool.call(slot.index, "draw", count, beta))
+        held = [min(shard.env_steps, *(spec.capacity for spec in self.specs.values())) for shard in filled]
+        for shard, steps in zip(filled, held, strict=True):
+            shard.credit += steps / sum(held)
+        shard = max(filled, key=lambda shard: shard.credit)
+        shard.credit -= 1
+        return Draw(self, shard, self.pool.call(shard.index, "draw", count, beta))
 
-    def tell(self, slot: _Slot, method: str, *arguments: Any) -> None:
-        """A call that is not waited for, unless the shard is too far behind."""
-        if slot.life == self.pool.restarts[slot.index]:
-            slot.unanswered.append(self.pool.call(slot.index, method, *arguments))
-            if len(slot.unanswered) > _UNANSWERED:
+    def send(self, shard: _ShardState, method: str, *arguments: Any) -> None:
+        """Send a call without waiting for it, unless the shard is too far behind."""
+        if shard.restarts == self.pool.restarts[shard.index]:
+            shard.unanswered.append(self.pool.call(shard.index, method, *arguments))
+            if len(shard.unanswered) > _MAX_UNANSWERED:
                 with suppress(WorkerLost):
-                    slot.unanswered.popleft().result()
+                    shard.unanswered.popleft().result()
 
     def sizes(self) -> dict[str, list[int]]:
         """Each policy's rows and bytes."""
-        each = [self._sizes_of(slot) for slot in self._current()]
+        each = [self._sizes_of(shard) for shard in self._current()]
         return {name: [sum(sizes[name][i] for sizes in each if sizes) for i in (0, 1)] for name in self.specs}
 
     def export(self) -> Iterator[ReplayChunk]:
-        """Whatever has become of a shard, the weights must still be saved. The pool ends the run afterwards."""
-        for slot in self._current():
+        """The stored rows, for a checkpoint. A lost shard is only a warning, so that the weights are still saved."""
+        for shard in self._current():
             try:
-                for name, (rows, _) in self.pool.ask(slot.index, "sizes").items():
+                for name, (rows, _) in self.pool.ask(shard.index, "sizes").items():
                     step = max(MESSAGE_BYTES // self.specs[name].row_bytes, 1)
                     for start in range(0, rows, step):
                         yield ReplayChunk(
-                            name, slot.index, self.pool.ask(slot.index, "export", name, start, start + step)
+                            name, shard.index, self.pool.ask(shard.index, "export", name, start, start + step)
                         )
             except WorkerError:
                 logger.warning(
-                    "The checkpoint lacks the steps of %s, which was lost.", self.pool.spec.worker_name(slot.index)
+                    "The checkpoint lacks the steps of %s, which was lost.", self.pool.spec.worker_name(shard.index)
                 )
 
-    def _current(self) -> list[_Slot]:
-        return [slot for _, slot in sorted(self._slots.items()) if slot.life == self.pool.restarts[slot.index]]
+    def _current(self) -> list[_ShardState]:
+        return [shard for _, shard in sorted(self._shards.items()) if shard.restarts == self.pool.restarts[shard.index]]
 
-    def _slot_for(self, runner: int) -> _Slot:
+    def _shard_for(self, runner: int) -> _ShardState:
         up, index = self.pool.wait_for_any(), runner % self.pool.size
         index = index if index in up else up[runner % len(up)]
-        if index not in self._slots or self._slots[index].life != self.pool.restarts[index]:
-            self._slots[index] = _Slot(index, self.pool.restarts[index])
-            self.tell(self._slots[index], "allocate", self.specs)
-        return self._slots[index]
+        if index not in self._shards or self._shards[index].restarts != self.pool.restarts[index]:
+            self._shards[index] = _ShardState(index, self.pool.restarts[index])
+            self.send(self._shards[index], "allocate", self.specs)
+        return self._shards[index]
 
-    def _sizes_of(self, slot: _Slot) -> dict[str, tuple[int, int]]:
+    def _sizes_of(self, shard: _ShardState) -> dict[str, tuple[int, int]]:
         try:
-            while slot.unanswered:
-                slot.unanswered.popleft().result()
-            return self.pool.ask(slot.index, "sizes") if slot in self._current() else {}
+            while shard.unanswered:
+                shard.unanswered.popleft().result()
+            return self.pool.ask(shard.index, "sizes") if shard in self._current() else {}
         except WorkerLost:
             return {}
 
-    def _judge_compression(self, slot: _Slot) -> None:
-        """What compressed observations take is known only once there are some."""
-        for name, (rows, size) in self._sizes_of(slot).items():
-            if name in self._unjudged and rows >= min(_ENOUGH_TO_JUDGE, self.specs[name].capacity):
-                self._unjudged.remove(name)
+    def _measure_compression(self, shard: _ShardState) -> None:
+        """Check the memory again once there are enough rows to show how well they compress."""
+        for name, (rows, size) in self._sizes_of(shard).items():
+            if name in self._unmeasured and rows >= min(_ROWS_TO_MEASURE, self.specs[name].capacity):
+                self._unmeasured.remove(name)
                 self._full_bytes[name] = size / rows * self.specs[name].capacity
                 self._check_room()
 
@@ -176,7 +177,7 @@ class ReplayClient:
             require_room(neighbours[node] * sum(self._full_bytes.values()), room, compressed=compressed)
 
 
-def _dealt(rows: dict[str, np.ndarray], count: int) -> Iterator[dict[str, np.ndarray]]:
+def _split_rows(rows: dict[str, np.ndarray], count: int) -> Iterator[dict[str, np.ndarray]]:
     """Equal runs of the rows, with no link from one to another."""
     for places in np.array_split(np.arange(len(rows["link"])), count):
         if len(places):

@@ -139,7 +139,7 @@ def test_the_target_moves_after_steps_sampled_or_under_ape_x_trained(trainer, al
     assert_close(arrays_of(run.save(), "target"), start, 0)
     report = learned(run)
     assert (report[STEPS], report[MOVES]) == (12, 2)
-    assert run._workers.learner.pool.workers[0].live["default_policy"]._optimiser.target_update == (
+    assert run._workers.learner.pool.workers[0].learners["default_policy"]._target_update == (
         5,
         pytest.approx(1 - 0.995**5),
     )

@@ -1,0 +1,53 @@
+"""What `Trainer.train` returns. Results also carry RLlib's older keys, and any that a callback adds."""
+
+from typing import NotRequired, TypedDict
+
+Metrics = dict[str, float]  # a learner's losses, coefficients and counters
+
+
+class VideoResult(TypedDict):
+    path: str  # on the driver
+    node_id: str  # of the node that recorded it
+    episode_return: float
+    frames: int
+    weights_iteration: int
+    uri: NotRequired[str]  # the stored copy, if the run is kept behind a URI
+
+
+class EnvRunnerResult(TypedDict, total=False):
+    """Means are NaN until an episode has ended."""
+
+    episode_return_mean: float
+    episode_return_min: float
+    episode_return_max: float
+    episode_len_mean: float
+    module_episode_returns_mean: dict[str, float]  # by policy
+    custom_metrics: dict[str, float]
+    num_episodes: int  # this and the next are evaluation's
+    num_episodes_capped: int
+    num_episodes_lifetime: int  # this and the rest are training's
+    num_healthy: int
+    num_restarts_lifetime: int
+    videos: list[VideoResult]
+    weight_lag_mean: float  # this and the rest are the asynchronous loop's
+    weight_lag_max: float
+    num_env_steps_dropped: int
+    exploration_levels: dict[str, dict[str, float]]  # by policy, then by runner
+
+
+class EvaluationResult(TypedDict):
+    env_runners: EnvRunnerResult
+    weights_iteration: int  # of the weights that were evaluated
+    videos: list[VideoResult]
+
+
+class Result(TypedDict, total=False):
+    training_iteration: int
+    time_total_s: float
+    num_env_steps_sampled_lifetime: int
+    env_runners: EnvRunnerResult
+    learners: dict[str, Metrics]  # by policy
+    evaluation: EvaluationResult  # only with an evaluation_interval
+    timers: dict[str, float]  # seconds, which add up to the iteration's
+    restarts: dict[str, int]  # by kind of worker
+    done: bool

@@ -1,0 +1,51 @@
+"""The on-policy learner of the asynchronous loop, whose fragments were sampled with older weights."""
+
+import numpy as np
+
+from ray_rl.algorithms.base import Algorithm
+from ray_rl.backends.base import Array, Backend
+from ray_rl.core import tree
+from ray_rl.core.fragment import Fragment
+from ray_rl.core.tree import Tree
+from ray_rl.learners.on_policy import OnPolicyLearner, cut, take_sequences
+from ray_rl.learners.spec import LearnerSpec
+from ray_rl.learners.state import Flat
+
+
+class AsynchronousLearner(OnPolicyLearner):
+    def __init__(self, spec: LearnerSpec, algorithm: Algorithm, ops: Backend) -> None:
+        super().__init__(spec, algorithm, ops)
+        self._forward = ops.compile(self._value_and_logp, small=False)
+
+    def with_current_values(self, fragment: Fragment) -> Fragment:
+        """The fragment with the `value`, `next_value` and `current_logp` that the learner's own weights give."""
+        steps, shape = fragment.steps, fragment.steps["valid"].shape
+        indices = np.arange(steps["valid"].size).reshape(shape)
+        columns = {"inputs": steps["inputs"], "action": steps["action"], "index": indices}
+        batch: Tree = cut(fragment, columns, self._sequence_length)
+        current = np.zeros((2, indices.size), np.float32)
+        current[:, batch["index"][batch["valid"]]] = self._outputs(batch)[:, batch["valid"]]
+        fragment = fragment.with_steps(value=current[0].reshape(shape), current_logp=current[1].reshape(shape))
+
+        inputs = tree.select(self._normaliser.inputs(fragment.successors["inputs"]), None)
+        count = tree.leaves(inputs)[0].shape[1]
+        blank = {key: np.zeros((1, count, *batch[key].shape[2:]), batch[key].dtype) for key in ("action", "first")}
+        successors = blank | {"inputs": inputs, "state": fragment.successors["state"]}
+        return fragment.with_next_values(self._outputs(successors)[0, 0] if count else np.zeros(0))
+
+    def _outputs(self, batch: Tree) -> np.ndarray:
+        """Values and log-probabilities, `[2, t, b]`. Pieces have few widths, so that a compiler sees few shapes."""
+        ops, (length, total), pieces = self._ops, batch["first"].shape, []
+        batch = {key: batch[key] for key in ("inputs", "action", "first", "state")}
+        full = 4 * max(self._spec.batch_size, self._sequence_length) // length
+        width = min(full, 1 << (total - 1).bit_length())
+        with self._threads():
+            for start in range(0, total, width):
+                piece = tree.apply(ops.asarray, take_sequences(batch, np.arange(start, start + width) % total))
+                pieces.append(ops.to_numpy(self._forward(self._state.vectors["weights"], piece)))
+        return np.concatenate(pieces, 2)[..., :total]
+
+    def _value_and_logp(self, weights: Flat, batch: Tree) -> Array:
+        outputs = self.network.sequences(self._nested(weights), batch["inputs"], batch["state"], batch["first"])
+        policy = self._spec.module_spec.actions.distribution(self._ops, outputs["action_dist_inputs"])
+        return self._ops.stack([outputs["vf_preds"], policy.logp(batch["action"])])

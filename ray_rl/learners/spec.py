@@ -1,0 +1,56 @@
+"""What a learner is made from. The driver resolves the settings into these values."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ray_rl.algorithms.base import Algorithm
+from ray_rl.config.values import Schedule
+from ray_rl.core.result import Metrics
+from ray_rl.modules.module_spec import ModuleSpec
+from ray_rl.storage.checkpoint import PolicyState
+
+
+@dataclass(frozen=True)
+class LearnerSpec:
+    """One policy's learner."""
+
+    module_spec: ModuleSpec
+    make_algorithm: Callable[[], Algorithm]
+    trained: bool  # False for a frozen policy
+    start: PolicyState | None  # the stored state that it is loaded from
+    seed: int  # of the initial weights
+    schedules: dict[str, Schedule]  # the learning rates and the algorithm's `scheduled` settings, by name
+    grad_clip: float | None
+    batch_size: int  # agent steps in one gradient step
+    num_epochs: int = 1  # on-policy
+    reward_gamma: float | None = None  # on-policy: the discount that rewards are normalised with, if they are
+    burn_in: int = 0  # replay
+    prioritized: bool = False  # replay
+
+    def coefficients(self, algorithm: Algorithm, env_steps: int) -> dict[str, float]:
+        return {name: value_at(schedule, env_steps) for name, schedule in self.schedules.items()} | algorithm.adapted
+
+    def blank_metrics(self, algorithm: Algorithm, env_steps: int, steps: int = 0, target_updates: int = 0) -> Metrics:
+        """The metrics of an iteration without updates: NaN for whatever only an update can measure."""
+        metrics = dict.fromkeys([*algorithm.reports, "grad_norm"], math.nan) | self.coefficients(algorithm, env_steps)
+        metrics["num_optimizer_steps_lifetime"] = steps
+        return metrics | ({"num_target_updates_lifetime": target_updates} if algorithm.target_update() else {})
+
+
+@dataclass(frozen=True)
+class LearnerWorkerSpec:
+    policies: dict[str, LearnerSpec]
+    framework: str
+    gpu: bool
+    seed: int  # of minibatches and the losses' noise
+
+
+def value_at(schedule: Schedule, env_steps: int) -> float:
+    """A constant, or the straight line between a schedule's points, which stays level after the last."""
+    if not isinstance(schedule, list):
+        return float(schedule)
+    steps, values = zip(*schedule, strict=True)
+    return float(np.interp(env_steps, steps, values))

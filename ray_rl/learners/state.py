@@ -1,0 +1,135 @@
+"""Everything about a policy that training changes, and its conversion to and from `Weights` and checkpoints."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ray_rl.algorithms.base import ALL_WEIGHTS, Algorithm
+from ray_rl.backends import NUMPY
+from ray_rl.backends.base import Array, Backend
+from ray_rl.core import tree
+from ray_rl.core.errors import ConfigError
+from ray_rl.core.result import Metrics
+from ray_rl.core.tree import Tree
+from ray_rl.core.weights import EXPLORATION, LOSS_WEIGHTS, Weights
+from ray_rl.learners.spec import LearnerSpec, value_at
+from ray_rl.modules.network import Network, check_arrays
+from ray_rl.modules.normaliser import Normaliser
+from ray_rl.storage.checkpoint import PolicyState
+
+MOMENTS = ("adam_m", "adam_v")
+Flat = dict[str, Array]  # one vector for each parameter group
+
+
+class FlatLayout:
+    """Packs named arrays into one flat vector for each parameter group, and unpacks them again."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray], groups: Iterable[str]) -> None:
+        self._shapes = {
+            group: {
+                name: array.shape for name, array in arrays.items() if group in (ALL_WEIGHTS, name.partition("/")[0])
+            }
+            for group in groups
+        }
+        self._sizes = {group: [math.prod(shape) for shape in shapes.values()] for group, shapes in self._shapes.items()}
+        self.size = sum(map(sum, self._sizes.values()))
+
+    def pack(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {
+            group: np.concatenate([arrays[name].ravel() for name in shapes], dtype=np.float32)
+            for group, shapes in self._shapes.items()
+        }
+
+    def unpack(self, ops: Backend, flat: Flat) -> dict[str, Array]:
+        return {
+            name: piece if len(shape) == 1 else ops.reshape(piece, shape)
+            for group, vector in flat.items()
+            for (name, shape), piece in zip(
+                self._shapes[group].items(), ops.split(vector, self._sizes[group]), strict=True
+            )
+        }
+
+
+@dataclass(frozen=True)
+class OptimiserState:
+    """Never changed in place, so a failed update can be dropped whole and a snapshot needs no copy."""
+
+    vectors: dict[str, Flat]  # "weights", Adam's moments and, if there is a target network, "target"
+    group_steps: dict[str, int]  # gradient steps that each parameter group has taken
+    steps: int = 0
+    target_updates: int = 0
+
+
+class TrainablePolicy:
+    """A policy's network, weights, optimiser state and observation statistics."""
+
+    def __init__(self, spec: LearnerSpec, algorithm: Algorithm, ops: Backend) -> None:
+        self._spec, self._algorithm, self._ops = spec, algorithm, ops
+        self.network = Network(spec.module_spec, ops, spec.seed)
+        initial = self.network.init_weights()
+        self.network.dry_run(initial)
+        if not spec.module_spec.native:  # runners and loaded policies will act with it in NumPy
+            Network(spec.module_spec, NUMPY).dry_run(initial)
+        initial |= tree.flatten({LOSS_WEIGHTS: algorithm.init_weights()})
+        self._layout, self._target_update = FlatLayout(initial, algorithm.learning_rates), algorithm.target_update()
+        weights = self._layout.pack(initial)
+        vectors = {"weights": weights} | dict.fromkeys(MOMENTS, tree.apply(np.zeros_like, weights))
+        vectors |= {"target": weights} if self._target_update else {}
+        self._state = OptimiserState(tree.apply(ops.asarray, vectors), dict.fromkeys(weights, 0))
+        self._normaliser = Normaliser.initial(spec.module_spec)
+        self._stored_module_spec, self._adapted_from = spec.module_spec.to_json(), dict(algorithm.adapted)
+
+    def blank_metrics(self, env_steps: int) -> Metrics:
+        return self._spec.blank_metrics(self._algorithm, env_steps, self._state.steps, self._state.target_updates)
+
+    def weights(self, iteration: int, env_steps: int = 0) -> Weights:
+        """The arrays that runners need."""
+        arrays = self._arrays(["weights"], env_steps)
+        names = Weights(arrays, iteration).group("weights")
+        unused = {f"weights/{name}" for name in names if not self.network.acts_with(name)}
+        return Weights({name: array for name, array in arrays.items() if name not in unused}, iteration)
+
+    def get_state(self, env_steps: int = 0) -> PolicyState:
+        learner = {  # these keys are part of the checkpoint format
+            "optimizer_steps": self._state.steps,
+            "part_steps": self._state.group_steps,
+            "target_moves": self._state.target_updates,
+            "meaning": self._algorithm.fixed_settings(recurrent=self.network.recurrent),
+            "adapted": self._algorithm.adapted,
+            "adapted_from": self._adapted_from,
+        }
+        return PolicyState(self._stored_module_spec, learner, self._arrays(self._state.vectors, env_steps))
+
+    def set_state(self, state: PolicyState) -> None:
+        """Settings are not restored: the learning rate and every other coefficient stay as this learner has them."""
+        check_arrays(self._arrays(self._state.vectors, 0), state.arrays)
+        stored, learner = Weights(state.arrays, 0), state.learner
+        for name, value in self._algorithm.fixed_settings(recurrent=self.network.recurrent).items():
+            if (before := learner.get("meaning", {}).get(name, value)) != value:
+                raise ConfigError(f"{name} is {value}, but the checkpoint was trained with {before}.", name)
+        vectors = {key: self._layout.pack(stored.group(key)) for key in self._state.vectors}
+        steps = learner["optimizer_steps"]
+        group_steps = learner.get("part_steps") or dict.fromkeys(self._state.group_steps, steps)  # format 1 has none
+        self._state = OptimiserState(
+            tree.apply(self._ops.asarray, vectors), group_steps, steps, learner.get("target_moves", 0)
+        )
+        self.network.load_buffers(stored)
+        self._normaliser = Normaliser(stored.group("statistics"))
+        self._algorithm.adapted = self._algorithm.adapted | {
+            name: value
+            for name, value in learner["adapted"].items()
+            if learner["adapted_from"][name] == self._adapted_from.get(name)  # a new starting value starts afresh
+        }
+
+    def _nested(self, flat: Flat) -> Tree:
+        return tree.unflatten(self._layout.unpack(self._ops, flat))
+
+    def _arrays(self, keys: Iterable[str], env_steps: int) -> dict[str, np.ndarray]:
+        groups: Tree = {
+            key: self._layout.unpack(NUMPY, tree.apply(self._ops.to_numpy, self._state.vectors[key])) for key in keys
+        }
+        if self._algorithm.exploration:
+            groups[EXPLORATION] = np.array(value_at(self._spec.schedules[self._algorithm.exploration], env_steps))
+        return tree.flatten(groups | {"buffers": self.network.buffers(), "statistics": self._normaliser.statistics})

@@ -1,0 +1,75 @@
+"""From the settings to the values that a pool of env runners uses."""
+
+import math
+
+from ray_rl.algorithms import find_algorithm
+from ray_rl.callbacks import find_callbacks
+from ray_rl.config.parse import evaluation_settings
+from ray_rl.config.settings import RunnerSettings, Settings
+from ray_rl.core.errors import ConfigError
+from ray_rl.env_runners.env_runner import EnvRunnerSpec
+from ray_rl.env_runners.fragment_kind import FragmentKind
+from ray_rl.envs.factory import EnvInfo, inspect_env
+from ray_rl.envs.source import Registry, find_env
+from ray_rl.modules.module_spec import ModuleSpec
+from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping
+
+DEFAULT_ENVS_PER_RUNNER = 8
+
+
+def env_runner_spec(
+    settings: Settings,
+    pool: RunnerSettings,
+    env: EnvInfo,
+    mapping: ResolvedMapping,
+    module_specs: dict[str, ModuleSpec],
+    trained: list[str],
+) -> EnvRunnerSpec:
+    """A pool with no `trained` policies evaluates."""
+    algorithm, asked = find_algorithm(settings.algorithm), pool.num_envs_per_env_runner
+    inherited = not trained and "num_envs_per_env_runner" not in settings.evaluation_config
+    if env.vector_size and asked not in (None, env.vector_size) and not inherited:
+        raise ConfigError(
+            f"num_envs_per_env_runner is {asked}, but {env.source.name} is a vector env of {env.vector_size}.",
+            "num_envs_per_env_runner",
+        )
+    num_envs = asked or DEFAULT_ENVS_PER_RUNNER
+    if not trained:  # no more envs than there are episodes to play
+        num_envs = min(num_envs, math.ceil(settings.evaluation_duration / max(settings.evaluation_num_env_runners, 1)))
+    return EnvRunnerSpec(
+        env=env.source,
+        num_envs=env.vector_size or num_envs,
+        seed=pool.seed if pool.seed is not None else settings.seed or 0,
+        module_specs=module_specs,
+        trained=trained,
+        policy_mapping=mapping.rule,
+        framework=settings.framework,
+        max_episode_steps=settings.evaluation_max_episode_steps,
+        record_interval_s=settings.record_interval_s,
+        fragment_kind=FragmentKind["REPLAY" if algorithm.batch_kind == "replay" else algorithm.loop.upper()],
+        explore=pool.explore,
+        record_env=pool.record_env,
+        record_episodes=pool.record_episodes,
+        record_fps=pool.record_fps,
+        render_env=pool.render_env,
+        callbacks=find_callbacks(settings.callbacks),
+    )
+
+
+def plan_evaluation(
+    settings: Settings,
+    module_specs: dict[str, ModuleSpec],
+    registry: Registry,
+    env: EnvInfo | None = None,
+    mapping: ResolvedMapping | None = None,
+) -> tuple[EnvRunnerSpec, ResolvedMapping]:
+    """`env` and `mapping` are the training pool's, where evaluation has the same."""
+    pool = evaluation_settings(settings)
+    env = env or inspect_env(find_env(pool.env, pool.env_config, registry))
+    if mapping is None:
+        by_spaces = pool.multiagent.policies is None and pool.multiagent.policy_mapping_fn is None
+        mapping = resolve_mapping(
+            pool, env, list(module_specs), settings.evaluation_num_env_runners, like=module_specs if by_spaces else None
+        )
+    check_fit(module_specs, env, mapping, f"{env.source.name}, to evaluate on,")
+    return env_runner_spec(settings, pool, env, mapping, module_specs, trained=[]), mapping

@@ -1,0 +1,65 @@
+"""From the settings to the values that the learners use."""
+
+import math
+from functools import partial
+
+from ray_rl.algorithms.base import Algorithm
+from ray_rl.config.settings import Settings
+from ray_rl.core.errors import ConfigError
+from ray_rl.core.seeds import SeedStream, derive
+from ray_rl.env_runners.env_runner import EnvRunnerSpec
+from ray_rl.env_runners.fragment_kind import FragmentKind
+from ray_rl.learners.spec import LearnerSpec, LearnerWorkerSpec
+from ray_rl.training.plan.policies import PolicyPlan
+
+DEFAULT_LR, DEFAULT_IMAGE_LR = 1e-3, 2.5e-4
+DEFAULT_EPOCHS, DEFAULT_IMAGE_EPOCHS = 10, 4
+DEFAULT_MINIBATCH_SIZE = 256
+
+
+def learner_worker_spec(
+    algorithm: type[Algorithm], settings: Settings, policies: dict[str, PolicyPlan]
+) -> LearnerWorkerSpec:
+    assert settings.seed is not None
+    specs = {
+        name: _learner_spec(algorithm, policy, derive(settings.seed, SeedStream.WEIGHTS, number))
+        for number, (name, policy) in enumerate(policies.items())
+    }
+    return LearnerWorkerSpec(specs, settings.framework, settings.num_gpus > 0, settings.seed)
+
+
+def _learner_spec(algorithm: type[Algorithm], policy: PolicyPlan, seed: int) -> LearnerSpec:
+    settings, images = policy.settings, policy.module_spec.observations.has_images
+    lr = (DEFAULT_IMAGE_LR if images else DEFAULT_LR) if settings.lr is None else settings.lr
+    given = {name: getattr(settings, name) for name in (*algorithm.learning_rates.values(), *algorithm.scheduled)}
+    schedules = {name: lr if schedule is None else schedule for name, schedule in given.items()}
+    common = policy.module_spec, partial(algorithm, settings), policy.trained, policy.start, seed, schedules
+    spec = partial(LearnerSpec, *common, settings.grad_clip)
+    if algorithm.batch_kind == "replay":
+        return spec(settings.train_batch_size, burn_in=settings.burn_in_len, prioritized=settings.prioritized_replay)
+    return spec(
+        settings.minibatch_size or DEFAULT_MINIBATCH_SIZE,
+        num_epochs=settings.num_epochs or (DEFAULT_IMAGE_EPOCHS if images else DEFAULT_EPOCHS),
+        reward_gamma=settings.gamma if settings.normalize_rewards else None,
+    )
+
+
+def check_batch_sizes(policies: dict[str, PolicyPlan], runners: EnvRunnerSpec, *, multi_agent: bool) -> None:
+    for name in runners.trained:
+        settings, model = policies[name].settings, policies[name].module_spec.model
+        batch, minibatch = settings.train_batch_size, settings.minibatch_size
+        if minibatch and minibatch > batch and not multi_agent:  # an env step may hold many agents' steps
+            raise ConfigError(
+                f"minibatch_size ({minibatch}) is larger than train_batch_size ({batch}).", "minibatch_size"
+            )
+        if minibatch and model.recurrent and minibatch < model.max_seq_len:
+            raise ConfigError(
+                f"minibatch_size ({minibatch}) is less than model.max_seq_len ({model.max_seq_len}).", "minibatch_size"
+            )
+    envs, length = runners.num_envs * max(settings.num_env_runners, 1), settings.rollout_fragment_length
+    if runners.fragment_kind is FragmentKind.SYNCHRONOUS and length and length > math.ceil(batch / envs):
+        raise ConfigError(
+            f"rollout_fragment_length ({length}) on each of {envs} envs is {length * envs} steps, more than "
+            f"train_batch_size ({batch}). Leave it out, or raise train_batch_size.",
+            "rollout_fragment_length",
+        )

@@ -1,0 +1,47 @@
+"""When a run ends: the `stop` setting, and `done` from a callback."""
+
+import logging
+import math
+from collections.abc import Mapping
+
+from ray_rl.core import tree
+from ray_rl.core.errors import ConfigError, suggestion
+from ray_rl.core.result import Result
+
+logger = logging.getLogger(__name__)
+
+
+class StopCondition:
+    """Refuses a key that no result will have. `blank` has the keys of a result, before callbacks add to it."""
+
+    def __init__(self, limits: Mapping[str, float], blank: Result, *, has_callbacks: bool) -> None:
+        self._limits, self._checked = limits, not has_callbacks
+        self.reason: str | None = None
+        if problem := self._checked and self._unknown_key(blank):
+            raise ConfigError(problem, "stop")
+
+    def check_keys_once(self, result: Result) -> None:
+        """Callbacks may add result keys, so with them the keys are checked after the first episode."""
+        if not self._checked and result["env_runners"]["num_episodes_lifetime"]:
+            self._checked = True
+            if problem := self._unknown_key(result):
+                logger.warning("%s It ends the run only if the callbacks give it later.", problem)
+
+    def is_met(self, result: Result) -> bool:
+        """Whether this result ends the run. `reason` then says why."""
+        values = tree.flatten(result)
+        reasons = (
+            f"{key} reached {limit:.10g}" for key, limit in self._limits.items() if values.get(key, math.nan) >= limit
+        )
+        self.reason = "a callback set done" if result.get("done") else next(reasons, None)
+        return self.reason is not None
+
+    def _unknown_key(self, result: Result) -> str | None:
+        known = [key for key, value in tree.flatten(result).items() if isinstance(value, int | float)]
+        for key in self._limits:
+            if key not in known:
+                off = key.startswith("evaluation/") and "evaluation" not in result
+                nested = [name for name in known if name.endswith(f"/{key}")]
+                hint = " Set evaluation_interval." if off else suggestion(nested[0] if nested else key, known)
+                return f"stop: results have no {key!r}.{hint}"
+        return None
