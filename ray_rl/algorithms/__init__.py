@@ -47,7 +47,7 @@ def find_algorithm(name: Any) -> type[Algorithm]:
         cls = code.resolve(name, "algorithm")
     if not (isinstance(cls, type) and issubclass(cls, Algorithm)):
         raise ConfigError(f"algorithm should be a name or a subclass of ray_rl.Algorithm, not {cls!r}.", "algorithm")
-    if not hasattr(cls, "batch_kind"):
+    if not hasattr(getattr(cls, "settings_type", None), "default_batch_kind"):
         raise ConfigError(f"{cls.__name__}.settings_type should be, or extend, OnPolicySettings or ReplaySettings.")
     for need in (cls.batch_kind, cls.loop, *["distributed_replay"] * cls.distributed_replay):
         if need not in _SETTINGS_FOR:

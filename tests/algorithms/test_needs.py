@@ -1,0 +1,59 @@
+"""The engine follows what an algorithm declares."""
+
+import pytest
+
+import ray_rl
+from ray_rl.algorithms import ALGORITHMS, find_algorithm
+from ray_rl.config.training import AsynchronousSettings
+from tests.scripted import Counter
+
+
+class Imitation(ray_rl.Algorithm):
+    settings_type = ray_rl.OnPolicySettings
+
+    def columns(self, fragment):
+        return {"action": fragment.steps["action"]}
+
+    def loss(self, update):
+        policy = update.actions.distribution(update.ops, update.policy.now["action_dist_inputs"])
+        return {"total_loss": -update.mean(policy.logp(update.batch["action"]))}
+
+
+def test_a_row_in_the_table_is_all_that_a_new_algorithm_needs(trainer, monkeypatch):
+    monkeypatch.setitem(ALGORITHMS, "Imitation", Imitation)
+    run = trainer(Counter, algorithm="imitation")
+    assert run.train()["learners"]["default_policy"]["num_optimizer_steps_lifetime"] == 2
+    assert trainer(checkpoint=run.save(), env=Counter).train()["training_iteration"] == 2
+
+
+@pytest.mark.parametrize("declared", ["synchronous", "asynchronous"])
+def test_the_declared_loop_is_used_whatever_the_class_of_the_settings(trainer, declared):
+    class Either(AsynchronousSettings, ray_rl.OnPolicySettings):
+        pass
+
+    class Declared(Imitation):
+        settings_type, loop = Either, declared
+
+    result = trainer(Counter, algorithm=Declared).train()
+    assert ("weight_lag_max" in result["env_runners"]) == (declared == "asynchronous")
+
+
+def test_a_subclass_with_other_settings_and_no_declaration_gets_their_kind_of_batch():
+    class Replayed(Imitation):
+        settings_type = ray_rl.ReplaySettings
+
+    assert (Imitation.batch_kind, Replayed.batch_kind) == ("on_policy", "replay")
+
+
+@pytest.mark.parametrize(
+    ("declared", "message"),
+    [
+        ({"loop": "asynchronous"}, "Odd is asynchronous, so its settings must extend AsynchronousSettings"),
+        ({"batch_kind": "replay"}, "Odd is replay, so its settings must extend ReplaySettings"),
+        ({"loop": "asynchronus"}, "Did you mean 'asynchronous'"),
+        ({"settings_type": dict}, "should be, or extend, OnPolicySettings or ReplaySettings"),
+    ],
+)
+def test_a_need_that_cannot_be_met_is_refused(declared, message):
+    with pytest.raises(ray_rl.ConfigError, match=message):
+        find_algorithm(type("Odd", (Imitation,), declared))
