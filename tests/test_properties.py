@@ -55,8 +55,8 @@ def test_a_whole_number_means_the_same_however_it_is_written(digit, zeros, form)
 def test_any_text_is_read_or_refused_clearly(text, kind):
     try:
         read = formats.parse(text, kind)
-    except formats.Mistake as mistake:
-        assert mistake.line is None or 1 <= mistake.line <= text.count("\n") + 2
+    except formats.FormatError as error:
+        assert error.line is None or 1 <= error.line <= text.count("\n") + 2
     else:
         assert kind != "yaml" or read == yaml.safe_load(text)
         assert all(line >= 1 for line in formats.lines(text, kind).values())

@@ -1,10 +1,12 @@
 """Settings files and `key=value` arguments."""
 
+import json
 import re
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +25,16 @@ class SettingsFile:
     path: Path
     text: str
     values: dict[str, Any]
-    experiment: tuple[str, ...] = ()  # its name, if the settings are under one
+    experiment: tuple[str, ...] = ()  # The experiment's name, if the settings are nested under one.
 
     def place(self, setting: str) -> str | None:
-        """Where a setting, or failing that its section, is in this file."""
+        """The file and line of a setting, or of its section if the setting itself is not in the file."""
         found = self._lines.get(setting) or self._lines.get(setting.rpartition(".")[0])
         return f"{self.path}, line {found}" if found else None
 
     @cached_property
     def _lines(self) -> dict[str, int]:
+        """The line of each setting, under both the name that the file uses and its current name."""
         lines: dict[str, int] = {}
         for path, line in formats.lines(self.text, KINDS[self.path.suffix.lower()]).items():
             inside = path[len(self.experiment) :]
@@ -43,33 +46,36 @@ class SettingsFile:
 
 
 def read(path: Path) -> SettingsFile:
+    """Read a settings file, in UTF-8, UTF-16 or UTF-32 and with any line ends."""
     if path.suffix.lower() not in KINDS:
         raise ConfigError(f"{path} is neither a .yaml, .json or .toml file nor a key=value setting.")
     try:
         with path.open("rb") as source:
             data = source.read(limits.FILE_BYTES + 1)
         if len(data) > limits.FILE_BYTES:
-            raise formats.Mistake(f"a settings file may be {limits.FILE_BYTES >> 20} MB at most")
-        text = formats.decode(data)
-        file = SettingsFile(path, text, formats.parse(text, KINDS[path.suffix.lower()]))
+            raise ConfigError(f"{path}: a settings file may be {limits.FILE_BYTES >> 20} MB at most.")
+        text = TextIOWrapper(BytesIO(data), json.detect_encoding(data)).read()
+        values = formats.parse(text, KINDS[path.suffix.lower()])
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}.") from None
-    except formats.Mistake as mistake:
-        raise ConfigError(f"{path}{f', line {mistake.line}' if mistake.line else ''}: {mistake}.") from None
-    if not isinstance(file.values, dict):
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        raise ConfigError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8.") from None
+    except formats.FormatError as error:
+        raise ConfigError(f"{path}{f', line {error.line}' if error.line else ''}: {error}.") from None
+    if not isinstance(values, dict):
         raise ConfigError(f"{path} should hold a mapping of settings, such as `env: CartPole-v1`.")
     try:
-        values, experiment = unwrapped(file.values, Settings.names())
+        file = SettingsFile(path, text, *unwrapped(values, Settings.names()))
     except ConfigError as error:
-        named = replace(file, experiment=(*map(str, file.values),)) if len(file.values) == 1 else file
-        raise ConfigError(f"{named.place(error.setting or '') or path}: {error}") from None
-    file = SettingsFile(path, text, values, experiment)
+        file = SettingsFile(path, text, values, tuple(map(str, values)) if len(values) == 1 else ())
+        raise ConfigError(f"{file.place(error.setting or '') or path}: {error}") from None
     _warn_of_commas(file)
     return file
 
 
 def _warn_of_commas(file: SettingsFile) -> None:
-    """Only the env knows whether an unquoted `9,81` is a slip."""
+    """An unquoted `9,81` in `env_config` may be a mistyped number, but the env may want text, so only warn."""
     for path, value in tree.flatten({"env_config": file.values.get("env_config")}).items():
         if isinstance(value, str) and re.fullmatch(r"[-+]?\d+,\d+", value) and f": {value}" in file.text:
             name = path.replace("/", ".")
@@ -86,10 +92,9 @@ def assignments(arguments: Iterable[str]) -> dict[str, Any]:
             raise ConfigError(f"{argument!r} should be key=value. Only the first argument can be a file.")
         try:
             value: Any = text if key == "run_dir" else formats.parse(text, "yaml")
-        except formats.Mistake as mistake:
-            raise ConfigError(
-                f"cannot read the value in {argument!r}: {mistake}. Values are YAML: 3, true, [64, 64]."
-            ) from None
+        except formats.FormatError as error:
+            hint = "Values are YAML: 3, true, [64, 64]."
+            raise ConfigError(f"cannot read the value in {argument!r}: {error}. {hint}") from None
         for name in reversed(key.split(".")):
             value = {name: value}
         config = tree.merge(config, value)

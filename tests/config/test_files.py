@@ -1,4 +1,5 @@
 import json
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -96,6 +97,31 @@ def test_other_ways_to_write_the_same_settings(saved, clean):
     assert settings_in("a.yaml", f"env: E\n{saved}".encode()) == settings_in("b.yaml", f"env: E\n{clean}".encode())
 
 
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ("[yes, No, on, OFF, 'yes', y, n]", [True, False, True, False, "yes", "y", "n"]),
+        ("{x: 1, y: 2, n: 3}", {"x": 1, "y": 2, "n": 3}),
+        ("[1e-4, 1E5, .5e3, 1_0e2, '1e5']", [0.0001, 100000.0, 500.0, 1000.0, "1e5"]),
+        ("[010, -010, 100_000, 0x10, 0b11, 1:30]", [10, -10, 100_000, 16, 3, 90]),
+        ("[08, 0o7, None, ~]", ["08", "0o7", "None", None]),
+        ("2020-01-31", date(2020, 1, 31)),
+        ("{sizes:[8, 8], inner:{a: 1}, unset:, b: 2}", {"sizes": [8, 8], "inner": {"a": 1}, "unset": None, "b": 2}),
+        ("[&base {a: 1, b: 2}, {<<: *base, b: 3}, *base]", [{"a": 1, "b": 2}, {"a": 1, "b": 3}, {"a": 1, "b": 2}]),
+        ("[[0,1], [10,20]]", [[0, 1], [10, 20]]),
+    ],
+)
+def test_a_yaml_value_reaches_the_env_with_its_type(written, value):
+    from_file = settings_in("a.yaml", f"env: E\nenv_config:\n  option: {written}".encode()).env_config
+    assert repr(from_file) == repr(files.assignments([f"option={written}"])) == repr({"option": value})
+
+
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
+def test_a_file_in_a_legacy_encoding_is_refused_with_the_line(start):
+    with pytest.raises(ray_rl.ConfigError, match=r"a.yaml, line 3: this is not UTF-8 text"):
+        settings_in("a.yaml", start + "env: E\r\n\r\n# über".encode("cp1252"))
+
+
 def test_a_run_with_empty_sections_starts_and_resumes():
     Path("a.yaml").write_text("env: CartPole-v1\nmodel:\nenv_config:\nevaluation_config:\nmultiagent:\nrun_dir: a")
     for more in (["stop.training_iteration=1"], ["stop.training_iteration=2", "--resume"]):
@@ -154,6 +180,7 @@ COMMA = "a number has a comma in it"
         ("yaml", "env: E\nenv_config: &a {b: *a}", 2, "inside what it stands for"),
         ("yaml", BOMB, 6, "once aliases are expanded"),
         ("yaml", f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 99}]", 2, "once aliases are expanded"),
+        ("yaml", f"a: &a {'[' * 20}{']' * 20}\nb: {'[' * 20}*a{']' * 20}", 2, "nested more than 32 deep"),
         ("yaml", 'env: "E\nlr: 1\nseed: 2', 3, "while scanning a quoted scalar (line 1)"),
         ("yaml", "env: E\n---\nlr: 1", 2, "expected a single document"),
         ("yaml", "env: E\nrun: DQN\nreplay_buffer_config:\n  capacity: -1", 4, "buffer_size should be"),
