@@ -1,4 +1,4 @@
-"""One Ray actor, from the request for it to its end, as the driver sees it."""
+"""The driver's handle on one Ray actor: starting it, calling it, checking its heartbeat and ending it."""
 
 import math
 import time
@@ -9,7 +9,6 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ray_rl.cluster import host
 from ray_rl.cluster.host import ActorLocation, Failure, pack, unpack
 
 _FETCH_TIMEOUT_S = 20.0
@@ -22,7 +21,7 @@ def is_ready(ref: Any) -> bool:
 
 
 def fetch(ref: Any) -> Any:
-    """What a call that is ready gave. Raises one of Ray's errors if its actor or its result is gone."""
+    """The result of a finished call. Raises a `RayError` if the actor or the result has been lost."""
     return unpack(ray.get(ref, timeout=_FETCH_TIMEOUT_S))
 
 
@@ -31,11 +30,11 @@ class Actor:
         self._handle, self.asked_at = handle, time.monotonic()
         self.located, self.started = handle.locate.remote(), handle.start.remote(code, factory)
         self._last_call = self.started
-        self.location: ActorLocation | None = None  # once it has a node
+        self.location: ActorLocation | None = None  # None until Ray has placed it on a node.
         self.placed_at = self.up_since = math.inf
-        self.heartbeat_at = -math.inf  # when it was last known to have made progress
-        self.answered_at = -math.inf  # when the latest call that it has answered was sent
-        self.ended = self.missed = False  # the second once the user knows that it has no node
+        self.heartbeat_at = -math.inf  # When it was last known to have made progress.
+        self.answered_at = -math.inf  # When the driver sent the latest call that it has answered.
+        self.ended = self.missed = False  # `missed`: the user has been warned that it is waiting for a node.
 
     @property
     def up(self) -> bool:
@@ -52,11 +51,11 @@ class Actor:
 
     def read_heartbeat(self) -> None:
         """Bring `heartbeat_at` up to date. It stays as it is if the node does not answer."""
-        for silence in _run_on_nodes(host.silence_s, [self], _NODE_TASK_TIMEOUT_S):
+        for silence in _run_on_nodes(ActorLocation.seconds_since_heartbeat, [self], _NODE_TASK_TIMEOUT_S):
             self.heartbeat_at = max(self.heartbeat_at, time.monotonic() - silence)
 
     def interrupted_at(self, ref: Any) -> str:
-        """Where an interrupted call was, in the user's code."""
+        """A sentence with the traceback of the user's code if this call was interrupted, and otherwise empty."""
         with suppress(ray.exceptions.RayError):
             if is_ready(ref) and isinstance(answer := fetch(ref), Failure) and answer.interrupted and str(answer.error):
                 return f" It was in:\n{answer.error}"
@@ -64,7 +63,7 @@ class Actor:
 
 
 def end(actors: Sequence[Actor], timeout_s: float) -> None:
-    """Interrupt what they are doing, let them close their envs, and, whatever happens, end them and their files."""
+    """Interrupt the actors and let them close their envs. Even if that fails, kill them and remove their files."""
     actors = [actor for actor in actors if not actor.ended]
     if not (actors and ray.is_initialized()):
         return
@@ -72,20 +71,20 @@ def end(actors: Sequence[Actor], timeout_s: float) -> None:
         ray.wait([actor.located for actor in actors], num_returns=len(actors), timeout=_GRACE_S)
         for actor in actors:
             actor.locate()
-        if placed := [actor for actor in actors if actor.location]:  # the others have no envs
+        if placed := [actor for actor in actors if actor.location]:  # Actors with no node have no envs to close.
             last_calls = [actor._last_call for actor in placed]
             busy = ray.wait(last_calls, num_returns=len(placed), timeout=_GRACE_S, fetch_local=False)[1]
-            _run_on_nodes(host.interrupt, [actor for actor in placed if actor._last_call in busy], 0)
+            _run_on_nodes(ActorLocation.interrupt, [actor for actor in placed if actor._last_call in busy], 0)
             ray.wait([actor._handle.close.remote() for actor in placed], num_returns=len(placed), timeout=timeout_s)
     finally:
         for actor in actors:
             actor.ended = True
             ray.kill(actor._handle)
-        _run_on_nodes(host.clean_up, actors, timeout_s)
+        _run_on_nodes(ActorLocation.clean_up, actors, timeout_s)
 
 
 def _run_on_nodes(job: Callable[[ActorLocation], Any], actors: Sequence[Actor], timeout_s: float) -> list[Any]:
-    """Do `job` for each actor on its own node. Gives the results that came in time, without error."""
+    """Run `job` for each actor, on that actor's node. Returns the results of the jobs that succeeded in time."""
     here, results, refs = ray.get_runtime_context().get_node_id(), [], []
     for where in (actor.location for actor in actors if actor.location):
         if where.node == here:

@@ -1,4 +1,4 @@
-"""What runs inside an actor: a shell around one plain worker."""
+"""The code inside an actor: `WorkerHost` creates one worker, passes calls to it and reports its errors."""
 
 import gc
 import os
@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import ray
 
 from ray_rl.cluster.shipping import UserCode
 from ray_rl.core import heartbeat
 from ray_rl.core.errors import RayRLError, WorkerError, user_traceback
 
-INTERRUPT = getattr(signal, "SIGUSR2", None)  # Windows has none
-
-
+_INTERRUPT = getattr(signal, "SIGUSR2", None)  # Windows does not have this signal.
 _EXIT_WITHIN_S = 2.0
 _LARGE_BYTES = 1 << 19
 
@@ -26,16 +25,16 @@ Packed = tuple[bytes, list[np.ndarray]]
 
 
 def pack(value: Any) -> Packed:
-    """One pickle, and beside it the large arrays. Ray moves those without a copy, but is slow over many small ones."""
+    """Pickle `value`, keeping large arrays separate. Ray moves those without a copy, but is slow with small ones."""
     large: list[np.ndarray] = []
 
-    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+    def keep_in_pickle(buffer: pickle.PickleBuffer) -> bool:
         small = buffer.raw().nbytes < _LARGE_BYTES
         if not small:
             large.append(np.frombuffer(buffer.raw(), np.uint8))
         return small
 
-    return pickle.dumps(value, 5, buffer_callback=stays_inside), large
+    return pickle.dumps(value, 5, buffer_callback=keep_in_pickle), large
 
 
 def unpack(packed: Packed) -> Any:
@@ -43,21 +42,38 @@ def unpack(packed: Packed) -> Any:
 
 
 class _Interrupted(BaseException):
-    """Not an Exception, so that an env's own handlers let it through."""
+    """Ends a call. It is not an Exception, so that an env's `except Exception` does not catch it."""
 
 
 @dataclass(frozen=True)
 class Failure:
-    """An error carried as a value, so that the driver raises it as it was rather than wrapped in Ray's."""
+    """An error returned as a value, so that the driver can raise it without Ray's wrapper around it."""
 
     error: RayRLError
-    interrupted: bool = False  # then the error says where the worker was
+    interrupted: bool = False  # If so, the error holds the traceback of the interrupted call.
 
 
 class ActorLocation(NamedTuple):
+    """Where an actor runs. The methods must be called on that node, and work even if the actor has hung."""
+
     node: str
     pid: int
     folder: Path
+
+    def seconds_since_heartbeat(self) -> float:
+        return heartbeat.silence_s(self.folder)
+
+    def interrupt(self) -> None:
+        """End the actor's current call, and make it refuse later ones."""
+        if _INTERRUPT and heartbeat.in_use(self.folder):
+            os.kill(self.pid, _INTERRUPT)
+
+    def clean_up(self) -> None:
+        """Remove the actor's files. Ray only asks an actor to exit, so kill it first if it is still alive."""
+        if heartbeat.in_use(self.folder, _EXIT_WITHIN_S):
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+        heartbeat.remove(self.folder)
 
 
 class WorkerHost:
@@ -65,35 +81,34 @@ class WorkerHost:
         self._name, self._folder = name, heartbeat.claim()
         self._worker: Any = None
         self._busy = self._ending = False
-        if INTERRUPT:
-            signal.signal(INTERRUPT, self._interrupt)
+        if _INTERRUPT:
+            signal.signal(_INTERRUPT, self._interrupt)
 
     def locate(self) -> Packed:
-        import ray
-
         return pack(ActorLocation(ray.get_runtime_context().get_node_id(), os.getpid(), self._folder))
 
     def start(self, code: UserCode, factory: bytes) -> Packed:
-        """The factory comes pickled, because it can be unpickled only once the user's code is in place."""
+        """Create the worker. `factory` is still pickled, because unpickling it needs the user's code installed."""
 
         def make() -> None:
             code.install(self._folder / "code")
             self._worker = pickle.loads(factory)()
-            gc.freeze()  # so that no collection looks through the imported libraries again
+            gc.freeze()  # Later garbage collections then skip the objects of the imported libraries.
 
-        return pack(self._guarded(make))
+        return pack(self._run(make))
 
     def call(self, method: str, arguments: Packed) -> Packed:
-        return pack(self._guarded(lambda: getattr(self._worker, method)(*unpack(arguments))))
+        return pack(self._run(lambda: getattr(self._worker, method)(*unpack(arguments))))
 
     def close(self) -> None:
         if self._worker is not None:
             self._worker.close()
 
-    def _guarded(self, work: Any) -> Any:
+    def _run(self, work: Any) -> Any:
+        """The result of `work()`, or a `Failure` if it raises or is interrupted."""
         try:
             self._busy = True
-            if self._ending:  # the calls that were queued behind an interrupted one must not hold up `close`
+            if self._ending:  # Calls queued behind an interrupted one must not delay `close`.
                 raise _Interrupted
             heartbeat.beat()
             return work()
@@ -112,24 +127,3 @@ class WorkerHost:
         if self._busy:
             self._busy = False
             raise _Interrupted
-
-
-# These run on the actor's node, outside the actor.
-
-
-def silence_s(actor: ActorLocation) -> float:
-    return heartbeat.silence_s(actor.folder)
-
-
-def interrupt(actor: ActorLocation) -> None:
-    """End the call that it is in, and refuse the later ones."""
-    if INTERRUPT and heartbeat.in_use(actor.folder):
-        os.kill(actor.pid, INTERRUPT)
-
-
-def clean_up(actor: ActorLocation) -> None:
-    """Remove its files. Ray only asks an actor to exit, so one that is frozen is killed here."""
-    if heartbeat.in_use(actor.folder, _EXIT_WITHIN_S):
-        with suppress(ProcessLookupError):
-            os.kill(actor.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-    heartbeat.remove(actor.folder)

@@ -1,4 +1,4 @@
-"""One slot for the newest frame, between a runner and the driver. The runner never waits for the driver."""
+"""Passes the newest rendered frame from a runner to the driver. The runner never waits for the driver."""
 
 import threading
 from contextlib import suppress
@@ -8,7 +8,7 @@ _CALL_TIMEOUT_S = 10.0
 
 
 class Mailbox:
-    """The slot itself, which also serves when both ends are in one process."""
+    """Holds one item. It is used directly when the sender and the receiver are in one process."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -16,11 +16,11 @@ class Mailbox:
         self._open = True
 
     def accepts(self) -> bool:
-        """Whether it is worth making an item to `put`."""
+        """Whether `put` would take an item now, so that the sender can skip rendering one."""
         return self._open
 
     def put(self, item: Any) -> bool:
-        """Replaces an item that has not been taken. False once the mailbox is shut."""
+        """Replace any item that has not been taken. Returns False once the mailbox is shut."""
         with self._changed:
             self._item = item
             self._changed.notify()
@@ -38,13 +38,13 @@ class Mailbox:
 
 
 class RayMailbox(Mailbox):
-    """The slot is in an actor that takes no CPU. A sender has one item in flight at most."""
+    """A mailbox in an actor on the driver's node, which outlives the others. A sender sends one item at a time."""
 
     def __init__(self) -> None:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)  # outlives any other
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self._actor: Any = ray.remote(Mailbox).options(num_cpus=0, max_concurrency=2, scheduling_strategy=here).remote()
         self._in_flight: Any = None
         self._open = True
@@ -67,7 +67,7 @@ class RayMailbox(Mailbox):
         import ray
 
         if ray.is_initialized():
-            ray.kill(self._actor)  # which a sender sees as a refusal
+            ray.kill(self._actor)  # A sender's next call fails, so it stops sending.
 
     @staticmethod
     def _answer(ref: Any, pause_s: float = 0.0) -> Any:
@@ -75,5 +75,5 @@ class RayMailbox(Mailbox):
 
         with suppress(ray.exceptions.RayError):
             return ray.get(ref, timeout=_CALL_TIMEOUT_S)
-        threading.Event().wait(pause_s)  # a dead actor answers at once, and must not be asked in a tight loop
+        threading.Event().wait(pause_s)  # Calls to a dead actor fail at once, so pause to avoid a busy loop.
         return None

@@ -1,4 +1,4 @@
-"""Every use of a private Ray name. Each has a test that fails if the name goes."""
+"""Every use of Ray's private API. Each has a test that fails if a Ray release changes it."""
 
 import os
 import sys
@@ -24,7 +24,7 @@ def started_here() -> bool:
 
 @contextmanager
 def loopback_only() -> Iterator[None]:
-    """A Ray started inside this listens on loopback. Left alone, it takes the machine's outward address."""
+    """A Ray started in this context listens on loopback. By default it listens on the machine's network address."""
     from ray._private import ray_constants
 
     name = ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR
@@ -41,7 +41,7 @@ def loopback_only() -> Iterator[None]:
 
 
 def registered_env(name: str) -> Any:
-    """The creator given to Tune's `register_env` under this name, or None. It never imports Ray to find out."""
+    """The creator given to Tune's `register_env` under this name, or None. It does not import Ray."""
     if "ray.tune" not in sys.modules:
         return None
     from ray.tune.registry import ENV_CREATOR, _global_registry
@@ -50,6 +50,6 @@ def registered_env(name: str) -> Any:
 
 
 def trial_storage(trainable: Any) -> tuple[Any, str] | None:
-    """The pyarrow filesystem and the path of a trial's folder in storage. `Trainable.logdir` is only scratch."""
+    """The pyarrow filesystem and the path of a trial's folder in storage. `Trainable.logdir` is only temporary."""
     storage = trainable._storage
     return None if storage is None else (storage.storage_filesystem, storage.trial_fs_path)
