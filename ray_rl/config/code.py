@@ -1,8 +1,9 @@
-"""Finding code by name: `package.module:name`."""
+"""Converts between objects and their names, `package.module:name`."""
 
 import sys
-from functools import reduce
+from contextlib import suppress
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 from ray_rl.core.errors import ConfigError, suggestion, summary
@@ -17,11 +18,10 @@ def resolve(value: Any, setting: str) -> Any:
         raise ConfigError(f"{setting} is {value!r}; name a class as 'package.module:name'.", setting)
     module = load_module(module_name, setting)
     try:
-        return reduce(getattr, name.split("."), module)
+        return attrgetter(name)(module)
     except AttributeError:
-        raise ConfigError(
-            f"{setting}: {module_name} has no {name!r}.{suggestion(name, dir(module))}", setting
-        ) from None
+        hint = suggestion(name, dir(module))
+        raise ConfigError(f"{setting}: {module_name} has no {name!r}.{hint}", setting) from None
 
 
 def load_module(name: str, setting: str) -> Any:
@@ -33,14 +33,11 @@ def load_module(name: str, setting: str) -> Any:
 
 
 def name_of(value: Any) -> str | None:
-    """The name that `resolve` would turn back into this very object, if there is one."""
-    module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
-    if not (module in sys.modules and isinstance(name, str)):
-        return None
-    found: Any = sys.modules[module]
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    return f"{module}:{name}" if found is value else None
+    """The name that `resolve` would turn back into this same object, if there is one. It imports nothing."""
+    with suppress(AttributeError, KeyError, TypeError):
+        if attrgetter(value.__qualname__)(sys.modules[value.__module__]) is value:
+            return f"{value.__module__}:{value.__qualname__}"
+    return None
 
 
 def label(value: Any) -> str:

@@ -11,7 +11,7 @@ _RECURRENT_ONLY = ("lstm_cell_size", "max_seq_len", "lstm_use_prev_action", "lst
 
 
 def _conv_filter(value: Any) -> list[Any]:
-    """One layer in full: `[channels, [kernel h, w], [stride h, w], padding]`."""
+    """One convolution in its full form: `[channels, [kernel h, w], [stride h, w], padding]`."""
     if not isinstance(value, list | tuple) or len(value) < 3 or list(value[3:]) not in ([], ["same"], ["valid"]):
         raise ValueError("should be [channels, kernel, stride], optionally followed by 'same' or 'valid'")
     channels, kernel, stride = (_SIZES.validate_python(v if isinstance(v, list | tuple) else (v, v)) for v in value[:3])
@@ -20,52 +20,56 @@ def _conv_filter(value: Any) -> list[Any]:
 
 class ModelSettings(Section):
     fcnet_hiddens: list[Size] | None = None
-    """Widths of the dense layers. Left out: `[64, 64]` (with replay `[256]`), or `[512]` after images."""
+    """The widths of the dense layers that encode observations. If left out, `[64, 64]`, or `[256]` for algorithms with
+    a replay buffer, or `[512]` after convolutions."""
 
     head_fcnet_hiddens: list[Size] | None = None
-    """Widths of the dense layers in each head, after any core. Left out: none, or with replay and no `fcnet_hiddens`,
-    `[256]`."""
+    """The widths of the dense layers in each output head, after any recurrent core. If left out there are none, except
+    `[256]` for algorithms with a replay buffer when `fcnet_hiddens` is left out too."""
 
     fcnet_activation: Annotated[
         Literal["tanh", "relu", "silu", "swish", "elu", "linear"] | None, BeforeValidator(lower)
     ] = None
-    """`tanh`, `relu`, `silu` (`swish`), `elu` or `linear`. Left out: `tanh`, or `relu` with images or replay."""
+    """The activation of the dense layers: `tanh`, `relu`, `silu` (or `swish`), `elu` or `linear`. If left out, `tanh`,
+    or `relu` with image observations or a replay buffer."""
 
     conv_filters: list[Annotated[Any, PlainValidator(_conv_filter)]] | None = None
-    """Layers for images, each `[channels, kernel, stride]` and optionally `valid` or `same` (the default)."""
+    """The convolutions for images, each `[channels, kernel, stride]`, optionally with the padding `valid` or `same`
+    (the default)."""
 
     max_image_size: Size = 128
-    """An image side longer than this is divided by a whole number until it fits."""
+    """Images are shrunk by a whole factor along any side that is longer than this many pixels."""
 
     vf_share_layers: bool | None = None
-    """The policy and the value share their tokenizer and core. Left out: only with images, and for DQN."""
+    """Whether the policy and the value function share their tokenizer and core. If left out, they share only with image
+    observations, and for DQN."""
 
     log_std_init: Number = 0.0
-    """The starting log standard deviation of Box actions."""
+    """The initial log standard deviation of the distribution over continuous (Box) actions."""
 
     tokenizer: Code | None = None
-    """Your own encoder, in place of the dense and image layers."""
+    """Your own observation encoder class, to use instead of the dense and convolutional layers."""
 
     tokenizer_config: dict[str, Any] = Field(default_factory=dict)
-    """Keywords for the tokenizer's constructor."""
+    """Keyword arguments for the constructor of `tokenizer`."""
 
     use_lstm: bool | None = None
-    """Put an LSTM after the tokenizer. An explicit `false` switches off the `lstm_` settings and `max_seq_len`."""
+    """Whether to put an LSTM after the tokenizer. An explicit `false` disables `max_seq_len` and `lstm_` settings."""
 
     core: Code | None = None
-    """`lstm`, `gru` or your own class. Giving it makes the model recurrent."""
+    """The recurrent core: `lstm`, `gru` or your own class. Setting it makes the model recurrent."""
 
     lstm_cell_size: Size = 64
-    """The core's width."""
+    """The width of the recurrent core."""
 
     max_seq_len: Size = 16
-    """Steps that gradients flow back through."""
+    """The length of a recurrent model's training sequences: how many steps gradients flow back through."""
 
     lstm_use_prev_action: bool = False
-    """Give the core the previous action."""
+    """Whether the recurrent core also gets the previous action as input."""
 
     lstm_use_prev_reward: bool = False
-    """Give the core the previous reward."""
+    """Whether the recurrent core also gets the previous reward as input."""
 
     @property
     def recurrent(self) -> bool:
@@ -73,7 +77,7 @@ class ModelSettings(Section):
 
     @property
     def layers(self) -> tuple[list[int], list[int], str]:
-        """The tokenizer's widths, the heads' and the activation, once a blueprint has filled in those left out."""
+        """The tokenizer's widths, the heads' widths and the activation. The module spec must have filled them in."""
         assert self.fcnet_hiddens is not None and self.head_fcnet_hiddens is not None and self.fcnet_activation
         return self.fcnet_hiddens, self.head_fcnet_hiddens, self.fcnet_activation
 

@@ -6,23 +6,23 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from ray_rl.config.rllib.aliases import canonical
-from ray_rl.config.values import Section, as_text
+from ray_rl.config.values import Section, as_text, name_or_callable
 
 SPACE_KEYS = ("observation_space", "action_space")
-SOURCE_KEYS = ("checkpoint", "policy_id")
+SOURCE_KEYS = ("checkpoint", "policy_id")  # These say where a policy's starting weights come from.
+_MAPPING_FORMS = "a function, its name as 'module:name', or a table from agents to policies"
 
 
 def _policy(name: str, entry: Any) -> dict[str, Any]:
-    """Any of RLlib's ways to describe a policy, as a dict of its own settings."""
-    if hasattr(entry, "policy_class"):  # a PolicySpec
+    """A policy's own settings as a dict, from any of RLlib's forms: a dict, a tuple or a `PolicySpec`."""
+    if hasattr(entry, "policy_class"):
         entry = (entry.policy_class, entry.observation_space, entry.action_space, entry.config)
     if isinstance(entry, tuple | list) and len(entry) == 4:
         cls, *spaces, config = entry
         if cls is not None:
             raise ValueError(f"gives {name!r} a policy class. Put None there, and use its config's model or rl_module")
-        entry = {key: space for key, space in zip(SPACE_KEYS, spaces, strict=True) if space is not None} | dict(
-            config or {}
-        )
+        entry = {key: space for key, space in zip(SPACE_KEYS, spaces, strict=True) if space is not None}
+        entry |= dict(config or {})
     if not isinstance(entry, Mapping | None):
         raise ValueError("should map each id to its settings, or to (None, observation space, action space, settings)")
     own = canonical(entry or {}, f"multiagent.policies.{name}.")
@@ -39,22 +39,16 @@ def _policies(value: Any) -> Any:
 
 def _ids(value: Any) -> Any:
     if isinstance(value, set | frozenset):
-        return sorted(map(str, value))  # a set's order differs between processes
+        return sorted(map(str, value))  # A set's order differs between processes.
     return [str(name) for name in value] if isinstance(value, list | tuple) else value
-
-
-def _mapping(value: Any) -> Any:
-    if not (value is None or callable(value) or isinstance(value, str | Mapping)):
-        raise ValueError("should be a function, its name as 'module:name', or a table from agents to policies")
-    return value
 
 
 class MultiAgentSettings(Section):
     policies: Annotated[dict[str, dict[str, Any]] | None, BeforeValidator(_policies)] = None
-    """Policy ids, each with its own settings if it has any. Left out: agents with equal spaces share a policy."""
+    """The policy ids, each with any settings of its own. If left out, agents with equal spaces share a policy."""
 
-    policy_mapping_fn: Annotated[Any, BeforeValidator(_mapping)] = None
-    """Gives an agent's policy in each episode: a function of the agent id (and the episode), or a table."""
+    policy_mapping_fn: Annotated[Any, name_or_callable(_MAPPING_FORMS, Mapping)] | None = None
+    """Chooses each agent's policy in each episode: a function of the agent id (and the episode), or a table."""
 
     policies_to_train: Annotated[list[str] | None, BeforeValidator(_ids)] = None
-    """The others are frozen. Left out: all of them learn."""
+    """The ids of the policies that learn; the others are frozen. If left out, all of them learn."""

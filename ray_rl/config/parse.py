@@ -1,4 +1,4 @@
-"""From a user's mapping to checked settings, or to one clear error."""
+"""Validates a user's mapping as settings, and turns the first problem into one clear error."""
 
 import re
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ S = TypeVar("S", bound=Section)
 A = TypeVar("A", bound=Settings)
 
 _SECTIONS: dict[str, type[Section]] = {"model": ModelSettings, "multiagent": MultiAgentSettings}
-# Settings that are read only while another is on. Switching that one off in so many words lets them stand.
+# Each switch, and the settings that are read only while it is on. They are refused if it is off only by default.
 _SWITCHES = {
     "num_learners": ("num_cpus_per_learner", "custom_resources_per_learner"),
     "smooth_target_policy": ("target_noise", "target_noise_clip"),
@@ -47,43 +47,39 @@ def parse(config: Mapping[str, Any], schema: type[A]) -> A:
                 raise ConfigError(f"{name} would have no effect without {switch}.", name)
     if not settings.explore:
         raise ConfigError("explore cannot be false for training. Evaluation does not explore by default.", "explore")
-    if settings.evaluation_parallel_to_training and not (
-        settings.evaluation_interval and settings.evaluation_num_env_runners
-    ):
-        raise ConfigError(
-            "evaluation_parallel_to_training needs an evaluation_interval and evaluation_num_env_runners of 1 or more.",
-            "evaluation_parallel_to_training",
-        )
+    evaluates_in_actors = settings.evaluation_interval and settings.evaluation_num_env_runners
+    if settings.evaluation_parallel_to_training and not evaluates_in_actors:
+        name = "evaluation_parallel_to_training"
+        raise ConfigError(f"{name} needs an evaluation_interval and evaluation_num_env_runners of 1 or more.", name)
     _check_recording(settings, evaluation_settings(settings))
     return settings
 
 
 def inheritable(inherited: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A switch that is only inherited as off does not excuse a new setting that depends on it."""
-    idle = {
-        switch
-        for switch, names in _SWITCHES.items()
-        if any(changes.get(n, inherited.get(n)) != inherited.get(n) for n in names)
-    }
-    return {name: value for name, value in inherited.items() if value or name not in idle}
+    """`inherited` without any switch that is off and that `changes` depends on, so `parse` refuses that change."""
+    kept = dict(inherited)
+    for switch, names in _SWITCHES.items():
+        if not kept.get(switch) and any(name in changes and changes[name] != kept.get(name) for name in names):
+            kept.pop(switch, None)
+    return kept
 
 
 def evaluation_settings(settings: Settings) -> RunnerSettings:
-    """The evaluation pool's settings: the training runners', with `evaluation_config` laid over them."""
+    """The evaluation runners' settings: those of the training runners, overridden by `evaluation_config`."""
     inherited = {name: getattr(settings, name) for name in RunnerSettings.model_fields} | {"explore": False}
     inherited["multiagent"] = settings.multiagent.as_dict()
     multiagent = settings.evaluation_config.get("multiagent")
     if isinstance(multiagent, Mapping) and multiagent.keys() - {"policy_mapping_fn"}:
         raise ConfigError("of multiagent, evaluation_config can override only policy_mapping_fn.", "evaluation_config")
     if "env" in settings.evaluation_config and settings.evaluation_config["env"] != settings.env:
-        inherited["env_config"] = {}  # it was written for the other env
+        inherited["env_config"] = {}  # The inherited one was written for the training env.
     if "custom_resources_per_env_runner" in settings.evaluation_config:
-        inherited["custom_resources_per_env_runner"] = {}  # they choose other nodes, not nodes that have both
+        inherited["custom_resources_per_env_runner"] = {}  # Replace them: merged, they would need a node with both.
     return validate(tree.merge(inherited, settings.evaluation_config), RunnerSettings, "evaluation_config.")
 
 
 def refuse_unscheduled_evaluation(config: Mapping[str, Any]) -> None:
-    """For the ways in that have no `evaluate()` to call. An interval of 0 says that evaluation is off on purpose."""
+    """For the CLI and Tune, where nobody can call `evaluate()`. An interval of 0 turns evaluation off on purpose."""
     pool = config.get("evaluation_config") or {}
     for name in ("record_env", "render_env"):
         if comparable(pool.get(name)) and config.get("evaluation_interval") is None:
@@ -92,7 +88,7 @@ def refuse_unscheduled_evaluation(config: Mapping[str, Any]) -> None:
 
 
 def override(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`changes` laid over `config`, both under any of their names."""
+    """`config` with `changes` applied. Both may use RLlib's older names."""
     return tree.merge(canonical(config), canonical(changes))
 
 
@@ -100,13 +96,13 @@ def validate(values: Mapping[str, Any], schema: type[S], prefix: str = "") -> S:
     try:
         return schema.model_validate(values)
     except ValidationError as invalid:
-        # A misspelt name explains other complaints, such as a missing setting, so it goes first.
+        # Report a misspelt name first, because it can cause other errors, such as a missing setting.
         problem = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
     path = [str(part) for part in problem["loc"]]
     if problem["type"] == "extra_forbidden":
         for_module = path[0] == "model" and values.get("rl_module")
         hint = " An rl_module's own settings go in rl_module_config." if for_module else ""
-        raise ConfigError(_unknown(path, schema, prefix) + hint, prefix + ".".join(path))
+        raise ConfigError(_unknown_setting_message(path, schema, prefix) + hint, prefix + ".".join(path))
     nested = bool(path) and (path[0] in (*_SECTIONS, "stop") or path[0].startswith("custom_resources"))
     name = (prefix + ".".join(path[: 1 + nested])).rstrip(".")
     if problem["type"] == "missing":
@@ -115,10 +111,10 @@ def validate(values: Mapping[str, Any], schema: type[S], prefix: str = "") -> S:
     if problem["type"] == "model_type":
         complaint = "should be a mapping"
     given = f", not {problem['input']!r}" if complaint.startswith("should") else ""
-    raise ConfigError(f"{name} {complaint}{given}{_likely_slip(problem['input'], complaint)}.".lstrip(), name or None)
+    raise ConfigError(f"{name} {complaint}{given}{_typo_hint(problem['input'], complaint)}.".lstrip(), name or None)
 
 
-def _likely_slip(value: Any, complaint: str) -> str:
+def _typo_hint(value: Any, complaint: str) -> str:
     if isinstance(value, str) and "list" in complaint:
         return f": write [{value}]"
     if isinstance(value, str) and value == "None":
@@ -126,7 +122,7 @@ def _likely_slip(value: Any, complaint: str) -> str:
     return f": {DECIMAL_COMMA}" if re.search(r"(?:^|')[-+]?\d+(,\d+)+(?:$|')", str(value)) else ""
 
 
-def _unknown(path: list[str], schema: type[Section], prefix: str) -> str:
+def _unknown_setting_message(path: list[str], schema: type[Section], prefix: str) -> str:
     name = path[-1]
     section = _SECTIONS.get(path[0], schema) if len(path) > 1 else schema
     known = section.names()

@@ -20,6 +20,7 @@ from ray_rl.config.values import (
     Size,
     as_text,
     lower,
+    name_or_callable,
     none_if_auto,
 )
 from ray_rl.core import tree
@@ -31,7 +32,7 @@ def _framework(value: Any) -> Any:
     return {"tf2": "tf", "tensorflow": "tf", "pytorch": "torch"}.get(lower(str(value)), lower(value))
 
 
-def _switch_or_folder(value: Any) -> Any:
+def _bool_or_folder(value: Any) -> Any:
     return TRUTHS.get(lower(value), value) if isinstance(value, str) else as_text(value)
 
 
@@ -42,149 +43,147 @@ def _stop(value: Any) -> Any:
     return {key: limit for key, limit in tree.flatten(value).items() if limit is not None}
 
 
-def _env(value: Any) -> Any:
-    if not (isinstance(value, str) or callable(value)):
-        raise ValueError("should be an id, a class or a function (every runner makes its own envs)")
-    return value
-
-
 class RunnerSettings(Section):
-    """What one pool of runners needs. `evaluation_config` may override these."""
+    """The settings of a group of env runners. `evaluation_config` may override these for the evaluation runners."""
 
-    env: Annotated[Any, BeforeValidator(_env)]
-    """A Gymnasium or PettingZoo id, `module:name`, a name from Tune's `register_env`, a class or a function."""
+    env: Annotated[Any, name_or_callable("an id, a class or a function (every runner makes its own envs)")]
+    """The env: a Gymnasium or PettingZoo id, `module:name`, a name from Tune's `register_env`, a class or a
+    function."""
 
     env_config: dict[Any, Any] = Field(default_factory=dict)
-    """Given to the env, whole or as keywords."""
+    """Options for the env, passed to its creator as one dict or as keyword arguments."""
 
     seed: Count | None = None
-    """Seeds weights, envs, exploration, minibatches and replay. Left out: drawn, and kept in the run's settings."""
+    """The random seed for weights, envs, exploration, minibatches and replay. If left out, one is drawn and saved with
+    the run's settings."""
 
     num_envs_per_env_runner: Size | None = None
-    """Envs that each runner steps together. Left out: 8, or the size of your own vector env."""
+    """How many envs each env runner steps together. If left out, 8, or the size of your own vector env."""
 
     num_cpus_per_env_runner: NonNegative = 1
-    """CPUs that each actor reserves."""
+    """How many CPUs each env runner's actor reserves."""
 
     num_gpus_per_env_runner: NonNegative = 0
-    """GPUs that each actor reserves, for an env that simulates or renders on one. Policies act on the CPU."""
+    """How many GPUs each env runner reserves, for an env that simulates or renders on one. Policies act on the CPU."""
 
     custom_resources_per_env_runner: CustomResources = Field(default_factory=dict)
-    """Ray resources that each actor reserves, which choose its node."""
+    """Custom Ray resources that each env runner reserves. They decide which nodes it can run on."""
 
     sample_timeout_s: Positive = 900
-    """An actor that finishes no env step, or no update, for this long has hung, and is replaced."""
+    """An actor that finishes no env step or update for this many seconds is treated as hung, and is replaced."""
 
     explore: bool = True
-    """Sample actions rather than take the likeliest. Training always does; evaluation does not unless told to."""
+    """Whether to sample actions rather than take the likeliest. Always on in training; off by default in evaluation."""
 
-    record_env: Annotated[bool | str | None, BeforeValidator(_switch_or_folder)] = None
-    """Record videos: `true`, or a folder (a relative one is under the run's folder)."""
+    record_env: Annotated[bool | str | None, BeforeValidator(_bool_or_folder)] = None
+    """Whether to record videos: `true`, or the folder for them. A relative folder is inside the run's folder."""
 
     record_episodes: Size = 1
-    """Videos in each evaluation round, or each `record_interval_s` of training."""
+    """How many episodes to record in each evaluation round, or every `record_interval_s` seconds of training."""
 
     record_fps: Annotated[Number, Field(ge=0.1, le=1000)] | None = None
-    """The videos' frame rate. Left out: the env's `render_fps`, or 30."""
+    """The frame rate of the videos. If left out, the env's `render_fps`, or 30 if it has none."""
 
     render_env: bool = False
-    """Show one env in a live window on the driver's display."""
+    """Whether to show one env in a live window on the driver's display."""
 
     multiagent: MultiAgentSettings = MultiAgentSettings()
-    """Policies, and which agents use them. `evaluation_config` may override the `policy_mapping_fn`."""
+    """The policies, and which agents use each. `evaluation_config` may override only its `policy_mapping_fn`."""
 
 
 class Settings(RunnerSettings):
     algorithm: Code = "PPO"
-    """`PPO`, `APPO`, `DQN`, `DDPG`, `TD3`, `SAC`, `APEX_DQN` or `APEX_DDPG`, in any letter case, or a class."""
+    """The algorithm: `PPO`, `APPO`, `DQN`, `DDPG`, `TD3`, `SAC`, `APEX_DQN` or `APEX_DDPG` in any letter case, or your
+    own class."""
 
     framework: Annotated[Literal["torch", "tf"], BeforeValidator(_framework)] = "torch"
-    """`torch` or `tf` (`tf2` means the same)."""
+    """The deep learning framework: `torch` or `tf` (`tf2` means the same)."""
 
     local_mode: bool = False
-    """Run everything in this process, without importing Ray."""
+    """Whether to run everything in this process, without importing Ray."""
 
     num_env_runners: Count = 2
-    """Actors that sample. 0 samples in the driver."""
+    """How many actors collect experience from envs. With 0, the driver collects it."""
 
     rollout_fragment_length: Annotated[Size | None, BeforeValidator(none_if_auto)] = None
-    """Steps that each env takes for one message to the driver. Left out, or `auto`: for PPO its share of a training
-    batch; for the asynchronous algorithms 32, rounded up to whole sequences; otherwise 4."""
+    """How many steps each env takes before its runner sends them to the driver. If left out or `auto`: for PPO, the
+    env's share of a training batch; for asynchronous algorithms, 32 rounded up to whole sequences; otherwise 4."""
 
     min_sample_timesteps_per_iteration: Count = 0
-    """An iteration goes on until it has sampled this many env steps. It is always one training batch at least."""
+    """The least number of env steps that one iteration samples. It always samples at least one training batch."""
 
     actor_start_timeout_s: Positive | None = 300
-    """The longest to wait for the cluster to place actors, and then for them to start. `null` lifts the first, and
-    leaves the second to `sample_timeout_s`."""
+    """How many seconds to wait for the cluster to place actors, and again for them to start. With `null`, placing has
+    no limit and starting is limited by `sample_timeout_s`."""
 
     num_consecutive_failures_tolerance: Count = 3
-    """An actor that fails more often than this in a row ends the run. 0 replaces none."""
+    """How many times in a row an actor may fail and be replaced. One more failure ends the run."""
 
     callbacks: Code | None = None
-    """A subclass of `ray_rl.Callbacks`."""
+    """Your subclass of `ray_rl.Callbacks`, whose methods are called as the run goes on."""
 
     record_interval_s: NonNegative = 60
-    """Seconds between recordings on the training runners."""
+    """How many seconds pass between video recordings on the training env runners."""
 
     model: ModelSettings = ModelSettings()
-    """The built-in module's settings."""
+    """The settings of the built-in neural network: its layers and its recurrent core."""
 
     rl_module: Code | None = None
-    """An `RLModule` class of your own, or an RLlib `TorchRLModule`, in place of the built-in one."""
+    """Your own `RLModule` class, or an RLlib `TorchRLModule`, to use instead of the built-in network."""
 
     rl_module_config: dict[str, Any] = Field(default_factory=dict)
-    """Keywords for the `rl_module`'s constructor."""
+    """Keyword arguments for the constructor of `rl_module`."""
 
     observation_filter: Annotated[
         Literal["NoFilter", "MeanStdFilter"], BeforeValidator(lambda v: _FILTERS.get(lower(str(v or "NoFilter")), v))
     ] = "NoFilter"
-    """`MeanStdFilter` normalises Box observations that are not images."""
+    """`MeanStdFilter` normalises Box observations, except images, by their running mean and standard deviation."""
 
     gamma: Fraction = 0.99
-    """The discount."""
+    """The discount factor for future rewards."""
 
     lr: Schedule | None = None
-    """Adam's learning rate: a number or a schedule. Left out: 0.001, or 0.00025 when there are images."""
+    """Adam's learning rate, as a number or a schedule. If left out, 0.001, or 0.00025 with image observations."""
 
     grad_clip: Positive | None = 0.5
-    """The largest global norm of a gradient. `null` for none."""
+    """Gradients are scaled down so that their global norm is at most this. `null` turns clipping off."""
 
     num_gpus: Annotated[Number, Field(ge=0, le=1)] = 0
-    """Above 0, the learner runs on a GPU. An actor or a trial reserves this much of one."""
+    """Above 0, the learner runs on a GPU. A learner actor or a Tune trial reserves this fraction of one GPU."""
 
     num_learners: Annotated[Count, Field(le=1)] = 0
-    """0 learns in the driver, and 1 in an actor."""
+    """Where the networks are updated: 0 for the driver's process, or 1 for a separate learner actor."""
 
     num_cpus_per_learner: NonNegative = 1
-    """CPUs that the learner's actor reserves, and the threads that it may use."""
+    """How many CPUs the learner actor reserves, which is also how many threads it may use."""
 
     custom_resources_per_learner: CustomResources = Field(default_factory=dict)
-    """Ray resources that it reserves."""
+    """Custom Ray resources that the learner actor reserves. They decide which nodes it can run on."""
 
     evaluation_interval: Count | None = None
-    """Evaluate after the first iteration and then every this many. Left out, or 0: only on request."""
+    """How many iterations pass between evaluations, after one that follows the first iteration. If left out or 0,
+    evaluation runs only on request."""
 
     evaluation_duration: Size = 10
-    """Episodes in a round."""
+    """How many episodes each evaluation round plays."""
 
     evaluation_num_env_runners: Count = 1
-    """Actors that evaluate. 0 evaluates in the driver."""
+    """How many actors play evaluation episodes. With 0, the driver plays them."""
 
     evaluation_parallel_to_training: bool = False
-    """Keep training while a round runs."""
+    """Whether training continues while an evaluation round runs."""
 
     evaluation_max_episode_steps: Size = 10_000
-    """The cap that ends an endless evaluation episode, or the video of an endless training episode."""
+    """An evaluation episode is cut off after this many steps, and so is the video of a training episode."""
 
     evaluation_config: dict[str, Any] = Field(default_factory=dict)
-    """Overrides for the evaluation pool alone."""
+    """Env and runner settings that apply only to evaluation, in place of those used for training."""
 
     run_dir: Annotated[str | None, BeforeValidator(as_text)] = None
-    """The run's folder, or a URI such as `s3://bucket/run`. Left out: a new one under `runs/`."""
+    """The folder for the run's files, or a URI such as `s3://bucket/run`. If left out, a new folder in `runs/`."""
 
     stop: Annotated[dict[str, Number], BeforeValidator(_stop)] = Field(default_factory=dict)
-    """Result keys and the values that end the run. The first one reached does."""
+    """When to stop: a mapping from result keys to values. The run ends as soon as any key reaches its value."""
 
     checkpoint_freq: Count = 10
-    """Iterations between updates of the `latest` checkpoint. It is always written when a run stops."""
+    """How many iterations pass between saves of the `latest` checkpoint. It is also saved when the run stops."""

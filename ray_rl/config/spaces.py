@@ -1,4 +1,4 @@
-"""Gymnasium spaces as JSON."""
+"""Converts Gymnasium spaces to and from JSON."""
 
 import math
 from typing import Any
@@ -8,8 +8,6 @@ from gymnasium import spaces
 
 from ray_rl.config import limits
 from ray_rl.core.errors import CheckpointError
-
-STORABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Dict, spaces.Tuple)
 
 
 def space_to_json(space: Any) -> dict[str, Any]:
@@ -22,12 +20,8 @@ def space_to_json(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.MultiBinary):
         return {"type": "MultiBinary", "shape": [int(n) for n in space.shape]}
     if isinstance(space, spaces.MultiDiscrete):
-        return {
-            "type": "MultiDiscrete",
-            "nvec": space.nvec.tolist(),
-            "start": space.start.tolist(),
-            "dtype": str(space.dtype),
-        }
+        ranges = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        return {"type": "MultiDiscrete", **ranges, "dtype": str(space.dtype)}
     if isinstance(space, spaces.Box):
         bounds = {"low": _bound(space.low), "high": _bound(space.high)}
         return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
@@ -60,7 +54,7 @@ def _entries(data: dict[str, Any]) -> int:
 
 
 def _bound(bound: np.ndarray) -> list[Any]:
-    """Flat, and a single entry if all are equal. JSON has no infinity, so that is written as text."""
+    """A Box bound as a flat list, with one entry if all are equal. JSON has no infinity, so that becomes text."""
     flat = bound.ravel()
     values = (flat[:1] if (flat == flat[:1]).all() else flat).tolist()
     return [str(value) if value in (np.inf, -np.inf) else value for value in values]

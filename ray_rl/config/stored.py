@@ -1,7 +1,7 @@
 """Settings as JSON, for checkpoints and run folders.
 
-What JSON cannot hold is tagged: `{"$tuple": [...]}`. An importable object is stored by name and anything else, such as
-a lambda, as a placeholder. Reading never imports anything unless the caller trusts the file.
+A value that JSON cannot hold is tagged: `{"$tuple": [...]}`. An importable object is stored by name and anything else,
+such as a lambda, as a placeholder. Reading never imports anything unless the caller trusts the file.
 """
 
 import math
@@ -12,22 +12,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from ray_rl.config import code
-from ray_rl.config.spaces import STORABLE, space_from_json, space_to_json
+from ray_rl.config.spaces import space_from_json, space_to_json
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 
-# A string in one of these settings is imported when it reads "module:name".
-_NAMES_CODE = {"algorithm", "callbacks", "env", "tokenizer", "core", "rl_module", "policy_mapping_fn"}
-# These are passed on to the user's code as they are, whatever their keys are called.
-_OPAQUE = {"env_config", "tokenizer_config", "rl_module_config"}
-_LARGEST_ARRAY = 10_000  # entries; a larger one is data, not a setting, and is a placeholder
+# In these settings, a string of the form "module:name" is imported.
+_CODE_SETTINGS = {"algorithm", "callbacks", "env", "tokenizer", "core", "rl_module", "policy_mapping_fn"}
+# These are passed to the user's code unchanged, so no string in them is imported, whatever its key.
+_PASSED_THROUGH = {"env_config", "tokenizer_config", "rl_module_config"}
+_MAX_ARRAY_ENTRIES = 10_000  # A larger array is stored as a placeholder.
 
 
 @dataclass(frozen=True)
-class _Absent:
-    """Stands for an object until the caller gives it again or allows its import."""
+class _Placeholder:
+    """Takes the place of an object that was not stored, until the caller gives it again or allows its import."""
 
     name: str
     importable: bool
@@ -40,7 +41,7 @@ def to_json(value: Any) -> Any:
         return {"$float": str(value)}
     if value is None or type(value) in (bool, int, float, str):
         return value
-    if isinstance(value, STORABLE):
+    if isinstance(value, Space):
         try:
             return {"$space": space_to_json(value)}
         except TypeError:
@@ -52,7 +53,7 @@ def to_json(value: Any) -> Any:
     if type(value) in (list, tuple, set):
         items = [to_json(item) for item in value]
         return items if isinstance(value, list) else {f"${type(value).__name__}": items}
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size <= _LARGEST_ARRAY:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size <= _MAX_ARRAY_ENTRIES:
         return {"$array": [str(value.dtype), to_json(value.tolist())]}
     if isinstance(value, os.PathLike):
         return {"$path": os.fspath(value)}
@@ -61,11 +62,11 @@ def to_json(value: Any) -> Any:
 
 
 def from_json(stored: Mapping[str, Any], changes: Mapping[str, Any], *, trust_code: bool) -> dict[str, Any]:
-    """The stored settings with `changes` laid over them. Names every setting that must be given again."""
-    absent: dict[str, _Absent] = {}
+    """The stored settings with `changes` applied. The error lists every setting that must be given again."""
+    absent: dict[str, _Placeholder] = {}
 
     def fill(value: Any, setting: str) -> Any:
-        if isinstance(value, _Absent):
+        if isinstance(value, _Placeholder):
             if value.importable and trust_code:
                 return code.resolve(value.name, setting)
             absent[setting] = value
@@ -88,20 +89,20 @@ def from_json(stored: Mapping[str, Any], changes: Mapping[str, Any], *, trust_co
 
 
 def is_available(stored: Any, *, trust_code: bool) -> bool:
-    """Whether a stored setting that may be code can be had without being given again."""
+    """Whether a stored setting, which may be code, can be restored without the caller giving it again."""
     value = _decode(stored, guard=True, key="core")
-    return not isinstance(value, _Absent) or (value.importable and trust_code)
+    return not isinstance(value, _Placeholder) or (value.importable and trust_code)
 
 
 def _decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:
-    """`guard` holds back the strings that would be imported later."""
-    if isinstance(data, str) and guard and key in _NAMES_CODE and ":" in data:
-        return _Absent(data, importable=True)
+    """The inverse of `to_json`. With `guard`, a string that would later be imported becomes a placeholder."""
+    if isinstance(data, str) and guard and key in _CODE_SETTINGS and ":" in data:
+        return _Placeholder(data, importable=True)
     if isinstance(data, list):
         return [_decode(item, guard=guard) for item in data]
     if not isinstance(data, dict):
         return data
-    guard = guard and (key not in _OPAQUE or parent == "policies")  # a policy may have any name
+    guard = guard and (key not in _PASSED_THROUGH or parent == "policies")  # A policy may be named `env_config`.
     content: Any
     tag, content = next(iter(data.items()), ("", data))
     match tag:
@@ -123,5 +124,5 @@ def _decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:
         case "$path":
             return Path(content)
         case "$import" | "$missing":
-            return _Absent(content, importable=tag == "$import")
+            return _Placeholder(content, importable=tag == "$import")
     return {name: _decode(item, guard=guard, key=name, parent=key) for name, item in data.items()}

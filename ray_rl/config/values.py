@@ -1,4 +1,4 @@
-"""The kinds of value a setting can have, read as forgivingly as is safe: `1e5` and "100" are both whole numbers."""
+"""The types of settings' values. They accept any unambiguous spelling: `1e5` and "100" are both whole numbers."""
 
 import os
 from contextlib import suppress
@@ -28,15 +28,12 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_empty_sections(cls, values: Any) -> Any:
-        """A heading with nothing under it is None in YAML."""
-
-        def is_section(name: str) -> bool:
-            field = cls.model_fields.get(name)
-            return field is not None and isinstance(field.get_default(call_default_factory=True), dict | Section)
-
+        """YAML reads a heading with nothing under it as None. Such a section gets its default."""
         if not isinstance(values, dict):
             return values
-        return {name: value for name, value in values.items() if value is not None or not is_section(name)}
+        empty = {name: field for name, field in cls.model_fields.items() if name in values and values[name] is None}
+        defaults = {name: field.get_default(call_default_factory=True) for name, field in empty.items()}
+        return {name: value for name, value in values.items() if not isinstance(defaults.get(name), dict | Section)}
 
     @classmethod
     def names(cls) -> list[str]:
@@ -64,7 +61,7 @@ def _number(value: Any) -> Any:
 
 
 def comparable(value: Any) -> Any:
-    """For comparing values that have not been validated yet: "2" is 2, "Yes" is true, and letter case is nothing."""
+    """A form in which values can be compared before validation: "2" is 2, "Yes" is True, and text is lower case."""
     if not isinstance(value, str):
         return value
     return TRUTHS.get(lower(value), lower(_number(value)))
@@ -87,17 +84,22 @@ def at_most_one(schedule: Any) -> Any:
     return schedule
 
 
-def _code(value: Any) -> Any:
-    if not (isinstance(value, str) or callable(value)):
-        raise ValueError("should be a class, or its name as 'package.module:name'")
-    return value
+def name_or_callable(expected: str, *other_types: type) -> AfterValidator:
+    """Accepts a string, a callable or one of `other_types`. Otherwise the error says what was `expected`."""
+
+    def check(value: Any) -> Any:
+        if not (callable(value) or isinstance(value, (str, *other_types))):
+            raise ValueError(f"should be {expected}")
+        return value
+
+    return AfterValidator(check)
 
 
 def none_if_auto(value: Any) -> Any:
     return None if isinstance(value, str) and lower(value) == "auto" else value
 
 
-def _custom(resources: dict[str, float]) -> dict[str, float]:
+def _without_cpu_or_gpu(resources: dict[str, float]) -> dict[str, float]:
     for name in resources.keys() & {"CPU", "GPU"}:
         raise ValueError(f"cannot have {name}, which has a setting of its own")
     return resources
@@ -117,9 +119,9 @@ Positive = Annotated[Number, Field(gt=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Count = Annotated[int, BeforeValidator(_number), Field(ge=0)]
 Size = Annotated[int, BeforeValidator(_number), Field(ge=1)]
-CustomResources = Annotated[dict[str, Positive], AfterValidator(_custom)]
-Schedule = Annotated[Any, PlainValidator(_schedule)]  # a number, or [[env step, value], ...]
-Code = Annotated[Any, AfterValidator(_code)]
+CustomResources = Annotated[dict[str, Positive], AfterValidator(_without_cpu_or_gpu)]
+Schedule = Annotated[Any, PlainValidator(_schedule)]  # A number, or [[env step, value], ...]
+Code = Annotated[Any, name_or_callable("a class, or its name as 'package.module:name'")]
 
 _CONSTANT: TypeAdapter[float] = TypeAdapter(NonNegative)
 _POINTS = TypeAdapter(list[tuple[Count, NonNegative]])

@@ -37,18 +37,17 @@ ALIASES = {
     "checkpoint_frequency": "checkpoint_freq",
     "monitor": "record_env",
 }
-# The keys of RLlib's `replay_buffer_config` that are not settings' names already.
+# The keys of RLlib's `replay_buffer_config` whose settings have other names here.
 BUFFER_KEYS = {
     "capacity": "buffer_size",
     "alpha": "prioritized_replay_alpha",
     "beta": "prioritized_replay_beta",
     "replay_burn_in": "burn_in_len",
 }
-DEPRECATED = {"monitor"}
 _SCHEDULES = ("lr_schedule", "entropy_coeff_schedule")
-_OF_REPLAY = re.compile("replay|buffer|learning_starts|burn_in")
+_REPLAY_SETTING = re.compile("replay|buffer|learning_starts|burn_in")
 _BUFFER_TYPE = re.compile(r"(?:^|\.)(?:MultiAgent)?(Prioritized)?(?:Episode)?ReplayBuffer$")
-_UNDER_MULTIAGENT = ("policies", "policy_mapping_fn", "policies_to_train")  # RLlib's newer configs have these on top
+_UNDER_MULTIAGENT = ("policies", "policy_mapping_fn", "policies_to_train")  # RLlib also has these at the top level.
 
 
 def canonical(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -56,27 +55,27 @@ def canonical(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     if not isinstance(config, Mapping):
         raise ConfigError(f"{prefix.rstrip('.') or 'the settings'} should be a mapping, not {config!r}.", prefix[:-1])
     renamed: dict[str, Any] = {}
-    spelt: dict[str, str] = {}
+    written: dict[str, str] = {}
     for key, name, value in _entries(config):
-        if key in DEPRECATED:
+        if key == "monitor":
             warnings.warn(f"The setting {key!r} is deprecated; call it {name!r}.", FutureWarning, stacklevel=2)
         if name in renamed and comparable(renamed[name]) != comparable(value):
             raise ConfigError(
-                f"{prefix}{spelt[name]} is {renamed[name]!r} but {prefix}{key} is {value!r}, "
+                f"{prefix}{written[name]} is {renamed[name]!r} but {prefix}{key} is {value!r}, "
                 f"and they are the same setting. Keep only {name!r}, and give it the value that you mean.",
                 prefix + name,
             )
-        renamed[name], spelt[name] = value, key
+        renamed[name], written[name] = value, key
     for name in _UNDER_MULTIAGENT:
         if name in renamed:
             section = dict(renamed.get("multiagent") or {})
             if section.setdefault(name, renamed[name]) != renamed.pop(name):
                 raise ConfigError(f"{prefix}{name} contradicts multiagent.{name}. Keep only the second.", prefix + name)
             renamed["multiagent"] = section
-    renamed = _without_missing(renamed, "", prefix)
+    renamed = _drop_unsupported(renamed, "", prefix)
     for name, inside in (("model", "model."), ("multiagent", "")):
         if isinstance(renamed.get(name), Mapping):
-            renamed[name] = _without_missing(renamed[name], inside, prefix)
+            renamed[name] = _drop_unsupported(renamed[name], inside, prefix)
     if renamed.get("evaluation_config") is not None:
         renamed["evaluation_config"] = canonical(renamed["evaluation_config"], "evaluation_config.")
     return renamed
@@ -91,17 +90,17 @@ def current_name(path: tuple[str, ...]) -> str:
 
 
 def _entries(config: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
-    """Each setting as it was spelt, its current name, and its value."""
+    """Each setting's name as written, its current name and its value. `replay_buffer_config` is flattened."""
     for key, value in config.items():
         if value is None and key in _SCHEDULES and ALIASES[key] in config:
-            continue  # RLlib's way to say that the constant holds
+            continue  # In RLlib, a schedule of None means that the constant value applies.
         if key != "replay_buffer_config":
             yield key, ALIASES.get(key, key), value
             continue
         if not isinstance(value, Mapping):
             raise ConfigError(f"{key} should be a mapping, not {value!r}.", key)
         for inner, item in value.items():
-            if inner not in ("type", *BUFFER_KEYS, *MISSING) and not _OF_REPLAY.search(str(inner)):
+            if inner not in ("type", *BUFFER_KEYS, *MISSING) and not _REPLAY_SETTING.search(str(inner)):
                 hint = suggestion(str(inner), ["type", *BUFFER_KEYS])
                 raise ConfigError(f"unknown setting '{key}.{inner}'.{hint}", f"{key}.{inner}")
             if inner != "type":
@@ -112,8 +111,8 @@ def _entries(config: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
                 raise ConfigError(f"{key}.type should be a plain or a prioritised buffer, not {item!r}.", key)
 
 
-def _without_missing(section: Mapping[str, Any], inside: str, prefix: str) -> dict[str, Any]:
-    """Drop RLlib settings whose value is what ray_rl does anyway, and refuse the others."""
+def _drop_unsupported(section: Mapping[str, Any], inside: str, prefix: str) -> dict[str, Any]:
+    """Drop each unsupported RLlib setting whose value matches what ray_rl does, and refuse any other value."""
     kept = {}
     for key, value in section.items():
         missing = MISSING.get(f"{inside}{key}")

@@ -1,5 +1,6 @@
-"""RLlib's experiment files: a name over `run`, `env`, `stop` and `config`."""
+"""Reads RLlib's experiment files, in which `run`, `env`, `stop` and `config` are nested under a name."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,12 +9,11 @@ from ray_rl.config.values import comparable
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 
-_OLDER_STOPS = {"sampler_results/": "", "evaluation/sampler_results/": "evaluation/"}
-_ALWAYS = {"checkpoint_at_end": "the last iteration is always saved"}
+_OLD_RESULT_PREFIX = re.compile("^(evaluation/)?sampler_results/")
 
 
 def unwrapped(values: dict[str, Any], setting_names: Iterable[str]) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """One mapping of settings, and the experiment's name if it has one. Any other mapping is left as it is."""
+    """An experiment's settings as one mapping, and its name if it has one. Other mappings are returned unchanged."""
     known = {*setting_names, *ALIASES, "config"}
     names = [
         name
@@ -34,17 +34,13 @@ def unwrapped(values: dict[str, Any], setting_names: Iterable[str]) -> tuple[dic
         for key, value in inner.items():
             if comparable(settings.setdefault(key, value)) != comparable(value):
                 raise ConfigError(f"{key} is {settings[key]!r}, but {value!r} under {section}. Keep one of them.", key)
-    for key, reason in _ALWAYS.items():
-        if not comparable(settings.pop(key, True)):
-            raise ConfigError(f"{key} cannot be false: {reason}.", key)
+    if not comparable(settings.pop("checkpoint_at_end", True)):
+        raise ConfigError("checkpoint_at_end cannot be false: the last iteration is always saved.", "checkpoint_at_end")
     for path in tree.flatten(settings):
         if str(path).endswith("/grid_search"):
             setting = path.rpartition("/")[0].replace("/", ".")
             raise ConfigError(f"{setting} is a grid_search. For a sweep, give ray_rl.trainable to Tune.", setting)
     if isinstance(settings.get("stop"), dict):
-        settings["stop"] = {_current(key): limit for key, limit in tree.flatten(settings["stop"]).items()}
+        stop = tree.flatten(settings["stop"])
+        settings["stop"] = {_OLD_RESULT_PREFIX.sub(r"\1", key): limit for key, limit in stop.items()}
     return settings, tuple(map(str, names))
-
-
-def _current(key: str) -> str:
-    return next((new + key.removeprefix(old) for old, new in _OLDER_STOPS.items() if key.startswith(old)), key)

@@ -1,11 +1,11 @@
-"""RLlib settings that ray_rl lacks. Each is refused with advice, unless its value is what happens anyway."""
+"""RLlib settings that ray_rl lacks. Each is refused with advice, unless its value matches what ray_rl does."""
 
 from typing import Any, NamedTuple
 
 
 class Missing(NamedTuple):
     advice: str
-    accepted: tuple[Any, ...] = ()  # values that describe what ray_rl does anyway
+    accepted: tuple[Any, ...] = ()  # The values that match what ray_rl does.
 
 
 _WRAPPER = "use a Gymnasium or SuperSuit wrapper in the env's creator"
