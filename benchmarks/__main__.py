@@ -12,19 +12,11 @@ from benchmarks.common import RESULTS, publish, table
 from benchmarks.rows import ROWS
 
 PARTS = (*ROWS, "costs", "scaling")
-WITH_ACTORS = {"RLlib": (4, 4)}  # what `mlp` and `lstm` must reach with two runner actors
 SHARES = ("env_s", "acting_s", "waiting_s", "learning_s")
 
 
 def speed_table(rows: dict[str, Any]) -> str:
-    def ratio(row: str, side: str, found: dict[str, Any], peer: str) -> str:
-        targets = WITH_ACTORS if "actors" in side else ROWS[row].targets
-        if side in speed.PEERS or peer not in targets:
-            return f"{found['ratios'][peer]:.1f}"
-        required = targets[peer][0]
-        return f"{found['ratios'][peer]:.2f}" + (f" (short of {required})" if found["ratios"][peer] < required else "")
-
-    header = ["Row", "Side", "Layout", "Env steps/s", "x RLlib", "x SB3", "Updates", "Samples", "Time, %"]
+    header = ["Workload", "Library", "Layout", "Env steps/s", "x RLlib", "x SB3", "Updates", "Samples", "Time, %"]
     return table(
         header,
         (
@@ -33,7 +25,7 @@ def speed_table(rows: dict[str, Any]) -> str:
                 side,
                 ", ".join(f"{key} {value}" for key, value in found["layout"].items()),
                 f"{found['steps_per_s']:,.0f}",
-                *(ratio(row, side, found, peer) for peer in speed.PEERS),
+                *(f"{found['ratios'][peer]:.{1 if side in speed.PEERS else 2}f}" for peer in speed.PEERS),
                 f"{found['updates_per_batch']:.1f}",
                 f"{found['samples_per_step']:.2f}",
                 " / ".join(f"{100 * found['shares'][key]:.0f}" for key in SHARES if found["shares"]),
@@ -58,7 +50,7 @@ def costs_table(found: dict[str, Any]) -> str:
 
     rows = [
         ["Process start to first result", by_side("seconds", "{:.1f} s")],
-        ["Memory of each runner (PSS)", by_side("runner_mb", "{:.0f} MB")],
+        ["Memory of each env runner (PSS)", by_side("runner_mb", "{:.0f} MB")],
         [
             "Speed kept while evaluating",
             "{kept:.0%}, with a round every {period_s:.0f} s".format(**found["evaluating"]),
@@ -68,14 +60,14 @@ def costs_table(found: dict[str, Any]) -> str:
     return table(["Cost", "Measured"], [*rows, *map(growth, costs.GROWTH)])
 
 
-def scaling_table(flows: dict[str, Any]) -> str:
+def scaling_table(loops: dict[str, Any]) -> str:
     def cells(loop: str, runners: str) -> list[str]:
-        found, alone = flows[loop][runners], flows[loop]["1"]["steps_per_s"]
+        found, alone = loops[loop][runners], loops[loop]["1"]["steps_per_s"]
         share = found["steps_per_s"] / (int(runners) * alone)
         return [f"{found['steps_per_s']:,.0f}", f"{share:.0%}", f"{found['driver_ms']:.1f}"]
 
-    header = [name for loop in flows for name in (f"Steps/s, {loop}", "Of the ideal", "Driver ms")]
-    rows = ([str(n), *(cell for loop in flows for cell in cells(loop, str(n)))] for n in scaling.RUNNERS)
+    header = [name for loop in loops for name in (f"Steps/s, {loop}", "Of the ideal", "Driver ms")]
+    rows = ([str(n), *(cell for loop in loops for cell in cells(loop, str(n)))] for n in scaling.RUNNERS)
     return table(["Runners", *header], rows)
 
 

@@ -25,7 +25,7 @@ def main() -> None:
         [f"`{row}`", *(f"{update_ms(row, run):.2f}" for run in runs), *(f"{run['steps_per_s']:,.0f}" for run in runs)]
         for row, runs in found.items()
     )
-    header = ["Row", "Ms an update, CPU", "GPU", "Env steps/s, CPU", "GPU"]
+    header = ["Workload", "ms an update, CPU", "GPU", "Env steps/s, CPU", "GPU"]
     publish("gpu", {"gpu": torch.cuda.get_device_name(), "rows": found}, [table(header, rows)])
 
 

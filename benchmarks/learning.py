@@ -153,7 +153,10 @@ def main() -> None:
         for name, runs in raced.items()
         for side in sorted({run["side"] for run in runs}, reverse=True)
     )
-    tables = [table(["Example", "Goal", "Within", *columns], rows), table(["Race", "Side", *columns], races)]
+    tables = [
+        table(["Example", "Threshold", "Step limit", *columns], rows),
+        table(["Example", "Library", *columns], races),
+    ]
     publish("learning", {"tasks": found}, tables)
     for file, tasks in (("learning.svg", found), ("races.svg", raced)):
         if tasks:

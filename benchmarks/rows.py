@@ -22,7 +22,6 @@ class Row:
     name: str
     make_env: Callable[[], Any]
     hiddens: tuple[int, ...]
-    targets: dict[str, tuple[float, float]]  # by peer, the ratio that is required and the one that is the goal
     envs: int = 64
     batch: int = 4096
     minibatch: int = 512
@@ -61,10 +60,10 @@ def pong() -> gym.Env:
 ROWS = {
     row.name: row
     for row in (
-        Row("mlp", cartpole, (64, 64), {"RLlib": (5, 10), "SB3": (2, 4)}, timed=40),
-        Row("lstm", cartpole_without_velocities, (64,), {"RLlib": (5, 12), "SB3": (5, 12)}),
-        Row("multi", spread, (64, 64), {"RLlib": (3.5, 5), "SB3": (1.8, 2.5)}, envs=16, batch=2048, warm_up=1, timed=5),
-        Row("pixels", pong, (512,), {"SB3": (1.3, 1.8)}, envs=8, batch=1024, minibatch=256, warm_up=1, timed=3),
-        Row("sac", pendulum, (256, 256), {"SB3": (1.5, 3)}, envs=1, batch=128, minibatch=256, epochs=1, timed=5),
+        Row("mlp", cartpole, (64, 64), timed=40),
+        Row("lstm", cartpole_without_velocities, (64,)),
+        Row("multi", spread, (64, 64), envs=16, batch=2048, warm_up=1, timed=5),
+        Row("pixels", pong, (512,), envs=8, batch=1024, minibatch=256, warm_up=1, timed=3),
+        Row("sac", pendulum, (256, 256), envs=1, batch=128, minibatch=256, epochs=1, timed=5),
     )
 }

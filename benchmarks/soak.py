@@ -38,7 +38,7 @@ CONFIG = {
     "evaluation_parallel_to_training": True,
     "evaluation_config": {"record_env": True},
 }
-ROLES = ("EnvRunner", "EvaluationRunner", "ReplayShard", "Learner")
+WORKER_KINDS = ("EnvRunner", "EvaluationRunner", "ReplayShard", "Learner")
 NODE_AWAY_S, SAVE_EVERY, GOAL, MEMORY_ALLOWANCE = 60, 5, 475, 1.05
 
 
@@ -66,7 +66,7 @@ class Saboteur:
         actors = []
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error, IndexError):
-                if (kind := process.cmdline()[0].removeprefix("ray::").partition(".")[0].strip()) in ROLES:
+                if (kind := process.cmdline()[0].removeprefix("ray::").partition(".")[0].strip()) in WORKER_KINDS:
                     actors.append((kind, process.pid))
         with suppress(ProcessLookupError, IndexError):
             kind, pid = sorted(actors)[int(self._random.random() * len(actors))]
