@@ -25,16 +25,30 @@ def shown(value: object) -> str:
     return f"`{json.dumps(value).strip(chr(34))}`"
 
 
+def meaning(schema: type[Section], name: str) -> str:
+    """A setting's docstring. If `schema` only changes the default, a parent's, without its words on defaults."""
+    if own := schema.model_fields[name].description:
+        return " ".join(own.split())
+    # A mixin such as ApexSettings overrides the parents of an algorithm's settings, and not its own.
+    users = [each.settings_type for each in ALGORITHMS.values() if issubclass(each.settings_type, schema)]
+    lineage = users[0].__mro__ if users else schema.__mro__
+    for parent in lineage[lineage.index(schema) :]:
+        field = getattr(parent, "model_fields", {}).get(name)
+        if field and field.description:
+            first, *rest = re.split(r"(?<=\.) ", " ".join(field.description.split()))
+            return " ".join([first, *(each for each in rest if not re.search("left out|default", each, re.I))])
+    return ""
+
+
 def table(*schemas: type[Section]) -> str:
-    """The settings that these classes declare themselves. One that only gets a new default has no description."""
+    """A row for each setting that these classes declare themselves."""
     rows = ["| Setting | Default | Meaning |", "|---|---|---|"]
     for schema in schemas:
         for name in (name for name in schema.model_fields if name in schema.__annotations__):
             field = schema.model_fields[name]
             default = None if field.is_required() else field.get_default(call_default_factory=True)
             blank = default in (None, {}) or isinstance(default, Section)
-            meaning = " ".join((field.description or "").split())
-            rows.append(f"| `{field.alias or name}` | {'' if blank else shown(default)} | {meaning} |")
+            rows.append(f"| `{field.alias or name}` | {'' if blank else shown(default)} | {meaning(schema, name)} |")
     return "\n".join(rows)
 
 

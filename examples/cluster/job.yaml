@@ -1,4 +1,4 @@
-# Runners go wherever there is a CPU. The learner and the evaluator each go to a node that has their resource.
+# Env runners go wherever there is a CPU. The learner and the evaluation runner each go to a node that has their resource.
 env: memory_envs:cartpole_without_velocities
 model: {use_lstm: true}
 num_env_runners: 2
