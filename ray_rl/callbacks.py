@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from ray_rl.config import code
-from ray_rl.core import tree
+from ray_rl.core import Result, tree
 from ray_rl.core.errors import CallbackError, ConfigError, user_traceback
-from ray_rl.core.result import Result
 
 
 @dataclass(frozen=True)

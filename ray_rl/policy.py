@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ray_rl.config.rllib.aliases import canonical
+from ray_rl.core import Weights
 from ray_rl.core.errors import ConfigError, EnvFault, SpecError
-from ray_rl.core.weights import Weights
 from ray_rl.modules.acting import BatchPolicy, LaneMemory, one_thread
 from ray_rl.modules.masks import mask_source
 from ray_rl.modules.module_spec import ModuleSpec
@@ -51,10 +51,10 @@ class Policy:
             logger.warning("This policy learned with action masks. Pass act() mask=info['action_mask'].")
         try:
             obs = module_spec.observations.stack([observation], [mask])
-            masks.require_a_choice(obs)
+            masks.check_any_legal(obs)
         except EnvFault as fault:
             raise SpecError(f"the {fault}.") from None
-        self._memory.remember(reward=reward)
+        self._memory.set_previous(reward=reward)
         with one_thread([self._policy]):
             action = self._policy.act(obs, self._memory, self._rng if explore else None)
         return module_spec.actions.to_env(action)[0]

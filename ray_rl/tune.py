@@ -141,9 +141,8 @@ class _Trial(tune.Trainable):
             return Reservation()
         asked, given = _bundles(settings), self.trial_resources.bundles
         pools = [pool for pool in _actor_pools(settings) if pool.needs]
-        firsts = dict(
-            zip((pool.name for pool in pools), accumulate((pool.count for pool in pools), initial=1), strict=False)
-        )
+        ends = accumulate(pool.count for pool in pools)
+        firsts = {pool.name: 1 + end - pool.count for pool, end in zip(pools, ends, strict=True)}
         return Reservation(
             shared=_total(given[1:], "CPU") < _total(asked[1:], "CPU"),
             gpus=_total(given, "GPU") >= _total(asked, "GPU"),

@@ -32,13 +32,7 @@ class APPO(PPO):
 
     def targets(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
         """V-trace advantages and targets (Espeholt et al. 2018), from the values that the learner's weights give."""
-        return vtrace(
-            steps["reward"],
-            steps["value"],
-            steps["next_value"],
-            steps["terminated"] | steps["truncated"],
-            np.exp(np.minimum(steps["current_logp"] - steps["logp"], _LARGEST_LOG_RATIO)),
-            gamma=self.settings.gamma,
-            lam=self.settings.lambda_,
-            clip=self.settings.vtrace_clip,
-        )
+        reward, ends = steps["reward"], steps["terminated"] | steps["truncated"]
+        ratio = np.exp(np.minimum(steps["current_logp"] - steps["logp"], _LARGEST_LOG_RATIO))
+        gamma, lam, clip = self.settings.gamma, self.settings.lambda_, self.settings.vtrace_clip
+        return vtrace(reward, steps["value"], steps["next_value"], ends, ratio, gamma=gamma, lam=lam, clip=clip)

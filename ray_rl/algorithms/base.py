@@ -9,10 +9,8 @@ import numpy as np
 from ray_rl.algorithms.update import Update
 from ray_rl.backends.base import Array
 from ray_rl.config.settings import Settings
+from ray_rl.core import Fragment, Metrics, Tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.fragment import Fragment
-from ray_rl.core.result import Metrics
-from ray_rl.core.tree import Tree
 from ray_rl.modules.actions import Actions
 from ray_rl.modules.heads import Heads
 

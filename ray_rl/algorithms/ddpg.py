@@ -13,7 +13,7 @@ from ray_rl.algorithms.critics import CriticSettings, critic_loss
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.values import NonNegative, Schedule, Size
-from ray_rl.core.tree import Tree
+from ray_rl.core import Tree
 from ray_rl.modules.actions import Actions, is_bounded
 from ray_rl.modules.heads import Heads
 

@@ -12,9 +12,8 @@ from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.training import OnPolicySettings
 from ray_rl.config.values import Fraction, NonNegative, Positive, Schedule
+from ray_rl.core import Metrics, Tree
 from ray_rl.core.fragment import Fragment, Steps
-from ray_rl.core.result import Metrics
-from ray_rl.core.tree import Tree
 from ray_rl.modules.actions import Actions
 
 
@@ -66,15 +65,10 @@ class PPO(Algorithm):
 
     def targets(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
         """Generalised advantages, and the targets of the value function."""
-        advantage = advantages(
-            steps["reward"],
-            steps["value"],
-            steps["next_value"],
-            steps["terminated"] | steps["truncated"],
-            gamma=self.settings.gamma,
-            lam=self.settings.lambda_,
-        )
-        return advantage, advantage + steps["value"]
+        value, ends = steps["value"], steps["terminated"] | steps["truncated"]
+        gamma, lam = self.settings.gamma, self.settings.lambda_
+        advantage = advantages(steps["reward"], value, steps["next_value"], ends, gamma=gamma, lam=lam)
+        return advantage, advantage + value
 
     def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:
         """Standardise the advantages over the whole training batch."""

@@ -14,7 +14,7 @@ from ray_rl.algorithms.critics import CriticSettings, critic_loss
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.values import Number, Positive, Schedule, none_if_auto
-from ray_rl.core.tree import Tree
+from ray_rl.core import Tree
 from ray_rl.core.weights import LOSS_WEIGHTS
 from ray_rl.modules.actions import Actions, BoxActions, is_bounded
 from ray_rl.modules.distributions import Categorical, SquashedGaussian
@@ -48,9 +48,8 @@ class SAC(Algorithm):
     def heads(self, action_space: Any) -> Heads:
         if not (is_bounded(action_space) or isinstance(action_space, spaces.Discrete)):
             raise self.unsupported_actions(action_space, "Discrete actions, or Box actions with bounds", "PPO")
-        return Heads(
-            "squashed" if is_bounded(action_space) else "sampled", value=False, critics=1 + self.settings.twin_q
-        )
+        policy: Any = "squashed" if is_bounded(action_space) else "sampled"
+        return Heads(policy, value=False, critics=1 + self.settings.twin_q)
 
     def init_weights(self) -> dict[str, np.ndarray]:
         return {"log_alpha": np.array([math.log(self.settings.initial_alpha)], np.float32)}

@@ -8,11 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from ray_rl.backends import Array
-from ray_rl.core import tree
-from ray_rl.core.tree import Tree
+from ray_rl.core import Tree, tree
 from ray_rl.core.weights import LOSS_WEIGHTS
 from ray_rl.modules.critic import Critic
-from ray_rl.modules.folding import fold_time
+from ray_rl.modules.layers import fold_time
 from ray_rl.modules.network import Network
 
 
@@ -92,9 +91,8 @@ class Update:
         self.own_weights = weights.get(LOSS_WEIGHTS, {})
         self.policy, self.target_policy = ForwardPass(self, network, weights), ForwardPass(self, network, target)
         if network.critic:
-            self.critic, self.target_critic = (
-                CriticForwardPass(self, network.critic, each) for each in (weights, target)
-            )
+            self.critic = CriticForwardPass(self, network.critic, weights)
+            self.target_critic = CriticForwardPass(self, network.critic, target)
         self.valid = self.ops.to_float(batch["valid"])
         self._share = self.valid / self.ops.sum(self.valid)
 

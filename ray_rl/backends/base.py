@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl.core import tree
-from ray_rl.core.tree import Tree
+from ray_rl.core import Tree, tree
 
 Array = Any  # the backend's own array type; all of them have `.shape`, slicing, arithmetic and `@`
 Unary = Callable[[Array], Array]
@@ -152,7 +151,7 @@ class Backend(ABC):
         rows = [list(leaf) for leaf in tree.leaves(xs)]  # one unbind per leaf: its gradient is one stack
         ys = []
         for row in zip(*rows, strict=True):
-            carry, y = step(carry, tree.rebuilt(xs, row))
+            carry, y = step(carry, tree.from_leaves(xs, row))
             ys.append(y)
         return carry, tree.apply(lambda *steps: self.stack(steps), *ys)
 

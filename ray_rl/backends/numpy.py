@@ -10,8 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import ThreadpoolController
 
 from ray_rl.backends.base import Array, Backend, same_padding, single_precision
-from ray_rl.core import tree
-from ray_rl.core.tree import Tree
+from ray_rl.core import Tree, tree
 
 
 @cache

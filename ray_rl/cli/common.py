@@ -30,7 +30,7 @@ def reporting_errors(file: files.SettingsFile | None = None, changes: dict[str, 
         raise typer.Exit(INTERRUPTED) from None
     except RayRLError as error:
         setting = error.setting if isinstance(error, ConfigError) else None
-        location = file.place(setting) if file and setting and not _sets(changes, setting) else None
+        location = file.location(setting) if file and setting and not _sets(changes, setting) else None
         typer.echo(f"{type(error).__name__}: {f'{location}: ' if location else ''}{error}", err=True)
         raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None
 
@@ -41,3 +41,7 @@ def _sets(changes: Any, setting: str) -> bool:
             return False
         changes = changes[name]
     return True
+
+
+def settings_argument(example: str) -> Any:
+    return typer.Argument(metavar="[KEY=VALUE]...", help=example)

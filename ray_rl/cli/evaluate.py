@@ -4,15 +4,13 @@ from typing import Annotated
 
 import typer
 
-from ray_rl.cli.common import TrustCode, reporting_errors
+from ray_rl.cli.common import TrustCode, reporting_errors, settings_argument
 from ray_rl.config import files
 
 
 def command(
     checkpoint: Annotated[str, typer.Argument(help="A checkpoint, or a run's folder for its latest.")],
-    settings: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As in evaluation_config: seed=1 explore=true")
-    ] = None,
+    settings: Annotated[list[str] | None, settings_argument("As in evaluation_config: seed=1 explore=true")] = None,
     episodes: Annotated[int | None, typer.Option(min=1, help="How many. The run's own number by default.")] = None,
     record: Annotated[str | None, typer.Option(metavar="DIR", help="Record the episodes into this folder.")] = None,
     render: Annotated[bool, typer.Option("--render", help="Show the episodes in a window, in real time.")] = False,

@@ -3,7 +3,9 @@
 import gc
 import os
 import pickle
+import shutil
 import signal
+import time
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
@@ -61,7 +63,7 @@ class ActorLocation(NamedTuple):
     folder: Path
 
     def seconds_since_heartbeat(self) -> float:
-        return heartbeat.silence_s(self.folder)
+        return time.time() - (self.folder / heartbeat.FILE).stat().st_mtime
 
     def interrupt(self) -> None:
         """End the actor's current call, and make it refuse later ones."""
@@ -73,12 +75,12 @@ class ActorLocation(NamedTuple):
         if heartbeat.in_use(self.folder, _EXIT_WITHIN_S):
             with suppress(ProcessLookupError):
                 os.kill(self.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-        heartbeat.remove(self.folder)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 class WorkerHost:
     def __init__(self, name: str) -> None:
-        self._name, self._folder = name, heartbeat.claim()
+        self._name, self._folder = name, heartbeat.make_folder()
         self._worker: Any = None
         self._busy = self._ending = False
         if _INTERRUPT:

@@ -1,57 +1,27 @@
-"""Passes the newest rendered frame from a runner to the driver. The runner never waits for the driver."""
+"""A mailbox that runners on other nodes can reach."""
 
 import threading
 from contextlib import suppress
 from typing import Any
 
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ray_rl.core.mailbox import Mailbox
+
 _CALL_TIMEOUT_S = 10.0
-
-
-class Mailbox:
-    """Holds one item. It is used directly when the sender and the receiver are in one process."""
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._item: Any = None
-        self._open = True
-
-    def accepts(self) -> bool:
-        """Whether `put` would take an item now, so that the sender can skip rendering one."""
-        return self._open
-
-    def put(self, item: Any) -> bool:
-        """Replace any item that has not been taken. Returns False once the mailbox is shut."""
-        with self._changed:
-            self._item = item
-            self._changed.notify()
-        return self._open
-
-    def take(self, timeout_s: float) -> Any:
-        """The newest item, or None if none comes in time."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._item is not None, timeout_s)
-            item, self._item = self._item, None
-        return item
-
-    def shut(self) -> None:
-        self._open = False
 
 
 class RayMailbox(Mailbox):
     """A mailbox in an actor on the driver's node, which outlives the others. A sender sends one item at a time."""
 
     def __init__(self) -> None:
-        import ray
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self._actor: Any = ray.remote(Mailbox).options(num_cpus=0, max_concurrency=2, scheduling_strategy=here).remote()
         self._in_flight: Any = None
         self._open = True
 
     def accepts(self) -> bool:
-        import ray
-
         if self._in_flight is not None and ray.wait([self._in_flight], timeout=0)[0]:
             self._open, self._in_flight = bool(self._answer(self._in_flight)), None
         return self._open and self._in_flight is None
@@ -64,15 +34,11 @@ class RayMailbox(Mailbox):
         return self._answer(self._actor.take.remote(timeout_s), pause_s=timeout_s)
 
     def shut(self) -> None:
-        import ray
-
         if ray.is_initialized():
             ray.kill(self._actor)  # A sender's next call fails, so it stops sending.
 
     @staticmethod
     def _answer(ref: Any, pause_s: float = 0.0) -> Any:
-        import ray
-
         with suppress(ray.exceptions.RayError):
             return ray.get(ref, timeout=_CALL_TIMEOUT_S)
         threading.Event().wait(pause_s)  # Calls to a dead actor fail at once, so pause to avoid a busy loop.

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ray_rl.cluster import private
-from ray_rl.cluster.mailbox import Mailbox, RayMailbox
 from ray_rl.cluster.pool import Factory, LocalPool, Pool, PoolSpec, RetryLimits
 from ray_rl.cluster.shipping import UserCode
 from ray_rl.core.errors import ConfigError, WorkerError, summary
+from ray_rl.core.mailbox import Mailbox
 
 logger = logging.getLogger(__name__)
 
@@ -60,17 +60,9 @@ class Reservation:
 class Placement:
     """Starts a run's pools, in this process or on Ray, within what the machine or the Tune trial has."""
 
-    def __init__(
-        self,
-        *,
-        local: bool,
-        start_timeout_s: float | None = None,
-        failures: int = 0,
-        reservation: Reservation | None = None,
-    ) -> None:
-        self._local, self._retry_limits = local, RetryLimits(start_timeout_s, failures)
-        self._reservation = reservation or Reservation()
-        self._shared, self._gpus = self._reservation.shared, self._reservation.gpus
+    def __init__(self, retry_limits: RetryLimits, reservation: Reservation, *, local: bool) -> None:
+        self._retry_limits, self._reservation, self._local = retry_limits, reservation, local
+        self._shared, self._gpus = reservation.shared, reservation.gpus
         self._specs: list[PoolSpec] = []
         self._code: Any = None
         self._warned = False
@@ -107,6 +99,8 @@ class Placement:
         """A slot through which one of this pool's workers can send things to the driver while it is busy."""
         if not self.on_ray(spec):
             return Mailbox()
+        from ray_rl.cluster.mailbox import RayMailbox
+
         connect()
         return RayMailbox()
 

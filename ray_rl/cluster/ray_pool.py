@@ -72,9 +72,8 @@ class RayPool(Pool):
         self._options, self._code, self.retry_limits = options, code, retry_limits
         self._failures = [0] * self.size
         self._fatal_error: RayRLError | None = None  # set once a worker has failed too often
-        self._class: Any = ray.remote(
-            type(spec.name.title().replace(" ", ""), (WorkerHost,), {})
-        )  # as Ray's tools show it
+        name = spec.name.title().replace(" ", "")  # as Ray's tools show it
+        self._class: Any = ray.remote(type(name, (WorkerHost,), {}))
         self.actors = [self._request_actor(index) for index in range(self.size)]
 
     def call(self, index: int, method: str, *arguments: Any) -> Call:
@@ -116,9 +115,8 @@ class RayPool(Pool):
         """Ask for a new worker, unless this one has failed too often. Returns the error to raise."""
         actor = self.actors[index]
         end([actor], _FAILED_CLOSE_TIMEOUT_S)
-        self._failures[index] = 1 + (
-            0 if actor.answered_at - actor.up_since > _HEALTHY_AFTER_S else self._failures[index]
-        )
+        was_healthy = actor.answered_at - actor.up_since > _HEALTHY_AFTER_S
+        self._failures[index] = 1 if was_healthy else self._failures[index] + 1
         if self._failures[index] > self.retry_limits.failures:
             tries = f"failed {self._failures[index]} time{'s in a row' * (self._failures[index] > 1)}"
             self._fatal_error = type(error)(
@@ -175,12 +173,8 @@ class RayPool(Pool):
             self.actors[index] = self._request_actor(index)
             return
         limit, problem = self.retry_limits.start_timeout_s or self.spec.timeout_s, None
-        if (
-            self.restarts[index]
-            and not (actor.location or actor.missed)
-            and now > actor.asked_at + ROOM_WITHIN_S
-            and not is_ready(actor.located)
-        ):
+        overdue = self.restarts[index] and now > actor.asked_at + ROOM_WITHIN_S
+        if overdue and not (actor.location or actor.missed or is_ready(actor.located)):
             actor.missed = True
             logger.warning("%s will be back when a node has %s free.", name, self.spec.needs_in_words)
         try:

@@ -27,7 +27,7 @@ class SettingsFile:
     values: dict[str, Any]
     experiment: tuple[str, ...] = ()  # The experiment's name, if the settings are nested under one.
 
-    def place(self, setting: str) -> str | None:
+    def location(self, setting: str) -> str | None:
         """The file and line of a setting, or of its section if the setting itself is not in the file."""
         found = self._lines.get(setting) or self._lines.get(setting.rpartition(".")[0])
         return f"{self.path}, line {found}" if found else None
@@ -69,7 +69,7 @@ def read(path: Path) -> SettingsFile:
         file = SettingsFile(path, text, *unwrapped(values, Settings.names()))
     except ConfigError as error:
         file = SettingsFile(path, text, values, tuple(map(str, values)) if len(values) == 1 else ())
-        raise ConfigError(f"{file.place(error.setting or '') or path}: {error}") from None
+        raise ConfigError(f"{file.location(error.setting or '') or path}: {error}") from None
     _warn_of_commas(file)
     return file
 
@@ -80,7 +80,7 @@ def _warn_of_commas(file: SettingsFile) -> None:
         if isinstance(value, str) and re.fullmatch(r"[-+]?\d+,\d+", value) and f": {value}" in file.text:
             name = path.replace("/", ".")
             cause = f"{name} has a comma in it, so it is text. Write a number with a point, and text in quotes."
-            warnings.warn(f"{file.place(name) or file.path}: {cause}", stacklevel=3)
+            warnings.warn(f"{file.location(name) or file.path}: {cause}", stacklevel=3)
 
 
 def assignments(arguments: Iterable[str]) -> dict[str, Any]:

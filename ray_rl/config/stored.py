@@ -111,10 +111,7 @@ def _decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:
         case "$space":
             return space_from_json(content)
         case "$items":
-            return {
-                _decode(name, guard=guard): _decode(item, guard=guard, key=str(name), parent=key)
-                for name, item in content
-            }
+            return {_decode(k, guard=guard): _decode(v, guard=guard, key=str(k), parent=key) for k, v in content}
         case "$tuple":
             return tuple(_decode(content, guard=guard))
         case "$set":

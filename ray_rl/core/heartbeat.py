@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-_PREFIX, _HEARTBEAT, _LOCK = "ray_rl_actor_", "pulse", "lock"
+_PREFIX, FILE, _LOCK = "ray_rl_actor_", "heartbeat", "lock"
 _BEAT_INTERVAL_S = 0.05
 
 folder: Path | None = None  # None outside an actor
@@ -20,13 +20,13 @@ _lock: FileLock | None = None
 _last_beat = 0.0
 
 
-def claim() -> Path:
+def make_folder() -> Path:
     """Make this process's folder, and remove those that killed actors have left on this node."""
     global folder, _lock
     for other in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError):  # it may be another user's
-            if (other / _HEARTBEAT).exists() and not in_use(other):
-                remove(other)
+            if (other / FILE).exists() and not in_use(other):
+                shutil.rmtree(other, ignore_errors=True)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
     _lock = FileLock(folder / _LOCK, thread_local=False)
     _lock.acquire(timeout=0)
@@ -40,12 +40,7 @@ def beat() -> None:
     if folder and (now := time.monotonic()) - _last_beat > _BEAT_INTERVAL_S:
         _last_beat = now
         with suppress(OSError):
-            (folder / _HEARTBEAT).touch()
-
-
-def silence_s(of: Path) -> float:
-    """Seconds since the last beat."""
-    return time.time() - (of / _HEARTBEAT).stat().st_mtime
+            (folder / FILE).touch()
 
 
 def in_use(other: Path, after_s: float = 0) -> bool:
@@ -57,7 +52,3 @@ def in_use(other: Path, after_s: float = 0) -> bool:
             return False
     except Timeout:
         return True
-
-
-def remove(other: Path) -> None:
-    shutil.rmtree(other, ignore_errors=True)

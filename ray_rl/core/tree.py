@@ -30,7 +30,7 @@ def leaves(tree: Tree) -> list[Any]:
     return found
 
 
-def rebuilt(like: Tree, values: Iterable[Any]) -> Tree:
+def from_leaves(like: Tree, values: Iterable[Any]) -> Tree:
     """The inverse of `leaves`."""
     remaining = iter(values)
     return apply(lambda _: next(remaining), like)

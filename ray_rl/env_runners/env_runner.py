@@ -11,9 +11,10 @@ from typing import Any
 
 from ray_rl.callbacks import Callbacks, CheckedCallbacks, EndedEpisode
 from ray_rl.cluster.pool import WorkerId
+from ray_rl.core import Weights
 from ray_rl.core.fragment import DEFAULT_POLICY, Episode, Fragment
+from ray_rl.core.mailbox import Mailbox
 from ray_rl.core.seeds import SeedStream, derive, generator
-from ray_rl.core.weights import Weights
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.mapping import CheckedMapping
 from ray_rl.env_runners.monitor import SHOWN_ENV, EpisodeMonitor
@@ -28,7 +29,7 @@ from ray_rl.modules.acting import BatchPolicy, one_thread
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.video.frames import Renderer
 from ray_rl.video.recorder import Recorder, Recordings
-from ray_rl.video.sender import FrameSender, Outbox
+from ray_rl.video.sender import FrameSender
 
 _ROLLOUTS_PER_RESTART = 1 << 40  # keeps a replacement's rollout numbers apart from its predecessor's
 
@@ -85,7 +86,7 @@ class EnvRunner:
         worker: WorkerId,
         worker_index: int,
         iteration: int,
-        window: Outbox | None = None,
+        window: Mailbox | None = None,
     ) -> None:
         """`worker_index` is what its envs are told: its index in the pool plus one, or 0 in the driver."""
         self._spec, self._index = spec, worker.index
@@ -105,13 +106,11 @@ class EnvRunner:
             renderer, fps = Renderer(envs.render, spec.env.name), spec.record_fps or envs.frame_rate()
             self._recorder = Recorder(renderer, fps)
             closing.callback(self._recorder.close)
-            sender = (
-                FrameSender(renderer, window, self._recorder.notify, fps if spec.paced else None) if window else None
-            )
+            pace = fps if spec.paced else None
+            sender = FrameSender(renderer, window, self._recorder.notify, pace) if window else None
             measure = partial(self._measure, CheckedCallbacks(spec.callbacks), worker_index) if spec.callbacks else None
-            self._monitor = EpisodeMonitor(
-                envs, self._recorder, sender, measure, spec.pool_name, spec.max_episode_steps
-            )
+            monitor = EpisodeMonitor(envs, self._recorder, sender, measure, spec.pool_name, spec.max_episode_steps)
+            self._monitor, kind = monitor, spec.fragment_kind
             self._policies = {
                 policy: BatchPolicy(module_spec, spec.framework, training=policy in spec.trained)
                 for policy, module_spec in spec.module_specs.items()
@@ -119,13 +118,9 @@ class EnvRunner:
             self._sampler: Sampler
             if isinstance(envs, MultiAgentEnvs):
                 mapping = CheckedMapping(spec.policy_mapping, spec.module_specs, envs, worker_index)
-                self._sampler = MultiAgentSampler(
-                    name, envs, self._policies, self._monitor, spec.fragment_kind, mapping
-                )
+                self._sampler = MultiAgentSampler(name, envs, self._policies, monitor, kind, mapping)
             else:
-                self._sampler = SingleAgentSampler(
-                    name, envs, self._policies[DEFAULT_POLICY], self._monitor, spec.fragment_kind
-                )
+                self._sampler = SingleAgentSampler(name, envs, self._policies[DEFAULT_POLICY], monitor, kind)
             if spec.training:
                 self._begin(iteration, worker.restarts)
             self._closing = closing.pop_all()
@@ -159,9 +154,8 @@ class EnvRunner:
         self._interrupted, self._rollouts = True, self._rollouts + 1
         with one_thread(self._policies.values()):
             fragments, episodes, env_steps = self._sampler.sample(length, self._rng)
-            fragments = {
-                name: self._spec.fragment_kind.finished(each, self._policies[name]) for name, each in fragments.items()
-            }
+            finished = self._spec.fragment_kind.finished
+            fragments = {name: finished(fragment, self._policies[name]) for name, fragment in fragments.items()}
         self._interrupted, env_s = False, self._sampler.in_envs.lap()
         acting_s = time.perf_counter() - began - env_s
         return Rollout(episodes, self._recorder.collect(), fragments, env_steps, self._rollouts, env_s, acting_s)
@@ -203,7 +197,7 @@ class EnvRunner:
     def _measure(
         self, callbacks: CheckedCallbacks, worker_index: int, index: int, episode: Episode
     ) -> dict[str, float]:
-        env, info = self._envs.ending(index)
+        env, info = self._envs.env_and_info(index)
         facts = episode.total_return, episode.length, deepcopy(episode.policy_returns)
         return callbacks.episode_metrics(EndedEpisode(*facts, info, env, not self._spec.training, worker_index, index))
 

@@ -5,8 +5,7 @@ from enum import Enum, auto
 import numpy as np
 
 from ray_rl.backends import NUMPY
-from ray_rl.core import tree
-from ray_rl.core.fragment import Fragment
+from ray_rl.core import Fragment, tree
 from ray_rl.modules.acting import BatchPolicy
 
 

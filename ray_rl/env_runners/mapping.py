@@ -76,10 +76,9 @@ class CheckedMapping:
     def __init__(self, rule: Any, module_specs: dict[str, ModuleSpec], envs: MultiAgentEnvs, worker_index: int) -> None:
         self._mapping = None if rule is None else PolicyMapping(rule, list(module_specs))
         self._module_specs, self._envs, self._worker_index = module_specs, envs.adapters, worker_index
-        self._by_spaces = lru_cache(_REMEMBERED)(
-            lambda env, agent: policy_with(self._envs[env].spaces(agent), module_specs)
-        )
-        self._check = lru_cache(_REMEMBERED)(self._check_spaces)
+        remembered = lru_cache(_REMEMBERED)
+        self._by_spaces = remembered(lambda env, agent: policy_with(self._envs[env].spaces(agent), module_specs))
+        self._check = remembered(self._check_spaces)
 
     def __call__(self, env: int, agent: Agent, episode_id: int) -> str:
         policy = self._mapping(agent, episode_id, self._worker_index) if self._mapping else self._by_spaces(env, agent)
@@ -100,10 +99,6 @@ def _wanted(function: Any) -> tuple[int, list[str]]:
         return 1, []
     if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
         return 3, []
-    required = [
-        p for p in parameters if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-    ]
-    positional = max(len(required), 1)
-    return positional, [
-        parameter.name for parameter in parameters[positional:] if parameter.name in ("episode", "worker")
-    ]
+    by_position = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    positional = max(sum(p.default is p.empty for p in by_position), 1)
+    return positional, [p.name for p in parameters[positional:] if p.name in ("episode", "worker")]

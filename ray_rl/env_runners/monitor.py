@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ray_rl.core import heartbeat
-from ray_rl.core.fragment import Episode
+from ray_rl.core import Episode, heartbeat
 from ray_rl.envs.single_agent import Envs
 from ray_rl.video.recorder import Recorder
 from ray_rl.video.sender import FrameSender
@@ -56,7 +55,7 @@ class EpisodeMonitor:
         heartbeat.beat()
         for index in list(self._recorder.active):
             self._steps[index] += 1
-            if self._envs.shows(index):
+            if self._envs.can_render_step(index):
                 self._recorder.capture(index)
         if self._sender and self._showing:
             self._sender.offer(SHOWN_ENV)

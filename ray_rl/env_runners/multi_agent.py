@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ray_rl.core import Episode
 from ray_rl.core.errors import EnvFault
-from ray_rl.core.fragment import Episode
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.monitor import EpisodeMonitor
 from ray_rl.env_runners.policy_group import AgentSlot, PolicyGroup
@@ -88,9 +88,7 @@ class MultiAgentSampler(Sampler):
 
     def _step(self, rng: np.random.Generator | None) -> list[int]:
         """One step of every env that is in play. Returns those whose episodes ended."""
-        actions: dict[int, dict[Agent, Any]] = {
-            index: dict.fromkeys(t.observations) for index, t in self._episodes.items()
-        }
+        actions = {index: dict.fromkeys(episode.observations) for index, episode in self._episodes.items()}
         for group, slots, observations in self._about_to_act():
             for slot, action in zip(slots, group.act(slots, observations, rng), strict=True):
                 actions[slot.env][slot.agent] = action
@@ -108,10 +106,8 @@ class MultiAgentSampler(Sampler):
         episode = self._episodes[index]
         self._add_rewards(index, turn.rewards)
         if turn.endings or turn.over:
-            endings = (turn.endings.get(agent, turn.over) for agent in episode.slots)
-            leaving = [
-                (s, end) for s, end in zip(episode.slots.values(), endings, strict=True) if end and s.lane is not None
-            ]
+            endings = ((slot, turn.endings.get(agent, turn.over)) for agent, slot in episode.slots.items())
+            leaving = [(slot, end) for slot, end in endings if end and slot.lane is not None]
             for group, slots, ends in self._by_group(leaving):
                 group.leave(slots, ends)
         episode.observations = turn.observations

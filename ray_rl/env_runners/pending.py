@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ray_rl.core import tree
+from ray_rl.core import Tree, tree
 from ray_rl.core.fragment import NO_ROW, Fragment, by_lane, concatenate, numbered, rank_in_lane
-from ray_rl.core.tree import Tree
 
 _OUTCOME = {"reward": np.float32, "terminated": bool, "truncated": bool}
 

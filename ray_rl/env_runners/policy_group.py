@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl.core import tree
+from ray_rl.core import Fragment, Tree, tree
 from ray_rl.core.errors import EnvFault
-from ray_rl.core.fragment import Fragment
-from ray_rl.core.tree import Tree
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.pending import PendingTransitions
 from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending
@@ -47,12 +45,12 @@ class PolicyGroup:
         first = np.array([slot.lane is None for slot in slots])
         lanes = [self._take_lane(slot) if slot.lane is None else slot.lane for slot in slots]
         if first.any():
-            self._memory.forget(np.array(lanes)[first])
+            self._memory.reset(np.array(lanes)[first])
         obs, previous, state = self._inputs(slots, observations, lanes, first)
         outputs, after = self._policy.forward(obs, previous, state)
         action = self._policy.choose(outputs, rng)
         tree.assign(self._memory.state, lanes, after)
-        self._memory.remember(action, lanes=lanes)
+        self._memory.set_previous(action, lanes=lanes)
 
         if self._pending:
             for slot, lane in zip(slots, lanes, strict=True):
@@ -119,12 +117,12 @@ class PolicyGroup:
         try:
             obs = self._module_spec.observations.stack([p.obs for p in observations], [p.mask for p in observations])
             if first is not None:
-                self._module_spec.observations.masks.require_a_choice(obs)
+                self._module_spec.observations.masks.check_any_legal(obs)
         except EnvFault as fault:
             raise EnvFault(slots[fault.index].env, f"for agent {slots[fault.index].agent!r}, {fault}") from None
         if self._memory.previous:
             rewards = np.array([slot.reward for slot in slots])
-            self._memory.remember(reward=rewards if first is None else rewards * ~first, lanes=lanes)
+            self._memory.set_previous(reward=rewards if first is None else rewards * ~first, lanes=lanes)
         return obs, tree.select(self._memory.previous, lanes), tree.select(self._memory.state, lanes)
 
     def _take_lane(self, slot: AgentSlot) -> int:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from ray_rl.core import Episode, Fragment
 from ray_rl.core.errors import EnvError, EnvFault
-from ray_rl.core.fragment import Episode, Fragment
 from ray_rl.core.timers import Stopwatch
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.monitor import EpisodeMonitor

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl.core import tree
+from ray_rl.core import Tree, tree
 from ray_rl.core.errors import EnvFault
 from ray_rl.core.fragment import DEFAULT_POLICY, NO_ROW, Episode, Fragment, concatenate, numbered
-from ray_rl.core.tree import Tree
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.monitor import EpisodeMonitor
 from ray_rl.env_runners.sampler import Sample, Sampler
@@ -61,14 +60,13 @@ class SingleAgentSampler(Sampler):
                 steps["first"][t] = self._first
 
                 outputs, memory.state = policy.forward(self._obs, memory.previous, memory.state)
-                steps["action"][t] = action = actions.choose(
-                    outputs["action_dist_inputs"], noise[t], policy.exploration
-                )
+                action = actions.choose(outputs["action_dist_inputs"], noise[t], policy.exploration)
+                steps["action"][t] = action
                 for column, output in kept:
                     steps[column][t] = outputs[output]
 
                 reward, terminated, truncated = self._step(action)
-                memory.remember(action, reward)
+                memory.set_previous(action, reward)
                 self._first = np.zeros(lanes, bool)
                 if self._idle is not None:
                     idle, self._idle = self._idle, None
@@ -88,9 +86,8 @@ class SingleAgentSampler(Sampler):
                     self._restart(indices)
 
         steps["successor_row"] = numbered(steps["successor_row"].ravel() != NO_ROW).reshape(length, lanes)
-        fragment = Fragment(
-            steps, concatenate(states or [tree.select(memory.state, slice(0))]), concatenate(successors)
-        )
+        states = states or [tree.select(memory.state, slice(0))]
+        fragment = Fragment(steps, concatenate(states), concatenate(successors))
         return {DEFAULT_POLICY: fragment}, episodes, int(steps["valid"].sum())
 
     def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
@@ -101,7 +98,7 @@ class SingleAgentSampler(Sampler):
         with self._locating_faults():
             for step in range(1, max_steps + 1):
                 reward, terminated, truncated = self._step(self._policy.act(self._obs, self._memory, rng), finished)
-                self._memory.remember(reward=reward)
+                self._memory.set_previous(reward=reward)
                 ended = terminated | truncated
                 for index in np.flatnonzero((ended | (step == max_steps)) & ~finished).tolist():
                     episodes[index], finished[index] = self._end(index, capped=not ended[index]), True
@@ -118,7 +115,7 @@ class SingleAgentSampler(Sampler):
         if self._observations.masks.source:
             acting = np.ones(len(action), bool) if finished is None else ~finished
             acting[[] if self._idle is None else self._idle] = False
-            self._observations.masks.require_a_choice(self._obs, acting)
+            self._observations.masks.check_any_legal(self._obs, acting)
         self._lengths += 1
         actions = self._module_spec.actions.to_env(action)
         with self.in_envs:
@@ -152,7 +149,7 @@ class SingleAgentSampler(Sampler):
         self._begin(indices)
 
     def _begin(self, indices: np.ndarray) -> None:
-        self._memory.forget(indices)
+        self._memory.reset(indices)
         self._first[indices], self._returns[indices], self._lengths[indices] = True, 0.0, 0
         for index in indices.tolist():
             self._monitor.began(index)

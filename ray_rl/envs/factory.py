@@ -58,10 +58,10 @@ def inspect_env(source: EnvSource) -> EnvInfo:
                 return _inspect_multi_agent(source, envs)
             return _inspect_single_agent(source, envs)
         except EnvFault as fault:
-            raise at_first_reset(source, fault) from fault.__cause__
+            raise first_reset_error(source, fault) from fault.__cause__
 
 
-def at_first_reset(source: EnvSource, fault: EnvFault) -> EnvError:
+def first_reset_error(source: EnvSource, fault: EnvFault) -> EnvError:
     return EnvError(f"{source.name}, at its first reset: {fault}")
 
 

@@ -242,7 +242,7 @@ class MultiAgentEnvs(Envs):
     def render(self, index: int) -> Any:
         return self.adapters[index].render()
 
-    def ending(self, index: int) -> tuple[Any, Any]:
+    def env_and_info(self, index: int) -> tuple[Any, Any]:
         return self.instances[index], self.adapters[index].last_infos
 
     def frame_rate(self) -> float:

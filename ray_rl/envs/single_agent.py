@@ -38,10 +38,10 @@ class Envs(ABC):
     def render(self, index: int) -> Any: ...
 
     @abstractmethod
-    def ending(self, index: int) -> tuple[Any, Any]:
+    def env_and_info(self, index: int) -> tuple[Any, Any]:
         """The env whose episode has just ended, and its last info."""
 
-    def shows(self, index: int) -> bool:
+    def can_render_step(self, index: int) -> bool:
         """Whether `render` would show the step just taken."""
         return True
 
@@ -112,7 +112,7 @@ class EnvList(SingleAgentEnvs):
     def render(self, index: int) -> Any:
         return self.instances[index].render()
 
-    def ending(self, index: int) -> tuple[Any, Any]:
+    def env_and_info(self, index: int) -> tuple[Any, Any]:
         return self.instances[index], self._infos[index]
 
     def _reset(self, index: int, **seed: int) -> Any:
@@ -176,11 +176,11 @@ class VectorEnvAdapter(SingleAgentEnvs):
         frames: Any = self._env.render()
         return None if frames is None else frames[index]
 
-    def shows(self, index: int) -> bool:
+    def can_render_step(self, index: int) -> bool:
         return not (self._mode is AutoresetMode.SAME_STEP and self._ended[index])  # it has already been reset
 
-    def ending(self, index: int) -> tuple[Any, Any]:
-        info = self._info if self.shows(index) else self._info.get("final_info", {})
+    def env_and_info(self, index: int) -> tuple[Any, Any]:
+        info = self._info if self.can_render_step(index) else self._info.get("final_info", {})
         return self._env, _row_of(info, index)
 
     def _rows(self, obs: Any) -> Any:

@@ -4,9 +4,7 @@ import numpy as np
 
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.backends.base import Array, Backend
-from ray_rl.core import tree
-from ray_rl.core.fragment import Fragment
-from ray_rl.core.tree import Tree
+from ray_rl.core import Fragment, Tree, tree
 from ray_rl.learners.on_policy import OnPolicyLearner, cut, take_sequences
 from ray_rl.learners.spec import LearnerSpec
 from ray_rl.learners.state import Flat

@@ -13,11 +13,8 @@ from ray_rl.algorithms import ALGORITHMS
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.update import Update
 from ray_rl.backends.base import Array, Backend, adam_constants
-from ray_rl.core import heartbeat, tree
-from ray_rl.core.batch import Batch
+from ray_rl.core import Batch, Metrics, Tree, heartbeat, tree
 from ray_rl.core.errors import ConfigError, LearningError
-from ray_rl.core.result import Metrics
-from ray_rl.core.tree import Tree
 from ray_rl.learners.spec import LearnerSpec
 from ray_rl.learners.state import MOMENTS, Flat, OptimiserState, TrainablePolicy
 from ray_rl.modules.spec import Checker, Spec

@@ -7,11 +7,8 @@ import numpy as np
 
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.backends.base import Backend
-from ray_rl.core import tree
-from ray_rl.core.batch import Batch
+from ray_rl.core import Batch, Metrics, Tree, tree
 from ray_rl.core.fragment import NO_ROW, Fragment, concatenate
-from ray_rl.core.result import Metrics
-from ray_rl.core.tree import Tree
 from ray_rl.learners.learner import PolicyLearner
 from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.spec import LearnerSpec
@@ -38,9 +35,7 @@ class OnPolicyLearner(PolicyLearner):
                 steps = fragment.steps
                 normaliser = normaliser.updated(steps["inputs"]["obs"], steps["valid"])
                 # Normalise with the statistics that the runners had, so that the first probability ratios are 1.
-                fragment = fragment.with_steps(
-                    inputs=steps["inputs"] | {"obs": self._normaliser(steps["inputs"]["obs"])}
-                )
+                fragment = fragment.with_steps(inputs=self._normaliser.inputs(steps["inputs"]))
                 if spec.reward_gamma is not None:
                     fragment = fragment.with_steps(reward=steps["reward"] / scale.value)
                 fragment = self.with_current_values(fragment)

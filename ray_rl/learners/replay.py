@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ray_rl.core.batch import Batch
+from ray_rl.core import Batch, Metrics, Tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.result import Metrics
-from ray_rl.core.tree import Tree
 from ray_rl.learners.learner import PolicyLearner
 from ray_rl.modules.normaliser import Normaliser
 from ray_rl.modules.observations import Columns

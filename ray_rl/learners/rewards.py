@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ray_rl.core.fragment import Fragment
+from ray_rl.core import Fragment
 
 
 @dataclass(frozen=True)

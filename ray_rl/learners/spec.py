@@ -8,7 +8,7 @@ import numpy as np
 
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.config.values import Schedule
-from ray_rl.core.result import Metrics
+from ray_rl.core import Metrics
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.storage.checkpoint import PolicyState
 

@@ -9,10 +9,8 @@ import numpy as np
 from ray_rl.algorithms.base import ALL_WEIGHTS, Algorithm
 from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Array, Backend
-from ray_rl.core import tree
+from ray_rl.core import Metrics, Tree, tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.result import Metrics
-from ray_rl.core.tree import Tree
 from ray_rl.core.weights import EXPLORATION, LOSS_WEIGHTS, Weights
 from ray_rl.learners.spec import LearnerSpec, value_at
 from ray_rl.modules.network import Network, check_arrays
@@ -88,7 +86,7 @@ class TrainablePolicy:
         """The arrays that runners need."""
         arrays = self._arrays(["weights"], env_steps)
         names = Weights(arrays, iteration).group("weights")
-        unused = {f"weights/{name}" for name in names if not self.network.acts_with(name)}
+        unused = {f"weights/{name}" for name in names if not self.network.needed_for_acting(name)}
         return Weights({name: array for name, array in arrays.items() if name not in unused}, iteration)
 
     def get_state(self, env_steps: int = 0) -> PolicyState:
@@ -110,11 +108,10 @@ class TrainablePolicy:
             if (before := learner.get("meaning", {}).get(name, value)) != value:
                 raise ConfigError(f"{name} is {value}, but the checkpoint was trained with {before}.", name)
         vectors = {key: self._layout.pack(stored.group(key)) for key in self._state.vectors}
+        vectors = tree.apply(self._ops.asarray, vectors)
         steps = learner["optimizer_steps"]
         group_steps = learner.get("part_steps") or dict.fromkeys(self._state.group_steps, steps)  # format 1 has none
-        self._state = OptimiserState(
-            tree.apply(self._ops.asarray, vectors), group_steps, steps, learner.get("target_moves", 0)
-        )
+        self._state = OptimiserState(vectors, group_steps, steps, learner.get("target_moves", 0))
         self.network.load_buffers(stored)
         self._normaliser = Normaliser(stored.group("statistics"))
         self._algorithm.adapted = self._algorithm.adapted | {

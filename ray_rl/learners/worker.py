@@ -9,12 +9,8 @@ import numpy as np
 
 from ray_rl.backends import get_backend
 from ray_rl.backends.base import Backend
-from ray_rl.core.batch import Batch
-from ray_rl.core.fragment import Fragment
-from ray_rl.core.result import Metrics
+from ray_rl.core import Batch, Fragment, Metrics, Tree, Weights
 from ray_rl.core.seeds import SeedStream, generator
-from ray_rl.core.tree import Tree
-from ray_rl.core.weights import Weights
 from ray_rl.learners.asynchronous import AsynchronousLearner
 from ray_rl.learners.learner import PolicyLearner
 from ray_rl.learners.on_policy import OnPolicyLearner
@@ -65,9 +61,8 @@ class LearnerWorker:
         return frozen | {name: learner.weights(iteration, env_steps) for name, learner in self.learners.items()}
 
     def states(self, env_steps: int) -> dict[str, PolicyState]:
-        return {
-            name: self._frozen.get(name) or self.learners[name].get_state(env_steps) for name in self._spec.policies
-        }
+        states = self._frozen | {name: learner.get_state(env_steps) for name, learner in self.learners.items()}
+        return {name: states[name] for name in self._spec.policies}
 
     def blank_metrics(self, env_steps: int) -> dict[str, Metrics]:
         return {name: learner.blank_metrics(env_steps) for name, learner in self.learners.items()}

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from ray_rl.backends import NUMPY, get_backend, is_installed
-from ray_rl.core import tree
-from ray_rl.core.tree import Tree
+from ray_rl.core import Tree, tree
 from ray_rl.core.weights import LOSS_WEIGHTS, Weights
 from ray_rl.modules.layers import ShapesOnly
 from ray_rl.modules.module_spec import ModuleSpec
@@ -46,13 +45,13 @@ class LaneMemory:
         self.state = tree.apply(lambda x, initial: np.concatenate([x, initial[None]]), self.state, self._initial_state)
         self.previous = {name: np.pad(values, [(0, 1), (0, 0)]) for name, values in self.previous.items()}
 
-    def remember(self, action: np.ndarray | None = None, reward: Any = None, lanes: Any = slice(None)) -> None:
+    def set_previous(self, action: np.ndarray | None = None, reward: Any = None, lanes: Any = slice(None)) -> None:
         if action is not None and "prev_action" in self.previous:
             self.previous["prev_action"][lanes] = self._actions.features(action)
         if reward is not None and "prev_reward" in self.previous:
             self.previous["prev_reward"][lanes, 0] = reward
 
-    def forget(self, lanes: Any) -> None:
+    def reset(self, lanes: Any) -> None:
         """Reset these lanes for a new episode."""
         tree.assign(self.state, lanes, self._initial_state)
         for values in self.previous.values():
@@ -98,7 +97,7 @@ class BatchPolicy:
         """Choose an action for each lane and advance `memory`. Without `rng`, the actions are the most likely ones."""
         outputs, memory.state = self.forward(obs, memory.previous, memory.state)
         action = self.choose(outputs, rng)
-        memory.remember(action)
+        memory.set_previous(action)
         return action
 
     def choose(self, outputs: Outputs, rng: np.random.Generator | None) -> np.ndarray:

@@ -14,7 +14,7 @@ from ray_rl.modules import distributions
 from ray_rl.modules.masks import ILLEGAL, choices_of
 from ray_rl.modules.observations import one_hots
 
-AT_RANDOM = math.inf  # the exploration level that means uniformly random actions
+UNIFORM_EXPLORATION = math.inf  # the exploration level that means uniformly random actions
 _UNBOUNDED = 1e30  # spaces often write "no bound" as the largest float32
 
 
@@ -179,7 +179,7 @@ class DeterministicActions(BoxActions):
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
         if noise is None:
             return np.tanh(inputs)
-        return noise[..., 1] if level == AT_RANDOM else (np.tanh(inputs) + level * noise[..., 0]).clip(-1, 1)
+        return noise[..., 1] if level == UNIFORM_EXPLORATION else (np.tanh(inputs) + level * noise[..., 0]).clip(-1, 1)
 
 
 class SquashedActions(BoxActions):

@@ -3,13 +3,11 @@
 import numpy as np
 
 from ray_rl.backends import Array, Backend
-from ray_rl.core import tree
+from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.tree import Tree
 from ray_rl.modules.actions import BoxActions
 from ray_rl.modules.encoder import Encoder
-from ray_rl.modules.folding import fold_time, unfold_time
-from ray_rl.modules.layers import Head
+from ray_rl.modules.layers import Head, fold_time, unfold_time
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.rl_module import Outputs, RLModule
 
@@ -20,7 +18,7 @@ class ActorCritic(RLModule):
     """A module with a "policy" and a "value" encoder, or only the first if layers are shared or there is no value."""
 
     def __init__(self, ops: Backend, module_spec: ModuleSpec) -> None:
-        observations, actions, model = module_spec.observations, module_spec.actions, module_spec.parts
+        observations, actions, model = module_spec.observations, module_spec.actions, module_spec.resolved_model
         super().__init__(observations.space, actions.space, actions.dist_size)
         has_value = module_spec.heads.value
         if not has_value and module_spec.model.vf_share_layers == bool(module_spec.heads.critics):

@@ -3,12 +3,10 @@
 import numpy as np
 
 from ray_rl.backends import Array, Backend
-from ray_rl.core import tree
-from ray_rl.core.tree import Tree
+from ray_rl.core import Tree, tree
 from ray_rl.modules.actions import BoxActions
 from ray_rl.modules.encoder import Encoder
-from ray_rl.modules.folding import fold_time, unfold_time
-from ray_rl.modules.layers import Head
+from ray_rl.modules.layers import Head, fold_time, unfold_time
 from ray_rl.modules.module_spec import ModuleSpec
 
 
@@ -17,7 +15,7 @@ class Critic:
 
     def __init__(self, ops: Backend, module_spec: ModuleSpec, *, recurrent: bool) -> None:
         self._ops, self._observations = ops, module_spec.observations
-        actions, model = module_spec.actions, module_spec.parts
+        actions, model = module_spec.actions, module_spec.resolved_model
         hiddens, head_hiddens, activation = model.layers
         # With no core in between, the dense layers come after the action has joined the observation.
         model = model.model_copy(update={"use_lstm": True} if recurrent else {"fcnet_hiddens": []})

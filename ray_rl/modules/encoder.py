@@ -12,11 +12,10 @@ import numpy as np
 from ray_rl.backends import Array, Backend, NativePart, framework_of
 from ray_rl.config.code import label
 from ray_rl.config.model import ModelSettings
-from ray_rl.core import tree
+from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError, SpecError
-from ray_rl.core.tree import Tree
 from ray_rl.modules.cores import LSTM, RecurrentCore
-from ray_rl.modules.folding import fold_time, unfold_time
+from ray_rl.modules.layers import fold_time, unfold_time
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.observations import Observations
 from ray_rl.modules.spec import Checker, Spec, users_code
@@ -32,6 +31,8 @@ class Encoder:
         self._checker = Checker(label(model.tokenizer or "tokenizer"), stable=model.tokenizer is None)
         extra = module_spec.actions.feature_size * model.lstm_use_prev_action + model.lstm_use_prev_reward
         self.core = _build_core(ops, self.tokenizer.output_size + extra, model) if model.recurrent else None
+        if self.core:
+            self.core._checker.stable = True  # only this class calls it, so its shapes depend only on the batch size
         self.output_size = self.core.size if self.core else self.tokenizer.output_size
         self._parts: dict[str, Any] = {"tokenizer": self.tokenizer} | ({"core": self.core} if self.core else {})
         self.natives = {
@@ -43,7 +44,7 @@ class Encoder:
 
     def step(self, weights: Tree, inputs: Tree, state: Tree, batch: int) -> tuple[Array, Tree]:
         x = self._tokenize(weights, inputs, batch)
-        return self.core.advance(self._ops, weights.get("core", {}), x, state, stable=True) if self.core else (x, state)
+        return self.core.advance(self._ops, weights.get("core", {}), x, state) if self.core else (x, state)
 
     def sequence(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Array:
         """Features `[t * b, output_size]` for inputs `[t * b, ...]`. Time is unfolded only for the core."""

@@ -1,4 +1,4 @@
-"""Dense and convolutional stacks. They hold sizes only: weights are made by `init_weights` and passed in."""
+"""Dense and convolutional stacks, and folding time into their batch. They hold sizes only: weights are passed in."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,8 +9,8 @@ import numpy as np
 
 from ray_rl.backends import Array, Backend
 from ray_rl.config.limits import EXTRA_WEIGHTS
+from ray_rl.core import Tree, tree
 from ray_rl.core.errors import CheckpointError, ConfigError
-from ray_rl.core.tree import Tree
 
 HIDDEN_GAIN = math.sqrt(2)
 
@@ -120,3 +120,13 @@ def default_filters(size: Sequence[int]) -> list[tuple[int, Sequence[int], Seque
         filters.append((32 if filters else 16, (3, 3), stride, "same"))
         size = [math.ceil(n / s) for n, s in zip(size, stride, strict=True)]
     return filters
+
+
+def fold_time(ops: Backend, arrays: Tree) -> Tree:
+    """`[T, B, ...]` to `[T * B, ...]`."""
+    return tree.apply(lambda x: ops.reshape(x, (x.shape[0] * x.shape[1], *x.shape[2:])), arrays)
+
+
+def unfold_time(ops: Backend, arrays: Tree, steps: int) -> Tree:
+    """`[T * B, ...]` to `[T, B, ...]`."""
+    return tree.apply(lambda x: ops.reshape(x, (steps, x.shape[0] // steps, *x.shape[1:])), arrays)

@@ -56,7 +56,7 @@ class Masks:
                 column[index] = flat > 0
         return column
 
-    def require_a_choice(self, columns: dict[str, np.ndarray], acting: np.ndarray | None = None) -> None:
+    def check_any_legal(self, columns: dict[str, np.ndarray], acting: np.ndarray | None = None) -> None:
         """Raise if an `acting` agent has no legal action. Others, such as those at their final step, need none."""
         if MASK in columns:
             stuck = ~np.logical_or.reduceat(columns[MASK], np.cumsum([0, *self.choices[:-1]]), 1).all(1)

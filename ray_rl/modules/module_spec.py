@@ -55,7 +55,7 @@ class ModuleSpec:
         return actions_for(self.action_space, self.heads.policy)
 
     @cached_property
-    def parts(self) -> ModelSettings:
+    def resolved_model(self) -> ModelSettings:
         """`model`, with classes in place of their names and defaults for the layer sizes that it leaves out."""
         core = self.model.core
         if isinstance(core, str) and ":" not in core:
@@ -71,14 +71,18 @@ class ModuleSpec:
     @property
     def native(self) -> dict[str, str]:
         """Maps each setting that holds a torch module or a Keras layer to that framework."""
-        found = {f"model.{key}": framework_of(getattr(self.parts, key)) for key in ("tokenizer", "core")}
+        found = {f"model.{key}": framework_of(getattr(self.resolved_model, key)) for key in ("tokenizer", "core")}
         found["rl_module"] = framework_of(code.resolve(self.rl_module, "rl_module"))
         return {setting: framework for setting, framework in found.items() if framework}
 
     @property
     def built_in(self) -> bool:
         """Whether the network runs none of the user's code."""
-        return self.rl_module is None and self.parts.tokenizer is None and self.parts.core in (None, *CORES.values())
+        return (
+            self.rl_module is None
+            and self.resolved_model.tokenizer is None
+            and self.resolved_model.core in (None, *CORES.values())
+        )
 
     @property
     def previous_inputs(self) -> dict[str, int]:

@@ -6,10 +6,8 @@ import numpy as np
 
 from ray_rl.backends import NUMPY, Array, Backend, NativePart
 from ray_rl.config import code
-from ray_rl.core import tree
+from ray_rl.core import Tree, Weights, tree
 from ray_rl.core.errors import CheckpointError, ConfigError, SpecError
-from ray_rl.core.tree import Tree
-from ray_rl.core.weights import Weights
 from ray_rl.modules.actor_critic import ActorCritic
 from ray_rl.modules.critic import Critic
 from ray_rl.modules.masks import ILLEGAL, MASK
@@ -72,7 +70,7 @@ class Network:
                 weights = {"actor": weights, "critic": self.critic.init_weights(rng)}
             return {name: np.array(value, np.float32) for name, value in tree.flatten(weights).items()}
 
-    def acts_with(self, name: str) -> bool:
+    def needed_for_acting(self, name: str) -> bool:
         """Whether runners need the weight with this path. Of a critic, they need only a recurrent encoder."""
         encoder = ("critic/tokenizer/", "critic/core/") if self.recurrent else ()
         return not self.critic or name.startswith(("actor/", *encoder))
@@ -104,9 +102,8 @@ class Network:
 
     def sequences(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Outputs:
         """The training pass on stored inputs, `[t, b, ...]`."""
-        outputs = self.module.forward_train(
-            self.ops, self._actor(weights), self._encode(inputs), self._actor(state), first
-        )
+        weights, state = self._actor(weights), self._actor(state)
+        outputs = self.module.forward_train(self.ops, weights, self._encode(inputs), state, first)
         outputs = self._checked("training output", "t b", outputs, True, t=first.shape[0], b=first.shape[1])
         return self._masked(outputs, inputs)
 
@@ -134,13 +131,13 @@ class Network:
         """The module's branch of the weights or the state."""
         return nested["actor"] if self.critic else nested
 
-    def _checked(self, role: str, dims: str, outputs: Any, training: bool, **sizes: int) -> Outputs:
+    def _checked(self, what: str, dims: str, outputs: Any, training: bool, **sizes: int) -> Outputs:
         """Check the outputs. Unneeded "vf_preds" are dropped, so that one module serves every pass and algorithm."""
         specs = self._output_specs[dims]
         if not (training and self.module_spec.heads.value) and isinstance(outputs, dict):
             outputs = {key: value for key, value in outputs.items() if key != "vf_preds"}
             specs = {"action_dist_inputs": specs["action_dist_inputs"]}
-        self._checker.check(role, specs, outputs, **sizes)
+        self._checker.check(what, specs, outputs, **sizes)
         return outputs
 
     def _masked(self, outputs: Outputs, inputs: Tree) -> Outputs:

@@ -1,11 +1,10 @@
 """Observation normalisation, with statistics that are sent and stored with a policy's weights."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium import spaces
 
 from ray_rl.backends import NUMPY, Backend
+from ray_rl.core.fragment import Inputs
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.observations import Columns
 
@@ -45,7 +44,7 @@ class Normaliser:
             for name, shift in self._shift.items()
         }
 
-    def inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
+    def inputs(self, inputs: Inputs) -> Inputs:
         return inputs | {"obs": self(inputs["obs"])}
 
     def updated(self, columns: Columns, valid: np.ndarray) -> "Normaliser":

@@ -15,9 +15,8 @@ import numpy as np
 from gymnasium import spaces
 
 from ray_rl.backends import Array, Backend
-from ray_rl.core import tree
+from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError, EnvFault
-from ray_rl.core.tree import Tree
 from ray_rl.modules.images import ImageLayout, image_layout
 from ray_rl.modules.masks import MASK, Masks, choices_of
 
@@ -95,12 +94,10 @@ class Observations:
 
     def as_given(self, ops: Backend, columns: dict[str, Array]) -> Tree:
         """The env's own values, unencoded and nested like the space, with the mask if the observation had one."""
-        obs = tree.apply(lambda leaf: _as_given(ops, leaf, columns[leaf.name]), self._nested)
+        starts = {name: np.array(leaf.space.start, np.int64) for name, leaf in self.leaves.items() if leaf.choices}
+        columns = columns | {name: columns[name] + ops.asarray(start) for name, start in starts.items()}
+        obs = tree.apply(lambda leaf: columns[leaf.name], self._nested)
         return obs | {MASK: ops.to_float(columns[MASK])} if self.masks.source == "observation" else obs
-
-
-def _as_given(ops: Backend, leaf: Leaf, x: Array) -> Array:
-    return x + ops.asarray(np.array(leaf.space.start, np.int64)) if leaf.choices else x
 
 
 def one_hots(ops: Backend, x: Array, choices: Sequence[int]) -> Array:

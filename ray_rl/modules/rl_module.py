@@ -8,10 +8,9 @@ import numpy as np
 from gymnasium import spaces
 
 from ray_rl.backends import Array, Backend
-from ray_rl.core import tree
-from ray_rl.core.tree import Tree
+from ray_rl.core import Tree, tree
 from ray_rl.modules.cores.base import scan_with_resets
-from ray_rl.modules.folding import fold_time, unfold_time
+from ray_rl.modules.layers import fold_time, unfold_time
 
 Outputs = dict[str, Array]
 

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from ray_rl.backends import Array, Backend
-from ray_rl.core import tree
+from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.tree import Tree
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.normaliser import filtered_columns
 from ray_rl.modules.rl_module import Outputs, RLModule

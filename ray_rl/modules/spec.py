@@ -69,7 +69,7 @@ class Checker:
     """
 
     def __init__(self, part: str, *, stable: bool = False) -> None:
-        self._part, self._stable, self._enabled = part, stable, _checking.get()
+        self._part, self.stable, self._enabled = part, stable, _checking.get()
         self._passed: set[Any] = set()
         self.verified: set[Hashable] = set()
 
@@ -78,16 +78,16 @@ class Checker:
 
     def mark_verified(self, call: Hashable) -> None:
         """Record that all the checks of a call, identified for example by its batch size, have passed."""
-        if self._stable and self._enabled:
+        if self.stable and self._enabled:
             self.verified.add(call)
 
-    def check(self, role: str, specs: Any, values: Any, **sizes: int) -> None:
+    def check(self, what: str, specs: Any, values: Any, **sizes: int) -> None:
         """`specs` and `values` are matching trees; `sizes` fixes named dimensions, such as the batch's."""
         if not self._enabled:
             return
-        signature = (role, _signature(values), *sizes.values())
+        signature = (what, _signature(values), *sizes.values())
         if signature not in self._passed:
-            _check(specs, values, f"{self._part} {role}", dict(sizes))
+            _check(specs, values, f"{self._part} {what}", dict(sizes))
             self._passed.add(signature)
 
 

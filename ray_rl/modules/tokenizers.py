@@ -8,9 +8,8 @@ from gymnasium import spaces
 
 from ray_rl.backends import Array, Backend
 from ray_rl.config.model import ModelSettings
-from ray_rl.core import tree
+from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.tree import Tree
 from ray_rl.modules.layers import CNN, MLP
 from ray_rl.modules.observations import Observations
 

@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 
 from ray_rl.algorithms.returns import n_step_returns
-from ray_rl.core import tree
-from ray_rl.core.batch import Batch
+from ray_rl.core import Batch, Fragment, Tree, tree
 from ray_rl.core.errors import CheckpointError, ConfigError
-from ray_rl.core.fragment import Fragment
-from ray_rl.core.tree import Tree
 from ray_rl.replay.ring import Ring, compressible, rows_of
 from ray_rl.replay.sum_tree import SumTree
 
@@ -109,7 +106,7 @@ class ReplayBuffer:
         slots = self._chances.draw(count * spec.width, rng)
         chances = self._chances.weights[slots].reshape(count, spec.width)
         importance = ((chances / chances.min(1, keepdims=True)) ** -beta).astype(np.float32)
-        path = ring.follow(ring.ids_at(slots), spec.window)
+        path = ring.follow(ring.oldest + (slots - ring.oldest) % ring.capacity, spec.window)  # from the slots' ids
         targets = self._targets(path[spec.burn_in :])
         batches: list[Any] = []
         for number in range(count):
@@ -138,13 +135,11 @@ class ReplayBuffer:
 
     def load(self, rows: dict[str, np.ndarray]) -> None:
         """Append rows that `export` returned. Call `loaded` after the last of them."""
-        layouts = [
-            {name: (array.shape[skip:], array.dtype) for name, array in side.items()}
-            for side, skip in ((rows, 1), (tree.flatten(self.spec.blank), 0))
-        ]
-        if layouts[0] != layouts[1]:
+        blank = tree.flatten(self.spec.blank)
+        layout = {name: (array.shape[1:], array.dtype) for name, array in rows.items()}
+        if layout != {name: (array.shape, array.dtype) for name, array in blank.items()}:
             raise CheckpointError("the checkpoint's replay does not fit this run's observations, actions and model.")
-        self.ring.append(tree.rebuilt(self.spec.blank, [rows[name] for name in layouts[1]]))
+        self.ring.append(tree.from_leaves(self.spec.blank, [rows[name] for name in blank]))
         self._max_error = max(self._max_error, float(rows["error"].max()))
 
     def loaded(self) -> None:
@@ -174,9 +169,8 @@ class ReplayBuffer:
         """For all but the last `n_step` rows of each window: the n-step target's parts, and whether it is whole."""
         ring, n = self.ring, self.spec.n_step
         terminated = ring.get("terminated", path)
-        reward, discount, span = n_step_returns(
-            ring.get("reward", path), terminated, ring.get("truncated", path), n=n, gamma=self.spec.gamma
-        )
+        rewards, truncated = ring.get("reward", path), ring.get("truncated", path)
+        reward, discount, span = n_step_returns(rewards, terminated, truncated, n=n, gamma=self.spec.gamma)
         real = np.concatenate([np.ones((1, path.shape[1]), bool), path[1:] != path[:-1]])
         lanes, next_time = np.arange(path.shape[1]), np.arange(len(path) - n)[:, None] + span[:-n]
         whole = real[next_time, lanes] | (real & terminated)[next_time - 1, lanes]

@@ -7,9 +7,7 @@ the capacity. Links lead only to younger rows, so they never lead to one that ha
 
 import numpy as np
 
-from ray_rl.core import tree
-from ray_rl.core.fragment import Fragment
-from ray_rl.core.tree import Tree
+from ray_rl.core import Fragment, Tree, tree
 from ray_rl.modules.masks import MASK
 from ray_rl.replay.columns import WORTH_COMPRESSING, Column, CompressedColumn
 
@@ -79,9 +77,6 @@ class Ring:
 
     def put(self, name: str, ids: np.ndarray, values: np.ndarray) -> None:
         self.columns[name].put(ids % self.capacity, values)
-
-    def ids_at(self, slots: np.ndarray) -> np.ndarray:
-        return self.oldest + (slots - self.oldest) % self.capacity
 
     def follow(self, ids: np.ndarray, length: int) -> np.ndarray:
         """`[length, n]`: each of these rows and those after it in its lane. Where a lane runs out, its last repeats."""

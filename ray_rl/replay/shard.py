@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ray_rl.core.batch import Batch
-from ray_rl.core.fragment import Fragment
+from ray_rl.core import Batch, Fragment
 from ray_rl.replay.buffer import BufferSpec, ReplayBuffer
 from ray_rl.replay.memory import available_bytes
 

@@ -74,10 +74,7 @@ def write(checkpoint: Checkpoint, folder: Path, replay: Iterable[ReplayChunk] = 
     arrays = tree.flatten(tuple(state.arrays for _, state in policies))  # "<policy's number>/<name>"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        chunks = [
-            {"policy": chunk.policy, "shard": chunk.shard, "sha256": _write_arrays(chunk.rows, folder)}
-            for chunk in replay
-        ]
+        chunks = [{"policy": c.policy, "shard": c.shard, "sha256": _write_arrays(c.rows, folder)} for c in replay]
         manifest: dict[str, Any] = {
             "sha256": _write_arrays(arrays, folder),
             "score": checkpoint.score,

@@ -17,7 +17,7 @@ class Mirror:
             (self.remote / name).download(self.local / name)
             self._copied[name] = self._stamp(name)
 
-    def adopt(self, names: Iterable[str]) -> None:
+    def track(self, names: Iterable[str]) -> None:
         """Track remote files without downloading them, so that the next `push` replaces or removes them."""
         self._copied |= {name: (0, 0) for name in names if name not in self._copied}
 

@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ray_rl.core import Result, VideoResult
 from ray_rl.core.errors import CheckpointError
-from ray_rl.core.result import Result, VideoResult
 from ray_rl.storage.checkpoint import BEST, LATEST, Checkpoint, ReplayChunk
 from ray_rl.storage.mirror import Mirror
 from ray_rl.storage.paths import RemotePath
@@ -65,7 +65,7 @@ class RemoteRunFolder(RunFolder):
 
     def write_latest(self, latest: Checkpoint, replay: Iterable[ReplayChunk] = ()) -> None:
         super().write_latest(latest, replay)
-        self._mirror.adopt(self._stale)
+        self._mirror.track(self._stale)
         self._stale = []
         self._push()
 

@@ -15,8 +15,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ray_rl.config.stored import to_json
+from ray_rl.core import Result, VideoResult
 from ray_rl.core.errors import CheckpointError, ConfigError
-from ray_rl.core.result import Result, VideoResult
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import BEST, LATEST, MANIFEST, Checkpoint, ReplayChunk
 from ray_rl.storage.files import read_document, write_atomically, write_document
@@ -33,11 +33,6 @@ def default_root() -> Path:
     return root
 
 
-def holds_run(path: AnyPath) -> bool:
-    """Whether a run has left anything here that another would overwrite."""
-    return (path / METRICS).exists() or (path / "checkpoints").exists()
-
-
 def results_in(run: Path) -> Iterator[Result]:
     """The results in a run's folder, without a last line that is still being written."""
     if (run / METRICS).exists():
@@ -49,30 +44,22 @@ def results_in(run: Path) -> Iterator[Result]:
                     raise CheckpointError(f"{run / METRICS} is damaged at line {number}.") from None
 
 
-def run_name(algorithm: str, env_name: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", f"{algorithm}_{env_name.rpartition(':')[2]}").strip("-")
-
-
 def newest_run(env: Any) -> Path | None:
     """The last-written run under `runs/` of this env; None means of any."""
     runs = [path.parent for path in default_root().glob(f"*/{RUN_FILE}") if (path.parent / METRICS).exists()]
     runs.sort(key=lambda run: (run / METRICS).stat().st_mtime, reverse=True)
-    return next(
-        (run for run in runs if env is None or read_document(run / RUN_FILE)["settings"]["env"] == to_json(env)), None
-    )
+    of_env = (run for run in runs if env is None or read_document(run / RUN_FILE)["settings"]["env"] == to_json(env))
+    return next(of_env, None)
 
 
-def run_of(checkpoint_folder: AnyPath) -> AnyPath | None:
-    run = checkpoint_folder.parent.parent
-    return run if (run / RUN_FILE).exists() else None
-
-
-def dated(name: str) -> Path:
+def dated(algorithm: str, env: str) -> Path:
+    """The folder of a run that has no `run_dir`."""
+    name = re.sub(r"[^\w.-]+", "-", f"{algorithm.rpartition(':')[2]}_{env.rpartition(':')[2]}").strip("-")
     return default_root() / f"{name}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
 
 
 def refuse_taken(path: AnyPath) -> None:
-    if holds_run(path):
+    if (path / METRICS).exists() or (path / "checkpoints").exists():
         raise ConfigError(
             f"{path} already holds a run. Go on with it using --resume (resume=True), or choose another run_dir.",
             "run_dir",
@@ -127,7 +114,7 @@ class RunFolder:
         with tempfile.TemporaryDirectory(prefix="ray_rl_") as staging:
             checkpoint.write(saved, Path(staging), replay)
             mirror = Mirror(Path(staging), to)
-            mirror.adopt(filter(checkpoint.is_arrays, to.files()))
+            mirror.track(filter(checkpoint.is_arrays, to.files()))
             mirror.push()
         return to
 

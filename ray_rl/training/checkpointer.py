@@ -1,7 +1,7 @@
 """Which of a run's iterations become checkpoints: the latest, the best, and those that the user saves."""
 
 from ray_rl.config import stored
-from ray_rl.core.result import EnvRunnerResult
+from ray_rl.core import EnvRunnerResult
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.paths import AnyPath
 from ray_rl.storage.run_folder import RunFolder

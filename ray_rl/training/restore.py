@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ray_rl.algorithms import ALGORITHMS, find_algorithm
@@ -38,7 +38,7 @@ class RunStart:
     # These are for a Tune trial.
     folder: AnyPath | None = None  # replaces `run_dir`, since Tune's storage may have no URI
     registry: Registry = private.registered_env
-    reservation: Reservation | None = None
+    reservation: Reservation = field(default_factory=Reservation)
 
     def check_folder(self, settings: Settings) -> None:
         if settings.run_dir and not self.in_place:
@@ -47,9 +47,8 @@ class RunStart:
     def open_folder(self, plan: Plan, iteration: int) -> RunFolder:
         settings = plan.settings
         self.check_folder(settings)
-        name = run_folder.run_name(code.label(settings.algorithm).rpartition(":")[2], code.label(settings.env))
-        given = self.folder or settings.run_dir
-        path = path_to_write(given or run_folder.unused(path_to_write(self.beside or run_folder.dated(name))))
+        given, names = self.folder or settings.run_dir, map(code.label, (settings.algorithm, settings.env))
+        path = path_to_write(given or run_folder.unused(path_to_write(self.beside or run_folder.dated(*names))))
         record_env = [plan.training.record_env, bool(settings.evaluation_interval) and plan.evaluation.record_env]
         arguments = stored.to_json(settings.as_dict()), iteration, record_env
         return RemoteRunFolder(path, *arguments) if isinstance(path, RemotePath) else RunFolder(path, *arguments)
@@ -74,18 +73,15 @@ def resumed(config: Mapping[str, Any], *, trust_code: bool) -> RunStart:
     saved = (run / LATEST / MANIFEST).exists()
     if not saved:
         logger.warning("The run in %s ended before its first checkpoint, so it starts again.", run)
-    return RunStart(
-        config | {"run_dir": str(run)},
-        checkpoint.read(run / LATEST) if saved else None,
-        in_place=True,
-        trust_code=trust_code,
-    )
+    start = checkpoint.read(run / LATEST) if saved else None
+    return RunStart(config | {"run_dir": str(run)}, start, in_place=True, trust_code=trust_code)
 
 
 def restored(path: str | AnyPath, changes: Mapping[str, Any], *, trust_code: bool) -> RunStart:
     """Start from a checkpoint in a new folder, or in its own run's if `run_dir` says so and it is the latest there."""
     found = checkpoint.locate(path)
-    start, run, changes = checkpoint.read(found), run_folder.run_of(found), canonical(changes)
+    start, changes = checkpoint.read(found), canonical(changes)
+    run = found.parent.parent if (found.parent.parent / run_folder.RUN_FILE).exists() else None
     config = _stored_with(start.settings, {"run_dir": None} | changes, trust_code)
     in_place = False
     if run and config["run_dir"] and path_to_write(config["run_dir"]).resolve() == run.resolve():

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from ray_rl.core.fragment import Episode
-from ray_rl.core.result import EnvRunnerResult, EvaluationResult, Metrics, Result, VideoResult
+from ray_rl.core import EnvRunnerResult, Episode, EvaluationResult, Metrics, Result, VideoResult
 from ray_rl.core.timers import Stopwatch, TimeSpent
 
 WINDOW = 100  # episodes
@@ -56,10 +55,7 @@ class Progress:
         )
 
     def to_json(self) -> dict[str, Any]:
-        recent = [
-            [episode.total_return, episode.length, episode.policy_returns, episode.metrics]
-            for episode in self.recent[-WINDOW:]
-        ]
+        recent = [[each.total_return, each.length, each.policy_returns, each.metrics] for each in self.recent[-WINDOW:]]
         return vars(self) | {"recent": recent}
 
     @classmethod

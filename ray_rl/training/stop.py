@@ -4,9 +4,8 @@ import logging
 import math
 from collections.abc import Mapping
 
-from ray_rl.core import tree
+from ray_rl.core import Result, tree
 from ray_rl.core.errors import ConfigError, suggestion
-from ray_rl.core.result import Result
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +29,8 @@ class StopCondition:
     def is_met(self, result: Result) -> bool:
         """Whether this result ends the run. `reason` then says why."""
         values = tree.flatten(result)
-        reasons = (
-            f"{key} reached {limit:.10g}" for key, limit in self._limits.items() if values.get(key, math.nan) >= limit
-        )
+        met = {key: limit for key, limit in self._limits.items() if values.get(key, math.nan) >= limit}
+        reasons = (f"{key} reached {limit:.10g}" for key, limit in met.items())
         self.reason = "a callback set done" if result.get("done") else next(reasons, None)
         return self.reason is not None
 

@@ -10,8 +10,8 @@ from typing import Any, Self
 from ray_rl.callbacks import CheckedCallbacks
 from ray_rl.cluster.pool import Pool
 from ray_rl.config.rllib.aliases import canonical
+from ray_rl.core import EvaluationResult, Metrics, Result
 from ray_rl.core.errors import RayRLError
-from ray_rl.core.result import EvaluationResult, Metrics, Result
 from ray_rl.core.timers import Stopwatch, TimeSpent
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.learners.worker import LearnerWorker
@@ -42,10 +42,10 @@ class Trainer:
     def __init__(self, config: Mapping[str, Any] | RunStart, *, resume: bool = False, trust_code: bool = False) -> None:
         if isinstance(config, RunStart):
             start = config
+        elif resume:
+            start = resumed(config, trust_code=trust_code)
         else:
-            start = (
-                resumed(config, trust_code=trust_code) if resume else RunStart(canonical(config), trust_code=trust_code)
-            )
+            start = RunStart(canonical(config), trust_code=trust_code)
 
         # Check all that can be checked in this process. Only then start actors and touch the disk.
         settings = read_settings(start.config)
@@ -54,21 +54,17 @@ class Trainer:
         self._progress = progress = Progress.from_json(start.checkpoint.progress) if start.checkpoint else Progress()
         self._callbacks = CheckedCallbacks(plan.training.callbacks) if plan.training.callbacks else None
         specs = {name: plan.learner.policies[name] for name in plan.training.trained}
-        blank = self._blank_result(
-            {name: spec.blank_metrics(spec.make_algorithm(), 0) for name, spec in specs.items()}, {}
-        )
-        self._stop = StopCondition(settings.stop, blank, has_callbacks=bool(self._callbacks))
+        metrics = {name: spec.blank_metrics(spec.make_algorithm(), 0) for name, spec in specs.items()}
+        self._stop = StopCondition(settings.stop, self._blank_result(metrics, {}), has_callbacks=bool(self._callbacks))
 
         with ExitStack() as closing:
-            self._workers = Workers(
-                plan, progress, start.checkpoint.replay if start.checkpoint else (), start.reservation
-            )
+            stored_replay = start.checkpoint.replay if start.checkpoint else ()
+            self._workers = Workers(plan, progress, stored_replay, start.reservation)
             closing.callback(self._workers.close)
             self._folder = start.open_folder(plan, progress.iteration)
             closing.callback(self._folder.close)
-            self._loop = make_loop(
-                plan, self._workers, self._client(self._workers.env_runners, plan.training), progress
-            )
+            runners = self._client(self._workers.env_runners, plan.training)
+            self._loop = make_loop(plan, self._workers, runners, progress)
             self._checkpointer = Checkpointer(plan, self._workers, self._folder, start.checkpoint)
             self._evaluation = self._start_evaluation() if settings.evaluation_interval else None
             self._report = LiveReport(self._folder, progress.env_steps)

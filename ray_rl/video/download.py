@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, cast
 
+from ray_rl.core import VideoResult
 from ray_rl.core.errors import VideoError, WorkerLost, summary
-from ray_rl.core.result import VideoResult
 from ray_rl.video.recorder import RecordedVideo, Recordings
 
 logger = logging.getLogger(__name__)

@@ -3,9 +3,9 @@
 import logging
 import time
 from collections.abc import Callable
-from typing import Any, Protocol
 
 from ray_rl.core.errors import VideoError
+from ray_rl.core.mailbox import Mailbox
 from ray_rl.video.frames import Renderer
 
 MAX_FPS = 30.0
@@ -13,25 +13,13 @@ MAX_SHARE = 0.05  # the most of a runner's time that rendering for the window ma
 HOLD_S = 1.0  # how long a paced window pauses on its first frame, while it opens, and on its last
 
 
-class Outbox(Protocol):
-    """A slot for the newest frame. A runner calls `accepts` and `put`, and its window `take` and `shut`."""
-
-    def accepts(self) -> bool: ...
-
-    def put(self, item: Any) -> bool: ...
-
-    def take(self, timeout_s: float) -> Any: ...
-
-    def shut(self) -> None: ...
-
-
 class FrameSender:
     """A rate-limited sender of frames. With `pace`, it sends all, and slows the env to that many steps a second."""
 
     def __init__(
-        self, renderer: Renderer, outbox: Outbox, notify: Callable[[int, str], None], pace: float | None
+        self, renderer: Renderer, mailbox: Mailbox, notify: Callable[[int, str], None], pace: float | None
     ) -> None:
-        self._renderer, self._outbox, self._notify, self._pace = renderer, outbox, notify, pace
+        self._renderer, self._mailbox, self._notify, self._pace = renderer, mailbox, notify, pace
         self._due = 0.0
         self._frames = 0
 
@@ -39,13 +27,13 @@ class FrameSender:
         began = time.monotonic()
         if (began < self._due and not self._pace) or self._due == float("inf"):
             return
-        if not self._outbox.accepts():
+        if not self._mailbox.accepts():
             self._due = began + 1 / MAX_FPS
             return
         try:
             rendered = self._renderer.render(index)
             if rendered is not None and not isinstance(rendered, bool):
-                self._outbox.put(self._renderer.as_rgb(rendered))
+                self._mailbox.put(self._renderer.as_rgb(rendered))
             elif not self._frames:
                 message = f"{self._renderer.env_name}.render() gives no image, so it is left to draw its own window."
                 self._notify(logging.WARNING, message)

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from ray_rl.core.mailbox import Mailbox
 from ray_rl.video import viewer
-from ray_rl.video.sender import Outbox
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Screen:
             self._warn("there is no display here (DISPLAY is not set)")
         return self._present
 
-    def open(self, title: str, source: Outbox) -> "Window":
+    def open(self, title: str, source: Mailbox) -> "Window":
         return Window(title, source, self._warn)
 
     def _warn(self, cause: str) -> None:
@@ -42,7 +42,7 @@ class Window:
     When the viewer is slow only that thread waits, and newer frames replace older ones in `source`.
     """
 
-    def __init__(self, title: str, source: Outbox, warn: Callable[[str], None]) -> None:
+    def __init__(self, title: str, source: Mailbox, warn: Callable[[str], None]) -> None:
         self._title, self._source, self._warn = title, source, warn
         self._viewer: subprocess.Popen[bytes] | None = None
         self._closing = False

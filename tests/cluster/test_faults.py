@@ -284,7 +284,7 @@ def test_a_killed_driver_resumes_with_no_torn_or_repeated_iteration_and_leaves_n
 
 def test_an_actors_folder_is_swept_up_once_its_process_is_gone(tmp_path):
     def claim():
-        code = "from ray_rl.core import heartbeat; print(heartbeat.claim(), flush=True); input()"
+        code = "from ray_rl.core import heartbeat; print(heartbeat.make_folder(), flush=True); input()"
         env = os.environ | {"TMPDIR": str(tmp_path)}
         process = subprocess.Popen(
             [sys.executable, "-c", code], env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from corridor import Corridor
 
-from ray_rl.cluster.mailbox import Mailbox
+from ray_rl.core.mailbox import Mailbox
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 from ray_rl.video import sender
 from ray_rl.video.frames import Renderer

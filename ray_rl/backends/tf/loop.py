@@ -10,8 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from ray_rl.backends.base import Backend, Calls, UpdateLoop, UpdateStep, signature_of, single_precision
-from ray_rl.core import tree
-from ray_rl.core.tree import Tree
+from ray_rl.core import Tree, tree
 
 _MAX_STEPS, _MAX_BYTES = 32, 1 << 21  # in one call
 
@@ -83,4 +82,4 @@ class _Packing:
         for group, pack in zip(self._groups.values(), packs, strict=True):
             for number, piece in zip(group, tf.split(pack[row], [self._sizes[n] for n in group]), strict=True):
                 leaves[number] = tf.cast(tf.reshape(piece, specs[number].shape), specs[number].dtype)
-        return tree.rebuilt(self._specs, (leaves[number] for number in range(len(specs))))
+        return tree.from_leaves(self._specs, (leaves[number] for number in range(len(specs))))

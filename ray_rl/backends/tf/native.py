@@ -7,8 +7,8 @@ import keras
 import numpy as np
 
 from ray_rl.backends.base import Array, NativePart
+from ray_rl.core import Tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.tree import Tree
 
 
 class KerasPart(NativePart):
@@ -37,9 +37,8 @@ class KerasPart(NativePart):
         for reset in ("reset_dropout_mask", "reset_recurrent_dropout_mask"):  # a cell keeps its last batch's masks
             getattr(self._layer, reset, lambda: None)()
         buffers = list(self._buffers.values())
-        returned, updated = self._layer.stateless_call(
-            [weights[name] for name in self._trained], [variable.value for variable in buffers], *args, **self._mode
-        )
+        trained, frozen = [weights[name] for name in self._trained], [variable.value for variable in buffers]
+        returned, updated = self._layer.stateless_call(trained, frozen, *args, **self._mode)
         if self._training:
             for variable, value in zip(buffers, updated, strict=True):
                 variable.assign(value)

@@ -12,8 +12,7 @@ import tensorflow as tf
 from ray_rl.backends.base import Array, Backend, NativePart, UpdateLoop, UpdateStep, single_precision, state_shapes
 from ray_rl.backends.tf.loop import GraphLoop
 from ray_rl.backends.tf.native import KerasPart
-from ray_rl.core import tree
-from ray_rl.core.tree import Tree
+from ray_rl.core import Tree, tree
 
 
 class Ops(Backend):

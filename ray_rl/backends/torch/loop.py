@@ -13,8 +13,7 @@ from ray_rl.backends.base import Backend, Calls, UpdateLoop, UpdateStep, signatu
 from ray_rl.backends.torch.kernels import bind
 from ray_rl.backends.torch.memory import MemoryPlan, SpareStorage
 from ray_rl.backends.torch.recording import Unrepeatable, copy_kernel, record
-from ray_rl.core import tree
-from ray_rl.core.tree import Tree
+from ray_rl.core import Tree, tree
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +70,7 @@ class Program:
         after, outputs = memory.relocate(returned)
         self._outputs = tree.apply(torch.empty_like, outputs)
         copies = tree.leaves(tree.apply(copy_kernel, (self._outputs, carry), (outputs, after)))
-        kernels = [*map(memory.relocate_kernel, kernels), *copies]
+        kernels = [*memory.relocate(kernels), *copies]
         try:
             with torch.inference_mode(), np.errstate(all="ignore"):
                 self.calls = [call for kernel in kernels for call in bind(kernel)]

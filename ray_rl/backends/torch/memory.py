@@ -47,11 +47,10 @@ class MemoryPlan:
         for storage in in_use.values():
             spare[_size(storage)].append(storage)
 
-    def relocate_kernel(self, kernel: Kernel) -> Kernel:
-        return replace(kernel, **{name: self.relocate(getattr(kernel, name)) for name in ("args", "kwargs", "made")})
-
     def relocate(self, value: Any) -> Any:
         """`value`, with each tensor in it moved to its planned storage and detached from autograd."""
+        if isinstance(value, Kernel):
+            return replace(value, **self.relocate(vars(value)))
         if isinstance(value, torch.Tensor):
             storage = self._storage.get(block_of(value), value.untyped_storage())
             moved = torch.empty(0, dtype=value.dtype, device=value.device)

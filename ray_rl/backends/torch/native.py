@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from ray_rl.backends.base import Array, NativePart, state_shapes
+from ray_rl.core import Tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.tree import Tree
 
 
 class TorchPart(NativePart):

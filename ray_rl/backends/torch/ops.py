@@ -12,8 +12,7 @@ from ray_rl.backends import Array, Backend, NativePart
 from ray_rl.backends.base import BETA1, BETA2, EPSILON, UpdateLoop, UpdateStep, same_padding, single_precision
 from ray_rl.backends.torch import native, recording, recurrent, rllib
 from ray_rl.backends.torch.loop import RecordedLoop
-from ray_rl.core import tree
-from ray_rl.core.tree import Tree
+from ray_rl.core import Tree, tree
 
 
 def _tensors(x: Any, y: Any) -> tuple[Array, Array]:
@@ -133,7 +132,7 @@ class Ops(Backend):
         with torch.enable_grad():
             loss, extras = fn(x)
         gradients = torch.autograd.grad(loss, tree.leaves(x), materialize_grads=True)
-        return tree.rebuilt(x, gradients), tree.apply(torch.detach, extras)
+        return tree.from_leaves(x, gradients), tree.apply(torch.detach, extras)
 
     def native_tokenizer(self, part: Any, example: Tree) -> NativePart:
         return native.TorchPart(part.to(self.device), self.training, example)

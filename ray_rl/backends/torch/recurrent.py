@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ray_rl.core.tree import Tree
+from ray_rl.core import Tree
 
 # cuDNN advises keeping the weights in one buffer of its own, but these are made afresh for each call.
 warnings.filterwarnings("ignore", "RNN module weights are not part of", module=__name__)

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from ray_rl.backends.base import single_precision
-from ray_rl.core import tree
+from ray_rl.core import Tree, tree
 from ray_rl.core.errors import SpecError
-from ray_rl.core.tree import Tree
 
 
 class ModuleAdapter(nn.Module):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ray_rl.cli.common import read_settings_file, reporting_errors
+from ray_rl.cli.common import read_settings_file, reporting_errors, settings_argument
 from ray_rl.config import files
 from ray_rl.config.parse import override
 from ray_rl.config.rllib.aliases import canonical
@@ -14,9 +14,7 @@ from ray_rl.config.rllib.aliases import canonical
 
 def command(
     env: Annotated[str, typer.Argument(help="An id, module:name, or a settings file that names an env.")],
-    settings: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As for train: env_config.size=9 algorithm=SAC")
-    ] = None,
+    settings: Annotated[list[str] | None, settings_argument("As for train: env_config.size=9 algorithm=SAC")] = None,
     steps: Annotated[int, typer.Option(min=1, help="How many random steps to take.")] = 1000,
 ) -> None:
     """Try an env out, and say what a run would make of it."""

@@ -19,8 +19,8 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from ray_rl.cli.check_env.play import PlayedStep, play
 from ray_rl.config import code
+from ray_rl.core import Weights
 from ray_rl.core.errors import VideoError, summary
-from ray_rl.core.weights import Weights
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.rendering import RGB
 from ray_rl.learners.worker import LearnerWorker
@@ -30,7 +30,7 @@ from ray_rl.training.plan import Plan
 from ray_rl.video.frames import Renderer
 
 _LONGEST_S, _SENDING_TIMEOUT_S = 20.0, 90.0
-_SEEDED_STEPS, _FILMED_STEPS, _MOST_NAMES = 100, 20, 4
+_SEEDED_STEPS, _RENDERED_STEPS, _MOST_NAMES = 100, 20, 4
 _ELSEWHERE = """
 import pickle, sys
 sys.path += pickle.load(sys.stdin.buffer)
@@ -78,19 +78,15 @@ def stepping(env: EnvInfo, steps: int) -> Finding:
 
 
 def seeding(env: EnvInfo) -> Finding:
-    one, again, other = (
-        [(played.seen, played.rewards) for played in _played_steps(env, seed, _SEEDED_STEPS)] for seed in (1, 1, 2)
-    )
+    plays = (_played_steps(env, seed, _SEEDED_STEPS) for seed in (1, 1, 2))
+    one, again, other = ([(played.seen, played.rewards) for played in steps] for steps in plays)
     for step, pair in enumerate(zip(one, again, strict=False)):
         if not data_equivalence(*pair, exact=True):
             advice = "so runs will not repeat. Draw from a generator that reset(seed=...) seeds, such as self.np_random"
-            return Finding(
-                Status.WARNING, [f"With the same seed and actions, two envs differ at step {step}, {advice}."]
-            )
+            problem = f"With the same seed and actions, two envs differ at step {step}"
+            return Finding(Status.WARNING, [f"{problem}, {advice}."])
     same = data_equivalence(one, other, exact=True)
-    return Finding(
-        Status.OK, ["A seed repeats" + (", and another gives the same." if same else ", and another differs.")]
-    )
+    return Finding(Status.OK, [f"A seed repeats, and another {'gives the same' if same else 'differs'}."])
 
 
 def sending(env: EnvInfo, *, local: bool = False) -> Finding:
@@ -114,7 +110,7 @@ def sending(env: EnvInfo, *, local: bool = False) -> Finding:
 def rendering(env: EnvInfo, record_fps: float | None = None) -> Finding:
     frames: list[np.ndarray] = []
     try:
-        for played in _played_steps(env, 0, _FILMED_STEPS, RGB):
+        for played in _played_steps(env, 0, _RENDERED_STEPS, RGB):
             renderer, fps = Renderer(played.envs.render, env.source.name), record_fps or played.envs.frame_rate()
             frames.append(renderer.as_rgb(renderer.render(0)))
     except VideoError as error:
@@ -133,7 +129,7 @@ def modules(plan: Plan) -> Finding:
     """Describe each policy's network, after the learner that a run would have has built and tried it."""
     lines, states = [], LearnerWorker(plan.learner, 0).states(0)
     for name, policy in plan.policies.items():
-        module_spec, parts = policy.module_spec, policy.module_spec.parts
+        module_spec, parts = policy.module_spec, policy.module_spec.resolved_model
         weights = Weights(states[name].arrays, 0).group("weights")
         own = filter(None, (parts.layers[2], parts.tokenizer, parts.core or "LSTM" * parts.recurrent))
         module = code.label(module_spec.rl_module or f"the built-in module ({', '.join(map(code.label, own))})")

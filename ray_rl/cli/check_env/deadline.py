@@ -10,7 +10,7 @@ from typing import Any
 from ray_rl.core.errors import EnvError, user_traceback
 
 
-class Overdue(EnvError):
+class DeadlineExceeded(EnvError):
     """The env passed its deadline. The message shows which line it was running."""
 
 
@@ -24,7 +24,7 @@ def _raise_alarm(*_: Any) -> None:
 
 @contextmanager
 def deadline(seconds: float) -> Iterator[None]:
-    """Raise `Overdue` if the block outlasts `seconds`. Off the main thread, and on Windows, there is no limit."""
+    """Raise `DeadlineExceeded` if the block outlasts `seconds`. It has no effect on Windows or in a thread."""
     if not hasattr(signal, "SIGALRM") or threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -34,7 +34,7 @@ def deadline(seconds: float) -> Iterator[None]:
         yield
     except _Alarm as alarm:
         where = user_traceback(alarm).rpartition("\n")[0]
-        raise Overdue(f"The env had not answered after {seconds:g} s. It was in:\n{where}") from None
+        raise DeadlineExceeded(f"The env had not answered after {seconds:g} s. It was in:\n{where}") from None
     finally:
         signal.setitimer(signal.ITIMER_REAL, outer and max(outer - (time.monotonic() - began), 1e-3))
         signal.signal(signal.SIGALRM, handler)

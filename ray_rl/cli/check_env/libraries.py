@@ -17,7 +17,7 @@ _CYCLES, _MAX_LINES = 50, 6
 _NOT_FAULTS = re.compile("different from the unwrapped|infinity|We recommend|we recommend|is not a NumPy array")
 
 
-def own_checker(env: EnvInfo) -> Finding:
+def library_checker(env: EnvInfo) -> Finding:
     with closing(make_envs(lambda index: env.source.make(1, index), 1, env.source.name)) as envs:
         adapter = envs.adapters[0] if isinstance(envs, MultiAgentEnvs) else None
         if isinstance(adapter, AECAdapter | ParallelAdapter):

@@ -37,7 +37,7 @@ class _RandomPolicy:
 
     def act(self, observations: Sequence[AgentObservation], acting: np.ndarray | None = None) -> Sequence[Any]:
         columns = self.observations.stack(*zip(*observations, strict=True))
-        self.observations.masks.require_a_choice(columns, acting)
+        self.observations.masks.check_any_legal(columns, acting)
         inputs = np.where(columns.get(MASK, True), np.zeros((len(observations), self._actions.dist_size)), ILLEGAL)
         return self._actions.to_env(self._actions.choose(inputs, self._actions.noise(self._rng, len(observations))))
 

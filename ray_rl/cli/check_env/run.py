@@ -6,7 +6,7 @@ from typing import Any
 
 from ray_rl.cli.check_env import checks, libraries
 from ray_rl.cli.check_env.checks import Finding, Status
-from ray_rl.cli.check_env.deadline import Overdue, deadline
+from ray_rl.cli.check_env.deadline import DeadlineExceeded, deadline
 from ray_rl.cluster import private
 from ray_rl.config.parse import evaluation_settings, refuse_unscheduled_evaluation
 from ray_rl.config.rllib.aliases import canonical
@@ -26,7 +26,7 @@ def check_env(config: Mapping[str, Any], steps: int) -> Iterator[tuple[str, Find
         env = inspect_env(find_env(settings.env, settings.env_config, private.registered_env))
     steps_of: dict[str, Callable[[EnvInfo], Finding]] = {
         "Spaces": checks.spaces,
-        "Library's checker": libraries.own_checker,
+        "Library's checker": libraries.library_checker,
         "Steps": lambda env: checks.stepping(env, steps),
         "Seeding": checks.seeding,
         "Sending to an actor": lambda env: checks.sending(env, local=settings.local_mode),
@@ -38,7 +38,7 @@ def check_env(config: Mapping[str, Any], steps: int) -> Iterator[tuple[str, Find
         try:
             with deadline(_LONGEST_CHECK_S):
                 finding = check(env)
-        except Overdue as error:  # and so would the later checks be
+        except DeadlineExceeded as error:  # and so would the later checks be
             yield title, Finding(Status.PROBLEM, [str(error)])
             return
         except RayRLError as error:

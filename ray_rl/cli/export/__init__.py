@@ -5,16 +5,14 @@ from typing import Annotated
 
 import typer
 
-from ray_rl.cli.common import TrustCode, reporting_errors
+from ray_rl.cli.common import TrustCode, reporting_errors, settings_argument
 from ray_rl.config import files
 
 
 def command(
     checkpoint: Annotated[str, typer.Argument(help="A checkpoint, or a run's folder for its latest.")],
     out: Annotated[Path, typer.Argument(metavar="OUT.onnx", help="The file to write.")],
-    settings: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Parts of your own: model.core=parts:Mine")
-    ] = None,
+    settings: Annotated[list[str] | None, settings_argument("Parts of your own: model.core=parts:Mine")] = None,
     policy_id: Annotated[str | None, typer.Option(help="Which policy, if there are several.")] = None,
     trust_code: TrustCode = False,
 ) -> None:

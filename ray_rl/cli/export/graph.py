@@ -10,8 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ray_rl.backends import get_backend
-from ray_rl.core import tree
-from ray_rl.core.weights import Weights
+from ray_rl.core import Weights, tree
 from ray_rl.modules import actions as kinds
 from ray_rl.modules.images import ImageLayout
 from ray_rl.modules.masks import MASK, choices_of
@@ -31,7 +30,7 @@ class Graph(nn.Module):
         self._module_spec, self._ops = module_spec, get_backend("torch")
         self._network = network = Network(module_spec, self._ops)
         network.load_buffers(weights)
-        used = {name: array for name, array in weights.group("weights").items() if network.acts_with(name)}
+        used = {name: array for name, array in weights.group("weights").items() if network.needed_for_acting(name)}
         self._weights = tree.unflatten(tree.apply(self._ops.asarray, used))
         self._normalise = Normaliser(weights.group("statistics"), self._ops)
         self._parts = nn.ModuleList(part.module for part in network.natives.values())  # type: ignore[attr-defined]
@@ -80,7 +79,7 @@ class Graph(nn.Module):
         state = torch.where(first[:, None], torch.cat([leaf.float().flatten() for leaf in initial]), state)
         pieces = zip(state.split(self._sizes, 1), initial, strict=True)
         leaves = [piece.contiguous().view(-1, *like.shape).to(like.dtype) for piece, like in pieces]
-        return tree.rebuilt(self._initial, leaves)
+        return tree.from_leaves(self._initial, leaves)
 
 
 def _to_column(leaf: Leaf, x: Tensor) -> Tensor:

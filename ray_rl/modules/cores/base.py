@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from ray_rl.backends import Array, Backend
-from ray_rl.core import tree
+from ray_rl.core import Tree, tree
 from ray_rl.core.errors import SpecError
-from ray_rl.core.tree import Tree
 from ray_rl.modules.spec import Checker, Spec, as_pair
 
 CoreStep = Callable[[Tree, Tree], tuple[Tree, Tree]]  # (x, state) -> (output, state)
@@ -60,10 +59,9 @@ class RecurrentCore(ABC):
         """The state at an episode's start, without a batch axis."""
         return tree.apply(self._zeros, self._specs["state"])
 
-    def advance(self, ops: Backend, weights: Tree, x: Array, state: Tree, stable: bool = False) -> tuple[Array, Tree]:
-        """Run `step` with checks. A `stable` caller promises that its shapes depend only on the batch size."""
-        batch = x.shape[0]
-        if not (stable and self._checker.is_verified(batch)):
+    def advance(self, ops: Backend, weights: Tree, x: Array, state: Tree) -> tuple[Array, Tree]:
+        """Run `step`, with checks."""
+        if not self._checker.is_verified(batch := x.shape[0]):
             self._check("input", x, b=batch)
             self._check("state", state, b=batch)
         elif type(self).__module__.startswith(__package__):  # built in; a user's outputs are always checked
@@ -98,7 +96,7 @@ class RecurrentCore(ABC):
 
     @cached_property
     def _checker(self) -> Checker:
-        return Checker(self._name, stable=True)
+        return Checker(self._name)
 
     @cached_property
     def _specs(self) -> dict[str, Any]:
@@ -112,8 +110,8 @@ class RecurrentCore(ABC):
             "next state": state,
         }
 
-    def _check(self, role: str, values: Tree, **sizes: int) -> None:
-        self._checker.check(role, self._specs[role], values, **sizes)
+    def _check(self, what: str, values: Tree, **sizes: int) -> None:
+        self._checker.check(what, self._specs[what], values, **sizes)
 
     def _check_sequence(self, x: Array, state: Tree, first: Array) -> None:
         self._check("input sequence", x)

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from ray_rl.backends.base import Array, Backend
-from ray_rl.core.tree import Tree
+from ray_rl.core import Tree
 from ray_rl.modules.cores.base import CoreStep, RecurrentCore
-from ray_rl.modules.folding import fold_time, unfold_time
-from ray_rl.modules.layers import orthogonal
+from ray_rl.modules.layers import fold_time, orthogonal, unfold_time
 from ray_rl.modules.spec import Spec
 
 

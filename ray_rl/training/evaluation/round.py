@@ -5,10 +5,8 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from ray_rl.cluster.pool import Call
+from ray_rl.core import Episode, EvaluationResult, Weights
 from ray_rl.core.errors import WorkerLost
-from ray_rl.core.fragment import Episode
-from ray_rl.core.result import EvaluationResult
-from ray_rl.core.weights import Weights
 from ray_rl.training.results import Iteration, evaluation_result
 from ray_rl.training.workers.env_runners import EnvRunnerClient
 
@@ -79,11 +77,8 @@ class EvaluationRound:
         for runner in runners:
             if self._waiting and runner not in self._playing:
                 share, ping = self._waiting[0], pool.call(runner, "ping")
-                self._playing[runner] = (
-                    share,
-                    ping,
-                    pool.call(runner, "evaluate", share.numbers, share.recorded, self._weights),
-                )
+                call = pool.call(runner, "evaluate", share.numbers, share.recorded, self._weights)
+                self._playing[runner] = share, ping, call
                 self._waiting.popleft()
 
     def _collect(self, runner: int) -> None:

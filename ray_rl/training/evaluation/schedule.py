@@ -5,8 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 
-from ray_rl.core.result import EvaluationResult, VideoResult
-from ray_rl.core.weights import Weights
+from ray_rl.core import EvaluationResult, VideoResult, Weights
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.evaluation.round import EvaluationRound
 from ray_rl.training.workers.env_runners import EnvRunnerClient

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from ray_rl.cluster import private
-from ray_rl.cluster.placement import Placement
-from ray_rl.cluster.pool import LocalPool, PoolSpec
+from ray_rl.cluster.placement import Placement, Reservation
+from ray_rl.cluster.pool import LocalPool, PoolSpec, RetryLimits
 from ray_rl.config import stored
 from ray_rl.config.rllib.aliases import canonical
 from ray_rl.config.settings import Settings
+from ray_rl.core import EvaluationResult
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.result import EvaluationResult
 from ray_rl.envs.rendering import has_display
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec
@@ -30,16 +30,8 @@ from ray_rl.video.download import VideoDownloader
 from ray_rl.video.sender import HOLD_S
 from ray_rl.video.window import Screen
 
-_POOL_SETTINGS = (
-    "env",
-    "env_config",
-    "seed",
-    "explore",
-    "multiagent",
-    "num_envs_per_env_runner",
-    "record_episodes",
-    "record_fps",
-)
+_ENV_SETTINGS = ("env", "env_config", "seed", "explore", "multiagent", "num_envs_per_env_runner")
+_POOL_SETTINGS = (*_ENV_SETTINGS, "record_episodes", "record_fps")
 _VIDEO_SETTINGS = ("render_env", "record_env", "record_episodes", "record_fps", "record_interval_s")
 
 
@@ -62,7 +54,8 @@ def evaluate_checkpoint(
         )
     episodes = episodes or saved.settings["evaluation_duration"]
     if record:
-        pool = {"record_episodes": episodes, "record_fps": _stored_fps(saved)} | pool | {"record_env": True}
+        fps = saved.settings["evaluation_config"].get("record_fps", saved.settings["record_fps"])
+        pool = {"record_episodes": episodes, "record_fps": fps} | pool | {"record_env": True}
     pool["render_env"] = render
 
     here = {"evaluation_duration": episodes, "evaluation_num_env_runners": 0, "evaluation_parallel_to_training": False}
@@ -81,8 +74,8 @@ def evaluate_checkpoint(
     folder = path_to_write(record) if record else Path()
     if not isinstance(folder, Path):
         raise ConfigError(f"videos are recorded to a folder on this machine, not to {folder}.")
-    in_driver, placement = PoolSpec("evaluation runner", 0, 0), Placement(local=True)
-    screen = Screen(present=has_display())
+    in_driver, screen = PoolSpec("evaluation runner", 0, 0), Screen(present=has_display())
+    placement = Placement(RetryLimits(None, 0), Reservation(), local=True)
     with ExitStack() as closing:
         factory = env_runner_factory(spec, in_driver, saved.iteration, placement, screen, closing)
         local = LocalPool(in_driver, factory)
@@ -105,7 +98,3 @@ def _evaluation_part(saved: Checkpoint, changes: dict[str, Any], trust_code: boo
         rule = saved.agents
     named = list(settings["multiagent"]["policies"] or ())
     return settings | {"evaluation_config": pool, "multiagent": {"policies": named, "policy_mapping_fn": rule}}
-
-
-def _stored_fps(saved: Checkpoint) -> float | None:
-    return saved.settings["evaluation_config"].get("record_fps", saved.settings["record_fps"])

@@ -7,7 +7,7 @@ A loop decides when runners sample: `synchronous` or `asynchronous`. A step turn
 import math
 from typing import Any
 
-from ray_rl.core.result import Metrics
+from ray_rl.core import Metrics
 from ray_rl.training.loops.asynchronous import AsynchronousLoop
 from ray_rl.training.loops.replay import ReplayStep, ReplayStepSpec
 from ray_rl.training.loops.steps import OnPolicyStep, TrainingStep

@@ -12,7 +12,7 @@ from statistics import fmean
 from ray_rl.cluster.pool import Call
 from ray_rl.core.errors import WorkerLost
 from ray_rl.core.weights import EXPLORATION, Weights
-from ray_rl.modules.actions import AT_RANDOM
+from ray_rl.modules.actions import UNIFORM_EXPLORATION
 from ray_rl.training.loops.steps import TrainingStep
 from ray_rl.training.results import Iteration, Progress
 from ray_rl.training.workers.env_runners import EnvRunnerClient
@@ -100,7 +100,7 @@ class AsynchronousLoop:
             if EXPLORATION in weights[name].arrays:
                 level = weights[name].exploration ** power
                 weights[name] = weights[name].exploring(level)
-                self._levels.setdefault(name, {})[str(runner + 1)] = 1.0 if level == AT_RANDOM else level
+                self._levels.setdefault(name, {})[str(runner + 1)] = 1.0 if level == UNIFORM_EXPLORATION else level
         return weights
 
     def _is_too_old(self, request: _Request) -> bool:

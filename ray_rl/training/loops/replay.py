@@ -4,12 +4,12 @@ import logging
 from dataclasses import dataclass
 
 from ray_rl.config.values import Schedule
-from ray_rl.core.result import Metrics
+from ray_rl.core import Metrics
 from ray_rl.core.weights import EXPLORATION, Weights
 from ray_rl.env_runners.env_runner import Rollout
 from ray_rl.learners.spec import value_at
 from ray_rl.learners.worker import LearnerWorker
-from ray_rl.modules.actions import AT_RANDOM
+from ray_rl.modules.actions import UNIFORM_EXPLORATION
 from ray_rl.replay.shard import Drawn
 from ray_rl.training.loops.steps import TrainingStep
 from ray_rl.training.results import Progress
@@ -57,7 +57,9 @@ class ReplayStep(TrainingStep):
         if self._env_steps < self._spec.learning_starts:
             untrained = [name for name, metrics in self._latest.items() if not metrics["num_optimizer_steps_lifetime"]]
             weights |= {
-                name: weights[name].exploring(AT_RANDOM) for name in untrained if EXPLORATION in weights[name].arrays
+                name: weights[name].exploring(UNIFORM_EXPLORATION)
+                for name in untrained
+                if EXPLORATION in weights[name].arrays
             }
         return weights
 

@@ -5,9 +5,8 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from statistics import fmean
 
+from ray_rl.core import Metrics, Weights
 from ray_rl.core.fragment import Fragment, join
-from ray_rl.core.result import Metrics
-from ray_rl.core.weights import Weights
 from ray_rl.env_runners.env_runner import Rollout
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.training.results import Progress

@@ -44,10 +44,8 @@ class SynchronousLoop:
             runners = [(runner, pool.restarts[runner]) for runner in pool.wait_for_any()]
             share = math.ceil(wanted / (len(runners) * envs))
             length = min(self.fragment_length, share) if self.batch_size else self.fragment_length
-            calls = {
-                each[0]: pool.call(each[0], "sample", length, None if each in up_to_date else weights)
-                for each in runners
-            }
+            to_send = {each[0]: None if each in up_to_date else weights for each in runners}
+            calls = {runner: pool.call(runner, "sample", length, sent) for runner, sent in to_send.items()}
             up_to_date.update(runners)
             for runner, rollout in sorted(self._gather(calls).items()):
                 wanted -= length * envs

@@ -67,8 +67,7 @@ def make_plan(
 
     same_env = not settings.evaluation_config.keys() & {"env", "env_config"}
     same_mapping = same_env and "multiagent" not in settings.evaluation_config
-    evaluation, mapping = plan_evaluation(
-        settings, module_specs, registry, env if same_env else None, mapping if same_mapping else None
-    )
+    shared = env if same_env else None, mapping if same_mapping else None
+    evaluation, mapping = plan_evaluation(settings, module_specs, registry, *shared)
     learner, agents = learner_worker_spec(algorithm, settings, policies), mapping.table if env.multi_agent else None
     return Plan(settings, algorithm, policies, learner, training, evaluation, agents)

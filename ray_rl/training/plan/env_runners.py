@@ -68,8 +68,7 @@ def plan_evaluation(
     env = env or inspect_env(find_env(pool.env, pool.env_config, registry))
     if mapping is None:
         by_spaces = pool.multiagent.policies is None and pool.multiagent.policy_mapping_fn is None
-        mapping = resolve_mapping(
-            pool, env, list(module_specs), settings.evaluation_num_env_runners, like=module_specs if by_spaces else None
-        )
+        like = module_specs if by_spaces else None
+        mapping = resolve_mapping(pool, env, list(module_specs), settings.evaluation_num_env_runners, like)
     check_fit(module_specs, env, mapping, f"{env.source.name}, to evaluate on,")
     return env_runner_spec(settings, pool, env, mapping, module_specs, trained=[]), mapping

@@ -12,7 +12,7 @@ from ray_rl.config.settings import RunnerSettings
 from ray_rl.core.errors import ConfigError, EnvFault
 from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.env_runners.mapping import SETTING, PolicyMapping, policy_with
-from ray_rl.envs.factory import EnvInfo, at_first_reset
+from ray_rl.envs.factory import EnvInfo, first_reset_error
 from ray_rl.envs.multi_agent import Agent
 from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
 
@@ -77,7 +77,7 @@ def check_fit(module_specs: Mapping[str, ModuleSpec], env: EnvInfo, mapping: Res
                     module_specs[name].observations.stack([env.first[agent].obs], [env.first[agent].mask])
                 except EnvFault as fault:
                     named = fault if agent is None else EnvFault(0, f"for agent {agent!r}, {fault}")
-                    raise at_first_reset(env.source, named) from None
+                    raise first_reset_error(env.source, named) from None
 
 
 def _by_spaces(env: EnvInfo) -> dict[Agent, list[str]]:

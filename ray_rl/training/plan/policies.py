@@ -57,9 +57,8 @@ def plan_policies(
         if "checkpoint" in entry:  # such a policy keeps the model that it was trained with
             assert state
             given = {key: entry[key] for key in MODULE_SETTINGS if key in entry}
-            module_spec = replace(
-                ModuleSpec.from_json(state.module_spec, given, trust_code=trust_code), action_mask=mask
-            )
+            module_spec = ModuleSpec.from_json(state.module_spec, given, trust_code=trust_code)
+            module_spec = replace(module_spec, action_mask=mask)
         else:
             module = (own.model, own.rl_module, own.rl_module_config)
             module_spec = ModuleSpec(observations, actions, *module, own.observation_filter, mask, heads)
@@ -103,9 +102,7 @@ def _own_settings(settings: Settings, name: str, entry: dict[str, Any], *, idle:
     one that a restore freezes keeps its learning settings for later.
     """
     schema, place = type(settings), f"multiagent.policies.{name}"
-    learning = [
-        field.alias or key for key, field in schema.model_fields.items() if key in PER_POLICY or key not in COMMON
-    ]
+    learning = [name for name in schema.names() if name in PER_POLICY or name not in COMMON]
     loaded = "checkpoint" in entry
     for key in entry:
         if key in learning and idle:

@@ -3,9 +3,8 @@
 import numpy as np
 
 from ray_rl.config.training import ReplaySettings
-from ray_rl.core import tree
+from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.tree import Tree
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.replay.buffer import BufferSpec
 from ray_rl.replay.ring import blank_row

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
+from ray_rl.core import Result
 from ray_rl.core.errors import RayRLError, summary
-from ray_rl.core.result import Result
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.training.report.page import PAGE, PageRun, write_page
 from ray_rl.training.report.tensorboard import TensorBoardWriter

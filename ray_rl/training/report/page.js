@@ -176,8 +176,8 @@ function onClick({ points: [{ xaxis, yaxis }], event }) {
 }
 
 async function showLearning() {
-  const filmed = runs.flatMap((run) => run.videos.map((point) => ({ run, point, score: point.score })));
-  const best = highest(filmed);
+  const recorded = runs.flatMap((run) => run.videos.map((point) => ({ run, point, score: point.score })));
+  const best = highest(recorded);
   if (best) select(best.run, best.point, { play: false });
   const hasFrozen = (point) => Object.keys(point.learners).length < Object.keys(point.policies).length;
   $("#key").textContent = [
@@ -185,7 +185,7 @@ async function showLearning() {
     runs.some((run) => run.training.some(hasFrozen)) ? "Frozen policies' returns are left out." : "",
     runs.some((run) => run.evaluation.length) ? "The bold line is evaluation, and the pale one training." : "Training.",
     best ? "Click a point to play its video." : "No videos: set evaluation_interval and evaluation_config.record_env.",
-    filmed.some(({ point }) => point.pool === "training") ? "A diamond is a training episode." : "",
+    recorded.some(({ point }) => point.pool === "training") ? "A diamond is a training episode." : "",
     "Drag to zoom, and double-click to go back.",
   ].join(" ");
   charts.set($("#curve"), returns);
@@ -258,7 +258,7 @@ function showRestarts() {
     [run.name, number(event.iteration), duration(event.seconds), event.kind.replace("_", " "), number(event.count)].slice(several ? 0 : 1)));
   const total = runs.flatMap((run) => Object.values(run.restart_counts)).reduce((a, b) => a + b, 0);
   $("#restarts h2").after(element("p", { className: "note" }, `Actors replaced: ${total || "none"}.`));
-  if (total) $("#restarts .scroll").append(table(["Run", "Iteration", "After", "Role", "Actors"].slice(several ? 0 : 1), rows));
+  if (total) $("#restarts .scroll").append(table(["Run", "Iteration", "After", "Worker", "Actors"].slice(several ? 0 : 1), rows));
 }
 
 runs.forEach((run, place) => {

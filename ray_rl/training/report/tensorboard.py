@@ -15,10 +15,9 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from ray_rl.core import tree
-from ray_rl.core.result import Result
+from ray_rl.core import Result, tree
 from ray_rl.storage.run_folder import TENSORBOARD
-from ray_rl.training.report.timeline import Timeline
+from ray_rl.training.report.history import Timeline
 from ray_rl.training.results import OLDER_NAMES
 
 logger = logging.getLogger(__name__)

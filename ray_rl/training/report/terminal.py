@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from ray_rl.core.result import EnvRunnerResult, Result, VideoResult
+from ray_rl.core import EnvRunnerResult, Result, VideoResult
 from ray_rl.storage.checkpoint import BEST, LATEST
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.training.report.page import PAGE
@@ -65,10 +65,8 @@ class TerminalProgress:
             self._unprinted = line
             if time.monotonic() - self._printed_at >= _PLAIN_INTERVAL_S:
                 self._flush()
-        for video in [
-            *result["env_runners"]["videos"],
-            *(result["evaluation"]["videos"] if "evaluation" in result else []),
-        ]:
+        evaluated = result["evaluation"]["videos"] if "evaluation" in result else []
+        for video in result["env_runners"]["videos"] + evaluated:
             self._say(video_line(video))
 
     def _flush(self) -> None:
@@ -99,9 +97,8 @@ class TerminalProgress:
 
 def _returns(means: EnvRunnerResult) -> str:
     by_policy = means["module_episode_returns_mean"]
-    return _number(means["episode_return_mean"]) + (
-        f" ({by_policy_line(by_policy)})" if 2 <= len(by_policy) <= 4 else ""
-    )
+    detail = f" ({by_policy_line(by_policy)})" if 2 <= len(by_policy) <= 4 else ""
+    return _number(means["episode_return_mean"]) + detail
 
 
 def by_policy_line(returns: dict[str, float]) -> str:

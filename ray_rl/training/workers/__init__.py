@@ -4,13 +4,16 @@ import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from ray_rl.cluster.placement import Placement, Reservation
-from ray_rl.cluster.pool import Factory, Pool, PoolSpec
+from ray_rl.cluster.pool import Factory, Pool, PoolSpec, RetryLimits
 from ray_rl.core.errors import ConfigError
+from ray_rl.core.seeds import SeedStream, derive
 from ray_rl.envs.rendering import has_display
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.replay.buffer import BufferSpec
+from ray_rl.replay.shard import ReplayShard
 from ray_rl.storage.checkpoint import StoredChunk
 from ray_rl.training.plan import Plan
 from ray_rl.training.plan.replay import buffer_spec
@@ -18,7 +21,7 @@ from ray_rl.training.resources import RunResources
 from ray_rl.training.results import Progress
 from ray_rl.training.workers.env_runners import env_runner_factory
 from ray_rl.training.workers.learner import LearnerClient, learner_factory
-from ray_rl.training.workers.replay import ReplayClient, shard_factory
+from ray_rl.training.workers.replay import ReplayClient
 from ray_rl.video.window import Screen
 
 logger = logging.getLogger(__name__)
@@ -28,16 +31,12 @@ class Workers:
     """Every pool of a run, up and running. `stored_replay` is what a checkpoint has of the replay."""
 
     def __init__(
-        self, plan: Plan, progress: Progress, stored_replay: Sequence[StoredChunk], reservation: Reservation | None
+        self, plan: Plan, progress: Progress, stored_replay: Sequence[StoredChunk], reservation: Reservation
     ) -> None:
         settings = plan.settings
         self._plan, self._progress, self._resources = plan, progress, RunResources.of(settings)
-        self._placement = Placement(
-            local=settings.local_mode,
-            start_timeout_s=settings.actor_start_timeout_s,
-            failures=settings.num_consecutive_failures_tolerance,
-            reservation=reservation,
-        )
+        limits = RetryLimits(settings.actor_start_timeout_s, settings.num_consecutive_failures_tolerance)
+        self._placement = Placement(limits, reservation, local=settings.local_mode)
         self._screen, self._closing = Screen(present=has_display()), ExitStack()
         self.pools: dict[str, Pool] = {}  # by name
         resources, running = self._resources, self._resources.running(settings)
@@ -87,7 +86,8 @@ class Workers:
         if pool is self._resources.learner:
             return learner_factory(plan.learner, iteration)
         if pool is self._resources.replay_shards:
-            return shard_factory(plan.training.seed, iteration)
+            seed = partial(derive, plan.training.seed, SeedStream.REPLAY, iteration)
+            return lambda worker: partial(ReplayShard, seed(worker.index, worker.restarts))
         spec = plan.training if pool is self._resources.env_runners else plan.evaluation
         return env_runner_factory(spec, pool, iteration, self._placement, self._screen, self._closing)
 

@@ -6,19 +6,16 @@ from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ray_rl.cluster.pool import Call, Factory, Pool
-from ray_rl.core import tree
+from ray_rl.cluster.pool import Call, Pool
+from ray_rl.core import Fragment, tree
 from ray_rl.core.errors import WorkerError, WorkerLost
-from ray_rl.core.fragment import Fragment
-from ray_rl.core.seeds import SeedStream, derive
 from ray_rl.replay.buffer import BufferSpec
 from ray_rl.replay.memory import require_room
-from ray_rl.replay.shard import Drawn, ReplayShard
+from ray_rl.replay.shard import Drawn
 from ray_rl.storage.checkpoint import ReplayChunk, StoredChunk
 
 logger = logging.getLogger(__name__)
@@ -55,12 +52,6 @@ class Draw:
 
     def prioritise(self, errors: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> None:
         self._client.send(self._shard, "prioritise", errors)
-
-
-def shard_factory(seed: int, iteration: int) -> Factory:
-    return lambda worker: partial(
-        ReplayShard, derive(seed, SeedStream.REPLAY, iteration, worker.index, worker.restarts)
-    )
 
 
 class ReplayClient:
@@ -136,9 +127,8 @@ class ReplayClient:
                 for name, (rows, _) in self.pool.ask(shard.index, "sizes").items():
                     step = max(MESSAGE_BYTES // self.specs[name].row_bytes, 1)
                     for start in range(0, rows, step):
-                        yield ReplayChunk(
-                            name, shard.index, self.pool.ask(shard.index, "export", name, start, start + step)
-                        )
+                        piece = self.pool.ask(shard.index, "export", name, start, start + step)
+                        yield ReplayChunk(name, shard.index, piece)
             except WorkerError:
                 logger.warning(
                     "The checkpoint lacks the steps of %s, which was lost.", self.pool.spec.worker_name(shard.index)
