@@ -90,7 +90,7 @@ def _check_share(row: str, model: dict[str, Any]) -> float:
     checks: list[Callable[[], Any]] = []
     check, create = Checker.check, Checker.__init__
 
-    class Vouched(set):
+    class Spied(set):
         def __contains__(self, call: Any) -> bool:
             plain = set(self)
             checks.append(lambda: call in plain)
@@ -98,7 +98,7 @@ def _check_share(row: str, model: dict[str, Any]) -> float:
 
     def spied_create(self: Checker, *arguments: Any, **keywords: Any) -> None:
         create(self, *arguments, **keywords)
-        self.verified = Vouched()
+        self.verified = Spied()
 
     def spied_check(*arguments: Any, **sizes: int) -> None:
         checks.append(lambda: check(*arguments, **sizes))

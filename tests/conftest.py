@@ -1,6 +1,8 @@
+import gc
 import os
 import sys
 import tempfile
+from importlib import import_module
 from itertools import count
 from pathlib import Path
 
@@ -22,12 +24,41 @@ SMALL_REPLAY = {
     "buffer_size": 5000,
 }
 
+# For this process and every one that it starts.
+ENVIRONMENT = {
+    # The tests run side by side and their networks are tiny, so more threads would only spin.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "TF_NUM_INTRAOP_THREADS": "1",
+    # A compiled step runs a few times, so XLA should compile quickly rather than well.
+    "XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+    " --xla_cpu_parallel_codegen_split_count=1 --xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
+    # At Ray's own low priority, an actor would starve behind the other tests.
+    "RAY_worker_niceness": "0",
+    # Ray looks for dead nodes more often, and gathers less that no test reads.
+    "RAY_health_check_initial_delay_ms": "0",
+    "RAY_health_check_period_ms": "500",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",
+}
+
 
 def small(settings):
     """`settings`, with whatever they leave out made small."""
     replay = issubclass(find_algorithm(settings.get("algorithm", "PPO")).settings_type, ray_rl.ReplaySettings)
     defaults = SMALL | (SMALL_REPLAY if replay else {"num_epochs": 2})
     return {name: value for name, value in defaults.items() if name not in map(ALIASES.get, settings)} | settings
+
+
+def pytest_configure():
+    os.environ.update(ENVIRONMENT)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of processes compiles ray_rl again
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that no collection looks through torch and TensorFlow again
 
 
 def pytest_collection_modifyitems(items):
@@ -65,6 +96,16 @@ def scratch_directory(tmp_path, monkeypatch):
 @pytest.fixture(params=["torch", "tf"])
 def framework(request):
     return request.param
+
+
+@pytest.fixture
+def without_xla(request, monkeypatch):
+    """TensorFlow runs its graphs as traced. For a test that is not about compilation, which takes seconds a learner."""
+    if "framework" in request.fixturenames and request.getfixturevalue("framework") != "tf":
+        return
+    tf = import_module("ray_rl.backends.tf.ops").tf
+    function = tf.function
+    monkeypatch.setattr(tf, "function", lambda fn, **options: function(fn, **options | {"jit_compile": False}))
 
 
 @pytest.fixture(params=["numpy", "torch", "tf"])

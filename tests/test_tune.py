@@ -89,7 +89,7 @@ def test_a_request_has_a_bundle_for_each_actor_where_the_machine_has_room(monkey
     assert request(config | {"local_mode": True}).bundles == [{"CPU": 1}]
     with pytest.raises(ray_rl.ConfigError, match="unknown setting 'lrr'"):
         request(config | {"lrr": 1})
-    with pytest.raises(ray_rl.ConfigError, match="lone machine with 0"):
+    with pytest.raises(ray_rl.ConfigError, match="single machine with 0"):
         request(config | {"custom_resources_per_env_runner": {"absent": 1}})
 
 

@@ -28,11 +28,7 @@ _SETTINGS_FOR: dict[str, type[Section]] = {  # what each need reads
     "asynchronous": AsynchronousSettings,
     "distributed_replay": ApexSettings,
 }
-_ADVICE = {
-    "R2D2": " R2D2 is DQN with model.use_lstm.",
-    "APEX": " APEX is APEX_DQN.",
-    "IMPALA": " APPO has its V-trace.",
-}
+_ADVICE = {"R2D2": "R2D2 is DQN with model.use_lstm.", "APEX": "APEX is APEX_DQN.", "IMPALA": "APPO has its V-trace."}
 
 
 def find_algorithm(name: Any) -> type[Algorithm]:
@@ -41,7 +37,7 @@ def find_algorithm(name: Any) -> type[Algorithm]:
         key = name.strip().upper().replace("-", "_")
         cls = next((cls for known, cls in ALGORITHMS.items() if known.upper() == key), None)
         if cls is None:
-            known = f"ray_rl has: {', '.join(ALGORITHMS)}.{_ADVICE.get(key, '')}"
+            known = f"ray_rl has: {', '.join(ALGORITHMS)}. {_ADVICE.get(key, '')}".rstrip()
             raise ConfigError(f"unknown algorithm {name!r}. {known}", "algorithm")
     else:
         cls = code.resolve(name, "algorithm")

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+Array = np.ndarray
 
-def discounted_sum(x: np.ndarray, discount: np.ndarray) -> np.ndarray:
+
+def discounted_sum(x: Array, discount: Array) -> Array:
     """`y[t] = x[t] + discount[t] * y[t + 1]`, with nothing beyond the last step."""
     y = np.array(x, np.float64)
     for t in range(len(y) - 2, -1, -1):
@@ -11,9 +13,7 @@ def discounted_sum(x: np.ndarray, discount: np.ndarray) -> np.ndarray:
     return y
 
 
-def advantages(
-    reward: np.ndarray, value: np.ndarray, next_value: np.ndarray, ends: np.ndarray, *, gamma: float, lam: float
-) -> np.ndarray:
+def advantages(reward: Array, value: Array, next_value: Array, ends: Array, *, gamma: float, lam: float) -> Array:
     """Generalised advantage estimates (Schulman et al. 2016): `A[t] = δ[t] + γλ A[t + 1]`.
 
     `next_value` is the value of each step's true successor, already 0 after a termination. So `ends` only stops the
@@ -24,16 +24,16 @@ def advantages(
 
 
 def vtrace(
-    reward: np.ndarray,
-    value: np.ndarray,
-    next_value: np.ndarray,
-    ends: np.ndarray,
-    ratio: np.ndarray,
+    reward: Array,
+    value: Array,
+    next_value: Array,
+    ends: Array,
+    ratio: Array,
     *,
     gamma: float,
     lam: float,
-    clip: float = 1.0,
-) -> tuple[np.ndarray, np.ndarray]:
+    clip: float = 1,
+) -> tuple[Array, Array]:
     """Advantages and V-trace targets (Espeholt et al. 2018), where `ratio` is the learner's probability of each action
     over the runner's: `v[t] - V[t] = min(ratio, clip) δ[t] + γλ min(ratio, 1) (v[t + 1] - V[t + 1])`.
 
@@ -47,8 +47,8 @@ def vtrace(
 
 
 def n_step_returns(
-    reward: np.ndarray, terminated: np.ndarray, truncated: np.ndarray, *, n: int, gamma: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    reward: Array, terminated: Array, truncated: Array, *, n: int, gamma: float
+) -> tuple[Array, Array, Array]:
     """The discounted sum of up to `n` rewards, the factor on the value that follows them, and how many there were.
 
     A sum stops at the end of its episode, and at the end of the array.

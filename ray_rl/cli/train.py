@@ -22,8 +22,7 @@ def command(
     trust_code: TrustCode = False,
 ) -> None:
     """Train an agent: ray-rl train env=CartPole-v1 model.use_lstm=true stop.training_iteration=20"""
-    arguments = list(arguments or [])
-    file = None
+    arguments, file = list(arguments or []), None
     with reporting_errors():
         if arguments and ("=" not in arguments[0] or os.path.isfile(arguments[0])):
             file = read_settings_file(arguments.pop(0))

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -50,7 +51,7 @@ Factory = Callable[[WorkerId], Callable[[], Any]]  # returns a constructor, whic
 
 
 class Call(Protocol):
-    def ready(self) -> bool:
+    def done(self) -> bool:
         """Whether `result` would return, or raise, at once."""
 
     def result(self) -> Any:
@@ -102,17 +103,6 @@ class Pool(ABC):
         """Note that this worker has done useful work, so that its earlier failures no longer count."""
 
 
-@dataclass(frozen=True)
-class _Done:
-    value: Any
-
-    def ready(self) -> bool:
-        return True
-
-    def result(self) -> Any:
-        return self.value
-
-
 class LocalPool(Pool):
     """Calls run at once on the caller's stack, with no deadline and no second try, so debuggers work."""
 
@@ -126,7 +116,9 @@ class LocalPool(Pool):
             self._closing = closing.pop_all()
 
     def call(self, index: int, method: str, *arguments: Any) -> Call:
-        return _Done(getattr(self.workers[index], method)(*arguments))
+        answer: Future[Any] = Future()
+        answer.set_result(getattr(self.workers[index], method)(*arguments))
+        return answer
 
     def close(self) -> None:
         self._closing.close()

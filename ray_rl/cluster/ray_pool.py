@@ -31,7 +31,7 @@ class _Call:
     def deadline(self) -> float:
         return max(self._sent_at, self.actor.heartbeat_at) + self._pool.spec.timeout_s
 
-    def ready(self) -> bool:
+    def done(self) -> bool:
         return self.timed_out() or is_ready(self.ref)
 
     def timed_out(self) -> bool:
@@ -134,7 +134,8 @@ class RayPool(Pool):
         """
         if any("scheduling_strategy" in options for options in self._options):  # each has its own bundle
             return
-        suits = {node["NodeID"] for node in ray.nodes() if node["Alive"] and _covers(node["Resources"], to.needs)}
+        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        suits = {node for node, have in nodes.items() if all(have.get(name, 0) >= n for name, n in to.needs.items())}
         living = [actor for actor in self.actors if not actor.ended]
         for actor in living:
             actor.locate()
@@ -203,10 +204,6 @@ class RayPool(Pool):
                 self.actors[index].asked_at = actor.asked_at
         if problem and not isinstance(outcome := self.replace(index, problem), WorkerLost):
             raise outcome
-
-
-def _covers(have: dict[str, float], needs: dict[str, float]) -> bool:
-    return all(have.get(name, 0) >= amount for name, amount in needs.items())
 
 
 def _death(name: str, error: Exception) -> WorkerError:

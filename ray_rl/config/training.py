@@ -92,11 +92,6 @@ class ReplaySettings(Settings):
     def target_update_interval(self) -> int:
         return max(round(self.target_network_update_freq * self.updates_per_env_step), 1)
 
-    @property
-    def beta_schedule(self) -> list[list[float]]:
-        first, last = self.prioritized_replay_beta, self.final_prioritized_replay_beta
-        return [[0, first], [self.prioritized_replay_beta_annealing_timesteps, first if last is None else last]]
-
     @model_validator(mode="after")
     def _beta_has_an_end(self) -> Self:
         if self.final_prioritized_replay_beta is None:

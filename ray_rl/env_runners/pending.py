@@ -31,24 +31,21 @@ class PendingTransitions:
     def start_sequences(self) -> None:
         self._sent = np.zeros(0, np.int64)  # steps of each lane since its sequences last started
 
-    def is_open(self, lane: int) -> bool:
-        return lane in self._open
-
     def open(self, lanes: Sequence[int], columns: dict[str, Tree]) -> None:
         """`columns` are the fragment's, `[len(lanes), ...]`, and "state" as it was before the step."""
-        self._open |= {lane: len(self._lanes) + i for i, lane in enumerate(lanes)}
+        self.open_rows |= {lane: len(self._lanes) + i for i, lane in enumerate(lanes)}
         self._chunks.append(columns)
         self._lanes += lanes
         self._outcomes += [None] * len(lanes)
 
     def follow(self, lanes: Sequence[int], successors: Tree) -> None:
         """Note the "inputs" and "state" that follow these lanes' open steps, where no step is taken from them yet."""
-        self._followed += [self._open[lane] for lane in lanes]
+        self._followed += [self.open_rows[lane] for lane in lanes]
         self._successors.append(successors)
 
     def close(self, lane: int, reward: float, *, terminated: bool = False, truncated: bool = False) -> None:
         """Complete the lane's open step, if it has one."""
-        row = self._open.pop(lane, None)
+        row = self.open_rows.pop(lane, None)
         if row is not None:
             self._outcomes[row] = _Outcome(reward, terminated, truncated)
 
@@ -79,7 +76,7 @@ class PendingTransitions:
         closed = {row: outcome for row, outcome in enumerate(self._outcomes) if outcome}
         last = {self._lanes[row]: row for row in closed}
         going = {lane: row for lane, row in last.items() if not (closed[row].terminated or closed[row].truncated)}
-        sources = {going[lane]: row for lane, row in self._open.items() if lane in going}
+        sources = {going[lane]: row for lane, row in self.open_rows.items() if lane in going}
         sources |= {row: row for row, outcome in closed.items() if outcome.truncated}
         for row in self._followed:
             sources.pop(row, None)
@@ -92,6 +89,6 @@ class PendingTransitions:
         self._chunks: list[Tree] = []
         self._lanes: list[int] = []
         self._outcomes: list[_Outcome | None] = []
-        self._open: dict[int, int] = {}  # lane: row
+        self.open_rows: dict[int, int] = {}  # lane: row
         self._followed: list[int] = []  # the row that each of the successors follows
         self._successors: list[Tree] = []

@@ -89,7 +89,7 @@ class PolicyGroup:
         waiting = [
             (slot, observation, slot.lane)
             for slot, observation in zip(slots, observations, strict=True)
-            if pending and slot.lane is not None and pending.is_open(slot.lane)
+            if pending and slot.lane is not None and slot.lane in pending.open_rows
         ]
         if not (pending and waiting):
             return

@@ -43,9 +43,7 @@ def known_ids() -> dict[str, Any]:
 
 def _from_module(name: str, /, **keywords: Any) -> Any:
     module = import_module(name)
-    for form in ("parallel_env", "env"):
-        if hasattr(module, form):
-            return getattr(module, form)(**keywords)
+    return (getattr(module, "parallel_env", None) or module.env)(**keywords)
 
 
 def _with_roms(creator: Any, /, **keywords: Any) -> Any:

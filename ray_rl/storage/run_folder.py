@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from filelock import FileLock, Timeout
 
@@ -27,12 +27,6 @@ RUN_FILE, METRICS, TENSORBOARD = "run.json", "metrics.jsonl", "tensorboard"
 DEFAULT_ROOT = Path("runs")
 
 
-def default_root() -> Path:
-    root = path_to_write(DEFAULT_ROOT)
-    assert isinstance(root, Path)
-    return root
-
-
 def results_in(run: Path) -> Iterator[Result]:
     """The results in a run's folder, without a last line that is still being written."""
     if (run / METRICS).exists():
@@ -46,7 +40,7 @@ def results_in(run: Path) -> Iterator[Result]:
 
 def newest_run(env: Any) -> Path | None:
     """The last-written run under `runs/` of this env; None means of any."""
-    runs = [path.parent for path in default_root().glob(f"*/{RUN_FILE}") if (path.parent / METRICS).exists()]
+    runs = [path.parent for path in _default_root().glob(f"*/{RUN_FILE}") if (path.parent / METRICS).exists()]
     runs.sort(key=lambda run: (run / METRICS).stat().st_mtime, reverse=True)
     of_env = (run for run in runs if env is None or read_document(run / RUN_FILE)["settings"]["env"] == to_json(env))
     return next(of_env, None)
@@ -55,7 +49,7 @@ def newest_run(env: Any) -> Path | None:
 def dated(algorithm: str, env: str) -> Path:
     """The folder of a run that has no `run_dir`."""
     name = re.sub(r"[^\w.-]+", "-", f"{algorithm.rpartition(':')[2]}_{env.rpartition(':')[2]}").strip("-")
-    return default_root() / f"{name}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
+    return _default_root() / f"{name}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
 
 
 def refuse_taken(path: AnyPath) -> None:
@@ -202,3 +196,7 @@ def _without_nan(value: Any) -> Any:
     if isinstance(value, list):
         return [_without_nan(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _default_root() -> Path:
+    return cast(Path, path_to_write(DEFAULT_ROOT))

@@ -10,6 +10,7 @@ from memory_envs import CueRecall
 
 import ray_rl
 from ray_rl.algorithms import ALGORITHMS
+from ray_rl.learners.worker import LearnerWorker
 from ray_rl.storage import checkpoint
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 from tests.helpers import arrays_of, assert_close, painted_steps
@@ -25,17 +26,19 @@ def action_space(algorithm):
 
 
 def env_for(algorithm, *, agents=False):
-    class Game(Comings):
+    class Agents(Comings):
         def action_space(self, agent):
             return action_space(algorithm)
 
-    return (lambda: Game()) if agents else lambda: Sampler(spaces.Box(0, 9, (2,)), action_space(algorithm))
+    return (lambda: Agents()) if agents else lambda: Sampler(spaces.Box(0, 9, (2,)), action_space(algorithm))
 
 
 @pytest.mark.parametrize("agents", [False, True], ids=["one agent", "several"])
 @pytest.mark.parametrize("recurrent", [False, True], ids=["memoryless", "recurrent"])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_it_trains_saves_restores_and_acts(trainer, algorithm, framework, recurrent, agents):
+def test_it_trains_saves_restores_and_acts(request, trainer, algorithm, framework, recurrent, agents):
+    if agents:  # each policy's update is the one that the single-agent case compiles
+        request.getfixturevalue("without_xla")
     model = {"fcnet_hiddens": [8]} | ({"use_lstm": True, "lstm_cell_size": 8, "max_seq_len": 4} if recurrent else {})
     env, name = env_for(algorithm, agents=agents), "B" if agents else "default_policy"
     mapping = {"policy_mapping_fn": {"A": "B", "B": "B", "C": "C"}} if agents else {}
@@ -218,7 +221,7 @@ def test_a_frozen_dqn_policy_does_not_explore(trainer):
     run = trainer(
         Turns, policies={"a": {}, "b": {"checkpoint": trainer(Turns, algorithm="DQN").save()}}, policies_to_train=["a"]
     )
-    assert run._workers.learner.weights(0, 0)["b"].exploration == 0
+    assert run._workers.learner.call(LearnerWorker.weights, 0, 0)["b"].exploration == 0
 
 
 def test_a_restore_refuses_a_new_setting_that_its_stored_ones_leave_idle(trainer):

@@ -13,6 +13,7 @@ import pytest
 import ray_rl
 from ray_rl.core import heartbeat
 from ray_rl.core.errors import EnvError, WorkerError, WorkerLost
+from ray_rl.learners.worker import LearnerWorker
 from ray_rl.storage import checkpoint
 from tests.helpers import arrays_of, assert_close, events_closed, eventually, metrics_of, painted_steps, running
 from tests.scripted import Counter, Flaky, Stalls, events
@@ -168,7 +169,7 @@ def test_a_training_renderer_that_always_crashes_does_not_end_the_run(on_ray, lo
 
 def test_a_transfer_that_is_cut_midway_leaves_no_file_and_keeps_the_score(on_ray, monkeypatch, caplog):
     run = on_ray(Counter, num_env_runners=0, evaluation_interval=1, evaluation_config={"record_env": True})
-    pool = run._workers.evaluation_runners.pool
+    pool = run._workers.evaluation_runners()
     ask = pool.ask
 
     def cut(index, method, *arguments):
@@ -229,13 +230,14 @@ def test_a_learner_actor_learns_what_the_driver_would_even_when_it_is_killed(on_
 def test_a_learner_lost_within_an_iteration_goes_back_to_the_last_whole_one(on_ray, monkeypatch):
     run = on_ray(Counter, algorithm="DQN", num_learners=1, num_env_runners=0, sample_timeout_s=3)
     steps, learners, calls = run.train()["learners"]["default_policy"][STEPS], run._workers.learner, []
-    replay = learners.replay
+    call = learners.call
 
-    def freezing(*arguments):
-        calls.append(len(calls) == 5 and kill(run, "learner", how=signal.SIGSTOP))
-        return replay(*arguments)
+    def freezing(method, *arguments):
+        if method is LearnerWorker.learn:
+            calls.append(len(calls) == 5 and kill(run, "learner", how=signal.SIGSTOP))
+        return call(method, *arguments)
 
-    monkeypatch.setattr(learners, "replay", freezing)
+    monkeypatch.setattr(learners, "call", freezing)
     result = run.train()
     assert (result["restarts"]["learner"], result["learners"]["default_policy"][STEPS]) == (1, steps + 8 - 5)
 
@@ -332,11 +334,14 @@ def test_an_evaluator_that_always_hangs_ends_the_run_and_holds_up_no_parallel_tr
     stalling = {"env": Stalls, "env_config": {"log": log}}
     run = on_ray(Counter, num_env_runners=0, evaluation_duration=1, evaluation_config=stalling, **config)
     run.train()
-    pool = run._workers.evaluation_runners.pool
-    ping, call = pool.call(0, "ping"), pool.call(0, "evaluate", [0], [], run._workers.learner.weights(1, 0))
+    pool = run._workers.evaluation_runners()
+    ping, call = (
+        pool.call(0, "ping"),
+        pool.call(0, "evaluate", [0], [], run._workers.learner.call(LearnerWorker.weights, 1, 0)),
+    )
     eventually(call.ready)
     ping.result()
-    assert call.ready()  # reading an old answer does not put the deadline off
+    assert call.done()  # reading an old answer does not put the deadline off
     with pytest.raises(WorkerLost):
         call.result()
 

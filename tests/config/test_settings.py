@@ -60,7 +60,7 @@ ENV = {"env": "CartPole-v1"}
         ({"explore": False}, "explore cannot be false for training"),
         ({"stop": {"episode_return_mean": 1}}, "Did you mean 'env_runners/episode_return_mean'"),
         ({"stop": {"evaluation/env_runners/episode_return_mean": 1}}, "Set evaluation_interval"),
-        ({"custom_resources_per_env_runner": {"camera": 1}}, "lone machine with 0"),
+        ({"custom_resources_per_env_runner": {"camera": 1}}, "single machine with 0"),
         ({"num_learners": 2}, "num_learners should be"),
     ],
 )

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ray_rl.backends.torch.recording import Kernel, block_of
 
@@ -20,11 +21,7 @@ class MemoryPlan:
     """
 
     def __init__(
-        self,
-        kernels: Sequence[Kernel],
-        carry: Sequence[torch.Tensor],
-        results: Sequence[torch.Tensor],
-        spare: SpareStorage,
+        self, kernels: Sequence[Kernel], carry: Sequence[Tensor], results: Sequence[Tensor], spare: SpareStorage
     ) -> None:
         last_use = {block: at for at, kernel in enumerate(kernels) for block in kernel.reads | kernel.writes}
         last_use |= dict.fromkeys(map(block_of, results), -1)
@@ -51,7 +48,7 @@ class MemoryPlan:
         """`value`, with each tensor in it moved to its planned storage and detached from autograd."""
         if isinstance(value, Kernel):
             return replace(value, **self.relocate(vars(value)))
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, Tensor):
             storage = self._storage.get(block_of(value), value.untyped_storage())
             moved = torch.empty(0, dtype=value.dtype, device=value.device)
             return moved.set_(storage, value.storage_offset(), value.shape, value.stride())
@@ -68,7 +65,7 @@ def _overwritable(kernel: Kernel, ending: list[int]) -> list[int]:
     return [block for block in map(block_of, kernel.operands) if block in ending and block not in unfit]
 
 
-def _layout(tensor: torch.Tensor) -> tuple[Any, ...]:
+def _layout(tensor: Tensor) -> tuple[Any, ...]:
     """A tensor's layout in memory, without the strides of axes of size 1, which mean nothing."""
     strides = [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
     return tensor.dtype, tensor.shape, strides, tensor.storage_offset(), _size(tensor.untyped_storage())

@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -51,8 +52,9 @@ class Finding(NamedTuple):
 
 def spaces(env: EnvInfo) -> Finding:
     groups: dict[str, list[str]] = {}
-    for agent, (observations, actions) in env.spaces.items():
-        groups.setdefault(f"observations {_short(observations)}\nactions {_short(actions)}", []).append(str(agent))
+    for agent, pair in env.spaces.items():
+        shown = (textwrap.shorten(str(space), 200, placeholder="...") for space in pair)
+        groups.setdefault("observations {}\nactions {}".format(*shown), []).append(str(agent))
     lines = [f"A vector env of {env.vector_size}."] if env.vector_size else []
     for text, agents in groups.items():
         more = f" and {len(agents) - _MOST_NAMES} more" if agents[_MOST_NAMES:] else ""
@@ -165,8 +167,3 @@ def _breach(leaf: Leaf, obs: Any) -> str | None:
         bounds = f"{leaf.space.low[index]:g} to {leaf.space.high[index]:g}"
         return f"{list(index) or ''} is {value[index]:g}, outside its bounds, {bounds}."
     return None
-
-
-def _short(space: Any) -> str:
-    text = " ".join(str(space).split())
-    return text if len(text) <= 200 else f"{text[:200]}..."

@@ -46,7 +46,7 @@ class EvaluationRound:
 
     def poll(self) -> bool:
         """Collect what has been played, without waiting. Returns whether the round is over."""
-        for runner in [runner for runner, (_, _, call) in self._playing.items() if call.ready()]:
+        for runner in [runner for runner, (_, _, call) in self._playing.items() if call.done()]:
             self._collect(runner)
         self._assign(self._runners.pool.available())
         return not (self._waiting or self._playing)

@@ -32,7 +32,7 @@ class EvaluationSchedule:
         self._advance(EvaluationRound.poll)
         if self._due and not self._running:
             self._due = False
-            self._running = self._start(snapshot), snapshot
+            self._running = EvaluationRound(self.runners, weights_of(snapshot), self.episodes), snapshot
         if self._latest is None or not self.parallel:
             self.wait(wait_for_room=self._latest is None)
         return self.latest()
@@ -40,7 +40,7 @@ class EvaluationSchedule:
     def now(self, snapshot: Checkpoint) -> EvaluationResult:
         """Run an extra round, and wait for it."""
         self.wait(wait_for_room=True)
-        return self._finish(self._start(snapshot), snapshot)
+        return self._finish(EvaluationRound(self.runners, weights_of(snapshot), self.episodes), snapshot)
 
     def wait(self, *, wait_for_room: bool = False) -> None:
         """Wait for the running round. Without `wait_for_room`, not while the cluster has no room for its runners."""
@@ -52,9 +52,6 @@ class EvaluationSchedule:
         latest = deepcopy(self._latest)
         latest["videos"], self._unreported = self._unreported, []
         return latest
-
-    def _start(self, snapshot: Checkpoint) -> EvaluationRound:
-        return EvaluationRound(self.runners, weights_of(snapshot), self.episodes)
 
     def _advance(self, is_over: Callable[[EvaluationRound], bool]) -> None:
         running, self._running = self._running, None  # so that a round that fails, or is interrupted, is dropped

@@ -25,7 +25,7 @@ def make_loop(
 ) -> SynchronousLoop | AsynchronousLoop:
     settings: Any = plan.settings
     asynchronous = plan.algorithm.loop == "asynchronous"
-    busy_cores = workers.runners_beside_learner() if asynchronous else 0
+    busy_cores = workers.placement.neighbours(workers.env_runners, workers.learner.pool) if asynchronous else 0
     step: TrainingStep
     if workers.replay:
         step = ReplayStep(workers.learner, busy_cores, workers.replay, _replay_step_spec(plan), progress)
@@ -61,11 +61,12 @@ def blank_iteration(plan: Plan, learners: dict[str, Metrics], env_steps: int) ->
 
 def _replay_step_spec(plan: Plan) -> ReplayStepSpec:
     settings: Any = plan.settings
+    first, last = settings.prioritized_replay_beta, settings.final_prioritized_replay_beta
     return ReplayStepSpec(
         learning_starts=settings.num_steps_sampled_before_learning_starts,
         updates_per_env_step=settings.updates_per_env_step,
         prioritized=settings.prioritized_replay,
-        beta=settings.beta_schedule,
+        beta=[[0, first], [settings.prioritized_replay_beta_annealing_timesteps, first if last is None else last]],
         prefetch=plan.algorithm.loop == "asynchronous",
         normalised={name for name, each in plan.policies.items() if each.module_spec.observation_filter != "NoFilter"},
     )

@@ -47,7 +47,7 @@ class PageRun:
 def write_page(path: Path, title: str, runs: Sequence[PageRun]) -> None:
     if path.exists() and not (path.is_file() and _MARK in path.read_bytes()[:1000]):
         raise ConfigError(f"{path} is not a page of ray_rl's, so it is left as it is.")
-    library = path.with_name(f"plotly-{_plotly_version()}.min.js")
+    library = path.with_name(f"plotly-{version('plotly')}.min.js")
     data = [{"name": run.name, "settings": _as_text(run.settings), **run.history.to_json()} for run in runs]
     html = _template().render(title=title, runs=data, library=library.name, now=time.strftime("%Y-%m-%d %H:%M:%S %Z"))
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -115,11 +115,6 @@ def _provide(library: Path) -> None:
         os.link(source, library)
     except OSError:
         write_atomically(library, source.read_bytes(), durable=False)
-
-
-@cache
-def _plotly_version() -> str:
-    return version("plotly")
 
 
 @cache

@@ -81,7 +81,9 @@ class TensorBoardWriter:
             if process.returncode:
                 logger.warning("TensorBoard will lack a clip. %s", problem.strip().rpartition("\n")[2])
             else:
-                self._write_clip(self._gif.read_bytes(), step)
+                width, height = struct.unpack_from("<HH", gif := self._gif.read_bytes(), 6)
+                image = Summary.Image(width=width, height=height, colorspace=3, encoded_image_string=gif)
+                self._write(step, summary=Summary(value=[Summary.Value(tag=_CLIP_TAG, image=image)]))
         if self._waiting:
             (video, step), self._waiting = self._waiting, None
             command = [sys.executable, "-P", str(Path(__file__).with_name("clip.py")), video, str(self._gif)]
@@ -96,11 +98,6 @@ class TensorBoardWriter:
             if isinstance(value, int | float) and math.isfinite(value)
         ]
         self._write(step, summary=Summary(value=values))
-
-    def _write_clip(self, gif: bytes, step: int) -> None:
-        width, height = struct.unpack_from("<HH", gif, 6)
-        image = Summary.Image(width=width, height=height, colorspace=3, encoded_image_string=gif)
-        self._write(step, summary=Summary(value=[Summary.Value(tag=_CLIP_TAG, image=image)]))
 
     def _write(self, step: int, **content: Any) -> None:
         if self._written > _FILE_BYTES:

@@ -36,13 +36,13 @@ class Workers:
         settings = plan.settings
         self._plan, self._progress, self._resources = plan, progress, RunResources.of(settings)
         limits = RetryLimits(settings.actor_start_timeout_s, settings.num_consecutive_failures_tolerance)
-        self._placement = Placement(limits, reservation, local=settings.local_mode)
+        self.placement = Placement(limits, reservation, local=settings.local_mode)
         self._screen, self._closing = Screen(present=has_display()), ExitStack()
         self.pools: dict[str, Pool] = {}  # by name
         resources, running = self._resources, self._resources.running(settings)
         try:
             # A learner in the driver starts alone, so that a faulty network is found before any actor starts.
-            self._start(running if self._placement.on_ray(resources.learner) else [resources.learner])
+            self._start(running if self.placement.on_ray(resources.learner) else [resources.learner])
             self.learner = LearnerClient(self.pools[resources.learner.name], plan.learner)
             buffers = self._buffer_specs() if plan.algorithm.batch_kind == "replay" else {}
             self._start(running)
@@ -61,9 +61,6 @@ class Workers:
         self._start([self._resources.evaluation_runners])
         return self.pools[self._resources.evaluation_runners.name]
 
-    def runners_beside_learner(self) -> int:
-        return self._placement.neighbours(self.env_runners, self.learner.pool)
-
     def restarts(self) -> dict[str, int]:
         """By kind of worker, over the whole run."""
         restarts = {name: sum(pool.restarts) for name, pool in self.pools.items()}
@@ -77,7 +74,7 @@ class Workers:
 
     def _start(self, specs: Sequence[PoolSpec]) -> None:
         requests = [(spec, self._factory(spec)) for spec in specs if spec.name not in self.pools]
-        for name, pool in self._placement.start(requests).items():
+        for name, pool in self.placement.start(requests).items():
             self._closing.callback(pool.close)
             self.pools[name] = pool
 
@@ -89,7 +86,7 @@ class Workers:
             seed = partial(derive, plan.training.seed, SeedStream.REPLAY, iteration)
             return lambda worker: partial(ReplayShard, seed(worker.index, worker.restarts))
         spec = plan.training if pool is self._resources.env_runners else plan.evaluation
-        return env_runner_factory(spec, pool, iteration, self._placement, self._screen, self._closing)
+        return env_runner_factory(spec, pool, iteration, self.placement, self._screen, self._closing)
 
     def _buffer_specs(self) -> dict[str, BufferSpec]:
         policies, envs = self._plan.policies, self._plan.training.num_envs * max(self._resources.env_runners.count, 1)
@@ -104,7 +101,7 @@ class Workers:
         if self.learner.pool.spec.gpus and not self.learner.call(LearnerWorker.has_gpu):
             where = "on the learner's node" if in_actor else "where the driver runs"
             problem = f"num_gpus is {settings.num_gpus:g}, but {settings.framework} finds no GPU {where}"
-            if not self._placement.single_machine:
+            if not self.placement.single_machine:
                 advice = "" if in_actor else " num_learners: 1 puts the learner on a node that has one."
                 raise ConfigError(f"{problem}.{advice}", "num_gpus")
             logger.warning("%s, so the learner uses the CPU.", problem)
