@@ -30,7 +30,7 @@ def connect() -> None:
             ray.init(logging_level=logging.WARNING)
             return
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        with private.loopback_only():
+        with private.for_one_machine():
             ray.init(address="local", include_dashboard=False, logging_level=logging.WARNING)
     except (ConnectionError, ValueError) as error:
         raise WorkerError(

@@ -4,7 +4,9 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 
 def has_running_cluster() -> bool:
@@ -23,21 +25,22 @@ def started_here() -> bool:
 
 
 @contextmanager
-def loopback_only() -> Iterator[None]:
-    """A Ray started in this context listens on loopback. By default it listens on the machine's network address."""
-    from ray._private import ray_constants
+def for_one_machine() -> Iterator[None]:
+    """A Ray started in this context listens on loopback, and not on the machine's network address.
 
+    On Linux its processes get their own group, so that a SIGTERM to the driver's leaves the driver time to save.
+    """
+    from ray._private import ray_constants, services
+
+    popen = partial(services.ConsolePopen, process_group=0 if sys.platform == "linux" else None)
     name = ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR
-    flag, variable = ray_constants.ENABLE_RAY_CLUSTER, os.environ.get(name)
-    ray_constants.ENABLE_RAY_CLUSTER, os.environ[name] = False, "0"
+    variable, os.environ[name] = os.environ.get(name), "0"
     try:
-        yield
+        with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False), patch.object(services, "ConsolePopen", popen):
+            yield
     finally:
-        ray_constants.ENABLE_RAY_CLUSTER = flag
-        if variable is None:
-            del os.environ[name]
-        else:
-            os.environ[name] = variable
+        del os.environ[name]
+        os.environ.update({} if variable is None else {name: variable})
 
 
 def registered_env(name: str) -> Any:

@@ -38,7 +38,7 @@ def test_a_ray_that_this_process_started_is_known_as_such():
 def test_loopback_is_chosen_by_the_flag_that_ray_reads():
     from ray._private import services
 
-    with private.loopback_only():
+    with private.for_one_machine():
         assert services.get_node_ip_address() == "127.0.0.1"
 
 
