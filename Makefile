@@ -3,7 +3,8 @@ RUN ?=
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint ci/constraints.txt --editable
+# setuptools' general advice on editable installs is left out.
+INSTALL := PYTHONWARNINGS='ignore:Editable installation' $(BIN)/python -m pip install --quiet --constraint ci/constraints.txt --editable
 
 .PHONY: install install-dev demo test test-fast lint docs bench bench-learning soak waterworld
 
@@ -42,7 +43,7 @@ demo: install
 	$(RUN) $(BIN)/ray-rl train examples/cartpole.yaml
 
 test: install-dev
-	$(RUN) $(BIN)/pytest -q --numprocesses 2 --dist loadfile
+	$(RUN) $(BIN)/pytest -q --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 test-fast: install-dev
 	$(RUN) $(BIN)/pytest -q -m 'not slow'

@@ -23,6 +23,7 @@ SMALL_REPLAY = {
     "training_intensity": 8,
     "buffer_size": 5000,
 }
+LONGEST = {"test_nodes.py", "test_faults.py", "test_examples.py", "test_tune.py", "test_docs.py", "test_matrix.py"}
 
 # For this process and every one that it starts.
 ENVIRONMENT = {
@@ -67,6 +68,8 @@ def pytest_collection_modifyitems(items):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         if parameters.get("framework") == "tf":
             item.add_marker(pytest.mark.slow)
+    # Files are handed to pytest's workers in this order, so that none is left with a long one at the end.
+    items.sort(key=lambda item: item.path.name not in LONGEST)
 
 
 @pytest.fixture(scope="session", autouse=True)

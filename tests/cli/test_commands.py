@@ -136,3 +136,15 @@ def test_every_example_runs(example):
     done = invoke("train", str(example), *brief, "--local")
     assert done.exit_code == 0, done.output
     assert checkpoint.read("run").settings["env"] == files.read(example).values["env"]
+
+
+def test_train_ends_by_naming_the_page_and_the_video_with_the_best_score():
+    recorded = ["evaluation_interval=1", "evaluation_duration=1", "evaluation_config.record_env=true", "--local"]
+    common = ["train", "env=tests.scripted:Counter", *SMALL, *recorded]
+    CliRunner().invoke(app, [*common, "env_config.lengths=[6]", "stop.training_iteration=1"])
+    output = (
+        CliRunner().invoke(app, [*common, "env_config.lengths=[3]", "stop.training_iteration=2", "--resume"]).stdout
+    )
+    page, video = (line.split(": ") for line in output.splitlines()[-2:])
+    assert (page, video[0]) == (["Page", str(Path("run/index.html").absolute())], "Best video")
+    assert painted_steps(video[1]) == list(range(7))

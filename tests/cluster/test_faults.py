@@ -339,7 +339,7 @@ def test_an_evaluator_that_always_hangs_ends_the_run_and_holds_up_no_parallel_tr
         pool.call(0, "ping"),
         pool.call(0, "evaluate", [0], [], run._workers.learner.call(LearnerWorker.weights, 1, 0)),
     )
-    eventually(call.ready)
+    eventually(call.done)
     ping.result()
     assert call.done()  # reading an old answer does not put the deadline off
     with pytest.raises(WorkerLost):
