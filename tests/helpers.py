@@ -148,7 +148,7 @@ def events_closed(log):
 
 def assert_learner_sees_what_runner_saw(rig):
     """Over several iterations, the log-probabilities before each update are those that the runner stored."""
-    update, gaps = rig.learner.update, []
+    update, gaps = rig.learner.take_gradient_steps, []
 
     def checked_update(batches, env_steps):
         batches = list(batches)
@@ -158,7 +158,7 @@ def assert_learner_sees_what_runner_saw(rig):
         gaps.append(np.abs(rig.ops.to_numpy(logp) - batches[0]["logp"])[batches[0]["valid"]].max())
         return update(batches, env_steps)
 
-    rig.learner.update = checked_update
+    rig.learner.take_gradient_steps = checked_update
     for _ in range(4):
         fragment = join([rig.fragment(5, new_weights=i == 0) for i in range(3)])
         rig.learner.learn({0: fragment}, 0, np.random.default_rng(0))

@@ -4,6 +4,7 @@ import inspect
 from dataclasses import fields
 from pathlib import Path
 
+import pytest
 import typer
 
 import ray_rl
@@ -81,4 +82,5 @@ def released():
 def test_the_public_names_settings_flags_and_result_keys_are_as_released(trainer):
     found, pinned = {*names(), *settings(), *flags(), *result_keys(trainer)}, set(released())
     assert sorted(pinned - found) == [], "these were released, so they must stay"
-    assert sorted(found - pinned) == [], f"if these are meant to be public, add them to {PINNED.relative_to(ROOT)}"
+    if new := sorted(found - pinned):
+        pytest.fail("\n".join([f"If these are meant to be public, append them to {PINNED.relative_to(ROOT)}:", *new]))

@@ -16,17 +16,15 @@ from ray_rl.config import code
 from ray_rl.config.settings import Settings
 from ray_rl.config.training import ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
 from ray_rl.config.values import Section
-from ray_rl.core.errors import ConfigError, suggestion
+from ray_rl.core.errors import ConfigError
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     cls.__name__: cls for cls in (PPO, APPO, DQN, DDPG, TD3, SAC, APEX_DQN, APEX_DDPG)
 }
-_SETTINGS_FOR: dict[str, type[Section]] = {  # what each need reads
-    "on_policy": OnPolicySettings,
-    "replay": ReplaySettings,
-    "synchronous": Settings,
-    "asynchronous": AsynchronousSettings,
-    "distributed_replay": ApexSettings,
+_SETTINGS_FOR: dict[str, dict[Any, type[Section]]] = {  # each declaration's values, and the settings that they read
+    "batch_kind": {"on_policy": OnPolicySettings, "replay": ReplaySettings},
+    "loop": {"synchronous": Settings, "asynchronous": AsynchronousSettings},
+    "distributed_replay": {False: Settings, True: ApexSettings},
 }
 _ADVICE = {"R2D2": "R2D2 is DQN with model.use_lstm.", "APEX": "APEX is APEX_DQN.", "IMPALA": "APPO has its V-trace."}
 
@@ -45,11 +43,17 @@ def find_algorithm(name: Any) -> type[Algorithm]:
         raise ConfigError(f"algorithm should be a name or a subclass of ray_rl.Algorithm, not {cls!r}.", "algorithm")
     if not hasattr(getattr(cls, "settings_type", None), "default_batch_kind"):
         raise ConfigError(f"{cls.__name__}.settings_type should be, or extend, OnPolicySettings or ReplaySettings.")
-    for need in (cls.batch_kind, cls.loop, *["distributed_replay"] * cls.distributed_replay):
-        if need not in _SETTINGS_FOR:
-            raise ConfigError(f"{cls.__name__} declares the need {need!r}.{suggestion(need, _SETTINGS_FOR)}")
-        if not {*_SETTINGS_FOR[need].names()} <= {*cls.settings_type.names()}:
-            raise ConfigError(f"{cls.__name__} is {need}, so its settings must extend {_SETTINGS_FOR[need].__name__}.")
+    for declaration, values in _SETTINGS_FOR.items():
+        value, label = getattr(cls, declaration), f"{cls.__name__}.{declaration}"
+        allowed = [False] if declaration == "distributed_replay" and cls.batch_kind != "replay" else list(values)
+        if value not in allowed:
+            raise ConfigError(f"{label} should be {' or '.join(map(repr, allowed))}, not {value!r}.")
+        if not values[value].model_fields.keys() <= cls.settings_type.model_fields.keys():
+            raise ConfigError(f"{label} is {value!r}, so its settings must extend {values[value].__name__}.")
+    if stray := {*cls.scheduled, *cls.learning_rates.values()} - cls.settings_type.model_fields.keys():
+        raise ConfigError(f"{cls.__name__} schedules {min(stray)!r}, which is not among its settings.")
+    if cls.exploration not in (None, *cls.scheduled):
+        raise ConfigError(f"{cls.__name__}.exploration is {cls.exploration!r}, which is not among its scheduled.")
     return cls
 
 

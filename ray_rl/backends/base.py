@@ -163,8 +163,8 @@ class Backend(ABC):
         """`fn` in its fastest form. It takes and returns trees of arrays. `small` says that call overhead dominates."""
         return fn
 
-    def loop(self, step: UpdateStep, *, small: bool, pure: bool) -> UpdateLoop:
-        """The fastest loop over `step`. `small` is as in `compile`, and `pure` means that it runs no user code."""
+    def loop(self, step: UpdateStep, *, small: bool, recordable: bool) -> UpdateLoop:
+        """The fastest loop over `step`. `small` is as in `compile`, and `recordable` that it runs no user code."""
         return UpdateLoop(self, step)
 
     def threads(self, count: int | None) -> AbstractContextManager[Any]:

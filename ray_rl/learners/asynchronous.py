@@ -35,7 +35,7 @@ class AsynchronousLearner(OnPolicyLearner):
         """Values and log-probabilities, `[2, t, b]`. Pieces have few widths, so that a compiler sees few shapes."""
         ops, (length, total), pieces = self._ops, batch["first"].shape, []
         batch = {key: batch[key] for key in ("inputs", "action", "first", "state")}
-        full = 4 * max(self._spec.batch_size, self._sequence_length) // length
+        full = 4 * max(self._spec.batch_size, self._sequence_length) // length  # with no gradient, more steps fit
         width = min(full, 1 << (total - 1).bit_length())
         with self._threads():
             for start in range(0, total, width):

@@ -41,15 +41,15 @@ class PolicyLearner(TrainablePolicy):
         has_images = spec.module_spec.observations.has_images
         work = math.inf if has_images else self._layout.size * spec.batch_size
         small = work < _SMALL_WORK and not spec.module_spec.native
-        pure = spec.module_spec.built_in and type(algorithm) in ALGORITHMS.values()
-        self._run_steps = ops.loop(self._gradient_step, small=small, pure=pure)
+        recordable = spec.module_spec.built_in and type(algorithm) in ALGORITHMS.values()
+        self._run_steps = ops.loop(self._gradient_step, small=small, recordable=recordable)
         self._metric_names: dict[tuple[str, ...], list[str]] = {}  # by the groups that learn
         self._checker = Checker(type(algorithm).__name__)
         self._useful_threads = None if has_images else 1 + int(work // _WORK_FOR_A_THREAD)
         self.max_threads: int | None = None
 
-    def update(self, batches: Iterable[Batch], env_steps: int) -> tuple[Metrics, list[np.ndarray]]:
-        """Take one gradient step for each batch. If any fails, or is interrupted, none of them is kept.
+    def take_gradient_steps(self, batches: Iterable[Batch], env_steps: int) -> tuple[Metrics, list[np.ndarray]]:
+        """One step for each batch, and then the algorithm's `adapt`. A failure or an interruption drops them all.
 
         Returns the steps' mean metrics, and each batch's TD errors if the loss has any.
         """
@@ -101,7 +101,7 @@ class PolicyLearner(TrainablePolicy):
             if limit is not None:
                 gradient = gradient * (limit / ops.maximum(ops.sqrt(squares[group]), limit))
             weights[group], m[group], v[group] = ops.adam(weights[group], gradient, m[group], v[group], adam[number])
-        if options.tau == 1:
+        if options.tau == 1:  # a plain copy
             after["target"] = weights
         elif options.tau is not None:
             after["target"] = tree.apply(partial(ops.lerp, share=options.tau), after["target"], weights)

@@ -42,7 +42,7 @@ class OnPolicyLearner(PolicyLearner):
                 columns = self._algorithm.columns(fragment) | {"inputs": fragment.steps["inputs"]}
                 batches.append(cut(fragment, columns, self._sequence_length))
             batch = self._prepared(merge(batches), rng)
-            metrics, _ = self.update(minibatches(batch, spec.batch_size, spec.num_epochs, rng), env_steps)
+            metrics, _ = self.take_gradient_steps(minibatches(batch, spec.batch_size, spec.num_epochs, rng), env_steps)
         self._reward_scale, self._normaliser = scale, normaliser
         return metrics
 

@@ -26,7 +26,7 @@ class ReplayLearner(PolicyLearner):
             return self._prepared(batch | inputs, rng)
 
         with self._ops.seeded(int(rng.integers(2**31))):
-            metrics, errors = self.update(map(prepared, batches), env_steps)
+            metrics, errors = self.take_gradient_steps(map(prepared, batches), env_steps)
         if not self._spec.prioritized:
             return metrics, np.zeros(0)
         if not errors:

@@ -63,7 +63,7 @@ class Trainer:
             closing.callback(self._workers.close)
             self._folder = start.open_folder(plan, progress.iteration)
             closing.callback(self._folder.close)
-            runners = self._client(self._workers.env_runners, plan.training)
+            runners = self._runner_client(self._workers.env_runners, plan.training)
             self._loop = make_loop(plan, self._workers, runners, progress)
             self._checkpointer = Checkpointer(plan, self._workers, self._folder, start.checkpoint)
             self._evaluation = self._start_evaluation() if settings.evaluation_interval else None
@@ -74,9 +74,12 @@ class Trainer:
 
     @classmethod
     def restore(cls, path: str | Path, *, trust_code: bool = False, **settings: Any) -> Self:
-        """A trainer that goes on from a checkpoint, in a new run folder. Keywords override the stored settings."""
+        """A trainer that goes on from a checkpoint, in a new run folder. Keywords override the stored settings.
+
+        On a subclass it returns an instance of that, without calling its constructor, which may take other arguments.
+        """
         trainer: Any = Trainer(restored(path, settings, trust_code=trust_code))
-        trainer.__class__ = cls  # a subclass's own constructor may take other arguments, so it is not called
+        trainer.__class__ = cls
         return trainer
 
     @property
@@ -90,10 +93,11 @@ class Trainer:
         with self._clock:
             result, snapshot, time_spent = self._sample_and_learn()
             try:
+                self._folder.publish(result["env_runners"]["videos"])
                 self._evaluate_on_schedule(result, snapshot, time_spent)
-                self._complete(result, time_spent)
+                self._finish_result(result, time_spent)
             finally:  # the iteration has been learned, so keep it even if evaluation or a callback fails
-                snapshot = self._record(result, snapshot)
+                snapshot = self._append_result(result, snapshot)
             self._report.add(result)
             self._checkpoint(result, snapshot)
         return result
@@ -106,7 +110,7 @@ class Trainer:
         self._require_open()
         learners = self._workers.learner.call(LearnerWorker.blank_metrics, self._progress.env_steps)
         result = self._blank_result(learners, self._workers.restarts())
-        self._stop.is_met(result if self._progress.iteration else {})
+        self._stop.is_met(result if self._progress.iteration else {})  # a restored run may have met it
         with TerminalProgress(enabled=verbose) as terminal:
             terminal.say_start(self.run_dir, self._progress.iteration, has_stop=bool(self._plan.settings.stop))
             try:
@@ -158,13 +162,12 @@ class Trainer:
         return training_result(progress, iteration, self._plan.policies, healthy), snapshot, spent
 
     def _evaluate_on_schedule(self, result: Result, snapshot: Checkpoint, time_spent: TimeSpent) -> None:
-        self._folder.publish(result["env_runners"]["videos"])
         if self._evaluation and self._evaluation.interval:
             began = time.perf_counter()
             result["evaluation"] = self._evaluation.after_iteration(snapshot)
             time_spent.evaluation = time.perf_counter() - began
 
-    def _complete(self, result: Result, time_spent: TimeSpent) -> None:
+    def _finish_result(self, result: Result, time_spent: TimeSpent) -> None:
         """Add the timers, restarts, the callbacks' keys and `done`. Time after this counts in the next iteration."""
         seconds = self._clock.lap()
         result["time_total_s"] += seconds
@@ -179,11 +182,11 @@ class Trainer:
             last["videos"][:0] = result["evaluation"]["videos"]
             result["evaluation"] |= last
 
-    def _record(self, result: Result, snapshot: Checkpoint) -> Checkpoint:
+    def _append_result(self, result: Result, snapshot: Checkpoint) -> Checkpoint:
         """Write the result, and bring the counters up to date, in the run and in its snapshot."""
-        late: dict[str, Any] = {"time_total_s": result["time_total_s"], "restarts": self._workers.restarts()}
-        self._progress = replace(self._progress, **late)
-        self._checkpointer.unsaved = snapshot = replace(snapshot, progress=snapshot.progress | late)
+        counters: dict[str, Any] = {"time_total_s": result["time_total_s"], "restarts": self._workers.restarts()}
+        self._progress = replace(self._progress, **counters)
+        self._checkpointer.unsaved = snapshot = replace(snapshot, progress=snapshot.progress | counters)
         self._folder.append(result)
         return snapshot
 
@@ -203,11 +206,11 @@ class Trainer:
                 self._folder.write_best()
             self._folder.publish(evaluation["videos"])
 
-        runners = self._client(self._workers.evaluation_runners(), self._plan.evaluation)
+        runners = self._runner_client(self._workers.evaluation_runners(), self._plan.evaluation)
         timing = settings.evaluation_interval, settings.evaluation_duration, settings.evaluation_parallel_to_training
         return EvaluationSchedule(runners, *timing, on_score)
 
-    def _client(self, pool: Pool, spec: EnvRunnerSpec) -> EnvRunnerClient:
+    def _runner_client(self, pool: Pool, spec: EnvRunnerSpec) -> EnvRunnerClient:
         downloader = VideoDownloader(video_folder(self._folder.path, spec.record_env), self._folder.remote_videos)
         return EnvRunnerClient(pool, spec, downloader)
 

@@ -188,7 +188,7 @@ def test_torch_and_tensorflow_agree_on_losses_gradients_and_three_steps(name, co
     assert_close(rigs[1].weights(), rigs[0].weights(), 0)
     batch, weights = rigs[0].batch(12), disturbed(rigs[0].weights())
     assert_close(*(rig.loss_and_gradient(batch, weights) for rig in rigs))
-    reports = [rig.learner.update([batch] * 3, 0) for rig in rigs]
+    reports = [rig.learner.take_gradient_steps([batch] * 3, 0) for rig in rigs]
     assert_close(*((report, tuple(errors)) for report, errors in reports))
     assert_close(*(rig.learner.get_state().arrays for rig in rigs))
 
@@ -221,7 +221,7 @@ def test_three_updates_a_restore_and_two_more_equal_five(name, framework, tmp_pa
     batches = [straight.batch(6) for _ in range(5)]
 
     def learn(rig, numbers):
-        return [rig.learner.update([batches[i]], 20 * i)[0] for i in numbers][-1]
+        return [rig.learner.take_gradient_steps([batches[i]], 20 * i)[0] for i in numbers][-1]
 
     learn(straight, range(3))
     checkpoint.write(checkpoint.Checkpoint({}, {}, {"p": straight.learner.get_state()}), tmp_path)
@@ -238,10 +238,10 @@ def test_td3s_actor_and_targets_move_on_every_second_update_and_each_part_at_its
     def moved(part):
         return max(np.abs(w - start[key]).max() for key, w in rig.weights().items() if key.startswith(part))
 
-    rig.learner.update([batch], 0)
+    rig.learner.take_gradient_steps([batch], 0)
     assert (moved("actor"), moved("critic")) == pytest.approx((0, 1e-2), abs=1e-5)  # Adam's first step is the rate
     assert_close(rig.weights("target"), start, 0)
-    rig.learner.update([batch], 0)
+    rig.learner.take_gradient_steps([batch], 0)
     assert moved("actor") == pytest.approx(1e-3, abs=1e-5)
     assert_close(
         rig.weights("target"), tree.apply(lambda old, new: 0.75 * old + 0.25 * new, start, rig.weights()), 1e-6

@@ -68,7 +68,7 @@ def test_it_trains_saves_restores_and_acts(request, trainer, algorithm, framewor
 
 def quick(algorithm):
     common = {"algorithm": algorithm, "num_envs_per_env_runner": 8, "lr": 5e-3, "evaluation_duration": 40}
-    if algorithm.endswith("PPO"):
+    if ALGORITHMS[algorithm].batch_kind == "on_policy":
         return common | {"train_batch_size": 256, "num_epochs": 5}
     if algorithm in CONTINUOUS:  # an actor that outruns its critic drives its tanh to one end
         common |= {"actor_lr": 1e-3}
@@ -163,7 +163,7 @@ def test_the_policy_that_cannot_be_learned_is_named(trainer):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"algorithm": "DQN", "num_epochs": 2}, "num_epochs is a setting of PPO, APPO, not of DQN"),
+        ({"algorithm": "DQN", "num_epochs": 2}, "num_epochs is a setting of PPO, APPO, .*not of DQN"),
         ({"algorithm": "DQN", "epsilon": 2}, "epsilon should be from 0 to 1"),
         ({"algorithm": "DQN", "burn_in_len": 2}, "the model is not recurrent"),
         ({"algorithm": "DQN", "buffer_size": 10}, "less than train_batch_size"),

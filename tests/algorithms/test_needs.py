@@ -3,8 +3,9 @@
 import pytest
 
 import ray_rl
-from ray_rl.algorithms import ALGORITHMS, find_algorithm
+from ray_rl.algorithms import ALGORITHMS
 from ray_rl.config.training import AsynchronousSettings
+from ray_rl.modules.heads import Heads
 from tests.scripted import Counter
 
 
@@ -48,12 +49,16 @@ def test_a_subclass_with_other_settings_and_no_declaration_gets_their_kind_of_ba
 @pytest.mark.parametrize(
     ("declared", "message"),
     [
-        ({"loop": "asynchronous"}, "Odd is asynchronous, so its settings must extend AsynchronousSettings"),
-        ({"batch_kind": "replay"}, "Odd is replay, so its settings must extend ReplaySettings"),
-        ({"loop": "asynchronus"}, "Did you mean 'asynchronous'"),
+        ({"loop": "asynchronous"}, "Odd.loop is 'asynchronous', so its settings must extend AsynchronousSettings"),
+        ({"batch_kind": "replay"}, "Odd.batch_kind is 'replay', so its settings must extend ReplaySettings"),
+        ({"loop": "on_policy"}, "Odd.loop should be 'synchronous' or 'asynchronous', not 'on_policy'"),
+        ({"distributed_replay": True}, "Odd.distributed_replay should be False"),
+        ({"scheduled": ("epsilom",)}, "Odd schedules 'epsilom', which is not among its settings"),
+        ({"exploration": "lr"}, "Odd.exploration is 'lr', which is not among its scheduled"),
+        ({"heads": lambda *_: Heads(value=False)}, "Odd is on-policy, so it needs a value head"),
         ({"settings_type": dict}, "should be, or extend, OnPolicySettings or ReplaySettings"),
     ],
 )
-def test_a_need_that_cannot_be_met_is_refused(declared, message):
+def test_a_need_that_cannot_be_met_is_refused(trainer, declared, message):
     with pytest.raises(ray_rl.ConfigError, match=message):
-        find_algorithm(type("Odd", (Imitation,), declared))
+        trainer(Counter, algorithm=type("Odd", (Imitation,), declared))

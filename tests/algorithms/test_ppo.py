@@ -67,7 +67,7 @@ def test_torch_and_tensorflow_agree_on_losses_gradients_and_three_steps(name):
     assert_close(tf.weights(), torch.weights(), 0)
     batch, weights = torch.batch(10), disturbed(torch.weights())
     assert_close(tf.loss_and_gradient(batch, weights), torch.loss_and_gradient(batch, weights))
-    reports = [rig.learner.update([batch] * 3, 0)[0] for rig in (torch, tf)]
+    reports = [rig.learner.take_gradient_steps([batch] * 3, 0)[0] for rig in (torch, tf)]
     assert_close(reports[1], reports[0])
     assert_close(tf.weights(), torch.weights())
 

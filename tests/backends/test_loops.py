@@ -54,7 +54,10 @@ def assert_same_updates(rig, reference):
     """The batches all differ, so a value that a recording took for a constant would show."""
     batches = [reference.batch(8) for _ in range(6)]
     for some in (batches[:4], batches[4:]):
-        (report, errors), expected = rig.learner.update(some, 0), reference.learner.update(some, 0)
+        (report, errors), expected = (
+            rig.learner.take_gradient_steps(some, 0),
+            reference.learner.take_gradient_steps(some, 0),
+        )
         assert_close((report, tuple(errors)), (expected[0], tuple(expected[1])), 2e-5)
     assert_close(rig.learner.get_state().arrays, reference.learner.get_state().arrays, 2e-5)
 
@@ -97,7 +100,7 @@ def calls(widths, scales):
 def test_a_loop_keeps_its_calls_in_order_whatever_their_shapes_and_options(framework, small):
     ops, given = get_backend(framework), calls([3] * 70 + [5, 3, 3], [1.0] * 72 + [2.0])
     start = tree.apply(ops.asarray, {"total": np.ones(()), "idle": np.ones(2)})
-    carry, outputs = ops.loop(running_total(ops), small=small, pure=True)(start, iter(given))
+    carry, outputs = ops.loop(running_total(ops), small=small, recordable=True)(start, iter(given))
     totals = np.cumsum([1, *(scale * arrays["x"][arrays["use"]].sum() for arrays, scale in given)])
     assert_close(np.array([output[0] for output in outputs]), totals[:-1])
     assert [output[1] for output in outputs] == [arrays["n"].sum() for arrays, _ in given]
@@ -106,7 +109,7 @@ def test_a_loop_keeps_its_calls_in_order_whatever_their_shapes_and_options(frame
 
 def test_an_interrupted_loop_changes_no_carry_and_can_go_on_from_any(framework):
     ops, given = get_backend(framework), calls([3] * 4, [1.0] * 4)
-    loop, start = ops.loop(running_total(ops), small=True, pure=True), {"total": ops.asarray(np.zeros(()))}
+    loop, start = ops.loop(running_total(ops), small=True, recordable=True), {"total": ops.asarray(np.zeros(()))}
 
     def interrupted():
         yield from given
@@ -162,13 +165,13 @@ def test_under_torch_a_users_code_runs_in_every_update():
 
     rig = Rig(lambda: Sampler(VECTOR, CHOICE), model={"tokenizer": Watched, "vf_share_layers": True})
     batch, Watched.passes = rig.batch(4), 0
-    rig.learner.update([batch] * 5, 0)
+    rig.learner.take_gradient_steps([batch] * 5, 0)
     assert Watched.passes == 5
 
 
 def test_a_batch_may_hold_a_plain_number(framework):
     ops = get_backend(framework)
-    loop = ops.loop(lambda carry, arrays, _: (carry + arrays["x"], carry), small=True, pure=False)
+    loop = ops.loop(lambda carry, arrays, _: (carry + arrays["x"], carry), small=True, recordable=False)
     assert float(loop(ops.asarray(np.zeros(())), [({"x": 0.5}, None)] * 3)[0]) == 1.5
 
 
@@ -176,7 +179,7 @@ def test_recordings_share_their_working_memory():
     rig = rig_for("dqn hard target")
     batch, loop, sizes = rig.batch(8), rig.learner._run_steps, []
     for _ in range(2):  # the target moves in the second
-        rig.learner.update([batch], 0)
+        rig.learner.take_gradient_steps([batch], 0)
         sizes.append(sum(place.nbytes() for places in loop._spare.values() for place in places))
     assert len(loop.programs) == 2
     assert sizes[0] == sizes[1]

@@ -25,7 +25,7 @@ def test_the_optimiser_is_torchs_adam_with_a_clipped_gradient(framework):
             weight.grad = torch.tensor(gradient[name])
         assert torch.nn.utils.clip_grad_norm_(weights.values(), 0.3) > 0.3
         adam.step()
-    rig.learner.update([batch] * 3, 0)
+    rig.learner.take_gradient_steps([batch] * 3, 0)
     assert_close(rig.weights(), {name: weight.detach().numpy() for name, weight in weights.items()})
 
 
@@ -59,7 +59,7 @@ def test_an_update_that_is_not_finite_is_dropped_whole(framework):
     rig = Rig("CartPole-v1", framework=framework)
     batch, before = rig.batch(4), tree.apply(np.copy, rig.learner.get_state().arrays)
     with pytest.raises(LearningError, match="vf_loss"):
-        rig.learner.update([batch, batch | {"value_target": batch["value_target"] * np.inf}], 0)
+        rig.learner.take_gradient_steps([batch, batch | {"value_target": batch["value_target"] * np.inf}], 0)
     assert_close(rig.learner.get_state().arrays, before, 0)
 
 
@@ -120,5 +120,5 @@ def test_a_small_update_takes_few_of_a_large_machines_threads(monkeypatch, setti
     batch = rig.batch(8)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
     monkeypatch.setattr(torch, "set_num_threads", counts.append)
-    rig.learner.update([batch], 0)
+    rig.learner.take_gradient_steps([batch], 0)
     assert counts == [threads, 64]

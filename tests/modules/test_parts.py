@@ -69,9 +69,9 @@ NATIVE = [
 def test_a_native_part_learns_and_its_learner_sees_what_its_runner_saw(framework, model):
     rig = Rig("CartPole-v1", framework=framework, model=model | {"max_seq_len": 4}, num_envs_per_env_runner=2)
     before = rig.weights()
-    rig.learner.update([rig.batch(30)], 0)
+    rig.learner.take_gradient_steps([rig.batch(30)], 0)
     assert all((before[name] != after).any() for name, after in rig.weights().items())
-    statistics, _ = rig.learner.update([rig.batch(30)], 0)
+    statistics, _ = rig.learner.take_gradient_steps([rig.batch(30)], 0)
     assert statistics["mean_kl_loss"] == pytest.approx(0, abs=1e-6)
 
 

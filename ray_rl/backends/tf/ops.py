@@ -106,7 +106,7 @@ class Ops(Backend):
 
         return call
 
-    def loop(self, step: UpdateStep, *, small: bool, pure: bool) -> UpdateLoop:
+    def loop(self, step: UpdateStep, *, small: bool, recordable: bool) -> UpdateLoop:
         return GraphLoop(self, step, small=small)
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""Gradient steps that are recorded once for each set of shapes, then replayed with no autograd or allocation."""
+"""Gradient steps that are recorded once for each set of shapes, then repeated with no autograd or allocation."""
 
 import logging
 from collections import defaultdict
@@ -83,16 +83,16 @@ class Program:
         if not self._on_cpu:  # one launch for all the kernels
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph):
-                self._replay()
+                self._run_kernels()
             self._captured, self.calls = self.calls, [graph.replay]  # the old calls keep their memory alive
 
     def run(self, arrays: Tree) -> Tree:
         for target, array in zip(self._inputs, tree.leaves(arrays), strict=True):
             target[...] = array if self._on_cpu else torch.from_numpy(np.require(array, requirements="W"))
-        self._replay()
+        self._run_kernels()
         return tree.apply(torch.clone, self._outputs)
 
-    def _replay(self) -> None:
+    def _run_kernels(self) -> None:
         with torch.inference_mode(), np.errstate(all="ignore"):
             for call in self.calls:
                 call()

@@ -102,9 +102,9 @@ class Ops(Backend):
             return recurrent.fused_outputs(kind, weights, x, state, first)
         return recurrent.recordable_lstm(weights, x, state, first) if kind == "lstm" else None
 
-    def loop(self, step: UpdateStep, *, small: bool, pure: bool) -> UpdateLoop:
+    def loop(self, step: UpdateStep, *, small: bool, recordable: bool) -> UpdateLoop:
         """A user's code may branch on values or keep state, which a recording would not see."""
-        return (RecordedLoop if pure else UpdateLoop)(self, step)
+        return (RecordedLoop if recordable else UpdateLoop)(self, step)
 
     @contextmanager
     def threads(self, count: int | None) -> Iterator[None]:

@@ -44,11 +44,11 @@ class AsynchronousLoop:
     _warned: bool = False
 
     def run_iteration(self, progress: Progress) -> Iteration:
-        iteration, dropped, learned = Iteration(), 0, False
+        iteration, dropped, may_end = Iteration(), 0, False
         lags: list[int] = []
         with iteration.learning:
             self.step.begin_iteration(progress)
-        while not (learned and iteration.env_steps >= self.min_env_steps):
+        while not (may_end and iteration.env_steps >= self.min_env_steps):
             self._send_requests(iteration)
             request = self._oldest_answered()
             try:
@@ -63,7 +63,7 @@ class AsynchronousLoop:
             lags.append(self.step.updates - request.version)
             with iteration.learning:
                 self.step.add(request.runner, rollout)
-                learned = self.step.learn()
+                may_end = self.step.learn()
         with iteration.learning:
             iteration.learners = self.step.metrics()
         metrics = iteration.runner_metrics
@@ -73,9 +73,10 @@ class AsynchronousLoop:
         return iteration
 
     def _oldest_answered(self) -> _Request:
-        heads = list({request.runner: request for request in reversed(self._requests)}.values())
-        heads.sort(key=self._requests.index)
-        request = heads[self.runners.pool.first_ready([head.call for head in heads])]
+        oldest: dict[int, _Request] = {}  # of each runner
+        for request in self._requests:
+            oldest.setdefault(request.runner, request)
+        request = [*oldest.values()][self.runners.pool.first_ready([each.call for each in oldest.values()])]
         self._requests.remove(request)
         return request
 

@@ -19,7 +19,7 @@ class TrainingStep(ABC):
     def __init__(self, learner: LearnerClient, busy_cores: int) -> None:
         self._learner, self._busy_cores = learner, busy_cores
         self._iteration = self._env_steps = 0
-        self._blank: dict[str, Metrics] = {}  # by policy, as the iteration began
+        self._blank: dict[str, Metrics] = {}  # by policy, as the iteration began; the losses are NaN
         self._latest: dict[str, Metrics] = {}
         self._measured: dict[str, list[tuple[int, Metrics]]] = defaultdict(list)  # with the gradient steps of each
         self.updates = 0  # gradient steps so far, of whichever policy took the most each time

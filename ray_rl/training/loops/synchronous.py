@@ -36,7 +36,7 @@ class SynchronousLoop:
 
     def _sample(self, iteration: Iteration) -> None:
         """Sample one batch. The runners that are up share it, and make up for any that is lost."""
-        pool, envs, wanted = self.runners.pool, self.runners.spec.num_envs, self.batch_size or 1
+        pool, envs, wanted = self.runners.pool, self.runners.spec.num_envs, self.batch_size or 1  # 1: any one round
         with iteration.learning:
             weights = self.step.weights()
         up_to_date: set[tuple[int, int]] = set()  # the runners that have these weights, as (index, restarts)

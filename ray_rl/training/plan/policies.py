@@ -82,9 +82,12 @@ def plan_policies(
 
 def _heads(settings: Settings, name: str, action_space: Any, policies: int) -> Heads:
     try:
-        return find_algorithm(settings.algorithm)(settings).heads(action_space)
+        heads = (algorithm := find_algorithm(settings.algorithm)(settings)).heads(action_space)
     except ConfigError as error:
         raise ConfigError(f"policy {name!r}: {error}" if policies > 1 else str(error), error.setting) from None
+    if algorithm.batch_kind == "on_policy" and not heads.value:
+        raise ConfigError(f"{type(algorithm).__name__} is on-policy, so it needs a value head. Its loss may ignore it.")
+    return heads
 
 
 def _trained(settings: Settings, policies: list[str]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from ray_rl.cluster.pool import Factory, Pool
 from ray_rl.core.errors import WorkerLost
@@ -12,7 +12,7 @@ from ray_rl.learners.spec import LearnerWorkerSpec
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.storage.checkpoint import PolicyState
 
-P = ParamSpec("P")
+P = TypeVarTuple("P")
 R = TypeVar("R")
 
 
@@ -26,8 +26,8 @@ class LearnerClient:
     def __init__(self, pool: Pool, spec: LearnerWorkerSpec) -> None:
         self.pool, self._spec = pool, spec
 
-    def call(self, method: Callable[Concatenate[LearnerWorker, P], R], *arguments: P.args, **_: P.kwargs) -> R:
-        """Call one of `LearnerWorker`'s methods, with positional arguments."""
+    def call(self, method: Callable[[LearnerWorker, *P], R], *arguments: *P) -> R:
+        """Call one of `LearnerWorker`'s methods."""
         while True:  # the pool raises if the learner keeps failing or finds no room
             self.pool.wait_for_any()
             with suppress(WorkerLost):
