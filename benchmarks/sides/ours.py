@@ -43,13 +43,13 @@ def settings(row: Row, *, runners: int, framework: str) -> dict[str, Any]:
 @contextmanager
 def start(row: Row, *, runners: int, framework: str, **changes: Any) -> Iterator[Iterate]:
     config, work = settings(row, runners=runners, framework=framework) | changes, Work()
-    update = PolicyLearner.update
+    take = PolicyLearner.take_gradient_steps
 
     def counted(batch: Any) -> Any:
         work.samples += int(batch["valid"].sum())
         return batch
 
-    PolicyLearner.update = lambda self, batches, env_steps: update(self, map(counted, batches), env_steps)
+    PolicyLearner.take_gradient_steps = lambda self, batches, steps: take(self, map(counted, batches), steps)
     with tempfile.TemporaryDirectory() as folder, ray_rl.Trainer(config | {"run_dir": folder}) as trainer:
 
         def iterate() -> Totals:
