@@ -44,7 +44,7 @@ def test_any_settings_are_refused_clearly_or_survive_storing(algorithm, changes)
 
 
 @seeded
-@given(st.integers(1, 9), st.integers(0, 8), st.sampled_from(["{}", "{:_}", "'{}'", "{:.0e}", '"{:_}"', "{:.1f}"]))
+@given(st.integers(1, 9), st.integers(0, 7), st.sampled_from(["{}", "{:_}", "'{}'", "{:.0e}", '"{:_}"', "{:.1f}"]))
 def test_a_whole_number_means_the_same_however_it_is_written(digit, zeros, form):
     text = f"env: E\ntrain_batch_size: {form.format(digit * 10**zeros)}"
     assert read_settings(formats.parse(text, "yaml")).train_batch_size == digit * 10**zeros

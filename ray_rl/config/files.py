@@ -11,13 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from ray_rl.config import formats, limits
+from ray_rl.config.options import FalseWord
 from ray_rl.config.rllib.aliases import current_name
 from ray_rl.config.rllib.experiments import unwrapped
 from ray_rl.config.settings import Settings
+from ray_rl.config.stored import PASSED_THROUGH
+from ray_rl.config.values import THOUSANDS
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 
 KINDS = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".toml": "toml"}
+_TEXT = {*PASSED_THROUGH, "run_dir", "checkpoint", "policy_id", "policy_mapping_fn", "policies_to_train"}
 
 
 @dataclass(frozen=True)
@@ -65,13 +69,47 @@ def read(path: Path) -> SettingsFile:
         raise ConfigError(f"{path}{f', line {error.line}' if error.line else ''}: {error}.") from None
     if not isinstance(values, dict):
         raise ConfigError(f"{path} should hold a mapping of settings, such as `env: CartPole-v1`.")
+    doubts: dict[tuple[str, ...], str] = {}
+    values = _settled(values, (), doubts)
     try:
         file = SettingsFile(path, text, *unwrapped(values, Settings.names()))
     except ConfigError as error:
         file = SettingsFile(path, text, values, tuple(map(str, values)) if len(values) == 1 else ())
         raise ConfigError(f"{file.location(error.setting or '') or path}: {error}") from None
     _warn_of_commas(file)
+    for keys, doubt in doubts.items():
+        keys = keys[next(at for at, key in enumerate(keys) if key in _TEXT) :]
+        warnings.warn(f"{file.location('.'.join(keys)) or path}: {doubt}", stacklevel=2)
     return file
+
+
+def _settled(value: Any, path: tuple[str, ...], doubts: dict[tuple[str, ...], str]) -> Any:
+    """Each `Ambiguous` value as its place means it. Keys, names and options for the user's code keep their text.
+
+    Elsewhere `100.000` stays text, since only its setting knows whether it is a count.
+    """
+    if isinstance(value, dict):
+        return {_as_typed(key): _settled(item, (*path, str(key)), doubts) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_settled(item, path, doubts) for item in value]
+    if not isinstance(value, formats.Ambiguous):
+        return value
+    if _TEXT.isdisjoint(path):
+        return str(value) if THOUSANDS.fullmatch(value) else value.value
+    if isinstance(value.value, bool) and not PASSED_THROUGH.isdisjoint(path):
+        doubts[path] = (
+            f"{path[-1]}: {value} is passed on as text, unless it is a keyword whose default is a boolean. "
+            f"Write {str(value.value).lower()}, or put it in quotes."
+        )
+        if not (value.value or value.isupper()):
+            return FalseWord(value)
+    return _as_typed(value)
+
+
+def _as_typed(value: Any) -> Any:
+    if not isinstance(value, formats.Ambiguous):
+        return value
+    return value.value if THOUSANDS.fullmatch(value) else str(value)
 
 
 def _warn_of_commas(file: SettingsFile) -> None:
@@ -97,5 +135,8 @@ def assignments(arguments: Iterable[str]) -> dict[str, Any]:
             raise ConfigError(f"cannot read the value in {argument!r}: {error}. {hint}") from None
         for name in reversed(key.split(".")):
             value = {name: value}
-        config = tree.merge(config, value)
+        doubts: dict[tuple[str, ...], str] = {}
+        config = tree.merge(config, _settled(value, (), doubts))
+        for doubt in doubts.values():
+            warnings.warn(doubt, stacklevel=2)
     return config

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from ray_rl.config import limits
+from ray_rl.config.values import THOUSANDS
 from ray_rl.core import tree
 
 DECIMAL_COMMA = "a number has a comma in it; write 0.001, or 100_000"
@@ -17,6 +18,11 @@ _TOO_DEEP = f"it is nested more than {limits.FILE_DEPTH} deep"
 _TOO_LARGE = f"it holds more than {limits.FILE_VALUES:,} values or {limits.FILE_BYTES >> 20} MB"
 _LINES_DEPTH = 4  # Lines are found for keys this deep: an experiment's name, its config, a section and a setting.
 _TOML_STRING_OR_COMMENT = re.compile(r'''(?s:("""|\'\'\').*?(?:\1|\Z))|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#.*''')
+_JSON_SLIPS = {
+    ("//", "/*", "#"): "JSON allows no comments. Remove it, or use YAML",
+    ("'", "\u201c", "\u201d"): "JSON needs plain double quotes",
+    ("True", "False", "None"): "JSON spells these true, false and null",
+}
 _SPACE_ERRORS = {
     " *\xa0|[^#:=]*[:=]\xa0": "a no-break space (U+00A0) stands where a plain space should",
     r" *\w+:\S+$": "a space is missing after the colon",
@@ -27,6 +33,22 @@ class FormatError(Exception):
     def __init__(self, cause: str, line: int | None = None) -> None:
         super().__init__(cause)
         self.line = line
+
+
+class Ambiguous(str):
+    """Unquoted text that the format reads as another `value`: `NO` as false, `12:30` as 750, `100.000` as 100."""
+
+    value: Any
+
+    @classmethod
+    def of(cls, text: str, value: Any) -> "Ambiguous":
+        ambiguous = cls(text)
+        ambiguous.value = value
+        return ambiguous
+
+
+def _float(text: str) -> Any:
+    return Ambiguous.of(text, float(text)) if THOUSANDS.fullmatch(text) else float(text)
 
 
 class _Loader(yaml.SafeLoader):
@@ -61,12 +83,20 @@ class _Loader(yaml.SafeLoader):
         for child in tree.leaves(tuple(content)) if isinstance(content, list) else ():
             self._count(child.value, depth + 1, line)
 
-    def construct_integer(self, node: Any) -> int:
-        return int(node.value) if re.fullmatch(r"[-+]?\d+", node.value) else self.construct_yaml_int(node)
+    def construct_plain(self, node: Any) -> Any:
+        """A number, a boolean or a date."""
+        kind, text = node.tag.rpartition(":")[2], node.value
+        if kind == "int" and re.fullmatch(r"[-+]?\d+", text):
+            return int(text)
+        value = yaml.SafeLoader.yaml_constructors[node.tag](self, node)
+        word = kind == "bool" and text.lower() not in ("true", "false")
+        doubtful = word or kind == "timestamp" or ":" in text or THOUSANDS.fullmatch(text)
+        return Ambiguous.of(text, value) if doubtful else value
 
 
 # PyYAML follows YAML 1.1, in which `010` is octal and `1e-4` is text. Read both as decimal numbers.
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_integer)
+for _kind in ("int", "float", "bool", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _Loader.construct_plain)
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
@@ -92,7 +122,7 @@ def _refuse_decimal_comma(node: Any) -> None:
 
 
 def parse(text: str, kind: str) -> Any:
-    """The values in `text`. `kind` is "yaml", "json" or "toml"."""
+    """The values in `text`. `kind` is "yaml", "json" or "toml". The caller settles those that are `Ambiguous`."""
     try:
         values = {"yaml": _parse_yaml, "json": _parse_json, "toml": _parse_toml}[kind](text)
     except RecursionError:
@@ -144,9 +174,21 @@ def _parse_json(text: str) -> Any:
         return dict(pairs)
 
     try:
-        return json.loads(text, object_pairs_hook=unique)
+        return json.loads(text, object_pairs_hook=unique, parse_float=_float)
     except json.JSONDecodeError as error:
-        raise _syntax_error(text, error.msg, error.lineno) from None
+        raise _json_slip(text, error) or _syntax_error(text, error.msg, error.lineno) from None
+
+
+def _json_slip(text: str, error: json.JSONDecodeError) -> FormatError | None:
+    """What people write in JSON that only other formats allow."""
+    before, after = text[: error.pos].rstrip(), text[error.pos :]
+    if not text.strip():
+        return FormatError("the file is empty")
+    if re.match(r",\s*[]}]", after) or (before.endswith(",") and after.startswith(("]", "}"))):
+        return FormatError("JSON allows no comma after the last item", before.count("\n") + 1)
+    return next(
+        (FormatError(cause, error.lineno) for start, cause in _JSON_SLIPS.items() if after.startswith(start)), None
+    )
 
 
 def _parse_toml(text: str) -> Any:
@@ -156,7 +198,7 @@ def _parse_toml(text: str) -> Any:
         if any(part.count(".") > limits.FILE_DEPTH for part in re.split("[,=]", bare)):
             raise FormatError(_TOO_DEEP, number)
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(text, parse_float=_float)
     except tomllib.TOMLDecodeError as error:
         cause, _, where = str(error).partition(" (at ")
         line = int(found[1]) if (found := re.match(r"line (\d+)", where)) else text.rstrip().count("\n") + 1

@@ -1,5 +1,6 @@
 """The settings that every algorithm has. An algorithm subclasses `Settings` to add its own."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -19,6 +20,7 @@ from ray_rl.config.values import (
     Section,
     Size,
     as_text,
+    count,
     lower,
     name_or_callable,
     none_if_auto,
@@ -40,7 +42,9 @@ def _stop(value: Any) -> Any:
     """Nested conditions become paths, the way Tune writes them: `env_runners/episode_return_mean`."""
     if not isinstance(value, dict):
         return value
-    return {key: limit for key, limit in tree.flatten(value).items() if limit is not None}
+    flat = {key: limit for key, limit in tree.flatten(value).items() if limit is not None}
+    counter = re.compile(r"(?!.*custom_metrics/).*(steps|iteration|episodes)")
+    return {key: count(limit) if counter.match(key) else limit for key, limit in flat.items()}
 
 
 class RunnerSettings(Section):
@@ -148,6 +152,10 @@ class Settings(RunnerSettings):
     grad_clip: Positive | None = 0.5
     """Gradients are scaled down so that their global norm is at most this. `null` turns clipping off."""
 
+    compile_updates: bool = True
+    """Whether gradient steps are traced once and then repeated, which is several times as fast. With `false`, the
+    framework runs each one operation by operation, and breakpoints in a loss work."""
+
     num_gpus: Annotated[Number, Field(ge=0, le=1)] = 0
     """Above 0, the learner runs on a GPU. A learner actor or a Tune trial reserves this fraction of one GPU."""
 
@@ -179,6 +187,9 @@ class Settings(RunnerSettings):
     evaluation_config: dict[str, Any] = Field(default_factory=dict)
     """Env and runner settings that apply only to evaluation, in place of those used for training."""
 
+    checkpoint: Annotated[str | None, BeforeValidator(as_text)] = None
+    """A checkpoint whose weights and statistics a new run starts from, with its steps and schedules at 0. Each policy
+    keeps the model that it has there."""
     run_dir: Annotated[str | None, BeforeValidator(as_text)] = None
     """The folder for the run's files, or a URI such as `s3://bucket/run`. If left out, a new folder in `runs/`."""
 

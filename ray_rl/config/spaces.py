@@ -1,6 +1,7 @@
-"""Converts Gymnasium spaces to and from JSON."""
+"""Converts Gymnasium spaces to and from JSON, and reads a Box's bounds."""
 
 import math
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -9,21 +10,28 @@ from gymnasium import spaces
 from ray_rl.config import limits
 from ray_rl.core.errors import CheckpointError
 
+_UNBOUNDED = 1e30
+
 
 def space_to_json(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
-        return {"type": "Dict", "spaces": [[key, space_to_json(value)] for key, value in space.spaces.items()]}
+        return {
+            "type": "Dict",
+            "spaces": [[plain_key(key), space_to_json(value)] for key, value in space.spaces.items()],
+        }
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [space_to_json(value) for value in space.spaces]}
     if isinstance(space, spaces.Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        dtype = {} if space.dtype == np.int64 else {"dtype": str(space.dtype)}
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **dtype}
     if isinstance(space, spaces.MultiBinary):
         return {"type": "MultiBinary", "shape": [int(n) for n in space.shape]}
     if isinstance(space, spaces.MultiDiscrete):
         ranges = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
         return {"type": "MultiDiscrete", **ranges, "dtype": str(space.dtype)}
     if isinstance(space, spaces.Box):
-        bounds = {"low": _bound(space.low), "high": _bound(space.high)}
+        low = np.where(space.bounded_below, space.low.astype(object), -np.inf)  # integers may be unbounded too
+        bounds = {"low": _bound(low), "high": _bound(np.where(space.bounded_above, space.high.astype(object), np.inf))}
         return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
     raise TypeError(f"a {type(space).__name__} space cannot be stored")
 
@@ -33,19 +41,32 @@ def space_from_json(data: dict[str, Any]) -> spaces.Space[Any]:
         raise CheckpointError(f"a stored space has {entries:,} entries, and the limit is {limits.SPACE_ENTRIES:,}.")
     match data["type"]:
         case "Dict":
-            return spaces.Dict([(key, space_from_json(value)) for key, value in data["spaces"]])
+            return spaces.Dict([(plain_key(key), space_from_json(value)) for key, value in data["spaces"]])
         case "Tuple":
             return spaces.Tuple([space_from_json(value) for value in data["spaces"]])
         case "Discrete":
-            return spaces.Discrete(data["n"], start=data["start"])
+            return spaces.Discrete(
+                data["n"], start=data["start"], **({"dtype": data["dtype"]} if "dtype" in data else {})
+            )
         case "MultiBinary":
             return spaces.MultiBinary(data["shape"][0] if len(data["shape"]) == 1 else data["shape"])
         case "MultiDiscrete":
             return spaces.MultiDiscrete(data["nvec"], dtype=data["dtype"], start=data["start"])
     dtype, shape = np.dtype(data["dtype"]), tuple(data["shape"])
-    low, high = (np.array(data[side], object).astype(dtype) for side in ("low", "high"))
-    low, high = (np.full(shape, bound[0]) if len(bound) == 1 else bound.reshape(shape) for bound in (low, high))
-    return spaces.Box(low, high, shape, dtype.type)
+    (low, below), (high, above) = (_from_bound(data[side], dtype, shape) for side in ("low", "high"))
+    box = spaces.Box(low, high, shape, dtype.type)
+    box.bounded_below, box.bounded_above = below, above
+    return box
+
+
+def plain_key(key: Any) -> Any:
+    """A key of a Dict space, made of Python's own types. JSON holds a tuple as a list."""
+    if isinstance(key, tuple | list):
+        return tuple(map(plain_key, key))
+    key = key.item() if isinstance(key, np.generic) else key
+    if not isinstance(key, str | int | float | None):
+        raise TypeError(f"the key {key!r} cannot be stored. Keys can be text, numbers and tuples of them")
+    return key
 
 
 def _entries(data: dict[str, Any]) -> int:
@@ -58,3 +79,30 @@ def _bound(bound: np.ndarray) -> list[Any]:
     flat = bound.ravel()
     values = (flat[:1] if (flat == flat[:1]).all() else flat).tolist()
     return [str(value) if value in (np.inf, -np.inf) else value for value in values]
+
+
+def _from_bound(values: list[Any], dtype: np.dtype[Any], shape: tuple[int, ...]) -> list[np.ndarray]:
+    """The inverse of `_bound`, and where the bound is finite. As in Gymnasium, an integer's infinity is its limit."""
+    infinities = {"-inf": np.iinfo(dtype).min, "inf": np.iinfo(dtype).max} if dtype.kind in "iu" else {}
+    bound = np.array([infinities.get(value, value) for value in values], object).astype(dtype)
+    finite = np.array([not isinstance(value, str) for value in values])
+    return [np.full(shape, each[0]) if len(values) == 1 else each.reshape(shape) for each in (bound, finite)]
+
+
+def real_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """A Box's bounds as float64, infinite where it has none. Spaces often write that as the largest float."""
+    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+    return (
+        np.where(space.bounded_below & (low > -_UNBOUNDED), low, -np.inf),
+        np.where(space.bounded_above & (high < _UNBOUNDED), high, np.inf),
+    )
+
+
+def open_ended(space: Any) -> Any:
+    """The space, but unbounded wherever a Box of 32- or 64-bit integers has its type's limit for a bound."""
+    if not (isinstance(space, spaces.Box) and space.low.dtype.kind in "iu" and space.low.itemsize >= 4):
+        return space
+    space, limit = copy(space), np.iinfo(space.low.dtype)
+    space.bounded_below = space.bounded_below & (space.low > (limit.min or -1))
+    space.bounded_above = space.bounded_above & (space.high < limit.max)
+    return space

@@ -4,8 +4,10 @@ A value that JSON cannot hold is tagged: `{"$tuple": [...]}`. An importable obje
 such as a lambda, as a placeholder. Reading never imports anything unless the caller trusts the file.
 """
 
+import logging
 import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,15 +17,20 @@ import numpy as np
 from gymnasium import Space
 
 from ray_rl.config import code
+from ray_rl.config.options import FalseWord
 from ray_rl.config.spaces import space_from_json, space_to_json
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 
+logger = logging.getLogger(__name__)
+
 # In these settings, a string of the form "module:name" is imported.
 _CODE_SETTINGS = {"algorithm", "callbacks", "env", "tokenizer", "core", "rl_module", "policy_mapping_fn"}
 # These are passed to the user's code unchanged, so no string in them is imported, whatever its key.
-_PASSED_THROUGH = {"env_config", "tokenizer_config", "rl_module_config"}
+PASSED_THROUGH = {"env_config", "tokenizer_config", "rl_module_config"}
 _MAX_ARRAY_ENTRIES = 10_000  # A larger array is stored as a placeholder.
+# By algorithm: what a run that was stored without one of these settings was trained with.
+_EARLIER_DEFAULTS = {name: {"kl_cutoff_coeff": 0.0} for name in ("PPO", "APPO")}
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,8 @@ def to_json(value: Any) -> Any:
         return {"$float": str(value)}
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if isinstance(value, FalseWord):
+        return {"$false": str(value)}
     if isinstance(value, Space):
         try:
             return {"$space": space_to_json(value)}
@@ -76,7 +85,7 @@ def from_json(stored: Mapping[str, Any], changes: Mapping[str, Any], *, trust_co
             return type(value)(fill(item, setting) for item in value)
         return value
 
-    config = fill(tree.merge(_decode(dict(stored), guard=not trust_code), changes), "")
+    config = fill(tree.merge(decode(dict(stored), guard=not trust_code), changes), "")
     if absent:
         listed = ", ".join(f"{setting} ({value.name})" for setting, value in absent.items())
         importable = [setting for setting, value in absent.items() if value.importable]
@@ -90,36 +99,70 @@ def from_json(stored: Mapping[str, Any], changes: Mapping[str, Any], *, trust_co
 
 def is_available(stored: Any, *, trust_code: bool) -> bool:
     """Whether a stored setting, which may be code, can be restored without the caller giving it again."""
-    value = _decode(stored, guard=True, key="core")
+    value = decode(stored, guard=True, key="core")
     return not isinstance(value, _Placeholder) or (value.importable and trust_code)
 
 
-def _decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:
+def with_earlier_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """Stored settings, completed so that a setting that is newer than they are does not change how the run learns."""
+    return _EARLIER_DEFAULTS.get(str(settings["algorithm"]).upper(), {}) | settings
+
+
+def for_new_envs(settings: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The stored settings, without any `env_config` that was written for an env that `changes` replaces."""
+    training, pool, pool_changes = dict(settings), dict(settings["evaluation_config"]), changes.get("evaluation_config")
+    new_env = changes.get("env")
+    new_pool_env = (pool_changes or {}).get("env", None if "env" in pool else new_env)
+    for section, old, new in (
+        (training, settings["env"], new_env),
+        (pool, pool.get("env", settings["env"]), new_pool_env),
+    ):
+        if new is not None and section.get("env_config") and not _names_same_code(old, new):
+            logger.warning("The stored env_config was for another env than %s, so it is dropped.", code.label(new))
+            section["env_config"] = {}
+    return training | {"evaluation_config": pool}
+
+
+def _names_same_code(stored: Any, given: Any) -> bool:
+    """Whether a setting that is given again may be the stored one. A script's module has several names, and a lambda
+    none, so for an object only what it is called can tell.
+    """
+    if isinstance(stored, str) and isinstance(given, str):
+        return stored == given
+    name = stored if isinstance(stored, str) else next(iter(stored.values()), "")
+    if not isinstance(stored, str) and "$missing" in stored and not isinstance(given, str):
+        return True
+    return re.split("[:.]", name)[-1] == re.split("[:.]", code.label(given))[-1]
+
+
+def decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:
     """The inverse of `to_json`. With `guard`, a string that would later be imported becomes a placeholder."""
     if isinstance(data, str) and guard and key in _CODE_SETTINGS and ":" in data:
         return _Placeholder(data, importable=True)
     if isinstance(data, list):
-        return [_decode(item, guard=guard) for item in data]
+        return [decode(item, guard=guard) for item in data]
     if not isinstance(data, dict):
         return data
-    guard = guard and (key not in _PASSED_THROUGH or parent == "policies")  # A policy may be named `env_config`.
+    guard = guard and (key not in PASSED_THROUGH or parent == "policies")  # A policy may be named `env_config`.
     content: Any
     tag, content = next(iter(data.items()), ("", data))
     match tag:
         case "$float":
             return float(content)
+        case "$false":
+            return FalseWord(content)
         case "$space":
             return space_from_json(content)
         case "$items":
-            return {_decode(k, guard=guard): _decode(v, guard=guard, key=str(k), parent=key) for k, v in content}
+            return {decode(k, guard=guard): decode(v, guard=guard, key=str(k), parent=key) for k, v in content}
         case "$tuple":
-            return tuple(_decode(content, guard=guard))
+            return tuple(decode(content, guard=guard))
         case "$set":
-            return set(_decode(content, guard=guard))
+            return set(decode(content, guard=guard))
         case "$array":
-            return np.array(_decode(content[1], guard=False), np.dtype(content[0]).base.type)
+            return np.array(decode(content[1], guard=False), np.dtype(content[0]).base.type)
         case "$path":
             return Path(content)
         case "$import" | "$missing":
             return _Placeholder(content, importable=tag == "$import")
-    return {name: _decode(item, guard=guard, key=name, parent=key) for name, item in data.items()}
+    return {name: decode(item, guard=guard, key=name, parent=key) for name, item in data.items()}

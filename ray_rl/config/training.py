@@ -21,7 +21,8 @@ class OnPolicySettings(Settings):
     """Passes over each training batch. Left out: 10, or 4 when there are images."""
 
     normalize_rewards: bool = True
-    """Divide rewards by the running size of the discounted return before learning. Results show the env's rewards."""
+    """Divide rewards by the running size of the discounted return before learning, or by more if one would exceed
+    10. Results show the env's rewards."""
 
 
 class ReplaySettings(Settings):

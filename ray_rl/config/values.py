@@ -1,6 +1,7 @@
 """The types of settings' values. They accept any unambiguous spelling: `1e5` and "100" are both whole numbers."""
 
 import os
+import re
 from contextlib import suppress
 from itertools import pairwise
 from typing import Annotated, Any
@@ -14,10 +15,15 @@ from pydantic import (
     Field,
     PlainValidator,
     TypeAdapter,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
+from ray_rl.config import limits
+
 TRUTHS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
+THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
 class Section(BaseModel):
@@ -34,6 +40,14 @@ class Section(BaseModel):
         empty = {name: field for name, field in cls.model_fields.items() if name in values and values[name] is None}
         defaults = {name: field.get_default(call_default_factory=True) for name, field in empty.items()}
         return {name: value for name, value in values.items() if not isinstance(defaults.get(name), dict | Section)}
+
+    @field_validator("*")
+    @classmethod
+    def _within_limit(cls, value: Any, info: ValidationInfo) -> Any:
+        limit = limits.SETTINGS.get(info.field_name or "")
+        if limit and any(isinstance(n, int) and n > limit for n in (value if isinstance(value, list) else [value])):
+            raise ValueError(f"should be at most {limit:,}")
+        return value
 
     @classmethod
     def names(cls) -> list[str]:
@@ -58,6 +72,14 @@ def _number(value: Any) -> Any:
             with suppress(ValueError):
                 return kind(value)
     return value.item() if isinstance(value, np.generic) else value
+
+
+def count(value: Any) -> Any:
+    """A number of things. In much of the world `100.000` is a hundred thousand, so that form is refused."""
+    if isinstance(value, str) and THOUSANDS.fullmatch(value.strip()):
+        whole = int(value.replace(".", ""))
+        raise ValueError(f"is {value}, which could mean {whole:_} or {float(value):g}. Write the one that you mean")
+    return _number(value)
 
 
 def comparable(value: Any) -> Any:
@@ -117,8 +139,8 @@ Number = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Positive = Annotated[Number, Field(gt=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
-Count = Annotated[int, BeforeValidator(_number), Field(ge=0)]
-Size = Annotated[int, BeforeValidator(_number), Field(ge=1)]
+Count = Annotated[int, BeforeValidator(count), Field(ge=0)]
+Size = Annotated[int, BeforeValidator(count), Field(ge=1)]
 CustomResources = Annotated[dict[str, Positive], AfterValidator(_without_cpu_or_gpu)]
 Schedule = Annotated[Any, PlainValidator(_schedule)]  # A number, or [[env step, value], ...]
 Code = Annotated[Any, name_or_callable("a class, or its name as 'package.module:name'")]

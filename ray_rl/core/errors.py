@@ -50,6 +50,10 @@ class CheckpointError(RayRLError):
     """A checkpoint or run folder that cannot be read or written."""
 
 
+class DamagedFile(CheckpointError):
+    """A stored file that is missing, cut off or not as ray_rl wrote it. Reading it again will not help."""
+
+
 class WorkerError(RayRLError):
     """An actor could not be scheduled, or kept failing."""
 

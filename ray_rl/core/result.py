@@ -39,6 +39,7 @@ class EvaluationResult(TypedDict):
     env_runners: EnvRunnerResult
     weights_iteration: int  # of the weights that were evaluated
     videos: list[VideoResult]
+    earlier_rounds: NotRequired[list["EvaluationResult"]]  # any that ended since the last result, before this one
 
 
 class Result(TypedDict, total=False):

@@ -62,7 +62,10 @@ def merge(base: Mapping[Any, Any], changes: Mapping[Any, Any]) -> dict[Any, Any]
     """`base` with `changes` laid over it, dict within dict."""
     merged = dict(base)
     for key, value in changes.items():
-        both_nest = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        # Gymnasium's Dict space is a mapping too, but it is one value.
+        both_nest = all(
+            isinstance(each, Mapping) and not hasattr(type(each), "sample") for each in (value, merged.get(key))
+        )
         merged[key] = merge(merged[key], value) if both_nest else value
     return merged
 

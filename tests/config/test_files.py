@@ -1,5 +1,4 @@
 import json
-from datetime import date
 from pathlib import Path
 
 import pytest
@@ -100,20 +99,22 @@ def test_other_ways_to_write_the_same_settings(saved, clean):
 @pytest.mark.parametrize(
     ("written", "value"),
     [
-        ("[yes, No, on, OFF, 'yes', y, n]", [True, False, True, False, "yes", "y", "n"]),
+        ("[yes, No, on, OFF, 'yes', y, n]", ["yes", "No", "on", "OFF", "yes", "y", "n"]),
         ("{x: 1, y: 2, n: 3}", {"x": 1, "y": 2, "n": 3}),
         ("[1e-4, 1E5, .5e3, 1_0e2, '1e5']", [0.0001, 100000.0, 500.0, 1000.0, "1e5"]),
-        ("[010, -010, 100_000, 0x10, 0b11, 1:30]", [10, -10, 100_000, 16, 3, 90]),
+        ("[010, -010, 100_000, 0x10, 0b11, 1:30]", [10, -10, 100_000, 16, 3, "1:30"]),
         ("[08, 0o7, None, ~]", ["08", "0o7", "None", None]),
-        ("2020-01-31", date(2020, 1, 31)),
+        ("2020-01-31", "2020-01-31"),
         ("{sizes:[8, 8], inner:{a: 1}, unset:, b: 2}", {"sizes": [8, 8], "inner": {"a": 1}, "unset": None, "b": 2}),
         ("[&base {a: 1, b: 2}, {<<: *base, b: 3}, *base]", [{"a": 1, "b": 2}, {"a": 1, "b": 3}, {"a": 1, "b": 2}]),
         ("[[0,1], [10,20]]", [[0, 1], [10, 20]]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*is passed on as text")
 def test_a_yaml_value_reaches_the_env_with_its_type(written, value):
     from_file = settings_in("a.yaml", f"env: E\nenv_config:\n  option: {written}".encode()).env_config
-    assert repr(from_file) == repr(files.assignments([f"option={written}"])) == repr({"option": value})
+    typed = files.assignments([f"env_config.option={written}"])["env_config"]
+    assert repr(from_file) == repr(typed) == repr({"option": value})
 
 
 @pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
@@ -216,7 +217,8 @@ def in_space(**changes):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (in_model(fcnet_hiddens=[10**6] * 2), "and the model far more"),
+        (in_model(fcnet_hiddens=[10**5] * 2), "and the model far more"),
+        (in_model(fcnet_hiddens=[10**6] * 2), "fcnet_hiddens.0 should be less than or equal to 100000"),
         (in_model(use_lstm=True, lstm_cell_size=10**5), "and the model far more"),
         (in_space(shape=[10**6] * 2), "entries"),
         (in_space(type="Tuple", spaces=[{"type": "MultiBinary", "shape": [1 << 25]}] * 200), "entries"),

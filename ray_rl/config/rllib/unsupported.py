@@ -18,7 +18,6 @@ MISSING = {
     "batch_mode": Missing("fragments are cut anywhere, and bootstrapped there", ("truncate_episodes",)),
     "use_gae": Missing("advantages are always generalised; lambda: 1 gives plain returns", (True,)),
     "use_critic": Missing("PPO always learns a value function", (True,)),
-    "use_kl_loss": Missing("set kl_coeff above 0 for a KL penalty", (False,)),
     "grad_clip_by": Missing("grad_clip limits the global norm", ("global_norm",)),
     "shuffle_batch_per_epoch": Missing("each epoch is shuffled", (True,)),
     "normalize_actions": Missing("Box actions are always scaled to their bounds", (True,)),

@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from ray_rl.core import machine
+from tests.scripted import Counter
+
+
+@pytest.mark.parametrize(
+    ("files", "count"),
+    [
+        ({"cpu.max": "200000 100000"}, 2),
+        ({"cpu.max": "50000 100000"}, 1),
+        ({"cpu.max": "max 100000"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_a_containers_cpu_limit_counts_on_a_large_host(monkeypatch, files, count):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    Path("cpu").mkdir()
+    for name, text in files.items():
+        Path(name).write_text(f"{text}\n")
+    assert machine.cpu_count(Path()) == count
+
+
+def test_the_learner_keeps_to_that_count(trainer, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    run = trainer(Counter)
+    run.train()
+    assert run._workers.learner.pool.workers[0].learners["default_policy"].max_threads == machine.cpu_count() < 64
