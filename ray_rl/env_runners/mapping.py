@@ -26,6 +26,15 @@ class _Context:
         self._mapping.reads_context = True
         return self._facts[name]
 
+    def __hash__(self) -> int:
+        return getattr(self, next(iter(self._facts)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Context) and hash(self) == hash(other)
+
+    def __repr__(self) -> str:
+        return f"{next(iter(self._facts))}={hash(self)}"
+
 
 class PolicyMapping:
     """The user's function or table. A function gets as many of `(agent, episode, worker)` as it takes."""

@@ -2,15 +2,23 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gymnasium.vector import VectorEnv
 
 from ray_rl.core.errors import ConfigError, EnvError, EnvFault, summary
 from ray_rl.envs.multi_agent import Agent, AgentObservation, MultiAgentEnvs, adapter_for
+from ray_rl.envs.rendering import layers_of
 from ray_rl.envs.single_agent import EnvList, SingleAgentEnvs, VectorEnvAdapter, close_all, mask_in
 from ray_rl.envs.source import EnvSource
+
+_STATEFUL_WRAPPERS = {
+    "NormalizeObservation": "whose statistics stay inside each env. Evaluation and a loaded policy will see other "
+    "inputs than training did, and score worse. Remove it, and set observation_filter: MeanStdFilter",
+    "NormalizeReward": "so returns in results are scaled, and differently in evaluation. Remove it: PPO and APPO have "
+    "normalize_rewards",
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,7 @@ class EnvInfo:
     first: dict[Agent, AgentObservation]  # of the agents that act first
     masks_in_info: bool
     vector_size: int | None = None
+    doubts: tuple[str, ...] = ()  # about wrappers whose effect a user may not expect
 
     @property
     def multi_agent(self) -> bool:
@@ -55,10 +64,16 @@ def inspect_env(source: EnvSource) -> EnvInfo:
     with closing(make_envs(lambda index: source.make(0, index), 1, source.name)) as envs:
         try:
             if isinstance(envs, MultiAgentEnvs):
-                return _inspect_multi_agent(source, envs)
-            return _inspect_single_agent(source, envs)
+                info = _inspect_multi_agent(source, envs)
+            else:
+                info = _inspect_single_agent(source, envs)
         except EnvFault as fault:
             raise first_reset_error(source, fault) from fault.__cause__
+        wrappers = {cls.__name__ for layer in layers_of(envs.instances[0]) for cls in type(layer).__mro__}
+    doubts = (
+        f"{source.name} uses {name}, {effect}." for name, effect in _STATEFUL_WRAPPERS.items() if name in wrappers
+    )
+    return replace(info, doubts=tuple(doubts))
 
 
 def first_reset_error(source: EnvSource, fault: EnvFault) -> EnvError:

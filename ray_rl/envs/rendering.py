@@ -19,7 +19,7 @@ def has_display() -> bool:
 def quiet_without_display() -> None:
     """On a machine with no screen, tell pygame not to look for one or for a sound card. It complains at length."""
     if not has_display():
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")  # under "dummy", some envs draw nothing
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
 
@@ -32,7 +32,7 @@ def mode_for(env: Any, wanted: Sequence[str]) -> str | None:
 
 def switch_on_rendering(env: Any, wanted: Sequence[str]) -> None:
     """Set the render mode on the env and all that it wraps. A mode that the user chose is left alone."""
-    layers = list(_layers(env))
+    layers = list(layers_of(env))
     chosen = [mode for layer in layers if (mode := getattr(layer, "render_mode", None))]
     mode = chosen[0] if chosen else mode_for(layers[0], wanted)
     for layer in layers:
@@ -45,10 +45,10 @@ def frame_rate(env: Any) -> float:
     return float((getattr(env, "metadata", None) or {}).get("render_fps") or _DEFAULT_FPS)
 
 
-def _layers(env: Any) -> Iterator[Any]:
+def layers_of(env: Any) -> Iterator[Any]:
     """The env and everything it wraps, innermost first."""
     held = getattr(env, "__dict__", {})
     for inner in [*(held.get(name) for name in _INNER), *(held["envs"] if isinstance(held.get("envs"), list) else [])]:
         if hasattr(inner, "render"):
-            yield from _layers(inner)
+            yield from layers_of(inner)
     yield env

@@ -137,7 +137,7 @@ class VectorEnvAdapter(SingleAgentEnvs):
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._ended = np.zeros(self.size, bool)
         self._first_obs: Sequence[Any] = []
-        self._info: dict[str, Any] = {}
+        self._info: Any = {}  # a dict of arrays or, behind DictInfoToList, a dict for each env
 
     def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
         self._ended[:] = False
@@ -153,10 +153,11 @@ class VectorEnvAdapter(SingleAgentEnvs):
         self._ended = step.terminated | step.truncated
         if self._mode is not AutoresetMode.SAME_STEP or not self._ended.any():
             return step
-        if "final_obs" not in info:
+        infos = {index: self._info_of(index) for index in np.flatnonzero(self._ended).tolist()}
+        if not all("final_obs" in each for each in infos.values()):
             raise EnvFault(0, "a vector env that resets on the same step should put 'final_obs' in its info")
         self._first_obs = step.obs
-        return step._replace(obs=[info["final_obs"][i] if end else step.obs[i] for i, end in enumerate(self._ended)])
+        return step._replace(obs=[infos[i]["final_obs"] if i in infos else obs for i, obs in enumerate(step.obs)])
 
     def restart(self, indices: Sequence[int]) -> Sequence[Any] | None:
         mask, self._ended = self._ended, np.zeros(self.size, bool)
@@ -169,6 +170,8 @@ class VectorEnvAdapter(SingleAgentEnvs):
         return [self._first_obs[index] for index in indices]
 
     def masks(self, indices: Iterable[int]) -> list[Any]:
+        if not isinstance(self._info, dict):
+            return [mask_in(self._info[index]) for index in indices]
         masks, present = mask_in(self._info), self._info.get("_action_mask")
         return [None if masks is None or (present is not None and not present[i]) else masks[i] for i in indices]
 
@@ -180,8 +183,13 @@ class VectorEnvAdapter(SingleAgentEnvs):
         return not (self._mode is AutoresetMode.SAME_STEP and self._ended[index])  # it has already been reset
 
     def env_and_info(self, index: int) -> tuple[Any, Any]:
-        info = self._info if self.can_render_step(index) else self._info.get("final_info", {})
-        return self._env, _row_of(info, index)
+        info = self._info_of(index)
+        return self._env, info if self.can_render_step(index) else info.get("final_info", {})
+
+    def _info_of(self, index: int) -> dict[str, Any]:
+        if not isinstance(self._info, dict):
+            return self._info[index]
+        return _row_of({"_final_obs": self._ended} | self._info if "final_obs" in self._info else self._info, index)
 
     def _rows(self, obs: Any) -> Any:
         return obs if isinstance(obs, np.ndarray) else list(iterate(self._env.observation_space, obs))

@@ -11,6 +11,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ray_rl.config import code
+from ray_rl.config.options import options_for, parameters_of
 from ray_rl.core.errors import ConfigError, EnvError, suggestion, summary, user_traceback
 from ray_rl.envs import pettingzoo_ids
 from ray_rl.envs.rendering import mode_for, quiet_without_display, switch_on_rendering
@@ -39,13 +40,12 @@ class EnvSource:
     def make(self, worker_index: int, vector_index: int, render_modes: Sequence[str] = ()) -> Any:
         """Make the env, in the first of `render_modes` that it has, unless the user has chosen one."""
         quiet_without_display()
-        context = EnvContext(self.config, worker_index, vector_index)
         try:
-            env = self._create(context, render_modes)
+            env = self._create(worker_index, vector_index, render_modes)
         except (ImportError, gym.error.DependencyNotInstalled) as error:
             raise ConfigError(f"{self.name} needs a package that is missing. {summary(error)}", "env") from error
         except Exception as error:
-            stray = [f"env_config.{key}" for key in context if f"argument {key!r}" in str(error)]
+            stray = [f"env_config.{key}" for key in self.config if f"argument {key!r}" in str(error)]
             if isinstance(error, TypeError) and stray:
                 raise ConfigError(f"{self.name} does not take {stray[0]}.", stray[0]) from None
             raise EnvError(f"{self.name} could not be made.\n{user_traceback(error)}") from error
@@ -53,15 +53,17 @@ class EnvSource:
             switch_on_rendering(env, render_modes)
         return env
 
-    def _create(self, context: EnvContext, render_modes: Sequence[str]) -> Any:
+    def _create(self, worker_index: int, vector_index: int, render_modes: Sequence[str]) -> Any:
         spec = self.creator if isinstance(self.creator, EnvSpec) else None
         target = self.creator if spec is None else spec.entry_point
         target = load_env_creator(target) if isinstance(target, str) else target
-        parameters = _parameters(target)
+        parameters, keywords = parameters_of(target), options_for(target, self.config)
         if spec is None and _takes_whole_config(parameters):
             (sole,) = parameters.values()
+            if isinstance(target, type) and list(keywords) == [sole.name] and isinstance(keywords[sole.name], dict):
+                keywords = keywords[sole.name]  # RLlib makes such a class through Gymnasium, with keywords
+            context = EnvContext(keywords, worker_index, vector_index)
             return self.creator(**{sole.name: context}) if sole.kind is sole.KEYWORD_ONLY else self.creator(context)
-        keywords = dict(context)
         if render_modes and "render_mode" in parameters and keywords.get("render_mode") is None:
             keywords["render_mode"] = mode_for(target, render_modes)
         if spec is None:
@@ -106,13 +108,6 @@ def _by_id(name: str) -> Any:
     if package:
         hint = f" It needs {package}, which is not installed."
     raise ConfigError(f"unknown env {name!r}.{hint}", "env")
-
-
-def _parameters(creator: Any) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(creator).parameters
-    except (TypeError, ValueError):
-        return {}
 
 
 def _takes_whole_config(parameters: Mapping[str, inspect.Parameter]) -> bool:

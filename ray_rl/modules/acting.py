@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from ray_rl.backends import NUMPY, get_backend, is_installed
+from ray_rl.config.limits import EXTRA_WEIGHTS
 from ray_rl.core import Tree, tree
+from ray_rl.core.errors import CheckpointError
 from ray_rl.core.weights import LOSS_WEIGHTS, Weights
 from ray_rl.modules.layers import ShapesOnly
 from ray_rl.modules.module_spec import ModuleSpec
@@ -73,7 +75,11 @@ class BatchPolicy:
     def check(self, weights: Weights) -> None:
         """Raise unless a checkpoint's weights and statistics have the names and shapes that this network needs."""
         stored = {name: array for name, array in weights.group("weights").items() if not name.startswith(LOSS_WEIGHTS)}
-        check_arrays(self.network.init_weights(ShapesOnly(sum(array.size for array in stored.values()))), stored)
+        size = sum(array.size for array in stored.values())
+        refusal = CheckpointError(
+            f"the checkpoint does not fit the model: it has {size:,} weights, and the model far more."
+        )
+        check_arrays(self.network.init_weights(ShapesOnly(size + EXTRA_WEIGHTS, refusal)), stored)
         expected = tree.flatten(Normaliser.initial(self.module_spec).statistics, "statistics")
         check_arrays(expected, tree.flatten(weights.group("statistics"), "statistics"))
 

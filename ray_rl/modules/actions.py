@@ -9,13 +9,13 @@ import numpy as np
 from gymnasium import spaces
 
 from ray_rl.backends import NUMPY, Array, Backend
+from ray_rl.config.spaces import real_bounds
 from ray_rl.core.errors import ConfigError
 from ray_rl.modules import distributions
 from ray_rl.modules.masks import ILLEGAL, choices_of
 from ray_rl.modules.observations import one_hots
 
 UNIFORM_EXPLORATION = math.inf  # the exploration level that means uniformly random actions
-_UNBOUNDED = 1e30  # spaces often write "no bound" as the largest float32
 
 
 class Actions(ABC):
@@ -126,8 +126,9 @@ class BoxActions(Actions):
         self.feature_size = math.prod(space.shape)
         self.dist_size = 2 * self.feature_size
         self.shape = (self.feature_size,)
-        self.bounds = low, high = [bound.ravel().astype(np.float64) for bound in (space.low, space.high)]
-        has_low, has_high = low > -_UNBOUNDED, high < _UNBOUNDED
+        low, high = (bound.ravel().astype(np.float64) for bound in (space.low, space.high))
+        self.bounds = low, np.where(high >= 2.0**63, np.nextafter(high, 0), high)  # int64's limit rounds up, beyond it
+        has_low, has_high = (np.isfinite(bound.ravel()) for bound in real_bounds(space))
         low, high = np.where(has_low, low, 0.0), np.where(has_high, high, 0.0)
         both = has_low & has_high
         self.integer = not np.issubdtype(space.dtype, np.floating)
@@ -190,7 +191,7 @@ class SquashedActions(BoxActions):
 
 
 def is_bounded(space: Any) -> bool:
-    return isinstance(space, spaces.Box) and bool((np.abs([space.low, space.high]) < _UNBOUNDED).all())
+    return isinstance(space, spaces.Box) and bool(np.isfinite(real_bounds(space)).all())
 
 
 def _rows(actions: np.ndarray, space: Any) -> Sequence[Any]:

@@ -12,6 +12,7 @@ import numpy as np
 from ray_rl.backends import Array, Backend, NativePart, framework_of
 from ray_rl.config.code import label
 from ray_rl.config.model import ModelSettings
+from ray_rl.config.options import options_for
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError, SpecError
 from ray_rl.modules.cores import LSTM, RecurrentCore
@@ -109,11 +110,7 @@ class NativeCore(RecurrentCore):
 
 
 def _trial_call(ops: Backend, native: NativePart, *args: Tree) -> Tree:
-    """Call a native part once with its initial weights, and undo any change to its running statistics."""
-    buffers = native.buffers()
-    returned = native(tree.apply(ops.asarray, native.weights()), *args)
-    native.load_buffers(buffers)
-    return returned
+    return native(tree.apply(ops.asarray, native.weights()), *args)
 
 
 def _build_tokenizer(ops: Backend, observations: Observations, model: ModelSettings) -> Tokenizer:
@@ -122,7 +119,7 @@ def _build_tokenizer(ops: Backend, observations: Observations, model: ModelSetti
         return DefaultTokenizer(observations, model)
     with users_code(part, "model.tokenizer"):
         if _is_portable(part, Tokenizer, "model.tokenizer"):
-            tokenizer = part(observations.space, **model.tokenizer_config)
+            tokenizer = part(observations.space, **options_for(part, model.tokenizer_config))
             if not isinstance(getattr(tokenizer, "output_size", None), int | np.integer):
                 raise SpecError(f"{label(part)} should set output_size, the width of what it returns.")
             return tokenizer
@@ -132,7 +129,7 @@ def _build_tokenizer(ops: Backend, observations: Observations, model: ModelSetti
             return NativeTokenizer(ops, observations, copy.deepcopy(part))
         wants_space = "observation_space" in inspect.signature(part.__init__).parameters  # type: ignore[misc]
         space = {"observation_space": observations.space} if wants_space else {}
-        return NativeTokenizer(ops, observations, part(**space, **model.tokenizer_config))
+        return NativeTokenizer(ops, observations, part(**space, **options_for(part, model.tokenizer_config)))
 
 
 def _build_core(ops: Backend, input_size: int, model: ModelSettings) -> RecurrentCore:

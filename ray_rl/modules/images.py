@@ -1,15 +1,18 @@
-"""Recognising images among Box spaces, finding their height and width axes, and scaling large ones down."""
+"""Recognising images among Box spaces, finding their axes and their range, and scaling large ones down."""
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from ray_rl.backends import Array, Backend
+from ray_rl.config.spaces import open_ended, real_bounds
 
 _MIN_SIDE = 8  # anything smaller is a board or a table, and is flattened
 _MIN_GREY_SIDE = 16
+_LOWEST, _HIGHEST = -(2**15), 2**16 - 1  # a bound at the first or beyond the second only says that there is none
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,23 @@ class ImageLayout:
                 offsets = (total.take(starts + k, axis, mode="clip") for k in range(factor))
                 total = sum(offsets, start=np.zeros(1, sum_type))
         return ((total + pixels // 2) // pixels).astype(np.uint8) if integer else total / pixels
+
+
+def brightness_range(space: spaces.Box, layout: ImageLayout) -> tuple[Any, Any]:
+    """The `shift` and `scale` for which `(image - shift) * scale` lies within [0, 1], or [-1, 1] if it has both signs.
+
+    Each channel has its own, and one with no bounds is left as it is. Where all are alike, they are plain numbers.
+    """
+    axes = (layout.height_axis, layout.height_axis + 1)
+    low, high = real_bounds(open_ended(space))
+    low, high = low.min(axes, keepdims=True), high.max(axes, keepdims=True)
+    bounded = (low > _LOWEST) & (high <= _HIGHEST) & (low < high)
+    low, high = np.where(bounded, low, 0.0), np.where(bounded, high, 1.0)
+    shift = np.where((low > 0) | (high < 0), low, 0.0)
+    scale = 1 / np.maximum(high - shift, shift - low)
+    if (shift == shift.item(0)).all() and (scale == scale.item(0)).all():
+        return shift.item(0), scale.item(0)
+    return shift.astype(np.float32), scale.astype(np.float32)
 
 
 def image_layout(space: spaces.Box, max_size: int | None, convolve: bool) -> ImageLayout | None:

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from ray_rl.backends import Array, Backend
-from ray_rl.config.limits import EXTRA_WEIGHTS
 from ray_rl.core import Tree, tree
-from ray_rl.core.errors import CheckpointError, ConfigError
+from ray_rl.core.errors import ConfigError, RayRLError
 
 HIDDEN_GAIN = math.sqrt(2)
 
@@ -25,18 +24,16 @@ ACTIVATIONS["swish"] = ACTIVATIONS["silu"]
 
 
 class ShapesOnly(np.random.Generator):
-    """A stand-in generator for weights that are only compared with a checkpoint's, which may claim any model size."""
+    """A stand-in generator that gives the built-in layers' weights their shapes but no memory, up to a `limit`."""
 
-    def __init__(self, stored: int) -> None:
+    def __init__(self, limit: int, refusal: RayRLError) -> None:
         super().__init__(np.random.PCG64(0))
-        self._stored, self._made = stored, 0
+        self._left, self._refusal = limit, refusal
 
     def zeros(self, shape: Sequence[int]) -> np.ndarray:
-        self._made += math.prod(shape)
-        if self._made > self._stored + EXTRA_WEIGHTS:
-            raise CheckpointError(
-                f"the checkpoint does not fit the model: it has {self._stored:,} weights, and the model far more."
-            )
+        self._left -= math.prod(shape)
+        if self._left < 0:
+            raise self._refusal
         return np.zeros(shape, np.float32)
 
 

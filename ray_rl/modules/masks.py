@@ -20,18 +20,22 @@ def choices_of(space: Any) -> tuple[int, ...]:
     return (int(space.n),) if isinstance(space, spaces.Discrete) else ()
 
 
+def has_mask(observation_space: Any, *, in_info: bool) -> bool:
+    return in_info or (isinstance(observation_space, spaces.Dict) and MASK in observation_space.spaces)
+
+
 def mask_source(observation_space: Any, action_space: Any, *, in_info: bool) -> str | None:
     """Where a policy's masks come from: "observation", "info", or None."""
     if not isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete):
         return None
-    if isinstance(observation_space, spaces.Dict) and MASK in observation_space.spaces:
+    if has_mask(observation_space, in_info=False):
         return "observation"
     return "info" if in_info else None
 
 
 @dataclass(frozen=True)
 class Masks:
-    """A policy's masks, one flag for each logit. A MultiDiscrete mask is one flat array, or one array per entry."""
+    """A policy's masks, one flag for each logit. A MultiDiscrete mask is one flat array, or arrays nested like it."""
 
     source: str | None  # see `mask_source`
     choices: tuple[int, ...]  # empty if the actions cannot be masked
@@ -49,8 +53,7 @@ class Masks:
                     raise EnvFault(index, f"observation[{MASK!r}] is missing")
                 mask = obs[MASK]
             if mask is not None:
-                in_parts = isinstance(mask, tuple | list) and mask
-                flat = np.concatenate([np.ravel(part) for part in mask]) if in_parts else np.ravel(mask)
+                flat = _flat(mask)
                 if len(flat) != self.width:
                     raise EnvFault(index, f"action mask has {len(flat)} entries, but there are {self.width} choices")
                 column[index] = flat > 0
@@ -62,3 +65,8 @@ class Masks:
             stuck = ~np.logical_or.reduceat(columns[MASK], np.cumsum([0, *self.choices[:-1]]), 1).all(1)
             if (stuck := stuck if acting is None else stuck & acting).any():
                 raise EnvFault(int(stuck.argmax()), "action mask allows no action")
+
+
+def _flat(mask: Any) -> np.ndarray:
+    nested = isinstance(mask, tuple | list) or (isinstance(mask, np.ndarray) and mask.dtype.hasobject)
+    return np.concatenate([_flat(part) for part in mask]) if nested and len(mask) else np.ravel(mask)

@@ -10,10 +10,11 @@ from gymnasium import Space
 from ray_rl.backends import framework_of
 from ray_rl.config import code
 from ray_rl.config.model import ModelSettings
+from ray_rl.config.multiagent import SPACE_KEYS
 from ray_rl.config.parse import validate
 from ray_rl.config.spaces import space_from_json, space_to_json
 from ray_rl.config.stored import from_json, to_json
-from ray_rl.core.errors import CheckpointError, ConfigError, RayRLError
+from ray_rl.core.errors import ConfigError
 from ray_rl.modules.actions import Actions, actions_for
 from ray_rl.modules.cores import CORES
 from ray_rl.modules.heads import Heads
@@ -35,19 +36,29 @@ class ModuleSpec:
     observation_filter: str
     action_mask: str | None  # where masks come from: "observation" or "info"
     heads: Heads
+    image_scaling: str = "bounds"  # "bytes" up to format 2: only `uint8` images are scaled, and always by 255
 
     @property
     def spaces(self) -> tuple[Any, Any]:
         return self.observation_space, self.action_space
 
+    @property
+    def _built_in_tokenizer(self) -> bool:
+        """The user's code gets images at full size, and does its own scaling."""
+        return self.rl_module is None and self.model.tokenizer is None
+
+    @property
+    def scales_by_bounds(self) -> bool:
+        return self._built_in_tokenizer and self.image_scaling == "bounds"
+
     @cached_property
     def observations(self) -> Observations:
-        built_in = self.rl_module is None and self.model.tokenizer is None  # the user's code gets images at full size
         return Observations(
             self.observation_space,
-            max_image_size=self.model.max_image_size if built_in else None,
+            max_image_size=self.model.max_image_size if self._built_in_tokenizer else None,
             convolve=self.model.conv_filters is not None,
             masks=Masks(self.action_mask, choices_of(self.action_space)),
+            by_bounds=self.scales_by_bounds,
         )
 
     @cached_property
@@ -108,28 +119,29 @@ class ModuleSpec:
             "observation_filter": self.observation_filter,
             "action_mask": self.action_mask,
             "heads": asdict(self.heads),
+            "image_scaling": self.image_scaling,
             "settings": to_json(settings),
         }
 
     @classmethod
     def from_json(cls, data: dict[str, Any], changes: dict[str, Any], *, trust_code: bool) -> "ModuleSpec":
         """The inverse of `to_json`. JSON holds no code, so `changes` supplies again the settings that were code."""
-        try:
-            settings = from_json(data["settings"], changes, trust_code=trust_code)
-            return cls(
-                space_from_json(data["observation_space"]),
-                space_from_json(data["action_space"]),
-                validate(settings["model"], ModelSettings, "model."),
-                settings["rl_module"],
-                settings["rl_module_config"],
-                data["observation_filter"],
-                data["action_mask"],
-                heads_of(data),
-            )
-        except RayRLError:
-            raise
-        except (LookupError, TypeError, ValueError, AssertionError, AttributeError) as error:
-            raise CheckpointError(f"the checkpoint's description of its policy is damaged: {error!r:.200}.") from None
+        settings = from_json(data["settings"], changes, trust_code=trust_code)
+        return cls(
+            model=validate(settings["model"], ModelSettings, "model."),
+            rl_module=settings["rl_module"],
+            rl_module_config=settings["rl_module_config"],
+            observation_filter=data["observation_filter"],
+            action_mask=data["action_mask"],
+            heads=heads_of(data),
+            **conversions_of(data),
+        )
+
+
+def conversions_of(stored: dict[str, Any]) -> dict[str, Any]:
+    """The fields that give a stored policy's inputs and outputs their order and scale. It keeps them in any env."""
+    spaces = {key: space_from_json(stored[key]) for key in SPACE_KEYS}
+    return spaces | {"image_scaling": stored.get("image_scaling", "bytes")}
 
 
 def heads_of(stored: dict[str, Any]) -> Heads:
@@ -139,10 +151,13 @@ def heads_of(stored: dict[str, Any]) -> Heads:
 def space_mismatch(
     one: tuple[Any, Any], other: tuple[Any, Any], one_name: str = "", other_name: str = ""
 ) -> str | None:
-    """Why one policy cannot serve both pairs of spaces, or None. Observation bounds may differ: nothing reads them."""
+    """Why one policy cannot serve both pairs of spaces, or None. Observations may differ in bounds and key order."""
 
     def layout(space: Any) -> dict[str, Any]:
-        return {name: (leaf.shape, leaf.dtype, leaf.choices) for name, leaf in Observations(space).leaves.items()}
+        return {
+            name: (leaf.shape, leaf.dtype, leaf.choices, np.ravel(leaf.space.start).tolist() if leaf.choices else None)
+            for name, leaf in Observations(space).leaves.items()
+        }
 
     if layout(one[0]) != layout(other[0]):
         return f"{one_name} has the observation space {one[0]}, but {other_name} has {other[0]}"

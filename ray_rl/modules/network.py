@@ -1,11 +1,15 @@
 """A policy's whole network, built from its `ModuleSpec` on one backend."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ray_rl.backends import NUMPY, Array, Backend, NativePart
 from ray_rl.config import code
+from ray_rl.config.options import options_for
 from ray_rl.core import Tree, Weights, tree
 from ray_rl.core.errors import CheckpointError, ConfigError, SpecError
 from ray_rl.modules.actor_critic import ActorCritic
@@ -75,12 +79,24 @@ class Network:
         encoder = ("critic/tokenizer/", "critic/core/") if self.recurrent else ()
         return not self.critic or name.startswith(("actor/", *encoder))
 
-    def buffers(self) -> dict[str, np.ndarray]:
-        return tree.flatten({path: native.buffers() for path, native in self.natives.items()})
+    def buffers(self, *, target: bool = False) -> dict[str, np.ndarray]:
+        return tree.flatten({path: native.buffers(target=target) for path, native in self.natives.items()})
+
+    @contextmanager
+    def mode(self, mode: str) -> Iterator[None]:
+        """Run the native parts in this mode, which `NativePart` explains. Outside, they are in "eval"."""
+        try:
+            for native in self.natives.values():
+                native.mode = mode
+            yield
+        finally:
+            for native in self.natives.values():
+                native.mode = "eval"
 
     def load_buffers(self, weights: Weights) -> None:
         for path, native in self.natives.items():
-            native.load_buffers(weights.group(f"buffers/{path}"))
+            native.load_buffers(own := weights.group(f"buffers/{path}"))
+            native.load_buffers(own | weights.group(f"target_buffers/{path}"), target=True)
 
     def step(self, weights: Tree, inputs: Tree, state: Tree, *, training: bool) -> tuple[Outputs, Tree]:
         """One step on stored inputs, `[b, ...]`. The outputs include values only when `training`."""
@@ -127,6 +143,26 @@ class Network:
                 self.sequences(nested, sequences, state, first)
         self.load_buffers(buffers)
 
+    def why_unrepeatable(self, weights: dict[str, np.ndarray]) -> str | None:
+        """What keeps the learner from finding the outputs that a runner acted on, if anything does."""
+        buffers = Weights(tree.flatten({"buffers": self.buffers()}), 0)
+        rng, size, spec = np.random.default_rng(0), 3, self.module_spec
+        one, other = (spec.zero_inputs(size) | {"obs": spec.observations.arbitrary(size, rng)} for _ in range(2))
+        tree.assign(other, 0, tree.select(one, 0))
+        state = tree.apply(lambda x: np.stack([x] * size), self.initial_state)
+        nested, state, one, other = tree.apply(self.ops.asarray, (tree.unflatten(weights), state, one, other))
+        with self._users_code(), self.ops.seeded(self._seed):
+            outputs = [self.step(nested, inputs, state, training=True)[0] for inputs in (one, one, other)]
+        self.load_buffers(buffers)
+        first, again, among_others = (self.ops.to_numpy(each["action_dist_inputs"])[0] for each in outputs)
+        same = partial(np.allclose, first, rtol=1e-4, atol=1e-6, equal_nan=True)
+        if not same(again):
+            noise = "for the same inputs differ from call to call, as with dropout that stays on outside training mode"
+            return noise if spec.heads.on_policy else None
+        if not same(among_others):
+            return "for one env depend on the other envs in the batch, as with BatchNorm that has no running statistics"
+        return None
+
     def _actor(self, nested: Tree) -> Tree:
         """The module's branch of the weights or the state."""
         return nested["actor"] if self.critic else nested
@@ -163,7 +199,7 @@ class Network:
             )
         with self._users_code():
             spaces = module_spec.observations.space, module_spec.action_space
-            return cls(*spaces, module_spec.actions.dist_size, **module_spec.rl_module_config)
+            return cls(*spaces, module_spec.actions.dist_size, **options_for(cls, module_spec.rl_module_config))
 
     def _users_code(self) -> Any:
         if self.module_spec.rl_module is not None:

@@ -5,9 +5,9 @@ An observation is stored as *columns*, one array for each leaf of its space, in 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import getitem
 from typing import Any
 
@@ -15,9 +15,10 @@ import numpy as np
 from gymnasium import spaces
 
 from ray_rl.backends import Array, Backend
+from ray_rl.config.spaces import plain_key, real_bounds
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError, EnvFault
-from ray_rl.modules.images import ImageLayout, image_layout
+from ray_rl.modules.images import ImageLayout, brightness_range, image_layout
 from ray_rl.modules.masks import MASK, Masks, choices_of
 
 Columns = dict[str, np.ndarray]
@@ -34,10 +35,12 @@ class Leaf:
     dtype: type
     image: ImageLayout | None = None
     choices: tuple[int, ...] = ()  # for Discrete and MultiDiscrete, how many values each entry has
+    shift: Any = 0.0  # a module sees `(x - shift) * scale`. They are numbers, or arrays that broadcast
+    scale: Any = 1.0
 
     @cached_property
     def name(self) -> str:
-        return "/".join(str(key) for key in ("obs", *self.path))
+        return "/".join(str(plain_key(key) if isinstance(key, tuple) else key) for key in ("obs", *self.path))
 
     @property
     def label(self) -> str:
@@ -55,19 +58,34 @@ class Leaf:
 
 
 class Observations:
-    """The conversion of one space's observations. With `convolve`, any Box that could be an image counts as one."""
+    """The conversion of one space's observations. With `convolve`, any Box that could be an image counts as one.
+
+    With `by_bounds`, each image is scaled by its space's bounds. Without, only one of `uint8` is scaled, and by 255.
+    """
 
     def __init__(
-        self, space: Any, *, max_image_size: int | None = None, convolve: bool = False, masks: Masks = NO_MASKS
+        self,
+        space: Any,
+        *,
+        max_image_size: int | None = None,
+        convolve: bool = False,
+        masks: Masks = NO_MASKS,
+        by_bounds: bool = False,
     ) -> None:
         self.masks = masks
         if masks.source == "observation" and len(space) > 1:  # the module is not shown the mask
             space = spaces.Dict([(key, inner) for key, inner in space.items() if key != MASK])
         self.space = space
-        self._nested = _leaves(space, (), max_image_size, convolve)
+        self._nested = _leaves(
+            space, (), partial(_box, max_image_size=max_image_size, convolve=convolve, by_bounds=by_bounds)
+        )
         self.leaves: dict[str, Leaf] = {leaf.name: leaf for leaf in tree.leaves(self._nested)}
         if not self.leaves:
             raise ConfigError(f"the observation space {space} is empty.", "env")
+        if twin := next((leaf for leaf in tree.leaves(self._nested) if self.leaves[leaf.name] is not leaf), None):
+            raise ConfigError(
+                f"{twin.label} and {self.leaves[twin.name].label} would have one name. Rename one.", "env"
+            )
 
     @property
     def has_images(self) -> bool:
@@ -88,8 +106,21 @@ class Observations:
         columns: Columns = {name: np.zeros((*batch, *leaf.shape), leaf.dtype) for name, leaf in self.leaves.items()}
         return columns | ({MASK: np.ones((*batch, self.masks.width), bool)} if self.masks.source else {})
 
+    def arbitrary(self, count: int, rng: np.random.Generator) -> Columns:
+        """Columns, `[count, ...]`, that lie within the space and are of a modest size."""
+        columns = self.zeros(count)
+        for name, leaf in self.leaves.items():
+            if isinstance(leaf.space, spaces.Box):
+                reach = 255 if leaf.dtype is np.uint8 else 1
+                bounds = real_bounds(leaf.space) if leaf.shape == leaf.space.shape else (0, reach)
+                values = rng.uniform(np.clip(-reach, *bounds), np.clip(reach, *bounds), columns[name].shape)
+                columns[name][:] = values if leaf.space.low.dtype.kind == "f" else np.rint(values)
+            else:
+                columns[name][:] = rng.integers(min(leaf.choices, default=2), size=columns[name].shape)
+        return columns
+
     def encode(self, ops: Backend, columns: dict[str, Array]) -> Tree:
-        """Convert to float32, with discrete values one-hot and `uint8` images in [0, 1]. Batch axes are kept."""
+        """Convert to float32, with discrete values one-hot and images scaled. Batch axes are kept."""
         return tree.apply(lambda leaf: _encode(ops, leaf, columns[leaf.name]), self._nested)
 
     def as_given(self, ops: Backend, columns: dict[str, Array]) -> Tree:
@@ -106,31 +137,49 @@ def one_hots(ops: Backend, x: Array, choices: Sequence[int]) -> Array:
 
 
 def _encode(ops: Backend, leaf: Leaf, x: Array) -> Array:
+    if isinstance(leaf.scale, np.ndarray):
+        return (ops.to_float(x) - ops.asarray(leaf.shift)) * ops.asarray(leaf.scale)
     if not leaf.choices:
-        return ops.to_float(x) * (1 / 255) if leaf.image and leaf.dtype is np.uint8 else ops.to_float(x)
+        x = ops.to_float(x) - leaf.shift if leaf.shift else ops.to_float(x)
+        return x if leaf.scale == 1 else x * leaf.scale
     if not leaf.shape:
         return ops.one_hot(x, leaf.choices[0])
     return one_hots(ops, ops.reshape(x, (*x.shape[: -len(leaf.shape)], len(leaf.choices))), leaf.choices)
 
 
-def _leaves(space: Any, path: tuple[Any, ...], max_image_size: int | None, convolve: bool) -> Tree:
+def _leaves(space: Any, path: tuple[Any, ...], box: Callable[..., Leaf]) -> Tree:
     """A `Leaf` for each array of an observation, nested like the space."""
     if isinstance(space, spaces.Dict):
-        return {key: _leaves(inner, (*path, key), max_image_size, convolve) for key, inner in space.spaces.items()}
+        try:
+            plain_key(tuple(space.spaces))
+        except TypeError as error:
+            raise ConfigError(f"in the observation space, {error}.", "env") from None
+        return {key: _leaves(inner, (*path, key), box) for key, inner in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_leaves(inner, (*path, i), max_image_size, convolve) for i, inner in enumerate(space.spaces))
+        return tuple(_leaves(inner, (*path, i), box) for i, inner in enumerate(space.spaces))
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return Leaf(path, space, np.int64, choices=choices_of(space))
     if isinstance(space, spaces.MultiBinary):
         return Leaf(path, space, np.int8)
     if isinstance(space, spaces.Box):
-        image = image_layout(space, max_image_size, convolve)
-        return Leaf(path, space, np.uint8 if image and space.dtype == np.uint8 else np.float32, image)
+        return box(path, space)
     raise ConfigError(
         f"{Leaf(path, space, object).label} is {space}. Observations can be Box, Discrete, MultiDiscrete, "
         "MultiBinary, and Dicts and Tuples of them; convert others with an observation wrapper.",
         "env",
     )
+
+
+def _box(
+    path: tuple[Any, ...], space: spaces.Box, *, max_image_size: int | None, convolve: bool, by_bounds: bool
+) -> Leaf:
+    image = image_layout(space, max_image_size, convolve)
+    as_bytes = bool(image) and space.dtype == np.uint8
+    shift, scale = 0.0, 1 / 255 if as_bytes else 1.0
+    if image and by_bounds:
+        shift, scale = brightness_range(space, image)
+        as_bytes &= max(image.factors) == 1 or np.max(scale) < 1 / 127  # averages of few levels must not be rounded
+    return Leaf(path, space, np.uint8 if as_bytes else np.float32, image, shift=shift, scale=scale)
 
 
 def _column(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:

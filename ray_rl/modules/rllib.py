@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ray_rl.backends import Array, Backend
+from ray_rl.config.options import options_for
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.modules.module_spec import ModuleSpec
@@ -21,7 +22,7 @@ class RLlibModule(RLModule):
         super().__init__(module_spec.observation_space, module_spec.action_space, module_spec.actions.dist_size)
         _check_settings(cls, module_spec)
         observations, spaces = module_spec.observations, module_spec.spaces
-        config = {"max_seq_len": module_spec.model.max_seq_len} | module_spec.rl_module_config
+        config = {"max_seq_len": module_spec.model.max_seq_len} | options_for(cls, module_spec.rl_module_config)
         inner = cls(observation_space=spaces[0], action_space=spaces[1], model_config=config)
         _check_distribution(inner)
         zeros, filtered = observations.zeros(2), filtered_columns(module_spec)

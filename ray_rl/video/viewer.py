@@ -15,6 +15,7 @@ import numpy as np
 HEADER = struct.Struct("<II")  # height and width, followed by that many RGB pixels
 
 _COMFORTABLE_SIDE = 480  # a frame is enlarged by the whole factor that stays within this
+_OPEN = 0 if sys.platform == "darwin" else 1  # the least visibility of an open window; macOS gives 0 if minimised
 
 
 def read_frames(newest: deque[np.ndarray]) -> None:
@@ -42,7 +43,7 @@ def main(title: str) -> None:
         if cv2.waitKey(10) in (ord("q"), 27):  # 27 is Escape
             return
         try:
-            if shown and cv2.getWindowProperty(title, cv2.WND_PROP_VISIBLE) < 1:
+            if shown and cv2.getWindowProperty(title, cv2.WND_PROP_VISIBLE) < _OPEN:
                 return
         except cv2.error:  # with its last window gone, OpenCV's Qt side has shut down
             return

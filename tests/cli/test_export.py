@@ -53,7 +53,7 @@ CASES = {
     ),
     "torch parts": (
         spaces.Box(0, 1, (3,)),
-        spaces.Box(0, 9, (2,), np.int32),
+        spaces.Box(0, 9999, (2,), np.int32),
         {"model": {"tokenizer": torch.nn.BatchNorm1d(3), "core": torch.nn.GRUCell}},
     ),
     "sac": (VECTOR, BOX, {"algorithm": "SAC", "model": MEMORY | {"core": "lstm"}}),

@@ -140,7 +140,7 @@ def modules(plan: Plan) -> Finding:
         lines.append(f"{name}: {module} under {code.label(plan.settings.algorithm)}; {facts}")
         matrices = {path.removesuffix("/kernel"): array for path, array in weights.items() if array.ndim > 1}
         lines += [f"  {path} {'x'.join(map(str, array.shape))}" for path, array in matrices.items()]
-    return Finding(Status.OK, lines)
+    return Finding(Status.WARNING if plan.notices else Status.OK, lines + plan.notices)
 
 
 def _played_steps(env: EnvInfo, seed: int, steps: int, *render_modes: str) -> Iterator[PlayedStep]:
