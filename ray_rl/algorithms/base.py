@@ -32,6 +32,7 @@ class Algorithm(ABC):
     reports: ClassVar[tuple[str, ...]] = ("total_loss",)  # the numbers that `loss` returns for results
     scheduled: ClassVar[tuple[str, ...]] = ()  # settings that may be schedules; `update.coefficients` has their values
     exploration: ClassVar[str | None] = None  # which of those sets how much runners explore
+    initial_settings: ClassVar[tuple[str, ...]] = ()  # those that only set where something learned starts
     # Each parameter group, named by the start of its weights' paths, and the setting that is its learning rate.
     learning_rates: ClassVar[dict[str, str]] = {ALL_WEIGHTS: "lr"}
 

@@ -43,6 +43,7 @@ class SAC(Algorithm):
     settings: SACSettings
     loop, batch_kind = "synchronous", "replay"
     reports = ("total_loss", "critic_loss", "actor_loss", "alpha_loss", "alpha", "entropy", "mean_q", "mean_td_error")
+    initial_settings = ("initial_alpha",)
     learning_rates: ClassVar = {"actor": "actor_lr", "critic": "critic_lr", LOSS_WEIGHTS: "alpha_lr"}
 
     def heads(self, action_space: Any) -> Heads:

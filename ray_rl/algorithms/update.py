@@ -3,7 +3,7 @@ so that a loss reads the same with and without them.
 """
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -16,11 +16,16 @@ from ray_rl.modules.network import Network
 
 
 class ForwardPass:
-    """One network's outputs on the batch, `[t, b, ...]`. Only the outputs that a loss reads are computed."""
+    """One network's outputs on the batch, `[t, b, ...]`. Only the outputs that a loss reads are computed.
 
-    def __init__(self, update: "Update", network: Network | Critic, weights: Tree) -> None:
+    `mode` is that of a user's torch modules or Keras layers. Only a pass with a gradient is ever in "train".
+    """
+
+    def __init__(self, update: "Update", network: Network | Critic, weights: Tree, mode: str) -> None:
         self._ops, self._batch, self._burn_in = update.ops, update.batch, update.burn_in
         self._network, self._weights = network, weights
+        self._mode = partial(update.network.mode, mode)
+        self._mode_without_gradient = partial(update.network.mode, "eval" if mode == "train" else mode)
 
     @cached_property
     def now(self) -> Tree:
@@ -34,7 +39,8 @@ class ForwardPass:
         """The outputs at their successors, with no gradient."""
         ops, batch = self._ops, self._batch
         if "next_time" not in batch:
-            return self._network.sequences(self._detached, batch["next_inputs"], batch["state"], batch["first"])
+            with self._mode_without_gradient():
+                return self._network.sequences(self._detached, batch["next_inputs"], batch["state"], batch["first"])
         width = batch["valid"].shape[1]
         rows = batch["next_time"] * width + ops.asarray(np.arange(width))
         return tree.apply(lambda x: ops.rows(x, rows), fold_time(ops, tree.apply(ops.stop_gradient, self._all_steps)))
@@ -48,9 +54,11 @@ class ForwardPass:
         steps, state = (self._batch["inputs"], self._batch["first"]), self._batch["state"]
         if self._burn_in:
             inputs, first = tree.select(steps, slice(self._burn_in))
-            state = self._network.burn_in(self._detached, inputs, state, first)
+            with self._mode_without_gradient():
+                state = self._network.burn_in(self._detached, inputs, state, first)
             steps = tree.select(steps, np.s_[self._burn_in :])
-        return self._network.sequences(self._weights, steps[0], state, steps[1])
+        with self._mode():
+            return self._network.sequences(self._weights, steps[0], state, steps[1])
 
 
 class CriticForwardPass(ForwardPass):
@@ -89,10 +97,13 @@ class Update:
         self.ops, self.actions, self.recurrent = network.ops, network.module_spec.actions, network.recurrent
         self.batch, self.coefficients, self.groups, self.burn_in = batch, coefficients, groups, burn_in
         self.own_weights = weights.get(LOSS_WEIGHTS, {})
-        self.policy, self.target_policy = ForwardPass(self, network, weights), ForwardPass(self, network, target)
+        # An on-policy loss compares its probabilities with the runner's, so it must compute them as the runner did.
+        self.network, mode = network, "train" if target else "eval"
+        self.policy = ForwardPass(self, network, weights, mode)
+        self.target_policy = ForwardPass(self, network, target, "target")
         if network.critic:
-            self.critic = CriticForwardPass(self, network.critic, weights)
-            self.target_critic = CriticForwardPass(self, network.critic, target)
+            self.critic = CriticForwardPass(self, network.critic, weights, mode)
+            self.target_critic = CriticForwardPass(self, network.critic, target, "target")
         self.valid = self.ops.to_float(batch["valid"])
         self._share = self.valid / self.ops.sum(self.valid)
 

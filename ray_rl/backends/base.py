@@ -22,21 +22,54 @@ BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-5  # Adam's hyperparameters
 class NativePart(ABC):
     """A torch module or Keras layer, run with weights that are passed in like any other part's.
 
-    Its buffers (running statistics, frozen weights) stay inside it and are read and written as NumPy arrays.
+    Its buffers (running statistics, frozen weights) stay inside it and are read and written as NumPy arrays. A call
+    changes them only in the `mode` "train", which also runs dropout. In "target" it reads the target network's
+    statistics, and otherwise it is the same as "eval".
     """
 
-    @abstractmethod
-    def weights(self) -> dict[str, np.ndarray]: ...
+    mode = "eval"
 
-    @abstractmethod
-    def buffers(self) -> dict[str, np.ndarray]: ...
+    def __init__(self, trained: dict[str, Any], frozen: dict[str, Any], statistics: dict[str, Any]) -> None:
+        """Each has the framework's own variables, by name."""
+        self._trained, self._buffers, self.statistics = trained, frozen | statistics, statistics
+        self._target: dict[str, Any] = {}
 
-    @abstractmethod
-    def load_buffers(self, buffers: dict[str, np.ndarray]) -> None: ...
+    def weights(self) -> dict[str, np.ndarray]:
+        return {name: self._read(variable) for name, variable in self._trained.items()}
 
-    @abstractmethod
+    def buffers(self, *, target: bool = False) -> dict[str, np.ndarray]:
+        return {name: self._read(variable) for name, variable in (self._target if target else self._buffers).items()}
+
+    def load_buffers(self, buffers: dict[str, np.ndarray], *, target: bool = False) -> None:
+        for name, variable in (self._target if target else self._buffers).items():
+            if name in buffers:
+                self._assign(variable, buffers[name])
+
+    def copy_to_target(self) -> None:
+        """Give the target network statistics of its own, equal to these."""
+        self._target = {name: self._copy(variable) for name, variable in self.statistics.items()}
+
+    def update_target(self, tau: float) -> None:
+        for name, target in self._target.items():
+            own = self.statistics[name]
+            self._assign(target, target + tau * (own - target) if "float" in str(own.dtype) else own)
+
     def __call__(self, weights: dict[str, Array], *args: Tree) -> Tree:
         """A tokenizer maps observations to features; a core maps `(x, [states])` to `(output, [states])`."""
+        return self._run(weights, self._target if self.mode == "target" else {}, self.mode == "train", *args)
+
+    @abstractmethod
+    def _run(self, weights: dict[str, Array], statistics: dict[str, Any], training: bool, *args: Tree) -> Tree:
+        """`statistics` replace any of the part's own."""
+
+    @abstractmethod
+    def _read(self, variable: Any) -> np.ndarray: ...
+
+    @abstractmethod
+    def _assign(self, variable: Any, value: Any) -> None: ...
+
+    @abstractmethod
+    def _copy(self, variable: Any) -> Any: ...
 
 
 class UpdateLoop:
@@ -67,7 +100,7 @@ class Backend(ABC):
     name: str
 
     def __init__(self, *, training: bool = False, gpu: bool = False) -> None:
-        self.training = training  # native parts run dropout and update running statistics only when True
+        self.training = training  # it computes gradients
 
     # Elementwise
     abs: Unary

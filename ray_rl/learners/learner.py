@@ -12,7 +12,7 @@ import numpy as np
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.update import Update
-from ray_rl.backends.base import Array, Backend, adam_constants
+from ray_rl.backends.base import Array, Backend, UpdateLoop, adam_constants
 from ray_rl.core import Batch, Metrics, Tree, heartbeat, tree
 from ray_rl.core.errors import ConfigError, LearningError
 from ray_rl.learners.spec import LearnerSpec
@@ -42,7 +42,8 @@ class PolicyLearner(TrainablePolicy):
         work = math.inf if has_images else self._layout.size * spec.batch_size
         small = work < _SMALL_WORK and not spec.module_spec.native
         recordable = spec.module_spec.built_in and type(algorithm) in ALGORITHMS.values()
-        self._run_steps = ops.loop(self._gradient_step, small=small, recordable=recordable)
+        plain = UpdateLoop(ops, self._gradient_step)
+        self._run_steps = ops.loop(self._gradient_step, small=small, recordable=recordable) if spec.compiled else plain
         self._metric_names: dict[tuple[str, ...], list[str]] = {}  # by the groups that learn
         self._checker = Checker(type(algorithm).__name__)
         self._useful_threads = None if has_images else 1 + int(work // _WORK_FOR_A_THREAD)
@@ -106,6 +107,9 @@ class PolicyLearner(TrainablePolicy):
         elif options.tau is not None:
             after["target"] = tree.apply(partial(ops.lerp, share=options.tau), after["target"], weights)
 
+        if options.tau is not None:
+            for native in self.network.natives.values():
+                native.update_target(options.tau)
         terms["grad_norm"] = ops.sqrt(sum(squares.values()))
         td_errors = (terms.pop("td_error"),) if "td_error" in terms else ()
         self._metric_names[options.groups] = list(terms)

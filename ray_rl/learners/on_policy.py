@@ -7,7 +7,7 @@ import numpy as np
 
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.backends.base import Backend
-from ray_rl.core import Batch, Metrics, Tree, tree
+from ray_rl.core import Batch, Metrics, Tree, heartbeat, tree
 from ray_rl.core.fragment import NO_ROW, Fragment, concatenate
 from ray_rl.learners.learner import PolicyLearner
 from ray_rl.learners.rewards import RewardScale
@@ -43,6 +43,9 @@ class OnPolicyLearner(PolicyLearner):
                 batches.append(cut(fragment, columns, self._sequence_length))
             batch = self._prepared(merge(batches), rng)
             metrics, _ = self.take_gradient_steps(minibatches(batch, spec.batch_size, spec.num_epochs, rng), env_steps)
+            if any(native.statistics for native in self.network.natives.values()):
+                for minibatch in minibatches(batch, spec.batch_size, spec.num_epochs, rng):
+                    self._update_running_statistics(minibatch)
         self._reward_scale, self._normaliser = scale, normaliser
         return metrics
 
@@ -50,14 +53,26 @@ class OnPolicyLearner(PolicyLearner):
         """In the synchronous loop the runners had the learner's weights, so their values are current already."""
         return fragment
 
+    def _update_running_statistics(self, batch: Batch) -> None:
+        """BatchNorm's statistics, like the normaliser's, change only between batches, and go out with the weights."""
+        heartbeat.beat()
+        inputs, state, first = tree.apply(self._ops.asarray, (batch["inputs"], batch["state"], batch["first"]))
+        if first.shape[0] * first.shape[1] > 1:
+            with self.network.mode("train"), self._threads():
+                self.network.sequences(self._nested(self._state.vectors["weights"]), inputs, state, first)
+
     def get_state(self, env_steps: int = 0) -> PolicyState:
         state, scale = super().get_state(env_steps), self._reward_scale
-        state.learner["reward_scale"] = {"count": scale.count, "mean_square": scale.mean_square}
+        state.learner["reward_scale"] = {
+            "count": scale.count,
+            "mean_square": scale.mean_square,
+            "largest": scale.largest,
+        }
         return state
 
     def set_state(self, state: PolicyState) -> None:
         super().set_state(state)
-        self._reward_scale = RewardScale(**state.learner["reward_scale"])
+        self._reward_scale = RewardScale(**state.learner.get("reward_scale", {}))
 
 
 def cut(fragment: Fragment, columns: dict[str, Tree], length: int) -> Batch:

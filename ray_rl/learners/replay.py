@@ -25,7 +25,7 @@ class ReplayLearner(PolicyLearner):
             inputs = {key: self._normaliser.inputs(batch[key]) for key in ("inputs", "next_inputs") if key in batch}
             return self._prepared(batch | inputs, rng)
 
-        with self._ops.seeded(int(rng.integers(2**31))):
+        with self._ops.seeded(int(rng.integers(2**31))), self._keeping_buffers_on_error():
             metrics, errors = self.take_gradient_steps(map(prepared, batches), env_steps)
         if not self._spec.prioritized:
             return metrics, np.zeros(0)

@@ -24,6 +24,7 @@ class LearnerSpec:
     seed: int  # of the initial weights
     schedules: dict[str, Schedule]  # the learning rates and the algorithm's `scheduled` settings, by name
     grad_clip: float | None
+    compiled: bool  # the backend may trace the gradient step
     batch_size: int  # agent steps in one gradient step
     num_epochs: int = 1  # on-policy
     reward_gamma: float | None = None  # on-policy: the discount that rewards are normalised with, if they are

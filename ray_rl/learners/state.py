@@ -1,7 +1,9 @@
 """Everything about a policy that training changes, and its conversion to and from `Weights` and checkpoints."""
 
+import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +11,17 @@ import numpy as np
 from ray_rl.algorithms.base import ALL_WEIGHTS, Algorithm
 from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Array, Backend
+from ray_rl.config import limits
 from ray_rl.core import Metrics, Tree, tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.weights import EXPLORATION, LOSS_WEIGHTS, Weights
 from ray_rl.learners.spec import LearnerSpec, value_at
+from ray_rl.modules.layers import ShapesOnly
 from ray_rl.modules.network import Network, check_arrays
 from ray_rl.modules.normaliser import Normaliser
 from ray_rl.storage.checkpoint import PolicyState
+
+logger = logging.getLogger(__name__)
 
 MOMENTS = ("adam_m", "adam_v")
 Flat = dict[str, Array]  # one vector for each parameter group
@@ -66,12 +72,23 @@ class TrainablePolicy:
     def __init__(self, spec: LearnerSpec, algorithm: Algorithm, ops: Backend) -> None:
         self._spec, self._algorithm, self._ops = spec, algorithm, ops
         self.network = Network(spec.module_spec, ops, spec.seed)
+        if spec.module_spec.built_in:
+            refusal = ConfigError(f"the model would have over {limits.WEIGHTS:,} weights, which is the limit.", "model")
+            self.network.module.init_weights(ShapesOnly(limits.WEIGHTS, refusal))
         initial = self.network.init_weights()
         self.network.dry_run(initial)
+        if not spec.module_spec.built_in and (fault := self.network.why_unrepeatable(initial)):
+            setting = "rl_module" if spec.module_spec.rl_module else "model"
+            problem = f"{setting}: the outputs {fault}. The learner cannot repeat what a runner did."
+            if not spec.start:
+                raise ConfigError(problem, setting)
+            logger.warning("%s", problem)  # a policy that has been stored goes on
         if not spec.module_spec.native:  # runners and loaded policies will act with it in NumPy
             Network(spec.module_spec, NUMPY).dry_run(initial)
         initial |= tree.flatten({LOSS_WEIGHTS: algorithm.init_weights()})
         self._layout, self._target_update = FlatLayout(initial, algorithm.learning_rates), algorithm.target_update()
+        for native in self.network.natives.values() if self._target_update else ():
+            native.copy_to_target()
         weights = self._layout.pack(initial)
         vectors = {"weights": weights} | dict.fromkeys(MOMENTS, tree.apply(np.zeros_like, weights))
         vectors |= {"target": weights} if self._target_update else {}
@@ -98,11 +115,16 @@ class TrainablePolicy:
             "adapted": self._algorithm.adapted,
             "adapted_from": self._adapted_from,
         }
-        return PolicyState(self._stored_module_spec, learner, self._arrays(self._state.vectors, env_steps))
+        arrays = self._arrays(self._state.vectors, env_steps)
+        for name, array in self.network.buffers(target=True).items():  # only those that differ are stored
+            if not np.array_equal(array, arrays[f"buffers/{name}"]):
+                arrays[f"target_buffers/{name}"] = array
+        return PolicyState(self._stored_module_spec, learner, arrays)
 
     def set_state(self, state: PolicyState) -> None:
         """Settings are not restored: the learning rate and every other coefficient stay as this learner has them."""
-        check_arrays(self._arrays(self._state.vectors, 0), state.arrays)
+        required = {name: array for name, array in state.arrays.items() if not name.startswith("target_buffers/")}
+        check_arrays(self._arrays(self._state.vectors, 0), required)
         stored, learner = Weights(state.arrays, 0), state.learner
         for name, value in self._algorithm.fixed_settings(recurrent=self.network.recurrent).items():
             if (before := learner.get("meaning", {}).get(name, value)) != value:
@@ -110,15 +132,28 @@ class TrainablePolicy:
         vectors = {key: self._layout.pack(stored.group(key)) for key in self._state.vectors}
         vectors = tree.apply(self._ops.asarray, vectors)
         steps = learner["optimizer_steps"]
-        group_steps = learner.get("part_steps") or dict.fromkeys(self._state.group_steps, steps)  # format 1 has none
+        counted = learner.get("part_steps", {})  # format 1 has none
+        group_steps = {group: counted.get(group, steps) for group in self._state.group_steps}
         self._state = OptimiserState(vectors, group_steps, steps, learner.get("target_moves", 0))
         self.network.load_buffers(stored)
         self._normaliser = Normaliser(stored.group("statistics"))
         self._algorithm.adapted = self._algorithm.adapted | {
             name: value
             for name, value in learner["adapted"].items()
-            if learner["adapted_from"][name] == self._adapted_from.get(name)  # a new starting value starts afresh
+            if learner["adapted_from"].get(name) == self._adapted_from.get(name)  # a new starting value starts afresh
         }
+
+    @contextmanager
+    def _keeping_buffers_on_error(self) -> Iterator[None]:
+        """Native parts change their statistics in place, so an update that is dropped must put them back."""
+        natives = [native for native in self.network.natives.values() if native.statistics]
+        before = [(native, target, native.buffers(target=target)) for native in natives for target in (False, True)]
+        try:
+            yield
+        except BaseException:
+            for native, target, buffers in before:
+                native.load_buffers(buffers, target=target)
+            raise
 
     def _nested(self, flat: Flat) -> Tree:
         return tree.unflatten(self._layout.unpack(self._ops, flat))

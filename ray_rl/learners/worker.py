@@ -1,6 +1,5 @@
 """The worker that holds all of a run's policies, in the driver or in an actor."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from ray_rl.backends import get_backend
 from ray_rl.backends.base import Backend
 from ray_rl.core import Batch, Fragment, Metrics, Tree, Weights
+from ray_rl.core.machine import cpu_count
 from ray_rl.core.seeds import SeedStream, generator
 from ray_rl.learners.asynchronous import AsynchronousLearner
 from ray_rl.learners.learner import PolicyLearner
@@ -27,6 +27,7 @@ class LearnerWorker:
     def __init__(self, spec: LearnerWorkerSpec, iteration: int) -> None:
         self._spec, self._ops = spec, get_backend(spec.framework, training=True, gpu=spec.gpu)
         self.learners: dict[str, Any] = {}
+        self._cpus = cpu_count()
         self._frozen: dict[str, PolicyState] = {}
         for name, policy in spec.policies.items():
             # A checkpoint may describe a huge network, so compare shapes before any weights are made.
@@ -45,7 +46,7 @@ class LearnerWorker:
         self._rngs = {}
         for number, (name, learner) in enumerate(self.learners.items()):
             self._rngs[name] = generator(self._spec.seed, SeedStream.MINIBATCHES, iteration, number)
-            learner.max_threads = max((os.cpu_count() or 1) - busy_cores, 1) if busy_cores else None
+            learner.max_threads = max(self._cpus - busy_cores, 1)
         return self.blank_metrics(env_steps)
 
     def learn(self, data: Mapping[str, Mapping[int, Fragment] | Sequence[Batch]], env_steps: int) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from ray_rl.algorithms.update import Update
 from ray_rl.backends import NUMPY
 from ray_rl.core import tree
 from ray_rl.modules.distributions import SquashedGaussian
-from ray_rl.storage import checkpoint
 from tests.algorithms.test_ppo import disturbed
 from tests.helpers import Rig, assert_close
 from tests.scripted import Counter, CountingCore, KnownValue, Sampler
@@ -224,8 +223,7 @@ def test_three_updates_a_restore_and_two_more_equal_five(name, framework, tmp_pa
         return [rig.learner.take_gradient_steps([batches[i]], 20 * i)[0] for i in numbers][-1]
 
     learn(straight, range(3))
-    checkpoint.write(checkpoint.Checkpoint({}, {}, {"p": straight.learner.get_state()}), tmp_path)
-    resumed.learner.set_state(checkpoint.read(tmp_path).policies["p"])
+    resumed.learner.set_state(straight.state_from_disk(tmp_path))
     assert_close(learn(resumed, range(3, 5)), learn(straight, range(3, 5)), 0)
     assert_close(resumed.learner.get_state().arrays, straight.learner.get_state().arrays, 0)
     assert resumed.learner.get_state().learner == straight.learner.get_state().learner

@@ -1,5 +1,7 @@
 """Each framework's fast loop against the plain one, which runs every step as it is written."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -183,3 +185,26 @@ def test_recordings_share_their_working_memory():
         sizes.append(sum(place.nbytes() for places in loop._spare.values() for place in places))
     assert len(loop.programs) == 2
     assert sizes[0] == sizes[1]
+
+
+@pytest.mark.parametrize("factor", [0.0, 0.8])
+def test_a_recording_whose_step_is_wrong_by_less_than_the_learning_rate_is_caught(monkeypatch, caplog, factor):
+    from ray_rl.backends.torch import loop
+
+    def wrong(kernel):
+        if kernel.name == "_fused_adam_":
+            kernel = replace(kernel, kwargs=kernel.kwargs | {"lr": kernel.kwargs["lr"] * factor})
+        return bind(kernel)
+
+    bind, rig = loop.bind, Rig("CartPole-v1", lr=1e-4)
+    monkeypatch.setattr(loop, "bind", wrong)
+    rig.learner.take_gradient_steps([rig.batch(30)], 0)
+    assert "its recording gave other numbers" in caplog.text
+
+
+def test_compile_updates_false_runs_the_same_steps_without_tracing(framework):
+    traced, plain = (Rig("CartPole-v1", framework=framework, compile_updates=on) for on in (True, False))
+    for rig in (traced, plain):
+        rig.learner.take_gradient_steps([rig.batch(30)] * 2, 0)
+    assert type(plain.learner._run_steps) is UpdateLoop is not type(traced.learner._run_steps)
+    assert_close(plain.weights(), traced.weights())

@@ -9,7 +9,6 @@ from ray_rl.core.fragment import Fragment
 from ray_rl.learners.on_policy import minibatches
 from ray_rl.learners.rewards import RewardScale
 from ray_rl.modules.normaliser import Normaliser
-from ray_rl.storage import checkpoint
 from tests.helpers import Rig, arrays_of, assert_close
 from tests.scripted import Counter
 
@@ -40,8 +39,7 @@ def test_three_updates_a_restore_and_two_more_equal_five(framework, tmp_path):
 
     expected = learn(straight, range(5))
     learn(stopped, range(3))
-    checkpoint.write(checkpoint.Checkpoint({}, {}, {"p": stopped.learner.get_state()}), tmp_path)
-    resumed.learner.set_state(checkpoint.read(tmp_path).policies["p"])
+    resumed.learner.set_state(stopped.state_from_disk(tmp_path))
     assert learn(resumed, range(3, 5)) == expected
     assert_close(resumed.learner.get_state().arrays, straight.learner.get_state().arrays, 0)
     assert resumed.learner.get_state().learner == straight.learner.get_state().learner
@@ -122,3 +120,11 @@ def test_a_small_update_takes_few_of_a_large_machines_threads(monkeypatch, setti
     monkeypatch.setattr(torch, "set_num_threads", counts.append)
     rig.learner.take_gradient_steps([batch], 0)
     assert counts == [threads, 64]
+
+
+def test_a_very_rare_reward_is_bounded_and_keeps_its_ratio_to_others():
+    reward = np.zeros((10, 100_000), np.float32)
+    reward[-1, :2] = 1.0, 0.2
+    steps = {"reward": reward, "valid": np.ones(reward.shape, bool), "first": np.zeros(reward.shape, bool)}
+    scale = RewardScale().updated({0: Fragment(steps, {})}, 0.99)
+    assert_close(reward[-1, :2] / scale.value, np.array([10, 2]))

@@ -1,10 +1,13 @@
 """A user's Keras layer as a tokenizer or a core."""
 
 import inspect
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from ray_rl.backends.base import Array, NativePart
 from ray_rl.core import Tree
@@ -12,34 +15,47 @@ from ray_rl.core.errors import ConfigError
 
 
 class KerasPart(NativePart):
-    def __init__(self, layer: Any, training: bool, *example: Tree) -> None:
+    def __init__(self, layer: Any, *example: Tree) -> None:
         if keras.backend.backend() != "tensorflow":
             raise ConfigError(f"Keras is running on {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
         layer(*example)  # a layer makes its weights on the first call
         self._layer = layer
-        self._training = training
-        self._mode = {"training": training} if "training" in inspect.signature(layer.call).parameters else {}
+        for inner in layer._flatten_layers():
+            if not inner.trainable and "training" in inspect.signature(inner.call).parameters:
+                inner.call = _never_training(inner.call)  # or the dropout in a frozen encoder would go on
         # Keras numbers its layers across the whole process, so only a weight's position names it reliably.
-        self._trained = {f"{i}.{weight.name}": weight for i, weight in enumerate(layer.trainable_variables)}
-        self._buffers = {f"{i}.{weight.name}": weight for i, weight in enumerate(layer.non_trainable_variables)}
+        trained, buffers = (
+            {f"{i}.{variable.name}": variable for i, variable in enumerate(variables)}
+            for variables in (layer.trainable_variables, layer.non_trainable_variables)
+        )
+        super().__init__(trained, buffers, buffers)  # Keras does not tell frozen weights from statistics
 
-    def weights(self) -> dict[str, np.ndarray]:
-        return {name: np.array(variable.numpy()) for name, variable in self._trained.items()}
-
-    def buffers(self) -> dict[str, np.ndarray]:
-        return {name: np.array(variable.numpy()) for name, variable in self._buffers.items()}
-
-    def load_buffers(self, buffers: dict[str, np.ndarray]) -> None:
-        for name, variable in self._buffers.items():
-            variable.assign(buffers[name])
-
-    def __call__(self, weights: dict[str, Array], *args: Tree) -> Tree:
+    def _run(self, weights: dict[str, Array], statistics: dict[str, Any], training: bool, *args: Tree) -> Tree:
         for reset in ("reset_dropout_mask", "reset_recurrent_dropout_mask"):  # a cell keeps its last batch's masks
             getattr(self._layer, reset, lambda: None)()
-        buffers = list(self._buffers.values())
-        trained, frozen = [weights[name] for name in self._trained], [variable.value for variable in buffers]
-        returned, updated = self._layer.stateless_call(trained, frozen, *args, **self._mode)
-        if self._training:
-            for variable, value in zip(buffers, updated, strict=True):
-                variable.assign(value)
+        buffers = [statistics.get(name, variable.value) for name, variable in self._buffers.items()]
+        variables = [*self._trained.values(), *self._buffers.values()]
+        values = [*(weights[name] for name in self._trained), *buffers]
+        with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
+            returned = self._layer(*args, training=training)  # Keras hands the mode down to the layers that take it
+        for variable in self._buffers.values() if training else ():
+            variable.assign(scope.get_current_value(variable))
         return returned
+
+    def _read(self, variable: Any) -> np.ndarray:
+        return np.array(variable.numpy())
+
+    def _assign(self, variable: Any, value: Any) -> None:
+        variable.assign(value)
+
+    def _copy(self, variable: Any) -> Any:
+        with tf.device(variable.value.device):
+            return tf.Variable(variable.value, trainable=False)
+
+
+def _never_training(call: Callable[..., Tree]) -> Callable[..., Tree]:
+    @wraps(call)
+    def frozen(*args: Tree, **options: Any) -> Tree:
+        return call(*args, **options | {"training": False})
+
+    return frozen

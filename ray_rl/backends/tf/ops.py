@@ -1,8 +1,9 @@
 """Array operations and gradients in TensorFlow."""
 
+import os
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import keras
@@ -13,6 +14,7 @@ from ray_rl.backends.base import Array, Backend, NativePart, UpdateLoop, UpdateS
 from ray_rl.backends.tf.loop import GraphLoop
 from ray_rl.backends.tf.native import KerasPart
 from ray_rl.core import Tree, tree
+from ray_rl.core.machine import cpu_count
 
 
 class Ops(Backend):
@@ -43,6 +45,10 @@ class Ops(Backend):
         super().__init__(training=training)
         if not tf.executing_eagerly():  # importing RLlib switches TensorFlow to its version 1 behaviour
             tf.compat.v1.enable_v2_behavior()
+        threading, chosen = tf.config.threading, "TF_NUM_INTRAOP_THREADS" in os.environ
+        if cpu_count() < (os.cpu_count() or 1) and not (chosen or threading.get_intra_op_parallelism_threads()):
+            with suppress(RuntimeError):  # it is fixed once TensorFlow has computed anything
+                threading.set_intra_op_parallelism_threads(cpu_count())
         self.device = "/GPU:0" if gpu and self.has_gpu() else "/CPU:0"
         if "GPU" in self.device:  # TF32 would round the inputs of matrix products to 10 bits
             tf.config.experimental.enable_tensor_float_32_execution(False)
@@ -129,7 +135,7 @@ class Ops(Backend):
 
     def native_tokenizer(self, part: Any, example: Tree) -> NativePart:
         with tf.device(self.device):
-            return KerasPart(part, self.training, example)
+            return KerasPart(part, example)
 
     def native_core(self, part: Any, input_size: int, size: int) -> tuple[NativePart, list[tuple[int, ...]]]:
         with tf.device(self.device):
@@ -137,4 +143,4 @@ class Ops(Backend):
             cell = layer.cell if isinstance(layer, keras.layers.RNN) else layer
             shapes = state_shapes(getattr(cell, "state_size", size))
             states = [tf.zeros((1, *shape)) for shape in shapes]
-            return KerasPart(cell, self.training, tf.zeros((1, input_size)), states), shapes
+            return KerasPart(cell, tf.zeros((1, input_size)), states), shapes

@@ -17,6 +17,8 @@ from ray_rl.core import Tree, tree
 
 logger = logging.getLogger(__name__)
 
+_STEP_TOLERANCE = 0.05  # Adam's first steps magnify the rounding of gradients that are nearly 0
+
 
 class RecordedLoop(UpdateLoop):
     """A loop with one `Program` for each signature. All update one carry in place, and share their working memory."""
@@ -74,7 +76,8 @@ class Program:
         try:
             with torch.inference_mode(), np.errstate(all="ignore"):
                 self.calls = [call for kernel in kernels for call in bind(kernel)]
-            tree.apply(_require_close, expected, (carry, self._outputs))
+            tree.apply(_require_same_change, before, expected[0], carry)
+            tree.apply(_require_close, expected[1], self._outputs)
         finally:
             tree.apply(torch.Tensor.copy_, carry, before)
 
@@ -99,5 +102,12 @@ class Program:
 
 
 def _require_close(expected: torch.Tensor, actual: torch.Tensor) -> None:
-    if expected.isfinite().all() and not torch.allclose(actual, expected, rtol=1e-3, atol=1e-3):
+    if expected.isfinite().all() and not torch.allclose(actual, expected, rtol=1e-3, atol=1e-4):
+        raise Unrepeatable("its recording gave other numbers")
+
+
+def _require_same_change(before: torch.Tensor, expected: torch.Tensor, actual: torch.Tensor) -> None:
+    """A step is tiny beside the weights, so the two must agree on what it changed, apart from rounding."""
+    error = ((actual - expected).abs() - 2 * torch.finfo(actual.dtype).eps * expected.abs()).clamp(min=0)
+    if expected.isfinite().all() and not error.norm() <= _STEP_TOLERANCE * (expected - before).norm():
         raise Unrepeatable("its recording gave other numbers")

@@ -12,31 +12,48 @@ from ray_rl.core.errors import ConfigError
 
 
 class TorchPart(NativePart):
-    def __init__(self, module: nn.Module, training: bool, *example: Tree) -> None:
+    def __init__(self, module: nn.Module, differentiable: bool, *example: Tree) -> None:
+        # What the user has frozen or put in eval(), or what the module's own train() leaves there, stays there.
+        held = {part for part in module.modules() if not part.training}
+        held |= {inner for part in module.modules() if _is_frozen(part) for inner in part.modules()}
+        module.train()
+        self._learning = [part for part in module.modules() if part.training and part not in held]
+        self._dropouts = {part: part.dropout for part in module.modules() if isinstance(part, nn.RNNBase)}
+        self.module, self._differentiable = module, differentiable
+        module.eval()
         with torch.no_grad():
-            module.eval()(*example)  # lazy layers make their weights on the first call
-        self.module = module.train(training)
+            module(*example)  # lazy layers make their weights on the first call
         named = dict(module.named_parameters())
-        self._trained = {name: value for name, value in named.items() if value.requires_grad}
-        self._frozen = {name: value for name, value in named.items() if not value.requires_grad}
+        trained = {name: value for name, value in named.items() if value.requires_grad}
+        frozen = {name: value for name, value in named.items() if name not in trained}
+        super().__init__(trained, frozen, dict(module.named_buffers()))
 
-    def weights(self) -> dict[str, np.ndarray]:
-        return _to_numpy(self._trained)
+    def _run(self, weights: dict[str, Array], statistics: dict[str, Any], training: bool, *args: Tree) -> Tree:
+        gradients = self._differentiable and torch.is_grad_enabled()
+        for part in self._learning:
+            part.training = training
+        for rnn, dropout in self._dropouts.items():  # cuDNN has a gradient only in training mode
+            rnn.training, rnn.dropout = gradients, dropout if training and rnn in self._learning else 0.0
+        with torch.set_grad_enabled(gradients):
+            returned = torch.func.functional_call(self.module, weights | statistics, args)
+        if training:  # a module may have replaced a buffer, rather than changed it
+            self.statistics |= dict(self.module.named_buffers())
+            self._buffers |= self.statistics
+        return returned
 
-    def buffers(self) -> dict[str, np.ndarray]:
-        return _to_numpy(self._buffers())
+    def _read(self, variable: Any) -> np.ndarray:
+        return variable.numpy(force=True).copy()
 
-    def load_buffers(self, buffers: dict[str, np.ndarray]) -> None:
+    def _assign(self, variable: Any, value: Any) -> None:
         with torch.no_grad():
-            for name, tensor in self._buffers().items():
-                tensor.copy_(torch.tensor(buffers[name]))
+            variable.copy_(value if torch.is_tensor(value) else torch.tensor(value))
 
-    def __call__(self, weights: dict[str, Array], *args: Tree) -> Tree:
-        with torch.set_grad_enabled(self.module.training and torch.is_grad_enabled()):
-            return torch.func.functional_call(self.module, weights, args)
+    def _copy(self, variable: Any) -> Any:
+        return variable.detach().clone()
 
-    def _buffers(self) -> dict[str, Any]:
-        return self._frozen | dict(self.module.named_buffers())
+
+def _is_frozen(module: nn.Module) -> bool:
+    return {parameter.requires_grad for parameter in module.parameters()} == {False}
 
 
 class CellAdapter(nn.Module):
@@ -74,7 +91,3 @@ def _unlisted(states: list[Array]) -> Any:
 
 def _listed(state: Any) -> list[Array]:
     return [state] if torch.is_tensor(state) else list(state)
-
-
-def _to_numpy(tensors: dict[str, Any]) -> dict[str, np.ndarray]:
-    return {name: tensor.numpy(force=True).copy() for name, tensor in tensors.items()}
