@@ -14,6 +14,7 @@ from ray import tune
 
 from ray_rl.algorithms import algorithm_setting, find_algorithm
 from ray_rl.cluster import placement, private
+from ray_rl.cluster.connection import is_single_machine
 from ray_rl.cluster.placement import Reservation
 from ray_rl.cluster.pool import PoolSpec
 from ray_rl.config import code
@@ -66,7 +67,7 @@ class _Trial(tune.Trainable):
         """A bundle for the driver and one for each actor. A single machine that is too small has one for all."""
         settings = cls._settings(config)
         bundles = _bundles(settings)
-        if ray.is_initialized() and placement.is_single_machine():
+        if ray.is_initialized() and is_single_machine():
             have, asked = ray.cluster_resources(), {name: _total(bundles, name) for name in ("CPU", "GPU")}
             placement.refuse_missing(_actor_pools(settings), have)
             if notice := placement.shrinking_notice(asked, have):
@@ -92,6 +93,8 @@ class _Trial(tune.Trainable):
             if section.get("videos"):
                 print(*map(video_line, section["videos"]), sep="\n", flush=True)
                 section["videos"] = tuple(section["videos"])  # Tune's TensorBoard logger takes a list for a histogram
+        if "earlier_rounds" in result.get("evaluation", {}):
+            result["evaluation"]["earlier_rounds"] = tuple(result["evaluation"]["earlier_rounds"])
         return result
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
@@ -116,6 +119,8 @@ class _Trial(tune.Trainable):
             config = canonical(self.config) | {"algorithm": self._algorithm, "run_dir": str(folder)}
             if self._start and settings.seed is None:
                 config["seed"] = self._start.settings["seed"]
+            if settings.checkpoint:
+                config["checkpoint"] = _launched(settings.checkpoint)
             if settings.multiagent.policies:
                 policies = {
                     name: entry | ({"checkpoint": _launched(entry["checkpoint"])} if "checkpoint" in entry else {})

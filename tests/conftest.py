@@ -12,8 +12,9 @@ import ray_rl
 from ray_rl.algorithms import find_algorithm
 from ray_rl.backends import get_backend
 from ray_rl.config.rllib.aliases import ALIASES
+from tests.startup import sitecustomize
 
-ROOT = Path(__file__).parent.parent
+ROOT, STARTUP = Path(__file__).parent.parent, Path(sitecustomize.__file__).parent
 sys.path.append(str(ROOT / "examples"))
 
 SMALL = {"local_mode": True, "seed": 0, "num_envs_per_env_runner": 2, "train_batch_size": 64}
@@ -43,6 +44,9 @@ ENVIRONMENT = {
     "RAY_task_events_report_interval_ms": "0",
     "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
+    # Ray starts a worker process only when it has an actor for it.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
 }
 
 
@@ -83,7 +87,7 @@ def quiet_ray(tmp_path_factory):
         patch.setenv("HOME", str(home))
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ADDRESS", "local")  # never join a cluster that happens to be running
-        patch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), str(ROOT / "examples")]))
+        patch.setenv("PYTHONPATH", os.pathsep.join(map(str, [ROOT, ROOT / "examples", STARTUP])))
         for display in ("DISPLAY", "WAYLAND_DISPLAY"):
             patch.delenv(display, raising=False)
         yield
@@ -123,7 +127,7 @@ def local_mode(request):
 
 @pytest.fixture
 def ray_started():
-    from ray_rl.cluster.placement import connect
+    from ray_rl.cluster.connection import connect
 
     connect()
 

@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -9,9 +11,11 @@ from pathlib import Path
 import av
 import numpy as np
 import psutil
+import pytest
 
 from ray_rl.backends import get_backend
 from ray_rl.cluster.pool import WorkerId
+from ray_rl.config import stored
 from ray_rl.core import tree
 from ray_rl.core.fragment import DEFAULT_POLICY, join
 from ray_rl.core.weights import Weights
@@ -22,6 +26,8 @@ from ray_rl.replay.buffer import ReplayBuffer
 from ray_rl.storage import checkpoint
 from ray_rl.training.plan import make_plan, read_settings
 from ray_rl.training.plan.replay import buffer_spec
+from ray_rl.training.results import Progress
+from tests.conftest import STARTUP
 from tests.scripted import events
 
 
@@ -64,6 +70,12 @@ class Rig:
         state = self.learner.get_state()
         changes = tree.flatten({"weights": weights, "target": target or {}})
         self.learner.set_state(replace(state, arrays=state.arrays | tree.apply(np.float32, changes)))
+
+    def state_from_disk(self, folder):
+        """The learner's state, after it has been written as a checkpoint and read back."""
+        settings, policies = stored.to_json(self.settings.as_dict()), {"p": self.learner.get_state()}
+        checkpoint.write(checkpoint.Checkpoint(settings, Progress().to_json(), policies), folder)
+        return checkpoint.read(folder).policies["p"]
 
     def loss_and_gradient(self, batch, weights=None):
         """The loss's statistics, and its gradient by name."""
@@ -166,3 +178,26 @@ def assert_learner_sees_what_runner_saw(rig):
         np.ptp(fragment.steps["logp"][fragment.steps["valid"]]) > 0.01
     )  # they differ from step to step, so a wrong state would show
     assert max(gaps) < 1e-4
+
+
+def abandon(trainer):
+    """Leave a local trainer's run as a kill would: nothing more is written, and the system frees its lock."""
+    trainer._closed, trainer._abandoned = True, trainer._closing.pop_all()
+    if lease := getattr(trainer._folder, "_lease", None):
+        lease._released.set()
+    trainer._folder._owner.lock.release()
+
+
+def in_a_network_of_its_own(*command, **options):
+    """`ray start` listens on the machine's outward address, so it gets a network that has only loopback."""
+    if (
+        not shutil.which("ip")
+        or subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode
+    ):
+        pytest.skip("mounts and network namespaces are not allowed here")
+    env = {key: value for key, value in os.environ.items() if key != "RAY_ADDRESS"} | {"PYTHONPATH": str(STARTUP)}
+    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+    wrapped = ["unshare", "--net", "bash", "-c", 'ip link set lo up && exec "$@"', "-", *map(str, command)]
+    done = subprocess.run(wrapped, env=env, capture_output=True, text=True, timeout=280, **options)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+    return done.stdout

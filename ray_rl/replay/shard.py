@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from ray_rl.core import Batch, Fragment
+from ray_rl.core.errors import ConfigError
+from ray_rl.core.machine import available_bytes, in_words
 from ray_rl.replay.buffer import BufferSpec, ReplayBuffer
-from ray_rl.replay.memory import available_bytes
 
 Drawn = dict[str, tuple[np.ndarray, list[Batch]]]  # by policy, as `ReplayBuffer.draw` returns them
 
@@ -54,3 +55,13 @@ class ReplayShard:
 
     def close(self) -> None:
         self._buffers = {}
+
+
+def require_room(needed: float, available: float, *, compressed: bool) -> None:
+    if needed > available:
+        advice = "" if compressed else ", or set compress_observations"
+        raise ConfigError(
+            f"the full replay would take {in_words(needed)} on one node, which has {in_words(available)} free. "
+            f"Lower buffer_size{advice}.",
+            "buffer_size",
+        )

@@ -16,9 +16,10 @@ import numpy as np
 import safetensors.numpy
 
 from ray_rl.core import tree
-from ray_rl.core.errors import CheckpointError
-from ray_rl.storage.files import read_document, write_atomically, write_document
+from ray_rl.core.errors import CheckpointError, DamagedFile
+from ray_rl.storage.files import read_bytes, read_document, when_free, write_atomically, write_document, writing
 from ray_rl.storage.paths import AnyPath, path_to_read
+from ray_rl.storage.schemas import Manifest
 
 MANIFEST = "checkpoint.json"
 LATEST, BEST = Path("checkpoints/latest"), Path("checkpoints/best")  # within a run's folder
@@ -69,12 +70,13 @@ class Checkpoint:
         return self.progress["iteration"]
 
 
-def write(checkpoint: Checkpoint, folder: Path, replay: Iterable[ReplayChunk] = ()) -> None:
+def write(checkpoint: Checkpoint, folder: Path, replay: Iterable[ReplayChunk] = ()) -> list[StoredChunk]:
+    """Returns where the replay now is."""
     policies = checkpoint.policies.items()
     arrays = tree.flatten(tuple(state.arrays for _, state in policies))  # "<policy's number>/<name>"
-    try:
+    with writing(f"a checkpoint to {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
-        chunks = [{"policy": c.policy, "shard": c.shard, "sha256": _write_arrays(c.rows, folder)} for c in replay]
+        chunks = [StoredChunk(chunk.policy, chunk.shard, folder, _write_arrays(chunk.rows, folder)) for chunk in replay]
         manifest: dict[str, Any] = {
             "sha256": _write_arrays(arrays, folder),
             "score": checkpoint.score,
@@ -84,15 +86,18 @@ def write(checkpoint: Checkpoint, folder: Path, replay: Iterable[ReplayChunk] = 
             ],
             "agents": checkpoint.agents,
             "progress": checkpoint.progress,
-            "replay": chunks,
+            "replay": [{"policy": chunk.policy, "shard": chunk.shard, "sha256": chunk.digest} for chunk in chunks],
         }
         write_document(folder / MANIFEST, manifest)
-        named = {_arrays_name(entry["sha256"]) for entry in (manifest, *chunks)}
-        for old in folder.iterdir():
-            if is_arrays(old.name) and old.name not in named:
-                old.unlink()
-    except OSError as error:
-        raise CheckpointError(f"cannot write a checkpoint to {folder}: {error.strerror}.") from None
+        for name in superseded(manifest, [path.name for path in folder.iterdir()]):
+            when_free((folder / name).unlink)
+    return chunks
+
+
+def superseded(manifest: dict[str, Any], names: Iterable[str]) -> set[str]:
+    """Those of the files in a checkpoint's folder that held the arrays of the checkpoints before this one."""
+    current = {_arrays_name(entry["sha256"]) for entry in (manifest, *manifest.get("replay", ()))}
+    return {name for name in names if _ARRAYS.fullmatch(name)} - current
 
 
 def locate(path: str | AnyPath) -> AnyPath:
@@ -107,28 +112,20 @@ def locate(path: str | AnyPath) -> AnyPath:
 
 def read(path: str | AnyPath) -> Checkpoint:
     folder = locate(path)
-    try:
-        manifest, arrays = _read_pair(folder)
-        policies = {}
-        for number, entry in enumerate(manifest["policies"]):
-            own = {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{number}/")}
-            policies[entry["id"]] = PolicyState(entry["blueprint"], entry["learner"], own)
-        chunks = manifest.get("replay", [])
-        replay = [StoredChunk(chunk["policy"], chunk["shard"], folder, chunk["sha256"]) for chunk in chunks]
-        settings, progress = manifest["settings"], manifest["progress"]
-        return Checkpoint(settings, progress, policies, manifest["agents"], manifest["score"], replay)
-    except (KeyError, TypeError) as error:
-        raise CheckpointError(f"{folder / MANIFEST} is damaged: {error!r}.") from None
-
-
-def is_arrays(name: str) -> bool:
-    return bool(_ARRAYS.fullmatch(name))
+    manifest, arrays = _read_pair(folder)
+    policies = {}
+    for number, entry in enumerate(manifest["policies"]):
+        own = {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{number}/")}
+        policies[entry["id"]] = PolicyState(entry["blueprint"], entry["learner"], own)
+    replay = [StoredChunk(each["policy"], each["shard"], folder, each["sha256"]) for each in manifest.get("replay", ())]
+    settings, progress = manifest["settings"], manifest["progress"]
+    return Checkpoint(settings, progress, policies, manifest["agents"], manifest["score"], replay)
 
 
 def _read_pair(folder: AnyPath) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     for _ in range(3):  # a live run may replace the checkpoint between the two reads
-        manifest = read_document(folder / MANIFEST)
-        with suppress(CheckpointError):
+        manifest = read_document(folder / MANIFEST, Manifest)
+        with suppress(DamagedFile):
             return manifest, _read_arrays(folder, manifest["sha256"])
     return manifest, _read_arrays(folder, manifest["sha256"])
 
@@ -142,12 +139,9 @@ def _write_arrays(arrays: dict[str, np.ndarray], folder: Path) -> str:
 
 def _read_arrays(folder: AnyPath, digest: str) -> dict[str, np.ndarray]:
     path = folder / _arrays_name(digest)
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise CheckpointError(f"cannot read {path}: {error.strerror}.") from None
+    data = read_bytes(path)
     if hashlib.sha256(data).hexdigest() != digest:
-        raise CheckpointError(f"{path} is cut off or damaged: its hash is not the one in {MANIFEST}.")
+        raise DamagedFile(f"{path} is cut off or damaged: its hash is not the one in {MANIFEST}.")
     return safetensors.numpy.load(data)
 
 

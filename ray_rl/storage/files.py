@@ -2,14 +2,40 @@
 
 import json
 import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ray_rl.config import limits
-from ray_rl.core.errors import CheckpointError
-from ray_rl.storage.paths import AnyPath
+from pydantic import BaseModel
 
-FORMAT = 2  # of checkpoints and run folders
+from ray_rl.config import limits
+from ray_rl.core.errors import CheckpointError, DamagedFile
+from ray_rl.storage.paths import AnyPath
+from ray_rl.storage.schemas import problem_in
+
+FORMAT = 3  # of checkpoints and run folders
+_WAITS_S = (0.01, 0.03, 0.1, 0.3, 1.0)
+
+
+@contextmanager
+def writing(what: object) -> Iterator[None]:
+    """Turn the disk's refusal into an error that says what could not be written."""
+    try:
+        yield
+    except OSError as error:
+        raise CheckpointError(f"cannot write {what}: {error.strerror}.") from None
+
+
+def when_free(change: Callable[[], object]) -> None:
+    """Rename or remove a file. Windows refuses while a reader has it open, so that is tried again briefly."""
+    for wait in _WAITS_S:
+        with suppress(PermissionError):
+            change()
+            return
+        time.sleep(wait)
+    change()
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
@@ -21,7 +47,7 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        partial.replace(path)
+        when_free(lambda: os.replace(partial, path))
     finally:
         partial.unlink(missing_ok=True)
 
@@ -30,20 +56,30 @@ def write_document(path: Path, content: dict[str, Any]) -> None:
     write_atomically(path, json.dumps({"format": FORMAT, **content}, indent=1, allow_nan=False).encode())
 
 
-def read_document(path: AnyPath) -> dict[str, Any]:
+def read_bytes(path: AnyPath) -> bytes:
+    if not path.is_file():
+        raise DamagedFile(f"cannot read {path}: No such file.")
     try:
-        if (path.stat().st_size if isinstance(path, Path) else path.size()) > limits.DOCUMENT_BYTES:
-            raise CheckpointError(f"{path} is over {limits.DOCUMENT_BYTES >> 20} MB, so ray_rl did not write it.")
-        content = json.loads(path.read_bytes())
+        return path.read_bytes()
+    except OSError as error:
+        raise CheckpointError(f"cannot read {path}: {error.strerror}.") from None
+
+
+def read_document(path: AnyPath, schema: type[BaseModel]) -> dict[str, Any]:
+    """A stored JSON file. Every one is read here, so what this returns can be used without further checks."""
+    if path.is_file() and (path.stat().st_size if isinstance(path, Path) else path.size()) > limits.DOCUMENT_BYTES:
+        raise CheckpointError(f"{path} is over {limits.DOCUMENT_BYTES >> 20} MB, so ray_rl did not write it.")
+    try:
+        content = json.loads(read_bytes(path))
         if limits.deeper_than(limits.DOCUMENT_DEPTH, content):
             raise RecursionError
         version = int(content["format"])
-    except OSError as error:
-        raise CheckpointError(f"cannot read {path}: {error.strerror}.") from None
     except RecursionError:
         raise CheckpointError(f"{path} is nested more than {limits.DOCUMENT_DEPTH} deep.") from None
     except (ValueError, TypeError, KeyError, OverflowError):
-        raise CheckpointError(f"{path} is cut off or damaged, or was not written by ray_rl.") from None
+        raise DamagedFile(f"{path} is cut off or damaged, or was not written by ray_rl.") from None
     if version > FORMAT:
         raise CheckpointError(f"{path} has format {version}, and this ray_rl reads up to {FORMAT}. Upgrade ray_rl.")
+    if problem := problem_in(content, schema):
+        raise DamagedFile(f"{path} is damaged: {problem}.")
     return content

@@ -23,11 +23,12 @@ class RemotePath:
 
     fs: Any = field(compare=False)
     path: str
-    prefix: str  # the URI's scheme and host
+    prefix: str  # the URI's scheme, and all that it has before its path
     query: str = ""
+    bucket: str = ""  # the start of `path` that `prefix` already names, in an object store
 
     def __str__(self) -> str:
-        return f"{self.prefix}{quote(self.path)}" + f"?{self.query}" * bool(self.query)
+        return f"{self.prefix}{quote(self.path.removeprefix(self.bucket))}" + f"?{self.query}" * bool(self.query)
 
     def __truediv__(self, name: str | Path) -> "RemotePath":
         return replace(self, path=posixpath.join(self.path, Path(name).as_posix()))
@@ -55,16 +56,25 @@ class RemotePath:
     def size(self) -> int:
         return self._info().size or 0
 
+    def modified(self) -> float:
+        """When the file was last written, in seconds by the store's clock. 0 if it does not exist."""
+        return (self._info().mtime_ns or 0) / 1e9
+
+    def write_bytes(self, data: bytes) -> None:
+        """Write a small file. It is atomic only in an object store."""
+        with self._reported("write"), self._create(self.path) as sink:
+            sink.write(data)
+
     def read_bytes(self) -> bytes:
         with self._reported("read"), self._open() as file:
             return file.read()
 
-    def files(self) -> list[str]:
+    def files(self, *, deep: bool = True) -> list[str]:
         """The relative path of every file below this folder."""
         from pyarrow.fs import FileSelector
 
         with self._reported("list"):
-            found = self.fs.get_file_info(FileSelector(self.path, allow_not_found=True, recursive=True))
+            found = self.fs.get_file_info(FileSelector(self.path, allow_not_found=True, recursive=deep))
         return [posixpath.relpath(info.path, self.path) for info in found if info.is_file]
 
     def download(self, to: Path) -> None:
@@ -76,9 +86,7 @@ class RemotePath:
         """Upload atomically. Closing a stream commits even half a file, so it is written under a temporary name."""
         partial = self.with_name(f".{self.name}.part").path
         with self._reported("write"), file.open("rb") as source:
-            if self.fs.type_name not in ("s3", "gcs"):  # object stores have no folders
-                self.fs.create_dir(self.parent.path)
-            with self.fs.open_output_stream(partial, compression=None) as sink:
+            with self._create(partial) as sink:
                 shutil.copyfileobj(source, sink, _CHUNK_BYTES)
             self.fs.move(partial, self.path)
 
@@ -86,6 +94,11 @@ class RemotePath:
         if self.is_file():
             with self._reported("remove"):
                 self.fs.delete_file(self.path)
+
+    def _create(self, path: str) -> Any:
+        if self.fs.type_name not in ("s3", "gcs"):  # object stores have no folders
+            self.fs.create_dir(self.parent.path)
+        return self.fs.open_output_stream(path, compression=None)
 
     def _open(self) -> Any:
         return self.fs.open_input_stream(self.path, compression=None)
@@ -103,6 +116,13 @@ class RemotePath:
 
 
 AnyPath = Path | RemotePath
+
+
+def files_in(folder: AnyPath) -> list[str]:
+    """The relative path of every file below a folder, which need not exist."""
+    if isinstance(folder, RemotePath):
+        return folder.files()
+    return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
 
 
 def path_to_read(name: str | AnyPath) -> AnyPath:
@@ -139,8 +159,8 @@ def _parsed(name: str | AnyPath) -> AnyPath:
         fs, path = FileSystem.from_uri(str(name).replace(" ", "%20"))
     except (OSError, ValueError, NotImplementedError) as error:
         raise ConfigError(f"pyarrow.fs cannot open {name}: {error}", "run_dir") from None
-    host = uri.netloc if path.startswith("/") else ""  # in an object store, the bucket is part of the path
-    return RemotePath(fs, path.rstrip("/"), f"{uri.scheme}://{host}", uri.query)
+    bucket = path.rstrip("/").removesuffix(unquote(uri.path).rstrip("/"))
+    return RemotePath(fs, path.rstrip("/"), f"{uri.scheme}://{uri.netloc}", uri.query, bucket)
 
 
 def _redirected(path: Path) -> Path:

@@ -1,11 +1,9 @@
 """A run whose folder is behind a URI. It is written to the driver's disk, and copied from there as it goes."""
 
 import logging
-import os
 import posixpath
 import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,10 +11,12 @@ from typing import Any
 
 from ray_rl.core import Result, VideoResult
 from ray_rl.core.errors import CheckpointError
-from ray_rl.storage.checkpoint import BEST, LATEST, Checkpoint, ReplayChunk
+from ray_rl.storage.checkpoint import BEST, LATEST, Checkpoint, ReplayChunk, StoredChunk
 from ray_rl.storage.mirror import Mirror
-from ray_rl.storage.paths import RemotePath
-from ray_rl.storage.run_folder import RUN_FILE, TENSORBOARD, RunFolder
+from ray_rl.storage.ownership import Lease
+from ray_rl.storage.paths import AnyPath
+from ray_rl.storage.run_folder import RunFolder
+from ray_rl.storage.runs import RUN_FILE, TENSORBOARD
 
 logger = logging.getLogger(__name__)
 
@@ -27,23 +27,21 @@ _BACK_OFF = 10  # times as long as a failed try took, so that a silent store cos
 class RemoteRunFolder(RunFolder):
     """While the store cannot be reached, training goes on and its files wait on the disk."""
 
-    def __init__(self, remote: RemotePath, settings: dict[str, Any], iteration: int, record_env: Iterable[Any]) -> None:
-        present = remote.files()
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ray_rl").expanduser()
-        cache.mkdir(parents=True, exist_ok=True)
-        path = Path(tempfile.mkdtemp(prefix=f"{remote.name}-", dir=cache))
-        self._mirror, needed = Mirror(path, remote), ("metrics.", f"{BEST.as_posix()}/")
-        whole = [name for name in present if not posixpath.basename(name).startswith(".")]
+    def __init__(self, lease: Lease, settings: dict[str, Any], iteration: int, record_env: Iterable[Any]) -> None:
+        self._lease, self._mirror = lease, Mirror(lease.path, lease.remote)
+        whole = [name for name in self._mirror.stored if not posixpath.basename(name).startswith(".")]
         try:
-            self._mirror.pull(name for name in whole if name == RUN_FILE or name.startswith(needed))
-            super().__init__(path, settings, iteration, record_env)
-            self._mirror.push()  # a store that cannot be written to is found out now
+            needed = RUN_FILE, "metrics.", f"{BEST.as_posix()}/"
+            self._mirror.pull(name for name in whole if name.startswith(needed))
+            super().__init__(lease.local, settings, iteration, record_env)
+            for partial in [name for name in self._mirror.stored if name.endswith(".part") and name not in whole]:
+                (lease.remote / partial).unlink()  # left by a kill
+            self._mirror.push()
         except BaseException:
-            shutil.rmtree(path, ignore_errors=True)
+            shutil.rmtree(lease.path, ignore_errors=True)
             raise
-        self.location = remote
-        self.remote_videos = {posixpath.basename(name) for name in present if name.endswith(".mp4")}
-        self._stale = [name for name in present if name.startswith(f"{LATEST.as_posix()}/") or name.endswith(".part")]
+        self.location = lease.remote
+        self.remote_videos = {posixpath.basename(name) for name in whole if name.endswith(".mp4")}
         self._pushed_at, self._new_best = time.monotonic(), False
         self._retry_at: float | None = None  # set while the store fails
 
@@ -63,14 +61,14 @@ class RemoteRunFolder(RunFolder):
         self._new_best |= self._unwritten_best is not None
         super().write_best()
 
-    def write_latest(self, latest: Checkpoint, replay: Iterable[ReplayChunk] = ()) -> None:
-        super().write_latest(latest, replay)
-        self._mirror.track(self._stale)
-        self._stale = []
+    def write_latest(self, latest: Checkpoint, replay: Iterable[ReplayChunk] = ()) -> list[StoredChunk]:
+        chunks = super().write_latest(latest, replay)
         self._push()
+        return chunks
 
     def flush(self) -> None:
         try:
+            self._lease.confirm()
             self._mirror.push()
         except CheckpointError as error:
             raise CheckpointError(f"{error}\nThe run's newest files are in {self.path}.") from None
@@ -87,18 +85,22 @@ class RemoteRunFolder(RunFolder):
             logger.error("%s", error)  # and the run's own error stands
             return
         for path in self.path.iterdir():
-            if path.is_file():
+            if path.is_file() and not path.name.startswith("."):
                 path.unlink()
         for folder in (LATEST.parent, TENSORBOARD):
             shutil.rmtree(self.path / folder, ignore_errors=True)
-        if not any(self.path.iterdir()):
-            self.path.rmdir()
+
+    def _owns(self, run: AnyPath) -> bool:
+        if owns := super()._owns(run):
+            self._lease.confirm()
+        return owns
 
     def _push(self) -> None:
         began = time.monotonic()
         if began < (self._retry_at or 0):
             return
         try:
+            self._lease.confirm()
             self._mirror.push()
             self._retry_at, self._new_best = None, False
         except CheckpointError as error:

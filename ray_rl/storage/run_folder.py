@@ -1,94 +1,49 @@
-"""A run's folder: `run.json`, `metrics.jsonl`, `checkpoints/` and `videos/`. One process writes it at a time."""
+"""Writing a run's folder: `run.json`, `metrics.jsonl`, `checkpoints/` and `videos/`. Only its owner does."""
 
-import json
+import logging
 import math
-import re
 import tempfile
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from filelock import FileLock, Timeout
-
-from ray_rl.config.stored import to_json
 from ray_rl.core import Result, VideoResult
-from ray_rl.core.errors import CheckpointError, ConfigError
-from ray_rl.storage import checkpoint
-from ray_rl.storage.checkpoint import BEST, LATEST, MANIFEST, Checkpoint, ReplayChunk
-from ray_rl.storage.files import read_document, write_atomically, write_document
+from ray_rl.core.errors import CheckpointError, ConfigError, DamagedFile
+from ray_rl.storage import checkpoint, metrics
+from ray_rl.storage.checkpoint import BEST, LATEST, MANIFEST, Checkpoint, ReplayChunk, StoredChunk
+from ray_rl.storage.files import read_document, write_document, writing
 from ray_rl.storage.mirror import Mirror
-from ray_rl.storage.paths import AnyPath, path_to_write
+from ray_rl.storage.ownership import FolderLock
+from ray_rl.storage.paths import AnyPath
+from ray_rl.storage.runs import RUN_FILE, settings_of, unused
+from ray_rl.storage.schemas import Manifest
 
-RUN_FILE, METRICS, TENSORBOARD = "run.json", "metrics.jsonl", "tensorboard"
-DEFAULT_ROOT = Path("runs")
-
-
-def results_in(run: Path) -> Iterator[Result]:
-    """The results in a run's folder, without a last line that is still being written."""
-    if (run / METRICS).exists():
-        with (run / METRICS).open("rb") as file:
-            for number, line in enumerate(file, 1):
-                try:
-                    yield from [json.loads(line)] if line.endswith(b"\n") else ()
-                except (ValueError, RecursionError):
-                    raise CheckpointError(f"{run / METRICS} is damaged at line {number}.") from None
-
-
-def newest_run(env: Any) -> Path | None:
-    """The last-written run under `runs/` of this env; None means of any."""
-    runs = [path.parent for path in _default_root().glob(f"*/{RUN_FILE}") if (path.parent / METRICS).exists()]
-    runs.sort(key=lambda run: (run / METRICS).stat().st_mtime, reverse=True)
-    of_env = (run for run in runs if env is None or read_document(run / RUN_FILE)["settings"]["env"] == to_json(env))
-    return next(of_env, None)
-
-
-def dated(algorithm: str, env: str) -> Path:
-    """The folder of a run that has no `run_dir`."""
-    name = re.sub(r"[^\w.-]+", "-", f"{algorithm.rpartition(':')[2]}_{env.rpartition(':')[2]}").strip("-")
-    return _default_root() / f"{name}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
-
-
-def refuse_taken(path: AnyPath) -> None:
-    if (path / METRICS).exists() or (path / "checkpoints").exists():
-        raise ConfigError(
-            f"{path} already holds a run. Go on with it using --resume (resume=True), or choose another run_dir.",
-            "run_dir",
-        )
+logger = logging.getLogger(__name__)
 
 
 class RunFolder:
-    def __init__(self, path: Path, settings: dict[str, Any], iteration: int, record_env: Iterable[Any]) -> None:
-        """Lock the folder, and get it ready for the iterations after this one. `record_env` has each pool's setting."""
-        self.path = path
+    def __init__(self, owner: FolderLock, settings: dict[str, Any], iteration: int, record_env: Iterable[Any]) -> None:
+        """Get the folder ready for the iterations after this one. `record_env` has each pool's setting."""
+        self._owner = owner
+        self.path = path = owner.path
         self.location: AnyPath = path  # where the run is kept
         self.remote_videos: set[str] = set()  # the names of the run's videos that are not under `path`
         self._best_score: dict[str, Any] | None = None
         self._unwritten_best: Checkpoint | None = None
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-            self._lock = FileLock(path / ".lock", thread_local=False)
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            raise ConfigError(f"{path} is in use by a run that is still going.", "run_dir") from None
-        except OSError as error:
-            raise ConfigError(f"cannot write to the run folder {path}: {error.strerror}.", "run_dir") from None
-        with ExitStack() as on_error:
-            on_error.callback(self._lock.release)
-            for each in record_env:
-                video_folder(path, each)  # refused before any setting is stored
-            if (path / RUN_FILE).exists():
-                read_document(path / RUN_FILE)  # refuses a newer format
+        self._closed = False
+        for each in record_env:
+            video_folder(path, each)  # refused before any setting is stored
+        with suppress(DamagedFile):
+            settings_of(path)  # refuses a newer format
+        with writing(f"to the run folder {path}"):
             write_document(path / RUN_FILE, {"settings": settings})
             if (path / BEST / MANIFEST).exists():
-                self._best_score = read_document(path / BEST / MANIFEST).get("score")
-            self._rewind(iteration)
+                self._read_best_score()
+            metrics.rewind(path, iteration)
             for partial in [*path.glob("checkpoints/*/.*.part"), *path.glob("videos/.*.part")]:
                 partial.unlink()  # left by a kill
-            on_error.pop_all()
 
     def publish(self, videos: list[VideoResult]) -> None:
         """Make sure that these videos are stored where the run is kept."""
@@ -97,24 +52,32 @@ class RunFolder:
         """Raise unless everything that has been written is where the run is kept."""
 
     def save(self, saved: Checkpoint, to: AnyPath | None, replay: Iterable[ReplayChunk]) -> AnyPath:
-        """Write a checkpoint to this path, or among the run's own under its iteration's number."""
+        """Write a checkpoint to this path, or among the run's own under its iteration's number.
+
+        After `close` the run may have another owner, so this then replaces none of the run's files.
+        """
         if to is None or to.resolve() == self.location.resolve():
-            to = self.numbered(saved.iteration)
-            checkpoint.write(saved, to, replay)
-            return self.location / to.relative_to(self.path)
+            numbered = _numbered(saved.iteration)
+            if not self._closed:
+                checkpoint.write(saved, self.path / numbered, replay)
+                return self.location / numbered
+            if _holds(self.location / numbered, saved):
+                return self.location / numbered
+            to = unused(self.location / numbered)
+        elif _is_a_runs(to) and not self._owns(to.parent.parent):
+            if _holds(to, saved):
+                return to
+            raise CheckpointError(f"{to} belongs to a run that this trainer does not own. Save to another folder.")
         if isinstance(to, Path):
             checkpoint.write(saved, to, replay)
             return to
         with tempfile.TemporaryDirectory(prefix="ray_rl_") as staging:
             checkpoint.write(saved, Path(staging), replay)
-            mirror = Mirror(Path(staging), to)
-            mirror.track(filter(checkpoint.is_arrays, to.files()))
-            mirror.push()
+            Mirror(Path(staging), to).push()
         return to
 
     def append(self, result: Result) -> None:
-        with (self.path / METRICS).open("a", encoding="utf-8") as file:
-            file.write(json.dumps(_without_nan(result), allow_nan=False) + "\n")
+        metrics.append(self.path, result)
 
     def offer_best(self, candidate: Checkpoint, metric: str, value: float) -> None:
         """Keep `candidate` unless a better score by the same metric is known. `write_best` puts it on disk."""
@@ -123,36 +86,56 @@ class RunFolder:
             if best and best["metric"] != metric:  # the two cannot be compared, so both are kept
                 self.write_best()
                 earlier = checkpoint.read(self.path / BEST)
-                checkpoint.write(earlier, self.numbered(earlier.iteration))
+                checkpoint.write(earlier, self._unused(_numbered(earlier.iteration)))
             self._best_score = {"metric": metric, "value": value}
             self._unwritten_best = replace(candidate, score=self._best_score)
-
-    def numbered(self, iteration: int) -> Path:
-        return self.path / LATEST.with_name(f"iteration_{iteration:06d}")
 
     def write_best(self) -> None:
         if self._unwritten_best:
             checkpoint.write(self._unwritten_best, self.path / BEST)
             self._unwritten_best = None
 
-    def write_latest(self, latest: Checkpoint, replay: Iterable[ReplayChunk] = ()) -> None:
-        checkpoint.write(latest, self.path / LATEST, replay)
+    def write_latest(self, latest: Checkpoint, replay: Iterable[ReplayChunk] = ()) -> list[StoredChunk]:
+        """Returns where the replay now is."""
+        chunks = checkpoint.write(replace(latest, score=None), self.path / LATEST, replay)
         self.write_best()
+        return chunks
 
     def close(self) -> None:
-        self._lock.release()
+        self._closed = True
 
-    def _rewind(self, iteration: int) -> None:
-        """Move results that a kill left beyond the checkpoint, and a torn last line, to `metrics.discarded.jsonl`."""
-        metrics = self.path / METRICS
-        lines = metrics.read_bytes().splitlines(keepends=True) if metrics.exists() else []
-        kept = len(lines)
-        while kept and _iteration_of(lines[kept - 1]) > iteration:
-            kept -= 1
-        if kept < len(lines):
-            with (self.path / "metrics.discarded.jsonl").open("ab") as file:
-                file.write(b"".join(lines[kept:]).rstrip(b"\n") + b"\n")
-            write_atomically(metrics, b"".join(lines[:kept]))
+    def _owns(self, run: AnyPath) -> bool:
+        return not self._closed and run.resolve() == self.location.resolve()
+
+    def _unused(self, name: Path) -> Path:
+        """A folder, named like this one, that the run has neither here nor where it is kept."""
+        while (self.path / name).exists() or (self.location / name).exists():
+            name = name.with_name(f"{name.name}-best")
+        return self.path / name
+
+    def _read_best_score(self) -> None:
+        try:
+            self._best_score = checkpoint.read(self.path / BEST).score
+        except DamagedFile as error:
+            logger.warning("%s The next score will make a new best checkpoint.", error)
+
+
+def _numbered(iteration: int) -> Path:
+    return LATEST.with_name(f"iteration_{iteration:06d}")
+
+
+def _is_a_runs(folder: AnyPath) -> bool:
+    """Whether the folder is one that a run keeps its own checkpoints in."""
+    taken = folder.name in (LATEST.name, BEST.name) or (folder.name.startswith("iteration_") and folder.exists())
+    return taken and (folder.parent.parent / RUN_FILE).exists()
+
+
+def _holds(folder: AnyPath, saved: Checkpoint) -> bool:
+    """Whether the checkpoint in this folder was made by the same settings and counters, which include the time."""
+    with suppress(DamagedFile):
+        manifest = read_document(folder / MANIFEST, Manifest)
+        return (manifest["settings"], manifest["progress"]) == (saved.settings, saved.progress)
+    return False
 
 
 def video_folder(run: Path, record_env: bool | str | None) -> Path:
@@ -164,39 +147,3 @@ def video_folder(run: Path, record_env: bool | str | None) -> Path:
     if record_env and path.exists() and not path.is_dir():
         raise ConfigError(f"record_env names {path}, which is not a folder.", "record_env")
     return path
-
-
-def unused(location: AnyPath) -> AnyPath:
-    """The first of `location`, `location-2`, ... that does not exist. A folder on disk is made, which claims it."""
-    for number in count(1):
-        candidate = location if number == 1 else location.with_name(f"{location.name}-{number}")
-        try:
-            if isinstance(candidate, Path):
-                candidate.mkdir(parents=True)
-            elif candidate.exists():
-                continue
-        except FileExistsError:
-            continue
-        except OSError as error:
-            raise ConfigError(f"cannot write to the run folder {candidate}: {error.strerror}.", "run_dir") from None
-        break
-    return candidate
-
-
-def _iteration_of(line: bytes) -> float:
-    try:
-        return json.loads(line)["training_iteration"] if line.endswith(b"\n") else math.inf
-    except (ValueError, KeyError, TypeError):
-        return math.inf
-
-
-def _without_nan(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nan(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_nan(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _default_root() -> Path:
-    return cast(Path, path_to_write(DEFAULT_ROOT))

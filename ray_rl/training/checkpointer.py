@@ -1,40 +1,66 @@
 """Which of a run's iterations become checkpoints: the latest, the best, and those that the user saves."""
 
+import logging
+from collections.abc import Iterable
+
 from ray_rl.config import stored
 from ray_rl.core import EnvRunnerResult
-from ray_rl.storage.checkpoint import Checkpoint
+from ray_rl.core.errors import CheckpointError
+from ray_rl.storage.checkpoint import Checkpoint, ReplayChunk
 from ray_rl.storage.paths import AnyPath
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.training.plan import Plan
 from ray_rl.training.results import Progress, score_of
 from ray_rl.training.workers import Workers
 
+logger = logging.getLogger(__name__)
+
 
 class Checkpointer:
-    """`unsaved` is the last whole iteration, until it is on disk."""
+    """It keeps the last whole iteration in memory, so that it can be saved whatever becomes of the workers."""
 
-    def __init__(self, plan: Plan, workers: Workers, folder: RunFolder, unsaved: Checkpoint | None) -> None:
-        self._learner, self._folder, self.unsaved = workers.learner, folder, unsaved
+    def __init__(self, plan: Plan, workers: Workers, folder: RunFolder, progress: Progress, *, restored: bool) -> None:
+        self._learner, self._folder, self._trained = workers.learner, folder, plan.training.trained
         self._replay = workers.replay if getattr(plan.settings, "store_buffer_in_checkpoints", False) else None
         self._settings, self._agents = stored.to_json(plan.settings.as_dict()), stored.to_json(plan.agents)
-        self._trained = plan.training.trained
+        self._last, self._unwritten = self.snapshot(progress), restored
 
     def snapshot(self, progress: Progress) -> Checkpoint:
         """The run as it is now, in memory."""
         policies = self._learner.snapshot(progress.iteration, progress.env_steps)
         return Checkpoint(self._settings, progress.to_json(), policies, self._agents)
 
+    def offer_latest(self, snapshot: Checkpoint) -> None:
+        self._last, self._unwritten = snapshot, True
+
     def offer_best(self, snapshot: Checkpoint, means: EnvRunnerResult, prefix: str = "") -> None:
         metric, value = score_of(means, self._trained)
         self._folder.offer_best(snapshot, f"{prefix}env_runners/{metric}", value)
 
     def write_latest(self) -> None:
-        if self.unsaved:
-            self._folder.write_latest(self.unsaved, self._replay.export() if self._replay else ())
-            self.unsaved = None
+        if self._unwritten:
+            chunks = self._folder.write_latest(self._last, self._rows())
+            self._unwritten = False
+            if self._replay:
+                self._replay.checkpointed(chunks)
 
     def save(self, progress: Progress, to: AnyPath | None) -> AnyPath:
-        self.unsaved = self.snapshot(progress)
-        path = self._folder.save(self.unsaved, to, self._replay.export() if self._replay else ())
-        self.write_latest()
+        """Write a checkpoint, and bring the run's own folder up to date. A copy elsewhere does not need that."""
+        self.offer_latest(self.snapshot(progress))
+        path = self._folder.save(self._last, to, self._rows())
+        try:
+            self.write_latest()
+            self._folder.flush()
+        except CheckpointError as error:
+            if path != to:
+                raise
+            logger.warning("The checkpoint is in %s, but the run's own folder is behind: %s", path, error)
         return path
+
+    def save_after_close(self, to: AnyPath | None) -> AnyPath:
+        if self._replay:
+            logger.warning("The trainer is closed, so this checkpoint has no replay. The run's latest one has it.")
+        return self._folder.save(self._last, to, ())
+
+    def _rows(self) -> Iterable[ReplayChunk]:
+        return self._replay.export() if self._replay else ()

@@ -1,7 +1,8 @@
 """Where a run starts from, and which folder it writes to: afresh, resumed in place, or restored from a checkpoint."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,11 +14,11 @@ from ray_rl.config import code, stored
 from ray_rl.config.parse import inheritable
 from ray_rl.config.rllib.aliases import canonical
 from ray_rl.config.settings import Settings
-from ray_rl.core.errors import CheckpointError
+from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.envs.source import Registry
-from ray_rl.storage import checkpoint, run_folder
-from ray_rl.storage.checkpoint import LATEST, MANIFEST, Checkpoint
-from ray_rl.storage.files import read_document
+from ray_rl.storage import checkpoint, runs
+from ray_rl.storage.checkpoint import Checkpoint
+from ray_rl.storage.ownership import FolderLock, Lease
 from ray_rl.storage.paths import AnyPath, RemotePath, path_to_write
 from ray_rl.storage.remote_folder import RemoteRunFolder
 from ray_rl.storage.run_folder import RunFolder
@@ -40,18 +41,34 @@ class RunStart:
     registry: Registry = private.registered_env
     reservation: Reservation = field(default_factory=Reservation)
 
-    def check_folder(self, settings: Settings) -> None:
-        if settings.run_dir and not self.in_place:
-            run_folder.refuse_taken(path_to_write(settings.run_dir))
-
-    def open_folder(self, plan: Plan, iteration: int) -> RunFolder:
-        settings = plan.settings
-        self.check_folder(settings)
+    @contextmanager
+    def own_folder(self, settings: Settings) -> Iterator[FolderLock | Lease]:
+        """Be the owner of the run's folder. Becoming it replaces nothing there."""
         given, names = self.folder or settings.run_dir, map(code.label, (settings.algorithm, settings.env))
-        path = path_to_write(given or run_folder.unused(path_to_write(self.beside or run_folder.dated(*names))))
-        record_env = [plan.training.record_env, bool(settings.evaluation_interval) and plan.evaluation.record_env]
-        arguments = stored.to_json(settings.as_dict()), iteration, record_env
-        return RemoteRunFolder(path, *arguments) if isinstance(path, RemotePath) else RunFolder(path, *arguments)
+        path = path_to_write(given or runs.unused(path_to_write(self.beside or runs.dated(*names))))
+        # Tune starts a trial again only when it has given up the earlier one.
+        owner = Lease(path, take_over=bool(self.folder)) if isinstance(path, RemotePath) else FolderLock(path)
+        try:
+            if not self.in_place:
+                runs.refuse_taken(path)
+            elif not self.folder:
+                self._check_newest(path)
+            yield owner
+        finally:
+            owner.release()
+
+    def _check_newest(self, run: AnyPath) -> None:
+        newest, why_not_latest = runs.newest_checkpoint(run)
+        if _iteration(newest) != _iteration(self.checkpoint):
+            raise ConfigError(f"the run in {run} went on while this one was starting. Resume it again.", "run_dir")
+        if why_not_latest:
+            copy = runs.copy_damaged_latest(run)
+            logger.warning("%s%s", why_not_latest, f" The damaged files are kept in {copy}." if copy else "")
+
+    def open_folder(self, owner: FolderLock | Lease, plan: Plan) -> RunFolder:
+        record_env = [plan.training.record_env, bool(plan.settings.evaluation_interval) and plan.evaluation.record_env]
+        arguments = stored.to_json(plan.settings.as_dict()), _iteration(self.checkpoint), record_env
+        return RemoteRunFolder(owner, *arguments) if isinstance(owner, Lease) else RunFolder(owner, *arguments)
 
 
 def resumed(config: Mapping[str, Any], *, trust_code: bool) -> RunStart:
@@ -62,18 +79,13 @@ def resumed(config: Mapping[str, Any], *, trust_code: bool) -> RunStart:
     config = canonical(config)
     if config.get("seed") is None:
         config.pop("seed", None)
-    run = path_to_write(config["run_dir"]) if config.get("run_dir") else run_folder.newest_run(config.get("env"))
+    run = path_to_write(config["run_dir"]) if config.get("run_dir") else runs.newest_run(config.get("env"))
     if run is None:
-        raise CheckpointError(
-            f"there is no such run under {run_folder.DEFAULT_ROOT}/ to resume. Name one with run_dir."
-        )
-    if not (run / run_folder.RUN_FILE).exists():
+        raise CheckpointError(f"there is no such run under {runs.DEFAULT_ROOT}/ to resume. Name one with run_dir.")
+    if not (run / runs.RUN_FILE).exists():
         raise CheckpointError(f"there is no run to resume in {config.get('run_dir') or run}.")
-    config = _stored_with(read_document(run / run_folder.RUN_FILE)["settings"], config, trust_code)
-    saved = (run / LATEST / MANIFEST).exists()
-    if not saved:
-        logger.warning("The run in %s ended before its first checkpoint, so it starts again.", run)
-    start = checkpoint.read(run / LATEST) if saved else None
+    config = _stored_with(runs.settings_of(run), config, trust_code)
+    start, _ = runs.newest_checkpoint(run)
     return RunStart(config | {"run_dir": str(run)}, start, in_place=True, trust_code=trust_code)
 
 
@@ -81,17 +93,22 @@ def restored(path: str | AnyPath, changes: Mapping[str, Any], *, trust_code: boo
     """Start from a checkpoint in a new folder, or in its own run's if `run_dir` says so and it is the latest there."""
     found = checkpoint.locate(path)
     start, changes = checkpoint.read(found), canonical(changes)
-    run = found.parent.parent if (found.parent.parent / run_folder.RUN_FILE).exists() else None
+    run = found.parent.parent if (found.parent.parent / runs.RUN_FILE).exists() else None
     config = _stored_with(start.settings, {"run_dir": None} | changes, trust_code)
     in_place = False
     if run and config["run_dir"] and path_to_write(config["run_dir"]).resolve() == run.resolve():
-        in_place = checkpoint.read(run / LATEST).iteration == start.iteration
+        in_place = _iteration(runs.newest_checkpoint(run)[0]) == start.iteration
     return RunStart(config, start, in_place=in_place, beside=run, trust_code=trust_code)
 
 
+def _iteration(start: Checkpoint | None) -> int:
+    return start.iteration if start else 0
+
+
 def _stored_with(settings: dict[str, Any], changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:
-    kept = _unreplaced(settings, changes)
+    kept = _unreplaced(stored.with_earlier_defaults(settings), changes)
     kept["evaluation_config"] = _unreplaced(kept["evaluation_config"], changes.get("evaluation_config") or {})
+    kept = stored.for_new_envs(kept, changes)
     if "algorithm" in changes:
         kept = _carried_over(kept, find_algorithm(changes["algorithm"]))
     return stored.from_json(inheritable(kept, changes), changes, trust_code=trust_code)

@@ -30,6 +30,7 @@ class Iteration:
     videos: list[VideoResult] = field(default_factory=list)
     learners: dict[str, Metrics] = field(default_factory=dict)  # by policy
     runner_metrics: EnvRunnerResult = field(default_factory=lambda: EnvRunnerResult())
+    action_sizes: dict[str, list[float]] = field(default_factory=dict)  # by policy: each fragment's mean, for a Box
     time_spent: TimeSpent = field(default_factory=TimeSpent)
     learning: Stopwatch = field(default_factory=Stopwatch)  # runs around every call to the training step
 
@@ -115,7 +116,7 @@ def score_of(means: EnvRunnerResult, trained: Sequence[str]) -> tuple[str, float
     by_policy = means["module_episode_returns_mean"]
     if len(trained) == len(by_policy):
         return "episode_return_mean", means["episode_return_mean"]
-    played = [by_policy[name] for name in trained if not math.isnan(by_policy[name])]
+    played = [by_policy[name] for name in trained if not math.isnan(by_policy.get(name, math.nan))]
     return f"module_episode_returns_mean/{'+'.join(trained)}", sum(played) if played else math.nan
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from ray_rl.core import Result, tree
 from ray_rl.core.errors import ConfigError, suggestion
+from ray_rl.training.plan.notices import COUNTERS_GO_ON
 
 logger = logging.getLogger(__name__)
 
@@ -16,6 +17,7 @@ class StopCondition:
     def __init__(self, limits: Mapping[str, float], blank: Result, *, has_callbacks: bool) -> None:
         self._limits, self._checked = limits, not has_callbacks
         self.reason: str | None = None
+        self._warned = False
         if problem := self._checked and self._unknown_key(blank):
             raise ConfigError(problem, "stop")
 
@@ -33,6 +35,12 @@ class StopCondition:
         reasons = (f"{key} reached {limit:.10g}" for key, limit in met.items())
         self.reason = "a callback set done" if result.get("done") else next(reasons, None)
         return self.reason is not None
+
+    def warn_if_met(self, blank: Result) -> None:
+        """Check the counters that a run starts with, and warn once if they leave it nothing to do."""
+        if self.is_met(blank if blank["training_iteration"] else {}) and not self._warned:
+            self._warned = True
+            logger.warning("stop is met already (%s), so fit() trains nothing. %s", self.reason, COUNTERS_GO_ON)
 
     def _unknown_key(self, result: Result) -> str | None:
         known = [key for key, value in tree.flatten(result).items() if isinstance(value, int | float)]

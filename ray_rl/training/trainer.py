@@ -1,5 +1,6 @@
 """The driver: it puts the parts of a run together, and takes it one iteration at a time."""
 
+import logging
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -19,6 +20,7 @@ from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.paths import path_to_write
 from ray_rl.storage.run_folder import video_folder
 from ray_rl.training.checkpointer import Checkpointer
+from ray_rl.training.diagnosis import Diagnosis
 from ray_rl.training.evaluation.schedule import EvaluationSchedule
 from ray_rl.training.loops import blank_iteration, make_loop
 from ray_rl.training.plan import make_plan, read_settings
@@ -31,6 +33,8 @@ from ray_rl.training.stop import StopCondition
 from ray_rl.training.workers import Workers
 from ray_rl.training.workers.env_runners import EnvRunnerClient
 from ray_rl.video.download import VideoDownloader
+
+logger = logging.getLogger(__name__)
 
 
 class Trainer:
@@ -47,25 +51,33 @@ class Trainer:
         else:
             start = RunStart(canonical(config), trust_code=trust_code)
 
-        # Check all that can be checked in this process. Only then start actors and touch the disk.
         settings = read_settings(start.config)
-        start.check_folder(settings)
-        self._plan = plan = make_plan(settings, start.registry, start.checkpoint, trust_code=start.trust_code)
-        self._progress = progress = Progress.from_json(start.checkpoint.progress) if start.checkpoint else Progress()
-        self._callbacks = CheckedCallbacks(plan.training.callbacks) if plan.training.callbacks else None
-        specs = {name: plan.learner.policies[name] for name in plan.training.trained}
-        metrics = {name: spec.blank_metrics(spec.make_algorithm(), 0) for name, spec in specs.items()}
-        self._stop = StopCondition(settings.stop, self._blank_result(metrics, {}), has_callbacks=bool(self._callbacks))
-
         with ExitStack() as closing:
+            # A named folder is claimed first, so that a second run is refused at once. Then all that can be checked in
+            # this process is checked. Only then do actors start, and files change.
+            owner = closing.enter_context(start.own_folder(settings)) if settings.run_dir else None
+            self._plan = plan = make_plan(settings, start.registry, start.checkpoint, trust_code=start.trust_code)
+            for notice in plan.notices:
+                logger.warning("%s", notice)
+            self._progress = progress = (
+                Progress.from_json(start.checkpoint.progress) if start.checkpoint else Progress()
+            )
+            self._callbacks = CheckedCallbacks(plan.training.callbacks) if plan.training.callbacks else None
+            specs = {name: plan.learner.policies[name] for name in plan.training.trained}
+            metrics = {name: spec.blank_metrics(spec.make_algorithm(), 0) for name, spec in specs.items()}
+            blank = self._blank_result(metrics, {})
+            self._stop = StopCondition(settings.stop, blank, has_callbacks=bool(self._callbacks))
+            if start.checkpoint and settings.stop != start.checkpoint.settings.get("stop"):
+                self._stop.warn_if_met(blank)
             stored_replay = start.checkpoint.replay if start.checkpoint else ()
             self._workers = Workers(plan, progress, stored_replay, start.reservation)
             closing.callback(self._workers.close)
-            self._folder = start.open_folder(plan, progress.iteration)
+            self._folder = start.open_folder(owner or closing.enter_context(start.own_folder(settings)), plan)
             closing.callback(self._folder.close)
             runners = self._runner_client(self._workers.env_runners, plan.training)
-            self._loop = make_loop(plan, self._workers, runners, progress)
-            self._checkpointer = Checkpointer(plan, self._workers, self._folder, start.checkpoint)
+            self._loop, self._diagnosis = make_loop(plan, self._workers, runners, progress), Diagnosis(plan, progress)
+            restored = bool(start.checkpoint)
+            self._checkpointer = Checkpointer(plan, self._workers, self._folder, progress, restored=restored)
             self._evaluation = self._start_evaluation() if settings.evaluation_interval else None
             self._report = LiveReport(self._folder, progress.env_steps)
             closing.callback(self._report.close)
@@ -110,7 +122,7 @@ class Trainer:
         self._require_open()
         learners = self._workers.learner.call(LearnerWorker.blank_metrics, self._progress.env_steps)
         result = self._blank_result(learners, self._workers.restarts())
-        self._stop.is_met(result if self._progress.iteration else {})  # a restored run may have met it
+        self._stop.warn_if_met(result)
         with TerminalProgress(enabled=verbose) as terminal:
             terminal.say_start(self.run_dir, self._progress.iteration, has_stop=bool(self._plan.settings.stop))
             try:
@@ -130,10 +142,11 @@ class Trainer:
 
     def save(self, folder: str | Path | None = None) -> str:
         """Write a checkpoint to `folder`, or to one in the run's folder named after the iteration. Returns its path."""
-        path = self._checkpointer.save(self._progress, path_to_write(folder) if folder else None)
+        to = path_to_write(folder) if folder else None
+        if self._closed:
+            return str(self._checkpointer.save_after_close(to))
         self._report.write_page()
-        self._folder.flush()
-        return str(path)
+        return str(self._checkpointer.save(self._progress, to))
 
     def close(self) -> None:
         """Wait for an evaluation round that is running, save the latest checkpoint, and end every actor and env."""
@@ -159,7 +172,9 @@ class Trainer:
         progress = self._progress.after(iteration.env_steps, iteration.episodes)
         snapshot, self._progress = self._checkpointer.snapshot(progress), progress
         healthy = len(self._workers.env_runners.available())
-        return training_result(progress, iteration, self._plan.policies, healthy), snapshot, spent
+        result = training_result(progress, iteration, self._plan.policies, healthy)
+        self._diagnosis.add(result, iteration)
+        return result, snapshot, spent
 
     def _evaluate_on_schedule(self, result: Result, snapshot: Checkpoint, time_spent: TimeSpent) -> None:
         if self._evaluation and self._evaluation.interval:
@@ -177,16 +192,14 @@ class Trainer:
             self._stop.check_keys_once(result)
         result["done"] = self._stop.is_met(result)
         if result["done"] and self._evaluation and self._evaluation.interval:
-            self._evaluation.wait()
-            last = self._evaluation.latest()
-            last["videos"][:0] = result["evaluation"]["videos"]
-            result["evaluation"] |= last
+            result["evaluation"] |= self._evaluation.last()
 
     def _append_result(self, result: Result, snapshot: Checkpoint) -> Checkpoint:
         """Write the result, and bring the counters up to date, in the run and in its snapshot."""
         counters: dict[str, Any] = {"time_total_s": result["time_total_s"], "restarts": self._workers.restarts()}
         self._progress = replace(self._progress, **counters)
-        self._checkpointer.unsaved = snapshot = replace(snapshot, progress=snapshot.progress | counters)
+        snapshot = replace(snapshot, progress=snapshot.progress | counters)
+        self._checkpointer.offer_latest(snapshot)
         self._folder.append(result)
         return snapshot
 

@@ -71,12 +71,16 @@ def test_a_failed_save_leaves_the_last_good_checkpoint(trainer, monkeypatch, fai
 
 
 @pytest.mark.slow
-def test_kills_during_saving_leave_a_whole_checkpoint():
+def test_kills_during_saving_leave_a_whole_checkpoint(trainer):
+    trainer(Counter).save("saved")
     writer = """
 import itertools, pathlib, numpy as np
 from ray_rl.storage.checkpoint import *
+first = read("saved")
+(policy,) = first.policies.values()
 for i in itertools.count():
-    write(Checkpoint({}, {"iteration": i}, {"p": PolicyState({}, {}, {"w": np.full(10**6, i)})}), pathlib.Path("saved"))
+    state = PolicyState(policy.module_spec, policy.learner, {"w": np.full(10**6, i)})
+    write(Checkpoint(first.settings, first.progress | {"iteration": i}, {"p": state}), pathlib.Path("saved"))
     print(flush=True)
 """
     for delay in np.linspace(0, 0.05, 8):

@@ -2,12 +2,11 @@
 
 import json
 import re
-import socket
 import subprocess
 import sys
-import uuid
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,41 +15,11 @@ from ray_rl.core.errors import CheckpointError
 from ray_rl.storage import checkpoint
 from ray_rl.storage.paths import RemotePath, path_to_read, path_to_write
 from tests.conftest import small
-from tests.helpers import arrays_of, assert_close, eventually, painted_steps, python
+from tests.helpers import abandon, arrays_of, assert_close, painted_steps, python
 from tests.scripted import Counter
 from tests.training.report.test_page import data_of
 
-FILMED = {"env": "tests.scripted:Counter", "evaluation_interval": 1, "evaluation_config": {"record_env": True}}
-KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true"}
-
-
-@pytest.fixture(scope="module")
-def endpoint():
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        address = free.getsockname()
-
-    def listening():
-        with suppress(OSError), socket.create_connection(address, 1):
-            return True
-
-    command = [sys.executable, "-m", "moto.server", "-H", address[0], "-p", str(address[1])]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server, pytest.MonkeyPatch.context() as patch:
-        try:
-            for name, value in KEYS.items():
-                patch.setenv(name, value)
-            eventually(listening)
-            yield f"endpoint_override={address[0]}:{address[1]}&scheme=http&region=us-east-1"
-        finally:
-            server.kill()
-
-
-@pytest.fixture
-def s3(endpoint):
-    """The URI of a path in a new bucket."""
-    bucket = uuid.uuid4().hex
-    path_to_read(f"s3://{bucket}?{endpoint}&allow_bucket_creation=true").fs.create_dir(bucket)
-    return lambda path: f"s3://{bucket}/{path}?{endpoint}"
+RECORDED = {"env": "tests.scripted:Counter", "evaluation_interval": 1, "evaluation_config": {"record_env": True}}
 
 
 def fit(config, **options):
@@ -67,7 +36,7 @@ def iterations(uri):
 
 @pytest.mark.slow
 def test_a_run_is_written_to_s3_and_resumed_restored_and_played_from_there(s3, trainer):
-    config = FILMED | {"algorithm": "DQN", "store_buffer_in_checkpoints": True, "run_dir": s3("my run")}
+    config = RECORDED | {"algorithm": "DQN", "store_buffer_in_checkpoints": True, "run_dir": s3("my run")}
     (video,) = fit(config | {"stop": {"training_iteration": 2}})["evaluation"]["videos"]
     path_to_read(video["uri"]).download(Path("fetched.mp4"))
     assert painted_steps("fetched.mp4") == painted_steps(video["path"]) == list(range(6))
@@ -92,11 +61,12 @@ def test_a_run_is_written_to_s3_and_resumed_restored_and_played_from_there(s3, t
 
 @pytest.mark.slow
 def test_a_killed_run_on_s3_resumes_with_whole_metrics_and_keeps_its_videos(s3):
-    config = FILMED | {"run_dir": s3("run"), "checkpoint_freq": 2}
+    config = RECORDED | {"run_dir": s3("run"), "checkpoint_freq": 2}
     killed = ray_rl.Trainer(small(config))
     for _ in range(3):
         killed.train()
     killed._folder.flush()
+    abandon(killed)
     fit(config | {"stop": {"training_iteration": 4}}, resume=True)
     assert iterations(s3("run")) == [1, 2, 3, 4]
     assert sum("iteration000003" in name for name in path_to_read(s3("run")).files()) == 2
@@ -104,7 +74,7 @@ def test_a_killed_run_on_s3_resumes_with_whole_metrics_and_keeps_its_videos(s3):
 
 @pytest.mark.slow
 def test_training_goes_on_while_the_store_fails_and_nothing_is_lost(s3, trainer, monkeypatch, caplog):
-    run = trainer(**FILMED, run_dir=s3("run"), checkpoint_freq=1)
+    run = trainer(**RECORDED, run_dir=s3("run"), checkpoint_freq=1)
     run.train()
     with monkeypatch.context() as outage:
         outage.setattr(run._folder._mirror, "remote", path_to_read(s3("run").replace("s3://", "s3://gone")))
@@ -118,7 +88,7 @@ def test_training_goes_on_while_the_store_fails_and_nothing_is_lost(s3, trainer,
 
 @pytest.mark.slow
 def test_a_store_that_fails_at_the_end_does_not_hide_the_runs_own_error(s3, trainer, caplog):
-    with pytest.raises(ZeroDivisionError), trainer(**FILMED | {"evaluation_config": {}}, run_dir=s3("run")) as run:
+    with pytest.raises(ZeroDivisionError), trainer(**RECORDED | {"evaluation_config": {}}, run_dir=s3("run")) as run:
         run.train()
         assert checkpoint.read(s3("run/checkpoints/best")).iteration == 1
         run._folder._mirror.remote = path_to_read(s3("run").replace("s3://", "s3://gone"))
@@ -157,12 +127,12 @@ def test_a_trials_videos_reach_tunes_storage_on_s3(s3):
         import sys, ray_rl
         from ray import tune
         from tests.conftest import small
-        from tests.storage.test_remote import FILMED
-        from ray_rl.cluster.placement import connect
+        from tests.storage.test_remote import RECORDED
+        from ray_rl.cluster.connection import connect
 
         connect()
         run = tune.RunConfig(storage_path=sys.argv[1], name="sweep", stop={"training_iteration": 3}, verbose=0)
-        assert not tune.Tuner(ray_rl.trainable("PPO"), param_space=small(FILMED), run_config=run).fit().errors
+        assert not tune.Tuner(ray_rl.trainable("PPO"), param_space=small(RECORDED), run_config=run).fit().errors
     """
     python(script, s3("storage"))
     sweep = path_to_read(s3("storage/sweep"))
@@ -205,7 +175,7 @@ def test_in_a_ray_job_relative_paths_are_written_to_a_folder_that_lasts(tmp_path
 
 @pytest.mark.slow
 def test_the_page_and_the_events_are_in_the_store_and_name_every_video_after_a_resume(s3):
-    config = FILMED | {"evaluation_config": {"record_env": "films/new"}, "run_dir": s3("run")}
+    config = RECORDED | {"evaluation_config": {"record_env": "films/new"}, "run_dir": s3("run")}
     fit(config | {"stop": {"training_iteration": 1}})
     fit(config | {"stop": {"training_iteration": 2}}, resume=True)
     stored = path_to_read(s3("run"))
@@ -213,3 +183,12 @@ def test_the_page_and_the_events_are_in_the_store_and_name_every_video_after_a_r
     videos = [point["clips"][0]["url"] for point in data_of("index.html")[0]["videos"]]
     assert (len(videos), set(videos) - set(stored.files())) == (2, set())
     assert [sum(name.startswith(start) for name in stored.files()) for start in ("tensorboard/", "plotly")] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    "uri", ["abfs://box@account.dfs.core.windows.net/runs/a", "s3://bucket/a%20b?region=us-east-1"]
+)
+def test_a_uri_keeps_all_that_names_its_store(monkeypatch, uri):
+    path = {"abfs": "box/runs/a", "s3": "bucket/a b"}[uri.partition(":")[0]]
+    monkeypatch.setattr("pyarrow.fs.FileSystem", SimpleNamespace(from_uri=lambda _: (None, path)))  # it reaches nothing
+    assert str(path_to_write(uri)) == str((path_to_write(uri) / "checkpoints").parent) == uri

@@ -36,7 +36,7 @@ def costs(monkeypatch):
 def test_each_second_is_counted_once_and_where_it_was_spent(trainer, costs, env, algorithm, runners):
     run = trainer(env, algorithm=algorithm, num_env_runners=runners)
     steps, resets = costs(env, "step", 1.0), costs(env, "reset", 0.25)
-    forwards, updates = costs(BatchPolicy, "forward", 0.125), costs(PolicyLearner, "update", 8.0)
+    forwards, updates = costs(BatchPolicy, "forward", 0.125), costs(PolicyLearner, "take_gradient_steps", 8.0)
     before = run.train()  # it also asks for fragments that only the next iteration is told of
     for calls in (steps, resets, forwards, updates):
         calls.clear()

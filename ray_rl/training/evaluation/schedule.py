@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 
-from ray_rl.core import EvaluationResult, VideoResult, Weights
+from ray_rl.core import EvaluationResult, Weights
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.evaluation.round import EvaluationRound
 from ray_rl.training.workers.env_runners import EnvRunnerClient
@@ -22,12 +22,14 @@ class EvaluationSchedule:
     on_score: Callable[[Checkpoint, EvaluationResult], None]  # gets each result, with the weights that earned it
     _running: tuple[EvaluationRound, Checkpoint] | None = None
     _latest: EvaluationResult | None = None
-    _unreported: list[VideoResult] = field(default_factory=list)
+    _new: list[EvaluationResult] = field(default_factory=list)  # scheduled rounds that no earlier result has
+    _reported: int = 0  # how many of those a result has
     _due: bool = False
 
     def after_iteration(self, snapshot: Checkpoint) -> EvaluationResult:
         """The latest score. A round that falls due while another runs starts when that ends, with newer weights."""
         assert self.interval
+        self._new, self._reported = self._new[self._reported :], 0
         self._due |= self._latest is None or snapshot.iteration % self.interval == 0
         self._advance(EvaluationRound.poll)
         if self._due and not self._running:
@@ -35,7 +37,12 @@ class EvaluationSchedule:
             self._running = EvaluationRound(self.runners, weights_of(snapshot), self.episodes), snapshot
         if self._latest is None or not self.parallel:
             self.wait(wait_for_room=self._latest is None)
-        return self.latest()
+        return self._report()
+
+    def last(self) -> EvaluationResult:
+        """What `after_iteration` returned, brought up to date for a run's last result once no round is running."""
+        self.wait()
+        return self._report()
 
     def now(self, snapshot: Checkpoint) -> EvaluationResult:
         """Run an extra round, and wait for it."""
@@ -46,17 +53,19 @@ class EvaluationSchedule:
         """Wait for the running round. Without `wait_for_room`, not while the cluster has no room for its runners."""
         self._advance(partial(EvaluationRound.wait, wait_for_room=wait_for_room))
 
-    def latest(self) -> EvaluationResult:
-        """The latest score, with the videos that no result has listed yet."""
+    def _report(self) -> EvaluationResult:
+        """The latest score, with the videos of all the new rounds, and the scores of those that it has overtaken."""
         assert self._latest is not None
-        latest = deepcopy(self._latest)
-        latest["videos"], self._unreported = self._unreported, []
-        return latest
+        result, new, self._reported = deepcopy(self._latest), deepcopy(self._new), len(self._new)
+        result["videos"] = [video for each in new for video in each["videos"]]
+        if earlier := [each for each in new if each["weights_iteration"] != result["weights_iteration"]]:
+            result["earlier_rounds"] = [each | {"videos": []} for each in earlier]
+        return result
 
     def _advance(self, is_over: Callable[[EvaluationRound], bool]) -> None:
         running, self._running = self._running, None  # so that a round that fails, or is interrupted, is dropped
         if running and is_over(running[0]):
-            self._unreported += self._finish(*running)["videos"]
+            self._new.append(self._finish(*running))
         else:
             self._running = running
 

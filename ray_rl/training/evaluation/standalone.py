@@ -90,9 +90,8 @@ def _evaluation_part(saved: Checkpoint, changes: dict[str, Any], trust_code: boo
     """The stored settings that evaluation reads. The stored table of agents replaces a mapping that is code."""
     read = {*Settings.names()} - {"algorithm", "callbacks", *_VIDEO_SETTINGS, *MODULE_SETTINGS}
     settings = {name: value for name, value in saved.settings.items() if name in read}
+    settings = stored.for_new_envs(settings, {"env": changes.get("env"), "evaluation_config": changes})
     pool = {name: value for name, value in settings["evaluation_config"].items() if name not in _VIDEO_SETTINGS}
-    if changes.get("env", settings["env"]) != settings["env"] and isinstance(settings["env"], str):
-        settings["env_config"], pool["env_config"] = {}, {}  # they were written for the other env
     rule = pool.pop("multiagent", settings["multiagent"]).get("policy_mapping_fn")
     if saved.agents and ("multiagent" in changes or not stored.is_available(rule, trust_code=trust_code)):
         rule = saved.agents

@@ -14,6 +14,7 @@ from ray_rl.config import code
 from ray_rl.config.parse import parse
 from ray_rl.config.rllib.aliases import canonical
 from ray_rl.config.settings import Settings
+from ray_rl.config.values import comparable
 from ray_rl.core.errors import ConfigError
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.envs.factory import inspect_env
@@ -21,9 +22,10 @@ from ray_rl.envs.multi_agent import Agent
 from ray_rl.envs.source import Registry, find_env
 from ray_rl.learners.spec import LearnerWorkerSpec
 from ray_rl.storage.checkpoint import Checkpoint
-from ray_rl.training.plan.env_runners import env_runner_spec, plan_evaluation
+from ray_rl.training.plan.env_runners import check_sizes, env_runner_spec, plan_evaluation
 from ray_rl.training.plan.learners import check_batch_sizes, learner_worker_spec
 from ray_rl.training.plan.mapping import check_fit, resolve_mapping
+from ray_rl.training.plan.notices import notices
 from ray_rl.training.plan.policies import PolicyPlan, plan_policies
 
 
@@ -36,12 +38,15 @@ class Plan:
     training: EnvRunnerSpec
     evaluation: EnvRunnerSpec
     agents: dict[Agent, str] | None  # each agent's policy in evaluation, if that never changes
+    notices: list[str]  # warnings, for whoever starts the run
 
 
 def read_settings(config: Mapping[str, Any]) -> Settings:
     config = canonical(config)
     name = algorithm_setting(config.get("algorithm", "PPO"))
     schema = find_algorithm(name).settings_type
+    if "use_kl_loss" not in schema.names() and comparable(config.get("use_kl_loss")) is False:
+        del config["use_kl_loss"]  # an algorithm without the setting has no such loss
     for key in config.keys() - schema.names():
         if others := [other for other, cls in ALGORITHMS.items() if key in cls.settings_type.names()]:
             raise ConfigError(f"{key} is a setting of {', '.join(others)}, not of {code.label(name)}.", key)
@@ -62,6 +67,7 @@ def make_plan(
     check_fit(module_specs, env, mapping, env.source.name)
     trained = [name for name, policy in policies.items() if policy.trained]
     training = env_runner_spec(settings, settings, env, mapping, module_specs, trained)
+    check_sizes(settings, training)
     if algorithm.batch_kind == "on_policy":
         check_batch_sizes(policies, training, multi_agent=env.multi_agent)
 
@@ -69,5 +75,6 @@ def make_plan(
     same_mapping = same_env and "multiagent" not in settings.evaluation_config
     shared = env if same_env else None, mapping if same_mapping else None
     evaluation, mapping = plan_evaluation(settings, module_specs, registry, *shared)
+    doubts = list(dict.fromkeys(notices(settings, env, policies, start)))
     learner, agents = learner_worker_spec(algorithm, settings, policies), mapping.table if env.multi_agent else None
-    return Plan(settings, algorithm, policies, learner, training, evaluation, agents)
+    return Plan(settings, algorithm, policies, learner, training, evaluation, agents, doubts)

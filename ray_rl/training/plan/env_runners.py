@@ -1,12 +1,16 @@
 """From the settings to the values that a pool of env runners uses."""
 
 import math
+from typing import Any
 
 from ray_rl.algorithms import find_algorithm
 from ray_rl.callbacks import find_callbacks
+from ray_rl.config import limits
 from ray_rl.config.parse import evaluation_settings
 from ray_rl.config.settings import RunnerSettings, Settings
+from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
+from ray_rl.core.machine import available_bytes, in_words
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.envs.factory import EnvInfo, inspect_env
@@ -15,6 +19,8 @@ from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping
 
 DEFAULT_ENVS_PER_RUNNER = 8
+_STEP_BYTES = 64  # the least that a step takes besides its inputs
+_BATCH_COPIES = 2  # as fragments, and as sequences
 
 
 def env_runner_spec(
@@ -54,6 +60,22 @@ def env_runner_spec(
         render_env=pool.render_env,
         callbacks=find_callbacks(settings.callbacks),
     )
+
+
+def check_sizes(settings: Any, runners: EnvRunnerSpec) -> None:
+    """Refuse more envs than the limit, and more steps at a time than the driver, which they pass through, can hold."""
+    envs = runners.num_envs * max(settings.num_env_runners, 1)
+    if envs > limits.ENVS:
+        problem = f"num_env_runners times num_envs_per_env_runner is {envs:,}, and the limit is {limits.ENVS:,}."
+        raise ConfigError(problem, "num_envs_per_env_runner")
+    inputs = (tree.leaves(runners.module_specs[name].zero_inputs()) for name in runners.trained)
+    step_bytes, free = _STEP_BYTES + min(sum(array.nbytes for array in each) for each in inputs), available_bytes()
+    steps = {"train_batch_size": settings.train_batch_size, "rollout_fragment_length": settings.rollout_fragment_length}
+    for name, count in steps.items():
+        needed = (count or 0) * step_bytes * (_BATCH_COPIES if name == "train_batch_size" else envs)
+        if needed > free:
+            problem = f"{name} is {count:,}, which needs {in_words(needed)}, but the driver has {in_words(free)} free."
+            raise ConfigError(problem, name)
 
 
 def plan_evaluation(

@@ -34,7 +34,7 @@ def _learner_spec(algorithm: type[Algorithm], policy: PolicyPlan, seed: int) -> 
     given = {name: getattr(settings, name) for name in (*algorithm.learning_rates.values(), *algorithm.scheduled)}
     schedules = {name: lr if schedule is None else schedule for name, schedule in given.items()}
     common = policy.module_spec, partial(algorithm, settings), policy.trained, policy.start, seed, schedules
-    spec = partial(LearnerSpec, *common, settings.grad_clip)
+    spec = partial(LearnerSpec, *common, settings.grad_clip, settings.compile_updates)
     if algorithm.batch_kind == "replay":
         return spec(settings.train_batch_size, burn_in=settings.burn_in_len, prioritized=settings.prioritized_replay)
     return spec(

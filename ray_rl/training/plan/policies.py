@@ -1,6 +1,7 @@
 """What each of a run's policies is made from: its spaces, its own settings, and any checkpoint."""
 
 import logging
+import os
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,18 +9,19 @@ from gymnasium import spaces
 
 from ray_rl.algorithms import find_algorithm
 from ray_rl.config import code
+from ray_rl.config import stored as stored_settings
 from ray_rl.config.multiagent import SOURCE_KEYS, SPACE_KEYS
 from ray_rl.config.parse import inheritable, parse
 from ray_rl.config.settings import Settings
-from ray_rl.config.spaces import space_from_json
+from ray_rl.config.spaces import open_ended
 from ray_rl.config.training import COMMON, PER_POLICY
 from ray_rl.core import tree
 from ray_rl.core.errors import CheckpointError, ConfigError, suggestion
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.multi_agent import Agent
 from ray_rl.modules.heads import Heads
-from ray_rl.modules.masks import mask_source
-from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec, heads_of, space_mismatch
+from ray_rl.modules.masks import MASK, has_mask, mask_source
+from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec, conversions_of, heads_of, space_mismatch
 from ray_rl.modules.normaliser import filtered_columns
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import Checkpoint, PolicyState
@@ -49,7 +51,21 @@ def plan_policies(
         agents = [agent for agent, names in mapping.policies_of.items() if name in names]
         observations, actions = _spaces(name, entry, agents, env)
         mask = mask_source(observations, actions, in_info=env.masks_in_info)
-        state = _start_of(name, entry, start)
+        pointed = "checkpoint" in entry
+        if settings.checkpoint and not pointed:
+            entry = _from_the_runs_checkpoint(settings) | entry
+        state = _start_of(name, entry, start, pointed=pointed)
+        conversions = conversions_of(state.module_spec) if state else {}
+        stored: Any = [conversions.get(key) for key in SPACE_KEYS]
+        if state and (problem := space_mismatch(stored, (observations, actions), "the checkpoint", env.source.name)):
+            raise ConfigError(f"{problem}.", "env")
+        actions = conversions.get("action_space", open_ended(actions))
+        if not state and isinstance(actions, spaces.MultiBinary) and has_mask(observations, in_info=env.masks_in_info):
+            raise ConfigError(
+                f"{env.source.name} gives an {MASK!r}, which cannot be applied to {actions}. Make the actions "
+                "MultiDiscrete with 2 choices each, and give a flag for each choice. If it is no mask, rename it.",
+                "env",
+            )
         # A frozen policy may come from a run of any algorithm.
         heads = (
             heads_of(state.module_spec) if state and name not in trained else _heads(own, name, actions, len(entries))
@@ -62,10 +78,8 @@ def plan_policies(
         else:
             module = (own.model, own.rl_module, own.rl_module_config)
             module_spec = ModuleSpec(observations, actions, *module, own.observation_filter, mask, heads)
+            module_spec = replace(module_spec, **conversions)
         if state:
-            stored: Any = [space_from_json(state.module_spec[key]) for key in SPACE_KEYS]
-            if problem := space_mismatch(stored, (observations, actions), "the checkpoint", env.source.name):
-                raise ConfigError(f"{problem}.", "env")
             if heads_of(state.module_spec) != heads:
                 raise ConfigError(
                     f"the checkpoint's policy {name!r} has the network of another algorithm, or of another dueling or "
@@ -78,6 +92,13 @@ def plan_policies(
     if not any(name in trained for names in mapping.policies_of.values() for name in names):
         logger.warning("No agent that %s lists uses a policy that is trained, %s.", env.source.name, trained)
     return plans
+
+
+def _from_the_runs_checkpoint(settings: Settings) -> dict[str, Any]:
+    """A policy's entry that loads `checkpoint`, with whatever the run says about the model laid over the stored one."""
+    model = {name: getattr(settings.model, name) for name in settings.model.given(*settings.model.names())}
+    own_module = {name: getattr(settings, name) for name in settings.given("rl_module", "rl_module_config")}
+    return {"checkpoint": settings.checkpoint, "model": model, **own_module}
 
 
 def _heads(settings: Settings, name: str, action_space: Any, policies: int) -> Heads:
@@ -151,11 +172,12 @@ def _spaces(name: str, entry: dict[str, Any], agents: list[Agent], env: EnvInfo)
     return observations, actions
 
 
-def _start_of(name: str, entry: dict[str, Any], start: Checkpoint | None) -> PolicyState | None:
-    """The run's own checkpoint comes first, unless the policy has since been pointed at another one."""
+def _start_of(name: str, entry: dict[str, Any], start: Checkpoint | None, *, pointed: bool) -> PolicyState | None:
+    """The run's own checkpoint comes first, unless the policy's own entry has since been `pointed` at another one."""
     if start and name in start.policies:
         before = (start.settings["multiagent"]["policies"] or {}).get(name, {})
-        if "checkpoint" not in entry or all(entry.get(key) == before.get(key) for key in SOURCE_KEYS):
+        same_source = same_place(entry.get("checkpoint"), before.get("checkpoint"))
+        if not pointed or (same_source and entry.get("policy_id") == before.get("policy_id")):
             return start.policies[name]
     if "checkpoint" not in entry:
         if start:
@@ -166,6 +188,12 @@ def _start_of(name: str, entry: dict[str, Any], start: Checkpoint | None) -> Pol
     if wanted not in policies:
         raise ConfigError(f"multiagent.policies.{name}.policy_id should be one of {list(policies)}.", "multiagent")
     return policies[wanted]
+
+
+def same_place(one: Any, other: Any) -> bool:
+    """Whether two settings name one checkpoint, however they spell its path. Either may be as it was stored."""
+    paths = [stored_settings.decode(name, guard=False) for name in (one, other)]
+    return all(paths) and len({os.path.realpath(os.path.expanduser(path)) for path in paths}) == 1
 
 
 def _check_same_model(module_spec: ModuleSpec, state: PolicyState) -> None:
@@ -182,8 +210,12 @@ def _check_same_model(module_spec: ModuleSpec, state: PolicyState) -> None:
 def _check_settings_apply(settings: Settings, plans: dict[str, PolicyPlan]) -> None:
     """The run's model and filter must reach some policy, and a policy's own filter must reach that policy."""
     entries = settings.multiagent.policies or {}
-    if entries and all("checkpoint" in entry for entry in entries.values()):
-        for key in settings.given(*MODULE_SETTINGS, "observation_filter"):
+    loaded = bool(entries) and all("checkpoint" in entry for entry in entries.values())
+    if loaded and settings.checkpoint:
+        raise ConfigError("checkpoint would have no effect: every policy has one of its own.", "checkpoint")
+    if loaded or settings.checkpoint:
+        kept = [*MODULE_SETTINGS, "observation_filter"] if loaded else ["observation_filter"]
+        for key in settings.given(*kept):
             if all(getattr(plan.module_spec, key) != getattr(settings, key) for plan in plans.values()):
                 raise ConfigError(f"{key} would have no effect: every policy keeps its checkpoint's.", key)
     reached = {name for name, plan in plans.items() if filtered_columns(plan.module_spec)}

@@ -77,11 +77,14 @@ class History:
         self._add_videos(runners["videos"], "training", lambda _: scores["score"])
         self._timers.update(result.get("timers"))
         if evaluation:
-            earned, scores = evaluation["weights_iteration"], _scores(evaluation["env_runners"], trained)
-            if earned != self._evaluated:  # until the next, results repeat the last score
-                self._evaluated = earned
-                self._series["evaluation"].add(self._timeline.when(earned) | scores)
-            self._add_videos(evaluation["videos"], "evaluation", {earned: scores["score"]}.get)
+            by_weights = {}
+            for each in (*evaluation.get("earlier_rounds", ()), evaluation):
+                earned, scores = each["weights_iteration"], _scores(each["env_runners"], trained)
+                by_weights[earned] = scores["score"]
+                if earned != self._evaluated:  # until the next, results repeat the last score
+                    self._evaluated = earned
+                    self._series["evaluation"].add(self._timeline.when(earned) | scores)
+            self._add_videos(evaluation["videos"], "evaluation", by_weights.get)
         for kind, count in result.get("restarts", {}).items():
             if count > self._restarts.get(kind, 0):
                 self._series["restarts"].add(now | {"kind": kind, "count": count - self._restarts.get(kind, 0)})
@@ -100,7 +103,7 @@ class History:
         return series | {"timers": dict(self._timers), "restart_counts": self._restarts}
 
     def _add_videos(self, videos: list[VideoResult], pool: str, score_at: Callable[[int], float | None]) -> None:
-        """A last result may have the videos of two rounds but one score. The other uses its video's return."""
+        """Up to format 2, a round may have videos but no score. It then uses its first video's return."""
         for iteration in dict.fromkeys(video["weights_iteration"] for video in videos):
             clips = [
                 {"url": url, "score": video["episode_return"], "frames": video["frames"]}

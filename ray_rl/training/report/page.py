@@ -15,9 +15,10 @@ from urllib.parse import quote
 import jinja2
 
 from ray_rl.core import tree
-from ray_rl.core.errors import CheckpointError, ConfigError
-from ray_rl.storage.files import read_document, write_atomically
-from ray_rl.storage.run_folder import METRICS, RUN_FILE, results_in
+from ray_rl.core.errors import ConfigError
+from ray_rl.storage.files import write_atomically
+from ray_rl.storage.metrics import results_in
+from ray_rl.storage.runs import RUN_FILE, settings_of
 from ray_rl.training.report.history import MOST_POINTS, History
 
 PAGE = "index.html"
@@ -36,12 +37,9 @@ class PageRun:
     def read(cls, folder: Path, page: Path, name: str, most: int = MOST_POINTS, *, whole: bool = True) -> "PageRun":
         """A folder that is not `whole` has videos that are kept only where it is copied to."""
         history = History(lambda video: _address(Path(video), folder, page, whole=whole), most)
-        try:
-            for result in results_in(folder):
-                history.add(result)
-        except (KeyError, TypeError, AttributeError) as error:
-            raise CheckpointError(f"{folder / METRICS} is damaged: {error!r}.") from None
-        return cls(name, read_document(folder / RUN_FILE)["settings"], history)
+        for result in results_in(folder):
+            history.add(result)
+        return cls(name, settings_of(folder), history)
 
 
 def write_page(path: Path, title: str, runs: Sequence[PageRun]) -> None:

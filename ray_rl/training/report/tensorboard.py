@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ray_rl.core import Result, tree
-from ray_rl.storage.run_folder import TENSORBOARD
+from ray_rl.storage.runs import TENSORBOARD
 from ray_rl.training.report.history import Timeline
 from ray_rl.training.results import OLDER_NAMES
 
@@ -39,6 +40,7 @@ class TensorBoardWriter:
     def __init__(self, run: Path, env_steps: int) -> None:
         self._folder, self._timeline = run / TENSORBOARD, Timeline()
         self._folder.mkdir(exist_ok=True)
+        self._written = 0.0  # bytes in the current file
         self._begin_file()
         self._scratch = tempfile.TemporaryDirectory(prefix="ray_rl_clip_")
         self._gif = Path(self._scratch.name, "clip.gif")
@@ -50,9 +52,10 @@ class TensorBoardWriter:
     def add(self, result: Result) -> None:
         self._write_numbers({**result, "evaluation": {}}, "", self._timeline.add(result)["steps"])
         if evaluation := result.get("evaluation"):
-            if (earned := evaluation["weights_iteration"]) != self._evaluated:
-                self._evaluated = earned
-                self._write_numbers(evaluation, "evaluation", self._timeline.when(earned)["steps"])
+            for each in (*evaluation.get("earlier_rounds", ()), evaluation):
+                if (earned := each["weights_iteration"]) != self._evaluated:
+                    self._evaluated = earned
+                    self._write_numbers(each, "evaluation", self._timeline.when(earned)["steps"])
             if newest := max(evaluation["videos"], key=lambda video: video["weights_iteration"], default=None):
                 self._waiting = newest["path"], self._timeline.when(newest["weights_iteration"])["steps"]
         self._advance(wait=False)
@@ -101,14 +104,16 @@ class TensorBoardWriter:
 
     def _write(self, step: int, **content: Any) -> None:
         if self._written > _FILE_BYTES:
-            self._writer.close()
+            with suppress(OSError):
+                self._writer.close()
             self._begin_file()
         event = Event(wall_time=time.time(), step=step, **content).SerializeToString()
+        written, self._written = self._written, math.inf  # readers stop at a torn event, so a new file follows one
         self._writer.write(event)
         self._writer.flush()
-        self._written += len(event)
+        self._written = written + len(event)
 
     def _begin_file(self) -> None:
         self._writer = RecordWriter((self._folder / f"events.out.tfevents.{time.time():.6f}.ray_rl").open("wb"))
-        self._written = 0
+        self._written = 0.0
         self._write(0, file_version="brain.Event:2")

@@ -4,10 +4,13 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 
+import numpy as np
+
 from ray_rl.cluster.placement import Placement
 from ray_rl.cluster.pool import Factory, Pool, PoolSpec, WorkerId
 from ray_rl.core.errors import WorkerLost
 from ray_rl.env_runners.env_runner import EnvRunner, EnvRunnerSpec, Rollout
+from ray_rl.modules.actions import is_bounded
 from ray_rl.training.results import Iteration
 from ray_rl.video.download import VideoDownloader
 from ray_rl.video.window import Screen
@@ -34,6 +37,7 @@ class EnvRunnerClient:
 
     def __init__(self, pool: Pool, spec: EnvRunnerSpec, downloader: VideoDownloader) -> None:
         self.pool, self.spec, self._downloader = pool, spec, downloader
+        self._bounded = {name for name, each in spec.module_specs.items() if is_bounded(each.action_space)}
         if spec.record_env:
             with suppress(WorkerLost):
                 downloader.receive(pool.ask(0, "check_rendering"), partial(pool.ask, 0), pool.node_ids[0])
@@ -46,5 +50,9 @@ class EnvRunnerClient:
         iteration.env_steps += rollout.env_steps
         iteration.episodes += rollout.episodes
         iteration.videos += self._downloader.receive(rollout.recordings, ask, node)
+        for name, fragment in rollout.fragments.items():
+            if name in self._bounded and fragment.steps["valid"].any():
+                actions = fragment.steps["action"][fragment.steps["valid"]]
+                iteration.action_sizes.setdefault(name, []).append(float(np.minimum(np.abs(actions), 1).mean()))
         iteration.time_spent.env += rollout.env_s / self.pool.concurrency
         iteration.time_spent.acting += rollout.acting_s / self.pool.concurrency

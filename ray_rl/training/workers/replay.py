@@ -12,10 +12,9 @@ import numpy as np
 
 from ray_rl.cluster.pool import Call, Pool
 from ray_rl.core import Fragment, tree
-from ray_rl.core.errors import WorkerError, WorkerLost
+from ray_rl.core.errors import CheckpointError, WorkerError, WorkerLost
 from ray_rl.replay.buffer import BufferSpec
-from ray_rl.replay.memory import require_room
-from ray_rl.replay.shard import Drawn
+from ray_rl.replay.shard import Drawn, require_room
 from ray_rl.storage.checkpoint import ReplayChunk, StoredChunk
 
 logger = logging.getLogger(__name__)
@@ -55,7 +54,7 @@ class Draw:
 
 
 class ReplayClient:
-    """A shard that is lost comes back empty, and meanwhile its runners feed the others."""
+    """A shard that is lost comes back with what the last checkpoint stored. Meanwhile its runners feed the others."""
 
     def __init__(
         self, pool: Pool, specs: Mapping[str, BufferSpec], chunks: Sequence[StoredChunk], env_steps: int
@@ -71,15 +70,8 @@ class ReplayClient:
             with suppress(WorkerLost):
                 self._room[index] = pool.ask(index, "room")
         self._check_room()
-        chunks = [stored for stored in chunks if stored.policy in specs]
-        alike = {stored.shard for stored in chunks} == {*range(pool.size)}
-        for stored in chunks:
-            pieces = {stored.shard: stored.read()} if alike else dict(enumerate(_split_rows(stored.read(), pool.size)))
-            for index, rows in pieces.items():
-                self.send(self._shard_for(index), "load", stored.policy, rows)
-        for shard in self._current():
-            shard.env_steps = math.ceil(env_steps / pool.size)
-            self.send(shard, "loaded")
+        self._stored = [chunk for chunk in chunks if chunk.policy in specs]  # the last checkpoint's rows
+        self._stored_env_steps, self._stored_alike = env_steps, False
         for index in range(pool.size):
             self._shard_for(index)
         self.sizes()
@@ -121,18 +113,26 @@ class ReplayClient:
         return {name: [sum(sizes[name][i] for sizes in each if sizes) for i in (0, 1)] for name in self.specs}
 
     def export(self) -> Iterator[ReplayChunk]:
-        """The stored rows, for a checkpoint. A lost shard is only a warning, so that the weights are still saved."""
-        for shard in self._current():
-            try:
-                for name, (rows, _) in self.pool.ask(shard.index, "sizes").items():
-                    step = max(MESSAGE_BYTES // self.specs[name].row_bytes, 1)
-                    for start in range(0, rows, step):
-                        piece = self.pool.ask(shard.index, "export", name, start, start + step)
-                        yield ReplayChunk(name, shard.index, piece)
-            except WorkerError:
-                logger.warning(
-                    "The checkpoint lacks the steps of %s, which was lost.", self.pool.spec.worker_name(shard.index)
-                )
+        """The rows, for a checkpoint. For a shard that is lost, they are those of the last checkpoint."""
+        for index in range(self.pool.size):
+            exported = False
+            with suppress(WorkerError):
+                if self._shards.get(index) in self._current():
+                    for name, (rows, _) in self.pool.ask(index, "sizes").items():
+                        step = max(MESSAGE_BYTES // self.specs[name].row_bytes, 1)
+                        for start in range(0, rows, step):
+                            yield ReplayChunk(name, index, self.pool.ask(index, "export", name, start, start + step))
+                            exported = True
+                    continue
+            logger.warning(
+                "The checkpoint lacks the newest steps of %s, which was lost.", self.pool.spec.worker_name(index)
+            )
+            with suppress(CheckpointError):
+                yield from () if exported else self._stored_rows(index)
+
+    def checkpointed(self, chunks: list[StoredChunk]) -> None:
+        """Note where the rows that `export` last gave are stored."""
+        self._stored, self._stored_env_steps, self._stored_alike = chunks, self.env_steps, True
 
     def _current(self) -> list[_ShardState]:
         return [shard for _, shard in sorted(self._shards.items()) if shard.restarts == self.pool.restarts[shard.index]]
@@ -143,7 +143,29 @@ class ReplayClient:
         if index not in self._shards or self._shards[index].restarts != self.pool.restarts[index]:
             self._shards[index] = _ShardState(index, self.pool.restarts[index])
             self.send(self._shards[index], "allocate", self.specs)
+            self._load(self._shards[index])
         return self._shards[index]
+
+    def _load(self, shard: _ShardState) -> None:
+        try:
+            for chunk in self._stored_rows(shard.index):
+                self.send(shard, "load", chunk.policy, chunk.rows)
+                shard.env_steps = math.ceil(self._stored_env_steps / self.pool.size)
+        except CheckpointError as error:
+            if not shard.restarts:
+                raise
+            logger.warning("%s starts without its stored steps: %s", self.pool.spec.worker_name(shard.index), error)
+        self.send(shard, "loaded")
+
+    def _stored_rows(self, index: int) -> Iterator[ReplayChunk]:
+        """A shard's share of the last checkpoint. One with another number of shards is divided equally."""
+        alike = self._stored_alike or {chunk.shard for chunk in self._stored} == {*range(self.pool.size)}
+        for chunk in self._stored:
+            if not alike:
+                for rows in list(_split_rows(chunk.read(), self.pool.size))[index : index + 1]:
+                    yield ReplayChunk(chunk.policy, index, rows)
+            elif chunk.shard == index:
+                yield ReplayChunk(chunk.policy, index, chunk.read())
 
     def _sizes_of(self, shard: _ShardState) -> dict[str, tuple[int, int]]:
         try:

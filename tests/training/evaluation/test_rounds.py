@@ -5,6 +5,7 @@ import ray_rl
 from ray_rl.storage import checkpoint
 from tests.helpers import arrays_of, assert_close, metrics_of, painted_steps
 from tests.scripted import Counter, Target, events
+from tests.training.report.test_page import data_of
 
 
 def score(evaluation):
@@ -140,3 +141,12 @@ def test_runner_evaluator_and_loaded_policy_normalise_alike(trainer, local_mode)
     assert run.train()["episode_reward_mean"] == pytest.approx(expected, abs=1e-5)
     fresh_actors = trainer(checkpoint=path, env=Echo)
     assert fresh_actors.train()["episode_reward_mean"] == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_last_result_that_spans_two_parallel_rounds_keeps_both_scores(trainer):
+    parallel = {"evaluation_interval": 1, "evaluation_parallel_to_training": True, "evaluation_duration": 1}
+    with trainer(Counter, **parallel, stop={"training_iteration": 3}) as run:
+        evaluation = run.fit(verbose=False)["evaluation"]
+    (earlier,) = evaluation["earlier_rounds"]
+    assert (earlier["weights_iteration"], earlier["episode_reward_mean"], evaluation["weights_iteration"]) == (2, 5, 3)
+    assert [point["iteration"] for point in data_of(run.run_dir / "index.html")[0]["evaluation"]] == [1, 2, 3]

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 import ray_rl
 from ray_rl.core.errors import CheckpointError
-from ray_rl.replay.memory import available_bytes
+from ray_rl.core.machine import available_bytes
 from ray_rl.storage import checkpoint
 from tests.helpers import arrays_of, assert_close
 from tests.replay.test_buffer import Screen, transitions

@@ -11,6 +11,7 @@ from gymnasium import spaces
 import ray_rl
 from ray_rl import ConfigError
 from ray_rl.core.errors import CheckpointError
+from ray_rl.env_runners.mapping import PolicyMapping
 from ray_rl.storage import checkpoint
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 from tests.helpers import arrays_of, assert_close
@@ -241,3 +242,19 @@ def test_settings_that_reach_no_policy_or_agent_are_not_passed_over(trainer, cap
     trainer(Comings, policies=["x", "y"], policy_mapping_fn=dict.fromkeys("ABCD", "x"), policies_to_train=["y"])
     assert "names the agent 'D'" in caplog.text
     assert "No agent that Comings lists uses a policy that is trained" in caplog.text
+
+
+def test_a_mapping_that_hashes_the_episode_varies_with_it(trainer):
+    mapping = {"policies": ["a", "b"], "policy_mapping_fn": lambda agent, episode: "ab"[hash(episode) % 2]}
+    learners = trainer(Comings, multiagent=mapping, train_batch_size=256).train()["learners"]
+    assert all(metrics["num_optimizer_steps_lifetime"] for metrics in learners.values())
+    assert {PolicyMapping(mapping["policy_mapping_fn"], [])("A", episode, 1) for episode in (4, 5)} == {"a", "b"}
+
+
+def test_agents_whose_choices_start_at_different_numbers_cannot_share_a_policy(trainer):
+    class Shifted(Comings):
+        def observation_space(self, agent):
+            return spaces.Discrete(3, start=int(agent == "B"))
+
+    with pytest.raises(ConfigError, match=r"cannot share the policy 'all'.*Discrete\(3, start=1\)"):
+        trainer(Shifted, multiagent={"policies": ["all"]})

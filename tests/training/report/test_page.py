@@ -12,7 +12,7 @@ from tests.scripted import Counter
 from tests.test_released import RUNS
 from tests.training.report.test_history import result
 
-FILMED = {
+RECORDED = {
     "evaluation_interval": 1,
     "evaluation_duration": 1,
     "evaluation_config": {"record_env": True, "record_fps": 2},
@@ -62,7 +62,7 @@ def click_point(tab, number):
 @pytest.mark.slow
 @pytest.mark.parametrize("width", [1200, 380])
 def test_a_click_on_a_point_plays_its_video_even_when_the_run_has_moved(trainer, browse, width):
-    moved = finished(trainer, **FILMED).rename("läuft #1 100%")
+    moved = finished(trainer, **RECORDED).rename("läuft #1 100%")
     tab = browse(moved / "index.html", width)
     assert tab.evaluate("document.querySelector('#player video').paused")
     click_point(tab, 1)
@@ -83,7 +83,7 @@ def test_a_click_on_a_point_plays_its_video_even_when_the_run_has_moved(trainer,
 @pytest.mark.slow
 def test_runs_are_compared_and_their_names_and_settings_stay_text(trainer, browse):
     for name, lr in (("plain", 0.001), (NASTY.replace("/", ""), 0.002)):
-        finished(trainer, run_dir=Path("sweep", name), lr=lr, env_config={NASTY: NASTY + name}, **FILMED)
+        finished(trainer, run_dir=Path("sweep", name), lr=lr, env_config={NASTY: NASTY + name}, **RECORDED)
     assert invoke("report", "sweep").stdout == f"Page: {Path('sweep/index.html').absolute()}\n"
     assert invoke("report", *map(str, Path("sweep").iterdir())).exit_code == 0
     tab = browse("sweep/index.html")
@@ -105,7 +105,7 @@ def test_a_released_run_has_a_page(run, browse):
 
 
 def test_the_page_is_there_after_one_iteration_and_whole_after_a_resume(trainer):
-    run = trainer(Counter, **FILMED)
+    run = trainer(Counter, **RECORDED)
     run.train()
     assert len(data_of(run.run_dir / "index.html")[0]["videos"]) == 1
     run.train()

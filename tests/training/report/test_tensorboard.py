@@ -12,7 +12,7 @@ from ray_rl.training.report import tensorboard as board
 from tests.helpers import metrics_of
 from tests.scripted import Counter
 from tests.training.report.test_history import result
-from tests.training.report.test_page import FILMED, finished
+from tests.training.report.test_page import RECORDED, finished
 
 
 def events_of(run):
@@ -31,7 +31,7 @@ def test_tensorboard_reads_each_number_by_env_steps_and_each_score_once(trainer)
 
 @pytest.mark.slow
 def test_a_clip_shows_the_episodes_steps_at_its_speed(trainer):
-    clips = events_of(finished(trainer, 2, **FILMED)).Images("evaluation/video")
+    clips = events_of(finished(trainer, 2, **RECORDED)).Images("evaluation/video")
     assert [(clip.step, clip.width, clip.height) for clip in clips] == [(64, 48, 32), (128, 48, 32)]
     gif = Image.open(io.BytesIO(clips[0].encoded_image_string))
     assert [round((np.mean(frame.convert("RGB")) - 10) / 20) for frame in ImageSequence.Iterator(gif)] == [*range(6)]

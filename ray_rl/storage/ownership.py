@@ -1,0 +1,109 @@
+"""A run has one owner at a time: a file lock on a disk, or a lease in a store."""
+
+import json
+import os
+import socket
+import tempfile
+import threading
+import uuid
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ray_rl.core.errors import CheckpointError, ConfigError
+from ray_rl.storage.files import writing
+from ray_rl.storage.paths import RemotePath
+
+LEASE_S, _RENEW_S = 120.0, 20.0
+_LOCK, _LEASE = ".lock", ".owner-"
+
+
+class FolderLock:
+    """The ownership of a folder on a disk, which it makes. The system ends it when its process dies."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.lock = path, FileLock(path / _LOCK, thread_local=False)
+        try:
+            self._made = list(takewhile(lambda folder: not folder.exists(), (path, *path.parents)))
+            path.mkdir(parents=True, exist_ok=True)
+            self.lock.acquire(timeout=0)
+        except Timeout:
+            raise ConfigError(f"{path} is in use by a run that is still going.", "run_dir") from None
+        except OSError as error:
+            raise ConfigError(f"cannot write to the run folder {path}: {error.strerror}.", "run_dir") from None
+
+    def release(self) -> None:
+        """A folder that was made for a run that wrote nothing is removed again."""
+        with suppress(OSError):
+            if self.lock.is_locked and {*os.listdir(self.path)} <= {_LOCK}:
+                (self.path / _LOCK).unlink(missing_ok=True)
+                for folder in self._made:
+                    folder.rmdir()
+        self.lock.release()
+
+
+class Lease:
+    """The ownership of a folder in a store, and of its working copy, `path`.
+
+    Stores have no locks, but they list what has just been written. So a claimant writes a file of its own, and then
+    gives way if it finds another's that is alive. Two that start together may both give way, but never both go on.
+    With `take_over`, the caller knows that any other owner is gone.
+    """
+
+    def __init__(self, remote: RemotePath, *, take_over: bool = False) -> None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ray_rl").expanduser()
+        with writing(f"the run's working copy in {cache}"):
+            cache.mkdir(parents=True, exist_ok=True)
+            self.path = Path(tempfile.mkdtemp(prefix=f"{remote.name}-", dir=cache))
+        self.remote, self.local, self._file = remote, FolderLock(self.path), remote / f"{_LEASE}{uuid.uuid4().hex}"
+        self._owner = json.dumps({"host": socket.gethostname(), "working_copy": str(self.path)}).encode()
+        self._released, self._renewing = threading.Event(), threading.Lock()
+        try:
+            self._file.write_bytes(self._owner)
+            for other in (remote / name for name in remote.files(deep=False) if name.startswith(_LEASE)):
+                if other != self._file:
+                    if not take_over:
+                        self._give_way_to(other)
+                    other.unlink()
+        except BaseException:
+            self.release()
+            raise
+        threading.Thread(target=self._renew, name="ray_rl lease", daemon=True).start()
+
+    def confirm(self) -> None:
+        """Raise if another run has taken over, as it may after this one has been out of touch for `LEASE_S`."""
+        if not self._file.is_file():
+            raise CheckpointError(f"cannot write {self.remote}: another run has taken it over, or it was removed.")
+
+    def release(self) -> None:
+        self._released.set()
+        with self._renewing, suppress(CheckpointError):  # if the store fails, the lease runs out by itself
+            self._file.unlink()
+        self.local.release()
+        with suppress(OSError):
+            (self.path / _LOCK).unlink(missing_ok=True)
+            self.path.rmdir()
+
+    def _give_way_to(self, other: RemotePath) -> None:
+        left_s = LEASE_S - (self._file.modified() - other.modified())  # both by the store's clock
+        if left_s <= 0:
+            return
+        host, working_copy = "another machine", None
+        with suppress(ValueError, KeyError, TypeError):
+            owner = json.loads(other.read_bytes())
+            host, working_copy = owner["host"], Path(owner["working_copy"])
+        if host == socket.gethostname() and working_copy and working_copy.is_dir():
+            with suppress(Timeout, OSError), FileLock(working_copy / _LOCK, timeout=0):
+                return  # its process has died
+            raise ConfigError(f"{self.remote} is in use by a run that is still going.", "run_dir")
+        problem = f"{self.remote} is in use by a run on {host}. If that run was killed, try again in {left_s:.0f} s."
+        raise ConfigError(problem, "run_dir")
+
+    def _renew(self) -> None:
+        while not self._released.wait(_RENEW_S):
+            with self._renewing, suppress(CheckpointError):
+                if not self._released.is_set():
+                    self.confirm()
+                    self._file.write_bytes(self._owner)

@@ -1,0 +1,101 @@
+"""Finding runs and their checkpoints, and naming new ones. Nothing here needs a run's ownership."""
+
+import re
+import time
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any, cast
+
+from ray_rl.config.stored import to_json
+from ray_rl.core.errors import ConfigError, DamagedFile
+from ray_rl.storage import checkpoint
+from ray_rl.storage.checkpoint import LATEST, MANIFEST, Checkpoint
+from ray_rl.storage.files import read_document, writing
+from ray_rl.storage.metrics import METRICS
+from ray_rl.storage.paths import AnyPath, files_in, path_to_write
+from ray_rl.storage.schemas import Manifest, RunFile
+
+RUN_FILE, TENSORBOARD = "run.json", "tensorboard"
+DEFAULT_ROOT = Path("runs")
+
+
+def settings_of(run: AnyPath) -> dict[str, Any]:
+    return read_document(run / RUN_FILE, RunFile)["settings"]
+
+
+def newest_run(env: Any) -> Path | None:
+    """The last-written run under `runs/` of this env; None means of any."""
+    runs = [path.parent for path in _default_root().glob(f"*/{RUN_FILE}") if (path.parent / METRICS).exists()]
+    runs.sort(key=lambda run: (run / METRICS).stat().st_mtime, reverse=True)
+    return next((run for run in runs if env is None or settings_of(run)["env"] == to_json(env)), None)
+
+
+def newest_checkpoint(run: AnyPath) -> tuple[Checkpoint | None, str | None]:
+    """The checkpoint that a run goes on from, if it has any, and a sentence that explains it if it is not `latest`."""
+    try:
+        read_document(run / LATEST / MANIFEST, Manifest)
+        return checkpoint.read(run / LATEST), None
+    except DamagedFile as error:
+        problem = error
+    names = files_in(run / LATEST.parent)
+    iterations: dict[str, int] = {}
+    for name in (name.partition("/")[0] for name in names if name.partition("/")[2] == MANIFEST):
+        with suppress(DamagedFile):
+            iterations[name] = read_document(run / LATEST.parent / name / MANIFEST, Manifest)["progress"]["iteration"]
+    for name in sorted(iterations, key=lambda name: (iterations[name], name), reverse=True):
+        with suppress(DamagedFile):
+            found = checkpoint.read(run / LATEST.parent / name)
+            cause = (
+                f"{problem}" if any(each.startswith(f"{LATEST.name}/") for each in names) else f"{run} has no {LATEST}."
+            )
+            return found, f"{cause} The run goes on from {LATEST.with_name(name)}, at iteration {found.iteration}."
+    if any(name.endswith(MANIFEST) for name in names):
+        raise DamagedFile(f"{problem} The run has no other checkpoint that is whole.")
+    return None, f"The run in {run} has no checkpoint, so it starts again."
+
+
+def copy_damaged_latest(run: AnyPath) -> AnyPath | None:
+    """Before a run replaces a `latest` that it could not read, keep a copy, in case it can be mended."""
+    if not (names := files_in(run / LATEST)):
+        return None
+    copy = unused(run / LATEST.with_name("latest-damaged"))
+    with writing(f"a copy of {run / LATEST}"):
+        for name in names:
+            (copy / name).write_bytes((run / LATEST / name).read_bytes())
+    return copy
+
+
+def refuse_taken(path: AnyPath) -> None:
+    if (path / METRICS).exists() or (path / "checkpoints").exists():
+        raise ConfigError(
+            f"{path} already holds a run. Go on with it using --resume (resume=True), or choose another run_dir.",
+            "run_dir",
+        )
+
+
+def dated(algorithm: str, env: str) -> Path:
+    """The folder of a run that has no `run_dir`."""
+    name = re.sub(r"[^\w.-]+", "-", f"{algorithm.rpartition(':')[2]}_{env.rpartition(':')[2]}").strip("-")
+    return _default_root() / f"{name}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
+
+
+def unused(location: AnyPath) -> AnyPath:
+    """The first of `location`, `location-2`, ... that does not exist. A folder on disk is made, which claims it."""
+    for number in count(1):
+        candidate = location if number == 1 else location.with_name(f"{location.name}-{number}")
+        try:
+            if isinstance(candidate, Path):
+                candidate.mkdir(parents=True)
+            elif candidate.exists():
+                continue
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise ConfigError(f"cannot write to the run folder {candidate}: {error.strerror}.", "run_dir") from None
+        break
+    return candidate
+
+
+def _default_root() -> Path:
+    return cast(Path, path_to_write(DEFAULT_ROOT))

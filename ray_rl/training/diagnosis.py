@@ -1,0 +1,87 @@
+"""Warnings for a run that goes on for long without learning. Each is given once, and names a remedy."""
+
+import logging
+import math
+from collections import Counter
+
+from ray_rl.core import Result
+from ray_rl.modules.actions import BoxActions
+from ray_rl.modules.masks import choices_of
+from ray_rl.modules.module_spec import ModuleSpec
+from ray_rl.training.plan import Plan
+from ray_rl.training.results import Iteration, Progress
+
+logger = logging.getLogger(__name__)
+
+_PATIENCE = 5  # iterations in a row
+_SATURATED = 0.85  # the mean size of actions in [-1, 1]. Uniform ones have 0.5, and ones that are stuck but noisy 0.9
+_ENTROPY_LEFT = 0.03  # the share of the most that choices can have, or a Gaussian's standard deviation
+_IMPROVED = 0.25  # by this share of the range of the first returns
+_STEPS_OF_EACH_ENV, _STEPS_IN_ALL = 2000, 10_000
+_SATURATION = (
+    "The actions of %r are saturated at their bounds, where it cannot learn, and its return has not improved. Try a "
+    "lower lr (or actor_lr), observation_filter: MeanStdFilter, or smaller rewards."
+)
+_COLLAPSE = (
+    "The entropy of %r has collapsed before its return improved, so it has stopped exploring. Try entropy_coeff: 0.01, "
+    "a lower lr, or observation_filter: MeanStdFilter."
+)
+
+
+class Diagnosis:
+    """A policy that has learned may rightly be certain, or keep to its bounds. So those symptoms count only in a run
+    that started from scratch, and only until its return has improved.
+    """
+
+    def __init__(self, plan: Plan, progress: Progress) -> None:
+        fresh = [name for name in plan.training.trained if not plan.policies[name].start]
+        self._watched = {name: plan.policies[name].module_spec for name in fresh}
+        envs = plan.training.num_envs * max(plan.settings.num_env_runners, 1)
+        self._steps_left = math.inf if progress.episodes else max(envs * _STEPS_OF_EACH_ENV, _STEPS_IN_ALL)
+        self._first_returns: dict[str, list[float]] = {name: [] for name in fresh}
+        self._streaks: Counter[tuple[str, str]] = Counter()
+        self._said: set[tuple[str, str]] = set()
+
+    def add(self, result: Result, iteration: Iteration) -> None:
+        self._steps_left = math.inf if iteration.episodes else self._steps_left - iteration.env_steps
+        if self._steps_left <= 0:
+            self._steps_left = math.inf
+            logger.warning(
+                "No episode has ended in %s env steps, so there is no return to report or to rank checkpoints by. "
+                "If the env never ends, give it a time limit: env_config.max_episode_steps for a Gymnasium id, or "
+                "Gymnasium's TimeLimit wrapper.",
+                f"{result['num_env_steps_sampled_lifetime']:,}",
+            )
+        for name, module_spec in list(self._watched.items()):
+            returns = [value for episode in iteration.episodes for value in episode.policy_returns.get(name, ())]
+            first = self._first_returns[name]
+            if len(first) < 2:  # with long episodes, they come over several iterations
+                first += returns
+                if first:
+                    continue
+            elif returns and _has_improved(first, result["env_runners"]["module_episode_returns_mean"][name]):
+                del self._watched[name]
+                continue
+            sizes, entropy = iteration.action_sizes.get(name, [0.0]), result["learners"][name].get("entropy", math.nan)
+            self._note(name, _SATURATION, sum(sizes) / len(sizes) > _SATURATED)
+            self._note(name, _COLLAPSE, entropy < _least_entropy(module_spec))
+
+    def _note(self, policy: str, message: str, present: bool) -> None:
+        key = policy, message
+        self._streaks[key] = self._streaks[key] + 1 if present else 0
+        if self._streaks[key] >= _PATIENCE and key not in self._said:
+            self._said.add(key)
+            logger.warning(message, policy)
+
+
+def _has_improved(first: list[float], mean: float) -> bool:
+    return mean > sum(first) / len(first) + _IMPROVED * (max(first) - min(first))
+
+
+def _least_entropy(module_spec: ModuleSpec) -> float:
+    if module_spec.action_mask or not module_spec.heads.on_policy:  # a mask may leave it no choice
+        return -math.inf
+    width = module_spec.actions.feature_size
+    if isinstance(module_spec.actions, BoxActions):
+        return width * math.log(_ENTROPY_LEFT * math.sqrt(2 * math.pi * math.e))
+    return _ENTROPY_LEFT * sum(map(math.log, choices_of(module_spec.action_space) or [2] * width))
