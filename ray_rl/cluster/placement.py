@@ -1,51 +1,21 @@
-"""Where workers run: starting or joining Ray, and fitting requests to a single machine."""
+"""Where workers run, and fitting their requests to a single machine."""
 
 import logging
-import os
-import signal
-import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ray_rl.cluster import private
+from ray_rl.cluster.connection import connect, is_single_machine
 from ray_rl.cluster.pool import Factory, LocalPool, Pool, PoolSpec, RetryLimits
 from ray_rl.cluster.shipping import UserCode
-from ray_rl.core.errors import ConfigError, WorkerError, summary
+from ray_rl.core.errors import ConfigError
+from ray_rl.core.machine import available_bytes, in_words
 from ray_rl.core.mailbox import Mailbox
 
 logger = logging.getLogger(__name__)
 
-
-def connect() -> None:
-    """Join the running Ray, or start one for this process, on loopback and with usage statistics off."""
-    import ray
-
-    if ray.is_initialized():
-        return
-    on_terminate = signal.getsignal(signal.SIGTERM)
-    try:
-        if private.has_running_cluster():
-            ray.init(logging_level=logging.WARNING)
-            return
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        with private.for_one_machine():
-            ray.init(address="local", include_dashboard=False, logging_level=logging.WARNING)
-    except (ConnectionError, ValueError) as error:
-        raise WorkerError(
-            f"cannot reach Ray. {summary(error)}\nCheck RAY_ADDRESS, or use local_mode (--local)."
-        ) from None
-    finally:
-        if callable(on_terminate) and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_terminate)  # Ray installs its own, which aborts before a run has closed
-
-
-def is_single_machine() -> bool:
-    """Whether Ray is one machine that this process started, so that no other node will ever come."""
-    import ray
-
-    return private.started_here() and len(ray.nodes()) == 1
+_ACTOR_BYTES = 80e6
 
 
 @dataclass(frozen=True)
@@ -116,8 +86,14 @@ class Placement:
         self._specs += specs
         if not self.single_machine:
             return
-        total = ray.cluster_resources()
+        total, actors, free = ray.cluster_resources(), sum(spec.count for spec in specs), available_bytes()
         refuse_missing(self._specs, total)
+        if actors * _ACTOR_BYTES > free:
+            raise ConfigError(
+                f"the run's {actors:,} actors need at least {in_words(actors * _ACTOR_BYTES)}, but this is a single "
+                f"machine with {in_words(free)} free. Lower num_env_runners, or join a cluster.",
+                "num_env_runners",
+            )
         # Another run in this process may be holding CPUs too.
         self._shared |= total_of(specs, "CPU") > ray.available_resources().get("CPU", 0)
         self._gpus &= total_of(self._specs, "GPU") <= total.get("GPU", 0)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -24,19 +25,40 @@ def started_here() -> bool:
     return bool(worker._global_node is not None and worker._global_node.head)
 
 
+def address_file() -> Path:
+    """Where `ray start` leaves its cluster's address."""
+    from ray._private import utils
+
+    return Path(utils.get_ray_address_file(None))
+
+
+def is_client() -> bool:
+    """Whether this process is connected through Ray Client."""
+    from ray._private.client_mode_hook import client_mode_should_convert
+
+    return client_mode_should_convert()
+
+
 @contextmanager
 def for_one_machine() -> Iterator[None]:
-    """A Ray started in this context listens on loopback, and not on the machine's network address.
-
-    On Linux its processes get their own group, so that a SIGTERM to the driver's leaves the driver time to save.
-    """
-    from ray._private import ray_constants, services
+    """A Ray that is started in this context keeps to this machine."""
+    from ray._private import node, ray_constants, services
 
     popen = partial(services.ConsolePopen, process_group=0 if sys.platform == "linux" else None)
     name = ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR
     variable, os.environ[name] = os.environ.get(name), "0"
     try:
-        with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False), patch.object(services, "ConsolePopen", popen):
+        with (
+            # It listens on loopback, and not on the machine's network address.
+            patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+            # Without a dashboard, this server only gathers usage statistics. Even with those off, it asks the cloud
+            # metadata addresses which provider it runs on.
+            patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+            # Under `uv run`, Ray would upload the working folder, which its actors here can already read.
+            patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+            # A SIGTERM to the driver's group leaves the driver time to save. On Linux, Ray ends with it in any case.
+            patch.object(services, "ConsolePopen", popen),
+        ):
             yield
     finally:
         del os.environ[name]

@@ -198,7 +198,7 @@ class RayPool(Pool):
         except ray.exceptions.RayError as error:
             problem = _death(name, error)
             # Ray may send an actor to a node that it does not yet know to be dead. That is no failure of the worker's.
-            if not (actor.location or getattr(error, "actor_init_failed", False)) and now < actor.asked_at + limit:
+            if not (actor.location or _never_started(error)) and now < actor.asked_at + limit:
                 end([actor], 0)
                 self.actors[index], problem = self._request_actor(index), None
                 self.actors[index].asked_at = actor.asked_at
@@ -206,7 +206,13 @@ class RayPool(Pool):
             raise outcome
 
 
+def _never_started(error: Exception) -> bool:
+    causes = ray.exceptions.RuntimeEnvSetupError, ray.exceptions.ActorUnschedulableError
+    return isinstance(error, causes) or getattr(error, "actor_init_failed", False)
+
+
 def _death(name: str, error: Exception) -> WorkerError:
     """Ray's message is a page of guesses, except where the actor never came to life."""
-    cause = f"\n{error}" if getattr(error, "actor_init_failed", False) else ""
-    return WorkerError(f"{name} was lost: its process or its node has gone ({type(error).__name__}).{cause}")
+    if _never_started(error):
+        return WorkerError(f"{name} could not be started.\n{summary(error)}")
+    return WorkerError(f"{name} was lost: its process or its node has gone ({type(error).__name__}).")

@@ -355,7 +355,7 @@ def test_a_shard_lost_while_saving_is_reported_and_with_no_tolerance_still_ends_
     run = on_ray(Counter, algorithm="APEX_DQN", store_buffer_in_checkpoints=True, num_consecutive_failures_tolerance=0)
     run.train()
     kill(run, "replay shard")
-    assert (checkpoint.read(run.save()).replay, "lacks the steps of replay shard 1" in caplog.text) == ([], True)
+    assert (checkpoint.read(run.save()).replay, "lacks the newest steps of replay shard 1" in caplog.text) == ([], True)
     with pytest.raises(WorkerError, match="replay shard 1 was lost"):
         run.train()
 
@@ -363,3 +363,16 @@ def test_a_shard_lost_while_saving_is_reported_and_with_no_tolerance_still_ends_
 def test_an_amount_that_ray_cannot_reserve_is_a_settings_error(on_ray):
     with pytest.raises(ray_rl.ConfigError, match="Ray cannot reserve 1e-05 CPU for each env runner"):
         on_ray(Counter, num_cpus_per_env_runner=1e-5)
+
+
+def test_a_replaced_shard_has_what_the_last_checkpoint_stored(on_ray):
+    run = on_ray(Counter, algorithm="APEX_DQN", num_env_runners=0, store_buffer_in_checkpoints=True, checkpoint_freq=0)
+    stored = [run.train()["learners"]["default_policy"]["replay_size"] for _ in range(10)][-1]
+    run.save()
+    kill(run, "replay shard")
+    assert sum(len(chunk.read()["link"]) for chunk in checkpoint.read(run.save()).replay) == stored
+    result = run.train()
+    assert (result["restarts"]["replay_shards"], result["learners"]["default_policy"]["replay_size"] > stored) == (
+        1,
+        True,
+    )

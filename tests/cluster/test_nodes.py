@@ -3,15 +3,13 @@
 import os
 import re
 import shutil
-import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 
 from tests.conftest import ROOT
-from tests.helpers import decode, last_json, metrics_of, painted_steps, python
+from tests.helpers import decode, in_a_network_of_its_own, last_json, metrics_of, painted_steps, python
 
 pytestmark = pytest.mark.slow
 
@@ -152,21 +150,6 @@ def test_a_lifted_deadline_waits_for_the_node_that_a_gpu_learner_needs():
     (said,), error = last_json(python(script))
     assert "with no deadline for the cluster to have room for:\n  1 of 1 learner, with 1 CPU and 1 GPU\nFree" in said
     assert error == "num_gpus is 1, but torch finds no GPU on the learner's node."
-
-
-def in_a_network_of_its_own(*command, **options):
-    """`ray start` listens on the machine's outward address, so it gets a network that has only loopback."""
-    if (
-        not shutil.which("ip")
-        or subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode
-    ):
-        pytest.skip("mounts and network namespaces are not allowed here")
-    env = {key: value for key, value in os.environ.items() if key not in ("RAY_ADDRESS", "PYTHONPATH")}
-    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
-    wrapped = ["unshare", "--net", "bash", "-c", 'ip link set lo up && exec "$@"', "-", *map(str, command)]
-    done = subprocess.run(wrapped, env=env, capture_output=True, text=True, timeout=280, **options)
-    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
-    return done.stdout
 
 
 def test_a_job_and_a_client_get_video_from_a_node_whose_disk_is_private(tmp_path):

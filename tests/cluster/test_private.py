@@ -56,3 +56,8 @@ def test_a_trials_storage_is_found(tmp_path):
     storage = StorageContext(str(tmp_path), "sweep", trial_dir_name="trial")
     fs, path = private.trial_storage(tune.Trainable(storage=storage))
     assert (fs.type_name, path) == ("local", str(tmp_path / "sweep/trial"))
+
+
+@pytest.mark.usefixtures("ray_started")
+def test_a_plain_connection_is_not_a_client_and_the_address_file_is_named():
+    assert (private.is_client(), private.address_file().name) == (False, "ray_current_cluster")

@@ -1,0 +1,66 @@
+"""Starting Ray for one machine, or joining a cluster."""
+
+import logging
+import os
+import signal
+import socket
+import threading
+from urllib.parse import urlsplit
+
+from ray_rl.cluster import private
+from ray_rl.core.errors import ConfigError, WorkerError, summary
+
+_REACH_WITHIN_S = 10.0
+
+
+def connect() -> None:
+    """Join the running Ray, or start one for this process, on loopback and with usage statistics off."""
+    import ray
+
+    address = os.environ.get("RAY_ADDRESS", "")
+    if private.is_client() if ray.is_initialized() else address.startswith("ray://"):
+        raise ConfigError(
+            "ray_rl cannot run through Ray Client (a ray:// address), since its driver must be on a node of the "
+            "cluster. Use `ray job submit`, or run it on a node with RAY_ADDRESS=HOST:6379."
+        )
+    if ray.is_initialized():
+        return
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        if private.has_running_cluster():
+            _check_reachable(address)
+            ray.init(logging_level=logging.WARNING)
+            return
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        with private.for_one_machine():
+            ray.init(address="local", include_dashboard=False, logging_level=logging.WARNING)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        advice = "Check RAY_ADDRESS, or use" if address else "To do without Ray, use"
+        raise WorkerError(f"cannot reach Ray. {summary(error)}\n{advice} local_mode (--local).") from None
+    finally:
+        if callable(on_terminate) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray installs its own, which aborts before a run has closed
+
+
+def is_single_machine() -> bool:
+    """Whether Ray is one machine that this process started, so that no other node will ever come."""
+    import ray
+
+    return private.started_here() and len(ray.nodes()) == 1
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would go on trying for minutes."""
+    source = "RAY_ADDRESS names it. Correct that"
+    if address in ("", "auto"):
+        file = private.address_file()
+        source = f"{file} names it, and `ray start` leaves that file behind if it crashes. Remove the file"
+        address = file.read_text().strip() if file.exists() else ""
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    if parts.hostname and parts.port:
+        try:
+            socket.create_connection((parts.hostname, parts.port), _REACH_WITHIN_S).close()
+        except OSError as error:
+            raise WorkerError(
+                f"cannot reach Ray at {address}: {error.strerror or error}. {source}, or use local_mode (--local)."
+            ) from None
