@@ -1,15 +1,17 @@
-"""Does each example learn? Reports the env steps and seconds that it takes to reach its threshold.
+"""Does each example learn, and keep what it learned? Reports the steps and seconds to its threshold, and what follows.
 
-A run ends when its own evaluation reaches the threshold and 100 episodes with fresh seeds confirm it, or at its step
-limit, or after 15 minutes. Stable-Baselines3 is raced on three of them. The figures, tables and plots go to
-benchmarks/results/, where finished runs are kept, so a pass can be resumed.
+A task is solved when its own evaluation reaches the threshold and 100 episodes with fresh seeds confirm it. The run
+then goes on for three more evaluations, or to its step limit if the task is to stay solved. None takes over 15 minutes.
+Stable-Baselines3 is raced on three tasks. The figures, tables and plots go to benchmarks/results/, where finished runs
+are kept, so a pass can be resumed.
 """
 
 import argparse
+import math
 import sys
 import tempfile
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -24,6 +26,8 @@ from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 
 TIME_LIMIT_S = 900
 CONFIRMING_EPISODES = 100
+LATER_EVALUATIONS = 3
+SHARE_THAT_STAYS_SOLVED = 0.95
 GAMES_IN_EACH_SEAT = 1000
 RUNS = [("torch", 0), ("tf", 1), ("torch", 2), ("tf", 3)]  # framework, seed
 RACES = {"cartpole": 10_240, "lstm": 5120, "sac": 1024}  # and the env steps between each example's evaluations
@@ -38,6 +42,7 @@ class Task:
     runs: int = 4
     control: bool = False  # it must *not* reach the threshold
     against_random: bool = False  # its score is the percentage of games not lost to a random player, in the worse seat
+    stays_solved: bool = False  # with the default model, it runs to its limit, and later evaluations must hold too
 
 
 TASKS = {
@@ -66,33 +71,47 @@ for algorithm in ALGORITHMS:
     if algorithm in ("PPO", "APEX_DDPG"):  # one control for each kind of action
         memoryless = recall | {"model": {"use_lstm": False}}
         TASKS[f"memoryless_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 50_000, memoryless, 1, control=True)
+for core, model in (("mlp", {}), ("lstm", {"use_lstm": True})):
+    for env in ("cartpole", "pendulum", "acrobot"):
+        kept = {"changes": {"model": model}, "runs": 3, "stays_solved": True}
+        TASKS[f"stay_{env}_{core}"] = replace(TASKS[env], within=300_000, **kept)
+for algorithm in ("PPO", "APPO"):
+    recall = {"algorithm": algorithm, "env_config": {"cues": 3, "delay": 6}, "model": {"use_lstm": True}}
+    TASKS[f"stay_recall_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 300_000, recall, 3, stays_solved=True)
 
 
 def learn(name: str, framework: str, seed: int, launched: float) -> dict[str, Any]:
-    """Its curve has a point for each evaluation. "wall_s" runs from the process's start, and leaves out confirming."""
+    """Its "curve" has a point for each evaluation up to the one that solves the task, and "later" the scores after it.
+
+    "wall_s" runs from the process's start, and leaves out confirming.
+    """
     task = TASKS[name]
     sys.path.append(str(ROOT / "examples"))
-    config = override(files.read(ROOT / "examples" / task.file).values, task.changes)
+    config = files.read(ROOT / "examples" / task.file).values
+    config = override(config | {"model": {}} if task.stays_solved else config, task.changes)
     config = override(config, {"framework": framework, "seed": seed, "evaluation_config": {"record_env": False}})
-    curve, evaluating, confirming = [], 0.0, 0.0
+    curve, later, evaluating, confirming = [], [], 0.0, 0.0
     with tempfile.TemporaryDirectory() as folder, Trainer(config | {"run_dir": folder, "stop": {}}) as trainer:
-        while not (curve and curve[-1]["score"] >= task.reach):
-            result = trainer.train()
+        while task.stays_solved or len(later) < LATER_EVALUATIONS:
+            result, solved = trainer.train(), curve and curve[-1]["score"] >= task.reach
             steps, seconds = result["num_env_steps_sampled_lifetime"], result["time_total_s"]
-            if steps > task.within or seconds > TIME_LIMIT_S:
+            if seconds > TIME_LIMIT_S or (steps > task.within and (task.stays_solved or not solved)):
                 break
             evaluation, evaluating = result["evaluation"], evaluating + result["timers"]["evaluation_s"]
-            score = evaluation["env_runners"]["episode_return_mean"]
-            if evaluation["weights_iteration"] == result["training_iteration"]:
-                evaluated = time.time()
-                if task.against_random:
-                    score = 100 * (1 - max(losses_to_random(load_policy(trainer.save()), GAMES_IN_EACH_SEAT, seed)))
-                elif score >= task.reach:
-                    score = confirm(Path(trainer.save()), seed)
-                times = {"training_s": seconds - evaluating, "wall_s": evaluated - launched - confirming}
-                confirming += time.time() - evaluated
-                curve.append({"steps": steps, "score": score} | times)
-    return {"side": f"ray_rl {framework}", "curve": curve}
+            if evaluation["weights_iteration"] != result["training_iteration"]:
+                continue
+            score, evaluated = evaluation["env_runners"]["episode_return_mean"], time.time()
+            if task.against_random:
+                score = 100 * (1 - max(losses_to_random(load_policy(trainer.save()), GAMES_IN_EACH_SEAT, seed)))
+            elif solved or score >= task.reach:
+                score = confirm(Path(trainer.save()), seed)
+            if solved:
+                later.append(score)
+                continue
+            times = {"training_s": seconds - evaluating, "wall_s": evaluated - launched - confirming}
+            confirming += time.time() - evaluated
+            curve.append({"steps": steps, "score": score} | times)
+    return {"side": f"ray_rl {framework}", "curve": curve, "later": later}
 
 
 def confirm(checkpoint: Path, seed: int) -> float:
@@ -116,16 +135,41 @@ def runs_of(name: str) -> list[dict[str, Any]]:
 
 
 def held(name: str, run: dict[str, Any]) -> bool:
-    return (run["curve"][-1]["score"] >= TASKS[name].reach) != TASKS[name].control
+    task = TASKS[name]
+    if task.stays_solved and still_solved(name, run) < SHARE_THAT_STAYS_SOLVED:
+        return False
+    return (run["curve"][-1]["score"] >= task.reach) != task.control
+
+
+def still_solved(name: str, run: dict[str, Any]) -> float:
+    """The share of the later evaluations that reach the threshold."""
+    return sum(score >= TASKS[name].reach for score in run["later"]) / max(len(run["later"]), 1)
+
+
+def shown(name: str, score: float) -> str:
+    return f"{score:.{2 if abs(TASKS[name].reach) < 10 else 0}f}"
 
 
 def outcome(name: str, runs: list[dict[str, Any]]) -> list[str]:
     """How many runs held, and the medians of their best scores and of their last points."""
     best = median(max(point["score"] for point in run["curve"]) for run in runs)
     steps, training, wall = (median(run["curve"][-1][key] for run in runs) for key in ("steps", "training_s", "wall_s"))
-    score = f"{best:.{2 if abs(TASKS[name].reach) < 10 else 0}f}"
     count = f"{sum(held(name, run) for run in runs)} of {len(runs)}"
-    return [count, score, f"{steps:,.0f}", f"{training:.1f}", f"{wall:.1f}"]
+    later = [score for run in runs for score in run.get("later", ())]
+    lowest = shown(name, min(later)) if later else ""
+    return [count, shown(name, best), lowest, f"{steps:,.0f}", f"{training:.1f}", f"{wall:.1f}"]
+
+
+def staying(name: str, runs: list[dict[str, Any]]) -> list[str]:
+    """For a task that is to stay solved: the median run's figures, each with the worst run's after it."""
+    steps, seconds = ([run["curve"][-1][key] for run in runs] for key in ("steps", "training_s"))
+    shares, lowest = [still_solved(name, run) for run in runs], [min(run["later"], default=math.nan) for run in runs]
+    return [
+        f"{median(steps):,.0f} ({max(steps):,})",
+        f"{median(seconds):.1f} ({max(seconds):.1f})",
+        f"{median(shares):.0%} ({min(shares):.0%})",
+        f"{shown(name, median(lowest))} ({shown(name, min(lowest))})",
+    ]
 
 
 def heading(name: str) -> list[str]:
@@ -146,8 +190,9 @@ def main() -> None:
     ours = {name: [run for run in runs if run["side"] != "SB3"] for name, runs in found.items()}
     raced = {name: runs for name, runs in found.items() if name in RACES}
 
-    columns = ["Runs", "Score", "Env steps", "Training, s", "Wall, s"]
-    rows = (heading(name) + outcome(name, runs) for name, runs in ours.items())
+    columns = ["Runs", "Score", "Lowest later", "Env steps", "Training, s", "Wall, s"]
+    rows = (heading(name) + outcome(name, runs) for name, runs in ours.items() if not TASKS[name].stays_solved)
+    stays = (heading(name)[:2] + staying(name, runs) for name, runs in ours.items() if TASKS[name].stays_solved)
     races = (
         [heading(name)[0], side, *outcome(name, [run for run in runs if run["side"] == side])]
         for name, runs in raced.items()
@@ -156,6 +201,7 @@ def main() -> None:
     tables = [
         table(["Example", "Threshold", "Step limit", *columns], rows),
         table(["Example", "Library", *columns], races),
+        table(["Example", "Threshold", "Env steps", "Training, s", "Still solved", "Lowest later"], stays),
     ]
     publish("learning", {"tasks": found}, tables)
     for file, tasks in (("learning.svg", found), ("races.svg", raced)):

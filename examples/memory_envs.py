@@ -13,23 +13,23 @@ def cartpole_without_velocities(render_mode: str | None = None) -> gym.Env:
 
 
 class CueRecall(gym.Env):
-    """Shows one of two cues, then `delay` blanks, and pays 1 for naming the cue at the end. Guessing earns 0.5.
+    """Shows one of several `cues`, then `delay` blanks, and pays 1 for naming the cue at the end.
 
-    With `continuous`, the answer is the sign of a number.
+    Guessing earns 0.5 with two. With `continuous` there are two, and the answer is the sign of a number.
     """
 
-    observation_space = gym.spaces.Discrete(3)
-
-    def __init__(self, delay: int = 4, continuous: bool = False) -> None:
-        self.delay = delay
-        self.action_space = gym.spaces.Box(-1, 1, ()) if continuous else gym.spaces.Discrete(2)
+    def __init__(self, delay: int = 4, continuous: bool = False, cues: int = 2) -> None:
+        self.delay, self.continuous, self.cues = delay, continuous, 2 if continuous else cues
+        self.observation_space = gym.spaces.Discrete(self.cues + 1)  # the last is the blank
+        self.action_space = gym.spaces.Box(-1, 1, ()) if continuous else gym.spaces.Discrete(cues)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[int, dict]:
         super().reset(seed=seed)
-        self.cue, self.steps = int(self.np_random.integers(2)), 0
+        self.cue, self.steps = int(self.np_random.integers(self.cues)), 0
         return self.cue, {}
 
     def step(self, action: float) -> tuple[int, float, bool, bool, dict]:
         self.steps += 1
         over = self.steps > self.delay
-        return 2, float(over and (action > 0) == self.cue), over, False, {}
+        answer = action > 0 if self.continuous else action
+        return self.cues, float(over and answer == self.cue), over, False, {}

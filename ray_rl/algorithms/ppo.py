@@ -36,13 +36,21 @@ class PPOSettings(OnPolicySettings):
     kl_coeff: NonNegative = 0.0
     """The starting weight of a KL penalty. 0 for none."""
 
+    use_kl_loss: bool | None = None
+    """`false` switches the KL penalty off, whatever `kl_coeff` is. Left out: it is on if `kl_coeff` is above 0."""
+
     kl_target: Positive = 0.01
     """The KL divergence for each training batch that `kl_coeff` is adapted to reach."""
+
+    kl_cutoff_coeff: NonNegative = 5.0
+    """The weight of a penalty on each step's KL divergence beyond `clip_param` squared. 0 gives the paper's loss."""
 
     @model_validator(mode="after")
     def _target_has_a_penalty(self) -> Self:
         if self.given("kl_target") and "kl_coeff" not in self.model_fields_set:
             raise ValueError("kl_target would have no effect without a kl_coeff")
+        if self.use_kl_loss and not self.kl_coeff:
+            raise ValueError("use_kl_loss would have no effect without a kl_coeff above 0. RLlib's is 0.2")
         return self
 
 
@@ -55,7 +63,7 @@ class PPO(Algorithm):
 
     def __init__(self, settings: PPOSettings) -> None:
         super().__init__(settings)
-        if settings.kl_coeff:
+        if settings.kl_coeff and settings.use_kl_loss is not False:
             self.adapted = {"kl_coeff": settings.kl_coeff}
 
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
@@ -80,7 +88,12 @@ class PPO(Algorithm):
     def loss(self, update: Update) -> dict[str, Array]:
         """The clipped surrogate objective (Schulman et al. 2017, equations 7 to 9), with `r = π(a|s) / π_old(a|s)`:
 
-        L = -min(r A, clip(r, 1 - ε, 1 + ε) A) + c_vf (V(s) - V_target)² - c_entropy H(π) + c_kl KL(π_old ‖ π)
+        L = -min(r A, clip(r, 1 - ε, 1 + ε) A) + c_vf (V(s) - V_target)² - c_entropy H(π)
+            + c_kl KL + c_cutoff max(KL - ε², 0),    where KL = KL(π_old(·|s) ‖ π(·|s))
+
+        Clipping stops rewarding a step that has moved too far, but nothing in it pulls that step back when others drag
+        it along. Once a task is solved the advantages are noise, and that drift undoes the solution. The last term
+        pulls back (as in Wang et al. 2019). Ratios within the clip have a KL below about ε² / 2, and so pay nothing.
         """
         ops, actions, batch, mean = update.ops, update.actions, update.batch, update.mean
         outputs, coefficients = update.policy.now, update.coefficients
@@ -95,12 +108,16 @@ class PPO(Algorithm):
         vf_loss = mean(error * error if cap is None else ops.minimum(error * error, cap))
 
         entropy = mean(policy.entropy())
-        kl = mean(actions.distribution(ops, batch["action_dist_inputs"]).kl(policy))
+        step_kl = actions.distribution(ops, batch["action_dist_inputs"]).kl(policy)
+        kl = mean(step_kl)
         loss = policy_loss + self.settings.vf_loss_coeff * vf_loss
         if self.settings.entropy_coeff:
             loss = loss - coefficients["entropy_coeff"] * entropy
-        if self.settings.kl_coeff:
+        if "kl_coeff" in coefficients:
             loss = loss + coefficients["kl_coeff"] * kl
+        if self.settings.kl_cutoff_coeff:
+            cutoff = coefficients["clip_param"] * coefficients["clip_param"]
+            loss = loss + self.settings.kl_cutoff_coeff * mean(ops.maximum(step_kl - cutoff, 0.0))
 
         clip_fraction = mean(ops.to_float(ratio != clipped))
         return dict(zip(self.reports, (loss, policy_loss, vf_loss, entropy, kl, clip_fraction), strict=True))

@@ -1,10 +1,15 @@
+import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 from gymnasium import spaces
+from memory_envs import CueRecall
 
+import ray_rl
 from ray_rl.core import tree
+from ray_rl.storage import checkpoint
 from tests.helpers import Rig, assert_close
 from tests.scripted import Counter, CountingCore, KnownValue, Recall, Sampler, Target
 
@@ -50,7 +55,7 @@ def test_the_loss_worked_out_on_paper(framework, cap, vf_loss):
     policy_loss = -(1.2 * 1 + 2 / 3 * 3) / 2  # the first ratio is clipped; the second is the smaller unclipped
     kl = 0.25 * math.log(0.25 / 0.5) + 0.75 * math.log(0.75 / 0.5)
     expected = {
-        "total_loss": policy_loss + 0.5 * vf_loss - 0.1 * math.log(2) + 0.3 * kl,
+        "total_loss": policy_loss + 0.5 * vf_loss - 0.1 * math.log(2) + 0.3 * kl + 5 * (kl - 0.2**2),
         "policy_loss": policy_loss,
         "vf_loss": vf_loss,
         "entropy": math.log(2),
@@ -127,6 +132,25 @@ LEARNING = {
 def test_a_recurrent_policy_learns_to_recall(trainer, framework, core):
     run = trainer(Recall, framework=framework, model={"core": core, "max_seq_len": 8, "lstm_cell_size": 16}, **LEARNING)
     assert best_score(run, 15) == 1.0
+
+
+@pytest.mark.slow
+def test_recurrent_ppo_on_its_defaults_keeps_a_solved_task_solved():
+    config = {"env": CueRecall, "env_config": {"cues": 3, "delay": 6}, "model": {"use_lstm": True}, "seed": 2}
+    with ray_rl.Trainer(config | {"local_mode": True, "num_env_runners": 0, "evaluation_duration": 30}) as run:
+        rounds = [(run.train(), run.evaluate()) for _ in range(20)]
+    assert min(evaluation["env_runners"]["episode_return_mean"] for _, evaluation in rounds[5:]) == 1.0
+    assert max(result["learners"]["default_policy"]["mean_kl_loss"] for result, _ in rounds) < 0.02
+
+
+@pytest.mark.parametrize(("changes", "expected"), [({}, 0.0), ({"kl_cutoff_coeff": 2}, 2.0)])
+def test_a_run_from_before_the_kl_cutoff_goes_on_without_it(trainer, changes, expected):
+    path = Path(trainer(Counter).save("copy")) / "checkpoint.json"
+    manifest = json.loads(path.read_text())
+    assert manifest["settings"].pop("kl_cutoff_coeff") == 5
+    path.write_text(json.dumps(manifest))
+    again = trainer(Counter, checkpoint=path.parent, **changes).save("again")
+    assert checkpoint.read(again).settings["kl_cutoff_coeff"] == expected
 
 
 def test_a_memoryless_policy_cannot_recall(trainer):
