@@ -16,7 +16,8 @@ pytestmark = pytest.mark.slow
 
 def start(name, *arguments):
     command = [sys.executable, ROOT / "examples" / name, *arguments]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    env = os.environ | {"RLLIB_TEST_NO_TF_IMPORT": "1"}  # as in a plain install; each actor would take seconds over it
+    return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
 def test_an_rllib_users_space_invaders_script_trains_shows_records_and_stops(screen):  # noqa: F811
