@@ -5,7 +5,16 @@ Settings are only checked for the shape that reading them relies on. Their value
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+)
 
 from ray_rl.config import limits, stored
 from ray_rl.config.spaces import space_from_json
@@ -30,6 +39,8 @@ _Space = Annotated[dict[str, Any], _decodable(space_from_json)]
 _Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 _Number = Annotated[float, Field(allow_inf_nan=False)]
 _Numbers = dict[str, _Number]
+# An episode's return, length, returns by policy and, since format 2, custom metrics.
+_Episode = tuple[_Number, int, dict[str, list[_Number]], _Numbers] | tuple[_Number, int, dict[str, list[_Number]]]
 _Name = str | dict[str, str]  # of a class or function, or its placeholder
 
 
@@ -116,10 +127,7 @@ class _Progress(_Stored):
     time_total_s: _Number
     env_steps: NonNegativeInt
     episodes: NonNegativeInt
-    recent: list[  # each episode's return, length, returns by policy and, since format 2, custom metrics
-        Annotated[tuple[_Number, int, dict[str, list[_Number]], _Numbers], Field(strict=False)]
-        | Annotated[tuple[_Number, int, dict[str, list[_Number]]], Field(strict=False)]
-    ]
+    recent: list[Annotated[_Episode, BeforeValidator(lambda value: tuple(value) if type(value) is list else value)]]
     restarts: dict[str, NonNegativeInt] = {}
 
 
