@@ -26,6 +26,12 @@ def nested_env():
     return Sampler(spaces.Dict(parts | {"choice": spaces.Discrete(3)}), spaces.Box(0, 4, (2,)))
 
 
+def board_env(sticky="yes"):
+    assert not sticky  # the run was given YAML's `no`
+    parts = [((0, 1), spaces.Box(0, 3, (8, 8, 2), np.uint8)), (7, spaces.Box(10, 20, (8, 8, 1)))]
+    return Sampler(spaces.Dict(parts), spaces.Box(0, 4, (2,)))
+
+
 def observation(space, t):
     """A fixed pattern, since `space.sample` may change with Gymnasium."""
     if isinstance(space, spaces.Dict):
