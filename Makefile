@@ -46,7 +46,7 @@ test: install-dev
 	$(RUN) $(BIN)/pytest -q --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 test-fast: install-dev
-	$(RUN) $(BIN)/pytest -q -m 'not slow'
+	$(RUN) $(BIN)/pytest -q --numprocesses 2 --dist loadfile -m 'not slow'
 
 lint: install-dev
 	$(BIN)/ruff check .
