@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ray_rl.backends import Array, Backend
-from ray_rl.config.spaces import open_ended, real_bounds
+from ray_rl.config.spaces import real_bounds
 
 _MIN_SIDE = 8  # anything smaller is a board or a table, and is flattened
 _MIN_GREY_SIDE = 16
@@ -58,7 +58,7 @@ def brightness_range(space: spaces.Box, layout: ImageLayout) -> tuple[Any, Any]:
     Each channel has its own, and one with no bounds is left as it is. Where all are alike, they are plain numbers.
     """
     axes = (layout.height_axis, layout.height_axis + 1)
-    low, high = real_bounds(open_ended(space))
+    low, high = real_bounds(space)
     low, high = low.min(axes, keepdims=True), high.max(axes, keepdims=True)
     bounded = (low > _LOWEST) & (high <= _HIGHEST) & (low < high)
     low, high = np.where(bounded, low, 0.0), np.where(bounded, high, 1.0)
