@@ -130,30 +130,26 @@ class Network:
 
     def dry_run(self, weights: dict[str, np.ndarray]) -> None:
         """Run each pass that this backend will need on zeros, so that a wrong shape is found before training."""
-        buffers = Weights(tree.flatten({"buffers": self.buffers()}), 0)
         steps, batch = 2, 3
         zeros = self.module_spec.zero_inputs
         state = tree.apply(lambda x: np.stack([x] * batch), self.initial_state)
         arrays = (tree.unflatten(weights), zeros(batch), zeros(steps, batch), state, np.zeros((steps, batch), bool))
         nested, inputs, sequences, state, first = tree.apply(self.ops.asarray, arrays)
-        with self._users_code(), self.ops.seeded(self._seed):
+        with self._trial():
             self.step(nested, inputs, state, training=True)
             self.step(nested, inputs, state, training=False)
             if self.ops.training:
                 self.sequences(nested, sequences, state, first)
-        self.load_buffers(buffers)
 
     def why_unrepeatable(self, weights: dict[str, np.ndarray]) -> str | None:
         """What keeps the learner from finding the outputs that a runner acted on, if anything does."""
-        buffers = Weights(tree.flatten({"buffers": self.buffers()}), 0)
         rng, size, spec = np.random.default_rng(0), 3, self.module_spec
         one, other = (spec.zero_inputs(size) | {"obs": spec.observations.arbitrary(size, rng)} for _ in range(2))
         tree.assign(other, 0, tree.select(one, 0))
         state = tree.apply(lambda x: np.stack([x] * size), self.initial_state)
         nested, state, one, other = tree.apply(self.ops.asarray, (tree.unflatten(weights), state, one, other))
-        with self._users_code(), self.ops.seeded(self._seed):
+        with self._trial():
             outputs = [self.step(nested, inputs, state, training=True)[0] for inputs in (one, one, other)]
-        self.load_buffers(buffers)
         first, again, among_others = (self.ops.to_numpy(each["action_dist_inputs"])[0] for each in outputs)
         same = partial(np.allclose, first, rtol=1e-4, atol=1e-6, equal_nan=True)
         if not same(again):
@@ -162,6 +158,14 @@ class Network:
         if not same(among_others):
             return "for one env depend on the other envs in the batch, as with BatchNorm that has no running statistics"
         return None
+
+    @contextmanager
+    def _trial(self) -> Iterator[None]:
+        """For passes that only check the network: they are seeded, and leave its buffers as they were."""
+        buffers = Weights(tree.flatten({"buffers": self.buffers()}), 0)
+        with self._users_code(), self.ops.seeded(self._seed):
+            yield
+        self.load_buffers(buffers)
 
     def _actor(self, nested: Tree) -> Tree:
         """The module's branch of the weights or the state."""

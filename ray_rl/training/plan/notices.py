@@ -31,8 +31,10 @@ def notices(settings: Any, env: EnvInfo, policies: dict[str, PolicyPlan], start:
         module_spec = policy.module_spec
         if not module_spec.action_mask and has_mask(module_spec.observation_space, in_info=env.masks_in_info):
             yield f"{env.source.name} gives an {MASK!r}, which is not applied to {module_spec.action_space}."
-        if not policy.start:
+        if not policy.start and module_spec.scales_by_bounds:
             yield from _badly_scaled_images(module_spec, env)
+        elif not policy.start:
+            yield from _images_of_few_levels(module_spec)
         elif policy.trained:
             yield from _after_a_restore(policy.settings, name, start)
 
@@ -59,17 +61,20 @@ def _after_a_restore(settings: Settings, name: str, start: Checkpoint | None) ->
             yield f"{problem}, so {key} stays at {value:g}. {COUNTERS_GO_ON}"
 
 
+def _images_of_few_levels(module_spec: ModuleSpec) -> Iterator[str]:
+    for leaf in module_spec.observations.leaves.values():
+        if leaf.dtype is np.uint8 and leaf.space.high.max() < _FEW_LEVELS:
+            yield (
+                f"The {leaf.label} runs up to {leaf.space.high.max()}, but a tokenizer or module of your own gets a "
+                "uint8 image divided by 255. If yours does not allow for that, make the image float32."
+            )
+
+
 def _badly_scaled_images(module_spec: ModuleSpec, env: EnvInfo) -> Iterator[str]:
     """Images are scaled by their bounds, which the first observations may show to be far from the truth."""
     observations = module_spec.observations
     firsts = [first.obs for agent, first in env.first.items() if env.spaces[agent][0] == module_spec.observation_space]
-    for own in () if module_spec.scales_by_bounds else observations.leaves.values():
-        if own.dtype is np.uint8 and own.space.high.max() < _FEW_LEVELS:
-            yield (
-                f"The {own.label} runs up to {own.space.high.max()}, but a tokenizer or module of your own gets a "
-                "uint8 image divided by 255. If yours does not allow for that, make the image float32."
-            )
-    if not (firsts and module_spec.scales_by_bounds and observations.has_images):
+    if not (firsts and observations.has_images):
         return
     for name, column in observations.stack(firsts).items():
         if (leaf := observations.leaves.get(name)) and leaf.image:
