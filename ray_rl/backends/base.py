@@ -94,6 +94,23 @@ class UpdateLoop:
         return [tree.apply(self._ops.to_numpy, output) for output in outputs]
 
 
+class Inference:
+    """A function of weights and a batch, `fn(weights, *arrays)`, that is called with NumPy arrays and returns them.
+
+    The weights stay on the backend's device between calls. Every other array is `[batch, ...]`.
+    """
+
+    def __init__(self, ops: "Backend", fn: Callable[..., Tree]) -> None:
+        self._ops, self._fn = ops, ops.compile(fn, small=False)
+        self._weights: Tree = None
+
+    def load(self, weights: Tree) -> None:
+        self._weights = tree.apply(self._ops.asarray, weights)
+
+    def __call__(self, *arrays: Tree) -> Tree:
+        return tree.apply(self._ops.to_numpy, self._fn(self._weights, *tree.apply(self._ops.asarray, arrays)))
+
+
 class Backend(ABC):
     """Array operations, given to models and losses as `ops`. Axes and broadcasting follow NumPy."""
 
@@ -199,6 +216,10 @@ class Backend(ABC):
     def loop(self, step: UpdateStep, *, small: bool, recordable: bool) -> UpdateLoop:
         """The fastest loop over `step`. `small` is as in `compile`, and `recordable` that it runs no user code."""
         return UpdateLoop(self, step)
+
+    def inference(self, fn: Callable[..., Tree], *, recordable: bool) -> Inference:
+        """The fastest way to call `fn` on one batch after another. `recordable` is as in `loop`."""
+        return Inference(self, fn)
 
     def threads(self, count: int | None) -> AbstractContextManager[Any]:
         """Compute on `count` threads at most, where the framework lets that change. None leaves it as it is."""

@@ -1,6 +1,6 @@
 """The backend that only acts: no gradients, no framework to import, and the least overhead for each call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import ThreadpoolController
 
-from ray_rl.backends.base import Array, Backend, same_padding, single_precision
+from ray_rl.backends.base import Array, Backend, Inference, same_padding, single_precision
 from ray_rl.core import Tree, tree
 
 
@@ -29,6 +29,11 @@ def _sigmoid(x: Array) -> Array:
 def _log_softmax(x: Array) -> Array:
     shifted = x - x.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+class _DirectInference(Inference):
+    def __call__(self, *arrays: Tree) -> Tree:
+        return self._fn(self._weights, *arrays)
 
 
 class NumpyBackend(Backend):
@@ -87,6 +92,9 @@ class NumpyBackend(Backend):
     def as_float32(self, arrays: Tree) -> Tree:
         # Dividing by `np.sqrt(n)` promotes to float64 in NumPy, but not in torch or TensorFlow.
         return tree.apply(lambda x: single_precision(x) if isinstance(x, np.ndarray) else x, arrays)
+
+    def inference(self, fn: Callable[..., Tree], *, recordable: bool) -> Inference:
+        return _DirectInference(self, fn)
 
     def threads(self, count: int | None) -> AbstractContextManager[Any]:
         return _blas().limit(limits=count)

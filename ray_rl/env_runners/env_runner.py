@@ -25,7 +25,7 @@ from ray_rl.envs.factory import make_envs
 from ray_rl.envs.multi_agent import MultiAgentEnvs
 from ray_rl.envs.rendering import HUMAN, RGB
 from ray_rl.envs.source import EnvSource
-from ray_rl.modules.acting import BatchPolicy, one_thread
+from ray_rl.modules.acting import BatchPolicy, GpuUse, one_thread
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.video.frames import Renderer
 from ray_rl.video.recorder import Recorder, Recordings
@@ -55,6 +55,7 @@ class EnvRunnerSpec:
     render_env: bool
     callbacks: type[Callbacks] | None
     paced: bool = False  # slow the envs to their frame rate, for someone who is watching
+    gpu: GpuUse = GpuUse.NEVER
 
     @property
     def training(self) -> bool:
@@ -112,7 +113,9 @@ class EnvRunner:
             monitor = EpisodeMonitor(envs, self._recorder, sender, measure, spec.pool_name, spec.max_episode_steps)
             self._monitor, kind = monitor, spec.fragment_kind
             self._policies = {
-                policy: BatchPolicy(module_spec, spec.framework, training=policy in spec.trained)
+                policy: BatchPolicy(
+                    module_spec, spec.framework, training=policy in spec.trained, gpu=spec.gpu, lanes=envs.size
+                )
                 for policy, module_spec in spec.module_specs.items()
             }
             self._sampler: Sampler

@@ -1,12 +1,14 @@
 """Acting with a policy, for a batch of agents at once. Inputs and outputs are NumPy arrays on every backend."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
-from ray_rl.backends import NUMPY, get_backend, is_installed
+from ray_rl.backends import NUMPY, Backend, get_backend, is_installed
 from ray_rl.config.limits import EXTRA_WEIGHTS
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import CheckpointError
@@ -18,7 +20,19 @@ from ray_rl.modules.normaliser import Normaliser
 from ray_rl.modules.observations import Columns
 from ray_rl.modules.rl_module import Outputs
 
+logger = logging.getLogger(__name__)
+
 _LARGE_IMAGE = 64 * 64  # pixels; from this size, torch's convolutions repay the cost of importing it
+_LARGE_WORK = 4e6  # weights times lanes; from here, a pass on one core takes longer than the trip to a GPU
+_FEWEST_LANES = 8  # a pass on fewer is hardly faster, because it reads all the weights too
+
+
+class GpuUse(Enum):
+    """When a runner acts on a GPU."""
+
+    NEVER = auto()
+    IF_LARGE = auto()  # it can borrow the learner's, which repays only a large network
+    ALWAYS = auto()  # it was given one
 
 
 def acting_framework(module_spec: ModuleSpec, framework: str | None) -> str:
@@ -28,9 +42,46 @@ def acting_framework(module_spec: ModuleSpec, framework: str | None) -> str:
     """
     if module_spec.native:
         return next(iter(module_spec.native.values()))
+    return "torch" if framework == "torch" and _has_large_images(module_spec) and is_installed("torch") else "numpy"
+
+
+def _has_large_images(module_spec: ModuleSpec) -> bool:
     images = [leaf.image.channels_last_shape for leaf in module_spec.observations.leaves.values() if leaf.image]
-    large = any(height * width >= _LARGE_IMAGE for height, width, _ in images)
-    return "torch" if framework == "torch" and large and is_installed("torch") else "numpy"
+    return any(height * width >= _LARGE_IMAGE for height, width, _ in images)
+
+
+def _is_large(network: Network, lanes: int) -> bool:
+    if _has_large_images(network.module_spec):
+        return True
+    size = sum(array.size for name, array in network.init_weights().items() if network.needed_for_acting(name))
+    return size * max(lanes, _FEWEST_LANES) >= _LARGE_WORK
+
+
+def _gpu_backend(framework: str) -> Backend | None:
+    ops = get_backend(framework, gpu=True) if is_installed(framework) else NUMPY
+    return ops if ops.has_gpu() else None
+
+
+def _on_gpu(network: Network, framework: str | None, gpu: GpuUse, lanes: int) -> Network | None:
+    """The same network on a GPU, if it should act on one and can."""
+    module_spec = network.module_spec
+    if framework is None or gpu is GpuUse.NEVER or (gpu is GpuUse.IF_LARGE and not _is_large(network, lanes)):
+        return None
+    framework = next(iter(module_spec.native.values()), framework)
+    if (ops := _gpu_backend(framework)) is None:
+        if gpu is GpuUse.ALWAYS:
+            logger.warning(
+                "num_gpus_per_env_runner is set, but %s finds no GPU, so policies act on the CPU.", framework
+            )
+        return None
+    try:
+        moved = Network(module_spec, ops)
+        if not module_spec.built_in:
+            moved.dry_run(moved.init_weights())
+    except Exception as error:  # the user's code may have been written for the CPU alone
+        logger.warning("The model fails on the GPU, so it acts on the CPU: %s", error)
+        return None
+    return moved
 
 
 class LaneMemory:
@@ -63,13 +114,24 @@ class LaneMemory:
 class BatchPolicy:
     """A network with its current weights. With `training`, it also computes the values and states that learners use."""
 
-    def __init__(self, module_spec: ModuleSpec, framework: str | None, *, training: bool) -> None:
+    def __init__(
+        self,
+        module_spec: ModuleSpec,
+        framework: str | None,
+        *,
+        training: bool,
+        gpu: GpuUse = GpuUse.NEVER,
+        lanes: int = 1,
+    ) -> None:
+        """`lanes` is the usual size of a batch, which helps to decide whether a GPU is worth using."""
         self.module_spec, self.training = module_spec, training
-        self._ops = get_backend(acting_framework(module_spec, framework))
-        self.network = Network(module_spec, self._ops)
-        self._step = self._ops.compile(lambda *args: self.network.step(*args, training=training), small=False)
+        on_cpu = Network(module_spec, get_backend(acting_framework(module_spec, framework)))
+        self.network = _on_gpu(on_cpu, framework, gpu, lanes) or on_cpu
+        recordable = module_spec.built_in and self.network is not on_cpu
+        self._step = self.network.ops.inference(
+            lambda *args: self.network.step(*args, training=training), recordable=recordable
+        )
         self.iteration, self.exploration = 0, 0.0
-        self._weights: Tree = None
         self._normalise = Normaliser({})
 
     def check(self, weights: Weights) -> None:
@@ -84,19 +146,14 @@ class BatchPolicy:
         check_arrays(expected, tree.flatten(weights.group("statistics"), "statistics"))
 
     def load(self, weights: Weights) -> None:
-        self._weights = tree.unflatten(tree.apply(self._ops.asarray, weights.group("weights")))
+        self._step.load(tree.unflatten(weights.group("weights")))
         self._normalise = Normaliser(weights.group("statistics"))
         self.network.load_buffers(weights)
         self.iteration, self.exploration = weights.iteration, weights.exploration
 
     def forward(self, obs: Columns, previous: Columns, state: Tree) -> tuple[Outputs, Tree]:
         """One step on `[lanes, ...]`. Returns the module's outputs, and a copy of the next state."""
-        inputs = {"obs": self._normalise(obs), **previous}
-        if self._ops is NUMPY:
-            outputs, state = self._step(self._weights, inputs, state)
-        else:
-            returned = self._step(self._weights, *tree.apply(self._ops.asarray, (inputs, state)))
-            outputs, state = tree.apply(self._ops.to_numpy, returned)
+        outputs, state = self._step({"obs": self._normalise(obs), **previous}, state)
         return outputs, tree.apply(np.array, state)
 
     def act(self, obs: Columns, memory: LaneMemory, rng: np.random.Generator | None) -> np.ndarray:

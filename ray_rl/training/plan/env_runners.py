@@ -15,6 +15,7 @@ from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.source import Registry, find_env
+from ray_rl.modules.acting import GpuUse
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping
 
@@ -59,7 +60,16 @@ def env_runner_spec(
         record_fps=pool.record_fps,
         render_env=pool.render_env,
         callbacks=find_callbacks(settings.callbacks),
+        gpu=_gpu_use(settings, pool, settings.num_env_runners if trained else settings.evaluation_num_env_runners),
     )
+
+
+def _gpu_use(settings: Settings, pool: RunnerSettings, num_runners: int) -> GpuUse:
+    """A runner acts on a GPU of its own, and may borrow the learner's if the two are in one process."""
+    if pool.num_gpus_per_env_runner:
+        return GpuUse.ALWAYS
+    beside_learner = settings.local_mode or not (num_runners or settings.num_learners)
+    return GpuUse.IF_LARGE if settings.num_gpus and beside_learner else GpuUse.NEVER
 
 
 def check_sizes(settings: Any, runners: EnvRunnerSpec) -> None:
