@@ -64,6 +64,11 @@ TASKS = {
     **{name: Task(f"{name}_pendulum.yaml", -200, 20_000, runs=2) for name in ("ddpg", "td3")},
     "sac": Task("sac_pendulum.yaml", -200, 20_000),
     "apex_ddpg": Task("apex_ddpg_pendulum.yaml", -200, 300_000, runs=2),
+    "doorkey": Task("doorkey.yaml", 0.9, 200_000, runs=3),
+    "lunar_lander": Task("lunar_lander.yaml", 200, 1_000_000, runs=3),
+    "minatar": Task("minatar_breakout.yaml", 15, 3_000_000, runs=3),
+    "dict_ppo": Task("dict_actions.yaml", 0.95, 100_000, runs=3),
+    "dict_appo": Task("dict_actions.yaml", 0.95, 100_000, {"algorithm": "APPO"}, runs=3),
 }
 for algorithm in ALGORITHMS:
     recall = {"algorithm": algorithm, "env_config": {"continuous": algorithm in ("DDPG", "TD3", "SAC", "APEX_DDPG")}}

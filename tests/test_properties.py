@@ -19,7 +19,7 @@ from ray_rl.config.spaces import space_from_json, space_to_json
 from ray_rl.core import tree
 from ray_rl.core.fragment import NO_ROW, Fragment, numbered
 from ray_rl.learners.on_policy import cut, minibatches
-from ray_rl.modules.actions import actions_for
+from ray_rl.modules.action_spaces import actions_for
 from ray_rl.modules.observations import Observations
 from ray_rl.training.plan import read_settings
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+from gymnasium import spaces
 
 from ray_rl.algorithms.update import Update
 from ray_rl.backends.base import Array
@@ -86,6 +87,8 @@ class Algorithm(ABC):
         return self.adapted
 
     def unsupported_actions(self, action_space: Any, needs: str, others: str) -> ConfigError:
-        return ConfigError(
-            f"{type(self).__name__} needs {needs}, but the action space is {action_space}. Use {others}.", "algorithm"
-        )
+        problem = f"{type(self).__name__} needs {needs}, but the action space is {action_space}."
+        if isinstance(action_space, spaces.Dict | spaces.Tuple):
+            problem += " Its Q-function is over one kind of action, where a Dict or a Tuple has several."
+            others = "PPO, APPO or IMPALA"
+        return ConfigError(f"{problem} Use {others}.", "algorithm")

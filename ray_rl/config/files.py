@@ -21,7 +21,8 @@ from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 
 KINDS = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".toml": "toml"}
-_TEXT = {*PASSED_THROUGH, "run_dir", "checkpoint", "policy_id", "policy_mapping_fn", "policies_to_train"}
+_OPTIONS = {*PASSED_THROUGH, "env_wrappers"}
+_TEXT = {*_OPTIONS, "run_dir", "checkpoint", "policy_id", "policy_mapping_fn", "policies_to_train"}
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def _settled(value: Any, path: tuple[str, ...], doubts: dict[tuple[str, ...], st
         return value
     if _TEXT.isdisjoint(path):
         return str(value) if THOUSANDS.fullmatch(value) else value.value
-    if isinstance(value.value, bool) and not PASSED_THROUGH.isdisjoint(path):
+    if isinstance(value.value, bool) and not _OPTIONS.isdisjoint(path):
         doubts[path] = (
             f"{path[-1]}: {value} is passed on as text, unless it is a keyword whose default is a boolean. "
             f"Write {str(value.value).lower()}, or put it in quotes."

@@ -13,6 +13,8 @@ SETTINGS = {
     "buffer_size": 10_000_000_000,
     "evaluation_duration": 1_000_000,
     **dict.fromkeys(("num_envs_per_env_runner", "fcnet_hiddens", "head_fcnet_hiddens", "lstm_cell_size"), 100_000),
+    "critic_hiddens": 100_000,
+    "num_atoms": 1000,
     **dict.fromkeys(("num_env_runners", "evaluation_num_env_runners", "record_episodes", "num_epochs"), 10_000),
     **dict.fromkeys(("max_seq_len", "burn_in_len", "n_step"), 10_000),
     **dict.fromkeys(("num_replay_buffer_shards", "max_requests_in_flight_per_env_runner"), 1000),

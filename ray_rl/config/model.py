@@ -6,6 +6,13 @@ from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, model_
 
 from ray_rl.config.values import Code, Number, Section, Size, lower
 
+Activation = Annotated[Literal["tanh", "relu", "silu", "swish", "elu", "linear"] | None, BeforeValidator(lower)]
+Initializer = Literal["orthogonal", "xavier_uniform", "xavier_normal", "kaiming_uniform", "kaiming_normal"]
+_TOKENIZER_ONLY = (
+    *("fcnet_hiddens", "fcnet_activation", "fcnet_kernel_initializer"),
+    *("conv_filters", "conv_activation", "max_image_size"),
+)
+_CRITIC_ONLY = ("critic_hiddens", "critic_activation")
 _SIZES = TypeAdapter(tuple[Size, Size])
 _RECURRENT_ONLY = ("lstm_cell_size", "max_seq_len", "lstm_use_prev_action", "lstm_use_prev_reward")
 
@@ -27,16 +34,25 @@ class ModelSettings(Section):
     """The widths of the dense layers in each output head, after any recurrent core. If left out there are none, except
     `[256]` for algorithms with a replay buffer when `fcnet_hiddens` is left out too."""
 
-    fcnet_activation: Annotated[
-        Literal["tanh", "relu", "silu", "swish", "elu", "linear"] | None, BeforeValidator(lower)
-    ] = None
+    fcnet_activation: Activation = None
     """The activation of the dense layers: `tanh`, `relu`, `silu` (or `swish`), `elu` or `linear`. If left out, `tanh`,
     or `relu` with image observations or a replay buffer."""
+    head_fcnet_activation: Activation = None
+    """The activation in the heads. If left out, `fcnet_activation`."""
+    fcnet_kernel_initializer: Annotated[Initializer, BeforeValidator(lower)] = "orthogonal"
+    """How the weights of `fcnet_hiddens` start: `orthogonal`, `xavier_uniform`, `xavier_normal`, `kaiming_uniform` or
+    `kaiming_normal`. Biases start at 0."""
+    critic_hiddens: list[Size] | None = None
+    """The widths of the dense layers in each critic of DDPG, TD3 and SAC. If left out, those of the actor."""
+    critic_activation: Activation = None
+    """The activation in the critics. If left out, `fcnet_activation`."""
 
     conv_filters: list[Annotated[Any, PlainValidator(_conv_filter)]] | None = None
     """The convolutions for images, each `[channels, kernel, stride]`, optionally with the padding `valid` or `same`
     (the default)."""
 
+    conv_activation: Activation = None
+    """The activation of the convolutions. If left out, `relu`."""
     max_image_size: Size = 128
     """Images are shrunk by a whole factor along any side that is longer than this many pixels."""
 
@@ -46,6 +62,8 @@ class ModelSettings(Section):
 
     log_std_init: Number = 0.0
     """The initial log standard deviation of the distribution over continuous (Box) actions."""
+    free_log_std: bool = True
+    """Whether an on-policy algorithm learns one standard deviation for all states. With `false`, it is an output."""
 
     tokenizer: Code | None = None
     """Your own observation encoder class, to use instead of the dense and convolutional layers."""
@@ -87,7 +105,7 @@ class ModelSettings(Section):
             raise ValueError("has use_lstm false but also a core, which makes it recurrent. Remove one of them")
         if self.tokenizer is None and self.tokenizer_config:
             raise ValueError("has a tokenizer_config but no tokenizer")
-        replaced = self.given("fcnet_hiddens", "fcnet_activation", "conv_filters", "max_image_size")
+        replaced = self.given(*_TOKENIZER_ONLY)
         if self.tokenizer is not None and replaced:
             raise ValueError(f"has a tokenizer, which replaces the layers that {replaced[0]} sets. Remove one of them")
         return self
@@ -95,5 +113,6 @@ class ModelSettings(Section):
     def without_effect(self, *, own_module: bool) -> list[str]:
         """The settings that were given but that nothing would read."""
         if own_module:
-            return self.given(*(name for name in type(self).model_fields if name not in _RECURRENT_ONLY[1:]))
+            read = (*_RECURRENT_ONLY[1:], *_CRITIC_ONLY)
+            return self.given(*(name for name in type(self).model_fields if name not in read))
         return [] if self.recurrent or self.use_lstm is False else self.given(*_RECURRENT_ONLY)

@@ -1,6 +1,7 @@
 """The settings that every algorithm has. An algorithm subclasses `Settings` to add its own."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -27,6 +28,7 @@ from ray_rl.config.values import (
 )
 from ray_rl.core import tree
 
+ENV_SETTINGS = ("env", "env_config", "env_wrappers", "horizon", "no_done_at_end")  # together, they make an env
 _FILTERS = {"nofilter": "NoFilter", "meanstdfilter": "MeanStdFilter"}
 
 
@@ -47,6 +49,18 @@ def _stop(value: Any) -> Any:
     return {key: count(limit) if counter.match(key) else limit for key, limit in flat.items()}
 
 
+def _wrappers(value: Any) -> Any:
+    """A list in which each item is a name or `{name: keywords}`."""
+    items = []
+    for item in value if isinstance(value, list | tuple) else [] if value is None else [value]:
+        pairs = list(item.items()) if isinstance(item, Mapping) else [(item, None)]
+        name, keywords = pairs[0] if len(pairs) == 1 else (None, None)
+        if not ((isinstance(name, str) or callable(name)) and isinstance(keywords, Mapping | None)):
+            raise ValueError(f"has the item {item!r:.80}. Each is one name, or {{name: {{keyword: value}}}}")
+        items.append({name: dict(keywords)} if keywords else name)
+    return items
+
+
 class RunnerSettings(Section):
     """The settings of a group of env runners. `evaluation_config` may override these for the evaluation runners."""
 
@@ -56,6 +70,13 @@ class RunnerSettings(Section):
 
     env_config: dict[Any, Any] = Field(default_factory=dict)
     """Options for the env, passed to its creator as one dict or as keyword arguments."""
+    env_wrappers: Annotated[list[Any], BeforeValidator(_wrappers)] = Field(default_factory=list)
+    """Wrappers that are applied to each env, in order. An item is a name or `{name: keywords}`, and a name is a preset,
+    `module:name`, a class or a function."""
+    horizon: Size | None = None
+    """Episodes are truncated after this many env steps. If left out, only the env ends them."""
+    no_done_at_end: bool = False
+    """Whether to take every termination for a truncation, so that values bootstrap from the final observation."""
 
     seed: Count | None = None
     """The random seed for weights, envs, exploration, minibatches and replay. If left out, one is drawn and saved with

@@ -1,6 +1,7 @@
 """Converts Gymnasium spaces to and from JSON, and reads a Box's bounds."""
 
 import math
+import string
 from copy import copy
 from typing import Any
 
@@ -11,9 +12,44 @@ from ray_rl.config import limits
 from ray_rl.core.errors import CheckpointError
 
 _UNBOUNDED = 1e30
+_LEAST_REPEATED = 256  # the entries that each item of a Repeated space counts for, since it is an array of its own
+
+
+class Repeated(spaces.Space[Any]):
+    """A stored copy of RLlib's space of that name: a list of up to `max_len` members of `child_space`."""
+
+    def __init__(self, child_space: Any, max_len: int) -> None:
+        super().__init__()
+        self.child_space, self.max_len = child_space, max_len
+
+    def contains(self, x: Any) -> bool:
+        return isinstance(x, list | np.ndarray) and len(x) <= self.max_len and all(map(self.child_space.contains, x))
+
+    def __repr__(self) -> str:
+        return f"Repeated({self.child_space}, {self.max_len})"
+
+
+def subspaces(space: spaces.Dict | spaces.Tuple) -> dict[Any, Any]:
+    """A Dict's spaces by key, or a Tuple's by number."""
+    return dict(space.spaces if isinstance(space, spaces.Dict) else enumerate(space))
+
+
+def is_repeated(space: Any) -> bool:
+    return hasattr(space, "child_space") and hasattr(space, "max_len")
+
+
+def is_text(space: Any) -> bool:
+    """Gymnasium's Text, or MiniGrid's mission."""
+    return isinstance(space, spaces.Text) or any(cls.__name__ == "MissionSpace" for cls in type(space).__mro__)
 
 
 def space_to_json(space: Any) -> dict[str, Any]:
+    if is_text(space):
+        own = isinstance(space, spaces.Text)
+        form = (space.min_length, space.max_length, space.characters) if own else (0, 1000, string.printable)
+        return {"type": "Text", **dict(zip(("min_length", "max_length", "charset"), form, strict=True))}
+    if is_repeated(space):
+        return {"type": "Repeated", "spaces": [space_to_json(space.child_space)], "max_len": int(space.max_len)}
     if isinstance(space, spaces.Dict):
         return {
             "type": "Dict",
@@ -44,6 +80,10 @@ def space_from_json(data: dict[str, Any]) -> spaces.Space[Any]:
             return spaces.Dict([(plain_key(key), space_from_json(value)) for key, value in data["spaces"]])
         case "Tuple":
             return spaces.Tuple([space_from_json(value) for value in data["spaces"]])
+        case "Text":
+            return spaces.Text(data["max_length"], min_length=data["min_length"], charset=data["charset"])
+        case "Repeated":
+            return Repeated(space_from_json(data["spaces"][0]), data["max_len"])
         case "Discrete":
             return spaces.Discrete(
                 data["n"], start=data["start"], **({"dtype": data["dtype"]} if "dtype" in data else {})
@@ -71,7 +111,8 @@ def plain_key(key: Any) -> Any:
 
 def _entries(data: dict[str, Any]) -> int:
     parts = [part[1] if data["type"] == "Dict" else part for part in data.get("spaces", ())]
-    return sum(map(_entries, parts)) if parts else abs(math.prod(int(n) for n in data.get("shape", ())))
+    own = sum(map(_entries, parts)) if parts else abs(math.prod(int(n) for n in data.get("shape", ())))
+    return abs(int(data["max_len"])) * max(own, _LEAST_REPEATED) if "max_len" in data else own
 
 
 def _bound(bound: np.ndarray) -> list[Any]:
@@ -100,6 +141,10 @@ def real_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
 
 def open_ended(space: Any) -> Any:
     """The space, but unbounded wherever a Box of 32- or 64-bit integers has its type's limit for a bound."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, open_ended(inner)) for key, inner in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple([open_ended(inner) for inner in space])
     if not (isinstance(space, spaces.Box) and space.low.dtype.kind in "iu" and space.low.itemsize >= 4):
         return space
     space, limit = copy(space), np.iinfo(space.low.dtype)

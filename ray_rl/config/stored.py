@@ -9,12 +9,13 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, Wrapper
 
 from ray_rl.config import code
 from ray_rl.config.options import FalseWord
@@ -24,8 +25,10 @@ from ray_rl.core.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
-# In these settings, a string of the form "module:name" is imported.
-_CODE_SETTINGS = {"algorithm", "callbacks", "env", "tokenizer", "core", "rl_module", "policy_mapping_fn"}
+# In these settings, under any of their names, a string of the form "module:name" is imported.
+_CODE_SETTINGS = re.compile(r"algorithm|run|env|tokenizer|core|rl_module|policy_mapping_fn|callbacks\w*|on_\w+")
+# The wrappers of these libraries are imported without being trusted, except those that write files or open windows.
+_LIBRARY_WRAPPER = re.compile(r"(gymnasium|minigrid)\.wrappers(\.[a-z]\w*)?:(?!Record|Human)[A-Z]\w*")
 # These are passed to the user's code unchanged, so no string in them is imported, whatever its key.
 PASSED_THROUGH = {"env_config", "tokenizer_config", "rl_module_config"}
 _MAX_ARRAY_ENTRIES = 10_000  # A larger array is stored as a placeholder.
@@ -78,9 +81,9 @@ def from_json(stored: Mapping[str, Any], changes: Mapping[str, Any], *, trust_co
         if isinstance(value, _Placeholder):
             if value.importable and trust_code:
                 return code.resolve(value.name, setting)
-            absent[setting] = value
+            absent[re.sub(r"(?<=env_wrappers)\..*|(?<=callbacks)\.on_.*", "", setting)] = value  # lists are given whole
         elif isinstance(value, dict):
-            return {key: fill(item, f"{setting}.{key}".lstrip(".")) for key, item in value.items()}
+            return {fill(key, setting): fill(item, f"{setting}.{key}".lstrip(".")) for key, item in value.items()}
         elif type(value) in (list, tuple, set):
             return type(value)(fill(item, setting) for item in value)
         return value
@@ -137,10 +140,12 @@ def _names_same_code(stored: Any, given: Any) -> bool:
 
 def decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:
     """The inverse of `to_json`. With `guard`, a string that would later be imported becomes a placeholder."""
-    if isinstance(data, str) and guard and key in _CODE_SETTINGS and ":" in data:
+    if isinstance(data, str) and guard and _CODE_SETTINGS.fullmatch(key) and ":" in data:
         return _Placeholder(data, importable=True)
+    if guard and key == "env_wrappers" and parent != "policies":
+        return _guarded_wrappers(decode(data, guard=False))
     if isinstance(data, list):
-        return [decode(item, guard=guard) for item in data]
+        return [decode(item, guard=guard, key=key, parent=parent) for item in data]
     if not isinstance(data, dict):
         return data
     guard = guard and (key not in PASSED_THROUGH or parent == "policies")  # A policy may be named `env_config`.
@@ -156,9 +161,9 @@ def decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:
         case "$items":
             return {decode(k, guard=guard): decode(v, guard=guard, key=str(k), parent=key) for k, v in content}
         case "$tuple":
-            return tuple(decode(content, guard=guard))
+            return tuple(decode(content, guard=guard, key=key, parent=parent))
         case "$set":
-            return set(decode(content, guard=guard))
+            return set(decode(content, guard=guard, key=key, parent=parent))
         case "$array":
             return np.array(decode(content[1], guard=False), np.dtype(content[0]).base.type)
         case "$path":
@@ -166,3 +171,19 @@ def decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:
         case "$import" | "$missing":
             return _Placeholder(content, importable=tag == "$import")
     return {name: decode(item, guard=guard, key=name, parent=key) for name, item in data.items()}
+
+
+def _guarded_wrappers(value: Any) -> Any:
+    """Decoded `env_wrappers`, with a placeholder for each name that only trust may import. Keywords stay as given."""
+    if isinstance(value, list | tuple):
+        return [_guarded_wrappers(item) for item in value]
+    if isinstance(value, dict):
+        return {_guarded_wrappers(name): keywords for name, keywords in value.items()}
+    name = value.name if isinstance(value, _Placeholder) and value.importable else value
+    if not (isinstance(name, str) and ":" in name):
+        return value
+    if _LIBRARY_WRAPPER.fullmatch(name):
+        with suppress(ConfigError):
+            if isinstance(found := code.resolve(name, "env_wrappers"), type) and issubclass(found, Wrapper):
+                return name
+    return _Placeholder(name, importable=True)

@@ -5,10 +5,12 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gymnasium.spaces import Tuple
 from gymnasium.vector import VectorEnv
 
 from ray_rl.core.errors import ConfigError, EnvError, EnvFault, summary
 from ray_rl.envs.multi_agent import Agent, AgentObservation, MultiAgentEnvs, adapter_for
+from ray_rl.envs.providers import with_minigrid_codes
 from ray_rl.envs.rendering import layers_of
 from ray_rl.envs.single_agent import EnvList, SingleAgentEnvs, VectorEnvAdapter, close_all, mask_in
 from ray_rl.envs.source import EnvSource
@@ -50,7 +52,7 @@ def make_envs(make: Callable[[int], Any], count: int, name: str) -> SingleAgentE
                 )
             return VectorEnvAdapter(envs[0])
         multi_agent = adapter_for(envs[0]) is not None
-        for needed in ("reset", "step", *(() if multi_agent else ("observation_space", "action_space"))):
+        for needed in () if multi_agent else ("reset", "step", "observation_space", "action_space"):
             if getattr(envs[0], needed, None) is None:
                 raise ConfigError(f"{name} gave {envs[0]!r:.60}, which is not an env: it has no {needed}.", "env")
         envs.extend(make(index) for index in range(1, count))
@@ -83,7 +85,10 @@ def first_reset_error(source: EnvSource, fault: EnvFault) -> EnvError:
 def _inspect_single_agent(source: EnvSource, envs: SingleAgentEnvs) -> EnvInfo:
     first = AgentObservation(envs.reset([0])[0], envs.masks([0])[0])
     size = envs.size if isinstance(envs, VectorEnvAdapter) else None
-    spaces = envs.observation_space, envs.action_space
+    spaces = with_minigrid_codes(envs.observation_space, first.obs), envs.action_space
+    agents = getattr(getattr(envs.instances[0], "unwrapped", None), "n_agents", None)
+    if all(isinstance(space, Tuple) and len(space) == agents for space in spaces):
+        raise ConfigError(f"{source.name} has {agents} agents. Add env_wrappers: [agents_from_tuple].", "env")
     return EnvInfo(source, {None: spaces}, {None: first}, first.mask is not None, size)
 
 

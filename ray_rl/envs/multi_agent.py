@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ray_rl.envs.rendering import frame_rate
-from ray_rl.envs.single_agent import Envs, as_env_fault, checked_reward, env_fault, mask_in
+from ray_rl.envs.single_agent import Envs, as_env_fault, checked_reward, close_all, env_fault, mask_in
 
 Agent = Hashable
 
@@ -37,6 +37,18 @@ class Turn:
     rewards: dict[Agent, Any] = field(default_factory=dict)
     endings: dict[Agent, Ending] = field(default_factory=dict)
     over: Ending | None = None  # how the episode ended for any agent that has no ending of its own
+
+    @property
+    def seen(self) -> dict[Agent, Any]:
+        """Every observation in it, final ones included."""
+        finals = {agent: ending.obs for agent, ending in self.endings.items() if ending.obs is not None}
+        return finals | {agent: each.obs for agent, each in self.observations.items()}
+
+    def showing(self, seen: Mapping[Agent, Any]) -> "Turn":
+        """The same turn, with these observations in place of its own."""
+        observations = {agent: each._replace(obs=seen[agent]) for agent, each in self.observations.items()}
+        endings = {agent: ending._replace(obs=seen.get(agent)) for agent, ending in self.endings.items()}
+        return Turn(observations, self.rewards, endings, self.over)
 
 
 class MultiAgentAdapter(ABC):
@@ -74,6 +86,43 @@ class MultiAgentAdapter(ABC):
 
     def render(self) -> Any:
         return self.env.render()
+
+
+class AdapterWrapper(MultiAgentAdapter):
+    """The base of wrappers that work on turns, and so on every kind of multi-agent env."""
+
+    def __init__(self, inner: MultiAgentAdapter) -> None:
+        super().__init__(inner.env)
+        self._wrapped = inner
+
+    def reset(self, seed: int | None) -> None:
+        self._wrapped.reset(seed)
+
+    def act(self, actions: dict[Agent, Any]) -> None:
+        self._wrapped.act(actions)
+
+    def observe(self) -> Turn:
+        turn = self._wrapped.observe()
+        self.last_infos = self._wrapped.last_infos
+        return turn
+
+    def possible_agents(self) -> list[Agent]:
+        return self._wrapped.possible_agents()
+
+    def infos(self) -> Iterable[Any]:
+        return self._wrapped.infos()
+
+    def pending_rewards(self) -> dict[Agent, Any]:
+        return self._wrapped.pending_rewards()
+
+    def spaces(self, agent: Agent) -> tuple[Any, Any]:
+        return self._wrapped.spaces(agent)
+
+    def render(self) -> Any:
+        return self._wrapped.render()
+
+    def close(self) -> None:
+        close_all([self.env])
 
 
 class AECAdapter(MultiAgentAdapter):
@@ -198,6 +247,8 @@ def _dicts(returned: Any, method: str, *names: str) -> tuple[Any, ...]:
 
 def adapter_for(env: Any) -> MultiAgentAdapter | None:
     """The adapter for a multi-agent env, or None for any other."""
+    if isinstance(env, MultiAgentAdapter):
+        return env
     rllib = {cls.__name__: cls for cls in type(env).__mro__ if cls.__module__.startswith("ray.rllib.env")}
     for name, attribute in _RLLIB_WRAPPERS.items():
         if name in rllib:
@@ -216,7 +267,7 @@ class MultiAgentEnvs(Envs):
     """Several copies of one multi-agent env. Whatever one raises becomes an `EnvFault` with its index."""
 
     def __init__(self, envs: Sequence[Any]) -> None:
-        self.instances, self.size = list(envs), len(envs)
+        self.instances, self.size = [env.env if isinstance(env, AdapterWrapper) else env for env in envs], len(envs)
         self.adapters = [adapter for env in envs if (adapter := adapter_for(env))]
 
     def reset(self, index: int, seed: int | None = None) -> None:

@@ -12,13 +12,16 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import iterate
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from ray_rl.core.errors import EnvFault, summary, user_traceback
-from ray_rl.envs.rendering import frame_rate
+from ray_rl.envs.rendering import frame_rate, layers_of
 
 logger = logging.getLogger(__name__)
+
+LIFE_LOST = "life_lost"  # in the info of an env that has a wrapper with `reports_lives`
 
 
 class Transition(NamedTuple):
@@ -73,6 +76,10 @@ class SingleAgentEnvs(Envs):
     def masks(self, indices: Iterable[int]) -> list[Any]:
         """The action mask in each env's latest info dict, or None."""
 
+    def lives_lost(self) -> np.ndarray | None:
+        """Which envs lost a life in the last step, if they tell. That ends a return, but not an episode."""
+        return None
+
 
 class EnvList(SingleAgentEnvs):
     def __init__(self, envs: list[Any]) -> None:
@@ -80,6 +87,7 @@ class EnvList(SingleAgentEnvs):
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
         self._results: list[Any] = []
         self._infos: dict[int, Any] = {}
+        self._has_lives = any(getattr(layer, "__dict__", {}).get("reports_lives") for layer in layers_of(envs[0]))
 
     def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
         return [self._reset(index, seed=seed) for index, seed in enumerate(seeds)]
@@ -108,6 +116,9 @@ class EnvList(SingleAgentEnvs):
 
     def masks(self, indices: Iterable[int]) -> list[Any]:
         return [mask_in(self._infos[index]) for index in indices]
+
+    def lives_lost(self) -> np.ndarray | None:
+        return np.array([info.get(LIFE_LOST, False) for info in self._infos.values()]) if self._has_lives else None
 
     def render(self, index: int) -> Any:
         return self.instances[index].render()
@@ -146,8 +157,10 @@ class VectorEnvAdapter(SingleAgentEnvs):
         return self._rows(obs)
 
     def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
+        nested, space = isinstance(self.action_space, spaces.Dict | spaces.Tuple), self.action_space
+        batch = concatenate(space, actions, create_empty_array(space, self.size)) if nested else np.asarray(actions)
         with as_env_fault(0, "step"):
-            obs, reward, terminated, truncated, info = self._env.step(np.asarray(actions))
+            obs, reward, terminated, truncated, info = self._env.step(batch)
         self._info = info
         step = _transition(self._rows(obs), reward, terminated, truncated)
         self._ended = step.terminated | step.truncated
@@ -173,6 +186,8 @@ class VectorEnvAdapter(SingleAgentEnvs):
         if not isinstance(self._info, dict):
             return [mask_in(self._info[index]) for index in indices]
         masks, present = mask_in(self._info), self._info.get("_action_mask")
+        if isinstance(masks, dict):
+            masks = [_row_of(masks, index) for index in range(self.size)]
         return [None if masks is None or (present is not None and not present[i]) else masks[i] for i in indices]
 
     def render(self, index: int) -> Any:
@@ -237,6 +252,8 @@ def checked_reward(index: int, reward: Any, agent: Any = None) -> float:
         problem = "NaN" if math.isnan(value) else str(value)
     except (TypeError, ValueError):
         problem = f"{reward!r:.60}, not a number"
+        if agent is None and isinstance(reward, list | tuple | np.ndarray):
+            problem += ". If it has an entry for each agent, add env_wrappers: [agents_from_tuple]"
     raise EnvFault(index, ("" if agent is None else f"for agent {agent!r}, ") + f"reward is {problem}")
 
 

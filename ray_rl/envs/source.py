@@ -2,9 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from importlib import import_module
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
@@ -12,21 +10,25 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ray_rl.config import code
 from ray_rl.config.options import options_for, parameters_of
+from ray_rl.config.settings import RunnerSettings
 from ray_rl.core.errors import ConfigError, EnvError, suggestion, summary, user_traceback
-from ray_rl.envs import pettingzoo_ids
+from ray_rl.envs import pettingzoo_ids, providers
 from ray_rl.envs.rendering import mode_for, quiet_without_display, switch_on_rendering
+from ray_rl.envs.single_agent import close_all
+from ray_rl.envs.wrappers import Wrapper, find_wrappers
+from ray_rl.envs.wrappers.endings import with_endings
 
 Registry = Callable[[str], Any]  # a name to a creator or an EnvSpec, or None
-
-_PROVIDERS = {"ALE/": "ale_py", "mpe/": "mpe2", "simple_": "mpe2"}  # id prefix: the package that registers it
 
 
 class EnvContext(dict[Any, Any]):
     """`env_config`, plus where the env is: runners count from 1 (0 is the driver), and their envs from 0."""
 
-    def __init__(self, config: Any = (), worker_index: int = 0, vector_index: int = 0) -> None:
+    remote = recreated_worker = False  # RLlib's envs may ask
+
+    def __init__(self, config: Any = (), worker_index: int = 0, vector_index: int = 0, num_workers: int = 0) -> None:
         super().__init__(config)
-        self.worker_index, self.vector_index = worker_index, vector_index
+        self.worker_index, self.vector_index, self.num_workers = worker_index, vector_index, num_workers
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class EnvSource:
     name: str
     creator: Any
     config: dict[Any, Any]
+    wrappers: Sequence[Wrapper] = ()
+    num_workers: int = 0  # the env runners in its pool
 
     def make(self, worker_index: int, vector_index: int, render_modes: Sequence[str] = ()) -> Any:
         """Make the env, in the first of `render_modes` that it has, unless the user has chosen one."""
@@ -51,7 +55,16 @@ class EnvSource:
             raise EnvError(f"{self.name} could not be made.\n{user_traceback(error)}") from error
         if render_modes:
             switch_on_rendering(env, render_modes)
+        try:
+            for wrapper in self.wrappers:
+                env = wrapper(env)
+        except BaseException:
+            close_all([env])
+            raise
         return env
+
+    def uses(self, preset: str) -> bool:
+        return any(wrapper.name == preset for wrapper in self.wrappers)
 
     def _create(self, worker_index: int, vector_index: int, render_modes: Sequence[str]) -> Any:
         spec = self.creator if isinstance(self.creator, EnvSpec) else None
@@ -62,14 +75,24 @@ class EnvSource:
             (sole,) = parameters.values()
             if isinstance(target, type) and list(keywords) == [sole.name] and isinstance(keywords[sole.name], dict):
                 keywords = keywords[sole.name]  # RLlib makes such a class through Gymnasium, with keywords
-            context = EnvContext(keywords, worker_index, vector_index)
+            context = EnvContext(keywords, worker_index, vector_index, self.num_workers)
             return self.creator(**{sole.name: context}) if sole.kind is sole.KEYWORD_ONLY else self.creator(context)
         if render_modes and "render_mode" in parameters and keywords.get("render_mode") is None:
             keywords["render_mode"] = mode_for(target, render_modes)
         if spec is None:
             return self.creator(**keywords)
-        # Gymnasium's checker refuses to render an env whose metadata does not list the mode.
-        return gym.make(spec, **({"disable_env_checker": True} if render_modes else {}) | keywords)
+        # Gymnasium's checker refuses to render an env whose metadata does not list the mode, and warns of list rewards.
+        unchecked = render_modes or self.uses("agents_from_tuple")
+        return gym.make(spec, **({"disable_env_checker": True} if unchecked else {}) | keywords)
+
+
+def env_source(pool: RunnerSettings, registry: Registry, num_workers: int = 0) -> EnvSource:
+    """The env that a pool's settings describe, with its wrappers."""
+    source, wrappers = find_env(pool.env, pool.env_config, registry), find_wrappers(pool.env_wrappers)
+    if given := pool.given("horizon", "no_done_at_end"):
+        keywords = {"horizon": pool.horizon, "no_done_at_end": pool.no_done_at_end}
+        wrappers.append(Wrapper(given[0], with_endings, keywords, given[0]))
+    return replace(source, wrappers=wrappers, num_workers=num_workers)
 
 
 def find_env(env: Any, config: dict[Any, Any], registry: Registry) -> EnvSource:
@@ -81,6 +104,8 @@ def find_env(env: Any, config: dict[Any, Any], registry: Registry) -> EnvSource:
         module_name, colon, name = env.rpartition(":")
         if colon:  # `module:name` is an attribute, or else an id that importing the module registers
             code.load_module(module_name, "env")
+            if provider := providers.provider_of(name):
+                providers.register_ids(provider, gym.registry)
             creator = gym.registry.get(name) if "-" in name or "/" in name else None
             creator = creator or code.resolve(env, "env")
         else:
@@ -91,11 +116,8 @@ def find_env(env: Any, config: dict[Any, Any], registry: Registry) -> EnvSource:
 
 
 def _by_id(name: str) -> Any:
-    package = next((package for start, package in _PROVIDERS.items() if name.startswith(start)), None)
-    if package:
-        with suppress(ImportError):
-            import_module(package)  # registers its ids
-            package = None
+    provider = providers.provider_of(name)
+    installed = name in gym.registry or providers.register_ids(provider or providers.ALE, gym.registry)
     if name in gym.registry:
         return gym.registry[name]
     versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == name]
@@ -105,8 +127,8 @@ def _by_id(name: str) -> Any:
         return creator
     hint = suggestion(name, [*gym.registry, *pettingzoo_ids.known_ids()])
     hint = hint or " Give a registered id, or 'package.module:name' for an env of your own."
-    if package:
-        hint = f" It needs {package}, which is not installed."
+    if provider and not installed:
+        hint = f" It needs {provider.module.partition('.')[0]}, which is not installed: pip install {provider.package}"
     raise ConfigError(f"unknown env {name!r}.{hint}", "env")
 
 

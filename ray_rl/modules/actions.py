@@ -10,12 +10,13 @@ from gymnasium import spaces
 
 from ray_rl.backends import NUMPY, Array, Backend
 from ray_rl.config.spaces import real_bounds
-from ray_rl.core.errors import ConfigError
 from ray_rl.modules import distributions
 from ray_rl.modules.masks import ILLEGAL, choices_of
 from ray_rl.modules.observations import one_hots
 
 UNIFORM_EXPLORATION = math.inf  # the exploration level that means uniformly random actions
+_NO_SPREAD = -30.0  # a log standard deviation
+_QUADRATURE_POINTS = 64
 
 
 class Actions(ABC):
@@ -25,6 +26,7 @@ class Actions(ABC):
     feature_size: int  # width of a previous action as an input, and of the noise for one sample
     shape: tuple[int, ...]  # of a stored action
     dtype: type
+    gaussian_size = 0  # entries that are drawn from a Gaussian, whose deviation may be the same in all states
 
     def __init__(self, space: Any) -> None:
         self.space = space
@@ -47,6 +49,26 @@ class Actions(ABC):
     def features(self, actions: np.ndarray) -> np.ndarray:
         """Encode stored actions as the next step's "prev_action" input, `[n, feature_size]`."""
 
+    @abstractmethod
+    def certain(self, actions: Sequence[Any]) -> np.ndarray:
+        """The inputs, `[n, dist_size]`, of distributions that always give these `n` members of the space."""
+
+    @abstractmethod
+    def describe(self, inputs: np.ndarray) -> dict[str, Any]:
+        """One distribution in the env's terms: its "probabilities", or its "mean" and "stddev"."""
+
+    def from_features(self, ops: Backend, features: Array) -> Array:
+        """The stored actions that `features` encode."""
+        return features
+
+    def masked(self, ops: Backend, inputs: Array, legal: Array) -> Array:
+        """The inputs with the choices ruled out that are not `legal`."""
+        return ops.where(legal, inputs, ILLEGAL)
+
+    def with_log_std(self, ops: Backend, outputs: Array, log_std: Array) -> Array:
+        """`action_dist_inputs`, from a head's outputs that lack the `gaussian_size` log standard deviations."""
+        return ops.concat([outputs, ops.zeros_like(outputs) + log_std])
+
 
 class _CategoricalActions(Actions):
     """The base of Discrete and MultiDiscrete actions, which are sampled with the Gumbel-max trick."""
@@ -62,6 +84,14 @@ class _CategoricalActions(Actions):
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
         return rng.gumbel(size=(*batch, self.dist_size))
 
+    def certain(self, actions: Sequence[Any]) -> np.ndarray:
+        stored = np.reshape(np.asarray(actions, np.int64) - self.space.start, (len(actions), *self.shape))
+        return (1 - self.features(stored)) * np.float32(ILLEGAL)
+
+    def describe(self, inputs: np.ndarray) -> dict[str, Any]:
+        parts = [np.exp(NUMPY.log_softmax(logits)) for logits in NUMPY.split(inputs, self._choices)]
+        return {"probabilities": parts if self.shape else parts[0]}
+
 
 class DiscreteActions(_CategoricalActions):
     def distribution(self, ops: Backend, inputs: Array) -> distributions.Distribution:
@@ -75,6 +105,9 @@ class DiscreteActions(_CategoricalActions):
 
     def features(self, actions: np.ndarray) -> np.ndarray:
         return NUMPY.one_hot(actions, self.dist_size)
+
+    def from_features(self, ops: Backend, features: Array) -> Array:
+        return ops.argmax(features)
 
 
 class MultiDiscreteActions(_CategoricalActions):
@@ -90,6 +123,9 @@ class MultiDiscreteActions(_CategoricalActions):
 
     def features(self, actions: np.ndarray) -> np.ndarray:
         return one_hots(NUMPY, actions, self._choices)
+
+    def from_features(self, ops: Backend, features: Array) -> Array:
+        return ops.stack([ops.argmax(part) for part in ops.split(features, self._choices)], -1)
 
 
 class MultiBinaryActions(Actions):
@@ -115,6 +151,12 @@ class MultiBinaryActions(Actions):
     def features(self, actions: np.ndarray) -> np.ndarray:
         return actions
 
+    def certain(self, actions: Sequence[Any]) -> np.ndarray:
+        return np.where(np.reshape(actions, (len(actions), -1)), -ILLEGAL, ILLEGAL).astype(np.float32)
+
+    def describe(self, inputs: np.ndarray) -> dict[str, Any]:
+        return {"probabilities": NUMPY.sigmoid(inputs).reshape(self.space.shape)}
+
 
 class BoxActions(Actions):
     """Gaussian Box actions, clipped. [-1, 1] maps onto an entry's two bounds; with only one bound, 0 maps onto it."""
@@ -123,7 +165,7 @@ class BoxActions(Actions):
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space)
-        self.feature_size = math.prod(space.shape)
+        self.feature_size = self.gaussian_size = math.prod(space.shape)
         self.dist_size = 2 * self.feature_size
         self.shape = (self.feature_size,)
         low, high = (bound.ravel().astype(np.float64) for bound in (space.low, space.high))
@@ -153,6 +195,19 @@ class BoxActions(Actions):
     def features(self, actions: np.ndarray) -> np.ndarray:
         return actions.clip(*self.stored_bounds).astype(np.float32)
 
+    def certain(self, actions: Sequence[Any]) -> np.ndarray:
+        mean = (np.reshape(actions, (len(actions), -1)) - self.centre) / np.where(self.scale, self.scale, 1.0)
+        return np.concatenate([mean, np.full_like(mean, _NO_SPREAD)], -1, dtype=np.float32)
+
+    def describe(self, inputs: np.ndarray) -> dict[str, Any]:
+        return self._in_env_units(inputs[: self.feature_size], np.exp(inputs[self.feature_size :]))
+
+    def _in_env_units(self, mean: np.ndarray, stddev: np.ndarray | None = None) -> dict[str, Any]:
+        moments = {"mean": self.centre + self.scale * mean} | (
+            {} if stddev is None else {"stddev": self.scale * stddev}
+        )
+        return {name: values.astype(np.float32).reshape(self.space.shape) for name, values in moments.items()}
+
 
 class GreedyActions(DiscreteActions):
     """Epsilon-greedy Discrete actions. `level` is epsilon, the chance of a random legal action."""
@@ -165,13 +220,16 @@ class GreedyActions(DiscreteActions):
             inputs = np.where((noise[..., :1] < level) & (inputs > ILLEGAL), noise[..., 1:], inputs)
         return inputs.argmax(-1)
 
+    def describe(self, inputs: np.ndarray) -> dict[str, Any]:
+        return {}
+
 
 class DeterministicActions(BoxActions):
     """Box actions in [-1, 1]: tanh of the inputs plus noise whose standard deviation is `level`. Stored clipped."""
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space)
-        self.dist_size = self.feature_size
+        self.dist_size, self.gaussian_size = self.feature_size, 0
 
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
         normal = super().noise(rng, *batch)
@@ -182,12 +240,26 @@ class DeterministicActions(BoxActions):
             return np.tanh(inputs)
         return noise[..., 1] if level == UNIFORM_EXPLORATION else (np.tanh(inputs) + level * noise[..., 0]).clip(-1, 1)
 
+    def describe(self, inputs: np.ndarray) -> dict[str, Any]:
+        return self._in_env_units(np.tanh(inputs))
+
 
 class SquashedActions(BoxActions):
     """Box actions in [-1, 1]: tanh of a Gaussian sample. Stored after the tanh."""
 
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__(space)
+        self.gaussian_size = 0
+
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
         return distributions.SquashedGaussian(NUMPY, inputs).action(0.0 if noise is None else noise)
+
+    def describe(self, inputs: np.ndarray) -> dict[str, Any]:
+        """The moments of the squashed action, by Gauss-Hermite quadrature."""
+        noise, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
+        actions = distributions.SquashedGaussian(NUMPY, inputs).action(noise[:, None])
+        mean = np.average(actions, 0, weights)
+        return self._in_env_units(mean, np.sqrt(np.average((actions - mean) ** 2, 0, weights)))
 
 
 def is_bounded(space: Any) -> bool:
@@ -197,23 +269,3 @@ def is_bounded(space: Any) -> bool:
 def _rows(actions: np.ndarray, space: Any) -> Sequence[Any]:
     shaped = actions.astype(space.dtype).reshape(len(actions), *space.shape)
     return list(shaped) if space.shape else [np.asarray(action) for action in shaped]
-
-
-def actions_for(space: Any, policy: str = "sampled") -> Actions:
-    """The `Actions` for a space. `Heads` explains `policy`."""
-    if policy != "sampled":
-        kinds: Any = {"greedy": GreedyActions, "deterministic": DeterministicActions, "squashed": SquashedActions}
-        return kinds[policy](space)
-    if isinstance(space, spaces.Discrete):
-        return DiscreteActions(space)
-    if isinstance(space, spaces.MultiDiscrete):
-        return MultiDiscreteActions(space)
-    if isinstance(space, spaces.MultiBinary):
-        return MultiBinaryActions(space)
-    if isinstance(space, spaces.Box):
-        return BoxActions(space)
-    raise ConfigError(
-        f"the action space is {space}. Actions can be Discrete, MultiDiscrete, MultiBinary or Box; "
-        "convert others with an action wrapper.",
-        "env",
-    )

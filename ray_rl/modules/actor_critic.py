@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from ray_rl.backends import Array, Backend
+from ray_rl.backends import NUMPY, Array, Backend
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.modules.actions import BoxActions
 from ray_rl.modules.encoder import Encoder
 from ray_rl.modules.layers import Head, fold_time, unfold_time
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.rl_module import Outputs, RLModule
 
 _POLICY_GAIN = 0.01  # so that the initial policy is nearly uniform
+_LOG_STD_RANGE = (-20.0, 20.0)
 
 
 class ActorCritic(RLModule):
@@ -27,19 +27,27 @@ class ActorCritic(RLModule):
         self._towers = ["policy", "value"] if has_value and not model.vf_share_layers else ["policy"]
         self._encoders = {tower: Encoder(ops, module_spec, model) for tower in self._towers}
         self.natives = tree.flatten({tower: encoder.natives for tower, encoder in self._encoders.items()})
-        self._log_std_init = model.log_std_init if type(actions) is BoxActions else None
-        if self._log_std_init is None and model.given("log_std_init"):
+        if not actions.gaussian_size and model.given("log_std_init"):
             setting = "model.log_std_init"
-            raise ConfigError(f"{setting} is for Box actions under PPO or APPO, not {actions.space} here.", setting)
-        layers = self._encoders["policy"].output_size, *model.layers[1:]
-        # With one standard deviation for all states, the head outputs only means.
-        self._policy = Head(*layers, actions.dist_size // (1 if self._log_std_init is None else 2), _POLICY_GAIN)
-        self._value = Head(*layers, 1, 1.0) if has_value else None
+            raise ConfigError(
+                f"{setting} is for Box actions of on-policy algorithms, not {actions.space} here.", setting
+            )
+        self._actions, self._log_std_init = actions, model.log_std_init
+        self._free_stds = actions.gaussian_size * model.free_log_std  # those are weights, so the head leaves them out
+        if stds := actions.gaussian_size:
+            self._is_log_std = ops.asarray(
+                actions.with_log_std(NUMPY, np.zeros(actions.dist_size - stds), np.ones(stds)) > 0
+            )
+        _, hiddens, activation = model.layers
+        layers = self._encoders["policy"].output_size, hiddens, model.head_fcnet_activation or activation
+        atoms = module_spec.heads.atoms
+        self._policy = Head(*layers, atoms * actions.dist_size - self._free_stds, _POLICY_GAIN)
+        self._value = Head(*layers, atoms, 1.0) if has_value else None
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         weights: Tree = {tower: encoder.init_weights(rng) for tower, encoder in self._encoders.items()}
-        if self._log_std_init is not None:
-            weights["log_std"] = np.full(self.action_dist_size // 2, self._log_std_init, np.float32)
+        if self._free_stds:
+            weights["log_std"] = np.full(self._free_stds, self._log_std_init, np.float32)
         weights["policy_head"] = self._policy.init_weights(rng)
         return weights | ({"value_head": self._value.init_weights(rng)} if self._value else {})
 
@@ -86,4 +94,8 @@ class ActorCritic(RLModule):
 
     def _policy_head(self, ops: Backend, weights: Tree, features: Array) -> Array:
         out = self._policy.forward(ops, weights["policy_head"], features)
-        return out if self._log_std_init is None else ops.concat([out, ops.zeros_like(out) + weights["log_std"]])
+        if self._free_stds:
+            return self._actions.with_log_std(ops, out, weights["log_std"])
+        if not self._actions.gaussian_size:
+            return out
+        return ops.where(self._is_log_std, ops.clip(out + self._log_std_init, *_LOG_STD_RANGE), out)

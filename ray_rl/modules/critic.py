@@ -22,7 +22,10 @@ class Critic:
         self.encoder = Encoder(ops, module_spec, model)
         self._takes_action = isinstance(actions, BoxActions)
         inputs, outputs = (actions.feature_size, 1) if self._takes_action else (0, actions.dist_size)
-        self._head = Head(self.encoder.output_size + inputs, hiddens + head_hiddens, activation, outputs, 1.0)
+        widths = hiddens + head_hiddens if model.critic_hiddens is None else model.critic_hiddens
+        self._head = Head(
+            self.encoder.output_size + inputs, widths, model.critic_activation or activation, outputs, 1.0
+        )
         self._names = [f"q{number}" for number in range(module_spec.heads.critics)]
 
     def init_weights(self, rng: np.random.Generator) -> Tree:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from ray_rl.backends import Array, Backend
@@ -40,20 +40,28 @@ class Categorical(Distribution):
         return self.ops.sum(self.ops.exp(self.log_probs) * (self.log_probs - other.log_probs), -1)
 
 
-class MultiCategorical(Distribution):
-    """Independent categorical distributions, whose logits are concatenated."""
+class Product(Distribution):
+    """Independent distributions. `split` gives each its own part of an action."""
 
-    def __init__(self, ops: Backend, logits: Array, choices: Sequence[int]) -> None:
-        self.parts = [Categorical(ops, part) for part in ops.split(logits, choices)]
+    def __init__(self, parts: Sequence[Distribution], split: Callable[[Array], Sequence[Array]]) -> None:
+        self.parts, self._split = parts, split
 
     def logp(self, action: Array) -> Array:
-        return sum(part.logp(action[..., i]) for i, part in enumerate(self.parts))
+        return sum(part.logp(own) for part, own in zip(self.parts, self._split(action), strict=True))
 
     def entropy(self) -> Array:
         return sum(part.entropy() for part in self.parts)
 
     def kl(self, other: Self) -> Array:
         return sum(mine.kl(theirs) for mine, theirs in zip(self.parts, other.parts, strict=True))
+
+
+class MultiCategorical(Product):
+    """Independent categorical distributions, whose logits are concatenated."""
+
+    def __init__(self, ops: Backend, logits: Array, choices: Sequence[int]) -> None:
+        parts = [Categorical(ops, part) for part in ops.split(logits, choices)]
+        super().__init__(parts, lambda action: [action[..., i] for i in range(len(choices))])
 
 
 class Bernoulli(Distribution):

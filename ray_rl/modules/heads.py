@@ -19,6 +19,9 @@ class Heads:
     policy: Literal["sampled", "greedy", "deterministic", "squashed"] = "sampled"
     value: bool = True  # the module returns "vf_preds"
     critics: int = 0  # Q-functions beside the module
+    atoms: int = 1  # above 1, a greedy policy learns each action's distribution of returns over this many values
+    support: tuple[float, float] | None = None  # the lowest and the highest of those values
+    noisy: bool = False  # the heads learn how much noise to put on their weights
 
     @property
     def on_policy(self) -> bool:

@@ -47,18 +47,31 @@ def orthogonal(rng: np.random.Generator, shape: Sequence[int], gain: float = 1.0
     return (gain * (q if rows >= columns else q.T)).reshape(shape).astype(np.float32)
 
 
-def layer_weights(rng: np.random.Generator, shape: Sequence[int], gain: float) -> dict[str, np.ndarray]:
-    return {"kernel": orthogonal(rng, shape, gain), "bias": np.zeros(shape[-1], np.float32)}
+def by_fan(rng: np.random.Generator, shape: Sequence[int], initializer: str) -> np.ndarray:
+    """Weights with the variance of Glorot and Bengio (2010), "xavier", or of He et al. (2015), "kaiming"."""
+    variance = 2 / (sum(shape) if initializer.startswith("xavier") else shape[0])
+    draws = rng.uniform(-(3**0.5), 3**0.5, shape) if initializer.endswith("uniform") else rng.standard_normal(shape)
+    return (math.sqrt(variance) * draws).astype(np.float32)
+
+
+def layer_weights(
+    rng: np.random.Generator, shape: Sequence[int], gain: float, initializer: str = "orthogonal"
+) -> dict[str, np.ndarray]:
+    plain = initializer == "orthogonal" or isinstance(rng, ShapesOnly)
+    kernel = orthogonal(rng, shape, gain) if plain else by_fan(rng, shape, initializer)
+    return {"kernel": kernel, "bias": np.zeros(shape[-1], np.float32)}
 
 
 class MLP:
-    def __init__(self, input_size: int, hiddens: Sequence[int], activation: str) -> None:
+    def __init__(
+        self, input_size: int, hiddens: Sequence[int], activation: str, initializer: str = "orthogonal"
+    ) -> None:
         self._shapes = {str(i): shape for i, shape in enumerate(pairwise([input_size, *hiddens]))}
-        self._activation = ACTIVATIONS[activation]
+        self._activation, self._initializer = ACTIVATIONS[activation], initializer
         self.output_size = hiddens[-1] if hiddens else input_size
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
-        return {name: layer_weights(rng, shape, HIDDEN_GAIN) for name, shape in self._shapes.items()}
+        return {name: layer_weights(rng, shape, HIDDEN_GAIN, self._initializer) for name, shape in self._shapes.items()}
 
     def forward(self, ops: Backend, weights: Tree, x: Array) -> Array:
         for name in self._shapes:
@@ -80,11 +93,11 @@ class Head:
 
 
 class CNN:
-    """Convolutions with ReLU on `[n, height, width, channels]`, flattened in that order."""
+    """Convolutions on `[n, height, width, channels]`, flattened in that order."""
 
-    def __init__(self, shape: Sequence[int], filters: Sequence[Sequence[Any]] | None) -> None:
+    def __init__(self, shape: Sequence[int], filters: Sequence[Sequence[Any]] | None, activation: str = "relu") -> None:
         *size, channels = shape
-        self._layers = {}
+        self._layers, self._activation = {}, ACTIVATIONS[activation]
         for i, (out, kernel, stride, padding) in enumerate(default_filters(size) if filters is None else filters):
             same = padding == "same"
             if not same and (kernel[0] > size[0] or kernel[1] > size[1]):
@@ -103,7 +116,7 @@ class CNN:
 
     def forward(self, ops: Backend, weights: Tree, x: Array) -> Array:
         for name, (_, stride, same) in self._layers.items():
-            x = ops.relu(ops.conv2d(x, weights[name]["kernel"], weights[name]["bias"], stride, same))
+            x = self._activation(ops, ops.conv2d(x, weights[name]["kernel"], weights[name]["bias"], stride, same))
         return ops.reshape(x, (x.shape[0], self.output_size))
 
 

@@ -1,12 +1,13 @@
 """Action masks, which flag the legal actions. An env puts them in the observation or in the info dict."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from ray_rl.config.spaces import subspaces
 from ray_rl.core.errors import EnvFault
 
 MASK = "action_mask"  # the mask's key in an observation, in an info dict, and among a policy's columns
@@ -14,7 +15,9 @@ ILLEGAL = -1e9  # a logit whose probability is exactly 0. Minus infinity would m
 
 
 def choices_of(space: Any) -> tuple[int, ...]:
-    """The number of values of each entry of a Discrete or MultiDiscrete space. Empty for any other space."""
+    """The number of values of each Discrete or MultiDiscrete entry of a space, at any depth."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return tuple(count for inner in subspaces(space).values() for count in choices_of(inner))
     if isinstance(space, spaces.MultiDiscrete):
         return tuple(space.nvec.ravel().tolist())
     return (int(space.n),) if isinstance(space, spaces.Discrete) else ()
@@ -26,7 +29,7 @@ def has_mask(observation_space: Any, *, in_info: bool) -> bool:
 
 def mask_source(observation_space: Any, action_space: Any, *, in_info: bool) -> str | None:
     """Where a policy's masks come from: "observation", "info", or None."""
-    if not isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete):
+    if not choices_of(action_space):
         return None
     if has_mask(observation_space, in_info=False):
         return "observation"
@@ -35,10 +38,11 @@ def mask_source(observation_space: Any, action_space: Any, *, in_info: bool) -> 
 
 @dataclass(frozen=True)
 class Masks:
-    """A policy's masks, one flag for each logit. A MultiDiscrete mask is one flat array, or arrays nested like it."""
+    """A policy's masks, with one flag for each choice. A mask is one flat array, or arrays nested like the actions."""
 
     source: str | None  # see `mask_source`
     choices: tuple[int, ...]  # empty if the actions cannot be masked
+    action_space: Any = None
 
     @property
     def width(self) -> int:
@@ -53,7 +57,10 @@ class Masks:
                     raise EnvFault(index, f"observation[{MASK!r}] is missing")
                 mask = obs[MASK]
             if mask is not None:
-                flat = _flat(mask)
+                try:
+                    flat = _in_order(self.action_space, mask, "action mask")
+                except ValueError as problem:
+                    raise EnvFault(index, str(problem)) from None
                 if len(flat) != self.width:
                     raise EnvFault(index, f"action mask has {len(flat)} entries, but there are {self.width} choices")
                 column[index] = flat > 0
@@ -65,6 +72,24 @@ class Masks:
             stuck = ~np.logical_or.reduceat(columns[MASK], np.cumsum([0, *self.choices[:-1]]), 1).all(1)
             if (stuck := stuck if acting is None else stuck & acting).any():
                 raise EnvFault(int(stuck.argmax()), "action mask allows no action")
+
+
+def _in_order(space: Any, mask: Any, name: str) -> np.ndarray:
+    """A mask's flags, in the order of the space's choices. A part that is left out, or None, is all legal."""
+    if mask is None:
+        return np.ones(sum(choices_of(space)))
+    by_number = isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and not all(map(np.isscalar, mask))
+    if not (by_number or isinstance(mask, Mapping)):
+        return _flat(mask)
+    inner = subspaces(space) if isinstance(space, spaces.Dict | spaces.Tuple) else {}
+    given, parts = dict(enumerate(mask) if by_number else mask), []
+    for key in given.keys() - inner.keys():
+        raise ValueError(f"{name} has the key {key!r}, which the actions do not")
+    for key, part in inner.items():
+        parts.append(_in_order(part, given.get(key), f"{name}[{key!r}]"))
+        if len(parts[-1]) != (width := sum(choices_of(part))):
+            raise ValueError(f"{name}[{key!r}] has {len(parts[-1])} entries, but {part} has {width} choices to mask")
+    return np.concatenate(parts) if parts else np.ones(0)
 
 
 def _flat(mask: Any) -> np.ndarray:

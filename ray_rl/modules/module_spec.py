@@ -5,17 +5,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
+from gymnasium.spaces import Dict, Space, Tuple
 
 from ray_rl.backends import framework_of
 from ray_rl.config import code
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import SPACE_KEYS
 from ray_rl.config.parse import validate
-from ray_rl.config.spaces import space_from_json, space_to_json
+from ray_rl.config.spaces import space_from_json, space_to_json, subspaces
 from ray_rl.config.stored import from_json, to_json
 from ray_rl.core.errors import ConfigError
-from ray_rl.modules.actions import Actions, actions_for
+from ray_rl.modules.action_spaces import actions_for
+from ray_rl.modules.actions import Actions
 from ray_rl.modules.cores import CORES
 from ray_rl.modules.heads import Heads
 from ray_rl.modules.masks import Masks, choices_of
@@ -57,7 +58,7 @@ class ModuleSpec:
             self.observation_space,
             max_image_size=self.model.max_image_size if self._built_in_tokenizer else None,
             convolve=self.model.conv_filters is not None,
-            masks=Masks(self.action_mask, choices_of(self.action_space)),
+            masks=Masks(self.action_mask, choices_of(self.action_space), self.action_space),
             by_bounds=self.scales_by_bounds,
         )
 
@@ -162,6 +163,13 @@ def space_mismatch(
     if layout(one[0]) != layout(other[0]):
         return f"{one_name} has the observation space {one[0]}, but {other_name} has {other[0]}"
     ours, theirs = one[1], other[1]  # compared as stored too, where MultiBinary(3) equals MultiBinary([3])
-    if not (ours == theirs or (type(ours) is type(theirs) and space_to_json(ours) == space_to_json(theirs))):
+    if not (ours == theirs or (type(ours) is type(theirs) and _as_stored(ours) == _as_stored(theirs))):
         return f"{one_name} has the action space {ours}, but {other_name} has {theirs}"
     return None
+
+
+def _as_stored(space: Any) -> Any:
+    """A space's stored form, in which the order of keys does not count."""
+    if isinstance(space, Dict | Tuple):
+        return type(space), {key: _as_stored(inner) for key, inner in subspaces(space).items()}
+    return space_to_json(space)

@@ -14,7 +14,7 @@ from ray_rl.core import Tree, Weights, tree
 from ray_rl.core.errors import CheckpointError, ConfigError, SpecError
 from ray_rl.modules.actor_critic import ActorCritic
 from ray_rl.modules.critic import Critic
-from ray_rl.modules.masks import ILLEGAL, MASK
+from ray_rl.modules.masks import MASK
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.rl_module import Outputs, RLModule
 from ray_rl.modules.rllib import RLlibModule, is_rllib_module
@@ -183,7 +183,7 @@ class Network:
     def _masked(self, outputs: Outputs, inputs: Tree) -> Outputs:
         if MASK not in inputs["obs"]:
             return outputs
-        logits = self.ops.where(inputs["obs"][MASK], outputs["action_dist_inputs"], ILLEGAL)
+        logits = self.module_spec.actions.masked(self.ops, outputs["action_dist_inputs"], inputs["obs"][MASK])
         return outputs | {"action_dist_inputs": logits}
 
     def _encode(self, inputs: Tree) -> Tree:

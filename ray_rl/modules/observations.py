@@ -17,7 +17,8 @@ from gymnasium import spaces
 from ray_rl.backends import Array, Backend
 from ray_rl.config.spaces import plain_key, real_bounds
 from ray_rl.core import Tree, tree
-from ray_rl.core.errors import ConfigError, EnvFault
+from ray_rl.core.errors import ConfigError, EnvFault, summary
+from ray_rl.modules.fixed_size import fixed_size
 from ray_rl.modules.images import ImageLayout, brightness_range, image_layout
 from ray_rl.modules.masks import MASK, Masks, choices_of
 
@@ -51,6 +52,12 @@ class Leaf:
         """The stored shape, after any image has been scaled down."""
         return self.image.stored_shape if self.image else self.space.shape
 
+    @cached_property
+    def cell_choices(self) -> tuple[int, ...]:
+        """The choices along the last axis, if they are the same in every cell of a grid. Otherwise all of them."""
+        cell = self.choices[: self.shape[-1]]
+        return cell if self.choices == cell * (len(self.choices) // len(cell)) else self.choices
+
     @property
     def width(self) -> int:
         """The number of floats in its encoding."""
@@ -75,6 +82,7 @@ class Observations:
         self.masks = masks
         if masks.source == "observation" and len(space) > 1:  # the module is not shown the mask
             space = spaces.Dict([(key, inner) for key, inner in space.items() if key != MASK])
+        space, self._to_fixed_size = fixed_size(space)
         self.space = space
         self._nested = _leaves(
             space, (), partial(_box, max_image_size=max_image_size, convolve=convolve, by_bounds=by_bounds)
@@ -93,6 +101,8 @@ class Observations:
 
     def stack(self, observations: Sequence[Any], masks: Sequence[Any] | None = None) -> Columns:
         """Check the observations and copy them into columns, `[n, ...]`. `masks` are those from the info dicts."""
+        if self._to_fixed_size:
+            observations = [self._fixed(index, obs) for index, obs in enumerate(observations)]
         columns = {name: _column(leaf, observations) for name, leaf in self.leaves.items()}
         if self.masks.source:
             columns[MASK] = self.masks.stack(observations, masks or [None] * len(observations))
@@ -130,6 +140,13 @@ class Observations:
         obs = tree.apply(lambda leaf: columns[leaf.name], self._nested)
         return obs | {MASK: ops.to_float(columns[MASK])} if self.masks.source == "observation" else obs
 
+    def _fixed(self, index: int, obs: Any) -> Any:
+        assert self._to_fixed_size
+        try:
+            return self._to_fixed_size(obs)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise EnvFault(index, f"observation does not fit its space: {summary(error)}") from None
+
 
 def one_hots(ops: Backend, x: Array, choices: Sequence[int]) -> Array:
     """`[..., len(choices)]` indices as `[..., sum(choices)]`."""
@@ -144,7 +161,9 @@ def _encode(ops: Backend, leaf: Leaf, x: Array) -> Array:
         return x if leaf.scale == 1 else x * leaf.scale
     if not leaf.shape:
         return ops.one_hot(x, leaf.choices[0])
-    return one_hots(ops, ops.reshape(x, (*x.shape[: -len(leaf.shape)], len(leaf.choices))), leaf.choices)
+    batch, cell = x.shape[: -len(leaf.shape)], leaf.cell_choices
+    cells = ops.reshape(x, (*batch, len(leaf.choices) // len(cell), len(cell)))
+    return ops.reshape(one_hots(ops, cells, cell), (*batch, leaf.width))
 
 
 def _leaves(space: Any, path: tuple[Any, ...], box: Callable[..., Leaf]) -> Tree:
@@ -165,7 +184,7 @@ def _leaves(space: Any, path: tuple[Any, ...], box: Callable[..., Leaf]) -> Tree
         return box(path, space)
     raise ConfigError(
         f"{Leaf(path, space, object).label} is {space}. Observations can be Box, Discrete, MultiDiscrete, "
-        "MultiBinary, and Dicts and Tuples of them; convert others with an observation wrapper.",
+        "MultiBinary, Text, and Dicts and Tuples of them; convert others with an observation wrapper.",
         "env",
     )
 

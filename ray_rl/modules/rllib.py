@@ -3,16 +3,18 @@
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from ray_rl.backends import Array, Backend
 from ray_rl.config.options import options_for
+from ray_rl.config.spaces import subspaces
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.normaliser import filtered_columns
 from ray_rl.modules.rl_module import Outputs, RLModule
 
-_DISTRIBUTIONS = ("TorchCategorical", "TorchMultiCategorical", "TorchDiagGaussian")
+_DISTRIBUTIONS = ("TorchCategorical", "TorchMultiCategorical", "TorchDiagGaussian", "TorchMultiDistribution")
 
 
 class RLlibModule(RLModule):
@@ -21,9 +23,9 @@ class RLlibModule(RLModule):
     def __init__(self, ops: Backend, cls: type, module_spec: ModuleSpec) -> None:
         super().__init__(module_spec.observation_space, module_spec.action_space, module_spec.actions.dist_size)
         _check_settings(cls, module_spec)
-        observations, spaces = module_spec.observations, module_spec.spaces
+        observations = module_spec.observations
         config = {"max_seq_len": module_spec.model.max_seq_len} | options_for(cls, module_spec.rl_module_config)
-        inner = cls(observation_space=spaces[0], action_space=spaces[1], model_config=config)
+        inner = cls(observation_space=self.observation_space, action_space=self.action_space, model_config=config)
         _check_distribution(inner)
         zeros, filtered = observations.zeros(2), filtered_columns(module_spec)
         for name, leaf in observations.leaves.items():
@@ -58,6 +60,8 @@ def _check_settings(cls: type, module_spec: ModuleSpec) -> None:
     name, length = f"{cls.__name__} is an RLlib module", module_spec.model.max_seq_len
     if not module_spec.heads.on_policy:
         raise ConfigError(f"{name}, and those train only under PPO and APPO.", "rl_module")
+    if not _has_sorted_keys(module_spec.action_space):
+        raise ConfigError(f"{name}, which takes the keys of Dict actions in sorted order. Sort them.", "rl_module")
     if not hasattr(cls, "compute_values"):
         raise ConfigError(f"{name} with no compute_values (ValueFunctionAPI), which PPO needs.", "rl_module")
     for key in module_spec.previous_inputs:
@@ -68,6 +72,11 @@ def _check_settings(cls: type, module_spec: ModuleSpec) -> None:
             f"rl_module_config.max_seq_len is {own}, but sequences are cut at model.max_seq_len, {length}. Set that.",
             "rl_module_config.max_seq_len",
         )
+
+
+def _has_sorted_keys(space: Any) -> bool:
+    parts = subspaces(space) if isinstance(space, spaces.Dict | spaces.Tuple) else {}
+    return list(parts) == sorted(parts) and all(map(_has_sorted_keys, parts.values()))
 
 
 def _check_distribution(inner: Any) -> None:

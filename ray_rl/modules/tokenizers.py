@@ -37,18 +37,20 @@ class DefaultTokenizer(Tokenizer):
     def __init__(self, observations: Observations, model: ModelSettings) -> None:
         super().__init__(observations.space)
         self._leaves = list(observations.leaves.values())
-        self._cnns = {
-            f"cnn{i}": CNN(leaf.image.channels_last_shape, model.conv_filters)
-            for i, leaf in enumerate(self._leaves)
-            if leaf.image
-        }
-        if not self._cnns and (unused := model.given("conv_filters", "max_image_size")):
+        self._shapes = {i: leaf.image.channels_last_shape for i, leaf in enumerate(self._leaves) if leaf.image}
+        if model.conv_filters and not self._shapes:  # a grid of codes has a channel for each choice
+            grids = {i: leaf for i, leaf in enumerate(self._leaves) if leaf.choices and len(leaf.shape) == 3}
+            cells = {i: leaf for i, leaf in grids.items() if len(leaf.cell_choices) == leaf.shape[2]}
+            self._shapes = {i: (leaf.shape[0], leaf.shape[1], sum(leaf.cell_choices)) for i, leaf in cells.items()}
+        after = model.conv_activation or "relu"
+        self._cnns = {f"cnn{i}": CNN(shape, model.conv_filters, after) for i, shape in self._shapes.items()}
+        if not self._cnns and (unused := model.given("conv_filters", "conv_activation", "max_image_size")):
             setting = f"model.{unused[0]}"
             raise ConfigError(f"{setting} is given, but {observations.space} has no image.", setting)
         width = sum(cnn.output_size for cnn in self._cnns.values())
-        width += sum(leaf.width for leaf in self._leaves if not leaf.image)
+        width += sum(leaf.width for i, leaf in enumerate(self._leaves) if i not in self._shapes)
         hiddens, _, activation = model.layers
-        self._mlp = MLP(width, hiddens, activation)
+        self._mlp = MLP(width, hiddens, activation, model.fcnet_kernel_initializer)
         self.output_size = self._mlp.output_size
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
@@ -57,8 +59,9 @@ class DefaultTokenizer(Tokenizer):
     def forward(self, ops: Backend, weights: Tree, obs: Tree) -> Array:
         features = []
         for i, (leaf, x) in enumerate(zip(self._leaves, tree.leaves(obs), strict=True)):
-            if leaf.image:
-                x = self._cnns[f"cnn{i}"].forward(ops, weights.get(f"cnn{i}"), leaf.image.channels_last(ops, x))
+            if i in self._shapes:
+                x = leaf.image.channels_last(ops, x) if leaf.image else ops.reshape(x, (x.shape[0], *self._shapes[i]))
+                x = self._cnns[f"cnn{i}"].forward(ops, weights.get(f"cnn{i}"), x)
             elif len(x.shape) != 2:
                 x = ops.reshape(x, (x.shape[0], leaf.width))
             features.append(x)

@@ -5,7 +5,8 @@ import math
 from collections import Counter
 
 from ray_rl.core import Result
-from ray_rl.modules.actions import BoxActions
+from ray_rl.modules.action_spaces import NestedActions
+from ray_rl.modules.actions import Actions, BoxActions
 from ray_rl.modules.masks import choices_of
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.training.plan import Plan
@@ -81,7 +82,13 @@ def _has_improved(first: list[float], mean: float) -> bool:
 def _least_entropy(module_spec: ModuleSpec) -> float:
     if module_spec.action_mask or not module_spec.heads.on_policy:  # a mask may leave it no choice
         return -math.inf
-    width = module_spec.actions.feature_size
-    if isinstance(module_spec.actions, BoxActions):
+    return _collapsed_entropy(module_spec.actions)
+
+
+def _collapsed_entropy(actions: Actions) -> float:
+    if isinstance(actions, NestedActions):
+        return sum(map(_collapsed_entropy, actions.parts.values()))
+    width = actions.feature_size
+    if isinstance(actions, BoxActions):
         return width * math.log(_ENTROPY_LEFT * math.sqrt(2 * math.pi * math.e))
-    return _ENTROPY_LEFT * sum(map(math.log, choices_of(module_spec.action_space) or [2] * width))
+    return _ENTROPY_LEFT * sum(map(math.log, choices_of(actions.space) or [2] * width))

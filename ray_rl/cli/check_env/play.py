@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from ray_rl.backends import NUMPY
 from ray_rl.core.errors import EnvError, EnvFault
 from ray_rl.envs.factory import EnvInfo, make_envs
 from ray_rl.envs.multi_agent import Agent, AgentObservation, MultiAgentEnvs
 from ray_rl.envs.single_agent import Envs, SingleAgentEnvs
-from ray_rl.modules.actions import actions_for
-from ray_rl.modules.masks import ILLEGAL, MASK, Masks, choices_of, mask_source
+from ray_rl.modules.action_spaces import actions_for
+from ray_rl.modules.masks import MASK, Masks, choices_of, mask_source
 from ray_rl.modules.observations import Observations
 
 
@@ -32,13 +33,14 @@ class PlayedStep:
 
 class _RandomPolicy:
     def __init__(self, spaces: tuple[Any, Any], masks_in_info: bool, rng: np.random.Generator) -> None:
-        masks = Masks(mask_source(*spaces, in_info=masks_in_info), choices_of(spaces[1]))
+        masks = Masks(mask_source(*spaces, in_info=masks_in_info), choices_of(spaces[1]), spaces[1])
         self.observations, self._actions, self._rng = Observations(spaces[0], masks=masks), actions_for(spaces[1]), rng
 
     def act(self, observations: Sequence[AgentObservation], acting: np.ndarray | None = None) -> Sequence[Any]:
         columns = self.observations.stack(*zip(*observations, strict=True))
         self.observations.masks.check_any_legal(columns, acting)
-        inputs = np.where(columns.get(MASK, True), np.zeros((len(observations), self._actions.dist_size)), ILLEGAL)
+        inputs = np.zeros((len(observations), self._actions.dist_size))
+        inputs = self._actions.masked(NUMPY, inputs, columns[MASK]) if MASK in columns else inputs
         return self._actions.to_env(self._actions.choose(inputs, self._actions.noise(self._rng, len(observations))))
 
 

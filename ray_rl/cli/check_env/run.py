@@ -12,7 +12,7 @@ from ray_rl.config.parse import evaluation_settings, refuse_unscheduled_evaluati
 from ray_rl.config.rllib.aliases import canonical
 from ray_rl.core.errors import RayRLError
 from ray_rl.envs.factory import EnvInfo, inspect_env
-from ray_rl.envs.source import find_env
+from ray_rl.envs.source import env_source
 from ray_rl.training.plan import make_plan, read_settings
 
 _LONGEST_CHECK_S = 120.0
@@ -23,7 +23,7 @@ def check_env(config: Mapping[str, Any], steps: int) -> Iterator[tuple[str, Find
     settings = read_settings(config)
     refuse_unscheduled_evaluation(canonical(config))
     with deadline(_LONGEST_CHECK_S):
-        env = inspect_env(find_env(settings.env, settings.env_config, private.registered_env))
+        env = inspect_env(env_source(settings, private.registered_env, settings.num_env_runners))
     steps_of: dict[str, Callable[[EnvInfo], Finding]] = {
         "Spaces": checks.spaces,
         "Library's checker": libraries.library_checker,

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ray_rl.backends import get_backend
 from ray_rl.core import Weights, tree
 from ray_rl.modules import actions as kinds
+from ray_rl.modules.action_spaces import NestedActions
 from ray_rl.modules.images import ImageLayout
 from ray_rl.modules.masks import MASK, choices_of
 from ray_rl.modules.module_spec import ModuleSpec
@@ -40,7 +41,7 @@ class Graph(nn.Module):
         state = network.initial_state["actor"] if network.critic else network.initial_state
         self._initial = tree.apply(self._ops.asarray, {"state": state, **previous})
         self._sizes = [leaf.numel() for leaf in tree.leaves(self._initial)]
-        self.output_names = ["action", "next_state"] if self._sizes else ["action"]
+        self.output_names = [*_action_names(module_spec.actions, "action"), *["next_state"] * bool(self._sizes)]
         self._input_names = list(self.example())
 
     def example(self) -> dict[str, Tensor]:
@@ -67,12 +68,12 @@ class Graph(nn.Module):
 
         state = {"actor": memory["state"], "critic": {}} if self._network.critic else memory["state"]
         outputs, after = self._network.step(self._weights, inputs, state, training=False)
-        action, features = _choose(self._module_spec.actions, outputs["action_dist_inputs"])
+        actions, features = _choose(self._module_spec.actions, outputs["action_dist_inputs"])
         if not self._sizes:
-            return (action,)
+            return tuple(actions)
         memory = {"state": after["actor"] if self._network.critic else after, "prev_action": features}
         in_order = tree.leaves(tree.apply(lambda _, value: value, self._initial, memory))
-        return action, torch.cat([x.float().reshape(-1, n) for x, n in zip(in_order, self._sizes, strict=True)], 1)
+        return *actions, torch.cat([x.float().reshape(-1, n) for x, n in zip(in_order, self._sizes, strict=True)], 1)
 
     def _unpack_state(self, state: Tensor, first: Tensor) -> tree.Tree:
         initial = tree.leaves(self._initial)
@@ -99,9 +100,18 @@ def _shrink(layout: ImageLayout, x: Tensor, *, integer: bool) -> Tensor:
     return ((x + pixels // 2 + 0.5) / pixels).floor() if integer else x / pixels
 
 
-def _choose(actions: kinds.Actions, inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """The most likely action in two forms: for the env, and as the next step's "prev_action"."""
+def _action_names(actions: kinds.Actions, name: str) -> list[str]:
+    if not isinstance(actions, NestedActions):
+        return [name]
+    return [leaf for key, part in actions.parts.items() for leaf in _action_names(part, f"{name}/{key}")]
+
+
+def _choose(actions: kinds.Actions, inputs: Tensor) -> tuple[list[Tensor], Tensor]:
+    """The most likely action in two forms: each of its arrays for the env, and the next step's "prev_action"."""
     space = actions.space
+    if isinstance(actions, NestedActions):
+        parts = list(map(_choose, actions.parts.values(), inputs.split(actions.dist_sizes, -1)))
+        return [leaf for leaves, _ in parts for leaf in leaves], torch.cat([features for _, features in parts], -1)
     if isinstance(actions, kinds.BoxActions):
         stored = inputs[:, : actions.feature_size]
         stored = stored if type(actions) is kinds.BoxActions else stored.tanh()
@@ -114,4 +124,4 @@ def _choose(actions: kinds.Actions, inputs: Tensor) -> tuple[Tensor, Tensor]:
         choices = choices_of(space)
         stored = torch.stack([part.argmax(-1) for part in inputs.split(choices, -1)], -1)
         action, features = stored + torch.tensor(np.ravel(space.start)), one_hots(get_backend("torch"), stored, choices)
-    return action.reshape(-1, *space.shape).to(torch.from_numpy(np.zeros(0, space.dtype)).dtype), features
+    return [action.reshape(-1, *space.shape).to(torch.from_numpy(np.zeros(0, space.dtype)).dtype)], features

@@ -12,7 +12,7 @@ from ray_rl.cluster.placement import Placement, Reservation
 from ray_rl.cluster.pool import LocalPool, PoolSpec, RetryLimits
 from ray_rl.config import stored
 from ray_rl.config.rllib.aliases import canonical
-from ray_rl.config.settings import Settings
+from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core import EvaluationResult
 from ray_rl.core.errors import ConfigError
 from ray_rl.envs.rendering import has_display
@@ -30,8 +30,8 @@ from ray_rl.video.download import VideoDownloader
 from ray_rl.video.sender import HOLD_S
 from ray_rl.video.window import Screen
 
-_ENV_SETTINGS = ("env", "env_config", "seed", "explore", "multiagent", "num_envs_per_env_runner")
-_POOL_SETTINGS = (*_ENV_SETTINGS, "record_episodes", "record_fps")
+_PLAY_SETTINGS = (*ENV_SETTINGS, "seed", "explore", "multiagent", "num_envs_per_env_runner")
+_POOL_SETTINGS = (*_PLAY_SETTINGS, "record_episodes", "record_fps")
 _VIDEO_SETTINGS = ("render_env", "record_env", "record_episodes", "record_fps", "record_interval_s")
 
 

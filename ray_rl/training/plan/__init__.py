@@ -13,13 +13,13 @@ from ray_rl.algorithms.base import Algorithm
 from ray_rl.config import code
 from ray_rl.config.parse import parse
 from ray_rl.config.rllib.aliases import canonical
-from ray_rl.config.settings import Settings
+from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.config.values import comparable
 from ray_rl.core.errors import ConfigError
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.envs.factory import inspect_env
 from ray_rl.envs.multi_agent import Agent
-from ray_rl.envs.source import Registry, find_env
+from ray_rl.envs.source import Registry, env_source
 from ray_rl.learners.spec import LearnerWorkerSpec
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.plan.env_runners import check_sizes, env_runner_spec, plan_evaluation
@@ -27,6 +27,8 @@ from ray_rl.training.plan.learners import check_batch_sizes, learner_worker_spec
 from ray_rl.training.plan.mapping import check_fit, resolve_mapping
 from ray_rl.training.plan.notices import notices
 from ray_rl.training.plan.policies import PolicyPlan, plan_policies
+
+LONGEST_ATARI_GAME = 27_000  # steps of four frames, after which ALE itself truncates
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,9 @@ def make_plan(
     if settings.seed is None:
         settings = settings.model_copy(update={"seed": secrets.randbits(31)})
     algorithm = find_algorithm(settings.algorithm)
-    env = inspect_env(find_env(settings.env, settings.env_config, registry))
+    env = inspect_env(env_source(settings, registry, settings.num_env_runners))
+    if env.source.uses("atari") and "evaluation_max_episode_steps" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"evaluation_max_episode_steps": LONGEST_ATARI_GAME})
     named = list(settings.multiagent.policies or ())
     mapping = resolve_mapping(settings, env, named, settings.num_env_runners)
     policies = plan_policies(settings, env, mapping, start, trust_code=trust_code)
@@ -71,7 +75,7 @@ def make_plan(
     if algorithm.batch_kind == "on_policy":
         check_batch_sizes(policies, training, multi_agent=env.multi_agent)
 
-    same_env = not settings.evaluation_config.keys() & {"env", "env_config"}
+    same_env = not settings.evaluation_config.keys() & {*ENV_SETTINGS}
     same_mapping = same_env and "multiagent" not in settings.evaluation_config
     shared = env if same_env else None, mapping if same_mapping else None
     evaluation, mapping = plan_evaluation(settings, module_specs, registry, *shared)

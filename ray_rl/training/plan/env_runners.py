@@ -14,7 +14,7 @@ from ray_rl.core.machine import available_bytes, in_words
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.envs.factory import EnvInfo, inspect_env
-from ray_rl.envs.source import Registry, find_env
+from ray_rl.envs.source import Registry, env_source
 from ray_rl.modules.acting import GpuUse
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping
@@ -97,7 +97,7 @@ def plan_evaluation(
 ) -> tuple[EnvRunnerSpec, ResolvedMapping]:
     """`env` and `mapping` are the training pool's, where evaluation has the same."""
     pool = evaluation_settings(settings)
-    env = env or inspect_env(find_env(pool.env, pool.env_config, registry))
+    env = env or inspect_env(env_source(pool, registry, settings.evaluation_num_env_runners))
     if mapping is None:
         by_spaces = pool.multiagent.policies is None and pool.multiagent.policy_mapping_fn is None
         like = module_specs if by_spaces else None

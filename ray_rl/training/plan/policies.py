@@ -199,9 +199,9 @@ def same_place(one: Any, other: Any) -> bool:
 def _check_same_model(module_spec: ModuleSpec, state: PolicyState) -> None:
     """Refuse the changes to a model that keep its weights' shapes but not what they mean."""
     now, before = (stored["settings"]["model"] for stored in (module_spec.to_json(), state.module_spec))
-    for name in ("fcnet_activation", "conv_filters", "max_image_size"):
-        if now[name] != before[name]:
-            trained = "its default" if before[name] is None else repr(before[name])
+    for name in (*(name for name in now if name.endswith("_activation")), "conv_filters", "max_image_size"):
+        if now[name] != before.get(name):
+            trained = "its default" if before.get(name) is None else repr(before[name])
             raise ConfigError(
                 f"model.{name} is {now[name]!r}, but the checkpoint was trained with {trained}.", f"model.{name}"
             )

@@ -1,0 +1,56 @@
+"""The settings that change how episodes end: `horizon` and `no_done_at_end`."""
+
+import math
+from typing import Any
+
+import gymnasium as gym
+
+from ray_rl.envs.multi_agent import AdapterWrapper, Agent, Ending, MultiAgentAdapter, Turn, adapter_for
+
+
+def with_endings(env: Any, *, horizon: int | None, no_done_at_end: bool) -> Any:
+    """Truncate episodes after `horizon` env steps. With `no_done_at_end`, every termination is a truncation too."""
+    adapter, limit = adapter_for(env), horizon or math.inf
+    return _AllAgents(adapter, limit, no_done_at_end) if adapter else _OneAgent(env, limit, no_done_at_end)
+
+
+class _OneAgent(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Any, horizon: float, only_truncates: bool) -> None:
+        super().__init__(env)
+        self._horizon, self._only_truncates, self._steps = horizon, only_truncates, 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._steps = 0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        self._steps += 1
+        if self._only_truncates:
+            terminated, truncated = False, terminated or truncated
+        return obs, reward, terminated, truncated or self._steps >= self._horizon, info
+
+
+class _AllAgents(AdapterWrapper):
+    def __init__(self, inner: MultiAgentAdapter, horizon: float, only_truncates: bool) -> None:
+        super().__init__(inner)
+        self._horizon, self._only_truncates, self._steps = horizon, only_truncates, 0
+
+    def reset(self, seed: int | None) -> None:
+        super().reset(seed)
+        self._steps = 0
+
+    def act(self, actions: dict[Agent, Any]) -> None:
+        super().act(actions)
+        self._steps += 1
+
+    def observe(self) -> Turn:
+        turn = super().observe()
+        if self._steps >= self._horizon and not turn.over:
+            turn.rewards |= self.pending_rewards()
+            turn.endings |= {agent: Ending(False, each.obs) for agent, each in turn.observations.items()}
+            turn.observations, turn.over = {}, Ending(terminated=False)
+        if self._only_truncates:
+            turn.endings = {agent: Ending(False, ending.obs) for agent, ending in turn.endings.items()}
+            turn.over = turn.over and Ending(terminated=False)
+        return turn
