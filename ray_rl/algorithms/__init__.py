@@ -5,11 +5,13 @@
 
 from typing import Any
 
+from ray_rl.algorithms.a2c import A2C
 from ray_rl.algorithms.apex import APEX_DDPG, APEX_DQN
 from ray_rl.algorithms.appo import APPO
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.ddpg import DDPG, TD3
-from ray_rl.algorithms.dqn import DQN
+from ray_rl.algorithms.dqn import DQN, R2D2
+from ray_rl.algorithms.impala import IMPALA
 from ray_rl.algorithms.ppo import PPO
 from ray_rl.algorithms.sac import SAC
 from ray_rl.config import code
@@ -19,20 +21,27 @@ from ray_rl.config.values import Section
 from ray_rl.core.errors import ConfigError
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
-    cls.__name__: cls for cls in (PPO, APPO, DQN, DDPG, TD3, SAC, APEX_DQN, APEX_DDPG)
+    cls.__name__: cls for cls in (PPO, APPO, A2C, IMPALA, DQN, R2D2, DDPG, TD3, SAC, APEX_DQN, APEX_DDPG)
 }
 _SETTINGS_FOR: dict[str, dict[Any, type[Section]]] = {  # each declaration's values, and the settings that they read
     "batch_kind": {"on_policy": OnPolicySettings, "replay": ReplaySettings},
     "loop": {"synchronous": Settings, "asynchronous": AsynchronousSettings},
     "distributed_replay": {False: Settings, True: ApexSettings},
 }
-_ADVICE = {"R2D2": "R2D2 is DQN with model.use_lstm.", "APEX": "APEX is APEX_DQN.", "IMPALA": "APPO has its V-trace."}
+_OTHER_NAMES = {"APEX": "APEX_DQN"}
+_ADVICE = {
+    "A3C": "IMPALA is its successor, and A2C its synchronous form.",
+    "DDPPO": "PPO has the same loss.",
+    "PG": "A2C is the policy gradient with a baseline.",
+    "SIMPLEQ": "SimpleQ is DQN without double_q, dueling and prioritized_replay.",
+}
 
 
 def find_algorithm(name: Any) -> type[Algorithm]:
     """The class that the `algorithm` setting names: one of ray_rl's, or a user's."""
     if isinstance(name, str) and ":" not in name:
         key = name.strip().upper().replace("-", "_")
+        key = _OTHER_NAMES.get(key, key)
         cls = next((cls for known, cls in ALGORITHMS.items() if known.upper() == key), None)
         if cls is None:
             known = f"ray_rl has: {', '.join(ALGORITHMS)}. {_ADVICE.get(key, '')}".rstrip()

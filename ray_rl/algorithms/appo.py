@@ -1,28 +1,43 @@
 """Asynchronous PPO: PPO's clipped loss, with V-trace to make up for the runners' older weights."""
 
-from typing import Annotated
+import math
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ray_rl.algorithms.ppo import PPO, PPOSettings
-from ray_rl.algorithms.returns import vtrace
+from ray_rl.algorithms.returns import importance_ratios, vtrace_targets
 from ray_rl.config.training import AsynchronousSettings
-from ray_rl.config.values import Number, Size
-from ray_rl.core.fragment import Steps
-
-_LARGEST_LOG_RATIO = 20.0
+from ray_rl.config.values import Fraction, Number, Size
+from ray_rl.core import Tree
+from ray_rl.core.fragment import Fragment, Steps
 
 
 class APPOSettings(AsynchronousSettings, PPOSettings):
     train_batch_size: Size = 1024
     """Env steps that the learner waits for before it learns from them as one training batch."""
-
     num_epochs: Size | None = 2
     """Passes over each training batch. This sets the ratio of updates to samples."""
-
+    vtrace: bool = True
+    """Correct the advantages and value targets for the env runners' older weights. `false` uses PPO's."""
     vtrace_clip: Annotated[Number, Field(ge=1)] = 1.0
     """V-trace's cap on the importance ratio that weights each TD error in a value target."""
+    target_network_update_freq: Size | None = None
+    """Training batches between updates of a target network, from which the clip then measures the policy's move. Left
+    out: there is none, and the clip measures from the env runner's policy."""
+    tau: Fraction = 1.0
+    """How far each update moves the target network towards the network; 1 copies it."""
+    target_worker_clipping: Annotated[Number, Field(ge=1)] = 2.0
+    """With a target network, the cap on the env runner's probability of an action over the target's."""
+
+    @model_validator(mode="after")
+    def _all_are_used(self) -> Self:
+        for name in () if self.target_network_update_freq else self.given("tau", "target_worker_clipping"):
+            raise ValueError(f"{name} would have no effect without target_network_update_freq")
+        if not self.vtrace and self.given("vtrace_clip"):
+            raise ValueError("vtrace_clip would have no effect without vtrace")
+        return self
 
 
 class APPO(PPO):
@@ -30,9 +45,25 @@ class APPO(PPO):
     settings: APPOSettings
     loop = "asynchronous"
 
+    def columns(self, fragment: Fragment) -> dict[str, Tree]:
+        """With a target network, the ratio is IMPACT's (Luo et al. 2020): `π / max(π_target, π_runner / cap)`."""
+        columns, steps = super().columns(fragment), fragment.steps
+        if self.settings.target_network_update_freq:
+            columns["logp"] = np.maximum(
+                steps["current_logp"], steps["logp"] - math.log(self.settings.target_worker_clipping)
+            )
+        return columns
+
     def targets(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
         """V-trace advantages and targets (Espeholt et al. 2018), from the values that the learner's weights give."""
-        reward, ends = steps["reward"], steps["terminated"] | steps["truncated"]
-        ratio = np.exp(np.minimum(steps["current_logp"] - steps["logp"], _LARGEST_LOG_RATIO))
-        gamma, lam, clip = self.settings.gamma, self.settings.lambda_, self.settings.vtrace_clip
-        return vtrace(reward, steps["value"], steps["next_value"], ends, ratio, gamma=gamma, lam=lam, clip=clip)
+        settings = self.settings
+        if not settings.vtrace:
+            return super().targets(steps)
+        return vtrace_targets(steps, importance_ratios(steps), settings.gamma, settings.lambda_, settings.vtrace_clip)
+
+    def target_update(self) -> tuple[int, float] | None:
+        settings = self.settings
+        if not settings.target_network_update_freq:
+            return None
+        minibatches = math.ceil(settings.train_batch_size / settings.steps_in_a_minibatch)
+        return settings.target_network_update_freq * minibatches * (settings.num_epochs or 1), settings.tau

@@ -13,6 +13,7 @@ from ray_rl.config.settings import Settings
 from ray_rl.core import Fragment, Metrics, Tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.modules.actions import Actions
+from ray_rl.modules.exploration import ExplorationSpec
 from ray_rl.modules.heads import Heads
 
 ALL_WEIGHTS = ""  # the parameter group that has every weight
@@ -54,6 +55,10 @@ class Algorithm(ABC):
     def heads(self, action_space: Any) -> Heads:
         """What the network must output. Raise `unsupported_actions` for a space that the algorithm cannot learn."""
         return Heads(value=self.batch_kind == "on_policy")
+
+    def exploration_spec(self) -> ExplorationSpec:
+        """How training runners explore, beyond what `heads` and `exploration` say."""
+        return ExplorationSpec()
 
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
         """On-policy: what the loss reads for each step, `[T, lanes, ...]`, besides the module's inputs."""

@@ -7,7 +7,7 @@ from pydantic import model_validator
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.training import ReplaySettings
-from ray_rl.config.values import Schedule
+from ray_rl.config.values import Positive, Schedule
 
 
 class CriticSettings(ReplaySettings):
@@ -16,6 +16,10 @@ class CriticSettings(ReplaySettings):
 
     critic_lr: Schedule | None = None
     """The critics' learning rate. Left out: `lr`."""
+    use_huber: bool = False
+    """Train the critics on the Huber loss instead of the squared error."""
+    huber_threshold: Positive = 1.0
+    """The size of error beyond which the Huber loss grows in a straight line."""
 
     @model_validator(mode="after")
     def _lr_is_used(self) -> Self:
@@ -25,13 +29,15 @@ class CriticSettings(ReplaySettings):
         return self
 
 
-def critic_loss(update: Update, values: list[Array], next_value: Array) -> dict[str, Array]:
+def critic_loss(update: Update, values: list[Array], next_value: Array, settings: CriticSettings) -> dict[str, Array]:
     """`Σ_i ½ (Q_i(s, a) - (r + γ next_value))²`, where `values` has each critic's Q of the stored actions."""
     target = update.target(next_value)
     errors = [(q - target) * update.valid for q in values]
     size = sum(update.ops.abs(error) for error in errors) / len(errors)
     return {
-        "critic_loss": sum(update.td_loss(error) for error in errors),
+        "critic_loss": sum(
+            update.td_loss(error, huber=settings.use_huber * settings.huber_threshold) for error in errors
+        ),
         "mean_q": update.mean(values[0]),
         "mean_td_error": update.mean(size),
         "td_error": size,

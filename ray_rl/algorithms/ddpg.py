@@ -12,19 +12,24 @@ from ray_rl.algorithms.base import DEFAULT_TAU, Algorithm
 from ray_rl.algorithms.critics import CriticSettings, critic_loss
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
-from ray_rl.config.values import NonNegative, Schedule, Size
+from ray_rl.config.training import ExplorationSettings
+from ray_rl.config.values import Fraction, NonNegative, Schedule, Size
 from ray_rl.core import Tree
 from ray_rl.modules.actions import Actions, is_bounded
+from ray_rl.modules.exploration import ExplorationSpec
 from ray_rl.modules.heads import Heads
 
 
-class DDPGSettings(CriticSettings):
+class DDPGSettings(ExplorationSettings, CriticSettings):
     twin_q: bool = False
     """Learn two critics, and bootstrap from the lower of their values."""
 
     exploration_stddev: Schedule = 0.1
     """The standard deviation of the noise on actions, which run from -1 to 1: a number or a schedule."""
 
+    ou_theta: Fraction | None = None
+    """Makes the noise an Ornstein-Uhlenbeck process: at each step it loses this share of itself, and gains new noise of
+    `exploration_stddev`. Left out: each step's noise is independent."""
     policy_delay: Size = 1
     """Updates of the critics for each update of the actor and the target network."""
 
@@ -62,6 +67,9 @@ class DDPG(Algorithm):
             )
         return Heads("deterministic", value=False, critics=1 + self.settings.twin_q)
 
+    def exploration_spec(self) -> ExplorationSpec:
+        return ExplorationSpec(ou_theta=self.settings.ou_theta, parameter_noise=self.settings.parameter_noise)
+
     def groups_to_update(self, step: int) -> tuple[str, ...]:
         return ("critic",) if step % self.settings.policy_delay else ("actor", "critic")
 
@@ -87,7 +95,7 @@ class DDPG(Algorithm):
         if self.settings.smooth_target_policy:
             next_action = ops.clip(next_action + batch["noise"], -1.0, 1.0)
         next_value = reduce(ops.minimum, update.target_critic.next_values(next_action))
-        terms = critic_loss(update, update.critic.values(batch["action"]), next_value)
+        terms = critic_loss(update, update.critic.values(batch["action"]), next_value, self.settings)
         if "actor" not in update.groups:
             return terms | {"total_loss": terms["critic_loss"]}
         actor_loss = -update.mean(update.critic.values_for_actor(ops.tanh(update.policy.now["action_dist_inputs"]))[0])

@@ -1,28 +1,32 @@
 """Deep Q-learning (Mnih et al. 2015), double (van Hasselt et al. 2016) and duelling (Wang et al. 2016).
 
+It can also be distributional (Bellemare et al. 2017) and noisy (Fortunato et al. 2018), which together make Rainbow.
 With a recurrent model it is R2D2 (Kapturowski et al. 2019).
 """
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from gymnasium import spaces
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array, Backend
-from ray_rl.config.training import ReplaySettings
-from ray_rl.config.values import Count, Fraction, Positive, Schedule, Size, at_most_one, lower
+from ray_rl.config.training import ExplorationSettings, ReplaySettings
+from ray_rl.config.values import Count, Fraction, Number, Positive, Schedule, Size, at_most_one, lower
+from ray_rl.modules.exploration import ExplorationSpec
 from ray_rl.modules.heads import Heads
 from ray_rl.modules.masks import ILLEGAL
 from ray_rl.modules.rl_module import Outputs
 
 _H_SLOPE = 1e-3
+_TINY = 1e-20
 
 Chance = Annotated[Schedule, AfterValidator(at_most_one)]
 
 
-class DQNSettings(ReplaySettings):
+class DQNSettings(ExplorationSettings, ReplaySettings):
     train_batch_size: Size = 128
 
     training_intensity: Positive | None = 32
@@ -38,6 +42,18 @@ class DQNSettings(ReplaySettings):
     epsilon: Chance = [[0, 1.0], [10_000, 0.05]]  # noqa: RUF012
     """The chance of a random legal action: a number or a schedule."""
 
+    temperature: Positive | None = None
+    """Explore by drawing actions from the softmax of Q over this, as well as by `epsilon`. Left out: take the best."""
+    noisy: bool = False
+    """Explore by learned noise on the heads' weights. Set `epsilon` to 0 to explore by that alone."""
+    sigma0: Positive = 0.5
+    """The starting size of that noise, which each layer divides by the square root of its inputs."""
+    num_atoms: Size = 1
+    """Above 1, learn the distribution of each action's return, over this many values from `v_min` to `v_max`."""
+    v_min: Number = -10.0
+    """The lowest return that the distribution can hold."""
+    v_max: Number = 10.0
+    """The highest return that the distribution can hold."""
     double_q: bool = True
     """Double Q-learning: the network chooses the next action, and the target network values it."""
 
@@ -48,7 +64,28 @@ class DQNSettings(ReplaySettings):
     """The loss on the TD error: `huber` or `mse`."""
 
     use_h_function: bool | None = None
-    """Rescale returns by R2D2's square-root function. Left out: on when the model is recurrent."""
+    """Rescale returns by R2D2's square-root function. Left out: on when the model is recurrent and has one atom."""
+
+    @model_validator(mode="after")
+    def _support_is_used(self) -> Self:
+        if self.v_min >= self.v_max:
+            raise ValueError(f"v_min ({self.v_min:g}) should be below v_max ({self.v_max:g})")
+        if self.num_atoms == 1 and "num_atoms" not in self.model_fields_set:
+            for name in self.given("v_min", "v_max"):
+                raise ValueError(f"{name} would have no effect without num_atoms above 1")
+        if self.num_atoms > 1 and self.given("td_error_loss_fn"):
+            raise ValueError("td_error_loss_fn would have no effect: with num_atoms, the loss is a cross-entropy")
+        return self
+
+
+class R2D2Settings(DQNSettings):
+    @model_validator(mode="before")
+    @classmethod
+    def _with_memory(cls, values: Any) -> Any:
+        model = values.get("model") or {}
+        if not isinstance(model, dict) or values.get("rl_module") or model.get("core") or "use_lstm" in model:
+            return values
+        return values | {"model": model | {"use_lstm": True}}
 
 
 class DQN(Algorithm):
@@ -62,10 +99,17 @@ class DQN(Algorithm):
     def heads(self, action_space: Any) -> Heads:
         if not isinstance(action_space, spaces.Discrete):
             raise self.unsupported_actions(action_space, "Discrete actions", "PPO, or for a Box SAC, TD3 or DDPG")
-        return Heads("greedy", value=self.settings.dueling)
+        settings = self.settings
+        support = (settings.v_min, settings.v_max) if settings.num_atoms > 1 else None
+        noise = settings.sigma0 if settings.noisy else None
+        return Heads("greedy", value=settings.dueling, atoms=settings.num_atoms, support=support, weight_noise=noise)
+
+    def exploration_spec(self) -> ExplorationSpec:
+        return ExplorationSpec(temperature=self.settings.temperature, parameter_noise=self.settings.parameter_noise)
 
     def fixed_settings(self, *, recurrent: bool) -> dict[str, Any]:
-        return {"use_h_function": recurrent if self.settings.use_h_function is None else self.settings.use_h_function}
+        given = self.settings.use_h_function
+        return {"use_h_function": (recurrent and self.settings.num_atoms == 1) if given is None else given}
 
     def loss(self, update: Update) -> dict[str, Array]:
         """The TD error of Q-learning (Mnih et al. 2015), in its double form (van Hasselt et al. 2016, equation 4):
@@ -76,16 +120,46 @@ class DQN(Algorithm):
         q = ops.take(q_values(ops, update.policy.now), update.batch["action"])
         chooser = update.policy if settings.double_q else update.target_policy
         best = ops.argmax(chooser.next["action_dist_inputs"])
-        next_q = ops.take(q_values(ops, update.target_policy.next), best)
         rescaled = self.fixed_settings(recurrent=update.recurrent)["use_h_function"]
+        mean_q = update.mean(unsquash(ops, q) if rescaled else q)
+        if settings.num_atoms > 1:
+            error = self._divergence(update, best, rescaled=rescaled) * update.valid
+            loss = update.mean(update.batch["importance"] * error)
+            return {"total_loss": loss, "mean_q": mean_q, "mean_td_error": update.mean(error), "td_error": error}
+
+        next_q = ops.take(q_values(ops, update.target_policy.next), best)
         target = squash(ops, update.target(unsquash(ops, next_q))) if rescaled else update.target(next_q)
         error = (q - target) * update.valid
         return {
             "total_loss": update.td_loss(error, huber=settings.td_error_loss_fn == "huber"),
-            "mean_q": update.mean(unsquash(ops, q) if rescaled else q),
+            "mean_q": mean_q,
             "mean_td_error": update.mean(ops.abs(error)),
             "td_error": error,
         }
+
+    def _divergence(self, update: Update, best: Array, *, rescaled: bool) -> Array:
+        """Bellemare et al. 2017, equation 7: `KL(Φ(r + γ Z_target(s', a*)) ‖ Z(s, a))`, `[t, b]`.
+
+        Φ shares each moved atom's probability between its two neighbours on the support.
+        """
+        ops, batch, settings = update.ops, update.batch, self.settings
+        values, spacing = np.linspace(settings.v_min, settings.v_max, settings.num_atoms, retstep=True)
+        support = ops.asarray(values)
+
+        def of_action(outputs: Outputs, action: Array) -> Array:
+            return ops.sum(outputs["atom_logp"] * ops.one_hot(action, update.actions.dist_size)[..., None], -2)
+
+        moved = batch["reward"][..., None] + batch["discount"][..., None] * (
+            unsquash(ops, support) if rescaled else support
+        )
+        moved = ops.clip(squash(ops, moved) if rescaled else moved, settings.v_min, settings.v_max)
+        shares = ops.relu(1.0 - ops.abs(moved[..., None] - support) / float(spacing))  # [t, b, moved atom, atom]
+        target = ops.sum(ops.exp(of_action(update.target_policy.next, best))[..., None] * shares, -2)
+        return ops.sum(target * (ops.log(target + _TINY) - of_action(update.policy.now, batch["action"])), -1)
+
+
+class R2D2(DQN):
+    settings_type = R2D2Settings
 
 
 def q_values(ops: Backend, outputs: Outputs) -> Array:

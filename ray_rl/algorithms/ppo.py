@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from ray_rl.algorithms.base import Algorithm
-from ray_rl.algorithms.returns import advantages
+from ray_rl.algorithms.returns import generalised_targets
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.training import OnPolicySettings
@@ -73,10 +73,7 @@ class PPO(Algorithm):
 
     def targets(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
         """Generalised advantages, and the targets of the value function."""
-        value, ends = steps["value"], steps["terminated"] | steps["truncated"]
-        gamma, lam = self.settings.gamma, self.settings.lambda_
-        advantage = advantages(steps["reward"], value, steps["next_value"], ends, gamma=gamma, lam=lam)
-        return advantage, advantage + value
+        return generalised_targets(steps, self.settings.gamma, self.settings.lambda_)
 
     def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:
         """Standardise the advantages over the whole training batch."""

@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from ray_rl.core.fragment import Steps
+
 Array = np.ndarray
+_LARGEST_LOG_RATIO = 20.0
 
 
 def discounted_sum(x: Array, discount: Array) -> Array:
@@ -44,6 +47,24 @@ def vtrace(
     correction = discounted_sum(np.minimum(ratio, clip) * td_error, trace * np.minimum(ratio, 1.0))
     later = np.concatenate([correction[1:], np.zeros_like(correction[:1])])
     return (td_error + trace * later).astype(np.float32), (value + correction).astype(np.float32)
+
+
+def generalised_targets(steps: Steps, gamma: float, lam: float) -> tuple[Array, Array]:
+    """A fragment's generalised advantages, and the targets of its values."""
+    ends = steps["terminated"] | steps["truncated"]
+    advantage = advantages(steps["reward"], steps["value"], steps["next_value"], ends, gamma=gamma, lam=lam)
+    return advantage, advantage + steps["value"]
+
+
+def importance_ratios(steps: Steps) -> Array:
+    """The learner's probability of each of a fragment's actions, over the runner's."""
+    return np.exp(np.minimum(steps["current_logp"] - steps["logp"], _LARGEST_LOG_RATIO))
+
+
+def vtrace_targets(steps: Steps, ratio: Array, gamma: float, lam: float, clip: float) -> tuple[Array, Array]:
+    """`vtrace` for a fragment, whose values are those that the learner's weights give."""
+    ends = steps["terminated"] | steps["truncated"]
+    return vtrace(steps["reward"], steps["value"], steps["next_value"], ends, ratio, gamma=gamma, lam=lam, clip=clip)
 
 
 def n_step_returns(

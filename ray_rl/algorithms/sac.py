@@ -73,7 +73,7 @@ class SAC(Algorithm):
         values = update.critic.values(batch["action"])
         if not isinstance(update.actions, BoxActions):
             values = [ops.take(q, batch["action"]) for q in values]
-        terms = critic_loss(update, values, next_q + alpha * next_entropy)
+        terms = critic_loss(update, values, next_q + alpha * next_entropy, self.settings)
 
         q, entropy = _expected(update, update.policy.now, update.critic.values_for_actor, "noise")
         actor_loss = -update.mean(q + alpha * entropy)

@@ -98,7 +98,7 @@ class Update:
         self.batch, self.coefficients, self.groups, self.burn_in = batch, coefficients, groups, burn_in
         self.own_weights = weights.get(LOSS_WEIGHTS, {})
         # An on-policy loss compares its probabilities with the runner's, so it must compute them as the runner did.
-        self.network, mode = network, "train" if target else "eval"
+        self.network, mode = network, "train" if "importance" in batch else "eval"
         self.policy = ForwardPass(self, network, weights, mode)
         self.target_policy = ForwardPass(self, network, target, "target")
         if network.critic:
@@ -115,9 +115,10 @@ class Update:
         """The n-step target, with no gradient."""
         return self.ops.stop_gradient(self.batch["reward"] + self.batch["discount"] * next_value)
 
-    def td_loss(self, error: Array, *, huber: bool = False) -> Array:
-        """Half the squared error, or the Huber loss, with the importance weights of prioritised replay."""
+    def td_loss(self, error: Array, *, huber: float = False) -> Array:
+        """Half the squared error, with the importance weights of prioritised replay. Beyond a size of `huber`, if that
+        is given, it goes on in a straight line."""
         if not huber:
             return 0.5 * self.mean(self.batch["importance"] * error * error)
-        near = self.ops.clip(error, -1.0, 1.0)
+        near = self.ops.clip(error, -float(huber), float(huber))
         return self.mean(self.batch["importance"] * near * (error - 0.5 * near))

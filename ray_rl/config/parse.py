@@ -22,6 +22,8 @@ _SECTIONS: dict[str, type[Section]] = {"model": ModelSettings, "multiagent": Mul
 # Each switch, and the settings that are read only while it is on. They are refused if it is off only by default.
 _SWITCHES = {
     "num_learners": ("num_cpus_per_learner", "custom_resources_per_learner"),
+    "use_huber": ("huber_threshold",),
+    "noisy": ("sigma0",),
     "smooth_target_policy": ("target_noise", "target_noise_clip"),
     "prioritized_replay": (
         *(f"prioritized_replay_{name}" for name in ("alpha", "beta", "beta_annealing_timesteps", "eps")),

@@ -29,6 +29,7 @@ from ray_rl.config.values import (
 from ray_rl.core import tree
 
 ENV_SETTINGS = ("env", "env_config", "env_wrappers", "horizon", "no_done_at_end")  # together, they make an env
+_CALLBACK_FORMS = "a class, its name as 'package.module:name', a mapping from hooks to functions, or a list of these"
 _FILTERS = {"nofilter": "NoFilter", "meanstdfilter": "MeanStdFilter"}
 
 
@@ -118,8 +119,8 @@ class RunnerSettings(Section):
 
 class Settings(RunnerSettings):
     algorithm: Code = "PPO"
-    """The algorithm: `PPO`, `APPO`, `DQN`, `DDPG`, `TD3`, `SAC`, `APEX_DQN` or `APEX_DDPG` in any letter case, or your
-    own class."""
+    """The algorithm: `PPO`, `APPO`, `A2C`, `IMPALA`, `DQN`, `R2D2`, `DDPG`, `TD3`, `SAC`, `APEX_DQN` (or `APEX`) or
+    `APEX_DDPG` in any letter case, or your own class."""
 
     framework: Annotated[Literal["torch", "tf"], BeforeValidator(_framework)] = "torch"
     """The deep learning framework: `torch` or `tf` (`tf2` means the same)."""
@@ -136,6 +137,15 @@ class Settings(RunnerSettings):
 
     min_sample_timesteps_per_iteration: Count = 0
     """The least number of env steps that one iteration samples. It always samples at least one training batch."""
+    min_time_s_per_iteration: NonNegative | None = None
+    """The least number of seconds that one iteration samples and learns for. With it, runs do not repeat exactly."""
+    batch_mode: Annotated[Literal["truncate_episodes", "complete_episodes"], BeforeValidator(lower)] = (
+        "truncate_episodes"
+    )
+    """With `complete_episodes`, each env plays on to the end of its episode before a fragment is sent. Otherwise
+    fragments are cut anywhere, and values bootstrap there."""
+    metrics_num_episodes_for_smoothing: Size = 100
+    """How many of the latest training episodes the means in a result cover, or all of the iteration's if more."""
 
     actor_start_timeout_s: Positive | None = 300
     """How many seconds to wait for the cluster to place actors, and again for them to start. With `null`, placing has
@@ -144,8 +154,9 @@ class Settings(RunnerSettings):
     num_consecutive_failures_tolerance: Count = 3
     """How many times in a row an actor may fail and be replaced. One more failure ends the run."""
 
-    callbacks: Code | None = None
-    """Your subclass of `ray_rl.Callbacks`, whose methods are called as the run goes on."""
+    callbacks: Annotated[Any, name_or_callable(_CALLBACK_FORMS, list, tuple, dict)] | None = None
+    """Your subclass of `ray_rl.Callbacks` or of RLlib's callback class, a mapping from RLlib's hooks to functions, or a
+    list of these."""
 
     record_interval_s: NonNegative = 60
     """How many seconds pass between video recordings on the training env runners."""
@@ -159,6 +170,9 @@ class Settings(RunnerSettings):
     rl_module_config: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the constructor of `rl_module`."""
 
+    clip_rewards: bool | Positive | None = None
+    """What rewards are learned from: `true` for their signs, or a number to limit their size. Results show the env's
+    own. If left out, `true` with the `atari` wrapper and otherwise `false`."""
     observation_filter: Annotated[
         Literal["NoFilter", "MeanStdFilter"], BeforeValidator(lambda v: _FILTERS.get(lower(str(v or "NoFilter")), v))
     ] = "NoFilter"
@@ -170,6 +184,10 @@ class Settings(RunnerSettings):
     lr: Schedule | None = None
     """Adam's learning rate, as a number or a schedule. If left out, 0.001, or 0.00025 with image observations."""
 
+    adam_epsilon: Positive = 1e-5
+    """The constant in the denominator of Adam's step."""
+    l2_reg: NonNegative | None = 0
+    """Weight decay: the loss gains this times half the sum of the squared weights, not counting biases."""
     grad_clip: Positive | None = 0.5
     """Gradients are scaled down so that their global norm is at most this. `null` turns clipping off."""
 
@@ -194,7 +212,9 @@ class Settings(RunnerSettings):
     evaluation runs only on request."""
 
     evaluation_duration: Size = 10
-    """How many episodes each evaluation round plays."""
+    """How many episodes, or env steps, each evaluation round plays."""
+    evaluation_duration_unit: Annotated[Literal["episodes", "timesteps"], BeforeValidator(lower)] = "episodes"
+    """With `timesteps`, a round plays whole episodes until they have `evaluation_duration` steps in all."""
 
     evaluation_num_env_runners: Count = 1
     """How many actors play evaluation episodes. With 0, the driver plays them."""

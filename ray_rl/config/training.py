@@ -10,6 +10,7 @@ from ray_rl.config.values import Count, CustomResources, Fraction, NonNegative, 
 
 class OnPolicySettings(Settings):
     default_batch_kind: ClassVar[str] = "on_policy"
+    default_minibatch_size: ClassVar[int | None] = 256  # None for the whole training batch
 
     train_batch_size: Size = 2048
     """Env steps sampled for each training batch, rounded up so that every env takes the same number."""
@@ -23,6 +24,10 @@ class OnPolicySettings(Settings):
     normalize_rewards: bool = True
     """Divide rewards by the running size of the discounted return before learning, or by more if one would exceed
     10. Results show the env's rewards."""
+
+    @property
+    def steps_in_a_minibatch(self) -> int:
+        return self.minibatch_size or self.default_minibatch_size or self.train_batch_size
 
 
 class ReplaySettings(Settings):
@@ -54,6 +59,8 @@ class ReplaySettings(Settings):
     burn_in_len: Count = 0
     """Steps that bring a stored recurrent state up to date before each sequence, and are not trained on."""
 
+    zero_init_states: bool = False
+    """Start each replayed sequence from the initial recurrent state, instead of the one that the env runner had."""
     compress_observations: bool = False
     """Keep observations of 128 bytes or more compressed in the replay, with LZ4."""
 
@@ -99,6 +106,16 @@ class ReplaySettings(Settings):
             for name in self.given("prioritized_replay_beta_annealing_timesteps"):
                 raise ValueError(f"{name} would have no effect without final_prioritized_replay_beta")
         return self
+
+
+class ExplorationSettings(Section):
+    """What the replay algorithms share whose policies explore only by added noise."""
+
+    random_timesteps: Count | None = None
+    """Env steps for which the policy acts at random. Left out: until learning starts."""
+    parameter_noise: Positive | None = None
+    """Also explore by noise on the weights, which is drawn again as episodes end. This is its first standard deviation.
+    It is then adapted, so that it changes the actions about as much as the noise on them does."""
 
 
 class AsynchronousSettings(Section):
@@ -147,6 +164,7 @@ class ApexSettings(AsynchronousSettings):
 # Each policy may override these, and any setting that its algorithm adds to `COMMON`.
 PER_POLICY = (
     *("lr", "gamma", "grad_clip", "minibatch_size", "num_epochs", "normalize_rewards"),
-    *("n_step", "burn_in_len", "target_network_update_freq", "tau"),
+    *("adam_epsilon", "l2_reg", "zero_init_states", "n_step", "burn_in_len", "target_network_update_freq", "tau"),
 )
 COMMON = {name for kind in (OnPolicySettings, ReplaySettings, ApexSettings) for name in kind.model_fields}
+COMMON.add("random_timesteps")

@@ -21,4 +21,5 @@ class Batch(TypedDict, total=False):
     discount: np.ndarray  # float32 [t, b]
     importance: np.ndarray  # float32 [t, b]: the weight that corrects for prioritised sampling
     next_inputs: Inputs  # [t, b, ...], without memory: the successors' inputs
+    weight_noise: tuple[Tree, Tree]  # for noisy heads: the network's, and the target network's
     next_time: np.ndarray  # int [t, b], with memory: each successor's index among the steps after the burn-in

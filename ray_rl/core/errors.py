@@ -30,6 +30,10 @@ class EnvError(RayRLError):
     raised = False  # the env itself raised, so a fresh one may do better
 
 
+class MissingMethod(EnvError):
+    """`call_envs` named something that an env does not have."""
+
+
 class EnvFault(Exception):
     """A fault of the env at `index` in a batch. A caller that knows the runner and step makes it an `EnvError`."""
 

@@ -2,20 +2,27 @@
 
 import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from ray_rl.callbacks import Callbacks, CheckedCallbacks, EndedEpisode
+import numpy as np
+
+from ray_rl.callbacks import EndedEpisode
+from ray_rl.callbacks.checked import CheckedCallbacks
+from ray_rl.callbacks.metrics_logger import Entry, MetricsLogger
+from ray_rl.callbacks.setting import CallbackSpec
 from ray_rl.cluster.pool import WorkerId
 from ray_rl.core import Weights
+from ray_rl.core.errors import CallbackError, MissingMethod, user_traceback
 from ray_rl.core.fragment import DEFAULT_POLICY, Episode, Fragment
 from ray_rl.core.mailbox import Mailbox
 from ray_rl.core.seeds import SeedStream, derive, generator
 from ray_rl.env_runners.fragment_kind import FragmentKind
+from ray_rl.env_runners.hooks import EpisodeHooks, RunnerView, announce_envs
 from ray_rl.env_runners.mapping import CheckedMapping
 from ray_rl.env_runners.monitor import SHOWN_ENV, EpisodeMonitor
 from ray_rl.env_runners.multi_agent import MultiAgentSampler
@@ -24,8 +31,9 @@ from ray_rl.env_runners.single_agent import SingleAgentSampler
 from ray_rl.envs.factory import make_envs
 from ray_rl.envs.multi_agent import MultiAgentEnvs
 from ray_rl.envs.rendering import HUMAN, RGB
-from ray_rl.envs.source import EnvSource
+from ray_rl.envs.source import EnvContext, EnvSource
 from ray_rl.modules.acting import BatchPolicy, GpuUse, one_thread
+from ray_rl.modules.exploration import ExplorationSpec, Explorer
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.video.frames import Renderer
 from ray_rl.video.recorder import Recorder, Recordings
@@ -53,7 +61,10 @@ class EnvRunnerSpec:
     record_fps: float | None
     record_interval_s: float
     render_env: bool
-    callbacks: type[Callbacks] | None
+    callbacks: CallbackSpec | None
+    explorations: dict[str, ExplorationSpec]  # of the trained policies
+    whole_episodes: bool  # a fragment goes on until each env's episode has ended
+    clip_rewards: bool | float  # True to learn from their signs, or the largest size to learn from
     paced: bool = False  # slow the envs to their frame rate, for someone who is watching
     gpu: GpuUse = GpuUse.NEVER
 
@@ -77,6 +88,13 @@ class Rollout:
     number: int = 0  # one more than the previous rollout's exactly when this one continues it
     env_s: float = 0.0
     acting_s: float = 0.0  # the rest of the call
+    logged: list[Entry] = field(default_factory=list)  # by callbacks
+
+
+class EnvCall(NamedTuple):
+    method: str
+    arguments: Sequence[Any]
+    keywords: Mapping[str, Any]
 
 
 class EnvRunner:
@@ -88,8 +106,11 @@ class EnvRunner:
         worker_index: int,
         iteration: int,
         window: Mailbox | None = None,
+        env_calls: Sequence[EnvCall] = (),
     ) -> None:
-        """`worker_index` is what its envs are told: its index in the pool plus one, or 0 in the driver."""
+        """`worker_index` is what its envs are told: its index in the pool plus one, or 0 in the driver. They are given
+        `env_calls` before their first reset.
+        """
         self._spec, self._index = spec, worker.index
         self._records = bool(spec.record_env) and (worker.index == 0 or not spec.training)
         self._recorded_at = -math.inf
@@ -109,7 +130,8 @@ class EnvRunner:
             closing.callback(self._recorder.close)
             pace = fps if spec.paced else None
             sender = FrameSender(renderer, window, self._recorder.notify, pace) if window else None
-            measure = partial(self._measure, CheckedCallbacks(spec.callbacks), worker_index) if spec.callbacks else None
+            callbacks = CheckedCallbacks(spec.callbacks) if spec.callbacks else None
+            measure = partial(self._measure, callbacks, worker_index) if callbacks else None
             monitor = EpisodeMonitor(envs, self._recorder, sender, measure, spec.pool_name, spec.max_episode_steps)
             self._monitor, kind = monitor, spec.fragment_kind
             self._policies = {
@@ -118,12 +140,18 @@ class EnvRunner:
                 )
                 for policy, module_spec in spec.module_specs.items()
             }
+            self._explorers = explorers = {
+                name: Explorer(policy, spec.explorations.get(name, ExplorationSpec()))
+                for name, policy in self._policies.items()
+            }
+            self._set_up_envs(callbacks, worker_index, env_calls)
             self._sampler: Sampler
             if isinstance(envs, MultiAgentEnvs):
                 mapping = CheckedMapping(spec.policy_mapping, spec.module_specs, envs, worker_index)
-                self._sampler = MultiAgentSampler(name, envs, self._policies, monitor, kind, mapping)
+                self._sampler = MultiAgentSampler(name, envs, self._policies, monitor, kind, mapping, explorers)
             else:
-                self._sampler = SingleAgentSampler(name, envs, self._policies[DEFAULT_POLICY], monitor, kind)
+                policy, explorer = self._policies[DEFAULT_POLICY], explorers[DEFAULT_POLICY]
+                self._sampler = SingleAgentSampler(name, envs, policy, monitor, kind, explorer)
             if spec.training:
                 self._begin(iteration, worker.restarts)
             self._closing = closing.pop_all()
@@ -156,12 +184,15 @@ class EnvRunner:
                 self._monitor.request_video(0, episode)
         self._interrupted, self._rollouts = True, self._rollouts + 1
         with one_thread(self._policies.values()):
-            fragments, episodes, env_steps = self._sampler.sample(length, self._rng)
-            finished = self._spec.fragment_kind.finished
-            fragments = {name: finished(fragment, self._policies[name]) for name, fragment in fragments.items()}
+            sample = self._sampler.sample_to_ends if self._spec.whole_episodes else self._sampler.sample
+            fragments, episodes, env_steps = sample(length, self._rng)
+            fragments = {name: self._finished(name, fragment) for name, fragment in fragments.items()}
+        logged = self._logged()
         self._interrupted, env_s = False, self._sampler.in_envs.lap()
         acting_s = time.perf_counter() - began - env_s
-        return Rollout(episodes, self._recorder.collect(), fragments, env_steps, self._rollouts, env_s, acting_s)
+        return Rollout(
+            episodes, self._recorder.collect(), fragments, env_steps, self._rollouts, env_s, acting_s, logged
+        )
 
     def evaluate(self, numbers: Sequence[int], recorded: Collection[int], weights: dict[str, Weights]) -> Rollout:
         """Play the round's episodes with these numbers, and record those that are to be `recorded`.
@@ -179,7 +210,20 @@ class EnvRunner:
             seeds = [derive(spec.seed, SeedStream.EVALUATION_ENVS, iteration, number) for number in group]
             with one_thread(self._policies.values()):
                 episodes += self._sampler.play(seeds, spec.max_episode_steps, rng)
-        return Rollout(episodes, self._recorder.collect(), {})
+        logged = self._logged()
+        return Rollout(episodes, self._recorder.collect(), {}, logged=logged)
+
+    def call_envs(self, call: EnvCall) -> list[Any]:
+        return self._envs.call(*call)
+
+    def apply(self, function: Callable[[RunnerView], Any]) -> Any:
+        """For a callback in the driver, in place of RLlib's `foreach_env_runner`."""
+        try:
+            return function(self._view)
+        except Exception as error:
+            raise CallbackError(
+                f"a function that was sent to the env runners raised\n{user_traceback(error)}"
+            ) from error
 
     def read_video(self, key: int, offset: int) -> bytes:
         return self._recorder.read(key, offset)
@@ -189,6 +233,35 @@ class EnvRunner:
 
     def close(self) -> None:
         self._closing.close()
+
+    def _set_up_envs(self, callbacks: CheckedCallbacks | None, worker_index: int, calls: Sequence[EnvCall]) -> None:
+        context, warn = (
+            EnvContext(self._spec.env.config, worker_index, 0, self._spec.env.num_workers),
+            self._monitor.warn,
+        )
+        self._view = RunnerView(self._envs, context, MetricsLogger(warn=warn))
+        if callbacks:
+            announce_envs(callbacks, self._view, context)
+            self._monitor.hooks = (
+                EpisodeHooks(callbacks, self._view, warn) if EpisodeHooks.are_needed(callbacks) else None
+            )
+        for call in calls:
+            try:
+                self.call_envs(call)
+            except MissingMethod as error:  # the run was restored with another env
+                warn(f"A remembered call is not repeated: {error}")
+
+    def _finished(self, name: str, fragment: Fragment) -> Fragment:
+        self._explorers[name].adapt(fragment)
+        if limit := self._spec.clip_rewards:
+            reward = fragment.steps["reward"]
+            fragment = fragment.with_steps(reward=np.sign(reward) if limit is True else reward.clip(-limit, limit))
+        return self._spec.fragment_kind.finished(fragment, self._policies[name])
+
+    def _logged(self) -> list[Entry]:
+        if self._monitor.hooks:
+            self._monitor.hooks.sampled()
+        return self._view.metrics.take_new()
 
     def _begin(self, iteration: int, restarts: int) -> None:
         """Seeds depend on an env's index in the whole run, and are new after a resume or a replacement."""
@@ -206,5 +279,8 @@ class EnvRunner:
 
     def _load(self, weights: dict[str, Weights]) -> None:
         for name, policy in self._policies.items():
-            policy.load(weights[name])
+            if name in self._spec.trained:
+                self._explorers[name].load(weights[name], self._rng)
+            else:
+                policy.load(weights[name])
             self._monitor.weights_iteration = policy.iteration

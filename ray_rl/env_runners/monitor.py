@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ray_rl.core import Episode, heartbeat
+from ray_rl.env_runners.hooks import EpisodeHooks
 from ray_rl.envs.single_agent import Envs
 from ray_rl.video.recorder import Recorder
 from ray_rl.video.sender import FrameSender
@@ -27,6 +28,7 @@ class EpisodeMonitor:
         self._steps: dict[int, int] = {}
         self._showing = False
         self.weights_iteration = 0
+        self.hooks: EpisodeHooks | None = None  # RLlib's, which a sampler also tells of each step's values
 
     @property
     def busy(self) -> bool:
@@ -69,4 +71,5 @@ class EpisodeMonitor:
     def ended(self, index: int, episode: Episode) -> Episode:
         self._recorder.end(index, episode.total_return)
         self._showing &= index != SHOWN_ENV
-        return replace(episode, metrics=self._measure(index, episode)) if self._measure else episode
+        metrics = self.hooks.ended(index) if self.hooks else {}
+        return replace(episode, metrics=metrics | self._measure(index, episode)) if self._measure else episode

@@ -3,18 +3,21 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import numpy as np
 
-from ray_rl.core import Episode
+from ray_rl.core import Episode, Fragment
 from ray_rl.core.errors import EnvFault
+from ray_rl.core.history import MultiAgentHistory
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.monitor import EpisodeMonitor
 from ray_rl.env_runners.policy_group import AgentSlot, PolicyGroup
 from ray_rl.env_runners.sampler import Sample, Sampler
 from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending, MultiAgentEnvs, Turn
 from ray_rl.modules.acting import BatchPolicy
+from ray_rl.modules.exploration import Explorer
 
 Assign = Callable[[int, Agent, int], str]  # from the env's index, the agent and the episode's id, to a policy
 
@@ -39,12 +42,15 @@ class MultiAgentSampler(Sampler):
         monitor: EpisodeMonitor,
         kind: FragmentKind,
         assign: Assign,
+        explorers: dict[str, Explorer],
     ) -> None:
         super().__init__(name, envs.size, monitor, kind)
-        self._envs, self._policies, self._assign = envs, policies, assign
+        self._envs, self._policies, self._assign, self._explorers = envs, policies, assign, explorers
 
     def reset(self, seeds: Sequence[int]) -> None:
-        self._groups = {name: PolicyGroup(policy, self._kind) for name, policy in self._policies.items()}
+        self._groups = {
+            name: PolicyGroup(policy, self._kind, self._explorers[name]) for name, policy in self._policies.items()
+        }
         self._ids = [np.random.default_rng(seed) for seed in seeds]  # so that a mapping by episode repeats too
         self._episodes: dict[int, _OpenEpisode] = {}
         self._returns = np.zeros(len(seeds))
@@ -65,12 +71,30 @@ class MultiAgentSampler(Sampler):
                 for index in self._step(rng):
                     episodes.append(self._end(index))
                     self._begin(index)
-                    self._monitor.began(index)
+                    self._began(index)
             # Agents that are due to act have their successor. Those still waiting for their turn stay open.
             for group, slots, observations in self._about_to_act():
                 group.bootstrap(slots, observations)
-        fragments = {name: fragment for name, group in self._groups.items() if (fragment := group.fragment())}
-        return fragments, episodes, length * len(self._episodes)
+        return self._fragments(), episodes, length * len(self._episodes)
+
+    def sample_to_ends(self, length: int, rng: np.random.Generator) -> Sample:
+        episodes, env_steps, size = [], 0, len(self._episodes)
+        self._announce()
+        with self._locating_faults():
+            for taken in count(1):
+                self._require_an_end(taken - length)
+                env_steps += len(self._episodes)
+                for index in self._step(rng):
+                    episodes.append(self._end(index))
+                    if taken < length:
+                        self._begin(index)
+                        self._began(index)
+                if not self._episodes:
+                    break
+            for index in range(size):
+                self._begin(index)
+        self._unannounced = size
+        return self._fragments(), episodes, env_steps
 
     def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
         self.reset(seeds)
@@ -98,8 +122,19 @@ class MultiAgentSampler(Sampler):
             self._monitor.stepped()  # before an AEC env's clean-up steps remove its agents
             turns = {index: self._envs.observe(index) for index in actions}
         ended = [index for index, turn in turns.items() if self._apply_turn(index, turn)]
+        if hooks := self._monitor.hooks:
+            for index, turn in turns.items():
+                step = actions[index], turn.seen, turn.rewards, self._envs.env_and_info(index)[1]
+                flags = {end.terminated for end in turn.endings.values() or [turn.over]} if turn.over else set()
+                hooks.stepped(index, step, terminated=flags == {True}, truncated=False in flags)
         self._monitor.cap(self._returns)
         return ended
+
+    def _fragments(self) -> dict[str, Fragment]:
+        return {name: fragment for name, group in self._groups.items() if (fragment := group.fragment())}
+
+    def _first_sight(self, index: int) -> tuple[Any, Any]:
+        return Turn(self._episodes[index].observations).seen, self._envs.env_and_info(index)[1]
 
     def _apply_turn(self, index: int, turn: Turn) -> bool:
         """Add the turn's rewards, and close the steps of agents that left. Returns whether the episode is over."""
@@ -134,8 +169,8 @@ class MultiAgentSampler(Sampler):
             groups[pair[0].policy].append(pair)
         return [(group, *zip(*groups[name], strict=True)) for name, group in self._groups.items() if name in groups]
 
-    def _slot(self, index: int, agent: Agent) -> AgentSlot:
-        episode = self._episodes[index]
+    def _slot(self, index: int, agent: Agent, episode: _OpenEpisode | None = None) -> AgentSlot:
+        episode = episode or self._episodes[index]
         if agent not in episode.slots:
             episode.slots[agent] = AgentSlot(index, agent, self._assign(index, agent, episode.id))
         return episode.slots[agent]
@@ -143,6 +178,11 @@ class MultiAgentSampler(Sampler):
     def _begin(self, index: int, seed: int | None = None) -> None:
         self._lengths[index], self._returns[index] = 0, 0.0
         self._episodes[index] = _OpenEpisode(int(self._ids[index].integers(2**31)))
+        if self._monitor.hooks:
+            episode = self._episodes[index]
+            history = MultiAgentHistory(lambda agent: self._slot(index, agent, episode).policy)
+            history.id_ = history.episode_id = episode.id  # as a mapping function sees it
+            self._monitor.hooks.created(index, history)
         with self.in_envs:
             self._envs.reset(index, seed)
             turn = self._envs.observe(index)

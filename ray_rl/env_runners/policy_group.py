@@ -13,6 +13,7 @@ from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.pending import PendingTransitions
 from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending
 from ray_rl.modules.acting import BatchPolicy, LaneMemory
+from ray_rl.modules.exploration import Explorer
 from ray_rl.modules.observations import Columns
 
 
@@ -31,8 +32,8 @@ class AgentSlot:
 class PolicyGroup:
     """A lane is lent to one agent at a time, so there are only as many as there are agents in play at once."""
 
-    def __init__(self, policy: BatchPolicy, kind: FragmentKind) -> None:
-        self._policy, self._module_spec, self._kind = policy, policy.module_spec, kind
+    def __init__(self, policy: BatchPolicy, kind: FragmentKind, explorer: Explorer) -> None:
+        self._policy, self._module_spec, self._kind, self._explorer = policy, policy.module_spec, kind, explorer
         self._memory = LaneMemory(policy, 0)
         self._lane_count = 0
         self._free: list[int] = []
@@ -48,7 +49,11 @@ class PolicyGroup:
             self._memory.reset(np.array(lanes)[first])
         obs, previous, state = self._inputs(slots, observations, lanes, first)
         outputs, after = self._policy.forward(obs, previous, state)
-        action = self._policy.choose(outputs, rng)
+        if rng is None:
+            action = self._policy.choose(outputs, None)
+        else:
+            noise = self._module_spec.actions.noise(rng, len(lanes))
+            action = self._explorer.choose(outputs["action_dist_inputs"], noise, first, lanes)
         tree.assign(self._memory.state, lanes, after)
         self._memory.set_previous(action, lanes=lanes)
 

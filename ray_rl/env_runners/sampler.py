@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
+from ray_rl.config import limits
 from ray_rl.core import Episode, Fragment
-from ray_rl.core.errors import EnvError, EnvFault
+from ray_rl.core.errors import ConfigError, EnvError, EnvFault
 from ray_rl.core.timers import Stopwatch
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.monitor import EpisodeMonitor
@@ -37,14 +39,32 @@ class Sampler(ABC):
         """Take `length` steps in every env."""
 
     @abstractmethod
+    def sample_to_ends(self, length: int, rng: np.random.Generator) -> Sample:
+        """Take `length` steps in every env, and then as many as end the episode that it is in."""
+
+    @abstractmethod
     def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
         """One whole episode for each seed, side by side. Without `rng` the actions are the likeliest."""
 
     def _announce(self) -> None:
         """Tell the monitor of the episodes that `reset` began. It is put off so that videos can be requested."""
         for index in range(self._unannounced):
-            self._monitor.began(index)
+            self._began(index)
         self._unannounced = 0
+
+    def _began(self, index: int) -> None:
+        self._monitor.began(index)
+        if self._monitor.hooks:
+            self._monitor.hooks.began(index, *self._first_sight(index))
+
+    @abstractmethod
+    def _first_sight(self, index: int) -> tuple[Any, Any]:
+        """The observation and the info that this env's reset gave."""
+
+    def _require_an_end(self, extra_steps: int) -> None:
+        if extra_steps >= limits.EPISODE_STEPS:
+            problem = f"batch_mode is complete_episodes, but an episode has gone on for {extra_steps:,} steps."
+            raise ConfigError(f"{problem} Set horizon, or leave batch_mode out.", "batch_mode")
 
     @contextmanager
     def _locating_faults(self) -> Iterator[None]:

@@ -1,31 +1,42 @@
 """The single-agent sampler. Every env acts on every step, so a fragment is filled a whole row at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import EnvFault
-from ray_rl.core.fragment import DEFAULT_POLICY, NO_ROW, Episode, Fragment, concatenate, numbered
+from ray_rl.core.fragment import DEFAULT_POLICY, NO_ROW, Episode, Fragment, concatenate, join, numbered
+from ray_rl.core.history import EpisodeHistory
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.monitor import EpisodeMonitor
 from ray_rl.env_runners.sampler import Sample, Sampler
 from ray_rl.envs.single_agent import SingleAgentEnvs
 from ray_rl.modules.acting import BatchPolicy, LaneMemory
+from ray_rl.modules.exploration import Explorer
 from ray_rl.modules.observations import Columns
+
+_TAIL_STEPS = 64  # taken at a time while episodes are played to their ends
 
 
 class SingleAgentSampler(Sampler):
     def __init__(
-        self, name: str, envs: SingleAgentEnvs, policy: BatchPolicy, monitor: EpisodeMonitor, kind: FragmentKind
+        self,
+        name: str,
+        envs: SingleAgentEnvs,
+        policy: BatchPolicy,
+        monitor: EpisodeMonitor,
+        kind: FragmentKind,
+        explorer: Explorer,
     ) -> None:
         super().__init__(name, envs.size, monitor, kind)
         self._envs, self._policy, self._module_spec = envs, policy, policy.module_spec
-        self._observations = policy.module_spec.observations
+        self._observations, self._explorer = policy.module_spec.observations, explorer
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._lengths[:] = 0
+        self._create_episodes(range(len(seeds) if self._envs.can_pause else self._envs.size))
         with self._locating_faults():
             self._obs = self._stack(self._envs.reset(seeds))
         lanes = len(next(iter(self._obs.values())))
@@ -39,7 +50,19 @@ class SingleAgentSampler(Sampler):
     def start_sequences(self) -> None:
         self._clock = 0
 
-    def sample(self, length: int, rng: np.random.Generator) -> Sample:
+    def sample_to_ends(self, length: int, rng: np.random.Generator) -> Sample:
+        parts, paused = [self.sample(length - 1, rng)] if length > 1 else [], np.zeros(len(self._first), bool)
+        while not paused.all():
+            self._require_an_end(_TAIL_STEPS * (len(parts) - 1))
+            parts.append(self.sample(_TAIL_STEPS, rng, paused))
+        with self._locating_faults():
+            self._restart(np.arange(len(paused)))
+        fragments, episodes, env_steps = zip(*parts, strict=True)
+        fragment = join([each[DEFAULT_POLICY] for each in fragments])
+        return {DEFAULT_POLICY: fragment}, [episode for each in episodes for episode in each], sum(env_steps)
+
+    def sample(self, length: int, rng: np.random.Generator, paused: np.ndarray | None = None) -> Sample:
+        """With `paused`, an env whose episode ends is flagged there and waits, and the fragment ends when all do."""
         policy, memory, actions = self._policy, self._memory, self._module_spec.actions
         lanes, sequence_length = len(self._first), self._kind.state_interval(policy)
         steps = self._empty_steps(length, lanes)
@@ -60,33 +83,44 @@ class SingleAgentSampler(Sampler):
                 steps["first"][t] = self._first
 
                 outputs, memory.state = policy.forward(self._obs, memory.previous, memory.state)
-                action = actions.choose(outputs["action_dist_inputs"], noise[t], policy.exploration)
+                action = self._explorer.choose(outputs["action_dist_inputs"], noise[t], self._first)
                 steps["action"][t] = action
                 for column, output in kept:
                     steps[column][t] = outputs[output]
 
-                reward, terminated, truncated = self._step(action)
+                reward, terminated, truncated = self._step(action, paused)
                 memory.set_previous(action, reward)
                 self._first = np.zeros(lanes, bool)
                 if self._idle is not None:
                     idle, self._idle = self._idle, None
                     steps["valid"][t, idle] = terminated[idle] = truncated[idle] = False
                     self._begin(idle)
+                if paused is not None:
+                    steps["valid"][t, paused] = terminated[paused] = truncated[paused] = False
                 steps["reward"][t], steps["terminated"][t], steps["truncated"][t] = reward, terminated, truncated
+
+                if (lost := self._envs.lives_lost()) is not None:
+                    steps["terminated"][t] |= lost
 
                 ended = terminated | truncated
                 if t == length - 1 or truncated.any():
                     followed = (steps["valid"][t] if t == length - 1 else truncated) & ~terminated
                     steps["successor_row"][t, followed] = 0
-                    successor = {"inputs": {"obs": self._obs, **memory.previous}, "state": memory.state}
-                    successors.append(tree.select(successor, followed))
+                    successors.append(tree.select(self._successor(), followed))
                 if ended.any():
                     indices = np.flatnonzero(ended)
                     episodes += [self._end(index) for index in indices.tolist()]
-                    self._restart(indices)
+                    if paused is None:
+                        self._restart(indices)
+                    else:
+                        paused[indices] = True
+                if paused is not None and paused.all():
+                    steps = tree.select(steps, slice(t + 1))
+                    break
 
-        steps["successor_row"] = numbered(steps["successor_row"].ravel() != NO_ROW).reshape(length, lanes)
+        steps["successor_row"] = numbered(steps["successor_row"].ravel() != NO_ROW).reshape(-1, lanes)
         states = states or [tree.select(memory.state, slice(0))]
+        successors = successors or [tree.select(self._successor(), slice(0))]
         fragment = Fragment(steps, concatenate(states), concatenate(successors))
         return {DEFAULT_POLICY: fragment}, episodes, int(steps["valid"].sum())
 
@@ -112,7 +146,8 @@ class SingleAgentSampler(Sampler):
     def _step(
         self, action: np.ndarray, finished: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        if self._observations.masks.source:
+        hooks = self._monitor.hooks
+        if self._observations.masks.source or hooks:
             acting = np.ones(len(action), bool) if finished is None else ~finished
             acting[[] if self._idle is None else self._idle] = False
             self._observations.masks.check_any_legal(self._obs, acting)
@@ -125,9 +160,25 @@ class SingleAgentSampler(Sampler):
         with self.in_envs:
             self._monitor.stepped()
         self._monitor.cap(self._returns)
+        if hooks:
+            for index in np.flatnonzero(acting).tolist():
+                step = actions[index], obs[index], float(reward[index]), self._envs.env_and_info(index)[1]
+                hooks.stepped(index, step, terminated=bool(terminated[index]), truncated=bool(truncated[index]))
         return reward, terminated, truncated
 
+    def _successor(self) -> Tree:
+        return {"inputs": {"obs": self._obs, **self._memory.previous}, "state": self._memory.state}
+
+    def _create_episodes(self, indices: Iterable[int]) -> None:
+        if self._monitor.hooks:
+            for index in indices:
+                self._monitor.hooks.created(index, EpisodeHistory())
+
+    def _first_sight(self, index: int) -> tuple[Any, Any]:
+        return self._seen[index], self._envs.env_and_info(index)[1]
+
     def _stack(self, observations: Sequence[Any]) -> Columns:
+        self._seen: Any = observations  # as the envs gave them
         return self._observations.stack(observations, self._envs.masks(range(len(observations))))
 
     def _end(self, index: int, *, capped: bool = False) -> Episode:
@@ -137,6 +188,7 @@ class SingleAgentSampler(Sampler):
 
     def _restart(self, indices: np.ndarray) -> None:
         self._lengths[indices] = 0
+        self._create_episodes(indices.tolist())
         with self.in_envs:
             firsts = self._envs.restart(indices.tolist())
         if firsts is None:
@@ -146,13 +198,14 @@ class SingleAgentSampler(Sampler):
             tree.assign(self._obs, indices, self._observations.stack(firsts, self._envs.masks(indices.tolist())))
         except EnvFault as fault:
             raise EnvFault(int(indices[fault.index]), str(fault)) from None
+        self._seen = dict(zip(indices.tolist(), firsts, strict=True))
         self._begin(indices)
 
     def _begin(self, indices: np.ndarray) -> None:
         self._memory.reset(indices)
         self._first[indices], self._returns[indices], self._lengths[indices] = True, 0.0, 0
         for index in indices.tolist():
-            self._monitor.began(index)
+            self._began(index)
 
     def _empty_steps(self, length: int, lanes: int) -> Tree:
         def column(dtype: type, *shape: int) -> np.ndarray:

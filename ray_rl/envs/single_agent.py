@@ -7,8 +7,9 @@ returns the first observation of the next episode.
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from ray_rl.core.errors import EnvFault, summary, user_traceback
+from ray_rl.core.errors import EnvError, EnvFault, MissingMethod, suggestion, summary, user_traceback
 from ray_rl.envs.rendering import frame_rate, layers_of
 
 logger = logging.getLogger(__name__)
@@ -50,6 +51,25 @@ class Envs(ABC):
 
     def frame_rate(self) -> float:
         return frame_rate(self.instances[0])
+
+    def call(self, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+        """Call a method of each env, or read an attribute. It is that of the outermost wrapper that has one."""
+        returned = []
+        for env in self._singles():
+            layers = [layer for layer in layers_of(env) if hasattr(layer, name)]
+            if not layers:
+                hint = suggestion(name, [known for layer in layers_of(env) for known in dir(layer)])
+                raise MissingMethod(f"{type(next(layers_of(env))).__name__} has no {name!r}.{hint}")
+            found = getattr(layers[-1], name)
+            try:
+                called = callable(found) or arguments or keywords
+                returned.append(found(*deepcopy(arguments), **deepcopy(keywords)) if called else found)
+            except Exception as error:
+                raise EnvError(f"an env's {name}() raised\n{user_traceback(error)}") from error
+        return returned
+
+    def _singles(self) -> Sequence[Any]:
+        return self.instances
 
     def close(self) -> None:
         close_all(self.instances)
@@ -200,6 +220,15 @@ class VectorEnvAdapter(SingleAgentEnvs):
     def env_and_info(self, index: int) -> tuple[Any, Any]:
         info = self._info_of(index)
         return self._env, info if self.can_render_step(index) else info.get("final_info", {})
+
+    def call(self, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+        """A vector env that holds single ones, in this process or in others, passes the call on to them."""
+        if hasattr(self._env.unwrapped, "call") and not hasattr(self._env.unwrapped, "envs"):
+            return list(super().call("call", (name, *arguments), keywords)[0])
+        return super().call(name, arguments, keywords)
+
+    def _singles(self) -> Sequence[Any]:
+        return getattr(self._env.unwrapped, "envs", self.instances)
 
     def _info_of(self, index: int) -> dict[str, Any]:
         if not isinstance(self._info, dict):

@@ -37,13 +37,17 @@ class AsynchronousLearner(OnPolicyLearner):
         batch = {key: batch[key] for key in ("inputs", "action", "first", "state")}
         full = 4 * max(self._spec.batch_size, self._sequence_length) // length  # with no gradient, more steps fit
         width = min(full, 1 << (total - 1).bit_length())
+        networks = {key: flat for key, flat in self._state.vectors.items() if key in ("weights", "target")}
         with self._threads():
             for start in range(0, total, width):
                 piece = tree.apply(ops.asarray, take_sequences(batch, np.arange(start, start + width) % total))
-                pieces.append(ops.to_numpy(self._forward(self._state.vectors["weights"], piece)))
+                pieces.append(ops.to_numpy(self._forward(networks, piece)))
         return np.concatenate(pieces, 2)[..., :total]
 
-    def _value_and_logp(self, weights: Flat, batch: Tree) -> Array:
-        outputs = self.network.sequences(self._nested(weights), batch["inputs"], batch["state"], batch["first"])
-        policy = self._spec.module_spec.actions.distribution(self._ops, outputs["action_dist_inputs"])
-        return self._ops.stack([outputs["vf_preds"], policy.logp(batch["action"])])
+    def _value_and_logp(self, networks: dict[str, Flat], batch: Tree) -> Array:
+        """The probabilities are the target network's, if there is one."""
+        arguments = batch["inputs"], batch["state"], batch["first"]
+        outputs = {key: self.network.sequences(self._nested(flat), *arguments) for key, flat in networks.items()}
+        inputs = outputs.get("target", outputs["weights"])["action_dist_inputs"]
+        policy = self._spec.module_spec.actions.distribution(self._ops, inputs)
+        return self._ops.stack([outputs["weights"]["vf_preds"], policy.logp(batch["action"])])

@@ -48,6 +48,12 @@ class PolicyLearner(TrainablePolicy):
         self._checker = Checker(type(algorithm).__name__)
         self._useful_threads = None if has_images else 1 + int(work // _WORK_FOR_A_THREAD)
         self.max_threads: int | None = None
+        self._decay: Flat = {}  # `l2_reg` for each weight of a matrix or a kernel, and 0 for the others
+        if spec.l2_reg:
+            rates = {
+                name: np.full(shape, spec.l2_reg * (len(shape) > 1)) for name, shape in self._layout.shapes.items()
+            }
+            self._decay = tree.apply(ops.asarray, self._layout.pack(rates))
 
     def take_gradient_steps(self, batches: Iterable[Batch], env_steps: int) -> tuple[Metrics, list[np.ndarray]]:
         """One step for each batch, and then the algorithm's `adapt`. A failure or an interruption drops them all.
@@ -95,6 +101,8 @@ class PolicyLearner(TrainablePolicy):
             return terms["total_loss"], terms
 
         gradients, terms = ops.gradient(loss, {group: vectors["weights"][group] for group in options.groups})
+        for group in options.groups if self._decay else ():
+            gradients[group] = gradients[group] + self._decay[group] * vectors["weights"][group]
         squares = tree.apply(ops.square_sum, gradients)
         after = {key: dict(flat) for key, flat in vectors.items()}
         weights, m, v = (after[key] for key in ("weights", *MOMENTS))
@@ -118,7 +126,8 @@ class PolicyLearner(TrainablePolicy):
     def loss(self, weights: Flat, target: Flat, batch: Tree, coefficients: Tree, groups: tuple[str, ...]) -> Tree:
         """What the algorithm's `loss` returns, checked."""
         burn_in = self._spec.burn_in if "next_time" in batch else 0
-        networks = self.network, self._nested(weights), self._nested(target)
+        noise = batch.get("weight_noise", (None, None))
+        networks = self.network, self._nested(weights, noise[0]), self._nested(target, noise[1])
         terms = self._algorithm.loss(Update(*networks, batch, coefficients, groups=groups, burn_in=burn_in))
         name, reports = type(self._algorithm).__name__, self._algorithm.reports
         if not isinstance(terms, dict) or "total_loss" not in terms:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ray_rl.core import Batch, Metrics, Tree
+from ray_rl.core import Batch, Metrics, Tree, tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.learners.learner import PolicyLearner
+from ray_rl.modules.noisy import draw_noise
 from ray_rl.modules.normaliser import Normaliser
 from ray_rl.modules.observations import Columns
 
@@ -22,7 +23,13 @@ class ReplayLearner(PolicyLearner):
         """A gradient step for each batch. With prioritised replay, also each sequence's error, `[batches, b]`."""
 
         def prepared(batch: Tree) -> Batch:
-            inputs = {key: self._normaliser.inputs(batch[key]) for key in ("inputs", "next_inputs") if key in batch}
+            inputs: Tree = {
+                key: self._normaliser.inputs(batch[key]) for key in ("inputs", "next_inputs") if key in batch
+            }
+            if self._spec.zero_init_states:
+                inputs["state"] = tree.apply(np.full_like, batch["state"], self.network.initial_state)
+            if self._spec.module_spec.heads.weight_noise:
+                inputs["weight_noise"] = draw_noise(self._layout.shapes, rng), draw_noise(self._layout.shapes, rng)
             return self._prepared(batch | inputs, rng)
 
         with self._ops.seeded(int(rng.integers(2**31))), self._keeping_buffers_on_error():

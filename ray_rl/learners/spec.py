@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ray_rl.algorithms.base import Algorithm
+from ray_rl.backends.base import EPSILON
 from ray_rl.config.values import Schedule
 from ray_rl.core import Metrics
 from ray_rl.modules.module_spec import ModuleSpec
@@ -30,6 +31,9 @@ class LearnerSpec:
     reward_gamma: float | None = None  # on-policy: the discount that rewards are normalised with, if they are
     burn_in: int = 0  # replay
     prioritized: bool = False  # replay
+    zero_init_states: bool = False  # replay
+    l2_reg: float = 0.0
+    adam_epsilon: float = EPSILON
 
     def coefficients(self, algorithm: Algorithm, env_steps: int) -> dict[str, float]:
         return {name: value_at(schedule, env_steps) for name, schedule in self.schedules.items()} | algorithm.adapted

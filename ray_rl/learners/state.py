@@ -18,6 +18,7 @@ from ray_rl.core.weights import EXPLORATION, LOSS_WEIGHTS, Weights
 from ray_rl.learners.spec import LearnerSpec, value_at
 from ray_rl.modules.layers import ShapesOnly
 from ray_rl.modules.network import Network, check_arrays
+from ray_rl.modules.noisy import Noise, with_noise
 from ray_rl.modules.normaliser import Normaliser
 from ray_rl.storage.checkpoint import PolicyState
 
@@ -38,6 +39,7 @@ class FlatLayout:
             for group in groups
         }
         self._sizes = {group: [math.prod(shape) for shape in shapes.values()] for group, shapes in self._shapes.items()}
+        self.shapes = {name: shape for shapes in self._shapes.values() for name, shape in shapes.items()}
         self.size = sum(map(sum, self._sizes.values()))
 
     def pack(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -155,8 +157,8 @@ class TrainablePolicy:
                 native.load_buffers(buffers, target=target)
             raise
 
-    def _nested(self, flat: Flat) -> Tree:
-        return tree.unflatten(self._layout.unpack(self._ops, flat))
+    def _nested(self, flat: Flat, noise: Noise | None = None) -> Tree:
+        return tree.unflatten(with_noise(self._layout.unpack(self._ops, flat), noise or {}))
 
     def _arrays(self, keys: Iterable[str], env_steps: int) -> dict[str, np.ndarray]:
         groups: Tree = {

@@ -1,5 +1,6 @@
 """The worker that holds all of a run's policies, in the driver or in an actor."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,8 @@ from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.observations import Columns
 from ray_rl.storage.checkpoint import PolicyState
 
+_NEVER_TRAINED = {"optimizer_steps": 0, "adapted": {}, "adapted_from": {}}
+
 
 class LearnerWorker:
     """A trained policy has a learner. A frozen one is only its stored state, so it may come from any algorithm."""
@@ -35,6 +38,8 @@ class LearnerWorker:
                 BatchPolicy(policy.module_spec, None, training=False).check(Weights.acting(policy.start.arrays, 0))
             if policy.trained:
                 self.learners[name] = make_learner(policy, self._ops)
+            elif policy.module_spec.heuristic:
+                self._frozen[name] = PolicyState(policy.module_spec.to_json(), _NEVER_TRAINED, {})
             elif policy.start:
                 self._frozen[name] = replace(policy.start, module_spec=policy.module_spec.to_json())
             else:
@@ -60,6 +65,21 @@ class LearnerWorker:
     def weights(self, iteration: int, env_steps: int) -> dict[str, Weights]:
         frozen = {name: Weights.acting(state.arrays, iteration).exploring(0.0) for name, state in self._frozen.items()}
         return frozen | {name: learner.weights(iteration, env_steps) for name, learner in self.learners.items()}
+
+    def set_weights(self, changes: Mapping[str, Mapping[str, np.ndarray]]) -> None:
+        """Replace these of each policy's arrays, in any target network too. The optimiser's state stays."""
+        for name, arrays in changes.items():
+            state = self._frozen.get(name) or self.learners[name].get_state()
+            targets = {
+                re.sub("^buffers", "target_buffers", re.sub("^weights", "target", key)): array
+                for key, array in arrays.items()
+            }
+            new = {**targets, **arrays}
+            state = replace(state, arrays={key: new.get(key, old) for key, old in state.arrays.items()})
+            if name in self._frozen:
+                self._frozen[name] = state
+            else:
+                self.learners[name].set_state(state)
 
     def states(self, env_steps: int) -> dict[str, PolicyState]:
         states = self._frozen | {name: learner.get_state(env_steps) for name, learner in self.learners.items()}

@@ -8,6 +8,7 @@ from ray_rl.core.errors import ConfigError
 from ray_rl.modules.encoder import Encoder
 from ray_rl.modules.layers import Head, fold_time, unfold_time
 from ray_rl.modules.module_spec import ModuleSpec
+from ray_rl.modules.noisy import with_sigmas
 from ray_rl.modules.rl_module import Outputs, RLModule
 
 _POLICY_GAIN = 0.01  # so that the initial policy is nearly uniform
@@ -40,7 +41,7 @@ class ActorCritic(RLModule):
             )
         _, hiddens, activation = model.layers
         layers = self._encoders["policy"].output_size, hiddens, model.head_fcnet_activation or activation
-        atoms = module_spec.heads.atoms
+        atoms, self._noise = module_spec.heads.atoms, module_spec.heads.weight_noise
         self._policy = Head(*layers, atoms * actions.dist_size - self._free_stds, _POLICY_GAIN)
         self._value = Head(*layers, atoms, 1.0) if has_value else None
 
@@ -48,8 +49,12 @@ class ActorCritic(RLModule):
         weights: Tree = {tower: encoder.init_weights(rng) for tower, encoder in self._encoders.items()}
         if self._free_stds:
             weights["log_std"] = np.full(self._free_stds, self._log_std_init, np.float32)
-        weights["policy_head"] = self._policy.init_weights(rng)
-        return weights | ({"value_head": self._value.init_weights(rng)} if self._value else {})
+        for name, head in (("policy_head", self._policy), ("value_head", self._value)):
+            if head:
+                weights[name] = (
+                    with_sigmas(head.init_weights(rng), self._noise) if self._noise else head.init_weights(rng)
+                )
+        return weights
 
     def initial_state(self) -> Tree:
         return {tower: encoder.core.initial_state() for tower, encoder in self._encoders.items() if encoder.core}

@@ -21,7 +21,7 @@ class Heads:
     critics: int = 0  # Q-functions beside the module
     atoms: int = 1  # above 1, a greedy policy learns each action's distribution of returns over this many values
     support: tuple[float, float] | None = None  # the lowest and the highest of those values
-    noisy: bool = False  # the heads learn how much noise to put on their weights
+    weight_noise: float | None = None  # if given, the heads learn how much noise to put on their weights, from this
 
     @property
     def on_policy(self) -> bool:

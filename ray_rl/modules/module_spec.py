@@ -1,6 +1,6 @@
 """The description of a policy. With it and the weights, a runner or `load_policy` can act without an env."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -88,6 +88,13 @@ class ModuleSpec:
         return {setting: framework for setting, framework in found.items() if framework}
 
     @property
+    def heuristic(self) -> bool:
+        """Whether its module is one of RLlib's that has no framework, and gives actions by a rule of its own."""
+        cls = code.resolve(self.rl_module, "rl_module")
+        bases = [base.__name__ for base in getattr(cls, "__mro__", ()) if base.__module__.startswith("ray.rllib.")]
+        return "RLModule" in bases and not framework_of(cls)
+
+    @property
     def built_in(self) -> bool:
         """Whether the network runs none of the user's code."""
         return (
@@ -146,7 +153,8 @@ def conversions_of(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def heads_of(stored: dict[str, Any]) -> Heads:
-    return Heads(**stored.get("heads", {}))  # format 1 stores none, and means PPO's
+    heads = Heads(**stored.get("heads", {}))  # format 1 stores none, and means PPO's
+    return replace(heads, support=heads.support and (heads.support[0], heads.support[1]))
 
 
 def space_mismatch(

@@ -14,10 +14,11 @@ from ray_rl.core import Tree, Weights, tree
 from ray_rl.core.errors import CheckpointError, ConfigError, SpecError
 from ray_rl.modules.actor_critic import ActorCritic
 from ray_rl.modules.critic import Critic
+from ray_rl.modules.distributional import DistributionalQ
 from ray_rl.modules.masks import MASK
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.rl_module import Outputs, RLModule
-from ray_rl.modules.rllib import RLlibModule, is_rllib_module
+from ray_rl.modules.rllib import RLlibHeuristic, RLlibModule, is_rllib_module
 from ray_rl.modules.spec import Checker, Spec, as_pair, users_code
 
 _FRAMEWORK_PARTS = {"torch": "a torch module", "tf": "a Keras layer"}
@@ -52,7 +53,9 @@ class Network:
             self.natives |= tree.flatten(self.critic.encoder.natives, "critic")
             self.initial_state = {"actor": state, "critic": tree.apply(NUMPY.asarray, self.critic.initial_state())}
         observations = module_spec.observations
-        self._encode_obs = observations.as_given if isinstance(self.module, RLlibModule) else observations.encode
+        self._encode_obs = (
+            observations.as_given if isinstance(self.module, RLlibModule | RLlibHeuristic) else observations.encode
+        )
 
         name = code.label(module_spec.rl_module or self.module).rpartition(":")[2]
         self._checker = Checker(name, stable=module_spec.rl_module is None)
@@ -68,7 +71,7 @@ class Network:
         rng = rng or np.random.default_rng(self._seed)
         with self._users_code(), NUMPY.threads(1):
             weights = self.module.init_weights(rng)
-            if not tree.leaves(weights):
+            if not (tree.leaves(weights) or self.module_spec.heuristic):
                 raise SpecError(f"{type(self.module).__name__}.init_weights returned no weights.")
             if self.critic:
                 weights = {"actor": weights, "critic": self.critic.init_weights(rng)}
@@ -173,8 +176,12 @@ class Network:
 
     def _checked(self, what: str, dims: str, outputs: Any, training: bool, **sizes: int) -> Outputs:
         """Check the outputs. Unneeded "vf_preds" are dropped, so that one module serves every pass and algorithm."""
+        if isinstance(self.module, DistributionalQ):
+            return outputs
         specs = self._output_specs[dims]
-        if not (training and self.module_spec.heads.value) and isinstance(outputs, dict):
+        if not (
+            training and self.module_spec.heads.value and not isinstance(self.module, RLlibHeuristic)
+        ) and isinstance(outputs, dict):
             outputs = {key: value for key, value in outputs.items() if key != "vf_preds"}
             specs = {"action_dist_inputs": specs["action_dist_inputs"]}
         self._checker.check(what, specs, outputs, **sizes)
@@ -191,9 +198,20 @@ class Network:
 
     def _build(self) -> RLModule:
         module_spec = self.module_spec
+        heads = module_spec.heads
+        for setting in () if heads.critics else module_spec.model.given("critic_hiddens", "critic_activation"):
+            raise ConfigError(f"model.{setting} is for DDPG, TD3 and SAC, which have critics.", f"model.{setting}")
         if module_spec.rl_module is None:
-            return ActorCritic(self.ops, module_spec)
+            return (DistributionalQ if heads.atoms > 1 else ActorCritic)(self.ops, module_spec)
+        if heads.atoms > 1 or heads.weight_noise:
+            setting = "noisy" if heads.weight_noise else "num_atoms"
+            raise ConfigError(
+                f"{setting} changes the built-in heads, which rl_module replaces. Use model.tokenizer.", setting
+            )
         cls = code.resolve(module_spec.rl_module, "rl_module")
+        if module_spec.heuristic:
+            with self._users_code():
+                return RLlibHeuristic(cls, module_spec)
         if is_rllib_module(cls):
             with self._users_code():
                 return RLlibModule(self.ops, cls, module_spec)

@@ -1,4 +1,4 @@
-"""Running an existing RLlib `TorchRLModule` as a ray_rl module."""
+"""Running an existing RLlib module as a ray_rl one: a `TorchRLModule`, or a heuristic that needs no framework."""
 
 from typing import Any
 
@@ -51,6 +51,26 @@ class RLlibModule(RLModule):
         return self.native(weights, "train", inputs["obs"], state, first)[0]
 
 
+class RLlibHeuristic(RLModule):
+    """A wrapper for an RLlib module that returns "actions". It has no weights, so its policy can only be frozen."""
+
+    def __init__(self, cls: type, module_spec: ModuleSpec) -> None:
+        super().__init__(module_spec.observation_space, module_spec.action_space, module_spec.actions.dist_size)
+        config, self._actions = options_for(cls, module_spec.rl_module_config), module_spec.actions
+        self._inner = cls(observation_space=self.observation_space, action_space=self.action_space, model_config=config)
+        if self._inner.is_stateful():
+            raise ConfigError(f"{cls.__name__} has a state but no framework. Keep its state inside it.", "rl_module")
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        return {}
+
+    def forward_exploration(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree) -> tuple[Outputs, Tree]:
+        obs = tree.apply(ops.to_numpy, inputs["obs"])
+        actions = tree.apply(np.asarray, self._inner.forward_inference({"obs": obs})["actions"])
+        rows = [tree.select(actions, row) for row in range(len(tree.leaves(obs)[0]))]
+        return {"action_dist_inputs": ops.asarray(self._actions.certain(rows))}, state
+
+
 def is_rllib_module(cls: Any) -> bool:
     bases = cls.__mro__ if isinstance(cls, type) else ()
     return any(base.__name__ == "TorchRLModule" and base.__module__.startswith("ray.rllib.") for base in bases)
@@ -59,7 +79,7 @@ def is_rllib_module(cls: Any) -> bool:
 def _check_settings(cls: type, module_spec: ModuleSpec) -> None:
     name, length = f"{cls.__name__} is an RLlib module", module_spec.model.max_seq_len
     if not module_spec.heads.on_policy:
-        raise ConfigError(f"{name}, and those train only under PPO and APPO.", "rl_module")
+        raise ConfigError(f"{name}, and those train only under PPO, APPO, A2C and IMPALA.", "rl_module")
     if not _has_sorted_keys(module_spec.action_space):
         raise ConfigError(f"{name}, which takes the keys of Dict actions in sorted order. Sort them.", "rl_module")
     if not hasattr(cls, "compute_values"):

@@ -73,6 +73,9 @@ class _Heads(_Stored):
     policy: Literal["sampled", "greedy", "deterministic", "squashed"]
     value: bool
     critics: Annotated[int, Field(ge=0, le=1000)]
+    atoms: Annotated[int, Field(ge=1, le=limits.SETTINGS["num_atoms"])] = 1
+    support: Annotated[list[_Number], Field(min_length=2, max_length=2)] | None = None
+    weight_noise: _Number | None = None
 
 
 class _Model(_Stored):
@@ -121,6 +124,21 @@ class _Policy(_Stored):
     learner: _Learner
 
 
+class _EnvCall(_Stored):
+    method: Annotated[str, Field(pattern="^[^_]")]
+    arguments: Annotated[list[Any], _TAGGED]
+    keywords: Annotated[dict[str, Any], _TAGGED]
+
+
+class _Statistic(_Stored):
+    model_config = ConfigDict(extra="forbid")
+    path: list[str]
+    reduce: str
+    window: PositiveInt | None
+    ema_coeff: _Number
+    values: list[_Number | str]
+
+
 class _Progress(_Stored):
     model_config = ConfigDict(extra="forbid")
     iteration: NonNegativeInt
@@ -129,6 +147,8 @@ class _Progress(_Stored):
     episodes: NonNegativeInt
     recent: list[Annotated[_Episode, BeforeValidator(lambda value: tuple(value) if type(value) is list else value)]]
     restarts: dict[str, NonNegativeInt] = {}
+    env_calls: list[_EnvCall] = []
+    logged: dict[str, list[_Statistic]] = {}
 
 
 class _Score(_Stored):

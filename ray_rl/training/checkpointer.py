@@ -23,12 +23,13 @@ class Checkpointer:
         self._learner, self._folder, self._trained = workers.learner, folder, plan.training.trained
         self._replay = workers.replay if getattr(plan.settings, "store_buffer_in_checkpoints", False) else None
         self._settings, self._agents = stored.to_json(plan.settings.as_dict()), stored.to_json(plan.agents)
+        self._window = plan.settings.metrics_num_episodes_for_smoothing
         self._last, self._unwritten = self.snapshot(progress), restored
 
     def snapshot(self, progress: Progress) -> Checkpoint:
         """The run as it is now, in memory."""
         policies = self._learner.snapshot(progress.iteration, progress.env_steps)
-        return Checkpoint(self._settings, progress.to_json(), policies, self._agents)
+        return Checkpoint(self._settings, progress.to_json(self._window), policies, self._agents)
 
     def offer_latest(self, snapshot: Checkpoint) -> None:
         self._last, self._unwritten = snapshot, True

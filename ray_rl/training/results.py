@@ -1,16 +1,16 @@
 """What one iteration did, the run's counters, and the `Result` that is made from the two."""
 
 import math
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
+from ray_rl.callbacks.metrics_logger import Entry
 from ray_rl.core import EnvRunnerResult, Episode, EvaluationResult, Metrics, Result, VideoResult
 from ray_rl.core.timers import Stopwatch, TimeSpent
-
-WINDOW = 100  # episodes
 
 OLDER_NAMES = {
     "episode_reward_mean": "episode_return_mean",
@@ -33,6 +33,16 @@ class Iteration:
     action_sizes: dict[str, list[float]] = field(default_factory=dict)  # by policy: each fragment's mean, for a Box
     time_spent: TimeSpent = field(default_factory=TimeSpent)
     learning: Stopwatch = field(default_factory=Stopwatch)  # runs around every call to the training step
+    logged: list[Entry] = field(default_factory=list)  # by the runners' callbacks
+    began: float = field(default_factory=time.perf_counter)
+
+
+class IterationLength(NamedTuple):
+    env_steps: int
+    seconds: float
+
+    def is_reached(self, iteration: Iteration) -> bool:
+        return iteration.env_steps >= self.env_steps and time.perf_counter() - iteration.began >= self.seconds
 
 
 @dataclass(frozen=True)
@@ -43,20 +53,22 @@ class Progress:
     time_total_s: float = 0.0
     env_steps: int = 0
     episodes: int = 0
-    recent: list[Episode] = field(default_factory=list)  # the last WINDOW episodes, or the last iteration's if more
+    recent: list[Episode] = field(default_factory=list)  # those that the means cover
     restarts: dict[str, int] = field(default_factory=dict)  # by kind of worker
+    env_calls: list[dict[str, Any]] = field(default_factory=list)  # those that every new training env is given
+    logged: dict[str, list[Any]] = field(default_factory=dict)  # the state of the callbacks' metrics loggers
 
-    def after(self, env_steps: int, episodes: Sequence[Episode]) -> "Progress":
+    def after(self, env_steps: int, episodes: Sequence[Episode], window: int) -> "Progress":
         return replace(
             self,
             iteration=self.iteration + 1,
             env_steps=self.env_steps + env_steps,
             episodes=self.episodes + len(episodes),
-            recent=[*self.recent, *episodes][-max(WINDOW, len(episodes)) :],
+            recent=[*self.recent, *episodes][-max(window, len(episodes)) :],
         )
 
-    def to_json(self) -> dict[str, Any]:
-        recent = [[each.total_return, each.length, each.policy_returns, each.metrics] for each in self.recent[-WINDOW:]]
+    def to_json(self, window: int = 100) -> dict[str, Any]:
+        recent = [[each.total_return, each.length, each.policy_returns, each.metrics] for each in self.recent[-window:]]
         return vars(self) | {"recent": recent}
 
     @classmethod

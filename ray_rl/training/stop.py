@@ -4,11 +4,29 @@ import logging
 import math
 from collections.abc import Mapping
 
-from ray_rl.core import Result, tree
+from ray_rl.core import Metrics, Result, tree
 from ray_rl.core.errors import ConfigError, suggestion
+from ray_rl.core.timers import TimeSpent
+from ray_rl.training.loops import blank_iteration
+from ray_rl.training.plan import Plan
 from ray_rl.training.plan.notices import COUNTERS_GO_ON
+from ray_rl.training.resources import RunResources
+from ray_rl.training.results import Progress, add_costs, evaluation_result, training_result
 
 logger = logging.getLogger(__name__)
+
+
+def blank_result(
+    plan: Plan, progress: Progress, learners: dict[str, Metrics] | None = None, restarts: dict[str, int] | None = None
+) -> Result:
+    """A result with the run's counters, and NaN for whatever only an iteration can measure."""
+    specs = {name: plan.learner.policies[name] for name in plan.training.trained}
+    learners = learners or {name: spec.blank_metrics(spec.make_algorithm(), 0) for name, spec in specs.items()}
+    result = training_result(progress, blank_iteration(plan, learners, progress.env_steps), plan.policies, 0)
+    add_costs(result, TimeSpent().timers(0.0), dict.fromkeys(RunResources._fields, 0) | (restarts or {}))
+    if plan.settings.evaluation_interval:
+        result["evaluation"] = evaluation_result([], plan.policies, 0, [])
+    return result
 
 
 class StopCondition:

@@ -8,28 +8,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from ray_rl.callbacks import CheckedCallbacks
 from ray_rl.cluster.pool import Pool
 from ray_rl.config.rllib.aliases import canonical
-from ray_rl.core import EvaluationResult, Metrics, Result
+from ray_rl.core import EvaluationResult, Result
 from ray_rl.core.errors import RayRLError
 from ray_rl.core.timers import Stopwatch, TimeSpent
-from ray_rl.env_runners.env_runner import EnvRunnerSpec
+from ray_rl.env_runners.env_runner import EnvCall, EnvRunnerSpec
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.paths import path_to_write
 from ray_rl.storage.run_folder import video_folder
+from ray_rl.training import weights as policy_arrays
 from ray_rl.training.checkpointer import Checkpointer
 from ray_rl.training.diagnosis import Diagnosis
 from ray_rl.training.evaluation.schedule import EvaluationSchedule
-from ray_rl.training.loops import blank_iteration, make_loop
+from ray_rl.training.hooks import DriverCallbacks
+from ray_rl.training.loops import make_loop
 from ray_rl.training.plan import make_plan, read_settings
 from ray_rl.training.report.live import LiveReport
 from ray_rl.training.report.terminal import TerminalProgress
-from ray_rl.training.resources import RunResources
 from ray_rl.training.restore import RunStart, restored, resumed
-from ray_rl.training.results import Progress, add_costs, evaluation_result, training_result
-from ray_rl.training.stop import StopCondition
+from ray_rl.training.results import Progress, add_costs, training_result
+from ray_rl.training.stop import StopCondition, blank_result
 from ray_rl.training.workers import Workers
 from ray_rl.training.workers.env_runners import EnvRunnerClient
 from ray_rl.video.download import VideoDownloader
@@ -62,11 +62,11 @@ class Trainer:
             self._progress = progress = (
                 Progress.from_json(start.checkpoint.progress) if start.checkpoint else Progress()
             )
-            self._callbacks = CheckedCallbacks(plan.training.callbacks) if plan.training.callbacks else None
-            specs = {name: plan.learner.policies[name] for name in plan.training.trained}
-            metrics = {name: spec.blank_metrics(spec.make_algorithm(), 0) for name, spec in specs.items()}
-            blank = self._blank_result(metrics, {})
-            self._stop = StopCondition(settings.stop, blank, has_callbacks=bool(self._callbacks))
+            self._callbacks, blank = (
+                DriverCallbacks(plan.training.callbacks, progress.logged),
+                blank_result(plan, progress),
+            )
+            self._stop = StopCondition(settings.stop, blank, has_callbacks=bool(plan.training.callbacks))
             if start.checkpoint and settings.stop != start.checkpoint.settings.get("stop"):
                 self._stop.warn_if_met(blank)
             stored_replay = start.checkpoint.replay if start.checkpoint else ()
@@ -74,15 +74,16 @@ class Trainer:
             closing.callback(self._workers.close)
             self._folder = start.open_folder(owner or closing.enter_context(start.own_folder(settings)), plan)
             closing.callback(self._folder.close)
-            runners = self._runner_client(self._workers.env_runners, plan.training)
+            self._runners = runners = self._runner_client(self._workers.env_runners, plan.training)
             self._loop, self._diagnosis = make_loop(plan, self._workers, runners, progress), Diagnosis(plan, progress)
             restored = bool(start.checkpoint)
             self._checkpointer = Checkpointer(plan, self._workers, self._folder, progress, restored=restored)
             self._evaluation = self._start_evaluation() if settings.evaluation_interval else None
             self._report = LiveReport(self._folder, progress.env_steps)
             closing.callback(self._report.close)
+            self._clock, self._closed, self._changed = Stopwatch(), False, False
+            self._callbacks.start(self, runners, plan.settings.as_dict(), progress.iteration, restored=restored)
             self._closing = closing.pop_all()
-        self._clock, self._closed = Stopwatch(), False
 
     @classmethod
     def restore(cls, path: str | Path, *, trust_code: bool = False, **settings: Any) -> Self:
@@ -121,7 +122,7 @@ class Trainer:
         """
         self._require_open()
         learners = self._workers.learner.call(LearnerWorker.blank_metrics, self._progress.env_steps)
-        result = self._blank_result(learners, self._workers.restarts())
+        result = blank_result(self._plan, self._progress, learners, self._workers.restarts())
         self._stop.warn_if_met(result)
         with TerminalProgress(enabled=verbose) as terminal:
             terminal.say_start(self.run_dir, self._progress.iteration, has_stop=bool(self._plan.settings.stop))
@@ -139,6 +140,31 @@ class Trainer:
         self._require_open()
         self._evaluation = self._evaluation or self._start_evaluation()
         return self._evaluation.now(self._checkpointer.snapshot(self._progress))
+
+    def get_weights(self) -> policy_arrays.ByPolicy:
+        """A copy of each policy's weights, buffers and observation statistics: `{policy id: {name: array}}`."""
+        self._require_open()
+        return policy_arrays.copies_of(self._checkpointer.snapshot(self._progress))
+
+    def set_weights(self, weights: Mapping[str, Mapping[str, Any]]) -> None:
+        """Replace any of the arrays that `get_weights` gives. Runners get them with their next request."""
+        self._workers.learner.call(LearnerWorker.set_weights, policy_arrays.checked(weights, self.get_weights()))
+        self._keep_change()
+
+    def call_envs(self, method: str, /, *args: Any, remember: bool = False, **kwargs: Any) -> list[Any]:
+        """Call a method of every training env, or read an attribute, and return a list of what they give.
+
+        With `remember`, the call is repeated on the envs of a replaced runner, and after a resume.
+        """
+        self._require_open()
+        call, remembered = EnvCall(method, args, kwargs), self._workers.env_calls
+        as_json = remembered.storable(call) if remember else None
+        answers = self._runners.ask_all("call_envs", call)
+        if as_json:
+            remembered.add(as_json)
+            self._progress = replace(self._progress, env_calls=remembered.as_json)
+            self._keep_change()
+        return [answer for each in answers for answer in each]
 
     def save(self, folder: str | Path | None = None) -> str:
         """Write a checkpoint to `folder`, or to one in the run's folder named after the iteration. Returns its path."""
@@ -169,11 +195,14 @@ class Trainer:
         spent = iteration.time_spent
         spent.learning = iteration.learning.lap()
         spent.sampling = time.perf_counter() - began - spent.learning
-        progress = self._progress.after(iteration.env_steps, iteration.episodes)
-        snapshot, self._progress = self._checkpointer.snapshot(progress), progress
+        window = self._plan.settings.metrics_num_episodes_for_smoothing
+        progress = self._progress.after(iteration.env_steps, iteration.episodes, window)
+        snapshot, self._progress, self._changed = self._checkpointer.snapshot(progress), progress, False
         healthy = len(self._workers.env_runners.available())
         result = training_result(progress, iteration, self._plan.policies, healthy)
         self._diagnosis.add(result, iteration)
+        self._callbacks.reach(progress.iteration)
+        self._callbacks.add_logged(result, iteration.logged)
         return result, snapshot, spent
 
     def _evaluate_on_schedule(self, result: Result, snapshot: Checkpoint, time_spent: TimeSpent) -> None:
@@ -187,9 +216,8 @@ class Trainer:
         seconds = self._clock.lap()
         result["time_total_s"] += seconds
         add_costs(result, time_spent.timers(seconds), self._workers.restarts())
-        if self._callbacks:
-            result.update(self._callbacks.amended(result))
-            self._stop.check_keys_once(result)
+        self._callbacks.amend_result(result)
+        self._stop.check_keys_once(result)
         result["done"] = self._stop.is_met(result)
         if result["done"] and self._evaluation and self._evaluation.interval:
             result["evaluation"] |= self._evaluation.last()
@@ -197,11 +225,17 @@ class Trainer:
     def _append_result(self, result: Result, snapshot: Checkpoint) -> Checkpoint:
         """Write the result, and bring the counters up to date, in the run and in its snapshot."""
         counters: dict[str, Any] = {"time_total_s": result["time_total_s"], "restarts": self._workers.restarts()}
+        counters |= {"logged": self._callbacks.logged(), "env_calls": self._progress.env_calls}
         self._progress = replace(self._progress, **counters)
         snapshot = replace(snapshot, progress=snapshot.progress | counters)
-        self._checkpointer.offer_latest(snapshot)
+        self._checkpointer.offer_latest(self._checkpointer.snapshot(self._progress) if self._changed else snapshot)
         self._folder.append(result)
         return snapshot
+
+    def _keep_change(self) -> None:
+        """Have the next checkpoint, and a learner's replacement, start from what the user has just changed."""
+        self._changed = True
+        self._checkpointer.offer_latest(self._checkpointer.snapshot(self._progress))
 
     def _checkpoint(self, result: Result, snapshot: Checkpoint) -> None:
         settings = self._plan.settings
@@ -214,27 +248,20 @@ class Trainer:
         settings = self._plan.settings
 
         def on_score(snapshot: Checkpoint, evaluation: EvaluationResult) -> None:
+            self._callbacks.amend_evaluation(evaluation)
             if settings.evaluation_interval:
                 self._checkpointer.offer_best(snapshot, evaluation["env_runners"], "evaluation/")
                 self._folder.write_best()
             self._folder.publish(evaluation["videos"])
 
         runners = self._runner_client(self._workers.evaluation_runners(), self._plan.evaluation)
-        timing = settings.evaluation_interval, settings.evaluation_duration, settings.evaluation_parallel_to_training
-        return EvaluationSchedule(runners, *timing, on_score)
+        duration = settings.evaluation_duration, settings.evaluation_duration_unit == "timesteps"
+        timing = settings.evaluation_interval, *duration, settings.evaluation_parallel_to_training
+        return EvaluationSchedule(runners, *timing, self._callbacks.evaluation_begins, on_score)
 
     def _runner_client(self, pool: Pool, spec: EnvRunnerSpec) -> EnvRunnerClient:
         downloader = VideoDownloader(video_folder(self._folder.path, spec.record_env), self._folder.remote_videos)
         return EnvRunnerClient(pool, spec, downloader)
-
-    def _blank_result(self, learners: dict[str, Metrics], restarts: dict[str, int]) -> Result:
-        """A result with the run's counters, and NaN for whatever only an iteration can measure."""
-        plan, progress = self._plan, self._progress
-        result = training_result(progress, blank_iteration(plan, learners, progress.env_steps), plan.policies, 0)
-        add_costs(result, TimeSpent().timers(0.0), dict.fromkeys(RunResources._fields, 0) | restarts)
-        if plan.settings.evaluation_interval:
-            result["evaluation"] = evaluation_result([], plan.policies, 0, [])
-        return result
 
     def _require_open(self) -> None:
         if self._closed:

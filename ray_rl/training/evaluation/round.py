@@ -1,9 +1,11 @@
-"""One round of evaluation: a set number of episodes with one version of the weights."""
+"""One round of evaluation: a set number of episodes, or of steps, with one version of the weights."""
 
 import logging
+import math
 from collections import deque
 from dataclasses import dataclass, replace
 
+from ray_rl.callbacks.metrics_logger import MetricsLogger
 from ray_rl.cluster.pool import Call
 from ray_rl.core import Episode, EvaluationResult, Weights
 from ray_rl.core.errors import WorkerLost
@@ -11,6 +13,8 @@ from ray_rl.training.results import Iteration, evaluation_result
 from ray_rl.training.workers.env_runners import EnvRunnerClient
 
 logger = logging.getLogger(__name__)
+
+_GROWTH = 8
 
 
 @dataclass(frozen=True)
@@ -30,15 +34,17 @@ class _Share:
 
 class EvaluationRound:
     """A round starts when it is made. Episodes are assigned in advance, and those of a lost runner are played again,
-    so that exactly `episodes` count.
+    so that exactly `duration` count. With `in_steps`, more are added until they have that many steps in all.
     """
 
-    def __init__(self, runners: EnvRunnerClient, weights: dict[str, Weights], episodes: int) -> None:
-        self._runners, self._weights, spec = runners, weights, runners.spec
+    def __init__(
+        self, runners: EnvRunnerClient, weights: dict[str, Weights], duration: int, *, in_steps: bool = False
+    ) -> None:
+        self._runners, self._weights, self._steps = runners, weights, duration * in_steps
         self.iteration = next(iter(weights.values())).iteration
-        size, videos = runners.pool.size, spec.record_episodes if spec.record_env else 0
-        shares = (tuple(range(first, episodes, size)) for first in range(min(size, episodes)))
-        self._waiting = deque(_Share(numbers, tuple(n for n in numbers if n < videos)) for numbers in shares)
+        self._videos = runners.spec.record_episodes if runners.spec.record_env else 0
+        self._waiting: deque[_Share] = deque()
+        self._queue(0, max(runners.pool.size, self._videos) if in_steps else duration)
         self._playing: dict[int, tuple[_Share, Call, Call]] = {}  # by runner; the ping shows that it began
         self._episodes: dict[int, Episode] = {}
         self._received = Iteration()
@@ -48,6 +54,10 @@ class EvaluationRound:
         """Collect what has been played, without waiting. Returns whether the round is over."""
         for runner in [runner for runner, (_, _, call) in self._playing.items() if call.done()]:
             self._collect(runner)
+        if self._steps and not (self._waiting or self._playing):
+            played, steps = len(self._episodes), sum(episode.length for episode in self._episodes.values())
+            if steps < self._steps:  # a few short episodes must not lead to a great many long ones
+                self._queue(played, min(math.ceil((self._steps - steps) * played / steps), _GROWTH * played))
         self._assign(self._runners.pool.available())
         return not (self._waiting or self._playing)
 
@@ -70,7 +80,14 @@ class EvaluationRound:
                 *(capped, len(episodes), spec.max_episode_steps),
             )
         videos = sorted(self._received.videos, key=lambda video: (len(video["path"]), video["path"]))
-        return evaluation_result(episodes, spec.module_specs, self.iteration, videos)
+        result = evaluation_result(episodes, spec.module_specs, self.iteration, videos)
+        MetricsLogger().report(result["env_runners"], self._received.logged)
+        return result
+
+    def _queue(self, start: int, count: int) -> None:
+        size = self._runners.pool.size
+        shares = (tuple(range(start + first, start + count, size)) for first in range(min(size, count)))
+        self._waiting += (_Share(numbers, tuple(n for n in numbers if n < self._videos)) for numbers in shares)
 
     def _assign(self, runners: list[int]) -> None:
         pool = self._runners.pool

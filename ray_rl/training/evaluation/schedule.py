@@ -17,8 +17,10 @@ class EvaluationSchedule:
 
     runners: EnvRunnerClient
     interval: int | None  # iterations between rounds. Without one, they run only on request
-    episodes: int
+    duration: int
+    in_steps: bool  # otherwise the duration is in episodes
     parallel: bool  # training goes on while a round runs
+    on_start: Callable[[], None]
     on_score: Callable[[Checkpoint, EvaluationResult], None]  # gets each result, with the weights that earned it
     _running: tuple[EvaluationRound, Checkpoint] | None = None
     _latest: EvaluationResult | None = None
@@ -34,7 +36,7 @@ class EvaluationSchedule:
         self._advance(EvaluationRound.poll)
         if self._due and not self._running:
             self._due = False
-            self._running = EvaluationRound(self.runners, weights_of(snapshot), self.episodes), snapshot
+            self._running = self._start(snapshot), snapshot
         if self._latest is None or not self.parallel:
             self.wait(wait_for_room=self._latest is None)
         return self._report()
@@ -47,7 +49,7 @@ class EvaluationSchedule:
     def now(self, snapshot: Checkpoint) -> EvaluationResult:
         """Run an extra round, and wait for it."""
         self.wait(wait_for_room=True)
-        return self._finish(EvaluationRound(self.runners, weights_of(snapshot), self.episodes), snapshot)
+        return self._finish(self._start(snapshot), snapshot)
 
     def wait(self, *, wait_for_room: bool = False) -> None:
         """Wait for the running round. Without `wait_for_room`, not while the cluster has no room for its runners."""
@@ -69,10 +71,14 @@ class EvaluationSchedule:
         else:
             self._running = running
 
+    def _start(self, snapshot: Checkpoint) -> EvaluationRound:
+        self.on_start()
+        return EvaluationRound(self.runners, weights_of(snapshot), self.duration, in_steps=self.in_steps)
+
     def _finish(self, running: EvaluationRound, snapshot: Checkpoint) -> EvaluationResult:
         result = running.result()
+        self.on_score(snapshot, result)  # it may add to the result
         self._latest = deepcopy(result)
-        self.on_score(snapshot, result)
         return result
 
 

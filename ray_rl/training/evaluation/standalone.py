@@ -52,10 +52,11 @@ def evaluate_checkpoint(
         raise ConfigError(
             f"{min(stray)!r} has no effect on evaluating a checkpoint. It takes: {', '.join(_POOL_SETTINGS)}."
         )
+    in_steps = not episodes and saved.settings.get("evaluation_duration_unit") == "timesteps"
     episodes = episodes or saved.settings["evaluation_duration"]
     if record:
         fps = saved.settings["evaluation_config"].get("record_fps", saved.settings["record_fps"])
-        pool = {"record_episodes": episodes, "record_fps": fps} | pool | {"record_env": True}
+        pool = {"record_episodes": 1 if in_steps else episodes, "record_fps": fps} | pool | {"record_env": True}
     pool["render_env"] = render
 
     here = {"evaluation_duration": episodes, "evaluation_num_env_runners": 0, "evaluation_parallel_to_training": False}
@@ -81,7 +82,7 @@ def evaluate_checkpoint(
         local = LocalPool(in_driver, factory)
         closing.callback(local.close)
         runners = EnvRunnerClient(local, spec, VideoDownloader(folder))
-        result = EvaluationRound(runners, weights_of(saved), episodes).result()
+        result = EvaluationRound(runners, weights_of(saved), episodes, in_steps=in_steps).result()
         time.sleep(HOLD_S * (render and screen.usable()))
     return result
 

@@ -13,7 +13,7 @@ from ray_rl.training.loops.replay import ReplayStep, ReplayStepSpec
 from ray_rl.training.loops.steps import OnPolicyStep, TrainingStep
 from ray_rl.training.loops.synchronous import SynchronousLoop
 from ray_rl.training.plan import Plan
-from ray_rl.training.results import Iteration, Progress
+from ray_rl.training.results import Iteration, IterationLength, Progress
 from ray_rl.training.workers import Workers
 from ray_rl.training.workers.env_runners import EnvRunnerClient
 
@@ -32,16 +32,17 @@ def make_loop(
     else:
         step = OnPolicyStep(workers.learner, busy_cores, settings.train_batch_size)
 
-    length, min_env_steps = settings.rollout_fragment_length, settings.min_sample_timesteps_per_iteration
+    least = IterationLength(settings.min_sample_timesteps_per_iteration, settings.min_time_s_per_iteration or 0.0)
+    length = settings.rollout_fragment_length
     if not asynchronous:
         batch_size = None if workers.replay else settings.train_batch_size
         length = length or batch_size or DEFAULT_REPLAY_FRAGMENT_LENGTH
-        return SynchronousLoop(runners, step, min_env_steps, length, batch_size)
+        return SynchronousLoop(runners, step, least, length, batch_size)
     sequence = max(module_spec.model.max_seq_len for module_spec in runners.spec.module_specs.values())
     return AsynchronousLoop(
         runners,
         step,
-        min_env_steps,
+        least,
         length or math.ceil(DEFAULT_ASYNCHRONOUS_FRAGMENT_LENGTH / sequence) * sequence,
         batch_size=settings.train_batch_size,
         max_in_flight=settings.max_requests_in_flight_per_env_runner,
@@ -64,6 +65,7 @@ def _replay_step_spec(plan: Plan) -> ReplayStepSpec:
     first, last = settings.prioritized_replay_beta, settings.final_prioritized_replay_beta
     return ReplayStepSpec(
         learning_starts=settings.num_steps_sampled_before_learning_starts,
+        random_steps=getattr(settings, "random_timesteps", None),
         updates_per_env_step=settings.updates_per_env_step,
         prioritized=settings.prioritized_replay,
         beta=[[0, first], [settings.prioritized_replay_beta_annealing_timesteps, first if last is None else last]],

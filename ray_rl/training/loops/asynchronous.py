@@ -14,7 +14,7 @@ from ray_rl.core.errors import WorkerLost
 from ray_rl.core.weights import EXPLORATION, Weights
 from ray_rl.modules.actions import UNIFORM_EXPLORATION
 from ray_rl.training.loops.steps import TrainingStep
-from ray_rl.training.results import Iteration, Progress
+from ray_rl.training.results import Iteration, IterationLength, Progress
 from ray_rl.training.workers.env_runners import EnvRunnerClient
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class _Request:
 class AsynchronousLoop:
     runners: EnvRunnerClient
     step: TrainingStep
-    min_env_steps: int  # in an iteration
+    least: IterationLength
     fragment_length: int
     batch_size: int
     max_in_flight: int  # requests to each runner
@@ -48,7 +48,7 @@ class AsynchronousLoop:
         lags: list[int] = []
         with iteration.learning:
             self.step.begin_iteration(progress)
-        while not (may_end and iteration.env_steps >= self.min_env_steps):
+        while not (may_end and self.least.is_reached(iteration)):
             self._send_requests(iteration)
             request = self._oldest_answered()
             try:

@@ -24,6 +24,7 @@ _MAX_BLOCK = 16  # batches that are drawn at a time; priorities are updated afte
 @dataclass(frozen=True)
 class ReplayStepSpec:
     learning_starts: int  # env steps
+    random_steps: int | None  # env steps of acting at random. None for as long as a new policy has not learned
     updates_per_env_step: float
     prioritized: bool
     beta: Schedule
@@ -54,11 +55,12 @@ class ReplayStep(TrainingStep):
 
     def weights(self) -> dict[str, Weights]:
         weights = super().weights()
-        if self._env_steps < self._spec.learning_starts:
-            untrained = [name for name, metrics in self._latest.items() if not metrics["num_optimizer_steps_lifetime"]]
+        asked = self._spec.random_steps is not None
+        if self._env_steps < ((self._spec.random_steps or 0) if asked else self._spec.learning_starts):
+            random = [name for name, each in self._latest.items() if asked or not each["num_optimizer_steps_lifetime"]]
             weights |= {
                 name: weights[name].exploring(UNIFORM_EXPLORATION)
-                for name in untrained
+                for name in random
                 if EXPLORATION in weights[name].arrays
             }
         return weights

@@ -8,7 +8,7 @@ from ray_rl.cluster.pool import Call
 from ray_rl.core.errors import WorkerLost
 from ray_rl.env_runners.env_runner import Rollout
 from ray_rl.training.loops.steps import TrainingStep
-from ray_rl.training.results import Iteration, Progress
+from ray_rl.training.results import Iteration, IterationLength, Progress
 from ray_rl.training.workers.env_runners import EnvRunnerClient
 
 
@@ -16,7 +16,7 @@ from ray_rl.training.workers.env_runners import EnvRunnerClient
 class SynchronousLoop:
     runners: EnvRunnerClient
     step: TrainingStep
-    min_env_steps: int  # in an iteration
+    least: IterationLength
     fragment_length: int  # the most steps that each env takes in one call
     batch_size: int | None  # env steps to sample before learning. None takes one fragment from each runner
 
@@ -28,7 +28,7 @@ class SynchronousLoop:
             self._sample(iteration)
             with iteration.learning:
                 self.step.learn(batch_complete=True)
-            if iteration.env_steps >= self.min_env_steps:
+            if self.least.is_reached(iteration):
                 break
         with iteration.learning:
             iteration.learners = self.step.metrics()
@@ -48,7 +48,7 @@ class SynchronousLoop:
             calls = {runner: pool.call(runner, "sample", length, sent) for runner, sent in to_send.items()}
             up_to_date.update(runners)
             for runner, rollout in sorted(self._gather(calls).items()):
-                wanted -= length * envs
+                wanted -= max(length * envs, rollout.env_steps)  # whole episodes take more
                 self.runners.receive(runner, rollout, iteration)
                 with iteration.learning:
                     self.step.add(runner, rollout)

@@ -69,7 +69,7 @@ def make_plan(
     policies = plan_policies(settings, env, mapping, start, trust_code=trust_code)
     module_specs = {name: policy.module_spec for name, policy in policies.items()}
     check_fit(module_specs, env, mapping, env.source.name)
-    trained = [name for name, policy in policies.items() if policy.trained]
+    trained = {name: policy.settings for name, policy in policies.items() if policy.trained}
     training = env_runner_spec(settings, settings, env, mapping, module_specs, trained)
     check_sizes(settings, training)
     if algorithm.batch_kind == "on_policy":

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ray_rl.algorithms import find_algorithm
-from ray_rl.callbacks import find_callbacks
+from ray_rl.callbacks.setting import find_callbacks
 from ray_rl.config import limits
 from ray_rl.config.parse import evaluation_settings
 from ray_rl.config.settings import RunnerSettings, Settings
@@ -30,9 +30,9 @@ def env_runner_spec(
     env: EnvInfo,
     mapping: ResolvedMapping,
     module_specs: dict[str, ModuleSpec],
-    trained: list[str],
+    trained: dict[str, Settings],
 ) -> EnvRunnerSpec:
-    """A pool with no `trained` policies evaluates."""
+    """`trained` has the own settings of each policy that learns. A pool with none evaluates."""
     algorithm, asked = find_algorithm(settings.algorithm), pool.num_envs_per_env_runner
     inherited = not trained and "num_envs_per_env_runner" not in settings.evaluation_config
     if env.vector_size and asked not in (None, env.vector_size) and not inherited:
@@ -40,6 +40,10 @@ def env_runner_spec(
             f"num_envs_per_env_runner is {asked}, but {env.source.name} is a vector env of {env.vector_size}.",
             "num_envs_per_env_runner",
         )
+    whole_episodes = bool(trained) and settings.batch_mode == "complete_episodes"
+    if whole_episodes and env.vector_size:
+        problem = f"{env.source.name} is a vector env, whose members cannot wait for each other's episodes to end"
+        raise ConfigError(f"batch_mode cannot be complete_episodes: {problem}.", "batch_mode")
     num_envs = asked or DEFAULT_ENVS_PER_RUNNER
     if not trained:  # no more envs than there are episodes to play
         num_envs = min(num_envs, math.ceil(settings.evaluation_duration / max(settings.evaluation_num_env_runners, 1)))
@@ -48,7 +52,7 @@ def env_runner_spec(
         num_envs=env.vector_size or num_envs,
         seed=pool.seed if pool.seed is not None else settings.seed or 0,
         module_specs=module_specs,
-        trained=trained,
+        trained=list(trained),
         policy_mapping=mapping.rule,
         framework=settings.framework,
         max_episode_steps=settings.evaluation_max_episode_steps,
@@ -60,6 +64,9 @@ def env_runner_spec(
         record_fps=pool.record_fps,
         render_env=pool.render_env,
         callbacks=find_callbacks(settings.callbacks),
+        explorations={name: algorithm(own).exploration_spec() for name, own in trained.items()},
+        whole_episodes=whole_episodes,
+        clip_rewards=env.source.uses("atari") if settings.clip_rewards is None else settings.clip_rewards,
         gpu=_gpu_use(settings, pool, settings.num_env_runners if trained else settings.evaluation_num_env_runners),
     )
 
@@ -103,4 +110,4 @@ def plan_evaluation(
         like = module_specs if by_spaces else None
         mapping = resolve_mapping(pool, env, list(module_specs), settings.evaluation_num_env_runners, like)
     check_fit(module_specs, env, mapping, f"{env.source.name}, to evaluate on,")
-    return env_runner_spec(settings, pool, env, mapping, module_specs, trained=[]), mapping
+    return env_runner_spec(settings, pool, env, mapping, module_specs, trained={}), mapping

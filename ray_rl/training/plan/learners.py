@@ -14,7 +14,6 @@ from ray_rl.training.plan.policies import PolicyPlan
 
 DEFAULT_LR, DEFAULT_IMAGE_LR = 1e-3, 2.5e-4
 DEFAULT_EPOCHS, DEFAULT_IMAGE_EPOCHS = 10, 4
-DEFAULT_MINIBATCH_SIZE = 256
 
 
 def learner_worker_spec(
@@ -34,11 +33,13 @@ def _learner_spec(algorithm: type[Algorithm], policy: PolicyPlan, seed: int) -> 
     given = {name: getattr(settings, name) for name in (*algorithm.learning_rates.values(), *algorithm.scheduled)}
     schedules = {name: lr if schedule is None else schedule for name, schedule in given.items()}
     common = policy.module_spec, partial(algorithm, settings), policy.trained, policy.start, seed, schedules
-    spec = partial(LearnerSpec, *common, settings.grad_clip, settings.compile_updates)
+    optimiser = {"l2_reg": settings.l2_reg or 0.0, "adam_epsilon": settings.adam_epsilon}
+    spec = partial(LearnerSpec, *common, settings.grad_clip, settings.compile_updates, **optimiser)
     if algorithm.batch_kind == "replay":
-        return spec(settings.train_batch_size, burn_in=settings.burn_in_len, prioritized=settings.prioritized_replay)
+        sequences = {"burn_in": settings.burn_in_len, "zero_init_states": settings.zero_init_states}
+        return spec(settings.train_batch_size, prioritized=settings.prioritized_replay, **sequences)
     return spec(
-        settings.minibatch_size or DEFAULT_MINIBATCH_SIZE,
+        settings.steps_in_a_minibatch,
         num_epochs=settings.num_epochs or (DEFAULT_IMAGE_EPOCHS if images else DEFAULT_EPOCHS),
         reward_gamma=settings.gamma if settings.normalize_rewards else None,
     )

@@ -79,11 +79,16 @@ def plan_policies(
             module = (own.model, own.rl_module, own.rl_module_config)
             module_spec = ModuleSpec(observations, actions, *module, own.observation_filter, mask, heads)
             module_spec = replace(module_spec, **conversions)
+        if module_spec.heuristic:
+            if name in trained:
+                problem = f"{code.label(module_spec.rl_module)} has no weights, so the policy {name!r} cannot learn."
+                raise ConfigError(f"{problem} Leave it out of multiagent.policies_to_train.", "rl_module")
+            module_spec = replace(module_spec, heads=(heads := Heads()), observation_filter="NoFilter")
         if state:
             if heads_of(state.module_spec) != heads:
                 raise ConfigError(
-                    f"the checkpoint's policy {name!r} has the network of another algorithm, or of another dueling or "
-                    f"twin_q, than {code.label(settings.algorithm)} here. Such a policy can only be a frozen one.",
+                    f"the checkpoint's policy {name!r} has the network of another algorithm, or of other heads (dueling, "
+                    f"twin_q, noisy or num_atoms), than {code.label(settings.algorithm)} here. Such a policy can only be a frozen one.",
                     "algorithm",
                 )
             _check_same_model(module_spec, state)

@@ -15,8 +15,9 @@ def buffer_spec(
 ) -> BufferSpec:
     """`envs` counts those of all the runners, and `shards` the actors that hold the replay."""
     length = module_spec.model.max_seq_len if tree.leaves(initial_state) else 1
-    if settings.burn_in_len and not tree.leaves(initial_state) and module_spec.model.use_lstm is not False:
-        raise ConfigError("burn_in_len would have no effect: the model is not recurrent.", "burn_in_len")
+    if not tree.leaves(initial_state) and module_spec.model.use_lstm is not False:
+        for name in settings.given("burn_in_len", "zero_init_states"):
+            raise ConfigError(f"{name} would have no effect: the model is not recurrent.", name)
     if settings.train_batch_size < length:
         raise ConfigError(
             f"train_batch_size ({settings.train_batch_size}) is less than model.max_seq_len ({length}).",

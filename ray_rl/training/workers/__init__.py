@@ -19,6 +19,7 @@ from ray_rl.training.plan import Plan
 from ray_rl.training.plan.replay import buffer_spec
 from ray_rl.training.resources import RunResources
 from ray_rl.training.results import Progress
+from ray_rl.training.workers.env_calls import RememberedCalls
 from ray_rl.training.workers.env_runners import env_runner_factory
 from ray_rl.training.workers.learner import LearnerClient, learner_factory
 from ray_rl.training.workers.replay import ReplayClient
@@ -38,6 +39,7 @@ class Workers:
         limits = RetryLimits(settings.actor_start_timeout_s, settings.num_consecutive_failures_tolerance)
         self.placement = Placement(limits, reservation, local=settings.local_mode)
         self._screen, self._closing = Screen(present=has_display()), ExitStack()
+        self.env_calls = RememberedCalls(progress.env_calls)
         self.pools: dict[str, Pool] = {}  # by name
         resources, running = self._resources, self._resources.running(settings)
         try:
@@ -85,8 +87,10 @@ class Workers:
         if pool is self._resources.replay_shards:
             seed = partial(derive, plan.training.seed, SeedStream.REPLAY, iteration)
             return lambda worker: partial(ReplayShard, seed(worker.index, worker.restarts))
-        spec = plan.training if pool is self._resources.env_runners else plan.evaluation
-        return env_runner_factory(spec, pool, iteration, self.placement, self._screen, self._closing)
+        spec, calls = (
+            (plan.training, self.env_calls.calls) if pool is self._resources.env_runners else (plan.evaluation, [])
+        )
+        return env_runner_factory(spec, pool, iteration, self.placement, self._screen, self._closing, calls)
 
     def _buffer_specs(self) -> dict[str, BufferSpec]:
         policies, envs = self._plan.policies, self._plan.training.num_envs * max(self._resources.env_runners.count, 1)

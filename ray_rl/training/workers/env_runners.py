@@ -1,15 +1,16 @@
 """A pool of env runners, as the driver sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ray_rl.cluster.placement import Placement
 from ray_rl.cluster.pool import Factory, Pool, PoolSpec, WorkerId
 from ray_rl.core.errors import WorkerLost
-from ray_rl.env_runners.env_runner import EnvRunner, EnvRunnerSpec, Rollout
+from ray_rl.env_runners.env_runner import EnvCall, EnvRunner, EnvRunnerSpec, Rollout
 from ray_rl.modules.actions import is_bounded
 from ray_rl.training.results import Iteration
 from ray_rl.video.download import VideoDownloader
@@ -17,9 +18,18 @@ from ray_rl.video.window import Screen
 
 
 def env_runner_factory(
-    spec: EnvRunnerSpec, pool: PoolSpec, iteration: int, placement: Placement, screen: Screen, closing: ExitStack
+    spec: EnvRunnerSpec,
+    pool: PoolSpec,
+    iteration: int,
+    placement: Placement,
+    screen: Screen,
+    closing: ExitStack,
+    env_calls: Sequence[EnvCall] = (),
 ) -> Factory:
-    """With `render_env`, this also opens the window that the first runner sends frames to. `closing` closes it."""
+    """With `render_env`, this also opens the window that the first runner sends frames to. `closing` closes it.
+
+    Each runner's envs are given the calls that `env_calls` has by then.
+    """
     mailbox = placement.mailbox(pool) if spec.render_env and screen.usable() else None
     if mailbox:
         closing.callback(screen.open(f"ray_rl {spec.pool_name}: {spec.env.name}", mailbox).close)
@@ -27,7 +37,8 @@ def env_runner_factory(
     def factory(worker: WorkerId) -> Callable[[], EnvRunner]:
         window = None if worker.index or worker.failures > 1 else mailbox  # rendering may be what keeps failing
         worker_index = worker.index + 1 if pool.count else 0
-        return partial(EnvRunner, spec, pool.worker_name(worker.index), worker, worker_index, iteration, window)
+        name = pool.worker_name(worker.index)
+        return partial(EnvRunner, spec, name, worker, worker_index, iteration, window, tuple(env_calls))
 
     return factory
 
@@ -42,6 +53,17 @@ class EnvRunnerClient:
             with suppress(WorkerLost):
                 downloader.receive(pool.ask(0, "check_rendering"), partial(pool.ask, 0), pool.node_ids[0])
 
+    def ask_all(self, method: str, *arguments: Any) -> list[Any]:
+        """The answers of the runners that are up, in order. One that is being replaced gets the call once it is up."""
+        pool, answers = self.pool, []
+        up = pool.wait_for_any()
+        for index, call in [(index, pool.call(index, method, *arguments)) for index in range(pool.size)]:
+            try:
+                answers += [call.result()] if index in up else []
+            except WorkerLost:
+                pool.call(index, method, *arguments)
+        return answers
+
     def receive(self, index: int, rollout: Rollout, iteration: Iteration) -> None:
         """Count a runner's rollout into the iteration."""
         if rollout.episodes:
@@ -49,6 +71,7 @@ class EnvRunnerClient:
         ask, node = partial(self.pool.ask, index), self.pool.node_ids[index]
         iteration.env_steps += rollout.env_steps
         iteration.episodes += rollout.episodes
+        iteration.logged += rollout.logged
         iteration.videos += self._downloader.receive(rollout.recordings, ask, node)
         for name, fragment in rollout.fragments.items():
             if name in self._bounded and fragment.steps["valid"].any():

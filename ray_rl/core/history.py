@@ -1,0 +1,219 @@
+"""An episode so far, with the getters of RLlib's episodes, for callbacks and connectors that expect those."""
+
+import pickle
+import time
+import uuid
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Mapping
+from copy import copy, deepcopy
+from typing import Any
+
+MOST_STEPS, MOST_BYTES = 100_000, 1 << 26  # of each kind of value. An episode forgets its oldest beyond these
+_KINDS = ("observations", "infos", "actions", "rewards")
+
+
+class _Series:
+    """One value for each step, by its number from the episode's start or, if negative, from the end."""
+
+    def __init__(self) -> None:
+        self._values: deque[Any] = deque()
+        self.count = 0
+
+    def append(self, value: Any) -> None:
+        self._values.append(value)
+        self.count += 1
+
+    def keep(self, count: int) -> None:
+        self._values = deque(self._values, count)
+
+    def get(self, indices: Any, fill: Any) -> Any:
+        if indices is None or isinstance(indices, slice):
+            span = indices or slice(None)
+            before = -span.start - self.count if fill is not None and (span.start or 0) < -self.count else 0
+            first = self.count - len(self._values)
+            chosen = range(*span.indices(self.count))
+            if chosen and min(chosen[0], chosen[-1]) < first:
+                self.get(0, None)
+            values = list(self._values) if len(chosen) > 100 else self._values
+            return [self.get(-self.count - 1, fill) for _ in range(before)] + [values[at - first] for at in chosen]
+        if isinstance(indices, list):
+            return [self.get(index, fill) for index in indices]
+        if not -self.count <= indices < self.count:
+            if fill is None:
+                raise IndexError(f"the episode has {self.count} of these, so there is no number {indices}")
+            return self._values[-1] * 0 + fill if self._values and hasattr(self._values[-1], "shape") else fill
+        if (from_end := indices % self.count - self.count) < -len(self._values):
+            raise IndexError(f"so long an episode keeps only its last {len(self._values):,} of these")
+        return self._values[from_end]
+
+
+def _getter(kind: str) -> Callable[..., Any]:
+    def get(self: "EpisodeHistory", indices: Any = None, *arguments: Any, **options: Any) -> Any:
+        return self._get(kind, indices, *arguments, **options)
+
+    return get
+
+
+def _last(kind: str) -> Callable[..., Any]:
+    def last_for(self: "EpisodeHistory", agent_id: Any = None) -> Any:
+        series = self._of_agent(agent_id)._series[kind]
+        return series.get(-1, None) if series.count else None
+
+    return last_for
+
+
+class EpisodeHistory:
+    """A single agent's episode. Observations and infos start at the reset, so there is one more of them."""
+
+    get_observations, get_infos, get_actions, get_rewards = map(_getter, _KINDS)
+    last_observation_for, last_info_for, last_action_for, last_reward_for = map(_last, _KINDS)
+    last_raw_obs_for = last_observation_for
+
+    def __init__(self) -> None:
+        self.id_: Hashable = uuid.uuid4().hex
+        self.episode_id = self.id_
+        self.t, self.total_reward, self.is_terminated, self.is_truncated = 0, 0.0, False, False
+        self.custom_data: dict[Any, Any] = {}
+        self.custom_metrics: dict[str, Any] = {}
+        self.hist_data: dict[str, Any] = {}
+        self.user_data, self._timestep_data = self.custom_data, defaultdict[str, list[Any]](list)
+        self._series, self._began = {kind: _Series() for kind in _KINDS}, time.perf_counter()
+
+    def add_reset(self, obs: Any, info: Any) -> None:
+        self._began, size = time.perf_counter(), len(pickle.dumps(obs))
+        for kind, series in self._series.items():
+            series.keep(min(max(MOST_BYTES // size, 2), MOST_STEPS) if kind == "observations" else MOST_STEPS)
+        self._add(observations=obs, infos=info)
+
+    def add_step(self, action: Any, obs: Any, reward: Any, info: Any) -> None:
+        self.t += 1
+        self.total_reward += sum(reward.values()) if isinstance(reward, Mapping) else reward
+        self._add(observations=obs, infos=info, actions=action, rewards=reward)
+
+    def end(self) -> None:
+        """An episode that neither terminated nor was truncated by its env has reached evaluation's limit."""
+        self.is_truncated |= not self.is_terminated
+
+    def __len__(self) -> int:
+        return self.t
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def length(self) -> int:
+        return self.t
+
+    @property
+    def is_done(self) -> bool:
+        return self.is_terminated or self.is_truncated
+
+    def env_steps(self) -> int:
+        return self.t
+
+    def agent_steps(self) -> int:
+        return self.t
+
+    def get_return(self) -> float:
+        return self.total_reward
+
+    def get_duration_s(self) -> float:
+        return time.perf_counter() - self._began
+
+    def add_temporary_timestep_data(self, key: str, data: Any) -> None:
+        self._timestep_data[key].append(data)
+
+    def get_temporary_timestep_data(self, key: str) -> list[Any]:
+        return self._timestep_data[key]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _KINDS:
+            return self._get(name, None)
+        raise AttributeError(f"ray_rl's episodes have no {name!r}. Its manual lists their getters")
+
+    def _add(self, **values: Any) -> None:
+        for kind, value in values.items():  # an env may go on to change what it returned
+            self._series[kind].append(deepcopy(value) if kind == "observations" else copy(value))
+
+    def _get(self, kind: str, indices: Any, *, fill: Any = None) -> Any:
+        return self._series[kind].get(indices, fill)
+
+    def _of_agent(self, agent: Any) -> "EpisodeHistory":
+        return self
+
+
+class MultiAgentHistory(EpisodeHistory):
+    """Each step's values are dicts by agent. `agent_episodes` has each agent's own steps."""
+
+    def __init__(self, policy_of: Callable[[Hashable], str | None] = lambda agent: None) -> None:
+        super().__init__()
+        self.agent_episodes: dict[Hashable, EpisodeHistory] = {}
+        self.module_for = self.policy_for = policy_of
+        self._open: dict[Hashable, list[Any]] = {}  # each agent's last action, and its reward since
+
+    def add_reset(self, obs: Any, info: Any) -> None:
+        super().add_reset(obs, info)
+        self._add_to_agents(obs, info)
+
+    def add_step(self, action: Any, obs: Any, reward: Any, info: Any) -> None:
+        super().add_step(action, obs, reward, info)
+        self._open |= {agent: [own, 0.0] for agent, own in action.items()}
+        for agent, own in reward.items():
+            if agent in self._open:
+                self._open[agent][1] += own
+        self._add_to_agents(obs, info)
+
+    def end(self) -> None:
+        """Close the steps of the agents that got no final observation."""
+        waiting = {agent: self.agent_episodes[agent].get_observations(-1) for agent in self._open}
+        self._add_to_agents(waiting, {})
+        super().end()
+
+    @property
+    def agent_ids(self) -> set[Hashable]:
+        return set(self.agent_episodes)
+
+    @property
+    def agent_rewards(self) -> dict[tuple[Hashable, str | None], float]:
+        return {(agent, self.policy_for(agent)): own.total_reward for agent, own in self.agent_episodes.items()}
+
+    def get_agents(self) -> list[Hashable]:
+        return list(self.agent_episodes)
+
+    def agent_steps(self) -> int:
+        return sum(map(len, self.agent_episodes.values()))
+
+    def _add_to_agents(self, obs: Mapping[Hashable, Any], info: Mapping[Hashable, Any]) -> None:
+        for agent, own in obs.items():
+            if agent not in self.agent_episodes:
+                self.agent_episodes[agent] = EpisodeHistory()
+                self.agent_episodes[agent].add_reset(own, info.get(agent, {}))
+            elif agent in self._open:
+                action, reward = self._open.pop(agent)
+                self.agent_episodes[agent].add_step(action, own, reward, info.get(agent, {}))
+
+    def _get(
+        self,
+        kind: str,
+        indices: Any,
+        agent_ids: Any = None,
+        *,
+        env_steps: bool = True,
+        fill: Any = None,
+        return_list: bool = False,
+    ) -> Any:
+        wanted = agent_ids if isinstance(agent_ids, list | set | None) else [agent_ids]
+        agents = [agent for agent in self.agent_episodes if wanted is None or agent in wanted]
+        if not env_steps:
+            return {agent: self.agent_episodes[agent]._get(kind, indices, fill=fill) for agent in agents}
+        found = self._series[kind].get(indices, {})
+        rows = [
+            {agent: row.get(agent, fill) for agent in agents if agent in row or fill is not None}
+            for row in (found if isinstance(found, list) else [found])
+        ]
+        if return_list or not isinstance(found, list):
+            return rows if return_list else rows[0]
+        return {agent: values for agent in agents if (values := [row[agent] for row in rows if agent in row])}
+
+    def _of_agent(self, agent: Any) -> EpisodeHistory:
+        return self.agent_episodes[next(iter(self.agent_episodes)) if agent is None else agent]

@@ -1,0 +1,106 @@
+"""RLlib's hooks in an env runner, and the objects that they are given there."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from ray_rl.callbacks.checked import CheckedCallbacks, finite_numbers
+from ray_rl.callbacks.metrics_logger import MetricsLogger
+from ray_rl.callbacks.setting import EPISODE_HOOKS
+from ray_rl.core.history import EpisodeHistory
+from ray_rl.envs.single_agent import Envs
+from ray_rl.envs.source import EnvContext
+
+
+class EnvsView(VectorEnv[Any, Any, Any]):
+    """A runner's envs as RLlib's hooks expect them: one vector env, whose `envs` are the single ones."""
+
+    def __init__(self, envs: Envs) -> None:
+        self._envs, self.envs, self.num_envs = envs, envs.instances, envs.size
+
+    def get_sub_environments(self) -> list[Any]:
+        return self.envs
+
+    def call(self, name: str, *arguments: Any, **keywords: Any) -> tuple[Any, ...]:
+        return tuple(self._envs.call(name, arguments, keywords))
+
+    get_attr = call
+
+
+class RunnerView:
+    """What a hook gets as `env_runner` or `worker`."""
+
+    def __init__(self, envs: Envs, context: EnvContext, metrics: MetricsLogger) -> None:
+        self.env = envs.instances[0] if isinstance(envs.instances[0], VectorEnv) else EnvsView(envs)
+        self.worker_index, self.num_envs, self.metrics = context.worker_index, envs.size, metrics
+        self._instances = envs.instances
+
+    def foreach_env(self, func: Callable[[Any], Any]) -> list[Any]:
+        return [func(env) for env in self._instances]
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"ray_rl's env runner has no {name!r}, only env, foreach_env, num_envs and worker_index")
+
+
+class EpisodeHooks:
+    """Keeps each env's episode so far, and calls the hooks with it. A sampler tells it of every reset and step."""
+
+    def __init__(self, callbacks: CheckedCallbacks, runner: RunnerView, warn: Callable[[str], None]) -> None:
+        self._callbacks, self._warn = callbacks, warn
+        self._runner = {"env_runner": runner, "worker": runner, "metrics_logger": runner.metrics}
+        self._envs = {"env": runner.env, "base_env": runner.env, "rl_module": None, "policies": {}}
+        self.episodes: dict[int, Any] = {}  # by env
+        self._ended: list[EpisodeHistory] = []
+
+    @staticmethod
+    def are_needed(callbacks: CheckedCallbacks) -> bool:
+        return not callbacks.hooks.keys().isdisjoint(EPISODE_HOOKS)
+
+    def created(self, index: int, episode: EpisodeHistory) -> None:
+        """The env is about to be reset."""
+        self.episodes[index] = episode
+        self._call("on_episode_created", index)
+
+    def began(self, index: int, obs: Any, info: Any) -> None:
+        self.episodes[index].add_reset(obs, info)
+        self._call("on_episode_start", index)
+
+    def stepped(self, index: int, step: tuple[Any, Any, Any, Any], *, terminated: bool, truncated: bool) -> None:
+        """`step` has the action, and the observation, reward and info that followed."""
+        episode = self.episodes[index]
+        episode.add_step(*step)
+        episode.is_terminated, episode.is_truncated = terminated, truncated
+        self._call("on_episode_step", index)
+
+    def ended(self, index: int) -> dict[str, float]:
+        """Returns the episode's custom metrics."""
+        episode = self.episodes[index]
+        episode.end()
+        self._call("on_episode_end", index, prev_episode_chunks=[])
+        del self.episodes[index]
+        self._ended += [episode] * ("on_sample_end" in self._callbacks.hooks)
+        if episode.hist_data:
+            self._warn("A callback filled episode.hist_data, which is left out of results. Use episode.custom_metrics.")
+        return finite_numbers(episode.custom_metrics, "episode.custom_metrics should be")
+
+    def sampled(self) -> None:
+        ended, self._ended = self._ended, []
+        running = [episode for episode in self.episodes.values() if len(episode)]
+        self._callbacks.call("on_sample_end", samples=ended + running, **self._runner)
+
+    def _call(self, hook: str, index: int, **more: Any) -> None:
+        if hook in self._callbacks.hooks:
+            self._callbacks.call(
+                hook, episode=self.episodes[index], env_index=index, **self._runner, **self._envs, **more
+            )
+
+
+def announce_envs(callbacks: CheckedCallbacks, runner: RunnerView, context: EnvContext) -> None:
+    made = {"env_context": context, "metrics_logger": runner.metrics}
+    callbacks.call("on_environment_created", env_runner=runner, env=runner.env, **made)
+    for index, env in enumerate(runner.foreach_env(lambda env: env)):
+        own = EnvContext(context, context.worker_index, index, context.num_workers)
+        callbacks.call(
+            "on_sub_environment_created", worker=runner, sub_environment=env, env_context=own, env_index=index
+        )

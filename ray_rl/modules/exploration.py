@@ -1,0 +1,91 @@
+"""The ways to explore that keep something from one step to the next, or that change a policy's weights."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ray_rl.backends import NUMPY
+from ray_rl.core import Fragment, Weights, tree
+from ray_rl.modules import noisy
+from ray_rl.modules.acting import BatchPolicy
+from ray_rl.modules.actions import UNIFORM_EXPLORATION
+from ray_rl.modules.distributions import Categorical
+from ray_rl.modules.masks import ILLEGAL
+
+_ADAPTATION = 1.01
+_LEAST_LEVEL = 0.05  # parameter noise goes on exploring this much when the noise on actions is less
+_STEPS_TO_COMPARE = 64
+
+
+@dataclass(frozen=True)
+class ExplorationSpec:
+    ou_theta: float | None = None  # for a deterministic policy
+    temperature: float | None = None  # for a greedy one
+    parameter_noise: float | None = None  # the first standard deviation
+
+
+class Explorer:
+    """How one policy explores in one runner."""
+
+    def __init__(self, policy: BatchPolicy, spec: ExplorationSpec) -> None:
+        self._policy, self._spec, self._actions = policy, spec, policy.module_spec.actions
+        self._drift = np.zeros((0, self._actions.feature_size), np.float32)  # each lane's Ornstein-Uhlenbeck noise
+        self.stddev = spec.parameter_noise or 0.0
+        self._perturbation: dict[str, np.ndarray] = {}
+
+    def choose(self, inputs: np.ndarray, noise: np.ndarray, first: np.ndarray, lanes: Any = None) -> np.ndarray:
+        """An action for each of these lanes, or of all. `first` flags those whose episodes have just begun."""
+        if self._spec.ou_theta is not None:  # Uhlenbeck and Ornstein 1930, as used by Lillicrap et al. 2016
+            lanes = np.arange(len(inputs)) if lanes is None else lanes
+            if (missing := max(lanes) + 1 - len(self._drift)) > 0:
+                self._drift = np.pad(self._drift, [(0, missing), (0, 0)])
+            self._drift[lanes] = (1 - self._spec.ou_theta) * self._drift[lanes] * ~first[:, None] + noise[..., 0]
+            noise = np.stack([self._drift[lanes], noise[..., 1]], -1)
+        if self._spec.temperature:
+            gumbel = -np.log(-np.log(noise[:, 1:].clip(min=1e-300)))
+            inputs = np.where(inputs > ILLEGAL, inputs / self._spec.temperature + gumbel, inputs)
+        return self._actions.choose(inputs, noise, self._policy.exploration)
+
+    def load(self, weights: Weights, rng: np.random.Generator) -> None:
+        """Give the policy these weights, with any noise on them."""
+        self._clean, arrays = weights, weights.arrays
+        if self._policy.module_spec.heads.weight_noise:
+            arrays = noisy.with_noise(
+                arrays, noisy.draw_noise({name: array.shape for name, array in arrays.items()}, rng)
+            )
+        if self.stddev:
+            self._perturbation = self._perturbation or {
+                name: np.float32(self.stddev) * rng.standard_normal(array.shape, np.float32)
+                for name, array in arrays.items()
+                if name.startswith("weights/") and not name.startswith("weights/critic/")
+            }
+            arrays = arrays | {name: arrays[name] + noise for name, noise in self._perturbation.items()}
+        self._noisy = Weights(arrays, weights.iteration)
+        self._policy.load(self._noisy)
+
+    def adapt(self, fragment: Fragment) -> None:
+        """Once an episode has ended, scale the parameter noise towards its target, and have it drawn again.
+
+        As in Plappert et al. 2018, the target is the change to the actions that the noise on them makes.
+        """
+        steps, level = fragment.steps, self._policy.exploration
+        if not (self.stddev and ((steps["terminated"] | steps["truncated"]) & steps["valid"]).any()):
+            return
+        self._perturbation = {}
+        if level == UNIFORM_EXPLORATION:
+            return
+        chosen = tuple(np.resize(indices, _STEPS_TO_COMPARE) for indices in np.nonzero(steps["valid"]))
+        previous, state = tree.select(steps["inputs"], chosen), tree.select(fragment.states, steps["state_row"][chosen])
+        obs, outputs = previous.pop("obs"), []
+        for weights in (self._clean, self._noisy):
+            self._policy.load(weights)
+            outputs.append(np.array(self._policy.forward(obs, previous, state)[0]["action_dist_inputs"]))
+        level = max(level, _LEAST_LEVEL)
+        if self._policy.module_spec.heads.policy == "greedy":
+            distance = Categorical(NUMPY, outputs[0]).kl(Categorical(NUMPY, outputs[1])).mean()
+            target = -math.log(1 - level + level / self._actions.dist_size)
+        else:
+            distance, target = np.sqrt(np.square(np.tanh(outputs[0]) - np.tanh(outputs[1])).mean()), level
+        self.stddev *= _ADAPTATION if distance < target else 1 / _ADAPTATION
