@@ -52,6 +52,9 @@ class Ops(Backend):
         self.device = "/GPU:0" if gpu and self.has_gpu() else "/CPU:0"
         if "GPU" in self.device:  # TF32 would round the inputs of matrix products to 10 bits
             tf.config.experimental.enable_tensor_float_32_execution(False)
+            for device in tf.config.list_physical_devices("GPU"):  # left alone, it takes all of a shared GPU's memory
+                with suppress(RuntimeError, ValueError):  # it has started, or the user has divided the GPU up
+                    tf.config.experimental.set_memory_growth(device, True)
 
     def asarray(self, value: np.ndarray) -> Array:
         return tf.constant(single_precision(value))

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from ray_rl.backends.base import Backend, Calls, UpdateLoop, UpdateStep, signatu
 from ray_rl.backends.torch.kernels import bind
 from ray_rl.backends.torch.memory import MemoryPlan, SpareStorage
 from ray_rl.backends.torch.recording import Unrepeatable, copy_kernel, record
+from ray_rl.backends.torch.transfer import PackedTensors
 from ray_rl.core import Tree, tree
 
 logger = logging.getLogger(__name__)
@@ -36,64 +37,75 @@ class RecordedLoop(UpdateLoop):
             self._load(carry)
         outputs = [self._advance(*call) for call in calls]
         self._returned = tree.apply(torch.clone, self._carry)
-        return self._returned, self._in_numpy(outputs)
+        return self._returned, [read() for read in outputs]
 
     def _load(self, carry: Tree) -> None:
         if self._carry is None:
             self._carry = tree.apply(torch.empty_like, carry)
         tree.apply(torch.Tensor.copy_, self._carry, carry)
 
-    def _advance(self, arrays: Tree, options: Hashable) -> Tree:
+    def _advance(self, arrays: Tree, options: Hashable) -> Callable[[], Tree]:
+        """Take one step. The function that is returned reads its outputs, and waits for a GPU to do so."""
         key = signature_of((arrays, options))
         if key not in self.programs:
             inputs = tree.apply(lambda x: self._ops.asarray(x.copy()), arrays)
             try:
-                self.programs[key] = Program(partial(self._step, self._carry, inputs, options), self._spare)
+                self.programs[key] = Program(lambda *args: self._step(*args, options), self._carry, inputs, self._spare)
             except Unrepeatable as problem:
                 logger.warning("torch %s runs this update unrecorded, which is slower: %s.", torch.__version__, problem)
                 self.programs[key] = None
         if program := self.programs[key]:
-            return program.run(arrays)
+            return program.run(arrays).read_later()
         after, outputs = self._step(self._carry, tree.apply(self._ops.asarray, arrays), options)
         outputs = tree.apply(torch.clone, outputs)  # an output may share memory with the carry
         self._load(after)
-        return outputs
+        return partial(tree.apply, self._ops.to_numpy, outputs)
 
 
 class Program:
     """A recorded step. The constructor checks it against the real step and restores the carry; `run` advances it."""
 
-    def __init__(self, step: partial[tuple[Tree, Tree]], spare: SpareStorage) -> None:
-        carry, inputs, _ = step.args
+    def __init__(
+        self,
+        step: Callable[[Tree, Tree], tuple[Tree, Tree]],
+        carry: Tree,
+        example: Tree,
+        spare: SpareStorage,
+        also_reads: Tree = (),
+    ) -> None:
+        """`step(carry, example)` gives the next carry and the outputs. Other tensors that it reads are taken to be
+        constants, unless they are in `also_reads`.
+        """
+        device = tree.leaves((carry, example))[0].device
+        self._inputs = PackedTensors(example, device)
+        inputs = tree.apply(torch.Tensor.copy_, self._inputs.tensors, example)
         before = tree.apply(torch.clone, carry)
-        kernels, returned = record(step, tree.leaves((carry, inputs)))
+        kernels, returned = record(partial(step, carry, inputs), tree.leaves((carry, inputs, also_reads)))
         memory = MemoryPlan(kernels, tree.leaves(carry), tree.leaves(returned), spare)
         expected = tree.apply(torch.clone, returned)
         after, outputs = memory.relocate(returned)
-        self._outputs = tree.apply(torch.empty_like, outputs)
-        copies = tree.leaves(tree.apply(copy_kernel, (self._outputs, carry), (outputs, after)))
+        self._outputs = PackedTensors(outputs, device)
+        copies = tree.leaves(tree.apply(copy_kernel, (self._outputs.tensors, carry), (outputs, after)))
         kernels = [*memory.relocate(kernels), *copies]
         try:
             with torch.inference_mode(), np.errstate(all="ignore"):
                 self.calls = [call for kernel in kernels for call in bind(kernel)]
             tree.apply(_require_same_change, before, expected[0], carry)
-            tree.apply(_require_close, expected[1], self._outputs)
+            tree.apply(_require_close, expected[1], self._outputs.tensors)
         finally:
             tree.apply(torch.Tensor.copy_, carry, before)
 
-        self._on_cpu = tree.leaves(carry)[0].is_cpu
-        self._inputs = [leaf.numpy() if self._on_cpu else leaf for leaf in tree.leaves(inputs)]
-        if not self._on_cpu:  # one launch for all the kernels
+        if device.type == "cuda":  # one launch for all the kernels
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph):
                 self._run_kernels()
             self._captured, self.calls = self.calls, [graph.replay]  # the old calls keep their memory alive
 
-    def run(self, arrays: Tree) -> Tree:
-        for target, array in zip(self._inputs, tree.leaves(arrays), strict=True):
-            target[...] = array if self._on_cpu else torch.from_numpy(np.require(array, requirements="W"))
+    def run(self, arrays: Tree) -> PackedTensors:
+        """Returns the outputs, which the next run overwrites."""
+        self._inputs.write(arrays)
         self._run_kernels()
-        return tree.apply(torch.clone, self._outputs)
+        return self._outputs
 
     def _run_kernels(self) -> None:
         with torch.inference_mode(), np.errstate(all="ignore"):

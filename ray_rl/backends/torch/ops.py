@@ -9,8 +9,18 @@ import torch
 from torch.nn import functional
 
 from ray_rl.backends import Array, Backend, NativePart
-from ray_rl.backends.base import BETA1, BETA2, EPSILON, UpdateLoop, UpdateStep, same_padding, single_precision
+from ray_rl.backends.base import (
+    BETA1,
+    BETA2,
+    EPSILON,
+    Inference,
+    UpdateLoop,
+    UpdateStep,
+    same_padding,
+    single_precision,
+)
 from ray_rl.backends.torch import native, recording, recurrent, rllib
+from ray_rl.backends.torch.inference import RecordedInference
 from ray_rl.backends.torch.loop import RecordedLoop
 from ray_rl.core import Tree, tree
 
@@ -105,6 +115,9 @@ class Ops(Backend):
     def loop(self, step: UpdateStep, *, small: bool, recordable: bool) -> UpdateLoop:
         """A user's code may branch on values or keep state, which a recording would not see."""
         return (RecordedLoop if recordable else UpdateLoop)(self, step)
+
+    def inference(self, fn: Callable[..., Tree], *, recordable: bool) -> Inference:
+        return RecordedInference(self, fn, self.device) if recordable else Inference(self, fn)
 
     @contextmanager
     def threads(self, count: int | None) -> Iterator[None]:
