@@ -50,7 +50,9 @@ class RecordedLoop(UpdateLoop):
         if key not in self.programs:
             inputs = tree.apply(lambda x: self._ops.asarray(x.copy()), arrays)
             try:
-                self.programs[key] = Program(lambda *args: self._step(*args, options), self._carry, inputs, self._spare)
+                self.programs[key] = Program(
+                    lambda carry, batch: self._step(carry, batch, options), self._carry, inputs, self._spare
+                )
             except Unrepeatable as problem:
                 logger.warning("torch %s runs this update unrecorded, which is slower: %s.", torch.__version__, problem)
                 self.programs[key] = None
@@ -90,16 +92,17 @@ class Program:
         try:
             with torch.inference_mode(), np.errstate(all="ignore"):
                 self.calls = [call for kernel in kernels for call in bind(kernel)]
+            if device.type == "cuda":  # one launch for all the kernels, and it is that launch which is checked
+                graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(graph):
+                    self._run_kernels()
+                self._captured, self.calls = self.calls, [graph.replay]  # the old calls keep their memory alive
+                tree.apply(torch.Tensor.copy_, carry, before)
+                graph.replay()
             tree.apply(_require_same_change, before, expected[0], carry)
             tree.apply(_require_close, expected[1], self._outputs.tensors)
         finally:
             tree.apply(torch.Tensor.copy_, carry, before)
-
-        if device.type == "cuda":  # one launch for all the kernels
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph):
-                self._run_kernels()
-            self._captured, self.calls = self.calls, [graph.replay]  # the old calls keep their memory alive
 
     def run(self, arrays: Tree) -> PackedTensors:
         """Returns the outputs, which the next run overwrites."""
