@@ -23,7 +23,7 @@ from ray_rl.modules.rl_module import Outputs
 logger = logging.getLogger(__name__)
 
 _LARGE_IMAGE = 64 * 64  # pixels; from this size, torch's convolutions repay the cost of importing it
-_LARGE_WORK = 4e6  # weights times lanes; from here, a pass on one core takes longer than the trip to a GPU
+_LARGE_WORK = 4e6  # weights times lanes; from about here, a pass on one core should outlast the trip to a GPU
 _FEWEST_LANES = 8  # a pass on fewer is hardly faster, because it reads all the weights too
 
 
