@@ -2,20 +2,32 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from ray_rl.algorithms import ALGORITHMS
+from ray_rl.algorithms.a2c import A2CSettings
 from ray_rl.algorithms.critics import CriticSettings
 from ray_rl.algorithms.ddpg import DDPGSettings
 from ray_rl.algorithms.dqn import DQNSettings
 from ray_rl.algorithms.ppo import PPOSettings
 from ray_rl.algorithms.sac import SACSettings
+from ray_rl.callbacks.setting import UNCALLED_HOOKS
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
-from ray_rl.config.rllib.aliases import ALIASES, BUFFER_KEYS
-from ray_rl.config.rllib.unsupported import MISSING
+from ray_rl.config.rllib.aliases import ALIASES, BUFFER_KEYS, MOVED
+from ray_rl.config.rllib.connectors import STOCK
+from ray_rl.config.rllib.exploration import TYPES
+from ray_rl.config.rllib.objects import HONOURED
+from ray_rl.config.rllib.unsupported import MACHINERY, MISSING
 from ray_rl.config.settings import RunnerSettings, Settings
-from ray_rl.config.training import ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
+from ray_rl.config.training import (
+    ApexSettings,
+    AsynchronousSettings,
+    ExplorationSettings,
+    OnPolicySettings,
+    ReplaySettings,
+)
 from ray_rl.config.values import Section
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -23,6 +35,14 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 def shown(value: object) -> str:
     return f"`{json.dumps(value).strip(chr(34))}`"
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def pairs(left: str, right: str, rows: dict[str, str]) -> str:
+    return "\n".join([f"| {left} | {right} |", "|---|---|", *(f"| {one} | {other} |" for one, other in rows.items())])
 
 
 def meaning(schema: type[Section], name: str) -> str:
@@ -53,10 +73,10 @@ def table(*schemas: type[Section]) -> str:
 
 
 def aliases() -> str:
-    rows = ["| Older name | Current name |", "|---|---|"]
-    for current in dict.fromkeys(ALIASES.values()):
-        rows.append(f"| {', '.join(f'`{old}`' for old, new in ALIASES.items() if new == current)} | `{current}` |")
-    rows += [f"| `replay_buffer_config.{key}` | `{current}` |" for key, current in BUFFER_KEYS.items()]
+    rows = ["| In RLlib | In ray_rl |", "|---|---|"]
+    older = ALIASES | {f"replay_buffer_config.{key}": current for key, current in BUFFER_KEYS.items()} | MOVED
+    for current in dict.fromkeys(older.values()):
+        rows.append(f"| {listed(old for old, new in older.items() if new == current)} | `{current}` |")
     return "\n".join(rows)
 
 
@@ -72,18 +92,28 @@ def current(page: Path) -> str:
         "runners": table(RunnerSettings),
         "run": table(Settings),
         "ppo": table(OnPolicySettings, PPOSettings),
+        "a2c": table(A2CSettings),
         "replay": table(ReplaySettings),
+        "exploration": table(ExplorationSettings),
         "dqn": table(DQNSettings),
         "critics": table(CriticSettings),
         "ddpg": table(DDPGSettings),
         "sac": table(SACSettings),
         "asynchronous": table(AsynchronousSettings),
         "apex": table(ApexSettings),
-        **{name.lower(): table(ALGORITHMS[name].settings_type) for name in ("APPO", "TD3", "APEX_DQN", "APEX_DDPG")},
+        **{
+            name.lower(): table(ALGORITHMS[name].settings_type)
+            for name in ("APPO", "IMPALA", "TD3", "APEX_DQN", "APEX_DDPG")
+        },
         "model": table(ModelSettings),
         "multiagent": table(MultiAgentSettings),
         "aliases": aliases(),
         "missing": missing(),
+        "machinery": pairs("Kind", "Settings", {kind: listed(names.split()) for kind, names in MACHINERY.items()}),
+        "honoured": listed(HONOURED),
+        "connectors": pairs("Connector", "Becomes", {f"`{name}`": what for name, what in STOCK.items()}),
+        "explorations": pairs("`type`", "Keys", {f"`{name}`": listed(keys) or "None" for name, keys in TYPES.items()}),
+        "uncalled": pairs("Hook", "Instead", {f"`{name}`": advice for name, advice in UNCALLED_HOOKS.items()}),
     }
     pattern = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
     return pattern.sub(lambda found: f"<!-- {found[1]} -->\n{tables[found[1]]}\n<!-- end -->", page.read_text("utf-8"))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ray_rl.algorithms.dqn import q_values, unsquash
 from ray_rl.backends import NUMPY
-from ray_rl.config.rllib.aliases import canonical
+from ray_rl.config.rllib.translation import canonical
 from ray_rl.core import Tree, Weights, tree
 from ray_rl.core.errors import ConfigError, EnvFault, SpecError
 from ray_rl.learners.rewards import RewardScale

@@ -14,16 +14,17 @@ from ray import tune
 
 from ray_rl.algorithms import algorithm_setting, find_algorithm
 from ray_rl.cluster import placement, private
-from ray_rl.cluster.connection import is_single_machine
+from ray_rl.cluster.connection import connect, is_single_machine
 from ray_rl.cluster.placement import Reservation
 from ray_rl.cluster.pool import PoolSpec
+from ray_rl.cluster.shipping import UserCode
 from ray_rl.config import code
 from ray_rl.config.parse import refuse_unscheduled_evaluation
-from ray_rl.config.rllib.aliases import canonical
 from ray_rl.config.settings import Settings
 from ray_rl.core.errors import ConfigError, warn_once
 from ray_rl.storage import checkpoint
 from ray_rl.storage.paths import AnyPath, RemotePath, path_to_write
+from ray_rl.training.check import checked
 from ray_rl.training.plan import read_settings
 from ray_rl.training.report.terminal import video_line
 from ray_rl.training.resources import RunResources
@@ -116,7 +117,7 @@ class _Trial(tune.Trainable):
         if self._trainer is None:
             settings = self._settings(self.config)
             folder = self._folder(settings)
-            config = canonical(self.config) | {"algorithm": self._algorithm, "run_dir": str(folder)}
+            config = self._translated(self.config) | {"run_dir": str(folder)}
             if self._start and settings.seed is None:
                 config["seed"] = self._start.settings["seed"]
             if settings.checkpoint:
@@ -163,13 +164,55 @@ class _Trial(tune.Trainable):
 
     @classmethod
     def _settings(cls, config: dict[str, Any]) -> Settings:
-        config = canonical(config)
+        return read_settings(cls._translated(config))
+
+    @classmethod
+    def _translated(cls, config: dict[str, Any]) -> dict[str, Any]:
+        config = checked(config, {}, algorithm=cls._algorithm).accepted(warn_once)
         if algorithm_setting(config.get("algorithm", cls._algorithm)) != cls._algorithm:
             raise ConfigError(
                 f"algorithm is {config['algorithm']!r}, but the trainable is {code.label(cls._algorithm)}.", "algorithm"
             )
         refuse_unscheduled_evaluation(config)
-        return read_settings(config | {"algorithm": cls._algorithm})
+        return config | {"algorithm": cls._algorithm}
+
+
+class _ListedTrial(_Trial):
+    """A trial of `run_trials`. Tune gives it only the name of its settings, which may hold anything."""
+
+    _configs: dict[str, bytes]
+    _code: UserCode
+
+    def setup(self, config: dict[str, Any]) -> None:
+        self._code.install(Path(self.logdir, "code"))
+        super().setup(config)
+
+    @classmethod
+    def _translated(cls, config: dict[str, Any]) -> dict[str, Any]:
+        return pickle.loads(cls._configs[config["run"]])
+
+
+def run_trials(configs: dict[str, dict[str, Any]], root: str) -> list[str]:
+    """Run each of these settings as a trial, in a folder of its name under `root`. Returns the names that failed."""
+    connect()
+    members = {
+        "_configs": {name: cloudpickle.dumps(config) for name, config in configs.items()},
+        "_code": UserCode.collect(ship=not is_single_machine()),
+        "_gymnasium": _GymnasiumIds(),
+    }
+    storage, _, name = (root if "://" in root else Path(root).resolve().as_posix()).rstrip("/").rpartition("/")
+    results = tune.Tuner(
+        type("ray_rl", (_ListedTrial,), members),
+        param_space={"run": tune.grid_search(list(configs))},
+        tune_config=tune.TuneConfig(trial_dirname_creator=lambda trial: trial.config["run"]),
+        run_config=tune.RunConfig(
+            name, storage or "/", verbose=1, checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False)
+        ),
+    ).fit()
+    failed = [Path(result.path).name for result in results if result.error]
+    if len(failed) + sum(bool((result.metrics or {}).get("done")) for result in results) < len(configs):
+        raise KeyboardInterrupt  # which Tune has caught
+    return failed
 
 
 def _launched(path: str) -> str:

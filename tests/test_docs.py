@@ -17,8 +17,9 @@ import ray_rl
 from ci.settings_reference import current
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.cli import app
-from ray_rl.config.rllib.experiments import unwrapped
-from ray_rl.config.settings import Settings
+from ray_rl.cli.runs import runs_of
+from ray_rl.config.files import SettingsFile
+from ray_rl.config.rllib.experiments import experiments_in
 from ray_rl.training.plan import read_settings
 from tests.conftest import ROOT
 from tests.helpers import decode, metrics_of
@@ -100,8 +101,11 @@ def test_the_readme_links_to_every_page():
     ],
 )
 def test_settings_in_the_docs_are_accepted(block):
-    settings = {"env": "CartPole-v1"} | unwrapped(yaml.safe_load(block), Settings.names())[0]
-    assert read_settings(settings).algorithm in ALGORITHMS
+    for experiment in experiments_in(yaml.safe_load(block)):
+        for run in runs_of(
+            SettingsFile(Path(), "", [experiment]), {} if "env" in experiment.values else {"env": "CartPole-v1"}
+        ):
+            assert read_settings(run.settings).algorithm in ALGORITHMS
 
 
 @pytest.mark.slow

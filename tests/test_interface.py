@@ -10,11 +10,13 @@ import typer
 import ray_rl
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.callbacks import EndedEpisode
+from ray_rl.callbacks.setting import RLLIB_HOOKS
 from ray_rl.cli import app
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
-from ray_rl.config.rllib.aliases import ALIASES, BUFFER_KEYS
+from ray_rl.config.rllib.aliases import ALIASES, BUFFER_KEYS, MOVED
 from ray_rl.core import tree
+from ray_rl.envs.wrappers import PRESETS
 from ray_rl.policy import Policy
 from tests.algorithms.test_matrix import env_for
 from tests.conftest import ROOT
@@ -28,8 +30,8 @@ MEMBERS = {
     ray_rl.RecurrentCore: "__init__ init_weights state_specs initial_state step",
     ray_rl.Spec: "__init__",
     ray_rl.Tokenizer: "__init__ init_weights forward",
-    ray_rl.Trainer: "__init__ restore train fit evaluate save close",
-    Policy: "act reset",
+    ray_rl.Trainer: "__init__ restore train fit evaluate save close stop save_to_path call_envs get_weights set_weights",
+    Policy: "act inspect reset",
 }
 
 
@@ -44,6 +46,7 @@ def names():
     yield from (call(name, getattr(ray_rl, name)) for name in ("load_policy", "trainable"))
     for cls, members in MEMBERS.items():
         yield from (call(f"{cls.__name__}.{name}", getattr(cls, name)) for name in members.split())
+    yield call("Trainer.__init__", ray_rl.Trainer.__init__).replace(", **changes", "")  # calls without them still work
     yield from (f"episode {field.name}" for field in fields(EndedEpisode))
 
 
@@ -51,7 +54,9 @@ def settings():
     sections = {"model": ModelSettings, "multiagent": MultiAgentSettings}
     for label, schema in ({name: cls.settings_type for name, cls in ALGORITHMS.items()} | sections).items():
         yield from (f"setting {label} {name}" for name in schema.names())
-    yield from (f"alias {old} {new}" for old, new in (ALIASES | BUFFER_KEYS).items())
+    yield from (f"alias {old} {new}" for old, new in (ALIASES | BUFFER_KEYS | MOVED).items())
+    yield from (f"wrapper {name}" for name in PRESETS)
+    yield from (f"hook {name}" for name in RLLIB_HOOKS)
 
 
 def flags():

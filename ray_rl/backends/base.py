@@ -179,8 +179,10 @@ class Backend(ABC):
     def square_sum(self, vector: Array) -> Array:
         return self.sum(vector * vector)
 
-    def adam(self, weights: Array, gradient: Array, m: Array, v: Array, constants: Array) -> tuple[Array, Array, Array]:
-        """The weights and the two moments after one step (Kingma and Ba 2015), given `adam_constants`."""
+    def adam(
+        self, weights: Array, gradient: Array, m: Array, v: Array, constants: Array, epsilon: float
+    ) -> tuple[Array, Array, Array]:
+        """The weights and the two moments after one step (Kingma and Ba 2015), given this epsilon's `adam_constants`."""
         m, v = self.lerp(m, gradient, 1 - BETA1), self.lerp(v, gradient * gradient, 1 - BETA2)
         return weights - constants[2] * m / (self.sqrt(v) + constants[3]), m, v
 
@@ -249,10 +251,10 @@ class Backend(ABC):
         raise NotImplementedError(f"RLlib has no modules for the {self.name} backend")
 
 
-def adam_constants(lr: float, step: int) -> list[float]:
+def adam_constants(lr: float, step: int, epsilon: float) -> list[float]:
     """`lr` and `step` (from 1), then the learning rate and epsilon with that step's bias corrections folded in."""
     root = math.sqrt(1 - BETA2**step)
-    return [lr, step, lr * root / (1 - BETA1**step), EPSILON * root]
+    return [lr, step, lr * root / (1 - BETA1**step), epsilon * root]
 
 
 def single_precision(value: Any) -> np.ndarray:

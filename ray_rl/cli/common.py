@@ -9,38 +9,53 @@ from typing import Annotated, Any
 import typer
 
 from ray_rl.config import files
+from ray_rl.config.rllib.aliases import current_name
+from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, RayRLError
 
 INTERRUPTED = 130  # what a shell reports for Ctrl-C
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Import the code that the checkpoint names.")]
+OneExperiment = Annotated[str | None, typer.Option(metavar="NAME", help="Only this one of the file's experiments.")]
 
 
 def read_settings_file(path: str) -> files.SettingsFile:
-    file = files.read(Path(path))
-    sys.path.append(str(file.path.absolute().parent))  # so that the modules that the file names can be imported
-    return file
+    sys.path.append(str(Path(path).absolute().parent))  # so that the modules that the file names can be imported
+    return files.read(Path(path))
 
 
 @contextmanager
-def reporting_errors(file: files.SettingsFile | None = None, changes: dict[str, Any] | None = None) -> Iterator[None]:
+def reporting_errors(
+    file: files.SettingsFile | None = None, changes: dict[str, Any] | None = None, experiment: str | None = None
+) -> Iterator[None]:
     """Turn a `RayRLError` into a message and an exit code, with the line in `file` unless `changes` set it."""
     try:
         yield
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None
+    except ConfigError as error:
+        for problem in located(error, file, changes or {}, experiment):
+            typer.echo(f"ConfigError: {problem}", err=True)
+        raise typer.Exit(2) from None
     except RayRLError as error:
-        setting = error.setting if isinstance(error, ConfigError) else None
-        location = file.location(setting) if file and setting and not _sets(changes, setting) else None
-        typer.echo(f"{type(error).__name__}: {f'{location}: ' if location else ''}{error}", err=True)
-        raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None
+        typer.echo(f"{type(error).__name__}: {error}", err=True)
+        raise typer.Exit(1) from None
 
 
-def _sets(changes: Any, setting: str) -> bool:
-    for name in setting.split("."):
-        if not isinstance(changes, dict) or name not in changes:
-            return False
-        changes = changes[name]
-    return True
+def located(
+    error: ConfigError, file: files.SettingsFile | None, changes: dict[str, Any], experiment: str | None
+) -> list[ConfigError]:
+    """The error's problems in the order of their lines, each starting with its place in the file if it has one."""
+    changed = [current_name(tuple(path.split("/"))) + "." for path in tree.flatten(changes)]
+
+    def line(problem: ConfigError) -> int:
+        if not (file and problem.setting) or any(name.startswith(f"{problem.setting}.") for name in changed):
+            return 0
+        return file.line(problem.setting, experiment) or 0
+
+    return [
+        ConfigError(f"{file.path}, line {line(problem)}: {problem}") if file and line(problem) else problem
+        for problem in sorted(error.problems, key=line)
+    ]
 
 
 def settings_argument(example: str) -> Any:

@@ -2,41 +2,115 @@
 
 import os
 import shlex
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from ray_rl.cli.common import TrustCode, read_settings_file, reporting_errors
+from ray_rl.cli.common import OneExperiment, TrustCode, read_settings_file, reporting_errors
+from ray_rl.cli.runs import Run, runs_of
 from ray_rl.config import files
-from ray_rl.config.parse import override, refuse_unscheduled_evaluation
-from ray_rl.config.rllib.aliases import canonical
+from ray_rl.config.parse import refuse_unscheduled_evaluation
+from ray_rl.config.rllib.experiments import folder_name
+from ray_rl.config.values import comparable
+from ray_rl.core.errors import ConfigError, RayRLError
 
 
 def command(
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FILE] [KEY=VALUE]...", help="A YAML, JSON or TOML file, then settings over it."),
+        typer.Argument(
+            metavar="[FILE] [KEY=VALUE]...", help="A YAML, JSON, TOML or Python file, then settings over it."
+        ),
     ] = None,
     local: Annotated[bool, typer.Option("--local", help="Run in this process, without Ray.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in run_dir, or the newest.")] = False,
     trust_code: TrustCode = False,
+    experiment: OneExperiment = None,
 ) -> None:
     """Train an agent: ray-rl train env=CartPole-v1 model.use_lstm=true stop.training_iteration=20"""
     arguments, file = list(arguments or []), None
     with reporting_errors():
         if arguments and ("=" not in arguments[0] or os.path.isfile(arguments[0])):
             file = read_settings_file(arguments.pop(0))
-        changes = canonical(files.assignments(arguments)) | ({"local_mode": True} if local else {})
-    with reporting_errors(file, changes):
-        from ray_rl.training.trainer import Trainer
+        changes = files.assignments(arguments) | ({"local_mode": True} if local else {})
+        runs = runs_of(file, changes, experiment, partial=resume)
+    for run in () if resume else runs:
+        with reporting_errors(file, changes, run.experiment):
+            refuse_unscheduled_evaluation(run.settings)
+    if len(runs) == 1 and runs[0].samples == 1:
+        with reporting_errors(file, changes, runs[0].experiment):
+            _train(runs[0].settings, resume=resume, trust_code=trust_code)
+    else:
+        with reporting_errors():
+            _train_all(runs, file, changes, resume=resume, trust_code=trust_code)
 
-        config = override(file.values if file else {}, changes)
-        if not resume:
-            refuse_unscheduled_evaluation(config)
-        with Trainer(config, resume=resume, trust_code=trust_code) as trainer:
+
+def _train(settings: dict[str, Any], *, resume: bool, trust_code: bool, sweep: Any = None) -> None:
+    from ray_rl.training.trainer import Trainer
+
+    with Trainer(settings, resume=resume, trust_code=trust_code) as trainer:
+        try:
+            trainer.fit()
+        except KeyboardInterrupt:
+            _say_how_to_go_on(sweep or trainer.run_dir)
+            raise
+
+
+def _train_all(
+    runs: list[Run], file: files.SettingsFile | None, changes: dict[str, Any], *, resume: bool, trust_code: bool
+) -> None:
+    """Each run has a folder inside the sweep's. They are Tune trials, or take turns in local mode and on a resume."""
+    from ray_rl.storage import runs as folders
+    from ray_rl.storage.paths import path_to_write
+    from ray_rl.training.report import page
+
+    given = runs[0].settings.get("run_dir")
+    if resume and not given:
+        raise ConfigError("to resume several runs, give the folder that holds them as run_dir.")
+    root = path_to_write(
+        given or folders.unused(path_to_write(folders.dated(file.path.stem if file else "sweep", "runs")))
+    )
+    listed = [(run, sample) for run in runs for sample in range(run.samples)]
+    named = {
+        f"{number:0{len(str(len(listed)))}d}_{folder_name(run.label)}".rstrip("_"): (run, sample)
+        for number, (run, sample) in enumerate(listed, 1)
+    }
+    configs = {name: _sample(run.settings, sample) for name, (run, sample) in named.items()}
+    for name in () if resume else configs:
+        folders.refuse_taken(root / name)
+    typer.echo(f"{len(configs)} runs, in {root}.")
+    failed = []
+    if resume or any(comparable(config.get("local_mode")) for config in configs.values()):
+        for name, config in configs.items():
+            begun = (root / name / folders.RUN_FILE).exists()
             try:
-                trainer.fit()
-            except KeyboardInterrupt:
-                again = f"--resume run_dir={shlex.quote(str(trainer.run_dir))}"
-                typer.echo(f"Interrupted. Every whole iteration is saved. To go on, add to the same command: {again}")
-                raise
+                with reporting_errors(file, changes, named[name][0].experiment):
+                    _train(config | {"run_dir": str(root / name)}, resume=begun, trust_code=trust_code, sweep=root)
+            except typer.Exit as ended:
+                if ended.exit_code not in (1, 2):
+                    raise
+                failed.append(name)
+    else:
+        from ray_rl.tune import run_trials
+
+        try:
+            failed = run_trials(configs, str(root))
+        except KeyboardInterrupt:
+            _say_how_to_go_on(root)
+            raise
+    if len(failed) < len(configs) and isinstance(root, Path):
+        typer.echo(f"Page of all the runs: {page.report([str(root)], None)}")
+    if failed:
+        raise RayRLError(f"{len(failed)} of the {len(configs)} runs failed, as told above: {', '.join(failed)}.")
+
+
+def _sample(settings: dict[str, Any], number: int) -> dict[str, Any]:
+    """Samples differ in their seed: each draws its own, or they count up from the one that is given."""
+    seed = {"seed": int(comparable(settings["seed"])) + number} if settings.get("seed") is not None else {}
+    return {name: value for name, value in settings.items() if name != "run_dir"} | seed
+
+
+def _say_how_to_go_on(run_dir: Any) -> None:
+    again = f"--resume run_dir={shlex.quote(str(run_dir))}"
+    typer.echo(f"Interrupted. Every whole iteration is saved. To go on, add to the same command: {again}")

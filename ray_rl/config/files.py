@@ -2,6 +2,8 @@
 
 import json
 import re
+import runpy
+import sys
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,16 +11,17 @@ from functools import cached_property
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from ray_rl.config import formats, limits
 from ray_rl.config.options import FalseWord
 from ray_rl.config.rllib.aliases import current_name
-from ray_rl.config.rllib.experiments import unwrapped
-from ray_rl.config.settings import Settings
+from ray_rl.config.rllib.experiments import Experiment, experiments_in
+from ray_rl.config.rllib.objects import is_object, read_object
 from ray_rl.config.stored import PASSED_THROUGH
 from ray_rl.config.values import THOUSANDS
 from ray_rl.core import tree
-from ray_rl.core.errors import ConfigError
+from ray_rl.core.errors import ConfigError, user_traceback
 
 KINDS = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".toml": "toml"}
 _OPTIONS = {*PASSED_THROUGH, "env_wrappers"}
@@ -29,31 +32,62 @@ _TEXT = {*_OPTIONS, "run_dir", "checkpoint", "policy_id", "policy_mapping_fn", "
 class SettingsFile:
     path: Path
     text: str
-    values: dict[str, Any]
-    experiment: tuple[str, ...] = ()  # The experiment's name, if the settings are nested under one.
+    experiments: list[Experiment]
 
-    def location(self, setting: str) -> str | None:
-        """The file and line of a setting, or of its section if the setting itself is not in the file."""
-        found = self._lines.get(setting) or self._lines.get(setting.rpartition(".")[0])
-        return f"{self.path}, line {found}" if found else None
+    @property
+    def values(self) -> Any:
+        """The settings of its first experiment."""
+        return self.experiments[0].values
+
+    def line(self, setting: str, experiment: str | None = None) -> int | None:
+        """The line of a setting, or of its section if the setting itself is not in the file."""
+        experiment = experiment or (self.experiments[0].name if len(self.experiments) == 1 else None)
+        name = f"{experiment}.{setting}" if experiment else setting
+        return self._lines.get(name) or ("." in setting and self._lines.get(name.rpartition(".")[0])) or None
+
+    def location(self, setting: str, experiment: str | None = None) -> str | None:
+        line = self.line(setting, experiment)
+        return f"{self.path}, line {line}" if line else None
 
     @cached_property
     def _lines(self) -> dict[str, int]:
         """The line of each setting, under both the name that the file uses and its current name."""
         lines: dict[str, int] = {}
-        for path, line in formats.lines(self.text, KINDS[self.path.suffix.lower()]).items():
-            inside = path[len(self.experiment) :]
+        names, kind = {each.name for each in self.experiments}, KINDS.get(self.path.suffix.lower())
+        for path, line in formats.lines(self.text, kind).items() if kind else ():
+            start, inside = (f"{path[0]}.", path[1:]) if path[0] in names else ("", path)
+            lines[".".join(path)] = line
             inside = inside[1:] or inside if inside[:1] in (("config",), ("checkpoint_config",)) else inside
             if inside:
-                lines |= dict.fromkeys((".".join(inside), name := current_name(inside)), line)
-                lines.setdefault(name.partition(".")[0], line)
+                lines |= dict.fromkeys((start + ".".join(inside), start + (name := current_name(inside))), line)
+                lines.setdefault(start + name.partition(".")[0], line)
         return lines
+
+
+def _read_python(path: Path) -> SettingsFile:
+    """An experiment in Python, as RLlib's newer ones are: a module that sets `config`, and perhaps `stop`."""
+    if not path.is_file():
+        raise ConfigError(f"cannot read {path}: there is no such file.")
+    try:
+        with patch.object(sys, "argv", [str(path)]):  # it may parse arguments of its own
+            module = runpy.run_path(str(path), run_name=f"<{path.name}>")
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"{path} raised\n{user_traceback(error)}") from error
+    config = next((module[name] for name in ("config", "base_config") if name in module), None)
+    if not (is_object(config) or isinstance(config, dict)):
+        raise ConfigError(f"{path} should set `config` to a dict or one of RLlib's config objects when it is imported.")
+    if not isinstance(config, dict):
+        read_object(config)  # only the object itself can show that its algorithm is another
+    values = config if isinstance(config, dict) else config.to_dict()
+    return SettingsFile(path, "", [Experiment(values | {name: module[name] for name in ("stop",) if name in module})])
 
 
 def read(path: Path) -> SettingsFile:
     """Read a settings file, in UTF-8, UTF-16 or UTF-32 and with any line ends."""
+    if path.suffix.lower() == ".py":
+        return _read_python(path)
     if path.suffix.lower() not in KINDS:
-        raise ConfigError(f"{path} is neither a .yaml, .json or .toml file nor a key=value setting.")
+        raise ConfigError(f"{path} is neither a .yaml, .json, .toml or .py file nor a key=value setting.")
     try:
         with path.open("rb") as source:
             data = source.read(limits.FILE_BYTES + 1)
@@ -73,13 +107,13 @@ def read(path: Path) -> SettingsFile:
     doubts: dict[tuple[str, ...], str] = {}
     values = _settled(values, (), doubts)
     try:
-        file = SettingsFile(path, text, *unwrapped(values, Settings.names()))
+        file = SettingsFile(path, text, [Experiment(values)] if is_object(values) else experiments_in(values))
     except ConfigError as error:
-        file = SettingsFile(path, text, values, tuple(map(str, values)) if len(values) == 1 else ())
+        file = SettingsFile(path, text, [Experiment(values)])
         raise ConfigError(f"{file.location(error.setting or '') or path}: {error}") from None
-    _warn_of_commas(file)
+    for experiment in file.experiments:
+        _warn_of_commas(file, experiment)
     for keys, doubt in doubts.items():
-        keys = keys[next(at for at, key in enumerate(keys) if key in _TEXT) :]
         warnings.warn(f"{file.location('.'.join(keys)) or path}: {doubt}", stacklevel=2)
     return file
 
@@ -113,13 +147,13 @@ def _as_typed(value: Any) -> Any:
     return value.value if THOUSANDS.fullmatch(value) else str(value)
 
 
-def _warn_of_commas(file: SettingsFile) -> None:
+def _warn_of_commas(file: SettingsFile, experiment: Experiment) -> None:
     """An unquoted `9,81` in `env_config` may be a mistyped number, but the env may want text, so only warn."""
-    for path, value in tree.flatten({"env_config": file.values.get("env_config")}).items():
+    for path, value in tree.flatten({"env_config": experiment.values.get("env_config")}).items():
         if isinstance(value, str) and re.fullmatch(r"[-+]?\d+,\d+", value) and f": {value}" in file.text:
             name = path.replace("/", ".")
             cause = f"{name} has a comma in it, so it is text. Write a number with a point, and text in quotes."
-            warnings.warn(f"{file.location(name) or file.path}: {cause}", stacklevel=3)
+            warnings.warn(f"{file.location(name, experiment.name) or file.path}: {cause}", stacklevel=3)
 
 
 def assignments(arguments: Iterable[str]) -> dict[str, Any]:

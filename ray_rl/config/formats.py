@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from ray_rl.config import limits
+from ray_rl.config.options import FalseWord
 from ray_rl.config.values import THOUSANDS
 from ray_rl.core import tree
 
@@ -100,6 +101,28 @@ for _kind in ("int", "float", "bool", "timestamp"):
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes what `_Loader` reads back as the same values, with short lists on one line."""
+
+    yaml_implicit_resolvers = _Loader.yaml_implicit_resolvers
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_items(self, items: Any) -> Any:
+        plain = not any(isinstance(item, dict) for item in items)
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=plain)
+
+
+for _type in (list, tuple):
+    _Dumper.add_representer(_type, _Dumper.represent_items)
+_Dumper.add_representer(FalseWord, lambda dumper, word: dumper.represent_scalar("tag:yaml.org,2002:bool", str(word)))
+
+
+def as_yaml(values: Any) -> str:
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
 def _check_keys(mapping: yaml.MappingNode) -> None:

@@ -7,7 +7,8 @@ DOCUMENT_BYTES, DOCUMENT_DEPTH = 256 << 20, 200  # A JSON file in a checkpoint o
 SPACE_ENTRIES = 1 << 26  # The entries of a stored space, summed over its subspaces.
 EXTRA_WEIGHTS = 1 << 26  # A model with this many more weights than its checkpoint is refused before it is built.
 WEIGHTS = 1 << 30  # In one policy's built-in layers.
-ENVS = 1_000_000  # In all of a run's training env runners.EPISODE_STEPS = 100_000  # That a fragment waits for an episode's end, with batch_mode complete_episodes.
+ENVS = 1_000_000  # In all of a run's training env runners.
+EPISODE_STEPS = 100_000  # That a fragment waits for an episode's end, with batch_mode complete_episodes.
 ENV_CALLS = 100_000  # That a run remembers.
 RUNS = 10_000  # That one file describes, with its grid searches and samples.
 

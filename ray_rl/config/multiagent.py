@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from ray_rl.config.rllib.aliases import canonical
+from ray_rl.config.rllib.translation import canonical
 from ray_rl.config.values import Section, as_text, name_or_callable
 
 SPACE_KEYS = ("observation_space", "action_space")

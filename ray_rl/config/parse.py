@@ -1,7 +1,7 @@
-"""Validates a user's mapping as settings, and turns the first problem into one clear error."""
+"""Validates a user's mapping as settings, and gives a clear error for each of its problems."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -9,8 +9,10 @@ from pydantic import ValidationError
 from ray_rl.config.formats import DECIMAL_COMMA
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
-from ray_rl.config.rllib.aliases import canonical
+from ray_rl.config.rllib.aliases import ALIASES
+from ray_rl.config.rllib.translation import canonical
 from ray_rl.config.settings import RunnerSettings, Settings
+from ray_rl.config.sweeps import without
 from ray_rl.config.values import Section, comparable
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, suggestion
@@ -32,29 +34,49 @@ _SWITCHES = {
 }
 
 
-def parse(config: Mapping[str, Any], schema: type[A]) -> A:
-    """`config`, already under the current names, as an instance of the algorithm's settings."""
-    settings = validate(config, schema)
+def parse(config: Mapping[str, Any], schema: type[A], earlier: Sequence[ConfigError] = ()) -> A:
+    """`config`, already under the current names, as an instance of the algorithm's settings.
+
+    Its problems are raised together, after any that were found `earlier`.
+    """
+    settings, problems = parse_the_rest(config, schema, earlier)
+    if problems or settings is None:
+        raise ConfigError.of(problems)
+    return settings
+
+
+def parse_the_rest(
+    config: Mapping[str, Any], schema: type[A], earlier: Sequence[ConfigError] = ()
+) -> tuple[A | None, list[ConfigError]]:
+    """The settings without those that are wrong, if they can be made, and all the problems."""
+    settings, problems = _valid_part(config, schema, "", earlier)
+    if settings:
+        problems += _unexplained(_conflicts(settings), problems)
+    return settings, problems
+
+
+def _conflicts(settings: Settings) -> Iterator[ConfigError]:
     own_module = settings.rl_module is not None
-    if unread := settings.model.without_effect(own_module=own_module):
-        cause = (
-            "rl_module replaces the built-in model" if own_module else "the model is not recurrent (use_lstm or core)"
-        )
-        raise ConfigError(f"model.{unread[0]} would have no effect: {cause}.", f"model.{unread[0]}")
+    cause = "rl_module replaces the built-in model" if own_module else "the model is not recurrent (use_lstm or core)"
+    for name in settings.model.without_effect(own_module=own_module):
+        yield ConfigError(f"model.{name} would have no effect: {cause}.", f"model.{name}")
     if settings.rl_module_config and not own_module:
-        raise ConfigError("rl_module_config is given, but no rl_module.", "rl_module_config")
+        yield ConfigError("rl_module_config is given, but no rl_module.", "rl_module_config")
     for switch, names in _SWITCHES.items():
         if not getattr(settings, switch, True) and switch not in settings.model_fields_set:
-            for name in settings.given(*names):
-                raise ConfigError(f"{name} would have no effect without {switch}.", name)
+            yield from (
+                ConfigError(f"{name} would have no effect without {switch}.", name) for name in settings.given(*names)
+            )
     if not settings.explore:
-        raise ConfigError("explore cannot be false for training. Evaluation does not explore by default.", "explore")
+        yield ConfigError("explore cannot be false for training. Evaluation does not explore by default.", "explore")
     evaluates_in_actors = settings.evaluation_interval and settings.evaluation_num_env_runners
     if settings.evaluation_parallel_to_training and not evaluates_in_actors:
         name = "evaluation_parallel_to_training"
-        raise ConfigError(f"{name} needs an evaluation_interval and evaluation_num_env_runners of 1 or more.", name)
-    _check_recording(settings, evaluation_settings(settings))
-    return settings
+        yield ConfigError(f"{name} needs an evaluation_interval and evaluation_num_env_runners of 1 or more.", name)
+    try:
+        _check_recording(settings, evaluation_settings(settings))
+    except ConfigError as error:
+        yield from error.problems
 
 
 def inheritable(inherited: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -95,25 +117,73 @@ def override(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
 
 
 def validate(values: Mapping[str, Any], schema: type[S], prefix: str = "") -> S:
-    try:
-        return schema.model_validate(values)
-    except ValidationError as invalid:
-        # Report a misspelt name first, because it can cause other errors, such as a missing setting.
-        problem = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
-    path = [str(part) for part in problem["loc"]]
-    if problem["type"] == "extra_forbidden":
+    section, problems = _valid_part(values, schema, prefix, ())
+    if problems or section is None:
+        raise ConfigError.of(problems)
+    return section
+
+
+def _valid_part(
+    values: Mapping[str, Any], schema: type[S], prefix: str, earlier: Sequence[ConfigError]
+) -> tuple[S | None, list[ConfigError]]:
+    """Checks that span several settings run only when each is valid, so the wrong ones are left out in turn."""
+    problems = list(earlier)
+    while True:
+        try:
+            return schema.model_validate(values), problems
+        except ValidationError as invalid:
+            # A misspelt name comes first, because it can cause other errors, such as a missing setting.
+            errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        before, named, so_far = values, set(), list(problems)
+        for error in errors:
+            path = error["loc"] if error["type"] == "extra_forbidden" else _setting_at(error)
+            if path not in named:  # a value that fits none of several types has an error for each
+                problem = [_problem(error, path, before, schema, prefix)]
+                problems += _unexplained(
+                    problem, problems if error["type"] == "missing" else so_far if len(error["loc"]) < len(path) else []
+                )
+            named.add(path)
+            if error["type"] == "missing":
+                values = {**values, str(path[0]): "?"}
+            elif _has(values, path):
+                values = without(values, path)
+        if values is before:
+            return None, problems
+
+
+def _setting_at(error: Any) -> tuple[Any, ...]:
+    """A check of several settings has no place of its own, so it counts for the one that its message starts with."""
+    path = error["loc"] or (re.split(r"\W", error["msg"].removeprefix("Value error, "))[0],)
+    return path[: 1 + (path[0] in (*_SECTIONS, "stop") or str(path[0]).startswith("custom_resources"))]
+
+
+def _has(values: Any, path: tuple[Any, ...]) -> bool:
+    return not path or (isinstance(values, Mapping) and path[0] in values and _has(values[path[0]], path[1:]))
+
+
+def _unexplained(problems: Iterable[ConfigError], earlier: Sequence[ConfigError]) -> list[ConfigError]:
+    """Those that do not name a setting that was misspelt or left out, and so may only follow from that."""
+    names = {re.split(r"\W", each.setting or "")[-1] for each in earlier} - {""}
+    names |= {name for each in earlier for name in re.findall(r"Did you mean '(?:model\.)?(\w+)'", str(each))}
+    return [problem for problem in problems if names.isdisjoint(re.findall(r"\w+", str(problem)))]
+
+
+def _problem(
+    error: Any, path: tuple[Any, ...], values: Mapping[str, Any], schema: type[Section], prefix: str
+) -> ConfigError:
+    name = prefix + ".".join(map(str, path))
+    if error["type"] == "extra_forbidden":
         for_module = path[0] == "model" and values.get("rl_module")
         hint = " An rl_module's own settings go in rl_module_config." if for_module else ""
-        raise ConfigError(_unknown_setting_message(path, schema, prefix) + hint, prefix + ".".join(path))
-    nested = bool(path) and (path[0] in (*_SECTIONS, "stop") or path[0].startswith("custom_resources"))
-    name = (prefix + ".".join(path[: 1 + nested])).rstrip(".")
-    if problem["type"] == "missing":
-        raise ConfigError(f"the setting {name!r} is required, for example {name}=CartPole-v1.")
-    complaint = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable to")[0]
-    if problem["type"] == "model_type":
+        return ConfigError(_unknown_setting_message([*map(str, path)], schema, prefix) + hint, name)
+    if error["type"] == "missing":
+        return ConfigError(f"the setting {name!r} is required, for example {name}=CartPole-v1.")
+    complaint = error["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable to")[0]
+    if error["type"] == "model_type":
         complaint = "should be a mapping"
-    given = f", not {problem['input']!r}" if complaint.startswith("should") else ""
-    raise ConfigError(f"{name} {complaint}{given}{_typo_hint(problem['input'], complaint)}.".lstrip(), name or None)
+    given = f", not {error['input']!r}" if complaint.startswith("should") else ""
+    subject = name if error["loc"] else prefix.rstrip(".")
+    return ConfigError(f"{subject} {complaint}{given}{_typo_hint(error['input'], complaint)}.".lstrip(), name)
 
 
 def _typo_hint(value: Any, complaint: str) -> str:
@@ -133,7 +203,7 @@ def _unknown_setting_message(path: list[str], schema: type[Section], prefix: str
         return f"{name!r} has dots, which only the command line takes. Nest it: {outer}: {{{inner}: ...}}."
     if section is RunnerSettings and not suggestion(name, known):
         return f"evaluation_config cannot override {name!r}. It takes: {', '.join(known)}."
-    hint = suggestion(name, known)
+    hint = suggestion(name, known) or suggestion(name, ALIASES if len(path) == 1 else ())
     if section is not ModelSettings and name in ModelSettings.model_fields:
         hint = f" Did you mean 'model.{name}'?"
     return f"unknown setting {prefix + '.'.join(path)!r}.{hint}"

@@ -90,7 +90,7 @@ class RunnerSettings(Section):
     """How many CPUs each env runner's actor reserves."""
 
     num_gpus_per_env_runner: NonNegative = 0
-    """How many GPUs each env runner reserves, for an env that simulates or renders on one. Policies act on the CPU."""
+    """How many GPUs each env runner reserves. Above 0, its policies act on the GPU, which its env may use too."""
 
     custom_resources_per_env_runner: CustomResources = Field(default_factory=dict)
     """Custom Ray resources that each env runner reserves. They decide which nodes it can run on."""
@@ -196,7 +196,8 @@ class Settings(RunnerSettings):
     framework runs each one operation by operation, and breakpoints in a loss work."""
 
     num_gpus: Annotated[Number, Field(ge=0, le=1)] = 0
-    """Above 0, the learner runs on a GPU. A learner actor or a Tune trial reserves this fraction of one GPU."""
+    """Above 0, the learner runs on a GPU. A learner actor or a Tune trial reserves this fraction of one GPU. An env
+    runner in the learner's process acts on it too, if the network is large."""
 
     num_learners: Annotated[Count, Field(le=1)] = 0
     """Where the networks are updated: 0 for the driver's process, or 1 for a separate learner actor."""

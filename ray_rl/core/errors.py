@@ -18,6 +18,24 @@ class ConfigError(RayRLError, ValueError):
     def __init__(self, message: str, setting: str | None = None) -> None:
         super().__init__(message)
         self.setting = setting
+        self._several: list[ConfigError] = []
+
+    @property
+    def problems(self) -> "list[ConfigError]":
+        """The errors that this one stands for: those that it was made `of`, or else itself."""
+        return self._several or [self]
+
+    @classmethod
+    def of(cls, errors: "Iterable[ConfigError]") -> "ConfigError":
+        """One error that tells of them all."""
+        problems = list({(str(each), each.setting): each for error in errors for each in error.problems}.values())
+        if len(problems) == 1:
+            return problems[0]
+        error = cls(
+            "\n- ".join([f"the settings have {len(problems)} problems:", *map(str, problems)]), problems[0].setting
+        )
+        error._several = problems
+        return error
 
 
 class SpecError(RayRLError, ValueError):

@@ -26,6 +26,7 @@ class EnvRunnerResult(TypedDict, total=False):
     num_episodes: int  # this and the next are evaluation's
     num_episodes_capped: int
     num_episodes_lifetime: int  # this and the rest are training's
+    num_env_steps_sampled_lifetime: int
     num_healthy: int
     num_restarts_lifetime: int
     videos: list[VideoResult]

@@ -63,7 +63,7 @@ class PolicyLearner(TrainablePolicy):
         algorithm, before = self._algorithm, self._state
         coefficients = self._spec.coefficients(algorithm, env_steps)
         values = np.array([*coefficients.values()], np.float32)
-        group_steps, taken = dict(before.group_steps), []
+        group_steps, rates, taken = dict(before.group_steps), algorithm.learning_rates, []
 
         def steps() -> Iterator[tuple[Tree, _StepOptions]]:
             every, tau = self._target_update or (1, None)
@@ -71,7 +71,7 @@ class PolicyLearner(TrainablePolicy):
                 heartbeat.beat()
                 groups = algorithm.groups_to_update(number)
                 group_steps.update({group: group_steps[group] + 1 for group in groups})
-                adam = [adam_constants(coefficients[algorithm.learning_rates[g]], group_steps[g]) for g in groups]
+                adam = [adam_constants(coefficients[rates[g]], group_steps[g], self._spec.adam_epsilon) for g in groups]
                 taken.append(_StepOptions(tuple(coefficients), groups, None if number % every else tau))
                 yield (batch, values, np.array(adam, np.float32)), taken[-1]
 
@@ -109,7 +109,8 @@ class PolicyLearner(TrainablePolicy):
         for number, (group, gradient) in enumerate(gradients.items()):
             if limit is not None:
                 gradient = gradient * (limit / ops.maximum(ops.sqrt(squares[group]), limit))
-            weights[group], m[group], v[group] = ops.adam(weights[group], gradient, m[group], v[group], adam[number])
+            moved = ops.adam(weights[group], gradient, m[group], v[group], adam[number], self._spec.adam_epsilon)
+            weights[group], m[group], v[group] = moved
         if options.tau == 1:  # a plain copy
             after["target"] = weights
         elif options.tau is not None:

@@ -12,7 +12,7 @@ from ray_rl.modules.rl_module import Outputs
 class DistributionalQ(ActorCritic):
     """Its "action_dist_inputs" are the distributions' means, so it acts, masks and exports like any other DQN.
 
-    "atom_logp", `[b, actions, atoms]`, has the distributions themselves. Duelling is on their logits (Hessel et al. 2018).
+    "atom_logp", `[b, actions, atoms]`, has the distributions. Duelling is on their logits (Hessel et al. 2018).
     """
 
     def __init__(self, ops: Backend, module_spec: ModuleSpec) -> None:

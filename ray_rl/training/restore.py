@@ -12,7 +12,7 @@ from ray_rl.cluster import private
 from ray_rl.cluster.placement import Reservation
 from ray_rl.config import code, stored
 from ray_rl.config.parse import inheritable
-from ray_rl.config.rllib.aliases import canonical
+from ray_rl.config.rllib.translation import canonical
 from ray_rl.config.settings import Settings
 from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.envs.source import Registry

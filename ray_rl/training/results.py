@@ -80,6 +80,7 @@ def training_result(progress: Progress, iteration: Iteration, policies: Iterable
     """The result so far. Evaluation, timers, restarts and `done` are added to it later."""
     means = episode_means(progress.recent, policies)
     counts = EnvRunnerResult(num_episodes_lifetime=progress.episodes, videos=iteration.videos)
+    counts["num_env_steps_sampled_lifetime"] = progress.env_steps  # where RLlib has it too
     result = Result(
         training_iteration=progress.iteration,
         time_total_s=progress.time_total_s,

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ray_rl.core import Metrics, Result, tree
 from ray_rl.core.errors import ConfigError, suggestion
@@ -36,14 +36,14 @@ class StopCondition:
         self._limits, self._checked = limits, not has_callbacks
         self.reason: str | None = None
         self._warned = False
-        if problem := self._checked and self._unknown_key(blank):
-            raise ConfigError(problem, "stop")
+        if self._checked and (problems := list(unknown_stop_keys(limits, blank))):
+            raise ConfigError.of(problems)
 
     def check_keys_once(self, result: Result) -> None:
         """Callbacks may add result keys, so with them the keys are checked after the first episode."""
         if not self._checked and result["env_runners"]["num_episodes_lifetime"]:
             self._checked = True
-            if problem := self._unknown_key(result):
+            for problem in unknown_stop_keys(self._limits, result):
                 logger.warning("%s It ends the run only if the callbacks give it later.", problem)
 
     def is_met(self, result: Result) -> bool:
@@ -60,12 +60,12 @@ class StopCondition:
             self._warned = True
             logger.warning("stop is met already (%s), so fit() trains nothing. %s", self.reason, COUNTERS_GO_ON)
 
-    def _unknown_key(self, result: Result) -> str | None:
-        known = [key for key, value in tree.flatten(result).items() if isinstance(value, int | float)]
-        for key in self._limits:
-            if key not in known:
-                off = key.startswith("evaluation/") and "evaluation" not in result
-                nested = [name for name in known if name.endswith(f"/{key}")]
-                hint = " Set evaluation_interval." if off else suggestion(nested[0] if nested else key, known)
-                return f"stop: results have no {key!r}.{hint}"
-        return None
+
+def unknown_stop_keys(keys: Iterable[str], result: Result) -> Iterator[ConfigError]:
+    known = [key for key, value in tree.flatten(result).items() if isinstance(value, int | float)]
+    for key in keys:
+        if key not in known:
+            off = key.startswith("evaluation/") and "evaluation" not in result
+            nested = [name for name in known if name.endswith(f"/{key}")]
+            hint = " Set evaluation_interval." if off else suggestion(nested[0] if nested else key, known)
+            yield ConfigError(f"stop: results have no {key!r}.{hint}", f"stop.{key}")

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from ray_rl.cluster.pool import Pool
-from ray_rl.config.rllib.aliases import canonical
 from ray_rl.core import EvaluationResult, Result
 from ray_rl.core.errors import RayRLError
 from ray_rl.core.timers import Stopwatch, TimeSpent
@@ -19,6 +18,7 @@ from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.paths import path_to_write
 from ray_rl.storage.run_folder import video_folder
 from ray_rl.training import weights as policy_arrays
+from ray_rl.training.check import checked
 from ray_rl.training.checkpointer import Checkpointer
 from ray_rl.training.diagnosis import Diagnosis
 from ray_rl.training.evaluation.schedule import EvaluationSchedule
@@ -40,18 +40,15 @@ logger = logging.getLogger(__name__)
 class Trainer:
     """Trains the policy that `config` describes. Use it in a `with` block, or call `close`.
 
+    `config` is a mapping of settings, or one of RLlib's config objects. Keywords are settings to lay over it.
     With `resume`, it goes on with the run in `run_dir` from its latest checkpoint.
     """
 
-    def __init__(self, config: Mapping[str, Any] | RunStart, *, resume: bool = False, trust_code: bool = False) -> None:
-        if isinstance(config, RunStart):
-            start = config
-        elif resume:
-            start = resumed(config, trust_code=trust_code)
-        else:
-            start = RunStart(canonical(config), trust_code=trust_code)
-
-        settings = read_settings(start.config)
+    def __init__(self, config: Any, *, resume: bool = False, trust_code: bool = False, **changes: Any) -> None:
+        if not isinstance(config, RunStart):
+            config = checked(config, changes, partial=resume).accepted()
+            config = resumed(config, trust_code=trust_code) if resume else RunStart(config, trust_code=trust_code)
+        start, settings = config, read_settings(config.config)
         with ExitStack() as closing:
             # A named folder is claimed first, so that a second run is refused at once. Then all that can be checked in
             # this process is checked. Only then do actors start, and files change.
@@ -177,6 +174,8 @@ class Trainer:
     def close(self) -> None:
         """Wait for an evaluation round that is running, save the latest checkpoint, and end every actor and env."""
         self.__exit__(None, None, None)
+
+    stop, save_to_path = close, save  # RLlib's names
 
     def __enter__(self) -> Self:
         return self

@@ -12,7 +12,6 @@ from ray_rl.backends import Array, Backend, NativePart
 from ray_rl.backends.base import (
     BETA1,
     BETA2,
-    EPSILON,
     Inference,
     UpdateLoop,
     UpdateStep,
@@ -86,9 +85,11 @@ class Ops(Backend):
     def square_sum(self, vector: Array) -> Array:
         return torch.dot(vector, vector)
 
-    def adam(self, weights: Array, gradient: Array, m: Array, v: Array, constants: Array) -> tuple[Array, Array, Array]:
+    def adam(
+        self, weights: Array, gradient: Array, m: Array, v: Array, constants: Array, epsilon: float
+    ) -> tuple[Array, Array, Array]:
         weights, m, v = weights.clone(), m.clone(), v.clone()  # a recording drops the copies, and works in place
-        fixed: Any = {"beta1": BETA1, "beta2": BETA2, "eps": EPSILON, "weight_decay": 0.0}
+        fixed: Any = {"beta1": BETA1, "beta2": BETA2, "eps": epsilon, "weight_decay": 0.0}
         lr, step = constants[0], constants[1]
         torch._fused_adam_([weights], [gradient], [m], [v], [], [step], lr=lr, amsgrad=False, maximize=False, **fixed)
         return weights, m, v

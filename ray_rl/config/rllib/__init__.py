@@ -1,1 +1,6 @@
-"""Everything that translates RLlib's settings: older names, experiment files, and settings that ray_rl lacks."""
+"""Everything that translates RLlib's settings into ray_rl's. Nothing past this border knows of them.
+
+`sources.translate_config` takes a config of any form. RLlib's `objects` and `experiments` become mappings, and
+`translation` goes through a mapping's keys, by the tables in `aliases` and `unsupported`. The settings that take more
+than a new name have a file each: `exploration`, `models` and `connectors`.
+"""

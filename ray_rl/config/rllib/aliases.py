@@ -1,13 +1,4 @@
-"""RLlib's older setting names."""
-
-import re
-import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any
-
-from ray_rl.config.rllib.unsupported import MISSING
-from ray_rl.config.values import comparable
-from ray_rl.core.errors import ConfigError, suggestion
+"""RLlib's names for settings that ray_rl has under other names."""
 
 ALIASES = {
     "run": "algorithm",
@@ -36,6 +27,18 @@ ALIASES = {
     "evaluation_num_episodes": "evaluation_duration",
     "checkpoint_frequency": "checkpoint_freq",
     "monitor": "record_env",
+    "sample_batch_size": "rollout_fragment_length",
+    "num_learner_workers": "num_learners",
+    "num_cpus_per_learner_worker": "num_cpus_per_learner",
+    "num_gpus_per_learner_worker": "num_gpus",
+    "max_sample_requests_in_flight_per_worker": "max_requests_in_flight_per_env_runner",
+    "num_consecutive_worker_failures_tolerance": "num_consecutive_failures_tolerance",
+    "min_sample_timesteps_per_reporting": "min_sample_timesteps_per_iteration",
+    "min_iter_time_s": "min_time_s_per_iteration",
+    "min_time_s_per_reporting": "min_time_s_per_iteration",
+    "metrics_smoothing_episodes": "metrics_num_episodes_for_smoothing",
+    "grad_norm_clipping": "grad_clip",
+    "target_update_frequency": "target_network_update_freq",
 }
 # The keys of RLlib's `replay_buffer_config` whose settings have other names here.
 BUFFER_KEYS = {
@@ -43,82 +46,56 @@ BUFFER_KEYS = {
     "alpha": "prioritized_replay_alpha",
     "beta": "prioritized_replay_beta",
     "replay_burn_in": "burn_in_len",
+    "min_size_for_sampling": "num_steps_sampled_before_learning_starts",
 }
-_SCHEDULES = ("lr_schedule", "entropy_coeff_schedule")
-_REPLAY_SETTING = re.compile("replay|buffer|learning_starts|burn_in")
-_BUFFER_TYPE = re.compile(r"(?:^|\.)(?:MultiAgent)?(Prioritized)?(?:Episode)?ReplayBuffer$")
-_UNDER_MULTIAGENT = ("policies", "policy_mapping_fn", "policies_to_train")  # RLlib also has these at the top level.
-
-
-def canonical(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`config` under the current names. An alias that contradicts its current name is refused."""
-    if not isinstance(config, Mapping):
-        raise ConfigError(f"{prefix.rstrip('.') or 'the settings'} should be a mapping, not {config!r}.", prefix[:-1])
-    renamed: dict[str, Any] = {}
-    written: dict[str, str] = {}
-    for key, name, value in _entries(config):
-        if key == "monitor":
-            warnings.warn(f"The setting {key!r} is deprecated; call it {name!r}.", FutureWarning, stacklevel=2)
-        if name in renamed and comparable(renamed[name]) != comparable(value):
-            raise ConfigError(
-                f"{prefix}{written[name]} is {renamed[name]!r} but {prefix}{key} is {value!r}, "
-                f"and they are the same setting. Keep only {name!r}, and give it the value that you mean.",
-                prefix + name,
-            )
-        renamed[name], written[name] = value, key
-    for name in _UNDER_MULTIAGENT:
-        if name in renamed:
-            section = dict(renamed.get("multiagent") or {})
-            if section.setdefault(name, renamed[name]) != renamed.pop(name):
-                raise ConfigError(f"{prefix}{name} contradicts multiagent.{name}. Keep only the second.", prefix + name)
-            renamed["multiagent"] = section
-    renamed = _drop_unsupported(renamed, "", prefix)
-    for name, inside in (("model", "model."), ("multiagent", "")):
-        if isinstance(renamed.get(name), Mapping):
-            renamed[name] = _drop_unsupported(renamed[name], inside, prefix)
-    if renamed.get("evaluation_config") is not None:
-        renamed["evaluation_config"] = canonical(renamed["evaluation_config"], "evaluation_config.")
-    return renamed
+# Those whose settings are in another section here.
+MOVED = {
+    **{name: f"multiagent.{name}" for name in ("policies", "policy_mapping_fn", "policies_to_train")},
+    "vf_share_layers": "model.vf_share_layers",
+    "hiddens": "model.head_fcnet_hiddens",
+    "model.post_fcnet_hiddens": "model.head_fcnet_hiddens",
+    "model.post_fcnet_activation": "model.head_fcnet_activation",
+    "model.fcnet_weights_initializer": "model.fcnet_kernel_initializer",
+    "actor_hiddens": "model.fcnet_hiddens",
+    "actor_hidden_activation": "model.fcnet_activation",
+    "policy_model_config.fcnet_hiddens": "model.fcnet_hiddens",
+    "policy_model_config.fcnet_activation": "model.fcnet_activation",
+    "policy_model_config.post_fcnet_hiddens": "model.head_fcnet_hiddens",
+    "critic_hiddens": "model.critic_hiddens",
+    "critic_hidden_activation": "model.critic_activation",
+    "q_model_config.fcnet_hiddens": "model.critic_hiddens",
+    "q_model_config.fcnet_activation": "model.critic_activation",
+    "optimization.actor_learning_rate": "actor_lr",
+    "optimization.critic_learning_rate": "critic_lr",
+    "optimization.entropy_learning_rate": "alpha_lr",
+    "optimizer.num_replay_buffer_shards": "num_replay_buffer_shards",
+}
+# Older names of the keys inside `policy_model_config` and `q_model_config`, and of those two.
+_LAYER_NAMES = {
+    "hidden_layer_sizes": "fcnet_hiddens",
+    "hidden_activation": "fcnet_activation",
+    "policy_model": "policy_model_config",
+    "Q_model": "q_model_config",
+}
+# The mappings whose keys are translated one by one.
+SECTIONS = (
+    *("model", "model_config", "multiagent", "replay_buffer_config", "optimization", "optimizer"),
+    *("policy_model_config", "q_model_config", "policy_model", "Q_model"),
+)
 
 
 def current_name(path: tuple[str, ...]) -> str:
-    """The dotted name that `canonical` gives the setting at this path."""
-    if path[0] == "replay_buffer_config" and path[1:]:
-        path = (BUFFER_KEYS.get(path[1], path[1]), *path[2:])
-    section = ("multiagent",) * (path[0] in _UNDER_MULTIAGENT)
-    return ".".join(ALIASES.get(name, name) for name in (*section, *path))
-
-
-def _entries(config: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
-    """Each setting's name as written, its current name and its value. `replay_buffer_config` is flattened."""
-    for key, value in config.items():
-        if value is None and key in _SCHEDULES and ALIASES[key] in config:
-            continue  # In RLlib, a schedule of None means that the constant value applies.
-        if key != "replay_buffer_config":
-            yield key, ALIASES.get(key, key), value
-            continue
-        if not isinstance(value, Mapping):
-            raise ConfigError(f"{key} should be a mapping, not {value!r}.", key)
-        for inner, item in value.items():
-            if inner not in ("type", *BUFFER_KEYS, *MISSING) and not _REPLAY_SETTING.search(str(inner)):
-                hint = suggestion(str(inner), ["type", *BUFFER_KEYS])
-                raise ConfigError(f"unknown setting '{key}.{inner}'.{hint}", f"{key}.{inner}")
-            if inner != "type":
-                yield f"{key}.{inner}", current_name((key, str(inner))), item
-            elif kind := _BUFFER_TYPE.search(getattr(item, "__name__", str(item))):
-                yield f"{key}.type", "prioritized_replay", bool(kind[1])
-            else:
-                raise ConfigError(f"{key}.type should be a plain or a prioritised buffer, not {item!r}.", key)
-
-
-def _drop_unsupported(section: Mapping[str, Any], inside: str, prefix: str) -> dict[str, Any]:
-    """Drop each unsupported RLlib setting whose value matches what ray_rl does, and refuse any other value."""
-    kept = {}
-    for key, value in section.items():
-        missing = MISSING.get(f"{inside}{key}")
-        if missing is None:
-            kept[key] = value
-        elif comparable(value) not in map(comparable, missing.accepted):
-            name = f"{prefix}{inside}{key}"
-            raise ConfigError(f"{name}: {value!r} is RLlib's, and ray_rl cannot apply it: {missing.advice}.", name)
-    return kept
+    """The dotted name that ray_rl has for the setting at this path."""
+    head, *rest = path
+    if head == "evaluation_config" and rest:
+        return f"{head}.{current_name(tuple(rest))}"
+    if head == "replay_buffer_config" and rest:
+        return current_name((BUFFER_KEYS.get(rest[0], rest[0]), *rest[1:]))
+    head = _LAYER_NAMES.get(head, head) if head in SECTIONS else head
+    if head.endswith("_model_config"):
+        rest = [_LAYER_NAMES.get(name, name) for name in rest]
+    path = (ALIASES.get(head, head), *rest)
+    for depth in (2, 1):
+        if (start := ".".join(path[:depth])) in MOVED:
+            return ".".join((MOVED[start], *path[depth:]))
+    return ".".join(path)

@@ -1,46 +1,78 @@
-"""Reads RLlib's experiment files, in which `run`, `env`, `stop` and `config` are nested under a name."""
+"""Finding the experiments in a file. In RLlib's, `run`, `env`, `stop` and `config` are nested under each one's name."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from ray_rl.config.rllib.aliases import ALIASES
+from ray_rl.config.settings import Settings
 from ray_rl.config.values import comparable
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 
-_OLD_RESULT_PREFIX = re.compile("^(evaluation/)?sampler_results/")
+_OLDER_RESULT_KEYS = {
+    "^evaluation_results/": "evaluation/",
+    "(?<![^/])sampler_results/": "",
+    "(?<![^/])env_runner_results/": "env_runners/",
+    "(?<=env_runners/)episode_reward_": "episode_return_",
+    "^(info/num_(env_)?steps_sampled|num_env_steps_sampled)$": "num_env_steps_sampled_lifetime",
+}
+_FOLDERS = ("local_dir", "storage_path")
 
 
-def unwrapped(values: dict[str, Any], setting_names: Iterable[str]) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """An experiment's settings as one mapping, and its name if it has one. Other mappings are returned unchanged."""
-    known = {*setting_names, *ALIASES, "config"}
+@dataclass(frozen=True)
+class Experiment:
+    values: Any  # its settings as one mapping, or one of RLlib's config objects
+    name: str | None = None
+    from_rllib: bool = False  # it has the layout of RLlib's files, so it means what RLlib would make of it
+
+
+def experiments_in(values: Mapping[str, Any]) -> list[Experiment]:
+    """A mapping of settings is one experiment, with no name."""
+    known = {*Settings.names(), *ALIASES, "config"}
+    bodies = {name: body for name, body in values.items() if name not in known and isinstance(body, Mapping)}
     names = [
-        name
-        for name, body in values.items()
-        if name not in known and isinstance(body, dict) and body.keys() & {"run", "config"}
+        name for name, body in bodies.items() if body.keys() & {"run", "config"} or body.keys() >= {"env", "algorithm"}
     ]
-    if names and len(values) > 1:
-        other = next(name for name in values if name != names[0])
-        problem = f"is beside the experiment {names[0]!r}. A file holds one experiment, and all of its settings"
+    if not names:
+        return [_flattened(values, None) if "config" in values else Experiment(values)]
+    for other in (name for name in values if name not in names):
+        problem = f"is beside the experiment {names[0]!r}. Each experiment holds all of its own settings"
         raise ConfigError(f"{other!r} {problem}.", str(other))
-    body = values[names[0]] if names else values
-    if not names and "config" not in body:
-        return values, ()
+    return [
+        _flattened(body, str(name)) if body.keys() & {"run", "config"} else Experiment(body, str(name))
+        for name, body in bodies.items()
+    ]
+
+
+def _flattened(body: Mapping[str, Any], name: str | None) -> Experiment:
+    def refusal(problem: str, key: str) -> ConfigError:
+        return ConfigError(problem, f"{name}.{key}" if name else key)
+
     settings = {key: value for key, value in body.items() if key not in ("config", "checkpoint_config")}
     for section in ("config", "checkpoint_config"):
-        if not isinstance(inner := body.get(section) or {}, dict):
-            raise ConfigError(f"{section} should be a mapping, not {inner!r}.", section)
+        if not isinstance(inner := body.get(section) or {}, Mapping):
+            raise refusal(f"{section} should be a mapping, not {inner!r}.", section)
         for key, value in inner.items():
             if comparable(settings.setdefault(key, value)) != comparable(value):
-                raise ConfigError(f"{key} is {settings[key]!r}, but {value!r} under {section}. Keep one of them.", key)
+                problem = f"{key} is {settings[key]!r}, but {value!r} under {section}. Keep one of them."
+                raise refusal(problem, f"{section}.{key}")
     if not comparable(settings.pop("checkpoint_at_end", True)):
-        raise ConfigError("checkpoint_at_end cannot be false: the last iteration is always saved.", "checkpoint_at_end")
-    for path in tree.flatten(settings):
-        if str(path).endswith("/grid_search"):
-            setting = path.rpartition("/")[0].replace("/", ".")
-            raise ConfigError(f"{setting} is a grid_search. For a sweep, give ray_rl.trainable to Tune.", setting)
+        raise refusal("checkpoint_at_end cannot be false: the last iteration is always saved.", "checkpoint_at_end")
+    for key in _FOLDERS:
+        if isinstance(settings.get(key), str) and name and "run_dir" not in settings:
+            settings["run_dir"] = f"{settings.pop(key).rstrip('/')}/{folder_name(name)}"
     if isinstance(settings.get("stop"), dict):
-        stop = tree.flatten(settings["stop"])
-        settings["stop"] = {_OLD_RESULT_PREFIX.sub(r"\1", key): limit for key, limit in stop.items()}
-    return settings, tuple(map(str, names))
+        settings["stop"] = {_current_key(key): limit for key, limit in tree.flatten(settings["stop"]).items()}
+    return Experiment(settings, name, from_rllib=True)
+
+
+def folder_name(text: str) -> str:
+    return re.sub(r"[^\w=,.+-]+", "_", text).lstrip(".")[:100] or "_"
+
+
+def _current_key(key: str) -> str:
+    for older, current in _OLDER_RESULT_KEYS.items():
+        key = re.sub(older, current, key)
+    return key

@@ -1,5 +1,10 @@
-"""RLlib settings that ray_rl lacks. Each is refused with advice, unless its value matches what ray_rl does."""
+"""RLlib's settings that ray_rl lacks.
 
+One that can change what is learned is `MISSING`: it is refused with advice, unless its value matches what ray_rl does.
+One that only tunes RLlib's own `MACHINERY` is passed over, with a notice. A `*` in a name stands for any text.
+"""
+
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 
@@ -8,51 +13,105 @@ class Missing(NamedTuple):
     accepted: tuple[Any, ...] = ()  # The values that match what ray_rl does.
 
 
-_WRAPPER = "use a Gymnasium or SuperSuit wrapper in the env's creator"
+ON_POLICY, ASYNCHRONOUS = {"PPO", "APPO", "A2C", "IMPALA"}, {"APPO", "IMPALA", "APEX", "APEX_DQN", "APEX_DDPG"}
+DETERMINISTIC, GREEDY = {"DDPG", "TD3", "APEX_DDPG"}, {"DQN", "R2D2", "APEX", "APEX_DQN"}
+REPLAY = {"SAC", *DETERMINISTIC, *GREEDY}
+
+_WRAPPER = "write it as a Gymnasium or SuperSuit wrapper, and give that in env_wrappers"
 _OWN_MODEL = "use model.tokenizer, model.core or rl_module"
-_RESTARTS = ("restart_failed_env_runners", "recreate_failed_env_runners", "recreate_failed_workers")
-_TIMES = ("min_time_s_per_iteration", "min_iter_time_s")
-_LAYERS = ("hiddens", "actor_hiddens", "critic_hiddens", "q_model_config", "policy_model_config")
+_OWN_LOSS = "write the loss as a subclass of ray_rl.Algorithm"
+_ATARI = "see the atari preset of env_wrappers, which an experiment file gets by itself"
+_ADAM = "the optimiser is Adam, with one learning rate for the policy and the value"
 
 MISSING = {
-    "batch_mode": Missing("fragments are cut anywhere, and bootstrapped there", ("truncate_episodes",)),
-    "use_gae": Missing("advantages are always generalised; lambda: 1 gives plain returns", (True,)),
-    "use_critic": Missing("PPO always learns a value function", (True,)),
-    "grad_clip_by": Missing("grad_clip limits the global norm", ("global_norm",)),
-    "shuffle_batch_per_epoch": Missing("each epoch is shuffled", (True,)),
+    "use_critic": Missing("on-policy algorithms always learn a value function", (True,)),
+    "grad_clip_by": Missing("grad_clip limits the global norm", ("global_norm", None)),
     "normalize_actions": Missing("Box actions are always scaled to their bounds", (True,)),
-    "clip_actions": Missing("Box actions are always clipped for the env", (True,)),
-    "clip_rewards": Missing(f"see normalize_rewards, or {_WRAPPER}", (None, False)),
-    "horizon": Missing(f"give a Gymnasium id env_config.max_episode_steps, or {_WRAPPER}", (None,)),
-    "preprocessor_pref": Missing(_WRAPPER, (None,)),
-    "env_to_module_connector": Missing(f"see observation_filter, or {_WRAPPER}", (None,)),
+    "soft_horizon": Missing("an env is reset at its horizon", (False,)),
     "count_steps_by": Missing("train_batch_size counts env steps", ("env_steps",)),
-    "evaluation_duration_unit": Missing("evaluation_duration counts episodes", ("episodes",)),
-    "metrics_num_episodes_for_smoothing": Missing("means cover 100 episodes", (100,)),
-    **{name: Missing("see num_consecutive_failures_tolerance", (True,)) for name in _RESTARTS},
-    "eager_tracing": Missing("TensorFlow is always traced", (True,)),
-    "exploration_config": Missing("see entropy_coeff, epsilon or exploration_stddev", (None, {})),
-    "vtrace": Missing("APPO always uses V-trace", (True,)),
-    "adam_epsilon": Missing("Adam's epsilon is 0.00001", (1e-5,)),
-    "broadcast_interval": Missing("every request carries the newest weights; see max_weight_lag", (1,)),
-    "optimization": Missing("see actor_lr, critic_lr and alpha_lr"),
-    "optimizer": Missing("see num_replay_buffer_shards and max_weight_lag", ({},)),
-    "l2_reg": Missing("there is no weight decay", (0, None)),
-    "use_huber": Missing("critics learn from squared errors; DQN has td_error_loss_fn", (False,)),
-    "zero_init_states": Missing("replayed sequences start from stored states", (False,)),
-    "replay_sequence_length": Missing("see model.max_seq_len", (1, -1)),
-    "storage_unit": Missing("replay holds steps, and draws sequences if the model is recurrent", ("timesteps",)),
-    **{name: Missing("see min_sample_timesteps_per_iteration", (0, None)) for name in _TIMES},
-    "noisy": Missing("DQN explores by epsilon", (False,)),
-    "num_atoms": Missing("DQN learns expected values", (1,)),
-    "worker_side_prioritization": Missing("new steps get the highest priority so far", (False,)),
-    **{name: Missing("see model.fcnet_hiddens and model.head_fcnet_hiddens") for name in _LAYERS},
-    "log_level": Missing("set the level of the 'ray_rl' logger", ("WARN", "WARNING")),
-    **{name: Missing("see run_dir", (None,)) for name in ("local_dir", "storage_path")},
-    "rl_module_spec": Missing("give its class as rl_module, and its model_config as rl_module_config", (None,)),
-    "model.custom_model": Missing(_OWN_MODEL, (None,)),
+    "min_train_timesteps_per_*": Missing("see min_sample_timesteps_per_iteration", (0, None)),
+    "gym_env_vectorize_mode": Missing("give a function that makes a vector env as env", ("sync", "async")),
+    "action_mask_key": Missing("a mask's key is action_mask", ("action_mask",)),
+    "preprocessor_pref": Missing(_ATARI, (None,)),
+    "module_to_env_connector": Missing(_WRAPPER, (None,)),
+    "add_default_connectors_to_*": Missing("observations and actions are always converted", (True,)),
+    "observation_fn": Missing(_WRAPPER, (None,)),
+    "env_task_fn": Missing("call trainer.call_envs from on_train_result", (None,)),
+    "env_runner_cls": Missing("envs are stepped by ray_rl's own runners", (None,)),
+    "custom_eval*_function": Missing("see evaluation_config, and the hook on_evaluate_end", (None,)),
+    "learner_class": Missing(_OWN_LOSS, (None,)),
+    "learner_config_dict": Missing("an algorithm of your own can have settings of its own", ({}, None)),
+    "before_learn_on_batch": Missing(_OWN_LOSS, (None,)),
+    "torch_lr_scheduler_classes": Missing("give lr a schedule, [[env step, value], ...]", (None,)),
+    "opt_type": Missing(_ADAM, ("adam",)),
+    "separate_vf_optimizer": Missing(_ADAM, (False,)),
+    "replay_proportion": Missing("on-policy algorithms learn only from new steps", (0,)),
+    "microbatch_size": Missing("see minibatch_size", (None,)),
+    "replay_sequence_length": Missing("see model.max_seq_len", (1, -1, None)),
+    "replay_mode": Missing("each policy's replay is drawn from separately", ("independent",)),
+    "storage_unit": Missing("replay draws steps, or sequences if the model is recurrent", ("timesteps", "sequences")),
+    "categorical_distribution_temperature": Missing("see temperature", (1,)),
+    "use_state_preprocessor": Missing("observations always go through the model's tokenizer"),
+    "use_beta_distribution": Missing("SAC's policy is a squashed Gaussian", (False,)),
+    "input": Missing("ray_rl learns from envs", ("sampler",)),
+    "output": Missing("ray_rl does not write the steps that it samples", (None,)),
+    "local_dir": Missing("see run_dir", (None,)),
+    "storage_path": Missing("see run_dir", (None,)),
+    "restore": Missing("see checkpoint and --resume. RLlib's checkpoints do not open", (None,)),
+    "*model*.custom_model": Missing(_OWN_MODEL, (None,)),
+    "*model*.custom_model_config": Missing("see model.tokenizer_config and rl_module_config", ({}, None)),
+    "model.custom_action_dist": Missing("the distribution follows from the action space", (None,)),
+    "model.custom_preprocessor": Missing(_WRAPPER, (None,)),
     "model.use_attention": Missing("write the attention as a model.core", (False,)),
-    "model.free_log_std": Missing("PPO and APPO learn one standard deviation for all states", (True,)),
-    "model.post_fcnet_hiddens": Missing("see model.head_fcnet_hiddens", ([],)),
-    "model.dim": Missing("see model.max_image_size"),
+    "model.*_use_layernorm": Missing(_OWN_MODEL, (False,)),
+    "model.no_final_linear": Missing("each head ends in a linear layer", (False,)),
+    "model.log_std_clip_param": Missing("a log standard deviation that is an output stays within 20 of 0", (20,)),
+    "model.*_initializer*": Missing("see model.fcnet_kernel_initializer. Biases start at 0", (None, {})),
+    "model.dim": Missing(f"{_ATARI}, or model.max_image_size"),
+    "model.framestack": Missing("see the frame_stack and atari presets of env_wrappers", (False,)),
+    "q_model_config.post_fcnet_hiddens": Missing("add them to its fcnet_hiddens", ([],)),
+    "*_model_config.post_fcnet_activation": Missing("see model.head_fcnet_activation", (None,)),
 }
+
+MACHINERY = {
+    "Its API stacks": "enable_rl_module* enable_env_runner_and_connector_v2 enable_new_api_stack enable_learner_api "
+    "enable_connectors disable_*_api disable_action_flattening uses_new_env_runners simple_optimizer validate_config "
+    "tf_policy_handles_more_than_one_loss model.disable_* model.use_default_native_models prior_exploration_config",
+    "Its frameworks": "eager* *tf_session_args torch_compile_* torch_ddp_kwargs torch_skip_nan_gradients is_atari",
+    "Its threads and queues": "*aggregat* learner_queue_* num_gpu_loader_threads num_multi_gpu_tower_stacks "
+    "num_data_loader_buffers minibatch_buffer_size simple_queue_size broadcast_* timeout_s_* sample_async "
+    "max_requests_in_flight_per_learner max_requests_in_flight_per_replay_worker optimizer.max_weight_sync_delay "
+    "optimizer.debug no_local_replay_buffer replay_buffer_shards_colocated_with_driver worker_side_prioritization "
+    "replay_buffer_num_slots vtrace_drop_last_ts shuffle_batch_per_epoch shuffle_sequences",
+    "Its env runners": "remote_worker_envs remote_env_batch_wait_ms create_env_on_* create_local_env_runner "
+    "disable_env_checking episodes_to_numpy episode_lookback_horizon *env_runner_state* *filter_stats "
+    "synchronize_filters sync_filters_* validate_*_after_construction observation_space action_space clip_actions "
+    "policy_map_* policy_states_are_swappable",
+    "Its placement and restarts": "placement_strategy num_cpus_for_* custom_resources_for_main_process local_gpu_idx "
+    "resources_per_trial max_failures ignore_*_failures max_num_*_restarts delay_between_*_restarts_s "
+    "*_health_probe_timeout_s *_restore_timeout_s restart_failed_sub_environments evaluation_sample_timeout_s",
+    "Its logs": "log_level log_sys_usage log_gradients logger_config verbose *metrics*_timeout* "
+    "always_attach_evaluation_results evaluation_force_reset_envs_before_iteration keep_checkpoints_num num_to_keep",
+}
+# These are machinery, or mean nothing, only under some algorithms.
+MACHINERY_OF = {
+    **dict.fromkeys(("decay", "momentum", "epsilon", "lr_vf", "compress_observations"), ON_POLICY),
+    "max_requests_in_flight_per_env_runner": (ON_POLICY | REPLAY) - ASYNCHRONOUS,
+    "normalize_actions": REPLAY,
+}
+
+
+def missing(name: str) -> Missing | None:
+    """RLlib starts the names of its experimental settings with an underscore, which the tables leave out."""
+    return next((each for pattern, each in MISSING.items() if fnmatchcase(_bare(name), pattern)), None)
+
+
+def is_machinery(name: str, algorithm: str | None) -> bool:
+    patterns = (pattern for group in MACHINERY.values() for pattern in group.split())
+    depth, name = name.count("."), _bare(name)
+    matches = (fnmatchcase(name, pattern) for pattern in patterns if pattern.count(".") == depth)
+    return algorithm in MACHINERY_OF.get(name, ()) or any(matches)
+
+
+def _bare(name: str) -> str:
+    return name.lstrip("_").replace("._", ".")

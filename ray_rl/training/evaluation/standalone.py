@@ -11,7 +11,7 @@ from ray_rl.cluster import private
 from ray_rl.cluster.placement import Placement, Reservation
 from ray_rl.cluster.pool import LocalPool, PoolSpec, RetryLimits
 from ray_rl.config import stored
-from ray_rl.config.rllib.aliases import canonical
+from ray_rl.config.rllib.translation import canonical
 from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core import EvaluationResult
 from ray_rl.core.errors import ConfigError

@@ -4,15 +4,15 @@ Settings are resolved here, once, and checked against the env, so that mistakes 
 """
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ray_rl.algorithms import ALGORITHMS, algorithm_setting, find_algorithm
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.config import code
-from ray_rl.config.parse import parse
-from ray_rl.config.rllib.aliases import canonical
+from ray_rl.config.parse import parse_the_rest
+from ray_rl.config.rllib.translation import canonical
 from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.config.values import comparable
 from ray_rl.core.errors import ConfigError
@@ -44,15 +44,31 @@ class Plan:
 
 
 def read_settings(config: Mapping[str, Any]) -> Settings:
-    config = canonical(config)
-    name = algorithm_setting(config.get("algorithm", "PPO"))
-    schema = find_algorithm(name).settings_type
+    settings, problems = read_the_rest(canonical(config))
+    if problems or settings is None:
+        raise ConfigError.of(problems)
+    return settings
+
+
+def read_the_rest(
+    config: Mapping[str, Any], earlier: Sequence[ConfigError] = ()
+) -> tuple[Settings | None, list[ConfigError]]:
+    """The settings without those that are wrong, if they can be made, and all the problems, `earlier` ones first."""
+    config, problems, known = dict(config), list(earlier), True
+    try:
+        name = algorithm_setting(config.get("algorithm", "PPO"))
+    except ConfigError as error:  # the settings that all algorithms have can still be checked
+        name, known, problems = "PPO", False, [*problems, error]
+    schema = find_algorithm(name).settings_type if known else Settings
     if "use_kl_loss" not in schema.names() and comparable(config.get("use_kl_loss")) is False:
         del config["use_kl_loss"]  # an algorithm without the setting has no such loss
-    for key in config.keys() - schema.names():
+    for key in [key for key in config if key not in schema.names()]:
         if others := [other for other, cls in ALGORITHMS.items() if key in cls.settings_type.names()]:
-            raise ConfigError(f"{key} is a setting of {', '.join(others)}, not of {code.label(name)}.", key)
-    return parse(config | {"algorithm": name}, schema)
+            del config[key]
+            problems += [
+                ConfigError(f"{key} is a setting of {', '.join(others)}, not of {code.label(name)}.", key)
+            ] * known
+    return parse_the_rest(config | {"algorithm": name}, schema, problems)
 
 
 def make_plan(

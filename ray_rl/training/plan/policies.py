@@ -87,8 +87,9 @@ def plan_policies(
         if state:
             if heads_of(state.module_spec) != heads:
                 raise ConfigError(
-                    f"the checkpoint's policy {name!r} has the network of another algorithm, or of other heads (dueling, "
-                    f"twin_q, noisy or num_atoms), than {code.label(settings.algorithm)} here. Such a policy can only be a frozen one.",
+                    f"the checkpoint's policy {name!r} has the network of another algorithm, or other heads "
+                    f"(dueling, twin_q, noisy or num_atoms), than {code.label(settings.algorithm)} here. Such a policy "
+                    "can only be a frozen one.",
                     "algorithm",
                 )
             _check_same_model(module_spec, state)

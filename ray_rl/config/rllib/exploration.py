@@ -1,0 +1,100 @@
+"""RLlib's `exploration_config`, as `epsilon`, `exploration_stddev` and their kin."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from ray_rl.config import code
+from ray_rl.config.rllib.record import Translation
+from ray_rl.config.rllib.unsupported import DETERMINISTIC, GREEDY
+from ray_rl.config.values import NonNegative, comparable
+from ray_rl.core.errors import suggestion
+
+_EPSILON = {"initial_epsilon": 1.0, "final_epsilon": 0.02, "epsilon_timesteps": 10_000, "warmup_timesteps": 0}
+_SCALE = {"initial_scale": 1.0, "final_scale": 0.02, "scale_timesteps": 10_000, "random_timesteps": 1000}
+TYPES: dict[str, dict[str, float]] = {  # each one's keys, with RLlib's defaults for them
+    "StochasticSampling": {},
+    "EpsilonGreedy": _EPSILON,
+    "PerWorkerEpsilonGreedy": _EPSILON,
+    "SoftQ": {"temperature": 1.0},
+    "GaussianNoise": _SCALE | {"stddev": 0.1, "final_scale": 1.0, "random_timesteps": 10_000},
+    "OrnsteinUhlenbeckNoise": _SCALE | {"ou_base_scale": 0.1, "ou_theta": 0.15, "ou_sigma": 0.2},
+    "ParameterNoise": {"initial_stddev": 1.0, "random_timesteps": 10_000},
+}
+TYPES |= {f"PerWorker{name}": TYPES[name] for name in ("GaussianNoise", "OrnsteinUhlenbeckNoise")}
+_OLDEST = ("schedule_max_timesteps", "exploration_fraction", "exploration_final_eps", "beta_annealing_fraction")
+_ACTION_RANGE = 2  # RLlib scales Ornstein-Uhlenbeck noise by the width of the actions, which here run from -1 to 1
+_NUMBER: TypeAdapter[float] = TypeAdapter(NonNegative)
+
+
+def convert(result: Translation, value: Any, written: str) -> None:
+    if not isinstance(value, Mapping | None):
+        result.refuse(written, f" should be a mapping, not {value!r}")
+    if not (value and isinstance(value, Mapping)):
+        return
+    given = dict(value)
+    kind = code.label(given.pop("type", None) or _usual_type(result.algorithm, given)).rpartition(".")[2]
+    if kind not in TYPES:
+        result.cannot_apply(f"{written}.type", kind, f"it has {', '.join(TYPES)}")
+        return
+    inner, numbers = given.pop("sub_exploration", None) if kind == "ParameterNoise" else None, dict(TYPES[kind])
+    for key, item in given.items():
+        if key not in numbers:
+            result.refuse(f"{written}.{key}", f" is not a key of {kind}.{suggestion(str(key), numbers)}".rstrip("."))
+            continue
+        try:
+            numbers[key] = _NUMBER.validate_python(item)
+        except ValidationError:
+            result.refuse(f"{written}.{key}", f" should be a number of 0 or more, not {item!r}")
+    for name, setting in _settings(kind, numbers, result.algorithm, given).items():
+        result.put(name, setting, written)
+    convert(result, inner, f"{written}.sub_exploration")
+
+
+def without_oldest_names(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """RLlib's first DQN gave its schedules as fractions of `schedule_max_timesteps`."""
+    numbers = {key: comparable(config[key]) for key in _OLDEST if key in config}
+    if not numbers or not all(isinstance(number, int | float) for number in numbers.values()):
+        return config
+    steps, rest = numbers.get(_OLDEST[0], 100_000), {key: value for key, value in config.items() if key not in numbers}
+    epsilon = [[0, 1.0], [max(round(steps * numbers.get(_OLDEST[1], 0.1)), 1), numbers.get(_OLDEST[2], 0.02)]]
+    beta = {"prioritized_replay_beta_annealing_timesteps": round(steps * numbers.get(_OLDEST[3], 0.2))}
+    apex = "APEX" in str(config.get("algorithm", config.get("run"))).upper()
+    return ({} if apex else {"epsilon": epsilon}) | (beta if "final_prioritized_replay_beta" in config else {}) | rest
+
+
+def _usual_type(algorithm: str | None, given: Mapping[str, Any]) -> str:
+    if algorithm in GREEDY or (algorithm is None and given.keys() & _EPSILON.keys()):
+        return "EpsilonGreedy"
+    if algorithm == "TD3" or "stddev" in given:
+        return "GaussianNoise"
+    return "OrnsteinUhlenbeckNoise" if algorithm in (*DETERMINISTIC, None) else "StochasticSampling"
+
+
+def _settings(kind: str, numbers: dict[str, float], algorithm: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    if kind == "StochasticSampling":
+        return {"temperature": 1.0, "epsilon": 0} if algorithm in GREEDY else {}
+    if kind == "SoftQ":
+        return {"temperature": numbers["temperature"], "epsilon": 0}
+    if kind == "ParameterNoise":
+        return {"parameter_noise": numbers["initial_stddev"], "random_timesteps": round(numbers["random_timesteps"])}
+    if kind.endswith("EpsilonGreedy"):
+        if kind.startswith("PerWorker") and not given:
+            return {}
+        first, last, steps, warm_up = (numbers[key] for key in _EPSILON)
+        return {"epsilon": _schedule(first, last, warm_up, steps)}
+    first, last, steps, random = (numbers[key] for key in _SCALE)
+    size = numbers["stddev"] if "stddev" in numbers else numbers["ou_base_scale"] * numbers["ou_sigma"] * _ACTION_RANGE
+    settings = {
+        "exploration_stddev": _schedule(first * size, last * size, random, steps),
+        "random_timesteps": round(random),
+    }
+    return settings | ({"ou_theta": numbers["ou_theta"]} if "ou_theta" in numbers else {})
+
+
+def _schedule(first: float, last: float, start: float, steps: float) -> Any:
+    first, last, start = float(f"{first:.12g}"), float(f"{last:.12g}"), round(start)
+    if first == last:
+        return first
+    return [[0, first], *[[start, first]] * (start > 0), [start + max(round(steps), 1), last]]

@@ -1,0 +1,114 @@
+"""RLlib's descriptions of networks: `DefaultModelConfig`, initialisers and module specs."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import is_dataclass
+from functools import partial
+from typing import Any
+
+from ray_rl.config import code
+from ray_rl.config.rllib.record import Translation
+from ray_rl.config.values import comparable
+
+# The keys whose defaults in RLlib are honoured. The others count only where they were changed.
+LAYER_KEYS = ("fcnet_hiddens", "fcnet_activation", "free_log_std", "vf_share_layers")
+MEMORY_KEYS = ("lstm_cell_size", "max_seq_len")
+_INITIALISERS = {"glorot": "xavier", "he": "kaiming"}  # TensorFlow's names, and torch's
+
+
+def as_mapping(model: Any) -> Any:
+    """A `DefaultModelConfig` as the keys that matter. Anything else is returned as it is."""
+    if not is_dataclass(model) or isinstance(model, type):
+        return model
+    values, defaults = vars(model), vars(type(model)())
+    heads = ("head_fcnet_hiddens", "head_fcnet_activation") * bool(values.get("head_fcnet_hiddens"))
+    kept = {key: value for key, value in values.items() if value != defaults[key] or key in (*LAYER_KEYS, *heads)}
+    if values.get("conv_filters") and values["fcnet_hiddens"] == defaults["fcnet_hiddens"]:
+        kept["fcnet_hiddens"] = []  # RLlib has no dense layers between the convolutions and the heads
+    memory = {key: values[key] for key in ("use_lstm", *MEMORY_KEYS)}
+    return kept | (
+        memory if values["use_lstm"] or kept.keys() & {*MEMORY_KEYS} or any("lstm" in key for key in kept) else {}
+    )
+
+
+def put_special(result: Translation, name: str, value: Any, written: str) -> bool:
+    """Translate a model key that needs more than a new name. Returns whether it was one."""
+    key = name.removeprefix("model.")
+    if key == "lstm_use_prev_action_reward":
+        for part in ("action", "reward") if comparable(value) is True else ():
+            result.put(f"model.lstm_use_prev_{part}", True, written)
+    elif key == "fcnet_kernel_initializer":
+        if value is not None:
+            result.put(name, _initialiser(value), written)
+    elif key == "fcnet_bias_initializer" and _initialiser(value) in ("zeros", "constant"):
+        pass  # `constant` takes its value from the keywords, which are checked next
+    elif key in ("fcnet_bias_initializer_kwargs", "fcnet_bias_initializer_config") and value in (
+        {"val": 0},
+        {"value": 0},
+    ):
+        pass
+    elif key.endswith("_activation") and value is None and written != name:
+        result.put(name, "linear", written)
+    else:
+        return False
+    return True
+
+
+def convert_spec(result: Translation, spec: Any, written: str) -> None:
+    """An `RLModuleSpec` gives the run's module, and a `MultiRLModuleSpec` each policy's."""
+    specs = getattr(spec, "rl_module_specs", None)
+    if specs is not None and code.label(spec.multi_rl_module_class) != "MultiRLModule":
+        result.cannot_apply(
+            written, spec.multi_rl_module_class, "each policy has a module of its own, and none is shared"
+        )
+    elif isinstance(specs, Mapping):
+        for name, own in specs.items():
+            _add_to_policy(result, name, _module_settings(result, own, written), written)
+    elif spec is not None:
+        for name, value in _module_settings(result, specs or spec, written).items():
+            result.settings[name] = {**(result.settings.get(name) or {}), **value} if isinstance(value, dict) else value
+
+
+def convert_overrides(result: Translation, overrides: Any, written: str) -> None:
+    for name, own in (overrides or {}).items():
+        _add_to_policy(result, name, own, written)
+
+
+def _module_settings(result: Translation, spec: Any, written: str) -> dict[str, Any]:
+    if not hasattr(spec, "module_class"):
+        result.refuse(written, f" should be an RLModuleSpec, not {spec!r:.60}. Give a class as rl_module")
+        return {}
+    if spec.catalog_class and not spec.catalog_class.__module__.startswith("ray.rllib.algorithms"):
+        result.cannot_apply(written, spec.catalog_class, "give your encoder as model.tokenizer")
+    if spec.load_state_path:
+        result.cannot_apply(written, spec.load_state_path, "RLlib's checkpoints do not open. See checkpoint")
+    cls, config = spec.module_class, spec.model_config
+    if cls is None or re.match(r"ray\.rllib\.algorithms\.", cls.__module__):
+        return {"model": dict(as_mapping(config))} if config else {}
+    config = dict(vars(config) if is_dataclass(config) else config or {})
+    length = {"model": {"max_seq_len": config["max_seq_len"]}} if "max_seq_len" in config else {}
+    return {"rl_module": cls, "rl_module_config": config, **length}
+
+
+def _add_to_policy(result: Translation, name: Any, settings: Mapping[str, Any], written: str) -> None:
+    if result.settings.get("multiagent") is None:
+        result.settings["multiagent"] = {}
+    section = result.settings["multiagent"]
+    policies = section.get("policies") or {}
+    policies = dict(policies) if isinstance(policies, Mapping) else dict.fromkeys(sorted(policies, key=str))
+    entry = policies.get(name)
+    if hasattr(entry, "policy_class"):
+        entry = entry.get_state()
+    if isinstance(entry, tuple | list):
+        policies[name] = (*entry[:3], {**(entry[3] or {}), **settings})
+    else:
+        policies[name] = {**(entry or {}), **settings}
+    section["policies"], result.written["multiagent.policies"] = policies, written
+
+
+def _initialiser(value: Any) -> Any:
+    """An initialiser's name in ray_rl, from its function, class or name in torch or TensorFlow."""
+    if isinstance(value, partial) or not (callable(value) or isinstance(value, str)):
+        return value
+    words = re.sub("(?<=[a-z])(?=[A-Z])", "_", code.label(value)).lower().strip("_").split("_")
+    return "_".join(_INITIALISERS.get(word, word) for word in words)

@@ -1,0 +1,72 @@
+"""What a translation has come to: the settings, and what there is to tell the user about the rest."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ray_rl.config.values import comparable
+from ray_rl.core import tree
+from ray_rl.core.errors import ConfigError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Translation:
+    algorithm: str | None = None  # its name in capitals, if it is known and has one
+    prefix: str = ""  # where these settings are, such as "evaluation_config."
+    settings: dict[Any, Any] = field(default_factory=dict)
+    written: dict[str, str] = field(default_factory=dict)  # each setting's name as the user wrote it
+    problems: list[ConfigError] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+    def put(self, name: str | tuple[Any, ...], value: Any, written: str) -> None:
+        """Set a setting, by its dotted name or its path. One that another name has set differently is refused."""
+        *parents, key = path = name.split(".") if isinstance(name, str) else name
+        section, name = self.settings, ".".join(map(str, path))
+        for parent in parents:
+            if section.get(parent) is None:
+                section[parent] = {}
+            if not isinstance(section := section[parent], dict):
+                return  # validation will say that it should be a mapping
+        if key in section and comparable(section[key]) != comparable(value):
+            earlier = self.prefix + self.written.get(name, name)
+            problem = f"{earlier} is {section[key]!r} but {self.prefix}{written} is {value!r}"
+            advice = f"Keep only {name!r}, and give it the value that you mean."
+            self.problems.append(ConfigError(f"{problem}, and they are the same setting. {advice}", self.prefix + name))
+        section[key], self.written[name] = value, written
+
+    def add(self, name: str, item: Any, written: str) -> None:
+        """Append to a setting that is a list."""
+        before = self.settings.get(name)
+        self.settings[name] = [*(before if isinstance(before, list | tuple) else [before] * bool(before)), item]
+        self.written.setdefault(name, written)
+
+    def refuse(self, written: str, problem: str) -> None:
+        self.problems.append(ConfigError(f"{self.prefix}{written}{problem}.", self.prefix + written))
+
+    def cannot_apply(self, written: str, value: Any, advice: str) -> None:
+        self.refuse(written, f": {value!r:.120} is RLlib's, and ray_rl cannot apply it: {advice}")
+
+    def take_findings(self, other: "Translation") -> None:
+        self.problems += other.problems
+        self.passed_over += [other.prefix.removeprefix(self.prefix) + name for name in other.passed_over]
+        self.notices += other.notices
+
+    def lay_over(self, other: "Translation") -> None:
+        """Apply another translation's settings on top of this one's."""
+        self.take_findings(other)
+        self.settings = tree.merge(self.settings, other.settings)
+        self.written = {name: written for name, written in self.written.items() if name not in other.written}
+
+    def accepted(self, warn: Callable[[str], None] = logger.warning) -> dict[str, Any]:
+        """The settings, once any notices are given. Any problems are raised together."""
+        if self.problems:
+            raise ConfigError.of(self.problems)
+        for notice in self.notices:
+            warn(notice)
+        if names := [self.prefix + name for name in dict.fromkeys(self.passed_over)]:
+            warn(f"These settings only tune RLlib's own machinery, so they are passed over: {', '.join(names)}.")
+        return self.settings

@@ -1,0 +1,175 @@
+"""Translating a mapping of settings, key by key. ray_rl's own names pass through unchanged."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from ray_rl.config.rllib import connectors, exploration, models
+from ray_rl.config.rllib.aliases import ALIASES, BUFFER_KEYS, MOVED, SECTIONS, current_name
+from ray_rl.config.rllib.record import Translation
+from ray_rl.config.rllib.unsupported import is_machinery, missing
+from ray_rl.config.values import comparable
+from ray_rl.core.errors import ConfigError, suggestion
+
+Convert = Callable[[Translation, Any, str], None]  # given the value, and the name as it was written
+
+SCHEDULES = ("lr_schedule", "entropy_coeff_schedule")
+_REPLAY_SETTING = re.compile("replay|buffer|learning_starts|burn_in|zero_init_states")
+_BUFFER_TYPE = re.compile(r"(?:^|\.)(?:MultiAgent)?(Prioritized)?(?:Episode)?ReplayBuffer(?:'>)?$")
+
+
+def canonical(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`config` as ray_rl's settings. All that cannot be translated is refused at once."""
+    return translate(config, prefix=prefix).accepted()
+
+
+def translate(config: Mapping[str, Any], algorithm: Any = None, prefix: str = "") -> Translation:
+    """`algorithm` is the one to assume if `config` names none."""
+    if not isinstance(config, Mapping):
+        raise ConfigError(f"{prefix.rstrip('.') or 'the settings'} should be a mapping, not {config!r}.", prefix[:-1])
+    algorithm = config.get("algorithm", config.get("run", algorithm))
+    result = Translation(algorithm.strip().upper().replace("-", "_") if isinstance(algorithm, str) else None, prefix)
+    later = []
+    for path, value in _entries(config, result):
+        written = ".".join(map(str, path))
+        name = current_name(path) if all(isinstance(key, str) and "." not in key for key in path) else None
+        if written == "monitor":
+            warnings.warn(f"The setting {written!r} is deprecated; call it {name!r}.", FutureWarning, stacklevel=3)
+        if name is None:  # validation will name it
+            result.put(path, value, written)
+        elif convert := _converter(name):
+            later.append((convert, value, written))  # these add to, or depend on, the plain settings
+        else:
+            _put(result, name, value, written)
+    for convert, value, written in later:
+        convert(result, value, written)
+    return result
+
+
+def _entries(config: Mapping[str, Any], result: Translation) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Each setting's path and value. The keys of `SECTIONS` count one by one."""
+    config = exploration.without_oldest_names(config)
+    for key, value in config.items():
+        value = models.as_mapping(value) if key in ("model", "model_config") else value
+        if value is None and key in SCHEDULES and ALIASES[key] in config:
+            continue  # In RLlib, a schedule of None means that the constant value applies.
+        if key not in SECTIONS or (
+            not (value and isinstance(value, Mapping)) and key in ("model", "model_config", "multiagent")
+        ):
+            yield (key,), dict(value) if key in SECTIONS and isinstance(value, Mapping) else value
+        elif not isinstance(value, Mapping | None):
+            result.refuse(key, f" should be a mapping, not {value!r}")
+        else:
+            yield from (((key, inner), item) for inner, item in (value or {}).items())
+
+
+def _put(result: Translation, name: str, value: Any, written: str) -> None:
+    section, _, key = written.partition(".")
+    bare = key if section == "multiagent" else name
+    if name.startswith("model.") and models.put_special(result, name, value, written):
+        return
+    if is_machinery(bare, result.algorithm):
+        result.passed_over.append(written)
+    elif lacking := missing(bare):
+        if comparable(value) not in map(comparable, lacking.accepted):
+            result.cannot_apply(written, value, lacking.advice)
+    elif key and name.partition(".")[0] not in ("model", "multiagent") and not _belongs(section, key, name):
+        known = ["type", *BUFFER_KEYS, *(each.partition(".")[2] for each in MOVED if each.startswith(f"{section}."))]
+        place = result.prefix + written
+        result.problems.append(ConfigError(f"unknown setting {place!r}.{suggestion(key, known)}", place))
+    elif not (name in _AUTOMATIC and comparable(value) == "auto"):
+        result.put(name, value, written)
+
+
+def _belongs(section: str, key: str, name: str) -> bool:
+    if section == "replay_buffer_config":
+        return key in BUFFER_KEYS or bool(_REPLAY_SETTING.search(key))
+    return name in MOVED.values()
+
+
+def _converter(name: str) -> Convert | None:
+    return _hook if name.startswith("callbacks_on_") else _CONVERTERS.get(name.lstrip("_"))
+
+
+def _hook(result: Translation, value: Any, written: str) -> None:
+    if value is not None:
+        result.add("callbacks", {written.removeprefix("callbacks_"): value}, written)
+
+
+def _buffer_type(result: Translation, value: Any, written: str) -> None:
+    if written != "replay_buffer_config.type":
+        result.put(tuple(written.split(".")), value, written)
+    elif kind := _BUFFER_TYPE.search(getattr(value, "__name__", str(value))):
+        result.put("prioritized_replay", bool(kind[1]), written)
+    else:
+        result.refuse(written, f" should be a plain or a prioritised buffer, not {value!r}")
+
+
+def _evaluation_config(result: Translation, value: Any, written: str) -> None:
+    if isinstance(value, Mapping):
+        inner = translate(value, result.algorithm, f"{result.prefix}{written}.")
+        result.take_findings(inner)
+        value = inner.settings
+    result.put("evaluation_config", value, written)
+
+
+def _evaluation_duration(result: Translation, value: Any, written: str) -> None:
+    if comparable(value) == "auto":
+        result.cannot_apply(written, value, "give a number. A parallel round never holds training up, however long")
+    else:
+        result.put("evaluation_duration", value, written)
+
+
+def _trained_policies(result: Translation, value: Any, written: str) -> None:
+    if callable(value):
+        value = [name for name in (result.settings.get("multiagent") or {}).get("policies") or () if value(name, None)]
+    result.put("multiagent.policies_to_train", value, written)
+
+
+def _vtrace(result: Translation, value: Any, written: str) -> None:
+    if result.algorithm == "IMPALA" and comparable(value) is not True:
+        result.cannot_apply(written, value, "IMPALA always uses V-trace. A2C and APPO can do without")
+    elif result.algorithm == "APPO" or comparable(value) is not True:
+        result.put("vtrace", value, written)
+
+
+def _policy_gradient_cap(result: Translation, value: Any, written: str) -> None:
+    if result.algorithm != "APPO" or comparable(value) != 1:
+        result.put(written, value, written)
+
+
+def _switch(when: bool, name: str, then: Any) -> Convert:
+    """For a boolean that, at one of its values, overrides another setting, and at the other says nothing."""
+
+    def convert(result: Translation, value: Any, written: str) -> None:
+        if not isinstance(comparable(value), bool):
+            result.refuse(written, f" should be true or false, not {value!r}")
+        elif comparable(value) is when:
+            result.settings.pop(name, None)
+            result.put(name, then, written)
+
+    return convert
+
+
+_AUTOMATIC = ("minibatch_size", "num_cpus_per_learner")  # RLlib's "auto" for these is ray_rl's default
+_RESTARTS = ("restart_failed_env_runners", "recreate_failed_env_runners", "recreate_failed_workers")
+_CONVERTERS: dict[str, Convert] = {
+    "type": _buffer_type,
+    "evaluation_config": _evaluation_config,
+    "evaluation_duration": _evaluation_duration,
+    "multiagent.policies_to_train": _trained_policies,
+    "exploration_config": exploration.convert,
+    "rl_module_spec": models.convert_spec,
+    "algorithm_config_overrides_per_module": models.convert_overrides,
+    "env_to_module_connector": connectors.convert,
+    "learner_connector": connectors.convert_learners,
+    "vtrace": _vtrace,
+    "vtrace_clip_pg_rho_threshold": _policy_gradient_cap,
+    "use_gae": _switch(False, "lambda", 1.0),
+    "use_pytorch": _switch(False, "framework", "tf"),
+    "gpu": _switch(True, "num_gpus", 1),
+    "fake_gpus": _switch(True, "num_gpus", 0),
+    **dict.fromkeys(_RESTARTS, _switch(False, "num_consecutive_failures_tolerance", 0)),
+}
+CONVERTED = [name for name in _CONVERTERS if "." not in name and name != "type"]

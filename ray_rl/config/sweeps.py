@@ -1,0 +1,55 @@
+"""The runs that `grid_search` and `num_samples` make of one mapping of settings."""
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Any
+
+from ray_rl.config import limits
+from ray_rl.core.errors import ConfigError
+
+GRID = "grid_search"
+Path = tuple[Any, ...]
+
+
+def grid_paths(values: Any, path: Path = ()) -> Iterator[Path]:
+    """The paths of the settings that are `{grid_search: [...]}`."""
+    if type(values) is dict and list(values) == [GRID] and path:
+        yield path
+    elif type(values) is dict:
+        for key, value in values.items():
+            yield from grid_paths(value, (*path, key))
+
+
+def grid(values: Any) -> list[tuple[dict[Path, Any], Any]]:
+    """For each point of the grid, the choices that make it, and the settings with those choices in place."""
+    axes = {path: _choices(values, path) for path in grid_paths(values)}
+    require_few(math.prod(map(len, axes.values())))
+    points = [dict(zip(axes, choices, strict=True)) for choices in product(*axes.values())]
+    return [(point, _with(values, point)) for point in points]
+
+
+def require_few(runs: int) -> None:
+    if runs > limits.RUNS:
+        raise ConfigError(f"these settings describe {runs:,} runs or more, and the limit is {limits.RUNS:,}.")
+
+
+def without(values: Mapping[Any, Any], path: Path) -> dict[Any, Any]:
+    if len(path) > 1:
+        return {**values, path[0]: without(values[path[0]], path[1:])}
+    return {key: value for key, value in values.items() if key != path[0]}
+
+
+def _choices(values: Any, path: Path) -> list[Any]:
+    for key in path:
+        values = values[key]
+    if not (isinstance(values[GRID], list | tuple) and values[GRID]):
+        name = ".".join(map(str, path))
+        raise ConfigError(f"{name} should be {{{GRID}: [one value or more]}}, not {values!r:.80}.", name)
+    return list(values[GRID])
+
+
+def _with(values: Any, point: Mapping[Path, Any], path: Path = ()) -> Any:
+    if path in point or type(values) is not dict:
+        return point.get(path, values)
+    return {key: _with(value, point, (*path, key)) for key, value in values.items()}

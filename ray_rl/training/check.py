@@ -1,0 +1,55 @@
+"""From whatever config a user gives to ray_rl's settings, or else to one error that tells of all its problems."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ray_rl.algorithms import find_algorithm
+from ray_rl.cluster import private
+from ray_rl.config.rllib.record import Translation
+from ray_rl.config.rllib.sources import translate_config
+from ray_rl.config.settings import ENV_SETTINGS, Settings
+from ray_rl.core.errors import ConfigError, RayRLError
+from ray_rl.training.plan import make_plan, read_the_rest
+from ray_rl.training.results import Progress
+from ray_rl.training.stop import blank_result, unknown_stop_keys
+
+
+def checked(config: Any, changes: Mapping[str, Any], *, algorithm: Any = None, partial: bool = False) -> Translation:
+    """`config` with `changes`, translated. `partial` settings are for laying over a stored run's, so may lack some."""
+    result = translate_config(config, changes, _default, algorithm)
+    if partial or not result.settings:
+        if result.problems:
+            raise ConfigError.of(result.problems)
+        return result
+    settings, problems = read_the_rest(
+        ({"algorithm": algorithm} if algorithm else {}) | result.settings, result.problems
+    )
+    if not problems:
+        return result
+    if settings:
+        problems += _problems_with_the_env(settings, {problem.setting for problem in problems})
+    for problem in problems:  # so that it points at what the user wrote
+        problem.setting = result.written.get(problem.setting or "", problem.setting)
+    raise ConfigError.of(problems)
+
+
+def _default(algorithm: Any, name: str) -> Any:
+    try:
+        return find_algorithm(algorithm).settings_type.model_fields[name].default
+    except ConfigError:  # validation will say so
+        return None
+
+
+def _problems_with_the_env(settings: Settings, wrong: set[str | None]) -> Iterator[ConfigError]:
+    """What a run would find wrong with `env` or `stop` as it started, where the other problems cannot be the cause."""
+    if settings.env == "?" or any((name or "").startswith((*ENV_SETTINGS, "_env")) for name in wrong):
+        return
+    try:
+        plan = make_plan(settings, private.registered_env)
+    except RayRLError as error:
+        if isinstance(error, ConfigError) and (error.setting or "").startswith("env"):
+            yield error
+        return
+    if not (settings.callbacks or wrong & {"algorithm", "callbacks"}):
+        keys = [key for key in settings.stop if not key.startswith(("evaluation/", "learners/"))]
+        yield from unknown_stop_keys(keys, blank_result(plan, Progress()))
