@@ -201,7 +201,7 @@ def run_trials(configs: dict[str, dict[str, Any]], root: str) -> list[str]:
         "_gymnasium": _GymnasiumIds(),
     }
     storage, _, name = (root if "://" in root else Path(root).resolve().as_posix()).rstrip("/").rpartition("/")
-    results = tune.Tuner(
+    results: Any = tune.Tuner(
         type("ray_rl", (_ListedTrial,), members),
         param_space={"run": tune.grid_search(list(configs))},
         tune_config=tune.TuneConfig(trial_dirname_creator=lambda trial: trial.config["run"]),

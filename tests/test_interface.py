@@ -30,7 +30,8 @@ MEMBERS = {
     ray_rl.RecurrentCore: "__init__ init_weights state_specs initial_state step",
     ray_rl.Spec: "__init__",
     ray_rl.Tokenizer: "__init__ init_weights forward",
-    ray_rl.Trainer: "__init__ restore train fit evaluate save close stop save_to_path call_envs get_weights set_weights",
+    ray_rl.Trainer: "__init__ restore train fit evaluate save close stop save_to_path "
+    "call_envs get_weights set_weights",
     Policy: "act inspect reset",
 }
 

@@ -182,7 +182,7 @@ class Backend(ABC):
     def adam(
         self, weights: Array, gradient: Array, m: Array, v: Array, constants: Array, epsilon: float
     ) -> tuple[Array, Array, Array]:
-        """The weights and the two moments after one step (Kingma and Ba 2015), given this epsilon's `adam_constants`."""
+        """The weights and the two moments after one step (Kingma and Ba 2015), given `adam_constants`."""
         m, v = self.lerp(m, gradient, 1 - BETA1), self.lerp(v, gradient * gradient, 1 - BETA2)
         return weights - constants[2] * m / (self.sqrt(v) + constants[3]), m, v
 

@@ -41,7 +41,7 @@ class CheckedCallbacks:
             hook(**arguments)
 
     def episode_metrics(self, episode: EndedEpisode) -> dict[str, float]:
-        metrics = {}
+        metrics: dict[str, float] = {}
         for callbacks in self.own:
             label = f"{type(callbacks).__name__}.on_episode_end"
             with _naming_errors(label):

@@ -1,5 +1,6 @@
 """What the commands share: reading a settings file, and turning an error into a message and an exit code."""
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,7 +55,7 @@ def located(
 
     return [
         ConfigError(f"{file.path}, line {line(problem)}: {problem}") if file and line(problem) else problem
-        for problem in sorted(error.problems, key=line)
+        for problem in sorted(error.problems, key=lambda problem: line(problem) or math.inf)
     ]
 
 

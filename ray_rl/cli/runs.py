@@ -40,7 +40,8 @@ def runs_of(
     """All are checked before any is returned, and all their problems are raised together, each with its line."""
     from ray_rl.training.check import checked
 
-    runs, problems, warn = [], [], cache(logger.warning)
+    runs: list[Run] = []
+    problems, warn = [], cache(logger.warning)
     for experiment in _chosen(file.experiments if file else [Experiment({})], only):
         try:
             points = list(_points(experiment, changes))

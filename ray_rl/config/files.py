@@ -73,7 +73,7 @@ def _read_python(path: Path) -> SettingsFile:
             module = runpy.run_path(str(path), run_name=f"<{path.name}>")
     except (Exception, SystemExit) as error:
         raise ConfigError(f"{path} raised\n{user_traceback(error)}") from error
-    config = next((module[name] for name in ("config", "base_config") if name in module), None)
+    config: Any = next((module[name] for name in ("config", "base_config") if name in module), None)
     if not (is_object(config) or isinstance(config, dict)):
         raise ConfigError(f"{path} should set `config` to a dict or one of RLlib's config objects when it is imported.")
     if not isinstance(config, dict):

@@ -71,7 +71,7 @@ class EpisodeHistory:
 
     def __init__(self) -> None:
         self.id_: Hashable = uuid.uuid4().hex
-        self.episode_id = self.id_
+        self.episode_id: Hashable = self.id_
         self.t, self.total_reward, self.is_terminated, self.is_truncated = 0, 0.0, False, False
         self.custom_data: dict[Any, Any] = {}
         self.custom_metrics: dict[str, Any] = {}

@@ -49,7 +49,7 @@ class EpisodeHooks:
     def __init__(self, callbacks: CheckedCallbacks, runner: RunnerView, warn: Callable[[str], None]) -> None:
         self._callbacks, self._warn = callbacks, warn
         self._runner = {"env_runner": runner, "worker": runner, "metrics_logger": runner.metrics}
-        self._envs = {"env": runner.env, "base_env": runner.env, "rl_module": None, "policies": {}}
+        self._envs: dict[str, Any] = {"env": runner.env, "base_env": runner.env, "rl_module": None, "policies": {}}
         self.episodes: dict[int, Any] = {}  # by env
         self._ended: list[EpisodeHistory] = []
 

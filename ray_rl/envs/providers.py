@@ -60,7 +60,8 @@ def with_minigrid_codes(space: Any, obs: Any) -> Any:
     constants = sys.modules.get("minigrid.core.constants")
     if not (constants and isinstance(space, spaces.Dict) and space.keys() >= {"image", "mission"}):
         return space
-    image, states = space["image"], 4  # a door has three states, and the agent's own cell has four directions
+    image: Any = space["image"]
+    states = 4  # a door has three states, and the agent's own cell has four directions
     counts = np.array([max(constants.OBJECT_TO_IDX.values()) + 1, max(constants.COLOR_TO_IDX.values()) + 1, states])
     is_grid = isinstance(image, spaces.Box) and image.shape[2:] == (3,) and (image.high == 255).all()
     if not (is_grid and (np.asarray(obs["image"]) < counts).all()):

@@ -14,7 +14,7 @@ from ray_rl.modules.actions import Actions
 from ray_rl.modules.distributions import Distribution, Product
 from ray_rl.modules.masks import choices_of
 
-_BY_POLICY = {
+_BY_POLICY: dict[str, Any] = {
     "greedy": kinds.GreedyActions,
     "deterministic": kinds.DeterministicActions,
     "squashed": kinds.SquashedActions,

@@ -158,9 +158,18 @@ def heads_of(stored: dict[str, Any]) -> Heads:
 
 
 def space_mismatch(
-    one: tuple[Any, Any], other: tuple[Any, Any], one_name: str = "", other_name: str = ""
+    one: tuple[Any, ...], other: tuple[Any, ...], one_name: str = "", other_name: str = ""
 ) -> str | None:
-    """Why one policy cannot serve both pairs of spaces, or None. Observations may differ in bounds and key order."""
+    """Why one policy cannot serve both pairs of spaces, or None. Observations may differ in bounds and key order.
+
+    An env of RLlib's may declare no spaces for its agents, and leave that to their policies.
+    """
+    one, other = (
+        tuple(theirs if own is None else own for own, theirs in zip(*pair, strict=True))
+        for pair in ((one, other), (other, one))
+    )
+    if one[0] is None or one[1] is None:
+        return None
 
     def layout(space: Any) -> dict[str, Any]:
         return {

@@ -1,12 +1,13 @@
-"""Running an existing RLlib module as a ray_rl one: a `TorchRLModule`, or a heuristic that needs no framework."""
+"""Running an existing RLlib module as a ray_rl one: a `TorchRLModule`, a `TorchModelV2` or a heuristic."""
 
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from ray_rl.backends import Array, Backend
-from ray_rl.config.options import options_for
+from ray_rl.config.options import options_for, parameters_of
 from ray_rl.config.spaces import subspaces
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
@@ -25,8 +26,11 @@ class RLlibModule(RLModule):
         _check_settings(cls, module_spec)
         observations = module_spec.observations
         config = {"max_seq_len": module_spec.model.max_seq_len} | options_for(cls, module_spec.rl_module_config)
-        inner = cls(observation_space=self.observation_space, action_space=self.action_space, model_config=config)
-        _check_distribution(inner)
+        if hasattr(cls, "forward_train"):
+            inner = cls(observation_space=self.observation_space, action_space=self.action_space, model_config=config)
+            _check_distribution(inner)
+        else:
+            inner = self._model_v2(cls, config)
         zeros, filtered = observations.zeros(2), filtered_columns(module_spec)
         for name, leaf in observations.leaves.items():
             if leaf.dtype is np.float32 and leaf.space.dtype.kind != "f" and name not in filtered:
@@ -34,6 +38,15 @@ class RLlibModule(RLModule):
         example = observations.as_given(ops, tree.apply(ops.asarray, zeros))
         self.native, self._initial_state = ops.rllib_module(inner, example)
         self.natives = {"module": self.native}
+
+    def _model_v2(self, cls: type, config: dict[str, Any]) -> Any:
+        """Build a model of RLlib's older stack, with the flattened space and the defaults that RLlib would give it."""
+        catalog, space = import_module("ray.rllib.models.catalog"), self.observation_space
+        flat = catalog.ModelCatalog.get_preprocessor_for_space(space).observation_space
+        config, parameters = catalog.MODEL_DEFAULTS | {"vf_share_layers": False} | config, parameters_of(cls)
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        own = {key: value for key, value in config["custom_model_config"].items() if takes_all or key in parameters}
+        return cls(flat, self.action_space, self.action_dist_size, config, "default_model", **own)
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         return self.native.weights()
@@ -73,7 +86,10 @@ class RLlibHeuristic(RLModule):
 
 def is_rllib_module(cls: Any) -> bool:
     bases = cls.__mro__ if isinstance(cls, type) else ()
-    return any(base.__name__ == "TorchRLModule" and base.__module__.startswith("ray.rllib.") for base in bases)
+    return any(
+        base.__name__ in ("TorchRLModule", "TorchModelV2") and base.__module__.startswith("ray.rllib.")
+        for base in bases
+    )
 
 
 def _check_settings(cls: type, module_spec: ModuleSpec) -> None:
@@ -82,7 +98,7 @@ def _check_settings(cls: type, module_spec: ModuleSpec) -> None:
         raise ConfigError(f"{name}, and those train only under PPO, APPO, A2C and IMPALA.", "rl_module")
     if not _has_sorted_keys(module_spec.action_space):
         raise ConfigError(f"{name}, which takes the keys of Dict actions in sorted order. Sort them.", "rl_module")
-    if not hasattr(cls, "compute_values"):
+    if not (hasattr(cls, "compute_values") or hasattr(cls, "value_function")):
         raise ConfigError(f"{name} with no compute_values (ValueFunctionAPI), which PPO needs.", "rl_module")
     for key in module_spec.previous_inputs:
         message = f"{name}, which gets only observations. Add {key} to them in a wrapper."

@@ -158,6 +158,7 @@ class Ops(Backend):
         return native.TorchPart(cell, self.training, x, states), cell.shapes
 
     def rllib_module(self, module: Any, example: Tree) -> tuple[NativePart, Tree]:
-        adapter = rllib.ModuleAdapter(module, example).to(self.device)
+        kind = rllib.ModuleAdapter if hasattr(module, "forward_train") else rllib.ModelV2Adapter
+        adapter = kind(module, example).to(self.device)
         state = tree.apply(lambda x: self.asarray(np.stack([x] * len(tree.leaves(example)[0]))), adapter.initial_state)
         return native.TorchPart(adapter, self.training, "exploration", example, state), adapter.initial_state

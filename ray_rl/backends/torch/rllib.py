@@ -1,9 +1,11 @@
-"""An RLlib `TorchRLModule`, called the way RLlib calls it. Only the module's own class imports RLlib."""
+"""An RLlib `TorchRLModule` or `TorchModelV2`, called the way RLlib calls it."""
 
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
+from gymnasium.vector.utils import create_empty_array
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
@@ -18,7 +20,7 @@ class ModuleAdapter(nn.Module):
     def __init__(self, inner: Any, example: Tree) -> None:
         super().__init__()
         self.inner, self._types = inner, tree.apply(lambda x: x.dtype, example)
-        leaves, self._nest = pytree.tree_flatten(inner.get_initial_state() if inner.is_stateful() else {})
+        leaves, self._nest = pytree.tree_flatten(self._inners_state())
         arrays = (single_precision(torch.as_tensor(leaf).numpy(force=True)) for leaf in leaves)
         self.initial_state = {str(number): array.copy() for number, array in enumerate(arrays)}
 
@@ -59,6 +61,10 @@ class ModuleAdapter(nn.Module):
         def copied() -> dict[str, Any]:
             return pytree.tree_map(lambda x: x, batch)  # a module may modify its batch
 
+        if phase == "train":  # some modules score the actions too. The loss does that itself, so these are blank
+            leading = (first := tree.leaves(batch["obs"])[0]).shape[: 1 + bool(self.initial_state)]
+            blank = create_empty_array(self.inner.action_space, leading.numel())
+            batch["actions"] = tree.apply(lambda x: torch.from_numpy(x).to(first.device).unflatten(0, leading), blank)
         given, outputs, name = copied(), {}, type(self.inner).__name__
         if phase == "train" and isinstance(batch["obs"], dict):  # RLlib's masking module unpacks obs in this call
             outputs["vf_preds"] = self.inner.compute_values(given)
@@ -71,11 +77,54 @@ class ModuleAdapter(nn.Module):
         outputs["action_dist_inputs"] = returned["action_dist_inputs"]
         if phase != "inference" and "vf_preds" not in outputs:
             embeddings = returned.get("embeddings") if phase == "train" else None
-            outputs["vf_preds"] = self.inner.compute_values(copied(), embeddings=embeddings)
+            one_step = {"seq_lens": torch.ones(len(outputs["action_dist_inputs"]), dtype=torch.long)}
+            given = (one_step if self.initial_state else {}) | copied()
+            outputs["vf_preds"] = self.inner.compute_values(given, embeddings=embeddings)
         if not self.initial_state or phase == "train":
             return outputs, {}
         after = self._nest.flatten_up_to(returned["state_out"])
         return outputs, {str(n): leaf for n, leaf in enumerate(after)}
 
+    def _inners_state(self) -> Any:
+        return self.inner.get_initial_state() if self.inner.is_stateful() else {}
+
     def _nested(self, state: Tree) -> Any:
         return pytree.tree_unflatten([state[name] for name in self.initial_state], self._nest)
+
+
+class ModelV2Adapter(ModuleAdapter):
+    """A model of RLlib's older stack. It takes floats with choices one-hot, and time folded into the batch."""
+
+    def _inners_state(self) -> Any:
+        return list(self.inner.get_initial_state())
+
+    def _pass(self, phase: str, batch: dict[str, Any]) -> tuple[Tree, Tree]:
+        space, obs, state = self.inner.obs_space, batch["obs"], batch.get("state_in", [])
+        leading = tree.leaves(obs)[0].shape[: 1 + bool(state)]
+        obs = _one_hot(
+            getattr(space, "original_space", space), tree.apply(lambda x: x.flatten(0, len(leading) - 1), obs)
+        )
+        flat = torch.cat([x.reshape(len(x), -1) for x in tree.leaves(obs)], 1) if isinstance(obs, dict | tuple) else obs
+        lengths = batch.get("seq_lens", torch.ones(leading[0], dtype=torch.long)) if state else None
+        logits, after = self.inner.forward(
+            {"obs": obs, "obs_flat": flat, "is_training": phase == "train"}, state, lengths
+        )
+        outputs = {"action_dist_inputs": logits.reshape(*leading, -1)}
+        if phase != "inference":
+            outputs["vf_preds"] = self.inner.value_function().reshape(leading)
+        return outputs, {str(n): leaf for n, leaf in enumerate(after if state and phase != "train" else ())}
+
+
+def _one_hot(space: Any, x: Any) -> Any:
+    """As RLlib's preprocessors do it, with a Dict's keys in sorted order."""
+    if isinstance(space, spaces.Dict):
+        return {key: _one_hot(space[key], x[key]) for key in sorted(space)}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_one_hot, space, x))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        columns = x.reshape(len(x), -1).long().unbind(1)
+        return torch.cat(
+            [nn.functional.one_hot(column, n) for column, n in zip(columns, counts, strict=True)], 1
+        ).float()
+    return x.float()

@@ -1,5 +1,6 @@
 """RLlib's connectors, as `observation_filter` and `env_wrappers`."""
 
+from itertools import takewhile
 from typing import Any
 
 from ray_rl.config.options import parameters_of
@@ -20,18 +21,19 @@ def convert(result: Translation, make: Any, written: str) -> None:
     """`make` is the function that RLlib would call for the connectors between an env and its module."""
     filtered = False
     for connector in _connectors(result, make, written):
-        name, wrapper = _stock_name(connector), None
+        name = _stock_name(connector)
+        wrapper: Any = None
         if name == "MeanStdFilter":
             filtered = True
             result.settings["observation_filter"] = "MeanStdFilter"
             if any(getattr(connector, key) != value for key, value in _USUAL_FILTER.items()):
                 _refuse(result, connector, written, "observation_filter always centres, scales, and clips at 10")
-        elif name == "FlattenObservations" and (connector._keys_to_remove or connector._agent_ids):
+        elif name == "FlattenObservations" and connector._keys_to_remove:
             _refuse(
                 result, connector, written, "to drop keys, put gymnasium.wrappers:FilterObservation in env_wrappers"
             )
         elif name == "FlattenObservations":
-            wrapper = "flatten"
+            wrapper = {"flatten": {"agents": sorted(connector._agent_ids)}} if connector._agent_ids else "flatten"
         elif name == "PrevActionsPrevRewards":
             wrapper = {"previous_steps": {"actions": connector.n_prev_actions, "rewards": connector.n_prev_rewards}}
         elif name == "FrameStacking":
@@ -62,9 +64,13 @@ def without_needless_flattening(settings: dict[str, Any]) -> dict[str, Any]:
     entries = entries.values() if isinstance(entries, dict) else ()
     owners = [settings, *(entry[3] if isinstance(entry, tuple) else entry for entry in entries)]
     classes = [owner.get("rl_module") for owner in owners if isinstance(owner, dict)]
-    if any(classes) or not (isinstance(wrappers, list) and wrappers[-1:] == ["flatten"]):
+    if any(classes) or not (wrappers and isinstance(wrappers, list) and _is_flatten(wrappers[-1])):
         return settings
     return settings | {"env_wrappers": wrappers[:-1]}
+
+
+def _is_flatten(item: Any) -> bool:
+    return item == "flatten" or (isinstance(item, dict) and "flatten" in item)
 
 
 def _connectors(result: Translation, make: Any, written: str) -> list[Any]:
@@ -87,7 +93,7 @@ def _stock_name(connector: Any) -> str | None:
 
 def _only_rewrites_observations(connector: Any) -> bool:
     """Whether it is a preprocessor, or says how it changes the observation space, and keeps no state."""
-    bases = [base for base in type(connector).__mro__ if base.__name__ != "ConnectorV2"]
+    bases = takewhile(lambda base: base.__name__ != "ConnectorV2", type(connector).__mro__)
     own = {name for base in bases for name in vars(base)}
     stateful = "get_state" in own or "recompute_output_action_space" in own
     return "recompute_output_observation_space" in own and not stateful

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ray_rl.config.rllib.aliases import ALIASES
-from ray_rl.config.settings import Settings
 from ray_rl.config.values import comparable
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
@@ -18,6 +16,10 @@ _OLDER_RESULT_KEYS = {
     "(?<=env_runners/)episode_reward_": "episode_return_",
     "^(info/num_(env_)?steps_sampled|num_env_steps_sampled)$": "num_env_steps_sampled_lifetime",
 }
+# The settings whose values are mappings with keys of the user's own choice, which might look like an experiment.
+_SETTING = re.compile(
+    r"(env_|evaluation_|rl_module_|model_)?config|model|stop|polic(ies|y_mapping_fn)|custom_resources\w+"
+)
 _FOLDERS = ("local_dir", "storage_path")
 
 
@@ -30,8 +32,9 @@ class Experiment:
 
 def experiments_in(values: Mapping[str, Any]) -> list[Experiment]:
     """A mapping of settings is one experiment, with no name."""
-    known = {*Settings.names(), *ALIASES, "config"}
-    bodies = {name: body for name, body in values.items() if name not in known and isinstance(body, Mapping)}
+    bodies = {
+        name: body for name, body in values.items() if isinstance(body, Mapping) and not _SETTING.fullmatch(str(name))
+    }
     names = [
         name for name, body in bodies.items() if body.keys() & {"run", "config"} or body.keys() >= {"env", "algorithm"}
     ]

@@ -1,12 +1,14 @@
-"""RLlib's descriptions of networks: `DefaultModelConfig`, initialisers and module specs."""
+"""RLlib's descriptions of networks: `DefaultModelConfig`, initialisers, module specs and custom models."""
 
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import is_dataclass
 from functools import partial
 from typing import Any
 
 from ray_rl.config import code
+from ray_rl.config.rllib.envs import as_import
 from ray_rl.config.rllib.record import Translation
 from ray_rl.config.values import comparable
 
@@ -69,6 +71,33 @@ def convert_spec(result: Translation, spec: Any, written: str) -> None:
             result.settings[name] = {**(result.settings.get(name) or {}), **value} if isinstance(value, dict) else value
 
 
+def convert_custom_model(result: Translation, model: Any, written: str) -> None:
+    """A `TorchModelV2` becomes the module. As in RLlib, it is given the whole `model` mapping."""
+    if not isinstance(model, Mapping):
+        return
+    cls, config = model["custom_model"], {key: value for key, value in model.items() if key != "custom_model"}
+    if isinstance(cls, str):
+        cls = _registered_model(cls) or as_import(cls)
+    if isinstance(cls, str) and ":" not in cls:
+        advice = "Give its class, or 'package.module:Class'"
+        result.refuse(written, f" is {cls!r}, which ModelCatalog.register_custom_model has not been given. {advice}")
+    elif not isinstance(cls, str) and not any(base.__name__ == "TorchModelV2" for base in getattr(cls, "__mro__", ())):
+        result.cannot_apply(written, cls, "only a TorchModelV2 runs as it is. Give a Keras layer as model.tokenizer")
+    elif config.get("use_lstm") or config.get("use_attention"):
+        result.refuse(written, " cannot be wrapped in an LSTM. Give its layers as model.tokenizer, beside use_lstm")
+    else:
+        result.put("rl_module", cls, written)
+        result.put("rl_module_config", config, written)
+        result.put("model.max_seq_len", config.get("max_seq_len", 20), written)
+
+
+def _registered_model(name: str) -> Any:
+    registry = sys.modules.get("ray.tune.registry")  # registering a model has imported it
+    if registry and registry._global_registry.contains(registry.RLLIB_MODEL, name):
+        return registry._global_registry.get(registry.RLLIB_MODEL, name)
+    return None
+
+
 def convert_overrides(result: Translation, overrides: Any, written: str) -> None:
     for name, own in (overrides or {}).items():
         _add_to_policy(result, name, own, written)
@@ -96,7 +125,7 @@ def _add_to_policy(result: Translation, name: Any, settings: Mapping[str, Any], 
     section = result.settings["multiagent"]
     policies = section.get("policies") or {}
     policies = dict(policies) if isinstance(policies, Mapping) else dict.fromkeys(sorted(policies, key=str))
-    entry = policies.get(name)
+    entry: Any = policies.get(name)
     if hasattr(entry, "policy_class"):
         entry = entry.get_state()
     if isinstance(entry, tuple | list):

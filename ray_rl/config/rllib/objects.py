@@ -68,7 +68,7 @@ def read_object(config: Any) -> ObjectConfig:
     algorithm = _algorithm(config, values)
     stock = getattr(import_module(f"ray.rllib.algorithms.{algorithm.lower()}"), f"{algorithm}Config")().to_dict()
     changed, new_stack = _changed(values, stock), bool(values.get("enable_rl_module_and_learner"))
-    if is_object(pool := changed.get("evaluation_config")):
+    if is_object(pool := changed.get("evaluation_config", {})):
         changed["evaluation_config"] = _changed(pool if isinstance(pool, Mapping) else pool.to_dict(), values)
     for private in ("_train_batch_size_per_learner", "_model_config"):
         if private in changed:
@@ -76,7 +76,7 @@ def read_object(config: Any) -> ObjectConfig:
     if new_stack and "train_batch_size_per_learner" in changed:
         changed.pop("train_batch_size", None)
 
-    defaults = {key: stock[key] for key in HONOURED if key in stock} | {"adam_epsilon": _ADAM_EPSILON}
+    defaults: dict[str, Any] = {key: stock[key] for key in HONOURED if key in stock} | {"adam_epsilon": _ADAM_EPSILON}
     defaults["evaluation_config"] = stock["evaluation_config"] or {"explore": True}
     defaults |= _replay_defaults(stock, new_stack) if "n_step" in stock else _on_policy_defaults(stock)
     model = defaults.setdefault("model", {})

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
 from typing import Any
 
 from ray_rl.config.rllib import connectors, exploration, models
@@ -54,10 +55,10 @@ def _entries(config: Mapping[str, Any], result: Translation) -> Iterator[tuple[t
         value = models.as_mapping(value) if key in ("model", "model_config") else value
         if value is None and key in SCHEDULES and ALIASES[key] in config:
             continue  # In RLlib, a schedule of None means that the constant value applies.
-        if key not in SECTIONS or (
-            not (value and isinstance(value, Mapping)) and key in ("model", "model_config", "multiagent")
-        ):
-            yield (key,), dict(value) if key in SECTIONS and isinstance(value, Mapping) else value
+        if key == "model" and isinstance(value, Mapping) and value.get("custom_model"):
+            yield ("model", "custom_model"), value  # its other keys are that model's to read
+        elif key not in SECTIONS:
+            yield (key,), value
         elif not isinstance(value, Mapping | None):
             result.refuse(key, f" should be a mapping, not {value!r}")
         else:
@@ -69,10 +70,11 @@ def _put(result: Translation, name: str, value: Any, written: str) -> None:
     bare = key if section == "multiagent" else name
     if name.startswith("model.") and models.put_special(result, name, value, written):
         return
-    if is_machinery(bare, result.algorithm):
+    of_a_policy = result.prefix.startswith("multiagent.") and name.endswith("_space")
+    if is_machinery(bare, result.algorithm) and not of_a_policy:
         result.passed_over.append(written)
     elif lacking := missing(bare):
-        if comparable(value) not in map(comparable, lacking.accepted):
+        if comparable(value.value if isinstance(value, Enum) else value) not in map(comparable, lacking.accepted):
             result.cannot_apply(written, value, lacking.advice)
     elif key and name.partition(".")[0] not in ("model", "multiagent") and not _belongs(section, key, name):
         known = ["type", *BUFFER_KEYS, *(each.partition(".")[2] for each in MOVED if each.startswith(f"{section}."))]
@@ -160,6 +162,7 @@ _CONVERTERS: dict[str, Convert] = {
     "evaluation_duration": _evaluation_duration,
     "multiagent.policies_to_train": _trained_policies,
     "exploration_config": exploration.convert,
+    "model.custom_model": models.convert_custom_model,
     "rl_module_spec": models.convert_spec,
     "algorithm_config_overrides_per_module": models.convert_overrides,
     "env_to_module_connector": connectors.convert,

@@ -58,7 +58,7 @@ MISSING = {
     "local_dir": Missing("see run_dir", (None,)),
     "storage_path": Missing("see run_dir", (None,)),
     "restore": Missing("see checkpoint and --resume. RLlib's checkpoints do not open", (None,)),
-    "*model*.custom_model": Missing(_OWN_MODEL, (None,)),
+    "*_model_config.custom_model": Missing(_OWN_MODEL, (None,)),
     "*model*.custom_model_config": Missing("see model.tokenizer_config and rl_module_config", ({}, None)),
     "model.custom_action_dist": Missing("the distribution follows from the action space", (None,)),
     "model.custom_preprocessor": Missing(_WRAPPER, (None,)),

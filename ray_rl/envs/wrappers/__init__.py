@@ -50,7 +50,7 @@ def find_wrappers(items: Sequence[Any]) -> list[Wrapper]:
     """Resolve the setting, whose items are each a name or `{name: keywords}`."""
     wrappers = []
     for item in items:
-        ((name, keywords),) = item.items() if isinstance(item, Mapping) else [(item, {})]
+        ((name, keywords),) = (item if isinstance(item, Mapping) else {item: {}}).items()
         if isinstance(name, str) and ":" not in name and name not in PRESETS:
             hint = suggestion(name, PRESETS) or f" The presets are {', '.join(PRESETS)}."
             raise ConfigError(f"{SETTING}: unknown wrapper {name!r}.{hint} Name another as 'module:name'.", SETTING)

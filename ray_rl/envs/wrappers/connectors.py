@@ -58,7 +58,7 @@ class _ForAllAgents(AdapterWrapper):
     def reset(self, seed: int | None) -> None:
         super().reset(seed)
         if self._connector is None:  # some envs list their agents only once they are reset
-            pairs = {agent: self._wrapped.spaces(agent) for agent in self.possible_agents()}
+            pairs: dict[Any, Any] = {agent: self._wrapped.spaces(agent) for agent in self.possible_agents()}
             sides = (spaces.Dict([(agent, pair[side]) for agent, pair in pairs.items()]) for side in (0, 1))
             self._connector = _connected(self._given, *sides)
         self._episode, self._actions = MultiAgentHistory(), dict[Agent, Any]()

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache, partial
 from typing import Any
 
@@ -37,13 +37,16 @@ def previous_steps(env: Any, *, actions: int = 1, rewards: int = 1) -> Any:
     return transformed(env, partial(_PreviousSteps, _steps("actions", actions), _steps("rewards", rewards)))
 
 
-def flatten(env: Any) -> Any:
-    return transformed(env, _Flatten)
+def flatten(env: Any, *, agents: Collection[Agent] | None = None) -> Any:
+    return transformed(env, _Flatten, agents)
 
 
-def transformed(env: Any, make: MakeTransform) -> Any:
+def transformed(env: Any, make: MakeTransform, agents: Collection[Agent] | None = None) -> Any:
+    """With `agents`, the others see what they did before."""
     adapter = adapter_for(env)
-    return _EachAgent(adapter, make) if adapter else _OneAgent(env, make)
+    if agents is not None and not adapter:
+        raise ConfigError("was given agents, but the env has only one.")
+    return _EachAgent(adapter, make, agents) if adapter else _OneAgent(env, make)
 
 
 def _steps(name: str, count: Any, least: int = 0) -> int:
@@ -75,7 +78,7 @@ class _PreviousSteps(Transform):
 
     def __init__(self, action_count: int, reward_count: int, observations: Any, actions: Any) -> None:
         shapes = {"prev_actions": (action_count, spaces.flatdim(actions)), "prev_rewards": (reward_count, 1)}
-        self._past = {key: np.zeros(shape, np.float32) for key, shape in shapes.items() if shape[0]}
+        self._past: dict[str, Any] = {key: np.zeros(shape, np.float32) for key, shape in shapes.items() if shape[0]}
         self._actions, self._has_keys = actions, isinstance(observations, spaces.Dict)
         added = {key: spaces.Box(-np.inf, np.inf, (past.size,)) for key, past in self._past.items()}
         self.space = spaces.Dict([*self._keyed(observations).items(), *added.items()])
@@ -103,6 +106,14 @@ class _Flatten(Transform):
         return np.asarray(spaces.flatten(self._observations, obs), np.float32)
 
 
+class _Same(Transform):
+    def __init__(self, observations: Any, actions: Any) -> None:
+        self.space = observations
+
+    def __call__(self, obs: Any, action: Any, reward: float) -> Any:
+        return obs
+
+
 class _OneAgent(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Any, make: MakeTransform) -> None:
         super().__init__(env)
@@ -119,9 +130,11 @@ class _OneAgent(gym.Wrapper[Any, Any, Any, Any]):
 
 
 class _EachAgent(AdapterWrapper):
-    def __init__(self, inner: MultiAgentAdapter, make: MakeTransform) -> None:
+    def __init__(self, inner: MultiAgentAdapter, make: MakeTransform, agents: Collection[Agent] | None) -> None:
         super().__init__(inner)
-        self._transform = cache(lambda agent: make(*inner.spaces(agent)))
+        self._transform = cache(
+            lambda agent: (make if agents is None or agent in agents else _Same)(*inner.spaces(agent))
+        )
 
     def reset(self, seed: int | None) -> None:
         super().reset(seed)

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.config.settings import Settings
@@ -33,8 +34,8 @@ def _learner_spec(algorithm: type[Algorithm], policy: PolicyPlan, seed: int) -> 
     given = {name: getattr(settings, name) for name in (*algorithm.learning_rates.values(), *algorithm.scheduled)}
     schedules = {name: lr if schedule is None else schedule for name, schedule in given.items()}
     common = policy.module_spec, partial(algorithm, settings), policy.trained, policy.start, seed, schedules
-    optimiser = {"l2_reg": settings.l2_reg or 0.0, "adam_epsilon": settings.adam_epsilon}
-    spec = partial(LearnerSpec, *common, settings.grad_clip, settings.compile_updates, **optimiser)
+    optimiser: dict[str, Any] = {"l2_reg": settings.l2_reg or 0.0, "adam_epsilon": settings.adam_epsilon}
+    spec: Any = partial(LearnerSpec, *common, settings.grad_clip, settings.compile_updates, **optimiser)
     if algorithm.batch_kind == "replay":
         sequences = {"burn_in": settings.burn_in_len, "zero_init_states": settings.zero_init_states}
         return spec(settings.train_batch_size, prioritized=settings.prioritized_replay, **sequences)

@@ -175,6 +175,11 @@ def _spaces(name: str, entry: dict[str, Any], agents: list[Agent], env: EnvInfo)
         if problem := space_mismatch(env.spaces[agent], first, f"agent {agent!r}", f"agent {agents[0]!r}"):
             raise ConfigError(f"two agents cannot share the policy {name!r}: {problem}.", "multiagent")
     observations, actions = (found if space is None else space for space, found in zip(given, first, strict=True))
+    if observations is None or actions is None:
+        problem = f"{env.source.name} declares no spaces for agent {candidates[0]!r}"
+        raise ConfigError(
+            f"{problem}. Give the policy {name!r} an observation_space and an action_space.", "multiagent"
+        )
     return observations, actions
 
 
