@@ -30,6 +30,7 @@ LATER_EVALUATIONS = 3
 SHARE_THAT_STAYS_SOLVED = 0.95
 GAMES_IN_EACH_SEAT = 1000
 RUNS = [("torch", 0), ("tf", 1), ("torch", 2), ("tf", 3)]  # framework, seed
+RAINBOW = {"num_atoms": 51, "v_min": 0, "v_max": 100, "noisy": True, "epsilon": 0}
 RACES = {"cartpole": 10_240, "lstm": 5120, "sac": 1024}  # and the env steps between each example's evaluations
 
 
@@ -58,6 +59,8 @@ TASKS = {
     "tictactoe": Task("tictactoe.yaml", 95.05, 500_000, runs=2, against_random=True),
     "halfcheetah": Task("halfcheetah.yaml", 3000, 1_000_000, runs=2),
     "appo": Task("appo_cartpole.yaml", 450, 500_000),
+    "impala": Task("impala_cartpole.yaml", 450, 500_000, runs=3),
+    "rainbow": Task("dqn_cartpole.yaml", 475, 100_000, RAINBOW, runs=3),
     "dqn": Task("dqn_cartpole.yaml", 475, 100_000),
     "apex_dqn": Task("apex_dqn_cartpole.yaml", 475, 500_000),
     "r2d2": Task("r2d2_cartpole.yaml", 350, 500_000, runs=2),

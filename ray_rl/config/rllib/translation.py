@@ -2,10 +2,12 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
+from ray_rl.config import code
 from ray_rl.config.rllib import connectors, exploration, models
 from ray_rl.config.rllib.aliases import ALIASES, BUFFER_KEYS, MOVED, SECTIONS, current_name
 from ray_rl.config.rllib.record import Translation
@@ -31,13 +33,13 @@ def translate(config: Mapping[str, Any], algorithm: Any = None, prefix: str = ""
         raise ConfigError(f"{prefix.rstrip('.') or 'the settings'} should be a mapping, not {config!r}.", prefix[:-1])
     algorithm = config.get("algorithm", config.get("run", algorithm))
     result = Translation(algorithm.strip().upper().replace("-", "_") if isinstance(algorithm, str) else None, prefix)
-    later = []
+    later, own = [], _own_settings(algorithm)
     for path, value in _entries(config, result):
         written = ".".join(map(str, path))
         name = current_name(path) if all(isinstance(key, str) and "." not in key for key in path) else None
         if written == "monitor":
             warnings.warn(f"The setting {written!r} is deprecated; call it {name!r}.", FutureWarning, stacklevel=3)
-        if name is None:  # validation will name it
+        if name is None or written in own:  # validation will name a wrong one
             result.put(path, value, written)
         elif convert := _converter(name):
             later.append((convert, value, written))  # these add to, or depend on, the plain settings
@@ -46,6 +48,15 @@ def translate(config: Mapping[str, Any], algorithm: Any = None, prefix: str = ""
     for convert, value, written in later:
         convert(result, value, written)
     return result
+
+
+def _own_settings(algorithm: Any) -> Collection[str]:
+    """The settings that a user's algorithm adds. They are its own, even if RLlib has some of the same name."""
+    with suppress(ConfigError, AttributeError):  # validation will say what is wrong with the algorithm
+        schema = code.resolve(algorithm, "algorithm").settings_type
+        classes = [cls for cls in schema.__mro__ if not cls.__module__.startswith(("ray_rl.", "pydantic."))]
+        return {name for cls in classes for name in vars(cls).get("__annotations__", ())}
+    return ()
 
 
 def _entries(config: Mapping[str, Any], result: Translation) -> Iterator[tuple[tuple[Any, ...], Any]]:
@@ -70,7 +81,7 @@ def _put(result: Translation, name: str, value: Any, written: str) -> None:
     bare = key if section == "multiagent" else name
     if name.startswith("model.") and models.put_special(result, name, value, written):
         return
-    of_a_policy = result.prefix.startswith("multiagent.") and name.endswith("_space")
+    of_a_policy = result.prefix.startswith("multiagent.") and "." not in name  # its spaces, for one, do count
     if is_machinery(bare, result.algorithm) and not of_a_policy:
         result.passed_over.append(written)
     elif lacking := missing(bare):
