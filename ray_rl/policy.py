@@ -65,7 +65,8 @@ class Policy:
         """
         network, actions, memory = self._policy.network, self._policy.module_spec.actions, self._memory
         obs = Normaliser(self._weights.group("statistics"))(self._columns(observation, mask))
-        previous = memory.previous | {key: np.full((1, 1), reward) for key in memory.previous.keys() & {"prev_reward"}}
+        rewards = {"prev_reward": np.full((1, 1), reward, np.float32)}
+        previous = {key: rewards.get(key, value) for key, value in memory.previous.items()}
         arrays = tree.unflatten(self._weights.group("weights")), {"obs": obs, **previous}, memory.state
         weights, inputs, state = tree.apply(network.ops.asarray, arrays)
         with one_thread([self._policy]):

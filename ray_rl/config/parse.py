@@ -203,7 +203,7 @@ def _unknown_setting_message(path: list[str], schema: type[Section], prefix: str
         return f"{name!r} has dots, which only the command line takes. Nest it: {outer}: {{{inner}: ...}}."
     if section is RunnerSettings and not suggestion(name, known):
         return f"evaluation_config cannot override {name!r}. It takes: {', '.join(known)}."
-    hint = suggestion(name, known) or suggestion(name, ALIASES if len(path) == 1 else ())
+    hint = suggestion(name, [*known, *(ALIASES if len(path) == 1 else ())])
     if section is not ModelSettings and name in ModelSettings.model_fields:
         hint = f" Did you mean 'model.{name}'?"
     return f"unknown setting {prefix + '.'.join(path)!r}.{hint}"

@@ -219,7 +219,9 @@ class VectorEnvAdapter(SingleAgentEnvs):
 
     def env_and_info(self, index: int) -> tuple[Any, Any]:
         info = self._info_of(index)
-        return self._env, info if self.can_render_step(index) else info.get("final_info", {})
+        if not self.can_render_step(index):
+            return self._env, info.get("final_info", {})
+        return self._env, {key: value for key, value in info.items() if key not in ("final_obs", "final_info")}
 
     def call(self, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         """A vector env that holds single ones, in this process or in others, passes the call on to them."""

@@ -9,6 +9,8 @@ from ray_rl.config.rllib.record import Translation
 from ray_rl.config.rllib.sources import translate_config
 from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core.errors import ConfigError, RayRLError
+from ray_rl.envs.factory import inspect_env
+from ray_rl.envs.source import env_source
 from ray_rl.training.plan import make_plan, read_the_rest
 from ray_rl.training.results import Progress
 from ray_rl.training.stop import blank_result, unknown_stop_keys
@@ -45,11 +47,14 @@ def _problems_with_the_env(settings: Settings, wrong: set[str | None]) -> Iterat
     if settings.env == "?" or any((name or "").startswith((*ENV_SETTINGS, "_env")) for name in wrong):
         return
     try:
+        if type(settings) is Settings:  # the algorithm is unknown
+            inspect_env(env_source(settings, private.registered_env, settings.num_env_runners))
+            return
         plan = make_plan(settings, private.registered_env)
     except RayRLError as error:
         if isinstance(error, ConfigError) and (error.setting or "").startswith("env"):
             yield error
         return
-    if not (settings.callbacks or wrong & {"algorithm", "callbacks"}):
+    if not (settings.callbacks or "callbacks" in wrong):
         keys = [key for key in settings.stop if not key.startswith(("evaluation/", "learners/"))]
         yield from unknown_stop_keys(keys, blank_result(plan, Progress()))

@@ -24,6 +24,8 @@ VARIANTS = {
     "APPO": {"algorithm": "APPO", "entropy_coeff": 0.1},
     "DQN": {"algorithm": "DQN", "target_network_update_freq": 0, "tau": 0.5},
     "plain DQN": {"algorithm": "DQN", "dueling": False, "double_q": False, "td_error_loss_fn": "mse"},
+    "IMPALA": {"algorithm": "IMPALA"},
+    "distributional DQN": {"algorithm": "DQN", "num_atoms": 5},
     "DDPG": {"algorithm": "DDPG"},
     "TD3": {"algorithm": "TD3"},
     "SAC": {"algorithm": "SAC"},
@@ -50,7 +52,7 @@ def terms(rig, batch, weights, target):
     weights, target = (
         zeros | {k: floats(v).reshape(zeros[k].shape) for k, v in each.items()} for each in (weights, target)
     )
-    rig.set_weights(weights, target)
+    rig.set_weights(weights, target if rig.algorithm.target_update() else None)
     return rig.loss_and_gradient(batch | {"state": rig.learner.network.initial_state})
 
 
@@ -65,6 +67,61 @@ def test_dqn_bootstraps_from_the_best_legal_action(framework):
     obs = {"obs/observation": floats(1), "action_mask": np.array([True, False, True])}
     found, _ = terms(rig, one_step(0, obs=obs, after=obs), {}, {"policy_head/bias": [1, 100, 3]})
     assert_close(found, {"total_loss": 1.0, "mean_q": 0, "mean_td_error": 1.5, "td_error": [[-1.5]]})
+
+
+@pytest.mark.parametrize(("reward", "target"), [(0.25, [0.375, 0.5, 0.125]), (5.0, [0, 0, 1])])
+def test_the_distributional_target_is_shared_between_neighbouring_atoms(framework, reward, target):
+    # The atoms are 0, 1 and 2. The next return is 0 or 2, evenly, and the discount of 0.5 makes that 0 or 1.
+    rig = paper_rig("DQN", spaces.Discrete(1), framework, dueling=False, num_atoms=3, v_min=0, v_max=2)
+    found, gradient = terms(rig, one_step(0, reward), {}, {"policy_head/bias": [0, -50, 0]})
+    divergence = sum(p * math.log(3 * p) for p in target if p)
+    assert_close(
+        found, {"total_loss": divergence, "mean_q": 1, "mean_td_error": divergence, "td_error": [[divergence]]}
+    )
+    assert_close(gradient["policy_head/bias"], 1 / 3 - floats(*target))
+
+
+@pytest.mark.parametrize(("huber", "loss"), [({}, 12.5), ({"use_huber": True, "huber_threshold": 2}, 8.0)])
+def test_a_critics_huber_loss_is_straight_beyond_its_threshold(framework, huber, loss):
+    found, _ = terms(paper_rig("DDPG", BOX, framework, **huber), one_step(floats(0), reward=5), {}, {})
+    assert found["critic_loss"] == pytest.approx(loss)
+
+
+def test_the_actor_critic_loss_on_paper(framework):
+    rig = paper_rig("A2C", spaces.Discrete(2), framework, entropy_coeff=0.1, vf_loss_coeff=0.5)
+    batch = one_step(1, advantage=np.float32(3), value_target=np.float32(6))
+    del batch["importance"]
+    found, _ = terms(rig, batch, {"value_head/bias": 2}, {})
+    policy_loss, entropy = 3 * math.log(2), math.log(2)
+    total = policy_loss + 0.5 * 8 - 0.1 * entropy
+    assert_close(found, {"total_loss": total, "policy_loss": policy_loss, "vf_loss": 8, "entropy": entropy})
+
+
+def two_steps(*ratios):
+    """Each pays 1, the values are 0, and the second step ends the episode."""
+    steps = {"reward": [1, 1], "value": [0, 0], "next_value": [0, 0], "logp": [0, 0], "current_logp": np.log(ratios)}
+    steps = {name: floats(*column)[:, None] for name, column in steps.items()} | {"action": 0, "action_dist_inputs": 0}
+    return steps | {"terminated": np.array([[False], [True]]), "truncated": np.zeros((2, 1), bool)}
+
+
+def test_impala_weights_each_advantage_by_its_capped_ratio():
+    # The second target is 0.5 * 1. The first ratio is capped at 1 for the target, and at 2 for the advantage.
+    algorithm = Rig(Counter, algorithm="IMPALA", gamma=1, vtrace_clip_pg_rho_threshold=2).algorithm
+    assert_close(algorithm.targets(two_steps(3, 0.5)), ([[2 * 1.5], [0.5]], [[1.5], [0.5]]))
+
+
+def test_appo_without_vtrace_has_ppos_targets():
+    appo, ppo = (Rig(Counter, **settings).algorithm for settings in ({"algorithm": "APPO", "vtrace": False}, {}))
+    assert_close(appo.targets(two_steps(3, 0.5)), ppo.targets(two_steps(3, 0.5)))
+
+
+def test_with_a_target_network_appo_measures_from_its_probabilities(framework):
+    settings = {"target_network_update_freq": 3, "train_batch_size": 8, "minibatch_size": 4, "num_epochs": 5}
+    rig = paper_rig("APPO", spaces.Discrete(2), framework, **settings)
+    assert rig.algorithm.target_update() == (3 * 2 * 5, 1.0)
+    rig.set_weights(zeros := tree.apply(np.zeros_like, rig.weights()), zeros | {"policy_head/bias": np.log([0.9, 0.1])})
+    batch = rig.batch(8)  # the runner's probabilities are 0.5, so the cap of 2 raises the target's 0.1 to 0.25
+    assert_close(np.exp(batch["logp"]), np.where(batch["action"] == 0, 0.9, 0.25))
 
 
 @pytest.mark.parametrize(("double_q", "next_q"), [(True, 6), (False, 14)])

@@ -18,6 +18,7 @@ from tests.multi_agent_envs import Comings, Turns, Unlike
 from tests.scripted import Counter, KnownValue, Sampler, Target
 
 CONTINUOUS = ("DDPG", "TD3", "SAC", "APEX_DDPG")
+DISTINCT = [name for name in ALGORITHMS if name != "R2D2"]  # which is the recurrent case of DQN
 BOX = spaces.Box(0, 4, (2,))
 
 
@@ -35,7 +36,7 @@ def env_for(algorithm, *, agents=False):
 
 @pytest.mark.parametrize("agents", [False, True], ids=["one agent", "several"])
 @pytest.mark.parametrize("recurrent", [False, True], ids=["memoryless", "recurrent"])
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", DISTINCT)
 def test_it_trains_saves_restores_and_acts(request, trainer, algorithm, framework, recurrent, agents):
     if agents:  # each policy's update is the one that the single-agent case compiles
         request.getfixturevalue("without_xla")
@@ -86,7 +87,7 @@ def reaches(run, score):
     return any(run.train() and run.evaluate()["env_runners"]["episode_return_mean"] >= score for _ in range(40))
 
 
-@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name != "PPO"])
+@pytest.mark.parametrize("algorithm", [name for name in DISTINCT if name != "PPO"])
 def test_it_learns_a_trivial_env(trainer, algorithm, framework):
     env, score = (Target, -0.3) if algorithm in CONTINUOUS else (lambda: CueRecall(delay=0), 1)
     assert reaches(trainer(env, framework=framework, model={"fcnet_hiddens": [32, 32]}, **quick(algorithm)), score)
@@ -94,7 +95,7 @@ def test_it_learns_a_trivial_env(trainer, algorithm, framework):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("algorithm", "continuous"), [(name, name in CONTINUOUS) for name in ALGORITHMS] + [("SAC", False)]
+    ("algorithm", "continuous"), [(name, name in CONTINUOUS) for name in DISTINCT] + [("SAC", False)]
 )
 def test_with_memory_it_learns_to_recall(trainer, algorithm, continuous):
     model = {"use_lstm": True, "lstm_cell_size": 16, "max_seq_len": 4, "fcnet_hiddens": [16]}
@@ -146,6 +147,7 @@ def test_a_users_own_parts_serve_for_replay_too(trainer, algorithm, parts):
         ("APEX_DQN", spaces.MultiDiscrete([2, 2]), "Discrete actions"),
         ("TD3", spaces.Discrete(2), "Box actions with bounds"),
         ("APEX_DDPG", spaces.Box(0, np.inf, (1,)), "Box actions with bounds"),
+        ("DQN", spaces.Tuple([spaces.Discrete(2)] * 2), "Discrete actions"),
         ("SAC", spaces.MultiBinary(2), "Discrete actions, or Box"),
     ],
 )
@@ -174,15 +176,53 @@ def test_the_policy_that_cannot_be_learned_is_named(trainer):
         ({"algorithm": "SAC", "lr": 1, "actor_lr": 1, "critic_lr": 1, "alpha_lr": 1}, "lr would have no effect"),
         ({"algorithm": "APEX_DQN", "num_replay_buffer_shards": 3}, "each needs one of the 2 env runners"),
         ({"algorithm": "DQN", "num_envs_per_env_runner": 20, "n_step": 3, "buffer_size": 64}, "4 consecutive steps"),
-        ({"algorithm": "DQN", "adam_epsilon": 1e-8}, "Adam's epsilon is"),
+        ({"algorithm": "DQN", "v_max": 5}, "v_max would have no effect without num_atoms"),
+        ({"algorithm": "DQN", "sigma0": 0.1}, "sigma0 would have no effect without noisy"),
+        ({"algorithm": "DQN", "noisy": True, "rl_module": KnownValue}, "noisy changes the built-in heads"),
+        ({"algorithm": "DQN", "zero_init_states": True}, "zero_init_states would have no effect"),
+        ({"algorithm": "DQN", "model": {"critic_hiddens": [4]}}, "is for DDPG, TD3 and SAC"),
+        ({"algorithm": "SAC", "huber_threshold": 2}, "huber_threshold would have no effect without use_huber"),
+        ({"algorithm": "APPO", "tau": 0.5}, "tau would have no effect without target_network_update_freq"),
+        ({"algorithm": "IMPALA", "vtrace": False}, "IMPALA always uses V-trace"),
         ({"algorithm": "DQN", "replay_buffer_config": {"lr": 1}}, "unknown setting 'replay_buffer_config.lr'"),
         ({"algorithm": "APEX_DDPG", "exploration_stddev": 2}, "should be from 0 to 1"),
-        ({"algorithm": "R2D2"}, "R2D2 is DQN with model.use_lstm"),
+        ({"algorithm": "A3C"}, "IMPALA is its successor"),
     ],
 )
 def test_settings_that_cannot_be_applied_are_refused(trainer, settings, message):
     with pytest.raises(ray_rl.ConfigError, match=message):
         trainer(Counter, **settings)
+
+
+def test_r2d2_is_dqn_with_memory_and_apex_is_apex_dqn(trainer):
+    recurrent = trainer(Counter, algorithm="DQN", model={"use_lstm": True})
+    runs = [trainer(Counter, algorithm="r2d2"), recurrent]
+    assert_close(*(run.train() and arrays_of(run.save()) for run in runs), 0)
+    assert checkpoint.read(trainer(Counter, algorithm="APEX").save()).settings["algorithm"] == "APEX_DQN"
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_rainbow_learns_restores_in_the_other_framework_and_acts_without_its_noise(trainer, framework, recurrent):
+    rainbow = {"num_atoms": 11, "v_min": 0, "v_max": 1, "noisy": True, "epsilon": 0, "n_step": 2}
+    model = {"fcnet_hiddens": [16], "use_lstm": recurrent, "lstm_cell_size": 16, "max_seq_len": 4}
+    run = trainer(
+        CueRecall, env_config={"delay": 2 * recurrent}, framework=framework, model=model, **quick("DQN"), **rainbow
+    )
+    start = arrays_of(run.save("start"))["weights/policy_head/kernel_sigma"]
+    assert reaches(run, 1)
+    assert (arrays_of(run.save())["weights/policy_head/kernel_sigma"] != start).all()
+    assert trainer(CueRecall, checkpoint=run.save(), framework="torch").evaluate() == run.evaluate()
+    with pytest.raises(ray_rl.ConfigError, match="other heads"):
+        trainer(CueRecall, checkpoint=run.save(), v_max=2)
+
+
+def test_a_users_algorithm_keeps_settings_that_share_a_name_with_rllibs(trainer):
+    class Settings(ray_rl.OnPolicySettings):
+        hiddens: int = 0
+        verbose: int = 0
+
+    run = trainer(Counter, algorithm=type("Mine", (Reinforce,), {"settings_type": Settings}), hiddens=3, verbose=2)
+    assert (run._plan.settings.hiddens, run._plan.settings.verbose) == (3, 2)
 
 
 def test_rllibs_replay_buffer_config_is_read(trainer):

@@ -9,9 +9,11 @@ from gymnasium import spaces
 
 import ray_rl
 from ray_rl.cli.export.onnx_file import export
+from ray_rl.core import tree
 from ray_rl.core.errors import RayRLError
 from tests.cli.test_commands import invoke
-from tests.helpers import last_json, python
+from tests.helpers import assert_close, last_json, python
+from tests.modules.test_nested_actions import masked
 from tests.scripted import Sampler
 from tests.test_released import RUNS
 
@@ -57,6 +59,7 @@ CASES = {
         {"model": {"tokenizer": torch.nn.BatchNorm1d(3), "core": torch.nn.GRUCell}},
     ),
     "sac": (VECTOR, BOX, {"algorithm": "SAC", "model": MEMORY | {"core": "lstm"}}),
+    "rainbow": (VECTOR, spaces.Discrete(3), {"algorithm": "DQN", "num_atoms": 5, "noisy": True}),
     "td3": (VECTOR, spaces.Box(-2, 2, ()), {"algorithm": "TD3"}),
     "dqn": (VECTOR, spaces.Discrete(5), {"algorithm": "DQN"}),
 }
@@ -159,3 +162,18 @@ def test_what_cannot_be_exported_is_refused_and_leaves_no_file(trainer, tokenize
     with pytest.raises(RayRLError, match="Keras layer" if framework == "tf" else "batch's size"):
         export(path, Path("policy.onnx"), {"model": model}, policy_id=None, trust_code=False)
     assert not Path("policy.onnx").exists()
+
+
+def test_nested_actions_have_an_output_for_each_part(trainer):
+    mask = np.array([1, 1, 1, 0, 0, 0, 0, 1], bool)
+    run = trainer(masked(mask), model=MEMORY | {"core": "gru", "lstm_use_prev_reward": False}, lr=0.03)
+    run.train()
+    export(run.save(), Path("a.onnx"), {}, policy_id=None, trust_code=False)
+    session, policy = onnxruntime.InferenceSession("a.onnx"), ray_rl.load_policy(run.run_dir)
+    names = [output.name for output in session.get_outputs()]
+    assert names[:-1] == ["action/aim", "action/keys", "action/move/0", "action/move/1/gear", "action/pace"]
+    state = np.zeros((1, session.get_outputs()[-1].shape[1]), np.float32)
+    for step, obs in enumerate(np.random.default_rng(0).random((5, 2), np.float32)):
+        given = {"obs": obs[None], "action_mask": mask[None], "state": state, "first": np.array([step == 0])}
+        *parts, state = session.run(None, given)
+        assert_close(tuple(part[0] for part in parts), tuple(tree.leaves(policy.act(obs, mask=mask))))

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -164,7 +165,7 @@ COMMA = "a number has a comma in it"
         ("yaml", "env: E\nmodel:\n  fcnet_hiddens: 64,64", 3, "write [64,64]"),
         ("yaml", "env: E\ngrad_clip: None", 2, "write null"),
         ("yaml", "env: E\nrl_module: a:B\nmodel_config: {h: 8}", 3, "go in rl_module_config"),
-        ("yaml", "x:\n  run: PPO\n  local_dir: r", 3, "see run_dir"),
+        ("yaml", "env: E\nlocal_dir: r", 2, "see run_dir"),
         ("yaml", "env: E\nlr: 0,001", 2, COMMA),
         ("yaml", "env: E\nstop:\n  timesteps_total: 100,000", 3, COMMA),
         ("yaml", "env: E\nlr: [[0, 0,001], [9, 0]]", 2, COMMA),
@@ -176,8 +177,13 @@ COMMA = "a number has a comma in it"
         ("toml", 'env = "E"\n[model]\nmax_seq_len = 0', 3, "greater than or equal to 1"),
         ("yaml", "x:\n  run: PPO\n  env: E\n  config:\n    model:\n      lstm: 1", 6, "unknown setting 'model.lstm'"),
         ("yaml", "x:\n  run: PPO\n  env: E\n  config:\n    env: F", 5, "Keep one of them"),
-        ("yaml", "x:\n  run: PPO\n  config:\n    lr: {grid_search: [1, 2]}", 4, "give ray_rl.trainable to Tune"),
-        ("yaml", "x: {run: PPO}\ny: {run: DQN}", 2, "one experiment"),
+        (
+            "yaml",
+            "x:\n  run: PPO\n  config:\n    lr: {grid_search: 2}",
+            4,
+            "should be {grid_search: [one value or more]}",
+        ),
+        ("yaml", "x: {run: PPO}\nlr: 1", 2, "is beside the experiment 'x'"),
         ("yaml", "env: E\nenv_config: &a {b: *a}", 2, "inside what it stands for"),
         ("yaml", BOMB, 6, "once aliases are expanded"),
         ("yaml", f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 99}]", 2, "once aliases are expanded"),
@@ -196,7 +202,7 @@ COMMA = "a number has a comma in it"
     ids=lambda value: str(value)[:24],
 )
 def test_a_mistake_gets_the_file_the_line_and_the_cause(kind, text, line, cause):
-    Path(f"a.{kind}").write_text(text)
+    Path(f"a.{kind}").write_text(re.sub(r"\bE\b", "CartPole-v1", text))
     done = invoke("train", f"a.{kind}")
     assert done.stderr.startswith(f"ConfigError: a.{kind}" + (f", line {line}: " if line else ": ")), done.stderr
     assert (done.exit_code, cause in done.stderr) == (2, True), done.stderr

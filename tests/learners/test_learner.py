@@ -13,15 +13,16 @@ from tests.helpers import Rig, arrays_of, assert_close
 from tests.scripted import Counter
 
 
-def test_the_optimiser_is_torchs_adam_with_a_clipped_gradient(framework):
-    rig = Rig("CartPole-v1", framework=framework, lr=1e-2, grad_clip=0.3)
+@pytest.mark.parametrize(("epsilon", "decay"), [(EPSILON, 0), (1e-2, 0.1)])
+def test_the_optimiser_is_torchs_adam_with_a_clipped_gradient(framework, epsilon, decay):
+    rig = Rig("CartPole-v1", framework=framework, lr=1e-2, grad_clip=0.3, adam_epsilon=epsilon, l2_reg=decay)
     batch = rig.batch(8)
     weights = {name: torch.tensor(value, requires_grad=True) for name, value in rig.weights().items()}
-    adam = torch.optim.Adam(weights.values(), lr=1e-2, eps=EPSILON)
+    adam = torch.optim.Adam(weights.values(), lr=1e-2, eps=epsilon)
     for _ in range(3):
         _, gradient = rig.loss_and_gradient(batch, {name: w.detach().numpy() for name, w in weights.items()})
         for name, weight in weights.items():
-            weight.grad = torch.tensor(gradient[name])
+            weight.grad = torch.tensor(gradient[name]) + decay * weight.detach() * name.endswith("kernel")
         assert torch.nn.utils.clip_grad_norm_(weights.values(), 0.3) > 0.3
         adam.step()
     rig.learner.take_gradient_steps([batch] * 3, 0)
