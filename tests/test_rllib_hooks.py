@@ -79,6 +79,11 @@ def test_a_multi_agent_episode_has_the_envs_steps_and_each_agents(trainer):
         ("B", "default_policy"): 100,
         ("C", "default_policy"): 400,
     }
+    assert episode.get_rewards(-1, ("B", "C")) == {"B": 10, "C": 100} and not episode.get_agents_to_act()
+    assert [(own.agent_id, own.is_done) for own in episode.agent_episodes.values()] == [(name, True) for name in "ABC"]
+    assert len(episode.get_infos().get("A", ())) <= 5, "an agent that has left has no more infos"
+    with pytest.raises(IndexError):
+        episode.get_observations(99)
     trainer(Turns, callbacks=hooks).train()
     assert episodes[-1].get_rewards(env_steps=False) == {"a": [2, 2, 1], "b": [2, 2]}
 
@@ -98,7 +103,7 @@ def test_the_getters_answer_as_rllibs_own_do():
             ours.add_step(of(t), of(10 + t), of(0.5 * t), {})
             theirs.add_env_step(of(10 + t), of(t), of(0.5 * t))
         questions = [((index,), {}) for index in (None, 0, -1, [0, -2], slice(1, None), slice(-2, None))]
-        questions += [((slice(-6, None),), {"fill": 0}), ((-9,), {"fill": 7})]
+        questions += [((index,), {"fill": 7}) for index in (slice(-6, None), slice(2, 7), slice(-7, -5), -9)]
         questions += [((-1, "a"), {}), ((-1,), {"return_list": True}), ((), {"env_steps": False})] * isinstance(
             of(0), dict
         )
@@ -116,7 +121,9 @@ def test_a_long_episode_forgets_its_oldest_observations_and_says_so(monkeypatch)
         episode.add_step(0, np.full(1000, t), 1, {})
     assert (episode.get_observations(-3)[0], len(episode.get_rewards())) == (6, 9)
     with pytest.raises(IndexError, match="keeps only its last 3"):
-        episode.get_observations()
+        episode.get_observations(0)
+    with pytest.warns(UserWarning, match="only its latest steps"):
+        assert [obs[0] for obs in episode.get_observations()] == [6, 7, 8]
 
 
 @pytest.mark.parametrize(
@@ -220,3 +227,11 @@ def test_classes_of_both_kinds_work_together_and_reach_the_envs(trainer):
 def test_a_hook_that_cannot_work_is_named(trainer, callbacks, error, message):
     with pytest.raises(error, match=message):
         trainer(Counter, callbacks=callbacks).train()
+
+
+def test_evaluations_lifetime_sums_go_on_from_round_to_round(trainer):
+    def count(metrics_logger):
+        metrics_logger.log_value("n", 1, reduce="lifetime_sum")
+
+    run = trainer(Counter, callbacks={"on_episode_end": count}, evaluation_duration=2)
+    assert [run.evaluate()["env_runners"]["n"] for _ in range(2)] == [2, 4]

@@ -22,6 +22,7 @@ from ray_rl.modules.rl_module import Outputs
 
 _H_SLOPE = 1e-3
 _TINY = 1e-20
+_MOST_SHARES = 100_000_000  # the distributional target has an array with so many numbers
 
 Chance = Annotated[Schedule, AfterValidator(at_most_one)]
 
@@ -73,6 +74,8 @@ class DQNSettings(ExplorationSettings, ReplaySettings):
         if self.num_atoms == 1 and "num_atoms" not in self.model_fields_set:
             for name in self.given("v_min", "v_max"):
                 raise ValueError(f"{name} would have no effect without num_atoms above 1")
+        if self.num_atoms**2 * self.train_batch_size > _MOST_SHARES:
+            raise ValueError(f"num_atoms squared, times train_batch_size, should be at most {_MOST_SHARES:,}")
         if self.num_atoms > 1 and self.given("td_error_loss_fn"):
             raise ValueError("td_error_loss_fn would have no effect: with num_atoms, the loss is a cross-entropy")
         return self

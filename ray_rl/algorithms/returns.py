@@ -68,16 +68,16 @@ def vtrace_targets(steps: Steps, ratio: Array, gamma: float, lam: float, clip: f
 
 
 def n_step_returns(
-    reward: Array, terminated: Array, truncated: Array, *, n: int, gamma: float
+    reward: Array, terminated: Array, truncated: Array, *, n: int | Array, gamma: float
 ) -> tuple[Array, Array, Array]:
     """The discounted sum of up to `n` rewards, the factor on the value that follows them, and how many there were.
 
-    A sum stops at the end of its episode, and at the end of the array.
+    A sum stops at the end of its episode, and at the end of the array. `n` may be given for each lane.
     """
     ends = terminated | truncated
     total, span, going, dead = reward.astype(np.float32), np.ones(reward.shape, np.int64), ~ends, terminated.copy()
-    for k in range(1, min(n, len(reward))):
-        on = going[:-k]
+    for k in range(1, min(np.max(n), len(reward))):
+        on = going[:-k] & (k < n)
         total[:-k] += on * gamma**k * reward[k:]
         span[:-k] += on
         dead[:-k] |= on & terminated[k:]

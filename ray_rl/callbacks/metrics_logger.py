@@ -75,6 +75,7 @@ class MetricsLogger:
         window: float | None = None,
         ema_coeff: float | None = None,
         clear_on_reduce: bool | None = None,
+        with_throughput: bool = False,
     ) -> None:
         """`key` is a name, or a tuple of them for a nested one. As in RLlib, the default is a moving average."""
         path, window = _path(key), None if window in (None, math.inf) else max(int(window or 0), 1)
@@ -82,12 +83,12 @@ class MetricsLogger:
         reduce = "lifetime_sum" if reduce == "sum" and clear_on_reduce is False else reduce
         if reduce not in _REDUCERS:
             raise ValueError(f"reduce should be one of {', '.join(_REDUCERS)}, not {reduce!r}")
+        if with_throughput:
+            self._warn_once((), "A callback logged a value with_throughput. Results have the value, but not its rate.")
         if not (isinstance(value, str) and reduce.startswith("item")):
             if np.size(value) != 1 or np.asarray(value).dtype.kind not in "biuf":
-                if path not in self._warned:
-                    self._warned.add(path)
-                    problem = f"A callback logged a {type(value).__name__} as {'/'.join(path)!r}, which is left out"
-                    self._warn(f"{problem}: results hold only numbers and text. For videos, set record_env.")
+                problem = f"A callback logged a {type(value).__name__} as {'/'.join(path)!r}, which is left out"
+                self._warn_once(path, f"{problem}: results hold only numbers and text. For videos, set record_env.")
                 return
             if not math.isfinite(value := float(np.asarray(value).item())):
                 return
@@ -140,6 +141,11 @@ class MetricsLogger:
             | {"path": list(path), "values": each.values[:] if each.window else [each.value()]}
             for path, each in kept.items()
         ]
+
+    def _warn_once(self, path: tuple[str, ...], message: str) -> None:
+        if path not in self._warned:
+            self._warned.add(path)
+            self._warn(message)
 
     def _add(self, entry: Entry) -> None:
         if entry.path not in self._statistics:

@@ -11,7 +11,9 @@ import typer
 from ray_rl.cli.common import OneExperiment, read_settings_file, reporting_errors
 from ray_rl.cli.runs import SAMPLES, Run, runs_of
 from ray_rl.config import code, formats
+from ray_rl.config.files import TEXT_SETTINGS
 from ray_rl.config.sweeps import GRID
+from ray_rl.config.values import THOUSANDS
 from ray_rl.core.errors import ConfigError
 
 _FIRST = ("algorithm", "env", "env_config", "env_wrappers")
@@ -49,6 +51,8 @@ def _plain(value: Any, setting: str = "") -> Any:
         return [_plain(item, setting) for item in (sorted(value) if isinstance(value, set) else value)]
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, str) and THOUSANDS.fullmatch(value) and TEXT_SETTINGS.isdisjoint(setting.split(".")):
+        return float(value) if value.count(".") == 1 else value  # validation has refused it, were it a count
     if isinstance(value, str | int | float | None):
         return value
     if "_config" not in setting.replace("evaluation_config", "") and (name := code.name_of(value)):

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import product
+from itertools import product, takewhile
 from typing import Any
 
 from ray_rl.cli.common import located
@@ -79,11 +79,20 @@ def _points(experiment: Experiment, changes: Mapping[str, Any]) -> Iterator[tupl
     ):
         raise ConfigError(f"{SAMPLES} should be a whole number of 1 or more, not {given!r}.", SAMPLES)
     values, changes = (sweeps.without(each, (SAMPLES,)) for each in (experiment.values, changes))
-    changed = [current_name(tuple(path.split("/"))) + "." for path in tree.flatten(changes)]
+    changed = {current_name(tuple(path.removesuffix(f"/{sweeps.GRID}").split("/"))) for path in tree.flatten(changes)}
     for path in list(sweeps.grid_paths(values)):
-        if any(name.startswith(current_name(tuple(map(str, path))) + ".") for name in changed):
+        if current_name(_names(path)) in changed:  # a change to only a part of it applies to each point
             values = sweeps.without(values, path)
     grids = sweeps.grid(values), sweeps.grid(changes)
     sweeps.require_few(len(grids[0]) * len(grids[1]))
     for (point, own), (more, own_changes) in product(*grids):
-        yield {str(path[-1]): value for path, value in (point | more).items()}, own, own_changes, int(samples)
+        yield {_label(path): value for path, value in (point | more).items()}, own, own_changes, int(samples)
+
+
+def _names(path: sweeps.Path) -> tuple[str, ...]:
+    """The path of the setting, without any place in its list."""
+    return tuple(takewhile(lambda key: isinstance(key, str), path))
+
+
+def _label(path: sweeps.Path) -> str:
+    return ".".join(map(str, path[max(len(_names(path)) - 1, 0) :]))

@@ -1,5 +1,6 @@
 """`ray-rl train`."""
 
+import logging
 import os
 import shlex
 from pathlib import Path
@@ -14,6 +15,8 @@ from ray_rl.config.parse import refuse_unscheduled_evaluation
 from ray_rl.config.rllib.experiments import folder_name
 from ray_rl.config.values import comparable
 from ray_rl.core.errors import ConfigError, RayRLError
+
+logger = logging.getLogger(__name__)
 
 
 def command(
@@ -42,6 +45,12 @@ def command(
         with reporting_errors(file, changes, runs[0].experiment):
             _train(runs[0].settings, resume=resume, trust_code=trust_code)
     else:
+        from ray_rl.training.check import check_env_and_stop
+
+        distinct = {repr([run.settings.get(name) for name in ("env", "env_wrappers", "stop")]): run for run in runs}
+        for run in () if resume else distinct.values():
+            with reporting_errors(file, changes, run.experiment):
+                check_env_and_stop(run.settings)
         with reporting_errors():
             _train_all(runs, file, changes, resume=resume, trust_code=trust_code)
 
@@ -66,6 +75,8 @@ def _train_all(
     from ray_rl.training.report import page
 
     given = runs[0].settings.get("run_dir")
+    if others := sorted({str(run.settings["run_dir"]) for run in runs if run.settings.get("run_dir", given) != given}):
+        logger.warning("The runs of one command share a folder, so none is written to %s.", " or ".join(others))
     if resume and not given:
         raise ConfigError("to resume several runs, give the folder that holds them as run_dir.")
     root = path_to_write(

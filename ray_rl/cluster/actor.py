@@ -1,15 +1,18 @@
 """The driver's handle on one Ray actor: starting it, calling it, checking its heartbeat and ending it."""
 
 import math
+import pickle
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import ray
+from ray import cloudpickle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ray_rl.cluster.host import ActorLocation, Failure, pack, unpack
+from ray_rl.core.errors import RayRLError, summary
 
 _FETCH_TIMEOUT_S = 20.0
 _NODE_TASK_TIMEOUT_S = 30.0
@@ -41,7 +44,11 @@ class Actor:
         return self.up_since < math.inf and not self.ended
 
     def send(self, method: str, arguments: tuple[Any, ...]) -> Any:
-        self._last_call = self._handle.call.remote(method, pack(arguments))
+        try:
+            packed = pack(arguments, cloudpickle.dumps)  # they may hold a user's lambda
+        except (TypeError, pickle.PicklingError) as error:
+            raise RayRLError(f"the arguments of {method} cannot be sent to an actor: {summary(error)}") from None
+        self._last_call = self._handle.call.remote(method, packed)
         return self._last_call
 
     def locate(self) -> None:

@@ -7,6 +7,7 @@ import shutil
 import signal
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ import ray
 
 from ray_rl.cluster.shipping import UserCode
 from ray_rl.core import heartbeat
-from ray_rl.core.errors import RayRLError, WorkerError, user_traceback
+from ray_rl.core.errors import RayRLError, WorkerError, summary, user_traceback
 
 _INTERRUPT = getattr(signal, "SIGUSR2", None)  # Windows does not have this signal.
 _EXIT_WITHIN_S = 2.0
@@ -26,7 +27,7 @@ _LARGE_BYTES = 1 << 19
 Packed = tuple[bytes, list[np.ndarray]]
 
 
-def pack(value: Any) -> Packed:
+def pack(value: Any, dumps: Callable[..., bytes] = pickle.dumps) -> Packed:
     """Pickle `value`, keeping large arrays separate. Ray moves those without a copy, but is slow with small ones."""
     large: list[np.ndarray] = []
 
@@ -36,7 +37,7 @@ def pack(value: Any) -> Packed:
             large.append(np.frombuffer(buffer.raw(), np.uint8))
         return small
 
-    return pickle.dumps(value, 5, buffer_callback=keep_in_pickle), large
+    return dumps(value, 5, buffer_callback=keep_in_pickle), large
 
 
 def unpack(packed: Packed) -> Any:
@@ -100,7 +101,11 @@ class WorkerHost:
         return pack(self._run(make))
 
     def call(self, method: str, arguments: Packed) -> Packed:
-        return pack(self._run(lambda: getattr(self._worker, method)(*unpack(arguments))))
+        answer = self._run(lambda: getattr(self._worker, method)(*unpack(arguments)))
+        try:
+            return pack(answer)
+        except Exception as error:
+            return pack(Failure(RayRLError(f"{self._name} cannot send its answer to {method}: {summary(error)}")))
 
     def close(self) -> None:
         if self._worker is not None:

@@ -25,7 +25,7 @@ from ray_rl.core.errors import ConfigError, user_traceback
 
 KINDS = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".toml": "toml"}
 _OPTIONS = {*PASSED_THROUGH, "env_wrappers"}
-_TEXT = {*_OPTIONS, "run_dir", "checkpoint", "policy_id", "policy_mapping_fn", "policies_to_train"}
+TEXT_SETTINGS = {*_OPTIONS, "run_dir", "checkpoint", "policy_id", "policy_mapping_fn", "policies_to_train"}
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def _settled(value: Any, path: tuple[str, ...], doubts: dict[tuple[str, ...], st
         return [_settled(item, path, doubts) for item in value]
     if not isinstance(value, formats.Ambiguous):
         return value
-    if _TEXT.isdisjoint(path):
+    if TEXT_SETTINGS.isdisjoint(path):
         return str(value) if THOUSANDS.fullmatch(value) else value.value
     if isinstance(value.value, bool) and not _OPTIONS.isdisjoint(path):
         doubts[path] = (

@@ -20,6 +20,7 @@ from ray_rl.config.values import (
     Schedule,
     Section,
     Size,
+    SwitchOrLimit,
     as_text,
     count,
     lower,
@@ -170,7 +171,7 @@ class Settings(RunnerSettings):
     rl_module_config: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the constructor of `rl_module`."""
 
-    clip_rewards: bool | Positive | None = None
+    clip_rewards: SwitchOrLimit | None = None
     """What rewards are learned from: `true` for their signs, or a number to limit their size. Results show the env's
     own. If left out, `true` with the `atari` wrapper and otherwise `false`."""
     observation_filter: Annotated[
@@ -187,7 +188,7 @@ class Settings(RunnerSettings):
     adam_epsilon: Positive = 1e-5
     """The constant in the denominator of Adam's step."""
     l2_reg: NonNegative | None = 0
-    """Weight decay: the loss gains this times half the sum of the squared weights, not counting biases."""
+    """Weight decay: each weight's gradient gains this times the weight. Biases are left alone."""
     grad_clip: Positive | None = 0.5
     """Gradients are scaled down so that their global norm is at most this. `null` turns clipping off."""
 

@@ -20,6 +20,7 @@ from gymnasium import Space, Wrapper
 from ray_rl.config import code
 from ray_rl.config.options import FalseWord
 from ray_rl.config.spaces import space_from_json, space_to_json
+from ray_rl.config.values import TRUTHS
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 
@@ -142,6 +143,8 @@ def decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:
     """The inverse of `to_json`. With `guard`, a string that would later be imported becomes a placeholder."""
     if isinstance(data, str) and guard and _CODE_SETTINGS.fullmatch(key) and ":" in data:
         return _Placeholder(data, importable=True)
+    if guard and key == "custom_model" and parent != "policies" and data is not None:  # settings store it as rl_module
+        return _Placeholder(str(data), importable=False)
     if guard and key == "env_wrappers" and parent != "policies":
         return _guarded_wrappers(decode(data, guard=False))
     if isinstance(data, list):
@@ -154,7 +157,7 @@ def decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:
     match tag:
         case "$float":
             return float(content)
-        case "$false":
+        case "$false" if TRUTHS.get(str(content).lower()) is False:
             return FalseWord(content)
         case "$space":
             return space_from_json(content)
@@ -164,12 +167,14 @@ def decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:
             return tuple(decode(content, guard=guard, key=key, parent=parent))
         case "$set":
             return set(decode(content, guard=guard, key=key, parent=parent))
-        case "$array":
+        case "$array" if np.dtype(content[0]).base.kind in "biuf":
             return np.array(decode(content[1], guard=False), np.dtype(content[0]).base.type)
         case "$path":
             return Path(content)
         case "$import" | "$missing":
             return _Placeholder(content, importable=tag == "$import")
+        case "$false" | "$array":  # other text in either could name code
+            raise ValueError(f"{tag} cannot hold {content!r:.60}")
     return {name: decode(item, guard=guard, key=name, parent=key) for name, item in data.items()}
 
 

@@ -16,8 +16,8 @@ def grid_paths(values: Any, path: Path = ()) -> Iterator[Path]:
     """The paths of the settings that are `{grid_search: [...]}`."""
     if type(values) is dict and list(values) == [GRID] and path:
         yield path
-    elif type(values) is dict:
-        for key, value in values.items():
+    elif type(values) in (dict, list):
+        for key, value in values.items() if type(values) is dict else enumerate(values):
             yield from grid_paths(value, (*path, key))
 
 
@@ -35,7 +35,8 @@ def require_few(runs: int) -> None:
 
 
 def without(values: Mapping[Any, Any], path: Path) -> dict[Any, Any]:
-    if len(path) > 1:
+    """A list goes whole."""
+    if len(path) > 1 and isinstance(values.get(path[0]), Mapping):
         return {**values, path[0]: without(values[path[0]], path[1:])}
     return {key: value for key, value in values.items() if key != path[0]}
 
@@ -50,6 +51,8 @@ def _choices(values: Any, path: Path) -> list[Any]:
 
 
 def _with(values: Any, point: Mapping[Path, Any], path: Path = ()) -> Any:
-    if path in point or type(values) is not dict:
+    if path in point or type(values) not in (dict, list):
         return point.get(path, values)
+    if type(values) is list:
+        return [_with(value, point, (*path, index)) for index, value in enumerate(values)]
     return {key: _with(value, point, (*path, key)) for key, value in values.items()}

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 from pydantic import Field, model_validator
 
 from ray_rl.config.settings import Settings
-from ray_rl.config.values import Count, CustomResources, Fraction, NonNegative, Positive, Section, Size
+from ray_rl.config.values import Count, CustomResources, Fraction, NonNegative, Positive, Section, Size, SizeOrRange
 
 
 class OnPolicySettings(Settings):
@@ -53,8 +53,8 @@ class ReplaySettings(Settings):
     num_steps_sampled_before_learning_starts: Count = 1000
     """Env steps to collect before the first update. Until then a new DQN, DDPG or TD3 run acts at random."""
 
-    n_step: Size = 1
-    """Rewards that a target adds up before it bootstraps."""
+    n_step: SizeOrRange = 1
+    """Rewards that a target adds up before it bootstraps. With `[low, high]`, each sample draws its own number."""
 
     burn_in_len: Count = 0
     """Steps that bring a stored recurrent state up to date before each sequence, and are not trained on."""
@@ -136,7 +136,7 @@ class ApexSettings(AsynchronousSettings):
 
     training_intensity: Positive | None = 32
 
-    n_step: Size = 3
+    n_step: SizeOrRange = 3
 
     prioritized_replay: bool = True
 

@@ -147,3 +147,24 @@ Code = Annotated[Any, name_or_callable("a class, or its name as 'package.module:
 
 _CONSTANT: TypeAdapter[float] = TypeAdapter(NonNegative)
 _POINTS = TypeAdapter(list[tuple[Count, NonNegative]])
+
+
+_SIZE, _POSITIVE, _SWITCH = TypeAdapter[int](Size), TypeAdapter[float](Positive), TypeAdapter(bool)
+
+
+def _size_or_range(value: Any) -> int | list[int]:
+    if not isinstance(value, list | tuple):
+        return _SIZE.validate_python(value)
+    ends = [_SIZE.validate_python(end) for end in value]
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise ValueError("should be a number, or [low, high]")
+    return ends
+
+
+def _switch_or_limit(value: Any) -> bool | float:
+    is_switch = isinstance(comparable(value), bool) or comparable(value) == 0
+    return _SWITCH.validate_python(value) if is_switch else _POSITIVE.validate_python(value)
+
+
+SizeOrRange = Annotated[int | list[int], PlainValidator(_size_or_range, json_schema_input_type=int | list[int])]
+SwitchOrLimit = Annotated[bool | float, PlainValidator(_switch_or_limit, json_schema_input_type=bool | float)]

@@ -1,12 +1,14 @@
 """An episode so far, with the getters of RLlib's episodes, for callbacks and connectors that expect those."""
 
-import pickle
 import time
 import uuid
+import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping
 from copy import copy, deepcopy
 from typing import Any
+
+from ray_rl.core import tree
 
 MOST_STEPS, MOST_BYTES = 100_000, 1 << 26  # of each kind of value. An episode forgets its oldest beyond these
 _KINDS = ("observations", "infos", "actions", "rewards")
@@ -16,35 +18,49 @@ class _Series:
     """One value for each step, by its number from the episode's start or, if negative, from the end."""
 
     def __init__(self) -> None:
-        self._values: deque[Any] = deque()
+        self._values: deque[Any] = deque(maxlen=MOST_STEPS)
         self.count = 0
 
     def append(self, value: Any) -> None:
+        if self.count < 2:  # a step's info often has more than the reset's
+            size = sum(getattr(leaf, "nbytes", 8) for leaf in tree.leaves(value))
+            self._values = deque(self._values, min(max(MOST_BYTES // (size or 1), 2), MOST_STEPS))
         self._values.append(value)
         self.count += 1
 
-    def keep(self, count: int) -> None:
-        self._values = deque(self._values, count)
+    def get(self, indices: Any, fill: Any, *, from_the_end: bool = True) -> Any:
+        """Unless `from_the_end`, negative numbers are those of steps before the episode."""
 
-    def get(self, indices: Any, fill: Any) -> Any:
-        if indices is None or isinstance(indices, slice):
-            span = indices or slice(None)
-            before = -span.start - self.count if fill is not None and (span.start or 0) < -self.count else 0
-            first = self.count - len(self._values)
-            chosen = range(*span.indices(self.count))
-            if chosen and min(chosen[0], chosen[-1]) < first:
-                self.get(0, None)
-            values = list(self._values) if len(chosen) > 100 else self._values
-            return [self.get(-self.count - 1, fill) for _ in range(before)] + [values[at - first] for at in chosen]
+        def step(index: int) -> int:
+            return index + self.count if index < 0 and from_the_end else index
+
         if isinstance(indices, list):
-            return [self.get(index, fill) for index in indices]
-        if not -self.count <= indices < self.count:
+            return [self._at(step(index), fill) for index in indices]
+        if not isinstance(indices, slice | None):
+            return self._at(step(indices), fill)
+        span, first = indices or slice(None), self.count - len(self._values)
+        if span.start is None and first:
+            warnings.warn("So long an episode has only its latest steps for a callback to read.", stacklevel=4)
+        if (span.step or 1) < 0:
+            return [self._at(at, fill) for at in range(*span.indices(self.count)) if at >= first]
+        start, stop = (
+            first if span.start is None else step(span.start),
+            self.count if span.stop is None else step(span.stop),
+        )
+        chosen = range(start, stop, span.step or 1)
+        kept = list(self._values) if len(chosen) > 100 else self._values  # a deque is slow in its middle
+        if fill is None:
+            chosen = range(max(start, 0), min(stop, self.count), chosen.step)
+        return [kept[at - first] if first <= at < self.count else self._at(at, fill) for at in chosen]
+
+    def _at(self, step: int, fill: Any) -> Any:
+        if not 0 <= step < self.count:
             if fill is None:
-                raise IndexError(f"the episode has {self.count} of these, so there is no number {indices}")
+                raise IndexError(f"the episode has {self.count} of these, so there is no such step")
             return self._values[-1] * 0 + fill if self._values and hasattr(self._values[-1], "shape") else fill
-        if (from_end := indices % self.count - self.count) < -len(self._values):
+        if self.count - step > len(self._values):
             raise IndexError(f"so long an episode keeps only its last {len(self._values):,} of these")
-        return self._values[from_end]
+        return self._values[step - self.count]
 
 
 def _getter(kind: str) -> Callable[..., Any]:
@@ -69,7 +85,10 @@ class EpisodeHistory:
     last_observation_for, last_info_for, last_action_for, last_reward_for = map(_last, _KINDS)
     last_raw_obs_for = last_observation_for
 
-    def __init__(self) -> None:
+    t_started = env_t_started = 0  # an episode is always whole
+
+    def __init__(self, agent_id: Hashable = None, module_id: str | None = None) -> None:
+        self.agent_id, self.module_id = agent_id, module_id
         self.id_: Hashable = uuid.uuid4().hex
         self.episode_id: Hashable = self.id_
         self.t, self.total_reward, self.is_terminated, self.is_truncated = 0, 0.0, False, False
@@ -80,9 +99,7 @@ class EpisodeHistory:
         self._series, self._began = {kind: _Series() for kind in _KINDS}, time.perf_counter()
 
     def add_reset(self, obs: Any, info: Any) -> None:
-        self._began, size = time.perf_counter(), len(pickle.dumps(obs))
-        for kind, series in self._series.items():
-            series.keep(min(max(MOST_BYTES // size, 2), MOST_STEPS) if kind == "observations" else MOST_STEPS)
+        self._began = time.perf_counter()
         self._add(observations=obs, infos=info)
 
     def add_step(self, action: Any, obs: Any, reward: Any, info: Any) -> None:
@@ -103,6 +120,8 @@ class EpisodeHistory:
     @property
     def length(self) -> int:
         return self.t
+
+    env_t = length
 
     @property
     def is_done(self) -> bool:
@@ -135,8 +154,8 @@ class EpisodeHistory:
         for kind, value in values.items():  # an env may go on to change what it returned
             self._series[kind].append(deepcopy(value) if kind == "observations" else copy(value))
 
-    def _get(self, kind: str, indices: Any, *, fill: Any = None) -> Any:
-        return self._series[kind].get(indices, fill)
+    def _get(self, kind: str, indices: Any, *, fill: Any = None, neg_index_as_lookback: bool = False) -> Any:
+        return self._series[kind].get(indices, fill, from_the_end=not neg_index_as_lookback)
 
     def _of_agent(self, agent: Any) -> "EpisodeHistory":
         return self
@@ -155,6 +174,12 @@ class MultiAgentHistory(EpisodeHistory):
         super().add_reset(obs, info)
         self._add_to_agents(obs, info)
 
+    def end_for(self, agent: Hashable, *, terminated: bool) -> None:
+        if own := self.agent_episodes.get(agent):
+            if agent in self._open:  # it got no final observation
+                self._add_to_agents({agent: own.get_observations(-1)}, {})
+            own.is_terminated, own.is_truncated = terminated, not terminated
+
     def add_step(self, action: Any, obs: Any, reward: Any, info: Any) -> None:
         super().add_step(action, obs, reward, info)
         self._open |= {agent: [own, 0.0] for agent, own in action.items()}
@@ -164,9 +189,9 @@ class MultiAgentHistory(EpisodeHistory):
         self._add_to_agents(obs, info)
 
     def end(self) -> None:
-        """Close the steps of the agents that got no final observation."""
-        waiting = {agent: self.agent_episodes[agent].get_observations(-1) for agent in self._open}
-        self._add_to_agents(waiting, {})
+        for agent, own in self.agent_episodes.items():
+            if not own.is_done:
+                self.end_for(agent, terminated=self.is_terminated)
         super().end()
 
     @property
@@ -180,13 +205,27 @@ class MultiAgentHistory(EpisodeHistory):
     def get_agents(self) -> list[Hashable]:
         return list(self.agent_episodes)
 
+    def get_agents_that_stepped(self) -> set[Hashable]:
+        return set(self.get_observations(-1))
+
+    def get_agents_to_act(self) -> set[Hashable]:
+        return {agent for agent in self.get_observations(-1) if not self.agent_episodes[agent].is_done}
+
+    def get_terminateds(self) -> dict[Hashable, bool]:
+        return {agent: own.is_terminated for agent, own in self.agent_episodes.items()} | {
+            "__all__": self.is_terminated
+        }
+
+    def get_truncateds(self) -> dict[Hashable, bool]:
+        return {agent: own.is_truncated for agent, own in self.agent_episodes.items()} | {"__all__": self.is_truncated}
+
     def agent_steps(self) -> int:
         return sum(map(len, self.agent_episodes.values()))
 
     def _add_to_agents(self, obs: Mapping[Hashable, Any], info: Mapping[Hashable, Any]) -> None:
         for agent, own in obs.items():
             if agent not in self.agent_episodes:
-                self.agent_episodes[agent] = EpisodeHistory()
+                self.agent_episodes[agent] = EpisodeHistory(agent, self.policy_for(agent))
                 self.agent_episodes[agent].add_reset(own, info.get(agent, {}))
             elif agent in self._open:
                 action, reward = self._open.pop(agent)
@@ -201,12 +240,19 @@ class MultiAgentHistory(EpisodeHistory):
         env_steps: bool = True,
         fill: Any = None,
         return_list: bool = False,
+        neg_index_as_lookback: bool = False,
     ) -> Any:
-        wanted = agent_ids if isinstance(agent_ids, list | set | None) else [agent_ids]
+        several = isinstance(agent_ids, list | set | None) or (
+            isinstance(agent_ids, tuple) and agent_ids not in self.agent_episodes
+        )
+        wanted = agent_ids if several else [agent_ids]
         agents = [agent for agent in self.agent_episodes if wanted is None or agent in wanted]
         if not env_steps:
-            return {agent: self.agent_episodes[agent]._get(kind, indices, fill=fill) for agent in agents}
-        found = self._series[kind].get(indices, {})
+            options: Any = {"fill": fill, "neg_index_as_lookback": neg_index_as_lookback}
+            return {agent: self.agent_episodes[agent]._get(kind, indices, **options) for agent in agents}
+        series = self._series[kind]
+        nobody: Any = None if fill is None and series.count else {}  # nobody has acted when an episode starts
+        found = series.get(indices, nobody, from_the_end=not neg_index_as_lookback)
         rows = [
             {agent: row.get(agent, fill) for agent in agents if agent in row or fill is not None}
             for row in (found if isinstance(found, list) else [found])

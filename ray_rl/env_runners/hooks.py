@@ -1,6 +1,6 @@
 """RLlib's hooks in an env runner, and the objects that they are given there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gymnasium.vector import VectorEnv
@@ -66,10 +66,23 @@ class EpisodeHooks:
         self.episodes[index].add_reset(obs, info)
         self._call("on_episode_start", index)
 
-    def stepped(self, index: int, step: tuple[Any, Any, Any, Any], *, terminated: bool, truncated: bool) -> None:
-        """`step` has the action, and the observation, reward and info that followed."""
+    def stepped(
+        self,
+        index: int,
+        step: tuple[Any, Any, Any, Any],
+        *,
+        terminated: bool,
+        truncated: bool,
+        left: Mapping[Any, bool] | None = None,
+    ) -> None:
+        """`step` has the action, and the observation, reward and info that followed.
+
+        `left` has the agents whose own episodes ended with it, and whether each terminated.
+        """
         episode = self.episodes[index]
         episode.add_step(*step)
+        for agent, has_terminated in (left or {}).items():
+            episode.end_for(agent, terminated=has_terminated)
         episode.is_terminated, episode.is_truncated = terminated, truncated
         self._call("on_episode_step", index)
 

@@ -124,9 +124,16 @@ class MultiAgentSampler(Sampler):
         ended = [index for index, turn in turns.items() if self._apply_turn(index, turn)]
         if hooks := self._monitor.hooks:
             for index, turn in turns.items():
-                step = actions[index], turn.seen, turn.rewards, self._envs.env_and_info(index)[1]
+                news, infos = {*turn.observations, *turn.endings}, self._envs.env_and_info(index)[1]
+                step = (
+                    actions[index],
+                    turn.seen,
+                    turn.rewards,
+                    {agent: infos[agent] for agent in infos if agent in news},
+                )
+                left = {agent: ending.terminated for agent, ending in turn.endings.items()}
                 flags = {end.terminated for end in turn.endings.values() or [turn.over]} if turn.over else set()
-                hooks.stepped(index, step, terminated=flags == {True}, truncated=False in flags)
+                hooks.stepped(index, step, terminated=flags == {True}, truncated=False in flags, left=left)
         self._monitor.cap(self._returns)
         return ended
 

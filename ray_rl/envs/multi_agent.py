@@ -87,6 +87,9 @@ class MultiAgentAdapter(ABC):
     def render(self) -> Any:
         return self.env.render()
 
+    def innermost(self) -> "MultiAgentAdapter":
+        return self
+
 
 class AdapterWrapper(MultiAgentAdapter):
     """The base of wrappers that work on turns, and so on every kind of multi-agent env."""
@@ -120,6 +123,9 @@ class AdapterWrapper(MultiAgentAdapter):
 
     def render(self) -> Any:
         return self._wrapped.render()
+
+    def innermost(self) -> MultiAgentAdapter:
+        return self._wrapped.innermost()
 
     def close(self) -> None:
         close_all([self.env])

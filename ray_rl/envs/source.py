@@ -71,7 +71,7 @@ class EnvSource:
         target = self.creator if spec is None else spec.entry_point
         target = load_env_creator(target) if isinstance(target, str) else target
         parameters, keywords = parameters_of(target), options_for(target, self.config)
-        if spec is None and _takes_whole_config(parameters, keywords):
+        if spec is None and _takes_whole_config(parameters):
             (sole,) = parameters.values()
             if isinstance(target, type) and list(keywords) == [sole.name] and isinstance(keywords[sole.name], dict):
                 keywords = keywords[sole.name]  # RLlib makes such a class through Gymnasium, with keywords
@@ -132,13 +132,10 @@ def _by_id(name: str) -> Any:
     raise ConfigError(f"unknown env {name!r}.{hint}", "env")
 
 
-def _takes_whole_config(parameters: Mapping[str, inspect.Parameter], keywords: Mapping[Any, Any]) -> bool:
+def _takes_whole_config(parameters: Mapping[str, inspect.Parameter]) -> bool:
     if len(parameters) != 1:
         return False
     (sole,) = parameters.values()
     if sole.kind in (sole.VAR_POSITIONAL, sole.VAR_KEYWORD):
         return False
-    if sole.name in ("config", "env_config"):
-        return True
-    is_named = list(keywords) == [sole.name] and not isinstance(keywords[sole.name], dict)  # as in `Corridor(length)`
-    return sole.default is sole.empty and not is_named
+    return sole.name in ("config", "env_config") or sole.default is sole.empty

@@ -27,6 +27,14 @@ class Heads:
     def on_policy(self) -> bool:
         return self == Heads()
 
+    def settings(self) -> dict[str, Any]:
+        """The built-in algorithms' settings that lead to these heads."""
+        if self.policy != "greedy":
+            return {"twin_q": self.critics > 1} if self.critics else {}
+        support = dict(zip(("v_min", "v_max"), self.support or (), strict=False))
+        noise = {"noisy": True, "sigma0": self.weight_noise} if self.weight_noise else {"noisy": False}
+        return {"dueling": self.value, "num_atoms": self.atoms, **support, **noise}
+
     def sizes(self, model: ModelSettings, *, images: bool) -> dict[str, Any]:
         """Defaults for the layer settings that `model` leaves out."""
         wide = images or not self.on_policy

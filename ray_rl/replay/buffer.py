@@ -28,6 +28,7 @@ class BufferSpec:
     alpha: float  # the power of priorities; 0 draws uniformly
     epsilon: float
     compress: bool
+    least_n_step: int | None = None  # if given, each sequence draws its own n, from this to `n_step`
 
     @property
     def recurrent(self) -> bool:
@@ -107,7 +108,8 @@ class ReplayBuffer:
         chances = self._chances.weights[slots].reshape(count, spec.width)
         importance = ((chances / chances.min(1, keepdims=True)) ** -beta).astype(np.float32)
         path = ring.follow(ring.oldest + (slots - ring.oldest) % ring.capacity, spec.window)  # from the slots' ids
-        targets = self._targets(path[spec.burn_in :])
+        spans = rng.integers(spec.least_n_step, spec.n_step + 1, len(slots)) if spec.least_n_step else None
+        targets = self._targets(path[spec.burn_in :], spans)
         batches: list[Any] = []
         for number in range(count):
             these = np.s_[:, number * spec.width : (number + 1) * spec.width]
@@ -165,12 +167,14 @@ class ReplayBuffer:
         chances = (self.ring.get("error", ids).astype(np.float64) + self.spec.epsilon) ** self.spec.alpha
         self._chances.set(ids % self.ring.capacity, chances)
 
-    def _targets(self, path: np.ndarray) -> dict[str, np.ndarray]:
+    def _targets(self, path: np.ndarray, spans: np.ndarray | None = None) -> dict[str, np.ndarray]:
         """For all but the last `n_step` rows of each window: the n-step target's parts, and whether it is whole."""
         ring, n = self.ring, self.spec.n_step
         terminated = ring.get("terminated", path)
         rewards, truncated = ring.get("reward", path), ring.get("truncated", path)
-        reward, discount, span = n_step_returns(rewards, terminated, truncated, n=n, gamma=self.spec.gamma)
+        reward, discount, span = n_step_returns(
+            rewards, terminated, truncated, n=n if spans is None else spans, gamma=self.spec.gamma
+        )
         real = np.concatenate([np.ones((1, path.shape[1]), bool), path[1:] != path[:-1]])
         lanes, next_time = np.arange(path.shape[1]), np.arange(len(path) - n)[:, None] + span[:-n]
         whole = real[next_time, lanes] | (real & terminated)[next_time - 1, lanes]

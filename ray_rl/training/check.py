@@ -11,7 +11,7 @@ from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core.errors import ConfigError, RayRLError
 from ray_rl.envs.factory import inspect_env
 from ray_rl.envs.source import env_source
-from ray_rl.training.plan import make_plan, read_the_rest
+from ray_rl.training.plan import make_plan, read_settings, read_the_rest
 from ray_rl.training.results import Progress
 from ray_rl.training.stop import blank_result, unknown_stop_keys
 
@@ -33,6 +33,12 @@ def checked(config: Any, changes: Mapping[str, Any], *, algorithm: Any = None, p
     for problem in problems:  # so that it points at what the user wrote
         problem.setting = result.written.get(problem.setting or "", problem.setting)
     raise ConfigError.of(problems)
+
+
+def check_env_and_stop(config: Mapping[str, Any]) -> None:
+    """For settings that are otherwise right. A run checks these as it starts, which in a sweep may be hours away."""
+    if problems := list(_problems_with_the_env(read_settings(config), set())):
+        raise ConfigError.of(problems)
 
 
 def _default(algorithm: Any, name: str) -> Any:

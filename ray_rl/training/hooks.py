@@ -6,6 +6,7 @@ from typing import Any
 from ray_rl.callbacks.checked import CheckedCallbacks
 from ray_rl.callbacks.metrics_logger import Entry, MetricsLogger
 from ray_rl.callbacks.setting import CallbackSpec
+from ray_rl.config.rllib.aliases import ALIASES
 from ray_rl.core import EvaluationResult, Result
 from ray_rl.training.workers.env_runners import EnvRunnerClient
 
@@ -47,9 +48,9 @@ class AlgorithmView:
 
 class _Settings(dict[str, Any]):
     def __getattr__(self, name: str) -> Any:
-        if name not in self:
+        if (current := ALIASES.get(name, name)) not in self:
             raise AttributeError(f"ray_rl has no setting {name!r}")
-        return self[name]
+        return self[current]
 
 
 class DriverCallbacks:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+_TINY, _ENLARGED = 32, 320
 _BT601 = 6  # FFmpeg's code for the colour matrix that its conversion from RGB uses
 
 
@@ -23,6 +24,8 @@ class VideoEncoder:
         self.frames = 0
 
     def add(self, rgb: np.ndarray) -> None:
+        if (side := max(rgb.shape[:2])) < _TINY:  # a pixel to a cell, which players would blur
+            rgb = rgb.repeat(_ENLARGED // side, 0).repeat(_ENLARGED // side, 1)
         height, width = rgb.shape[:2]
         if height % 2 or width % 2:
             rgb = np.pad(rgb, [(0, height % 2), (0, width % 2), (0, 0)], mode="edge")

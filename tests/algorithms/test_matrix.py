@@ -241,8 +241,8 @@ def test_a_checkpoint_goes_on_under_an_algorithm_with_the_same_network_only(trai
     assert (settings["n_step"], settings["num_env_runners"], settings["train_batch_size"]) == (1, 0, 64)
     with pytest.raises(ray_rl.ConfigError, match="use_h_function is True, but the checkpoint was trained with False"):
         trainer(Counter, checkpoint=run.save(), use_h_function=True)
-    for change in ({"algorithm": "PPO"}, {"dueling": False}):
-        with pytest.raises(ray_rl.ConfigError, match="has the network of another algorithm"):
+    for change, said in (({"algorithm": "PPO"}, "of another algorithm"), ({"dueling": False}, "set dueling: true")):
+        with pytest.raises(ray_rl.ConfigError, match=said):
             trainer(Counter, checkpoint=run.save(), **change)
 
 

@@ -283,3 +283,60 @@ def test_a_plain_dict_or_an_experiment_never_imports_rllib():
         print("ray" in sys.modules)
     """
     assert python(script).strip() == "False"
+
+
+def test_a_grid_can_be_in_a_list_and_a_change_applies_to_each_of_its_points():
+    file = file_with(TINY + "model: {fcnet_hiddens: [{grid_search: [8, 16]}, 4]}")
+    found = [(run.label, run.settings["model"]["fcnet_hiddens"]) for run in runs_of(file, {})]
+    assert found == [("fcnet_hiddens.0=8", [8, 4]), ("fcnet_hiddens.0=16", [16, 4])]
+    assert len(runs_of(file, {"model": {"fcnet_hiddens": [2]}})) == 1
+    file = file_with(TINY + "model: {grid_search: [{use_lstm: true}, {core: gru}]}")
+    assert [run.settings["model"] for run in runs_of(file, {"model": {"lstm_cell_size": 4}})] == [
+        {"use_lstm": True, "lstm_cell_size": 4},
+        {"core": "gru", "lstm_cell_size": 4},
+    ]
+
+
+def test_a_sweep_with_a_mistyped_env_trains_nothing():
+    file_with(TINY.replace("CartPole-v1", "{grid_search: [CartPole-v1, CartPol-v1]}") + "run_dir: sweep")
+    assert "Did you mean 'CartPole-v1'" in invoke("train", "a.yaml", "--local").output
+    assert not Path("sweep").exists()
+
+
+def test_migrate_prints_a_number_with_three_decimals_as_a_number():
+    file_with("algorithm: SAC\nenv: CartPole-v1\ntarget_entropy: 1.755")
+    assert yaml.safe_load(invoke("migrate", "a.yaml").stdout)["target_entropy"] == 1.755
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"pass_criteria": {"timesteps_total": 9}, "checkpoint_score_attr": "x", "microbatch_size": 4},
+        {"model": {"head_fcnet_bias_initializer": "zeros_", "uses_new_env_runners": True}},
+        {
+            "model": {
+                "post_fcnet_weights_initializer": "orthogonal_",
+                "post_fcnet_weights_initializer_config": {"gain": 1},
+            }
+        },
+        {"grad_clip": None, "grad_clip_by": "norm", "exploration_enabled": True},
+        {"evaluation_config": {"metrics_num_episodes_for_smoothing": 5}},
+    ],
+)
+def test_settings_that_ask_for_nothing_new_are_taken(config):
+    assert meaning("A2C", **config)["algorithm"] == "A2C"
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"n_step": [3, 2]}, r"n_step should be a number, or \[low, high\]"),
+        ({"clip_rewards": -1}, "clip_rewards should be greater than 0"),
+        ({"num_atoms": 1000}, "num_atoms squared"),
+        ({"algorithm_config_overrides_per_module": 3}, "should map each policy to its settings"),
+        ({"multiagent": {"policy_mapping_fn": {"type": "a.b.Mapper"}}}, "give a function as 'module:name'"),
+    ],
+)
+def test_what_cannot_be_meant_is_named(config, message):
+    with pytest.raises(ray_rl.ConfigError, match=message):
+        meaning("DQN", **config)

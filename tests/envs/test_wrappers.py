@@ -108,6 +108,7 @@ def test_other_stored_wrappers_and_callbacks_are_imported_only_when_trusted(trai
         ([{"frame_stack": {"frames": 2}}], "frame_stack cannot be given {'frames': 2}"),
         ([{"frame_stack": {"num_frames": 10**9}}], "needs num_frames from 1 to 10,000"),
         ([{"flatten": {}, "atari": {}}], "Each is one name"),
+        ([{"flatten": {"agents": ["a"]}}], "the env has only one"),
         (["agents_from_tuple"], "needs Tuples of observations and of actions"),
         ([lambda env: None], "should return an env, not None"),
         ([lambda env: 1 / 0], "(?s)could not wrap the env.*ZeroDivisionError"),
@@ -157,3 +158,31 @@ def test_a_horizon_ends_every_agents_episode_with_all_that_it_has_earned(trainer
     assert (result["episode_len_mean"], result["episode_reward_mean"]) == (3, 2 * 3)
     steps = Rig(Comings, no_done_at_end=True, **ONE_ENV).fragment(10).steps
     assert (steps["truncated"].sum(), steps["terminated"].sum()) == (3, 0)
+
+
+class OnlyTheLast(gym.Env):
+    observation_space = spaces.Dict(action_mask=spaces.MultiBinary(3), observation=spaces.Discrete(2))
+    action_space = spaces.Discrete(3)
+
+    def reset(self, **options):
+        return {"action_mask": np.int8([0, 0, 1]), "observation": 1}, {}
+
+    def step(self, action):
+        return self.reset()[0], float(action == 2), True, False, {}
+
+
+@pytest.mark.parametrize(("env", "without_illegal_moves"), [(OnlyTheLast, 1), ("tictactoe_v3", 0)])
+def test_a_mask_still_applies_once_it_is_flattened(trainer, env, without_illegal_moves):
+    assert trainer(env, env_wrappers=["flatten"]).train()["episode_reward_mean"] == without_illegal_moves
+
+
+def test_flatten_names_what_it_cannot_do(trainer):
+    with pytest.raises(ConfigError, match=r"was given the agent 'player1', but the env's are \['player_1'"):
+        trainer("tictactoe_v3", env_wrappers=[{"flatten": {"agents": ["player1"]}}])
+    with pytest.raises(ConfigError, match="cannot flatten the text"):
+        trainer("MiniGrid-Empty-5x5-v0", env_wrappers=["flatten"])
+
+
+def test_a_sole_required_parameter_gets_the_whole_config_whatever_its_keys(trainer):
+    run = trainer(lambda level: Counter({"lengths": [level["level"]]}), env_config={"level": 7})
+    assert run.train()["episode_len_mean"] == 7

@@ -62,6 +62,11 @@ def test_n_step_targets_are_the_same_however_fragments_are_cut(end, expected, le
     assert transitions(rig.buffer(*[length] * (12 // length))) == expected
 
 
+def test_with_a_range_each_sample_draws_its_own_n():
+    rig = Rig(Doubling, env_config={"lengths": [100]}, n_step=(2, 3), **ONE)
+    assert transitions(rig.buffer(4)) == [(0, 2, 0.25, 2), (0, 3, 0.125, 3)]
+
+
 def test_a_step_is_not_drawn_until_its_target_is_whole():
     rig = Rig(Doubling, env_config={"lengths": [100]}, n_step=3, **ONE)
     buffer = rig.buffer(3)

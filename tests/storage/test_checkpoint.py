@@ -122,10 +122,37 @@ def test_a_lambda_saves_and_acts_and_a_restore_asks_for_it_by_name(trainer):
     assert restored._plan.settings.env_config == {7: "seven", "shape": abs}
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"env": {"$false": "marker_module:Counter"}},
+        {"env": {"$array": ["U30", "marker_module:Counter"]}},
+        {"evaluation_config": {"$items": [[{"$false": "env"}, "marker_module:Counter"]]}, "evaluation_interval": 1},
+        {"model": {"custom_model": "marker_module.Counter"}},
+        {"model_config": {"custom_model": "marker_module.Counter"}},
+        {"multiagent": {"policies": {"default_policy": {"model": {"custom_model": "marker_module.Counter"}}}}},
+    ],
+)
+def test_no_other_spelling_makes_a_checkpoint_run_code(saved, monkeypatch, settings):
+    Path("marker_module.py").write_text("open('imported', 'w').close()")
+    monkeypatch.syspath_prepend(".")
+    monkeypatch.delitem(sys.modules, "marker_module", raising=False)
+
+    def change(manifest):
+        kept = {key: value for key, value in manifest["settings"].items() if not key.startswith("rl_module")}
+        manifest["settings"] = kept | settings
+
+    edit(saved, change)
+    with pytest.raises(ray_rl.RayRLError, match=r"cannot hold|holds no code"):
+        ray_rl.Trainer.restore(saved)
+    assert not Path("imported").exists()
+
+
 def test_loading_runs_no_code_that_a_checkpoint_names(trainer, monkeypatch):
     path = Path(trainer(Counter, model={"core": CountingCore}).save("saved"))
     Path("marker_module.py").write_text("open('imported', 'w').close()\nfrom tests.scripted import *")
     monkeypatch.syspath_prepend(".")
+    monkeypatch.delitem(sys.modules, "marker_module", raising=False)
     manifest = path / "checkpoint.json"
     manifest.write_text(manifest.read_text().replace("tests.scripted", "marker_module"))
     for load in (ray_rl.load_policy, ray_rl.Trainer.restore):

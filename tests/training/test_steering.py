@@ -1,5 +1,7 @@
 """`call_envs`, `get_weights`, `set_weights` and `Policy.inspect`."""
 
+import threading
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -61,6 +63,22 @@ def test_a_replaced_runners_envs_get_the_remembered_calls_once(trainer):
     kill(run, "env runner", 1)
     train_until(run, lambda result: result["env_runners"]["num_healthy"] == result["restarts"]["env_runners"] == 2)
     assert run.call_envs("length") == [16] * 4
+
+
+@pytest.mark.slow
+def test_calls_on_ray_take_lambdas_outlive_their_runners_and_name_what_cannot_travel(trainer):
+    class Simulator(Levels):
+        def apply(self, function):
+            return function(self)
+
+    run = trainer(Simulator, local_mode=False, num_env_runners=1)
+    with pytest.raises(ray_rl.RayRLError, match="cannot send its answer to call_envs"):
+        run.call_envs("apply", lambda env: threading.Lock())
+    with pytest.raises(ray_rl.RayRLError, match="arguments of call_envs cannot be sent"):
+        run.call_envs("apply", threading.Lock())
+    assert run.train()["restarts"]["env_runners"] == 0
+    kill(run, "env runner")
+    assert run.call_envs("apply", lambda env: env.length) == [5, 5]
 
 
 def test_a_call_that_fails_is_named_and_not_remembered(trainer):

@@ -177,3 +177,13 @@ def test_memory_files_and_threads_stay_flat():
     assert len(list(Path("videos").iterdir())) == 51
     assert usage()[0] - memory < 40e6
     assert all(now <= before for now, before in zip(usage()[1], handles, strict=True))
+
+
+def test_a_tiny_frame_is_enlarged_with_sharp_cells():
+    encoder, frame = VideoEncoder(Path("tiny.mp4"), 10), np.zeros((10, 10, 3), np.uint8)
+    frame[1, 2] = 255
+    encoder.add(frame)
+    encoder.finish()
+    with av.open("tiny.mp4") as video:
+        shown = next(video.decode()).to_ndarray(format="gray")
+    assert shown.shape == (320, 320) and shown[34:62, 66:94].min() > 220 and shown[:30].max() < 30

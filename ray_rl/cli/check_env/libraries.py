@@ -19,7 +19,7 @@ _NOT_FAULTS = re.compile("different from the unwrapped|infinity|We recommend|we 
 
 def library_checker(env: EnvInfo) -> Finding:
     with closing(make_envs(lambda index: env.source.make(1, index), 1, env.source.name)) as envs:
-        adapter = envs.adapters[0] if isinstance(envs, MultiAgentEnvs) else None
+        adapter = envs.adapters[0].innermost() if isinstance(envs, MultiAgentEnvs) else None
         if isinstance(adapter, AECAdapter | ParallelAdapter):
             from pettingzoo.test import api_test, parallel_api_test
 

@@ -37,6 +37,7 @@ ALIASES = {
     "min_iter_time_s": "min_time_s_per_iteration",
     "min_time_s_per_reporting": "min_time_s_per_iteration",
     "metrics_smoothing_episodes": "metrics_num_episodes_for_smoothing",
+    "exploration_enabled": "explore",
     "grad_norm_clipping": "grad_clip",
     "target_update_frequency": "target_network_update_freq",
 }

@@ -61,8 +61,6 @@ def _flattened(body: Mapping[str, Any], name: str | None) -> Experiment:
             if comparable(settings.setdefault(key, value)) != comparable(value):
                 problem = f"{key} is {settings[key]!r}, but {value!r} under {section}. Keep one of them."
                 raise refusal(problem, f"{section}.{key}")
-    if not comparable(settings.pop("checkpoint_at_end", True)):
-        raise refusal("checkpoint_at_end cannot be false: the last iteration is always saved.", "checkpoint_at_end")
     for key in _FOLDERS:
         if isinstance(settings.get(key), str) and name and "run_dir" not in settings:
             settings["run_dir"] = f"{settings.pop(key).rstrip('/')}/{folder_name(name)}"

@@ -15,6 +15,7 @@ from ray_rl.config.values import comparable
 # The keys whose defaults in RLlib are honoured. The others count only where they were changed.
 LAYER_KEYS = ("fcnet_hiddens", "fcnet_activation", "free_log_std", "vf_share_layers")
 MEMORY_KEYS = ("lstm_cell_size", "max_seq_len")
+_HEAD_KERNEL = "(head_fcnet_kernel|post_fcnet_weights)_initializer"
 _INITIALISERS = {"glorot": "xavier", "he": "kaiming"}  # TensorFlow's names, and torch's
 
 
@@ -42,18 +43,25 @@ def put_special(result: Translation, name: str, value: Any, written: str) -> boo
     elif key == "fcnet_kernel_initializer":
         if value is not None:
             result.put(name, _initialiser(value), written)
-    elif key == "fcnet_bias_initializer" and _initialiser(value) in ("zeros", "constant"):
-        pass  # `constant` takes its value from the keywords, which are checked next
-    elif key in ("fcnet_bias_initializer_kwargs", "fcnet_bias_initializer_config") and value in (
-        {"val": 0},
-        {"value": 0},
-    ):
+    elif _is_how_weights_start(key, value):
         pass
+    elif (
+        re.fullmatch(f"{_HEAD_KERNEL}_(kwargs|config)", key) and isinstance(value, Mapping) and value.keys() == {"gain"}
+    ):
+        result.notices.append(f"{written} does not apply: each of ray_rl's heads starts with a gain of its own.")
     elif key.endswith("_activation") and value is None and written != name:
         result.put(name, "linear", written)
     else:
         return False
     return True
+
+
+def _is_how_weights_start(key: str, value: Any) -> bool:
+    if key.endswith("_bias_initializer"):  # `constant` takes its value from the keywords
+        return _initialiser(value) in ("zeros", "constant")
+    if re.search("_bias_initializer_(kwargs|config)$", key):
+        return value in ({"val": 0}, {"value": 0})
+    return bool(re.fullmatch(_HEAD_KERNEL, key)) and _initialiser(value) == "orthogonal"
 
 
 def convert_spec(result: Translation, spec: Any, written: str) -> None:
@@ -99,7 +107,11 @@ def _registered_model(name: str) -> Any:
 
 
 def convert_overrides(result: Translation, overrides: Any, written: str) -> None:
-    for name, own in (overrides or {}).items():
+    overrides = overrides or {}
+    if not (isinstance(overrides, Mapping) and all(isinstance(own, Mapping) for own in overrides.values())):
+        result.refuse(written, f" should map each policy to its settings, not {overrides!r:.60}")
+        return
+    for name, own in overrides.items():
         _add_to_policy(result, name, own, written)
 
 

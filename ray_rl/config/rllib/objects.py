@@ -47,6 +47,10 @@ HONOURED = (
 _ALWAYS_THERE = {"placement_strategy", "policy_map_capacity", "tf_session_args"}
 _BY_KEY = ("model", "q_model_config", "policy_model_config", "optimization", "replay_buffer_config")
 _CIRCULAR = ("use_circular_buffer", "circular_buffer_num_batches", "circular_buffer_iterations_per_batch")
+_PRIVATE = (  # `to_dict` has these with a leading underscore
+    *("train_batch_size_per_learner", "model_config", "rl_module_spec"),
+    *("env_to_module_connector", "module_to_env_connector", "learner_connector"),
+)
 _ADAM_EPSILON = 1e-8
 
 
@@ -55,6 +59,7 @@ class ObjectConfig(NamedTuple):
     changed: dict[str, Any]  # under RLlib's names, as `defaults` is
     defaults: dict[str, Any]
     new_stack: bool
+    passed_over: list[str]
 
 
 def is_object(config: Any) -> bool:
@@ -70,9 +75,13 @@ def read_object(config: Any) -> ObjectConfig:
     changed, new_stack = _changed(values, stock), bool(values.get("enable_rl_module_and_learner"))
     if is_object(pool := changed.get("evaluation_config", {})):
         changed["evaluation_config"] = _changed(pool if isinstance(pool, Mapping) else pool.to_dict(), values)
-    for private in ("_train_batch_size_per_learner", "_model_config"):
-        if private in changed:
-            changed[private[1:]] = changed.pop(private)
+    changed = {key[1:] if key[1:] in _PRIVATE else key: value for key, value in changed.items()}
+    if lost := [key for key in _PRIVATE if isinstance(changed.get(key), str)]:
+        problem = f"this config has only the printed form of {', '.join(lost)}, as JSON does. Give the config object."
+        raise ConfigError(problem, lost[0])
+    # RLlib's timeout only stops waiting for a sample, where ray_rl's ends the runner. Its older SAC never reads lr.
+    unread = [key for key in ("sample_timeout_s", *["lr"] * (algorithm == "SAC" and not new_stack)) if key in changed]
+    changed = {key: value for key, value in changed.items() if key not in unread}
     if new_stack and "train_batch_size_per_learner" in changed:
         changed.pop("train_batch_size", None)
 
@@ -85,7 +94,7 @@ def read_object(config: Any) -> ObjectConfig:
         model |= {"vf_share_layers": algorithm in ("IMPALA", "DQN"), "head_fcnet_activation": "relu"}
     if algorithm == "APPO":
         _read_circular_buffer(values, changed, defaults, new_stack)
-    return ObjectConfig(algorithm, changed, defaults, new_stack)
+    return ObjectConfig(algorithm, changed, defaults, new_stack, unread)
 
 
 def _algorithm(config: Any, values: Mapping[str, Any]) -> str:

@@ -34,6 +34,7 @@ def translate_config(config: Any, changes: Mapping[str, Any], default: Default, 
     stock = read_object(experiment.values) if is_object(experiment.values) else None
     values = {"algorithm": stock.algorithm} | stock.changed if stock else experiment.values
     foreign, before = bool(stock) or experiment.from_rllib, Translation()
+    before.passed_over += stock.passed_over if stock else []
     for path in [*grid_paths(values), *grid_paths(changes)]:
         before.refuse(
             ".".join(map(str, path)),
@@ -194,7 +195,7 @@ def _complete_sampling(result: Translation, default: Default, *, from_object: bo
     env_count = max(_number(settings, "num_envs_per_env_runner", 1), 1) * max(runners, 1)
     paced_by_rounds = algorithm in (REPLAY if from_object else GREEDY) - ASYNCHRONOUS
     if paced_by_rounds and batch > 0 and settings.get("training_intensity") is None:  # one update for each round
-        length = length or (_number(settings, "n_step", 1) if from_object else _DQN_FRAGMENT_LENGTH)
+        length = length or (_longest_n_step(settings) if from_object else _DQN_FRAGMENT_LENGTH)
         settings["training_intensity"] = batch / max(length * env_count, 1)
     elif algorithm in ("PPO", "A2C") and length * env_count > batch:
         if "train_batch_size" in settings:
@@ -202,6 +203,11 @@ def _complete_sampling(result: Translation, default: Default, *, from_object: bo
             result.notices.append("rollout_fragment_length is shortened, so that one round fills a training batch.")
         else:
             settings["train_batch_size"] = length * env_count
+
+
+def _longest_n_step(settings: Mapping[str, Any]) -> Any:
+    given = settings.get("n_step")
+    return _number({"n_step": given[-1]} if isinstance(given, list | tuple) and given else settings, "n_step", 1)
 
 
 def _number(settings: Mapping[str, Any], name: str, otherwise: Any) -> Any:

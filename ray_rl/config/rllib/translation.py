@@ -82,7 +82,8 @@ def _put(result: Translation, name: str, value: Any, written: str) -> None:
     if name.startswith("model.") and models.put_special(result, name, value, written):
         return
     of_a_policy = result.prefix.startswith("multiagent.") and "." not in name  # its spaces, for one, do count
-    if is_machinery(bare, result.algorithm) and not of_a_policy:
+    smooths_a_round = result.prefix == "evaluation_config." and name == "metrics_num_episodes_for_smoothing"
+    if smooths_a_round or (is_machinery(bare, result.algorithm) and not of_a_policy):
         result.passed_over.append(written)
     elif lacking := missing(bare):
         if comparable(value.value if isinstance(value, Enum) else value) not in map(comparable, lacking.accepted):
@@ -140,6 +141,18 @@ def _trained_policies(result: Translation, value: Any, written: str) -> None:
     result.put("multiagent.policies_to_train", value, written)
 
 
+def _mapping_function(result: Translation, value: Any, written: str) -> None:
+    if isinstance(value, Mapping) and re.fullmatch(r"(\w+\.)+[A-Z]\w*", str(value.get("type"))):
+        result.cannot_apply(written, value, "give a function as 'module:name', or a table of each agent's policy")
+    else:
+        result.put("multiagent.policy_mapping_fn", value, written)
+
+
+def _clipped_by(result: Translation, value: Any, written: str) -> None:
+    if result.settings.get("grad_clip", True) is not None:
+        _put(result, "grad_clip_by", value, written)
+
+
 def _vtrace(result: Translation, value: Any, written: str) -> None:
     if result.algorithm == "IMPALA" and comparable(value) is not True:
         result.cannot_apply(written, value, "IMPALA always uses V-trace. A2C and APPO can do without")
@@ -172,6 +185,8 @@ _CONVERTERS: dict[str, Convert] = {
     "evaluation_config": _evaluation_config,
     "evaluation_duration": _evaluation_duration,
     "multiagent.policies_to_train": _trained_policies,
+    "multiagent.policy_mapping_fn": _mapping_function,
+    "grad_clip_by": _clipped_by,
     "exploration_config": exploration.convert,
     "model.custom_model": models.convert_custom_model,
     "rl_module_spec": models.convert_spec,
@@ -186,4 +201,4 @@ _CONVERTERS: dict[str, Convert] = {
     "fake_gpus": _switch(True, "num_gpus", 0),
     **dict.fromkeys(_RESTARTS, _switch(False, "num_consecutive_failures_tolerance", 0)),
 }
-CONVERTED = [name for name in _CONVERTERS if "." not in name and name != "type"]
+CONVERTED = [name for name in _CONVERTERS if "." not in name and name not in ("type", "grad_clip_by")]

@@ -46,13 +46,14 @@ MISSING = {
     "opt_type": Missing(_ADAM, ("adam",)),
     "separate_vf_optimizer": Missing(_ADAM, (False,)),
     "replay_proportion": Missing("on-policy algorithms learn only from new steps", (0,)),
-    "microbatch_size": Missing("see minibatch_size", (None,)),
+    "checkpoint_at_end": Missing("the last iteration is always saved", (True,)),
     "replay_sequence_length": Missing("see model.max_seq_len", (1, -1, None)),
     "replay_mode": Missing("each policy's replay is drawn from separately", ("independent",)),
     "storage_unit": Missing("replay draws steps, or sequences if the model is recurrent", ("timesteps", "sequences")),
     "categorical_distribution_temperature": Missing("see temperature", (1,)),
     "use_state_preprocessor": Missing("observations always go through the model's tokenizer"),
     "use_beta_distribution": Missing("SAC's policy is a squashed Gaussian", (False,)),
+    "extra_python_environs_for_*": Missing("give env_vars in the runtime_env of ray.init", ({}, None)),
     "input": Missing("ray_rl learns from envs", ("sampler",)),
     "output": Missing("ray_rl does not write the steps that it samples", (None,)),
     "local_dir": Missing("see run_dir", (None,)),
@@ -76,13 +77,14 @@ MISSING = {
 MACHINERY = {
     "Its API stacks": "enable_rl_module* enable_env_runner_and_connector_v2 enable_new_api_stack enable_learner_api "
     "enable_connectors disable_*_api disable_action_flattening uses_new_env_runners simple_optimizer validate_config "
-    "tf_policy_handles_more_than_one_loss model.disable_* model.use_default_native_models prior_exploration_config",
+    "tf_policy_handles_more_than_one_loss model.disable_* model.uses_new_env_runners "
+    "model.use_default_native_models prior_exploration_config",
     "Its frameworks": "eager* *tf_session_args torch_compile_* torch_ddp_kwargs torch_skip_nan_gradients is_atari",
     "Its threads and queues": "*aggregat* learner_queue_* num_gpu_loader_threads num_multi_gpu_tower_stacks "
     "num_data_loader_buffers minibatch_buffer_size simple_queue_size broadcast_* timeout_s_* sample_async "
     "max_requests_in_flight_per_learner max_requests_in_flight_per_replay_worker optimizer.max_weight_sync_delay "
     "optimizer.debug no_local_replay_buffer replay_buffer_shards_colocated_with_driver worker_side_prioritization "
-    "replay_buffer_num_slots vtrace_drop_last_ts shuffle_batch_per_epoch shuffle_sequences",
+    "replay_buffer_num_slots vtrace_drop_last_ts shuffle_batch_per_epoch shuffle_sequences microbatch_size",
     "Its env runners": "remote_worker_envs remote_env_batch_wait_ms create_env_on_* create_local_env_runner "
     "disable_env_checking episodes_to_numpy episode_lookback_horizon *env_runner_state* *filter_stats "
     "synchronize_filters sync_filters_* validate_*_after_construction observation_space action_space clip_actions "
@@ -91,7 +93,10 @@ MACHINERY = {
     "resources_per_trial max_failures ignore_*_failures max_num_*_restarts delay_between_*_restarts_s "
     "*_health_probe_timeout_s *_restore_timeout_s restart_failed_sub_environments evaluation_sample_timeout_s",
     "Its logs": "log_level log_sys_usage log_gradients logger_config verbose *metrics*_timeout* "
-    "always_attach_evaluation_results evaluation_force_reset_envs_before_iteration keep_checkpoints_num num_to_keep",
+    "always_attach_evaluation_results evaluation_force_reset_envs_before_iteration pass_criteria "
+    "keep_per_episode_custom_metrics",
+    "Its checkpoints": "keep_checkpoints_num num_to_keep checkpoint_score_* export_native_model_files "
+    "checkpoint_trainable_policies_only",
 }
 # These are machinery, or mean nothing, only under some algorithms.
 MACHINERY_OF = {

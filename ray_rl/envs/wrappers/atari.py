@@ -25,7 +25,9 @@ def atari(
     if not (hasattr(game, "ale") and hasattr(game, "_frameskip")):
         raise ConfigError(f"is for ALE's games, not for {type(game).__name__}.")
     own_skip = game._frameskip if isinstance(game._frameskip, int) else 3  # some ids draw it from 2 to 4
-    skip = frame_skip or (4 if own_skip == 1 else 1)
+    if own_skip > 1 and frame_skip not in (None, 1, own_skip):
+        raise ConfigError(f"has frame_skip {frame_skip}, but the env skips frames itself. Use its NoFrameskip-v4 id.")
+    skip = 1 if own_skip > 1 else 4 if frame_skip is None else frame_skip
     env = Lives(AtariPreprocessing(env, noop_max, skip, screen_size), report=terminal_on_life_loss)
     env.metadata = env.metadata | {"render_fps": _FRAMES_A_SECOND / (skip * own_skip)}
     return FrameStackObservation(env, num_frames)

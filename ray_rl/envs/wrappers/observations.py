@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from ray_rl.core.errors import ConfigError
 from ray_rl.envs.multi_agent import AdapterWrapper, Agent, MultiAgentAdapter, Turn, adapter_for
 
 _MOST_STEPS = 10_000
+_MASK = "action_mask"
 
 
 class Transform(ABC):
@@ -46,6 +47,10 @@ def transformed(env: Any, make: MakeTransform, agents: Collection[Agent] | None 
     adapter = adapter_for(env)
     if agents is not None and not adapter:
         raise ConfigError("was given agents, but the env has only one.")
+    known = getattr(adapter.env, "possible_agents", None) if adapter else None
+    for agent in agents or ():
+        if known and agent not in known:
+            raise ConfigError(f"was given the agent {agent!r}, but the env's are {list(known)}.")
     return _EachAgent(adapter, make, agents) if adapter else _OneAgent(env, make)
 
 
@@ -53,6 +58,11 @@ def _steps(name: str, count: Any, least: int = 0) -> int:
     if not (isinstance(count, int | np.integer) and least <= count <= _MOST_STEPS):
         raise ConfigError(f"needs {name} from {least} to {_MOST_STEPS:,}, not {count!r}.")
     return int(count)
+
+
+def _lost_mask(obs: Any, shown: Any) -> Any:
+    """The observation's action mask, if `shown` no longer has it. It is then passed on as one from the info."""
+    return obs.get(_MASK) if isinstance(obs, Mapping) and not (isinstance(shown, Mapping) and _MASK in shown) else None
 
 
 class _FrameStack(Transform):
@@ -100,7 +110,13 @@ class _Flatten(Transform):
     """One float32 vector, with choices one-hot."""
 
     def __init__(self, observations: Any, actions: Any) -> None:
-        self._observations, self.space = observations, spaces.Box(-np.inf, np.inf, (spaces.flatdim(observations),))
+        try:
+            size = spaces.flatdim(observations)
+        except (NotImplementedError, ValueError):
+            raise ConfigError(
+                f"cannot flatten the text or lists in {observations}. The model needs no wrapper."
+            ) from None
+        self._observations, self.space = observations, spaces.Box(-np.inf, np.inf, (size,))
 
     def __call__(self, obs: Any, action: Any, reward: float) -> Any:
         return np.asarray(spaces.flatten(self._observations, obs), np.float32)
@@ -122,11 +138,16 @@ class _OneAgent(gym.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
-        return self._transform(obs, None, 0.0), info
+        return self._shown(obs, None, 0.0, info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        return self._transform(obs, action, float(reward)), reward, terminated, truncated, info
+        obs, info = self._shown(obs, action, float(reward), info)
+        return obs, reward, terminated, truncated, info
+
+    def _shown(self, obs: Any, action: Any, reward: float, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        shown = self._transform(obs, action, reward)
+        return shown, info if (mask := _lost_mask(obs, shown)) is None else info | {_MASK: mask}
 
 
 class _EachAgent(AdapterWrapper):
@@ -150,7 +171,11 @@ class _EachAgent(AdapterWrapper):
         turn = super().observe()
         for agent, reward in turn.rewards.items():
             self._rewards[agent] = self._rewards.get(agent, 0.0) + float(reward)
-        return turn.showing({agent: self._shown(agent, obs) for agent, obs in turn.seen.items()})
+        shown = turn.showing({agent: self._shown(agent, obs) for agent, obs in turn.seen.items()})
+        for agent, each in shown.observations.items():
+            if (mask := _lost_mask(turn.observations[agent].obs, each.obs)) is not None:
+                shown.observations[agent] = each._replace(mask=mask)
+        return shown
 
     def spaces(self, agent: Agent) -> tuple[Any, Any]:
         return self._transform(agent).space, super().spaces(agent)[1]

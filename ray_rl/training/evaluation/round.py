@@ -38,10 +38,16 @@ class EvaluationRound:
     """
 
     def __init__(
-        self, runners: EnvRunnerClient, weights: dict[str, Weights], duration: int, *, in_steps: bool = False
+        self,
+        runners: EnvRunnerClient,
+        weights: dict[str, Weights],
+        duration: int,
+        metrics: MetricsLogger,
+        *,
+        in_steps: bool,
     ) -> None:
         self._runners, self._weights, self._steps = runners, weights, duration * in_steps
-        self.iteration = next(iter(weights.values())).iteration
+        self._metrics, self.iteration = metrics, next(iter(weights.values())).iteration
         self._videos = runners.spec.record_episodes if runners.spec.record_env else 0
         self._waiting: deque[_Share] = deque()
         self._queue(0, max(runners.pool.size, self._videos) if in_steps else duration)
@@ -81,7 +87,7 @@ class EvaluationRound:
             )
         videos = sorted(self._received.videos, key=lambda video: (len(video["path"]), video["path"]))
         result = evaluation_result(episodes, spec.module_specs, self.iteration, videos)
-        MetricsLogger().report(result["env_runners"], self._received.logged)
+        self._metrics.report(result["env_runners"], self._received.logged)
         return result
 
     def _queue(self, start: int, count: int) -> None:

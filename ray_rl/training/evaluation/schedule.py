@@ -5,6 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 
+from ray_rl.callbacks.metrics_logger import MetricsLogger
 from ray_rl.core import EvaluationResult, Weights
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.evaluation.round import EvaluationRound
@@ -27,6 +28,7 @@ class EvaluationSchedule:
     _new: list[EvaluationResult] = field(default_factory=list)  # scheduled rounds that no earlier result has
     _reported: int = 0  # how many of those a result has
     _due: bool = False
+    _metrics: MetricsLogger = field(default_factory=MetricsLogger)  # what the runners' callbacks log
 
     def after_iteration(self, snapshot: Checkpoint) -> EvaluationResult:
         """The latest score. A round that falls due while another runs starts when that ends, with newer weights."""
@@ -73,7 +75,7 @@ class EvaluationSchedule:
 
     def _start(self, snapshot: Checkpoint) -> EvaluationRound:
         self.on_start()
-        return EvaluationRound(self.runners, weights_of(snapshot), self.duration, in_steps=self.in_steps)
+        return EvaluationRound(self.runners, weights_of(snapshot), self.duration, self._metrics, in_steps=self.in_steps)
 
     def _finish(self, running: EvaluationRound, snapshot: Checkpoint) -> EvaluationResult:
         result = running.result()

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ray_rl.callbacks.metrics_logger import MetricsLogger
 from ray_rl.cluster import private
 from ray_rl.cluster.placement import Placement, Reservation
 from ray_rl.cluster.pool import LocalPool, PoolSpec, RetryLimits
@@ -82,7 +83,7 @@ def evaluate_checkpoint(
         local = LocalPool(in_driver, factory)
         closing.callback(local.close)
         runners = EnvRunnerClient(local, spec, VideoDownloader(folder))
-        result = EvaluationRound(runners, weights_of(saved), episodes, in_steps=in_steps).result()
+        result = EvaluationRound(runners, weights_of(saved), episodes, MetricsLogger(), in_steps=in_steps).result()
         time.sleep(HOLD_S * (render and screen.usable()))
     return result
 

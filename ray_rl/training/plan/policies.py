@@ -85,19 +85,24 @@ def plan_policies(
                 raise ConfigError(f"{problem} Leave it out of multiagent.policies_to_train.", "rl_module")
             module_spec = replace(module_spec, heads=(heads := Heads()), observation_filter="NoFilter")
         if state:
-            if heads_of(state.module_spec) != heads:
-                raise ConfigError(
-                    f"the checkpoint's policy {name!r} has the network of another algorithm, or other heads "
-                    f"(dueling, twin_q, noisy or num_atoms), than {code.label(settings.algorithm)} here. Such a policy "
-                    "can only be a frozen one.",
-                    "algorithm",
-                )
+            _check_same_heads(name, heads_of(state.module_spec), heads, settings.algorithm)
             _check_same_model(module_spec, state)
         plans[name] = PolicyPlan(module_spec, own, name in trained, state)
     _check_settings_apply(settings, plans)
     if not any(name in trained for names in mapping.policies_of.values() for name in names):
         logger.warning("No agent that %s lists uses a policy that is trained, %s.", env.source.name, trained)
     return plans
+
+
+def _check_same_heads(name: str, stored: Heads, wanted: Heads, algorithm: Any) -> None:
+    if stored == wanted:
+        return
+    has = f"the network of another algorithm than {code.label(algorithm)}. Such a policy can only be a frozen one"
+    if stored.policy == wanted.policy:
+        theirs, ours = stored.settings(), wanted.settings()
+        if differing := [f"{key}: {value}".lower() for key, value in theirs.items() if ours.get(key) != value]:
+            has = f"other heads. To train it, set {', '.join(differing)}"
+    raise ConfigError(f"the checkpoint's policy {name!r} has {has}.", "algorithm")
 
 
 def _from_the_runs_checkpoint(settings: Settings) -> dict[str, Any]:

@@ -54,14 +54,15 @@ class EnvRunnerClient:
                 downloader.receive(pool.ask(0, "check_rendering"), partial(pool.ask, 0), pool.node_ids[0])
 
     def ask_all(self, method: str, *arguments: Any) -> list[Any]:
-        """The answers of the runners that are up, in order. One that is being replaced gets the call once it is up."""
-        pool, answers = self.pool, []
-        up = pool.wait_for_any()
-        for index, call in [(index, pool.call(index, method, *arguments)) for index in range(pool.size)]:
-            try:
-                answers += [call.result()] if index in up else []
-            except WorkerLost:
-                pool.call(index, method, *arguments)
+        """The answers of the runners that are up, at least one. One that is being replaced gets the call once it is."""
+        pool, answers = self.pool, list[Any]()
+        calls = [pool.call(index, method, *arguments) for index in range(pool.size)]
+        while not answers:
+            for index in pool.wait_for_any():
+                try:
+                    answers.append(calls[index].result())
+                except WorkerLost:
+                    calls[index] = pool.call(index, method, *arguments)
         return answers
 
     def receive(self, index: int, rollout: Rollout, iteration: Iteration) -> None:
