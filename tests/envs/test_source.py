@@ -73,7 +73,7 @@ class Misdeclared(Counter):
         (lambda: 1 / 0, {}, EnvError, "(?s)could not be made.*ZeroDivisionError"),
         (OldReset, {}, EnvError, r"reset\(\) should return \(observation, info\)"),
         (Misdeclared, {}, EnvError, r"observation has shape \(1,\), but its space has shape \(2,\)"),
-        (lambda: Sampler(spaces.Text(3), spaces.Discrete(2)), {}, ConfigError, "observation is Text"),
+        (lambda: Sampler(spaces.Sequence(spaces.Discrete(2)), spaces.Discrete(2)), {}, ConfigError, "is Sequence"),
         (lambda: Sampler(spaces.Discrete(2), spaces.Text(3)), {}, ConfigError, "the action space is Text"),
     ],
 )

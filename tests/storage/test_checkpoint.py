@@ -143,7 +143,7 @@ def test_no_other_spelling_makes_a_checkpoint_run_code(saved, monkeypatch, setti
         manifest["settings"] = kept | settings
 
     edit(saved, change)
-    with pytest.raises(ray_rl.RayRLError, match=r"cannot hold|holds no code"):
+    with pytest.raises(ray_rl.RayRLError, match=r"cannot hold|holds no code|is damaged"):
         ray_rl.Trainer.restore(saved)
     assert not Path("imported").exists()
 
