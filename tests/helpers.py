@@ -61,7 +61,7 @@ class Rig:
             return self.learner._prepared(self.buffer(length).draw(1, 1.0, rng)[1][0], rng)
         fragment = self.learner.with_current_values(self.fragment(length))
         columns = self.algorithm.columns(fragment) | {"inputs": fragment.steps["inputs"]}
-        return cut(fragment, columns, self.settings.model.max_seq_len if self.learner.network.recurrent else 1)
+        return cut(fragment, columns, self.module_spec.sequence_length if self.learner.network.recurrent else 1)
 
     def weights(self, group="weights"):
         return Weights(self.learner.get_state().arrays, 0).group(group)

@@ -27,7 +27,7 @@ MEMBERS = {
     ray_rl.Algorithm: "loss columns",
     ray_rl.Callbacks: "on_episode_end on_train_result",
     ray_rl.RLModule: "__init__ init_weights initial_state forward_exploration forward_inference forward_train",
-    ray_rl.RecurrentCore: "__init__ init_weights state_specs initial_state step",
+    ray_rl.RecurrentCore: "__init__ init_weights state_specs initial_state step sequence",
     ray_rl.Spec: "__init__",
     ray_rl.Tokenizer: "__init__ init_weights forward",
     ray_rl.Trainer: "__init__ restore train fit evaluate save close stop save_to_path "

@@ -14,7 +14,8 @@ _TOKENIZER_ONLY = (
 )
 _CRITIC_ONLY = ("critic_hiddens", "critic_activation")
 _SIZES = TypeAdapter(tuple[Size, Size])
-_RECURRENT_ONLY = ("lstm_cell_size", "max_seq_len", "lstm_use_prev_action", "lstm_use_prev_reward")
+_RECURRENT_ONLY = ("core_config", "lstm_cell_size", "max_seq_len", "lstm_use_prev_action", "lstm_use_prev_reward")
+SEQUENCE_LENGTH = 16
 
 
 def _conv_filter(value: Any) -> list[Any]:
@@ -75,13 +76,18 @@ class ModelSettings(Section):
     """Whether to put an LSTM after the tokenizer. An explicit `false` disables `max_seq_len` and `lstm_` settings."""
 
     core: Code | None = None
-    """The recurrent core: `lstm`, `gru` or your own class. Setting it makes the model recurrent."""
+    """The recurrent core: `lstm`, `gru`, `lmu`, `mingru`, `attention` or your own class. Setting it makes the model
+    recurrent."""
+
+    core_config: dict[str, Any] = Field(default_factory=dict)
+    """[Keywords for the core](memory.md#the-cores), and `layers`, how many of it to stack."""
 
     lstm_cell_size: Size = 64
     """The width of the recurrent core."""
 
-    max_seq_len: Size = 16
-    """The length of a recurrent model's training sequences: how many steps gradients flow back through."""
+    max_seq_len: Size | None = None
+    """The length of a recurrent model's training sequences: how many steps gradients flow back through. If left out,
+    64 for `lmu`, `mingru` and `attention`, and otherwise 16."""
 
     lstm_use_prev_action: bool = False
     """Whether the recurrent core also gets the previous action as input."""
@@ -113,6 +119,7 @@ class ModelSettings(Section):
     def without_effect(self, *, own_module: bool) -> list[str]:
         """The settings that were given but that nothing would read."""
         if own_module:
-            read = (*_RECURRENT_ONLY[1:], *_CRITIC_ONLY)
+            read = (*_RECURRENT_ONLY[2:], *_CRITIC_ONLY)
             return self.given(*(name for name in type(self).model_fields if name not in read))
-        return [] if self.recurrent or self.use_lstm is False else self.given(*_RECURRENT_ONLY)
+        unread = [] if self.recurrent or self.use_lstm is False else self.given(*_RECURRENT_ONLY)
+        return [name for name in unread if (name, self.max_seq_len) != ("max_seq_len", SEQUENCE_LENGTH)]

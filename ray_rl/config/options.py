@@ -1,4 +1,4 @@
-"""The options that settings pass on to the user's code: `env_config`, `tokenizer_config` and `rl_module_config`."""
+"""The options that settings pass on to the user's code: `env_config`, `core_config` and their kin."""
 
 import inspect
 from collections.abc import Iterator, Mapping

@@ -69,6 +69,8 @@ def _conflicts(settings: Settings) -> Iterator[ConfigError]:
             )
     if not settings.explore:
         yield ConfigError("explore cannot be false for training. Evaluation does not explore by default.", "explore")
+    if not settings.use_memory:
+        yield ConfigError("use_memory cannot be false for training. Put it in evaluation_config.", "use_memory")
     evaluates_in_actors = settings.evaluation_interval and settings.evaluation_num_env_runners
     if settings.evaluation_parallel_to_training and not evaluates_in_actors:
         name = "evaluation_parallel_to_training"

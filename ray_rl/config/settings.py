@@ -102,6 +102,9 @@ class RunnerSettings(Section):
     explore: bool = True
     """Whether to sample actions rather than take the likeliest. Always on in training; off by default in evaluation."""
 
+    use_memory: bool = True
+    """`false`, for evaluation only, makes a recurrent policy take every step as the first of its episode."""
+
     record_env: Annotated[bool | str | None, BeforeValidator(_bool_or_folder)] = None
     """Whether to record videos: `true`, or the folder for them. A relative folder is inside the run's folder."""
 

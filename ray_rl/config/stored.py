@@ -31,7 +31,7 @@ _CODE_SETTINGS = re.compile(r"algorithm|run|env|tokenizer|core|rl_module|policy_
 # The wrappers of these libraries are imported without being trusted, except those that write files or open windows.
 _LIBRARY_WRAPPER = re.compile(r"(gymnasium|minigrid)\.wrappers(\.[a-z]\w*)?:(?!Record|Human)[A-Z]\w*")
 # These are passed to the user's code unchanged, so no string in them is imported, whatever its key.
-PASSED_THROUGH = {"env_config", "tokenizer_config", "rl_module_config"}
+PASSED_THROUGH = {"env_config", "tokenizer_config", "core_config", "rl_module_config"}
 _MAX_ARRAY_ENTRIES = 10_000  # A larger array is stored as a placeholder.
 # By algorithm: what a run that was stored without one of these settings was trained with.
 _EARLIER_DEFAULTS = {name: {"kl_cutoff_coeff": 0.0} for name in ("PPO", "APPO")}

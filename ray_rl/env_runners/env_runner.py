@@ -55,6 +55,7 @@ class EnvRunnerSpec:
     fragment_kind: FragmentKind
     framework: str | None
     explore: bool
+    use_memory: bool
     max_episode_steps: int  # of an evaluation episode, and of any video
     record_env: bool | str | None
     record_episodes: int
@@ -136,7 +137,12 @@ class EnvRunner:
             self._monitor, kind = monitor, spec.fragment_kind
             self._policies = {
                 policy: BatchPolicy(
-                    module_spec, spec.framework, training=policy in spec.trained, gpu=spec.gpu, lanes=envs.size
+                    module_spec,
+                    spec.framework,
+                    training=policy in spec.trained,
+                    gpu=spec.gpu,
+                    lanes=envs.size,
+                    use_memory=spec.use_memory,
                 )
                 for policy, module_spec in spec.module_specs.items()
             }

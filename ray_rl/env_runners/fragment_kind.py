@@ -21,7 +21,7 @@ class FragmentKind(Enum):
 
     def state_interval(self, policy: BatchPolicy) -> int:
         """Steps between stored states. A replayed sequence may start at any step."""
-        return 1 if self is FragmentKind.REPLAY else policy.module_spec.model.max_seq_len
+        return 1 if self is FragmentKind.REPLAY else policy.module_spec.sequence_length
 
     def finished(self, fragment: Fragment, policy: BatchPolicy) -> Fragment:
         """The fragment with `logp` and `next_value`, which are computed for all its steps at once."""

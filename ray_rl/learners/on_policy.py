@@ -18,7 +18,7 @@ from ray_rl.storage.checkpoint import PolicyState
 class OnPolicyLearner(PolicyLearner):
     def __init__(self, spec: LearnerSpec, algorithm: Algorithm, ops: Backend) -> None:
         super().__init__(spec, algorithm, ops)
-        self._sequence_length = spec.module_spec.model.max_seq_len if self.network.recurrent else 1
+        self._sequence_length = spec.module_spec.sequence_length if self.network.recurrent else 1
         self._reward_scale = RewardScale()
 
     def learn(self, fragments: Mapping[int, Fragment], env_steps: int, rng: np.random.Generator) -> Metrics:

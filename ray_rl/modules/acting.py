@@ -122,9 +122,10 @@ class BatchPolicy:
         training: bool,
         gpu: GpuUse = GpuUse.NEVER,
         lanes: int = 1,
+        use_memory: bool = True,
     ) -> None:
         """`lanes` is the usual size of a batch, which helps to decide whether a GPU is worth using."""
-        self.module_spec, self.training = module_spec, training
+        self.module_spec, self.training, self._use_memory = module_spec, training, use_memory
         on_cpu = Network(module_spec, get_backend(acting_framework(module_spec, framework)))
         self.network = _on_gpu(on_cpu, framework, gpu, lanes) or on_cpu
         recordable = module_spec.built_in and self.network is not on_cpu
@@ -153,6 +154,11 @@ class BatchPolicy:
 
     def forward(self, obs: Columns, previous: Columns, state: Tree) -> tuple[Outputs, Tree]:
         """One step on `[lanes, ...]`. Returns the module's outputs, and a copy of the next state."""
+        if not self._use_memory:
+            previous, state = (
+                tree.apply(np.zeros_like, previous),
+                tree.apply(np.full_like, state, self.network.initial_state),
+            )
         outputs, state = self._step({"obs": self._normalise(obs), **previous}, state)
         return outputs, tree.apply(np.array, state)
 

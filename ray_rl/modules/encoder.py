@@ -15,7 +15,8 @@ from ray_rl.config.model import ModelSettings
 from ray_rl.config.options import options_for
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError, SpecError
-from ray_rl.modules.cores import LSTM, RecurrentCore
+from ray_rl.modules.cores import CORES, LSTM, RecurrentCore
+from ray_rl.modules.cores.options import build_core
 from ray_rl.modules.layers import fold_time, unfold_time
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.observations import Observations
@@ -136,7 +137,13 @@ def _build_core(ops: Backend, input_size: int, model: ModelSettings) -> Recurren
     part, size = LSTM if model.core is None else model.core, model.lstm_cell_size
     with users_code(part, "model.core"):
         if _is_portable(part, RecurrentCore, "model.core"):
-            return part(input_size, size)
+            core = build_core(part, input_size, size, model.core_config)
+            if part not in CORES.values():
+                core.verify_sequence()
+            return core
+        if model.core_config:
+            problem = "is for a built-in core or a ray_rl.RecurrentCore. Give a torch or Keras core as an instance"
+            raise ConfigError(f"model.core_config {problem}.", "model.core_config")
         return NativeCore(ops, part if isinstance(part, type) else copy.deepcopy(part), input_size, size)
 
 

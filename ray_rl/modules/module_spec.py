@@ -9,7 +9,7 @@ from gymnasium.spaces import Dict, Space, Tuple
 
 from ray_rl.backends import framework_of
 from ray_rl.config import code
-from ray_rl.config.model import ModelSettings
+from ray_rl.config.model import SEQUENCE_LENGTH, ModelSettings
 from ray_rl.config.multiagent import SPACE_KEYS
 from ray_rl.config.parse import validate
 from ray_rl.config.spaces import space_from_json, space_to_json, subspaces
@@ -17,7 +17,8 @@ from ray_rl.config.stored import from_json, to_json
 from ray_rl.core.errors import ConfigError
 from ray_rl.modules.action_spaces import actions_for
 from ray_rl.modules.actions import Actions
-from ray_rl.modules.cores import CORES
+from ray_rl.modules.cores import CORES, RecurrentCore
+from ray_rl.modules.cores.options import completed
 from ray_rl.modules.heads import Heads
 from ray_rl.modules.masks import Masks, choices_of
 from ray_rl.modules.observations import Observations
@@ -81,6 +82,19 @@ class ModuleSpec:
         return self.model.model_copy(update=resolved | sizes)
 
     @property
+    def sequence_length(self) -> int:
+        """The steps in each training sequence, if the network is recurrent."""
+        core = self.resolved_model.core
+        own = core.sequence_length if isinstance(core, type) and issubclass(core, RecurrentCore) else SEQUENCE_LENGTH
+        return self.model.max_seq_len or own
+
+    @property
+    def core_config(self) -> dict[str, Any]:
+        """With a built-in core's defaults. They are stored, so that a policy keeps them in every release."""
+        core = self.resolved_model.core or (CORES["lstm"] if self.model.recurrent else None)
+        return completed(core, self.model.core_config)
+
+    @property
     def native(self) -> dict[str, str]:
         """Maps each setting that holds a torch module or a Keras layer to that framework."""
         found = {f"model.{key}": framework_of(getattr(self.resolved_model, key)) for key in ("tokenizer", "core")}
@@ -120,7 +134,8 @@ class ModuleSpec:
         return {"obs": self.observations.zeros(*batch), **previous}
 
     def to_json(self) -> dict[str, Any]:
-        settings = {name: getattr(self, name) for name in MODULE_SETTINGS} | {"model": self.model.as_dict()}
+        model = self.model.as_dict() | {"core_config": self.core_config}
+        settings = {name: getattr(self, name) for name in MODULE_SETTINGS} | {"model": model}
         return {
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),

@@ -25,7 +25,7 @@ class RLlibModule(RLModule):
         super().__init__(module_spec.observation_space, module_spec.action_space, module_spec.actions.dist_size)
         _check_settings(cls, module_spec)
         observations = module_spec.observations
-        config = {"max_seq_len": module_spec.model.max_seq_len} | options_for(cls, module_spec.rl_module_config)
+        config = {"max_seq_len": module_spec.sequence_length} | options_for(cls, module_spec.rl_module_config)
         if hasattr(cls, "forward_train"):
             inner = cls(observation_space=self.observation_space, action_space=self.action_space, model_config=config)
             _check_distribution(inner)
@@ -93,7 +93,7 @@ def is_rllib_module(cls: Any) -> bool:
 
 
 def _check_settings(cls: type, module_spec: ModuleSpec) -> None:
-    name, length = f"{cls.__name__} is an RLlib module", module_spec.model.max_seq_len
+    name, length = f"{cls.__name__} is an RLlib module", module_spec.sequence_length
     if not module_spec.heads.on_policy:
         raise ConfigError(f"{name}, and those train only under PPO, APPO, A2C and IMPALA.", "rl_module")
     if not _has_sorted_keys(module_spec.action_space):

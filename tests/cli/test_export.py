@@ -13,6 +13,7 @@ from ray_rl.core import tree
 from ray_rl.core.errors import RayRLError
 from tests.cli.test_commands import invoke
 from tests.helpers import assert_close, last_json, python
+from tests.modules.test_long_memory import model as long_memory
 from tests.modules.test_nested_actions import masked
 from tests.scripted import Sampler
 from tests.test_released import RUNS
@@ -59,6 +60,10 @@ CASES = {
         {"model": {"tokenizer": torch.nn.BatchNorm1d(3), "core": torch.nn.GRUCell}},
     ),
     "sac": (VECTOR, BOX, {"algorithm": "SAC", "model": MEMORY | {"core": "lstm"}}),
+    **{
+        core: (VECTOR, spaces.Discrete(3), {"model": long_memory(core, layers=2)})
+        for core in ("lmu", "mingru", "attention")
+    },
     "rainbow": (VECTOR, spaces.Discrete(3), {"algorithm": "DQN", "num_atoms": 5, "noisy": True}),
     "td3": (VECTOR, spaces.Box(-2, 2, ()), {"algorithm": "TD3"}),
     "dqn": (VECTOR, spaces.Discrete(5), {"algorithm": "DQN"}),

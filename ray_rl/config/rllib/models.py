@@ -15,6 +15,10 @@ from ray_rl.config.values import comparable
 # The keys whose defaults in RLlib are honoured. The others count only where they were changed.
 LAYER_KEYS = ("fcnet_hiddens", "fcnet_activation", "free_log_std", "vf_share_layers")
 MEMORY_KEYS = ("lstm_cell_size", "max_seq_len")
+_ATTENTION = {  # where RLlib's two memories differ, the window is the one that it acts with
+    **{"num_transformer_units": "layers", "num_heads": "heads", "position_wise_mlp_dim": "mlp_size"},
+    **{"init_gru_gate_bias": "gate_bias", "memory_training": "window", "memory_inference": "window"},
+}
 _HEAD_KERNEL = "(head_fcnet_kernel|post_fcnet_weights)_initializer"
 _INITIALISERS = {"glorot": "xavier", "he": "kaiming"}  # TensorFlow's names, and torch's
 
@@ -32,6 +36,27 @@ def as_mapping(model: Any) -> Any:
     return kept | (
         memory if values["use_lstm"] or kept.keys() & {*MEMORY_KEYS} or any("lstm" in key for key in kept) else {}
     )
+
+
+def with_attention(result: Translation, model: Mapping[str, Any], written: str) -> dict[str, Any]:
+    """The keys of a model that has `use_attention`, with RLlib's transformer as the `attention` core."""
+    given = {key.removeprefix("attention_"): value for key, value in model.items() if str(key).startswith("attention_")}
+    rest = {key: value for key, value in model.items() if not str(key).startswith(("attention_", "use_attention"))}
+    if not isinstance(used := comparable(model["use_attention"]), bool):
+        result.refuse(f"{written}.use_attention", f" should be true or false, not {used!r}")
+    if used is not True:
+        result.passed_over += [f"{written}.attention_{key}" for key in given]  # RLlib would not read them either
+        return rest
+    if comparable(rest.pop("use_lstm", False)) or rest.get("core", "attention") != "attention":
+        result.refuse(f"{written}.use_attention", " cannot go with use_lstm or another core")
+    options = {_ATTENTION[key]: given.pop(key) for key in _ATTENTION if key in given}
+    rest |= {"core": "attention", "core_config": options | (rest.get("core_config") or {})}
+    rest |= {"lstm_cell_size": given.pop("dim")} if "dim" in given else {}
+    for kind in ("action", "reward"):  # earlier ones are in the window
+        rest |= {f"lstm_use_prev_{kind}": True} if comparable(given.pop(f"use_n_prev_{kind}s", 0)) else {}
+    if given.pop("head_dim", None):
+        result.notices.append(f"{written}.attention_head_dim does not apply: each head is as wide as the core.")
+    return rest | {f"attention_{key}": value for key, value in given.items()}  # validation will name these
 
 
 def put_special(result: Translation, name: str, value: Any, written: str) -> bool:

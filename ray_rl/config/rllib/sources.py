@@ -162,6 +162,7 @@ def _model_defaults(model: dict[str, Any], settings: dict[str, Any], stock: Obje
         model |= {"use_lstm": False} if any("lstm" in key or key == "max_seq_len" for key in given) else {}
     if given.get("conv_filters") or "atari" in str(settings.get("env_wrappers")):
         model["fcnet_hiddens"] = []  # RLlib has no dense layers between the convolutions and the heads
+    unused |= {"lstm_cell_size"} if given.get("core") == "attention" else set()
     unused |= {"fcnet_hiddens", "fcnet_activation"} if given.get("tokenizer") else set()
     for key in ("free_log_std", "vf_share_layers") if stock.algorithm in REPLAY else ():  # RLlib's do not read these
         unused.add(key)

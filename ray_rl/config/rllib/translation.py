@@ -68,6 +68,8 @@ def _entries(config: Mapping[str, Any], result: Translation) -> Iterator[tuple[t
             continue  # In RLlib, a schedule of None means that the constant value applies.
         if key == "model" and isinstance(value, Mapping) and value.get("custom_model"):
             yield ("model", "custom_model"), value  # its other keys are that model's to read
+        elif key in ("model", "model_config") and isinstance(value, Mapping) and "use_attention" in value:
+            yield from (((key, inner), item) for inner, item in models.with_attention(result, value, key).items())
         elif key not in SECTIONS:
             yield (key,), value
         elif not isinstance(value, Mapping | None):

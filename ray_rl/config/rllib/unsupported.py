@@ -63,7 +63,6 @@ MISSING = {
     "*model*.custom_model_config": Missing("see model.tokenizer_config and rl_module_config", ({}, None)),
     "model.custom_action_dist": Missing("the distribution follows from the action space", (None,)),
     "model.custom_preprocessor": Missing(_WRAPPER, (None,)),
-    "model.use_attention": Missing("write the attention as a model.core", (False,)),
     "model.*_use_layernorm": Missing(_OWN_MODEL, (False,)),
     "model.no_final_linear": Missing("each head ends in a linear layer", (False,)),
     "model.log_std_clip_param": Missing("a log standard deviation that is an output stays within 20 of 0", (20,)),

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl.backends import Array, Backend
+from ray_rl.backends import NUMPY, Array, Backend
+from ray_rl.config.model import SEQUENCE_LENGTH
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import SpecError
 from ray_rl.modules.spec import Checker, Spec, as_pair
@@ -39,6 +40,8 @@ class RecurrentCore(ABC):
     state, resets, sequences and checks are supplied here.
     """
 
+    sequence_length = SEQUENCE_LENGTH  # of training sequences, unless `model.max_seq_len` is given
+
     def __init__(self, input_size: int, size: int) -> None:
         self.input_size = input_size
         self.size = size
@@ -54,6 +57,14 @@ class RecurrentCore(ABC):
     @abstractmethod
     def step(self, ops: Backend, weights: Tree, x: Array, state: Tree) -> tuple[Array, Tree]:
         """Map `x`, `[b, input_size]`, and the state to the output, `[b, size]`, and the next state."""
+
+    def sequence(self, ops: Backend, weights: Tree, x: Array, state: Tree, first: Array) -> tuple[Array, Tree]:
+        """Map `x`, `[t, b, input_size]`, to the outputs, `[t, b, size]`, and the last state.
+
+        The state starts anew before each step where `first`, `[t, b]`, is set. This takes one step after another. A
+        subclass may give the same numbers by a faster way.
+        """
+        return self._stepped(ops, weights, x, state, first)
 
     def initial_state(self) -> Tree:
         """The state at an episode's start, without a batch axis."""
@@ -75,6 +86,35 @@ class RecurrentCore(ABC):
     ) -> tuple[Array, Tree]:
         """Outputs `[t, b, size]` and the last state, for inputs `[t, b, input_size]` and flags `[t, b]`."""
         self._check_sequence(x, state, first)
+        if valid is not None:
+            return self._stepped(ops, weights, x, state, first, valid)
+        returned = ops.as_float32(self.sequence(ops, weights, x, state, first))
+        outputs, state = as_pair(returned, f"{self._name}.sequence", "outputs, state")
+        self._check("output sequence", outputs, t=x.shape[0], b=x.shape[1])
+        self._check("next state", state, b=x.shape[1])
+        return outputs, state
+
+    def verify_sequence(self) -> None:
+        """Raise unless a `sequence` of the subclass's own gives what stepping does, on some steps with resets."""
+        if type(self).sequence is RecurrentCore.sequence:
+            return
+        rng = np.random.default_rng(0)
+        first = np.array([[0, 1, 0], [0, 0, 0], [0, 0, 1], [0, 0, 1], [0, 0, 0]], bool)
+        earlier, x = rng.standard_normal((2, *first.shape, self.input_size), np.float32)
+        state = tree.apply(lambda x: np.stack([x] * first.shape[1]), self.initial_state())
+        weights, state = tree.apply(NUMPY.asarray, (self.init_weights(rng), state))
+        _, state = self._stepped(NUMPY, weights, earlier, state, first)
+        whole, stepped = (way(NUMPY, weights, x, state, first) for way in (self.unroll, self._stepped))
+        same = tree.apply(partial(np.allclose, rtol=1e-3, atol=1e-3), whole, stepped)
+        if not all(tree.leaves(same)):
+            raise SpecError(
+                f"{self._name}.sequence gives {'another last state' if same[0] else 'other outputs'} than its step "
+                "does. It should begin from `state`, and from the initial state before each step where `first` is set."
+            )
+
+    def _stepped(
+        self, ops: Backend, weights: Tree, x: Array, state: Tree, first: Array, valid: Array | None = None
+    ) -> tuple[Array, Tree]:
         x, step = self._for_sequence(ops, weights, x)
 
         def checked_step(x: Array, state: Tree) -> tuple[Array, Tree]:
@@ -106,6 +146,7 @@ class RecurrentCore(ABC):
             "input sequence": Spec("t b features", features=self.input_size),
             "resets": Spec("t b", "bool"),
             "output": Spec("b hidden", hidden=self.size),
+            "output sequence": Spec("t b hidden", hidden=self.size),
             "state": state,
             "next state": state,
         }

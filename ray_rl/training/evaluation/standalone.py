@@ -31,7 +31,7 @@ from ray_rl.video.download import VideoDownloader
 from ray_rl.video.sender import HOLD_S
 from ray_rl.video.window import Screen
 
-_PLAY_SETTINGS = (*ENV_SETTINGS, "seed", "explore", "multiagent", "num_envs_per_env_runner")
+_PLAY_SETTINGS = (*ENV_SETTINGS, "seed", "explore", "use_memory", "multiagent", "num_envs_per_env_runner")
 _POOL_SETTINGS = (*_PLAY_SETTINGS, "record_episodes", "record_fps")
 _VIDEO_SETTINGS = ("render_env", "record_env", "record_episodes", "record_fps", "record_interval_s")
 
@@ -61,7 +61,11 @@ def evaluate_checkpoint(
     pool["render_env"] = render
 
     here = {"evaluation_duration": episodes, "evaluation_num_env_runners": 0, "evaluation_parallel_to_training": False}
-    shared = {name: value for name, value in changes.items() if name not in ("explore", *_VIDEO_SETTINGS, *parts)}
+    shared = {
+        name: value
+        for name, value in changes.items()
+        if name not in ("explore", "use_memory", *_VIDEO_SETTINGS, *parts)
+    }
     overrides = shared | here | {"evaluation_config": pool}
     config = stored.from_json(_evaluation_part(saved, pool, trust_code), overrides, trust_code=trust_code)
     module_specs = {

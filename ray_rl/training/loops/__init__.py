@@ -38,7 +38,7 @@ def make_loop(
         batch_size = None if workers.replay else settings.train_batch_size
         length = length or batch_size or DEFAULT_REPLAY_FRAGMENT_LENGTH
         return SynchronousLoop(runners, step, least, length, batch_size)
-    sequence = max(module_spec.model.max_seq_len for module_spec in runners.spec.module_specs.values())
+    sequence = max(module_spec.sequence_length for module_spec in runners.spec.module_specs.values())
     return AsynchronousLoop(
         runners,
         step,

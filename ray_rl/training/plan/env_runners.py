@@ -59,6 +59,7 @@ def env_runner_spec(
         record_interval_s=settings.record_interval_s,
         fragment_kind=FragmentKind["REPLAY" if algorithm.batch_kind == "replay" else algorithm.loop.upper()],
         explore=pool.explore,
+        use_memory=pool.use_memory,
         record_env=pool.record_env,
         record_episodes=pool.record_episodes,
         record_fps=pool.record_fps,
@@ -109,5 +110,7 @@ def plan_evaluation(
         by_spaces = pool.multiagent.policies is None and pool.multiagent.policy_mapping_fn is None
         like = module_specs if by_spaces else None
         mapping = resolve_mapping(pool, env, list(module_specs), settings.evaluation_num_env_runners, like)
+    if not (pool.use_memory or any(each.model.recurrent or each.rl_module for each in module_specs.values())):
+        raise ConfigError("use_memory would have no effect: no policy is recurrent.", "evaluation_config.use_memory")
     check_fit(module_specs, env, mapping, f"{env.source.name}, to evaluate on,")
     return env_runner_spec(settings, pool, env, mapping, module_specs, trained={}), mapping

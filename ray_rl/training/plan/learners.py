@@ -48,15 +48,15 @@ def _learner_spec(algorithm: type[Algorithm], policy: PolicyPlan, seed: int) -> 
 
 def check_batch_sizes(policies: dict[str, PolicyPlan], runners: EnvRunnerSpec, *, multi_agent: bool) -> None:
     for name in runners.trained:
-        settings, model = policies[name].settings, policies[name].module_spec.model
+        settings, module_spec = policies[name].settings, policies[name].module_spec
         batch, minibatch = settings.train_batch_size, settings.minibatch_size
         if minibatch and minibatch > batch and not multi_agent:  # an env step may hold many agents' steps
             raise ConfigError(
                 f"minibatch_size ({minibatch}) is larger than train_batch_size ({batch}).", "minibatch_size"
             )
-        if minibatch and model.recurrent and minibatch < model.max_seq_len:
+        if minibatch and module_spec.model.recurrent and minibatch < (length := module_spec.sequence_length):
             raise ConfigError(
-                f"minibatch_size ({minibatch}) is less than model.max_seq_len ({model.max_seq_len}).", "minibatch_size"
+                f"minibatch_size ({minibatch}) is less than model.max_seq_len ({length}).", "minibatch_size"
             )
     envs, length = runners.num_envs * max(settings.num_env_runners, 1), settings.rollout_fragment_length
     if runners.fragment_kind is FragmentKind.SYNCHRONOUS and length and length > math.ceil(batch / envs):

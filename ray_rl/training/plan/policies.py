@@ -19,6 +19,7 @@ from ray_rl.core import tree
 from ray_rl.core.errors import CheckpointError, ConfigError, suggestion
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.multi_agent import Agent
+from ray_rl.modules.cores import CORES
 from ray_rl.modules.heads import Heads
 from ray_rl.modules.masks import MASK, has_mask, mask_source
 from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec, conversions_of, heads_of, space_mismatch
@@ -221,6 +222,11 @@ def _check_same_model(module_spec: ModuleSpec, state: PolicyState) -> None:
             raise ConfigError(
                 f"model.{name} is {now[name]!r}, but the checkpoint was trained with {trained}.", f"model.{name}"
             )
+    if module_spec.resolved_model.core is CORES["lmu"]:  # its window alone leaves the weights' shapes as they are
+        window, trained = (each.get("core_config", {}).get("window") for each in (now, before))
+        if trained not in (None, window):
+            setting = "model.core_config.window"
+            raise ConfigError(f"{setting} is {window}, but the checkpoint was trained with {trained}.", setting)
 
 
 def _check_settings_apply(settings: Settings, plans: dict[str, PolicyPlan]) -> None:

@@ -14,7 +14,7 @@ def buffer_spec(
     settings: ReplaySettings, module_spec: ModuleSpec, initial_state: Tree, envs: int = 1, shards: int = 0
 ) -> BufferSpec:
     """`envs` counts those of all the runners, and `shards` the actors that hold the replay."""
-    length = module_spec.model.max_seq_len if tree.leaves(initial_state) else 1
+    length = module_spec.sequence_length if tree.leaves(initial_state) else 1
     if not tree.leaves(initial_state) and module_spec.model.use_lstm is not False:
         for name in settings.given("burn_in_len", "zero_init_states"):
             raise ConfigError(f"{name} would have no effect: the model is not recurrent.", name)

@@ -1,0 +1,53 @@
+"""Is a core's whole-sequence path faster than stepping? Times one gradient of each, compiled as the learner does."""
+
+import time
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from benchmarks.common import measured, publish, table
+from ray_rl.backends import get_backend
+from ray_rl.core import tree
+from ray_rl.modules.cores import CORES
+
+NAMES, FRAMEWORKS = ("lmu", "mingru", "attention"), ("torch", "tf")
+STEPS, SEQUENCES, WIDTH, ROUNDS = 256, 4, 64, 9
+
+
+def gradient_ms(name: str, framework: str) -> dict[str, Any]:
+    ops, core, rng = get_backend(framework, training=True), CORES[name](WIDTH, WIDTH), np.random.default_rng(0)
+    state = tree.apply(lambda x: np.stack([x] * SEQUENCES), core.initial_state())
+    arrays = rng.standard_normal((STEPS, SEQUENCES, WIDTH)), state, rng.random((STEPS, SEQUENCES)) < 0.01
+    weights, found = tree.apply(ops.asarray, core.init_weights(rng)), {}
+    for label, way in (("sequence", core.sequence), ("stepping", core._stepped)):
+
+        def update(weights: Any, arrays: Any, options: Any, way: Any = way) -> Any:
+            def loss(own: Any) -> Any:
+                total = ops.sum(way(ops, own, *arrays)[0])
+                return total, total
+
+            gradient, total = ops.gradient(loss, weights)
+            return tree.apply(lambda weight, slope: weight - 1e-9 * slope, weights, gradient), {"total": total}
+
+        loop, seconds = ops.loop(update, small=True, recordable=True), []
+        for _ in range(ROUNDS):  # the first ones compile, and the median leaves them out
+            began = time.perf_counter()
+            loop(weights, [(tree.apply(get_backend("numpy").asarray, arrays), None)] * 2)
+            seconds.append((time.perf_counter() - began) / 2)
+        found[label] = 1000 * median(seconds)
+    return found
+
+
+def main() -> None:
+    found = {
+        f"{name} {framework}": measured(f"cores/{name}-{framework}", gradient_ms, name=name, framework=framework)
+        for name in NAMES
+        for framework in FRAMEWORKS
+    }
+    rows = ([*key.split(), f"{ms['sequence']:.1f}", f"{ms['stepping']:.1f}"] for key, ms in found.items())
+    publish("cores", {"cores": found}, [table(["Core", "Framework", "Whole sequence, ms", "Stepping, ms"], rows)])
+
+
+if __name__ == "__main__":
+    main()

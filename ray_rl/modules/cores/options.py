@@ -1,0 +1,48 @@
+"""`model.core_config`: a core's keywords, and `layers`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field, create_model
+
+from ray_rl.config.code import label
+from ray_rl.config.options import options_for, parameters_of
+from ray_rl.config.parse import validate
+from ray_rl.config.values import Section, Size
+from ray_rl.core.errors import ConfigError
+from ray_rl.modules.cores import CORES
+from ray_rl.modules.cores.base import RecurrentCore
+from ray_rl.modules.cores.stack import Stack
+
+SETTING = "model.core_config"
+
+
+class _Layers(Section):
+    layers: Annotated[Size, Field(le=64)] = 1
+
+
+def completed(cls: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A built-in core's keywords, checked and with their defaults. Those of any other are returned as they are."""
+    if cls not in CORES.values():
+        return dict(given)
+    keywords = [each for each in parameters_of(cls).values() if each.kind is each.KEYWORD_ONLY]
+    fields: Any = {each.name: (each.annotation, each.default) for each in keywords}
+    return validate(dict(given), create_model(cls.__name__, __base__=_Layers, **fields), f"{SETTING}.").as_dict()
+
+
+def build_core(cls: type[RecurrentCore], input_size: int, size: int, given: Mapping[str, Any]) -> RecurrentCore:
+    """`layers` of them, unless the class takes a keyword of that name."""
+    keywords = completed(cls, given)
+    stacked = {"layers": keywords.pop("layers")} if "layers" in keywords and "layers" not in parameters_of(cls) else {}
+    layers = [cls(input_size, size, **keywords_for(cls, keywords))]
+    while len(layers) < validate(stacked, _Layers, f"{SETTING}.").layers:
+        layers.append(cls(layers[-1].size, size, **keywords_for(cls, keywords)))
+    return Stack(layers) if len(layers) > 1 else layers[0]
+
+
+def keywords_for(cls: type, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    parameters = parameters_of(cls)
+    if parameters and not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        for name in (name for name in keywords if name not in parameters):
+            raise ConfigError(f"{SETTING} has {name!r}, which {label(cls)} does not take.", f"{SETTING}.{name}")
+    return options_for(cls, keywords)
