@@ -60,10 +60,7 @@ CASES = {
         {"model": {"tokenizer": torch.nn.BatchNorm1d(3), "core": torch.nn.GRUCell}},
     ),
     "sac": (VECTOR, BOX, {"algorithm": "SAC", "model": MEMORY | {"core": "lstm"}}),
-    **{
-        core: (VECTOR, spaces.Discrete(3), {"model": long_memory(core, layers=2)})
-        for core in ("lmu", "mingru", "attention")
-    },
+    **{core: (VECTOR, BOX, {"model": long_memory(core, layers=2)}) for core in ("lmu", "mingru", "attention")},
     "rainbow": (VECTOR, spaces.Discrete(3), {"algorithm": "DQN", "num_atoms": 5, "noisy": True}),
     "td3": (VECTOR, spaces.Box(-2, 2, ()), {"algorithm": "TD3"}),
     "dqn": (VECTOR, spaces.Discrete(5), {"algorithm": "DQN"}),
