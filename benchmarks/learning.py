@@ -72,6 +72,11 @@ TASKS = {
     "minatar": Task("minatar_breakout.yaml", 15, 3_000_000, runs=3),
     "dict_ppo": Task("dict_actions.yaml", 0.95, 100_000, runs=3),
     "dict_appo": Task("dict_actions.yaml", 0.95, 100_000, {"algorithm": "APPO"}, runs=3),
+    "repeat_previous": Task("repeat_previous.yaml", 0.95, 2_000_000, runs=3),
+    "repeat_previous_hard": Task("repeat_previous.yaml", 0.8, 3_000_000, {"env": "popgym-RepeatPreviousHard-v0"}, 3),
+    "repeat_first": Task("repeat_first.yaml", 0.9, 5_000_000, runs=3),
+    "count_recall": Task("count_recall.yaml", 0.55, 5_000_000, runs=3),
+    "noisy_cartpole": Task("noisy_cartpole.yaml", 0.6, 5_000_000, runs=3),
 }
 for algorithm in ALGORITHMS:
     recall = {"algorithm": algorithm, "env_config": {"continuous": algorithm in ("DDPG", "TD3", "SAC", "APEX_DDPG")}}

@@ -73,7 +73,8 @@ class ModelSettings(Section):
     """Keyword arguments for the constructor of `tokenizer`."""
 
     use_lstm: bool | None = None
-    """Whether to put an LSTM after the tokenizer. An explicit `false` disables `max_seq_len` and `lstm_` settings."""
+    """Whether to put an LSTM after the tokenizer. An explicit `false` disables `max_seq_len`, `core_config` and the
+    `lstm_` settings."""
 
     core: Code | None = None
     """The recurrent core: `lstm`, `gru`, `lmu`, `mingru`, `attention` or your own class. Setting it makes the model

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Dict, Space, Tuple
 
 from ray_rl.backends import framework_of
-from ray_rl.config import code
+from ray_rl.config import code, limits
 from ray_rl.config.model import SEQUENCE_LENGTH, ModelSettings
 from ray_rl.config.multiagent import SPACE_KEYS
 from ray_rl.config.parse import validate
@@ -85,8 +85,9 @@ class ModuleSpec:
     def sequence_length(self) -> int:
         """The steps in each training sequence, if the network is recurrent."""
         core = self.resolved_model.core
-        own = core.sequence_length if isinstance(core, type) and issubclass(core, RecurrentCore) else SEQUENCE_LENGTH
-        return self.model.max_seq_len or own
+        own = core.sequence_length if isinstance(core, type) and issubclass(core, RecurrentCore) else None
+        is_length = isinstance(own, int) and 1 <= own <= limits.SETTINGS["max_seq_len"]
+        return self.model.max_seq_len or (own if own and is_length else SEQUENCE_LENGTH)
 
     @property
     def core_config(self) -> dict[str, Any]:
@@ -150,7 +151,7 @@ class ModuleSpec:
     def from_json(cls, data: dict[str, Any], changes: dict[str, Any], *, trust_code: bool) -> "ModuleSpec":
         """The inverse of `to_json`. JSON holds no code, so `changes` supplies again the settings that were code."""
         settings = from_json(data["settings"], changes, trust_code=trust_code)
-        return cls(
+        module_spec = cls(
             model=validate(settings["model"], ModelSettings, "model."),
             rl_module=settings["rl_module"],
             rl_module_config=settings["rl_module_config"],
@@ -159,6 +160,15 @@ class ModuleSpec:
             heads=heads_of(data),
             **conversions_of(data),
         )
+        if changes:
+            module_spec.require_the_window_of(data)
+        return module_spec
+
+    def require_the_window_of(self, stored: dict[str, Any]) -> None:
+        """Of the built-in cores' keywords, only the LMU's window changes what the weights mean but not their shapes."""
+        trained, setting = stored["settings"]["model"].get("core_config", {}).get("window"), "model.core_config.window"
+        if self.resolved_model.core is CORES["lmu"] and trained not in (None, window := self.core_config["window"]):
+            raise ConfigError(f"{setting} is {window}, but the checkpoint was trained with {trained}.", setting)
 
 
 def conversions_of(stored: dict[str, Any]) -> dict[str, Any]:

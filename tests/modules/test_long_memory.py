@@ -19,6 +19,7 @@ from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 from tests.algorithms.test_matrix import env_for
 from tests.algorithms.test_ppo import LEARNING, best_score
 from tests.helpers import Rig, assert_close, assert_learner_sees_what_runner_saw
+from tests.multi_agent_envs import Comings
 from tests.scripted import Counter, Recall
 
 SMALL = {"lmu": {"window": 6, "order": 5, "channels": 2}, "mingru": {}, "attention": {"window": 5, "heads": 2}}
@@ -103,6 +104,8 @@ def test_a_stored_policy_has_every_keyword_of_its_core_and_keeps_its_window(trai
     assert stored["core_config"].keys() == {"layers", "window", "order", "channels"}
     with pytest.raises(ConfigError, match="window is 9, but the checkpoint was trained with"):
         trainer(CueRecall, checkpoint=run.save(), model={"core_config": {"window": 9}})
+    with pytest.raises(ConfigError, match="window is 9"):
+        ray_rl.load_policy(run.save(), model={"core_config": {"window": 9}})
 
 
 class Sum(ray_rl.RecurrentCore):
@@ -162,3 +165,36 @@ def test_rllibs_attention_is_the_attention_core():
         "lstm_cell_size": 32,
         "lstm_use_prev_action": True,
     }
+
+
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ({"use_attention": False}, None),
+        ({"use_attention": False, "use_lstm": True}, {}),
+        ({"core": "lmu"}, {"window": 72}),
+    ],
+)
+def test_a_policy_with_another_core_inherits_nothing_of_the_runs(trainer, own, expected):
+    policies = {"policies": {"default_policy": {}, "other": {"model": own}}, "policy_mapping_fn": lambda *_: "other"}
+    run = trainer(Comings, model={"use_attention": True, "attention_memory_training": 8}, multiagent=policies)
+    module_spec = run._plan.policies["other"].module_spec
+    assert (module_spec.model.recurrent, module_spec.model.core) == (expected is not None, own.get("core"))
+    assert module_spec.core_config.get("window") == (expected or {}).get("window")
+
+
+def test_a_wrong_sequence_is_found_behind_zero_weights_and_other_uses_of_the_names_are_left_alone(trainer):
+    class Hidden(Sum):
+        def init_weights(self, rng):
+            return {"kernel": np.zeros((self.input_size, self.size))}
+
+    class Older(Sum):
+        sequence_length = 0
+
+        def sequence(self, count):
+            raise AssertionError
+
+    with pytest.raises(SpecError, match="gives other outputs"):
+        trainer(Counter, model={"core": Hidden, "core_config": {"resets": False}})
+    assert Rig(Counter, model={"core": Older}).batch(20)["first"].shape[0] == 16
+    assert trainer(Counter, model={"core": Older}).train()["training_iteration"] == 1

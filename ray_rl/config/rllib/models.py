@@ -46,17 +46,28 @@ def with_attention(result: Translation, model: Mapping[str, Any], written: str) 
         result.refuse(f"{written}.use_attention", f" should be true or false, not {used!r}")
     if used is not True:
         result.passed_over += [f"{written}.attention_{key}" for key in given]  # RLlib would not read them either
-        return rest
-    if comparable(rest.pop("use_lstm", False)) or rest.get("core", "attention") != "attention":
+        return rest | ({"use_attention": False} if result.prefix.startswith("multiagent.") else {})  # see `opted_out`
+    if comparable(rest.pop("use_lstm", False)) or rest.get("core") not in (None, "attention"):
         result.refuse(f"{written}.use_attention", " cannot go with use_lstm or another core")
+    if rest.pop("lstm_cell_size", None):
+        result.passed_over.append(f"{written}.lstm_cell_size")  # RLlib's transformer has attention_dim
     options = {_ATTENTION[key]: given.pop(key) for key in _ATTENTION if key in given}
-    rest |= {"core": "attention", "core_config": options | (rest.get("core_config") or {})}
+    own = rest.get("core_config") or {}
+    rest |= {"core": "attention", "core_config": options | own if isinstance(own, dict) else own}
     rest |= {"lstm_cell_size": given.pop("dim")} if "dim" in given else {}
     for kind in ("action", "reward"):  # earlier ones are in the window
         rest |= {f"lstm_use_prev_{kind}": True} if comparable(given.pop(f"use_n_prev_{kind}s", 0)) else {}
     if given.pop("head_dim", None):
         result.notices.append(f"{written}.attention_head_dim does not apply: each head is as wide as the core.")
     return rest | {f"attention_{key}": value for key, value in given.items()}  # validation will name these
+
+
+def opted_out(entry: dict[str, Any], runs_core: Any) -> dict[str, Any]:
+    """A policy's own settings, in which `use_attention: false` undoes the run's attention, and no other core."""
+    if not (isinstance(model := entry.get("model"), dict) and "use_attention" in model):
+        return entry
+    undone = {"core": None} if runs_core == "attention" and "checkpoint" not in entry else {}
+    return entry | {"model": undone | {key: value for key, value in model.items() if key != "use_attention"}}
 
 
 def put_special(result: Translation, name: str, value: Any, written: str) -> bool:

@@ -82,6 +82,8 @@ def read_object(config: Any) -> ObjectConfig:
     # RLlib's timeout only stops waiting for a sample, where ray_rl's ends the runner. Its older SAC never reads lr.
     unread = [key for key in ("sample_timeout_s", *["lr"] * (algorithm == "SAC" and not new_stack)) if key in changed]
     changed = {key: value for key, value in changed.items() if key not in unread}
+    if isinstance(changed.get("model"), dict) and changed["model"].get("use_attention"):
+        changed["model"] |= {key: value for key, value in values["model"].items() if key.startswith("attention_")}
     if new_stack and "train_batch_size_per_learner" in changed:
         changed.pop("train_batch_size", None)
 

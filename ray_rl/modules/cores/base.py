@@ -1,5 +1,6 @@
 """The base of every recurrent core, in every framework."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -14,6 +15,7 @@ from ray_rl.core.errors import SpecError
 from ray_rl.modules.spec import Checker, Spec, as_pair
 
 CoreStep = Callable[[Tree, Tree], tuple[Tree, Tree]]  # (x, state) -> (output, state)
+_TRIAL_STEPS = 70
 
 
 def scan_with_resets(
@@ -86,7 +88,7 @@ class RecurrentCore(ABC):
     ) -> tuple[Array, Tree]:
         """Outputs `[t, b, size]` and the last state, for inputs `[t, b, input_size]` and flags `[t, b]`."""
         self._check_sequence(x, state, first)
-        if valid is not None:
+        if valid is not None or not self._has_own_sequence:
             return self._stepped(ops, weights, x, state, first, valid)
         returned = ops.as_float32(self.sequence(ops, weights, x, state, first))
         outputs, state = as_pair(returned, f"{self._name}.sequence", "outputs, state")
@@ -96,13 +98,14 @@ class RecurrentCore(ABC):
 
     def verify_sequence(self) -> None:
         """Raise unless a `sequence` of the subclass's own gives what stepping does, on some steps with resets."""
-        if type(self).sequence is RecurrentCore.sequence:
+        if not self._has_own_sequence:
             return
         rng = np.random.default_rng(0)
-        first = np.array([[0, 1, 0], [0, 0, 0], [0, 0, 1], [0, 0, 1], [0, 0, 0]], bool)
+        first = rng.random((_TRIAL_STEPS, 3)) < [0, 0.1, 0.5]
         earlier, x = rng.standard_normal((2, *first.shape, self.input_size), np.float32)
         state = tree.apply(lambda x: np.stack([x] * first.shape[1]), self.initial_state())
-        weights, state = tree.apply(NUMPY.asarray, (self.init_weights(rng), state))
+        weights = tree.apply(lambda x: x + 0.01 * rng.standard_normal(np.shape(x)), self.init_weights(rng))  # not 0
+        weights, state = tree.apply(NUMPY.asarray, (weights, state))
         _, state = self._stepped(NUMPY, weights, earlier, state, first)
         whole, stepped = (way(NUMPY, weights, x, state, first) for way in (self.unroll, self._stepped))
         same = tree.apply(partial(np.allclose, rtol=1e-3, atol=1e-3), whole, stepped)
@@ -129,6 +132,15 @@ class RecurrentCore(ABC):
     def _for_sequence(self, ops: Backend, weights: Tree, x: Array) -> tuple[Array, CoreStep]:
         """The inputs and the step to loop over. Work that needs no state can be done here, once for all steps."""
         return x, partial(self.step, ops, weights)
+
+    @cached_property
+    def _has_own_sequence(self) -> bool:
+        """An attribute of that name which cannot take `sequence`'s arguments is the subclass's own affair."""
+        try:
+            inspect.signature(self.sequence).bind(*range(5))
+        except TypeError:
+            return False
+        return type(self).sequence is not RecurrentCore.sequence
 
     @cached_property
     def _name(self) -> str:

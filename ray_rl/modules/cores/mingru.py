@@ -21,7 +21,7 @@ class MinGRU(RecurrentCore):
 
     sequence_length = 64
 
-    def __init__(self, input_size: int, size: int, *, window: Annotated[Size, Field(ge=2)] = 128) -> None:
+    def __init__(self, input_size: int, size: int, *, window: Annotated[Size, Field(ge=2, le=100_000)] = 128) -> None:
         super().__init__(input_size, size)
         self._window = window
 

@@ -1,5 +1,6 @@
 """Evaluating a checkpoint in this process, with no learner, no Ray and no run folder."""
 
+import logging
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -30,6 +31,8 @@ from ray_rl.training.workers.env_runners import EnvRunnerClient, env_runner_fact
 from ray_rl.video.download import VideoDownloader
 from ray_rl.video.sender import HOLD_S
 from ray_rl.video.window import Screen
+
+logger = logging.getLogger(__name__)
 
 _PLAY_SETTINGS = (*ENV_SETTINGS, "seed", "explore", "use_memory", "multiagent", "num_envs_per_env_runner")
 _POOL_SETTINGS = (*_PLAY_SETTINGS, "record_episodes", "record_fps")
@@ -75,6 +78,8 @@ def evaluate_checkpoint(
     for name, weights in weights_of(saved).items():
         BatchPolicy(module_specs[name], None, training=False).check(weights)
     spec, _ = plan_evaluation(read_settings(config), module_specs, private.registered_env)
+    if not (spec.use_memory or "use_memory" in changes):
+        logger.warning("The run's evaluation_config has use_memory false. Add use_memory=true to play with memory.")
     if render:  # one episode at a time, so that all of them are seen
         spec = replace(spec, paced=True, num_envs=1)
     folder = path_to_write(record) if record else Path()

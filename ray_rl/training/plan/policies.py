@@ -12,6 +12,7 @@ from ray_rl.config import code
 from ray_rl.config import stored as stored_settings
 from ray_rl.config.multiagent import SOURCE_KEYS, SPACE_KEYS
 from ray_rl.config.parse import inheritable, parse
+from ray_rl.config.rllib.models import opted_out
 from ray_rl.config.settings import Settings
 from ray_rl.config.spaces import open_ended
 from ray_rl.config.training import COMMON, PER_POLICY
@@ -19,7 +20,6 @@ from ray_rl.core import tree
 from ray_rl.core.errors import CheckpointError, ConfigError, suggestion
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.multi_agent import Agent
-from ray_rl.modules.cores import CORES
 from ray_rl.modules.heads import Heads
 from ray_rl.modules.masks import MASK, has_mask, mask_source
 from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec, conversions_of, heads_of, space_mismatch
@@ -43,6 +43,7 @@ def plan_policies(
     settings: Settings, env: EnvInfo, mapping: ResolvedMapping, start: Checkpoint | None, *, trust_code: bool
 ) -> dict[str, PolicyPlan]:
     entries = settings.multiagent.policies or {name: {} for names in mapping.policies_of.values() for name in names}
+    entries = {name: opted_out(entry, settings.model.core) for name, entry in entries.items()}
     trained = _trained(settings, list(entries))
     if start and (dropped := start.policies.keys() - entries.keys()):
         raise CheckpointError(f"the checkpoint has the policy {min(dropped)!r}, but this run has only {list(entries)}.")
@@ -157,6 +158,8 @@ def _own_settings(settings: Settings, name: str, entry: dict[str, Any], *, idle:
     inherited = inheritable(settings.as_dict(), changes)
     if "rl_module" in changes:  # the run's model and module settings were written for another module
         inherited |= {"model": {}, "rl_module_config": {}}
+    if isinstance(own := changes.get("model"), dict) and own.get("core", settings.model.core) != settings.model.core:
+        inherited["model"] = inherited["model"] | {"core_config": {}, "use_lstm": None}  # those were for another core
     try:
         return parse(tree.merge(inherited, changes), schema)
     except ConfigError as error:
@@ -222,11 +225,7 @@ def _check_same_model(module_spec: ModuleSpec, state: PolicyState) -> None:
             raise ConfigError(
                 f"model.{name} is {now[name]!r}, but the checkpoint was trained with {trained}.", f"model.{name}"
             )
-    if module_spec.resolved_model.core is CORES["lmu"]:  # its window alone leaves the weights' shapes as they are
-        window, trained = (each.get("core_config", {}).get("window") for each in (now, before))
-        if trained not in (None, window):
-            setting = "model.core_config.window"
-            raise ConfigError(f"{setting} is {window}, but the checkpoint was trained with {trained}.", setting)
+    module_spec.require_the_window_of(state.module_spec)
 
 
 def _check_settings_apply(settings: Settings, plans: dict[str, PolicyPlan]) -> None:
