@@ -104,7 +104,7 @@ def test_the_getters_answer_as_rllibs_own_do():
             theirs.add_env_step(of(10 + t), of(t), of(0.5 * t))
         questions = [((index,), {}) for index in (None, 0, -1, [0, -2], slice(1, None), slice(-2, None))]
         questions += [((index,), {"fill": 7}) for index in (slice(-6, None), slice(2, 7), slice(-7, -5), -9)]
-        questions += [((-1, "a"), {}), ((-1,), {"return_list": True}), ((), {"env_steps": False})] * isinstance(
+        questions += [((-1, "a"), {}), (([-1],), {"return_list": True}), ((), {"env_steps": False})] * isinstance(
             of(0), dict
         )
         for getter in ("get_observations", "get_actions", "get_rewards"):

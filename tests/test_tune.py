@@ -197,7 +197,8 @@ def test_every_algorithm_runs_in_exactly_its_declared_resources_with_every_actor
 
         experiments = []
         for name in ALGORITHMS:
-            config = small({"algorithm": name, "env": Counter if "DQN" in name else Dial, "callbacks": Census})
+            env = Counter if "DQN" in name or name == "R2D2" else Dial
+            config = small({"algorithm": name, "env": env, "callbacks": Census})
             config |= {"local_mode": False, "num_env_runners": 1, "evaluation_interval": 1}
             config["num_learners"] = int(name in ("SAC", "APEX_DQN"))
             config["evaluation_config"] = {"custom_resources_per_env_runner": {"camera": 1}}

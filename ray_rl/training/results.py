@@ -34,7 +34,7 @@ class Iteration:
     time_spent: TimeSpent = field(default_factory=TimeSpent)
     learning: Stopwatch = field(default_factory=Stopwatch)  # runs around every call to the training step
     logged: list[Entry] = field(default_factory=list)  # by the runners' callbacks
-    began: float = field(default_factory=time.perf_counter)
+    began: float = field(default_factory=time.monotonic)
 
 
 class IterationLength(NamedTuple):
@@ -42,7 +42,7 @@ class IterationLength(NamedTuple):
     seconds: float
 
     def is_reached(self, iteration: Iteration) -> bool:
-        return iteration.env_steps >= self.env_steps and time.perf_counter() - iteration.began >= self.seconds
+        return iteration.env_steps >= self.env_steps and time.monotonic() - iteration.began >= self.seconds
 
 
 @dataclass(frozen=True)

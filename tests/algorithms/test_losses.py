@@ -230,7 +230,7 @@ def rig_for(name, framework, recurrent, **settings):
     model = {"fcnet_hiddens": [8], "head_fcnet_hiddens": [8], "fcnet_activation": "tanh"}
     if recurrent:
         model |= {"core": recurrent, "lstm_cell_size": 8, "max_seq_len": 4, "lstm_use_prev_action": True}
-    if name != "APPO":
+    if name not in ("APPO", "IMPALA"):
         settings = {"train_batch_size": 32, "n_step": 2, "burn_in_len": 2 if recurrent else 0} | settings
     env = {"env": lambda: Sampler(spaces.Box(-1, 1, (3,)), actions), "model": model, "lr": 1e-2}
     return Rig(**env | {"framework": framework} | VARIANTS[name] | settings)

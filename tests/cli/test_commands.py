@@ -133,6 +133,7 @@ def test_a_terminal_gets_a_live_display():
 def test_every_example_runs(example):
     brief = ["train_batch_size=256", "evaluation_max_episode_steps=20", "stop.training_iteration=1", "run_dir=run"]
     brief.append("min_sample_timesteps_per_iteration=1024")  # past the warm-up
+    brief += ["minibatch_size=256"] * ("minibatch_size" in files.read(example).values)
     done = invoke("train", str(example), *brief, "--local")
     assert done.exit_code == 0, done.output
     assert checkpoint.read("run").settings["env"] == files.read(example).values["env"]

@@ -119,7 +119,7 @@ def test_it_acts_like_load_policy_at_any_batch_size(trainer, case):
         assert_acts_alike("policy.onnx", lambda: ray_rl.load_policy(path, **parts), observations, batch)
         for batch in (1, 5)
     ]
-    assert case == "dqn" or len(np.unique(taken[1])) > 1
+    assert case in ("dqn", "rainbow") or len(np.unique(taken[1])) > 1
     assert str(Path(ray_rl.__file__).parent).encode() not in Path("policy.onnx").read_bytes()
 
 

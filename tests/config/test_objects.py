@@ -121,7 +121,7 @@ def test_all_that_cannot_be_honoured_is_refused_together(rllib):
         learner_connector=lambda *spaces: [Curious()]
     )
     with pytest.raises(
-        ConfigError, match=r"(?s)3 problems.*grad_clip_by.*connector Curious.*env_wrappers.*connector Curious"
+        ConfigError, match=r"(?s)3 problems.*connector Curious.*env_wrappers.*grad_clip_by.*connector Curious"
     ):
         ray_rl.Trainer(config)
     with pytest.raises(ConfigError, match="this RLlib config is for BC"):

@@ -121,7 +121,7 @@ def test_one_that_chooses_its_own_actions_is_refused(trainer):
     ("settings", "message"),
     [
         ({"framework": "tf"}, "runs only with framework 'torch'"),
-        ({"algorithm": "DQN"}, "only under PPO and APPO"),
+        ({"algorithm": "DQN"}, "only under PPO, APPO, A2C and IMPALA"),
         ({"model": {"lstm_use_prev_action": True}}, "gets only observations"),
         ({"rl_module_config": {"max_seq_len": 20}}, "cut at model.max_seq_len"),
         ({"rl_module_config": {"lstm_cell_size": "wide"}}, "failed on a trial run"),
