@@ -11,6 +11,7 @@ from ray_rl.core.tree import Tree
 
 DEFAULT_POLICY = "default_policy"
 NO_ROW = -1
+LARGE_STATE_BYTES = 4096
 _TABLES = {"state_row": "states", "successor_row": "successors"}
 
 
@@ -95,6 +96,16 @@ def join(fragments: Sequence[Fragment]) -> Fragment:
     # A restarted runner leaves episodes unfinished. Mark them truncated, so that no return runs into the next episode.
     steps["truncated"][:-1] |= steps["valid"][:-1] & steps["first"][1:] & ~steps["terminated"][:-1]
     return Fragment(steps, *(concatenate([getattr(each, table) for each in fragments]) for table in _TABLES.values()))
+
+
+def replay_state_interval(state: Tree, sequence_length: int) -> int:
+    """Steps between the states that a replay keeps, which is where its sequences can start. `state` is one lane's.
+
+    With a large state, sequences of even length overlap by half (Kapturowski et al. 2019), and others not at all.
+    """
+    if sum(array.nbytes for array in tree.leaves(state)) <= LARGE_STATE_BYTES:
+        return 1
+    return sequence_length if sequence_length % 2 else sequence_length // 2
 
 
 def rank_in_lane(lanes: np.ndarray) -> np.ndarray:

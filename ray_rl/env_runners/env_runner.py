@@ -180,7 +180,8 @@ class EnvRunner:
             self._sampler.reset(self._rng.integers(2**31, size=self._envs.size).tolist())
         if weights is not None:
             self._load(weights)
-            self._sampler.start_sequences()
+            if self._spec.fragment_kind is not FragmentKind.REPLAY:  # whose sequences run on across fragments
+                self._sampler.start_sequences()
         now = time.monotonic()
         if self._just_restarted:
             self._recorded_at, self._just_restarted = now, False

@@ -6,6 +6,7 @@ import numpy as np
 
 from ray_rl.backends import NUMPY
 from ray_rl.core import Fragment, tree
+from ray_rl.core.fragment import replay_state_interval
 from ray_rl.modules.acting import BatchPolicy
 
 
@@ -20,8 +21,9 @@ class FragmentKind(Enum):
         return {} if self is FragmentKind.REPLAY else {"action_dist_inputs": "action_dist_inputs", "value": "vf_preds"}
 
     def state_interval(self, policy: BatchPolicy) -> int:
-        """Steps between stored states. A replayed sequence may start at any step."""
-        return 1 if self is FragmentKind.REPLAY else policy.module_spec.sequence_length
+        """Steps between stored states."""
+        length = policy.module_spec.sequence_length
+        return replay_state_interval(policy.network.initial_state, length) if self is FragmentKind.REPLAY else length
 
     def finished(self, fragment: Fragment, policy: BatchPolicy) -> Fragment:
         """The fragment with `logp` and `next_value`, which are computed for all its steps at once."""

@@ -22,6 +22,7 @@ class BufferSpec:
     capacity: int
     width: int  # sequences in a batch
     length: int  # steps trained on in each; 1 without memory
+    state_interval: int  # steps between the states that runners send
     burn_in: int
     n_step: int
     gamma: float
@@ -40,7 +41,9 @@ class BufferSpec:
 
     @property
     def row_bytes(self) -> int:
-        return sum(array.nbytes for array in tree.leaves(self.blank))
+        """The mean size of a row, with its share of the states."""
+        whole, state = (sum(array.nbytes for array in tree.leaves(part)) for part in (self.blank, self.blank["state"]))
+        return whole - state + state // self.state_interval
 
     @property
     def fixed_bytes(self) -> int:
@@ -59,13 +62,14 @@ class BufferSpec:
 class ReplayBuffer:
     """Draws *windows* of consecutive rows: the burn-in, the steps to train on, and their successors.
 
-    A window is named by its first row. It runs straight through episode ends, so every step is trained on equally
-    often. It can be drawn once its first trained step has a whole n-step target, so the cuts between fragments never
-    show in a batch.
+    A window is named by its first row, which has a state. It runs straight through episode ends, so every step is
+    trained on equally often. It can be drawn once its first trained step has a whole n-step target, so the cuts between
+    fragments never show in a batch.
     """
 
     def __init__(self, spec: BufferSpec) -> None:
-        self.spec, self.ring = spec, Ring(spec.capacity, spec.blank, compress=spec.compress)
+        self.spec = spec
+        self.ring = Ring(spec.capacity, spec.blank, compress=spec.compress, sparse_states=spec.state_interval > 1)
         self._chances = SumTree(spec.capacity)
         self._tails: dict[int, np.ndarray] = {}  # by runner, the id of each lane's last row, or -1
         self._waiting = np.zeros(0, np.int64)  # rows whose windows need steps that are still to come
@@ -133,7 +137,8 @@ class ReplayBuffer:
     def export(self, start: int, stop: int) -> dict[str, np.ndarray]:
         """The rows from `start` to `stop`, counted from the oldest, by path."""
         ids = self.ring.oldest + np.arange(start, min(stop, self.ring.size))
-        return tree.flatten({name: self.ring.get(name, ids) for name in self.spec.blank})
+        starts = ids[self.ring.get("has_state", ids)]
+        return tree.flatten({name: self.ring.get(name, starts if name == "state" else ids) for name in self.spec.blank})
 
     def load(self, rows: dict[str, np.ndarray]) -> None:
         """Append rows that `export` returned. Call `loaded` after the last of them."""
@@ -157,6 +162,8 @@ class ReplayBuffer:
     def _admit(self, ids: np.ndarray) -> np.ndarray:
         """Make the ready windows among these drawable. Returns those that may still become ready."""
         spec, ids = self.spec, ids[ids >= self.ring.oldest]
+        if spec.recurrent:
+            ids = ids[self.ring.get("has_state", ids)]
         path = self.ring.follow(ids, spec.burn_in + 1 + spec.n_step)
         reached = path[spec.burn_in] != path[spec.burn_in - 1] if spec.burn_in else np.ones(len(ids), bool)
         ready = reached & self._targets(path[spec.burn_in :])["valid"][0]

@@ -53,7 +53,8 @@ class StoredChunk:
     digest: str
 
     def read(self) -> dict[str, np.ndarray]:
-        return _read_arrays(self.folder, self.digest)
+        rows = _read_arrays(self.folder, self.digest)
+        return {"has_state": np.ones(len(rows["link"]), bool)} | rows  # formats 1 and 2 have a state in every row
 
 
 @dataclass(frozen=True)

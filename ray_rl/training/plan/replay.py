@@ -5,6 +5,7 @@ import numpy as np
 from ray_rl.config.training import ReplaySettings
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
+from ray_rl.core.fragment import replay_state_interval
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.replay.buffer import BufferSpec
 from ray_rl.replay.ring import blank_row
@@ -39,6 +40,7 @@ def buffer_spec(
         capacity=settings.buffer_size,
         width=settings.train_batch_size // length,
         length=length,
+        state_interval=replay_state_interval(initial_state, length),
         burn_in=settings.burn_in_len if tree.leaves(initial_state) else 0,
         n_step=settings.n_step[1] if isinstance(settings.n_step, list) else settings.n_step,
         least_n_step=settings.n_step[0] if isinstance(settings.n_step, list) else None,

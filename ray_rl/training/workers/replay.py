@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from ray_rl.cluster.pool import Call, Pool
-from ray_rl.core import Fragment, tree
+from ray_rl.core import Fragment
 from ray_rl.core.errors import CheckpointError, WorkerError, WorkerLost
 from ray_rl.replay.buffer import BufferSpec
+from ray_rl.replay.ring import some_rows
 from ray_rl.replay.shard import Drawn, require_room
 from ray_rl.storage.checkpoint import ReplayChunk, StoredChunk
 
@@ -193,6 +194,6 @@ def _split_rows(rows: dict[str, np.ndarray], count: int) -> Iterator[dict[str, n
     """Equal runs of the rows, with no link from one to another."""
     for places in np.array_split(np.arange(len(rows["link"])), count):
         if len(places):
-            piece = tree.select(rows, places)
+            piece = some_rows(rows, places)
             piece["link"][places + piece["link"] > places[-1]] = 0
             yield piece
