@@ -35,7 +35,7 @@ class Policy:
         # `act` accepts a mask even if the policy was trained without masks.
         source = module_spec.action_mask or mask_source(*module_spec.spaces, in_info=True)
         # A value has a memory of its own, which `inspect` needs to be up to date.
-        tracks_values = module_spec.model.recurrent and module_spec.rl_module is None
+        tracks_values = module_spec.model.recurrent and module_spec.rl_module is None and not module_spec.critic_inputs
         self._policy = BatchPolicy(replace(module_spec, action_mask=source), None, training=tracks_values)
         self._policy.load(weights)
         self._weights, self._learner = weights, learner
@@ -69,13 +69,14 @@ class Policy:
         previous = {key: rewards.get(key, value) for key, value in memory.previous.items()}
         arrays = tree.unflatten(self._weights.group("weights")), {"obs": obs, **previous}, memory.state
         weights, inputs, state = tree.apply(network.ops.asarray, arrays)
+        has_values = not self._policy.module_spec.critic_inputs  # which an actor's observation would not be enough for
         with one_thread([self._policy]):
             acting, outputs = (
                 tree.apply(network.ops.to_numpy, network.step(weights, inputs, state, training=training)[0])
-                for training in (False, True)
+                for training in (False, has_values)
             )
             action = self._policy.choose(acting, None)
-            values = self._critic_values(weights, inputs, state, action) if network.critic else None
+            values = self._critic_values(weights, inputs, state, action) if network.critic and has_values else None
         described = actions.describe(acting["action_dist_inputs"][0])
         return {"action": actions.to_env(action)[0], **described, **self._values(outputs, values, described)}
 

@@ -48,6 +48,12 @@ class ModelSettings(Section):
     critic_activation: Activation = None
     """The activation in the critics. If left out, `fcnet_activation`."""
 
+    critic_input: Annotated[Literal["own", "state", "all"], BeforeValidator(lower)] = "own"
+    """What values and critics see of a multi-agent env, besides the agent's own observation: nothing (`own`), the env's
+    `state()`, or every agent's observation (`all`). See [a central critic](multi-agent.md#cooperate)."""
+    critic_only_keys: list[str] = Field(default_factory=list)
+    """Keys of a Dict observation that only values and critics see. Acting does not need them."""
+
     conv_filters: list[Annotated[Any, PlainValidator(_conv_filter)]] | None = None
     """The convolutions for images, each `[channels, kernel, stride]`, optionally with the padding `valid` or `same`
     (the default)."""
@@ -59,7 +65,7 @@ class ModelSettings(Section):
 
     vf_share_layers: bool | None = None
     """Whether the policy and the value function share their tokenizer and core. If left out, they share only with image
-    observations, and for DQN."""
+    observations, and for DQN, and never if the value sees more than the policy."""
 
     log_std_init: Number = 0.0
     """The initial log standard deviation of the distribution over continuous (Box) actions."""
@@ -101,6 +107,11 @@ class ModelSettings(Section):
         return bool(self.use_lstm) or self.core is not None
 
     @property
+    def critic_settings(self) -> list[str]:
+        """Those that show values and critics more than the actor."""
+        return self.given("critic_input", "critic_only_keys")
+
+    @property
     def layers(self) -> tuple[list[int], list[int], str]:
         """The tokenizer's widths, the heads' widths and the activation. The module spec must have filled them in."""
         assert self.fcnet_hiddens is not None and self.head_fcnet_hiddens is not None and self.fcnet_activation
@@ -110,6 +121,8 @@ class ModelSettings(Section):
     def _consistent(self) -> Self:
         if self.use_lstm is False and self.core is not None:
             raise ValueError("has use_lstm false but also a core, which makes it recurrent. Remove one of them")
+        if self.vf_share_layers and self.critic_settings:
+            raise ValueError(f"has vf_share_layers, which would show the actor what {self.critic_settings[0]} adds")
         if self.tokenizer is None and self.tokenizer_config:
             raise ValueError("has a tokenizer_config but no tokenizer")
         replaced = self.given(*_TOKENIZER_ONLY)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import NotRequired, TypedDict, Unpack
 
 import numpy as np
@@ -11,6 +12,7 @@ from ray_rl.core.tree import Tree
 
 DEFAULT_POLICY = "default_policy"
 NO_ROW = -1
+CENTRAL = "central"  # the start of the names of a central critic's columns
 LARGE_STATE_BYTES = 4096
 _TABLES = {"state_row": "states", "successor_row": "successors"}
 
@@ -21,6 +23,7 @@ class Inputs(TypedDict):
     obs: dict[str, np.ndarray]  # one array for each leaf of the observation space, and any action mask
     prev_action: NotRequired[np.ndarray]  # float32 [..., action features]
     prev_reward: NotRequired[np.ndarray]  # float32 [..., 1]
+    central_row: NotRequired[np.ndarray]  # int [...]: in `Fragment.central`, until `with_central` looks it up
 
 
 class Steps(TypedDict, total=False):
@@ -54,6 +57,7 @@ class Fragment:
     steps: Steps
     states: Tree  # [sequences, ...]: the recurrent state where each sequence starts; empty without memory
     successors: Tree = field(default_factory=dict)  # "inputs" and "state", [rows, ...]
+    central: dict[str, np.ndarray] = field(default_factory=dict)  # [env steps, ...]: what a central critic sees
 
     def with_steps(self, **columns: Unpack[Steps]) -> "Fragment":
         return replace(self, steps=self.steps | columns)
@@ -63,7 +67,17 @@ class Fragment:
         next_value, rows = np.roll(self.steps["value"], -1, 0), self.steps["successor_row"]
         next_value[rows != NO_ROW] = successor_values[rows[rows != NO_ROW]]
         next_value[self.steps["terminated"] | ~self.steps["valid"]] = 0.0
-        return Fragment(self.steps | {"next_value": next_value}, self.states)
+        return Fragment(self.steps | {"next_value": next_value}, self.states, central=self.central)
+
+    def with_central_after(self, rows: int) -> "Fragment":
+        """The fragment as it reads a table that has this many rows before its own."""
+        if not self.central:
+            return self
+        steps, successors = (
+            each and each | {"inputs": each["inputs"] | {"central_row": each["inputs"]["central_row"] + rows}}
+            for each in (self.steps, self.successors)
+        )
+        return replace(self, steps=steps, successors=successors)
 
 
 @dataclass(frozen=True)
@@ -82,6 +96,7 @@ def join(fragments: Sequence[Fragment]) -> Fragment:
     if len(fragments) == 1:
         return fragments[0]
     parts, lanes, rows_before = [], [], dict.fromkeys(_TABLES, 0)
+    fragments, central = on_one_table(fragments)
     for fragment in fragments:
         steps: Tree = dict(fragment.steps)
         for name in _TABLES:
@@ -95,7 +110,24 @@ def join(fragments: Sequence[Fragment]) -> Fragment:
     steps = by_lane(concatenate(parts), rank_in_lane(lane), lane, width)
     # A restarted runner leaves episodes unfinished. Mark them truncated, so that no return runs into the next episode.
     steps["truncated"][:-1] |= steps["valid"][:-1] & steps["first"][1:] & ~steps["terminated"][:-1]
-    return Fragment(steps, *(concatenate([getattr(each, table) for each in fragments]) for table in _TABLES.values()))
+    states, successors = (concatenate([getattr(each, table) for each in fragments]) for table in _TABLES.values())
+    return Fragment(steps, states, successors, central)
+
+
+def on_one_table(fragments: Sequence[Fragment]) -> tuple[list[Fragment], dict[str, np.ndarray]]:
+    """The fragments, all with the same central table, and that table."""
+    central = concatenate([fragment.central for fragment in fragments])
+    starts = accumulate((len(next(iter(fragment.central.values()), ())) for fragment in fragments), initial=0)
+    shifted = map(Fragment.with_central_after, fragments, starts)
+    return [replace(fragment, central=central) for fragment in shifted], central
+
+
+def with_central(inputs: Tree, central: dict[str, np.ndarray]) -> Tree:
+    """The inputs as a module reads them, with each step's row of the table among its observation's columns."""
+    if not central:
+        return inputs
+    rest = {name: column for name, column in inputs.items() if name != "central_row"}
+    return rest | {"obs": inputs["obs"] | tree.select(central, inputs["central_row"])}
 
 
 def replay_state_interval(state: Tree, sequence_length: int) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ray_rl.backends import NUMPY
 from ray_rl.core import Fragment, tree
-from ray_rl.core.fragment import replay_state_interval
+from ray_rl.core.fragment import replay_state_interval, with_central
 from ray_rl.modules.acting import BatchPolicy
 
 
@@ -34,7 +34,7 @@ class FragmentKind(Enum):
         fragment = fragment.with_steps(logp=acted.logp(steps["action"]))
         if self is FragmentKind.ASYNCHRONOUS:
             return fragment
-        previous = dict(successors["inputs"])
+        previous = dict(with_central(successors["inputs"], fragment.central))
         obs = previous.pop("obs")
         if not len(tree.leaves(obs)[0]):
             return fragment.with_next_values(np.zeros(0))

@@ -8,7 +8,7 @@ from typing import Any
 from ray_rl.config import code
 from ray_rl.core.errors import ConfigError, suggestion, user_traceback
 from ray_rl.envs.multi_agent import Agent, MultiAgentEnvs
-from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
+from ray_rl.modules.module_spec import ModuleSpec
 
 SETTING = "multiagent.policy_mapping_fn"
 _REMEMBERED = 4096  # agents
@@ -75,7 +75,7 @@ def policy_with(spaces: tuple[Any, Any], module_specs: Mapping[str, ModuleSpec])
     """The policy with these spaces, or else one that fits them, or else the first, which the caller then refuses."""
     return min(
         module_specs,
-        key=lambda name: (module_specs[name].spaces != spaces, bool(space_mismatch(spaces, module_specs[name].spaces))),
+        key=lambda name: (module_specs[name].spaces != spaces, bool(module_specs[name].mismatch(spaces))),
     )
 
 
@@ -96,7 +96,7 @@ class CheckedMapping:
 
     def _check_spaces(self, env: int, agent: Agent, policy: str) -> None:
         names = f"agent {agent!r}", f"its policy {policy!r}"
-        if problem := space_mismatch(self._envs[env].spaces(agent), self._module_specs[policy].spaces, *names):
+        if problem := self._module_specs[policy].mismatch(self._envs[env].spaces(agent), *names):
             raise ConfigError(f"{problem}.", "multiagent")
 
 

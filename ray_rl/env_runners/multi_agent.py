@@ -11,6 +11,7 @@ import numpy as np
 from ray_rl.core import Episode, Fragment
 from ray_rl.core.errors import EnvFault
 from ray_rl.core.history import MultiAgentHistory
+from ray_rl.env_runners.central import CentralView, with_one_table
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.monitor import EpisodeMonitor
 from ray_rl.env_runners.policy_group import AgentSlot, PolicyGroup
@@ -46,10 +47,19 @@ class MultiAgentSampler(Sampler):
     ) -> None:
         super().__init__(name, envs.size, monitor, kind)
         self._envs, self._policies, self._assign, self._explorers = envs, policies, assign, explorers
+        views: dict[Any, CentralView] = {}
+        self._view_of: dict[str, CentralView] = {}  # for each policy that has a central critic
+        for policy_id, policy in policies.items():
+            spec, inputs = policy.module_spec, policy.module_spec.critic_inputs
+            if policy.training and inputs and spec.central:
+                seen = spec.model.critic_input, spec.model.max_image_size, str(spec.central.to_json())
+                self._view_of[policy_id] = views.setdefault(seen, CentralView(inputs, envs, monitor.warn))
+        self._views = list(views.values())
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._groups = {
-            name: PolicyGroup(policy, self._kind, self._explorers[name]) for name, policy in self._policies.items()
+            name: PolicyGroup(policy, self._kind, self._explorers[name], self._view_of.get(name))
+            for name, policy in self._policies.items()
         }
         self._ids = [np.random.default_rng(seed) for seed in seeds]  # so that a mapping by episode repeats too
         self._episodes: dict[int, _OpenEpisode] = {}
@@ -116,6 +126,8 @@ class MultiAgentSampler(Sampler):
         for group, slots, observations in self._about_to_act():
             for slot, action in zip(slots, group.act(slots, observations, rng), strict=True):
                 actions[slot.env][slot.agent] = action
+        for view in self._views:
+            view.acted(actions)
         self._lengths[list(actions)] += 1
         with self.in_envs:
             self._envs.act(actions)
@@ -138,7 +150,12 @@ class MultiAgentSampler(Sampler):
         return ended
 
     def _fragments(self) -> dict[str, Fragment]:
-        return {name: fragment for name, group in self._groups.items() if (fragment := group.fragment())}
+        fragments = {name: fragment for name, group in self._groups.items() if (fragment := group.fragment())}
+        for view in self._views:
+            fragments |= with_one_table(
+                {name: each for name, each in fragments.items() if self._view_of.get(name) is view}
+            )
+        return fragments
 
     def _first_sight(self, index: int) -> tuple[Any, Any]:
         return Turn(self._episodes[index].observations).seen, self._envs.env_and_info(index)[1]
@@ -147,6 +164,8 @@ class MultiAgentSampler(Sampler):
         """Add the turn's rewards, and close the steps of agents that left. Returns whether the episode is over."""
         episode = self._episodes[index]
         self._add_rewards(index, turn.rewards)
+        for view in self._views:
+            view.observed(index, turn)
         if turn.endings or turn.over:
             endings = ((slot, turn.endings.get(agent, turn.over)) for agent, slot in episode.slots.items())
             leaving = [(slot, end) for slot, end in endings if end and slot.lane is not None]
@@ -185,6 +204,8 @@ class MultiAgentSampler(Sampler):
     def _begin(self, index: int, seed: int | None = None) -> None:
         self._lengths[index], self._returns[index] = 0, 0.0
         self._episodes[index] = _OpenEpisode(int(self._ids[index].integers(2**31)))
+        for view in self._views:
+            view.begin(index)
         if self._monitor.hooks:
             episode = self._episodes[index]
             history = MultiAgentHistory(lambda agent: self._slot(index, agent, episode).policy)

@@ -9,10 +9,12 @@ import numpy as np
 
 from ray_rl.core import Fragment, Tree, tree
 from ray_rl.core.errors import EnvFault
+from ray_rl.env_runners.central import CentralView, columns_of
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.pending import PendingTransitions
 from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending
 from ray_rl.modules.acting import BatchPolicy, LaneMemory
+from ray_rl.modules.critic_inputs import AGENT
 from ray_rl.modules.exploration import Explorer
 from ray_rl.modules.observations import Columns
 
@@ -32,7 +34,10 @@ class AgentSlot:
 class PolicyGroup:
     """A lane is lent to one agent at a time, so there are only as many as there are agents in play at once."""
 
-    def __init__(self, policy: BatchPolicy, kind: FragmentKind, explorer: Explorer) -> None:
+    def __init__(
+        self, policy: BatchPolicy, kind: FragmentKind, explorer: Explorer, central: CentralView | None = None
+    ) -> None:
+        self._central = central
         self._policy, self._module_spec, self._kind, self._explorer = policy, policy.module_spec, kind, explorer
         self._memory = LaneMemory(policy, 0)
         self._lane_count = 0
@@ -48,7 +53,10 @@ class PolicyGroup:
         if first.any():
             self._memory.reset(np.array(lanes)[first])
         obs, previous, state = self._inputs(slots, observations, lanes, first)
-        outputs, after = self._policy.forward(obs, previous, state)
+        shared = self._shared(slots)
+        outputs, after = self._policy.forward(
+            obs | columns_of(shared["central_row"]) if shared else obs, previous, state
+        )
         if rng is None:
             action = self._policy.choose(outputs, None)
         else:
@@ -61,7 +69,7 @@ class PolicyGroup:
             for slot, lane in zip(slots, lanes, strict=True):
                 self._pending.close(lane, slot.reward)
             columns = {
-                "inputs": {"obs": obs, **previous},
+                "inputs": {"obs": obs, **previous, **shared},
                 "action": action,
                 **{column: outputs[output] for column, output in self._kind.outputs.items()},
                 "first": first,
@@ -100,7 +108,7 @@ class PolicyGroup:
             return
         slots, observations, lanes = zip(*waiting, strict=True)
         obs, previous, state = self._inputs(slots, observations, list(lanes))
-        pending.follow(lanes, {"inputs": {"obs": obs, **previous}, "state": state})
+        pending.follow(lanes, {"inputs": {"obs": obs, **previous, **self._shared(slots)}, "state": state})
         for slot, lane in zip(slots, lanes, strict=True):
             pending.close(lane, slot.reward, truncated=truncated)
 
@@ -120,15 +128,20 @@ class PolicyGroup:
     ) -> tuple[Columns, Columns, Tree]:
         """The inputs and the state of these slots' next step. `first` is given when they are about to act."""
         try:
-            obs = self._module_spec.observations.stack([p.obs for p in observations], [p.mask for p in observations])
+            obs = self._policy.stack([p.obs for p in observations], [p.mask for p in observations])
             if first is not None:
                 self._module_spec.observations.masks.check_any_legal(obs)
         except EnvFault as fault:
             raise EnvFault(slots[fault.index].env, f"for agent {slots[fault.index].agent!r}, {fault}") from None
+        if self._central:
+            obs[AGENT] = np.array([self._central.number(slot.agent) for slot in slots])
         if self._memory.previous:
             rewards = np.array([slot.reward for slot in slots])
             self._memory.set_previous(reward=rewards if first is None else rewards * ~first, lanes=lanes)
         return obs, tree.select(self._memory.previous, lanes), tree.select(self._memory.state, lanes)
+
+    def _shared(self, slots: Sequence[AgentSlot]) -> Columns:
+        return {"central_row": self._central.rows([slot.env for slot in slots])} if self._central else {}
 
     def _take_lane(self, slot: AgentSlot) -> int:
         if not self._free:

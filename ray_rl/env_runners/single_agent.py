@@ -179,7 +179,7 @@ class SingleAgentSampler(Sampler):
 
     def _stack(self, observations: Sequence[Any]) -> Columns:
         self._seen: Any = observations  # as the envs gave them
-        return self._observations.stack(observations, self._envs.masks(range(len(observations))))
+        return self._policy.stack(observations, self._envs.masks(range(len(observations))))
 
     def _end(self, index: int, *, capped: bool = False) -> Episode:
         total = float(self._returns[index])
@@ -195,7 +195,7 @@ class SingleAgentSampler(Sampler):
             self._idle = indices
             return
         try:
-            tree.assign(self._obs, indices, self._observations.stack(firsts, self._envs.masks(indices.tolist())))
+            tree.assign(self._obs, indices, self._policy.stack(firsts, self._envs.masks(indices.tolist())))
         except EnvFault as fault:
             raise EnvFault(int(indices[fault.index]), str(fault)) from None
         self._seen = dict(zip(indices.tolist(), firsts, strict=True))

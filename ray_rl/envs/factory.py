@@ -1,11 +1,12 @@
 """Making a runner's envs, whichever kind they turn out to be, and inspecting one to learn its spaces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gymnasium.spaces import Tuple
+import numpy as np
+from gymnasium.spaces import Box, Dict, Space, Tuple
 from gymnasium.vector import VectorEnv
 
 from ray_rl.core.errors import ConfigError, EnvError, EnvFault, summary
@@ -105,3 +106,29 @@ def _inspect_multi_agent(source: EnvSource, envs: MultiAgentEnvs) -> EnvInfo:
     if not spaces:
         raise ConfigError(f"{source.name} has no agents: possible_agents is empty.", "env")
     return EnvInfo(source, spaces, first, masks or any(observation.mask is not None for observation in first.values()))
+
+
+def state_space(source: EnvSource) -> Any:
+    """The space of a multi-agent env's `state()`. If the env declares none, it follows from the first state."""
+    with closing(make_envs(lambda index: source.make(0, index), 1, source.name)) as envs:
+        assert isinstance(envs, MultiAgentEnvs)
+        envs.reset(0, seed=0)
+        try:
+            adapter = envs.adapters[0]
+            found, declared = _space_like(adapter.state()), adapter.state_space()
+        except Exception as error:
+            raise ConfigError(
+                f"model.critic_input is state, but {source.name} has no state() that gives arrays ({summary(error)}). "
+                "Use critic_input: all, which shows the critic every agent's observation.",
+                "model.critic_input",
+            ) from error
+    return declared if isinstance(declared, Space) else found
+
+
+def _space_like(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return Dict({key: _space_like(inner) for key, inner in value.items()})
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"it gave {value!r:.60}")
+    return Box(0, 255, array.shape, np.uint8) if array.dtype == np.uint8 else Box(-np.inf, np.inf, array.shape)

@@ -84,6 +84,12 @@ class MultiAgentAdapter(ABC):
     def spaces(self, agent: Agent) -> tuple[Any, Any]:
         return self.env.observation_space(agent), self.env.action_space(agent)
 
+    def state(self) -> Any:
+        return self.env.state()
+
+    def state_space(self) -> Any:
+        return getattr(self.env, "state_space", None)
+
     def render(self) -> Any:
         return self.env.render()
 
@@ -120,6 +126,12 @@ class AdapterWrapper(MultiAgentAdapter):
 
     def spaces(self, agent: Agent) -> tuple[Any, Any]:
         return self._wrapped.spaces(agent)
+
+    def state(self) -> Any:
+        return self._wrapped.state()
+
+    def state_space(self) -> Any:
+        return self._wrapped.state_space()
 
     def render(self) -> Any:
         return self._wrapped.render()
@@ -239,6 +251,12 @@ class RLlibAdapter(_DictAdapter):
     def spaces(self, agent: Agent) -> tuple[Any, Any]:
         return self.env.get_observation_space(agent), self.env.get_action_space(agent)
 
+    def state(self) -> Any:
+        return (self._inner or self.env).state()
+
+    def state_space(self) -> Any:
+        return self._inner.state_space() if self._inner else super().state_space()
+
     def render(self) -> Any:
         return (self._inner or self.env).render()
 
@@ -295,6 +313,10 @@ class MultiAgentEnvs(Envs):
             raise env_fault(index, "step", error) from error
         turn.rewards = {agent: checked_reward(index, reward, agent) for agent, reward in turn.rewards.items()}
         return turn
+
+    def state(self, index: int) -> Any:
+        with as_env_fault(index, "state"):
+            return self.adapters[index].state()
 
     def render(self, index: int) -> Any:
         return self.adapters[index].render()

@@ -5,6 +5,7 @@ import numpy as np
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.backends.base import Array, Backend
 from ray_rl.core import Fragment, Tree, tree
+from ray_rl.core.fragment import with_central
 from ray_rl.learners.on_policy import OnPolicyLearner, cut, take_sequences
 from ray_rl.learners.spec import LearnerSpec
 from ray_rl.learners.state import Flat
@@ -22,16 +23,16 @@ class AsynchronousLearner(OnPolicyLearner):
         columns = {"inputs": steps["inputs"], "action": steps["action"], "index": indices}
         batch: Tree = cut(fragment, columns, self._sequence_length)
         current = np.zeros((2, indices.size), np.float32)
-        current[:, batch["index"][batch["valid"]]] = self._outputs(batch)[:, batch["valid"]]
+        current[:, batch["index"][batch["valid"]]] = self._outputs(batch, fragment.central)[:, batch["valid"]]
         fragment = fragment.with_steps(value=current[0].reshape(shape), current_logp=current[1].reshape(shape))
 
         inputs = tree.select(self._normaliser.inputs(fragment.successors["inputs"]), None)
         count = tree.leaves(inputs)[0].shape[1]
         blank = {key: np.zeros((1, count, *batch[key].shape[2:]), batch[key].dtype) for key in ("action", "first")}
         successors = blank | {"inputs": inputs, "state": fragment.successors["state"]}
-        return fragment.with_next_values(self._outputs(successors)[0, 0] if count else np.zeros(0))
+        return fragment.with_next_values(self._outputs(successors, fragment.central)[0, 0] if count else np.zeros(0))
 
-    def _outputs(self, batch: Tree) -> np.ndarray:
+    def _outputs(self, batch: Tree, central: Tree) -> np.ndarray:
         """Values and log-probabilities, `[2, t, b]`. Pieces have few widths, so that a compiler sees few shapes."""
         ops, (length, total), pieces = self._ops, batch["first"].shape, []
         batch = {key: batch[key] for key in ("inputs", "action", "first", "state")}
@@ -40,7 +41,8 @@ class AsynchronousLearner(OnPolicyLearner):
         networks = {key: flat for key, flat in self._state.vectors.items() if key in ("weights", "target")}
         with self._threads():
             for start in range(0, total, width):
-                piece = tree.apply(ops.asarray, take_sequences(batch, np.arange(start, start + width) % total))
+                piece = take_sequences(batch, np.arange(start, start + width) % total)
+                piece = tree.apply(ops.asarray, piece | {"inputs": with_central(piece["inputs"], central)})
                 pieces.append(ops.to_numpy(self._forward(networks, piece)))
         return np.concatenate(pieces, 2)[..., :total]
 

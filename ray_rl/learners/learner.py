@@ -38,7 +38,7 @@ class PolicyLearner(TrainablePolicy):
 
     def __init__(self, spec: LearnerSpec, algorithm: Algorithm, ops: Backend) -> None:
         super().__init__(spec, algorithm, ops)
-        has_images = spec.module_spec.observations.has_images
+        has_images = any(leaf.image for leaf in spec.module_spec.stored_leaves.values())
         work = math.inf if has_images else self._layout.size * spec.batch_size
         small = work < _SMALL_WORK and not spec.module_spec.native
         recordable = spec.module_spec.built_in and type(algorithm) in ALGORITHMS.values()

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.backends.base import Backend
 from ray_rl.core import Batch, Metrics, Tree, heartbeat, tree
-from ray_rl.core.fragment import NO_ROW, Fragment, concatenate
+from ray_rl.core.fragment import NO_ROW, Fragment, concatenate, on_one_table, with_central
 from ray_rl.learners.learner import PolicyLearner
 from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.spec import LearnerSpec
@@ -29,25 +30,36 @@ class OnPolicyLearner(PolicyLearner):
         if spec.reward_gamma is not None:
             scale = scale.updated(fragments, spec.reward_gamma)
 
-        batches = []
+        for fragment in fragments.values():
+            normaliser = normaliser.updated(fragment.steps["inputs"]["obs"] | fragment.central, fragment.steps["valid"])
+        # Normalise with the statistics that the runners had, so that the first probability ratios are 1.
+        joined, central = on_one_table(list(fragments.values()))
+        batches, estimates, central = [], [], self._normaliser(central)
+
+        def epochs() -> Iterator[Batch]:
+            for minibatch in minibatches(batch, spec.batch_size, spec.num_epochs, rng):
+                yield minibatch | {"inputs": with_central(minibatch["inputs"], central)}
+
         with self._ops.seeded(int(rng.integers(2**31))):
-            for fragment in fragments.values():
+            for fragment in joined:
                 steps = fragment.steps
-                normaliser = normaliser.updated(steps["inputs"]["obs"], steps["valid"])
-                # Normalise with the statistics that the runners had, so that the first probability ratios are 1.
-                fragment = fragment.with_steps(inputs=self._normaliser.inputs(steps["inputs"]))
+                fragment = replace(fragment, central=central).with_steps(
+                    inputs=self._normaliser.inputs(steps["inputs"])
+                )
                 if spec.reward_gamma is not None:
                     fragment = fragment.with_steps(reward=steps["reward"] / scale.value)
                 fragment = self.with_current_values(fragment)
                 columns = self._algorithm.columns(fragment) | {"inputs": fragment.steps["inputs"]}
                 batches.append(cut(fragment, columns, self._sequence_length))
+                if "value_target" in columns:
+                    estimates.append(np.stack([fragment.steps["value"], columns["value_target"]])[:, steps["valid"]])
             batch = self._prepared(merge(batches), rng)
-            metrics, _ = self.take_gradient_steps(minibatches(batch, spec.batch_size, spec.num_epochs, rng), env_steps)
+            metrics, _ = self.take_gradient_steps(epochs(), env_steps)
             if any(native.statistics for native in self.network.natives.values()):
-                for minibatch in minibatches(batch, spec.batch_size, spec.num_epochs, rng):
+                for minibatch in epochs():
                     self._update_running_statistics(minibatch)
         self._reward_scale, self._normaliser = scale, normaliser
-        return metrics
+        return metrics | ({"vf_explained_var": explained_variance(*np.concatenate(estimates, 1))} if estimates else {})
 
     def with_current_values(self, fragment: Fragment) -> Fragment:
         """In the synchronous loop the runners had the learner's weights, so their values are current already."""
@@ -73,6 +85,12 @@ class OnPolicyLearner(PolicyLearner):
     def set_state(self, state: PolicyState) -> None:
         super().set_state(state)
         self._reward_scale = RewardScale(**state.learner.get("reward_scale", {}))
+
+
+def explained_variance(values: np.ndarray, targets: np.ndarray) -> float:
+    """`1 - Var(target - value) / Var(target)`, no lower than -1. It is 0 if the targets are all the same."""
+    variance = float(targets.var())
+    return max(1 - float((targets - values).var()) / variance, -1.0) if variance else 0.0
 
 
 def cut(fragment: Fragment, columns: dict[str, Tree], length: int) -> Batch:

@@ -41,6 +41,7 @@ class LearnerSpec:
     def blank_metrics(self, algorithm: Algorithm, env_steps: int, steps: int = 0, target_updates: int = 0) -> Metrics:
         """The metrics of an iteration without updates: NaN for whatever only an update can measure."""
         metrics = dict.fromkeys([*algorithm.reports, "grad_norm"], math.nan) | self.coefficients(algorithm, env_steps)
+        metrics |= {"vf_explained_var": math.nan} if algorithm.batch_kind == "on_policy" else {}
         metrics["num_optimizer_steps_lifetime"] = steps
         return metrics | ({"num_target_updates_lifetime": target_updates} if algorithm.target_update() else {})
 

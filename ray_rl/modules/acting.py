@@ -1,7 +1,7 @@
 """Acting with a policy, for a batch of agents at once. Inputs and outputs are NumPy arrays on every backend."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import Enum, auto
 from typing import Any
@@ -151,6 +151,11 @@ class BatchPolicy:
         self._normalise = Normaliser(weights.group("statistics"))
         self.network.load_buffers(weights)
         self.iteration, self.exploration = weights.iteration, weights.exploration
+
+    def stack(self, observations: Sequence[Any], masks: Sequence[Any] | None) -> Columns:
+        """The columns that it reads of agents' own observations."""
+        columns, more = self.module_spec.observations.stack(observations, masks), self.module_spec.critic_inputs
+        return columns | more.stack(observations) if more and self.training else columns
 
     def forward(self, obs: Columns, previous: Columns, state: Tree) -> tuple[Outputs, Tree]:
         """One step on `[lanes, ...]`. Returns the module's outputs, and a copy of the next state."""

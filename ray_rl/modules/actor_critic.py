@@ -26,7 +26,9 @@ class ActorCritic(RLModule):
             reason = "critics have layers of their own" if module_spec.heads.critics else "there is no value head"
             raise ConfigError(f"model.vf_share_layers cannot be applied: {reason}.", "model.vf_share_layers")
         self._towers = ["policy", "value"] if has_value and not model.vf_share_layers else ["policy"]
-        self._encoders = {tower: Encoder(ops, module_spec, model) for tower in self._towers}
+        self._encoders = {
+            tower: Encoder(ops, module_spec, model, for_values=tower == "value") for tower in self._towers
+        }
         self.natives = tree.flatten({tower: encoder.natives for tower, encoder in self._encoders.items()})
         if not actions.gaussian_size and model.given("log_std_init"):
             setting = "model.log_std_init"

@@ -11,17 +11,22 @@ from ray_rl.modules.module_spec import ModuleSpec
 
 
 class Critic:
-    """One or more Q heads on one encoder. Methods take the whole network's weights and state, and stored inputs."""
+    """One or more Q heads on one encoder. Methods take the whole network's weights and state, and stored inputs.
+
+    A central critic also gets the other agents' stored actions, at successors too. So it needs none of their networks.
+    """
 
     def __init__(self, ops: Backend, module_spec: ModuleSpec, *, recurrent: bool) -> None:
         self._ops, self._observations = ops, module_spec.observations
+        self._more = more = module_spec.critic_inputs
         actions, model = module_spec.actions, module_spec.resolved_model
         hiddens, head_hiddens, activation = model.layers
         # With no core in between, the dense layers come after the action has joined the observation.
         model = model.model_copy(update={"use_lstm": True} if recurrent else {"fcnet_hiddens": []})
-        self.encoder = Encoder(ops, module_spec, model)
+        self.encoder = Encoder(ops, module_spec, model, for_values=True)
         self._takes_action = isinstance(actions, BoxActions)
         inputs, outputs = (actions.feature_size, 1) if self._takes_action else (0, actions.dist_size)
+        inputs += sum(more.action_widths) if more else 0
         widths = hiddens + head_hiddens if model.critic_hiddens is None else model.critic_hiddens
         self._head = Head(
             self.encoder.output_size + inputs, widths, model.critic_activation or activation, outputs, 1.0
@@ -42,10 +47,13 @@ class Critic:
         return self.encoder.step(weights.get("critic", {}), self._encode(inputs), state["critic"], batch)[1]
 
     def sequences(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Array:
-        """The encoder's features, `[t, b, size]`, for inputs `[t, b, ...]`."""
+        """The encoder's features and any other agents' actions, `[t, b, size]`, for inputs `[t, b, ...]`."""
         folded = fold_time(self._ops, self._encode(inputs))
         features = self.encoder.sequence(weights["critic"], folded, state["critic"], first)
-        return unfold_time(self._ops, features, first.shape[0])
+        features = unfold_time(self._ops, features, first.shape[0])
+        if self._more and self._more.action_widths:
+            return self._ops.concat([features, self._more.others_actions(self._ops, inputs["obs"])])
+        return features
 
     def burn_in(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Tree:
         folded = fold_time(self._ops, self._encode(inputs))
@@ -59,4 +67,5 @@ class Critic:
         return [ops.reshape(self._head.forward(ops, weights["critic"][name], x), shape) for name in self._names]
 
     def _encode(self, inputs: Tree) -> Tree:
-        return inputs | {"obs": self._observations.encode(self._ops, inputs["obs"])}
+        more = {"critic": self._more.encode(self._ops, inputs["obs"])} if self._more else {}
+        return inputs | {"obs": self._observations.encode(self._ops, inputs["obs"])} | more

@@ -21,22 +21,30 @@ from ray_rl.modules.layers import fold_time, unfold_time
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.observations import Observations
 from ray_rl.modules.spec import Checker, Spec, users_code
-from ray_rl.modules.tokenizers import DefaultTokenizer, Tokenizer
+from ray_rl.modules.tokenizers import DefaultTokenizer, JointTokenizer, Tokenizer
 
 
 class Encoder:
-    """A tokenizer and, if the model is recurrent, a core, which also gets the previous action and reward."""
+    """A tokenizer and, if the model is recurrent, a core, which also gets the previous action and reward.
 
-    def __init__(self, ops: Backend, module_spec: ModuleSpec, model: ModelSettings) -> None:
-        self._ops, self.tokenizer = ops, _build_tokenizer(ops, module_spec.observations, model)
+    One that is `for_values` also reads `inputs["critic"]`, if the module spec has a critic's inputs.
+    """
+
+    def __init__(self, ops: Backend, module_spec: ModuleSpec, model: ModelSettings, *, for_values: bool) -> None:
+        more = module_spec.critic_inputs if for_values else None
+        own = model.model_copy(update={"fcnet_hiddens": []}) if more else model  # the dense layers then see both
+        self._ops, self.tokenizer = ops, _build_tokenizer(ops, module_spec.observations, own)
+        self._joint = JointTokenizer(self.tokenizer.output_size, more, model) if more else None
+        width = (self._joint or self.tokenizer).output_size
         self._token_spec = Spec("n features", features=self.tokenizer.output_size)
         self._checker = Checker(label(model.tokenizer or "tokenizer"), stable=model.tokenizer is None)
         extra = module_spec.actions.feature_size * model.lstm_use_prev_action + model.lstm_use_prev_reward
-        self.core = _build_core(ops, self.tokenizer.output_size + extra, model) if model.recurrent else None
+        self.core = _build_core(ops, width + extra, model) if model.recurrent else None
         if self.core:
             self.core._checker.stable = True  # only this class calls it, so its shapes depend only on the batch size
-        self.output_size = self.core.size if self.core else self.tokenizer.output_size
-        self._parts: dict[str, Any] = {"tokenizer": self.tokenizer} | ({"core": self.core} if self.core else {})
+        self.output_size = self.core.size if self.core else width
+        parts = {"tokenizer": self.tokenizer, "joint": self._joint, "core": self.core}
+        self._parts: dict[str, Any] = {name: part for name, part in parts.items() if part}
         self.natives = {
             name: part.native for name, part in self._parts.items() if isinstance(part, NativeTokenizer | NativeCore)
         }
@@ -69,6 +77,8 @@ class Encoder:
             tokens = self._ops.as_float32(tokens)
             self._checker.check("output", self._token_spec, tokens, n=batch)
             self._checker.mark_verified(batch)
+        if self._joint:
+            tokens = self._joint.forward(self._ops, weights.get("joint", {}), tokens, inputs["critic"])
         previous = self.core and [inputs[key] for key in ("prev_action", "prev_reward") if key in inputs]
         return self._ops.concat([tokens, *previous]) if previous else tokens
 

@@ -43,6 +43,6 @@ class Heads:
             "fcnet_hiddens": hiddens,
             "fcnet_activation": "relu" if wide else "tanh",
             "head_fcnet_hiddens": [] if self.on_policy or model.fcnet_hiddens is not None else [256],
-            "vf_share_layers": images or not self.on_policy,
+            "vf_share_layers": (images and not model.critic_settings) or not self.on_policy,
         }
         return {name: value for name, value in defaults.items() if getattr(model, name) is None}

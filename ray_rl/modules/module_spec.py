@@ -19,9 +19,10 @@ from ray_rl.modules.action_spaces import actions_for
 from ray_rl.modules.actions import Actions
 from ray_rl.modules.cores import CORES, RecurrentCore
 from ray_rl.modules.cores.options import completed
+from ray_rl.modules.critic_inputs import CentralSpaces, CriticInputs, without_keys
 from ray_rl.modules.heads import Heads
 from ray_rl.modules.masks import Masks, choices_of
-from ray_rl.modules.observations import Observations
+from ray_rl.modules.observations import Leaf, Observations
 
 MODULE_SETTINGS = ("model", "rl_module", "rl_module_config")
 
@@ -39,6 +40,7 @@ class ModuleSpec:
     action_mask: str | None  # where masks come from: "observation" or "info"
     heads: Heads
     image_scaling: str = "bounds"  # "bytes" up to format 2: only `uint8` images are scaled, and always by 255
+    central: CentralSpaces | None = None  # with `model.critic_input`
 
     @property
     def spaces(self) -> tuple[Any, Any]:
@@ -55,13 +57,29 @@ class ModuleSpec:
 
     @cached_property
     def observations(self) -> Observations:
+        """What the actor sees."""
         return Observations(
-            self.observation_space,
+            without_keys(self.observation_space, self.model.critic_only_keys),
             max_image_size=self.model.max_image_size if self._built_in_tokenizer else None,
             convolve=self.model.conv_filters is not None,
             masks=Masks(self.action_mask, choices_of(self.action_space), self.action_space),
             by_bounds=self.scales_by_bounds,
         )
+
+    @cached_property
+    def critic_inputs(self) -> CriticInputs | None:
+        return CriticInputs(self.observation_space, self.model, self.central) if self.model.critic_settings else None
+
+    @property
+    def stored_leaves(self) -> dict[str, Leaf]:
+        """Those of all that is observed for learning, by column."""
+        parts = [self.observations, *(self.critic_inputs.parts if self.critic_inputs else ())]
+        return {name: leaf for part in parts for name, leaf in part.leaves.items()}
+
+    def mismatch(self, spaces: tuple[Any, Any], agent: str = "", policy: str = "") -> str | None:
+        """Why it cannot act for an agent with these spaces, or None. Acting needs no critic's keys."""
+        theirs, own = ((without_keys(one[0], self.model.critic_only_keys), one[1]) for one in (spaces, self.spaces))
+        return space_mismatch(theirs, own, agent, policy)
 
     @cached_property
     def actions(self) -> Actions:
@@ -130,9 +148,10 @@ class ModuleSpec:
         return {name: width for name, width in widths.items() if width}
 
     def zero_inputs(self, *batch: int) -> dict[str, Any]:
-        """All-zero inputs, `[*batch, ...]`, in their stored form."""
+        """All-zero inputs, `[*batch, ...]`, in their stored form, and with any critic's columns."""
         previous = {name: np.zeros((*batch, width), np.float32) for name, width in self.previous_inputs.items()}
-        return {"obs": self.observations.zeros(*batch), **previous}
+        critics = self.critic_inputs.zeros(*batch) if self.critic_inputs else {}
+        return {"obs": self.observations.zeros(*batch) | critics, **previous}
 
     def to_json(self) -> dict[str, Any]:
         model = self.model.as_dict() | {"core_config": self.core_config}
@@ -144,6 +163,7 @@ class ModuleSpec:
             "action_mask": self.action_mask,
             "heads": asdict(self.heads),
             "image_scaling": self.image_scaling,
+            "central": self.central and self.central.to_json(),
             "settings": to_json(settings),
         }
 
@@ -174,7 +194,8 @@ class ModuleSpec:
 def conversions_of(stored: dict[str, Any]) -> dict[str, Any]:
     """The fields that give a stored policy's inputs and outputs their order and scale. It keeps them in any env."""
     spaces = {key: space_from_json(stored[key]) for key in SPACE_KEYS}
-    return spaces | {"image_scaling": stored.get("image_scaling", "bytes")}
+    central = CentralSpaces.from_json(stored["central"]) if stored.get("central") else None
+    return spaces | {"image_scaling": stored.get("image_scaling", "bytes"), "central": central}
 
 
 def heads_of(stored: dict[str, Any]) -> Heads:

@@ -79,7 +79,7 @@ class Network:
 
     def needed_for_acting(self, name: str) -> bool:
         """Whether runners need the weight with this path. Of a critic, they need only a recurrent encoder."""
-        encoder = ("critic/tokenizer/", "critic/core/") if self.recurrent else ()
+        encoder = ("critic/tokenizer/", "critic/joint/", "critic/core/") if self.recurrent else ()
         return not self.critic or name.startswith(("actor/", *encoder))
 
     def buffers(self, *, target: bool = False) -> dict[str, np.ndarray]:
@@ -104,7 +104,7 @@ class Network:
     def step(self, weights: Tree, inputs: Tree, state: Tree, *, training: bool) -> tuple[Outputs, Tree]:
         """One step on stored inputs, `[b, ...]`. The outputs include values only when `training`."""
         forward = self.module.forward_exploration if training else self.module.forward_inference
-        returned = forward(self.ops, self._actor(weights), self._encode(inputs), self._actor(state))
+        returned = forward(self.ops, self._actor(weights), self._encode(inputs, values=training), self._actor(state))
         batch = next(iter(inputs["obs"].values())).shape[0]
         if self._checker.is_verified((batch, training)):
             outputs, after = returned
@@ -147,7 +147,9 @@ class Network:
     def why_unrepeatable(self, weights: dict[str, np.ndarray]) -> str | None:
         """What keeps the learner from finding the outputs that a runner acted on, if anything does."""
         rng, size, spec = np.random.default_rng(0), 3, self.module_spec
-        one, other = (spec.zero_inputs(size) | {"obs": spec.observations.arbitrary(size, rng)} for _ in range(2))
+        one, other = (
+            tree.merge(spec.zero_inputs(size), {"obs": spec.observations.arbitrary(size, rng)}) for _ in range(2)
+        )
         tree.assign(other, 0, tree.select(one, 0))
         state = tree.apply(lambda x: np.stack([x] * size), self.initial_state)
         nested, state, one, other = tree.apply(self.ops.asarray, (tree.unflatten(weights), state, one, other))
@@ -193,8 +195,11 @@ class Network:
         logits = self.module_spec.actions.masked(self.ops, outputs["action_dist_inputs"], inputs["obs"][MASK])
         return outputs | {"action_dist_inputs": logits}
 
-    def _encode(self, inputs: Tree) -> Tree:
-        return inputs | {"obs": self._encode_obs(self.ops, inputs["obs"])}
+    def _encode(self, inputs: Tree, *, values: bool = True) -> Tree:
+        encoded = inputs | {"obs": self._encode_obs(self.ops, inputs["obs"])}
+        if values and not self.critic and (more := self.module_spec.critic_inputs):
+            encoded["critic"] = more.encode(self.ops, inputs["obs"])
+        return encoded
 
     def _build(self) -> RLModule:
         module_spec = self.module_spec

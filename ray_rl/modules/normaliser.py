@@ -4,7 +4,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ray_rl.backends import NUMPY, Backend
-from ray_rl.core.fragment import Inputs
+from ray_rl.core.fragment import CENTRAL, Inputs
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.observations import Columns
 
@@ -17,7 +17,7 @@ Statistics = dict[str, np.ndarray]  # "<column>/mean", "<column>/var" and "count
 def filtered_columns(module_spec: ModuleSpec) -> list[str]:
     if module_spec.observation_filter == "NoFilter":
         return []
-    leaves = module_spec.observations.leaves
+    leaves = module_spec.stored_leaves
     return [name for name, leaf in leaves.items() if isinstance(leaf.space, spaces.Box) and not leaf.image]
 
 
@@ -34,7 +34,7 @@ class Normaliser:
     def initial(cls, module_spec: ModuleSpec) -> "Normaliser":
         statistics: Statistics = {}
         for name in filtered_columns(module_spec):
-            shape = module_spec.observations.leaves[name].shape
+            shape = module_spec.stored_leaves[name].shape
             statistics |= {"count": np.zeros(()), f"{name}/mean": np.zeros(shape), f"{name}/var": np.ones(shape)}
         return cls(statistics)
 
@@ -42,20 +42,24 @@ class Normaliser:
         return columns | {
             name: ((columns[name] - shift) * self._scale[name]).clip(-_CLIP, _CLIP)
             for name, shift in self._shift.items()
+            if name in columns  # acting has none of a critic's
         }
 
     def inputs(self, inputs: Inputs) -> Inputs:
         return inputs | {"obs": self(inputs["obs"])}
 
     def updated(self, columns: Columns, valid: np.ndarray) -> "Normaliser":
-        """A normaliser whose statistics include the `valid` observations (Chan et al. 1979)."""
+        """A normaliser whose statistics include the `valid` observations (Chan et al. 1979).
+
+        A central column is a fragment's table, all of whose rows count.
+        """
         if not (self._shift and valid.any()):
             return self
         count = self.statistics["count"] + valid.sum()
         share = valid.sum() / count
         merged = {"count": count}
         for name in self._shift:
-            new = columns[name][valid].astype(np.float64)
+            new = (columns[name] if name.startswith(CENTRAL) else columns[name][valid]).astype(np.float64)
             mean, var = self.statistics[f"{name}/mean"], self.statistics[f"{name}/var"]
             gap = new.mean(0) - mean
             merged[f"{name}/mean"] = mean + share * gap

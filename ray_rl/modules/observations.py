@@ -6,7 +6,7 @@ An observation is stored as *columns*, one array for each leaf of its space, in 
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from operator import getitem
 from typing import Any
@@ -38,10 +38,11 @@ class Leaf:
     choices: tuple[int, ...] = ()  # for Discrete and MultiDiscrete, how many values each entry has
     shift: Any = 0.0  # a module sees `(x - shift) * scale`. They are numbers, or arrays that broadcast
     scale: Any = 1.0
+    root: str = "obs"  # the start of its column's name
 
     @cached_property
     def name(self) -> str:
-        return "/".join(str(plain_key(key) if isinstance(key, tuple) else key) for key in ("obs", *self.path))
+        return "/".join(str(plain_key(key) if isinstance(key, tuple) else key) for key in (self.root, *self.path))
 
     @property
     def label(self) -> str:
@@ -78,15 +79,15 @@ class Observations:
         convolve: bool = False,
         masks: Masks = NO_MASKS,
         by_bounds: bool = False,
+        root: str = "obs",
     ) -> None:
         self.masks = masks
         if masks.source == "observation" and len(space) > 1:  # the module is not shown the mask
             space = spaces.Dict([(key, inner) for key, inner in space.items() if key != MASK])
         space, self._to_fixed_size = fixed_size(space)
         self.space = space
-        self._nested = _leaves(
-            space, (), partial(_box, max_image_size=max_image_size, convolve=convolve, by_bounds=by_bounds)
-        )
+        box = partial(_box, max_image_size=max_image_size, convolve=convolve, by_bounds=by_bounds)
+        self._nested = tree.apply(partial(replace, root=root), _leaves(space, (), box))
         self.leaves: dict[str, Leaf] = {leaf.name: leaf for leaf in tree.leaves(self._nested)}
         if not self.leaves:
             raise ConfigError(f"the observation space {space} is empty.", "env")

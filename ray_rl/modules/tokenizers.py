@@ -10,6 +10,7 @@ from ray_rl.backends import Array, Backend
 from ray_rl.config.model import ModelSettings
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
+from ray_rl.modules.critic_inputs import CriticInputs
 from ray_rl.modules.layers import CNN, MLP
 from ray_rl.modules.observations import Observations
 
@@ -66,3 +67,24 @@ class DefaultTokenizer(Tokenizer):
                 x = ops.reshape(x, (x.shape[0], leaf.width))
             features.append(x)
         return self._mlp.forward(ops, weights, ops.concat(features) if len(features) > 1 else features[0])
+
+
+class JointTokenizer:
+    """For a value or a critic that sees more than the actor: an MLP over all of that and the actor's kind of tokens."""
+
+    def __init__(self, tokens: int, inputs: CriticInputs, model: ModelSettings) -> None:
+        bare = ModelSettings(fcnet_hiddens=[], head_fcnet_hiddens=[], fcnet_activation="linear")
+        self._parts = {str(number): DefaultTokenizer(part, bare) for number, part in enumerate(inputs.parts)}
+        width = tokens + sum(part.output_size for part in self._parts.values()) + inputs.flags_width
+        hiddens, _, activation = model.layers
+        self._mlp = MLP(width, hiddens, activation, model.fcnet_kernel_initializer)
+        self.output_size = self._mlp.output_size
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        return {name: part.init_weights(rng) for name, part in self._parts.items()} | self._mlp.init_weights(rng)
+
+    def forward(self, ops: Backend, weights: Tree, tokens: Array, encoded: Tree) -> Array:
+        """`encoded` is from `CriticInputs.encode`."""
+        parts = zip(self._parts.items(), encoded["parts"], strict=True)
+        features = [part.forward(ops, weights.get(name, {}), obs) for (name, part), obs in parts]
+        return self._mlp.forward(ops, weights, ops.concat([tokens, *features, *encoded["flags"]]))

@@ -30,6 +30,7 @@ class BufferSpec:
     epsilon: float
     compress: bool
     least_n_step: int | None = None  # if given, each sequence draws its own n, from this to `n_step`
+    agents: int = 1  # that act at once, and so share a central critic's input
 
     @property
     def recurrent(self) -> bool:
@@ -41,14 +42,18 @@ class BufferSpec:
 
     @property
     def row_bytes(self) -> int:
-        """The mean size of a row, with its share of the states."""
-        whole, state = (sum(array.nbytes for array in tree.leaves(part)) for part in (self.blank, self.blank["state"]))
-        return whole - state + state // self.state_interval
+        return self._share_of(tree.leaves(self.blank))
+
+    def _share_of(self, arrays: list[np.ndarray]) -> int:
+        """The mean bytes of these of `blank` in a row. Some rows have no state, and some share a critic's input."""
+        every = {id(array): self.state_interval for array in tree.leaves(self.blank["state"])}
+        every |= {id(array): self.agents for array in self.blank["central"].values()}
+        return sum(array.nbytes // every.get(id(array), 1) for array in arrays)
 
     @property
     def fixed_bytes(self) -> int:
         """What a full buffer takes, apart from its compressed observations."""
-        packed = sum(array.nbytes for array in compressible(self.blank)) if self.compress else 0
+        packed = self._share_of(compressible(self.blank)) if self.compress else 0
         return self.capacity * (self.row_bytes - packed + _BOOKKEEPING)
 
     def too_small(self, lanes: str) -> ConfigError:
@@ -121,9 +126,9 @@ class ReplayBuffer:
             batch["action"] = ring.get("action", rows[spec.burn_in :][: spec.length])
             batch["importance"] = np.tile(importance[number], (spec.length, 1))
             if not spec.recurrent:
-                batch["next_inputs"] = ring.get("inputs", np.take_along_axis(rows, batch.pop("next_time"), 0))
+                batch["next_inputs"] = ring.inputs(np.take_along_axis(rows, batch.pop("next_time"), 0))
                 rows = rows[:1]
-            steps = {name: ring.get(name, rows) for name in ("inputs", "first")}
+            steps = {"inputs": ring.inputs(rows), "first": ring.get("first", rows)}
             batches.append(batch | steps | {"state": ring.get("state", rows[0])})
         return path[0].reshape(count, spec.width), batches
 
@@ -137,8 +142,7 @@ class ReplayBuffer:
     def export(self, start: int, stop: int) -> dict[str, np.ndarray]:
         """The rows from `start` to `stop`, counted from the oldest, by path."""
         ids = self.ring.oldest + np.arange(start, min(stop, self.ring.size))
-        starts = ids[self.ring.get("has_state", ids)]
-        return tree.flatten({name: self.ring.get(name, starts if name == "state" else ids) for name in self.spec.blank})
+        return tree.flatten(self.ring.rows(ids))
 
     def load(self, rows: dict[str, np.ndarray]) -> None:
         """Append rows that `export` returned. Call `loaded` after the last of them."""

@@ -4,22 +4,24 @@ A row is a step, or the final observation of a truncated episode. So every obser
 successor is always the row that it links to. A row's *id* counts the rows before it, and its *slot* is its id modulo
 the capacity. Links lead only to younger rows, so they never lead to one that has been overwritten.
 
-Only a row with `has_state` can start a sequence. Outside the ring, "state" lists the states of just those rows.
+Only a row with `has_state` can start a sequence. Outside the ring, "state" lists the states of just those rows,
+and "central" is a table of a central critic's inputs, which the agents of one env step share.
 """
 
 import sys
-from collections.abc import Iterable
+from functools import partial
+from typing import Any
 
 import lz4.block
 import numpy as np
 
 from ray_rl.core import Fragment, Tree, tree
-from ray_rl.core.fragment import NO_ROW, concatenate
+from ray_rl.core.fragment import CENTRAL, NO_ROW, concatenate
 from ray_rl.modules.masks import MASK
 
 _STEP = ("inputs", "action", "reward", "terminated", "truncated", "first")
 WORTH_COMPRESSING = 128  # bytes in a row
-_OVERHEAD = sys.getsizeof(b"")
+_TABLES: Tree = {"state": {}, "central": {}}  # the parts that have no entry for each row
 
 
 class Column:
@@ -41,55 +43,50 @@ class Column:
         return self._rows[:rows].nbytes
 
 
-class SparseColumn(Column):
-    """Takes memory only for the slots that hold a value."""
+class PackedColumn(Column):
+    """Holds each value as bytes, which may be compressed. So a slot can be empty, and several can share one value."""
 
-    def __init__(self, capacity: int, example: np.ndarray) -> None:
-        self._rows = np.full(capacity, b"", object)
-        self._example, self._bytes = example, 0
+    def __init__(self, capacity: int, example: np.ndarray, *, compress: bool = False) -> None:
+        self._rows, self._sizes = np.full(capacity, b"", object), np.zeros(capacity, np.float32)
+        self._example, self._compress = example, compress
 
     def put(self, slots: np.ndarray, values: np.ndarray) -> None:
-        self._store(slots, map(self._pack, np.ascontiguousarray(values, self._example.dtype)))
+        self.share(slots, values, np.arange(len(values)))
+
+    def share(self, slots: np.ndarray, table: np.ndarray, rows: np.ndarray) -> None:
+        """Give each slot its row of the table."""
+        pack = partial(lz4.block.compress, store_size=False) if self._compress else np.ndarray.tobytes
+        packed = np.array(
+            [*map(pack, np.ascontiguousarray(table, self._example.dtype).reshape(-1, self._example.size))], object
+        )
+        self._rows[slots] = packed[rows]
+        self._sizes[slots] = np.fromiter(map(sys.getsizeof, packed), float)[rows] / np.bincount(rows)[rows]
 
     def clear(self, slots: np.ndarray) -> None:
-        self._store(slots, [b""] * len(slots))
+        self._rows[slots], self._sizes[slots] = b"", 0
 
     def take(self, slots: np.ndarray) -> np.ndarray:
-        data = bytearray().join(map(self._unpack, self._rows[slots.ravel()]))
+        packed, size = self._rows[slots.ravel()], self._example.nbytes
+        data = bytearray().join([lz4.block.decompress(each, size) for each in packed] if self._compress else packed)
         return np.frombuffer(data, self._example.dtype).reshape(*slots.shape, *self._example.shape)
 
     def bytes_in(self, rows: int) -> int:
-        return self._bytes + rows * (_OVERHEAD + self._rows.itemsize)
-
-    def _store(self, slots: np.ndarray, values: Iterable[bytes]) -> None:
-        for slot, packed in zip(slots.tolist(), values, strict=True):
-            self._bytes += len(packed) - len(self._rows[slot])
-            self._rows[slot] = packed
-
-    def _pack(self, row: np.ndarray) -> bytes:
-        return row.tobytes()
-
-    def _unpack(self, packed: bytes) -> bytes:
-        return packed
-
-
-class CompressedColumn(SparseColumn):
-    def _pack(self, row: np.ndarray) -> bytes:
-        return lz4.block.compress(row, store_size=False)
-
-    def _unpack(self, packed: bytes) -> bytes:
-        return lz4.block.decompress(packed, self._example.nbytes)
+        return round(self._sizes.sum(dtype=float)) + rows * (self._rows.itemsize + self._sizes.itemsize)
 
 
 def blank_row(inputs: Tree, state: Tree, action: np.ndarray) -> dict[str, Tree]:
     """`link` is how many ids further on the next row is, or 0 if there is none yet. `error` sets the priority."""
     flags = {name: np.zeros((), bool) for name in ("terminated", "truncated", "first", "is_step", "has_state")}
     numbers = {"reward": np.zeros((), np.float32), "error": np.zeros((), np.float32), "link": np.zeros((), np.int64)}
-    return {"inputs": inputs, "state": state, "action": action, **flags, **numbers}
+    central = {name: column for name, column in inputs["obs"].items() if name.startswith(CENTRAL)}
+    if central:
+        own = {name: column for name, column in inputs["obs"].items() if name not in central}
+        inputs = inputs | {"obs": own, "central_row": np.zeros((), np.int64)}
+    return {"inputs": inputs, "state": state, "central": central, "action": action, **flags, **numbers}
 
 
 def compressible(row: Tree) -> list[np.ndarray]:
-    return [array for array in row["inputs"]["obs"].values() if array.nbytes >= WORTH_COMPRESSING]
+    return [array for array in (row["inputs"]["obs"] | row["central"]).values() if array.nbytes >= WORTH_COMPRESSING]
 
 
 def rows_of(fragment: Fragment, blank: Tree) -> tuple[dict[str, Tree], np.ndarray]:
@@ -100,7 +97,9 @@ def rows_of(fragment: Fragment, blank: Tree) -> tuple[dict[str, Tree], np.ndarra
     places = np.arange(len(lane)) + has_final.cumsum() - has_final
     lanes = np.repeat(lane, 1 + has_final)
 
-    rows = tree.apply(lambda x: np.zeros((len(lanes), *x.shape), x.dtype), blank | {"state": {}})
+    rows = tree.apply(lambda x: np.zeros((len(lanes), *x.shape), x.dtype), blank | _TABLES) | {
+        "central": fragment.central
+    }
     starts = (steps["state_row"] != NO_ROW) | (not tree.leaves(blank["state"]))
     steps |= {"is_step": True, "has_state": starts}
     tree.assign({key: rows[key] for key in (*_STEP, "is_step", "has_state")}, places, steps)
@@ -122,13 +121,15 @@ def some_rows(rows: dict[str, np.ndarray], places: np.ndarray) -> dict[str, np.n
     """The rows at these ascending places, of rows that are given by path."""
     flags = rows["has_state"]
     states = (flags.cumsum() - 1)[places[flags[places]]]
-    return {path: column[states if path.startswith("state/") else places] for path, column in rows.items()}
+    chosen = {"state": states, "central": slice(None)}
+    return {path: column[chosen.get(path.partition("/")[0], places)] for path, column in rows.items()}
 
 
 class Ring:
     def __init__(self, capacity: int, blank: Tree, *, compress: bool, sparse_states: bool) -> None:
-        kinds: dict[int, type[Column]] = {id(x): SparseColumn for x in tree.leaves(blank["state"]) if sparse_states}
-        kinds |= {id(x): CompressedColumn for x in compressible(blank) if compress}
+        packed = tree.leaves((blank["central"], blank["state"] if sparse_states else {}))
+        kinds: dict[int, Any] = {id(x): PackedColumn for x in packed}
+        kinds |= {id(x): partial(PackedColumn, compress=True) for x in compressible(blank) if compress}
         self.capacity = capacity
         self.columns = tree.apply(lambda x: kinds.get(id(x), Column)(capacity, x), blank)
         self.oldest = self.end = 0  # it holds the ids from `oldest` up to `end`
@@ -153,14 +154,34 @@ class Ring:
             column.clear(slots)
             column.put(owners, states[len(states) - len(owners) :])
 
-        tree.apply(lambda column, values: column.put(slots, values[kept]), self.columns | {"state": {}}, rows)
+        tree.apply(lambda column, values: column.put(slots, values[kept]), self.columns | _TABLES, rows)
         tree.apply(put_states, self.columns["state"], rows["state"])
+        if self.columns["central"]:
+            used, shared = np.unique(rows["inputs"]["central_row"][kept], return_inverse=True)
+            self.columns["inputs"]["central_row"].put(slots, self.end + shared)  # the same only where rows share
+            for name, column in self.columns["central"].items():
+                column.share(slots, rows["central"][name][used], shared)
         self.oldest, self.end = max(self.oldest, self.end + len(ids) - self.capacity), self.end + len(ids)
         return ids
 
     def get(self, name: str, ids: np.ndarray) -> Tree:
         slots = ids % self.capacity
         return tree.apply(lambda column: column.take(slots), self.columns[name])
+
+    def inputs(self, ids: np.ndarray) -> Tree:
+        """These rows' inputs, as a module reads them."""
+        inputs = self.get("inputs", ids)
+        if inputs.pop("central_row", None) is not None:
+            inputs["obs"] |= self.get("central", ids)
+        return inputs
+
+    def rows(self, ids: np.ndarray) -> Tree:
+        """These rows, as `append` takes them."""
+        rows = {name: self.get(name, ids) for name in self.columns if name not in _TABLES}
+        if self.columns["central"]:
+            _, firsts, rows["inputs"]["central_row"] = np.unique(rows["inputs"]["central_row"], True, True)
+            rows["central"] = self.get("central", ids[firsts])
+        return rows | {"state": self.get("state", ids[rows["has_state"]])}
 
     def put(self, name: str, ids: np.ndarray, values: np.ndarray) -> None:
         self.columns[name].put(ids % self.capacity, values)

@@ -91,6 +91,12 @@ class _ModuleSettings(_Stored):
     rl_module_config: dict[str, Any]
 
 
+class _Central(_Stored):
+    agents: Annotated[list[str], Field(min_length=1)]
+    observations: Annotated[list[_Space], Field(min_length=1)]
+    actions: list[_Space]
+
+
 class _ModuleSpec(_Stored):
     observation_space: _Space
     action_space: _Space
@@ -98,6 +104,7 @@ class _ModuleSpec(_Stored):
     action_mask: Literal["observation", "info"] | None
     heads: _Heads = _Heads(policy="sampled", value=True, critics=0)
     image_scaling: Literal["bytes", "bounds"] = "bytes"
+    central: _Central | None = None
     settings: Annotated[_ModuleSettings, _TAGGED]
 
 

@@ -46,6 +46,9 @@ class AgentsFromTuple(ParallelEnv):
         by_agent = (self._by_agent(np.broadcast_to(each, count).tolist()) for each in outcome)
         return self._by_agent(obs), *by_agent, self._infos(info)
 
+    def state(self) -> Any:
+        return self.env.get_wrapper_attr("state")()
+
     def render(self) -> Any:
         """lbforaging and rware still take the mode as an argument."""
         inner = self.env.unwrapped

@@ -67,8 +67,10 @@ class ReplayStep(TrainingStep):
 
     def add(self, runner: int, rollout: Rollout) -> None:
         self._replay.add(runner, rollout.number, rollout.fragments, rollout.env_steps)
-        if steps := {name: rollout.fragments[name].steps for name in self._spec.normalised & rollout.fragments.keys()}:
-            observations = {name: (each["inputs"]["obs"], each["valid"]) for name, each in steps.items()}
+        if seen := {name: rollout.fragments[name] for name in self._spec.normalised & rollout.fragments.keys()}:
+            observations = {
+                name: (each.steps["inputs"]["obs"] | each.central, each.steps["valid"]) for name, each in seen.items()
+            }
             self._learner.call(LearnerWorker.observe, observations)
         self._env_steps += rollout.env_steps
         past_warm_up = self._replay.env_steps - self._spec.learning_starts

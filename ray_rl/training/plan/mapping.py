@@ -14,7 +14,7 @@ from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.env_runners.mapping import SETTING, PolicyMapping, policy_with
 from ray_rl.envs.factory import EnvInfo, first_reset_error
 from ray_rl.envs.multi_agent import Agent
-from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
+from ray_rl.modules.module_spec import ModuleSpec
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def check_fit(module_specs: Mapping[str, ModuleSpec], env: EnvInfo, mapping: Res
         for name in names:
             who = env_name if agent is None else f"agent {agent!r} of {env_name}"
             policy = "the policy" if agent is None else f"its policy {name!r}"
-            if problem := space_mismatch(env.spaces[agent], module_specs[name].spaces, who, policy):
+            if problem := module_specs[name].mismatch(env.spaces[agent], who, policy):
                 raise ConfigError(f"{problem}.", "env" if agent is None else "multiagent")
             if agent in env.first:
                 try:

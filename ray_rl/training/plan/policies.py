@@ -26,9 +26,12 @@ from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec, conversions_
 from ray_rl.modules.normaliser import filtered_columns
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import Checkpoint, PolicyState
+from ray_rl.training.plan.critics import with_central_spaces
 from ray_rl.training.plan.mapping import ResolvedMapping
 
 logger = logging.getLogger(__name__)
+
+_SEEN = {"critic_input": "own", "critic_only_keys": []}  # by the critics of a policy that was stored without these
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class PolicyPlan:
     settings: Any  # of the algorithm's `settings_type`: the run's, with this policy's own laid over them
     trained: bool
     start: PolicyState | None  # the stored state that it is loaded from
+    agents_at_once: int = 1  # of its own, at an episode's first step
 
 
 def plan_policies(
@@ -86,10 +90,11 @@ def plan_policies(
                 problem = f"{code.label(module_spec.rl_module)} has no weights, so the policy {name!r} cannot learn."
                 raise ConfigError(f"{problem} Leave it out of multiagent.policies_to_train.", "rl_module")
             module_spec = replace(module_spec, heads=(heads := Heads()), observation_filter="NoFilter")
+        module_spec = with_central_spaces(module_spec, env, trained=name in trained)
         if state:
             _check_same_heads(name, heads_of(state.module_spec), heads, settings.algorithm)
             _check_same_model(module_spec, state)
-        plans[name] = PolicyPlan(module_spec, own, name in trained, state)
+        plans[name] = PolicyPlan(module_spec, own, name in trained, state, max(len(env.first.keys() & agents), 1))
     _check_settings_apply(settings, plans)
     if not any(name in trained for names in mapping.policies_of.values() for name in names):
         logger.warning("No agent that %s lists uses a policy that is trained, %s.", env.source.name, trained)
@@ -219,8 +224,8 @@ def same_place(one: Any, other: Any) -> bool:
 def _check_same_model(module_spec: ModuleSpec, state: PolicyState) -> None:
     """Refuse the changes to a model that keep its weights' shapes but not what they mean."""
     now, before = (stored["settings"]["model"] for stored in (module_spec.to_json(), state.module_spec))
-    for name in (*(name for name in now if name.endswith("_activation")), "conv_filters", "max_image_size"):
-        if now[name] != before.get(name):
+    for name in (*(name for name in now if name.endswith("_activation")), "conv_filters", "max_image_size", *_SEEN):
+        if now[name] != (_SEEN | before).get(name):
             trained = "its default" if before.get(name) is None else repr(before[name])
             raise ConfigError(
                 f"model.{name} is {now[name]!r}, but the checkpoint was trained with {trained}.", f"model.{name}"

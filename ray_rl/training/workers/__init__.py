@@ -96,7 +96,10 @@ class Workers:
         policies, envs = self._plan.policies, self._plan.training.num_envs * max(self._resources.env_runners.count, 1)
         shards = self._resources.replay_shards.count
         return {
-            name: buffer_spec(policies[name].settings, policies[name].module_spec, state, envs, shards)
+            name: replace(
+                buffer_spec(policies[name].settings, policies[name].module_spec, state, envs, shards),
+                agents=policies[name].agents_at_once,
+            )
             for name, state in self.learner.call(LearnerWorker.initial_states).items()
         }
 

@@ -1,0 +1,60 @@
+"""Checking `model.critic_input` and `model.critic_only_keys` against the env, and finding the spaces that they add."""
+
+from dataclasses import replace
+
+from gymnasium import spaces
+
+from ray_rl.core.errors import ConfigError, suggestion
+from ray_rl.envs.factory import EnvInfo, state_space
+from ray_rl.modules.critic_inputs import CentralSpaces
+from ray_rl.modules.masks import MASK
+from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
+
+
+def with_central_spaces(module_spec: ModuleSpec, env: EnvInfo, *, trained: bool) -> ModuleSpec:
+    """A stored policy keeps the spaces that it has. If it is to learn, the env's must be the same."""
+    model, heads, stored = module_spec.model, module_spec.heads, module_spec.central
+    for name in () if heads.on_policy or heads.critics else model.critic_settings:
+        problem = "needs a value or a critic apart from the policy, which DQN does not have. SAC takes Discrete actions"
+        raise ConfigError(f"model.{name} {problem}.", f"model.{name}")
+    _check_keys(module_spec)
+    if model.critic_input == "own":
+        return replace(module_spec, central=None)
+    if stored and not trained:
+        return module_spec
+    if not env.multi_agent:
+        raise ConfigError(
+            f"model.critic_input is for several agents, but {env.source.name} has one. Put what only the critic should "
+            "see in a Dict observation, and name it in model.critic_only_keys.",
+            "model.critic_input",
+        )
+    observations, actions = map(list, zip(*env.spaces.values(), strict=True))
+    observations = observations if model.critic_input == "all" else [state_space(env.source)]
+    central = CentralSpaces([*map(str, env.spaces)], observations, actions if heads.critics else [])
+    if any(space is None for space in (*central.observations, *central.actions)):
+        raise ConfigError(f"model.critic_input needs {env.source.name} to declare every agent's spaces.", "env")
+    if stored and not _fits(stored, central):
+        raise ConfigError(
+            f"the checkpoint's critic saw the agents {stored.agents} and the spaces {stored.observations}, but "
+            f"{env.source.name} has {central.agents} and {central.observations}. Such a policy can only be frozen.",
+            "model.critic_input",
+        )
+    return replace(module_spec, central=stored or central)
+
+
+def _fits(stored: CentralSpaces, found: CentralSpaces) -> bool:
+    one, other = ((spaces.Tuple(each.observations), spaces.Tuple(each.actions)) for each in (stored, found))
+    return stored.agents == found.agents and not space_mismatch(one, other)
+
+
+def _check_keys(module_spec: ModuleSpec) -> None:
+    space, keys, setting = module_spec.observation_space, module_spec.model.critic_only_keys, "model.critic_only_keys"
+    known = [*space.spaces] if isinstance(space, spaces.Dict) else []
+    for key in keys:
+        if key not in known:
+            hint = suggestion(key, [*map(str, known)])
+            raise ConfigError(f"{setting} has {key!r}, which is no key of the observations, {space}.{hint}", setting)
+        if key == MASK:
+            raise ConfigError(f"{setting} cannot have {MASK!r}, which acting needs.", setting)
+    if keys and set(keys) == set(known):
+        raise ConfigError(f"{setting} has every key of the observations, so the actor would see nothing.", setting)
