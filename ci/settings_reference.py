@@ -20,6 +20,7 @@ from ray_rl.config.rllib.connectors import STOCK
 from ray_rl.config.rllib.exploration import TYPES
 from ray_rl.config.rllib.objects import HONOURED
 from ray_rl.config.rllib.unsupported import MACHINERY, MISSING
+from ray_rl.config.self_play import SelfPlaySettings
 from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.config.training import (
     ApexSettings,
@@ -107,6 +108,7 @@ def current(page: Path) -> str:
         },
         "model": table(ModelSettings),
         "multiagent": table(MultiAgentSettings),
+        "self_play": table(SelfPlaySettings),
         "aliases": aliases(),
         "missing": missing(),
         "machinery": pairs("Kind", "Settings", {kind: listed(names.split()) for kind, names in MACHINERY.items()}),

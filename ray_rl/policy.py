@@ -145,12 +145,11 @@ def read_policy(
 ) -> tuple[ModuleSpec, Weights, str, dict[str, Any]]:
     """Read a stored policy and check that its weights fit its spec. Also returns its id, and its learner's record."""
     saved = checkpoint.read(path)
-    if policy_id is None and len(saved.policies) == 1:
-        (policy_id,) = saved.policies
-    if policy_id not in saved.policies:
+    policies, policy_id = saved.policies | saved.pool, saved.default_policy if policy_id is None else policy_id
+    if policy_id not in policies:
         flag = " On the command line it is --policy-id." * (policy_id is None)
-        raise ConfigError(f"policy_id should be one of {list(saved.policies)}, not {policy_id!r}.{flag}")
-    state, settings = saved.policies[policy_id], canonical(settings)
+        raise ConfigError(f"policy_id should be one of {list(policies)}, not {policy_id!r}.{flag}")
+    state, settings = policies[policy_id], canonical(settings)
     allowed = state.module_spec["settings"].keys()
     if stray := settings.keys() - allowed:
         raise ConfigError(f"a stored policy takes {', '.join(allowed)} as settings, not {min(stray)!r}.")

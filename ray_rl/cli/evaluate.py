@@ -19,7 +19,7 @@ def command(
     """Play a checkpoint's policy in this process and print its score."""
     with reporting_errors():
         from ray_rl.training.evaluation.standalone import evaluate_checkpoint
-        from ray_rl.training.report.terminal import by_policy_line, video_line
+        from ray_rl.training.report.terminal import by_policy_line, record_line, video_line
 
         changes = files.assignments(settings or [])
         result = evaluate_checkpoint(
@@ -33,6 +33,10 @@ def command(
         )
         if len(scores["module_episode_returns_mean"]) > 1:
             typer.echo(f"Mean return of an agent, by policy: {by_policy_line(scores['module_episode_returns_mean'])}.")
+        for name, played_against in result.get("opponents", {}).items():
+            typer.echo(
+                f"Games {record_line((name, played_against))}, which is an Elo lead of {played_against['elo']:+.0f}."
+            )
         for video in result["videos"]:
             typer.echo(video_line(video))
         if record and not result["videos"]:

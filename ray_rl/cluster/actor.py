@@ -5,7 +5,7 @@ import pickle
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray import cloudpickle
@@ -28,6 +28,12 @@ def fetch(ref: Any) -> Any:
     return unpack(ray.get(ref, timeout=_FETCH_TIMEOUT_S))
 
 
+class Shared(NamedTuple):
+    """A packed value in Ray's object store."""
+
+    ref: Any
+
+
 class Actor:
     def __init__(self, handle: Any, code: Any, factory: bytes) -> None:
         self._handle, self.asked_at = handle, time.monotonic()
@@ -44,11 +50,12 @@ class Actor:
         return self.up_since < math.inf and not self.ended
 
     def send(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        shared = [last for last in arguments[-1:] if isinstance(last, Shared)]
         try:
-            packed = pack(arguments, cloudpickle.dumps)  # they may hold a user's lambda
+            packed = pack(arguments[: len(arguments) - len(shared)], cloudpickle.dumps)  # they may hold a user's lambda
         except (TypeError, pickle.PicklingError) as error:
             raise RayRLError(f"the arguments of {method} cannot be sent to an actor: {summary(error)}") from None
-        self._last_call = self._handle.call.remote(method, packed)
+        self._last_call = self._handle.call.remote(method, packed, *(each.ref for each in shared))
         return self._last_call
 
     def locate(self) -> None:

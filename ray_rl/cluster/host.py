@@ -100,8 +100,8 @@ class WorkerHost:
 
         return pack(self._run(make))
 
-    def call(self, method: str, arguments: Packed) -> Packed:
-        answer = self._run(lambda: getattr(self._worker, method)(*unpack(arguments)))
+    def call(self, method: str, arguments: Packed, *shared: Packed) -> Packed:
+        answer = self._run(lambda: getattr(self._worker, method)(*unpack(arguments), *map(unpack, shared)))
         try:
             return pack(answer)
         except Exception as error:

@@ -79,6 +79,10 @@ class Pool(ABC):
     def ask(self, index: int, method: str, *arguments: Any) -> Any:
         return self.call(index, method, *arguments).result()
 
+    def share(self, value: Any) -> Any:
+        """What to give many calls, as their last argument, in place of a large value. It is then stored only once."""
+        return value
+
     def available(self) -> list[int]:
         """The workers that can be called now."""
         return list(range(self.size))

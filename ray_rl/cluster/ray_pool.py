@@ -9,8 +9,8 @@ from typing import Any
 import cloudpickle
 import ray
 
-from ray_rl.cluster.actor import Actor, end, fetch, is_ready
-from ray_rl.cluster.host import Failure, WorkerHost
+from ray_rl.cluster.actor import Actor, Shared, end, fetch, is_ready
+from ray_rl.cluster.host import Failure, WorkerHost, pack
 from ray_rl.cluster.pool import Call, Factory, Pool, PoolSpec, RetryLimits, WorkerId
 from ray_rl.cluster.waiting import ROOM_WITHIN_S, wait_for
 from ray_rl.core.errors import ConfigError, EnvError, RayRLError, WorkerError, WorkerLost, summary
@@ -79,6 +79,9 @@ class RayPool(Pool):
     def call(self, index: int, method: str, *arguments: Any) -> Call:
         actor = self.actors[index]
         return _Call(self, index, actor, actor.send(method, arguments))
+
+    def share(self, value: Any) -> Any:
+        return Shared(ray.put(pack(value)))
 
     def available(self) -> list[int]:
         if self._fatal_error:

@@ -11,6 +11,7 @@ from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
 from ray_rl.config.rllib.aliases import ALIASES
 from ray_rl.config.rllib.translation import canonical
+from ray_rl.config.self_play import SelfPlaySettings
 from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.config.sweeps import without
 from ray_rl.config.values import Section, comparable
@@ -20,7 +21,11 @@ from ray_rl.core.errors import ConfigError, suggestion
 S = TypeVar("S", bound=Section)
 A = TypeVar("A", bound=Settings)
 
-_SECTIONS: dict[str, type[Section]] = {"model": ModelSettings, "multiagent": MultiAgentSettings}
+_SECTIONS: dict[str, type[Section]] = {
+    "model": ModelSettings,
+    "multiagent": MultiAgentSettings,
+    "self_play": SelfPlaySettings,
+}
 # Each switch, and the settings that are read only while it is on. They are refused if it is off only by default.
 _SWITCHES = {
     "num_learners": ("num_cpus_per_learner", "custom_resources_per_learner"),
@@ -67,6 +72,11 @@ def _conflicts(settings: Settings) -> Iterator[ConfigError]:
             yield from (
                 ConfigError(f"{name} would have no effect without {switch}.", name) for name in settings.given(*names)
             )
+    if settings.self_play and (settings.given("multiagent") or "multiagent" in settings.evaluation_config):
+        yield ConfigError("self_play chooses the policies and their seats, so leave out multiagent.", "multiagent")
+    if settings.self_play and settings.given("evaluation_duration_unit"):
+        name = "evaluation_duration_unit"
+        yield ConfigError(f"{name} must be episodes with self_play, which plays every seat equally often.", name)
     if not settings.explore:
         yield ConfigError("explore cannot be false for training. Evaluation does not explore by default.", "explore")
     if not settings.use_memory:
@@ -111,6 +121,10 @@ def refuse_unscheduled_evaluation(config: Mapping[str, Any]) -> None:
         if comparable(pool.get(name)) and config.get("evaluation_interval") is None:
             setting = f"evaluation_config.{name}"
             raise ConfigError(f"{setting} would have no effect without an evaluation_interval.", setting)
+    self_play = config.get("self_play")
+    if isinstance(self_play, Mapping) and self_play.get("opponents") and config.get("evaluation_interval") is None:
+        setting = "self_play.opponents"
+        raise ConfigError(f"{setting} would have no effect without an evaluation_interval.", setting)
 
 
 def override(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

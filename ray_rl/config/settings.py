@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
+from ray_rl.config.self_play import MAIN, SelfPlaySettings, switched
 from ray_rl.config.values import (
     TRUTHS,
     Code,
@@ -165,6 +166,9 @@ class Settings(RunnerSettings):
     record_interval_s: NonNegative = 60
     """How many seconds pass between video recordings on the training env runners."""
 
+    self_play: Annotated[SelfPlaySettings | None, BeforeValidator(switched)] = None
+    """`true`, or [its settings](multi-agent.md#compete): one policy learns a game against its past selves."""
+
     model: ModelSettings = ModelSettings()
     """The settings of the built-in neural network: its layers and its recurrent core."""
 
@@ -244,3 +248,8 @@ class Settings(RunnerSettings):
 
     checkpoint_freq: Count = 10
     """How many iterations pass between saves of the `latest` checkpoint. It is also saved when the run stops."""
+
+    @property
+    def policy_entries(self) -> dict[str, dict[str, Any]]:
+        """Each policy that the settings name, with its own settings."""
+        return {MAIN: {}} | self.self_play.evaluated_against if self.self_play else self.multiagent.policies or {}

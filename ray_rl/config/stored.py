@@ -27,7 +27,10 @@ from ray_rl.core.errors import ConfigError
 logger = logging.getLogger(__name__)
 
 # In these settings, under any of their names, a string of the form "module:name" is imported.
-_CODE_SETTINGS = re.compile(r"algorithm|run|env|tokenizer|core|rl_module|policy_mapping_fn|callbacks\w*|on_\w+")
+_CODE_SETTINGS = re.compile(
+    r"algorithm|run|env|tokenizer|core|rl_module|policy_mapping_fn|scripted|callbacks\w*|on_\w+"
+)
+_BY_NAME = ("policies", "opponents")  # Their keys are the user's names, not settings.
 # The wrappers of these libraries are imported without being trusted, except those that write files or open windows.
 _LIBRARY_WRAPPER = re.compile(r"(gymnasium|minigrid)\.wrappers(\.[a-z]\w*)?:(?!Record|Human)[A-Z]\w*")
 # These are passed to the user's code unchanged, so no string in them is imported, whatever its key.
@@ -141,17 +144,19 @@ def _names_same_code(stored: Any, given: Any) -> bool:
 
 def decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:
     """The inverse of `to_json`. With `guard`, a string that would later be imported becomes a placeholder."""
-    if isinstance(data, str) and guard and _CODE_SETTINGS.fullmatch(key) and ":" in data:
+    if isinstance(data, str) and guard and (_CODE_SETTINGS.fullmatch(key) or parent == "opponents") and ":" in data:
         return _Placeholder(data, importable=True)
-    if guard and key == "custom_model" and parent != "policies" and data is not None:  # settings store it as rl_module
+    if (
+        guard and key == "custom_model" and parent not in _BY_NAME and data is not None
+    ):  # settings store it as rl_module
         return _Placeholder(str(data), importable=False)
-    if guard and key == "env_wrappers" and parent != "policies":
+    if guard and key == "env_wrappers" and parent not in _BY_NAME:
         return _guarded_wrappers(decode(data, guard=False))
     if isinstance(data, list):
         return [decode(item, guard=guard, key=key, parent=parent) for item in data]
     if not isinstance(data, dict):
         return data
-    guard = guard and (key not in PASSED_THROUGH or parent == "policies")  # A policy may be named `env_config`.
+    guard = guard and (key not in PASSED_THROUGH or parent in _BY_NAME)  # A policy may be named `env_config`.
     content: Any
     tag, content = next(iter(data.items()), ("", data))
     match tag:

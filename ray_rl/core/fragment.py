@@ -1,13 +1,16 @@
 """The data that env runners send to learners: `Fragment`, and the `Episode`s that ended in it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
+from statistics import fmean
 from typing import NotRequired, TypedDict, Unpack
 
 import numpy as np
 
 from ray_rl.core import tree
+from ray_rl.core.result import Outcome
 from ray_rl.core.tree import Tree
 
 DEFAULT_POLICY = "default_policy"
@@ -89,6 +92,15 @@ class Episode:
     policy_returns: dict[str, list[float]] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)  # from the user's callback
     capped: bool = False  # ended by evaluation_max_episode_steps
+    snapshot: str | None = None  # in self-play, the past self that was played
+
+    def outcome(self, opponent: str, opponents: Collection[str]) -> Outcome | None:
+        """How the policies that are no `opponents` did against this one, by an agent's mean return, if both played."""
+        own = [value for name, each in self.policy_returns.items() if name not in opponents for value in each]
+        if not (own and opponent in self.policy_returns):
+            return None
+        ours, theirs = fmean(own), fmean(self.policy_returns[opponent])
+        return "draw" if math.isclose(ours, theirs, abs_tol=1e-9) else "win" if ours > theirs else "loss"
 
 
 def join(fragments: Sequence[Fragment]) -> Fragment:

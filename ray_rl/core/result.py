@@ -1,8 +1,9 @@
 """What `Trainer.train` returns. Results also carry RLlib's older keys, and any that a callback adds."""
 
-from typing import NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 Metrics = dict[str, float]  # a learner's losses, coefficients and counters
+Outcome = Literal["win", "draw", "loss"]
 
 
 class VideoResult(TypedDict):
@@ -12,6 +13,20 @@ class VideoResult(TypedDict):
     frames: int
     weights_iteration: int
     uri: NotRequired[str]  # the stored copy, if the run is kept behind a URI
+    opponent: NotRequired[str]  # in a game against one
+    outcome: NotRequired[Outcome]
+
+
+class OpponentResult(TypedDict):
+    win_rate: float
+    draw_rate: float
+    loss_rate: float
+    elo: float  # the lead over it that these rates imply
+
+
+class SelfPlayResult(TypedDict):
+    pool_size: int
+    elo: float
 
 
 class EnvRunnerResult(TypedDict, total=False):
@@ -40,6 +55,7 @@ class EvaluationResult(TypedDict):
     env_runners: EnvRunnerResult
     weights_iteration: int  # of the weights that were evaluated
     videos: list[VideoResult]
+    opponents: NotRequired[dict[str, OpponentResult]]  # by name
     earlier_rounds: NotRequired[list["EvaluationResult"]]  # any that ended since the last result, before this one
 
 
@@ -50,6 +66,7 @@ class Result(TypedDict, total=False):
     env_runners: EnvRunnerResult
     learners: dict[str, Metrics]  # by policy
     evaluation: EvaluationResult  # only with an evaluation_interval
+    self_play: SelfPlayResult  # only with self_play
     timers: dict[str, float]  # seconds, which add up to the iteration's
     restarts: dict[str, int]  # by kind of worker
     done: bool

@@ -129,7 +129,7 @@ def _stacked(part: Observations, envs: list[int], values: list[Any], whose: str)
         raise EnvFault(envs[fault.index], f"{whose}, {fault}") from None
 
 
-def _action_features(space: Any) -> Callable[[Any], np.ndarray]:
+def _action_features(space: Any) -> Callable[[Any], Any]:
     """From an action as the env takes it to numbers: a choice is one-hot, and a Box with bounds runs from -1 to 1."""
     if not is_bounded(space):
         return lambda action: spaces.flatten(space, action)

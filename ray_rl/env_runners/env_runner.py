@@ -16,6 +16,7 @@ from ray_rl.callbacks.checked import CheckedCallbacks
 from ray_rl.callbacks.metrics_logger import Entry, MetricsLogger
 from ray_rl.callbacks.setting import CallbackSpec
 from ray_rl.cluster.pool import WorkerId
+from ray_rl.config.self_play import MAIN, PAST
 from ray_rl.core import Weights
 from ray_rl.core.errors import CallbackError, MissingMethod, user_traceback
 from ray_rl.core.fragment import DEFAULT_POLICY, Episode, Fragment
@@ -26,10 +27,13 @@ from ray_rl.env_runners.hooks import EpisodeHooks, RunnerView, announce_envs
 from ray_rl.env_runners.mapping import CheckedMapping
 from ray_rl.env_runners.monitor import SHOWN_ENV, EpisodeMonitor
 from ray_rl.env_runners.multi_agent import MultiAgentSampler
+from ray_rl.env_runners.policy_group import Group
 from ray_rl.env_runners.sampler import Sampler
+from ray_rl.env_runners.scripted import ScriptedGroup
+from ray_rl.env_runners.self_play import PastSelves, Seating
 from ray_rl.env_runners.single_agent import SingleAgentSampler
 from ray_rl.envs.factory import make_envs
-from ray_rl.envs.multi_agent import MultiAgentEnvs
+from ray_rl.envs.multi_agent import Agent, MultiAgentEnvs
 from ray_rl.envs.rendering import HUMAN, RGB
 from ray_rl.envs.source import EnvContext, EnvSource
 from ray_rl.modules.acting import BatchPolicy, GpuUse, one_thread
@@ -68,6 +72,13 @@ class EnvRunnerSpec:
     clip_rewards: bool | float  # True to learn from their signs, or the largest size to learn from
     paced: bool = False  # slow the envs to their frame rate, for someone who is watching
     gpu: GpuUse = GpuUse.NEVER
+    scripted: dict[str, Any] = field(default_factory=dict)  # the policies that have a player and no module
+    opponents: Sequence[str] = ()  # the policies against which games are won or lost
+    seats: Sequence[Agent] = ()  # with self-play, the agents that `main` plays in turn
+
+    @property
+    def policies(self) -> list[str]:
+        return list(dict.fromkeys([*self.module_specs, *self.scripted, *self.opponents]))
 
     @property
     def training(self) -> bool:
@@ -133,19 +144,12 @@ class EnvRunner:
             sender = FrameSender(renderer, window, self._recorder.notify, pace) if window else None
             callbacks = CheckedCallbacks(spec.callbacks) if spec.callbacks else None
             measure = partial(self._measure, callbacks, worker_index) if callbacks else None
-            monitor = EpisodeMonitor(envs, self._recorder, sender, measure, spec.pool_name, spec.max_episode_steps)
+            videos = spec.pool_name, spec.max_episode_steps, spec.opponents
+            monitor = EpisodeMonitor(envs, self._recorder, sender, measure, *videos)
             self._monitor, kind = monitor, spec.fragment_kind
-            self._policies = {
-                policy: BatchPolicy(
-                    module_spec,
-                    spec.framework,
-                    training=policy in spec.trained,
-                    gpu=spec.gpu,
-                    lanes=envs.size,
-                    use_memory=spec.use_memory,
-                )
-                for policy, module_spec in spec.module_specs.items()
-            }
+            self._policies = {name: self._policy(name, training=name in spec.trained) for name in spec.module_specs}
+            self._seating = Seating(spec.seats, spec.opponents) if spec.seats else None
+            self._past = PastSelves(partial(self._policy, MAIN, training=False), envs.size)
             self._explorers = explorers = {
                 name: Explorer(policy, spec.explorations.get(name, ExplorationSpec()))
                 for name, policy in self._policies.items()
@@ -153,8 +157,12 @@ class EnvRunner:
             self._set_up_envs(callbacks, worker_index, env_calls)
             self._sampler: Sampler
             if isinstance(envs, MultiAgentEnvs):
-                mapping = CheckedMapping(spec.policy_mapping, spec.module_specs, envs, worker_index)
-                self._sampler = MultiAgentSampler(name, envs, self._policies, monitor, kind, mapping, explorers)
+                mapping = self._seating or CheckedMapping(
+                    spec.policy_mapping, spec.policies, spec.module_specs, envs, worker_index
+                )
+                others: dict[str, Group] = {PAST: self._past} if self._seating and spec.training else {}
+                others |= {each: ScriptedGroup(each, player, envs) for each, player in spec.scripted.items()}
+                self._sampler = MultiAgentSampler(name, envs, self._policies, monitor, kind, mapping, explorers, others)
             else:
                 policy, explorer = self._policies[DEFAULT_POLICY], explorers[DEFAULT_POLICY]
                 self._sampler = SingleAgentSampler(name, envs, policy, monitor, kind, explorer)
@@ -173,9 +181,19 @@ class EnvRunner:
     def ping(self) -> None:
         pass
 
-    def sample(self, length: int, weights: dict[str, Weights] | None) -> Rollout:
-        """Take `length` steps in every env. Without `weights`, the fragment carries on from the last one."""
+    def add_snapshot(self, name: str, weights: Weights) -> None:
+        self._past.add(name, weights)
+
+    def sample(
+        self, length: int, weights: dict[str, Weights] | None, chances: dict[str, float] | None = None
+    ) -> Rollout:
+        """Take `length` steps in every env. Without `weights`, the fragment carries on from the last one.
+
+        In self-play, `chances` are those of each snapshot to be an episode's opponent.
+        """
         began, _ = time.perf_counter(), self._sampler.in_envs.lap()
+        if chances:
+            self._past.set_chances(chances)
         if self._interrupted:  # an earlier call ended in the middle of a step
             self._sampler.reset(self._rng.integers(2**31, size=self._envs.size).tolist())
         if weights is not None:
@@ -211,9 +229,12 @@ class EnvRunner:
         rng = generator(spec.seed, SeedStream.EVALUATION_NOISE, iteration, self._index) if spec.explore else None
         for start in range(0, len(numbers), self._envs.size):
             group = numbers[start : start + self._envs.size]
+            if seating := self._seating:
+                seating.numbers = group
             for index, number in enumerate(group):
                 if number in recorded:
-                    self._monitor.request_video(index, number)
+                    caption = "{} as {} against {}".format(MAIN, *seating.match(number)) if seating else None
+                    self._monitor.request_video(index, number, caption)
             seeds = [derive(spec.seed, SeedStream.EVALUATION_ENVS, iteration, number) for number in group]
             with one_thread(self._policies.values()):
                 episodes += self._sampler.play(seeds, spec.max_episode_steps, rng)
@@ -240,6 +261,11 @@ class EnvRunner:
 
     def close(self) -> None:
         self._closing.close()
+
+    def _policy(self, name: str, *, training: bool) -> BatchPolicy:
+        spec = self._spec
+        options: dict[str, Any] = {"gpu": spec.gpu, "lanes": self._envs.size, "use_memory": spec.use_memory}
+        return BatchPolicy(spec.module_specs[name], spec.framework, training=training, **options)
 
     def _set_up_envs(self, callbacks: CheckedCallbacks | None, worker_index: int, calls: Sequence[EnvCall]) -> None:
         context, warn = (

@@ -82,8 +82,15 @@ def policy_with(spaces: tuple[Any, Any], module_specs: Mapping[str, ModuleSpec])
 class CheckedMapping:
     """A runner's policy mapping. It checks each new pairing's spaces, since an env may add agents it never listed."""
 
-    def __init__(self, rule: Any, module_specs: dict[str, ModuleSpec], envs: MultiAgentEnvs, worker_index: int) -> None:
-        self._mapping = None if rule is None else PolicyMapping(rule, list(module_specs))
+    def __init__(
+        self,
+        rule: Any,
+        policies: list[str],
+        module_specs: dict[str, ModuleSpec],
+        envs: MultiAgentEnvs,
+        worker_index: int,
+    ) -> None:
+        self._mapping = None if rule is None else PolicyMapping(rule, policies)
         self._module_specs, self._envs, self._worker_index = module_specs, envs.adapters, worker_index
         remembered = lru_cache(_REMEMBERED)
         self._by_spaces = remembered(lambda env, agent: policy_with(self._envs[env].spaces(agent), module_specs))
@@ -91,7 +98,8 @@ class CheckedMapping:
 
     def __call__(self, env: int, agent: Agent, episode_id: int) -> str:
         policy = self._mapping(agent, episode_id, self._worker_index) if self._mapping else self._by_spaces(env, agent)
-        self._check(env, agent, policy)
+        if policy in self._module_specs:  # a scripted one takes any spaces
+            self._check(env, agent, policy)
         return policy
 
     def _check_spaces(self, env: int, agent: Agent, policy: str) -> None:

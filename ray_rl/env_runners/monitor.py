@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,11 +20,18 @@ class EpisodeMonitor:
     """A sampler reports every episode's start, steps and end. Only episodes that are recorded cost anything."""
 
     def __init__(
-        self, envs: Envs, recorder: Recorder, sender: FrameSender | None, measure: Measure | None, pool: str, limit: int
+        self,
+        envs: Envs,
+        recorder: Recorder,
+        sender: FrameSender | None,
+        measure: Measure | None,
+        pool: str,
+        limit: int,
+        opponents: Sequence[str] = (),
     ) -> None:
         self._envs, self._recorder, self._sender, self._measure = envs, recorder, sender, measure
-        self._pool, self._max_steps = pool, limit
-        self._requested: dict[int, deque[int]] = {}  # by env, the numbers of the episodes to record
+        self._pool, self._max_steps, self._opponents = pool, limit, opponents
+        self._requested: dict[int, deque[tuple[int, str | None]]] = {}  # by env, each video's number and caption
         self._steps: dict[int, int] = {}
         self._showing = False
         self.weights_iteration = 0
@@ -38,16 +45,17 @@ class EpisodeMonitor:
         """Have the driver log this, once."""
         self._recorder.notify(logging.WARNING, message)
 
-    def request_video(self, index: int, episode: int) -> None:
+    def request_video(self, index: int, episode: int, caption: str | None = None) -> None:
         """Record the next episode that this env begins, under this number."""
-        self._requested.setdefault(index, deque()).append(episode)
+        self._requested.setdefault(index, deque()).append((episode, caption))
 
     def began(self, index: int) -> None:
         self._recorder.drop(index)  # only an abandoned episode leaves a recording open
         if self._requested.get(index):
-            label = f"{self._pool}_iteration{self.weights_iteration:06d}_episode{self._requested[index].popleft()}"
+            number, caption = self._requested[index].popleft()
+            label = f"{self._pool}_iteration{self.weights_iteration:06d}_episode{number}"
             self._steps[index] = 0
-            self._recorder.begin(index, label, self.weights_iteration)
+            self._recorder.begin(index, label, self.weights_iteration, caption)
         if self._sender and index == SHOWN_ENV:
             self._showing = True
             self._sender.offer(index)
@@ -69,7 +77,13 @@ class EpisodeMonitor:
                 self._recorder.end(index, float(returns[index]))
 
     def ended(self, index: int, episode: Episode) -> Episode:
-        self._recorder.end(index, episode.total_return)
+        self._recorder.end(index, episode.total_return, self._game(episode) if index in self._recorder.active else {})
         self._showing &= index != SHOWN_ENV
         metrics = self.hooks.ended(index) if self.hooks else {}
         return replace(episode, metrics=metrics | self._measure(index, episode)) if self._measure else episode
+
+    def _game(self, episode: Episode) -> dict[str, str]:
+        for name in self._opponents:
+            if outcome := episode.outcome(name, self._opponents):
+                return {"opponent": episode.snapshot or name, "outcome": outcome}
+        return {}

@@ -14,7 +14,7 @@ from ray_rl.core.history import MultiAgentHistory
 from ray_rl.env_runners.central import CentralView, with_one_table
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.monitor import EpisodeMonitor
-from ray_rl.env_runners.policy_group import AgentSlot, PolicyGroup
+from ray_rl.env_runners.policy_group import AgentSlot, Group, PolicyGroup
 from ray_rl.env_runners.sampler import Sample, Sampler
 from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending, MultiAgentEnvs, Turn
 from ray_rl.modules.acting import BatchPolicy
@@ -44,9 +44,12 @@ class MultiAgentSampler(Sampler):
         kind: FragmentKind,
         assign: Assign,
         explorers: dict[str, Explorer],
+        opponents: dict[str, Group],
     ) -> None:
+        """`opponents` act for the policies that are not one network each."""
         super().__init__(name, envs.size, monitor, kind)
         self._envs, self._policies, self._assign, self._explorers = envs, policies, assign, explorers
+        self._opponents = opponents
         views: dict[Any, CentralView] = {}
         self._view_of: dict[str, CentralView] = {}  # for each policy that has a central critic
         for policy_id, policy in policies.items():
@@ -57,10 +60,11 @@ class MultiAgentSampler(Sampler):
         self._views = list(views.values())
 
     def reset(self, seeds: Sequence[int]) -> None:
-        self._groups = {
+        self._groups: dict[str, Group] = {
             name: PolicyGroup(policy, self._kind, self._explorers[name], self._view_of.get(name))
             for name, policy in self._policies.items()
         }
+        self._groups |= self._opponents
         self._ids = [np.random.default_rng(seed) for seed in seeds]  # so that a mapping by episode repeats too
         self._episodes: dict[int, _OpenEpisode] = {}
         self._returns = np.zeros(len(seeds))
@@ -181,7 +185,7 @@ class MultiAgentSampler(Sampler):
             slot.total += float(reward)
         self._returns[index] += sum(rewards.values())
 
-    def _about_to_act(self) -> list[tuple[PolicyGroup, Sequence[AgentSlot], Sequence[AgentObservation]]]:
+    def _about_to_act(self) -> list[tuple[Group, Sequence[AgentSlot], Sequence[AgentObservation]]]:
         return self._by_group(
             (self._slot(index, agent), observation)
             for index, episode in sorted(self._episodes.items())
@@ -198,7 +202,7 @@ class MultiAgentSampler(Sampler):
     def _slot(self, index: int, agent: Agent, episode: _OpenEpisode | None = None) -> AgentSlot:
         episode = episode or self._episodes[index]
         if agent not in episode.slots:
-            episode.slots[agent] = AgentSlot(index, agent, self._assign(index, agent, episode.id))
+            episode.slots[agent] = AgentSlot(index, agent, self._assign(index, agent, episode.id), episode.id)
         return episode.slots[agent]
 
     def _begin(self, index: int, seed: int | None = None) -> None:
@@ -218,10 +222,11 @@ class MultiAgentSampler(Sampler):
             raise EnvFault(index, "the episode was over as soon as it was reset")
 
     def _end(self, index: int, *, capped: bool = False) -> Episode:
-        policy_returns = defaultdict(list)
+        policy_returns, snapshot = defaultdict(list), None
         for slot in self._episodes.pop(index).slots.values():
             policy_returns[slot.policy].append(slot.total)
-            if slot.reward and slot.lane is None and self._policies[slot.policy].training:
+            snapshot, policy = snapshot or slot.snapshot, self._policies.get(slot.policy)
+            if slot.reward and slot.lane is None and policy and policy.training:
                 self._monitor.warn(_LATE_REWARD)
-        episode = Episode(float(self._returns[index]), int(self._lengths[index]), dict(policy_returns), capped=capped)
-        return self._monitor.ended(index, episode)
+        facts = float(self._returns[index]), int(self._lengths[index]), dict(policy_returns)
+        return self._monitor.ended(index, Episode(*facts, capped=capped, snapshot=snapshot))

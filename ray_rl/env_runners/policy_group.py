@@ -1,6 +1,7 @@
 """The agents, across a runner's envs, that use one policy. They act in one batch."""
 
 import heapq
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,12 +27,35 @@ class AgentSlot:
     env: int
     agent: Agent
     policy: str
+    episode: int  # its id
+    snapshot: str | None = None  # the past self that plays it, in self-play
     lane: int | None = None  # held from its first action until it leaves
     reward: float = 0.0  # since its last action. Reward before its first action counts for that action
     total: float = 0.0
 
 
-class PolicyGroup:
+class Group(ABC):
+    """Whatever acts for one policy's agents. Only a policy that learns has anything to do in the last three methods."""
+
+    @abstractmethod
+    def act(
+        self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation], rng: np.random.Generator | None
+    ) -> Sequence[Any]: ...
+
+    @abstractmethod
+    def leave(self, slots: Sequence[AgentSlot], endings: Sequence[Ending]) -> None: ...
+
+    def bootstrap(self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation]) -> None:  # noqa: B027
+        pass
+
+    def start_sequences(self) -> None:  # noqa: B027
+        pass
+
+    def fragment(self) -> Fragment | None:
+        return None
+
+
+class PolicyGroup(Group):
     """A lane is lent to one agent at a time, so there are only as many as there are agents in play at once."""
 
     def __init__(

@@ -49,7 +49,7 @@ class OnPolicyLearner(PolicyLearner):
                 if spec.reward_gamma is not None:
                     fragment = fragment.with_steps(reward=steps["reward"] / scale.value)
                 fragment = self.with_current_values(fragment)
-                columns = self._algorithm.columns(fragment) | {"inputs": fragment.steps["inputs"]}
+                columns: Tree = self._algorithm.columns(fragment) | {"inputs": fragment.steps["inputs"]}
                 batches.append(cut(fragment, columns, self._sequence_length))
                 if "value_target" in columns:
                     estimates.append(np.stack([fragment.steps["value"], columns["value_target"]])[:, steps["valid"]])

@@ -8,7 +8,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,13 @@ class Checkpoint:
     agents: Any = None  # the table from agents to policies, stored like settings, if evaluation has a fixed one
     score: dict[str, Any] | None = None  # on a best checkpoint: the "metric" and "value" that earned it
     replay: Sequence[StoredChunk] = ()  # set only by `read`
+    pool: dict[str, PolicyState] = field(default_factory=dict)  # self-play's snapshots, oldest first
+    elo: float | None = None  # of the policy that self-play trains
+
+    @property
+    def default_policy(self) -> str | None:
+        """The one that is meant when none is named: the only one, or the one that self-play trains."""
+        return next(iter(self.policies)) if len(self.policies) == 1 or self.pool else None
 
     @property
     def iteration(self) -> int:
@@ -73,7 +80,8 @@ class Checkpoint:
 
 def write(checkpoint: Checkpoint, folder: Path, replay: Iterable[ReplayChunk] = ()) -> list[StoredChunk]:
     """Returns where the replay now is."""
-    policies = checkpoint.policies.items()
+    policies = [*checkpoint.policies.items(), *checkpoint.pool.items()]
+    entries = [{"id": name, "blueprint": state.module_spec, "learner": state.learner} for name, state in policies]
     arrays = tree.flatten(tuple(state.arrays for _, state in policies))  # "<policy's number>/<name>"
     with writing(f"a checkpoint to {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
@@ -82,9 +90,9 @@ def write(checkpoint: Checkpoint, folder: Path, replay: Iterable[ReplayChunk] = 
             "sha256": _write_arrays(arrays, folder),
             "score": checkpoint.score,
             "settings": checkpoint.settings,
-            "policies": [
-                {"id": name, "blueprint": state.module_spec, "learner": state.learner} for name, state in policies
-            ],
+            "policies": entries[: len(checkpoint.policies)],
+            "pool": entries[len(checkpoint.policies) :],
+            "elo": checkpoint.elo,
             "agents": checkpoint.agents,
             "progress": checkpoint.progress,
             "replay": [{"policy": chunk.policy, "shard": chunk.shard, "sha256": chunk.digest} for chunk in chunks],
@@ -114,13 +122,18 @@ def locate(path: str | AnyPath) -> AnyPath:
 def read(path: str | AnyPath) -> Checkpoint:
     folder = locate(path)
     manifest, arrays = _read_pair(folder)
-    policies = {}
-    for number, entry in enumerate(manifest["policies"]):
+    policies: dict[str, PolicyState] = {}
+    pool: dict[str, PolicyState] = {}
+    for number, entry in enumerate([*manifest["policies"], *manifest.get("pool", ())]):
         own = {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{number}/")}
-        policies[entry["id"]] = PolicyState(entry["blueprint"], entry["learner"], own)
+        (policies if number < len(manifest["policies"]) else pool)[entry["id"]] = PolicyState(
+            entry["blueprint"], entry["learner"], own
+        )
     replay = [StoredChunk(each["policy"], each["shard"], folder, each["sha256"]) for each in manifest.get("replay", ())]
     settings, progress = manifest["settings"], manifest["progress"]
-    return Checkpoint(settings, progress, policies, manifest["agents"], manifest["score"], replay)
+    return Checkpoint(
+        settings, progress, policies, manifest["agents"], manifest["score"], replay, pool, manifest.get("elo")
+    )
 
 
 def _read_pair(folder: AnyPath) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

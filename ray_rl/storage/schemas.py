@@ -52,6 +52,10 @@ class _MultiAgent(_Stored):
     policies: dict[str, dict[str, Any]] | None
 
 
+class _SelfPlay(_Stored):
+    opponents: dict[str, dict[str, Any]]
+
+
 class _Settings(_Stored):
     algorithm: _Name
     env: _Name
@@ -59,6 +63,7 @@ class _Settings(_Stored):
     seed: NonNegativeInt
     model: dict[str, Any]
     multiagent: _MultiAgent
+    self_play: _SelfPlay | None = None
     record_fps: float | None
     evaluation_duration: PositiveInt
     evaluation_config: dict[str, Any]
@@ -131,6 +136,15 @@ class _Policy(_Stored):
     learner: _Learner
 
 
+class _Standing(_Learner):
+    elo: _Number
+    points: Annotated[_Number, Field(ge=0, le=1)]
+
+
+class _Snapshot(_Policy):
+    learner: _Standing
+
+
 class _EnvCall(_Stored):
     method: Annotated[str, Field(pattern="^[^_]")]
     arguments: Annotated[list[Any], _TAGGED]
@@ -176,6 +190,8 @@ class Manifest(RunFile):
     agents: Annotated[dict[str, Any] | None, _TAGGED]
     progress: _Progress
     replay: list[_Chunk] = []
+    pool: list[_Snapshot] = []
+    elo: _Number | None = None
 
 
 class _Video(_Stored):
@@ -197,6 +213,7 @@ class _TrainingMeans(_Means):
 class _Round(_Stored):
     env_runners: _Means
     weights_iteration: int
+    opponents: dict[str, dict[str, float | None]] = {}
 
 
 class _Evaluation(_Round):
@@ -218,6 +235,7 @@ class ResultLine(Numbered):
     env_runners: _TrainingMeans
     learners: dict[str, dict[str, Any]]
     evaluation: _Evaluation | None = None
+    self_play: dict[str, float] = {}
     timers: dict[str, float] = {}
     restarts: dict[str, int] = {}
 

@@ -1,14 +1,16 @@
 """Which of a run's iterations become checkpoints: the latest, the best, and those that the user saves."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+from typing import Any
 
 from ray_rl.config import stored
-from ray_rl.core import EnvRunnerResult
 from ray_rl.core.errors import CheckpointError
 from ray_rl.storage.checkpoint import Checkpoint, ReplayChunk
 from ray_rl.storage.paths import AnyPath
 from ray_rl.storage.run_folder import RunFolder
+from ray_rl.training.league import League
 from ray_rl.training.plan import Plan
 from ray_rl.training.results import Progress, score_of
 from ray_rl.training.workers import Workers
@@ -19,24 +21,45 @@ logger = logging.getLogger(__name__)
 class Checkpointer:
     """It keeps the last whole iteration in memory, so that it can be saved whatever becomes of the workers."""
 
-    def __init__(self, plan: Plan, workers: Workers, folder: RunFolder, progress: Progress, *, restored: bool) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        workers: Workers,
+        folder: RunFolder,
+        progress: Progress,
+        league: League | None,
+        *,
+        restored: bool,
+    ) -> None:
+        self._league = league
         self._learner, self._folder, self._trained = workers.learner, folder, plan.training.trained
         self._replay = workers.replay if getattr(plan.settings, "store_buffer_in_checkpoints", False) else None
         self._settings, self._agents = stored.to_json(plan.settings.as_dict()), stored.to_json(plan.agents)
         self._window = plan.settings.metrics_num_episodes_for_smoothing
         self._last, self._unwritten = self.snapshot(progress), restored
+        if league and not league.pool:
+            self._last = league.after(self._last)
 
     def snapshot(self, progress: Progress) -> Checkpoint:
         """The run as it is now, in memory."""
         policies = self._learner.snapshot(progress.iteration, progress.env_steps)
-        return Checkpoint(self._settings, progress.to_json(self._window), policies, self._agents)
+        snapshot = Checkpoint(self._settings, progress.to_json(self._window), policies, self._agents)
+        return self._league.added_to(snapshot) if self._league else snapshot
 
     def offer_latest(self, snapshot: Checkpoint) -> None:
         self._last, self._unwritten = snapshot, True
 
-    def offer_best(self, snapshot: Checkpoint, means: EnvRunnerResult, prefix: str = "") -> None:
-        metric, value = score_of(means, self._trained)
-        self._folder.offer_best(snapshot, f"{prefix}env_runners/{metric}", value)
+    def offer_best(self, snapshot: Checkpoint, result: Mapping[str, Any], prefix: str = "") -> None:
+        """`result` is training's or an evaluation round's. Self-play is ranked by its games, and all else by return."""
+        if not self._league:
+            metric, value = score_of(result["env_runners"], self._trained)
+            metric = f"env_runners/{metric}"
+        elif records := result.get("opponents"):
+            metric = f"opponents/{'+'.join(records)}"
+            value = fmean(each["win_rate"] + each["draw_rate"] / 2 for each in records.values())
+        else:
+            metric, value = "self_play/elo", self._league.elo
+        self._folder.offer_best(snapshot, prefix + metric, value)
 
     def write_latest(self) -> None:
         if self._unwritten:

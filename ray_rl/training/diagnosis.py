@@ -36,6 +36,7 @@ class Diagnosis:
 
     def __init__(self, plan: Plan, progress: Progress) -> None:
         fresh = [name for name in plan.training.trained if not plan.policies[name].start]
+        fresh = [] if plan.settings.self_play else fresh  # against its own past, a return need not rise
         self._watched = {name: plan.policies[name].module_spec for name in fresh}
         envs = plan.training.num_envs * max(plan.settings.num_env_runners, 1)
         self._steps_left = math.inf if progress.episodes else max(envs * _STEPS_OF_EACH_ENV, _STEPS_IN_ALL)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ray_rl.callbacks.metrics_logger import Entry
 from ray_rl.core import EnvRunnerResult, Episode, EvaluationResult, Metrics, Result, VideoResult
+from ray_rl.core.result import OpponentResult
 from ray_rl.core.timers import Stopwatch, TimeSpent
 
 OLDER_NAMES = {
@@ -19,6 +21,8 @@ OLDER_NAMES = {
     "episode_len_mean": "episode_len_mean",
     "policy_reward_mean": "module_episode_returns_mean",
 }
+POINTS = {"win": 1.0, "draw": 0.5, "loss": 0.0}
+ELO_SCALE = 400 / math.log(10)  # rating points for each unit of log-odds
 
 
 @dataclass
@@ -116,12 +120,28 @@ def episode_means(episodes: Sequence[Episode], policies: Iterable[str]) -> EnvRu
 
 
 def evaluation_result(
-    episodes: Sequence[Episode], policies: Iterable[str], iteration: int, videos: list[VideoResult]
+    episodes: Sequence[Episode],
+    policies: Iterable[str],
+    iteration: int,
+    videos: list[VideoResult],
+    opponents: Sequence[str] = (),
 ) -> EvaluationResult:
     counts = EnvRunnerResult(num_episodes=len(episodes), num_episodes_capped=sum(each.capped for each in episodes))
     means = episode_means(episodes, policies)
     result = EvaluationResult(env_runners=means | counts, weights_iteration=iteration, videos=videos)
+    if opponents:
+        outcomes = {name: Counter(each.outcome(name, opponents) for each in episodes) for name in opponents}
+        result["opponents"] = {
+            name: _record(each["win"], each["draw"], each["loss"]) for name, each in outcomes.items()
+        }
     return _with_older_names(result, means)
+
+
+def _record(wins: int, draws: int, losses: int) -> OpponentResult:
+    """The rating counts one more draw, so that a clean sweep has a finite one."""
+    games = wins + draws + losses or math.nan
+    elo = ELO_SCALE * math.log((2 * wins + draws + 1) / (2 * losses + draws + 1)) if games > 0 else math.nan
+    return {"win_rate": wins / games, "draw_rate": draws / games, "loss_rate": losses / games, "elo": elo}
 
 
 def score_of(means: EnvRunnerResult, trained: Sequence[str]) -> tuple[str, float]:

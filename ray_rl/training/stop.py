@@ -22,10 +22,12 @@ def blank_result(
     """A result with the run's counters, and NaN for whatever only an iteration can measure."""
     specs = {name: plan.learner.policies[name] for name in plan.training.trained}
     learners = learners or {name: spec.blank_metrics(spec.make_algorithm(), 0) for name, spec in specs.items()}
-    result = training_result(progress, blank_iteration(plan, learners, progress.env_steps), plan.policies, 0)
+    result = training_result(progress, blank_iteration(plan, learners, progress.env_steps), plan.training.policies, 0)
     add_costs(result, TimeSpent().timers(0.0), dict.fromkeys(RunResources._fields, 0) | (restarts or {}))
     if plan.settings.evaluation_interval:
-        result["evaluation"] = evaluation_result([], plan.policies, 0, [])
+        result["evaluation"] = evaluation_result([], plan.evaluation.policies, 0, [], plan.evaluation.opponents)
+    if plan.settings.self_play:
+        result["self_play"] = {"pool_size": 0, "elo": math.nan}
     return result
 
 

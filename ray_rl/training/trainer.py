@@ -23,6 +23,7 @@ from ray_rl.training.checkpointer import Checkpointer
 from ray_rl.training.diagnosis import Diagnosis
 from ray_rl.training.evaluation.schedule import EvaluationSchedule
 from ray_rl.training.hooks import DriverCallbacks
+from ray_rl.training.league import League
 from ray_rl.training.loops import make_loop
 from ray_rl.training.plan import make_plan, read_settings
 from ray_rl.training.report.live import LiveReport
@@ -74,7 +75,8 @@ class Trainer:
             self._runners = runners = self._runner_client(self._workers.env_runners, plan.training)
             self._loop, self._diagnosis = make_loop(plan, self._workers, runners, progress), Diagnosis(plan, progress)
             restored = bool(start.checkpoint)
-            self._checkpointer = Checkpointer(plan, self._workers, self._folder, progress, restored=restored)
+            self._league = league = League(settings.self_play, start.checkpoint) if settings.self_play else None
+            self._checkpointer = Checkpointer(plan, self._workers, self._folder, progress, league, restored=restored)
             self._evaluation = self._start_evaluation() if settings.evaluation_interval else None
             self._report = LiveReport(self._folder, progress.env_steps)
             closing.callback(self._report.close)
@@ -190,6 +192,8 @@ class Trainer:
 
     def _sample_and_learn(self) -> tuple[Result, Checkpoint, TimeSpent]:
         began = time.perf_counter()
+        if league := self._league:
+            self._runners.set_snapshots(league.pool, league.chances())
         iteration = self._loop.run_iteration(self._progress)
         spent = iteration.time_spent
         spent.learning = iteration.learning.lap()
@@ -198,7 +202,10 @@ class Trainer:
         progress = self._progress.after(iteration.env_steps, iteration.episodes, window)
         snapshot, self._progress, self._changed = self._checkpointer.snapshot(progress), progress, False
         healthy = len(self._workers.env_runners.available())
-        result = training_result(progress, iteration, self._plan.policies, healthy)
+        result = training_result(progress, iteration, self._plan.training.policies, healthy)
+        if league:
+            snapshot = league.after(snapshot, iteration.episodes)
+            result["self_play"] = league.result()
         self._diagnosis.add(result, iteration)
         self._callbacks.reach(progress.iteration)
         self._callbacks.add_logged(result, iteration.logged)
@@ -239,7 +246,7 @@ class Trainer:
     def _checkpoint(self, result: Result, snapshot: Checkpoint) -> None:
         settings = self._plan.settings
         if not settings.evaluation_interval:
-            self._checkpointer.offer_best(snapshot, result["env_runners"])
+            self._checkpointer.offer_best(snapshot, result)
         if result["done"] or (settings.checkpoint_freq and snapshot.iteration % settings.checkpoint_freq == 0):
             self._checkpointer.write_latest()
 
@@ -249,7 +256,7 @@ class Trainer:
         def on_score(snapshot: Checkpoint, evaluation: EvaluationResult) -> None:
             self._callbacks.amend_evaluation(evaluation)
             if settings.evaluation_interval:
-                self._checkpointer.offer_best(snapshot, evaluation["env_runners"], "evaluation/")
+                self._checkpointer.offer_best(snapshot, evaluation, "evaluation/")
                 self._folder.write_best()
             self._folder.publish(evaluation["videos"])
 

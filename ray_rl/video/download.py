@@ -34,7 +34,7 @@ class VideoDownloader:
                     notices.append((logging.ERROR, problem))
                 else:
                     facts = {key: getattr(clip, key) for key in ("episode_return", "frames", "weights_iteration")}
-                    videos.append(cast(VideoResult, {"path": str(path), "node_id": node_id, **facts}))
+                    videos.append(cast(VideoResult, {"path": str(path), "node_id": node_id, **facts, **clip.game}))
                 ask("discard_video", clip.key)
         except WorkerLost:
             missing = recordings.clips[len(videos) :]

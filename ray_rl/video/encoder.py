@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,10 @@ _BT601 = 6  # FFmpeg's code for the colour matrix that its conversion from RGB u
 class VideoEncoder:
     """A writer of one MP4. The first frame sets the size, padded to even for yuv420p; later frames are scaled to it."""
 
-    def __init__(self, path: Path, fps: float) -> None:
+    def __init__(self, path: Path, fps: float, caption: str | None = None) -> None:
         import av  # most processes never record, and need not pay for FFmpeg
 
-        self._av = av
+        self._av, self._caption = av, caption
         self._rate = Fraction(fps).limit_denominator(1001)
         self._container = av.open(str(path), "w", format="mp4", options={"movflags": "faststart"})
         self._stream: Any = None
@@ -26,6 +27,8 @@ class VideoEncoder:
     def add(self, rgb: np.ndarray) -> None:
         if (side := max(rgb.shape[:2])) < _TINY:  # a pixel to a cell, which players would blur
             rgb = rgb.repeat(_ENLARGED // side, 0).repeat(_ENLARGED // side, 1)
+        if self._caption:
+            rgb = np.concatenate([_caption_bar(self._caption, rgb.shape[1]), rgb])
         height, width = rgb.shape[:2]
         if height % 2 or width % 2:
             rgb = np.pad(rgb, [(0, height % 2), (0, width % 2), (0, 0)], mode="edge")
@@ -51,3 +54,15 @@ class VideoEncoder:
         stream.codec_context.thread_count = 1  # the other cores are training
         stream.codec_context.colorspace = _BT601  # untagged, players guess the matrix from the size and shift colours
         return stream
+
+
+@lru_cache(16)
+def _caption_bar(text: str, width: int) -> np.ndarray:
+    """White text on black, to go above a frame. It is made smaller until it fits."""
+    from PIL import Image, ImageDraw, ImageFont
+
+    size, text = max(width // 22, 12), " ".join(text.split())
+    fitting = 0.95 * size * width / ImageFont.load_default(size).getlength(text)
+    bar, font = Image.new("RGB", (width, 2 * size)), ImageFont.load_default(max(min(size, fitting), 6))
+    ImageDraw.Draw(bar).text((width / 2, size), text, "white", font, "mm")
+    return np.asarray(bar)

@@ -28,6 +28,7 @@ class RecordedVideo:
     frames: int
     episode_return: float
     weights_iteration: int
+    game: dict[str, str] = field(default_factory=dict)  # the "opponent" and the "outcome", if there are any
 
 
 @dataclass
@@ -43,6 +44,7 @@ class _Recording:
     key: int
     label: str
     weights_iteration: int
+    caption: str | None
     encoder: VideoEncoder | None = None
     all_black: bool = True
 
@@ -62,8 +64,8 @@ class Recorder:
         with self._guard(index):
             self._frame(index)
 
-    def begin(self, index: int, label: str, weights_iteration: int) -> None:
-        self.active[index] = _Recording(next(self._keys), label, weights_iteration)
+    def begin(self, index: int, label: str, weights_iteration: int, caption: str | None = None) -> None:
+        self.active[index] = _Recording(next(self._keys), label, weights_iteration, caption)
         self.capture(index)
 
     def capture(self, index: int) -> None:
@@ -71,10 +73,12 @@ class Recorder:
         with self._guard(index):
             frame = self._frame(index)
             recording.all_black = recording.all_black and not frame.any()
-            recording.encoder = recording.encoder or VideoEncoder(self._path(recording.key), self._fps)
+            recording.encoder = recording.encoder or VideoEncoder(
+                self._path(recording.key), self._fps, recording.caption
+            )
             recording.encoder.add(frame)
 
-    def end(self, index: int, episode_return: float) -> None:
+    def end(self, index: int, episode_return: float, game: dict[str, str] | None = None) -> None:
         recording = self.active.get(index)
         if recording is None or recording.encoder is None:
             return
@@ -82,9 +86,8 @@ class Recorder:
             recording.encoder.finish()
             size, frames = self._path(recording.key).stat().st_size, recording.encoder.frames
             del self.active[index]
-            self._recordings.clips.append(
-                RecordedVideo(recording.key, recording.label, size, frames, episode_return, recording.weights_iteration)
-            )
+            facts = size, frames, episode_return, recording.weights_iteration, game or {}
+            self._recordings.clips.append(RecordedVideo(recording.key, recording.label, *facts))
             if recording.all_black:
                 self.notify(logging.WARNING, f"Every frame that {self._env_name} rendered was black.")
 

@@ -49,6 +49,9 @@ class EvaluationRound:
         self._runners, self._weights, self._steps = runners, weights, duration * in_steps
         self._metrics, self.iteration = metrics, next(iter(weights.values())).iteration
         self._videos = runners.spec.record_episodes if runners.spec.record_env else 0
+        if seats := len(runners.spec.seats):  # self-play has that many against each opponent, and every seat equally
+            duration = math.ceil(duration / seats) * seats * len(runners.spec.opponents)
+            self._videos *= len(runners.spec.opponents)
         self._waiting: deque[_Share] = deque()
         self._queue(0, max(runners.pool.size, self._videos) if in_steps else duration)
         self._playing: dict[int, tuple[_Share, Call, Call]] = {}  # by runner; the ping shows that it began
@@ -86,7 +89,7 @@ class EvaluationRound:
                 *(capped, len(episodes), spec.max_episode_steps),
             )
         videos = sorted(self._received.videos, key=lambda video: (len(video["path"]), video["path"]))
-        result = evaluation_result(episodes, spec.module_specs, self.iteration, videos)
+        result = evaluation_result(episodes, spec.policies, self.iteration, videos, spec.opponents)
         self._metrics.report(result["env_runners"], self._received.logged)
         return result
 

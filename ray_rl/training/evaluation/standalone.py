@@ -14,6 +14,7 @@ from ray_rl.cluster.placement import Placement, Reservation
 from ray_rl.cluster.pool import LocalPool, PoolSpec, RetryLimits
 from ray_rl.config import stored
 from ray_rl.config.rllib.translation import canonical
+from ray_rl.config.self_play import MAIN
 from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core import EvaluationResult
 from ray_rl.core.errors import ConfigError
@@ -27,6 +28,7 @@ from ray_rl.training.evaluation.round import EvaluationRound
 from ray_rl.training.evaluation.schedule import weights_of
 from ray_rl.training.plan import read_settings
 from ray_rl.training.plan.env_runners import plan_evaluation
+from ray_rl.training.plan.policies import stored_policy
 from ray_rl.training.workers.env_runners import EnvRunnerClient, env_runner_factory
 from ray_rl.video.download import VideoDownloader
 from ray_rl.video.sender import HOLD_S
@@ -51,8 +53,11 @@ def evaluate_checkpoint(
     """One round with the run's evaluation settings and `changes`. Only `record` and `render` render."""
     saved, changes = checkpoint.read(path), canonical(changes)
     pool = {name: value for name, value in changes.items() if name in _POOL_SETTINGS}
+    if isinstance(multiagent := pool.get("multiagent"), Mapping) and "policies" in multiagent:  # scripted ones
+        pool["multiagent"] = {key: value for key, value in multiagent.items() if key != "policies"}
+        pool = {name: value for name, value in pool.items() if name != "multiagent" or value}
     parts = {name: value for name, value in changes.items() if name in MODULE_SETTINGS}
-    if stray := changes.keys() - pool.keys() - parts.keys() - {"evaluation_max_episode_steps"}:
+    if stray := changes.keys() - pool.keys() - parts.keys() - {"evaluation_max_episode_steps", "self_play"}:
         raise ConfigError(
             f"{min(stray)!r} has no effect on evaluating a checkpoint. It takes: {', '.join(_POOL_SETTINGS)}."
         )
@@ -70,14 +75,21 @@ def evaluate_checkpoint(
         if name not in ("explore", "use_memory", *_VIDEO_SETTINGS, *parts)
     }
     overrides = shared | here | {"evaluation_config": pool}
-    config = stored.from_json(_evaluation_part(saved, pool, trust_code), overrides, trust_code=trust_code)
+    kept = _evaluation_part(saved, pool, trust_code)
+    if "self_play" in changes:  # these opponents replace the stored ones
+        kept |= {"self_play": None, "multiagent": {}}
+    settings = read_settings(stored.from_json(kept, overrides, trust_code=trust_code))
+    if "self_play" in changes:
+        saved = _with_opponents(saved, settings)
     module_specs = {
-        name: ModuleSpec.from_json(state.module_spec, parts, trust_code=trust_code)
+        name: ModuleSpec.from_json(
+            state.module_spec, parts if name == MAIN or not settings.self_play else {}, trust_code=trust_code
+        )
         for name, state in saved.policies.items()
     }
     for name, weights in weights_of(saved).items():
         BatchPolicy(module_specs[name], None, training=False).check(weights)
-    spec, _ = plan_evaluation(read_settings(config), module_specs, private.registered_env)
+    spec, _ = plan_evaluation(settings, module_specs, private.registered_env)
     if not (spec.use_memory or "use_memory" in changes):
         logger.warning("The run's evaluation_config has use_memory false. Add use_memory=true to play with memory.")
     if render:  # one episode at a time, so that all of them are seen
@@ -97,6 +109,17 @@ def evaluate_checkpoint(
     return result
 
 
+def _with_opponents(saved: Checkpoint, settings: Settings) -> Checkpoint:
+    """The checkpoint's own policy as `main`, and the stored opponents that the settings name."""
+    self_play = settings.self_play
+    if not (self_play and self_play.model_fields_set <= {"opponents"}):
+        raise ConfigError("of self_play, only opponents has an effect on evaluating a checkpoint.", "self_play")
+    if saved.default_policy is None:
+        raise ConfigError(f"self_play.opponents is for a checkpoint of one policy, not of {list(saved.policies)}.")
+    others = {name: stored_policy(name, entry) for name, entry in self_play.opponents.items() if "checkpoint" in entry}
+    return replace(saved, policies={MAIN: saved.policies[saved.default_policy]} | others)
+
+
 def _evaluation_part(saved: Checkpoint, changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:
     """The stored settings that evaluation reads. The stored table of agents replaces a mapping that is code."""
     read = {*Settings.names()} - {"algorithm", "callbacks", *_VIDEO_SETTINGS, *MODULE_SETTINGS}
@@ -106,5 +129,6 @@ def _evaluation_part(saved: Checkpoint, changes: dict[str, Any], trust_code: boo
     rule = pool.pop("multiagent", settings["multiagent"]).get("policy_mapping_fn")
     if saved.agents and ("multiagent" in changes or not stored.is_available(rule, trust_code=trust_code)):
         rule = saved.agents
-    named = list(settings["multiagent"]["policies"] or ())
+    entries = (settings["multiagent"]["policies"] or {}).items()
+    named: dict[str, Any] = {name: entry if "scripted" in entry else {} for name, entry in entries}
     return settings | {"evaluation_config": pool, "multiagent": {"policies": named, "policy_mapping_fn": rule}}

@@ -88,7 +88,7 @@ class AsynchronousLoop:
         with iteration.learning:
             weights = self.step.weights() if wanting else {}
         for runner in wanting:
-            call = pool.call(runner, "sample", self.fragment_length, self._with_own_exploration(weights, runner))
+            call = self.runners.sample(runner, self.fragment_length, self._with_own_exploration(weights, runner))
             self._requests.append(_Request(runner, self.step.updates, call))
 
     def _with_own_exploration(self, weights: dict[str, Weights], runner: int) -> dict[str, Weights]:

@@ -45,7 +45,7 @@ class SynchronousLoop:
             share = math.ceil(wanted / (len(runners) * envs))
             length = min(self.fragment_length, share) if self.batch_size else self.fragment_length
             to_send = {each[0]: None if each in up_to_date else weights for each in runners}
-            calls = {runner: pool.call(runner, "sample", length, sent) for runner, sent in to_send.items()}
+            calls = {runner: self.runners.sample(runner, length, sent) for runner, sent in to_send.items()}
             up_to_date.update(runners)
             for runner, rollout in sorted(self._gather(calls).items()):
                 wanted -= max(length * envs, rollout.env_steps)  # whole episodes take more

@@ -24,7 +24,7 @@ from ray_rl.learners.spec import LearnerWorkerSpec
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.plan.env_runners import check_sizes, env_runner_spec, plan_evaluation
 from ray_rl.training.plan.learners import check_batch_sizes, learner_worker_spec
-from ray_rl.training.plan.mapping import check_fit, resolve_mapping
+from ray_rl.training.plan.mapping import check_fit, resolve_mapping, self_play_mapping
 from ray_rl.training.plan.notices import notices
 from ray_rl.training.plan.policies import PolicyPlan, plan_policies
 
@@ -80,8 +80,11 @@ def make_plan(
     env = inspect_env(env_source(settings, registry, settings.num_env_runners))
     if env.source.uses("atari") and "evaluation_max_episode_steps" not in settings.model_fields_set:
         settings = settings.model_copy(update={"evaluation_max_episode_steps": LONGEST_ATARI_GAME})
-    named = list(settings.multiagent.policies or ())
-    mapping = resolve_mapping(settings, env, named, settings.num_env_runners)
+    named = list(settings.policy_entries)
+    if settings.self_play:
+        mapping = self_play_mapping(env, named)
+    else:
+        mapping = resolve_mapping(settings, env, named, settings.num_env_runners)
     policies = plan_policies(settings, env, mapping, start, trust_code=trust_code)
     module_specs = {name: policy.module_spec for name, policy in policies.items()}
     check_fit(module_specs, env, mapping, env.source.name)

@@ -7,6 +7,7 @@ from ray_rl.algorithms import find_algorithm
 from ray_rl.callbacks.setting import find_callbacks
 from ray_rl.config import limits
 from ray_rl.config.parse import evaluation_settings
+from ray_rl.config.self_play import MAIN, PAST
 from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
@@ -17,7 +18,8 @@ from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.source import Registry, env_source
 from ray_rl.modules.acting import GpuUse
 from ray_rl.modules.module_spec import ModuleSpec
-from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping
+from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
+from ray_rl.training.plan.policies import scripted_players
 
 DEFAULT_ENVS_PER_RUNNER = 8
 _STEP_BYTES = 64  # the least that a step takes besides its inputs
@@ -47,6 +49,12 @@ def env_runner_spec(
     num_envs = asked or DEFAULT_ENVS_PER_RUNNER
     if not trained:  # no more envs than there are episodes to play
         num_envs = min(num_envs, math.ceil(settings.evaluation_duration / max(settings.evaluation_num_env_runners, 1)))
+    scripted = scripted_players(settings)
+    opponents = [name for name in scripted if any(name in names for names in mapping.policies_of.values())]
+    if settings.self_play and trained:  # the named opponents are evaluation's
+        module_specs, scripted, opponents = {MAIN: module_specs[MAIN]}, {}, [PAST]
+    elif settings.self_play:
+        opponents = list(settings.self_play.evaluated_against)
     return EnvRunnerSpec(
         env=env.source,
         num_envs=env.vector_size or num_envs,
@@ -69,6 +77,9 @@ def env_runner_spec(
         whole_episodes=whole_episodes,
         clip_rewards=env.source.uses("atari") if settings.clip_rewards is None else settings.clip_rewards,
         gpu=_gpu_use(settings, pool, settings.num_env_runners if trained else settings.evaluation_num_env_runners),
+        scripted=scripted,
+        opponents=opponents,
+        seats=list(env.spaces) if settings.self_play else (),
     )
 
 
@@ -106,10 +117,13 @@ def plan_evaluation(
     """`env` and `mapping` are the training pool's, where evaluation has the same."""
     pool = evaluation_settings(settings)
     env = env or inspect_env(env_source(pool, registry, settings.evaluation_num_env_runners))
-    if mapping is None:
+    if settings.self_play:
+        mapping = self_play_mapping(env, list(settings.policy_entries))
+    elif mapping is None:
         by_spaces = pool.multiagent.policies is None and pool.multiagent.policy_mapping_fn is None
         like = module_specs if by_spaces else None
-        mapping = resolve_mapping(pool, env, list(module_specs), settings.evaluation_num_env_runners, like)
+        names = [*module_specs, *scripted_players(settings)]
+        mapping = resolve_mapping(pool, env, names, settings.evaluation_num_env_runners, like)
     if not (pool.use_memory or any(each.model.recurrent or each.rl_module for each in module_specs.values())):
         raise ConfigError("use_memory would have no effect: no policy is recurrent.", "evaluation_config.use_memory")
     check_fit(module_specs, env, mapping, f"{env.source.name}, to evaluate on,")

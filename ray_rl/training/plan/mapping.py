@@ -14,7 +14,7 @@ from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.env_runners.mapping import SETTING, PolicyMapping, policy_with
 from ray_rl.envs.factory import EnvInfo, first_reset_error
 from ray_rl.envs.multi_agent import Agent
-from ray_rl.modules.module_spec import ModuleSpec
+from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
 
 logger = logging.getLogger(__name__)
 
@@ -64,10 +64,21 @@ def resolve_mapping(
     return ResolvedMapping(rule, seen, mapping.reads_context)
 
 
+def self_play_mapping(env: EnvInfo, policies: list[str]) -> ResolvedMapping:
+    """Any policy may get any seat. The runners deal them out."""
+    (first, spaces), *others = env.spaces.items()
+    if not others:
+        raise ConfigError(f"self_play needs a game of several agents, but {env.source.name} has one.", "self_play")
+    for agent, own in others:
+        if problem := space_mismatch(spaces, own, f"agent {first!r}", f"agent {agent!r}"):
+            raise ConfigError(f"with self_play, one policy takes every seat. But {problem}.", "self_play")
+    return ResolvedMapping(None, dict.fromkeys(env.spaces, policies))
+
+
 def check_fit(module_specs: Mapping[str, ModuleSpec], env: EnvInfo, mapping: ResolvedMapping, env_name: str) -> None:
     """Refuse an env in which some agent gets a policy that cannot act for it, or whose first observations are wrong."""
     for agent, names in mapping.policies_of.items():
-        for name in names:
+        for name in (name for name in names if name in module_specs):
             who = env_name if agent is None else f"agent {agent!r} of {env_name}"
             policy = "the policy" if agent is None else f"its policy {name!r}"
             if problem := module_specs[name].mismatch(env.spaces[agent], who, policy):

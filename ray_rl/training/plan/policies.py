@@ -13,11 +13,13 @@ from ray_rl.config import stored as stored_settings
 from ray_rl.config.multiagent import SOURCE_KEYS, SPACE_KEYS
 from ray_rl.config.parse import inheritable, parse
 from ray_rl.config.rllib.models import opted_out
+from ray_rl.config.self_play import MAIN
 from ray_rl.config.settings import Settings
 from ray_rl.config.spaces import open_ended
 from ray_rl.config.training import COMMON, PER_POLICY
 from ray_rl.core import tree
 from ray_rl.core.errors import CheckpointError, ConfigError, suggestion
+from ray_rl.env_runners.scripted import find_player
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.multi_agent import Agent
 from ray_rl.modules.heads import Heads
@@ -46,10 +48,12 @@ class PolicyPlan:
 def plan_policies(
     settings: Settings, env: EnvInfo, mapping: ResolvedMapping, start: Checkpoint | None, *, trust_code: bool
 ) -> dict[str, PolicyPlan]:
-    entries = settings.multiagent.policies or {name: {} for names in mapping.policies_of.values() for name in names}
-    entries = {name: opted_out(entry, settings.model.core) for name, entry in entries.items()}
-    trained = _trained(settings, list(entries))
-    if start and (dropped := start.policies.keys() - entries.keys()):
+    """Those that have a network. A scripted policy needs no plan."""
+    entries = settings.policy_entries or {name: {} for names in mapping.policies_of.values() for name in names}
+    scripted = scripted_players(settings)
+    entries = {name: opted_out(entry, settings.model.core) for name, entry in entries.items() if name not in scripted}
+    trained = [MAIN] if settings.self_play else _trained(settings, list(entries))
+    if start and not (settings.self_play and start.pool) and (dropped := start.policies.keys() - entries.keys()):
         raise CheckpointError(f"the checkpoint has the policy {min(dropped)!r}, but this run has only {list(entries)}.")
     plans = {}
     for name, entry in entries.items():
@@ -95,10 +99,25 @@ def plan_policies(
             _check_same_heads(name, heads_of(state.module_spec), heads, settings.algorithm)
             _check_same_model(module_spec, state)
         plans[name] = PolicyPlan(module_spec, own, name in trained, state, max(len(env.first.keys() & agents), 1))
-    _check_settings_apply(settings, plans)
+    _check_settings_apply(settings, entries, plans)
     if not any(name in trained for names in mapping.policies_of.values() for name in names):
         logger.warning("No agent that %s lists uses a policy that is trained, %s.", env.source.name, trained)
     return plans
+
+
+def scripted_players(settings: Settings) -> dict[str, Any]:
+    players = {}
+    for name, entry in settings.policy_entries.items():
+        if "scripted" in entry:
+            place = _place(settings, name)
+            for key in entry.keys() - {"scripted"}:
+                raise ConfigError(f"{place}.{key} would have no effect: the policy is scripted.", place)
+            players[name] = find_player(entry["scripted"], f"{place}.scripted")
+    return players
+
+
+def _place(settings: Settings, policy: str) -> str:
+    return f"self_play.opponents.{policy}" if settings.self_play else f"multiagent.policies.{policy}"
 
 
 def _check_same_heads(name: str, stored: Heads, wanted: Heads, algorithm: Any) -> None:
@@ -131,9 +150,13 @@ def _heads(settings: Settings, name: str, action_space: Any, policies: int) -> H
 
 def _trained(settings: Settings, policies: list[str]) -> list[str]:
     trained, setting = settings.multiagent.policies_to_train, "multiagent.policies_to_train"
+    if not policies:
+        raise ConfigError("every policy is scripted, so nothing would learn.", "multiagent")
     if trained == []:
         raise ConfigError(f"{setting} is empty, so nothing would learn.", setting)
     for name in trained or ():
+        if name in settings.policy_entries.keys() - policies:
+            raise ConfigError(f"{setting} has {name!r}, which is scripted and so cannot learn.", setting)
         if name not in policies:
             raise ConfigError(f"{setting} has {name!r}, which is not among {policies}.", setting)
     return trained or policies
@@ -143,7 +166,7 @@ def _own_settings(settings: Settings, name: str, entry: dict[str, Any], *, idle:
     """The run's settings with the policy's own laid over them. An `idle` policy is one that is frozen from the start;
     one that a restore freezes keeps its learning settings for later.
     """
-    schema, place = type(settings), f"multiagent.policies.{name}"
+    schema, place = type(settings), _place(settings, name)
     learning = [name for name in schema.names() if name in PER_POLICY or name not in COMMON]
     loaded = "checkpoint" in entry
     for key in entry:
@@ -153,7 +176,9 @@ def _own_settings(settings: Settings, name: str, entry: dict[str, Any], *, idle:
             raise ConfigError(
                 f"{place}.{key} would have no effect {'with' if loaded else 'without'} a checkpoint.", "multiagent"
             )
-        if key not in (known := [*MODULE_SETTINGS, "observation_filter", *learning, *SPACE_KEYS, *SOURCE_KEYS]):
+        if key not in (
+            known := [*MODULE_SETTINGS, "observation_filter", *learning, *SPACE_KEYS, *SOURCE_KEYS, "scripted"]
+        ):
             hint = suggestion(key, known) or f" It takes: {', '.join(known)}."
             raise ConfigError(f"{place} cannot have its own {key!r}.{hint}", "multiagent")
     passed_on = (*SPACE_KEYS, *SOURCE_KEYS, *(MODULE_SETTINGS if loaded else ()))
@@ -200,7 +225,8 @@ def _spaces(name: str, entry: dict[str, Any], agents: list[Agent], env: EnvInfo)
 def _start_of(name: str, entry: dict[str, Any], start: Checkpoint | None, *, pointed: bool) -> PolicyState | None:
     """The run's own checkpoint comes first, unless the policy's own entry has since been `pointed` at another one."""
     if start and name in start.policies:
-        before = (start.settings["multiagent"]["policies"] or {}).get(name, {})
+        self_play = start.settings.get("self_play") or {}
+        before = (start.settings["multiagent"]["policies"] or self_play.get("opponents", {})).get(name, {})
         same_source = same_place(entry.get("checkpoint"), before.get("checkpoint"))
         if not pointed or (same_source and entry.get("policy_id") == before.get("policy_id")):
             return start.policies[name]
@@ -208,10 +234,16 @@ def _start_of(name: str, entry: dict[str, Any], start: Checkpoint | None, *, poi
         if start:
             raise CheckpointError(f"the checkpoint has the policies {list(start.policies)}, but no {name!r}.")
         return None
-    policies = checkpoint.read(entry["checkpoint"]).policies
-    wanted = entry.get("policy_id", next(iter(policies)) if len(policies) == 1 else name)
+    return stored_policy(name, entry)
+
+
+def stored_policy(name: str, entry: dict[str, Any]) -> PolicyState:
+    """The one that a policy's `checkpoint` and `policy_id` name."""
+    saved = checkpoint.read(entry["checkpoint"])
+    policies = saved.policies | saved.pool
+    wanted = entry.get("policy_id", saved.default_policy or name)
     if wanted not in policies:
-        raise ConfigError(f"multiagent.policies.{name}.policy_id should be one of {list(policies)}.", "multiagent")
+        raise ConfigError(f"the policy_id of {name!r} should be one of {list(policies)}.", "multiagent")
     return policies[wanted]
 
 
@@ -233,10 +265,9 @@ def _check_same_model(module_spec: ModuleSpec, state: PolicyState) -> None:
     module_spec.require_the_window_of(state.module_spec)
 
 
-def _check_settings_apply(settings: Settings, plans: dict[str, PolicyPlan]) -> None:
+def _check_settings_apply(settings: Settings, entries: dict[str, Any], plans: dict[str, PolicyPlan]) -> None:
     """The run's model and filter must reach some policy, and a policy's own filter must reach that policy."""
-    entries = settings.multiagent.policies or {}
-    loaded = bool(entries) and all("checkpoint" in entry for entry in entries.values())
+    loaded = all("checkpoint" in entry for entry in entries.values())
     if loaded and settings.checkpoint:
         raise ConfigError("checkpoint would have no effect: every policy has one of its own.", "checkpoint")
     if loaded or settings.checkpoint:

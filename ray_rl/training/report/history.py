@@ -73,7 +73,8 @@ class History:
         now, trained = self._timeline.add(result), list(result["learners"])
         runners, evaluation = result["env_runners"], result.get("evaluation")
         scores = _scores(runners, trained)
-        self._series["training"].add(now | scores | {"learners": result["learners"]})
+        league = {"elo": result["self_play"]["elo"]} if result.get("self_play") else {}
+        self._series["training"].add(now | scores | league | {"learners": result["learners"]})
         self._add_videos(runners["videos"], "training", lambda _: scores["score"])
         self._timers.update(result.get("timers"))
         if evaluation:
@@ -83,7 +84,8 @@ class History:
                 by_weights[earned] = scores["score"]
                 if earned != self._evaluated:  # until the next, results repeat the last score
                     self._evaluated = earned
-                    self._series["evaluation"].add(self._timeline.when(earned) | scores)
+                    games = {"opponents": _numbers(each["opponents"])} if each.get("opponents") else {}
+                    self._series["evaluation"].add(self._timeline.when(earned) | scores | games)
             self._add_videos(evaluation["videos"], "evaluation", by_weights.get)
         for kind, count in result.get("restarts", {}).items():
             if count > self._restarts.get(kind, 0):
@@ -107,6 +109,7 @@ class History:
         for iteration in dict.fromkeys(video["weights_iteration"] for video in videos):
             clips = [
                 {"url": url, "score": video["episode_return"], "frames": video["frames"]}
+                | {key: value for key, value in video.items() if key in ("opponent", "outcome")}
                 for video in videos
                 if video["weights_iteration"] == iteration and (url := self._locate(video["path"]))
             ]

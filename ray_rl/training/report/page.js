@@ -111,6 +111,25 @@ function addSmall(section, title, traces) {
   watcher.observe(chart);
 }
 
+function showGames() {
+  const percent = (rate) => (rate === null ? "–" : `${Math.round(100 * rate)}%`);
+  const rows = runs.flatMap((run) => Object.entries(run.evaluation.at(-1)?.opponents ?? {}).map(([name, record]) =>
+    [run.name, name, ...["win", "draw", "loss"].map((kind) => percent(record[`${kind}_rate`])), number(record.elo && Math.round(record.elo))]));
+  if (rows.length) {
+    const header = ["Run", "Against", "Won", "Drawn", "Lost", "Elo lead"];
+    $("#games .scroll").append(table(header.slice(several ? 0 : 1), rows.map((row) => row.slice(several ? 0 : 1))));
+    $("#games .note").textContent = "The table has the latest evaluation. A solid line is the share of games won, and a dotted one the share lost.";
+  }
+  for (const name of unique(rows.map((row) => row[1]))) {
+    const rate = (run, kind, dash) => line(run, run.evaluation, (point) => point.opponents?.[name]?.[`${kind}_rate`],
+      `${kind} rate`, { line: { color: run.colour, width: 1.5, dash } });
+    addSmall("#games", `Against ${name}`, (run) => [rate(run, "win", "solid"), rate(run, "loss", "dot")]);
+  }
+  if (runs.some((run) => run.training.at(-1)?.elo)) {
+    addSmall("#games", "Elo against its past selves", (run) => line(run, run.training, (point) => point.elo, "Elo"));
+  }
+}
+
 function showDiagnostics() {
   const latest = runs.flatMap((run) => run.training.slice(-1));
   const policies = unique(latest.flatMap((point) => Object.keys(point.policies)));
@@ -135,7 +154,8 @@ function figure(run, point, clip, lead) {
   const video = element("video", { src: clip.url, muted: true, loop: true, playsInline: true, tabIndex: 0 });
   video.onpointerenter = video.onfocus = () => (video.controls = true); // until then they would only cover the picture
   const mean = number(point.score) === number(clip.score) ? "" : `mean return ${number(point.score)}, this episode's `;
-  const facts = `${point.pool} after iteration ${number(point.iteration)}, ${mean || "return "}${number(clip.score)}`;
+  const ending = clip.opponent ? `a ${clip.outcome} against ${clip.opponent}` : `${mean || "return "}${number(clip.score)}`;
+  const facts = `${point.pool} after iteration ${number(point.iteration)}, ${ending}`;
   const caption = element("figcaption", {}, element("b", {}, lead), ` ${several ? run.name + ", " : ""}${facts}`);
   video.onerror = () => caption.append(`. ${decodeURIComponent(clip.url)} cannot be played.`);
   return element("figure", {}, video, caption);
@@ -145,8 +165,8 @@ function select(run, point, { episode = 0, play = true } = {}) {
   const place = run.videos.indexOf(point);
   const button = (label, properties) => element("button", properties, label);
   const neighbour = (label, other) => button(label, { disabled: !other, onclick: () => select(run, other) });
-  const episodes = point.clips.map((_, n) =>
-    button(`Episode ${n + 1}`, { ariaPressed: n === episode, onclick: () => select(run, point, { episode: n }) }));
+  const episodes = point.clips.map((clip, n) =>
+    button(clip.opponent ? `Game ${n + 1}: ${clip.opponent}` : `Episode ${n + 1}`, { ariaPressed: n === episode, onclick: () => select(run, point, { episode: n }) }));
   const again = button("Play", { onclick: () => select(run, point, { episode }) });
   const buttons = [again, neighbour("Earlier", run.videos[place - 1]), neighbour("Later", run.videos[place + 1])];
   $("#player").replaceChildren(
@@ -280,6 +300,7 @@ showTime();
 showRestarts();
 if (window.Plotly) {
   showLearning();
+  showGames();
   showDiagnostics();
 } else {
   $("#curve").textContent = `The charts need ${$("script[src]").getAttribute("src")}, in the same folder as this page.`;

@@ -12,6 +12,7 @@ from rich.live import Live
 from rich.text import Text
 
 from ray_rl.core import EnvRunnerResult, Result, VideoResult
+from ray_rl.core.result import OpponentResult
 from ray_rl.storage.checkpoint import BEST, LATEST
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.training.report.page import PAGE
@@ -81,14 +82,17 @@ class TerminalProgress:
         parts = [f"iteration {result['training_iteration']}", f"{steps:,} steps", f"{seconds:.0f} s"]
         if seconds > since:
             parts.append(f"{(steps - before) / (seconds - since):,.0f} steps/s")
-        parts.append(f"return {_returns(result['env_runners'])}")
-        if "evaluation" in result:
-            parts.append(f"evaluation {_returns(result['evaluation']['env_runners'])}")
+        league, evaluation = result.get("self_play"), result.get("evaluation")
+        parts.append(f"Elo {league['elo']:.0f}" if league else f"return {_returns(result['env_runners'])}")
+        if evaluation and not league:
+            parts.append(f"evaluation {_returns(evaluation['env_runners'])}")
+        parts += map(record_line, evaluation.get("opponents", {}).items()) if evaluation else ()
         return " | ".join(parts)
 
     def _curve(self, result: Result) -> str:
-        """The training return over the whole run, as a row of bars."""
-        if math.isfinite(value := result["env_runners"]["episode_return_mean"]):
+        """The training return over the whole run, or self-play's rating, as a row of bars."""
+        value = result["self_play"]["elo"] if "self_play" in result else result["env_runners"]["episode_return_mean"]
+        if math.isfinite(value):
             self._returns.append(value)
         shown = self._returns[:: -math.ceil(len(self._returns) / _CURVE_WIDTH) or -1][::-1]
         low, high = min(shown, default=0.0), max(shown, default=0.0)
@@ -105,7 +109,16 @@ def by_policy_line(returns: dict[str, float]) -> str:
     return ", ".join(f"{policy} {_number(value)}" for policy, value in returns.items() if not math.isnan(value)) or "-"
 
 
+def record_line(named: tuple[str, OpponentResult]) -> str:
+    name, record = named
+    return (
+        f"against {name}: {record['win_rate']:.0%} won, {record['draw_rate']:.0%} drawn, {record['loss_rate']:.0%} lost"
+    )
+
+
 def video_line(video: VideoResult) -> str:
+    if "opponent" in video:
+        return f"Video ({video['outcome']} against {video['opponent']}): {video['path']}"
     return f"Video (return {_number(video['episode_return'])}): {video['path']}"
 
 

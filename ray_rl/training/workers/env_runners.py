@@ -1,6 +1,6 @@
 """A pool of env runners, as the driver sees it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from ray_rl.cluster.placement import Placement
-from ray_rl.cluster.pool import Factory, Pool, PoolSpec, WorkerId
+from ray_rl.cluster.pool import Call, Factory, Pool, PoolSpec, WorkerId
+from ray_rl.core import Weights
 from ray_rl.core.errors import WorkerLost
 from ray_rl.env_runners.env_runner import EnvCall, EnvRunner, EnvRunnerSpec, Rollout
 from ray_rl.modules.actions import is_bounded
+from ray_rl.storage.checkpoint import PolicyState
 from ray_rl.training.results import Iteration
 from ray_rl.video.download import VideoDownloader
 from ray_rl.video.window import Screen
@@ -48,10 +50,28 @@ class EnvRunnerClient:
 
     def __init__(self, pool: Pool, spec: EnvRunnerSpec, downloader: VideoDownloader) -> None:
         self.pool, self.spec, self._downloader = pool, spec, downloader
+        self._snapshots: dict[str, Any] = {}  # self-play's, as the pool shares them
+        self._chances: dict[str, float] = {}
+        self._has: dict[int, tuple[int, set[str]]] = {}  # by runner: as of which restart, and which snapshots
         self._bounded = {name for name, each in spec.module_specs.items() if is_bounded(each.action_space)}
         if spec.record_env:
             with suppress(WorkerLost):
                 downloader.receive(pool.ask(0, "check_rendering"), partial(pool.ask, 0), pool.node_ids[0])
+
+    def set_snapshots(self, states: Mapping[str, PolicyState], chances: dict[str, float]) -> None:
+        """Each runner gets those that it lacks with its next request."""
+        weights = {name: Weights.acting(state.arrays, 0).exploring(0.0) for name, state in states.items()}
+        self._snapshots = {name: self._snapshots.get(name) or self.pool.share(each) for name, each in weights.items()}
+        self._chances = chances
+
+    def sample(self, runner: int, length: int, weights: dict[str, Weights] | None) -> Call:
+        pool, weights = self.pool, weights and {name: weights[name] for name in self.spec.module_specs}
+        if self._snapshots:
+            restarts, has = self._has.get(runner, (0, set()))
+            for name in self._snapshots.keys() - (has if restarts == pool.restarts[runner] else set()):
+                pool.call(runner, "add_snapshot", name, self._snapshots[name])
+            self._has[runner] = pool.restarts[runner], set(self._snapshots)
+        return pool.call(runner, "sample", length, weights, self._chances)
 
     def ask_all(self, method: str, *arguments: Any) -> list[Any]:
         """The answers of the runners that are up, at least one. One that is being replaced gets the call once it is."""

@@ -1,0 +1,59 @@
+"""The `self_play` settings."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from ray_rl.config.values import Section, Size, as_text, comparable, lower
+
+MAIN, PAST = "main", "past"  # the policy that learns, and all its snapshots as one
+RANDOM = "random"
+_CODE = re.compile(r"[\w.]+:[\w.]+")
+_FORMS = "random, a player's function or class, its name as 'module:name', or a checkpoint's path"
+
+
+def _opponent(name: str, given: Any) -> dict[str, Any]:
+    """An opponent, as an entry of `multiagent.policies`."""
+    if re.fullmatch(rf"{MAIN}|{PAST}(_\d+)?", name):
+        raise ValueError(f"cannot have one named {name!r}, which is self-play's own name for a policy")
+    if isinstance(given, Mapping):
+        if not given.keys() & {"scripted", "checkpoint"}:
+            raise ValueError(f"gives {name!r} neither 'scripted' nor 'checkpoint'")
+        return {key: as_text(value) for key, value in given.items()}
+    if isinstance(given, os.PathLike) or (isinstance(given, str) and given != RANDOM and not _CODE.fullmatch(given)):
+        return {"checkpoint": as_text(given)}
+    if not (isinstance(given, str) or callable(given) or hasattr(given, "act")):
+        raise ValueError(f"gives {name!r} {given!r:.60}. An opponent is {_FORMS}")
+    return {"scripted": given}
+
+
+def _opponents(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        raise ValueError("should map a name to each opponent, as in {careless: random, last_week: runs/first}")
+    return {str(name): _opponent(str(name), given) for name, given in value.items() if given is not None}
+
+
+class SelfPlaySettings(Section):
+    snapshot_interval: Size = 5
+    """How many iterations pass between the copies of `main` that join the pool."""
+    pool_size: Annotated[Size, Field(le=1000)] = 20
+    """How many copies the pool holds. When it is full, the oldest leaves."""
+    opponent_sampling: Annotated[Literal["uniform", "recent", "prioritized"], BeforeValidator(lower)] = "uniform"
+    """How an episode's opponent is drawn from the pool: `uniform`; `recent`, where each copy has half the chance of the
+    next newer; or `prioritized`, by the square of the share of points that it takes from `main`."""
+    opponents: Annotated[dict[str, dict[str, Any]], BeforeValidator(_opponents)] = Field(default_factory=dict)
+    """Whom evaluation plays, by name: [scripted players](#play-against-your-own-bot) or checkpoints. If left out,
+    `random`."""
+
+    @property
+    def evaluated_against(self) -> dict[str, dict[str, Any]]:
+        return self.opponents or {RANDOM: {"scripted": RANDOM}}
+
+
+def switched(value: Any) -> Any:
+    """`true` is the section with its defaults."""
+    switch = comparable(value)
+    return value if not isinstance(switch, bool) else {} if switch else None
