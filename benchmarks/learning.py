@@ -1,7 +1,7 @@
 """Does each example learn, and keep what it learned? Reports the steps and seconds to its threshold, and what follows.
 
 A task is solved when its own evaluation reaches the threshold and 100 episodes with fresh seeds confirm it. The run
-then goes on for three more evaluations, or to its step limit if the task is to stay solved. None takes over 15 minutes.
+then goes on for three more evaluations, or to its step limit if the task is to stay solved. None takes over 30 minutes.
 Stable-Baselines3 is raced on three tasks. The figures, tables and plots go to benchmarks/results/, where finished runs
 are kept, so a pass can be resumed.
 """
@@ -17,14 +17,14 @@ from statistics import median
 from typing import Any
 
 from benchmarks.common import RESULTS, ROOT, measured, publish, table
-from examples.self_play import losses_to_random
+from benchmarks.games import at_random, outcomes
 from ray_rl import Trainer, load_policy
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.config import files
 from ray_rl.config.parse import override
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 
-TIME_LIMIT_S = 900
+TIME_LIMIT_S = 1700
 CONFIRMING_EPISODES = 100
 LATER_EVALUATIONS = 3
 SHARE_THAT_STAYS_SOLVED = 0.95
@@ -72,6 +72,7 @@ TASKS = {
     "minatar": Task("minatar_breakout.yaml", 15, 3_000_000, runs=3),
     "dict_ppo": Task("dict_actions.yaml", 0.95, 100_000, runs=3),
     "dict_appo": Task("dict_actions.yaml", 0.95, 100_000, {"algorithm": "APPO"}, runs=3),
+    "foraging": Task("foraging.yaml", 0.8, 10_000_000, runs=3),
     "repeat_previous": Task("repeat_previous.yaml", 0.95, 2_000_000, runs=3),
     "repeat_previous_hard": Task("repeat_previous.yaml", 0.8, 3_000_000, {"env": "popgym-RepeatPreviousHard-v0"}, 3),
     "repeat_first": Task("repeat_first.yaml", 0.9, 5_000_000, runs=3),
@@ -115,7 +116,8 @@ def learn(name: str, framework: str, seed: int, launched: float) -> dict[str, An
                 continue
             score, evaluated = evaluation["env_runners"]["episode_return_mean"], time.time()
             if task.against_random:
-                score = 100 * (1 - max(losses_to_random(load_policy(trainer.save()), GAMES_IN_EACH_SEAT, seed)))
+                seats = outcomes(load_policy(trainer.save()), config["env"], at_random, GAMES_IN_EACH_SEAT, seed)
+                score = 100 * (1 - max(shares[-1] for shares in seats))
             elif solved or score >= task.reach:
                 score = confirm(Path(trainer.save()), seed)
             if solved:

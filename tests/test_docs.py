@@ -33,7 +33,7 @@ FILE_NAME = re.compile(r"# (\w+\.(?:py|yaml))\n")
 PROMISED = {
     "README.md": {"videos/*.mp4": 2},
     "export.md": {"policy.onnx": 1},
-    "multi-agent.md": {"runs/*/index.html": 2},
+    "multi-agent.md": {"runs/*/index.html": 4},
     "reports.md": {"runs/**/index.html": 3},
     "video.md": {"runs/recorded/videos/*.mp4": 2, "videos/*.mp4": 1},
 }

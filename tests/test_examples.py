@@ -41,13 +41,6 @@ def test_an_rllib_users_space_invaders_script_trains_shows_records_and_stops(scr
     assert output.count("the learner uses the CPU") <= 1
 
 
-def test_self_play_against_a_past_version_runs():
-    with start("self_play.py", "--generations", "2", "--iterations", "2") as script:
-        output = script.communicate(timeout=250)[0]
-    assert script.returncode == 0, output
-    assert re.findall(r"Generation (\d)", output) == ["1", "2"]
-
-
 def test_an_rllib_users_ape_x_script_runs_with_all_its_settings():
     with start("waterworld_tune.py", "--spread") as script:
         output = script.communicate(timeout=280)[0]

@@ -15,11 +15,13 @@ from ray_rl.cli import app
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
 from ray_rl.config.rllib.aliases import ALIASES, BUFFER_KEYS, MOVED
+from ray_rl.config.self_play import SelfPlaySettings
 from ray_rl.core import tree
 from ray_rl.envs.wrappers import PRESETS
 from ray_rl.policy import Policy
 from tests.algorithms.test_matrix import env_for
 from tests.conftest import ROOT
+from tests.multi_agent_envs import Turns
 from tests.scripted import Counter
 
 PINNED = Path(__file__).parent / "released" / "interface.txt"
@@ -52,7 +54,7 @@ def names():
 
 
 def settings():
-    sections = {"model": ModelSettings, "multiagent": MultiAgentSettings}
+    sections = {"model": ModelSettings, "multiagent": MultiAgentSettings, "self_play": SelfPlaySettings}
     for label, schema in ({name: cls.settings_type for name, cls in ALGORITHMS.items()} | sections).items():
         yield from (f"setting {label} {name}" for name in schema.names())
     yield from (f"alias {old} {new}" for old, new in (ALIASES | BUFFER_KEYS | MOVED).items())
@@ -73,6 +75,11 @@ def result_keys(trainer):
     evaluation = trainer(Counter, evaluation_duration=1, evaluation_config={"record_env": True}).evaluate()
     yield from (f"evaluation {key}" for key in tree.flatten(evaluation))
     yield from (f"video {key}" for key in evaluation["videos"][0])
+    games = trainer(Turns, self_play=True, evaluation_interval=1, evaluation_config={"record_env": True}).train()
+    yield from (
+        f"games {key}" for key in tree.flatten(games) if key.startswith(("self_play/", "evaluation/opponents/"))
+    )
+    yield from (f"video {key}" for key in games["evaluation"]["videos"][0])
 
 
 def released():

@@ -19,6 +19,8 @@ from ray_rl.modules.actions import Actions, is_bounded
 from ray_rl.modules.exploration import ExplorationSpec
 from ray_rl.modules.heads import Heads
 
+_UNSATURATED = 2.0  # whose tanh is 0.96, with a slope of 0.07
+
 
 class DDPGSettings(ExplorationSettings, CriticSettings):
     twin_q: bool = False
@@ -30,6 +32,9 @@ class DDPGSettings(ExplorationSettings, CriticSettings):
     ou_theta: Fraction | None = None
     """Makes the noise an Ornstein-Uhlenbeck process: at each step it loses this share of itself, and gains new noise of
     `exploration_stddev`. Left out: each step's noise is independent."""
+    saturation_penalty: NonNegative = 1.0
+    """The weight of a loss on the actor's outputs beyond ±2, before their tanh. Out there the critic's gradient hardly
+    reaches the actor, so it could not come back."""
     policy_delay: Size = 1
     """Updates of the critics for each update of the actor and the target network."""
 
@@ -88,7 +93,7 @@ class DDPG(Algorithm):
         """Lillicrap et al. 2016, algorithm 1; with two critics and the noise, Fujimoto et al. 2018, algorithm 1:
 
         L_critic = Σ_i ½ (Q_i(s, a) - (r + γ min_j Q_target_j(s', μ_target(s') + noise)))²
-        L_actor = -Q_1(s, μ(s))
+        L_actor = -Q_1(s, μ(s)) + c max(|u| - 2, 0)²,    where μ(s) = tanh(u)
         """
         ops, batch = update.ops, update.batch
         next_action = ops.tanh(update.target_policy.next["action_dist_inputs"])
@@ -98,7 +103,11 @@ class DDPG(Algorithm):
         terms = critic_loss(update, update.critic.values(batch["action"]), next_value, self.settings)
         if "actor" not in update.groups:
             return terms | {"total_loss": terms["critic_loss"]}
-        actor_loss = -update.mean(update.critic.values_for_actor(ops.tanh(update.policy.now["action_dist_inputs"]))[0])
+        unsquashed = update.policy.now["action_dist_inputs"]
+        actor_loss = -update.mean(update.critic.values_for_actor(ops.tanh(unsquashed))[0])
+        if self.settings.saturation_penalty:
+            excess = unsquashed - ops.clip(unsquashed, -_UNSATURATED, _UNSATURATED)
+            actor_loss = actor_loss + self.settings.saturation_penalty * update.mean(ops.sum(excess * excess, -1))
         return terms | {"total_loss": terms["critic_loss"] + actor_loss, "actor_loss": actor_loss}
 
 

@@ -38,6 +38,7 @@ PASSED_THROUGH = {"env_config", "tokenizer_config", "core_config", "rl_module_co
 _MAX_ARRAY_ENTRIES = 10_000  # A larger array is stored as a placeholder.
 # By algorithm: what a run that was stored without one of these settings was trained with.
 _EARLIER_DEFAULTS = {name: {"kl_cutoff_coeff": 0.0} for name in ("PPO", "APPO")}
+_EARLIER_DEFAULTS |= {name: {"saturation_penalty": 0.0} for name in ("DDPG", "TD3", "APEX_DDPG")}
 
 
 @dataclass(frozen=True)

@@ -204,7 +204,7 @@ def test_the_value_learns_from_a_critics_key(trainer, framework):
 )
 def test_an_export_has_no_input_for_the_critic(trainer, env, model, inputs):
     saved = trainer(env, model=model, observation_filter="MeanStdFilter").save()
-    assert CliRunner().invoke(app, ["export", saved, "--out", "policy.onnx"]).exit_code == 0
+    assert CliRunner().invoke(app, ["export", saved, "policy.onnx"]).exit_code == 0
     assert [each.name for each in onnxruntime.InferenceSession("policy.onnx").get_inputs()] == inputs
 
 

@@ -1,5 +1,6 @@
 """A gated transformer block over a window of past steps (Parisotto et al. 2020)."""
 
+import math
 from functools import cache, partial
 from typing import Annotated, Any
 
@@ -45,11 +46,12 @@ class Attention(RecurrentCore):
     def init_weights(self, rng: np.random.Generator) -> Tree:
         size, wide = self.size, self._heads * self.size
         slopes = np.linspace(0, 1, self._heads) ** 3 / 2  # one head starts even, and others ever nearer the present
+        ages = np.maximum(-np.outer(slopes, np.arange(self._window + 1)), -6)
         gates = {name: layer_weights(rng, (size, size), 1.0) for name in ("attention_gate", "mlp_gate")}
         return {
             "input": layer_weights(rng, (self.input_size, size), 1.0),
             "query": layer_weights(rng, (size, wide), 0.1),
-            "ages": -np.outer(slopes, np.arange(self._window + 1)) / _POSITION_GAIN,
+            "ages": (ages - ages.min(1, keepdims=True) / 2) / _POSITION_GAIN,
             "mix": layer_weights(rng, (wide, size), HIDDEN_GAIN),
             "mlp_in": layer_weights(rng, (size, self._mlp_size), HIDDEN_GAIN),
             "mlp_out": layer_weights(rng, (self._mlp_size, size), 1.0),
@@ -64,7 +66,7 @@ class Attention(RecurrentCore):
         now = _normalised(ops, x)
         seen = ops.concat([now[:, None], state["past"]], 1)
         queries = ops.reshape(self._queries(ops, weights, now), (-1, self._heads, self.size))
-        scores = queries @ ops.transpose(seen, (0, 2, 1)) + _POSITION_GAIN * weights["ages"]
+        scores = queries @ ops.transpose(seen, (0, 2, 1)) + self._age_bias(ops, weights)
         found = ops.reshape(ops.exp(ops.log_softmax(scores)) @ seen, (-1, self._heads * self.size))
         return self._output(ops, weights, x, found), {"past": seen[:, : self._window]}
 
@@ -83,12 +85,17 @@ class Attention(RecurrentCore):
         now = ops.transpose(now, (1, 0, 2))
         seen = ops.concat([backwards @ now, state["past"]], 1)  # [b, place, size]
 
-        bias = ops.transpose(ops.rows(ops.transpose(_POSITION_GAIN * weights["ages"], (1, 0)), ages), (0, 2, 1))
+        bias = ops.transpose(ops.rows(ops.transpose(self._age_bias(ops, weights), (1, 0)), ages), (0, 2, 1))
         queries = ops.reshape(self._queries(ops, weights, now), (batch, steps * heads, -1))
         scores = ops.reshape(queries @ ops.transpose(seen, (0, 2, 1)), (batch, steps, heads, -1))
         shares = ops.exp(ops.log_softmax(scores * own + (bias + too_far[:, None]))) * own
         found = ops.reshape(ops.reshape(shares, (batch, steps * heads, -1)) @ seen, (batch, steps, -1))
         return ops.transpose(found, (1, 0, 2)), {"past": (seen * own[:, steps - 1, 0, :, None])[:, :window]}
+
+    def _age_bias(self, ops: Backend, weights: Tree) -> Array:
+        """It is bounded, or a head that has fitted the noise at one age would get no gradient at any other again."""
+        bias, bound = _POSITION_GAIN * weights["ages"], max(math.log(self._window), 4.0)
+        return bias / ops.sqrt(1.0 + bias * bias / bound**2)
 
     def _queries(self, ops: Backend, weights: Tree, now: Array) -> Array:
         return dense(ops, weights["query"], now) * self.size**-0.5

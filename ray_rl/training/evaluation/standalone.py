@@ -57,7 +57,7 @@ def evaluate_checkpoint(
         pool["multiagent"] = {key: value for key, value in multiagent.items() if key != "policies"}
         pool = {name: value for name, value in pool.items() if name != "multiagent" or value}
     parts = {name: value for name, value in changes.items() if name in MODULE_SETTINGS}
-    if stray := changes.keys() - pool.keys() - parts.keys() - {"evaluation_max_episode_steps", "self_play"}:
+    if stray := changes.keys() - {*_POOL_SETTINGS, *parts} - {"evaluation_max_episode_steps", "self_play"}:
         raise ConfigError(
             f"{min(stray)!r} has no effect on evaluating a checkpoint. It takes: {', '.join(_POOL_SETTINGS)}."
         )
