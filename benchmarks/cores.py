@@ -12,15 +12,21 @@ from ray_rl.core import tree
 from ray_rl.modules.cores import CORES
 
 NAMES, FRAMEWORKS = ("lmu", "mingru", "attention"), ("torch", "tf")
-STEPS, SEQUENCES, WIDTH, ROUNDS = 256, 4, 64, 9
+SEQUENCES, WIDTH, ROUNDS = 4, 64, 9
+CASES = {
+    "Stepping, 256": ("_stepped", 256),
+    "Whole sequence, 256": ("sequence", 256),
+    "Whole sequence, 1,024": ("sequence", 1024),
+}
 
 
 def gradient_ms(name: str, framework: str) -> dict[str, Any]:
     ops, core, rng = get_backend(framework, training=True), CORES[name](WIDTH, WIDTH), np.random.default_rng(0)
     state = tree.apply(lambda x: np.stack([x] * SEQUENCES), core.initial_state())
-    arrays = rng.standard_normal((STEPS, SEQUENCES, WIDTH)), state, rng.random((STEPS, SEQUENCES)) < 0.01
     weights, found = tree.apply(ops.asarray, core.init_weights(rng)), {}
-    for label, way in (("sequence", core.sequence), ("stepping", core._stepped)):
+    for label, (method, steps) in CASES.items():
+        arrays = rng.standard_normal((steps, SEQUENCES, WIDTH)), state, rng.random((steps, SEQUENCES)) < 0.01
+        way = getattr(core, method)
 
         def update(weights: Any, arrays: Any, options: Any, way: Any = way) -> Any:
             def loss(own: Any) -> Any:
@@ -45,8 +51,8 @@ def main() -> None:
         for name in NAMES
         for framework in FRAMEWORKS
     }
-    rows = ([*key.split(), f"{ms['sequence']:.1f}", f"{ms['stepping']:.1f}"] for key, ms in found.items())
-    publish("cores", {"cores": found}, [table(["Core", "Framework", "Whole sequence, ms", "Stepping, ms"], rows)])
+    rows = ([*key.split(), *(f"{ms[case]:.1f}" for case in CASES)] for key, ms in found.items())
+    publish("cores", {"cores": found}, [table(["Core", "Framework", *CASES], rows)])
 
 
 if __name__ == "__main__":

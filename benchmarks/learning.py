@@ -78,7 +78,9 @@ TASKS = {
     "repeat_first": Task("repeat_first.yaml", 0.9, 5_000_000, runs=3),
     "count_recall": Task("count_recall.yaml", 0.55, 5_000_000, runs=3),
     "noisy_cartpole": Task("noisy_cartpole.yaml", 0.6, 5_000_000, runs=3),
+    "minigrid_memory": Task("minigrid_memory.yaml", 0.85, 3_000_000, runs=3),
 }
+GROUPS = {"memory": list(TASKS)[list(TASKS).index("repeat_previous") :]}
 for algorithm in ALGORITHMS:
     recall = {"algorithm": algorithm, "env_config": {"continuous": algorithm in ("DDPG", "TD3", "SAC", "APEX_DDPG")}}
     TASKS[f"recall_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 50_000, recall, runs=2)
@@ -197,8 +199,8 @@ def main() -> None:
     from benchmarks import charts
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=list(TASKS), help=f"any of: {', '.join(TASKS)}")
-    names = parser.parse_args().tasks
+    parser.add_argument("tasks", nargs="*", default=list(TASKS), help=f"any of: {', '.join([*GROUPS, *TASKS])}")
+    names = [name for given in parser.parse_args().tasks for name in GROUPS.get(given, [given])]
     if unknown := set(names) - set(TASKS):
         parser.error(f"there is no {min(unknown)!r}. The tasks are: {', '.join(TASKS)}")
     found = {name: runs_of(name) for name in names}

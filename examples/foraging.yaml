@@ -6,6 +6,7 @@ model:
   fcnet_hiddens: [128, 128]
   fcnet_activation: relu
 observation_filter: MeanStdFilter
+num_env_runners: 0
 num_envs_per_env_runner: 64
 train_batch_size: 8192
 minibatch_size: 2048

@@ -14,11 +14,12 @@ import ray_rl
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--spread", action="store_true", help="use continuous simple_spread")
-spread = parser.parse_args().spread
+parser.add_argument("--steps", type=int, default=500_000, help="env steps to train for")
+arguments = parser.parse_args()
 
 
 def env_creator(config):
-    if spread:
+    if arguments.spread:
         from mpe2 import simple_spread_v4
 
         return PettingZooEnv(simple_spread_v4.env(continuous_actions=True))
@@ -32,7 +33,7 @@ register_env("waterworld", env_creator)
 
 tune.run(
     ray_rl.trainable("APEX_DDPG"),
-    stop={"episodes_total": 10},
+    stop={"timesteps_total": arguments.steps},
     checkpoint_freq=10,
     config={
         "env": "waterworld",

@@ -42,7 +42,7 @@ def test_an_rllib_users_space_invaders_script_trains_shows_records_and_stops(scr
 
 
 def test_an_rllib_users_ape_x_script_runs_with_all_its_settings():
-    with start("waterworld_tune.py", "--spread") as script:
+    with start("waterworld_tune.py", "--spread", "--steps", "1") as script:
         output = script.communicate(timeout=280)[0]
     assert script.returncode == 0, output
     (video,) = map(Path, re.findall(r"Video \(return .*\): (\S+\.mp4)", output))

@@ -154,6 +154,14 @@ def test_the_ddpg_loss_on_paper(framework):
     assert_close(gradient["actor/policy_head/bias"], [-2 * (1 - 0.5**2)])
 
 
+@pytest.mark.parametrize(("penalty", "pull"), [({}, 16), ({"saturation_penalty": 0}, 0)])
+def test_a_saturated_actor_is_pulled_back(framework, penalty, pull):
+    weights = {"critic/q0/kernel": [0, -1], "actor/policy_head/bias": 10}
+    found, gradient = terms(paper_rig("DDPG", BOX, framework, **penalty), one_step(floats(0)), weights, weights)
+    assert found["actor_loss"] == pytest.approx(1 + 4 * pull)
+    assert_close(gradient["actor/policy_head/bias"], [pull])
+
+
 def test_the_td3_loss_on_paper(framework):
     # The successor's action is 0.75 plus noise of 0.5, clipped to 1. The target critics then say 10 and 4.
     weights = {"critic/q0/kernel": [1, 0], "critic/q1/kernel": [-1, 0]}
