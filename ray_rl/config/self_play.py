@@ -12,7 +12,8 @@ from ray_rl.config.values import Section, Size, as_text, comparable, lower
 MAIN, PAST = "main", "past"  # the policy that learns, and all its snapshots as one
 RANDOM = "random"
 _CODE = re.compile(r"[\w.]+:[\w.]+")
-_FORMS = "random, a player's function or class, its name as 'module:name', or a checkpoint's path"
+_STORED = ("checkpoint", "policy_id", "model", "rl_module", "rl_module_config")
+OPPONENT_FORMS = "random, a player's function or class, its name as 'module:name', or a checkpoint's path"
 
 
 def _opponent(name: str, given: Any) -> dict[str, Any]:
@@ -20,13 +21,18 @@ def _opponent(name: str, given: Any) -> dict[str, Any]:
     if re.fullmatch(rf"{MAIN}|{PAST}(_\d+)?", name):
         raise ValueError(f"cannot have one named {name!r}, which is self-play's own name for a policy")
     if isinstance(given, Mapping):
-        if not given.keys() & {"scripted", "checkpoint"}:
+        known = next((keys for keys in (_STORED, ("scripted",)) if keys[0] in given), None)
+        if not known:
             raise ValueError(f"gives {name!r} neither 'scripted' nor 'checkpoint'")
-        return {key: as_text(value) for key, value in given.items()}
-    if isinstance(given, os.PathLike) or (isinstance(given, str) and given != RANDOM and not _CODE.fullmatch(given)):
+        for key in given.keys() - known:
+            raise ValueError(f"gives {name!r} the key {key!r}. Such an opponent takes: {', '.join(known)}")
+        return {key: as_text(value) if key == "checkpoint" else value for key, value in given.items()}
+    if lower(given) == RANDOM:
+        return {"scripted": RANDOM}
+    if isinstance(given, os.PathLike) or (isinstance(given, str) and not _CODE.fullmatch(given)):
         return {"checkpoint": as_text(given)}
     if not (isinstance(given, str) or callable(given) or hasattr(given, "act")):
-        raise ValueError(f"gives {name!r} {given!r:.60}. An opponent is {_FORMS}")
+        raise ValueError(f"gives {name!r} {given!r:.60}. An opponent is {OPPONENT_FORMS}")
     return {"scripted": given}
 
 

@@ -175,8 +175,9 @@ def decode(data: Any, *, guard: bool, key: str = "", parent: str = "") -> Any:
             return set(decode(content, guard=guard, key=key, parent=parent))
         case "$array" if np.dtype(content[0]).base.kind in "biuf":
             return np.array(decode(content[1], guard=False), np.dtype(content[0]).base.type)
-        case "$path":
-            return Path(content)
+        case "$path":  # some settings take a path for its text
+            guarded = decode(str(content), guard=guard, key=key, parent=parent)
+            return guarded if isinstance(guarded, _Placeholder) else Path(content)
         case "$import" | "$missing":
             return _Placeholder(content, importable=tag == "$import")
         case "$false" | "$array":  # other text in either could name code

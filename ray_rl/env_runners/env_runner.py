@@ -264,7 +264,8 @@ class EnvRunner:
 
     def _policy(self, name: str, *, training: bool) -> BatchPolicy:
         spec = self._spec
-        options: dict[str, Any] = {"gpu": spec.gpu, "lanes": self._envs.size, "use_memory": spec.use_memory}
+        use_memory = spec.use_memory or name in spec.opponents
+        options: dict[str, Any] = {"gpu": spec.gpu, "lanes": self._envs.size, "use_memory": use_memory}
         return BatchPolicy(spec.module_specs[name], spec.framework, training=training, **options)
 
     def _set_up_envs(self, callbacks: CheckedCallbacks | None, worker_index: int, calls: Sequence[EnvCall]) -> None:

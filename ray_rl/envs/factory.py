@@ -115,14 +115,14 @@ def state_space(source: EnvSource) -> Any:
         envs.reset(0, seed=0)
         try:
             adapter = envs.adapters[0]
-            found, declared = _space_like(adapter.state()), adapter.state_space()
+            state, declared = adapter.state(), adapter.state_space()
+            return declared if isinstance(declared, Space) else _space_like(state)
         except Exception as error:
             raise ConfigError(
                 f"model.critic_input is state, but {source.name} has no state() that gives arrays ({summary(error)}). "
                 "Use critic_input: all, which shows the critic every agent's observation.",
                 "model.critic_input",
             ) from error
-    return declared if isinstance(declared, Space) else found
 
 
 def _space_like(value: Any) -> Any:

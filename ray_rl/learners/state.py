@@ -125,6 +125,8 @@ class TrainablePolicy:
 
     def set_state(self, state: PolicyState) -> None:
         """Settings are not restored: the learning rate and every other coefficient stay as this learner has them."""
+        if not Weights(state.arrays, 0).group(MOMENTS[0]):
+            state = self._with_new_optimiser(state)
         required = {name: array for name, array in state.arrays.items() if not name.startswith("target_buffers/")}
         check_arrays(self._arrays(self._state.vectors, 0), required)
         stored, learner = Weights(state.arrays, 0), state.learner
@@ -144,6 +146,13 @@ class TrainablePolicy:
             for name, value in learner["adapted"].items()
             if learner["adapted_from"].get(name) == self._adapted_from.get(name)  # a new starting value starts afresh
         }
+
+    def _with_new_optimiser(self, state: PolicyState) -> PolicyState:
+        """For a snapshot of self-play's, which has only weights."""
+        weights = Weights(state.arrays, 0).group("weights")
+        more = {key: tree.apply(np.zeros_like, weights) if key in MOMENTS else weights for key in self._state.vectors}
+        steps = {"part_steps": dict.fromkeys(self._state.group_steps, 0)}
+        return PolicyState(state.module_spec, state.learner | steps, state.arrays | tree.flatten(more))
 
     @contextmanager
     def _keeping_buffers_on_error(self) -> Iterator[None]:

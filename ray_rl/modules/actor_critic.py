@@ -42,10 +42,11 @@ class ActorCritic(RLModule):
                 actions.with_log_std(NUMPY, np.zeros(actions.dist_size - stds), np.ones(stds)) > 0
             )
         _, hiddens, activation = model.layers
-        layers = self._encoders["policy"].output_size, hiddens, model.head_fcnet_activation or activation
+        layers = hiddens, model.head_fcnet_activation or activation
+        widths = [encoder.output_size for encoder in self._encoders.values()]
         atoms, self._noise = module_spec.heads.atoms, module_spec.heads.weight_noise
-        self._policy = Head(*layers, atoms * actions.dist_size - self._free_stds, _POLICY_GAIN)
-        self._value = Head(*layers, atoms, 1.0) if has_value else None
+        self._policy = Head(widths[0], *layers, atoms * actions.dist_size - self._free_stds, _POLICY_GAIN)
+        self._value = Head(widths[-1], *layers, atoms, 1.0) if has_value else None
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         weights: Tree = {tower: encoder.init_weights(rng) for tower, encoder in self._encoders.items()}

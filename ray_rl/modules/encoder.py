@@ -33,6 +33,8 @@ class Encoder:
     def __init__(self, ops: Backend, module_spec: ModuleSpec, model: ModelSettings, *, for_values: bool) -> None:
         more = module_spec.critic_inputs if for_values else None
         own = model.model_copy(update={"fcnet_hiddens": []}) if more else model  # the dense layers then see both
+        if module_spec.critic_inputs and any(part.has_images for part in module_spec.critic_inputs.parts):
+            own = own.model_copy(update={"max_image_size": ModelSettings().max_image_size})  # it has had its effect
         self._ops, self.tokenizer = ops, _build_tokenizer(ops, module_spec.observations, own)
         self._joint = JointTokenizer(self.tokenizer.output_size, more, model) if more else None
         width = (self._joint or self.tokenizer).output_size

@@ -74,7 +74,7 @@ class JointTokenizer:
 
     def __init__(self, tokens: int, inputs: CriticInputs, model: ModelSettings) -> None:
         bare = ModelSettings(fcnet_hiddens=[], head_fcnet_hiddens=[], fcnet_activation="linear")
-        self._parts = {str(number): DefaultTokenizer(part, bare) for number, part in enumerate(inputs.parts)}
+        self._parts = {f"part{number}": DefaultTokenizer(part, bare) for number, part in enumerate(inputs.parts)}
         width = tokens + sum(part.output_size for part in self._parts.values()) + inputs.flags_width
         hiddens, _, activation = model.layers
         self._mlp = MLP(width, hiddens, activation, model.fcnet_kernel_initializer)

@@ -109,6 +109,10 @@ def _stored_with(settings: dict[str, Any], changes: dict[str, Any], trust_code: 
     kept = _unreplaced(stored.with_earlier_defaults(settings), changes)
     kept["evaluation_config"] = _unreplaced(kept["evaluation_config"], changes.get("evaluation_config") or {})
     kept = stored.for_new_envs(kept, changes)
+    if kept.get("self_play") and isinstance(given := changes.get("self_play"), dict):
+        replaced = given["opponents"] if isinstance(given.get("opponents"), dict) else {}
+        others = {name: entry for name, entry in kept["self_play"]["opponents"].items() if name not in replaced}
+        kept["self_play"] = kept["self_play"] | {"opponents": others}
     if "algorithm" in changes:
         kept = _carried_over(kept, find_algorithm(changes["algorithm"]))
     return stored.from_json(inheritable(kept, changes), changes, trust_code=trust_code)

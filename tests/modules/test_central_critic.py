@@ -230,3 +230,28 @@ def test_a_central_critic_learns_on_only_with_the_same_agents(trainer):
     with pytest.raises(ConfigError, match="can only be frozen"):
         trainer(Lottery, checkpoint=saved, env_config={"agents": 3})
     assert trainer(Lottery, checkpoint=saved, evaluation_config={"env_config": {"agents": 3}}).evaluate()
+
+
+class Filmed(Lottery):
+    state_space = spaces.Tuple([spaces.Box(0, 255, (40, 40, 3), np.uint8), spaces.Discrete(3)])
+
+    def state(self):
+        return np.full((40, 40, 3), 9, np.uint8), 2
+
+
+class Narrow(ray_rl.Tokenizer):
+    output_size = 2
+
+    def forward(self, ops, weights, obs):
+        return obs
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "SAC"])
+@pytest.mark.parametrize(
+    "model", [{"max_image_size": 20}, {"tokenizer": Narrow}, {"fcnet_hiddens": []}, {"core": "gru"}]
+)
+def test_a_declared_state_may_hold_images_beside_any_tokenizer(trainer, algorithm, model):
+    run = trainer(Filmed, algorithm=algorithm, model={"critic_input": "state", **model})
+    assert report(run, 1)["num_optimizer_steps_lifetime"]
+    side = model.get("max_image_size", 40)
+    assert run._plan.policies["default_policy"].module_spec.stored_leaves["central/0/0"].shape == (side, side, 3)

@@ -172,6 +172,23 @@ def test_the_pool_and_the_ratings_survive_a_resume(trainer):
     )
 
 
+def test_a_restore_keeps_the_settings_and_replaces_an_opponent_whole(trainer):
+    saved = trainer(TICTACTOE, self_play=EVERY | {"opponents": {"rival": lowest}}).save()
+    again = trainer(checkpoint=saved, self_play={"opponents": {"rival": {"checkpoint": saved}}})
+    assert rates(again.evaluate())["rival"] in ([0.5, 0, 0.5], [0, 1, 0])
+    assert trainer(checkpoint=again.save(), self_play=True)._plan.settings.self_play.pool_size == 3
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "SAC"])
+def test_a_snapshot_can_be_trained_on(trainer, algorithm):
+    run = trainer(HighCard, self_play=EVERY, algorithm=algorithm)
+    run.train()
+    policies = {"heir": {"checkpoint": run.save(), "policy_id": "past_1"}}
+    heir = trainer(HighCard, algorithm=algorithm, multiagent={"policies": policies})
+    np.testing.assert_equal(heir.get_weights()["heir"], run.get_weights()["main"])
+    assert math.isfinite(heir.train()["learners"]["heir"]["total_loss"])
+
+
 def test_a_snapshot_reaches_each_runner_once(trainer, monkeypatch):
     sent, add = Tally(), EnvRunner.add_snapshot
     monkeypatch.setattr(
@@ -271,7 +288,7 @@ def test_the_command_line_shows_who_wins_and_plays_new_opponents():
     )
 
 
-@pytest.mark.parametrize("stored", [{"scripted": "trap:play"}, "trap:play"])
+@pytest.mark.parametrize("stored", [{"scripted": "trap:play"}, {"scripted": {"$path": "trap:play"}}, "trap:play"])
 @pytest.mark.parametrize("name", ["bot", "env_config"])
 def test_a_checkpoint_imports_no_player_without_trust(trainer, tmp_path, monkeypatch, name, stored):
     (tmp_path / "trap.py").write_text("play = print")
@@ -304,6 +321,9 @@ def test_a_policy_learns_against_a_scripted_one_in_any_mapping(trainer, local_mo
     assert ray_rl.load_policy(run.save()).act(np.zeros(2)) in (1, 2)
     with pytest.raises(ConfigError, match=r"policies\.bot\.scripted"):
         evaluate_checkpoint(run.save(), {"env": HighCard})
+    for entries in ({"learner": {"scripted": "random"}}, {"bot": {"checkpoint": "elsewhere"}}):
+        with pytest.raises(ConfigError, match="cannot be changed in evaluating"):
+            evaluate_checkpoint(run.save(), {"multiagent": {"policies": entries}})
     given = {"env": HighCard, "multiagent": {"policies": {"bot": {"scripted": highest}}}}
     assert rates(evaluate_checkpoint(run.save(), given))["bot"][0] == 0
 
@@ -323,7 +343,8 @@ def test_random_takes_any_spaces_and_repeats_with_the_seed(trainer):
         (Comings, {"self_play": {"pool": 3}}, "Did you mean 'pool_size'"),
         (Comings, {"self_play": {"opponents": ["random"]}}, "should map a name"),
         (Comings, {"self_play": {"opponents": {"main": "random"}}}, "self-play's own name"),
-        (Comings, {"self_play": {"opponents": {"old": "nowhere"}}}, "no checkpoint at"),
+        (Comings, {"self_play": {"opponents": {"old": "nowhere"}}}, "no checkpoint at.*An opponent is random, a"),
+        (Comings, {"self_play": {"opponents": {"old": {"checkpoint": "x", "policyid": 1}}}}, "the key 'policyid'"),
         (HighCard, {"multiagent": against("randon")}, "should be random, a function"),
         (HighCard, {"multiagent": against("random", policies_to_train=["bot"])}, "cannot learn"),
         (HighCard, {"multiagent": {"policies": {"bot": {"scripted": "random", "lr": 1}}}}, "the policy is scripted"),

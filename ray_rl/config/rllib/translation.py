@@ -12,6 +12,7 @@ from ray_rl.config.rllib import connectors, exploration, models
 from ray_rl.config.rllib.aliases import ALIASES, BUFFER_KEYS, MOVED, SECTIONS, current_name
 from ray_rl.config.rllib.record import Translation
 from ray_rl.config.rllib.unsupported import is_machinery, missing
+from ray_rl.config.self_play import switched
 from ray_rl.config.values import comparable
 from ray_rl.core.errors import ConfigError, suggestion
 
@@ -37,6 +38,8 @@ def translate(config: Mapping[str, Any], algorithm: Any = None, prefix: str = ""
     for path, value in _entries(config, result):
         written = ".".join(map(str, path))
         name = current_name(path) if all(isinstance(key, str) and "." not in key for key in path) else None
+        if written == "self_play":  # so that `true`, laid over its settings, keeps them
+            value = switched(value)
         if written == "monitor":
             warnings.warn(f"The setting {written!r} is deprecated; call it {name!r}.", FutureWarning, stacklevel=3)
         if name is None or written in own:  # validation will name a wrong one

@@ -28,7 +28,7 @@ from ray_rl.training.evaluation.round import EvaluationRound
 from ray_rl.training.evaluation.schedule import weights_of
 from ray_rl.training.plan import read_settings
 from ray_rl.training.plan.env_runners import plan_evaluation
-from ray_rl.training.plan.policies import stored_policy
+from ray_rl.training.plan.policies import naming_the_opponent, stored_policy
 from ray_rl.training.workers.env_runners import EnvRunnerClient, env_runner_factory
 from ray_rl.video.download import VideoDownloader
 from ray_rl.video.sender import HOLD_S
@@ -53,7 +53,8 @@ def evaluate_checkpoint(
     """One round with the run's evaluation settings and `changes`. Only `record` and `render` render."""
     saved, changes = checkpoint.read(path), canonical(changes)
     pool = {name: value for name, value in changes.items() if name in _POOL_SETTINGS}
-    if isinstance(multiagent := pool.get("multiagent"), Mapping) and "policies" in multiagent:  # scripted ones
+    if isinstance(multiagent := pool.get("multiagent"), Mapping) and "policies" in multiagent:
+        _require_only_players(multiagent["policies"], saved)
         pool["multiagent"] = {key: value for key, value in multiagent.items() if key != "policies"}
         pool = {name: value for name, value in pool.items() if name != "multiagent" or value}
     parts = {name: value for name, value in changes.items() if name in MODULE_SETTINGS}
@@ -81,10 +82,12 @@ def evaluate_checkpoint(
     settings = read_settings(stored.from_json(kept, overrides, trust_code=trust_code))
     if "self_play" in changes:
         saved = _with_opponents(saved, settings)
+    opponents = settings.self_play.opponents if settings.self_play else {}
+    own_parts = {
+        name: {key: entry[key] for key in MODULE_SETTINGS if key in entry} for name, entry in opponents.items()
+    }
     module_specs = {
-        name: ModuleSpec.from_json(
-            state.module_spec, parts if name == MAIN or not settings.self_play else {}, trust_code=trust_code
-        )
+        name: ModuleSpec.from_json(state.module_spec, own_parts.get(name, parts), trust_code=trust_code)
         for name, state in saved.policies.items()
     }
     for name, weights in weights_of(saved).items():
@@ -116,8 +119,21 @@ def _with_opponents(saved: Checkpoint, settings: Settings) -> Checkpoint:
         raise ConfigError("of self_play, only opponents has an effect on evaluating a checkpoint.", "self_play")
     if saved.default_policy is None:
         raise ConfigError(f"self_play.opponents is for a checkpoint of one policy, not of {list(saved.policies)}.")
-    others = {name: stored_policy(name, entry) for name, entry in self_play.opponents.items() if "checkpoint" in entry}
-    return replace(saved, policies={MAIN: saved.policies[saved.default_policy]} | others)
+    policies = {MAIN: saved.policies[saved.default_policy]}
+    for name, entry in self_play.opponents.items():
+        with naming_the_opponent(settings, name):
+            policies |= {name: stored_policy(name, entry)} if "checkpoint" in entry else {}
+    return replace(saved, policies=policies)
+
+
+def _require_only_players(entries: Any, saved: Checkpoint) -> None:
+    for name, entry in entries.items() if isinstance(entries, Mapping) else [(entries, None)]:
+        if str(name) in saved.policies or not isinstance(entry, Mapping) or set(entry) != {"scripted"}:
+            raise ConfigError(
+                f"multiagent.policies.{name} cannot be changed in evaluating a checkpoint. Only a policy that has no "
+                "weights can be given, as `scripted`.",
+                "multiagent",
+            )
 
 
 def _evaluation_part(saved: Checkpoint, changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +15,7 @@ from ray_rl.config import stored as stored_settings
 from ray_rl.config.multiagent import SOURCE_KEYS, SPACE_KEYS
 from ray_rl.config.parse import inheritable, parse
 from ray_rl.config.rllib.models import opted_out
-from ray_rl.config.self_play import MAIN
+from ray_rl.config.self_play import MAIN, OPPONENT_FORMS
 from ray_rl.config.settings import Settings
 from ray_rl.config.spaces import open_ended
 from ray_rl.config.training import COMMON, PER_POLICY
@@ -54,7 +56,10 @@ def plan_policies(
     entries = {name: opted_out(entry, settings.model.core) for name, entry in entries.items() if name not in scripted}
     trained = [MAIN] if settings.self_play else _trained(settings, list(entries))
     if start and not (settings.self_play and start.pool) and (dropped := start.policies.keys() - entries.keys()):
-        raise CheckpointError(f"the checkpoint has the policy {min(dropped)!r}, but this run has only {list(entries)}.")
+        hint = " To start self-play from its weights, make a new run with checkpoint=PATH." * bool(settings.self_play)
+        raise CheckpointError(
+            f"the checkpoint has the policy {min(dropped)!r}, but this run has only {list(entries)}.{hint}"
+        )
     plans = {}
     for name, entry in entries.items():
         own = _own_settings(settings, name, entry, idle=name not in trained and start is None)
@@ -64,7 +69,8 @@ def plan_policies(
         pointed = "checkpoint" in entry
         if settings.checkpoint and not pointed:
             entry = _from_the_runs_checkpoint(settings) | entry
-        state = _start_of(name, entry, start, pointed=pointed)
+        with naming_the_opponent(settings, name):
+            state = _start_of(name, entry, start, pointed=pointed)
         conversions = conversions_of(state.module_spec) if state else {}
         stored: Any = [conversions.get(key) for key in SPACE_KEYS]
         if state and (problem := space_mismatch(stored, (observations, actions), "the checkpoint", env.source.name)):
@@ -114,6 +120,17 @@ def scripted_players(settings: Settings) -> dict[str, Any]:
                 raise ConfigError(f"{place}.{key} would have no effect: the policy is scripted.", place)
             players[name] = find_player(entry["scripted"], f"{place}.scripted")
     return players
+
+
+@contextmanager
+def naming_the_opponent(settings: Settings, name: str) -> Iterator[None]:
+    """Any text that names no player is taken for a path, so a mistyped player fails as a checkpoint."""
+    try:
+        yield
+    except CheckpointError as error:
+        if not settings.self_play or name == MAIN:
+            raise
+        raise CheckpointError(f"{_place(settings, name)}: {error} An opponent is {OPPONENT_FORMS}.") from None
 
 
 def _place(settings: Settings, policy: str) -> str:
