@@ -20,7 +20,7 @@ $(VENV)/.installed: setup.cfg ci/constraints.txt
 	@touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(INSTALL) '.[tf,cluster,envs,export,dev]'
+	$(INSTALL) '.[tf,cluster,envs,export,loggers,dev]'
 	@touch $@
 
 $(VENV)/.installed-bench: $(VENV)/.installed-dev

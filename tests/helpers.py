@@ -185,6 +185,7 @@ def abandon(trainer):
     trainer._closed, trainer._abandoned = True, trainer._closing.pop_all()
     if lease := getattr(trainer._folder, "_lease", None):
         lease._released.set()
+    trainer._report._closed.set()
     trainer._folder._owner.lock.release()
 
 

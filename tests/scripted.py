@@ -201,3 +201,33 @@ class Flaky(Counter):
     def render(self):
         self.misbehave("render")
         return super().render()
+
+
+class Painter(gym.Env):
+    """Pays a random whole reward up to 9 at each step, plus the action, and paints that into the next frame."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 5}  # noqa: RUF012
+    observation_space = spaces.Box(0, 10, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, config=None):
+        self.config = config or {}
+        self.renders = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=None if self.config.get("ignores_seed") else seed)
+        self.t, self.reward = 0, 0
+        return self.observe(), {}
+
+    def observe(self):
+        return np.array([0 if self.config.get("blind") else self.reward], np.float32)
+
+    def step(self, action):
+        self.t, self.reward = self.t + 1, int(self.np_random.integers(10)) + int(action)
+        return self.observe(), float(self.reward), self.t == self.config.get("length", 8), False, {}
+
+    def render(self):
+        if "log" in self.config:
+            with open(self.config["log"], "a") as log:
+                print("render", "-", os.getpid(), file=log)
+        return np.full((32, 48, 3), 20 * self.reward + 10, np.uint8)

@@ -14,7 +14,8 @@ import ray_rl
 from ray_rl.core import tree
 from ray_rl.core.errors import EnvError
 from ray_rl.storage import checkpoint
-from ray_rl.training.report.page import PageRun, report
+from ray_rl.training.report.page import report
+from ray_rl.training.report.shown_run import StoredRun
 from tests.helpers import assert_close, metrics_of
 from tests.scripted import Sampler
 
@@ -122,6 +123,7 @@ def test_restore_makes_the_subclass_whatever_its_constructor_takes(trainer):
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
 def test_a_released_run_is_reported(run):
     shutil.copytree(run, "run")
-    history = PageRun.read(Path("run"), report(["run"]), "run").history.to_json()
+    report(["run"])
+    history = StoredRun.read(Path("run")).history
     assert [point["steps"] for point in history["training"]] == [old["timesteps_total"] for old in metrics_of("run")]
     assert '"iteration":1' in Path("run/index.html").read_text()

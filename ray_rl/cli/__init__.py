@@ -8,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from ray_rl.cli import check_env, evaluate, export, migrate, report, schema, train
+from ray_rl.cli import check_env, evaluate, export, migrate, report, schema, train, watch
 
 app = typer.Typer(
     help="Train reinforcement-learning agents on Ray, and watch what they learned.",
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (train, evaluate, report, export, check_env, migrate, schema):
+for module in (train, evaluate, watch, report, export, check_env, migrate, schema):
     app.command(module.__name__.rpartition(".")[2].replace("_", "-"))(module.command)
 
 

@@ -60,6 +60,18 @@ def runs_of(
     return runs
 
 
+def with_seeds(runs: list[Run], count: int) -> list[Run]:
+    """Every point of a grid gets the same seeds, so that the points differ only in their settings."""
+    if any(run.samples > 1 or "seed" in run.choices for run in runs):
+        raise ConfigError(f"--seeds repeats each run, so leave out {SAMPLES} and any grid_search over seed.")
+    sweeps.require_few(count * len(runs))
+    return [
+        replace(run, choices=run.choices | {"seed": seed}, settings=run.settings | {"seed": seed})
+        for run in runs
+        for seed in (int(comparable(run.settings.get("seed") or 0)) + number for number in range(count))
+    ]
+
+
 def _chosen(experiments: list[Experiment], only: str | None) -> list[Experiment]:
     chosen, names = (
         [each for each in experiments if only in (None, each.name)],

@@ -3,13 +3,14 @@
 import logging
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from ray_rl.cli.common import OneExperiment, TrustCode, read_settings_file, reporting_errors
-from ray_rl.cli.runs import Run, runs_of
+from ray_rl.cli.runs import Run, runs_of, with_seeds
 from ray_rl.config import files
 from ray_rl.config.parse import refuse_unscheduled_evaluation
 from ray_rl.config.rllib.experiments import folder_name
@@ -30,6 +31,9 @@ def command(
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in run_dir, or the newest.")] = False,
     trust_code: TrustCode = False,
     experiment: OneExperiment = None,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Run each setting with N seeds, from `seed` or from 0.")
+    ] = None,
 ) -> None:
     """Train an agent: ray-rl train env=CartPole-v1 model.use_lstm=true stop.training_iteration=20"""
     arguments, file = list(arguments or []), None
@@ -38,6 +42,7 @@ def command(
             file = read_settings_file(arguments.pop(0))
         changes = files.assignments(arguments) | ({"local_mode": True} if local else {})
         runs = runs_of(file, changes, experiment, partial=resume)
+        runs = with_seeds(runs, seeds) if seeds else runs
     for run in () if resume else runs:
         with reporting_errors(file, changes, run.experiment):
             refuse_unscheduled_evaluation(run.settings)
@@ -71,8 +76,10 @@ def _train_all(
 ) -> None:
     """Each run has a folder inside the sweep's. They are Tune trials, or take turns in local mode and on a resume."""
     from ray_rl.storage import runs as folders
+    from ray_rl.storage.files import writing
     from ray_rl.storage.paths import path_to_write
     from ray_rl.training.report import page
+    from ray_rl.training.report.shown_run import runs_under
 
     given = runs[0].settings.get("run_dir")
     if others := sorted({str(run.settings["run_dir"]) for run in runs if run.settings.get("run_dir", given) != given}):
@@ -91,12 +98,31 @@ def _train_all(
     for name in () if resume else configs:
         folders.refuse_taken(root / name)
     typer.echo(f"{len(configs)} runs, in {root}.")
+    if isinstance(root, Path):
+        with writing(root):
+            root.mkdir(parents=True, exist_ok=True)
+        typer.echo(f"To follow them live: ray-rl watch {shlex.quote(str(root))}")
+    try:
+        failed = _run_each(configs, root, lambda name: (file, changes, named[name][0].experiment), resume, trust_code)
+    finally:
+        if isinstance(root, Path) and runs_under(str(root)):
+            typer.echo(f"Page of all the runs: {page.report([str(root)], None)}")
+    if failed:
+        raise RayRLError(f"{len(failed)} of the {len(configs)} runs failed, as told above: {', '.join(failed)}.")
+
+
+def _run_each(
+    configs: dict[str, dict[str, Any]], root: Any, source_of: Callable[[str], Any], resume: bool, trust_code: bool
+) -> list[str]:
+    """Returns the names of those that failed. `source_of` gives what `reporting_errors` needs for a run."""
+    from ray_rl.storage.runs import RUN_FILE
+
     failed = []
     if resume or any(comparable(config.get("local_mode")) for config in configs.values()):
         for name, config in configs.items():
-            begun = (root / name / folders.RUN_FILE).exists()
+            begun = (root / name / RUN_FILE).exists()
             try:
-                with reporting_errors(file, changes, named[name][0].experiment):
+                with reporting_errors(*source_of(name)):
                     _train(config | {"run_dir": str(root / name)}, resume=begun, trust_code=trust_code, sweep=root)
             except typer.Exit as ended:
                 if ended.exit_code not in (1, 2):
@@ -110,10 +136,7 @@ def _train_all(
         except KeyboardInterrupt:
             _say_how_to_go_on(root)
             raise
-    if len(failed) < len(configs) and isinstance(root, Path):
-        typer.echo(f"Page of all the runs: {page.report([str(root)], None)}")
-    if failed:
-        raise RayRLError(f"{len(failed)} of the {len(configs)} runs failed, as told above: {', '.join(failed)}.")
+    return failed
 
 
 def _sample(settings: dict[str, Any], number: int) -> dict[str, Any]:

@@ -10,6 +10,7 @@ WEIGHTS = 1 << 30  # In one policy's built-in layers.
 ENVS = 1_000_000  # In all of a run's training env runners.
 EPISODE_STEPS = 100_000  # That a fragment waits for an episode's end, with batch_mode complete_episodes.
 ENV_CALLS = 100_000  # That a run remembers.
+TRACE_NUMBERS = 2_000_000  # In a video's trace, which ends there.
 RUNS = 10_000  # That one file describes, with its grid searches and samples.
 
 SETTINGS = {

@@ -121,6 +121,9 @@ def refuse_unscheduled_evaluation(config: Mapping[str, Any]) -> None:
         if comparable(pool.get(name)) and config.get("evaluation_interval") is None:
             setting = f"evaluation_config.{name}"
             raise ConfigError(f"{setting} would have no effect without an evaluation_interval.", setting)
+    selects = config.get("record_select", "first") not in ("first", ["first"])
+    if selects and config.get("evaluation_interval") is None:
+        raise ConfigError("record_select would have no effect without an evaluation_interval.", "record_select")
     self_play = config.get("self_play")
     if isinstance(self_play, Mapping) and self_play.get("opponents") and config.get("evaluation_interval") is None:
         setting = "self_play.opponents"
@@ -226,11 +229,13 @@ def _unknown_setting_message(path: list[str], schema: type[Section], prefix: str
 
 
 def _check_recording(training: Settings, evaluation: RunnerSettings) -> None:
-    unread = evaluation.given("record_episodes", "record_fps") if evaluation.record_env is None else []
+    unread = evaluation.given("record_episodes", "record_fps", "record_select") if evaluation.record_env is None else []
     if training.record_env is None:
         unread += training.given("record_interval_s")
     if unread:
         raise ConfigError(f"{unread[0]} would have no effect without record_env.", unread[0])
+    if evaluation.record_env is False and training.record_env and training.given("record_select"):
+        raise ConfigError("record_select chooses among evaluation's episodes, which are not recorded.", "record_select")
     evaluates = training.evaluation_interval or "record_episodes" in training.evaluation_config
     if evaluates and evaluation.record_env and evaluation.record_episodes > training.evaluation_duration:
         raise ConfigError(

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PlainValidator
 
+from ray_rl.config.loggers import Loggers
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
 from ray_rl.config.self_play import MAIN, SelfPlaySettings, switched
@@ -50,6 +51,13 @@ def _stop(value: Any) -> Any:
     flat = {key: limit for key, limit in tree.flatten(value).items() if limit is not None}
     counter = re.compile(r"(?!.*custom_metrics/).*(steps|iteration|episodes)")
     return {key: count(limit) if counter.match(key) else limit for key, limit in flat.items()}
+
+
+def _selection(value: Any) -> list[str]:
+    kinds = [lower(kind) for kind in (value if isinstance(value, list | tuple) else [value])]
+    if not kinds or any(kind not in ("first", "worst", "best") for kind in kinds):
+        raise ValueError("should be first, worst, best, or a list of these such as [worst, best]")
+    return list(dict.fromkeys(kinds))
 
 
 def _wrappers(value: Any) -> Any:
@@ -111,6 +119,9 @@ class RunnerSettings(Section):
 
     record_episodes: Size = 1
     """How many episodes to record in each evaluation round, or every `record_interval_s` seconds of training."""
+    record_select: Annotated[list[str], PlainValidator(_selection, json_schema_input_type=str | list[str])] = ["first"]  # noqa: RUF012
+    """Which of a round's episodes to record: `first`, `worst`, `best`, or a list of these, with `record_episodes` of
+    each. Training's are always the first that begin."""
 
     record_fps: Annotated[Number, Field(ge=0.1, le=1000)] | None = None
     """The frame rate of the videos. If left out, the env's `render_fps`, or 30 if it has none."""
@@ -165,6 +176,10 @@ class Settings(RunnerSettings):
 
     record_interval_s: NonNegative = 60
     """How many seconds pass between video recordings on the training env runners."""
+
+    loggers: Loggers = Field(default_factory=dict)
+    """[Where else to send results and videos](reports.md#weights--biases-and-mlflow): `wandb`, `mlflow`,
+    `{name: keywords}`, or a list of these."""
 
     self_play: Annotated[SelfPlaySettings | None, BeforeValidator(switched)] = None
     """`true`, or [its settings](multi-agent.md#compete): one policy learns a game against its past selves."""

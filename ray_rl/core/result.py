@@ -12,6 +12,8 @@ class VideoResult(TypedDict):
     episode_return: float
     frames: int
     weights_iteration: int
+    selected: NotRequired[str]  # why it was recorded: "first", "worst" or "best"
+    trace: NotRequired[str]  # the path of a JSON file with its steps
     uri: NotRequired[str]  # the stored copy, if the run is kept behind a URI
     opponent: NotRequired[str]  # in a game against one
     outcome: NotRequired[Outcome]

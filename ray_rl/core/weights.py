@@ -1,11 +1,19 @@
 """The data that learners send to env runners."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 EXPLORATION = "exploration"
 LOSS_WEIGHTS = "@loss"  # the path of weights that belong to an algorithm rather than to its network
+
+
+class ValueUnits(NamedTuple):
+    """How a network's values relate to the env's returns."""
+
+    scale: float = 1.0  # what rewards were divided by
+    squashed: bool = False  # by R2D2's square-root function
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,7 @@ class Weights:
 
     arrays: dict[str, np.ndarray]
     iteration: int  # how many training iterations went into them
+    units: ValueUnits = ValueUnits()  # noqa: RUF009
 
     @classmethod
     def acting(cls, arrays: dict[str, np.ndarray], iteration: int) -> "Weights":
@@ -32,7 +41,7 @@ class Weights:
         return float(self.arrays.get(EXPLORATION, 0.0))
 
     def exploring(self, level: float) -> "Weights":
-        return Weights(self.arrays | {EXPLORATION: np.array(level)}, self.iteration)
+        return replace(self, arrays=self.arrays | {EXPLORATION: np.array(level)})
 
     def group(self, prefix: str) -> dict[str, np.ndarray]:
         return {name[len(prefix) + 1 :]: array for name, array in self.arrays.items() if name.startswith(f"{prefix}/")}

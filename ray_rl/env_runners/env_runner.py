@@ -22,6 +22,7 @@ from ray_rl.core.errors import CallbackError, MissingMethod, user_traceback
 from ray_rl.core.fragment import DEFAULT_POLICY, Episode, Fragment
 from ray_rl.core.mailbox import Mailbox
 from ray_rl.core.seeds import SeedStream, derive, generator
+from ray_rl.env_runners.evaluator import Evaluator
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.hooks import EpisodeHooks, RunnerView, announce_envs
 from ray_rl.env_runners.mapping import CheckedMapping
@@ -30,6 +31,7 @@ from ray_rl.env_runners.multi_agent import MultiAgentSampler
 from ray_rl.env_runners.policy_group import Group
 from ray_rl.env_runners.sampler import Sampler
 from ray_rl.env_runners.scripted import ScriptedGroup
+from ray_rl.env_runners.selection import Selection
 from ray_rl.env_runners.self_play import PastSelves, Seating
 from ray_rl.env_runners.single_agent import SingleAgentSampler
 from ray_rl.envs.factory import make_envs
@@ -62,7 +64,7 @@ class EnvRunnerSpec:
     use_memory: bool
     max_episode_steps: int  # of an evaluation episode, and of any video
     record_env: bool | str | None
-    record_episodes: int
+    selection: Selection  # of the episodes to record
     record_fps: float | None
     record_interval_s: float
     render_env: bool
@@ -145,9 +147,9 @@ class EnvRunner:
             callbacks = CheckedCallbacks(spec.callbacks) if spec.callbacks else None
             measure = partial(self._measure, callbacks, worker_index) if callbacks else None
             videos = spec.pool_name, spec.max_episode_steps, spec.opponents
-            monitor = EpisodeMonitor(envs, self._recorder, sender, measure, *videos)
-            self._monitor, kind = monitor, spec.fragment_kind
             self._policies = {name: self._policy(name, training=name in spec.trained) for name in spec.module_specs}
+            monitor = EpisodeMonitor(envs, self._recorder, sender, measure, self._policies, *videos)
+            self._monitor, kind = monitor, spec.fragment_kind
             self._seating = Seating(spec.seats, spec.opponents) if spec.seats else None
             self._past = PastSelves(partial(self._policy, MAIN, training=False), envs.size)
             self._explorers = explorers = {
@@ -168,6 +170,9 @@ class EnvRunner:
                 self._sampler = SingleAgentSampler(name, envs, policy, monitor, kind, explorer)
             if spec.training:
                 self._begin(iteration, worker.restarts)
+            parts = envs, self._sampler, monitor, self._recorder, self._seating, spec.selection
+            rules = spec.seed, self._index, spec.explore, spec.max_episode_steps
+            self._evaluator = Evaluator(*parts, *rules, self._view.metrics.take_new)
             self._closing = closing.pop_all()
 
     def check_rendering(self) -> Recordings:
@@ -205,7 +210,7 @@ class EnvRunner:
             self._recorded_at, self._just_restarted = now, False
         elif self._records and not self._monitor.busy and now - self._recorded_at >= self._spec.record_interval_s:
             self._recorded_at = now
-            for episode in range(self._spec.record_episodes):
+            for episode in range(self._spec.selection.count):
                 self._monitor.request_video(0, episode)
         self._interrupted, self._rollouts = True, self._rollouts + 1
         with one_thread(self._policies.values()):
@@ -219,25 +224,13 @@ class EnvRunner:
             episodes, self._recorder.collect(), fragments, env_steps, self._rollouts, env_s, acting_s, logged
         )
 
-    def evaluate(self, numbers: Sequence[int], recorded: Collection[int], weights: dict[str, Weights]) -> Rollout:
-        """Play the round's episodes with these numbers, and record those that are to be `recorded`.
-
-        Each env gets its share in advance. Taking the first episodes to finish would favour short ones.
-        """
+    def evaluate(
+        self, numbers: Sequence[int], recorded: Collection[int], weights: dict[str, Weights], ranked: bool = False
+    ) -> Rollout:
+        """Play the round's episodes with these numbers. `Evaluator.play` says which are filmed."""
         self._load(weights)
-        spec, iteration, episodes = self._spec, self._monitor.weights_iteration, []
-        rng = generator(spec.seed, SeedStream.EVALUATION_NOISE, iteration, self._index) if spec.explore else None
-        for start in range(0, len(numbers), self._envs.size):
-            group = numbers[start : start + self._envs.size]
-            if seating := self._seating:
-                seating.numbers = group
-            for index, number in enumerate(group):
-                if number in recorded:
-                    caption = "{} as {} against {}".format(MAIN, *seating.match(number)) if seating else None
-                    self._monitor.request_video(index, number, caption)
-            seeds = [derive(spec.seed, SeedStream.EVALUATION_ENVS, iteration, number) for number in group]
-            with one_thread(self._policies.values()):
-                episodes += self._sampler.play(seeds, spec.max_episode_steps, rng)
+        with one_thread(self._policies.values()):
+            episodes = self._evaluator.play(numbers, recorded, ranked=ranked)
         logged = self._logged()
         return Rollout(episodes, self._recorder.collect(), {}, logged=logged)
 
@@ -256,8 +249,8 @@ class EnvRunner:
     def read_video(self, key: int, offset: int) -> bytes:
         return self._recorder.read(key, offset)
 
-    def discard_video(self, key: int) -> None:
-        self._recorder.discard(key)
+    def discard_video(self, *keys: int) -> None:
+        self._recorder.discard(*keys)
 
     def close(self) -> None:
         self._closing.close()
@@ -312,6 +305,7 @@ class EnvRunner:
         return callbacks.episode_metrics(EndedEpisode(*facts, info, env, not self._spec.training, worker_index, index))
 
     def _load(self, weights: dict[str, Weights]) -> None:
+        self._monitor.before_new_weights()
         for name, policy in self._policies.items():
             if name in self._spec.trained:
                 self._explorers[name].load(weights[name], self._rng)

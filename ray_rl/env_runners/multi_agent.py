@@ -12,6 +12,7 @@ from ray_rl.core import Episode, Fragment
 from ray_rl.core.errors import EnvFault
 from ray_rl.core.history import MultiAgentHistory
 from ray_rl.env_runners.central import CentralView, with_one_table
+from ray_rl.env_runners.episode_log import Move
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.monitor import EpisodeMonitor
 from ray_rl.env_runners.policy_group import AgentSlot, Group, PolicyGroup
@@ -132,6 +133,10 @@ class MultiAgentSampler(Sampler):
                 actions[slot.env][slot.agent] = action
         for view in self._views:
             view.acted(actions)
+        for index in self._monitor.followed:
+            slots_of, seen = self._episodes[index].slots, self._episodes[index].observations
+            moves = {agent: Move(slots_of[agent].policy, *seen[agent], own) for agent, own in actions[index].items()}
+            self._monitor.acted(index, moves)
         self._lengths[list(actions)] += 1
         with self.in_envs:
             self._envs.act(actions)
@@ -184,6 +189,8 @@ class MultiAgentSampler(Sampler):
             slot.reward += float(reward)
             slot.total += float(reward)
         self._returns[index] += sum(rewards.values())
+        if index in self._monitor.followed:
+            self._monitor.paid(index, rewards)
 
     def _about_to_act(self) -> list[tuple[Group, Sequence[AgentSlot], Sequence[AgentObservation]]]:
         return self._by_group(

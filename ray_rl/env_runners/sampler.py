@@ -48,6 +48,8 @@ class Sampler(ABC):
 
     def _announce(self) -> None:
         """Tell the monitor of the episodes that `reset` began. It is put off so that videos can be requested."""
+        for index in list(self._monitor.followed) if self._unannounced else ():  # episodes that were abandoned
+            self._monitor.abandon(index)
         for index in range(self._unannounced):
             self._began(index)
         self._unannounced = 0

@@ -9,6 +9,7 @@ from ray_rl.core import Tree, tree
 from ray_rl.core.errors import EnvFault
 from ray_rl.core.fragment import DEFAULT_POLICY, NO_ROW, Episode, Fragment, concatenate, join, numbered
 from ray_rl.core.history import EpisodeHistory
+from ray_rl.env_runners.episode_log import Move
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.monitor import EpisodeMonitor
 from ray_rl.env_runners.sampler import Sample, Sampler
@@ -153,10 +154,15 @@ class SingleAgentSampler(Sampler):
             self._observations.masks.check_any_legal(self._obs, acting)
         self._lengths += 1
         actions = self._module_spec.actions.to_env(action)
+        for index in self._monitor.followed:
+            move = Move(DEFAULT_POLICY, self._observation(index), self._envs.masks([index])[0], actions[index])
+            self._monitor.acted(index, {None: move})
         with self.in_envs:
             obs, reward, terminated, truncated = self._envs.step(actions, finished)
         self._obs = self._stack(obs)
         self._returns += reward
+        for index in self._monitor.followed:
+            self._monitor.paid(index, {None: reward[index]})
         with self.in_envs:
             self._monitor.stepped()
         self._monitor.cap(self._returns)
@@ -175,10 +181,14 @@ class SingleAgentSampler(Sampler):
                 self._monitor.hooks.created(index, EpisodeHistory())
 
     def _first_sight(self, index: int) -> tuple[Any, Any]:
-        return self._seen[index], self._envs.env_and_info(index)[1]
+        return self._observation(index), self._envs.env_and_info(index)[1]
+
+    def _observation(self, index: int) -> Any:
+        """An env's current observation, as it gave it."""
+        return self._restarted[index] if index in self._restarted else self._seen[index]
 
     def _stack(self, observations: Sequence[Any]) -> Columns:
-        self._seen: Any = observations  # as the envs gave them
+        self._seen, self._restarted = observations, dict[int, Any]()
         return self._policy.stack(observations, self._envs.masks(range(len(observations))))
 
     def _end(self, index: int, *, capped: bool = False) -> Episode:
@@ -198,7 +208,7 @@ class SingleAgentSampler(Sampler):
             tree.assign(self._obs, indices, self._policy.stack(firsts, self._envs.masks(indices.tolist())))
         except EnvFault as fault:
             raise EnvFault(int(indices[fault.index]), str(fault)) from None
-        self._seen = dict(zip(indices.tolist(), firsts, strict=True))
+        self._restarted = dict(zip(indices.tolist(), firsts, strict=True))
         self._begin(indices)
 
     def _begin(self, indices: np.ndarray) -> None:

@@ -34,6 +34,7 @@ class EnvInfo:
     masks_in_info: bool
     vector_size: int | None = None
     doubts: tuple[str, ...] = ()  # about wrappers whose effect a user may not expect
+    frame_rate: float = 0.0
 
     @property
     def multi_agent(self) -> bool:
@@ -73,6 +74,7 @@ def inspect_env(source: EnvSource) -> EnvInfo:
         except EnvFault as fault:
             raise first_reset_error(source, fault) from fault.__cause__
         wrappers = {cls.__name__ for layer in layers_of(envs.instances[0]) for cls in type(layer).__mro__}
+        info = replace(info, frame_rate=envs.frame_rate())
     doubts = (
         f"{source.name} uses {name}, {effect}." for name, effect in _STATEFUL_WRAPPERS.items() if name in wrappers
     )

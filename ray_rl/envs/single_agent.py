@@ -110,7 +110,7 @@ class EnvList(SingleAgentEnvs):
         self._has_lives = any(getattr(layer, "__dict__", {}).get("reports_lives") for layer in layers_of(envs[0]))
 
     def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
-        return [self._reset(index, seed=seed) for index, seed in enumerate(seeds)]
+        return [self.reset_one(index, seed=seed) for index, seed in enumerate(seeds)]
 
     def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
         results: list[Any] = []
@@ -132,7 +132,7 @@ class EnvList(SingleAgentEnvs):
         return _transition(obs, reward, terminated, truncated)
 
     def restart(self, indices: Sequence[int]) -> Sequence[Any]:
-        return [self._reset(index) for index in indices]
+        return [self.reset_one(index) for index in indices]
 
     def masks(self, indices: Iterable[int]) -> list[Any]:
         return [mask_in(self._infos[index]) for index in indices]
@@ -146,7 +146,12 @@ class EnvList(SingleAgentEnvs):
     def env_and_info(self, index: int) -> tuple[Any, Any]:
         return self.instances[index], self._infos[index]
 
-    def _reset(self, index: int, **seed: int) -> Any:
+    def step_one(self, index: int, action: Any) -> Transition:
+        with as_env_fault(index, "step"):
+            obs, reward, terminated, truncated, self._infos[index] = self.instances[index].step(action)
+        return _transition([obs], [reward], [terminated], [truncated])
+
+    def reset_one(self, index: int, **seed: int) -> Any:
         with as_env_fault(index, "reset"):
             returned = self.instances[index].reset(**seed)
         if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], dict)):

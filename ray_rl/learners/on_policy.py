@@ -10,6 +10,7 @@ from ray_rl.algorithms.base import Algorithm
 from ray_rl.backends.base import Backend
 from ray_rl.core import Batch, Metrics, Tree, heartbeat, tree
 from ray_rl.core.fragment import NO_ROW, Fragment, concatenate, on_one_table, with_central
+from ray_rl.core.weights import ValueUnits, Weights
 from ray_rl.learners.learner import PolicyLearner
 from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.spec import LearnerSpec
@@ -72,6 +73,9 @@ class OnPolicyLearner(PolicyLearner):
         if first.shape[0] * first.shape[1] > 1:
             with self.network.mode("train"), self._threads():
                 self.network.sequences(self._nested(self._state.vectors["weights"]), inputs, state, first)
+
+    def weights(self, iteration: int, env_steps: int = 0) -> Weights:
+        return replace(super().weights(iteration, env_steps), units=ValueUnits(self._reward_scale.value))
 
     def get_state(self, env_steps: int = 0) -> PolicyState:
         state, scale = super().get_state(env_steps), self._reward_scale

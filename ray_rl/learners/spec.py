@@ -34,6 +34,7 @@ class LearnerSpec:
     zero_init_states: bool = False  # replay
     l2_reg: float = 0.0
     adam_epsilon: float = EPSILON
+    traced: bool = False  # training episodes are recorded, so runners need any critic too
 
     def coefficients(self, algorithm: Algorithm, env_steps: int) -> dict[str, float]:
         return {name: value_at(schedule, env_steps) for name, schedule in self.schedules.items()} | algorithm.adapted

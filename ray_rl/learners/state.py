@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from ray_rl.backends.base import Array, Backend
 from ray_rl.config import limits
 from ray_rl.core import Metrics, Tree, tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.weights import EXPLORATION, LOSS_WEIGHTS, Weights
+from ray_rl.core.weights import EXPLORATION, LOSS_WEIGHTS, ValueUnits, Weights
+from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.spec import LearnerSpec, value_at
 from ray_rl.modules.layers import ShapesOnly
 from ray_rl.modules.network import Network, check_arrays
@@ -26,6 +27,13 @@ logger = logging.getLogger(__name__)
 
 MOMENTS = ("adam_m", "adam_v")
 Flat = dict[str, Array]  # one vector for each parameter group
+
+
+def acting_weights(state: PolicyState, iteration: int) -> Weights:
+    """A stored policy's weights, with the units that it learned its values in."""
+    scale, meaning = RewardScale(**state.learner.get("reward_scale", {})), state.learner.get("meaning", {})
+    units = ValueUnits(scale.value, meaning.get("use_h_function", False))
+    return replace(Weights.acting(state.arrays, iteration), units=units)
 
 
 class FlatLayout:
@@ -105,8 +113,12 @@ class TrainablePolicy:
         """The arrays that runners need."""
         arrays = self._arrays(["weights"], env_steps)
         names = Weights(arrays, iteration).group("weights")
-        unused = {f"weights/{name}" for name in names if not self.network.needed_for_acting(name)}
-        return Weights({name: array for name, array in arrays.items() if name not in unused}, iteration)
+        unused = {
+            f"weights/{name}" for name in names if not (self._spec.traced or self.network.needed_for_acting(name))
+        }
+        meaning = self._algorithm.fixed_settings(recurrent=self.network.recurrent)
+        units = ValueUnits(squashed=meaning.get("use_h_function", False))
+        return Weights({name: array for name, array in arrays.items() if name not in unused}, iteration, units)
 
     def get_state(self, env_steps: int = 0) -> PolicyState:
         learner = {  # these keys are part of the checkpoint format

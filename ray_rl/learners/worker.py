@@ -17,6 +17,7 @@ from ray_rl.learners.learner import PolicyLearner
 from ray_rl.learners.on_policy import OnPolicyLearner
 from ray_rl.learners.replay import ReplayLearner
 from ray_rl.learners.spec import LearnerSpec, LearnerWorkerSpec
+from ray_rl.learners.state import acting_weights
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.observations import Columns
 from ray_rl.storage.checkpoint import PolicyState
@@ -63,7 +64,7 @@ class LearnerWorker:
             self.learners[name].observe(obs, valid)
 
     def weights(self, iteration: int, env_steps: int) -> dict[str, Weights]:
-        frozen = {name: Weights.acting(state.arrays, iteration).exploring(0.0) for name, state in self._frozen.items()}
+        frozen = {name: acting_weights(state, iteration).exploring(0.0) for name, state in self._frozen.items()}
         return frozen | {name: learner.weights(iteration, env_steps) for name, learner in self.learners.items()}
 
     def set_weights(self, changes: Mapping[str, Mapping[str, np.ndarray]]) -> None:

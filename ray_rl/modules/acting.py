@@ -125,7 +125,7 @@ class BatchPolicy:
         use_memory: bool = True,
     ) -> None:
         """`lanes` is the usual size of a batch, which helps to decide whether a GPU is worth using."""
-        self.module_spec, self.training, self._use_memory = module_spec, training, use_memory
+        self.module_spec, self.training, self.use_memory = module_spec, training, use_memory
         on_cpu = Network(module_spec, get_backend(acting_framework(module_spec, framework)))
         self.network = _on_gpu(on_cpu, framework, gpu, lanes) or on_cpu
         recordable = module_spec.built_in and self.network is not on_cpu
@@ -133,7 +133,7 @@ class BatchPolicy:
             lambda *args: self.network.step(*args, training=training), recordable=recordable
         )
         self.iteration, self.exploration = 0, 0.0
-        self._normalise = Normaliser({})
+        self.weights, self._normalise = Weights({}, 0), Normaliser({})
 
     def check(self, weights: Weights) -> None:
         """Raise unless a checkpoint's weights and statistics have the names and shapes that this network needs."""
@@ -150,7 +150,7 @@ class BatchPolicy:
         self._step.load(tree.unflatten(weights.group("weights")))
         self._normalise = Normaliser(weights.group("statistics"))
         self.network.load_buffers(weights)
-        self.iteration, self.exploration = weights.iteration, weights.exploration
+        self.weights, self.iteration, self.exploration = weights, weights.iteration, weights.exploration
 
     def stack(self, observations: Sequence[Any], masks: Sequence[Any] | None) -> Columns:
         """The columns that it reads of agents' own observations."""
@@ -159,7 +159,7 @@ class BatchPolicy:
 
     def forward(self, obs: Columns, previous: Columns, state: Tree) -> tuple[Outputs, Tree]:
         """One step on `[lanes, ...]`. Returns the module's outputs, and a copy of the next state."""
-        if not self._use_memory:
+        if not self.use_memory:
             previous, state = (
                 tree.apply(np.zeros_like, previous),
                 tree.apply(np.full_like, state, self.network.initial_state),

@@ -73,15 +73,15 @@ class NestedActions(Actions):
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
         noises = [None] * len(self.parts) if noise is None else NUMPY.split(noise, self._sizes)
-        chosen = []
-        for (part, own), own_noise in zip(self._shares(NUMPY, inputs, self.dist_sizes), noises, strict=True):
-            action = part.choose(own, own_noise)
-            chosen.append(action if part.dtype is np.float32 else part.features(action))
-        return np.concatenate(chosen, -1, dtype=np.float32)
+        shares = zip(self._shares(NUMPY, inputs, self.dist_sizes), noises, strict=True)
+        return self._joined([part.choose(own, own_noise) for (part, own), own_noise in shares])
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
         columns = [part.to_env(own) for part, own in self._stored_parts(NUMPY, actions)]
         return [self._nested(row) for row in zip(*columns, strict=True)]
+
+    def from_env(self, actions: Sequence[Any]) -> np.ndarray:
+        return self._joined([part.from_env([each[key] for each in actions]) for key, part in self.parts.items()])
 
     def features(self, actions: np.ndarray) -> np.ndarray:
         return np.concatenate([part.features(own) for part, own in self._stored_parts(NUMPY, actions)], -1)
@@ -109,6 +109,12 @@ class NestedActions(Actions):
             pieces.append(part.with_log_std(ops, own, log_std[start : start + width]) if width else own)
             start += width
         return ops.concat(pieces)
+
+    def _joined(self, stored: Sequence[np.ndarray]) -> np.ndarray:
+        """The inverse of `_stored_parts`."""
+        pairs = zip(self.parts.values(), stored, strict=True)
+        columns = [own if part.dtype is np.float32 else part.features(own) for part, own in pairs]
+        return np.concatenate(columns, -1, dtype=np.float32)
 
     def _shares(self, ops: Backend, x: Array, sizes: Sequence[int]) -> list[tuple[Actions, Array]]:
         return list(zip(self.parts.values(), ops.split(x, sizes), strict=True))

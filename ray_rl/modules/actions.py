@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,10 @@ class Actions(ABC):
         """Convert stored actions, `[n, *shape]`, into `n` members of the space."""
 
     @abstractmethod
+    def from_env(self, actions: Sequence[Any]) -> np.ndarray:
+        """The inverse of `to_env`."""
+
+    @abstractmethod
     def features(self, actions: np.ndarray) -> np.ndarray:
         """Encode stored actions as the next step's "prev_action" input, `[n, feature_size]`."""
 
@@ -84,9 +89,11 @@ class _CategoricalActions(Actions):
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
         return rng.gumbel(size=(*batch, self.dist_size))
 
+    def from_env(self, actions: Sequence[Any]) -> np.ndarray:
+        return np.reshape(np.asarray(actions, np.int64) - self.space.start, (len(actions), *self.shape))
+
     def certain(self, actions: Sequence[Any]) -> np.ndarray:
-        stored = np.reshape(np.asarray(actions, np.int64) - self.space.start, (len(actions), *self.shape))
-        return (1 - self.features(stored)) * np.float32(ILLEGAL)
+        return (1 - self.features(self.from_env(actions))) * np.float32(ILLEGAL)
 
     def describe(self, inputs: np.ndarray) -> dict[str, Any]:
         parts = [np.exp(NUMPY.log_softmax(logits)) for logits in NUMPY.split(inputs, self._choices)]
@@ -148,6 +155,9 @@ class MultiBinaryActions(Actions):
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
         return _rows(actions, self.space)
 
+    def from_env(self, actions: Sequence[Any]) -> np.ndarray:
+        return np.reshape(actions, (len(actions), -1)).astype(np.float32)
+
     def features(self, actions: np.ndarray) -> np.ndarray:
         return actions
 
@@ -195,8 +205,12 @@ class BoxActions(Actions):
     def features(self, actions: np.ndarray) -> np.ndarray:
         return actions.clip(*self.stored_bounds).astype(np.float32)
 
+    def from_env(self, actions: Sequence[Any]) -> np.ndarray:
+        offsets = np.reshape(actions, (len(actions), -1)) - self.centre
+        return (offsets / np.where(self.scale, self.scale, 1.0)).astype(np.float32)
+
     def certain(self, actions: Sequence[Any]) -> np.ndarray:
-        mean = (np.reshape(actions, (len(actions), -1)) - self.centre) / np.where(self.scale, self.scale, 1.0)
+        mean = self.from_env(actions)
         return np.concatenate([mean, np.full_like(mean, _NO_SPREAD)], -1, dtype=np.float32)
 
     def describe(self, inputs: np.ndarray) -> dict[str, Any]:
@@ -256,10 +270,15 @@ class SquashedActions(BoxActions):
 
     def describe(self, inputs: np.ndarray) -> dict[str, Any]:
         """The moments of the squashed action, by Gauss-Hermite quadrature."""
-        noise, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
+        noise, weights = _quadrature()
         actions = distributions.SquashedGaussian(NUMPY, inputs).action(noise[:, None])
         mean = np.average(actions, 0, weights)
         return self._in_env_units(mean, np.sqrt(np.average((actions - mean) ** 2, 0, weights)))
+
+
+@cache
+def _quadrature() -> tuple[np.ndarray, np.ndarray]:
+    return np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
 
 
 def is_bounded(space: Any) -> bool:

@@ -1,7 +1,7 @@
 """The ways to explore that keep something from one step to the next, or that change a policy's weights."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,7 @@ class Explorer:
                 if name.startswith("weights/") and not name.startswith("weights/critic/")
             }
             arrays = arrays | {name: arrays[name] + noise for name, noise in self._perturbation.items()}
-        self._noisy = Weights(arrays, weights.iteration)
+        self._noisy = replace(weights, arrays=arrays)
         self._policy.load(self._noisy)
 
     def adapt(self, fragment: Fragment) -> None:

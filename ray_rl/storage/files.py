@@ -52,8 +52,10 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
         partial.unlink(missing_ok=True)
 
 
-def write_document(path: Path, content: dict[str, Any]) -> None:
-    write_atomically(path, json.dumps({"format": FORMAT, **content}, indent=1, allow_nan=False).encode())
+def write_document(path: Path, content: dict[str, Any], *, durable: bool = True) -> None:
+    """One that is not `durable` is rewritten often, so it is compact too."""
+    text = json.dumps({"format": FORMAT, **content}, indent=1 if durable else None, allow_nan=False)
+    write_atomically(path, text.encode(), durable=durable)
 
 
 def read_bytes(path: AnyPath) -> bytes:

@@ -49,6 +49,17 @@ def results_in(run: Path) -> Iterator[Result]:
         logger.warning("%s is damaged at line %d%s. The other results are used.", run / METRICS, damaged[0], more)
 
 
+def results_after(run: Path, offset: int, most: int) -> tuple[list[Result], int]:
+    """For following a run: the next whole results after this many bytes, and where they end."""
+    results: list[Result] = []
+    with suppress(FileNotFoundError), (run / METRICS).open("rb") as file:
+        file.seek(offset)
+        while len(results) < most and (line := file.readline()).endswith(b"\n"):
+            offset += len(line)
+            results += filter(None, [_parsed(line, ResultLine)])
+    return results, offset
+
+
 def rewind(run: Path, iteration: int) -> None:
     """Move the results beyond this iteration, and torn lines among them, to `metrics.discarded.jsonl`."""
     lines = (run / METRICS).read_bytes().splitlines(keepends=True) if (run / METRICS).exists() else []

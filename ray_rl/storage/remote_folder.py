@@ -16,7 +16,7 @@ from ray_rl.storage.mirror import Mirror
 from ray_rl.storage.ownership import Lease
 from ray_rl.storage.paths import AnyPath
 from ray_rl.storage.run_folder import RunFolder
-from ray_rl.storage.runs import RUN_FILE, TENSORBOARD
+from ray_rl.storage.runs import LOGGERS, RUN_FILE, TENSORBOARD
 
 logger = logging.getLogger(__name__)
 
@@ -27,13 +27,13 @@ _BACK_OFF = 10  # times as long as a failed try took, so that a silent store cos
 class RemoteRunFolder(RunFolder):
     """While the store cannot be reached, training goes on and its files wait on the disk."""
 
-    def __init__(self, lease: Lease, settings: dict[str, Any], iteration: int, record_env: Iterable[Any]) -> None:
+    def __init__(self, lease: Lease, run_file: dict[str, Any], iteration: int, record_env: Iterable[Any]) -> None:
         self._lease, self._mirror = lease, Mirror(lease.path, lease.remote)
         whole = [name for name in self._mirror.stored if not posixpath.basename(name).startswith(".")]
         try:
-            needed = RUN_FILE, "metrics.", f"{BEST.as_posix()}/"
+            needed = RUN_FILE, "metrics.", f"{LOGGERS}/", f"{BEST.as_posix()}/"
             self._mirror.pull(name for name in whole if name.startswith(needed))
-            super().__init__(lease.local, settings, iteration, record_env)
+            super().__init__(lease.local, run_file, iteration, record_env)
             for partial in [name for name in self._mirror.stored if name.endswith(".part") and name not in whole]:
                 (lease.remote / partial).unlink()  # left by a kill
             self._mirror.push()

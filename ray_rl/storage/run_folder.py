@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 class RunFolder:
-    def __init__(self, owner: FolderLock, settings: dict[str, Any], iteration: int, record_env: Iterable[Any]) -> None:
+    def __init__(self, owner: FolderLock, run_file: dict[str, Any], iteration: int, record_env: Iterable[Any]) -> None:
         """Get the folder ready for the iterations after this one. `record_env` has each pool's setting."""
         self._owner = owner
         self.path = path = owner.path
@@ -38,7 +38,7 @@ class RunFolder:
         with suppress(DamagedFile):
             settings_of(path)  # refuses a newer format
         with writing(f"to the run folder {path}"):
-            write_document(path / RUN_FILE, {"settings": settings})
+            write_document(path / RUN_FILE, run_file)
             if (path / BEST / MANIFEST).exists():
                 self._read_best_score()
             metrics.rewind(path, iteration)

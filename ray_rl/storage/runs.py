@@ -16,7 +16,7 @@ from ray_rl.storage.metrics import METRICS
 from ray_rl.storage.paths import AnyPath, files_in, path_to_write
 from ray_rl.storage.schemas import Manifest, RunFile
 
-RUN_FILE, TENSORBOARD = "run.json", "tensorboard"
+RUN_FILE, TENSORBOARD, LOGGERS = "run.json", "tensorboard", "loggers"
 DEFAULT_ROOT = Path("runs")
 
 

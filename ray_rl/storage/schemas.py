@@ -71,6 +71,16 @@ class _Settings(_Stored):
 
 class RunFile(_Stored):
     settings: Annotated[_Settings, _TAGGED]
+    used: dict[str, Any] = {}
+
+
+class StatusFile(_Stored):
+    state: Literal["running", "finished", "stopped", "failed"]
+    reason: str
+    written: _Number
+    expires: _Number = 0
+    host: str
+    pid: Annotated[int, Field(gt=0, lt=1 << 31)]
 
 
 class _Heads(_Stored):
@@ -199,6 +209,7 @@ class _Video(_Stored):
     episode_return: float
     frames: int
     weights_iteration: int
+    trace: str = ""
 
 
 class _Means(_Stored):
@@ -238,6 +249,39 @@ class ResultLine(Numbered):
     self_play: dict[str, float] = {}
     timers: dict[str, float] = {}
     restarts: dict[str, int] = {}
+
+
+class _Point(_Stored):
+    iteration: int
+    steps: int
+    seconds: float
+    score: float | None = None
+
+
+class _Clip(_Stored):
+    path: str
+
+
+class _Filmed(_Point):
+    clips: list[_Clip]
+
+
+class _Series(_Stored):
+    training: list[_Point]
+    evaluation: list[_Point]
+    videos: list[_Filmed]
+    done: bool
+
+
+class SummaryFile(_Stored):
+    metrics: list[int]
+    history: _Series
+
+
+class LoggerFile(_Stored):
+    id: Annotated[str, Field(pattern=r"^\w+$")]
+    iteration: NonNegativeInt
+    place: dict[str, Any]
 
 
 def problem_in(content: Any, schema: type[BaseModel]) -> str | None:

@@ -23,6 +23,7 @@ from ray_rl.storage.paths import AnyPath, RemotePath, path_to_write
 from ray_rl.storage.remote_folder import RemoteRunFolder
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.training.plan import Plan
+from ray_rl.training.plan.used import values_used
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +68,8 @@ class RunStart:
 
     def open_folder(self, owner: FolderLock | Lease, plan: Plan) -> RunFolder:
         record_env = [plan.training.record_env, bool(plan.settings.evaluation_interval) and plan.evaluation.record_env]
-        arguments = stored.to_json(plan.settings.as_dict()), _iteration(self.checkpoint), record_env
+        run_file = stored.to_json({"settings": plan.settings.as_dict(), "used": values_used(plan)})
+        arguments = run_file, _iteration(self.checkpoint), record_env
         return RemoteRunFolder(owner, *arguments) if isinstance(owner, Lease) else RunFolder(owner, *arguments)
 
 
@@ -95,6 +97,12 @@ def restored(path: str | AnyPath, changes: Mapping[str, Any], *, trust_code: boo
     start, changes = checkpoint.read(found), canonical(changes)
     run = found.parent.parent if (found.parent.parent / runs.RUN_FILE).exists() else None
     config = _stored_with(start.settings, {"run_dir": None} | changes, trust_code)
+    if not (trust_code or "loggers" in changes) and "tracking_uri" in config.get("loggers", {}).get("mlflow", {}):
+        raise ConfigError(
+            f"the checkpoint's run logs to {config['loggers']['mlflow']['tracking_uri']!r}. To send this run there "
+            "too, give loggers again or set trust_code. To send nothing, give loggers=[].",
+            "loggers",
+        )
     in_place = False
     if run and config["run_dir"] and path_to_write(config["run_dir"]).resolve() == run.resolve():
         in_place = _iteration(runs.newest_checkpoint(run)[0]) == start.iteration
@@ -119,8 +127,8 @@ def _stored_with(settings: dict[str, Any], changes: dict[str, Any], trust_code: 
 
 
 def _unreplaced(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """The stored settings without those that a change replaces whole: resources, and `stop`, which was usually met."""
-    whole = {name for name in changes if name == "stop" or str(name).startswith("custom_resources")}
+    """The stored settings without those that a change replaces whole: resources, loggers and `stop`."""
+    whole = {name for name in changes if name in ("stop", "loggers") or str(name).startswith("custom_resources")}
     return {name: value for name, value in settings.items() if name not in whole}
 
 

@@ -27,6 +27,7 @@ from ray_rl.training.league import League
 from ray_rl.training.loops import make_loop
 from ray_rl.training.plan import make_plan, read_settings
 from ray_rl.training.report.live import LiveReport
+from ray_rl.training.report.loggers import require_clients
 from ray_rl.training.report.terminal import TerminalProgress
 from ray_rl.training.restore import RunStart, restored, resumed
 from ray_rl.training.results import Progress, add_costs, training_result
@@ -50,6 +51,7 @@ class Trainer:
             config = checked(config, changes, partial=resume).accepted()
             config = resumed(config, trust_code=trust_code) if resume else RunStart(config, trust_code=trust_code)
         start, settings = config, read_settings(config.config)
+        require_clients(settings.loggers)
         with ExitStack() as closing:
             # A named folder is claimed first, so that a second run is refused at once. Then all that can be checked in
             # this process is checked. Only then do actors start, and files change.
@@ -78,8 +80,8 @@ class Trainer:
             self._league = league = League(settings.self_play, start.checkpoint) if settings.self_play else None
             self._checkpointer = Checkpointer(plan, self._workers, self._folder, progress, league, restored=restored)
             self._evaluation = self._start_evaluation() if settings.evaluation_interval else None
-            self._report = LiveReport(self._folder, progress.env_steps)
-            closing.callback(self._report.close)
+            self._report = LiveReport(self._folder, progress.env_steps, settings.loggers)
+            closing.enter_context(self._report)
             self._clock, self._closed, self._changed = Stopwatch(), False, False
             self._callbacks.start(self, runners, plan.settings.as_dict(), progress.iteration, restored=restored)
             self._closing = closing.pop_all()
@@ -102,7 +104,7 @@ class Trainer:
     def train(self) -> Result:
         """Run one iteration. `result["done"]` says whether it met a `stop` condition."""
         self._require_open()
-        with self._clock:
+        with self._clock, self._report.noting_errors():
             result, snapshot, time_spent = self._sample_and_learn()
             try:
                 self._folder.publish(result["env_runners"]["videos"])
@@ -110,7 +112,7 @@ class Trainer:
                 self._finish_result(result, time_spent)
             finally:  # the iteration has been learned, so keep it even if evaluation or a callback fails
                 snapshot = self._append_result(result, snapshot)
-            self._report.add(result)
+            self._report.add(result, self._stop.reason)
             self._checkpoint(result, snapshot)
         return result
 
@@ -123,14 +125,15 @@ class Trainer:
         learners = self._workers.learner.call(LearnerWorker.blank_metrics, self._progress.env_steps)
         result = blank_result(self._plan, self._progress, learners, self._workers.restarts())
         self._stop.warn_if_met(result)
-        with TerminalProgress(enabled=verbose) as terminal:
-            terminal.say_start(self.run_dir, self._progress.iteration, has_stop=bool(self._plan.settings.stop))
+        with TerminalProgress(self._plan.settings.stop, enabled=verbose) as terminal:
+            terminal.say_start(self._folder, self._progress.iteration)
             try:
                 while self._stop.reason is None:
                     result = self.train()
                     terminal.show(result)
             finally:
                 self._checkpointer.write_latest()
+            self._report.set_state("finished", self._stop.reason)
             terminal.say_end(self._stop.reason, self._folder, self._report.best_video())
         return result | {"done": True}
 
@@ -170,7 +173,7 @@ class Trainer:
         to = path_to_write(folder) if folder else None
         if self._closed:
             return str(self._checkpointer.save_after_close(to))
-        self._report.write_page()
+        self._report.write()
         return str(self._checkpointer.save(self._progress, to))
 
     def close(self) -> None:
@@ -186,6 +189,8 @@ class Trainer:
         if not self._closed:
             self._closed = True
             with self._closing:
+                if isinstance(error, BaseException):
+                    self._report.ended_by(error)
                 self._checkpointer.write_latest()
                 if self._evaluation and kind is None:
                     self._evaluation.wait()
@@ -266,7 +271,9 @@ class Trainer:
         return EvaluationSchedule(runners, *timing, self._callbacks.evaluation_begins, on_score)
 
     def _runner_client(self, pool: Pool, spec: EnvRunnerSpec) -> EnvRunnerClient:
-        downloader = VideoDownloader(video_folder(self._folder.path, spec.record_env), self._folder.remote_videos)
+        downloader = VideoDownloader(
+            video_folder(self._folder.path, spec.record_env), self._folder.remote_videos, for_page=True
+        )
         return EnvRunnerClient(pool, spec, downloader)
 
     def _require_open(self) -> None:

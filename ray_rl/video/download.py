@@ -1,7 +1,14 @@
-"""Moving finished videos to the driver in chunks. No shared disk is assumed, and no partial file is left."""
+"""Moving finished videos and their traces to the driver in chunks. No shared disk is assumed, and no partial file is
+left.
+"""
 
 import logging
-from collections.abc import Callable, Collection
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,60 +19,113 @@ from ray_rl.video.recorder import RecordedVideo, Recordings
 logger = logging.getLogger(__name__)
 
 Ask = Callable[..., Any]  # calls (method, *arguments) on the runner that recorded the video
+TRACE, TRACE_SCRIPT = ".json", ".js"  # in place of the video's suffix
+
+
+@dataclass(frozen=True)
+class Download:
+    """A video that has left its runner, but may yet lose to another. Its files wait in a temporary folder."""
+
+    clip: RecordedVideo
+    node_id: str
+    folder: "tempfile.TemporaryDirectory[str]"
+
+    def file(self, key: int) -> Path:
+        return Path(self.folder.name, str(key))
 
 
 class VideoDownloader:
-    """Saves runners' videos in `folder`. `elsewhere` names the run's videos that are stored only remotely."""
+    """Saves runners' videos in `folder`. `elsewhere` names the run's videos that are stored only remotely.
 
-    def __init__(self, folder: Path, elsewhere: Collection[str] = ()) -> None:
-        self.folder, self._elsewhere = folder, elsewhere
+    A page that is opened from a disk cannot read JSON, so `for_page` also saves each trace as a script.
+    """
+
+    def __init__(self, folder: Path, elsewhere: Collection[str] = (), *, for_page: bool = False) -> None:
+        self.folder, self._elsewhere, self._for_page = folder, elsewhere, for_page
         self._logged: set[str] = set()
 
     def receive(self, recordings: Recordings, ask: Ask, node_id: str) -> list[VideoResult]:
-        """Fetch the clips and describe those that arrived. What went wrong is logged, each message once."""
-        videos = []
-        notices = list(recordings.notices)
-        try:
-            for clip in recordings.clips:
-                try:
-                    path = self._fetch(clip, ask)
-                except (OSError, VideoError) as error:
-                    problem = f"VideoError: cannot write a video to {self.folder}. {summary(error)}"
-                    notices.append((logging.ERROR, problem))
-                else:
-                    facts = {key: getattr(clip, key) for key in ("episode_return", "frames", "weights_iteration")}
-                    videos.append(cast(VideoResult, {"path": str(path), "node_id": node_id, **facts, **clip.game}))
-                ask("discard_video", clip.key)
-        except WorkerLost:
-            missing = recordings.clips[len(videos) :]
-            notices += [(logging.WARNING, f"The video {clip.label} was lost with its actor.") for clip in missing]
-        for level, message in notices:
-            if message not in self._logged:
-                self._logged.add(message)
-                logger.log(level, message)
-        return videos
+        """Fetch and save the clips, and describe those that arrived."""
+        return [video for download in self.fetch(recordings, ask, node_id) if (video := self.save(download))]
 
-    def _fetch(self, clip: RecordedVideo, ask: Ask) -> Path:
-        """Download a video under a name that no other has. The file appears only once it is complete."""
+    def fetch(
+        self, recordings: Recordings, ask: Ask, node_id: str, wanted: Collection[int] | None = None
+    ) -> Iterator[Download]:
+        """The clips, or those of the `wanted` episodes. The runner keeps none. What went wrong is logged."""
+        for notice in recordings.notices:
+            self._log(*notice)
+        for place, clip in enumerate(recordings.clips):
+            try:
+                if wanted is None or clip.number in wanted:
+                    with self._only_logging():
+                        yield _download(clip, node_id, ask)
+                ask("discard_video", *clip.keys)
+            except WorkerLost:
+                for lost in recordings.clips[place:]:
+                    self._log(logging.WARNING, f"The video {lost.label} was lost with its actor.")
+                return
+
+    def save(self, download: Download) -> VideoResult | None:
+        clip = download.clip
+        with download.folder, self._only_logging():
+            path = self._write(download)
+            facts = {key: getattr(clip, key) for key in ("episode_return", "frames", "weights_iteration")}
+            trace = {"trace": str(path.with_suffix(TRACE))} if clip.trace else {}
+            where = {"path": str(path), "node_id": download.node_id}
+            return cast(VideoResult, {**where, **facts, "selected": "first", **trace, **clip.game})
+        return None
+
+    def _write(self, download: Download) -> Path:
+        """Under a name that no other video has. The file appears only once it and its trace are complete."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        attempt = 0
-        while True:
-            attempt += 1
-            path = self.folder / (f"{clip.label}.mp4" if attempt == 1 else f"{clip.label}_{attempt}.mp4")
-            partial = path.with_name(f".{path.name}.part")
+        for attempt in count(1):
+            path = self.folder / f"{download.clip.label}{f'_{attempt}' * (attempt > 1)}.mp4"
+            partial, traces = path.with_name(f".{path.name}.part"), []
             try:
                 file = partial.open("xb")  # claims the name against other runs that share the folder
             except FileExistsError:
                 continue
             try:
                 with file:
-                    if path.exists() or path.name in self._elsewhere:
+                    if path.exists() or path.with_suffix(TRACE).exists() or path.name in self._elsewhere:
                         continue
-                    while file.tell() < clip.size:
-                        chunk = ask("read_video", clip.key, file.tell())
-                        if not chunk:
-                            raise VideoError(f"only {file.tell()} of {clip.size} bytes came")
-                        file.write(chunk)
-                return partial.rename(path)
+                shutil.copyfile(download.file(download.clip.key), partial)
+                if download.clip.trace:
+                    traces = [path.with_suffix(TRACE), path.with_suffix(TRACE_SCRIPT)]
+                    text = download.file(download.clip.trace[0]).read_bytes()
+                    traces[0].write_bytes(text)
+                    if self._for_page:
+                        traces[1].write_bytes(b"receiveTrace(%s);" % text)
+                partial.rename(path)
+                traces = []
+                break
             finally:
-                partial.unlink(missing_ok=True)
+                for left in (partial, *traces):
+                    left.unlink(missing_ok=True)
+        return path
+
+    @contextmanager
+    def _only_logging(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, VideoError) as error:
+            self._log(logging.ERROR, f"VideoError: cannot write a video to {self.folder}. {summary(error)}")
+
+    def _log(self, level: int, message: str) -> None:
+        if message not in self._logged:
+            self._logged.add(message)
+            logger.log(level, message)
+
+
+def _download(clip: RecordedVideo, node_id: str, ask: Ask) -> Download:
+    download = Download(clip, node_id, tempfile.TemporaryDirectory(prefix="ray_rl_video_"))
+    try:
+        for key, size in filter(None, ((clip.key, clip.size), clip.trace)):
+            with download.file(key).open("wb") as file:
+                while file.tell() < size:
+                    if not file.write(ask("read_video", key, file.tell())):
+                        raise VideoError(f"only {file.tell()} of {size} bytes came")
+    except BaseException:
+        download.folder.cleanup()
+        raise
+    return download

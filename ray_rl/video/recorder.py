@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -29,6 +29,13 @@ class RecordedVideo:
     episode_return: float
     weights_iteration: int
     game: dict[str, str] = field(default_factory=dict)  # the "opponent" and the "outcome", if there are any
+    number: int = 0  # of the episode
+    trace: tuple[int, int] | None = None  # its key and its size
+
+    @property
+    def keys(self) -> list[int]:
+        """Of its files."""
+        return [self.key, *(self.trace or ())[:1]]
 
 
 @dataclass
@@ -45,6 +52,7 @@ class _Recording:
     label: str
     weights_iteration: int
     caption: str | None
+    number: int
     encoder: VideoEncoder | None = None
     all_black: bool = True
 
@@ -53,7 +61,7 @@ class Recorder:
     """A runner's video recorder. For an env's index, call `begin`, then `capture` after each step, then `end`."""
 
     def __init__(self, renderer: Renderer, fps: float) -> None:
-        self._renderer, self._env_name, self._fps = renderer, renderer.env_name, fps
+        self._renderer, self._env_name, self.fps = renderer, renderer.env_name, fps
         self._keys = count()
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._recordings = Recordings()
@@ -64,8 +72,10 @@ class Recorder:
         with self._guard(index):
             self._frame(index)
 
-    def begin(self, index: int, label: str, weights_iteration: int, caption: str | None = None) -> None:
-        self.active[index] = _Recording(next(self._keys), label, weights_iteration, caption)
+    def begin(
+        self, index: int, label: str, weights_iteration: int, caption: str | None = None, number: int = 0
+    ) -> None:
+        self.active[index] = _Recording(next(self._keys), label, weights_iteration, caption, number)
         self.capture(index)
 
     def capture(self, index: int) -> None:
@@ -74,22 +84,34 @@ class Recorder:
             frame = self._frame(index)
             recording.all_black = recording.all_black and not frame.any()
             recording.encoder = recording.encoder or VideoEncoder(
-                self._path(recording.key), self._fps, recording.caption
+                self._path(recording.key), self.fps, recording.caption
             )
             recording.encoder.add(frame)
 
-    def end(self, index: int, episode_return: float, game: dict[str, str] | None = None) -> None:
+    def end(
+        self, index: int, episode_return: float, game: dict[str, str] | None = None, trace: bytes | None = None
+    ) -> None:
         recording = self.active.get(index)
         if recording is None or recording.encoder is None:
             return
         with self._guard(index):
             recording.encoder.finish()
             size, frames = self._path(recording.key).stat().st_size, recording.encoder.frames
+            kept = (key := next(self._keys), self._path(key).write_bytes(trace)) if trace else None
             del self.active[index]
-            facts = size, frames, episode_return, recording.weights_iteration, game or {}
+            facts = size, frames, episode_return, recording.weights_iteration, game or {}, recording.number, kept
             self._recordings.clips.append(RecordedVideo(recording.key, recording.label, *facts))
             if recording.all_black:
                 self.notify(logging.WARNING, f"Every frame that {self._env_name} rendered was black.")
+
+    def keep_only(self, numbers: Collection[int]) -> None:
+        """Drop the finished videos of all other episodes."""
+        clips, self._recordings.clips = self._recordings.clips, []
+        for clip in clips:
+            if clip.number in numbers:
+                self._recordings.clips.append(clip)
+            else:
+                self.discard(*clip.keys)
 
     def notify(self, level: int, message: str) -> None:
         """Queue a message for the driver to log."""
@@ -108,8 +130,8 @@ class Recorder:
         except OSError as error:
             raise VideoError(f"it cannot be read where it was recorded: {error.strerror}") from None
 
-    def discard(self, key: int) -> None:
-        if self._scratch:
+    def discard(self, *keys: int) -> None:
+        for key in keys if self._scratch else ():
             self._path(key).unlink(missing_ok=True)
 
     def close(self) -> None:
@@ -125,7 +147,7 @@ class Recorder:
         self._scratch = self._scratch or tempfile.TemporaryDirectory(
             prefix="ray_rl_video_", dir=heartbeat.folder, ignore_cleanup_errors=True
         )
-        return Path(self._scratch.name, f"{key}.mp4")
+        return Path(self._scratch.name, str(key))
 
     def drop(self, index: int) -> None:
         if recording := self.active.pop(index, None):

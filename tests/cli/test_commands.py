@@ -37,7 +37,7 @@ def test_train_from_a_file_with_overrides_then_evaluate_and_record():
     assert (refused.exit_code, "--trust-code" in refused.stderr) == (2, True)
     played = invoke("evaluate", "run", "env_config.lengths=[3]", "--episodes", "2", "--record", "clips", "--trust-code")
     assert "Mean return 3 and length 3 over 2 episodes, with the weights of iteration 2." in played.stdout
-    assert [painted_steps(video) for video in Path("clips").iterdir()] == [[0, 1, 2, 3]] * 2
+    assert [painted_steps(video) for video in Path("clips").glob("*.mp4")] == [[0, 1, 2, 3]] * 2
     assert invoke("evaluate", "run", "env=tests.scripted:Blind", "--record", "clips").exit_code == 1
 
 
@@ -46,7 +46,7 @@ def test_evaluate_takes_the_models_parts_again_and_keeps_the_frame_rate(trainer)
     path = trainer(Counter, model=model, evaluation_config=pool).save()
     again = ["env=tests.scripted:Counter", "model.core=tests.scripted:CountingCore"]
     assert invoke("evaluate", path, *again, "--episodes", "1", "--record", "clips").exit_code == 0
-    with av.open(next(Path("clips").iterdir())) as container:
+    with av.open(next(Path("clips").glob("*.mp4"))) as container:
         assert container.duration / av.time_base == 3
     assert "has no effect" in invoke("evaluate", path, *again, "sample_timeout_s=1").stderr
 

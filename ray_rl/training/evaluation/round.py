@@ -7,14 +7,17 @@ from dataclasses import dataclass, replace
 
 from ray_rl.callbacks.metrics_logger import MetricsLogger
 from ray_rl.cluster.pool import Call
-from ray_rl.core import Episode, EvaluationResult, Weights
+from ray_rl.core import Episode, EvaluationResult, VideoResult, Weights
 from ray_rl.core.errors import WorkerLost
+from ray_rl.env_runners.selection import Selection
 from ray_rl.training.results import Iteration, evaluation_result
 from ray_rl.training.workers.env_runners import EnvRunnerClient
+from ray_rl.video.download import Download
+from ray_rl.video.recorder import Recordings
 
 logger = logging.getLogger(__name__)
 
-_GROWTH = 8
+_GROWTH, _TRIES = 8, 2
 
 
 @dataclass(frozen=True)
@@ -23,9 +26,12 @@ class _Share:
 
     numbers: tuple[int, ...]
     recorded: tuple[int, ...]
+    ranked: int = 0  # the tries that are left at filming its worst or best episodes
 
     def after_a_crash(self) -> list["_Share"]:
         """The renderer may have crashed, so each recorded episode is retried alone, and then without its video."""
+        if self.ranked:
+            return [replace(self, ranked=self.ranked - 1)]
         if len(self.recorded) <= 1:
             return [replace(self, recorded=())]
         rest = tuple(number for number in self.numbers if number not in self.recorded)
@@ -48,7 +54,10 @@ class EvaluationRound:
     ) -> None:
         self._runners, self._weights, self._steps = runners, weights, duration * in_steps
         self._metrics, self.iteration = metrics, next(iter(weights.values())).iteration
-        self._videos = runners.spec.record_episodes if runners.spec.record_env else 0
+        self._selection = selection = runners.spec.selection if runners.spec.record_env else Selection((), 0)
+        self._videos = selection.count * ("first" in selection.kinds)  # the first so many episodes are recorded
+        self._candidates: dict[int, Download] = {}  # by episode: the worst and the best so far
+        self._saved: dict[int, VideoResult | None] = {}
         if seats := len(runners.spec.seats):  # self-play has that many against each opponent, and every seat equally
             duration = math.ceil(duration / seats) * seats * len(runners.spec.opponents)
             self._videos *= len(runners.spec.opponents)
@@ -88,7 +97,13 @@ class EvaluationRound:
                 "%d of %d evaluation episodes were ended at %d steps (evaluation_max_episode_steps).",
                 *(capped, len(episodes), spec.max_episode_steps),
             )
-        videos = sorted(self._received.videos, key=lambda video: (len(video["path"]), video["path"]))
+        self._saved |= {number: self._runners.downloader.save(each) for number, each in self._candidates.items()}
+        self._candidates, chosen = {}, {"first": range(self._videos), **self._selection.chosen(self._episodes)}
+        videos: list[VideoResult] = [
+            video | {"selected": kind}
+            for kind in self._selection.kinds
+            for video in filter(None, map(self._saved.get, chosen[kind]))
+        ]
         result = evaluation_result(episodes, spec.policies, self.iteration, videos, spec.opponents)
         self._metrics.report(result["env_runners"], self._received.logged)
         return result
@@ -96,14 +111,15 @@ class EvaluationRound:
     def _queue(self, start: int, count: int) -> None:
         size = self._runners.pool.size
         shares = (tuple(range(start + first, start + count, size)) for first in range(min(size, count)))
-        self._waiting += (_Share(numbers, tuple(n for n in numbers if n < self._videos)) for numbers in shares)
+        tries = _TRIES * self._selection.ranks
+        self._waiting += (_Share(numbers, tuple(n for n in numbers if n < self._videos), tries) for numbers in shares)
 
     def _assign(self, runners: list[int]) -> None:
         pool = self._runners.pool
         for runner in runners:
             if self._waiting and runner not in self._playing:
                 share, ping = self._waiting[0], pool.call(runner, "ping")
-                call = pool.call(runner, "evaluate", share.numbers, share.recorded, self._weights)
+                call = pool.call(runner, "evaluate", share.numbers, share.recorded, self._weights, bool(share.ranked))
                 self._playing[runner] = share, ping, call
                 self._waiting.popleft()
 
@@ -117,7 +133,17 @@ class EvaluationRound:
             again = share.after_a_crash() if began else [share]
             if len(share.recorded) > sum(len(each.recorded) for each in again):
                 logger.warning("Evaluation episode %d will be played again without its video.", share.recorded[0])
+            if share.ranked and not again[0].ranked:
+                logger.warning("A runner keeps failing, so none of its episodes will be filmed as the worst or best.")
             self._waiting.extendleft(reversed(again))
             return
         self._episodes |= zip(share.numbers, rollout.episodes, strict=True)
-        self._runners.receive(runner, rollout, self._received)
+        self._runners.receive(runner, replace(rollout, recordings=Recordings()), self._received)
+        chosen = self._selection.numbers(self._episodes) if self._selection.ranks else set()
+        for beaten in self._candidates.keys() - chosen:
+            self._candidates.pop(beaten).folder.cleanup()
+        for download in self._runners.fetch(runner, rollout.recordings, {*chosen, *share.recorded}):
+            if download.clip.number < self._videos:
+                self._saved[download.clip.number] = self._runners.downloader.save(download)
+            else:
+                self._candidates[download.clip.number] = download

@@ -7,6 +7,7 @@ from functools import partial
 
 from ray_rl.callbacks.metrics_logger import MetricsLogger
 from ray_rl.core import EvaluationResult, Weights
+from ray_rl.learners.state import acting_weights
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.evaluation.round import EvaluationRound
 from ray_rl.training.workers.env_runners import EnvRunnerClient
@@ -85,4 +86,4 @@ class EvaluationSchedule:
 
 
 def weights_of(snapshot: Checkpoint) -> dict[str, Weights]:
-    return {name: Weights.acting(state.arrays, snapshot.iteration) for name, state in snapshot.policies.items()}
+    return {name: acting_weights(state, snapshot.iteration) for name, state in snapshot.policies.items()}

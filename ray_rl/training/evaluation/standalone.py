@@ -37,8 +37,8 @@ from ray_rl.video.window import Screen
 logger = logging.getLogger(__name__)
 
 _PLAY_SETTINGS = (*ENV_SETTINGS, "seed", "explore", "use_memory", "multiagent", "num_envs_per_env_runner")
-_POOL_SETTINGS = (*_PLAY_SETTINGS, "record_episodes", "record_fps")
-_VIDEO_SETTINGS = ("render_env", "record_env", "record_episodes", "record_fps", "record_interval_s")
+_POOL_SETTINGS = (*_PLAY_SETTINGS, "record_episodes", "record_fps", "record_select")
+_VIDEO_SETTINGS = ("render_env", "record_env", "record_episodes", "record_fps", "record_select", "record_interval_s")
 
 
 def evaluate_checkpoint(
@@ -66,7 +66,11 @@ def evaluate_checkpoint(
     episodes = episodes or saved.settings["evaluation_duration"]
     if record:
         fps = saved.settings["evaluation_config"].get("record_fps", saved.settings["record_fps"])
-        pool = {"record_episodes": 1 if in_steps else episodes, "record_fps": fps} | pool | {"record_env": True}
+        pool = (
+            {"record_episodes": 1 if in_steps or "record_select" in pool else episodes, "record_fps": fps}
+            | pool
+            | {"record_env": True}
+        )
     pool["render_env"] = render
 
     here = {"evaluation_duration": episodes, "evaluation_num_env_runners": 0, "evaluation_parallel_to_training": False}
@@ -93,6 +97,8 @@ def evaluate_checkpoint(
     for name, weights in weights_of(saved).items():
         BatchPolicy(module_specs[name], None, training=False).check(weights)
     spec, _ = plan_evaluation(settings, module_specs, private.registered_env)
+    frozen = module_specs.keys() - (saved.settings["multiagent"].get("policies_to_train") or module_specs)
+    spec = replace(spec, selection=replace(spec.selection, unscored={*spec.selection.unscored, *frozen}))
     if not (spec.use_memory or "use_memory" in changes):
         logger.warning("The run's evaluation_config has use_memory false. Add use_memory=true to play with memory.")
     if render:  # one episode at a time, so that all of them are seen
@@ -138,7 +144,7 @@ def _require_only_players(entries: Any, saved: Checkpoint) -> None:
 
 def _evaluation_part(saved: Checkpoint, changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:
     """The stored settings that evaluation reads. The stored table of agents replaces a mapping that is code."""
-    read = {*Settings.names()} - {"algorithm", "callbacks", *_VIDEO_SETTINGS, *MODULE_SETTINGS}
+    read = {*Settings.names()} - {"algorithm", "callbacks", "loggers", *_VIDEO_SETTINGS, *MODULE_SETTINGS}
     settings = {name: value for name, value in saved.settings.items() if name in read}
     settings = stored.for_new_envs(settings, {"env": changes.get("env"), "evaluation_config": changes})
     pool = {name: value for name, value in settings["evaluation_config"].items() if name not in _VIDEO_SETTINGS}

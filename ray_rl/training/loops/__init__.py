@@ -13,11 +13,10 @@ from ray_rl.training.loops.replay import ReplayStep, ReplayStepSpec
 from ray_rl.training.loops.steps import OnPolicyStep, TrainingStep
 from ray_rl.training.loops.synchronous import SynchronousLoop
 from ray_rl.training.plan import Plan
+from ray_rl.training.plan.env_runners import fragment_length
 from ray_rl.training.results import Iteration, IterationLength, Progress
 from ray_rl.training.workers import Workers
 from ray_rl.training.workers.env_runners import EnvRunnerClient
-
-DEFAULT_REPLAY_FRAGMENT_LENGTH, DEFAULT_ASYNCHRONOUS_FRAGMENT_LENGTH = 4, 32
 
 
 def make_loop(
@@ -33,17 +32,15 @@ def make_loop(
         step = OnPolicyStep(workers.learner, busy_cores, settings.train_batch_size)
 
     least = IterationLength(settings.min_sample_timesteps_per_iteration, settings.min_time_s_per_iteration or 0.0)
-    length = settings.rollout_fragment_length
+    length = fragment_length(settings, runners.spec)
     if not asynchronous:
         batch_size = None if workers.replay else settings.train_batch_size
-        length = length or batch_size or DEFAULT_REPLAY_FRAGMENT_LENGTH
         return SynchronousLoop(runners, step, least, length, batch_size)
-    sequence = max(module_spec.sequence_length for module_spec in runners.spec.module_specs.values())
     return AsynchronousLoop(
         runners,
         step,
         least,
-        length or math.ceil(DEFAULT_ASYNCHRONOUS_FRAGMENT_LENGTH / sequence) * sequence,
+        length,
         batch_size=settings.train_batch_size,
         max_in_flight=settings.max_requests_in_flight_per_env_runner,
         max_lag=settings.max_weight_lag,

@@ -14,6 +14,7 @@ from ray_rl.core.errors import ConfigError
 from ray_rl.core.machine import available_bytes, in_words
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.env_runners.fragment_kind import FragmentKind
+from ray_rl.env_runners.selection import Selection
 from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.source import Registry, env_source
 from ray_rl.modules.acting import GpuUse
@@ -22,6 +23,7 @@ from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_map
 from ray_rl.training.plan.policies import scripted_players
 
 DEFAULT_ENVS_PER_RUNNER = 8
+DEFAULT_REPLAY_FRAGMENT_LENGTH, DEFAULT_ASYNCHRONOUS_FRAGMENT_LENGTH = 4, 32
 _STEP_BYTES = 64  # the least that a step takes besides its inputs
 _BATCH_COPIES = 2  # as fragments, and as sequences
 
@@ -55,6 +57,7 @@ def env_runner_spec(
         module_specs, scripted, opponents = {MAIN: module_specs[MAIN]}, {}, [PAST]
     elif settings.self_play:
         opponents = list(settings.self_play.evaluated_against)
+    frozen = module_specs.keys() - (settings.multiagent.policies_to_train or module_specs)
     return EnvRunnerSpec(
         env=env.source,
         num_envs=env.vector_size or num_envs,
@@ -69,7 +72,7 @@ def env_runner_spec(
         explore=pool.explore,
         use_memory=pool.use_memory,
         record_env=pool.record_env,
-        record_episodes=pool.record_episodes,
+        selection=Selection(pool.record_select, pool.record_episodes, {*opponents, *frozen}),
         record_fps=pool.record_fps,
         render_env=pool.render_env,
         callbacks=find_callbacks(settings.callbacks),
@@ -81,6 +84,17 @@ def env_runner_spec(
         opponents=opponents,
         seats=list(env.spaces) if settings.self_play else (),
     )
+
+
+def fragment_length(settings: Any, runners: EnvRunnerSpec) -> int:
+    """The most steps that each env takes in one call."""
+    algorithm = find_algorithm(settings.algorithm)
+    if settings.rollout_fragment_length:
+        return settings.rollout_fragment_length
+    if algorithm.loop == "synchronous":
+        return DEFAULT_REPLAY_FRAGMENT_LENGTH if algorithm.batch_kind == "replay" else settings.train_batch_size
+    sequence = max(module_spec.sequence_length for module_spec in runners.module_specs.values())
+    return math.ceil(DEFAULT_ASYNCHRONOUS_FRAGMENT_LENGTH / sequence) * sequence
 
 
 def _gpu_use(settings: Settings, pool: RunnerSettings, num_runners: int) -> GpuUse:

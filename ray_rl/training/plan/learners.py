@@ -35,7 +35,8 @@ def _learner_spec(algorithm: type[Algorithm], policy: PolicyPlan, seed: int) -> 
     schedules = {name: lr if schedule is None else schedule for name, schedule in given.items()}
     common = policy.module_spec, partial(algorithm, settings), policy.trained, policy.start, seed, schedules
     optimiser: dict[str, Any] = {"l2_reg": settings.l2_reg or 0.0, "adam_epsilon": settings.adam_epsilon}
-    spec: Any = partial(LearnerSpec, *common, settings.grad_clip, settings.compile_updates, **optimiser)
+    traced = bool(settings.record_env)
+    spec: Any = partial(LearnerSpec, *common, settings.grad_clip, settings.compile_updates, **optimiser, traced=traced)
     if algorithm.batch_kind == "replay":
         sequences = {"burn_in": settings.burn_in_len, "zero_init_states": settings.zero_init_states}
         return spec(settings.train_batch_size, prioritized=settings.prioritized_replay, **sequences)

@@ -1,1 +1,6 @@
-"""Showing a run: its `page`, its `tensorboard` events and its progress in the `terminal`, all made from results."""
+"""Showing a run, from its results.
+
+A `history` of them, with the run's status and its way `toward_stop`, makes a `page`, which the `server` can keep live.
+`live` writes these as a run trains, and passes its `scalars` on to `tensorboard` and the `loggers`. The `terminal`
+shows the same state.
+"""

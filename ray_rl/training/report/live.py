@@ -1,66 +1,154 @@
-"""Keeping a run's page and events up to date as it trains."""
+"""Keeping a run's status, page, events and loggers up to date as it trains."""
 
 import logging
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
-from urllib.parse import unquote
+from typing import Any, Self
 
 from ray_rl.core import Result
 from ray_rl.core.errors import RayRLError, summary
+from ray_rl.storage import status
+from ray_rl.storage.files import read_document
+from ray_rl.storage.metrics import METRICS
 from ray_rl.storage.run_folder import RunFolder
-from ray_rl.training.report.page import PAGE, PageRun, write_page
+from ray_rl.storage.runs import RUN_FILE
+from ray_rl.storage.schemas import RunFile
+from ray_rl.training.report.history import History
+from ray_rl.training.report.loggers import LoggerProcess
+from ray_rl.training.report.page import PAGE, relative_address, write_page
+from ray_rl.training.report.shown_run import StoredRun, find_video, history_of, locator, stamp, write_summary
 from ray_rl.training.report.tensorboard import TensorBoardWriter
 
 logger = logging.getLogger(__name__)
 
-_INTERVAL_S, _MAX_SHARE = 5.0, 0.01  # the least time between writes of the page; their share of the run's time
+_INTERVAL_S, _HEARTBEAT_S = 1.0, 5.0  # between writes, at the least: with new results, and without
+_MAX_SHARE = 0.01  # of the run's time, for those writes
+_MISSED_BEATS = 3  # after which a run is taken for killed
+_REMOTE_DELAY_S = 600.0  # a store gets the files only between iterations
+_LONGEST_REASON = 10_000
 
 
 class LiveReport:
-    """A run can do without its page and its events, so nothing that goes wrong here ends it."""
+    """A run can do without any of these, so nothing that goes wrong here ends it.
 
-    def __init__(self, folder: RunFolder, env_steps: int) -> None:
-        self._page, self._due_at, self._stale = folder.path / PAGE, 0.0, False
-        self._said: set[str] = set()
-        self._run: PageRun | None = None
+    A thread does most of the writing, so that the page shows a run as alive however long an iteration takes.
+    """
+
+    def __init__(self, folder: RunFolder, env_steps: int, loggers: Mapping[str, Mapping[str, Any]]) -> None:
+        self._folder, self._name, self._whole = (
+            folder.path,
+            folder.location.resolve().name,
+            folder.location is folder.path,
+        )
+        self._locate = locator(folder.path, partial(relative_address, folder.path.resolve()), whole=self._whole)
+        self._lock, self._closed, self._said = threading.RLock(), threading.Event(), set[str]()
+        self._state: tuple[status.State, str] = "running", ""
+        self._results = stamp(folder.path / METRICS)
+        self._shown: dict[str, Any] | None = None  # None after a new result
+        self._written_at, self._interval_s, self._first = 0.0, _INTERVAL_S, True
+        self._history: History | None = None
         self._tensorboard: TensorBoardWriter | None = None
         with self._only_warning(PAGE):
-            name = folder.location.resolve().name
-            self._run = PageRun.read(folder.path, self._page, name, whole=folder.location is folder.path)
+            self._run_file = read_document(folder.path / RUN_FILE, RunFile)
+            self._history = history_of(folder.path, self._run_file)
         with self._only_warning("TensorBoard's events"):
             self._tensorboard = TensorBoardWriter(folder.path, env_steps)
+        self.write()
+        self._loggers = []
+        for name, keywords in loggers.items():
+            with self._only_warning(name):
+                self._loggers.append(LoggerProcess(name, keywords, folder.path, self._name))
+        arguments = weakref.ref(self), self._closed
+        threading.Thread(target=_keep_writing, args=arguments, name="ray_rl page", daemon=True).start()
 
-    def add(self, result: Result) -> None:
+    def add(self, result: Result, stop_reason: str | None) -> None:
         if self._tensorboard:
             with self._only_warning("TensorBoard's events"):
                 self._tensorboard.add(result)
-        if self._run:
-            with self._only_warning(PAGE):
-                self._run.history.add(result)
-            self._stale = True
-            if result.get("done") or time.monotonic() >= self._due_at:
-                self.write_page()
+        with self._lock:
+            if self._history:
+                with self._only_warning(PAGE):
+                    self._history.add(deepcopy(result))  # the caller may go on to change it
+            self._shown, self._results = None, stamp(self._folder / METRICS)
+            self.set_state(*(("finished", stop_reason) if stop_reason else ("running", "")), write=self._first)
+            self._first = False
+
+    def set_state(self, state: status.State, reason: str, *, write: bool = False) -> None:
+        with self._lock:
+            before, self._state = self._state, (state, reason[-_LONGEST_REASON:])
+            if write or before != self._state:
+                self.write()
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        """Around the run's own work, whose failure is the run's even if it had finished."""
+        try:
+            yield
+        except BaseException as error:
+            self._state = "running", ""
+            self.ended_by(error)
+            raise
+
+    def ended_by(self, error: BaseException) -> None:
+        if self._state[0] == "running":
+            failed = isinstance(error, Exception)
+            self.set_state(*(("failed", summary(error)) if failed else ("stopped", "it was interrupted")))
 
     def best_video(self) -> Path | None:
         """The video that the page shows as the best."""
-        url = self._run and self._run.history.best_video()
-        path = (self._page.parent / unquote(url)).resolve() if url else None
-        return path if path and path.is_file() else None
+        path = self._history and self._history.best_video()
+        return found.resolve() if path and (found := find_video(Path(path), self._folder)) else None
 
-    def close(self) -> None:
-        self.write_page()
-        if self._tensorboard:
-            with self._only_warning("TensorBoard's events"):
-                self._tensorboard.close()
+    def __enter__(self) -> Self:
+        return self
 
-    def write_page(self) -> None:
-        if self._run and self._stale:
-            began, self._stale = time.monotonic(), False
-            with self._only_warning(PAGE):
-                write_page(self._page, self._run.name, [self._run])
-            self._due_at = time.monotonic() + max(_INTERVAL_S, (time.monotonic() - began) / _MAX_SHARE)
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        with self._lock:
+            if error:
+                self._state = "running", ""
+                self.ended_by(error)
+            if self._state[0] == "running":
+                self._state = "stopped", "it was closed before meeting a stop condition of its own"
+            self.write()
+            self._closed.set()
+        with ExitStack() as waits:
+            for each in self._loggers:
+                each.finish(self._state[0])
+                waits.callback(each.wait)
+            if self._tensorboard:
+                with self._only_warning("TensorBoard's events"):
+                    self._tensorboard.close()
+
+    def write(self) -> None:
+        with self._lock:
+            if self._closed.is_set():
+                return
+            began, (state, reason), now = time.thread_time(), self._state, time.time()
+            patience = (_MISSED_BEATS + 1) * max(self._interval_s, _HEARTBEAT_S) + _REMOTE_DELAY_S * (not self._whole)
+            current = status.Status(state=state, reason=reason, written=now, expires=now + patience)
+            if self._history and not self._shown:
+                with self._only_warning(PAGE):
+                    history = self._history.to_json()
+                    self._shown = StoredRun(self._folder, self._run_file, history).shown(self._locate)
+                    write_summary(self._folder, history, self._results)
+            with self._only_warning(status.STATUS):
+                status.write(self._folder, current)
+            if self._shown:
+                with self._only_warning(PAGE):
+                    write_page(self._folder / PAGE, self._name, [self._shown | {"name": self._name, "status": current}])
+            self._written_at = time.monotonic()
+            self._interval_s = min(max(_INTERVAL_S, (time.thread_time() - began) / _MAX_SHARE), 2 * _HEARTBEAT_S)
+
+    def write_if_due(self) -> None:
+        interval = max(self._interval_s, _HEARTBEAT_S if self._shown else 0)
+        if (self._state[0] == "running" or not self._shown) and time.monotonic() - self._written_at >= interval:
+            self.write()
 
     @contextmanager
     def _only_warning(self, what: str) -> Iterator[None]:
@@ -71,3 +159,10 @@ class LiveReport:
                 self._said.add(what)
                 cause = error if isinstance(error, RayRLError) else summary(error)
                 logger.warning("Cannot keep %s up to date: %s", what, cause)
+
+
+def _keep_writing(reference: "weakref.ref[LiveReport]", closed: threading.Event) -> None:
+    """It ends with the report, closed or not, since the folder may then get another owner."""
+    while not closed.wait(_INTERVAL_S / 2) and (report := reference()):
+        report.write_if_due()
+        del report

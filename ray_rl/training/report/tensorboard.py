@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,16 +15,14 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from ray_rl.core import Result, tree
+from ray_rl.core import Result
 from ray_rl.storage.runs import TENSORBOARD
-from ray_rl.training.report.history import Timeline
-from ray_rl.training.results import OLDER_NAMES
+from ray_rl.training.report.scalars import Rows
 
 logger = logging.getLogger(__name__)
 
 _CLIP_TAG, _CLIP_TIMEOUT_S = "evaluation/video", 60.0
 _FILE_BYTES = 1 << 20  # event files stay small, since a run behind a URI uploads each changed file whole
-_REPEATS = {*OLDER_NAMES, "episodes_total", "timesteps_total", "done"}
 
 
 class _Conversion(NamedTuple):
@@ -38,7 +35,7 @@ class TensorBoardWriter:
     """Writes the events. It converts one video to a GIF at a time, and of those that come meanwhile keeps the last."""
 
     def __init__(self, run: Path, env_steps: int) -> None:
-        self._folder, self._timeline = run / TENSORBOARD, Timeline()
+        self._folder, self._rows = run / TENSORBOARD, Rows()
         self._folder.mkdir(exist_ok=True)
         self._written = 0.0  # bytes in the current file
         self._begin_file()
@@ -46,18 +43,14 @@ class TensorBoardWriter:
         self._gif = Path(self._scratch.name, "clip.gif")
         self._converting: _Conversion | None = None
         self._waiting: tuple[str, int] | None = None
-        self._evaluated: int | None = None
         self._write(env_steps + 1, session_log=SessionLog(status=SessionLog.START))  # hides what a kill left beyond
 
     def add(self, result: Result) -> None:
-        self._write_numbers({**result, "evaluation": {}}, "", self._timeline.add(result)["steps"])
-        if evaluation := result.get("evaluation"):
-            for each in (*evaluation.get("earlier_rounds", ()), evaluation):
-                if (earned := each["weights_iteration"]) != self._evaluated:
-                    self._evaluated = earned
-                    self._write_numbers(each, "evaluation", self._timeline.when(earned)["steps"])
-            if newest := max(evaluation["videos"], key=lambda video: video["weights_iteration"], default=None):
-                self._waiting = newest["path"], self._timeline.when(newest["weights_iteration"])["steps"]
+        for row in self._rows.of(result):
+            values = [Summary.Value(tag=tag, simple_value=value) for tag, value in row.numbers.items()]
+            self._write(row.step, summary=Summary(value=values))
+            if row.pool == "evaluation" and row.videos:
+                self._waiting = row.videos[0]["path"], row.step
         self._advance(wait=False)
 
     def close(self) -> None:
@@ -92,15 +85,6 @@ class TensorBoardWriter:
             command = [sys.executable, "-P", str(Path(__file__).with_name("clip.py")), video, str(self._gif)]
             process = subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True)  # so Ctrl-C spares it
             self._converting = _Conversion(process, step, time.monotonic() + _CLIP_TIMEOUT_S)
-
-    def _write_numbers(self, section: Mapping[str, object], prefix: str, step: int) -> None:
-        flat = tree.flatten({key: value for key, value in section.items() if key not in _REPEATS}, prefix)
-        values = [
-            Summary.Value(tag=tag, simple_value=value)
-            for tag, value in flat.items()
-            if isinstance(value, int | float) and math.isfinite(value)
-        ]
-        self._write(step, summary=Summary(value=values))
 
     def _write(self, step: int, **content: Any) -> None:
         if self._written > _FILE_BYTES:

@@ -1,9 +1,12 @@
 """Showing a run's progress: one live line on a terminal, plain lines anywhere else."""
 
 import math
+import shlex
 import sys
 import time
 from collections import deque
+from collections.abc import Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +19,7 @@ from ray_rl.core.result import OpponentResult
 from ray_rl.storage.checkpoint import BEST, LATEST
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.training.report.page import PAGE
+from ray_rl.training.report.toward_stop import Outlook, TowardStop
 
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 48
@@ -23,7 +27,8 @@ _PLAIN_INTERVAL_S = 1.0
 
 
 class TerminalProgress:
-    def __init__(self, *, enabled: bool) -> None:
+    def __init__(self, stop: Mapping[str, float], *, enabled: bool) -> None:
+        self._has_stop, self._toward_stop = bool(stop), TowardStop(stop)
         self._console = Console(highlight=False, soft_wrap=True, markup=False, emoji=False, quiet=not enabled)
         self._live = Live(console=self._console, refresh_per_second=4) if enabled and sys.stdout.isatty() else None
         self._returns: list[float] = []
@@ -41,9 +46,11 @@ class TerminalProgress:
             self._live.stop()
         self._flush()
 
-    def say_start(self, run_dir: object, iteration: int, *, has_stop: bool) -> None:
-        self._say(f"Run folder: {run_dir}" + f", from iteration {iteration}" * bool(iteration))
-        if not has_stop:
+    def say_start(self, folder: RunFolder, iteration: int) -> None:
+        self._say(f"Run folder: {folder.location}" + f", from iteration {iteration}" * bool(iteration))
+        self._say(f"Page: {folder.location / PAGE}")
+        self._say(f"To follow it live: ray-rl watch {shlex.quote(str(folder.path))}")
+        if not self._has_stop:
             self._say("No stop condition: Ctrl-C saves and ends.")
 
     def say_end(self, reason: str, folder: RunFolder, best_video: Path | None) -> None:
@@ -82,6 +89,8 @@ class TerminalProgress:
         parts = [f"iteration {result['training_iteration']}", f"{steps:,} steps", f"{seconds:.0f} s"]
         if seconds > since:
             parts.append(f"{(steps - before) / (seconds - since):,.0f} steps/s")
+        self._toward_stop.add(result)
+        parts += filter(None, [_outlook_line(self._toward_stop.outlook())])
         league, evaluation = result.get("self_play"), result.get("evaluation")
         parts.append(f"Elo {league['elo']:.0f}" if league else f"return {_returns(result['env_runners'])}")
         if evaluation and not league:
@@ -97,6 +106,16 @@ class TerminalProgress:
         shown = self._returns[:: -math.ceil(len(self._returns) / _CURVE_WIDTH) or -1][::-1]
         low, high = min(shown, default=0.0), max(shown, default=0.0)
         return "".join(_BARS[round((len(_BARS) - 1) * (value - low) / (high - low or 1))] for value in shown)
+
+
+def _outlook_line(outlook: Outlook) -> str:
+    """A score may end the run sooner than the counters say."""
+    scores = [each for each in outlook["conditions"] if each["share"] is None]
+    if outlook["share"] is None:
+        return ", ".join(f"until {each['key'].rpartition('/')[2]} is {each['limit']:g}" for each in scores)
+    left = outlook["seconds_left"]
+    wait = f", {'at most ' * bool(scores)}{timedelta(seconds=math.ceil(min(left, 1e9)))} left" if left else ""
+    return f"{math.floor(100 * outlook['share'])}%{wait}"
 
 
 def _returns(means: EnvRunnerResult) -> str:
@@ -117,9 +136,10 @@ def record_line(named: tuple[str, OpponentResult]) -> str:
 
 
 def video_line(video: VideoResult) -> str:
+    why = f"{selected}, " if (selected := video.get("selected", "first")) != "first" else ""
     if "opponent" in video:
-        return f"Video ({video['outcome']} against {video['opponent']}): {video['path']}"
-    return f"Video (return {_number(video['episode_return'])}): {video['path']}"
+        return f"Video ({why}{video['outcome']} against {video['opponent']}): {video['path']}"
+    return f"Video ({why}return {_number(video['episode_return'])}): {video['path']}"
 
 
 def _number(value: float) -> str:

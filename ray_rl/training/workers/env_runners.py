@@ -1,6 +1,6 @@
 """A pool of env runners, as the driver sees it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
@@ -15,7 +15,8 @@ from ray_rl.env_runners.env_runner import EnvCall, EnvRunner, EnvRunnerSpec, Rol
 from ray_rl.modules.actions import is_bounded
 from ray_rl.storage.checkpoint import PolicyState
 from ray_rl.training.results import Iteration
-from ray_rl.video.download import VideoDownloader
+from ray_rl.video.download import Download, VideoDownloader
+from ray_rl.video.recorder import Recordings
 from ray_rl.video.window import Screen
 
 
@@ -49,7 +50,7 @@ class EnvRunnerClient:
     """Receives a pool's rollouts and downloads their videos. An env that cannot render is reported at once."""
 
     def __init__(self, pool: Pool, spec: EnvRunnerSpec, downloader: VideoDownloader) -> None:
-        self.pool, self.spec, self._downloader = pool, spec, downloader
+        self.pool, self.spec, self.downloader = pool, spec, downloader
         self._snapshots: dict[str, Any] = {}  # self-play's, as the pool shares them
         self._chances: dict[str, float] = {}
         self._has: dict[int, tuple[int, set[str]]] = {}  # by runner: as of which restart, and which snapshots
@@ -85,15 +86,18 @@ class EnvRunnerClient:
                     calls[index] = pool.call(index, method, *arguments)
         return answers
 
+    def fetch(self, index: int, recordings: Recordings, wanted: Collection[int] | None = None) -> Iterator[Download]:
+        return self.downloader.fetch(recordings, partial(self.pool.ask, index), self.pool.node_ids[index], wanted)
+
     def receive(self, index: int, rollout: Rollout, iteration: Iteration) -> None:
         """Count a runner's rollout into the iteration."""
         if rollout.episodes:
             self.pool.reset_failures(index)
-        ask, node = partial(self.pool.ask, index), self.pool.node_ids[index]
         iteration.env_steps += rollout.env_steps
         iteration.episodes += rollout.episodes
         iteration.logged += rollout.logged
-        iteration.videos += self._downloader.receive(rollout.recordings, ask, node)
+        if rollout.recordings.clips or rollout.recordings.notices:
+            iteration.videos += filter(None, map(self.downloader.save, self.fetch(index, rollout.recordings)))
         for name, fragment in rollout.fragments.items():
             if name in self._bounded and fragment.steps["valid"].any():
                 actions = fragment.steps["action"][fragment.steps["valid"]]

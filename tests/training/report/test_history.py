@@ -20,7 +20,7 @@ def result(iteration, score=1.0, *, evaluated=None, filmed=False, restarts=0):
 
 
 def shown(results):
-    history = History(lambda path: path)
+    history = History({})
     for each in results:
         history.add(each)
     return json.loads(json.dumps(history.to_json(), allow_nan=False))

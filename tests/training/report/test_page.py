@@ -1,14 +1,14 @@
 import json
 import re
-import shutil
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 
 from ray_rl.training.report import page
 from tests.cli.test_commands import invoke
 from tests.helpers import metrics_of
-from tests.scripted import Counter
+from tests.scripted import Counter, Painter
 from tests.test_released import RUNS
 from tests.training.report.test_history import result
 
@@ -18,7 +18,6 @@ RECORDED = {
     "evaluation_config": {"record_env": True, "record_fps": 2},
 }
 NASTY = "</script><img src=x onerror='document.title=1'><b>&amp;%{y}"
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 def data_of(path):
@@ -32,31 +31,14 @@ def finished(trainer, iterations=3, **settings):
     return run.run_dir
 
 
-@pytest.fixture
-def browse():
-    """Opens a page from disk. Any script error, or any request that is not for a file, fails the test."""
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("it needs Chromium")
-    from playwright.sync_api import sync_playwright
-
-    faults = []
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=QUIET) as browser:
-
-        def opened(path, width=1200):
-            tab = browser.new_page(viewport={"width": width, "height": 900}, offline=True)
-            tab.on("pageerror", lambda error: faults.append(str(error)))
-            tab.on("request", lambda sent: sent.url.startswith(("file:", "data:")) or faults.append(sent.url))
-            tab.goto(Path(path).absolute().as_uri())
-            tab.wait_for_selector("#curve .scatterlayer", state="attached")
-            return tab
-
-        yield opened
-    assert faults == []
+def centre_of_point(tab, number):
+    tab.locator("#curve").scroll_into_view_if_needed()
+    box = tab.locator("#curve .trace").last.locator(".point").nth(number).bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
 
 def click_point(tab, number):
-    box = tab.locator("#curve .trace").last.locator(".point").nth(number).bounding_box()
-    tab.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, delay=50)
+    tab.mouse.click(*centre_of_point(tab, number), delay=50)
 
 
 @pytest.mark.slow
@@ -87,13 +69,14 @@ def test_runs_are_compared_and_their_names_and_settings_stay_text(trainer, brows
     assert invoke("report", "sweep").stdout == f"Page: {Path('sweep/index.html').absolute()}\n"
     assert invoke("report", *map(str, Path("sweep").iterdir())).exit_code == 0
     tab = browse("sweep/index.html")
-    assert all(text in tab.inner_text("#runs") for text in (NASTY, "lr", "0.002", "evaluation"))
+    assert all(text in tab.inner_text("#runs") for text in (NASTY, "lr", "0.002", "finished"))
     assert "gamma" not in tab.inner_text("#runs")
-    tab.get_by_label("plain").uncheck()
+    tab.get_by_label("Show plain").uncheck()
     click_point(tab, 0)
     tab.wait_for_function("document.querySelector('#player video').currentTime > 0.2")
     assert NASTY.replace("/", "") in tab.inner_text("#player")
-    assert NASTY.replace("/", "") in tab.locator("#curve .hoverlayer").text_content()
+    tab.mouse.move(*(at + 1 for at in centre_of_point(tab, 0)))
+    assert NASTY.replace("/", "") in tab.inner_text("#tooltip")
     assert (tab.title(), tab.locator("img").count()) == ("2 runs in sweep", 0)
 
 
@@ -101,7 +84,9 @@ def test_runs_are_compared_and_their_names_and_settings_stay_text(trainer, brows
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
 def test_a_released_run_has_a_page(run, browse):
     assert invoke("report", str(run), "--out", "old.html").exit_code == 0
-    assert "total_loss" in browse("old.html").inner_text("#losses")
+    tab = browse("old.html")
+    assert "total_loss" in tab.inner_text("#losses")
+    assert tab.inner_text(".state") in ("Finished", "Stopped")
 
 
 def test_the_page_is_there_after_one_iteration_and_whole_after_a_resume(trainer):
@@ -133,7 +118,7 @@ def test_a_long_runs_page_stays_small_and_a_torn_last_line_is_passed_over(traine
     lines = [json.dumps(result(i, evaluated=i, filmed=True)) + "\n" for i in range(1, 10_001)]
     (run / "metrics.jsonl").write_text("".join(lines) + '{"training_it')
     path = page.report([str(run)])
-    assert path.stat().st_size < 200_000
+    assert path.stat().st_size < 250_000
     assert (data_of(path)[0]["training"][-1]["iteration"], data_of(path)[0]["videos"]) == (10_000, [])
 
 
@@ -144,3 +129,124 @@ def test_a_long_runs_page_stays_small_and_a_torn_last_line_is_passed_over(traine
 def test_what_is_no_run_is_refused(place, message):
     done = invoke("report", place)
     assert (done.exit_code, message in done.stderr, list(Path().iterdir())) == (2, True, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("served", [False, True], ids=["disk", "watch"])
+@pytest.mark.parametrize("width", [1200, 380])
+def test_the_trace_follows_the_video_and_a_click_on_it_seeks(trainer, browse, watch, width, served):
+    pool = {"record_env": True, "record_select": ["worst", "best"]}
+    run = trainer(Painter, evaluation_interval=1, evaluation_config=pool)
+    worst, best = run.train()["evaluation"]["videos"]
+    steps = json.loads(Path(worst["trace"]).read_text())["steps"]
+    tab = browse(watch(run.run_dir) if served else run.run_dir / "index.html", width)
+    trace, readout = tab.locator("#trace"), tab.locator("#readout")
+    trace.click(position={"x": trace.bounding_box()["width"] * 5.5 / 8, "y": 40})
+    assert f"Step 5 · action {steps[5]['action']} · reward {steps[5]['reward']:g} ·" in readout.inner_text()
+    tab.wait_for_function("!document.querySelector('#player video').seeking")
+    assert tab.evaluate("document.querySelector('#player video').currentTime") == pytest.approx(5.5 / 5)
+    if served:  # a page from disk may not read its videos' pixels
+        grey = """video => {
+            const context = new OffscreenCanvas(8, 8).getContext("2d");
+            context.drawImage(video, 0, 0);
+            return context.getImageData(4, 4, 1, 1).data[0];
+        }"""
+        assert round((tab.locator("#player video").evaluate(grey) - 10) / 20) == steps[4]["reward"]
+    trace.press("ArrowLeft")
+    assert readout.inner_text().startswith("Step 4 ")
+
+    falls = [before["value"] - after["value"] for before, after in zip(steps, steps[1:])]  # noqa: B905, RUF007
+    tab.locator(".drop").first.click()
+    assert readout.inner_text().startswith(f"Step {falls.index(max(falls)) + 1} ")
+
+    tab.get_by_role("button", name="Best: ").click()
+    assert tab.get_attribute("#player video", "src").endswith(Path(best["path"]).name)
+    tab.wait_for_function("document.querySelector('#readout')?.textContent.startsWith('Step 6')")
+    assert float(tab.evaluate("document.querySelector('#cursor').style.left")[:-1]) > 75
+    assert tab.evaluate("document.documentElement.scrollWidth") <= width
+
+
+@pytest.mark.slow
+def test_where_points_lie_close_the_click_plays_what_the_tooltip_names(trainer, browse):
+    tab = browse(finished(trainer, 60, **RECORDED) / "index.html")
+    x, y = centre_of_point(tab, 30)
+    named = set()
+    for offset in range(-12, 13, 4):
+        tab.mouse.move(x + offset, y + 3)
+        named.add(iteration := int(re.search(r"iteration (\d+)", tab.inner_text("#tooltip"))[1]))
+        tab.mouse.click(x + offset, y + 3)
+        assert f"iteration{iteration:06d}" in tab.get_attribute("#player video", "src")
+        tab.wait_for_timeout(350)  # or the next is a double click
+    assert len(named) > 1
+
+
+@pytest.mark.slow
+def test_every_video_is_reached_by_keyboard_and_the_focus_stays(trainer, browse):
+    tab = browse(finished(trainer, **RECORDED) / "index.html")
+    tab.get_by_text("Earlier").focus()
+    for iteration in (2, 1, 1):
+        tab.keyboard.press("Enter")
+        assert f"iteration00000{iteration}" in tab.get_attribute("#player video", "src")
+        assert tab.evaluate("document.activeElement.textContent") == "Earlier"
+    tab.keyboard.press("Tab")
+    tab.keyboard.press("ArrowDown")
+    assert "iteration000002" in tab.get_attribute("#player video", "src")
+    assert tab.evaluate("document.activeElement.tagName") == "SELECT"
+
+
+@pytest.mark.slow
+def test_on_a_phone_a_drag_over_a_chart_scrolls_the_page(trainer, browse):
+    tab = browse(finished(trainer, **RECORDED) / "index.html", 380)
+    box, touch = tab.locator("#curve").bounding_box(), tab.context.new_cdp_session(tab)
+    for kind, up in [("touchStart", 0), *(("touchMove", 20 * n) for n in range(1, 9))]:
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": 200, "y": box["y"] + 150 - up}]})
+    touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    tab.wait_for_function("scrollY > 100")
+
+
+@pytest.mark.slow
+def test_without_plotly_the_page_says_so_and_still_plays_its_videos(trainer, browse):
+    run = finished(trainer, **RECORDED)
+    (library := next(run.glob("plotly-*"))).unlink()
+    tab = browse(run / "index.html")
+    assert library.name in tab.get_by_role("alert").inner_text()
+    tab.locator("#videos button").nth(1).click()
+    tab.wait_for_function("document.querySelector('#player video').currentTime > 0.2")
+    assert "iteration000002" in tab.get_attribute("#player video", "src")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "headline"),
+    [
+        ({"env": Counter}, "Training return"),
+        ({"self_play": True}, "Elo against its past selves"),
+        ({"self_play": True, "evaluation_interval": 1}, "Share of points against the opponents"),
+        (
+            {"multiagent": {"policies": ["x", "o"], "policy_mapping_fn": {"player_1": "x", "player_2": "o"}}},
+            "Training return of x",
+        ),
+        ({}, "Training episode length"),
+    ],
+)
+def test_every_kind_of_run_has_a_headline_that_can_move(trainer, browse, settings, headline):
+    run = trainer(**{"env": "classic/tictactoe-v3"} | settings)
+    run.train()
+    tab = browse(run.run_dir / "index.html")
+    assert tab.inner_text("#learning h2") == headline
+    assert float(tab.locator("dd").first.inner_text().replace(",", "")) != 0
+
+
+def test_settings_that_depend_on_the_env_show_the_value_used(trainer):
+    class Pictures(Painter):
+        observation_space = gym.spaces.Box(0, 255, (36, 36, 3), "uint8")
+
+        def observe(self):
+            return self.observation_space.sample()
+
+    names = "lr", "model.fcnet_hiddens", "record_fps", "rollout_fragment_length", "model.vf_share_layers"
+    shown = [data_of(trainer(env).run_dir / "index.html")[0]["settings"] for env in (Counter, Pictures)]
+    assert [[each[name] for name in names] for each in shown] == [
+        ["0.001", "[64, 64]", "50", "16", "false"],
+        ["0.00025", "[512]", "5", "16", "true"],
+    ]

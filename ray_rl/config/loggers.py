@@ -1,0 +1,84 @@
+"""The `loggers` setting."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, PlainValidator, ValidationError
+
+from ray_rl.config.values import Section, as_text, lower
+from ray_rl.core.errors import suggestion
+
+Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else as_text(value))]
+
+
+class WandbSettings(Section):
+    project: Text | None = None
+    """The project. If left out, W&B's own choice, such as `WANDB_PROJECT`."""
+    entity: Text | None = None
+    """The user or the team that owns the project."""
+    name: Text | None = None
+    """The run's name. If left out, its folder's."""
+    group: Text | None = None
+    """A name under which W&B shows several runs as one."""
+    job_type: Text | None = None
+    """The kind of run, within its group."""
+    tags: list[Text] | None = None
+    """A list of labels."""
+    notes: Text | None = None
+    """A description."""
+    mode: Annotated[Literal["online", "offline", "disabled"] | None, BeforeValidator(lower)] = None
+    """`offline` only writes files, for `wandb sync` to send later."""
+    dir: Text | None = None
+    """Where W&B makes its `wandb` folder. If left out, in the working folder."""
+
+
+class MlflowSettings(Section):
+    tracking_uri: Text | None = None
+    """The server or the store. If left out, MLflow's own choice: `MLFLOW_TRACKING_URI`, or `mlflow.db` in the working
+    folder."""
+    experiment_name: Text | None = None
+    """The experiment, which is made if it does not exist. If left out, `MLFLOW_EXPERIMENT_NAME`, or `ray_rl`."""
+    run_name: Text | None = None
+    """The run's name. If left out, its folder's."""
+    tags: dict[Text, Text] | None = None
+    """A mapping of labels."""
+
+
+LOGGERS: dict[str, type[Section]] = {"wandb": WandbSettings, "mlflow": MlflowSettings}
+
+
+def _loggers(value: Any) -> dict[str, dict[str, Any]]:
+    """Each logger's name, with the keywords that are given. One that is `false` is off."""
+    found = {}
+    for item in value if isinstance(value, list | tuple) else [value]:
+        for name, keywords in item.items() if isinstance(item, Mapping) else [(item, None)]:
+            if not isinstance(name, str) or lower(name) not in LOGGERS:
+                hint = suggestion(str(name), LOGGERS) or f" There are {' and '.join(LOGGERS)}."
+                raise ValueError(f"has no {name!r:.60}.{hint}".rstrip("."))
+            if keywords is not False:
+                found[lower(name)] = _keywords(lower(name), {} if keywords in (None, True) else keywords)
+    return found
+
+
+def _keywords(name: str, keywords: Any) -> dict[str, Any]:
+    if not isinstance(keywords, Mapping):
+        raise ValueError(f"gives {name} {keywords!r:.60}, which is not a mapping of keywords")
+    known = LOGGERS[name].names()
+    for key in keywords.keys() - known:
+        secret = " Settings are stored with the run, so give a key in the client's own environment variable."
+        hint = secret if "key" in str(key) or "token" in str(key) else f" It takes: {', '.join(known)}."
+        raise ValueError(f"gives {name} the unknown keyword {key!r}.{hint}".rstrip("."))
+    try:
+        checked = LOGGERS[name].model_validate(dict(keywords)).model_dump(exclude_none=True)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        raise ValueError(f"gives {name} a {error['loc'][0]} that {error['msg'].removeprefix('Input ')}") from None
+    if urlsplit(checked.get("tracking_uri", "")).password:
+        raise ValueError("has a password in tracking_uri, which would be stored with the run. Set MLFLOW_TRACKING_URI")
+    return checked
+
+
+Loggers = Annotated[
+    dict[str, dict[str, Any]], PlainValidator(_loggers, json_schema_input_type=str | list[Any] | dict[str, Any])
+]

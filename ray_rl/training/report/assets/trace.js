@@ -1,0 +1,179 @@
+// The trace under the video: an agent's value, reward and actions, with a cursor at the frame that is showing.
+
+const ROW_HEIGHT = 56, LABEL_HEIGHT = 18, MOST_ROWS = 32, MOST_DROPS = 3;
+let trace = {}; // {url, data, agents, agent, failed}, and what `chooseAgent` adds
+
+function loadTrace(url) {
+  if (trace.url === url) return;
+  trace = { url };
+  if (!url) return;
+  const script = Object.assign(document.createElement("script"), { src: url, trace });
+  script.onload = script.onerror = () => {
+    script.trace.failed = !script.trace.data;
+    script.remove();
+    render();
+  };
+  document.head.append(script);
+}
+
+// A trace's script calls this.
+function receiveTrace(data) {
+  const own = document.currentScript.trace;
+  own.agents = Map.groupBy(data.steps, ({ agent }) => (typeof agent === "string" ? agent : JSON.stringify(agent)));
+  own.length = (data.steps.at(-1)?.step ?? 0) + 1;
+  const thinks = ([, steps]) => ["value", "probabilities", "mean"].some((key) => key in steps[0]);
+  const learns = ([, steps]) => steps[0].policy === "main";
+  const [agent] = [...own.agents].find(learns) ?? [...own.agents].find(thinks) ?? [...own.agents][0];
+  chooseAgent(own, agent);
+  own.data = data;
+}
+
+const numbersIn = (value) => (value !== null && typeof value === "object" ? Object.values(value).flatMap(numbersIn) : [value]);
+
+function chooseAgent(own, agent) {
+  const steps = own.agents.get(agent);
+  const falls = steps.slice(1).map((after, n) => ({ from: steps[n], to: after, size: steps[n].value - after.value }));
+  const drops = [];
+  for (const fall of falls.filter(({ size }) => size > 0).sort((a, b) => b.size - a.size)) {
+    if (drops.length < MOST_DROPS && drops.every(({ to }) => Math.abs(to.step - fall.to.step) > own.length / 25)) drops.push(fall);
+  }
+  Object.assign(own, { agent, steps, drops, drawn: null });
+}
+
+const video = () => $("#player video");
+const stepShowing = () => Math.min(Math.floor(video().currentTime * trace.data.fps + 1e-3), trace.length - 1);
+
+function seek(step) {
+  video().pause();
+  video().currentTime = (Math.min(Math.max(step, 0), trace.length - 1) + 0.5) / trace.data.fps;
+  view.selected.chosen = true;
+  moveCursor();
+}
+
+function traceView() {
+  const note = (text) => h("p", { className: "note" }, text);
+  if (!trace.url) return note("This video has no trace.");
+  if (!trace.data) return note(trace.failed ? `${decodeURIComponent(trace.url)} cannot be read.` : "Reading the trace…");
+  const atPointer = ({ currentTarget, clientX }) => {
+    const { left, width } = currentTarget.getBoundingClientRect();
+    seek(Math.floor(((clientX - left) / width) * trace.length));
+  };
+  const onkeydown = (event) => {
+    const leap = Math.ceil(trace.length / 10);
+    const by = { ArrowLeft: -1, ArrowRight: 1, PageUp: -leap, PageDown: leap, Home: -trace.length, End: trace.length }[event.key];
+    if (by) {
+      event.preventDefault();
+      seek(stepShowing() + by);
+    }
+  };
+  const onpointermove = (event) => event.pointerType === "mouse" && event.buttons === 1 && atPointer(event);
+  const slider = { role: "slider", tabIndex: 0, ariaLabel: "Step of the episode", ariaValueMin: 0, ariaValueMax: trace.length - 1 };
+  const agents = [...trace.agents].map(([name, [first]]) => [name, `${name} (${first.policy})`]);
+  return [
+    h("div", { id: "trace", ...slider, onclick: atPointer, onpointermove, onkeydown }, h("canvas", { own: true }), h("div", { id: "cursor" })),
+    h("p", { id: "readout", own: true }),
+    h("div", { className: "controls" },
+      agents.length > 1 && choice("Agent", agents, trace.agent, (agent) => { chooseAgent(trace, agent); render(); }),
+      trace.drops.length > 0 && h("span", { className: "note" }, "Largest drops in value:"),
+      trace.drops.map(({ to, size }) => button(`−${number(size)} at step ${number(to.step)}`, () => seek(to.step), { className: "drop" }))),
+    trace.data.complete || note("The trace reached its size limit, so it ends before the video does."),
+  ].filter((each) => each !== true);
+}
+
+function moveCursor() {
+  if (!$("#trace")) return;
+  const step = stepShowing();
+  const now = trace.steps.findLast((each) => each.step <= step);
+  const listed = (value) => numbersIn(value).filter((each) => each !== null).slice(0, 8).map(number).join(", ") + (numbersIn(value).length > 8 ? ", …" : "");
+  const facts = ["action", "reward", "value", "probabilities", "q_values", "mean", "stddev"].filter((key) => now && key in now);
+  const text = [`Step ${number(step)}`, ...facts.map((key) => `${key.replace("q_values", "Q")} ${listed(now[key])}`)].join(" · ");
+  $("#cursor").style.left = `${(100 * (step + 0.5)) / trace.length}%`;
+  Object.assign($("#trace"), { ariaValueNow: step, ariaValueText: text });
+  $("#readout").textContent = text;
+}
+
+function followVideo() {
+  moveCursor();
+  if (video() && !video().paused) requestAnimationFrame(followVideo);
+}
+
+// It draws by columns of pixels, so that a long episode is as quick to show as a short one.
+function drawTrace() {
+  const canvas = $("#trace canvas");
+  const look = `${canvas?.parentNode.clientWidth} ${dark.matches}`;
+  if (!canvas || (trace.drawn === look && canvas.of === trace)) return;
+  [trace.drawn, canvas.of] = [look, trace];
+  const { steps, length } = trace;
+  const [width, colour, scale] = [canvas.parentNode.clientWidth, colourAt(0), devicePixelRatio];
+  const x = (step) => ((step + 0.5) * width) / length;
+  const columns = [...Map.groupBy(steps, ({ step }) => Math.floor(x(step))).values()];
+  const span = Math.max(width / steps.length, 1);
+  const context = canvas.getContext("2d");
+
+  const scaleOf = (values) => {
+    const [low, high] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b), values[0] ?? 0));
+    return { range: `${number(low)} to ${number(high)}`, y: (value) => 2 + (ROW_HEIGHT - 4) * (high > low ? (high - value) / (high - low) : 0.5) };
+  };
+  const extremes = (column, value) => [Math.min, Math.max].map((pick) => pick(...finite(column.map(value))));
+  const curves = (label, values) => {
+    const { range, y } = scaleOf(finite(values.flatMap((value) => steps.map(value))));
+    values.forEach((value, n) => {
+      Object.assign(context, { strokeStyle: colourAt(n), lineWidth: 1.5, lineJoin: "round" }).beginPath();
+      for (const column of columns) for (const height of extremes(column, value)) context.lineTo(x(column[0].step), y(height));
+      context.stroke();
+    });
+    return `${label}, ${range}`;
+  };
+  const rewards = () => {
+    const { range, y } = scaleOf([0, ...steps.map(({ reward }) => reward)]);
+    context.fillStyle = colourAt(2);
+    for (const column of columns) {
+      const [low, high] = extremes([{ reward: 0 }, ...column], ({ reward }) => reward);
+      context.fillRect(x(column[0].step) - 0.4 * span, y(high), Math.max(0.8 * span, 1), y(low) - y(high));
+    }
+    return `Reward, ${range}`;
+  };
+  const choices = (key) => {
+    const shares = (step) => {
+      const values = numbersIn(step[key]);
+      if (key === "probabilities") return finite(values);
+      const [low, high] = extremes(values, (value) => value);
+      return values.map((value) => (value === null ? 0 : (value - low) / (high - low || 1)));
+    };
+    const count = shares(steps[0]).length;
+    const rows = Math.min(count, MOST_ROWS);
+    for (const column of columns) {
+      const sums = new Array(rows).fill(0);
+      for (const step of column) shares(step).forEach((share, n) => (sums[Math.floor((n * rows) / count)] += share / column.length));
+      sums.forEach((share, row) => {
+        Object.assign(context, { fillStyle: colour, globalAlpha: Math.min(share, 1) });
+        context.fillRect(x(column[0].step) - span / 2, (row * ROW_HEIGHT) / rows, span, ROW_HEIGHT / rows);
+      });
+    }
+    context.globalAlpha = 1;
+    return `${key === "probabilities" ? "Probability" : "Q"} of each action, the first at the top`;
+  };
+
+  const [first] = steps;
+  const entries = numbersIn(first.action).slice(0, 8).map((_, n) => (step) => numbersIn(step.action)[n]);
+  const ranked = ["probabilities", "q_values"].find((key) => key in first);
+  const rows = [
+    "value" in first && (() => curves("Value", [({ value }) => value])),
+    rewards,
+    ranked && (() => choices(ranked)),
+    (!ranked || "mean" in first) && (() => curves("Action", entries)),
+  ].filter(Boolean);
+  const height = rows.length * (ROW_HEIGHT + LABEL_HEIGHT);
+  Object.assign(canvas, { width: width * scale, height: height * scale, style: `height: ${height}px` });
+  rows.forEach((drawRow, place) => {
+    context.setTransform(scale, 0, 0, scale, 0, scale * (place * (ROW_HEIGHT + LABEL_HEIGHT) + LABEL_HEIGHT));
+    Object.assign(context, { fillStyle: themed("--page") }).fillRect(0, 0, width, ROW_HEIGHT);
+    for (const { from, to } of place ? [] : trace.drops) {
+      const [left, right] = [Math.min(x(from.step), x(to.step) - 3), x(to.step)];
+      Object.assign(context, { fillStyle: themed("--bad"), globalAlpha: 0.45 }).fillRect(left, 0, right - left, ROW_HEIGHT);
+    }
+    context.globalAlpha = 1;
+    const label = drawRow();
+    Object.assign(context, { fillStyle: themed("--faint"), font: "12px system-ui, sans-serif" }).fillText(label, 0, -4);
+  });
+}
