@@ -13,6 +13,7 @@ from ray_rl.algorithms.dqn import DQNSettings
 from ray_rl.algorithms.ppo import PPOSettings
 from ray_rl.algorithms.sac import SACSettings
 from ray_rl.callbacks.setting import UNCALLED_HOOKS
+from ray_rl.config.loggers import LOGGERS
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
 from ray_rl.config.rllib.aliases import ALIASES, BUFFER_KEYS, MOVED
@@ -109,6 +110,7 @@ def current(page: Path) -> str:
         "model": table(ModelSettings),
         "multiagent": table(MultiAgentSettings),
         "self_play": table(SelfPlaySettings),
+        **{name: table(schema) for name, schema in LOGGERS.items()},
         "aliases": aliases(),
         "missing": missing(),
         "machinery": pairs("Kind", "Settings", {kind: listed(names.split()) for kind, names in MACHINERY.items()}),

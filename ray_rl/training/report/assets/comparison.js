@@ -74,8 +74,8 @@ function comparisonView() {
         members.length > 1
           ? [name, " ", button(`${members.length} seeds`, expand, { ariaExpanded: view.expanded.has(key) })]
           : link(members[0], name)),
-      columns.map((column) => h("td", { key: column.name, "data-column": column.name }, column.text(members))),
-      h("td", { className: "open" }, star && button("Best video", play, { ariaLabel: `Best video of ${name}` })));
+      h("td", {}, star && button("Best video", play, { ariaLabel: `Best video of ${name}` })),
+      columns.map((column) => h("td", { key: column.name, "data-column": column.name }, column.text(members))));
   };
   const rows = sorted(groups, (group) => (by ? by.value(group.members) : group.name)).flatMap(({ members, name, key }) => [
     row(members, name, { key }),
@@ -85,7 +85,7 @@ function comparisonView() {
   const errors = runs.filter((run) => stateOf(run) === "failed");
   return h("section", { id: "runs" }, h("h2", {}, "Runs"),
     h("div", { className: "scroll" }, h("table", {},
-      h("thead", {}, h("tr", {}, heading("Run"), columns.map(({ name }) => heading(name)), h("td", {}))), h("tbody", {}, rows))),
+      h("thead", {}, h("tr", {}, heading("Run"), h("td", {}), columns.map(({ name }) => heading(name)))), h("tbody", {}, rows))),
     h("p", { className: "note" }, "Final is where a run ended up: the mean of its last few scores.",
       groups.length < runs.length && " For a group of seeds it is their median, and Spread is their range."),
     errors.map(({ name, status }) => h("details", { key: name },

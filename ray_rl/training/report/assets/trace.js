@@ -30,12 +30,17 @@ function receiveTrace(data) {
 
 const numbersIn = (value) => (value !== null && typeof value === "object" ? Object.values(value).flatMap(numbersIn) : [value]);
 
+// A drop is measured over a fiftieth of the episode, or a long one's would be only its jitter. Its `step` is the steepest.
 function chooseAgent(own, agent) {
   const steps = own.agents.get(agent);
-  const falls = steps.slice(1).map((after, n) => ({ from: steps[n], to: after, size: steps[n].value - after.value }));
+  const span = Math.ceil(steps.length / 50);
+  const falls = steps.slice(span).map((to, start) => ({ start, from: steps[start], to, size: steps[start].value - to.value }));
   const drops = [];
   for (const fall of falls.filter(({ size }) => size > 0).sort((a, b) => b.size - a.size)) {
-    if (drops.length < MOST_DROPS && drops.every(({ to }) => Math.abs(to.step - fall.to.step) > own.length / 25)) drops.push(fall);
+    if (drops.length < MOST_DROPS && drops.every(({ start }) => Math.abs(start - fall.start) >= span)) {
+      const places = Array.from({ length: span }, (_, n) => fall.start + n + 1);
+      drops.push({ ...fall, step: steps[highest(places, (n) => steps[n - 1].value - steps[n].value)].step });
+    }
   }
   Object.assign(own, { agent, steps, drops, drawn: null });
 }
@@ -75,7 +80,7 @@ function traceView() {
     h("div", { className: "controls" },
       agents.length > 1 && choice("Agent", agents, trace.agent, (agent) => { chooseAgent(trace, agent); render(); }),
       trace.drops.length > 0 && h("span", { className: "note" }, "Largest drops in value:"),
-      trace.drops.map(({ to, size }) => button(`−${number(size)} at step ${number(to.step)}`, () => seek(to.step), { className: "drop" }))),
+      trace.drops.map(({ step, size }) => button(`−${number(size)} at step ${number(step)}`, () => seek(step), { className: "drop" }))),
     trace.data.complete || note("The trace reached its size limit, so it ends before the video does."),
   ].filter((each) => each !== true);
 }
@@ -106,9 +111,12 @@ function drawTrace() {
   const { steps, length } = trace;
   const [width, colour, scale] = [canvas.parentNode.clientWidth, colourAt(0), devicePixelRatio];
   const x = (step) => ((step + 0.5) * width) / length;
-  const columns = [...Map.groupBy(steps, ({ step }) => Math.floor(x(step))).values()];
-  const span = Math.max(width / steps.length, 1);
+  const columns = [...Map.groupBy(steps, ({ step }) => Math.round((step * width) / length)).values()];
   const context = canvas.getContext("2d");
+  // A column reaches to the agent's next step, and its edges are whole pixels, which leaves no seams.
+  const edges = [...columns.map(([{ step }]) => step), length].map((step) => Math.round((step * width) / length));
+  const fillColumn = (n, top, height, gap = 0) =>
+    context.fillRect(Math.min(edges[n], width - 1), top, Math.max(edges[n + 1] - edges[n] - gap, 1), height);
 
   const scaleOf = (values) => {
     const [low, high] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b), values[0] ?? 0));
@@ -127,10 +135,10 @@ function drawTrace() {
   const rewards = () => {
     const { range, y } = scaleOf([0, ...steps.map(({ reward }) => reward)]);
     context.fillStyle = colourAt(2);
-    for (const column of columns) {
+    columns.forEach((column, n) => {
       const [low, high] = extremes([{ reward: 0 }, ...column], ({ reward }) => reward);
-      context.fillRect(x(column[0].step) - 0.4 * span, y(high), Math.max(0.8 * span, 1), y(low) - y(high));
-    }
+      if (high > low) fillColumn(n, y(high), y(low) - y(high), width > 5 * length ? 1 : 0);
+    });
     return `Reward, ${range}`;
   };
   const choices = (key) => {
@@ -142,12 +150,12 @@ function drawTrace() {
     };
     const count = shares(steps[0]).length;
     const rows = Math.min(count, MOST_ROWS);
-    for (const column of columns) {
+    for (const [place, column] of columns.entries()) {
       const sums = new Array(rows).fill(0);
       for (const step of column) shares(step).forEach((share, n) => (sums[Math.floor((n * rows) / count)] += share / column.length));
       sums.forEach((share, row) => {
         Object.assign(context, { fillStyle: colour, globalAlpha: Math.min(share, 1) });
-        context.fillRect(x(column[0].step) - span / 2, (row * ROW_HEIGHT) / rows, span, ROW_HEIGHT / rows);
+        fillColumn(place, (row * ROW_HEIGHT) / rows, ROW_HEIGHT / rows);
       });
     }
     context.globalAlpha = 1;
