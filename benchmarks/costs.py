@@ -5,6 +5,7 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from statistics import fmean, median
 from typing import Any
@@ -88,7 +89,7 @@ def _check_share(row: str, model: dict[str, Any]) -> float:
     from ray_rl.training.plan import make_plan, read_settings
 
     checks: list[Callable[[], Any]] = []
-    check, create = Checker.check, Checker.__init__
+    create = Checker.__init__
 
     class Spied(set):
         def __contains__(self, call: Any) -> bool:
@@ -100,9 +101,12 @@ def _check_share(row: str, model: dict[str, Any]) -> float:
         create(self, *arguments, **keywords)
         self.verified = Spied()
 
-    def spied_check(*arguments: Any, **sizes: int) -> None:
-        checks.append(lambda: check(*arguments, **sizes))
-        check(*arguments, **sizes)
+    def spy_on(check: Callable[..., Any]) -> Callable[..., Any]:
+        def spied(*arguments: Any, **sizes: int) -> Any:
+            checks.append(partial(check, *arguments, **sizes))
+            return checks[-1]()
+
+        return spied
 
     config = tree.merge(settings(ROWS[row], runners=0, framework="torch"), {"model": model})
     module_spec = make_plan(read_settings(config), lambda _: None).policies["default_policy"].module_spec
@@ -114,7 +118,9 @@ def _check_share(row: str, model: dict[str, Any]) -> float:
         policy.forward(obs, {}, state)
         return lambda: policy.forward(obs, {}, state)
 
-    with patch.multiple(Checker, __init__=spied_create, check=spied_check):
+    with patch.multiple(
+        Checker, __init__=spied_create, check=spy_on(Checker.check), is_as_before=spy_on(Checker.is_as_before)
+    ):
         spied = warm_pass()
         checks.clear()
         spied()

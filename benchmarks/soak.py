@@ -31,7 +31,7 @@ CONFIG = {
     "env": "CartPole-v1",
     "model": {"fcnet_hiddens": [64, 64]},
     "num_env_runners": 3,
-    "num_learners": 1,
+    "num_learners": 2,
     "num_replay_buffer_shards": 2,
     "evaluation_interval": 3,
     "evaluation_duration": 5,

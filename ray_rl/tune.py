@@ -192,8 +192,8 @@ class _ListedTrial(_Trial):
         return pickle.loads(cls._configs[config["run"]])
 
 
-def run_trials(configs: dict[str, dict[str, Any]], root: str) -> list[str]:
-    """Run each of these settings as a trial, in a folder of its name under `root`. Returns the names that failed."""
+def run_trials(configs: dict[str, dict[str, Any]], root: str) -> dict[str, BaseException]:
+    """Run each of these settings as a trial, in a folder of its name under `root`. Returns the errors, by name."""
     connect()
     members = {
         "_configs": {name: cloudpickle.dumps(config) for name, config in configs.items()},
@@ -209,7 +209,9 @@ def run_trials(configs: dict[str, dict[str, Any]], root: str) -> list[str]:
             name, storage or "/", verbose=1, checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False)
         ),
     ).fit()
-    failed = [Path(result.path).name for result in results if result.error]
+    failed = {
+        Path(result.path).name: getattr(result.error, "cause", result.error) for result in results if result.error
+    }
     if len(failed) + sum(bool((result.metrics or {}).get("done")) for result in results) < len(configs):
         raise KeyboardInterrupt  # which Tune has caught
     return failed

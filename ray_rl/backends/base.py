@@ -16,6 +16,7 @@ Binary = Callable[[Array, Array], Array]
 
 UpdateStep = Callable[[Tree, Tree, Any], tuple[Tree, Tree]]  # (carry, arrays, options) -> (same-shaped carry, outputs)
 Calls = Iterable[tuple[Tree, Hashable]]  # the arrays, in NumPy, and the options of each step
+PythonState = Callable[[], dict[str, Hashable]]  # by a number, a space and a name
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-5  # Adam's hyperparameters
 
 
@@ -215,8 +216,11 @@ class Backend(ABC):
         """`fn` in its fastest form. It takes and returns trees of arrays. `small` says that call overhead dominates."""
         return fn
 
-    def loop(self, step: UpdateStep, *, small: bool, recordable: bool) -> UpdateLoop:
-        """The fastest loop over `step`. `small` is as in `compile`, and `recordable` that it runs no user code."""
+    def loop(self, step: UpdateStep, *, small: bool, recordable: bool, reads: PythonState | None = None) -> UpdateLoop:
+        """The fastest loop over `step`. `small` is as in `compile`.
+
+        A `recordable` step runs none of the user's code, or only parts whose Python values `reads` gives.
+        """
         return UpdateLoop(self, step)
 
     def inference(self, fn: Callable[..., Tree], *, recordable: bool) -> Inference:

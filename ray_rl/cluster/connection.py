@@ -64,3 +64,11 @@ def _check_reachable(address: str) -> None:
             raise WorkerError(
                 f"cannot reach Ray at {address}: {error.strerror or error}. {source}, or use local_mode (--local)."
             ) from None
+
+
+def node_address() -> str:
+    """The address at which the cluster's other nodes reach this one."""
+    import ray
+
+    node = ray.get_runtime_context().get_node_id()
+    return next(each["NodeManagerAddress"] for each in ray.nodes() if each["NodeID"] == node)

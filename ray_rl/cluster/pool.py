@@ -96,6 +96,9 @@ class Pool(ABC):
         """`available`, once there is any. Without `wait_for_room`, it is empty if the cluster has no room."""
         return self.available()
 
+    def wait_for_all(self) -> None:  # noqa: B027
+        pass
+
     def first_ready(self, calls: Sequence[Call]) -> int:
         """Wait until any of the calls is ready, and return the index of the first that is."""
         return 0

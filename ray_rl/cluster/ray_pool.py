@@ -100,6 +100,10 @@ class RayPool(Pool):
             wait_for([self], self.retry_limits.start_timeout_s, everyone=False, wait_for_room=wait_for_room)
         return [index for index, actor in enumerate(self.actors) if actor.up]
 
+    def wait_for_all(self) -> None:
+        if len(self.available()) < self.size:
+            wait_for([self], self.retry_limits.start_timeout_s, everyone=True)
+
     def first_ready(self, calls: Sequence[Any]) -> int:
         refs = [call.ref for call in calls]
         while True:

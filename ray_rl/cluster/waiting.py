@@ -35,7 +35,7 @@ def wait_for(pools: Sequence[Pool], limit: float | None, *, everyone: bool, wait
                     f"the cluster had no room within {limit:g} s for:\n{_wanted(pools)}\n"
                     "If it autoscales, raise actor_start_timeout_s, or set it to null to wait for as long as it takes."
                 )
-            if wait_for_room and not everyone and pools[0].preempts and now > max(evict_at, since + ROOM_WITHIN_S):
+            if wait_for_room and pools[0].preempts and now > max(evict_at, since + ROOM_WITHIN_S):
                 pools[0].preempts.evict_one(pools[0].spec)
                 evict_at = time.monotonic() + ROOM_WITHIN_S
             if wait_for_room and now > max(explain_at, since + ROOM_WITHIN_S):

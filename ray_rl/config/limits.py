@@ -23,7 +23,7 @@ SETTINGS = {
     "metrics_num_episodes_for_smoothing": 100_000,
     **dict.fromkeys(("num_env_runners", "evaluation_num_env_runners", "record_episodes", "num_epochs"), 10_000),
     **dict.fromkeys(("max_seq_len", "burn_in_len", "n_step"), 10_000),
-    **dict.fromkeys(("num_replay_buffer_shards", "max_requests_in_flight_per_env_runner"), 1000),
+    **dict.fromkeys(("num_learners", "num_replay_buffer_shards", "max_requests_in_flight_per_env_runner"), 1000),
 }
 
 

@@ -1,13 +1,13 @@
 """The `loggers` setting."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, PlainValidator, ValidationError
 
-from ray_rl.config.values import Section, as_text, lower
-from ray_rl.core.errors import suggestion
+from ray_rl.config.values import Section, as_text, comparable, lower
 
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else as_text(value))]
 
@@ -48,17 +48,21 @@ class MlflowSettings(Section):
 LOGGERS: dict[str, type[Section]] = {"wandb": WandbSettings, "mlflow": MlflowSettings}
 
 
+def by_name(value: Any) -> dict[Any, Any]:
+    """Any form of the setting as a mapping from each name to its keywords, or to False. Nothing is checked."""
+    value = [] if comparable(value) is False else value.split(",") if isinstance(value, str) else value
+    found = {}
+    for item in value if isinstance(value, list | tuple) else [value] * (value is not None):
+        for name, keywords in item.items() if isinstance(item, Mapping) else [(item, None)]:
+            found[lower(str(name))] = {} if keywords is None or keywords is True else keywords
+    return found
+
+
 def _loggers(value: Any) -> dict[str, dict[str, Any]]:
     """Each logger's name, with the keywords that are given. One that is `false` is off."""
-    found = {}
-    for item in value if isinstance(value, list | tuple) else [value]:
-        for name, keywords in item.items() if isinstance(item, Mapping) else [(item, None)]:
-            if not isinstance(name, str) or lower(name) not in LOGGERS:
-                hint = suggestion(str(name), LOGGERS) or f" There are {' and '.join(LOGGERS)}."
-                raise ValueError(f"has no {name!r:.60}.{hint}".rstrip("."))
-            if keywords is not False:
-                found[lower(name)] = _keywords(lower(name), {} if keywords in (None, True) else keywords)
-    return found
+    if by_name(value).keys() - LOGGERS:
+        raise ValueError(f"should name {' or '.join(LOGGERS)}, or a list of them")
+    return {name: _keywords(name, given) for name, given in by_name(value).items() if comparable(given) is not False}
 
 
 def _keywords(name: str, keywords: Any) -> dict[str, Any]:
@@ -73,8 +77,9 @@ def _keywords(name: str, keywords: Any) -> dict[str, Any]:
         checked = LOGGERS[name].model_validate(dict(keywords)).model_dump(exclude_none=True)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        raise ValueError(f"gives {name} a {error['loc'][0]} that {error['msg'].removeprefix('Input ')}") from None
-    if urlsplit(checked.get("tracking_uri", "")).password:
+        raise ValueError(f"has {name}.{error['loc'][0]}, which {error['msg'].removeprefix('Input ')}") from None
+    uri = urlsplit(checked.get("tracking_uri", ""))
+    if uri.password or re.search(r"(?i)pass|pwd|token|secret", uri.query):
         raise ValueError("has a password in tracking_uri, which would be stored with the run. Set MLFLOW_TRACKING_URI")
     return checked
 

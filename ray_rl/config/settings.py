@@ -147,6 +147,13 @@ class Settings(RunnerSettings):
     num_env_runners: Count = 2
     """How many actors collect experience from envs. With 0, the driver collects it."""
 
+    gym_env_vectorize_mode: Annotated[
+        Literal["sync", "async", "vector_entry_point"],
+        BeforeValidator(lambda mode: lower(getattr(mode, "value", mode))),
+    ] = "sync"
+    """With `vector_entry_point`, training uses the id's [native vector env](envs.md#native-vector-envs). Otherwise a
+    runner steps its envs one after another."""
+
     rollout_fragment_length: Annotated[Size | None, BeforeValidator(none_if_auto)] = None
     """How many steps each env takes before its runner sends them to the driver. If left out or `auto`: for PPO, the
     env's share of a training batch; for asynchronous algorithms, 32 rounded up to whole sequences; otherwise 4."""
@@ -222,14 +229,15 @@ class Settings(RunnerSettings):
     """Above 0, the learner runs on a GPU. A learner actor or a Tune trial reserves this fraction of one GPU. An env
     runner in the learner's process acts on it too, if the network is large."""
 
-    num_learners: Annotated[Count, Field(le=1)] = 0
-    """Where the networks are updated: 0 for the driver's process, or 1 for a separate learner actor."""
+    num_learners: Count = 0
+    """How many actors update the networks. With 0, the driver does. [Several](cluster.md#several-learners) share each
+    gradient step."""
 
     num_cpus_per_learner: NonNegative = 1
-    """How many CPUs the learner actor reserves, which is also how many threads it may use."""
+    """How many CPUs each learner actor reserves, which is also how many threads it may use."""
 
     custom_resources_per_learner: CustomResources = Field(default_factory=dict)
-    """Custom Ray resources that the learner actor reserves. They decide which nodes it can run on."""
+    """Custom Ray resources that each learner actor reserves. They decide which nodes it can run on."""
 
     evaluation_interval: Count | None = None
     """How many iterations pass between evaluations, after one that follows the first iteration. If left out or 0,

@@ -84,6 +84,10 @@ class WorkerLost(WorkerError):
     """A call has no answer, because its worker failed. The pool is replacing the worker."""
 
 
+class PeerLost(WorkerError):
+    """A learner could not finish an update, because another of the learners failed. It has dropped the update."""
+
+
 class LearningError(RayRLError):
     """An update produced numbers that are not finite."""
 

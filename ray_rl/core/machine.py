@@ -2,7 +2,9 @@
 
 import math
 import os
-from contextlib import suppress
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -11,15 +13,55 @@ CGROUP = Path("/sys/fs/cgroup")
 # A container's limit and the memory in use that cannot be given back, for cgroups 2 and 1.
 _MEMORY = (("memory.max", "memory.stat", "anon"), ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"))
 _CPU = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # a quota of time, and its period
+_ESTIMATE_EVERY_S = 0.5  # the system counts time in hundredths of a second
+_SPARED = 0.3  # of a core, that others may use without its counting as taken
 
 
 def cpu_count(cgroup: Path = CGROUP) -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = len(_cores())
     for names in _CPU:
         with suppress(OSError, ValueError):  # no such file, or no limit
             quota, period = (int(word) for name in names for word in (cgroup / name).read_text().split())
             count = min(count, math.ceil(quota / period)) if quota > 0 else count
     return count
+
+
+class FreeCores:
+    """How many cores other processes leave to this one. Threads that wait for each other crawl on a shared core.
+
+    Only the time `during` this process's own work counts, since its runners may be busy at other times.
+    """
+
+    def __init__(self) -> None:
+        self.count = cpu_count()
+        self._seconds = self._others = 0.0  # since the last estimate: the time, and others' time on the cores
+        self._made: tuple[float, float] | None = time.monotonic(), _others_seconds()
+
+    @contextmanager
+    def during(self) -> Iterator[None]:
+        if self._made:  # for want of any work so far, the first estimate is from the time since it was made
+            self._measure(*self._made)
+        self._made, began = None, (time.monotonic(), _others_seconds())
+        yield
+        self._measure(*began)
+
+    def _measure(self, began: float, others: float) -> None:
+        self._seconds += time.monotonic() - began
+        self._others += _others_seconds() - others
+        if self._seconds >= _ESTIMATE_EVERY_S:
+            free = len(_cores()) - self._others / self._seconds
+            self.count = max(min(math.floor(free + _SPARED), cpu_count()), 1)
+            self._seconds = self._others = 0.0
+
+
+def _cores() -> Collection[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+
+
+def _others_seconds() -> float:
+    cores = _cores()
+    busy = (each.user + each.system for core, each in enumerate(psutil.cpu_times(percpu=True)) if core in cores)
+    return sum(busy) - time.process_time()
 
 
 def available_bytes(cgroup: Path = CGROUP) -> int:

@@ -36,6 +36,7 @@ from ray_rl.env_runners.self_play import PastSelves, Seating
 from ray_rl.env_runners.single_agent import SingleAgentSampler
 from ray_rl.envs.factory import make_envs
 from ray_rl.envs.multi_agent import Agent, MultiAgentEnvs
+from ray_rl.envs.native import NativeVector
 from ray_rl.envs.rendering import HUMAN, RGB
 from ray_rl.envs.source import EnvContext, EnvSource
 from ray_rl.modules.acting import BatchPolicy, GpuUse, one_thread
@@ -77,6 +78,7 @@ class EnvRunnerSpec:
     scripted: dict[str, Any] = field(default_factory=dict)  # the policies that have a player and no module
     opponents: Sequence[str] = ()  # the policies against which games are won or lost
     seats: Sequence[Agent] = ()  # with self-play, the agents that `main` plays in turn
+    native: NativeVector | None = None  # makes all the envs at once, in place of `env`
 
     @property
     def policies(self) -> list[str]:
@@ -132,6 +134,8 @@ class EnvRunner:
         self._interrupted, self._rollouts = False, worker.restarts * _ROLLOUTS_PER_RESTART
 
         def make(vector_index: int) -> object:
+            if spec.native:
+                return spec.native.make()
             modes = [RGB, HUMAN] if window and vector_index == SHOWN_ENV else []
             recorded = self._records and (vector_index == 0 or not spec.training)
             return spec.env.make(worker_index, vector_index, [RGB] if recorded else modes)

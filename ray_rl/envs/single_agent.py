@@ -215,6 +215,9 @@ class VectorEnvAdapter(SingleAgentEnvs):
             masks = [_row_of(masks, index) for index in range(self.size)]
         return [None if masks is None or (present is not None and not present[i]) else masks[i] for i in indices]
 
+    def lives_lost(self) -> np.ndarray | None:
+        return self._info[LIFE_LOST] if vars(self._env).get("reports_lives") else None
+
     def render(self, index: int) -> Any:
         frames: Any = self._env.render()
         return None if frames is None else frames[index]

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,8 +15,11 @@ from ray_rl.algorithms.update import Update
 from ray_rl.backends.base import Array, Backend, UpdateLoop, adam_constants
 from ray_rl.core import Batch, Metrics, Tree, heartbeat, tree
 from ray_rl.core.errors import ConfigError, LearningError
+from ray_rl.core.machine import FreeCores
+from ray_rl.learners.data_parallel import DataParallelLoop, Peers
 from ray_rl.learners.spec import LearnerSpec
 from ray_rl.learners.state import MOMENTS, Flat, OptimiserState, TrainablePolicy
+from ray_rl.modules.python_state import python_state
 from ray_rl.modules.spec import Checker, Spec
 
 # An update's work is its weights times its batch's steps.
@@ -41,19 +44,36 @@ class PolicyLearner(TrainablePolicy):
         has_images = any(leaf.image for leaf in spec.module_spec.stored_leaves.values())
         work = math.inf if has_images else self._layout.size * spec.batch_size
         small = work < _SMALL_WORK and not spec.module_spec.native
-        recordable = spec.module_spec.built_in and type(algorithm) in ALGORITHMS.values()
-        plain = UpdateLoop(ops, self._gradient_step)
-        self._run_steps = ops.loop(self._gradient_step, small=small, recordable=recordable) if spec.compiled else plain
+        portable = spec.module_spec.rl_module is None and not spec.module_spec.native
+        recordable, parts = portable and type(algorithm) in ALGORITHMS.values(), self.network.users_parts
+        options: Any = {
+            "small": small,
+            "recordable": recordable,
+            "reads": partial(python_state, parts) if parts else None,
+        }
+        self._make_loop: Any = partial(ops.loop, **options) if spec.compiled else partial(UpdateLoop, ops)
+        self._run_steps: UpdateLoop | DataParallelLoop = self._make_loop(self._gradient_step)
         self._metric_names: dict[tuple[str, ...], list[str]] = {}  # by the groups that learn
         self._checker = Checker(type(algorithm).__name__)
         self._useful_threads = None if has_images else 1 + int(work // _WORK_FOR_A_THREAD)
         self.max_threads: int | None = None
+        self._free_cores = FreeCores()
         self._decay: Flat = {}  # `l2_reg` for each weight of a matrix or a kernel, and 0 for the others
         if spec.l2_reg:
             rates = {
                 name: np.full(shape, spec.l2_reg * (len(shape) > 1)) for name, shape in self._layout.shapes.items()
             }
             self._decay = tree.apply(ops.asarray, self._layout.pack(rates))
+
+    def share_steps(self, peers: Callable[[], Peers]) -> None:
+        """From now on, take each gradient step together with the other learners."""
+        if self._algorithm.batch_kind == "replay" and any(each.statistics for each in self.network.natives.values()):
+            raise ConfigError(
+                "num_learners cannot be above 1 here: the model has running statistics, such as BatchNorm's, which "
+                "each learner would take from its own part of a batch.",
+                "num_learners",
+            )
+        self._run_steps = DataParallelLoop(peers, self._make_loop, self._gradients, self._descend)
 
     def take_gradient_steps(self, batches: Iterable[Batch], env_steps: int) -> tuple[Metrics, list[np.ndarray]]:
         """One step for each batch, and then the algorithm's `adapt`. A failure or an interruption drops them all.
@@ -92,7 +112,12 @@ class PolicyLearner(TrainablePolicy):
 
     def _gradient_step(self, vectors: dict[str, Flat], arrays: Tree, options: _StepOptions) -> tuple[Tree, Tree]:
         """One step, as a pure function that the backend may compile: the new vectors, and what was measured."""
-        ops, limit, (batch, values, adam) = self._ops, self._spec.grad_clip, arrays
+        batch, values, adam = arrays
+        return self._descend(vectors, (*self._gradients(vectors, (batch, values), options), adam), options)
+
+    def _gradients(self, vectors: dict[str, Flat], arrays: Tree, options: _StepOptions) -> tuple[Flat, Tree]:
+        """The loss's gradient for each parameter group that learns, and its terms."""
+        batch, values = arrays
         coefficients = {name: values[number] for number, name in enumerate(options.coefficient_names)}
 
         def loss(weights: Flat) -> tuple[Array, Tree]:
@@ -100,7 +125,12 @@ class PolicyLearner(TrainablePolicy):
             terms = self.loss(vectors["weights"] | weights, target, batch, coefficients, options.groups)
             return terms["total_loss"], terms
 
-        gradients, terms = ops.gradient(loss, {group: vectors["weights"][group] for group in options.groups})
+        return self._ops.gradient(loss, {group: vectors["weights"][group] for group in options.groups})
+
+    def _descend(self, vectors: dict[str, Flat], arrays: Tree, options: _StepOptions) -> tuple[Tree, Tree]:
+        """Weight decay, clipping, Adam and the target network."""
+        ops, limit, adam = self._ops, self._spec.grad_clip, arrays[2]
+        gradients, terms = {group: arrays[0][group] for group in options.groups}, dict(arrays[1])
         for group in options.groups if self._decay else ():
             gradients[group] = gradients[group] + self._decay[group] * vectors["weights"][group]
         squares = tree.apply(ops.square_sum, gradients)
@@ -151,5 +181,9 @@ class PolicyLearner(TrainablePolicy):
                 "Try a lower lr, observation_filter: MeanStdFilter, or smaller rewards."
             )
 
-    def _threads(self) -> AbstractContextManager[Any]:
-        return self._ops.threads(min(filter(None, (self._useful_threads, self.max_threads)), default=None))
+    @contextmanager
+    def _threads(self) -> Iterator[None]:
+        most = min(filter(None, (self._useful_threads, self.max_threads)), default=None)
+        count = min(most or self._free_cores.count, self._free_cores.count)
+        with nullcontext() if most == 1 else self._free_cores.during(), self._ops.threads(count):
+            yield

@@ -159,6 +159,17 @@ class TrainablePolicy:
             if learner["adapted_from"].get(name) == self._adapted_from.get(name)  # a new starting value starts afresh
         }
 
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Undo what has been learned in this block if it fails. That state is replaced, never changed in place."""
+        attributes, adapted = dict(vars(self)), self._algorithm.adapted
+        try:
+            yield
+        except BaseException:
+            vars(self).update(attributes)
+            self._algorithm.adapted = adapted
+            raise
+
     def _with_new_optimiser(self, state: PolicyState) -> PolicyState:
         """For a snapshot of self-play's, which has only weights."""
         weights = Weights(state.arrays, 0).group("weights")

@@ -1,14 +1,17 @@
 """The worker that holds all of a run's policies, in the driver or in an actor."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ray_rl.backends import get_backend
 from ray_rl.backends.base import Backend
+from ray_rl.cluster.connection import node_address
 from ray_rl.core import Batch, Fragment, Metrics, Tree, Weights
 from ray_rl.core.machine import cpu_count
 from ray_rl.core.seeds import SeedStream, generator
@@ -25,6 +28,14 @@ from ray_rl.storage.checkpoint import PolicyState
 _NEVER_TRAINED = {"optimizer_steps": 0, "adapted": {}, "adapted_from": {}}
 
 
+class Handover(NamedTuple):
+    """All that a learner needs to go on from where another is, even within an iteration."""
+
+    states: dict[str, PolicyState]
+    rngs: dict[str, np.random.Generator]
+    max_threads: int | None
+
+
 class LearnerWorker:
     """A trained policy has a learner. A frozen one is only its stored state, so it may come from any algorithm."""
 
@@ -32,6 +43,7 @@ class LearnerWorker:
         self._spec, self._ops = spec, get_backend(spec.framework, training=True, gpu=spec.gpu)
         self.learners: dict[str, Any] = {}
         self._cpus = cpu_count()
+        self._peers: Any = None  # the collective, if there are several learners
         self._frozen: dict[str, PolicyState] = {}
         for name, policy in spec.policies.items():
             # A checkpoint may describe a huge network, so compare shapes before any weights are made.
@@ -57,7 +69,45 @@ class LearnerWorker:
 
     def learn(self, data: Mapping[str, Mapping[int, Fragment] | Sequence[Batch]], env_steps: int) -> dict[str, Any]:
         """Give each policy's learner its fragments, or its batches from replay, and return what its `learn` does."""
-        return {name: self.learners[name].learn(each, env_steps, self._rngs[name]) for name, each in data.items()}
+        with self._together() if self._peers else nullcontext():
+            return {name: self.learners[name].learn(each, env_steps, self._rngs[name]) for name, each in data.items()}
+
+    def prepare_to_join(self, rank: int, size: int, timeout_s: float) -> tuple[str, int]:
+        """Become one of several learners. Returns the address at which the others can `join` that of rank 0."""
+        from ray_rl.backends.torch.collective import Collective
+
+        for learner in () if self._peers else self.learners.values():
+            learner.share_steps(lambda: self._peers)
+        self._peers = Collective(rank, size, node_address(), timeout_s)
+        return self._peers.address
+
+    def join(self, address: tuple[str, int], within_s: float, handover: Handover) -> None:
+        """Take over this state, as all the others do, and connect to them."""
+        for name, state in handover.states.items():
+            if name in self.learners:
+                self.learners[name].set_state(state)
+                self.learners[name].max_threads = handover.max_threads
+            else:
+                self._frozen[name] = state
+        self._rngs = handover.rngs
+        self._peers.join(address, within_s)
+
+    def handover(self) -> Handover:
+        return Handover(self.states(0), self._rngs, next(iter(self.learners.values())).max_threads)
+
+    @contextmanager
+    def _together(self) -> Iterator[None]:
+        """If any learner fails, each goes back to where this call began, so that all can be given it again."""
+        rngs = deepcopy(self._rngs)
+        try:
+            with ExitStack() as undoing:
+                for learner in self.learners.values():
+                    undoing.enter_context(learner.all_or_nothing())
+                yield
+        except BaseException:
+            self._rngs = rngs
+            self._peers.leave()
+            raise
 
     def observe(self, observations: Mapping[str, tuple[Columns, np.ndarray]]) -> None:
         for name, (obs, valid) in observations.items():

@@ -30,6 +30,7 @@ class ActorCritic(RLModule):
             tower: Encoder(ops, module_spec, model, for_values=tower == "value") for tower in self._towers
         }
         self.natives = tree.flatten({tower: encoder.natives for tower, encoder in self._encoders.items()})
+        self.users_parts = [part for encoder in self._encoders.values() for part in encoder.users_parts]
         if not actions.gaussian_size and model.given("log_std_init"):
             setting = "model.log_std_init"
             raise ConfigError(

@@ -17,9 +17,11 @@ from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError, SpecError
 from ray_rl.modules.cores import CORES, LSTM, RecurrentCore
 from ray_rl.modules.cores.options import build_core
+from ray_rl.modules.cores.stack import Stack
 from ray_rl.modules.layers import fold_time, unfold_time
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.observations import Observations
+from ray_rl.modules.python_state import is_ours
 from ray_rl.modules.spec import Checker, Spec, users_code
 from ray_rl.modules.tokenizers import DefaultTokenizer, JointTokenizer, Tokenizer
 
@@ -47,6 +49,8 @@ class Encoder:
         self.output_size = self.core.size if self.core else width
         parts = {"tokenizer": self.tokenizer, "joint": self._joint, "core": self.core}
         self._parts: dict[str, Any] = {name: part for name, part in parts.items() if part}
+        cores = self.core.layers if isinstance(self.core, Stack) else [self.core] if self.core else []
+        self.users_parts = [part for part in (self.tokenizer, *cores) if not is_ours(type(part))]
         self.natives = {
             name: part.native for name, part in self._parts.items() if isinstance(part, NativeTokenizer | NativeCore)
         }
@@ -75,10 +79,10 @@ class Encoder:
 
     def _tokenize(self, weights: Tree, inputs: Tree, batch: int) -> Array:
         tokens = self.tokenizer.forward(self._ops, weights.get("tokenizer", {}), inputs["obs"])
-        if not self._checker.is_verified(batch):
+        if not (self._checker.is_verified(batch) or self._checker.is_as_before(batch, tokens)):
             tokens = self._ops.as_float32(tokens)
             self._checker.check("output", self._token_spec, tokens, n=batch)
-            self._checker.mark_verified(batch)
+            self._checker.mark_verified(batch, tokens)
         if self._joint:
             tokens = self._joint.forward(self._ops, weights.get("joint", {}), tokens, inputs["critic"])
         previous = self.core and [inputs[key] for key in ("prev_action", "prev_reward") if key in inputs]

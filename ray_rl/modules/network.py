@@ -77,6 +77,12 @@ class Network:
                 weights = {"actor": weights, "critic": self.critic.init_weights(rng)}
             return {name: np.array(value, np.float32) for name, value in tree.flatten(weights).items()}
 
+    @property
+    def users_parts(self) -> list[Any]:
+        """The user's subclasses of `Tokenizer` and `RecurrentCore` in the built-in module and critic."""
+        own = self.module.users_parts if isinstance(self.module, ActorCritic) else []
+        return own + (self.critic.encoder.users_parts if self.critic else [])
+
     def needed_for_acting(self, name: str) -> bool:
         """Whether runners need the weight with this path. Of a critic, they need only a recurrent encoder."""
         encoder = ("critic/tokenizer/", "critic/joint/", "critic/core/") if self.recurrent else ()

@@ -11,6 +11,7 @@ from ray_rl.config.code import label
 from ray_rl.core.errors import ConfigError, RayRLError, SpecError, user_traceback
 
 _checking = ContextVar("checking", default=True)
+_NO_STATE = ()
 
 
 class Spec:
@@ -72,14 +73,28 @@ class Checker:
         self._part, self.stable, self._enabled = part, stable, _checking.get()
         self._passed: set[Any] = set()
         self.verified: set[Hashable] = set()
+        self._layouts: dict[Hashable, tuple[Any, ...]] = {}
 
     def is_verified(self, call: Hashable) -> bool:
         return not self._enabled or call in self.verified
 
-    def mark_verified(self, call: Hashable) -> None:
+    def mark_verified(self, call: Hashable, output: Any = None, state: Any = None) -> None:
         """Record that all the checks of a call, identified for example by its batch size, have passed."""
         if self.stable and self._enabled:
             self.verified.add(call)
+        if self._enabled and output is not None and not any(isinstance(each, dict) for each in (state or {}).values()):
+            self._layouts[call] = output.shape, output.dtype, [(k, x.shape, x.dtype) for k, x in (state or {}).items()]
+
+    def is_as_before(self, call: Hashable, output: Any, state: Any = _NO_STATE) -> bool:
+        """The quick check of a user's results, on every env step: are they laid out like those that were verified?"""
+        try:
+            shape, dtype, entries = self._layouts[call]
+            for key, own_shape, own_dtype in entries:
+                if (entry := state[key]).shape != own_shape or entry.dtype is not own_dtype:
+                    return False
+            return output.shape == shape and output.dtype is dtype and len(state) == len(entries)
+        except (LookupError, AttributeError, TypeError):
+            return False
 
     def check(self, what: str, specs: Any, values: Any, **sizes: int) -> None:
         """`specs` and `values` are matching trees; `sizes` fixes named dimensions, such as the batch's."""

@@ -1,12 +1,44 @@
 """Keeping a remote folder up to date with a local one. A run is written to a disk first, and copied from there."""
 
 import json
+import os
 import posixpath
+import shutil
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, Self
 
 from ray_rl.storage.checkpoint import MANIFEST, superseded
+from ray_rl.storage.files import writing
 from ray_rl.storage.paths import RemotePath
+
+_UPLOAD = ".upload-"
+
+
+class Changes:
+    """Hard links to some of a folder's files, in a hidden folder there. A link keeps a file that is then replaced."""
+
+    def __init__(self, local: Path, stamps: dict[str, tuple[int, int]]) -> None:
+        self.stamps = stamps
+        with writing(f"to {local}"):
+            self._scratch = tempfile.TemporaryDirectory(prefix=_UPLOAD, dir=local, ignore_cleanup_errors=True)
+            self.folder = Path(self._scratch.name)
+            for name in stamps:
+                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    os.link(local / name, self.folder / name)
+                except OSError:  # the disk has no links
+                    shutil.copyfile(local / name, self.folder / name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.discard()
+
+    def discard(self) -> None:
+        self._scratch.cleanup()
 
 
 class Mirror:
@@ -25,20 +57,36 @@ class Mirror:
             self.stored[name] = self._stamp(name)
 
     def push(self) -> None:
-        """Upload changed files, a checkpoint's JSON after everything that it refers to."""
-        files = (path for path in self.local.rglob("*") if path.is_file() and not path.name.startswith("."))
-        stamps = {name: self._stamp(name) for name in (path.relative_to(self.local).as_posix() for path in files)}
-        for name in sorted(stamps, key=lambda name: (name.endswith(MANIFEST), name.endswith(".jsonl"))):
-            if self.stored.get(name) != stamps[name]:
-                (self.remote / name).upload(self.local / name)
-                if posixpath.basename(name) == MANIFEST:
-                    self._remove_superseded(name)
-                self.stored[name] = stamps[name]
+        with self.changes() as changes:
+            self.upload(changes)
 
-    def _remove_superseded(self, manifest: str) -> None:
+    def changes(self) -> Changes:
+        """The files that the store lacks, as they are now, whatever becomes of them before they are uploaded."""
+        names = []
+        for parent, folders, files in os.walk(self.local):
+            folders[:] = [name for name in folders if not name.startswith(_UPLOAD)]
+            inside = Path(parent).relative_to(self.local)
+            names += [(inside / name).as_posix() for name in files if not name.startswith(".")]
+        stamps = {name: self._stamp(name) for name in names}
+        changed = {name for name in names if self.stored.get(name) != stamps[name]}
+        # An upload that is under way may remove arrays that a later checkpoint has again.
+        checkpoints = {posixpath.dirname(name) for name in changed if posixpath.basename(name) == MANIFEST}
+        changed |= {name for name in names if posixpath.dirname(name) in checkpoints}
+        return Changes(self.local, {name: stamps[name] for name in changed})
+
+    def upload(self, changes: Changes) -> None:
+        """A checkpoint's JSON goes after everything that it refers to."""
+        for name in sorted(changes.stamps, key=lambda name: (name.endswith(MANIFEST), name.endswith(".jsonl"), name)):
+            if self.stored.get(name) != changes.stamps[name]:
+                (self.remote / name).upload(changes.folder / name)
+                if posixpath.basename(name) == MANIFEST:
+                    self._remove_superseded(name, json.loads((changes.folder / name).read_bytes()))
+                self.stored[name] = changes.stamps[name]
+
+    def _remove_superseded(self, manifest: str, content: dict[str, Any]) -> None:
         folder = posixpath.dirname(manifest)
         beside = [posixpath.basename(name) for name in self.stored if posixpath.dirname(name) == folder]
-        for name in superseded(json.loads((self.local / manifest).read_bytes()), beside):
+        for name in superseded(content, beside):
             (self.remote / posixpath.join(folder, name)).unlink()
             del self.stored[posixpath.join(folder, name)]
 

@@ -6,13 +6,14 @@ import shutil
 import sys
 import time
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 from ray_rl.core import Result, VideoResult
 from ray_rl.core.errors import CheckpointError
 from ray_rl.storage.checkpoint import BEST, LATEST, Checkpoint, ReplayChunk, StoredChunk
-from ray_rl.storage.mirror import Mirror
+from ray_rl.storage.mirror import Changes, Mirror
 from ray_rl.storage.ownership import Lease
 from ray_rl.storage.paths import AnyPath
 from ray_rl.storage.run_folder import RunFolder
@@ -21,11 +22,11 @@ from ray_rl.storage.runs import LOGGERS, RUN_FILE, TENSORBOARD
 logger = logging.getLogger(__name__)
 
 _PUSH_INTERVAL_S = 10.0  # for metrics alone, which are sent whole
-_BACK_OFF = 10  # times as long as a failed try took, so that a silent store costs training a tenth of its time
+_RETRY_S = 10.0
 
 
 class RemoteRunFolder(RunFolder):
-    """While the store cannot be reached, training goes on and its files wait on the disk."""
+    """Training does not wait for the store. While that is slow or cannot be reached, the files wait on the disk."""
 
     def __init__(self, lease: Lease, run_file: dict[str, Any], iteration: int, record_env: Iterable[Any]) -> None:
         self._lease, self._mirror = lease, Mirror(lease.path, lease.remote)
@@ -44,6 +45,8 @@ class RemoteRunFolder(RunFolder):
         self.remote_videos = {posixpath.basename(name) for name in whole if name.endswith(".mp4")}
         self._pushed_at, self._new_best = time.monotonic(), False
         self._retry_at: float | None = None  # set while the store fails
+        self._thread = ThreadPoolExecutor(1, "ray_rl uploads")
+        self._uploads: list[tuple[Future[None], Changes]] = []  # one under way, and one that waits
 
     def publish(self, videos: list[VideoResult]) -> None:
         for video in videos:
@@ -67,6 +70,8 @@ class RemoteRunFolder(RunFolder):
         return chunks
 
     def flush(self) -> None:
+        self._withdraw()
+        wait([upload for upload, _ in self._uploads])  # pyarrow gives up on a store that does not answer
         try:
             self._lease.confirm()
             self._mirror.push()
@@ -84,6 +89,8 @@ class RemoteRunFolder(RunFolder):
                 raise
             logger.error("%s", error)  # and the run's own error stands
             return
+        finally:
+            self._thread.shutdown(wait=False)
         for path in self.path.iterdir():
             if path.is_file() and not path.name.startswith("."):
                 path.unlink()
@@ -96,15 +103,29 @@ class RemoteRunFolder(RunFolder):
         return owns
 
     def _push(self) -> None:
-        began = time.monotonic()
-        if began < (self._retry_at or 0):
+        """Have the thread upload what has changed. At most one upload waits, so a newer one takes its place."""
+        if time.monotonic() < (self._retry_at or 0):
             return
+        self._withdraw()
+        changes = self._mirror.changes()
+        self._uploads.append((self._thread.submit(self._upload, changes), changes))
+        self._pushed_at, self._new_best = time.monotonic(), False
+
+    def _withdraw(self) -> None:
+        for upload, changes in self._uploads:
+            if upload.cancel():
+                changes.discard()
+            elif upload.done():
+                upload.result()
+        self._uploads = [each for each in self._uploads if not each[0].done()]
+
+    def _upload(self, changes: Changes) -> None:
         try:
-            self._lease.confirm()
-            self._mirror.push()
-            self._retry_at, self._new_best = None, False
+            with changes:
+                self._lease.confirm()
+                self._mirror.upload(changes)
+            self._retry_at = None
         except CheckpointError as error:
             if self._retry_at is None:
                 logger.warning("%s\nTraining goes on, and the files wait in %s.", error, self.path)
-            self._retry_at = time.monotonic() + max(_BACK_OFF * (time.monotonic() - began), _PUSH_INTERVAL_S)
-        self._pushed_at = time.monotonic()
+            self._retry_at = time.monotonic() + _RETRY_S

@@ -72,6 +72,7 @@ class _Settings(_Stored):
 class RunFile(_Stored):
     settings: Annotated[_Settings, _TAGGED]
     used: dict[str, Any] = {}
+    multi_agent: bool = False
 
 
 class StatusFile(_Stored):
@@ -282,6 +283,7 @@ class LoggerFile(_Stored):
     id: Annotated[str, Field(pattern=r"^\w+$")]
     iteration: NonNegativeInt
     place: dict[str, Any]
+    cwd: str
 
 
 def problem_in(content: Any, schema: type[BaseModel]) -> str | None:

@@ -27,11 +27,12 @@ class RunResources(NamedTuple):
             needs = settings.num_cpus_per_replay_shard, 0.0, settings.custom_resources_per_replay_shard
             shards = PoolSpec(shards.name, settings.num_replay_buffer_shards, *needs, timeout_s)
         needs = settings.num_cpus_per_learner, settings.num_gpus, settings.custom_resources_per_learner
+        learners = min(settings.num_learners, 1) if settings.local_mode else settings.num_learners  # the same update
         return cls(
             runners("env runner", settings.num_env_runners, settings),
             runners("evaluation runner", settings.evaluation_num_env_runners, evaluation_settings(settings)),
             shards,
-            PoolSpec("learner", settings.num_learners, *needs, timeout_s),
+            PoolSpec("learner", learners, *needs, timeout_s),
         )
 
     def running(self, settings: Settings) -> list[PoolSpec]:

@@ -11,6 +11,7 @@ from ray_rl.algorithms.base import Algorithm
 from ray_rl.cluster import private
 from ray_rl.cluster.placement import Reservation
 from ray_rl.config import code, stored
+from ray_rl.config.loggers import by_name
 from ray_rl.config.parse import inheritable
 from ray_rl.config.rllib.translation import canonical
 from ray_rl.config.settings import Settings
@@ -69,6 +70,7 @@ class RunStart:
     def open_folder(self, owner: FolderLock | Lease, plan: Plan) -> RunFolder:
         record_env = [plan.training.record_env, bool(plan.settings.evaluation_interval) and plan.evaluation.record_env]
         run_file = stored.to_json({"settings": plan.settings.as_dict(), "used": values_used(plan)})
+        run_file["multi_agent"] = plan.multi_agent
         arguments = run_file, _iteration(self.checkpoint), record_env
         return RemoteRunFolder(owner, *arguments) if isinstance(owner, Lease) else RunFolder(owner, *arguments)
 
@@ -97,10 +99,11 @@ def restored(path: str | AnyPath, changes: Mapping[str, Any], *, trust_code: boo
     start, changes = checkpoint.read(found), canonical(changes)
     run = found.parent.parent if (found.parent.parent / runs.RUN_FILE).exists() else None
     config = _stored_with(start.settings, {"run_dir": None} | changes, trust_code)
-    if not (trust_code or "loggers" in changes) and "tracking_uri" in config.get("loggers", {}).get("mlflow", {}):
+    uri, given = (_tracking_uri(each) for each in (config, changes))
+    if uri and not (trust_code or given):
         raise ConfigError(
-            f"the checkpoint's run logs to {config['loggers']['mlflow']['tracking_uri']!r}. To send this run there "
-            "too, give loggers again or set trust_code. To send nothing, give loggers=[].",
+            f"the checkpoint's run logs to {uri!r}. To send this run there too, give "
+            "loggers.mlflow.tracking_uri again or set trust_code. To send nothing, give loggers=[].",
             "loggers",
         )
     in_place = False
@@ -109,12 +112,20 @@ def restored(path: str | AnyPath, changes: Mapping[str, Any], *, trust_code: boo
     return RunStart(config, start, in_place=in_place, beside=run, trust_code=trust_code)
 
 
+def _tracking_uri(config: Mapping[str, Any]) -> Any:
+    keywords = by_name(config.get("loggers")).get("mlflow")
+    return isinstance(keywords, Mapping) and keywords.get("tracking_uri")
+
+
 def _iteration(start: Checkpoint | None) -> int:
     return start.iteration if start else 0
 
 
 def _stored_with(settings: dict[str, Any], changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:
     kept = _unreplaced(stored.with_earlier_defaults(settings), changes)
+    if "loggers" in changes:  # they are merged, like any mapping, but an empty setting turns them all off
+        changes = changes | {"loggers": by_name(changes["loggers"])}
+        kept |= {} if changes["loggers"] else {"loggers": {}}
     kept["evaluation_config"] = _unreplaced(kept["evaluation_config"], changes.get("evaluation_config") or {})
     kept = stored.for_new_envs(kept, changes)
     if kept.get("self_play") and isinstance(given := changes.get("self_play"), dict):
@@ -127,8 +138,8 @@ def _stored_with(settings: dict[str, Any], changes: dict[str, Any], trust_code: 
 
 
 def _unreplaced(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """The stored settings without those that a change replaces whole: resources, loggers and `stop`."""
-    whole = {name for name in changes if name in ("stop", "loggers") or str(name).startswith("custom_resources")}
+    """The stored settings without those that a change replaces whole: resources, and `stop`, which was usually met."""
+    whole = {name for name in changes if name == "stop" or str(name).startswith("custom_resources")}
     return {name: value for name, value in settings.items() if name not in whole}
 
 

@@ -13,6 +13,7 @@ from ray_rl.backends.base import UpdateLoop
 from ray_rl.backends.torch import kernels
 from ray_rl.backends.torch.loop import RecordedLoop
 from ray_rl.core import tree
+from ray_rl.core.errors import warn_once
 from tests.helpers import Rig, assert_close
 from tests.scripted import Sampler
 
@@ -208,3 +209,45 @@ def test_compile_updates_false_runs_the_same_steps_without_tracing(framework):
         rig.learner.take_gradient_steps([rig.batch(30)] * 2, 0)
     assert type(plain.learner._run_steps) is UpdateLoop is not type(traced.learner._run_steps)
     assert_close(plain.weights(), traced.weights())
+
+
+SCHEDULE = {"gain": 1.0}
+
+
+class Own(ray_rl.RecurrentCore):
+    def __init__(self, input_size, size, habit=None):
+        super().__init__(input_size, size)
+        self.habit, self.calls = habit, 0
+
+    def init_weights(self, rng):
+        return {"kernel": rng.normal(scale=0.2, size=(self.input_size + self.size, self.size))}
+
+    def step(self, ops, weights, x, state):
+        h = ops.tanh(ops.concat([x, state["h"]]) @ weights["kernel"]) * SCHEDULE["gain"]
+        if self.habit == "counts":
+            self.calls += 1
+        elif self.habit == "branches" and float(ops.sum(ops.stop_gradient(h))) > 1e9:
+            h = -h
+        elif self.habit == "converts" and ops.training:
+            h = h + 0 * float(ops.to_numpy(h).sum())
+        elif self.habit == "peeks" and ops.training:  # behind the recorder's back
+            h = h * (0.8 + 0.2 * np.tanh(x.detach().flatten().tolist()[0]))
+        return h, {"h": h}
+
+
+@pytest.mark.parametrize("habit", [None, "counts", "branches", "converts", "peeks"])
+def test_a_users_core_is_recorded_only_if_that_is_safe(habit, caplog):
+    warn_once.cache_clear()
+    model = {"core": Own, "core_config": {"habit": habit, "layers": 2}}
+    rig = rig_for("ppo lstm", model=model)
+    assert_same_updates(rig, make_plain(rig_for("ppo lstm", model=model)))
+    assert (rig.learner._run_steps.safe, caplog.text.count("cannot be recorded")) == (not habit, bool(habit))
+
+
+def test_a_value_that_a_users_core_reads_may_change_later(monkeypatch, caplog):
+    warn_once.cache_clear()
+    rig, reference = (rig_for("ppo lstm", model={"core": Own}) for _ in range(2))
+    assert_same_updates(rig, make_plain(reference))
+    monkeypatch.setitem(SCHEDULE, "gain", 0.5)
+    assert_same_updates(rig, reference)
+    assert "'SCHEDULE' has changed" in caplog.text

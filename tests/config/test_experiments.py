@@ -69,7 +69,7 @@ def file_with(text, name="a.yaml"):
         (
             "PPO",
             {"num_learners": 4, "train_batch_size_per_learner": 500, "num_gpus": 0, "num_gpus_per_learner": 1},
-            {"num_learners": 1, "train_batch_size": 2000, "num_gpus": 1},
+            {"num_learners": 4, "train_batch_size": 2000, "num_gpus": 1},
         ),
         ("IMPALA", {"num_gpus": 2, "_fake_gpus": True}, {"num_gpus": 0}),
         ("A2C", {"rollout_fragment_length": 20, "num_workers": 5, "num_envs_per_worker": 5}, {"train_batch_size": 500}),

@@ -61,7 +61,7 @@ ENV = {"env": "CartPole-v1"}
         ({"stop": {"episode_return_mean": 1}}, "Did you mean 'env_runners/episode_return_mean'"),
         ({"stop": {"evaluation/env_runners/episode_return_mean": 1}}, "Set evaluation_interval"),
         ({"custom_resources_per_env_runner": {"camera": 1}}, "single machine with 0"),
-        ({"num_learners": 2}, "num_learners should be"),
+        ({"num_learners": 2000}, "num_learners should be"),
     ],
 )
 def test_a_setting_that_cannot_be_applied_is_refused_and_leaves_nothing(trainer, tmp_path, settings, message):

@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -30,3 +31,17 @@ def test_the_learner_keeps_to_that_count(trainer, monkeypatch):
     run = trainer(Counter)
     run.train()
     assert run._workers.learner.pool.workers[0].learners["default_policy"].max_threads == machine.cpu_count() < 64
+
+
+@pytest.mark.parametrize(("others", "free"), [(0.0, 4), (0.2, 4), (0.7, 3), (2.0, 2), (3.9, 1)])
+def test_the_free_cores_are_those_that_others_left_while_this_process_worked(monkeypatch, others, free):
+    now = [0.0]
+    monkeypatch.setattr(machine, "_cores", lambda: range(4))
+    monkeypatch.setattr(machine, "cpu_count", lambda: 4)
+    monkeypatch.setattr(machine, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(machine, "_others_seconds", lambda: others * now[0])
+    cores = machine.FreeCores()
+    for _ in range(3):
+        with cores.during():
+            now[0] += 0.2
+    assert cores.count == free

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import threading
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,7 +16,7 @@ from ray_rl.core.errors import CheckpointError
 from ray_rl.storage import checkpoint
 from ray_rl.storage.paths import RemotePath, path_to_read, path_to_write
 from tests.conftest import small
-from tests.helpers import abandon, arrays_of, assert_close, painted_steps, python
+from tests.helpers import abandon, arrays_of, assert_close, eventually, painted_steps, python
 from tests.scripted import Counter
 from tests.training.report.test_page import data_of
 
@@ -48,7 +49,7 @@ def test_a_run_is_written_to_s3_and_resumed_restored_and_played_from_there(s3, t
     assert (iterations(s3("my run")), result["learners"]["default_policy"]["replay_size"]) == ([1, 2, 3, 4], 256)
     kinds = sorted(name.rpartition("/")[0] for name in path_to_read(s3("my run")).files())
     saved = [*["checkpoints/best"] * 2, *["checkpoints/latest"] * 3]
-    assert kinds == [*[""] * 4, *saved, *["tensorboard"] * 2, *["videos"] * 4]
+    assert kinds == [*[""] * 6, *saved, *["tensorboard"] * 2, *["videos"] * 12]
 
     with ray_rl.Trainer.restore(s3("my run/checkpoints/best"), trust_code=True) as branch:
         assert branch.run_dir == s3("my%20run-2")
@@ -69,16 +70,18 @@ def test_a_killed_run_on_s3_resumes_with_whole_metrics_and_keeps_its_videos(s3):
     abandon(killed)
     fit(config | {"stop": {"training_iteration": 4}}, resume=True)
     assert iterations(s3("run")) == [1, 2, 3, 4]
-    assert sum("iteration000003" in name for name in path_to_read(s3("run")).files()) == 2
+    assert sum("iteration000003" in name and name.endswith(".mp4") for name in path_to_read(s3("run")).files()) == 2
 
 
 @pytest.mark.slow
 def test_training_goes_on_while_the_store_fails_and_nothing_is_lost(s3, trainer, monkeypatch, caplog):
     run = trainer(**RECORDED, run_dir=s3("run"), checkpoint_freq=1)
     run.train()
+    run._folder.flush()
     with monkeypatch.context() as outage:
         outage.setattr(run._folder._mirror, "remote", path_to_read(s3("run").replace("s3://", "s3://gone")))
         run.train(), run.train()
+        eventually(lambda: "Training goes on" in caplog.text)
         with pytest.raises(CheckpointError, match=r"(?s)cannot write s3://.*newest files are in"):
             run.save()
     assert (caplog.text.count("Training goes on"), checkpoint.read(s3("run")).iteration) == (1, 1)
@@ -90,6 +93,7 @@ def test_training_goes_on_while_the_store_fails_and_nothing_is_lost(s3, trainer,
 def test_a_store_that_fails_at_the_end_does_not_hide_the_runs_own_error(s3, trainer, caplog):
     with pytest.raises(ZeroDivisionError), trainer(**RECORDED | {"evaluation_config": {}}, run_dir=s3("run")) as run:
         run.train()
+        eventually(lambda: all(upload.done() for upload, _ in run._folder._uploads))
         assert checkpoint.read(s3("run/checkpoints/best")).iteration == 1
         run._folder._mirror.remote = path_to_read(s3("run").replace("s3://", "s3://gone"))
         raise ZeroDivisionError
@@ -192,3 +196,31 @@ def test_a_uri_keeps_all_that_names_its_store(monkeypatch, uri):
     path = {"abfs": "box/runs/a", "s3": "bucket/a b"}[uri.partition(":")[0]]
     monkeypatch.setattr("pyarrow.fs.FileSystem", SimpleNamespace(from_uri=lambda _: (None, path)))  # it reaches nothing
     assert str(path_to_write(uri)) == str((path_to_write(uri) / "checkpoints").parent) == uri
+
+
+@pytest.mark.slow
+def test_training_does_not_wait_for_a_slow_store_which_never_has_half_a_checkpoint(s3, trainer, monkeypatch):
+    run, upload, gate, seen = (
+        trainer(**RECORDED, run_dir=s3("run"), checkpoint_freq=1),
+        RemotePath.upload,
+        threading.Event(),
+        [],
+    )
+
+    def slow(self, file):
+        assert gate.wait(100)
+        upload(self, file)
+        if self.name == "checkpoint.json":
+            seen.append((self.parent.name, checkpoint.read(self.parent).iteration))
+
+    monkeypatch.setattr(RemotePath, "upload", slow)
+    for _ in range(5):
+        run.train()
+    assert (seen, len(list(run._folder.path.glob(".upload-*")))) == ([], 2)
+    gate.set()
+    run.close()
+    assert [iteration for name, iteration in seen if name == "latest"] == [5]
+    assert (iterations(s3("run")), sum(name.endswith(".mp4") for name in path_to_read(s3("run")).files())) == (
+        [1, 2, 3, 4, 5],
+        5,
+    )

@@ -10,7 +10,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ray_rl.backends.base import Array, Backend, NativePart, UpdateLoop, UpdateStep, single_precision, state_shapes
+from ray_rl.backends.base import (
+    Array,
+    Backend,
+    NativePart,
+    PythonState,
+    UpdateLoop,
+    UpdateStep,
+    single_precision,
+    state_shapes,
+)
 from ray_rl.backends.tf.loop import GraphLoop
 from ray_rl.backends.tf.native import KerasPart
 from ray_rl.core import Tree, tree
@@ -115,7 +124,7 @@ class Ops(Backend):
 
         return call
 
-    def loop(self, step: UpdateStep, *, small: bool, recordable: bool) -> UpdateLoop:
+    def loop(self, step: UpdateStep, *, small: bool, recordable: bool, reads: PythonState | None = None) -> UpdateLoop:
         return GraphLoop(self, step, small=small)
 
     @contextmanager

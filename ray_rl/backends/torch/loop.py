@@ -54,14 +54,22 @@ class RecordedLoop(UpdateLoop):
                     lambda carry, batch: self._step(carry, batch, options), self._carry, inputs, self._spare
                 )
             except Unrepeatable as problem:
-                logger.warning("torch %s runs this update unrecorded, which is slower: %s.", torch.__version__, problem)
-                self.programs[key] = None
+                self._give_up(key, problem)
         if program := self.programs[key]:
             return program.run(arrays).read_later()
+        return self._keep(*self._unrecorded(arrays, options))
+
+    def _unrecorded(self, arrays: Tree, options: Hashable) -> tuple[Tree, Tree]:
         after, outputs = self._step(self._carry, tree.apply(self._ops.asarray, arrays), options)
-        outputs = tree.apply(torch.clone, outputs)  # an output may share memory with the carry
+        return after, tree.apply(torch.clone, outputs)  # an output may share memory with the carry
+
+    def _keep(self, after: Tree, outputs: Tree) -> Callable[[], Tree]:
         self._load(after)
         return partial(tree.apply, self._ops.to_numpy, outputs)
+
+    def _give_up(self, key: Hashable, problem: Unrepeatable) -> None:
+        logger.warning("torch %s runs this update unrecorded, which is slower: %s.", torch.__version__, problem)
+        self.programs[key] = None
 
 
 class Program:
@@ -99,8 +107,7 @@ class Program:
                 self._captured, self.calls = self.calls, [graph.replay]  # the old calls keep their memory alive
                 tree.apply(torch.Tensor.copy_, carry, before)
                 graph.replay()
-            tree.apply(_require_same_change, before, expected[0], carry)
-            tree.apply(_require_close, expected[1], self._outputs.tensors)
+            require_same_step(before, expected, (carry, self._outputs.tensors))
         finally:
             tree.apply(torch.Tensor.copy_, carry, before)
 
@@ -114,6 +121,12 @@ class Program:
         with torch.inference_mode(), np.errstate(all="ignore"):
             for call in self.calls:
                 call()
+
+
+def require_same_step(before: Tree, expected: tuple[Tree, Tree], actual: tuple[Tree, Tree]) -> None:
+    """Each step is the carry after it, and its outputs."""
+    tree.apply(_require_same_change, before, expected[0], actual[0])
+    tree.apply(_require_close, expected[1], actual[1])
 
 
 def _require_close(expected: torch.Tensor, actual: torch.Tensor) -> None:

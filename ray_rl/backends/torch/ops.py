@@ -13,6 +13,7 @@ from ray_rl.backends.base import (
     BETA1,
     BETA2,
     Inference,
+    PythonState,
     UpdateLoop,
     UpdateStep,
     same_padding,
@@ -21,12 +22,19 @@ from ray_rl.backends.base import (
 from ray_rl.backends.torch import native, recording, recurrent, rllib
 from ray_rl.backends.torch.inference import RecordedInference
 from ray_rl.backends.torch.loop import RecordedLoop
+from ray_rl.backends.torch.watched import WatchedLoop
 from ray_rl.core import Tree, tree
 
 
 def _tensors(x: Any, y: Any) -> tuple[Array, Array]:
     """Both operands as tensors. One of them may be a plain number."""
     return (x if torch.is_tensor(x) else y.new_tensor(x)), (y if torch.is_tensor(y) else x.new_tensor(y))
+
+
+def _to_numpy(x: Array) -> np.ndarray:
+    if recording.is_recording():
+        raise recording.Unrepeatable("it turns an array into NumPy's")
+    return x.numpy(force=True)
 
 
 class Ops(Backend):
@@ -51,7 +59,7 @@ class Ops(Backend):
     transpose = staticmethod(lambda x, axes: x.permute(axes))
     argmax = staticmethod(lambda x: x.argmax(-1))
     log_softmax = staticmethod(lambda x: torch.log_softmax(x, -1))
-    to_numpy = staticmethod(lambda x: x.numpy(force=True))
+    to_numpy = staticmethod(_to_numpy)
 
     def __init__(self, *, training: bool = False, gpu: bool = False) -> None:
         super().__init__(training=training)
@@ -113,9 +121,10 @@ class Ops(Backend):
             return recurrent.fused_outputs(kind, weights, x, state, first)
         return recurrent.recordable_lstm(weights, x, state, first) if kind == "lstm" else None
 
-    def loop(self, step: UpdateStep, *, small: bool, recordable: bool) -> UpdateLoop:
-        """A user's code may branch on values or keep state, which a recording would not see."""
-        return (RecordedLoop if recordable else UpdateLoop)(self, step)
+    def loop(self, step: UpdateStep, *, small: bool, recordable: bool, reads: PythonState | None = None) -> UpdateLoop:
+        if not recordable:
+            return UpdateLoop(self, step)
+        return WatchedLoop(self, step, reads) if reads else RecordedLoop(self, step)
 
     def inference(self, fn: Callable[..., Tree], *, recordable: bool) -> Inference:
         return RecordedInference(self, fn, self.device) if recordable else Inference(self, fn)

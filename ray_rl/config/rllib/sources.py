@@ -100,11 +100,8 @@ def _as_rllib_reads_it(values: Mapping[str, Any], findings: Translation) -> tupl
         values["train_batch_size_per_learner"] = counts["train_batch_size_per_learner"] * learners
     gpus = {key: number for key, number in counts.items() if ALIASES.get(key, key) == "num_gpus"}
     values |= dict.fromkeys(gpus, min(max(gpus.values(), default=0), 1))
-    values |= {key: min(number, 1) for key, number in counts.items() if ALIASES.get(key, key) == "num_learners"}
-    if learners > 1 or (max(gpus.values(), default=0) > 1 and not values.get("_fake_gpus")):
-        findings.notices.append(
-            "ray_rl has one learner, with one GPU at most. It learns from the whole training batch."
-        )
+    if max(gpus.values(), default=0) > 1 and not values.get("_fake_gpus"):
+        findings.notices.append("A learner has one GPU at most. To use several, set num_learners.")
     return values, atari
 
 

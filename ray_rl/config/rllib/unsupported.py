@@ -30,7 +30,6 @@ MISSING = {
     "soft_horizon": Missing("an env is reset at its horizon", (False,)),
     "count_steps_by": Missing("train_batch_size counts env steps", ("env_steps",)),
     "min_train_timesteps_per_*": Missing("see min_sample_timesteps_per_iteration", (0, None)),
-    "gym_env_vectorize_mode": Missing("give a function that makes a vector env as env", ("sync", "async")),
     "action_mask_key": Missing("a mask's key is action_mask", ("action_mask",)),
     "preprocessor_pref": Missing(_ATARI, (None,)),
     "module_to_env_connector": Missing(_WRAPPER, (None,)),

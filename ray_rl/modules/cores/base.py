@@ -79,8 +79,10 @@ class RecurrentCore(ABC):
             self._check("state", state, b=batch)
         elif type(self).__module__.startswith(__package__):  # built in; a user's outputs are always checked
             return self.step(ops, weights, x, state)
-        returned = self._checked(ops, self.step(ops, weights, x, state), batch)
-        self._checker.mark_verified(batch)
+        returned = self.step(ops, weights, x, state)
+        if not (type(returned) is tuple and len(returned) == 2 and self._checker.is_as_before(batch, *returned)):
+            returned = self._checked(ops, returned, batch)
+            self._checker.mark_verified(batch, *returned)
         return returned
 
     def unroll(

@@ -17,6 +17,10 @@ class Stack(RecurrentCore):
         super().__init__(layers[0].input_size, layers[-1].size)
         self._layers = {str(number): layer for number, layer in enumerate(layers)}
 
+    @property
+    def layers(self) -> list[RecurrentCore]:
+        return list(self._layers.values())
+
     def init_weights(self, rng: np.random.Generator) -> Tree:
         return {name: layer.init_weights(rng) for name, layer in self._layers.items()}
 

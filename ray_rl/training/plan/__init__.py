@@ -42,6 +42,7 @@ class Plan:
     agents: dict[Agent, str] | None  # each agent's policy in evaluation, if that never changes
     notices: list[str]  # warnings, for whoever starts the run
     frame_rate: float  # the env's
+    multi_agent: bool
 
 
 def read_settings(config: Mapping[str, Any]) -> Settings:
@@ -101,4 +102,6 @@ def make_plan(
     evaluation, mapping = plan_evaluation(settings, module_specs, registry, *shared)
     doubts = list(dict.fromkeys(notices(settings, env, policies, start)))
     learner, agents = learner_worker_spec(algorithm, settings, policies), mapping.table if env.multi_agent else None
-    return Plan(settings, algorithm, policies, learner, training, evaluation, agents, doubts, env.frame_rate)
+    return Plan(
+        settings, algorithm, policies, learner, training, evaluation, agents, doubts, env.frame_rate, env.multi_agent
+    )

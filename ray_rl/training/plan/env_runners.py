@@ -1,6 +1,8 @@
 """From the settings to the values that a pool of env runners uses."""
 
 import math
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from ray_rl.algorithms import find_algorithm
@@ -11,14 +13,15 @@ from ray_rl.config.self_play import MAIN, PAST
 from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.machine import available_bytes, in_words
+from ray_rl.core.machine import available_bytes, cpu_count, in_words
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.selection import Selection
 from ray_rl.envs.factory import EnvInfo, inspect_env
+from ray_rl.envs.native import NativeVector
 from ray_rl.envs.source import Registry, env_source
 from ray_rl.modules.acting import GpuUse
-from ray_rl.modules.module_spec import ModuleSpec
+from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
 from ray_rl.training.plan.policies import scripted_players
 
@@ -83,7 +86,27 @@ def env_runner_spec(
         scripted=scripted,
         opponents=opponents,
         seats=list(env.spaces) if settings.self_play else (),
+        native=_native_vector(settings, env, num_envs) if trained else None,
     )
+
+
+def _native_vector(settings: Settings, env: EnvInfo, size: int) -> NativeVector | None:
+    if settings.gym_env_vectorize_mode != "vector_entry_point":
+        return None
+    for name in (name for name in ("record_env", "render_env") if getattr(settings, name)):
+        raise ConfigError(f"a native vector env cannot render one of its envs. Put {name} in evaluation_config.", name)
+    if settings.batch_mode == "complete_episodes":
+        problem = "a native vector env's members cannot wait for each other's episodes to end"
+        raise ConfigError(f"batch_mode cannot be complete_episodes: {problem}.", "batch_mode")
+    in_driver = settings.local_mode or not settings.num_env_runners
+    native = NativeVector(
+        env.source, size, cpu_count() if in_driver else math.ceil(settings.num_cpus_per_env_runner or 1)
+    )
+    with closing(replace(native, size=1).make()) as trial:
+        spaces = trial.single_observation_space, trial.single_action_space
+    if mismatch := space_mismatch(spaces, env.spaces[None], "its native vector env", "the single env"):
+        raise ConfigError(f"{env.source.name} cannot use vector_entry_point: {mismatch}.", "gym_env_vectorize_mode")
+    return native
 
 
 def fragment_length(settings: Any, runners: EnvRunnerSpec) -> int:

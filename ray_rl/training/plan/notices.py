@@ -23,6 +23,8 @@ _FEW_LEVELS = 32
 
 def notices(settings: Any, env: EnvInfo, policies: dict[str, PolicyPlan], start: Checkpoint | None) -> Iterator[str]:
     yield from env.doubts
+    if settings.gym_env_vectorize_mode == "async":
+        yield "gym_env_vectorize_mode is async, but a runner steps its envs itself. For more processes, add runners."
     if start and settings.checkpoint and not same_place(settings.checkpoint, start.settings.get("checkpoint")):
         yield "checkpoint has no effect on a run that is resumed or restored, which goes on from its own weights."
     if find_algorithm(settings.algorithm).distributed_replay and settings.num_env_runners < 2:

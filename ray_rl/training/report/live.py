@@ -1,6 +1,9 @@
 """Keeping a run's status, page, events and loggers up to date as it trains."""
 
+import atexit
 import logging
+import os
+import sys
 import threading
 import time
 import weakref
@@ -48,10 +51,12 @@ class LiveReport:
         )
         self._locate = locator(folder.path, partial(relative_address, folder.path.resolve()), whole=self._whole)
         self._lock, self._closed, self._said = threading.RLock(), threading.Event(), set[str]()
+        self._pid = os.getpid()  # an env may fork
         self._state: tuple[status.State, str] = "running", ""
         self._results = stamp(folder.path / METRICS)
         self._shown: dict[str, Any] | None = None  # None after a new result
         self._written_at, self._interval_s, self._first = 0.0, _INTERVAL_S, True
+        self._loggers: list[LoggerProcess] = []
         self._history: History | None = None
         self._tensorboard: TensorBoardWriter | None = None
         with self._only_warning(PAGE):
@@ -60,11 +65,11 @@ class LiveReport:
         with self._only_warning("TensorBoard's events"):
             self._tensorboard = TensorBoardWriter(folder.path, env_steps)
         self.write()
-        self._loggers = []
         for name, keywords in loggers.items():
             with self._only_warning(name):
                 self._loggers.append(LoggerProcess(name, keywords, folder.path, self._name))
         arguments = weakref.ref(self), self._closed
+        atexit.register(_end_if_open, weakref.ref(self))
         threading.Thread(target=_keep_writing, args=arguments, name="ray_rl page", daemon=True).start()
 
     def add(self, result: Result, stop_reason: str | None) -> None:
@@ -114,7 +119,7 @@ class LiveReport:
                 self._state = "running", ""
                 self.ended_by(error)
             if self._state[0] == "running":
-                self._state = "stopped", "it was closed before meeting a stop condition of its own"
+                self._state = "stopped", "it was ended before meeting a stop condition of its own"
             self.write()
             self._closed.set()
         with ExitStack() as waits:
@@ -124,6 +129,18 @@ class LiveReport:
             if self._tensorboard:
                 with self._only_warning("TensorBoard's events"):
                     self._tensorboard.close()
+
+    def __del__(self) -> None:
+        """Nothing here waits, since this may run on any thread. The loggers end when their input closes."""
+        if self._state[0] == "running" and os.getpid() == self._pid:
+            self.set_state("stopped", "its trainer was dropped")
+
+    def end_unclosed(self) -> None:
+        """For a trainer whose script ends without `close`."""
+        if not self._closed.is_set():
+            if error := getattr(sys, "last_value", None) if not hasattr(sys, "ps1") else None:
+                self.ended_by(error)
+            self.__exit__(None, None, None)
 
     def write(self) -> None:
         with self._lock:
@@ -159,6 +176,11 @@ class LiveReport:
                 self._said.add(what)
                 cause = error if isinstance(error, RayRLError) else summary(error)
                 logger.warning("Cannot keep %s up to date: %s", what, cause)
+
+
+def _end_if_open(reference: "weakref.ref[LiveReport]") -> None:
+    if report := reference():
+        report.end_unclosed()
 
 
 def _keep_writing(reference: "weakref.ref[LiveReport]", closed: threading.Event) -> None:

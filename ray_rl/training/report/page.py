@@ -1,5 +1,6 @@
 """One HTML page for one run or several. It opens from disk, with the charting library beside it."""
 
+import logging
 import os
 from collections.abc import Sequence
 from functools import cache, partial
@@ -11,10 +12,12 @@ from urllib.parse import quote
 
 import jinja2
 
-from ray_rl.core.errors import ConfigError
+from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.storage.files import write_atomically
 from ray_rl.storage.runs import RUN_FILE
 from ray_rl.training.report.shown_run import StoredRun, locator, named, runs_under
+
+logger = logging.getLogger(__name__)
 
 PAGE = "index.html"
 _MARK = b'<meta name="generator" content="ray_rl">'
@@ -46,10 +49,21 @@ def report(places: Sequence[str], out: str | None = None) -> Path:
     address, runs = partial(relative_address, page.parent.resolve()), []
     try:
         for name, folder in folders.items():
-            run = StoredRun.read(folder)
+            try:
+                run = StoredRun.read(folder)
+            except CheckpointError as error:
+                if len(folders) == 1:
+                    raise
+                logger.warning("%s is left out: %s", name, error)
+                continue
             status = run.status()
             current = "expires" in status and status["state"] != "killed" and _is_ours(folder / PAGE)
-            facts = {"name": name, "status": status, "page": address(folder / PAGE) if current else None}
+            facts: dict[str, Any] = {
+                "name": name,
+                "status": status,
+                "page": address(folder / PAGE) if current else None,
+            }
+            facts["snapshot"] = page.resolve() != folder / PAGE  # which the run will not bring up to date
             runs.append(run.shown(locator(folder, address), len(folders)) | facts)
         write_page(page, title, runs)
     except OSError as error:

@@ -64,7 +64,10 @@ class Pages:
         self._runs: dict[Path, _WatchedRun] = {}
         self._files: dict[str, Path] = {}
         for place in places:
-            runs_under(place)  # refuses one that does not exist
+            if "://" in place or Path(place).expanduser().exists():
+                runs_under(place)  # refuses a URI
+            else:
+                warn_once(f"{place} does not exist yet. Its runs will be shown once it does.")
 
     def __call__(self, environ: Any, start_response: Callable[..., Any]) -> Iterable[bytes]:
         return Request.application(self._respond)(environ, start_response)
@@ -96,7 +99,7 @@ class Pages:
     def _shown(self, only: str | None) -> tuple[str, list[dict[str, Any]]]:
         found, runs = [], []
         for place in self._places:
-            with suppress(ConfigError):  # it has been removed since
+            with suppress(ConfigError):  # it does not exist
                 found += runs_under(place)
         title, folders = named(list(dict.fromkeys(found))) if found else ("No runs yet", {})
         if only in folders:

@@ -61,6 +61,7 @@ class StoredRun:
         for clip in (clip for point in history["videos"] for clip in point["clips"]):
             del clip["path"]
         used = {key: _as_text(value) for key, value in self.run_file.get("used", {}).items()}
+        history["multi_agent"] = self.run_file.get("multi_agent", False)
         return history | {"settings": settings_as_text(self.run_file["settings"]) | used, "defaulted": list(used)}
 
 
@@ -137,4 +138,5 @@ def settings_as_text(settings: dict[str, Any]) -> dict[str, str]:
 
 
 def _as_text(value: Any) -> str:
+    value = float(f"{value:.12g}") if isinstance(value, float) else value
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).removesuffix(".0")

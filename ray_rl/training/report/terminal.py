@@ -100,7 +100,9 @@ class TerminalProgress:
 
     def _curve(self, result: Result) -> str:
         """The training return over the whole run, or self-play's rating, as a row of bars."""
-        value = result["self_play"]["elo"] if "self_play" in result else result["env_runners"]["episode_return_mean"]
+        means = result["env_runners"]  # a zero-sum game's is one side's
+        value = means["episode_return_mean"] or next(iter(means["module_episode_returns_mean"].values()))
+        value = result["self_play"]["elo"] if "self_play" in result else value
         if math.isfinite(value):
             self._returns.append(value)
         shown = self._returns[:: -math.ceil(len(self._returns) / _CURVE_WIDTH) or -1][::-1]

@@ -21,7 +21,7 @@ from ray_rl.training.resources import RunResources
 from ray_rl.training.results import Progress
 from ray_rl.training.workers.env_calls import RememberedCalls
 from ray_rl.training.workers.env_runners import env_runner_factory
-from ray_rl.training.workers.learner import LearnerClient, learner_factory
+from ray_rl.training.workers.learner import LearnerClient, SeveralLearners, learner_factory
 from ray_rl.training.workers.replay import ReplayClient
 from ray_rl.video.window import Screen
 
@@ -45,7 +45,10 @@ class Workers:
         try:
             # A learner in the driver starts alone, so that a faulty network is found before any actor starts.
             self._start(running if self.placement.on_ray(resources.learner) else [resources.learner])
-            self.learner = LearnerClient(self.pools[resources.learner.name], plan.learner)
+            learners = self.pools[resources.learner.name]
+            self.learner = LearnerClient(learners, plan.learner)
+            if learners.size > 1:
+                self.learner = SeveralLearners(learners, plan.learner, limits.failures)
             buffers = self._buffer_specs() if plan.algorithm.batch_kind == "replay" else {}
             self._start(running)
             self.env_runners = self.pools[resources.env_runners.name]

@@ -1,19 +1,28 @@
-"""The learner, in the driver or in an actor, as the driver sees it."""
+"""The learner, in the driver or in one or more actors, as the driver sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar, TypeVarTuple
+from itertools import count
+from typing import Any, TypeVar, TypeVarTuple
 
 from ray_rl.cluster.pool import Factory, Pool
-from ray_rl.core.errors import WorkerLost
+from ray_rl.core.errors import PeerLost, RayRLError, WorkerError, WorkerLost
 from ray_rl.learners.spec import LearnerWorkerSpec
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.storage.checkpoint import PolicyState
 
 P = TypeVarTuple("P")
 R = TypeVar("R")
+
+_JOIN_WITHIN_S = 30.0
+_CHANGING: tuple[Any, ...] = (
+    LearnerWorker.begin_iteration,
+    LearnerWorker.learn,
+    LearnerWorker.observe,
+    LearnerWorker.set_weights,
+)
 
 
 def learner_factory(spec: LearnerWorkerSpec, iteration: int) -> Factory:
@@ -42,3 +51,68 @@ class LearnerClient:
         policies = {name: replace(policy, start=states[name]) for name, policy in self._spec.policies.items()}
         self.pool.factory = learner_factory(replace(self._spec, policies=policies), iteration)
         return states
+
+
+class SeveralLearners(LearnerClient):
+    """Data-parallel learners. After a failure all take over the state of one that survived, so nothing is lost."""
+
+    def __init__(self, pool: Pool, spec: LearnerWorkerSpec, failures: int) -> None:
+        super().__init__(pool, spec)
+        self._tolerance, self._connected = failures, False
+        self._current = dict(enumerate(pool.restarts))  # those that have the latest state, as of which restart
+        self._connect()
+
+    def call(self, method: Callable[[LearnerWorker, *P], R], *arguments: *P) -> R:
+        for failures in count(1):
+            self._connect()
+            self._connected = False  # until all have answered, in case this is interrupted
+            asked = range(self.pool.size if method in _CHANGING else 1)
+            answers, problem = self._ask(dict.fromkeys(asked, (method.__name__, *arguments)))
+            self._connected = len(answers) == len(asked)
+            if answers and method in _CHANGING:  # one that answered has done it all, with the others' help
+                self._current = {index: self.pool.restarts[index] for index in answers}
+            for index in answers if method is LearnerWorker.learn else ():
+                self.pool.reset_failures(index)
+            if answers:
+                return answers[min(answers)]
+            self._tolerate(problem, failures)
+        raise AssertionError
+
+    def _connect(self) -> None:
+        pool, failures = self.pool, count(1)
+        while not self._connected:
+            pool.wait_for_all()
+            # If none has survived, the replacements have all started from the last snapshot.
+            donor = next((index for index, seen in self._current.items() if pool.restarts[index] == seen), 0)
+            ranks, problem = range(pool.size), None
+            with suppress(WorkerLost):
+                handover, timeout_s = pool.ask(donor, "handover"), 2 * pool.spec.timeout_s
+                addresses, _ = self._ask({rank: ("prepare_to_join", rank, pool.size, timeout_s) for rank in ranks})
+                if len(addresses) == pool.size:
+                    within_s = min(_JOIN_WITHIN_S, pool.spec.timeout_s / 2)
+                    joined, problem = self._ask(dict.fromkeys(ranks, ("join", addresses[0], within_s, handover)))
+                    self._connected = len(joined) == pool.size
+            if self._connected:
+                self._current = dict(enumerate(pool.restarts))
+            else:
+                self._tolerate(problem, next(failures))
+
+    def _ask(self, requests: Mapping[int, tuple[Any, ...]]) -> tuple[dict[int, Any], PeerLost | None]:
+        """The answers that came, and the connection's failure if no learner was lost. Any other error is raised."""
+        calls = {index: self.pool.call(index, *request) for index, request in requests.items()}
+        answers, errors = {}, list[RayRLError]()
+        while calls:  # in the order in which they end, since replacing one that hangs frees the others
+            index = list(calls)[self.pool.first_ready(list(calls.values()))]
+            try:
+                answers[index] = calls.pop(index).result()
+            except RayRLError as error:
+                errors.append(error)
+        for cause in (each for each in errors if not isinstance(each, PeerLost | WorkerLost)):
+            raise cause
+        unexplained = [each for each in errors if isinstance(each, PeerLost)]
+        return answers, unexplained[0] if errors and len(unexplained) == len(errors) else None
+
+    def _tolerate(self, problem: PeerLost | None, failures: int) -> None:
+        """The pool counts the learners that it replaces, but it cannot see a network that keeps failing."""
+        if problem and failures > self._tolerance:
+            raise WorkerError(f"{problem}\nThe learners failed to reach each other {failures} times in a row.")

@@ -136,3 +136,31 @@ def test_seeds_repeat_each_point_of_a_grid_on_one_page(local_mode):
 def test_seeds_are_refused_beside_another_way_to_repeat(setting):
     done = invoke("train", "env=CartPole-v1", setting, "--seeds", "2")
     assert (done.exit_code, "--seeds repeats each run" in done.stderr) == (2, True)
+
+
+class Fussy(Counter):
+    def __init__(self, config):
+        assert config["size"] == 1, "no such size"
+        super().__init__(config)
+
+
+def test_seeds_can_be_added_and_a_run_that_cannot_start_is_on_the_page():
+    command = (
+        "train",
+        f"env={__name__}:Fussy",
+        "env_config.size={grid_search: [1, 2]}",
+        *SMALL,
+        "stop.training_iteration=1",
+        "--local",
+    )
+    assert invoke(*command, "--seeds", "1").exit_code == invoke(*command, "--seeds", "2", "--resume").exit_code == 1
+    shown = data_of("run/index.html")
+    assert [(run["name"], run["status"]["state"]) for run in shown] == [
+        ("1_size=1,seed=0", "finished"),
+        ("2_size=2,seed=0", "failed"),
+        ("3_size=1,seed=1", "finished"),
+        ("4_size=2,seed=1", "failed"),
+    ]
+    assert "no such size" in shown[1]["status"]["reason"]
+    refused = invoke(*command, "run_dir=run/1_size=1,seed=0")
+    assert (refused.exit_code, "holds one run" in refused.stderr) == (2, True)

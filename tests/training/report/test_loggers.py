@@ -76,18 +76,26 @@ def test_wandb_gets_settings_numbers_and_videos_and_a_resume_goes_on_with_the_ru
 
 
 @pytest.mark.slow
-def test_mlflow_gets_settings_numbers_and_videos_and_a_resume_goes_on_with_the_run(trainer, tmp_path, caplog):
+def test_mlflow_gets_settings_numbers_and_videos_and_a_resume_goes_on_with_the_run(
+    trainer, tmp_path, caplog, monkeypatch
+):
     from mlflow import MlflowClient
 
     uri, odd = f"sqlite:///{tmp_path}/store.db", {"a:b <c>": 1, "..": 2}
     run = finished(
-        trainer, 2, loggers=[{"mlflow": {"tracking_uri": uri, "experiment_name": "tests"}}], env_config=odd, **RECORDED
+        trainer,
+        2,
+        loggers=[{"mlflow": {"tracking_uri": "sqlite:///store.db", "experiment_name": "tests"}}],
+        env_config=odd,
+        **RECORDED,
     )
-    resume(run, 3)
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    resume(run, 3, loggers={"mlflow": {"run_name": "renamed"}})
     assert "Training goes on" not in caplog.text
     client = MlflowClient(uri)
     (logged,) = client.search_runs([client.get_experiment_by_name("tests").experiment_id])
-    assert (logged.info.status, logged.info.run_name, logged.data.params["lr"]) == ("FINISHED", run.name, "0.001")
+    assert (logged.info.status, logged.info.run_name, logged.data.params["lr"]) == ("FINISHED", "renamed", "0.001")
     assert (logged.data.params["stop.training_iteration"], logged.data.tags["stop.training_iteration"]) == ("2", "3")
     history = client.get_metric_history(logged.info.run_id, RETURN)
     assert [(each.step, each.value) for each in history] == [(64, 5), (128, 5), (192, 5)]
@@ -127,13 +135,14 @@ def test_a_logger_that_hangs_holds_up_neither_training_nor_its_end(trainer, capl
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        ("wanbd", "Did you mean 'wandb'"),
-        (True, "There are wandb and mlflow"),
+        ("wanbd", "should name wandb or mlflow, or a list of them, not 'wanbd'"),
+        (True, "should name wandb or mlflow"),
         ({"wandb": {"projet": "a"}}, "unknown keyword 'projet'. It takes: project"),
         ({"wandb": {"api_key": "a"}}, "environment variable"),
         ({"wandb": "mine"}, "not a mapping"),
-        ({"wandb": {"mode": "of"}}, "gives wandb a mode that should be 'online'"),
+        ({"wandb": {"mode": "of"}}, "has wandb.mode, which should be 'online'"),
         ({"mlflow": {"tracking_uri": "http://me:secret@localhost"}}, "has a password"),
+        ({"mlflow": {"tracking_uri": "mysql://localhost/db?password=secret"}}, "has a password"),
     ],
 )
 def test_a_logger_that_is_wrongly_given_is_refused(trainer, value, message):

@@ -15,7 +15,7 @@ from ray_rl.storage import status
 from ray_rl.training.report import live, page
 from ray_rl.training.report.toward_stop import TowardStop
 from tests.cli.test_commands import COMMAND, SMALL, invoke
-from tests.helpers import eventually
+from tests.helpers import eventually, python
 from tests.scripted import Counter
 from tests.training.report.test_history import result
 from tests.training.report.test_page import NASTY, RECORDED, data_of, finished
@@ -45,7 +45,6 @@ class Breaks(Counter):
 @pytest.mark.slow
 @pytest.mark.parametrize("width", [1200, 380])
 def test_a_live_run_is_followed_to_its_end_without_losing_the_readers_place(trainer, browse, watch, width):
-    Path("runs").mkdir()
     tab = browse(watch("runs"), width)
     assert tab.inner_text("h1") == "No runs yet"
     run = trainer(Counter, run_dir="runs/a", env_config={"lengths": [200]}, stop={"training_iteration": 4}, **RECORDED)
@@ -184,4 +183,23 @@ def test_the_command_listens_on_loopback_alone_and_ends_at_ctrl_c(trainer):
         finally:
             process.send_signal(signal.SIGINT)
     assert process.returncode == 0
-    assert "no such path" in invoke("watch", "nowhere").stderr
+    assert "Copy it here" in invoke("watch", "s3://bucket/run").stderr
+
+
+@pytest.mark.slow
+def test_a_script_that_never_closes_its_trainer_is_stopped_and_not_killed():
+    python("""
+        import ray_rl
+        trainer = ray_rl.Trainer({"env": "CartPole-v1", "local_mode": True, "train_batch_size": 64, "run_dir": "run"})
+        for _ in range(4):
+            trainer.train()
+    """)
+    assert (state_of("run")[0], data_of("run/index.html")[0]["training"][-1]["iteration"]) == ("stopped", 4)
+
+
+@pytest.mark.slow
+def test_an_old_report_of_a_running_run_does_not_call_it_killed(trainer, browse):
+    tab = browse(page.report([str(trainer(Counter).run_dir)], "later.html"))
+    tab.clock.set_fixed_time(time.time() + 60)
+    tab.reload()
+    assert tab.inner_text(".state") == "Was running"

@@ -25,7 +25,7 @@ function columnsOf() {
     column("State", states, asIs),
     column("Env steps", middle((run) => run.last.steps)),
     column("Time", middle((run) => run.last.seconds), duration),
-    ...differing.map((name) => column(name, distinct((run) => run.settings[name] ?? "–"), asIs)),
+    ...differing.map((name) => column(name, distinct((run) => (run.settings[name] ?? "null").replace(/^null$/, "–")), asIs)),
   ].filter(Boolean);
 }
 

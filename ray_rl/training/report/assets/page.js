@@ -15,7 +15,7 @@ function lastWrote() {
 }
 
 function statusView() {
-  const badge = (state, text) => h("span", { key: state, className: `state ${state}` }, text);
+  const badge = (state, text) => h("span", { key: state, className: `state ${state.replace(" ", "-")}` }, text);
   const anyRunning = runs.some((run) => stateOf(run) === "running");
   const freshness = !view.connected ? "ray-rl watch is not answering, so this may be out of date."
     : anyRunning && !live && "Reload for newer results, or follow them with ray-rl watch.";

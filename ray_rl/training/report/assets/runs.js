@@ -37,29 +37,34 @@ function highest(items, value) {
   return items.reduce((best, item) => (Number.isFinite(value(item)) && (!best || value(item) >= value(best)) ? item : best), null);
 }
 
+function isZero(among) {
+  const scores = finite(among.flatMap((run) => [...run.training, ...run.evaluation].map((point) => point.score)));
+  return scores.length > 0 && scores.every((score) => Math.abs(score) < 1e-9);
+}
+
 // A zero-sum game's return is flat, so it is shown by one side's return or, with one policy, by its length.
-function measureOf(run, zeroSum) {
+function measureOf(run, allZero) {
   const pool = run.evaluation.length ? "evaluation" : "training";
   const measure = (name, value, note = "") => ({ pool, name, value, note, label: `${capital(pool)} ${name}` });
   if (run.self_play) {
     const label = pool === "training" ? "Elo against its past selves" : "Share of points against the opponents";
     return { ...measure(pool === "training" ? "Elo" : "share of points", (point) => point.score), label, onePool: true };
   }
-  if (!zeroSum) return measure("return", (point) => point.score);
   const side = Object.keys(run.training.at(-1)?.policies ?? {}).find((name) => run.training.some((point) => point.policies[name]));
-  return side === undefined
-    ? measure("episode length", (point) => point.length, "The return has been 0 throughout, so this shows the episodes' length.")
-    : measure(`return of ${side}`, (point) => point.policies?.[side], "The agents' returns add up to 0, so this shows one side's.");
+  if (side !== undefined && isZero([run])) {
+    return measure(`return of ${side}`, (point) => point.policies?.[side], "The agents' returns add up to 0, so this shows one side's.");
+  }
+  if (!(allZero && run.multi_agent)) return measure("return", (point) => point.score);
+  return measure("episode length", (point) => point.length, "The agents' returns add up to 0, so this shows the episodes' length.");
 }
 
 function load(data) {
   allRuns = data;
   const only = new URLSearchParams(location.hash.slice(1)).get("run");
   runs = data.some((run) => run.name === only) ? data.filter((run) => run.name === only) : data;
-  const scores = finite(runs.flatMap((run) => [...run.training, ...run.evaluation].map((point) => point.score)));
-  const zeroSum = scores.length > 0 && scores.every((score) => Math.abs(score) < 1e-9);
+  const allZero = isZero(runs);
   for (const run of runs) {
-    const { pool, value } = (run.measure = measureOf(run, zeroSum));
+    const { pool, value } = (run.measure = measureOf(run, allZero));
     const best = highest(run[pool], value);
     run.ended = mean(finite(run.final[pool].map(value)));
     run.best = best && value(best);
@@ -79,15 +84,16 @@ function groupOf(members) {
   // What only follows from another setting, such as an algorithm's defaults, says nothing new.
   const settings = members[0].settings;
   const own = differing.filter((name) => name !== "seed" && name in settings && !members[0].defaulted.includes(name));
-  const label = own.slice(0, 3).map((name) => `${name}=${settings[name]}`).join(", ") + (own.length > 3 ? ", …" : "");
+  const label = own.slice(0, 3).map((name) => `${name}=${settings[name]}`).join(", ") + (own.length > 3 ? `, … (as ${key})` : "");
   const group = { key, members, name: members.length > 1 ? label || "All seeds" : key, colour: colourAt(colourNumbers.get(key)) };
   for (const run of members) run.colour = group.colour;
   return group;
 }
 
-// A page from disk may be opened long after its run was killed.
-function stateOf({ status }) {
-  return status.state === "running" && !live && view.checked > status.expires ? "killed" : status.state;
+// A page from disk may be opened long after its run was killed. A `snapshot`, which the run never renews, cannot tell.
+function stateOf({ status, snapshot }) {
+  const expired = status.state === "running" && !live && view.checked > status.expires;
+  return !expired ? status.state : snapshot ? "was running" : "killed";
 }
 
 // A curve as {x, y}, without its gaps. Smoothing averages over as many points on each side, so it adds no lag.

@@ -1,6 +1,6 @@
 // The trace under the video: an agent's value, reward and actions, with a cursor at the frame that is showing.
 
-const ROW_HEIGHT = 56, LABEL_HEIGHT = 18, MOST_ROWS = 32, MOST_DROPS = 3;
+const ROW_HEIGHT = 56, LABEL_HEIGHT = 18, MOST_ROWS = 32, MOST_DROPS = 3, MOST_LISTED = 9;
 let trace = {}; // {url, data, agents, agent, failed}, and what `chooseAgent` adds
 
 function loadTrace(url) {
@@ -37,7 +37,7 @@ function chooseAgent(own, agent) {
   const falls = steps.slice(span).map((to, start) => ({ start, from: steps[start], to, size: steps[start].value - to.value }));
   const drops = [];
   for (const fall of falls.filter(({ size }) => size > 0).sort((a, b) => b.size - a.size)) {
-    if (drops.length < MOST_DROPS && drops.every(({ start }) => Math.abs(start - fall.start) >= span)) {
+    if (drops.length < MOST_DROPS && drops.every(({ start }) => Math.abs(start - fall.start) > 2 * span)) {
       const places = Array.from({ length: span }, (_, n) => fall.start + n + 1);
       drops.push({ ...fall, step: steps[highest(places, (n) => steps[n - 1].value - steps[n].value)].step });
     }
@@ -85,11 +85,24 @@ function traceView() {
   ].filter((each) => each !== true);
 }
 
+// A value of any nesting, as text. The parts of a Dict action keep their names.
+function listed(value) {
+  if (value === null || typeof value !== "object") return number(value);
+  if (!Array.isArray(value)) return Object.entries(value).filter(([, part]) => part !== null).map(([name, part]) => `${name}: ${listed(part)}`).join("; ");
+  const items = value.slice(0, MOST_LISTED).map((item) => (item !== null && typeof item === "object" ? `(${listed(item)})` : number(item)));
+  return items.join(", ") + (value.length > MOST_LISTED ? ", …" : "");
+}
+
+// The name of each number in a value, in the order of `numbersIn`.
+function namesIn(value, name = "") {
+  if (value === null || typeof value !== "object") return [name];
+  return Object.entries(value).flatMap(([key, part]) => namesIn(part, Array.isArray(value) ? `${name}[${key}]` : `${name} ${key}`.trim()));
+}
+
 function moveCursor() {
   if (!$("#trace")) return;
   const step = stepShowing();
   const now = trace.steps.findLast((each) => each.step <= step);
-  const listed = (value) => numbersIn(value).filter((each) => each !== null).slice(0, 8).map(number).join(", ") + (numbersIn(value).length > 8 ? ", …" : "");
   const facts = ["action", "reward", "value", "probabilities", "q_values", "mean", "stddev"].filter((key) => now && key in now);
   const text = [`Step ${number(step)}`, ...facts.map((key) => `${key.replace("q_values", "Q")} ${listed(now[key])}`)].join(" · ");
   $("#cursor").style.left = `${(100 * (step + 0.5)) / trace.length}%`;
@@ -159,17 +172,19 @@ function drawTrace() {
       });
     }
     context.globalAlpha = 1;
-    return `${key === "probabilities" ? "Probability" : "Q"} of each action, the first at the top`;
+    const parts = Array.isArray(steps[0][key]) ? [] : Object.keys(steps[0][key]).filter((name) => steps[0][key][name] !== null);
+    return `${key === "probabilities" ? "Probability" : "Q"} of each action, from the top${parts.length ? `: ${parts.join(", then ")}` : ""}`;
   };
 
   const [first] = steps;
   const entries = numbersIn(first.action).slice(0, 8).map((_, n) => (step) => numbersIn(step.action)[n]);
   const ranked = ["probabilities", "q_values"].find((key) => key in first);
+  const actions = () => curves("Action", entries);
   const rows = [
     "value" in first && (() => curves("Value", [({ value }) => value])),
     rewards,
     ranked && (() => choices(ranked)),
-    (!ranked || "mean" in first) && (() => curves("Action", entries)),
+    (!ranked || "mean" in first) && actions,
   ].filter(Boolean);
   const height = rows.length * (ROW_HEIGHT + LABEL_HEIGHT);
   Object.assign(canvas, { width: width * scale, height: height * scale, style: `height: ${height}px` });
@@ -183,5 +198,10 @@ function drawTrace() {
     context.globalAlpha = 1;
     const label = drawRow();
     Object.assign(context, { fillStyle: themed("--faint"), font: "12px system-ui, sans-serif" }).fillText(label, 0, -4);
+    const legend = drawRow === actions && entries.length > 1 ? namesIn(first.action).slice(0, entries.length) : [];
+    legend.reduce((left, name, n) => {
+      Object.assign(context, { fillStyle: colourAt(n) }).fillText(name, left, -4);
+      return left + context.measureText(name).width + 8;
+    }, context.measureText(label).width + 12);
   });
 }

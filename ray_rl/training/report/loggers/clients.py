@@ -30,8 +30,9 @@ class Client(ABC):
     @abstractmethod
     def log(self, rows: Sequence[Row]) -> None: ...
 
-    def upload(self, row: Row) -> None:  # noqa: B027
-        """Send the row's videos, if `log` has not."""
+    @abstractmethod
+    def add_videos(self, row: Row) -> None:
+        """Send the row's videos, or get them ready for `log` to send."""
 
     @abstractmethod
     def finish(self, state: str) -> None: ...
@@ -57,9 +58,6 @@ class Wandb(Client):
         by_step: list[tuple[int, dict[str, Any]]] = []
         for row in rows:
             values: dict[str, Any] = dict(row.numbers)
-            if row.videos:
-                clips = [self._video(each["path"], _caption(each), format="mp4") for each in row.videos]
-                values[f"{'env_runners' if row.pool == 'training' else row.pool}/videos"] = clips
             if row.pool == "training":
                 by_step.append((row.step, values))
             elif f"evaluation/{STEPS}" in by_step[-1][1]:  # a second round in one result needs a step of its own
@@ -67,8 +65,14 @@ class Wandb(Client):
             else:
                 by_step[-1][1].update(values | {f"evaluation/{STEPS}": row.step})
         for step, values in by_step:
-            self._run.log(values, step=max(step, self._step), commit=True)
-            self._step = max(step, self._step) + 1
+            if step > self._step:  # otherwise an earlier try has sent it
+                self._run.log(values, step=step, commit=True)
+                self._step = step
+
+    def add_videos(self, row: Row) -> None:
+        if row.videos:
+            clips: Any = [self._video(each["path"], _caption(each), format="mp4") for each in row.videos]
+            row.numbers[f"{'env_runners' if row.pool == 'training' else row.pool}/videos"] = clips
 
     def finish(self, state: str) -> None:
         self._run.finish(exit_code=int(state in ("failed", "killed")))
@@ -84,10 +88,15 @@ class Mlflow(Client):
 
         self._entities = entities
         self._client = client = MlflowClient(keywords.get("tracking_uri"))
-        if earlier:
-            self.id = earlier
-            client.update_run(earlier, "RUNNING")
-            return
+        try:
+            if earlier:
+                self.id = earlier
+                client.update_run(earlier, "RUNNING", keywords.get("run_name"))
+                client.log_batch(earlier, tags=[entities.RunTag(*tag) for tag in keywords.get("tags", {}).items()])
+                return
+        except exceptions.MlflowException as error:
+            if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):  # gone, or deleted
+                raise
         experiment = keywords.get("experiment_name") or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "ray_rl"
         found = client.get_experiment_by_name(experiment)
         try:
@@ -113,7 +122,7 @@ class Mlflow(Client):
         metrics = [metric(self._key(key), value, now, row.step) for row in rows for key, value in row.numbers.items()]
         self._client.log_batch(self.id, metrics)
 
-    def upload(self, row: Row) -> None:
+    def add_videos(self, row: Row) -> None:
         for video in dict.fromkeys(Path(each["path"]) for each in row.videos):
             for file in filter(Path.exists, (video, video.with_suffix(TRACE))):
                 self._client.log_artifact(self.id, str(file), "videos")

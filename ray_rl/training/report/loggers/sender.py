@@ -44,11 +44,14 @@ class Sender:
         sent: dict[str, Any] = {"id": None, "iteration": 0}
         with suppress(CheckpointError):
             sent = stored if (stored := read_document(self._file, LoggerFile))["place"] == place else sent
+        with suppress(OSError):  # a relative store, as the default is, stays the one that the run began in
+            os.chdir(sent.get("cwd", "."))
         settings = run_file["settings"]
         for name, value in run_file.get("used", {}).items():
             section, _, key = name.rpartition(".")
             (settings[section] if section else settings)[key] = value
         client = self._persisting(lambda: kind(self._job["keywords"], self._job["run_name"], sent["id"]))
+        sent["iteration"] *= client.id == sent["id"]  # the service may no longer have the earlier run
         self._note(client, place, sent["iteration"])
         self._trying(lambda: client.describe(settings))
         rows, offset = Rows(), 0
@@ -70,12 +73,12 @@ class Sender:
         for row in rows:
             found = ((video, find_video(Path(video["path"]), self._run)) for video in row.videos)
             row.videos = [video | {"path": str(path)} for video, path in found if path]
+            self._trying(partial(client.add_videos, row))
         self._persisting(lambda: client.log(rows))
-        for row in (row for row in rows if row.videos):
-            self._trying(partial(client.upload, row))
 
     def _note(self, client: Client, place: dict[str, Any], iteration: int) -> None:
-        self._trying(lambda: write_document(self._file, {"id": client.id, "iteration": iteration, "place": place}))
+        sent = {"id": client.id, "iteration": iteration, "place": place, "cwd": os.getcwd()}
+        self._trying(partial(write_document, self._file, sent))
 
     def _persisting(self, action: Callable[[], T]) -> T:
         """Try until it works, or has failed once more after the run's end."""

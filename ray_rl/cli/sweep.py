@@ -1,0 +1,158 @@
+"""Training the runs that `ray-rl train` was given: one, or a sweep of several that share a folder and a page."""
+
+import logging
+import secrets
+import shlex
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from ray_rl.cli.common import reporting_errors
+from ray_rl.cli.runs import Run
+from ray_rl.config import files, stored
+from ray_rl.config.rllib.experiments import folder_name
+from ray_rl.config.values import comparable
+from ray_rl.core.errors import ConfigError, RayRLError, summary
+from ray_rl.storage import runs as folders
+from ray_rl.storage import status
+from ray_rl.storage.files import write_document
+from ray_rl.storage.paths import AnyPath, files_in, path_to_write
+from ray_rl.training.plan import read_settings
+from ray_rl.training.report import page
+from ray_rl.training.report.shown_run import runs_under
+from ray_rl.training.trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+
+def train(settings: dict[str, Any], *, resume: bool, trust_code: bool, sweep: Any = None) -> None:
+    with Trainer(settings, resume=resume, trust_code=trust_code) as trainer:
+        try:
+            trainer.fit()
+        except KeyboardInterrupt:
+            _say_how_to_go_on(sweep or trainer.run_dir)
+            raise
+
+
+@dataclass
+class Sweep:
+    """Each run has a folder inside the sweep's. They are Tune trials, or take turns in local mode and on a resume."""
+
+    runs: list[Run]
+    file: files.SettingsFile | None
+    changes: dict[str, Any]
+    resume: bool
+    trust_code: bool
+
+    def train(self) -> None:
+        root = self._root()
+        named = self._named(root)
+        for name in () if self.resume else named:
+            folders.refuse_taken(root / name)
+        typer.echo(f"{len(named)} runs, in {root}.")
+        if isinstance(root, Path):
+            typer.echo(f"To follow them live: ray-rl watch {shlex.quote(str(root))}")
+        try:
+            takes_turns = self.resume or any(comparable(run.settings.get("local_mode")) for run in self.runs)
+            failed = (self._in_turns if takes_turns else _as_trials)(named, root)
+        finally:
+            _write_page(root)
+        if failed:
+            raise RayRLError(f"{len(failed)} of the {len(named)} runs failed, as told above: {', '.join(failed)}.")
+
+    def _root(self) -> AnyPath:
+        given = self.runs[0].settings.get("run_dir")
+        if others := sorted({str(run.settings.get("run_dir", given)) for run in self.runs} - {str(given)}):
+            logger.warning("The runs of one command share a folder, so none is written to %s.", " or ".join(others))
+        if self.resume and not given:
+            raise ConfigError("to resume several runs, give the folder that holds them as run_dir.")
+        dated = folders.dated(self.file.path.stem if self.file else "sweep", "runs")
+        root = path_to_write(given or folders.unused(path_to_write(dated)))
+        if (root / folders.RUN_FILE).exists():
+            raise ConfigError(
+                f"{root} holds one run, so it cannot hold several too. Choose another run_dir.", "run_dir"
+            )
+        return root
+
+    def _named(self, root: AnyPath) -> dict[str, Run]:
+        """By folder, each with the settings of one sample. A resume finds them by label, so it can add runs."""
+        listed = [_sample(run, number) for run in self.runs for number in range(run.samples)]
+        names = {name.partition("/")[0] for name in files_in(root) if "/" in name} if self.resume else set()
+        taken, earlier = set(), defaultdict(list)
+        for name in sorted(names, key=lambda name: (len(name), name)):
+            if (number := name.partition("_")[0]).isdecimal():
+                taken.add(int(number))
+                earlier[name.partition("_")[2]].append(name)
+        numbers, named = (number for number in count(1) if number not in taken), {}
+        for run in listed:
+            label = folder_name(run.label).rstrip("_")
+            new = f"{next(numbers):0{len(str(len(listed)))}d}_{label}".rstrip("_") if not earlier[label] else None
+            named[new or earlier[label].pop(0)] = run
+        return named
+
+    def _in_turns(self, named: dict[str, Run], root: AnyPath) -> list[str]:
+        failed = []
+        for name, run in named.items():
+            begun = (root / name / folders.RUN_FILE).exists()
+            try:
+                with reporting_errors(self.file, self.changes, run.experiment):
+                    try:
+                        settings = run.settings | {"run_dir": str(root / name)}
+                        train(settings, resume=begun, trust_code=self.trust_code, sweep=root)
+                    except RayRLError as error:
+                        _note_failed_start(root / name, run, error)
+                        raise
+            except typer.Exit as ended:
+                if ended.exit_code not in (1, 2):
+                    raise
+                failed.append(name)
+        return failed
+
+
+def _as_trials(named: dict[str, Run], root: AnyPath) -> list[str]:
+    from ray_rl.tune import run_trials
+
+    try:
+        errors = run_trials({name: run.settings for name, run in named.items()}, str(root))
+    except KeyboardInterrupt:
+        _say_how_to_go_on(root)
+        raise
+    for name, error in errors.items():
+        _note_failed_start(root / name, named[name], error)
+    return list(errors)
+
+
+def _sample(run: Run, number: int) -> Run:
+    """Samples differ in their seed: each draws its own, or they count up from the one that is given."""
+    seed = {"seed": int(comparable(run.settings["seed"])) + number} if run.settings.get("seed") is not None else {}
+    return replace(run, settings={name: value for name, value in run.settings.items() if name != "run_dir"} | seed)
+
+
+def _note_failed_start(folder: AnyPath, run: Run, error: BaseException) -> None:
+    """A run that fails before it has a folder still belongs on the sweep's page."""
+    if isinstance(folder, Path) and not (folder / folders.RUN_FILE).exists():
+        settings = read_settings(run.settings).as_dict()
+        settings |= {"seed": secrets.randbits(31)} if settings["seed"] is None else {}
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            write_document(folder / folders.RUN_FILE, {"settings": stored.to_json(settings)})
+            status.write(folder, {"state": "failed", "reason": summary(error), "written": time.time()})
+
+
+def _write_page(root: AnyPath) -> None:
+    try:
+        if isinstance(root, Path) and root.exists() and runs_under(str(root)):
+            typer.echo(f"Page of all the runs: {page.report([str(root)], None)}")
+    except RayRLError as error:
+        logger.warning("The sweep has no page: %s", error)
+
+
+def _say_how_to_go_on(run_dir: Any) -> None:
+    again = f"--resume run_dir={shlex.quote(str(run_dir))}"
+    typer.echo(f"Interrupted. Every whole iteration is saved. To go on, add to the same command: {again}")

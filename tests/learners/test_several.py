@@ -1,0 +1,111 @@
+"""Data-parallel learners: their arithmetic in threads, and their failures on a real Ray."""
+
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from ray_rl.core.errors import ConfigError
+from ray_rl.learners.worker import LearnerWorker
+from tests.backends.test_loops import CASES, make_plain, rig_for
+from tests.cluster.test_faults import STEPS, kill
+from tests.helpers import arrays_of, assert_close
+from tests.scripted import Counter
+
+
+class Threads:
+    """Peers in one process. Only one runs at a time, because recording is not for threads."""
+
+    def __init__(self, rank, size, arrays, barrier, turn):
+        self.rank, self.size, self._arrays, self._barrier, self._turn = rank, size, arrays, barrier, turn
+
+    def sum(self, array):
+        self._arrays[self.rank] = array.copy()
+        self._turn.release()
+        self._barrier.wait(60)
+        array[:] = sum(self._arrays)
+        self._barrier.wait(60)
+        self._turn.acquire()
+
+
+@pytest.mark.usefixtures("without_xla")
+@pytest.mark.parametrize("case", [case for case in CASES if case not in ("appo gru", "dqn hard target", "sac")])
+def test_three_learners_make_the_update_of_one(case, framework):
+    one, *several = (rig_for(case, framework=framework) for _ in range(4))
+    batches, rng = [make_plain(one).batch(8) for _ in range(4)], np.random.default_rng(0)
+    for batch in batches[1:]:  # uneven shares, and in the last none at all for two of the learners
+        batch["valid"] = batch["valid"] & (rng.random(batch["valid"].shape) < 0.7)
+        batch["valid"][0, 0] = True
+    batches[-1]["valid"][:, 1:] = False
+    shared = 3, [None] * 3, threading.Barrier(3), threading.Lock()
+
+    def learn(rank):
+        with shared[-1]:
+            several[rank].learner.share_steps(lambda: Threads(rank, *shared))
+            return several[rank].learner.take_gradient_steps(batches, 0)
+
+    with ThreadPoolExecutor(3) as threads:
+        answers = list(threads.map(learn, range(3)))
+    metrics, errors = one.learner.take_gradient_steps(batches, 0)
+    assert_close((answers[2][0], tuple(answers[2][1])), (metrics, tuple(errors)), 2e-5)
+    assert_close(several[0].learner.get_state().arrays, one.learner.get_state().arrays, 5e-5)
+    assert_close(several[0].learner.get_state().arrays, several[2].learner.get_state().arrays, 0)
+
+
+@pytest.fixture
+def learners(trainer):
+    return lambda count, env, **more: trainer(env, local_mode=not count, num_env_runners=0, num_learners=count, **more)
+
+
+def sabotage(run, monkeypatch, faults):
+    """`faults` maps the number of a call to `learn` to the learner that gets a signal just before it."""
+    client, calls = run._workers.learner, []
+    call = client.call
+
+    def sabotaged(method, *arguments):
+        if method is LearnerWorker.learn:
+            calls.append(len(calls) in faults and kill(run, "learner", *faults[len(calls)]))
+        return call(method, *arguments)
+
+    monkeypatch.setattr(client, "call", sabotaged)
+
+
+@pytest.mark.slow
+def test_two_learners_of_a_masked_recurrent_game_equal_one_and_resume_as_one(learners, trainer, framework):
+    policies = {"policies": ["x", "o"], "policy_mapping_fn": {"player_1": "x", "player_2": "o"}}
+    settings = {"multiagent": policies, "model": {"use_lstm": True, "max_seq_len": 4}, "compile_updates": False}
+    one, two = (learners(n, "classic/tictactoe-v3", framework=framework, minibatch_size=20, **settings) for n in (0, 2))
+    assert_close(two.train()["learners"], one.train()["learners"], 1e-3)
+    for name in policies["policies"]:
+        assert_close(arrays_of(two.save(), "weights", name), arrays_of(one.save(), "weights", name), 1e-4)
+    assert trainer(checkpoint=two.save(), num_learners=0, local_mode=True).train()["training_iteration"] == 2
+
+
+@pytest.mark.slow
+def test_a_learner_that_dies_or_freezes_within_an_iteration_costs_nothing(learners, monkeypatch):
+    settings = {"algorithm": "DQN", "observation_filter": "MeanStdFilter", "prioritized_replay": False}
+    one, two = learners(0, "CartPole-v1", **settings), learners(2, "CartPole-v1", sample_timeout_s=20, **settings)
+    sabotage(two, monkeypatch, {2: (0, signal.SIGKILL), 6: (1, signal.SIGSTOP)})
+    for _ in range(2):
+        expected, result = one.train(), two.train()
+    assert result["restarts"]["learner"] == 2
+    assert result["learners"]["default_policy"][STEPS] == expected["learners"]["default_policy"][STEPS]
+    assert_close(arrays_of(two.save()), arrays_of(one.save()), 1e-4)
+
+
+class Normalised(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.Sequential(torch.nn.Linear(1, 4), torch.nn.BatchNorm1d(4))
+
+    def forward(self, obs):
+        return self.layers(obs)
+
+
+def test_statistics_that_would_drift_apart_are_refused(trainer):
+    (learner,) = trainer(Counter, algorithm="DQN", model={"tokenizer": Normalised})._workers.learner.pool.workers
+    with pytest.raises(ConfigError, match="running statistics"):
+        learner.learners["default_policy"].share_steps(None)
