@@ -14,7 +14,7 @@ import ray_rl
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--spread", action="store_true", help="use continuous simple_spread")
-parser.add_argument("--steps", type=int, default=500_000, help="env steps to train for")
+parser.add_argument("--steps", type=int, default=200_000, help="env steps to train for")
 arguments = parser.parse_args()
 
 

@@ -8,6 +8,7 @@ from ray_rl.training.report import page
 from ray_rl.training.report.history import History
 from ray_rl.training.report.shown_run import stamp, write_summary
 from tests.cli.test_commands import SMALL, invoke
+from tests.scripted import Counter
 from tests.training.report.test_history import result
 from tests.training.report.test_page import RECORDED, data_of, finished
 
