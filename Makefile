@@ -36,6 +36,12 @@ $(VENV)/.installed-bench: $(VENV)/.installed-dev
 		pettingzoo==1.25.0 pymunk==6.11.1 scipy
 	@touch $@
 
+# SBX brings JAX, so it has an environment of its own too.
+.venv-sbx/.installed: ci/constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --constraint ci/constraints.txt sbx-rl
+	@touch $@
+
 waterworld: .venv-waterworld/.installed
 	$(RUN) .venv-waterworld/bin/python examples/waterworld_tune.py
 
@@ -57,8 +63,9 @@ lint: install-dev
 docs: install
 	$(BIN)/python ci/settings_reference.py
 
-bench: $(VENV)/.installed-bench
+bench: $(VENV)/.installed-bench .venv-sbx/.installed
 	$(RUN) $(BIN)/python -m benchmarks
+	$(RUN) $(BIN)/python -m benchmarks.pairs
 
 bench-learning: $(VENV)/.installed-bench
 	$(RUN) $(BIN)/python -m benchmarks.learning

@@ -20,8 +20,10 @@ _MARK = "RESULT "
 _LIBRARIES = ("gymnasium", "numpy", "ray", "stable_baselines3", "tensorflow", "torch")
 
 
-def measured(name: str, job: Callable[..., dict[str, Any]] | str, /, **arguments: Any) -> dict[str, Any]:
-    """What `job(**arguments)` gives in a new process. It may be "module:function".
+def measured(
+    name: str, job: Callable[..., dict[str, Any]] | str, python: Sequence[str] = (sys.executable,), /, **arguments: Any
+) -> dict[str, Any]:
+    """What `job(**arguments)` gives in a new process, which `python` starts. It may be "module:function".
 
     A result under this name is used again while ray_rl, the examples and the libraries' versions are as they were.
     """
@@ -29,7 +31,7 @@ def measured(name: str, job: Callable[..., dict[str, Any]] | str, /, **arguments
     kept = json.loads(path.read_text()) if path.exists() else {}
     if kept.get("of") != _fingerprint():
         job = job if isinstance(job, str) else f"{sys.modules[job.__module__].__spec__.name}:{job.__name__}"
-        command = [sys.executable, "-m", __spec__.name, job, json.dumps(arguments)]
+        command = [*python, "-m", __spec__.name, job, json.dumps(arguments)]
         done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=_TIMEOUT_S, check=False)
         lines = [line for line in done.stdout.splitlines() if line.startswith(_MARK)]
         if done.returncode or not lines:

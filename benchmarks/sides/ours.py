@@ -6,6 +6,7 @@ from typing import Any
 import ray_rl
 from benchmarks.rows import LR, LSTM_SIZE, SAC_FRAGMENT, SAC_WAIT, SEQUENCE, Row
 from benchmarks.sides import Iterate, Totals, Work
+from ray_rl.core import tree
 from ray_rl.learners.learner import PolicyLearner
 
 
@@ -42,7 +43,7 @@ def settings(row: Row, *, runners: int, framework: str) -> dict[str, Any]:
 
 @contextmanager
 def start(row: Row, *, runners: int, framework: str, **changes: Any) -> Iterator[Iterate]:
-    config, work = settings(row, runners=runners, framework=framework) | changes, Work()
+    config, work = tree.merge(settings(row, runners=runners, framework=framework), changes), Work()
     take = PolicyLearner.take_gradient_steps
 
     def counted(batch: Any) -> Any:
@@ -50,7 +51,7 @@ def start(row: Row, *, runners: int, framework: str, **changes: Any) -> Iterator
         return batch
 
     PolicyLearner.take_gradient_steps = lambda self, batches, steps: take(self, map(counted, batches), steps)
-    with tempfile.TemporaryDirectory() as folder, ray_rl.Trainer(config | {"run_dir": folder}) as trainer:
+    with tempfile.TemporaryDirectory() as folder, ray_rl.Trainer({"run_dir": folder} | config) as trainer:
 
         def iterate() -> Totals:
             result = trainer.train()

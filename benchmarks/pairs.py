@@ -1,0 +1,151 @@
+"""Two ways to do one job: SBX, native vector envs, users' parts, a busy machine, a slow store and two learners.
+
+The two take turns, each run in a process of its own. The ratio is the median over those pairs.
+"""
+
+import argparse
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+from unittest.mock import patch
+
+from benchmarks import speed
+from benchmarks.common import ROOT, measured, publish, table
+
+_BUSY_PROCESSES, _REQUEST_S = 3, 2.0
+_NATIVE = {"gym_env_vectorize_mode": "vector_entry_point"}
+_GRU = {"model": {"core": "gru"}}
+_ELMAN = {"use_lstm": None, "core": "benchmarks.parts:Elman"}
+_WIDE = _NATIVE | {"env": "CartPole-v1", "model": {"fcnet_hiddens": [512, 512]}, "minibatch_size": 4096}
+_STORED = {"evaluation_interval": 20, "evaluation_duration": 1, "evaluation_num_env_runners": 0}
+_STORED |= {"evaluation_config": {"record_env": True}}
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    row: str
+    changes: dict[str, Any] = field(default_factory=dict)  # to ray_rl's settings
+    iterations: int = 20
+    python: tuple[str, ...] = (sys.executable,)
+    module: str = "ours"
+
+
+def _sbx(row: str, iterations: int) -> tuple[Arm, Arm]:
+    python = (str(ROOT / ".venv-sbx" / "bin" / "python"),)
+    return Arm("ray_rl", row, {}, iterations), Arm("SBX", row, {}, iterations, python, "sbx")
+
+
+def _busy(row: str, changes: dict[str, Any], iterations: int) -> tuple[Arm, Arm]:
+    one = ("env", "OMP_NUM_THREADS=1", "TF_NUM_INTRAOP_THREADS=1", sys.executable)
+    return Arm("Its own threads", row, changes, iterations), Arm("One thread", row, changes, iterations, one)
+
+
+PAIRS = {
+    "sbx_mlp": _sbx("mlp", 40),
+    "sbx_sac": _sbx("sac", 5),
+    "native": (
+        Arm(
+            "Native, 256 envs",
+            "mlp",
+            _NATIVE
+            | {
+                "env": "CartPole-v1",
+                "num_envs_per_env_runner": 256,
+                "train_batch_size": 16_384,
+                "minibatch_size": 2048,
+            },
+        ),
+        Arm("`mlp`", "mlp", {}, 40),
+    ),
+    "atari": (
+        Arm("Native", "pixels", _NATIVE | {"env": "PongNoFrameskip-v4", "env_wrappers": ["atari"]}, 2),
+        Arm("`pixels`", "pixels", {}, 2),
+    ),
+    "own": (
+        Arm(
+            "A user's parts", "lstm", {"model": _ELMAN | {"tokenizer": "benchmarks.parts:Dense", "fcnet_hiddens": None}}
+        ),
+        Arm("Built in", "lstm", {"model": _ELMAN | {"core": "benchmarks.parts:BuiltInElman"}}),
+    ),
+    "busy_pixels": _busy("pixels", {}, 1),
+    "busy_gru": _busy("lstm", _GRU, 5),
+    "busy_td3": _busy("sac", {"algorithm": "TD3"}, 3),
+    "store": (
+        Arm("A slow store", "mlp", _STORED | {"run_dir": "mock:///run"}, 100),
+        Arm("A disk", "mlp", _STORED, 100),
+    ),
+    "learners": tuple(Arm(f"{n} learner{'s' * (n > 1)}", "mlp", _WIDE | {"num_learners": n}, 5) for n in (2, 1)),
+}
+
+
+def measure(row: str, module: str, layout: dict[str, Any], iterations: int) -> dict[str, Any]:
+    with _slow_store() if "run_dir" in layout else ExitStack():
+        return speed.measure(row, module, layout, iterations)
+
+
+@contextmanager
+def _slow_store() -> Iterator[None]:
+    """It is slow only for requests that are made during an iteration, so that starting and closing are quick."""
+    from ray_rl import Trainer
+    from ray_rl.storage.paths import RemotePath
+
+    reported, train, training = RemotePath._reported, Trainer.train, []
+
+    def slowly(path: RemotePath, doing: str) -> Any:
+        time.sleep(_REQUEST_S * len(training))
+        return reported(path, doing)
+
+    def noted(trainer: Trainer) -> Any:
+        with ExitStack() as ending:
+            training.append(ending.callback(training.clear))
+            return train(trainer)
+
+    with patch.object(RemotePath, "_reported", slowly), patch.object(Trainer, "train", noted):
+        yield
+
+
+@contextmanager
+def _busy_machine() -> Iterator[None]:
+    with ExitStack() as ending:
+        for _ in range(_BUSY_PROCESSES):
+            spin = "import time\nend = time.monotonic() + 1800\nwhile time.monotonic() < end: pass"
+            ending.callback(ending.enter_context(subprocess.Popen([sys.executable, "-c", spin])).kill)
+        yield
+
+
+def rate(name: str, arm: Arm, framework: str, repeat: int) -> float:
+    """Env steps a second. For `atari` that is of sampling alone."""
+    layout = {"framework": framework, "runners": 0} | arm.changes if arm.module == "ours" else {}
+    job = {"row": arm.row, "module": arm.module, "layout": layout, "iterations": arm.iterations}
+    found = measured(f"pairs/{name}-{arm.name}-{layout.get('framework')}-{repeat}", measure, arm.python, **job)
+    return found["steps_per_s"] / (found["shares"]["env_s"] + found["shares"]["acting_s"] if name == "atari" else 1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pairs", nargs="*", default=list(PAIRS), help=f"any of: {', '.join(PAIRS)}")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--framework", action="append", choices=speed.FRAMEWORKS)
+    given, found, rows = parser.parse_args(), {}, []
+    if unknown := set(given.pairs) - set(PAIRS):
+        parser.error(f"there is no {min(unknown)!r}. The pairs are: {', '.join(PAIRS)}")
+    for name in given.pairs:
+        for framework in given.framework or speed.FRAMEWORKS:
+            with _busy_machine() if name.startswith("busy") else ExitStack():
+                runs = [[rate(name, arm, framework, repeat) for arm in PAIRS[name]] for repeat in range(given.repeats)]
+            found[f"{name} {framework}"], ratios = runs, [first / second for first, second in runs]
+            arms = (f"{arm.name}: {median(run[side] for run in runs):,.0f}" for side, arm in enumerate(PAIRS[name]))
+            rows.append(
+                [f"`{name}`", framework, *arms, f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"]
+            )
+    publish("pairs", {"pairs": found}, [table(["Pair", "Framework", "Env steps/s", "Against", "Ratio"], rows)])
+
+
+if __name__ == "__main__":
+    main()
