@@ -22,6 +22,7 @@ class VideoEncoder:
         self._rate = Fraction(fps).limit_denominator(1001)
         self._container = av.open(str(path), "w", format="mp4", options={"movflags": "faststart"})
         self._stream: Any = None
+        self._converter = av.video.reformatter.VideoReformatter()  # a frame's own would be set up afresh each time
         self.frames = 0
 
     def add(self, rgb: np.ndarray) -> None:
@@ -34,8 +35,8 @@ class VideoEncoder:
             rgb = np.pad(rgb, [(0, height % 2), (0, width % 2), (0, 0)], mode="edge")
         if self._stream is None:
             self._stream = self._open(*rgb.shape[:2])
-        frame = self._av.VideoFrame.from_ndarray(rgb, format="rgb24")
-        frame = frame.reformat(self._stream.width, self._stream.height, "yuv420p")
+        frame = self._av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(rgb), format="rgb24")
+        frame = self._converter.reformat(frame, self._stream.width, self._stream.height, "yuv420p")
         frame.pts, frame.time_base = self.frames, 1 / self._rate
         self._container.mux(self._stream.encode(frame))
         self.frames += 1
