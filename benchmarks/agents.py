@@ -99,7 +99,7 @@ def rock_paper_scissors(**run: Any) -> dict[str, float]:
 
 
 def waterworld() -> dict[str, float]:
-    """The example's last policy and two baselines, on the same episodes. Its run stays in benchmarks/results/."""
+    """The example's checkpoints and two baselines, on the same fresh episodes. Its run stays in benchmarks/results/."""
     from pettingzoo.sisl import waterworld_v4
 
     env, home = waterworld_v4.env(), RESULTS / "waterworld"
@@ -110,7 +110,7 @@ def waterworld() -> dict[str, float]:
     trial = max(home.rglob("metrics.jsonl"), key=os.path.getmtime)
     space, found = env.action_space("pursuer_0"), {}
     players = {
-        "policy": load_policy(trial.parent).act,
+        **{name: load_policy(trial.parent / "checkpoints" / name).act for name in ("best", "latest")},
         "random": lambda _: space.sample(),
         "still": lambda _: 0 * space.low,
     }
