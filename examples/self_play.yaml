@@ -11,17 +11,17 @@ num_envs_per_env_runner: 64
 train_batch_size: 8192
 num_epochs: 4
 # A short horizon ties a win or a loss to the last few moves. With 0.9, it learns openings and overlooks threats.
-gamma: 0.5
+gamma: 0.45
 lambda: 0.1
-entropy_coeff: 0.2
-lr: [[0, 2e-3], [1e6, 2e-3], [2e6, 2e-4]]
+entropy_coeff: [[0, 0.25], [3e6, 0.2]]
+lr: [[0, 1.5e-3], [1.2e6, 1.5e-3], [3e6, 5e-5]]
 model:
-  conv_filters: [[64, 7, 1, same], [32, 1, 1, same], [32, [6, 1], 1, valid]]  # every line through a cell, then columns
+  conv_filters: [[96, 7, 1, same], [48, 1, 1, same], [32, [6, 1], 1, valid]]  # every line through a cell, then columns
   fcnet_hiddens: []
-evaluation_interval: 10
+evaluation_interval: 20
 evaluation_duration: 100
 evaluation_config:
   record_env: true
   record_fps: 2
 stop:
-  num_env_steps_sampled_lifetime: 2_000_000
+  num_env_steps_sampled_lifetime: 2_990_000

@@ -131,11 +131,8 @@ class _Trial(tune.Trainable):
             reservation = self._reservation(settings)
             if not (reservation.gpus or settings.num_learners):
                 config["num_gpus"] = 0
-            self._trainer = Trainer(
-                RunStart(
-                    config, self._start, in_place=True, folder=folder, registry=self._find_env, reservation=reservation
-                )
-            )
+            trial: Any = {"folder": folder, "launched_in": _launched("."), "registry": self._find_env}
+            self._trainer = Trainer(RunStart(config, self._start, in_place=True, reservation=reservation, **trial))
         return self._trainer
 
     def _find_env(self, name: str) -> Any:

@@ -16,7 +16,7 @@ Binary = Callable[[Array, Array], Array]
 
 UpdateStep = Callable[[Tree, Tree, Any], tuple[Tree, Tree]]  # (carry, arrays, options) -> (same-shaped carry, outputs)
 Calls = Iterable[tuple[Tree, Hashable]]  # the arrays, in NumPy, and the options of each step
-PythonState = Callable[[], dict[str, Hashable]]  # by a number, a space and a name
+PythonState = Callable[[], dict[str, Hashable]]  # by a place, a space and a name
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-5  # Adam's hyperparameters
 
 

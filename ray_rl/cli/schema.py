@@ -21,6 +21,10 @@ _ALSO = {  # spellings that a setting's own check takes before its type is looke
     "framework": {"enum": ["tf2"]},
     "env_wrappers": {"type": ["string", "object"]},
     "policies": {"type": ["array", "object"]},
+    "self_play": {"type": "boolean"},
+    "opponents": {"type": "object"},
+    "loggers": {"type": ["string", "array", "object", "boolean"]},
+    "record_select": {"type": ["string", "array"]},
     "stop": {"type": "object"},
     **{name: {"const": "auto"} for name in ("rollout_fragment_length", "target_entropy")},
 }

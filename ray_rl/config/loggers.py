@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, PlainValidator, ValidationError
+from pydantic import BeforeValidator, ValidationError
 
 from ray_rl.config.values import Section, as_text, comparable, lower
 
@@ -84,6 +84,4 @@ def _keywords(name: str, keywords: Any) -> dict[str, Any]:
     return checked
 
 
-Loggers = Annotated[
-    dict[str, dict[str, Any]], PlainValidator(_loggers, json_schema_input_type=str | list[Any] | dict[str, Any])
-]
+Loggers = Annotated[dict[str, dict[str, Any]], BeforeValidator(_loggers)]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import BeforeValidator, Field
 
 from ray_rl.config.loggers import Loggers
 from ray_rl.config.model import ModelSettings
@@ -119,7 +119,7 @@ class RunnerSettings(Section):
 
     record_episodes: Size = 1
     """How many episodes to record in each evaluation round, or every `record_interval_s` seconds of training."""
-    record_select: Annotated[list[str], PlainValidator(_selection, json_schema_input_type=str | list[str])] = ["first"]  # noqa: RUF012
+    record_select: Annotated[list[str], BeforeValidator(_selection)] = ["first"]  # noqa: RUF012
     """Which of a round's episodes to record: `first`, `worst`, `best`, or a list of these, with `record_episodes` of
     each. Training's are always the first that begin."""
 

@@ -23,9 +23,9 @@ def python_state(parts: Sequence[Any]) -> dict[str, Hashable]:
         values = {name: value for name, value in vars(part).items() if name not in inherited}
         for cls in classes:
             values = {name: value for name, value in vars(cls).items() if not name.startswith("__")} | values
-        for function in [value for value in values.values() if isinstance(value, FunctionType)]:
-            values |= _read_by(function, set())
-        found |= {f"{number} {name}": _digest(value, _DEEPEST) for name, value in values.items()}
+        scopes = [values, *(_read_by(value, set()) for value in values.values() if isinstance(value, FunctionType))]
+        for place, scope in enumerate(scopes):  # a global may have an attribute's name
+            found |= {f"{number}.{place} {name}": _digest(value, _DEEPEST) for name, value in scope.items()}
     return found
 
 

@@ -99,6 +99,7 @@ class _Model(_Stored):
     fcnet_activation: str | None
     conv_filters: Any
     max_image_size: PositiveInt
+    core_config: dict[str, Any] = {}
 
 
 class _ModuleSettings(_Stored):

@@ -40,6 +40,7 @@ class RunStart:
     trust_code: bool = False  # for the checkpoints that policies are loaded from
     # These are for a Tune trial.
     folder: AnyPath | None = None  # replaces `run_dir`, since Tune's storage may have no URI
+    launched_in: str | None = None  # the working folder of the script, since a trial has one of its own
     registry: Registry = private.registered_env
     reservation: Reservation = field(default_factory=Reservation)
 

@@ -80,7 +80,7 @@ class Trainer:
             self._league = league = League(settings.self_play, start.checkpoint) if settings.self_play else None
             self._checkpointer = Checkpointer(plan, self._workers, self._folder, progress, league, restored=restored)
             self._evaluation = self._start_evaluation() if settings.evaluation_interval else None
-            self._report = LiveReport(self._folder, progress.env_steps, settings.loggers)
+            self._report = LiveReport(self._folder, progress.env_steps, settings.loggers, start.launched_in)
             closing.enter_context(self._report)
             self._clock, self._closed, self._changed = Stopwatch(), False, False
             self._callbacks.start(self, runners, plan.settings.as_dict(), progress.iteration, restored=restored)

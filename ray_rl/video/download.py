@@ -89,7 +89,8 @@ class VideoDownloader:
                 with file:
                     if path.exists() or path.with_suffix(TRACE).exists() or path.name in self._elsewhere:
                         continue
-                shutil.copyfile(download.file(download.clip.key), partial)
+                    with download.file(download.clip.key).open("rb") as source:
+                        shutil.copyfileobj(source, file)
                 if download.clip.trace:
                     traces = [path.with_suffix(TRACE), path.with_suffix(TRACE_SCRIPT)]
                     text = download.file(download.clip.trace[0]).read_bytes()

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from ray_rl.backends.base import EPSILON
-from ray_rl.core import tree
+from ray_rl.core import machine, tree
 from ray_rl.core.errors import LearningError
 from ray_rl.core.fragment import Fragment
 from ray_rl.learners.on_policy import minibatches
@@ -115,6 +115,8 @@ def test_with_normalised_rewards_their_unit_does_not_matter(trainer, normalize):
 
 @pytest.mark.parametrize(("settings", "threads"), [({}, 1), ({"algorithm": "SAC"}, 3)])
 def test_a_small_update_takes_few_of_a_large_machines_threads(monkeypatch, settings, threads):
+    monkeypatch.setattr(machine, "cpu_count", lambda: 64)
+    monkeypatch.setattr(machine, "_cores", lambda: range(64))
     rig, counts = Rig("Pendulum-v1", **settings), []
     batch = rig.batch(8)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 64)

@@ -197,6 +197,8 @@ class Model:
                 assert branch.train()["training_iteration"] == checkpoint.read(path).iteration + 1
 
     def check(self):
+        for upload, _ in getattr(self.owner and self.owner._folder, "_uploads", ()):  # those that are under way
+            upload.result()
         files = stored(self.place("run"))
         assert self.lasting.items() <= files.items()
         self.lasting = {name: data for name, data in files.items() if name.endswith(".mp4")}

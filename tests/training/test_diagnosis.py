@@ -23,7 +23,9 @@ def test_saturated_actions_are_named_with_a_remedy(trainer, caplog):
     def env():
         return Sampler(spaces.Box(500, 501, (2,)), spaces.Box(-1, 1, (2,)))
 
-    (said,) = warnings_of(trainer(env, algorithm="DDPG", lr=0.01, model={"fcnet_hiddens": [16]}), 12, caplog)
+    (said,) = warnings_of(
+        trainer(env, algorithm="DDPG", lr=0.01, saturation_penalty=0, model={"fcnet_hiddens": [16]}), 12, caplog
+    )
     assert ("'default_policy' are saturated" in said, "observation_filter" in said) == (True, True)
 
 

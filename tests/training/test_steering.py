@@ -203,7 +203,7 @@ def test_inspect_gives_the_lowest_critics_value(trainer):
 def test_inspect_follows_a_recurrent_policy_without_moving_it():
     model = {"use_lstm": True, "lstm_use_prev_reward": True}
     steps = (rig := Rig(Counter, model=model, num_envs_per_env_runner=1)).fragment(5).steps
-    policy = Policy(rig.module_spec, rig.learner.weights(0), 0, {})
+    policy = Policy(rig.module_spec, rig.learner.weights(0), 0)
     for t, obs in enumerate(steps["inputs"]["obs"]["obs"][:, 0]):
         policy.inspect([99.0], reward=5)
         seen = policy.inspect(obs, reward=float(t > 0))

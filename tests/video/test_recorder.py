@@ -56,6 +56,7 @@ def test_a_video_is_h264_in_yuv420p_with_its_index_first():
         "episode_return": 1.5,
         "frames": 3,
         "weights_iteration": 3,
+        "selected": "first",
     }
     with av.open(video["path"]) as container:
         assert (container.streams.video[0].codec_context.name, container.streams.video[0].pix_fmt) == (
@@ -128,7 +129,7 @@ def test_an_encoder_that_fails_leaves_an_error_and_no_file(caplog):
 @pytest.mark.parametrize("side", ["recording", "receiving"])
 def test_a_full_disk_leaves_an_error_and_no_file(caplog, monkeypatch, side):
     if side == "recording":
-        monkeypatch.setattr(recorder_module, "VideoEncoder", lambda path, fps: VideoEncoder(Path("/dev/full"), fps))
+        monkeypatch.setattr(recorder_module, "VideoEncoder", lambda path, *rest: VideoEncoder(Path("/dev/full"), *rest))
     else:
         real = Path.open
 
@@ -151,7 +152,7 @@ def test_a_video_arrives_whole_in_many_chunks_and_a_cut_transfer_leaves_nothing(
     monkeypatch.setattr(recorder_module, "CHUNK_BYTES", 100)
     with pytest.raises(WorkerError):
         record([red()] * 9, read=cut)
-    assert not list(Path("videos").iterdir())
+    assert not list(Path().glob("videos/*")) + list(Path("scratch").iterdir())
     assert len(decode(record([red()] * 9)[0]["path"])) == 9
 
 

@@ -43,7 +43,10 @@ class LiveReport:
     A thread does most of the writing, so that the page shows a run as alive however long an iteration takes.
     """
 
-    def __init__(self, folder: RunFolder, env_steps: int, loggers: Mapping[str, Mapping[str, Any]]) -> None:
+    def __init__(
+        self, folder: RunFolder, env_steps: int, loggers: Mapping[str, Mapping[str, Any]], cwd: str | None
+    ) -> None:
+        """The loggers' relative paths are from `cwd`."""
         self._folder, self._name, self._whole = (
             folder.path,
             folder.location.resolve().name,
@@ -67,7 +70,7 @@ class LiveReport:
         self.write()
         for name, keywords in loggers.items():
             with self._only_warning(name):
-                self._loggers.append(LoggerProcess(name, keywords, folder.path, self._name))
+                self._loggers.append(LoggerProcess(name, keywords, folder.path, self._name, cwd))
         arguments = weakref.ref(self), self._closed
         atexit.register(_end_if_open, weakref.ref(self))
         threading.Thread(target=_keep_writing, args=arguments, name="ray_rl page", daemon=True).start()

@@ -34,17 +34,16 @@ def require_clients(names: Iterable[str]) -> None:
 
 
 class LoggerProcess:
-    def __init__(self, name: str, keywords: Mapping[str, Any], run: Path, run_name: str) -> None:
+    def __init__(self, name: str, keywords: Mapping[str, Any], run: Path, run_name: str, cwd: str | None) -> None:
         self._name, self._log, self._deadline = name, run.absolute() / LOGGERS / f"{name}.log", 0.0
         self._log.parent.mkdir(exist_ok=True)
-        launched = os.environ.get("TUNE_ORIG_WORKING_DIR", "")  # a trial has a working folder of its own
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__name__}.sender"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                cwd=launched if os.path.isdir(launched) else None,
+                cwd=cwd if cwd and os.path.isdir(cwd) else None,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, _import_paths()))},
                 text=True,
                 start_new_session=True,  # so that Ctrl-C lets it finish
