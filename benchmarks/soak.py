@@ -31,7 +31,6 @@ CONFIG = {
     "env": "CartPole-v1",
     "model": {"fcnet_hiddens": [64, 64]},
     "num_env_runners": 3,
-    "num_learners": 2,
     "num_replay_buffer_shards": 2,
     "evaluation_interval": 3,
     "evaluation_duration": 5,
@@ -81,7 +80,7 @@ class Saboteur:
         self._cluster.add_node(num_cpus=3)
 
 
-def soak(folder: Path, seconds: float, kills: int, seed: int) -> dict[str, Any]:
+def soak(folder: Path, seconds: float, kills: int, seed: int, learners: int) -> dict[str, Any]:
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # loopback
     import ray
     from ray.cluster_utils import Cluster
@@ -101,7 +100,10 @@ def soak(folder: Path, seconds: float, kills: int, seed: int) -> dict[str, Any]:
                 if time.monotonic() > end:
                     return result
 
-        with ray_rl.Trainer(CONFIG | {"seed": seed, "run_dir": folder}) as trainer, ThreadPoolExecutor() as threads:
+        with (
+            ray_rl.Trainer(CONFIG | {"seed": seed, "run_dir": folder, "num_learners": learners}) as trainer,
+            ThreadPoolExecutor() as threads,
+        ):
             end = time.monotonic() + seconds
             training = threads.submit(train)
             saboteur.run()  # Ray starts nodes only from the main thread
@@ -136,9 +138,10 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--kills", type=int, default=58)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--learners", type=int, default=1)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        found = soak(Path(folder), 60 * arguments.minutes, arguments.kills, arguments.seed)
+        found = soak(Path(folder), 60 * arguments.minutes, arguments.kills, arguments.seed, arguments.learners)
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / "soak.json").write_text(json.dumps(found))
     print(table(["Measure", "Found"], [[name, json.dumps(value)] for name, value in found.items()]))
