@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,15 +20,6 @@ class Move(NamedTuple):
     action: Any
 
 
-class EpisodeLog(Protocol):
-    """A single agent has the id None."""
-
-    def acted(self, moves: Mapping[Agent, Move]) -> None:
-        """The env is about to take a step."""
-
-    def paid(self, rewards: Mapping[Agent, float]) -> None: ...
-
-
 class ActionLog:
     """An episode's actions, and a checksum of its observations and rewards that shows whether a replay is the same."""
 
@@ -37,6 +28,7 @@ class ActionLog:
         self.checksum = 0
 
     def acted(self, moves: Mapping[Agent, Move]) -> None:
+        """The env is about to take a step. A single agent has the id None."""
         self.steps.append({agent: (move.policy, deepcopy(move.action)) for agent, move in moves.items()})
         for agent, move in moves.items():
             self._count(agent, move.obs)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ray_rl.core import Episode, heartbeat
 from ray_rl.core.errors import summary
-from ray_rl.env_runners.episode_log import EpisodeLog, Move
+from ray_rl.env_runners.episode_log import ActionLog, Move
 from ray_rl.env_runners.hooks import EpisodeHooks
 from ray_rl.env_runners.trace import Trace
 from ray_rl.envs.multi_agent import Agent
@@ -41,8 +41,8 @@ class EpisodeMonitor:
         self._steps: dict[int, int] = {}
         self._policies, self._showing = policies, False
         self._traces: dict[int, Trace] = {}  # by env, as are the next three
-        self._logs: dict[int, EpisodeLog] = {}
-        self._coming: dict[int, EpisodeLog] = {}
+        self._logs: dict[int, ActionLog] = {}
+        self._coming: dict[int, ActionLog] = {}
         self.followed: set[int] = set()  # those that a sampler calls `acted` and `paid` for
         self.weights_iteration = 0
         self.hooks: EpisodeHooks | None = None  # RLlib's, which a sampler also tells of each step's values
@@ -59,7 +59,7 @@ class EpisodeMonitor:
         """Record the next episode that this env begins, under this number."""
         self._requested.setdefault(index, deque()).append((episode, caption))
 
-    def follow(self, logs: Mapping[int, EpisodeLog]) -> None:
+    def follow(self, logs: Mapping[int, ActionLog]) -> None:
         """Tell these logs of their envs' next episodes."""
         self._coming = dict(logs)
 

@@ -38,7 +38,7 @@ class _Waiting:
 
 
 class Trace:
-    """An `EpisodeLog`. Agents whose policy is not among `policies`, such as scripted ones, have only their moves.
+    """Agents whose policy is not among `policies`, such as scripted ones, have only their moves.
 
     A reward counts for the agent's last action, or for its first if it has had none.
     """

@@ -99,14 +99,18 @@ class LiveReport:
         try:
             yield
         except BaseException as error:
-            self._state = "running", ""
-            self.ended_by(error)
+            self._overruled_by(error)
             raise
 
     def ended_by(self, error: BaseException) -> None:
         if self._state[0] == "running":
             failed = isinstance(error, Exception)
             self.set_state(*(("failed", summary(error)) if failed else ("stopped", "it was interrupted")))
+
+    def _overruled_by(self, error: BaseException) -> None:
+        """The error ends the run, whatever its state was."""
+        self._state = "running", ""
+        self.ended_by(error)
 
     def best_video(self) -> Path | None:
         """The video that the page shows as the best."""
@@ -119,8 +123,7 @@ class LiveReport:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         with self._lock:
             if error:
-                self._state = "running", ""
-                self.ended_by(error)
+                self._overruled_by(error)
             if self._state[0] == "running":
                 self._state = "stopped", "it was ended before meeting a stop condition of its own"
             self.write()

@@ -86,18 +86,18 @@ class EnvRunnerClient:
                     calls[index] = pool.call(index, method, *arguments)
         return answers
 
-    def fetch(self, index: int, recordings: Recordings, wanted: Collection[int] | None = None) -> Iterator[Download]:
+    def fetch(self, index: int, recordings: Recordings, wanted: Collection[int]) -> Iterator[Download]:
         return self.downloader.fetch(recordings, partial(self.pool.ask, index), self.pool.node_ids[index], wanted)
 
     def receive(self, index: int, rollout: Rollout, iteration: Iteration) -> None:
         """Count a runner's rollout into the iteration."""
         if rollout.episodes:
             self.pool.reset_failures(index)
+        ask, node = partial(self.pool.ask, index), self.pool.node_ids[index]
         iteration.env_steps += rollout.env_steps
         iteration.episodes += rollout.episodes
         iteration.logged += rollout.logged
-        if rollout.recordings.clips or rollout.recordings.notices:
-            iteration.videos += filter(None, map(self.downloader.save, self.fetch(index, rollout.recordings)))
+        iteration.videos += self.downloader.receive(rollout.recordings, ask, node)
         for name, fragment in rollout.fragments.items():
             if name in self._bounded and fragment.steps["valid"].any():
                 actions = fragment.steps["action"][fragment.steps["valid"]]
