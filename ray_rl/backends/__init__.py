@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from ray_rl.backends.base import Array, Backend, NativePart
-from ray_rl.backends.numpy import NumpyBackend
+from ray_rl.backends.numpy.ops import NumpyBackend
 from ray_rl.core.errors import ConfigError
 
 __all__ = ["NUMPY", "Array", "Backend", "NativePart", "framework_of", "get_backend", "is_installed"]

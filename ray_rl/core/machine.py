@@ -38,11 +38,12 @@ class FreeCores:
         self._made: tuple[float, float] | None = time.monotonic(), _others_seconds()
 
     @contextmanager
-    def during(self) -> Iterator[None]:
+    def during(self) -> Iterator[int]:
+        """It gives the count to use for this work."""
         if self._made:  # for want of any work so far, the first estimate is from the time since it was made
             self._measure(*self._made)
         self._made, began = None, (time.monotonic(), _others_seconds())
-        yield
+        yield self.count
         self._measure(*began)
 
     def _measure(self, began: float, others: float) -> None:

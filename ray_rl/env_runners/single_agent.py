@@ -103,13 +103,12 @@ class SingleAgentSampler(Sampler):
                 if (lost := self._envs.lives_lost()) is not None:
                     steps["terminated"][t] |= lost
 
-                ended = terminated | truncated
-                if t == length - 1 or truncated.any():
+                indices = (terminated | truncated).nonzero()[0]
+                if t == length - 1 or (len(indices) and truncated.any()):
                     followed = (steps["valid"][t] if t == length - 1 else truncated) & ~terminated
                     steps["successor_row"][t, followed] = 0
                     successors.append(tree.select(self._successor(), followed))
-                if ended.any():
-                    indices = np.flatnonzero(ended)
+                if len(indices):
                     episodes += [self._end(index) for index in indices.tolist()]
                     if paused is None:
                         self._restart(indices)

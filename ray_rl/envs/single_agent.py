@@ -135,7 +135,8 @@ class EnvList(SingleAgentEnvs):
         return [self.reset_one(index) for index in indices]
 
     def masks(self, indices: Iterable[int]) -> list[Any]:
-        return [mask_in(self._infos[index]) for index in indices]
+        infos = self._infos
+        return [mask_in(infos[index]) if infos[index] else None for index in indices]
 
     def lives_lost(self) -> np.ndarray | None:
         return np.array([info.get(LIFE_LOST, False) for info in self._infos.values()]) if self._has_lives else None
@@ -301,6 +302,6 @@ def _transition(obs: Sequence[Any], reward: Any, terminated: Any, truncated: Any
         rewards = np.array(reward, np.float64).reshape(len(obs))
     except (TypeError, ValueError):
         rewards = None
-    if rewards is None or not np.isfinite(rewards).all():
+    if rewards is None or np.count_nonzero(np.isfinite(rewards)) < len(rewards):
         rewards = np.array([checked_reward(index, value) for index, value in enumerate(reward)])
     return Transition(obs, rewards, np.array(terminated, bool).reshape(-1), np.array(truncated, bool).reshape(-1))

@@ -184,6 +184,5 @@ class PolicyLearner(TrainablePolicy):
     @contextmanager
     def _threads(self) -> Iterator[None]:
         most = min(filter(None, (self._useful_threads, self.max_threads)), default=None)
-        count = min(most or self._free_cores.count, self._free_cores.count)
-        with nullcontext() if most == 1 else self._free_cores.during(), self._ops.threads(count):
+        with nullcontext(1) if most == 1 else self._free_cores.during() as free, self._ops.threads(min(most or free, free)):
             yield

@@ -220,7 +220,7 @@ def _convert(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
         column -= np.asarray(leaf.space.start, np.int64)
         if column.min() < 0 or (column.reshape(len(column), -1) >= leaf.choices).any():
             raise ValueError(f"is {values[0]}, which is outside {leaf.space}")
-    elif leaf.dtype is np.float32 and not np.isfinite(column).all():
+    elif leaf.dtype is np.float32 and np.count_nonzero(np.isfinite(column)) < column.size:  # `all` is slower
         raise ValueError("contains NaN" if np.isnan(column).any() else "contains an infinite value")
     elif leaf.dtype is np.uint8 and not column[0].any() and np.any(values[0]):
         raise ValueError("holds fractions, but its space is uint8, which runs from 0 to 255")

@@ -52,7 +52,8 @@ class VideoEncoder:
     def _open(self, height: int, width: int) -> Any:
         stream = self._container.add_stream("libx264", rate=self._rate, options={"preset": "superfast", "crf": "20"})
         stream.height, stream.width, stream.pix_fmt = height, width, "yuv420p"
-        stream.codec_context.thread_count = 1  # the other cores are training
+        # A frame is encoded while the env renders the next. More threads would only take cores from training.
+        stream.codec_context.thread_count, stream.codec_context.thread_type = 2, "FRAME"
         stream.codec_context.colorspace = _BT601  # untagged, players guess the matrix from the size and shift colours
         return stream
 

@@ -22,6 +22,7 @@ from ray_rl.backends.base import (
 )
 from ray_rl.backends.tf.loop import GraphLoop
 from ray_rl.backends.tf.native import KerasPart
+from ray_rl.backends.tf.recurrent import lstm_outputs
 from ray_rl.core import Tree, tree
 from ray_rl.core.machine import cpu_count
 
@@ -109,6 +110,9 @@ class Ops(Backend):
         if length > 1:
             _, carry, ys = tf.while_loop(lambda t, *_: t < length, body, (1, carry, ys), maximum_iterations=length - 1)
         return carry, tree.apply(lambda written: written.stack(), ys)
+
+    def fused_core(self, kind: str, weights: Tree, x: Array, state: Tree, first: Array) -> Array | None:
+        return lstm_outputs(self, weights, x, state, first) if kind == "lstm" else None
 
     def compile(self, fn: Callable[..., Tree], *, small: bool) -> Callable[..., Tree]:
         # XLA fuses many small operations well, but its CPU convolutions are slower than TensorFlow's own.

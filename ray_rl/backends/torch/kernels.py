@@ -16,6 +16,9 @@ BoundKernel = Callable[[], Any]
 
 _ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "add_", "sub_", "mul_", "div_")
 _LARGE_PRODUCT, _NARROWEST = 1 << 24, 32  # multiplications, and the shortest side; less does not repay oneDNN's set-up
+_FEW_COLUMNS, _ONE_THREAD_PRODUCT = 16, 1 << 18  # beyond so many multiplications, NumPy's threads would fight torch's
+_LARGE_TANH, _SMALL_ARRAY = 4096, 4096  # entries
+_UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative}  # cheaper to call
 
 
 def bind(kernel: Kernel) -> list[BoundKernel]:
@@ -42,10 +45,8 @@ def _forms(kernel: Kernel) -> Iterator[BoundKernel]:
         name, args = "sub", (args[1], args[0], *args[2:])
     elif name == "relu":
         name, args = "clamp_min", (args[0], 0.0)
-    elif name == "tanh" and args[0].is_cpu:  # torch's is several times slower, unless the CPU is Intel's
-        yield partial(np.tanh, args[0].numpy(), (made[0] if made else kwargs["out"]).numpy())
-    elif name in ("mm", "addmm") and not kwargs and _suits_onednn(*args):
-        yield partial(_onednn_product, made[0], args[-2], args[-1].T, args[0] if name == "addmm" else None)
+    if all(each.is_cpu and each.dtype == torch.float32 for each in (*kernel.operands, *made)):
+        yield from _cpu_forms(name, args, kwargs, made)
 
     if len(made) <= 1:
         out = {"out": made[0]} if made else {}
@@ -57,11 +58,43 @@ def _forms(kernel: Kernel) -> Iterator[BoundKernel]:
     yield partial(_run_and_copy, kernel) if made else partial(kernel.op, *kernel.args, **kwargs)
 
 
-def _suits_onednn(*operands: torch.Tensor) -> bool:
-    *bias, left, right = operands
-    sides = (*left.shape, right.shape[1])
-    large = left.numel() * sides[2] >= _LARGE_PRODUCT and min(sides) >= _NARROWEST
-    return large and left.is_cpu and all(each.shape == sides[2:] for each in bias) and _mkl_is_narrow()
+def _cpu_forms(name: str, args: Any, kwargs: dict[str, Any], made: tuple[torch.Tensor, ...]) -> Iterator[BoundKernel]:
+    """Faster equals of torch's float32 kernels. They are chosen by shape and not by timing, so that runs repeat."""
+    if kwargs.keys() - {"out"} or not all(map(torch.is_tensor, args)):
+        return
+    target = made[0] if made else kwargs.get("out", args[0])
+    if name == "tanh":  # torch's is several times slower, unless the CPU is Intel's
+        if target.numel() >= _LARGE_TANH and torch.backends.cpu.get_cpu_capability() == "AVX2":
+            yield partial(_tanh_by_sigmoid, args[0], target, target.new_tensor(-1.0))
+        yield partial(np.tanh, args[0].numpy(), target.numpy())
+    elif name.removesuffix("_") in _UFUNCS and target.numel() <= _SMALL_ARRAY and target.is_contiguous():
+        if all(each.is_contiguous() and each.numel() in (1, target.numel()) for each in args):
+            yield partial(_UFUNCS[name.removesuffix("_")], *(each.numpy() for each in (*args, target)))
+    elif name in ("mm", "addmm"):
+        yield from _product_forms(target, *args[-2:], args[0] if name == "addmm" else None)
+
+
+def _tanh_by_sigmoid(x: torch.Tensor, target: torch.Tensor, minus_one: torch.Tensor) -> None:
+    """`2 sigmoid(2x) - 1`, which is right to 2e-7. Without AVX-512 it takes half the time of NumPy's `tanh`."""
+    torch.add(minus_one, torch.add(x, x, out=target).sigmoid_(), alpha=2, out=target)
+
+
+def _product_forms(
+    target: torch.Tensor, left: torch.Tensor, right: torch.Tensor, bias: torch.Tensor | None
+) -> Iterator[BoundKernel]:
+    sides, work = (*left.shape, right.shape[1]), left.numel() * right.shape[1]
+    if 1 < sides[2] <= _FEW_COLUMNS < sides[1] and work <= _ONE_THREAD_PRODUCT:  # as in a policy's head
+        yield partial(_numpy_product, *(each.numpy() for each in (target, left, right, bias) if each is not None))
+    large = work >= _LARGE_PRODUCT and min(sides) >= _NARROWEST
+    if large and (bias is None or bias.shape == sides[2:]) and _mkl_is_narrow():
+        yield partial(_onednn_product, target, left, right.T, bias)
+
+
+def _numpy_product(target: np.ndarray, left: np.ndarray, right: np.ndarray, bias: np.ndarray | None = None) -> None:
+    """MKL takes up to five times as long over a result with few columns."""
+    np.matmul(left, right, target)
+    if bias is not None:
+        target += bias
 
 
 @cache

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import ThreadpoolController
 
 from ray_rl.backends.base import Array, Backend, Inference, same_padding, single_precision
+from ray_rl.backends.numpy.inference import DirectInference, RecordedInference
 from ray_rl.core import Tree, tree
 
 
@@ -29,11 +30,6 @@ def _sigmoid(x: Array) -> Array:
 def _log_softmax(x: Array) -> Array:
     shifted = x - x.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
-
-
-class _DirectInference(Inference):
-    def __call__(self, *arrays: Tree) -> Tree:
-        return self._fn(self._weights, *arrays)
 
 
 class NumpyBackend(Backend):
@@ -94,7 +90,7 @@ class NumpyBackend(Backend):
         return tree.apply(lambda x: single_precision(x) if isinstance(x, np.ndarray) else x, arrays)
 
     def inference(self, fn: Callable[..., Tree], *, recordable: bool) -> Inference:
-        return _DirectInference(self, fn)
+        return (RecordedInference if recordable else DirectInference)(self, fn)
 
     def threads(self, count: int | None) -> AbstractContextManager[Any]:
         return _blas().limit(limits=count)
