@@ -11,7 +11,7 @@ import ray
 from ray import cloudpickle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ray_rl.cluster.host import ActorLocation, Failure, pack, unpack
+from ray_rl.cluster.host import ActorLocation, Elsewhere, Failure, pack, unpack
 from ray_rl.core.errors import RayRLError, summary
 
 _FETCH_TIMEOUT_S = 20.0
@@ -29,9 +29,9 @@ def fetch(ref: Any) -> Any:
 
 
 class Shared(NamedTuple):
-    """A packed value in Ray's object store."""
+    """An argument that is already packed. Ray fetches a reference to one before the call, unless it is in a list."""
 
-    ref: Any
+    packed: Any
 
 
 class Actor:
@@ -50,13 +50,12 @@ class Actor:
         return self.up_since < math.inf and not self.ended
 
     def send(self, method: str, arguments: tuple[Any, ...]) -> Any:
-        shared = [last for last in arguments[-1:] if isinstance(last, Shared)]
-        try:
-            packed = pack(arguments[: len(arguments) - len(shared)], cloudpickle.dumps)  # they may hold a user's lambda
-        except (TypeError, pickle.PicklingError) as error:
-            raise RayRLError(f"the arguments of {method} cannot be sent to an actor: {summary(error)}") from None
-        self._last_call = self._handle.call.remote(method, packed, *(each.ref for each in shared))
+        self._last_call = self._handle.call.remote(*_message(method, arguments))
         return self._last_call
+
+    def send_leaving(self, field: str, method: str, arguments: tuple[Any, ...]) -> tuple[Any, Shared]:
+        self._last_call, left = self._handle.call_leaving.remote(field, *_message(method, arguments))
+        return self._last_call, Shared([left])
 
     def locate(self) -> None:
         with suppress(ray.exceptions.RayError):
@@ -74,6 +73,15 @@ class Actor:
             if is_ready(ref) and isinstance(answer := fetch(ref), Failure) and answer.interrupted and str(answer.error):
                 return f" It was in:\n{answer.error}"
         return ""
+
+
+def _message(method: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    own = [Elsewhere if isinstance(each, Shared) else each for each in arguments]
+    try:
+        packed = pack(own, cloudpickle.dumps)  # they may hold a user's lambda
+    except (TypeError, pickle.PicklingError) as error:
+        raise RayRLError(f"the arguments of {method} cannot be sent to an actor: {summary(error)}") from None
+    return method, packed, *(each.packed for each in arguments if isinstance(each, Shared))
 
 
 def end(actors: Sequence[Actor], timeout_s: float) -> None:

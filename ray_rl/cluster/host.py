@@ -7,9 +7,9 @@ import shutil
 import signal
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,8 @@ from ray_rl.core.errors import RayRLError, WorkerError, summary, user_traceback
 _INTERRUPT = getattr(signal, "SIGUSR2", None)  # Windows does not have this signal.
 _EXIT_WITHIN_S = 2.0
 _LARGE_BYTES = 1 << 19
+_INLINE_BYTES = 100_000  # Ray sends less than this with a call or its reply, and not through its object store
+_FETCH_WITHIN_S = 20
 
 Packed = tuple[bytes, list[np.ndarray]]
 
@@ -42,6 +44,26 @@ def pack(value: Any, dumps: Callable[..., bytes] = pickle.dumps) -> Packed:
 
 def unpack(packed: Packed) -> Any:
     return pickle.loads(packed[0], buffers=packed[1])
+
+
+def is_small(packed: Packed) -> bool:
+    return not packed[1] and len(packed[0]) < _INLINE_BYTES
+
+
+def _fetched(ref: Any) -> Any:
+    """A value that another actor has left on its node, or None if that node has gone. Waiting for it is no hang."""
+    for _ in range(_FETCH_WITHIN_S):
+        heartbeat.beat()
+        if ray.wait([ref], timeout=1)[0]:
+            break
+    try:
+        return unpack(ray.get(ref, timeout=1))
+    except ray.exceptions.RayError:
+        return None
+
+
+class Elsewhere:
+    """In a message, this class stands for a value that travels apart from it."""
 
 
 class _Interrupted(BaseException):
@@ -100,16 +122,36 @@ class WorkerHost:
 
         return pack(self._run(make))
 
-    def call(self, method: str, arguments: Packed, *shared: Packed) -> Packed:
-        answer = self._run(lambda: getattr(self._worker, method)(*unpack(arguments), *map(unpack, shared)))
-        try:
-            return pack(answer)
-        except Exception as error:
-            return pack(Failure(RayRLError(f"{self._name} cannot send its answer to {method}: {summary(error)}")))
+    def call(self, method: str, arguments: Packed, *shared: Any) -> Packed:
+        """`shared` has the values of the arguments that are `Elsewhere`: packed, or as a reference in a list."""
+        return self._packed(method, self._answer(method, arguments, shared))
+
+    @ray.method(num_returns=2)
+    def call_leaving(self, field: str, method: str, arguments: Packed, *shared: Any) -> tuple[Packed, Packed | None]:
+        """The answer, and apart from it this field, if that is too large for Ray to send along with a reply."""
+        answer = self._answer(method, arguments, shared)
+        packed = self._packed(method, answer)
+        if isinstance(answer, Failure) or is_small(packed):
+            return packed, None
+        return pack(replace(answer, **{field: Elsewhere})), pack(getattr(answer, field))
 
     def close(self) -> None:
         if self._worker is not None:
             self._worker.close()
+
+    def _answer(self, method: str, arguments: Packed, shared: Sequence[Any]) -> Any:
+        def work() -> Any:
+            values = (_fetched(*each) if isinstance(each, list) else unpack(each) for each in shared)
+            given = [next(values) if each is Elsewhere else each for each in unpack(arguments)]
+            return getattr(self._worker, method)(*given)
+
+        return self._run(work)
+
+    def _packed(self, method: str, answer: Any) -> Packed:
+        try:
+            return pack(answer)
+        except Exception as error:
+            return pack(Failure(RayRLError(f"{self._name} cannot send its answer to {method}: {summary(error)}")))
 
     def _run(self, work: Any) -> Any:
         """The result of `work()`, or a `Failure` if it raises or is interrupted."""

@@ -43,8 +43,7 @@ class Placement:
         self._admit([spec for spec, _ in requests if spec.count])
         pools: dict[str, Pool] = {}
         with ExitStack() as closing:
-            # Those that few nodes suit are asked for first.
-            for spec, factory in sorted(requests, key=lambda each: not (each[0].gpus or each[0].resources)):
+            for spec, factory in sorted(requests, key=lambda each: self._turn(each[0])):
                 pools[spec.name] = self._ray_pool(spec, factory) if self.on_ray(spec) else LocalPool(spec, factory)
                 closing.callback(pools[spec.name].close)
             if on_ray := [pool for pool in pools.values() if pool.actors]:
@@ -73,6 +72,10 @@ class Placement:
 
         connect()
         return RayMailbox()
+
+    def _turn(self, spec: PoolSpec) -> tuple[bool, bool]:
+        """Actors are asked for before workers are made here, and first of all those that few nodes suit."""
+        return not self.on_ray(spec), self.on_ray(spec) and not (spec.gpus or spec.resources)
 
     def _admit(self, specs: Sequence[PoolSpec]) -> None:
         """On a single machine, actors that do not fit share its CPUs, and do without GPUs."""

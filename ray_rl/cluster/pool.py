@@ -80,8 +80,15 @@ class Pool(ABC):
         return self.call(index, method, *arguments).result()
 
     def share(self, value: Any) -> Any:
-        """What to give many calls, as their last argument, in place of a large value. It is then stored only once."""
+        """What to give many calls in place of a value, which is then packed and stored only once."""
         return value
+
+    def call_leaving(self, field: str, index: int, method: str, *arguments: Any) -> Call:
+        """Like `call`, but if this field of the answer is large, it stays on the worker's node.
+
+        It is then good only as an argument for another actor, which fetches it itself, and gets None if it is lost.
+        """
+        return self.call(index, method, *arguments)
 
     def available(self) -> list[int]:
         """The workers that can be called now."""

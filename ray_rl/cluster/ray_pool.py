@@ -4,13 +4,14 @@ import logging
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import cloudpickle
 import ray
 
 from ray_rl.cluster.actor import Actor, Shared, end, fetch, is_ready
-from ray_rl.cluster.host import Failure, WorkerHost, pack
+from ray_rl.cluster.host import Elsewhere, Failure, WorkerHost, is_small, pack
 from ray_rl.cluster.pool import Call, Factory, Pool, PoolSpec, RetryLimits, WorkerId
 from ray_rl.cluster.waiting import ROOM_WITHIN_S, wait_for
 from ray_rl.core.errors import ConfigError, EnvError, RayRLError, WorkerError, WorkerLost, summary
@@ -23,9 +24,12 @@ _HEALTHY_AFTER_S = 60.0  # a worker that has answered calls for this long has it
 
 
 class _Call:
-    def __init__(self, pool: "RayPool", index: int, actor: Actor, ref: Any) -> None:
+    def __init__(
+        self, pool: "RayPool", index: int, actor: Actor, ref: Any, left: dict[str, Shared] | None = None
+    ) -> None:
         self._pool, self._index, self.actor, self.ref = pool, index, actor, ref
-        self._sent_at = time.monotonic()
+        self._sent_at, self._left = time.monotonic(), left or {}
+        self.answered = False  # as far as is known, which saves asking Ray again
 
     @property
     def deadline(self) -> float:
@@ -43,10 +47,11 @@ class _Call:
 
     def result(self) -> Any:
         pool, name = self._pool, self._pool.spec.worker_name(self._index)
-        pool.first_ready([self])
+        if not self.answered:
+            pool.first_ready([self])
         if self.actor.ended:
             raise WorkerLost(f"{name} has been replaced.")
-        if not is_ready(self.ref):
+        if not (self.answered or is_ready(self.ref)):
             end([self.actor], _FAILED_CLOSE_TIMEOUT_S)
             silent = f"{name} made no progress for {pool.spec.timeout_s:g} s (sample_timeout_s)."
             raise pool.replace(self._index, WorkerError(silent + self.actor.interrupted_at(self.ref)))
@@ -56,7 +61,8 @@ class _Call:
             raise pool.replace(self._index, _death(name, error)) from None
         if not isinstance(value, Failure):
             self.actor.answered_at = max(self.actor.answered_at, self._sent_at)  # it may be read long after
-            return value
+            left = {field: each for field, each in self._left.items() if getattr(value, field) is Elsewhere}
+            return replace(value, **left) if left else value
         if isinstance(value.error, EnvError) and value.error.raised:
             raise pool.replace(self._index, value.error)
         raise value.error
@@ -81,7 +87,12 @@ class RayPool(Pool):
         return _Call(self, index, actor, actor.send(method, arguments))
 
     def share(self, value: Any) -> Any:
-        return Shared(ray.put(pack(value)))
+        return Shared(packed if is_small(packed := pack(value)) else ray.put(packed))
+
+    def call_leaving(self, field: str, index: int, method: str, *arguments: Any) -> Call:
+        actor = self.actors[index]
+        ref, left = actor.send_leaving(field, method, arguments)
+        return _Call(self, index, actor, ref, {field: left})
 
     def available(self) -> list[int]:
         if self._fatal_error:
@@ -106,14 +117,18 @@ class RayPool(Pool):
 
     def first_ready(self, calls: Sequence[Any]) -> int:
         refs = [call.ref for call in calls]
-        while True:
+        while not calls[0].answered:
             left = min(-math.inf if call.actor.ended else call.deadline for call in calls) - time.monotonic()
             done = ray.wait(refs, timeout=max(left, 0))[0]
             if done and len(refs) > 1:
                 done = ray.wait(refs, num_returns=len(refs), timeout=0)[0]
+            answered = set(done)
+            for call in calls:
+                call.answered = call.ref in answered
             for place, call in enumerate(calls):
-                if call.ref in done or call.timed_out():
+                if call.answered or call.timed_out():
                     return place
+        return 0
 
     def reset_failures(self, index: int) -> None:
         self._failures[index] = 0

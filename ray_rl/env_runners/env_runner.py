@@ -40,8 +40,11 @@ from ray_rl.envs.native import NativeVector
 from ray_rl.envs.rendering import HUMAN, RGB
 from ray_rl.envs.source import EnvContext, EnvSource
 from ray_rl.modules.acting import BatchPolicy, GpuUse, one_thread
+from ray_rl.modules.actions import is_bounded
 from ray_rl.modules.exploration import ExplorationSpec, Explorer
 from ray_rl.modules.module_spec import ModuleSpec
+from ray_rl.modules.normaliser import filtered_columns
+from ray_rl.modules.observations import Columns
 from ray_rl.video.frames import Renderer
 from ray_rl.video.recorder import Recorder, Recordings
 from ray_rl.video.sender import FrameSender
@@ -93,6 +96,13 @@ class EnvRunnerSpec:
         return "training" if self.training else "evaluation"
 
 
+class FragmentSummary(NamedTuple):
+    """What the driver reads of a fragment, which may go to its replay shard without passing through the driver."""
+
+    action_size: float | None  # the mean over a bounded Box action's entries, where 1 is a bound
+    filtered: tuple[Columns, np.ndarray] | None  # for replay: the columns that have statistics, and the valid steps
+
+
 @dataclass(frozen=True)
 class Rollout:
     """What a runner returns from one call to sample or evaluate."""
@@ -105,6 +115,7 @@ class Rollout:
     env_s: float = 0.0
     acting_s: float = 0.0  # the rest of the call
     logged: list[Entry] = field(default_factory=list)  # by callbacks
+    summaries: dict[str, FragmentSummary] = field(default_factory=dict)  # of the fragments
 
 
 class EnvCall(NamedTuple):
@@ -130,6 +141,7 @@ class EnvRunner:
         self._spec, self._index = spec, worker.index
         self._records = bool(spec.record_env) and (worker.index == 0 or not spec.training)
         self._recorded_at = -math.inf
+        self._bounded = {name for name, each in spec.module_specs.items() if is_bounded(each.action_space)}
         self._just_restarted = worker.restarts > 0  # if so it waits to record, in case recording caused the failure
         self._interrupted, self._rollouts = False, worker.restarts * _ROLLOUTS_PER_RESTART
 
@@ -221,12 +233,11 @@ class EnvRunner:
             sample = self._sampler.sample_to_ends if self._spec.whole_episodes else self._sampler.sample
             fragments, episodes, env_steps = sample(length, self._rng)
             fragments = {name: self._finished(name, fragment) for name, fragment in fragments.items()}
-        logged = self._logged()
+        logged, summaries = self._logged(), {name: self._summary(name, each) for name, each in fragments.items()}
         self._interrupted, env_s = False, self._sampler.in_envs.lap()
         acting_s = time.perf_counter() - began - env_s
-        return Rollout(
-            episodes, self._recorder.collect(), fragments, env_steps, self._rollouts, env_s, acting_s, logged
-        )
+        counts = env_steps, self._rollouts, env_s, acting_s
+        return Rollout(episodes, self._recorder.collect(), fragments, *counts, logged, summaries)
 
     def evaluate(
         self, numbers: Sequence[int], recorded: Collection[int], weights: dict[str, Weights], ranked: bool = False
@@ -288,6 +299,14 @@ class EnvRunner:
             reward = fragment.steps["reward"]
             fragment = fragment.with_steps(reward=np.sign(reward) if limit is True else reward.clip(-limit, limit))
         return self._spec.fragment_kind.finished(fragment, self._policies[name])
+
+    def _summary(self, name: str, fragment: Fragment) -> FragmentSummary:
+        steps, module_spec, size = fragment.steps, self._spec.module_specs[name], None
+        if name in self._bounded and steps["valid"].any():
+            size = float(np.minimum(np.abs(steps["action"][steps["valid"]]), 1).mean())
+        names = filtered_columns(module_spec) if self._spec.fragment_kind is FragmentKind.REPLAY else []
+        columns = steps["inputs"]["obs"] | fragment.central
+        return FragmentSummary(size, ({each: columns[each] for each in names}, steps["valid"]) if names else None)
 
     def _logged(self) -> list[Entry]:
         if self._monitor.hooks:

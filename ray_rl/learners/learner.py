@@ -184,5 +184,8 @@ class PolicyLearner(TrainablePolicy):
     @contextmanager
     def _threads(self) -> Iterator[None]:
         most = min(filter(None, (self._useful_threads, self.max_threads)), default=None)
-        with nullcontext(1) if most == 1 else self._free_cores.during() as free, self._ops.threads(min(most or free, free)):
+        with (
+            nullcontext(1) if most == 1 else self._free_cores.during() as free,
+            self._ops.threads(min(most or free, free)),
+        ):
             yield

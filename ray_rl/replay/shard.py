@@ -24,7 +24,10 @@ class ReplayShard:
     def allocate(self, specs: Mapping[str, BufferSpec]) -> None:
         self._buffers = {name: ReplayBuffer(spec) for name, spec in specs.items()}
 
-    def add(self, runner: int, number: int, fragments: Mapping[str, Fragment]) -> None:
+    def add(self, runner: int, number: int, fragments: Mapping[str, Fragment] | None) -> None:
+        """`fragments` is None if they were lost with their node. The runner's next ones then continue nothing."""
+        if fragments is None:
+            return
         if self._numbers.pop(runner, None) != number - 1:
             for buffer in self._buffers.values():
                 buffer.cut(runner)

@@ -274,7 +274,8 @@ class Trainer:
         downloader = VideoDownloader(
             video_folder(self._folder.path, spec.record_env), self._folder.remote_videos, for_page=True
         )
-        return EnvRunnerClient(pool, spec, downloader)
+        to_shards = spec.training and bool(self._workers.replay and self._workers.replay.pool.actors)
+        return EnvRunnerClient(pool, spec, downloader, to_shards=to_shards)
 
     def _require_open(self) -> None:
         if self._closed:

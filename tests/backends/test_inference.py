@@ -222,3 +222,30 @@ def test_only_a_large_network_borrows_the_learners_gpu(lent, observations, hidde
 def test_a_runner_uses_its_own_gpu_or_that_of_a_learner_in_its_process(settings, training, evaluation):
     plan = make_plan(read_settings({"env": "CartPole-v1", "evaluation_interval": 1} | settings), lambda name: None)
     assert (plan.training.gpu, plan.evaluation.gpu) == (GpuUse[training], GpuUse[evaluation])
+
+
+CORES = ("lstm", "gru", "lmu", "mingru", "attention")
+
+
+@pytest.mark.parametrize(
+    ("case", "changes"),
+    [(case, {}) for case in CASES if "images" not in case]
+    + [("ppo lstm", {"model": {"core": core, "fcnet_activation": "elu"}}) for core in CORES]
+    + [("dqn hard target", {"num_atoms": 5, "v_min": 0, "v_max": 4, "noisy": True})],
+)
+def test_a_recording_in_numpy_gives_the_same_fragments_to_the_last_bit(case, changes):
+    rig, reference, rng = rig_for(case, **changes), rig_for(case, **changes), np.random.default_rng(0)
+    policy_of(reference)._step = NUMPY.inference(policy_of(reference)._step._fn, recordable=False)
+    for _ in range(3):
+        weights = {name: x + 0.1 * rng.standard_normal(x.shape) for name, x in reference.weights().items()}
+        for each in (rig, reference):
+            each.set_weights(weights)
+        np.testing.assert_equal(vars(rig.fragment(12)), vars(reference.fragment(12)))
+    assert 4 in policy_of(rig)._step.programs
+
+
+def test_a_pass_that_numpy_cannot_record_runs_as_written():
+    step = NUMPY.inference(lambda weights, x: x * weights["w"] if x[0] > 0 else x, recordable=True)
+    step.load({"w": np.full(1, 2.0)})
+    assert [step(np.full(1, x, np.float32))[0] for x in [1, -1] * 10] == [2, -1] * 10
+    assert not step.programs

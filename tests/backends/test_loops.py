@@ -83,6 +83,15 @@ def test_products_by_onednn_give_the_plain_loops_numbers(monkeypatch):
     assert any(call.func is kernels._onednn_product for call in program.calls) == torch.backends.mkldnn.is_available()
 
 
+def test_the_cheaper_kernels_for_wide_layers_give_the_plain_loops_numbers(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    wide = {"model": {"fcnet_hiddens": [160, 32]}}
+    rig = rig_for("ppo", **wide)
+    assert_same_updates(rig, make_plain(rig_for("ppo", **wide)))
+    used = {call.func for program in rig.learner._run_steps.programs.values() for call in program.calls}
+    assert {kernels._tanh_by_sigmoid, kernels._numpy_product, np.multiply} <= used
+
+
 def running_total(ops):
     def step(carry, arrays, scale):
         total = carry["total"] + scale * ops.sum(ops.where(arrays["use"], arrays["x"], 0.0))

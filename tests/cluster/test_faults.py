@@ -7,14 +7,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
+import ray
 
 import ray_rl
+from ray_rl.cluster.actor import Shared
 from ray_rl.core import heartbeat
 from ray_rl.core.errors import EnvError, WorkerError, WorkerLost
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.storage import checkpoint
+from ray_rl.training.workers.replay import ReplayClient
 from tests.helpers import arrays_of, assert_close, events_closed, eventually, metrics_of, painted_steps, running
 from tests.scripted import Counter, Flaky, Stalls, events
 from tests.training.loops.test_replay import Dial
@@ -377,3 +381,36 @@ def test_a_replaced_shard_has_what_the_last_checkpoint_stored(on_ray):
         1,
         True,
     )
+
+
+class Noise(gym.Env):
+    """Its fragments are large."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (2000,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.random(2000, np.float32), {}
+
+    def step(self, action):
+        return self.np_random.random(2000, np.float32), 1.0, False, False, {}
+
+
+@pytest.mark.parametrize("length", [2, 32])
+def test_large_fragments_reach_their_shards_without_passing_through_the_driver(on_ray, monkeypatch, length):
+    seen, add = [], ReplayClient.add
+    monkeypatch.setattr(ReplayClient, "add", lambda *args: seen.append(args[-1].fragments) or add(*args))
+    settings = {"algorithm": "APEX_DQN", "rollout_fragment_length": length, "observation_filter": "MeanStdFilter"}
+    trainer = on_ray(Noise, num_replay_buffer_shards=1, model={"fcnet_hiddens": [4]}, **settings)
+    result = trainer.train()
+    assert {type(each) for each in seen} == {Shared if length == 32 else dict}
+    assert result["learners"]["default_policy"]["replay_size"] >= result["timesteps_total"]
+    assert trainer.get_weights()["default_policy"]["statistics/count"] == result["timesteps_total"]
+
+
+def test_a_fragment_that_is_lost_on_its_way_costs_the_shard_nothing_else(on_ray):
+    trainer = on_ray(Noise, algorithm="APEX_DQN", num_replay_buffer_shards=1, model={"fcnet_hiddens": [4]})
+    rows, replay = trainer.train()["learners"]["default_policy"]["replay_size"], trainer._workers.replay
+    lost = ray.remote(num_cpus=0, max_retries=0)(lambda: os._exit(1)).remote()
+    replay.pool.ask(0, "add", 0, 10**6, Shared([lost]))
+    assert (replay.sizes()["default_policy"][0], replay.pool.restarts) == (rows, [0])

@@ -6,6 +6,7 @@ the same calls without that Python, so its numbers are the same to the last bit.
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -40,25 +41,28 @@ class RecordedInference(DirectInference):
             self._shapes, self.programs, self._calls, self._bytes = shapes, {}, Counter(), 0
 
     def __call__(self, *arrays: Tree) -> Tree:
-        size = len(tree.leaves(arrays)[0])
-        if program := self.programs.get(size):
-            return program.run(arrays)
+        leaves = tree.leaves(arrays)
+        if program := self.programs.get(size := len(leaves[0])):
+            return program.run(leaves)
         self._calls[size] += 1
         if self._calls[size] == _CALLS_BEFORE_RECORDING:
-            program = _Program(self._fn, self._weights, arrays)
-            if self._bytes + program.bytes <= _MAX_BYTES:
-                self.programs[size], self._bytes = program, self._bytes + program.bytes
+            with suppress(TypeError, AttributeError):  # it does something that `_Traced` lacks
+                program = _Program(self._fn, self._weights, arrays)
+                if self._bytes + program.bytes <= _MAX_BYTES:
+                    self.programs[size], self._bytes = program, self._bytes + program.bytes
         return super().__call__(*arrays)
 
 
 class _Program:
     def __init__(self, fn: Callable[..., Tree], weights: Tree, example: Tree) -> None:
         self._calls: list[Callable[[], object]] = []
-        self._inputs, self.bytes = tree.apply(np.array, example), 0
-        self._outputs = _plain(fn(*tree.apply(partial(_Traced, self), (weights, *self._inputs))))
+        self._inputs, self.bytes = [np.array(leaf) for leaf in tree.leaves(example)], 0
+        arguments = weights, *tree.from_leaves(example, self._inputs)
+        self._outputs = _plain(fn(*tree.apply(partial(_Traced, self), arguments)))
 
-    def run(self, arrays: Tree) -> Tree:
-        tree.apply(np.copyto, self._inputs, arrays)
+    def run(self, leaves: list[np.ndarray]) -> Tree:
+        for own, leaf in zip(self._inputs, leaves, strict=True):
+            own[...] = leaf
         for call in self._calls:
             call()
         return tree.apply(np.array, self._outputs)
@@ -69,7 +73,7 @@ class _Program:
         if "out" in kwargs:
             self._calls.append(partial(fn, *args, **kwargs))
         elif isinstance(fn, np.ufunc):
-            self._calls.append(partial(fn, *args, result, **kwargs))
+            self._calls.append(partial(fn, *args, out=result, **kwargs))
         elif isinstance(args[0], np.ndarray) and np.may_share_memory(result, args[0]):
             return _Traced(self, result)  # a view needs no call
         else:

@@ -18,7 +18,13 @@ _ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "add_", "sub_", "mul_", "div_
 _LARGE_PRODUCT, _NARROWEST = 1 << 24, 32  # multiplications, and the shortest side; less does not repay oneDNN's set-up
 _FEW_COLUMNS, _ONE_THREAD_PRODUCT = 16, 1 << 18  # beyond so many multiplications, NumPy's threads would fight torch's
 _LARGE_TANH, _SMALL_ARRAY = 4096, 4096  # entries
-_UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative}  # cheaper to call
+_UFUNCS = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "neg": np.negative,
+}  # cheaper to call
 
 
 def bind(kernel: Kernel) -> list[BoundKernel]:
@@ -71,7 +77,7 @@ def _cpu_forms(name: str, args: Any, kwargs: dict[str, Any], made: tuple[torch.T
         if all(each.is_contiguous() and each.numel() in (1, target.numel()) for each in args):
             yield partial(_UFUNCS[name.removesuffix("_")], *(each.numpy() for each in (*args, target)))
     elif name in ("mm", "addmm"):
-        yield from _product_forms(target, *args[-2:], args[0] if name == "addmm" else None)
+        yield from _product_forms(target, args[-2], args[-1], args[0] if name == "addmm" else None)
 
 
 def _tanh_by_sigmoid(x: torch.Tensor, target: torch.Tensor, minus_one: torch.Tensor) -> None:

@@ -67,5 +67,4 @@ def _replay_step_spec(plan: Plan) -> ReplayStepSpec:
         prioritized=settings.prioritized_replay,
         beta=[[0, first], [settings.prioritized_replay_beta_annealing_timesteps, first if last is None else last]],
         prefetch=plan.algorithm.loop == "asynchronous",
-        normalised={name for name, each in plan.policies.items() if each.module_spec.observation_filter != "NoFilter"},
     )

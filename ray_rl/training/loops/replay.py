@@ -29,7 +29,6 @@ class ReplayStepSpec:
     prioritized: bool
     beta: Schedule
     prefetch: bool  # draw the next block during this one's updates
-    normalised: set[str]  # the policies that keep observation statistics
 
     def metrics(self, env_steps: int, rows: int = 0, size: int = 0) -> Metrics:
         beta = {"prioritized_replay_beta": value_at(self.beta, env_steps)} if self.prioritized else {}
@@ -66,11 +65,8 @@ class ReplayStep(TrainingStep):
         return weights
 
     def add(self, runner: int, rollout: Rollout) -> None:
-        self._replay.add(runner, rollout.number, rollout.fragments, rollout.env_steps)
-        if seen := {name: rollout.fragments[name] for name in self._spec.normalised & rollout.fragments.keys()}:
-            observations = {
-                name: (each.steps["inputs"]["obs"] | each.central, each.steps["valid"]) for name, each in seen.items()
-            }
+        self._replay.add(runner, rollout)
+        if observations := {name: each.filtered for name, each in rollout.summaries.items() if each.filtered}:
             self._learner.call(LearnerWorker.observe, observations)
         self._env_steps += rollout.env_steps
         past_warm_up = self._replay.env_steps - self._spec.learning_starts

@@ -43,8 +43,10 @@ class Workers:
         self.pools: dict[str, Pool] = {}  # by name
         resources, running = self._resources, self._resources.running(settings)
         try:
-            # A learner in the driver starts alone, so that a faulty network is found before any actor starts.
-            self._start(running if self.placement.on_ray(resources.learner) else [resources.learner])
+            # A learner in the driver starts alone if it runs the user's code, so that a fault is found before any actor
+            # starts. Otherwise it loads its framework while they do.
+            built_in = all(each.module_spec.built_in and not each.start for each in plan.learner.policies.values())
+            self._start(running if built_in or self.placement.on_ray(resources.learner) else [resources.learner])
             learners = self.pools[resources.learner.name]
             self.learner = LearnerClient(learners, plan.learner)
             if learners.size > 1:

@@ -5,14 +5,11 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ray_rl.cluster.placement import Placement
 from ray_rl.cluster.pool import Call, Factory, Pool, PoolSpec, WorkerId
 from ray_rl.core import Weights
 from ray_rl.core.errors import WorkerLost
 from ray_rl.env_runners.env_runner import EnvCall, EnvRunner, EnvRunnerSpec, Rollout
-from ray_rl.modules.actions import is_bounded
 from ray_rl.storage.checkpoint import PolicyState
 from ray_rl.training.results import Iteration
 from ray_rl.video.download import Download, VideoDownloader
@@ -49,12 +46,16 @@ def env_runner_factory(
 class EnvRunnerClient:
     """Receives a pool's rollouts and downloads their videos. An env that cannot render is reported at once."""
 
-    def __init__(self, pool: Pool, spec: EnvRunnerSpec, downloader: VideoDownloader) -> None:
+    def __init__(
+        self, pool: Pool, spec: EnvRunnerSpec, downloader: VideoDownloader, *, to_shards: bool = False
+    ) -> None:
+        """With `to_shards`, fragments are for replay actors, which fetch large ones straight from the runners."""
         self.pool, self.spec, self.downloader = pool, spec, downloader
+        self._to_shards = to_shards
         self._snapshots: dict[str, Any] = {}  # self-play's, as the pool shares them
         self._chances: dict[str, float] = {}
         self._has: dict[int, tuple[int, set[str]]] = {}  # by runner: as of which restart, and which snapshots
-        self._bounded = {name for name, each in spec.module_specs.items() if is_bounded(each.action_space)}
+        self._sent: tuple[dict[str, Weights] | None, Any] = None, None  # the last weights, and as they are shared
         if spec.record_env:
             with suppress(WorkerLost):
                 downloader.receive(pool.ask(0, "check_rendering"), partial(pool.ask, 0), pool.node_ids[0])
@@ -66,13 +67,16 @@ class EnvRunnerClient:
         self._chances = chances
 
     def sample(self, runner: int, length: int, weights: dict[str, Weights] | None) -> Call:
-        pool, weights = self.pool, weights and {name: weights[name] for name in self.spec.module_specs}
+        pool = self.pool
+        if weights and weights is not self._sent[0]:
+            self._sent = weights, pool.share({name: weights[name] for name in self.spec.module_specs})
         if self._snapshots:
             restarts, has = self._has.get(runner, (0, set()))
             for name in self._snapshots.keys() - (has if restarts == pool.restarts[runner] else set()):
                 pool.call(runner, "add_snapshot", name, self._snapshots[name])
             self._has[runner] = pool.restarts[runner], set(self._snapshots)
-        return pool.call(runner, "sample", length, weights, self._chances)
+        call = partial(pool.call_leaving, "fragments") if self._to_shards else pool.call
+        return call(runner, "sample", length, weights and self._sent[1], self._chances)
 
     def ask_all(self, method: str, *arguments: Any) -> list[Any]:
         """The answers of the runners that are up, at least one. One that is being replaced gets the call once it is."""
@@ -98,9 +102,8 @@ class EnvRunnerClient:
         iteration.episodes += rollout.episodes
         iteration.logged += rollout.logged
         iteration.videos += self.downloader.receive(rollout.recordings, ask, node)
-        for name, fragment in rollout.fragments.items():
-            if name in self._bounded and fragment.steps["valid"].any():
-                actions = fragment.steps["action"][fragment.steps["valid"]]
-                iteration.action_sizes.setdefault(name, []).append(float(np.minimum(np.abs(actions), 1).mean()))
+        for name, summary in rollout.summaries.items():
+            if summary.action_size is not None:
+                iteration.action_sizes.setdefault(name, []).append(summary.action_size)
         iteration.time_spent.env += rollout.env_s / self.pool.concurrency
         iteration.time_spent.acting += rollout.acting_s / self.pool.concurrency

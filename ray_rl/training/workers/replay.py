@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ray_rl.cluster.pool import Call, Pool
-from ray_rl.core import Fragment
 from ray_rl.core.errors import CheckpointError, WorkerError, WorkerLost
+from ray_rl.env_runners.env_runner import Rollout
 from ray_rl.replay.buffer import BufferSpec
 from ray_rl.replay.ring import some_rows
 from ray_rl.replay.shard import Drawn, require_room
@@ -82,11 +82,11 @@ class ReplayClient:
         """The env steps that have gone into the shards that are alive now."""
         return sum(shard.env_steps for shard in self._current())
 
-    def add(self, runner: int, number: int, fragments: Mapping[str, Fragment], env_steps: int) -> None:
+    def add(self, runner: int, rollout: Rollout) -> None:
         shard = self._shard_for(runner)
-        shard.env_steps += env_steps
-        self.send(shard, "add", runner, number, fragments)
-        if self._unmeasured & fragments.keys():
+        shard.env_steps += rollout.env_steps
+        self.send(shard, "add", runner, rollout.number, rollout.fragments)
+        if self._unmeasured & rollout.summaries.keys():
             self._measure_compression(shard)
 
     def draw(self, count: int, beta: float) -> Draw | None:
