@@ -46,7 +46,7 @@ waterworld: .venv-waterworld/.installed
 	$(RUN) .venv-waterworld/bin/python examples/waterworld_tune.py
 
 demo: install
-	$(RUN) $(BIN)/ray-rl train examples/cartpole.yaml
+	$(RUN) $(BIN)/ray-rl train examples/cartpole.yaml evaluation_parallel_to_training=true
 
 test: install-dev
 	$(RUN) $(BIN)/pytest -q --numprocesses 3 --dist loadfile --no-loadscope-reorder

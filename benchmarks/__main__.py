@@ -1,4 +1,4 @@
-"""`make bench`: speed beside RLlib and Stable-Baselines3, the other costs of a run, and scaling.
+"""`make bench`: speed beside RLlib, Stable-Baselines3 and SBX, the other costs of a run, and scaling.
 
 It writes speed.json, speed.md and speed.svg to benchmarks/results/. Finished measurements are kept there, so a pass can
 be resumed.
@@ -16,23 +16,22 @@ SHARES = ("env_s", "acting_s", "waiting_s", "learning_s")
 
 
 def speed_table(rows: dict[str, Any]) -> str:
-    header = ["Workload", "Library", "Layout", "Env steps/s", "x RLlib", "x SB3", "Updates", "Samples", "Time, %"]
+    def cells(side: str, found: dict[str, Any]) -> list[str]:
+        ours = side.startswith("ray_rl")
+        ratios = [found["ratios"].get(other) for other in (*speed.PEERS, side.replace("ray_rl", speed.RELEASE))]
+        return [
+            ", ".join(f"{key} {value}" for key, value in found["layout"].items()),
+            f"{found['steps_per_s']:,.0f}",
+            *(f"{ratio:.2f}" if ours and ratio else "" for ratio in ratios),
+            f"{found['updates_per_batch']:.1f}",
+            f"{found['samples_per_step']:.2f}",
+            " / ".join(f"{100 * found['shares'][key]:.0f}" for key in SHARES if found["shares"]),
+        ]
+
+    against = (f"x {other}" for other in (*speed.PEERS, speed.RELEASE))
+    header = ["Workload", "Library", "Layout", "Env steps/s", *against, "Updates", "Samples", "Time, %"]
     return table(
-        header,
-        (
-            [
-                f"`{row}`",
-                side,
-                ", ".join(f"{key} {value}" for key, value in found["layout"].items()),
-                f"{found['steps_per_s']:,.0f}",
-                *(f"{found['ratios'][peer]:.{1 if side in speed.PEERS else 2}f}" for peer in speed.PEERS),
-                f"{found['updates_per_batch']:.1f}",
-                f"{found['samples_per_step']:.2f}",
-                " / ".join(f"{100 * found['shares'][key]:.0f}" for key in SHARES if found["shares"]),
-            ]
-            for row, sides in rows.items()
-            for side, found in sides.items()
-        ),
+        header, ([f"`{row}`", side, *cells(side, found)] for row, each in rows.items() for side, found in each.items())
     )
 
 
@@ -50,6 +49,7 @@ def costs_table(found: dict[str, Any]) -> str:
 
     rows = [
         ["Process start to first result", by_side("seconds", "{:.1f} s")],
+        ["`make demo`: waiting for evaluation and video", f"{found['demo']:.0%} of the time after start-up"],
         ["Memory of each env runner (PSS)", by_side("runner_mb", "{:.0f} MB")],
         [
             "Speed kept while evaluating",
@@ -60,31 +60,38 @@ def costs_table(found: dict[str, Any]) -> str:
     return table(["Cost", "Measured"], [*rows, *map(growth, costs.GROWTH)])
 
 
-def scaling_table(loops: dict[str, Any]) -> str:
-    def cells(loop: str, runners: str) -> list[str]:
-        found, alone = loops[loop][runners], loops[loop]["1"]["steps_per_s"]
+def scaling_table(series: dict[str, Any]) -> str:
+    def cells(name: str, runners: str) -> list[str]:
+        found, alone = series[name][runners], series[name]["1"]["steps_per_s"]
         share = found["steps_per_s"] / (int(runners) * alone)
-        return [f"{found['steps_per_s']:,.0f}", f"{share:.0%}", f"{found['driver_ms']:.1f}"]
+        return [
+            f"{found['steps_per_s']:,.0f}",
+            f"{share:.0%}",
+            f"{found['driver_ms']:.1f}",
+            f"{found['runner_us']:.0f}",
+        ]
 
-    header = [name for loop in loops for name in (f"Steps/s, {loop}", "Of the ideal", "Driver ms")]
-    rows = ([str(n), *(cell for loop in loops for cell in cells(loop, str(n)))] for n in scaling.RUNNERS)
-    return table(["Runners", *header], rows)
+    header = ["Series", "Runners", "Steps/s", "Of the ideal", "Driver ms", "Runner µs"]
+    return table(header, ([name, n, *cells(name, n)] for name in series for n in series[name]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", default=PARTS, help=f"any of: {', '.join(PARTS)}")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--try-layouts", action="store_true", help="find the peers' fastest layouts on this machine")
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"there is no {min(unknown)!r}. The parts are: {', '.join(PARTS)}")
     found, tables = {}, []
-    if rows := {row: speed.compare(row, given.repeats) for row in ROWS if row in given.parts}:
+    rows = {row: speed.compare(row, given.repeats, try_layouts=given.try_layouts) for row in ROWS if row in given.parts}
+    if rows:
         found["speed"] = rows
+        rows = {row: {side: each[side] for side in each if speed.RELEASE not in side} for row, each in rows.items()}
         tables.append(speed_table(rows))
         charts.speed(rows, RESULTS / "speed.svg")
     if "costs" in given.parts:
-        mlp = speed.run("mlp", "ours", {"framework": "torch", "runners": 2}, 0)
+        mlp = speed.run("mlp", speed.Side("ours", []), {"framework": "torch", "runners": 2}, 0)
         found["costs"] = costs.measure_all(given.repeats, mlp["steps_per_s"])
         tables.append(costs_table(found["costs"]))
     if "scaling" in given.parts:

@@ -8,7 +8,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-COLOURS = {"ray_rl torch": "#0b6bcb", "ray_rl tf": "#55a8f2", "SB3": "#d9822b", "RLlib": "#7d8590"}
+COLOURS = {"ray_rl torch": "#0b6bcb", "ray_rl tf": "#55a8f2", "SBX": "#3f9b57", "SB3": "#d9822b", "RLlib": "#7d8590"}
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "ray_rl",
@@ -25,12 +25,13 @@ def speed(rows: Mapping[str, Mapping[str, Any]], path: Path) -> None:
     """A panel for each row, with each side's median as a bar and its runs as dots."""
     figure = Figure((8, 1.15 * len(rows) + 0.4), layout="constrained")
     for axes, (row, sides) in zip(figure.subplots(len(rows), squeeze=False)[:, 0], rows.items(), strict=True):
-        for side, colour in COLOURS.items():
+        shown = {side: colour for side, colour in COLOURS.items() if side in sides}
+        for side, colour in shown.items():
             middle, runs = sides[side]["steps_per_s"], sides[side]["runs"]
             axes.barh(side, middle, color=colour)
             axes.plot(runs, [side] * len(runs), ".", color="black", markersize=3)
             axes.annotate(f"{middle:,.0f}", (max(runs), side), (6, 0), textcoords="offset points", va="center")
-        axes.set(title=row, xticks=[], xmargin=0.1, ylim=(len(COLOURS) - 0.5, -0.5))
+        axes.set(title=row, xticks=[], xmargin=0.1, ylim=(len(shown) - 0.5, -0.5))
         axes.spines["bottom"].set_visible(False)
     figure.supxlabel("Env steps a second, learning included. Each panel has its own scale.", fontsize=9)
     _save(figure, path)

@@ -11,7 +11,7 @@ from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NamedTuple
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
@@ -20,10 +20,27 @@ _MARK = "RESULT "
 _LIBRARIES = ("gymnasium", "numpy", "ray", "stable_baselines3", "tensorflow", "torch")
 
 
+class Python(NamedTuple):
+    """How a measurement's process is started."""
+
+    command: tuple[str, ...] = (sys.executable,)
+    commit: str | None = None  # whose ray_rl and benchmarks it runs, in place of the working tree's
+
+    def folder(self) -> Path:
+        folder = RESULTS / self.commit if self.commit else ROOT
+        if not folder.exists():
+            subprocess.run(["git", "clone", "--quiet", "--no-checkout", ROOT, folder], check=True)
+            subprocess.run(["git", "checkout", "--quiet", str(self.commit)], cwd=folder, check=True)
+        return folder
+
+
+THIS_PYTHON = Python()
+
+
 def measured(
-    name: str, job: Callable[..., dict[str, Any]] | str, python: Sequence[str] = (sys.executable,), /, **arguments: Any
+    name: str, job: Callable[..., dict[str, Any]] | str, python: Python = THIS_PYTHON, /, **arguments: Any
 ) -> dict[str, Any]:
-    """What `job(**arguments)` gives in a new process, which `python` starts. It may be "module:function".
+    """What `job(**arguments)` gives in a new process. It may be "module:function".
 
     A result under this name is used again while ray_rl, the examples and the libraries' versions are as they were.
     """
@@ -31,8 +48,9 @@ def measured(
     kept = json.loads(path.read_text()) if path.exists() else {}
     if kept.get("of") != _fingerprint():
         job = job if isinstance(job, str) else f"{sys.modules[job.__module__].__spec__.name}:{job.__name__}"
-        command = [*python, "-m", __spec__.name, job, json.dumps(arguments)]
-        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=_TIMEOUT_S, check=False)
+        command, folder = [*python.command, "-m", __spec__.name, job, json.dumps(arguments)], python.folder()
+        place = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(folder)}}  # for Ray's actors too
+        done = subprocess.run(command, **place, capture_output=True, text=True, timeout=_TIMEOUT_S, check=False)
         lines = [line for line in done.stdout.splitlines() if line.startswith(_MARK)]
         if done.returncode or not lines:
             sys.exit(f"{name} failed:\n{done.stderr[-4000:]}")

@@ -73,6 +73,30 @@ def evaluating(steps_per_s: float) -> dict[str, float]:
     return {"kept": 2 * quiet / whole, "period_s": whole / 2}
 
 
+def demo() -> dict[str, float]:
+    """The share of `fit` that `make demo` spends waiting for rounds of evaluation, the last one included."""
+    import ray_rl
+    from ray_rl.config import files
+    from ray_rl.core.timers import Stopwatch
+    from ray_rl.training.evaluation.schedule import EvaluationSchedule
+
+    waiting, whole, advance = Stopwatch(), Stopwatch(), EvaluationSchedule._advance
+
+    def timed(*arguments: Any) -> None:
+        with waiting:
+            advance(*arguments)
+
+    config = files.read(ROOT / "examples" / "cartpole.yaml").values | {"evaluation_parallel_to_training": True}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.object(EvaluationSchedule, "_advance", timed),
+        ray_rl.Trainer(config, run_dir=folder) as trainer,
+        whole,
+    ):
+        trainer.fit(verbose=False)
+    return {"share": waiting.lap() / whole.lap()}
+
+
 def checking() -> dict[str, float]:
     """The share of one acting pass on 64 envs that the checks in it take when they are repeated alone."""
     sys.path.append(str(ROOT / "examples"))
@@ -180,6 +204,7 @@ def growing(what: str, size: int) -> dict[str, float]:
 def measure_all(repeats: int, mlp_steps_per_s: float) -> dict[str, Any]:
     return {
         "start": starts(repeats),
+        "demo": median(measured(f"costs/demo-{repeat}", demo)["share"] for repeat in range(repeats)),
         "evaluating": measured("costs/evaluating", evaluating, steps_per_s=mlp_steps_per_s),
         "checking": measured("costs/checking", checking),
         "growing": {

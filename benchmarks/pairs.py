@@ -1,4 +1,4 @@
-"""Two ways to do one job: SBX, native vector envs, users' parts, a busy machine, a slow store and two learners.
+"""Two ways to do one job: native vector envs, users' parts, a busy machine, a slow store and two learners.
 
 The two take turns, each run in a process of its own. The ratio is the median over those pairs.
 """
@@ -15,7 +15,7 @@ from typing import Any
 from unittest.mock import patch
 
 from benchmarks import speed
-from benchmarks.common import ROOT, measured, publish, table
+from benchmarks.common import THIS_PYTHON, Python, measured, publish, table
 
 _BUSY_PROCESSES, _REQUEST_S = 3, 2.0
 _NATIVE = {"gym_env_vectorize_mode": "vector_entry_point"}
@@ -32,23 +32,15 @@ class Arm:
     row: str
     changes: dict[str, Any] = field(default_factory=dict)  # to ray_rl's settings
     iterations: int = 20
-    python: tuple[str, ...] = (sys.executable,)
-    module: str = "ours"
-
-
-def _sbx(row: str, iterations: int) -> tuple[Arm, Arm]:
-    python = (str(ROOT / ".venv-sbx" / "bin" / "python"),)
-    return Arm("ray_rl", row, {}, iterations), Arm("SBX", row, {}, iterations, python, "sbx")
+    python: Python = THIS_PYTHON
 
 
 def _busy(row: str, changes: dict[str, Any], iterations: int) -> tuple[Arm, Arm]:
-    one = ("env", "OMP_NUM_THREADS=1", "TF_NUM_INTRAOP_THREADS=1", sys.executable)
+    one = Python(("env", "OMP_NUM_THREADS=1", "TF_NUM_INTRAOP_THREADS=1", sys.executable))
     return Arm("Its own threads", row, changes, iterations), Arm("One thread", row, changes, iterations, one)
 
 
 PAIRS = {
-    "sbx_mlp": _sbx("mlp", 40),
-    "sbx_sac": _sbx("sac", 5),
     "native": (
         Arm(
             "Native, 256 envs",
@@ -121,9 +113,9 @@ def _busy_machine() -> Iterator[None]:
 
 def rate(name: str, arm: Arm, framework: str, repeat: int) -> float:
     """Env steps a second. For `atari` that is of sampling alone."""
-    layout = {"framework": framework, "runners": 0} | arm.changes if arm.module == "ours" else {}
-    job = {"row": arm.row, "module": arm.module, "layout": layout, "iterations": arm.iterations}
-    found = measured(f"pairs/{name}-{arm.name}-{layout.get('framework')}-{repeat}", measure, arm.python, **job)
+    layout = {"framework": framework, "runners": 0} | arm.changes
+    job = {"row": arm.row, "module": "ours", "layout": layout, "iterations": arm.iterations}
+    found = measured(f"pairs/{name}-{arm.name}-{framework}-{repeat}", measure, arm.python, **job)
     return found["steps_per_s"] / (found["shares"]["env_s"] + found["shares"]["acting_s"] if name == "atari" else 1)
 
 

@@ -60,10 +60,10 @@ def pong() -> gym.Env:
 ROWS = {
     row.name: row
     for row in (
-        Row("mlp", cartpole, (64, 64), timed=40),
-        Row("lstm", cartpole_without_velocities, (64,)),
-        Row("multi", spread, (64, 64), envs=16, batch=2048, warm_up=1, timed=5),
-        Row("pixels", pong, (512,), envs=8, batch=1024, minibatch=256, warm_up=1, timed=3),
-        Row("sac", pendulum, (256, 256), envs=1, batch=128, minibatch=256, epochs=1, timed=5),
+        Row("mlp", cartpole, (64, 64), timed=30),
+        Row("lstm", cartpole_without_velocities, (64,), timed=10),
+        Row("multi", spread, (64, 64), envs=16, batch=2048, warm_up=1, timed=4),
+        Row("pixels", pong, (512,), envs=8, batch=1024, minibatch=256, warm_up=1, timed=2),
+        Row("sac", pendulum, (256, 256), envs=1, batch=128, minibatch=256, epochs=1, warm_up=2, timed=4),
     )
 }

@@ -8,7 +8,7 @@ import ray
 import torch
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.sac import SACConfig
-from ray.rllib.core.learner.learner import PolicyLearner
+from ray.rllib.core.learner.learner import Learner
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
 from ray.tune import register_env
@@ -75,7 +75,7 @@ def start(row: Row, *, runners: int, threads: int) -> Iterator[Iterate]:
     register_env("row", lambda _: _env(row))
     work = Work()
     work.watch_torch_optimizers()
-    work.watch(PolicyLearner, "compute_losses", _samples)
+    work.watch(Learner, "compute_losses", _samples)
     algorithm = (
         (_sac(row) if row.name == "sac" else _ppo(row))
         .environment("row")
