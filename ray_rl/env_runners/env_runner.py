@@ -274,7 +274,7 @@ class EnvRunner:
         spec = self._spec
         use_memory = spec.use_memory or name in spec.opponents
         options: dict[str, Any] = {"gpu": spec.gpu, "lanes": self._envs.size, "use_memory": use_memory}
-        return BatchPolicy(spec.module_specs[name], spec.framework, training=training, **options)
+        return BatchPolicy(spec.module_specs[name], spec.framework, training=training, recorded=True, **options)
 
     def _set_up_envs(self, callbacks: CheckedCallbacks | None, worker_index: int, calls: Sequence[EnvCall]) -> None:
         context, warn = (

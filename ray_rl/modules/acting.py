@@ -123,14 +123,17 @@ class BatchPolicy:
         gpu: GpuUse = GpuUse.NEVER,
         lanes: int = 1,
         use_memory: bool = True,
+        recorded: bool = False,
     ) -> None:
-        """`lanes` is the usual size of a batch, which helps to decide whether a GPU is worth using."""
+        """`lanes` is the usual size of a batch, which helps to decide whether a GPU is worth using.
+
+        A `recorded` policy's passes may reuse fixed buffers, so it must not be copied, or shared between threads.
+        """
         self.module_spec, self.training, self.use_memory = module_spec, training, use_memory
         on_cpu = Network(module_spec, get_backend(acting_framework(module_spec, framework)))
         self.network = _on_gpu(on_cpu, framework, gpu, lanes) or on_cpu
-        # A recording has fixed buffers, so a loaded policy, which may be copied or shared by threads, has none.
         small = not any(leaf.image for leaf in module_spec.stored_leaves.values())
-        recordable = module_spec.built_in and (self.network is not on_cpu or (training and small))
+        recordable = module_spec.built_in and (self.network is not on_cpu or (recorded and small))
         self._step = self.network.ops.inference(
             lambda *args: self.network.step(*args, training=training), recordable=recordable
         )
