@@ -20,7 +20,7 @@ $(VENV)/.installed: setup.cfg ci/constraints.txt
 	@touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(INSTALL) '.[tf,cluster,envs,export,loggers,dev]'
+	$(INSTALL) '.[tf,cluster,envs,export,offline,loggers,dev]'
 	@touch $@
 
 $(VENV)/.installed-bench: $(VENV)/.installed-dev
@@ -67,7 +67,8 @@ bench: $(VENV)/.installed-bench .venv-sbx/.installed
 	$(RUN) $(BIN)/python -m benchmarks
 	$(RUN) $(BIN)/python -m benchmarks.pairs
 
-bench-learning: $(VENV)/.installed-bench
+bench-learning: $(VENV)/.installed-bench .venv-sbx/.installed
+	$(RUN) $(BIN)/python -m benchmarks.offline
 	$(RUN) $(BIN)/python -m benchmarks.learning
 
 soak: install

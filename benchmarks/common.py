@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
-_TIMEOUT_S = 1800
+_TIMEOUT_S = 3900
 _MARK = "RESULT "
 _LIBRARIES = ("gymnasium", "numpy", "ray", "stable_baselines3", "tensorflow", "torch")
 
@@ -34,7 +34,7 @@ class Python(NamedTuple):
         return folder
 
 
-THIS_PYTHON = Python()
+THIS_PYTHON, SBX_PYTHON = Python(), Python((str(ROOT / ".venv-sbx" / "bin" / "python"),))
 
 
 def measured(

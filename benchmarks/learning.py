@@ -1,9 +1,9 @@
 """Does each example learn, and keep what it learned? Reports the steps and seconds to its threshold, and what follows.
 
 A task is solved when its own evaluation reaches the threshold and 100 episodes with fresh seeds confirm it. The run
-then goes on for three more evaluations, or to its step limit if the task is to stay solved. None takes over 30 minutes.
-Stable-Baselines3 is raced on three tasks. The figures, tables and plots go to benchmarks/results/, where finished runs
-are kept, so a pass can be resumed.
+then goes on for three more evaluations, or to its step limit if the task is to stay solved. Each has a time limit too.
+Stable-Baselines3 is raced on three tasks, and SBX on two. The figures, tables and plots go to benchmarks/results/,
+where finished runs are kept, so a pass can be resumed.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.common import RESULTS, ROOT, measured, publish, table
+from benchmarks.common import RESULTS, ROOT, SBX_PYTHON, THIS_PYTHON, measured, publish, table
 from benchmarks.games import at_random, outcomes
 from ray_rl import Trainer, load_policy
 from ray_rl.algorithms import ALGORITHMS
@@ -24,7 +24,6 @@ from ray_rl.config import files
 from ray_rl.config.parse import override
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 
-TIME_LIMIT_S = 1700
 CONFIRMING_EPISODES = 100
 LATER_EVALUATIONS = 3
 SHARE_THAT_STAYS_SOLVED = 0.95
@@ -32,6 +31,7 @@ GAMES_IN_EACH_SEAT = 1000
 RUNS = [("torch", 0), ("tf", 1), ("torch", 2), ("tf", 3)]  # framework, seed
 RAINBOW = {"num_atoms": 51, "v_min": 0, "v_max": 100, "noisy": True, "epsilon": 0}
 RACES = {"cartpole": 10_240, "lstm": 5120, "sac": 1024}  # and the env steps between each example's evaluations
+PEERS = {"SB3": (THIS_PYTHON, tuple(RACES)), "SBX": (SBX_PYTHON, ("cartpole", "sac"))}  # SBX has no LSTM
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Task:
     within: int
     changes: dict[str, Any] = field(default_factory=dict)
     runs: int = 4
+    minutes: int = 30
+    for_comparison: bool = False  # it need not reach the threshold
     control: bool = False  # it must *not* reach the threshold
     against_random: bool = False  # its score is the percentage of games not lost to a random player, in the worse seat
     stays_solved: bool = False  # with the default model, it runs to its limit, and later evaluations must hold too
@@ -81,8 +83,13 @@ TASKS = {
     "minigrid_memory": Task("minigrid_memory.yaml", 0.85, 3_000_000, runs=3),
 }
 GROUPS = {"memory": list(TASKS)[list(TASKS).index("repeat_previous") :]}
-for algorithm in ALGORITHMS:
-    recall = {"algorithm": algorithm, "env_config": {"continuous": algorithm in ("DDPG", "TD3", "SAC", "APEX_DDPG")}}
+for env, reach in (("Hopper", 1500), ("HalfCheetah", 4000)):
+    for algorithm in ("CrossQ", "SAC"):
+        task = Task("crossq_hopper.yaml", reach, 100_000, {"algorithm": algorithm, "env": f"{env}-v5"}, 1, minutes=60)
+        TASKS[f"{algorithm}_{env}".lower()] = replace(task, for_comparison=algorithm == "SAC")
+for algorithm in (name for name, cls in ALGORITHMS.items() if cls.batch_kind != "offline"):
+    continuous = algorithm in ("DDPG", "TD3", "SAC", "CrossQ", "APEX_DDPG")
+    recall = {"algorithm": algorithm, "env_config": {"continuous": continuous}}
     TASKS[f"recall_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 50_000, recall, runs=2)
     if algorithm in ("PPO", "APEX_DDPG"):  # one control for each kind of action
         memoryless = recall | {"model": {"use_lstm": False}}
@@ -111,7 +118,7 @@ def learn(name: str, framework: str, seed: int, launched: float) -> dict[str, An
         while task.stays_solved or len(later) < LATER_EVALUATIONS:
             result, solved = trainer.train(), curve and curve[-1]["score"] >= task.reach
             steps, seconds = result["num_env_steps_sampled_lifetime"], result["time_total_s"]
-            if seconds > TIME_LIMIT_S or (steps > task.within and (task.stays_solved or not solved)):
+            if seconds > 60 * task.minutes or (steps > task.within and (task.stays_solved or not solved)):
                 break
             evaluation, evaluating = result["evaluation"], evaluating + result["timers"]["evaluation_s"]
             if evaluation["weights_iteration"] != result["training_iteration"]:
@@ -138,16 +145,17 @@ def confirm(checkpoint: Path, seed: int) -> float:
 
 
 def runs_of(name: str) -> list[dict[str, Any]]:
-    """In a race, the two libraries take turns."""
+    """In a race, the libraries take turns."""
     runs, task = [], TASKS[name]
     for framework, seed in RUNS[: task.runs]:
         job = {"name": name, "seed": seed}
         runs.append(
             measured(f"learning/{name}-{framework}-{seed}", learn, **job, framework=framework, launched=time.time())
         )
-        if name in RACES:
-            job |= {"reach": task.reach, "every": RACES[name]}
-            runs.append(measured(f"learning/{name}-sb3-{seed}", "benchmarks.races:race", **job, launched=time.time()))
+        for side, (python, races) in PEERS.items():
+            if name in races:
+                race = job | {"side": side, "reach": task.reach, "every": RACES[name], "launched": time.time()}
+                runs.append(measured(f"learning/{name}-{side}-{seed}", "benchmarks.races:race", python, **race))
     return runs
 
 
@@ -204,7 +212,7 @@ def main() -> None:
     if unknown := set(names) - set(TASKS):
         parser.error(f"there is no {min(unknown)!r}. The tasks are: {', '.join(TASKS)}")
     found = {name: runs_of(name) for name in names}
-    ours = {name: [run for run in runs if run["side"] != "SB3"] for name, runs in found.items()}
+    ours = {name: [run for run in runs if run["side"] not in PEERS] for name, runs in found.items()}
     raced = {name: runs for name, runs in found.items() if name in RACES}
 
     columns = ["Runs", "Score", "Lowest later", "Env steps", "Training, s", "Wall, s"]
@@ -224,7 +232,7 @@ def main() -> None:
     for file, tasks in (("learning.svg", found), ("races.svg", raced)):
         if tasks:
             charts.learning({name: (TASKS[name].reach, runs) for name, runs in tasks.items()}, RESULTS / file)
-    sys.exit(not all(held(name, run) for name, runs in ours.items() for run in runs))
+    sys.exit(not all(held(name, run) or TASKS[name].for_comparison for name, runs in ours.items() for run in runs))
 
 
 if __name__ == "__main__":

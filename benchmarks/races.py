@@ -1,12 +1,11 @@
-"""Stable-Baselines3 on three of the learning tasks, with the settings that its RL Zoo has for them."""
+"""Stable-Baselines3 and SBX on some of the learning tasks, with the settings that SB3's RL Zoo has for them."""
 
 import time
+from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
 import torch
-from sb3_contrib import RecurrentPPO
-from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -15,6 +14,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from examples.memory_envs import cartpole_without_velocities
 
 CONFIRMING_EPISODES, EPISODES = 100, 20
+_PACKAGES = {"SB3": "stable_baselines3", "SBX": "sbx"}  # each is installed only where it is raced
 _CARTPOLE = {
     "n_steps": 32,
     "batch_size": 256,
@@ -27,15 +27,16 @@ _CARTPOLE = {
 _LSTM = {"ortho_init": False, "activation_fn": torch.nn.ReLU, "lstm_hidden_size": 64, "net_arch": [64]}
 
 
-def _entrant(name: str, seed: int) -> tuple[Any, Any, int]:
+def _entrant(side: str, name: str, seed: int) -> tuple[Any, Any, int]:
     """The model, its env's maker, and the steps that its schedules are for. Threads are the faster choice for each."""
     torch.set_num_threads(2 if name == "sac" else 1)
+    peer = import_module("sb3_contrib" if name == "lstm" else _PACKAGES[side])
     if name == "sac":
-        return SAC("MlpPolicy", gym.make("Pendulum-v1"), learning_rate=1e-3, seed=seed), "Pendulum-v1", 20_000
+        return peer.SAC("MlpPolicy", gym.make("Pendulum-v1"), learning_rate=1e-3, seed=seed), "Pendulum-v1", 20_000
     if name == "cartpole":
-        return PPO("MlpPolicy", make_vec_env("CartPole-v1", 8), seed=seed, **_CARTPOLE), "CartPole-v1", 100_000
+        return peer.PPO("MlpPolicy", make_vec_env("CartPole-v1", 8), seed=seed, **_CARTPOLE), "CartPole-v1", 100_000
     envs = VecNormalize(make_vec_env(cartpole_without_velocities, 8), gamma=_CARTPOLE["gamma"])
-    model = RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs=_LSTM, seed=seed, **_CARTPOLE)
+    model = peer.RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs=_LSTM, seed=seed, **_CARTPOLE)
     return model, cartpole_without_velocities, 100_000
 
 
@@ -73,8 +74,8 @@ class _Judge(BaseCallback):
         return float(evaluate_policy(self.model, envs, episodes)[0])
 
 
-def race(name: str, seed: int, reach: float, every: int, launched: float) -> dict[str, Any]:
-    model, env, steps = _entrant(name, seed)
+def race(side: str, name: str, seed: int, reach: float, every: int, launched: float) -> dict[str, Any]:
+    model, env, steps = _entrant(side, name, seed)
     judge = _Judge(env, seed, reach, every, launched)
     model.learn(steps, callback=judge)
-    return {"side": "SB3", "curve": judge.curve}
+    return {"side": side, "curve": judge.curve}

@@ -11,7 +11,7 @@ from operator import truediv
 from statistics import median
 from typing import Any, NamedTuple
 
-from benchmarks.common import ROOT, THIS_PYTHON, Python, measured
+from benchmarks.common import SBX_PYTHON, THIS_PYTHON, Python, measured
 from benchmarks.rows import ROWS
 
 PEERS = ("RLlib", "SB3", "SBX")
@@ -48,7 +48,7 @@ def sides(row: str, *, try_layouts: bool) -> dict[str, Side]:
     found["RLlib"] = Side("rllib", [{"runners": n, "threads": threads} for n, threads in rllib])
     found["SB3"] = Side("sb3", [{"processes": n, "threads": threads} for n, threads in sb3])
     if row in ("mlp", "sac"):
-        found["SBX"] = Side("sbx", [{}], Python((str(ROOT / ".venv-sbx" / "bin" / "python"),)))
+        found["SBX"] = Side("sbx", [{}], SBX_PYTHON)
     return found
 
 

@@ -16,6 +16,7 @@ from ray_rl.callbacks.setting import UNCALLED_HOOKS
 from ray_rl.config.loggers import LOGGERS
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
+from ray_rl.config.offline import OfflineSettings
 from ray_rl.config.rllib.aliases import ALIASES, BUFFER_KEYS, MOVED
 from ray_rl.config.rllib.connectors import STOCK
 from ray_rl.config.rllib.exploration import TYPES
@@ -101,11 +102,12 @@ def current(page: Path) -> str:
         "critics": table(CriticSettings),
         "ddpg": table(DDPGSettings),
         "sac": table(SACSettings),
+        "offline": table(OfflineSettings),
         "asynchronous": table(AsynchronousSettings),
         "apex": table(ApexSettings),
         **{
             name.lower(): table(ALGORITHMS[name].settings_type)
-            for name in ("APPO", "IMPALA", "TD3", "APEX_DQN", "APEX_DDPG")
+            for name in ("APPO", "IMPALA", "TD3", "CrossQ", "APEX_DQN", "APEX_DDPG", "MARWIL")
         },
         "model": table(ModelSettings),
         "multiagent": table(MultiAgentSettings),

@@ -122,6 +122,8 @@ class _Trial(tune.Trainable):
                 config["seed"] = self._start.settings["seed"]
             if settings.checkpoint:
                 config["checkpoint"] = _launched(settings.checkpoint)
+            if (dataset := getattr(settings, "input", None)) and os.path.exists(_launched(dataset)):  # or it is an id
+                config["input"] = _launched(dataset)
             if settings.multiagent.policies:
                 policies = {
                     name: entry | ({"checkpoint": _launched(entry["checkpoint"])} if "checkpoint" in entry else {})

@@ -24,6 +24,11 @@ SMALL_REPLAY = {
     "training_intensity": 8,
     "buffer_size": 5000,
 }
+SMALL_BY_KIND = {
+    "on_policy": {"num_epochs": 2},
+    "replay": SMALL_REPLAY,
+    "offline": {"min_sample_timesteps_per_iteration": 128},
+}
 LONGEST = {"test_nodes.py", "test_faults.py", "test_examples.py", "test_tune.py", "test_docs.py", "test_matrix.py"}
 
 # For this process and every one that it starts.
@@ -52,8 +57,9 @@ ENVIRONMENT = {
 
 def small(settings):
     """`settings`, with whatever they leave out made small."""
-    replay = issubclass(find_algorithm(settings.get("algorithm", "PPO")).settings_type, ray_rl.ReplaySettings)
-    defaults = SMALL | (SMALL_REPLAY if replay else {"num_epochs": 2})
+    defaults = (
+        SMALL | SMALL_BY_KIND[getattr(find_algorithm(settings.get("algorithm", "PPO")), "batch_kind", "on_policy")]
+    )
     return {name: value for name, value in defaults.items() if name not in map(ALIASES.get, settings)} | settings
 
 

@@ -19,8 +19,9 @@ from ray_rl.config.self_play import SelfPlaySettings
 from ray_rl.core import tree
 from ray_rl.envs.wrappers import PRESETS
 from ray_rl.policy import Policy
-from tests.algorithms.test_matrix import env_for
+from tests.algorithms.test_matrix import OFFLINE, env_for
 from tests.conftest import ROOT
+from tests.datasets import recorded
 from tests.multi_agent_envs import Turns
 from tests.scripted import Counter
 
@@ -70,7 +71,8 @@ def flags():
 
 def result_keys(trainer):
     for algorithm in ALGORITHMS:
-        result = trainer(env_for(algorithm), algorithm=algorithm, model={"fcnet_hiddens": [4]}).train()
+        data = {"input": recorded(env_for(algorithm)())} if algorithm in OFFLINE else {}
+        result = trainer(env_for(algorithm), algorithm=algorithm, model={"fcnet_hiddens": [4]}, **data).train()
         yield from (f"result {algorithm} {key}" for key in tree.flatten(result))
     evaluation = trainer(Counter, evaluation_duration=1, evaluation_config={"record_env": True}).evaluate()
     yield from (f"evaluation {key}" for key in tree.flatten(evaluation))

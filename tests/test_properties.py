@@ -36,7 +36,8 @@ values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=3) | st.di
 @given(st.sampled_from([*ALGORITHMS]), st.dictionaries(st.sampled_from([*NAMES, "policies", 3]), values, max_size=2))
 def test_any_settings_are_refused_clearly_or_survive_storing(algorithm, changes):
     try:
-        read = read_settings({"env": "CartPole-v1", "algorithm": algorithm} | changes)
+        data = {"input": "expert-v0"} if ALGORITHMS[algorithm].batch_kind == "offline" else {}
+        read = read_settings({"env": "CartPole-v1", "algorithm": algorithm} | data | changes)
     except ConfigError:
         return
     saved = json.loads(json.dumps(stored.to_json(read.as_dict()), allow_nan=False))

@@ -186,6 +186,7 @@ def test_every_algorithm_runs_in_exactly_its_declared_resources_with_every_actor
         from ray_rl.algorithms import ALGORITHMS
         from tests.cluster.nodes import cluster
         from tests.conftest import small
+        from tests.datasets import recorded
         from tests.training.loops.test_replay import Dial
         from tests.scripted import Counter
 
@@ -200,7 +201,9 @@ def test_every_algorithm_runs_in_exactly_its_declared_resources_with_every_actor
             env = Counter if "DQN" in name or name == "R2D2" else Dial
             config = small({"algorithm": name, "env": env, "callbacks": Census})
             config |= {"local_mode": False, "num_env_runners": 1, "evaluation_interval": 1}
-            config["num_learners"] = int(name in ("SAC", "APEX_DQN"))
+            config["num_learners"] = int(name in ("SAC", "APEX_DQN", "MARWIL"))
+            if name in ("BC", "MARWIL"):
+                config |= {"env": Counter, "input": os.path.relpath(recorded(Counter())), "num_env_runners": 0}
             config["evaluation_config"] = {"custom_resources_per_env_runner": {"camera": 1}}
             trainable = ray_rl.trainable(name)
             options = {"config": config, "stop": {"training_iteration": 1}, "storage_path": os.getcwd()}
@@ -211,7 +214,7 @@ def test_every_algorithm_runs_in_exactly_its_declared_resources_with_every_actor
         print(json.dumps({trial.config["algorithm"]: trial.last_result["census"] for trial in trials}))
     """
     census = last_json(python(script))
-    bundles = {"SAC": 4, "APEX_DDPG": 4, "APEX_DQN": 5}
+    bundles = {"SAC": 4, "APEX_DDPG": 4, "APEX_DQN": 5, "BC": 2}
     assert {name: count for name, (_, count) in census.items()} == {name: bundles.get(name, 3) for name in ALGORITHMS}
     assert all(actors == count for actors, count in census.values())
 

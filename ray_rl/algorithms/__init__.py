@@ -9,28 +9,34 @@ from ray_rl.algorithms.a2c import A2C
 from ray_rl.algorithms.apex import APEX_DDPG, APEX_DQN
 from ray_rl.algorithms.appo import APPO
 from ray_rl.algorithms.base import Algorithm
+from ray_rl.algorithms.bc import BC
+from ray_rl.algorithms.crossq import CrossQ
 from ray_rl.algorithms.ddpg import DDPG, TD3
 from ray_rl.algorithms.dqn import DQN, R2D2
 from ray_rl.algorithms.impala import IMPALA
+from ray_rl.algorithms.marwil import MARWIL
 from ray_rl.algorithms.ppo import PPO
 from ray_rl.algorithms.sac import SAC
 from ray_rl.config import code
+from ray_rl.config.offline import OfflineSettings
 from ray_rl.config.settings import Settings
 from ray_rl.config.training import ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
 from ray_rl.config.values import Section
 from ray_rl.core.errors import ConfigError
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
-    cls.__name__: cls for cls in (PPO, APPO, A2C, IMPALA, DQN, R2D2, DDPG, TD3, SAC, APEX_DQN, APEX_DDPG)
+    cls.__name__: cls
+    for cls in (PPO, APPO, A2C, IMPALA, DQN, R2D2, DDPG, TD3, SAC, CrossQ, APEX_DQN, APEX_DDPG, BC, MARWIL)
 }
 _SETTINGS_FOR: dict[str, dict[Any, type[Section]]] = {  # each declaration's values, and the settings that they read
-    "batch_kind": {"on_policy": OnPolicySettings, "replay": ReplaySettings},
+    "batch_kind": {"on_policy": OnPolicySettings, "replay": ReplaySettings, "offline": OfflineSettings},
     "loop": {"synchronous": Settings, "asynchronous": AsynchronousSettings},
     "distributed_replay": {False: Settings, True: ApexSettings},
 }
 _OTHER_NAMES = {"APEX": "APEX_DQN"}
 _ADVICE = {
     "A3C": "IMPALA is its successor, and A2C its synchronous form.",
+    "CQL": "MARWIL learns from recorded episodes.",
     "DDPPO": "PPO has the same loss.",
     "PG": "A2C is the policy gradient with a baseline.",
     "SIMPLEQ": "SimpleQ is DQN without double_q, dueling and prioritized_replay.",

@@ -24,12 +24,13 @@ class Algorithm(ABC):
     """A loss, and a declaration of what it needs from the engine. There is one instance for each policy.
 
     The `loop` decides when runners sample. An "on_policy" batch is made from fresh fragments and `columns`; a "replay"
-    batch is drawn from a buffer, and comes with a target network. Critics are declared in `heads`.
+    batch is drawn from a buffer, and comes with a target network; an "offline" batch is made like the first, from
+    recorded episodes. Critics are declared in `heads`.
     """
 
     settings_type: ClassVar[type[Settings]]
     loop: ClassVar[str] = "synchronous"  # or "asynchronous"
-    batch_kind: ClassVar[str]  # "on_policy" or "replay". Left out, it is the one that `settings_type` is for
+    batch_kind: ClassVar[str]  # "on_policy", "replay" or "offline". Left out: what `settings_type` is for
     distributed_replay: ClassVar[bool] = False  # as in Ape-X: replay in actors, and runners that explore differently
     reports: ClassVar[tuple[str, ...]] = ("total_loss",)  # the numbers that `loss` returns for results
     scheduled: ClassVar[tuple[str, ...]] = ()  # settings that may be schedules; `update.coefficients` has their values
@@ -54,14 +55,19 @@ class Algorithm(ABC):
 
     def heads(self, action_space: Any) -> Heads:
         """What the network must output. Raise `unsupported_actions` for a space that the algorithm cannot learn."""
-        return Heads(value=self.batch_kind == "on_policy")
+        return Heads(value=self.batch_kind != "replay")
+
+    @property
+    def learns_values(self) -> bool:
+        """Whether `columns` reads a fragment's rewards and values."""
+        return self.batch_kind != "replay"
 
     def exploration_spec(self) -> ExplorationSpec:
         """How training runners explore, beyond what `heads` and `exploration` say."""
         return ExplorationSpec()
 
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
-        """On-policy: what the loss reads for each step, `[T, lanes, ...]`, besides the module's inputs."""
+        """Without replay: what the loss reads for each step, `[T, lanes, ...]`, besides the module's inputs."""
         raise NotImplementedError(f"{type(self).__name__} is on-policy, so it needs a columns method")
 
     def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -66,17 +66,19 @@ class SAC(Algorithm):
         L_actor = -V(s)
         L_alpha = log α (H(π(·|s)) - H_target)
         """
-        ops, batch, log_alpha = update.ops, update.batch, update.own_weights["log_alpha"][0]
+        ops, log_alpha = update.ops, update.own_weights["log_alpha"][0]
         alpha = ops.exp(ops.stop_gradient(log_alpha))
 
-        next_q, next_entropy = _expected(update, update.policy.next, update.target_critic.next_values, "next_noise")
-        values = update.critic.values(batch["action"])
+        next_action, next_entropy, expected = _under_policy(update, update.policy.next, "next_noise")
+        values, next_values = self.critic_values(update, next_action)
         if not isinstance(update.actions, BoxActions):
-            values = [ops.take(q, batch["action"]) for q in values]
-        terms = critic_loss(update, values, next_q + alpha * next_entropy, self.settings)
+            values = [ops.take(q, update.batch["action"]) for q in values]
+        terms = critic_loss(update, values, expected(next_values) + alpha * next_entropy, self.settings)
+        if "actor" not in update.groups:
+            return terms | {"total_loss": terms["critic_loss"]}
 
-        q, entropy = _expected(update, update.policy.now, update.critic.values_for_actor, "noise")
-        actor_loss = -update.mean(q + alpha * entropy)
+        action, entropy, expected = _under_policy(update, update.policy.now, "noise")
+        actor_loss = -update.mean(expected(update.critic.values_for_actor(action)) + alpha * entropy)
         alpha_loss = log_alpha * ops.stop_gradient(update.mean(entropy - self._target_entropy(update)))
         return terms | {
             "total_loss": terms["critic_loss"] + actor_loss + alpha_loss,
@@ -85,6 +87,10 @@ class SAC(Algorithm):
             "alpha": alpha,
             "entropy": update.mean(entropy),
         }
+
+    def critic_values(self, update: Update, next_action: Array) -> tuple[list[Array], list[Array]]:
+        """Each critic's Q of the stored action, and the Q at the successor that its target is made from."""
+        return update.critic.values(update.batch["action"]), update.target_critic.next_values(next_action)
 
     def _target_entropy(self, update: Update) -> Array:
         if self.settings.target_entropy is not None:
@@ -95,11 +101,14 @@ class SAC(Algorithm):
         return 0.5 * ops.log(ops.sum(ops.to_float(update.policy.now["action_dist_inputs"] > ILLEGAL), -1))
 
 
-def _expected(update: Update, outputs: Outputs, critics: Callable[..., list[Array]], noise: str) -> tuple[Array, Array]:
-    """The lowest Q and the entropy under the policy: from one sample of a Box action, or over all Discrete ones."""
+def _under_policy(update: Update, outputs: Outputs, noise: str) -> tuple[Array, Array, Callable[[list[Array]], Array]]:
+    """The action to ask the critics about, the entropy, and a function that gives the expectation of their lowest Q.
+
+    These come from one sample of a Box action, or from all the Discrete ones, for which the action is None.
+    """
     ops = update.ops
     if isinstance(update.actions, BoxActions):
         action, logp = SquashedGaussian(ops, outputs["action_dist_inputs"]).action_and_logp(update.batch[noise])
-        return reduce(ops.minimum, critics(action)), -logp
+        return action, -logp, partial(reduce, ops.minimum)
     policy = Categorical(ops, outputs["action_dist_inputs"])
-    return ops.sum(ops.exp(policy.log_probs) * reduce(ops.minimum, critics()), -1), policy.entropy()
+    return None, policy.entropy(), lambda values: ops.sum(ops.exp(policy.log_probs) * reduce(ops.minimum, values), -1)

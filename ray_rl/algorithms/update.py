@@ -10,6 +10,7 @@ import numpy as np
 from ray_rl.backends import Array
 from ray_rl.core import Tree, tree
 from ray_rl.core.weights import LOSS_WEIGHTS
+from ray_rl.modules.batch_norm import RENORM
 from ray_rl.modules.critic import Critic
 from ray_rl.modules.layers import fold_time
 from ray_rl.modules.network import Network
@@ -18,7 +19,7 @@ from ray_rl.modules.network import Network
 class ForwardPass:
     """One network's outputs on the batch, `[t, b, ...]`. Only the outputs that a loss reads are computed.
 
-    `mode` is that of a user's torch modules or Keras layers. Only a pass with a gradient is ever in "train".
+    `mode` is that of batch normalisation and of a user's own layers. Only a pass with a gradient is ever in "train".
     """
 
     def __init__(self, update: "Update", network: Network | Critic, weights: Tree, mode: str) -> None:
@@ -72,6 +73,15 @@ class CriticForwardPass(ForwardPass):
     def next_values(self, action: Array = None) -> list[Array]:
         return self._network.values(self._detached, self.next, action)
 
+    def joint_values(self, action: Array = None, next_action: Array = None) -> tuple[list[Array], list[Array]]:
+        """`values` and `next_values` from one pass, so that batch normalisation sees both kinds of input at once."""
+        ops, features = self._ops, self._ops.concat([self.now, self.next], 0)
+        actions = None if next_action is None else ops.concat([action, next_action], 0)
+        with self._mode():
+            both = self._network.values(self._weights, features, actions)
+        halves = [ops.split(q, [self.now.shape[0]] * 2, 0) for q in both]
+        return [now for now, _ in halves], [ops.stop_gradient(later) for _, later in halves]
+
     def values_for_actor(self, action: Array = None) -> list[Array]:
         """`values` for an actor to learn from: the gradient reaches the action alone."""
         return self._network.values(self._detached, self._ops.stop_gradient(self.now), action)
@@ -104,6 +114,8 @@ class Update:
         if network.critic:
             self.critic = CriticForwardPass(self, network.critic, weights, mode)
             self.target_critic = CriticForwardPass(self, network.critic, target, "target")
+        if network.norm:
+            network.norm.begin(coefficients[RENORM])
         self.valid = self.ops.to_float(batch["valid"])
         self._share = self.valid / self.ops.sum(self.valid)
 

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,19 @@ Binary = Callable[[Array, Array], Array]
 UpdateStep = Callable[[Tree, Tree, Any], tuple[Tree, Tree]]  # (carry, arrays, options) -> (same-shaped carry, outputs)
 Calls = Iterable[tuple[Tree, Hashable]]  # the arrays, in NumPy, and the options of each step
 PythonState = Callable[[], dict[str, Hashable]]  # by a place, a space and a name
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-5  # Adam's hyperparameters
+
+
+class Adam(NamedTuple):
+    """The hyperparameters of Kingma and Ba 2015, apart from the learning rate."""
+
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-5
+
+    def constants(self, lr: float, step: int) -> list[float]:
+        """`lr` and `step` (from 1), then the learning rate and epsilon with that step's bias corrections folded in."""
+        root = math.sqrt(1 - self.beta2**step)
+        return [lr, step, lr * root / (1 - self.beta1**step), self.epsilon * root]
 
 
 class NativePart(ABC):
@@ -181,10 +193,10 @@ class Backend(ABC):
         return self.sum(vector * vector)
 
     def adam(
-        self, weights: Array, gradient: Array, m: Array, v: Array, constants: Array, epsilon: float
+        self, weights: Array, gradient: Array, m: Array, v: Array, constants: Array, adam: Adam
     ) -> tuple[Array, Array, Array]:
-        """The weights and the two moments after one step (Kingma and Ba 2015), given `adam_constants`."""
-        m, v = self.lerp(m, gradient, 1 - BETA1), self.lerp(v, gradient * gradient, 1 - BETA2)
+        """The weights and the two moments after one step of Adam, given its `constants`."""
+        m, v = self.lerp(m, gradient, 1 - adam.beta1), self.lerp(v, gradient * gradient, 1 - adam.beta2)
         return weights - constants[2] * m / (self.sqrt(v) + constants[3]), m, v
 
     def rows(self, x: Array, indices: Array) -> Array:
@@ -253,12 +265,6 @@ class Backend(ABC):
     def rllib_module(self, module: Any, example: Tree) -> tuple[NativePart, Tree]:
         """Wrap an RLlib module, given example observations in the types it takes. Also returns its initial state."""
         raise NotImplementedError(f"RLlib has no modules for the {self.name} backend")
-
-
-def adam_constants(lr: float, step: int, epsilon: float) -> list[float]:
-    """`lr` and `step` (from 1), then the learning rate and epsilon with that step's bias corrections folded in."""
-    root = math.sqrt(1 - BETA2**step)
-    return [lr, step, lr * root / (1 - BETA1**step), epsilon * root]
 
 
 def single_precision(value: Any) -> np.ndarray:

@@ -14,6 +14,7 @@ def command(
     episodes: Annotated[int | None, typer.Option(min=1, help="How many. The run's own number by default.")] = None,
     record: Annotated[str | None, typer.Option(metavar="DIR", help="Record the episodes into this folder.")] = None,
     render: Annotated[bool, typer.Option("--render", help="Show the episodes in a window, in real time.")] = False,
+    dataset: Annotated[str | None, typer.Option(metavar="DIR", help="Keep the episodes as a Minari dataset.")] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Play a checkpoint's policy in this process and print its score."""
@@ -23,7 +24,7 @@ def command(
 
         changes = files.assignments(settings or [])
         result = evaluate_checkpoint(
-            checkpoint, changes, episodes=episodes, record=record, render=render, trust_code=trust_code
+            checkpoint, changes, episodes=episodes, record=record, render=render, dataset=dataset, trust_code=trust_code
         )
         scores = result["env_runners"]
         played = f"{scores['num_episodes']} episode" + "s" * (scores["num_episodes"] != 1)
@@ -39,5 +40,7 @@ def command(
             )
         for video in result["videos"]:
             typer.echo(video_line(video))
+        if dataset is not None:
+            typer.echo(f"Dataset: {dataset}")
         if record and not result["videos"]:
             raise typer.Exit(1)  # the cause has been logged

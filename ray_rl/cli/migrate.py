@@ -16,7 +16,7 @@ from ray_rl.config.sweeps import GRID
 from ray_rl.config.values import THOUSANDS
 from ray_rl.core.errors import ConfigError
 
-_FIRST = ("algorithm", "env", "env_config", "env_wrappers")
+_FIRST = ("algorithm", "input", "env", "env_config", "env_wrappers")
 
 
 def command(

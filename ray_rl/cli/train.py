@@ -45,7 +45,9 @@ def command(
     else:
         from ray_rl.training.check import check_env_and_stop
 
-        distinct = {repr([run.settings.get(name) for name in ("env", "env_wrappers", "stop")]): run for run in runs}
+        distinct = {
+            repr([run.settings.get(name) for name in ("env", "env_wrappers", "input", "stop")]): run for run in runs
+        }
         for run in () if resume else distinct.values():
             with reporting_errors(file, changes, run.experiment):
                 check_env_and_stop(run.settings)

@@ -15,6 +15,7 @@ RUNS = 10_000  # That one file describes, with its grid searches and samples.
 
 SETTINGS = {
     **dict.fromkeys(("train_batch_size", "minibatch_size", "rollout_fragment_length"), 100_000_000),
+    "shuffle_buffer_size": 100_000_000,
     "buffer_size": 10_000_000_000,
     "evaluation_duration": 1_000_000,
     **dict.fromkeys(("num_envs_per_env_runner", "fcnet_hiddens", "head_fcnet_hiddens", "lstm_cell_size"), 100_000),

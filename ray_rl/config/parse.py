@@ -103,6 +103,7 @@ def inheritable(inherited: Mapping[str, Any], changes: Mapping[str, Any]) -> dic
 def evaluation_settings(settings: Settings) -> RunnerSettings:
     """The evaluation runners' settings: those of the training runners, overridden by `evaluation_config`."""
     inherited = {name: getattr(settings, name) for name in RunnerSettings.model_fields} | {"explore": False}
+    inherited["env"] = "no env" if settings.env is None else settings.env  # a run that reads a dataset may have none
     inherited["multiagent"] = settings.multiagent.as_dict()
     multiagent = settings.evaluation_config.get("multiagent")
     if isinstance(multiagent, Mapping) and multiagent.keys() - {"policy_mapping_fn"}:
@@ -196,7 +197,8 @@ def _problem(
         hint = " An rl_module's own settings go in rl_module_config." if for_module else ""
         return ConfigError(_unknown_setting_message([*map(str, path)], schema, prefix) + hint, name)
     if error["type"] == "missing":
-        return ConfigError(f"the setting {name!r} is required, for example {name}=CartPole-v1.")
+        example = "datasets/expert-v0" if name == "input" else "CartPole-v1"
+        return ConfigError(f"the setting {name!r} is required, for example {name}={example}.")
     complaint = error["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable to")[0]
     if error["type"] == "model_type":
         complaint = "should be a mapping"

@@ -15,6 +15,7 @@ from ray_rl.config.values import (
     Code,
     Count,
     CustomResources,
+    Decay,
     Fraction,
     NonNegative,
     Number,
@@ -32,6 +33,7 @@ from ray_rl.config.values import (
 from ray_rl.core import tree
 
 ENV_SETTINGS = ("env", "env_config", "env_wrappers", "horizon", "no_done_at_end")  # together, they make an env
+Env = Annotated[Any, name_or_callable("an id, a class or a function (every runner makes its own envs)")]
 _CALLBACK_FORMS = "a class, its name as 'package.module:name', a mapping from hooks to functions, or a list of these"
 _FILTERS = {"nofilter": "NoFilter", "meanstdfilter": "MeanStdFilter"}
 
@@ -75,7 +77,7 @@ def _wrappers(value: Any) -> Any:
 class RunnerSettings(Section):
     """The settings of a group of env runners. `evaluation_config` may override these for the evaluation runners."""
 
-    env: Annotated[Any, name_or_callable("an id, a class or a function (every runner makes its own envs)")]
+    env: Env
     """The env: a Gymnasium or PettingZoo id, `module:name`, a name from Tune's `register_env`, a class or a
     function."""
 
@@ -135,8 +137,8 @@ class RunnerSettings(Section):
 
 class Settings(RunnerSettings):
     algorithm: Code = "PPO"
-    """The algorithm: `PPO`, `APPO`, `A2C`, `IMPALA`, `DQN`, `R2D2`, `DDPG`, `TD3`, `SAC`, `APEX_DQN` (or `APEX`) or
-    `APEX_DDPG` in any letter case, or your own class."""
+    """The algorithm: `PPO`, `APPO`, `A2C`, `IMPALA`, `DQN`, `R2D2`, `DDPG`, `TD3`, `SAC`, `CrossQ`, `APEX_DQN` (or
+    `APEX`), `APEX_DDPG`, `BC` or `MARWIL` in any letter case, or your own class."""
 
     framework: Annotated[Literal["torch", "tf"], BeforeValidator(_framework)] = "torch"
     """The deep learning framework: `torch` or `tf` (`tf2` means the same)."""
@@ -214,6 +216,8 @@ class Settings(RunnerSettings):
     lr: Schedule | None = None
     """Adam's learning rate, as a number or a schedule. If left out, 0.001, or 0.00025 with image observations."""
 
+    adam_beta1: Decay = 0.9
+    """How much of Adam's running mean of the gradient each step keeps."""
     adam_epsilon: Positive = 1e-5
     """The constant in the denominator of Adam's step."""
     l2_reg: NonNegative | None = 0

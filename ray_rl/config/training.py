@@ -25,6 +25,10 @@ class OnPolicySettings(Settings):
     """Divide rewards by the running size of the discounted return before learning, or by more if one would exceed
     10. Results show the env's rewards."""
 
+    value_warmup_timesteps: Count | None = None
+    """Until this many env steps, only the value function learns. Left out: 0, or if the run starts from a policy of
+    BC's or MARWIL's, ten training batches and at least 20,000 steps."""
+
     @property
     def steps_in_a_minibatch(self) -> int:
         return self.minibatch_size or self.default_minibatch_size or self.train_batch_size
@@ -164,7 +168,8 @@ class ApexSettings(AsynchronousSettings):
 # Each policy may override these, and any setting that its algorithm adds to `COMMON`.
 PER_POLICY = (
     *("lr", "gamma", "grad_clip", "minibatch_size", "num_epochs", "normalize_rewards"),
-    *("adam_epsilon", "l2_reg", "zero_init_states", "n_step", "burn_in_len", "target_network_update_freq", "tau"),
+    *("adam_beta1", "adam_epsilon", "l2_reg"),
+    *("zero_init_states", "n_step", "burn_in_len", "target_network_update_freq", "tau"),
 )
 COMMON = {name for kind in (OnPolicySettings, ReplaySettings, ApexSettings) for name in kind.model_fields}
 COMMON.add("random_timesteps")

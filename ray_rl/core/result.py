@@ -3,6 +3,7 @@
 from typing import Literal, NotRequired, TypedDict
 
 Metrics = dict[str, float]  # a learner's losses, coefficients and counters
+VALIDATION_LOSS = "validation_loss"  # an offline learner's loss on the held-out episodes
 Outcome = Literal["win", "draw", "loss"]
 
 

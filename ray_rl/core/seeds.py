@@ -13,6 +13,7 @@ class SeedStream(IntEnum):
     EVALUATION_ENVS = 4
     EVALUATION_NOISE = 5
     REPLAY = 6
+    DATASET = 7
 
 
 def derive(seed: int, stream: SeedStream, *indices: int) -> int:

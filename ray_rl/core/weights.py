@@ -7,6 +7,7 @@ import numpy as np
 
 EXPLORATION = "exploration"
 LOSS_WEIGHTS = "@loss"  # the path of weights that belong to an algorithm rather than to its network
+RUNNING = "@running"  # in the path of a weight that is a running statistic, which no optimiser moves
 
 
 class ValueUnits(NamedTuple):

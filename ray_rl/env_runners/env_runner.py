@@ -95,6 +95,12 @@ class EnvRunnerSpec:
     def pool_name(self) -> str:
         return "training" if self.training else "evaluation"
 
+    def with_clipped_rewards(self, fragment: Fragment) -> Fragment:
+        if not (limit := self.clip_rewards):
+            return fragment
+        reward = fragment.steps["reward"]
+        return fragment.with_steps(reward=np.sign(reward) if limit is True else reward.clip(-limit, limit))
+
 
 class FragmentSummary(NamedTuple):
     """What the driver reads of a fragment, which may go to its replay shard without passing through the driver."""
@@ -295,10 +301,7 @@ class EnvRunner:
 
     def _finished(self, name: str, fragment: Fragment) -> Fragment:
         self._explorers[name].adapt(fragment)
-        if limit := self._spec.clip_rewards:
-            reward = fragment.steps["reward"]
-            fragment = fragment.with_steps(reward=np.sign(reward) if limit is True else reward.clip(-limit, limit))
-        return self._spec.fragment_kind.finished(fragment, self._policies[name])
+        return self._spec.fragment_kind.finished(self._spec.with_clipped_rewards(fragment), self._policies[name])
 
     def _summary(self, name: str, fragment: Fragment) -> FragmentSummary:
         steps, module_spec, size = fragment.steps, self._spec.module_specs[name], None

@@ -12,13 +12,15 @@ import numpy as np
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.update import Update
-from ray_rl.backends.base import Array, Backend, UpdateLoop, adam_constants
+from ray_rl.backends.base import Array, Backend, UpdateLoop
 from ray_rl.core import Batch, Metrics, Tree, heartbeat, tree
 from ray_rl.core.errors import ConfigError, LearningError
 from ray_rl.core.machine import FreeCores
+from ray_rl.core.weights import RUNNING
 from ray_rl.learners.data_parallel import DataParallelLoop, Peers
 from ray_rl.learners.spec import LearnerSpec
 from ray_rl.learners.state import MOMENTS, Flat, OptimiserState, TrainablePolicy
+from ray_rl.learners.value_warmup import policy_weights
 from ray_rl.modules.python_state import python_state
 from ray_rl.modules.spec import Checker, Spec
 
@@ -34,6 +36,7 @@ class _StepOptions(NamedTuple):
     coefficient_names: tuple[str, ...]
     groups: tuple[str, ...]  # the parameter groups that learn
     tau: float | None  # how far the target network moves, if it does
+    value_only: bool  # the weights that the policy depends on stay as they are
 
 
 class PolicyLearner(TrainablePolicy):
@@ -58,6 +61,7 @@ class PolicyLearner(TrainablePolicy):
         self._useful_threads = None if has_images else 1 + int(work // _WORK_FOR_A_THREAD)
         self.max_threads: int | None = None
         self._free_cores = FreeCores()
+        self._of_the_policy: Flat = {}  # flags for the weights, once a warm-up of the value function needs them
         self._decay: Flat = {}  # `l2_reg` for each weight of a matrix or a kernel, and 0 for the others
         if spec.l2_reg:
             rates = {
@@ -85,14 +89,18 @@ class PolicyLearner(TrainablePolicy):
         values = np.array([*coefficients.values()], np.float32)
         group_steps, rates, taken = dict(before.group_steps), algorithm.learning_rates, []
 
+        value_only = env_steps < self._spec.value_warmup
+        if value_only and not self._of_the_policy:
+            self._of_the_policy = policy_weights(self.network, self._layout, before.vectors["weights"])
+
         def steps() -> Iterator[tuple[Tree, _StepOptions]]:
             every, tau = self._target_update or (1, None)
             for number, batch in enumerate(batches, before.steps + 1):
                 heartbeat.beat()
                 groups = algorithm.groups_to_update(number)
                 group_steps.update({group: group_steps[group] + 1 for group in groups})
-                adam = [adam_constants(coefficients[rates[g]], group_steps[g], self._spec.adam_epsilon) for g in groups]
-                taken.append(_StepOptions(tuple(coefficients), groups, None if number % every else tau))
+                adam = [self._spec.adam.constants(coefficients[rates[group]], group_steps[group]) for group in groups]
+                taken.append(_StepOptions(tuple(coefficients), groups, None if number % every else tau, value_only))
                 yield (batch, values, np.array(adam, np.float32)), taken[-1]
 
         with self._threads():
@@ -106,7 +114,7 @@ class PolicyLearner(TrainablePolicy):
 
         target_updates = before.target_updates + sum(options.tau is not None for options in taken)
         self._state = OptimiserState(vectors, group_steps, before.steps + len(taken), target_updates)
-        algorithm.adapted = algorithm.adapt(metrics)
+        algorithm.adapted = algorithm.adapted if value_only else algorithm.adapt(metrics)
         td_errors = [error for _, errors in outputs for error in errors]
         return self.blank_metrics(env_steps) | metrics | coefficients, td_errors
 
@@ -116,16 +124,17 @@ class PolicyLearner(TrainablePolicy):
         return self._descend(vectors, (*self._gradients(vectors, (batch, values), options), adam), options)
 
     def _gradients(self, vectors: dict[str, Flat], arrays: Tree, options: _StepOptions) -> tuple[Flat, Tree]:
-        """The loss's gradient for each parameter group that learns, and its terms."""
-        batch, values = arrays
+        """The loss's gradient for each parameter group that learns and for any running statistics, and its terms."""
+        (batch, values), norm = arrays, self.network.norm
         coefficients = {name: values[number] for number, name in enumerate(options.coefficient_names)}
 
         def loss(weights: Flat) -> tuple[Array, Tree]:
             target = vectors.get("target", {})
             terms = self.loss(vectors["weights"] | weights, target, batch, coefficients, options.groups)
-            return terms["total_loss"], terms
+            return (terms["total_loss"] + norm.drift(self._ops) if norm else terms["total_loss"]), terms
 
-        return self._ops.gradient(loss, {group: vectors["weights"][group] for group in options.groups})
+        groups = (*options.groups, RUNNING) if norm else options.groups
+        return self._ops.gradient(loss, {group: vectors["weights"][group] for group in groups})
 
     def _descend(self, vectors: dict[str, Flat], arrays: Tree, options: _StepOptions) -> tuple[Tree, Tree]:
         """Weight decay, clipping, Adam and the target network."""
@@ -139,8 +148,15 @@ class PolicyLearner(TrainablePolicy):
         for number, (group, gradient) in enumerate(gradients.items()):
             if limit is not None:
                 gradient = gradient * (limit / ops.maximum(ops.sqrt(squares[group]), limit))
-            moved = ops.adam(weights[group], gradient, m[group], v[group], adam[number], self._spec.adam_epsilon)
-            weights[group], m[group], v[group] = moved
+            moved, m[group], v[group] = ops.adam(
+                weights[group], gradient, m[group], v[group], adam[number], self._spec.adam
+            )
+            # Adam's moments follow the gradients of weights that are held too, so their first steps are not oversized.
+            weights[group] = (
+                ops.where(self._of_the_policy[group], weights[group], moved) if options.value_only else moved
+            )
+        if self.network.norm:
+            weights[RUNNING] = weights[RUNNING] - arrays[0][RUNNING]
         if options.tau == 1:  # a plain copy
             after["target"] = weights
         elif options.tau is not None:

@@ -1,7 +1,7 @@
 """The on-policy learner: fresh fragments become sequences, and then a few epochs of minibatches."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -31,36 +31,46 @@ class OnPolicyLearner(PolicyLearner):
         if spec.reward_gamma is not None:
             scale = scale.updated(fragments, spec.reward_gamma)
 
-        for fragment in fragments.values():
+        for fragment in fragments.values() if self._counts_observations(env_steps) else ():
             normaliser = normaliser.updated(fragment.steps["inputs"]["obs"] | fragment.central, fragment.steps["valid"])
+
+        with self._ops.seeded(int(rng.integers(2**31))):
+            epochs, measured = self._training_batch(list(fragments.values()), scale, rng)
+            metrics, _ = self.take_gradient_steps(epochs(), env_steps)
+            if env_steps >= spec.value_warmup and any(native.statistics for native in self.network.natives.values()):
+                for minibatch in epochs():
+                    self._update_running_statistics(minibatch)
+        self._reward_scale, self._normaliser = scale, normaliser
+        return metrics | measured
+
+    def _counts_observations(self, env_steps: int) -> bool:
+        """New statistics would change a policy that is being held."""
+        return env_steps >= self._spec.value_warmup
+
+    def _training_batch(
+        self, fragments: list[Fragment], scale: RewardScale, rng: np.random.Generator
+    ) -> tuple[Callable[[], Iterator[Batch]], Metrics]:
+        """A function that gives every epoch's minibatches, and how well the values fit their targets."""
         # Normalise with the statistics that the runners had, so that the first probability ratios are 1.
-        joined, central = on_one_table(list(fragments.values()))
+        spec, (joined, central) = self._spec, on_one_table(fragments)
         batches, estimates, central = [], [], self._normaliser(central)
+        for fragment in joined:
+            steps = fragment.steps
+            fragment = replace(fragment, central=central).with_steps(inputs=self._normaliser.inputs(steps["inputs"]))
+            if spec.reward_gamma is not None:
+                fragment = fragment.with_steps(reward=steps["reward"] / scale.value)
+            fragment = self.with_current_values(fragment)
+            columns: Tree = self._algorithm.columns(fragment) | {"inputs": fragment.steps["inputs"]}
+            batches.append(cut(fragment, columns, self._sequence_length))
+            if "value_target" in columns:
+                estimates.append(np.stack([fragment.steps["value"], columns["value_target"]])[:, steps["valid"]])
+        batch = self._prepared(merge(batches), rng)
 
         def epochs() -> Iterator[Batch]:
             for minibatch in minibatches(batch, spec.batch_size, spec.num_epochs, rng):
                 yield minibatch | {"inputs": with_central(minibatch["inputs"], central)}
 
-        with self._ops.seeded(int(rng.integers(2**31))):
-            for fragment in joined:
-                steps = fragment.steps
-                fragment = replace(fragment, central=central).with_steps(
-                    inputs=self._normaliser.inputs(steps["inputs"])
-                )
-                if spec.reward_gamma is not None:
-                    fragment = fragment.with_steps(reward=steps["reward"] / scale.value)
-                fragment = self.with_current_values(fragment)
-                columns: Tree = self._algorithm.columns(fragment) | {"inputs": fragment.steps["inputs"]}
-                batches.append(cut(fragment, columns, self._sequence_length))
-                if "value_target" in columns:
-                    estimates.append(np.stack([fragment.steps["value"], columns["value_target"]])[:, steps["valid"]])
-            batch = self._prepared(merge(batches), rng)
-            metrics, _ = self.take_gradient_steps(epochs(), env_steps)
-            if any(native.statistics for native in self.network.natives.values()):
-                for minibatch in epochs():
-                    self._update_running_statistics(minibatch)
-        self._reward_scale, self._normaliser = scale, normaliser
-        return metrics | ({"vf_explained_var": explained_variance(*np.concatenate(estimates, 1))} if estimates else {})
+        return epochs, {"vf_explained_var": explained_variance(*np.concatenate(estimates, 1))} if estimates else {}
 
     def with_current_values(self, fragment: Fragment) -> Fragment:
         """In the synchronous loop the runners had the learner's weights, so their values are current already."""

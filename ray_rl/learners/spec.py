@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ray_rl.algorithms.base import Algorithm
-from ray_rl.backends.base import EPSILON
+from ray_rl.backends.base import Adam
 from ray_rl.config.values import Schedule
 from ray_rl.core import Metrics
+from ray_rl.core.result import VALIDATION_LOSS
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.storage.checkpoint import PolicyState
 
@@ -33,7 +34,8 @@ class LearnerSpec:
     prioritized: bool = False  # replay
     zero_init_states: bool = False  # replay
     l2_reg: float = 0.0
-    adam_epsilon: float = EPSILON
+    adam: Adam = Adam()  # noqa: RUF009
+    value_warmup: int = 0  # on-policy: the env steps for which only the value function learns
     traced: bool = False  # training episodes are recorded, so runners need any critic too
 
     def coefficients(self, algorithm: Algorithm, env_steps: int) -> dict[str, float]:
@@ -42,7 +44,8 @@ class LearnerSpec:
     def blank_metrics(self, algorithm: Algorithm, env_steps: int, steps: int = 0, target_updates: int = 0) -> Metrics:
         """The metrics of an iteration without updates: NaN for whatever only an update can measure."""
         metrics = dict.fromkeys([*algorithm.reports, "grad_norm"], math.nan) | self.coefficients(algorithm, env_steps)
-        metrics |= {"vf_explained_var": math.nan} if algorithm.batch_kind == "on_policy" else {}
+        metrics |= {"vf_explained_var": math.nan} if algorithm.learns_values else {}
+        metrics |= {VALIDATION_LOSS: math.nan} if algorithm.batch_kind == "offline" else {}
         metrics["num_optimizer_steps_lifetime"] = steps
         return metrics | ({"num_target_updates_lifetime": target_updates} if algorithm.target_update() else {})
 

@@ -14,7 +14,7 @@ from ray_rl.backends.base import Array, Backend
 from ray_rl.config import limits
 from ray_rl.core import Metrics, Tree, tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.weights import EXPLORATION, LOSS_WEIGHTS, ValueUnits, Weights
+from ray_rl.core.weights import EXPLORATION, LOSS_WEIGHTS, RUNNING, ValueUnits, Weights
 from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.spec import LearnerSpec, value_at
 from ray_rl.modules.layers import ShapesOnly
@@ -26,6 +26,7 @@ from ray_rl.storage.checkpoint import PolicyState
 logger = logging.getLogger(__name__)
 
 MOMENTS = ("adam_m", "adam_v")
+OFFLINE = "offline"  # in a stored learner's state: it learned from a dataset
 Flat = dict[str, Array]  # one vector for each parameter group
 
 
@@ -40,12 +41,13 @@ class FlatLayout:
     """Packs named arrays into one flat vector for each parameter group, and unpacks them again."""
 
     def __init__(self, arrays: Mapping[str, np.ndarray], groups: Iterable[str]) -> None:
+        """Running statistics are in none of `groups`, but in one of their own."""
+        shapes = {name: array.shape for name, array in arrays.items()}
+        running = {name: shapes.pop(name) for name in arrays if RUNNING in name.split("/")}
         self._shapes = {
-            group: {
-                name: array.shape for name, array in arrays.items() if group in (ALL_WEIGHTS, name.partition("/")[0])
-            }
+            group: {name: shape for name, shape in shapes.items() if group in (ALL_WEIGHTS, name.partition("/")[0])}
             for group in groups
-        }
+        } | ({RUNNING: running} if running else {})
         self._sizes = {group: [math.prod(shape) for shape in shapes.values()] for group, shapes in self._shapes.items()}
         self.shapes = {name: shape for shapes in self._shapes.values() for name, shape in shapes.items()}
         self.size = sum(map(sum, self._sizes.values()))
@@ -137,7 +139,8 @@ class TrainablePolicy:
 
     def set_state(self, state: PolicyState) -> None:
         """Settings are not restored: the learning rate and every other coefficient stay as this learner has them."""
-        if not Weights(state.arrays, 0).group(MOMENTS[0]):
+        from_data = state.learner.get(OFFLINE, False) and self._algorithm.batch_kind != "offline"
+        if from_data or not Weights(state.arrays, 0).group(MOMENTS[0]):
             state = self._with_new_optimiser(state)
         required = {name: array for name, array in state.arrays.items() if not name.startswith("target_buffers/")}
         check_arrays(self._arrays(self._state.vectors, 0), required)
@@ -171,7 +174,7 @@ class TrainablePolicy:
             raise
 
     def _with_new_optimiser(self, state: PolicyState) -> PolicyState:
-        """For a snapshot of self-play's, which has only weights."""
+        """For a snapshot of self-play's, which has only weights, and for a clone, whose moments are another loss's."""
         weights = Weights(state.arrays, 0).group("weights")
         more = {key: tree.apply(np.zeros_like, weights) if key in MOMENTS else weights for key in self._state.vectors}
         steps = {"part_steps": dict.fromkeys(self._state.group_steps, 0)}

@@ -17,6 +17,7 @@ from ray_rl.core.machine import cpu_count
 from ray_rl.core.seeds import SeedStream, generator
 from ray_rl.learners.asynchronous import AsynchronousLearner
 from ray_rl.learners.learner import PolicyLearner
+from ray_rl.learners.offline import OfflineLearner
 from ray_rl.learners.on_policy import OnPolicyLearner
 from ray_rl.learners.replay import ReplayLearner
 from ray_rl.learners.spec import LearnerSpec, LearnerWorkerSpec
@@ -113,6 +114,9 @@ class LearnerWorker:
         for name, (obs, valid) in observations.items():
             self.learners[name].observe(obs, valid)
 
+    def validation_loss(self, name: str, fragment: Fragment, env_steps: int) -> float:
+        return self.learners[name].validation_loss(fragment, env_steps)
+
     def weights(self, iteration: int, env_steps: int) -> dict[str, Weights]:
         frozen = {name: acting_weights(state, iteration).exploring(0.0) for name, state in self._frozen.items()}
         return frozen | {name: learner.weights(iteration, env_steps) for name, learner in self.learners.items()}
@@ -154,7 +158,8 @@ def make_learner(spec: LearnerSpec, ops: Backend) -> PolicyLearner:
     """The learner that the algorithm's declared needs call for."""
     algorithm = spec.make_algorithm()
     on_policy = AsynchronousLearner if algorithm.loop == "asynchronous" else OnPolicyLearner
-    learner = (ReplayLearner if algorithm.batch_kind == "replay" else on_policy)(spec, algorithm, ops)
+    kinds: dict[str, type[PolicyLearner]] = {"on_policy": on_policy, "replay": ReplayLearner, "offline": OfflineLearner}
+    learner = kinds[algorithm.batch_kind](spec, algorithm, ops)
     if spec.start:
         learner.set_state(spec.start)
     return learner

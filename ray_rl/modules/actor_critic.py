@@ -5,6 +5,7 @@ import numpy as np
 from ray_rl.backends import NUMPY, Array, Backend
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
+from ray_rl.modules.batch_norm import BatchRenorm
 from ray_rl.modules.encoder import Encoder
 from ray_rl.modules.layers import Head, fold_time, unfold_time
 from ray_rl.modules.module_spec import ModuleSpec
@@ -18,7 +19,7 @@ _LOG_STD_RANGE = (-20.0, 20.0)
 class ActorCritic(RLModule):
     """A module with a "policy" and a "value" encoder, or only the first if layers are shared or there is no value."""
 
-    def __init__(self, ops: Backend, module_spec: ModuleSpec) -> None:
+    def __init__(self, ops: Backend, module_spec: ModuleSpec, norm: BatchRenorm | None = None) -> None:
         observations, actions, model = module_spec.observations, module_spec.actions, module_spec.resolved_model
         super().__init__(observations.space, actions.space, actions.dist_size)
         has_value = module_spec.heads.value
@@ -46,7 +47,7 @@ class ActorCritic(RLModule):
         layers = hiddens, model.head_fcnet_activation or activation
         widths = [encoder.output_size for encoder in self._encoders.values()]
         atoms, self._noise = module_spec.heads.atoms, module_spec.heads.weight_noise
-        self._policy = Head(widths[0], *layers, atoms * actions.dist_size - self._free_stds, _POLICY_GAIN)
+        self._policy = Head(widths[0], *layers, atoms * actions.dist_size - self._free_stds, _POLICY_GAIN, norm)
         self._value = Head(widths[-1], *layers, atoms, 1.0) if has_value else None
 
     def init_weights(self, rng: np.random.Generator) -> Tree:

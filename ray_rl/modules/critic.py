@@ -1,10 +1,11 @@
-"""The Q-functions of SAC, DDPG and TD3, which are separate from the policy's module."""
+"""The Q-functions of SAC, CrossQ, DDPG and TD3, which are separate from the policy's module."""
 
 import numpy as np
 
 from ray_rl.backends import Array, Backend
 from ray_rl.core import Tree, tree
 from ray_rl.modules.actions import BoxActions
+from ray_rl.modules.batch_norm import BatchRenorm
 from ray_rl.modules.encoder import Encoder
 from ray_rl.modules.layers import Head, fold_time, unfold_time
 from ray_rl.modules.module_spec import ModuleSpec
@@ -16,7 +17,7 @@ class Critic:
     A central critic also gets the other agents' stored actions, at successors too. So it needs none of their networks.
     """
 
-    def __init__(self, ops: Backend, module_spec: ModuleSpec, *, recurrent: bool) -> None:
+    def __init__(self, ops: Backend, module_spec: ModuleSpec, *, recurrent: bool, norm: BatchRenorm | None) -> None:
         self._ops, self._observations = ops, module_spec.observations
         self._more = more = module_spec.critic_inputs
         actions, model = module_spec.actions, module_spec.resolved_model
@@ -28,9 +29,8 @@ class Critic:
         inputs, outputs = (actions.feature_size, 1) if self._takes_action else (0, actions.dist_size)
         inputs += sum(more.action_widths) if more else 0
         widths = hiddens + head_hiddens if model.critic_hiddens is None else model.critic_hiddens
-        self._head = Head(
-            self.encoder.output_size + inputs, widths, model.critic_activation or activation, outputs, 1.0
-        )
+        activation = model.critic_activation or activation
+        self._head = Head(self.encoder.output_size + inputs, widths, activation, outputs, 1.0, norm)
         self._names = [f"q{number}" for number in range(module_spec.heads.critics)]
 
     def init_weights(self, rng: np.random.Generator) -> Tree:

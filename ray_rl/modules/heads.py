@@ -22,6 +22,7 @@ class Heads:
     atoms: int = 1  # above 1, a greedy policy learns each action's distribution of returns over this many values
     support: tuple[float, float] | None = None  # the lowest and the highest of those values
     weight_noise: float | None = None  # if given, the heads learn how much noise to put on their weights, from this
+    batch_norm: bool = False  # the input of each layer of the policy's head and of the critics is normalised
 
     @property
     def on_policy(self) -> bool:
@@ -45,4 +46,6 @@ class Heads:
             "head_fcnet_hiddens": [] if self.on_policy or model.fcnet_hiddens is not None else [256],
             "vf_share_layers": (images and not model.critic_settings) or not self.on_policy,
         }
+        if self.batch_norm and not (images or model.recurrent or model.tokenizer) and model.fcnet_hiddens is None:
+            defaults |= {"fcnet_hiddens": [], "head_fcnet_hiddens": [256, 256]}  # so that every layer is normalised
         return {name: value for name, value in defaults.items() if getattr(model, name) is None}

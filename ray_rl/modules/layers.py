@@ -10,6 +10,7 @@ import numpy as np
 from ray_rl.backends import Array, Backend
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError, RayRLError
+from ray_rl.modules.batch_norm import BatchRenorm
 
 HIDDEN_GAIN = math.sqrt(2)
 
@@ -64,32 +65,61 @@ def layer_weights(
 
 class MLP:
     def __init__(
-        self, input_size: int, hiddens: Sequence[int], activation: str, initializer: str = "orthogonal"
+        self,
+        input_size: int,
+        hiddens: Sequence[int],
+        activation: str,
+        initializer: str = "orthogonal",
+        norm: BatchRenorm | None = None,
     ) -> None:
         self._shapes = {str(i): shape for i, shape in enumerate(pairwise([input_size, *hiddens]))}
-        self._activation, self._initializer = ACTIVATIONS[activation], initializer
+        self._activation, self._initializer, self._norm = ACTIVATIONS[activation], initializer, norm
         self.output_size = hiddens[-1] if hiddens else input_size
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
-        return {name: layer_weights(rng, shape, HIDDEN_GAIN, self._initializer) for name, shape in self._shapes.items()}
+        return {
+            name: layer_weights(rng, shape, HIDDEN_GAIN, self._initializer) | _norm_weights(self._norm, shape[0])
+            for name, shape in self._shapes.items()
+        }
 
     def forward(self, ops: Backend, weights: Tree, x: Array) -> Array:
         for name in self._shapes:
-            x = self._activation(ops, ops.dense(x, weights[name]["kernel"], weights[name]["bias"]))
+            x = self._activation(ops, _dense(ops, weights[name], x, self._norm))
         return x
 
 
 class Head:
-    """An MLP, possibly empty, and then a linear layer whose initial weights are scaled by `gain`."""
+    """An MLP, possibly empty, and then a linear layer whose initial weights are scaled by `gain`.
 
-    def __init__(self, input_size: int, hiddens: list[int], activation: str, output_size: int, gain: float) -> None:
-        self._mlp, self._output_size, self._gain = MLP(input_size, hiddens, activation), output_size, gain
+    With `norm`, the input of each of those layers is normalised.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hiddens: list[int],
+        activation: str,
+        output_size: int,
+        gain: float,
+        norm: BatchRenorm | None = None,
+    ) -> None:
+        self._mlp, self._output_size, self._gain = MLP(input_size, hiddens, activation, norm=norm), output_size, gain
+        self._norm = norm
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
-        return self._mlp.init_weights(rng) | layer_weights(rng, (self._mlp.output_size, self._output_size), self._gain)
+        shape = self._mlp.output_size, self._output_size
+        return self._mlp.init_weights(rng) | layer_weights(rng, shape, self._gain) | _norm_weights(self._norm, shape[0])
 
     def forward(self, ops: Backend, weights: Tree, x: Array) -> Array:
-        return ops.dense(self._mlp.forward(ops, weights, x), weights["kernel"], weights["bias"])
+        return _dense(ops, weights, self._mlp.forward(ops, weights, x), self._norm)
+
+
+def _norm_weights(norm: BatchRenorm | None, size: int) -> Tree:
+    return {"norm": norm.init_weights(size)} if norm else {}
+
+
+def _dense(ops: Backend, weights: Tree, x: Array, norm: BatchRenorm | None) -> Array:
+    return ops.dense(norm.forward(ops, weights["norm"], x) if norm else x, weights["kernel"], weights["bias"])
 
 
 class CNN:

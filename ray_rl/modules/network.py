@@ -13,6 +13,7 @@ from ray_rl.config.options import options_for
 from ray_rl.core import Tree, Weights, tree
 from ray_rl.core.errors import CheckpointError, ConfigError, SpecError
 from ray_rl.modules.actor_critic import ActorCritic
+from ray_rl.modules.batch_norm import BatchRenorm
 from ray_rl.modules.critic import Critic
 from ray_rl.modules.distributional import DistributionalQ
 from ray_rl.modules.masks import MASK
@@ -39,12 +40,14 @@ class Network:
                     f"not {ops.name!r}. A ray_rl.Tokenizer or ray_rl.RecurrentCore runs in both.",
                     setting,
                 )
+        self.norm = BatchRenorm() if module_spec.heads.batch_norm else None
         with ops.seeded(seed):
             self.module = self._build()
             with self._users_code():
                 state = tree.apply(NUMPY.asarray, self.module.initial_state())
             self.recurrent = bool(tree.leaves(state))
-            self.critic = Critic(ops, module_spec, recurrent=self.recurrent) if module_spec.heads.critics else None
+            has_critic = module_spec.heads.critics
+            self.critic = Critic(ops, module_spec, recurrent=self.recurrent, norm=self.norm) if has_critic else None
         self.natives: dict[str, NativePart] = {}
         if isinstance(self.module, ActorCritic | RLlibModule):
             self.natives |= self.module.natives
@@ -93,14 +96,15 @@ class Network:
 
     @contextmanager
     def mode(self, mode: str) -> Iterator[None]:
-        """Run the native parts in this mode, which `NativePart` explains. Outside, they are in "eval"."""
+        """Run the native parts and `norm` in this mode, which `NativePart` explains. Outside, they are in "eval"."""
+        parts: list[Any] = [*self.natives.values(), *filter(None, [self.norm])]
         try:
-            for native in self.natives.values():
-                native.mode = mode
+            for part in parts:
+                part.mode = mode
             yield
         finally:
-            for native in self.natives.values():
-                native.mode = "eval"
+            for part in parts:
+                part.mode = "eval"
 
     def load_buffers(self, weights: Weights) -> None:
         for path, native in self.natives.items():
@@ -211,9 +215,13 @@ class Network:
         module_spec = self.module_spec
         heads = module_spec.heads
         for setting in () if heads.critics else module_spec.model.given("critic_hiddens", "critic_activation"):
-            raise ConfigError(f"model.{setting} is for DDPG, TD3 and SAC, which have critics.", f"model.{setting}")
+            raise ConfigError(
+                f"model.{setting} is for DDPG, TD3, SAC and CrossQ, which have critics.", f"model.{setting}"
+            )
         if module_spec.rl_module is None:
-            return (DistributionalQ if heads.atoms > 1 else ActorCritic)(self.ops, module_spec)
+            if heads.atoms > 1:
+                return DistributionalQ(self.ops, module_spec)
+            return ActorCritic(self.ops, module_spec, self.norm)
         if heads.atoms > 1 or heads.weight_noise:
             setting = "noisy" if heads.weight_noise else "num_atoms"
             raise ConfigError(

@@ -58,7 +58,7 @@ class _SelfPlay(_Stored):
 
 class _Settings(_Stored):
     algorithm: _Name
-    env: _Name
+    env: _Name | None
     env_config: dict[str, Any]
     seed: NonNegativeInt
     model: dict[str, Any]
@@ -92,6 +92,7 @@ class _Heads(_Stored):
     atoms: Annotated[int, Field(ge=1, le=limits.SETTINGS["num_atoms"])] = 1
     support: Annotated[list[_Number], Field(min_length=2, max_length=2)] | None = None
     weight_noise: _Number | None = None
+    batch_norm: bool = False
 
 
 class _Model(_Stored):
@@ -140,6 +141,7 @@ class _Learner(_Stored):
     adapted: _Numbers
     adapted_from: _Numbers
     reward_scale: _RewardScale = _RewardScale(count=0, mean_square=0)
+    offline: bool = False
 
 
 class _Policy(_Stored):

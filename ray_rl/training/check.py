@@ -15,6 +15,8 @@ from ray_rl.training.plan import make_plan, read_settings, read_the_rest
 from ray_rl.training.results import Progress
 from ray_rl.training.stop import blank_result, unknown_stop_keys
 
+_SOURCES = (*ENV_SETTINGS, "_env", "input")
+
 
 def checked(config: Any, changes: Mapping[str, Any], *, algorithm: Any = None, partial: bool = False) -> Translation:
     """`config` with `changes`, translated. `partial` settings are for laying over a stored run's, so may lack some."""
@@ -49,8 +51,10 @@ def _default(algorithm: Any, name: str) -> Any:
 
 
 def _problems_with_the_env(settings: Settings, wrong: set[str | None]) -> Iterator[ConfigError]:
-    """What a run would find wrong with `env` or `stop` as it started, where the other problems cannot be the cause."""
-    if settings.env == "?" or any((name or "").startswith((*ENV_SETTINGS, "_env")) for name in wrong):
+    """What a run would find wrong with `env`, `input` or `stop`, where the other problems cannot be the cause."""
+    if "?" in (settings.env, getattr(settings, "input", None)) or any(
+        (name or "").startswith(_SOURCES) for name in wrong
+    ):
         return
     try:
         if type(settings) is Settings:  # the algorithm is unknown
@@ -58,7 +62,7 @@ def _problems_with_the_env(settings: Settings, wrong: set[str | None]) -> Iterat
             return
         plan = make_plan(settings, private.registered_env)
     except RayRLError as error:
-        if isinstance(error, ConfigError) and (error.setting or "").startswith("env"):
+        if isinstance(error, ConfigError) and (error.setting or "").startswith(("env", "input")):
             yield error
         return
     if not (settings.callbacks or "callbacks" in wrong):

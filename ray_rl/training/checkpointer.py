@@ -12,7 +12,7 @@ from ray_rl.storage.paths import AnyPath
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.training.league import League
 from ray_rl.training.plan import Plan
-from ray_rl.training.results import Progress, score_of
+from ray_rl.training.results import Progress, score_of, validation_loss
 from ray_rl.training.workers import Workers
 
 logger = logging.getLogger(__name__)
@@ -50,8 +50,13 @@ class Checkpointer:
         self._last, self._unwritten = snapshot, True
 
     def offer_best(self, snapshot: Checkpoint, result: Mapping[str, Any], prefix: str = "") -> None:
-        """`result` is training's or an evaluation round's. Self-play is ranked by its games, and all else by return."""
-        if not self._league:
+        """`result` is training's or an evaluation round's.
+
+        Self-play is ranked by its games, offline training by its held-out loss, and all else by return.
+        """
+        if (loss := validation_loss(result)) is not None:
+            metric, value = "-validation_loss", -loss
+        elif not self._league:
             metric, value = score_of(result["env_runners"], self._trained)
             metric = f"env_runners/{metric}"
         elif records := result.get("opponents"):

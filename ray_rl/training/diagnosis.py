@@ -36,10 +36,12 @@ class Diagnosis:
 
     def __init__(self, plan: Plan, progress: Progress) -> None:
         fresh = [name for name in plan.training.trained if not plan.policies[name].start]
-        fresh = [] if plan.settings.self_play else fresh  # against its own past, a return need not rise
+        fresh = [] if plan.settings.self_play or plan.dataset else fresh  # these have no return that should rise
         self._watched = {name: plan.policies[name].module_spec for name in fresh}
         envs = plan.training.num_envs * max(plan.settings.num_env_runners, 1)
-        self._steps_left = math.inf if progress.episodes else max(envs * _STEPS_OF_EACH_ENV, _STEPS_IN_ALL)
+        self._steps_left = (
+            math.inf if progress.episodes or plan.dataset else max(envs * _STEPS_OF_EACH_ENV, _STEPS_IN_ALL)
+        )
         self._first_returns: dict[str, list[float]] = {name: [] for name in fresh}
         self._streaks: Counter[tuple[str, str]] = Counter()
         self._said: set[tuple[str, str]] = set()

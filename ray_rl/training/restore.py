@@ -47,7 +47,8 @@ class RunStart:
     @contextmanager
     def own_folder(self, settings: Settings) -> Iterator[FolderLock | Lease]:
         """Be the owner of the run's folder. Becoming it replaces nothing there."""
-        given, names = self.folder or settings.run_dir, map(code.label, (settings.algorithm, settings.env))
+        given = self.folder or settings.run_dir
+        names = map(code.label, (settings.algorithm, "dataset" if settings.env is None else settings.env))
         path = path_to_write(given or runs.unused(path_to_write(self.beside or runs.dated(*names))))
         # Tune starts a trial again only when it has given up the earlier one.
         owner = Lease(path, take_over=bool(self.folder)) if isinstance(path, RemotePath) else FolderLock(path)

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from ray_rl.callbacks.metrics_logger import Entry
 from ray_rl.core import EnvRunnerResult, Episode, EvaluationResult, Metrics, Result, VideoResult
-from ray_rl.core.result import OpponentResult
+from ray_rl.core.fragment import DEFAULT_POLICY
+from ray_rl.core.result import VALIDATION_LOSS, OpponentResult
 from ray_rl.core.timers import Stopwatch, TimeSpent
 
 OLDER_NAMES = {
@@ -31,6 +32,7 @@ class Iteration:
 
     env_steps: int = 0
     episodes: list[Episode] = field(default_factory=list)
+    episodes_read: int = 0  # from a dataset. They say nothing of the policy, so only their number is kept
     videos: list[VideoResult] = field(default_factory=list)
     learners: dict[str, Metrics] = field(default_factory=dict)  # by policy
     runner_metrics: EnvRunnerResult = field(default_factory=lambda: EnvRunnerResult())
@@ -62,12 +64,12 @@ class Progress:
     env_calls: list[dict[str, Any]] = field(default_factory=list)  # those that every new training env is given
     logged: dict[str, list[Any]] = field(default_factory=dict)  # the state of the callbacks' metrics loggers
 
-    def after(self, env_steps: int, episodes: Sequence[Episode], window: int) -> "Progress":
+    def after(self, env_steps: int, episodes: Sequence[Episode], window: int, episodes_read: int = 0) -> "Progress":
         return replace(
             self,
             iteration=self.iteration + 1,
             env_steps=self.env_steps + env_steps,
-            episodes=self.episodes + len(episodes),
+            episodes=self.episodes + len(episodes) + episodes_read,
             recent=[*self.recent, *episodes][-max(window, len(episodes)) :],
         )
 
@@ -151,6 +153,11 @@ def score_of(means: EnvRunnerResult, trained: Sequence[str]) -> tuple[str, float
         return "episode_return_mean", means["episode_return_mean"]
     played = [by_policy[name] for name in trained if not math.isnan(by_policy.get(name, math.nan))]
     return f"module_episode_returns_mean/{'+'.join(trained)}", sum(played) if played else math.nan
+
+
+def validation_loss(result: Mapping[str, Any]) -> float | None:
+    """None unless the result is that of an iteration of offline training."""
+    return result.get("learners", {}).get(DEFAULT_POLICY, {}).get(VALIDATION_LOSS)
 
 
 def _with_older_names(result: Any, means: Mapping[str, object], **counters: int) -> Any:

@@ -204,7 +204,7 @@ class Trainer:
         spent.learning = iteration.learning.lap()
         spent.sampling = time.perf_counter() - began - spent.learning
         window = self._plan.settings.metrics_num_episodes_for_smoothing
-        progress = self._progress.after(iteration.env_steps, iteration.episodes, window)
+        progress = self._progress.after(iteration.env_steps, iteration.episodes, window, iteration.episodes_read)
         snapshot, self._progress, self._changed = self._checkpointer.snapshot(progress), progress, False
         healthy = len(self._workers.env_runners.available())
         result = training_result(progress, iteration, self._plan.training.policies, healthy)

@@ -14,6 +14,7 @@ from ray_rl.backends import NUMPY
 from ray_rl.core import tree
 from ray_rl.modules.distributions import SquashedGaussian
 from tests.algorithms.test_ppo import disturbed
+from tests.datasets import recorded
 from tests.helpers import Rig, assert_close
 from tests.scripted import Counter, CountingCore, KnownValue, Sampler
 
@@ -30,6 +31,11 @@ VARIANTS = {
     "TD3": {"algorithm": "TD3"},
     "SAC": {"algorithm": "SAC"},
     "discrete SAC": {"algorithm": "SAC"},
+    "CrossQ": {
+        "algorithm": "CrossQ",
+        "batch_renorm": 0.5,
+        "adam_epsilon": 1e-3,
+    },  # normalising leaves some gradients at 0
     "APEX_DQN": {"algorithm": "APEX_DQN"},
     "APEX_DDPG": {"algorithm": "APEX_DDPG"},
 }
@@ -170,10 +176,12 @@ def test_the_td3_loss_on_paper(framework):
     assert (found["critic_loss"], found["actor_loss"]) == pytest.approx((0.5 * (1 - 2) ** 2 + 0.5 * (-1 - 2) ** 2, -1))
 
 
-def test_the_sac_loss_on_paper(framework):
-    def logp(u):  # of a standard normal under tanh
-        return -0.5 * u * u - 0.5 * math.log(2 * math.pi) - math.log(1 - math.tanh(u) ** 2)
+def logp(u):
+    """Of a standard normal under tanh."""
+    return -0.5 * u * u - 0.5 * math.log(2 * math.pi) - math.log(1 - math.tanh(u) ** 2)
 
+
+def test_the_sac_loss_on_paper(framework):
     weights = {"critic/q0/kernel": [1, 2], "critic/q1/kernel": [5, 0], "@loss/log_alpha": math.log(0.2)}
     target = {"critic/q0/kernel": [9, 0], "critic/q1/kernel": [1, 1], "actor/policy_head/bias": [9, 9]}
     batch = one_step(floats(0), reward=1, noise=floats(0.5), next_noise=floats(-1))
@@ -182,6 +190,48 @@ def test_the_sac_loss_on_paper(framework):
     assert found["critic_loss"] == pytest.approx(0.5 * (1 - goal) ** 2 + 0.5 * (5 - goal) ** 2)
     assert found["actor_loss"] == pytest.approx(0.2 * logp(0.5) - (1 + 2 * math.tanh(0.5)))
     assert gradient["@loss/log_alpha"] == pytest.approx(-logp(0.5) + 1)
+
+
+def test_the_crossq_loss_on_paper(framework):
+    # The critics are s and 2s, once s is normalised. Together, the observations 1 and 2 become -k and k.
+    weights = {"critic/q0/kernel": [1, 0], "critic/q1/kernel": [2, 0], "@loss/log_alpha": math.log(0.2)}
+    weights |= {f"critic/q{n}/norm/{name}": [1, 1] for n in (0, 1) for name in ("scale", "@running/var")}
+    batch = one_step(floats(0), reward=1, noise=floats(0.5), next_noise=floats(-1))
+    found, gradient = terms(paper_rig("CrossQ", BOX, framework), batch, weights, {})
+    k = 0.5 / math.sqrt(0.25 + 1e-3)
+    goal = 1 + 0.5 * (k - 0.2 * logp(-1))
+    assert found["critic_loss"] == pytest.approx(0.5 * (-k - goal) ** 2 + 0.5 * (-2 * k - goal) ** 2)
+    assert gradient["critic/q0/kernel"][0] == pytest.approx((-k - goal) * -k)  # none comes through the goal
+    assert found["actor_loss"] == pytest.approx(0.2 * logp(0.5) - 1 / math.sqrt(1 + 1e-3))  # by the running statistics
+
+
+def offline_rig(algorithm, framework, **settings):
+    data = recorded(Sampler(VECTOR, THREE), episodes=2)
+    return paper_rig(algorithm, THREE, framework, input=data, **settings)
+
+
+def two_lanes(**columns):
+    """The actions 0 and 2, and a third lane of padding."""
+    batch = {"action": np.array([0, 2, 1]), "valid": np.array([True, True, False]), "first": np.zeros(3, bool)}
+    return tree.apply(lambda x: x[None], batch | {"inputs": {"obs": {"obs": floats([1], [1], [1])}}} | columns)
+
+
+def test_the_bc_loss_on_paper(framework):
+    found, gradient = terms(offline_rig("BC", framework), two_lanes(), {"policy_head/bias": np.log([4, 2, 2])}, {})
+    assert_close(found, {"total_loss": (math.log(2) + math.log(4)) / 2, "entropy": 1.5 * math.log(2)})
+    assert_close(gradient["policy_head/bias"], [0.5 - 0.5, 0.25, 0.25 - 0.5])
+
+
+@pytest.mark.parametrize(("beta", "weight"), [(0, (1, 1)), (2, np.exp([2 * 7 / 5, -2 / 5])), (5, (20, math.exp(-1)))])
+def test_the_marwil_loss_on_paper(framework, beta, weight):
+    # The advantages 7 and -1 have a root mean square of 5. No weight is above 20.
+    rig = offline_rig("MARWIL", framework, beta=beta, vf_loss_coeff=0.1)
+    batch = two_lanes(advantage=floats(7, -1, 99), value_target=floats(9, 1, 99))
+    batch |= rig.algorithm.prepare(batch, rig.module_spec.actions, None)
+    found, _ = terms(rig, batch, {"policy_head/bias": np.log([4, 2, 2]), "value_head/bias": 2}, {})
+    policy_loss = (weight[0] * math.log(2) + weight[1] * math.log(4)) / 2
+    expected = {"total_loss": policy_loss + 0.1 * 12.5, "policy_loss": policy_loss, "vf_loss": 12.5}
+    assert_close(found, expected | {"entropy": 1.5 * math.log(2)})
 
 
 def test_the_discrete_sac_loss_on_paper_with_a_mask(framework):
@@ -279,7 +329,7 @@ def test_each_part_gets_the_gradient_of_its_own_loss_alone(name, part, term, cor
             assert (up[term] - down[term]) / 4e-3 == pytest.approx(norm, rel=0.05, abs=1e-3), key
 
 
-@pytest.mark.parametrize("name", ["DQN", "TD3", "SAC"])
+@pytest.mark.parametrize("name", ["DQN", "TD3", "SAC", "CrossQ"])
 def test_three_updates_a_restore_and_two_more_equal_five(name, framework, tmp_path):
     straight, resumed = (rig_for(name, framework, None, lr=[[0, 1e-2], [100, 0]]) for _ in range(2))
     batches = [straight.batch(6) for _ in range(5)]

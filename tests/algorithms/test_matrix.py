@@ -17,8 +17,11 @@ from tests.helpers import arrays_of, assert_close, painted_steps
 from tests.multi_agent_envs import Comings, Turns, Unlike
 from tests.scripted import Counter, KnownValue, Sampler, Target
 
-CONTINUOUS = ("DDPG", "TD3", "SAC", "APEX_DDPG")
-DISTINCT = [name for name in ALGORITHMS if name != "R2D2"]  # which is the recurrent case of DQN
+CONTINUOUS = ("DDPG", "TD3", "SAC", "CrossQ", "APEX_DDPG")
+OFFLINE = [
+    name for name, cls in ALGORITHMS.items() if cls.batch_kind == "offline"
+]  # see training/loops/test_offline.py
+DISTINCT = [name for name in ALGORITHMS if name not in ("R2D2", *OFFLINE)]  # R2D2 is the recurrent case of DQN
 BOX = spaces.Box(0, 4, (2,))
 
 
@@ -73,12 +76,12 @@ def quick(algorithm):
         return common | {"train_batch_size": 256, "num_epochs": 5}
     if algorithm in CONTINUOUS:  # an actor that outruns its critic drives its tanh to one end
         common |= {"actor_lr": 1e-3}
+    if algorithm != "CrossQ":
+        common |= {"tau": 0.05, "target_network_update_freq": 0}
     return common | {
         "training_intensity": 16,
         "min_sample_timesteps_per_iteration": 256,
         "gamma": 0.8,
-        "tau": 0.05,
-        "target_network_update_freq": 0,
         "learning_starts": 256,
     }
 
@@ -180,7 +183,7 @@ def test_the_policy_that_cannot_be_learned_is_named(trainer):
         ({"algorithm": "DQN", "sigma0": 0.1}, "sigma0 would have no effect without noisy"),
         ({"algorithm": "DQN", "noisy": True, "rl_module": KnownValue}, "noisy changes the built-in heads"),
         ({"algorithm": "DQN", "zero_init_states": True}, "zero_init_states would have no effect"),
-        ({"algorithm": "DQN", "model": {"critic_hiddens": [4]}}, "is for DDPG, TD3 and SAC"),
+        ({"algorithm": "DQN", "model": {"critic_hiddens": [4]}}, "is for DDPG, TD3, SAC and CrossQ"),
         ({"algorithm": "SAC", "huber_threshold": 2}, "huber_threshold would have no effect without use_huber"),
         ({"algorithm": "APPO", "tau": 0.5}, "tau would have no effect without target_network_update_freq"),
         ({"algorithm": "IMPALA", "vtrace": False}, "IMPALA always uses V-trace"),

@@ -62,6 +62,7 @@ CASES = {
     "sac": (VECTOR, BOX, {"algorithm": "SAC", "model": MEMORY | {"core": "lstm"}}),
     **{core: (VECTOR, BOX, {"model": long_memory(core, layers=2)}) for core in ("lmu", "mingru", "attention")},
     "rainbow": (VECTOR, spaces.Discrete(3), {"algorithm": "DQN", "num_atoms": 5, "noisy": True}),
+    "crossq": (VECTOR, BOX, {"algorithm": "CrossQ", "framework": "tf"}),
     "td3": (VECTOR, spaces.Box(-2, 2, ()), {"algorithm": "TD3"}),
     "dqn": (VECTOR, spaces.Discrete(5), {"algorithm": "DQN"}),
 }

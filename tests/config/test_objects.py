@@ -17,6 +17,7 @@ from ray_rl.training.check import checked
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 from ray_rl.training.plan import read_settings
 from tests.cli.test_commands import invoke
+from tests.datasets import recorded
 from tests.helpers import Rig, assert_learner_sees_what_runner_saw, metrics_of
 from tests.multi_agent_envs import Comings, Opposites
 from tests.scripted import Counter, Recall, Sampler
@@ -25,7 +26,10 @@ pytestmark = pytest.mark.slow
 
 SMALL = {"local_mode": True, "train_batch_size": 64, "min_time_s_per_iteration": 0, "seed": 0}
 HOMES = {
-    **{f"algorithms.{name.lower()}": f"{name}Config" for name in ("PPO", "APPO", "IMPALA", "DQN", "SAC", "BC")},
+    **{
+        f"algorithms.{name.lower()}": f"{name}Config"
+        for name in ("PPO", "APPO", "IMPALA", "DQN", "SAC", "BC", "MARWIL", "CQL")
+    },
     "core.rl_module.default_model_config": "DefaultModelConfig",
     "core.rl_module": "RLModule RLModuleSpec MultiRLModuleSpec",
     "connectors.connector_v2": "ConnectorV2",
@@ -124,8 +128,8 @@ def test_all_that_cannot_be_honoured_is_refused_together(rllib):
         ConfigError, match=r"(?s)3 problems.*connector Curious.*env_wrappers.*grad_clip_by.*connector Curious"
     ):
         ray_rl.Trainer(config)
-    with pytest.raises(ConfigError, match="this RLlib config is for BC"):
-        ray_rl.Trainer(rllib.BCConfig())
+    with pytest.raises(ConfigError, match="this RLlib config is for CQL"):
+        ray_rl.Trainer(rllib.CQLConfig())
     with pytest.raises(ConfigError, match="algorithm is 'DQN', but the config is for PPO"):
         ray_rl.Trainer(rllib.PPOConfig().environment("CartPole-v1"), algorithm="DQN")
 
@@ -290,3 +294,21 @@ def test_an_experiment_in_python_trains_and_migrates():
     for name in ("a.py", "b.yaml"):
         assert invoke("train", name, f"run_dir={name[0]}", "seed=1", "--local").exit_code == 0
     assert metrics_of("a")[1]["learners"] == metrics_of("b")[1]["learners"]
+
+
+@pytest.mark.parametrize("form", [lambda config: config, lambda config: config.to_dict()], ids=["object", "dict"])
+@pytest.mark.parametrize("name", ["BC", "MARWIL"])
+def test_an_offline_config_learns_from_a_minari_dataset(rllib, name, form):
+    config = getattr(rllib, f"{name}Config")().environment(Counter).training(train_batch_size_per_learner=10, lr=0.01)
+    config.offline_data(input_=[f"local://{recorded(Counter())}"], dataset_num_iters_per_learner=3)
+    with ray_rl.Trainer(form(config), local_mode=True) as trainer:
+        learned = trainer.train()["learners"]["default_policy"]
+    assert (learned["num_optimizer_steps_lifetime"], learned["lr"], "vf_loss" in learned) == (3, 0.01, name == "MARWIL")
+
+
+def test_rllibs_own_data_gets_a_message_that_says_what_to_do(rllib):
+    Path("data").mkdir()
+    Path("data/part.parquet").touch()
+    for options in ({"input_": "data"}, {"input_": "data", "input_read_method": "read_json"}, {"input_": ["a", "b"]}):
+        with pytest.raises(ConfigError, match="Data in another format"):
+            ray_rl.Trainer(rllib.BCConfig().environment(Counter).offline_data(**options), local_mode=True)

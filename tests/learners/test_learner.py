@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from ray_rl.backends.base import EPSILON
+from ray_rl.backends.base import Adam
 from ray_rl.core import machine, tree
 from ray_rl.core.errors import LearningError
 from ray_rl.core.fragment import Fragment
@@ -13,7 +13,7 @@ from tests.helpers import Rig, arrays_of, assert_close
 from tests.scripted import Counter
 
 
-@pytest.mark.parametrize(("epsilon", "decay"), [(EPSILON, 0), (1e-2, 0.1)])
+@pytest.mark.parametrize(("epsilon", "decay"), [(Adam().epsilon, 0), (1e-2, 0.1)])
 def test_the_optimiser_is_torchs_adam_with_a_clipped_gradient(framework, epsilon, decay):
     rig = Rig("CartPole-v1", framework=framework, lr=1e-2, grad_clip=0.3, adam_epsilon=epsilon, l2_reg=decay)
     batch = rig.batch(8)

@@ -109,3 +109,17 @@ def test_statistics_that_would_drift_apart_are_refused(trainer):
     (learner,) = trainer(Counter, algorithm="DQN", model={"tokenizer": Normalised})._workers.learner.pool.workers
     with pytest.raises(ConfigError, match="running statistics"):
         learner.learners["default_policy"].share_steps(None)
+
+
+@pytest.mark.slow
+def test_crossqs_running_statistics_are_of_every_learners_steps_and_the_same_on_each(learners):
+    settings = {"algorithm": "CrossQ", "model": {"head_fcnet_hiddens": [8]}, "lr": 0}
+    one, two = (learners(n, "Pendulum-v1", **settings) for n in (0, 2))
+    means = []
+    for run in (one, two):
+        run.train()
+        means.append(arrays_of(run.save())["weights/actor/policy_head/0/norm/@running/mean"])
+    assert np.abs(means[0]).max() > 1e-3
+    assert_close(*means, 1e-5)
+    first, second = (two._workers.learner.pool.ask(n, "weights", 0, 0)["default_policy"].arrays for n in (0, 1))
+    assert_close(first, second, 0)

@@ -10,8 +10,7 @@ from torch.nn import functional
 
 from ray_rl.backends import Array, Backend, NativePart
 from ray_rl.backends.base import (
-    BETA1,
-    BETA2,
+    Adam,
     Inference,
     PythonState,
     UpdateLoop,
@@ -94,10 +93,10 @@ class Ops(Backend):
         return torch.dot(vector, vector)
 
     def adam(
-        self, weights: Array, gradient: Array, m: Array, v: Array, constants: Array, epsilon: float
+        self, weights: Array, gradient: Array, m: Array, v: Array, constants: Array, adam: Adam
     ) -> tuple[Array, Array, Array]:
         weights, m, v = weights.clone(), m.clone(), v.clone()  # a recording drops the copies, and works in place
-        fixed: Any = {"beta1": BETA1, "beta2": BETA2, "eps": epsilon, "weight_decay": 0.0}
+        fixed: Any = {"beta1": adam.beta1, "beta2": adam.beta2, "eps": adam.epsilon, "weight_decay": 0.0}
         lr, step = constants[0], constants[1]
         torch._fused_adam_([weights], [gradient], [m], [v], [], [step], lr=lr, amsgrad=False, maximize=False, **fixed)
         return weights, m, v

@@ -15,6 +15,7 @@ ALIASES = {
     "sgd_minibatch_size": "minibatch_size",
     "num_sgd_iter": "num_epochs",
     "lambda_": "lambda",
+    "vf_coeff": "vf_loss_coeff",
     "lr_schedule": "lr",
     "entropy_coeff_schedule": "entropy_coeff",
     "timesteps_per_iteration": "min_sample_timesteps_per_iteration",

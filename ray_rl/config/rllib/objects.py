@@ -10,11 +10,14 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from ray_rl.config.rllib import models
+from ray_rl.config.rllib.unsupported import OFFLINE
 from ray_rl.config.values import comparable
 from ray_rl.core.errors import ConfigError
 
 # Each algorithm, and a key that only its config has among those after it.
 ALGORITHMS = {
+    "MARWIL": "bc_logstd_coeff",
+    "BC": "bc_logstd_coeff",
     "SAC": "target_entropy",
     "DQN": "dueling",
     "APPO": "clip_param vtrace",
@@ -89,7 +92,10 @@ def read_object(config: Any) -> ObjectConfig:
 
     defaults: dict[str, Any] = {key: stock[key] for key in HONOURED if key in stock} | {"adam_epsilon": _ADAM_EPSILON}
     defaults["evaluation_config"] = stock["evaluation_config"] or {"explore": True}
-    defaults |= _replay_defaults(stock, new_stack) if "n_step" in stock else _on_policy_defaults(stock)
+    if algorithm in OFFLINE:
+        defaults = _offline_defaults(defaults, stock, algorithm)
+    else:
+        defaults |= _replay_defaults(stock, new_stack) if "n_step" in stock else _on_policy_defaults(stock)
     model = defaults.setdefault("model", {})
     model |= {key: stock["model"][key] for key in models.LAYER_KEYS + models.MEMORY_KEYS if key not in model}
     if new_stack:
@@ -102,6 +108,7 @@ def read_object(config: Any) -> ObjectConfig:
 def _algorithm(config: Any, values: Mapping[str, Any]) -> str:
     cls = getattr(config, "algo_class", None)
     by_keys = next((name for name, keys in ALGORITHMS.items() if values.keys() >= {*keys.split()}), None)
+    by_keys = "BC" if by_keys == "MARWIL" and not values.get("postprocess_inputs") else by_keys  # their keys are alike
     name = by_keys if isinstance(config, Mapping) else getattr(cls, "__name__", type(config).__name__)
     if cls and not cls.__module__.startswith("ray.rllib.algorithms."):
         raise ConfigError(
@@ -137,6 +144,15 @@ def _outline(value: Any) -> Any:
 def _on_policy_defaults(stock: Mapping[str, Any]) -> dict[str, Any]:
     defaults = {key: stock[key] for key in ("num_epochs", "minibatch_size")} | {"normalize_rewards": False}
     return defaults | ({"kl_cutoff_coeff": 0} if "clip_param" in stock else {})
+
+
+def _offline_defaults(defaults: dict[str, Any], stock: Mapping[str, Any], algorithm: str) -> dict[str, Any]:
+    kept = {
+        key: defaults[key]
+        for key in defaults
+        if key not in ("rollout_fragment_length", "min_sample_timesteps_per_iteration")
+    }
+    return kept | ({"vf_coeff": stock["vf_coeff"], "normalize_rewards": False} if algorithm == "MARWIL" else {})
 
 
 def _replay_defaults(stock: Mapping[str, Any], new_stack: bool) -> dict[str, Any]:

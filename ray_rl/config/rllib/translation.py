@@ -97,7 +97,7 @@ def _put(result: Translation, name: str, value: Any, written: str) -> None:
         known = ["type", *BUFFER_KEYS, *(each.partition(".")[2] for each in MOVED if each.startswith(f"{section}."))]
         place = result.prefix + written
         result.problems.append(ConfigError(f"unknown setting {place!r}.{suggestion(key, known)}", place))
-    elif not (name in _AUTOMATIC and comparable(value) == "auto"):
+    elif name not in _AS_IF_LEFT_OUT or comparable(value) != _AS_IF_LEFT_OUT[name]:
         result.put(name, value, written)
 
 
@@ -170,6 +170,14 @@ def _policy_gradient_cap(result: Translation, value: Any, written: str) -> None:
         result.put(written, value, written)
 
 
+def _updates_per_iteration(result: Translation, value: Any, written: str) -> None:
+    updates, batch = comparable(value), comparable(result.settings.get("train_batch_size", _OFFLINE_BATCH))
+    if isinstance(updates, int) and isinstance(batch, int | float):
+        result.put("min_sample_timesteps_per_iteration", int(updates * batch), written)
+    elif value is not None:
+        result.refuse(written, f" should be a whole number, not {value!r}")
+
+
 def _switch(when: bool, name: str, then: Any) -> Convert:
     """For a boolean that, at one of its values, overrides another setting, and at the other says nothing."""
 
@@ -183,7 +191,8 @@ def _switch(when: bool, name: str, then: Any) -> Convert:
     return convert
 
 
-_AUTOMATIC = ("minibatch_size", "num_cpus_per_learner")  # RLlib's "auto" for these is ray_rl's default
+_AS_IF_LEFT_OUT = {"minibatch_size": "auto", "num_cpus_per_learner": "auto", "input": "sampler"}
+_OFFLINE_BATCH = 2000  # RLlib's default
 _RESTARTS = ("restart_failed_env_runners", "recreate_failed_env_runners", "recreate_failed_workers")
 _CONVERTERS: dict[str, Convert] = {
     "type": _buffer_type,
@@ -198,6 +207,7 @@ _CONVERTERS: dict[str, Convert] = {
     "algorithm_config_overrides_per_module": models.convert_overrides,
     "env_to_module_connector": connectors.convert,
     "learner_connector": connectors.convert_learners,
+    "dataset_num_iters_per_learner": _updates_per_iteration,
     "vtrace": _vtrace,
     "vtrace_clip_pg_rho_threshold": _policy_gradient_cap,
     "use_gae": _switch(False, "lambda", 1.0),

@@ -15,12 +15,17 @@ class Missing(NamedTuple):
 
 ON_POLICY, ASYNCHRONOUS = {"PPO", "APPO", "A2C", "IMPALA"}, {"APPO", "IMPALA", "APEX", "APEX_DQN", "APEX_DDPG"}
 DETERMINISTIC, GREEDY = {"DDPG", "TD3", "APEX_DDPG"}, {"DQN", "R2D2", "APEX", "APEX_DQN"}
-REPLAY = {"SAC", *DETERMINISTIC, *GREEDY}
+REPLAY, OFFLINE = {"SAC", *DETERMINISTIC, *GREEDY}, {"BC", "MARWIL"}
 
+RLLIB_DATA = (
+    "ray_rl reads Minari datasets, and not RLlib's JSON or Parquet files. Convert them once, as "
+    "docs/offline.md shows under 'Data in another format'"
+)
 _WRAPPER = "write it as a Gymnasium or SuperSuit wrapper, and give that in env_wrappers"
 _OWN_MODEL = "use model.tokenizer, model.core or rl_module"
 _OWN_LOSS = "write the loss as a subclass of ray_rl.Algorithm"
 _ATARI = "see the atari preset of env_wrappers, which an experiment file gets by itself"
+_NO_ESTIMATES = "with an env, evaluation plays the policy, and there is always a validation_loss"
 _ADAM = "the optimiser is Adam, with one learning rate for the policy and the value"
 
 MISSING = {
@@ -53,8 +58,22 @@ MISSING = {
     "use_state_preprocessor": Missing("observations always go through the model's tokenizer"),
     "use_beta_distribution": Missing("SAC's policy is a squashed Gaussian", (False,)),
     "extra_python_environs_for_*": Missing("give env_vars in the runtime_env of ray.init", ({}, None)),
-    "input": Missing("ray_rl learns from envs", ("sampler",)),
-    "output": Missing("ray_rl does not write the steps that it samples", (None,)),
+    "input_config": Missing(RLLIB_DATA, ({}, None)),
+    "input_read_method": Missing(RLLIB_DATA),
+    "input_read_[se]*": Missing(RLLIB_DATA, (False, {}, None)),
+    "input_filesystem*": Missing("input is a folder on the driver's machine", ({}, None)),
+    "offline_data_class": Missing(RLLIB_DATA, (None,)),
+    "prelearner_*class": Missing(RLLIB_DATA, (None,)),
+    "actions_in_input_normalized": Missing("a dataset has the actions that its env took", (False,)),
+    "input_evaluation": Missing(_NO_ESTIMATES, ([], ["simulation"])),
+    "off_policy_estimation_methods": Missing(_NO_ESTIMATES, ({}, None)),
+    "offline_evaluation_*": Missing("see validation_fraction", (None,)),
+    "bc_logstd_coeff": Missing("the loss has no term for the standard deviation", (0,)),
+    "moving_average_sqd_adv_norm_*": Missing(
+        "advantages are divided by their root mean square in each shuffled buffer"
+    ),
+    "burnin_len": Missing("a recurrent state comes from the whole episode so far", (0,)),
+    "output": Missing("see ray-rl evaluate --dataset", (None,)),
     "local_dir": Missing("see run_dir", (None,)),
     "storage_path": Missing("see run_dir", (None,)),
     "restore": Missing("see checkpoint and --resume. RLlib's checkpoints do not open", (None,)),
@@ -90,6 +109,9 @@ MACHINERY = {
     "Its placement and restarts": "placement_strategy num_cpus_for_* custom_resources_for_main_process local_gpu_idx "
     "resources_per_trial max_failures ignore_*_failures max_num_*_restarts delay_between_*_restarts_s "
     "*_health_probe_timeout_s *_restore_timeout_s restart_failed_sub_environments evaluation_sample_timeout_s",
+    "Its data pipeline": "materialize_*data map_batches_kwargs iter_batches_kwargs input_read_batch_size "
+    "input_read_method_kwargs input_compress_columns input_spaces_jsonable prelearner_module_synch_period "
+    "prelearner_buffer_kwargs postprocess_inputs",
     "Its logs": "log_level log_sys_usage log_gradients logger_config verbose *metrics*_timeout* "
     "always_attach_evaluation_results evaluation_force_reset_envs_before_iteration pass_criteria "
     "keep_per_episode_custom_metrics",
@@ -101,6 +123,7 @@ MACHINERY_OF = {
     **dict.fromkeys(("decay", "momentum", "epsilon", "lr_vf", "compress_observations"), ON_POLICY),
     "max_requests_in_flight_per_env_runner": (ON_POLICY | REPLAY) - ASYNCHRONOUS,
     "normalize_actions": REPLAY,
+    **{name: {"BC"} for name in ("gamma", "lambda", "vf_loss_coeff")},
 }
 
 

@@ -24,6 +24,7 @@ from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.paths import path_to_write
+from ray_rl.training.evaluation.dataset import keeping_episodes
 from ray_rl.training.evaluation.round import EvaluationRound
 from ray_rl.training.evaluation.schedule import weights_of
 from ray_rl.training.plan import read_settings
@@ -48,10 +49,18 @@ def evaluate_checkpoint(
     episodes: int | None = None,
     record: str | Path | None = None,
     render: bool = False,
+    dataset: str | Path | None = None,
     trust_code: bool = False,
 ) -> EvaluationResult:
-    """One round with the run's evaluation settings and `changes`. Only `record` and `render` render."""
+    """One round with the run's evaluation settings and `changes`. Only `record` and `render` render.
+
+    `dataset` is a new folder in which to keep the episodes.
+    """
     saved, changes = checkpoint.read(path), canonical(changes)
+    if saved.settings["env"] is None:  # it learned from a dataset
+        if "env" not in {**saved.settings["evaluation_config"], **changes}:
+            raise ConfigError("this checkpoint's run had no env. Give one to play, as in env=CartPole-v1.", "env")
+        saved = replace(saved, settings=saved.settings | {"env": saved.settings["evaluation_config"].get("env", "")})
     pool = {name: value for name, value in changes.items() if name in _POOL_SETTINGS}
     if isinstance(multiagent := pool.get("multiagent"), Mapping) and "policies" in multiagent:
         _require_only_players(multiagent["policies"], saved)
@@ -103,9 +112,9 @@ def evaluate_checkpoint(
         logger.warning("The run's evaluation_config has use_memory false. Add use_memory=true to play with memory.")
     if render:  # one episode at a time, so that all of them are seen
         spec = replace(spec, paced=True, num_envs=1)
-    folder = path_to_write(record) if record else Path()
-    if not isinstance(folder, Path):
-        raise ConfigError(f"videos are recorded to a folder on this machine, not to {folder}.")
+    folder = _local_folder(record, "videos are recorded") if record else Path()
+    if dataset is not None:
+        spec = keeping_episodes(spec, _local_folder(dataset, "a dataset is written"))
     in_driver, screen = PoolSpec("evaluation runner", 0, 0), Screen(present=has_display())
     placement = Placement(RetryLimits(None, 0), Reservation(), local=True)
     with ExitStack() as closing:
@@ -116,6 +125,12 @@ def evaluate_checkpoint(
         result = EvaluationRound(runners, weights_of(saved), episodes, MetricsLogger(), in_steps=in_steps).result()
         time.sleep(HOLD_S * (render and screen.usable()))
     return result
+
+
+def _local_folder(given: str | Path, what: str) -> Path:
+    if not isinstance(folder := path_to_write(given), Path):
+        raise ConfigError(f"{what} to a folder on this machine, not to {folder}.")
+    return folder
 
 
 def _with_opponents(saved: Checkpoint, settings: Settings) -> Checkpoint:

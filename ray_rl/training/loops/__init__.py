@@ -2,6 +2,7 @@
 
 A loop decides when runners sample: `synchronous` or `asynchronous`. A step turns their rollouts into updates: on-policy
 (`steps`) or through `replay`. An algorithm declares which of each it needs, and `make_loop` puts the two together.
+The `offline` loop reads a dataset in place of sampling, and has the on-policy step.
 """
 
 import math
@@ -9,6 +10,7 @@ from typing import Any
 
 from ray_rl.core import Metrics
 from ray_rl.training.loops.asynchronous import AsynchronousLoop
+from ray_rl.training.loops.offline import OfflineLoop
 from ray_rl.training.loops.replay import ReplayStep, ReplayStepSpec
 from ray_rl.training.loops.steps import OnPolicyStep, TrainingStep
 from ray_rl.training.loops.synchronous import SynchronousLoop
@@ -21,7 +23,7 @@ from ray_rl.training.workers.env_runners import EnvRunnerClient
 
 def make_loop(
     plan: Plan, workers: Workers, runners: EnvRunnerClient, progress: Progress
-) -> SynchronousLoop | AsynchronousLoop:
+) -> SynchronousLoop | AsynchronousLoop | OfflineLoop:
     settings: Any = plan.settings
     asynchronous = plan.algorithm.loop == "asynchronous"
     busy_cores = workers.placement.neighbours(workers.env_runners, workers.learner.pool) if asynchronous else 0
@@ -32,6 +34,8 @@ def make_loop(
         step = OnPolicyStep(workers.learner, busy_cores, settings.train_batch_size)
 
     least = IterationLength(settings.min_sample_timesteps_per_iteration, settings.min_time_s_per_iteration or 0.0)
+    if plan.dataset:
+        return OfflineLoop(runners.pool, workers.learner, step, least, settings.train_batch_size, plan.dataset)
     length = fragment_length(settings, runners.spec)
     if not asynchronous:
         batch_size = None if workers.replay else settings.train_batch_size

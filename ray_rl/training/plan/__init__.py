@@ -5,7 +5,7 @@ Settings are resolved here, once, and checked against the env, so that mistakes 
 
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ray_rl.algorithms import ALGORITHMS, algorithm_setting, find_algorithm
@@ -16,16 +16,20 @@ from ray_rl.config.rllib.translation import canonical
 from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.config.values import comparable
 from ray_rl.core.errors import ConfigError
+from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
-from ray_rl.envs.factory import inspect_env
+from ray_rl.env_runners.episode_stream import DatasetSpec
+from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.multi_agent import Agent
 from ray_rl.envs.source import Registry, env_source
 from ray_rl.learners.spec import LearnerWorkerSpec
 from ray_rl.storage.checkpoint import Checkpoint
+from ray_rl.storage.datasets import Dataset
 from ray_rl.training.plan.env_runners import check_sizes, env_runner_spec, plan_evaluation
 from ray_rl.training.plan.learners import check_batch_sizes, learner_worker_spec
 from ray_rl.training.plan.mapping import check_fit, resolve_mapping, self_play_mapping
 from ray_rl.training.plan.notices import notices
+from ray_rl.training.plan.offline import dataset_spec, value_warmup, with_dataset
 from ray_rl.training.plan.policies import PolicyPlan, plan_policies
 
 LONGEST_ATARI_GAME = 27_000  # steps of four frames, after which ALE itself truncates
@@ -43,6 +47,7 @@ class Plan:
     notices: list[str]  # warnings, for whoever starts the run
     frame_rate: float  # the env's
     multi_agent: bool
+    dataset: DatasetSpec | None  # what an offline run reads, with `training`'s policy
 
 
 def read_settings(config: Mapping[str, Any]) -> Settings:
@@ -79,7 +84,9 @@ def make_plan(
     if settings.seed is None:
         settings = settings.model_copy(update={"seed": secrets.randbits(31)})
     algorithm = find_algorithm(settings.algorithm)
-    env = inspect_env(env_source(settings, registry, settings.num_env_runners))
+    env, dataset = _env_and_dataset(settings, algorithm, registry)
+    if dataset:
+        settings = settings.model_copy(update={"input": dataset.location})
     if env.source.uses("atari") and "evaluation_max_episode_steps" not in settings.model_fields_set:
         settings = settings.model_copy(update={"evaluation_max_episode_steps": LONGEST_ATARI_GAME})
     named = list(settings.policy_entries)
@@ -95,6 +102,11 @@ def make_plan(
     check_sizes(settings, training)
     if algorithm.batch_kind == "on_policy":
         check_batch_sizes(policies, training, multi_agent=env.multi_agent)
+        if warmup := value_warmup(settings, policies, start):
+            settings = settings.model_copy(update={"value_warmup_timesteps": warmup})
+    offline = dataset_spec(dataset, policies[DEFAULT_POLICY], algorithm) if dataset else None
+    if offline:  # only evaluation has envs to record or to show
+        training = replace(training, record_env=None, render_env=False)
 
     same_env = not settings.evaluation_config.keys() & {*ENV_SETTINGS}
     same_mapping = same_env and "multiagent" not in settings.evaluation_config
@@ -102,6 +114,13 @@ def make_plan(
     evaluation, mapping = plan_evaluation(settings, module_specs, registry, *shared)
     doubts = list(dict.fromkeys(notices(settings, env, policies, start)))
     learner, agents = learner_worker_spec(algorithm, settings, policies), mapping.table if env.multi_agent else None
-    return Plan(
-        settings, algorithm, policies, learner, training, evaluation, agents, doubts, env.frame_rate, env.multi_agent
-    )
+    facts = doubts, env.frame_rate, env.multi_agent
+    return Plan(settings, algorithm, policies, learner, training, evaluation, agents, *facts, offline)
+
+
+def _env_and_dataset(settings: Any, algorithm: type[Algorithm], registry: Registry) -> tuple[EnvInfo, Dataset | None]:
+    dataset = Dataset(settings.input) if algorithm.batch_kind == "offline" else None
+    if dataset and settings.env is None:
+        return with_dataset(None, dataset), dataset
+    env = inspect_env(env_source(settings, registry, settings.num_env_runners))
+    return with_dataset(env, dataset) if dataset else env, dataset

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ray_rl.algorithms.base import Algorithm
+from ray_rl.backends.base import Adam
 from ray_rl.config.settings import Settings
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.seeds import SeedStream, derive
@@ -21,29 +22,35 @@ def learner_worker_spec(
     algorithm: type[Algorithm], settings: Settings, policies: dict[str, PolicyPlan]
 ) -> LearnerWorkerSpec:
     assert settings.seed is not None
+    warmup = getattr(settings, "value_warmup_timesteps", None) or 0
     specs = {
-        name: _learner_spec(algorithm, policy, derive(settings.seed, SeedStream.WEIGHTS, number))
+        name: _learner_spec(algorithm, policy, derive(settings.seed, SeedStream.WEIGHTS, number), warmup)
         for number, (name, policy) in enumerate(policies.items())
     }
     return LearnerWorkerSpec(specs, settings.framework, settings.num_gpus > 0, settings.seed)
 
 
-def _learner_spec(algorithm: type[Algorithm], policy: PolicyPlan, seed: int) -> LearnerSpec:
+def _learner_spec(algorithm: type[Algorithm], policy: PolicyPlan, seed: int, value_warmup: int) -> LearnerSpec:
     settings, images = policy.settings, policy.module_spec.observations.has_images
     lr = (DEFAULT_IMAGE_LR if images else DEFAULT_LR) if settings.lr is None else settings.lr
     given = {name: getattr(settings, name) for name in (*algorithm.learning_rates.values(), *algorithm.scheduled)}
     schedules = {name: lr if schedule is None else schedule for name, schedule in given.items()}
     common = policy.module_spec, partial(algorithm, settings), policy.trained, policy.start, seed, schedules
-    optimiser: dict[str, Any] = {"l2_reg": settings.l2_reg or 0.0, "adam_epsilon": settings.adam_epsilon}
+    adam = Adam(settings.adam_beta1, epsilon=settings.adam_epsilon)
+    optimiser: dict[str, Any] = {"l2_reg": settings.l2_reg or 0.0, "adam": adam}
     traced = bool(settings.record_env)
     spec: Any = partial(LearnerSpec, *common, settings.grad_clip, settings.compile_updates, **optimiser, traced=traced)
     if algorithm.batch_kind == "replay":
         sequences = {"burn_in": settings.burn_in_len, "zero_init_states": settings.zero_init_states}
         return spec(settings.train_batch_size, prioritized=settings.prioritized_replay, **sequences)
+    reward_gamma = settings.gamma if getattr(settings, "normalize_rewards", False) else None
+    if algorithm.batch_kind == "offline":
+        return spec(settings.train_batch_size, reward_gamma=reward_gamma)
     return spec(
         settings.steps_in_a_minibatch,
         num_epochs=settings.num_epochs or (DEFAULT_IMAGE_EPOCHS if images else DEFAULT_EPOCHS),
-        reward_gamma=settings.gamma if settings.normalize_rewards else None,
+        reward_gamma=reward_gamma,
+        value_warmup=value_warmup,
     )
 
 

@@ -21,6 +21,9 @@ def values_used(plan: Plan) -> dict[str, Any]:
         "clip_rewards": runners.clip_rewards,
         "record_fps": plan.frame_rate,
     }
+    if plan.dataset:
+        used = {key: used[key] for key in used if key != "rollout_fragment_length"}
+        used["shuffle_buffer_size"] = plan.dataset.buffer_steps
     by_policy = {name: _of_policy(plan, name) for name in runners.trained}
     for key in dict.fromkeys(key for own in by_policy.values() for key in own):
         values = {name: own[key] for name, own in by_policy.items() if key in own}

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from ray_rl.core import EnvRunnerResult, Result, Tree, VideoResult, tree
 from ray_rl.training.report.toward_stop import TowardStop, number
-from ray_rl.training.results import score_of
+from ray_rl.training.results import score_of, validation_loss
 
 MOST_POINTS, MOST_VIDEOS = 600, 200
 _LAG = 10_000  # iterations that are remembered
@@ -87,6 +87,8 @@ class History:
         scores, self._done, self._self_play = _scores(runners, trained), bool(result.get("done")), "self_play" in result
         if result.get("self_play"):
             scores |= dict.fromkeys(("score", "elo"), number(result["self_play"].get("elo")))
+        if (loss := validation_loss(result)) is not None:
+            scores["fit"] = number(-loss)
         self._add_point("training", now | scores | {"learners": result["learners"]})
         self._add_videos(
             runners["videos"], "training", {each["weights_iteration"]: scores for each in runners["videos"]}

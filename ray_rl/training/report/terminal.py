@@ -20,6 +20,7 @@ from ray_rl.storage.checkpoint import BEST, LATEST
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.training.report.page import PAGE
 from ray_rl.training.report.toward_stop import Outlook, TowardStop
+from ray_rl.training.results import validation_loss
 
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 48
@@ -92,7 +93,10 @@ class TerminalProgress:
         self._toward_stop.add(result)
         parts += filter(None, [_outlook_line(self._toward_stop.outlook())])
         league, evaluation = result.get("self_play"), result.get("evaluation")
-        parts.append(f"Elo {league['elo']:.0f}" if league else f"return {_returns(result['env_runners'])}")
+        if (loss := validation_loss(result)) is not None:
+            parts.append(f"held-out loss {_number(loss)}")
+        else:
+            parts.append(f"Elo {league['elo']:.0f}" if league else f"return {_returns(result['env_runners'])}")
         if evaluation and not league:
             parts.append(f"evaluation {_returns(evaluation['env_runners'])}")
         parts += map(record_line, evaluation.get("opponents", {}).items()) if evaluation else ()

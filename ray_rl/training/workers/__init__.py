@@ -10,6 +10,7 @@ from ray_rl.cluster.placement import Placement, Reservation
 from ray_rl.cluster.pool import Factory, Pool, PoolSpec, RetryLimits
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.seeds import SeedStream, derive
+from ray_rl.env_runners.dataset_reader import DatasetReader
 from ray_rl.envs.rendering import has_display
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.replay.buffer import BufferSpec
@@ -65,6 +66,8 @@ class Workers:
 
     def evaluation_runners(self) -> Pool:
         """They are started now if the run evaluates only on request."""
+        if self._plan.settings.env is None and "env" not in self._plan.settings.evaluation_config:
+            raise ConfigError("this run has no env to evaluate on. Give it one, as in env=CartPole-v1.", "env")
         self._start([self._resources.evaluation_runners])
         return self.pools[self._resources.evaluation_runners.name]
 
@@ -92,6 +95,8 @@ class Workers:
         if pool is self._resources.replay_shards:
             seed = partial(derive, plan.training.seed, SeedStream.REPLAY, iteration)
             return lambda worker: partial(ReplayShard, seed(worker.index, worker.restarts))
+        if pool is self._resources.env_runners and (dataset := plan.dataset):
+            return lambda _: partial(DatasetReader, plan.training, dataset)
         spec, calls = (
             (plan.training, self.env_calls.calls) if pool is self._resources.env_runners else (plan.evaluation, [])
         )

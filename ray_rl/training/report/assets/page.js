@@ -45,7 +45,7 @@ function headerView() {
     ["Time", duration(last.seconds)],
     ["Steps a second", number(Math.round(last.steps / last.seconds))],
   ];
-  const kind = ["algorithm", "env", "framework"].filter((name) => sharedSettings().includes(name)).map((name) => runs[0].settings[name]);
+  const kind = ["algorithm", "env", "framework"].filter((name) => sharedSettings().includes(name)).map((name) => runs[0].settings[name]).filter((text) => text !== "null");
   return h("header", {},
     (runs.length < allRuns.length || (live && location.search)) && h("a", { href: live ? "." : "#" }, "← All runs"),
     h("h1", {}, runs.length < allRuns.length ? runs[0].name : view.title),
@@ -63,7 +63,7 @@ function learningView() {
     runs.every((run) => run.best === null) && "No episode has ended yet.",
     runs.some((run) => !run.self_play && run.training.some(hasFrozen)) && "Frozen policies' returns are left out.",
     runs.length === 1 && measure.pool === "evaluation" && !measure.onePool && "The bold line is evaluation, and the thin one training.",
-    runs.every((run) => !run.evaluation.length) && "There is no evaluation, so this is measured while exploring.",
+    runs.every((run) => !run.evaluation.length) && !measure.offline && "There is no evaluation, so this is measured while exploring.",
     groups.length < runs.length && "A line is the median of a group's seeds, and its band their range, for as long as all of them ran.",
     filmed.length ? "Choose a point to play its video." : "No videos: set evaluation_interval and evaluation_config.record_env.",
     runs.length === 1 && filmed.some(({ pool }) => pool === "training") && "A diamond is a training episode.",

@@ -50,6 +50,10 @@ function measureOf(run, allZero) {
     const label = pool === "training" ? "Elo against its past selves" : "Share of points against the opponents";
     return { ...measure(pool === "training" ? "Elo" : "share of points", (point) => point.score), label, onePool: true };
   }
+  if (pool === "training" && run.training.some((point) => "fit" in point)) {
+    const note = "This is minus the loss on held-out episodes, so higher is better.";
+    return { ...measure("held-out fit", (point) => point.fit, note), label: "Fit to the held-out episodes", onePool: true, offline: true };
+  }
   const side = Object.keys(run.training.at(-1)?.policies ?? {}).find((name) => run.training.some((point) => point.policies[name]));
   if (side !== undefined && isZero([run])) {
     return measure(`return of ${side}`, (point) => point.policies?.[side], "The agents' returns add up to 0, so this shows one side's.");

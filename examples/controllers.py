@@ -1,0 +1,50 @@
+"""Scripted controllers for two of Gymnasium's envs, to record and to clone.
+
+`python examples/controllers.py` records 50 episodes of each, as Minari datasets. It needs the `offline` extra.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import minari
+import numpy as np
+from minari.data_collector import EpisodeBuffer
+
+
+def cartpole(observation: np.ndarray) -> int:
+    """Push the cart the way that the pole is falling."""
+    return int(observation @ [0.1, 0.3, 3.0, 1.0] > 0)
+
+
+def pendulum(observation: np.ndarray) -> np.ndarray:
+    """Pump in the energy that the pendulum has when it stands upright, and catch it near the top."""
+    cos, sin, speed = observation
+    energy = speed**2 / 30 + cos - 1
+    torque = -10 * np.arctan2(sin, cos) - 2 * speed if cos > 0.85 else -10 * energy * np.sign(speed or 1)
+    return np.clip([torque], -2, 2).astype(np.float32)
+
+
+CONTROLLERS = {"CartPole-v1": cartpole, "Pendulum-v1": pendulum}
+
+
+def play(env: gym.Env, controller: Callable[[Any], Any] | None, seed: int) -> EpisodeBuffer:
+    """One episode. Without a controller, the actions are random."""
+    env.action_space.seed(seed)
+    observations, steps = [env.reset(seed=seed)[0]], []
+    while not (steps and any(steps[-1][2:])):
+        action = controller(observations[-1]) if controller else env.action_space.sample()
+        observation, reward, terminated, truncated, _ = env.step(action)
+        observations.append(observation)
+        steps.append((action, reward, terminated, truncated))
+    columns = dict(
+        zip(("actions", "rewards", "terminations", "truncations"), map(np.array, zip(*steps, strict=True)), strict=True)
+    )
+    return EpisodeBuffer(observations=np.array(observations), **columns)
+
+
+if __name__ == "__main__":
+    for env_id, controller in CONTROLLERS.items():
+        env = gym.make(env_id)
+        episodes = [play(env, controller, seed) for seed in range(50)]
+        print(minari.create_dataset_from_buffers(f"{controller.__name__}/scripted-v0", episodes, env).id)

@@ -1,0 +1,68 @@
+"""The settings of the algorithms that learn from recorded episodes."""
+
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from ray_rl.config.rllib.unsupported import RLLIB_DATA
+from ray_rl.config.settings import ENV_SETTINGS, Env, Settings
+from ray_rl.config.values import Count, Number, Positive, Size, as_text, comparable
+
+_OF_SAMPLING = (
+    *("num_env_runners", "rollout_fragment_length", "batch_mode", "gym_env_vectorize_mode", "record_interval_s"),
+    *("self_play", "multiagent", "metrics_num_episodes_for_smoothing"),
+)
+_OF_PLAYING = (
+    *ENV_SETTINGS,
+    *("evaluation_interval", "evaluation_duration", "record_env", "render_env"),
+)
+
+
+def _one_dataset(value: Any) -> Any:
+    """RLlib's users give a list of paths, and may begin each with `local://`."""
+    if isinstance(value, list | tuple) and len(value) > 1:
+        raise ValueError(f"takes one dataset, and minari.combine_datasets joins several. {RLLIB_DATA}")
+    value = as_text(value[0] if isinstance(value, list | tuple) and value else value)
+    return value.removeprefix("local://") if isinstance(value, str) else value
+
+
+class OfflineSettings(Settings):
+    default_batch_kind: ClassVar[str] = "offline"
+
+    input: Annotated[str, BeforeValidator(_one_dataset), Field(min_length=1)]
+    """The Minari dataset to learn from: its folder, or the id of one that is on this machine."""
+
+    env: Env | None = None
+    """The env that evaluation plays. Left out: nothing is played, and the spaces are the dataset's."""
+
+    validation_fraction: Annotated[Number, Field(ge=0, lt=1)] = 0.1
+    """The share of the episodes that are held out, to measure `validation_loss` on."""
+
+    train_batch_size: Size = 256
+    """Recorded steps in one update. A recurrent model gets as many sequences of `max_seq_len` as fit."""
+
+    min_sample_timesteps_per_iteration: Count = 16_384
+    """The least number of recorded steps that one iteration learns from. It reads whole episodes."""
+
+    shuffle_buffer_size: Annotated[Size | None, BeforeValidator(lambda v: None if comparable(v) == 0 else v)] = None
+    """The most steps that are read and shuffled together, rounded up to whole episodes. Left out: 16,384, or as many as
+    take 128 MB if that is fewer."""
+
+    grad_clip: Positive | None = None
+    """The largest global norm of a gradient. Left out: no limit."""
+
+    num_env_runners: Count = 0
+    """Always 0, because the driver reads the dataset."""
+
+    @model_validator(mode="after")
+    def _nothing_is_sampled(self) -> Self:
+        for name in self.given(*_OF_SAMPLING):
+            raise ValueError(f"{name} would have no effect: training reads a dataset, and steps no env")
+        if self.env is None and "env" not in self.evaluation_config:
+            for name in self.given(*_OF_PLAYING, "evaluation_config"):
+                if name != "evaluation_config" or self.evaluation_config.keys() & {*_OF_PLAYING}:
+                    raise ValueError(f"{name} would have no effect without an env")
+        for key in self.stop:
+            if key.startswith(("episode_", "policy_reward", "env_runners/episode_", "env_runners/module_")):
+                raise ValueError(f"stop has {key!r}, but training plays no episodes. Begin the key with evaluation/")
+        return self

@@ -1,0 +1,32 @@
+"""Finding the weights that must be held while only the value function learns."""
+
+import numpy as np
+
+from ray_rl.backends import Array
+from ray_rl.core import Tree, tree
+from ray_rl.learners.state import Flat, FlatLayout
+from ray_rl.modules.network import Network
+
+_STEPS, _SEQUENCES = 3, 8
+
+
+def policy_weights(network: Network, layout: FlatLayout, weights: Flat) -> Flat:
+    """A flag for each weight, which is set throughout every array that the action distribution depends on.
+
+    They are found by the gradient of its inputs, so this serves for shared layers and for a user's module too.
+    """
+    ops, module_spec, rng = network.ops, network.module_spec, np.random.default_rng(0)
+    obs = module_spec.observations.arbitrary(_STEPS * _SEQUENCES, rng)
+    inputs = module_spec.zero_inputs(_STEPS, _SEQUENCES)
+    inputs["obs"] |= tree.apply(lambda x: x.reshape(_STEPS, _SEQUENCES, *x.shape[1:]), obs)
+    state = tree.apply(lambda x: np.stack([x] * _SEQUENCES), network.initial_state)
+    direction = rng.standard_normal((_STEPS, _SEQUENCES, module_spec.actions.dist_size))
+    *arguments, direction = tree.apply(ops.asarray, (inputs, state, np.zeros((_STEPS, _SEQUENCES), bool), direction))
+
+    def projection(flat: Flat) -> tuple[Array, Tree]:
+        outputs = network.sequences(tree.unflatten(layout.unpack(ops, flat)), *arguments)
+        return ops.sum(outputs["action_dist_inputs"] * direction), ()
+
+    gradients = tree.apply(ops.to_numpy, layout.unpack(ops, ops.gradient(projection, weights)[0]))
+    flags = layout.pack({name: np.full(each.shape, each.any()) for name, each in gradients.items()})
+    return {group: ops.asarray(vector > 0) for group, vector in flags.items()}

@@ -1,0 +1,169 @@
+"""Reading and writing datasets of episodes, through Minari. Nothing is ever downloaded."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+
+from ray_rl.config.rllib.unsupported import RLLIB_DATA
+from ray_rl.core import Tree, tree
+from ray_rl.core.errors import ConfigError, summary
+
+_DATA, _METADATA, _MASK = "data", "metadata.json", "action_mask"
+_RLLIB_FILES = (".json", ".parquet", ".zip")
+_SPACES = {"observation_space", "action_space"}
+_LONGEST_MISSION = 1000
+
+
+class RecordedEpisode(NamedTuple):
+    """An episode of `n` steps, in the env's own terms."""
+
+    observations: Sequence[Any]  # n + 1, from the reset to the final one
+    actions: Sequence[Any]  # n
+    rewards: np.ndarray  # [n], as are the two flags
+    terminated: np.ndarray
+    truncated: np.ndarray
+    masks: Sequence[Any] | None  # n + 1, if the info dicts had action masks
+
+
+def _minari(module: str = "minari") -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise ConfigError("datasets need Minari, which is not installed: pip install 'minari[hdf5]'", "input") from None
+
+
+class Dataset:
+    """`name` is a dataset's folder, or its id among Minari's local ones."""
+
+    def __init__(self, name: str) -> None:
+        self.name, data = name, _find(name)
+        given = Path(name).expanduser()
+        self.location = str(given.resolve()) if given.exists() else name  # good from any folder
+        with self._reading("its metadata"):
+            # Minari would otherwise make the dataset's env to learn them, which runs whatever code that names.
+            if not _minari("minari.dataset.minari_storage").MinariStorage.read_raw_metadata(data).keys() >= _SPACES:
+                raise ValueError("it does not give its spaces")
+            dataset = _minari().MinariDataset(data)
+            self._storage, self.episodes, self.steps = dataset.storage, dataset.total_episodes, dataset.total_steps
+        self.spaces = dataset.observation_space, dataset.action_space
+        if not (self.episodes and self.steps):
+            raise ConfigError(f"the dataset {name} is empty.", "input")
+
+    def episode(self, index: int) -> RecordedEpisode:
+        with self._reading(f"episode {index}"):
+            (found,) = self._storage.get_episodes([index])
+            flags = (np.array(found[key], bool).ravel() for key in ("terminations", "truncations"))
+            masks = (found.get("infos") or {}).get(_MASK)
+            steps = _rows(found["observations"]), _rows(found["actions"]), np.array(found["rewards"], float).ravel()
+            episode = RecordedEpisode(*steps, next(flags), next(flags), None if masks is None else list(_rows(masks)))
+            count, columns = len(episode.rewards), (episode.actions, episode.terminated, episode.truncated)
+            if not count or len(episode.observations) != count + 1 or any(len(each) != count for each in columns):
+                sizes = f"{len(episode.observations)} observations, {len(episode.actions)} actions and {count} rewards"
+                raise ValueError(f"it has {sizes}, and should have one more observation than steps")
+            if episode.masks is not None and len(episode.masks) != count + 1:
+                raise ValueError(f"it should have an {_MASK} for each observation")
+        return episode
+
+    @contextmanager
+    def _reading(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError:
+            raise
+        except Exception as error:
+            raise ConfigError(
+                f"the dataset {self.name} cannot be read, at {what}. {summary(error)}", "input"
+            ) from error
+
+
+def _find(name: str) -> Path:
+    """The folder that has the dataset's metadata."""
+    given = Path(name).expanduser()
+    folder = given if given.exists() else _minari("minari.storage").get_dataset_path(name)
+    for data in (folder / _DATA, folder):
+        if (data / _METADATA).is_file():
+            return data
+    files = [given, *(given.glob("*") if given.is_dir() else ())]
+    if not (folder / _DATA).is_dir() and (name == "dataset" or any(file.suffix in _RLLIB_FILES for file in files)):
+        raise ConfigError(f"input is {name}, but {RLLIB_DATA}.", "input")
+    if folder.exists():
+        raise ConfigError(f"{folder} is no Minari dataset, or a damaged one: it has no {_DATA}/{_METADATA}.", "input")
+    raise ConfigError(
+        f"there is no folder {name}, and Minari has no dataset of that id on this machine. ray_rl downloads nothing; "
+        "`minari download ID` fetches a published one.",
+        "input",
+    )
+
+
+def _rows(stacked: Tree) -> Sequence[Any]:
+    """Minari has an array for each leaf of a space, and an env has one tree for each step."""
+    if not isinstance(stacked, dict | tuple):
+        return stacked
+    return [tree.from_leaves(stacked, row) for row in zip(*tree.leaves(stacked), strict=True)]
+
+
+class DatasetWriter:
+    """Makes a dataset in a new or empty folder. It is whole after each episode, and its images are not compressed."""
+
+    def __init__(self, folder: Path, observation_space: Any, action_space: Any, env_spec: EnvSpec | None) -> None:
+        if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+            raise ConfigError(f"{folder} already exists. Give a new folder for the dataset.")
+        self._folder, self._env_spec = folder, env_spec
+        self._spaces = _storable(observation_space), _storable(action_space)
+        self._storage: Any = None
+        _minari()
+
+    def add(self, episode: RecordedEpisode) -> None:
+        buffer = _minari("minari.data_collector").EpisodeBuffer(
+            observations=_stacked(self._spaces[0], episode.observations),
+            actions=_stacked(self._spaces[1], episode.actions),
+            rewards=episode.rewards,
+            terminations=episode.terminated,
+            truncations=episode.truncated,
+            infos=None if episode.masks is None else {_MASK: np.array(episode.masks, np.int8)},
+        )
+        self._storage = self._storage or self._new_storage()
+        self._storage.update_episodes([buffer])
+
+    def _new_storage(self) -> Any:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        new = _minari("minari.dataset.minari_storage").MinariStorage.new
+        storage = new(self._folder / _DATA, *self._spaces, self._env_spec, jpeg_encoding=False)
+        storage.update_metadata({"dataset_id": self._id(), "minari_version": _minari().__version__})
+        return storage
+
+    def _id(self) -> str:
+        """Within Minari's own folder that is the dataset's path there, so that `minari.load_dataset` finds it."""
+        folder, root = self._folder.resolve(), _minari("minari.storage").get_dataset_path().resolve()
+        name = folder.relative_to(root).as_posix() if root in folder.parents else re.sub(r"[^\w-]", "_", folder.name)
+        return name if re.search(r"-v\d+$", name) else f"{name}-v0"
+
+
+def _storable(space: Any) -> Any:
+    if isinstance(space, spaces.Dict) and all(isinstance(key, str) and "/" not in key for key in space):
+        return spaces.Dict([(key, _storable(inner)) for key, inner in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(_storable, space))
+    if type(space).__name__ == "MissionSpace":  # MiniGrid's
+        return spaces.Text(_LONGEST_MISSION)
+    if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary | spaces.Text):
+        raise ConfigError(
+            f"Minari cannot store {space}. It takes arrays, choices and text, in Tuples and in Dicts whose keys are "
+            "text without a slash. Convert the space with a wrapper."
+        )
+    return space
+
+
+def _stacked(space: Any, values: Sequence[Any]) -> Tree:
+    if isinstance(space, spaces.Dict):
+        return {key: _stacked(inner, [value[key] for value in values]) for key, inner in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_stacked(inner, [value[index] for value in values]) for index, inner in enumerate(space))
+    return list(values) if isinstance(space, spaces.Text) else np.array(values, space.dtype)
