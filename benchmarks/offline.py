@@ -22,7 +22,7 @@ from ray_rl import Trainer
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 
 RUNS = [("torch", 0), ("tf", 1), ("torch", 2)]  # framework, seed
-EPISODES, CONFIRMING_EPISODES, ITERATIONS, TUNING_ITERATIONS = 50, 100, 20, 25
+EPISODES, CONFIRMING_EPISODES, ITERATIONS, TUNING_ITERATIONS = 50, 100, 60, 20
 FRESH_SEEDS = 1_000_000
 
 

@@ -2,9 +2,9 @@
 algorithm: BC
 input: pendulum/scripted-v0
 env: Pendulum-v1
-evaluation_interval: 5
+evaluation_interval: 10
 evaluation_duration: 20
 evaluation_config:
   record_env: true
 stop:
-  training_iteration: 20
+  training_iteration: 60

@@ -34,6 +34,7 @@ PROMISED = {
     "README.md": {"videos/*.mp4": 2},
     "export.md": {"policy.onnx": 1},
     "multi-agent.md": {"runs/*/index.html": 4},
+    "offline.md": {"datasets/tuned-v0/data/metadata.json": 1, "runs/*/checkpoints/best": 3},
     "reports.md": {"runs/**/index.html": 7},
     "video.md": {"runs/recorded/videos/*.mp4": 2, "videos/*.mp4": 1},
 }

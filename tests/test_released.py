@@ -19,7 +19,8 @@ from ray_rl.training.report.shown_run import StoredRun
 from tests.helpers import assert_close, metrics_of
 from tests.scripted import Sampler
 
-RUNS = sorted((Path(__file__).parent / "released").glob("format*"))
+RELEASED = Path(__file__).parent / "released"
+RUNS = sorted(RELEASED.glob("format*"))
 
 
 def nested_env():
@@ -58,7 +59,8 @@ def test_a_released_checkpoint_takes_the_same_actions(run):
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
-def test_a_released_run_resumes(run, framework, caplog):
+def test_a_released_run_resumes(run, framework, caplog, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(shutil.copytree(RELEASED / "datasets", Path("datasets").resolve())))
     shutil.copytree(run, "run")
     config = {"run_dir": "run", "framework": framework, "stop": {"training_iteration": 3}}
     with ray_rl.Trainer(config, resume=True, trust_code=True) as trainer:

@@ -44,7 +44,7 @@ class ModelSettings(Section):
     """How the weights of `fcnet_hiddens` start: `orthogonal`, `xavier_uniform`, `xavier_normal`, `kaiming_uniform` or
     `kaiming_normal`. Biases start at 0."""
     critic_hiddens: list[Size] | None = None
-    """The widths of the dense layers in each critic of DDPG, TD3 and SAC. If left out, those of the actor."""
+    """The widths of the dense layers in each critic of DDPG, TD3, SAC and CrossQ. If left out, those of the actor."""
     critic_activation: Activation = None
     """The activation in the critics. If left out, `fcnet_activation`."""
 
