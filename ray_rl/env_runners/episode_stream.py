@@ -102,7 +102,7 @@ def _fits(space: Any, actions: Sequence[Any]) -> np.ndarray:
         return reduce(np.logical_and, parts)
     values = np.reshape(actions, (len(actions), math.prod(space.shape)))
     if isinstance(space, spaces.Box):
-        return np.isfinite(values).all(1)
+        return np.all(np.isfinite(values), axis=1)
     offsets = values - np.ravel(getattr(space, "start", 0))
     return ((offsets >= 0) & (offsets < (choices_of(space) or 2)) & (offsets % 1 == 0)).all(1)
 
