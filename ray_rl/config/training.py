@@ -27,7 +27,7 @@ class OnPolicySettings(Settings):
 
     value_warmup_timesteps: Count | None = None
     """Until this many env steps, only the value function learns. Left out: 0, or if the run starts from a policy of
-    BC's or MARWIL's, ten training batches and at least 20,000 steps."""
+    BC's or MARWIL's, ten training batches and at least 20,000 steps. A warm-up that a checkpoint was in is finished."""
 
     @property
     def steps_in_a_minibatch(self) -> int:

@@ -11,13 +11,16 @@ import numpy as np
 from gymnasium import spaces
 
 from ray_rl.backends import NUMPY
-from ray_rl.config.spaces import subspaces
+from ray_rl.config.spaces import real_bounds, subspaces
 from ray_rl.core.errors import ConfigError, EnvFault, summary
 from ray_rl.core.seeds import SeedStream, generator
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.masks import ILLEGAL, MASK, choices_of
 from ray_rl.modules.observations import Columns
 from ray_rl.storage.datasets import Dataset, RecordedEpisode
+
+_FORBIDDEN = "the action is one that its mask forbids. If the masks are only advice, record the dataset without them"
+_WIDTHS_BEYOND = 5
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ class EpisodeStream:
         if MASK in obs:
             logits = actions.masked(NUMPY, np.zeros((steps, actions.dist_size), np.float32), obs[MASK][:-1])
             forbidden = (logits == ILLEGAL) & (actions.certain(recorded.actions) == 0)
-            _require(~forbidden.any(1), "the action is one that its mask forbids")
+            _require(~forbidden.any(1), _FORBIDDEN)
         truncated = recorded.truncated.copy()
         truncated[-1] |= not recorded.terminated[-1]  # the recording was cut off
         action = actions.from_env(recorded.actions)
@@ -96,13 +99,18 @@ class EpisodeStream:
 
 
 def _fits(space: Any, actions: Sequence[Any]) -> np.ndarray:
-    """Whether each action could be the policy's. A Box action may lie beyond its bounds, as a Gaussian's sample may."""
+    """Whether each action could be the policy's.
+
+    A Box action may lie beyond its bounds, as a Gaussian's sample may. One that is far beyond them is in other units.
+    """
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = [_fits(part, [each[key] for each in actions]) for key, part in subspaces(space).items()]
         return reduce(np.logical_and, parts)
     values = np.reshape(actions, (len(actions), math.prod(space.shape)))
     if isinstance(space, spaces.Box):
-        return np.all(np.isfinite(values), axis=1)
+        low, high = map(np.ravel, real_bounds(space))
+        slack = _WIDTHS_BEYOND * (high - low)
+        return np.all(np.isfinite(values) & (values >= low - slack) & (values <= high + slack), axis=1)
     offsets = values - np.ravel(getattr(space, "start", 0))
     return ((offsets >= 0) & (offsets < (choices_of(space) or 2)) & (offsets % 1 == 0)).all(1)
 

@@ -14,6 +14,7 @@ from ray_rl.core.weights import ValueUnits, Weights
 from ray_rl.learners.learner import PolicyLearner
 from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.spec import LearnerSpec
+from ray_rl.learners.state import WARMUP_LEFT
 from ray_rl.storage.checkpoint import PolicyState
 
 
@@ -94,6 +95,8 @@ class OnPolicyLearner(PolicyLearner):
             "mean_square": scale.mean_square,
             "largest": scale.largest,
         }
+        if env_steps < self._spec.value_warmup:
+            state.learner[WARMUP_LEFT] = self._spec.value_warmup - env_steps
         return state
 
     def set_state(self, state: PolicyState) -> None:

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 MOMENTS = ("adam_m", "adam_v")
 OFFLINE = "offline"  # in a stored learner's state: it learned from a dataset
+WARMUP_LEFT = "value_warmup_left"  # likewise: the env steps for which its policy was still to be held
 Flat = dict[str, Array]  # one vector for each parameter group
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError, summary
 
 _DATA, _METADATA, _MASK = "data", "metadata.json", "action_mask"
-_RLLIB_FILES = (".json", ".parquet", ".zip")
+_RLLIB_FILES, _FILES_LOOKED_AT = (".json", ".parquet", ".zip"), 1000
 _SPACES = {"observation_space", "action_space"}
 _LONGEST_MISSION = 1000
 
@@ -90,7 +91,7 @@ def _find(name: str) -> Path:
     for data in (folder / _DATA, folder):
         if (data / _METADATA).is_file():
             return data
-    files = [given, *(given.glob("*") if given.is_dir() else ())]
+    files = [given, *islice(given.rglob("*"), _FILES_LOOKED_AT)]
     if not (folder / _DATA).is_dir() and (name == "dataset" or any(file.suffix in _RLLIB_FILES for file in files)):
         raise ConfigError(f"input is {name}, but {RLLIB_DATA}.", "input")
     if folder.exists():
@@ -115,10 +116,13 @@ class DatasetWriter:
     def __init__(self, folder: Path, observation_space: Any, action_space: Any, env_spec: EnvSpec | None) -> None:
         if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
             raise ConfigError(f"{folder} already exists. Give a new folder for the dataset.")
-        self._folder, self._env_spec = folder, env_spec
+        self._folder, self._env_spec, self._id = folder, env_spec, _id_of(folder.resolve())
         self._spaces = _storable(observation_space), _storable(action_space)
         self._storage: Any = None
-        _minari()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(f"the dataset's folder {folder} cannot be made. {summary(error)}") from error
 
     def add(self, episode: RecordedEpisode) -> None:
         buffer = _minari("minari.data_collector").EpisodeBuffer(
@@ -133,17 +137,26 @@ class DatasetWriter:
         self._storage.update_episodes([buffer])
 
     def _new_storage(self) -> Any:
-        self._folder.mkdir(parents=True, exist_ok=True)
         new = _minari("minari.dataset.minari_storage").MinariStorage.new
         storage = new(self._folder / _DATA, *self._spaces, self._env_spec, jpeg_encoding=False)
-        storage.update_metadata({"dataset_id": self._id(), "minari_version": _minari().__version__})
+        storage.update_metadata({"dataset_id": self._id, "minari_version": _minari().__version__})
         return storage
 
-    def _id(self) -> str:
-        """Within Minari's own folder that is the dataset's path there, so that `minari.load_dataset` finds it."""
-        folder, root = self._folder.resolve(), _minari("minari.storage").get_dataset_path().resolve()
-        name = folder.relative_to(root).as_posix() if root in folder.parents else re.sub(r"[^\w-]", "_", folder.name)
+
+def _id_of(folder: Path) -> str:
+    """Within Minari's own folder that is the dataset's path there, so that `minari.load_dataset` finds it."""
+    root = _minari("minari.storage").get_dataset_path().resolve()
+    if root not in folder.parents:
+        name = re.sub(r"[^\w-]", "_", folder.name)
         return name if re.search(r"-v\d+$", name) else f"{name}-v0"
+    name = folder.relative_to(root).as_posix()
+    try:
+        _minari("minari.dataset.minari_dataset").parse_dataset_id(name)
+    except (ValueError, TypeError):  # Minari could then list none of its datasets
+        raise ConfigError(
+            f"in Minari's folder, a dataset's path is its id, as in mine/run-v0. {name} is not."
+        ) from None
+    return name
 
 
 def _storable(space: Any) -> Any:

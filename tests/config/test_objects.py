@@ -1,14 +1,17 @@
 """RLlib's config objects, with its connectors, module specs and models. Importing RLlib takes seconds."""
 
 import json
+import re
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
+import minari
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from minari.data_collector import EpisodeBuffer
 
 import ray_rl
 from ray_rl import ConfigError
@@ -17,6 +20,7 @@ from ray_rl.training.check import checked
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 from ray_rl.training.plan import read_settings
 from tests.cli.test_commands import invoke
+from tests.conftest import ROOT
 from tests.datasets import recorded
 from tests.helpers import Rig, assert_learner_sees_what_runner_saw, metrics_of
 from tests.multi_agent_envs import Comings, Opposites
@@ -307,8 +311,37 @@ def test_an_offline_config_learns_from_a_minari_dataset(rllib, name, form):
 
 
 def test_rllibs_own_data_gets_a_message_that_says_what_to_do(rllib):
-    Path("data").mkdir()
-    Path("data/part.parquet").touch()
+    Path("data/counter/run-000001-00001").mkdir(parents=True)
+    Path("data/counter/run-000001-00001/part.parquet").touch()
     for options in ({"input_": "data"}, {"input_": "data", "input_read_method": "read_json"}, {"input_": ["a", "b"]}):
         with pytest.raises(ConfigError, match="Data in another format"):
             ray_rl.Trainer(rllib.BCConfig().environment(Counter).offline_data(**options), local_mode=True)
+
+
+def test_an_offline_config_without_an_env_has_no_setting_that_goes_unused(rllib, caplog):
+    ray_rl.Trainer(rllib.BCConfig().offline_data(input_=recorded(Counter())), local_mode=True).close()
+    assert "no effect" not in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:minari")
+def test_the_manuals_recipe_converts_the_json_that_rllib_writes(rllib, monkeypatch):
+    from ray.rllib.offline import JsonReader, JsonWriter
+    from ray.rllib.policy.sample_batch import SampleBatch
+
+    steps = np.arange(5)
+    columns = {"obs": np.float32(steps)[:, None], "new_obs": np.float32(steps + 1)[:, None], "actions": steps % 2}
+    columns |= {"rewards": steps / 2, "terminateds": steps == 2, "truncateds": steps == 4, "eps_id": steps // 3}
+    writer = JsonWriter("json")
+    for part in (slice(2), slice(2, 5)):  # the first episode is in both
+        writer.write(SampleBatch({name: column[part] for name, column in columns.items()}).as_multi_agent())
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").resolve()))
+    page, names = (
+        (ROOT / "docs" / "offline.md").read_text(),
+        {"np": np, "minari": minari, "EpisodeBuffer": EpisodeBuffer},
+    )
+    exec(re.search(r"def convert.*?(?=```)", page, re.DOTALL)[0], names)
+    tables = [batch.as_multi_agent()["default_policy"] for batch in JsonReader("json").read_all_files()]
+    first, second = names["convert"](tables, "counter-v0", Counter())
+    assert (first.observations.ravel().tolist(), first.terminations.tolist()) == ([0, 1, 2, 3], [0, 0, 1])
+    assert (second.actions.tolist(), second.rewards.tolist(), second.truncations.tolist()) == ([1, 0], [1.5, 2], [0, 1])

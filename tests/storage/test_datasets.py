@@ -90,6 +90,18 @@ def test_a_dataset_is_never_written_over_anything_or_of_several_agents(trainer):
     assert ([path.name for path in Path("taken").iterdir()], Path("new").exists()) == (["notes.txt"], False)
 
 
+@pytest.mark.parametrize(
+    ("folder", "message"),
+    [("minari/poles", "path is its id"), ("minari/my.poles-v0", "path is its id"), ("file/poles-v0", "cannot be made")],
+)
+def test_a_folder_that_cannot_be_a_dataset_is_refused_before_any_episode(trainer, monkeypatch, folder, message):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").resolve()))
+    Path("file").touch()
+    with pytest.raises(ConfigError, match=message):
+        evaluate_checkpoint(trainer("CartPole-v1").save(), {}, dataset=folder)
+    assert minari.list_local_datasets() == {}
+
+
 def edit_metadata(data, **changes):
     stored = json.loads((data / "metadata.json").read_text()) | changes
     (data / "metadata.json").write_text(json.dumps({key: value for key, value in stored.items() if value is not None}))

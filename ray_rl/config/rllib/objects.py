@@ -93,7 +93,7 @@ def read_object(config: Any) -> ObjectConfig:
     defaults: dict[str, Any] = {key: stock[key] for key in HONOURED if key in stock} | {"adam_epsilon": _ADAM_EPSILON}
     defaults["evaluation_config"] = stock["evaluation_config"] or {"explore": True}
     if algorithm in OFFLINE:
-        defaults = _offline_defaults(defaults, stock, algorithm)
+        defaults = _offline_defaults(defaults, stock, algorithm, plays="env" in changed)
     else:
         defaults |= _replay_defaults(stock, new_stack) if "n_step" in stock else _on_policy_defaults(stock)
     model = defaults.setdefault("model", {})
@@ -146,12 +146,12 @@ def _on_policy_defaults(stock: Mapping[str, Any]) -> dict[str, Any]:
     return defaults | ({"kl_cutoff_coeff": 0} if "clip_param" in stock else {})
 
 
-def _offline_defaults(defaults: dict[str, Any], stock: Mapping[str, Any], algorithm: str) -> dict[str, Any]:
-    kept = {
-        key: defaults[key]
-        for key in defaults
-        if key not in ("rollout_fragment_length", "min_sample_timesteps_per_iteration")
-    }
+def _offline_defaults(
+    defaults: dict[str, Any], stock: Mapping[str, Any], algorithm: str, *, plays: bool
+) -> dict[str, Any]:
+    unused = {"rollout_fragment_length", "min_sample_timesteps_per_iteration"}
+    unused |= set() if plays else {"num_envs_per_env_runner", "evaluation_num_env_runners"}
+    kept = {key: value for key, value in defaults.items() if key not in unused}
     return kept | ({"vf_coeff": stock["vf_coeff"], "normalize_rewards": False} if algorithm == "MARWIL" else {})
 
 

@@ -123,7 +123,7 @@ MACHINERY_OF = {
     **dict.fromkeys(("decay", "momentum", "epsilon", "lr_vf", "compress_observations"), ON_POLICY),
     "max_requests_in_flight_per_env_runner": (ON_POLICY | REPLAY) - ASYNCHRONOUS,
     "normalize_actions": REPLAY,
-    **{name: {"BC"} for name in ("gamma", "lambda", "vf_loss_coeff")},
+    **{name: {"BC"} for name in ("lambda", "vf_loss_coeff")},
 }
 
 

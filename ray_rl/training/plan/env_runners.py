@@ -21,6 +21,7 @@ from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.native import NativeVector
 from ray_rl.envs.source import Registry, env_source
 from ray_rl.modules.acting import GpuUse
+from ray_rl.modules.masks import mask_source
 from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
 from ray_rl.training.plan.policies import scripted_players
@@ -163,5 +164,12 @@ def plan_evaluation(
         mapping = resolve_mapping(pool, env, names, settings.evaluation_num_env_runners, like)
     if not (pool.use_memory or any(each.model.recurrent or each.rl_module for each in module_specs.values())):
         raise ConfigError("use_memory would have no effect: no policy is recurrent.", "evaluation_config.use_memory")
+    if env.masks_in_info:  # they apply even to a policy that learned without them, as from a dataset
+        module_specs = {name: _with_info_masks(each) for name, each in module_specs.items()}
     check_fit(module_specs, env, mapping, f"{env.source.name}, to evaluate on,")
     return env_runner_spec(settings, pool, env, mapping, module_specs, trained={}), mapping
+
+
+def _with_info_masks(module_spec: ModuleSpec) -> ModuleSpec:
+    source = mask_source(module_spec.observation_space, module_spec.action_space, in_info=True)
+    return replace(module_spec, action_mask=source) if source == "info" else module_spec

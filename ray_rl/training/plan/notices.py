@@ -29,6 +29,8 @@ def notices(settings: Any, env: EnvInfo, policies: dict[str, PolicyPlan], start:
         yield "checkpoint has no effect on a run that is resumed or restored, which goes on from its own weights."
     if find_algorithm(settings.algorithm).distributed_replay and settings.num_env_runners < 2:
         yield from (f"{name} has no effect with one env runner." for name in settings.given("exploration_spread"))
+    if find_algorithm(settings.algorithm).batch_kind == "offline":
+        yield from _unused_offline(settings)
     for name, policy in policies.items():
         module_spec = policy.module_spec
         if not module_spec.action_mask and has_mask(module_spec.observation_space, in_info=env.masks_in_info):
@@ -39,6 +41,18 @@ def notices(settings: Any, env: EnvInfo, policies: dict[str, PolicyPlan], start:
             yield from _images_of_few_levels(module_spec)
         elif policy.trained:
             yield from _after_a_restore(policy.settings, name, start)
+
+
+def _unused_offline(settings: Any) -> Iterator[str]:
+    """These are not refused, because an RLlib config or a file that is shared with other algorithms may have them."""
+    if not find_algorithm(settings.algorithm)(settings).learns_values:
+        yield from (f"{name} has no effect: no reward is read." for name in settings.given("gamma", "clip_rewards"))
+    if settings.env is None and "env" not in settings.evaluation_config:
+        for name in settings.given("num_envs_per_env_runner", "evaluation_num_env_runners"):
+            yield f"{name} has no effect without an env."
+    if not settings.evaluation_interval:
+        for name in settings.given("record_env", "render_env"):
+            yield f"{name} shows nothing while the run trains, since only evaluation plays. Set evaluation_interval."
 
 
 def _after_a_restore(settings: Settings, name: str, start: Checkpoint | None) -> Iterator[str]:

@@ -12,7 +12,7 @@ from ray_rl.env_runners.episode_stream import DatasetSpec
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.providers import with_minigrid_codes
 from ray_rl.envs.source import EnvSource
-from ray_rl.learners.state import OFFLINE
+from ray_rl.learners.state import OFFLINE, WARMUP_LEFT
 from ray_rl.modules.module_spec import space_mismatch
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.datasets import Dataset
@@ -60,7 +60,7 @@ def value_warmup(settings: Any, policies: dict[str, PolicyPlan], start: Checkpoi
     """`value_warmup_timesteps`. A clone's advantages are noise until its value function has caught up with it."""
     if settings.value_warmup_timesteps is not None:
         return settings.value_warmup_timesteps
-    if any(policy.trained and policy.start and policy.start.learner.get(OFFLINE) for policy in policies.values()):
-        steps = start.progress["env_steps"] if start else 0
-        return steps + max(_WARMUP_BATCHES * settings.train_batch_size, _WARMUP_STEPS)
-    return start.settings.get("value_warmup_timesteps") if start else None  # a Tune trial has only its own settings
+    whole = max(_WARMUP_BATCHES * settings.train_batch_size, _WARMUP_STEPS)
+    learners = [policy.start.learner for policy in policies.values() if policy.trained and policy.start]
+    left = max((whole if each.get(OFFLINE) else each.get(WARMUP_LEFT, 0) for each in learners), default=0)
+    return left + (start.progress["env_steps"] if start else 0) if left else None

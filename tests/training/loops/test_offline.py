@@ -116,6 +116,37 @@ def test_masks_reach_the_loss_and_the_datasets_that_are_written_and_a_forbidden_
         trainer(Gated, algorithm="BC", input=recorded(Gated(), lambda shown: shown)).train()
 
 
+def test_the_envs_masks_apply_to_a_clone_that_learned_without_them(trainer):
+    class Strict(Gated):
+        def step(self, action):
+            allowed = action is None or self.last[4]["action_mask"][action]
+            self.last = super().step(action)
+            return self.last[0], -float(not allowed), *self.last[2:]
+
+    run = trainer(algorithm="BC", input=recorded(Sampler(Gated.observation_space, Gated.action_space), int), **EAGER)
+    learned(run, 2)
+    assert [ray_rl.load_policy(run.save()).act(shown) for shown in range(3)] == [0, 1, 2]  # which the masks forbid
+    assert evaluate_checkpoint(run.save(), {"env": Strict})["episode_reward_mean"] == 0
+
+
+def test_actions_may_pass_their_bounds_but_not_be_in_other_units(trainer):
+    env = gym.wrappers.TransformAction(Sampler(VECTOR, VECTOR), lambda action: action.clip(-1, 1), VECTOR)
+    near, far = (recorded(env, lambda _, x=x: np.float32([0, x])) for x in (-11, 12))
+    assert learned(trainer(algorithm="BC", input=near))["total_loss"] > 10
+    with pytest.raises(ray_rl.ConfigError, match="step 0: the action is not in Box"):
+        trainer(algorithm="BC", input=far).train()
+
+
+def test_a_setting_that_cloning_does_not_use_is_named_only_if_it_was_given(trainer, caplog):
+    trainer(checkpoint=trainer(Counter, algorithm="BC", input=recorded(Counter())).save(), env=Counter)
+    trainer(Counter, algorithm="MARWIL", input=recorded(Counter()), gamma=0.5, clip_rewards=True)
+    assert not caplog.messages
+    trainer(Counter, algorithm="BC", input=recorded(Counter()), gamma=0.5, clip_rewards=True, record_env=True)
+    assert [message.split()[0] for message in caplog.messages] == ["gamma", "clip_rewards", "record_env"]
+    trainer(algorithm="BC", input=recorded(Counter()), num_envs_per_env_runner=7)
+    assert "num_envs_per_env_runner has no effect without an env." in caplog.messages
+
+
 @pytest.mark.parametrize(("end", "last"), [("terminated", 0), ("truncated", 12 + 1)])
 def test_values_follow_the_episode_and_only_a_truncation_bootstraps(trainer, end, last):
     module = {"rl_module": KnownValue, "rl_module_config": {"memory": True}, "model": {"max_seq_len": 2}}
@@ -232,6 +263,8 @@ def test_ppo_holds_a_clone_still_until_its_value_function_has_learned(trainer, f
     assert checkpoint.read(held).settings["value_warmup_timesteps"] == 20_000
     assert beliefs(held)["probabilities"].tolist() == beliefs(start)["probabilities"].tolist()
     assert beliefs(held)["value"] != beliefs(start)["value"]
+    with ray_rl.Trainer(small({"env": "CartPole-v1", "checkpoint": held, "framework": framework})) as anew:
+        assert checkpoint.read(anew.save()).settings["value_warmup_timesteps"] == 20_000 - 128
     resumed = trainer(checkpoint=held, value_warmup_timesteps=192)
     resumed.train()
     assert beliefs(resumed.save())["probabilities"].tolist() == beliefs(start)["probabilities"].tolist()
