@@ -15,6 +15,7 @@ class ValueUnits(NamedTuple):
 
     scale: float = 1.0  # what rewards were divided by
     squashed: bool = False  # by R2D2's square-root function
+    learned: bool = True  # a clone's values mean nothing
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,10 @@ class Inspector:
 
     def _values(self, outputs: Outputs, q: np.ndarray | None, described: dict[str, Any]) -> dict[str, Any]:
         if q is None:
-            return {"value": float(outputs["vf_preds"]) * self.weights.units.scale} if "vf_preds" in outputs else {}
+            units = self.weights.units
+            return (
+                {"value": float(outputs["vf_preds"]) * units.scale} if units.learned and "vf_preds" in outputs else {}
+            )
         if not np.ndim(q):
             return {"value": float(q)}
         legal = outputs["action_dist_inputs"] > ILLEGAL

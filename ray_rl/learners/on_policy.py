@@ -86,7 +86,8 @@ class OnPolicyLearner(PolicyLearner):
                 self.network.sequences(self._nested(self._state.vectors["weights"]), inputs, state, first)
 
     def weights(self, iteration: int, env_steps: int = 0) -> Weights:
-        return replace(super().weights(iteration, env_steps), units=ValueUnits(self._reward_scale.value))
+        units = ValueUnits(self._reward_scale.value, learned=self._algorithm.learns_values)
+        return replace(super().weights(iteration, env_steps), units=units)
 
     def get_state(self, env_steps: int = 0) -> PolicyState:
         state, scale = super().get_state(env_steps), self._reward_scale

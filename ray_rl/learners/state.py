@@ -28,13 +28,14 @@ logger = logging.getLogger(__name__)
 MOMENTS = ("adam_m", "adam_v")
 OFFLINE = "offline"  # in a stored learner's state: it learned from a dataset
 WARMUP_LEFT = "value_warmup_left"  # likewise: the env steps for which its policy was still to be held
+VALUE_UNTRAINED = "value_untrained"  # likewise: it has a value head only for what goes on from it
 Flat = dict[str, Array]  # one vector for each parameter group
 
 
 def acting_weights(state: PolicyState, iteration: int) -> Weights:
     """A stored policy's weights, with the units that it learned its values in."""
     scale, meaning = RewardScale(**state.learner.get("reward_scale", {})), state.learner.get("meaning", {})
-    units = ValueUnits(scale.value, meaning.get("use_h_function", False))
+    units = ValueUnits(scale.value, meaning.get("use_h_function", False), not state.learner.get(VALUE_UNTRAINED))
     return replace(Weights.acting(state.arrays, iteration), units=units)
 
 

@@ -142,6 +142,7 @@ class _Learner(_Stored):
     adapted_from: _Numbers
     reward_scale: _RewardScale = _RewardScale(count=0, mean_square=0)
     offline: bool = False
+    value_untrained: bool = False
     value_warmup_left: NonNegativeInt = 0
 
 

@@ -1,7 +1,9 @@
 """BC and MARWIL, on datasets that Minari wrote, and going on from them with PPO."""
 
+import json
 import math
 import tracemalloc
+from pathlib import Path
 
 import controllers
 import gymnasium as gym
@@ -194,6 +196,15 @@ def test_the_evaluation_pool_scores_and_films_a_clone(trainer, local_mode):
     run = trainer(Counter, algorithm="MARWIL", input=recorded(Counter()), local_mode=local_mode, **settings)
     evaluation = run.train()["evaluation"]
     assert (evaluation["episode_reward_mean"], painted_steps(evaluation["videos"][0]["path"])) == (5, [*range(6)])
+
+
+@pytest.mark.parametrize(("algorithm", "learns"), [("BC", False), ("MARWIL", True)])
+def test_a_value_is_shown_only_if_it_was_learned(trainer, algorithm, learns):
+    run = trainer(Counter, algorithm=algorithm, input=recorded(Counter()), evaluation_config={"record_env": True})
+    run.train()
+    step = json.loads(Path(run.evaluate()["videos"][0]["trace"]).read_text())["steps"][0]
+    stored = ray_rl.load_policy(run.save()).inspect(Counter().reset()[0])
+    assert [("probabilities" in each, "value" in each) for each in (step, stored)] == [(True, learns)] * 2
 
 
 @pytest.mark.slow
