@@ -11,13 +11,11 @@ import numpy as np
 from ray_rl.algorithms.base import ALL_WEIGHTS, Algorithm
 from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Array, Backend
-from ray_rl.config import limits
 from ray_rl.core import Metrics, Tree, tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.weights import EXPLORATION, LOSS_WEIGHTS, RUNNING, ValueUnits, Weights
 from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.spec import LearnerSpec, value_at
-from ray_rl.modules.layers import ShapesOnly
 from ray_rl.modules.network import Network, check_arrays
 from ray_rl.modules.noisy import Noise, with_noise
 from ray_rl.modules.normaliser import Normaliser
@@ -86,9 +84,6 @@ class TrainablePolicy:
     def __init__(self, spec: LearnerSpec, algorithm: Algorithm, ops: Backend) -> None:
         self._spec, self._algorithm, self._ops = spec, algorithm, ops
         self.network = Network(spec.module_spec, ops, spec.seed)
-        if spec.module_spec.built_in:
-            refusal = ConfigError(f"the model would have over {limits.WEIGHTS:,} weights, which is the limit.", "model")
-            self.network.module.init_weights(ShapesOnly(limits.WEIGHTS, refusal))
         initial = self.network.init_weights()
         self.network.dry_run(initial)
         if not spec.module_spec.built_in and (fault := self.network.why_unrepeatable(initial)):

@@ -130,7 +130,10 @@ def test_a_terminal_gets_a_live_display():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda path: path.name)
-def test_every_example_runs(example):
+def test_every_example_runs(example, monkeypatch):
+    if "input" in files.read(example).values:
+        monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("datasets").resolve()))
+        subprocess.run([sys.executable, ROOT / "examples" / "controllers.py"], check=True, timeout=120)
     brief = ["train_batch_size=256", "evaluation_max_episode_steps=20", "stop.training_iteration=1", "run_dir=run"]
     brief.append("min_sample_timesteps_per_iteration=1024")  # past the warm-up
     brief += ["minibatch_size=256"] * ("minibatch_size" in files.read(example).values)

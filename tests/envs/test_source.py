@@ -81,3 +81,17 @@ def test_a_bad_env_is_refused_before_any_actor_starts(trainer, monkeypatch, env,
     monkeypatch.setattr("ray_rl.cluster.placement.connect", lambda: pytest.fail("Ray was started"))
     with pytest.raises(error, match=message):
         trainer(env, env_config=config, local_mode=False)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ({"fcnet_hiddens": [100_000, 100_000]}, "over 1,073,741,824 weights"),
+        ({"conv_filters": [[8, 3, 1]]}, "has no image"),
+        ({"core": "lmu", "core_config": {"windw": 4}}, "windw"),
+    ],
+)
+def test_a_bad_model_is_refused_before_any_actor_starts(trainer, monkeypatch, model, message):
+    monkeypatch.setattr("ray_rl.cluster.placement.connect", lambda: pytest.fail("Ray was started"))
+    with pytest.raises(ConfigError, match=message):
+        trainer("CartPole-v1", model=model, local_mode=False)

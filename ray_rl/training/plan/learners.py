@@ -5,13 +5,18 @@ from functools import partial
 from typing import Any
 
 from ray_rl.algorithms.base import Algorithm
+from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Adam
+from ray_rl.config import limits
 from ray_rl.config.settings import Settings
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.seeds import SeedStream, derive
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.learners.spec import LearnerSpec, LearnerWorkerSpec
+from ray_rl.modules.layers import ShapesOnly
+from ray_rl.modules.module_spec import ModuleSpec
+from ray_rl.modules.network import Network
 from ray_rl.training.plan.policies import PolicyPlan
 
 DEFAULT_LR, DEFAULT_IMAGE_LR = 1e-3, 2.5e-4
@@ -23,11 +28,20 @@ def learner_worker_spec(
 ) -> LearnerWorkerSpec:
     assert settings.seed is not None
     warmup = getattr(settings, "value_warmup_timesteps", None) or 0
+    for policy in policies.values():
+        if policy.module_spec.built_in:
+            _check_network(policy.module_spec)
     specs = {
         name: _learner_spec(algorithm, policy, derive(settings.seed, SeedStream.WEIGHTS, number), warmup)
         for number, (name, policy) in enumerate(policies.items())
     }
     return LearnerWorkerSpec(specs, settings.framework, settings.num_gpus > 0, settings.seed)
+
+
+def _check_network(module_spec: ModuleSpec) -> None:
+    """A learner builds a built-in network while the actors start, so its faults are looked for here."""
+    refusal = ConfigError(f"the model would have over {limits.WEIGHTS:,} weights, which is the limit.", "model")
+    Network(module_spec, NUMPY).module.init_weights(ShapesOnly(limits.WEIGHTS, refusal))
 
 
 def _learner_spec(algorithm: type[Algorithm], policy: PolicyPlan, seed: int, value_warmup: int) -> LearnerSpec:
