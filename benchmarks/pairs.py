@@ -19,6 +19,7 @@ from benchmarks.common import THIS_PYTHON, Python, measured, publish, table
 
 _BUSY_PROCESSES, _REQUEST_S = 3, 2.0
 _NATIVE = {"gym_env_vectorize_mode": "vector_entry_point"}
+_ONE_THREAD = Python(("env", "OMP_NUM_THREADS=1", "TF_NUM_INTRAOP_THREADS=1", sys.executable))
 _GRU = {"model": {"core": "gru"}}
 _ELMAN = {"use_lstm": None, "core": "benchmarks.parts:Elman"}
 _WIDE = _NATIVE | {"env": "CartPole-v1", "model": {"fcnet_hiddens": [512, 512]}, "minibatch_size": 4096}
@@ -36,8 +37,7 @@ class Arm:
 
 
 def _busy(row: str, changes: dict[str, Any], iterations: int) -> tuple[Arm, Arm]:
-    one = Python(("env", "OMP_NUM_THREADS=1", "TF_NUM_INTRAOP_THREADS=1", sys.executable))
-    return Arm("Its own threads", row, changes, iterations), Arm("One thread", row, changes, iterations, one)
+    return Arm("Its own threads", row, changes, iterations), Arm("One thread", row, changes, iterations, _ONE_THREAD)
 
 
 PAIRS = {
@@ -72,7 +72,9 @@ PAIRS = {
         Arm("A slow store", "mlp", _STORED | {"run_dir": "mock:///run"}, 100),
         Arm("A disk", "mlp", _STORED, 100),
     ),
-    "learners": tuple(Arm(f"{n} learner{'s' * (n > 1)}", "mlp", _WIDE | {"num_learners": n}, 5) for n in (2, 1)),
+    "learners": tuple(
+        Arm(f"{n} learner{'s' * (n > 1)}", "mlp", _WIDE | {"num_learners": n}, 5, _ONE_THREAD) for n in (2, 1)
+    ),
 }
 
 
