@@ -19,7 +19,8 @@ from benchmarks.common import THIS_PYTHON, Python, measured, publish, table
 
 _BUSY_PROCESSES, _REQUEST_S = 3, 2.0
 _NATIVE = {"gym_env_vectorize_mode": "vector_entry_point"}
-_ONE_THREAD = Python(("env", "OMP_NUM_THREADS=1", "TF_NUM_INTRAOP_THREADS=1", sys.executable))
+_THREAD_POOLS = "OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"
+_ONE_THREAD = Python(("env", *(f"{pool}=1" for pool in _THREAD_POOLS), sys.executable))
 _GRU = {"model": {"core": "gru"}}
 _ELMAN = {"use_lstm": None, "core": "benchmarks.parts:Elman"}
 _WIDE = _NATIVE | {"env": "CartPole-v1", "model": {"fcnet_hiddens": [512, 512]}, "minibatch_size": 4096}
