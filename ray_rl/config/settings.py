@@ -238,7 +238,8 @@ class Settings(RunnerSettings):
     gradient step."""
 
     num_cpus_per_learner: NonNegative = 1
-    """How many CPUs each learner actor reserves, which is also how many threads it may use."""
+    """How many CPUs each learner actor reserves. Under torch, that is also how many
+    [threads](performance.md#finding-your-bottleneck) it may use."""
 
     custom_resources_per_learner: CustomResources = Field(default_factory=dict)
     """Custom Ray resources that each learner actor reserves. They decide which nodes it can run on."""

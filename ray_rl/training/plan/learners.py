@@ -29,7 +29,7 @@ def learner_worker_spec(
     assert settings.seed is not None
     warmup = getattr(settings, "value_warmup_timesteps", None) or 0
     for policy in policies.values():
-        if policy.module_spec.built_in:
+        if policy.module_spec.built_in and not policy.start:  # a stored one is compared with its weights instead
             _check_network(policy.module_spec)
     specs = {
         name: _learner_spec(algorithm, policy, derive(settings.seed, SeedStream.WEIGHTS, number), warmup)

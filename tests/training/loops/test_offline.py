@@ -269,11 +269,12 @@ def test_ppo_holds_a_clone_still_until_its_value_function_has_learned(trainer, f
         return ray_rl.load_policy(path).inspect([0.0, 0.1, 0.0, 0.1])
 
     with ray_rl.Trainer(small({"env": "CartPole-v1", "checkpoint": start, "framework": framework})) as run:
+        untrained = beliefs(run.save())["value"]
         learned(run, 2)
         held = run.save()
     assert checkpoint.read(held).settings["value_warmup_timesteps"] == 20_000
     assert beliefs(held)["probabilities"].tolist() == beliefs(start)["probabilities"].tolist()
-    assert beliefs(held)["value"] != beliefs(start)["value"]
+    assert beliefs(held)["value"] != untrained
     with ray_rl.Trainer(small({"env": "CartPole-v1", "checkpoint": held, "framework": framework})) as anew:
         assert checkpoint.read(anew.save()).settings["value_warmup_timesteps"] == 20_000 - 128
     resumed = trainer(checkpoint=held, value_warmup_timesteps=192)
