@@ -180,8 +180,15 @@ def assert_learner_sees_what_runner_saw(rig):
     assert max(gaps) < 1e-4
 
 
+def wait_for_uploads(trainer):
+    """Until the store has what training has sent it. Unlike `flush`, this sends nothing more."""
+    for upload, _ in getattr(trainer._folder, "_uploads", ()):
+        upload.result(60)
+
+
 def abandon(trainer):
     """Leave a local trainer's run as a kill would: nothing more is written, and the system frees its lock."""
+    wait_for_uploads(trainer)
     trainer._closed, trainer._abandoned = True, trainer._closing.pop_all()
     if lease := getattr(trainer._folder, "_lease", None):
         lease._released.set()

@@ -5,7 +5,7 @@ import os
 import posixpath
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Self
 
@@ -43,11 +43,11 @@ class Changes:
 
 class Mirror:
     """A file that is missing locally says nothing about the store. Only a new checkpoint removes anything there: the
-    arrays of the one that it replaces.
+    arrays of the one that it replaces. `confirm` raises once the remote folder has another owner.
     """
 
-    def __init__(self, local: Path, remote: RemotePath) -> None:
-        self.local, self.remote = local, remote
+    def __init__(self, local: Path, remote: RemotePath, confirm: Callable[[], None] = lambda: None) -> None:
+        self.local, self.remote, self._confirm = local, remote, confirm
         # The store's files, each with its local time and size when the two sides last agreed.
         self.stored: dict[str, tuple[int, int] | None] = dict.fromkeys(remote.files())
 
@@ -78,7 +78,7 @@ class Mirror:
         """A checkpoint's JSON goes after everything that it refers to."""
         for name in sorted(changes.stamps, key=lambda name: (name.endswith(MANIFEST), name.endswith(".jsonl"), name)):
             if self.stored.get(name) != changes.stamps[name]:
-                (self.remote / name).upload(changes.folder / name)
+                (self.remote / name).upload(changes.folder / name, self._confirm)
                 if posixpath.basename(name) == MANIFEST:
                     self._remove_superseded(name, json.loads((changes.folder / name).read_bytes()))
                 self.stored[name] = changes.stamps[name]

@@ -3,7 +3,7 @@
 import posixpath
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -82,12 +82,16 @@ class RemotePath:
         with self._reported("read"), self._open() as source, to.open("wb") as sink:
             shutil.copyfileobj(source, sink, _CHUNK_BYTES)
 
-    def upload(self, file: Path) -> None:
-        """Upload atomically. Closing a stream commits even half a file, so it is written under a temporary name."""
+    def upload(self, file: Path, confirm: Callable[[], None] = lambda: None) -> None:
+        """Upload atomically. Closing a stream commits even half a file, so it is written under a temporary name.
+
+        `confirm` is called just before the file gets its own name, and may raise to prevent that.
+        """
         partial = self.with_name(f".{self.name}.part").path
         with self._reported("write"), file.open("rb") as source:
             with self._create(partial) as sink:
                 shutil.copyfileobj(source, sink, _CHUNK_BYTES)
+            confirm()
             self.fs.move(partial, self.path)
 
     def unlink(self) -> None:

@@ -29,7 +29,7 @@ class RemoteRunFolder(RunFolder):
     """Training does not wait for the store. While that is slow or cannot be reached, the files wait on the disk."""
 
     def __init__(self, lease: Lease, run_file: dict[str, Any], iteration: int, record_env: Iterable[Any]) -> None:
-        self._lease, self._mirror = lease, Mirror(lease.path, lease.remote)
+        self._lease, self._mirror = lease, Mirror(lease.path, lease.remote, lease.confirm)
         whole = [name for name in self._mirror.stored if not posixpath.basename(name).startswith(".")]
         try:
             needed = RUN_FILE, "metrics.", f"{LOGGERS}/", f"{BEST.as_posix()}/"

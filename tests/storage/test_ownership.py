@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import socket
+import threading
 from pathlib import Path
 
 import pytest
@@ -11,9 +12,9 @@ import pytest
 import ray_rl
 from ray_rl.core.errors import CheckpointError
 from ray_rl.storage import checkpoint, ownership
-from ray_rl.storage.paths import files_in, path_to_read
+from ray_rl.storage.paths import RemotePath, files_in, path_to_read
 from tests.conftest import small
-from tests.helpers import abandon, arrays_of, assert_close
+from tests.helpers import abandon, arrays_of, assert_close, wait_for_uploads
 from tests.scripted import Counter, events
 
 TINY = {
@@ -107,6 +108,7 @@ def test_another_machines_run_holds_a_uri_until_its_lease_ends_and_then_writes_n
         elsewhere.setattr(socket, "gethostname", lambda: "node-7")
         silent = start(s3("run"))
     silent.train(), silent.train()
+    wait_for_uploads(silent)
     with pytest.raises(
         ray_rl.ConfigError, match=r"in use by a run on node-7. If that run was killed, try again in 1\d\d"
     ):
@@ -120,6 +122,33 @@ def test_another_machines_run_holds_a_uri_until_its_lease_ends_and_then_writes_n
         silent.save(s3("run/checkpoints/latest"))
     with pytest.raises(CheckpointError, match=r"(?s)another run has taken it over.*newest files are in"):
         silent.close()
+    assert stored(s3("run")) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stalled", ["metrics.jsonl", "checkpoint.json"])
+def test_an_upload_that_stalls_until_its_run_is_taken_over_replaces_nothing(s3, monkeypatch, stalled):
+    create, reached, woken = RemotePath._create, threading.Event(), threading.Event()
+
+    def stall_once(self, path):
+        if self.name == stalled and not reached.is_set():
+            reached.set()
+            assert woken.wait(100)
+        return create(self, path)
+
+    asleep = start(s3("run"))
+    asleep.train(), asleep.save()
+    monkeypatch.setattr(RemotePath, "_create", stall_once)
+    asleep.train()
+    assert reached.wait(100)
+    monkeypatch.setattr(ownership, "LEASE_S", 0.0)
+    with start(s3("run"), resume=True, stop={"training_iteration": 6}) as heir:
+        heir.fit(verbose=False)
+    before = stored(s3("run"))
+    woken.set()
+    with pytest.raises(CheckpointError, match="another run has taken it over"):
+        asleep.close()
+    assert (checkpoint.read(s3("run")).iteration, iterations(s3("run"))) == (6, [1, 2, 3, 4, 5, 6])
     assert stored(s3("run")) == before
 
 
@@ -197,8 +226,8 @@ class Model:
                 assert branch.train()["training_iteration"] == checkpoint.read(path).iteration + 1
 
     def check(self):
-        for upload, _ in getattr(self.owner and self.owner._folder, "_uploads", ()):  # those that are under way
-            upload.result()
+        if self.owner:
+            wait_for_uploads(self.owner)
         files = stored(self.place("run"))
         assert self.lasting.items() <= files.items()
         self.lasting = {name: data for name, data in files.items() if name.endswith(".mp4")}

@@ -16,7 +16,7 @@ from ray_rl.core.errors import CheckpointError
 from ray_rl.storage import checkpoint
 from ray_rl.storage.paths import RemotePath, path_to_read, path_to_write
 from tests.conftest import small
-from tests.helpers import abandon, arrays_of, assert_close, eventually, painted_steps, python
+from tests.helpers import abandon, arrays_of, assert_close, eventually, painted_steps, python, wait_for_uploads
 from tests.scripted import Counter
 from tests.training.report.test_page import data_of
 
@@ -93,7 +93,7 @@ def test_training_goes_on_while_the_store_fails_and_nothing_is_lost(s3, trainer,
 def test_a_store_that_fails_at_the_end_does_not_hide_the_runs_own_error(s3, trainer, caplog):
     with pytest.raises(ZeroDivisionError), trainer(**RECORDED | {"evaluation_config": {}}, run_dir=s3("run")) as run:
         run.train()
-        eventually(lambda: all(upload.done() for upload, _ in run._folder._uploads))
+        wait_for_uploads(run)
         assert checkpoint.read(s3("run/checkpoints/best")).iteration == 1
         run._folder._mirror.remote = path_to_read(s3("run").replace("s3://", "s3://gone"))
         raise ZeroDivisionError
@@ -207,9 +207,9 @@ def test_training_does_not_wait_for_a_slow_store_which_never_has_half_a_checkpoi
         [],
     )
 
-    def slow(self, file):
+    def slow(self, *arguments):
         assert gate.wait(100)
-        upload(self, file)
+        upload(self, *arguments)
         if self.name == "checkpoint.json":
             seen.append((self.parent.name, checkpoint.read(self.parent).iteration))
 
