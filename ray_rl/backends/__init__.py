@@ -3,6 +3,7 @@
 `get_backend` imports a framework on first use. NumPy only acts; the other two also compute gradients.
 """
 
+import gc
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -30,7 +31,15 @@ def get_backend(framework: str, *, training: bool = False, gpu: bool = False) ->
         package = _PACKAGES[framework]
         message = f"framework {framework!r} needs {package}, which is not installed: pip install {package}"
         raise ConfigError(message, "framework")
-    return import_module(f"ray_rl.backends.{framework}.ops").Ops(training=training, gpu=gpu)
+    # A framework's import makes many objects that all stay, so collecting garbage meanwhile only slows it.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        module = import_module(f"ray_rl.backends.{framework}.ops")
+    finally:
+        if collecting:
+            gc.enable()
+    return module.Ops(training=training, gpu=gpu)
 
 
 def framework_of(part: object) -> str | None:

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -79,3 +81,13 @@ def test_a_convolution_of_one_image_and_one_channel_has_a_gradient(framework, ch
     kernel = ops.asarray(normal(2, 2, inputs, outputs))
     gradient, _ = ops.gradient(lambda kernel: (ops.sum(ops.conv2d(x, kernel, bias, (1, 1))), {}), kernel)
     assert (ops.to_numpy(gradient) == 4 * 3).all()
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_loading_a_framework_leaves_the_garbage_collector_as_it_was(collecting):
+    (gc.enable if collecting else gc.disable)()
+    try:
+        get_backend("torch")
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()

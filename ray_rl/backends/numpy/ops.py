@@ -81,6 +81,7 @@ class NumpyBackend(Backend):
     def conv2d(self, x: Array, kernel: Array, bias: Array, stride: tuple[int, int], same: bool = False) -> Array:
         if same:
             x = np.pad(x, [(0, 0), *same_padding(x.shape[1:3], kernel.shape[:2], stride), (0, 0)])
+        x = np.ascontiguousarray(x)  # the patches of a channels-first image would be gathered a number at a time
         windows = sliding_window_view(x, kernel.shape[:2], axis=(1, 2))[:, :: stride[0], :: stride[1]]
         patches = windows.transpose(0, 1, 2, 4, 5, 3).reshape(-1, kernel[..., 0].size)
         return self.dense(patches, kernel.reshape(-1, len(bias)), bias).reshape(*windows.shape[:3], -1)
