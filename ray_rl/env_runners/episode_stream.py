@@ -20,6 +20,7 @@ from ray_rl.modules.observations import Columns
 from ray_rl.storage.datasets import Dataset, RecordedEpisode
 
 _FORBIDDEN = "the action is one that its mask forbids. If the masks are only advice, record the dataset without them"
+_GOES_ON = "the episode is marked as ended here, but has more steps. Store each episode by itself"
 _WIDTHS_BEYOND = 5
 
 
@@ -88,6 +89,7 @@ class EpisodeStream:
         obs = self._policy.stack(recorded.observations, recorded.masks)
         _require(np.isfinite(recorded.rewards), "the reward is NaN or infinite")
         _require(_fits(actions.space, recorded.actions), f"the action is not in {actions.space}")
+        _require(~(recorded.terminated | recorded.truncated)[:-1], _GOES_ON)
         if MASK in obs:
             logits = actions.masked(NUMPY, np.zeros((steps, actions.dist_size), np.float32), obs[MASK][:-1])
             forbidden = (logits == ILLEGAL) & (actions.certain(recorded.actions) == 0)

@@ -129,6 +129,8 @@ DAMAGE = {
     "episode 7, step 2: .*NaN": lambda data: edit_episode(data, "observations", with_value(np.nan)),
     "episode 7, step 2: the reward is NaN": lambda data: edit_episode(data, "rewards", with_value(np.nan)),
     "episode 7, step 2: the action is not in Discrete": lambda data: edit_episode(data, "actions", with_value(2)),
+    "episode 7, step 2: the episode is marked as ended": lambda data: edit_episode(data, "truncations", with_value(1)),
+    "episode 7, step 2: .* has more steps": lambda data: edit_episode(data, "terminations", with_value(1)),
 }
 
 
