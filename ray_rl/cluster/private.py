@@ -41,8 +41,8 @@ def is_client() -> bool:
 
 @contextmanager
 def for_one_machine() -> Iterator[None]:
-    """A Ray that is started in this context keeps to this machine, and starts nothing that only a cluster needs."""
-    from ray._private import node, ray_constants, services, utils
+    """A Ray that is started in this context keeps to this machine."""
+    from ray._private import node, ray_constants, services
 
     popen = partial(services.ConsolePopen, process_group=0 if sys.platform == "linux" else None)
     name = ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR
@@ -54,10 +54,8 @@ def for_one_machine() -> Iterator[None]:
             # Without a dashboard, this server only gathers usage statistics. Even with those off, it asks the cloud
             # metadata addresses which provider it runs on.
             patch.object(node.Node, "start_api_server", lambda *_, **__: None),
-            # There are no nodes for an autoscaler to add, and no dashboard for the node's agent to report to. Ray waits
-            # for that agent, which starts sooner when it is told that the dashboard's packages are missing.
+            # There are no nodes for an autoscaler to add.
             patch.object(node.Node, "start_monitor", lambda _: None),
-            patch.object(utils, "get_dashboard_dependency_error", ImportError),
             # Under `uv run`, Ray would upload the working folder, which its actors here can already read.
             patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
             # A SIGTERM to the driver's group leaves the driver time to save. On Linux, Ray ends with it in any case.

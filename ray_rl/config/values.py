@@ -29,10 +29,7 @@ THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 class Section(BaseModel):
     """A group of settings. Unknown names are refused."""
 
-    # Validators are built on first use, since a run needs those of one algorithm, and an actor needs none.
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
     @classmethod
