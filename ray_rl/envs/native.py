@@ -34,6 +34,8 @@ class NativeVector:
             raise _refusal("ALE's vector env does its own preprocessing. Give env_wrappers: [atari], and no other")
         if wrappers and not is_ale:
             raise _refusal(f"{wrappers[0]} works on single envs")
+        if is_ale and (spec.max_episode_steps or spec.additional_wrappers):
+            raise _refusal(f"{name} is registered with max_episode_steps or wrappers, which ALE's vector env lacks")
         try:
             if is_ale:
                 return self._ale(spec.kwargs | self.source.config)

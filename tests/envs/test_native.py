@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -78,3 +80,12 @@ def test_a_lost_life_ends_a_return_but_not_an_episode():
 def test_what_would_make_it_another_task_is_refused(trainer, env, settings, message):
     with pytest.raises(ConfigError, match=message):
         trainer(env, **NATIVE, **settings)
+
+
+def test_an_ale_id_with_a_time_limit_is_refused(trainer, monkeypatch):
+    import ale_py
+
+    gym.register_envs(ale_py)
+    monkeypatch.setitem(gym.registry, "Short-v0", replace(gym.spec("ALE/Pong-v5"), id="Short-v0", max_episode_steps=50))
+    with pytest.raises(ConfigError, match="registered with max_episode_steps"):
+        trainer("Short-v0", **NATIVE, env_wrappers=["atari"])
