@@ -228,3 +228,28 @@ def test_a_learner_actor_has_the_gpu_in_its_own_bundle(monkeypatch):
         {"CPU": 1},
         {"CPU": 4, "GPU": 1},
     ]
+
+
+def test_an_algorithm_with_its_own_settings_in_the_launching_script_runs_as_a_trial(tmp_path):
+    script = """
+        import sys, ray_rl
+        from ray import tune
+        from ray_rl.cluster.connection import connect
+
+        class Settings(ray_rl.ReplaySettings):
+            scale: float = 0.5
+
+        class Shrinking(ray_rl.Algorithm):
+            settings_type, reports = Settings, ("total_loss",)
+
+            def loss(self, update):
+                q = update.ops.take(update.policy.now["action_dist_inputs"], update.batch["action"])
+                return {"total_loss": self.settings.scale * update.mean(q * q), "td_error": q}
+
+        connect()
+        run = tune.RunConfig(storage_path=sys.argv[1], stop={"training_iteration": 1}, verbose=0)
+        space = {"env": "CartPole-v1", "num_env_runners": 0, "scale": 0.25}
+        (trial,) = tune.Tuner(ray_rl.trainable(Shrinking), param_space=space, run_config=run).fit()
+        print([trial.metrics["training_iteration"]])
+    """
+    assert last_json(python(script, tmp_path)) == [1]
