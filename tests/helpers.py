@@ -191,9 +191,17 @@ def abandon(trainer):
     wait_for_uploads(trainer)
     trainer._closed, trainer._abandoned = True, trainer._closing.pop_all()
     if lease := getattr(trainer._folder, "_lease", None):
-        lease._released.set()
-    trainer._report._closed.set()
+        with lease._renewing:
+            lease._released.set()
+    with trainer._report._lock:
+        trainer._report._closed.set()
     trainer._folder._owner.lock.release()
+
+
+def copy_of_running(trainer, to):
+    """Copy an open trainer's run, as a kill would leave it. The page's thread waits meanwhile."""
+    with trainer._report._lock:
+        shutil.copytree(trainer.run_dir, to)
 
 
 def in_a_network_of_its_own(*command, **options):

@@ -6,6 +6,7 @@ import posixpath
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,10 +25,12 @@ class Changes:
         with writing(f"to {local}"):
             self._scratch = tempfile.TemporaryDirectory(prefix=_UPLOAD, dir=local, ignore_cleanup_errors=True)
             self.folder = Path(self._scratch.name)
-            for name in stamps:
+            for name in list(stamps):
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 try:
                     os.link(local / name, self.folder / name)
+                except FileNotFoundError:
+                    del stamps[name]
                 except OSError:  # the disk has no links
                     shutil.copyfile(local / name, self.folder / name)
 
@@ -67,11 +70,14 @@ class Mirror:
             folders[:] = [name for name in folders if not name.startswith(_UPLOAD)]
             inside = Path(parent).relative_to(self.local)
             names += [(inside / name).as_posix() for name in files if not name.startswith(".")]
-        stamps = {name: self._stamp(name) for name in names}
-        changed = {name for name in names if self.stored.get(name) != stamps[name]}
+        stamps = {}
+        for name in names:
+            with suppress(FileNotFoundError):  # the user may be removing old videos
+                stamps[name] = self._stamp(name)
+        changed = {name for name in stamps if self.stored.get(name) != stamps[name]}
         # An upload that is under way may remove arrays that a later checkpoint has again.
         checkpoints = {posixpath.dirname(name) for name in changed if posixpath.basename(name) == MANIFEST}
-        changed |= {name for name in names if posixpath.dirname(name) in checkpoints}
+        changed |= {name for name in stamps if posixpath.dirname(name) in checkpoints}
         return Changes(self.local, {name: stamps[name] for name in changed})
 
     def upload(self, changes: Changes) -> None:

@@ -17,7 +17,7 @@ from ray_rl.storage.files import writing
 from ray_rl.storage.paths import RemotePath
 
 LEASE_S, _RENEW_S = 120.0, 20.0
-_LOCK, _LEASE = ".lock", ".owner-"
+_LOCK, _LEASE, _HELD = ".lock", ".owner-", "-held"
 
 
 class FolderLock:
@@ -50,6 +50,9 @@ class Lease:
     Stores have no locks, but they list what has just been written. So a claimant writes a file of its own, and then
     gives way if it finds another's that is alive. Two that start together may both give way, but never both go on.
     With `take_over`, the caller knows that any other owner is gone.
+
+    A renewal that arrives late would bring back a file that the next owner has removed. So the owner has a second
+    file, which it writes only once, and it owns the folder for as long as that one is there.
     """
 
     def __init__(self, remote: RemotePath, *, take_over: bool = False) -> None:
@@ -58,15 +61,19 @@ class Lease:
             cache.mkdir(parents=True, exist_ok=True)
             self.path = Path(tempfile.mkdtemp(prefix=f"{remote.name}-", dir=cache))
         self.remote, self.local, self._file = remote, FolderLock(self.path), remote / f"{_LEASE}{uuid.uuid4().hex}"
+        self._held = self._file.with_name(self._file.name + _HELD)
         self._owner = json.dumps({"host": socket.gethostname(), "working_copy": str(self.path)}).encode()
         self._released, self._renewing = threading.Event(), threading.Lock()
         try:
             self._file.write_bytes(self._owner)
-            for other in (remote / name for name in remote.files(deep=False) if name.startswith(_LEASE)):
-                if other != self._file:
-                    if not take_over:
-                        self._give_way_to(other)
-                    other.unlink()
+            self._held.write_bytes(self._owner)
+            leases = (remote / name for name in remote.files(deep=False) if name.startswith(_LEASE))
+            others = [other for other in leases if other not in (self._file, self._held)]
+            for other in others:
+                if not (take_over or other.name.endswith(_HELD)):
+                    self._give_way_to(other)
+            for other in others:
+                other.unlink()
         except BaseException:
             self.release()
             raise
@@ -74,12 +81,13 @@ class Lease:
 
     def confirm(self) -> None:
         """Raise if another run has taken over, as it may after this one has been out of touch for `LEASE_S`."""
-        if not self._file.is_file():
+        if not self._held.is_file():
             raise CheckpointError(f"cannot write {self.remote}: another run has taken it over, or it was removed.")
 
     def release(self) -> None:
         self._released.set()
         with self._renewing, suppress(CheckpointError):  # if the store fails, the lease runs out by itself
+            self._held.unlink()
             self._file.unlink()
         self.local.release()
         with suppress(OSError):

@@ -3,6 +3,7 @@
 import posixpath
 import re
 import shutil
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -87,7 +88,7 @@ class RemotePath:
 
         `confirm` is called just before the file gets its own name, and may raise to prevent that.
         """
-        partial = self.with_name(f".{self.name}.part").path
+        partial = self.with_name(f".{self.name}.{uuid.uuid4().hex}.part").path
         with self._reported("write"), file.open("rb") as source:
             with self._create(partial) as sink:
                 shutil.copyfileobj(source, sink, _CHUNK_BYTES)
@@ -115,7 +116,9 @@ class RemotePath:
     def _reported(self, doing: str) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError) as error:
+        except CheckpointError:
+            raise
+        except Exception as error:  # a filesystem from fsspec raises its own client's errors
             raise CheckpointError(f"cannot {doing} {self}: {error}") from None
 
 

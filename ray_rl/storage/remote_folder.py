@@ -112,12 +112,12 @@ class RemoteRunFolder(RunFolder):
         self._pushed_at, self._new_best = time.monotonic(), False
 
     def _withdraw(self) -> None:
-        for upload, changes in self._uploads:
-            if upload.cancel():
+        for upload, changes in list(self._uploads):
+            if upload.cancel() or upload.done():
+                self._uploads.remove((upload, changes))
                 changes.discard()
-            elif upload.done():
-                upload.result()
-        self._uploads = [each for each in self._uploads if not each[0].done()]
+                if not upload.cancelled():
+                    upload.result()
 
     def _upload(self, changes: Changes) -> None:
         try:

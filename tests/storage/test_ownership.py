@@ -153,6 +153,17 @@ def test_an_upload_that_stalls_until_its_run_is_taken_over_replaces_nothing(s3, 
 
 
 @pytest.mark.slow
+def test_a_renewal_that_arrives_after_a_takeover_does_not_bring_the_lease_back(s3):
+    run = path_to_read(s3("run"))
+    stale, heir = ownership.Lease(run), ownership.Lease(run, take_over=True)
+    stale._file.write_bytes(stale._owner)
+    with pytest.raises(CheckpointError, match="another run has taken it over"):
+        stale.confirm()
+    stale.release(), heir.confirm(), heir.release()
+    assert run.files() == []
+
+
+@pytest.mark.slow
 def test_files_removed_from_the_working_copy_stay_in_the_store(s3):
     with start(s3("run"), evaluation_interval=1, evaluation_config={"record_env": True}) as run:
         (video,) = run.train()["evaluation"]["videos"]

@@ -8,12 +8,14 @@ import threading
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 import ray_rl
 from ray_rl.core.errors import CheckpointError
 from ray_rl.storage import checkpoint
+from ray_rl.storage.mirror import Mirror
 from ray_rl.storage.paths import RemotePath, path_to_read, path_to_write
 from tests.conftest import small
 from tests.helpers import abandon, arrays_of, assert_close, eventually, painted_steps, python, wait_for_uploads
@@ -120,6 +122,42 @@ def test_an_upload_that_is_interrupted_leaves_no_file_under_its_name(s3, monkeyp
 
 
 @pytest.mark.slow
+def test_two_uploads_to_one_name_do_not_mix(s3):
+    path, first, second = path_to_read(s3("file")), Path("first"), Path("second")
+    first.write_text("first"), second.write_text("second")
+    path.upload(first, confirm=lambda: path.upload(second))
+    assert path.read_bytes() == b"first"
+
+
+@pytest.mark.slow
+def test_any_error_of_a_stores_client_is_an_outage(s3, trainer, monkeypatch, caplog):
+    run = trainer(Counter, run_dir=s3("run"), checkpoint_freq=1)
+    with monkeypatch.context() as outage:
+        outage.setattr(RemotePath, "_create", Mock(side_effect=RuntimeError("no connection")))
+        run.train()
+        wait_for_uploads(run)
+    run.train()
+    run.close()
+    assert ("no connection" in caplog.text, iterations(s3("run"))) == (True, [1, 2])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("before_its_stamp", [True, False])
+def test_a_file_that_is_removed_while_changes_are_gathered_is_left_out(s3, tmp_path, before_its_stamp):
+    class Racing(Mirror):
+        def _stamp(self, name):
+            stamp = None if before_its_stamp else super()._stamp(name)
+            if name == "old.mp4":
+                (self.local / name).unlink()
+            return stamp or super()._stamp(name)
+
+    (local := tmp_path / "local").mkdir()
+    (local / "old.mp4").write_text("old"), (local / "new.mp4").write_text("new")
+    Racing(local, path_to_read(s3("run"))).push()
+    assert path_to_read(s3("run")).files() == ["new.mp4"]
+
+
+@pytest.mark.slow
 def test_a_bucket_that_does_not_exist_is_an_error_at_start_up(endpoint, trainer):
     with pytest.raises(CheckpointError, match="s3://absent/run"):
         trainer(Counter, run_dir=f"s3://absent/run?{endpoint}")
@@ -207,13 +245,18 @@ def test_training_does_not_wait_for_a_slow_store_which_never_has_half_a_checkpoi
         [],
     )
 
+    begun = threading.Event()
+
     def slow(self, *arguments):
+        begun.set()
         assert gate.wait(100)
         upload(self, *arguments)
         if self.name == "checkpoint.json":
             seen.append((self.parent.name, checkpoint.read(self.parent).iteration))
 
     monkeypatch.setattr(RemotePath, "upload", slow)
+    run._folder._push()  # so that the upload that is held up is from before any checkpoint
+    assert begun.wait(60)
     for _ in range(5):
         run.train()
     assert (seen, len(list(run._folder.path.glob(".upload-*")))) == ([], 2)

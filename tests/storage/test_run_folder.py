@@ -1,4 +1,3 @@
-import shutil
 from pathlib import Path
 
 import pytest
@@ -7,7 +6,7 @@ from ray_rl import ConfigError, Trainer
 from ray_rl.core.errors import CheckpointError
 from ray_rl.storage import checkpoint
 from tests.conftest import SMALL
-from tests.helpers import metrics_of
+from tests.helpers import copy_of_running, metrics_of
 from tests.scripted import Counter
 
 CONFIG = SMALL | {"env": "CartPole-v1", "stop": {"training_iteration": 2}}
@@ -68,7 +67,7 @@ def test_a_resume_after_a_kill_has_no_torn_or_repeated_iteration_and_loses_nothi
     run = trainer("CartPole-v1", checkpoint_freq=2)
     for _ in range(3):
         run.train()
-    shutil.copytree(run.run_dir, "killed")
+    copy_of_running(run, "killed")
     with open("killed/metrics.jsonl", "a") as metrics:
         metrics.write('{"training_iteration": 4, "ti')
     fit({"run_dir": "killed", "stop": {"training_iteration": 4}}, resume=True)

@@ -1,5 +1,4 @@
 import io
-import shutil
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import ray_rl
 from ray_rl.core import tree
 from ray_rl.training.report import tensorboard as board
-from tests.helpers import metrics_of
+from tests.helpers import copy_of_running, metrics_of
 from tests.scripted import Counter
 from tests.training.report.test_history import result
 from tests.training.report.test_page import RECORDED, finished
@@ -42,7 +41,7 @@ def test_a_resume_hides_what_was_written_beyond_the_checkpoint(trainer):
     run = trainer(Counter, checkpoint_freq=2)
     for _ in range(3):
         run.train()
-    shutil.copytree(run.run_dir, "killed")
+    copy_of_running(run, "killed")
     config = {"env": Counter, "run_dir": "killed", "stop": {"training_iteration": 4}}
     with ray_rl.Trainer(config, resume=True) as again:
         again.fit(verbose=False)

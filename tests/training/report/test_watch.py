@@ -11,7 +11,6 @@ import psutil
 import pytest
 
 from ray_rl.core.errors import EnvError
-from ray_rl.storage import status
 from ray_rl.training.report import live, page
 from ray_rl.training.report.toward_stop import TowardStop
 from tests.cli.test_commands import COMMAND, SMALL, invoke
@@ -116,7 +115,7 @@ def test_a_killed_run_does_not_look_alive(browse, watch):
 def test_a_run_shows_as_alive_through_a_long_iteration(trainer, monkeypatch):
     monkeypatch.setattr(live, "_HEARTBEAT_S", 0.1)
     run = trainer(Counter).run_dir
-    first = status.read(run, done=False)
+    first = data_of(run / "index.html")[0]["status"]
     eventually(lambda: data_of(run / "index.html")[0]["status"]["expires"] > first["expires"], 20)
     assert first["state"] == "running"
 
