@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from ray_rl.core.errors import EnvError
+from ray_rl.storage import status
 from ray_rl.training.report import live, page
 from ray_rl.training.report.toward_stop import TowardStop
 from tests.cli.test_commands import COMMAND, SMALL, invoke
@@ -115,7 +116,7 @@ def test_a_killed_run_does_not_look_alive(browse, watch):
 def test_a_run_shows_as_alive_through_a_long_iteration(trainer, monkeypatch):
     monkeypatch.setattr(live, "_HEARTBEAT_S", 0.1)
     run = trainer(Counter).run_dir
-    first = data_of(run / "index.html")[0]["status"]
+    first = json.loads((run / status.STATUS).read_text())  # `status.read` would call it killed after a short stall
     eventually(lambda: data_of(run / "index.html")[0]["status"]["expires"] > first["expires"], 20)
     assert first["state"] == "running"
 
