@@ -10,6 +10,7 @@ from gymnasium import spaces
 from ray_rl.algorithms.update import Update
 from ray_rl.backends.base import Array
 from ray_rl.config.settings import Settings
+from ray_rl.config.values import Schedule
 from ray_rl.core import Fragment, Metrics, Tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.modules.actions import Actions
@@ -38,6 +39,7 @@ class Algorithm(ABC):
     initial_settings: ClassVar[tuple[str, ...]] = ()  # those that only set where something learned starts
     # Each parameter group, named by the start of its weights' paths, and the setting that is its learning rate.
     learning_rates: ClassVar[dict[str, str]] = {ALL_WEIGHTS: "lr"}
+    annealed_lr: ClassVar[Schedule | None] = None  # the default `lr` of a recurrent policy with Gaussian actions
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -60,6 +60,9 @@ class PPO(Algorithm):
     loop, batch_kind = "synchronous", "on_policy"
     scheduled = ("clip_param", "entropy_coeff")
     reports = ("total_loss", "policy_loss", "vf_loss", "entropy", "mean_kl_loss", "clip_fraction")
+    # At a constant 1e-3, ten epochs move a recurrent Gaussian policy so far, in states that the batch lacks, that it
+    # forgets them. At a constant 3e-4, its standard deviation is slow to fall.
+    annealed_lr: ClassVar[Schedule | None] = [[0, 1e-3], [100_000, 3e-4]]
 
     def __init__(self, settings: PPOSettings) -> None:
         super().__init__(settings)

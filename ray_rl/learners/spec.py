@@ -36,6 +36,7 @@ class LearnerSpec:
     l2_reg: float = 0.0
     adam: Adam = Adam()  # noqa: RUF009
     value_warmup: int = 0  # on-policy: the env steps for which only the value function learns
+    anneals_lr: bool = False  # on-policy: its default `lr` is the algorithm's `annealed_lr`
     traced: bool = False  # training episodes are recorded, so runners need any critic too
 
     def coefficients(self, algorithm: Algorithm, env_steps: int) -> dict[str, float]:

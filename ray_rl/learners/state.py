@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 MOMENTS = ("adam_m", "adam_v")
 OFFLINE = "offline"  # in a stored learner's state: it learned from a dataset
 WARMUP_LEFT = "value_warmup_left"  # likewise: the env steps for which its policy was still to be held
+ANNEALS_LR = "anneals_lr"  # likewise: its default `lr` is annealed
 VALUE_UNTRAINED = "value_untrained"  # likewise: it has a value head only for what goes on from it
 Flat = dict[str, Array]  # one vector for each parameter group
 

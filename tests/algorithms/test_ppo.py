@@ -14,6 +14,7 @@ from tests.helpers import Rig, assert_close
 from tests.scripted import Counter, CountingCore, KnownValue, Recall, Sampler, Target
 
 EVERY_TERM = {"entropy_coeff": 0.1, "kl_coeff": 0.3, "lr": 1e-2}
+VECTOR = spaces.Box(-1, 1, (3,))
 MODELS = {
     "mlp": (spaces.Box(-1, 1, (3,)), spaces.Box(-2, 3, (2,)), {}),
     "cnn": (spaces.Box(0, 255, (3, 13, 10), np.uint8), spaces.Discrete(3), {"fcnet_hiddens": [8]}),
@@ -151,6 +152,46 @@ def test_a_run_from_before_the_kl_cutoff_goes_on_without_it(trainer, changes, ex
     path.write_text(json.dumps(manifest))
     again = trainer(Counter, checkpoint=path.parent, **changes).save("again")
     assert checkpoint.read(again).settings["kl_cutoff_coeff"] == expected
+
+
+def rate_of(result):
+    return result["learners"]["default_policy"]["lr"]
+
+
+def test_a_recurrent_policy_with_box_actions_has_its_default_rate_annealed(trainer, framework):
+    run = trainer(Target, model={"use_lstm": True}, framework=framework)
+    first, resumed = run.train(), trainer(Target, checkpoint=run.save("copy"))
+    assert rate_of(first) == 1e-3
+    assert rate_of(resumed.train()) == pytest.approx(1e-3 - 7e-4 * first["num_env_steps_sampled_lifetime"] / 100_000)
+    assert json.loads((resumed.run_dir / "run.json").read_text())["used"]["lr"] == [[0, 1e-3], [100_000, 3e-4]]
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "settings", "rate"),
+    [
+        (VECTOR, VECTOR, {}, 3e-4),
+        (VECTOR, VECTOR, {"model": {"core": "gru"}}, 3e-4),
+        (VECTOR, spaces.Tuple([spaces.Discrete(2), VECTOR]), {}, 3e-4),
+        (VECTOR, VECTOR, {"lr": 2e-3}, 2e-3),
+        (VECTOR, VECTOR, {"model": {}}, 1e-3),
+        (VECTOR, spaces.Discrete(2), {}, 1e-3),
+        (spaces.Box(0, 255, (36, 36, 3), np.uint8), VECTOR, {}, 2.5e-4),
+        *((VECTOR, VECTOR, {"algorithm": name}, 1e-3) for name in ("APPO", "A2C", "IMPALA")),
+    ],
+)
+def test_the_rate_late_in_a_run(observations, actions, settings, rate):
+    rig = Rig(lambda: Sampler(observations, actions), **{"model": {"use_lstm": True}} | settings)
+    assert rig.learner.blank_metrics(200_000)["lr"] == rate
+
+
+def test_a_policy_that_was_stored_with_a_constant_default_rate_keeps_it(trainer):
+    path = Path(trainer(Target, model={"use_lstm": True}).save("copy")) / "checkpoint.json"
+    manifest = json.loads(path.read_text())
+    del manifest["policies"][0]["learner"]["anneals_lr"]
+    path.write_text(json.dumps(manifest))
+    resumed = trainer(Target, checkpoint=path.parent)
+    assert rate_of(resumed.train()) == 1e-3
+    assert rate_of(trainer(Target, checkpoint=resumed.save("again")).train()) == 1e-3
 
 
 def test_a_memoryless_policy_cannot_recall(trainer):

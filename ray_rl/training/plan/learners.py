@@ -14,6 +14,7 @@ from ray_rl.core.seeds import SeedStream, derive
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.learners.spec import LearnerSpec, LearnerWorkerSpec
+from ray_rl.learners.state import ANNEALS_LR, OFFLINE
 from ray_rl.modules.layers import ShapesOnly
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import Network
@@ -46,7 +47,9 @@ def _check_network(module_spec: ModuleSpec) -> None:
 
 def _learner_spec(algorithm: type[Algorithm], policy: PolicyPlan, seed: int, value_warmup: int) -> LearnerSpec:
     settings, images = policy.settings, policy.module_spec.observations.has_images
-    lr = (DEFAULT_IMAGE_LR if images else DEFAULT_LR) if settings.lr is None else settings.lr
+    anneals_lr = not images and _anneals_lr(algorithm, policy)
+    default_lr = algorithm.annealed_lr if anneals_lr else DEFAULT_IMAGE_LR if images else DEFAULT_LR
+    lr = default_lr if settings.lr is None else settings.lr
     given = {name: getattr(settings, name) for name in (*algorithm.learning_rates.values(), *algorithm.scheduled)}
     schedules = {name: lr if schedule is None else schedule for name, schedule in given.items()}
     common = policy.module_spec, partial(algorithm, settings), policy.trained, policy.start, seed, schedules
@@ -65,6 +68,16 @@ def _learner_spec(algorithm: type[Algorithm], policy: PolicyPlan, seed: int, val
         num_epochs=settings.num_epochs or (DEFAULT_IMAGE_EPOCHS if images else DEFAULT_EPOCHS),
         reward_gamma=reward_gamma,
         value_warmup=value_warmup,
+        anneals_lr=anneals_lr,
+    )
+
+
+def _anneals_lr(algorithm: type[Algorithm], policy: PolicyPlan) -> bool:
+    """A stored policy whose default rate was constant goes on with it, unless it has only learned from a dataset."""
+    if policy.start and not (policy.start.learner.get(ANNEALS_LR) or policy.start.learner.get(OFFLINE)):
+        return False
+    return bool(
+        algorithm.annealed_lr and policy.module_spec.model.recurrent and policy.module_spec.actions.gaussian_size
     )
 
 
