@@ -9,13 +9,23 @@ _BRANCHES = (dict, tuple)
 
 def apply(fn: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """`fn` on each leaf of `tree` and the matching leaves of `others`."""
+    if not others:
+        return _map(fn, tree)
     if isinstance(tree, dict):
-        if not others:
-            return {key: apply(fn, value) for key, value in tree.items()}
         return {key: apply(fn, value, *[other[key] for other in others]) for key, value in tree.items()}
     if isinstance(tree, tuple):
         return tuple([apply(fn, *values) for values in zip(tree, *others, strict=True)])
     return fn(tree, *others)
+
+
+def _map(fn: Callable[[Any], Any], tree: Tree) -> Tree:
+    """`apply` for one tree. A comprehension, or a call of this for each leaf, would double its cost."""
+    if isinstance(tree, dict):
+        mapped = {}
+        for key, value in tree.items():
+            mapped[key] = _map(fn, value) if isinstance(value, _BRANCHES) else fn(value)
+        return mapped
+    return tuple([_map(fn, value) for value in tree]) if isinstance(tree, tuple) else fn(tree)
 
 
 def leaves(tree: Tree) -> list[Any]:
@@ -77,4 +87,11 @@ def select(tree: Tree, index: Any) -> Tree:
 
 def assign(tree: Tree, index: Any, values: Tree) -> None:
     """`leaf[index] = value` for each leaf."""
-    apply(lambda leaf, value: leaf.__setitem__(index, value), tree, values)
+    if isinstance(tree, dict):
+        for key, branch in tree.items():
+            assign(branch, index, values[key])
+    elif isinstance(tree, tuple):
+        for branch, value in zip(tree, values, strict=True):
+            assign(branch, index, value)
+    else:
+        tree[index] = values

@@ -187,7 +187,8 @@ class SingleAgentSampler(Sampler):
         return self._restarted[index] if index in self._restarted else self._seen[index]
 
     def _stack(self, observations: Sequence[Any]) -> Columns:
-        self._seen, self._restarted = observations, dict[int, Any]()
+        self._seen = observations
+        self._restarted: dict[int, Any] = {}
         return self._policy.stack(observations, self._envs.masks(range(len(observations))))
 
     def _end(self, index: int, *, capped: bool = False) -> Episode:
