@@ -214,8 +214,8 @@ class Settings(RunnerSettings):
     """The discount factor for future rewards."""
 
     lr: Schedule | None = None
-    """Adam's learning rate, as a number or a schedule. If left out, 0.001, or 0.00025 with image observations. PPO
-    [anneals it](algorithms.md#ppo) for a recurrent model with Box actions."""
+    """Adam's learning rate, as a number or a schedule. If left out, 0.00025 with image observations, and otherwise
+    0.001, which PPO [lowers over time](algorithms.md#ppo) for a recurrent model with Box actions."""
 
     adam_beta1: Decay = 0.9
     """How much of Adam's running mean of the gradient each step keeps."""

@@ -14,7 +14,7 @@ from ray_rl.core.weights import ValueUnits, Weights
 from ray_rl.learners.learner import PolicyLearner
 from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.spec import LearnerSpec
-from ray_rl.learners.state import ANNEALS_LR, WARMUP_LEFT
+from ray_rl.learners.state import WARMUP_LEFT
 from ray_rl.storage.checkpoint import PolicyState
 
 
@@ -98,8 +98,6 @@ class OnPolicyLearner(PolicyLearner):
         }
         if env_steps < self._spec.value_warmup:
             state.learner[WARMUP_LEFT] = self._spec.value_warmup - env_steps
-        if self._spec.anneals_lr:
-            state.learner[ANNEALS_LR] = True
         return state
 
     def set_state(self, state: PolicyState) -> None:

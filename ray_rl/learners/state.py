@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 MOMENTS = ("adam_m", "adam_v")
 OFFLINE = "offline"  # in a stored learner's state: it learned from a dataset
 WARMUP_LEFT = "value_warmup_left"  # likewise: the env steps for which its policy was still to be held
-ANNEALS_LR = "anneals_lr"  # likewise: its default `lr` is annealed
+CONSTANT_DEFAULT_LR = "constant_default_lr"  # likewise: see `LearnerSpec`. A state that lacks it means True
 VALUE_UNTRAINED = "value_untrained"  # likewise: it has a value head only for what goes on from it
 Flat = dict[str, Array]  # one vector for each parameter group
 
@@ -128,6 +128,7 @@ class TrainablePolicy:
             "meaning": self._algorithm.fixed_settings(recurrent=self.network.recurrent),
             "adapted": self._algorithm.adapted,
             "adapted_from": self._adapted_from,
+            CONSTANT_DEFAULT_LR: self._spec.constant_default_lr,
         }
         arrays = self._arrays(self._state.vectors, env_steps)
         for name, array in self.network.buffers(target=True).items():  # only those that differ are stored

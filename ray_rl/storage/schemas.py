@@ -144,7 +144,7 @@ class _Learner(_Stored):
     offline: bool = False
     value_untrained: bool = False
     value_warmup_left: NonNegativeInt = 0
-    anneals_lr: bool = False
+    constant_default_lr: bool = True
 
 
 class _Policy(_Stored):

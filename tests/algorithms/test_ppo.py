@@ -10,10 +10,12 @@ from memory_envs import CueRecall
 import ray_rl
 from ray_rl.core import tree
 from ray_rl.storage import checkpoint
+from tests.conftest import small
 from tests.helpers import Rig, assert_close
 from tests.scripted import Counter, CountingCore, KnownValue, Recall, Sampler, Target
 
 EVERY_TERM = {"entropy_coeff": 0.1, "kl_coeff": 0.3, "lr": 1e-2}
+ANNEALED = [[0, 1e-3], [100_000, 3e-4]]
 VECTOR = spaces.Box(-1, 1, (3,))
 MODELS = {
     "mlp": (spaces.Box(-1, 1, (3,)), spaces.Box(-2, 3, (2,)), {}),
@@ -158,12 +160,16 @@ def rate_of(result):
     return result["learners"]["default_policy"]["lr"]
 
 
+def rate_used(run):
+    return json.loads((run.run_dir / "run.json").read_text())["used"]["lr"]
+
+
 def test_a_recurrent_policy_with_box_actions_has_its_default_rate_annealed(trainer, framework):
     run = trainer(Target, model={"use_lstm": True}, framework=framework)
     first, resumed = run.train(), trainer(Target, checkpoint=run.save("copy"))
     assert rate_of(first) == 1e-3
     assert rate_of(resumed.train()) == pytest.approx(1e-3 - 7e-4 * first["num_env_steps_sampled_lifetime"] / 100_000)
-    assert json.loads((resumed.run_dir / "run.json").read_text())["used"]["lr"] == [[0, 1e-3], [100_000, 3e-4]]
+    assert rate_used(resumed) == ANNEALED
 
 
 @pytest.mark.parametrize(
@@ -184,14 +190,29 @@ def test_the_rate_late_in_a_run(observations, actions, settings, rate):
     assert rig.learner.blank_metrics(200_000)["lr"] == rate
 
 
-def test_a_policy_that_was_stored_with_a_constant_default_rate_keeps_it(trainer):
+def test_each_policy_has_the_default_rate_of_its_own_model(trainer):
+    policies = {"agent_0": {"model": {"use_lstm": True}}, "agent_1": {}, "agent_2": {}}
+    teams = {"policies": policies, "policy_mapping_fn": {name: name for name in policies}}
+    run = trainer("mpe2.simple_spread_v4:parallel_env", env_config={"continuous_actions": True}, multiagent=teams)
+    assert rate_used(run) == {"agent_0": ANNEALED, "agent_1": 1e-3, "agent_2": 1e-3}
+
+
+@pytest.mark.parametrize("first", [{"algorithm": "APPO"}, {"lr": 1e-4}])
+def test_the_default_rate_does_not_depend_on_how_a_checkpoint_was_trained(trainer, first):
+    path = trainer(Target, model={"use_lstm": True}, **first).save("copy")
+    assert rate_used(trainer(Target, checkpoint=path, algorithm="PPO", lr=None)) == ANNEALED
+
+
+def test_a_run_from_before_the_schedule_goes_on_without_it_but_a_new_run_from_its_weights_has_it(trainer, tmp_path):
     path = Path(trainer(Target, model={"use_lstm": True}).save("copy")) / "checkpoint.json"
     manifest = json.loads(path.read_text())
-    del manifest["policies"][0]["learner"]["anneals_lr"]
+    del manifest["policies"][0]["learner"]["constant_default_lr"]
     path.write_text(json.dumps(manifest))
     resumed = trainer(Target, checkpoint=path.parent)
-    assert rate_of(resumed.train()) == 1e-3
+    assert [rate_of(resumed.train()) for _ in range(2)] == [1e-3, 1e-3]
     assert rate_of(trainer(Target, checkpoint=resumed.save("again")).train()) == 1e-3
+    with ray_rl.Trainer(small({"env": Target, "checkpoint": path.parent, "run_dir": tmp_path / "new"})) as new:
+        assert rate_used(new) == rate_used(trainer(Target, checkpoint=new.save())) == ANNEALED
 
 
 def test_a_memoryless_policy_cannot_recall(trainer):

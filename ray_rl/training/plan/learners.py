@@ -9,12 +9,12 @@ from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Adam
 from ray_rl.config import limits
 from ray_rl.config.settings import Settings
+from ray_rl.config.values import Schedule
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.seeds import SeedStream, derive
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.learners.spec import LearnerSpec, LearnerWorkerSpec
-from ray_rl.learners.state import ANNEALS_LR, OFFLINE
 from ray_rl.modules.layers import ShapesOnly
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import Network
@@ -47,14 +47,13 @@ def _check_network(module_spec: ModuleSpec) -> None:
 
 def _learner_spec(algorithm: type[Algorithm], policy: PolicyPlan, seed: int, value_warmup: int) -> LearnerSpec:
     settings, images = policy.settings, policy.module_spec.observations.has_images
-    anneals_lr = not images and _anneals_lr(algorithm, policy)
-    default_lr = algorithm.annealed_lr if anneals_lr else DEFAULT_IMAGE_LR if images else DEFAULT_LR
-    lr = default_lr if settings.lr is None else settings.lr
+    lr = _default_lr(algorithm, policy) if settings.lr is None else settings.lr
     given = {name: getattr(settings, name) for name in (*algorithm.learning_rates.values(), *algorithm.scheduled)}
     schedules = {name: lr if schedule is None else schedule for name, schedule in given.items()}
     common = policy.module_spec, partial(algorithm, settings), policy.trained, policy.start, seed, schedules
     adam = Adam(settings.adam_beta1, epsilon=settings.adam_epsilon)
     optimiser: dict[str, Any] = {"l2_reg": settings.l2_reg or 0.0, "adam": adam}
+    optimiser["constant_default_lr"] = policy.constant_default_lr
     traced = bool(settings.record_env)
     spec: Any = partial(LearnerSpec, *common, settings.grad_clip, settings.compile_updates, **optimiser, traced=traced)
     if algorithm.batch_kind == "replay":
@@ -68,17 +67,16 @@ def _learner_spec(algorithm: type[Algorithm], policy: PolicyPlan, seed: int, val
         num_epochs=settings.num_epochs or (DEFAULT_IMAGE_EPOCHS if images else DEFAULT_EPOCHS),
         reward_gamma=reward_gamma,
         value_warmup=value_warmup,
-        anneals_lr=anneals_lr,
     )
 
 
-def _anneals_lr(algorithm: type[Algorithm], policy: PolicyPlan) -> bool:
-    """A stored policy whose default rate was constant goes on with it, unless it has only learned from a dataset."""
-    if policy.start and not (policy.start.learner.get(ANNEALS_LR) or policy.start.learner.get(OFFLINE)):
-        return False
-    return bool(
-        algorithm.annealed_lr and policy.module_spec.model.recurrent and policy.module_spec.actions.gaussian_size
-    )
+def _default_lr(algorithm: type[Algorithm], policy: PolicyPlan) -> Schedule:
+    module_spec = policy.module_spec
+    if module_spec.observations.has_images:
+        return DEFAULT_IMAGE_LR
+    if module_spec.model.recurrent and module_spec.actions.gaussian_size and not policy.constant_default_lr:
+        return algorithm.annealed_lr or DEFAULT_LR
+    return DEFAULT_LR
 
 
 def check_batch_sizes(policies: dict[str, PolicyPlan], runners: EnvRunnerSpec, *, multi_agent: bool) -> None:

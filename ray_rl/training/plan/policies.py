@@ -24,6 +24,7 @@ from ray_rl.core.errors import CheckpointError, ConfigError, suggestion
 from ray_rl.env_runners.scripted import find_player
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.multi_agent import Agent
+from ray_rl.learners.state import CONSTANT_DEFAULT_LR
 from ray_rl.modules.heads import Heads
 from ray_rl.modules.masks import MASK, has_mask, mask_source
 from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec, conversions_of, heads_of, space_mismatch
@@ -45,6 +46,7 @@ class PolicyPlan:
     trained: bool
     start: PolicyState | None  # the stored state that it is loaded from
     agents_at_once: int = 1  # of its own, at an episode's first step
+    constant_default_lr: bool = False  # as in `LearnerSpec`
 
 
 def plan_policies(
@@ -104,7 +106,10 @@ def plan_policies(
         if state:
             _check_same_heads(name, heads_of(state.module_spec), heads, settings.algorithm)
             _check_same_model(module_spec, state)
-        plans[name] = PolicyPlan(module_spec, own, name in trained, state, max(len(env.first.keys() & agents), 1))
+        resumed = start and state is start.policies.get(name)
+        constant_lr = bool(state and resumed and state.learner.get(CONSTANT_DEFAULT_LR, True))
+        at_once = max(len(env.first.keys() & agents), 1)
+        plans[name] = PolicyPlan(module_spec, own, name in trained, state, at_once, constant_lr)
     _check_settings_apply(settings, entries, plans)
     if not any(name in trained for names in mapping.policies_of.values() for name in names):
         logger.warning("No agent that %s lists uses a policy that is trained, %s.", env.source.name, trained)
