@@ -62,7 +62,7 @@ class PPO(Algorithm):
     reports = ("total_loss", "policy_loss", "vf_loss", "entropy", "mean_kl_loss", "clip_fraction")
     # At a constant 1e-3, ten epochs move a recurrent Gaussian policy so far, in states that the batch lacks, that it
     # forgets them. At a constant 3e-4, its standard deviation is slow to fall.
-    annealed_lr: ClassVar[Schedule | None] = [[0, 1e-3], [100_000, 3e-4]]
+    annealed_lr: ClassVar[Schedule | None] = [[0, 1e-3], [50_000, 3e-4]]
 
     def __init__(self, settings: PPOSettings) -> None:
         super().__init__(settings)

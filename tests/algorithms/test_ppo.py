@@ -15,7 +15,7 @@ from tests.helpers import Rig, assert_close
 from tests.scripted import Counter, CountingCore, KnownValue, Recall, Sampler, Target
 
 EVERY_TERM = {"entropy_coeff": 0.1, "kl_coeff": 0.3, "lr": 1e-2}
-ANNEALED = [[0, 1e-3], [100_000, 3e-4]]
+ANNEALED = [[0, 1e-3], [50_000, 3e-4]]
 VECTOR = spaces.Box(-1, 1, (3,))
 MODELS = {
     "mlp": (spaces.Box(-1, 1, (3,)), spaces.Box(-2, 3, (2,)), {}),
@@ -168,7 +168,7 @@ def test_a_recurrent_policy_with_box_actions_has_its_default_rate_annealed(train
     run = trainer(Target, model={"use_lstm": True}, framework=framework)
     first, resumed = run.train(), trainer(Target, checkpoint=run.save("copy"))
     assert rate_of(first) == 1e-3
-    assert rate_of(resumed.train()) == pytest.approx(1e-3 - 7e-4 * first["num_env_steps_sampled_lifetime"] / 100_000)
+    assert rate_of(resumed.train()) == pytest.approx(1e-3 - 7e-4 * first["num_env_steps_sampled_lifetime"] / 50_000)
     assert rate_used(resumed) == ANNEALED
 
 

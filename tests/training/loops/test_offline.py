@@ -262,7 +262,7 @@ def test_ppo_anneals_the_default_rate_of_a_recurrent_clone_with_box_actions(trai
     clone = trainer(Target, algorithm="BC", input=recorded(Target()), model={"use_lstm": True})
     assert learned(clone, 2)["lr"] == 1e-3
     with ray_rl.Trainer(small({"env": Target, "checkpoint": clone.save()})) as run:
-        assert learned(run, 2)["lr"] == pytest.approx(1e-3 - 7e-4 * 64 / 100_000)
+        assert learned(run, 2)["lr"] == pytest.approx(1e-3 - 7e-4 * 64 / 50_000)
 
 
 @pytest.mark.parametrize("model", [{}, {"use_lstm": True, "max_seq_len": 4}], ids=["apart", "shared"])
