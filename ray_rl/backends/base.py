@@ -228,10 +228,19 @@ class Backend(ABC):
         """`fn` in its fastest form. It takes and returns trees of arrays. `small` says that call overhead dominates."""
         return fn
 
-    def loop(self, step: UpdateStep, *, small: bool, recordable: bool, reads: PythonState | None = None) -> UpdateLoop:
+    def loop(
+        self,
+        step: UpdateStep,
+        *,
+        small: bool,
+        recordable: bool,
+        reads: PythonState | None = None,
+        one_thread: bool = False,
+    ) -> UpdateLoop:
         """The fastest loop over `step`. `small` is as in `compile`.
 
         A `recordable` step runs none of the user's code, or only parts whose Python values `reads` gives.
+        `one_thread` says that the step is too little work for a second thread, however many cores are free.
         """
         return UpdateLoop(self, step)
 

@@ -47,18 +47,19 @@ class PolicyLearner(TrainablePolicy):
         has_images = any(leaf.image for leaf in spec.module_spec.stored_leaves.values())
         work = math.inf if has_images else self._layout.size * spec.batch_size
         small = work < _SMALL_WORK and not spec.module_spec.native
+        self._useful_threads = None if has_images else 1 + int(work // _WORK_FOR_A_THREAD)
         portable = spec.module_spec.rl_module is None and not spec.module_spec.native
         recordable, parts = portable and type(algorithm) in ALGORITHMS.values(), self.network.users_parts
         options: Any = {
             "small": small,
             "recordable": recordable,
             "reads": partial(python_state, parts) if parts else None,
+            "one_thread": self._useful_threads == 1,
         }
         self._make_loop: Any = partial(ops.loop, **options) if spec.compiled else partial(UpdateLoop, ops)
         self._run_steps: UpdateLoop | DataParallelLoop = self._make_loop(self._gradient_step)
         self._metric_names: dict[tuple[str, ...], list[str]] = {}  # by the groups that learn
         self._checker = Checker(type(algorithm).__name__)
-        self._useful_threads = None if has_images else 1 + int(work // _WORK_FOR_A_THREAD)
         self.max_threads: int | None = None
         self._free_cores = FreeCores()
         self._of_the_policy: Flat = {}  # flags for the weights, once a warm-up of the value function needs them

@@ -10,10 +10,12 @@ from gymnasium import spaces
 import ray_rl
 from ray_rl.backends import get_backend
 from ray_rl.backends.base import UpdateLoop
+from ray_rl.backends.numpy.ops import _blas
 from ray_rl.backends.torch import kernels
 from ray_rl.backends.torch.loop import RecordedLoop
 from ray_rl.core import tree
 from ray_rl.core.errors import warn_once
+from ray_rl.learners import learner
 from tests.helpers import Rig, assert_close
 from tests.scripted import Sampler
 
@@ -74,7 +76,8 @@ def test_the_fast_loop_gives_the_plain_loops_numbers(case, framework):
 
 
 def test_products_by_onednn_give_the_plain_loops_numbers(monkeypatch):
-    monkeypatch.setattr(kernels, "_mkl_is_narrow", torch.backends.mkldnn.is_available)
+    monkeypatch.setattr(kernels, "_is_amd", lambda: True)
+    monkeypatch.setattr(kernels, "_onednn_is_wide", torch.backends.mkldnn.is_available)
     monkeypatch.setattr(kernels, "_LARGE_PRODUCT", 1)
     monkeypatch.setattr(kernels, "_NARROWEST", 2)
     rig = rig_for("sac discrete lstm")
@@ -83,13 +86,50 @@ def test_products_by_onednn_give_the_plain_loops_numbers(monkeypatch):
     assert any(call.func is kernels._onednn_product for call in program.calls) == torch.backends.mkldnn.is_available()
 
 
+def kernels_used(rig):
+    return {call.func for program in rig.learner._run_steps.programs.values() for call in program.calls}
+
+
+@pytest.mark.parametrize("amd", [True, False])
+@pytest.mark.parametrize("case", ["ppo lstm", "sac discrete lstm"])
+def test_products_give_the_plain_loops_numbers_whoever_made_the_processor(monkeypatch, case, amd):
+    monkeypatch.setattr(kernels, "_is_amd", lambda: amd)
+    rig = rig_for(case)
+    assert_same_updates(rig, make_plain(rig_for(case)))
+    assert (kernels._add_numpy_product in kernels_used(rig)) == amd
+
+
+def test_an_update_that_may_use_several_threads_leaves_its_products_to_torch_even_while_it_has_one(monkeypatch):
+    monkeypatch.setattr(kernels, "_is_amd", lambda: True)
+    monkeypatch.setattr(learner, "_WORK_FOR_A_THREAD", 1)
+    rig = rig_for("ppo lstm")
+    rig.learner.max_threads = 1
+    rig.learner.take_gradient_steps([rig.batch(8)], 0)
+    assert kernels._add_numpy_product not in kernels_used(rig)
+
+
+def test_numpy_has_one_thread_for_the_products_of_a_small_update(monkeypatch):
+    blas, counts, product = _blas(), set(), kernels._numpy_product
+
+    def counted(*arrays):
+        counts.update(each["num_threads"] for each in blas.info())
+        product(*arrays)
+
+    monkeypatch.setattr(kernels, "_is_amd", lambda: True)
+    monkeypatch.setattr(kernels, "_numpy_product", counted)
+    rig = rig_for("ppo")
+    with blas.limit(limits=2):
+        rig.learner.take_gradient_steps([rig.batch(8)] * 2, 0)
+        assert (counts, {each["num_threads"] for each in blas.info()}) == ({1}, {2})
+
+
 def test_the_cheaper_kernels_for_wide_layers_give_the_plain_loops_numbers(monkeypatch):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    monkeypatch.setattr(kernels, "_is_amd", lambda: False)
     wide = {"model": {"fcnet_hiddens": [160, 32]}}
     rig = rig_for("ppo", **wide)
     assert_same_updates(rig, make_plain(rig_for("ppo", **wide)))
-    used = {call.func for program in rig.learner._run_steps.programs.values() for call in program.calls}
-    assert {kernels._tanh_by_sigmoid, kernels._numpy_product, np.multiply} <= used
+    assert {kernels._tanh_by_sigmoid, kernels._numpy_product, np.multiply} <= kernels_used(rig)
 
 
 def running_total(ops):
@@ -201,10 +241,10 @@ def test_recordings_share_their_working_memory():
 def test_a_recording_whose_step_is_wrong_by_less_than_the_learning_rate_is_caught(monkeypatch, caplog, factor):
     from ray_rl.backends.torch import loop
 
-    def wrong(kernel):
+    def wrong(kernel, one_thread):
         if kernel.name == "_fused_adam_":
             kernel = replace(kernel, kwargs=kernel.kwargs | {"lr": kernel.kwargs["lr"] * factor})
-        return bind(kernel)
+        return bind(kernel, one_thread)
 
     bind, rig = loop.bind, Rig("CartPole-v1", lr=1e-4)
     monkeypatch.setattr(loop, "bind", wrong)

@@ -128,7 +128,15 @@ class Ops(Backend):
 
         return call
 
-    def loop(self, step: UpdateStep, *, small: bool, recordable: bool, reads: PythonState | None = None) -> UpdateLoop:
+    def loop(
+        self,
+        step: UpdateStep,
+        *,
+        small: bool,
+        recordable: bool,
+        reads: PythonState | None = None,
+        one_thread: bool = False,
+    ) -> UpdateLoop:
         return GraphLoop(self, step, small=small)
 
     @contextmanager

@@ -15,7 +15,7 @@ from ray_rl.backends.torch.recording import Kernel, tensors_in
 BoundKernel = Callable[[], Any]
 
 _ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "add_", "sub_", "mul_", "div_")
-_LARGE_PRODUCT, _NARROWEST = 1 << 24, 32  # multiplications, and the shortest side; less does not repay oneDNN's set-up
+_LARGE_PRODUCT, _NARROWEST = 1 << 23, 32  # multiplications, and the shortest side; less does not repay oneDNN's set-up
 _FEW_COLUMNS, _ONE_THREAD_PRODUCT = 16, 1 << 18  # beyond so many multiplications, NumPy's threads would fight torch's
 _LARGE_TANH, _SMALL_ARRAY = 4096, 4096  # entries
 _UFUNCS = {
@@ -27,9 +27,12 @@ _UFUNCS = {
 }  # cheaper to call
 
 
-def bind(kernel: Kernel) -> list[BoundKernel]:
-    """Run the kernel in its cheapest form that works. Returns that call in a list, which is empty for a no-op."""
-    forms = list(_forms(kernel))
+def bind(kernel: Kernel, one_thread: bool) -> list[BoundKernel]:
+    """Run the kernel in its cheapest form that works. Returns that call in a list, which is empty for a no-op.
+
+    `one_thread` promises that torch and NumPy will both be limited to one thread whenever it is called.
+    """
+    forms = list(_forms(kernel, one_thread))
     for form in forms[:-1]:
         with suppress(TypeError, RuntimeError):  # torch refuses a form that it lacks before doing anything
             form()
@@ -39,7 +42,7 @@ def bind(kernel: Kernel) -> list[BoundKernel]:
     return forms[-1:]
 
 
-def _forms(kernel: Kernel) -> Iterator[BoundKernel]:
+def _forms(kernel: Kernel, one_thread: bool) -> Iterator[BoundKernel]:
     name, args, kwargs, made = kernel.name, kernel.args, kernel.kwargs, kernel.made
     if name in ("clone", "_to_copy", "empty"):
         if args and made[0].data_ptr() != args[0].data_ptr():
@@ -52,7 +55,7 @@ def _forms(kernel: Kernel) -> Iterator[BoundKernel]:
     elif name == "relu":
         name, args = "clamp_min", (args[0], 0.0)
     if all(each.is_cpu and each.dtype == torch.float32 for each in (*kernel.operands, *made)):
-        yield from _cpu_forms(name, args, kwargs, made)
+        yield from _cpu_forms(name, args, kwargs, made, one_thread)
 
     if len(made) <= 1:
         out = {"out": made[0]} if made else {}
@@ -64,7 +67,9 @@ def _forms(kernel: Kernel) -> Iterator[BoundKernel]:
     yield partial(_run_and_copy, kernel) if made else partial(kernel.op, *kernel.args, **kwargs)
 
 
-def _cpu_forms(name: str, args: Any, kwargs: dict[str, Any], made: tuple[torch.Tensor, ...]) -> Iterator[BoundKernel]:
+def _cpu_forms(
+    name: str, args: Any, kwargs: dict[str, Any], made: tuple[torch.Tensor, ...], one_thread: bool
+) -> Iterator[BoundKernel]:
     """Faster equals of torch's float32 kernels. They are chosen by shape and not by timing, so that runs repeat."""
     if kwargs.keys() - {"out"} or not all(map(torch.is_tensor, args)):
         return
@@ -76,8 +81,8 @@ def _cpu_forms(name: str, args: Any, kwargs: dict[str, Any], made: tuple[torch.T
     elif name.removesuffix("_") in _UFUNCS and target.numel() <= _SMALL_ARRAY and target.is_contiguous():
         if all(each.is_contiguous() and each.numel() in (1, target.numel()) for each in args):
             yield partial(_UFUNCS[name.removesuffix("_")], *(each.numpy() for each in (*args, target)))
-    elif name in ("mm", "addmm"):
-        yield from _product_forms(target, args[-2], args[-1], args[0] if name == "addmm" else None)
+    elif name in ("mm", "addmm", "addmm_"):
+        yield from _product_forms(target, args[-2], args[-1], None if name == "mm" else args[0], one_thread)
 
 
 def _tanh_by_sigmoid(x: torch.Tensor, target: torch.Tensor, minus_one: torch.Tensor) -> None:
@@ -86,31 +91,51 @@ def _tanh_by_sigmoid(x: torch.Tensor, target: torch.Tensor, minus_one: torch.Ten
 
 
 def _product_forms(
-    target: torch.Tensor, left: torch.Tensor, right: torch.Tensor, bias: torch.Tensor | None
+    target: torch.Tensor, left: torch.Tensor, right: torch.Tensor, bias: torch.Tensor | None, one_thread: bool
 ) -> Iterator[BoundKernel]:
+    """Ways to write `left @ right + bias`. A `bias` that is the target itself is added to in place.
+
+    torch's MKL takes up to five times as long as NumPy over a result with few columns. On AMD's processors it also
+    leaves AVX-512 unused, so that oneDNN and NumPy are twice as fast.
+    """
     sides, work = (*left.shape, right.shape[1]), left.numel() * right.shape[1]
-    if 1 < sides[2] <= _FEW_COLUMNS < sides[1] and work <= _ONE_THREAD_PRODUCT:  # as in a policy's head
-        yield partial(_numpy_product, *(each.numpy() for each in (target, left, right, bias) if each is not None))
     large = work >= _LARGE_PRODUCT and min(sides) >= _NARROWEST
-    if large and (bias is None or bias.shape == sides[2:]) and _mkl_is_narrow():
+    if large and (bias is None or bias.shape == sides[2:]) and _is_amd() and _onednn_is_wide():
         yield partial(_onednn_product, target, left, right.T, bias)
+    narrow = 1 < sides[2] <= _FEW_COLUMNS < sides[1] and work <= _ONE_THREAD_PRODUCT  # as in a policy's head
+    if narrow or (one_thread and _is_amd() and min(sides) > 1 and all(map(_fits_blas, (target, left, right)))):
+        arrays = target.numpy(), left.numpy(), right.numpy()
+        if bias is not None and bias.is_set_to(target):
+            yield partial(_add_numpy_product, *arrays)
+        else:
+            yield partial(_numpy_product, *arrays, None if bias is None else bias.numpy())
 
 
-def _numpy_product(target: np.ndarray, left: np.ndarray, right: np.ndarray, bias: np.ndarray | None = None) -> None:
-    """MKL takes up to five times as long over a result with few columns."""
+def _fits_blas(matrix: torch.Tensor) -> bool:
+    """NumPy multiplies any other layout in a slow loop of its own."""
+    return matrix.is_contiguous() or matrix.T.is_contiguous()
+
+
+def _numpy_product(target: np.ndarray, left: np.ndarray, right: np.ndarray, bias: np.ndarray | None) -> None:
     np.matmul(left, right, target)
     if bias is not None:
         target += bias
 
 
+def _add_numpy_product(target: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    target += left @ right
+
+
 @cache
-def _mkl_is_narrow() -> bool:
-    """Whether this is an AMD processor with AVX-512, which torch's MKL does not use. oneDNN is then twice as fast."""
+def _is_amd() -> bool:
     description = platform.processor()
     with suppress(OSError):
         description += Path("/proc/cpuinfo").read_text()
-    wide = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
-    return wide and "AuthenticAMD" in description
+    return "AuthenticAMD" in description
+
+
+def _onednn_is_wide() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
 
 
 def _onednn_product(target: torch.Tensor, left: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> None:

@@ -3,12 +3,14 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Backend, Calls, UpdateLoop, UpdateStep, signature_of
 from ray_rl.backends.torch.kernels import bind
 from ray_rl.backends.torch.memory import MemoryPlan, SpareStorage
@@ -24,8 +26,9 @@ _STEP_TOLERANCE = 0.05  # Adam's first steps magnify the rounding of gradients t
 class RecordedLoop(UpdateLoop):
     """A loop with one `Program` for each signature. All update one carry in place, and share their working memory."""
 
-    def __init__(self, ops: Backend, step: UpdateStep) -> None:
+    def __init__(self, ops: Backend, step: UpdateStep, *, one_thread: bool = False) -> None:
         super().__init__(ops, step)
+        self._one_thread = one_thread
         self.programs: dict[Any, Program | None] = {}
         self._spare: SpareStorage = defaultdict(list)
         self._carry: Tree = None
@@ -35,7 +38,8 @@ class RecordedLoop(UpdateLoop):
         loaded, self._returned = carry is self._returned, None
         if not loaded:
             self._load(carry)
-        outputs = [self._advance(*call) for call in calls]
+        with NUMPY.threads(1) if self._one_thread else nullcontext():
+            outputs = [self._advance(*call) for call in calls]
         self._returned = tree.apply(torch.clone, self._carry)
         return self._returned, [read() for read in outputs]
 
@@ -51,7 +55,11 @@ class RecordedLoop(UpdateLoop):
             inputs = tree.apply(lambda x: self._ops.asarray(x.copy()), arrays)
             try:
                 self.programs[key] = Program(
-                    lambda carry, batch: self._step(carry, batch, options), self._carry, inputs, self._spare
+                    lambda carry, batch: self._step(carry, batch, options),
+                    self._carry,
+                    inputs,
+                    self._spare,
+                    one_thread=self._one_thread,
                 )
             except Unrepeatable as problem:
                 self._give_up(key, problem)
@@ -82,9 +90,10 @@ class Program:
         example: Tree,
         spare: SpareStorage,
         also_reads: Tree = (),
+        one_thread: bool = False,
     ) -> None:
         """`step(carry, example)` gives the next carry and the outputs. Other tensors that it reads are taken to be
-        constants, unless they are in `also_reads`.
+        constants, unless they are in `also_reads`. `one_thread` is as in `bind`.
         """
         device = tree.leaves((carry, example))[0].device
         self._inputs = PackedTensors(example, device)
@@ -99,7 +108,7 @@ class Program:
         kernels = [*memory.relocate(kernels), *copies]
         try:
             with torch.inference_mode(), np.errstate(all="ignore"):
-                self.calls = [call for kernel in kernels for call in bind(kernel)]
+                self.calls = [call for kernel in kernels for call in bind(kernel, one_thread)]
             if device.type == "cuda":  # one launch for all the kernels, and it is that launch which is checked
                 graph = torch.cuda.CUDAGraph()
                 with torch.cuda.graph(graph):

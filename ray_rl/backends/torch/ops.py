@@ -120,10 +120,20 @@ class Ops(Backend):
             return recurrent.fused_outputs(kind, weights, x, state, first)
         return recurrent.recordable_lstm(weights, x, state, first) if kind == "lstm" else None
 
-    def loop(self, step: UpdateStep, *, small: bool, recordable: bool, reads: PythonState | None = None) -> UpdateLoop:
+    def loop(
+        self,
+        step: UpdateStep,
+        *,
+        small: bool,
+        recordable: bool,
+        reads: PythonState | None = None,
+        one_thread: bool = False,
+    ) -> UpdateLoop:
         if not recordable:
             return UpdateLoop(self, step)
-        return WatchedLoop(self, step, reads) if reads else RecordedLoop(self, step)
+        if reads:
+            return WatchedLoop(self, step, reads, one_thread=one_thread)
+        return RecordedLoop(self, step, one_thread=one_thread)
 
     def inference(self, fn: Callable[..., Tree], *, recordable: bool) -> Inference:
         return RecordedInference(self, fn, self.device) if recordable else Inference(self, fn)

@@ -18,8 +18,8 @@ from ray_rl.core.errors import warn_once
 class WatchedLoop(RecordedLoop):
     """Each program is checked on a second batch too, and the Python values before every run of steps."""
 
-    def __init__(self, ops: Backend, step: UpdateStep, reads: PythonState) -> None:
-        super().__init__(ops, step)
+    def __init__(self, ops: Backend, step: UpdateStep, reads: PythonState, *, one_thread: bool) -> None:
+        super().__init__(ops, step, one_thread=one_thread)
         self._reads, self._values, self._confirmed = reads, reads(), set[Hashable]()
         self.safe = True
 
