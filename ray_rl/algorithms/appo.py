@@ -44,7 +44,7 @@ class APPO(PPO):
     settings_type = APPOSettings
     settings: APPOSettings
     loop = "asynchronous"
-    annealed_lr = None  # it makes only two passes over a batch
+    annealed_lr = None  # PPO's falling rate offsets ten epochs on a batch, and APPO has two
 
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
         """With a target network, the ratio is IMPACT's (Luo et al. 2020): `π / max(π_target, π_runner / cap)`."""

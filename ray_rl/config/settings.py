@@ -215,7 +215,7 @@ class Settings(RunnerSettings):
 
     lr: Schedule | None = None
     """Adam's learning rate, as a number or a schedule. If left out, 0.00025 with image observations, and otherwise
-    0.001, which PPO [lowers over time](algorithms.md#ppo) for a recurrent model with Box actions."""
+    0.001, which PPO [lowers over time](algorithms.md#ppo) for `use_lstm` or `core` with Box actions."""
 
     adam_beta1: Decay = 0.9
     """How much of Adam's running mean of the gradient each step keeps."""

@@ -21,7 +21,7 @@ from ray_rl.learners.offline import OfflineLearner
 from ray_rl.learners.on_policy import OnPolicyLearner
 from ray_rl.learners.replay import ReplayLearner
 from ray_rl.learners.spec import LearnerSpec, LearnerWorkerSpec
-from ray_rl.learners.state import acting_weights
+from ray_rl.learners.state import CONSTANT_DEFAULT_LR, acting_weights
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.observations import Columns
 from ray_rl.storage.checkpoint import PolicyState
@@ -55,7 +55,8 @@ class LearnerWorker:
             elif policy.module_spec.heuristic:
                 self._frozen[name] = PolicyState(policy.module_spec.to_json(), _NEVER_TRAINED, {})
             elif policy.start:
-                self._frozen[name] = replace(policy.start, module_spec=policy.module_spec.to_json())
+                learner = policy.start.learner | {CONSTANT_DEFAULT_LR: policy.constant_default_lr}
+                self._frozen[name] = replace(policy.start, module_spec=policy.module_spec.to_json(), learner=learner)
             else:
                 self._frozen[name] = make_learner(policy, self._ops).get_state()
         self.begin_iteration(iteration)

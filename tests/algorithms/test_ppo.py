@@ -164,6 +164,27 @@ def rate_used(run):
     return json.loads((run.run_dir / "run.json").read_text())["used"]["lr"]
 
 
+def without_the_schedule(folder):
+    """Make it one of a release that had no `annealed_lr`."""
+    path = Path(folder) / "checkpoint.json"
+    manifest = json.loads(path.read_text())
+    del manifest["policies"][0]["learner"]["constant_default_lr"]
+    path.write_text(json.dumps(manifest))
+    return path.parent
+
+
+class Remembering(ray_rl.RLModule):
+    def init_weights(self, rng):
+        return {"pace": np.ones(6)}
+
+    def initial_state(self):
+        return {"h": np.zeros(6)}
+
+    def forward_exploration(self, ops, weights, inputs, state):
+        h = ops.tanh(state["h"] + weights["pace"])
+        return {"action_dist_inputs": h, "vf_preds": h[..., 0]}, {"h": h}
+
+
 def test_a_recurrent_policy_with_box_actions_has_its_default_rate_annealed(trainer, framework):
     run = trainer(Target, model={"use_lstm": True}, framework=framework)
     first, resumed = run.train(), trainer(Target, checkpoint=run.save("copy"))
@@ -180,6 +201,7 @@ def test_a_recurrent_policy_with_box_actions_has_its_default_rate_annealed(train
         (VECTOR, spaces.Tuple([spaces.Discrete(2), VECTOR]), {}, 3e-4),
         (VECTOR, VECTOR, {"lr": 2e-3}, 2e-3),
         (VECTOR, VECTOR, {"model": {}}, 1e-3),
+        (VECTOR, VECTOR, {"model": {}, "rl_module": Remembering}, 1e-3),
         (VECTOR, spaces.Discrete(2), {}, 1e-3),
         (spaces.Box(0, 255, (36, 36, 3), np.uint8), VECTOR, {}, 2.5e-4),
         *((VECTOR, VECTOR, {"algorithm": name}, 1e-3) for name in ("APPO", "A2C", "IMPALA")),
@@ -204,15 +226,23 @@ def test_the_default_rate_does_not_depend_on_how_a_checkpoint_was_trained(traine
 
 
 def test_a_run_from_before_the_schedule_goes_on_without_it_but_a_new_run_from_its_weights_has_it(trainer, tmp_path):
-    path = Path(trainer(Target, model={"use_lstm": True}).save("copy")) / "checkpoint.json"
-    manifest = json.loads(path.read_text())
-    del manifest["policies"][0]["learner"]["constant_default_lr"]
-    path.write_text(json.dumps(manifest))
-    resumed = trainer(Target, checkpoint=path.parent)
+    old = without_the_schedule(trainer(Target, model={"use_lstm": True}).save("copy"))
+    resumed = trainer(Target, checkpoint=old)
     assert [rate_of(resumed.train()) for _ in range(2)] == [1e-3, 1e-3]
     assert rate_of(trainer(Target, checkpoint=resumed.save("again")).train()) == 1e-3
-    with ray_rl.Trainer(small({"env": Target, "checkpoint": path.parent, "run_dir": tmp_path / "new"})) as new:
+    with ray_rl.Trainer(small({"env": Target, "checkpoint": old, "run_dir": tmp_path / "new"})) as new:
         assert rate_used(new) == rate_used(trainer(Target, checkpoint=new.save())) == ANNEALED
+
+
+def test_an_old_policy_that_a_new_run_freezes_has_the_schedule_once_it_is_trained(trainer):
+    env, model = "mpe2.simple_spread_v4:parallel_env", {"use_lstm": True}
+    settings = {"env_config": {"continuous_actions": True}, "model": model}
+    old = without_the_schedule(trainer(env, **settings).save("old"))
+    policies = {"new": {}, "old": {"checkpoint": str(old), "policy_id": "default_policy"}}
+    mapping = {"agent_0": "new", "agent_1": "old", "agent_2": "old"}
+    teams = {"policies": policies, "policy_mapping_fn": mapping, "policies_to_train": ["new"]}
+    frozen = trainer(env, multiagent=teams, **settings).save("frozen")
+    assert rate_used(trainer(env, checkpoint=frozen, multiagent={"policies_to_train": ["new", "old"]})) == ANNEALED
 
 
 def test_a_memoryless_policy_cannot_recall(trainer):
