@@ -139,6 +139,7 @@ def _onednn_is_wide() -> bool:
 
 
 def _onednn_product(target: torch.Tensor, left: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+    bias = None if bias is None else bias.contiguous()  # oneDNN ignores its strides
     target.copy_(torch.ops.mkldnn._linear_pointwise(left, weight, bias, "none", [], ""))
 
 
