@@ -1,5 +1,6 @@
 """Each framework's fast loop against the plain one, which runs every step as it is written."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -84,6 +85,39 @@ def test_products_by_onednn_give_the_plain_loops_numbers(monkeypatch):
     assert_same_updates(rig, make_plain(rig_for("sac discrete lstm")))
     (program,) = rig.learner._run_steps.programs.values()
     assert any(call.func is kernels._onednn_product for call in program.calls) == torch.backends.mkldnn.is_available()
+
+
+LAYOUTS = {
+    "strided": lambda x: torch.stack([x, -x], -1)[..., 0],
+    "transposed": lambda x: x.transpose(0, -1).contiguous().transpose(0, -1),
+    "expanded": lambda x: x[:1].expand(x.shape),
+}
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("operand", ["left", "weight", "bias"])
+def test_a_product_by_onednn_is_right_for_any_layout_in_memory(operand, layout):
+    shapes, random = {"left": (5, 4), "weight": (3, 4), "bias": (3,)}, torch.Generator().manual_seed(0)
+    given = {name: torch.randn(shape, generator=random) for name, shape in shapes.items()}
+    given[operand], target = LAYOUTS[layout](given[operand]), torch.empty(5, 3)
+    kernels._onednn_product(target, **given)
+    torch.testing.assert_close(target, given["left"] @ given["weight"].T + given["bias"])
+
+
+def test_numpy_gets_its_threads_back_after_limits_that_overlap_as_in_two_python_threads():
+    blas, first, second = _blas(), ExitStack(), ExitStack()
+
+    def counts():
+        return {each["num_threads"] for each in blas.info()}
+
+    with blas.limit(limits=2):
+        for holder in (first, second):
+            holder.enter_context(get_backend("numpy").threads(1))
+        first.close()
+        meanwhile = counts()
+        second.close()
+        assert (meanwhile, counts()) == ({1}, {2})
 
 
 def kernels_used(rig):

@@ -1,7 +1,8 @@
 """The backend that only acts: no gradients, no framework to import, and the least overhead for each call."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -12,6 +13,9 @@ from threadpoolctl import ThreadpoolController
 from ray_rl.backends.base import Array, Backend, Inference, same_padding, single_precision
 from ray_rl.backends.numpy.inference import DirectInference, RecordedInference
 from ray_rl.core import Tree, tree
+
+_limits: list[Any] = []
+_limits_lock = threading.Lock()
 
 
 @cache
@@ -93,5 +97,13 @@ class NumpyBackend(Backend):
     def inference(self, fn: Callable[..., Tree], *, recordable: bool) -> Inference:
         return (RecordedInference if recordable else DirectInference)(self, fn)
 
-    def threads(self, count: int | None) -> AbstractContextManager[Any]:
-        return _blas().limit(limits=count)
+    @contextmanager
+    def threads(self, count: int | None) -> Iterator[None]:
+        """The count is the whole process's, so limits are undone newest first, whichever Python thread leaves."""
+        with _limits_lock:
+            _limits.append(_blas().limit(limits=count))
+        try:
+            yield
+        finally:
+            with _limits_lock:
+                _limits.pop().restore_original_limits()
