@@ -278,6 +278,13 @@ class Settings(RunnerSettings):
     checkpoint_freq: Count = 10
     """How many iterations pass between saves of the `latest` checkpoint. It is also saved when the run stops."""
 
+    checkpoint_score_attribute: str | None = None
+    """The result key that chooses the `best` checkpoint, such as `env_runners/episode_len_mean`. If left out,
+    [the run's score](training.md#the-best-checkpoint)."""
+
+    checkpoint_score_order: Annotated[Literal["max", "min"], BeforeValidator(lower)] = "max"
+    """Whether the highest or the lowest value of `checkpoint_score_attribute` is the best."""
+
     @property
     def policy_entries(self) -> dict[str, dict[str, Any]]:
         """Each policy that the settings name, with its own settings."""
