@@ -27,6 +27,7 @@ _WIDTHS_BEYOND = 5
 @dataclass(frozen=True)
 class DatasetSpec:
     location: str
+    fingerprint: str  # of its contents
     held_out: int  # episodes
     buffer_steps: int  # that are read and shuffled together
     needs_values: bool

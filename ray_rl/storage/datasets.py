@@ -1,5 +1,6 @@
 """Reading and writing datasets of episodes, through Minari. Nothing is ever downloaded."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ _DATA, _METADATA, _MASK = "data", "metadata.json", "action_mask"
 _RLLIB_FILES, _FILES_LOOKED_AT = (".json", ".parquet", ".zip"), 1000
 _SPACES = {"observation_space", "action_space"}
 _LONGEST_MISSION = 1000
+_FINGERPRINT_EPISODES, _FINGERPRINT_STEPS = 64, 16_384  # about the most that are read for one
 
 
 class RecordedEpisode(NamedTuple):
@@ -71,6 +73,23 @@ class Dataset:
             if episode.masks is not None and len(episode.masks) != count + 1:
                 raise ValueError(f"it should have an {_MASK} for each observation")
         return episode
+
+    def lengths(self) -> np.ndarray:
+        """The number of steps in each episode."""
+        with self._reading("its episodes' lengths"):
+            return np.array([each["total_steps"] for each in self._storage.get_episode_metadata(range(self.episodes))])
+
+    def fingerprint(self) -> str:
+        """A digest of the dataset's size and of episodes from all over it. A copy has the same one."""
+        count = min(_FINGERPRINT_EPISODES, 2 + _FINGERPRINT_STEPS * self.episodes // self.steps)
+        digest = hashlib.sha256(f"{self.episodes} {self.steps}".encode())
+        for index in np.unique(np.linspace(0, self.episodes - 1, count, dtype=int)).tolist():
+            with self._reading(f"episode {index}"):
+                (found,) = self._storage.get_episodes([index])
+            for column in ("observations", "actions", "rewards", "terminations", "truncations"):
+                for array in tree.leaves(found[column]):
+                    digest.update(np.asarray(array).tobytes())
+        return digest.hexdigest()[:16]
 
     @contextmanager
     def _reading(self, what: str) -> Iterator[None]:

@@ -1,11 +1,29 @@
-"""The settings that change how episodes end: `horizon` and `no_done_at_end`."""
+"""How episodes end: an env's own time limit, and the settings `horizon` and `no_done_at_end`."""
 
 import math
+from numbers import Real
 from typing import Any
 
 import gymnasium as gym
 
 from ray_rl.envs.multi_agent import AdapterWrapper, Agent, Ending, MultiAgentAdapter, Turn, adapter_for
+from ray_rl.envs.rendering import layers_of
+
+# Where Gymnasium's wrapper and vector envs, PettingZoo, MiniGrid and POPGym keep their limits.
+_LIMITS = ("_max_episode_steps", "max_episode_steps", "max_cycles", "max_steps", "max_episode_length")
+
+
+def time_limit(env: Any) -> int:
+    """A number of env steps that the time limits of an env and its wrappers keep within, or 0 if they declare none."""
+    declared: list[Any] = []
+    for layer in layers_of(env):
+        declared += [getattr(layer, name, None) for name in _LIMITS]
+        declared.append(getattr(getattr(layer, "spec", None), "max_episode_steps", None))
+        if hasattr(ale := getattr(layer, "ale", None), "getInt"):
+            declared.append(ale.getInt("max_num_frames_per_episode"))
+    longest = max((int(float(each)) for each in declared if isinstance(each, Real) and math.isfinite(each)), default=0)
+    # In a turn-based env, a cycle has a step for each agent.
+    return longest * max(len(getattr(env, "possible_agents", None) or ()), 1)
 
 
 def with_endings(env: Any, *, horizon: int | None, no_done_at_end: bool) -> Any:

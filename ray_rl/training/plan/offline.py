@@ -53,7 +53,7 @@ def dataset_spec(dataset: Dataset, policy: PolicyPlan, algorithm: type[Algorithm
         )
         raise ConfigError(f"{problem} free.", "shuffle_buffer_size")
     held_out = min(math.ceil(settings.validation_fraction * dataset.episodes - 1e-9), dataset.episodes - 1)
-    return DatasetSpec(dataset.location, held_out, steps, algorithm(settings).learns_values)
+    return DatasetSpec(dataset.location, dataset.fingerprint(), held_out, steps, algorithm(settings).learns_values)
 
 
 def value_warmup(settings: Any, policies: dict[str, PolicyPlan], start: Checkpoint | None) -> int | None:
