@@ -15,6 +15,7 @@ from ray_rl.envs.providers import with_minigrid_codes
 from ray_rl.envs.rendering import layers_of
 from ray_rl.envs.single_agent import EnvList, SingleAgentEnvs, VectorEnvAdapter, close_all, mask_in
 from ray_rl.envs.source import EnvSource
+from ray_rl.envs.wrappers.endings import time_limit
 
 _STATEFUL_WRAPPERS = {
     "NormalizeObservation": "whose statistics stay inside each env. Evaluation and a loaded policy will see other "
@@ -35,6 +36,7 @@ class EnvInfo:
     vector_size: int | None = None
     doubts: tuple[str, ...] = ()  # about wrappers whose effect a user may not expect
     frame_rate: float = 0.0
+    time_limit: int = 0  # in env steps, or 0 if the env declares none
 
     @property
     def multi_agent(self) -> bool:
@@ -74,7 +76,7 @@ def inspect_env(source: EnvSource) -> EnvInfo:
         except EnvFault as fault:
             raise first_reset_error(source, fault) from fault.__cause__
         wrappers = {cls.__name__ for layer in layers_of(envs.instances[0]) for cls in type(layer).__mro__}
-        info = replace(info, frame_rate=envs.frame_rate())
+        info = replace(info, frame_rate=envs.frame_rate(), time_limit=time_limit(envs.instances[0]))
     doubts = (
         f"{source.name} uses {name}, {effect}." for name, effect in _STATEFUL_WRAPPERS.items() if name in wrappers
     )

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,7 +128,7 @@ class EnvList(SingleAgentEnvs):
         try:
             obs, reward, terminated, truncated, infos = zip(*results, strict=True)
         except (TypeError, ValueError):
-            raise EnvFault(0, "step() should return (observation, reward, terminated, truncated, info)") from None
+            obs, reward, terminated, truncated, infos = zip(*starmap(checked_step, enumerate(results)), strict=True)
         self._infos = dict(enumerate(infos))
         return _transition(obs, reward, terminated, truncated)
 
@@ -136,7 +137,7 @@ class EnvList(SingleAgentEnvs):
 
     def masks(self, indices: Iterable[int]) -> list[Any]:
         infos = self._infos
-        return [mask_in(infos[index]) if infos[index] else None for index in indices]
+        return [mask_in(infos[index]) for index in indices]
 
     def lives_lost(self) -> np.ndarray | None:
         return np.array([info.get(LIFE_LOST, False) for info in self._infos.values()]) if self._has_lives else None
@@ -149,16 +150,15 @@ class EnvList(SingleAgentEnvs):
 
     def step_one(self, index: int, action: Any) -> Transition:
         with as_env_fault(index, "step"):
-            obs, reward, terminated, truncated, self._infos[index] = self.instances[index].step(action)
+            returned = self.instances[index].step(action)
+        obs, reward, terminated, truncated, self._infos[index] = checked_step(index, returned)
         return _transition([obs], [reward], [terminated], [truncated])
 
     def reset_one(self, index: int, **seed: int) -> Any:
         with as_env_fault(index, "reset"):
             returned = self.instances[index].reset(**seed)
-        if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], dict)):
-            raise EnvFault(index, "reset() should return (observation, info)")
-        self._infos[index] = returned[1]
-        return returned[0]
+        obs, self._infos[index] = _reset_parts(index, returned, dict)
+        return obs
 
 
 class VectorEnvAdapter(SingleAgentEnvs):
@@ -178,16 +178,16 @@ class VectorEnvAdapter(SingleAgentEnvs):
 
     def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
         self._ended[:] = False
-        with as_env_fault(0, "reset"):
-            obs, self._info = self._env.reset(seed=seeds[0])
-        return self._rows(obs)
+        return self._reset(0, seed=seeds[0])
 
     def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
         nested, space = isinstance(self.action_space, spaces.Dict | spaces.Tuple), self.action_space
         batch = concatenate(space, actions, create_empty_array(space, self.size)) if nested else np.asarray(actions)
         with as_env_fault(0, "step"):
-            obs, reward, terminated, truncated, info = self._env.step(batch)
-        self._info = info
+            returned = self._env.step(batch)
+        obs, reward, terminated, truncated, self._info = _step_parts(0, returned)
+        for name, values in (("reward", reward), ("terminated", terminated), ("truncated", truncated)):
+            self._require_one_each(name, values)
         step = _transition(self._rows(obs), reward, terminated, truncated)
         self._ended = step.terminated | step.truncated
         if self._mode is not AutoresetMode.SAME_STEP or not self._ended.any():
@@ -203,9 +203,7 @@ class VectorEnvAdapter(SingleAgentEnvs):
         if self._mode is AutoresetMode.NEXT_STEP:
             return None
         if self._mode is AutoresetMode.DISABLED:
-            with as_env_fault(indices[0], "reset"):
-                obs, self._info = self._env.reset(options={"reset_mask": mask})
-            self._first_obs = self._rows(obs)
+            self._first_obs = self._reset(indices[0], options={"reset_mask": mask})
         return [self._first_obs[index] for index in indices]
 
     def masks(self, indices: Iterable[int]) -> list[Any]:
@@ -246,8 +244,27 @@ class VectorEnvAdapter(SingleAgentEnvs):
             return self._info[index]
         return _row_of({"_final_obs": self._ended} | self._info if "final_obs" in self._info else self._info, index)
 
+    def _reset(self, index: int, **keywords: Any) -> Sequence[Any]:
+        with as_env_fault(index, "reset"):
+            returned = self._env.reset(**keywords)
+        obs, self._info = _reset_parts(index, returned, dict | list)
+        return self._rows(obs)
+
     def _rows(self, obs: Any) -> Any:
-        return obs if isinstance(obs, np.ndarray) else list(iterate(self._env.observation_space, obs))
+        try:
+            rows = obs if isinstance(obs, np.ndarray) else list(iterate(self._env.observation_space, obs))
+        except (LookupError, TypeError, ValueError) as error:
+            raise EnvFault(0, f"the observations do not fit the vector env's space: {summary(error)}") from None
+        self._require_one_each("the observation", rows)
+        return rows
+
+    def _require_one_each(self, name: str, values: Any) -> None:
+        try:
+            fits = len(values) == self.size
+        except TypeError:
+            fits = False
+        if not fits:
+            raise EnvFault(0, f"{name} should have an entry for each of {self.size} envs, but is {_brief(values)}")
 
 
 def _row_of(info: dict[str, Any], index: int) -> dict[str, Any]:
@@ -273,6 +290,8 @@ def close_all(envs: Sequence[Any]) -> None:
 
 
 def env_fault(index: int, method: str, error: Exception) -> EnvFault:
+    if isinstance(error, EnvFault):  # from one of ray_rl's wrappers, which does not know its env's index
+        return EnvFault(index, str(error))
     return EnvFault(index, f"{method}() raised\n{user_traceback(error)}")
 
 
@@ -294,7 +313,53 @@ def checked_reward(index: int, reward: Any, agent: Any = None) -> float:
         problem = f"{reward!r:.60}, not a number"
         if agent is None and isinstance(reward, list | tuple | np.ndarray):
             problem += ". If it has an entry for each agent, add env_wrappers: [agents_from_tuple]"
-    raise EnvFault(index, ("" if agent is None else f"for agent {agent!r}, ") + f"reward is {problem}")
+    raise EnvFault(index, f"{_for_agent(agent)}reward is {problem}")
+
+
+def checked_flag(index: int, flag: Any, name: str, agent: Any = None) -> bool:
+    """`terminated` or `truncated`. Any one number will do, and None is false."""
+    value = flag.item() if getattr(flag, "shape", None) is not None and math.prod(flag.shape) == 1 else flag
+    if value is None or (isinstance(value, int | float) and not math.isnan(value)):
+        return bool(value)
+    problem = f"{_for_agent(agent)}{name} is {_brief(flag)}, but should be one bool"
+    if agent is None and isinstance(flag, list | tuple | np.ndarray):
+        problem += ". Reduce it with any() or all(). If it has an entry for each agent, add env_wrappers: "
+        problem += "[agents_from_tuple]"
+    raise EnvFault(index, problem)
+
+
+def checked_step(index: int, returned: Any) -> tuple[Any, float, bool, bool, Any]:
+    """What a single env's `step` returned, with a plain reward and flags."""
+    obs, reward, terminated, truncated, info = _step_parts(index, returned)
+    reward = checked_reward(index, reward)
+    terminated = checked_flag(index, terminated, "terminated")
+    truncated = checked_flag(index, truncated, "truncated")
+    return obs, reward, terminated, truncated, info
+
+
+def _step_parts(index: int, returned: Any) -> Sequence[Any]:
+    counted = isinstance(returned, tuple | list)
+    if counted and len(returned) == 5:
+        return returned
+    problem = "step() should return (observation, reward, terminated, truncated, info), "
+    problem += f"not {len(returned)} values" if counted else f"not {_brief(returned)}"
+    if counted and len(returned) == 4:
+        problem += ". Divide the older Gym's `done` into terminated and truncated"
+    raise EnvFault(index, problem)
+
+
+def _reset_parts(index: int, returned: Any, info_type: Any) -> tuple[Any, Any]:
+    if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], info_type)):
+        raise EnvFault(index, f"reset() should return (observation, info), with a dict as info, not {_brief(returned)}")
+    return returned
+
+
+def _for_agent(agent: Any) -> str:
+    return "" if agent is None else f"for agent {agent!r}, "
+
+
+def _brief(value: Any) -> str:
+    return f"an array of shape {value.shape}" if isinstance(value, np.ndarray) else f"{value!r:.60}"
 
 
 def _transition(obs: Sequence[Any], reward: Any, terminated: Any, truncated: Any) -> Transition:
@@ -304,4 +369,14 @@ def _transition(obs: Sequence[Any], reward: Any, terminated: Any, truncated: Any
         rewards = None
     if rewards is None or np.count_nonzero(np.isfinite(rewards)) < len(rewards):
         rewards = np.array([checked_reward(index, value) for index, value in enumerate(reward)])
-    return Transition(obs, rewards, np.array(terminated, bool).reshape(-1), np.array(truncated, bool).reshape(-1))
+    return Transition(obs, rewards, _flags(terminated, "terminated"), _flags(truncated, "truncated"))
+
+
+def _flags(values: Any, name: str) -> np.ndarray:
+    try:
+        flags = np.array(values)
+        if flags.dtype.kind == "b" and flags.ndim == 1:
+            return flags
+    except (TypeError, ValueError):
+        pass
+    return np.array([checked_flag(index, value, name) for index, value in enumerate(values)])
