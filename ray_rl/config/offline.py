@@ -1,6 +1,6 @@
 """The settings of the algorithms that learn from recorded episodes."""
 
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -37,6 +37,10 @@ class OfflineSettings(Settings):
 
     validation_fraction: Annotated[Number, Field(ge=0, lt=1)] = 0.1
     """The share of the episodes that are held out, to measure `validation_loss` on."""
+
+    validation_shuffled: Count | Literal["auto"] = 0
+    """How many of the first episodes are split by one shuffle of them, and not each by its own number. `auto` is as
+    many as the dataset had when the run began."""
 
     train_batch_size: Size = 256
     """Recorded steps in one update. A recurrent model gets as many sequences of `max_seq_len` as fit."""

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from ray_rl.backends import NUMPY
 from ray_rl.config.spaces import real_bounds, subspaces
 from ray_rl.core.errors import ConfigError, EnvFault, summary
-from ray_rl.core.seeds import SeedStream, generator
+from ray_rl.env_runners.dataset_split import Split
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.masks import ILLEGAL, MASK, choices_of
 from ray_rl.modules.observations import Columns
@@ -28,7 +28,7 @@ _WIDTHS_BEYOND = 5
 class DatasetSpec:
     location: str
     fingerprint: str  # of its contents
-    held_out: int  # episodes
+    split: Split
     buffer_steps: int  # that are read and shuffled together
     needs_values: bool
 
@@ -51,19 +51,18 @@ class EpisodeStream:
 
     def __init__(self, spec: DatasetSpec, policy: BatchPolicy, seed: int) -> None:
         self._dataset, self._policy, self._seed = Dataset(spec.location), policy, seed
-        order = np.random.default_rng(0).permutation(self._dataset.episodes)  # so that all runs hold out the same
-        self._held_out, self._learned = order[: spec.held_out], order[spec.held_out :]
+        self._split = spec.split
         self._kept: dict[int, StoredEpisode] = {}
         self._room = spec.buffer_steps
 
     def from_place(self, place: int) -> Iterator[StoredEpisode]:
-        first_pass, start = divmod(place, len(self._learned))
+        first_pass, start = divmod(place, len(self._split.learned))
         for number in count(first_pass):
-            order = generator(self._seed, SeedStream.DATASET, number).permutation(self._learned)
+            order = self._split.order(self._seed, number)
             yield from self._episodes(order[start if number == first_pass else 0 :])
 
     def held_out(self) -> Iterator[StoredEpisode]:
-        return self._episodes(self._held_out)
+        return self._episodes(self._split.held_out)
 
     def everything(self) -> Iterator[StoredEpisode]:
         return self._episodes(range(self._dataset.episodes))

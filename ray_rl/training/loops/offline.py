@@ -45,7 +45,7 @@ class OfflineLoop:
                 self.step.add(0, Rollout([], Recordings(), {DEFAULT_POLICY: reading.fragment}, reading.steps))
                 self.step.learn(batch_complete=True)
         iteration.learners = self.step.metrics()
-        if self.dataset.held_out:
+        if len(self.dataset.split.held_out):
             fragment, steps = self._read(iteration, "read_held_out").fragment, progress.env_steps
             with iteration.learning:
                 loss = self.learner.call(LearnerWorker.validation_loss, DEFAULT_POLICY, fragment, steps)

@@ -28,6 +28,7 @@ from ray_rl.training.plan.policies import scripted_players
 
 DEFAULT_ENVS_PER_RUNNER = 8
 DEFAULT_REPLAY_FRAGMENT_LENGTH, DEFAULT_ASYNCHRONOUS_FRAGMENT_LENGTH = 4, 32
+DEFAULT_MAX_EPISODE_STEPS = 10_000
 _STEP_BYTES = 64  # the least that a step takes besides its inputs
 _BATCH_COPIES = 2  # as fragments, and as sequences
 
@@ -70,7 +71,7 @@ def env_runner_spec(
         trained=list(trained),
         policy_mapping=mapping.rule,
         framework=settings.framework,
-        max_episode_steps=settings.evaluation_max_episode_steps,
+        max_episode_steps=_max_episode_steps(settings, pool, env),
         record_interval_s=settings.record_interval_s,
         fragment_kind=FragmentKind["REPLAY" if algorithm.batch_kind == "replay" else algorithm.loop.upper()],
         explore=pool.explore,
@@ -89,6 +90,11 @@ def env_runner_spec(
         seats=list(env.spaces) if settings.self_play else (),
         native=_native_vector(settings, env, num_envs) if trained else None,
     )
+
+
+def _max_episode_steps(settings: Settings, pool: RunnerSettings, env: EnvInfo) -> int:
+    """The default is for episodes that might never end, so it cuts off none that has a time limit."""
+    return settings.evaluation_max_episode_steps or max(DEFAULT_MAX_EPISODE_STEPS, pool.horizon or env.time_limit)
 
 
 def _native_vector(settings: Settings, env: EnvInfo, size: int) -> NativeVector | None:

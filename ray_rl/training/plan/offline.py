@@ -1,13 +1,15 @@
 """Checking a dataset against a run's env and settings, and what going on from a cloned policy needs."""
 
-import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
+
+import numpy as np
 
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.machine import available_bytes, in_words
+from ray_rl.env_runners.dataset_split import split_episodes
 from ray_rl.env_runners.episode_stream import DatasetSpec
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.providers import with_minigrid_codes
@@ -21,6 +23,7 @@ from ray_rl.training.plan.policies import PolicyPlan
 _BUFFER_STEPS, _BUFFER_BYTES = 16_384, 128e6
 _BUFFER_COPIES = 5  # kept, read, in lanes with their padding, and as sequences
 _WARMUP_BATCHES, _WARMUP_STEPS = 10, 20_000
+_MOST_SHUFFLED = 10**8  # episodes, in all the trials of how large a dataset was: a few seconds
 
 
 def with_dataset(env: EnvInfo | None, dataset: Dataset) -> EnvInfo:
@@ -34,6 +37,40 @@ def with_dataset(env: EnvInfo | None, dataset: Dataset) -> EnvInfo:
     if problem := space_mismatch(spaces, env.spaces[None], name, env.source.name):
         raise ConfigError(f"{problem}.", "input")
     return replace(env, masks_in_info=env.masks_in_info or first.masks is not None)
+
+
+def with_split(settings: Any, dataset: Dataset, start: Checkpoint | None) -> Any:
+    """The settings with a number for `validation_shuffled`. They may hold out nothing that `start` has learned from."""
+    before = start.settings if start and "validation_fraction" in start.settings else None
+    if before and before["input"] == settings.input:
+        if settings.validation_fraction > before["validation_fraction"]:
+            _refuse_new_split("validation_fraction", before)
+        if before["validation_shuffled"] not in (settings.validation_shuffled, "auto"):
+            _refuse_new_split("validation_shuffled", before)
+    if settings.validation_shuffled != "auto":
+        return settings
+    episodes = _episodes_at_first(dataset, start) if start and before else dataset.episodes
+    return settings.model_copy(update={"validation_shuffled": episodes})
+
+
+def _refuse_new_split(name: str, before: dict[str, Any]) -> NoReturn:
+    raise ConfigError(
+        f"the run has learned with {name} {before[name]}, and this change would hold out episodes that it has learned "
+        "from. Leave it as it was, or start a new run.",
+        name,
+    )
+
+
+def _episodes_at_first(dataset: Dataset, start: Checkpoint) -> int:
+    """The most episodes with which the run would have read exactly the steps that it did. Failing that, all."""
+    lengths = dataset.lengths()
+    for episodes in range(dataset.episodes, 0, -1)[: _MOST_SHUFFLED // dataset.episodes]:
+        split = split_episodes(episodes, start.settings["validation_fraction"], shuffled=episodes)
+        passes, rest = divmod(start.progress["episodes"], len(split.learned))
+        last_pass = split.order(start.settings["seed"], passes)[:rest]
+        if passes * np.sum(lengths[split.learned]) + np.sum(lengths[last_pass]) == start.progress["env_steps"]:
+            return episodes
+    return dataset.episodes
 
 
 def dataset_spec(dataset: Dataset, policy: PolicyPlan, algorithm: type[Algorithm]) -> DatasetSpec:
@@ -52,8 +89,8 @@ def dataset_spec(dataset: Dataset, policy: PolicyPlan, algorithm: type[Algorithm
             f"shuffle_buffer_size is {steps:,}, which needs {in_words(needed)}, but the driver has {in_words(free)}"
         )
         raise ConfigError(f"{problem} free.", "shuffle_buffer_size")
-    held_out = min(math.ceil(settings.validation_fraction * dataset.episodes - 1e-9), dataset.episodes - 1)
-    return DatasetSpec(dataset.location, dataset.fingerprint(), held_out, steps, algorithm(settings).learns_values)
+    split = split_episodes(dataset.episodes, settings.validation_fraction, settings.validation_shuffled)
+    return DatasetSpec(dataset.location, dataset.fingerprint(), split, steps, algorithm(settings).learns_values)
 
 
 def value_warmup(settings: Any, policies: dict[str, PolicyPlan], start: Checkpoint | None) -> int | None:
