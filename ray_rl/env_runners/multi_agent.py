@@ -23,8 +23,6 @@ from ray_rl.modules.exploration import Explorer
 
 Assign = Callable[[int, Agent, int], str]  # from the env's index, the agent and the episode's id, to a policy
 
-_LATE_REWARD = "An agent was paid after it had ended, or never acted. Returns count that; no action learns from it."
-
 
 @dataclass
 class _OpenEpisode:
@@ -62,7 +60,7 @@ class MultiAgentSampler(Sampler):
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._groups: dict[str, Group] = {
-            name: PolicyGroup(policy, self._kind, self._explorers[name], self._view_of.get(name))
+            name: PolicyGroup(policy, self._kind, self._explorers[name], self._view_of.get(name), self._monitor.warn)
             for name, policy in self._policies.items()
         }
         self._groups |= self._opponents
@@ -179,15 +177,21 @@ class MultiAgentSampler(Sampler):
             endings = ((slot, turn.endings.get(agent, turn.over)) for agent, slot in episode.slots.items())
             leaving = [(slot, end) for slot, end in endings if end and slot.lane is not None]
             for group, slots, ends in self._by_group(leaving):
-                group.leave(slots, ends)
+                if turn.over:
+                    group.leave(slots, ends)
+                else:
+                    group.leave_early(slots, ends)
         episode.observations = turn.observations
         return turn.over is not None
 
     def _add_rewards(self, index: int, rewards: dict[Agent, Any]) -> None:
         for agent, reward in rewards.items():
             slot = self._slot(index, agent)
-            slot.reward += float(reward)
             slot.total += float(reward)
+            if slot.last_step is None:
+                slot.reward += float(reward)
+            elif reward:
+                self._groups[slot.policy].pay_late(slot, float(reward))
         self._returns[index] += sum(rewards.values())
         if index in self._monitor.followed:
             self._monitor.paid(index, rewards)
@@ -232,8 +236,8 @@ class MultiAgentSampler(Sampler):
         policy_returns, snapshot = defaultdict(list), None
         for slot in self._episodes.pop(index).slots.values():
             policy_returns[slot.policy].append(slot.total)
-            snapshot, policy = snapshot or slot.snapshot, self._policies.get(slot.policy)
-            if slot.reward and slot.lane is None and policy and policy.training:
-                self._monitor.warn(_LATE_REWARD)
+            snapshot = snapshot or slot.snapshot
+            if slot.last_step:
+                self._groups[slot.policy].settle(slot)
         facts = float(self._returns[index]), int(self._lengths[index]), dict(policy_returns)
         return self._monitor.ended(index, Episode(*facts, capped=capped, snapshot=snapshot))

@@ -1,7 +1,8 @@
 """One policy's steps in a multi-agent env, from the moment each is taken until it goes out in a fragment."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from ray_rl.core.fragment import NO_ROW, Fragment, by_lane, concatenate, numbere
 _OUTCOME = {"reward": np.float32, "terminated": bool, "truncated": bool}
 
 
-class _Outcome(NamedTuple):
+@dataclass(slots=True)
+class Outcome:
     reward: float
-    terminated: bool
-    truncated: bool
+    terminated: bool = False
+    truncated: bool = False
 
 
 class PendingTransitions:
@@ -43,11 +45,11 @@ class PendingTransitions:
         self._followed += [self.open_rows[lane] for lane in lanes]
         self._successors.append(successors)
 
-    def close(self, lane: int, reward: float, *, terminated: bool = False, truncated: bool = False) -> None:
+    def close(self, lane: int, outcome: Outcome) -> None:
         """Complete the lane's open step, if it has one."""
         row = self.open_rows.pop(lane, None)
         if row is not None:
-            self._outcomes[row] = _Outcome(reward, terminated, truncated)
+            self._outcomes[row] = outcome
 
     def fragment(self, lane_count: int) -> Fragment | None:
         """The closed steps, each lane's packed to the front; None if there are none."""
@@ -61,8 +63,8 @@ class PendingTransitions:
         self.open(lanes[~closed].tolist(), tree.select(rows, ~closed))
 
         steps, lanes = tree.select(rows | {"successor_row": successor_rows}, closed), lanes[closed]
-        for (name, dtype), column in zip(_OUTCOME.items(), zip(*outcomes, strict=True), strict=True):
-            steps[name] = np.array(column, dtype)
+        for name, dtype in _OUTCOME.items():
+            steps[name] = np.fromiter(map(attrgetter(name), outcomes), dtype)
         state, times = steps.pop("state"), rank_in_lane(lanes)
         self._sent = np.pad(self._sent, (0, lane_count - len(self._sent)))
         starts = ((self._sent[lanes] + times) % self._sequence_length == 0) & bool(tree.leaves(state))
@@ -88,7 +90,7 @@ class PendingTransitions:
     def _clear(self) -> None:
         self._chunks: list[Tree] = []
         self._lanes: list[int] = []
-        self._outcomes: list[_Outcome | None] = []
+        self._outcomes: list[Outcome | None] = []
         self.open_rows: dict[int, int] = {}  # lane: row
         self._followed: list[int] = []  # the row that each of the successors follows
         self._successors: list[Tree] = []

@@ -2,17 +2,19 @@
 
 import heapq
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ray_rl.core import Fragment, Tree, tree
-from ray_rl.core.errors import EnvFault
+from ray_rl.core.errors import EnvFault, warn_once
 from ray_rl.env_runners.central import CentralView, columns_of
 from ray_rl.env_runners.fragment_kind import FragmentKind
-from ray_rl.env_runners.pending import PendingTransitions
+from ray_rl.env_runners.late_rewards import LastStep, LastSteps
+from ray_rl.env_runners.pending import Outcome, PendingTransitions
 from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending
 from ray_rl.modules.acting import BatchPolicy, LaneMemory
 from ray_rl.modules.critic_inputs import AGENT
@@ -32,10 +34,11 @@ class AgentSlot:
     lane: int | None = None  # held from its first action until it leaves
     reward: float = 0.0  # since its last action. Reward before its first action counts for that action
     total: float = 0.0
+    last_step: LastStep | None = None  # if it has left an episode that goes on, and its policy learns
 
 
 class Group(ABC):
-    """Whatever acts for one policy's agents. Only a policy that learns has anything to do in the last three methods."""
+    """Whatever acts for one policy's agents. Only a policy that learns needs more than the first two methods."""
 
     @abstractmethod
     def act(
@@ -44,6 +47,16 @@ class Group(ABC):
 
     @abstractmethod
     def leave(self, slots: Sequence[AgentSlot], endings: Sequence[Ending]) -> None: ...
+
+    def leave_early(self, slots: Sequence[AgentSlot], endings: Sequence[Ending]) -> None:
+        """These agents leave an episode that goes on."""
+        self.leave(slots, endings)
+
+    def pay_late(self, slot: AgentSlot, reward: float) -> None:  # noqa: B027
+        """Add a reward to the slot's `last_step`."""
+
+    def settle(self, slot: AgentSlot) -> None:  # noqa: B027
+        """The slot's `last_step` has had all its rewards."""
 
     def bootstrap(self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation]) -> None:  # noqa: B027
         pass
@@ -59,7 +72,12 @@ class PolicyGroup(Group):
     """A lane is lent to one agent at a time, so there are only as many as there are agents in play at once."""
 
     def __init__(
-        self, policy: BatchPolicy, kind: FragmentKind, explorer: Explorer, central: CentralView | None = None
+        self,
+        policy: BatchPolicy,
+        kind: FragmentKind,
+        explorer: Explorer,
+        central: CentralView | None = None,
+        warn: Callable[[str], None] = warn_once,
     ) -> None:
         self._central = central
         self._policy, self._module_spec, self._kind, self._explorer = policy, policy.module_spec, kind, explorer
@@ -67,6 +85,8 @@ class PolicyGroup(Group):
         self._lane_count = 0
         self._free: list[int] = []
         self._pending = PendingTransitions(kind.state_interval(policy)) if policy.training else None
+        self._free_lane = partial(heapq.heappush, self._free)
+        self._last_steps = LastSteps(self._pending, self._free_lane, warn) if self._pending else None
 
     def act(
         self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation], rng: np.random.Generator | None
@@ -91,7 +111,7 @@ class PolicyGroup(Group):
 
         if self._pending:
             for slot, lane in zip(slots, lanes, strict=True):
-                self._pending.close(lane, slot.reward)
+                self._pending.close(lane, Outcome(slot.reward))
             columns = {
                 "inputs": {"obs": obs, **previous, **shared},
                 "action": action,
@@ -114,9 +134,31 @@ class PolicyGroup(Group):
         for slot, end in zip(slots, endings, strict=True):
             assert slot.lane is not None
             if self._pending:
-                self._pending.close(slot.lane, slot.reward, terminated=end.terminated, truncated=not end.terminated)
-            heapq.heappush(self._free, slot.lane)
+                self._pending.close(slot.lane, Outcome(slot.reward, end.terminated, not end.terminated))
+            self._free_lane(slot.lane)
             slot.lane, slot.reward = None, 0.0
+
+    def leave_early(self, slots: Sequence[AgentSlot], endings: Sequence[Ending]) -> None:
+        if not self._last_steps:
+            self.leave(slots, endings)
+            return
+        for slot, end in zip(slots, endings, strict=True):
+            assert slot.lane is not None
+            successor = None
+            if not end.terminated and end.obs is not None:
+                successor = self._successors([slot], [AgentObservation(end.obs, None)], [slot.lane])
+            slot.last_step = LastStep(slot.lane, Outcome(slot.reward, end.terminated, not end.terminated), successor)
+            self._last_steps.add(slot.last_step)
+            slot.lane, slot.reward = None, 0.0
+
+    def pay_late(self, slot: AgentSlot, reward: float) -> None:
+        assert self._last_steps and slot.last_step
+        self._last_steps.pay(slot.last_step, reward)
+
+    def settle(self, slot: AgentSlot) -> None:
+        assert self._last_steps and slot.last_step
+        self._last_steps.settle(slot.last_step)
+        slot.last_step = None
 
     def bootstrap(
         self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation], *, truncated: bool = False
@@ -131,17 +173,24 @@ class PolicyGroup(Group):
         if not (pending and waiting):
             return
         slots, observations, lanes = zip(*waiting, strict=True)
-        obs, previous, state = self._inputs(slots, observations, list(lanes))
-        pending.follow(lanes, {"inputs": {"obs": obs, **previous, **self._shared(slots)}, "state": state})
+        pending.follow(lanes, self._successors(slots, observations, list(lanes)))
         for slot, lane in zip(slots, lanes, strict=True):
-            pending.close(lane, slot.reward, truncated=truncated)
+            pending.close(lane, Outcome(slot.reward, truncated=truncated))
 
     def start_sequences(self) -> None:
         if self._pending:
             self._pending.start_sequences()
 
     def fragment(self) -> Fragment | None:
+        if self._last_steps:
+            self._last_steps.before_fragment()
         return self._pending.fragment(self._lane_count) if self._pending else None
+
+    def _successors(
+        self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation], lanes: list[int]
+    ) -> Tree:
+        obs, previous, state = self._inputs(slots, observations, lanes)
+        return {"inputs": {"obs": obs, **previous, **self._shared(slots)}, "state": state}
 
     def _inputs(
         self,
@@ -168,6 +217,10 @@ class PolicyGroup(Group):
         return {"central_row": self._central.rows([slot.env for slot in slots])} if self._central else {}
 
     def _take_lane(self, slot: AgentSlot) -> int:
+        if slot.last_step:  # the agent has come back
+            self.settle(slot)
+        if self._last_steps and not self._free:
+            self._last_steps.make_room()
         if not self._free:
             self._free.append(self._lane_count)
             self._lane_count += 1

@@ -144,7 +144,14 @@ class AdapterWrapper(MultiAgentAdapter):
 
 
 class AECAdapter(MultiAgentAdapter):
-    """A PettingZoo AEC env: one agent acts at a time, and gets its reward when it is next selected."""
+    """A PettingZoo AEC env: one agent acts at a time, and gets its reward when it is next selected.
+
+    An agent that has been removed is never selected, so what it is paid afterwards is read from `env.rewards`.
+    """
+
+    def reset(self, seed: int | None) -> None:
+        super().reset(seed)
+        self._removed: dict[Agent, Any] = {}  # each with any entry that the env left behind in `rewards`
 
     def act(self, actions: dict[Agent, Any]) -> None:
         (action,) = actions.values()
@@ -160,10 +167,13 @@ class AECAdapter(MultiAgentAdapter):
 
     def observe(self) -> Turn:
         turn, env = Turn(), self.env
+        if self._removed:
+            turn.rewards = self._late_rewards()
         vanished = [agent for agent in self._present if agent not in env.agents]  # without their clean-up steps
         for agent in vanished:
             turn.rewards[agent] = env._cumulative_rewards.get(agent, 0.0)
             turn.endings[agent] = Ending(bool(env.terminations.get(agent) or not env.truncations.get(agent)))
+            self._removed[agent] = env.rewards.get(agent)
         while env.agents:
             agent = env.agent_selection
             if agent in turn.endings:
@@ -175,8 +185,20 @@ class AECAdapter(MultiAgentAdapter):
                 return turn
             turn.endings[agent] = Ending(bool(terminated), obs)
             env.step(None)  # clean-up, which is no env step
+            self._removed[agent] = env.rewards.get(agent)
         turn.over = Ending(terminated=True)
         return turn
+
+    def _late_rewards(self) -> dict[Agent, Any]:
+        for agent in self.env.agents:
+            self._removed.pop(agent, None)  # it has come back
+        rewards = {
+            agent: reward
+            for agent, reward in self.env.rewards.items()
+            if agent in self._removed and reward != self._removed[agent]
+        }
+        self._removed |= dict.fromkeys(rewards)
+        return rewards
 
 
 class _DictAdapter(MultiAgentAdapter):

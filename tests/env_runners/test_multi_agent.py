@@ -158,6 +158,7 @@ def test_an_open_turn_keeps_the_weights_version_and_log_probability_it_was_taken
 def test_before_any_update_the_learners_log_probabilities_are_the_runners(framework, core):
     model = {"core": core, "max_seq_len": 4, "lstm_use_prev_action": True, "lstm_use_prev_reward": True}
     rig = Rig(Comings, framework=framework, model=model, observation_filter="MeanStdFilter", lr=0.03, num_epochs=3)
+    rig.fragment(130)  # until the runner knows that no step need wait for a late reward, and so for newer weights
     assert_learner_sees_what_runner_saw(rig)
 
 
@@ -223,16 +224,6 @@ def test_an_aec_env_that_skips_its_clean_up_still_pays_and_truncates():
     report = Rig(Abrupt, **ONE).report(5)
     steps = report.fragments["default_policy"].steps
     assert (report.episodes[0].total_return, steps["reward"].sum(), steps["truncated"].sum()) == (10, 10, 2)
-
-
-def test_a_reward_after_an_agents_end_is_counted_and_warned_of_once(trainer, caplog):
-    class Posthumous(Comings):
-        def step(self, actions):
-            obs, rewards, *rest = super().step(actions)
-            return obs, rewards | ({"A": 1000} if self.t == 10 else {}), *rest
-
-    assert trainer(Posthumous).train()["episode_reward_mean"] == 1504
-    assert caplog.text.count("paid after it had ended") == 1
 
 
 @pytest.mark.parametrize(
