@@ -2,7 +2,8 @@
 
 import copy
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,8 @@ class _Seat:
         self.masks = Masks(
             mask_source(observation_space, action_space, in_info=True), choices_of(action_space), action_space
         )
+        ends = accumulate(self.masks.choices, initial=0)
+        self.places = [slice(start, end) for start, end in pairwise(ends)]  # of each choice in a mask
         if hasattr(player, "act"):
             self._player = player() if isinstance(player, type) else copy.deepcopy(player)
         elif player == RANDOM and self.masks.source:
@@ -93,11 +96,61 @@ class ScriptedGroup(Group):
             raise EnvFault(slot.env, f"for agent {slot.agent!r}, {fault}") from None
         except Exception as error:
             raise ConfigError(f"{who} failed.\n{user_traceback(error)}", "scripted") from error
-        if isinstance(space := seat.space, spaces.Discrete) and mask is not None:
-            allowed = (np.flatnonzero(mask) + int(space.start)).tolist()
-            if np.ndim(action) or action not in allowed:
-                raise ConfigError(f"{who} chose {action!r:.60}, but the legal actions are {allowed}.", "scripted")
-            return int(action)
-        if action is None or (isinstance(space, spaces.Box) and np.shape(action) != space.shape):
-            raise ConfigError(f"{who} chose {action!r:.60}, which is no action of {space}.", "scripted")
-        return np.asarray(action, space.dtype) if isinstance(space, spaces.Box) else action
+        flags = iter([mask[place] for place in seat.places] if mask is not None else ())
+        try:
+            return _legal(seat.space, action, flags)
+        except _Illegal as problem:
+            raise ConfigError(f"{who} chose {action!r:.60}, but {problem}.", "scripted") from None
+
+
+class _Illegal(Exception):
+    pass
+
+
+def _legal(space: Any, action: Any, flags: Iterator[np.ndarray], place: str = "") -> Any:
+    """The action, in the space's own types. `flags` gives the mask of each choice, in the space's order."""
+    within = f" for {place}" if place else ""
+    if isinstance(space, spaces.Dict):
+        if not (isinstance(action, Mapping) and action.keys() == space.keys()):
+            raise _Illegal(f"an action{within} is a dict with the keys {list(space)}")
+        return {key: _legal(part, action[key], flags, f"{place}[{key!r}]") for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        if not (isinstance(action, tuple | list | np.ndarray) and np.iterable(action) and len(action) == len(space)):
+            raise _Illegal(f"an action{within} is a tuple of {len(space)}")
+        return tuple(_legal(part, action[index], flags, f"{place}[{index}]") for index, part in enumerate(space))
+
+    values = _numbers(action, space.shape)
+    if isinstance(space, spaces.Discrete):
+        return _choice(values, int(space.start), next(flags), within)
+    outside = _Illegal(f"an action{within} must be in {space}")
+    if not isinstance(space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
+        if not space.contains(action):
+            raise outside
+        return action
+    if values is None:
+        raise outside
+    if isinstance(space, spaces.MultiDiscrete):
+        for index in np.ndindex(space.shape):
+            _choice(values[index], int(space.start[index]), next(flags), f" for {place}{list(index)}")
+    with np.errstate(over="ignore", invalid="ignore"):
+        converted = values.astype(space.dtype)
+    kept = np.isfinite(converted) if converted.dtype.kind == "f" else converted == values
+    if not (kept.all() and space.contains(converted)):
+        raise outside
+    return converted
+
+
+def _numbers(action: Any, shape: tuple[int, ...] | None) -> np.ndarray | None:
+    """The action as an array, or None unless it is numbers of this shape."""
+    try:
+        values = np.asarray(action)
+    except ValueError:  # it is ragged
+        return None
+    return values if values.dtype.kind in "biuf" and values.shape == shape else None
+
+
+def _choice(value: Any, start: int, flags: np.ndarray, within: str) -> int:
+    allowed = np.flatnonzero(flags) + start
+    if value is None or value not in allowed:
+        raise _Illegal(f"the legal actions{within} are {allowed.tolist()}")
+    return int(value)
