@@ -63,8 +63,10 @@ def with_minigrid_codes(space: Any, obs: Any) -> Any:
     image: Any = space["image"]
     states = 4  # a door has three states, and the agent's own cell has four directions
     counts = np.array([max(constants.OBJECT_TO_IDX.values()) + 1, max(constants.COLOR_TO_IDX.values()) + 1, states])
-    is_grid = isinstance(image, spaces.Box) and image.shape[2:] == (3,) and (image.high == 255).all()
-    if not (is_grid and (np.asarray(obs["image"]) < counts).all()):
+    if not (isinstance(image, spaces.Box) and len(image.shape) == 3 and image.shape[2] % 3 == 0):
+        return space
+    counts = np.tile(counts, image.shape[2] // 3)  # `frame_stack` puts several grids' codes in each cell
+    if not ((image.high == 255).all() and (np.asarray(obs["image"]) < counts).all()):
         return space
     codes = spaces.MultiDiscrete(np.broadcast_to(counts, image.shape))
     return spaces.Dict([(key, codes if key == "image" else inner) for key, inner in space.items()])

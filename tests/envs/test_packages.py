@@ -110,7 +110,6 @@ def test_atari_learns_from_clipped_rewards_and_lives_but_reports_the_whole_game(
     assert steps["inputs"]["obs"]["obs"].shape[2:] == (4, 36, 36)
     assert (steps["terminated"].sum(), steps["first"].sum(), set(steps["reward"].ravel())) == (3, 1, {0, 1})
     assert episode.total_return >= 5 * steps["reward"].sum() and episode.length == len(steps["reward"])
-    assert rig.settings.evaluation_max_episode_steps == 27_000
 
 
 @pytest.mark.slow

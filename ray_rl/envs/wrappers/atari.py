@@ -3,18 +3,22 @@
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from ray_rl.core.errors import ConfigError
 from ray_rl.envs.single_agent import LIFE_LOST
 
 _FRAMES_A_SECOND = 60
+_RANGES = {"screen_size": (1, 1000), "frame_skip": (1, 1000), "num_frames": (1, 64), "noop_max": (0, 10_000)}
+_NOOP = 0  # the emulator's own number for it
+_CONTINUOUS_FIRE = np.array([0, 0, 1], np.float32)  # the joystick's radius and angle, and the button
 
 
 def atari(
     env: Any,
     *,
-    screen_size: int = 84,
+    screen_size: int | tuple[int, int] = 84,
     frame_skip: int | None = None,
     num_frames: int = 4,
     noop_max: int = 30,
@@ -24,13 +28,49 @@ def atari(
     game = getattr(env, "unwrapped", env)
     if not (hasattr(game, "ale") and hasattr(game, "_frameskip")):
         raise ConfigError(f"is for ALE's games, not for {type(game).__name__}.")
+    if len(env.observation_space.shape or ()) < 2:
+        raise ConfigError("works on the game's screen alone. Leave it out for obs_type ram, or with sound_obs.")
+    for side in screen_size if isinstance(screen_size, tuple | list) else [screen_size]:
+        _require_in_range("screen_size", side)
+    _require_in_range("frame_skip", 1 if frame_skip is None else frame_skip)
+    _require_in_range("num_frames", num_frames)
+    _require_in_range("noop_max", noop_max)
     own_skip = game._frameskip if isinstance(game._frameskip, int) else 3  # some ids draw it from 2 to 4
     if own_skip > 1 and frame_skip not in (None, 1, own_skip):
         raise ConfigError(f"has frame_skip {frame_skip}, but the env skips frames itself. Use its NoFrameskip-v4 id.")
     skip = 1 if own_skip > 1 else 4 if frame_skip is None else frame_skip
-    env = Lives(AtariPreprocessing(env, noop_max, skip, screen_size), report=terminal_on_life_loss)
+    if game.continuous or game.get_action_meanings()[0] != "NOOP":  # Gymnasium waits by taking action 0
+        env, noop_max = _IdleStart(env, noop_max * own_skip), 0
+    size = (screen_size[0], screen_size[-1]) if isinstance(screen_size, tuple | list) else screen_size
+    env = Lives(AtariPreprocessing(env, noop_max, skip, size), report=terminal_on_life_loss)
     env.metadata = env.metadata | {"render_fps": _FRAMES_A_SECOND / (skip * own_skip)}
     return FrameStackObservation(env, num_frames)
+
+
+def _require_in_range(keyword: str, value: Any) -> None:
+    least, most = _RANGES[keyword]
+    if not (isinstance(value, int | np.integer) and least <= value <= most):
+        raise ConfigError(f"needs {keyword} from {least} to {most:,}, not {value!r}.")
+
+
+class _IdleStart(gym.Wrapper[Any, Any, Any, Any]):
+    """Starts a game with a random number of idle frames, which the emulator plays whatever the env's actions are.
+
+    The observation is from before them, since the preprocessing around this reads the screen itself.
+    """
+
+    def __init__(self, env: Any, most_frames: int) -> None:
+        super().__init__(env)
+        self._ale, self._most_frames = env.unwrapped.ale, most_frames
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        frames = self.np_random.integers(1, self._most_frames + 1) if self._most_frames else 0
+        for _ in range(frames):
+            self._ale.act(_NOOP)
+            if self._ale.game_over():
+                return self.env.reset(seed=seed, options=options)
+        return obs, info
 
 
 class Lives(gym.Wrapper[Any, Any, Any, Any]):
@@ -43,7 +83,10 @@ class Lives(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Any, *, report: bool) -> None:
         super().__init__(env)
         meanings = env.unwrapped.get_action_meanings()
-        self._ale, self._fire = env.unwrapped.ale, meanings.index("FIRE") if "FIRE" in meanings else None
+        self._ale = env.unwrapped.ale
+        self._fire: Any = meanings.index("FIRE") if "FIRE" in meanings else None
+        if env.unwrapped.continuous:
+            self._fire = _CONTINUOUS_FIRE
         self.reports_lives = report
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:

@@ -1,8 +1,10 @@
 """The presets that change what each agent observes. They work alike with one agent and with several."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -10,6 +12,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from ray_rl.config import limits
+from ray_rl.config.spaces import subspaces
 from ray_rl.core.errors import ConfigError
 from ray_rl.envs.multi_agent import AdapterWrapper, Agent, MultiAgentAdapter, Turn, adapter_for
 
@@ -31,7 +35,7 @@ MakeTransform = Callable[[Any, Any], Transform]  # from an agent's observation a
 
 
 def frame_stack(env: Any, *, num_frames: int = 4) -> Any:
-    return transformed(env, partial(_FrameStack, _steps("num_frames", num_frames, least=1)))
+    return transformed(env, partial(_frame_stack, _steps("num_frames", num_frames, least=1)))
 
 
 def previous_steps(env: Any, *, actions: int = 1, rewards: int = 1) -> Any:
@@ -47,11 +51,26 @@ def transformed(env: Any, make: MakeTransform, agents: Collection[Agent] | None 
     adapter = adapter_for(env)
     if agents is not None and not adapter:
         raise ConfigError("was given agents, but the env has only one.")
-    known = getattr(adapter.env, "possible_agents", None) if adapter else None
+    if not adapter:
+        return _OneAgent(env, make)
+    known = getattr(adapter.env, "possible_agents", None) or ()
     for agent in agents or ():
         if known and agent not in known:
             raise ConfigError(f"was given the agent {agent!r}, but the env's are {list(known)}.")
-    return _EachAgent(adapter, make, agents) if adapter else _OneAgent(env, make)
+    for pair in _known_spaces(adapter, agents or known):
+        make(*pair)  # so that a space that does not suit is refused here, and not in the env's first step
+    return _EachAgent(adapter, make, agents)
+
+
+def _known_spaces(adapter: MultiAgentAdapter, agents: Collection[Agent]) -> list[tuple[Any, Any]]:
+    """The different pairs of spaces among these agents. Some envs know none until they are reset."""
+    pairs = []
+    for agent in agents:
+        with suppress(Exception):
+            pair = adapter.spaces(agent)
+            if pair not in pairs and all(isinstance(space, spaces.Space) for space in pair):
+                pairs.append(pair)
+    return pairs
 
 
 def _steps(name: str, count: Any, least: int = 0) -> int:
@@ -65,22 +84,81 @@ def _lost_mask(obs: Any, shown: Any) -> Any:
     return obs.get(_MASK) if isinstance(obs, Mapping) and not (isinstance(shown, Mapping) and _MASK in shown) else None
 
 
-class _FrameStack(Transform):
-    """The last few observations, oldest first, joined along their last axis. Those before the first are zero."""
+def _require_small(entries: int, keyword: str) -> None:
+    if entries > limits.SPACE_ENTRIES:
+        raise ConfigError(
+            f"would make an observation of {entries:,} numbers, and the limit is {limits.SPACE_ENTRIES:,}. "
+            f"Lower {keyword}."
+        )
 
-    def __init__(self, count: int, observations: Any, actions: Any) -> None:
-        if not (isinstance(observations, spaces.Box) and observations.shape):
-            raise ConfigError(f"needs Box observations, not {observations}.")
-        blank = np.zeros_like(observations.low)
-        low, high = np.minimum(observations.low, blank), np.maximum(observations.high, blank)
+
+def _frame_stack(count: int, observations: Any, actions: Any) -> Transform:
+    stack = _stack_of(count, observations, actions)
+    if isinstance(stack, _Same):
+        raise ConfigError(f"stacks arrays and choices, and {observations} has none.")
+    return stack
+
+
+def _stack_of(count: int, space: Any, actions: Any) -> Transform:
+    """Of an action mask, a text or a list, only the latest is shown."""
+    if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return _FrameStack(count, space)
+    inner = subspaces(space) if isinstance(space, spaces.Dict | spaces.Tuple) else {}
+    parts = {
+        key: _Same(part, actions) if key == _MASK else _stack_of(count, part, actions) for key, part in inner.items()
+    }
+    if all(isinstance(part, _Same) for part in parts.values()):
+        return _Same(space, actions)
+    return _EachPart(parts, has_keys=isinstance(space, spaces.Dict))
+
+
+class _FrameStack(Transform):
+    """The last few observations, oldest first, joined along their last axis. Those before the first are zero.
+
+    Choices are one-hot, so that those zeros stand for none of them.
+    """
+
+    def __init__(self, count: int, space: Any) -> None:
+        _require_small(count * spaces.flatdim(space), "num_frames")
+        self._choices = None if isinstance(space, spaces.Box) else space
+        frame = space if isinstance(space, spaces.Box) else spaces.Box(0, 1, (spaces.flatdim(space),))
+        blank = np.zeros(frame.shape or (1,), frame.dtype)
+        low, high = np.minimum(frame.low, blank), np.maximum(frame.high, blank)
         self.space = spaces.Box(np.tile(low, count), np.tile(high, count), dtype=blank.dtype.type)
         self._blanks, self._frames = [blank] * count, deque([blank], count)
 
     def __call__(self, obs: Any, action: Any, reward: float) -> Any:
         if action is None:
             self._frames.extend(self._blanks)
-        self._frames.append(np.array(obs, self.space.dtype))
+        if self._choices is not None:
+            obs = _flattened(self._choices, obs)
+        self._frames.append(np.array(obs, self.space.dtype, ndmin=1))
         return np.concatenate(self._frames, -1)
+
+
+class _EachPart(Transform):
+    """A transform for each entry of a Dict or a Tuple."""
+
+    def __init__(self, parts: dict[Any, Transform], *, has_keys: bool) -> None:
+        self._parts, self._has_keys = parts, has_keys
+        inner = [(key, part.space) for key, part in parts.items()]
+        self.space = spaces.Dict(inner) if has_keys else spaces.Tuple([space for _, space in inner])
+
+    def __call__(self, obs: Any, action: Any, reward: float) -> Any:
+        shown = {key: part(obs[key], action, reward) for key, part in self._parts.items()}
+        return shown if self._has_keys else tuple(shown.values())
+
+
+def _flattened(space: Any, obs: Any) -> Any:
+    """Gymnasium would give a choice that is out of range the place of another."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return np.concatenate([_flattened(part, obs[key]) for key, part in subspaces(space).items()])
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        obs = np.asarray(obs, np.int64)
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        if np.any((obs < space.start) | (obs - space.start >= counts)):
+            raise ValueError(f"the observation {obs} is not in {space}")
+    return spaces.flatten(space, obs)
 
 
 class _PreviousSteps(Transform):
@@ -88,6 +166,7 @@ class _PreviousSteps(Transform):
 
     def __init__(self, action_count: int, reward_count: int, observations: Any, actions: Any) -> None:
         shapes = {"prev_actions": (action_count, spaces.flatdim(actions)), "prev_rewards": (reward_count, 1)}
+        _require_small(math.prod(shapes["prev_actions"]), "actions")
         self._past: dict[str, Any] = {key: np.zeros(shape, np.float32) for key, shape in shapes.items() if shape[0]}
         self._actions, self._has_keys = actions, isinstance(observations, spaces.Dict)
         added = {key: spaces.Box(-np.inf, np.inf, (past.size,)) for key, past in self._past.items()}
@@ -119,7 +198,7 @@ class _Flatten(Transform):
         self._observations, self.space = observations, spaces.Box(-np.inf, np.inf, (size,))
 
     def __call__(self, obs: Any, action: Any, reward: float) -> Any:
-        return np.asarray(spaces.flatten(self._observations, obs), np.float32)
+        return np.asarray(_flattened(self._observations, obs), np.float32)
 
 
 class _Same(Transform):
@@ -147,7 +226,9 @@ class _OneAgent(gym.Wrapper[Any, Any, Any, Any]):
 
     def _shown(self, obs: Any, action: Any, reward: float, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         shown = self._transform(obs, action, reward)
-        return shown, info if (mask := _lost_mask(obs, shown)) is None else info | {_MASK: mask}
+        if info.get(_MASK) is None and (mask := _lost_mask(obs, shown)) is not None:
+            info = info | {_MASK: mask}
+        return shown, info
 
 
 class _EachAgent(AdapterWrapper):
@@ -173,7 +254,7 @@ class _EachAgent(AdapterWrapper):
             self._rewards[agent] = self._rewards.get(agent, 0.0) + float(reward)
         shown = turn.showing({agent: self._shown(agent, obs) for agent, obs in turn.seen.items()})
         for agent, each in shown.observations.items():
-            if (mask := _lost_mask(turn.observations[agent].obs, each.obs)) is not None:
+            if each.mask is None and (mask := _lost_mask(turn.observations[agent].obs, each.obs)) is not None:
                 shown.observations[agent] = each._replace(mask=mask)
         return shown
 
