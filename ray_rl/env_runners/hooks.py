@@ -8,9 +8,21 @@ from gymnasium.vector import VectorEnv
 from ray_rl.callbacks.checked import CheckedCallbacks, finite_numbers
 from ray_rl.callbacks.metrics_logger import MetricsLogger
 from ray_rl.callbacks.setting import EPISODE_HOOKS
+from ray_rl.callbacks.settings_view import SettingsView
+from ray_rl.config import stored
 from ray_rl.core.history import EpisodeHistory
+from ray_rl.env_runners.env_changes import single_envs
 from ray_rl.envs.single_agent import Envs
 from ray_rl.envs.source import EnvContext
+
+_INSTEAD = {
+    "make_env": "Change the envs that it has, with foreach_env or the Trainer's call_envs",
+    "sample": "The Trainer's evaluate() plays episodes, and on_sample_end is given those of training",
+    **dict.fromkeys(("module", "policy_map", "get_policy"), "In the driver, the Trainer's policy() acts"),
+    **dict.fromkeys(
+        ("get_weights", "set_weights", "get_state", "set_state"), "The Trainer has get_weights and set_weights"
+    ),
+}
 
 
 class EnvsView(VectorEnv[Any, Any, Any]):
@@ -29,18 +41,27 @@ class EnvsView(VectorEnv[Any, Any, Any]):
 
 
 class RunnerView:
-    """What a hook gets as `env_runner` or `worker`."""
+    """What a hook gets as `env_runner` or `worker`. `settings` are the run's as they are stored, so without code."""
 
-    def __init__(self, envs: Envs, context: EnvContext, metrics: MetricsLogger) -> None:
+    def __init__(
+        self, envs: Envs, context: EnvContext, metrics: MetricsLogger, settings: Mapping[str, Any] | None = None
+    ) -> None:
         self.env = envs.instances[0] if isinstance(envs.instances[0], VectorEnv) else EnvsView(envs)
-        self.worker_index, self.num_envs, self.metrics = context.worker_index, envs.size, metrics
-        self._instances = envs.instances
+        self.worker_index = context.worker_index
+        self.num_workers = context.num_workers
+        self.num_envs = envs.size
+        self.metrics = metrics
+        self.env_context = context
+        own = {"env_config": dict(context), "num_envs_per_env_runner": envs.size}
+        self.config = SettingsView(stored.decode(dict(settings or {}), guard=False) | own)
+        self._envs = envs
 
     def foreach_env(self, func: Callable[[Any], Any]) -> list[Any]:
-        return [func(env) for env in self._instances]
+        return [func(env) for env in single_envs(self._envs)]
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"ray_rl's env runner has no {name!r}, only env, foreach_env, num_envs and worker_index")
+        has = "It has config, env, foreach_env, metrics, num_envs and worker_index"
+        raise AttributeError(f"ray_rl's env runner has no {name!r}. {_INSTEAD.get(name, has)}")
 
 
 class EpisodeHooks:

@@ -1,0 +1,94 @@
+"""Changing a runner's envs from the driver: making a call, seeing what it changed, and repeating that in new envs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from gymnasium.vector import VectorEnv
+
+from ray_rl.core import attributes
+from ray_rl.core.attributes import Attributes
+from ray_rl.core.errors import EnvError, MissingMethod, summary
+from ray_rl.envs.rendering import layers_of
+from ray_rl.envs.single_agent import Envs
+
+ASSIGN = "="  # in place of a method. The arguments are a path and a value; the keyword `env` may name one env
+
+
+class EnvCall(NamedTuple):
+    method: str
+    arguments: Sequence[Any]
+    keywords: Mapping[str, Any]
+
+    def __call__(self, envs: Envs) -> list[Any]:
+        return envs.call(*self)
+
+
+class Answer(NamedTuple):
+    """What a runner says of a call."""
+
+    returned: list[Any]  # by each env
+    was_called: bool  # otherwise an attribute was read
+    changed: bool  # an attribute of its first env
+
+
+def single_envs(envs: Envs) -> Sequence[Any]:
+    """The members of a vector env, if they are in this process."""
+    first = envs.instances[0]
+    return getattr(first.unwrapped, "envs", envs.instances) if isinstance(first, VectorEnv) else envs.instances
+
+
+def watched_call(call: EnvCall, envs: Envs) -> Answer:
+    first = single_envs(envs)[0]
+    before = _attributes(first)
+    returned = call(envs)
+    found = [getattr(layer, call.method) for layer in layers_of(first) if hasattr(layer, call.method)]
+    was_called = not found or callable(found[-1])  # a vector env's members may be in other processes
+    return Answer(returned, was_called, bool(attributes.changes(before, _attributes(first))))
+
+
+def watched_function(function: Callable[[Any], Any], runner: Any) -> tuple[Any, dict[tuple[int, int], Attributes]]:
+    """What `function` returns for the runner, and what it changed in each env, by worker index and env index."""
+    before = runner.foreach_env(_attributes)
+    returned = function(runner)
+    changes = map(attributes.changes, before, runner.foreach_env(_attributes))
+    return returned, {(runner.worker_index, index): each for index, each in enumerate(changes)}
+
+
+def repeat(calls: Sequence[EnvCall], envs: Envs, worker_index: int, warn: Callable[[str], None]) -> None:
+    """Bring new envs to where the run's others are. One that fails must not make the run impossible to resume."""
+    for call in calls:
+        try:
+            _repeat(call, envs, worker_index)
+        except MissingMethod as error:  # the run was restored with another env
+            warn(f"A remembered call is not repeated: {error}")
+        except EnvError:  # it may need what a reset makes
+            try:
+                for env in envs.instances:
+                    env.reset()
+                _repeat(call, envs, worker_index)
+            except Exception as error:
+                warn(f"A remembered call is not repeated: {summary(error)}")
+
+
+def _repeat(call: EnvCall, envs: Envs, worker_index: int) -> None:
+    if call.method != ASSIGN:
+        call(envs)
+        return
+    path, value = call.arguments
+    for index, env in enumerate(single_envs(envs)):
+        if call.keywords.get("env") in (None, [worker_index, index]):
+            layers = {type(layer).__name__: layer for layer in layers_of(env)}
+            try:
+                attributes.assign(layers[path[0]], tuple(path), value)
+            except KeyError:
+                raise EnvError(f"the env has no {'.'.join(path)}.") from None
+
+
+def _attributes(env: Any) -> Attributes:
+    """Those of the env and of each of its wrappers, by paths that start with its class's name."""
+    layers = list(layers_of(env))
+    found: Attributes = {}
+    for layer in layers:
+        own = {key: value for key, value in vars(layer).items() if not any(value is other for other in layers)}
+        found |= attributes.attributes_of(own, type(layer).__name__)
+    return found
