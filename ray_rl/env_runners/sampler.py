@@ -76,5 +76,5 @@ class Sampler(ABC):
         except EnvFault as fault:
             place = f"{self._name}, env {fault.index}, step {self._lengths[fault.index]} of its episode"
             error = EnvError(f"{place}: {fault}")
-            error.raised = fault.__cause__ is not None
+            error.raised = not isinstance(fault.__cause__, EnvFault | None)
             raise error from fault.__cause__

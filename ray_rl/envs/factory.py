@@ -1,20 +1,23 @@
 """Making a runner's envs, whichever kind they turn out to be, and inspecting one to learn its spaces."""
 
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, Space, Tuple
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
 from ray_rl.core.errors import ConfigError, EnvError, EnvFault, summary
+from ray_rl.envs.masks import MASK, mask_hiders, pass_on_hidden_masks
 from ray_rl.envs.multi_agent import Agent, AgentObservation, MultiAgentEnvs, adapter_for
 from ray_rl.envs.providers import with_minigrid_codes
 from ray_rl.envs.rendering import layers_of
+from ray_rl.envs.sharing import Claim
 from ray_rl.envs.single_agent import EnvList, SingleAgentEnvs, VectorEnvAdapter, close_all, mask_in
 from ray_rl.envs.source import EnvSource
+from ray_rl.envs.wrappers.agent_masks import with_agent_masks
 from ray_rl.envs.wrappers.endings import time_limit
 
 _STATEFUL_WRAPPERS = {
@@ -45,25 +48,41 @@ class EnvInfo:
 
 def make_envs(make: Callable[[int], Any], count: int, name: str) -> SingleAgentEnvs | MultiAgentEnvs:
     """`count` envs from `make(vector_index)`, or one vector env if that is what it makes."""
-    envs = [make(0)]
+    claim, made = Claim(name), list[Any]()
+
+    def make_own(index: int) -> Any:
+        env = make(index)
+        claim.add(env)  # if it is another's, it stays open
+        made.append(env)
+        pass_on_hidden_masks(env)
+        return env
+
     try:
-        if isinstance(envs[0], VectorEnv):
-            if not hasattr(envs[0], "single_observation_space"):
-                raise ConfigError(
-                    f"{name} gave a vector env with no single_observation_space. If SuperSuit made it from a "
-                    "PettingZoo env, give that env itself.",
-                    "env",
-                )
-            return VectorEnvAdapter(envs[0])
-        multi_agent = adapter_for(envs[0]) is not None
-        for needed in () if multi_agent else ("reset", "step", "observation_space", "action_space"):
-            if getattr(envs[0], needed, None) is None:
-                raise ConfigError(f"{name} gave {envs[0]!r:.60}, which is not an env: it has no {needed}.", "env")
-        envs.extend(make(index) for index in range(1, count))
-        return MultiAgentEnvs(envs) if multi_agent else EnvList(envs)
+        envs = _of_their_kind(make_own, count, name)
     except BaseException:
-        close_all(envs)
+        close_all(made)
+        claim.release()
         raise
+    envs.claim = claim
+    return envs
+
+
+def _of_their_kind(make: Callable[[int], Any], count: int, name: str) -> SingleAgentEnvs | MultiAgentEnvs:
+    first = make(0)
+    if isinstance(first, VectorEnv):
+        if not hasattr(first, "single_observation_space"):
+            raise ConfigError(
+                f"{name} gave a vector env with no single_observation_space. If SuperSuit made it from a "
+                "PettingZoo env, give that env itself.",
+                "env",
+            )
+        return VectorEnvAdapter(first)
+    multi_agent = adapter_for(first) is not None
+    for needed in () if multi_agent else ("reset", "step", "observation_space", "action_space"):
+        if getattr(first, needed, None) is None:
+            raise ConfigError(f"{name} gave {first!r:.60}, which is not an env: it has no {needed}.", "env")
+    envs = [first, *map(make, range(1, count))]
+    return MultiAgentEnvs([with_agent_masks(env) for env in envs]) if multi_agent else EnvList(envs)
 
 
 def inspect_env(source: EnvSource) -> EnvInfo:
@@ -75,12 +94,29 @@ def inspect_env(source: EnvSource) -> EnvInfo:
                 info = _inspect_single_agent(source, envs)
         except EnvFault as fault:
             raise first_reset_error(source, fault) from fault.__cause__
+        with _member_in_this_process(envs.instances[0]) as member:
+            if hiders := mask_hiders(member):
+                raise ConfigError(
+                    f"in the members of {source.name}, {type(hiders[0]).__name__} hides the {MASK!r}, and they are in "
+                    "other processes. Remove it, since the model takes a Dict, or wrap the vector env instead.",
+                    "env",
+                )
         wrappers = {cls.__name__ for layer in layers_of(envs.instances[0]) for cls in type(layer).__mro__}
         info = replace(info, frame_rate=envs.frame_rate(), time_limit=time_limit(envs.instances[0]))
     doubts = (
         f"{source.name} uses {name}, {effect}." for name, effect in _STATEFUL_WRAPPERS.items() if name in wrappers
     )
     return replace(info, doubts=tuple(doubts))
+
+
+@contextmanager
+def _member_in_this_process(env: Any) -> Iterator[Any]:
+    """One more member of a vector env whose own are in other processes, to see its wrappers. Otherwise None."""
+    if isinstance(env, VectorEnv) and isinstance(env.unwrapped, AsyncVectorEnv):
+        with closing(env.unwrapped.env_fns[0]()) as member:
+            yield member
+    else:
+        yield None
 
 
 def first_reset_error(source: EnvSource, fault: EnvFault) -> EnvError:

@@ -7,19 +7,22 @@ returns the first observation of the next episode.
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
 from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from ray_rl.core.errors import EnvError, EnvFault, MissingMethod, suggestion, summary, user_traceback
+from ray_rl.envs.masks import MASK, METHOD, mask_method, shows_mask
 from ray_rl.envs.rendering import frame_rate, layers_of
+from ray_rl.envs.sharing import Claim
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +41,7 @@ class Envs(ABC):
 
     instances: list[Any]  # the env objects
     size: int
+    claim: Claim | None = None
 
     @abstractmethod
     def render(self, index: int) -> Any: ...
@@ -74,6 +78,8 @@ class Envs(ABC):
 
     def close(self) -> None:
         close_all(self.instances)
+        if self.claim:
+            self.claim.release()
 
 
 class SingleAgentEnvs(Envs):
@@ -95,7 +101,7 @@ class SingleAgentEnvs(Envs):
 
     @abstractmethod
     def masks(self, indices: Iterable[int]) -> list[Any]:
-        """The action mask in each env's latest info dict, or None."""
+        """The action mask in each env's latest info dict, or else from its `action_masks()`, or None."""
 
     def lives_lost(self) -> np.ndarray | None:
         """Which envs lost a life in the last step, if they tell. That ends a return, but not an episode."""
@@ -108,6 +114,7 @@ class EnvList(SingleAgentEnvs):
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
         self._results: list[Any] = []
         self._infos: dict[int, Any] = {}
+        self._mask_methods = {index: method for index, env in enumerate(envs) if (method := mask_method(env))}
         self._has_lives = any(getattr(layer, "__dict__", {}).get("reports_lives") for layer in layers_of(envs[0]))
 
     def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
@@ -130,7 +137,11 @@ class EnvList(SingleAgentEnvs):
         except (TypeError, ValueError):
             obs, reward, terminated, truncated, infos = zip(*starmap(checked_step, enumerate(results)), strict=True)
         self._infos = dict(enumerate(infos))
-        return _transition(obs, reward, terminated, truncated)
+        step = _transition(obs, reward, terminated, truncated)
+        for index in self._mask_methods:
+            if finished is None or not finished[index]:
+                self._add_mask(index, ended=step.terminated[index] or step.truncated[index])
+        return step
 
     def restart(self, indices: Sequence[int]) -> Sequence[Any]:
         return [self.reset_one(index) for index in indices]
@@ -152,13 +163,21 @@ class EnvList(SingleAgentEnvs):
         with as_env_fault(index, "step"):
             returned = self.instances[index].step(action)
         obs, reward, terminated, truncated, self._infos[index] = checked_step(index, returned)
+        self._add_mask(index, ended=terminated or truncated)
         return _transition([obs], [reward], [terminated], [truncated])
 
     def reset_one(self, index: int, **seed: int) -> Any:
         with as_env_fault(index, "reset"):
             returned = self.instances[index].reset(**seed)
         obs, self._infos[index] = _reset_parts(index, returned, dict)
+        self._add_mask(index, ended=False)
         return obs
+
+    def _add_mask(self, index: int, *, ended: bool) -> None:
+        """Put what `action_masks()` gives into the info, where callbacks and datasets find it too."""
+        if index in self._mask_methods and mask_in(self._infos[index]) is None:
+            mask = _asked(index, self._mask_methods[index], ended=ended)
+            self._infos[index] = (self._infos[index] or {}) | {MASK: mask}
 
 
 class VectorEnvAdapter(SingleAgentEnvs):
@@ -175,6 +194,8 @@ class VectorEnvAdapter(SingleAgentEnvs):
         self._ended = np.zeros(self.size, bool)
         self._first_obs: Sequence[Any] = []
         self._info: Any = {}  # a dict of arrays or, behind DictInfoToList, a dict for each env
+        self._at_end = np.zeros(self.size, bool)  # the members that have ended, and have not been reset yet
+        self._all_masks, self._mask_methods = _vector_mask_methods(env)
 
     def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
         self._ended[:] = False
@@ -190,6 +211,8 @@ class VectorEnvAdapter(SingleAgentEnvs):
             self._require_one_each(name, values)
         step = _transition(self._rows(obs), reward, terminated, truncated)
         self._ended = step.terminated | step.truncated
+        if self._mode is not AutoresetMode.SAME_STEP:
+            self._at_end = self._ended.copy()
         if self._mode is not AutoresetMode.SAME_STEP or not self._ended.any():
             return step
         infos = {index: self._info_of(index) for index in np.flatnonzero(self._ended).tolist()}
@@ -207,6 +230,22 @@ class VectorEnvAdapter(SingleAgentEnvs):
         return [self._first_obs[index] for index in indices]
 
     def masks(self, indices: Iterable[int]) -> list[Any]:
+        if not (self._all_masks or self._mask_methods):
+            return self._masks_in_info(indices)
+        indices = list(indices)
+        both = zip(self._masks_in_info(indices), self._masks_from_methods(indices), strict=True)
+        return [asked if given is None else given for given, asked in both]
+
+    def _masks_from_methods(self, indices: Sequence[int]) -> list[Any]:
+        if self._all_masks:
+            with as_env_fault(0, METHOD):
+                everyones = self._all_masks()
+            self._require_one_each(f"what {METHOD}() returns", everyones)
+            return [everyones[index] for index in indices]
+        methods = self._mask_methods
+        return [_asked(i, methods[i], ended=self._at_end[i]) if i in methods else None for i in indices]
+
+    def _masks_in_info(self, indices: Iterable[int]) -> list[Any]:
         if not isinstance(self._info, dict):
             return [mask_in(self._info[index]) for index in indices]
         masks, present = mask_in(self._info), self._info.get("_action_mask")
@@ -248,6 +287,7 @@ class VectorEnvAdapter(SingleAgentEnvs):
         with as_env_fault(index, "reset"):
             returned = self._env.reset(**keywords)
         obs, self._info = _reset_parts(index, returned, dict | list)
+        self._at_end[:] = False
         return self._rows(obs)
 
     def _rows(self, obs: Any) -> Any:
@@ -267,6 +307,30 @@ class VectorEnvAdapter(SingleAgentEnvs):
             raise EnvFault(0, f"{name} should have an entry for each of {self.size} envs, but is {_brief(values)}")
 
 
+def _asked(index: int, action_masks: Callable[[], Any], *, ended: bool) -> Any:
+    """An env need not have a mask once its episode has ended, though a truncation bootstraps better from one."""
+    try:
+        return action_masks()
+    except Exception as error:
+        if ended:
+            return None
+        raise env_fault(index, METHOD, error) from error
+
+
+def _vector_mask_methods(env: VectorEnv) -> tuple[Callable[[], Any] | None, dict[int, Callable[[], Any]]]:
+    """A function that gives every member's mask, or else each member's own `action_masks`, by index."""
+    inner = env.unwrapped
+    if own := mask_method(env):
+        return own, {}
+    if shows_mask(env.single_observation_space) or inner.single_action_space != env.single_action_space:
+        return None, {}
+    if isinstance(inner, SyncVectorEnv):
+        return None, {index: method for index, member in enumerate(inner.envs) if (method := mask_method(member))}
+    if isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", METHOD)):
+        return partial(inner.call, METHOD), {}
+    return None, {}
+
+
 def _row_of(info: dict[str, Any], index: int) -> dict[str, Any]:
     """One env's share of a vector env's info, in which `_key` says which envs have `key`."""
     return {
@@ -277,7 +341,7 @@ def _row_of(info: dict[str, Any], index: int) -> dict[str, Any]:
 
 
 def mask_in(info: Any) -> Any:
-    return info.get("action_mask") if isinstance(info, dict) else None
+    return info.get(MASK) if isinstance(info, dict) else None
 
 
 def close_all(envs: Sequence[Any]) -> None:

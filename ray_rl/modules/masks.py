@@ -9,8 +9,9 @@ from gymnasium import spaces
 
 from ray_rl.config.spaces import subspaces
 from ray_rl.core.errors import EnvFault
+from ray_rl.envs.masks import MASK as MASK
+from ray_rl.envs.masks import shows_mask
 
-MASK = "action_mask"  # the mask's key in an observation, in an info dict, and among a policy's columns
 ILLEGAL = -1e9  # a logit whose probability is exactly 0. Minus infinity would make the entropy NaN
 
 
@@ -24,7 +25,7 @@ def choices_of(space: Any) -> tuple[int, ...]:
 
 
 def has_mask(observation_space: Any, *, in_info: bool) -> bool:
-    return in_info or (isinstance(observation_space, spaces.Dict) and MASK in observation_space.spaces)
+    return in_info or shows_mask(observation_space)
 
 
 def mask_source(observation_space: Any, action_space: Any, *, in_info: bool) -> str | None:
@@ -94,4 +95,6 @@ def _in_order(space: Any, mask: Any, name: str) -> np.ndarray:
 
 def _flat(mask: Any) -> np.ndarray:
     nested = isinstance(mask, tuple | list) or (isinstance(mask, np.ndarray) and mask.dtype.hasobject)
-    return np.concatenate([_flat(part) for part in mask]) if nested and len(mask) else np.ravel(mask)
+    if nested and len(mask) and not all(map(np.isscalar, mask)):
+        return np.concatenate([_flat(part) for part in mask])
+    return np.ravel(mask)

@@ -1,0 +1,95 @@
+"""Finding the action masks that a single-agent env keeps outside its observation and its info.
+
+There are two such places: an `action_masks()` method, and an observation key that a wrapper hides.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv, VectorWrapper
+
+from ray_rl.envs.rendering import layers_of
+
+MASK = "action_mask"  # the mask's key in an observation, in an info dict, and among a policy's columns
+METHOD = "action_masks"  # sb3-contrib's name
+
+
+def shows_mask(observation_space: Any) -> bool:
+    return isinstance(observation_space, spaces.Dict) and MASK in observation_space.spaces
+
+
+def space_of(env: Any, kind: str) -> Any:
+    """The "observation" or "action" space of a single env, or of one member of a vector env."""
+    return getattr(env, f"single_{kind}_space" if isinstance(env, VectorEnv) else f"{kind}_space", None)
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    """The outermost `action_masks`. One from inside a wrapper that changes the action space is for other actions."""
+    if shows_mask(space_of(env, "observation")):
+        return None
+    for layer in wrapping_order(env):
+        method = getattr(layer, METHOD, None)
+        if callable(method) and space_of(layer, "action") == space_of(env, "action"):
+            return method
+    return None
+
+
+def wrapping_order(env: Any) -> Iterator[Any]:
+    """Gymnasium's wrappers from the outermost in, and then the env that they wrap."""
+    while isinstance(env, gym.Wrapper | VectorWrapper):
+        yield env
+        env = env.env
+    yield env
+
+
+def mask_hiders(env: Any) -> list[Any]:
+    """The wrappers that take the mask out of the observation, as `FlattenObservation` does."""
+    return [
+        layer
+        for layer in layers_of(env)
+        if isinstance(layer, gym.Wrapper | VectorWrapper)
+        and not isinstance(layer.env, _MaskInInfo | _MasksInInfo)
+        and shows_mask(space_of(layer.env, "observation"))
+        and not shows_mask(space_of(layer, "observation"))
+        and space_of(layer.env, "action") == space_of(env, "action")
+    ]
+
+
+def pass_on_hidden_masks(env: Any) -> None:
+    """Have the mask copied to the info, just inside each wrapper that hides it."""
+    for layer in mask_hiders(env):
+        layer.env = _MasksInInfo(layer.env) if isinstance(layer, VectorWrapper) else _MaskInInfo(layer.env)
+
+
+class _MaskInInfo(gym.Wrapper[Any, Any, Any, Any]):
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        return obs, {MASK: obs[MASK]} | info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return obs, reward, terminated, truncated, {MASK: obs[MASK]} | info
+
+    def __getattr__(self, name: str) -> Any:
+        """The wrapper outside it may use whatever it knows that the env inside has."""
+        if name == "env":
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+
+class _MasksInInfo(VectorWrapper):
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        return obs, self._with_masks(obs, info)
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(actions)
+        return obs, reward, terminated, truncated, self._with_masks(obs, info)
+
+    def _with_masks(self, obs: Any, info: Any) -> Any:
+        if isinstance(info, list):
+            return [{MASK: mask} | own for mask, own in zip(obs[MASK], info, strict=True)]
+        return {MASK: obs[MASK], f"_{MASK}": np.ones(self.num_envs, bool)} | info
