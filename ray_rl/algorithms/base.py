@@ -13,6 +13,7 @@ from ray_rl.config.settings import Settings
 from ray_rl.config.values import Schedule
 from ray_rl.core import Fragment, Metrics, Tree
 from ray_rl.core.errors import ConfigError
+from ray_rl.core.weights import LOSS_WEIGHTS
 from ray_rl.modules.actions import Actions
 from ray_rl.modules.exploration import ExplorationSpec
 from ray_rl.modules.heads import Heads
@@ -46,6 +47,9 @@ class Algorithm(ABC):
         default = getattr(getattr(cls, "settings_type", None), "default_batch_kind", None)
         if default and "batch_kind" not in vars(cls):
             cls.batch_kind = default
+        has_own_weights = cls.init_weights is not Algorithm.init_weights
+        if has_own_weights and not cls.learning_rates.keys() & {ALL_WEIGHTS, LOSS_WEIGHTS}:
+            cls.learning_rates = cls.learning_rates | {LOSS_WEIGHTS: "lr"}
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -70,14 +74,14 @@ class Algorithm(ABC):
 
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
         """Without replay: what the loss reads for each step, `[T, lanes, ...]`, besides the module's inputs."""
-        raise NotImplementedError(f"{type(self).__name__} is on-policy, so it needs a columns method")
+        raise NotImplementedError(f"{type(self).__name__} does not learn from replay, so it needs a columns method")
 
     def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:
         """Columns to add to, or replace in, a whole training batch. They are computed in NumPy."""
         return {}
 
     def init_weights(self) -> dict[str, np.ndarray]:
-        """Weights that belong to the loss, such as SAC's temperature."""
+        """Weights that belong to the loss, such as SAC's temperature. Without a rate of their own, they have `lr`."""
         return {}
 
     def fixed_settings(self, *, recurrent: bool) -> dict[str, Any]:

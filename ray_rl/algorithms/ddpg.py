@@ -76,7 +76,7 @@ class DDPG(Algorithm):
         return ExplorationSpec(ou_theta=self.settings.ou_theta, parameter_noise=self.settings.parameter_noise)
 
     def groups_to_update(self, step: int) -> tuple[str, ...]:
-        return ("critic",) if step % self.settings.policy_delay else ("actor", "critic")
+        return ("critic",) if step % self.settings.policy_delay else tuple(self.learning_rates)
 
     def target_update(self) -> tuple[int, float]:
         delay, tau = self.settings.policy_delay, self.settings.tau
