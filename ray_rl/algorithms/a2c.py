@@ -9,7 +9,7 @@ from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.returns import generalised_targets
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
-from ray_rl.config.training import OnPolicySettings
+from ray_rl.config.training import MinibatchSize, OnPolicySettings
 from ray_rl.config.values import Count, Fraction, NonNegative, Schedule, Size
 from ray_rl.core import Tree
 from ray_rl.core.fragment import Fragment, Steps
@@ -20,8 +20,8 @@ class A2CSettings(OnPolicySettings):
 
     train_batch_size: Size = 128
     min_sample_timesteps_per_iteration: Count = 2048
-    minibatch_size: Size | None = None
-    """The most agent steps in one gradient step. Left out: `train_batch_size`."""
+    minibatch_size: MinibatchSize = None
+    """The most agent steps in one gradient step, or `all`. Left out: `train_batch_size`."""
     num_epochs: Size | None = 1
     lambda_: Fraction = Field(1.0, alias="lambda")
     """The λ of generalised advantage estimation. 1 uses sampled returns alone, and 0 one-step TD errors."""

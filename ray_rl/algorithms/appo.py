@@ -8,8 +8,10 @@ from pydantic import Field, model_validator
 
 from ray_rl.algorithms.ppo import PPO, PPOSettings
 from ray_rl.algorithms.returns import importance_ratios, vtrace_targets
+from ray_rl.algorithms.update import Update
+from ray_rl.backends import Array
 from ray_rl.config.training import AsynchronousSettings
-from ray_rl.config.values import Fraction, Number, Size
+from ray_rl.config.values import Fraction, Number, Positive, Size
 from ray_rl.core import Tree
 from ray_rl.core.fragment import Fragment, Steps
 
@@ -23,6 +25,11 @@ class APPOSettings(AsynchronousSettings, PPOSettings):
     """Correct the advantages and value targets for the env runners' older weights. `false` uses PPO's."""
     vtrace_clip: Annotated[Number, Field(ge=1)] = 1.0
     """V-trace's cap on the importance ratio that weights each TD error in a value target."""
+    vtrace_clip_pg_rho_threshold: Positive | None = None
+    """Weight each advantage by the target network's probability of the action over the env runner's, up to this cap.
+    With no target network, the weights at the start of the batch take its place. Left out: there is no such weight."""
+    halve_vf_loss: bool = False
+    """Take half the squared error as the value function's loss, as IMPALA does, and not all of it, as PPO does."""
     target_network_update_freq: Size | None = None
     """Training batches between updates of a target network, from which the clip then measures the policy's move. Left
     out: there is none, and the clip measures from the env runner's policy."""
@@ -33,10 +40,12 @@ class APPOSettings(AsynchronousSettings, PPOSettings):
 
     @model_validator(mode="after")
     def _all_are_used(self) -> Self:
-        for name in () if self.target_network_update_freq else self.given("tau", "target_worker_clipping"):
-            raise ValueError(f"{name} would have no effect without target_network_update_freq")
-        if not self.vtrace and self.given("vtrace_clip"):
-            raise ValueError("vtrace_clip would have no effect without vtrace")
+        if not self.target_network_update_freq:
+            for name in self.given("tau", "target_worker_clipping"):
+                raise ValueError(f"{name} would have no effect without target_network_update_freq")
+        if not self.vtrace:
+            for name in self.given("vtrace_clip", "vtrace_clip_pg_rho_threshold"):
+                raise ValueError(f"{name} would have no effect without vtrace")
         return self
 
 
@@ -49,7 +58,7 @@ class APPO(PPO):
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
         """With a target network, the ratio is IMPACT's (Luo et al. 2020): `π / max(π_target, π_runner / cap)`."""
         columns, steps = super().columns(fragment), fragment.steps
-        if self.settings.target_network_update_freq:
+        if self.settings.target_network_update_freq or self.settings.vtrace_clip_pg_rho_threshold:
             columns["logp"] = np.maximum(
                 steps["current_logp"], steps["logp"] - math.log(self.settings.target_worker_clipping)
             )
@@ -60,7 +69,15 @@ class APPO(PPO):
         settings = self.settings
         if not settings.vtrace:
             return super().targets(steps)
-        return vtrace_targets(steps, importance_ratios(steps), settings.gamma, settings.lambda_, settings.vtrace_clip)
+        ratio = importance_ratios(steps)
+        advantage, target = vtrace_targets(steps, ratio, settings.gamma, settings.lambda_, settings.vtrace_clip)
+        if settings.vtrace_clip_pg_rho_threshold:
+            advantage = np.minimum(ratio, np.float32(settings.vtrace_clip_pg_rho_threshold)) * advantage
+        return advantage, target
+
+    def value_loss(self, update: Update) -> Array:
+        loss = super().value_loss(update)
+        return 0.5 * loss if self.settings.halve_vf_loss else loss
 
     def target_update(self) -> tuple[int, float] | None:
         settings = self.settings

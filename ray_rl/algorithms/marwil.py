@@ -11,7 +11,7 @@ from ray_rl.algorithms.returns import generalised_targets
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.offline import OfflineSettings
-from ray_rl.config.values import Fraction, NonNegative
+from ray_rl.config.values import Fraction, NonNegative, Positive
 from ray_rl.core import Fragment, Tree
 from ray_rl.modules.actions import Actions
 
@@ -21,6 +21,10 @@ _LARGEST_WEIGHT = 20.0  # as in Peng et al. 2019, so that one lucky step cannot 
 class MARWILSettings(OfflineSettings):
     beta: NonNegative = 1.0
     """How strongly steps with a high advantage are preferred. 0 clones every step alike, as BC does."""
+
+    advantage_scale: Positive | None = None
+    """What advantages are divided by before `beta` applies. Left out: their root mean square in each shuffled
+    buffer."""
 
     lambda_: Fraction = Field(1.0, alias="lambda")
     """The λ of generalised advantage estimation. 1 uses the recorded returns alone, and 0 one-step TD errors."""
@@ -42,8 +46,10 @@ class MARWIL(Algorithm):
         return {"action": fragment.steps["action"], "advantage": advantage, "value_target": value_target}
 
     def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:
-        """Each step's weight, `exp(β A / c)`, where `c` is the root mean square of the advantages."""
-        size = np.sqrt(np.square(batch["advantage"][batch["valid"]]).mean()) + np.float32(1e-8)
+        """Each step's weight, `exp(β A / c)`, where `c` is the size of the advantages."""
+        size = self.settings.advantage_scale
+        if size is None:
+            size = np.sqrt(np.square(batch["advantage"][batch["valid"]]).mean()) + np.float32(1e-8)
         return {"weight": np.exp(np.minimum(self.settings.beta * batch["advantage"] / size, math.log(_LARGEST_WEIGHT)))}
 
     def loss(self, update: Update) -> dict[str, Array]:

@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -11,7 +11,7 @@ from ray_rl.algorithms.returns import generalised_targets
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.training import OnPolicySettings
-from ray_rl.config.values import Fraction, NonNegative, Positive, Schedule
+from ray_rl.config.values import Fraction, NonNegative, Number, Positive, Schedule
 from ray_rl.core import Metrics, Tree
 from ray_rl.core.fragment import Fragment, Steps
 from ray_rl.modules.actions import Actions
@@ -20,6 +20,9 @@ from ray_rl.modules.actions import Actions
 class PPOSettings(OnPolicySettings):
     lambda_: Fraction = Field(0.95, alias="lambda")
     """The λ of generalised advantage estimation. 1 uses sampled returns alone, and 0 one-step TD errors."""
+
+    standardize_advantages: bool = True
+    """Give each training batch's advantages a mean of 0 and a standard deviation of 1."""
 
     clip_param: Schedule = 0.2
     """How far the probability ratio may move from 1: a number or a schedule."""
@@ -42,13 +45,20 @@ class PPOSettings(OnPolicySettings):
     kl_target: Positive = 0.01
     """The KL divergence for each training batch that `kl_coeff` is adapted to reach."""
 
+    kl_tolerance: Annotated[Number, Field(ge=1)] = 1.5
+    """The factor by which the KL divergence may miss `kl_target` before `kl_coeff` changes."""
+
+    kl_increase: Annotated[Number, Field(ge=1)] = 2.0
+    """What `kl_coeff` is multiplied by when the KL divergence is too high. When that is too low, it is halved."""
+
     kl_cutoff_coeff: NonNegative = 5.0
     """The weight of a penalty on each step's KL divergence beyond `clip_param` squared. 0 gives the paper's loss."""
 
     @model_validator(mode="after")
     def _target_has_a_penalty(self) -> Self:
-        if self.given("kl_target") and "kl_coeff" not in self.model_fields_set:
-            raise ValueError("kl_target would have no effect without a kl_coeff")
+        if "kl_coeff" not in self.model_fields_set:
+            for name in self.given("kl_target", "kl_tolerance", "kl_increase"):
+                raise ValueError(f"{name} would have no effect without a kl_coeff")
         if self.use_kl_loss and not self.kl_coeff:
             raise ValueError("use_kl_loss would have no effect without a kl_coeff above 0. RLlib's is 0.2")
         return self
@@ -81,7 +91,7 @@ class PPO(Algorithm):
     def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:
         """Standardise the advantages over the whole training batch."""
         advantage = batch["advantage"][batch["valid"]]
-        if advantage.size < 2:
+        if advantage.size < 2 or not self.settings.standardize_advantages:
             return {}
         return {"advantage": (batch["advantage"] - advantage.mean()) / (advantage.std() + np.float32(1e-8))}
 
@@ -103,10 +113,7 @@ class PPO(Algorithm):
         clipped = ops.clip(ratio, 1.0 - coefficients["clip_param"], 1.0 + coefficients["clip_param"])
         policy_loss = -mean(ops.minimum(ratio * batch["advantage"], clipped * batch["advantage"]))
 
-        error = outputs["vf_preds"] - batch["value_target"]
-        cap = self.settings.vf_clip_param
-        vf_loss = mean(error * error if cap is None else ops.minimum(error * error, cap))
-
+        vf_loss = self.value_loss(update)
         entropy = mean(policy.entropy())
         step_kl = actions.distribution(ops, batch["action_dist_inputs"]).kl(policy)
         kl = mean(step_kl)
@@ -122,8 +129,17 @@ class PPO(Algorithm):
         clip_fraction = mean(ops.to_float(ratio != clipped))
         return dict(zip(self.reports, (loss, policy_loss, vf_loss, entropy, kl, clip_fraction), strict=True))
 
+    def value_loss(self, update: Update) -> Array:
+        error = update.policy.now["vf_preds"] - update.batch["value_target"]
+        cap = self.settings.vf_clip_param
+        return update.mean(error * error if cap is None else update.ops.minimum(error * error, cap))
+
     def adapt(self, metrics: Metrics) -> dict[str, float]:
-        """The paper's rule: double or halve the penalty when the KL is 1.5 times off its target."""
+        """Schulman et al. 2017, section 4: raise or halve the penalty when the KL is too far off its target."""
         off = metrics["mean_kl_loss"] / self.settings.kl_target
-        factor = 2.0 if off > 1.5 else 0.5 if off < 1 / 1.5 else 1.0
+        factor = 1.0
+        if off > self.settings.kl_tolerance:
+            factor = self.settings.kl_increase
+        elif off < 1 / self.settings.kl_tolerance:
+            factor = 0.5
         return {name: min(max(value * factor, 1e-4), 1e4) for name, value in self.adapted.items()}

@@ -13,7 +13,7 @@ from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.critics import CriticSettings, critic_loss
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
-from ray_rl.config.values import Number, Positive, Schedule, none_if_auto
+from ray_rl.config.values import Fraction, Number, Positive, Schedule, none_if_auto
 from ray_rl.core import Tree
 from ray_rl.core.weights import LOSS_WEIGHTS
 from ray_rl.modules.actions import Actions, BoxActions, is_bounded
@@ -35,7 +35,10 @@ class SACSettings(CriticSettings):
 
     target_entropy: Annotated[Number | None, BeforeValidator(none_if_auto)] = None
     """The entropy that the temperature is tuned to reach. Left out, or `auto`: -1 for each entry of a Box action, or
-    half of the most that the legal Discrete actions allow."""
+    `discrete_entropy_share` of the most that the legal Discrete actions allow."""
+
+    discrete_entropy_share: Fraction = 0.5
+    """With Discrete actions and no `target_entropy`, the target as a share of the entropy of a uniform choice."""
 
 
 class SAC(Algorithm):
@@ -98,7 +101,8 @@ class SAC(Algorithm):
         if isinstance(update.actions, BoxActions):
             return -float(update.actions.feature_size)
         ops = update.ops
-        return 0.5 * ops.log(ops.sum(ops.to_float(update.policy.now["action_dist_inputs"] > ILLEGAL), -1))
+        choices = ops.sum(ops.to_float(update.policy.now["action_dist_inputs"] > ILLEGAL), -1)
+        return self.settings.discrete_entropy_share * ops.log(choices)
 
 
 def _under_policy(update: Update, outputs: Outputs, noise: str) -> tuple[Array, Array, Callable[[list[Array]], Array]]:

@@ -12,7 +12,7 @@ _TOKENIZER_ONLY = (
     *("fcnet_hiddens", "fcnet_activation", "fcnet_kernel_initializer"),
     *("conv_filters", "conv_activation", "max_image_size"),
 )
-_CRITIC_ONLY = ("critic_hiddens", "critic_activation")
+CRITIC_ONLY = ("critic_hiddens", "critic_activation", "fusionnet_hiddens", "fusionnet_activation")
 _SIZES = TypeAdapter(tuple[Size, Size])
 _RECURRENT_ONLY = ("core_config", "lstm_cell_size", "max_seq_len", "lstm_use_prev_action", "lstm_use_prev_reward")
 SEQUENCE_LENGTH = 16
@@ -47,6 +47,11 @@ class ModelSettings(Section):
     """The widths of the dense layers in each critic of DDPG, TD3, SAC and CrossQ. If left out, those of the actor."""
     critic_activation: Activation = None
     """The activation in the critics. If left out, `fcnet_activation`."""
+    fusionnet_hiddens: list[Size] | None = None
+    """Gives each critic [two streams](algorithms.md#critics-with-two-streams), one for the observation and one for a
+    Box action. These are the widths of the dense layers that join them. If left out, a critic has one stream."""
+    fusionnet_activation: Activation = None
+    """The activation of `fusionnet_hiddens`. If left out, that of the streams."""
 
     critic_input: Annotated[Literal["own", "state", "all"], BeforeValidator(lower)] = "own"
     """What values and critics see of a multi-agent env, besides the agent's own observation: nothing (`own`), the env's
@@ -123,6 +128,8 @@ class ModelSettings(Section):
             raise ValueError("has use_lstm false but also a core, which makes it recurrent. Remove one of them")
         if self.vf_share_layers and self.critic_settings:
             raise ValueError(f"has vf_share_layers, which would show the actor what {self.critic_settings[0]} adds")
+        if self.fusionnet_activation and self.fusionnet_hiddens is None:
+            raise ValueError("has a fusionnet_activation but no fusionnet_hiddens")
         if self.tokenizer is None and self.tokenizer_config:
             raise ValueError("has a tokenizer_config but no tokenizer")
         replaced = self.given(*_TOKENIZER_ONLY)
@@ -133,7 +140,7 @@ class ModelSettings(Section):
     def without_effect(self, *, own_module: bool) -> list[str]:
         """The settings that were given but that nothing would read."""
         if own_module:
-            read = (*_RECURRENT_ONLY[2:], *_CRITIC_ONLY)
+            read = (*_RECURRENT_ONLY[2:], *CRITIC_ONLY)
             return self.given(*(name for name in type(self).model_fields if name not in read))
         unread = [] if self.recurrent or self.use_lstm is False else self.given(*_RECURRENT_ONLY)
         return [name for name in unread if (name, self.max_seq_len) != ("max_seq_len", SEQUENCE_LENGTH)]

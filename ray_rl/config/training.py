@@ -1,11 +1,21 @@
 """The settings of the training loops and steps. An algorithm's settings extend those that it needs."""
 
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PlainValidator, TypeAdapter, model_validator
 
 from ray_rl.config.settings import Settings
 from ray_rl.config.values import Count, CustomResources, Fraction, NonNegative, Positive, Section, Size, SizeOrRange
+
+WHOLE_BATCH = "all"
+_OPTIONAL_SIZE: TypeAdapter[int | None] = TypeAdapter(Size | None)
+
+
+def _minibatch_size(value: Any) -> Any:
+    return value if value == WHOLE_BATCH else _OPTIONAL_SIZE.validate_python(value)
+
+
+MinibatchSize = Annotated[Any, PlainValidator(_minibatch_size, json_schema_input_type=Size | Literal["all"] | None)]
 
 
 class OnPolicySettings(Settings):
@@ -15,8 +25,9 @@ class OnPolicySettings(Settings):
     train_batch_size: Size = 2048
     """Env steps sampled for each training batch, rounded up so that every env takes the same number."""
 
-    minibatch_size: Size | None = None
-    """The most agent steps in one gradient step. Left out: 256."""
+    minibatch_size: MinibatchSize = None
+    """The most agent steps in one gradient step, or `all` for the whole training batch, however many agents' steps it
+    has. Left out: 256."""
 
     num_epochs: Size | None = None
     """Passes over each training batch. Left out: 10, or 4 when there are images."""
@@ -31,6 +42,8 @@ class OnPolicySettings(Settings):
 
     @property
     def steps_in_a_minibatch(self) -> int:
+        if self.minibatch_size == WHOLE_BATCH:
+            return self.train_batch_size
         return self.minibatch_size or self.default_minibatch_size or self.train_batch_size
 
 
@@ -68,8 +81,8 @@ class ReplaySettings(Settings):
     compress_observations: bool = False
     """Keep observations of 128 bytes or more compressed in the replay, with LZ4."""
 
-    store_buffer_in_checkpoints: bool = False
-    """Save the replay with every checkpoint but `best`. Without it, a resumed run warms up again."""
+    store_buffer_in_checkpoints: bool = True
+    """Save the replay with every checkpoint but `best`. With `false`, a resumed run warms up again."""
 
     prioritized_replay: bool = False
     """Sample steps with large TD errors more often. New steps get the highest priority so far."""

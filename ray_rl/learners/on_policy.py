@@ -66,9 +66,12 @@ class OnPolicyLearner(PolicyLearner):
             if "value_target" in columns:
                 estimates.append(np.stack([fragment.steps["value"], columns["value_target"]])[:, steps["valid"]])
         batch = self._prepared(merge(batches), rng)
+        size = spec.batch_size
+        if spec.whole_batches and batch["valid"].size > size:
+            size = 2 * batch["valid"].size  # room to pad it to a power of two
 
         def epochs() -> Iterator[Batch]:
-            for minibatch in minibatches(batch, spec.batch_size, spec.num_epochs, rng):
+            for minibatch in minibatches(batch, size, spec.num_epochs, rng):
                 yield minibatch | {"inputs": with_central(minibatch["inputs"], central)}
 
         return epochs, {"vf_explained_var": explained_variance(*np.concatenate(estimates, 1))} if estimates else {}

@@ -29,6 +29,7 @@ class LearnerSpec:
     compiled: bool  # the backend may trace the gradient step
     batch_size: int  # agent steps in one gradient step
     num_epochs: int = 1  # on-policy
+    whole_batches: bool = False  # on-policy: a batch with more steps than `batch_size` is still one gradient step
     reward_gamma: float | None = None  # on-policy: the discount that rewards are normalised with, if they are
     burn_in: int = 0  # replay
     prioritized: bool = False  # replay

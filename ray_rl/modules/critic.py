@@ -3,12 +3,58 @@
 import numpy as np
 
 from ray_rl.backends import Array, Backend
+from ray_rl.config.model import ModelSettings
 from ray_rl.core import Tree, tree
 from ray_rl.modules.actions import BoxActions
 from ray_rl.modules.batch_norm import BatchRenorm
 from ray_rl.modules.encoder import Encoder
-from ray_rl.modules.layers import Head, fold_time, unfold_time
+from ray_rl.modules.layers import MLP, Head, fold_time, unfold_time
 from ray_rl.modules.module_spec import ModuleSpec
+
+
+class TwoStreamQ:
+    """A Q-function in which the observation's features and the action each go through dense layers of their own.
+
+    Every fusion layer after the first gets both streams' outputs again, beside its predecessor's. Discrete actions are
+    no input, so with them there is one stream and no fusion.
+    """
+
+    def __init__(
+        self, feature_size: int, action_size: int, outputs: int, model: ModelSettings, norm: BatchRenorm | None
+    ) -> None:
+        hiddens, head_hiddens, activation = model.layers
+        widths = hiddens if model.critic_hiddens is None else model.critic_hiddens
+        stream_activation = model.critic_activation or activation
+        self._sizes = [feature_size, action_size]
+        self._streams = {"observation": MLP(feature_size, widths, stream_activation, norm=norm)}
+        self._fusion: dict[str, MLP] = {}
+        width = self._streams["observation"].output_size
+        if action_size:
+            self._streams["action"] = MLP(action_size, widths, stream_activation, norm=norm)
+            joined = width + self._streams["action"].output_size
+            fusion_activation = model.fusionnet_activation or stream_activation
+            width = 0
+            for number, size in enumerate([*(model.fusionnet_hiddens or ()), *widths[-1:]]):
+                self._fusion[f"fusion{number}"] = MLP(width + joined, [size], fusion_activation, norm=norm)
+                width = size
+            width = width or joined
+        self._head = Head(width, head_hiddens, model.head_fcnet_activation or activation, outputs, 1.0, norm)
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        layers = {name: part.init_weights(rng) for name, part in (self._streams | self._fusion).items()}
+        return layers | {"head": self._head.init_weights(rng)}
+
+    def forward(self, ops: Backend, weights: Tree, x: Array) -> Array:
+        """`x` has the features and then any action, as a `Head` would get them."""
+        inputs = ops.split(x, self._sizes, 1) if "action" in self._streams else [x]
+        streams = [
+            stream.forward(ops, weights.get(name, {}), part)
+            for (name, stream), part in zip(self._streams.items(), inputs, strict=True)
+        ]
+        x = ops.concat(streams)
+        for number, (name, layer) in enumerate(self._fusion.items()):
+            x = layer.forward(ops, weights[name], ops.concat([x, *streams]) if number else x)
+        return self._head.forward(ops, weights["head"], x)
 
 
 class Critic:
@@ -23,14 +69,19 @@ class Critic:
         actions, model = module_spec.actions, module_spec.resolved_model
         hiddens, head_hiddens, activation = model.layers
         # With no core in between, the dense layers come after the action has joined the observation.
-        model = model.model_copy(update={"use_lstm": True} if recurrent else {"fcnet_hiddens": []})
-        self.encoder = Encoder(ops, module_spec, model, for_values=True)
+        encoded = model.model_copy(update={"use_lstm": True} if recurrent else {"fcnet_hiddens": []})
+        self.encoder = Encoder(ops, module_spec, encoded, for_values=True)
         self._takes_action = isinstance(actions, BoxActions)
-        inputs, outputs = (actions.feature_size, 1) if self._takes_action else (0, actions.dist_size)
-        inputs += sum(more.action_widths) if more else 0
-        widths = hiddens + head_hiddens if model.critic_hiddens is None else model.critic_hiddens
-        activation = model.critic_activation or activation
-        self._head = Head(self.encoder.output_size + inputs, widths, activation, outputs, 1.0, norm)
+        action_size, outputs = (actions.feature_size, 1) if self._takes_action else (0, actions.dist_size)
+        feature_size = self.encoder.output_size + (sum(more.action_widths) if more else 0)
+        self._head: Head | TwoStreamQ
+        if model.fusionnet_hiddens is None:
+            widths = hiddens + head_hiddens if model.critic_hiddens is None else model.critic_hiddens
+            self._head = Head(
+                feature_size + action_size, widths, model.critic_activation or activation, outputs, 1.0, norm
+            )
+        else:
+            self._head = TwoStreamQ(feature_size, action_size, outputs, model, norm)
         self._names = [f"q{number}" for number in range(module_spec.heads.critics)]
 
     def init_weights(self, rng: np.random.Generator) -> Tree:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ray_rl.backends import NUMPY, Array, Backend, NativePart
 from ray_rl.config import code
+from ray_rl.config.model import CRITIC_ONLY
 from ray_rl.config.options import options_for
 from ray_rl.core import Tree, Weights, tree
 from ray_rl.core.errors import CheckpointError, ConfigError, SpecError
@@ -214,7 +215,7 @@ class Network:
     def _build(self) -> RLModule:
         module_spec = self.module_spec
         heads = module_spec.heads
-        for setting in () if heads.critics else module_spec.model.given("critic_hiddens", "critic_activation"):
+        for setting in () if heads.critics else module_spec.model.given(*CRITIC_ONLY):
             raise ConfigError(
                 f"model.{setting} is for DDPG, TD3, SAC and CrossQ, which have critics.", f"model.{setting}"
             )

@@ -1,7 +1,12 @@
 """From whatever config a user gives to ray_rl's settings, or else to one error that tells of all its problems."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from ray_rl.algorithms import find_algorithm
 from ray_rl.cluster import private
@@ -10,7 +15,8 @@ from ray_rl.config.rllib.sources import translate_config
 from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core.errors import ConfigError, RayRLError
 from ray_rl.envs.factory import inspect_env
-from ray_rl.envs.source import env_source
+from ray_rl.envs.single_agent import close_all
+from ray_rl.envs.source import env_source, find_env
 from ray_rl.training.plan import make_plan, read_settings, read_the_rest
 from ray_rl.training.results import Progress
 from ray_rl.training.stop import blank_result, unknown_stop_keys
@@ -20,7 +26,7 @@ _SOURCES = (*ENV_SETTINGS, "_env", "input")
 
 def checked(config: Any, changes: Mapping[str, Any], *, algorithm: Any = None, partial: bool = False) -> Translation:
     """`config` with `changes`, translated. `partial` settings are for laying over a stored run's, so may lack some."""
-    result = translate_config(config, changes, _default, algorithm)
+    result = translate_config(config, changes, _default, _makes_atari, algorithm)
     if partial or not result.settings:
         if result.problems:
             raise ConfigError.of(result.problems)
@@ -48,6 +54,24 @@ def _default(algorithm: Any, name: str) -> Any:
         return find_algorithm(algorithm).settings_type.model_fields[name].default
     except ConfigError:  # validation will say so
         return None
+
+
+def _makes_atari(env: Any, env_config: Any) -> bool:
+    """Whether a function or a wrapper class gives one of ALE's games in raw frames. Only making the env can tell."""
+    if env is None or not isinstance(env_config, dict | None) or not find_spec("ale_py"):
+        return False
+    with suppress(RayRLError):  # a run tells of it as it starts
+        source = find_env(env, env_config or {}, private.registered_env)
+        creator = source.creator
+        if isinstance(creator, EnvSpec) or (isinstance(creator, type) and not issubclass(creator, gym.Wrapper)):
+            return False
+        made = source.make(0, 0)
+        game = made.unwrapped if isinstance(made, gym.Env) else None
+        raw = hasattr(game, "ale") and made.observation_space == game.observation_space
+        is_atari = raw and len(made.observation_space.shape) == 3
+        close_all([made])
+        return is_atari
+    return False
 
 
 def _problems_with_the_env(settings: Settings, wrong: set[str | None]) -> Iterator[ConfigError]:

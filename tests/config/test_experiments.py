@@ -311,7 +311,7 @@ def test_migrate_prints_a_number_with_three_decimals_as_a_number():
 @pytest.mark.parametrize(
     "config",
     [
-        {"pass_criteria": {"timesteps_total": 9}, "checkpoint_score_attr": "x", "microbatch_size": 4},
+        {"pass_criteria": {"timesteps_total": 9}, "microbatch_size": 4},
         {"model": {"head_fcnet_bias_initializer": "zeros_", "uses_new_env_runners": True}},
         {
             "model": {

@@ -94,7 +94,7 @@ def test_a_config_keeps_rllibs_defaults(rllib, caplog):
     appo = settings_of(rllib.APPOConfig().environment("CartPole-v1").training(train_batch_size_per_learner=100))
     assert (appo.num_epochs, appo.minibatch_size, appo.target_network_update_freq, appo.use_kl_loss) == (
         2,
-        100,
+        "all",
         16,
         False,
     )
@@ -146,7 +146,8 @@ def test_stock_connectors_become_settings_that_a_checkpoint_brings_back(rllib):
     config = rllib.PPOConfig().environment("CartPole-v1").env_runners(env_to_module_connector=connectors)
     config.learners(learner_connector=lambda *spaces: rllib.FrameStackingLearner(num_frames=3))
     trainer, _ = train(config, num_epochs=1)
-    wrappers = [{"frame_stack": {"num_frames": 3}}, {"previous_steps": {"actions": 2, "rewards": 1}}]
+    keys = ["_orig_obs", "prev_n_actions", "prev_n_rewards"]
+    wrappers = [{"frame_stack": {"num_frames": 3}}, {"previous_steps": {"actions": 2, "rewards": 1, "keys": keys}}]
     assert (trainer._plan.settings.env_wrappers, trainer._plan.settings.observation_filter) == (
         wrappers,
         "MeanStdFilter",

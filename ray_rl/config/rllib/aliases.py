@@ -27,6 +27,7 @@ ALIASES = {
     "evaluation_num_workers": "evaluation_num_env_runners",
     "evaluation_num_episodes": "evaluation_duration",
     "checkpoint_frequency": "checkpoint_freq",
+    "checkpoint_score_attr": "checkpoint_score_attribute",
     "monitor": "record_env",
     "sample_batch_size": "rollout_fragment_length",
     "num_learner_workers": "num_learners",

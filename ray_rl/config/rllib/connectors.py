@@ -4,13 +4,13 @@ from itertools import takewhile
 from typing import Any
 
 from ray_rl.config.options import parameters_of
-from ray_rl.config.rllib.record import Translation
+from ray_rl.config.rllib.record import LAYOUT_KEYWORDS, Translation
 from ray_rl.core.errors import summary
 
 STOCK = {  # and what each becomes
-    "FlattenObservations": "The `flatten` wrapper, if a module or a connector of your own needs it",
+    "FlattenObservations": "The `flatten` wrapper with sorted keys, if a module or a connector of your own needs it",
     "MeanStdFilter": "`observation_filter: MeanStdFilter`",
-    "PrevActionsPrevRewards": "The `previous_steps` wrapper",
+    "PrevActionsPrevRewards": "The `previous_steps` wrapper, with RLlib's names for its keys",
     "FrameStacking": "The `frame_stack` wrapper",
 }
 _AS_WRAPPER = "write it as a Gymnasium or SuperSuit wrapper, and give that in env_wrappers"
@@ -33,9 +33,11 @@ def convert(result: Translation, make: Any, written: str) -> None:
                 result, connector, written, "to drop keys, put gymnasium.wrappers:FilterObservation in env_wrappers"
             )
         elif name == "FlattenObservations":
-            wrapper = {"flatten": {"agents": sorted(connector._agent_ids)}} if connector._agent_ids else "flatten"
+            agents = {"agents": sorted(connector._agent_ids)} if connector._agent_ids else {}
+            wrapper = {"flatten": agents | LAYOUT_KEYWORDS["flatten"]}
         elif name == "PrevActionsPrevRewards":
-            wrapper = {"previous_steps": {"actions": connector.n_prev_actions, "rewards": connector.n_prev_rewards}}
+            counts = {"actions": connector.n_prev_actions, "rewards": connector.n_prev_rewards}
+            wrapper = {"previous_steps": counts | LAYOUT_KEYWORDS["previous_steps"]}
         elif name == "FrameStacking":
             wrapper = {"frame_stack": {"num_frames": connector.num_frames}}
         elif not _only_rewrites_observations(connector):

@@ -65,7 +65,7 @@ def _flattened(body: Mapping[str, Any], name: str | None) -> Experiment:
         if isinstance(settings.get(key), str) and name and "run_dir" not in settings:
             settings["run_dir"] = f"{settings.pop(key).rstrip('/')}/{folder_name(name)}"
     if isinstance(settings.get("stop"), dict):
-        settings["stop"] = {_current_key(key): limit for key, limit in tree.flatten(settings["stop"]).items()}
+        settings["stop"] = {current_result_key(key): limit for key, limit in tree.flatten(settings["stop"]).items()}
     return Experiment(settings, name, from_rllib=True)
 
 
@@ -73,7 +73,7 @@ def folder_name(text: str) -> str:
     return re.sub(r"[^\w=,.+-]+", "_", text).lstrip(".")[:100] or "_"
 
 
-def _current_key(key: str) -> str:
+def current_result_key(key: str) -> str:
     for older, current in _OLDER_RESULT_KEYS.items():
         key = re.sub(older, current, key)
     return key

@@ -15,6 +15,7 @@ from ray_rl.config.values import comparable
 # The keys whose defaults in RLlib are honoured. The others count only where they were changed.
 LAYER_KEYS = ("fcnet_hiddens", "fcnet_activation", "free_log_std", "vf_share_layers")
 MEMORY_KEYS = ("lstm_cell_size", "max_seq_len")
+FUSION_KEYS = ("fusionnet_hiddens", "fusionnet_activation")
 _ATTENTION = {  # where RLlib's two memories differ, the window is the one that it acts with
     **{"num_transformer_units": "layers", "num_heads": "heads", "position_wise_mlp_dim": "mlp_size"},
     **{"init_gru_gate_bias": "gate_bias", "memory_training": "window", "memory_inference": "window"},
@@ -36,6 +37,11 @@ def as_mapping(model: Any) -> Any:
     return kept | (
         memory if values["use_lstm"] or kept.keys() & {*MEMORY_KEYS} or any("lstm" in key for key in kept) else {}
     )
+
+
+def has_memory(model: Any) -> bool:
+    """For a `model` section that validation has yet to see."""
+    return isinstance(model, Mapping) and bool(comparable(model.get("use_lstm")) or model.get("core"))
 
 
 def with_attention(result: Translation, model: Mapping[str, Any], written: str) -> dict[str, Any]:

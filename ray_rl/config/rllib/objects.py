@@ -10,8 +10,8 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from ray_rl.config.rllib import models
+from ray_rl.config.rllib.record import as_number
 from ray_rl.config.rllib.unsupported import OFFLINE
-from ray_rl.config.values import comparable
 from ray_rl.core.errors import ConfigError
 
 # Each algorithm, and a key that only its config has among those after it.
@@ -49,12 +49,13 @@ HONOURED = (
 )
 _ALWAYS_THERE = {"placement_strategy", "policy_map_capacity", "tf_session_args"}
 _BY_KEY = ("model", "q_model_config", "policy_model_config", "optimization", "replay_buffer_config")
-_CIRCULAR = ("use_circular_buffer", "circular_buffer_num_batches", "circular_buffer_iterations_per_batch")
 _PRIVATE = (  # `to_dict` has these with a leading underscore
     *("train_batch_size_per_learner", "model_config", "rl_module_spec"),
     *("env_to_module_connector", "module_to_env_connector", "learner_connector"),
 )
-_ADAM_EPSILON = 1e-8
+_ADAM_EPSILON, _SACS_ADAM_EPSILON = 1e-8, 1e-7
+_OTHER_BUFFERS_CAPACITY = 10_000  # naming another type of buffer drops the algorithm's defaults for it
+_SHARES_LAYERS = ("IMPALA", "DQN", "MARWIL")  # in the newer stack
 
 
 class ObjectConfig(NamedTuple):
@@ -92,16 +93,21 @@ def read_object(config: Any) -> ObjectConfig:
 
     defaults: dict[str, Any] = {key: stock[key] for key in HONOURED if key in stock} | {"adam_epsilon": _ADAM_EPSILON}
     defaults["evaluation_config"] = stock["evaluation_config"] or {"explore": True}
+    learners = max(as_number(values.get("num_learners"), 0), 1) if new_stack else 1
     if algorithm in OFFLINE:
         defaults = _offline_defaults(defaults, stock, algorithm, plays="env" in changed)
+    elif algorithm == "DQN":
+        defaults |= _dqn_defaults(stock, new_stack)
+    elif algorithm == "SAC":
+        defaults |= _sac_defaults(stock, new_stack, learners)
     else:
-        defaults |= _replay_defaults(stock, new_stack) if "n_step" in stock else _on_policy_defaults(stock)
+        defaults |= _on_policy_defaults(stock, algorithm, new_stack, learners)
+    if isinstance(buffer := values.get("replay_buffer_config"), Mapping) and "capacity" not in buffer:
+        defaults["replay_buffer_config"] = stock["replay_buffer_config"] | {"capacity": _OTHER_BUFFERS_CAPACITY}
     model = defaults.setdefault("model", {})
     model |= {key: stock["model"][key] for key in models.LAYER_KEYS + models.MEMORY_KEYS if key not in model}
     if new_stack:
-        model |= {"vf_share_layers": algorithm in ("IMPALA", "DQN"), "head_fcnet_activation": "relu"}
-    if algorithm == "APPO":
-        _read_circular_buffer(values, changed, defaults, new_stack)
+        model |= {"vf_share_layers": algorithm in _SHARES_LAYERS, "head_fcnet_activation": "relu"}
     return ObjectConfig(algorithm, changed, defaults, new_stack, unread)
 
 
@@ -141,9 +147,18 @@ def _outline(value: Any) -> Any:
     return re.sub(r" at 0x\w+", "", str.__str__(value) if isinstance(value, str) else str(value))
 
 
-def _on_policy_defaults(stock: Mapping[str, Any]) -> dict[str, Any]:
-    defaults = {key: stock[key] for key in ("num_epochs", "minibatch_size")} | {"normalize_rewards": False}
-    return defaults | ({"kl_cutoff_coeff": 0} if "clip_param" in stock else {})
+def _on_policy_defaults(stock: Mapping[str, Any], algorithm: str, new_stack: bool, learners: int) -> dict[str, Any]:
+    size = stock["minibatch_size"]
+    defaults = {"num_epochs": stock["num_epochs"], "minibatch_size": size and size * learners}
+    defaults["normalize_rewards"] = False
+    if algorithm != "IMPALA":
+        defaults["kl_cutoff_coeff"] = 0
+    if algorithm == "APPO":
+        defaults |= {"standardize_advantages": False, "halve_vf_loss": True}
+        defaults["vtrace_clip_pg_rho_threshold"] = stock["vtrace_clip_pg_rho_threshold"]
+    if algorithm == "APPO" and not new_stack:
+        defaults["target_network_update_freq"] = 1  # the older stack moves its target after every batch
+    return defaults
 
 
 def _offline_defaults(
@@ -152,29 +167,30 @@ def _offline_defaults(
     unused = {"rollout_fragment_length", "min_sample_timesteps_per_iteration"}
     unused |= set() if plays else {"num_envs_per_env_runner", "evaluation_num_env_runners"}
     kept = {key: value for key, value in defaults.items() if key not in unused}
-    return kept | ({"vf_coeff": stock["vf_coeff"], "normalize_rewards": False} if algorithm == "MARWIL" else {})
+    if algorithm == "MARWIL":
+        kept |= {key: stock[key] for key in ("vf_coeff", "moving_average_sqd_adv_norm_start")}
+        kept["normalize_rewards"] = False
+    return kept
 
 
-def _replay_defaults(stock: Mapping[str, Any], new_stack: bool) -> dict[str, Any]:
-    """RLlib's two API stacks read different keys for the same things."""
-    if "dueling" in stock:
-        return {"epsilon": stock["epsilon"], "hiddens": [] if new_stack else stock["hiddens"]}
+def _dqn_defaults(stock: Mapping[str, Any], new_stack: bool) -> dict[str, Any]:
+    defaults = {"epsilon": stock["epsilon"], "random_timesteps": 0, "use_h_function": False}
     if new_stack:
-        return {key: stock[key] for key in ("actor_lr", "critic_lr", "alpha_lr")}
+        return defaults | {"hiddens": []}
+    return defaults | {"hiddens": stock["hiddens"], "model": {"head_fcnet_activation": "relu"}}
+
+
+def _sac_defaults(stock: Mapping[str, Any], new_stack: bool, learners: int) -> dict[str, Any]:
+    """RLlib's two API stacks read different keys for the same things, and have different critics."""
+    defaults = {"use_huber": True, "adam_epsilon": _SACS_ADAM_EPSILON}
+    defaults["train_batch_size"] = stock["_train_batch_size_per_learner"] * learners
+    if new_stack:
+        model = import_module("ray.rllib.core.rl_module.default_model_config").DefaultModelConfig()
+        defaults |= {key: stock[key] for key in ("actor_lr", "critic_lr", "alpha_lr")}
+        return defaults | {
+            "model": {key: getattr(model, key) for key in models.FUSION_KEYS},
+            "discrete_entropy_share": 0,
+        }
     layers = {key: stock["policy_model_config"][key] for key in ("fcnet_hiddens", "fcnet_activation")}
-    return {"optimization": stock["optimization"], "model": layers, "q_model_config": layers}
-
-
-def _read_circular_buffer(
-    values: Mapping[str, Any], changed: dict[str, Any], defaults: dict[str, Any], new_stack: bool
-) -> None:
-    """RLlib's APPO learns from each batch several times, and counts its target's updates in turns of that buffer."""
-    used, batches, passes = (comparable(values.get(key)) for key in _CIRCULAR)
-    for key in _CIRCULAR:
-        changed.pop(key, None)
-    if not (new_stack and used):
-        return
-    for key, factor in (("num_epochs", passes), ("target_network_update_freq", batches)):
-        layer = changed if key in changed else defaults
-        if isinstance(layer[key], int | float) and isinstance(factor, int | float):
-            layer[key] = max(round(layer[key] * factor), 1)
+    defaults |= {"optimization": stock["optimization"], "discrete_entropy_share": 0.98}
+    return defaults | {"model": dict(layers), "q_model_config": layers}

@@ -1,7 +1,8 @@
 """What a translation has come to: the settings, and what there is to tell the user about the rest."""
 
 import logging
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,13 @@ from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 
 logger = logging.getLogger(__name__)
+
+# The keywords by which a stock connector's wrapper orders and names what a policy sees as RLlib does.
+LAYOUT_KEYWORDS: dict[str, dict[str, Any]] = {
+    "flatten": {"sort_keys": True},
+    "previous_steps": {"keys": ["_orig_obs", "prev_n_actions", "prev_n_rewards"]},
+}
+_WITH_DEFAULTS = ("model", "evaluation_config")  # the sections that get defaults key by key
 
 
 @dataclass
@@ -21,6 +29,21 @@ class Translation:
     problems: list[ConfigError] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    implied: set[str] = field(default_factory=set)  # the settings that nobody wrote, such as RLlib's defaults
+
+    def names(self) -> set[str]:
+        """The dotted names of the settings that it has."""
+        names = set()
+        for name, value in self.settings.items():
+            if name in _WITH_DEFAULTS and isinstance(value, dict):
+                names |= {f"{name}.{key}" for key in value}
+            else:
+                names.add(name)
+        return names
+
+    def number(self, name: str, otherwise: Any) -> Any:
+        """A setting that validation has yet to see, if it is a number."""
+        return as_number(self.settings.get(name), otherwise)
 
     def put(self, name: str | tuple[Any, ...], value: Any, written: str) -> None:
         """Set a setting, by its dotted name or its path. One that another name has set differently is refused."""
@@ -50,6 +73,10 @@ class Translation:
     def cannot_apply(self, written: str, value: Any, advice: str) -> None:
         self.refuse(written, f": {value!r:.120} is RLlib's, and ray_rl cannot apply it: {advice}")
 
+    def unread(self, written: str, reason: str) -> None:
+        """Note a setting that RLlib takes, but does not read beside the others."""
+        self.notices.append(f"{self.prefix}{written} is passed over, as in RLlib: {reason}.")
+
     def take_findings(self, other: "Translation") -> None:
         self.problems += other.problems
         self.passed_over += [other.prefix.removeprefix(self.prefix) + name for name in other.passed_over]
@@ -61,6 +88,18 @@ class Translation:
         self.settings = tree.merge(self.settings, other.settings)
         self.written = {name: written for name, written in self.written.items() if name not in other.written}
 
+    def over_stored(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings to lay over a stored run's. What is only implied leaves that run as it is."""
+        settings = {name: value for name, value in self.settings.items() if name not in self.implied}
+        for section in _WITH_DEFAULTS:
+            if isinstance(settings.get(section), dict):
+                keys = settings[section].items()
+                settings[section] = {key: value for key, value in keys if f"{section}.{key}" not in self.implied}
+        if "env_to_module_connector" in self.written.get("env_wrappers", ""):
+            before = stored.get("env_wrappers") or []
+            settings["env_wrappers"] = [_laid_out_as(before, item) for item in settings["env_wrappers"]]
+        return settings
+
     def accepted(self, warn: Callable[[str], None] = logger.warning) -> dict[str, Any]:
         """The settings, once any notices are given. Any problems are raised together."""
         if self.problems:
@@ -70,3 +109,18 @@ class Translation:
         if names := [self.prefix + name for name in dict.fromkeys(self.passed_over)]:
             warn(f"These settings only tune RLlib's own machinery, so they are passed over: {', '.join(names)}.")
         return self.settings
+
+
+def as_number(value: Any, otherwise: Any) -> Any:
+    value = comparable(value)
+    return value if isinstance(value, int | float) and math.isfinite(value) else otherwise
+
+
+def _laid_out_as(stored: list[Any], wrapper: Any) -> Any:
+    """A stock connector's wrapper, without RLlib's layout if the stored policy learned without it."""
+    for name, layout in LAYOUT_KEYWORDS.items():
+        if isinstance(wrapper, dict) and name in wrapper:
+            plain = {key: value for key, value in wrapper[name].items() if key not in layout}
+            if ({name: plain} if plain else name) in stored:
+                return {name: plain}
+    return wrapper

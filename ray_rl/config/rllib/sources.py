@@ -3,32 +3,32 @@
 A mapping means only what it says. The other two also mean what RLlib would do with them, so they are completed here.
 """
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from ray_rl.config.rllib import envs, models
+from ray_rl.config.rllib import envs, learning, models
 from ray_rl.config.rllib.aliases import ALIASES
 from ray_rl.config.rllib.connectors import without_needless_flattening
 from ray_rl.config.rllib.experiments import Experiment, experiments_in
 from ray_rl.config.rllib.objects import ObjectConfig, is_object, read_object
 from ray_rl.config.rllib.record import Translation
 from ray_rl.config.rllib.translation import SCHEDULES, translate
-from ray_rl.config.rllib.unsupported import ASYNCHRONOUS, GREEDY, REPLAY
+from ray_rl.config.rllib.unsupported import REPLAY
 from ray_rl.config.sweeps import grid_paths
+from ray_rl.config.training import WHOLE_BATCH
 from ray_rl.config.values import comparable
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 
-Default = Callable[[Any, str], Any]  # an algorithm's default for a setting
+MakesAtari = Callable[[Any, Any], bool]  # whether an `env` and its `env_config` give one of ALE's games, in raw frames
 
 _ATARI_KEYS = ("dim", "framestack", "grayscale", "zero_mean")
-_KL_COEFF = {"PPO": 0.2, "APPO": 1.0}
-_DQN_FRAGMENT_LENGTH = 4
 _WIDEST_SLIDING_KERNEL = 5
 
 
-def translate_config(config: Any, changes: Mapping[str, Any], default: Default, algorithm: Any = None) -> Translation:
+def translate_config(
+    config: Any, changes: Mapping[str, Any], default: learning.Default, makes_atari: MakesAtari, algorithm: Any = None
+) -> Translation:
     """`config` with `changes` laid over it. `algorithm` is the one to assume if neither names any."""
     experiment = config if isinstance(config, Experiment) else _only_experiment(config)
     stock = read_object(experiment.values) if is_object(experiment.values) else None
@@ -42,27 +42,54 @@ def translate_config(config: Any, changes: Mapping[str, Any], default: Default, 
         )
     if before.problems:
         return before
-    values, atari = _as_rllib_reads_it(values, before) if foreign else (values, {})
     algorithm = changes.get("algorithm", changes.get("run", values.get("algorithm", values.get("run", algorithm))))
+    before.algorithm = translate({}, algorithm).algorithm
+    learners = learning.learner_count(values) if stock is None or stock.new_stack else 1
+    values, apart = _as_rllib_reads_it(values, learners, before) if foreign else (values, {})
     result = translate(values, algorithm)
     if isinstance(result.settings.get("model"), dict) and "rl_module_spec" in {key.lstrip("_") for key in values}:
         _translate_the_specs_model(result)
     result.take_findings(before)
-    result.lay_over(translate(changes, algorithm))
-    result.algorithm = translate({}, algorithm).algorithm
+    result.lay_over(keywords := translate(changes, algorithm))
+    result.algorithm = before.algorithm
     env = result.settings.get("env")
     if isinstance(env, str) and (foreign or env.startswith("ray.rllib.")):
         result.settings["env"] = envs.as_import(env)
     if "env_to_module_connector" in result.written.get("env_wrappers", ""):
         result.settings = without_needless_flattening(result.settings)
+    if "exploration_config" in result.written.get("exploration_spread", "") and result.number("num_env_runners", 2) < 2:
+        del result.settings["exploration_spread"]  # a keyword has left no runners to spread over
     if foreign:
-        _complete_env(result, atari, wraps=not (stock and stock.new_stack))
-        if stock:
-            _honour_defaults(result, stock)
-        _complete_loss(result.settings, result.algorithm or "PPO")
+        written = result.names()
+        buffer = {key: apart.pop(key) for key in learning.CIRCULAR_BUFFER if key in apart}
+        _complete_env(result, apart, makes_atari, wraps=not (stock and stock.new_stack))
+        _complete_learning(result, stock, default, keywords.names(), buffer, learners)
         _complete_convolutions(result.settings)
-        _complete_sampling(result, default, from_object=bool(stock))
+        written |= {"use_kl_loss"} if "kl_coeff" in written else set()
+        written |= {"num_epochs", "target_network_update_freq"} if buffer else set()
+        result.implied = result.names() - written
     return result
+
+
+def _complete_learning(
+    result: Translation,
+    stock: ObjectConfig | None,
+    default: learning.Default,
+    own: Collection[str],
+    circular_buffer: Mapping[str, Any],
+    learners: int,
+) -> None:
+    """`own` names the keywords, and `circular_buffer` has the keys of APPO's that were given."""
+    new_stack = bool(stock and stock.new_stack)
+    if stock:
+        _honour_defaults(result, stock)
+    learning.complete_loss(result, own)
+    learning.complete_sampling(result, default, own, from_object=bool(stock))
+    learning.restate_replay(result, own, new_stack=new_stack)
+    if result.algorithm == "APPO" and (new_stack if stock else circular_buffer):
+        learning.restate_circular_buffer(result, circular_buffer, learners, own)
+    else:
+        result.passed_over += circular_buffer
 
 
 def _only_experiment(config: Any) -> Experiment:
@@ -76,33 +103,37 @@ def _only_experiment(config: Any) -> Experiment:
     return first
 
 
-def _as_rllib_reads_it(values: Mapping[str, Any], findings: Translation) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings without the overlaps that RLlib allows, and apart from them those of its Atari preprocessing."""
-    values, atari = dict(values), {}
+def _as_rllib_reads_it(
+    values: Mapping[str, Any], learners: int, findings: Translation
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings without the overlaps that RLlib allows, and apart from them those of its Atari preprocessing and of
+    APPO's circular buffer."""
+    values, apart = dict(values), {}
     for schedule in SCHEDULES:
         if values.get(schedule) is not None and ALIASES[schedule] in values:
             findings.notices.append(f"{schedule} applies in place of {ALIASES[schedule]}, as in RLlib.")
             del values[ALIASES[schedule]]
     if isinstance(values.get("model"), Mapping):
-        atari = {f"model.{key}": value for key, value in values["model"].items() if key in _ATARI_KEYS}
+        apart = {f"model.{key}": value for key, value in values["model"].items() if key in _ATARI_KEYS}
         values["model"] = {key: value for key, value in values["model"].items() if key not in _ATARI_KEYS}
         if "model_config" in values:  # which wins where both have a key
             own = models.as_mapping(values["model_config"])
             values["model"] = {key: value for key, value in values["model"].items() if key not in (own or ())}
-    atari |= {key: values.pop(key) for key in ("preprocessor_pref",) if key in values}
+    names = ("preprocessor_pref", *learning.CIRCULAR_BUFFER) if findings.algorithm == "APPO" else ("preprocessor_pref",)
+    apart |= {key: values.pop(key) for key in names if key in values}
+    unused = ["gamma", "clip_rewards"] if findings.algorithm == "BC" else []
+    mode = values.get("gym_env_vectorize_mode")
+    if comparable(getattr(mode, "value", mode)) == "async":
+        unused.append("gym_env_vectorize_mode")
+    findings.passed_over += [key for key in unused if values.pop(key, None) is not None]
 
-    # Several learners or GPUs only share the work of one batch.
+    values |= learning.as_totals(values, learners)
     counts = {key: number for key, value in values.items() if isinstance(number := comparable(value), int | float)}
-    learners = max(
-        number for key, number in [("num_learners", 0), *counts.items()] if ALIASES.get(key, key) == "num_learners"
-    )
-    if learners > 1 and "train_batch_size_per_learner" in counts:
-        values["train_batch_size_per_learner"] = counts["train_batch_size_per_learner"] * learners
     gpus = {key: number for key, number in counts.items() if ALIASES.get(key, key) == "num_gpus"}
     values |= dict.fromkeys(gpus, min(max(gpus.values(), default=0), 1))
     if max(gpus.values(), default=0) > 1 and not values.get("_fake_gpus"):
         findings.notices.append("A learner has one GPU at most. To use several, set num_learners.")
-    return values, atari
+    return values, apart
 
 
 def _translate_the_specs_model(result: Translation) -> None:
@@ -116,13 +147,15 @@ def _translate_the_specs_model(result: Translation) -> None:
     result.settings |= inner.settings
 
 
-def _complete_env(result: Translation, atari: dict[str, Any], *, wraps: bool) -> None:
+def _complete_env(result: Translation, atari: dict[str, Any], makes_atari: MakesAtari, *, wraps: bool) -> None:
     settings = result.settings
     if isinstance(old := settings.get("env"), str) and (new := envs.successor(old)) != old:
         settings["env"] = new
         result.notices.append(f"Gymnasium has retired {old}, so the env is {new}.")
     wraps &= atari.get("preprocessor_pref", "deepmind") == "deepmind" and "env_wrappers" not in settings
-    if wraps and envs.is_atari(settings.get("env"), settings.get("env_config")):
+    env, env_config = settings.get("env"), settings.get("env_config")
+    one_agent = not settings.get("multiagent")
+    if wraps and (envs.is_atari(env, env_config) or (one_agent and makes_atari(env, env_config))):
         keywords = {"screen_size": atari.pop("model.dim")} if "model.dim" in atari else {}
         keywords |= {} if comparable(atari.pop("model.framestack", True)) else {"num_frames": 1}
         settings["env_wrappers"] = [{"atari": keywords} if keywords else "atari"]
@@ -143,10 +176,12 @@ def _honour_defaults(result: Translation, stock: ObjectConfig) -> None:
     if stock.algorithm == "SAC" and settings.get("lr") is not None:
         defaults = {key: value for key, value in defaults.items() if not key.endswith("_lr")}
     if "minibatch_size" in defaults:  # None is RLlib's for the whole batch
-        batch = _number(settings, "train_batch_size", defaults["train_batch_size"])
-        defaults["minibatch_size"] = min(defaults["minibatch_size"] or batch, batch)
+        batch, size = result.number("train_batch_size", defaults["train_batch_size"]), defaults["minibatch_size"]
+        defaults["minibatch_size"] = min(size, batch) if size else WHOLE_BATCH
         if settings.get("minibatch_size", 0) is None:
-            settings["minibatch_size"] = batch
+            settings["minibatch_size"] = WHOLE_BATCH
+    if comparable(settings.get("vtrace")) is False:
+        defaults.pop("vtrace_clip_pg_rho_threshold", None)
     result.settings = tree.merge(defaults, settings)
 
 
@@ -154,11 +189,17 @@ def _model_defaults(model: dict[str, Any], settings: dict[str, Any], stock: Obje
     given, unused = settings["model"], set[str]()
     if settings.get("rl_module"):
         return {"max_seq_len": model["max_seq_len"]}
-    if not (comparable(given.get("use_lstm")) or given.get("core")):
+    if not models.has_memory(given):
         unused |= {*models.MEMORY_KEYS}
         model |= {"use_lstm": False} if any("lstm" in key or key == "max_seq_len" for key in given) else {}
     if given.get("conv_filters") or "atari" in str(settings.get("env_wrappers")):
         model["fcnet_hiddens"] = []  # RLlib has no dense layers between the convolutions and the heads
+    if given.keys() & {"critic_hiddens", "critic_activation"} and not given.keys() & {*models.FUSION_KEYS}:
+        unused |= {*models.FUSION_KEYS}  # those describe a critic with one stream
+    if "fusionnet_hiddens" in given and given["fusionnet_hiddens"] is None:
+        unused |= {*models.FUSION_KEYS}
+    if not stock.new_stack and models.has_memory(given):
+        model["vf_share_layers"] = True  # the older stack's value reads the memory that its policy does
     unused |= {"lstm_cell_size"} if given.get("core") == "attention" else set()
     unused |= {"fcnet_hiddens", "fcnet_activation"} if given.get("tokenizer") else set()
     for key in ("free_log_std", "vf_share_layers") if stock.algorithm in REPLAY else ():  # RLlib's do not read these
@@ -167,48 +208,9 @@ def _model_defaults(model: dict[str, Any], settings: dict[str, Any], stock: Obje
     return {key: value for key, value in model.items() if key not in unused}
 
 
-def _complete_loss(settings: dict[str, Any], algorithm: str) -> None:
-    """RLlib's KL loss has a weight unless it is given none."""
-    if algorithm in _KL_COEFF and (comparable(settings.get("use_kl_loss")) or "kl_target" in settings):
-        settings.setdefault("kl_coeff", _KL_COEFF[algorithm])
-        settings |= {} if comparable(settings["kl_coeff"]) else {"use_kl_loss": False}
-
-
 def _complete_convolutions(settings: dict[str, Any]) -> None:
     """In RLlib's older stack, the last convolution has a wide kernel that covers all that is left of the image."""
     filters = settings["model"].get("conv_filters") if isinstance(settings.get("model"), dict) else None
     match filters:
         case [*earlier, [channels, int(side) | [int(side), _] as kernel, 1]] if side > _WIDEST_SLIDING_KERNEL:
             settings["model"]["conv_filters"] = [*earlier, [channels, kernel, 1, "valid"]]
-
-
-def _complete_sampling(result: Translation, default: Default, *, from_object: bool) -> None:
-    """What RLlib makes of a round of sampling: a fragment from each env of each runner."""
-    settings, algorithm = result.settings, result.algorithm or "PPO"
-    if (length := _number(settings, "rollout_fragment_length", 0)) > 0:  # it was chosen for one env to a runner
-        settings.setdefault("num_envs_per_env_runner", 1)
-    runners, batch = (
-        _number(settings, name, default(algorithm, name) or 0) for name in ("num_env_runners", "train_batch_size")
-    )
-    env_count = max(_number(settings, "num_envs_per_env_runner", 1), 1) * max(runners, 1)
-    paced_by_rounds = algorithm in (REPLAY if from_object else GREEDY) - ASYNCHRONOUS
-    if paced_by_rounds and batch > 0 and settings.get("training_intensity") is None:  # one update for each round
-        length = length or (_longest_n_step(settings) if from_object else _DQN_FRAGMENT_LENGTH)
-        settings["training_intensity"] = batch / max(length * env_count, 1)
-    elif algorithm in ("PPO", "A2C") and length * env_count > batch:
-        if "train_batch_size" in settings:
-            del settings["rollout_fragment_length"]
-            result.notices.append("rollout_fragment_length is shortened, so that one round fills a training batch.")
-        else:
-            settings["train_batch_size"] = length * env_count
-
-
-def _longest_n_step(settings: Mapping[str, Any]) -> Any:
-    given = settings.get("n_step")
-    return _number({"n_step": given[-1]} if isinstance(given, list | tuple) and given else settings, "n_step", 1)
-
-
-def _number(settings: Mapping[str, Any], name: str, otherwise: Any) -> Any:
-    """A setting that validation has yet to see, if it is a number."""
-    value = comparable(settings.get(name))
-    return value if isinstance(value, int | float) and math.isfinite(value) else otherwise

@@ -1,5 +1,6 @@
 """Translating a mapping of settings, key by key. ray_rl's own names pass through unchanged."""
 
+import math
 import re
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -10,7 +11,8 @@ from typing import Any
 from ray_rl.config import code
 from ray_rl.config.rllib import connectors, exploration, models
 from ray_rl.config.rllib.aliases import ALIASES, BUFFER_KEYS, MOVED, SECTIONS, current_name
-from ray_rl.config.rllib.record import Translation
+from ray_rl.config.rllib.experiments import current_result_key
+from ray_rl.config.rllib.record import Translation, as_number
 from ray_rl.config.rllib.unsupported import is_machinery, missing
 from ray_rl.config.self_play import switched
 from ray_rl.config.values import comparable
@@ -165,9 +167,21 @@ def _vtrace(result: Translation, value: Any, written: str) -> None:
         result.put("vtrace", value, written)
 
 
-def _policy_gradient_cap(result: Translation, value: Any, written: str) -> None:
-    if result.algorithm != "APPO" or comparable(value) != 1:
-        result.put(written, value, written)
+def _score_attribute(result: Translation, value: Any, written: str) -> None:
+    """Tune's older way to ask for the lowest value is to begin the key with `min-`."""
+    if isinstance(value, str):
+        if value.startswith("min-"):
+            result.put("checkpoint_score_order", "min", written)
+        value = current_result_key(value.removeprefix("min-"))
+    result.put("checkpoint_score_attribute", value, written)
+
+
+def _advantage_scale(result: Translation, value: Any, written: str) -> None:
+    """RLlib's average of squared advantages moves so slowly that it stays near its start."""
+    if (square := as_number(value, 0)) > 0:
+        result.put("advantage_scale", math.sqrt(square), written)
+    else:
+        result.refuse(written, f" should be a number above 0, not {value!r}")
 
 
 def _updates_per_iteration(result: Translation, value: Any, written: str) -> None:
@@ -209,7 +223,8 @@ _CONVERTERS: dict[str, Convert] = {
     "learner_connector": connectors.convert_learners,
     "dataset_num_iters_per_learner": _updates_per_iteration,
     "vtrace": _vtrace,
-    "vtrace_clip_pg_rho_threshold": _policy_gradient_cap,
+    "checkpoint_score_attribute": _score_attribute,
+    "moving_average_sqd_adv_norm_start": _advantage_scale,
     "use_gae": _switch(False, "lambda", 1.0),
     "use_pytorch": _switch(False, "framework", "tf"),
     "gpu": _switch(True, "num_gpus", 1),

@@ -69,8 +69,9 @@ MISSING = {
     "off_policy_estimation_methods": Missing(_NO_ESTIMATES, ({}, None)),
     "offline_evaluation_*": Missing("see validation_fraction", (None,)),
     "bc_logstd_coeff": Missing("the loss has no term for the standard deviation", (0,)),
-    "moving_average_sqd_adv_norm_*": Missing(
-        "advantages are divided by their root mean square in each shuffled buffer"
+    "moving_average_sqd_adv_norm_update_rate": Missing(
+        "advantage_scale is constant. Left out, it is the advantages' root mean square in each shuffled buffer",
+        (0, 1e-8),
     ),
     "burnin_len": Missing("a recurrent state comes from the whole episode so far", (0,)),
     "output": Missing("see ray-rl evaluate --dataset", (None,)),
@@ -115,8 +116,7 @@ MACHINERY = {
     "Its logs": "log_level log_sys_usage log_gradients logger_config verbose *metrics*_timeout* "
     "always_attach_evaluation_results evaluation_force_reset_envs_before_iteration pass_criteria "
     "keep_per_episode_custom_metrics",
-    "Its checkpoints": "keep_checkpoints_num num_to_keep checkpoint_score_* export_native_model_files "
-    "checkpoint_trainable_policies_only",
+    "Its checkpoints": "keep_checkpoints_num num_to_keep export_native_model_files checkpoint_trainable_policies_only",
 }
 # These are machinery, or mean nothing, only under some algorithms.
 MACHINERY_OF = {

@@ -4,11 +4,14 @@ import math
 from functools import partial
 from typing import Any
 
+from ray_rl.algorithms import ALGORITHMS
 from ray_rl.algorithms.base import Algorithm
+from ray_rl.algorithms.declarations import check_instance
 from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Adam
 from ray_rl.config import limits
 from ray_rl.config.settings import Settings
+from ray_rl.config.training import WHOLE_BATCH
 from ray_rl.config.values import Schedule
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.seeds import SeedStream, derive
@@ -32,6 +35,8 @@ def learner_worker_spec(
     for policy in policies.values():
         if policy.module_spec.built_in and not policy.start:  # a stored one is compared with its weights instead
             _check_network(policy.module_spec)
+        if policy.trained and algorithm not in ALGORITHMS.values():
+            check_instance(algorithm(policy.settings), policy.module_spec.heads)
     specs = {
         name: _learner_spec(algorithm, policy, derive(settings.seed, SeedStream.WEIGHTS, number), warmup)
         for number, (name, policy) in enumerate(policies.items())
@@ -65,6 +70,7 @@ def _learner_spec(algorithm: type[Algorithm], policy: PolicyPlan, seed: int, val
     return spec(
         settings.steps_in_a_minibatch,
         num_epochs=settings.num_epochs or (DEFAULT_IMAGE_EPOCHS if images else DEFAULT_EPOCHS),
+        whole_batches=settings.minibatch_size == WHOLE_BATCH,
         reward_gamma=reward_gamma,
         value_warmup=value_warmup,
     )
@@ -82,7 +88,8 @@ def _default_lr(algorithm: type[Algorithm], policy: PolicyPlan) -> Schedule:
 def check_batch_sizes(policies: dict[str, PolicyPlan], runners: EnvRunnerSpec, *, multi_agent: bool) -> None:
     for name in runners.trained:
         settings, module_spec = policies[name].settings, policies[name].module_spec
-        batch, minibatch = settings.train_batch_size, settings.minibatch_size
+        batch = settings.train_batch_size
+        minibatch = None if settings.minibatch_size == WHOLE_BATCH else settings.minibatch_size
         if minibatch and minibatch > batch and not multi_agent:  # an env step may hold many agents' steps
             raise ConfigError(
                 f"minibatch_size ({minibatch}) is larger than train_batch_size ({batch}).", "minibatch_size"

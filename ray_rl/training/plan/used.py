@@ -62,6 +62,7 @@ def _of_policy(plan: Plan, name: str) -> dict[str, Any]:
             for image in filter(None, (leaf.image for leaf in module_spec.observations.leaves.values())):
                 layers |= {"conv_filters": default_filters(image.channels_last_shape[:2]), "conv_activation": "relu"}
         if module_spec.heads.critics:
-            layers |= {"critic_hiddens": hiddens + heads, "critic_activation": activation}
+            widths = hiddens + heads if model.fusionnet_hiddens is None else hiddens
+            layers |= {"critic_hiddens": widths, "critic_activation": activation}
         used |= {f"model.{key}": value for key, value in layers.items()}
     return used
