@@ -9,6 +9,7 @@ from ray_rl.config.self_play import MAIN, PAST, SelfPlaySettings
 from ray_rl.core import Episode, Weights
 from ray_rl.core.result import SelfPlayResult
 from ray_rl.storage.checkpoint import Checkpoint, PolicyState
+from ray_rl.training.plan.memory import bytes_of, pool_need, require_memory
 from ray_rl.training.results import ELO_SCALE, POINTS
 
 FIRST_ELO = 1200.0
@@ -31,6 +32,8 @@ class League:
         if not self.pool or (snapshot.iteration % self._settings.snapshot_interval == 0):
             main = snapshot.policies[MAIN]
             record, arrays = main.learner | {"elo": self.elo, "points": 0.5}, Weights.acting(main.arrays, 0).arrays
+            if not self.pool:  # the size of a module of the user's own is not known before
+                require_memory([pool_need(self._settings.pool_size, bytes_of(arrays))])
             newest = f"{PAST}_{snapshot.iteration}", PolicyState(main.module_spec, record, arrays)
             self.pool = dict([*self.pool.items(), newest][-self._settings.pool_size :])
         return self.added_to(snapshot)

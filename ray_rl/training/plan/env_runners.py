@@ -11,9 +11,8 @@ from ray_rl.config import limits
 from ray_rl.config.parse import evaluation_settings
 from ray_rl.config.self_play import MAIN, PAST
 from ray_rl.config.settings import RunnerSettings, Settings
-from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.machine import available_bytes, cpu_count, in_words
+from ray_rl.core.machine import cpu_count
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.selection import Selection
@@ -24,13 +23,12 @@ from ray_rl.modules.acting import GpuUse
 from ray_rl.modules.masks import mask_source
 from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
+from ray_rl.training.plan.memory import check_memory
 from ray_rl.training.plan.policies import scripted_players
 
 DEFAULT_ENVS_PER_RUNNER = 8
 DEFAULT_REPLAY_FRAGMENT_LENGTH, DEFAULT_ASYNCHRONOUS_FRAGMENT_LENGTH = 4, 32
 DEFAULT_MAX_EPISODE_STEPS = 10_000
-_STEP_BYTES = 64  # the least that a step takes besides its inputs
-_BATCH_COPIES = 2  # as fragments, and as sequences
 
 
 def env_runner_spec(
@@ -63,7 +61,7 @@ def env_runner_spec(
     elif settings.self_play:
         opponents = list(settings.self_play.evaluated_against)
     frozen = module_specs.keys() - (settings.multiagent.policies_to_train or module_specs)
-    return EnvRunnerSpec(
+    spec = EnvRunnerSpec(
         env=env.source,
         num_envs=env.vector_size or num_envs,
         seed=pool.seed if pool.seed is not None else settings.seed or 0,
@@ -90,6 +88,10 @@ def env_runner_spec(
         seats=list(env.spaces) if settings.self_play else (),
         native=_native_vector(settings, env, num_envs) if trained else None,
     )
+    if trained:
+        check_sizes(settings, spec)
+    check_memory(settings, spec, env, mapping, trained)
+    return spec
 
 
 def _max_episode_steps(settings: Settings, pool: RunnerSettings, env: EnvInfo) -> int:
@@ -135,20 +137,11 @@ def _gpu_use(settings: Settings, pool: RunnerSettings, num_runners: int) -> GpuU
     return GpuUse.IF_LARGE if settings.num_gpus and beside_learner else GpuUse.NEVER
 
 
-def check_sizes(settings: Any, runners: EnvRunnerSpec) -> None:
-    """Refuse more envs than the limit, and more steps at a time than the driver, which they pass through, can hold."""
+def check_sizes(settings: Settings, runners: EnvRunnerSpec) -> None:
     envs = runners.num_envs * max(settings.num_env_runners, 1)
     if envs > limits.ENVS:
         problem = f"num_env_runners times num_envs_per_env_runner is {envs:,}, and the limit is {limits.ENVS:,}."
         raise ConfigError(problem, "num_envs_per_env_runner")
-    inputs = (tree.leaves(runners.module_specs[name].zero_inputs()) for name in runners.trained)
-    step_bytes, free = _STEP_BYTES + min(sum(array.nbytes for array in each) for each in inputs), available_bytes()
-    steps = {"train_batch_size": settings.train_batch_size, "rollout_fragment_length": settings.rollout_fragment_length}
-    for name, count in steps.items():
-        needed = (count or 0) * step_bytes * (_BATCH_COPIES if name == "train_batch_size" else envs)
-        if needed > free:
-            problem = f"{name} is {count:,}, which needs {in_words(needed)}, but the driver has {in_words(free)} free."
-            raise ConfigError(problem, name)
 
 
 def plan_evaluation(

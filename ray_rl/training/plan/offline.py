@@ -6,9 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ray_rl.algorithms.base import Algorithm
-from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.machine import available_bytes, in_words
 from ray_rl.env_runners.dataset_split import split_episodes
 from ray_rl.env_runners.episode_stream import DatasetSpec
 from ray_rl.envs.factory import EnvInfo
@@ -18,6 +16,7 @@ from ray_rl.learners.state import OFFLINE, WARMUP_LEFT
 from ray_rl.modules.module_spec import space_mismatch
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.datasets import Dataset
+from ray_rl.training.plan.memory import Need, bytes_of, footprint, require_memory
 from ray_rl.training.plan.policies import PolicyPlan
 
 _BUFFER_STEPS, _BUFFER_BYTES = 16_384, 128e6
@@ -82,13 +81,12 @@ def dataset_spec(dataset: Dataset, policy: PolicyPlan, algorithm: type[Algorithm
         raise ConfigError(
             f"shuffle_buffer_size ({given}) is less than train_batch_size ({batch}).", "shuffle_buffer_size"
         )
-    step_bytes = sum(array.nbytes for array in tree.leaves(module_spec.zero_inputs()))
+    step_bytes = bytes_of(module_spec.zero_inputs())
+    sequence = min(module_spec.sequence_length, dataset.steps / dataset.episodes)
+    step_bytes += int(footprint(module_spec).state / sequence)
     steps = given or max(min(_BUFFER_STEPS, int(_BUFFER_BYTES / step_bytes)), batch)
-    if (needed := _BUFFER_COPIES * steps * step_bytes) > (free := available_bytes()):
-        problem = (
-            f"shuffle_buffer_size is {steps:,}, which needs {in_words(needed)}, but the driver has {in_words(free)}"
-        )
-        raise ConfigError(f"{problem} free.", "shuffle_buffer_size")
+    cause = f"shuffle_buffer_size is {steps:,}"
+    require_memory([Need(_BUFFER_COPIES * steps * step_bytes, cause, "shuffle_buffer_size")])
     split = split_episodes(dataset.episodes, settings.validation_fraction, settings.validation_shuffled)
     return DatasetSpec(dataset.location, dataset.fingerprint(), split, steps, algorithm(settings).learns_values)
 
