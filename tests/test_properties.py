@@ -13,9 +13,11 @@ from ray_rl import ConfigError
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.algorithms.returns import advantages, n_step_returns, vtrace
 from ray_rl.backends import NUMPY
-from ray_rl.config import formats, stored
+from ray_rl.config import formats, stored, yaml_format
+from ray_rl.config.ambiguity import settled
 from ray_rl.config.rllib.aliases import ALIASES
 from ray_rl.config.spaces import space_from_json, space_to_json
+from ray_rl.config.syntax import FormatError
 from ray_rl.core import tree
 from ray_rl.core.fragment import NO_ROW, Fragment, numbered
 from ray_rl.learners.on_policy import cut, minibatches
@@ -55,12 +57,36 @@ def test_a_whole_number_means_the_same_however_it_is_written(digit, zeros, form)
 @given(st.text("ab01 \t\n:,-&*[]{}=\"'#!<.?|", max_size=30), st.sampled_from(["yaml", "json", "toml"]))
 def test_any_text_is_read_or_refused_clearly(text, kind):
     try:
-        read = formats.parse(text, kind)
-    except formats.FormatError as error:
+        formats.parse(text, kind)
+    except FormatError as error:
         assert error.line is None or 1 <= error.line <= text.count("\n") + 2
     else:
-        assert kind != "yaml" or read == yaml.safe_load(text)
         assert all(line >= 1 for line in formats.lines(text, kind).values())
+
+
+@settings(seeded, max_examples=400)
+@given(st.from_regex(r"[0-9][0-9_:.xob]{0,5}[0-9]|(?i:yes|no|on|off|true|false|null|y|n)", fullmatch=True))
+def test_an_option_that_is_accepted_means_what_a_reader_of_yaml_1_1_makes_of_it(value):
+    text = f"env_config:\n  option: {value}"
+    try:
+        read = settled(formats.parse(text, "yaml"), None)
+    except (ConfigError, FormatError):
+        return
+    assert repr(read) == repr(yaml.safe_load(text))
+
+
+texts = st.text("01 \n\t:,.-_?&*[]{}=\"'#!<|eé\x85") | st.sampled_from(
+    ["no", "ON", "010", "1:30", "1.500", "2020-01-31"]
+)
+plain = st.none() | st.booleans() | st.integers() | st.floats() | st.just(1.125) | texts
+options = st.recursive(plain, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3))
+
+
+@settings(seeded, max_examples=300)
+@given(options)
+def test_what_is_written_as_yaml_reads_back_the_same(value):
+    written = {"env_config": {"option": value}}
+    assert repr(settled(formats.parse(yaml_format.as_yaml(written), "yaml"), None)) == repr(written)
 
 
 @st.composite

@@ -4,7 +4,9 @@ import logging
 import signal
 import sys
 import warnings
+from importlib.metadata import version
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -19,6 +21,19 @@ app = typer.Typer(
 )
 for module in (train, evaluate, watch, report, export, check_env, migrate, schema):
     app.command(module.__name__.rpartition(".")[2].replace("_", "-"))(module.command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"ray-rl {version('ray_rl')}")
+        raise typer.Exit()
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    """The options that come before a subcommand."""
 
 
 class _Stderr(logging.Handler):

@@ -10,10 +10,11 @@ import typer
 
 from ray_rl.cli.common import OneExperiment, read_settings_file, reporting_errors
 from ray_rl.cli.runs import SAMPLES, Run, runs_of
-from ray_rl.config import code, formats
-from ray_rl.config.files import TEXT_SETTINGS
+from ray_rl.config import code
+from ray_rl.config.ambiguity import TEXT_SETTINGS
 from ray_rl.config.sweeps import GRID
 from ray_rl.config.values import THOUSANDS
+from ray_rl.config.yaml_format import as_yaml
 from ray_rl.core.errors import ConfigError
 
 _FIRST = ("algorithm", "input", "env", "env_config", "env_wrappers")
@@ -35,7 +36,7 @@ def command(
                 sections |= {
                     f"{number}_{run.label}": one for number, (run, one) in enumerate(zip(runs, each, strict=True), 1)
                 }
-        typer.echo(formats.as_yaml(sections if len(sections) > 1 else next(iter(sections.values()))), nl=False)
+        typer.echo(as_yaml(sections if len(sections) > 1 else next(iter(sections.values()))), nl=False)
 
 
 def _in_order(run: Run) -> dict[str, Any]:
@@ -52,7 +53,7 @@ def _plain(value: Any, setting: str = "") -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, str) and THOUSANDS.fullmatch(value) and TEXT_SETTINGS.isdisjoint(setting.split(".")):
-        return float(value) if value.count(".") == 1 else value  # validation has refused it, were it a count
+        return float(value)  # validation has refused it, were it a count
     if isinstance(value, str | int | float | None):
         return value
     if "_config" not in setting.replace("evaluation_config", "") and (name := code.name_of(value)):
@@ -66,7 +67,7 @@ def _as_grid(runs: list[dict[str, Any]]) -> dict[str, Any] | None:
     sizes: list[int] = []
 
     def combined(values: list[Any]) -> Any:
-        distinct = [value for at, value in enumerate(values) if value not in values[:at]]
+        distinct = list({repr(value): value for value in values}.values())  # by repr, so that 1 and true differ
         if len(distinct) > 1 and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
             return {key: combined([value[key] for value in values]) for key in values[0]}
         sizes.append(len(distinct))

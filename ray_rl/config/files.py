@@ -1,10 +1,8 @@
 """Settings files and `key=value` arguments."""
 
 import json
-import re
 import runpy
 import sys
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,18 +12,15 @@ from typing import Any
 from unittest.mock import patch
 
 from ray_rl.config import formats, limits
-from ray_rl.config.options import FalseWord
+from ray_rl.config.ambiguity import settled
 from ray_rl.config.rllib.aliases import current_name
 from ray_rl.config.rllib.experiments import Experiment, experiments_in
 from ray_rl.config.rllib.objects import is_object, read_object
-from ray_rl.config.stored import PASSED_THROUGH
-from ray_rl.config.values import THOUSANDS
+from ray_rl.config.syntax import FormatError
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, user_traceback
 
 KINDS = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".toml": "toml"}
-_OPTIONS = {*PASSED_THROUGH, "env_wrappers"}
-TEXT_SETTINGS = {*_OPTIONS, "run_dir", "checkpoint", "policy_id", "policy_mapping_fn", "policies_to_train"}
 
 
 @dataclass(frozen=True)
@@ -100,60 +95,16 @@ def read(path: Path) -> SettingsFile:
     except UnicodeDecodeError as error:
         line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
         raise ConfigError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8.") from None
-    except formats.FormatError as error:
+    except FormatError as error:
         raise ConfigError(f"{path}{f', line {error.line}' if error.line else ''}: {error}.") from None
     if not isinstance(values, dict):
         raise ConfigError(f"{path} should hold a mapping of settings, such as `env: CartPole-v1`.")
-    doubts: dict[tuple[str, ...], str] = {}
-    values = _settled(values, (), doubts)
+    values = settled(values, path)
     try:
-        file = SettingsFile(path, text, [Experiment(values)] if is_object(values) else experiments_in(values))
+        return SettingsFile(path, text, [Experiment(values)] if is_object(values) else experiments_in(values))
     except ConfigError as error:
         file = SettingsFile(path, text, [Experiment(values)])
         raise ConfigError(f"{file.location(error.setting or '') or path}: {error}") from None
-    for experiment in file.experiments:
-        _warn_of_commas(file, experiment)
-    for keys, doubt in doubts.items():
-        warnings.warn(f"{file.location('.'.join(keys)) or path}: {doubt}", stacklevel=2)
-    return file
-
-
-def _settled(value: Any, path: tuple[str, ...], doubts: dict[tuple[str, ...], str]) -> Any:
-    """Each `Ambiguous` value as its place means it. Keys, names and options for the user's code keep their text.
-
-    Elsewhere `100.000` stays text, since only its setting knows whether it is a count.
-    """
-    if isinstance(value, dict):
-        return {_as_typed(key): _settled(item, (*path, str(key)), doubts) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_settled(item, path, doubts) for item in value]
-    if not isinstance(value, formats.Ambiguous):
-        return value
-    if TEXT_SETTINGS.isdisjoint(path):
-        return str(value) if THOUSANDS.fullmatch(value) else value.value
-    if isinstance(value.value, bool) and not _OPTIONS.isdisjoint(path):
-        doubts[path] = (
-            f"{path[-1]}: {value} is passed on as text, unless it is a keyword whose default is a boolean. "
-            f"Write {str(value.value).lower()}, or put it in quotes."
-        )
-        if not (value.value or value.isupper()):
-            return FalseWord(value)
-    return _as_typed(value)
-
-
-def _as_typed(value: Any) -> Any:
-    if not isinstance(value, formats.Ambiguous):
-        return value
-    return value.value if THOUSANDS.fullmatch(value) else str(value)
-
-
-def _warn_of_commas(file: SettingsFile, experiment: Experiment) -> None:
-    """An unquoted `9,81` in `env_config` may be a mistyped number, but the env may want text, so only warn."""
-    for path, value in tree.flatten({"env_config": experiment.values.get("env_config")}).items():
-        if isinstance(value, str) and re.fullmatch(r"[-+]?\d+,\d+", value) and f": {value}" in file.text:
-            name = path.replace("/", ".")
-            cause = f"{name} has a comma in it, so it is text. Write a number with a point, and text in quotes."
-            warnings.warn(f"{file.location(name, experiment.name) or file.path}: {cause}", stacklevel=3)
 
 
 def assignments(arguments: Iterable[str]) -> dict[str, Any]:
@@ -163,15 +114,18 @@ def assignments(arguments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = argument.partition("=")
         if not (key and equals):
             raise ConfigError(f"{argument!r} should be key=value. Only the first argument can be a file.")
-        try:
-            value: Any = text if key == "run_dir" else formats.parse(text, "yaml")
-        except formats.FormatError as error:
-            hint = "Values are YAML: 3, true, [64, 64]."
-            raise ConfigError(f"cannot read the value in {argument!r}: {error}. {hint}") from None
+        value = text if key == "run_dir" else _typed_value(key, text)
         for name in reversed(key.split(".")):
             value = {name: value}
-        doubts: dict[tuple[str, ...], str] = {}
-        config = tree.merge(config, _settled(value, (), doubts))
-        for doubt in doubts.values():
-            warnings.warn(doubt, stacklevel=2)
-    return config
+        config = tree.merge(config, value)
+    return settled(config, None)
+
+
+def _typed_value(key: str, text: str) -> Any:
+    try:
+        if text.lstrip().startswith("#"):
+            raise FormatError("# starts a comment")
+        return formats.parse(text, "yaml")
+    except FormatError as error:
+        hint = f"Values are YAML: 3, true, [64, 64], or text in quotes as in {key}=\"'text'\"."
+        raise ConfigError(f"cannot read the value of {key}: {error}. {hint}") from None

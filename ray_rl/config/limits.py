@@ -19,7 +19,7 @@ SETTINGS = {
     "buffer_size": 10_000_000_000,
     "evaluation_duration": 1_000_000,
     **dict.fromkeys(("num_envs_per_env_runner", "fcnet_hiddens", "head_fcnet_hiddens", "lstm_cell_size"), 100_000),
-    "critic_hiddens": 100_000,
+    **dict.fromkeys(("critic_hiddens", "fusionnet_hiddens"), 100_000),
     "num_atoms": 1000,
     "metrics_num_episodes_for_smoothing": 100_000,
     **dict.fromkeys(("num_env_runners", "evaluation_num_env_runners", "record_episodes", "num_epochs"), 10_000),

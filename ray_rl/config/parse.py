@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from ray_rl.config.formats import DECIMAL_COMMA
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
 from ray_rl.config.rllib.aliases import ALIASES
@@ -14,6 +13,7 @@ from ray_rl.config.rllib.translation import canonical
 from ray_rl.config.self_play import SelfPlaySettings
 from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.config.sweeps import without
+from ray_rl.config.syntax import DECIMAL_COMMA
 from ray_rl.config.values import Section, comparable
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, suggestion
@@ -122,6 +122,10 @@ def refuse_unscheduled_evaluation(config: Mapping[str, Any]) -> None:
         if comparable(pool.get(name)) and config.get("evaluation_interval") is None:
             setting = f"evaluation_config.{name}"
             raise ConfigError(f"{setting} would have no effect without an evaluation_interval.", setting)
+        if comparable(config.get(name)) and config.get("input") and config.get("evaluation_interval") is None:
+            raise ConfigError(
+                f"{name} would have no effect without an evaluation_interval: only evaluation plays.", name
+            )
     selects = config.get("record_select", "first") not in ("first", ["first"])
     if selects and config.get("evaluation_interval") is None:
         raise ConfigError("record_select would have no effect without an evaluation_interval.", "record_select")
@@ -212,6 +216,8 @@ def _typo_hint(value: Any, complaint: str) -> str:
         return f": write [{value}]"
     if isinstance(value, str) and value == "None":
         return ": write null for none"
+    if isinstance(value, bool) and re.search("string|'|an id", complaint):
+        return ": put yes, no, on or off in quotes to have it read as text"
     return f": {DECIMAL_COMMA}" if re.search(r"(?:^|')[-+]?\d+(,\d+)+(?:$|')", str(value)) else ""
 
 

@@ -100,18 +100,17 @@ def test_other_ways_to_write_the_same_settings(saved, clean):
 @pytest.mark.parametrize(
     ("written", "value"),
     [
-        ("[yes, No, on, OFF, 'yes', y, n]", ["yes", "No", "on", "OFF", "yes", "y", "n"]),
+        ("['yes', \"OFF\", !!str no, y, n, True, FALSE]", ["yes", "OFF", "no", "y", "n", True, False]),
         ("{x: 1, y: 2, n: 3}", {"x": 1, "y": 2, "n": 3}),
-        ("[1e-4, 1E5, .5e3, 1_0e2, '1e5']", [0.0001, 100000.0, 500.0, 1000.0, "1e5"]),
-        ("[010, -010, 100_000, 0x10, 0b11, 1:30]", [10, -10, 100_000, 16, 3, "1:30"]),
-        ("[08, 0o7, None, ~]", ["08", "0o7", "None", None]),
+        ("[1e-4, 1E5, -.5, 1_0e2, '1e5']", [0.0001, 100000.0, -0.5, 1000.0, "1e5"]),
+        ("[007, 100_000, 0x10, 0b11, '010', '1:30', '3,4']", [7, 100_000, 16, 3, "010", "1:30", "3,4"]),
+        ("[None, ~, =, 1.500]", ["None", None, "=", 1.5]),
         ("2020-01-31", "2020-01-31"),
-        ("{sizes:[8, 8], inner:{a: 1}, unset:, b: 2}", {"sizes": [8, 8], "inner": {"a": 1}, "unset": None, "b": 2}),
+        ("{unset: , bare, a:b: 1}", {"unset": None, "bare": None, "a:b": 1}),
         ("[&base {a: 1, b: 2}, {<<: *base, b: 3}, *base]", [{"a": 1, "b": 2}, {"a": 1, "b": 3}, {"a": 1, "b": 2}]),
         ("[[0,1], [10,20]]", [[0, 1], [10, 20]]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*is passed on as text")
 def test_a_yaml_value_reaches_the_env_with_its_type(written, value):
     from_file = settings_in("a.yaml", f"env: E\nenv_config:\n  option: {written}".encode()).env_config
     typed = files.assignments([f"env_config.option={written}"])["env_config"]
@@ -128,12 +127,6 @@ def test_a_run_with_empty_sections_starts_and_resumes():
     Path("a.yaml").write_text("env: CartPole-v1\nmodel:\nenv_config:\nevaluation_config:\nmultiagent:\nrun_dir: a")
     for more in (["stop.training_iteration=1"], ["stop.training_iteration=2", "--resume"]):
         assert invoke("train", "a.yaml", "train_batch_size=128", "--local", *more).exit_code == 0
-
-
-def test_an_unquoted_comma_in_env_config_stays_text_with_a_warning():
-    with pytest.warns(UserWarning, match=r"a.yaml, line 4: env_config.g has a comma") as caught:
-        settings = settings_in("a.yaml", b"env: E\nenv_config:\n  at: '3,4'\n  g: 9,81")
-    assert (settings.env_config, len(caught)) == ({"at": "3,4", "g": "9,81"}, 1)
 
 
 def test_dots_in_toml_text_are_not_nesting():
@@ -161,6 +154,13 @@ COMMA = "a number has a comma in it"
         ("json", '{"env": "E",\n\xa0"lr": 1}', 2, "no-break space"),
         ("toml", 'env = "E"\nlr =\xa01', 2, "no-break space"),
         ("yaml", "env: E\nlr:0.1\nseed: 1", 2, "a space is missing"),
+        ("yaml", "env: E\nenv_config: {size:3}", 2, "a space is missing"),
+        ("yaml", "env: E\nenv_config: {unset:, b: 2}", 2, "a space is missing"),
+        ("yaml", "env: E\nenv_config: {sizes:[8, 8]}", 2, "a space is missing"),
+        ("yaml", "env: E\nenv_config:\n  1: a\n  0x1: b", 4, "a key is given twice"),
+        ("yaml", "env: E\nenv_config:\n  files: *.png", 3, "Put text that starts with * in quotes"),
+        ("yaml", "env: E\nenv_config:\n  size: !!int big", 3, "not a valid int"),
+        ("yaml", "env: E\nbatch_mode: off", 2, "put yes, no, on or off in quotes"),
         ("yaml", "env: E\nmodel.use_lstm: true", 2, "Nest it: model: {use_lstm: ...}"),
         ("yaml", "env: E\nmodel:\n  fcnet_hiddens: 64,64", 3, "write [64,64]"),
         ("yaml", "env: E\ngrad_clip: None", 2, "write null"),
