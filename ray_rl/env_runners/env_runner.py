@@ -122,6 +122,7 @@ class Rollout:
     acting_s: float = 0.0  # the rest of the call
     logged: list[Entry] = field(default_factory=list)  # by callbacks
     summaries: dict[str, FragmentSummary] = field(default_factory=dict)  # of the fragments
+    parameter_noise: dict[str, float] = field(default_factory=dict)  # the scales, by policy that has any
 
 
 class EnvCall(NamedTuple):
@@ -243,7 +244,8 @@ class EnvRunner:
         self._interrupted, env_s = False, self._sampler.in_envs.lap()
         acting_s = time.perf_counter() - began - env_s
         counts = env_steps, self._rollouts, env_s, acting_s
-        return Rollout(episodes, self._recorder.collect(), fragments, *counts, logged, summaries)
+        noise = {name: explorer.stddev for name, explorer in self._explorers.items() if explorer.stddev}
+        return Rollout(episodes, self._recorder.collect(), fragments, *counts, logged, summaries, noise)
 
     def evaluate(
         self, numbers: Sequence[int], recorded: Collection[int], weights: dict[str, Weights], ranked: bool = False

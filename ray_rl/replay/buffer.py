@@ -1,6 +1,6 @@
 """One policy's replay: which rows can be drawn, how likely each is, and the batches that they make."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,12 @@ from ray_rl.core import Batch, Fragment, Tree, tree
 from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.replay.ring import Ring, compressible, rows_of
 from ray_rl.replay.sum_tree import SumTree
+
+# What stored rows may come with, beside their columns.
+INCOMING = (
+    "incoming"  # the links that lead to them from earlier rows, `[n, 2]`: how far back each starts, and its length
+)
+MAX_ERROR = "max_error"  # the priority of a new step
 
 _BOOKKEEPING = 9  # bytes a row, in the sum tree
 _SCAN = 1 << 16  # rows looked over at a time
@@ -79,6 +85,8 @@ class ReplayBuffer:
         self._tails: dict[int, np.ndarray] = {}  # by runner, the id of each lane's last row, or -1
         self._waiting = np.zeros(0, np.int64)  # rows whose windows need steps that are still to come
         self._max_error = 1.0
+        self._longest_link = 1
+        self._unbroken_from = 0  # the first id that was loaded after the last gap in the stored rows
 
     @property
     def can_draw(self) -> bool:
@@ -97,7 +105,9 @@ class ReplayBuffer:
         last = rows["link"] == 0
         heads, before = ids[np.roll(last, 1)], tails[lanes[last]]
         alive = before >= ring.oldest
-        ring.put("link", before[alive], (heads - before)[alive])
+        links = (heads - before)[alive]
+        self._longest_link = max(self._longest_link, int(links.max(initial=0)))
+        ring.put("link", before[alive], links)
         tails[lanes[last]] = ids[last]
         self._tails[runner] = tails
         self._waiting = self._admit(np.concatenate([self._waiting, ids]))
@@ -140,22 +150,48 @@ class ReplayBuffer:
         self._enable(ids[current])
 
     def export(self, start: int, stop: int) -> dict[str, np.ndarray]:
-        """The rows from `start` to `stop`, counted from the oldest, by path."""
-        ids = self.ring.oldest + np.arange(start, min(stop, self.ring.size))
-        return tree.flatten(self.ring.rows(ids))
+        """The rows with these ids, by path. A link is stored with the row that it leads to, so they stay valid."""
+        ring = self.ring
+        stop = min(stop, ring.end)
+        ids = np.arange(start, stop)
+        rows = tree.flatten(ring.rows(ids))
+        rows["link"][ids + rows["link"] >= stop] = 0
+        earlier = np.arange(max(start - self._longest_link, ring.oldest), start)
+        links = ring.get("link", earlier)
+        lead_here = (start <= earlier + links) & (earlier + links < stop)
+        return rows | {INCOMING: np.stack([start - earlier, links], 1)[lead_here]}
+
+    def export_priorities(self, spans: Sequence[tuple[int, int]]) -> dict[str, np.ndarray]:
+        """The errors of the rows in each span of ids that have not been overwritten, under the span's place."""
+        errors = {
+            str(place): self.ring.get("error", np.arange(max(start, self.ring.oldest), stop))
+            for place, (start, stop) in enumerate(spans)
+        }
+        return errors | {MAX_ERROR: np.array(self._max_error)}
 
     def load(self, rows: dict[str, np.ndarray]) -> None:
         """Append rows that `export` returned. Call `loaded` after the last of them."""
-        blank = tree.flatten(self.spec.blank)
+        ring, rows, blank = self.ring, dict(rows), tree.flatten(self.spec.blank)
+        incoming = rows.pop(INCOMING, np.zeros((0, 2), np.int64))
+        max_error = float(rows.pop(MAX_ERROR, 0.0))
         layout = {name: (array.shape[1:], array.dtype) for name, array in rows.items()}
         if layout != {name: (array.shape, array.dtype) for name, array in blank.items()}:
             raise CheckpointError("the checkpoint's replay does not fit this run's observations, actions and model.")
-        self.ring.append(tree.from_leaves(self.spec.blank, [rows[name] for name in blank]))
-        self._max_error = max(self._max_error, float(rows["error"].max()))
+        sources, links = ring.end - incoming[:, 0], incoming[:, 1]
+        ring.append(tree.from_leaves(self.spec.blank, [rows[name] for name in blank]))
+        known = sources >= max(ring.oldest, self._unbroken_from)
+        ring.put("link", sources[known], links[known])
+        self._longest_link = max(self._longest_link, int(rows["link"].max()), int(links.max(initial=0)))
+        self._max_error = max(self._max_error, max_error, float(rows["error"].max()))
+
+    def skip_rows(self) -> None:
+        """Note that some stored rows are missing here, so that no link leads across the gap."""
+        for ids in self._all_ids():
+            self.ring.put("link", ids[ids + self.ring.get("link", ids) >= self.ring.end], np.zeros(()))
+        self._unbroken_from = self.ring.end
 
     def loaded(self) -> None:
-        for ids in self._all_ids():
-            self.ring.put("link", ids[ids + self.ring.get("link", ids) >= self.ring.end], np.zeros(()))  # if cut short
+        self.skip_rows()
         for ids in self._all_ids():
             self._admit(ids)
 

@@ -1,6 +1,6 @@
 """The worker that holds a share of every policy's replay."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from ray_rl.core import Batch, Fragment
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.machine import available_bytes, in_words
 from ray_rl.replay.buffer import BufferSpec, ReplayBuffer
+from ray_rl.storage.replay_files import packed
 
 Drawn = dict[str, tuple[np.ndarray, list[Batch]]]  # by policy, as `ReplayBuffer.draw` returns them
 
@@ -46,11 +47,21 @@ class ReplayShard:
         """Each policy's rows and bytes."""
         return {name: (buffer.ring.size, buffer.ring.bytes) for name, buffer in self._buffers.items()}
 
-    def export(self, name: str, start: int, stop: int) -> dict[str, np.ndarray]:
-        return self._buffers[name].export(start, stop)
+    def spans(self) -> dict[str, tuple[int, int]]:
+        """The ids that each policy's rows have: from the first number up to the second."""
+        return {name: (buffer.ring.oldest, buffer.ring.end) for name, buffer in self._buffers.items()}
+
+    def export(self, name: str, start: int, stop: int) -> bytes:
+        return packed(self._buffers[name].export(start, stop))
+
+    def export_priorities(self, name: str, spans: Sequence[tuple[int, int]]) -> bytes:
+        return packed(self._buffers[name].export_priorities(spans))
 
     def load(self, name: str, rows: dict[str, np.ndarray]) -> None:
         self._buffers[name].load(rows)
+
+    def skip_rows(self, name: str) -> None:
+        self._buffers[name].skip_rows()
 
     def loaded(self) -> None:
         for buffer in self._buffers.values():

@@ -6,7 +6,7 @@ overwritten in place, and a kill at any moment leaves either the old one or the 
 
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,12 +19,16 @@ from ray_rl.core import tree
 from ray_rl.core.errors import CheckpointError, DamagedFile
 from ray_rl.storage.files import read_bytes, read_document, when_free, write_atomically, write_document, writing
 from ray_rl.storage.paths import AnyPath, path_to_read
+from ray_rl.storage.replay_files import StoredChunk
 from ray_rl.storage.schemas import Manifest
 
 MANIFEST = "checkpoint.json"
 LATEST, BEST = Path("checkpoints/latest"), Path("checkpoints/best")  # within a run's folder
 
-_ARRAYS = re.compile(r"arrays-[0-9a-f]{16}\.safetensors")
+_ARRAYS = re.compile(r"(arrays|replay)-[0-9a-f]{16}\.safetensors(\.lz4)?")
+
+ReplayWriter = Callable[[Path], list[StoredChunk]]  # puts the replay's files in a checkpoint's folder
+ReplayChunk = StoredChunk
 
 
 @dataclass(frozen=True)
@@ -32,29 +36,6 @@ class PolicyState:
     module_spec: dict[str, Any]  # from `ModuleSpec.to_json`, and stored under the key "blueprint"
     learner: dict[str, Any]
     arrays: dict[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class ReplayChunk:
-    """Consecutive rows of one policy's replay in one shard."""
-
-    policy: str
-    shard: int
-    rows: dict[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class StoredChunk:
-    """A `ReplayChunk` in a checkpoint, whose rows are read on demand."""
-
-    policy: str
-    shard: int
-    folder: AnyPath
-    digest: str
-
-    def read(self) -> dict[str, np.ndarray]:
-        rows = _read_arrays(self.folder, self.digest)
-        return {"has_state": np.ones(len(rows["link"]), bool)} | rows  # formats 1 and 2 have a state in every row
 
 
 @dataclass(frozen=True)
@@ -67,6 +48,8 @@ class Checkpoint:
     replay: Sequence[StoredChunk] = ()  # set only by `read`
     pool: dict[str, PolicyState] = field(default_factory=dict)  # self-play's snapshots, oldest first
     elo: float | None = None  # of the policy that self-play trains
+    dataset: str | None = None  # the fingerprint of the one that an offline run learns from
+    parameter_noise: dict[str, Any] = field(default_factory=dict)  # by policy, the scales that its runners have reached
 
     @property
     def default_policy(self) -> str | None:
@@ -78,16 +61,17 @@ class Checkpoint:
         return self.progress["iteration"]
 
 
-def write(checkpoint: Checkpoint, folder: Path, replay: Iterable[ReplayChunk] = ()) -> list[StoredChunk]:
+def write(checkpoint: Checkpoint, folder: Path, replay: ReplayWriter | None = None) -> list[StoredChunk]:
     """Returns where the replay now is."""
     policies = [*checkpoint.policies.items(), *checkpoint.pool.items()]
     entries = [{"id": name, "blueprint": state.module_spec, "learner": state.learner} for name, state in policies]
     arrays = tree.flatten(tuple(state.arrays for _, state in policies))  # "<policy's number>/<name>"
     with writing(f"a checkpoint to {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
-        chunks = [StoredChunk(chunk.policy, chunk.shard, folder, _write_arrays(chunk.rows, folder)) for chunk in replay]
+        digest = _write_arrays(arrays, folder)  # before the replay, which may take the disk's last room
+        chunks = replay(folder) if replay else []
         manifest: dict[str, Any] = {
-            "sha256": _write_arrays(arrays, folder),
+            "sha256": digest,
             "score": checkpoint.score,
             "settings": checkpoint.settings,
             "policies": entries[: len(checkpoint.policies)],
@@ -95,7 +79,9 @@ def write(checkpoint: Checkpoint, folder: Path, replay: Iterable[ReplayChunk] = 
             "elo": checkpoint.elo,
             "agents": checkpoint.agents,
             "progress": checkpoint.progress,
-            "replay": [{"policy": chunk.policy, "shard": chunk.shard, "sha256": chunk.digest} for chunk in chunks],
+            "replay": [chunk.to_json() for chunk in chunks],
+            "dataset": checkpoint.dataset,
+            "parameter_noise": checkpoint.parameter_noise,
         }
         write_document(folder / MANIFEST, manifest)
         for name in superseded(manifest, [path.name for path in folder.iterdir()]):
@@ -105,7 +91,9 @@ def write(checkpoint: Checkpoint, folder: Path, replay: Iterable[ReplayChunk] = 
 
 def superseded(manifest: dict[str, Any], names: Iterable[str]) -> set[str]:
     """Those of the files in a checkpoint's folder that held the arrays of the checkpoints before this one."""
-    current = {_arrays_name(entry["sha256"]) for entry in (manifest, *manifest.get("replay", ()))}
+    current = {_arrays_name(manifest["sha256"])}
+    for entry in manifest["replay"]:
+        current |= StoredChunk.from_json(entry, Path()).file_names
     return {name for name in names if _ARRAYS.fullmatch(name)} - current
 
 
@@ -129,10 +117,17 @@ def read(path: str | AnyPath) -> Checkpoint:
         (policies if number < len(manifest["policies"]) else pool)[entry["id"]] = PolicyState(
             entry["blueprint"], entry["learner"], own
         )
-    replay = [StoredChunk(each["policy"], each["shard"], folder, each["sha256"]) for each in manifest.get("replay", ())]
-    settings, progress = manifest["settings"], manifest["progress"]
     return Checkpoint(
-        settings, progress, policies, manifest["agents"], manifest["score"], replay, pool, manifest.get("elo")
+        settings=manifest["settings"],
+        progress=manifest["progress"],
+        policies=policies,
+        agents=manifest["agents"],
+        score=manifest["score"],
+        replay=[StoredChunk.from_json(entry, folder) for entry in manifest.get("replay", ())],
+        pool=pool,
+        elo=manifest.get("elo"),
+        dataset=manifest.get("dataset"),
+        parameter_noise=manifest.get("parameter_noise", {}),
     )
 
 

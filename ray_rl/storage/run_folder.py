@@ -1,7 +1,6 @@
 """Writing a run's folder: `run.json`, `metrics.jsonl`, `checkpoints/` and `videos/`. Only its owner does."""
 
 import logging
-import math
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,11 +11,12 @@ from typing import Any
 from ray_rl.core import Result, VideoResult
 from ray_rl.core.errors import CheckpointError, ConfigError, DamagedFile
 from ray_rl.storage import checkpoint, metrics
-from ray_rl.storage.checkpoint import BEST, LATEST, MANIFEST, Checkpoint, ReplayChunk, StoredChunk
+from ray_rl.storage.checkpoint import BEST, LATEST, MANIFEST, Checkpoint, ReplayWriter
 from ray_rl.storage.files import read_document, write_document, writing
 from ray_rl.storage.mirror import Mirror
 from ray_rl.storage.ownership import FolderLock
 from ray_rl.storage.paths import AnyPath
+from ray_rl.storage.replay_files import StoredChunk
 from ray_rl.storage.runs import RUN_FILE, settings_of, unused
 from ray_rl.storage.schemas import Manifest
 
@@ -30,17 +30,14 @@ class RunFolder:
         self.path = path = owner.path
         self.location: AnyPath = path  # where the run is kept
         self.remote_videos: set[str] = set()  # the names of the run's videos that are not under `path`
-        self._best_score: dict[str, Any] | None = None
         self._unwritten_best: Checkpoint | None = None
-        self._closed = False
+        self.closed = False
         for each in record_env:
             video_folder(path, each)  # refused before any setting is stored
         with suppress(DamagedFile):
             settings_of(path)  # refuses a newer format
         with writing(f"to the run folder {path}"):
             write_document(path / RUN_FILE, run_file)
-            if (path / BEST / MANIFEST).exists():
-                self._read_best_score()
             metrics.rewind(path, iteration)
             for partial in [*path.glob("checkpoints/*/.*.part"), *path.glob("videos/.*.part")]:
                 partial.unlink()  # left by a kill
@@ -51,14 +48,14 @@ class RunFolder:
     def flush(self) -> None:
         """Raise unless everything that has been written is where the run is kept."""
 
-    def save(self, saved: Checkpoint, to: AnyPath | None, replay: Iterable[ReplayChunk]) -> AnyPath:
+    def save(self, saved: Checkpoint, to: AnyPath | None, replay: ReplayWriter | None) -> AnyPath:
         """Write a checkpoint to this path, or among the run's own under its iteration's number.
 
         After `close` the run may have another owner, so this then replaces none of the run's files.
         """
         if to is None or to.resolve() == self.location.resolve():
             numbered = _numbered(saved.iteration)
-            if not self._closed:
+            if not self.closed:
                 checkpoint.write(saved, self.path / numbered, replay)
                 return self.location / numbered
             if _holds(self.location / numbered, saved):
@@ -79,45 +76,41 @@ class RunFolder:
     def append(self, result: Result) -> None:
         metrics.append(self.path, result)
 
-    def offer_best(self, candidate: Checkpoint, metric: str, value: float) -> None:
-        """Keep `candidate` unless a better score by the same metric is known. `write_best` puts it on disk."""
-        best = self._best_score
-        if math.isfinite(value) and (best is None or best["metric"] != metric or value >= best["value"]):
-            if best and best["metric"] != metric:  # the two cannot be compared, so both are kept
-                self.write_best()
-                earlier = checkpoint.read(self.path / BEST)
-                checkpoint.write(earlier, self._unused(_numbered(earlier.iteration)))
-            self._best_score = {"metric": metric, "value": value}
-            self._unwritten_best = replace(candidate, score=self._best_score)
+    def read_best(self) -> Checkpoint | None:
+        try:
+            return checkpoint.read(self.path / BEST) if (self.path / BEST / MANIFEST).exists() else None
+        except DamagedFile as error:
+            logger.warning("%s The next score will make a new best checkpoint.", error)
+            return None
+
+    def replace_best(self, best: Checkpoint) -> None:
+        """`write_best` puts it on disk."""
+        self._unwritten_best = best
+
+    def keep_aside(self, earlier: Checkpoint) -> AnyPath:
+        """Write a former best checkpoint under its iteration's number, and return where that is kept."""
+        name = _numbered(earlier.iteration)
+        while (self.path / name).exists() or (self.location / name).exists():
+            name = name.with_name(f"{name.name}-best")
+        checkpoint.write(earlier, self.path / name)
+        return self.location / name
 
     def write_best(self) -> None:
         if self._unwritten_best:
             checkpoint.write(self._unwritten_best, self.path / BEST)
             self._unwritten_best = None
 
-    def write_latest(self, latest: Checkpoint, replay: Iterable[ReplayChunk] = ()) -> list[StoredChunk]:
+    def write_latest(self, latest: Checkpoint, replay: ReplayWriter | None = None) -> list[StoredChunk]:
         """Returns where the replay now is."""
         chunks = checkpoint.write(replace(latest, score=None), self.path / LATEST, replay)
         self.write_best()
         return chunks
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
 
     def _owns(self, run: AnyPath) -> bool:
-        return not self._closed and run.resolve() == self.location.resolve()
-
-    def _unused(self, name: Path) -> Path:
-        """A folder, named like this one, that the run has neither here nor where it is kept."""
-        while (self.path / name).exists() or (self.location / name).exists():
-            name = name.with_name(f"{name.name}-best")
-        return self.path / name
-
-    def _read_best_score(self) -> None:
-        try:
-            self._best_score = checkpoint.read(self.path / BEST).score
-        except DamagedFile as error:
-            logger.warning("%s The next score will make a new best checkpoint.", error)
+        return not self.closed and run.resolve() == self.location.resolve()
 
 
 def _numbered(iteration: int) -> Path:

@@ -1,21 +1,36 @@
-"""Which of a run's iterations become checkpoints: the latest, the best, and those that the user saves."""
+"""When a run's checkpoints are written, and what goes into them."""
 
+import atexit
 import logging
-from collections.abc import Iterable, Mapping
-from statistics import fmean
+import os
+import shutil
+import time
+import weakref
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ray_rl.config import stored
-from ray_rl.core.errors import CheckpointError
-from ray_rl.storage.checkpoint import Checkpoint, ReplayChunk
-from ray_rl.storage.paths import AnyPath
+from ray_rl.core import EvaluationResult, Result, signals
+from ray_rl.core.errors import CheckpointError, RayRLError
+from ray_rl.core.machine import in_words
+from ray_rl.storage.checkpoint import LATEST, Checkpoint
+from ray_rl.storage.paths import AnyPath, RemotePath
+from ray_rl.storage.replay_files import Destination, StoredChunk
 from ray_rl.storage.run_folder import RunFolder
+from ray_rl.training.best import BestCheckpoint
 from ray_rl.training.league import League
 from ray_rl.training.plan import Plan
-from ray_rl.training.results import Progress, score_of, validation_loss
+from ray_rl.training.results import Progress
 from ray_rl.training.workers import Workers
 
 logger = logging.getLogger(__name__)
+
+_INTERVAL_S = 60.0  # the most training that a kill undoes, unless one iteration takes longer
+_REPLAY_SHARE = 0.03  # of the run's time. While the replay's writes have taken more, checkpoints leave out new steps
+_REPLAY_ALLOWANCE_S = 1.0  # on top of that share, so that a small replay is in every checkpoint
+_SPARE_BYTES = 1 << 30  # that the replay leaves free on a disk, or a tenth of what was free if that is less
+_SPARE_CHECKPOINTS = 4  # it also leaves room for the latest and the best, and for the two that replace them
 
 
 class Checkpointer:
@@ -31,52 +46,75 @@ class Checkpointer:
         *,
         restored: bool,
     ) -> None:
+        self._plan = plan
+        self._workers = workers
+        self._folder = folder
         self._league = league
-        self._learner, self._folder, self._trained = workers.learner, folder, plan.training.trained
-        self._replay = workers.replay if getattr(plan.settings, "store_buffer_in_checkpoints", False) else None
-        self._settings, self._agents = stored.to_json(plan.settings.as_dict()), stored.to_json(plan.agents)
-        self._window = plan.settings.metrics_num_episodes_for_smoothing
-        self._last, self._unwritten = self.snapshot(progress), restored
+        self._best = BestCheckpoint(plan, folder, progress)
+        self._settings = stored.to_json(plan.settings.as_dict())
+        self._agents = stored.to_json(plan.agents)
+        self._last = self.snapshot(progress)
         if league and not league.pool:
             self._last = league.after(self._last)
+        self._unwritten = restored
+        self._began = self._written_at = self._iteration_ended_at = time.monotonic()
+
+        self._replay = workers.replay if getattr(plan.settings, "store_buffer_in_checkpoints", False) else None
+        self._replay_behind = False  # the latest checkpoint lacks its newest steps
+        self._replay_s = 0.0  # spent on writing it
+        self._free_bytes = shutil.disk_usage(folder.path).free
+        self._announce_size()
+        atexit.register(_save_if_open, weakref.ref(self), os.getpid())
 
     def snapshot(self, progress: Progress) -> Checkpoint:
         """The run as it is now, in memory."""
-        policies = self._learner.snapshot(progress.iteration, progress.env_steps)
-        snapshot = Checkpoint(self._settings, progress.to_json(self._window), policies, self._agents)
+        snapshot = Checkpoint(
+            settings=self._settings,
+            progress=progress.to_json(self._plan.settings.metrics_num_episodes_for_smoothing),
+            policies=self._workers.learner.snapshot(progress.iteration, progress.env_steps),
+            agents=self._agents,
+            dataset=self._plan.dataset.fingerprint if self._plan.dataset else None,
+            parameter_noise=self._workers.parameter_noise.to_json(),
+        )
         return self._league.added_to(snapshot) if self._league else snapshot
 
     def offer_latest(self, snapshot: Checkpoint) -> None:
-        self._last, self._unwritten = snapshot, True
+        self._last = snapshot
+        self._unwritten = True
 
-    def offer_best(self, snapshot: Checkpoint, result: Mapping[str, Any], prefix: str = "") -> None:
-        """`result` is training's or an evaluation round's.
+    def offer_best(self, snapshot: Checkpoint, result: Any, prefix: str = "") -> None:
+        (self._best.after_evaluation if prefix else self._best.after_iteration)(snapshot, result)
 
-        Self-play is ranked by its games, offline training by its held-out loss, and all else by return.
-        """
-        if (loss := validation_loss(result)) is not None:
-            metric, value = "-validation_loss", -loss
-        elif not self._league:
-            metric, value = score_of(result["env_runners"], self._trained)
-            metric = f"env_runners/{metric}"
-        elif records := result.get("opponents"):
-            metric = f"opponents/{'+'.join(records)}"
-            value = fmean(each["win_rate"] + each["draw_rate"] / 2 for each in records.values())
-        else:
-            metric, value = "self_play/elo", self._league.elo
-        self._folder.offer_best(snapshot, prefix + metric, value)
+    def after_iteration(self, snapshot: Checkpoint, result: Result) -> None:
+        """Write the checkpoints that are due: by their count, or because the next iteration would end too late."""
+        self._best.after_iteration(snapshot, result)
+        now, freq = time.monotonic(), self._plan.settings.checkpoint_freq
+        next_ends_at = now + (now - self._iteration_ended_at)
+        if result["done"]:
+            self.write_latest()
+        elif (freq and snapshot.iteration % freq == 0) or next_ends_at - self._written_at > _INTERVAL_S:
+            affordable = self._replay_s <= _REPLAY_ALLOWANCE_S + _REPLAY_SHARE * (now - self._began)
+            self._write(new_steps=affordable)
+        self._iteration_ended_at = time.monotonic()
+
+    def after_evaluation(self, snapshot: Checkpoint, evaluation: EvaluationResult) -> None:
+        self._best.after_evaluation(snapshot, evaluation)
 
     def write_latest(self) -> None:
-        if self._unwritten:
-            chunks = self._folder.write_latest(self._last, self._rows())
-            self._unwritten = False
-            if self._replay:
-                self._replay.checkpointed(chunks)
+        """Save all that is unsaved. The weights go first, since the process may be about to be killed."""
+        with signals.held():
+            if self._unwritten:
+                self._write(new_steps=False)
+            if self._replay_behind:
+                self._write(new_steps=True)
 
     def save(self, progress: Progress, to: AnyPath | None) -> AnyPath:
         """Write a checkpoint, and bring the run's own folder up to date. A copy elsewhere does not need that."""
         self.offer_latest(self.snapshot(progress))
-        path = self._folder.save(self._last, to, self._rows())
+        with suppress(CheckpointError):  # it is tried again below
+            self._write(new_steps=True)
+        with signals.held():
+            path = self._folder.save(self._last, to, self._current_replay)
         try:
             self.write_latest()
             self._folder.flush()
@@ -87,9 +125,74 @@ class Checkpointer:
         return path
 
     def save_after_close(self, to: AnyPath | None) -> AnyPath:
-        if self._replay:
-            logger.warning("The trainer is closed, so this checkpoint has no replay. The run's latest one has it.")
-        return self._folder.save(self._last, to, ())
+        """The replay's files are those of the run's latest checkpoint, which closing brought up to date."""
 
-    def _rows(self) -> Iterable[ReplayChunk]:
-        return self._replay.export() if self._replay else ()
+        def replay(folder: Path) -> list[StoredChunk]:
+            if not self._replay:
+                return []
+            self._replay.stored.moved_to(self._folder.location / LATEST)
+            chunks = self._stored_replay(folder)
+            if len(chunks) < len(self._replay.stored.chunks):
+                logger.warning("This checkpoint lacks some of the replay, which is gone from the run or has no room.")
+            return chunks
+
+        return self._folder.save(self._last, to, replay)
+
+    def save_unclosed(self) -> None:
+        """For a script that ends without `close`."""
+        if self._folder.closed or not self._folder.path.exists():
+            return
+        for _ in range(2):  # once for the weights, and once for the replay
+            with suppress(RuntimeError):  # no upload can be handed to a thread any more, so `flush` makes it
+                self.write_latest()
+        self._folder.flush()
+
+    def _write(self, *, new_steps: bool) -> None:
+        """Write the latest checkpoint. Without `new_steps`, it has the replay of the one before."""
+        with signals.held():
+            chunks = self._folder.write_latest(self._last, self._current_replay if new_steps else self._stored_replay)
+            self._unwritten = False
+            self._written_at = time.monotonic()
+            if self._replay:
+                self._replay.stored.checkpointed(chunks, self._replay.env_steps)
+                self._replay_behind = not new_steps
+
+    def _current_replay(self, folder: Path) -> list[StoredChunk]:
+        began = time.monotonic()
+        chunks = self._replay.write(self._destination(folder)) if self._replay else []
+        self._replay_s += time.monotonic() - began
+        return chunks
+
+    def _stored_replay(self, folder: Path) -> list[StoredChunk]:
+        return self._replay.stored.share(self._destination(folder)) if self._replay else []
+
+    def _destination(self, folder: Path) -> Destination:
+        kept_in = self._folder.location / LATEST
+        is_copied = isinstance(kept_in, RemotePath) and folder == self._folder.path / LATEST
+        return Destination(folder, self._reserve(), kept_in if is_copied else None)
+
+    def _reserve(self) -> int:
+        states = [*self._last.policies.values(), *self._last.pool.values()]
+        size = sum(array.nbytes for state in states for array in state.arrays.values())
+        return min(_SPARE_BYTES, self._free_bytes // 10) + _SPARE_CHECKPOINTS * size
+
+    def _announce_size(self) -> None:
+        if not self._replay:
+            return
+        full = self._replay.pool.size * sum(spec.capacity * spec.row_bytes for spec in self._replay.specs.values())
+        if full > self._free_bytes - self._reserve():
+            logger.warning(
+                "The full replay is %s before compression, and the disk of %s has %s free. If it does not fit, "
+                "checkpoints will hold only part of it. To save none, set store_buffer_in_checkpoints to false.",
+                in_words(full),
+                self._folder.path,
+                in_words(self._free_bytes),
+            )
+
+
+def _save_if_open(reference: "weakref.ref[Checkpointer]", pid: int) -> None:
+    if (checkpointer := reference()) and pid == os.getpid():  # an env may fork
+        try:
+            checkpointer.save_unclosed()
+        except RayRLError as error:
+            logger.error("%s", error)

@@ -2,8 +2,11 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from typing import Any
 
+from ray_rl.config.offline import OfflineSettings
+from ray_rl.config.settings import Settings
 from ray_rl.core import Metrics, Result, tree
 from ray_rl.core.errors import ConfigError, suggestion
 from ray_rl.core.timers import TimeSpent
@@ -12,6 +15,7 @@ from ray_rl.training.plan import Plan
 from ray_rl.training.plan.notices import COUNTERS_GO_ON
 from ray_rl.training.resources import RunResources
 from ray_rl.training.results import Progress, add_costs, evaluation_result, training_result
+from ray_rl.training.task import episodes_needed, rests_on_episodes
 
 logger = logging.getLogger(__name__)
 
@@ -34,25 +38,38 @@ def blank_result(
 class StopCondition:
     """Refuses a key that no result will have. `blank` has the keys of a result, before callbacks add to it."""
 
-    def __init__(self, limits: Mapping[str, float], blank: Result, *, has_callbacks: bool) -> None:
-        self._limits, self._checked = limits, not has_callbacks
-        self.reason: str | None = None
+    def __init__(self, plan: Plan, progress: Progress, blank: Any = None, *, has_callbacks: Any = None) -> None:
+        if isinstance(plan, Plan):
+            self._settings, has_callbacks = plan.settings, bool(plan.training.callbacks)
+            self._episodes_needed = episodes_needed(plan, progress)
+        else:
+            self._settings = Settings.model_construct(stop=plan)
+            self._episodes_needed, blank = 0, progress
+        self._checked = not has_callbacks
         self._warned = False
-        if self._checked and (problems := list(unknown_stop_keys(limits, blank))):
+        self.reason: str | None = None
+        problems = list(_unusable_score(self._settings))
+        if self._checked:
+            problems += self._unknown_keys(blank)
+        if problems:
             raise ConfigError.of(problems)
 
     def check_keys_once(self, result: Result) -> None:
         """Callbacks may add result keys, so with them the keys are checked after the first episode."""
         if not self._checked and result["env_runners"]["num_episodes_lifetime"]:
             self._checked = True
-            for problem in unknown_stop_keys(self._limits, result):
-                logger.warning("%s It ends the run only if the callbacks give it later.", problem)
+            for problem in self._unknown_keys(result):
+                logger.warning("%s It counts only if the callbacks give it later.", problem)
 
     def is_met(self, result: Result) -> bool:
         """Whether this result ends the run. `reason` then says why."""
         values = tree.flatten(result)
-        met = {key: limit for key, limit in self._limits.items() if values.get(key, math.nan) >= limit}
-        reasons = (f"{key} reached {limit:.10g}" for key, limit in met.items())
+        too_few = values.get("env_runners/num_episodes_lifetime", 0) < self._episodes_needed
+        reasons = (
+            f"{key} reached {limit:.10g}"
+            for key, limit in self._settings.stop.items()
+            if values.get(key, math.nan) >= limit and not (too_few and rests_on_episodes(key))
+        )
         self.reason = "a callback set done" if result.get("done") else next(reasons, None)
         return self.reason is not None
 
@@ -62,12 +79,35 @@ class StopCondition:
             self._warned = True
             logger.warning("stop is met already (%s), so fit() trains nothing. %s", self.reason, COUNTERS_GO_ON)
 
+    def _unknown_keys(self, result: Result) -> Iterator[ConfigError]:
+        yield from unknown_stop_keys(self._settings.stop, result)
+        key = self._settings.checkpoint_score_attribute
+        if key and (problem := _why_unknown(key, result)):
+            yield ConfigError(f"checkpoint_score_attribute: {problem}", "checkpoint_score_attribute")
+
 
 def unknown_stop_keys(keys: Iterable[str], result: Result) -> Iterator[ConfigError]:
-    known = [key for key, value in tree.flatten(result).items() if isinstance(value, int | float)]
     for key in keys:
-        if key not in known:
-            off = key.startswith("evaluation/") and "evaluation" not in result
-            nested = [name for name in known if name.endswith(f"/{key}")]
-            hint = " Set evaluation_interval." if off else suggestion(nested[0] if nested else key, known)
-            yield ConfigError(f"stop: results have no {key!r}.{hint}", f"stop.{key}")
+        if problem := _why_unknown(key, result):
+            yield ConfigError(f"stop: {problem}", f"stop.{key}")
+
+
+def _why_unknown(key: str, result: Result) -> str | None:
+    known = [name for name, value in tree.flatten(result).items() if isinstance(value, int | float)]
+    if key in known:
+        return None
+    off = key.startswith("evaluation/") and "evaluation" not in result
+    nested = [name for name in known if name.endswith(f"/{key}")]
+    hint = " Set evaluation_interval." if off else suggestion(nested[0] if nested else key, known)
+    return f"results have no {key!r}.{hint}"
+
+
+def _unusable_score(settings: Settings) -> Iterator[ConfigError]:
+    key = settings.checkpoint_score_attribute
+    if key is None and settings.checkpoint_score_order == "min":
+        yield ConfigError("checkpoint_score_order needs a checkpoint_score_attribute.", "checkpoint_score_order")
+    if key and isinstance(settings, OfflineSettings) and rests_on_episodes(key):
+        yield ConfigError(
+            f"checkpoint_score_attribute is {key!r}, but training plays no episodes. Begin the key with evaluation/.",
+            "checkpoint_score_attribute",
+        )

@@ -6,7 +6,7 @@ import pytest
 import ray_rl
 from ray_rl.core import tree
 from ray_rl.replay.buffer import ReplayBuffer
-from ray_rl.training.workers.replay import _split_rows
+from ray_rl.training.workers.stored_replay import split_rows
 from tests.helpers import Rig, assert_close
 from tests.multi_agent_envs import Turns
 from tests.scripted import Counter
@@ -65,7 +65,7 @@ def test_the_rows_load_whole_and_divided():
     again.load(rows)
     assert_close(again.export(0, 2000), rows)
     found = set()
-    for piece in _split_rows(rows, 3):
+    for piece in split_rows(rows, 3):
         shard = ReplayBuffer(buffer.spec)
         shard.load(piece)
         shard.loaded()

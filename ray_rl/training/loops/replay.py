@@ -14,7 +14,8 @@ from ray_rl.replay.shard import Drawn
 from ray_rl.training.loops.steps import TrainingStep
 from ray_rl.training.results import Progress
 from ray_rl.training.workers.learner import LearnerClient
-from ray_rl.training.workers.replay import MESSAGE_BYTES, Draw, ReplayClient
+from ray_rl.training.workers.replay import Draw, ReplayClient
+from ray_rl.training.workers.stored_replay import MESSAGE_BYTES
 
 logger = logging.getLogger(__name__)
 
@@ -48,8 +49,7 @@ class ReplayStep(TrainingStep):
         self._unused: tuple[Draw | None, Drawn] = None, {}  # what is left of the current block
         if progress.env_steps and not replay.env_steps:
             logger.warning(
-                "The checkpoint has no replay (store_buffer_in_checkpoints), so learning waits for %d new env steps.",
-                spec.learning_starts,
+                "The checkpoint has no replay, so learning waits for %d new env steps.", spec.learning_starts
             )
 
     def weights(self) -> dict[str, Weights]:

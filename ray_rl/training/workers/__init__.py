@@ -15,7 +15,7 @@ from ray_rl.envs.rendering import has_display
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.replay.buffer import BufferSpec
 from ray_rl.replay.shard import ReplayShard
-from ray_rl.storage.checkpoint import StoredChunk
+from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.plan import Plan
 from ray_rl.training.plan.replay import buffer_spec
 from ray_rl.training.resources import RunResources
@@ -23,6 +23,7 @@ from ray_rl.training.results import Progress
 from ray_rl.training.workers.env_calls import RememberedCalls
 from ray_rl.training.workers.env_runners import env_runner_factory
 from ray_rl.training.workers.learner import LearnerClient, SeveralLearners, learner_factory
+from ray_rl.training.workers.parameter_noise import ParameterNoise
 from ray_rl.training.workers.replay import ReplayClient
 from ray_rl.video.window import Screen
 
@@ -30,12 +31,14 @@ logger = logging.getLogger(__name__)
 
 
 class Workers:
-    """Every pool of a run, up and running. `stored_replay` is what a checkpoint has of the replay."""
+    """Every pool of a run, up and running. The replay and the runners' noise go on from `start`."""
 
-    def __init__(
-        self, plan: Plan, progress: Progress, stored_replay: Sequence[StoredChunk], reservation: Reservation
-    ) -> None:
+    def __init__(self, plan: Plan, progress: Progress, start: Checkpoint | None, reservation: Reservation) -> None:
         settings = plan.settings
+        if start is not None and not isinstance(start, Checkpoint):
+            start = Checkpoint({}, {}, {}, replay=start)
+        stored_replay = start.replay if start else ()
+        self.parameter_noise = ParameterNoise(plan.training, start.parameter_noise if start else {})
         self._plan, self._progress, self._resources = plan, progress, RunResources.of(settings)
         limits = RetryLimits(settings.actor_start_timeout_s, settings.num_consecutive_failures_tolerance)
         self.placement = Placement(limits, reservation, local=settings.local_mode)
@@ -100,7 +103,9 @@ class Workers:
         spec, calls = (
             (plan.training, self.env_calls.calls) if pool is self._resources.env_runners else (plan.evaluation, [])
         )
-        return env_runner_factory(spec, pool, iteration, self.placement, self._screen, self._closing, calls)
+        return env_runner_factory(
+            spec, pool, iteration, self.placement, self._screen, self._closing, calls, self.parameter_noise
+        )
 
     def _buffer_specs(self) -> dict[str, BufferSpec]:
         policies, envs = self._plan.policies, self._plan.training.num_envs * max(self._resources.env_runners.count, 1)

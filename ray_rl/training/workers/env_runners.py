@@ -12,6 +12,7 @@ from ray_rl.core.errors import WorkerLost
 from ray_rl.env_runners.env_runner import EnvCall, EnvRunner, EnvRunnerSpec, Rollout
 from ray_rl.storage.checkpoint import PolicyState
 from ray_rl.training.results import Iteration
+from ray_rl.training.workers.parameter_noise import ParameterNoise
 from ray_rl.video.download import Download, VideoDownloader
 from ray_rl.video.recorder import Recordings
 from ray_rl.video.window import Screen
@@ -24,11 +25,12 @@ def env_runner_factory(
     placement: Placement,
     screen: Screen,
     closing: ExitStack,
-    env_calls: Sequence[EnvCall] = (),
+    env_calls: Sequence[EnvCall],
+    noise: ParameterNoise,
 ) -> Factory:
     """With `render_env`, this also opens the window that the first runner sends frames to. `closing` closes it.
 
-    Each runner's envs are given the calls that `env_calls` has by then.
+    Each runner's envs are given the calls that `env_calls` has by then, and it explores with the scales in `noise`.
     """
     mailbox = placement.mailbox(pool) if spec.render_env and screen.usable() else None
     if mailbox:
@@ -38,7 +40,8 @@ def env_runner_factory(
         window = None if worker.index or worker.failures > 1 else mailbox  # rendering may be what keeps failing
         worker_index = worker.index + 1 if pool.count else 0
         name = pool.worker_name(worker.index)
-        return partial(EnvRunner, spec, name, worker, worker_index, iteration, window, tuple(env_calls))
+        own_spec = noise.given_to(spec, worker.index)
+        return partial(EnvRunner, own_spec, name, worker, worker_index, iteration, window, tuple(env_calls))
 
     return factory
 
@@ -47,11 +50,18 @@ class EnvRunnerClient:
     """Receives a pool's rollouts and downloads their videos. An env that cannot render is reported at once."""
 
     def __init__(
-        self, pool: Pool, spec: EnvRunnerSpec, downloader: VideoDownloader, *, to_shards: bool = False
+        self,
+        pool: Pool,
+        spec: EnvRunnerSpec,
+        downloader: VideoDownloader,
+        *,
+        to_shards: bool = False,
+        noise: ParameterNoise | None = None,
     ) -> None:
         """With `to_shards`, fragments are for replay actors, which fetch large ones straight from the runners."""
         self.pool, self.spec, self.downloader = pool, spec, downloader
         self._to_shards = to_shards
+        self._noise = noise
         self._snapshots: dict[str, Any] = {}  # self-play's, as the pool shares them
         self._chances: dict[str, float] = {}
         self._has: dict[int, tuple[int, set[str]]] = {}  # by runner: as of which restart, and which snapshots
@@ -98,6 +108,8 @@ class EnvRunnerClient:
         if rollout.episodes:
             self.pool.reset_failures(index)
         ask, node = partial(self.pool.ask, index), self.pool.node_ids[index]
+        if self._noise:
+            self._noise.note(index, rollout.parameter_noise)
         iteration.env_steps += rollout.env_steps
         iteration.episodes += rollout.episodes
         iteration.logged += rollout.logged

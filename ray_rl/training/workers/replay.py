@@ -1,26 +1,23 @@
 """A pool of replay shards, as the driver sees it. Each runner feeds one shard, so that its lanes stay whole."""
 
-import logging
 import math
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ray_rl.cluster.pool import Call, Pool
-from ray_rl.core.errors import CheckpointError, WorkerError, WorkerLost
+from ray_rl.core.errors import WorkerLost
 from ray_rl.env_runners.env_runner import Rollout
 from ray_rl.replay.buffer import BufferSpec
-from ray_rl.replay.ring import some_rows
 from ray_rl.replay.shard import Drawn, require_room
-from ray_rl.storage.checkpoint import ReplayChunk, StoredChunk
+from ray_rl.storage.replay_files import Destination, StoredChunk
+from ray_rl.training.workers.stored_replay import StoredReplay
 
-logger = logging.getLogger(__name__)
-
-MESSAGE_BYTES = 1 << 24  # rows travel, and are saved, in pieces of about this size
 _MAX_UNANSWERED = 8  # calls that a shard may be behind by before the driver waits for it
 _ROWS_TO_MEASURE = 200  # rows that show how well observations compress
 
@@ -71,8 +68,7 @@ class ReplayClient:
             with suppress(WorkerLost):
                 self._room[index] = pool.ask(index, "room")
         self._check_room()
-        self._stored = [chunk for chunk in chunks if chunk.policy in specs]  # the last checkpoint's rows
-        self._stored_env_steps, self._stored_alike = env_steps, False
+        self.stored = StoredReplay(pool, self.specs, chunks, env_steps)
         for index in range(pool.size):
             self._shard_for(index)
         self.sizes()
@@ -113,27 +109,9 @@ class ReplayClient:
         each = [self._sizes_of(shard) for shard in self._current()]
         return {name: [sum(sizes[name][i] for sizes in each if sizes) for i in (0, 1)] for name in self.specs}
 
-    def export(self) -> Iterator[ReplayChunk]:
-        """The rows, for a checkpoint. For a shard that is lost, they are those of the last checkpoint."""
-        for index in range(self.pool.size):
-            exported = False
-            with suppress(WorkerError):
-                if self._shards.get(index) in self._current():
-                    for name, (rows, _) in self.pool.ask(index, "sizes").items():
-                        step = max(MESSAGE_BYTES // self.specs[name].row_bytes, 1)
-                        for start in range(0, rows, step):
-                            yield ReplayChunk(name, index, self.pool.ask(index, "export", name, start, start + step))
-                            exported = True
-                    continue
-            logger.warning(
-                "The checkpoint lacks the newest steps of %s, which was lost.", self.pool.spec.worker_name(index)
-            )
-            with suppress(CheckpointError):
-                yield from () if exported else self._stored_rows(index)
-
-    def checkpointed(self, chunks: list[StoredChunk]) -> None:
-        """Note where the rows that `export` last gave are stored."""
-        self._stored, self._stored_env_steps, self._stored_alike = chunks, self.env_steps, True
+    def write(self, to: Destination) -> list[StoredChunk]:
+        """Put the replay in a checkpoint's folder. For a shard that is lost, that is what the last checkpoint had."""
+        return self.stored.write(to, [shard.index for shard in self._current()])
 
     def _current(self) -> list[_ShardState]:
         return [shard for _, shard in sorted(self._shards.items()) if shard.restarts == self.pool.restarts[shard.index]]
@@ -142,31 +120,11 @@ class ReplayClient:
         up, index = self.pool.wait_for_any(), runner % self.pool.size
         index = index if index in up else up[runner % len(up)]
         if index not in self._shards or self._shards[index].restarts != self.pool.restarts[index]:
-            self._shards[index] = _ShardState(index, self.pool.restarts[index])
-            self.send(self._shards[index], "allocate", self.specs)
-            self._load(self._shards[index])
+            shard = _ShardState(index, self.pool.restarts[index])
+            self.send(shard, "allocate", self.specs)
+            shard.env_steps = self.stored.load(index, partial(self.send, shard))
+            self._shards[index] = shard
         return self._shards[index]
-
-    def _load(self, shard: _ShardState) -> None:
-        try:
-            for chunk in self._stored_rows(shard.index):
-                self.send(shard, "load", chunk.policy, chunk.rows)
-                shard.env_steps = math.ceil(self._stored_env_steps / self.pool.size)
-        except CheckpointError as error:
-            if not shard.restarts:
-                raise
-            logger.warning("%s starts without its stored steps: %s", self.pool.spec.worker_name(shard.index), error)
-        self.send(shard, "loaded")
-
-    def _stored_rows(self, index: int) -> Iterator[ReplayChunk]:
-        """A shard's share of the last checkpoint. One with another number of shards is divided equally."""
-        alike = self._stored_alike or {chunk.shard for chunk in self._stored} == {*range(self.pool.size)}
-        for chunk in self._stored:
-            if not alike:
-                for rows in list(_split_rows(chunk.read(), self.pool.size))[index : index + 1]:
-                    yield ReplayChunk(chunk.policy, index, rows)
-            elif chunk.shard == index:
-                yield ReplayChunk(chunk.policy, index, chunk.read())
 
     def _sizes_of(self, shard: _ShardState) -> dict[str, tuple[int, int]]:
         try:
@@ -188,12 +146,3 @@ class ReplayClient:
         neighbours, compressed = Counter(self.pool.node_ids), any(spec.compress for spec in self.specs.values())
         for node, room in zip(self.pool.node_ids, self._room, strict=True):
             require_room(neighbours[node] * sum(self._full_bytes.values()), room, compressed=compressed)
-
-
-def _split_rows(rows: dict[str, np.ndarray], count: int) -> Iterator[dict[str, np.ndarray]]:
-    """Equal runs of the rows, with no link from one to another."""
-    for places in np.array_split(np.arange(len(rows["link"])), count):
-        if len(places):
-            piece = some_rows(rows, places)
-            piece["link"][places + piece["link"] > places[-1]] = 0
-            yield piece

@@ -1,0 +1,76 @@
+"""When a score means something: it rests on enough episodes, and is compared only with those of the same task."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ray_rl.config import stored
+from ray_rl.config.settings import ENV_SETTINGS
+from ray_rl.core import tree
+from ray_rl.storage.checkpoint import Checkpoint
+from ray_rl.training.plan import Plan
+from ray_rl.training.results import Progress
+
+_LEAST_EPISODES = 10
+_OVER_EPISODES = re.compile(
+    r"(env_runners/)?(episode_(return|reward|len)_(mean|min)|custom_metrics/.+_(mean|min)|\w+_(returns|reward)_mean/.+)"
+)
+_OF_A_ROUND = ("evaluation_duration", "evaluation_duration_unit", "evaluation_max_episode_steps")
+
+
+def rests_on_episodes(key: str) -> bool:
+    """Whether this result key sums up the recent training episodes, so that a few lucky ones could flatter it."""
+    return bool(_OVER_EPISODES.fullmatch(key))
+
+
+def episodes_needed(plan: Plan, progress: Progress) -> int:
+    """The `num_episodes_lifetime` from which the training means count, for a run that goes on from `progress`.
+
+    The first episodes to end are the shortest, which are no fair sample. So it takes as many as there are envs, too.
+    """
+    least = min(_LEAST_EPISODES, plan.settings.metrics_num_episodes_for_smoothing)
+    envs = plan.training.num_envs * max(plan.settings.num_env_runners, 1)
+    of_other_tasks = progress.episodes - len(progress.recent) if len(progress.recent) < least else 0
+    return of_other_tasks + max(least, envs)
+
+
+def starting_progress(plan: Plan, start: Checkpoint | None) -> Progress:
+    """The counters that a run starts with. Episodes of another task have no place in its means."""
+    if start is None:
+        return Progress()
+    progress = Progress.from_json(start.progress)
+    if training_task(start.settings) != training_task(stored.to_json(plan.settings.as_dict())):
+        return replace(progress, recent=[])
+    return progress
+
+
+def training_task(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Of stored settings, those that decide what a given policy earns in training."""
+    task = {name: settings[name] for name in ENV_SETTINGS}
+    multiagent = settings["multiagent"]
+    task["multiagent"] = {"policy_mapping_fn": multiagent["policy_mapping_fn"]}
+    task["players"] = _players(multiagent["policies"] or {})
+    return task
+
+
+def evaluation_task(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Of stored settings, those that decide what a given policy scores in an evaluation round."""
+    task = training_task(settings) | {"explore": False, "use_memory": True}
+    overrides = {name: value for name, value in settings["evaluation_config"].items() if name in task}
+    if overrides.get("env", task["env"]) != task["env"]:
+        task["env_config"] = {}
+    task = tree.merge(task, overrides) | {name: settings[name] for name in _OF_A_ROUND}
+    if self_play := settings.get("self_play"):
+        task["opponents"] = _players(self_play["opponents"])
+    return task
+
+
+def _players(policies: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Where each policy comes from that is not the run's own."""
+    return {
+        f"{name}/{key}": entry[key]
+        for name, entry in policies.items()
+        for key in ("scripted", "checkpoint", "policy_id")
+        if key in entry
+    }
