@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -18,10 +18,11 @@ from ray_rl.callbacks.setting import CallbackSpec
 from ray_rl.cluster.pool import WorkerId
 from ray_rl.config.self_play import MAIN, PAST
 from ray_rl.core import Weights
-from ray_rl.core.errors import CallbackError, MissingMethod, user_traceback
+from ray_rl.core.errors import CallbackError, user_traceback
 from ray_rl.core.fragment import DEFAULT_POLICY, Episode, Fragment
 from ray_rl.core.mailbox import Mailbox
 from ray_rl.core.seeds import SeedStream, derive, generator
+from ray_rl.env_runners.env_changes import EnvCall, repeat
 from ray_rl.env_runners.evaluator import Evaluator
 from ray_rl.env_runners.fragment_kind import FragmentKind
 from ray_rl.env_runners.hooks import EpisodeHooks, RunnerView, announce_envs
@@ -38,6 +39,7 @@ from ray_rl.envs.factory import make_envs
 from ray_rl.envs.multi_agent import Agent, MultiAgentEnvs
 from ray_rl.envs.native import NativeVector
 from ray_rl.envs.rendering import HUMAN, RGB
+from ray_rl.envs.single_agent import Envs
 from ray_rl.envs.source import EnvContext, EnvSource
 from ray_rl.modules.acting import BatchPolicy, GpuUse, one_thread
 from ray_rl.modules.actions import is_bounded
@@ -82,6 +84,7 @@ class EnvRunnerSpec:
     opponents: Sequence[str] = ()  # the policies against which games are won or lost
     seats: Sequence[Agent] = ()  # with self-play, the agents that `main` plays in turn
     native: NativeVector | None = None  # makes all the envs at once, in place of `env`
+    shown_settings: dict[str, Any] = field(default_factory=dict)  # the stored ones, for hooks to read
 
     @property
     def policies(self) -> list[str]:
@@ -123,12 +126,6 @@ class Rollout:
     logged: list[Entry] = field(default_factory=list)  # by callbacks
     summaries: dict[str, FragmentSummary] = field(default_factory=dict)  # of the fragments
     parameter_noise: dict[str, float] = field(default_factory=dict)  # the scales, by policy that has any
-
-
-class EnvCall(NamedTuple):
-    method: str
-    arguments: Sequence[Any]
-    keywords: Mapping[str, Any]
 
 
 class EnvRunner:
@@ -257,8 +254,8 @@ class EnvRunner:
         logged = self._logged()
         return Rollout(episodes, self._recorder.collect(), {}, logged=logged)
 
-    def call_envs(self, call: EnvCall) -> list[Any]:
-        return self._envs.call(*call)
+    def call_envs(self, call: Callable[[Envs], Any]) -> Any:
+        return call(self._envs)
 
     def apply(self, function: Callable[[RunnerView], Any]) -> Any:
         """For a callback in the driver, in place of RLlib's `foreach_env_runner`."""
@@ -289,17 +286,13 @@ class EnvRunner:
             EnvContext(self._spec.env.config, worker_index, 0, self._spec.env.num_workers),
             self._monitor.warn,
         )
-        self._view = RunnerView(self._envs, context, MetricsLogger(warn=warn))
+        self._view = RunnerView(self._envs, context, MetricsLogger(warn=warn), self._spec.shown_settings)
         if callbacks:
             announce_envs(callbacks, self._view, context)
             self._monitor.hooks = (
                 EpisodeHooks(callbacks, self._view, warn) if EpisodeHooks.are_needed(callbacks) else None
             )
-        for call in calls:
-            try:
-                self.call_envs(call)
-            except MissingMethod as error:  # the run was restored with another env
-                warn(f"A remembered call is not repeated: {error}")
+        repeat(calls, self._envs, worker_index, warn)
 
     def _finished(self, name: str, fragment: Fragment) -> Fragment:
         self._explorers[name].adapt(fragment)
