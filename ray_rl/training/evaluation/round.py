@@ -94,7 +94,8 @@ class EvaluationRound:
         episodes, spec = [episode for _, episode in sorted(self._episodes.items())], self._runners.spec
         if capped := sum(episode.capped for episode in episodes):
             logger.warning(
-                "%d of %d evaluation episodes were ended at %d steps (evaluation_max_episode_steps).",
+                "%d of %d evaluation episodes were ended at %d steps (evaluation_max_episode_steps), so their returns "
+                "count only those. If the env ends its episodes later, raise that setting.",
                 *(capped, len(episodes), spec.max_episode_steps),
             )
         self._saved |= {number: self._runners.downloader.save(each) for number, each in self._candidates.items()}

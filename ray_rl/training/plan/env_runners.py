@@ -96,7 +96,8 @@ def env_runner_spec(
 
 def _max_episode_steps(settings: Settings, pool: RunnerSettings, env: EnvInfo) -> int:
     """The default is for episodes that might never end, so it cuts off none that has a time limit."""
-    return settings.evaluation_max_episode_steps or max(DEFAULT_MAX_EPISODE_STEPS, pool.horizon or env.time_limit)
+    past_the_end = (pool.horizon or env.time_limit) + 1
+    return settings.evaluation_max_episode_steps or max(DEFAULT_MAX_EPISODE_STEPS, past_the_end)
 
 
 def _native_vector(settings: Settings, env: EnvInfo, size: int) -> NativeVector | None:
