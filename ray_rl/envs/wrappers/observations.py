@@ -25,6 +25,7 @@ class Transform(ABC):
     """What one agent is shown, given what it has seen and done. `space` is that of the results."""
 
     space: Any
+    info: Any = None  # what came with the observation that it is being called with
 
     @abstractmethod
     def __call__(self, obs: Any, action: Any, reward: float) -> Any:
@@ -225,6 +226,7 @@ class _OneAgent(gym.Wrapper[Any, Any, Any, Any]):
         return obs, reward, terminated, truncated, info
 
     def _shown(self, obs: Any, action: Any, reward: float, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        self._transform.info = info
         shown = self._transform(obs, action, reward)
         if info.get(_MASK) is None and (mask := _lost_mask(obs, shown)) is not None:
             info = info | {_MASK: mask}
@@ -262,4 +264,6 @@ class _EachAgent(AdapterWrapper):
         return self._transform(agent).space, super().spaces(agent)[1]
 
     def _shown(self, agent: Agent, obs: Any) -> Any:
-        return self._transform(agent)(obs, self._actions.get(agent), self._rewards.get(agent, 0.0))
+        transform = self._transform(agent)
+        transform.info = self.last_infos.get(agent, {})
+        return transform(obs, self._actions.get(agent), self._rewards.get(agent, 0.0))
