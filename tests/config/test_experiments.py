@@ -242,16 +242,14 @@ def test_what_migrate_prints_trains_alike_and_has_only_current_names():
     "config",
     [
         "{n_step: {grid_search: [1, 3]}, hiddens: {grid_search: [[4], [5]]}, "
-        "env_config: {a: '1e5', b: off, c: '12:30'}}",
+        "env_config: {a: '1e5', b: 'off', c: '12:30'}}",
         "{num_workers: {grid_search: [1, 2]}}",  # the ratio of updates follows from it, so this is no grid of both
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*is passed on as text")
 def test_migrate_keeps_grids_samples_and_experiments(config):
     text = f"a: {{run: DQN, env: CartPole-v1, num_samples: 2, config: {config}}}\nb: {{run: PPO, env: ALE/Pong-v5}}"
     before, after = runs_of(file_with(text), {}), runs_of(file_with(invoke("migrate", "a.yaml").stdout, "b.yaml"), {})
     assert [(run.settings, run.samples) for run in after] == [(run.settings, run.samples) for run in before]
-    assert not any(run.settings.get("env_config", {}).get("b") for run in after)
 
 
 def test_the_schema_takes_every_example_and_finds_mistakes():

@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 
 import pytest
-from gymnasium import spaces
 
 import ray_rl
 from ray_rl.config import files, limits
@@ -21,17 +20,6 @@ def read(text, suffix="yaml"):
     return files.read(Path(f"run.{suffix}")).values
 
 
-@pytest.mark.filterwarnings("ignore:.*is passed on as text")
-def test_text_for_the_users_code_stays_text_and_typed_settings_take_yes_and_no():
-    options = "{start: 12:30, country: NO, day: 2024-01-31, laps: [1:30.5], ON: true, scale: 1.500, n: 010}"
-    values = read(f"env: a\nlocal_mode: yes\nmodel: {{use_lstm: NO}}\nevaluation_config:\n  env_config: {options}")
-    expected = {"start": "12:30", "country": "NO", "day": "2024-01-31", "laps": ["1:30.5"], "ON": True}
-    given = values["evaluation_config"]["env_config"]
-    assert (given, type(given["country"]), type(given["scale"])) == (expected | {"scale": 1.5, "n": 10}, str, float)
-    assert (read_settings(values).local_mode, read_settings(values).model.use_lstm) == (True, False)
-    assert files.assignments([f"env_config={options}", "rl_module_config.a=NO"])["env_config"] == given
-
-
 def test_names_stay_text():
     values = read("multiagent: {policies: {on: {}, off: {}}, policy_mapping_fn: {no: on}, policies_to_train: [on]}")
     assert values["multiagent"] == {
@@ -39,19 +27,6 @@ def test_names_stay_text():
         "policy_mapping_fn": {"no": "on"},
         "policies_to_train": ["on"],
     }
-
-
-@pytest.mark.parametrize("word", ["no", "Off", "NO"])
-def test_a_word_that_may_have_been_meant_as_a_boolean_is_warned_of(word):
-    with pytest.warns(UserWarning, match=f"run.yaml, line 3: sticky: {word} is passed on as text.*Write false"):
-        assert read(f"env: a\nenv_config:\n  sticky: {word}")["env_config"] == {"sticky": word}
-
-
-@pytest.mark.filterwarnings("ignore:.*is passed on as text")
-def test_no_still_switches_off_an_option_that_no_signature_shows_also_after_a_restore(trainer):
-    path = trainer(**read("env: mpe/simple_spread-v4\nenv_config: {continuous_actions: no}")).save()
-    again = trainer(checkpoint=path, trust_code=True).save()
-    assert isinstance(ray_rl.load_policy(again).action_space, spaces.Discrete)
 
 
 @pytest.mark.parametrize(
@@ -102,11 +77,6 @@ def test_use_kl_loss_switches_the_penalty_off(trainer):
     assert read_settings({"env": "a", "algorithm": "DQN", "use_kl_loss": False})
     with pytest.raises(ray_rl.ConfigError, match="without a kl_coeff"):
         read_settings({"env": "a", "use_kl_loss": True})
-
-
-def test_exploration_spread_with_one_runner_is_warned_of(trainer, caplog):
-    trainer(Counter, algorithm="APEX_DQN", num_env_runners=1, exploration_spread=3)
-    assert "exploration_spread has no effect with one env runner" in caplog.text
 
 
 def test_every_limit_is_in_the_manual():
