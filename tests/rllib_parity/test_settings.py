@@ -89,9 +89,9 @@ def test_ppo_takes_as_many_steps_and_minibatches(learners, ray_started):
     ],
 )
 def test_a_replay_algorithm_makes_as_many_updates_of_the_same_size(name, envs, training, ray_started):
-    config = config_of(name, "Pendulum-v1" if name == "SAC" else "CartPole-v1").env_runners(
-        num_envs_per_env_runner=envs
-    )
+    config = config_of(name, "Pendulum-v1" if name == "SAC" else Counter).env_runners(num_envs_per_env_runner=envs)
+    if name == "DQN":  # with no episode's end, every round has the same steps
+        config.environment(env_config={"lengths": [1000]})
     config.training(num_steps_sampled_before_learning_starts=48, train_batch_size_per_learner=32, **training)
     config.training(target_network_update_freq=24).reporting(min_sample_timesteps_per_iteration=144)
     with built(config) as algorithm:
@@ -136,14 +136,17 @@ def exploration(kind, space, **keywords):
 
 
 @pytest.mark.parametrize("runners", [2, 8])
-@pytest.mark.parametrize("kind", ["PerWorkerEpsilonGreedy", "PerWorkerGaussianNoise"])
+@pytest.mark.parametrize("kind", ["PerWorkerEpsilonGreedy", "PerWorkerOrnsteinUhlenbeckNoise"])
 def test_each_of_ape_xs_runners_explores_as_much_as_rllibs(kind, runners):
     greedy = "Epsilon" in kind
-    keys = {"final_epsilon": 0.01, "epsilon_timesteps": 10} if greedy else {"stddev": 0.5, "random_timesteps": 0}
+    keys = {"final_epsilon": 0.01, "epsilon_timesteps": 10} if greedy else {"ou_sigma": 0.5, "random_timesteps": 0}
     space, theirs = spaces.Discrete(2) if greedy else spaces.Box(-1, 1, (1,)), []
     for index in range(1, runners + 1):
         own = exploration(kind, space, num_workers=runners, worker_index=index, **keys)
-        theirs.append(own.epsilon_schedule(500) if greedy else own.scale_schedule(500) * own.stddev)
+        if greedy:
+            theirs.append(own.epsilon_schedule(500))
+        else:
+            theirs.append(own.scale_schedule(500) * own.ou_base_scale * own.ou_sigma * (space.high - space.low).item())
     config = {"num_workers": runners, "exploration_config": {"type": kind, **keys}, "rollout_fragment_length": 4}
     config |= {"learning_starts": 1000, "timesteps_per_iteration": 100}
     experiment = {"run": "APEX" if greedy else "APEX_DDPG", "env": "CartPole-v1" if greedy else "Pendulum-v1"}
@@ -176,6 +179,26 @@ def test_the_network_has_rllibs_layers(name, env):
     config = config_of(name, env)
     theirs = [tuple(weight.shape[::-1]) for weight in their_module(config).parameters() if weight.ndim == 2]
     assert sorted(weight.shape for weight in rig_of(config).weights().values() if weight.ndim == 2) == sorted(theirs)
+
+
+@pytest.mark.parametrize(("name", "model"), [("PPO", {}), ("PPO", {"use_lstm": True}), ("IMPALA", {})])
+def test_the_older_stacks_value_shares_layers_where_rllibs_does(name, model):
+    config = rllib(f"algorithms.{name.lower()}.{name}Config")().environment("CartPole-v1")
+    config.api_stack(enable_rl_module_and_learner=False, enable_env_runner_and_connector_v2=False)
+    config.training(model={"fcnet_hiddens": [7], **model})
+    env = gym.make(config.env)
+    catalog = rllib("models.ModelCatalog")
+    network = catalog.get_model_v2(env.observation_space, env.action_space, 2, config.model, framework="torch")
+    first_layers = [weight for weight in rig_of(config).weights().values() if weight.shape == (4, 7)]
+    network({"obs": torch.zeros(1, 4)}, [state[None] for state in network.get_initial_state()], torch.ones(1))
+    network.value_function().sum().backward()
+    of_the_policy = next(weight for weight in network.parameters() if weight.shape == (7, 4))
+    assert len(first_layers) == (2 if of_the_policy.grad is None else 1)
+
+
+def test_a_free_standard_deviation_is_refused_where_rllibs_sac_would_have_one():
+    with pytest.raises(ray_rl.ConfigError, match="free_log_std"):
+        settings_of(config_of("SAC", "Pendulum-v1", free_log_std=True))
 
 
 def test_sacs_critic_computes_what_rllibs_does_with_the_same_weights():

@@ -172,6 +172,8 @@ def _honour_defaults(result: Translation, stock: ObjectConfig) -> None:
     for section in ("model", "evaluation_config"):
         settings[section] = {} if settings.get(section) is None else settings[section]
     if isinstance(settings["model"], dict):
+        if stock.algorithm == "SAC" and stock.new_stack and comparable(settings["model"].get("free_log_std")):
+            result.cannot_apply("model.free_log_std", True, "SAC's standard deviation is an output of its network")
         defaults["model"] = _model_defaults(defaults["model"], settings, stock)
     if stock.algorithm == "SAC" and settings.get("lr") is not None:
         defaults = {key: value for key, value in defaults.items() if not key.endswith("_lr")}
@@ -202,7 +204,7 @@ def _model_defaults(model: dict[str, Any], settings: dict[str, Any], stock: Obje
         model["vf_share_layers"] = True  # the older stack's value reads the memory that its policy does
     unused |= {"lstm_cell_size"} if given.get("core") == "attention" else set()
     unused |= {"fcnet_hiddens", "fcnet_activation"} if given.get("tokenizer") else set()
-    for key in ("free_log_std", "vf_share_layers") if stock.algorithm in REPLAY else ():  # RLlib's do not read these
+    for key in ("free_log_std", "vf_share_layers") if stock.algorithm in REPLAY else ():  # they are PPO's
         unused.add(key)
         given.pop(key, None)
     return {key: value for key, value in model.items() if key not in unused}
