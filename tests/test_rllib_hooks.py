@@ -85,7 +85,7 @@ def test_a_multi_agent_episode_has_the_envs_steps_and_each_agents(trainer):
     with pytest.raises(IndexError):
         episode.get_observations(99)
     trainer(Turns, callbacks=hooks).train()
-    assert episodes[-1].get_rewards(env_steps=False) == {"a": [2, 2, 1], "b": [2, 2]}
+    assert episodes[-1].get_rewards(env_steps=False) == {"a": [2, 2, 1], "b": [3, 2]}
 
 
 @pytest.mark.slow
@@ -129,9 +129,12 @@ def test_a_long_episode_forgets_its_oldest_observations_and_says_so(monkeypatch)
 @pytest.mark.parametrize(
     ("options", "reported"),
     [
-        ({"reduce": "mean"}, [3, 9, 9]),
-        ({"window": 2}, [3, 6.5, 6.5]),
-        ({"reduce": "min"}, [2, 9, 9]),
+        ({"reduce": "mean"}, [3, 9, np.nan]),
+        ({"window": 2}, [3, 9, np.nan]),
+        ({"window": 1}, [4, 9, np.nan]),
+        ({"reduce": "sum", "window": 100}, [6, 9, 0]),
+        ({}, [3, 9, np.nan]),
+        ({"reduce": "min"}, [2, 9, np.nan]),
         ({"reduce": "sum"}, [6, 9, 0]),
         ({"reduce": "lifetime_sum"}, [6, 15, 15]),
         ({"ema_coeff": 0.5}, [3, 6, 6]),
@@ -145,7 +148,7 @@ def test_logged_values_are_reduced_over_runners_and_results(options, reported):
             runner.log_dict({"a": {"b": value}}, **options)
         driver.report(result := {}, runner.take_new())
         results.append(result["a"]["b"])
-    assert results == reported
+    np.testing.assert_equal(results, reported)
 
 
 def count_episodes(episode, metrics_logger, env, env_index):

@@ -5,21 +5,33 @@ A runner's sends each value on to the driver's, which reduces those of all runne
 
 import logging
 import math
+import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from operator import itemgetter
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ray_rl.core import tree
 from ray_rl.core.errors import CallbackError
 
 _REDUCERS: dict[str, Callable[[list[Any]], Any]] = {
-    **{"mean": fmean, "min": min, "max": max, "sum": sum, "item_series": list},
-    **dict.fromkeys(("lifetime_sum", "ema", "item"), lambda values: values[-1]),  # these keep one value
+    "mean": fmean,
+    "min": min,
+    "max": max,
+    "sum": sum,
+    "item_series": list,
+    "lifetime_sum": itemgetter(-1),
+    "ema": itemgetter(-1),
+    "item": itemgetter(-1),
 }
+_LASTING = ("lifetime_sum", "ema", "item")  # These keep one value, from result to result.
+_BUILT_IN = re.compile(r"episode_(return|len)_(mean|min|max)|num_(env_steps_sampled|episodes)(_lifetime)?")
 _NO_DEFAULT: Any = object()
 
 
@@ -29,11 +41,12 @@ class Entry(NamedTuple):
     reduce: str
     window: int | None
     ema_coeff: float
+    with_throughput: bool = False
 
 
 @dataclass
 class _Statistic:
-    """Without a window, a mean, min, max, sum or series covers the values since the last result."""
+    """A mean, min, max, sum or series covers the values since the last result, or the last `window` of those."""
 
     reduce: str
     window: int | None
@@ -45,21 +58,33 @@ class _Statistic:
         if self.values and self.reduce in ("lifetime_sum", "ema"):
             last = self.values[-1]
             value = last + (value if self.reduce == "lifetime_sum" else self.ema_coeff * (value - last))
-        if self.reduce in ("lifetime_sum", "ema", "item") or (self.shown and not self.window):
+        if self.reduce in _LASTING or self.shown:
             self.values = []
         self.values.append(value)
         self.shown = False
         if self.window:
             del self.values[: -self.window]
 
-    def value(self) -> Any:
-        empties = self.shown and not self.window and self.reduce in ("sum", "item_series")
-        return _REDUCERS[self.reduce]([] if empties else self.values)
+    def latest(self) -> Any:
+        """Its value when it last had one."""
+        return _REDUCERS[self.reduce](self.values)
+
+    def since_last_result(self) -> Any:
+        if self.reduce in _LASTING or not self.shown:
+            return self.latest()
+        return {"sum": 0, "item_series": []}.get(self.reduce, math.nan)
 
 
 class MetricsLogger:
+    """A runner's has a `warn`, through which the driver logs its warnings."""
+
     def __init__(self, state: Iterable[Mapping[str, Any]] = (), warn: Callable[[str], None] | None = None) -> None:
-        self._warn, self._warned = warn or logging.getLogger(__name__).warning, set[tuple[str, ...]]()
+        self._in_runner = warn is not None
+        self._warn = warn or logging.getLogger(__name__).warning
+        self._warned: set[tuple[str, ...]] = set()
+        self.result: Mapping[str, Any] = {}  # the run's latest, in the driver
+        self._began = self._reported_at = time.perf_counter()
+        self._sums_for_rates: dict[tuple[str, ...], list[float]] = {}  # since the last result, and since `_began`
         self._new: list[Entry] = []
         self._statistics = {
             tuple(each["path"]): _Statistic(each["reduce"], each["window"], each["ema_coeff"], [*each["values"]], True)
@@ -83,8 +108,9 @@ class MetricsLogger:
         reduce = "lifetime_sum" if reduce == "sum" and clear_on_reduce is False else reduce
         if reduce not in _REDUCERS:
             raise ValueError(f"reduce should be one of {', '.join(_REDUCERS)}, not {reduce!r}")
-        if with_throughput:
-            self._warn_once((), "A callback logged a value with_throughput. Results have the value, but not its rate.")
+        window = None if reduce in _LASTING else window
+        if with_throughput and not reduce.endswith("sum"):
+            raise ValueError(f"with_throughput is for a reduce of sum or lifetime_sum, not {reduce!r}")
         if not (isinstance(value, str) and reduce.startswith("item")):
             if np.size(value) != 1 or np.asarray(value).dtype.kind not in "biuf":
                 problem = f"A callback logged a {type(value).__name__} as {'/'.join(path)!r}, which is left out"
@@ -92,15 +118,18 @@ class MetricsLogger:
                 return
             if not math.isfinite(value := float(np.asarray(value).item())):
                 return
-        self._new.append(entry := Entry(path, value, reduce, window, ema_coeff or 0.01))
+        self._new.append(entry := Entry(path, value, reduce, window, ema_coeff or 0.01, bool(with_throughput)))
         self._add(entry)
 
-    def log_dict(self, values: Mapping[Any, Any], *, key: Any = (), **options: Any) -> None:
+    def log_dict(self, values: Mapping[Any, Any], *, key: Any = None, **options: Any) -> None:
+        """Unlike `log_value`'s, its default is the mean."""
+        key = () if key is None else key
+        options = {"reduce": None if options.get("ema_coeff") else "mean"} | options
         for name, value in values.items():
             if isinstance(value, Mapping):
                 self.log_dict(value, key=(key, name), **options)
             else:
-                self.log_value((key, name), value, **options)
+                self.log_value((key, name), value, **options | ({"reduce": "item"} if isinstance(value, str) else {}))
 
     @contextmanager
     def log_time(self, key: Any, **options: Any) -> Iterator[None]:
@@ -108,39 +137,88 @@ class MetricsLogger:
         yield
         self.log_value(key, time.perf_counter() - began, **options)
 
-    def peek(self, key: Any, default: Any = _NO_DEFAULT) -> Any:
-        if default is not _NO_DEFAULT and _path(key) not in self._statistics:
-            return default
-        return self._statistics[_path(key)].value()
+    def peek(self, key: Any = None, default: Any = _NO_DEFAULT, *, compile: bool = True) -> Any:
+        """A value or a branch: of what was logged here, or in the driver also of the latest result."""
+        path = () if key is None else _path(key)
+        if path in self._statistics:
+            value = self._statistics[path].latest()
+            return value if compile else [value]
+        value = self._found(path)
+        if value is not _NO_DEFAULT:
+            return value if compile or isinstance(value, dict) else [value]
+        if self._in_runner and _BUILT_IN.fullmatch(path[-1]):
+            raise KeyError(f"{path[-1]} is counted in the driver: read it in on_train_result, and use call_envs")
+        if default is _NO_DEFAULT:
+            raise KeyError(f"nothing has been logged as {'/'.join(path)!r}")
+        return default
+
+    def __contains__(self, key: Any) -> bool:
+        return self._found(_path(key)) is not _NO_DEFAULT
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"ray_rl's metrics_logger has no {name!r}, only log_value, log_dict, log_time and peek")
 
     def take_new(self) -> list[Entry]:
-        """The entries since the last call, for a runner to send on."""
+        """The entries since the last call, for a runner to send on. Each runner's window holds its own values."""
         for statistic in self._statistics.values():
             statistic.shown = True
         new, self._new = self._new, []
-        return new
+        kept, later = [], Counter[tuple[str, ...]]()
+        for entry in reversed(new):
+            later[entry.path] += 1
+            if not entry.window or later[entry.path] <= entry.window:
+                kept.append(entry._replace(window=None))
+        return kept[::-1]
 
     def report(self, result: Any, entries: Iterable[Entry] = ()) -> None:
         """Add other loggers' entries to this one's, and put all the values in `result`."""
         for entry in entries:
             self._add(entry)
-        for (*parents, name), statistic in self._statistics.items():
+        values = {path: statistic.since_last_result() for path, statistic in self._statistics.items()}
+        for (*parents, name), value in (values | self._rates()).items():
             section = result
             for parent in parents:
                 section = section.setdefault(parent, {}) if isinstance(section, dict) else None
             if not isinstance(section, dict) or name in section:
                 raise CallbackError(f"a callback logged {'/'.join((*parents, name))!r}, which results have already.")
-            section[name] = statistic.value()
+            section[name] = value
         self.take_new()
 
     def state(self) -> list[dict[str, Any]]:
-        """For a checkpoint. A statistic that starts again with each result needs only its last value."""
-        kept = {path: each for path, each in self._statistics.items() if each.window or each.reduce != "item_series"}
+        """For a checkpoint: each statistic's latest value, except a series'."""
         return [
             {name: value for name, value in asdict(each).items() if name != "shown"}
-            | {"path": list(path), "values": each.values[:] if each.window else [each.value()]}
-            for path, each in kept.items()
+            | {"path": list(path), "values": [each.latest()]}
+            for path, each in self._statistics.items()
+            if each.reduce != "item_series"
         ]
+
+    def _found(self, path: tuple[str, ...]) -> Any:
+        """A copy of what the result and this logger's statistics have there, or `_NO_DEFAULT`."""
+        value: Any = self.result
+        for name in path:
+            value = value.get(name, _NO_DEFAULT) if isinstance(value, Mapping) else _NO_DEFAULT
+        value = tree.apply(lambda leaf: leaf, value)
+        for own, statistic in self._statistics.items():
+            if own[: len(path)] == path:
+                logged = statistic.latest()
+                for name in reversed(own[len(path) :]):
+                    logged = {name: logged}
+                value = tree.merge(value, logged) if isinstance(value, dict) and own != path else logged
+        return value
+
+    def _rates(self) -> dict[tuple[str, ...], Any]:
+        """Those of the sums that were logged `with_throughput`, for each second."""
+        now, rates = time.perf_counter(), dict[tuple[str, ...], Any]()
+        for path, sums in self._sums_for_rates.items():
+            rate: Any = sums[0] / (now - self._reported_at)
+            if self._statistics[path].reduce == "lifetime_sum":
+                overall = sums[1] / (now - self._began)
+                rate = {"throughput_since_last_reduce": rate, "throughput_since_last_restore": overall}
+            rates[*path[:-1], f"{path[-1]}_throughput"] = rate
+            sums[0] = 0.0
+        self._reported_at = now
+        return rates
 
     def _warn_once(self, path: tuple[str, ...], message: str) -> None:
         if path not in self._warned:
@@ -148,9 +226,13 @@ class MetricsLogger:
             self._warn(message)
 
     def _add(self, entry: Entry) -> None:
-        if entry.path not in self._statistics:
+        known = self._statistics.get(entry.path)
+        if not known or (known.shown and known.reduce not in _LASTING):  # it starts again, with the entry's window
             self._statistics[entry.path] = _Statistic(entry.reduce, entry.window, entry.ema_coeff)
         self._statistics[entry.path].add(entry.value)
+        if entry.with_throughput:
+            sums = self._sums_for_rates.get(entry.path, [0.0, 0.0])
+            self._sums_for_rates[entry.path] = [each + float(entry.value) for each in sums]
 
 
 def _path(key: Any) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """The plain data in a user's object, such as an env or a callback, for finding out what their code has changed in it."""
 
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -35,8 +36,8 @@ def attributes_of(holder: Any, name: str) -> Attributes:
                 path = (*parent, key)
                 if not isinstance(key, str) or key.startswith("__") or len(found) >= _MOST_ATTRIBUTES:
                     continue
-                if is_plain(value):
-                    found[path] = copied(value)
+                if is_plain(plain := list(value) if isinstance(value, deque) else value):
+                    found[path] = copied(plain)
                 elif depth < _DEPTH and _members(value) and id(value) not in seen:
                     seen.add(id(value))
                     found[path] = Opaque(type(value).__name__)
@@ -58,7 +59,9 @@ def assign(holder: Any, path: AttributePath, value: Any) -> None:
         holder = _members(holder)[key]
     if not _is_holder(holder) or path[-1].startswith("__"):
         raise KeyError(path[-1])
-    _members(holder)[path[-1]] = copied(value)
+    members, name = _members(holder), path[-1]
+    old = members.get(name)
+    members[name] = deque(copied(value), old.maxlen) if isinstance(old, deque) else copied(value)
 
 
 def is_plain(value: Any) -> bool:

@@ -93,6 +93,7 @@ class Episode:
     metrics: dict[str, float] = field(default_factory=dict)  # from the user's callback
     capped: bool = False  # ended by evaluation_max_episode_steps
     snapshot: str | None = None  # in self-play, the past self that was played
+    agent_returns: dict[str, float] = field(default_factory=dict, compare=False)  # with several agents; not stored
 
     def outcome(self, opponent: str, opponents: Collection[str]) -> Outcome | None:
         """How the policies that are no `opponents` did against this one, by an agent's mean return, if both played."""

@@ -6,12 +6,34 @@ import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping
 from copy import copy, deepcopy
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NoReturn, Self
+
+import numpy as np
 
 from ray_rl.core import tree
+from ray_rl.core.attributes import copied
 
 MOST_STEPS, MOST_BYTES = 100_000, 1 << 26  # of each kind of value. An episode forgets its oldest beyond these
 _KINDS = ("observations", "infos", "actions", "rewards")
+_A_RECORD = (
+    "an episode is a record, and changing it would not change what is learned. "
+    "Change rewards, observations or endings in a wrapper in env_wrappers"
+)
+_FIXED = {*_KINDS, "is_terminated", "is_truncated", "total_reward"}
+
+
+class _Record(list[Any]):
+    """What `episode.rewards` and its kin give."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(_A_RECORD)
+
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = extend = insert = pop = remove = clear = sort = reverse = set = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
 
 
 class _Series:
@@ -27,6 +49,16 @@ class _Series:
             self._values = deque(self._values, min(max(MOST_BYTES // (size or 1), 2), MOST_STEPS))
         self._values.append(value)
         self.count += 1
+
+    def add_to_last(self, amount: float) -> None:
+        self._values[-1] += amount
+
+    def since(self, step: int) -> "_Series":
+        """Its values from this step on, numbered from 0."""
+        rest = _Series()
+        rest.count = self.count - step
+        rest._values = deque(self._values[-back] for back in range(min(rest.count, len(self._values)), 0, -1))
+        return rest
 
     def get(self, indices: Any, fill: Any, *, from_the_end: bool = True) -> Any:
         """Unless `from_the_end`, negative numbers are those of steps before the episode."""
@@ -85,13 +117,17 @@ class EpisodeHistory:
     last_observation_for, last_info_for, last_action_for, last_reward_for = map(_last, _KINDS)
     last_raw_obs_for = last_observation_for
 
-    t_started = env_t_started = 0  # an episode is always whole
+    t_started = env_t_started = 0  # an episode is whole, except as `take_chunk` gives it
+    total_reward = 0.0
+    is_terminated = is_truncated = False
 
     def __init__(self, agent_id: Hashable = None, module_id: str | None = None) -> None:
         self.agent_id, self.module_id = agent_id, module_id
         self.id_: Hashable = uuid.uuid4().hex
         self.episode_id: Hashable = self.id_
-        self.t, self.total_reward, self.is_terminated, self.is_truncated = 0, 0.0, False, False
+        self.t = 0
+        self._taken = 0  # the steps that chunks have had
+        self._taken_reward = 0.0
         self.custom_data: dict[Any, Any] = {}
         self.custom_metrics: dict[str, Any] = {}
         self.hist_data: dict[str, Any] = {}
@@ -104,15 +140,28 @@ class EpisodeHistory:
 
     def add_step(self, action: Any, obs: Any, reward: Any, info: Any) -> None:
         self.t += 1
-        self.total_reward += sum(reward.values()) if isinstance(reward, Mapping) else reward
+        self._earn(sum(reward.values()) if isinstance(reward, Mapping) else reward)
         self._add(observations=obs, infos=info, actions=action, rewards=reward)
 
     def end(self) -> None:
         """An episode that neither terminated nor was truncated by its env has reached evaluation's limit."""
-        self.is_truncated |= not self.is_terminated
+        self.set_ending(terminated=self.is_terminated, truncated=self.is_truncated or not self.is_terminated)
+
+    def set_ending(self, *, terminated: bool, truncated: bool) -> None:
+        vars(self).update(is_terminated=terminated, is_truncated=truncated)
+
+    def take_chunk(self) -> Self:
+        """The steps since the last chunk, as an episode of their own."""
+        chunk = copy(self)
+        chunk.t_started = chunk.env_t_started = self._taken
+        chunk._series = {kind: series.since(self._taken) for kind, series in self._series.items()}
+        chunk._earn(-self._taken_reward)
+        self._taken = self.t
+        self._taken_reward = self.total_reward
+        return chunk
 
     def __len__(self) -> int:
-        return self.t
+        return self.t - self.t_started
 
     def __bool__(self) -> bool:
         return True
@@ -128,10 +177,10 @@ class EpisodeHistory:
         return self.is_terminated or self.is_truncated
 
     def env_steps(self) -> int:
-        return self.t
+        return len(self)
 
     def agent_steps(self) -> int:
-        return self.t
+        return len(self)
 
     def get_return(self) -> float:
         return self.total_reward
@@ -147,12 +196,30 @@ class EpisodeHistory:
 
     def __getattr__(self, name: str) -> Any:
         if name in _KINDS:
-            return self._get(name, None)
+            values = self._get(name, None)
+            if isinstance(values, dict):
+                return MappingProxyType({agent: _Record(own) for agent, own in values.items()})
+            return _Record(values)
+        if name.startswith(("set_", "add_env_")):
+            raise AttributeError(f"{name}: {_A_RECORD}")
         raise AttributeError(f"ray_rl's episodes have no {name!r}. Its manual lists their getters")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED:
+            raise AttributeError(f"{name}: {_A_RECORD}")
+        object.__setattr__(self, name, value)
+
+    def _earn(self, reward: float) -> None:
+        vars(self)["total_reward"] = self.total_reward + reward
 
     def _add(self, **values: Any) -> None:
         for kind, value in values.items():  # an env may go on to change what it returned
-            self._series[kind].append(deepcopy(value) if kind == "observations" else copy(value))
+            kept = deepcopy(value) if kind == "observations" else copied(value)
+            if kind != "infos":
+                for leaf in tree.leaves(kept):
+                    if isinstance(leaf, np.ndarray):
+                        leaf.flags.writeable = False
+            self._series[kind].append(kept)
 
     def _get(self, kind: str, indices: Any, *, fill: Any = None, neg_index_as_lookback: bool = False) -> Any:
         return self._series[kind].get(indices, fill, from_the_end=not neg_index_as_lookback)
@@ -169,6 +236,8 @@ class MultiAgentHistory(EpisodeHistory):
         self.agent_episodes: dict[Hashable, EpisodeHistory] = {}
         self.module_for = self.policy_for = policy_of
         self._open: dict[Hashable, list[Any]] = {}  # each agent's last action, and its reward since
+        self._early: dict[Hashable, float] = {}  # what each agent was paid before its first action
+        self._returns: dict[Hashable, float] = {}
 
     def add_reset(self, obs: Any, info: Any) -> None:
         super().add_reset(obs, info)
@@ -178,20 +247,30 @@ class MultiAgentHistory(EpisodeHistory):
         if own := self.agent_episodes.get(agent):
             if agent in self._open:  # it got no final observation
                 self._add_to_agents({agent: own.get_observations(-1)}, {})
-            own.is_terminated, own.is_truncated = terminated, not terminated
+            own.set_ending(terminated=terminated, truncated=not terminated)
 
     def add_step(self, action: Any, obs: Any, reward: Any, info: Any) -> None:
         super().add_step(action, obs, reward, info)
-        self._open |= {agent: [own, 0.0] for agent, own in action.items()}
-        for agent, own in reward.items():
-            if agent in self._open:
-                self._open[agent][1] += own
+        self._open |= {agent: [own, self._early.pop(agent, 0.0)] for agent, own in action.items()}
+        self._pay(reward)
         self._add_to_agents(obs, info)
+
+    def add_rewards(self, rewards: Mapping[Hashable, float]) -> None:
+        """Those that came with no step: at the reset, or when the episode was cut short."""
+        self._earn(sum(rewards.values()))
+        self._pay(rewards)
+
+    def take_chunk(self) -> Self:
+        chunk = super().take_chunk()
+        chunk.agent_episodes = {agent: own.take_chunk() for agent, own in self.agent_episodes.items()}
+        return chunk
 
     def end(self) -> None:
         for agent, own in self.agent_episodes.items():
             if not own.is_done:
                 self.end_for(agent, terminated=self.is_terminated)
+        for agent, own in self.agent_episodes.items():  # one that never acted has no step to hold its rewards
+            own._earn(self._early.pop(agent, 0.0))
         super().end()
 
     @property
@@ -200,7 +279,8 @@ class MultiAgentHistory(EpisodeHistory):
 
     @property
     def agent_rewards(self) -> dict[tuple[Hashable, str | None], float]:
-        return {(agent, self.policy_for(agent)): own.total_reward for agent, own in self.agent_episodes.items()}
+        returns = dict.fromkeys(self.agent_episodes, 0.0) | self._returns
+        return {(agent, self.policy_for(agent)): total for agent, total in returns.items()}
 
     def get_agents(self) -> list[Hashable]:
         return list(self.agent_episodes)
@@ -221,6 +301,19 @@ class MultiAgentHistory(EpisodeHistory):
 
     def agent_steps(self) -> int:
         return sum(map(len, self.agent_episodes.values()))
+
+    def _pay(self, rewards: Mapping[Hashable, float]) -> None:
+        """A reward goes to the agent's last action, or to its first if it has yet to act."""
+        for agent, reward in rewards.items():
+            self._returns[agent] = self._returns.get(agent, 0.0) + reward
+            own = self.agent_episodes.get(agent)
+            if agent in self._open:
+                self._open[agent][1] += reward
+            elif own and own.t:
+                own._series["rewards"].add_to_last(reward)
+                own._earn(reward)
+            else:
+                self._early[agent] = self._early.get(agent, 0.0) + reward
 
     def _add_to_agents(self, obs: Mapping[Hashable, Any], info: Mapping[Hashable, Any]) -> None:
         for agent, own in obs.items():

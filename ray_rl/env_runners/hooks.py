@@ -64,11 +64,26 @@ class RunnerView:
         raise AttributeError(f"ray_rl's env runner has no {name!r}. {_INSTEAD.get(name, has)}")
 
 
+class _Samples(list[EpisodeHistory]):
+    """The steps of one sample, as chunks of episodes. RLlib's older stack has a batch here, with these counts."""
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return sum(map(len, self))
+
+    def env_steps(self) -> int:
+        return self.count
+
+    def agent_steps(self) -> int:
+        return sum(chunk.agent_steps() for chunk in self)
+
+
 class EpisodeHooks:
     """Keeps each env's episode so far, and calls the hooks with it. A sampler tells it of every reset and step."""
 
-    def __init__(self, callbacks: CheckedCallbacks, runner: RunnerView, warn: Callable[[str], None]) -> None:
-        self._callbacks, self._warn = callbacks, warn
+    def __init__(self, callbacks: CheckedCallbacks, runner: RunnerView, *_: Any) -> None:
+        self._callbacks = callbacks
+        self._metrics = runner.metrics
         self._runner = {"env_runner": runner, "worker": runner, "metrics_logger": runner.metrics}
         self._envs: dict[str, Any] = {"env": runner.env, "base_env": runner.env, "rl_module": None, "policies": {}}
         self.episodes: dict[int, Any] = {}  # by env
@@ -104,7 +119,7 @@ class EpisodeHooks:
         episode.add_step(*step)
         for agent, has_terminated in (left or {}).items():
             episode.end_for(agent, terminated=has_terminated)
-        episode.is_terminated, episode.is_truncated = terminated, truncated
+        episode.set_ending(terminated=terminated, truncated=truncated)
         self._call("on_episode_step", index)
 
     def ended(self, index: int) -> dict[str, float]:
@@ -113,15 +128,18 @@ class EpisodeHooks:
         episode.end()
         self._call("on_episode_end", index, prev_episode_chunks=[])
         del self.episodes[index]
-        self._ended += [episode] * ("on_sample_end" in self._callbacks.hooks)
-        if episode.hist_data:
-            self._warn("A callback filled episode.hist_data, which is left out of results. Use episode.custom_metrics.")
+        if "on_sample_end" in self._callbacks.hooks:
+            self._ended.append(episode)
+        for name, values in episode.hist_data.items():
+            for value in values:
+                self._metrics.log_value(("hist_stats", name), value, reduce="item_series")
         return finite_numbers(episode.custom_metrics, "episode.custom_metrics should be")
 
     def sampled(self) -> None:
-        ended, self._ended = self._ended, []
-        running = [episode for episode in self.episodes.values() if len(episode)]
-        self._callbacks.call("on_sample_end", samples=ended + running, **self._runner)
+        if "on_sample_end" in self._callbacks.hooks:
+            ended, self._ended = self._ended, []
+            chunks = [episode.take_chunk() for episode in (*ended, *self.episodes.values())]
+            self._callbacks.call("on_sample_end", samples=_Samples(filter(len, chunks)), **self._runner)
 
     def _call(self, hook: str, index: int, **more: Any) -> None:
         if hook in self._callbacks.hooks:

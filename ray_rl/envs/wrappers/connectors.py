@@ -7,6 +7,7 @@ from typing import Any
 
 from gymnasium import spaces
 
+from ray_rl.core.attributes import copied
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.history import MultiAgentHistory
 from ray_rl.envs.multi_agent import AdapterWrapper, Agent, MultiAgentAdapter, Turn, adapter_for
@@ -33,13 +34,15 @@ class _ForOneAgent(Transform):
         self._connector = _connected(connector, observations, actions)
         self.space = self._connector.observation_space
         self._new_episode = import_module("ray.rllib.env.single_agent_episode").SingleAgentEpisode
+        self.info = {}
 
     def __call__(self, obs: Any, action: Any, reward: float) -> Any:
+        obs, info = copied(obs), copied(self.info)  # an env may go on to change what it returned
         if action is None:
             self._episode = self._new_episode()
-            self._episode.add_env_reset(obs)
+            self._episode.add_env_reset(obs, infos=info)
         else:
-            self._episode.add_env_step(obs, action, reward)
+            self._episode.add_env_step(obs, action, reward, infos=info)
         batch = self._connector(rl_module=None, batch={}, episodes=[self._episode], explore=True, shared_data={})
         if batch or (action is not None and self._episode.get_rewards(-1) != reward):
             raise ValueError(
