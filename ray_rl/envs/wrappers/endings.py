@@ -19,8 +19,8 @@ def time_limit(env: Any) -> int:
     for layer in layers_of(env):
         declared += [getattr(layer, name, None) for name in _LIMITS]
         declared.append(getattr(getattr(layer, "spec", None), "max_episode_steps", None))
-        if hasattr(ale := getattr(layer, "ale", None), "getInt"):
-            declared.append(ale.getInt("max_num_frames_per_episode"))
+        if hasattr(getattr(layer, "ale", None), "getInt"):
+            declared.append(layer.ale.getInt("max_num_frames_per_episode"))
     longest = max((int(float(each)) for each in declared if isinstance(each, Real) and math.isfinite(each)), default=0)
     # In a turn-based env, a cycle has a step for each agent.
     return longest * max(len(getattr(env, "possible_agents", None) or ()), 1)

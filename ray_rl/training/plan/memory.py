@@ -107,7 +107,7 @@ def bytes_of(arrays: Tree) -> int:
 
 def _built_in_footprint(module_spec: ModuleSpec) -> Footprint:
     network, shapes = Network(module_spec, NUMPY), ShapesOnly(limits.WEIGHTS, ConfigError("too many weights"))
-    parts = [network.module, network.critic] if network.critic else [network.module]
+    parts: list[Any] = [network.module, network.critic] if network.critic else [network.module]
     weights = tree.flatten(tuple(part.init_weights(shapes) for part in parts))
     floats = sum(len(array) for name, array in weights.items() if name.endswith("kernel") and np.ndim(array) == 2)
     state = bytes_of(network.initial_state)
