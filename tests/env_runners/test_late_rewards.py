@@ -97,7 +97,6 @@ def test_replay_has_it():
         ({"rollout_fragment_length": 1, "train_batch_size": 192}, 8),
         ({"self_play": True, "train_batch_size": 192}, 12),
         ({"model": {"critic_input": "all", "use_lstm": True, "max_seq_len": 4}, "train_batch_size": 192}, 8),
-        ({"algorithm": "DQN", "training_intensity": 64}, 8),
     ],
 )
 def test_it_is_learned_from(trainer, settings, iterations):
@@ -106,11 +105,19 @@ def test_it_is_learned_from(trainer, settings, iterations):
         run.train()
     policy = ray_rl.load_policy(run.save())
     policy.act(np.float32([0, 0]))
-    assert policy.act(np.float32([0, 1])) == 1
-    if "algorithm" not in settings:
-        policy.reset()
-        policy.act(np.float32([0, 0]))
-        assert policy.inspect(np.float32([0, 1]))["probabilities"][1] > 0.8
+    assert policy.inspect(np.float32([0, 1]))["probabilities"][1] > 0.8
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_it_is_learned_from_through_replay(trainer, sign):
+    class Signed(Chosen):
+        def pay(self):
+            return sign * super().pay()
+
+    run = trainer(Signed, algorithm="DQN", lr=0.01, training_intensity=64)
+    for _ in range(8):
+        run.train()
+    assert ray_rl.load_policy(run.save()).act(np.float32([0, 1])) == (sign > 0)
 
 
 def test_an_agent_that_joins_does_not_take_the_lane_of_one_that_will_be_paid():
