@@ -119,7 +119,10 @@ class MultiAgentSampler(Sampler):
                 if not self._episodes:
                     break
         for index in list(self._episodes):
-            self._add_rewards(index, self._envs.adapters[index].pending_rewards())
+            rewards = self._envs.adapters[index].pending_rewards()
+            self._add_rewards(index, rewards)
+            if self._monitor.hooks:
+                self._monitor.hooks.episodes[index].add_rewards(rewards)
             episodes[index] = self._end(index, capped=True)
         return [episodes[index] for index in range(len(seeds))]
 
@@ -231,13 +234,23 @@ class MultiAgentSampler(Sampler):
             turn = self._envs.observe(index)
         if self._apply_turn(index, turn):
             raise EnvFault(index, "the episode was over as soon as it was reset")
+        if self._monitor.hooks:
+            self._monitor.hooks.episodes[index].add_rewards(turn.rewards)
 
     def _end(self, index: int, *, capped: bool = False) -> Episode:
+        slots = self._episodes.pop(index).slots
         policy_returns, snapshot = defaultdict(list), None
-        for slot in self._episodes.pop(index).slots.values():
+        for slot in slots.values():
             policy_returns[slot.policy].append(slot.total)
             snapshot = snapshot or slot.snapshot
             if slot.last_step:
                 self._groups[slot.policy].settle(slot)
-        facts = float(self._returns[index]), int(self._lengths[index]), dict(policy_returns)
-        return self._monitor.ended(index, Episode(*facts, capped=capped, snapshot=snapshot))
+        episode = Episode(
+            total_return=float(self._returns[index]),
+            length=int(self._lengths[index]),
+            policy_returns=dict(policy_returns),
+            capped=capped,
+            snapshot=snapshot,
+            agent_returns={str(agent): slot.total for agent, slot in slots.items()},
+        )
+        return self._monitor.ended(index, episode)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ray_rl.algorithms import find_algorithm
 from ray_rl.callbacks.setting import find_callbacks
-from ray_rl.config import limits
+from ray_rl.config import limits, stored
 from ray_rl.config.parse import evaluation_settings
 from ray_rl.config.self_play import MAIN, PAST
 from ray_rl.config.settings import RunnerSettings, Settings
@@ -87,6 +87,7 @@ def env_runner_spec(
         opponents=opponents,
         seats=list(env.spaces) if settings.self_play else (),
         native=_native_vector(settings, env, num_envs) if trained else None,
+        shown_settings=stored.to_json(settings.as_dict()) if settings.callbacks else {},
     )
     if trained:
         check_sizes(settings, spec)
