@@ -194,7 +194,6 @@ def test_a_transfer_that_is_cut_midway_leaves_no_file_and_keeps_the_score(on_ray
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_a_lost_shard_comes_back_empty_and_learning_warms_up_again(on_ray, how):
     config = {
-        "store_buffer_in_checkpoints": True,
         "learning_starts": 100,
         "rollout_fragment_length": 4,
         "sample_timeout_s": 3,
@@ -357,7 +356,7 @@ def test_an_evaluator_that_always_hangs_ends_the_run_and_holds_up_no_parallel_tr
 
 
 def test_a_shard_lost_while_saving_is_reported_and_with_no_tolerance_still_ends_the_run(on_ray, caplog):
-    run = on_ray(Counter, algorithm="APEX_DQN", store_buffer_in_checkpoints=True, num_consecutive_failures_tolerance=0)
+    run = on_ray(Counter, algorithm="APEX_DQN", num_consecutive_failures_tolerance=0)
     run.train()
     kill(run, "replay shard")
     assert (checkpoint.read(run.save()).replay, "lacks the newest steps of replay shard 1" in caplog.text) == ([], True)
@@ -371,7 +370,7 @@ def test_an_amount_that_ray_cannot_reserve_is_a_settings_error(on_ray):
 
 
 def test_a_replaced_shard_has_what_the_last_checkpoint_stored(on_ray):
-    run = on_ray(Counter, algorithm="APEX_DQN", num_env_runners=0, store_buffer_in_checkpoints=True, checkpoint_freq=0)
+    run = on_ray(Counter, algorithm="APEX_DQN", num_env_runners=0, checkpoint_freq=0)
     stored = [run.train()["learners"]["default_policy"]["replay_size"] for _ in range(10)][-1]
     run.save()
     kill(run, "replay shard")

@@ -75,7 +75,7 @@ def test_the_rows_load_whole_and_divided():
 
 def test_several_agents_resume_with_their_stored_replay(trainer):
     model = {"core": "attention", "max_seq_len": 8}
-    run = trainer(Turns, algorithm="DQN", model=model, store_buffer_in_checkpoints=True)
+    run = trainer(Turns, algorithm="DQN", model=model)
     before = [run.train() for _ in range(2)][-1]["learners"]["default_policy"]
     assert before["num_optimizer_steps_lifetime"]
     assert before["replay_bytes"] / before["replay_size"] < 64 * 64 * 4 / 3

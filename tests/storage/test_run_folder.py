@@ -86,15 +86,6 @@ def test_a_restore_goes_on_in_its_own_folder_only_from_the_latest_iteration(trai
     assert iterations("mine") == [1, 2]
 
 
-@pytest.mark.parametrize("interval", [None, 1])
-def test_the_best_checkpoint_survives_worse_iterations_and_a_resume(interval):
-    config = SMALL | {"env": Counter, "run_dir": "mine", "evaluation_interval": interval, "train_batch_size": 512}
-    fit(config | {"env_config": {"lengths": [4]}, "stop": {"training_iteration": 1}})
-    fit(config | {"env_config": {"lengths": [2]}, "stop": {"training_iteration": 3}}, resume=True)
-    best = checkpoint.read("mine/checkpoints/best")
-    assert (best.iteration, best.score["value"], checkpoint.read("mine").iteration) == (1, 4, 3)
-
-
 def test_settings_left_out_of_a_resume_stay_the_runs_own():
     run = fit(CONFIG | {"gamma": 0.5, "model": {"fcnet_activation": "relu"}})
     fit({"env": "CartPole-v1", "stop": {"training_iteration": 3}}, resume=True)

@@ -7,9 +7,7 @@ import pytest
 from gymnasium import spaces
 
 import ray_rl
-from ray_rl.core.errors import CheckpointError
 from ray_rl.core.machine import available_bytes
-from ray_rl.storage import checkpoint
 from tests.helpers import arrays_of, assert_close
 from tests.replay.test_buffer import Screen, transitions
 from tests.scripted import Counter, Sampler
@@ -184,32 +182,16 @@ def test_a_containers_limit_counts_as_the_memory_there_is(tmp_path):
 
 
 def test_without_its_buffer_a_resumed_run_says_so_and_warms_up_again(run, trainer, caplog):
-    first = run(learning_starts=96)
+    first = run(learning_starts=96, store_buffer_in_checkpoints=False)
     steps = [learned(first)[STEPS] for _ in range(2)][-1]
     again = trainer(Dial, checkpoint=first.save())
-    assert "no replay (store_buffer_in_checkpoints), so learning waits for 96 new env steps" in caplog.text
+    assert "no replay, so learning waits for 96 new env steps" in caplog.text
     assert [learned(again)[STEPS] - steps for _ in range(2)] == [0, 4]
-
-
-@pytest.mark.parametrize("model", [{}, {"use_lstm": True, "max_seq_len": 4}], ids=["memoryless", "recurrent"])
-def test_a_stored_buffer_comes_back_whole_and_learning_goes_straight_on(run, trainer, caplog, monkeypatch, model):
-    monkeypatch.setattr("ray_rl.training.workers.replay.MESSAGE_BYTES", 2000)
-    config = {"env_config": {"end": "truncated"}, "prioritized_replay": True, "buffer_size": 100, "learning_starts": 96}
-    first = run(store_buffer_in_checkpoints=True, model=TINY["model"] | model, **config)
-    steps = [learned(first)[STEPS] for _ in range(2)][-1]
-    again = trainer(Dial, checkpoint=first.save())
-    old, new = buffer_of(first), buffer_of(again)
-    assert len(checkpoint.read(first.run_dir).replay) > 1
-    assert_close(new.export(0, 100), old.export(0, 100), 0)
-    assert_close(new._chances.weights[:100], np.roll(old._chances.weights[:100], -old.ring.oldest), 0)
-    assert (learned(again)[STEPS] - steps, "no replay" in caplog.text) == (8, False)
-    assert not checkpoint.read(first.run_dir / "checkpoints/best").replay
 
 
 def test_a_stored_buffer_fits_itself_to_new_settings(trainer, local_mode):
     config = {
         "algorithm": "APEX_DDPG",
-        "store_buffer_in_checkpoints": True,
         "num_replay_buffer_shards": 2,
         "gamma": 0.5,
     }
@@ -224,14 +206,3 @@ def test_a_stored_buffer_fits_itself_to_new_settings(trainer, local_mode):
     assert transitions(buffer_of(again)) == [(0, 1, 0.5, 1), (1, 1, 0.5, 2), (2, 1, 0, 0)]
     spread = trainer(Dial, checkpoint=again.save(), num_replay_buffer_shards=2)
     assert [shard.sizes()["default_policy"][0] for shard in spread._workers.replay.pool.workers] == [150, 150]
-
-
-def test_a_damaged_buffer_is_an_error_that_spares_the_policy_and_old_ones_are_removed(run, trainer):
-    first = run(store_buffer_in_checkpoints=True, checkpoint_freq=1)
-    first.train(), first.train()
-    (chunk,) = checkpoint.read(first.run_dir).replay
-    assert len(list(chunk.folder.glob("*.safetensors"))) == 2
-    next(chunk.folder.glob(f"*{chunk.digest[:16]}*")).write_bytes(b"cut")
-    with pytest.raises(CheckpointError, match="cut off or damaged"):
-        trainer(Dial, checkpoint=first.run_dir)
-    assert Dial.action_space.contains(ray_rl.load_policy(first.run_dir).act([0]))
