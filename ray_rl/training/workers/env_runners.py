@@ -25,8 +25,8 @@ def env_runner_factory(
     placement: Placement,
     screen: Screen,
     closing: ExitStack,
-    env_calls: Sequence[EnvCall],
-    noise: ParameterNoise,
+    env_calls: Sequence[EnvCall] = (),
+    noise: ParameterNoise | None = None,
 ) -> Factory:
     """With `render_env`, this also opens the window that the first runner sends frames to. `closing` closes it.
 
@@ -40,7 +40,7 @@ def env_runner_factory(
         window = None if worker.index or worker.failures > 1 else mailbox  # rendering may be what keeps failing
         worker_index = worker.index + 1 if pool.count else 0
         name = pool.worker_name(worker.index)
-        own_spec = noise.given_to(spec, worker.index)
+        own_spec = noise.given_to(spec, worker.index) if noise else spec
         return partial(EnvRunner, own_spec, name, worker, worker_index, iteration, window, tuple(env_calls))
 
     return factory
