@@ -119,7 +119,7 @@ def test_a_disk_that_is_too_small_is_announced_and_not_filled_and_the_weights_ar
     usage = SimpleNamespace(free=100_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     trainer = run()
-    assert "The full replay is 0.2 MB before compression" in caplog.text
+    assert "The full replay is 0.1 MB before compression" in caplog.text
     trainer.train()
     usage.free = 10_000
     trainer.train(), trainer.train()

@@ -34,7 +34,7 @@ class Paid(Counter):
 
 
 def fit(**settings):
-    with ray_rl.Trainer(small({"run_dir": "run"} | settings)) as trainer:
+    with ray_rl.Trainer(small({"run_dir": "run", "num_env_runners": 0} | settings)) as trainer:
         return trainer.fit(verbose=False)
 
 
