@@ -12,10 +12,11 @@ from typing import Any
 
 from ray_rl.core import Result, VideoResult
 from ray_rl.core.errors import CheckpointError
-from ray_rl.storage.checkpoint import BEST, LATEST, Checkpoint, ReplayChunk, StoredChunk
+from ray_rl.storage.checkpoint import BEST, LATEST, Checkpoint, ReplayWriter
 from ray_rl.storage.mirror import Changes, Mirror
 from ray_rl.storage.ownership import Lease
 from ray_rl.storage.paths import AnyPath
+from ray_rl.storage.replay_files import StoredChunk
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.storage.runs import LOGGERS, RUN_FILE, TENSORBOARD
 
@@ -64,7 +65,7 @@ class RemoteRunFolder(RunFolder):
         self._new_best |= self._unwritten_best is not None
         super().write_best()
 
-    def write_latest(self, latest: Checkpoint, replay: Iterable[ReplayChunk] = ()) -> list[StoredChunk]:
+    def write_latest(self, latest: Checkpoint, replay: ReplayWriter | None = None) -> list[StoredChunk]:
         chunks = super().write_latest(latest, replay)
         self._push()
         return chunks

@@ -1,14 +1,15 @@
 """Showing a run's progress: one live line on a terminal, plain lines anywhere else."""
 
 import math
+import os
 import shlex
 import sys
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TextIO, cast
 
 from rich.console import Console
 from rich.live import Live
@@ -27,10 +28,35 @@ _CURVE_WIDTH = 48
 _PLAIN_INTERVAL_S = 1.0
 
 
+class _Output:
+    """The standard output, which goes nowhere once its terminal or its pipe has closed. The run does not need it."""
+
+    def __init__(self) -> None:
+        self._stream = sys.stdout
+
+    def write(self, text: str) -> None:
+        self._unless_closed(self._stream.write, text)
+
+    def flush(self) -> None:
+        self._unless_closed(self._stream.flush)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def _unless_closed(self, action: Callable[..., object], *arguments: str) -> None:
+        try:
+            action(*arguments)
+        except OSError:
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
 class TerminalProgress:
     def __init__(self, stop: Mapping[str, float], *, enabled: bool) -> None:
         self._has_stop, self._toward_stop = bool(stop), TowardStop(stop)
-        self._console = Console(highlight=False, soft_wrap=True, markup=False, emoji=False, quiet=not enabled)
+        self._console = Console(
+            file=cast(TextIO, _Output()), highlight=False, soft_wrap=True, markup=False, emoji=False, quiet=not enabled
+        )
         self._live = Live(console=self._console, refresh_per_second=4) if enabled and sys.stdout.isatty() else None
         self._returns: list[float] = []
         self._recent: deque[tuple[float, int]] = deque(maxlen=20)  # (seconds, env steps)
