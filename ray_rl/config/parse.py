@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from ray_rl.config import other_libraries
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
 from ray_rl.config.rllib.aliases import ALIASES
@@ -17,6 +18,7 @@ from ray_rl.config.syntax import DECIMAL_COMMA
 from ray_rl.config.values import Section, comparable
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, suggestion
+from ray_rl.core.spelling import intended
 
 S = TypeVar("S", bound=Section)
 A = TypeVar("A", bound=Settings)
@@ -26,6 +28,8 @@ _SECTIONS: dict[str, type[Section]] = {
     "multiagent": MultiAgentSettings,
     "self_play": SelfPlaySettings,
 }
+_MEANT = re.compile(r"(?:Did you mean|Here it is) '(?:model\.)?(\w+)'")
+_FEW_NAMES = 8  # An error lists the settings of a section that has no more.
 # Each switch, and the settings that are read only while it is on. They are refused if it is off only by default.
 _SWITCHES = {
     "num_learners": ("num_cpus_per_learner", "custom_resources_per_learner"),
@@ -188,7 +192,7 @@ def _has(values: Any, path: tuple[Any, ...]) -> bool:
 def _unexplained(problems: Iterable[ConfigError], earlier: Sequence[ConfigError]) -> list[ConfigError]:
     """Those that do not name a setting that was misspelt or left out, and so may only follow from that."""
     names = {re.split(r"\W", each.setting or "")[-1] for each in earlier} - {""}
-    names |= {name for each in earlier for name in re.findall(r"Did you mean '(?:model\.)?(\w+)'", str(each))}
+    names |= {name for each in earlier for name in _MEANT.findall(str(each))}
     return [problem for problem in problems if names.isdisjoint(re.findall(r"\w+", str(problem)))]
 
 
@@ -199,7 +203,7 @@ def _problem(
     if error["type"] == "extra_forbidden":
         for_module = path[0] == "model" and values.get("rl_module")
         hint = " An rl_module's own settings go in rl_module_config." if for_module else ""
-        return ConfigError(_unknown_setting_message([*map(str, path)], schema, prefix) + hint, name)
+        return ConfigError(_unknown_setting_message([*map(str, path)], error["input"], schema, prefix) + hint, name)
     if error["type"] == "missing":
         example = "datasets/expert-v0" if name == "input" else "CartPole-v1"
         return ConfigError(f"the setting {name!r} is required, for example {name}={example}.")
@@ -221,7 +225,7 @@ def _typo_hint(value: Any, complaint: str) -> str:
     return f": {DECIMAL_COMMA}" if re.search(r"(?:^|')[-+]?\d+(,\d+)+(?:$|')", str(value)) else ""
 
 
-def _unknown_setting_message(path: list[str], schema: type[Section], prefix: str) -> str:
+def _unknown_setting_message(path: list[str], value: Any, schema: type[Section], prefix: str) -> str:
     name = path[-1]
     section = _SECTIONS.get(path[0], schema) if len(path) > 1 else schema
     known = section.names()
@@ -230,10 +234,17 @@ def _unknown_setting_message(path: list[str], schema: type[Section], prefix: str
         return f"{name!r} has dots, which only the command line takes. Nest it: {outer}: {{{inner}: ...}}."
     if section is RunnerSettings and not suggestion(name, known):
         return f"evaluation_config cannot override {name!r}. It takes: {', '.join(known)}."
-    hint = suggestion(name, [*known, *(ALIASES if len(path) == 1 else ())])
-    if section is not ModelSettings and name in ModelSettings.model_fields:
-        hint = f" Did you mean 'model.{name}'?"
-    return f"unknown setting {prefix + '.'.join(path)!r}.{hint}"
+    unknown = f"unknown setting {prefix + '.'.join(path)!r}."
+    is_top = len(path) == 1 and issubclass(schema, Settings)
+    if is_top and isinstance(value, Mapping) and "n_timesteps" in value:
+        return f"{unknown} That is the layout of the RL Zoo's files. Write env: {name}, with its settings beside it."
+    if (is_top or section is ModelSettings) and (hint := other_libraries.setting_hint(name, schema.names())):
+        return unknown + hint
+    if hint := suggestion(name, [*known, *(ALIASES if is_top or section is RunnerSettings else ())]):
+        return unknown + hint
+    if is_top and (meant := intended(name, ModelSettings.names())):
+        return f"{unknown} Did you mean 'model.{meant}'?"
+    return f"{unknown} The known ones are {', '.join(known)}." if len(known) <= _FEW_NAMES else unknown
 
 
 def _check_recording(training: Settings, evaluation: RunnerSettings) -> None:

@@ -1,11 +1,12 @@
 """The errors ray_rl raises. Each message says what went wrong, where, and what to do."""
 
-import difflib
 import logging
 import traceback
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+
+from ray_rl.core.spelling import intended
 
 
 class RayRLError(Exception):
@@ -99,10 +100,9 @@ def warn_once(message: str) -> None:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence offering the known name closest to a misspelt one, or nothing."""
-    by_lower = {candidate.lower(): candidate for candidate in known}
-    close = difflib.get_close_matches(name.lower(), by_lower, n=1)
-    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+    """A sentence offering the known name that this one is a misspelling of, or nothing."""
+    meant = intended(name, known)
+    return f" Did you mean {meant!r}?" if meant else ""
 
 
 def summary(error: BaseException) -> str:

@@ -340,7 +340,7 @@ def test_random_takes_any_spaces_and_repeats_with_the_seed(trainer):
         ("CartPole-v1", {"self_play": True}, "a game of several agents"),
         (Unlike, {"self_play": True}, "one policy takes every seat"),
         (Comings, {"self_play": True, "multiagent": {"policies": ["a"]}}, "leave out multiagent"),
-        (Comings, {"self_play": {"pool": 3}}, "Did you mean 'pool_size'"),
+        (Comings, {"self_play": {"pool": 3}}, "known ones are .*pool_size"),
         (Comings, {"self_play": {"opponents": ["random"]}}, "should map a name"),
         (Comings, {"self_play": {"opponents": {"main": "random"}}}, "self-play's own name"),
         (Comings, {"self_play": {"opponents": {"old": "nowhere"}}}, "no checkpoint at.*An opponent is random, a"),
