@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product, takewhile
-from typing import Any
+from typing import Any, Self
 
 from ray_rl.cli.common import located
-from ray_rl.config import sweeps
+from ray_rl.config import limits, sweeps
 from ray_rl.config.files import SettingsFile
 from ray_rl.config.rllib.aliases import current_name
 from ray_rl.config.rllib.experiments import Experiment
@@ -34,27 +34,62 @@ class Run:
         return ",".join(filter(None, (self.experiment, *choices)))
 
 
+@dataclass(frozen=True)
+class _Grid:
+    """One experiment with the command line's changes. Either may have grids, which are counted before they are made."""
+
+    experiment: Experiment
+    changes: dict[str, Any]
+    samples: int
+    runs: int
+    values: float  # in the settings of all its runs
+
+    @classmethod
+    def of(cls, experiment: Experiment, changes: Mapping[str, Any]) -> Self:
+        samples = _samples(changes.get(SAMPLES, experiment.values.get(SAMPLES, 1)))
+        own = sweeps.without(experiment.values, (SAMPLES,))
+        changes = sweeps.without(changes, (SAMPLES,))
+        paths = (path.removesuffix(f"/{sweeps.GRID}").split("/") for path in tree.flatten(changes))
+        changed = {current_name(tuple(path)) for path in paths}
+        for path in list(sweeps.grid_paths(own)):
+            if current_name(_names(path)) in changed:  # a change to only a part of it applies to each point
+                own = sweeps.without(own, path)
+        runs = samples * sweeps.count_points(own) * sweeps.count_points(changes)
+        values = min(runs, limits.RUNS) * (sweeps.count_values(own) + sweeps.count_values(changes))
+        return cls(replace(experiment, values=own), changes, samples, runs, values)
+
+    def points(self) -> Iterator[tuple[dict[str, Any], Experiment, dict[str, Any]]]:
+        """For each point: its choices, and the experiment and the changes with those in place."""
+        for (point, own), (more, changes) in product(sweeps.grid(self.experiment.values), sweeps.grid(self.changes)):
+            choices = {_label(path): value for path, value in (point | more).items()}
+            yield choices, replace(self.experiment, values=own), changes
+
+
 def runs_of(
     file: SettingsFile | None, changes: dict[str, Any], only: str | None = None, *, partial: bool = False
 ) -> list[Run]:
     """All are checked before any is returned, and all their problems are raised together, each with its line."""
     from ray_rl.training.check import checked
 
-    runs: list[Run] = []
-    problems, warn = [], cache(logger.warning)
+    problems: list[ConfigError] = []
+    grids: list[_Grid] = []
     for experiment in _chosen(file.experiments if file else [Experiment({})], only):
         try:
-            points = list(_points(experiment, changes))
+            grids.append(_Grid.of(experiment, changes))
         except ConfigError as error:
             problems += located(error, file, changes, experiment.name)
-            continue
-        sweeps.require_few(sum(run.samples for run in runs) + sum(samples for *_, samples in points))
-        for choices, values, own_changes, samples in points:
+    sweeps.require_few(sum(grid.runs for grid in grids), sum(grid.values for grid in grids))
+
+    runs = []
+    warn = cache(logger.warning)
+    for grid in grids:
+        name = grid.experiment.name
+        for choices, experiment, own_changes in grid.points():
             try:
-                translation = checked(replace(experiment, values=values), own_changes, partial=partial)
-                runs.append(Run(experiment.name, choices, translation.accepted(warn), samples))
+                translation = checked(experiment, own_changes, partial=partial)
+                runs.append(Run(name, choices, translation.accepted(warn), grid.samples))
             except ConfigError as error:
-                problems += located(error, file, changes, experiment.name)
+                problems += located(error, file, changes, name)
     if problems:
         raise ConfigError.of(problems)
     return runs
@@ -64,7 +99,7 @@ def with_seeds(runs: list[Run], count: int) -> list[Run]:
     """Every point of a grid gets the same seeds, so that the points differ only in their settings."""
     if any(run.samples > 1 or "seed" in run.choices for run in runs):
         raise ConfigError(f"--seeds repeats each run, so leave out {SAMPLES} and any grid_search over seed.")
-    sweeps.require_few(count * len(runs))
+    sweeps.require_few(count * len(runs), count * sum(sweeps.count_values(run.settings) for run in runs))
     return [
         replace(run, choices=run.choices | {"seed": seed}, settings=run.settings | {"seed": seed})
         for run in runs
@@ -83,22 +118,11 @@ def _chosen(experiments: list[Experiment], only: str | None) -> list[Experiment]
     return chosen
 
 
-def _points(experiment: Experiment, changes: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], Any, Any, int]]:
-    """For each point of the grid: its choices, the experiment's settings, the changes, and the number of samples."""
-    given = changes.get(SAMPLES, experiment.values.get(SAMPLES, 1))
-    if isinstance(samples := comparable(given), bool) or not (
-        isinstance(samples, int | float) and samples >= 1 and samples % 1 == 0
-    ):
+def _samples(given: Any) -> int:
+    samples = comparable(given)
+    if type(samples) is bool or not (isinstance(samples, int | float) and samples >= 1 and samples % 1 == 0):
         raise ConfigError(f"{SAMPLES} should be a whole number of 1 or more, not {given!r}.", SAMPLES)
-    values, changes = (sweeps.without(each, (SAMPLES,)) for each in (experiment.values, changes))
-    changed = {current_name(tuple(path.removesuffix(f"/{sweeps.GRID}").split("/"))) for path in tree.flatten(changes)}
-    for path in list(sweeps.grid_paths(values)):
-        if current_name(_names(path)) in changed:  # a change to only a part of it applies to each point
-            values = sweeps.without(values, path)
-    grids = sweeps.grid(values), sweeps.grid(changes)
-    sweeps.require_few(len(grids[0]) * len(grids[1]))
-    for (point, own), (more, own_changes) in product(*grids):
-        yield {_label(path): value for path, value in (point | more).items()}, own, own_changes, int(samples)
+    return int(samples)
 
 
 def _names(path: sweeps.Path) -> tuple[str, ...]:

@@ -67,9 +67,13 @@ class Sweep:
             raise RayRLError(f"{len(failed)} of the {len(named)} runs failed, as told above: {', '.join(failed)}.")
 
     def _root(self) -> AnyPath:
-        given = self.runs[0].settings.get("run_dir")
-        if others := sorted({str(run.settings.get("run_dir", given)) for run in self.runs} - {str(given)}):
-            logger.warning("The runs of one command share a folder, so none is written to %s.", " or ".join(others))
+        named = sorted({str(run.settings["run_dir"]) for run in self.runs if run.settings.get("run_dir")})
+        if len(named) > 1:
+            raise ConfigError(
+                f"the runs of one command share a folder, but these name {named[0]} and {named[1]}. "
+                "Add run_dir=FOLDER to the command, and each run gets a folder inside it."
+            )
+        given = named[0] if named else None
         if self.resume and not given:
             raise ConfigError("to resume several runs, give the folder that holds them as run_dir.")
         dated = folders.dated(self.file.path.stem if self.file else "sweep", "runs")

@@ -12,6 +12,7 @@ EPISODE_STEPS = 100_000  # That a fragment waits for an episode's end, with batc
 ENV_CALLS = 100_000  # That a run remembers.
 TRACE_NUMBERS = 2_000_000  # In a video's trace, which ends there.
 RUNS = 10_000  # That one file describes, with its grid searches and samples.
+SWEEP_VALUES = 5_000_000  # In the settings of all those runs together.
 
 SETTINGS = {
     **dict.fromkeys(("train_batch_size", "minibatch_size", "rollout_fragment_length"), 100_000_000),

@@ -1,6 +1,5 @@
 """The runs that `grid_search` and `num_samples` make of one mapping of settings."""
 
-import math
 from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
@@ -24,14 +23,40 @@ def grid_paths(values: Any, path: Path = ()) -> Iterator[Path]:
 def grid(values: Any) -> list[tuple[dict[Path, Any], Any]]:
     """For each point of the grid, the choices that make it, and the settings with those choices in place."""
     axes = {path: _choices(values, path) for path in grid_paths(values)}
-    require_few(math.prod(map(len, axes.values())))
     points = [dict(zip(axes, choices, strict=True)) for choices in product(*axes.values())]
     return [(point, _with(values, point)) for point in points]
 
 
-def require_few(runs: int) -> None:
+def count_points(values: Any) -> int:
+    """The size of the grid, without making it. The count ends once it is past the limit on runs."""
+    points = 1
+    for path in grid_paths(values):
+        points *= len(_choices(values, path))
+        if points > limits.RUNS:
+            break
+    return points
+
+
+def count_values(values: Any) -> float:
+    """How many values a point of the grid has on average. One that is in several places counts in each."""
+    if type(values) is list:
+        return 1 + sum(map(count_values, values))
+    if type(values) is not dict:
+        return 1
+    if list(values) == [GRID] and type(values[GRID]) is list and values[GRID]:
+        return sum(map(count_values, values[GRID])) / len(values[GRID])
+    return 1 + sum(map(count_values, values.values()))
+
+
+def require_few(runs: int, values: float) -> None:
+    """Each run is checked and stored with a copy of its settings, which hold so many `values` in all."""
     if runs > limits.RUNS:
         raise ConfigError(f"these settings describe {runs:,} runs or more, and the limit is {limits.RUNS:,}.")
+    if runs > 1 and values > limits.SWEEP_VALUES:
+        raise ConfigError(
+            f"these settings describe {runs:,} runs with {values:,.0f} values in all, and the limit is "
+            f"{limits.SWEEP_VALUES:,}. Make fewer runs, or have the env read its large options from a file."
+        )
 
 
 def without(values: Mapping[Any, Any], path: Path) -> dict[Any, Any]:
