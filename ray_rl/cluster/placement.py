@@ -16,6 +16,12 @@ from ray_rl.core.mailbox import Mailbox
 logger = logging.getLogger(__name__)
 
 _ACTOR_BYTES = 80e6
+_COUNTED_BY = {
+    "env runner": "num_env_runners",
+    "evaluation runner": "evaluation_num_env_runners",
+    "replay shard": "num_replay_buffer_shards",
+    "learner": "num_learners",
+}
 
 
 @dataclass(frozen=True)
@@ -89,14 +95,9 @@ class Placement:
         self._specs += specs
         if not self.single_machine:
             return
-        total, actors, free = ray.cluster_resources(), sum(spec.count for spec in specs), available_bytes()
+        total = ray.cluster_resources()
         refuse_missing(self._specs, total)
-        if actors * _ACTOR_BYTES > free:
-            raise ConfigError(
-                f"the run's {actors:,} actors need at least {in_words(actors * _ACTOR_BYTES)}, but this is a single "
-                f"machine with {in_words(free)} free. Lower num_env_runners, or join a cluster.",
-                "num_env_runners",
-            )
+        refuse_too_many(specs, available_bytes())
         # Another run in this process may be holding CPUs too.
         self._shared |= total_of(specs, "CPU") > ray.available_resources().get("CPU", 0)
         self._gpus &= total_of(self._specs, "GPU") <= total.get("GPU", 0)
@@ -138,6 +139,20 @@ def shrinking_notice(asked: dict[str, float], have: dict[str, float]) -> str:
         for name, outcome in outcomes.items()
         if asked.get(name, 0) > have.get(name, 0)
     )
+
+
+def refuse_too_many(specs: Sequence[PoolSpec], free: float) -> None:
+    """On a single machine. The error names the setting of the largest pool."""
+    actors = sum(spec.count for spec in specs)
+    if actors * _ACTOR_BYTES > free:
+        largest = max(specs, key=lambda spec: spec.count)
+        setting = _COUNTED_BY[largest.name]
+        raise ConfigError(
+            f"{setting} is {largest.count:,}. The run's {actors:,} actors need at least "
+            f"{in_words(actors * _ACTOR_BYTES)}, but this is a single machine with {in_words(free)} free. "
+            f"Lower {setting}, or join a cluster.",
+            setting,
+        )
 
 
 def refuse_missing(specs: Sequence[PoolSpec], have: dict[str, float]) -> None:

@@ -1,9 +1,9 @@
-"""Sends the user's own modules, through Ray's object store, to nodes that cannot import them.
+"""Sends the user's own modules, through Ray's object store, to nodes that lack them or have other versions.
 
 Ray's `py_modules` uploads local code only in `ray.init`, which a job, Tune or the user may have called already.
 """
 
-import logging
+import hashlib
 import os
 import site
 import sys
@@ -11,35 +11,69 @@ import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import invalidate_caches
+from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
 
-logger = logging.getLogger(__name__)
-
 _MAX_MB = 32  # The limit for each package.
+_COMPILED = (".so", ".pyd", ".dylib", ".dll", ".pyc")  # A node may have built its own.
+
+
+@dataclass(frozen=True)
+class _Module:
+    """A top-level module or package of the user's. Its files go by their relative paths."""
+
+    name: str
+    digests: dict[str, bytes]  # of the files that a node's own copy must have too
+    files: dict[str, bytes] | None  # None if they are too large to send
+
+    @classmethod
+    def read(cls, name: str, sources: list[Path]) -> "_Module":
+        paths = _files(name, sources)
+        if sum(file.stat().st_size for file in paths.values()) > _MAX_MB << 20:
+            return cls(name, {path: _digest(file) for path, file in paths.items() if path.endswith(".py")}, None)
+        digests = {path: _digest(file) for path, file in paths.items() if not path.endswith(_COMPILED)}
+        return cls(name, digests, {path: file.read_bytes() for path, file in paths.items()})
+
+    def is_here(self) -> bool:
+        """Whether importing it on this node gives the same code and data as on the driver."""
+        spec = find_spec(self.name)
+        if spec is None:
+            return False
+        own = _files(self.name, _sources(spec))
+        return all(path in own and _digest(own[path]) == digest for path, digest in self.digests.items())
+
+    def write(self, folder: Path) -> None:
+        """One that was too large becomes a module that says so, since an actor may never import it."""
+        problem = (
+            f"this node lacks the driver's version of {self.name}, which is over {_MAX_MB} MB and so is not sent. "
+            "Install it on every node, or move its large files out of it."
+        )
+        stand_in = {f"{self.name}.py": f"raise ImportError({problem!r})".encode()}
+        for path, content in (stand_in if self.files is None else self.files).items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(content)
 
 
 @dataclass(frozen=True)
 class UserCode:
     paths: list[str]  # The driver's import paths, which are enough on a node that shares its disk.
-    modules: dict[str, dict[str, bytes]]  # For each module or package, the contents of its files by relative path.
+    modules: dict[str, _Module]
 
     @classmethod
     def collect(cls, *, ship: bool) -> "UserCode":
         """The modules that the driver has imported so far. It has made an env by now, so they include the env's."""
-        modules = {name: _read_files(name, sources) for name, sources in _user_modules()} if ship else {}
+        modules = {name: _Module.read(name, sources) for name, sources in _user_modules()} if ship else {}
         return cls([os.path.abspath(path) for path in sys.path], modules)
 
     def install(self, folder: Path) -> None:
-        """Write the modules that this node cannot import into `folder`, and put it on the import path."""
+        """Write into `folder` the modules that this node lacks or has other versions of, and import from it first."""
         sys.path.extend(path for path in self.paths if path not in sys.path)
-        for name, files in self.modules.items():
-            if name not in sys.modules and getattr(find_spec(name), "origin", None) is None:
-                for path, content in files.items():
-                    (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                    (folder / path).write_bytes(content)
+        for name, module in self.modules.items():
+            if name not in sys.modules and not module.is_here():
+                module.write(folder)
         if folder.exists():
-            sys.path.append(str(folder))
+            sys.path.insert(0, str(folder))
             invalidate_caches()
 
 
@@ -51,20 +85,33 @@ def _user_modules() -> Iterator[tuple[str, list[Path]]]:
         spec = None if "." in name else getattr(module, "__dict__", {}).get("__spec__")
         if spec is None or spec.name != name or name in ("__main__", "ray_rl", "ray"):
             continue
-        sources = [Path(at).absolute() for at in spec.submodule_search_locations or [spec.origin] * spec.has_location]
-        if not any("site-packages" in path.parts or libraries & {*path.resolve().parents} for path in sources):
+        sources = _sources(spec)
+        if sources and not any(
+            "site-packages" in path.parts or libraries & {*path.resolve().parents} for path in sources
+        ):
             yield name, sources
 
 
-def _read_files(name: str, sources: list[Path]) -> dict[str, bytes]:
-    """A module's file, or all of a package's files except hidden ones and caches. Empty if they are too large."""
-    files, size = {}, 0
+def _sources(spec: ModuleSpec) -> list[Path]:
+    """A package's folders, or a module's file."""
+    if spec.submodule_search_locations:
+        return [Path(folder).absolute() for folder in spec.submodule_search_locations]
+    return [Path(spec.origin).absolute()] if spec.origin and spec.has_location else []
+
+
+def _files(name: str, sources: list[Path]) -> dict[str, Path]:
+    """A module's file, or all of a package's files except hidden ones and caches, by their relative paths."""
+    files: dict[str, Path] = {}
     for source in sources:
-        for file in [source] if source.is_file() else source.rglob("*"):
-            inside = file.relative_to(source).parts
-            if file.is_file() and not any(part.startswith((".", "__pycache__")) for part in inside):
-                files["/".join((name, *inside)) if inside else file.name] = file
-                if (size := size + file.stat().st_size) > _MAX_MB << 20:
-                    logger.warning("%s is over %d MB, so it is not sent. Install it on every node.", name, _MAX_MB)
-                    return {}
-    return {path: file.read_bytes() for path, file in files.items()}
+        if source.is_file():
+            files[source.name] = source
+        for folder, inner, names in os.walk(source):
+            inner[:] = [each for each in inner if not each.startswith((".", "__pycache__"))]
+            for file in (Path(folder, each) for each in names if not each.startswith(".")):
+                if file.is_file():
+                    files.setdefault(f"{name}/{file.relative_to(source).as_posix()}", file)
+    return files
+
+
+def _digest(file: Path) -> bytes:
+    return hashlib.sha256(file.read_bytes()).digest()

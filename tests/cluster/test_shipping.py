@@ -61,12 +61,27 @@ def test_a_node_that_shares_the_disk_uses_the_original(project):
     assert Path(found) == project / "own_package/__init__.py"
 
 
-def test_a_package_over_32_mb_is_not_sent(project, caplog):
+@pytest.mark.slow
+@pytest.mark.parametrize("changed", ["own_package/later.py", "own_package/data/map.txt"])
+def test_a_node_that_has_another_version_uses_the_drivers(project, changed):
+    code = UserCode.collect(ship=True)
+    (project / changed).write_text("VALUE = 'stale'")
+    script = "from own_package import later; print(later.VALUE, pathlib.Path(later.__file__).parent / 'data/map.txt')"
+    value, _, data = on_a_node(code, script).rpartition(" ")
+    assert (value, Path(data).read_text()) == ("imported later", "a map")
+
+
+@pytest.mark.slow
+def test_a_package_over_32_mb_is_used_where_it_is_and_names_the_cause_elsewhere(project, caplog):
     with (project / "own_package/weights").open("wb") as file:
         file.truncate((32 << 20) + 1)
-    modules = UserCode.collect(ship=True).modules
-    assert (modules["own_package"], list(modules["own_module"])) == ({}, ["own_module.py"])
-    assert "own_package is over 32 MB" in caplog.text
+    code = UserCode.collect(ship=True)
+    script = "import own_module\ntry: import own_package\nexcept ImportError as error: print(error)"
+    assert (on_a_node(code, script), caplog.text) == ("", "")
+    (project / "own_package/later.py").write_text("VALUE = 'stale'")
+    assert "lacks the driver's version of own_package, which is over 32 MB" in on_a_node(code, script)
+    shutil.rmtree(project)
+    assert "over 32 MB" in on_a_node(code, script)
 
 
 @pytest.mark.usefixtures("project")
