@@ -1,9 +1,9 @@
 """The `ray-rl` command, with a file for each subcommand. Each imports the engine late, so that `--help` is quick."""
 
 import logging
-import signal
 import sys
 import warnings
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from ray_rl.cli import check_env, evaluate, export, migrate, report, schema, train, watch
+from ray_rl.core.signals import interrupt_on_endings
 
 app = typer.Typer(
     help="Train reinforcement-learning agents on Ray, and watch what they learned.",
@@ -40,14 +41,15 @@ class _Stderr(logging.Handler):
     """A log handler that looks up `sys.stderr` each time, so that the live display can print messages above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(("Warning: " if record.levelno == logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        with suppress(OSError):  # The terminal may have closed, and a warning must not fail a save.
+            print(prefix + record.getMessage(), file=sys.stderr)
 
 
 def main() -> None:
     logging.getLogger("ray_rl").addHandler(_Stderr(logging.WARNING))
     logging.getLogger("ray_rl").propagate = False
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-    for stop in (signal.SIGINT, signal.SIGTERM):  # both checkpoint; a background job would ignore SIGINT
-        signal.signal(stop, signal.default_int_handler)
+    interrupt_on_endings()
     sys.path.append(str(Path.cwd()))  # as `python -m` does, for env=my_module:MyEnv
     app(prog_name="ray-rl")

@@ -83,6 +83,8 @@ class RayPool(Pool):
         self.actors = [self._request_actor(index) for index in range(self.size)]
 
     def call(self, index: int, method: str, *arguments: Any) -> Call:
+        if not ray.is_initialized():  # Ray would start itself afresh
+            raise WorkerError(f"{self.spec.worker_name(index)} is gone, since Ray has been shut down.")
         actor = self.actors[index]
         return _Call(self, index, actor, actor.send(method, arguments))
 
