@@ -66,11 +66,13 @@ def _makes_atari(env: Any, env_config: Any) -> bool:
         if isinstance(creator, EnvSpec) or (isinstance(creator, type) and not issubclass(creator, gym.Wrapper)):
             return False
         made = source.make(0, 0)
-        game = made.unwrapped if isinstance(made, gym.Env) else None
-        raw = hasattr(game, "ale") and made.observation_space == game.observation_space
-        is_atari = raw and len(made.observation_space.shape) == 3
-        close_all([made])
-        return is_atari
+        try:
+            if not (isinstance(made, gym.Env) and hasattr(made.unwrapped, "ale")):
+                return False
+            frames = made.unwrapped.observation_space
+            return made.observation_space == frames and len(frames.shape or ()) == 3
+        finally:
+            close_all([made])
     return False
 
 

@@ -70,6 +70,7 @@ def test_a_rate_for_each_runner_is_refused_outside_ape_x():
         ("DQN", {"model": {"use_lstm": True}}, {"use_h_function": False}),
         ("R2D2", {"model": {"use_lstm": True}}, {"use_h_function": None}),
         ("DQN", {"exploration_config": {"epsilon_timesteps": 5}}, {"random_timesteps": 0}),
+        ("DQN", {"exploration_fraction": 0.5}, {"epsilon": [[0, 1], [50_000, 0.02]]}),
         ("SAC", {"n_step": [1, 5]}, {"n_step": [1, 4]}),
         ("MARWIL", {"input": "data", "moving_average_sqd_adv_norm_start": 9}, {"advantage_scale": 3}),
     ],

@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ray_rl.config import code
-from ray_rl.config.rllib.record import Translation
+from ray_rl.config.rllib.record import Translation, as_number
 from ray_rl.config.rllib.unsupported import ASYNCHRONOUS, DETERMINISTIC, GREEDY
-from ray_rl.config.values import NonNegative, comparable
+from ray_rl.config.values import NonNegative
 from ray_rl.core.errors import suggestion
 
 _EPSILON = {"initial_epsilon": 1.0, "final_epsilon": 0.05, "epsilon_timesteps": 100_000, "warmup_timesteps": 0}
@@ -75,16 +75,26 @@ def convert(result: Translation, value: Any, written: str) -> None:
     convert(result, inner, f"{written}.sub_exploration")
 
 
-def without_oldest_names(config: Mapping[str, Any]) -> Mapping[str, Any]:
+def with_oldest_default(config: Mapping[str, Any]) -> dict[str, Any]:
+    """For settings that are known to be RLlib's. Other libraries have these names too, for fractions of a whole run."""
+    return ({_OLDEST[0]: 100_000} if config.keys() & {*_OLDEST} else {}) | dict(config)
+
+
+def without_oldest_names(result: Translation, config: Mapping[str, Any]) -> Mapping[str, Any]:
     """RLlib's first DQN gave its schedules as fractions of `schedule_max_timesteps`."""
-    numbers = {key: comparable(config[key]) for key in _OLDEST if key in config}
-    if not numbers or not all(isinstance(number, int | float) for number in numbers.values()):
+    numbers = {key: as_number(config[key], None) for key in _OLDEST if key in config}
+    if _OLDEST[0] not in numbers or None in numbers.values():
         return config
-    steps, rest = numbers.get(_OLDEST[0], 100_000), {key: value for key, value in config.items() if key not in numbers}
-    epsilon = [[0, 1.0], [max(round(steps * numbers.get(_OLDEST[1], 0.1)), 1), numbers.get(_OLDEST[2], 0.02)]]
-    beta = {"prioritized_replay_beta_annealing_timesteps": round(steps * numbers.get(_OLDEST[3], 0.2))}
-    apex = "APEX" in str(config.get("algorithm", config.get("run"))).upper()
-    return ({} if apex else {"epsilon": epsilon}) | (beta if "final_prioritized_replay_beta" in config else {}) | rest
+    steps, settings = numbers[_OLDEST[0]], dict[str, Any]()
+    if result.algorithm in ASYNCHRONOUS:
+        for key in (key for key in _OLDEST[1:3] if key in numbers):
+            result.unread(key, "under Ape-X, each env runner explores at a constant rate of its own")
+    else:
+        end = max(round(steps * numbers.get(_OLDEST[1], 0.1)), 1)
+        settings["epsilon"] = [[0, 1.0], [end, numbers.get(_OLDEST[2], 0.02)]]
+    if "final_prioritized_replay_beta" in config:
+        settings["prioritized_replay_beta_annealing_timesteps"] = round(steps * numbers.get(_OLDEST[3], 0.2))
+    return settings | {key: value for key, value in config.items() if key not in numbers}
 
 
 def _usual_type(algorithm: str | None, given: Mapping[str, Any]) -> str:

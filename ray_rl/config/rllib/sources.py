@@ -6,7 +6,7 @@ A mapping means only what it says. The other two also mean what RLlib would do w
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from ray_rl.config.rllib import envs, learning, models
+from ray_rl.config.rllib import envs, exploration, learning, models
 from ray_rl.config.rllib.aliases import ALIASES
 from ray_rl.config.rllib.connectors import without_needless_flattening
 from ray_rl.config.rllib.experiments import Experiment, experiments_in
@@ -108,7 +108,7 @@ def _as_rllib_reads_it(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings without the overlaps that RLlib allows, and apart from them those of its Atari preprocessing and of
     APPO's circular buffer."""
-    values, apart = dict(values), {}
+    values, apart = exploration.with_oldest_default(values), {}
     for schedule in SCHEDULES:
         if values.get(schedule) is not None and ALIASES[schedule] in values:
             findings.notices.append(f"{schedule} applies in place of {ALIASES[schedule]}, as in RLlib.")

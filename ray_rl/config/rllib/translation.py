@@ -66,7 +66,7 @@ def _own_settings(algorithm: Any) -> Collection[str]:
 
 def _entries(config: Mapping[str, Any], result: Translation) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """Each setting's path and value. The keys of `SECTIONS` count one by one."""
-    config = exploration.without_oldest_names(config)
+    config = exploration.without_oldest_names(result, config)
     for key, value in config.items():
         value = models.as_mapping(value) if key in ("model", "model_config") else value
         if value is None and key in SCHEDULES and ALIASES[key] in config:
