@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ray_rl.cluster.pool import Pool
-from ray_rl.core import EvaluationResult, Result
+from ray_rl.core import EvaluationResult, Result, signals
 from ray_rl.core.errors import RayRLError
 from ray_rl.core.timers import Stopwatch, TimeSpent
 from ray_rl.env_runners.env_runner import EnvCall, EnvRunnerSpec
@@ -30,8 +30,9 @@ from ray_rl.training.report.live import LiveReport
 from ray_rl.training.report.loggers import require_clients
 from ray_rl.training.report.terminal import TerminalProgress
 from ray_rl.training.restore import RunStart, restored, resumed
-from ray_rl.training.results import Progress, add_costs, training_result
+from ray_rl.training.results import add_costs, training_result
 from ray_rl.training.stop import StopCondition, blank_result
+from ray_rl.training.task import starting_progress
 from ray_rl.training.workers import Workers
 from ray_rl.training.workers.env_runners import EnvRunnerClient
 from ray_rl.video.download import VideoDownloader
@@ -59,18 +60,15 @@ class Trainer:
             self._plan = plan = make_plan(settings, start.registry, start.checkpoint, trust_code=start.trust_code)
             for notice in plan.notices:
                 logger.warning("%s", notice)
-            self._progress = progress = (
-                Progress.from_json(start.checkpoint.progress) if start.checkpoint else Progress()
-            )
+            self._progress = progress = starting_progress(plan, start.checkpoint)
             self._callbacks, blank = (
                 DriverCallbacks(plan.training.callbacks, progress.logged),
                 blank_result(plan, progress),
             )
-            self._stop = StopCondition(settings.stop, blank, has_callbacks=bool(plan.training.callbacks))
+            self._stop = StopCondition(plan, progress, blank)
             if start.checkpoint and settings.stop != start.checkpoint.settings.get("stop"):
                 self._stop.warn_if_met(blank)
-            stored_replay = start.checkpoint.replay if start.checkpoint else ()
-            self._workers = Workers(plan, progress, stored_replay, start.reservation)
+            self._workers = Workers(plan, progress, start.checkpoint, start.reservation)
             closing.callback(self._workers.close)
             self._folder = start.open_folder(owner or closing.enter_context(start.own_folder(settings)), plan)
             closing.callback(self._folder.close)
@@ -85,6 +83,7 @@ class Trainer:
             self._clock, self._closed, self._changed = Stopwatch(), False, False
             self._callbacks.start(self, runners, plan.settings.as_dict(), progress.iteration, restored=restored)
             self._closing = closing.pop_all()
+        signals.close_before_ending(self)
 
     @classmethod
     def restore(cls, path: str | Path, *, trust_code: bool = False, **settings: Any) -> Self:
@@ -101,6 +100,7 @@ class Trainer:
         """A `Path`, or for a run that is kept behind a URI, that URI."""
         return self._folder.location if isinstance(self._folder.location, Path) else str(self._folder.location)
 
+    @signals.interruptible
     def train(self) -> Result:
         """Run one iteration. `result["done"]` says whether it met a `stop` condition."""
         self._require_open()
@@ -113,9 +113,10 @@ class Trainer:
             finally:  # the iteration has been learned, so keep it even if evaluation or a callback fails
                 snapshot = self._append_result(result, snapshot)
             self._report.add(result, self._stop.reason)
-            self._checkpoint(result, snapshot)
+            self._checkpointer.after_iteration(snapshot, result)
         return result
 
+    @signals.interruptible
     def fit(self, *, verbose: bool = True) -> Result:
         """Train until a `stop` condition is met, or for ever without one, and return the last result.
 
@@ -137,22 +138,26 @@ class Trainer:
             terminal.say_end(self._stop.reason, self._folder, self._report.best_video())
         return result | {"done": True}
 
+    @signals.interruptible
     def evaluate(self) -> EvaluationResult:
         """Evaluate the current weights now. The result is shaped like `result["evaluation"]`."""
         self._require_open()
         self._evaluation = self._evaluation or self._start_evaluation()
         return self._evaluation.now(self._checkpointer.snapshot(self._progress))
 
+    @signals.interruptible
     def get_weights(self) -> policy_arrays.ByPolicy:
         """A copy of each policy's weights, buffers and observation statistics: `{policy id: {name: array}}`."""
         self._require_open()
         return policy_arrays.copies_of(self._checkpointer.snapshot(self._progress))
 
+    @signals.interruptible
     def set_weights(self, weights: Mapping[str, Mapping[str, Any]]) -> None:
         """Replace any of the arrays that `get_weights` gives. Runners get them with their next request."""
         self._workers.learner.call(LearnerWorker.set_weights, policy_arrays.checked(weights, self.get_weights()))
         self._keep_change()
 
+    @signals.interruptible
     def call_envs(self, method: str, /, *args: Any, remember: bool = False, **kwargs: Any) -> list[Any]:
         """Call a method of every training env, or read an attribute, and return a list of what they give.
 
@@ -168,6 +173,7 @@ class Trainer:
             self._keep_change()
         return [answer for each in answers for answer in each]
 
+    @signals.interruptible
     def save(self, folder: str | Path | None = None) -> str:
         """Write a checkpoint to `folder`, or to one in the run's folder named after the iteration. Returns its path."""
         to = path_to_write(folder) if folder else None
@@ -185,6 +191,7 @@ class Trainer:
     def __enter__(self) -> Self:
         return self
 
+    @signals.closes
     def __exit__(self, kind: type[BaseException] | None, error: object, trace: object) -> None:
         if not self._closed:
             self._closed = True
@@ -248,21 +255,13 @@ class Trainer:
         self._changed = True
         self._checkpointer.offer_latest(self._checkpointer.snapshot(self._progress))
 
-    def _checkpoint(self, result: Result, snapshot: Checkpoint) -> None:
-        settings = self._plan.settings
-        if not settings.evaluation_interval:
-            self._checkpointer.offer_best(snapshot, result)
-        if result["done"] or (settings.checkpoint_freq and snapshot.iteration % settings.checkpoint_freq == 0):
-            self._checkpointer.write_latest()
-
     def _start_evaluation(self) -> EvaluationSchedule:
         settings = self._plan.settings
 
         def on_score(snapshot: Checkpoint, evaluation: EvaluationResult) -> None:
+            self._folder.publish(evaluation["videos"])  # first, in case a callback moves one
             self._callbacks.amend_evaluation(evaluation)
-            if settings.evaluation_interval:
-                self._checkpointer.offer_best(snapshot, evaluation, "evaluation/")
-                self._folder.write_best()
+            self._checkpointer.after_evaluation(snapshot, evaluation)
             self._folder.publish(evaluation["videos"])
 
         runners = self._runner_client(self._workers.evaluation_runners(), self._plan.evaluation)
@@ -275,7 +274,7 @@ class Trainer:
             video_folder(self._folder.path, spec.record_env), self._folder.remote_videos, for_page=True
         )
         to_shards = spec.training and bool(self._workers.replay and self._workers.replay.pool.actors)
-        return EnvRunnerClient(pool, spec, downloader, to_shards=to_shards)
+        return EnvRunnerClient(pool, spec, downloader, to_shards=to_shards, noise=self._workers.parameter_noise)
 
     def _require_open(self) -> None:
         if self._closed:
