@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ray_rl.envs.rendering import frame_rate
-from ray_rl.envs.single_agent import Envs, as_env_fault, checked_reward, close_all, env_fault, mask_in
+from ray_rl.envs.single_agent import Envs, as_env_fault, checked_flag, checked_reward, close_all, env_fault, mask_in
 
 Agent = Hashable
 
@@ -180,10 +180,13 @@ class AECAdapter(MultiAgentAdapter):
                 raise RuntimeError(f"agent {agent!r} has ended but was selected again; step(None) should remove it")
             obs, turn.rewards[agent], terminated, truncated, info = env.last()
             self.last_infos[agent] = info
+            if terminated is not False or truncated is not False:
+                terminated = checked_flag(0, terminated, "terminated", agent)
+                truncated = checked_flag(0, truncated, "truncated", agent)
             if not (terminated or truncated):
                 turn.observations[agent] = AgentObservation(obs, mask_in(info))
                 return turn
-            turn.endings[agent] = Ending(bool(terminated), obs)
+            turn.endings[agent] = Ending(terminated, obs)
             env.step(None)  # clean-up, which is no env step
             self._removed[agent] = env.rewards.get(agent)
         turn.over = Ending(terminated=True)
@@ -219,9 +222,10 @@ class _DictAdapter(MultiAgentAdapter):
         obs, rewards, terminated, truncated, infos = self._last
         self.last_infos |= infos
         turn = Turn(rewards={agent: reward for agent, reward in rewards.items() if agent not in _NOT_AGENTS})
-        for agent in {**terminated, **truncated}:
-            if agent not in _NOT_AGENTS and (terminated.get(agent) or truncated.get(agent)):
-                turn.endings[agent] = Ending(bool(terminated.get(agent)), obs.get(agent))
+        for name, flags in (("truncated", truncated), ("terminated", terminated)):  # a termination wins
+            for agent, flag in flags.items():
+                if flag is not False and checked_flag(0, flag, name, agent) and agent not in _NOT_AGENTS:
+                    turn.endings[agent] = Ending(name == "terminated", obs.get(agent))
         for agent in obs:
             if agent not in turn.endings:
                 turn.observations[agent] = AgentObservation(obs[agent], mask_in(infos.get(agent)))

@@ -230,6 +230,7 @@ def test_an_aec_env_that_skips_its_clean_up_still_pays_and_truncates():
     ("change", "message"),
     [
         (lambda returned: ({}, *returned[1:]), "none of them has an observation"),
+        (lambda returned: (*returned[:2], {"B": np.ones(2, bool)}, *returned[3:]), "for agent 'B', terminated is"),
         (lambda returned: returned[:4], "should return .observations, rewards, terminations, truncations, infos."),
     ],
 )

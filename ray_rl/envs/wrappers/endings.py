@@ -8,6 +8,7 @@ import gymnasium as gym
 
 from ray_rl.envs.multi_agent import AdapterWrapper, Agent, Ending, MultiAgentAdapter, Turn, adapter_for
 from ray_rl.envs.rendering import layers_of
+from ray_rl.envs.single_agent import checked_step
 
 # Where Gymnasium's wrapper and vector envs, PettingZoo, MiniGrid and POPGym keep their limits.
 _LIMITS = ("_max_episode_steps", "max_episode_steps", "max_cycles", "max_steps", "max_episode_length")
@@ -42,7 +43,7 @@ class _OneAgent(gym.Wrapper[Any, Any, Any, Any]):
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self.env.step(action)
+        obs, reward, terminated, truncated, info = checked_step(0, self.env.step(action))
         self._steps += 1
         if self._only_truncates:
             terminated, truncated = False, terminated or truncated

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -16,9 +16,11 @@ from ray_rl.config import limits
 from ray_rl.config.spaces import subspaces
 from ray_rl.core.errors import ConfigError
 from ray_rl.envs.multi_agent import AdapterWrapper, Agent, MultiAgentAdapter, Turn, adapter_for
+from ray_rl.envs.single_agent import checked_step
 
 _MOST_STEPS = 10_000
 _MASK = "action_mask"
+_PREVIOUS_KEYS = ("observation", "prev_actions", "prev_rewards")
 
 
 class Transform(ABC):
@@ -39,12 +41,17 @@ def frame_stack(env: Any, *, num_frames: int = 4) -> Any:
     return transformed(env, partial(_frame_stack, _steps("num_frames", num_frames, least=1)))
 
 
-def previous_steps(env: Any, *, actions: int = 1, rewards: int = 1) -> Any:
-    return transformed(env, partial(_PreviousSteps, _steps("actions", actions), _steps("rewards", rewards)))
+def previous_steps(env: Any, *, actions: int = 1, rewards: int = 1, keys: Sequence[str] | None = None) -> Any:
+    """`keys` name the observation, the actions and the rewards. With them, a Dict observation is nested whole."""
+    if keys is not None:
+        are_names = isinstance(keys, list | tuple) and all(isinstance(key, str) for key in keys)
+        if not (are_names and len(keys) == len(set(keys)) == len(_PREVIOUS_KEYS)):
+            raise ConfigError(f"needs keys to be three different names, such as {list(_PREVIOUS_KEYS)}, not {keys!r}.")
+    return transformed(env, partial(_PreviousSteps, _steps("actions", actions), _steps("rewards", rewards), keys))
 
 
-def flatten(env: Any, *, agents: Collection[Agent] | None = None) -> Any:
-    return transformed(env, _Flatten, agents)
+def flatten(env: Any, *, agents: Collection[Agent] | None = None, sort_keys: bool = False) -> Any:
+    return transformed(env, partial(_Flatten, sort_keys), agents)
 
 
 def transformed(env: Any, make: MakeTransform, agents: Collection[Agent] | None = None) -> Any:
@@ -165,11 +172,16 @@ def _flattened(space: Any, obs: Any) -> Any:
 class _PreviousSteps(Transform):
     """A Dict of the observation, or of its own keys, and the last few actions (flattened) and rewards, oldest first."""
 
-    def __init__(self, action_count: int, reward_count: int, observations: Any, actions: Any) -> None:
-        shapes = {"prev_actions": (action_count, spaces.flatdim(actions)), "prev_rewards": (reward_count, 1)}
-        _require_small(math.prod(shapes["prev_actions"]), "actions")
+    def __init__(
+        self, action_count: int, reward_count: int, keys: Sequence[str] | None, observations: Any, actions: Any
+    ) -> None:
+        self._obs_key, self._actions_key, rewards_key = keys or _PREVIOUS_KEYS
+        shapes = {self._actions_key: (action_count, spaces.flatdim(actions)), rewards_key: (reward_count, 1)}
+        _require_small(math.prod(shapes[self._actions_key]), "actions")
         self._past: dict[str, Any] = {key: np.zeros(shape, np.float32) for key, shape in shapes.items() if shape[0]}
-        self._actions, self._has_keys = actions, isinstance(observations, spaces.Dict)
+        self._actions, self._has_keys = actions, keys is None and isinstance(observations, spaces.Dict)
+        if taken := self._past.keys() & self._keyed(observations).keys():
+            raise ConfigError(f"would replace the observation's own {min(taken)!r}. Give it other keys.")
         added = {key: spaces.Box(-np.inf, np.inf, (past.size,)) for key, past in self._past.items()}
         self.space = spaces.Dict([*self._keyed(observations).items(), *added.items()])
 
@@ -179,27 +191,36 @@ class _PreviousSteps(Transform):
                 past[:] = 0.0
             else:
                 past[:-1] = past[1:]
-                past[-1] = spaces.flatten(self._actions, action) if key == "prev_actions" else reward
+                past[-1] = spaces.flatten(self._actions, action) if key == self._actions_key else reward
         return {**self._keyed(obs), **{key: past.flatten() for key, past in self._past.items()}}
 
     def _keyed(self, obs: Any) -> Any:
-        return obs if self._has_keys else {"observation": obs}
+        return obs if self._has_keys else {self._obs_key: obs}
 
 
 class _Flatten(Transform):
     """One float32 vector, with choices one-hot."""
 
-    def __init__(self, observations: Any, actions: Any) -> None:
+    def __init__(self, sort_keys: bool, observations: Any, actions: Any) -> None:
         try:
             size = spaces.flatdim(observations)
         except (NotImplementedError, ValueError):
             raise ConfigError(
                 f"cannot flatten the text or lists in {observations}. The model needs no wrapper."
             ) from None
-        self._observations, self.space = observations, spaces.Box(-np.inf, np.inf, (size,))
+        self._observations = _with_sorted_keys(observations) if sort_keys else observations
+        self.space = spaces.Box(-np.inf, np.inf, (size,))
 
     def __call__(self, obs: Any, action: Any, reward: float) -> Any:
         return np.asarray(_flattened(self._observations, obs), np.float32)
+
+
+def _with_sorted_keys(space: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _with_sorted_keys(space[key])) for key in sorted(space.spaces)])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple([_with_sorted_keys(part) for part in space.spaces])
+    return space
 
 
 class _Same(Transform):
@@ -221,8 +242,8 @@ class _OneAgent(gym.Wrapper[Any, Any, Any, Any]):
         return self._shown(obs, None, 0.0, info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        obs, info = self._shown(obs, action, float(reward), info)
+        obs, reward, terminated, truncated, info = checked_step(0, self.env.step(action))
+        obs, info = self._shown(obs, action, reward, info)
         return obs, reward, terminated, truncated, info
 
     def _shown(self, obs: Any, action: Any, reward: float, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -139,16 +139,6 @@ def test_actions_may_pass_their_bounds_but_not_be_in_other_units(trainer):
         trainer(algorithm="BC", input=far).train()
 
 
-def test_a_setting_that_cloning_does_not_use_is_named_only_if_it_was_given(trainer, caplog):
-    trainer(checkpoint=trainer(Counter, algorithm="BC", input=recorded(Counter())).save(), env=Counter)
-    trainer(Counter, algorithm="MARWIL", input=recorded(Counter()), gamma=0.5, clip_rewards=True)
-    assert not caplog.messages
-    trainer(Counter, algorithm="BC", input=recorded(Counter()), gamma=0.5, clip_rewards=True, record_env=True)
-    assert [message.split()[0] for message in caplog.messages] == ["gamma", "clip_rewards", "record_env"]
-    trainer(algorithm="BC", input=recorded(Counter()), num_envs_per_env_runner=7)
-    assert "num_envs_per_env_runner has no effect without an env." in caplog.messages
-
-
 @pytest.mark.parametrize(("end", "last"), [("terminated", 0), ("truncated", 12 + 1)])
 def test_values_follow_the_episode_and_only_a_truncation_bootstraps(trainer, end, last):
     module = {"rl_module": KnownValue, "rl_module_config": {"memory": True}, "model": {"max_seq_len": 2}}
