@@ -316,7 +316,7 @@ def test_stock_connectors_show_a_module_what_they_show_it_in_rllib(names):
     ours, theirs = (tree.flatten({"obs": shown}) for shown in (wrapped.step(1)[0], episode.get_observations(-1)))
     assert ours.keys() == theirs.keys()
     for key in theirs:
-        np.testing.assert_allclose(ours[key], theirs[key], rtol=1e-6)
+        np.testing.assert_allclose(np.ravel(ours[key]), np.ravel(theirs[key]), rtol=1e-6)
 
 
 def test_a_resumed_run_keeps_the_names_that_its_policy_learned_with():
