@@ -9,6 +9,7 @@ import numpy as np
 from ray_rl.algorithms.returns import n_step_returns
 from ray_rl.core import Batch, Fragment, Tree, tree
 from ray_rl.core.errors import CheckpointError, ConfigError
+from ray_rl.modules.masks import MASK
 from ray_rl.replay.ring import Ring, compressible, rows_of
 from ray_rl.replay.sum_tree import SumTree
 
@@ -174,6 +175,9 @@ class ReplayBuffer:
         ring, rows, blank = self.ring, dict(rows), tree.flatten(self.spec.blank)
         incoming = rows.pop(INCOMING, np.zeros((0, 2), np.int64))
         max_error = float(rows.pop(MAX_ERROR, 0.0))
+        mask = f"inputs/obs/{MASK}"
+        if mask in blank and mask not in rows:  # these steps were taken before the env gave masks
+            rows[mask] = np.ones((len(rows["link"]), *blank[mask].shape), bool)
         layout = {name: (array.shape[1:], array.dtype) for name, array in rows.items()}
         if layout != {name: (array.shape, array.dtype) for name, array in blank.items()}:
             raise CheckpointError("the checkpoint's replay does not fit this run's observations, actions and model.")

@@ -28,7 +28,6 @@ LATEST, BEST = Path("checkpoints/latest"), Path("checkpoints/best")  # within a 
 _ARRAYS = re.compile(r"(arrays|replay)-[0-9a-f]{16}\.safetensors(\.lz4)?")
 
 ReplayWriter = Callable[[Path], list[StoredChunk]]  # puts the replay's files in a checkpoint's folder
-ReplayChunk = StoredChunk
 
 
 @dataclass(frozen=True)

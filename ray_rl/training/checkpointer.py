@@ -8,7 +8,6 @@ import time
 import weakref
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ray_rl.config import stored
 from ray_rl.core import EvaluationResult, Result, signals
@@ -81,9 +80,6 @@ class Checkpointer:
     def offer_latest(self, snapshot: Checkpoint) -> None:
         self._last = snapshot
         self._unwritten = True
-
-    def offer_best(self, snapshot: Checkpoint, result: Any, prefix: str = "") -> None:
-        (self._best.after_evaluation if prefix else self._best.after_iteration)(snapshot, result)
 
     def after_iteration(self, snapshot: Checkpoint, result: Result) -> None:
         """Write the checkpoints that are due: by their count, or because the next iteration would end too late."""

@@ -3,12 +3,12 @@
 import logging
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from ray_rl.config.offline import OfflineSettings
+from ray_rl.config.other_libraries import result_key_hint
 from ray_rl.config.settings import Settings
 from ray_rl.core import Metrics, Result, tree
-from ray_rl.core.errors import ConfigError, suggestion
+from ray_rl.core.errors import ConfigError
 from ray_rl.core.timers import TimeSpent
 from ray_rl.training.loops import blank_iteration
 from ray_rl.training.plan import Plan
@@ -38,14 +38,10 @@ def blank_result(
 class StopCondition:
     """Refuses a key that no result will have. `blank` has the keys of a result, before callbacks add to it."""
 
-    def __init__(self, plan: Plan, progress: Progress, blank: Any = None, *, has_callbacks: Any = None) -> None:
-        if isinstance(plan, Plan):
-            self._settings, has_callbacks = plan.settings, bool(plan.training.callbacks)
-            self._episodes_needed = episodes_needed(plan, progress)
-        else:
-            self._settings = Settings.model_construct(stop=plan)
-            self._episodes_needed, blank = 0, progress
-        self._checked = not has_callbacks
+    def __init__(self, plan: Plan, progress: Progress, blank: Result) -> None:
+        self._settings = plan.settings
+        self._episodes_needed = episodes_needed(plan, progress)
+        self._checked = not plan.training.callbacks
         self._warned = False
         self.reason: str | None = None
         problems = list(_unusable_score(self._settings))
@@ -97,8 +93,7 @@ def _why_unknown(key: str, result: Result) -> str | None:
     if key in known:
         return None
     off = key.startswith("evaluation/") and "evaluation" not in result
-    nested = [name for name in known if name.endswith(f"/{key}")]
-    hint = " Set evaluation_interval." if off else suggestion(nested[0] if nested else key, known)
+    hint = " Set evaluation_interval." if off else result_key_hint(key, known)
     return f"results have no {key!r}.{hint}"
 
 

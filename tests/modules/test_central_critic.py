@@ -16,7 +16,7 @@ from ray_rl.cli import app
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import join, with_central
 from ray_rl.replay.buffer import ReplayBuffer
-from ray_rl.training.workers.replay import _split_rows
+from ray_rl.training.workers.stored_replay import split_rows
 from tests.helpers import Rig
 from tests.multi_agent_envs import Comings, Scripted, Turns, Unlike
 
@@ -141,7 +141,7 @@ def test_the_state_is_sent_and_stored_once_for_each_env_step():
     assert 100 * 2000 < buffer.ring.bytes < 160 * 2000
     rows = buffer.export(0, 1000)
     assert len(rows["central/central/0"]) == 100
-    for piece in (rows, *_split_rows(rows, 2)):
+    for piece in (rows, *split_rows(rows, 2)):
         again = ReplayBuffer(buffer.spec)
         again.load(piece)
         again.loaded()
@@ -156,7 +156,7 @@ def test_it_trains_resumes_and_acts_without_the_critics_input(trainer, algorithm
     env = Unlike if algorithm in ("PPO", "IMPALA", "SAC") else Copycat
     settings = {"algorithm": algorithm, "model": ALL | {"core": core}, "observation_filter": "MeanStdFilter"}
     if algorithm not in ("PPO", "IMPALA"):
-        settings |= {"compress_observations": True, "store_buffer_in_checkpoints": True}
+        settings |= {"compress_observations": True}
     run, policy = trainer(env, **settings), "A" if env is Unlike else "default_policy"
     learned = report(run, 3, policy)
     assert learned["num_optimizer_steps_lifetime"] and all(map(math.isfinite, learned.values()))

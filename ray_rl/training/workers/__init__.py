@@ -35,8 +35,6 @@ class Workers:
 
     def __init__(self, plan: Plan, progress: Progress, start: Checkpoint | None, reservation: Reservation) -> None:
         settings = plan.settings
-        if start is not None and not isinstance(start, Checkpoint):
-            start = Checkpoint({}, {}, {}, replay=start)
         stored_replay = start.replay if start else ()
         self.parameter_noise = ParameterNoise(plan.training, start.parameter_noise if start else {})
         self._plan, self._progress, self._resources = plan, progress, RunResources.of(settings)
