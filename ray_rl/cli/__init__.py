@@ -6,12 +6,36 @@ import warnings
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ray_rl.cli import check_env, evaluate, export, migrate, report, schema, train, watch
 from ray_rl.core.signals import interrupt_on_endings
+
+
+class _Train(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A setting that is typed as an option gets its true cause. Typer would answer `--seed` with `--seeds`."""
+        own = {option for parameter in self.get_params(ctx) for option in parameter.opts}
+        for option in (argument.partition("=")[0] for argument in args if argument.startswith("--")):
+            if option not in own:
+                _refuse_if_setting(ctx, option)
+        return super().parse_args(ctx, args)
+
+
+def _refuse_if_setting(ctx: Any, option: str) -> None:
+    from ray_rl.algorithms import ALGORITHMS
+    from ray_rl.config.other_libraries import setting_hint
+
+    name = option.removeprefix("--").replace("-", "_")
+    known = {setting for algorithm in ALGORITHMS.values() for setting in algorithm.settings_type.names()}
+    if name.partition(".")[0] in known:
+        ctx.fail(f"No such option: {option}. It is a setting, so write {name}=VALUE.")
+    if hint := setting_hint(name, known):
+        ctx.fail(f"No such option: {option}.{hint} Settings are written as key=value.")
+
 
 app = typer.Typer(
     help="Train reinforcement-learning agents on Ray, and watch what they learned.",
@@ -20,7 +44,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (train, evaluate, watch, report, export, check_env, migrate, schema):
+app.command("train", cls=_Train)(train.command)
+for module in (evaluate, watch, report, export, check_env, migrate, schema):
     app.command(module.__name__.rpartition(".")[2].replace("_", "-"))(module.command)
 
 

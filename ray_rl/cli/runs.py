@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import product, takewhile
+from itertools import pairwise, product, takewhile
 from typing import Any, Self
 
 from ray_rl.cli.common import located
@@ -54,6 +54,7 @@ class _Grid:
         for path in list(sweeps.grid_paths(own)):
             if current_name(_names(path)) in changed:  # a change to only a part of it applies to each point
                 own = sweeps.without(own, path)
+        _refuse_repeated_seeds(changes.get("seed", own.get("seed")), samples)
         runs = samples * sweeps.count_points(own) * sweeps.count_points(changes)
         values = min(runs, limits.RUNS) * (sweeps.count_values(own) + sweeps.count_values(changes))
         return cls(replace(experiment, values=own), changes, samples, runs, values)
@@ -123,6 +124,21 @@ def _samples(given: Any) -> int:
     if type(samples) is bool or not (isinstance(samples, int | float) and samples >= 1 and samples % 1 == 0):
         raise ConfigError(f"{SAMPLES} should be a whole number of 1 or more, not {given!r}.", SAMPLES)
     return int(samples)
+
+
+def _refuse_repeated_seeds(seed: Any, samples: int) -> None:
+    """Samples count up from each seed of a grid. A run that came twice would pass for two measurements."""
+    choices = seed.get(sweeps.GRID) if isinstance(seed, dict) else None
+    if samples == 1 or not isinstance(choices, list | tuple):
+        return
+    seeds = sorted(each for each in map(comparable, choices) if isinstance(each, int | float))
+    for first, second in pairwise(seeds):
+        if second - first < samples:
+            raise ConfigError(
+                f"{SAMPLES} counts up from each seed, so seed {second} would be run twice. "
+                f"Leave out {SAMPLES}, or give seeds that are at least {samples} apart.",
+                SAMPLES,
+            )
 
 
 def _names(path: sweeps.Path) -> tuple[str, ...]:

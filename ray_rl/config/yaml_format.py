@@ -25,6 +25,8 @@ _STANDARD = "tag:yaml.org,2002:"
 _AMBIGUOUS = "tag:ray_rl:ambiguous"
 _TOO_LARGE = f"it holds more than {limits.FILE_VALUES:,} values or {limits.FILE_BYTES >> 20} MB"
 _LINES_DEPTH = 4  # Lines are found for keys this deep: an experiment's name, its config, a section and a setting.
+# Most of a large file is plain decimals and longer words, which need no second reading.
+_ORDINARY = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?|[A-Za-z_]{4}.*")
 # Text to the library in both versions, but a number to whoever typed it: 9,81 and 1,000,000 and .5e3.
 _LIKE_A_NUMBER = re.compile(r"[-+]?(\d+,\d+|\d{1,3}(,\d{3})+|\.\d+[eE]\d+)")
 
@@ -47,6 +49,8 @@ _OLDER, _CURRENT = _Version("1.1"), _Version("1.2")
 
 
 def _is_ambiguous(text: str) -> bool:
+    if _ORDINARY.fullmatch(text):
+        return False
     older, current = _OLDER.kind(text), _CURRENT.kind(text)
     if older == current == "int":
         with suppress(ValueError):  # constructing it will give the error, with its line

@@ -71,3 +71,10 @@ def test_a_folder_that_only_a_later_run_names_is_used():
     file_with(f"a: {{{body}}}\nb: {{{body}, run_dir: there}}")
     assert invoke("train", "a.yaml", "--local").exit_code == 0
     assert sorted(path.parent.name for path in Path("there").glob("*/run.json")) == ["1_a", "2_b"]
+
+
+def test_samples_that_would_repeat_a_seed_of_the_grid_are_refused():
+    file = file_with("env: CartPole-v1\nseed: {grid_search: [1, 3]}\nnum_samples: 3")
+    with pytest.raises(ConfigError, match=r"a.yaml, line 3: .* seed 3 would be run twice"):
+        runs_of(file, {})
+    assert len(runs_of(file, {"num_samples": 2})) == 2

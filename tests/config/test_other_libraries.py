@@ -75,6 +75,12 @@ def test_the_env_is_not_also_missed_when_it_has_their_name():
     assert line.endswith("Here it is 'env'.")
 
 
+def test_a_setting_that_is_typed_as_an_option_is_not_taken_for_another_option():
+    assert "It is a setting, so write seed=VALUE" in invoke("train", "--seed", "3").stderr
+    assert "Here it is 'stop.timesteps_total'" in invoke("train", "--total-timesteps=3").stderr
+    assert "--local" in invoke("train", "--locl").stderr
+
+
 @pytest.mark.parametrize(
     "settings",
     [
