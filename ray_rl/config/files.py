@@ -114,7 +114,7 @@ def assignments(arguments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = argument.partition("=")
         if not (key and equals):
             raise ConfigError(f"{argument!r} should be key=value. Only the first argument can be a file.")
-        value = text if key == "run_dir" else _typed_value(key, text)
+        value: Any = text if key == "run_dir" else _typed_value(key, text)
         for name in reversed(key.split(".")):
             value = {name: value}
         config = tree.merge(config, value)
