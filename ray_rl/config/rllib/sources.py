@@ -15,7 +15,6 @@ from ray_rl.config.rllib.record import Translation
 from ray_rl.config.rllib.translation import SCHEDULES, translate
 from ray_rl.config.rllib.unsupported import REPLAY
 from ray_rl.config.sweeps import grid_paths
-from ray_rl.config.training import WHOLE_BATCH
 from ray_rl.config.values import comparable
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
@@ -179,9 +178,9 @@ def _honour_defaults(result: Translation, stock: ObjectConfig) -> None:
         defaults = {key: value for key, value in defaults.items() if not key.endswith("_lr")}
     if "minibatch_size" in defaults:  # None is RLlib's for the whole batch
         batch, size = result.number("train_batch_size", defaults["train_batch_size"]), defaults["minibatch_size"]
-        defaults["minibatch_size"] = min(size, batch) if size else WHOLE_BATCH
+        defaults["minibatch_size"] = min(size, batch) if size else "all"
         if settings.get("minibatch_size", 0) is None:
-            settings["minibatch_size"] = WHOLE_BATCH
+            settings["minibatch_size"] = "all"
     if comparable(settings.get("vtrace")) is False:
         defaults.pop("vtrace_clip_pg_rho_threshold", None)
     result.settings = tree.merge(defaults, settings)
