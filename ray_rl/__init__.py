@@ -3,12 +3,10 @@
 The names in `__all__` are the public interface. Each is imported on first use, so an actor loads only what it runs.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ray_rl.core.errors import ConfigError, RayRLError, SpecError
-from ray_rl.core.moved import MOVED, MovedModules
 
 if TYPE_CHECKING:
     from ray_rl.algorithms.base import Algorithm
@@ -51,15 +49,12 @@ _HOMES = {
     "training.trainer": "Trainer",
     "tune": "trainable",
 }
-sys.meta_path.insert(0, MovedModules())
 
 
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names.split():
             return getattr(import_module(f"ray_rl.{home}"), name)
-    if f"ray_rl.{name}" in MOVED:
-        return import_module(f"ray_rl.{name}")
     raise AttributeError(f"module 'ray_rl' has no attribute {name!r}")
 
 

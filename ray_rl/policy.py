@@ -17,6 +17,7 @@ from ray_rl.modules.acting import BatchPolicy, LaneMemory, one_thread
 from ray_rl.modules.masks import mask_source
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.observations import Columns
+from ray_rl.resolver.policies import stored_module_spec
 from ray_rl.storage import checkpoint
 
 logger = logging.getLogger(__name__)
@@ -107,11 +108,8 @@ def read_policy(
     if policy_id not in policies:
         flag = " On the command line it is --policy-id." * (policy_id is None)
         raise ConfigError(f"policy_id should be one of {list(policies)}, not {policy_id!r}.{flag}")
-    state, settings = policies[policy_id], canonical(settings)
-    allowed = state.module_spec["settings"].keys()
-    if stray := settings.keys() - allowed:
-        raise ConfigError(f"a stored policy takes {', '.join(allowed)} as settings, not {min(stray)!r}.")
-    module_spec = ModuleSpec.from_json(state.module_spec, settings, trust_code=trust_code)
+    state = policies[policy_id]
+    module_spec = stored_module_spec(state, canonical(settings), trust_code=trust_code)
     weights = acting_weights(state, saved.iteration)
     BatchPolicy(module_spec, None, training=False).check(weights)
     return module_spec, weights, policy_id

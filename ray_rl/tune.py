@@ -3,6 +3,7 @@
 import os
 import pickle
 from contextlib import suppress
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,13 @@ from ray_rl.config import code
 from ray_rl.config.parse import refuse_unscheduled_evaluation
 from ray_rl.config.settings import Settings
 from ray_rl.core.errors import ConfigError, warn_once
+from ray_rl.resolver.start import trial_start
 from ray_rl.storage import checkpoint
 from ray_rl.storage.paths import AnyPath, RemotePath, path_to_write
 from ray_rl.training.check import checked
 from ray_rl.training.plan import read_settings
 from ray_rl.training.report.terminal import video_line
 from ray_rl.training.resources import RunResources
-from ray_rl.training.restore import RunStart
 from ray_rl.training.trainer import Trainer
 
 
@@ -116,10 +117,7 @@ class _Trial(tune.Trainable):
         """The trainer starts on first use, because Tune says only after `setup` whether there is a checkpoint."""
         if self._trainer is None:
             settings = self._settings(self.config)
-            folder = self._folder(settings)
-            config = self._translated(self.config) | {"run_dir": str(folder)}
-            if self._start and settings.seed is None:
-                config["seed"] = self._start.settings["seed"]
+            config = self._translated(self.config)
             if settings.checkpoint:
                 config["checkpoint"] = _launched(settings.checkpoint)
             if (dataset := getattr(settings, "input", None)) and os.path.exists(_launched(dataset)):  # or it is an id
@@ -133,8 +131,9 @@ class _Trial(tune.Trainable):
             reservation = self._reservation(settings)
             if not (reservation.gpus or settings.num_learners):
                 config["num_gpus"] = 0
-            trial: Any = {"folder": folder, "launched_in": _launched("."), "registry": self._find_env}
-            self._trainer = Trainer(RunStart(config, self._start, in_place=True, reservation=reservation, **trial))
+            start = trial_start(config, self._folder(settings), self.trial_id, self._start)
+            start = replace(start, launched_in=_launched("."), registry=self._find_env, reservation=reservation)
+            self._trainer = Trainer(start)
         return self._trainer
 
     def _find_env(self, name: str) -> Any:
@@ -177,9 +176,9 @@ class _Trial(tune.Trainable):
 
 
 class _ListedTrial(_Trial):
-    """A trial of `run_trials`. Tune gives it only the name of its settings, which may hold anything."""
+    """A trial of `run_trials`. Tune stores a trial's settings and class, so it is given only the settings' name."""
 
-    _configs: dict[str, bytes]
+    _configs: "dict[str, ray.ObjectRef[bytes]]"
     _code: UserCode
 
     def setup(self, config: dict[str, Any]) -> None:
@@ -188,14 +187,14 @@ class _ListedTrial(_Trial):
 
     @classmethod
     def _translated(cls, config: dict[str, Any]) -> dict[str, Any]:
-        return pickle.loads(cls._configs[config["run"]])
+        return pickle.loads(ray.get(cls._configs[config["run"]]))
 
 
 def run_trials(configs: dict[str, dict[str, Any]], root: str) -> dict[str, BaseException]:
     """Run each of these settings as a trial, in a folder of its name under `root`. Returns the errors, by name."""
     connect()
     members = {
-        "_configs": {name: cloudpickle.dumps(config) for name, config in configs.items()},
+        "_configs": {name: ray.put(cloudpickle.dumps(config)) for name, config in configs.items()},
         "_code": UserCode.collect(ship=not is_single_machine()),
         "_gymnasium": _GymnasiumIds(),
     }

@@ -60,6 +60,8 @@ def small(settings):
     defaults = (
         SMALL | SMALL_BY_KIND[getattr(find_algorithm(settings.get("algorithm", "PPO")), "batch_kind", "on_policy")]
     )
+    if "input" in settings and "env" not in {**settings, **settings.get("evaluation_config", {})}:
+        del defaults["num_envs_per_env_runner"]
     return {name: value for name, value in defaults.items() if name not in map(ALIASES.get, settings)} | settings
 
 

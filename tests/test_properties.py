@@ -23,6 +23,8 @@ from ray_rl.core.fragment import NO_ROW, Fragment, numbered
 from ray_rl.learners.on_policy import cut, minibatches
 from ray_rl.modules.action_spaces import actions_for
 from ray_rl.modules.observations import Observations
+from ray_rl.resolver.settings import resolve
+from ray_rl.resolver.trust import Trust
 from ray_rl.training.plan import read_settings
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=HealthCheck)
@@ -43,7 +45,7 @@ def test_any_settings_are_refused_clearly_or_survive_storing(algorithm, changes)
     except ConfigError:
         return
     saved = json.loads(json.dumps(stored.to_json(read.as_dict()), allow_nan=False))
-    assert stored.to_json(read_settings(stored.from_json(saved, {}, trust_code=False)).as_dict()) == saved
+    assert stored.to_json(read_settings(resolve(saved, {}, Trust.OWN_RUN)).as_dict()) == saved
 
 
 @seeded

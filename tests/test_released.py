@@ -3,7 +3,6 @@
 import json
 import pickle
 import shutil
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +10,10 @@ import pytest
 from gymnasium import spaces
 
 import ray_rl
+from ray_rl.algorithms import ALGORITHMS
+from ray_rl.config.model import ModelSettings
 from ray_rl.core import tree
-from ray_rl.core.errors import EnvError
-from ray_rl.storage import checkpoint
+from ray_rl.storage import checkpoint, runs
 from ray_rl.training.report.page import report
 from ray_rl.training.report.shown_run import StoredRun
 from tests.helpers import assert_close, metrics_of
@@ -53,73 +53,102 @@ def actions(run, **options):
     }
 
 
+@pytest.fixture(params=RUNS, ids=lambda run: run.name)
+def copied(request, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(shutil.copytree(RELEASED / "datasets", Path("datasets").resolve())))
+    return shutil.copytree(request.param, Path("run"))
+
+
+def resume(**settings):
+    """Only a run whose env is this file's needs any flag."""
+    trust_code = "tests.test_released" in Path("run/run.json").read_text()
+    return ray_rl.Trainer({"run_dir": "run", **settings}, resume=True, trust_code=trust_code)
+
+
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
 def test_a_released_checkpoint_takes_the_same_actions(run):
     assert_close(actions(run), json.loads((run / "actions.json").read_text()), 1e-5)
 
 
-@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
-def test_a_released_run_resumes(run, framework, caplog, monkeypatch):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(shutil.copytree(RELEASED / "datasets", Path("datasets").resolve())))
-    shutil.copytree(run, "run")
-    config = {"run_dir": "run", "framework": framework, "stop": {"training_iteration": 3}}
-    with ray_rl.Trainer(config, resume=True, trust_code=True) as trainer:
+def test_a_released_run_resumes(copied, framework, caplog):
+    had_replay = bool(checkpoint.read(copied).replay)
+    with resume(framework=framework, stop={"training_iteration": 3}) as trainer:
         trainer.fit(verbose=False)
     old, _, new = metrics_of("run")
     assert tree.flatten(old).keys() <= tree.flatten(new).keys()
-    assert "no replay" not in caplog.text
+    assert not (had_replay and "no replay" in caplog.text)
+    assert json.loads(Path("run/checkpoints/latest/checkpoint.json").read_text())["format"] == 4
 
 
-RELEASED_HOMES = {
-    "algorithms.base": "Algorithm",
-    "callbacks": "Callbacks",
-    "config.flows": "OnPolicySettings ReplaySettings",
-    "errors": "ConfigError RayRLError SpecError",
-    "modules.recurrent": "RecurrentCore",
-    "modules.rl_module": "RLModule",
-    "modules.spec": "Spec",
-    "modules.tokenizers": "Tokenizer",
-    "policy": "load_policy",
-    "trainer": "Trainer",
-    "tune": "trainable",
-}
+def test_a_released_run_goes_on_learning_as_it_did(copied):
+    """`resumed.json` has figures of the second iteration after a resume, under the last release of format 3."""
+    with resume(stop={}) as trainer:
+        trainer.train()
+        learned = tree.flatten(trainer.train()["learners"])
+    expected = json.loads((copied / "resumed.json").read_text())
+    for key, value in expected.items():
+        assert learned[key] == pytest.approx(value, rel=0.05 if key.endswith("loss") else 1e-9), key
 
 
-@pytest.mark.parametrize(("home", "names"), RELEASED_HOMES.items())
-def test_a_public_name_imports_from_the_module_that_it_was_released_in(home, names):
-    module = import_module(f"ray_rl.{home}")
-    assert [getattr(module, name) for name in names.split()] == [getattr(ray_rl, name) for name in names.split()]
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
+def test_an_upgraded_document_leaves_no_setting_to_a_default(run):
+    saved = checkpoint.read(run)
+    for settings in (runs.run_file(run)["settings"], saved.settings):
+        assert {*settings} == {*ALGORITHMS[settings["algorithm"]].settings_type.names()}
+    for settings in (saved.settings, *(state.module_spec["settings"] for state in saved.policies.values())):
+        assert {*settings["model"]} == {*ModelSettings.names()}
 
 
-def test_released_pickles_of_errors_and_tune_trainables_find_their_classes():
-    assert pickle.loads(b"cray_rl.errors\nEnvError\n.") is ray_rl.errors.EnvError is EnvError
+def rate_after(trainer):
+    with trainer:
+        return trainer.train()["learners"]["default_policy"]["lr"]
+
+
+def test_a_run_that_began_with_a_constant_default_rate_keeps_it_until_it_is_given_another():
+    shutil.copytree(RELEASED / "format2_recurrent_box", "run")
+    assert rate_after(ray_rl.Trainer.restore("run", stop={})) == 0.001
+    assert [rate_after(resume(stop={})) for _ in range(2)] == [0.001, 0.001]
+    assert rate_after(resume(lr=0.01)) == 0.01
+    fresh = {"env": "Pendulum-v1", "local_mode": True, "train_batch_size": 64}
+    with ray_rl.Trainer(fresh, checkpoint=RELEASED / "format2_recurrent_box") as trainer:
+        trainer.train()
+        assert rate_after(trainer) < 0.001
+
+
+def test_a_released_run_keeps_its_pool_and_its_best_checkpoint():
+    shutil.copytree(RELEASED / "format3_self_play", "run")
+    before = checkpoint.read("run")
+    resume(stop={}).close()
+    assert list(checkpoint.read("run").pool) == list(before.pool) == ["past_0", "past_1", "past_2"]
+    assert sorted(path.name for path in Path("run/checkpoints").iterdir()) == ["best", "latest"]
+
+
+def test_tunes_saved_experiments_find_their_classes():
     trial, ids = (pickle.loads(b"cray_rl.tune\n%s\n." % name) for name in (b"_Trial", b"_GymnasiumIds"))
     assert issubclass(ray_rl.trainable("PPO"), trial)
     assert ids({}).find("CartPole-v1") is None
 
 
 @pytest.mark.parametrize("reference", ["ray_rl.modules.recurrent:GRU", {"$import": "ray_rl.modules.recurrent:GRU"}])
-def test_stored_settings_that_name_a_moved_class_still_open(trainer, reference):
-    run = trainer("CartPole-v1", model={"core": "gru"}, run_dir="run")
-    run.train()
-    run.close()
+def test_stored_settings_that_name_a_moved_class_still_open(reference):
+    shutil.copytree(RELEASED / "format1_tictactoe", "run")
     expected = actions("run")
     for file in Path("run").glob("**/*.json"):
         file.write_text(file.read_text().replace('"gru"', json.dumps(reference)))
-    with pytest.raises(ray_rl.ConfigError, match=r"ray_rl\.modules\.recurrent:GRU"):
-        ray_rl.load_policy("run")
+    with pytest.raises(ray_rl.ConfigError, match=r"ray_rl\.modules\.cores:GRU"):
+        actions("run")
     assert actions("run", trust_code=True) == expected
     with ray_rl.Trainer({"run_dir": "run"}, resume=True, trust_code=True) as resumed:
-        assert resumed.train()["training_iteration"] == 2
+        assert resumed.train()["training_iteration"] == 3
 
 
-def test_restore_makes_the_subclass_whatever_its_constructor_takes(trainer):
-    class Preset(ray_rl.Trainer):
-        def __init__(self, env, lr):
-            super().__init__({"env": env, "lr": lr})
-
-    with Preset.restore(trainer("CartPole-v1").save()) as restored:
-        assert (type(restored), restored.train()["training_iteration"]) == (Preset, 1)
+@pytest.mark.parametrize("key", ["settings", "policies", "progress"])
+@pytest.mark.parametrize("value", [None, {}, [3]])
+def test_a_damaged_released_checkpoint_is_named(key, value):
+    file = shutil.copytree(RELEASED / "format1_tictactoe", Path("run")) / "checkpoints/latest/checkpoint.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {key: value}))
+    with pytest.raises(ray_rl.RayRLError, match=r"checkpoint\.json is damaged"):
+        ray_rl.load_policy("run")
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)

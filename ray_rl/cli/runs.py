@@ -12,6 +12,7 @@ from ray_rl.config import limits, sweeps
 from ray_rl.config.files import SettingsFile
 from ray_rl.config.rllib.aliases import current_name
 from ray_rl.config.rllib.experiments import Experiment
+from ray_rl.config.rllib.record import Translation
 from ray_rl.config.values import comparable
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, suggestion
@@ -27,6 +28,7 @@ class Run:
     choices: dict[str, Any]  # its point of the grid
     settings: dict[str, Any]
     samples: int  # how many times it is to be run
+    translation: Translation  # that gave `settings`, and knows which of them nobody wrote
 
     @property
     def label(self) -> str:
@@ -88,7 +90,7 @@ def runs_of(
         for choices, experiment, own_changes in grid.points():
             try:
                 translation = checked(experiment, own_changes, partial=partial)
-                runs.append(Run(name, choices, translation.accepted(warn), grid.samples))
+                runs.append(Run(name, choices, translation.accepted(warn), grid.samples, translation))
             except ConfigError as error:
                 problems += located(error, file, changes, name)
     if problems:

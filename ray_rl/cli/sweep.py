@@ -19,10 +19,13 @@ from ray_rl.config import files, stored
 from ray_rl.config.rllib.experiments import folder_name
 from ray_rl.config.values import comparable
 from ray_rl.core.errors import ConfigError, RayRLError, summary
+from ray_rl.resolver.start import resumed
 from ray_rl.storage import runs as folders
 from ray_rl.storage import status
 from ray_rl.storage.files import write_document
+from ray_rl.storage.origin import origin_of
 from ray_rl.storage.paths import AnyPath, files_in, path_to_write
+from ray_rl.storage.schemas import RunFile
 from ray_rl.training.plan import read_settings
 from ray_rl.training.report import page
 from ray_rl.training.report.shown_run import runs_under
@@ -31,8 +34,11 @@ from ray_rl.training.trainer import Trainer
 logger = logging.getLogger(__name__)
 
 
-def train(settings: dict[str, Any], *, resume: bool, trust_code: bool, sweep: Any = None) -> None:
-    with Trainer(settings, resume=resume, trust_code=trust_code) as trainer:
+def train(run: Run, *, resume: bool, trust_code: bool, sweep: Any = None) -> None:
+    config: Any = run.settings
+    if resume:
+        config = resumed(replace(run.translation, settings=run.settings), trust_code=trust_code)
+    with Trainer(config, trust_code=trust_code) as trainer:
         try:
             trainer.fit()
         except KeyboardInterrupt:
@@ -108,7 +114,7 @@ class Sweep:
                 with reporting_errors(self.file, self.changes, run.experiment):
                     try:
                         settings = run.settings | {"run_dir": str(root / name)}
-                        train(settings, resume=begun, trust_code=self.trust_code, sweep=root)
+                        train(replace(run, settings=settings), resume=begun, trust_code=self.trust_code, sweep=root)
                     except RayRLError as error:
                         _note_failed_start(root / name, run, error)
                         raise
@@ -145,7 +151,9 @@ def _note_failed_start(folder: AnyPath, run: Run, error: BaseException) -> None:
         settings |= {"seed": secrets.randbits(31)} if settings["seed"] is None else {}
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            write_document(folder / folders.RUN_FILE, {"settings": stored.to_json(settings)})
+            as_stored = stored.to_json(settings)
+            run_file = RunFile(settings=as_stored, used={}, multi_agent=False, origin=origin_of(folder), trial=None)
+            write_document(folder / folders.RUN_FILE, run_file)
             status.write(folder, {"state": "failed", "reason": summary(error), "written": time.time()})
 
 

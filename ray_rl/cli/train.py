@@ -19,7 +19,9 @@ def command(
         ),
     ] = None,
     local: Annotated[bool, typer.Option("--local", help="Run in this process, without Ray.")] = False,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in run_dir, or the newest.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the run in run_dir, or the one that has these settings.")
+    ] = False,
     trust_code: TrustCode = False,
     experiment: OneExperiment = None,
     seeds: Annotated[
@@ -41,7 +43,7 @@ def command(
 
     if len(runs) == 1 and runs[0].samples == 1:
         with reporting_errors(file, changes, runs[0].experiment):
-            train(runs[0].settings, resume=resume, trust_code=trust_code)
+            train(runs[0], resume=resume, trust_code=trust_code)
     else:
         from ray_rl.training.check import check_env_and_stop
 

@@ -11,13 +11,6 @@ import numpy as np
 from ray_rl.config.values import TRUTHS
 
 
-class FalseWord(str):
-    """An unquoted `no` or `off` from YAML. It is text, but as a condition it is false, since it may be a switch."""
-
-    def __bool__(self) -> bool:
-        return False
-
-
 def parameters_of(target: Any) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(target).parameters

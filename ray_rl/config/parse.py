@@ -113,7 +113,13 @@ def evaluation_settings(settings: Settings) -> RunnerSettings:
     if isinstance(multiagent, Mapping) and multiagent.keys() - {"policy_mapping_fn"}:
         raise ConfigError("of multiagent, evaluation_config can override only policy_mapping_fn.", "evaluation_config")
     if "env" in settings.evaluation_config and settings.evaluation_config["env"] != settings.env:
-        inherited["env_config"] = {}  # The inherited one was written for the training env. Its wrappers stay.
+        if settings.env_config and "env_config" not in settings.evaluation_config:
+            raise ConfigError(
+                "evaluation_config has another env, which env_config may not be meant for. Give evaluation_config an "
+                "env_config too, or an empty one: {}.",
+                "evaluation_config.env",
+            )
+        inherited["env_config"] = {}  # Its wrappers stay.
     if "custom_resources_per_env_runner" in settings.evaluation_config:
         inherited["custom_resources_per_env_runner"] = {}  # Replace them: merged, they would need a node with both.
     return validate(tree.merge(inherited, settings.evaluation_config), RunnerSettings, "evaluation_config.")

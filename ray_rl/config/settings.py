@@ -153,8 +153,8 @@ class Settings(RunnerSettings):
         Literal["sync", "async", "vector_entry_point"],
         BeforeValidator(lambda mode: lower(getattr(mode, "value", mode))),
     ] = "sync"
-    """With `vector_entry_point`, training uses the id's [native vector env](envs.md#native-vector-envs). Otherwise a
-    runner steps its envs one after another."""
+    """With `vector_entry_point`, training uses the id's [native vector env](envs.md#native-vector-envs). With
+    `sync`, a runner steps its envs one after another. `async` is refused."""
 
     rollout_fragment_length: Annotated[Size | None, BeforeValidator(none_if_auto)] = None
     """How many steps each env takes before its runner sends them to the driver. If left out or `auto`: for PPO, the
@@ -260,8 +260,9 @@ class Settings(RunnerSettings):
     evaluation_parallel_to_training: bool = False
     """Whether training continues while an evaluation round runs."""
 
-    evaluation_max_episode_steps: Size = 10_000
-    """An evaluation episode is cut off after this many steps, and so is the video of a training episode."""
+    evaluation_max_episode_steps: Size | None = None
+    """An evaluation episode is cut off after this many steps, and so is the video of a training episode. If left out,
+    10,000, or `horizon` or the env's own time limit if that is longer."""
 
     evaluation_config: dict[str, Any] = Field(default_factory=dict)
     """Env and runner settings that apply only to evaluation, in place of those used for training."""
@@ -276,7 +277,8 @@ class Settings(RunnerSettings):
     """When to stop: a mapping from result keys to values. The run ends as soon as any key reaches its value."""
 
     checkpoint_freq: Count = 10
-    """How many iterations pass between saves of the `latest` checkpoint. It is also saved when the run stops."""
+    """How many iterations pass between saves of the `latest` checkpoint. It is also saved about once a minute, and
+    when the run stops."""
 
     checkpoint_score_attribute: str | None = None
     """The result key that chooses the `best` checkpoint, such as `env_runners/episode_len_mean`. If left out,

@@ -53,7 +53,7 @@ class RunnerView:
         self.metrics = metrics
         self.env_context = context
         own = {"env_config": dict(context), "num_envs_per_env_runner": envs.size}
-        self.config = SettingsView(stored.decode(dict(settings or {}), guard=False) | own)
+        self.config = SettingsView(stored.decode(dict(settings or {})) | own)
         self._envs = envs
 
     def foreach_env(self, func: Callable[[Any], Any]) -> list[Any]:

@@ -9,7 +9,7 @@ from ray_rl.backends.base import Array, Backend
 from ray_rl.core import Fragment, Tree, heartbeat, tree
 from ray_rl.learners.on_policy import OnPolicyLearner
 from ray_rl.learners.spec import LearnerSpec
-from ray_rl.learners.state import OFFLINE, VALUE_UNTRAINED, Flat
+from ray_rl.learners.state import Flat
 from ray_rl.storage.checkpoint import PolicyState
 
 
@@ -32,7 +32,8 @@ class OfflineLearner(OnPolicyLearner):
 
     def get_state(self, env_steps: int = 0) -> PolicyState:
         state = super().get_state(env_steps)
-        state.learner.update({OFFLINE: True, VALUE_UNTRAINED: not self._algorithm.learns_values})
+        state.learner["offline"] = True
+        state.learner["value_untrained"] = not self._algorithm.learns_values
         return state
 
     def _counts_observations(self, env_steps: int) -> bool:

@@ -14,7 +14,6 @@ from ray_rl.core.weights import ValueUnits, Weights
 from ray_rl.learners.learner import PolicyLearner
 from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.spec import LearnerSpec
-from ray_rl.learners.state import WARMUP_LEFT
 from ray_rl.storage.checkpoint import PolicyState
 
 
@@ -100,12 +99,12 @@ class OnPolicyLearner(PolicyLearner):
             "largest": scale.largest,
         }
         if env_steps < self._spec.value_warmup:
-            state.learner[WARMUP_LEFT] = self._spec.value_warmup - env_steps
+            state.learner["value_warmup_left"] = self._spec.value_warmup - env_steps
         return state
 
     def set_state(self, state: PolicyState) -> None:
         super().set_state(state)
-        self._reward_scale = RewardScale(**state.learner.get("reward_scale", {}))
+        self._reward_scale = RewardScale(**state.learner["reward_scale"])
 
 
 def explained_variance(values: np.ndarray, targets: np.ndarray) -> float:

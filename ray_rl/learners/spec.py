@@ -37,7 +37,6 @@ class LearnerSpec:
     l2_reg: float = 0.0
     adam: Adam = Adam()  # noqa: RUF009
     value_warmup: int = 0  # on-policy: the env steps for which only the value function learns
-    constant_default_lr: bool = False  # its run began before `annealed_lr` existed, and goes on without it
     traced: bool = False  # training episodes are recorded, so runners need any critic too
 
     def coefficients(self, algorithm: Algorithm, env_steps: int) -> dict[str, float]:

@@ -20,21 +20,19 @@ from ray_rl.modules.network import Network, check_arrays
 from ray_rl.modules.noisy import Noise, with_noise
 from ray_rl.modules.normaliser import Normaliser
 from ray_rl.storage.checkpoint import PolicyState
+from ray_rl.storage.schemas import LearnerRecord, untrained_record
 
 logger = logging.getLogger(__name__)
 
 MOMENTS = ("adam_m", "adam_v")
-OFFLINE = "offline"  # in a stored learner's state: it learned from a dataset
-WARMUP_LEFT = "value_warmup_left"  # likewise: the env steps for which its policy was still to be held
-CONSTANT_DEFAULT_LR = "constant_default_lr"  # likewise: see `LearnerSpec`. A state that lacks it means True
-VALUE_UNTRAINED = "value_untrained"  # likewise: it has a value head only for what goes on from it
 Flat = dict[str, Array]  # one vector for each parameter group
 
 
 def acting_weights(state: PolicyState, iteration: int) -> Weights:
     """A stored policy's weights, with the units that it learned its values in."""
-    scale, meaning = RewardScale(**state.learner.get("reward_scale", {})), state.learner.get("meaning", {})
-    units = ValueUnits(scale.value, meaning.get("use_h_function", False), not state.learner.get(VALUE_UNTRAINED))
+    record = state.learner
+    squashed = record["meaning"].get("use_h_function", False)
+    units = ValueUnits(RewardScale(**record["reward_scale"]).value, squashed, not record["value_untrained"])
     return replace(Weights.acting(state.arrays, iteration), units=units)
 
 
@@ -121,14 +119,14 @@ class TrainablePolicy:
         return Weights({name: array for name, array in arrays.items() if name not in unused}, iteration, units)
 
     def get_state(self, env_steps: int = 0) -> PolicyState:
-        learner = {  # these keys are part of the checkpoint format
+        learner: LearnerRecord = {
+            **untrained_record(),
             "optimizer_steps": self._state.steps,
             "part_steps": self._state.group_steps,
             "target_moves": self._state.target_updates,
             "meaning": self._algorithm.fixed_settings(recurrent=self.network.recurrent),
             "adapted": self._algorithm.adapted,
             "adapted_from": self._adapted_from,
-            CONSTANT_DEFAULT_LR: self._spec.constant_default_lr,
         }
         arrays = self._arrays(self._state.vectors, env_steps)
         for name, array in self.network.buffers(target=True).items():  # only those that differ are stored
@@ -138,21 +136,21 @@ class TrainablePolicy:
 
     def set_state(self, state: PolicyState) -> None:
         """Settings are not restored: the learning rate and every other coefficient stay as this learner has them."""
-        from_data = state.learner.get(OFFLINE, False) and self._algorithm.batch_kind != "offline"
+        from_data = state.learner["offline"] and self._algorithm.batch_kind != "offline"
         if from_data or not Weights(state.arrays, 0).group(MOMENTS[0]):
             state = self._with_new_optimiser(state)
         required = {name: array for name, array in state.arrays.items() if not name.startswith("target_buffers/")}
         check_arrays(self._arrays(self._state.vectors, 0), required)
         stored, learner = Weights(state.arrays, 0), state.learner
         for name, value in self._algorithm.fixed_settings(recurrent=self.network.recurrent).items():
-            if (before := learner.get("meaning", {}).get(name, value)) != value:
+            if (before := learner["meaning"].get(name, value)) != value:
                 raise ConfigError(f"{name} is {value}, but the checkpoint was trained with {before}.", name)
         vectors = {key: self._layout.pack(stored.group(key)) for key in self._state.vectors}
         vectors = tree.apply(self._ops.asarray, vectors)
         steps = learner["optimizer_steps"]
-        counted = learner.get("part_steps", {})  # format 1 has none
+        counted = learner["part_steps"]  # another algorithm may have grouped the weights otherwise
         group_steps = {group: counted.get(group, steps) for group in self._state.group_steps}
-        self._state = OptimiserState(vectors, group_steps, steps, learner.get("target_moves", 0))
+        self._state = OptimiserState(vectors, group_steps, steps, learner["target_moves"])
         self.network.load_buffers(stored)
         self._normaliser = Normaliser(stored.group("statistics"))
         self._algorithm.adapted = self._algorithm.adapted | {
@@ -176,8 +174,8 @@ class TrainablePolicy:
         """For a snapshot of self-play's, which has only weights, and for a clone, whose moments are another loss's."""
         weights = Weights(state.arrays, 0).group("weights")
         more = {key: tree.apply(np.zeros_like, weights) if key in MOMENTS else weights for key in self._state.vectors}
-        steps = {"part_steps": dict.fromkeys(self._state.group_steps, 0)}
-        return PolicyState(state.module_spec, state.learner | steps, state.arrays | tree.flatten(more))
+        record: LearnerRecord = {**state.learner, "part_steps": dict.fromkeys(self._state.group_steps, 0)}
+        return PolicyState(state.module_spec, record, state.arrays | tree.flatten(more))
 
     @contextmanager
     def _keeping_buffers_on_error(self) -> Iterator[None]:

@@ -21,12 +21,11 @@ from ray_rl.learners.offline import OfflineLearner
 from ray_rl.learners.on_policy import OnPolicyLearner
 from ray_rl.learners.replay import ReplayLearner
 from ray_rl.learners.spec import LearnerSpec, LearnerWorkerSpec
-from ray_rl.learners.state import CONSTANT_DEFAULT_LR, acting_weights
+from ray_rl.learners.state import acting_weights
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.observations import Columns
 from ray_rl.storage.checkpoint import PolicyState
-
-_NEVER_TRAINED = {"optimizer_steps": 0, "adapted": {}, "adapted_from": {}}
+from ray_rl.storage.schemas import untrained_record
 
 
 class Handover(NamedTuple):
@@ -53,10 +52,9 @@ class LearnerWorker:
             if policy.trained:
                 self.learners[name] = make_learner(policy, self._ops)
             elif policy.module_spec.heuristic:
-                self._frozen[name] = PolicyState(policy.module_spec.to_json(), _NEVER_TRAINED, {})
+                self._frozen[name] = PolicyState(policy.module_spec.to_json(), untrained_record(), {})
             elif policy.start:
-                learner = policy.start.learner | {CONSTANT_DEFAULT_LR: policy.constant_default_lr}
-                self._frozen[name] = replace(policy.start, module_spec=policy.module_spec.to_json(), learner=learner)
+                self._frozen[name] = replace(policy.start, module_spec=policy.module_spec.to_json())
             else:
                 self._frozen[name] = make_learner(policy, self._ops).get_state()
         self.begin_iteration(iteration)

@@ -13,7 +13,7 @@ from ray_rl.config.model import SEQUENCE_LENGTH, ModelSettings
 from ray_rl.config.multiagent import SPACE_KEYS
 from ray_rl.config.parse import validate
 from ray_rl.config.spaces import space_from_json, space_to_json, subspaces
-from ray_rl.config.stored import from_json, to_json
+from ray_rl.config.stored import to_json
 from ray_rl.core.errors import ConfigError
 from ray_rl.modules.action_spaces import actions_for
 from ray_rl.modules.actions import Actions
@@ -39,7 +39,7 @@ class ModuleSpec:
     observation_filter: str
     action_mask: str | None  # where masks come from: "observation" or "info"
     heads: Heads
-    image_scaling: str = "bounds"  # "bytes" up to format 2: only `uint8` images are scaled, and always by 255
+    image_scaling: str = "bounds"  # with "bytes", only `uint8` images are scaled, and always by 255
     central: CentralSpaces | None = None  # with `model.critic_input`
 
     @property
@@ -168,10 +168,9 @@ class ModuleSpec:
         }
 
     @classmethod
-    def from_json(cls, data: dict[str, Any], changes: dict[str, Any], *, trust_code: bool) -> "ModuleSpec":
-        """The inverse of `to_json`. JSON holds no code, so `changes` supplies again the settings that were code."""
-        settings = from_json(data["settings"], changes, trust_code=trust_code)
-        module_spec = cls(
+    def from_json(cls, data: dict[str, Any], settings: dict[str, Any]) -> "ModuleSpec":
+        """The inverse of `to_json`, given the `MODULE_SETTINGS` that have been resolved from the stored ones."""
+        return cls(
             model=validate(settings["model"], ModelSettings, "model."),
             rl_module=settings["rl_module"],
             rl_module_config=settings["rl_module_config"],
@@ -180,13 +179,10 @@ class ModuleSpec:
             heads=heads_of(data),
             **conversions_of(data),
         )
-        if changes:
-            module_spec.require_the_window_of(data)
-        return module_spec
 
     def require_the_window_of(self, stored: dict[str, Any]) -> None:
         """Of the built-in cores' keywords, only the LMU's window changes what the weights mean but not their shapes."""
-        trained, setting = stored["settings"]["model"].get("core_config", {}).get("window"), "model.core_config.window"
+        trained, setting = stored["settings"]["model"]["core_config"].get("window"), "model.core_config.window"
         if self.resolved_model.core is CORES["lmu"] and trained not in (None, window := self.core_config["window"]):
             raise ConfigError(f"{setting} is {window}, but the checkpoint was trained with {trained}.", setting)
 
@@ -194,12 +190,12 @@ class ModuleSpec:
 def conversions_of(stored: dict[str, Any]) -> dict[str, Any]:
     """The fields that give a stored policy's inputs and outputs their order and scale. It keeps them in any env."""
     spaces = {key: space_from_json(stored[key]) for key in SPACE_KEYS}
-    central = CentralSpaces.from_json(stored["central"]) if stored.get("central") else None
-    return spaces | {"image_scaling": stored.get("image_scaling", "bytes"), "central": central}
+    central = CentralSpaces.from_json(stored["central"]) if stored["central"] else None
+    return spaces | {"image_scaling": stored["image_scaling"], "central": central}
 
 
 def heads_of(stored: dict[str, Any]) -> Heads:
-    heads = Heads(**stored.get("heads", {}))  # format 1 stores none, and means PPO's
+    heads = Heads(**stored["heads"])
     return replace(heads, support=heads.support and (heads.support[0], heads.support[1]))
 
 

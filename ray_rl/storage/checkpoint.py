@@ -6,7 +6,7 @@ overwritten in place, and a kill at any moment leaves either the old one or the 
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +20,7 @@ from ray_rl.core.errors import CheckpointError, DamagedFile
 from ray_rl.storage.files import read_bytes, read_document, when_free, write_atomically, write_document, writing
 from ray_rl.storage.paths import AnyPath, path_to_read
 from ray_rl.storage.replay_files import StoredChunk
-from ray_rl.storage.schemas import Manifest
+from ray_rl.storage.schemas import LearnerRecord, Manifest, PolicyEntry
 
 MANIFEST = "checkpoint.json"
 LATEST, BEST = Path("checkpoints/latest"), Path("checkpoints/best")  # within a run's folder
@@ -33,7 +33,7 @@ ReplayWriter = Callable[[Path], list[StoredChunk]]  # puts the replay's files in
 @dataclass(frozen=True)
 class PolicyState:
     module_spec: dict[str, Any]  # from `ModuleSpec.to_json`, and stored under the key "blueprint"
-    learner: dict[str, Any]
+    learner: LearnerRecord
     arrays: dict[str, np.ndarray]
 
 
@@ -63,13 +63,13 @@ class Checkpoint:
 def write(checkpoint: Checkpoint, folder: Path, replay: ReplayWriter | None = None) -> list[StoredChunk]:
     """Returns where the replay now is."""
     policies = [*checkpoint.policies.items(), *checkpoint.pool.items()]
-    entries = [{"id": name, "blueprint": state.module_spec, "learner": state.learner} for name, state in policies]
+    entries = [PolicyEntry(id=name, blueprint=state.module_spec, learner=state.learner) for name, state in policies]
     arrays = tree.flatten(tuple(state.arrays for _, state in policies))  # "<policy's number>/<name>"
     with writing(f"a checkpoint to {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
         digest = _write_arrays(arrays, folder)  # before the replay, which may take the disk's last room
         chunks = replay(folder) if replay else []
-        manifest: dict[str, Any] = {
+        manifest: Manifest = {
             "sha256": digest,
             "score": checkpoint.score,
             "settings": checkpoint.settings,
@@ -88,7 +88,7 @@ def write(checkpoint: Checkpoint, folder: Path, replay: ReplayWriter | None = No
     return chunks
 
 
-def superseded(manifest: dict[str, Any], names: Iterable[str]) -> set[str]:
+def superseded(manifest: Mapping[str, Any], names: Iterable[str]) -> set[str]:
     """Those of the files in a checkpoint's folder that held the arrays of the checkpoints before this one."""
     current = {_arrays_name(manifest["sha256"])}
     for entry in manifest["replay"]:
@@ -111,7 +111,7 @@ def read(path: str | AnyPath) -> Checkpoint:
     manifest, arrays = _read_pair(folder)
     policies: dict[str, PolicyState] = {}
     pool: dict[str, PolicyState] = {}
-    for number, entry in enumerate([*manifest["policies"], *manifest.get("pool", ())]):
+    for number, entry in enumerate([*manifest["policies"], *manifest["pool"]]):
         own = {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{number}/")}
         (policies if number < len(manifest["policies"]) else pool)[entry["id"]] = PolicyState(
             entry["blueprint"], entry["learner"], own
@@ -122,15 +122,15 @@ def read(path: str | AnyPath) -> Checkpoint:
         policies=policies,
         agents=manifest["agents"],
         score=manifest["score"],
-        replay=[StoredChunk.from_json(entry, folder) for entry in manifest.get("replay", ())],
+        replay=[StoredChunk.from_json(entry, folder) for entry in manifest["replay"]],
         pool=pool,
-        elo=manifest.get("elo"),
-        dataset=manifest.get("dataset"),
-        parameter_noise=manifest.get("parameter_noise", {}),
+        elo=manifest["elo"],
+        dataset=manifest["dataset"],
+        parameter_noise=manifest["parameter_noise"],
     )
 
 
-def _read_pair(folder: AnyPath) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _read_pair(folder: AnyPath) -> tuple[Manifest, dict[str, np.ndarray]]:
     for _ in range(3):  # a live run may replace the checkpoint between the two reads
         manifest = read_document(folder / MANIFEST, Manifest)
         with suppress(DamagedFile):

@@ -3,19 +3,20 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
-
-from pydantic import BaseModel
+from typing import Any, TypeVar, cast
 
 from ray_rl.config import limits
 from ray_rl.core.errors import CheckpointError, DamagedFile
+from ray_rl.storage import migrate
+from ray_rl.storage.migrate import FORMAT
 from ray_rl.storage.paths import AnyPath
 from ray_rl.storage.schemas import problem_in
 
-FORMAT = 3  # of checkpoints and run folders
+Document = TypeVar("Document")
+
 _WAITS_S = (0.01, 0.03, 0.1, 0.3, 1.0)
 
 
@@ -42,7 +43,8 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
     """After a kill or a full disk, `path` has its old content or the new. If `durable`, after a power cut too."""
     partial = path.with_name(f".{path.name}.part")
     try:
-        with partial.open("wb") as file:
+        partial.unlink(missing_ok=True)  # it may be a link to another file
+        with partial.open("xb") as file:
             file.write(data)
             if durable:
                 file.flush()
@@ -52,7 +54,7 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
         partial.unlink(missing_ok=True)
 
 
-def write_document(path: Path, content: dict[str, Any], *, durable: bool = True) -> None:
+def write_document(path: Path, content: Mapping[str, Any], *, durable: bool = True) -> None:
     """One that is not `durable` is rewritten often, so it is compact too."""
     text = json.dumps({"format": FORMAT, **content}, indent=1 if durable else None, allow_nan=False)
     write_atomically(path, text.encode(), durable=durable)
@@ -67,8 +69,21 @@ def read_bytes(path: AnyPath) -> bytes:
         raise CheckpointError(f"cannot read {path}: {error.strerror}.") from None
 
 
-def read_document(path: AnyPath, schema: type[BaseModel]) -> dict[str, Any]:
-    """A stored JSON file. Every one is read here, so what this returns can be used without further checks."""
+def read_document(path: AnyPath, schema: type[Document]) -> Document:
+    """A stored JSON file, in the current format. Every one is read here, so it can be used without further checks."""
+    content = _read_json(path)
+    if content.pop("format") < FORMAT:
+        try:
+            content = migrate.upgraded(content, schema, lambda name: _read_json(path.parent / name))
+        except migrate.MALFORMED as error:
+            problem = f"{error.args[0]} is missing" if isinstance(error, KeyError) else "a value has the wrong type"
+            raise DamagedFile(f"{path} is damaged: {problem}.") from None
+    if mismatch := problem_in(content, schema):
+        raise DamagedFile(f"{path} is damaged: {mismatch}.")
+    return cast(Document, content)
+
+
+def _read_json(path: AnyPath) -> dict[str, Any]:
     if path.is_file() and (path.stat().st_size if isinstance(path, Path) else path.size()) > limits.DOCUMENT_BYTES:
         raise CheckpointError(f"{path} is over {limits.DOCUMENT_BYTES >> 20} MB, so ray_rl did not write it.")
     try:
@@ -82,6 +97,4 @@ def read_document(path: AnyPath, schema: type[BaseModel]) -> dict[str, Any]:
         raise DamagedFile(f"{path} is cut off or damaged, or was not written by ray_rl.") from None
     if version > FORMAT:
         raise CheckpointError(f"{path} has format {version}, and this ray_rl reads up to {FORMAT}. Upgrade ray_rl.")
-    if problem := problem_in(content, schema):
-        raise DamagedFile(f"{path} is damaged: {problem}.")
-    return content
+    return content | {"format": version}

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from ray_rl.core import Result
+from ray_rl.storage import migrate
 from ray_rl.storage.files import write_atomically, writing
 from ray_rl.storage.schemas import Numbered, ResultLine, problem_in
 
 logger = logging.getLogger(__name__)
 
 METRICS = "metrics.jsonl"
-_LINE_START = b'{"training_iteration"'
 
 
 def append(run: Path, result: Result) -> None:
@@ -73,12 +73,8 @@ def rewind(run: Path, iteration: int) -> None:
 
 
 def _parsed(line: bytes, schema: type[Numbered]) -> Any:
-    """A line's result, or None. Up to format 2, a whole result may follow a torn one on the same line."""
-    for start in (0, line.rfind(_LINE_START)):
-        with suppress(ValueError, RecursionError):
-            if not problem_in(result := json.loads(line[start:]), schema):
-                return result
-    return None
+    """A line's result, or None."""
+    return next((result for result in migrate.results_on(line) if not problem_in(result, schema)), None)
 
 
 def _without_nan(value: Any) -> Any:

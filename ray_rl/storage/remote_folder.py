@@ -19,6 +19,7 @@ from ray_rl.storage.paths import AnyPath
 from ray_rl.storage.replay_files import StoredChunk
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.storage.runs import LOGGERS, RUN_FILE, TENSORBOARD
+from ray_rl.storage.schemas import RunFile
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ _RETRY_S = 10.0
 class RemoteRunFolder(RunFolder):
     """Training does not wait for the store. While that is slow or cannot be reached, the files wait on the disk."""
 
-    def __init__(self, lease: Lease, run_file: dict[str, Any], iteration: int, record_env: Iterable[Any]) -> None:
+    def __init__(self, lease: Lease, run_file: RunFile, iteration: int, record_env: Iterable[Any]) -> None:
         self._lease, self._mirror = lease, Mirror(lease.path, lease.remote, lease.confirm)
         whole = [name for name in self._mirror.stored if not posixpath.basename(name).startswith(".")]
         try:

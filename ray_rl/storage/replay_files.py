@@ -6,11 +6,11 @@ A file is safetensors in an LZ4 frame. It holds consecutive rows, or the priorit
 import hashlib
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import lz4.frame
 import numpy as np
@@ -18,8 +18,10 @@ import safetensors.numpy
 
 from ray_rl.core.errors import CheckpointError, DamagedFile
 from ray_rl.core.machine import in_words
+from ray_rl.storage import migrate
 from ray_rl.storage.files import read_bytes, write_atomically, writing
 from ray_rl.storage.paths import AnyPath, RemotePath
+from ray_rl.storage.schemas import ChunkEntry
 
 Arrays = dict[str, np.ndarray]
 
@@ -52,18 +54,18 @@ class StoredChunk:
     priorities: ReplayFile | None = None  # newer than those in `rows`, under the chunk's place among its shard's
 
     @classmethod
-    def from_json(cls, entry: Mapping[str, Any], folder: AnyPath) -> "StoredChunk":
-        priorities = ReplayFile(folder, entry["priorities"]) if entry.get("priorities") else None
-        rows = ReplayFile(folder, entry["sha256"], entry.get("compressed", False))
+    def from_json(cls, entry: ChunkEntry, folder: AnyPath) -> "StoredChunk":
+        priorities = ReplayFile(folder, entry["priorities"]) if entry["priorities"] else None
+        rows = ReplayFile(folder, entry["sha256"], entry["compressed"])
         return cls(entry["policy"], entry["shard"], rows, priorities)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> ChunkEntry:
         return {
             "policy": self.policy,
             "shard": self.shard,
             "sha256": self.rows.digest,
             "compressed": self.rows.compressed,
-            "priorities": self.priorities and self.priorities.digest,
+            "priorities": self.priorities.digest if self.priorities else None,
         }
 
     @property
@@ -71,8 +73,7 @@ class StoredChunk:
         return {file.path.name for file in (self.rows, self.priorities) if file}
 
     def read(self) -> Arrays:
-        rows = self.rows.read()
-        return {"has_state": np.ones(len(rows["link"]), bool)} | rows  # formats 1 and 2 have a state in every row
+        return migrate.replay_rows(self.rows.read())
 
 
 Chunk = TypeVar("Chunk", bound=StoredChunk)

@@ -17,14 +17,14 @@ from ray_rl.storage.mirror import Mirror
 from ray_rl.storage.ownership import FolderLock
 from ray_rl.storage.paths import AnyPath
 from ray_rl.storage.replay_files import StoredChunk
-from ray_rl.storage.runs import RUN_FILE, settings_of, unused
-from ray_rl.storage.schemas import Manifest
+from ray_rl.storage.runs import RUN_FILE, unused
+from ray_rl.storage.schemas import Manifest, RunFile
 
 logger = logging.getLogger(__name__)
 
 
 class RunFolder:
-    def __init__(self, owner: FolderLock, run_file: dict[str, Any], iteration: int, record_env: Iterable[Any]) -> None:
+    def __init__(self, owner: FolderLock, run_file: RunFile, iteration: int, record_env: Iterable[Any]) -> None:
         """Get the folder ready for the iterations after this one. `record_env` has each pool's setting."""
         self._owner = owner
         self.path = path = owner.path
@@ -35,7 +35,7 @@ class RunFolder:
         for each in record_env:
             video_folder(path, each)  # refused before any setting is stored
         with suppress(DamagedFile):
-            settings_of(path)  # refuses a newer format
+            read_document(path / RUN_FILE, RunFile)  # refuses a newer format
         with writing(f"to the run folder {path}"):
             write_document(path / RUN_FILE, run_file)
             metrics.rewind(path, iteration)

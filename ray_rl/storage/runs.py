@@ -5,9 +5,8 @@ import time
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
-from ray_rl.config.stored import to_json
 from ray_rl.core.errors import ConfigError, DamagedFile
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import LATEST, MANIFEST, Checkpoint
@@ -20,15 +19,14 @@ RUN_FILE, TENSORBOARD, LOGGERS = "run.json", "tensorboard", "loggers"
 DEFAULT_ROOT = Path("runs")
 
 
-def settings_of(run: AnyPath) -> dict[str, Any]:
-    return read_document(run / RUN_FILE, RunFile)["settings"]
+def run_file(run: AnyPath) -> RunFile:
+    return read_document(run / RUN_FILE, RunFile)
 
 
-def newest_run(env: Any) -> Path | None:
-    """The last-written run under `runs/` of this env; None means of any."""
+def under_default_root() -> list[Path]:
+    """The runs under `runs/` that have any result, the last-written first."""
     runs = [path.parent for path in _default_root().glob(f"*/{RUN_FILE}") if (path.parent / METRICS).exists()]
-    runs.sort(key=lambda run: (run / METRICS).stat().st_mtime, reverse=True)
-    return next((run for run in runs if env is None or settings_of(run)["env"] == to_json(env)), None)
+    return sorted(runs, key=lambda run: (run / METRICS).stat().st_mtime, reverse=True)
 
 
 def newest_checkpoint(run: AnyPath) -> tuple[Checkpoint | None, str | None]:
@@ -62,6 +60,8 @@ def copy_damaged_latest(run: AnyPath) -> AnyPath | None:
     copy = unused(run / LATEST.with_name("latest-damaged"))
     with writing(f"a copy of {run / LATEST}"):
         for name in names:
+            if name.startswith("replay-"):  # which may be most of the disk
+                continue
             (copy / name).write_bytes((run / LATEST / name).read_bytes())
     return copy
 

@@ -1,30 +1,38 @@
-"""What each stored JSON file must hold. They are valid for every released format, so a newer key has a default.
+"""What each stored JSON file holds, in the current format. `migrate` brings older files to it.
 
 Settings are only checked for the shape that reading them relies on. Their values are checked when they are used.
 """
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeInt,
     PositiveInt,
+    TypeAdapter,
     ValidationError,
+    with_config,
 )
+from typing_extensions import TypedDict
 
 from ray_rl.config import limits, stored
 from ray_rl.config.spaces import space_from_json
 from ray_rl.core.errors import RayRLError
 
+# A document's settings hold for all that it contains. A closed part is passed on by keyword, so has no other keys.
+_document = with_config(ConfigDict(strict=True, extra="allow"))
+_closed = with_config(ConfigDict(strict=True, extra="forbid"))
 
-def _decodable(decode: Any) -> AfterValidator:
+
+def _decodable(decode: Callable[[Any], object]) -> AfterValidator:
     def check(value: Any) -> Any:
         try:
-            decode(value.model_dump() if isinstance(value, BaseModel) else value)
+            decode(value)
         except RayRLError as error:
             raise ValueError(str(error).rstrip(".")) from None
         except (LookupError, TypeError, ValueError, AssertionError, AttributeError, OverflowError) as error:
@@ -34,142 +42,198 @@ def _decodable(decode: Any) -> AfterValidator:
     return AfterValidator(check)
 
 
-_TAGGED = _decodable(lambda value: stored.decode(value, guard=True))
+def _shaped_like(schema: type) -> BeforeValidator:
+    """For a mapping that has at least the keys of `schema`, and is read by any key."""
+
+    def check(value: Any) -> Any:
+        _validator(schema).validate_python(value)
+        return value
+
+    return BeforeValidator(check)
+
+
+_TAGGED = _decodable(stored.decode)
 _Space = Annotated[dict[str, Any], _decodable(space_from_json)]
 _Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 _Number = Annotated[float, Field(allow_inf_nan=False)]
+_Positive = Annotated[_Number, Field(gt=0)]
+_NonNegative = Annotated[_Number, Field(ge=0)]
 _Numbers = dict[str, _Number]
-# An episode's return, length, returns by policy and, since format 2, custom metrics.
-_Episode = tuple[_Number, int, dict[str, list[_Number]], _Numbers] | tuple[_Number, int, dict[str, list[_Number]]]
 _Name = str | dict[str, str]  # of a class or function, or its placeholder
 
 
-class _Stored(BaseModel):
-    model_config = ConfigDict(strict=True, extra="allow")
-
-
-class _MultiAgent(_Stored):
+class _MultiAgent(TypedDict):
     policies: dict[str, dict[str, Any]] | None
+    policy_mapping_fn: Any
+    policies_to_train: Any
 
 
-class _SelfPlay(_Stored):
+class _SelfPlay(TypedDict):
     opponents: dict[str, dict[str, Any]]
 
 
-class _Settings(_Stored):
+@_document
+class _Settings(TypedDict):
     algorithm: _Name
     env: _Name | None
     env_config: dict[str, Any]
     seed: NonNegativeInt
     model: dict[str, Any]
     multiagent: _MultiAgent
-    self_play: _SelfPlay | None = None
+    self_play: _SelfPlay | None
     record_fps: float | None
     evaluation_duration: PositiveInt
+    evaluation_duration_unit: str
     evaluation_config: dict[str, Any]
+    env_wrappers: list[Any]
+    horizon: Any
+    no_done_at_end: Any
+    evaluation_max_episode_steps: Any
+    checkpoint_score_order: str
+    checkpoint: _Name | None
+    run_dir: _Name | None
+    stop: dict[str, Any]
 
 
-class RunFile(_Stored):
-    settings: Annotated[_Settings, _TAGGED]
-    used: dict[str, Any] = {}
-    multi_agent: bool = False
+StoredSettings = Annotated[dict[str, Any], _shaped_like(_Settings), _TAGGED]
 
 
-class StatusFile(_Stored):
+class Origin(TypedDict):
+    """Where a run was written. Both are digests, since a run may be published. See `origin.py`."""
+
+    account: str
+    place: str
+
+
+@_document
+class RunFile(TypedDict):
+    settings: StoredSettings
+    used: dict[str, Any]  # by dotted name, the values of the settings that have no fixed default
+    multi_agent: bool
+    origin: Origin | None
+    trial: str | None  # Tune's id for it
+
+
+@_document
+class StatusFile(TypedDict):
     state: Literal["running", "finished", "stopped", "failed"]
     reason: str
     written: _Number
-    expires: _Number = 0
+    expires: NotRequired[_Number]
     host: str
     pid: Annotated[int, Field(gt=0, lt=1 << 31)]
 
 
-class _Heads(_Stored):
-    model_config = ConfigDict(extra="forbid")
+@_closed
+class _Heads(TypedDict):
     policy: Literal["sampled", "greedy", "deterministic", "squashed"]
     value: bool
     critics: Annotated[int, Field(ge=0, le=1000)]
-    atoms: Annotated[int, Field(ge=1, le=limits.SETTINGS["num_atoms"])] = 1
-    support: Annotated[list[_Number], Field(min_length=2, max_length=2)] | None = None
-    weight_noise: _Number | None = None
-    batch_norm: bool = False
+    atoms: Annotated[int, Field(ge=1, le=limits.SETTINGS["num_atoms"])]
+    support: Annotated[list[_Number], Field(min_length=2, max_length=2)] | None
+    weight_noise: _Number | None
+    batch_norm: bool
 
 
-class _Model(_Stored):
+class _Model(TypedDict):
     fcnet_hiddens: list[Annotated[int, Field(gt=0, le=limits.SETTINGS["fcnet_hiddens"])]] | None
     fcnet_activation: str | None
     conv_filters: Any
     max_image_size: PositiveInt
-    core_config: dict[str, Any] = {}
+    core_config: dict[str, Any]
 
 
-class _ModuleSettings(_Stored):
+class _ModuleSettings(TypedDict):
     model: _Model
     rl_module: _Name | None
     rl_module_config: dict[str, Any]
 
 
-class _Central(_Stored):
+class _Central(TypedDict):
     agents: Annotated[list[str], Field(min_length=1)]
     observations: Annotated[list[_Space], Field(min_length=1)]
     actions: list[_Space]
 
 
-class _ModuleSpec(_Stored):
+@_document
+class _ModuleSpec(TypedDict):
     observation_space: _Space
     action_space: _Space
     observation_filter: Literal["NoFilter", "MeanStdFilter"]
     action_mask: Literal["observation", "info"] | None
-    heads: _Heads = _Heads(policy="sampled", value=True, critics=0)
-    image_scaling: Literal["bytes", "bounds"] = "bytes"
-    central: _Central | None = None
+    heads: _Heads
+    image_scaling: Literal["bytes", "bounds"]
+    central: _Central | None
     settings: Annotated[_ModuleSettings, _TAGGED]
+    env_wrappers: NotRequired[Annotated[list[Any], _TAGGED]]
+    evident_wrappers: NotRequired[list[NonNegativeInt]]
+    env_statistics: NotRequired[bool]
 
 
-class _RewardScale(_Stored):
-    model_config = ConfigDict(extra="forbid")
-    count: Annotated[_Number, Field(ge=0)]
-    mean_square: Annotated[_Number, Field(ge=0)]
-    largest: Annotated[_Number, Field(ge=0)] = 0.0
+@_closed
+class RewardScaleRecord(TypedDict):
+    count: _NonNegative
+    mean_square: _NonNegative
+    largest: _NonNegative
 
 
-class _Learner(_Stored):
+class LearnerRecord(TypedDict):
+    """What a learner keeps of a policy besides its arrays."""
+
     optimizer_steps: NonNegativeInt
-    part_steps: dict[str, NonNegativeInt] = {}
-    target_moves: NonNegativeInt = 0
-    meaning: dict[str, Any] = {}
-    adapted: _Numbers
-    adapted_from: _Numbers
-    reward_scale: _RewardScale = _RewardScale(count=0, mean_square=0)
-    offline: bool = False
-    value_untrained: bool = False
-    value_warmup_left: NonNegativeInt = 0
-    constant_default_lr: bool = True
+    part_steps: dict[str, NonNegativeInt]  # of each parameter group
+    target_moves: NonNegativeInt
+    meaning: dict[str, Any]  # the settings that decide what the network's outputs mean
+    adapted: _Numbers  # the coefficients that the algorithm tunes
+    adapted_from: _Numbers  # and where they started
+    reward_scale: RewardScaleRecord
+    offline: bool  # it learned from a dataset
+    value_untrained: bool  # it has a value head only for what goes on from it
+    value_warmup_left: NonNegativeInt  # the env steps for which its policy was still to be held
+    elo: NotRequired[_Number]  # of a snapshot in self-play's pool, as is the next
+    points: NotRequired[_Number]
 
 
-class _Policy(_Stored):
+def untrained_record() -> LearnerRecord:
+    return LearnerRecord(
+        optimizer_steps=0,
+        part_steps={},
+        target_moves=0,
+        meaning={},
+        adapted={},
+        adapted_from={},
+        reward_scale=RewardScaleRecord(count=0.0, mean_square=0.0, largest=0.0),
+        offline=False,
+        value_untrained=False,
+        value_warmup_left=0,
+    )
+
+
+class PolicyEntry(TypedDict):
     id: str
-    blueprint: _ModuleSpec
-    learner: _Learner
+    blueprint: Annotated[dict[str, Any], _shaped_like(_ModuleSpec)]
+    learner: LearnerRecord
 
 
-class _Standing(_Learner):
+@_document
+class _Standing(TypedDict):
     elo: _Number
     points: Annotated[_Number, Field(ge=0, le=1)]
 
 
-class _Snapshot(_Policy):
+@_document
+class _Snapshot(TypedDict):
     learner: _Standing
 
 
-class _EnvCall(_Stored):
+class _EnvCall(TypedDict):
     method: Annotated[str, Field(pattern="^[^_]")]
     arguments: Annotated[list[Any], _TAGGED]
     keywords: Annotated[dict[str, Any], _TAGGED]
 
 
-class _Statistic(_Stored):
-    model_config = ConfigDict(extra="forbid")
+@_closed
+class _Statistic(TypedDict):
     path: list[str]
     reduce: str
     window: PositiveInt | None
@@ -177,49 +241,71 @@ class _Statistic(_Stored):
     values: list[_Number | str]
 
 
-class _Progress(_Stored):
-    model_config = ConfigDict(extra="forbid")
+# An episode's return, length, returns by policy and custom metrics.
+_Episode = Annotated[
+    tuple[_Number, int, dict[str, list[_Number]], _Numbers],
+    BeforeValidator(lambda value: tuple(value) if type(value) is list else value),
+]
+
+
+@_closed
+class _Progress(TypedDict):
     iteration: NonNegativeInt
     time_total_s: _Number
     env_steps: NonNegativeInt
     episodes: NonNegativeInt
-    recent: list[Annotated[_Episode, BeforeValidator(lambda value: tuple(value) if type(value) is list else value)]]
-    restarts: dict[str, NonNegativeInt] = {}
-    env_calls: list[_EnvCall] = []
-    logged: dict[str, list[_Statistic]] = {}
+    recent: list[_Episode]
+    restarts: dict[str, NonNegativeInt]
+    env_calls: list[_EnvCall]
+    logged: dict[str, list[_Statistic]]
+    callback_state: NotRequired[Annotated[dict[str, Any], _TAGGED]]
 
 
-class _Score(_Stored):
+@_document
+class _Score(TypedDict):
     metric: str
     value: _Number
 
 
-class _Chunk(_Stored):
+class ChunkEntry(TypedDict):
     policy: str
     shard: NonNegativeInt
     sha256: _Digest
+    compressed: bool
+    priorities: _Digest | None
 
 
-class Manifest(RunFile):
+class NoiseRecord(TypedDict):
+    """The size of parameter noise: where it started, and what each runner has adapted it to."""
+
+    first: _Positive
+    scales: dict[str, _Positive]
+
+
+@_document
+class Manifest(TypedDict):
+    settings: StoredSettings
     sha256: _Digest
-    score: _Score | None
-    policies: Annotated[list[_Policy], Field(min_length=1)]
+    score: Annotated[dict[str, Any], _shaped_like(_Score)] | None
+    policies: Annotated[list[PolicyEntry], Field(min_length=1)]
+    pool: list[Annotated[PolicyEntry, _shaped_like(_Snapshot)]]
+    elo: _Number | None
     agents: Annotated[dict[str, Any] | None, _TAGGED]
-    progress: _Progress
-    replay: list[_Chunk] = []
-    pool: list[_Snapshot] = []
-    elo: _Number | None = None
+    progress: Annotated[dict[str, Any], _shaped_like(_Progress)]
+    replay: list[ChunkEntry]
+    dataset: str | None
+    parameter_noise: dict[str, NoiseRecord]
 
 
-class _Video(_Stored):
+class _Video(TypedDict):
     path: str
     episode_return: float
     frames: int
     weights_iteration: int
-    trace: str = ""
+    trace: NotRequired[str]
 
 
-class _Means(_Stored):
+class _Means(TypedDict):
     episode_return_mean: float | None
     module_episode_returns_mean: dict[str, float | None]
 
@@ -228,23 +314,25 @@ class _TrainingMeans(_Means):
     videos: list[_Video]
 
 
-class _Round(_Stored):
+class _Round(TypedDict):
     env_runners: _Means
     weights_iteration: int
-    opponents: dict[str, dict[str, float | None]] = {}
+    opponents: NotRequired[dict[str, dict[str, float | None]]]
 
 
 class _Evaluation(_Round):
     videos: list[_Video]
-    earlier_rounds: list[_Round] = []
+    earlier_rounds: NotRequired[list[_Round]]
 
 
-class Numbered(_Stored):
+@_document
+class Numbered(TypedDict):
     """What a resume needs of a line of `metrics.jsonl`."""
 
     training_iteration: int
 
 
+@_document
 class ResultLine(Numbered):
     """What the page needs of it."""
 
@@ -252,20 +340,20 @@ class ResultLine(Numbered):
     num_env_steps_sampled_lifetime: int
     env_runners: _TrainingMeans
     learners: dict[str, dict[str, Any]]
-    evaluation: _Evaluation | None = None
-    self_play: dict[str, float] = {}
-    timers: dict[str, float] = {}
-    restarts: dict[str, int] = {}
+    evaluation: NotRequired[_Evaluation | None]
+    self_play: NotRequired[dict[str, float]]
+    timers: dict[str, float]
+    restarts: dict[str, int]
 
 
-class _Point(_Stored):
+class _Point(TypedDict):
     iteration: int
     steps: int
     seconds: float
-    score: float | None = None
+    score: NotRequired[float | None]
 
 
-class _Clip(_Stored):
+class _Clip(TypedDict):
     path: str
 
 
@@ -273,32 +361,40 @@ class _Filmed(_Point):
     clips: list[_Clip]
 
 
-class _Series(_Stored):
+@_document
+class _Series(TypedDict):
     training: list[_Point]
     evaluation: list[_Point]
     videos: list[_Filmed]
     done: bool
 
 
-class SummaryFile(_Stored):
+@_document
+class SummaryFile(TypedDict):
     metrics: list[int]
-    history: _Series
+    history: Annotated[dict[str, Any], _shaped_like(_Series)]
 
 
-class LoggerFile(_Stored):
+@_document
+class LoggerFile(TypedDict):
     id: Annotated[str, Field(pattern=r"^\w+$")]
     iteration: NonNegativeInt
     place: dict[str, Any]
     cwd: str
 
 
-def problem_in(content: Any, schema: type[BaseModel]) -> str | None:
+def problem_in(content: Any, schema: type) -> str | None:
     """The first way in which `content` departs from the schema, if it does."""
     try:
-        schema.model_validate(content)
+        _validator(schema).validate_python(content)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         where, complaint = ".".join(map(str, error["loc"])), error["msg"].removeprefix("Value error, ")
-        complaint = {"missing": "is missing", "model_type": "should be a mapping"}.get(error["type"], complaint)
+        complaint = {"missing": "is missing", "dict_type": "should be a mapping"}.get(error["type"], complaint)
         return f"{where} {complaint.removeprefix('Input ').removeprefix('List ')}".strip()
     return None
+
+
+@cache
+def _validator(schema: type) -> TypeAdapter[Any]:
+    return TypeAdapter(schema)

@@ -34,14 +34,14 @@ def write(run: Path, status: Status) -> None:
 
 
 def read(run: Path, *, done: bool) -> Status:
-    """Runs of formats 1 and 2 have no such file, so there the last result's `done` must tell."""
+    """Without a whole file, the last result's `done` must tell."""
     try:
         stored = read_document(run / STATUS, schemas.StatusFile)
     except CheckpointError:
         written = max(path.stat().st_mtime for path in (run / METRICS, run / RUN_FILE) if path.exists())
         reason = "" if done else "it has no record of how it ended"
         return {"state": "finished" if done else "stopped", "reason": reason, "written": written}
-    status = cast(Status, {key: stored[key] for key in Status.__annotations__ if key in stored})
+    status = cast(Status, {key: value for key, value in stored.items() if key in Status.__annotations__})
     gone = stored["host"] == socket.gethostname() and not _is_alive(stored["pid"])
     if status["state"] == "running" and (gone or time.time() > status.get("expires", 0)):
         return status | {"state": "killed"}

@@ -89,7 +89,7 @@ def _measure(scored: Checkpoint) -> dict[str, Any]:
     assert scored.score
     settings, metric = scored.settings, scored.score["metric"]
     measure = {"metric": metric, "dataset": scored.dataset}
-    measure["checkpoint_score_order"] = settings.get("checkpoint_score_order", "max")
+    measure["checkpoint_score_order"] = settings["checkpoint_score_order"]
     if metric.startswith(_EVALUATION):
         return measure | evaluation_task(settings)
     if scored.dataset:  # the held-out loss is the algorithm's own

@@ -61,7 +61,7 @@ def evaluation_task(settings: Mapping[str, Any]) -> dict[str, Any]:
     if overrides.get("env", task["env"]) != task["env"]:
         task["env_config"] = {}
     task = tree.merge(task, overrides) | {name: settings[name] for name in _OF_A_ROUND}
-    if self_play := settings.get("self_play"):
+    if self_play := settings["self_play"]:
         task["opponents"] = _players(self_play["opponents"])
     return task
 

@@ -14,6 +14,7 @@ from ray_rl.core.errors import RayRLError
 from ray_rl.core.timers import Stopwatch, TimeSpent
 from ray_rl.env_runners.env_runner import EnvCall, EnvRunnerSpec
 from ray_rl.learners.worker import LearnerWorker
+from ray_rl.resolver.start import RunStart, restored, resumed
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.paths import path_to_write
 from ray_rl.storage.run_folder import video_folder
@@ -22,6 +23,7 @@ from ray_rl.training.check import checked
 from ray_rl.training.checkpointer import Checkpointer
 from ray_rl.training.diagnosis import Diagnosis
 from ray_rl.training.evaluation.schedule import EvaluationSchedule
+from ray_rl.training.folder import open_folder
 from ray_rl.training.hooks import DriverCallbacks
 from ray_rl.training.league import League
 from ray_rl.training.loops import make_loop
@@ -29,7 +31,6 @@ from ray_rl.training.plan import make_plan, read_settings
 from ray_rl.training.report.live import LiveReport
 from ray_rl.training.report.loggers import require_clients
 from ray_rl.training.report.terminal import TerminalProgress
-from ray_rl.training.restore import RunStart, restored, resumed
 from ray_rl.training.results import add_costs, training_result
 from ray_rl.training.stop import StopCondition, blank_result
 from ray_rl.training.task import starting_progress
@@ -49,8 +50,10 @@ class Trainer:
 
     def __init__(self, config: Any, *, resume: bool = False, trust_code: bool = False, **changes: Any) -> None:
         if not isinstance(config, RunStart):
-            config = checked(config, changes, partial=resume).accepted()
-            config = resumed(config, trust_code=trust_code) if resume else RunStart(config, trust_code=trust_code)
+            translation = checked(config, changes, partial=resume)
+            config = RunStart(translation.accepted(), trust_code=trust_code)
+            if resume:
+                config = resumed(translation, trust_code=trust_code)
         start, settings = config, read_settings(config.config)
         require_clients(settings.loggers)
         with ExitStack() as closing:
@@ -66,11 +69,11 @@ class Trainer:
                 blank_result(plan, progress),
             )
             self._stop = StopCondition(plan, progress, blank)
-            if start.checkpoint and settings.stop != start.checkpoint.settings.get("stop"):
+            if start.checkpoint and settings.stop != start.checkpoint.settings["stop"]:
                 self._stop.warn_if_met(blank)
             self._workers = Workers(plan, progress, start.checkpoint, start.reservation)
             closing.callback(self._workers.close)
-            self._folder = start.open_folder(owner or closing.enter_context(start.own_folder(settings)), plan)
+            self._folder = open_folder(start, owner or closing.enter_context(start.own_folder(settings)), plan)
             closing.callback(self._folder.close)
             self._runners = runners = self._runner_client(self._workers.env_runners, plan.training)
             self._loop, self._diagnosis = make_loop(plan, self._workers, runners, progress), Diagnosis(plan, progress)
@@ -87,13 +90,8 @@ class Trainer:
 
     @classmethod
     def restore(cls, path: str | Path, *, trust_code: bool = False, **settings: Any) -> Self:
-        """A trainer that goes on from a checkpoint, in a new run folder. Keywords override the stored settings.
-
-        On a subclass it returns an instance of that, without calling its constructor, which may take other arguments.
-        """
-        trainer: Any = Trainer(restored(path, settings, trust_code=trust_code))
-        trainer.__class__ = cls
-        return trainer
+        """A trainer that goes on from a checkpoint, in a new run folder. Keywords override the stored settings."""
+        return cls(restored(path, settings, trust_code=trust_code))
 
     @property
     def run_dir(self) -> Any:

@@ -10,6 +10,8 @@ from ray_rl.algorithms import ALGORITHMS
 from ray_rl.config import files, stored
 from ray_rl.config.parse import evaluation_settings
 from ray_rl.config.rllib.aliases import ALIASES
+from ray_rl.resolver.settings import resolve
+from ray_rl.resolver.trust import Trust
 from ray_rl.training.plan import read_settings
 from tests.scripted import Counter, Recall
 
@@ -147,7 +149,7 @@ def test_dotted_arguments_nest():
 
 def round_trip(settings, changes=None, **options):
     text = json.dumps(stored.to_json(settings), allow_nan=False)
-    return stored.from_json(json.loads(text), changes or {}, **{"trust_code": False} | options)
+    return resolve(json.loads(text), changes or {}, Trust.OWN_RUN.or_all(options.get("trust_code", False)))
 
 
 def test_values_that_json_lacks_survive_storing():

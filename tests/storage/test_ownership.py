@@ -91,11 +91,12 @@ def test_a_run_that_is_refused_leaves_nothing_and_holds_nothing(place):
 
 
 def test_a_run_that_moves_on_between_reading_it_and_owning_it_is_not_rewound():
-    from ray_rl.training.restore import resumed
+    from ray_rl.config.rllib.translation import translate
+    from ray_rl.resolver.start import resumed
 
     with start("run") as first:
         first.train(), first.save()
-        late = resumed({"run_dir": "run"}, trust_code=True)
+        late = resumed(translate({"run_dir": "run"}), trust_code=True)
         first.train()
     with pytest.raises(ray_rl.ConfigError, match="went on while this one was starting"):
         ray_rl.Trainer(late)

@@ -8,12 +8,11 @@ import pytest
 from gymnasium import spaces
 
 import ray_rl
-from ray_rl.config import stored
 from ray_rl.storage import checkpoint
 from tests.conftest import small
 from tests.helpers import arrays_of, assert_close
 from tests.multi_agent_envs import Turns
-from tests.scripted import Counter, Sampler, Target
+from tests.scripted import Sampler
 
 BOX, CHOICE = spaces.Box(0, 1, (2,)), spaces.Discrete(2)
 
@@ -64,27 +63,14 @@ def test_keys_are_matched_by_name_at_any_depth_whatever_their_order(trainer):
     assert_close(ray_rl.load_policy(restored).act(obs), ray_rl.load_policy(path).act(obs), 0)
 
 
-def test_the_stored_env_config_is_dropped_for_another_env_and_kept_for_the_same(trainer, caplog):
-    def other(config):
-        return Counter(config)
-
-    path = trainer(Counter, env_config={"lengths": [3]}, evaluation_config={"env_config": {"lengths": [2]}}).save()
-    for env, lengths in ((Counter, (3, 2)), ("tests.scripted:Counter", (3, 2)), (other, (5, 5))):
-        run = trainer(env, checkpoint=path)
-        assert (run.train()["episode_len_mean"], run.evaluate()["episode_len_mean"]) == lengths
-        assert ("env_config was for another env" in caplog.text) == (env is other)
-
-
 @pytest.mark.parametrize(
     ("changes", "warning"),
     [
-        ({"lr": [[0, 1e-3], [32, 0]]}, "lr ends at step 32 and the checkpoint is at 64, so lr stays at 0. Steps and"),
-        ({"entropy_coeff": [[0, 0.1], [64, 0.01]]}, "so entropy_coeff stays at 0.01"),
         ({"stop": {"timesteps_total": 50}}, "stop is met already (timesteps_total reached 50)"),
         ({"lr": [[0, 1e-3], [100, 0]], "stop": {"timesteps_total": 100}}, None),
     ],
 )
-def test_a_schedule_or_stop_that_has_passed_is_warned_of_once(trainer, caplog, changes, warning):
+def test_a_stop_that_has_passed_is_warned_of_once(trainer, caplog, changes, warning):
     run = trainer("CartPole-v1", stop={"training_iteration": 2})
     run.train()
     trainer(checkpoint=run.save(), **changes).fit(verbose=False)
@@ -106,16 +92,6 @@ def test_checkpoint_starts_a_new_run_from_the_weights_with_steps_and_schedules_a
         ray_rl.Trainer(config | {"local_mode": True, "model": {"fcnet_hiddens": [6]}})
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "changes"), [("SAC", {"initial_alpha": 0.1}), ("PPO", {"model": {"log_std_init": -1.0}})]
-)
-def test_a_new_starting_value_for_something_learned_is_warned_of(trainer, caplog, algorithm, changes):
-    trainer(Target, checkpoint=trainer(Target, algorithm=algorithm, **changes).save())
-    assert "has no effect" not in caplog.text
-    trainer(Target, checkpoint=trainer(Target, algorithm=algorithm).save(), **changes)
-    assert "has no effect: training goes on from the value that the checkpoint has learned" in caplog.text
-
-
 @pytest.mark.parametrize("where", ["run", "policy"])
 def test_a_resume_keeps_its_own_weights_however_the_checkpoint_it_began_from_is_spelled(trainer, where):
     def naming(path):
@@ -129,21 +105,3 @@ def test_a_resume_keeps_its_own_weights_however_the_checkpoint_it_began_from_is_
     trained = arrays_of("run", policy="p")
     ray_rl.Trainer(naming(f"{Path.cwd()}/source/"), resume=True).close()
     assert_close(arrays_of("run", policy="p"), trained, 0)
-
-
-def test_another_checkpoint_on_a_resume_is_warned_of(trainer, caplog):
-    trainer("CartPole-v1").save("source")
-    with trainer("CartPole-v1", run_dir="run") as run:
-        run.train()
-    trained = arrays_of("run")
-    ray_rl.Trainer({"run_dir": "run", "checkpoint": "source"}, resume=True).close()
-    assert_close(arrays_of("run"), trained, 0)
-    assert "checkpoint has no effect on a run that is resumed" in caplog.text
-
-
-def test_an_env_of_the_same_name_in_another_module_does_not_get_the_old_env_config():
-    settings = {"env": "a:make", "env_config": {"size": 3}, "evaluation_config": {}}
-    assert [stored.for_new_envs(settings, {"env": env})["env_config"] for env in ("a:make", "b:make")] == [
-        {"size": 3},
-        {},
-    ]

@@ -12,7 +12,6 @@ from ray_rl.callbacks.metrics_logger import MetricsLogger
 from ray_rl.cluster import private
 from ray_rl.cluster.placement import Placement, Reservation
 from ray_rl.cluster.pool import LocalPool, PoolSpec, RetryLimits
-from ray_rl.config import stored
 from ray_rl.config.rllib.translation import canonical
 from ray_rl.config.self_play import MAIN
 from ray_rl.config.settings import ENV_SETTINGS, Settings
@@ -20,7 +19,10 @@ from ray_rl.core import EvaluationResult
 from ray_rl.core.errors import ConfigError
 from ray_rl.envs.rendering import has_display
 from ray_rl.modules.acting import BatchPolicy
-from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec
+from ray_rl.modules.module_spec import MODULE_SETTINGS
+from ray_rl.resolver.policies import stored_module_spec
+from ray_rl.resolver.settings import is_available, resolve
+from ray_rl.resolver.trust import Trust
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.paths import path_to_write
@@ -57,10 +59,9 @@ def evaluate_checkpoint(
     `dataset` is a new folder in which to keep the episodes.
     """
     saved, changes = checkpoint.read(path), canonical(changes)
-    if saved.settings["env"] is None:  # it learned from a dataset
-        if "env" not in {**saved.settings["evaluation_config"], **changes}:
-            raise ConfigError("this checkpoint's run had no env. Give one to play, as in env=CartPole-v1.", "env")
-        saved = replace(saved, settings=saved.settings | {"env": saved.settings["evaluation_config"].get("env", "")})
+    saved = replace(saved, settings=_with_evaluations_env(saved.settings))
+    if saved.settings["env"] is None and "env" not in changes:  # it learned from a dataset
+        raise ConfigError("this checkpoint's run had no env. Give one to play, as in env=CartPole-v1.", "env")
     pool = {name: value for name, value in changes.items() if name in _POOL_SETTINGS}
     if isinstance(multiagent := pool.get("multiagent"), Mapping) and "policies" in multiagent:
         _require_only_players(multiagent["policies"], saved)
@@ -71,7 +72,7 @@ def evaluate_checkpoint(
         raise ConfigError(
             f"{min(stray)!r} has no effect on evaluating a checkpoint. It takes: {', '.join(_POOL_SETTINGS)}."
         )
-    in_steps = not episodes and saved.settings.get("evaluation_duration_unit") == "timesteps"
+    in_steps = not episodes and saved.settings["evaluation_duration_unit"] == "timesteps"
     episodes = episodes or saved.settings["evaluation_duration"]
     if record:
         fps = saved.settings["evaluation_config"].get("record_fps", saved.settings["record_fps"])
@@ -89,10 +90,11 @@ def evaluate_checkpoint(
         if name not in ("explore", "use_memory", *_VIDEO_SETTINGS, *parts)
     }
     overrides = shared | here | {"evaluation_config": pool}
-    kept = _evaluation_part(saved, pool, trust_code)
+    trust = Trust.NOTHING.or_all(trust_code)
+    kept = _evaluation_part(saved, pool, trust)
     if "self_play" in changes:  # these opponents replace the stored ones
         kept |= {"self_play": None, "multiagent": {}}
-    settings = read_settings(stored.from_json(kept, overrides, trust_code=trust_code))
+    settings = read_settings(resolve(kept, overrides, trust, held=saved.policies))
     if "self_play" in changes:
         saved = _with_opponents(saved, settings)
     opponents = settings.self_play.opponents if settings.self_play else {}
@@ -100,13 +102,13 @@ def evaluate_checkpoint(
         name: {key: entry[key] for key in MODULE_SETTINGS if key in entry} for name, entry in opponents.items()
     }
     module_specs = {
-        name: ModuleSpec.from_json(state.module_spec, own_parts.get(name, parts), trust_code=trust_code)
+        name: stored_module_spec(state, own_parts.get(name, parts), trust_code=trust_code)
         for name, state in saved.policies.items()
     }
     for name, weights in weights_of(saved).items():
         BatchPolicy(module_specs[name], None, training=False).check(weights)
     spec, _ = plan_evaluation(settings, module_specs, private.registered_env)
-    frozen = module_specs.keys() - (saved.settings["multiagent"].get("policies_to_train") or module_specs)
+    frozen = module_specs.keys() - (saved.settings["multiagent"]["policies_to_train"] or module_specs)
     spec = replace(spec, selection=replace(spec.selection, unscored={*spec.selection.unscored, *frozen}))
     if not (spec.use_memory or "use_memory" in changes):
         logger.warning("The run's evaluation_config has use_memory false. Add use_memory=true to play with memory.")
@@ -125,6 +127,15 @@ def evaluate_checkpoint(
         result = EvaluationRound(runners, weights_of(saved), episodes, MetricsLogger(), in_steps=in_steps).result()
         time.sleep(HOLD_S * (render and screen.usable()))
     return result
+
+
+def _with_evaluations_env(settings: dict[str, Any]) -> dict[str, Any]:
+    """If evaluation has another env, training's is not needed, and neither is its `env_config`."""
+    pool = dict(settings["evaluation_config"])
+    if pool.get("env", settings["env"]) == settings["env"]:
+        return settings
+    env = {"env": pool.pop("env"), "env_config": pool.pop("env_config", None) or {}}
+    return settings | env | {"evaluation_config": pool}
 
 
 def _local_folder(given: str | Path, what: str) -> Path:
@@ -157,14 +168,13 @@ def _require_only_players(entries: Any, saved: Checkpoint) -> None:
             )
 
 
-def _evaluation_part(saved: Checkpoint, changes: dict[str, Any], trust_code: bool) -> dict[str, Any]:
+def _evaluation_part(saved: Checkpoint, changes: dict[str, Any], trust: Trust) -> dict[str, Any]:
     """The stored settings that evaluation reads. The stored table of agents replaces a mapping that is code."""
-    read = {*Settings.names()} - {"algorithm", "callbacks", "loggers", *_VIDEO_SETTINGS, *MODULE_SETTINGS}
+    read = {*Settings.names()} - {"algorithm", "callbacks", "loggers", "checkpoint", *_VIDEO_SETTINGS, *MODULE_SETTINGS}
     settings = {name: value for name, value in saved.settings.items() if name in read}
-    settings = stored.for_new_envs(settings, {"env": changes.get("env"), "evaluation_config": changes})
     pool = {name: value for name, value in settings["evaluation_config"].items() if name not in _VIDEO_SETTINGS}
     rule = pool.pop("multiagent", settings["multiagent"]).get("policy_mapping_fn")
-    if saved.agents and ("multiagent" in changes or not stored.is_available(rule, trust_code=trust_code)):
+    if saved.agents and ("multiagent" in changes or not is_available("policy_mapping_fn", rule, trust)):
         rule = saved.agents
     entries = (settings["multiagent"]["policies"] or {}).items()
     named: dict[str, Any] = {name: entry if "scripted" in entry else {} for name, entry in entries}

@@ -25,14 +25,12 @@ from ray_rl.envs.source import Registry, env_source
 from ray_rl.learners.spec import LearnerWorkerSpec
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.datasets import Dataset
-from ray_rl.training.plan.env_runners import check_sizes, env_runner_spec, plan_evaluation
+from ray_rl.training.plan.env_runners import env_runner_spec, plan_evaluation
 from ray_rl.training.plan.learners import check_batch_sizes, learner_worker_spec
 from ray_rl.training.plan.mapping import check_fit, resolve_mapping, self_play_mapping
 from ray_rl.training.plan.notices import notices
-from ray_rl.training.plan.offline import dataset_spec, value_warmup, with_dataset
+from ray_rl.training.plan.offline import dataset_spec, value_warmup, with_dataset, with_split
 from ray_rl.training.plan.policies import PolicyPlan, plan_policies
-
-LONGEST_ATARI_GAME = 27_000  # steps of four frames, after which ALE itself truncates
 
 
 @dataclass(frozen=True)
@@ -86,9 +84,7 @@ def make_plan(
     algorithm = find_algorithm(settings.algorithm)
     env, dataset = _env_and_dataset(settings, algorithm, registry)
     if dataset:
-        settings = settings.model_copy(update={"input": dataset.location})
-    if env.source.uses("atari") and "evaluation_max_episode_steps" not in settings.model_fields_set:
-        settings = settings.model_copy(update={"evaluation_max_episode_steps": LONGEST_ATARI_GAME})
+        settings = with_split(settings.model_copy(update={"input": dataset.location}), dataset, start)
     named = list(settings.policy_entries)
     if settings.self_play:
         mapping = self_play_mapping(env, named)
@@ -99,7 +95,6 @@ def make_plan(
     check_fit(module_specs, env, mapping, env.source.name)
     trained = {name: policy.settings for name, policy in policies.items() if policy.trained}
     training = env_runner_spec(settings, settings, env, mapping, module_specs, trained)
-    check_sizes(settings, training)
     if algorithm.batch_kind == "on_policy":
         check_batch_sizes(policies, training, multi_agent=env.multi_agent)
         if warmup := value_warmup(settings, policies, start):

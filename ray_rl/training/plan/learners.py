@@ -58,7 +58,6 @@ def _learner_spec(algorithm: type[Algorithm], policy: PolicyPlan, seed: int, val
     common = policy.module_spec, partial(algorithm, settings), policy.trained, policy.start, seed, schedules
     adam = Adam(settings.adam_beta1, epsilon=settings.adam_epsilon)
     optimiser: dict[str, Any] = {"l2_reg": settings.l2_reg or 0.0, "adam": adam}
-    optimiser["constant_default_lr"] = policy.constant_default_lr
     traced = bool(settings.record_env)
     spec: Any = partial(LearnerSpec, *common, settings.grad_clip, settings.compile_updates, **optimiser, traced=traced)
     if algorithm.batch_kind == "replay":
@@ -80,7 +79,7 @@ def _default_lr(algorithm: type[Algorithm], policy: PolicyPlan) -> Schedule:
     module_spec = policy.module_spec
     if module_spec.observations.has_images:
         return DEFAULT_IMAGE_LR
-    if module_spec.model.recurrent and module_spec.actions.gaussian_size and not policy.constant_default_lr:
+    if module_spec.model.recurrent and module_spec.actions.gaussian_size:
         return algorithm.annealed_lr or DEFAULT_LR
     return DEFAULT_LR
 

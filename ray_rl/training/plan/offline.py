@@ -12,7 +12,6 @@ from ray_rl.env_runners.episode_stream import DatasetSpec
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.providers import with_minigrid_codes
 from ray_rl.envs.source import EnvSource
-from ray_rl.learners.state import OFFLINE, WARMUP_LEFT
 from ray_rl.modules.module_spec import space_mismatch
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.datasets import Dataset
@@ -97,5 +96,5 @@ def value_warmup(settings: Any, policies: dict[str, PolicyPlan], start: Checkpoi
         return settings.value_warmup_timesteps
     whole = max(_WARMUP_BATCHES * settings.train_batch_size, _WARMUP_STEPS)
     learners = [policy.start.learner for policy in policies.values() if policy.trained and policy.start]
-    left = max((whole if each.get(OFFLINE) else each.get(WARMUP_LEFT, 0) for each in learners), default=0)
+    left = max((whole if each["offline"] else each["value_warmup_left"] for each in learners), default=0)
     return left + (start.progress["env_steps"] if start else 0) if left else None

@@ -24,19 +24,17 @@ from ray_rl.core.errors import CheckpointError, ConfigError, suggestion
 from ray_rl.env_runners.scripted import find_player
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.multi_agent import Agent
-from ray_rl.learners.state import CONSTANT_DEFAULT_LR
 from ray_rl.modules.heads import Heads
 from ray_rl.modules.masks import MASK, has_mask, mask_source
 from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec, conversions_of, heads_of, space_mismatch
 from ray_rl.modules.normaliser import filtered_columns
+from ray_rl.resolver.policies import stored_module_spec
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import Checkpoint, PolicyState
 from ray_rl.training.plan.critics import with_central_spaces
 from ray_rl.training.plan.mapping import ResolvedMapping
 
 logger = logging.getLogger(__name__)
-
-_SEEN = {"critic_input": "own", "critic_only_keys": []}  # by the critics of a policy that was stored without these
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,6 @@ class PolicyPlan:
     trained: bool
     start: PolicyState | None  # the stored state that it is loaded from
     agents_at_once: int = 1  # of its own, at an episode's first step
-    constant_default_lr: bool = False  # as in `LearnerSpec`
 
 
 def plan_policies(
@@ -91,7 +88,7 @@ def plan_policies(
         if "checkpoint" in entry:  # such a policy keeps the model that it was trained with
             assert state
             given = {key: entry[key] for key in MODULE_SETTINGS if key in entry}
-            module_spec = ModuleSpec.from_json(state.module_spec, given, trust_code=trust_code)
+            module_spec = stored_module_spec(state, given, trust_code=trust_code)
             module_spec = replace(module_spec, action_mask=mask)
         else:
             module = (own.model, own.rl_module, own.rl_module_config)
@@ -106,10 +103,8 @@ def plan_policies(
         if state:
             _check_same_heads(name, heads_of(state.module_spec), heads, settings.algorithm)
             _check_same_model(module_spec, state)
-        resumed = start and state is start.policies.get(name)
-        constant_lr = bool(state and resumed and state.learner.get(CONSTANT_DEFAULT_LR, True))
         at_once = max(len(env.first.keys() & agents), 1)
-        plans[name] = PolicyPlan(module_spec, own, name in trained, state, at_once, constant_lr)
+        plans[name] = PolicyPlan(module_spec, own, name in trained, state, at_once)
     _check_settings_apply(settings, entries, plans)
     if not any(name in trained for names in mapping.policies_of.values() for name in names):
         logger.warning("No agent that %s lists uses a policy that is trained, %s.", env.source.name, trained)
@@ -247,7 +242,7 @@ def _spaces(name: str, entry: dict[str, Any], agents: list[Agent], env: EnvInfo)
 def _start_of(name: str, entry: dict[str, Any], start: Checkpoint | None, *, pointed: bool) -> PolicyState | None:
     """The run's own checkpoint comes first, unless the policy's own entry has since been `pointed` at another one."""
     if start and name in start.policies:
-        self_play = start.settings.get("self_play") or {}
+        self_play = start.settings["self_play"] or {}
         before = (start.settings["multiagent"]["policies"] or self_play.get("opponents", {})).get(name, {})
         same_source = same_place(entry.get("checkpoint"), before.get("checkpoint"))
         if not pointed or (same_source and entry.get("policy_id") == before.get("policy_id")):
@@ -271,15 +266,16 @@ def stored_policy(name: str, entry: dict[str, Any]) -> PolicyState:
 
 def same_place(one: Any, other: Any) -> bool:
     """Whether two settings name one checkpoint, however they spell its path. Either may be as it was stored."""
-    paths = [stored_settings.decode(name, guard=False) for name in (one, other)]
+    paths = [stored_settings.decode(name) for name in (one, other)]
     return all(paths) and len({os.path.realpath(os.path.expanduser(path)) for path in paths}) == 1
 
 
 def _check_same_model(module_spec: ModuleSpec, state: PolicyState) -> None:
     """Refuse the changes to a model that keep its weights' shapes but not what they mean."""
     now, before = (stored["settings"]["model"] for stored in (module_spec.to_json(), state.module_spec))
-    for name in (*(name for name in now if name.endswith("_activation")), "conv_filters", "max_image_size", *_SEEN):
-        if now[name] != (_SEEN | before).get(name):
+    activations = [name for name in now if name.endswith("_activation")]
+    for name in (*activations, "conv_filters", "max_image_size", "critic_input", "critic_only_keys"):
+        if now[name] != before.get(name):
             trained = "its default" if before.get(name) is None else repr(before[name])
             raise ConfigError(
                 f"model.{name} is {now[name]!r}, but the checkpoint was trained with {trained}.", f"model.{name}"

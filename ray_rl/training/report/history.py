@@ -137,7 +137,7 @@ class History:
         return {"opponents": records} | ({"score": fmean(points)} if self._self_play else {}) if records else {}
 
     def _add_videos(self, videos: list[VideoResult], pool: str, scores: Mapping[int, Point]) -> None:
-        """Up to format 2, a round may have videos but no score. It then uses its first video's return."""
+        """Weights that have videos but no score get their first video's return."""
         for iteration in dict.fromkeys(video["weights_iteration"] for video in videos):
             clips: list[Point] = [
                 {key: value for key, value in video.items() if key in _CLIP_KEYS} | {"score": video["episode_return"]}

@@ -5,13 +5,14 @@ A run keeps its `History` in `summary.json`, so that a page of many long runs ne
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ray_rl.config.stored import without_secrets
 from ray_rl.core import tree
 from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.storage import status
@@ -32,7 +33,7 @@ Address = Callable[[Path], str | None]  # a file's, for a page, or None if the p
 @dataclass
 class StoredRun:
     folder: Path
-    run_file: dict[str, Any]
+    run_file: RunFile
     history: dict[str, Any]  # from `History.to_json`
 
     @classmethod
@@ -60,14 +61,16 @@ class StoredRun:
         history["videos"] = [point for point in videos if point["clips"]]
         for clip in (clip for point in history["videos"] for clip in point["clips"]):
             del clip["path"]
-        used = {key: _as_text(value) for key, value in self.run_file.get("used", {}).items()}
-        history["multi_agent"] = self.run_file.get("multi_agent", False)
-        return history | {"settings": settings_as_text(self.run_file["settings"]) | used, "defaulted": list(used)}
+        used = {key: _as_text(value) for key, value in self.run_file["used"].items()}
+        history["multi_agent"] = self.run_file["multi_agent"]
+        return history | {
+            "settings": settings_as_text(without_secrets(self.run_file["settings"])) | used,
+            "defaulted": list(used),
+        }
 
 
-def history_of(folder: Path, run_file: Mapping[str, Any]) -> History:
-    stop = run_file["settings"].get("stop")
-    history = History(stop if isinstance(stop, dict) else {})
+def history_of(folder: Path, run_file: RunFile) -> History:
+    history = History(run_file["settings"]["stop"])
     for result in results_in(folder):
         history.add(result)
     return history

@@ -6,6 +6,7 @@ from typing import Any
 from ray_rl.config import limits, stored
 from ray_rl.core.errors import ConfigError
 from ray_rl.env_runners.env_runner import EnvCall
+from ray_rl.resolver.trust import Trust, filled
 
 
 class RememberedCalls:
@@ -35,5 +36,5 @@ class RememberedCalls:
 
 def _decoded(as_json: dict[str, Any]) -> EnvCall:
     """Like `env_config`, the values go to the env as they are, so no text in them is imported."""
-    call = stored.from_json({"env_config": as_json}, {}, trust_code=False)["env_config"]
+    call = filled(stored.decode(as_json), Trust.NOTHING)
     return EnvCall(call["method"], call["arguments"], call["keywords"])

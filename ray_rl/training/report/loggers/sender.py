@@ -47,7 +47,7 @@ class Sender:
         with suppress(OSError):  # a relative store, as the default is, stays the one that the run began in
             os.chdir(sent.get("cwd", "."))
         settings = run_file["settings"]
-        for name, value in run_file.get("used", {}).items():
+        for name, value in run_file["used"].items():
             section, _, key = name.rpartition(".")
             (settings[section] if section else settings)[key] = value
         client = self._persisting(lambda: kind(self._job["keywords"], self._job["run_name"], sent["id"]))

@@ -1,0 +1,256 @@
+"""Upgrading what formats 1 to 3 stored, as it is read. No other file knows of them, and nothing is rewritten on disk.
+
+A document comes out in the current format, with every value written out that its release left to a default. So the
+tables here state what was, and must not follow a default that changes.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from ray_rl.core.errors import DamagedFile
+from ray_rl.storage.schemas import Manifest, RunFile
+
+FORMAT = 4  # of checkpoints and run folders
+
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError)  # what upgrading a damaged document may raise
+
+Document = dict[str, Any]
+ReadBeside = Callable[[str], Document]  # another file of the same run, as it is stored, by its relative path
+
+_SETTINGS: Document = {
+    "env_wrappers": [],
+    "horizon": None,
+    "no_done_at_end": False,
+    "num_gpus_per_env_runner": 0,
+    "use_memory": True,
+    "record_select": ["first"],
+    "gym_env_vectorize_mode": "sync",
+    "min_sample_timesteps_per_iteration": 0,
+    "min_time_s_per_iteration": None,
+    "batch_mode": "truncate_episodes",
+    "metrics_num_episodes_for_smoothing": 100,
+    "num_consecutive_failures_tolerance": 3,
+    "callbacks": None,
+    "loggers": {},
+    "self_play": None,
+    "clip_rewards": None,
+    "adam_beta1": 0.9,
+    "adam_epsilon": 1e-5,
+    "l2_reg": 0,
+    "compile_updates": True,
+    "num_cpus_per_learner": 1,
+    "custom_resources_per_learner": {},
+    "evaluation_duration_unit": "episodes",
+    "checkpoint": None,
+    "checkpoint_score_attribute": None,
+    "checkpoint_score_order": "max",
+}
+_MODEL: Document = {
+    "head_fcnet_hiddens": None,
+    "head_fcnet_activation": None,
+    "fcnet_kernel_initializer": "orthogonal",
+    "critic_hiddens": None,
+    "critic_activation": None,
+    "critic_input": "own",
+    "critic_only_keys": [],
+    "conv_activation": None,
+    "free_log_std": True,
+    "core_config": {},
+    "fusionnet_hiddens": None,
+    "fusionnet_activation": None,
+}
+# A user's algorithm is not imported, so its kind is told by a setting that only that kind has.
+_OF_A_KIND: dict[str, Document] = {
+    "num_epochs": {"value_warmup_timesteps": None},
+    "prioritized_replay": {"zero_init_states": False},
+    "validation_fraction": {"validation_shuffled": "auto"},
+}
+_HUBER = {"use_huber": False, "huber_threshold": 1.0}
+_NOISE = {"random_timesteps": None, "parameter_noise": None}
+_OF_ALGORITHMS: list[tuple[str, Document]] = [
+    ("PPO APPO", {"use_kl_loss": None, "kl_cutoff_coeff": 0.0}),
+    ("PPO APPO", {"standardize_advantages": True, "kl_tolerance": 1.5, "kl_increase": 2.0}),
+    ("APPO", {"halve_vf_loss": False, "vtrace_clip_pg_rho_threshold": None}),
+    ("APPO", {"vtrace": True, "target_network_update_freq": None, "tau": 1.0, "target_worker_clipping": 2.0}),
+    ("DQN R2D2 APEX_DQN", _NOISE | {"temperature": None, "noisy": False, "sigma0": 0.5}),
+    ("DQN R2D2 APEX_DQN", {"num_atoms": 1, "v_min": -10.0, "v_max": 10.0}),
+    ("DDPG TD3 APEX_DDPG", _HUBER | _NOISE | {"ou_theta": None, "saturation_penalty": 0.0}),
+    ("SAC CrossQ", _HUBER | {"discrete_entropy_share": 0.5}),
+    ("MARWIL", {"advantage_scale": None}),
+]
+_HEADS = {"policy": "sampled", "value": True, "critics": 0}
+_HEADS |= {"atoms": 1, "support": None, "weight_noise": None, "batch_norm": False}
+_LEARNER: Document = {
+    "target_moves": 0,
+    "meaning": {},
+    "offline": False,
+    "value_untrained": False,
+    "value_warmup_left": 0,
+}
+_REWARD_SCALE = {"count": 0.0, "mean_square": 0.0, "largest": 0.0}
+_MOVED_MODULES = {
+    "ray_rl.config.flows": "ray_rl.config.training",
+    "ray_rl.errors": "ray_rl.core.errors",
+    "ray_rl.modules.recurrent": "ray_rl.modules.cores",
+    "ray_rl.trainer": "ray_rl.training.trainer",
+}
+_CODE_REFERENCE = re.compile(rf'(?<=")({"|".join(map(re.escape, _MOVED_MODULES))})(?=:)')
+_CONSTANT_LR = 0.001
+_RESULT_START = b'{"training_iteration"'
+
+
+def upgraded(document: Document, schema: type, read_beside: ReadBeside) -> Document:
+    """A document of an earlier format, in the current one."""
+    if schema is Manifest:
+        return _manifest(_with_moved_code(document))
+    if schema is RunFile:
+        return _run_file(_with_moved_code(document), read_beside)
+    return document
+
+
+def results_on(line: bytes) -> Iterator[Any]:
+    """What a line of `metrics.jsonl` may hold. Up to format 2, a whole result could follow a torn one on its line."""
+    for start in (0, line.rfind(_RESULT_START)):
+        with suppress(ValueError, RecursionError, TypeError):
+            yield {"timers": {}, "restarts": {}} | json.loads(line[start:])
+
+
+def replay_rows(rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Formats 1 and 2 have a recurrent state in every row."""
+    return {"has_state": np.ones(len(rows["link"]), bool)} | rows
+
+
+def _with_moved_code(document: Document) -> Document:
+    return json.loads(_CODE_REFERENCE.sub(lambda module: _MOVED_MODULES[module[0]], json.dumps(document)))
+
+
+def _run_file(run: Document, read_beside: ReadBeside) -> Document:
+    settings = _settings(run["settings"])
+    if _may_anneal(settings):
+        for name in ("latest", "best"):  # only a checkpoint tells. A run without one starts again
+            with suppress(DamagedFile, *MALFORMED):
+                settings = _with_constant_lr(settings, read_beside(f"checkpoints/{name}/checkpoint.json"))
+                break
+    return {"used": {}, "multi_agent": False, "origin": None, "trial": None} | run | {"settings": settings}
+
+
+def _manifest(manifest: Document) -> Document:
+    manifest = {"replay": [], "pool": [], "elo": None, "dataset": None, "parameter_noise": {}} | manifest
+    settings = _settings(manifest["settings"])
+    if _may_anneal(settings):
+        settings = _with_constant_lr(settings, manifest)
+    progress = {"restarts": {}, "env_calls": [], "logged": {}} | manifest["progress"]
+    progress["recent"] = [episode if len(episode) > 3 else [*episode, {}] for episode in progress["recent"]]
+    return manifest | {
+        "settings": settings,
+        "progress": progress,
+        "policies": [_policy(entry, settings) for entry in manifest["policies"]],
+        "pool": [_policy(entry, settings) for entry in manifest["pool"]],
+        "replay": [{"compressed": False, "priorities": None} | chunk for chunk in manifest["replay"]],
+    }
+
+
+def _settings(stored: Document) -> Document:
+    defaults = dict(_SETTINGS)
+    for mark, values in _OF_A_KIND.items():
+        if mark in stored:
+            defaults |= values
+    for algorithms, values in _OF_ALGORITHMS:
+        if stored["algorithm"] in algorithms.split():
+            defaults |= values
+    settings = stored | {name: deepcopy(value) for name, value in defaults.items() if name not in stored}
+    settings["model"] = _model(stored["model"])
+    evaluation = settings["evaluation_config"]
+    if settings["env_config"] and evaluation.get("env", settings["env"]) != settings["env"]:
+        settings["evaluation_config"] = {"env_config": {}} | evaluation  # another env did not get training's
+
+    # These two were filled in, and change nothing that a policy does. As they were, they would lose the replay, and cut
+    # off evaluation's episodes short of `horizon`.
+    if "store_buffer_in_checkpoints" in settings:
+        settings["store_buffer_in_checkpoints"] = True
+    is_atari = any("atari" in wrapper for wrapper in settings["env_wrappers"])
+    if settings["evaluation_max_episode_steps"] == (27_000 if is_atari else 10_000):
+        settings["evaluation_max_episode_steps"] = None
+    return settings
+
+
+def _model(stored: Document) -> Document:
+    return deepcopy(_MODEL) | stored
+
+
+def _policy(entry: Document, settings: Document) -> Document:
+    blueprint = {"image_scaling": "bytes", "central": None} | entry["blueprint"]
+    blueprint["heads"] = _HEADS | blueprint.get("heads", {})
+    blueprint["settings"] = blueprint["settings"] | {"model": _model(blueprint["settings"]["model"])}
+    if blueprint["settings"]["rl_module"] or blueprint["settings"]["model"]["tokenizer"]:
+        blueprint["image_scaling"] = "bytes"  # the user's code got a uint8 image divided by 255
+    blueprint |= {"env_wrappers": settings["env_wrappers"], "evident_wrappers": [], "env_statistics": True}
+
+    learner = deepcopy(_LEARNER) | entry["learner"]
+    learner["reward_scale"] = _REWARD_SCALE | learner.get("reward_scale", {})
+    learner.setdefault("part_steps", {"": learner["optimizer_steps"]})
+    learner.pop("constant_default_lr", None)
+    return entry | {"blueprint": blueprint, "learner": learner}
+
+
+def _may_anneal(settings: Document) -> bool:
+    return settings["lr"] is None and "clip_param" in settings
+
+
+def _with_constant_lr(settings: Document, manifest: Document) -> Document:
+    """PPO's default rate falls for a recurrent policy with Box actions, except in a run that began before it did.
+
+    That rate becomes the run's `lr` if all its policies have it, so that a new `lr` replaces it.
+    """
+    entries = {entry["id"]: entry for entry in manifest["policies"]}
+    falls = {name for name, entry in entries.items() if _has_falling_default(entry["blueprint"])}
+    constant = {name for name in falls if entries[name]["learner"].get("constant_default_lr", True)}
+    if not constant:
+        return settings
+    if falls == constant and not any(_sees_images(entry["blueprint"]) for entry in entries.values()):
+        return settings | {"lr": _CONSTANT_LR}
+    if settings["self_play"]:  # the others are opponents, which do not learn
+        return settings | {"lr": _CONSTANT_LR} if "main" in constant else settings
+    multiagent = dict(settings["multiagent"])
+    if not multiagent["policies"]:
+        multiagent["policies"] = {name: {} for name in entries}
+        multiagent["policy_mapping_fn"] = multiagent["policy_mapping_fn"] or manifest["agents"]
+    multiagent["policies"] = {
+        name: {"lr": _CONSTANT_LR} | own if name in constant else own for name, own in multiagent["policies"].items()
+    }
+    return settings | {"multiagent": multiagent}
+
+
+def _has_falling_default(blueprint: Document) -> bool:
+    model = blueprint["settings"]["model"]
+    recurrent = model["use_lstm"] or model["core"] is not None
+    return recurrent and any(_boxes(blueprint["action_space"])) and not _sees_images(blueprint)
+
+
+def _sees_images(blueprint: Document) -> bool:
+    convolves = blueprint["settings"]["model"]["conv_filters"] is not None
+    return any(_is_image(box, convolves) for box in _boxes(blueprint["observation_space"]))
+
+
+def _boxes(space: Document) -> Iterator[Document]:
+    if space["type"] == "Box":
+        yield space
+    for part in space.get("spaces", ()):
+        yield from _boxes(part[1] if space["type"] == "Dict" else part)
+
+
+def _is_image(box: Document, convolves: bool) -> bool:
+    shape = box["shape"]
+    if len(shape) == 2:
+        return min(shape) >= 8 if convolves else min(shape) >= 16 and box["dtype"] == "uint8"
+    if len(shape) == 3:
+        first, middle, last = shape
+        channels_first = middle == last if (first == middle) != (middle == last) else first < last
+        return convolves or min(middle, last if channels_first else first) >= 8
+    return len(shape) == 4 and (convolves or min(shape[1:3]) >= 8)
