@@ -13,7 +13,7 @@ from ray_rl.config.files import SettingsFile
 from ray_rl.config.rllib.aliases import current_name
 from ray_rl.config.rllib.experiments import Experiment
 from ray_rl.config.rllib.record import Translation
-from ray_rl.config.values import comparable
+from ray_rl.config.values import comparable, shown
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, suggestion
 
@@ -25,7 +25,7 @@ SAMPLES = "num_samples"
 @dataclass(frozen=True)
 class Run:
     experiment: str | None
-    choices: dict[str, Any]  # its point of the grid
+    choices: dict[str, Any]  # its point of the grid, without secrets
     settings: dict[str, Any]
     samples: int  # how many times it is to be run
     translation: Translation  # that gave `settings`, and knows which of them nobody wrote
@@ -64,7 +64,7 @@ class _Grid:
     def points(self) -> Iterator[tuple[dict[str, Any], Experiment, dict[str, Any]]]:
         """For each point: its choices, and the experiment and the changes with those in place."""
         for (point, own), (more, changes) in product(sweeps.grid(self.experiment.values), sweeps.grid(self.changes)):
-            choices = {_label(path): value for path, value in (point | more).items()}
+            choices = {_label(path): shown(value, *path) for path, value in (point | more).items()}
             yield choices, replace(self.experiment, values=own), changes
 
 

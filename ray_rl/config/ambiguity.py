@@ -10,6 +10,7 @@ from typing import Any
 from ray_rl.config.stored import PASSED_THROUGH
 from ray_rl.config.sweeps import GRID
 from ray_rl.config.syntax import Ambiguous, ThreeDecimals
+from ray_rl.config.values import shown
 from ray_rl.core.errors import ConfigError
 
 _OPTIONS = {*PASSED_THROUGH, "env_wrappers", "custom_model_config"}
@@ -47,7 +48,7 @@ def settled(values: dict[Any, Any], file: Path | None) -> dict[Any, Any]:
 
 def _refusal(value: Ambiguous, path: Keys, file: Path | None, *, is_key: bool) -> ConfigError:
     name = ".".join(key for key in path if key != GRID)
-    subject = f"{name} has the key {value.text}" if is_key else f"{name}: {value.text}"
+    subject = f"{name} has the key {value.text}" if is_key else f"{name}: {shown(value.text, *path)}"
     if value.truth is not None:
         doubt = f"could be a boolean or text. Write {str(value.truth).lower()}"
     elif "," in value.text:

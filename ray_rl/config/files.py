@@ -17,6 +17,7 @@ from ray_rl.config.rllib.aliases import current_name
 from ray_rl.config.rllib.experiments import Experiment, experiments_in
 from ray_rl.config.rllib.objects import is_object, read_object
 from ray_rl.config.syntax import FormatError
+from ray_rl.config.values import shown
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, user_traceback
 
@@ -82,7 +83,7 @@ def read(path: Path) -> SettingsFile:
     if path.suffix.lower() == ".py":
         return _read_python(path)
     if path.suffix.lower() not in KINDS:
-        raise ConfigError(f"{path} is neither a .yaml, .json, .toml or .py file nor a key=value setting.")
+        raise ConfigError(f"{shown(str(path))} is neither a .yaml, .json, .toml or .py file nor a key=value setting.")
     try:
         with path.open("rb") as source:
             data = source.read(limits.FILE_BYTES + 1)
@@ -110,10 +111,13 @@ def read(path: Path) -> SettingsFile:
 def assignments(arguments: Iterable[str]) -> dict[str, Any]:
     """`["model.use_lstm=true"]` as `{"model": {"use_lstm": True}}`. Values are YAML."""
     config: dict[str, Any] = {}
+    previous = ""
     for argument in arguments:
         key, equals, text = argument.partition("=")
-        if not (key and equals):
-            raise ConfigError(f"{argument!r} should be key=value. Only the first argument can be a file.")
+        if not (key and equals):  # It may be the rest of a password that has a space in it.
+            stray = shown(argument, previous)
+            raise ConfigError(f"{stray!r} should be key=value. Only the first argument can be a file.")
+        previous = key
         value: Any = text if key == "run_dir" else _typed_value(key, text)
         for name in reversed(key.split(".")):
             value = {name: value}
@@ -127,5 +131,5 @@ def _typed_value(key: str, text: str) -> Any:
             raise FormatError("# starts a comment")
         return formats.parse(text, "yaml")
     except FormatError as error:
-        hint = f"Values are YAML: 3, true, [64, 64], or text in quotes as in {key}=\"'text'\"."
+        hint = "Values are YAML: 3, true, [64, 64]. To quote text in a shell, use two pairs of quotes: \"'text'\"."
         raise ConfigError(f"cannot read the value of {key}: {error}. {hint}") from None

@@ -15,7 +15,7 @@ from ray_rl.config.self_play import SelfPlaySettings
 from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.config.sweeps import without
 from ray_rl.config.syntax import DECIMAL_COMMA
-from ray_rl.config.values import Section, comparable
+from ray_rl.config.values import Section, comparable, shown
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, suggestion
 from ray_rl.core.spelling import intended
@@ -216,9 +216,10 @@ def _problem(
     complaint = error["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable to")[0]
     if error["type"] == "model_type":
         complaint = "should be a mapping"
-    given = f", not {error['input']!r}" if complaint.startswith("should") else ""
+    value = shown(error["input"], *error["loc"])
+    given = f", not {value!r}" if complaint.startswith("should") else ""
     subject = name if error["loc"] else prefix.rstrip(".")
-    return ConfigError(f"{subject} {complaint}{given}{_typo_hint(error['input'], complaint)}.".lstrip(), name)
+    return ConfigError(f"{subject} {complaint}{given}{_typo_hint(value, complaint)}.".lstrip(), name)
 
 
 def _typo_hint(value: Any, complaint: str) -> str:

@@ -5,6 +5,7 @@ from itertools import product
 from typing import Any
 
 from ray_rl.config import limits
+from ray_rl.config.values import shown
 from ray_rl.core.errors import ConfigError
 
 GRID = "grid_search"
@@ -71,7 +72,7 @@ def _choices(values: Any, path: Path) -> list[Any]:
         values = values[key]
     if not (isinstance(values[GRID], list | tuple) and values[GRID]):
         name = ".".join(map(str, path))
-        raise ConfigError(f"{name} should be {{{GRID}: [one value or more]}}, not {values!r:.80}.", name)
+        raise ConfigError(f"{name} should be {{{GRID}: [one value or more]}}, not {shown(values, *path)!r:.80}.", name)
     return list(values[GRID])
 
 

@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from ray_rl.config import limits
+from ray_rl.config.secrets import HIDDEN, hide, is_secret
 
 TRUTHS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
@@ -87,6 +88,19 @@ def comparable(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     return TRUTHS.get(lower(value), lower(_number(value)))
+
+
+def shown(value: Any, *path: Any) -> Any:
+    """The value at this path of keys as a message or a folder's name may have it: without its secrets."""
+    if isinstance(value, str) and hide(value) != value and not any(is_secret(name, "text") for name in path):
+        return hide(value)
+    if any(is_secret(name, value) for name in path):
+        return HIDDEN
+    if type(value) is dict:
+        return {key: shown(item, key) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(shown(item, *path) for item in value)
+    return value
 
 
 def _schedule(value: Any) -> Any:
