@@ -87,10 +87,10 @@ def env_runner_spec(
         opponents=opponents,
         seats=list(env.spaces) if settings.self_play else (),
         native=_native_vector(settings, env, num_envs) if trained else None,
-        shown_settings=stored.to_json(settings.as_dict()) if settings.callbacks else {},
+        shown_settings=stored.to_json(settings.as_dict()),
     )
     if trained:
-        check_sizes(settings, spec)
+        _check_env_count(settings, spec)
     check_memory(settings, spec, env, mapping, trained)
     return spec
 
@@ -139,7 +139,7 @@ def _gpu_use(settings: Settings, pool: RunnerSettings, num_runners: int) -> GpuU
     return GpuUse.IF_LARGE if settings.num_gpus and beside_learner else GpuUse.NEVER
 
 
-def check_sizes(settings: Settings, runners: EnvRunnerSpec) -> None:
+def _check_env_count(settings: Settings, runners: EnvRunnerSpec) -> None:
     envs = runners.num_envs * max(settings.num_env_runners, 1)
     if envs > limits.ENVS:
         problem = f"num_env_runners times num_envs_per_env_runner is {envs:,}, and the limit is {limits.ENVS:,}."
