@@ -1,10 +1,10 @@
 """Loading a trained policy from a checkpoint and acting with it. This needs neither Ray, a framework nor the env."""
 
-import logging
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,23 +12,45 @@ from ray_rl.config.rllib.translation import canonical
 from ray_rl.core import Weights
 from ray_rl.core.errors import ConfigError, EnvFault, SpecError
 from ray_rl.env_runners.inspection import Inspector
+from ray_rl.envs.masks import space_of
+from ray_rl.envs.multi_agent import adapter_for
+from ray_rl.envs.single_agent import checked_reward
+from ray_rl.envs.wrappers import Wrapper, find_wrappers
+from ray_rl.envs.wrappers.needed import wrapped_as_in_training
 from ray_rl.learners.state import acting_weights
 from ray_rl.modules.acting import BatchPolicy, LaneMemory, one_thread
 from ray_rl.modules.masks import mask_source
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.observations import Columns
 from ray_rl.resolver.policies import stored_module_spec
+from ray_rl.resolver.settings import resolve
+from ray_rl.resolver.trust import Trust
 from ray_rl.storage import checkpoint
-
-logger = logging.getLogger(__name__)
 
 
 class Policy:
-    """One agent's policy, with its own recurrent state. Create it with `load_policy`."""
+    """One agent's policy, with its own recurrent state. Create it with `load_policy`.
 
-    def __init__(self, module_spec: ModuleSpec, weights: Weights, seed: int | None) -> None:
+    Its `observation_space` and `action_space` are those that the wrappers named in `env_wrappers` gave the env.
+    `wrapped` says that the env which it is used with has them. `wrap` sets it.
+    """
+
+    def __init__(
+        self,
+        module_spec: ModuleSpec,
+        weights: Weights,
+        seed: int | None,
+        *,
+        wrapped: bool = False,
+        trust_code: bool = False,
+    ) -> None:
         self.observation_space, self.action_space = module_spec.spaces
-        self._expects_mask = module_spec.action_mask == "info"
+        self.env_wrappers = module_spec.wrappers.names
+        self.wrapped = wrapped
+        self._unseen_wrappers = module_spec.unseen_wrappers
+        self._trust_code = trust_code
+        self._needs_mask = module_spec.action_mask == "info"
+        self._needs_reward = module_spec.reads_rewards
         # `act` accepts a mask even if the policy was trained without masks.
         source = module_spec.action_mask or mask_source(*module_spec.spaces, in_info=True)
         # A value has a memory of its own, which `inspect` needs to be up to date.
@@ -38,48 +60,118 @@ class Policy:
         self._rng = np.random.default_rng(seed)
         self.reset()
 
+    def __copy__(self) -> Self:
+        """A policy that shares the weights. It goes on from this one's memory, and explores with noise of its own."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        twin._memory = deepcopy(self._memory)
+        (twin._rng,) = self._rng.spawn(1)
+        return twin
+
+    def wrap(self, env: Any) -> Any:
+        """The plain `env` inside the wrappers that the policy learned behind. Step what this returns."""
+        module_spec = self._policy.module_spec
+        unseen = [name in self._unseen_wrappers for name in self.env_wrappers]
+        env = wrapped_as_in_training(env, self._resolved_wrappers(), unseen)
+        if not adapter_for(env):
+            spaces = None, space_of(env, "action")  # `act` checks each observation
+            if problem := module_spec.mismatch(spaces, "the wrapped env", "the policy"):
+                raise ConfigError(f"{problem}.", "env")
+        self.wrapped = True
+        return env
+
     def reset(self) -> None:
         """Forget the episode so far. Call it whenever the env is reset."""
         self._memory = LaneMemory(self._policy, 1)
+        self._acted = False
 
-    def act(self, observation: Any, *, explore: bool = False, mask: Any = None, reward: float = 0.0) -> Any:
+    def act(self, observation: Any, *, explore: bool = False, mask: Any = None, reward: float | None = None) -> Any:
         """The action for one observation: the most likely one, or with `explore` a sample.
 
-        `mask` flags the legal actions, for an env that puts them in its info dict rather than its observation.
-        `reward` is what the previous action earned, which a model with `lstm_use_prev_reward` reads.
+        `mask` flags the legal actions. A policy that learned with masks that were not in its observations needs it.
+        `reward` is what the previous action earned. A model with `lstm_use_prev_reward` needs it after the first step.
         """
         obs = self._columns(observation, mask)
-        self._memory.set_previous(reward=reward)
+        self._memory.set_previous(reward=self._checked_reward(reward))
         with one_thread([self._policy]):
             action = self._policy.act(obs, self._memory, self._rng if explore else None)
+        self._acted = True
         return self._policy.module_spec.actions.to_env(action)[0]
 
-    def inspect(self, observation: Any, *, mask: Any = None, reward: float = 0.0) -> dict[str, Any]:
+    def inspect(self, observation: Any, *, mask: Any = None, reward: float | None = None) -> dict[str, Any]:
         """What `act` would do, and why, without changing the policy's state.
 
         It has "action", and whichever of "probabilities", "mean", "stddev", "value" and "q_values" the policy has.
         """
-        rewards = {"prev_reward": np.full((1, 1), reward, np.float32)}
-        previous = {key: rewards.get(key, value) for key, value in self._memory.previous.items()}
-        inputs, network = {"obs": self._columns(observation, mask), **previous}, self._policy.network
+        inputs, network = {"obs": self._columns(observation, mask), **self._memory.previous}, self._policy.network
+        if self._needs_reward:
+            inputs["prev_reward"] = np.full((1, 1), self._checked_reward(reward), np.float32)
         stale = network.critic and network.recurrent and not self._policy.training  # the critic's memory is not kept up
         with one_thread([self._policy]):
             return Inspector(self._policy).inspect(inputs, self._memory.state, values=not stale)[0][0]
 
+    def _resolved_wrappers(self) -> list[Wrapper]:
+        as_stored = {"env_wrappers": self._policy.module_spec.wrappers.items}
+        try:
+            settings = resolve(as_stored, {}, Trust.NOTHING.or_all(self._trust_code))
+        except ConfigError as error:
+            offer = "" if self._trust_code else "Allow your code's import with load_policy(..., trust_code=True). "
+            raise ConfigError(
+                f"the policy's env_wrappers ({', '.join(self.env_wrappers)}) hold code, secrets or large objects that "
+                f"cannot be brought back. {offer}If you apply them yourself, pass load_policy wrapped=True.",
+                "env_wrappers",
+            ) from error
+        return find_wrappers(settings["env_wrappers"])
+
+    def _checked_reward(self, reward: Any) -> float:
+        if reward is None and self._needs_reward and self._acted:
+            raise SpecError(
+                "this policy reads rewards (lstm_use_prev_reward), so pass reward=, with what its previous action "
+                "earned. Only an episode's first step needs none: call reset() before it."
+            )
+        if reward is None or not self._needs_reward:
+            return 0.0
+        try:
+            return checked_reward(0, reward)
+        except EnvFault as fault:
+            raise SpecError(f"the {fault}.") from None
+
     def _columns(self, observation: Any, mask: Any) -> Columns:
         module_spec = self._policy.module_spec
         masks = module_spec.observations.masks
+        if self._unseen_wrappers and not self.wrapped:
+            raise SpecError(
+                f"{needs_wrappers(module_spec)} Step `env = policy.wrap(env)`. If your env has the wrappers already, "
+                "say so with load_policy(..., wrapped=True) or `policy.wrapped = True`."
+            )
         if mask is not None and not masks.choices:
             raise SpecError(f"a mask is for Discrete and MultiDiscrete actions, not {self.action_space}.")
-        if mask is None and self._expects_mask:
-            self._expects_mask = False
-            logger.warning("This policy learned with action masks. Pass act() mask=info['action_mask'].")
+        if mask is None and self._needs_mask:
+            raise SpecError(
+                "this policy learned with action masks, and would choose illegal actions without one. Pass "
+                "mask=info['action_mask'] or mask=env.action_masks(), or all ones where every action is legal."
+            )
         try:
             obs = module_spec.observations.stack([observation], [mask])
             masks.check_any_legal(obs)
         except EnvFault as fault:
-            raise SpecError(f"the {fault}.") from None
+            raise SpecError(f"the {fault}.{self._hint_of_wrappers(fault)}") from None
         return obs
+
+    def _hint_of_wrappers(self, fault: EnvFault) -> str:
+        if self.env_wrappers and str(fault).startswith("observation"):
+            names = ", ".join(self.env_wrappers)
+            return f" The policy learned behind env_wrappers ({names}), which policy.wrap(env) applies."
+        return ""
+
+
+def needs_wrappers(module_spec: ModuleSpec) -> str:
+    """Why a policy with unseen wrappers must be told that it has them."""
+    return (
+        f"this policy learned behind env_wrappers ({', '.join(module_spec.wrappers.names)}), with observations in "
+        f"{module_spec.observation_space!s:.200} and actions in {module_spec.action_space!s:.200}. It cannot tell an "
+        f"env without {' or '.join(module_spec.unseen_wrappers)} from one with, and would act wrongly there."
+    )
 
 
 def load_policy(
@@ -88,15 +180,17 @@ def load_policy(
     policy_id: str | None = None,
     seed: int | None = None,
     trust_code: bool = False,
+    wrapped: bool = False,
     **settings: Any,
 ) -> Policy:
     """The policy in a checkpoint, or in a run folder's latest. `seed` seeds its exploration.
 
     A checkpoint holds no code. If the model had parts of your own, give them again as keywords
     (`model={"tokenizer": Mine}`), or let them be imported by name with `trust_code=True`.
+    `wrapped` says that your env has the run's `env_wrappers` already. Otherwise `Policy.wrap` applies them.
     """
     module_spec, weights, _ = read_policy(path, settings, policy_id=policy_id, trust_code=trust_code)
-    return Policy(module_spec, weights, seed)
+    return Policy(module_spec, weights, seed, wrapped=wrapped, trust_code=trust_code)
 
 
 def read_policy(
@@ -106,7 +200,7 @@ def read_policy(
     saved = checkpoint.read(path)
     policies, policy_id = saved.policies | saved.pool, saved.default_policy if policy_id is None else policy_id
     if policy_id not in policies:
-        flag = " On the command line it is --policy-id." * (policy_id is None)
+        flag = " On the command line it is --policy-id." if policy_id is None else ""
         raise ConfigError(f"policy_id should be one of {list(policies)}, not {policy_id!r}.{flag}")
     state = policies[policy_id]
     module_spec = stored_module_spec(state, canonical(settings), trust_code=trust_code)

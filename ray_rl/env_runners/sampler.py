@@ -66,7 +66,7 @@ class Sampler(ABC):
     def _require_an_end(self, extra_steps: int) -> None:
         if extra_steps >= limits.EPISODE_STEPS:
             problem = f"batch_mode is complete_episodes, but an episode has gone on for {extra_steps:,} steps."
-            raise ConfigError(f"{problem} Set horizon, or leave batch_mode out.", "batch_mode")
+            raise ConfigError(f"{problem} Set horizon to at most that, or leave batch_mode out.", "batch_mode")
 
     @contextmanager
     def _locating_faults(self) -> Iterator[None]:

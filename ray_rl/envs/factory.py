@@ -1,8 +1,8 @@
 """Making a runner's envs, whichever kind they turn out to be, and inspecting one to learn its spaces."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,9 @@ from ray_rl.envs.single_agent import EnvList, SingleAgentEnvs, VectorEnvAdapter,
 from ray_rl.envs.source import EnvSource
 from ray_rl.envs.wrappers.agent_masks import with_agent_masks
 from ray_rl.envs.wrappers.endings import time_limit
+from ray_rl.envs.wrappers.needed import WrapperWatch
 
-_STATEFUL_WRAPPERS = {
-    "NormalizeObservation": "whose statistics stay inside each env. Evaluation and a loaded policy will see other "
-    "inputs than training did, and score worse. Remove it, and set observation_filter: MeanStdFilter",
-    "NormalizeReward": "so returns in results are scaled, and differently in evaluation. Remove it: PPO and APPO have "
-    "normalize_rewards",
-}
+_STATISTICS = {"observations": "obs_rms", "rewards": "return_rms"}  # where Gymnasium's wrappers and their kin keep them
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,8 @@ class EnvInfo:
     first: dict[Agent, AgentObservation]  # of the agents that act first
     masks_in_info: bool
     vector_size: int | None = None
-    doubts: tuple[str, ...] = ()  # about wrappers whose effect a user may not expect
+    running_statistics: dict[str, str] = field(default_factory=dict)  # the wrapper that normalises each kind of value
+    evident_wrappers: Sequence[int] = ()  # see `NeededWrappers`
     frame_rate: float = 0.0
     time_limit: int = 0  # in env steps, or 0 if the env declares none
 
@@ -86,7 +83,8 @@ def _of_their_kind(make: Callable[[int], Any], count: int, name: str) -> SingleA
 
 
 def inspect_env(source: EnvSource) -> EnvInfo:
-    with closing(make_envs(lambda index: source.make(0, index), 1, source.name)) as envs:
+    watch = WrapperWatch()
+    with closing(make_envs(lambda index: source.make(0, index, look=watch.look), 1, source.name)) as envs:
         try:
             if isinstance(envs, MultiAgentEnvs):
                 info = _inspect_multi_agent(source, envs)
@@ -101,12 +99,24 @@ def inspect_env(source: EnvSource) -> EnvInfo:
                     "other processes. Remove it, since the model takes a Dict, or wrap the vector env instead.",
                     "env",
                 )
-        wrappers = {cls.__name__ for layer in layers_of(envs.instances[0]) for cls in type(layer).__mro__}
-        info = replace(info, frame_rate=envs.frame_rate(), time_limit=time_limit(envs.instances[0]))
-    doubts = (
-        f"{source.name} uses {name}, {effect}." for name, effect in _STATEFUL_WRAPPERS.items() if name in wrappers
-    )
-    return replace(info, doubts=tuple(doubts))
+            statistics = _running_statistics([*layers_of(envs.instances[0]), *layers_of(member)])
+        return replace(
+            info,
+            running_statistics=statistics,
+            evident_wrappers=watch.evident(),
+            frame_rate=envs.frame_rate(),
+            time_limit=time_limit(envs.instances[0]),
+        )
+
+
+def _running_statistics(layers: Sequence[Any]) -> dict[str, str]:
+    """Statistics that have been frozen are the same in every env, so they do not count."""
+    return {
+        kind: type(layer).__name__
+        for layer in layers
+        for kind, attribute in _STATISTICS.items()
+        if attribute in getattr(layer, "__dict__", {}) and getattr(layer, "update_running_mean", True)
+    }
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from ray_rl.core.errors import ConfigError, EnvError, suggestion, summary, user_
 from ray_rl.envs import pettingzoo_ids, providers
 from ray_rl.envs.rendering import mode_for, quiet_without_display, switch_on_rendering
 from ray_rl.envs.single_agent import close_all
-from ray_rl.envs.wrappers import Wrapper, find_wrappers
+from ray_rl.envs.wrappers import SETTING, Wrapper, find_wrappers
 from ray_rl.envs.wrappers.endings import with_endings
 
 Registry = Callable[[str], Any]  # a name to a creator or an EnvSpec, or None
@@ -41,8 +41,17 @@ class EnvSource:
     wrappers: Sequence[Wrapper] = ()
     num_workers: int = 0  # the env runners in its pool
 
-    def make(self, worker_index: int, vector_index: int, render_modes: Sequence[str] = ()) -> Any:
-        """Make the env, in the first of `render_modes` that it has, unless the user has chosen one."""
+    def make(
+        self,
+        worker_index: int,
+        vector_index: int,
+        render_modes: Sequence[str] = (),
+        look: Callable[[Any], None] = lambda env: None,
+    ) -> Any:
+        """Make the env, in the first of `render_modes` that it has, unless the user has chosen one.
+
+        `look` is shown the plain env, and then the env after each of `env_wrappers`.
+        """
         quiet_without_display()
         try:
             env = self._create(worker_index, vector_index, render_modes)
@@ -56,8 +65,11 @@ class EnvSource:
         if render_modes:
             switch_on_rendering(env, render_modes)
         try:
+            look(env)
             for wrapper in self.wrappers:
                 env = wrapper(env)
+                if wrapper.setting == SETTING:
+                    look(env)
         except BaseException:
             close_all([env])
             raise

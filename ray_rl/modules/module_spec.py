@@ -1,6 +1,6 @@
 """The description of a policy. With it and the weights, a runner or `load_policy` can act without an env."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +13,9 @@ from ray_rl.config.model import SEQUENCE_LENGTH, ModelSettings
 from ray_rl.config.multiagent import SPACE_KEYS
 from ray_rl.config.parse import validate
 from ray_rl.config.spaces import space_from_json, space_to_json, subspaces
-from ray_rl.config.stored import to_json
+from ray_rl.config.stored import to_json, without_secrets
 from ray_rl.core.errors import ConfigError
+from ray_rl.envs.wrappers.needed import NeededWrappers
 from ray_rl.modules.action_spaces import actions_for
 from ray_rl.modules.actions import Actions
 from ray_rl.modules.cores import CORES, RecurrentCore
@@ -41,6 +42,8 @@ class ModuleSpec:
     heads: Heads
     image_scaling: str = "bounds"  # with "bytes", only `uint8` images are scaled, and always by 255
     central: CentralSpaces | None = None  # with `model.critic_input`
+    wrappers: NeededWrappers = field(default_factory=NeededWrappers)  # those that gave it its spaces
+    env_statistics: bool = False  # it may have learned in an env that normalises by running statistics
 
     @property
     def spaces(self) -> tuple[Any, Any]:
@@ -48,12 +51,20 @@ class ModuleSpec:
 
     @property
     def _built_in_tokenizer(self) -> bool:
-        """The user's code gets images at full size, and does its own scaling."""
+        """The user's code gets images at full size, and scales for itself those that are not `uint8`."""
         return self.rl_module is None and self.model.tokenizer is None
 
+    def scales_by_bounds(self, image: Leaf) -> bool:
+        return self.image_scaling == "bounds" and (self._built_in_tokenizer or image.space.dtype == np.uint8)
+
     @property
-    def scales_by_bounds(self) -> bool:
-        return self._built_in_tokenizer and self.image_scaling == "bounds"
+    def reads_rewards(self) -> bool:
+        return "prev_reward" in self.previous_inputs
+
+    @property
+    def unseen_wrappers(self) -> list[str]:
+        """Those of its wrappers whose absence it could not notice, though it would then act wrongly."""
+        return self.wrappers.unseen(reads_rewards=self.reads_rewards)
 
     @cached_property
     def observations(self) -> Observations:
@@ -63,7 +74,8 @@ class ModuleSpec:
             max_image_size=self.model.max_image_size if self._built_in_tokenizer else None,
             convolve=self.model.conv_filters is not None,
             masks=Masks(self.action_mask, choices_of(self.action_space), self.action_space),
-            by_bounds=self.scales_by_bounds,
+            by_bounds=self.image_scaling == "bounds",
+            only_bytes=not self._built_in_tokenizer,
         )
 
     @cached_property
@@ -164,6 +176,9 @@ class ModuleSpec:
             "heads": asdict(self.heads),
             "image_scaling": self.image_scaling,
             "central": self.central and self.central.to_json(),
+            "env_wrappers": without_secrets(self.wrappers.items),
+            "evident_wrappers": self.wrappers.evident,
+            "env_statistics": self.env_statistics,
             "settings": to_json(settings),
         }
 
@@ -178,6 +193,7 @@ class ModuleSpec:
             action_mask=data["action_mask"],
             heads=heads_of(data),
             **conversions_of(data),
+            **env_needs_of(data),
         )
 
     def require_the_window_of(self, stored: dict[str, Any]) -> None:
@@ -192,6 +208,12 @@ def conversions_of(stored: dict[str, Any]) -> dict[str, Any]:
     spaces = {key: space_from_json(stored[key]) for key in SPACE_KEYS}
     central = CentralSpaces.from_json(stored["central"]) if stored["central"] else None
     return spaces | {"image_scaling": stored["image_scaling"], "central": central}
+
+
+def env_needs_of(stored: dict[str, Any]) -> dict[str, Any]:
+    """The fields that say what stood between a stored policy and the plain env."""
+    wrappers = NeededWrappers(stored["env_wrappers"], stored["evident_wrappers"])
+    return {"wrappers": wrappers, "env_statistics": stored["env_statistics"]}
 
 
 def heads_of(stored: dict[str, Any]) -> Heads:

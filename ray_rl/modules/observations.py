@@ -69,6 +69,7 @@ class Observations:
     """The conversion of one space's observations. With `convolve`, any Box that could be an image counts as one.
 
     With `by_bounds`, each image is scaled by its space's bounds. Without, only one of `uint8` is scaled, and by 255.
+    With `only_bytes`, an image of any other type than `uint8` is left as it is in either case.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class Observations:
         convolve: bool = False,
         masks: Masks = NO_MASKS,
         by_bounds: bool = False,
+        only_bytes: bool = False,
         root: str = "obs",
     ) -> None:
         self.masks = masks
@@ -86,7 +88,9 @@ class Observations:
             space = spaces.Dict([(key, inner) for key, inner in space.items() if key != MASK])
         space, self._to_fixed_size = fixed_size(space)
         self.space = space
-        box = partial(_box, max_image_size=max_image_size, convolve=convolve, by_bounds=by_bounds)
+        box = partial(
+            _box, max_image_size=max_image_size, convolve=convolve, by_bounds=by_bounds, only_bytes=only_bytes
+        )
         self._nested = tree.apply(partial(replace, root=root), _leaves(space, (), box))
         self.leaves: dict[str, Leaf] = {leaf.name: leaf for leaf in tree.leaves(self._nested)}
         if not self.leaves:
@@ -191,12 +195,18 @@ def _leaves(space: Any, path: tuple[Any, ...], box: Callable[..., Leaf]) -> Tree
 
 
 def _box(
-    path: tuple[Any, ...], space: spaces.Box, *, max_image_size: int | None, convolve: bool, by_bounds: bool
+    path: tuple[Any, ...],
+    space: spaces.Box,
+    *,
+    max_image_size: int | None,
+    convolve: bool,
+    by_bounds: bool,
+    only_bytes: bool,
 ) -> Leaf:
     image = image_layout(space, max_image_size, convolve)
     as_bytes = bool(image) and space.dtype == np.uint8
     shift, scale = 0.0, 1 / 255 if as_bytes else 1.0
-    if image and by_bounds:
+    if image and by_bounds and (as_bytes or not only_bytes):
         shift, scale = brightness_range(space, image)
         as_bytes &= max(image.factors) == 1 or np.max(scale) < 1 / 127  # averages of few levels must not be rounded
     return Leaf(path, space, np.uint8 if as_bytes else np.float32, image, shift=shift, scale=scale)

@@ -8,14 +8,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from typer.testing import CliRunner
 
 import ray_rl
-from ray_rl.cli import app
 from ray_rl.config.spaces import space_from_json, space_to_json
 from ray_rl.envs.source import find_env
 from ray_rl.modules.masks import Masks
 from tests.helpers import Rig, python
+from tests.multi_agent_envs import Unlike
 from tests.scripted import Counter, Sampler
 
 BOX = spaces.Box(0, 1, (2,))
@@ -55,20 +54,6 @@ def test_rllibs_env_classes_take_their_config_plain_or_as_a_keyword(config):
     assert len(find_env(env, config, {}.get).make(0, 0).agents) == 4
 
 
-def normalising(wrapper="NormalizeObservation"):
-    return gym.wrappers.TimeLimit(getattr(gym.wrappers, wrapper)(gym.make("CartPole-v1")), 50)
-
-
-@pytest.mark.parametrize(
-    ("wrapper", "remedy"), [("NormalizeObservation", "observation_filter"), ("NormalizeReward", "normalize_rewards")]
-)
-def test_a_wrapper_with_statistics_of_its_own_is_warned_of(trainer, caplog, wrapper, remedy):
-    trainer(normalising, env_config={"wrapper": wrapper})
-    assert [wrapper in said and remedy in said for said in caplog.messages] == [True]
-    checked = CliRunner().invoke(app, ["check-env", f"{__name__}:normalising", f"env_config.wrapper={wrapper}"])
-    assert ("warning  Module" in checked.stdout, remedy in checked.stdout) == (True, True)
-
-
 @pytest.mark.parametrize(
     ("low", "high", "dtype", "near"),
     [
@@ -98,12 +83,20 @@ def test_a_stored_box_remembers_which_of_its_integer_bounds_are_real():
     assert (back, back.bounded_below.tolist(), back.bounded_above.tolist()) == (space, [True, False], [False, True])
 
 
-def test_a_mask_for_multibinary_actions_is_refused_and_one_for_a_box_is_warned_of(trainer, caplog):
+@pytest.mark.parametrize("actions", [spaces.MultiBinary(2), BOX])
+def test_a_mask_for_actions_without_choices_is_refused(trainer, actions):
     masked = spaces.Dict({"x": BOX, "action_mask": spaces.MultiBinary(2)})
-    with pytest.raises(ray_rl.ConfigError, match=r"'action_mask', which cannot be applied to MultiBinary\(2\)"):
-        trainer(lambda: Sampler(masked, spaces.MultiBinary(2)))
-    trainer(lambda: Sampler(masked, BOX))
-    assert "'action_mask', which is not applied to Box" in caplog.text
+    with pytest.raises(ray_rl.ConfigError, match=f"'action_mask', which cannot be applied to {type(actions).__name__}"):
+        trainer(lambda: Sampler(masked, actions))
+
+
+def test_one_agents_mask_does_not_count_against_anothers_box(trainer):
+    class Mixed(Unlike):
+        def reset(self, **options):
+            obs, infos = super().reset(**options)
+            return obs, infos | {"A": {"action_mask": np.int8([0, 1])}}
+
+    assert trainer(Mixed).train()["episode_len_mean"] == 10
 
 
 def test_a_nested_mask_fits_a_multidiscrete_of_two_axes(trainer):

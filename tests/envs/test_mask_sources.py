@@ -170,3 +170,16 @@ def test_several_agents_stay_legal(trainer, env, length):
 def test_one_mask_for_agents_that_act_at_once_is_refused():
     with pytest.raises(EnvError, match=r"action_masks\(\) should return a dict by agent"):
         Rig(lambda: Divided(lambda env: [True, True]))
+
+
+def test_a_replay_that_was_stored_without_masks_is_kept_when_the_env_gives_them(trainer, caplog):
+    class Unmasked(Asked):
+        action_masks = None
+
+        def step(self, action):
+            return super().step(self.t)
+
+    run = trainer(Unmasked, algorithm="DQN")
+    run.train()
+    restored = trainer(Asked, checkpoint=run.save())
+    assert (restored.train()["episode_reward_mean"], caplog.messages) == (3, [])

@@ -77,9 +77,11 @@ def test_shrinking_a_board_of_few_levels_does_not_round_its_dot_away():
     assert seen(env.observation_space, env.reset(seed=0)[0], by_bounds=True, max_image_size=8).max() == 1 / 16
 
 
-@pytest.mark.parametrize(("high", "dtype", "brightest"), [(5, "uint8", 5 / 255), (200, "float32", 200)])
-def test_your_own_tokenizer_gets_bytes_divided_by_255_and_nothing_outside_the_space(
-    trainer, caplog, high, dtype, brightest
+@pytest.mark.parametrize(
+    ("high", "dtype", "brightest"), [(1, "uint8", 1), (5, "uint8", 1), (255, "uint8", 1), (200, "float32", 200)]
+)
+def test_your_own_tokenizer_gets_bytes_scaled_by_their_bounds_and_other_images_as_they_are(
+    trainer, high, dtype, brightest
 ):
     largest = []
 
@@ -89,7 +91,33 @@ def test_your_own_tokenizer_gets_bytes_divided_by_255_and_nothing_outside_the_sp
             return super().forward(image)
 
     trainer(Dot, env_config={"high": high, "dtype": dtype}, model={"tokenizer": Spy()}).train()
-    assert (max(largest), "divided by 255" in caplog.text) == (pytest.approx(brightest), dtype == "uint8")
+    assert max(largest) == pytest.approx(brightest)
+
+
+class Brightness(ray_rl.RLModule):
+    """Its action is the sum of the image that it sees."""
+
+    def init_weights(self, rng):
+        return {"unused": np.zeros(1)}
+
+    def forward_exploration(self, ops, weights, inputs, state):
+        total = ops.sum(ops.reshape(inputs["obs"], (-1, 8 * 8 * 3)), axis=1)[:, None] + 0 * weights["unused"]
+        return {"action_dist_inputs": ops.concat([total, 0 * total]), "vf_preds": total[:, 0]}, state
+
+
+def test_your_own_module_sees_a_board_as_0_and_1_unless_it_was_stored_dividing_by_255(trainer):
+    def env():
+        return Sampler(spaces.Box(0, 1, (8, 8, 3), np.uint8), spaces.Box(-np.inf, np.inf, (1,)))
+
+    def seen(path):
+        return ray_rl.load_policy(path, rl_module=Brightness).act(np.ones((8, 8, 3), np.uint8)).item()
+
+    path = trainer(env, rl_module=Brightness).save()
+    assert seen(path) == 192
+    file = Path(path, "checkpoint.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 3}))
+    restored = trainer(env, checkpoint=path, rl_module=Brightness).save()
+    assert [seen(path), seen(restored)] == pytest.approx([192 / 255] * 2)
 
 
 def test_a_stored_policy_keeps_the_scaling_that_it_was_trained_with(trainer):

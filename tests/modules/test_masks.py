@@ -102,10 +102,8 @@ def test_every_algorithm_for_choices_stays_legal_and_finite(trainer, algorithm, 
     assert run.evaluate()["env_runners"]["num_episodes"] == 10
 
 
-def test_a_loaded_policy_warns_of_a_forgotten_mask_and_refuses_a_bad_one(trainer, caplog):
+def test_a_loaded_policy_refuses_a_bad_mask(trainer):
     policy = ray_rl.load_policy(trainer(Strict, env_config={"where": "info"}).save())
-    policy.act([0, 0]), policy.act([0, 0])
-    assert caplog.text.count("learned with action masks") == 1
     with pytest.raises(ray_rl.SpecError, match="allows no action"):
         policy.act([0, 0], mask=[0] * 5)
     with pytest.raises(ray_rl.SpecError, match="has 2 entries, but there are 5 choices"):

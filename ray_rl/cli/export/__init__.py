@@ -14,6 +14,9 @@ def command(
     out: Annotated[Path, typer.Argument(metavar="OUT.onnx", help="The file to write.")],
     settings: Annotated[list[str] | None, settings_argument("Parts of your own: model.core=parts:Mine")] = None,
     policy_id: Annotated[str | None, typer.Option(help="Which policy, if there are several.")] = None,
+    wrapped: Annotated[
+        bool, typer.Option("--wrapped", help="The program that runs the file applies the run's env_wrappers.")
+    ] = False,
     trust_code: TrustCode = False,
 ) -> None:
     """Write a checkpoint's policy as ONNX, from the env's observation to the env's action."""
@@ -21,7 +24,7 @@ def command(
         from ray_rl.cli.export.onnx_file import export
 
         changes = files.assignments(settings or [])
-        interface = export(checkpoint, out, changes, policy_id=policy_id, trust_code=trust_code)
+        interface = export(checkpoint, out, changes, policy_id=policy_id, trust_code=trust_code, wrapped=wrapped)
         typer.echo(f"Wrote {out}.")
         for heading, lines in interface.items():
             typer.echo("\n  ".join([f"{heading.capitalize()}:", *lines]))

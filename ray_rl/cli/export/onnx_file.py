@@ -1,5 +1,6 @@
 """A checkpoint's policy as an ONNX file that needs nothing of ray_rl."""
 
+import json
 import logging
 import warnings
 from collections.abc import Iterator, Mapping
@@ -10,17 +11,24 @@ from pathlib import Path
 from typing import Any
 
 from ray_rl.core.errors import ConfigError, RayRLError, summary
+from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.spec import unchecked
-from ray_rl.policy import read_policy
+from ray_rl.policy import needs_wrappers, read_policy
 from ray_rl.storage.files import write_atomically
 
 OPSET = 18
 
 
 def export(
-    checkpoint: str, out: Path, settings: Mapping[str, Any], *, policy_id: str | None, trust_code: bool
+    checkpoint: str,
+    out: Path,
+    settings: Mapping[str, Any],
+    *,
+    policy_id: str | None,
+    trust_code: bool,
+    wrapped: bool = False,
 ) -> dict[str, list[str]]:
-    """Write the file. Returns a line of description for each of its "inputs" and "outputs"."""
+    """Write the file. Returns a line for each of its inputs, its outputs and any wrappers, by heading."""
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise ConfigError(f"{out} should be a file whose name ends in .onnx.")
     if not (find_spec("onnx") and find_spec("onnxscript")):
@@ -30,6 +38,11 @@ def export(
         raise ConfigError(f"the policy {policy_id!r} is a heuristic in Python, which cannot be exported.")
     if keras := [setting for setting, framework in module_spec.native.items() if framework != "torch"]:
         raise ConfigError(f"{keras[0]} is a Keras layer, which cannot be exported. A ray_rl.Tokenizer or core can.")
+    if module_spec.unseen_wrappers and not wrapped:
+        raise ConfigError(
+            f"{needs_wrappers(module_spec)} The file will not include them, so add --wrapped to say that the program "
+            "that runs it applies them."
+        )
 
     import torch
 
@@ -63,12 +76,29 @@ def export(
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, which would reveal the user's file paths
     model.doc_string = f"The ray_rl policy {policy_id!r}, after {weights.iteration} iterations."
+    for key, value in _facts(module_spec).items():
+        model.metadata_props.add(key=key, value=json.dumps(value))
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(out, model.SerializeToString())
     except OSError as error:
         raise ConfigError(f"cannot write {out}: {error.strerror}.") from None
-    return {"inputs": list(map(_described, model.graph.input)), "outputs": list(map(_described, model.graph.output))}
+    interface = {
+        "inputs": list(map(_described, model.graph.input)),
+        "outputs": list(map(_described, model.graph.output)),
+    }
+    if module_spec.wrappers.names:
+        interface["wrappers, which the file does not include"] = module_spec.wrappers.names
+    return interface
+
+
+def _facts(module_spec: ModuleSpec) -> dict[str, Any]:
+    """What a program needs to know of the env that the file is for."""
+    return {
+        "env_wrappers": module_spec.wrappers.names,
+        "observation_space": str(module_spec.observation_space),
+        "action_space": str(module_spec.action_space),
+    }
 
 
 def _described(value: Any) -> str:

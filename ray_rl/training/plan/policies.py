@@ -24,15 +24,24 @@ from ray_rl.core.errors import CheckpointError, ConfigError, suggestion
 from ray_rl.env_runners.scripted import find_player
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.multi_agent import Agent
+from ray_rl.envs.wrappers.needed import NeededWrappers
 from ray_rl.modules.heads import Heads
-from ray_rl.modules.masks import MASK, has_mask, mask_source
-from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec, conversions_of, heads_of, space_mismatch
+from ray_rl.modules.masks import MASK, choices_of, has_mask, mask_source
+from ray_rl.modules.module_spec import (
+    MODULE_SETTINGS,
+    ModuleSpec,
+    conversions_of,
+    env_needs_of,
+    heads_of,
+    space_mismatch,
+)
 from ray_rl.modules.normaliser import filtered_columns
 from ray_rl.resolver.policies import stored_module_spec
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import Checkpoint, PolicyState
 from ray_rl.training.plan.critics import with_central_spaces
 from ray_rl.training.plan.mapping import ResolvedMapping
+from ray_rl.training.plan.statistics import refuse_env_statistics
 
 logger = logging.getLogger(__name__)
 
@@ -75,12 +84,8 @@ def plan_policies(
         if state and (problem := space_mismatch(stored, (observations, actions), "the checkpoint", env.source.name)):
             raise ConfigError(f"{problem}.", "env")
         actions = conversions.get("action_space", open_ended(actions))
-        if not state and isinstance(actions, spaces.MultiBinary) and has_mask(observations, in_info=env.masks_in_info):
-            raise ConfigError(
-                f"{env.source.name} gives an {MASK!r}, which cannot be applied to {actions}. Make the actions "
-                "MultiDiscrete with 2 choices each, and give a flag for each choice. If it is no mask, rename it.",
-                "env",
-            )
+        if not (state or mask):
+            _require_no_mask(env, agents, observations, actions)
         # A frozen policy may come from a run of any algorithm.
         heads = (
             heads_of(state.module_spec) if state and name not in trained else _heads(own, name, actions, len(entries))
@@ -99,6 +104,7 @@ def plan_policies(
                 problem = f"{code.label(module_spec.rl_module)} has no weights, so the policy {name!r} cannot learn."
                 raise ConfigError(f"{problem} Leave it out of multiagent.policies_to_train.", "rl_module")
             module_spec = replace(module_spec, heads=(heads := Heads()), observation_filter="NoFilter")
+        module_spec = _with_env_needs(module_spec, settings, env, state, trained=name in trained)
         module_spec = with_central_spaces(module_spec, env, trained=name in trained)
         if state:
             _check_same_heads(name, heads_of(state.module_spec), heads, settings.algorithm)
@@ -106,9 +112,64 @@ def plan_policies(
         at_once = max(len(env.first.keys() & agents), 1)
         plans[name] = PolicyPlan(module_spec, own, name in trained, state, at_once)
     _check_settings_apply(settings, entries, plans)
-    if not any(name in trained for names in mapping.policies_of.values() for name in names):
-        logger.warning("No agent that %s lists uses a policy that is trained, %s.", env.source.name, trained)
+    _require_a_learning_agent(env, mapping, trained, start)
+    refuse_env_statistics(env, {name: plan.module_spec for name, plan in plans.items()})
     return plans
+
+
+def _with_env_needs(
+    module_spec: ModuleSpec, settings: Settings, env: EnvInfo, state: PolicyState | None, *, trained: bool
+) -> ModuleSpec:
+    """A policy that learns here needs this run's wrappers. A frozen one still needs those that it learned behind."""
+    wrappers = NeededWrappers.of(settings.env_wrappers, env.evident_wrappers)
+    if state is None:
+        return replace(module_spec, wrappers=wrappers)
+    module_spec = replace(module_spec, **env_needs_of(state.module_spec))
+    if module_spec.unseen_wrappers and "env_wrappers" not in settings.model_fields_set:
+        raise ConfigError(
+            f"the checkpoint's policy learned behind env_wrappers ({', '.join(module_spec.wrappers.names)}), and would "
+            f"act wrongly without {' or '.join(module_spec.unseen_wrappers)}. Give them here too, or give "
+            f"env_wrappers: [] if {env.source.name} needs none.",
+            "env_wrappers",
+        )
+    if not trained:
+        return module_spec
+    still_normalised = module_spec.env_statistics and bool(env.running_statistics)
+    return replace(module_spec, wrappers=wrappers, env_statistics=still_normalised)
+
+
+def _require_no_mask(env: EnvInfo, agents: list[Agent], observations: Any, actions: Any) -> None:
+    """For a policy whose actions have no choices to mask. Masks in the infos may be meant for other agents."""
+    for_others = any(choices_of(others) for _, others in env.spaces.values())
+    in_info = env.masks_in_info and not for_others
+    in_info |= any(env.first[agent].mask is not None for agent in env.first.keys() & agents)
+    if has_mask(observations, in_info=in_info):
+        remedy = "Masks are for Discrete and MultiDiscrete actions"
+        if isinstance(actions, spaces.MultiBinary):
+            remedy = "Make the actions MultiDiscrete with 2 choices each, and give a flag for each choice"
+        raise ConfigError(
+            f"{env.source.name} gives an {MASK!r}, which cannot be applied to {actions}. {remedy}. If the env or your "
+            "own module applies it, or if it is no mask, give it another name.",
+            "env",
+        )
+
+
+def _require_a_learning_agent(
+    env: EnvInfo, mapping: ResolvedMapping, trained: list[str], start: Checkpoint | None
+) -> None:
+    """A mapping that looks at the episode may choose otherwise later, and a stored run may have met more agents."""
+    if any(name in trained for names in mapping.policies_of.values() for name in names):
+        return
+    if mapping.reads_context or start:
+        logger.warning(
+            "No agent that %s lists has yet been given a policy that is trained, %s.", env.source.name, trained
+        )
+        return
+    raise ConfigError(
+        f"no agent that {env.source.name} lists uses a policy that is trained, {trained}, so nothing would learn. "
+        "Map an agent to one. If that agent joins later, add it to the env's possible_agents.",
+        "multiagent",
+    )
 
 
 def scripted_players(settings: Settings) -> dict[str, Any]:
@@ -274,7 +335,7 @@ def _check_same_model(module_spec: ModuleSpec, state: PolicyState) -> None:
     """Refuse the changes to a model that keep its weights' shapes but not what they mean."""
     now, before = (stored["settings"]["model"] for stored in (module_spec.to_json(), state.module_spec))
     activations = [name for name in now if name.endswith("_activation")]
-    for name in (*activations, "conv_filters", "max_image_size", "critic_input", "critic_only_keys"):
+    for name in (*activations, "conv_filters", "max_image_size", "log_std_init", "critic_input", "critic_only_keys"):
         if now[name] != before.get(name):
             trained = "its default" if before.get(name) is None else repr(before[name])
             raise ConfigError(

@@ -239,9 +239,9 @@ def test_settings_that_reach_no_policy_or_agent_are_not_passed_over(trainer, cap
     loaded = {"one": {"checkpoint": trainer(Comings).save()}}
     with pytest.raises(ConfigError, match="model would have no effect: every policy keeps its checkpoint's"):
         trainer(Comings, policies=loaded, model={"use_lstm": True})
-    trainer(Comings, policies=["x", "y"], policy_mapping_fn=dict.fromkeys("ABCD", "x"), policies_to_train=["y"])
+    with pytest.raises(ConfigError, match="no agent that Comings lists uses a policy that is trained"):
+        trainer(Comings, policies=["x", "y"], policy_mapping_fn=dict.fromkeys("ABCD", "x"), policies_to_train=["y"])
     assert "names the agent 'D'" in caplog.text
-    assert "No agent that Comings lists uses a policy that is trained" in caplog.text
 
 
 def test_a_mapping_that_hashes_the_episode_varies_with_it(trainer):

@@ -1,0 +1,29 @@
+"""Refusing an env that normalises by running statistics of its own, which no checkpoint or other env would get."""
+
+from collections.abc import Mapping
+
+from ray_rl.core.errors import ConfigError, warn_once
+from ray_rl.envs.factory import EnvInfo
+from ray_rl.modules.module_spec import ModuleSpec
+
+_HARM = {
+    "observations": "evaluation and a loaded policy see other inputs than training does",
+    "rewards": "returns are reported on a scale that moves, and on another in evaluation",
+}
+_INSTEAD = {
+    "observations": "set observation_filter: MeanStdFilter, whose statistics stay with the policy",
+    "rewards": "leave the scaling to normalize_rewards, which PPO and APPO have on by default",
+}
+
+
+def refuse_env_statistics(env: EnvInfo, module_specs: Mapping[str, ModuleSpec]) -> None:
+    """A policy that has learned in such an env may go on in it, since it knows no other inputs."""
+    problems = []
+    for kind, wrapper in env.running_statistics.items():
+        problem = f"{env.source.name} uses {wrapper}, whose statistics stay inside each env, so {_HARM[kind]}."
+        if any(module_spec.env_statistics for module_spec in module_specs.values()):
+            warn_once(f"{problem} The stored policy learned that way. In a new run, remove it and {_INSTEAD[kind]}.")
+        else:
+            problems.append(ConfigError(f"{problem} Remove it, and {_INSTEAD[kind]}.", "env"))
+    if problems:
+        raise ConfigError.of(problems)
