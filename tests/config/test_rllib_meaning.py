@@ -135,3 +135,16 @@ def test_what_a_file_only_implies_leaves_a_stored_run_as_it_is():
     assert translation.settings.keys() >= {"use_h_function", "training_intensity"}
     written = {"algorithm": "DQN", "env": "CartPole-v1", "model": {"use_lstm": True}, "train_batch_size": 32}
     assert translation.over_stored({}) == written
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"top": {"env_config": {"api_key": "hunter2"}}, "env_config": {"level": 1}},
+        {"extra_python_environs_for_worker": {"WANDB_API_KEY": "hunter2"}},
+    ],
+)
+def test_a_refusal_shows_no_secret(arguments):
+    with pytest.raises(ray_rl.ConfigError, match=r"(api_key|API_KEY)") as refusal:
+        meaning("PPO", **arguments)
+    assert "hunter2" not in str(refusal.value)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ray_rl.config.values import comparable
+from ray_rl.config.values import comparable, shown
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 
@@ -56,10 +56,11 @@ def _flattened(body: Mapping[str, Any], name: str | None) -> Experiment:
     settings = {key: value for key, value in body.items() if key not in ("config", "checkpoint_config")}
     for section in ("config", "checkpoint_config"):
         if not isinstance(inner := body.get(section) or {}, Mapping):
-            raise refusal(f"{section} should be a mapping, not {inner!r}.", section)
+            raise refusal(f"{section} should be a mapping, not {shown(inner)!r}.", section)
         for key, value in inner.items():
             if comparable(settings.setdefault(key, value)) != comparable(value):
-                problem = f"{key} is {settings[key]!r}, but {value!r} under {section}. Keep one of them."
+                outside, inside = shown(settings[key], key), shown(value, key)
+                problem = f"{key} is {outside!r}, but {inside!r} under {section}. Keep one of them."
                 raise refusal(problem, f"{section}.{key}")
     for key in _FOLDERS:
         if isinstance(settings.get(key), str) and name and "run_dir" not in settings:

@@ -10,7 +10,7 @@ from typing import Any
 from ray_rl.config import code
 from ray_rl.config.rllib.envs import as_import
 from ray_rl.config.rllib.record import Translation
-from ray_rl.config.values import comparable
+from ray_rl.config.values import comparable, shown
 
 # The keys whose defaults in RLlib are honoured. The others count only where they were changed.
 LAYER_KEYS = ("fcnet_hiddens", "fcnet_activation", "free_log_std", "vf_share_layers")
@@ -151,7 +151,7 @@ def _registered_model(name: str) -> Any:
 def convert_overrides(result: Translation, overrides: Any, written: str) -> None:
     overrides = overrides or {}
     if not (isinstance(overrides, Mapping) and all(isinstance(own, Mapping) for own in overrides.values())):
-        result.refuse(written, f" should map each policy to its settings, not {overrides!r:.60}")
+        result.refuse(written, f" should map each policy to its settings, not {shown(overrides)!r:.60}")
         return
     for name, own in overrides.items():
         _add_to_policy(result, name, own, written)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ray_rl.config.values import comparable
+from ray_rl.config.values import comparable, shown
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 
@@ -56,7 +56,8 @@ class Translation:
                 return  # validation will say that it should be a mapping
         if key in section and comparable(section[key]) != comparable(value):
             earlier = self.prefix + self.written.get(name, name)
-            problem = f"{earlier} is {section[key]!r} but {self.prefix}{written} is {value!r}"
+            before, now = shown(section[key], *path), shown(value, *path)
+            problem = f"{earlier} is {before!r} but {self.prefix}{written} is {now!r}"
             advice = f"Keep only {name!r}, and give it the value that you mean."
             self.problems.append(ConfigError(f"{problem}, and they are the same setting. {advice}", self.prefix + name))
         section[key], self.written[name] = value, written
@@ -71,7 +72,7 @@ class Translation:
         self.problems.append(ConfigError(f"{self.prefix}{written}{problem}.", self.prefix + written))
 
     def cannot_apply(self, written: str, value: Any, advice: str) -> None:
-        self.refuse(written, f": {value!r:.120} is RLlib's, and ray_rl cannot apply it: {advice}")
+        self.refuse(written, f": {shown(value, written)!r:.120} is RLlib's, and ray_rl cannot apply it: {advice}")
 
     def unread(self, written: str, reason: str) -> None:
         """Note a setting that RLlib takes, but does not read beside the others."""

@@ -15,7 +15,7 @@ from ray_rl.config.rllib.record import Translation
 from ray_rl.config.rllib.translation import SCHEDULES, translate
 from ray_rl.config.rllib.unsupported import REPLAY
 from ray_rl.config.sweeps import grid_paths
-from ray_rl.config.values import comparable
+from ray_rl.config.values import comparable, shown
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 
@@ -95,7 +95,9 @@ def _only_experiment(config: Any) -> Experiment:
     if is_object(config):
         return Experiment(config)
     if not isinstance(config, Mapping):
-        raise ConfigError(f"the settings should be a mapping or one of RLlib's config objects, not {config!r:.80}.")
+        raise ConfigError(
+            f"the settings should be a mapping or one of RLlib's config objects, not {shown(config)!r:.80}."
+        )
     first, *others = experiments_in(config)
     if others:
         raise ConfigError(f"there are {1 + len(others)} experiments here. Give one, such as {first.name!r}.")

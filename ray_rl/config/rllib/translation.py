@@ -15,7 +15,7 @@ from ray_rl.config.rllib.experiments import current_result_key
 from ray_rl.config.rllib.record import Translation, as_number
 from ray_rl.config.rllib.unsupported import is_machinery, missing
 from ray_rl.config.self_play import switched
-from ray_rl.config.values import comparable
+from ray_rl.config.values import comparable, shown
 from ray_rl.core.errors import ConfigError, suggestion
 
 Convert = Callable[[Translation, Any, str], None]  # given the value, and the name as it was written
@@ -33,7 +33,9 @@ def canonical(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def translate(config: Mapping[str, Any], algorithm: Any = None, prefix: str = "") -> Translation:
     """`algorithm` is the one to assume if `config` names none."""
     if not isinstance(config, Mapping):
-        raise ConfigError(f"{prefix.rstrip('.') or 'the settings'} should be a mapping, not {config!r}.", prefix[:-1])
+        raise ConfigError(
+            f"{prefix.rstrip('.') or 'the settings'} should be a mapping, not {shown(config)!r}.", prefix[:-1]
+        )
     algorithm = config.get("algorithm", config.get("run", algorithm))
     result = Translation(algorithm.strip().upper().replace("-", "_") if isinstance(algorithm, str) else None, prefix)
     later, own = [], _own_settings(algorithm)
@@ -78,7 +80,7 @@ def _entries(config: Mapping[str, Any], result: Translation) -> Iterator[tuple[t
         elif key not in SECTIONS:
             yield (key,), value
         elif not isinstance(value, Mapping | None):
-            result.refuse(key, f" should be a mapping, not {value!r}")
+            result.refuse(key, f" should be a mapping, not {shown(value)!r}")
         else:
             yield from (((key, inner), item) for inner, item in (value or {}).items())
 
