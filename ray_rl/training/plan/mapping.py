@@ -15,6 +15,7 @@ from ray_rl.env_runners.mapping import SETTING, PolicyMapping, policy_with
 from ray_rl.envs.factory import EnvInfo, first_reset_error
 from ray_rl.envs.multi_agent import Agent
 from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
+from ray_rl.training.plan.statistics import refuse_env_statistics
 
 logger = logging.getLogger(__name__)
 
@@ -77,6 +78,7 @@ def self_play_mapping(env: EnvInfo, policies: list[str]) -> ResolvedMapping:
 
 def check_fit(module_specs: Mapping[str, ModuleSpec], env: EnvInfo, mapping: ResolvedMapping, env_name: str) -> None:
     """Refuse an env in which some agent gets a policy that cannot act for it, or whose first observations are wrong."""
+    refuse_env_statistics(env, module_specs)
     for agent, names in mapping.policies_of.items():
         for name in (name for name in names if name in module_specs):
             who = env_name if agent is None else f"agent {agent!r} of {env_name}"
