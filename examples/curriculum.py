@@ -33,7 +33,7 @@ class Grow(ray_rl.Callbacks):
         result["length"] = length = self.trainer.call_envs("length")[0]
         if result["env_runners"]["episode_return_mean"] > 0.8:
             result["done"] = length == LONGEST
-            self.trainer.call_envs("set_length", min(2 * length, LONGEST), remember=True)
+            self.trainer.call_envs("set_length", min(2 * length, LONGEST))
 
 
 if __name__ == "__main__":

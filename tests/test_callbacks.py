@@ -69,7 +69,8 @@ def test_metrics_outlive_a_restore_which_asks_for_the_class(trainer):
     run.train()
     with pytest.raises(ray_rl.ConfigError, match=r"callbacks \(tests.test_callbacks:Measures\)"):
         trainer(Informs, checkpoint=run.save())
-    again = trainer(Informs, checkpoint=run.save(), callbacks=Measures, env_config={"lengths": [4]})
+    again = trainer(Informs, checkpoint=run.save(), callbacks=Measures)
+    again.env_runner_group.foreach_env(lambda env: setattr(env, "length", 4))
     metrics = again.train()["env_runners"]["custom_metrics"]
     assert (metrics["t_min"], metrics["t_max"]) == (2, 4)
 

@@ -14,6 +14,7 @@ from ray_rl.callbacks.setting import CallbackSpec, members, overridden_hooks
 from ray_rl.config import code
 from ray_rl.config.options import parameters_of
 from ray_rl.core import tree
+from ray_rl.core.attributes import copied, same
 from ray_rl.core.errors import CallbackError, user_traceback
 
 
@@ -22,10 +23,12 @@ class CheckedCallbacks:
 
     def __init__(self, spec: CallbackSpec) -> None:
         self.own: list[Callbacks] = []
+        self.instances: list[Any] = []  # of both kinds
         self.hooks: dict[str, list[_Hook]] = defaultdict(list)
         for make in spec.factories:
             with _naming_errors(f"{code.label(make)}.__init__"):
                 instances = members(make())
+            self.instances += instances
             for instance in instances:
                 if isinstance(instance, Callbacks):
                     self.own.append(instance)
@@ -49,16 +52,17 @@ class CheckedCallbacks:
             metrics |= finite_numbers(returned, f"{label} should return")
         return metrics
 
-    def amend_result(self, result: Any, **arguments: Any) -> None:
+    def amend_result(self, result: Any, shown: Mapping[str, Any], **arguments: Any) -> None:
+        """Callbacks see `shown` in the result too, but that stays out of it."""
         for callbacks in self.own:
             label = f"{type(callbacks).__name__}.on_train_result"
-            _amend(result, label, partial(_call_own, label, callbacks))
-        self.amend("on_train_result", "result", result, **arguments)
+            _amend(result, shown, label, partial(_call_own, label, callbacks))
+        self.amend("on_train_result", "result", result, shown, **arguments)
 
-    def amend(self, name: str, keyword: str, result: Any, /, **arguments: Any) -> None:
+    def amend(self, name: str, keyword: str, result: Any, shown: Mapping[str, Any], /, **arguments: Any) -> None:
         """Call a hook that gets a result as this keyword, and may add to it."""
         for hook in self.hooks.get(name, ()):
-            _amend(result, hook.label, lambda copy, hook=hook: hook(**arguments, **{keyword: copy}))  # type: ignore[misc]
+            _amend(result, shown, hook.label, lambda copy, hook=hook: hook(**arguments, **{keyword: copy}))  # type: ignore[misc]
 
 
 class _Hook:
@@ -93,15 +97,27 @@ def _call_own(label: str, callbacks: Any, result: dict[str, Any]) -> None:
         raise CallbackError(f"{label} should add to the result that it is given, and return None.")
 
 
-def _amend(result: Any, label: str, callback: Callable[[Any], None]) -> None:
+def _amend(result: Any, shown: Mapping[str, Any], label: str, callback: Callable[[Any], None]) -> None:
     """The callback gets a copy, so that `result` gains only additions, and stays ready for JSON."""
-    amended = tree.apply(lambda leaf: leaf, result)
+    amended = tree.merge(copied(shown), tree.apply(lambda leaf: leaf, result))
     callback(amended)
     after = tree.flatten(amended)
     for key, value in tree.flatten(result).items():
         if key != "done" and (key not in after or after[key] is not value):
             raise CallbackError(f"{label} changed {key!r}. It may only add keys.")
-    result.update(_plain(amended, label, "result"))
+    result.update(_plain(_without(amended, shown, result), label, "result"))
+
+
+def _without(amended: dict[str, Any], shown: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """What is the result's `own`, or is not as it was `shown`."""
+    kept = {}
+    for key, value in amended.items():
+        if key in shown and isinstance(value, dict) and isinstance(shown[key], dict):
+            if (rest := _without(value, shown[key], own.get(key, {}))) or key in own:
+                kept[key] = rest
+        elif key in own or key not in shown or not same(shown[key], value):
+            kept[key] = value
+    return kept
 
 
 def _plain(value: Any, label: str, path: str) -> Any:

@@ -16,8 +16,8 @@ UNCALLED_HOOKS = {
     "on_postprocess_trajectory": "change rewards in an env wrapper, or targets in an algorithm of your own",
     "on_learn_on_batch": "report from the loss of an algorithm of your own",
     "on_create_policy": "use on_algorithm_init",
-    "on_env_runners_recreated": "set envs up in on_environment_created, or by call_envs with remember=True",
-    "on_workers_recreated": "set envs up in on_environment_created, or by call_envs with remember=True",
+    "on_env_runners_recreated": "use on_environment_created. New envs also get what call_envs changed",
+    "on_workers_recreated": "use on_environment_created. New envs also get what call_envs changed",
 }
 _SETTING = "callbacks"
 

@@ -32,6 +32,8 @@ class SettingsView(_ReadOnly):
         super().__init__({name: _read_only(value) for name, value in settings.items()})
 
     def __missing__(self, name: str) -> Any:
+        if name == "train_batch_size_per_learner":
+            return self["train_batch_size"] // max(self["num_learners"], 1)
         value: Any = self
         for part in _NAMES.get(name, name).split("."):
             if not isinstance(value, dict) or part not in value:

@@ -1,4 +1,4 @@
-"""The plain data in a user's object, such as an env or a callback, for finding out what their code has changed in it."""
+"""The plain data in a user's object, such as an env or a callback, for finding out what has been changed in it."""
 
 from collections import deque
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""What `Trainer.train` returns. Results also carry RLlib's older keys, and any that a callback adds."""
+"""What `Trainer.train` returns. Results also carry RLlib's names for these values, and any that a callback adds."""
 
 from typing import Literal, NotRequired, TypedDict
 
@@ -39,10 +39,14 @@ class EnvRunnerResult(TypedDict, total=False):
     episode_return_min: float
     episode_return_max: float
     episode_len_mean: float
+    episode_len_min: float
+    episode_len_max: float
+    agent_episode_returns_mean: dict[str, float]  # with several agents
     module_episode_returns_mean: dict[str, float]  # by policy
     custom_metrics: dict[str, float]
-    num_episodes: int  # this and the next are evaluation's
-    num_episodes_capped: int
+    num_episodes: int  # this and the next are the iteration's, or the round's
+    num_env_steps_sampled: int
+    num_episodes_capped: int  # evaluation's
     num_episodes_lifetime: int  # this and the rest are training's
     num_env_steps_sampled_lifetime: int
     num_healthy: int
@@ -65,6 +69,7 @@ class EvaluationResult(TypedDict):
 class Result(TypedDict, total=False):
     training_iteration: int
     time_total_s: float
+    time_this_iter_s: float
     num_env_steps_sampled_lifetime: int
     env_runners: EnvRunnerResult
     learners: dict[str, Metrics]  # by policy

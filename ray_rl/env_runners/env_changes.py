@@ -70,6 +70,11 @@ def repeat(calls: Sequence[EnvCall], envs: Envs, worker_index: int, warn: Callab
                 warn(f"A remembered call is not repeated: {summary(error)}")
 
 
+def repeat_in(calls: Sequence[EnvCall], runner: Any) -> None:
+    for call in calls:
+        _repeat(call, runner.all_envs, runner.worker_index)
+
+
 def _repeat(call: EnvCall, envs: Envs, worker_index: int) -> None:
     if call.method != ASSIGN:
         call(envs)

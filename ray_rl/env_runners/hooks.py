@@ -54,10 +54,10 @@ class RunnerView:
         self.env_context = context
         own = {"env_config": dict(context), "num_envs_per_env_runner": envs.size}
         self.config = SettingsView(stored.decode(dict(settings or {})) | own)
-        self._envs = envs
+        self.all_envs = envs
 
     def foreach_env(self, func: Callable[[Any], Any]) -> list[Any]:
-        return [func(env) for env in single_envs(self._envs)]
+        return [func(env) for env in single_envs(self.all_envs)]
 
     def __getattr__(self, name: str) -> Any:
         has = "It has config, env, foreach_env, metrics, num_envs and worker_index"

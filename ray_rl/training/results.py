@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -22,6 +22,7 @@ OLDER_NAMES = {
     "episode_len_mean": "episode_len_mean",
     "policy_reward_mean": "module_episode_returns_mean",
 }
+_MOST_AGENTS = 64  # that each have a mean return. An env that keeps making new ones would fill every result
 POINTS = {"win": 1.0, "draw": 0.5, "loss": 0.0}
 ELO_SCALE = 400 / math.log(10)  # rating points for each unit of log-odds
 
@@ -63,6 +64,7 @@ class Progress:
     restarts: dict[str, int] = field(default_factory=dict)  # by kind of worker
     env_calls: list[dict[str, Any]] = field(default_factory=list)  # those that every new training env is given
     logged: dict[str, list[Any]] = field(default_factory=dict)  # the state of the callbacks' metrics loggers
+    callback_state: dict[str, Any] = field(default_factory=dict)  # the attributes that the driver's callbacks changed
 
     def after(self, env_steps: int, episodes: Sequence[Episode], window: int, episodes_read: int = 0) -> "Progress":
         return replace(
@@ -86,6 +88,8 @@ def training_result(progress: Progress, iteration: Iteration, policies: Iterable
     """The result so far. Evaluation, timers, restarts and `done` are added to it later."""
     means = episode_means(progress.recent, policies)
     counts = EnvRunnerResult(num_episodes_lifetime=progress.episodes, videos=iteration.videos)
+    counts["num_episodes"] = len(iteration.episodes) + iteration.episodes_read
+    counts["num_env_steps_sampled"] = iteration.env_steps
     counts["num_env_steps_sampled_lifetime"] = progress.env_steps  # where RLlib has it too
     result = Result(
         training_iteration=progress.iteration,
@@ -99,21 +103,31 @@ def training_result(progress: Progress, iteration: Iteration, policies: Iterable
 
 def add_costs(result: Result, timers: dict[str, float], restarts: dict[str, int]) -> None:
     result["timers"], result["restarts"] = timers, restarts
+    result["time_this_iter_s"] = sum(timers.values())
     result["env_runners"]["num_restarts_lifetime"] = sum(restarts.values())
 
 
 def episode_means(episodes: Sequence[Episode], policies: Iterable[str]) -> EnvRunnerResult:
     returns = [episode.total_return for episode in episodes]
+    lengths = [episode.length for episode in episodes]
     means: EnvRunnerResult = {
         "episode_return_mean": _mean(returns),
         "episode_return_min": min(returns, default=math.nan),
         "episode_return_max": max(returns, default=math.nan),
-        "episode_len_mean": _mean([episode.length for episode in episodes]),
+        "episode_len_mean": _mean(lengths),
+        "episode_len_min": min(lengths, default=math.nan),
+        "episode_len_max": max(lengths, default=math.nan),
         "module_episode_returns_mean": {
             policy: _mean([value for episode in episodes for value in episode.policy_returns.get(policy, ())])
             for policy in policies
         },
     }
+    by_agent = defaultdict(list)
+    for episode in episodes:
+        for agent, value in episode.agent_returns.items():
+            by_agent[agent].append(value)
+    if 0 < len(by_agent) <= _MOST_AGENTS:
+        means["agent_episode_returns_mean"] = {agent: fmean(values) for agent, values in by_agent.items()}
     metrics: dict[str, float] = {}
     for name in dict.fromkeys(name for episode in episodes for name in episode.metrics):
         values = [episode.metrics[name] for episode in episodes if name in episode.metrics]
@@ -129,6 +143,7 @@ def evaluation_result(
     opponents: Sequence[str] = (),
 ) -> EvaluationResult:
     counts = EnvRunnerResult(num_episodes=len(episodes), num_episodes_capped=sum(each.capped for each in episodes))
+    counts["num_env_steps_sampled"] = sum(each.length for each in episodes)
     means = episode_means(episodes, policies)
     result = EvaluationResult(env_runners=means | counts, weights_iteration=iteration, videos=videos)
     if opponents:

@@ -2,18 +2,22 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from ray_rl.callbacks.settings_view import SettingsView
 from ray_rl.cluster.pool import Pool
-from ray_rl.core import EvaluationResult, Result, signals
+from ray_rl.config import stored
+from ray_rl.core import EvaluationResult, Result, signals, tree
 from ray_rl.core.errors import RayRLError
 from ray_rl.core.timers import Stopwatch, TimeSpent
-from ray_rl.env_runners.env_runner import EnvCall, EnvRunnerSpec
+from ray_rl.env_runners.env_changes import EnvCall
+from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.learners.worker import LearnerWorker
+from ray_rl.policy import Policy
 from ray_rl.resolver.start import RunStart, restored, resumed
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.paths import path_to_write
@@ -28,11 +32,14 @@ from ray_rl.training.hooks import DriverCallbacks
 from ray_rl.training.league import League
 from ray_rl.training.loops import make_loop
 from ray_rl.training.plan import make_plan, read_settings
+from ray_rl.training.plan.used import values_used
 from ray_rl.training.report.live import LiveReport
 from ray_rl.training.report.loggers import require_clients
 from ray_rl.training.report.terminal import TerminalProgress
 from ray_rl.training.results import add_costs, training_result
+from ray_rl.training.rllib.algorithm import RLlibMembers, SavedPath
 from ray_rl.training.stop import StopCondition, blank_result
+from ray_rl.training.synonyms import Synonyms, with_synonyms
 from ray_rl.training.task import starting_progress
 from ray_rl.training.workers import Workers
 from ray_rl.training.workers.env_runners import EnvRunnerClient
@@ -41,7 +48,7 @@ from ray_rl.video.download import VideoDownloader
 logger = logging.getLogger(__name__)
 
 
-class Trainer:
+class Trainer(RLlibMembers):
     """Trains the policy that `config` describes. Use it in a `with` block, or call `close`.
 
     `config` is a mapping of settings, or one of RLlib's config objects. Keywords are settings to lay over it.
@@ -64,10 +71,8 @@ class Trainer:
             for notice in plan.notices:
                 logger.warning("%s", notice)
             self._progress = progress = starting_progress(plan, start.checkpoint)
-            self._callbacks, blank = (
-                DriverCallbacks(plan.training.callbacks, progress.logged),
-                blank_result(plan, progress),
-            )
+            self._prepare_callbacks()
+            blank = blank_result(plan, progress)
             self._stop = StopCondition(plan, progress, blank)
             if start.checkpoint and settings.stop != start.checkpoint.settings["stop"]:
                 self._stop.warn_if_met(blank)
@@ -83,10 +88,14 @@ class Trainer:
             self._evaluation = self._start_evaluation() if settings.evaluation_interval else None
             self._report = LiveReport(self._folder, progress.env_steps, settings.loggers, start.launched_in)
             closing.enter_context(self._report)
-            self._clock, self._closed, self._changed = Stopwatch(), False, False
-            self._callbacks.start(self, runners, plan.settings.as_dict(), progress.iteration, restored=restored)
+            self._given = start.config
+            self._clock = Stopwatch()
+            self._closed = self._changed = False
+            self._policies = policy_arrays.CurrentPolicies(plan, self._snapshot_now)
+            self._callbacks.start(self, self._workers.env_calls, blank if restored else None)
             self._closing = closing.pop_all()
         signals.close_before_ending(self)
+        vars(self)["restore"] = self.restore_from_path  # on an instance it loads in place, as RLlib's does
 
     @classmethod
     def restore(cls, path: str | Path, *, trust_code: bool = False, **settings: Any) -> Self:
@@ -98,21 +107,27 @@ class Trainer:
         """A `Path`, or for a run that is kept behind a URI, that URI."""
         return self._folder.location if isinstance(self._folder.location, Path) else str(self._folder.location)
 
+    @property
+    def config(self) -> SettingsView:
+        """The settings in use, as keys and as attributes. They cannot be changed."""
+        return self._config
+
     @signals.interruptible
     def train(self) -> Result:
         """Run one iteration. `result["done"]` says whether it met a `stop` condition."""
         self._require_open()
+        self._workers.env_calls.warn_of_lost()
         with self._clock, self._report.noting_errors():
             result, snapshot, time_spent = self._sample_and_learn()
             try:
                 self._folder.publish(result["env_runners"]["videos"])
                 self._evaluate_on_schedule(result, snapshot, time_spent)
-                self._finish_result(result, time_spent)
+                shown = self._finish_result(result, time_spent)
             finally:  # the iteration has been learned, so keep it even if evaluation or a callback fails
                 snapshot = self._append_result(result, snapshot)
             self._report.add(result, self._stop.reason)
-            self._checkpointer.after_iteration(snapshot, result)
-        return result
+            self._checkpointer.after_iteration(snapshot, shown)
+        return shown
 
     @signals.interruptible
     def fit(self, *, verbose: bool = True) -> Result:
@@ -141,13 +156,20 @@ class Trainer:
         """Evaluate the current weights now. The result is shaped like `result["evaluation"]`."""
         self._require_open()
         self._evaluation = self._evaluation or self._start_evaluation()
-        return self._evaluation.now(self._checkpointer.snapshot(self._progress))
+        result = self._evaluation.now(self._checkpointer.snapshot(self._progress))
+        return with_synonyms(result, self._synonyms.of_round(result))
 
-    @signals.interruptible
-    def get_weights(self) -> policy_arrays.ByPolicy:
+    def policy(self, policy_id: str | None = None) -> Policy:
+        """A policy with a copy of the current weights, which later training leaves as they are. Nothing is saved."""
+        return self._policies.new(policy_id)
+
+    def get_weights(self, policies: Iterable[str] | None = None) -> policy_arrays.ByPolicy:
         """A copy of each policy's weights, buffers and observation statistics: `{policy id: {name: array}}`."""
-        self._require_open()
-        return policy_arrays.copies_of(self._checkpointer.snapshot(self._progress))
+        weights = policy_arrays.copies_of(self._snapshot_now())
+        if policies is None:
+            return weights
+        names = [policies] if isinstance(policies, str) else policies
+        return {name: weights[self._policies.id_of(name)] for name in names}
 
     @signals.interruptible
     def set_weights(self, weights: Mapping[str, Mapping[str, Any]]) -> None:
@@ -156,35 +178,34 @@ class Trainer:
         self._keep_change()
 
     @signals.interruptible
-    def call_envs(self, method: str, /, *args: Any, remember: bool = False, **kwargs: Any) -> list[Any]:
+    def call_envs(self, method: str, /, *args: Any, remember: bool | None = None, **kwargs: Any) -> list[Any]:
         """Call a method of every training env, or read an attribute, and return a list of what they give.
 
-        With `remember`, the call is repeated on the envs of a replaced runner, and after a resume.
+        A call that changes the envs is repeated on those of a replaced runner, and after a resume. `remember` overrules
+        what is seen of the call: True keeps it in any case, and False never.
         """
         self._require_open()
-        call, remembered = EnvCall(method, args, kwargs), self._workers.env_calls
-        as_json = remembered.storable(call) if remember else None
-        answers = self._runners.ask_all("call_envs", call)
-        if as_json:
-            remembered.add(as_json)
-            self._progress = replace(self._progress, env_calls=remembered.as_json)
-            self._keep_change()
-        return [answer for each in answers for answer in each]
+        answers = self._workers.env_calls.call(self._runners, EnvCall(method, args, kwargs), remember)
+        self._keep_env_calls()
+        return answers
 
     @signals.interruptible
-    def save(self, folder: str | Path | None = None) -> str:
-        """Write a checkpoint to `folder`, or to one in the run's folder named after the iteration. Returns its path."""
-        to = path_to_write(folder) if folder else None
+    def save(self, folder: str | Path | None = None, *, checkpoint_dir: str | Path | None = None) -> str:
+        """Write a checkpoint to `folder`, or to one in the run's folder named after the iteration. Returns its path.
+
+        `checkpoint_dir` is RLlib's name for `folder`.
+        """
+        given = folder or checkpoint_dir
+        to = path_to_write(given) if given else None
         if self._closed:
-            return str(self._checkpointer.save_after_close(to))
+            return SavedPath(self._checkpointer.save_after_close(to))
         self._report.write()
-        return str(self._checkpointer.save(self._progress, to))
+        self._progress = replace(self._progress, **self._callbacks.state())
+        return SavedPath(self._checkpointer.save(self._progress, to))
 
     def close(self) -> None:
         """Wait for an evaluation round that is running, save the latest checkpoint, and end every actor and env."""
         self.__exit__(None, None, None)
-
-    stop, save_to_path = close, save  # RLlib's names
 
     def __enter__(self) -> Self:
         return self
@@ -217,7 +238,7 @@ class Trainer:
             snapshot = league.after(snapshot, iteration.episodes)
             result["self_play"] = league.result()
         self._diagnosis.add(result, iteration)
-        self._callbacks.reach(progress.iteration)
+        self._policies.update(snapshot)
         self._callbacks.add_logged(result, iteration.logged)
         return result, snapshot, spent
 
@@ -227,21 +248,26 @@ class Trainer:
             result["evaluation"] = self._evaluation.after_iteration(snapshot)
             time_spent.evaluation = time.perf_counter() - began
 
-    def _finish_result(self, result: Result, time_spent: TimeSpent) -> None:
-        """Add the timers, restarts, the callbacks' keys and `done`. Time after this counts in the next iteration."""
+    def _finish_result(self, result: Result, time_spent: TimeSpent) -> Result:
+        """Add the timers, restarts, the callbacks' keys and `done`. Time after this counts in the next iteration.
+
+        `result` is what is written. What this returns has RLlib's other names too, and is what a script sees.
+        """
         seconds = self._clock.lap()
         result["time_total_s"] += seconds
         add_costs(result, time_spent.timers(seconds), self._workers.restarts())
-        self._callbacks.amend_result(result)
-        self._stop.check_keys_once(result)
-        result["done"] = self._stop.is_met(result)
+        shown = self._callbacks.amend_result(result)
+        self._stop.check_keys_once(shown | {"config": {}})
+        result["done"] = shown["done"] = self._stop.is_met(shown)
         if result["done"] and self._evaluation and self._evaluation.interval:
             result["evaluation"] |= self._evaluation.last()
+            shown["evaluation"] = with_synonyms(result["evaluation"], self._synonyms.of_round(result["evaluation"]))
+        return shown
 
     def _append_result(self, result: Result, snapshot: Checkpoint) -> Checkpoint:
         """Write the result, and bring the counters up to date, in the run and in its snapshot."""
         counters: dict[str, Any] = {"time_total_s": result["time_total_s"], "restarts": self._workers.restarts()}
-        counters |= {"logged": self._callbacks.logged(), "env_calls": self._progress.env_calls}
+        counters |= self._callbacks.state() | {"env_calls": self._progress.env_calls}
         self._progress = replace(self._progress, **counters)
         snapshot = replace(snapshot, progress=snapshot.progress | counters)
         self._checkpointer.offer_latest(self._checkpointer.snapshot(self._progress) if self._changed else snapshot)
@@ -251,7 +277,48 @@ class Trainer:
     def _keep_change(self) -> None:
         """Have the next checkpoint, and a learner's replacement, start from what the user has just changed."""
         self._changed = True
-        self._checkpointer.offer_latest(self._checkpointer.snapshot(self._progress))
+        self._progress = replace(self._progress, **self._callbacks.state())
+        snapshot = self._checkpointer.snapshot(self._progress)
+        self._checkpointer.offer_latest(snapshot)
+        self._policies.update(snapshot)
+
+    def _keep_env_calls(self) -> None:
+        if self._workers.env_calls.as_json != self._progress.env_calls:
+            self._progress = replace(self._progress, env_calls=self._workers.env_calls.as_json)
+            self._keep_change()
+
+    @signals.interruptible
+    def _apply_to_runners(self, function: Callable[[Any], Any], *, evaluation: bool) -> list[Any]:
+        self._require_open()
+        runners = self._runners
+        if evaluation:
+            self._evaluation = self._evaluation or self._start_evaluation()
+            runners = self._evaluation.runners
+        answers = self._workers.env_calls.apply(runners, function)
+        self._keep_env_calls()
+        return answers
+
+    @signals.interruptible
+    def _snapshot_now(self) -> Checkpoint:
+        self._require_open()
+        return self._checkpointer.snapshot(self._progress)
+
+    def _start_again(self, path: str | Path, changes: Mapping[str, Any]) -> None:
+        trust_code = changes.get("trust_code", False)
+        own = {name: value for name, value in self._given.items() if name not in ("run_dir", "checkpoint")}
+        settings = {name: value for name, value in tree.merge(own, changes).items() if name != "trust_code"}
+        start = restored(path, settings, trust_code=trust_code)
+        self.close()
+        Trainer.__init__(self, start)
+
+    def _prepare_callbacks(self) -> None:
+        plan, progress = self._plan, self._progress
+        used = tree.unflatten({name.replace(".", "/"): value for name, value in values_used(plan).items()})
+        settings = tree.merge(plan.settings.as_dict(), used)
+        self._config = SettingsView(settings)
+        config = stored.to_json(settings)
+        self._synonyms = Synonyms(config, progress.iteration, progress.time_total_s, multi_agent=plan.multi_agent)
+        self._callbacks = DriverCallbacks(plan.training.callbacks, progress, self._synonyms)
 
     def _start_evaluation(self) -> EvaluationSchedule:
         settings = self._plan.settings

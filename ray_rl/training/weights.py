@@ -1,15 +1,57 @@
-"""The policies' arrays as `Trainer.get_weights` gives them and `Trainer.set_weights` takes them."""
+"""The current weights as a user gets them: as arrays for `get_weights` and `set_weights`, and as policies that act."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from ray_rl.core.errors import SpecError, suggestion
+from ray_rl.config.self_play import MAIN
+from ray_rl.core.errors import ConfigError, SpecError, suggestion
 from ray_rl.core.weights import EXPLORATION, Weights
+from ray_rl.learners.state import acting_weights
+from ray_rl.policy import Policy
 from ray_rl.storage.checkpoint import Checkpoint
+from ray_rl.training.plan import Plan
 
 ByPolicy = dict[str, dict[str, np.ndarray]]
+
+
+class CurrentPolicies:
+    """It is told of each new snapshot, so it needs no learner after the first, and works once the run is closed."""
+
+    def __init__(self, plan: Plan, take_snapshot: Callable[[], Checkpoint]) -> None:
+        self.module_specs = {name: policy.module_spec for name, policy in plan.policies.items()}
+        self._default = MAIN if plan.settings.self_play else None
+        self._seed = plan.settings.seed or 0
+        self._take_snapshot = take_snapshot
+        self._snapshot: Checkpoint | None = None
+        self._kept: dict[str, Policy] = {}
+
+    def update(self, snapshot: Checkpoint) -> None:
+        self._snapshot = snapshot
+        self._kept = {}
+
+    def id_of(self, given: str | None) -> str:
+        """Without an id, the policy that is meant is the only one, or the one that self-play trains."""
+        names = list(self.module_specs)
+        name = given
+        if given is None:
+            name = names[0] if len(names) == 1 else self._default
+        if name is None or name not in names:
+            raise ConfigError(f"policy_id should be one of {names}, not {given!r}.")
+        return name
+
+    def new(self, policy_id: str | None, *, seeded: bool = False) -> Policy:
+        name = self.id_of(policy_id)
+        self._snapshot = snapshot = self._snapshot or self._take_snapshot()
+        weights = acting_weights(snapshot.policies[name], snapshot.iteration)
+        return Policy(self.module_specs[name], weights, self._seed + snapshot.iteration if seeded else None)
+
+    def kept(self, policy_id: str) -> Policy:
+        """The same one until the weights change, for a script that asks for an action at every step."""
+        if policy_id not in self._kept:
+            self._kept[policy_id] = self.new(policy_id, seeded=True)
+        return self._kept[policy_id]
 
 
 def copies_of(snapshot: Checkpoint) -> ByPolicy:

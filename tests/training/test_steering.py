@@ -34,7 +34,7 @@ def test_call_envs_reaches_every_training_env_through_its_wrappers(trainer):
         7,
         5,
     )
-    assert trainer(Levels, checkpoint=run.save(), env_wrappers=[]).call_envs("length") == [5] * 4
+    assert trainer(Levels, checkpoint=run.save(), env_wrappers=[]).call_envs("length") == [7] * 4
 
 
 def test_call_envs_reaches_the_members_of_vector_and_multi_agent_envs(trainer):

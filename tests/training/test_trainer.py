@@ -37,7 +37,8 @@ def test_a_result_has_the_promised_keys_and_is_json(trainer):
     }
     assert {key: tree.flatten(result)[key] for key in expected} == expected
     first, second = metrics_of(run.run_dir)
-    assert second == result == json.loads(json.dumps(result))
+    assert result == json.loads(json.dumps(result))
+    assert tree.flatten(second).items() <= tree.flatten(result).items()
     assert 0 < first["time_total_s"] < second["time_total_s"]
 
 
@@ -52,7 +53,8 @@ def test_means_cover_the_last_100_episodes_or_this_iterations(trainer):
     assert run.train()["episode_reward_mean"] == 1200 / (600 + 200)
     with trainer(Counter, env_config={"lengths": [1]}, train_batch_size=400) as earlier:
         earlier.train()
-    later = trainer(checkpoint=earlier.run_dir, env=Counter, env_config={"lengths": [5]}, train_batch_size=100)
+    later = trainer(checkpoint=earlier.run_dir, env=Counter, train_batch_size=100)
+    later.env_runner_group.foreach_env(lambda env: setattr(env, "length", 5))
     assert later.train()["episode_reward_mean"] == pytest.approx((80 * 1 + 20 * 5) / 100)
 
 

@@ -1,40 +1,237 @@
-"""The calls that every new training env is given, in a replaced runner and after a resume."""
+"""Changes to a run's envs, which every new env is given too: in a replaced runner, and after a resume."""
 
-from collections.abc import Sequence
-from typing import Any
+import logging
+import re
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple
 
 from ray_rl.config import limits, stored
+from ray_rl.core import attributes, tree
+from ray_rl.core.attributes import Attributes, Opaque
 from ray_rl.core.errors import ConfigError
-from ray_rl.env_runners.env_runner import EnvCall
+from ray_rl.env_runners.env_changes import ASSIGN, Answer, EnvCall, repeat_in, watched_call, watched_function
 from ray_rl.resolver.trust import Trust, filled
+from ray_rl.training.workers.env_runners import EnvRunnerClient
+
+logger = logging.getLogger(__name__)
+
+_SETTER = re.compile(r"_*set(_|[A-Z]|$)")
+_GETTER = re.compile(r"_*(get|is|has)(_|[A-Z]|$)")
+# Repeating these would play part of an episode, or write an empty env's records over a full one's.
+_NEVER_REPEATED = re.compile(r"(reset|step|close)$|(render|save|write|dump|export|print|log|flush)(_|[A-Z]|$)")
+_MOST_UNSTORED = 100  # calls that are kept in memory alone, since their arguments may be large
+_NOT_STORED = {"$missing": "a value that is no plain data, or is a secret"}
+
+
+class _Change(NamedTuple):
+    call: EnvCall | None  # None if it cannot be made again
+    as_json: dict[str, Any]
+    target: Hashable  # what it sets, or None if it may build on earlier calls
+    env: list[int] | None = None  # the only one that it is for
+
+    @property
+    def is_stored(self) -> bool:
+        return self.as_json["arguments"] != [_NOT_STORED]
 
 
 class RememberedCalls:
-    """`calls` is in the order in which they were made, and `as_json` is the same for a checkpoint."""
+    """`calls` and `evaluation_calls` are in the order in which they were made. `as_json` has both, for a checkpoint."""
 
     def __init__(self, as_json: Sequence[dict[str, Any]]) -> None:
-        self.as_json, self.calls = list(as_json), [_decoded(each) for each in as_json]
+        self.calls: list[EnvCall] = []
+        self.evaluation_calls: list[EnvCall] = []
+        self._lost: set[str] = set()  # what the checkpoint could not hold, until it is given again
+        self._resuming = False
+        self._has_forgotten = False
+        changes = []
+        for each in as_json:
+            if call := _decoded(each):
+                changes.append(_Change(call, each, _target(call), _only_env(call)))
+            else:
+                self._lost.add(each["method"])
+        self._keep(changes)
 
-    def storable(self, call: EnvCall) -> dict[str, Any]:
-        """The call as JSON. It is refused if a checkpoint could not give it back."""
-        if len(self.calls) >= limits.ENV_CALLS:
-            raise ConfigError(f"call_envs can remember at most {limits.ENV_CALLS:,} calls.")
-        as_json = stored.to_json({"method": call.method, "arguments": [*call.arguments], "keywords": call.keywords})
+    def call(self, runners: EnvRunnerClient, call: EnvCall, remember: bool | None) -> list[Any]:
+        """Make a call in every training env. With `remember` as None, it is remembered if it is seen to be a change."""
+        if remember is False:
+            return [each for returned in runners.ask_all("call_envs", call) for each in returned]
+        change = _change(call)
+        if remember:
+            self._require_storable(call, change)
+        elif self._resuming and self._is_known(change):
+            return [None] * (runners.pool.size * runners.spec.num_envs)
+        answers: list[Answer] = runners.ask_all("call_envs", partial(watched_call, call))
+        if remember:
+            self._add([change], replacing=False)
+        elif _is_a_change(call.method, answers):
+            self._add([change])
+        return [each for answer in answers for each in answer.returned]
+
+    def apply(self, runners: EnvRunnerClient, function: Callable[[Any], Any]) -> list[Any]:
+        """Call a function with each runner. A checkpoint holds no code, so what is remembered is what it changed."""
+        answers = runners.ask_all("apply", partial(watched_function, function))
+        by_env = {env: changed for _, each in answers for env, changed in each.items()}
+        pool = {} if runners.spec.training else {"evaluation": True}
+        changes = [_change(call) for call in _assignments(by_env, pool)]
+        if self._resuming:
+            targets = {new.target for new in changes}
+            earlier = [each for each in self._changes if each.call and each.target in targets]
+            runners.ask_all("apply", partial(repeat_in, [each.call for each in earlier]))
+            changes = [new for new in changes if new.target not in {each.target for each in earlier}]
+        self._add(changes)
+        return [returned for returned, _ in answers]
+
+    @contextmanager
+    def resuming(self) -> Iterator[None]:
+        """For the hook that sets up a new run. In a restored one, it must not undo or repeat what the run has done."""
+        self._resuming = True
         try:
-            _decoded(as_json)
-        except ConfigError:
-            problem = "Remembered arguments can be numbers, text, small arrays, and lists and dicts of them"
-            raise ConfigError(f"call_envs cannot remember this call of {call.method}. {problem}.") from None
+            yield
+        finally:
+            self._resuming = False
+
+    def warn_of_lost(self) -> None:
+        """Call it before training, when the user's code has had its chance to make the calls again."""
+        if self._lost:
+            logger.warning(
+                "The envs lack an earlier change to %s: a checkpoint holds no code, objects or secrets. "
+                "Make it again, after the Trainer starts or in on_checkpoint_loaded.",
+                ", ".join(sorted(self._lost)),
+            )
+            self._lost.clear()
+
+    def _require_storable(self, call: EnvCall, change: _Change) -> None:
+        if len(self._changes) >= limits.ENV_CALLS:
+            raise ConfigError(f"call_envs can remember at most {limits.ENV_CALLS:,} calls.")
         if call.method.startswith("_"):
             raise ConfigError(f"call_envs remembers only public methods, not {call.method}.")
-        return as_json
+        if not change.is_stored:
+            problem = "Stored arguments can be numbers, text, small arrays, and lists and dicts of them, but no secrets"
+            raise ConfigError(f"call_envs cannot remember this call of {call.method}. {problem}.")
 
-    def add(self, as_json: dict[str, Any]) -> None:
-        self.as_json = [*self.as_json, as_json]  # checkpoints in memory keep the earlier list
-        self.calls.append(_decoded(as_json))
+    def _is_known(self, change: _Change) -> bool:
+        if change.target:
+            return any(each.target == change.target for each in self._changes)
+        return any(each.as_json["method"] == change.as_json["method"] for each in self._changes)
+
+    def _add(self, new: Sequence[_Change], *, replacing: bool = True) -> None:
+        if not new:
+            return
+        changes = self._changes
+        for change in new:
+            if replacing and change.target:
+                changes = [each for each in changes if not _replaces(change, each)]
+            if change.call is None and change.as_json not in self.as_json:
+                logger.warning(
+                    "A function changed %s to a value that new envs cannot be given. Use call_envs for that change.",
+                    change.as_json["method"],
+                )
+            self._lost.discard(change.as_json["method"])
+            changes = self._within_limits([*changes, change])
+        self._keep(changes)
+
+    def _within_limits(self, changes: list[_Change]) -> list[_Change]:
+        """A long run must not end, or fill the memory, for a call that it makes in every iteration."""
+        last = changes[-1]
+        kind = changes if last.is_stored else [each for each in changes if not each.is_stored]
+        if len(kind) <= (limits.ENV_CALLS if last.is_stored else _MOST_UNSTORED):
+            return changes
+        oldest = next(each for each in kind if each.as_json["method"] == last.as_json["method"])
+        if not self._has_forgotten:
+            self._has_forgotten = True
+            logger.warning(
+                "After %d calls, new envs will not get the oldest calls of %s. "
+                "Of a method named set_..., only the last call is needed.",
+                len(kind) - 1,
+                last.as_json["method"],
+            )
+        return [each for each in changes if each is not oldest]
+
+    def _keep(self, changes: list[_Change]) -> None:
+        self._changes = changes
+        self.as_json = [each.as_json for each in changes]  # a new list: checkpoints in memory keep the earlier one
+        calls = [each.call for each in changes if each.call]
+        self.calls[:] = [call for call in calls if not _is_evaluations(call)]  # the runners' factories hold these two
+        self.evaluation_calls[:] = filter(_is_evaluations, calls)
 
 
-def _decoded(as_json: dict[str, Any]) -> EnvCall:
-    """Like `env_config`, the values go to the env as they are, so no text in them is imported."""
-    call = filled(stored.decode(as_json), Trust.NOTHING)
-    return EnvCall(call["method"], call["arguments"], call["keywords"])
+def _is_a_change(method: str, answers: Sequence[Answer]) -> bool:
+    """A getter returns something and changes no attribute. A setter may change only a simulator that none shows."""
+    if _NEVER_REPEATED.match(method) or not answers[0].was_called:
+        return False
+    if _SETTER.match(method) or any(answer.changed for answer in answers):
+        return True
+    return not _GETTER.match(method) and all(each is None for answer in answers for each in answer.returned)
+
+
+def _assignments(by_env: Mapping[tuple[int, int], Attributes], pool: dict[str, Any]) -> Iterator[EnvCall]:
+    for path in dict.fromkeys(path for changed in by_env.values() for path in changed):
+        values = {env: changed[path] for env, changed in by_env.items() if path in changed}
+        first = next(iter(values.values()))
+        alike = len(values) == len(by_env) and all(attributes.same(first, each) for each in values.values())
+        if alike or isinstance(first, Opaque):
+            yield EnvCall(ASSIGN, [list(path), first], pool)
+        else:
+            yield from (
+                EnvCall(ASSIGN, [list(path), value], pool | {"env": list(env)}) for env, value in values.items()
+            )
+
+
+def _change(call: EnvCall) -> _Change:
+    as_json = stored.to_json({"method": call.method, "arguments": [*call.arguments], "keywords": call.keywords})
+    name, values = call.method, [*call.arguments, *call.keywords.values()]
+    if call.method == ASSIGN:
+        name, values = ".".join(call.arguments[0]), [call.arguments[1]]
+    named = {name: values}  # a secret is told by the name that goes with it
+    if values and isinstance(values[0], str):
+        named[values[0]] = values[1:]
+    if not call.method.startswith("_") and plain_data(stored.to_json(named)) and (copy := _decoded(as_json)):
+        return _Change(copy, as_json, _target(call), _only_env(call))
+    repeatable = not any(isinstance(value, Opaque) for value in values)
+    as_json = {"method": name.lstrip("_"), "arguments": [_NOT_STORED], "keywords": {}}
+    return _Change(call if repeatable else None, as_json, _target(call), _only_env(call))
+
+
+def plain_data(as_json: dict[str, Any]) -> Any:
+    """What `to_json` was given, or None if it could not store all of it. As in `env_config`, no text is imported."""
+    try:
+        return filled(stored.decode(as_json), Trust.NOTHING)
+    except ConfigError:
+        return None
+
+
+def _decoded(as_json: dict[str, Any]) -> EnvCall | None:
+    call = plain_data(as_json)
+    return call and EnvCall(call["method"], call["arguments"], call["keywords"])
+
+
+def _target(call: EnvCall) -> Hashable:
+    """What a setter sets. Text, the keys of dicts, and whole numbers before the last argument say which thing."""
+    if call.method == ASSIGN:
+        return _is_evaluations(call), *call.arguments[0]
+    if not _SETTER.match(call.method):
+        return None
+    given = [*enumerate(call.arguments), *call.keywords.items()]
+    parts: list[Any] = [call.method]
+    for place, (name, value) in enumerate(given, 1):
+        if isinstance(value, str) or (isinstance(value, Integral) and place < len(given)):
+            parts.append((name, value))
+        else:
+            parts.append((name, frozenset(tree.flatten(value)) if isinstance(value, dict) else None))
+    return tuple(parts)
+
+
+def _replaces(new: _Change, old: _Change) -> bool:
+    """What is set in all envs replaces what was set in any of them."""
+    return new.target == old.target and new.env in (None, old.env)
+
+
+def _only_env(call: EnvCall) -> list[int] | None:
+    return call.keywords.get("env") if call.method == ASSIGN else None
+
+
+def _is_evaluations(call: EnvCall) -> bool:
+    return call.method == ASSIGN and "evaluation" in call.keywords
