@@ -163,7 +163,7 @@ def test_a_new_run_from_a_checkpoint_must_say_what_becomes_of_its_wrappers(train
 def test_an_exported_file_is_written_once_its_wrappers_are_promised_and_names_them(trainer):
     path = trainer(Valve, env_wrappers=[RESCALE]).save()
     refused = invoke("export", path, "policy.onnx")
-    assert (refused.exit_code, Path("policy.onnx").exists()) == (1, False)
+    assert (refused.exit_code, Path("policy.onnx").exists()) == (2, False)
     assert "RescaleAction" in refused.stderr and "--wrapped" in refused.stderr
     assert "RescaleAction" in invoke("export", path, "policy.onnx", "--wrapped").stdout
     session = onnxruntime.InferenceSession("policy.onnx")
