@@ -74,7 +74,7 @@ def check_memory(
     needs = []
     if find_algorithm(settings.algorithm).batch_kind != "offline" or not trained:
         state = _per_env({name: each.state for name, each in footprints.items()}, seats)
-        cause = f"there are {envs:,} envs, and the model's recurrent state takes {in_words(state)} in each"
+        cause = f"num_envs_per_env_runner makes {envs:,} envs, and the model's state takes {in_words(state)} in each"
         needs.append(Need(_STATE_COPIES * envs * state, cause, "num_envs_per_env_runner"))
     if trained:
         needs += _batches(settings, runners, envs, footprints, seats, multi_agent=env.multi_agent)
@@ -148,7 +148,7 @@ def _batches(
     size = max(batch, envs) * env_step if algorithm.batch_kind == "on_policy" else batch * min(own.values())
     needs = [Need(_BATCH_COPIES * size, f"train_batch_size is {batch:,}", "train_batch_size")]
     if algorithm.batch_kind == "on_policy" and envs > batch:
-        needs = [Need(_BATCH_COPIES * size, f"a batch has a step of {envs:,} envs", "num_envs_per_env_runner")]
+        needs = [Need(_BATCH_COPIES * size, f"num_envs_per_env_runner makes {envs:,} envs", "num_envs_per_env_runner")]
     length = settings.rollout_fragment_length
     if length:
         needs.append(
