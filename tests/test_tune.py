@@ -179,6 +179,48 @@ def test_tuner_restore_goes_on_from_the_last_checkpoint_with_its_replay(tmp_path
     assert sizes == [(number, 64 * number) for number in range(1, 6)]
 
 
+@pytest.mark.parametrize("tune_saves_every", [0, 3])
+def test_tuner_restore_goes_on_from_the_trials_own_latest_checkpoint(tmp_path, tune_saves_every):
+    from ray import tune
+
+    class Once(ray_rl.Callbacks):
+        def on_train_result(self, result):
+            with (tmp_path / "iterations").open("a") as file:
+                print(result["training_iteration"], file=file)
+            if result["training_iteration"] == 5 and not (tmp_path / "failed").exists():
+                (tmp_path / "failed").touch()
+                os._exit(1)
+
+    space = small({"env": Counter, "checkpoint_freq": 2, "callbacks": Once, "seed": None})
+    every = tune.CheckpointConfig(checkpoint_frequency=tune_saves_every)
+    run_config = tune.RunConfig(
+        storage_path=str(tmp_path), name="sweep", stop={"training_iteration": 6}, checkpoint_config=every, verbose=0
+    )
+    (failed,) = tune.Tuner(ray_rl.trainable("PPO"), param_space=space, run_config=run_config).fit()
+    seed = checkpoint.read(failed.path).settings["seed"]
+    (result,) = tune.Tuner.restore(str(tmp_path / "sweep"), ray_rl.trainable("PPO"), resume_errored=True).fit()
+    assert (tmp_path / "iterations").read_text().split() == [*"12345", *"56"]
+    assert [each["training_iteration"] for each in metrics_of(result.path)] == [1, 2, 3, 4, 5, 6]
+    assert (result.metrics["training_iteration"], checkpoint.read(result.path).settings["seed"]) == (6, seed)
+
+
+def test_a_trial_does_not_take_over_the_folder_of_another(tmp_path):
+    from ray import tune
+
+    def sweep(name):
+        return tune.Tuner(
+            ray_rl.trainable("PPO"),
+            param_space=small({"env": Counter, "run_dir": str(tmp_path / "runs")}),
+            tune_config=tune.TuneConfig(trial_dirname_creator=lambda trial: "only"),
+            run_config=tune.RunConfig(name, str(tmp_path), stop={"training_iteration": 2}, verbose=0),
+        ).fit()
+
+    assert not sweep("first").errors
+    before = metrics_of(tmp_path / "runs/only")
+    assert "holds the run of another trial" in str(sweep("second").errors[0])
+    assert metrics_of(tmp_path / "runs/only") == before
+
+
 def test_every_algorithm_runs_in_exactly_its_declared_resources_with_every_actor_in_its_group():
     script = """
         import json, os, ray, ray_rl

@@ -5,10 +5,11 @@ as RL uses them: `max_tokens: 100`, `key: red`, `obs_key: image` and `secret_num
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 HIDDEN = "***"
+_SHORTEST_KNOWN = 4  # A shorter secret is not looked for in text, where it would be part of many words.
 
 # These match the end of a name, once that is in lower case with `_` between its words.
 _PASSWORD = re.compile(r"(pass(word|wd|phrase|code)|pwd)s?$")
@@ -34,7 +35,7 @@ _FORMS = [
         r"[?&](?i:key|sig|auth|code)=(?P<secret>[^\s&]{12,})",
         rf"(?i:{_WORDS})['\"]?\s*=\s*(?P<secret>'[^']+'|\"[^\"]+\"|[^\s&;,)]+)",  # a query, or a connection string
         rf"(?i:{_WORDS})['\"]:\s*['\"](?P<secret>[^'\"]+)",  # JSON, or a printed dict
-        rf"--[\w-]{0, 40}?(?i:{_WORDS})\s+(?P<secret>[^\s-]\S*)",  # a command line
+        rf"--[\w-]{{0,40}}?(?i:{_WORDS})\s+(?P<secret>[^\s-]\S*)",  # a command line
         r"\b(?:Bearer|(?i:authorization:\s*\w+))\s+(?P<secret>\S{6,})",
         r"hooks\.slack\.com/services/(?P<secret>\S+)",
         r"(?P<secret>-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*)",
@@ -44,8 +45,10 @@ _FORMS = [
 ]
 
 
-def hide(text: str) -> str:
-    """The text, with `***` in place of every secret that its form gives away."""
+def hide(text: str, known: Iterable[str] = ()) -> str:
+    """The text, with `***` in place of the `known` secrets, and of every one that its form gives away."""
+    for secret in sorted(known, key=len, reverse=True):
+        text = text.replace(secret, HIDDEN)
     for form in _FORMS:
         text = form.sub(_without_the_secret, text)
     return text
@@ -61,6 +64,19 @@ def is_secret(name: Any, value: Any) -> bool:
     if _CREDENTIAL.search(words) and not _OF_A_VOCABULARY.search(words):
         return _has_text(value)
     return bool(_MAYBE_A_KEY.search(words) and isinstance(value, str) and _RANDOM_TEXT.search(value))
+
+
+def values_in(settings: Any, name: Any = "", *, within_a_secret: bool = False) -> set[str]:
+    """The secrets among these settings, as the text to look for in a message."""
+    secret = within_a_secret or is_secret(name, settings)
+    if isinstance(settings, Mapping | list | tuple | set):
+        items = settings.items() if isinstance(settings, Mapping) else [(name, item) for item in settings]
+        return {found for key, item in items for found in values_in(item, key, within_a_secret=secret)}
+    if not secret:
+        return set()
+    text = str(settings)
+    parts = {match["secret"] for form in _FORMS for match in form.finditer(text)} or {text}
+    return {part for part in parts if len(part) >= _SHORTEST_KNOWN}
 
 
 def _has_text(value: Any) -> bool:

@@ -29,6 +29,7 @@ from ray_rl.config.values import (
     lower,
     name_or_callable,
     none_if_auto,
+    shown,
 )
 from ray_rl.core import tree
 
@@ -69,7 +70,7 @@ def _wrappers(value: Any) -> Any:
         pairs = list(item.items()) if isinstance(item, Mapping) else [(item, None)]
         name, keywords = pairs[0] if len(pairs) == 1 else (None, None)
         if not ((isinstance(name, str) or callable(name)) and isinstance(keywords, Mapping | None)):
-            raise ValueError(f"has the item {item!r:.80}. Each is one name, or {{name: {{keyword: value}}}}")
+            raise ValueError(f"has the item {shown(item)!r:.80}. Each is one name, or {{name: {{keyword: value}}}}")
         items.append({name: dict(keywords)} if keywords else name)
     return items
 

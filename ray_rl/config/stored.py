@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 from typing import Any, Literal
 
@@ -52,6 +53,8 @@ def _tagged(value: Any) -> Any:
         return value
     if isinstance(value, FalseWord):
         return {"$false": str(value)}
+    if isinstance(value, str) and not isinstance(value, Enum):  # such as the path that `Trainer.save` returns
+        return str.__str__(value)
     if isinstance(value, Space):
         try:
             return {"$space": space_to_json(value)}

@@ -145,7 +145,7 @@ def _manifest(manifest: Document) -> Document:
     settings = _settings(manifest["settings"])
     if _may_anneal(settings):
         settings = _with_constant_lr(settings, manifest)
-    progress = {"restarts": {}, "env_calls": [], "logged": {}} | manifest["progress"]
+    progress = {"restarts": {}, "env_calls": [], "logged": {}, "callback_state": {}} | manifest["progress"]
     progress["recent"] = [episode if len(episode) > 3 else [*episode, {}] for episode in progress["recent"]]
     return manifest | {
         "settings": settings,

@@ -165,9 +165,9 @@ class _ModuleSpec(TypedDict):
     image_scaling: Literal["bytes", "bounds"]
     central: _Central | None
     settings: Annotated[_ModuleSettings, _TAGGED]
-    env_wrappers: NotRequired[Annotated[list[Any], _TAGGED]]
-    evident_wrappers: NotRequired[list[NonNegativeInt]]
-    env_statistics: NotRequired[bool]
+    env_wrappers: Annotated[list[Any], _TAGGED]
+    evident_wrappers: list[NonNegativeInt]
+    env_statistics: bool
 
 
 @_closed
@@ -258,7 +258,7 @@ class _Progress(TypedDict):
     restarts: dict[str, NonNegativeInt]
     env_calls: list[_EnvCall]
     logged: dict[str, list[_Statistic]]
-    callback_state: NotRequired[Annotated[dict[str, Any], _TAGGED]]
+    callback_state: Annotated[dict[str, Any], _TAGGED]
 
 
 @_document

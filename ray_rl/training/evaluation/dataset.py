@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from ray_rl.callbacks.setting import CallbackSpec
+from ray_rl.config import secrets
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.core.history import EpisodeHistory
@@ -33,7 +34,8 @@ def keeping_episodes(spec: EnvRunnerSpec, folder: Path) -> EnvRunnerSpec:
     if isinstance(creator, EnvSpec) and isinstance(creator.entry_point, str) and not spec.env.wrappers:
         kwargs = creator.kwargs | spec.env.config
         of_make = {key: kwargs.pop(key) for key in ("max_episode_steps", "disable_env_checker") if key in kwargs}
-        env_spec = replace(creator, kwargs=kwargs, **of_make)
+        if not secrets.values_in(kwargs):  # a dataset is shared, and can do without its env
+            env_spec = replace(creator, kwargs=kwargs, **of_make)
     writer = DatasetWriter(folder, *env.spaces[None], env_spec)
     masks = replace(spec.module_specs[DEFAULT_POLICY].observations.masks, source="info")
     keeper = _Keeper(writer, masks if env.masks_in_info and masks.choices else None)

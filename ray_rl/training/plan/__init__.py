@@ -28,6 +28,7 @@ from ray_rl.storage.datasets import Dataset
 from ray_rl.training.plan.env_runners import env_runner_spec, plan_evaluation
 from ray_rl.training.plan.learners import check_batch_sizes, learner_worker_spec
 from ray_rl.training.plan.mapping import check_fit, resolve_mapping, self_play_mapping
+from ray_rl.training.plan.no_effect import refuse_settings_without_effect
 from ray_rl.training.plan.notices import notices
 from ray_rl.training.plan.offline import dataset_spec, value_warmup, with_dataset, with_split
 from ray_rl.training.plan.policies import PolicyPlan, plan_policies
@@ -107,6 +108,7 @@ def make_plan(
     same_mapping = same_env and "multiagent" not in settings.evaluation_config
     shared = env if same_env else None, mapping if same_mapping else None
     evaluation, mapping = plan_evaluation(settings, module_specs, registry, *shared)
+    refuse_settings_without_effect(settings, policies, start)
     doubts = list(dict.fromkeys(notices(settings, env, policies, start)))
     learner, agents = learner_worker_spec(algorithm, settings, policies), mapping.table if env.multi_agent else None
     facts = doubts, env.frame_rate, env.multi_agent

@@ -9,7 +9,7 @@ from ray_rl.config.settings import Settings
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.storage.checkpoint import Checkpoint
-from ray_rl.training.plan.no_effect import COUNTERS_GO_ON, ended_schedules, refuse_settings_without_effect
+from ray_rl.training.plan.no_effect import COUNTERS_GO_ON, ended_schedules
 from ray_rl.training.plan.policies import PolicyPlan
 
 _DIM, _BRIGHT = 0.02, 20.0  # the largest value of a scaled image is expected between these
@@ -18,7 +18,6 @@ _DIM, _BRIGHT = 0.02, 20.0  # the largest value of a scaled image is expected be
 def notices(
     settings: Settings, env: EnvInfo, policies: dict[str, PolicyPlan], start: Checkpoint | None
 ) -> Iterator[str]:
-    refuse_settings_without_effect(settings, policies, start)
     for policy in policies.values():
         if not policy.start:
             yield from _badly_scaled_images(policy.module_spec, env)
