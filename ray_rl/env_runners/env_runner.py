@@ -289,9 +289,7 @@ class EnvRunner:
         self._view = RunnerView(self._envs, context, MetricsLogger(warn=warn), self._spec.shown_settings)
         if callbacks:
             announce_envs(callbacks, self._view, context)
-            self._monitor.hooks = (
-                EpisodeHooks(callbacks, self._view, warn) if EpisodeHooks.are_needed(callbacks) else None
-            )
+            self._monitor.hooks = EpisodeHooks(callbacks, self._view) if EpisodeHooks.are_needed(callbacks) else None
         repeat(calls, self._envs, worker_index, warn)
 
     def _finished(self, name: str, fragment: Fragment) -> Fragment:

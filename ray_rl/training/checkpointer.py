@@ -107,8 +107,9 @@ class Checkpointer:
     def save(self, progress: Progress, to: AnyPath | None) -> AnyPath:
         """Write a checkpoint, and bring the run's own folder up to date. A copy elsewhere does not need that."""
         self.offer_latest(self.snapshot(progress))
-        with suppress(CheckpointError):  # it is tried again below
-            self._write(new_steps=True)
+        if self._replay:  # so that the two checkpoints share its new files
+            with suppress(CheckpointError):  # it is tried again below
+                self._write(new_steps=True)
         with signals.held():
             path = self._folder.save(self._last, to, self._current_replay)
         try:

@@ -14,7 +14,7 @@ from ray_rl.training.results import Progress
 
 _LEAST_EPISODES = 10
 _OVER_EPISODES = re.compile(
-    r"(env_runners/)?(episode_(return|reward|len)_(mean|min)|custom_metrics/.+_(mean|min)|\w+_(returns|reward)_mean/.+)"
+    r"(env_runners/)?(episode_(return|reward|len)_(mean|min)|custom_metrics/.+_(mean|min)|\w+_(returns?|reward)_mean/.+)"
 )
 _OF_A_ROUND = ("evaluation_duration", "evaluation_duration_unit", "evaluation_max_episode_steps")
 
@@ -45,9 +45,15 @@ def starting_progress(plan: Plan, start: Checkpoint | None) -> Progress:
     return progress
 
 
+def changed_env_setting(before: Mapping[str, Any], plan: Plan) -> str | None:
+    """A setting of the env's own steps and rewards that a run does not take over from these stored ones."""
+    now, task = training_task(stored.to_json(plan.settings.as_dict())), training_task(before)
+    return next((name for name in ("env", "env_config", "env_wrappers") if now[name] != task[name]), None)
+
+
 def training_task(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Of stored settings, those that decide what a given policy earns in training."""
-    task = {name: settings[name] for name in ENV_SETTINGS}
+    task = stored.without_secrets({name: settings[name] for name in ENV_SETTINGS})
     multiagent = settings["multiagent"]
     task["multiagent"] = {"policy_mapping_fn": multiagent["policy_mapping_fn"]}
     task["players"] = _players(multiagent["policies"] or {})
@@ -58,6 +64,7 @@ def evaluation_task(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Of stored settings, those that decide what a given policy scores in an evaluation round."""
     task = training_task(settings) | {"explore": False, "use_memory": True}
     overrides = {name: value for name, value in settings["evaluation_config"].items() if name in task}
+    overrides = stored.without_secrets(overrides)
     if overrides.get("env", task["env"]) != task["env"]:
         task["env_config"] = {}
     task = tree.merge(task, overrides) | {name: settings[name] for name in _OF_A_ROUND}

@@ -182,3 +182,12 @@ def test_parameter_noise_goes_on_from_its_adapted_scale_unless_it_is_set_anew(ru
     assert scales(trainer(Counter, checkpoint=path)) == scales(first)
     assert min(scales(trainer(Counter, checkpoint=path, num_env_runners=3))) > 0.0102
     assert scales(trainer(Counter, checkpoint=path, parameter_noise=0.5)) == [0.5, 0.5]
+
+
+def test_steps_from_another_env_config_are_kept_and_told_of(run, trainer, caplog):
+    first = run()
+    first.train()
+    trainer(Dial, checkpoint=first.run_dir, lr=0.1)
+    assert "taken with another" not in caplog.text
+    assert learned(trainer(Dial, checkpoint=first.run_dir, env_config={"offset": 1}))["replay_size"] == 128
+    assert "The replay's steps were taken with another env_config" in caplog.text

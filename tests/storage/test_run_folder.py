@@ -119,10 +119,11 @@ def test_a_file_in_place_of_the_video_folder_is_refused(trainer, tmp_path):
         trainer(Counter, record_env=tmp_path / "taken")
 
 
-def test_new_resources_replace_the_stored_ones_and_those_of_the_driver_are_warned_of(trainer, caplog):
+def test_new_resources_replace_the_stored_ones_and_those_of_the_driver_are_refused(trainer):
     camera = {"custom_resources_per_env_runner": {"camera": 1}}
-    path = trainer(Counter, num_env_runners=0, evaluation_num_env_runners=0, evaluation_config=camera, **camera).save()
-    assert "The evaluation runner is in the driver, so it reserves no camera" in caplog.text
+    with pytest.raises(ConfigError, match="would reserve no camera, since the evaluation runner is in the driver"):
+        trainer(Counter, evaluation_num_env_runners=0, evaluation_config=camera)
+    path = trainer(Counter, evaluation_config=camera, **camera).save()
     none = {"custom_resources_per_env_runner": {}}
     settings = checkpoint.read(
         trainer(Counter, checkpoint=path, num_env_runners=2, evaluation_config=none, **none).save()

@@ -130,6 +130,23 @@ def test_best_survives_worse_iterations_and_changes_that_leave_its_score_as_it_w
     assert (best(), list(Path("run/checkpoints").glob("iteration_*"))) == ((1, 9), [])
 
 
+def test_a_new_password_is_no_new_task():
+    earn(9, env_config={"password": "first-word"})
+    earn(2, resume=True, env_config={"password": "second-word"})
+    assert best() == (1, 9)
+
+
+def test_a_changed_dataset_starts_best_afresh(trainer):
+    def clone(episodes, **options):
+        config = {"algorithm": "BC", "input": record(episodes), "run_dir": "run", "local_mode": True}
+        with ray_rl.Trainer(config | {"min_sample_timesteps_per_iteration": 64}, **options) as run:
+            run.train()
+
+    clone(20)
+    clone(30, resume=True)
+    assert (best()[0], best("iteration_000001")[0]) == (2, 1)
+
+
 def test_the_former_tasks_episodes_leave_the_means():
     earn(9, metrics_num_episodes_for_smoothing=1000)
     result = earn(2, resume=True, env_config={"offset": 1}, stop={RETURN: 5})

@@ -20,6 +20,7 @@ from ray_rl.training.plan import Plan
 from ray_rl.training.plan.replay import buffer_spec
 from ray_rl.training.resources import RunResources
 from ray_rl.training.results import Progress
+from ray_rl.training.task import changed_env_setting
 from ray_rl.training.workers.env_calls import RememberedCalls
 from ray_rl.training.workers.env_runners import env_runner_factory
 from ray_rl.training.workers.learner import LearnerClient, SeveralLearners, learner_factory
@@ -36,8 +37,16 @@ class Workers:
     def __init__(self, plan: Plan, progress: Progress, start: Checkpoint | None, reservation: Reservation) -> None:
         settings = plan.settings
         stored_replay = start.replay if start else ()
+        if stored_replay and start and (setting := changed_env_setting(start.settings, plan)):
+            logger.warning(
+                "The replay's steps were taken with another %s, and are learned from until new ones replace them. For "
+                "an empty replay, make a new run with checkpoint=PATH.",
+                setting,
+            )
         self.parameter_noise = ParameterNoise(plan.training, start.parameter_noise if start else {})
         self._plan, self._progress, self._resources = plan, progress, RunResources.of(settings)
+        if start is None:  # a stored run may go on in the driver, and keep these for when it has actors again
+            _refuse_unused_resources(self._resources)
         limits = RetryLimits(settings.actor_start_timeout_s, settings.num_consecutive_failures_tolerance)
         self.placement = Placement(limits, reservation, local=settings.local_mode)
         self._screen, self._closing = Screen(present=has_display()), ExitStack()
@@ -117,7 +126,7 @@ class Workers:
         }
 
     def _check_machine(self) -> None:
-        settings, resources, in_actor = self._plan.settings, self._resources, bool(self.learner.pool.actors)
+        settings, in_actor = self._plan.settings, bool(self.learner.pool.actors)
         if self.learner.pool.spec.gpus and not self.learner.call(LearnerWorker.has_gpu):
             where = "on the learner's node" if in_actor else "where the driver runs"
             problem = f"num_gpus is {settings.num_gpus:g}, but {settings.framework} finds no GPU {where}"
@@ -125,10 +134,21 @@ class Workers:
                 advice = "" if in_actor else " num_learners: 1 puts the learner on a node that has one."
                 raise ConfigError(f"{problem}.{advice}", "num_gpus")
             logger.warning("%s, so the learner uses the CPU.", problem)
-        for pool in (resources.env_runners, resources.evaluation_runners, resources.replay_shards):
-            # Evaluation inherits the training runners' resources, so it is enough that one of the two uses them.
-            special = replace(pool, cpus=0).needs
-            if special and not any(other.count and replace(other, cpus=0).needs == special for other in resources):
-                logger.warning("The %s is in the driver, so it reserves no %s.", pool.name, " or ".join(special))
         if settings.local_mode and settings.evaluation_parallel_to_training:
             logger.warning("Local mode has one process, so evaluation takes turns with training.")
+
+
+def _refuse_unused_resources(resources: RunResources) -> None:
+    """Only an actor reserves any. Evaluation inherits the training runners', so it is enough that one has actors."""
+    reserved = [pool.resources for pool in resources if pool.count]
+    for pool, setting, count in (
+        (resources.env_runners, "custom_resources_per_env_runner", "num_env_runners"),
+        (resources.evaluation_runners, "evaluation_config", "evaluation_num_env_runners"),
+        (resources.replay_shards, "custom_resources_per_replay_shard", "num_replay_buffer_shards"),
+    ):
+        if pool.resources and pool.resources not in reserved:
+            raise ConfigError(
+                f"{setting} would reserve no {' or '.join(pool.resources)}, since the {pool.name} is in the driver. "
+                f"Raise {count}, or leave the resources out.",
+                setting,
+            )
