@@ -11,6 +11,7 @@ from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.training.plan import Plan
 from ray_rl.training.results import Progress, score_of, validation_loss
+from ray_rl.training.synonyms import Synonyms, with_synonyms
 from ray_rl.training.task import episodes_needed, evaluation_task, rests_on_episodes, training_task
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ class BestCheckpoint:
         self._by_evaluation = (
             self._key.startswith(_EVALUATION) if self._key else bool(plan.settings.evaluation_interval)
         )
+        self._synonyms = Synonyms({}, progress.iteration, progress.time_total_s, multi_agent=plan.multi_agent)
         self._episodes_needed = episodes_needed(plan, progress)
         self._best = best = folder.read_best()
         self._settled = False  # whether the best one's score rests on enough episodes
@@ -42,7 +44,8 @@ class BestCheckpoint:
 
     def after_evaluation(self, snapshot: Checkpoint, evaluation: EvaluationResult) -> None:
         if self._by_evaluation:
-            self._offer(snapshot, *self._score(snapshot, evaluation, _EVALUATION))
+            shown = with_synonyms(evaluation, self._synonyms.of_round(evaluation))
+            self._offer(snapshot, *self._score(snapshot, shown, _EVALUATION))
             self._folder.write_best()
 
     def _score(self, snapshot: Checkpoint, result: Any, prefix: str) -> tuple[str, float]:

@@ -15,6 +15,7 @@ from ray_rl.training.plan import Plan
 from ray_rl.training.plan.no_effect import COUNTERS_GO_ON
 from ray_rl.training.resources import RunResources
 from ray_rl.training.results import Progress, add_costs, evaluation_result, training_result
+from ray_rl.training.synonyms import Synonyms, with_synonyms
 from ray_rl.training.task import episodes_needed, rests_on_episodes
 
 logger = logging.getLogger(__name__)
@@ -32,7 +33,8 @@ def blank_result(
         result["evaluation"] = evaluation_result([], plan.evaluation.policies, 0, [], plan.evaluation.opponents)
     if plan.settings.self_play:
         result["self_play"] = {"pool_size": 0, "elo": math.nan}
-    return result
+    synonyms = Synonyms({}, progress.iteration, progress.time_total_s, multi_agent=plan.multi_agent)
+    return with_synonyms(result, synonyms.of_result(result))
 
 
 class StopCondition:

@@ -8,6 +8,7 @@ from ray_rl.storage import checkpoint
 from tests.conftest import SMALL
 from tests.helpers import copy_of_running, metrics_of
 from tests.scripted import Counter
+from tests.storage.test_checkpoint import edit
 
 CONFIG = SMALL | {"env": "CartPole-v1", "stop": {"training_iteration": 2}}
 
@@ -123,7 +124,9 @@ def test_new_resources_replace_the_stored_ones_and_those_of_the_driver_are_refus
     camera = {"custom_resources_per_env_runner": {"camera": 1}}
     with pytest.raises(ConfigError, match="would reserve no camera, since the evaluation runner is in the driver"):
         trainer(Counter, evaluation_num_env_runners=0, evaluation_config=camera)
-    path = trainer(Counter, evaluation_config=camera, **camera).save()
+    path = trainer(Counter, num_env_runners=0, evaluation_num_env_runners=0).save()
+    edit(Path(path), lambda manifest: manifest["settings"].update(camera, evaluation_config=camera))
+    trainer(Counter, checkpoint=path)
     none = {"custom_resources_per_env_runner": {}}
     settings = checkpoint.read(
         trainer(Counter, checkpoint=path, num_env_runners=2, evaluation_config=none, **none).save()

@@ -7,6 +7,7 @@ import pytest
 import ray_rl
 from ray_rl.storage import checkpoint
 from tests.conftest import small
+from tests.datasets import recorded
 from tests.scripted import Counter
 
 RETURN = "env_runners/episode_return_mean"
@@ -136,9 +137,14 @@ def test_a_new_password_is_no_new_task():
     assert best() == (1, 9)
 
 
-def test_a_changed_dataset_starts_best_afresh(trainer):
+def test_a_changed_dataset_starts_best_afresh():
     def clone(episodes, **options):
-        config = {"algorithm": "BC", "input": record(episodes), "run_dir": "run", "local_mode": True}
+        config = {
+            "algorithm": "BC",
+            "input": recorded(Counter(), episodes=episodes),
+            "run_dir": "run",
+            "local_mode": True,
+        }
         with ray_rl.Trainer(config | {"min_sample_timesteps_per_iteration": 64}, **options) as run:
             run.train()
 
@@ -158,6 +164,7 @@ def test_the_former_tasks_episodes_leave_the_means():
     [
         (RETURN, "min", None, (2, 1)),
         (f"evaluation/{RETURN}", "min", 1, (2, 1)),
+        ("evaluation/env_runners/episode_reward_mean", "max", 1, (1, 5)),
         ("training_iteration", "max", 1, (3, 3)),
     ],
 )

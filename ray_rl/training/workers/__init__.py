@@ -1,13 +1,16 @@
 """A run's workers, as the driver sees them: `Workers` starts and ends them, and a client for each kind calls them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ray_rl.cluster.placement import Placement, Reservation
 from ray_rl.cluster.pool import Factory, Pool, PoolSpec, RetryLimits
+from ray_rl.config import stored
+from ray_rl.config.settings import Settings
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.seeds import SeedStream, derive
 from ray_rl.env_runners.dataset_reader import DatasetReader
@@ -45,8 +48,7 @@ class Workers:
             )
         self.parameter_noise = ParameterNoise(plan.training, start.parameter_noise if start else {})
         self._plan, self._progress, self._resources = plan, progress, RunResources.of(settings)
-        if start is None:  # a stored run may go on in the driver, and keep these for when it has actors again
-            _refuse_unused_resources(self._resources)
+        _refuse_unused_resources(settings, start.settings if start else {})
         limits = RetryLimits(settings.actor_start_timeout_s, settings.num_consecutive_failures_tolerance)
         self.placement = Placement(limits, reservation, local=settings.local_mode)
         self._screen, self._closing = Screen(present=has_display()), ExitStack()
@@ -107,9 +109,10 @@ class Workers:
             return lambda worker: partial(ReplayShard, seed(worker.index, worker.restarts))
         if pool is self._resources.env_runners and (dataset := plan.dataset):
             return lambda _: partial(DatasetReader, plan.training, dataset)
-        spec, calls = (
-            (plan.training, self.env_calls.calls) if pool is self._resources.env_runners else (plan.evaluation, [])
-        )
+        if pool is self._resources.env_runners:
+            spec, calls = plan.training, self.env_calls.calls
+        else:
+            spec, calls = plan.evaluation, self.env_calls.evaluation_calls
         return env_runner_factory(
             spec, pool, iteration, self.placement, self._screen, self._closing, calls, self.parameter_noise
         )
@@ -138,15 +141,21 @@ class Workers:
             logger.warning("Local mode has one process, so evaluation takes turns with training.")
 
 
-def _refuse_unused_resources(resources: RunResources) -> None:
-    """Only an actor reserves any. Evaluation inherits the training runners', so it is enough that one has actors."""
+def _refuse_unused_resources(settings: Settings, before: Mapping[str, Any]) -> None:
+    """Only an actor reserves any. Evaluation inherits the training runners', so it is enough that one has actors.
+
+    A stored run may go on in the driver with those that it had `before`.
+    """
+    resources, now = RunResources.of(settings), stored.to_json(settings.as_dict())
     reserved = [pool.resources for pool in resources if pool.count]
     for pool, setting, count in (
         (resources.env_runners, "custom_resources_per_env_runner", "num_env_runners"),
         (resources.evaluation_runners, "evaluation_config", "evaluation_num_env_runners"),
         (resources.replay_shards, "custom_resources_per_replay_shard", "num_replay_buffer_shards"),
     ):
-        if pool.resources and pool.resources not in reserved:
+        if not pool.resources or pool.resources in reserved:
+            continue
+        if now[setting] != before.get(setting):
             raise ConfigError(
                 f"{setting} would reserve no {' or '.join(pool.resources)}, since the {pool.name} is in the driver. "
                 f"Raise {count}, or leave the resources out.",
