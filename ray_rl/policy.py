@@ -14,7 +14,7 @@ from ray_rl.core.errors import ConfigError, EnvFault, SpecError
 from ray_rl.env_runners.inspection import Inspector
 from ray_rl.envs.masks import space_of
 from ray_rl.envs.multi_agent import adapter_for
-from ray_rl.envs.single_agent import checked_reward
+from ray_rl.envs.returned import checked_reward
 from ray_rl.envs.wrappers import Wrapper, find_wrappers
 from ray_rl.envs.wrappers.needed import wrapped_as_in_training
 from ray_rl.learners.state import acting_weights

@@ -15,8 +15,9 @@ from ray_rl.envs.multi_agent import Agent, AgentObservation, MultiAgentEnvs, ada
 from ray_rl.envs.providers import with_minigrid_codes
 from ray_rl.envs.rendering import layers_of
 from ray_rl.envs.sharing import Claim
-from ray_rl.envs.single_agent import EnvList, SingleAgentEnvs, VectorEnvAdapter, close_all, mask_in
+from ray_rl.envs.single_agent import EnvList, SingleAgentEnvs, close_all, mask_in
 from ray_rl.envs.source import EnvSource
+from ray_rl.envs.vector import VectorEnvAdapter
 from ray_rl.envs.wrappers.agent_masks import with_agent_masks
 from ray_rl.envs.wrappers.endings import time_limit
 from ray_rl.envs.wrappers.needed import WrapperWatch

@@ -69,4 +69,4 @@ def test_only_a_policy_that_may_have_learned_that_way_goes_on_with_it(trainer, c
     warn_once.cache_clear()
     run = trainer(normalising, checkpoint=trainer(normalising, checkpoint=path).save())
     assert (run.train()["episode_len_mean"], run.evaluate()["episode_len_mean"]) == (5, 5)
-    assert caplog.text.count("The stored policy learned that way") == 1
+    assert caplog.text.count("A stored policy may go on with it") == 1

@@ -41,7 +41,6 @@ from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import Checkpoint, PolicyState
 from ray_rl.training.plan.critics import with_central_spaces
 from ray_rl.training.plan.mapping import ResolvedMapping
-from ray_rl.training.plan.statistics import refuse_env_statistics
 
 logger = logging.getLogger(__name__)
 
@@ -113,7 +112,6 @@ def plan_policies(
         plans[name] = PolicyPlan(module_spec, own, name in trained, state, at_once)
     _check_settings_apply(settings, entries, plans)
     _require_a_learning_agent(env, mapping, trained, start)
-    refuse_env_statistics(env, {name: plan.module_spec for name, plan in plans.items()})
     return plans
 
 
@@ -132,10 +130,7 @@ def _with_env_needs(
             f"env_wrappers: [] if {env.source.name} needs none.",
             "env_wrappers",
         )
-    if not trained:
-        return module_spec
-    still_normalised = module_spec.env_statistics and bool(env.running_statistics)
-    return replace(module_spec, wrappers=wrappers, env_statistics=still_normalised)
+    return replace(module_spec, wrappers=wrappers) if trained else module_spec
 
 
 def _require_no_mask(env: EnvInfo, agents: list[Agent], observations: Any, actions: Any) -> None:

@@ -17,12 +17,12 @@ _INSTEAD = {
 
 
 def refuse_env_statistics(env: EnvInfo, module_specs: Mapping[str, ModuleSpec]) -> None:
-    """A policy that has learned in such an env may go on in it, since it knows no other inputs."""
+    """Policies that may have learned in such an env can go on in it, since they know no other inputs."""
     problems = []
     for kind, wrapper in env.running_statistics.items():
         problem = f"{env.source.name} uses {wrapper}, whose statistics stay inside each env, so {_HARM[kind]}."
-        if any(module_spec.env_statistics for module_spec in module_specs.values()):
-            warn_once(f"{problem} The stored policy learned that way. In a new run, remove it and {_INSTEAD[kind]}.")
+        if all(module_spec.env_statistics for module_spec in module_specs.values()):
+            warn_once(f"{problem} A stored policy may go on with it. In a new run, remove it and {_INSTEAD[kind]}.")
         else:
             problems.append(ConfigError(f"{problem} Remove it, and {_INSTEAD[kind]}.", "env"))
     if problems:

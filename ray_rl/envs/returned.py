@@ -1,0 +1,121 @@
+"""Checking what an env's methods return or raise, so that a fault is named with its cause."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ray_rl.core.errors import EnvFault, user_traceback
+from ray_rl.envs.masks import METHOD
+
+
+class Transition(NamedTuple):
+    obs: Sequence[Any]  # one for each env
+    reward: np.ndarray  # [envs], as are the two flags
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
+def env_fault(index: int, method: str, error: Exception) -> EnvFault:
+    if isinstance(error, EnvFault):  # from one of ray_rl's wrappers, which does not know its env's index
+        return EnvFault(index, str(error))
+    return EnvFault(index, f"{method}() raised\n{user_traceback(error)}")
+
+
+@contextmanager
+def as_env_fault(index: int, method: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise env_fault(index, method, error) from error
+
+
+def checked_reward(index: int, reward: Any, agent: Any = None) -> float:
+    try:
+        value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        if math.isfinite(value):
+            return value
+        problem = "NaN" if math.isnan(value) else str(value)
+    except (TypeError, ValueError):
+        problem = f"{reward!r:.60}, not a number"
+        if agent is None and isinstance(reward, list | tuple | np.ndarray):
+            problem += ". If it has an entry for each agent, add env_wrappers: [agents_from_tuple]"
+    raise EnvFault(index, f"{_for_agent(agent)}reward is {problem}")
+
+
+def checked_flag(index: int, flag: Any, name: str, agent: Any = None) -> bool:
+    """`terminated` or `truncated`. Any one number will do, and None is false."""
+    value = flag.item() if getattr(flag, "shape", None) is not None and math.prod(flag.shape) == 1 else flag
+    if value is None or (isinstance(value, int | float) and not math.isnan(value)):
+        return bool(value)
+    problem = f"{_for_agent(agent)}{name} is {brief(flag)}, but should be one bool"
+    if agent is None and isinstance(flag, list | tuple | np.ndarray):
+        problem += ". Reduce it with any() or all(). If it has an entry for each agent, add env_wrappers: "
+        problem += "[agents_from_tuple]"
+    raise EnvFault(index, problem)
+
+
+def checked_step(index: int, returned: Any) -> tuple[Any, float, bool, bool, Any]:
+    """What a single env's `step` returned, with a plain reward and flags."""
+    obs, reward, terminated, truncated, info = step_parts(index, returned)
+    reward = checked_reward(index, reward)
+    terminated = checked_flag(index, terminated, "terminated")
+    truncated = checked_flag(index, truncated, "truncated")
+    return obs, reward, terminated, truncated, info
+
+
+def step_parts(index: int, returned: Any) -> Sequence[Any]:
+    counted = isinstance(returned, tuple | list)
+    if counted and len(returned) == 5:
+        return returned
+    problem = "step() should return (observation, reward, terminated, truncated, info), "
+    problem += f"not {len(returned)} values" if counted else f"not {brief(returned)}"
+    if counted and len(returned) == 4:
+        problem += ". Divide the older Gym's `done` into terminated and truncated"
+    raise EnvFault(index, problem)
+
+
+def reset_parts(index: int, returned: Any, info_type: Any) -> tuple[Any, Any]:
+    if not (isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], info_type)):
+        raise EnvFault(index, f"reset() should return (observation, info), with a dict as info, not {brief(returned)}")
+    return returned
+
+
+def _for_agent(agent: Any) -> str:
+    return "" if agent is None else f"for agent {agent!r}, "
+
+
+def brief(value: Any) -> str:
+    return f"an array of shape {value.shape}" if isinstance(value, np.ndarray) else f"{value!r:.60}"
+
+
+def checked_transition(obs: Sequence[Any], reward: Any, terminated: Any, truncated: Any) -> Transition:
+    try:
+        rewards = np.array(reward, np.float64).reshape(len(obs))
+    except (TypeError, ValueError):
+        rewards = None
+    if rewards is None or np.count_nonzero(np.isfinite(rewards)) < len(rewards):
+        rewards = np.array([checked_reward(index, value) for index, value in enumerate(reward)])
+    return Transition(obs, rewards, _flags(terminated, "terminated"), _flags(truncated, "truncated"))
+
+
+def _flags(values: Any, name: str) -> np.ndarray:
+    try:
+        flags = np.array(values)
+        if flags.dtype.kind == "b" and flags.ndim == 1:
+            return flags
+    except (TypeError, ValueError):
+        pass
+    return np.array([checked_flag(index, value, name) for index, value in enumerate(values)])
+
+
+def asked_mask(index: int, action_masks: Callable[[], Any], *, ended: bool) -> Any:
+    """An env need not have a mask once its episode has ended, though a truncation bootstraps better from one."""
+    try:
+        return action_masks()
+    except Exception as error:
+        if ended:
+            return None
+        raise env_fault(index, METHOD, error) from error
