@@ -85,7 +85,7 @@ class _Settings(TypedDict):
     evaluation_duration: PositiveInt
     evaluation_duration_unit: str
     evaluation_config: dict[str, Any]
-    env_wrappers: list[Any]
+    env_wrappers: Any
     horizon: Any
     no_done_at_end: Any
     evaluation_max_episode_steps: Any
