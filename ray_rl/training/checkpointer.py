@@ -165,8 +165,9 @@ class Checkpointer:
 
     def _destination(self, folder: Path) -> Destination:
         kept_in = self._folder.location / LATEST
-        is_copied = isinstance(kept_in, RemotePath) and folder == self._folder.path / LATEST
-        return Destination(folder, self._reserve(), kept_in if is_copied else None)
+        if isinstance(kept_in, RemotePath) and folder == self._folder.path / LATEST:
+            return Destination(folder, self._reserve(), copied_to=kept_in)
+        return Destination(folder, self._reserve())
 
     def _reserve(self) -> int:
         states = [*self._last.policies.values(), *self._last.pool.values()]

@@ -1,5 +1,6 @@
 """When a score means something: it rests on enough episodes, and is compared only with those of the same task."""
 
+import logging
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,6 +12,8 @@ from ray_rl.core import tree
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.plan import Plan
 from ray_rl.training.results import Progress
+
+logger = logging.getLogger(__name__)
 
 _LEAST_EPISODES = 10
 _OVER_EPISODES = re.compile(
@@ -40,15 +43,17 @@ def starting_progress(plan: Plan, start: Checkpoint | None) -> Progress:
     if start is None:
         return Progress()
     progress = Progress.from_json(start.progress)
-    if training_task(start.settings) != training_task(stored.to_json(plan.settings.as_dict())):
-        return replace(progress, recent=[])
-    return progress
-
-
-def changed_env_setting(before: Mapping[str, Any], plan: Plan) -> str | None:
-    """A setting of the env's own steps and rewards that a run does not take over from these stored ones."""
-    now, task = training_task(stored.to_json(plan.settings.as_dict())), training_task(before)
-    return next((name for name in ("env", "env_config", "env_wrappers") if now[name] != task[name]), None)
+    before, now = training_task(start.settings), training_task(stored.to_json(plan.settings.as_dict()))
+    if before == now:
+        return progress
+    changed = [name for name in ("env", "env_config", "env_wrappers") if before[name] != now[name]]
+    if changed and start.replay and plan.algorithm.batch_kind == "replay":
+        logger.warning(
+            "The replay's steps were taken with another %s, and are learned from until new ones replace them. For an "
+            "empty replay, make a new run with checkpoint=PATH.",
+            changed[0],
+        )
+    return replace(progress, recent=[])
 
 
 def training_task(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -23,7 +23,6 @@ from ray_rl.training.plan import Plan
 from ray_rl.training.plan.replay import buffer_spec
 from ray_rl.training.resources import RunResources
 from ray_rl.training.results import Progress
-from ray_rl.training.task import changed_env_setting
 from ray_rl.training.workers.env_calls import RememberedCalls
 from ray_rl.training.workers.env_runners import env_runner_factory
 from ray_rl.training.workers.learner import LearnerClient, SeveralLearners, learner_factory
@@ -40,12 +39,6 @@ class Workers:
     def __init__(self, plan: Plan, progress: Progress, start: Checkpoint | None, reservation: Reservation) -> None:
         settings = plan.settings
         stored_replay = start.replay if start else ()
-        if stored_replay and start and (setting := changed_env_setting(start.settings, plan)):
-            logger.warning(
-                "The replay's steps were taken with another %s, and are learned from until new ones replace them. For "
-                "an empty replay, make a new run with checkpoint=PATH.",
-                setting,
-            )
         self.parameter_noise = ParameterNoise(plan.training, start.parameter_noise if start else {})
         self._plan, self._progress, self._resources = plan, progress, RunResources.of(settings)
         _refuse_unused_resources(settings, start.settings if start else {})
