@@ -81,7 +81,7 @@ class _Samples(list[EpisodeHistory]):
 class EpisodeHooks:
     """Keeps each env's episode so far, and calls the hooks with it. A sampler tells it of every reset and step."""
 
-    def __init__(self, callbacks: CheckedCallbacks, runner: RunnerView, *_: Any) -> None:
+    def __init__(self, callbacks: CheckedCallbacks, runner: RunnerView) -> None:
         self._callbacks = callbacks
         self._metrics = runner.metrics
         self._runner = {"env_runner": runner, "worker": runner, "metrics_logger": runner.metrics}

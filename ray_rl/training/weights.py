@@ -45,7 +45,8 @@ class CurrentPolicies:
         name = self.id_of(policy_id)
         self._snapshot = snapshot = self._snapshot or self._take_snapshot()
         weights = acting_weights(snapshot.policies[name], snapshot.iteration)
-        return Policy(self.module_specs[name], weights, self._seed + snapshot.iteration if seeded else None)
+        seed = self._seed + snapshot.iteration if seeded else None
+        return Policy(self.module_specs[name], weights, seed, trust_code=True)
 
     def kept(self, policy_id: str) -> Policy:
         """The same one until the weights change, for a script that asks for an action at every step."""
