@@ -215,7 +215,7 @@ class EpisodeHistory:
     def _add(self, **values: Any) -> None:
         for kind, value in values.items():  # an env may go on to change what it returned
             kept = deepcopy(value) if kind == "observations" else copied(value)
-            if kind != "infos":
+            if kind in ("observations", "actions"):
                 for leaf in tree.leaves(kept):
                     if isinstance(leaf, np.ndarray):
                         leaf.flags.writeable = False

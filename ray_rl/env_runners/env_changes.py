@@ -94,6 +94,7 @@ def _attributes(env: Any) -> Attributes:
     layers = list(layers_of(env))
     found: Attributes = {}
     for layer in layers:
-        own = {key: value for key, value in vars(layer).items() if not any(value is other for other in layers)}
+        held = getattr(layer, "__dict__", {})
+        own = {key: value for key, value in held.items() if not any(value is other for other in layers)}
         found |= attributes.attributes_of(own, type(layer).__name__)
     return found

@@ -159,12 +159,12 @@ class RememberedCalls:
 
 
 def _is_a_change(method: str, answers: Sequence[Answer]) -> bool:
-    """A getter returns something and changes no attribute. A setter may change only a simulator that none shows."""
-    if _NEVER_REPEATED.match(method) or not answers[0].was_called:
+    """A call that returns nothing and changes no attribute may still have changed a simulator."""
+    if _GETTER.match(method) or _NEVER_REPEATED.match(method) or not answers[0].was_called:
         return False
     if _SETTER.match(method) or any(answer.changed for answer in answers):
         return True
-    return not _GETTER.match(method) and all(each is None for answer in answers for each in answer.returned)
+    return all(each is None for answer in answers for each in answer.returned)
 
 
 def _assignments(by_env: Mapping[tuple[int, int], Attributes], pool: dict[str, Any]) -> Iterator[EnvCall]:
