@@ -12,13 +12,37 @@ from typing import Any, Self
 
 from ray_rl.storage.checkpoint import MANIFEST, superseded
 from ray_rl.storage.files import writing
-from ray_rl.storage.paths import RemotePath
+from ray_rl.storage.paths import RemotePath, is_partial
 
-_UPLOAD = ".upload-"
+_UPLOAD, _HELD = ".upload-", ".held"
+
+
+def _link(file: Path, to: Path) -> None:
+    """Give the file a second name, which keeps it when the first is replaced or removed."""
+    to.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(file, to)
+    except OSError:  # the disk has no links
+        shutil.copy2(file, to)
+
+
+def _source(local: Path, name: str) -> Path:
+    held = local / _HELD / name
+    return held if held.exists() else local / name
+
+
+def _files_in(folder: Path) -> list[str]:
+    """The relative paths of its files, without the hidden ones and without symbolic links, which may lead anywhere."""
+    names = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith((_UPLOAD, _HELD))]
+        paths = [Path(parent, name) for name in files if not name.startswith(".")]
+        names += [path.relative_to(folder).as_posix() for path in paths if not path.is_symlink()]
+    return names
 
 
 class Changes:
-    """Hard links to some of a folder's files, in a hidden folder there. A link keeps a file that is then replaced."""
+    """Hard links to some of a folder's files, in a hidden folder there."""
 
     def __init__(self, local: Path, stamps: dict[str, tuple[int, int]]) -> None:
         self.stamps = stamps
@@ -26,13 +50,10 @@ class Changes:
             self._scratch = tempfile.TemporaryDirectory(prefix=_UPLOAD, dir=local, ignore_cleanup_errors=True)
             self.folder = Path(self._scratch.name)
             for name in list(stamps):
-                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 try:
-                    os.link(local / name, self.folder / name)
+                    _link(_source(local, name), self.folder / name)
                 except FileNotFoundError:
                     del stamps[name]
-                except OSError:  # the disk has no links
-                    shutil.copyfile(local / name, self.folder / name)
 
     def __enter__(self) -> Self:
         return self
@@ -53,6 +74,24 @@ class Mirror:
         self.local, self.remote, self._confirm = local, remote, confirm
         # The store's files, each with its local time and size when the two sides last agreed.
         self.stored: dict[str, tuple[int, int] | None] = dict.fromkeys(remote.files())
+        self._upload_failed = False
+
+    def hold(self, file: Path) -> None:
+        """Keep this file until the store has it, even if it is removed meanwhile. It must not change."""
+        name = file.relative_to(self.local).as_posix()
+        held = self.local / _HELD / name
+        if name not in self.stored and not held.exists() and not file.is_symlink():
+            with writing(f"to {self.local}"), suppress(FileNotFoundError):
+                _link(file, held)
+
+    def remove_partials(self) -> None:
+        """Remove what uploads that failed, or were killed, have left in the store."""
+        for name in filter(is_partial, self.remote.files()):
+            (self.remote / name).unlink()
+
+    def close(self) -> None:
+        """For when everything has been uploaded."""
+        shutil.rmtree(self.local / _HELD, ignore_errors=True)
 
     def pull(self, names: Iterable[str]) -> None:
         for name in list(names):
@@ -65,13 +104,8 @@ class Mirror:
 
     def changes(self) -> Changes:
         """The files that the store lacks, as they are now, whatever becomes of them before they are uploaded."""
-        names = []
-        for parent, folders, files in os.walk(self.local):
-            folders[:] = [name for name in folders if not name.startswith(_UPLOAD)]
-            inside = Path(parent).relative_to(self.local)
-            names += [(inside / name).as_posix() for name in files if not name.startswith(".")]
         stamps = {}
-        for name in names:
+        for name in _files_in(self.local) + _files_in(self.local / _HELD):
             with suppress(FileNotFoundError):  # the user may be removing old videos
                 stamps[name] = self._stamp(name)
         changed = {name for name in stamps if self.stored.get(name) != stamps[name]}
@@ -82,12 +116,17 @@ class Mirror:
 
     def upload(self, changes: Changes) -> None:
         """A checkpoint's JSON goes after everything that it refers to."""
+        if self._upload_failed:
+            self.remove_partials()
+        self._upload_failed = True
         for name in sorted(changes.stamps, key=lambda name: (name.endswith(MANIFEST), name.endswith(".jsonl"), name)):
             if self.stored.get(name) != changes.stamps[name]:
                 (self.remote / name).upload(changes.folder / name, self._confirm)
                 if posixpath.basename(name) == MANIFEST:
                     self._remove_superseded(name, json.loads((changes.folder / name).read_bytes()))
                 self.stored[name] = changes.stamps[name]
+            (self.local / _HELD / name).unlink(missing_ok=True)
+        self._upload_failed = False
 
     def _remove_superseded(self, manifest: str, content: dict[str, Any]) -> None:
         folder = posixpath.dirname(manifest)
@@ -97,5 +136,5 @@ class Mirror:
             del self.stored[posixpath.join(folder, name)]
 
     def _stamp(self, name: str) -> tuple[int, int]:
-        status = (self.local / name).stat()
+        status = _source(self.local, name).stat()
         return status.st_mtime_ns, status.st_size

@@ -14,7 +14,8 @@ from filelock import FileLock, Timeout
 
 from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.storage.files import writing
-from ray_rl.storage.paths import RemotePath
+from ray_rl.storage.links import refuse_links_out
+from ray_rl.storage.paths import RemotePath, cache_folder
 
 LEASE_S, _RENEW_S = 120.0, 20.0
 _LOCK, _LEASE, _HELD = ".lock", ".owner-", "-held"
@@ -28,6 +29,7 @@ class FolderLock:
         try:
             self._made = list(takewhile(lambda folder: not folder.exists(), (path, *path.parents)))
             path.mkdir(parents=True, exist_ok=True)
+            refuse_links_out(path)
             self.lock.acquire(timeout=0)
         except Timeout:
             raise ConfigError(f"{path} is in use by a run that is still going.", "run_dir") from None
@@ -56,7 +58,7 @@ class Lease:
     """
 
     def __init__(self, remote: RemotePath, *, take_over: bool = False) -> None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ray_rl").expanduser()
+        cache = cache_folder()
         with writing(f"the run's working copy in {cache}"):
             cache.mkdir(parents=True, exist_ok=True)
             self.path = Path(tempfile.mkdtemp(prefix=f"{remote.name}-", dir=cache))
@@ -102,7 +104,7 @@ class Lease:
         with suppress(ValueError, KeyError, TypeError):
             owner = json.loads(other.read_bytes())
             host, working_copy = owner["host"], Path(owner["working_copy"])
-        if host == socket.gethostname() and working_copy and working_copy.is_dir():
+        if host == socket.gethostname() and working_copy and _is_working_copy(working_copy):
             with suppress(Timeout, OSError), FileLock(working_copy / _LOCK, timeout=0):
                 return  # its process has died
             raise ConfigError(f"{self.remote} is in use by a run that is still going.", "run_dir")
@@ -115,3 +117,8 @@ class Lease:
                 if not self._released.is_set():
                     self.confirm()
                     self._file.write_bytes(self._owner)
+
+
+def _is_working_copy(folder: Path) -> bool:
+    """The store names the folder, so it could be any on this machine."""
+    return folder.parent.name == cache_folder().name and (folder / _LOCK).is_file()

@@ -1,21 +1,25 @@
 """Where a run's files can be: on the driver's disk, or behind a URI that pyarrow.fs understands."""
 
+import os
 import posixpath
 import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
+from ray_rl.config.secrets import hide
 from ray_rl.core.errors import CheckpointError, ConfigError, warn_once
 
 JOB_RESULTS = Path("~/ray_results")  # for what a Ray job would otherwise write to its temporary folder
 _JOB_FOLDER = ("runtime_resources", "working_dir_files")
 _CHUNK_BYTES = 4 << 20
+_GCS_RETRY_S = 20.0  # for each request. One of pyarrow's calls may make several
 
 
 @dataclass(frozen=True)
@@ -25,11 +29,15 @@ class RemotePath:
     fs: Any = field(compare=False)
     path: str
     prefix: str  # the URI's scheme, and all that it has before its path
-    query: str = ""
+    query: str = field(default="", repr=False)
     bucket: str = ""  # the start of `path` that `prefix` already names, in an object store
 
     def __str__(self) -> str:
         return f"{self.prefix}{quote(self.path.removeprefix(self.bucket))}" + f"?{self.query}" * bool(self.query)
+
+    def __format__(self, spec: str) -> str:
+        """In a message, the URI is without any secret in its query. `str` gives one that can be opened."""
+        return format(hide(str(self)), spec)
 
     def __truediv__(self, name: str | Path) -> "RemotePath":
         return replace(self, path=posixpath.join(self.path, Path(name).as_posix()))
@@ -76,7 +84,8 @@ class RemotePath:
 
         with self._reported("list"):
             found = self.fs.get_file_info(FileSelector(self.path, allow_not_found=True, recursive=deep))
-        return [posixpath.relpath(info.path, self.path) for info in found if info.is_file]
+        names = [posixpath.relpath(info.path, self.path) for info in found if info.is_file]
+        return [name for name in names if not name.startswith("../")]  # an object's name may be any text
 
     def download(self, to: Path) -> None:
         to.parent.mkdir(parents=True, exist_ok=True)
@@ -88,17 +97,30 @@ class RemotePath:
 
         `confirm` is called just before the file gets its own name, and may raise to prevent that.
         """
-        partial = self.with_name(f".{self.name}.{uuid.uuid4().hex}.part").path
+        partial = self.with_name(f".{self.name}.{uuid.uuid4().hex}.part")
         with self._reported("write"), file.open("rb") as source:
-            with self._create(partial) as sink:
-                shutil.copyfileobj(source, sink, _CHUNK_BYTES)
-            confirm()
-            self.fs.move(partial, self.path)
+            sink = self._create(partial.path)
+            try:
+                with sink:
+                    shutil.copyfileobj(source, sink, _CHUNK_BYTES)
+                confirm()
+                partial._rename(self)
+            except BaseException:
+                with suppress(CheckpointError):
+                    partial.unlink()
+                raise
 
     def unlink(self) -> None:
         if self.is_file():
             with self._reported("remove"):
                 self.fs.delete_file(self.path)
+
+    def _rename(self, to: "RemotePath") -> None:
+        try:
+            self.fs.move(self.path, to.path)
+        except NotImplementedError:  # as in an Azure account with a flat namespace
+            self.fs.copy_file(self.path, to.path)
+            self.fs.delete_file(self.path)
 
     def _create(self, path: str) -> Any:
         if self.fs.type_name not in ("s3", "gcs"):  # object stores have no folders
@@ -119,10 +141,15 @@ class RemotePath:
         except CheckpointError:
             raise
         except Exception as error:  # a filesystem from fsspec raises its own client's errors
-            raise CheckpointError(f"cannot {doing} {self}: {error}") from None
+            raise CheckpointError(f"cannot {doing} {self}: {hide(str(error))}") from None
 
 
 AnyPath = Path | RemotePath
+
+
+def cache_folder() -> Path:
+    """Where ray_rl keeps this user's files that belong in no run's folder."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ray_rl").expanduser()
 
 
 def files_in(folder: AnyPath) -> list[str]:
@@ -130,6 +157,19 @@ def files_in(folder: AnyPath) -> list[str]:
     if isinstance(folder, RemotePath):
         return folder.files()
     return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+
+
+def is_partial(name: str) -> bool:
+    """Whether this is the temporary name of an upload."""
+    return posixpath.basename(name).startswith(".") and name.endswith(".part")
+
+
+def with_deadline(fs: Any) -> Any:
+    """The filesystem, with a limit on how long it retries. Unless it is given one, GCS's takes 15 minutes a request."""
+    if type(fs).__name__ != "GcsFileSystem":
+        return fs
+    _, (options,) = fs.__reduce__()
+    return type(fs)(**options | {"retry_time_limit": options["retry_time_limit"] or timedelta(seconds=_GCS_RETRY_S)})
 
 
 def path_to_read(name: str | AnyPath) -> AnyPath:
@@ -154,7 +194,7 @@ def _parsed(name: str | AnyPath) -> AnyPath:
     if isinstance(name, RemotePath):
         return name
     if isinstance(name, str) and re.match(r"[a-z][a-z0-9]+:/(?!/)", name):
-        raise ConfigError(f"{name} looks like a URI, but has one slash where a URI has two.", "run_dir")
+        raise ConfigError(f"a path that begins {name.partition('/')[0]}/ has one slash where a URI has two.", "run_dir")
     uri = urlsplit(name) if isinstance(name, str) and "://" in name else None
     if uri is None or uri.scheme == "file":
         return Path(unquote(uri.path) if uri else name).expanduser().absolute()
@@ -165,9 +205,9 @@ def _parsed(name: str | AnyPath) -> AnyPath:
     try:
         fs, path = FileSystem.from_uri(str(name).replace(" ", "%20"))
     except (OSError, ValueError, NotImplementedError) as error:
-        raise ConfigError(f"pyarrow.fs cannot open {name}: {error}", "run_dir") from None
+        raise ConfigError(hide(f"pyarrow.fs cannot open {name}: {error}"), "run_dir") from None
     bucket = path.rstrip("/").removesuffix(unquote(uri.path).rstrip("/"))
-    return RemotePath(fs, path.rstrip("/"), f"{uri.scheme}://{uri.netloc}", uri.query, bucket)
+    return RemotePath(with_deadline(fs), path.rstrip("/"), f"{uri.scheme}://{uri.netloc}", uri.query, bucket)
 
 
 def _redirected(path: Path) -> Path:

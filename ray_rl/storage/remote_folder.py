@@ -1,6 +1,8 @@
 """A run whose folder is behind a URI. It is written to the driver's disk, and copied from there as it goes."""
 
+import glob
 import logging
+import os
 import posixpath
 import shutil
 import sys
@@ -37,8 +39,7 @@ class RemoteRunFolder(RunFolder):
             needed = RUN_FILE, "metrics.", f"{LOGGERS}/", f"{BEST.as_posix()}/"
             self._mirror.pull(name for name in whole if name.startswith(needed))
             super().__init__(lease.local, run_file, iteration, record_env)
-            for partial in [name for name in self._mirror.stored if name.endswith(".part") and name not in whole]:
-                (lease.remote / partial).unlink()  # left by a kill
+            self._mirror.remove_partials()
             self._mirror.push()
         except BaseException:
             shutil.rmtree(lease.path, ignore_errors=True)
@@ -52,8 +53,11 @@ class RemoteRunFolder(RunFolder):
 
     def publish(self, videos: list[VideoResult]) -> None:
         for video in videos:
-            if Path(video["path"]).is_relative_to(self.path):
-                video["uri"] = str(self.location / Path(video["path"]).relative_to(self.path))
+            path = Path(os.path.normpath(video["path"]))
+            if path.is_relative_to(self.path):
+                video["uri"] = f"{self.location / path.relative_to(self.path)}"
+                for file in path.parent.glob(f"{glob.escape(path.stem)}.*"):  # with its trace
+                    self._mirror.hold(file)
         if videos or self._new_best:
             self._push()
 
@@ -93,6 +97,7 @@ class RemoteRunFolder(RunFolder):
             return
         finally:
             self._thread.shutdown(wait=False)
+        self._mirror.close()
         for path in self.path.iterdir():
             if path.is_file() and not path.name.startswith("."):
                 path.unlink()

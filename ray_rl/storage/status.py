@@ -11,6 +11,7 @@ from typing import Literal, NotRequired, TypedDict, cast
 
 import psutil
 
+from ray_rl.config.secrets import hide
 from ray_rl.core.errors import CheckpointError
 from ray_rl.storage import schemas
 from ray_rl.storage.files import read_document, write_document
@@ -30,7 +31,7 @@ class Status(TypedDict):
 
 def write(run: Path, status: Status) -> None:
     process = {"host": socket.gethostname(), "pid": psutil.Process().pid}
-    write_document(run / STATUS, {**status, **process}, durable=False)
+    write_document(run / STATUS, {**status, "reason": hide(status["reason"]), **process}, durable=False)
 
 
 def read(run: Path, *, done: bool) -> Status:
@@ -42,6 +43,7 @@ def read(run: Path, *, done: bool) -> Status:
         reason = "" if done else "it has no record of how it ended"
         return {"state": "finished" if done else "stopped", "reason": reason, "written": written}
     status = cast(Status, {key: value for key, value in stored.items() if key in Status.__annotations__})
+    status["reason"] = hide(status["reason"])
     gone = stored["host"] == socket.gethostname() and not _is_alive(stored["pid"])
     if status["state"] == "running" and (gone or time.time() > status.get("expires", 0)):
         return status | {"state": "killed"}

@@ -50,7 +50,8 @@ def test_a_run_is_written_to_s3_and_resumed_restored_and_played_from_there(s3, t
     result = fit(config | {"stop": {"training_iteration": 4}}, resume=True)
     assert (iterations(s3("my run")), result["learners"]["default_policy"]["replay_size"]) == ([1, 2, 3, 4], 256)
     kinds = sorted(name.rpartition("/")[0] for name in path_to_read(s3("my run")).files())
-    saved = [*["checkpoints/best"] * 2, *["checkpoints/latest"] * 3]
+    replay = {name for chunk in checkpoint.read(s3("my run")).replay for name in chunk.file_names}
+    saved = [*["checkpoints/best"] * 2, *["checkpoints/latest"] * (2 + len(replay))]
     assert kinds == [*[""] * 6, *saved, *["tensorboard"] * 2, *["videos"] * 12]
 
     with ray_rl.Trainer.restore(s3("my run/checkpoints/best"), trust_code=True) as branch:
