@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, ValidationError
 
+from ray_rl.config.secrets import hide
 from ray_rl.config.values import Section, as_text, comparable, lower
 
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else as_text(value))]
@@ -79,7 +80,7 @@ def _keywords(name: str, keywords: Any) -> dict[str, Any]:
         error = invalid.errors()[0]
         raise ValueError(f"has {name}.{error['loc'][0]}, which {error['msg'].removeprefix('Input ')}") from None
     uri = urlsplit(checked.get("tracking_uri", ""))
-    if uri.password or re.search(r"(?i)pass|pwd|token|secret", uri.query):
+    if uri.password or re.search(r"(?i)pass|pwd|token|secret", uri.query) or hide(uri.geturl()) != uri.geturl():
         raise ValueError("has a password in tracking_uri, which would be stored with the run. Set MLFLOW_TRACKING_URI")
     return checked
 

@@ -3,6 +3,7 @@ left.
 """
 
 import logging
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator
@@ -15,11 +16,11 @@ from typing import Any, cast
 from ray_rl.core import VideoResult
 from ray_rl.core.errors import VideoError, WorkerLost, summary
 from ray_rl.video.recorder import RecordedVideo, Recordings
+from ray_rl.video.trace_sheet import TRACE, TRACE_SHEET, sheet_of
 
 logger = logging.getLogger(__name__)
 
 Ask = Callable[..., Any]  # calls (method, *arguments) on the runner that recorded the video
-TRACE, TRACE_SCRIPT = ".json", ".js"  # in place of the video's suffix
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Download:
 class VideoDownloader:
     """Saves runners' videos in `folder`. `elsewhere` names the run's videos that are stored only remotely.
 
-    A page that is opened from a disk cannot read JSON, so `for_page` also saves each trace as a script.
+    A page that is opened from a disk cannot read JSON, so `for_page` also saves each trace as a style sheet.
     """
 
     def __init__(self, folder: Path, elsewhere: Collection[str] = (), *, for_page: bool = False) -> None:
@@ -87,16 +88,17 @@ class VideoDownloader:
                 continue
             try:
                 with file:
-                    if path.exists() or path.with_suffix(TRACE).exists() or path.name in self._elsewhere:
+                    files = path, path.with_suffix(TRACE), path.with_suffix(TRACE_SHEET)
+                    if any(map(os.path.lexists, files)) or path.name in self._elsewhere:
                         continue
                     with download.file(download.clip.key).open("rb") as source:
                         shutil.copyfileobj(source, file)
                 if download.clip.trace:
-                    traces = [path.with_suffix(TRACE), path.with_suffix(TRACE_SCRIPT)]
+                    traces = [path.with_suffix(TRACE), path.with_suffix(TRACE_SHEET)]
                     text = download.file(download.clip.trace[0]).read_bytes()
                     traces[0].write_bytes(text)
                     if self._for_page:
-                        traces[1].write_bytes(b"receiveTrace(%s);" % text)
+                        traces[1].write_bytes(sheet_of(text))
                 partial.rename(path)
                 traces = []
                 break

@@ -10,10 +10,10 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from ray_rl.config.secrets import hide
 from ray_rl.core import Result
 from ray_rl.core.errors import RayRLError, summary
 from ray_rl.storage import status
@@ -23,10 +23,12 @@ from ray_rl.storage.run_folder import RunFolder
 from ray_rl.storage.runs import RUN_FILE
 from ray_rl.storage.schemas import RunFile
 from ray_rl.training.report.history import History
-from ray_rl.training.report.loggers import LoggerProcess
-from ray_rl.training.report.page import PAGE, relative_address, write_page
-from ray_rl.training.report.shown_run import StoredRun, find_video, history_of, locator, stamp, write_summary
+from ray_rl.training.report.loggers import LoggerProcess, lock_of, take_turn
+from ray_rl.training.report.loggers.job import Job
+from ray_rl.training.report.page import PAGE, disk_locator, write_page
+from ray_rl.training.report.shown_run import StoredRun, history_of, stamp, write_summary
 from ray_rl.training.report.tensorboard import TensorBoardWriter
+from ray_rl.training.report.videos import RunVideos, folders_outside
 
 logger = logging.getLogger(__name__)
 
@@ -47,12 +49,11 @@ class LiveReport:
         self, folder: RunFolder, env_steps: int, loggers: Mapping[str, Mapping[str, Any]], cwd: str | None
     ) -> None:
         """The loggers' relative paths are from `cwd`."""
-        self._folder, self._name, self._whole = (
-            folder.path,
-            folder.location.resolve().name,
-            folder.location is folder.path,
-        )
-        self._locate = locator(folder.path, partial(relative_address, folder.path.resolve()), whole=self._whole)
+        self._folder = folder.path
+        self._name = folder.location.resolve().name
+        self._whole = folder.location is folder.path
+        self._videos = RunVideos(folder.path, whole=self._whole)
+        self._locate = disk_locator(self._videos, folder.path)
         self._lock, self._closed, self._said = threading.RLock(), threading.Event(), set[str]()
         self._pid = os.getpid()  # an env may fork
         self._state: tuple[status.State, str] = "running", ""
@@ -64,16 +65,34 @@ class LiveReport:
         self._tensorboard: TensorBoardWriter | None = None
         with self._only_warning(PAGE):
             self._run_file = read_document(folder.path / RUN_FILE, RunFile)
+            self._videos.outside = folders_outside(folder.path, self._run_file["settings"])  # this driver wrote them
             self._history = history_of(folder.path, self._run_file)
         with self._only_warning("TensorBoard's events"):
-            self._tensorboard = TensorBoardWriter(folder.path, env_steps)
+            self._tensorboard = TensorBoardWriter(folder.path, env_steps, self._videos.outside)
         self.write()
-        for name, keywords in loggers.items():
-            with self._only_warning(name):
-                self._loggers.append(LoggerProcess(name, keywords, folder.path, self._name, cwd))
+        with self._only_warning("the loggers"):
+            self._start_loggers(loggers, folder, env_steps, cwd)
         arguments = weakref.ref(self), self._closed
         atexit.register(_end_if_open, weakref.ref(self))
         threading.Thread(target=_keep_writing, args=arguments, name="ray_rl page", daemon=True).start()
+
+    def _start_loggers(
+        self, loggers: Mapping[str, Mapping[str, Any]], folder: RunFolder, env_steps: int, cwd: str | None
+    ) -> None:
+        turn = take_turn(folder.path, has_loggers=bool(loggers))
+        for name, keywords in loggers.items():
+            job = Job(
+                name=name,
+                keywords=dict(keywords),
+                run=str(folder.path.absolute()),
+                run_name=self._name,
+                outside=self._videos.outside,
+                resumed_at=env_steps,
+                turn=turn,
+                lock=str(lock_of(name, folder)),
+            )
+            with self._only_warning(name):
+                self._loggers.append(LoggerProcess(job, cwd))
 
     def add(self, result: Result, stop_reason: str | None) -> None:
         if self._tensorboard:
@@ -89,7 +108,7 @@ class LiveReport:
 
     def set_state(self, state: status.State, reason: str, *, write: bool = False) -> None:
         with self._lock:
-            before, self._state = self._state, (state, reason[-_LONGEST_REASON:])
+            before, self._state = self._state, (state, hide(reason)[-_LONGEST_REASON:])
             if write or before != self._state:
                 self.write()
 
@@ -115,7 +134,8 @@ class LiveReport:
     def best_video(self) -> Path | None:
         """The video that the page shows as the best."""
         path = self._history and self._history.best_video()
-        return found.resolve() if path and (found := find_video(Path(path), self._folder)) else None
+        video = self._videos.find(path) if path else None
+        return video if video and video.exists() else None
 
     def __enter__(self) -> Self:
         return self
@@ -137,9 +157,13 @@ class LiveReport:
                     self._tensorboard.close()
 
     def __del__(self) -> None:
-        """Nothing here waits, since this may run on any thread. The loggers end when their input closes."""
-        if self._state[0] == "running" and os.getpid() == self._pid:
+        """Nothing here waits, since this may run on any thread."""
+        if os.getpid() != self._pid or self._closed.is_set():
+            return
+        if self._state[0] == "running":
             self.set_state("stopped", "its trainer was dropped")
+        for each in self._loggers:
+            each.finish(self._state[0])
 
     def end_unclosed(self) -> None:
         """For a trainer whose script ends without `close`."""
@@ -181,7 +205,7 @@ class LiveReport:
             if what not in self._said:
                 self._said.add(what)
                 cause = error if isinstance(error, RayRLError) else summary(error)
-                logger.warning("Cannot keep %s up to date: %s", what, cause)
+                logger.warning("Cannot keep %s up to date: %s", what, hide(str(cause)))
 
 
 def _end_if_open(reference: "weakref.ref[LiveReport]") -> None:

@@ -21,13 +21,13 @@ from werkzeug.wrappers import Request, Response
 from ray_rl.core.errors import ConfigError, RayRLError, warn_once
 from ray_rl.storage.metrics import METRICS
 from ray_rl.storage.runs import RUN_FILE
-from ray_rl.training.report import page
+from ray_rl.training.report import library, page
 from ray_rl.training.report.shown_run import SUMMARY, StoredRun, locator, named, runs_under, stamp
-from ray_rl.video.download import TRACE_SCRIPT
+from ray_rl.video.trace_sheet import TRACE
 
 HOST = "127.0.0.1"
 _HOST_NAMES = (HOST, "localhost", "::1")  # under any other name, a foreign site's script could be asking
-_TYPES = {".mp4": "video/mp4", TRACE_SCRIPT: "text/javascript"}
+_TYPES = {".mp4": "video/mp4", TRACE: "application/json"}
 
 
 class _WatchedRun:
@@ -35,22 +35,30 @@ class _WatchedRun:
 
     def __init__(self, folder: Path, files: dict[str, Path]) -> None:
         self._folder, self._files = folder, files
-        self._locate = locator(folder, self._address)
         self._stamps: list[Any] = []
 
     def shown(self, runs: int) -> dict[str, Any]:
         files = [stamp(self._folder / name) for name in (RUN_FILE, SUMMARY, METRICS)]
         if files != self._stamps:
-            self._run, self._stamps, self._shown = StoredRun.read(self._folder), files, dict[int, Any]()
+            self._read(settings_changed=files[:1] != self._stamps[:1])
+            self._stamps = files
         if runs not in self._shown:
             self._shown[runs] = self._run.shown(self._locate, runs)
         return self._shown[runs] | {"status": self._run.status()}
 
-    def _address(self, file: Path) -> str | None:
+    def _read(self, *, settings_changed: bool) -> None:
+        self._run = StoredRun.read(self._folder)
+        self._shown: dict[int, dict[str, Any]] = {}
+        if settings_changed:
+            self._videos = self._run.videos()
+            self._locate = locator(self._videos, self._addresses)
+
+    def _addresses(self, video: Path) -> dict[str, str | None]:
+        trace = self._videos.beside(video, TRACE)
+        return {"url": self._address(video), "trace": self._address(trace) if trace else None}
+
+    def _address(self, file: Path) -> str:
         """Only a file that has been given an address is ever served, so no path in a request reaches the disk."""
-        if not (file := file.resolve()).is_relative_to(self._folder) or file.suffix not in _TYPES:
-            warn_once(f"Videos outside {self._folder} are not served. Its own {page.PAGE} shows them.")
-            return None
         key = sha256(os.fsencode(file)).hexdigest()[:24]
         self._files[key] = file
         return f"files/{key}/{quote(os.fsencode(file.name))}"
@@ -90,8 +98,8 @@ class Pages:
                 response = Response(json.dumps({"title": title, "runs": runs}), mimetype="application/json")
                 response.add_etag()
                 return response.make_conditional(request)
-            case [name] if name == page.library_name():
-                return send(page.library_source(), mimetype=_TYPES[TRACE_SCRIPT])
+            case [name] if name == library.name():
+                return send(library.source(), mimetype="text/javascript")
             case ["files", key, _] if (file := self._files.get(key)) and file.is_file() and file.resolve() == file:
                 return send(file, mimetype=_TYPES[file.suffix])
         raise NotFound

@@ -3,7 +3,6 @@
 A run keeps its `History` in `summary.json`, so that a page of many long runs need not read all their results.
 """
 
-import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,22 +11,22 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ray_rl.config.stored import without_secrets
-from ray_rl.core import tree
+from ray_rl.config.secrets import hide
 from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.storage import status
 from ray_rl.storage.files import read_document, write_document
+from ray_rl.storage.links import refuse_links_out
 from ray_rl.storage.metrics import METRICS, results_in
+from ray_rl.storage.origin import is_own
 from ray_rl.storage.runs import RUN_FILE
 from ray_rl.storage.schemas import RunFile, SummaryFile
 from ray_rl.training.report.history import MOST_POINTS, MOST_VIDEOS, History, Point, thinned
-from ray_rl.video.download import TRACE_SCRIPT
+from ray_rl.training.report.names import as_text, readable, settings_as_text
+from ray_rl.training.report.videos import RunVideos, folders_outside
 
 SUMMARY = "summary.json"
 _POINTS_IN_ALL, _FEWEST_POINTS = 6000, 40  # over all of a page's runs, and of each
 _DEEPEST = 3  # folders below one that is given
-
-Address = Callable[[Path], str | None]  # a file's, for a page, or None if the page cannot have it
 
 
 @dataclass
@@ -38,12 +37,18 @@ class StoredRun:
 
     @classmethod
     def read(cls, folder: Path) -> "StoredRun":
+        refuse_links_out(folder)
         run_file = read_document(folder / RUN_FILE, RunFile)
         with suppress(CheckpointError):
             summary = read_document(folder / SUMMARY, SummaryFile)
             if summary["metrics"] == stamp(folder / METRICS) or status.read(folder, done=False)["state"] == "running":
                 return cls(folder, run_file, summary["history"])
         return cls(folder, run_file, history_of(folder, run_file).to_json())
+
+    def videos(self) -> RunVideos:
+        if not is_own(self.run_file, self.folder):
+            return RunVideos(self.folder)
+        return RunVideos(self.folder, folders_outside(self.folder, self.run_file["settings"]))
 
     def status(self) -> status.Status:
         return status.read(self.folder, done=self.history["done"])
@@ -61,12 +66,9 @@ class StoredRun:
         history["videos"] = [point for point in videos if point["clips"]]
         for clip in (clip for point in history["videos"] for clip in point["clips"]):
             del clip["path"]
-        used = {key: _as_text(value) for key, value in self.run_file["used"].items()}
+        used = {key: as_text(value) for key, value in readable(self.run_file["used"]).items()}
         history["multi_agent"] = self.run_file["multi_agent"]
-        return history | {
-            "settings": settings_as_text(without_secrets(self.run_file["settings"])) | used,
-            "defaulted": list(used),
-        }
+        return history | {"settings": settings_as_text(self.run_file["settings"]) | used, "defaulted": list(used)}
 
 
 def history_of(folder: Path, run_file: RunFile) -> History:
@@ -89,37 +91,21 @@ def stamp(path: Path) -> list[int]:
     return []
 
 
-def locator(folder: Path, address: Address, *, whole: bool = True) -> Callable[[str], Point]:
-    """From a video's path in a result to its "url" and its "trace", or to nothing if it has gone.
-
-    A folder that is not `whole` has videos that are kept only where it is copied to.
-    """
+def locator(videos: RunVideos, addresses: Callable[[Path], Point]) -> Callable[[str], Point]:
+    """From a video's path in a result to its `addresses`: its "url" and its "trace". To nothing if it has gone."""
 
     @cache
     def locate(path: str) -> Point:
-        video = find_video(Path(path), folder, whole=whole)
-        if not (video and (url := address(video))):
-            return {}
-        script = video.with_suffix(TRACE_SCRIPT)
-        return {"url": url, "trace": address(script) if script.is_file() or not video.exists() else None}
+        video = videos.find(path)
+        return addresses(video) if video else {}
 
     return locate
-
-
-def find_video(video: Path, folder: Path, *, whole: bool = True) -> Path | None:
-    """Results name videos by absolute paths, and the run's folder may have been moved since."""
-    inside = (folder.joinpath(*video.parts[start:]) for start in range(1, len(video.parts)))
-    found = next(filter(os.path.isfile, inside), None)
-    copies = [parent for parent in video.parents if parent.parent.name == folder.parent.name]
-    if found is None and copies and not whole:  # it was in an earlier working copy of the run
-        found = folder / video.relative_to(copies[0])
-    return found or (video if os.path.isfile(video) else None)
 
 
 def runs_under(place: str) -> list[Path]:
     """The run in this folder, or those below it."""
     if "://" in place:
-        raise ConfigError(f"{place} is not on this machine. Copy it here; a run's own page comes with it.")
+        raise ConfigError(f"{hide(place)} is not on this machine. Copy it here; a run's own page comes with it.")
     root = Path(place).expanduser().resolve()
     if not root.exists():
         raise ConfigError(f"there is no run in {place}: no such path.")
@@ -133,13 +119,3 @@ def named(folders: list[Path]) -> tuple[str, dict[str, Path]]:
     root = Path(os.path.commonpath([folder.parent for folder in folders]))
     names = {folder.relative_to(root).as_posix(): folder for folder in folders}
     return next(iter(names)) if len(names) == 1 else f"{len(names)} runs in {root.name or root}", names
-
-
-def settings_as_text(settings: dict[str, Any]) -> dict[str, str]:
-    """By dotted name."""
-    return {name.replace("/", "."): _as_text(value) for name, value in tree.flatten(settings).items()}
-
-
-def _as_text(value: Any) -> str:
-    value = float(f"{value:.12g}") if isinstance(value, float) else value
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).removesuffix(".0")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from ray_rl.core import Result
 from ray_rl.storage.runs import TENSORBOARD
 from ray_rl.training.report.scalars import Rows
+from ray_rl.training.report.videos import RunVideos
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +36,10 @@ class _Conversion(NamedTuple):
 class TensorBoardWriter:
     """Writes the events. It converts one video to a GIF at a time, and of those that come meanwhile keeps the last."""
 
-    def __init__(self, run: Path, env_steps: int) -> None:
+    def __init__(self, run: Path, env_steps: int, outside: Iterable[str] = ()) -> None:
+        """`outside` has the other folders that the run records to."""
         self._folder, self._rows = run / TENSORBOARD, Rows()
+        self._videos = RunVideos(run, outside)
         self._folder.mkdir(exist_ok=True)
         self._written = 0.0  # bytes in the current file
         self._begin_file()
@@ -49,8 +53,8 @@ class TensorBoardWriter:
         for row in self._rows.of(result):
             values = [Summary.Value(tag=tag, simple_value=value) for tag, value in row.numbers.items()]
             self._write(row.step, summary=Summary(value=values))
-            if row.pool == "evaluation" and row.videos:
-                self._waiting = row.videos[0]["path"], row.step
+            if row.pool == "evaluation" and row.videos and (video := self._videos.find(row.videos[0]["path"])):
+                self._waiting = str(video), row.step
         self._advance(wait=False)
 
     def close(self) -> None:

@@ -45,7 +45,7 @@ def test_the_filmed_episodes_are_the_worst_and_the_best(trainer, local_mode, con
         assert (worst["node_id"] == "local") == local_mode
         assert_frames_trace_and_return_agree(worst)
         assert_frames_trace_and_return_agree(best)
-    assert sorted(path.suffix for path in (run.run_dir / "videos").iterdir()) == sorted([".js", ".json", ".mp4"] * 4)
+    assert sorted(path.suffix for path in (run.run_dir / "videos").iterdir()) == sorted([".css", ".json", ".mp4"] * 4)
 
 
 def test_an_env_that_repeats_renders_only_the_chosen_episode_and_scores_as_without_video(trainer, tmp_path):

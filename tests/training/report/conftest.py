@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.wandb_server import WandbServer
 from ray_rl.training.report.server import server_of
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -54,3 +55,36 @@ def watch():
     yield serve
     for server in servers:
         server.shutdown()
+
+
+@pytest.fixture
+def wandb(monkeypatch):
+    with WandbServer() as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+class Store:
+    """An MLflow store in a file."""
+
+    def __init__(self, path):
+        from mlflow import MlflowClient
+
+        self.uri = f"sqlite:///{path}"
+        self.client = MlflowClient(self.uri)
+        self.loggers = {"mlflow": {"tracking_uri": self.uri}}
+        self.experiment = self.client.create_experiment("ray_rl", str(path.with_name("artifacts")))
+
+    def runs(self):
+        return self.client.search_runs([self.experiment])
+
+    def steps(self, key="training_iteration"):
+        history = [each for run in self.runs() for each in self.client.get_metric_history(run.info.run_id, key)]
+        return sorted(each.step for each in history)
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    return Store(tmp_path / "store.db")

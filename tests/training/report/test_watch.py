@@ -161,7 +161,7 @@ def test_only_the_runs_own_videos_are_served_and_only_to_this_machines_name(trai
     first, second = (point["clips"][0] for point in json.loads(get(address, "/runs.json")[1])["runs"][0]["videos"])
     video = run / "videos" / Path(first["url"]).name
     assert get(address, f"/{first['url']}", Range="bytes=4-7") == (206, b"ftyp")
-    assert get(address, f"/{second['trace']}")[1].startswith(b"receiveTrace(")
+    assert len(json.loads(get(address, f"/{second['trace']}")[1])["steps"]) == 5
     for path in ("/run.json", "/../secret.mp4", "/files/../../secret.mp4", "/files/%2e%2e/secret.mp4", "/checkpoints/"):
         assert get(address, path)[0] == 404
     assert (get(address, "/", Host="example.test")[0], get(address, "/", "POST")[0]) == (403, 405)

@@ -6,13 +6,16 @@ const themed = (name) => getComputedStyle(document.body).getPropertyValue(name);
 const dark = matchMedia("(prefers-color-scheme: dark)");
 const phone = matchMedia("(max-width: 760px), (pointer: coarse)");
 
+// JSON cannot hold a symbol, so nothing in a run's data can pass for a description.
+const DESCRIPTION = Symbol();
+
 // A description of an element. `key` tells siblings apart, and an element that is `own` draws its own content.
-const h = (tag, properties, ...children) => ({ tag, properties, children });
+const h = (tag, properties, ...children) => ({ tag, properties, children, [DESCRIPTION]: true });
 
 // Make the parent's children match their descriptions. Elements are kept, and with them the focus, the scroll
 // position and a playing video.
 function patch(parent, described) {
-  const wanted = described.flat(Infinity).filter((each) => each || each === 0);
+  const wanted = described.flat(Infinity).filter((each) => each || each === 0).map((each) => (each[DESCRIPTION] ? each : String(each)));
   const counts = new Map();
   const keys = wanted.map(({ tag, properties }) => {
     const key = `${tag} ${properties?.key ?? properties?.id}`;

@@ -3,22 +3,39 @@
 const ROW_HEIGHT = 56, LABEL_HEIGHT = 18, MOST_ROWS = 32, MOST_DROPS = 3, MOST_LISTED = 9;
 let trace = {}; // {url, data, agents, agent, failed}, and what `chooseAgent` adds
 
-function loadTrace(url) {
+async function loadTrace(url) {
   if (trace.url === url) return;
-  trace = { url };
+  const own = (trace = { url });
   if (!url) return;
-  const script = Object.assign(document.createElement("script"), { src: url, trace });
-  script.onload = script.onerror = () => {
-    script.trace.failed = !script.trace.data;
-    script.remove();
-    render();
-  };
-  document.head.append(script);
+  try {
+    receiveTrace(own, await (live ? (await fetch(url)).json() : readSheet(url)));
+  } catch {
+    own.failed = true;
+  }
+  render();
 }
 
-// A trace's script calls this.
-function receiveTrace(data) {
-  const own = document.currentScript.trace;
+// From a disk a trace comes as a style sheet's properties. In a hidden shadow tree, the sheet can style nothing.
+async function readSheet(href) {
+  const hidden = document.head.appendChild(Object.assign(document.createElement("div"), { hidden: true }));
+  const tree = hidden.appendChild(document.createElement("div")).attachShadow({ mode: "closed" });
+  const holder = tree.appendChild(document.createElement("data"));
+  try {
+    await new Promise((onload, onerror) => {
+      tree.append(Object.assign(document.createElement("link"), { rel: "stylesheet", href, onload, onerror }));
+    });
+    const pieces = [];
+    while (true) {
+      const piece = getComputedStyle(holder).getPropertyValue(`--trace-${pieces.length}`).trim();
+      if (!piece) return JSON.parse(atob(pieces.join("")));
+      pieces.push(piece.slice(1, -1));
+    }
+  } finally {
+    hidden.remove();
+  }
+}
+
+function receiveTrace(own, data) {
   own.agents = Map.groupBy(data.steps, ({ agent }) => (typeof agent === "string" ? agent : JSON.stringify(agent)));
   own.length = (data.steps.at(-1)?.step ?? 0) + 1;
   const thinks = ([, steps]) => ["value", "probabilities", "mean"].some((key) => key in steps[0]);

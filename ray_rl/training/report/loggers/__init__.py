@@ -1,7 +1,8 @@
 """Sending a run to W&B or MLflow. Each logger is a process of its own, which reads the run's `metrics.jsonl`.
 
-So a slow or failing one cannot hold up training, and a resumed run sends whatever was missed. This file is the driver's
-end, `sender` is the process, and `clients` has each service's calls.
+So a slow or failing one cannot hold up training. It asks the service which steps that has, so a resumed run sends what
+was missed and nothing twice. This file is the driver's end, `sender` is the process, `job` is what the two share, and
+`clients` has each service's calls.
 """
 
 import json
@@ -11,20 +12,25 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable, Mapping
+import uuid
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import asdict, replace
+from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from ray_rl.core.errors import ConfigError
+from ray_rl.storage.files import write_atomically
+from ray_rl.storage.run_folder import RunFolder
 from ray_rl.storage.runs import LOGGERS
+from ray_rl.training.report.loggers.job import FINISH_S, TURN, Job, kill_with_children
 
 logger = logging.getLogger(__name__)
 
-FINISH_S = 60.0  # that a run's end waits for its loggers
+_MOST_RESTARTS = 3
+_CLIENT_DEFAULTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}  # the sender tries again itself, and knows of the run's end
 
 
 def require_clients(names: Iterable[str]) -> None:
@@ -33,59 +39,91 @@ def require_clients(names: Iterable[str]) -> None:
             raise ConfigError(f"loggers has {name}, which is not installed: pip install {name}", "loggers")
 
 
+def take_turn(run: Path, *, has_loggers: bool) -> str:
+    """Tell the senders of any earlier driver that the results from here on are not theirs. Returns this one's mark."""
+    turn = uuid.uuid4().hex
+    if has_loggers or (run / LOGGERS).is_dir():
+        (run / LOGGERS).mkdir(exist_ok=True)
+        write_atomically(run / LOGGERS / TURN, turn.encode(), durable=False)
+    return turn
+
+
+def lock_of(name: str, folder: RunFolder) -> Path:
+    """The file that a run's sender locks. A run behind a URI has another working copy after each resume."""
+    if folder.location is folder.path:
+        return folder.path.absolute() / LOGGERS / f".{name}.lock"
+    return folder.path.parent / f".{name}-{sha256(str(folder.location).encode()).hexdigest()[:24]}.lock"
+
+
 class LoggerProcess:
-    def __init__(self, name: str, keywords: Mapping[str, Any], run: Path, run_name: str, cwd: str | None) -> None:
-        self._name, self._log, self._deadline = name, run.absolute() / LOGGERS / f"{name}.log", 0.0
-        self._log.parent.mkdir(exist_ok=True)
-        with self._log.open("ab") as log:
+    """A sender, which is started again if it dies. It gets its job through a pipe, since that may hold a secret."""
+
+    def __init__(self, job: Job, cwd: str | None) -> None:
+        self._job, self._cwd = job, cwd
+        self._deadline: float | None = None  # set at the run's end
+        self._changing = threading.RLock()
+        job.begin_note()
+        self._start()
+        self._supervisor = threading.Thread(target=self._supervise, name=f"ray_rl {job.name}", daemon=True)
+        self._supervisor.start()
+
+    def finish(self, state: str) -> None:
+        with self._changing:
+            self._deadline = time.monotonic() + FINISH_S
+            self._send(state)
+
+    def wait(self) -> None:
+        assert self._deadline
+        try:
+            self._process.wait(max(self._deadline - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            logger.warning("%s did not finish within %g s. Resuming the run sends the rest.", self._job.name, FINISH_S)
+        finally:
+            if self._process.poll() is None:
+                kill_with_children(self._process.pid)
+            self._process.wait()
+            self._supervisor.join(1)
+
+    def _start(self) -> None:
+        with self._job.log.open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__name__}.sender"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                cwd=cwd if cwd and os.path.isdir(cwd) else None,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, _import_paths()))},
+                cwd=self._cwd if self._cwd and os.path.isdir(self._cwd) else None,
+                env={**_CLIENT_DEFAULTS, **os.environ, "PYTHONPATH": _import_path()},
                 text=True,
-                start_new_session=True,  # so that Ctrl-C lets it finish
+                start_new_session=True,  # so that Ctrl-C and a hang-up let it finish
             )
-        self._send({"name": name, "keywords": keywords, "run": str(run.absolute()), "run_name": run_name})
-        self._reader = threading.Thread(target=self._pass_on_problems, name=f"ray_rl {name}", daemon=True)
-        self._reader.start()
-
-    def finish(self, state: str) -> None:
-        self._deadline = time.monotonic() + FINISH_S
-        self._send(state)
-
-    def wait(self) -> None:
-        try:
-            self._process.wait(max(self._deadline - time.monotonic(), 0))
-        except subprocess.TimeoutExpired:
-            logger.warning("%s did not finish within %g s. Resuming the run sends the rest.", self._name, FINISH_S)
-        finally:
-            if self._process.poll() is None:
-                with suppress(psutil.Error):
-                    for child in psutil.Process(self._process.pid).children(recursive=True):
-                        child.kill()
-                self._process.kill()
-            self._process.wait()
-            self._reader.join(1)
-            with suppress(OSError):
-                assert self._process.stdin
-                self._process.stdin.close()
+        self._send(asdict(self._job))
 
     def _send(self, message: Any) -> None:
-        with suppress(OSError):  # it has died, which the reader reports
+        with suppress(OSError, ValueError):  # it has died, which the supervisor sees
             print(json.dumps(message), file=self._process.stdin, flush=True)
 
-    def _pass_on_problems(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as lines:
-            for line in lines:
-                logger.warning("%s: %s Training goes on. See %s.", self._name, json.loads(line), self._log)
-        if self._process.wait() and not self._deadline:
-            logger.warning("%s has ended, and training goes on without it. See %s.", self._name, self._log)
+    def _supervise(self) -> None:
+        name, log = self._job.name, self._job.log
+        for restarts in range(_MOST_RESTARTS + 1):
+            assert self._process.stdin and self._process.stdout
+            with self._process.stdout as lines:
+                for line in lines:
+                    if problem := json.loads(line):
+                        logger.warning("%s: %s Training goes on. See %s.", name, problem, log)
+                    else:
+                        self._job = replace(self._job, resumed_at=None)
+            failed = self._process.wait()
+            with self._changing:
+                with suppress(OSError):
+                    self._process.stdin.close()
+                if self._deadline or not failed:
+                    return
+                if restarts < _MOST_RESTARTS:
+                    self._start()
+        logger.warning("%s keeps ending, and training goes on without it. A resume sends the rest. See %s.", name, log)
 
 
-def _import_paths() -> list[str]:
+def _import_path() -> str:
     """ray_rl itself may have been shipped to this node rather than installed."""
-    return [*filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)), str(Path(__file__).parents[4])]
+    paths = [*filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)), str(Path(__file__).parents[4])]
+    return os.pathsep.join(map(os.path.abspath, paths))
