@@ -272,6 +272,15 @@ def test_restore_on_an_instance_loads_into_it(trainer):
     assert (fresh.iteration, result["iterations_since_restore"], result["learners"][POLICY]["lr"]) == (2, 1, 0.02)
 
 
+@pytest.mark.slow
+def test_a_checkpoint_may_be_given_as_tunes_object(trainer):
+    from ray.tune import Checkpoint
+
+    (run := trainer("CartPole-v1")).train()
+    with ray_rl.Trainer.from_checkpoint(Checkpoint(run.save())) as again:
+        assert again.iteration == 1
+
+
 def test_a_hook_cannot_end_its_own_run_by_stop(trainer):
     with pytest.raises(CallbackError, match=r"set result\['done'\]"):
         trainer(Counter, callbacks={"on_train_result": lambda algorithm: algorithm.stop()}).train()

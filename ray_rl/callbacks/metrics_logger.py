@@ -129,7 +129,8 @@ class MetricsLogger:
             if isinstance(value, Mapping):
                 self.log_dict(value, key=(key, name), **options)
             else:
-                self.log_value((key, name), value, **options | ({"reduce": "item"} if isinstance(value, str) else {}))
+                own: dict[str, Any] = {"reduce": "item"} if isinstance(value, str) else {}
+                self.log_value((key, name), value, **options | own)
 
     @contextmanager
     def log_time(self, key: Any, **options: Any) -> Iterator[None]:

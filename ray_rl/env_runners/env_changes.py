@@ -1,7 +1,10 @@
 """Changing a runner's envs from the driver: making a call, seeing what it changed, and repeating that in new envs."""
 
+import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import Any, NamedTuple, Self
 
 from gymnasium.vector import VectorEnv
 
@@ -31,6 +34,13 @@ class Answer(NamedTuple):
     changed: bool  # an attribute of its first env
 
 
+class Seen(NamedTuple):
+    """What a function did to one env."""
+
+    calls: list[tuple[EnvCall, bool]]  # each with whether it returned None
+    changes: Attributes
+
+
 def single_envs(envs: Envs) -> Sequence[Any]:
     """The members of a vector env, if they are in this process."""
     first = envs.instances[0]
@@ -46,12 +56,55 @@ def watched_call(call: EnvCall, envs: Envs) -> Answer:
     return Answer(returned, was_called, bool(attributes.changes(before, _attributes(first))))
 
 
-def watched_function(function: Callable[[Any], Any], runner: Any) -> tuple[Any, dict[tuple[int, int], Attributes]]:
-    """What `function` returns for the runner, and what it changed in each env, by worker index and env index."""
-    before = runner.foreach_env(_attributes)
-    returned = function(runner)
-    changes = map(attributes.changes, before, runner.foreach_env(_attributes))
-    return returned, {(runner.worker_index, index): each for index, each in enumerate(changes)}
+def watched_function(function: Callable[[Any], Any], runner: Any) -> tuple[Any, dict[tuple[int, int], Seen]]:
+    """What `function` returns for the runner, and what it did to each env, by worker index and env index."""
+    envs = single_envs(runner.all_envs)
+    before = [_attributes(env) for env in envs]
+    with _CallWatcher(envs) as watcher:
+        returned = function(runner)
+    seen = {}
+    for index, env in enumerate(envs):
+        seen[runner.worker_index, index] = Seen(
+            watcher.calls[index], attributes.changes(before[index], _attributes(env))
+        )
+    return returned, seen
+
+
+class _CallWatcher:
+    """Notes the calls of the envs' public methods that come from outside them, if their arguments are plain data.
+
+    It watches as a profiler does, so that the function has the envs themselves and not stand-ins for them.
+    """
+
+    def __init__(self, envs: Sequence[Any]) -> None:
+        self.calls: list[list[tuple[EnvCall, bool]]] = [[] for _ in envs]
+        self._index_of = {id(layer): index for index, env in enumerate(envs) for layer in layers_of(env)}
+        self._running: tuple[FrameType, int, EnvCall | None] | None = None
+
+    def __enter__(self) -> Self:
+        if sys.getprofile() is None:
+            sys.setprofile(self._notice)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if sys.getprofile() == self._notice:
+            sys.setprofile(None)
+
+    def _notice(self, frame: FrameType, event: str, returned: Any) -> None:
+        if self._running and event == "return" and frame is self._running[0]:
+            (_, index, call), self._running = self._running, None
+            if call:
+                self.calls[index].append((call, returned is None))
+        elif not self._running and event == "call" and frame.f_code.co_argcount:
+            names, more, keywords, values = inspect.getargvalues(frame)
+            layer, method = values[names[0]], frame.f_code.co_name
+            if id(layer) in self._index_of and method[0] != "_" and callable(getattr(type(layer), method, None)):
+                count = frame.f_code.co_argcount
+                arguments = [*(values[name] for name in names[1:count]), *values.get(more or "", ())]
+                named = {name: values[name] for name in names[count:]} | values.get(keywords or "", {})
+                plain = attributes.is_plain([arguments, named])
+                call = EnvCall(method, attributes.copied(arguments), attributes.copied(named)) if plain else None
+                self._running = frame, self._index_of[id(layer)], call
 
 
 def repeat(calls: Sequence[EnvCall], envs: Envs, worker_index: int, warn: Callable[[str], None]) -> None:

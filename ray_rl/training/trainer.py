@@ -257,8 +257,9 @@ class Trainer(RLlibMembers):
         result["time_total_s"] += seconds
         add_costs(result, time_spent.timers(seconds), self._workers.restarts())
         shown = self._callbacks.amend_result(result)
-        self._stop.check_keys_once(shown | {"config": {}})
-        result["done"] = shown["done"] = self._stop.is_met(shown)
+        measured: Any = {**shown, "config": {}}  # a setting is no measurement to stop at
+        self._stop.check_keys_once(measured)
+        result["done"] = shown["done"] = self._stop.is_met(measured)
         if result["done"] and self._evaluation and self._evaluation.interval:
             result["evaluation"] |= self._evaluation.last()
             shown["evaluation"] = with_synonyms(result["evaluation"], self._synonyms.of_round(result["evaluation"]))
@@ -314,6 +315,7 @@ class Trainer(RLlibMembers):
     def _prepare_callbacks(self) -> None:
         plan, progress = self._plan, self._progress
         used = tree.unflatten({name.replace(".", "/"): value for name, value in values_used(plan).items()})
+        used.pop("record_fps", None)  # it is in use only with record_env
         settings = tree.merge(plan.settings.as_dict(), used)
         self._config = SettingsView(settings)
         config = stored.to_json(settings)

@@ -139,10 +139,20 @@ def test_what_a_function_changes_in_the_envs_survives(trainer):
         run.env_runner_group.foreach_env_runner(change)
         assert run.env_runner_group.foreach_env(lambda env: env.unwrapped.level) == [[7, 7], [7, 7]]
     run.eval_env_runner_group.foreach_env(lambda env: setattr(env.unwrapped, "length", 2))
-    assert len(stored_calls(run)) == 4, 'the level, the speed in two envs, and the length'
+    assert len(stored_calls(run)) == 5, "the call, the level, the speed in two envs, and the length"
     again = restored(trainer, run, env_wrappers=[gym.Wrapper])
     assert (again.call_envs("level"), [game.speed for game in again.call_envs("game")]) == ([7] * 4, [1, 1, 2, 2])
     assert (again.evaluate()["episode_len_mean"], again.train()["episode_len_mean"]) == (2, 5)
+
+
+def test_a_functions_calls_are_repeated_when_no_attribute_shows_them(trainer):
+    run = trainer(Levels, env_wrappers=[gym.Wrapper])
+    run.env_runner_group.foreach_env(lambda env: (env.unwrapped.change_gravity(gravity=3), env.unwrapped.describe()))
+    run.env_runner_group.foreach_env(lambda env: env.unwrapped.next_level())
+    assert stored_calls(run) == [("change_gravity", 3), ("=", ["Levels", "level"], 1)]
+    SIMULATOR.clear()
+    assert restored(trainer, run, env_wrappers=[gym.Wrapper]).call_envs("level") == [1] * 4
+    assert list(SIMULATOR.values()) == [3] * 4
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """The members of RLlib's `Algorithm`, on a `Trainer`. Each works, or its error says what to use instead."""
 
-import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -199,7 +198,7 @@ class RLlibMembers:
 
 def path_of(checkpoint: Any) -> Any:
     """A path, from itself or from Tune's `Checkpoint` or `Result`."""
-    if isinstance(checkpoint, str | os.PathLike):
+    if isinstance(checkpoint, str | Path):
         return checkpoint
     checkpoint = getattr(checkpoint, "checkpoint", checkpoint)
     return getattr(checkpoint, "path", checkpoint)

@@ -12,7 +12,7 @@ from ray_rl.config import limits, stored
 from ray_rl.core import attributes, tree
 from ray_rl.core.attributes import Attributes, Opaque
 from ray_rl.core.errors import ConfigError
-from ray_rl.env_runners.env_changes import ASSIGN, Answer, EnvCall, repeat_in, watched_call, watched_function
+from ray_rl.env_runners.env_changes import ASSIGN, Answer, EnvCall, Seen, repeat_in, watched_call, watched_function
 from ray_rl.resolver.trust import Trust, filled
 from ray_rl.training.workers.env_runners import EnvRunnerClient
 
@@ -71,16 +71,20 @@ class RememberedCalls:
         return [each for answer in answers for each in answer.returned]
 
     def apply(self, runners: EnvRunnerClient, function: Callable[[Any], Any]) -> list[Any]:
-        """Call a function with each runner. A checkpoint holds no code, so what is remembered is what it changed."""
+        """Call a function with each runner. A checkpoint holds no code, so what is remembered is what it did."""
         answers = runners.ask_all("apply", partial(watched_function, function))
-        by_env = {env: changed for _, each in answers for env, changed in each.items()}
+        by_env = {env: seen for _, each in answers for env, seen in each.items()}
+        calls = _calls_in_common(list(by_env.values())) if runners.spec.training else []
         pool = {} if runners.spec.training else {"evaluation": True}
-        changes = [_change(call) for call in _assignments(by_env, pool)]
+        assignments = _assignments({env: seen.changes for env, seen in by_env.items()}, pool)
+        changes = [_change(call) for call in (*calls, *assignments)]
+        if calls:  # repeating them makes again what is no plain data
+            changes = [each for each in changes if each.call]
         if self._resuming:
-            targets = {new.target for new in changes}
-            earlier = [each for each in self._changes if each.call and each.target in targets]
-            runners.ask_all("apply", partial(repeat_in, [each.call for each in earlier]))
-            changes = [new for new in changes if new.target not in {each.target for each in earlier}]
+            targets = {new.target for new in changes} - {None}
+            earlier = [each.call for each in self._changes if each.call and each.target in targets]
+            runners.ask_all("apply", partial(repeat_in, earlier))
+            changes = [new for new in changes if not self._is_known(new)]
         self._add(changes)
         return [returned for returned, _ in answers]
 
@@ -160,11 +164,22 @@ class RememberedCalls:
 
 def _is_a_change(method: str, answers: Sequence[Answer]) -> bool:
     """A call that returns nothing and changes no attribute may still have changed a simulator."""
-    if _GETTER.match(method) or _NEVER_REPEATED.match(method) or not answers[0].was_called:
+    if not answers[0].was_called:
         return False
-    if _SETTER.match(method) or any(answer.changed for answer in answers):
-        return True
-    return all(each is None for answer in answers for each in answer.returned)
+    returned_none = all(each is None for answer in answers for each in answer.returned)
+    return _is_repeated(method, returned_none or any(answer.changed for answer in answers))
+
+
+def _is_repeated(method: str, may_have_changed: bool) -> bool:
+    if _GETTER.match(method) or _NEVER_REPEATED.match(method):
+        return False
+    return may_have_changed or bool(_SETTER.match(method))
+
+
+def _calls_in_common(seen: Sequence[Seen]) -> list[EnvCall]:
+    """The changing calls that a function made, if it made the same in every env."""
+    first, *others = ([call for call, no_value in each.calls if _is_repeated(call.method, no_value)] for each in seen)
+    return first if all(attributes.same(first, other) for other in others) else []
 
 
 def _assignments(by_env: Mapping[tuple[int, int], Attributes], pool: dict[str, Any]) -> Iterator[EnvCall]:
