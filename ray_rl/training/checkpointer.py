@@ -13,7 +13,7 @@ from ray_rl.config import stored
 from ray_rl.core import EvaluationResult, Result, signals
 from ray_rl.core.errors import CheckpointError, RayRLError
 from ray_rl.core.machine import in_words
-from ray_rl.storage.checkpoint import LATEST, Checkpoint
+from ray_rl.storage.checkpoint import LATEST, Checkpoint, ReplayWriter
 from ray_rl.storage.paths import AnyPath, RemotePath
 from ray_rl.storage.replay_files import Destination, StoredChunk
 from ray_rl.storage.run_folder import RunFolder
@@ -61,6 +61,7 @@ class Checkpointer:
         self._replay = workers.replay if getattr(plan.settings, "store_buffer_in_checkpoints", False) else None
         self._replay_behind = False  # the latest checkpoint lacks its newest steps
         self._replay_s = 0.0  # spent on writing it
+        self._short_of_room: set[AnyPath] = set()  # the places that the user has been told of
         self._free_bytes = shutil.disk_usage(folder.path).free
         self._announce_size()
         atexit.register(_save_if_open, weakref.ref(self), os.getpid())
@@ -112,6 +113,7 @@ class Checkpointer:
                 self._write(new_steps=True)
         with signals.held():
             path = self._folder.save(self._last, to, self._current_replay)
+        self._tell_of_shortage(to or self._folder.path)
         try:
             self.write_latest()
             self._folder.flush()
@@ -139,20 +141,35 @@ class Checkpointer:
         """For a script that ends without `close`."""
         if self._folder.closed or not self._folder.path.exists():
             return
-        for _ in range(2):  # once for the weights, and once for the replay
+        if self._unwritten or self._replay_behind:
             with suppress(RuntimeError):  # no upload can be handed to a thread any more, so `flush` makes it
-                self.write_latest()
+                self._write(new_steps=True)
         self._folder.flush()
 
     def _write(self, *, new_steps: bool) -> None:
         """Write the latest checkpoint. Without `new_steps`, it has the replay of the one before."""
         with signals.held():
-            chunks = self._folder.write_latest(self._last, self._current_replay if new_steps else self._stored_replay)
-            self._unwritten = False
-            self._written_at = time.monotonic()
-            if self._replay:
-                self._replay.stored.checkpointed(chunks, self._replay.env_steps)
-                self._replay_behind = not new_steps
+            self._write_with(self._current_replay if new_steps else self._stored_replay)
+            if new_steps and self._replay and self._replay.stored.shortage:
+                self._write_with(self._current_replay)  # into the room that the files of overwritten steps have left
+                self._tell_of_shortage(self._folder.path)
+            self._replay_behind = bool(self._replay) and not new_steps
+
+    def _write_with(self, replay: ReplayWriter) -> None:
+        chunks = self._folder.write_latest(self._last, replay)
+        self._unwritten = False
+        self._written_at = time.monotonic()
+        if self._replay:
+            self._replay.stored.checkpointed(chunks, self._replay.env_steps)
+
+    def _tell_of_shortage(self, place: AnyPath) -> None:
+        if self._replay and self._replay.stored.shortage and place not in self._short_of_room:
+            self._short_of_room.add(place)
+            logger.warning(
+                "Checkpoints lack the replay's newest steps, since %s The weights are still saved. Free some space, "
+                "or set store_buffer_in_checkpoints to false.",
+                self._replay.stored.shortage,
+            )
 
     def _current_replay(self, folder: Path) -> list[StoredChunk]:
         began = time.monotonic()
@@ -178,7 +195,8 @@ class Checkpointer:
         if not self._replay:
             return
         full = self._replay.pool.size * sum(spec.capacity * spec.row_bytes for spec in self._replay.specs.values())
-        if full > self._free_bytes - self._reserve():
+        taken = sum(file.stat().st_size for file in (self._folder.path / LATEST).glob("*"))  # by a resumed run
+        if full > taken + self._free_bytes - self._reserve():
             logger.warning(
                 "The full replay is %s before compression, and the disk of %s has %s free. If it does not fit, "
                 "checkpoints will hold only part of it. To save none, set store_buffer_in_checkpoints to false.",

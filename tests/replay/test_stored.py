@@ -191,3 +191,14 @@ def test_steps_from_another_env_config_are_kept_and_told_of(run, trainer, caplog
     assert "taken with another" not in caplog.text
     assert learned(trainer(Dial, checkpoint=first.run_dir, env_config={"offset": 1}))["replay_size"] == 128
     assert "The replay's steps were taken with another env_config" in caplog.text
+
+
+def test_a_disk_with_room_for_one_replay_but_not_two_keeps_the_newest_steps(run, monkeypatch, caplog):
+    def usage(_):
+        return SimpleNamespace(free=0 if files("run/checkpoints/latest") else 10**9)
+
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    trainer = run(buffer_size=64, env_config={"lengths": [1000]}, run_dir="run")
+    trainer.train(), trainer.train()
+    (chunk,) = checkpoint.read("run").replay
+    assert (chunk.read()["inputs/obs/obs"].min(), "lack" in caplog.text) == (32, False)

@@ -119,7 +119,10 @@ def test_a_trainer_that_another_thread_steps_saves_when_its_iteration_is_over():
 @pytest.mark.slow
 def test_a_script_that_never_closes_its_trainer_keeps_its_last_iteration_and_a_forked_child_does_not_save():
     code, output = script("""
-        import multiprocessing, time
+        import multiprocessing, time, types, pyarrow.fs as fs
+        fs.FileSystem = types.SimpleNamespace(from_uri=lambda _: (fs.LocalFileSystem(), os.path.abspath("store")))
+        remote = ray_rl.Trainer(config(run_dir=f"mine://{os.path.abspath('store')}"))
+        remote.train()
         trainer = ray_rl.Trainer(config())
         trainer.train(), trainer.train()
         child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[60])
@@ -127,6 +130,7 @@ def test_a_script_that_never_closes_its_trainer_keeps_its_last_iteration_and_a_f
         print(child.exitcode, os.path.exists("run/checkpoints/latest"))
     """)
     assert (code, output.split(), saved()) == (0, ["-15", "False"], (2, True))
+    assert saved("store") == (1, True)
 
 
 def test_ctrl_c_during_the_last_save_waits_for_it(trainer, monkeypatch):

@@ -44,7 +44,7 @@ class StoredReplay:
         self._env_steps = env_steps
         self.chunks = [chunk for chunk in chunks if chunk.policy in specs]
         self._same_shards = not self.chunks or {chunk.shard for chunk in self.chunks} == {*range(pool.size)}
-        self._short_of_room = False
+        self.shortage: CheckpointError | None = None  # why the last `write` left rows out
 
     def load(self, index: int, send: Callable[..., None]) -> int:
         """Send a new shard its rows, and return the env steps that they stand for. A damaged file is skipped."""
@@ -87,6 +87,7 @@ class StoredReplay:
     def write(self, to: Destination, shards: Collection[int]) -> list[StoredChunk]:
         """Put the replay in a folder, as it is now. `shards` are those that are up. The others keep their old files."""
         current: dict[int, list[StoredChunk]] = {}
+        self.shortage = None
         for index in shards:
             with suppress(WorkerError):
                 spans = self._pool.ask(index, "spans")
@@ -139,13 +140,7 @@ class StoredReplay:
                 spans = [(chunk.start, chunk.stop) for chunk in chunks]
                 priorities = to.write(self._pool.ask(index, "export_priorities", name, spans))
         except CheckpointError as error:
-            if not self._short_of_room:
-                logger.warning(
-                    "Checkpoints lack the replay's newest steps, since %s The weights are still saved. Free some "
-                    "space, or set store_buffer_in_checkpoints to false.",
-                    error,
-                )
-            self._short_of_room = True
+            self.shortage = error
         return [replace(chunk, priorities=priorities) for chunk in chunks]
 
     def _of(self, name: str, index: int) -> list[StoredChunk]:
