@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from ray_rl.config.offline import OfflineSettings
 from ray_rl.config.other_libraries import result_key_hint
@@ -52,7 +53,7 @@ class StopCondition:
         if problems:
             raise ConfigError.of(problems)
 
-    def check_keys_once(self, result: Result) -> None:
+    def check_keys_once(self, result: Any) -> None:
         """Callbacks may add result keys, so with them the keys are checked after the first episode."""
         if not self._checked and result["env_runners"]["num_episodes_lifetime"]:
             self._checked = True

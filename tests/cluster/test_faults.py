@@ -160,7 +160,7 @@ def test_a_renderer_that_crashes_costs_one_video_and_no_episode(on_ray, log, vid
     evaluation = run.train()["evaluation"]
     assert (evaluation["env_runners"]["num_episodes"], evaluation["episode_reward_mean"]) == (10, 5)
     names = [f"evaluation_iteration000001_episode{number}.mp4" for number in kept]
-    names = [name.replace(".mp4", suffix) for name in names for suffix in (".js", ".json", ".mp4")]
+    names = [name.replace(".mp4", suffix) for name in names for suffix in (".css", ".json", ".mp4")]
     assert sorted(path.name for path in run.run_dir.glob("videos/*")) == names
     assert [painted_steps(video["path"]) for video in evaluation["videos"]] == [list(range(6))] * len(kept)
     assert not first.folder.exists()

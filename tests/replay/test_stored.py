@@ -12,6 +12,7 @@ from ray_rl.core import tree
 from ray_rl.storage import checkpoint, replay_files
 from ray_rl.storage.paths import RemotePath
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
+from tests.conftest import small
 from tests.helpers import assert_close, wait_for_uploads
 from tests.replay.test_buffer import transitions
 from tests.scripted import Counter
@@ -202,3 +203,21 @@ def test_a_disk_with_room_for_one_replay_but_not_two_keeps_the_newest_steps(run,
     trainer.train(), trainer.train()
     (chunk,) = checkpoint.read("run").replay
     assert (chunk.read()["inputs/obs/obs"].min(), "lack" in caplog.text) == (32, False)
+
+
+@pytest.mark.slow
+def test_a_trial_that_pbt_pauses_keeps_its_replay(ray_started, tmp_path):
+    from ray import tune
+
+    space = small({"algorithm": "DQN", "env": Counter, "stop": {"training_iteration": 3}} | TINY)
+    timing = {"time_attr": "training_iteration", "perturbation_interval": 1, "synch": True}
+    pbt = tune.schedulers.PopulationBasedTraining(
+        metric="episode_reward_mean", mode="max", hyperparam_mutations={"lr": [1e-3, 1e-4]}, **timing
+    )
+    results = tune.Tuner(
+        ray_rl.trainable("DQN"),
+        param_space=space | {"lr": 1e-3},
+        tune_config=tune.TuneConfig(scheduler=pbt, num_samples=2, reuse_actors=True),
+        run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0),
+    ).fit()
+    assert [result.metrics["learners"]["default_policy"]["replay_size"] for result in results] == [192, 192]

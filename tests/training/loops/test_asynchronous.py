@@ -3,6 +3,7 @@ import time
 import numpy as np
 import pytest
 
+from ray_rl.storage import checkpoint
 from tests.helpers import arrays_of, assert_close, events_closed, eventually, running
 from tests.scripted import Counter, events
 from tests.training.loops.test_replay import STEPS, TINY, Dial, Noted, learned
@@ -108,5 +109,7 @@ def test_replay_shards_are_actors_that_share_the_steps_and_get_priorities_back(t
     assert learned(run)["replay_size"] == 800
     pool = run._workers.replay.pool
     assert pool.node_ids == [ray.get_runtime_context().get_node_id()] * 2
-    for rows in (pool.ask(index, "export", "default_policy", 0, 800) for index in (0, 1)):
-        assert len(set(rows["error"].tolist())) > 50  # with none fed back, they would all be 1
+    chunks = checkpoint.read(run.save()).replay
+    assert [chunk.shard for chunk in chunks] == [0, 1]
+    for chunk in chunks:
+        assert len(set(chunk.read()["error"].tolist())) > 50  # with none fed back, they would all be 1
