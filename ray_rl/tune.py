@@ -25,7 +25,7 @@ from ray_rl.config.settings import Settings
 from ray_rl.core.errors import ConfigError, warn_once
 from ray_rl.resolver.start import trial_start
 from ray_rl.storage import checkpoint
-from ray_rl.storage.paths import AnyPath, RemotePath, path_to_write
+from ray_rl.storage.paths import AnyPath, RemotePath, path_to_write, with_deadline
 from ray_rl.training.check import checked
 from ray_rl.training.plan import read_settings
 from ray_rl.training.report.terminal import video_line
@@ -158,7 +158,9 @@ class _Trial(tune.Trainable):
         fs, path = private.trial_storage(self) or (None, self.logdir)
         if settings.run_dir:
             return path_to_write(_launched(settings.run_dir)) / Path(path).name
-        return Path(path) if fs is None or fs.type_name == "local" else RemotePath(fs, path, f"{fs.type_name}://")
+        if fs is None or fs.type_name == "local":
+            return Path(path)
+        return RemotePath(with_deadline(fs), path, f"{fs.type_name}://")
 
     @classmethod
     def _settings(cls, config: dict[str, Any]) -> Settings:

@@ -17,6 +17,7 @@ from ray_rl.cli.common import reporting_errors
 from ray_rl.cli.runs import Run
 from ray_rl.config import files, stored
 from ray_rl.config.rllib.experiments import folder_name
+from ray_rl.config.secrets import hide, values_in
 from ray_rl.config.values import comparable
 from ray_rl.core.errors import ConfigError, RayRLError, summary
 from ray_rl.resolver.start import resumed
@@ -154,7 +155,8 @@ def _note_failed_start(folder: AnyPath, run: Run, error: BaseException) -> None:
             as_stored = stored.to_json(settings)
             run_file = RunFile(settings=as_stored, used={}, multi_agent=False, origin=origin_of(folder), trial=None)
             write_document(folder / folders.RUN_FILE, run_file)
-            status.write(folder, {"state": "failed", "reason": summary(error), "written": time.time()})
+            reason = hide(summary(error), values_in(settings))
+            status.write(folder, {"state": "failed", "reason": reason, "written": time.time()})
 
 
 def _write_page(root: AnyPath) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ray_rl.core.errors import DamagedFile
-from ray_rl.storage.schemas import Manifest, RunFile
+from ray_rl.storage.schemas import LoggerFile, Manifest, RunFile
 
 FORMAT = 4  # of checkpoints and run folders
 
@@ -111,6 +111,8 @@ def upgraded(document: Document, schema: type, read_beside: ReadBeside) -> Docum
         return _manifest(_with_moved_code(document))
     if schema is RunFile:
         return _run_file(_with_moved_code(document), read_beside)
+    if schema is LoggerFile:
+        return _logger_file(document, read_beside)
     return document
 
 
@@ -138,6 +140,17 @@ def _run_file(run: Document, read_beside: ReadBeside) -> Document:
                 settings = _with_constant_lr(settings, read_beside(f"checkpoints/{name}/checkpoint.json"))
                 break
     return {"used": {}, "multi_agent": False, "origin": None, "trial": None} | run | {"settings": settings}
+
+
+def _logger_file(note: Document, read_beside: ReadBeside) -> Document:
+    """It counted iterations. From step 0, the service is asked what it has."""
+    step = 0
+    with suppress(DamagedFile, *MALFORMED):
+        progress = read_beside("../checkpoints/latest/checkpoint.json")["progress"]
+        if note["iteration"] >= progress["iteration"]:
+            step = progress["env_steps"]
+    place = {key: value for key, value in note["place"].items() if value}
+    return {"id": note["id"], "place": place, "step": step, "resumed_at": None}
 
 
 def _manifest(manifest: Document) -> Document:

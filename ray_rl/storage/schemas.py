@@ -377,10 +377,12 @@ class SummaryFile(TypedDict):
 
 @_document
 class LoggerFile(TypedDict):
-    id: Annotated[str, Field(pattern=r"^\w+$")]
-    iteration: NonNegativeInt
+    """The note in `loggers/`, which has a file for each service."""
+
+    id: Annotated[str, Field(pattern=r"^\w+$")]  # the run's, in the service
     place: dict[str, Any]
-    cwd: str
+    step: NonNegativeInt  # the last that a client was given
+    resumed_at: NonNegativeInt | None  # the earliest step that the run went back to since it last reached the service
 
 
 def problem_in(content: Any, schema: type) -> str | None:

@@ -86,7 +86,7 @@ class Trainer(RLlibMembers):
             self._league = league = League(settings.self_play, start.checkpoint) if settings.self_play else None
             self._checkpointer = Checkpointer(plan, self._workers, self._folder, progress, league, restored=restored)
             self._evaluation = self._start_evaluation() if settings.evaluation_interval else None
-            self._report = LiveReport(self._folder, progress.env_steps, settings.loggers, start.launched_in)
+            self._report = LiveReport(self._folder, progress.env_steps, settings, start.launched_in)
             closing.enter_context(self._report)
             self._given = start.config
             self._clock = Stopwatch()

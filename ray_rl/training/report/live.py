@@ -13,7 +13,8 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
-from ray_rl.config.secrets import hide
+from ray_rl.config.secrets import hide, values_in
+from ray_rl.config.settings import Settings
 from ray_rl.core import Result
 from ray_rl.core.errors import RayRLError, summary
 from ray_rl.storage import status
@@ -45,10 +46,10 @@ class LiveReport:
     A thread does most of the writing, so that the page shows a run as alive however long an iteration takes.
     """
 
-    def __init__(
-        self, folder: RunFolder, env_steps: int, loggers: Mapping[str, Mapping[str, Any]], cwd: str | None
-    ) -> None:
+    def __init__(self, folder: RunFolder, env_steps: int, settings: Settings, cwd: str | None) -> None:
         """The loggers' relative paths are from `cwd`."""
+        loggers = settings.loggers
+        self._secrets = values_in(settings.as_dict())  # which an env's error may quote
         self._folder = folder.path
         self._name = folder.location.resolve().name
         self._whole = folder.location is folder.path
@@ -108,7 +109,7 @@ class LiveReport:
 
     def set_state(self, state: status.State, reason: str, *, write: bool = False) -> None:
         with self._lock:
-            before, self._state = self._state, (state, hide(reason)[-_LONGEST_REASON:])
+            before, self._state = self._state, (state, hide(reason, self._secrets)[-_LONGEST_REASON:])
             if write or before != self._state:
                 self.write()
 

@@ -11,7 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ray_rl.training.report.loggers.job import LoggerFile
+from ray_rl.storage.schemas import LoggerFile
 from ray_rl.training.report.names import readable, settings_as_text
 from ray_rl.training.report.scalars import Row
 

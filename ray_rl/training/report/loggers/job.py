@@ -5,30 +5,20 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import psutil
-from pydantic import Field, NonNegativeInt
-from typing_extensions import TypedDict
 
 from ray_rl.config.secrets import hide
 from ray_rl.core.errors import CheckpointError
 from ray_rl.storage.files import read_document, write_document
 from ray_rl.storage.paths import cache_folder
 from ray_rl.storage.runs import LOGGERS
+from ray_rl.storage.schemas import LoggerFile
 
 FINISH_S = 60.0  # that a run's end waits for its loggers
 TURN = ".turn"
 _PLACE = ("project", "entity", "tracking_uri", "experiment_name")  # with other values, it is another run in the service
-
-
-class LoggerFile(TypedDict):
-    """The note in `loggers/`, which has a file for each service."""
-
-    id: Annotated[str, Field(pattern=r"^\w+$")]  # the run's, in the service
-    place: dict[str, Any]
-    step: NonNegativeInt  # the last that a client was given
-    resumed_at: NonNegativeInt | None  # the earliest step that the run went back to since it last reached the service
 
 
 @dataclass(frozen=True)

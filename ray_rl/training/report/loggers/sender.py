@@ -26,9 +26,9 @@ from ray_rl.core.errors import summary
 from ray_rl.storage import metrics
 from ray_rl.storage.files import read_document
 from ray_rl.storage.runs import RUN_FILE
-from ray_rl.storage.schemas import RunFile
+from ray_rl.storage.schemas import LoggerFile, RunFile
 from ray_rl.training.report.loggers.clients import CLIENTS, Client
-from ray_rl.training.report.loggers.job import FINISH_S, Job, LoggerFile, kill_with_children
+from ray_rl.training.report.loggers.job import FINISH_S, Job, kill_with_children
 from ray_rl.training.report.scalars import Row, Rows
 from ray_rl.training.report.videos import RunVideos
 from ray_rl.video.trace_sheet import TRACE
