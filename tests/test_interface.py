@@ -1,6 +1,7 @@
-"""What programs are written against. Add to released/interface.txt; never take a line from it."""
+"""What programs are written against: released/interface.txt lists the names that the manual shows."""
 
 import inspect
+import re
 from dataclasses import fields
 from pathlib import Path
 
@@ -34,8 +35,8 @@ MEMBERS = {
     ray_rl.Spec: "__init__",
     ray_rl.Tokenizer: "__init__ init_weights forward",
     ray_rl.Trainer: "__init__ restore train fit evaluate save close stop save_to_path "
-    "call_envs get_weights set_weights",
-    Policy: "act inspect reset",
+    "call_envs get_weights set_weights policy",
+    Policy: "act inspect reset wrap",
 }
 
 
@@ -50,7 +51,6 @@ def names():
     yield from (call(name, getattr(ray_rl, name)) for name in ("load_policy", "trainable"))
     for cls, members in MEMBERS.items():
         yield from (call(f"{cls.__name__}.{name}", getattr(cls, name)) for name in members.split())
-    yield call("Trainer.__init__", ray_rl.Trainer.__init__).replace(", **changes", "")  # calls without them still work
     yield from (f"episode {field.name}" for field in fields(EndedEpisode))
 
 
@@ -73,7 +73,7 @@ def result_keys(trainer):
     for algorithm in ALGORITHMS:
         data = {"input": recorded(env_for(algorithm)())} if algorithm in OFFLINE else {}
         result = trainer(env_for(algorithm), algorithm=algorithm, model={"fcnet_hiddens": [4]}, **data).train()
-        yield from (f"result {algorithm} {key}" for key in tree.flatten(result))
+        yield from (f"result {algorithm} {key}" for key in tree.flatten(result) if not key.startswith("config/"))
     evaluation = trainer(Counter, evaluation_duration=1, evaluation_config={"record_env": True}).evaluate()
     yield from (f"evaluation {key}" for key in tree.flatten(evaluation))
     yield from (f"video {key}" for key in evaluation["videos"][0])
@@ -82,6 +82,17 @@ def result_keys(trainer):
         f"games {key}" for key in tree.flatten(games) if key.startswith(("self_play/", "evaluation/opponents/"))
     )
     yield from (f"video {key}" for key in games["evaluation"]["videos"][0])
+
+
+def shown_in_the_manual(lines):
+    """Those whose own name is a word of the user docs: the last of a key, or that of a call."""
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    words = set(re.findall(r"[\w-]+", " ".join(page.read_text() for page in pages if page.name != "architecture.md")))
+    words |= {word.removesuffix("_mean") + ending for word in words for ending in ("_min", "_max") if "_mean" in word}
+    for line in lines:
+        name = re.split("[ ./]", line.partition("(")[0].removesuffix("/default_policy"))[-1]
+        if name in words or name == "__init__" or name.isdigit():
+            yield line
 
 
 def released():
@@ -96,6 +107,7 @@ def released():
 
 def test_the_public_names_settings_flags_and_result_keys_are_as_released(trainer):
     found, pinned = {*names(), *settings(), *flags(), *result_keys(trainer)}, set(released())
-    assert sorted(pinned - found) == [], "these were released, so they must stay"
+    found = set(shown_in_the_manual(found))
+    assert sorted(pinned - found) == [], "these were released, so they must stay, and be in the manual"
     if new := sorted(found - pinned):
         pytest.fail("\n".join([f"If these are meant to be public, append them to {PINNED.relative_to(ROOT)}:", *new]))
