@@ -71,5 +71,5 @@ bench-learning: $(VENV)/.installed-bench .venv-sbx/.installed
 	$(RUN) $(BIN)/python -m benchmarks.offline
 	$(RUN) $(BIN)/python -m benchmarks.learning
 
-soak: install
+soak: install-dev
 	$(RUN) $(BIN)/python -m benchmarks.soak

@@ -1,11 +1,13 @@
 """Does a run survive a hostile cluster? Ape-X learns CartPole on three nodes while its actors are killed at random.
 
-A third of the way in a node is killed, and a minute later a new one joins. The seed fixes the run's settings and the
-order of the victims; an asynchronous run itself does not repeat.
+A third of the way in a node is killed, and a minute later a new one joins. The run logs to MLflow and to a stand-in for
+W&B, which has two outages. In the second, the driver gets SIGHUP and the run is resumed. The seed fixes the run's
+settings and the order of the victims; an asynchronous run itself does not repeat.
 """
 
 import argparse
 import json
+import multiprocessing
 import os
 import random
 import signal
@@ -13,17 +15,18 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import av
+import numpy as np
 import psutil
 
 import ray_rl
 from benchmarks.common import RESULTS, table
+from benchmarks.wandb_server import WandbServer
+from ray_rl.storage import checkpoint, metrics
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 
 CONFIG = {
@@ -39,27 +42,105 @@ CONFIG = {
 }
 WORKER_KINDS = ("EnvRunner", "EvaluationRunner", "ReplayShard", "Learner")
 NODE_AWAY_S, SAVE_EVERY, GOAL, MEMORY_ALLOWANCE = 60, 5, 475, 1.05
+PATIENCE_S = 600
+STEPS = "num_env_steps_sampled_lifetime"
+
+
+def drive(config: dict[str, Any], resume: bool, over: Path) -> None:
+    """The driver's process. It trains until the file `over` exists, and until the resume notes its memory."""
+    import ray
+
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # which `nohup` would have it ignore
+    ray.init(address=os.environ["RAY_ADDRESS"], log_to_driver=False)
+    with ray_rl.Trainer(config, resume=resume) as trainer, over.with_name("memory.txt").open("a") as memory:
+        while not over.exists():
+            if trainer.train()["training_iteration"] % SAVE_EVERY == 0:
+                trainer.save()
+            if not resume:
+                print(psutil.Process().memory_full_info().uss / 1e6, file=memory, flush=True)
+
+
+class Driver:
+    """The run, in a process of its own."""
+
+    def __init__(self, folder: Path, config: dict[str, Any]) -> None:
+        self.run = folder / "run"
+        self._config = config | {"run_dir": str(self.run)}
+        self._over = folder / "over"
+
+    def start(self, *, resume: bool) -> None:
+        arguments = self._config, resume, self._over
+        self.process = multiprocessing.get_context("spawn").Process(target=drive, args=arguments)
+        self.process.start()
+        self.await_results(1)
+
+    def results(self) -> list[Any]:
+        return list(metrics.results_in(self.run))
+
+    def await_results(self, more: int) -> None:
+        wanted, deadline = len(self.results()) + more, time.monotonic() + PATIENCE_S
+        while len(self.results()) < wanted:
+            if not self.process.is_alive() or time.monotonic() > deadline:
+                raise SystemExit(f"The run gives no more results. Its exit code is {self.process.exitcode}.")
+            time.sleep(0.5)
+
+    def end(self) -> None:
+        self._over.touch()
+        self.process.join(PATIENCE_S)
 
 
 class Saboteur:
     """It kills only descendants of this process."""
 
-    def __init__(self, cluster: Any, seconds: float, kills: int, seed: int) -> None:
-        self._cluster, self._seconds, self._kills, self._random = cluster, seconds, kills, random.Random(seed)
+    def __init__(self, cluster: Any, driver: Driver, wandb: WandbServer, seed: int) -> None:
+        self._cluster, self._driver, self._wandb = cluster, driver, wandb
+        self._random = random.Random(seed)
         self._nodes = [cluster.add_node(num_cpus=3) for _ in range(2)]
         self.killed: Counter[str] = Counter()
         self.node_killed = False
+        self.hang_up: dict[str, Any] = {}
 
-    def run(self) -> None:
-        began = time.monotonic()
-        events = [
-            (self._random.uniform(i, i + 0.5) * self._seconds / (self._kills + 1), self._kill)
-            for i in range(1, self._kills + 1)
+    def run(self, seconds: float, kills: int) -> None:
+        """The clock stands still during an event."""
+        events = [(self._random.uniform(i, i + 0.5) * seconds / (kills + 1), self._kill) for i in range(1, kills + 1)]
+        events += [
+            (0.15 * seconds, self._begin_outage),
+            (0.25 * seconds, self._end_outage),
+            (seconds / 3, self._kill_node),
+            (seconds / 3 + min(NODE_AWAY_S, seconds / 4), self._add_node),
+            (0.75 * seconds, self._begin_outage),
+            (0.8 * seconds, self._hang_up_and_resume),
         ]
-        events += [(self._seconds / 3, self._kill_node), (self._seconds / 3 + NODE_AWAY_S, self._add_node)]
+        now = 0.0
         for at, event in sorted(events, key=lambda pair: pair[0]):
-            time.sleep(max(began + at - time.monotonic(), 0))
+            time.sleep(at - now)
+            now = at
             event()
+        time.sleep(seconds - now)
+
+    def _begin_outage(self) -> None:
+        self._wandb.down = True
+
+    def _end_outage(self) -> None:
+        self._wandb.down = False
+
+    def _hang_up_and_resume(self) -> None:
+        """No actor is killed in the iterations around this, since a shard's loss would change the replay's size."""
+        driver = self._driver
+        driver.await_results(3)
+        assert driver.process.pid
+        os.kill(driver.process.pid, signal.SIGHUP)
+        driver.process.join(PATIENCE_S)
+        before = driver.results()
+        self.hang_up["exit_code"] = driver.process.exitcode
+        self.hang_up["last_iteration"] = before[-1]["training_iteration"]
+        self.hang_up["saved_iteration"] = checkpoint.read(driver.run).iteration
+        self.hang_up["replay_before"] = replay_size(before[-1])
+        self._end_outage()
+        driver.start(resume=True)
+        first = driver.results()[len(before)]
+        self.hang_up["replay_after"] = replay_size(first)
+        self.hang_up["steps_between"] = first[STEPS] - before[-1][STEPS]
 
     def _kill(self) -> None:
         actors = []
@@ -82,50 +163,83 @@ class Saboteur:
 
 def soak(folder: Path, seconds: float, kills: int, seed: int, learners: int) -> dict[str, Any]:
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # loopback
-    import ray
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    from mlflow import MlflowClient
     from ray.cluster_utils import Cluster
 
+    store = f"sqlite:///{folder}/mlflow.db"
+    mlflow = MlflowClient(store)
+    experiment = mlflow.create_experiment("soak", str(folder / "artifacts"))
+    loggers = {"wandb": {"dir": str(folder)}, "mlflow": {"tracking_uri": store, "experiment_name": "soak"}}
+    driver = Driver(folder, CONFIG | {"seed": seed, "num_learners": learners, "loggers": loggers})
     cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 2, "include_dashboard": False})
     try:
-        saboteur, videos, checkpoints, memory = Saboteur(cluster, seconds, kills, seed), [], [], []
-        ray.init(address=cluster.address, log_to_driver=False)
-
-        def train() -> dict[str, Any]:
-            while True:
-                result = trainer.train()
-                videos.extend(result["evaluation"]["videos"])
-                if result["training_iteration"] % SAVE_EVERY == 0:
-                    checkpoints.append(trainer.save())
-                memory.append(psutil.Process().memory_full_info().uss / 1e6)
-                if time.monotonic() > end:
-                    return result
-
-        with (
-            ray_rl.Trainer(CONFIG | {"seed": seed, "run_dir": folder, "num_learners": learners}) as trainer,
-            ThreadPoolExecutor() as threads,
-        ):
-            end = time.monotonic() + seconds
-            training = threads.submit(train)
-            saboteur.run()  # Ray starts nodes only from the main thread
-            result = training.result()
+        with WandbServer() as wandb:
+            os.environ.update(wandb.environment, RAY_ADDRESS=cluster.address)
+            saboteur = Saboteur(cluster, driver, wandb, seed)
+            driver.start(resume=False)
+            saboteur.run(seconds, kills)
+            driver.end()
     finally:
-        ray.shutdown()
+        for process in multiprocessing.active_children():
+            process.kill()
         cluster.shutdown()
-    checkpoints += [folder / "checkpoints/latest", folder / "checkpoints/best"]
-    fifth = len(memory) // 5
+        os.environ.pop("RAY_ADDRESS", None)
+
+    results = driver.results()
+    steps = [result[STEPS] for result in results]
+    at_wandb = [[row["_step"] for row in run.history if STEPS in row] for run in wandb.runs.values()]
+    at_mlflow = [
+        sorted(metric.step for metric in mlflow.get_metric_history(run.info.run_id, STEPS))
+        for run in mlflow.search_runs([experiment])
+    ]
+    videos = [video for result in results for video in result["evaluation"]["videos"]]
+    checkpoints = list(driver.run.glob("checkpoints/*"))
+    best = evaluate_checkpoint(driver.run / "checkpoints/best", {"seed": 10**6}, episodes=100)
+    memory = [float(line) for line in (folder / "memory.txt").read_text().split()]
     return {
         "kills": dict(saboteur.killed),
         "node_killed": saboteur.node_killed,
-        "restarts": result["restarts"],
-        "iterations": result["training_iteration"],
-        "env_steps": result["timesteps_total"],
-        "best_return": evaluate_checkpoint(checkpoints[-1], {"seed": 10**6}, episodes=100)["env_runners"][
-            "episode_return_mean"
-        ],
+        "requests_refused": wandb.refused,
+        "hang_up": saboteur.hang_up,
+        "restarts": results[-1]["restarts"],
+        "iterations": len(results),
+        "env_steps": steps[-1],
+        "each_step_once": {
+            "metrics.jsonl": [result["training_iteration"] for result in results] == list(range(1, len(results) + 1)),
+            "wandb": at_wandb == [steps],
+            "mlflow": at_mlflow == [steps],
+        },
+        "discarded_results": (driver.run / "metrics.discarded.jsonl").exists(),
+        "exit_code": driver.process.exitcode,
+        "best_return": best["env_runners"]["episode_return_mean"],
         "videos": [sum(frames_in(video["path"]) == video["frames"] for video in videos), len(videos)],
         "checkpoints": [sum(ray_rl.load_policy(path).act([0] * 4) in (0, 1) for path in checkpoints), len(checkpoints)],
-        "memory_mb": [round(median(memory[part * fifth :][:fifth])) for part in range(5)],
+        "memory_mb": [round(float(np.median(fifth))) for fifth in np.array_split(memory, 5)],
     }
+
+
+def failed_checks(found: dict[str, Any], kills: int) -> list[str]:
+    hang_up = found["hang_up"]
+    checks = {
+        "the faults happened": (
+            found["node_killed"] and found["requests_refused"] > 0 and sum(found["kills"].values()) >= 0.9 * kills
+        ),
+        "SIGHUP saved the last whole iteration": (
+            hang_up["exit_code"] == -signal.SIGHUP and hang_up["saved_iteration"] == hang_up["last_iteration"]
+        ),
+        "the replay survived": hang_up["replay_after"] >= hang_up["replay_before"] > hang_up["steps_between"],
+        "each step is everywhere once": all(found["each_step_once"].values()) and not found["discarded_results"],
+        "the run ended well": found["exit_code"] == 0,
+        "the files are whole": all(good == total > 0 for good, total in (found["videos"], found["checkpoints"])),
+        "the memory is flat": found["memory_mb"][-1] <= MEMORY_ALLOWANCE * found["memory_mb"][1],
+        "it learned": found["best_return"] >= GOAL,
+    }
+    return [name for name, passed in checks.items() if not passed]
+
+
+def replay_size(result: Any) -> int:
+    return result["learners"]["default_policy"]["replay_size"]
 
 
 def frames_in(path: str) -> int:
@@ -145,10 +259,8 @@ def main() -> None:
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / "soak.json").write_text(json.dumps(found))
     print(table(["Measure", "Found"], [[name, json.dumps(value)] for name, value in found.items()]))
-    whole = all(good == total > 0 for good, total in (found["videos"], found["checkpoints"]))
-    flat = found["memory_mb"][-1] <= MEMORY_ALLOWANCE * found["memory_mb"][1]
-    harsh = found["node_killed"] and sum(found["kills"].values()) >= 0.9 * arguments.kills
-    sys.exit(not (whole and flat and harsh and found["best_return"] >= GOAL))
+    if failed := failed_checks(found, arguments.kills):
+        sys.exit(f"It is not true that {', or that '.join(failed)}.")
 
 
 if __name__ == "__main__":
