@@ -152,7 +152,7 @@ def test_every_member_of_rllibs_algorithm_works_or_names_its_replacement(trainer
         try:
             getattr(run, name)
         except AttributeError as error:
-            if re.fullmatch(r".*'\w+'\.( Did you mean.*)?", str(error)):
+            if not re.search(rf"no '{name}'\. (?!Did you mean)\w", str(error)):
                 unexplained.append(name)
     assert (len(names) > 50, unexplained) == (True, [])
 
