@@ -206,8 +206,11 @@ def _parsed(name: str | AnyPath) -> AnyPath:
         fs, path = FileSystem.from_uri(str(name).replace(" ", "%20"))
     except (OSError, ValueError, NotImplementedError) as error:
         raise ConfigError(hide(f"pyarrow.fs cannot open {name}: {error}"), "run_dir") from None
-    bucket = path.rstrip("/").removesuffix(unquote(uri.path).rstrip("/"))
-    return RemotePath(with_deadline(fs), path.rstrip("/"), f"{uri.scheme}://{uri.netloc}", uri.query, bucket)
+    path, named = path.rstrip("/"), unquote(uri.path).rstrip("/")
+    prefix = f"{uri.scheme}://{uri.netloc}"
+    if named == f"/{path}":  # the host is an account, as it may be in Azure, and the container comes after it
+        return RemotePath(with_deadline(fs), path, f"{prefix}/", uri.query)
+    return RemotePath(with_deadline(fs), path, prefix, uri.query, bucket=path.removesuffix(named))
 
 
 def _redirected(path: Path) -> Path:

@@ -229,7 +229,12 @@ def test_the_page_and_the_events_are_in_the_store_and_name_every_video_after_a_r
 
 
 @pytest.mark.parametrize(
-    "uri", ["abfs://box@account.dfs.core.windows.net/runs/a", "s3://bucket/a%20b?region=us-east-1"]
+    "uri",
+    [
+        "abfs://box@account.dfs.core.windows.net/runs/a",
+        "abfs://account.blob.core.windows.net/box/runs/a",
+        "s3://bucket/a%20b?region=us-east-1",
+    ],
 )
 def test_a_uri_keeps_all_that_names_its_store(monkeypatch, uri):
     path = {"abfs": "box/runs/a", "s3": "bucket/a b"}[uri.partition(":")[0]]
