@@ -16,7 +16,7 @@ from typing import Any, Self
 from ray_rl.config.secrets import hide, values_in
 from ray_rl.config.settings import Settings
 from ray_rl.core import Result
-from ray_rl.core.errors import RayRLError, summary
+from ray_rl.core.errors import RayRLError, VideoError, summary
 from ray_rl.storage import status
 from ray_rl.storage.files import read_document
 from ray_rl.storage.metrics import METRICS
@@ -96,6 +96,8 @@ class LiveReport:
                 self._loggers.append(LoggerProcess(job, cwd))
 
     def add(self, result: Result, stop_reason: str | None) -> None:
+        with self._only_warning("the videos"):
+            self._require_own_videos(result)
         if self._tensorboard:
             with self._only_warning("TensorBoard's events"):
                 self._tensorboard.add(result)
@@ -106,6 +108,13 @@ class LiveReport:
             self._shown, self._results = None, stamp(self._folder / METRICS)
             self.set_state(*(("finished", stop_reason) if stop_reason else ("running", "")), write=self._first)
             self._first = False
+
+    def _require_own_videos(self, result: Result) -> None:
+        evaluated = result["evaluation"]["videos"] if "evaluation" in result else []
+        for video in (*result["env_runners"]["videos"], *evaluated):
+            if os.path.isfile(video["path"]) and not self._videos.find(video["path"]):
+                folder = Path(video["path"]).resolve().parent
+                raise VideoError(f"{folder} is outside the run. To show and send its videos, name it in record_env.")
 
     def set_state(self, state: status.State, reason: str, *, write: bool = False) -> None:
         with self._lock:

@@ -97,6 +97,14 @@ def test_your_own_folder_of_videos_reaches_your_pages_and_loggers(trainer, store
     assert (get(address, f"/{clip['url']}")[0], get(address, f"/{clip['trace']}")[0]) == (200, 200)
 
 
+def test_a_run_that_records_through_a_link_is_told_how_to_see_its_videos(trainer, tmp_path, caplog):
+    for folder in ("run", "films"):
+        Path(folder).mkdir()
+    Path("run/videos").symlink_to(tmp_path / "films")
+    finished(trainer, 2, run_dir="run", **RECORDED)
+    assert caplog.text.count("films is outside the run. To show and send its videos, name it in record_env") == 1
+
+
 @pytest.mark.parametrize("name", ["metrics.jsonl", "run.json", "loggers/mlflow.log"])
 def test_a_run_whose_records_are_links_to_your_files_is_refused(trainer, name):
     yours, theirs = finished(trainer, 1), finished(trainer, 1)
