@@ -109,7 +109,7 @@ def _check_share(row: str, model: dict[str, Any]) -> float:
     from ray_rl.core import tree
     from ray_rl.core.weights import Weights
     from ray_rl.modules.acting import BatchPolicy, LaneMemory, one_thread
-    from ray_rl.modules.spec import Checker
+    from ray_rl.modules.shapes import Checker
     from ray_rl.training.plan import make_plan, read_settings
 
     checks: list[Callable[[], Any]] = []

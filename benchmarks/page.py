@@ -17,11 +17,11 @@ import numpy as np
 
 from benchmarks.common import measured, publish, table
 from ray_rl import Trainer
-from ray_rl.env_runners.trace import Trace
-from ray_rl.training.report import page
-from ray_rl.training.report.history import History
-from ray_rl.training.report.live import LiveReport
-from ray_rl.training.report.shown_run import SUMMARY, StoredRun, stamp, write_summary
+from ray_rl.env_runners.filming.trace import Trace
+from ray_rl.report import page
+from ray_rl.report.history import History
+from ray_rl.report.live import LiveReport
+from ray_rl.report.shown_run import SUMMARY, StoredRun, stamp, write_summary
 
 RUNS, SEEDS, ITERATIONS, TRAINED = 100, 5, 10_000, 150
 CONFIG = {"env": "CartPole-v1", "local_mode": True, "seed": 0, "evaluation_interval": 50}

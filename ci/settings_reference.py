@@ -13,25 +13,25 @@ from ray_rl.algorithms.dqn import DQNSettings
 from ray_rl.algorithms.ppo import PPOSettings
 from ray_rl.algorithms.sac import SACSettings
 from ray_rl.callbacks.setting import UNCALLED_HOOKS
-from ray_rl.config.loggers import LOGGERS
-from ray_rl.config.model import ModelSettings
-from ray_rl.config.multiagent import MultiAgentSettings
-from ray_rl.config.offline import OfflineSettings
-from ray_rl.config.rllib.aliases import ALIASES, BUFFER_KEYS, MOVED
-from ray_rl.config.rllib.connectors import STOCK
-from ray_rl.config.rllib.exploration import TYPES
-from ray_rl.config.rllib.objects import HONOURED
-from ray_rl.config.rllib.unsupported import MACHINERY, MISSING
-from ray_rl.config.self_play import SelfPlaySettings
-from ray_rl.config.settings import RunnerSettings, Settings
-from ray_rl.config.training import (
+from ray_rl.config.algorithm import (
     ApexSettings,
     AsynchronousSettings,
     ExplorationSettings,
     OnPolicySettings,
     ReplaySettings,
 )
+from ray_rl.config.loggers import LOGGERS
+from ray_rl.config.model import ModelSettings
+from ray_rl.config.multiagent import MultiAgentSettings
+from ray_rl.config.offline import OfflineSettings
+from ray_rl.config.self_play import SelfPlaySettings
+from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.config.values import Section
+from ray_rl.rllib.settings.aliases import ALIASES, BUFFER_KEYS, MOVED
+from ray_rl.rllib.settings.connectors import STOCK
+from ray_rl.rllib.settings.exploration import TYPES
+from ray_rl.rllib.settings.objects import HONOURED
+from ray_rl.rllib.settings.unsupported import MACHINERY, MISSING
 
 DOCS = Path(__file__).parent.parent / "docs"
 

@@ -11,11 +11,11 @@ from ray_rl.core.errors import ConfigError, RayRLError, SpecError
 if TYPE_CHECKING:
     from ray_rl.algorithms.base import Algorithm
     from ray_rl.callbacks import Callbacks
-    from ray_rl.config.training import OnPolicySettings, ReplaySettings
+    from ray_rl.config.algorithm import OnPolicySettings, ReplaySettings
     from ray_rl.modules.cores.base import RecurrentCore
-    from ray_rl.modules.rl_module import RLModule
-    from ray_rl.modules.spec import Spec
-    from ray_rl.modules.tokenizers import Tokenizer
+    from ray_rl.modules.layers.tokenizers import Tokenizer
+    from ray_rl.modules.parts.rl_module import RLModule
+    from ray_rl.modules.shapes import Spec
     from ray_rl.policy import load_policy
     from ray_rl.training.trainer import Trainer
     from ray_rl.tune import trainable
@@ -40,11 +40,11 @@ __all__ = [
 _HOMES = {
     "algorithms.base": "Algorithm",
     "callbacks": "Callbacks",
-    "config.training": "OnPolicySettings ReplaySettings",
+    "config.algorithm": "OnPolicySettings ReplaySettings",
     "modules.cores": "RecurrentCore",
-    "modules.rl_module": "RLModule",
-    "modules.spec": "Spec",
-    "modules.tokenizers": "Tokenizer",
+    "modules.parts.rl_module": "RLModule",
+    "modules.shapes": "Spec",
+    "modules.layers.tokenizers": "Tokenizer",
     "policy": "load_policy",
     "training.trainer": "Trainer",
     "tune": "trainable",

@@ -8,10 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from ray_rl.config.rllib.translation import canonical
 from ray_rl.core import Weights
 from ray_rl.core.errors import ConfigError, EnvFault, SpecError
-from ray_rl.env_runners.inspection import Inspector
+from ray_rl.env_runners.filming.inspection import Inspector
 from ray_rl.envs.masks import space_of
 from ray_rl.envs.multi_agent import adapter_for
 from ray_rl.envs.returned import checked_reward
@@ -19,12 +18,13 @@ from ray_rl.envs.wrappers import Wrapper, find_wrappers
 from ray_rl.envs.wrappers.needed import wrapped_as_in_training
 from ray_rl.learners.state import acting_weights
 from ray_rl.modules.acting import BatchPolicy, LaneMemory, one_thread
-from ray_rl.modules.masks import mask_source
 from ray_rl.modules.module_spec import ModuleSpec
-from ray_rl.modules.observations import Columns
+from ray_rl.modules.spaces.masks import mask_source
+from ray_rl.modules.spaces.observations import Columns
 from ray_rl.resolver.policies import stored_module_spec
 from ray_rl.resolver.settings import resolve
 from ray_rl.resolver.trust import Trust
+from ray_rl.rllib.settings.translation import canonical
 from ray_rl.storage import checkpoint
 
 

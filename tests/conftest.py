@@ -11,7 +11,7 @@ import pytest
 import ray_rl
 from ray_rl.algorithms import find_algorithm
 from ray_rl.backends import get_backend
-from ray_rl.config.rllib.aliases import ALIASES
+from ray_rl.rllib.settings.aliases import ALIASES
 from tests.startup import sitecustomize
 
 ROOT, STARTUP = Path(__file__).parent.parent, Path(sitecustomize.__file__).parent

@@ -15,16 +15,16 @@ from ray_rl.algorithms.returns import advantages, n_step_returns, vtrace
 from ray_rl.backends import NUMPY
 from ray_rl.config import formats, stored, yaml_format
 from ray_rl.config.ambiguity import settled
-from ray_rl.config.rllib.aliases import ALIASES
 from ray_rl.config.spaces import space_from_json, space_to_json
 from ray_rl.config.syntax import FormatError
 from ray_rl.core import tree
 from ray_rl.core.fragment import NO_ROW, Fragment, numbered
 from ray_rl.learners.on_policy import cut, minibatches
-from ray_rl.modules.action_spaces import actions_for
-from ray_rl.modules.observations import Observations
+from ray_rl.modules.spaces.action_spaces import actions_for
+from ray_rl.modules.spaces.observations import Observations
 from ray_rl.resolver.settings import resolve
 from ray_rl.resolver.trust import Trust
+from ray_rl.rllib.settings.aliases import ALIASES
 from ray_rl.training.plan import read_settings
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=HealthCheck)

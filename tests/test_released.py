@@ -13,9 +13,9 @@ import ray_rl
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.config.model import ModelSettings
 from ray_rl.core import tree
+from ray_rl.report.page import report
+from ray_rl.report.shown_run import StoredRun
 from ray_rl.storage import checkpoint, runs
-from ray_rl.training.report.page import report
-from ray_rl.training.report.shown_run import StoredRun
 from tests.helpers import assert_close, metrics_of
 from tests.scripted import Sampler
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import ray_rl
-from ray_rl.callbacks.metrics_logger import MetricsLogger
-from ray_rl.core import history
 from ray_rl.core.errors import CallbackError
-from ray_rl.core.history import EpisodeHistory, MultiAgentHistory
+from ray_rl.rllib import episodes as history
+from ray_rl.rllib.episodes import EpisodeHistory, MultiAgentHistory
+from ray_rl.rllib.metrics_logger import MetricsLogger
 from tests.multi_agent_envs import Comings, Turns
 from tests.scripted import Counter
 

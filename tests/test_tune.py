@@ -7,8 +7,8 @@ import pytest
 
 import ray_rl
 from ray_rl.algorithms import ALGORITHMS
+from ray_rl.report.page import report
 from ray_rl.storage import checkpoint
-from ray_rl.training.report.page import report
 from tests.conftest import small
 from tests.helpers import (
     arrays_of,
@@ -22,8 +22,8 @@ from tests.helpers import (
     running,
 )
 from tests.multi_agent_envs import Turns
+from tests.report.test_page import data_of
 from tests.scripted import Counter, events
-from tests.training.report.test_page import data_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_started")]
 

@@ -9,7 +9,7 @@ from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.returns import generalised_targets
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
-from ray_rl.config.training import MinibatchSize, OnPolicySettings
+from ray_rl.config.algorithm import MinibatchSize, OnPolicySettings
 from ray_rl.config.values import Count, Fraction, NonNegative, Schedule, Size
 from ray_rl.core import Tree
 from ray_rl.core.fragment import Fragment, Steps

@@ -2,7 +2,7 @@
 
 from ray_rl.algorithms.ddpg import DDPG, DDPGSettings
 from ray_rl.algorithms.dqn import DQN, Chance, DQNSettings
-from ray_rl.config.training import ApexSettings
+from ray_rl.config.algorithm import ApexSettings
 from ray_rl.config.values import Count, NonNegative, Positive
 
 

@@ -10,7 +10,7 @@ from ray_rl.algorithms.ppo import PPO, PPOSettings
 from ray_rl.algorithms.returns import importance_ratios, vtrace_targets
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
-from ray_rl.config.training import AsynchronousSettings
+from ray_rl.config.algorithm import AsynchronousSettings
 from ray_rl.config.values import Fraction, Number, Positive, Size
 from ray_rl.core import Tree
 from ray_rl.core.fragment import Fragment, Steps

@@ -14,9 +14,9 @@ from ray_rl.config.values import Schedule
 from ray_rl.core import Fragment, Metrics, Tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.weights import LOSS_WEIGHTS
-from ray_rl.modules.actions import Actions
 from ray_rl.modules.exploration import ExplorationSpec
 from ray_rl.modules.heads import Heads
+from ray_rl.modules.spaces.actions import Actions
 
 ALL_WEIGHTS = ""  # the parameter group that has every weight
 DEFAULT_TAU = 0.005

@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
-from ray_rl.config.training import ReplaySettings
+from ray_rl.config.algorithm import ReplaySettings
 from ray_rl.config.values import Positive, Schedule
 
 

@@ -9,8 +9,8 @@ from ray_rl.algorithms.sac import SAC, SACSettings
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.values import Decay, Schedule, Size, at_most_one
-from ray_rl.modules.batch_norm import RENORM
 from ray_rl.modules.heads import Heads
+from ray_rl.modules.layers.batch_norm import RENORM
 
 
 class CrossQSettings(SACSettings):

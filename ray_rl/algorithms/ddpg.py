@@ -12,12 +12,12 @@ from ray_rl.algorithms.base import DEFAULT_TAU, Algorithm
 from ray_rl.algorithms.critics import CriticSettings, critic_loss
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
-from ray_rl.config.training import ExplorationSettings
+from ray_rl.config.algorithm import ExplorationSettings
 from ray_rl.config.values import Fraction, NonNegative, Schedule, Size
 from ray_rl.core import Tree
-from ray_rl.modules.actions import Actions, is_bounded
 from ray_rl.modules.exploration import ExplorationSpec
 from ray_rl.modules.heads import Heads
+from ray_rl.modules.spaces.actions import Actions, is_bounded
 
 _UNSATURATED = 2.0  # whose tanh is 0.96, with a slope of 0.07
 

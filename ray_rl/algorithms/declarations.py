@@ -4,9 +4,9 @@ from collections.abc import Collection
 from typing import Any
 
 from ray_rl.algorithms.base import ALL_WEIGHTS, Algorithm
+from ray_rl.config.algorithm import COMMON, ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
 from ray_rl.config.offline import OfflineSettings
 from ray_rl.config.settings import Settings
-from ray_rl.config.training import COMMON, ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
 from ray_rl.config.values import Section
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.weights import LOSS_WEIGHTS

@@ -13,12 +13,12 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array, Backend
-from ray_rl.config.training import ExplorationSettings, ReplaySettings
+from ray_rl.config.algorithm import ExplorationSettings, ReplaySettings
 from ray_rl.config.values import Count, Fraction, Number, Positive, Schedule, Size, at_most_one, lower
 from ray_rl.modules.exploration import ExplorationSpec
 from ray_rl.modules.heads import Heads
-from ray_rl.modules.masks import ILLEGAL
-from ray_rl.modules.rl_module import Outputs
+from ray_rl.modules.parts.rl_module import Outputs
+from ray_rl.modules.spaces.masks import ILLEGAL
 
 _H_SLOPE = 1e-3
 _TINY = 1e-20

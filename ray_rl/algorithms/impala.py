@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ray_rl.algorithms.a2c import A2C, A2CSettings
 from ray_rl.algorithms.returns import importance_ratios, vtrace_targets
-from ray_rl.config.training import AsynchronousSettings
+from ray_rl.config.algorithm import AsynchronousSettings
 from ray_rl.config.values import Number, Positive, Size
 from ray_rl.core.fragment import Steps
 

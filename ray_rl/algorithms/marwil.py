@@ -13,7 +13,7 @@ from ray_rl.backends import Array
 from ray_rl.config.offline import OfflineSettings
 from ray_rl.config.values import Fraction, NonNegative, Positive
 from ray_rl.core import Fragment, Tree
-from ray_rl.modules.actions import Actions
+from ray_rl.modules.spaces.actions import Actions
 
 _LARGEST_WEIGHT = 20.0  # as in Peng et al. 2019, so that one lucky step cannot rule a batch
 

@@ -10,11 +10,11 @@ from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.returns import generalised_targets
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
-from ray_rl.config.training import OnPolicySettings
+from ray_rl.config.algorithm import OnPolicySettings
 from ray_rl.config.values import Fraction, NonNegative, Number, Positive, Schedule
 from ray_rl.core import Metrics, Tree
 from ray_rl.core.fragment import Fragment, Steps
-from ray_rl.modules.actions import Actions
+from ray_rl.modules.spaces.actions import Actions
 
 
 class PPOSettings(OnPolicySettings):

@@ -16,11 +16,11 @@ from ray_rl.backends import Array
 from ray_rl.config.values import Fraction, Number, Positive, Schedule, none_if_auto
 from ray_rl.core import Tree
 from ray_rl.core.weights import LOSS_WEIGHTS
-from ray_rl.modules.actions import Actions, BoxActions, is_bounded
-from ray_rl.modules.distributions import Categorical, SquashedGaussian
 from ray_rl.modules.heads import Heads
-from ray_rl.modules.masks import ILLEGAL
-from ray_rl.modules.rl_module import Outputs
+from ray_rl.modules.parts.rl_module import Outputs
+from ray_rl.modules.spaces.actions import Actions, BoxActions, is_bounded
+from ray_rl.modules.spaces.distributions import Categorical, SquashedGaussian
+from ray_rl.modules.spaces.masks import ILLEGAL
 
 
 class SACSettings(CriticSettings):

@@ -10,10 +10,10 @@ import numpy as np
 from ray_rl.backends import Array
 from ray_rl.core import Tree, tree
 from ray_rl.core.weights import LOSS_WEIGHTS
-from ray_rl.modules.batch_norm import RENORM
-from ray_rl.modules.critic import Critic
-from ray_rl.modules.layers import fold_time
+from ray_rl.modules.layers.batch_norm import RENORM
+from ray_rl.modules.layers.stacks import fold_time
 from ray_rl.modules.network import Network
+from ray_rl.modules.parts.critic import Critic
 
 
 class ForwardPass:

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from ray_rl.config import files
-from ray_rl.config.rllib.aliases import current_name
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, RayRLError
+from ray_rl.rllib.settings.aliases import current_name
 
 INTERRUPTED = 130  # what a shell reports for Ctrl-C
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Import the code that the checkpoint names.")]

@@ -19,8 +19,8 @@ def command(
 ) -> None:
     """Play a checkpoint's policy in this process and print its score."""
     with reporting_errors():
+        from ray_rl.report.terminal import by_policy_line, record_line, video_line
         from ray_rl.training.evaluation.standalone import evaluate_checkpoint
-        from ray_rl.training.report.terminal import by_policy_line, record_line, video_line
 
         changes = files.assignments(settings or [])
         result = evaluate_checkpoint(

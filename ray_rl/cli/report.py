@@ -13,6 +13,6 @@ def command(
 ) -> None:
     """Make one page that shows a run, or compares several."""
     with reporting_errors():
-        from ray_rl.training.report import page
+        from ray_rl.report import page
 
         typer.echo(f"Page: {page.report(runs, out)}")

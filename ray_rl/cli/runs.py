@@ -10,12 +10,12 @@ from typing import Any, Self
 from ray_rl.cli.common import located
 from ray_rl.config import limits, sweeps
 from ray_rl.config.files import SettingsFile
-from ray_rl.config.rllib.aliases import current_name
-from ray_rl.config.rllib.experiments import Experiment
-from ray_rl.config.rllib.record import Translation
 from ray_rl.config.values import comparable, shown
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, suggestion
+from ray_rl.rllib.settings.aliases import current_name
+from ray_rl.rllib.settings.experiments import Experiment
+from ray_rl.rllib.settings.record import Translation
 
 logger = logging.getLogger(__name__)
 

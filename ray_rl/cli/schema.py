@@ -7,9 +7,9 @@ from typing import Any
 import typer
 from pydantic.json_schema import GenerateJsonSchema
 
-from ray_rl.config.rllib.aliases import ALIASES, MOVED
 from ray_rl.config.settings import RunnerSettings
 from ray_rl.config.sweeps import GRID
+from ray_rl.rllib.settings.aliases import ALIASES, MOVED
 
 _NUMBER = {"type": "number", "minimum": 0}
 _SCHEDULE = {

@@ -16,11 +16,13 @@ import typer
 from ray_rl.cli.common import reporting_errors
 from ray_rl.cli.runs import Run
 from ray_rl.config import files, stored
-from ray_rl.config.rllib.experiments import folder_name
 from ray_rl.config.secrets import hide, values_in
 from ray_rl.config.values import comparable
 from ray_rl.core.errors import ConfigError, RayRLError, summary
+from ray_rl.report import page
+from ray_rl.report.shown_run import runs_under
 from ray_rl.resolver.start import resumed
+from ray_rl.rllib.settings.experiments import folder_name
 from ray_rl.storage import runs as folders
 from ray_rl.storage import status
 from ray_rl.storage.files import write_document
@@ -28,8 +30,6 @@ from ray_rl.storage.origin import origin_of
 from ray_rl.storage.paths import AnyPath, files_in, path_to_write
 from ray_rl.storage.schemas import RunFile
 from ray_rl.training.plan import read_settings
-from ray_rl.training.report import page
-from ray_rl.training.report.shown_run import runs_under
 from ray_rl.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)

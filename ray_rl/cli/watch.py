@@ -17,7 +17,7 @@ def command(
 ) -> None:
     """Serve a page that follows runs as they train."""
     with reporting_errors():
-        from ray_rl.training.report.server import HOST, server_of
+        from ray_rl.report.server import HOST, server_of
 
         server = server_of(runs, port)
         typer.echo(f"Watching at http://{HOST}:{server.port}/ until Ctrl-C.")

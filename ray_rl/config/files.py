@@ -13,13 +13,13 @@ from unittest.mock import patch
 
 from ray_rl.config import formats, limits
 from ray_rl.config.ambiguity import settled
-from ray_rl.config.rllib.aliases import current_name
-from ray_rl.config.rllib.experiments import Experiment, experiments_in
-from ray_rl.config.rllib.objects import is_object, read_object
 from ray_rl.config.syntax import FormatError
 from ray_rl.config.values import shown
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, user_traceback
+from ray_rl.rllib.settings.aliases import current_name
+from ray_rl.rllib.settings.experiments import Experiment, experiments_in
+from ray_rl.rllib.settings.objects import is_object, read_object
 
 KINDS = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".toml": "toml"}
 

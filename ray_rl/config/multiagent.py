@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from ray_rl.config.rllib.translation import canonical
 from ray_rl.config.values import Section, as_text, name_or_callable
+from ray_rl.rllib.settings.translation import canonical
 
 SPACE_KEYS = ("observation_space", "action_space")
 SOURCE_KEYS = ("checkpoint", "policy_id")  # These say where a policy's starting weights come from.

@@ -4,9 +4,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from ray_rl.config.rllib.unsupported import RLLIB_DATA
 from ray_rl.config.settings import ENV_SETTINGS, Env, Settings
 from ray_rl.config.values import Count, Number, Positive, Size, as_text, comparable
+from ray_rl.rllib.settings.unsupported import RLLIB_DATA
 
 _OF_SAMPLING = (
     *("num_env_runners", "rollout_fragment_length", "batch_mode", "gym_env_vectorize_mode", "record_interval_s"),

@@ -9,8 +9,6 @@ from pydantic import ValidationError
 from ray_rl.config import other_libraries
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
-from ray_rl.config.rllib.aliases import ALIASES
-from ray_rl.config.rllib.translation import canonical
 from ray_rl.config.self_play import SelfPlaySettings
 from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.config.sweeps import without
@@ -19,6 +17,8 @@ from ray_rl.config.values import Section, comparable, shown
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, suggestion
 from ray_rl.core.spelling import intended
+from ray_rl.rllib.settings.aliases import ALIASES
+from ray_rl.rllib.settings.translation import canonical
 
 S = TypeVar("S", bound=Section)
 A = TypeVar("A", bound=Settings)

@@ -13,7 +13,6 @@ import numpy as np
 
 from ray_rl.callbacks import EndedEpisode
 from ray_rl.callbacks.checked import CheckedCallbacks
-from ray_rl.callbacks.metrics_logger import Entry, MetricsLogger
 from ray_rl.callbacks.setting import CallbackSpec
 from ray_rl.cluster.pool import WorkerId
 from ray_rl.config.self_play import MAIN, PAST
@@ -23,18 +22,17 @@ from ray_rl.core.fragment import DEFAULT_POLICY, Episode, Fragment
 from ray_rl.core.mailbox import Mailbox
 from ray_rl.core.seeds import SeedStream, derive, generator
 from ray_rl.env_runners.env_changes import EnvCall, repeat
-from ray_rl.env_runners.evaluator import Evaluator
-from ray_rl.env_runners.fragment_kind import FragmentKind
-from ray_rl.env_runners.hooks import EpisodeHooks, RunnerView, announce_envs
-from ray_rl.env_runners.mapping import CheckedMapping
-from ray_rl.env_runners.monitor import SHOWN_ENV, EpisodeMonitor
-from ray_rl.env_runners.multi_agent import MultiAgentSampler
-from ray_rl.env_runners.policy_group import Group
-from ray_rl.env_runners.sampler import Sampler
-from ray_rl.env_runners.scripted import ScriptedGroup
-from ray_rl.env_runners.selection import Selection
-from ray_rl.env_runners.self_play import PastSelves, Seating
-from ray_rl.env_runners.single_agent import SingleAgentSampler
+from ray_rl.env_runners.evaluation.evaluator import Evaluator
+from ray_rl.env_runners.evaluation.selection import Selection
+from ray_rl.env_runners.filming.monitor import SHOWN_ENV, EpisodeMonitor
+from ray_rl.env_runners.sampling.fragment_kind import FragmentKind
+from ray_rl.env_runners.sampling.mapping import CheckedMapping
+from ray_rl.env_runners.sampling.multi_agent import MultiAgentSampler
+from ray_rl.env_runners.sampling.policy_group import Group
+from ray_rl.env_runners.sampling.sampler import Sampler
+from ray_rl.env_runners.sampling.scripted import ScriptedGroup
+from ray_rl.env_runners.sampling.self_play import PastSelves, Seating
+from ray_rl.env_runners.sampling.single_agent import SingleAgentSampler
 from ray_rl.envs.factory import make_envs
 from ray_rl.envs.multi_agent import Agent, MultiAgentEnvs
 from ray_rl.envs.native import NativeVector
@@ -42,11 +40,13 @@ from ray_rl.envs.rendering import HUMAN, RGB
 from ray_rl.envs.single_agent import Envs
 from ray_rl.envs.source import EnvContext, EnvSource
 from ray_rl.modules.acting import BatchPolicy, GpuUse, one_thread
-from ray_rl.modules.actions import is_bounded
 from ray_rl.modules.exploration import ExplorationSpec, Explorer
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.normaliser import filtered_columns
-from ray_rl.modules.observations import Columns
+from ray_rl.modules.spaces.actions import is_bounded
+from ray_rl.modules.spaces.observations import Columns
+from ray_rl.rllib.metrics_logger import Entry, MetricsLogger
+from ray_rl.rllib.runner_hooks import EpisodeHooks, RunnerView, announce_envs
 from ray_rl.video.frames import Renderer
 from ray_rl.video.recorder import Recorder, Recordings
 from ray_rl.video.sender import FrameSender

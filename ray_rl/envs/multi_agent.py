@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ray_rl.envs.rendering import frame_rate
-from ray_rl.envs.single_agent import Envs, as_env_fault, checked_flag, checked_reward, close_all, env_fault, mask_in
+from ray_rl.envs.returned import as_env_fault, checked_flag, checked_reward, env_fault
+from ray_rl.envs.single_agent import Envs, close_all, mask_in
 
 Agent = Hashable
 

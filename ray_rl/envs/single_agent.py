@@ -25,8 +25,6 @@ from ray_rl.envs.returned import (
     env_fault,
     reset_parts,
 )
-from ray_rl.envs.returned import checked_flag as checked_flag
-from ray_rl.envs.returned import checked_reward as checked_reward
 from ray_rl.envs.sharing import Claim
 
 logger = logging.getLogger(__name__)

@@ -22,7 +22,7 @@ from ray_rl.learners.spec import LearnerSpec
 from ray_rl.learners.state import MOMENTS, Flat, OptimiserState, TrainablePolicy
 from ray_rl.learners.value_warmup import policy_weights
 from ray_rl.modules.python_state import python_state
-from ray_rl.modules.spec import Checker, Spec
+from ray_rl.modules.shapes import Checker, Spec
 
 # An update's work is its weights times its batch's steps.
 _WORK_FOR_A_THREAD = 2e7  # with less than this to do, another thread costs more than it saves

@@ -7,9 +7,9 @@ import numpy as np
 from ray_rl.core import Batch, Metrics, Tree, tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.learners.learner import PolicyLearner
-from ray_rl.modules.noisy import draw_noise
+from ray_rl.modules.layers.noisy import draw_noise
 from ray_rl.modules.normaliser import Normaliser
-from ray_rl.modules.observations import Columns
+from ray_rl.modules.spaces.observations import Columns
 
 _MAX_ERROR_SHARE = 0.9  # of a sequence's priority; the rest is its mean error (Kapturowski et al. 2019)
 

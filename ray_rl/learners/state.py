@@ -16,8 +16,8 @@ from ray_rl.core.errors import ConfigError
 from ray_rl.core.weights import EXPLORATION, LOSS_WEIGHTS, RUNNING, ValueUnits, Weights
 from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.spec import LearnerSpec, value_at
+from ray_rl.modules.layers.noisy import Noise, with_noise
 from ray_rl.modules.network import Network, check_arrays
-from ray_rl.modules.noisy import Noise, with_noise
 from ray_rl.modules.normaliser import Normaliser
 from ray_rl.storage.checkpoint import PolicyState
 from ray_rl.storage.schemas import LearnerRecord, untrained_record

@@ -23,7 +23,7 @@ from ray_rl.learners.replay import ReplayLearner
 from ray_rl.learners.spec import LearnerSpec, LearnerWorkerSpec
 from ray_rl.learners.state import acting_weights
 from ray_rl.modules.acting import BatchPolicy
-from ray_rl.modules.observations import Columns
+from ray_rl.modules.spaces.observations import Columns
 from ray_rl.storage.checkpoint import PolicyState
 from ray_rl.storage.schemas import untrained_record
 

@@ -13,12 +13,12 @@ from ray_rl.config.limits import EXTRA_WEIGHTS
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import CheckpointError
 from ray_rl.core.weights import LOSS_WEIGHTS, Weights
-from ray_rl.modules.layers import ShapesOnly
+from ray_rl.modules.layers.stacks import ShapesOnly
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import Network, check_arrays
 from ray_rl.modules.normaliser import Normaliser
-from ray_rl.modules.observations import Columns
-from ray_rl.modules.rl_module import Outputs
+from ray_rl.modules.parts.rl_module import Outputs
+from ray_rl.modules.spaces.observations import Columns
 
 logger = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from ray_rl.backends import NUMPY
 from ray_rl.core import Fragment, Weights, tree
-from ray_rl.modules import noisy
 from ray_rl.modules.acting import BatchPolicy
-from ray_rl.modules.actions import UNIFORM_EXPLORATION
-from ray_rl.modules.distributions import Categorical
-from ray_rl.modules.masks import ILLEGAL
+from ray_rl.modules.layers import noisy
+from ray_rl.modules.spaces.actions import UNIFORM_EXPLORATION
+from ray_rl.modules.spaces.distributions import Categorical
+from ray_rl.modules.spaces.masks import ILLEGAL
 
 _ADAPTATION = 1.01
 _LEAST_LEVEL = 0.05  # parameter noise goes on exploring this much when the noise on actions is less

@@ -16,14 +16,14 @@ from ray_rl.config.spaces import space_from_json, space_to_json, subspaces
 from ray_rl.config.stored import to_json, without_secrets
 from ray_rl.core.errors import ConfigError
 from ray_rl.envs.wrappers.needed import NeededWrappers
-from ray_rl.modules.action_spaces import actions_for
-from ray_rl.modules.actions import Actions
 from ray_rl.modules.cores import CORES, RecurrentCore
 from ray_rl.modules.cores.options import completed
-from ray_rl.modules.critic_inputs import CentralSpaces, CriticInputs, without_keys
 from ray_rl.modules.heads import Heads
-from ray_rl.modules.masks import Masks, choices_of
-from ray_rl.modules.observations import Leaf, Observations
+from ray_rl.modules.spaces.action_spaces import actions_for
+from ray_rl.modules.spaces.actions import Actions
+from ray_rl.modules.spaces.critic_inputs import CentralSpaces, CriticInputs, without_keys
+from ray_rl.modules.spaces.masks import Masks, choices_of
+from ray_rl.modules.spaces.observations import Leaf, Observations
 
 MODULE_SETTINGS = ("model", "rl_module", "rl_module_config")
 

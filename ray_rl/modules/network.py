@@ -13,15 +13,15 @@ from ray_rl.config.model import CRITIC_ONLY
 from ray_rl.config.options import options_for
 from ray_rl.core import Tree, Weights, tree
 from ray_rl.core.errors import CheckpointError, ConfigError, SpecError
-from ray_rl.modules.actor_critic import ActorCritic
-from ray_rl.modules.batch_norm import BatchRenorm
-from ray_rl.modules.critic import Critic
-from ray_rl.modules.distributional import DistributionalQ
-from ray_rl.modules.masks import MASK
+from ray_rl.modules.layers.batch_norm import BatchRenorm
 from ray_rl.modules.module_spec import ModuleSpec
-from ray_rl.modules.rl_module import Outputs, RLModule
-from ray_rl.modules.rllib import RLlibHeuristic, RLlibModule, is_rllib_module
-from ray_rl.modules.spec import Checker, Spec, as_pair, users_code
+from ray_rl.modules.parts.actor_critic import ActorCritic
+from ray_rl.modules.parts.critic import Critic
+from ray_rl.modules.parts.distributional import DistributionalQ
+from ray_rl.modules.parts.rl_module import Outputs, RLModule
+from ray_rl.modules.shapes import Checker, Spec, as_pair, users_code
+from ray_rl.modules.spaces.masks import MASK
+from ray_rl.rllib.modules import RLlibHeuristic, RLlibModule, is_rllib_module
 
 _FRAMEWORK_PARTS = {"torch": "a torch module", "tf": "a Keras layer"}
 

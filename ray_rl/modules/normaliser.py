@@ -6,7 +6,7 @@ from gymnasium import spaces
 from ray_rl.backends import NUMPY, Backend
 from ray_rl.core.fragment import CENTRAL, Inputs
 from ray_rl.modules.module_spec import ModuleSpec
-from ray_rl.modules.observations import Columns
+from ray_rl.modules.spaces.observations import Columns
 
 _CLIP = 10.0  # standard deviations
 _EPSILON = 1e-8

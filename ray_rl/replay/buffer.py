@@ -9,7 +9,7 @@ import numpy as np
 from ray_rl.algorithms.returns import n_step_returns
 from ray_rl.core import Batch, Fragment, Tree, tree
 from ray_rl.core.errors import CheckpointError, ConfigError
-from ray_rl.modules.masks import MASK
+from ray_rl.modules.spaces.masks import MASK
 from ray_rl.replay.ring import Ring, compressible, rows_of
 from ray_rl.replay.sum_tree import SumTree
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from ray_rl.core import Fragment, Tree, tree
 from ray_rl.core.fragment import CENTRAL, NO_ROW, concatenate
-from ray_rl.modules.masks import MASK
+from ray_rl.modules.spaces.masks import MASK
 
 _STEP = ("inputs", "action", "reward", "terminated", "truncated", "first")
 WORTH_COMPRESSING = 128  # bytes in a row

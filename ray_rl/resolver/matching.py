@@ -8,10 +8,10 @@ from typing import Any
 from ray_rl.algorithms import ALGORITHMS, algorithm_setting, find_algorithm
 from ray_rl.config import stored
 from ray_rl.config.parse import parse_the_rest
-from ray_rl.config.rllib.record import Translation
 from ray_rl.config.settings import Settings
 from ray_rl.core import tree
 from ray_rl.core.errors import CheckpointError, ConfigError
+from ray_rl.rllib.settings.record import Translation
 from ray_rl.storage import runs, status
 
 # These say how long and where a run goes on, and not which run it is.

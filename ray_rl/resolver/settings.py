@@ -9,10 +9,10 @@ from ray_rl.algorithms.base import Algorithm
 from ray_rl.config import code, stored
 from ray_rl.config.loggers import by_name
 from ray_rl.config.parse import inheritable
-from ray_rl.config.rllib.translation import translate
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.resolver.trust import Trust, check_places, filled, with_code_held_back
+from ray_rl.rllib.settings.translation import translate
 
 
 def resolve(

@@ -9,14 +9,14 @@ from typing import Any
 from ray_rl.cluster import private
 from ray_rl.cluster.placement import Reservation
 from ray_rl.config import code
-from ray_rl.config.rllib.record import Translation
-from ray_rl.config.rllib.translation import canonical
 from ray_rl.config.settings import Settings
 from ray_rl.core.errors import CheckpointError, ConfigError, DamagedFile
 from ray_rl.envs.source import Registry
 from ray_rl.resolver.matching import matching_run
 from ray_rl.resolver.settings import resolve
 from ray_rl.resolver.trust import Trust, check_links
+from ray_rl.rllib.settings.record import Translation
+from ray_rl.rllib.settings.translation import canonical
 from ray_rl.storage import checkpoint, runs
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.origin import is_own

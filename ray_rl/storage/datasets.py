@@ -13,9 +13,9 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from ray_rl.config.rllib.unsupported import RLLIB_DATA
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError, summary
+from ray_rl.rllib.settings.unsupported import RLLIB_DATA
 
 _DATA, _METADATA, _MASK = "data", "metadata.json", "action_mask"
 _RLLIB_FILES, _FILES_LOOKED_AT = (".json", ".parquet", ".zip"), 1000

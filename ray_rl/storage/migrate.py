@@ -95,9 +95,14 @@ _LEARNER: Document = {
 }
 _REWARD_SCALE = {"count": 0.0, "mean_square": 0.0, "largest": 0.0}
 _MOVED_MODULES = {
-    "ray_rl.config.flows": "ray_rl.config.training",
+    "ray_rl.config.flows": "ray_rl.config.algorithm",
+    "ray_rl.config.training": "ray_rl.config.algorithm",
     "ray_rl.errors": "ray_rl.core.errors",
+    "ray_rl.modules.actor_critic": "ray_rl.modules.parts.actor_critic",
+    "ray_rl.modules.distributional": "ray_rl.modules.parts.distributional",
     "ray_rl.modules.recurrent": "ray_rl.modules.cores",
+    "ray_rl.modules.rl_module": "ray_rl.modules.parts.rl_module",
+    "ray_rl.modules.tokenizers": "ray_rl.modules.layers.tokenizers",
     "ray_rl.trainer": "ray_rl.training.trainer",
 }
 _CODE_REFERENCE = re.compile(rf'(?<=")({"|".join(map(re.escape, _MOVED_MODULES))})(?=:)')

@@ -10,13 +10,13 @@ from gymnasium.envs.registration import EnvSpec
 
 from ray_rl.algorithms import find_algorithm
 from ray_rl.cluster import private
-from ray_rl.config.rllib.record import Translation
-from ray_rl.config.rllib.sources import translate_config
 from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core.errors import ConfigError, RayRLError
 from ray_rl.envs.factory import inspect_env
 from ray_rl.envs.single_agent import close_all
 from ray_rl.envs.source import env_source, find_env
+from ray_rl.rllib.settings.record import Translation
+from ray_rl.rllib.settings.sources import translate_config
 from ray_rl.training.plan import make_plan, read_settings, read_the_rest
 from ray_rl.training.results import Progress
 from ray_rl.training.stop import blank_result, unknown_stop_keys

@@ -5,10 +5,10 @@ import math
 from collections import Counter
 
 from ray_rl.core import Result
-from ray_rl.modules.action_spaces import NestedActions
-from ray_rl.modules.actions import Actions, BoxActions
-from ray_rl.modules.masks import choices_of
 from ray_rl.modules.module_spec import ModuleSpec
+from ray_rl.modules.spaces.action_spaces import NestedActions
+from ray_rl.modules.spaces.actions import Actions, BoxActions
+from ray_rl.modules.spaces.masks import choices_of
 from ray_rl.training.plan import Plan
 from ray_rl.training.results import Iteration, Progress
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from ray_rl.callbacks.metrics_logger import Entry
 from ray_rl.core import EnvRunnerResult, Episode, EvaluationResult, Metrics, Result, VideoResult
 from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.core.result import VALIDATION_LOSS, OpponentResult
 from ray_rl.core.timers import Stopwatch, TimeSpent
+from ray_rl.rllib.metrics_logger import Entry
 
 OLDER_NAMES = {
     "episode_reward_mean": "episode_return_mean",

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from ray_rl.callbacks.settings_view import SettingsView
 from ray_rl.cluster.pool import Pool
 from ray_rl.config import stored
 from ray_rl.core import EvaluationResult, Result, signals, tree
@@ -18,7 +17,13 @@ from ray_rl.env_runners.env_changes import EnvCall
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.policy import Policy
+from ray_rl.report.live import LiveReport
+from ray_rl.report.loggers import require_clients
+from ray_rl.report.terminal import TerminalProgress
 from ray_rl.resolver.start import RunStart, restored, resumed
+from ray_rl.rllib.algorithm import RLlibMembers, SavedPath
+from ray_rl.rllib.settings_view import SettingsView
+from ray_rl.rllib.synonyms import Synonyms, with_synonyms
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.paths import path_to_write
 from ray_rl.storage.run_folder import video_folder
@@ -33,13 +38,8 @@ from ray_rl.training.league import League
 from ray_rl.training.loops import make_loop
 from ray_rl.training.plan import make_plan, read_settings
 from ray_rl.training.plan.used import values_used
-from ray_rl.training.report.live import LiveReport
-from ray_rl.training.report.loggers import require_clients
-from ray_rl.training.report.terminal import TerminalProgress
 from ray_rl.training.results import add_costs, training_result
-from ray_rl.training.rllib.algorithm import RLlibMembers, SavedPath
 from ray_rl.training.stop import StopCondition, blank_result
-from ray_rl.training.synonyms import Synonyms, with_synonyms
 from ray_rl.training.task import starting_progress
 from ray_rl.training.workers import Workers
 from ray_rl.training.workers.env_runners import EnvRunnerClient

@@ -12,7 +12,7 @@ from ray_rl.algorithms.dqn import squash, unsquash
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import NUMPY
 from ray_rl.core import tree
-from ray_rl.modules.distributions import SquashedGaussian
+from ray_rl.modules.spaces.distributions import SquashedGaussian
 from tests.algorithms.test_ppo import disturbed
 from tests.datasets import recorded
 from tests.helpers import Rig, assert_close

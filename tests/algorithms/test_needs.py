@@ -4,7 +4,7 @@ import pytest
 
 import ray_rl
 from ray_rl.algorithms import ALGORITHMS
-from ray_rl.config.training import AsynchronousSettings
+from ray_rl.config.algorithm import AsynchronousSettings
 from ray_rl.modules.heads import Heads
 from tests.scripted import Counter
 

@@ -10,8 +10,8 @@ import pytest
 
 import ray_rl
 from ray_rl.config import secrets, stored
+from ray_rl.report.page import report
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
-from ray_rl.training.report.page import report
 from tests.helpers import python
 from tests.scripted import Counter
 from tests.test_released import RELEASED

@@ -9,9 +9,9 @@ from ray_rl import ConfigError
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.config import files, stored
 from ray_rl.config.parse import evaluation_settings
-from ray_rl.config.rllib.aliases import ALIASES
 from ray_rl.resolver.settings import resolve
 from ray_rl.resolver.trust import Trust
+from ray_rl.rllib.settings.aliases import ALIASES
 from ray_rl.training.plan import read_settings
 from tests.scripted import Counter, Recall
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 import ray_rl
 from ray_rl.config.spaces import space_from_json, space_to_json
 from ray_rl.envs.source import find_env
-from ray_rl.modules.masks import Masks
+from ray_rl.modules.spaces.masks import Masks
 from tests.helpers import Rig, python
 from tests.multi_agent_envs import Unlike
 from tests.scripted import Counter, Sampler

@@ -10,8 +10,8 @@ from gymnasium import spaces
 import ray_rl
 from ray_rl.config.spaces import Repeated
 from ray_rl.core.errors import EnvError
-from ray_rl.modules.fixed_size import text_features
-from ray_rl.modules.observations import Observations
+from ray_rl.modules.spaces.fixed_size import text_features
+from ray_rl.modules.spaces.observations import Observations
 from tests.helpers import Rig, decode
 from tests.scripted import Sampler
 

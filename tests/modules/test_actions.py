@@ -5,7 +5,7 @@ from gymnasium import spaces
 from torch import distributions as reference
 
 from ray_rl.backends import NUMPY
-from ray_rl.modules.action_spaces import actions_for
+from ray_rl.modules.spaces.action_spaces import actions_for
 from tests.helpers import assert_close
 
 REFERENCES = [

@@ -8,7 +8,7 @@ from gymnasium import spaces
 import ray_rl
 from ray_rl.backends import NUMPY
 from ray_rl.core import tree
-from ray_rl.modules.batch_norm import BatchRenorm
+from ray_rl.modules.layers.batch_norm import BatchRenorm
 from tests.helpers import Rig, arrays_of, assert_close
 from tests.scripted import Sampler
 

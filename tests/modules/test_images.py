@@ -12,7 +12,7 @@ from gymnasium import spaces
 import ray_rl
 from ray_rl.backends import NUMPY
 from ray_rl.core import tree
-from ray_rl.modules.observations import Observations
+from ray_rl.modules.spaces.observations import Observations
 from tests.helpers import assert_close
 from tests.scripted import Sampler
 

@@ -11,7 +11,7 @@ from gymnasium import spaces
 import ray_rl
 from ray_rl.core import tree
 from ray_rl.core.errors import EnvError
-from ray_rl.modules.action_spaces import actions_for
+from ray_rl.modules.spaces.action_spaces import actions_for
 from tests.helpers import Rig, assert_close, assert_learner_sees_what_runner_saw
 from tests.multi_agent_envs import Comings
 from tests.scripted import Sampler

@@ -6,7 +6,7 @@ import ray_rl
 from ray_rl.backends import NUMPY
 from ray_rl.core import tree
 from ray_rl.core.errors import EnvFault
-from ray_rl.modules.observations import Observations
+from ray_rl.modules.spaces.observations import Observations
 from tests.helpers import arrays_of, assert_close
 from tests.scripted import Sampler
 

@@ -5,7 +5,7 @@ import torch
 from ray_rl import RecurrentCore, Spec, SpecError
 from ray_rl.core import tree
 from ray_rl.modules.cores.gated import GRU, LSTM
-from ray_rl.modules.layers import fold_time, unfold_time
+from ray_rl.modules.layers.stacks import fold_time, unfold_time
 from tests.helpers import assert_close
 from tests.scripted import CountingCore
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import ray_rl
-from ray_rl.config.rllib.translation import translate
 from ray_rl.resolver.start import restored, resumed
+from ray_rl.rllib.settings.translation import translate
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 from tests.multi_agent_envs import Turns
 

@@ -14,13 +14,13 @@ import pytest
 
 import ray_rl
 from ray_rl.core.errors import CheckpointError
+from ray_rl.report.page import report
 from ray_rl.storage import checkpoint
 from ray_rl.storage.files import write_atomically
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
-from ray_rl.training.report.page import report
 from tests.helpers import arrays_of, assert_close, metrics_of
+from tests.report.test_page import data_of
 from tests.scripted import Counter
-from tests.training.report.test_page import data_of
 
 RESUME = {"run_dir": "run", "env": Counter}
 

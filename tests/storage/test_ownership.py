@@ -91,8 +91,8 @@ def test_a_run_that_is_refused_leaves_nothing_and_holds_nothing(place):
 
 
 def test_a_run_that_moves_on_between_reading_it_and_owning_it_is_not_rewound():
-    from ray_rl.config.rllib.translation import translate
     from ray_rl.resolver.start import resumed
+    from ray_rl.rllib.settings.translation import translate
 
     with start("run") as first:
         first.train(), first.save()

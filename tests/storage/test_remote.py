@@ -19,8 +19,8 @@ from ray_rl.storage.mirror import Mirror
 from ray_rl.storage.paths import RemotePath, path_to_read, path_to_write
 from tests.conftest import small
 from tests.helpers import abandon, arrays_of, assert_close, eventually, painted_steps, python, wait_for_uploads
+from tests.report.test_page import data_of
 from tests.scripted import Counter
-from tests.training.report.test_page import data_of
 
 RECORDED = {"env": "tests.scripted:Counter", "evaluation_interval": 1, "evaluation_config": {"record_env": True}}
 

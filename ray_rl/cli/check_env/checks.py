@@ -26,7 +26,7 @@ from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.rendering import RGB
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.modules.acting import acting_framework
-from ray_rl.modules.observations import Leaf, Observations
+from ray_rl.modules.spaces.observations import Leaf, Observations
 from ray_rl.training.plan import Plan
 from ray_rl.video.frames import Renderer
 

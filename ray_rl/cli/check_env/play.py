@@ -15,9 +15,9 @@ from ray_rl.core.errors import EnvError, EnvFault
 from ray_rl.envs.factory import EnvInfo, make_envs
 from ray_rl.envs.multi_agent import Agent, AgentObservation, MultiAgentEnvs
 from ray_rl.envs.single_agent import Envs, SingleAgentEnvs
-from ray_rl.modules.action_spaces import actions_for
-from ray_rl.modules.masks import MASK, Masks, choices_of, mask_source
-from ray_rl.modules.observations import Observations
+from ray_rl.modules.spaces.action_spaces import actions_for
+from ray_rl.modules.spaces.masks import MASK, Masks, choices_of, mask_source
+from ray_rl.modules.spaces.observations import Observations
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from ray_rl.cli.check_env.checks import Finding, Status
 from ray_rl.cli.check_env.deadline import DeadlineExceeded, deadline
 from ray_rl.cluster import private
 from ray_rl.config.parse import evaluation_settings, refuse_unscheduled_evaluation
-from ray_rl.config.rllib.translation import canonical
 from ray_rl.core.errors import RayRLError
 from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.source import env_source
+from ray_rl.rllib.settings.translation import canonical
 from ray_rl.training.plan import make_plan, read_settings
 
 _LONGEST_CHECK_S = 120.0

@@ -11,14 +11,14 @@ from torch import Tensor, nn
 
 from ray_rl.backends import get_backend
 from ray_rl.core import Weights, tree
-from ray_rl.modules import actions as kinds
-from ray_rl.modules.action_spaces import NestedActions
-from ray_rl.modules.images import ImageLayout
-from ray_rl.modules.masks import MASK, choices_of
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import Network
 from ray_rl.modules.normaliser import Normaliser
-from ray_rl.modules.observations import Leaf, one_hots
+from ray_rl.modules.spaces import actions as kinds
+from ray_rl.modules.spaces.action_spaces import NestedActions
+from ray_rl.modules.spaces.images import ImageLayout
+from ray_rl.modules.spaces.masks import MASK, choices_of
+from ray_rl.modules.spaces.observations import Leaf, one_hots
 
 _EXAMPLE_BATCH = 3  # torch would take a batch of 1 for a fixed size
 

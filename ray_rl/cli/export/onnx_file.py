@@ -12,7 +12,7 @@ from typing import Any
 
 from ray_rl.core.errors import ConfigError, RayRLError, summary
 from ray_rl.modules.module_spec import ModuleSpec
-from ray_rl.modules.spec import unchecked
+from ray_rl.modules.shapes import unchecked
 from ray_rl.policy import needs_wrappers, read_policy
 from ray_rl.storage.files import write_atomically
 

@@ -13,12 +13,12 @@ from ray_rl.core.errors import ConfigError, suggestion, user_traceback
 
 SETTING = "env_wrappers"
 PRESETS = {  # by name, so that a run imports only those that it uses
-    "atari": "atari:atari",
-    "agents_from_tuple": "agents:AgentsFromTuple",
-    "frame_stack": "observations:frame_stack",
-    "previous_steps": "observations:previous_steps",
-    "flatten": "observations:flatten",
-    "rllib_connector": "connectors:rllib_connector",
+    "atari": f"{__name__}.atari:atari",
+    "agents_from_tuple": f"{__name__}.agents:AgentsFromTuple",
+    "frame_stack": f"{__name__}.observations:frame_stack",
+    "previous_steps": f"{__name__}.observations:previous_steps",
+    "flatten": f"{__name__}.observations:flatten",
+    "rllib_connector": "ray_rl.rllib.connectors:rllib_connector",
 }
 
 
@@ -55,7 +55,7 @@ def find_wrappers(items: Sequence[Any]) -> list[Wrapper]:
             hint = suggestion(name, PRESETS) or f" The presets are {', '.join(PRESETS)}."
             raise ConfigError(f"{SETTING}: unknown wrapper {name!r}.{hint} Name another as 'module:name'.", SETTING)
         preset = PRESETS.get(name) if isinstance(name, str) else None
-        wrap = code.resolve(f"{__name__}.{preset}" if preset else name, SETTING)
+        wrap = code.resolve(preset or name, SETTING)
         if not callable(wrap):
             raise ConfigError(f"{SETTING}: {name!r} should be a class or a function, not {wrap!r:.60}.", SETTING)
         try:

@@ -8,7 +8,7 @@ import gymnasium as gym
 
 from ray_rl.envs.multi_agent import AdapterWrapper, Agent, Ending, MultiAgentAdapter, Turn, adapter_for
 from ray_rl.envs.rendering import layers_of
-from ray_rl.envs.single_agent import checked_step
+from ray_rl.envs.returned import checked_step
 
 # Where Gymnasium's wrapper and vector envs, PettingZoo, MiniGrid and POPGym keep their limits.
 _LIMITS = ("_max_episode_steps", "max_episode_steps", "max_cycles", "max_steps", "max_episode_length")

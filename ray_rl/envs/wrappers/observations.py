@@ -16,7 +16,7 @@ from ray_rl.config import limits
 from ray_rl.config.spaces import subspaces
 from ray_rl.core.errors import ConfigError
 from ray_rl.envs.multi_agent import AdapterWrapper, Agent, MultiAgentAdapter, Turn, adapter_for
-from ray_rl.envs.single_agent import checked_step
+from ray_rl.envs.returned import checked_step
 
 _MOST_STEPS = 10_000
 _MASK = "action_mask"

@@ -12,8 +12,8 @@ from ray_rl.config.values import Number, Size
 from ray_rl.core import Tree
 from ray_rl.modules.cores.base import RecurrentCore
 from ray_rl.modules.cores.sequences import dense, episode_masks, in_chunks
-from ray_rl.modules.layers import HIDDEN_GAIN, layer_weights
-from ray_rl.modules.spec import Spec
+from ray_rl.modules.layers.stacks import HIDDEN_GAIN, layer_weights
+from ray_rl.modules.shapes import Spec
 
 _CHUNK = 32
 _UNSEEN = -1e9

@@ -12,7 +12,7 @@ from ray_rl.backends import NUMPY, Array, Backend
 from ray_rl.config.model import SEQUENCE_LENGTH
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import SpecError
-from ray_rl.modules.spec import Checker, Spec, as_pair
+from ray_rl.modules.shapes import Checker, Spec, as_pair
 
 CoreStep = Callable[[Tree, Tree], tuple[Tree, Tree]]  # (x, state) -> (output, state)
 _TRIAL_STEPS = 70

@@ -8,8 +8,8 @@ import numpy as np
 from ray_rl.backends.base import Array, Backend
 from ray_rl.core import Tree
 from ray_rl.modules.cores.base import CoreStep, RecurrentCore
-from ray_rl.modules.layers import fold_time, orthogonal, unfold_time
-from ray_rl.modules.spec import Spec
+from ray_rl.modules.layers.stacks import fold_time, orthogonal, unfold_time
+from ray_rl.modules.shapes import Spec
 
 
 class _GatedCore(RecurrentCore):

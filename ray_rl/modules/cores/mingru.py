@@ -10,7 +10,7 @@ from ray_rl.config.values import Size
 from ray_rl.core import Tree
 from ray_rl.modules.cores.base import RecurrentCore
 from ray_rl.modules.cores.sequences import dense
-from ray_rl.modules.layers import HIDDEN_GAIN, layer_weights
+from ray_rl.modules.layers.stacks import HIDDEN_GAIN, layer_weights
 
 
 class MinGRU(RecurrentCore):

@@ -13,11 +13,11 @@ from ray_rl.callbacks.setting import CallbackSpec
 from ray_rl.config import secrets
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import DEFAULT_POLICY
-from ray_rl.core.history import EpisodeHistory
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.envs.factory import inspect_env
 from ray_rl.envs.single_agent import mask_in
-from ray_rl.modules.masks import Masks
+from ray_rl.modules.spaces.masks import Masks
+from ray_rl.rllib.episodes import EpisodeHistory
 from ray_rl.storage.datasets import DatasetWriter, RecordedEpisode
 
 

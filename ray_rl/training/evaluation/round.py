@@ -5,11 +5,11 @@ import math
 from collections import deque
 from dataclasses import dataclass, replace
 
-from ray_rl.callbacks.metrics_logger import MetricsLogger
 from ray_rl.cluster.pool import Call
 from ray_rl.core import Episode, EvaluationResult, VideoResult, Weights
 from ray_rl.core.errors import WorkerLost
-from ray_rl.env_runners.selection import Selection
+from ray_rl.env_runners.evaluation.selection import Selection
+from ray_rl.rllib.metrics_logger import MetricsLogger
 from ray_rl.training.results import Iteration, evaluation_result
 from ray_rl.training.workers.env_runners import EnvRunnerClient
 from ray_rl.video.download import Download

@@ -5,9 +5,9 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 
-from ray_rl.callbacks.metrics_logger import MetricsLogger
 from ray_rl.core import EvaluationResult, Weights
 from ray_rl.learners.state import acting_weights
+from ray_rl.rllib.metrics_logger import MetricsLogger
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.evaluation.round import EvaluationRound
 from ray_rl.training.workers.env_runners import EnvRunnerClient

@@ -8,11 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ray_rl.callbacks.metrics_logger import MetricsLogger
 from ray_rl.cluster import private
 from ray_rl.cluster.placement import Placement, Reservation
 from ray_rl.cluster.pool import LocalPool, PoolSpec, RetryLimits
-from ray_rl.config.rllib.translation import canonical
 from ray_rl.config.self_play import MAIN
 from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core import EvaluationResult
@@ -23,6 +21,8 @@ from ray_rl.modules.module_spec import MODULE_SETTINGS
 from ray_rl.resolver.policies import stored_module_spec
 from ray_rl.resolver.settings import is_available, resolve
 from ray_rl.resolver.trust import Trust
+from ray_rl.rllib.metrics_logger import MetricsLogger
+from ray_rl.rllib.settings.translation import canonical
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.paths import path_to_write

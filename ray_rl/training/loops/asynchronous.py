@@ -12,7 +12,7 @@ from statistics import fmean
 from ray_rl.cluster.pool import Call
 from ray_rl.core.errors import WorkerLost
 from ray_rl.core.weights import EXPLORATION, Weights
-from ray_rl.modules.actions import UNIFORM_EXPLORATION
+from ray_rl.modules.spaces.actions import UNIFORM_EXPLORATION
 from ray_rl.training.loops.steps import TrainingStep
 from ray_rl.training.results import Iteration, IterationLength, Progress
 from ray_rl.training.workers.env_runners import EnvRunnerClient

@@ -7,9 +7,9 @@ from ray_rl.cluster.pool import Pool
 from ray_rl.core import Weights, tree
 from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.core.result import VALIDATION_LOSS
-from ray_rl.env_runners.dataset_reader import Reading
+from ray_rl.env_runners.datasets.episode_stream import DatasetSpec
+from ray_rl.env_runners.datasets.reader import Reading
 from ray_rl.env_runners.env_runner import Rollout
-from ray_rl.env_runners.episode_stream import DatasetSpec
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.training.loops.steps import TrainingStep
 from ray_rl.training.results import Iteration, IterationLength, Progress

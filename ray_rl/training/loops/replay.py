@@ -9,7 +9,7 @@ from ray_rl.core.weights import EXPLORATION, Weights
 from ray_rl.env_runners.env_runner import Rollout
 from ray_rl.learners.spec import value_at
 from ray_rl.learners.worker import LearnerWorker
-from ray_rl.modules.actions import UNIFORM_EXPLORATION
+from ray_rl.modules.spaces.actions import UNIFORM_EXPLORATION
 from ray_rl.replay.shard import Drawn
 from ray_rl.training.loops.steps import TrainingStep
 from ray_rl.training.results import Progress

@@ -12,17 +12,17 @@ from ray_rl.algorithms import ALGORITHMS, algorithm_setting, find_algorithm
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.config import code
 from ray_rl.config.parse import parse_the_rest
-from ray_rl.config.rllib.translation import canonical
 from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.config.values import comparable
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import DEFAULT_POLICY
+from ray_rl.env_runners.datasets.episode_stream import DatasetSpec
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
-from ray_rl.env_runners.episode_stream import DatasetSpec
 from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.multi_agent import Agent
 from ray_rl.envs.source import Registry, env_source
 from ray_rl.learners.spec import LearnerWorkerSpec
+from ray_rl.rllib.settings.translation import canonical
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.datasets import Dataset
 from ray_rl.training.plan.env_runners import env_runner_spec, plan_evaluation

@@ -6,9 +6,9 @@ from gymnasium import spaces
 
 from ray_rl.core.errors import ConfigError, suggestion
 from ray_rl.envs.factory import EnvInfo, state_space
-from ray_rl.modules.critic_inputs import CentralSpaces
-from ray_rl.modules.masks import MASK
 from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
+from ray_rl.modules.spaces.critic_inputs import CentralSpaces
+from ray_rl.modules.spaces.masks import MASK
 
 
 def with_central_spaces(module_spec: ModuleSpec, env: EnvInfo, *, trained: bool) -> ModuleSpec:

@@ -14,14 +14,14 @@ from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.machine import cpu_count
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
-from ray_rl.env_runners.fragment_kind import FragmentKind
-from ray_rl.env_runners.selection import Selection
+from ray_rl.env_runners.evaluation.selection import Selection
+from ray_rl.env_runners.sampling.fragment_kind import FragmentKind
 from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.native import NativeVector
 from ray_rl.envs.source import Registry, env_source
 from ray_rl.modules.acting import GpuUse
-from ray_rl.modules.masks import mask_source
 from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
+from ray_rl.modules.spaces.masks import mask_source
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
 from ray_rl.training.plan.memory import check_memory
 from ray_rl.training.plan.policies import scripted_players

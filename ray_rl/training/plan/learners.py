@@ -10,15 +10,15 @@ from ray_rl.algorithms.declarations import check_instance
 from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Adam
 from ray_rl.config import limits
+from ray_rl.config.algorithm import WHOLE_BATCH
 from ray_rl.config.settings import Settings
-from ray_rl.config.training import WHOLE_BATCH
 from ray_rl.config.values import Schedule
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.seeds import SeedStream, derive
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
-from ray_rl.env_runners.fragment_kind import FragmentKind
+from ray_rl.env_runners.sampling.fragment_kind import FragmentKind
 from ray_rl.learners.spec import LearnerSpec, LearnerWorkerSpec
-from ray_rl.modules.layers import ShapesOnly
+from ray_rl.modules.layers.stacks import ShapesOnly
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import Network
 from ray_rl.training.plan.policies import PolicyPlan

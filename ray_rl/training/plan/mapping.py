@@ -11,7 +11,7 @@ import numpy as np
 from ray_rl.config.settings import RunnerSettings
 from ray_rl.core.errors import ConfigError, EnvFault
 from ray_rl.core.fragment import DEFAULT_POLICY
-from ray_rl.env_runners.mapping import SETTING, PolicyMapping, policy_with
+from ray_rl.env_runners.sampling.mapping import SETTING, PolicyMapping, policy_with
 from ray_rl.envs.factory import EnvInfo, first_reset_error
 from ray_rl.envs.multi_agent import Agent
 from ray_rl.modules.module_spec import ModuleSpec, space_mismatch

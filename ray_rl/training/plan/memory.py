@@ -21,7 +21,7 @@ from ray_rl.core.machine import available_bytes, in_words
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.modules.cores import CORES
-from ray_rl.modules.layers import ShapesOnly
+from ray_rl.modules.layers.stacks import ShapesOnly
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import Network
 from ray_rl.training.plan.mapping import ResolvedMapping

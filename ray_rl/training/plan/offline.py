@@ -7,8 +7,8 @@ import numpy as np
 
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.core.errors import ConfigError
-from ray_rl.env_runners.dataset_split import split_episodes
-from ray_rl.env_runners.episode_stream import DatasetSpec
+from ray_rl.env_runners.datasets.episode_stream import DatasetSpec
+from ray_rl.env_runners.datasets.split import split_episodes
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.providers import with_minigrid_codes
 from ray_rl.envs.source import EnvSource

@@ -12,21 +12,19 @@ from gymnasium import spaces
 from ray_rl.algorithms import find_algorithm
 from ray_rl.config import code
 from ray_rl.config import stored as stored_settings
+from ray_rl.config.algorithm import COMMON, PER_POLICY
 from ray_rl.config.multiagent import SOURCE_KEYS, SPACE_KEYS
 from ray_rl.config.parse import inheritable, parse
-from ray_rl.config.rllib.models import opted_out
 from ray_rl.config.self_play import MAIN, OPPONENT_FORMS
 from ray_rl.config.settings import Settings
 from ray_rl.config.spaces import open_ended
-from ray_rl.config.training import COMMON, PER_POLICY
 from ray_rl.core import tree
 from ray_rl.core.errors import CheckpointError, ConfigError, suggestion
-from ray_rl.env_runners.scripted import find_player
+from ray_rl.env_runners.sampling.scripted import find_player
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.multi_agent import Agent
 from ray_rl.envs.wrappers.needed import NeededWrappers
 from ray_rl.modules.heads import Heads
-from ray_rl.modules.masks import MASK, choices_of, has_mask, mask_source
 from ray_rl.modules.module_spec import (
     MODULE_SETTINGS,
     ModuleSpec,
@@ -36,7 +34,9 @@ from ray_rl.modules.module_spec import (
     space_mismatch,
 )
 from ray_rl.modules.normaliser import filtered_columns
+from ray_rl.modules.spaces.masks import MASK, choices_of, has_mask, mask_source
 from ray_rl.resolver.policies import stored_module_spec
+from ray_rl.rllib.settings.models import opted_out
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import Checkpoint, PolicyState
 from ray_rl.training.plan.critics import with_central_spaces

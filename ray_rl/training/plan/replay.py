@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ray_rl.config.training import ReplaySettings
+from ray_rl.config.algorithm import ReplaySettings
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import replay_state_interval

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from ray_rl.modules.actions import BoxActions
-from ray_rl.modules.layers import default_filters
+from ray_rl.modules.layers.stacks import default_filters
+from ray_rl.modules.spaces.actions import BoxActions
 from ray_rl.training.plan import Plan
 from ray_rl.training.plan.env_runners import fragment_length
 

@@ -13,7 +13,7 @@ from ray_rl.config import stored
 from ray_rl.config.settings import Settings
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.seeds import SeedStream, derive
-from ray_rl.env_runners.dataset_reader import DatasetReader
+from ray_rl.env_runners.datasets.reader import DatasetReader
 from ray_rl.envs.rendering import has_display
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.replay.buffer import BufferSpec

@@ -4,8 +4,8 @@ import pytest
 import ray_rl
 from ray_rl.storage import checkpoint
 from tests.helpers import arrays_of, assert_close, metrics_of, painted_steps
+from tests.report.test_page import data_of
 from tests.scripted import Counter, Target, events
-from tests.training.report.test_page import data_of
 
 
 def score(evaluation):

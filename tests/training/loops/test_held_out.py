@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from ray_rl import ConfigError
 from ray_rl.core.fragment import DEFAULT_POLICY
-from ray_rl.env_runners.dataset_split import split_episodes
+from ray_rl.env_runners.datasets.split import split_episodes
 from ray_rl.storage.checkpoint import MANIFEST
 from ray_rl.storage.datasets import Dataset
 from tests.datasets import recorded

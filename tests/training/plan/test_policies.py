@@ -11,7 +11,7 @@ from gymnasium import spaces
 import ray_rl
 from ray_rl import ConfigError
 from ray_rl.core.errors import CheckpointError
-from ray_rl.env_runners.mapping import PolicyMapping
+from ray_rl.env_runners.sampling.mapping import PolicyMapping
 from ray_rl.storage import checkpoint
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 from tests.helpers import arrays_of, assert_close

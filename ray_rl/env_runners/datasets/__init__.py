@@ -1,0 +1,1 @@
+"""Reading stored episodes, in place of stepping envs."""

@@ -1,0 +1,122 @@
+"""A dataset's episodes in a policy's terms: an endless shuffled stream to learn from, and some that are held out."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from ray_rl.backends import NUMPY
+from ray_rl.config.spaces import real_bounds, subspaces
+from ray_rl.core.errors import ConfigError, EnvFault, summary
+from ray_rl.env_runners.datasets.split import Split
+from ray_rl.modules.acting import BatchPolicy
+from ray_rl.modules.spaces.masks import ILLEGAL, MASK, choices_of
+from ray_rl.modules.spaces.observations import Columns
+from ray_rl.storage.datasets import Dataset, RecordedEpisode
+
+_FORBIDDEN = "the action is one that its mask forbids. If the masks are only advice, record the dataset without them"
+_GOES_ON = "the episode is marked as ended here, but has more steps. Store each episode by itself"
+_WIDTHS_BEYOND = 5
+
+
+@dataclass(frozen=True)
+class DatasetSpec:
+    location: str
+    fingerprint: str  # of its contents
+    split: Split
+    buffer_steps: int  # that are read and shuffled together
+    needs_values: bool
+
+
+class StoredEpisode(NamedTuple):
+    """An episode of `n` steps, as a fragment has them."""
+
+    obs: Columns  # [n + 1, ...]
+    action: np.ndarray  # [n, ...]
+    reward: np.ndarray  # [n], as are the two flags
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
+class EpisodeStream:
+    """Each pass through the episodes has its own order, so a place in the stream is just a count of episodes.
+
+    Only a buffer's worth of episodes is kept in memory, which saves reading a small dataset again and again.
+    """
+
+    def __init__(self, spec: DatasetSpec, policy: BatchPolicy, seed: int) -> None:
+        self._dataset, self._policy, self._seed = Dataset(spec.location), policy, seed
+        self._split = spec.split
+        self._kept: dict[int, StoredEpisode] = {}
+        self._room = spec.buffer_steps
+
+    def from_place(self, place: int) -> Iterator[StoredEpisode]:
+        first_pass, start = divmod(place, len(self._split.learned))
+        for number in count(first_pass):
+            order = self._split.order(self._seed, number)
+            yield from self._episodes(order[start if number == first_pass else 0 :])
+
+    def held_out(self) -> Iterator[StoredEpisode]:
+        return self._episodes(self._split.held_out)
+
+    def everything(self) -> Iterator[StoredEpisode]:
+        return self._episodes(range(self._dataset.episodes))
+
+    def _episodes(self, indices: Iterable[int]) -> Iterator[StoredEpisode]:
+        for index in map(int, indices):
+            episode = self._kept.get(index) or self._read(index)
+            if index not in self._kept and len(episode.reward) <= self._room:
+                self._kept[index], self._room = episode, self._room - len(episode.reward)
+            yield episode
+
+    def _read(self, index: int) -> StoredEpisode:
+        recorded = self._dataset.episode(index)
+        place = f"the dataset {self._dataset.name}, episode {index}"
+        try:
+            return self._converted(recorded)
+        except EnvFault as fault:
+            raise ConfigError(f"{place}, step {fault.index}: {fault}.", "input") from None
+        except (ValueError, TypeError, LookupError) as error:
+            raise ConfigError(f"{place}: its arrays do not fit its spaces. {summary(error)}", "input") from error
+
+    def _converted(self, recorded: RecordedEpisode) -> StoredEpisode:
+        actions, steps = self._policy.module_spec.actions, len(recorded.rewards)
+        obs = self._policy.stack(recorded.observations, recorded.masks)
+        _require(np.isfinite(recorded.rewards), "the reward is NaN or infinite")
+        _require(_fits(actions.space, recorded.actions), f"the action is not in {actions.space}")
+        _require(~(recorded.terminated | recorded.truncated)[:-1], _GOES_ON)
+        if MASK in obs:
+            logits = actions.masked(NUMPY, np.zeros((steps, actions.dist_size), np.float32), obs[MASK][:-1])
+            forbidden = (logits == ILLEGAL) & (actions.certain(recorded.actions) == 0)
+            _require(~forbidden.any(1), _FORBIDDEN)
+        truncated = recorded.truncated.copy()
+        truncated[-1] |= not recorded.terminated[-1]  # the recording was cut off
+        action = actions.from_env(recorded.actions)
+        return StoredEpisode(obs, action, recorded.rewards.astype(np.float32), recorded.terminated, truncated)
+
+
+def _fits(space: Any, actions: Sequence[Any]) -> np.ndarray:
+    """Whether each action could be the policy's.
+
+    A Box action may lie beyond its bounds, as a Gaussian's sample may. One that is far beyond them is in other units.
+    """
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = [_fits(part, [each[key] for each in actions]) for key, part in subspaces(space).items()]
+        return reduce(np.logical_and, parts)
+    values = np.reshape(actions, (len(actions), math.prod(space.shape)))
+    if isinstance(space, spaces.Box):
+        low, high = map(np.ravel, real_bounds(space))
+        slack = _WIDTHS_BEYOND * (high - low)
+        return np.all(np.isfinite(values) & (values >= low - slack) & (values <= high + slack), axis=1)
+    offsets = values - np.ravel(getattr(space, "start", 0))
+    return ((offsets >= 0) & (offsets < (choices_of(space) or 2)) & (offsets % 1 == 0)).all(1)
+
+
+def _require(holds: np.ndarray, problem: str) -> None:
+    if not holds.all():
+        raise EnvFault(int(holds.argmin()), problem)

@@ -1,0 +1,110 @@
+"""The worker that takes an env runner's place in an offline run. Its fragments are made of recorded episodes."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ray_rl.core import Fragment, Tree, Weights, tree
+from ray_rl.core.errors import ConfigError
+from ray_rl.core.fragment import DEFAULT_POLICY, NO_ROW, concatenate, numbered
+from ray_rl.env_runners.datasets.episode_stream import DatasetSpec, EpisodeStream, StoredEpisode
+from ray_rl.env_runners.env_runner import EnvRunnerSpec
+from ray_rl.modules.acting import BatchPolicy, LaneMemory, one_thread
+from ray_rl.modules.normaliser import Normaliser, Statistics
+
+
+class Reading(NamedTuple):
+    fragment: Fragment
+    episodes: int
+    steps: int
+    reading_s: float  # the rest of the call was spent in the policy
+
+
+class DatasetReader:
+    def __init__(self, spec: EnvRunnerSpec, dataset: DatasetSpec) -> None:
+        self._spec, self._dataset, self._module_spec = spec, dataset, spec.module_specs[DEFAULT_POLICY]
+        self._policy = BatchPolicy(self._module_spec, spec.framework, training=True, gpu=spec.gpu, recorded=True)
+        self._stream = EpisodeStream(dataset, self._policy, spec.seed)
+
+    def read(self, place: int, steps: int, weights: Weights) -> Reading:
+        """Whole episodes with at least this many steps, or a buffer's worth, from this place in the stream."""
+        return self._reading(self._stream.from_place(place), steps, weights)
+
+    def read_held_out(self, weights: Weights) -> Reading:
+        """The same episodes each time: all that are held out, or a buffer's worth."""
+        return self._reading(self._stream.held_out(), self._dataset.buffer_steps, weights)
+
+    def statistics(self) -> Statistics:
+        """Those of every observation that was acted on."""
+        normaliser = Normaliser.initial(self._module_spec)
+        for episode in self._stream.everything():
+            normaliser = normaliser.updated(episode.obs, np.arange(len(episode.reward) + 1) < len(episode.reward))
+        return normaliser.statistics
+
+    def call_envs(self, *_: Any) -> None:
+        raise ConfigError("this run learns from a dataset, so it has no training envs to call.")
+
+    apply = call_envs
+
+    def close(self) -> None:
+        pass
+
+    def _reading(self, stream: Iterable[StoredEpisode], wanted: int, weights: Weights) -> Reading:
+        began, episodes, steps = time.perf_counter(), [], 0
+        for episode in stream:
+            episodes.append(episode)
+            steps += len(episode.reward)
+            if steps >= min(wanted, self._dataset.buffer_steps):
+                break
+        fragment, reading_s = self._in_lanes(episodes), time.perf_counter() - began
+        if self._policy.network.recurrent or self._dataset.needs_values:
+            self._policy.load(weights)
+            with one_thread([self._policy]):
+                fragment = self._with_states_and_values(fragment)
+        return Reading(self._spec.with_clipped_rewards(fragment), len(episodes), steps, reading_s)
+
+    def _in_lanes(self, episodes: Sequence[StoredEpisode]) -> Fragment:
+        """Lanes as long as the longest episode. Each final observation is a step of its own, which is not valid."""
+        module_spec, actions = self._module_spec, self._module_spec.actions
+        episodes = sorted(episodes, key=lambda episode: -len(episode.reward))
+        length, places, lane, start = len(episodes[0].reward) + 1, [], 0, 0
+        for episode in episodes:
+            lane, start = (lane, start) if start + len(episode.reward) < length else (lane + 1, 0)
+            places.append((start, lane))
+            start += len(episode.reward) + 1
+        shape = length, lane + 1
+        steps: Tree = {
+            "inputs": module_spec.zero_inputs(*shape),
+            "action": np.zeros((*shape, *actions.shape), actions.dtype),
+            "reward": np.zeros(shape, np.float32),
+            **{name: np.zeros(shape, bool) for name in ("first", "terminated", "truncated", "valid")},
+        }
+        inputs, starts = steps["inputs"], np.zeros(shape, bool)
+        for (start, lane), episode in zip(places, episodes, strict=True):
+            end = start + len(episode.reward)
+            tree.assign(inputs["obs"], np.s_[start : end + 1, lane], episode.obs)
+            for name in ("action", "reward", "terminated", "truncated"):
+                steps[name][start:end, lane] = getattr(episode, name)
+            steps["first"][start, lane] = steps["valid"][start:end, lane] = True
+            starts[start : end : module_spec.sequence_length, lane] = True
+            if "prev_action" in inputs:
+                inputs["prev_action"][start + 1 : end + 1, lane] = actions.features(episode.action)
+            if "prev_reward" in inputs:
+                inputs["prev_reward"][start + 1 : end + 1, lane, 0] = episode.reward
+        return Fragment(steps | {"state_row": numbered(starts.ravel()).reshape(shape)}, {})
+
+    def _with_states_and_values(self, fragment: Fragment) -> Fragment:
+        """What the policy would have had, had it played these episodes itself."""
+        steps, states = fragment.steps, []
+        memory, value = LaneMemory(self._policy, steps["first"].shape[1]), np.zeros_like(steps["reward"])
+        for t, first in enumerate(steps["first"]):
+            memory.reset(first)
+            states.append(tree.select(memory.state, steps["state_row"][t] != NO_ROW))
+            previous = tree.select(steps["inputs"], t)
+            outputs, memory.state = self._policy.forward(previous.pop("obs"), previous, memory.state)
+            value[t] = outputs["vf_preds"]
+        next_value = np.roll(value, -1, 0) * (steps["valid"] & ~steps["terminated"])
+        return replace(fragment, states=concatenate(states)).with_steps(value=value, next_value=next_value)

@@ -1,0 +1,1 @@
+"""Playing whole episodes to score a policy, and choosing those to film."""

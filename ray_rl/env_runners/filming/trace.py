@@ -1,0 +1,122 @@
+"""A video's trace: what each agent did and earned at each step, and what its policy made of the situation."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ray_rl.config import limits
+from ray_rl.core import Tree, tree
+from ray_rl.core.fragment import concatenate
+from ray_rl.env_runners.filming.episode_log import Move
+from ray_rl.env_runners.filming.inspection import Inspector
+from ray_rl.envs.multi_agent import Agent
+from ray_rl.modules.acting import BatchPolicy, LaneMemory
+
+_BATCH = 128  # steps that a policy without memory is asked about at a time
+_FACTS = 5  # numbers in an item besides the policy's outputs
+
+Item = dict[str, Any]
+
+
+@dataclass
+class _Agent:
+    memory: LaneMemory | None  # its own, since acting need not keep up that of the value
+    last: Item
+
+
+@dataclass
+class _Waiting:
+    inspector: Inspector
+    no_state: Tree  # the empty state of a policy without memory
+    items: list[Item] = field(default_factory=list)
+    inputs: list[Tree] = field(default_factory=list)
+
+
+class Trace:
+    """Agents whose policy is not among `policies`, such as scripted ones, have only their moves.
+
+    A reward counts for the agent's last action, or for its first if it has had none.
+    """
+
+    def __init__(self, policies: Mapping[str, BatchPolicy]) -> None:
+        self._policies = {name: policy for name, policy in policies.items() if not policy.module_spec.heuristic}
+        self._items: list[Item] = []
+        self._agents: dict[Agent, _Agent] = {}
+        self._early: dict[Agent, float] = defaultdict(float)
+        self._waiting: dict[str, _Waiting] = {}
+        self._step, self._numbers, self._full = 0, 0, False
+
+    def acted(self, moves: Mapping[Agent, Move]) -> None:
+        self._full = self._numbers >= limits.TRACE_NUMBERS
+        for agent, move in () if self._full else moves.items():
+            item = {"step": self._step, "agent": _plain(agent), "policy": move.policy, "action": _plain(move.action)}
+            item["reward"], policy = self._early.pop(agent, 0.0), self._policies.get(move.policy)
+            own = self._agents.get(agent) or _Agent(LaneMemory(policy, 1) if policy else None, {"reward": 0.0})
+            if policy:
+                self._inspect(policy, own, move, item)
+            own.last, self._agents[agent] = item, own
+            self._items.append(item)
+            self._numbers += _FACTS + (policy.module_spec.actions.dist_size if policy else 0)
+        self._step += 1
+
+    def paid(self, rewards: Mapping[Agent, float]) -> None:
+        for agent, reward in () if self._full else rewards.items():
+            if agent in self._agents:
+                self._agents[agent].last["reward"] += float(reward)
+            else:
+                self._early[agent] += float(reward)
+
+    def flush(self) -> None:
+        """Ask about the steps that wait. It must be called before a policy gets other weights."""
+        for waiting in self._waiting.values():
+            self._fill(waiting, waiting.no_state)
+        self._waiting = {}
+
+    def to_json(self, fps: float) -> bytes:
+        self.flush()
+        document = {"fps": fps, "complete": not self._full, "steps": self._items}
+        return json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
+
+    def _inspect(self, policy: BatchPolicy, agent: _Agent, move: Move, item: Item) -> None:
+        memory, module_spec = agent.memory, policy.module_spec
+        assert memory
+        memory.set_previous(reward=agent.last["reward"])
+        if not policy.use_memory:
+            memory.reset(0)
+        if move.policy not in self._waiting:
+            self._waiting[move.policy] = _Waiting(Inspector(policy), memory.state)
+        waiting, obs = self._waiting[move.policy], module_spec.observations.stack([move.obs], [move.mask])
+        waiting.items.append(item)
+        waiting.inputs.append(tree.apply(np.copy, {"obs": obs, **memory.previous}))
+        if policy.network.recurrent:
+            memory.state = tree.apply(np.array, self._fill(waiting, memory.state))
+        elif len(waiting.items) >= _BATCH:
+            self._fill(waiting, waiting.no_state)
+        if memory.previous:
+            memory.set_previous(module_spec.actions.from_env([move.action]))
+
+    def _fill(self, waiting: _Waiting, state: Tree) -> Tree:
+        if waiting.items:
+            found, state = waiting.inspector.inspect(concatenate(waiting.inputs), state)
+            for item, own in zip(waiting.items, found, strict=True):
+                item |= {key: _plain(value, rounded=True) for key, value in own.items() if key != "action"}
+            waiting.items, waiting.inputs = [], []
+        return state
+
+
+def _plain(value: Any, *, rounded: bool = False) -> Any:
+    """The value as JSON can hold it. An infinity, such as an illegal action's Q, is None."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(inner, rounded=rounded) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner, rounded=rounded) for inner in value]
+    if isinstance(value, float):
+        return None if not math.isfinite(value) else float(f"{value:.6g}") if rounded else value
+    return value if isinstance(value, int | str | None) else str(value)

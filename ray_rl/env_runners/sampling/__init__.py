@@ -1,0 +1,1 @@
+"""Sampling fragments for training, from envs of one agent or several."""

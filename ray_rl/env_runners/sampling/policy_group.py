@@ -1,0 +1,229 @@
+"""The agents, across a runner's envs, that use one policy. They act in one batch."""
+
+import heapq
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ray_rl.core import Fragment, Tree, tree
+from ray_rl.core.errors import EnvFault, warn_once
+from ray_rl.env_runners.sampling.central import CentralView, columns_of
+from ray_rl.env_runners.sampling.fragment_kind import FragmentKind
+from ray_rl.env_runners.sampling.late_rewards import LastStep, LastSteps
+from ray_rl.env_runners.sampling.pending import Outcome, PendingTransitions
+from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending
+from ray_rl.modules.acting import BatchPolicy, LaneMemory
+from ray_rl.modules.exploration import Explorer
+from ray_rl.modules.spaces.critic_inputs import AGENT
+from ray_rl.modules.spaces.observations import Columns
+
+
+@dataclass(slots=True)
+class AgentSlot:
+    """One agent in one episode."""
+
+    env: int
+    agent: Agent
+    policy: str
+    episode: int  # its id
+    snapshot: str | None = None  # the past self that plays it, in self-play
+    lane: int | None = None  # held from its first action until it leaves
+    reward: float = 0.0  # since its last action. Reward before its first action counts for that action
+    total: float = 0.0
+    last_step: LastStep | None = None  # if it has left an episode that goes on, and its policy learns
+
+
+class Group(ABC):
+    """Whatever acts for one policy's agents. Only a policy that learns needs more than the first two methods."""
+
+    @abstractmethod
+    def act(
+        self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation], rng: np.random.Generator | None
+    ) -> Sequence[Any]: ...
+
+    @abstractmethod
+    def leave(self, slots: Sequence[AgentSlot], endings: Sequence[Ending]) -> None: ...
+
+    def leave_early(self, slots: Sequence[AgentSlot], endings: Sequence[Ending]) -> None:
+        """These agents leave an episode that goes on."""
+        self.leave(slots, endings)
+
+    def pay_late(self, slot: AgentSlot, reward: float) -> None:  # noqa: B027
+        """Add a reward to the slot's `last_step`."""
+
+    def settle(self, slot: AgentSlot) -> None:  # noqa: B027
+        """The slot's `last_step` has had all its rewards."""
+
+    def bootstrap(self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation]) -> None:  # noqa: B027
+        pass
+
+    def start_sequences(self) -> None:  # noqa: B027
+        pass
+
+    def fragment(self) -> Fragment | None:
+        return None
+
+
+class PolicyGroup(Group):
+    """A lane is lent to one agent at a time, so there are only as many as there are agents in play at once."""
+
+    def __init__(
+        self,
+        policy: BatchPolicy,
+        kind: FragmentKind,
+        explorer: Explorer,
+        central: CentralView | None = None,
+        warn: Callable[[str], None] = warn_once,
+    ) -> None:
+        self._central = central
+        self._policy, self._module_spec, self._kind, self._explorer = policy, policy.module_spec, kind, explorer
+        self._memory = LaneMemory(policy, 0)
+        self._lane_count = 0
+        self._free: list[int] = []
+        self._pending = PendingTransitions(kind.state_interval(policy)) if policy.training else None
+        self._free_lane = partial(heapq.heappush, self._free)
+        self._last_steps = LastSteps(self._pending, self._free_lane, warn) if self._pending else None
+
+    def act(
+        self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation], rng: np.random.Generator | None
+    ) -> Sequence[Any]:
+        """An action for each slot, as the env takes it. Acting closes each slot's previous step and opens the next."""
+        first = np.array([slot.lane is None for slot in slots])
+        lanes = [self._take_lane(slot) if slot.lane is None else slot.lane for slot in slots]
+        if first.any():
+            self._memory.reset(np.array(lanes)[first])
+        obs, previous, state = self._inputs(slots, observations, lanes, first)
+        shared = self._shared(slots)
+        outputs, after = self._policy.forward(
+            obs | columns_of(shared["central_row"]) if shared else obs, previous, state
+        )
+        if rng is None:
+            action = self._policy.choose(outputs, None)
+        else:
+            noise = self._module_spec.actions.noise(rng, len(lanes))
+            action = self._explorer.choose(outputs["action_dist_inputs"], noise, first, lanes)
+        tree.assign(self._memory.state, lanes, after)
+        self._memory.set_previous(action, lanes=lanes)
+
+        if self._pending:
+            for slot, lane in zip(slots, lanes, strict=True):
+                self._pending.close(lane, Outcome(slot.reward))
+            columns = {
+                "inputs": {"obs": obs, **previous, **shared},
+                "action": action,
+                **{column: outputs[output] for column, output in self._kind.outputs.items()},
+                "first": first,
+                "weights_iteration": np.full(len(lanes), self._policy.iteration, np.int32),
+                "state": state,
+            }
+            self._pending.open(lanes, columns)
+        for slot, is_first in zip(slots, first.tolist(), strict=True):
+            if not is_first:
+                slot.reward = 0.0
+        return self._module_spec.actions.to_env(action)
+
+    def leave(self, slots: Sequence[AgentSlot], endings: Sequence[Ending]) -> None:
+        """Close these agents' last steps and take back their lanes."""
+        cut_short = [(slot, end) for slot, end in zip(slots, endings, strict=True) if not end.terminated]
+        seen = [(slot, AgentObservation(end.obs, None)) for slot, end in cut_short if end.obs is not None]
+        self.bootstrap([slot for slot, _ in seen], [observation for _, observation in seen], truncated=True)
+        for slot, end in zip(slots, endings, strict=True):
+            assert slot.lane is not None
+            if self._pending:
+                self._pending.close(slot.lane, Outcome(slot.reward, end.terminated, not end.terminated))
+            self._free_lane(slot.lane)
+            slot.lane, slot.reward = None, 0.0
+
+    def leave_early(self, slots: Sequence[AgentSlot], endings: Sequence[Ending]) -> None:
+        if not self._last_steps:
+            self.leave(slots, endings)
+            return
+        for slot, end in zip(slots, endings, strict=True):
+            assert slot.lane is not None
+            successor = None
+            if not end.terminated and end.obs is not None:
+                successor = self._successors([slot], [AgentObservation(end.obs, None)], [slot.lane])
+            slot.last_step = LastStep(slot.lane, Outcome(slot.reward, end.terminated, not end.terminated), successor)
+            self._last_steps.add(slot.last_step)
+            slot.lane, slot.reward = None, 0.0
+
+    def pay_late(self, slot: AgentSlot, reward: float) -> None:
+        assert self._last_steps and slot.last_step
+        self._last_steps.pay(slot.last_step, reward)
+
+    def settle(self, slot: AgentSlot) -> None:
+        assert self._last_steps and slot.last_step
+        self._last_steps.settle(slot.last_step)
+        slot.last_step = None
+
+    def bootstrap(
+        self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation], *, truncated: bool = False
+    ) -> None:
+        """Close these agents' open steps with what they see now as the successor, leaving their memory as it is."""
+        pending = self._pending
+        waiting = [
+            (slot, observation, slot.lane)
+            for slot, observation in zip(slots, observations, strict=True)
+            if pending and slot.lane is not None and slot.lane in pending.open_rows
+        ]
+        if not (pending and waiting):
+            return
+        slots, observations, lanes = zip(*waiting, strict=True)
+        pending.follow(lanes, self._successors(slots, observations, list(lanes)))
+        for slot, lane in zip(slots, lanes, strict=True):
+            pending.close(lane, Outcome(slot.reward, truncated=truncated))
+
+    def start_sequences(self) -> None:
+        if self._pending:
+            self._pending.start_sequences()
+
+    def fragment(self) -> Fragment | None:
+        if self._last_steps:
+            self._last_steps.before_fragment()
+        return self._pending.fragment(self._lane_count) if self._pending else None
+
+    def _successors(
+        self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation], lanes: list[int]
+    ) -> Tree:
+        obs, previous, state = self._inputs(slots, observations, lanes)
+        return {"inputs": {"obs": obs, **previous, **self._shared(slots)}, "state": state}
+
+    def _inputs(
+        self,
+        slots: Sequence[AgentSlot],
+        observations: Sequence[AgentObservation],
+        lanes: list[int],
+        first: np.ndarray | None = None,
+    ) -> tuple[Columns, Columns, Tree]:
+        """The inputs and the state of these slots' next step. `first` is given when they are about to act."""
+        try:
+            obs = self._policy.stack([p.obs for p in observations], [p.mask for p in observations])
+            if first is not None:
+                self._module_spec.observations.masks.check_any_legal(obs)
+        except EnvFault as fault:
+            raise EnvFault(slots[fault.index].env, f"for agent {slots[fault.index].agent!r}, {fault}") from None
+        if self._central:
+            obs[AGENT] = np.array([self._central.number(slot.agent) for slot in slots])
+        if self._memory.previous:
+            rewards = np.array([slot.reward for slot in slots])
+            self._memory.set_previous(reward=rewards if first is None else rewards * ~first, lanes=lanes)
+        return obs, tree.select(self._memory.previous, lanes), tree.select(self._memory.state, lanes)
+
+    def _shared(self, slots: Sequence[AgentSlot]) -> Columns:
+        return {"central_row": self._central.rows([slot.env for slot in slots])} if self._central else {}
+
+    def _take_lane(self, slot: AgentSlot) -> int:
+        if slot.last_step:  # the agent has come back
+            self.settle(slot)
+        if self._last_steps and not self._free:
+            self._last_steps.make_room()
+        if not self._free:
+            self._free.append(self._lane_count)
+            self._lane_count += 1
+            self._memory.add_lane()
+        slot.lane = heapq.heappop(self._free)
+        return slot.lane

@@ -1,0 +1,80 @@
+"""What the single-agent and the multi-agent sampler have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ray_rl.config import limits
+from ray_rl.core import Episode, Fragment
+from ray_rl.core.errors import ConfigError, EnvError, EnvFault
+from ray_rl.core.timers import Stopwatch
+from ray_rl.env_runners.filming.monitor import EpisodeMonitor
+from ray_rl.env_runners.sampling.fragment_kind import FragmentKind
+
+Sample = tuple[dict[str, Fragment], list[Episode], int]  # fragments by policy, ended episodes, env steps taken
+
+
+class Sampler(ABC):
+    """Steps a runner's envs with its policies."""
+
+    def __init__(self, name: str, size: int, monitor: EpisodeMonitor, kind: FragmentKind) -> None:
+        self._name, self._monitor, self._kind = name, monitor, kind
+        self._lengths = np.zeros(size, np.int64)  # of each env's episode so far
+        self._unannounced = 0
+        self.in_envs = Stopwatch()  # time spent stepping, resetting and recording envs
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int]) -> None:
+        """Begin an episode in each of the first `len(seeds)` envs."""
+
+    @abstractmethod
+    def start_sequences(self) -> None:
+        """Make each lane's next step the start of a sequence."""
+
+    @abstractmethod
+    def sample(self, length: int, rng: np.random.Generator) -> Sample:
+        """Take `length` steps in every env."""
+
+    @abstractmethod
+    def sample_to_ends(self, length: int, rng: np.random.Generator) -> Sample:
+        """Take `length` steps in every env, and then as many as end the episode that it is in."""
+
+    @abstractmethod
+    def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
+        """One whole episode for each seed, side by side. Without `rng` the actions are the likeliest."""
+
+    def _announce(self) -> None:
+        """Tell the monitor of the episodes that `reset` began. It is put off so that videos can be requested."""
+        for index in list(self._monitor.followed) if self._unannounced else ():  # episodes that were abandoned
+            self._monitor.abandon(index)
+        for index in range(self._unannounced):
+            self._began(index)
+        self._unannounced = 0
+
+    def _began(self, index: int) -> None:
+        self._monitor.began(index)
+        if self._monitor.hooks:
+            self._monitor.hooks.began(index, *self._first_sight(index))
+
+    @abstractmethod
+    def _first_sight(self, index: int) -> tuple[Any, Any]:
+        """The observation and the info that this env's reset gave."""
+
+    def _require_an_end(self, extra_steps: int) -> None:
+        if extra_steps >= limits.EPISODE_STEPS:
+            problem = f"batch_mode is complete_episodes, but an episode has gone on for {extra_steps:,} steps."
+            raise ConfigError(f"{problem} Set horizon to at most that, or leave batch_mode out.", "batch_mode")
+
+    @contextmanager
+    def _locating_faults(self) -> Iterator[None]:
+        """Turn an `EnvFault` into an error that names the runner, the env and the step."""
+        try:
+            yield
+        except EnvFault as fault:
+            place = f"{self._name}, env {fault.index}, step {self._lengths[fault.index]} of its episode"
+            error = EnvError(f"{place}: {fault}")
+            error.raised = not isinstance(fault.__cause__, EnvFault | None)
+            raise error from fault.__cause__

@@ -1,0 +1,1 @@
+"""What networks are built from: dense and convolutional stacks, norms, noise, and tokenizers."""

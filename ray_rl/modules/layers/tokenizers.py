@@ -1,0 +1,90 @@
+"""Tokenizers: the encoders that turn one observation into one vector."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ray_rl.backends import Array, Backend
+from ray_rl.config.model import ModelSettings
+from ray_rl.core import Tree, tree
+from ray_rl.core.errors import ConfigError
+from ray_rl.modules.layers.stacks import CNN, MLP
+from ray_rl.modules.spaces.critic_inputs import CriticInputs
+from ray_rl.modules.spaces.observations import Observations
+
+
+class Tokenizer(ABC):
+    """An encoder written once for every framework. Set `output_size`, make the weights and write `forward`."""
+
+    output_size: int
+
+    def __init__(self, observation_space: spaces.Space[Any]) -> None:
+        self.observation_space = observation_space
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        """The initial weights: a dict, nested or not, of NumPy arrays."""
+        return {}
+
+    @abstractmethod
+    def forward(self, ops: Backend, weights: Tree, obs: Tree) -> Array:
+        """Map `obs`, float32 `[n, ...]` nested like the space, to `[n, output_size]`. Time is folded into `n`."""
+
+
+class DefaultTokenizer(Tokenizer):
+    """The built-in tokenizer: a CNN on each image, concatenated with the other inputs flattened, then an MLP."""
+
+    def __init__(self, observations: Observations, model: ModelSettings) -> None:
+        super().__init__(observations.space)
+        self._leaves = list(observations.leaves.values())
+        self._shapes = {i: leaf.image.channels_last_shape for i, leaf in enumerate(self._leaves) if leaf.image}
+        if model.conv_filters and not self._shapes:  # a grid of codes has a channel for each choice
+            grids = {i: leaf for i, leaf in enumerate(self._leaves) if leaf.choices and len(leaf.shape) == 3}
+            cells = {i: leaf for i, leaf in grids.items() if len(leaf.cell_choices) == leaf.shape[2]}
+            self._shapes = {i: (leaf.shape[0], leaf.shape[1], sum(leaf.cell_choices)) for i, leaf in cells.items()}
+        after = model.conv_activation or "relu"
+        self._cnns = {f"cnn{i}": CNN(shape, model.conv_filters, after) for i, shape in self._shapes.items()}
+        if not self._cnns and (unused := model.given("conv_filters", "conv_activation", "max_image_size")):
+            setting = f"model.{unused[0]}"
+            raise ConfigError(f"{setting} is given, but {observations.space} has no image.", setting)
+        width = sum(cnn.output_size for cnn in self._cnns.values())
+        width += sum(leaf.width for i, leaf in enumerate(self._leaves) if i not in self._shapes)
+        hiddens, _, activation = model.layers
+        self._mlp = MLP(width, hiddens, activation, model.fcnet_kernel_initializer)
+        self.output_size = self._mlp.output_size
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        return {name: cnn.init_weights(rng) for name, cnn in self._cnns.items()} | self._mlp.init_weights(rng)
+
+    def forward(self, ops: Backend, weights: Tree, obs: Tree) -> Array:
+        features = []
+        for i, (leaf, x) in enumerate(zip(self._leaves, tree.leaves(obs), strict=True)):
+            if i in self._shapes:
+                x = leaf.image.channels_last(ops, x) if leaf.image else ops.reshape(x, (x.shape[0], *self._shapes[i]))
+                x = self._cnns[f"cnn{i}"].forward(ops, weights.get(f"cnn{i}"), x)
+            elif len(x.shape) != 2:
+                x = ops.reshape(x, (x.shape[0], leaf.width))
+            features.append(x)
+        return self._mlp.forward(ops, weights, ops.concat(features) if len(features) > 1 else features[0])
+
+
+class JointTokenizer:
+    """For a value or a critic that sees more than the actor: an MLP over all of that and the actor's kind of tokens."""
+
+    def __init__(self, tokens: int, inputs: CriticInputs, model: ModelSettings) -> None:
+        bare = ModelSettings(fcnet_hiddens=[], head_fcnet_hiddens=[], fcnet_activation="linear")
+        self._parts = {f"part{number}": DefaultTokenizer(part, bare) for number, part in enumerate(inputs.parts)}
+        width = tokens + sum(part.output_size for part in self._parts.values()) + inputs.flags_width
+        hiddens, _, activation = model.layers
+        self._mlp = MLP(width, hiddens, activation, model.fcnet_kernel_initializer)
+        self.output_size = self._mlp.output_size
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        return {name: part.init_weights(rng) for name, part in self._parts.items()} | self._mlp.init_weights(rng)
+
+    def forward(self, ops: Backend, weights: Tree, tokens: Array, encoded: Tree) -> Array:
+        """`encoded` is from `CriticInputs.encode`."""
+        parts = zip(self._parts.items(), encoded["parts"], strict=True)
+        features = [part.forward(ops, weights.get(name, {}), obs) for (name, part), obs in parts]
+        return self._mlp.forward(ops, weights, ops.concat([tokens, *features, *encoded["flags"]]))

@@ -1,0 +1,122 @@
+"""The Q-functions of SAC, CrossQ, DDPG and TD3, which are separate from the policy's module."""
+
+import numpy as np
+
+from ray_rl.backends import Array, Backend
+from ray_rl.config.model import ModelSettings
+from ray_rl.core import Tree, tree
+from ray_rl.modules.layers.batch_norm import BatchRenorm
+from ray_rl.modules.layers.stacks import MLP, Head, fold_time, unfold_time
+from ray_rl.modules.module_spec import ModuleSpec
+from ray_rl.modules.parts.encoder import Encoder
+from ray_rl.modules.spaces.actions import BoxActions
+
+
+class TwoStreamQ:
+    """A Q-function in which the observation's features and the action each go through dense layers of their own.
+
+    Every fusion layer after the first gets both streams' outputs again, beside its predecessor's. Discrete actions are
+    no input, so with them there is one stream and no fusion.
+    """
+
+    def __init__(
+        self, feature_size: int, action_size: int, outputs: int, model: ModelSettings, norm: BatchRenorm | None
+    ) -> None:
+        hiddens, head_hiddens, activation = model.layers
+        widths = hiddens if model.critic_hiddens is None else model.critic_hiddens
+        stream_activation = model.critic_activation or activation
+        self._sizes = [feature_size, action_size]
+        self._streams = {"observation": MLP(feature_size, widths, stream_activation, norm=norm)}
+        self._fusion: dict[str, MLP] = {}
+        width = self._streams["observation"].output_size
+        if action_size:
+            self._streams["action"] = MLP(action_size, widths, stream_activation, norm=norm)
+            joined = width + self._streams["action"].output_size
+            fusion_activation = model.fusionnet_activation or stream_activation
+            width = 0
+            for number, size in enumerate([*(model.fusionnet_hiddens or ()), *widths[-1:]]):
+                self._fusion[f"fusion{number}"] = MLP(width + joined, [size], fusion_activation, norm=norm)
+                width = size
+            width = width or joined
+        self._head = Head(width, head_hiddens, model.head_fcnet_activation or activation, outputs, 1.0, norm)
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        layers = {name: part.init_weights(rng) for name, part in (self._streams | self._fusion).items()}
+        return layers | {"head": self._head.init_weights(rng)}
+
+    def forward(self, ops: Backend, weights: Tree, x: Array) -> Array:
+        """`x` has the features and then any action, as a `Head` would get them."""
+        inputs = ops.split(x, self._sizes, 1) if "action" in self._streams else [x]
+        streams = [
+            stream.forward(ops, weights.get(name, {}), part)
+            for (name, stream), part in zip(self._streams.items(), inputs, strict=True)
+        ]
+        x = ops.concat(streams)
+        for number, (name, layer) in enumerate(self._fusion.items()):
+            x = layer.forward(ops, weights[name], ops.concat([x, *streams]) if number else x)
+        return self._head.forward(ops, weights["head"], x)
+
+
+class Critic:
+    """One or more Q heads on one encoder. Methods take the whole network's weights and state, and stored inputs.
+
+    A central critic also gets the other agents' stored actions, at successors too. So it needs none of their networks.
+    """
+
+    def __init__(self, ops: Backend, module_spec: ModuleSpec, *, recurrent: bool, norm: BatchRenorm | None) -> None:
+        self._ops, self._observations = ops, module_spec.observations
+        self._more = more = module_spec.critic_inputs
+        actions, model = module_spec.actions, module_spec.resolved_model
+        hiddens, head_hiddens, activation = model.layers
+        # With no core in between, the dense layers come after the action has joined the observation.
+        encoded = model.model_copy(update={"use_lstm": True} if recurrent else {"fcnet_hiddens": []})
+        self.encoder = Encoder(ops, module_spec, encoded, for_values=True)
+        self._takes_action = isinstance(actions, BoxActions)
+        action_size, outputs = (actions.feature_size, 1) if self._takes_action else (0, actions.dist_size)
+        feature_size = self.encoder.output_size + (sum(more.action_widths) if more else 0)
+        self._head: Head | TwoStreamQ
+        if model.fusionnet_hiddens is None:
+            widths = hiddens + head_hiddens if model.critic_hiddens is None else model.critic_hiddens
+            self._head = Head(
+                feature_size + action_size, widths, model.critic_activation or activation, outputs, 1.0, norm
+            )
+        else:
+            self._head = TwoStreamQ(feature_size, action_size, outputs, model, norm)
+        self._names = [f"q{number}" for number in range(module_spec.heads.critics)]
+
+    def init_weights(self, rng: np.random.Generator) -> Tree:
+        return self.encoder.init_weights(rng) | {name: self._head.init_weights(rng) for name in self._names}
+
+    def initial_state(self) -> Tree:
+        return self.encoder.core.initial_state() if self.encoder.core else {}
+
+    def step(self, weights: Tree, inputs: Tree, state: Tree) -> Tree:
+        """The critic's next recurrent state. Runners track it, so that a replayed sequence can start at any step."""
+        if not self.encoder.core:
+            return {}
+        batch = tree.leaves(inputs)[0].shape[0]
+        return self.encoder.step(weights.get("critic", {}), self._encode(inputs), state["critic"], batch)[1]
+
+    def sequences(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Array:
+        """The encoder's features and any other agents' actions, `[t, b, size]`, for inputs `[t, b, ...]`."""
+        folded = fold_time(self._ops, self._encode(inputs))
+        features = self.encoder.sequence(weights["critic"], folded, state["critic"], first)
+        features = unfold_time(self._ops, features, first.shape[0])
+        if self._more and self._more.action_widths:
+            return self._ops.concat([features, self._more.others_actions(self._ops, inputs["obs"])])
+        return features
+
+    def burn_in(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Tree:
+        folded = fold_time(self._ops, self._encode(inputs))
+        return state | {"critic": self.encoder.last_state(weights["critic"], folded, state["critic"], first)}
+
+    def values(self, weights: Tree, features: Array, action: Array) -> list[Array]:
+        """Each Q-function's value of a Box `action`, `[t, b]`, or of every Discrete one, `[t, b, actions]`."""
+        ops, (steps, batch, _) = self._ops, features.shape
+        x = fold_time(ops, ops.concat([features, action]) if self._takes_action else features)
+        shape = (steps, batch) if self._takes_action else (steps, batch, -1)
+        return [ops.reshape(self._head.forward(ops, weights["critic"][name], x), shape) for name in self._names]
+
+    def _encode(self, inputs: Tree) -> Tree:
+        more = {"critic": self._more.encode(self._ops, inputs["obs"])} if self._more else {}
+        return inputs | {"obs": self._observations.encode(self._ops, inputs["obs"])} | more

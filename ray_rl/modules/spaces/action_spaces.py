@@ -1,0 +1,126 @@
+"""The `Actions` of any space. Those of a Dict or a Tuple are the product of its parts'."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ray_rl.backends import NUMPY, Array, Backend
+from ray_rl.config.spaces import plain_key, subspaces
+from ray_rl.core.errors import ConfigError
+from ray_rl.modules.spaces import actions as kinds
+from ray_rl.modules.spaces.actions import Actions
+from ray_rl.modules.spaces.distributions import Distribution, Product
+from ray_rl.modules.spaces.masks import choices_of
+
+_BY_POLICY: dict[str, Any] = {
+    "greedy": kinds.GreedyActions,
+    "deterministic": kinds.DeterministicActions,
+    "squashed": kinds.SquashedActions,
+}
+_BY_SPACE: dict[type, Any] = {
+    spaces.Discrete: kinds.DiscreteActions,
+    spaces.MultiDiscrete: kinds.MultiDiscreteActions,
+    spaces.MultiBinary: kinds.MultiBinaryActions,
+    spaces.Box: kinds.BoxActions,
+}
+
+
+def actions_for(space: Any, policy: str = "sampled", name: str = "the action space") -> Actions:
+    """`Heads` explains `policy`."""
+    if policy != "sampled":
+        return _BY_POLICY[policy](space)
+    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
+        try:
+            plain_key(tuple(subspaces(space)))
+        except TypeError as error:
+            raise ConfigError(f"in {name}, {error}.", "env") from None
+        parts = {key: actions_for(inner, name=f"{name}[{key!r}]") for key, inner in subspaces(space).items()}
+        return NestedActions(space, parts)
+    for cls, kind in _BY_SPACE.items():
+        if isinstance(space, cls):
+            return kind(space)
+    raise ConfigError(
+        f"{name} is {space}. Actions can be Discrete, MultiDiscrete, MultiBinary, Box, and Dicts and Tuples of them; "
+        "convert others with an action wrapper.",
+        "env",
+    )
+
+
+class NestedActions(Actions):
+    """Independent parts, side by side in the space's order.
+
+    A stored action is one float32 vector, with choices one-hot, so fragments and losses need not know of nesting.
+    """
+
+    dtype = np.float32
+
+    def __init__(self, space: Any, parts: dict[Any, Actions]) -> None:
+        super().__init__(space)
+        self.parts = parts
+        self.dist_sizes = [part.dist_size for part in parts.values()]
+        self._sizes = [part.feature_size for part in parts.values()]
+        self.dist_size, self.feature_size, self.shape = sum(self.dist_sizes), sum(self._sizes), (sum(self._sizes),)
+        self.gaussian_size = sum(part.gaussian_size for part in parts.values())
+
+    def distribution(self, ops: Backend, inputs: Array) -> Distribution:
+        parts = [part.distribution(ops, own) for part, own in self._shares(ops, inputs, self.dist_sizes)]
+        return Product(parts, lambda action: [own for _, own in self._stored_parts(ops, action)])
+
+    def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
+        return np.concatenate([part.noise(rng, *batch) for part in self.parts.values()], -1)
+
+    def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
+        noises = [None] * len(self.parts) if noise is None else NUMPY.split(noise, self._sizes)
+        shares = zip(self._shares(NUMPY, inputs, self.dist_sizes), noises, strict=True)
+        return self._joined([part.choose(own, own_noise) for (part, own), own_noise in shares])
+
+    def to_env(self, actions: np.ndarray) -> Sequence[Any]:
+        columns = [part.to_env(own) for part, own in self._stored_parts(NUMPY, actions)]
+        return [self._nested(row) for row in zip(*columns, strict=True)]
+
+    def from_env(self, actions: Sequence[Any]) -> np.ndarray:
+        return self._joined([part.from_env([each[key] for each in actions]) for key, part in self.parts.items()])
+
+    def features(self, actions: np.ndarray) -> np.ndarray:
+        return np.concatenate([part.features(own) for part, own in self._stored_parts(NUMPY, actions)], -1)
+
+    def certain(self, actions: Sequence[Any]) -> np.ndarray:
+        return np.concatenate([part.certain([each[key] for each in actions]) for key, part in self.parts.items()], -1)
+
+    def describe(self, inputs: np.ndarray) -> dict[str, Any]:
+        """Each entry is nested like the action, with None for the parts that lack it."""
+        parts = [part.describe(own) for part, own in self._shares(NUMPY, inputs, self.dist_sizes)]
+        return {name: self._nested([each.get(name) for each in parts]) for part in parts for name in part}
+
+    def masked(self, ops: Backend, inputs: Array, legal: Array) -> Array:
+        pieces, start = [], 0
+        for part, own in self._shares(ops, inputs, self.dist_sizes):
+            width = sum(choices_of(part.space))
+            pieces.append(part.masked(ops, own, legal[..., start : start + width]) if width else own)
+            start += width
+        return ops.concat(pieces)
+
+    def with_log_std(self, ops: Backend, outputs: Array, log_std: Array) -> Array:
+        pieces, start = [], 0
+        for part, own in self._shares(ops, outputs, [p.dist_size - p.gaussian_size for p in self.parts.values()]):
+            width = part.gaussian_size
+            pieces.append(part.with_log_std(ops, own, log_std[start : start + width]) if width else own)
+            start += width
+        return ops.concat(pieces)
+
+    def _joined(self, stored: Sequence[np.ndarray]) -> np.ndarray:
+        """The inverse of `_stored_parts`."""
+        pairs = zip(self.parts.values(), stored, strict=True)
+        columns = [own if part.dtype is np.float32 else part.features(own) for part, own in pairs]
+        return np.concatenate(columns, -1, dtype=np.float32)
+
+    def _shares(self, ops: Backend, x: Array, sizes: Sequence[int]) -> list[tuple[Actions, Array]]:
+        return list(zip(self.parts.values(), ops.split(x, sizes), strict=True))
+
+    def _stored_parts(self, ops: Backend, actions: Array) -> list[tuple[Actions, Array]]:
+        return [(part, part.from_features(ops, own)) for part, own in self._shares(ops, actions, self._sizes)]
+
+    def _nested(self, values: Sequence[Any]) -> Any:
+        return dict(zip(self.parts, values, strict=True)) if isinstance(self.space, spaces.Dict) else tuple(values)

@@ -1,0 +1,1 @@
+"""How steps reach the learner: a source, a store and a schedule."""

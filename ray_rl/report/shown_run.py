@@ -1,0 +1,121 @@
+"""What a page is told of one run, and reading that from the run's folder.
+
+A run keeps its `History` in `summary.json`, so that a page of many long runs need not read all their results.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ray_rl.config.secrets import hide
+from ray_rl.core.errors import CheckpointError, ConfigError
+from ray_rl.report.history import MOST_POINTS, MOST_VIDEOS, History, Point, thinned
+from ray_rl.report.names import as_text, readable, settings_as_text
+from ray_rl.report.videos import RunVideos, folders_outside
+from ray_rl.storage import status
+from ray_rl.storage.files import read_document, write_document
+from ray_rl.storage.links import refuse_links_out
+from ray_rl.storage.metrics import METRICS, results_in
+from ray_rl.storage.origin import is_own
+from ray_rl.storage.runs import RUN_FILE
+from ray_rl.storage.schemas import RunFile, SummaryFile
+
+SUMMARY = "summary.json"
+_POINTS_IN_ALL, _FEWEST_POINTS = 6000, 40  # over all of a page's runs, and of each
+_DEEPEST = 3  # folders below one that is given
+
+
+@dataclass
+class StoredRun:
+    folder: Path
+    run_file: RunFile
+    history: dict[str, Any]  # from `History.to_json`
+
+    @classmethod
+    def read(cls, folder: Path) -> "StoredRun":
+        refuse_links_out(folder)
+        run_file = read_document(folder / RUN_FILE, RunFile)
+        with suppress(CheckpointError):
+            summary = read_document(folder / SUMMARY, SummaryFile)
+            if summary["metrics"] == stamp(folder / METRICS) or status.read(folder, done=False)["state"] == "running":
+                return cls(folder, run_file, summary["history"])
+        return cls(folder, run_file, history_of(folder, run_file).to_json())
+
+    def videos(self) -> RunVideos:
+        if not is_own(self.run_file, self.folder):
+            return RunVideos(self.folder)
+        return RunVideos(self.folder, folders_outside(self.folder, self.run_file["settings"]))
+
+    def status(self) -> status.Status:
+        return status.read(self.folder, done=self.history["done"])
+
+    def shown(self, locate: Callable[[str], Point], runs: int = 1) -> dict[str, Any]:
+        """`locate` is from `locator`. The more `runs` share the page, the fewer points each has."""
+        history, most = dict(self.history), min(max(_POINTS_IN_ALL // runs, _FEWEST_POINTS), MOST_POINTS)
+        if most < MOST_POINTS:
+            history |= {name: thinned(history[name], most) for name in ("training", "evaluation")}
+            history["videos"] = thinned(history["videos"], min(most, MOST_VIDEOS))
+        videos = (
+            point | {"clips": [clip | found for clip in point["clips"] if (found := locate(clip["path"]))]}
+            for point in history["videos"]
+        )
+        history["videos"] = [point for point in videos if point["clips"]]
+        for clip in (clip for point in history["videos"] for clip in point["clips"]):
+            del clip["path"]
+        used = {key: as_text(value) for key, value in readable(self.run_file["used"]).items()}
+        history["multi_agent"] = self.run_file["multi_agent"]
+        return history | {"settings": settings_as_text(self.run_file["settings"]) | used, "defaulted": list(used)}
+
+
+def history_of(folder: Path, run_file: RunFile) -> History:
+    history = History(run_file["settings"]["stop"])
+    for result in results_in(folder):
+        history.add(result)
+    return history
+
+
+def write_summary(folder: Path, history: dict[str, Any], metrics: list[int]) -> None:
+    """`metrics` is the `stamp` that the results had when they were those of `history`."""
+    write_document(folder / SUMMARY, {"metrics": metrics, "history": history}, durable=False)
+
+
+def stamp(path: Path) -> list[int]:
+    """What changes when a file does."""
+    with suppress(FileNotFoundError):
+        found = path.stat()
+        return [found.st_size, found.st_mtime_ns]
+    return []
+
+
+def locator(videos: RunVideos, addresses: Callable[[Path], Point]) -> Callable[[str], Point]:
+    """From a video's path in a result to its `addresses`: its "url" and its "trace". To nothing if it has gone."""
+
+    @cache
+    def locate(path: str) -> Point:
+        video = videos.find(path)
+        return addresses(video) if video else {}
+
+    return locate
+
+
+def runs_under(place: str) -> list[Path]:
+    """The run in this folder, or those below it."""
+    if "://" in place:
+        raise ConfigError(f"{hide(place)} is not on this machine. Copy it here; a run's own page comes with it.")
+    root = Path(place).expanduser().resolve()
+    if not root.exists():
+        raise ConfigError(f"there is no run in {place}: no such path.")
+    if (root / RUN_FILE).exists():
+        return [root]
+    return sorted(file.parent for depth in range(_DEEPEST) for file in root.glob("*/" * (depth + 1) + RUN_FILE))
+
+
+def named(folders: list[Path]) -> tuple[str, dict[str, Path]]:
+    """A title for the page of these runs, and each by a name of its own."""
+    root = Path(os.path.commonpath([folder.parent for folder in folders]))
+    names = {folder.relative_to(root).as_posix(): folder for folder in folders}
+    return next(iter(names)) if len(names) == 1 else f"{len(names)} runs in {root.name or root}", names

@@ -1,0 +1,178 @@
+"""Showing a run's progress: one live line on a terminal, plain lines anywhere else."""
+
+import math
+import os
+import shlex
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Self, TextIO, cast
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from ray_rl.core import EnvRunnerResult, Result, VideoResult
+from ray_rl.core.result import OpponentResult
+from ray_rl.report.page import PAGE
+from ray_rl.report.toward_stop import Outlook, TowardStop
+from ray_rl.storage.checkpoint import BEST, LATEST
+from ray_rl.storage.run_folder import RunFolder
+from ray_rl.training.results import validation_loss
+
+_BARS = "▁▂▃▄▅▆▇█"
+_CURVE_WIDTH = 48
+_PLAIN_INTERVAL_S = 1.0
+
+
+class _Output:
+    """The standard output, which goes nowhere once its terminal or its pipe has closed. The run does not need it."""
+
+    def __init__(self) -> None:
+        self._stream = sys.stdout
+
+    def write(self, text: str) -> None:
+        self._unless_closed(self._stream.write, text)
+
+    def flush(self) -> None:
+        self._unless_closed(self._stream.flush)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def _unless_closed(self, action: Callable[..., object], *arguments: str) -> None:
+        try:
+            action(*arguments)
+        except OSError:
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+class TerminalProgress:
+    def __init__(self, stop: Mapping[str, float], *, enabled: bool) -> None:
+        self._has_stop, self._toward_stop = bool(stop), TowardStop(stop)
+        self._console = Console(
+            file=cast(TextIO, _Output()), highlight=False, soft_wrap=True, markup=False, emoji=False, quiet=not enabled
+        )
+        self._live = Live(console=self._console, refresh_per_second=4) if enabled and sys.stdout.isatty() else None
+        self._returns: list[float] = []
+        self._recent: deque[tuple[float, int]] = deque(maxlen=20)  # (seconds, env steps)
+        self._unprinted: str | None = None
+        self._printed_at = -math.inf
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+        self._flush()
+
+    def say_start(self, folder: RunFolder, iteration: int) -> None:
+        self._say(f"Run folder: {folder.location}" + f", from iteration {iteration}" * bool(iteration))
+        self._say(f"Page: {folder.location / PAGE}")
+        self._say(f"To follow it live: ray-rl watch {shlex.quote(str(folder.path))}")
+        if not self._has_stop:
+            self._say("No stop condition: Ctrl-C saves and ends.")
+
+    def say_end(self, reason: str, folder: RunFolder, best_video: Path | None) -> None:
+        self._say(f"Stopped: {reason}.")
+        for name, path in (("Latest checkpoint", LATEST), ("Best checkpoint", BEST), ("Page", Path(PAGE))):
+            if (folder.path / path).exists():
+                self._say(f"{name}: {folder.location / path}")
+        if best_video:
+            self._say(f"Best video: {best_video}")
+
+    def _say(self, message: str) -> None:
+        self._flush()
+        self._console.print(message)
+
+    def show(self, result: Result) -> None:
+        line = self._line(result)
+        if self._live:
+            self._live.update(Text(line).append(f"\n{self._curve(result)}", "cyan"))
+        else:
+            self._unprinted = line
+            if time.monotonic() - self._printed_at >= _PLAIN_INTERVAL_S:
+                self._flush()
+        evaluated = result["evaluation"]["videos"] if "evaluation" in result else []
+        for video in result["env_runners"]["videos"] + evaluated:
+            self._say(video_line(video))
+
+    def _flush(self) -> None:
+        if self._unprinted:
+            self._console.print(self._unprinted)
+            self._unprinted, self._printed_at = None, time.monotonic()
+
+    def _line(self, result: Result) -> str:
+        seconds, steps = result["time_total_s"], result["num_env_steps_sampled_lifetime"]
+        self._recent.append((seconds, steps))
+        since, before = self._recent[0]
+        parts = [f"iteration {result['training_iteration']}", f"{steps:,} steps", f"{seconds:.0f} s"]
+        if seconds > since:
+            parts.append(f"{(steps - before) / (seconds - since):,.0f} steps/s")
+        self._toward_stop.add(result)
+        parts += filter(None, [_outlook_line(self._toward_stop.outlook())])
+        league, evaluation = result.get("self_play"), result.get("evaluation")
+        if (loss := validation_loss(result)) is not None:
+            parts.append(f"held-out loss {_number(loss)}")
+        else:
+            parts.append(f"Elo {league['elo']:.0f}" if league else f"return {_returns(result['env_runners'])}")
+        if evaluation and not league:
+            parts.append(f"evaluation {_returns(evaluation['env_runners'])}")
+        parts += map(record_line, evaluation.get("opponents", {}).items()) if evaluation else ()
+        return " | ".join(parts)
+
+    def _curve(self, result: Result) -> str:
+        """The training return over the whole run, or self-play's rating, as a row of bars."""
+        means = result["env_runners"]  # a zero-sum game's is one side's
+        value = means["episode_return_mean"] or next(iter(means["module_episode_returns_mean"].values()))
+        value = result["self_play"]["elo"] if "self_play" in result else value
+        if math.isfinite(value):
+            self._returns.append(value)
+        shown = self._returns[:: -math.ceil(len(self._returns) / _CURVE_WIDTH) or -1][::-1]
+        low, high = min(shown, default=0.0), max(shown, default=0.0)
+        return "".join(_BARS[round((len(_BARS) - 1) * (value - low) / (high - low or 1))] for value in shown)
+
+
+def _outlook_line(outlook: Outlook) -> str:
+    """A score may end the run sooner than the counters say."""
+    scores = [each for each in outlook["conditions"] if each["share"] is None]
+    if outlook["share"] is None:
+        return ", ".join(f"until {each['key'].rpartition('/')[2]} is {each['limit']:g}" for each in scores)
+    left = outlook["seconds_left"]
+    wait = f", {'at most ' * bool(scores)}{timedelta(seconds=math.ceil(min(left, 1e9)))} left" if left else ""
+    return f"{math.floor(100 * outlook['share'])}%{wait}"
+
+
+def _returns(means: EnvRunnerResult) -> str:
+    by_policy = means["module_episode_returns_mean"]
+    detail = f" ({by_policy_line(by_policy)})" if 2 <= len(by_policy) <= 4 else ""
+    return _number(means["episode_return_mean"]) + detail
+
+
+def by_policy_line(returns: dict[str, float]) -> str:
+    return ", ".join(f"{policy} {_number(value)}" for policy, value in returns.items() if not math.isnan(value)) or "-"
+
+
+def record_line(named: tuple[str, OpponentResult]) -> str:
+    name, record = named
+    return (
+        f"against {name}: {record['win_rate']:.0%} won, {record['draw_rate']:.0%} drawn, {record['loss_rate']:.0%} lost"
+    )
+
+
+def video_line(video: VideoResult) -> str:
+    why = f"{selected}, " if (selected := video.get("selected", "first")) != "first" else ""
+    if "opponent" in video:
+        return f"Video ({why}{video['outcome']} against {video['opponent']}): {video['path']}"
+    return f"Video ({why}return {_number(video['episode_return'])}): {video['path']}"
+
+
+def _number(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"

@@ -1,0 +1,204 @@
+"""The members of RLlib's `Algorithm`, on a `Trainer`. Each works, or its error says what to use instead."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from ray_rl.core.errors import suggestion
+from ray_rl.rllib.acting import ModuleView, PolicyView
+
+_OWN_ALGORITHM = "Write the loss as a subclass of ray_rl.Algorithm"
+_INSTEAD = {
+    "env_runner eval_env_runner local_env_runner": "Use env_runner_group.foreach_env_runner, call_envs or policy()",
+    "env_creator": "Make the env yourself, and give it the run's wrappers with policy().wrap(env)",
+    "spaces": "policy() has observation_space and action_space",
+    "env_to_module_connector module_to_env_connector": "policy().act(observation) does the connectors' work too",
+    "learner_group": f"Use get_weights and set_weights, or a schedule for lr. {_OWN_ALGORITHM}",
+    "training_step setup get_default_policy_class": _OWN_ALGORITHM,
+    "local_replay_buffer": "The replay is kept in checkpoints, and has no interface of its own",
+    "add_module add_policy remove_module remove_policy": (
+        "Name every policy in `policies`, and fill a frozen one with set_weights, or set self_play"
+    ),
+    "get_state set_state from_state get_checkpointable_components get_ctor_args_and_kwargs get_metadata": (
+        "Use save and Trainer.restore, or get_weights and set_weights"
+    ),
+    "export_model export_policy_model export_policy_checkpoint": "Give the path from save() to `ray-rl export`",
+    "evaluation_config": "Read config.evaluation_config",
+    "get_default_config merge_algorithm_configs": "Read config, which has every setting",
+    "evaluate_offline offline_data evaluation_dataset reward_estimators": (
+        "An offline run's results have validation_loss, and evaluate() plays in its env"
+    ),
+    "restore_env_runners restore_workers restore_offline_eval_runners remote_requests_in_flight": (
+        "A runner that fails is replaced without being asked"
+    ),
+    "callbacks": "A callback is given `algorithm`, and may keep attributes there or add keys to the result",
+    "log_result get_auto_filled_metrics": "Add keys to a result in on_train_result, and see the setting loggers",
+    "validate_env": "Run `ray-rl check-env`",
+    "reset reset_config": "Start a run with other settings by Trainer.restore(path, **changes)",
+    "trial_id trial_name trial_resources default_resource_request resource_help is_actor get_current_ip_pid "
+    "train_buffered": "Under Tune, use ray_rl.trainable. A trial's folder is run_dir",
+}
+_ADVICE = {name: advice for names, advice in _INSTEAD.items() for name in names.split()}
+
+
+class SavedPath(str):
+    """What `save` returns: the checkpoint's path, which also answers to RLlib's `.checkpoint.path`."""
+
+    @property
+    def checkpoint(self) -> Self:
+        return self
+
+    @property
+    def path(self) -> str:
+        return str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"ray_rl's save() returns the checkpoint's path, which has no {name!r}")
+
+
+class RunnerGroup:
+    """What RLlib calls an `EnvRunnerGroup`. `apply` calls a function with each of the runners."""
+
+    def __init__(self, apply: Callable[[Callable[[Any], Any]], list[Any]], num_remote: int) -> None:
+        self._apply = apply
+        self._num_remote = num_remote
+
+    def foreach_env_runner(self, func: Callable[[Any], Any], **where: Any) -> list[Any]:
+        """RLlib's keywords for its local runner and for healthy ones are taken, and have nothing to choose here."""
+        if stray := where.keys() - {"local_env_runner", "local_worker", "healthy_only"}:
+            raise TypeError(f"ray_rl's foreach_env_runner takes no {min(stray)!r}. The function can read worker_index")
+        if not callable(func):
+            raise TypeError(f"ray_rl's foreach_env_runner takes a function of the runner, not {func!r:.60}")
+        return self._apply(func)
+
+    def foreach_env(self, func: Callable[[Any], Any]) -> list[list[Any]]:
+        return self.foreach_env_runner(lambda runner: runner.foreach_env(func))
+
+    def num_remote_env_runners(self) -> int:
+        return self._num_remote
+
+    def sync_weights(self, *_: Any, **__: Any) -> None:
+        """Runners get the current weights with every request."""
+
+    foreach_worker = foreach_env_runner
+    num_remote_workers = num_remote_env_runners
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"ray_rl's env runner group has no {name!r}. Use its foreach_env_runner or foreach_env, or the Trainer's "
+            "policy(). A result counts the healthy runners"
+        )
+
+
+class RLlibMembers:
+    """A base of `Trainer`, whose own members these are written in."""
+
+    @classmethod
+    def from_checkpoint(cls: Any, path: Any, **settings: Any) -> Any:
+        return cls.restore(path_of(path), **settings)
+
+    @property
+    def iteration(self: Any) -> int:
+        return self._progress.iteration
+
+    training_iteration = iteration
+
+    @property
+    def logdir(self: Any) -> str:
+        return str(self.run_dir)
+
+    @property
+    def metrics(self: Any) -> Any:
+        return self._callbacks.metrics
+
+    @property
+    def env_runner_group(self: Any) -> RunnerGroup:
+        return RunnerGroup(partial(self._apply_to_runners, evaluation=False), self.config.num_env_runners)
+
+    @property
+    def eval_env_runner_group(self: Any) -> RunnerGroup:
+        return RunnerGroup(partial(self._apply_to_runners, evaluation=True), self.config.evaluation_num_env_runners)
+
+    workers = env_runner_group
+    evaluation_workers = eval_env_runner_group
+
+    def get_config(self: Any) -> Any:
+        return self.config
+
+    def step(self: Any) -> Any:
+        return self.train()
+
+    def stop(self: Any) -> None:
+        self.close()
+
+    cleanup = stop
+
+    def save_to_path(self: Any, folder: str | Path | None = None, *, path: str | Path | None = None) -> str:
+        return self.save(folder or path)
+
+    def save_checkpoint(self: Any, checkpoint_dir: str | Path) -> None:
+        self.save(checkpoint_dir)
+
+    def restore_from_path(self: Any, path: Any = None, *, checkpoint_path: Any = None, **settings: Any) -> Any:
+        """Go on from a checkpoint in this same object, with its own settings, in a new run folder."""
+        self._start_again(path_of(path or checkpoint_path), settings)
+        return self
+
+    load_checkpoint = restore_from_path
+
+    def get_policy(self: Any, policy_id: str | None = None) -> PolicyView:
+        return PolicyView(self, policy_id)
+
+    def get_module(self: Any, module_id: str | None = None) -> ModuleView:
+        return ModuleView(self, module_id)
+
+    def compute_single_action(
+        self: Any,
+        observation: Any = None,
+        state: Any = None,
+        *,
+        policy_id: str | None = None,
+        full_fetch: bool = False,
+        unsquash_action: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        """An action for the env. With a `state` or `full_fetch`, also the next state and a dict of details."""
+        view = PolicyView(self, policy_id)
+        answer = view.choose(observation, state, scaled=unsquash_action is not False, details=full_fetch, **options)
+        return answer if full_fetch or (state is not None and len(state)) else answer[0]
+
+    def compute_actions(
+        self: Any, observations: Mapping[Any, Any], state: Mapping[Any, Any] | None = None, **options: Any
+    ) -> Any:
+        """An action for each agent, by one policy. With a `state` or `full_fetch`, also their states and details."""
+        by_agent = {name: options.pop(name, None) or {} for name in ("prev_action", "prev_reward", "info")}
+        wants_all = options.pop("full_fetch", False) or state is not None
+        options["unsquash_action"] = options.pop("unsquash_actions", None)
+        options["clip_action"] = options.pop("clip_actions", None)
+        actions, states, details = {}, {}, {}
+        for agent, observation in observations.items():
+            own = {name: values.get(agent) for name, values in by_agent.items()}
+            actions[agent], states[agent], details[agent] = self.compute_single_action(
+                observation, (state or {}).get(agent), full_fetch=True, **own, **options
+            )
+        return (actions, states, details) if wants_all else actions
+
+    if not TYPE_CHECKING:  # or the type checker would take any misspelt name
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _ADVICE:
+                raise AttributeError(f"ray_rl's algorithm has no {name!r}. {_ADVICE[name]}.")
+            known = [each for each in dir(self) if not each.startswith("_")]
+            raise AttributeError(f"ray_rl's algorithm has no {name!r}.{suggestion(name, known)}")
+
+
+def path_of(checkpoint: Any) -> Any:
+    """A path, from itself or from Tune's `Checkpoint` or `Result`."""
+    if isinstance(checkpoint, str | Path):
+        return checkpoint
+    checkpoint = getattr(checkpoint, "checkpoint", checkpoint)
+    return getattr(checkpoint, "path", checkpoint)
