@@ -17,12 +17,6 @@ from ray_rl.config.secrets import hide, values_in
 from ray_rl.config.settings import Settings
 from ray_rl.core import Result
 from ray_rl.core.errors import RayRLError, VideoError, summary
-from ray_rl.storage import status
-from ray_rl.storage.files import read_document
-from ray_rl.storage.metrics import METRICS
-from ray_rl.storage.run_folder import RunFolder
-from ray_rl.storage.runs import RUN_FILE
-from ray_rl.storage.schemas import RunFile
 from ray_rl.report.history import History
 from ray_rl.report.loggers import LoggerProcess, lock_of, take_turn
 from ray_rl.report.loggers.job import Job
@@ -30,6 +24,12 @@ from ray_rl.report.page import PAGE, disk_locator, write_page
 from ray_rl.report.shown_run import StoredRun, history_of, stamp, write_summary
 from ray_rl.report.tensorboard import TensorBoardWriter
 from ray_rl.report.videos import RunVideos, folders_outside
+from ray_rl.storage import status
+from ray_rl.storage.files import read_document
+from ray_rl.storage.metrics import METRICS
+from ray_rl.storage.run_folder import RunFolder
+from ray_rl.storage.runs import RUN_FILE
+from ray_rl.storage.schemas import RunFile
 
 logger = logging.getLogger(__name__)
 
