@@ -7,11 +7,12 @@ from statistics import fmean
 from typing import Any
 
 from ray_rl.core import EvaluationResult, Result, tree
+from ray_rl.pipeline.iteration import Progress
 from ray_rl.rllib.synonyms import Synonyms, with_synonyms
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.training.plan import Plan
-from ray_rl.training.results import Progress, score_of, validation_loss
+from ray_rl.training.results import score_of, validation_loss
 from ray_rl.training.task import episodes_needed, evaluation_task, rests_on_episodes, training_task
 
 logger = logging.getLogger(__name__)

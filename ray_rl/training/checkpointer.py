@@ -13,6 +13,7 @@ from ray_rl.config import stored
 from ray_rl.core import EvaluationResult, Result, signals
 from ray_rl.core.errors import CheckpointError, RayRLError
 from ray_rl.core.machine import in_words
+from ray_rl.pipeline.iteration import Progress
 from ray_rl.storage.checkpoint import LATEST, Checkpoint, ReplayWriter
 from ray_rl.storage.paths import AnyPath, RemotePath
 from ray_rl.storage.replay_files import Destination, StoredChunk
@@ -20,7 +21,6 @@ from ray_rl.storage.run_folder import RunFolder
 from ray_rl.training.best import BestCheckpoint
 from ray_rl.training.league import League
 from ray_rl.training.plan import Plan
-from ray_rl.training.results import Progress
 from ray_rl.training.workers import Workers
 
 logger = logging.getLogger(__name__)

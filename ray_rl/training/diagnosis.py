@@ -9,8 +9,8 @@ from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.spaces.action_spaces import NestedActions
 from ray_rl.modules.spaces.actions import Actions, BoxActions
 from ray_rl.modules.spaces.masks import choices_of
+from ray_rl.pipeline.iteration import Iteration, Progress
 from ray_rl.training.plan import Plan
-from ray_rl.training.results import Iteration, Progress
 
 logger = logging.getLogger(__name__)
 

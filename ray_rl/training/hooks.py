@@ -10,9 +10,9 @@ from ray_rl.callbacks.setting import CallbackSpec
 from ray_rl.config import stored
 from ray_rl.core import EvaluationResult, Result, attributes
 from ray_rl.core.attributes import Attributes, Opaque
+from ray_rl.pipeline.iteration import Progress
 from ray_rl.rllib.metrics_logger import Entry, MetricsLogger
 from ray_rl.rllib.synonyms import Synonyms, with_synonyms
-from ray_rl.training.results import Progress
 from ray_rl.training.workers.env_calls import RememberedCalls, plain_data
 
 _NOT_IN_A_HOOK = ("train", "fit", "step", "close", "stop", "cleanup", "restore", "restore_from_path", "load_checkpoint")

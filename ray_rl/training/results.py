@@ -1,19 +1,18 @@
-"""What one iteration did, the run's counters, and the `Result` that is made from the two."""
+"""The `Result` of an iteration, and that of an evaluation round."""
 
 import math
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
-from ray_rl.core import EnvRunnerResult, Episode, EvaluationResult, Metrics, Result, VideoResult
+from ray_rl.core import EnvRunnerResult, Episode, EvaluationResult, Result, VideoResult
 from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.core.result import VALIDATION_LOSS, OpponentResult
-from ray_rl.core.timers import Stopwatch, TimeSpent
-from ray_rl.rllib.metrics_logger import Entry
+from ray_rl.pipeline.iteration import Iteration as Iteration
+from ray_rl.pipeline.iteration import IterationLength as IterationLength
+from ray_rl.pipeline.iteration import Progress as Progress
 
 OLDER_NAMES = {
     "episode_reward_mean": "episode_return_mean",
@@ -25,63 +24,6 @@ OLDER_NAMES = {
 _MOST_AGENTS = 64  # that each have a mean return. An env that keeps making new ones would fill every result
 POINTS = {"win": 1.0, "draw": 0.5, "loss": 0.0}
 ELO_SCALE = 400 / math.log(10)  # rating points for each unit of log-odds
-
-
-@dataclass
-class Iteration:
-    """What the training loop did in one iteration."""
-
-    env_steps: int = 0
-    episodes: list[Episode] = field(default_factory=list)
-    episodes_read: int = 0  # from a dataset. They say nothing of the policy, so only their number is kept
-    videos: list[VideoResult] = field(default_factory=list)
-    learners: dict[str, Metrics] = field(default_factory=dict)  # by policy
-    runner_metrics: EnvRunnerResult = field(default_factory=lambda: EnvRunnerResult())
-    action_sizes: dict[str, list[float]] = field(default_factory=dict)  # by policy: each fragment's mean, for a Box
-    time_spent: TimeSpent = field(default_factory=TimeSpent)
-    learning: Stopwatch = field(default_factory=Stopwatch)  # runs around every call to the training step
-    logged: list[Entry] = field(default_factory=list)  # by the runners' callbacks
-    began: float = field(default_factory=time.monotonic)
-
-
-class IterationLength(NamedTuple):
-    env_steps: int
-    seconds: float
-
-    def is_reached(self, iteration: Iteration) -> bool:
-        return iteration.env_steps >= self.env_steps and time.monotonic() - iteration.began >= self.seconds
-
-
-@dataclass(frozen=True)
-class Progress:
-    """A run's counters, which its checkpoints keep."""
-
-    iteration: int = 0
-    time_total_s: float = 0.0
-    env_steps: int = 0
-    episodes: int = 0
-    recent: list[Episode] = field(default_factory=list)  # those that the means cover
-    restarts: dict[str, int] = field(default_factory=dict)  # by kind of worker
-    env_calls: list[dict[str, Any]] = field(default_factory=list)  # those that every new training env is given
-    logged: dict[str, list[Any]] = field(default_factory=dict)  # the state of the callbacks' metrics loggers
-    callback_state: dict[str, Any] = field(default_factory=dict)  # the attributes that the driver's callbacks changed
-
-    def after(self, env_steps: int, episodes: Sequence[Episode], window: int, episodes_read: int = 0) -> "Progress":
-        return replace(
-            self,
-            iteration=self.iteration + 1,
-            env_steps=self.env_steps + env_steps,
-            episodes=self.episodes + len(episodes) + episodes_read,
-            recent=[*self.recent, *episodes][-max(window, len(episodes)) :],
-        )
-
-    def to_json(self, window: int = 100) -> dict[str, Any]:
-        recent = [[each.total_return, each.length, each.policy_returns, each.metrics] for each in self.recent[-window:]]
-        return vars(self) | {"recent": recent}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Progress":
-        return replace(cls(**data), recent=[Episode(*episode) for episode in data["recent"]])
 
 
 def training_result(progress: Progress, iteration: Iteration, policies: Iterable[str], num_healthy: int) -> Result:

@@ -11,12 +11,13 @@ from ray_rl.config.settings import Settings
 from ray_rl.core import Metrics, Result, tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.timers import TimeSpent
+from ray_rl.pipeline.iteration import Progress
 from ray_rl.rllib.synonyms import Synonyms, with_synonyms
 from ray_rl.training.loops import blank_iteration
 from ray_rl.training.plan import Plan
 from ray_rl.training.plan.no_effect import COUNTERS_GO_ON
 from ray_rl.training.resources import RunResources
-from ray_rl.training.results import Progress, add_costs, evaluation_result, training_result
+from ray_rl.training.results import add_costs, evaluation_result, training_result
 from ray_rl.training.task import episodes_needed, rests_on_episodes
 
 logger = logging.getLogger(__name__)

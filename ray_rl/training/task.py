@@ -9,9 +9,9 @@ from typing import Any
 from ray_rl.config import stored
 from ray_rl.config.settings import ENV_SETTINGS
 from ray_rl.core import tree
+from ray_rl.pipeline.iteration import Progress
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.plan import Plan
-from ray_rl.training.results import Progress
 
 logger = logging.getLogger(__name__)
 
