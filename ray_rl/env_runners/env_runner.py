@@ -26,6 +26,7 @@ from ray_rl.env_runners.evaluation.evaluator import Evaluator
 from ray_rl.env_runners.evaluation.selection import Selection
 from ray_rl.env_runners.filming.monitor import SHOWN_ENV, EpisodeMonitor
 from ray_rl.env_runners.sampling.fragment_kind import FragmentKind
+from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.env_runners.sampling.mapping import CheckedMapping
 from ray_rl.env_runners.sampling.multi_agent import MultiAgentSampler
 from ray_rl.env_runners.sampling.policy_group import Group
@@ -64,7 +65,7 @@ class EnvRunnerSpec:
     module_specs: dict[str, ModuleSpec]
     trained: list[str]  # the policies whose steps are kept. With none, the pool evaluates
     policy_mapping: Any  # the user's function or table, or None to assign policies by spaces
-    fragment_kind: FragmentKind
+    fragment_spec: FragmentSpec
     framework: str | None
     explore: bool
     use_memory: bool
@@ -85,6 +86,10 @@ class EnvRunnerSpec:
     seats: Sequence[Agent] = ()  # with self-play, the agents that `main` plays in turn
     native: NativeVector | None = None  # makes all the envs at once, in place of `env`
     shown_settings: dict[str, Any] = field(default_factory=dict)  # the stored ones, for hooks to read
+
+    @property
+    def fragment_kind(self) -> FragmentKind:
+        return FragmentKind.SYNCHRONOUS if self.fragment_spec.next_values else FragmentKind.OTHER
 
     @property
     def policies(self) -> list[str]:
@@ -169,7 +174,7 @@ class EnvRunner:
             videos = spec.pool_name, spec.max_episode_steps, spec.opponents
             self._policies = {name: self._policy(name, training=name in spec.trained) for name in spec.module_specs}
             monitor = EpisodeMonitor(envs, self._recorder, sender, measure, self._policies, *videos)
-            self._monitor, kind = monitor, spec.fragment_kind
+            self._monitor, kind = monitor, spec.fragment_spec
             self._seating = Seating(spec.seats, spec.opponents) if spec.seats else None
             self._past = PastSelves(partial(self._policy, MAIN, training=False), envs.size)
             self._explorers = explorers = {
@@ -223,7 +228,7 @@ class EnvRunner:
             self._sampler.reset(self._rng.integers(2**31, size=self._envs.size).tolist())
         if weights is not None:
             self._load(weights)
-            if self._spec.fragment_kind is not FragmentKind.REPLAY:  # whose sequences run on across fragments
+            if not self._spec.fragment_spec.for_replay:  # whose sequences run on across fragments
                 self._sampler.start_sequences()
         now = time.monotonic()
         if self._just_restarted:
@@ -294,13 +299,13 @@ class EnvRunner:
 
     def _finished(self, name: str, fragment: Fragment) -> Fragment:
         self._explorers[name].adapt(fragment)
-        return self._spec.fragment_kind.finished(self._spec.with_clipped_rewards(fragment), self._policies[name])
+        return self._spec.fragment_spec.finished(self._spec.with_clipped_rewards(fragment), self._policies[name])
 
     def _summary(self, name: str, fragment: Fragment) -> FragmentSummary:
         steps, module_spec, size = fragment.steps, self._spec.module_specs[name], None
         if name in self._bounded and steps["valid"].any():
             size = float(np.minimum(np.abs(steps["action"][steps["valid"]]), 1).mean())
-        names = filtered_columns(module_spec) if self._spec.fragment_kind is FragmentKind.REPLAY else []
+        names = filtered_columns(module_spec) if self._spec.fragment_spec.for_replay else []
         columns = steps["inputs"]["obs"] | fragment.central
         return FragmentSummary(size, ({each: columns[each] for each in names}, steps["valid"]) if names else None)
 

@@ -13,7 +13,7 @@ from ray_rl.core.errors import EnvFault
 from ray_rl.env_runners.filming.episode_log import Move
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
 from ray_rl.env_runners.sampling.central import CentralView, with_one_table
-from ray_rl.env_runners.sampling.fragment_kind import FragmentKind
+from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.env_runners.sampling.policy_group import AgentSlot, Group, PolicyGroup
 from ray_rl.env_runners.sampling.sampler import Sample, Sampler
 from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending, MultiAgentEnvs, Turn
@@ -40,13 +40,13 @@ class MultiAgentSampler(Sampler):
         envs: MultiAgentEnvs,
         policies: dict[str, BatchPolicy],
         monitor: EpisodeMonitor,
-        kind: FragmentKind,
+        fragment_spec: FragmentSpec,
         assign: Assign,
         explorers: dict[str, Explorer],
         opponents: dict[str, Group],
     ) -> None:
         """`opponents` act for the policies that are not one network each."""
-        super().__init__(name, envs.size, monitor, kind)
+        super().__init__(name, envs.size, monitor, fragment_spec)
         self._envs, self._policies, self._assign, self._explorers = envs, policies, assign, explorers
         self._opponents = opponents
         views: dict[Any, CentralView] = {}
@@ -60,7 +60,9 @@ class MultiAgentSampler(Sampler):
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._groups: dict[str, Group] = {
-            name: PolicyGroup(policy, self._kind, self._explorers[name], self._view_of.get(name), self._monitor.warn)
+            name: PolicyGroup(
+                policy, self._fragment_spec, self._explorers[name], self._view_of.get(name), self._monitor.warn
+            )
             for name, policy in self._policies.items()
         }
         self._groups |= self._opponents

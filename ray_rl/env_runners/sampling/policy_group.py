@@ -12,7 +12,7 @@ import numpy as np
 from ray_rl.core import Fragment, Tree, tree
 from ray_rl.core.errors import EnvFault, warn_once
 from ray_rl.env_runners.sampling.central import CentralView, columns_of
-from ray_rl.env_runners.sampling.fragment_kind import FragmentKind
+from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.env_runners.sampling.late_rewards import LastStep, LastSteps
 from ray_rl.env_runners.sampling.pending import Outcome, PendingTransitions
 from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending
@@ -74,17 +74,22 @@ class PolicyGroup(Group):
     def __init__(
         self,
         policy: BatchPolicy,
-        kind: FragmentKind,
+        fragment_spec: FragmentSpec,
         explorer: Explorer,
         central: CentralView | None = None,
         warn: Callable[[str], None] = warn_once,
     ) -> None:
         self._central = central
-        self._policy, self._module_spec, self._kind, self._explorer = policy, policy.module_spec, kind, explorer
+        self._policy, self._module_spec, self._fragment_spec, self._explorer = (
+            policy,
+            policy.module_spec,
+            fragment_spec,
+            explorer,
+        )
         self._memory = LaneMemory(policy, 0)
         self._lane_count = 0
         self._free: list[int] = []
-        self._pending = PendingTransitions(kind.state_interval(policy)) if policy.training else None
+        self._pending = PendingTransitions(fragment_spec.state_interval(policy)) if policy.training else None
         self._free_lane = partial(heapq.heappush, self._free)
         self._last_steps = LastSteps(self._pending, self._free_lane, warn) if self._pending else None
 
@@ -115,7 +120,7 @@ class PolicyGroup(Group):
             columns = {
                 "inputs": {"obs": obs, **previous, **shared},
                 "action": action,
-                **{column: outputs[output] for column, output in self._kind.outputs.items()},
+                **{column: outputs[output] for column, output in self._fragment_spec.outputs.items()},
                 "first": first,
                 "weights_iteration": np.full(len(lanes), self._policy.iteration, np.int32),
                 "state": state,

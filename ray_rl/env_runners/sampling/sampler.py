@@ -12,7 +12,7 @@ from ray_rl.core import Episode, Fragment
 from ray_rl.core.errors import ConfigError, EnvError, EnvFault
 from ray_rl.core.timers import Stopwatch
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
-from ray_rl.env_runners.sampling.fragment_kind import FragmentKind
+from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 
 Sample = tuple[dict[str, Fragment], list[Episode], int]  # fragments by policy, ended episodes, env steps taken
 
@@ -20,8 +20,8 @@ Sample = tuple[dict[str, Fragment], list[Episode], int]  # fragments by policy, 
 class Sampler(ABC):
     """Steps a runner's envs with its policies."""
 
-    def __init__(self, name: str, size: int, monitor: EpisodeMonitor, kind: FragmentKind) -> None:
-        self._name, self._monitor, self._kind = name, monitor, kind
+    def __init__(self, name: str, size: int, monitor: EpisodeMonitor, fragment_spec: FragmentSpec) -> None:
+        self._name, self._monitor, self._fragment_spec = name, monitor, fragment_spec
         self._lengths = np.zeros(size, np.int64)  # of each env's episode so far
         self._unannounced = 0
         self.in_envs = Stopwatch()  # time spent stepping, resetting and recording envs

@@ -9,13 +9,14 @@ import numpy as np
 
 from ray_rl.config.self_play import MAIN
 from ray_rl.core import Weights
-from ray_rl.env_runners.sampling.fragment_kind import FragmentKind
+from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.env_runners.sampling.policy_group import AgentSlot, Group, PolicyGroup
 from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.exploration import ExplorationSpec, Explorer
 
 _EPISODES_TO_A_DRAW = 16  # at most. Envs that have the same opponent share its forward pass
+_NOTHING_MORE = FragmentSpec(policy_outputs=False, next_values=False, for_replay=False)
 
 
 @dataclass
@@ -84,5 +85,5 @@ class PastSelves(Group):
         if (name := self._drawn.pop()) not in self._groups:
             policy = self._make_policy()
             policy.load(self._weights[name])
-            self._groups[name] = PolicyGroup(policy, FragmentKind.REPLAY, Explorer(policy, ExplorationSpec()))
+            self._groups[name] = PolicyGroup(policy, _NOTHING_MORE, Explorer(policy, ExplorationSpec()))
         return name

@@ -10,7 +10,7 @@ from ray_rl.core.errors import EnvFault
 from ray_rl.core.fragment import DEFAULT_POLICY, NO_ROW, Episode, Fragment, concatenate, join, numbered
 from ray_rl.env_runners.filming.episode_log import Move
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
-from ray_rl.env_runners.sampling.fragment_kind import FragmentKind
+from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.env_runners.sampling.sampler import Sample, Sampler
 from ray_rl.envs.single_agent import SingleAgentEnvs
 from ray_rl.modules.acting import BatchPolicy, LaneMemory
@@ -28,10 +28,10 @@ class SingleAgentSampler(Sampler):
         envs: SingleAgentEnvs,
         policy: BatchPolicy,
         monitor: EpisodeMonitor,
-        kind: FragmentKind,
+        fragment_spec: FragmentSpec,
         explorer: Explorer,
     ) -> None:
-        super().__init__(name, envs.size, monitor, kind)
+        super().__init__(name, envs.size, monitor, fragment_spec)
         self._envs, self._policy, self._module_spec = envs, policy, policy.module_spec
         self._observations, self._explorer = policy.module_spec.observations, explorer
 
@@ -65,12 +65,12 @@ class SingleAgentSampler(Sampler):
     def sample(self, length: int, rng: np.random.Generator, paused: np.ndarray | None = None) -> Sample:
         """With `paused`, an env whose episode ends is flagged there and waits, and the fragment ends when all do."""
         policy, memory, actions = self._policy, self._memory, self._module_spec.actions
-        lanes, sequence_length = len(self._first), self._kind.state_interval(policy)
+        lanes, sequence_length = len(self._first), self._fragment_spec.state_interval(policy)
         steps = self._empty_steps(length, lanes)
         noise = actions.noise(rng, length, lanes)
         states: list[Tree] = []
         successors: list[Tree] = []
-        kept = self._kind.outputs.items()
+        kept = self._fragment_spec.outputs.items()
         episodes: list[Episode] = []
         self._announce()
 
@@ -226,7 +226,7 @@ class SingleAgentSampler(Sampler):
         return {
             "inputs": self._module_spec.zero_inputs(length, lanes),
             "action": column(actions.dtype, *actions.shape),
-            **{name: column(np.float32, *outputs[name]) for name in self._kind.outputs},
+            **{name: column(np.float32, *outputs[name]) for name in self._fragment_spec.outputs},
             "reward": column(np.float32),
             **{name: column(bool) for name in ("first", "terminated", "truncated")},
             "weights_iteration": np.full((length, lanes), self._policy.iteration, np.int32),

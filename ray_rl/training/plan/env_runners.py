@@ -15,7 +15,7 @@ from ray_rl.core.errors import ConfigError
 from ray_rl.core.machine import cpu_count
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.env_runners.evaluation.selection import Selection
-from ray_rl.env_runners.sampling.fragment_kind import FragmentKind
+from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.native import NativeVector
 from ray_rl.envs.source import Registry, env_source
@@ -71,7 +71,7 @@ def env_runner_spec(
         framework=settings.framework,
         max_episode_steps=_max_episode_steps(settings, pool, env),
         record_interval_s=settings.record_interval_s,
-        fragment_kind=FragmentKind["REPLAY" if algorithm.batch_kind == "replay" else algorithm.loop.upper()],
+        fragment_spec=_fragment_spec(settings),
         explore=pool.explore,
         use_memory=pool.use_memory,
         record_env=pool.record_env,
@@ -93,6 +93,13 @@ def env_runner_spec(
         _check_env_count(settings, spec)
     check_memory(settings, spec, env, mapping, trained)
     return spec
+
+
+def _fragment_spec(settings: Settings) -> FragmentSpec:
+    algorithm = find_algorithm(settings.algorithm)
+    if algorithm.batch_kind == "replay":
+        return FragmentSpec(policy_outputs=False, next_values=False, for_replay=True)
+    return FragmentSpec(policy_outputs=True, next_values=algorithm.loop == "synchronous", for_replay=False)
 
 
 def _max_episode_steps(settings: Settings, pool: RunnerSettings, env: EnvInfo) -> int:

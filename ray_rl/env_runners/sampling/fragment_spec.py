@@ -1,0 +1,58 @@
+"""What a runner keeps of a policy's steps."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ray_rl.backends import NUMPY
+from ray_rl.core import Fragment, tree
+from ray_rl.core.columns import FromInfo, FromOutput
+from ray_rl.core.fragment import replay_state_interval, with_central
+from ray_rl.modules.acting import BatchPolicy
+
+
+@dataclass(frozen=True)
+class FragmentSpec:
+    """Every fragment has inputs, actions, rewards and flags. This says what else it has."""
+
+    policy_outputs: bool  # keep `action_dist_inputs` and `value`, and compute `logp`
+    next_values: bool  # compute `next_value` and drop the successors. It needs `policy_outputs`
+    for_replay: bool  # states at replay's interval, sequences that run on across fragments, filtered columns reported
+    extra: Mapping[str, FromInfo | FromOutput] = field(default_factory=dict)  # kept in `steps["extra"]`, by name
+
+    def __post_init__(self) -> None:
+        if self.next_values and not self.policy_outputs:
+            raise ValueError("next_values needs policy_outputs, since most next values are those of later steps.")
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        """The fragment's column for each of the policy's outputs that is kept."""
+        if self.policy_outputs:
+            return {"action_dist_inputs": "action_dist_inputs", "value": "vf_preds"}
+        return {}
+
+    def state_interval(self, policy: BatchPolicy) -> int:
+        """Steps between stored states."""
+        length = policy.module_spec.sequence_length
+        if self.for_replay:
+            return replay_state_interval(policy.network.initial_state, length)
+        return length
+
+    def finished(self, fragment: Fragment, policy: BatchPolicy) -> Fragment:
+        """The fragment with `logp` and `next_value`, which are computed for all its steps at once."""
+        if self.policy_outputs:
+            acted = policy.module_spec.actions.distribution(NUMPY, fragment.steps["action_dist_inputs"])
+            fragment = fragment.with_steps(logp=acted.logp(fragment.steps["action"]))
+        if self.next_values:
+            fragment = fragment.with_next_values(_values_of_successors(fragment, policy))
+        return fragment
+
+
+def _values_of_successors(fragment: Fragment, policy: BatchPolicy) -> np.ndarray:
+    previous = dict(with_central(fragment.successors["inputs"], fragment.central))
+    obs = previous.pop("obs")
+    if len(tree.leaves(obs)[0]) == 0:
+        return np.zeros(0)
+    outputs, _ = policy.forward(obs, previous, fragment.successors["state"])
+    return outputs["vf_preds"]
