@@ -22,11 +22,11 @@ from ray_rl.core.weights import Weights
 from ray_rl.env_runners.env_runner import EnvRunner
 from ray_rl.learners.on_policy import cut
 from ray_rl.learners.worker import make_learner
+from ray_rl.pipeline.iteration import Progress
 from ray_rl.replay.buffer import ReplayBuffer
 from ray_rl.storage import checkpoint
 from ray_rl.training.plan import make_plan, read_settings
 from ray_rl.training.plan.replay import buffer_spec
-from ray_rl.training.results import Progress
 from tests.conftest import STARTUP
 from tests.scripted import events
 
