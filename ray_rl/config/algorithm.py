@@ -1,14 +1,17 @@
 """The settings of the training loops and steps. An algorithm's settings extend those that it needs."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, PlainValidator, TypeAdapter, model_validator
+from pydantic import Field, PlainValidator, TypeAdapter
 
+from ray_rl.config.needs import MEMORY, Need, PolicyNeed, setting
 from ray_rl.config.settings import Settings
 from ray_rl.config.values import Count, CustomResources, Fraction, NonNegative, Positive, Section, Size, SizeOrRange
 
 WHOLE_BATCH = "all"
 _OPTIONAL_SIZE: TypeAdapter[int | None] = TypeAdapter(Size | None)
+_FINAL_BETA = Need("final_prioritized_replay_beta", lambda settings: settings.final_prioritized_replay_beta is not None)
+_SEVERAL_RUNNERS = PolicyNeed("two or more env runners", lambda policy: policy.settings.num_env_runners >= 2)
 
 
 def _minibatch_size(value: Any) -> Any:
@@ -73,10 +76,10 @@ class ReplaySettings(Settings):
     n_step: SizeOrRange = 1
     """Rewards that a target adds up before it bootstraps. With `[low, high]`, each sample draws its own number."""
 
-    burn_in_len: Count = 0
+    burn_in_len: Count = setting(0, needs=MEMORY)
     """Steps that bring a stored recurrent state up to date before each sequence, and are not trained on."""
 
-    zero_init_states: bool = False
+    zero_init_states: bool = setting(False, needs=MEMORY)
     """Start each replayed sequence from the initial recurrent state, instead of the one that the env runner had."""
     compress_observations: bool = False
     """Keep observations of 128 bytes or more compressed in the replay, with LZ4."""
@@ -87,19 +90,19 @@ class ReplaySettings(Settings):
     prioritized_replay: bool = False
     """Sample steps with large TD errors more often. New steps get the highest priority so far."""
 
-    prioritized_replay_alpha: NonNegative = 0.6
+    prioritized_replay_alpha: NonNegative = setting(0.6, needs="prioritized_replay")
     """The power of the TD error that sets a step's priority. 0 samples uniformly."""
 
-    prioritized_replay_beta: Fraction = 0.4
+    prioritized_replay_beta: Fraction = setting(0.4, needs="prioritized_replay")
     """How fully importance weights correct for prioritised sampling, from 0 (not at all) to 1."""
 
-    final_prioritized_replay_beta: Fraction | None = None
+    final_prioritized_replay_beta: Fraction | None = setting(None, needs="prioritized_replay")
     """The value that `prioritized_replay_beta` is annealed to. Left out: it stays constant."""
 
-    prioritized_replay_beta_annealing_timesteps: Size = 20_000
+    prioritized_replay_beta_annealing_timesteps: Size = setting(20_000, needs=["prioritized_replay", _FINAL_BETA])
     """Env steps over which `prioritized_replay_beta` is annealed to its final value."""
 
-    prioritized_replay_eps: Positive = 1e-6
+    prioritized_replay_eps: Positive = setting(1e-6, needs="prioritized_replay")
     """Added to every TD error, so that every step has some chance of being sampled."""
 
     target_network_update_freq: Count = 0
@@ -116,13 +119,6 @@ class ReplaySettings(Settings):
     @property
     def target_update_interval(self) -> int:
         return max(round(self.target_network_update_freq * self.updates_per_env_step), 1)
-
-    @model_validator(mode="after")
-    def _beta_has_an_end(self) -> Self:
-        if self.final_prioritized_replay_beta is None:
-            for name in self.given("prioritized_replay_beta_annealing_timesteps"):
-                raise ValueError(f"{name} would have no effect without final_prioritized_replay_beta")
-        return self
 
 
 class ExplorationSettings(Section):
@@ -166,7 +162,7 @@ class ApexSettings(AsynchronousSettings):
     custom_resources_per_replay_shard: CustomResources = Field(default_factory=dict)
     """Custom Ray resources that each replay shard reserves."""
 
-    exploration_spread: NonNegative = 7
+    exploration_spread: NonNegative = setting(7, needs=_SEVERAL_RUNNERS)
     """Each runner explores at its own rate, from `epsilon` down to almost none. Runner `i` of `n`, counted from 0,
     uses `epsilon ** (1 + exploration_spread * i / (n - 1))`."""
 

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, model_validator
+from pydantic import BeforeValidator, PlainValidator, TypeAdapter, model_validator
 
+from ray_rl.config.needs import CRITICS, GAUSSIAN_ACTIONS, IMAGES, Need, setting
 from ray_rl.config.values import Code, Number, Section, Size, lower
 
 Activation = Annotated[Literal["tanh", "relu", "silu", "swish", "elu", "linear"] | None, BeforeValidator(lower)]
@@ -14,8 +15,21 @@ _TOKENIZER_ONLY = (
 )
 CRITIC_ONLY = ("critic_hiddens", "critic_activation", "fusionnet_hiddens", "fusionnet_activation")
 _SIZES = TypeAdapter(tuple[Size, Size])
-_RECURRENT_ONLY = ("core_config", "lstm_cell_size", "max_seq_len", "lstm_use_prev_action", "lstm_use_prev_reward")
 SEQUENCE_LENGTH = 16
+
+
+def _may_be_recurrent(settings: Any) -> bool:
+    """An explicit `use_lstm: false` is a switch that is turned off on purpose."""
+    return settings.rl_module is not None or settings.model.recurrent or settings.model.use_lstm is False
+
+
+def _may_have_sequences(settings: Any) -> bool:
+    return _may_be_recurrent(settings) or settings.model.max_seq_len == SEQUENCE_LENGTH
+
+
+_BUILT_IN = Need("the built-in model", lambda settings: settings.rl_module is None, "rl_module replaces it")
+_RECURRENT = Need("a recurrent model (use_lstm or core)", _may_be_recurrent)
+_SEQUENCES = Need(_RECURRENT.what, _may_have_sequences)
 
 
 def _conv_filter(value: Any) -> list[Any]:
@@ -27,84 +41,84 @@ def _conv_filter(value: Any) -> list[Any]:
 
 
 class ModelSettings(Section):
-    fcnet_hiddens: list[Size] | None = None
+    fcnet_hiddens: list[Size] | None = setting(None, needs=_BUILT_IN)
     """The widths of the dense layers that encode observations. If left out, `[64, 64]`, or `[256]` for algorithms with
     a replay buffer, or `[512]` after convolutions."""
 
-    head_fcnet_hiddens: list[Size] | None = None
+    head_fcnet_hiddens: list[Size] | None = setting(None, needs=_BUILT_IN)
     """The widths of the dense layers in each output head, after any recurrent core. If left out there are none, except
     `[256]` for algorithms with a replay buffer when `fcnet_hiddens` is left out too."""
 
-    fcnet_activation: Activation = None
+    fcnet_activation: Activation = setting(None, needs=_BUILT_IN)
     """The activation of the dense layers: `tanh`, `relu`, `silu` (or `swish`), `elu` or `linear`. If left out, `tanh`,
     or `relu` with image observations or a replay buffer."""
-    head_fcnet_activation: Activation = None
+    head_fcnet_activation: Activation = setting(None, needs=_BUILT_IN)
     """The activation in the heads. If left out, `fcnet_activation`."""
-    fcnet_kernel_initializer: Annotated[Initializer, BeforeValidator(lower)] = "orthogonal"
+    fcnet_kernel_initializer: Annotated[Initializer, BeforeValidator(lower)] = setting("orthogonal", needs=_BUILT_IN)
     """How the weights of `fcnet_hiddens` start: `orthogonal`, `xavier_uniform`, `xavier_normal`, `kaiming_uniform` or
     `kaiming_normal`. Biases start at 0."""
-    critic_hiddens: list[Size] | None = None
+    critic_hiddens: list[Size] | None = setting(None, needs=CRITICS)
     """The widths of the dense layers in each critic of DDPG, TD3, SAC and CrossQ. If left out, those of the actor."""
-    critic_activation: Activation = None
+    critic_activation: Activation = setting(None, needs=CRITICS)
     """The activation in the critics. If left out, `fcnet_activation`."""
-    fusionnet_hiddens: list[Size] | None = None
+    fusionnet_hiddens: list[Size] | None = setting(None, needs=CRITICS)
     """Gives each critic [two streams](algorithms.md#critics-with-two-streams), one for the observation and one for a
     Box action. These are the widths of the dense layers that join them. If left out, a critic has one stream."""
-    fusionnet_activation: Activation = None
+    fusionnet_activation: Activation = setting(None, needs=CRITICS)
     """The activation of `fusionnet_hiddens`. If left out, that of the streams."""
 
-    critic_input: Annotated[Literal["own", "state", "all"], BeforeValidator(lower)] = "own"
+    critic_input: Annotated[Literal["own", "state", "all"], BeforeValidator(lower)] = setting("own", needs=_BUILT_IN)
     """What values and critics see of a multi-agent env, besides the agent's own observation: nothing (`own`), the env's
     `state()`, or every agent's observation (`all`). See [a central critic](multi-agent.md#cooperate)."""
-    critic_only_keys: list[str] = Field(default_factory=list)
+    critic_only_keys: list[str] = setting([], needs=_BUILT_IN)
     """Keys of a Dict observation that only values and critics see. Acting does not need them."""
 
-    conv_filters: list[Annotated[Any, PlainValidator(_conv_filter)]] | None = None
+    conv_filters: list[Annotated[Any, PlainValidator(_conv_filter)]] | None = setting(None, needs=[_BUILT_IN, IMAGES])
     """The convolutions for images, each `[channels, kernel, stride]`, optionally with the padding `valid` or `same`
     (the default)."""
 
-    conv_activation: Activation = None
+    conv_activation: Activation = setting(None, needs=[_BUILT_IN, IMAGES])
     """The activation of the convolutions. If left out, `relu`."""
-    max_image_size: Size = 128
+    max_image_size: Size = setting(128, needs=[_BUILT_IN, IMAGES])
     """Images are shrunk by a whole factor along any side that is longer than this many pixels."""
 
-    vf_share_layers: bool | None = None
+    vf_share_layers: bool | None = setting(None, needs=_BUILT_IN)
     """Whether the policy and the value function share their tokenizer and core. If left out, they share only with image
     observations, and for DQN, and never if the value sees more than the policy."""
 
-    log_std_init: Number = 0.0
+    log_std_init: Number = setting(0.0, needs=[_BUILT_IN, GAUSSIAN_ACTIONS])
     """The initial log standard deviation of the distribution over continuous (Box) actions."""
-    free_log_std: bool = True
+    free_log_std: bool = setting(True, needs=_BUILT_IN)
     """Whether an on-policy algorithm learns one standard deviation for all states. With `false`, it is an output."""
 
-    tokenizer: Code | None = None
+    tokenizer: Code | None = setting(None, needs=_BUILT_IN)
     """Your own observation encoder class, to use instead of the dense and convolutional layers."""
 
-    tokenizer_config: dict[str, Any] = Field(default_factory=dict)
+    tokenizer_config: dict[str, Any] = setting({}, needs=_BUILT_IN)
     """Keyword arguments for the constructor of `tokenizer`."""
 
-    use_lstm: bool | None = None
+    use_lstm: bool | None = setting(None, needs=_BUILT_IN)
     """Whether to put an LSTM after the tokenizer. An explicit `false` disables `max_seq_len`, `core_config` and the
     `lstm_` settings."""
 
-    core: Code | None = None
+    core: Code | None = setting(None, needs=_BUILT_IN)
     """The recurrent core: `lstm`, `gru`, `lmu`, `mingru`, `attention` or your own class. Setting it makes the model
     recurrent."""
 
-    core_config: dict[str, Any] = Field(default_factory=dict)
+    core_config: dict[str, Any] = setting({}, needs=[_BUILT_IN, _RECURRENT])
     """[Keywords for the core](memory.md#the-cores), and `layers`, how many of it to stack."""
 
-    lstm_cell_size: Size = 64
+    lstm_cell_size: Size = setting(64, needs=[_BUILT_IN, _RECURRENT])
     """The width of the recurrent core."""
 
-    max_seq_len: Size | None = None
+    max_seq_len: Size | None = setting(None, needs=_SEQUENCES)
     """The length of a recurrent model's training sequences: how many steps gradients flow back through. If left out,
     64 for `lmu`, `mingru` and `attention`, and otherwise 16."""
 
-    lstm_use_prev_action: bool = False
+    lstm_use_prev_action: bool = setting(False, needs=_RECURRENT)
     """Whether the recurrent core also gets the previous action as input."""
 
-    lstm_use_prev_reward: bool = False
+    lstm_use_prev_reward: bool = setting(False, needs=_RECURRENT)
     """Whether the recurrent core also gets the previous reward as input."""
 
     @property
@@ -136,11 +150,3 @@ class ModelSettings(Section):
         if self.tokenizer is not None and replaced:
             raise ValueError(f"has a tokenizer, which replaces the layers that {replaced[0]} sets. Remove one of them")
         return self
-
-    def without_effect(self, *, own_module: bool) -> list[str]:
-        """The settings that were given but that nothing would read."""
-        if own_module:
-            read = (*_RECURRENT_ONLY[2:], *CRITIC_ONLY)
-            return self.given(*(name for name in type(self).model_fields if name not in read))
-        unread = [] if self.recurrent or self.use_lstm is False else self.given(*_RECURRENT_ONLY)
-        return [name for name in unread if (name, self.max_seq_len) != ("max_seq_len", SEQUENCE_LENGTH)]

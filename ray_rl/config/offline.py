@@ -4,30 +4,58 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from ray_rl.config.needs import Need, PolicyNeed, never
 from ray_rl.config.settings import ENV_SETTINGS, Env, Settings
 from ray_rl.config.values import Count, Number, Positive, Size, as_text, comparable
-from ray_rl.rllib.settings.unsupported import RLLIB_DATA
 
+OTHER_FORMATS = (
+    "ray_rl reads Minari datasets, and not RLlib's JSON or Parquet files. Convert them once, as "
+    "docs/offline.md shows under 'Data in another format'"
+)
 _OF_SAMPLING = (
-    *("num_env_runners", "rollout_fragment_length", "batch_mode", "gym_env_vectorize_mode", "record_interval_s"),
-    *("self_play", "multiagent", "metrics_num_episodes_for_smoothing"),
+    "num_env_runners",
+    "rollout_fragment_length",
+    "batch_mode",
+    "gym_env_vectorize_mode",
+    "record_interval_s",
+    "self_play",
+    "multiagent",
+    "metrics_num_episodes_for_smoothing",
 )
-_OF_PLAYING = (
-    *ENV_SETTINGS,
-    *("evaluation_interval", "evaluation_duration", "record_env", "render_env"),
-)
+_OF_PLAYING = (*ENV_SETTINGS, "evaluation_interval", "evaluation_duration", "record_env", "render_env")
+
+
+def _has_env(settings: Settings) -> bool:
+    return settings.env is not None or "env" in settings.evaluation_config
+
+
+def _has_env_for_evaluation_config(settings: Settings) -> bool:
+    return _has_env(settings) or settings.evaluation_config.keys().isdisjoint(_OF_PLAYING)
 
 
 def _one_dataset(value: Any) -> Any:
     """RLlib's users give a list of paths, and may begin each with `local://`."""
     if isinstance(value, list | tuple) and len(value) > 1:
-        raise ValueError(f"takes one dataset, and minari.combine_datasets joins several. {RLLIB_DATA}")
+        raise ValueError(f"takes one dataset, and minari.combine_datasets joins several. {OTHER_FORMATS}")
     value = as_text(value[0] if isinstance(value, list | tuple) and value else value)
     return value.removeprefix("local://") if isinstance(value, str) else value
 
 
 class OfflineSettings(Settings):
     default_batch_kind: ClassVar[str] = "offline"
+    further_needs: ClassVar = {
+        never("sampling", "training reads a dataset, and steps no env"): _OF_SAMPLING,
+        Need("an env", _has_env): _OF_PLAYING,
+        Need("an env", _has_env_for_evaluation_config): ("evaluation_config",),
+        PolicyNeed("an env", lambda policy: _has_env(policy.settings)): (
+            "num_envs_per_env_runner",
+            "evaluation_num_env_runners",
+        ),
+        PolicyNeed("values to learn", lambda policy: policy.learns_values, "cloning reads no reward"): (
+            "gamma",
+            "clip_rewards",
+        ),
+    }
 
     input: Annotated[str, BeforeValidator(_one_dataset), Field(min_length=1)]
     """The Minari dataset to learn from: its folder, or the id of one that is on this machine."""
@@ -59,13 +87,7 @@ class OfflineSettings(Settings):
     """Always 0, because the driver reads the dataset."""
 
     @model_validator(mode="after")
-    def _nothing_is_sampled(self) -> Self:
-        for name in self.given(*_OF_SAMPLING):
-            raise ValueError(f"{name} would have no effect: training reads a dataset, and steps no env")
-        if self.env is None and "env" not in self.evaluation_config:
-            for name in self.given(*_OF_PLAYING, "evaluation_config"):
-                if name != "evaluation_config" or self.evaluation_config.keys() & {*_OF_PLAYING}:
-                    raise ValueError(f"{name} would have no effect without an env")
+    def _stops_on_what_it_reports(self) -> Self:
         for key in self.stop:
             if key.startswith(("episode_", "policy_reward", "env_runners/episode_", "env_runners/module_")):
                 raise ValueError(f"stop has {key!r}, but training plays no episodes. Begin the key with evaluation/")

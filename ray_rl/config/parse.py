@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from ray_rl.config import other_libraries
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
+from ray_rl.config.needs import idle_switches, unmet
 from ray_rl.config.self_play import SelfPlaySettings
 from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.config.sweeps import without
@@ -30,16 +31,10 @@ _SECTIONS: dict[str, type[Section]] = {
 }
 _MEANT = re.compile(r"(?:Did you mean|Here it is) '(?:model\.)?(\w+)'")
 _FEW_NAMES = 8  # An error lists the settings of a section that has no more.
-# Each switch, and the settings that are read only while it is on. They are refused if it is off only by default.
 _SWITCHES = {
-    "num_learners": ("num_cpus_per_learner", "custom_resources_per_learner"),
     "use_huber": ("huber_threshold",),
     "noisy": ("sigma0",),
     "smooth_target_policy": ("target_noise", "target_noise_clip"),
-    "prioritized_replay": (
-        *(f"prioritized_replay_{name}" for name in ("alpha", "beta", "beta_annealing_timesteps", "eps")),
-        "final_prioritized_replay_beta",
-    ),
 }
 
 
@@ -60,17 +55,22 @@ def parse_the_rest(
     """The settings without those that are wrong, if they can be made, and all the problems."""
     settings, problems = _valid_part(config, schema, "", earlier)
     if settings:
+        idle = list(unmet(settings, settings))
+        problems += _unexplained(idle, problems)
+        settings = _with_defaults(settings, [problem.setting for problem in idle])
         problems += _unexplained(_conflicts(settings), problems)
     return settings, problems
 
 
+def _with_defaults(settings: A, names: Sequence[str | None]) -> A:
+    defaults = {}
+    for name, field in type(settings).model_fields.items():
+        if name in names:
+            defaults[name] = field.get_default(call_default_factory=True)
+    return settings.model_copy(update=defaults)
+
+
 def _conflicts(settings: Settings) -> Iterator[ConfigError]:
-    own_module = settings.rl_module is not None
-    cause = "rl_module replaces the built-in model" if own_module else "the model is not recurrent (use_lstm or core)"
-    for name in settings.model.without_effect(own_module=own_module):
-        yield ConfigError(f"model.{name} would have no effect: {cause}.", f"model.{name}")
-    if settings.rl_module_config and not own_module:
-        yield ConfigError("rl_module_config is given, but no rl_module.", "rl_module_config")
     for switch, names in _SWITCHES.items():
         if not getattr(settings, switch, True) and switch not in settings.model_fields_set:
             yield from (
@@ -95,13 +95,13 @@ def _conflicts(settings: Settings) -> Iterator[ConfigError]:
         yield from error.problems
 
 
-def inheritable(inherited: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`inherited` without any switch that is off and that `changes` depends on, so `parse` refuses that change."""
-    kept = dict(inherited)
+def idle_in(schema: type[Settings], inherited: dict[str, Any], changes: Mapping[str, Any]) -> set[str]:
+    idle = idle_switches(schema, inherited, changes)
     for switch, names in _SWITCHES.items():
-        if not kept.get(switch) and any(name in changes and changes[name] != kept.get(name) for name in names):
-            kept.pop(switch, None)
-    return kept
+        changed = any(name in changes and changes[name] != inherited.get(name) for name in names)
+        if changed and not inherited.get(switch) and switch not in changes:
+            idle.add(switch)
+    return idle
 
 
 def evaluation_settings(settings: Settings) -> RunnerSettings:

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 from ray_rl.config.loggers import Loggers
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
+from ray_rl.config.needs import Need, PolicyNeed, setting
 from ray_rl.config.self_play import MAIN, SelfPlaySettings, switched
 from ray_rl.config.values import (
     TRUTHS,
@@ -37,6 +38,13 @@ ENV_SETTINGS = ("env", "env_config", "env_wrappers", "horizon", "no_done_at_end"
 Env = Annotated[Any, name_or_callable("an id, a class or a function (every runner makes its own envs)")]
 _CALLBACK_FORMS = "a class, its name as 'package.module:name', a mapping from hooks to functions, or a list of these"
 _FILTERS = {"nofilter": "NoFilter", "meanstdfilter": "MeanStdFilter"}
+_OWN_MODULE = Need("an rl_module", lambda settings: settings.rl_module is not None)
+_ENV_PROCESSES = PolicyNeed(
+    "a mode other than async",
+    lambda policy: policy.settings.gym_env_vectorize_mode != "async",
+    "a runner steps its envs itself. For more processes, raise num_env_runners, or have env return a "
+    "gymnasium.vector.AsyncVectorEnv",
+)
 
 
 def _framework(value: Any) -> Any:
@@ -153,7 +161,7 @@ class Settings(RunnerSettings):
     gym_env_vectorize_mode: Annotated[
         Literal["sync", "async", "vector_entry_point"],
         BeforeValidator(lambda mode: lower(getattr(mode, "value", mode))),
-    ] = "sync"
+    ] = setting("sync", needs=_ENV_PROCESSES)
     """With `vector_entry_point`, training uses the id's [native vector env](envs.md#native-vector-envs). With
     `sync`, a runner steps its envs one after another. `async` is refused."""
 
@@ -200,7 +208,7 @@ class Settings(RunnerSettings):
     rl_module: Code | None = None
     """Your own `RLModule` class, or an RLlib `TorchRLModule`, to use instead of the built-in network."""
 
-    rl_module_config: dict[str, Any] = Field(default_factory=dict)
+    rl_module_config: dict[str, Any] = setting({}, needs=_OWN_MODULE)
     """Keyword arguments for the constructor of `rl_module`."""
 
     clip_rewards: SwitchOrLimit | None = None
@@ -239,11 +247,11 @@ class Settings(RunnerSettings):
     """How many actors update the networks. With 0, the driver does. [Several](cluster.md#several-learners) share each
     gradient step."""
 
-    num_cpus_per_learner: NonNegative = 1
+    num_cpus_per_learner: NonNegative = setting(1, needs="num_learners")
     """How many CPUs each learner actor reserves. Under torch, that is also how many
     [threads](performance.md#finding-your-bottleneck) it may use."""
 
-    custom_resources_per_learner: CustomResources = Field(default_factory=dict)
+    custom_resources_per_learner: CustomResources = setting({}, needs="num_learners")
     """Custom Ray resources that each learner actor reserves. They decide which nodes it can run on."""
 
     evaluation_interval: Count | None = None

@@ -4,7 +4,7 @@ import os
 import re
 from contextlib import suppress
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import (
@@ -31,6 +31,9 @@ class Section(BaseModel):
     """A group of settings. Unknown names are refused."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    # For settings that a class inherits: each need, and the names of those that have it here.
+    further_needs: ClassVar[dict[Any, tuple[str, ...]]] = {}
 
     @model_validator(mode="before")
     @classmethod

@@ -8,7 +8,7 @@ from ray_rl.algorithms import ALGORITHMS, find_algorithm
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.config import code, stored
 from ray_rl.config.loggers import by_name
-from ray_rl.config.parse import inheritable
+from ray_rl.config.parse import idle_in
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.resolver.trust import Trust, check_places, filled, with_code_held_back
@@ -36,11 +36,14 @@ def resolve(
     if "algorithm" in changes:
         kept = _carried_over(kept, find_algorithm(changes["algorithm"]))
 
-    decoded = stored.decode(inheritable(kept, changes))
+    decoded = stored.decode(kept)
     if Trust.CODE not in trust:
         decoded = with_code_held_back(decoded)
     config = filled(tree.merge(decoded, changes), trust)
     check_places(translate(config).settings, changes, trust, held)  # translated, so that no alias hides one
+    if "algorithm" in config:
+        for switch in idle_in(find_algorithm(config["algorithm"]).settings_type, kept, changes):
+            config.pop(switch, None)
     return config
 
 

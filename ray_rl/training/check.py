@@ -18,7 +18,7 @@ from ray_rl.envs.source import env_source, find_env
 from ray_rl.rllib.settings.record import Translation
 from ray_rl.rllib.settings.sources import translate_config
 from ray_rl.training.plan import make_plan, read_settings, read_the_rest
-from ray_rl.training.results import Progress
+from ray_rl.pipeline.iteration import Progress
 from ray_rl.training.stop import blank_result, unknown_stop_keys
 
 _SOURCES = (*ENV_SETTINGS, "_env", "input")

@@ -41,7 +41,7 @@ ENV = {"env": "CartPole-v1"}
         ({"model": {"conv_filters": [[8, 3]]}}, r"should be \[channels, kernel, stride\]"),
         ({"model": {"log_std_init": -1}}, "is for Box actions"),
         ({"model": {"tokenizer": "a:B", "fcnet_hiddens": [8]}}, "replaces the layers that fcnet_hiddens sets"),
-        ({"rl_module": "a:B", "model": {"fcnet_hiddens": [8]}}, "rl_module replaces the built-in model"),
+        ({"rl_module": "a:B", "model": {"fcnet_hiddens": [8]}}, "without the built-in model: rl_module"),
         ({"env": Recall, "observation_filter": "MeanStdFilter"}, "observation_filter would have no effect"),
         ({"minibatch_size": 65}, "larger than train_batch_size"),
         ({"minibatch_size": 8, "model": {"use_lstm": True}}, "less than model.max_seq_len"),

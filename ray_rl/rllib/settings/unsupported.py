@@ -7,6 +7,8 @@ One that only tunes RLlib's own `MACHINERY` is passed over, with a notice. A `*`
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from ray_rl.config.offline import OTHER_FORMATS
+
 
 class Missing(NamedTuple):
     advice: str
@@ -17,10 +19,6 @@ ON_POLICY, ASYNCHRONOUS = {"PPO", "APPO", "A2C", "IMPALA"}, {"APPO", "IMPALA", "
 DETERMINISTIC, GREEDY = {"DDPG", "TD3", "APEX_DDPG"}, {"DQN", "R2D2", "APEX", "APEX_DQN"}
 REPLAY, OFFLINE = {"SAC", *DETERMINISTIC, *GREEDY}, {"BC", "MARWIL"}
 
-RLLIB_DATA = (
-    "ray_rl reads Minari datasets, and not RLlib's JSON or Parquet files. Convert them once, as "
-    "docs/offline.md shows under 'Data in another format'"
-)
 _WRAPPER = "write it as a Gymnasium or SuperSuit wrapper, and give that in env_wrappers"
 _OWN_MODEL = "use model.tokenizer, model.core or rl_module"
 _OWN_LOSS = "write the loss as a subclass of ray_rl.Algorithm"
@@ -58,12 +56,12 @@ MISSING = {
     "use_state_preprocessor": Missing("observations always go through the model's tokenizer"),
     "use_beta_distribution": Missing("SAC's policy is a squashed Gaussian", (False,)),
     "extra_python_environs_for_*": Missing("give env_vars in the runtime_env of ray.init", ({}, None)),
-    "input_config": Missing(RLLIB_DATA, ({}, None)),
-    "input_read_method": Missing(RLLIB_DATA),
-    "input_read_[se]*": Missing(RLLIB_DATA, (False, {}, None)),
+    "input_config": Missing(OTHER_FORMATS, ({}, None)),
+    "input_read_method": Missing(OTHER_FORMATS),
+    "input_read_[se]*": Missing(OTHER_FORMATS, (False, {}, None)),
     "input_filesystem*": Missing("input is a folder on the driver's machine", ({}, None)),
-    "offline_data_class": Missing(RLLIB_DATA, (None,)),
-    "prelearner_*class": Missing(RLLIB_DATA, (None,)),
+    "offline_data_class": Missing(OTHER_FORMATS, (None,)),
+    "prelearner_*class": Missing(OTHER_FORMATS, (None,)),
     "actions_in_input_normalized": Missing("a dataset has the actions that its env took", (False,)),
     "input_evaluation": Missing(_NO_ESTIMATES, ([], ["simulation"])),
     "off_policy_estimation_methods": Missing(_NO_ESTIMATES, ({}, None)),
@@ -141,3 +139,6 @@ def is_machinery(name: str, algorithm: str | None) -> bool:
 
 def _bare(name: str) -> str:
     return name.lstrip("_").replace("._", ".")
+
+
+RLLIB_DATA = OTHER_FORMATS

@@ -8,8 +8,10 @@ from typing import Any
 
 from ray_rl.algorithms import find_algorithm
 from ray_rl.config import stored
+from ray_rl.config.needs import PolicyFacts, unmet
 from ray_rl.config.settings import Settings
 from ray_rl.core.errors import ConfigError
+from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.plan.policies import PolicyPlan, same_place
@@ -27,11 +29,9 @@ def refuse_settings_without_effect(
 ) -> None:
     now = stored.to_json(settings.as_dict())
     before = start.settings if start else {}
-    problems = [
-        _refusal(name, cause)
-        for name, cause in _unread(settings)
-        if settings.given(name) and now[name] != before.get(name)
-    ]
+    problems = []
+    for name, policy in policies.items():
+        problems += _unmet_needs(policy, _of_policy(now, name), _of_policy(before, name) if start else {})
     if start and settings.checkpoint and not same_place(settings.checkpoint, before.get("checkpoint")):
         problems.append(_refusal("checkpoint", "a run that is resumed or restored goes on from its own weights"))
     for name, policy in policies.items():
@@ -40,7 +40,8 @@ def refuse_settings_without_effect(
         if policy.trained and start:
             problems += _past_schedules(_of_policy(now, name), name, policy.settings, start)
     if problems:
-        raise ConfigError.of(problems)
+        distinct = {str(problem): problem for problem in problems}
+        raise ConfigError.of(list(distinct.values()))
 
 
 def ended_schedules(settings: Settings, env_steps: int) -> Iterator[tuple[str, int, float]]:
@@ -53,22 +54,41 @@ def ended_schedules(settings: Settings, env_steps: int) -> Iterator[tuple[str, i
             yield name, end, value
 
 
-def _unread(settings: Any) -> Iterator[tuple[str, str]]:
-    """The settings that this run does not read, each with the cause."""
-    algorithm = find_algorithm(settings.algorithm)
-    if settings.gym_env_vectorize_mode == "async":
-        cause = "a runner steps its envs itself. For more processes, raise num_env_runners, or have env return "
-        yield "gym_env_vectorize_mode", cause + "a gymnasium.vector.AsyncVectorEnv"
-    if algorithm.distributed_replay and settings.num_env_runners < 2:
-        yield "exploration_spread", "it spreads exploration over two or more env runners"
-    if algorithm.batch_kind != "offline":
-        return
-    if not algorithm(settings).learns_values:
-        for name in ("gamma", "clip_rewards"):
-            yield name, "cloning reads no reward"
-    if settings.env is None and "env" not in settings.evaluation_config:
-        for name in ("num_envs_per_env_runner", "evaluation_num_env_runners"):
-            yield name, "the run has no env"
+def _unmet_needs(policy: PolicyPlan, now: Stored, before: Stored) -> Iterator[ConfigError]:
+    facts = _facts_of(policy)
+    if policy.trained:
+        settings = policy.settings.model_copy(update={"model": policy.module_spec.model})
+        problems = unmet(settings, facts)
+    else:
+        problems = unmet(policy.module_spec.model, facts, "model.")
+    for problem in problems:
+        name = str(problem.setting)
+        if name.startswith("model.") or now.get(name) != before.get(name):
+            yield problem
+
+
+def _facts_of(policy: PolicyPlan) -> PolicyFacts:
+    module_spec = policy.module_spec
+    algorithm = find_algorithm(policy.settings.algorithm)(policy.settings)
+    return PolicyFacts(
+        settings=policy.settings,
+        observation_space=module_spec.observation_space,
+        action_space=module_spec.action_space,
+        images=_is_convolved(module_spec),
+        memory=module_spec.model.recurrent or module_spec.rl_module is not None,
+        gaussian_actions=module_spec.actions.gaussian_size > 0,
+        critics=module_spec.heads.critics > 0,
+        learns_values=algorithm.learns_values,
+    )
+
+
+def _is_convolved(module_spec: ModuleSpec) -> bool:
+    """Images are, and so is a grid of codes if the model names its filters."""
+    observations = module_spec.observations
+    if observations.has_images:
+        return True
+    grids = [leaf for leaf in observations.leaves.values() if leaf.choices and len(leaf.shape) == 3]
+    return bool(module_spec.model.conv_filters) and any(len(leaf.cell_choices) == leaf.shape[2] for leaf in grids)
 
 
 def _already_learned(

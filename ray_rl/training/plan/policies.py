@@ -14,7 +14,7 @@ from ray_rl.config import code
 from ray_rl.config import stored as stored_settings
 from ray_rl.config.algorithm import COMMON, PER_POLICY
 from ray_rl.config.multiagent import SOURCE_KEYS, SPACE_KEYS
-from ray_rl.config.parse import inheritable, parse
+from ray_rl.config.parse import idle_in, parse
 from ray_rl.config.self_play import MAIN, OPPONENT_FORMS
 from ray_rl.config.settings import Settings
 from ray_rl.config.spaces import open_ended
@@ -258,7 +258,9 @@ def _own_settings(settings: Settings, name: str, entry: dict[str, Any], *, idle:
     changes = {key: value for key, value in entry.items() if key not in passed_on}
     if not changes:
         return settings
-    inherited = inheritable(settings.as_dict(), changes)
+    inherited = settings.as_dict()
+    for switch in idle_in(schema, inherited, changes):
+        inherited.pop(switch, None)
     if "rl_module" in changes:  # the run's model and module settings were written for another module
         inherited |= {"model": {}, "rl_module_config": {}}
     if isinstance(own := changes.get("model"), dict) and own.get("core", settings.model.core) != settings.model.core:
