@@ -6,26 +6,16 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from ray_rl.config.values import Section, as_text, name_or_callable
-from ray_rl.rllib.settings.translation import canonical
 
 SPACE_KEYS = ("observation_space", "action_space")
 SOURCE_KEYS = ("checkpoint", "policy_id")  # These say where a policy's starting weights come from.
 _MAPPING_FORMS = "a function, its name as 'module:name', or a table from agents to policies"
 
 
-def _policy(name: str, entry: Any) -> dict[str, Any]:
-    """A policy's own settings as a dict, from any of RLlib's forms: a dict, a tuple or a `PolicySpec`."""
-    if hasattr(entry, "policy_class"):
-        entry = (entry.policy_class, entry.observation_space, entry.action_space, entry.config)
-    if isinstance(entry, tuple | list) and len(entry) == 4:
-        cls, *spaces, config = entry
-        if cls is not None:
-            raise ValueError(f"gives {name!r} a policy class. Put None there, and use its config's model or rl_module")
-        entry = {key: space for key, space in zip(SPACE_KEYS, spaces, strict=True) if space is not None}
-        entry |= dict(config or {})
+def _policy(entry: Any) -> dict[str, Any]:
     if not isinstance(entry, Mapping | None):
-        raise ValueError("should map each id to its settings, or to (None, observation space, action space, settings)")
-    own = canonical(entry or {}, f"multiagent.policies.{name}.")
+        raise ValueError("should map each id to its settings")
+    own = entry or {}
     return {key: as_text(value) for key, value in own.items() if value is not None or key not in SOURCE_KEYS}
 
 
@@ -33,7 +23,7 @@ def _policies(value: Any) -> Any:
     if isinstance(value, set | frozenset | list | tuple):
         value = dict.fromkeys(_ids(value))
     if isinstance(value, Mapping):
-        return {str(name): _policy(name, entry) for name, entry in value.items()} or None
+        return {str(name): _policy(entry) for name, entry in value.items()} or None
     return value
 
 

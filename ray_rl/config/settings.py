@@ -291,7 +291,7 @@ class Settings(RunnerSettings):
 
     checkpoint_score_attribute: str | None = None
     """The result key that chooses the `best` checkpoint, such as `env_runners/episode_len_mean`. If left out,
-    [the run's score](training.md#the-best-checkpoint)."""
+    [the run's score](checkpoints.md#the-best-checkpoint)."""
 
     checkpoint_score_order: Annotated[Literal["max", "min"], BeforeValidator(lower)] = "max"
     """Whether the highest or the lowest value of `checkpoint_score_attribute` is the best."""

@@ -30,7 +30,13 @@ THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 class Section(BaseModel):
     """A group of settings. Unknown names are refused."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,  # most processes import every section, and use few
+    )
 
     # For settings that a class inherits: each need, and the names of those that have it here.
     further_needs: ClassVar[dict[Any, tuple[str, ...]]] = {}

@@ -15,10 +15,10 @@ from ray_rl.core.errors import ConfigError, RayRLError
 from ray_rl.envs.factory import inspect_env
 from ray_rl.envs.single_agent import close_all
 from ray_rl.envs.source import env_source, find_env
+from ray_rl.pipeline.iteration import Progress
 from ray_rl.rllib.settings.record import Translation
 from ray_rl.rllib.settings.sources import translate_config
 from ray_rl.training.plan import make_plan, read_settings, read_the_rest
-from ray_rl.pipeline.iteration import Progress
 from ray_rl.training.stop import blank_result, unknown_stop_keys
 
 _SOURCES = (*ENV_SETTINGS, "_env", "input")

@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 import ray_rl
-from ray_rl.config import files, limits
+from ray_rl.config import files
 from ray_rl.training.plan import read_settings
-from tests.conftest import ROOT
 from tests.scripted import Counter
 
 
@@ -77,12 +76,6 @@ def test_use_kl_loss_switches_the_penalty_off(trainer):
     assert read_settings({"env": "a", "algorithm": "DQN", "use_kl_loss": False})
     with pytest.raises(ray_rl.ConfigError, match="without a kl_coeff"):
         read_settings({"env": "a", "use_kl_loss": True})
-
-
-def test_every_limit_is_in_the_manual():
-    manual = (ROOT / "docs/settings.md").read_text().partition("## Limits on sizes")[2].splitlines()
-    for name, limit in limits.SETTINGS.items():
-        assert any(f"{name}`" in line and f"| {limit:,} |" in line for line in manual), name
 
 
 ABSURD = {

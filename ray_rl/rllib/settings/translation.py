@@ -11,8 +11,9 @@ from typing import Any
 from ray_rl.config import code
 from ray_rl.config.self_play import switched
 from ray_rl.config.values import comparable, shown
+from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, suggestion
-from ray_rl.rllib.settings import connectors, exploration, models
+from ray_rl.rllib.settings import connectors, exploration, models, policies
 from ray_rl.rllib.settings.aliases import ALIASES, BUFFER_KEYS, MOVED, SECTIONS, current_name
 from ray_rl.rllib.settings.experiments import current_result_key
 from ray_rl.rllib.settings.record import Translation, as_number
@@ -28,6 +29,11 @@ _BUFFER_TYPE = re.compile(r"(?:^|\.)(?:MultiAgent)?(Prioritized)?(?:Episode)?Rep
 def canonical(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """`config` as ray_rl's settings. All that cannot be translated is refused at once."""
     return translate(config, prefix=prefix).accepted()
+
+
+def override(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`config` with `changes` applied. Both may use RLlib's names."""
+    return tree.merge(canonical(config), canonical(changes))
 
 
 def translate(config: Mapping[str, Any], algorithm: Any = None, prefix: str = "") -> Translation:
@@ -54,7 +60,22 @@ def translate(config: Mapping[str, Any], algorithm: Any = None, prefix: str = ""
             _put(result, name, value, written)
     for convert, value, written in later:
         convert(result, value, written)
+    if not prefix:
+        _translate_policies(result)
     return result
+
+
+def _translate_policies(result: Translation) -> None:
+    """This comes last, since module specs and overrides add to the policies' own settings."""
+    multiagent = result.settings.get("multiagent")
+    if not (isinstance(multiagent, dict) and isinstance(multiagent.get("policies"), Mapping)):
+        return
+    translated = {}
+    for name, entry in multiagent["policies"].items():
+        own = translate(policies.as_mapping(result, name, entry), prefix=f"multiagent.policies.{name}.")
+        result.take_findings(own)
+        translated[name] = own.settings
+    multiagent["policies"] = translated
 
 
 def _own_settings(algorithm: Any) -> Collection[str]:

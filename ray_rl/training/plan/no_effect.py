@@ -40,8 +40,7 @@ def refuse_settings_without_effect(
         if policy.trained and start:
             problems += _past_schedules(_of_policy(now, name), name, policy.settings, start)
     if problems:
-        distinct = {str(problem): problem for problem in problems}
-        raise ConfigError.of(list(distinct.values()))
+        raise ConfigError.of(problems)
 
 
 def ended_schedules(settings: Settings, env_steps: int) -> Iterator[tuple[str, int, float]]:
