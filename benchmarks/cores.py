@@ -36,7 +36,7 @@ def gradient_ms(name: str, framework: str) -> dict[str, Any]:
             gradient, total = ops.gradient(loss, weights)
             return tree.apply(lambda weight, slope: weight - 1e-9 * slope, weights, gradient), {"total": total}
 
-        loop, seconds = ops.loop(update, small=True, recordable=True), []
+        loop, seconds = ops.loop(update, small=True, compilable=True), []
         for _ in range(ROUNDS):  # the first ones compile, and the median leaves them out
             began = time.perf_counter()
             loop(weights, [(tree.apply(get_backend("numpy").asarray, arrays), None)] * 2)

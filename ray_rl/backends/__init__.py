@@ -44,7 +44,9 @@ def get_backend(framework: str, *, training: bool = False, gpu: bool = False) ->
 
 def framework_of(part: object) -> str | None:
     """The framework that a torch module or Keras layer (a class or an instance) belongs to; otherwise None."""
-    for cls in (part if isinstance(part, type) else type(part)).__mro__:
-        if framework := _BASE_CLASSES.get((cls.__module__.partition(".")[0], cls.__name__)):
+    cls = part if isinstance(part, type) else type(part)
+    for base in cls.__mro__:
+        package = base.__module__.partition(".")[0]
+        if framework := _BASE_CLASSES.get((package, base.__name__)):
             return framework
     return None

@@ -44,17 +44,21 @@ class NativePart(ABC):
 
     def __init__(self, trained: dict[str, Any], frozen: dict[str, Any], statistics: dict[str, Any]) -> None:
         """Each has the framework's own variables, by name."""
-        self._trained, self._buffers, self.statistics = trained, frozen | statistics, statistics
+        self._trained = trained
+        self._buffers = frozen | statistics
+        self.statistics = statistics
         self._target: dict[str, Any] = {}
 
     def weights(self) -> dict[str, np.ndarray]:
         return {name: self._read(variable) for name, variable in self._trained.items()}
 
     def buffers(self, *, target: bool = False) -> dict[str, np.ndarray]:
-        return {name: self._read(variable) for name, variable in (self._target if target else self._buffers).items()}
+        variables = self._target if target else self._buffers
+        return {name: self._read(variable) for name, variable in variables.items()}
 
     def load_buffers(self, buffers: dict[str, np.ndarray], *, target: bool = False) -> None:
-        for name, variable in (self._target if target else self._buffers).items():
+        variables = self._target if target else self._buffers
+        for name, variable in variables.items():
             if name in buffers:
                 self._assign(variable, buffers[name])
 
@@ -65,11 +69,16 @@ class NativePart(ABC):
     def update_target(self, tau: float) -> None:
         for name, target in self._target.items():
             own = self.statistics[name]
-            self._assign(target, target + tau * (own - target) if "float" in str(own.dtype) else own)
+            if "float" in str(own.dtype):
+                self._assign(target, target + tau * (own - target))
+            else:
+                self._assign(target, own)
 
     def __call__(self, weights: dict[str, Array], *args: Tree) -> Tree:
         """A tokenizer maps observations to features; a core maps `(x, [states])` to `(output, [states])`."""
-        return self._run(weights, self._target if self.mode == "target" else {}, self.mode == "train", *args)
+        statistics = self._target if self.mode == "target" else {}
+        training = self.mode == "train"
+        return self._run(weights, statistics, training, *args)
 
     @abstractmethod
     def _run(self, weights: dict[str, Array], statistics: dict[str, Any], training: bool, *args: Tree) -> Tree:
@@ -92,7 +101,8 @@ class UpdateLoop:
     """
 
     def __init__(self, ops: "Backend", step: UpdateStep) -> None:
-        self._ops, self._step = ops, step
+        self._ops = ops
+        self._step = step
 
     def __call__(self, carry: Tree, calls: Calls) -> tuple[Tree, list[Tree]]:
         """Returns the last carry and each call's outputs in NumPy. The carry passed in is not modified."""
@@ -114,18 +124,24 @@ class Inference:
     """
 
     def __init__(self, ops: "Backend", fn: Callable[..., Tree]) -> None:
-        self._ops, self._fn = ops, ops.compile(fn, small=False)
+        self._ops = ops
+        self._fn = ops.compile(fn, small=False)
         self._weights: Tree = None
 
     def load(self, weights: Tree) -> None:
         self._weights = tree.apply(self._ops.asarray, weights)
 
     def __call__(self, *arrays: Tree) -> Tree:
-        return tree.apply(self._ops.to_numpy, self._fn(self._weights, *tree.apply(self._ops.asarray, arrays)))
+        inputs = tree.apply(self._ops.asarray, arrays)
+        outputs = self._fn(self._weights, *inputs)
+        return tree.apply(self._ops.to_numpy, outputs)
 
 
 class Backend(ABC):
-    """Array operations, given to models and losses as `ops`. Axes and broadcasting follow NumPy."""
+    """Array operations, given to models and losses as `ops`. Axes and broadcasting follow NumPy.
+
+    Arrays have `.shape`, slicing, arithmetic, comparisons and `@`. Use `ops` for everything else.
+    """
 
     name: str
 
@@ -142,38 +158,51 @@ class Backend(ABC):
     relu: Unary
     softplus: Unary
     maximum: Binary
+    """`maximum(x, y)`, entry by entry."""
     minimum: Binary
+    """`minimum(x, y)`, entry by entry."""
     where: Callable[[Array, Array, Array], Array]
+    """`where(condition, x, y)`. Use it in place of a branch on an array's values."""
     clip: Callable[[Array, Any, Any], Array]
+    """`clip(x, low, high)`."""
     zeros_like: Unary
     stop_gradient: Unary
     to_float: Unary
 
     # Shapes
     reshape: Callable[[Array, Sequence[int]], Array]
+    """`reshape(x, shape)`."""
     transpose: Callable[[Array, Sequence[int]], Array]
+    """`transpose(x, axes)`."""
 
     # Along the last axis
     argmax: Unary
+    """`argmax(x)`, along the last axis."""
     log_softmax: Unary
+    """`log_softmax(x)`, along the last axis."""
 
     # Conversion
     to_numpy: Callable[[Array], np.ndarray]
 
     @abstractmethod
-    def asarray(self, value: np.ndarray) -> Array: ...
+    def asarray(self, value: np.ndarray) -> Array:
+        """A constant, from a NumPy array."""
 
     @abstractmethod
-    def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array: ...
+    def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array:
+        """Join arrays along an axis that they have."""
 
     @abstractmethod
-    def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array: ...
+    def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array:
+        """Join arrays along a new axis."""
 
     @abstractmethod
-    def split(self, x: Array, sizes: Sequence[int], axis: int = -1) -> Sequence[Array]: ...
+    def split(self, x: Array, sizes: Sequence[int], axis: int = -1) -> Sequence[Array]:
+        """Cut `x` into pieces of these sizes."""
 
     @abstractmethod
-    def one_hot(self, indices: Array, size: int) -> Array: ...
+    def one_hot(self, indices: Array, size: int) -> Array:
+        """Flags `[..., size]`, with a 1 at each index."""
 
     @abstractmethod
     def take(self, x: Array, indices: Array) -> Array:
@@ -181,9 +210,14 @@ class Backend(ABC):
 
     @abstractmethod
     def conv2d(self, x: Array, kernel: Array, bias: Array, stride: tuple[int, int], same: bool = False) -> Array:
-        """`x` is `[n, height, width, in]` and `kernel` `[height, width, in, out]`. `same` pads as `same_padding`."""
+        """`x` is `[n, height, width, in]` and `kernel` `[height, width, in, out]`.
+
+        With `same`, `x` is padded with zeros so that each side of the output is its own divided by the stride,
+        rounded up.
+        """
 
     def sum(self, x: Array, axis: int | None = None) -> Array:
+        """The sum along one axis, or of all entries."""
         return x.sum(axis)
 
     def lerp(self, start: Array, end: Array, share: float) -> Array:
@@ -196,7 +230,8 @@ class Backend(ABC):
         self, weights: Array, gradient: Array, m: Array, v: Array, constants: Array, adam: Adam
     ) -> tuple[Array, Array, Array]:
         """The weights and the two moments after one step of Adam, given its `constants`."""
-        m, v = self.lerp(m, gradient, 1 - adam.beta1), self.lerp(v, gradient * gradient, 1 - adam.beta2)
+        m = self.lerp(m, gradient, 1 - adam.beta1)
+        v = self.lerp(v, gradient * gradient, 1 - adam.beta2)
         return weights - constants[2] * m / (self.sqrt(v) + constants[3]), m, v
 
     def rows(self, x: Array, indices: Array) -> Array:
@@ -233,19 +268,19 @@ class Backend(ABC):
         step: UpdateStep,
         *,
         small: bool,
-        recordable: bool,
+        compilable: bool,
         reads: PythonState | None = None,
         one_thread: bool = False,
     ) -> UpdateLoop:
-        """The fastest loop over `step`. `small` is as in `compile`.
+        """The fastest loop over `step`. `small` says that call overhead dominates.
 
-        A `recordable` step runs none of the user's code, or only parts whose Python values `reads` gives.
+        A `compilable` step runs none of the user's code, or only parts whose Python values `reads` gives.
         `one_thread` says that the step is too little work for a second thread, however many cores are free.
         """
         return UpdateLoop(self, step)
 
-    def inference(self, fn: Callable[..., Tree], *, recordable: bool) -> Inference:
-        """The fastest way to call `fn` on one batch after another. `recordable` is as in `loop`."""
+    def inference(self, fn: Callable[..., Tree], *, compilable: bool) -> Inference:
+        """The fastest way to call `fn` on one batch after another. A `compilable` one runs none of the user's code."""
         return Inference(self, fn)
 
     def threads(self, count: int | None) -> AbstractContextManager[Any]:
@@ -284,15 +319,23 @@ def single_precision(value: Any) -> np.ndarray:
 
 def same_padding(size: Sequence[int], kernel: Sequence[int], stride: Sequence[int]) -> list[tuple[int, int]]:
     """Zeros before and after each axis so that the output has `ceil(size / stride)` entries; the odd one goes after."""
-    totals = [max((-(-n // s) - 1) * s + k - n, 0) for n, k, s in zip(size, kernel, stride, strict=True)]
-    return [(total // 2, total - total // 2) for total in totals]
+    padding = []
+    for length, window, step in zip(size, kernel, stride, strict=True):
+        outputs = math.ceil(length / step)
+        total = max((outputs - 1) * step + window - length, 0)
+        before = total // 2
+        padding.append((before, total - before))
+    return padding
 
 
 def state_shapes(state_size: int | Sequence[int]) -> list[tuple[int, ...]]:
     """A native cell's `state_size`, one width or several, as shapes."""
-    return [(int(width),) for width in (state_size if isinstance(state_size, Sequence) else [state_size])]
+    widths = state_size if isinstance(state_size, Sequence) else [state_size]
+    return [(int(width),) for width in widths]
 
 
 def signature_of(call: tuple[Tree, Hashable]) -> Hashable:
     """A call's shapes and options. Calls with the same signature run the same kernels."""
-    return tuple([leaf.shape for leaf in tree.leaves(call[0])]), call[1]
+    arrays, options = call
+    shapes = tuple([leaf.shape for leaf in tree.leaves(arrays)])
+    return shapes, options

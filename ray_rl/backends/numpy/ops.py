@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import ThreadpoolController
 
 from ray_rl.backends.base import Array, Backend, Inference, same_padding, single_precision
-from ray_rl.backends.numpy.inference import DirectInference, RecordedInference
+from ray_rl.backends.numpy.inference import CompiledInference, DirectInference
 from ray_rl.core import Tree, tree
 
 _limits: list[Any] = []
@@ -70,7 +70,9 @@ class NumpyBackend(Backend):
         return np.stack(arrays, axis)
 
     def split(self, x: Array, sizes: Sequence[int], axis: int = -1) -> Sequence[Array]:
-        before, parts, start = (slice(None),) * (axis % x.ndim), [], 0
+        before = (slice(None),) * (axis % x.ndim)
+        parts = []
+        start = 0
         for size in sizes:
             parts.append(x[(*before, slice(start, start + size))])
             start += size
@@ -88,14 +90,17 @@ class NumpyBackend(Backend):
         x = np.ascontiguousarray(x)  # the patches of a channels-first image would be gathered a number at a time
         windows = sliding_window_view(x, kernel.shape[:2], axis=(1, 2))[:, :: stride[0], :: stride[1]]
         patches = windows.transpose(0, 1, 2, 4, 5, 3).reshape(-1, kernel[..., 0].size)
-        return self.dense(patches, kernel.reshape(-1, len(bias)), bias).reshape(*windows.shape[:3], -1)
+        outputs = self.dense(patches, kernel.reshape(-1, len(bias)), bias)
+        return outputs.reshape(*windows.shape[:3], -1)
 
     def as_float32(self, arrays: Tree) -> Tree:
         # Dividing by `np.sqrt(n)` promotes to float64 in NumPy, but not in torch or TensorFlow.
         return tree.apply(lambda x: single_precision(x) if isinstance(x, np.ndarray) else x, arrays)
 
-    def inference(self, fn: Callable[..., Tree], *, recordable: bool) -> Inference:
-        return (RecordedInference if recordable else DirectInference)(self, fn)
+    def inference(self, fn: Callable[..., Tree], *, compilable: bool) -> Inference:
+        if compilable:
+            return CompiledInference(self, fn)
+        return DirectInference(self, fn)
 
     @contextmanager
     def threads(self, count: int | None) -> Iterator[None]:

@@ -7,7 +7,8 @@ import sys
 def _import_quietly() -> None:
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
     # Some notes are written from C++ before the level is read.
-    stderr, silence = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    stderr = os.dup(2)
+    silence = os.open(os.devnull, os.O_WRONLY)
     try:
         os.dup2(silence, 2)
         import tensorflow

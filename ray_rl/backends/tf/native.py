@@ -23,23 +23,21 @@ class KerasPart(NativePart):
         for inner in layer._flatten_layers():
             if not inner.trainable and "training" in inspect.signature(inner.call).parameters:
                 inner.call = _never_training(inner.call)  # or the dropout in a frozen encoder would go on
-        # Keras numbers its layers across the whole process, so only a weight's position names it reliably.
-        trained, buffers = (
-            {f"{i}.{variable.name}": variable for i, variable in enumerate(variables)}
-            for variables in (layer.trainable_variables, layer.non_trainable_variables)
-        )
+        trained = _by_position(layer.trainable_variables)
+        buffers = _by_position(layer.non_trainable_variables)
         super().__init__(trained, buffers, buffers)  # Keras does not tell frozen weights from statistics
 
     def _run(self, weights: dict[str, Array], statistics: dict[str, Any], training: bool, *args: Tree) -> Tree:
         for reset in ("reset_dropout_mask", "reset_recurrent_dropout_mask"):  # a cell keeps its last batch's masks
-            getattr(self._layer, reset, lambda: None)()
-        buffers = [statistics.get(name, variable.value) for name, variable in self._buffers.items()]
-        variables = [*self._trained.values(), *self._buffers.values()]
-        values = [*(weights[name] for name in self._trained), *buffers]
-        with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
+            if hasattr(self._layer, reset):
+                getattr(self._layer, reset)()
+        values = [(variable, weights[name]) for name, variable in self._trained.items()]
+        values += [(variable, statistics.get(name, variable.value)) for name, variable in self._buffers.items()]
+        with keras.StatelessScope(values) as scope:
             returned = self._layer(*args, training=training)  # Keras hands the mode down to the layers that take it
-        for variable in self._buffers.values() if training else ():
-            variable.assign(scope.get_current_value(variable))
+        if training:
+            for variable in self._buffers.values():
+                variable.assign(scope.get_current_value(variable))
         return returned
 
     def _read(self, variable: Any) -> np.ndarray:
@@ -53,9 +51,15 @@ class KerasPart(NativePart):
             return tf.Variable(variable.value, trainable=False)
 
 
+def _by_position(variables: list[Any]) -> dict[str, Any]:
+    """Keras numbers its layers across the whole process, so only a weight's position names it reliably."""
+    return {f"{position}.{variable.name}": variable for position, variable in enumerate(variables)}
+
+
 def _never_training(call: Callable[..., Tree]) -> Callable[..., Tree]:
     @wraps(call)
-    def frozen(*args: Tree, **options: Any) -> Tree:
-        return call(*args, **options | {"training": False})
+    def frozen(*args: Tree, **kwargs: Any) -> Tree:
+        kwargs["training"] = False
+        return call(*args, **kwargs)
 
     return frozen

@@ -27,6 +27,15 @@ from ray_rl.core import Tree, tree
 from ray_rl.core.machine import cpu_count
 
 
+def _limit_threads() -> None:
+    """Keep TensorFlow within the cores that this process may use, unless the user has chosen a count."""
+    threading = tf.config.threading
+    chosen = "TF_NUM_INTRAOP_THREADS" in os.environ or threading.get_intra_op_parallelism_threads()
+    if not chosen and cpu_count() < (os.cpu_count() or 1):
+        with suppress(RuntimeError):  # it is fixed once TensorFlow has computed anything
+            threading.set_intra_op_parallelism_threads(cpu_count())
+
+
 class Ops(Backend):
     name = "tf"
 
@@ -55,10 +64,7 @@ class Ops(Backend):
         super().__init__(training=training)
         if not tf.executing_eagerly():  # importing RLlib switches TensorFlow to its version 1 behaviour
             tf.compat.v1.enable_v2_behavior()
-        threading, chosen = tf.config.threading, "TF_NUM_INTRAOP_THREADS" in os.environ
-        if cpu_count() < (os.cpu_count() or 1) and not (chosen or threading.get_intra_op_parallelism_threads()):
-            with suppress(RuntimeError):  # it is fixed once TensorFlow has computed anything
-                threading.set_intra_op_parallelism_threads(cpu_count())
+        _limit_threads()
         self.device = "/GPU:0" if gpu and self.has_gpu() else "/CPU:0"
         if "GPU" in self.device:  # TF32 would round the inputs of matrix products to 10 bits
             tf.config.experimental.enable_tensor_float_32_execution(False)
@@ -96,7 +102,7 @@ class Ops(Backend):
     def scan(self, step: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, xs: Tree) -> tuple[Tree, Tree]:
         if tf.executing_eagerly():
             return super().scan(step, carry, xs)
-        # A loop in the graph, so that tracing takes no longer for long sequences. The first step runs ahead of it,
+        # A loop in the graph, so that compiling takes no longer for long sequences. The first step runs ahead of it,
         # to find the outputs' types.
         length = tree.leaves(xs)[0].shape[0]
         rows = tree.apply(lambda x: tf.TensorArray(x.dtype, length, element_shape=x.shape[1:]).unstack(x), xs)
@@ -117,14 +123,14 @@ class Ops(Backend):
     def compile(self, fn: Callable[..., Tree], *, small: bool) -> Callable[..., Tree]:
         # XLA fuses many small operations well, but its CPU convolutions are slower than TensorFlow's own.
         graph = tf.function(fn, autograph=False, jit_compile=small)
-        traces: dict[tuple[Any, ...], Any] = {}
+        compiled: dict[tuple[Any, ...], Any] = {}  # by the arguments' shapes
 
         def call(*args: Tree) -> Tree:
             shapes = tuple(tuple(leaf.shape) for leaf in tree.leaves(args))
             with tf.device(self.device):
-                if shapes not in traces:
-                    traces[shapes] = graph.get_concrete_function(*args)
-                return traces[shapes](*args)
+                if shapes not in compiled:
+                    compiled[shapes] = graph.get_concrete_function(*args)
+                return compiled[shapes](*args)
 
         return call
 
@@ -133,7 +139,7 @@ class Ops(Backend):
         step: UpdateStep,
         *,
         small: bool,
-        recordable: bool,
+        compilable: bool,
         reads: PythonState | None = None,
         one_thread: bool = False,
     ) -> UpdateLoop:

@@ -17,9 +17,14 @@ def lstm_outputs(ops: Backend, weights: Tree, x: Array, state: Tree, first: Arra
     carried = 1.0 - ops.to_float(first)[..., None]  # 0 at an episode's first step
 
     def forward(state: Tree, now: Tree, recurrent: Array) -> tuple[Tree, Tree]:
-        h_in, c_in = (each * now["carried"] for each in state)
+        h, c = state
+        h_in = h * now["carried"]
+        c_in = c * now["carried"]
         i, f, g, o = tf.split(now["from_input"] + h_in @ recurrent, 4, -1)
-        i, f, g, o = tf.sigmoid(i), tf.sigmoid(f), tf.tanh(g), tf.sigmoid(o)
+        i = tf.sigmoid(i)
+        f = tf.sigmoid(f)
+        g = tf.tanh(g)
+        o = tf.sigmoid(o)
         c = f * c_in + i * g
         tanh_c = tf.tanh(c)
         slopes = {
@@ -39,14 +44,22 @@ def lstm_outputs(ops: Backend, weights: Tree, x: Array, state: Tree, first: Arra
             back = tf.transpose(recurrent)
 
             def backward(later: Tree, t: Array) -> tuple[Tree, Array]:
-                now, d_h = tree.select(slopes, t), later[0] + d_hs[t]
-                d_c = later[1] + d_h * now["h_by_c"]
-                d_gates = tf.concat([*(d_c * each for each in now["c_by_gates"]), d_h * now["h_by_out_gate"]], -1)
-                return (d_gates @ back * carried[t], d_c * now["c_by_earlier_c"]), d_gates
+                later_d_h, later_d_c = later
+                now = tree.select(slopes, t)
+                d_h = later_d_h + d_hs[t]
+                d_c = later_d_c + d_h * now["h_by_c"]
+                by_gate = [d_c * slope for slope in now["c_by_gates"]]
+                by_gate.append(d_h * now["h_by_out_gate"])
+                d_gates = tf.concat(by_gate, -1)
+                earlier_d_h = d_gates @ back * carried[t]
+                earlier_d_c = d_c * now["c_by_earlier_c"]
+                return (earlier_d_h, earlier_d_c), d_gates
 
             times = tf.range(first.shape[0] - 1, -1, -1)
-            d_state, d_gates = ops.scan(backward, (tf.zeros_like(h), tf.zeros_like(c)), times)
-            return d_gates[::-1], tf.matmul(_rows(h_ins), _rows(d_gates[::-1]), transpose_a=True), *d_state
+            (d_h, d_c), last_first = ops.scan(backward, (tf.zeros_like(h), tf.zeros_like(c)), times)
+            d_gates = last_first[::-1]
+            d_recurrent = tf.matmul(_rows(h_ins), _rows(d_gates), transpose_a=True)
+            return d_gates, d_recurrent, d_h, d_c
 
         return hs, gradient
 

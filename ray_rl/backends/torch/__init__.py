@@ -1,1 +1,1 @@
-"""The torch backend, `ops.py`. Its fast update loop is built on `recording.py`, `memory.py` and `kernels.py`."""
+"""The torch backend, `ops.py`. It compiles a step to a `Program`, with `compiler.py`, `memory.py` and `kernels.py`."""

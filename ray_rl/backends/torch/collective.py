@@ -19,23 +19,32 @@ class Collective:
     """One process's place in a group. That of rank 0 is the meeting point: the others `join` at its `address`."""
 
     def __init__(self, rank: int, size: int, host: str, timeout_s: float) -> None:
-        self.rank, self.size, self._timeout = rank, size, timedelta(seconds=timeout_s)
+        self.rank = rank
+        self.size = size
+        self._timeout = timedelta(seconds=timeout_s)
         self._group: Any = None
         self.address = host, 0
         if rank == 0:  # left to itself, the store would listen on every interface
-            listening = socket.create_server(self.address, family=socket.getaddrinfo(host, 0)[0][0])
+            family, *_ = socket.getaddrinfo(host, 0)[0]
+            listening = socket.create_server(self.address, family=family)
             self.address = host, listening.getsockname()[1]
             self._store = distributed.TCPStore(
-                *self.address, size, True, self._timeout, wait_for_workers=False, master_listen_fd=listening.detach()
+                *self.address,
+                world_size=size,
+                is_master=True,
+                timeout=self._timeout,
+                wait_for_workers=False,
+                master_listen_fd=listening.detach(),
             )
 
     def join(self, address: tuple[str, int], within_s: float) -> None:
         options = distributed.ProcessGroupGloo._Options()  # type: ignore[attr-defined]
         options._devices = [distributed.ProcessGroupGloo.create_device(hostname=self.address[0])]
-        options._timeout = within = timedelta(seconds=within_s)
+        within = timedelta(seconds=within_s)
+        options._timeout = within
         try:
             if self.rank:
-                self._store = distributed.TCPStore(*address, self.size, False, within)
+                self._store = distributed.TCPStore(*address, world_size=self.size, is_master=False, timeout=within)
             self._store.set_timeout(within)
             self._group = distributed.ProcessGroupGloo(self._store, self.rank, self.size, options)
         except RuntimeError as error:

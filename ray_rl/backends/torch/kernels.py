@@ -1,4 +1,4 @@
-"""The cheapest way to run a recorded kernel again, writing into preallocated memory."""
+"""The cheapest way to run a kernel again, writing into preallocated memory."""
 
 import platform
 from collections.abc import Callable, Iterator
@@ -10,21 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from ray_rl.backends.torch.recording import Kernel, tensors_in
+from ray_rl.backends.torch.compiler import Kernel, tensors_in
 
 BoundKernel = Callable[[], Any]
 
 _ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "add_", "sub_", "mul_", "div_")
-_LARGE_PRODUCT, _NARROWEST = 1 << 23, 32  # multiplications, and the shortest side; less does not repay oneDNN's set-up
-_FEW_COLUMNS, _ONE_THREAD_PRODUCT = 16, 1 << 18  # beyond so many multiplications, NumPy's threads would fight torch's
-_LARGE_TANH, _SMALL_ARRAY = 4096, 4096  # entries
-_UFUNCS = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "neg": np.negative,
-}  # cheaper to call
+_LARGE_PRODUCT = 1 << 23  # multiplications; fewer do not repay oneDNN's set-up
+_NARROWEST = 32  # the shortest side that repays it
+_FEW_COLUMNS = 16
+_ONE_THREAD_PRODUCT = 1 << 18  # beyond so many multiplications, NumPy's threads would fight torch's
+_LARGE_TANH = 4096  # entries
+_SMALL_ARRAY = 4096  # entries
+# These are cheaper to call than torch's.
+_UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative}
 
 
 def bind(kernel: Kernel, one_thread: bool) -> list[BoundKernel]:
@@ -33,17 +31,22 @@ def bind(kernel: Kernel, one_thread: bool) -> list[BoundKernel]:
     `one_thread` promises that torch and NumPy will both be limited to one thread whenever it is called.
     """
     forms = list(_forms(kernel, one_thread))
-    for form in forms[:-1]:
+    if not forms:
+        return []
+    *faster, safe = forms
+    for form in faster:
         with suppress(TypeError, RuntimeError):  # torch refuses a form that it lacks before doing anything
             form()
             return [form]
-    for form in forms[-1:]:
-        form()
-    return forms[-1:]
+    safe()
+    return [safe]
 
 
 def _forms(kernel: Kernel, one_thread: bool) -> Iterator[BoundKernel]:
-    name, args, kwargs, made = kernel.name, kernel.args, kernel.kwargs, kernel.made
+    name = kernel.name
+    args = kernel.args
+    kwargs = kernel.kwargs
+    made = kernel.made
     if name in ("clone", "_to_copy", "empty"):
         if args and made[0].data_ptr() != args[0].data_ptr():
             yield partial(made[0].copy_, args[0])
@@ -51,9 +54,11 @@ def _forms(kernel: Kernel, one_thread: bool) -> Iterator[BoundKernel]:
     if name in _ARITHMETIC and not torch.is_tensor(args[1]) and args[0].is_floating_point():
         args = (args[0], args[0].new_tensor(args[1]), *args[2:])  # convert the number once, not on every call
     if name == "rsub":
-        name, args = "sub", (args[1], args[0], *args[2:])
+        name = "sub"
+        args = (args[1], args[0], *args[2:])
     elif name == "relu":
-        name, args = "clamp_min", (args[0], 0.0)
+        name = "clamp_min"
+        args = (args[0], 0.0)
     if all(each.is_cpu and each.dtype == torch.float32 for each in (*kernel.operands, *made)):
         yield from _cpu_forms(name, args, kwargs, made, one_thread)
 
@@ -64,7 +69,10 @@ def _forms(kernel: Kernel, one_thread: bool) -> Iterator[BoundKernel]:
                 yield partial(getattr(owner, name), *args, **kwargs, **out)
         if made and "grad_input" in kernel.op.overloadpacket.overloads():
             yield partial(kernel.op.overloadpacket.grad_input, *args, **kwargs, grad_input=made[0])
-    yield partial(_run_and_copy, kernel) if made else partial(kernel.op, *kernel.args, **kwargs)
+    if made:
+        yield partial(_run_and_copy, kernel)
+    else:
+        yield partial(kernel.op, *kernel.args, **kwargs)
 
 
 def _cpu_forms(
@@ -80,14 +88,19 @@ def _cpu_forms(
         yield partial(np.tanh, args[0].numpy(), target.numpy())
     elif name.removesuffix("_") in _UFUNCS and target.numel() <= _SMALL_ARRAY and target.is_contiguous():
         if all(each.is_contiguous() and each.numel() in (1, target.numel()) for each in args):
-            yield partial(_UFUNCS[name.removesuffix("_")], *(each.numpy() for each in (*args, target)))
+            arrays = [each.numpy() for each in (*args, target)]
+            yield partial(_UFUNCS[name.removesuffix("_")], *arrays)
     elif name in ("mm", "addmm", "addmm_"):
-        yield from _product_forms(target, args[-2], args[-1], None if name == "mm" else args[0], one_thread)
+        left, right = args[-2:]
+        bias = None if name == "mm" else args[0]
+        yield from _product_forms(target, left, right, bias, one_thread)
 
 
 def _tanh_by_sigmoid(x: torch.Tensor, target: torch.Tensor, minus_one: torch.Tensor) -> None:
     """`2 sigmoid(2x) - 1`, which is right to 2e-7. Without AVX-512 it takes half the time of NumPy's `tanh`."""
-    torch.add(minus_one, torch.add(x, x, out=target).sigmoid_(), alpha=2, out=target)
+    torch.add(x, x, out=target)
+    target.sigmoid_()
+    torch.add(minus_one, target, alpha=2, out=target)
 
 
 def _product_forms(
@@ -98,17 +111,26 @@ def _product_forms(
     torch's MKL takes up to five times as long as NumPy over a result with few columns. On AMD's processors it also
     leaves AVX-512 unused, so that oneDNN and NumPy are twice as fast.
     """
-    sides, work = (*left.shape, right.shape[1]), left.numel() * right.shape[1]
-    large = work >= _LARGE_PRODUCT and min(sides) >= _NARROWEST
-    if large and (bias is None or bias.shape == sides[2:]) and _is_amd() and _onednn_is_wide():
+    rows, inner = left.shape
+    columns = right.shape[1]
+    work = rows * inner * columns
+    shortest = min(rows, inner, columns)
+
+    large = work >= _LARGE_PRODUCT and shortest >= _NARROWEST
+    bias_fits = bias is None or bias.shape == (columns,)
+    if large and bias_fits and _is_amd() and _onednn_is_wide():
         yield partial(_onednn_product, target, left, right.T, bias)
-    narrow = 1 < sides[2] <= _FEW_COLUMNS < sides[1] and work <= _ONE_THREAD_PRODUCT  # as in a policy's head
-    if narrow or (one_thread and _is_amd() and min(sides) > 1 and all(map(_fits_blas, (target, left, right)))):
+
+    narrow = 1 < columns <= _FEW_COLUMNS < inner and work <= _ONE_THREAD_PRODUCT  # as in a policy's head
+    fits_blas = shortest > 1 and all(map(_fits_blas, (target, left, right)))
+    if narrow or (one_thread and fits_blas and _is_amd()):
         arrays = target.numpy(), left.numpy(), right.numpy()
-        if bias is not None and bias.is_set_to(target):
+        if bias is None:
+            yield partial(_numpy_product, *arrays, None)
+        elif bias.is_set_to(target):
             yield partial(_add_numpy_product, *arrays)
         else:
-            yield partial(_numpy_product, *arrays, None if bias is None else bias.numpy())
+            yield partial(_numpy_product, *arrays, bias.numpy())
 
 
 def _fits_blas(matrix: torch.Tensor) -> bool:
@@ -139,10 +161,12 @@ def _onednn_is_wide() -> bool:
 
 
 def _onednn_product(target: torch.Tensor, left: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
-    bias = None if bias is None else bias.contiguous()  # oneDNN ignores its strides
+    if bias is not None:
+        bias = bias.contiguous()  # oneDNN ignores its strides
     target.copy_(torch.ops.mkldnn._linear_pointwise(left, weight, bias, "none", [], ""))
 
 
 def _run_and_copy(kernel: Kernel) -> None:
-    for target, value in zip(kernel.made, tensors_in(kernel.op(*kernel.args, **kernel.kwargs)), strict=True):
+    returned = kernel.op(*kernel.args, **kernel.kwargs)
+    for target, value in zip(kernel.made, tensors_in(returned), strict=True):
         target.copy_(value)

@@ -15,11 +15,14 @@ class TorchPart(NativePart):
     def __init__(self, module: nn.Module, differentiable: bool, *example: Tree) -> None:
         # What the user has frozen or put in eval(), or what the module's own train() leaves there, stays there.
         held = {part for part in module.modules() if not part.training}
-        held |= {inner for part in module.modules() if _is_frozen(part) for inner in part.modules()}
+        for part in module.modules():
+            if _is_frozen(part):
+                held.update(part.modules())
         module.train()
         self._learning = [part for part in module.modules() if part.training and part not in held]
         self._dropouts = {part: part.dropout for part in module.modules() if isinstance(part, nn.RNNBase)}
-        self.module, self._differentiable = module, differentiable
+        self.module = module
+        self._differentiable = differentiable
         module.eval()
         with torch.no_grad():
             module(*example)  # lazy layers make their weights on the first call
@@ -32,8 +35,9 @@ class TorchPart(NativePart):
         gradients = self._differentiable and torch.is_grad_enabled()
         for part in self._learning:
             part.training = training
-        for rnn, dropout in self._dropouts.items():  # cuDNN has a gradient only in training mode
-            rnn.training, rnn.dropout = gradients, dropout if training and rnn in self._learning else 0.0
+        for rnn, dropout in self._dropouts.items():
+            rnn.training = gradients  # cuDNN has a gradient only in training mode
+            rnn.dropout = dropout if training and rnn in self._learning else 0.0
         with torch.set_grad_enabled(gradients):
             returned = torch.func.functional_call(self.module, weights | statistics, args)
         if training:  # a module may have replaced a buffer, rather than changed it
@@ -62,26 +66,28 @@ class CellAdapter(nn.Module):
     def __init__(self, inner: Any, size: int) -> None:
         super().__init__()
         self.inner = inner
-        count = 2 if isinstance(inner, nn.LSTM | nn.LSTMCell) else 1
+        state_count = 2 if isinstance(inner, nn.LSTM | nn.LSTMCell) else 1
         self.shapes: list[tuple[int, ...]]
         if isinstance(inner, nn.RNNBase):
             if inner.bidirectional:
                 raise ConfigError("model.core cannot be bidirectional: an agent does not see the future.", "model.core")
             widths = [inner.proj_size or inner.hidden_size, inner.hidden_size]
-            self.shapes = [(inner.num_layers, width) for width in widths[:count]]
+            self.shapes = [(inner.num_layers, width) for width in widths[:state_count]]
         elif isinstance(inner, nn.RNNCellBase):
-            self.shapes = state_shapes([inner.hidden_size] * count)
+            self.shapes = state_shapes([inner.hidden_size] * state_count)
         else:
             self.shapes = state_shapes(getattr(inner, "state_size", size))
 
     def forward(self, x: Array, states: list[Array]) -> tuple[Array, list[Array]]:
         if isinstance(self.inner, nn.RNNBase):
             time = int(self.inner.batch_first)
-            y, state = self.inner(x.unsqueeze(time), _unlisted([each.transpose(0, 1).contiguous() for each in states]))
+            layers_first = [state.transpose(0, 1).contiguous() for state in states]
+            y, state = self.inner(x.unsqueeze(time), _unlisted(layers_first))
             return y.squeeze(time), [value.transpose(0, 1) for value in _listed(state)]
         returned = self.inner(x, _unlisted(states))
         if isinstance(self.inner, nn.RNNCellBase) or torch.is_tensor(returned):
-            return _listed(returned)[0], _listed(returned)
+            after = _listed(returned)
+            return after[0], after
         return returned[0], _listed(returned[1])
 
 

@@ -18,21 +18,25 @@ from ray_rl.backends.base import (
     same_padding,
     single_precision,
 )
-from ray_rl.backends.torch import native, recording, recurrent, rllib
-from ray_rl.backends.torch.inference import RecordedInference
-from ray_rl.backends.torch.loop import RecordedLoop
+from ray_rl.backends.torch import compiler, native, recurrent, rllib
+from ray_rl.backends.torch.inference import CompiledInference
+from ray_rl.backends.torch.loop import CompiledLoop
 from ray_rl.backends.torch.watched import WatchedLoop
 from ray_rl.core import Tree, tree
 
 
 def _tensors(x: Any, y: Any) -> tuple[Array, Array]:
     """Both operands as tensors. One of them may be a plain number."""
-    return (x if torch.is_tensor(x) else y.new_tensor(x)), (y if torch.is_tensor(y) else x.new_tensor(y))
+    if not torch.is_tensor(x):
+        x = y.new_tensor(x)
+    if not torch.is_tensor(y):
+        y = x.new_tensor(y)
+    return x, y
 
 
 def _to_numpy(x: Array) -> np.ndarray:
-    if recording.is_recording():
-        raise recording.Unrepeatable("it turns an array into NumPy's")
+    if compiler.is_compiling():
+        raise compiler.NotCompilable("it turns an array into NumPy's")
     return x.numpy(force=True)
 
 
@@ -68,8 +72,9 @@ class Ops(Backend):
 
     def asarray(self, value: np.ndarray) -> Array:
         value = single_precision(value)
-        # Arrays that came through Ray are read-only, which a tensor cannot be.
-        return torch.from_numpy(value if value.flags.writeable else np.array(value)).to(self.device)
+        if not value.flags.writeable:  # arrays that came through Ray are read-only, which a tensor cannot be
+            value = np.array(value)
+        return torch.from_numpy(value).to(self.device)
 
     def concat(self, arrays: Sequence[Array], axis: int = -1) -> Array:
         return torch.cat(list(arrays), axis)
@@ -95,10 +100,25 @@ class Ops(Backend):
     def adam(
         self, weights: Array, gradient: Array, m: Array, v: Array, constants: Array, adam: Adam
     ) -> tuple[Array, Array, Array]:
-        weights, m, v = weights.clone(), m.clone(), v.clone()  # a recording drops the copies, and works in place
-        fixed: Any = {"beta1": adam.beta1, "beta2": adam.beta2, "eps": adam.epsilon, "weight_decay": 0.0}
-        lr, step = constants[0], constants[1]
-        torch._fused_adam_([weights], [gradient], [m], [v], [], [step], lr=lr, amsgrad=False, maximize=False, **fixed)
+        # A compiled step drops these copies, and works in place.
+        weights = weights.clone()
+        m = m.clone()
+        v = v.clone()
+        torch._fused_adam_(
+            [weights],
+            [gradient],
+            exp_avgs=[m],
+            exp_avg_sqs=[v],
+            max_exp_avg_sqs=[],
+            state_steps=[constants[1]],
+            lr=constants[0],
+            beta1=adam.beta1,
+            beta2=adam.beta2,
+            weight_decay=0.0,
+            eps=adam.epsilon,
+            amsgrad=False,
+            maximize=False,
+        )
         return weights, m, v
 
     def rows(self, x: Array, indices: Array) -> Array:
@@ -116,27 +136,27 @@ class Ops(Backend):
         return torch.conv2d(x.permute(0, 3, 1, 2), kernel, bias, stride).permute(0, 2, 3, 1)
 
     def fused_core(self, kind: str, weights: Tree, x: Array, state: Tree, first: Array) -> Array | None:
-        if not recording.is_recording():  # the fused kernel's length depends on the resets, so it is not recordable
+        if not compiler.is_compiling():  # the fused kernel's length depends on the resets, so it cannot be compiled
             return recurrent.fused_outputs(kind, weights, x, state, first)
-        return recurrent.recordable_lstm(weights, x, state, first) if kind == "lstm" else None
+        return recurrent.compilable_lstm(weights, x, state, first) if kind == "lstm" else None
 
     def loop(
         self,
         step: UpdateStep,
         *,
         small: bool,
-        recordable: bool,
+        compilable: bool,
         reads: PythonState | None = None,
         one_thread: bool = False,
     ) -> UpdateLoop:
-        if not recordable:
+        if not compilable:
             return UpdateLoop(self, step)
         if reads:
             return WatchedLoop(self, step, reads, one_thread=one_thread)
-        return RecordedLoop(self, step, one_thread=one_thread)
+        return CompiledLoop(self, step, one_thread=one_thread)
 
-    def inference(self, fn: Callable[..., Tree], *, recordable: bool) -> Inference:
-        return RecordedInference(self, fn, self.device) if recordable else Inference(self, fn)
+    def inference(self, fn: Callable[..., Tree], *, compilable: bool) -> Inference:
+        return CompiledInference(self, fn, self.device) if compilable else Inference(self, fn)
 
     @contextmanager
     def threads(self, count: int | None) -> Iterator[None]:
@@ -178,5 +198,6 @@ class Ops(Backend):
     def rllib_module(self, module: Any, example: Tree) -> tuple[NativePart, Tree]:
         kind = rllib.ModuleAdapter if hasattr(module, "forward_train") else rllib.ModelV2Adapter
         adapter = kind(module, example).to(self.device)
-        state = tree.apply(lambda x: self.asarray(np.stack([x] * len(tree.leaves(example)[0]))), adapter.initial_state)
+        batch = len(tree.leaves(example)[0])
+        state = tree.apply(lambda x: self.asarray(np.stack([x] * batch)), adapter.initial_state)
         return native.TorchPart(adapter, self.training, "exploration", example, state), adapter.initial_state

@@ -1,6 +1,7 @@
 """Fast LSTM and GRU passes over whole sequences, with resets at episode starts."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import torch
@@ -40,20 +41,27 @@ def fused_outputs(kind: str, weights: Tree, x: Tensor, state: Tree, first: Tenso
     kernel = torch.cat([weights["kernel"], weights["bias"][None], shut[None]])
     matrices = [kernel.T.contiguous(), weights["recurrent"].T.contiguous()]
     zero = torch.zeros_like(shut)
-    # Biases, layers, dropout, training, two-way, batch first.
-    options = (True, 1, 0.0, torch.is_grad_enabled(), False, False)
     if kind == "lstm":
-        y = torch.lstm(spread, (state["h"], state["c"]), [*matrices, zero, zero], *options)[0]
+        run = partial(torch.lstm, spread, (state["h"], state["c"]), [*matrices, zero, zero])
     else:
         recurrent_bias = torch.cat([zero[: 2 * size], weights["recurrent_bias"]])
-        y = torch.gru(spread, state["h"], [*matrices, zero, recurrent_bias], *options)[0]
+        run = partial(torch.gru, spread, state["h"], [*matrices, zero, recurrent_bias])
+    y, *_ = run(
+        has_biases=True,
+        num_layers=1,
+        dropout=0.0,
+        train=torch.is_grad_enabled(),
+        bidirectional=False,
+        batch_first=False,
+    )
     return y.flatten(0, 1).index_select(0, rows).view(steps, lanes, size)
 
 
-def recordable_lstm(weights: Tree, x: Tensor, state: Tree, first: Tensor) -> Tensor:
-    """An LSTM's outputs, `[T, B, size]`, from few kernels whose shapes are fixed, so that they can be recorded."""
+def compilable_lstm(weights: Tree, x: Tensor, state: Tree, first: Tensor) -> Tensor:
+    """An LSTM's outputs, `[T, B, size]`, from few kernels whose shapes are fixed, so that they can be compiled."""
     from_input = torch.addmm(weights["bias"], x.flatten(0, 1), weights["kernel"]).unflatten(0, first.shape)
-    return _LSTMSequence.apply(from_input, weights["recurrent"], state["h"], state["c"], (~first).float()[..., None])
+    carried = (~first).float()[..., None]
+    return _LSTMSequence.apply(from_input, weights["recurrent"], state["h"], state["c"], carried)
 
 
 class _LSTMSequence(torch.autograd.Function):
@@ -62,17 +70,26 @@ class _LSTMSequence(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, from_input: Tensor, recurrent: Tensor, h: Tensor, c: Tensor, carried: Tensor) -> Tensor:
         """`carried`, `[t, b, 1]`, is 0 at an episode's first step and 1 elsewhere."""
-        gates, steps = from_input.clone(), len(carried)
+        gates = from_input.clone()
+        steps = len(carried)
         in_gate, forget, raw_candidate, out_gate = gates.chunk(4, -1)
-        h_in, candidate, tanh_c, hs = (h.new_empty(steps, *h.shape) for _ in range(4))
+        h_in = h.new_empty(steps, *h.shape)
+        candidate = h.new_empty(steps, *h.shape)
+        tanh_c = h.new_empty(steps, *h.shape)
+        hs = h.new_empty(steps, *h.shape)
         cs = c.new_empty(steps + 1, *c.shape)
         cs[0] = c
         for t in range(steps):
-            gates[t].addmm_(torch.mul(hs[t - 1] if t else h, carried[t], out=h_in[t]), recurrent)
+            earlier_h = hs[t - 1] if t else h
+            torch.mul(earlier_h, carried[t], out=h_in[t])
+            gates[t].addmm_(h_in[t], recurrent)
             torch.tanh(raw_candidate[t], out=candidate[t])
             gates[t].sigmoid_()
-            torch.mul(forget[t].mul_(carried[t]), cs[t], out=cs[t + 1]).addcmul_(in_gate[t], candidate[t])
-            torch.mul(out_gate[t], torch.tanh(cs[t + 1], out=tanh_c[t]), out=hs[t])
+            forget[t].mul_(carried[t])
+            torch.mul(forget[t], cs[t], out=cs[t + 1])
+            cs[t + 1].addcmul_(in_gate[t], candidate[t])
+            torch.tanh(cs[t + 1], out=tanh_c[t])
+            torch.mul(out_gate[t], tanh_c[t], out=hs[t])
         ctx.save_for_backward(gates, recurrent, carried, h_in, candidate, tanh_c, cs)
         return hs
 
@@ -87,12 +104,16 @@ class _LSTMSequence(torch.autograd.Function):
         _aten.sigmoid_backward(cs[:-1], forget, grad_input=by_gate[:, :, 1])
         _aten.tanh_backward(in_gate, candidate, grad_input=by_gate[:, :, 2])
         _aten.sigmoid_backward(tanh_c, out_gate, grad_input=by_gate[:, :, 3])
-        dh_dc, back = _aten.tanh_backward(out_gate, tanh_c), recurrent.T.contiguous()
-        d_h, d_c = d_hs[-1], torch.zeros_like(cs[0])
+        dh_dc = _aten.tanh_backward(out_gate, tanh_c)
+        back = recurrent.T.contiguous()
+        d_h = d_hs[-1]
+        d_c = torch.zeros_like(cs[0])
         for t in reversed(range(len(gates))):
             d_c.addcmul_(d_h, dh_dc[t])
             by_gate[t, :, :3].mul_(d_c[:, None])
             by_gate[t, :, 3].mul_(d_h)
             d_c.mul_(forget[t])
-            d_h = torch.addcmul(d_hs[t - 1], d_gates[t] @ back, carried[t]) if t else d_gates[t] @ back * carried[t]
-        return d_gates, h_in.flatten(0, 1).T @ d_gates.flatten(0, 1), d_h, d_c, None
+            d_h_in = d_gates[t] @ back
+            d_h = torch.addcmul(d_hs[t - 1], d_h_in, carried[t]) if t else d_h_in * carried[t]
+        d_recurrent = h_in.flatten(0, 1).T @ d_gates.flatten(0, 1)
+        return d_gates, d_recurrent, d_h, d_c, None

@@ -1,5 +1,6 @@
 """An RLlib `TorchRLModule` or `TorchModelV2`, called the way RLlib calls it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,13 @@ class ModuleAdapter(nn.Module):
 
     def __init__(self, inner: Any, example: Tree) -> None:
         super().__init__()
-        self.inner, self._types = inner, tree.apply(lambda x: x.dtype, example)
+        self.inner = inner
+        self._types = tree.apply(lambda x: x.dtype, example)
         leaves, self._nest = pytree.tree_flatten(self._inners_state())
-        arrays = (single_precision(torch.as_tensor(leaf).numpy(force=True)) for leaf in leaves)
-        self.initial_state = {str(number): array.copy() for number, array in enumerate(arrays)}
+        self.initial_state: dict[str, np.ndarray] = {}
+        for number, leaf in enumerate(leaves):
+            array = torch.as_tensor(leaf).numpy(force=True)
+            self.initial_state[str(number)] = single_precision(array).copy()
 
     def forward(self, phase: str, obs: Tree, state: Tree, first: Tensor | None = None) -> tuple[Tree, Tree]:
         """One step of "inference" or "exploration" on `[b, ...]`, or the "train" pass on `[t, b, ...]`."""
@@ -43,7 +47,8 @@ class ModuleAdapter(nn.Module):
         times = torch.arange(len(first), device=first.device)[:, None]
         starts = first | (times == 0)
         piece = (starts.T.flatten().cumsum(0) - 1).view(starts.T.shape).T  # [t, b]: the piece that each step is in
-        offset, lengths = times - (times * starts).cummax(0).values, piece.flatten().bincount()
+        offset = times - (times * starts).cummax(0).values
+        lengths = piece.flatten().bincount()
         lane, began = starts.T.nonzero(as_tuple=True)
 
         def padded(x: Tensor) -> Tensor:
@@ -58,32 +63,46 @@ class ModuleAdapter(nn.Module):
         return tree.select(outputs, (piece, offset))
 
     def _pass(self, phase: str, batch: dict[str, Any]) -> tuple[Tree, Tree]:
-        def copied() -> dict[str, Any]:
-            return pytree.tree_map(lambda x: x, batch)  # a module may modify its batch
-
-        if phase == "train":  # some modules score the actions too. The loss does that itself, so these are blank
-            leading = (first := tree.leaves(batch["obs"])[0]).shape[: 1 + bool(self.initial_state)]
-            blank = create_empty_array(self.inner.action_space, leading.numel())
-            batch["actions"] = tree.apply(lambda x: torch.from_numpy(x).to(first.device).unflatten(0, leading), blank)
-        given, outputs, name = copied(), {}, type(self.inner).__name__
-        if phase == "train" and isinstance(batch["obs"], dict):  # RLlib's masking module unpacks obs in this call
+        training = phase == "train"
+        stateful = bool(self.initial_state)
+        if training:  # some modules score the actions too. The loss does that itself, so these are blank
+            batch["actions"] = self._blank_actions(batch["obs"])
+        given = _copied(batch)
+        outputs = {}
+        if training and isinstance(batch["obs"], dict):  # RLlib's masking module unpacks obs in this call
             outputs["vf_preds"] = self.inner.compute_values(given)
         returned = getattr(self.inner, f"forward_{phase}")(given)
-        if "actions" in returned and phase != "train":
-            raise SpecError(f"{name}.forward_{phase} gives 'actions', but ray_rl draws them from 'action_dist_inputs'.")
-        for key in ("action_dist_inputs", *(["state_out"] if self.initial_state and phase != "train" else [])):
-            if key not in returned:
-                raise SpecError(f"{name}.forward_{phase} should give {key!r}, but gave {list(returned)}.")
+        self._check_keys(phase, returned)
         outputs["action_dist_inputs"] = returned["action_dist_inputs"]
+
         if phase != "inference" and "vf_preds" not in outputs:
-            embeddings = returned.get("embeddings") if phase == "train" else None
-            one_step = {"seq_lens": torch.ones(len(outputs["action_dist_inputs"]), dtype=torch.long)}
-            given = (one_step if self.initial_state else {}) | copied()
+            given = _copied(batch)
+            if stateful and "seq_lens" not in given:
+                given["seq_lens"] = torch.ones(len(outputs["action_dist_inputs"]), dtype=torch.long)
+            embeddings = returned.get("embeddings") if training else None
             outputs["vf_preds"] = self.inner.compute_values(given, embeddings=embeddings)
-        if not self.initial_state or phase == "train":
+
+        if training or not stateful:
             return outputs, {}
-        after = self._nest.flatten_up_to(returned["state_out"])
-        return outputs, {str(n): leaf for n, leaf in enumerate(after)}
+        return outputs, _numbered(self._nest.flatten_up_to(returned["state_out"]))
+
+    def _blank_actions(self, obs: Tree) -> Tree:
+        like = tree.leaves(obs)[0]
+        leading = like.shape[:2] if self.initial_state else like.shape[:1]
+        blank = create_empty_array(self.inner.action_space, leading.numel())
+        return tree.apply(lambda x: torch.from_numpy(x).to(like.device).unflatten(0, leading), blank)
+
+    def _check_keys(self, phase: str, returned: dict[str, Any]) -> None:
+        method = f"{type(self.inner).__name__}.forward_{phase}"
+        required = ["action_dist_inputs"]
+        if phase != "train":
+            if "actions" in returned:
+                raise SpecError(f"{method} gives 'actions', but ray_rl draws them from 'action_dist_inputs'.")
+            if self.initial_state:
+                required.append("state_out")
+        for key in required:
+            if key not in returned:
+                raise SpecError(f"{method} should give {key!r}, but gave {list(returned)}.")
 
     def _inners_state(self) -> Any:
         return self.inner.get_initial_state() if self.inner.is_stateful() else {}
@@ -99,20 +118,36 @@ class ModelV2Adapter(ModuleAdapter):
         return list(self.inner.get_initial_state())
 
     def _pass(self, phase: str, batch: dict[str, Any]) -> tuple[Tree, Tree]:
-        space, obs, state = self.inner.obs_space, batch["obs"], batch.get("state_in", [])
-        leading = tree.leaves(obs)[0].shape[: 1 + bool(state)]
-        obs = _one_hot(
-            getattr(space, "original_space", space), tree.apply(lambda x: x.flatten(0, len(leading) - 1), obs)
-        )
-        flat = torch.cat([x.reshape(len(x), -1) for x in tree.leaves(obs)], 1) if isinstance(obs, dict | tuple) else obs
-        lengths = batch.get("seq_lens", torch.ones(leading[0], dtype=torch.long)) if state else None
-        logits, after = self.inner.forward(
-            {"obs": obs, "obs_flat": flat, "is_training": phase == "train"}, state, lengths
-        )
+        training = phase == "train"
+        state = batch.get("state_in", [])
+        batch_axes = 2 if state else 1
+        leading = tree.leaves(batch["obs"])[0].shape[:batch_axes]
+        space = getattr(self.inner.obs_space, "original_space", self.inner.obs_space)
+        obs = tree.apply(lambda x: x.flatten(0, batch_axes - 1), batch["obs"])
+        obs = _one_hot(space, obs)
+        flat = obs
+        if isinstance(obs, dict | tuple):
+            flat = torch.cat([x.reshape(len(x), -1) for x in tree.leaves(obs)], 1)
+        lengths = None
+        if state:
+            lengths = batch.get("seq_lens", torch.ones(leading[0], dtype=torch.long))
+
+        logits, after = self.inner.forward({"obs": obs, "obs_flat": flat, "is_training": training}, state, lengths)
         outputs = {"action_dist_inputs": logits.reshape(*leading, -1)}
         if phase != "inference":
             outputs["vf_preds"] = self.inner.value_function().reshape(leading)
-        return outputs, {str(n): leaf for n, leaf in enumerate(after if state and phase != "train" else ())}
+        if training or not state:
+            return outputs, {}
+        return outputs, _numbered(after)
+
+
+def _copied(batch: dict[str, Any]) -> dict[str, Any]:
+    """The same tensors in new containers, since a module may modify its batch."""
+    return pytree.tree_map(lambda x: x, batch)
+
+
+def _numbered(states: Sequence[Tensor]) -> dict[str, Tensor]:
+    return {str(number): state for number, state in enumerate(states)}
 
 
 def _one_hot(space: Any, x: Any) -> Any:
@@ -124,7 +159,6 @@ def _one_hot(space: Any, x: Any) -> Any:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
         columns = x.reshape(len(x), -1).long().unbind(1)
-        return torch.cat(
-            [nn.functional.one_hot(column, n) for column, n in zip(columns, counts, strict=True)], 1
-        ).float()
+        one_hots = [nn.functional.one_hot(column, count) for column, count in zip(columns, counts, strict=True)]
+        return torch.cat(one_hots, 1).float()
     return x.float()

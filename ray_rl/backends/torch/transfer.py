@@ -1,5 +1,6 @@
 """Moving a tree of arrays between NumPy and a device in one copy."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from itertools import accumulate
@@ -22,7 +23,7 @@ class PackedTensors:
 
     def __init__(self, example: Tree, device: torch.device) -> None:
         self._shapes = tree.apply(lambda x: torch.empty(x.shape, dtype=x.dtype, device="meta"), example)
-        sizes = [-(-leaf.nbytes // _ALIGNMENT) * _ALIGNMENT for leaf in tree.leaves(self._shapes)]
+        sizes = [math.ceil(leaf.nbytes / _ALIGNMENT) * _ALIGNMENT for leaf in tree.leaves(self._shapes)]
         *self._starts, size = accumulate(sizes, initial=0)
         self._block = torch.zeros(size, dtype=torch.uint8, device=device)
         self.tensors = tree.from_leaves(example, self._views(self._block))
@@ -63,7 +64,8 @@ class PackedTensors:
         return [block[start : start + like.nbytes].view(like.dtype).view(like.shape) for start, like in places]
 
     def _arrays(self, block: Tensor) -> list[np.ndarray]:
-        memory, places = block.numpy(), zip(self._starts, tree.leaves(self._shapes), self._types, strict=True)
+        memory = block.numpy()
+        places = zip(self._starts, tree.leaves(self._shapes), self._types, strict=True)
         return [np.ndarray(like.shape, dtype, memory, start) for start, like, dtype in places]
 
 

@@ -1,4 +1,4 @@
-"""Recording the kernels that a function runs, gradients included, as a straight list of reads and writes of memory."""
+"""Compiling a function, gradients included, to a straight list of the kernels that read and write memory."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,8 +11,8 @@ _UNREPEATABLE = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape
 _SHAPE_ONLY = ("empty_like", "zeros_like", "ones_like", "full_like", "new_empty", "new_zeros", "new_ones", "new_full")
 
 
-class Unrepeatable(Exception):
-    """A function cannot be recorded, because its kernels depend on more than its arguments' shapes."""
+class NotCompilable(Exception):
+    """A function cannot be compiled, because its kernels depend on more than its arguments' shapes."""
 
 
 def block_of(tensor: torch.Tensor) -> int:
@@ -23,14 +23,16 @@ def block_of(tensor: torch.Tensor) -> int:
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from tensors_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
             yield from tensors_in(item)
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """One recorded call of a torch operator."""
+    """One call of a torch operator."""
 
     op: Any
     args: tuple[Any, ...]
@@ -59,8 +61,8 @@ def copy_kernel(target: torch.Tensor, value: torch.Tensor) -> Kernel:
     return Kernel(torch.ops.aten.clone.default, (value,), {}, (target,))
 
 
-class _Recorder(TorchDispatchMode):
-    """A recorder of kernels. It keeps every tensor alive, so that none share memory by chance, and skips views."""
+class _Collector(TorchDispatchMode):
+    """A list of the kernels that run. It keeps every tensor alive, so none share memory by chance, and skips views."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -72,30 +74,34 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _UNREPEATABLE & set(op.tags):
-            raise Unrepeatable(f"{op} cannot be repeated")
+            raise NotCompilable(f"{op} cannot be repeated")
         if op is torch.ops.aten.lift_fresh.default:  # a literal, which may be changed in place later
             op = torch.ops.aten.clone.default
-        kwargs, parameters = kwargs or {}, op._schema.arguments
+        kwargs = kwargs or {}
+        parameters = op._schema.arguments
         result = op(*args, **kwargs)
-        given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
+        names = [parameter.name for parameter in parameters]
+        given = dict(zip(names, args, strict=False)) | kwargs
         written = [given.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write]
-        known, changed = set(map(block_of, tensors_in(given))), frozenset(map(block_of, tensors_in(written)))
+        known = set(map(block_of, tensors_in(given)))
+        changed = frozenset(map(block_of, tensors_in(written)))
         made = tuple(tensor for tensor in tensors_in(result) if block_of(tensor) not in known)
         if made or changed:
             self.kernels.append(Kernel(op, args, kwargs, made, changed))
         return result
 
 
-def is_recording() -> bool:
-    return isinstance(_get_current_dispatch_mode(), _Recorder)
+def is_compiling() -> bool:
+    return isinstance(_get_current_dispatch_mode(), _Collector)
 
 
-def record(fn: Callable[[], Any], inputs: Sequence[torch.Tensor]) -> tuple[list[Kernel], Any]:
+def kernels_of(fn: Callable[[], Any], inputs: Sequence[torch.Tensor]) -> tuple[list[Kernel], Any]:
     """Run `fn`. Returns the kernels that compute its result from `inputs`, and the result."""
-    with _Recorder() as recorder:
+    with _Collector() as collector:
         returned = fn()
-    kernels = _drop_unused(recorder.kernels, set(map(block_of, tensors_in(returned))))
-    return _fold_constants(kernels, set(map(block_of, inputs))), returned
+    kernels = _drop_unused(collector.kernels, wanted=set(map(block_of, tensors_in(returned))))
+    kernels = _fold_constants(kernels, varying=set(map(block_of, inputs)))
+    return kernels, returned
 
 
 def _drop_unused(kernels: list[Kernel], wanted: set[int]) -> list[Kernel]:
@@ -109,7 +115,8 @@ def _drop_unused(kernels: list[Kernel], wanted: set[int]) -> list[Kernel]:
 
 def _fold_constants(kernels: list[Kernel], varying: set[int]) -> list[Kernel]:
     """Drop kernels whose results are constant. A constant that is later changed in place is restored on each run."""
-    changed, kept = set().union(*(kernel.changed for kernel in kernels)), []
+    changed = {block for kernel in kernels for block in kernel.changed}
+    kept = []
     for kernel in kernels:
         if kernel.changed or kernel.reads & varying:
             kept.append(kernel)
