@@ -268,7 +268,8 @@ class Backend(ABC):
         step: UpdateStep,
         *,
         small: bool,
-        compilable: bool,
+        compilable: bool = False,
+        recordable: bool = False,
         reads: PythonState | None = None,
         one_thread: bool = False,
     ) -> UpdateLoop:
@@ -279,7 +280,7 @@ class Backend(ABC):
         """
         return UpdateLoop(self, step)
 
-    def inference(self, fn: Callable[..., Tree], *, compilable: bool) -> Inference:
+    def inference(self, fn: Callable[..., Tree], *, compilable: bool = False, recordable: bool = False) -> Inference:
         """The fastest way to call `fn` on one batch after another. A `compilable` one runs none of the user's code."""
         return Inference(self, fn)
 

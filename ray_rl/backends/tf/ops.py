@@ -139,7 +139,8 @@ class Ops(Backend):
         step: UpdateStep,
         *,
         small: bool,
-        compilable: bool,
+        compilable: bool = False,
+        recordable: bool = False,
         reads: PythonState | None = None,
         one_thread: bool = False,
     ) -> UpdateLoop:
