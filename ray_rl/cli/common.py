@@ -9,9 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from ray_rl.config import files
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, RayRLError
+from ray_rl.resolver import settings_file
+from ray_rl.resolver.settings_file import SettingsFile
 from ray_rl.rllib.settings.aliases import current_name
 
 INTERRUPTED = 130  # what a shell reports for Ctrl-C
@@ -19,14 +20,14 @@ TrustCode = Annotated[bool, typer.Option("--trust-code", help="Import the code t
 OneExperiment = Annotated[str | None, typer.Option(metavar="NAME", help="Only this one of the file's experiments.")]
 
 
-def read_settings_file(path: str) -> files.SettingsFile:
+def read_settings_file(path: str) -> SettingsFile:
     sys.path.append(str(Path(path).absolute().parent))  # so that the modules that the file names can be imported
-    return files.read(Path(path))
+    return settings_file.read(Path(path))
 
 
 @contextmanager
 def reporting_errors(
-    file: files.SettingsFile | None = None, changes: dict[str, Any] | None = None, experiment: str | None = None
+    file: SettingsFile | None = None, changes: dict[str, Any] | None = None, experiment: str | None = None
 ) -> Iterator[None]:
     """Turn a `RayRLError` into a message and an exit code, with the line in `file` unless `changes` set it."""
     try:
@@ -43,7 +44,7 @@ def reporting_errors(
 
 
 def located(
-    error: ConfigError, file: files.SettingsFile | None, changes: dict[str, Any], experiment: str | None
+    error: ConfigError, file: SettingsFile | None, changes: dict[str, Any], experiment: str | None
 ) -> list[ConfigError]:
     """The error's problems in the order of their lines, each starting with its place in the file if it has one."""
     changed = [current_name(tuple(path.split("/"))) + "." for path in tree.flatten(changes)]

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from ray_rl.cli.common import located
 from ray_rl.config import limits, sweeps
-from ray_rl.config.files import SettingsFile
 from ray_rl.config.values import comparable, shown
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, suggestion
+from ray_rl.resolver.settings_file import SettingsFile
 from ray_rl.rllib.settings.aliases import current_name
 from ray_rl.rllib.settings.experiments import Experiment
 from ray_rl.rllib.settings.record import Translation

@@ -63,8 +63,13 @@ GAUSSIAN_ACTIONS = PolicyNeed(
 CRITICS = PolicyNeed("critics", lambda policy: policy.critics, "it is for DDPG, TD3, SAC and CrossQ")
 
 
+def no_effect(name: str, cause: str, setting: str | None = None) -> ConfigError:
+    """For a setting that is idle because of where a run or a policy starts from, and not for anything that it lacks."""
+    return ConfigError(f"{name} would have no effect: {cause}.", setting or name)
+
+
 def never(what: str, hint: str = "") -> Need:
-    """For an inherited setting that an algorithm has no use for."""
+    """A need that cannot be met, as for an inherited setting that an algorithm has no use for."""
     return Need(what, lambda settings: False, hint)
 
 

@@ -39,6 +39,14 @@ Env = Annotated[Any, name_or_callable("an id, a class or a function (every runne
 _CALLBACK_FORMS = "a class, its name as 'package.module:name', a mapping from hooks to functions, or a list of these"
 _FILTERS = {"nofilter": "NoFilter", "meanstdfilter": "MeanStdFilter"}
 _OWN_MODULE = Need("an rl_module", lambda settings: settings.rl_module is not None)
+_RECORDING = Need(
+    "record_env", lambda settings: settings.evaluation_config.get("record_env", settings.record_env) is not None
+)
+_RECORDING_IN_TRAINING = Need("record_env", lambda settings: settings.record_env is not None)
+_EVALUATION_ACTORS = Need(
+    "an evaluation_interval and evaluation_num_env_runners of 1 or more",
+    lambda settings: settings.evaluation_interval and settings.evaluation_num_env_runners,
+)
 _ENV_PROCESSES = PolicyNeed(
     "a mode other than async",
     lambda policy: policy.settings.gym_env_vectorize_mode != "async",
@@ -128,13 +136,13 @@ class RunnerSettings(Section):
     record_env: Annotated[bool | str | None, BeforeValidator(_bool_or_folder)] = None
     """Whether to record videos: `true`, or the folder for them. A relative folder is inside the run's folder."""
 
-    record_episodes: Size = 1
+    record_episodes: Size = setting(1, needs=_RECORDING)
     """How many episodes to record in each evaluation round, or every `record_interval_s` seconds of training."""
-    record_select: Annotated[list[str], BeforeValidator(_selection)] = ["first"]  # noqa: RUF012
+    record_select: Annotated[list[str], BeforeValidator(_selection)] = setting(["first"], needs=_RECORDING)
     """Which of a round's episodes to record: `first`, `worst`, `best`, or a list of these, with `record_episodes` of
     each. Training's are always the first that begin."""
 
-    record_fps: Annotated[Number, Field(ge=0.1, le=1000)] | None = None
+    record_fps: Annotated[Number, Field(ge=0.1, le=1000)] | None = setting(None, needs=_RECORDING)
     """The frame rate of the videos. If left out, the env's `render_fps`, or 30 if it has none."""
 
     render_env: bool = False
@@ -192,7 +200,7 @@ class Settings(RunnerSettings):
     """Your subclass of `ray_rl.Callbacks` or of RLlib's callback class, a mapping from RLlib's hooks to functions, or a
     list of these."""
 
-    record_interval_s: NonNegative = 60
+    record_interval_s: NonNegative = setting(60, needs=_RECORDING_IN_TRAINING)
     """How many seconds pass between video recordings on the training env runners."""
 
     loggers: Loggers = Field(default_factory=dict)
@@ -236,7 +244,7 @@ class Settings(RunnerSettings):
     """Gradients are scaled down so that their global norm is at most this. `null` turns clipping off."""
 
     compile_updates: bool = True
-    """Whether gradient steps are traced once and then repeated, which is several times as fast. With `false`, the
+    """Whether gradient steps are compiled once and then repeated, which is several times as fast. With `false`, the
     framework runs each one operation by operation, and breakpoints in a loss work."""
 
     num_gpus: Annotated[Number, Field(ge=0, le=1)] = 0
@@ -266,7 +274,7 @@ class Settings(RunnerSettings):
     evaluation_num_env_runners: Count = 1
     """How many actors play evaluation episodes. With 0, the driver plays them."""
 
-    evaluation_parallel_to_training: bool = False
+    evaluation_parallel_to_training: bool = setting(False, needs=_EVALUATION_ACTORS)
     """Whether training continues while an evaluation round runs."""
 
     evaluation_max_episode_steps: Size | None = None

@@ -10,15 +10,17 @@ from gymnasium.envs.registration import EnvSpec
 
 from ray_rl.algorithms import find_algorithm
 from ray_rl.cluster import private
+from ray_rl.config.parse import STAND_IN
 from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core.errors import ConfigError, RayRLError
 from ray_rl.envs.factory import inspect_env
 from ray_rl.envs.single_agent import close_all
 from ray_rl.envs.source import env_source, find_env
 from ray_rl.pipeline.iteration import Progress
+from ray_rl.resolver.reading import read_settings, read_the_rest
 from ray_rl.rllib.settings.record import Translation
 from ray_rl.rllib.settings.sources import translate_config
-from ray_rl.training.plan import make_plan, read_settings, read_the_rest
+from ray_rl.training.plan import make_plan
 from ray_rl.training.stop import blank_result, unknown_stop_keys
 
 _SOURCES = (*ENV_SETTINGS, "_env", "input")
@@ -31,9 +33,8 @@ def checked(config: Any, changes: Mapping[str, Any], *, algorithm: Any = None, p
         if result.problems:
             raise ConfigError.of(result.problems)
         return result
-    settings, problems = read_the_rest(
-        ({"algorithm": algorithm} if algorithm else {}) | result.settings, result.problems
-    )
+    assumed = {"algorithm": algorithm} if algorithm else {}
+    settings, problems = read_the_rest(assumed | result.settings, result.problems)
     if not problems:
         return result
     if settings:
@@ -78,9 +79,8 @@ def _makes_atari(env: Any, env_config: Any) -> bool:
 
 def _problems_with_the_env(settings: Settings, wrong: set[str | None]) -> Iterator[ConfigError]:
     """What a run would find wrong with `env`, `input` or `stop`, where the other problems cannot be the cause."""
-    if "?" in (settings.env, getattr(settings, "input", None)) or any(
-        (name or "").startswith(_SOURCES) for name in wrong
-    ):
+    lacks_a_source = STAND_IN in (settings.env, getattr(settings, "input", None))
+    if lacks_a_source or any((name or "").startswith(_SOURCES) for name in wrong):
         return
     try:
         if type(settings) is Settings:  # the algorithm is unknown

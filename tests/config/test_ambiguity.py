@@ -6,13 +6,14 @@ import pytest
 
 from ray_rl import ConfigError
 from ray_rl.config import files
-from ray_rl.training.plan import read_settings
+from ray_rl.resolver import settings_file
+from ray_rl.resolver.reading import read_settings
 from tests.cli.test_commands import invoke
 
 
 def read(text):
     Path("a.yaml").write_text(text)
-    return files.read(Path("a.yaml")).values
+    return settings_file.read(Path("a.yaml")).values
 
 
 @pytest.mark.parametrize(

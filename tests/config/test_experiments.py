@@ -10,7 +10,7 @@ import yaml
 import ray_rl
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.cli.runs import runs_of
-from ray_rl.config import files
+from ray_rl.resolver import settings_file
 from ray_rl.training.check import checked
 from tests.cli.test_commands import invoke
 from tests.conftest import ROOT
@@ -25,7 +25,7 @@ def meaning(algorithm, env="CartPole-v1", **config):
 
 def file_with(text, name="a.yaml"):
     Path(name).write_text(text)
-    return files.read(Path(name))
+    return settings_file.read(Path(name))
 
 
 @pytest.mark.parametrize(
@@ -256,7 +256,7 @@ def test_the_schema_takes_every_example_and_finds_mistakes():
     validator = jsonschema.Draft202012Validator(schema := json.loads(invoke("schema").stdout))
     validator.check_schema(schema)
     for example in ROOT.glob("examples/**/*.yaml"):
-        validator.validate(files.read(example).values)
+        validator.validate(settings_file.read(example).values)
     validator.validate({"run": "dqn", "num_workers": 2, "lr": {"grid_search": [1]}, "epsilon": [[0, 1]], "model": None})
     wrong = [
         {"gama": 1},

@@ -7,8 +7,9 @@ import pytest
 import ray_rl
 from ray_rl.config import files, limits
 from ray_rl.core.errors import CheckpointError
+from ray_rl.resolver import settings_file
+from ray_rl.resolver.reading import read_settings
 from ray_rl.storage.checkpoint import MANIFEST
-from ray_rl.training.plan import read_settings
 from tests.cli.test_commands import invoke
 from tests.helpers import arrays_of, assert_close
 from tests.scripted import Counter
@@ -54,7 +55,7 @@ cartpole-appo:
 
 def settings_in(name, data):
     Path(name).write_bytes(data)
-    return read_settings(files.read(Path(name)).values)
+    return read_settings(settings_file.read(Path(name)).values)
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])

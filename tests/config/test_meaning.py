@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 
 import ray_rl
-from ray_rl.config import files
-from ray_rl.training.plan import read_settings
+from ray_rl.resolver import settings_file
+from ray_rl.resolver.reading import read_settings
 from tests.scripted import Counter
 
 
 def read(text, suffix="yaml"):
     Path(f"run.{suffix}").write_text(text)
-    return files.read(Path(f"run.{suffix}")).values
+    return settings_file.read(Path(f"run.{suffix}")).values
 
 
 def test_names_stay_text():

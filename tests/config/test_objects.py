@@ -16,9 +16,9 @@ from minari.data_collector import EpisodeBuffer
 import ray_rl
 from ray_rl import ConfigError
 from ray_rl.core.errors import EnvError
+from ray_rl.resolver.reading import read_settings
 from ray_rl.training.check import checked
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
-from ray_rl.training.plan import read_settings
 from tests.cli.test_commands import invoke
 from tests.conftest import ROOT
 from tests.datasets import recorded

@@ -9,7 +9,7 @@ from ray_rl.algorithms import ALGORITHMS
 from ray_rl.config import other_libraries
 from ray_rl.config.model import ModelSettings
 from ray_rl.core.errors import suggestion
-from ray_rl.training.plan import read_settings
+from ray_rl.resolver.reading import read_settings
 from tests.cli.test_commands import invoke
 from tests.scripted import Counter
 

@@ -9,10 +9,11 @@ from ray_rl import ConfigError
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.config import files, stored
 from ray_rl.config.parse import evaluation_settings
+from ray_rl.resolver import settings_file
+from ray_rl.resolver.reading import read_settings
 from ray_rl.resolver.settings import resolve
 from ray_rl.resolver.trust import Trust
 from ray_rl.rllib.settings.aliases import ALIASES
-from ray_rl.training.plan import read_settings
 from tests.scripted import Counter, Recall
 
 ENV = {"env": "CartPole-v1"}
@@ -52,7 +53,7 @@ ENV = {"env": "CartPole-v1"}
         ),
         ({"evaluation_config": {"gamma": 0.5}}, "evaluation_config cannot override 'gamma'"),
         ({"evaluation_config": {"env": "Pendulum-v1"}}, "Pendulum-v1, to evaluate on, has the observation space"),
-        ({"evaluation_parallel_to_training": True}, "needs an evaluation_interval"),
+        ({"evaluation_parallel_to_training": True}, "without an evaluation_interval"),
         ({"record_fps": 10}, "record_fps would have no effect without record_env"),
         ({"evaluation_config": {"record_env": True, "record_episodes": 11}}, "round has only 10 episodes"),
         ({"kl_target": 0.5}, "^kl_target would have no effect"),
@@ -119,7 +120,7 @@ def test_evaluation_config_overrides_for_that_pool_alone():
 )
 def test_every_file_format_gives_the_same_settings(name, text, encoding):
     Path(name).write_bytes(text.encode(encoding))
-    assert files.read(Path(name)).values == {"env": "É", "env_config": {"rate": 1e-4}}
+    assert settings_file.read(Path(name)).values == {"env": "É", "env_config": {"rate": 1e-4}}
 
 
 @pytest.mark.parametrize(
@@ -137,7 +138,7 @@ def test_every_file_format_gives_the_same_settings(name, text, encoding):
 def test_a_broken_file_is_refused_with_its_place(name, text, message):
     Path(name).write_text(text)
     with pytest.raises(ConfigError, match=message):
-        files.read(Path(name))
+        settings_file.read(Path(name))
 
 
 def test_dotted_arguments_nest():

@@ -20,6 +20,7 @@ _OLDER_RESULT_KEYS = {
 _SETTING = re.compile(
     r"(env_|evaluation_|rl_module_|model_)?config|model|stop|polic(ies|y_mapping_fn)|custom_resources\w+"
 )
+NESTED_SECTIONS = ("config", "checkpoint_config")  # their keys count as the experiment's own
 _FOLDERS = ("local_dir", "storage_path")
 
 
@@ -53,8 +54,8 @@ def _flattened(body: Mapping[str, Any], name: str | None) -> Experiment:
     def refusal(problem: str, key: str) -> ConfigError:
         return ConfigError(problem, f"{name}.{key}" if name else key)
 
-    settings = {key: value for key, value in body.items() if key not in ("config", "checkpoint_config")}
-    for section in ("config", "checkpoint_config"):
+    settings = {key: value for key, value in body.items() if key not in NESTED_SECTIONS}
+    for section in NESTED_SECTIONS:
         if not isinstance(inner := body.get(section) or {}, Mapping):
             raise refusal(f"{section} should be a mapping, not {shown(inner)!r}.", section)
         for key, value in inner.items():
