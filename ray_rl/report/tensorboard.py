@@ -3,8 +3,6 @@
 import logging
 import math
 import struct
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterable
@@ -17,20 +15,26 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ray_rl.core import Result
+from ray_rl.core.processes import ChildProcess
 from ray_rl.report.scalars import Rows
 from ray_rl.report.videos import RunVideos
 from ray_rl.storage.runs import TENSORBOARD
 
 logger = logging.getLogger(__name__)
 
-_CLIP_TAG, _CLIP_TIMEOUT_S = "evaluation/video", 60.0
+_CLIP_TAG = "evaluation/video"
+_CLIP_SCRIPT = str(Path(__file__).with_name("clip.py"))
+_CLIP_TIMEOUT_S = 60.0
 _FILE_BYTES = 1 << 20  # event files stay small, since a run behind a URI uploads each changed file whole
 
 
 class _Conversion(NamedTuple):
-    process: subprocess.Popen[bytes]
+    process: ChildProcess
     step: int
-    deadline: float
+
+    @property
+    def seconds_left(self) -> float:
+        return self.process.started_at + _CLIP_TIMEOUT_S - time.monotonic()
 
 
 class TensorBoardWriter:
@@ -38,7 +42,8 @@ class TensorBoardWriter:
 
     def __init__(self, run: Path, env_steps: int, outside: Iterable[str] = ()) -> None:
         """`outside` has the other folders that the run records to."""
-        self._folder, self._rows = run / TENSORBOARD, Rows()
+        self._folder = run / TENSORBOARD
+        self._rows = Rows()
         self._videos = RunVideos(run, outside)
         self._folder.mkdir(exist_ok=True)
         self._written = 0.0  # bytes in the current file
@@ -63,40 +68,44 @@ class TensorBoardWriter:
                 self._advance(wait=True)
         finally:
             if self._converting:
-                self._converting.process.kill()
+                self._converting.process.close()
             self._writer.close()
             self._scratch.cleanup()
 
     def _advance(self, *, wait: bool) -> None:
-        if self._converting:
-            process, step, deadline = self._converting
-            if process.poll() is None and not wait and time.monotonic() < deadline:
+        if conversion := self._converting:
+            if not wait and conversion.process.exit_code is None and conversion.seconds_left > 0:
                 return
-            try:
-                problem = process.communicate(timeout=max(deadline - time.monotonic(), 1))[1].decode(errors="replace")
-            except subprocess.TimeoutExpired:
-                process.kill()
-                problem = process.communicate()[1].decode(errors="replace") + f"\nIt took over {_CLIP_TIMEOUT_S:g} s."
             self._converting = None
-            if process.returncode:
-                logger.warning("TensorBoard will lack a clip. %s", problem.strip().rpartition("\n")[2])
-            else:
-                width, height = struct.unpack_from("<HH", gif := self._gif.read_bytes(), 6)
-                image = Summary.Image(width=width, height=height, colorspace=3, encoded_image_string=gif)
-                self._write(step, summary=Summary(value=[Summary.Value(tag=_CLIP_TAG, image=image)]))
+            self._add_clip(conversion)
         if self._waiting:
-            (video, step), self._waiting = self._waiting, None
-            command = [sys.executable, "-P", str(Path(__file__).with_name("clip.py")), video, str(self._gif)]
-            process = subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True)  # so Ctrl-C spares it
-            self._converting = _Conversion(process, step, time.monotonic() + _CLIP_TIMEOUT_S)
+            video, step = self._waiting
+            self._waiting = None
+            self._converting = _Conversion(ChildProcess([_CLIP_SCRIPT, video, str(self._gif)]), step)
+
+    def _add_clip(self, conversion: _Conversion) -> None:
+        with conversion.process as process:
+            if not process.finish(max(conversion.seconds_left, 1)):
+                logger.warning("TensorBoard will lack a clip. It took over %g s.", _CLIP_TIMEOUT_S)
+                return
+            if process.exit_code:
+                errors = process.errors()
+                logger.warning("TensorBoard will lack a clip. %s", errors[-1] if errors else "")
+                return
+        gif = self._gif.read_bytes()
+        width, height = struct.unpack_from("<HH", gif, 6)
+        image = Summary.Image(width=width, height=height, colorspace=3, encoded_image_string=gif)
+        self._write(conversion.step, summary=Summary(value=[Summary.Value(tag=_CLIP_TAG, image=image)]))
 
     def _write(self, step: int, **content: Any) -> None:
+        """`content` has the fields of TensorBoard's `Event`."""
         if self._written > _FILE_BYTES:
             with suppress(OSError):
                 self._writer.close()
             self._begin_file()
         event = Event(wall_time=time.time(), step=step, **content).SerializeToString()
-        written, self._written = self._written, math.inf  # readers stop at a torn event, so a new file follows one
+        written = self._written
+        self._written = math.inf  # readers stop at a torn event, so a new file follows one
         self._writer.write(event)
         self._writer.flush()
         self._written = written + len(event)

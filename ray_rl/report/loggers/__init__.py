@@ -8,8 +8,6 @@ was missed and nothing twice. This file is the driver's end, `sender` is the pro
 import json
 import logging
 import os
-import subprocess
-import sys
 import threading
 import time
 import uuid
@@ -22,7 +20,8 @@ from pathlib import Path
 from typing import Any
 
 from ray_rl.core.errors import ConfigError
-from ray_rl.report.loggers.job import FINISH_S, TURN, Job, kill_with_children
+from ray_rl.core.processes import ChildProcess
+from ray_rl.report.loggers.job import FINISH_S, TURN, Job
 from ray_rl.storage.files import write_atomically
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.storage.runs import LOGGERS
@@ -30,6 +29,7 @@ from ray_rl.storage.runs import LOGGERS
 logger = logging.getLogger(__name__)
 
 _MOST_RESTARTS = 3
+_EXIT_WITHIN_S = 10.0  # for a sender whose output has closed
 _CLIENT_DEFAULTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}  # the sender tries again itself, and knows of the run's end
 
 
@@ -59,7 +59,8 @@ class LoggerProcess:
     """A sender, which is started again if it dies. It gets its job through a pipe, since that may hold a secret."""
 
     def __init__(self, job: Job, cwd: str | None) -> None:
-        self._job, self._cwd = job, cwd
+        self._job = job
+        self._cwd = cwd
         self._deadline: float | None = None  # set at the run's end
         self._changing = threading.RLock()
         job.begin_note()
@@ -74,49 +75,39 @@ class LoggerProcess:
 
     def wait(self) -> None:
         assert self._deadline
-        try:
-            self._process.wait(max(self._deadline - time.monotonic(), 0))
-        except subprocess.TimeoutExpired:
+        if not self._process.finish(self._deadline - time.monotonic()):
             logger.warning("%s did not finish within %g s. Resuming the run sends the rest.", self._job.name, FINISH_S)
-        finally:
-            if self._process.poll() is None:
-                kill_with_children(self._process.pid)
-            self._process.wait()
-            self._supervisor.join(1)
+        self._supervisor.join(1)
 
     def _start(self) -> None:
-        with self._job.log.open("ab") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__name__}.sender"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                cwd=self._cwd if self._cwd and os.path.isdir(self._cwd) else None,
-                env={**_CLIENT_DEFAULTS, **os.environ, "PYTHONPATH": _import_path()},
-                text=True,
-                start_new_session=True,  # so that Ctrl-C and a hang-up let it finish
-            )
+        self._process = ChildProcess(
+            ["-m", f"{__name__}.sender"],
+            pipe_input=True,
+            pipe_output=True,
+            log=self._job.log,
+            cwd=self._cwd if self._cwd and os.path.isdir(self._cwd) else None,
+            env={**_CLIENT_DEFAULTS, **os.environ, "PYTHONPATH": _import_path()},
+        )
         self._send(asdict(self._job))
 
     def _send(self, message: Any) -> None:
         with suppress(OSError, ValueError):  # it has died, which the supervisor sees
-            print(json.dumps(message), file=self._process.stdin, flush=True)
+            self._process.input.write(f"{json.dumps(message)}\n".encode())
+            self._process.input.flush()
 
     def _supervise(self) -> None:
-        name, log = self._job.name, self._job.log
+        name = self._job.name
+        log = self._job.log
         for restarts in range(_MOST_RESTARTS + 1):
-            assert self._process.stdin and self._process.stdout
-            with self._process.stdout as lines:
-                for line in lines:
-                    if problem := json.loads(line):
-                        logger.warning("%s: %s Training goes on. See %s.", name, problem, log)
-                    else:
-                        self._job = replace(self._job, resumed_at=None)
-            failed = self._process.wait()
+            for line in self._process.output:
+                if problem := json.loads(line):
+                    logger.warning("%s: %s Training goes on. See %s.", name, problem, log)
+                else:
+                    self._job = replace(self._job, resumed_at=None)
+            self._process.finish(_EXIT_WITHIN_S)
             with self._changing:
-                with suppress(OSError):
-                    self._process.stdin.close()
-                if self._deadline or not failed:
+                self._process.close()
+                if self._deadline or self._process.exit_code == 0:
                     return
                 if restarts < _MOST_RESTARTS:
                     self._start()
@@ -125,5 +116,6 @@ class LoggerProcess:
 
 def _import_path() -> str:
     """ray_rl itself may have been shipped to this node rather than installed."""
-    paths = [*filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)), str(Path(__file__).parents[3])]
+    paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+    paths.append(str(Path(__file__).parents[3]))
     return os.pathsep.join(map(os.path.abspath, paths))

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from ray_rl.config.secrets import hide
 from ray_rl.core.errors import CheckpointError
 from ray_rl.storage.files import read_document, write_document
@@ -76,12 +74,3 @@ class Job:
 
     def _place(self) -> dict[str, str]:
         return {key: hide(self.keywords[key]) for key in _PLACE if self.keywords.get(key)}
-
-
-def kill_with_children(pid: int) -> None:
-    with suppress(psutil.Error):
-        process = psutil.Process(pid)
-        for child in process.children(recursive=True):
-            with suppress(psutil.Error):
-                child.kill()
-        process.kill()

@@ -22,9 +22,11 @@ from typing import Any, TypeVar
 from filelock import FileLock
 
 from ray_rl.config.secrets import hide
+from ray_rl.core import VideoResult
 from ray_rl.core.errors import summary
+from ray_rl.core.processes import kill_with_children
 from ray_rl.report.loggers.clients import CLIENTS, Client
-from ray_rl.report.loggers.job import FINISH_S, Job, kill_with_children
+from ray_rl.report.loggers.job import FINISH_S, Job
 from ray_rl.report.scalars import Row, Rows
 from ray_rl.report.videos import RunVideos
 from ray_rl.storage import metrics
@@ -35,7 +37,8 @@ from ray_rl.video.trace_sheet import TRACE
 
 T = TypeVar("T")
 
-_POLL_S, _LONGEST_PAUSE_S = 1.0, 30.0
+_POLL_S = 1.0
+_LONGEST_PAUSE_S = 30.0
 _RESULTS_AT_ONCE = 100
 _FAILURES_BEFORE_A_PAUSE = 3
 
@@ -44,7 +47,9 @@ class Sender:
     """Numbers go in order, and are tried until they arrive. Settings and files are extras, which never hold them up."""
 
     def __init__(self, job: Job, ending: "Future[str]", say: Callable[[str | None], None]) -> None:
-        self._job, self._ending, self._say = job, ending, say
+        self._job = job
+        self._ending = ending
+        self._say = say
         self._run = Path(job.run)
         self._videos = RunVideos(self._run, job.outside)
         self._said: set[str] = set()
@@ -56,7 +61,8 @@ class Sender:
         with FileLock(self._job.lock):
             if self._job.is_superseded():
                 return
-            settings, note = self._settings(), self._job.note()
+            settings = self._settings()
+            note = self._job.note()
             client = self._connect(note)
             self._extras.append(partial(client.describe, settings))
             self._follow(client, note)
@@ -69,19 +75,24 @@ class Sender:
         settings: Any = run_file["settings"]
         for name, value in run_file["used"].items():
             section, _, key = name.rpartition(".")
-            (settings[section] if section else settings)[key] = value
+            if section:
+                settings[section][key] = value
+            else:
+                settings[key] = value
         return settings
 
     def _connect(self, note: LoggerFile) -> Client:
         """Whatever the service has beyond the earliest resume that it has not heard of was discarded by that resume."""
         resumes = [step for step in (note["resumed_at"], self._job.resumed_at) if step is not None]
-        note["resumed_at"] = resumed_at = min(resumes, default=None)
+        resumed_at = min(resumes, default=None)
+        note["resumed_at"] = resumed_at
         self._write(note)
         self._say(None)
         self._job.keep_working_folder(note["id"])
         client = self._persisting(lambda: CLIENTS[self._job.name](self._job.keywords, self._job.run_name, note))
         self._job.keep_working_folder(client.id)
-        note["id"], note["step"] = client.id, client.step
+        note["id"] = client.id
+        note["step"] = client.step
         self._write(note)
         if resumed_at is not None and client.step > resumed_at:
             steps = f"{resumed_at + 1} to {client.step}"
@@ -91,7 +102,8 @@ class Sender:
         return client
 
     def _follow(self, client: Client, note: LoggerFile) -> None:
-        rows, offset = Rows(), 0
+        rows = Rows()
+        offset = 0
         while True:
             over = self._ending.done()
             results, offset = metrics.results_after(self._run, offset, _RESULTS_AT_ONCE)
@@ -110,16 +122,27 @@ class Sender:
 
     def _send(self, client: Client, rows: list[Row]) -> None:
         for row in rows:
-            found = [(video, self._videos.find(video["path"])) for video in row.videos]
-            row.videos = [video | {"path": str(path)} for video, path in found if path]
-            for path in dict.fromkeys(path for _, path in found if path):
+            row.videos = self._found(row.videos)
+            for path in dict.fromkeys(video["path"] for video in row.videos):
                 self._extras.append(partial(self._send_files, client, path))
         self._persisting(lambda: client.log(rows))
 
-    def _send_files(self, client: Client, path: Path) -> None:
-        if video := self._videos.find(str(path)):
-            for file in filter(None, (video, self._videos.beside(video, TRACE))):
-                client.upload(file)
+    def _found(self, videos: list[VideoResult]) -> list[VideoResult]:
+        """Those that are the run's own and still exist, each with the path that it has here."""
+        found = []
+        for video in videos:
+            if path := self._videos.find(video["path"]):
+                found.append(video | {"path": str(path)})
+        return found
+
+    def _send_files(self, client: Client, path: str) -> None:
+        video = self._videos.find(path)
+        if video is None:
+            return
+        trace = self._videos.beside(video, TRACE)
+        client.upload(video)
+        if trace:
+            client.upload(trace)
 
     def _send_extras(self) -> None:
         """One that fails goes to the back, since the service may never take it."""
@@ -196,7 +219,8 @@ def main() -> None:
     driver = os.dup(sys.stdout.fileno())
     orders = os.fdopen(os.dup(sys.stdin.fileno()))
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())  # so that a client cannot ask for a login
-    job, ending = Job(**json.loads(orders.readline())), Future[str]()
+    job = Job(**json.loads(orders.readline()))
+    ending: Future[str] = Future()
 
     def end(state: str) -> None:
         with suppress(InvalidStateError):
