@@ -23,6 +23,7 @@ from ray_rl.config import code
 from ray_rl.config.parse import refuse_unscheduled_evaluation
 from ray_rl.config.settings import Settings
 from ray_rl.core.errors import ConfigError, warn_once
+from ray_rl.core.scores import videos_in
 from ray_rl.report.terminal import video_line
 from ray_rl.resolver.start import trial_start
 from ray_rl.storage import checkpoint
@@ -91,12 +92,12 @@ class _Trial(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         result: Any = self._opened().train()
+        for video in videos_in(result):
+            print(video_line(video), flush=True)
         for section in (result["env_runners"], result.get("evaluation", {})):
-            if section.get("videos"):
-                print(*map(video_line, section["videos"]), sep="\n", flush=True)
-                section["videos"] = tuple(section["videos"])  # Tune's TensorBoard logger takes a list for a histogram
-        if "earlier_rounds" in result.get("evaluation", {}):
-            result["evaluation"]["earlier_rounds"] = tuple(result["evaluation"]["earlier_rounds"])
+            for key in ("videos", "earlier_rounds"):
+                if section.get(key):
+                    section[key] = tuple(section[key])  # Tune's TensorBoard logger takes a list for a histogram
         return result
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:

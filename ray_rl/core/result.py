@@ -8,73 +8,146 @@ Outcome = Literal["win", "draw", "loss"]
 
 
 class VideoResult(TypedDict):
-    path: str  # on the driver
-    node_id: str  # of the node that recorded it
+    """One video. Each new video is listed in one result."""
+
+    path: str
+    """The file, on the driver's machine."""
+    node_id: str
+    """The Ray node that recorded it, or `local` for the driver's own process."""
     episode_return: float
+    """The episode's return."""
     frames: int
+    """The number of frames."""
     weights_iteration: int
-    selected: NotRequired[str]  # why it was recorded: "first", "worst" or "best"
-    trace: NotRequired[str]  # the path of a JSON file with its steps
-    uri: NotRequired[str]  # the stored copy, if the run is kept behind a URI
-    opponent: NotRequired[str]  # in a game against one
+    """The iteration whose weights the episode began with."""
+    selected: NotRequired[str]
+    """Why it was recorded: `first`, `worst` or `best`. An episode that is two of these is listed twice, with one file.
+    """
+    trace: NotRequired[str]
+    """The path of the JSON file that has its steps."""
+    uri: NotRequired[str]
+    """Where it is being stored, if the run is kept behind a URI."""
+    opponent: NotRequired[str]
+    """In a game, the opponent's name."""
     outcome: NotRequired[Outcome]
+    """In a game, `win`, `draw` or `loss`."""
 
 
 class OpponentResult(TypedDict):
+    """An evaluation round's games against one opponent."""
+
     win_rate: float
+    """The share of the games that were won."""
     draw_rate: float
+    """The share that were drawn."""
     loss_rate: float
-    elo: float  # the lead over it that these rates imply
+    """The share that were lost."""
+    elo: float
+    """The lead over the opponent that these rates imply. One more draw is counted, so that it is finite."""
 
 
 class SelfPlayResult(TypedDict):
+    """The state of self-play."""
+
     pool_size: int
+    """The snapshots in the pool."""
     elo: float
+    """`main`'s rating from its training games. It starts at 1200, and a snapshot keeps the rating that `main` had when
+    it was taken, so it measures progress within one run.
+    """
 
 
 class EnvRunnerResult(TypedDict, total=False):
-    """Means are NaN until an episode has ended."""
+    """The episodes of training, or of an evaluation round. Means are NaN until an episode has ended."""
 
     episode_return_mean: float
+    """The mean return. With several agents, it is summed over them."""
     episode_return_min: float
+    """The lowest return."""
     episode_return_max: float
+    """The highest return."""
     episode_len_mean: float
+    """The mean length, in env steps."""
     episode_len_min: float
+    """The shortest length."""
     episode_len_max: float
-    agent_episode_returns_mean: dict[str, float]  # with several agents
-    module_episode_returns_mean: dict[str, float]  # by policy
+    """The longest length."""
+    agent_episode_returns_mean: dict[str, float]
+    """With several agents, each one's mean return."""
+    module_episode_returns_mean: dict[str, float]
+    """For each policy, the mean return of one of its agents."""
     custom_metrics: dict[str, float]
-    num_episodes: int  # this and the next are the iteration's, or the round's
+    """The mean, lowest and highest of each number that `Callbacks.on_episode_end` returns."""
+    num_episodes: int
+    """The episodes that ended in this iteration or round."""
     num_env_steps_sampled: int
-    num_episodes_capped: int  # evaluation's
-    num_episodes_lifetime: int  # this and the rest are training's
+    """The env steps of this iteration or round."""
+    num_episodes_capped: int
+    """In evaluation, the episodes that were cut off at `evaluation_max_episode_steps`."""
+    num_episodes_lifetime: int
+    """In training, the episodes of the whole run."""
     num_env_steps_sampled_lifetime: int
+    """In training, the env steps of the whole run."""
     num_healthy: int
+    """In training, the env runners that are up."""
     num_restarts_lifetime: int
+    """In training, the replacements so far of every kind of worker."""
     videos: list[VideoResult]
-    weight_lag_mean: float  # this and the rest are the asynchronous loop's
+    """In training, the videos that are new."""
+    weight_lag_mean: float
+    """In asynchronous training, how many updates old the weights were that sampled this iteration's fragments. Dropped
+    fragments do not count.
+    """
     weight_lag_max: float
+    """The largest such lag."""
     num_env_steps_dropped: int
-    exploration_levels: dict[str, dict[str, float]]  # by policy, then by runner
+    """In asynchronous training, the steps in dropped fragments. They still count as sampled, and their episodes count
+    in the means.
+    """
+    exploration_levels: dict[str, dict[str, float]]
+    """Under Ape-X, the rate of exploration by policy and then by runner. It is 1 while a new run still acts at random.
+    """
 
 
 class EvaluationResult(TypedDict):
+    """One evaluation round."""
+
     env_runners: EnvRunnerResult
-    weights_iteration: int  # of the weights that were evaluated
+    """The round's episodes."""
+    weights_iteration: int
+    """The iteration whose weights were evaluated."""
     videos: list[VideoResult]
-    opponents: NotRequired[dict[str, OpponentResult]]  # by name
-    earlier_rounds: NotRequired[list["EvaluationResult"]]  # any that ended since the last result, before this one
+    """The videos that are new."""
+    opponents: NotRequired[dict[str, OpponentResult]]
+    """In a game, the record against each opponent, by name."""
+    earlier_rounds: NotRequired[list["EvaluationResult"]]
+    """If several rounds ended since the last result, all but the last."""
 
 
 class Result(TypedDict, total=False):
+    """What one iteration gives. Totals are counted across resumes."""
+
     training_iteration: int
+    """The iterations of the whole run."""
     time_total_s: float
+    """The seconds of the whole run."""
     time_this_iter_s: float
+    """The seconds that this iteration took."""
     num_env_steps_sampled_lifetime: int
+    """The env steps of the whole run."""
     env_runners: EnvRunnerResult
-    learners: dict[str, Metrics]  # by policy
-    evaluation: EvaluationResult  # only with an evaluation_interval
-    self_play: SelfPlayResult  # only with self_play
-    timers: dict[str, float]  # seconds, which add up to the iteration's
-    restarts: dict[str, int]  # by kind of worker
+    """The training episodes."""
+    learners: dict[str, Metrics]
+    """The losses and coefficients of each policy, by its id."""
+    evaluation: EvaluationResult
+    """With an `evaluation_interval`, the latest round."""
+    self_play: SelfPlayResult
+    """With `self_play`, the pool and the rating."""
+    timers: dict[str, float]
+    """Where this iteration's seconds went: `env_s`, `acting_s`, `waiting_s`, `learning_s`, `evaluation_s` and
+    `other_s`.
+    """
+    restarts: dict[str, int]
+    """The replacements so far of `env_runners`, `evaluation_runners`, `replay_shards` and the `learner`."""
     done: bool
+    """Whether a `stop` condition is met."""

@@ -8,7 +8,9 @@ import sys
 
 import av
 
-LONGEST_SIDE, MOST_FRAMES, MOST_FPS = 240, 120, 25
+LONGEST_SIDE = 240
+MOST_FRAMES = 120
+MOST_FPS = 25
 
 
 def main(video: str, gif: str) -> None:
@@ -18,7 +20,8 @@ def main(video: str, gif: str) -> None:
         fps = float(stream.average_rate or MOST_FPS)
         stride = max(math.ceil(stream.frames / MOST_FRAMES), math.ceil(fps / MOST_FPS))
         scale = min(LONGEST_SIDE / max(stream.width, stream.height), 1)
-        width, height = (max(round(side * scale), 1) for side in (stream.width, stream.height))
+        width = max(round(stream.width * scale), 1)
+        height = max(round(stream.height * scale), 1)
         first, *rest = (
             frame.to_image(width=width, height=height)
             for number, frame in enumerate(container.decode(stream))

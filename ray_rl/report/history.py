@@ -4,44 +4,30 @@ import math
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Any, cast
+from typing import Any
 
 from ray_rl.core import EnvRunnerResult, Result, Tree, VideoResult, tree
+from ray_rl.core.scores import score_of, validation_loss, videos_by_weights
+from ray_rl.report.timeline import Moment, Round, Timeline
 from ray_rl.report.toward_stop import TowardStop, number
-from ray_rl.training.results import score_of, validation_loss
 
-MOST_POINTS, MOST_VIDEOS = 600, 200
-_LAG = 10_000  # iterations that are remembered
-_FINAL_SHARE, _FINAL_POINTS = 0.1, 5  # where a run ended up is the mean of its last tenth, or last five if fewer
+MOST_POINTS = 600
+MOST_VIDEOS = 200
+_FINAL_SHARE = 0.1  # where a run ended up is the mean of this last share of its points,
+_FINAL_POINTS = 5  # or of so many if that is fewer
+_POOLS = ("training", "evaluation")
 _CLIP_KEYS = ("path", "frames", "selected", "opponent", "outcome")
-_KEYS = {"iteration": "training_iteration", "steps": "num_env_steps_sampled_lifetime", "seconds": "time_total_s"}
 
 Point = dict[str, Any]
-
-
-class Timeline:
-    """When each iteration ended, so that a score or a video that comes late is shown at the weights that earned it."""
-
-    def __init__(self) -> None:
-        self._recent: deque[Point] = deque(maxlen=_LAG)
-
-    def add(self, result: Result) -> Point:
-        self._recent.append({name: cast(Point, result)[key] for name, key in _KEYS.items()})
-        return self._recent[-1]
-
-    def when(self, iteration: int) -> Point:
-        """The point at which this iteration ended. An iteration before all that are known gets the earliest point."""
-        if not iteration:
-            return dict.fromkeys(_KEYS, 0)
-        known = next((point for point in reversed(self._recent) if point["iteration"] <= iteration), self._recent[0])
-        return known | {"iteration": iteration}
 
 
 class Thinned:
     """Evenly spaced points of a series, with the first, the last and the one of the highest "score"."""
 
     def __init__(self, most: int) -> None:
-        self._most, self._stride, self.count = most, 1, 0
+        self._most = most
+        self._stride = 1
+        self.count = 0
         self._kept: dict[int, Point] = {}
         self._last: dict[int, Point] = {}
         self._best: dict[int, Point] = {}
@@ -72,80 +58,107 @@ class History:
     """A point's "score" is what ranks checkpoints. In self-play, that is the Elo or the share of points won."""
 
     def __init__(self, stop: Mapping[str, Any]) -> None:
-        self._series = {name: Thinned(MOST_POINTS) for name in ("training", "evaluation", "restarts")}
-        self._videos = {pool: Thinned(MOST_VIDEOS) for pool in ("training", "evaluation")}
-        self._last = {pool: deque[Point](maxlen=_FINAL_POINTS) for pool in self._videos}
-        self._timeline, self._toward_stop = Timeline(), TowardStop(stop)
+        self._series = {name: Thinned(MOST_POINTS) for name in (*_POOLS, "restarts")}
+        self._videos = {pool: Thinned(MOST_VIDEOS) for pool in _POOLS}
+        self._last = {pool: deque[Point](maxlen=_FINAL_POINTS) for pool in _POOLS}
+        self._timeline = Timeline()
+        self._toward_stop = TowardStop(stop)
         self._timers: Counter[str] = Counter()
         self._restarts: dict[str, int] = {}
-        self._evaluated: int | None = None
-        self._done = self._self_play = False
+        self._done = False
+        self._self_play = False
 
     def add(self, result: Result) -> None:
-        now, trained = self._timeline.add(result), list(result["learners"])
-        runners, evaluation = result["env_runners"], result.get("evaluation")
-        scores, self._done, self._self_play = _scores(runners, trained), bool(result.get("done")), "self_play" in result
-        if result.get("self_play"):
-            scores |= dict.fromkeys(("score", "elo"), number(result["self_play"].get("elo")))
-        if (loss := validation_loss(result)) is not None:
-            scores["fit"] = number(-loss)
-        self._add_point("training", now | scores | {"learners": result["learners"]})
-        self._add_videos(
-            runners["videos"], "training", {each["weights_iteration"]: scores for each in runners["videos"]}
-        )
+        now, rounds = self._timeline.add(result)
+        self._done = bool(result.get("done"))
+        self._self_play = "self_play" in result
+        self._add_training(now, result)
         self._timers.update(result.get("timers"))
         self._toward_stop.add(result)
-        if evaluation and (evaluation["weights_iteration"] != self._evaluated or evaluation["videos"]):
-            by_weights = {}
-            for each in (*evaluation.get("earlier_rounds", ()), evaluation):
-                earned = each["weights_iteration"]
-                by_weights[earned] = _scores(each["env_runners"], trained) | self._games(each.get("opponents"))
-                if earned != self._evaluated:  # until the next, results repeat the last score
-                    self._evaluated = earned
-                    self._add_point("evaluation", self._timeline.when(earned) | by_weights[earned])
-            self._add_videos(evaluation["videos"], "evaluation", by_weights)
+        for each in rounds:
+            self._add_round(each, list(result["learners"]))
         for kind, count in result.get("restarts", {}).items():
-            if count > self._restarts.get(kind, 0):
-                self._series["restarts"].add(now | {"kind": kind, "count": count - self._restarts.get(kind, 0)})
+            added = count - self._restarts.get(kind, 0)
+            if added > 0:
+                self._series["restarts"].add(now._asdict() | {"kind": kind, "count": added})
             self._restarts[kind] = count
 
     def best_video(self) -> str | None:
         """The path of the best-scoring point's best video. Training videos count only if there are no others."""
         points = self._videos["evaluation"].points() or self._videos["training"].points()
-        clips = max(reversed(points), key=lambda point: point["score"])["clips"] if points else [{"path": None}]
-        return next((clip for clip in clips if clip.get("selected") == "best"), clips[0])["path"]
+        if not points:
+            return None
+        clips = max(reversed(points), key=lambda point: point["score"])["clips"]
+        best = (clip for clip in clips if clip.get("selected") == "best")
+        return next(best, clips[0])["path"]
 
     def to_json(self) -> dict[str, Any]:
-        series = {name: each.points() for name, each in self._series.items()}
-        series["training"] = [point | {"learners": _numbers(point["learners"])} for point in series["training"]]
-        videos = [point for each in self._videos.values() for point in each.points()]
-        series["videos"] = sorted(videos, key=lambda point: point["iteration"])
-        final: dict[str, list[Point]] = {
-            pool: [point | {"learners": {}} for point in last][-math.ceil(self._series[pool].count * _FINAL_SHARE) :]
-            for pool, last in self._last.items()
+        training = [point | {"learners": _numbers(point["learners"])} for point in self._series["training"].points()]
+        videos = self._videos["training"].points() + self._videos["evaluation"].points()
+        return {
+            "training": training,
+            "evaluation": self._series["evaluation"].points(),
+            "restarts": self._series["restarts"].points(),
+            "videos": sorted(videos, key=lambda point: point["iteration"]),
+            "stop": self._toward_stop.outlook(),
+            "done": self._done,
+            "self_play": self._self_play,
+            "final": {pool: self._final_points(pool) for pool in _POOLS},
+            "timers": dict(self._timers),
+            "restart_counts": dict(self._restarts),
         }
-        facts = {"stop": self._toward_stop.outlook(), "done": self._done, "self_play": self._self_play}
-        return series | facts | {"final": final, "timers": dict(self._timers), "restart_counts": dict(self._restarts)}
+
+    def _final_points(self, pool: str) -> list[Point]:
+        count = math.ceil(self._series[pool].count * _FINAL_SHARE)
+        points = [point | {"learners": {}} for point in self._last[pool]]
+        return points[-count:]
+
+    def _add_training(self, now: Moment, result: Result) -> None:
+        scores = _scores(result["env_runners"], list(result["learners"]))
+        if result.get("self_play"):
+            scores["elo"] = number(result["self_play"].get("elo"))
+            scores["score"] = scores["elo"]
+        if (loss := validation_loss(result)) is not None:
+            scores["fit"] = number(-loss)
+        self._add_point("training", now._asdict() | scores | {"learners": result["learners"]})
+        for iteration, videos in videos_by_weights(result["env_runners"]["videos"]).items():
+            self._add_videos("training", self._timeline.when(iteration)._asdict() | scores, videos)
+
+    def _add_round(self, played: Round, trained: list[str]) -> None:
+        point = played.moment._asdict()
+        if played.scores:
+            point |= _scores(played.scores["env_runners"], trained)
+            point |= self._games(played.scores.get("opponents"))
+        if played.is_new:
+            self._add_point("evaluation", point)
+        if played.videos:
+            self._add_videos("evaluation", point, played.videos)
 
     def _add_point(self, pool: str, point: Point) -> None:
         self._series[pool].add(point)
         self._last[pool].append(point)
 
     def _games(self, opponents: Mapping[str, Any] | None) -> Point:
-        records = _numbers(opponents or {})
-        points = [(each.get("win_rate") or 0) + (each.get("draw_rate") or 0) / 2 for each in records.values()]
-        return {"opponents": records} | ({"score": fmean(points)} if self._self_play else {}) if records else {}
+        if not opponents:
+            return {}
+        records = _numbers(opponents)
+        games = {"opponents": records}
+        if self._self_play:
+            points = [(each.get("win_rate") or 0) + (each.get("draw_rate") or 0) / 2 for each in records.values()]
+            games["score"] = fmean(points)
+        return games
 
-    def _add_videos(self, videos: list[VideoResult], pool: str, scores: Mapping[int, Point]) -> None:
+    def _add_videos(self, pool: str, point: Point, videos: list[VideoResult]) -> None:
         """Weights that have videos but no score get their first video's return."""
-        for iteration in dict.fromkeys(video["weights_iteration"] for video in videos):
-            clips: list[Point] = [
-                {key: value for key, value in video.items() if key in _CLIP_KEYS} | {"score": video["episode_return"]}
-                for video in videos
-                if video["weights_iteration"] == iteration
-            ]
-            point = self._timeline.when(iteration) | scores.get(iteration, {}) | {"pool": pool, "clips": clips}
-            self._videos[pool].add(point | ({"score": clips[0]["score"]} if point.get("score") is None else {}))
+        point = point | {"pool": pool, "clips": [_clip(video) for video in videos]}
+        if point.get("score") is None:
+            point["score"] = videos[0]["episode_return"]
+        self._videos[pool].add(point)
+
+
+def _clip(video: VideoResult) -> Point:
+    clip = {key: value for key, value in video.items() if key in _CLIP_KEYS}
+    return clip | {"score": video["episode_return"]}
 
 
 def _scores(means: EnvRunnerResult, trained: list[str]) -> Point:

@@ -17,6 +17,7 @@ from ray_rl.config.secrets import hide, values_in
 from ray_rl.config.settings import Settings
 from ray_rl.core import Result
 from ray_rl.core.errors import RayRLError, VideoError, summary
+from ray_rl.core.scores import videos_in
 from ray_rl.report.history import History
 from ray_rl.report.loggers import LoggerProcess, lock_of, take_turn
 from ray_rl.report.loggers.job import Job
@@ -33,7 +34,8 @@ from ray_rl.storage.schemas import RunFile
 
 logger = logging.getLogger(__name__)
 
-_INTERVAL_S, _HEARTBEAT_S = 1.0, 5.0  # between writes, at the least: with new results, and without
+_INTERVAL_S = 1.0  # the least time between writes that have new results
+_HEARTBEAT_S = 5.0  # and between those that have none
 _MAX_SHARE = 0.01  # of the run's time, for those writes
 _MISSED_BEATS = 3  # after which a run is taken for killed
 _REMOTE_DELAY_S = 600.0  # a store gets the files only between iterations
@@ -48,19 +50,23 @@ class LiveReport:
 
     def __init__(self, folder: RunFolder, env_steps: int, settings: Settings, cwd: str | None) -> None:
         """The loggers' relative paths are from `cwd`."""
-        loggers = settings.loggers
         self._secrets = values_in(settings.as_dict())  # which an env's error may quote
         self._folder = folder.path
         self._name = folder.location.resolve().name
         self._whole = folder.location is folder.path
         self._videos = RunVideos(folder.path, whole=self._whole)
         self._locate = disk_locator(self._videos, folder.path)
-        self._lock, self._closed, self._said = threading.RLock(), threading.Event(), set[str]()
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+        self._said: set[str] = set()  # what the user has been told cannot be kept up to date
         self._pid = os.getpid()  # an env may fork
-        self._state: tuple[status.State, str] = "running", ""
+        self._state: status.State = "running"
+        self._reason = ""
         self._results = stamp(folder.path / METRICS)
         self._shown: dict[str, Any] | None = None  # None after a new result
-        self._written_at, self._interval_s, self._first = 0.0, _INTERVAL_S, True
+        self._written_at = 0.0
+        self._interval_s = _INTERVAL_S
+        self._first = True
         self._loggers: list[LoggerProcess] = []
         self._history: History | None = None
         self._tensorboard: TensorBoardWriter | None = None
@@ -72,10 +78,10 @@ class LiveReport:
             self._tensorboard = TensorBoardWriter(folder.path, env_steps, self._videos.outside)
         self.write()
         with self._only_warning("the loggers"):
-            self._start_loggers(loggers, folder, env_steps, cwd)
-        arguments = weakref.ref(self), self._closed
-        atexit.register(_end_if_open, weakref.ref(self))
-        threading.Thread(target=_keep_writing, args=arguments, name="ray_rl page", daemon=True).start()
+            self._start_loggers(settings.loggers, folder, env_steps, cwd)
+        reference = weakref.ref(self)
+        atexit.register(_end_if_open, reference)
+        threading.Thread(target=_keep_writing, args=(reference, self._closed), name="ray_rl page", daemon=True).start()
 
     def _start_loggers(
         self, loggers: Mapping[str, Mapping[str, Any]], folder: RunFolder, env_steps: int, cwd: str | None
@@ -105,21 +111,24 @@ class LiveReport:
             if self._history:
                 with self._only_warning(PAGE):
                     self._history.add(deepcopy(result))  # the caller may go on to change it
-            self._shown, self._results = None, stamp(self._folder / METRICS)
-            self.set_state(*(("finished", stop_reason) if stop_reason else ("running", "")), write=self._first)
+            self._shown = None
+            self._results = stamp(self._folder / METRICS)
+            self.set_state("finished" if stop_reason else "running", stop_reason or "", write=self._first)
             self._first = False
 
     def _require_own_videos(self, result: Result) -> None:
-        evaluated = result["evaluation"]["videos"] if "evaluation" in result else []
-        for video in (*result["env_runners"]["videos"], *evaluated):
+        for video in videos_in(result):
             if os.path.isfile(video["path"]) and not self._videos.find(video["path"]):
                 folder = Path(video["path"]).resolve().parent
                 raise VideoError(f"{folder} is outside the run. To show and send its videos, name it in record_env.")
 
     def set_state(self, state: status.State, reason: str, *, write: bool = False) -> None:
         with self._lock:
-            before, self._state = self._state, (state, hide(reason, self._secrets)[-_LONGEST_REASON:])
-            if write or before != self._state:
+            reason = hide(reason, self._secrets)[-_LONGEST_REASON:]
+            changed = state != self._state or reason != self._reason
+            self._state = state
+            self._reason = reason
+            if write or changed:
                 self.write()
 
     @contextmanager
@@ -132,13 +141,17 @@ class LiveReport:
             raise
 
     def ended_by(self, error: BaseException) -> None:
-        if self._state[0] == "running":
-            failed = isinstance(error, Exception)
-            self.set_state(*(("failed", summary(error)) if failed else ("stopped", "it was interrupted")))
+        if self._state != "running":
+            return
+        if isinstance(error, Exception):
+            self.set_state("failed", summary(error))
+        else:
+            self.set_state("stopped", "it was interrupted")
 
     def _overruled_by(self, error: BaseException) -> None:
         """The error ends the run, whatever its state was."""
-        self._state = "running", ""
+        self._state = "running"
+        self._reason = ""
         self.ended_by(error)
 
     def best_video(self) -> Path | None:
@@ -154,13 +167,14 @@ class LiveReport:
         with self._lock:
             if error:
                 self._overruled_by(error)
-            if self._state[0] == "running":
-                self._state = "stopped", "it was ended before meeting a stop condition of its own"
+            if self._state == "running":
+                self._state = "stopped"
+                self._reason = "it was ended before meeting a stop condition of its own"
             self.write()
             self._closed.set()
         with ExitStack() as waits:
             for each in self._loggers:
-                each.finish(self._state[0])
+                each.finish(self._state)
                 waits.callback(each.wait)
             if self._tensorboard:
                 with self._only_warning("TensorBoard's events"):
@@ -170,15 +184,17 @@ class LiveReport:
         """Nothing here waits, since this may run on any thread."""
         if os.getpid() != self._pid or self._closed.is_set():
             return
-        if self._state[0] == "running":
+        if self._state == "running":
             self.set_state("stopped", "its trainer was dropped")
         for each in self._loggers:
-            each.finish(self._state[0])
+            each.finish(self._state)
 
     def end_unclosed(self) -> None:
         """For a trainer whose script ends without `close`."""
         if not self._closed.is_set():
-            if error := getattr(sys, "last_value", None) if not hasattr(sys, "ps1") else None:
+            error = getattr(sys, "last_value", None)  # that ended the script
+            is_interactive = hasattr(sys, "ps1")
+            if error and not is_interactive:
                 self.ended_by(error)
             self.__exit__(None, None, None)
 
@@ -186,9 +202,12 @@ class LiveReport:
         with self._lock:
             if self._closed.is_set():
                 return
-            began, (state, reason), now = time.thread_time(), self._state, time.time()
-            patience = (_MISSED_BEATS + 1) * max(self._interval_s, _HEARTBEAT_S) + _REMOTE_DELAY_S * (not self._whole)
-            current = status.Status(state=state, reason=reason, written=now, expires=now + patience)
+            began = time.thread_time()
+            now = time.time()
+            patience = (_MISSED_BEATS + 1) * max(self._interval_s, _HEARTBEAT_S)
+            if not self._whole:
+                patience += _REMOTE_DELAY_S
+            current = status.Status(state=self._state, reason=self._reason, written=now, expires=now + patience)
             if self._history and not self._shown:
                 with self._only_warning(PAGE):
                     history = self._history.to_json()
@@ -200,11 +219,16 @@ class LiveReport:
                 with self._only_warning(PAGE):
                     write_page(self._folder / PAGE, self._name, [self._shown | {"name": self._name, "status": current}])
             self._written_at = time.monotonic()
-            self._interval_s = min(max(_INTERVAL_S, (time.thread_time() - began) / _MAX_SHARE), 2 * _HEARTBEAT_S)
+            affordable_s = (time.thread_time() - began) / _MAX_SHARE
+            self._interval_s = min(max(_INTERVAL_S, affordable_s), 2 * _HEARTBEAT_S)
 
     def write_if_due(self) -> None:
-        interval = max(self._interval_s, _HEARTBEAT_S if self._shown else 0)
-        if (self._state[0] == "running" or not self._shown) and time.monotonic() - self._written_at >= interval:
+        interval = self._interval_s
+        if self._shown:  # there is no new result, so a write only shows that the run is alive
+            if self._state != "running":
+                return
+            interval = max(interval, _HEARTBEAT_S)
+        if time.monotonic() - self._written_at >= interval:
             self.write()
 
     @contextmanager

@@ -23,7 +23,8 @@ class FlatNames:
 
     def _name(self, path: tuple[str, ...]) -> str:
         if path not in self._names:
-            name = plain = self._separator.join(path)
+            plain = self._separator.join(path)
+            name = plain
             number = 1
             while name in self._taken:
                 number += 1
@@ -44,8 +45,11 @@ def settings_as_text(settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def as_text(value: Any) -> str:
-    value = float(f"{value:.12g}") if isinstance(value, float) else value
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).removesuffix(".0")
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        value = float(f"{value:.12g}")
+    return json.dumps(value, ensure_ascii=False).removesuffix(".0")
 
 
 def _leaves(nested: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:

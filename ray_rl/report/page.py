@@ -47,12 +47,14 @@ def write_page(path: Path, title: str, runs: Sequence[dict[str, Any]]) -> None:
 def report(places: Sequence[str], out: str | None = None) -> Path:
     """The page of these runs, or of the runs in these folders."""
     places = [place for place in places if not Path(place).is_file()] or places  # `sweep/*` takes in an earlier page
-    found = {place: runs_under(place) for place in places}
-    for place in (place for place, folders in found.items() if not folders):
-        raise ConfigError(f"there is no run in {place}: it has no {RUN_FILE}.")
-    title, folders = named(list(dict.fromkeys(folder for each in found.values() for folder in each)))
-    page = Path(out or (Path(places[0], PAGE) if len(places) == 1 else "report.html")).expanduser().absolute()
-    page = page / PAGE if page.is_dir() else page
+    found: list[Path] = []
+    for place in places:
+        under = runs_under(place)
+        if not under:
+            raise ConfigError(f"there is no run in {place}: it has no {RUN_FILE}.")
+        found += under
+    title, folders = named(found)
+    page = _page_path(places, out)
     runs = []
     try:
         for name, folder in folders.items():
@@ -63,19 +65,30 @@ def report(places: Sequence[str], out: str | None = None) -> Path:
                     raise
                 logger.warning("%s is left out: %s", name, error)
                 continue
-            status = run.status()
-            current = "expires" in status and status["state"] != "killed" and _has_unedited_page(folder)
-            facts: dict[str, Any] = {
-                "name": name,
-                "status": status,
-                "page": _address(page.parent, folder / PAGE) if current else None,
-            }
-            facts["snapshot"] = page.resolve() != folder / PAGE  # which the run will not bring up to date
-            runs.append(run.shown(disk_locator(run.videos(), page.parent), len(folders)) | facts)
+            shown = run.shown(disk_locator(run.videos(), page.parent), len(folders))
+            runs.append(shown | {"name": name} | _standing(run, page))
         write_page(page, title, runs)
     except OSError as error:
         raise ConfigError(f"cannot make {page}: {error.strerror} ({error.filename}).") from None
     return page
+
+
+def _page_path(places: Sequence[str], out: str | None) -> Path:
+    default = Path(places[0], PAGE) if len(places) == 1 else "report.html"
+    page = Path(out or default).expanduser().absolute()
+    return page / PAGE if page.is_dir() else page
+
+
+def _standing(run: StoredRun, page: Path) -> dict[str, Any]:
+    """The run's status, and how this page stands to the run's own."""
+    status = run.status()
+    own_page = run.folder / PAGE
+    is_current = "expires" in status and status["state"] != "killed" and _has_unedited_page(run.folder)
+    return {
+        "status": status,
+        "page": _address(page.parent, own_page) if is_current else None,
+        "snapshot": page.resolve() != own_page,  # which the run will not bring up to date
+    }
 
 
 def disk_locator(videos: RunVideos, beside: Path) -> Callable[[str], Point]:
@@ -114,7 +127,8 @@ def _has_unedited_page(folder: Path) -> bool:
 def _template() -> jinja2.Template:
     """The page's policy names its script by hash, so a browser runs no other that is put into it."""
     assets = Path(__file__).with_name("assets")
-    script = "\n".join(['"use strict";', *((assets / f"{part}.js").read_text("utf-8") for part in _SCRIPTS)])
+    parts = [(assets / f"{name}.js").read_text("utf-8") for name in _SCRIPTS]
+    script = "\n".join(['"use strict";', *parts])
     digest = b64encode(sha256(script.encode()).digest()).decode()
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "assets"), autoescape=True)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ray_rl.core import Result, VideoResult
-from ray_rl.report.history import Timeline
 from ray_rl.report.names import FlatNames
+from ray_rl.report.timeline import Timeline
 from ray_rl.report.toward_stop import number
-from ray_rl.training.results import OLDER_NAMES
+from ray_rl.rllib.synonyms import OLDER_NAMES
 
-_REPEATS = {*OLDER_NAMES, "episodes_total", "timesteps_total", "done"}
+_REPEATS = {*OLDER_NAMES, "done"}
 
 
 @dataclass
@@ -27,24 +27,16 @@ class Rows:
     def __init__(self) -> None:
         self._timeline = Timeline()
         self._names = FlatNames("/")
-        self._evaluated: int | None = None
 
     def of(self, result: Result) -> list[Row]:
         """Give it every result, in order."""
-        now = self._timeline.add(result)
+        now, rounds = self._timeline.add(result)
         numbers = self._numbers({**result, "evaluation": {}})
-        rows = [Row("training", now["steps"], now["seconds"], numbers, result["env_runners"]["videos"])]
-        evaluation = result.get("evaluation")
-        if not evaluation:
-            return rows
-        for each in (*evaluation.get("earlier_rounds", ()), evaluation):
-            earned = each["weights_iteration"]
-            videos = [video for video in evaluation["videos"] if video["weights_iteration"] == earned]
-            numbers = self._numbers({"evaluation": _without_repeats(each)}) if earned != self._evaluated else {}
-            self._evaluated = earned
-            if numbers or videos:
-                then = self._timeline.when(earned)
-                rows.append(Row("evaluation", then["steps"], then["seconds"], numbers, videos))
+        rows = [Row("training", now.steps, now.seconds, numbers, result["env_runners"]["videos"])]
+        for each in rounds:
+            if each.scores:
+                numbers = self._numbers({"evaluation": _without_repeats(each.scores)}) if each.is_new else {}
+                rows.append(Row("evaluation", each.moment.steps, each.moment.seconds, numbers, each.videos))
         return rows
 
     def _numbers(self, section: Mapping[str, object]) -> dict[str, float]:

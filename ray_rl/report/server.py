@@ -34,7 +34,8 @@ class _WatchedRun:
     """A run is read again only when its files have changed."""
 
     def __init__(self, folder: Path, files: dict[str, Path]) -> None:
-        self._folder, self._files = folder, files
+        self._folder = folder
+        self._files = files
         self._stamps: list[Any] = []
 
     def shown(self, runs: int) -> dict[str, Any]:
@@ -68,7 +69,8 @@ class Pages:
     """The WSGI application. Runs that appear in the `places` later are shown too."""
 
     def __init__(self, places: Sequence[str]) -> None:
-        self._places, self._reading = places, threading.Lock()
+        self._places = places
+        self._reading = threading.Lock()
         self._runs: dict[Path, _WatchedRun] = {}
         self._files: dict[str, Path] = {}
         for place in places:
@@ -100,18 +102,24 @@ class Pages:
                 return response.make_conditional(request)
             case [name] if name == library.name():
                 return send(library.source(), mimetype="text/javascript")
-            case ["files", key, _] if (file := self._files.get(key)) and file.is_file() and file.resolve() == file:
-                return send(file, mimetype=_TYPES[file.suffix])
+            case ["files", key, _]:
+                file = self._files.get(key)
+                if file and file.is_file() and file.resolve() == file:
+                    return send(file, mimetype=_TYPES[file.suffix])
         raise NotFound
 
     def _shown(self, only: str | None) -> tuple[str, list[dict[str, Any]]]:
-        found, runs = [], []
+        found = []
         for place in self._places:
             with suppress(ConfigError):  # it does not exist
                 found += runs_under(place)
-        title, folders = named(list(dict.fromkeys(found))) if found else ("No runs yet", {})
+        if not found:
+            return "No runs yet", []
+        title, folders = named(found)
         if only in folders:
-            title, folders = only, {only: folders[only]}
+            title = only
+            folders = {only: folders[only]}
+        runs = []
         with self._reading:
             for name, folder in folders.items():
                 if folder not in self._runs:

@@ -25,7 +25,8 @@ from ray_rl.storage.runs import RUN_FILE
 from ray_rl.storage.schemas import RunFile, SummaryFile
 
 SUMMARY = "summary.json"
-_POINTS_IN_ALL, _FEWEST_POINTS = 6000, 40  # over all of a page's runs, and of each
+_POINTS_IN_ALL = 6000  # over all of a page's runs
+_FEWEST_POINTS = 40  # of each run
 _DEEPEST = 3  # folders below one that is given
 
 
@@ -55,20 +56,29 @@ class StoredRun:
 
     def shown(self, locate: Callable[[str], Point], runs: int = 1) -> dict[str, Any]:
         """`locate` is from `locator`. The more `runs` share the page, the fewer points each has."""
-        history, most = dict(self.history), min(max(_POINTS_IN_ALL // runs, _FEWEST_POINTS), MOST_POINTS)
+        history = dict(self.history)
+        most = min(max(_POINTS_IN_ALL // runs, _FEWEST_POINTS), MOST_POINTS)
         if most < MOST_POINTS:
-            history |= {name: thinned(history[name], most) for name in ("training", "evaluation")}
+            history["training"] = thinned(history["training"], most)
+            history["evaluation"] = thinned(history["evaluation"], most)
             history["videos"] = thinned(history["videos"], min(most, MOST_VIDEOS))
-        videos = (
-            point | {"clips": [clip | found for clip in point["clips"] if (found := locate(clip["path"]))]}
-            for point in history["videos"]
-        )
-        history["videos"] = [point for point in videos if point["clips"]]
-        for clip in (clip for point in history["videos"] for clip in point["clips"]):
-            del clip["path"]
+        history["videos"] = _located(history["videos"], locate)
         used = {key: as_text(value) for key, value in readable(self.run_file["used"]).items()}
         history["multi_agent"] = self.run_file["multi_agent"]
         return history | {"settings": settings_as_text(self.run_file["settings"]) | used, "defaulted": list(used)}
+
+
+def _located(points: list[Point], locate: Callable[[str], Point]) -> list[Point]:
+    """The points that still have a video, with each video's addresses in place of its path."""
+    located = []
+    for point in points:
+        clips = []
+        for clip in point["clips"]:
+            if addresses := locate(clip["path"]):
+                clips.append({key: value for key, value in clip.items() if key != "path"} | addresses)
+        if clips:
+            located.append(point | {"clips": clips})
+    return located
 
 
 def history_of(folder: Path, run_file: RunFile) -> History:
@@ -111,11 +121,16 @@ def runs_under(place: str) -> list[Path]:
         raise ConfigError(f"there is no run in {place}: no such path.")
     if (root / RUN_FILE).exists():
         return [root]
-    return sorted(file.parent for depth in range(_DEEPEST) for file in root.glob("*/" * (depth + 1) + RUN_FILE))
+    found = []
+    for depth in range(1, _DEEPEST + 1):
+        found += [file.parent for file in root.glob("*/" * depth + RUN_FILE)]
+    return sorted(found)
 
 
 def named(folders: list[Path]) -> tuple[str, dict[str, Path]]:
-    """A title for the page of these runs, and each by a name of its own."""
+    """A title for the page of these runs, and each once, by a name of its own."""
     root = Path(os.path.commonpath([folder.parent for folder in folders]))
     names = {folder.relative_to(root).as_posix(): folder for folder in folders}
-    return next(iter(names)) if len(names) == 1 else f"{len(names)} runs in {root.name or root}", names
+    if len(names) == 1:
+        return next(iter(names)), names
+    return f"{len(names)} runs in {root.name or root}", names

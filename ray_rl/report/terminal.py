@@ -17,11 +17,11 @@ from rich.text import Text
 
 from ray_rl.core import EnvRunnerResult, Result, VideoResult
 from ray_rl.core.result import OpponentResult
+from ray_rl.core.scores import validation_loss, videos_in
 from ray_rl.report.page import PAGE
 from ray_rl.report.toward_stop import Outlook, TowardStop
 from ray_rl.storage.checkpoint import BEST, LATEST
 from ray_rl.storage.run_folder import RunFolder
-from ray_rl.training.results import validation_loss
 
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 48
@@ -53,7 +53,8 @@ class _Output:
 
 class TerminalProgress:
     def __init__(self, stop: Mapping[str, float], *, enabled: bool) -> None:
-        self._has_stop, self._toward_stop = bool(stop), TowardStop(stop)
+        self._has_stop = bool(stop)
+        self._toward_stop = TowardStop(stop)
         self._console = Console(
             file=cast(TextIO, _Output()), highlight=False, soft_wrap=True, markup=False, emoji=False, quiet=not enabled
         )
@@ -74,7 +75,8 @@ class TerminalProgress:
         self._flush()
 
     def say_start(self, folder: RunFolder, iteration: int) -> None:
-        self._say(f"Run folder: {folder.location}" + f", from iteration {iteration}" * bool(iteration))
+        start = f", from iteration {iteration}" if iteration else ""
+        self._say(f"Run folder: {folder.location}{start}")
         self._say(f"Page: {folder.location / PAGE}")
         self._say(f"To follow it live: ray-rl watch {shlex.quote(str(folder.path))}")
         if not self._has_stop:
@@ -100,44 +102,55 @@ class TerminalProgress:
             self._unprinted = line
             if time.monotonic() - self._printed_at >= _PLAIN_INTERVAL_S:
                 self._flush()
-        evaluated = result["evaluation"]["videos"] if "evaluation" in result else []
-        for video in result["env_runners"]["videos"] + evaluated:
+        for video in videos_in(result):
             self._say(video_line(video))
 
     def _flush(self) -> None:
         if self._unprinted:
             self._console.print(self._unprinted)
-            self._unprinted, self._printed_at = None, time.monotonic()
+            self._unprinted = None
+            self._printed_at = time.monotonic()
 
     def _line(self, result: Result) -> str:
-        seconds, steps = result["time_total_s"], result["num_env_steps_sampled_lifetime"]
+        seconds = result["time_total_s"]
+        steps = result["num_env_steps_sampled_lifetime"]
         self._recent.append((seconds, steps))
         since, before = self._recent[0]
         parts = [f"iteration {result['training_iteration']}", f"{steps:,} steps", f"{seconds:.0f} s"]
         if seconds > since:
             parts.append(f"{(steps - before) / (seconds - since):,.0f} steps/s")
         self._toward_stop.add(result)
-        parts += filter(None, [_outlook_line(self._toward_stop.outlook())])
-        league, evaluation = result.get("self_play"), result.get("evaluation")
+        if outlook := _outlook_line(self._toward_stop.outlook()):
+            parts.append(outlook)
+        league = result.get("self_play")
         if (loss := validation_loss(result)) is not None:
             parts.append(f"held-out loss {_number(loss)}")
+        elif league:
+            parts.append(f"Elo {league['elo']:.0f}")
         else:
-            parts.append(f"Elo {league['elo']:.0f}" if league else f"return {_returns(result['env_runners'])}")
-        if evaluation and not league:
-            parts.append(f"evaluation {_returns(evaluation['env_runners'])}")
-        parts += map(record_line, evaluation.get("opponents", {}).items()) if evaluation else ()
+            parts.append(f"return {_returns(result['env_runners'])}")
+        if evaluation := result.get("evaluation"):
+            if not league:
+                parts.append(f"evaluation {_returns(evaluation['env_runners'])}")
+            parts += map(record_line, evaluation.get("opponents", {}).items())
         return " | ".join(parts)
 
     def _curve(self, result: Result) -> str:
         """The training return over the whole run, or self-play's rating, as a row of bars."""
-        means = result["env_runners"]  # a zero-sum game's is one side's
-        value = means["episode_return_mean"] or next(iter(means["module_episode_returns_mean"].values()))
-        value = result["self_play"]["elo"] if "self_play" in result else value
+        if "self_play" in result:
+            value = result["self_play"]["elo"]
+        else:
+            means = result["env_runners"]  # a zero-sum game's is one side's
+            value = means["episode_return_mean"] or next(iter(means["module_episode_returns_mean"].values()))
         if math.isfinite(value):
             self._returns.append(value)
-        shown = self._returns[:: -math.ceil(len(self._returns) / _CURVE_WIDTH) or -1][::-1]
-        low, high = min(shown, default=0.0), max(shown, default=0.0)
-        return "".join(_BARS[round((len(_BARS) - 1) * (value - low) / (high - low or 1))] for value in shown)
+        if not self._returns:
+            return ""
+        stride = math.ceil(len(self._returns) / _CURVE_WIDTH)
+        shown = self._returns[::-stride]  # from the newest, so that it is always among them
+        low = min(shown)
+        span = max(shown) - low or 1
+        return "".join(_BARS[round((len(_BARS) - 1) * (value - low) / span)] for value in reversed(shown))
 
 
 def _outlook_line(outlook: Outlook) -> str:
@@ -145,9 +158,11 @@ def _outlook_line(outlook: Outlook) -> str:
     scores = [each for each in outlook["conditions"] if each["share"] is None]
     if outlook["share"] is None:
         return ", ".join(f"until {each['key'].rpartition('/')[2]} is {each['limit']:g}" for each in scores)
-    left = outlook["seconds_left"]
-    wait = f", {'at most ' * bool(scores)}{timedelta(seconds=math.ceil(min(left, 1e9)))} left" if left else ""
-    return f"{math.floor(100 * outlook['share'])}%{wait}"
+    line = f"{math.floor(100 * outlook['share'])}%"
+    if seconds := outlook["seconds_left"]:
+        left = timedelta(seconds=math.ceil(min(seconds, 1e9)))
+        line += f", at most {left} left" if scores else f", {left} left"
+    return line
 
 
 def _returns(means: EnvRunnerResult) -> str:
@@ -168,11 +183,14 @@ def record_line(named: tuple[str, OpponentResult]) -> str:
 
 
 def video_line(video: VideoResult) -> str:
-    why = f"{selected}, " if (selected := video.get("selected", "first")) != "first" else ""
+    selected = video.get("selected", "first")
+    why = "" if selected == "first" else f"{selected}, "
     if "opponent" in video:
         return f"Video ({why}{video['outcome']} against {video['opponent']}): {video['path']}"
     return f"Video ({why}return {_number(video['episode_return'])}): {video['path']}"
 
 
 def _number(value: float) -> str:
-    return "-" if math.isnan(value) else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
+    if math.isnan(value):
+        return "-"
+    return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"

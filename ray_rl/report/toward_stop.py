@@ -34,10 +34,15 @@ class TowardStop:
         self._recent.append(result)
 
     def outlook(self) -> Outlook:
-        then, now = (tree.flatten(self._recent[end]) if self._recent else {} for end in (0, -1))
-        seconds, conditions, waits = now.get("time_total_s", 0) - then.get("time_total_s", 0), [], []
+        then = tree.flatten(self._recent[0]) if self._recent else {}
+        now = tree.flatten(self._recent[-1]) if self._recent else {}
+        seconds = now.get("time_total_s", 0) - then.get("time_total_s", 0)
+        conditions = []
+        waits = []
         for key, limit in self._limits.items():
-            value, before, share = number(now.get(key)), number(then.get(key)), None
+            value = number(now.get(key))
+            before = number(then.get(key))
+            share = None
             if _COUNTER.fullmatch(key) and limit > 0:
                 share = min((value or 0) / limit, 1.0)
                 if value is not None and before is not None and value > before:

@@ -19,7 +19,9 @@ class RunVideos:
     """
 
     def __init__(self, folder: Path, outside: Iterable[str] = (), *, whole: bool = True) -> None:
-        self.folder, self.outside, self._whole = folder, list(outside), whole
+        self.folder = folder
+        self.outside = list(outside)
+        self._whole = whole
 
     def find(self, name: str) -> Path | None:
         """Results name videos by absolute paths, and the run's folder may have been moved since."""
@@ -41,7 +43,9 @@ class RunVideos:
             return None
         file = path.resolve()
         is_recorded = str(file.parent) in self.outside and _RECORDED.fullmatch(file.stem)
-        return file if file.suffix == suffix and (is_recorded or is_inside(file, self.folder)) else None
+        if file.suffix == suffix and (is_recorded or is_inside(file, self.folder)):
+            return file
+        return None
 
     def _left_in_store(self, video: Path) -> Path | None:
         """Where a video of this or an earlier working copy of the run would be in this one."""

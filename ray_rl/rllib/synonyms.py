@@ -1,18 +1,29 @@
 """RLlib's other names for what a result has, and what Tune adds to each of its results.
 
-Scripts and callbacks see these keys. They repeat others, so `metrics.jsonl` and the loggers do not get them.
+Scripts and callbacks see these keys. They repeat others, so the loggers get none, and `metrics.jsonl` only the few
+that `with_older_names` adds.
 """
 
 import os
 import platform
 import time
 from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 from ray_rl.core import tree
 from ray_rl.core.fragment import DEFAULT_POLICY
 
 # Each is from RLlib's name to ray_rl's.
+_OLDER_MEANS = {
+    "episode_reward_mean": "episode_return_mean",
+    "episode_reward_min": "episode_return_min",
+    "episode_reward_max": "episode_return_max",
+    "episode_len_mean": "episode_len_mean",
+    "policy_reward_mean": "module_episode_returns_mean",
+}
+_OLDER_COUNTERS = {"episodes_total": "num_episodes_lifetime", "timesteps_total": "num_env_steps_sampled_lifetime"}
+OLDER_NAMES = _OLDER_COUNTERS | _OLDER_MEANS  # at the top of a result, for values in its `env_runners`
 _OF_EPISODES = {
     "episode_reward_mean": "episode_return_mean",
     "episode_reward_min": "episode_return_min",
@@ -83,7 +94,8 @@ class Synonyms:
             "config": self._config,
         }
         if not self._multi_agent:
-            synonyms |= {"agent_timesteps_total": steps, "num_agent_steps_sampled_lifetime": steps}
+            synonyms["agent_timesteps_total"] = steps
+            synonyms["num_agent_steps_sampled_lifetime"] = steps
         if "env_runners" in result.get("evaluation", {}):
             synonyms["evaluation"] = self.of_round(result["evaluation"])
         return synonyms
@@ -100,6 +112,12 @@ class Synonyms:
                     synonyms[f"num_agent_steps_{span}"] = {_AGENT: steps}
                     synonyms[f"num_module_steps_{span}"] = {DEFAULT_POLICY: steps}
         return {"env_runners": synonyms}
+
+
+def with_older_names(result: Any) -> Any:
+    """A result of training or of evaluation, with the `OLDER_NAMES` of the values that it has."""
+    older = _renamed(result["env_runners"], OLDER_NAMES)
+    return result | {name: copy(value) for name, value in older.items()}
 
 
 def with_synonyms(result: Any, synonyms: Mapping[str, Any]) -> Any:

@@ -7,12 +7,12 @@ from statistics import fmean
 from typing import Any
 
 from ray_rl.core import EvaluationResult, Result, tree
+from ray_rl.core.scores import score_of, validation_loss
 from ray_rl.pipeline.iteration import Progress
 from ray_rl.rllib.synonyms import Synonyms, with_synonyms
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.training.plan import Plan
-from ray_rl.training.results import score_of, validation_loss
 from ray_rl.training.task import episodes_needed, evaluation_task, rests_on_episodes, training_task
 
 logger = logging.getLogger(__name__)
@@ -28,12 +28,14 @@ class BestCheckpoint:
         self._trained = plan.training.trained
         self._key = plan.settings.checkpoint_score_attribute
         self._sign = -1 if plan.settings.checkpoint_score_order == "min" else 1
-        self._by_evaluation = (
-            self._key.startswith(_EVALUATION) if self._key else bool(plan.settings.evaluation_interval)
-        )
+        if self._key:
+            self._by_evaluation = self._key.startswith(_EVALUATION)
+        else:
+            self._by_evaluation = bool(plan.settings.evaluation_interval)
         self._synonyms = Synonyms({}, progress.iteration, progress.time_total_s, multi_agent=plan.multi_agent)
         self._episodes_needed = episodes_needed(plan, progress)
-        self._best = best = folder.read_best()
+        best = folder.read_best()
+        self._best = best
         self._settled = False  # whether the best one's score rests on enough episodes
         if best and best.score:
             needed = episodes_needed(plan, Progress.from_json(best.progress))
@@ -70,14 +72,16 @@ class BestCheckpoint:
         candidate = replace(snapshot, score={"metric": metric, "value": value})
         settled = _counts(candidate, metric, self._episodes_needed)
         if self._best and self._best.score:
-            before, now = _measure(self._best), _measure(candidate)
+            before = _measure(self._best)
+            now = _measure(candidate)
+            is_as_good = self._sign * value >= self._sign * self._best.score["value"]
             if changed := [name for name in now if before.get(name) != now[name]]:
                 logger.warning(
                     "The best checkpoint starts afresh, since its score had another %s. The former one is kept in %s.",
                     changed[0],
                     self._folder.keep_aside(self._best),
                 )
-            elif self._settled and not (settled and self._sign * value >= self._sign * self._best.score["value"]):
+            elif self._settled and not (settled and is_as_good):
                 return
         self._best = candidate
         self._settled = settled
@@ -91,7 +95,8 @@ def _counts(scored: Checkpoint, metric: str, episodes_needed: int) -> bool:
 def _measure(scored: Checkpoint) -> dict[str, Any]:
     """All that must be equal for the scores of two checkpoints to be compared."""
     assert scored.score
-    settings, metric = scored.settings, scored.score["metric"]
+    settings = scored.settings
+    metric = scored.score["metric"]
     measure = {"metric": metric, "dataset": scored.dataset}
     measure["checkpoint_score_order"] = settings["checkpoint_score_order"]
     if metric.startswith(_EVALUATION):

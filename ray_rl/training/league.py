@@ -10,9 +10,10 @@ from ray_rl.core import Episode, Weights
 from ray_rl.core.result import SelfPlayResult
 from ray_rl.storage.checkpoint import Checkpoint, PolicyState
 from ray_rl.training.plan.memory import bytes_of, pool_need, require_memory
-from ray_rl.training.results import ELO_SCALE, POINTS
+from ray_rl.training.results import ELO_SCALE
 
 FIRST_ELO = 1200.0
+_POINTS = {"win": 1.0, "draw": 0.5, "loss": 0.0}
 _PRIOR_GAMES = 20  # what is known so far counts as this many games
 _LONGEST_MOVE = 100.0  # of a rating in one iteration
 _LEAST_WEIGHT = 0.01  # so that a beaten snapshot is still played now and then, and a weakness to it is noticed
@@ -23,7 +24,7 @@ class League:
 
     def __init__(self, settings: SelfPlaySettings, start: Checkpoint | None) -> None:
         self._settings = settings
-        self.pool = dict(list(start.pool.items())[-settings.pool_size :]) if start else {}
+        self.pool = self._newest(start.pool) if start else {}
         self.elo = FIRST_ELO if start is None or start.elo is None else start.elo
 
     def after(self, snapshot: Checkpoint, episodes: Sequence[Episode] = ()) -> Checkpoint:
@@ -31,11 +32,12 @@ class League:
         self._count(episodes)
         if not self.pool or (snapshot.iteration % self._settings.snapshot_interval == 0):
             main = snapshot.policies[MAIN]
-            record, arrays = main.learner | {"elo": self.elo, "points": 0.5}, Weights.acting(main.arrays, 0).arrays
+            record = main.learner | {"elo": self.elo, "points": 0.5}
+            arrays = Weights.acting(main.arrays, 0).arrays
             if not self.pool:  # the size of a module of the user's own is not known before
                 require_memory([pool_need(self._settings.pool_size, bytes_of(arrays))])
-            newest = f"{PAST}_{snapshot.iteration}", PolicyState(main.module_spec, record, arrays)
-            self.pool = dict([*self.pool.items(), newest][-self._settings.pool_size :])
+            added = {f"{PAST}_{snapshot.iteration}": PolicyState(main.module_spec, record, arrays)}
+            self.pool = self._newest(self.pool | added)
         return self.added_to(snapshot)
 
     def added_to(self, snapshot: Checkpoint) -> Checkpoint:
@@ -46,25 +48,36 @@ class League:
 
     def chances(self) -> dict[str, float]:
         """Of each snapshot to be an episode's opponent. `prioritized` is from Vinyals et al. 2019."""
-        weights = {
-            "uniform": [1.0] * len(self.pool),
-            "recent": [0.5**age for age in reversed(range(len(self.pool)))],
-            "prioritized": [state.learner["points"] ** 2 + _LEAST_WEIGHT for state in self.pool.values()],
-        }[self._settings.opponent_sampling]
+        match self._settings.opponent_sampling:
+            case "uniform":
+                weights = [1.0] * len(self.pool)
+            case "recent":
+                weights = [0.5**age for age in reversed(range(len(self.pool)))]
+            case "prioritized":
+                weights = [state.learner["points"] ** 2 + _LEAST_WEIGHT for state in self.pool.values()]
         total = sum(weights)
         return {name: weight / total for name, weight in zip(self.pool, weights, strict=True)}
 
+    def _newest(self, snapshots: dict[str, PolicyState]) -> dict[str, PolicyState]:
+        """As many as the pool holds."""
+        return dict(list(snapshots.items())[-self._settings.pool_size :])
+
     def _count(self, episodes: Sequence[Episode]) -> None:
         """The rating takes one Newton step on the games' likelihood, which for a single game is Elo's own rule."""
-        games, pool = defaultdict(list), dict(self.pool)
+        games = defaultdict(list)
+        pool = dict(self.pool)
         for episode in episodes:
             if episode.snapshot in pool and (outcome := episode.outcome(PAST, [PAST])):
-                games[episode.snapshot].append(POINTS[outcome])
-        surprise, information = 0.0, _PRIOR_GAMES / 4
+                games[episode.snapshot].append(_POINTS[outcome])
+        surprise = 0.0
+        information = _PRIOR_GAMES / 4
         for name, points in games.items():
-            record, played, won = pool[name].learner, len(points), sum(points)
+            record = pool[name].learner
+            played = len(points)
+            won = sum(points)
             expected = (1 + math.tanh((self.elo - record["elo"]) / ELO_SCALE / 2)) / 2
-            surprise, information = surprise + won - played * expected, information + played * expected * (1 - expected)
+            surprise = surprise + won - played * expected
+            information += played * expected * (1 - expected)
             share = (_PRIOR_GAMES * record["points"] + played - won) / (_PRIOR_GAMES + played)
             pool[name] = replace(pool[name], learner=record | {"points": share})
         self.pool = pool

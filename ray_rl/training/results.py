@@ -3,36 +3,29 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
 from statistics import fmean
-from typing import Any
 
 from ray_rl.core import EnvRunnerResult, Episode, EvaluationResult, Result, VideoResult
-from ray_rl.core.fragment import DEFAULT_POLICY
-from ray_rl.core.result import VALIDATION_LOSS, OpponentResult
+from ray_rl.core.result import OpponentResult
 from ray_rl.pipeline.iteration import Iteration as Iteration
 from ray_rl.pipeline.iteration import IterationLength as IterationLength
 from ray_rl.pipeline.iteration import Progress as Progress
+from ray_rl.rllib.synonyms import with_older_names
 
-OLDER_NAMES = {
-    "episode_reward_mean": "episode_return_mean",
-    "episode_reward_min": "episode_return_min",
-    "episode_reward_max": "episode_return_max",
-    "episode_len_mean": "episode_len_mean",
-    "policy_reward_mean": "module_episode_returns_mean",
-}
 _MOST_AGENTS = 64  # that each have a mean return. An env that keeps making new ones would fill every result
-POINTS = {"win": 1.0, "draw": 0.5, "loss": 0.0}
 ELO_SCALE = 400 / math.log(10)  # rating points for each unit of log-odds
 
 
 def training_result(progress: Progress, iteration: Iteration, policies: Iterable[str], num_healthy: int) -> Result:
     """The result so far. Evaluation, timers, restarts and `done` are added to it later."""
     means = episode_means(progress.recent, policies)
-    counts = EnvRunnerResult(num_episodes_lifetime=progress.episodes, videos=iteration.videos)
-    counts["num_episodes"] = len(iteration.episodes) + iteration.episodes_read
-    counts["num_env_steps_sampled"] = iteration.env_steps
-    counts["num_env_steps_sampled_lifetime"] = progress.env_steps  # where RLlib has it too
+    counts = EnvRunnerResult(
+        num_episodes_lifetime=progress.episodes,
+        videos=iteration.videos,
+        num_episodes=len(iteration.episodes) + iteration.episodes_read,
+        num_env_steps_sampled=iteration.env_steps,
+        num_env_steps_sampled_lifetime=progress.env_steps,  # where RLlib has it too
+    )
     result = Result(
         training_iteration=progress.iteration,
         time_total_s=progress.time_total_s,
@@ -40,11 +33,12 @@ def training_result(progress: Progress, iteration: Iteration, policies: Iterable
         env_runners=means | counts | iteration.runner_metrics | {"num_healthy": num_healthy},
         learners=iteration.learners,
     )
-    return _with_older_names(result, means, episodes_total=progress.episodes, timesteps_total=progress.env_steps)
+    return with_older_names(result)
 
 
 def add_costs(result: Result, timers: dict[str, float], restarts: dict[str, int]) -> None:
-    result["timers"], result["restarts"] = timers, restarts
+    result["timers"] = timers
+    result["restarts"] = restarts
     result["time_this_iter_s"] = sum(timers.values())
     result["env_runners"]["num_restarts_lifetime"] = sum(restarts.values())
 
@@ -59,22 +53,24 @@ def episode_means(episodes: Sequence[Episode], policies: Iterable[str]) -> EnvRu
         "episode_len_mean": _mean(lengths),
         "episode_len_min": min(lengths, default=math.nan),
         "episode_len_max": max(lengths, default=math.nan),
-        "module_episode_returns_mean": {
-            policy: _mean([value for episode in episodes for value in episode.policy_returns.get(policy, ())])
-            for policy in policies
-        },
+        "module_episode_returns_mean": {policy: _mean(returns_of(policy, episodes)) for policy in policies},
     }
-    by_agent = defaultdict(list)
-    for episode in episodes:
-        for agent, value in episode.agent_returns.items():
-            by_agent[agent].append(value)
+    by_agent = _grouped(episode.agent_returns for episode in episodes)
     if 0 < len(by_agent) <= _MOST_AGENTS:
         means["agent_episode_returns_mean"] = {agent: fmean(values) for agent, values in by_agent.items()}
     metrics: dict[str, float] = {}
-    for name in dict.fromkeys(name for episode in episodes for name in episode.metrics):
-        values = [episode.metrics[name] for episode in episodes if name in episode.metrics]
-        metrics |= {f"{name}_mean": fmean(values), f"{name}_min": min(values), f"{name}_max": max(values)}
-    return means | {"custom_metrics": metrics} if metrics else means
+    for name, values in _grouped(episode.metrics for episode in episodes).items():
+        metrics[f"{name}_mean"] = fmean(values)
+        metrics[f"{name}_min"] = min(values)
+        metrics[f"{name}_max"] = max(values)
+    if metrics:
+        means["custom_metrics"] = metrics
+    return means
+
+
+def returns_of(policy: str, episodes: Sequence[Episode]) -> list[float]:
+    """The return of each agent that this policy played in these episodes."""
+    return [value for episode in episodes for value in episode.policy_returns.get(policy, ())]
 
 
 def evaluation_result(
@@ -84,41 +80,37 @@ def evaluation_result(
     videos: list[VideoResult],
     opponents: Sequence[str] = (),
 ) -> EvaluationResult:
-    counts = EnvRunnerResult(num_episodes=len(episodes), num_episodes_capped=sum(each.capped for each in episodes))
-    counts["num_env_steps_sampled"] = sum(each.length for each in episodes)
+    counts = EnvRunnerResult(
+        num_episodes=len(episodes),
+        num_episodes_capped=sum(episode.capped for episode in episodes),
+        num_env_steps_sampled=sum(episode.length for episode in episodes),
+    )
     means = episode_means(episodes, policies)
     result = EvaluationResult(env_runners=means | counts, weights_iteration=iteration, videos=videos)
     if opponents:
-        outcomes = {name: Counter(each.outcome(name, opponents) for each in episodes) for name in opponents}
-        result["opponents"] = {
-            name: _record(each["win"], each["draw"], each["loss"]) for name, each in outcomes.items()
-        }
-    return _with_older_names(result, means)
+        result["opponents"] = {}
+        for name in opponents:
+            outcomes = Counter(episode.outcome(name, opponents) for episode in episodes)
+            result["opponents"][name] = _record(outcomes["win"], outcomes["draw"], outcomes["loss"])
+    return with_older_names(result)
 
 
 def _record(wins: int, draws: int, losses: int) -> OpponentResult:
     """The rating counts one more draw, so that a clean sweep has a finite one."""
-    games = wins + draws + losses or math.nan
-    elo = ELO_SCALE * math.log((2 * wins + draws + 1) / (2 * losses + draws + 1)) if games > 0 else math.nan
+    games = wins + draws + losses
+    if not games:
+        return {"win_rate": math.nan, "draw_rate": math.nan, "loss_rate": math.nan, "elo": math.nan}
+    elo = ELO_SCALE * math.log((2 * wins + draws + 1) / (2 * losses + draws + 1))
     return {"win_rate": wins / games, "draw_rate": draws / games, "loss_rate": losses / games, "elo": elo}
 
 
-def score_of(means: EnvRunnerResult, trained: Sequence[str]) -> tuple[str, float]:
-    """The name and value of the metric that ranks checkpoints: the return, less what frozen policies earned."""
-    by_policy = means["module_episode_returns_mean"]
-    if len(trained) == len(by_policy):
-        return "episode_return_mean", means["episode_return_mean"]
-    played = [by_policy[name] for name in trained if not math.isnan(by_policy.get(name, math.nan))]
-    return f"module_episode_returns_mean/{'+'.join(trained)}", sum(played) if played else math.nan
-
-
-def validation_loss(result: Mapping[str, Any]) -> float | None:
-    """None unless the result is that of an iteration of offline training."""
-    return result.get("learners", {}).get(DEFAULT_POLICY, {}).get(VALIDATION_LOSS)
-
-
-def _with_older_names(result: Any, means: Mapping[str, object], **counters: int) -> Any:
-    return result | counters | {old: copy(means[new]) for old, new in OLDER_NAMES.items()}
+def _grouped(rows: Iterable[Mapping[str, float]]) -> dict[str, list[float]]:
+    """Each name's values, from those of the rows that have it."""
+    grouped = defaultdict(list)
+    for row in rows:
+        for name, value in row.items():
+            grouped[name].append(value)
+    return grouped
 
 
 def _mean(values: Sequence[float]) -> float:

@@ -332,9 +332,7 @@ class Trainer(RLlibMembers):
             self._folder.publish(evaluation["videos"])
 
         runners = self._runner_client(self._workers.evaluation_runners(), self._plan.evaluation)
-        duration = settings.evaluation_duration, settings.evaluation_duration_unit == "timesteps"
-        timing = settings.evaluation_interval, *duration, settings.evaluation_parallel_to_training
-        return EvaluationSchedule(runners, *timing, self._callbacks.evaluation_begins, on_score)
+        return EvaluationSchedule(runners, settings, on_start=self._callbacks.evaluation_begins, on_score=on_score)
 
     def _runner_client(self, pool: Pool, spec: EnvRunnerSpec) -> EnvRunnerClient:
         downloader = VideoDownloader(

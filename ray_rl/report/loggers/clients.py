@@ -78,7 +78,8 @@ class Wandb(Client):
             self._run = wandb.init(**keywords, id=successor, resume="allow")
         self.id = self._run.id
         if self._run.offline or self._run.disabled:
-            self.step = self._given = note["step"]
+            self.step = note["step"]
+            self._given = note["step"]
         else:
             self.step = self._run.summary.get("_step", 0)
             self._given = 0
@@ -91,15 +92,7 @@ class Wandb(Client):
         self._run.summary[key] = text
 
     def log(self, rows: Sequence[Row]) -> None:
-        by_step: list[tuple[int, list[Row]]] = []
-        for row in rows:
-            if row.pool == "training":
-                by_step.append((row.step, [row]))
-            elif by_step[-1][1][-1].pool == "evaluation":  # a second round in one result needs a step of its own
-                by_step.append((by_step[-1][0] + 1, [row]))
-            else:
-                by_step[-1][1].append(row)
-        for step, together in by_step:
+        for step, together in _by_step(rows):
             if step > self._given:
                 values: dict[str, Any] = {}
                 for row in together:
@@ -129,6 +122,21 @@ class Wandb(Client):
         return values
 
 
+def _by_step(rows: Sequence[Row]) -> list[tuple[int, list[Row]]]:
+    """W&B's steps, each with a result's training row and its first round. Each further round takes the next step."""
+    steps: list[tuple[int, list[Row]]] = []
+    for row in rows:
+        if row.pool == "training":
+            steps.append((row.step, [row]))
+            continue
+        step, together = steps[-1]
+        if together[-1].pool == "evaluation":
+            steps.append((step + 1, [row]))
+        else:
+            together.append(row)
+    return steps
+
+
 class Mlflow(Client):
     """MLflow takes a batch in parts. So each row ends with a number whose arrival shows that the row is whole.
 
@@ -138,14 +146,17 @@ class Mlflow(Client):
 
     _STATUSES: ClassVar = {"finished": "FINISHED", "failed": "FAILED"}
     _ROW_ENDS: ClassVar = {"training": "training_iteration", "evaluation": "evaluation/weights_iteration"}
-    _ID_TAG, _VIDEOS = "ray_rl.id", "videos"
-    _LONGEST_KEY, _LONGEST_VALUE = 250, 6000
+    _ID_TAG = "ray_rl.id"
+    _VIDEOS = "videos"
+    _LONGEST_KEY = 250
+    _LONGEST_VALUE = 6000
 
     def __init__(self, keywords: Mapping[str, Any], name: str, note: LoggerFile) -> None:
         from mlflow import MlflowClient, entities
 
         self._entities = entities
-        self._client = client = MlflowClient(keywords.get("tracking_uri"))
+        client = MlflowClient(keywords.get("tracking_uri"))
+        self._client = client
         experiment = self._experiment(
             keywords.get("experiment_name") or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "ray_rl"
         )
@@ -157,7 +168,8 @@ class Mlflow(Client):
             run = client.create_run(
                 experiment, tags=tags | {self._ID_TAG: note["id"]}, run_name=keywords.get("run_name", name)
             )
-        self.id, self._began_ms = run.info.run_id, run.info.start_time
+        self.id = run.info.run_id
+        self._began_ms = run.info.start_time
         self._last = {pool: self._last_step(key) for pool, key in self._ROW_ENDS.items()}
         self.step = max(self._last["training"], 0)
 
@@ -173,7 +185,8 @@ class Mlflow(Client):
         self._client.set_tag(self.id, key, text)
 
     def log(self, rows: Sequence[Row]) -> None:
-        last, metrics = dict(self._last), []
+        last = dict(self._last)
+        metrics = []
         for row in rows:
             if row.numbers and row.step > last[row.pool]:
                 last[row.pool] = row.step
@@ -181,7 +194,8 @@ class Mlflow(Client):
                 for key in sorted(row.numbers, key=lambda key: key in self._ROW_ENDS.values()):
                     metrics.append(self._entities.Metric(self._key(key), row.numbers[key], time_ms, row.step))
         self._client.log_batch(self.id, metrics, synchronous=True)
-        self._last, self.step = last, last["training"]
+        self._last = last
+        self.step = last["training"]
 
     def upload(self, file: Path) -> None:
         if file.name not in self._uploaded:
@@ -230,11 +244,10 @@ class Mlflow(Client):
 
 
 def _caption(video: Mapping[str, Any]) -> str:
-    ending = (
-        f"{video['outcome']} against {video['opponent']}"
-        if "opponent" in video
-        else f"return {video['episode_return']:g}"
-    )
+    if "opponent" in video:
+        ending = f"{video['outcome']} against {video['opponent']}"
+    else:
+        ending = f"return {video['episode_return']:g}"
     return f"{video.get('selected', 'first')}: {ending}"
 
 

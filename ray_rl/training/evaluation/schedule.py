@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
+from ray_rl.config.settings import Settings
 from ray_rl.core import EvaluationResult, Weights
+from ray_rl.core.scores import joined_rounds
 from ray_rl.learners.state import acting_weights
 from ray_rl.rllib.metrics_logger import MetricsLogger
 from ray_rl.storage.checkpoint import Checkpoint
@@ -13,34 +15,48 @@ from ray_rl.training.evaluation.round import EvaluationRound
 from ray_rl.training.workers.env_runners import EnvRunnerClient
 
 
-@dataclass
-class EvaluationSchedule:
-    """Runs one round at a time."""
+class _Running(NamedTuple):
+    round: EvaluationRound
+    snapshot: Checkpoint  # has the weights that are playing
 
-    runners: EnvRunnerClient
-    interval: int | None  # iterations between rounds. Without one, they run only on request
-    duration: int
-    in_steps: bool  # otherwise the duration is in episodes
-    parallel: bool  # training goes on while a round runs
-    on_start: Callable[[], None]
-    on_score: Callable[[Checkpoint, EvaluationResult], None]  # gets each result, with the weights that earned it
-    _running: tuple[EvaluationRound, Checkpoint] | None = None
-    _latest: EvaluationResult | None = None
-    _new: list[EvaluationResult] = field(default_factory=list)  # scheduled rounds that no earlier result has
-    _reported: int = 0  # how many of those a result has
-    _due: bool = False
-    _metrics: MetricsLogger = field(default_factory=MetricsLogger)  # what the runners' callbacks log
+
+class EvaluationSchedule:
+    """Runs one round at a time. `on_score` gets each round's result, with the weights that earned it."""
+
+    def __init__(
+        self,
+        runners: EnvRunnerClient,
+        settings: Settings,
+        *,
+        on_start: Callable[[], None],
+        on_score: Callable[[Checkpoint, EvaluationResult], None],
+    ) -> None:
+        self.runners = runners
+        self.interval = settings.evaluation_interval  # iterations between rounds. Without one, they run on request
+        self._duration = settings.evaluation_duration
+        self._in_steps = settings.evaluation_duration_unit == "timesteps"
+        self._parallel = settings.evaluation_parallel_to_training
+        self._on_start = on_start
+        self._on_score = on_score
+        self._running: _Running | None = None
+        self._latest: EvaluationResult | None = None
+        self._new: list[EvaluationResult] = []  # scheduled rounds that no earlier iteration's result has
+        self._reported = 0  # how many of those this iteration's result has
+        self._due = False
+        self._metrics = MetricsLogger()  # what the runners' callbacks log
 
     def after_iteration(self, snapshot: Checkpoint) -> EvaluationResult:
         """The latest score. A round that falls due while another runs starts when that ends, with newer weights."""
         assert self.interval
-        self._new, self._reported = self._new[self._reported :], 0
-        self._due |= self._latest is None or snapshot.iteration % self.interval == 0
+        del self._new[: self._reported]
+        self._reported = 0
+        if self._latest is None or snapshot.iteration % self.interval == 0:
+            self._due = True
         self._advance(EvaluationRound.poll)
         if self._due and not self._running:
             self._due = False
-            self._running = self._start(snapshot), snapshot
-        if self._latest is None or not self.parallel:
+            self._running = self._start(snapshot)
+        if self._latest is None or not self._parallel:
             self.wait(wait_for_room=self._latest is None)
         return self._report()
 
@@ -52,35 +68,34 @@ class EvaluationSchedule:
     def now(self, snapshot: Checkpoint) -> EvaluationResult:
         """Run an extra round, and wait for it."""
         self.wait(wait_for_room=True)
-        return self._finish(self._start(snapshot), snapshot)
+        return self._finish(self._start(snapshot))
 
     def wait(self, *, wait_for_room: bool = False) -> None:
         """Wait for the running round. Without `wait_for_room`, not while the cluster has no room for its runners."""
         self._advance(partial(EvaluationRound.wait, wait_for_room=wait_for_room))
 
     def _report(self) -> EvaluationResult:
-        """The latest score, with the videos of all the new rounds, and the scores of those that it has overtaken."""
         assert self._latest is not None
-        result, new, self._reported = deepcopy(self._latest), deepcopy(self._new), len(self._new)
-        result["videos"] = [video for each in new for video in each["videos"]]
-        if earlier := [each for each in new if each["weights_iteration"] != result["weights_iteration"]]:
-            result["earlier_rounds"] = [each | {"videos": []} for each in earlier]
-        return result
+        self._reported = len(self._new)
+        return joined_rounds(self._latest, self._new)
 
     def _advance(self, is_over: Callable[[EvaluationRound], bool]) -> None:
-        running, self._running = self._running, None  # so that a round that fails, or is interrupted, is dropped
-        if running and is_over(running[0]):
-            self._new.append(self._finish(*running))
+        running = self._running
+        self._running = None  # so that a round that fails, or is interrupted, is dropped
+        if running and is_over(running.round):
+            self._new.append(self._finish(running))
         else:
             self._running = running
 
-    def _start(self, snapshot: Checkpoint) -> EvaluationRound:
-        self.on_start()
-        return EvaluationRound(self.runners, weights_of(snapshot), self.duration, self._metrics, in_steps=self.in_steps)
+    def _start(self, snapshot: Checkpoint) -> _Running:
+        self._on_start()
+        weights = weights_of(snapshot)
+        started = EvaluationRound(self.runners, weights, self._duration, self._metrics, in_steps=self._in_steps)
+        return _Running(started, snapshot)
 
-    def _finish(self, running: EvaluationRound, snapshot: Checkpoint) -> EvaluationResult:
-        result = running.result()
-        self.on_score(snapshot, result)  # it may add to the result
+    def _finish(self, running: _Running) -> EvaluationResult:
+        result = running.round.result()
+        self._on_score(running.snapshot, result)  # it may add to the result
         self._latest = deepcopy(result)
         return result
 
