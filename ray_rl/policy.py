@@ -1,14 +1,14 @@
 """Loading a trained policy from a checkpoint and acting with it. This needs neither Ray, a framework nor the env."""
 
 from collections.abc import Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from ray_rl.core import Weights
+from ray_rl.core import Weights, tree
 from ray_rl.core.errors import ConfigError, EnvFault, SpecError
 from ray_rl.env_runners.filming.inspection import Inspector
 from ray_rl.envs.masks import space_of
@@ -33,6 +33,9 @@ class Policy:
 
     Its `observation_space` and `action_space` are those that the wrappers named in `env_wrappers` gave the env.
     `wrapped` says that the env which it is used with has them. `wrap` sets it.
+
+    It has one agent's memory. `copy.copy(policy)` gives another agent its own memory and exploration noise, with the
+    same weights.
     """
 
     def __init__(
@@ -69,7 +72,11 @@ class Policy:
         return twin
 
     def wrap(self, env: Any) -> Any:
-        """The plain `env` inside the wrappers that the policy learned behind. Step what this returns."""
+        """The plain `env` inside the wrappers that the policy learned behind. Step what this returns.
+
+        A wrapper of your own needs `load_policy(..., trust_code=True)`. It does not apply `horizon`, or a preset to a
+        multi-agent env.
+        """
         module_spec = self._policy.module_spec
         unseen = [name in self._unseen_wrappers for name in self.env_wrappers]
         env = wrapped_as_in_training(env, self._resolved_wrappers(), unseen)
@@ -99,11 +106,21 @@ class Policy:
         return self._policy.module_spec.actions.to_env(action)[0]
 
     def inspect(self, observation: Any, *, mask: Any = None, reward: float | None = None) -> dict[str, Any]:
-        """What `act` would do, and why, without changing the policy's state.
+        """What `act` would do, and why, without changing the policy's state. The dict has the keys that apply:
 
-        It has "action", and whichever of "probabilities", "mean", "stddev", "value" and "q_values" the policy has.
+        - `action`: what `act` would return.
+        - `probabilities`: one for each choice. For `MultiDiscrete`, a list with an array for each entry.
+        - `mean`, `stddev`: of a Box action, in the env's units and before clipping. DDPG and TD3 have no `stddev`.
+        - `q_values`: the value of each Discrete action, and minus infinity for an illegal one.
+        - `value`: the discounted return that it expects, in the units of the rewards that it learned from. SAC's and
+          CrossQ's include the bonus for entropy. BC has none, nor has a policy with a central critic or a recurrent
+          `rl_module` with critics.
+
+        For Dict and Tuple actions, `probabilities`, `mean` and `stddev` are nested like the action, with None for the
+        parts that lack them.
         """
-        inputs, network = {"obs": self._columns(observation, mask), **self._memory.previous}, self._policy.network
+        inputs = {"obs": self._columns(observation, mask), **self._memory.previous}
+        network = self._policy.network
         if self._needs_reward:
             inputs["prev_reward"] = np.full((1, 1), self._checked_reward(reward), np.float32)
         stale = network.critic and network.recurrent and not self._policy.training  # the critic's memory is not kept up
@@ -165,6 +182,23 @@ class Policy:
         return ""
 
 
+def batch_policy_of(policy: Policy) -> BatchPolicy:
+    return policy._policy
+
+
+def has_memory(policy: Policy) -> bool:
+    return bool(tree.leaves(policy._memory.state))
+
+
+def with_memory_of(earlier: Policy, policy: Policy) -> Policy:
+    """A copy of `policy` that goes on with the episode of an `earlier` one, which stays as it is."""
+    continued = copy(policy)
+    carried = copy(earlier)
+    continued._memory = carried._memory
+    continued._acted = carried._acted
+    return continued
+
+
 def needs_wrappers(module_spec: ModuleSpec) -> str:
     """Why a policy with unseen wrappers must be told that it has them."""
     return (
@@ -188,6 +222,7 @@ def load_policy(
     A checkpoint holds no code. If the model had parts of your own, give them again as keywords
     (`model={"tokenizer": Mine}`), or let them be imported by name with `trust_code=True`.
     `wrapped` says that your env has the run's `env_wrappers` already. Otherwise `Policy.wrap` applies them.
+    If the checkpoint has several policies, `policy_id` names one.
     """
     module_spec, weights, _ = read_policy(path, settings, policy_id=policy_id, trust_code=trust_code)
     return Policy(module_spec, weights, seed, wrapped=wrapped, trust_code=trust_code)
@@ -198,10 +233,14 @@ def read_policy(
 ) -> tuple[ModuleSpec, Weights, str]:
     """Read a stored policy and check that its weights fit its spec. Also returns its id."""
     saved = checkpoint.read(path)
-    policies, policy_id = saved.policies | saved.pool, saved.default_policy if policy_id is None else policy_id
+    policies = saved.policies | saved.pool
+    if policy_id is None:
+        policy_id = saved.default_policy
     if policy_id not in policies:
-        flag = " On the command line it is --policy-id." if policy_id is None else ""
-        raise ConfigError(f"policy_id should be one of {list(policies)}, not {policy_id!r}.{flag}")
+        problem = f"policy_id should be one of {list(policies)}, not {policy_id!r}."
+        if policy_id is None:
+            problem += " On the command line it is --policy-id."
+        raise ConfigError(problem)
     state = policies[policy_id]
     module_spec = stored_module_spec(state, canonical(settings), trust_code=trust_code)
     weights = acting_weights(state, saved.iteration)

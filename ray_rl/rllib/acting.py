@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from copy import copy
 from importlib import import_module
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import spaces
@@ -13,16 +13,54 @@ from ray_rl.backends import get_backend
 from ray_rl.core import tree
 from ray_rl.core.errors import RayRLError, SpecError
 from ray_rl.modules.acting import BatchPolicy
+from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.spaces.actions import is_bounded
-from ray_rl.policy import Policy
 
 _USE_ACT = "trainer.policy().act(observation) gives an action, and its inspect(observation) says why"
+
+
+class ActingPolicy(Protocol):
+    """`ray_rl.Policy`: one agent's policy, with its own memory."""
+
+    def act(self, observation: Any, *, explore: bool, mask: Any, reward: float | None) -> Any: ...
+
+    def inspect(self, observation: Any, *, mask: Any, reward: float | None) -> dict[str, Any]: ...
+
+
+class Policies(Protocol):
+    """A run's policies, with their current weights."""
+
+    module_specs: dict[str, ModuleSpec]
+
+    def id_of(self, given: str | None) -> str: ...
+
+    def kept(self, policy_id: str) -> ActingPolicy: ...
+
+    def continued(self, policy_id: str, earlier: object) -> ActingPolicy | None: ...
+
+    def batch_policy(self, policy_id: str) -> BatchPolicy: ...
+
+    def has_memory(self, policy_id: str) -> bool: ...
+
+
+class PolicyHolder(Protocol):
+    """What the views need of the `Trainer`. They ask it each time, since a restore in place gives it other policies."""
+
+    @property
+    def config(self) -> Any: ...
+
+    @property
+    def _policies(self) -> Policies: ...
+
+    def get_weights(self) -> dict[str, dict[str, np.ndarray]]: ...
+
+    def set_weights(self, weights: Mapping[str, Mapping[str, Any]]) -> None: ...
 
 
 class PolicyView:
     """RLlib's `Policy`. A recurrent one's state is a list that the caller passes back as it is."""
 
-    def __init__(self, trainer: Any, policy_id: str | None) -> None:
+    def __init__(self, trainer: PolicyHolder, policy_id: str | None) -> None:
         self._trainer = trainer
         self._id = trainer._policies.id_of(policy_id)
         self._module_spec = trainer._policies.module_specs[self._id]
@@ -31,7 +69,7 @@ class PolicyView:
         self.config = trainer.config
 
     def is_recurrent(self) -> bool:
-        return bool(tree.leaves(self._policy()._memory.state))
+        return self._trainer._policies.has_memory(self._id)
 
     def get_initial_state(self) -> list[Any]:
         return [self._policy()] if self.is_recurrent() else []
@@ -42,9 +80,25 @@ class PolicyView:
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         self._trainer.set_weights({self._id: weights})
 
-    def compute_single_action(self, obs: Any = None, state: Any = None, **options: Any) -> tuple[Any, Any, Any]:
-        """As in RLlib, a Box action from here is not yet scaled from [-1, 1] to its bounds."""
-        return self.choose(obs, state, scaled=False, details=True, **options)
+    def compute_single_action(
+        self,
+        obs: Any = None,
+        state: Any = None,
+        *,
+        explore: bool | None = None,
+        prev_action: Any = None,
+        prev_reward: Any = None,
+        info: Mapping[str, Any] | None = None,
+        mask: Any = None,
+        clip_action: bool | None = None,
+    ) -> tuple[Any, Any, Any]:
+        """As in RLlib, a Box action from here is not yet scaled from [-1, 1] to its bounds.
+
+        `prev_action` and `clip_action` are not needed: a state holds the previous action, and actions are in bounds.
+        """
+        return self.choose(
+            obs, state, scaled=False, details=True, explore=explore, prev_reward=prev_reward, info=info, mask=mask
+        )
 
     def compute_actions(self, obs_batch: Sequence[Any], *, explore: bool | None = None) -> tuple[Any, Any, Any]:
         answers = [self.compute_single_action(obs, explore=explore) for obs in obs_batch]
@@ -58,54 +112,57 @@ class PolicyView:
         *,
         scaled: bool,
         details: bool,
-        explore: bool | None = None,
-        prev_action: Any = None,
-        prev_reward: Any = None,
-        info: Mapping[str, Any] | None = None,
-        mask: Any = None,
-        clip_action: bool | None = None,
+        explore: bool | None,
+        prev_reward: Any,
+        info: Mapping[str, Any] | None,
+        mask: Any,
     ) -> tuple[Any, list[Any], dict[str, Any]]:
-        """The action, the next state and any details. A state holds the previous action, and actions are in bounds."""
+        """The action, the next state and any details."""
+        if explore is None:
+            explore = self.config.explore
+        if mask is None and info:
+            mask = info.get("action_mask")
         recurrent = self.is_recurrent()
         policy = self._continuing(state) if recurrent else self._policy()
-        given = {"mask": (info or {}).get("action_mask") if mask is None else mask, "reward": prev_reward}
-        seen = policy.inspect(observation, **given) if details else {}
-        action = policy.act(observation, explore=self.config.explore if explore is None else explore, **given)
+        seen = policy.inspect(observation, mask=mask, reward=prev_reward) if details else {}
+        action = policy.act(observation, explore=explore, mask=mask, reward=prev_reward)
         extra = _details(seen, action, self.action_space)
-        return action if scaled else _unscaled(action, self.action_space), [policy] if recurrent else [], extra
+        if not scaled:
+            action = _unscaled(action, self.action_space)
+        next_state = [policy] if recurrent else []
+        return action, next_state, extra
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"ray_rl's get_policy() has no {name!r}. {_USE_ACT}. Weights come from get_weights()")
 
-    def _policy(self) -> Policy:
+    def _policy(self) -> ActingPolicy:
         return self._trainer._policies.kept(self._id)
 
-    def _continuing(self, state: Any) -> Policy:
+    def _continuing(self, state: Any) -> ActingPolicy:
         """A policy with this state, which stays as it is. Scripts often write the first state as arrays of zeros."""
         if state is None or not len(state):
             raise SpecError(
                 "this policy is recurrent, so pass state=: get_policy().get_initial_state() at an episode's start, "
                 "and then the state that came with the last action. trainer.policy().act keeps its own."
             )
-        policy = copy(self._policy())
-        if isinstance(state[0], Policy):
-            carried = copy(state[0])
-            policy._memory, policy._acted = carried._memory, carried._acted
-        elif any(np.any(part) for part in state):
+        if policy := self._trainer._policies.continued(self._id, state[0]):
+            return policy
+        if any(np.any(part) for part in state):
             raise SpecError("state should be the one that came with the last action, or get_initial_state()'s.")
-        return policy
+        return copy(self._policy())
 
 
 class ModuleView:
     """RLlib's `RLModule`, for a policy without memory or masks. Its outputs are torch tensors."""
 
-    def __init__(self, trainer: Any, module_id: str | None) -> None:
+    def __init__(self, trainer: PolicyHolder, module_id: str | None) -> None:
         self._trainer = trainer
         self._id = trainer._policies.id_of(module_id)
-        self._module_spec = spec = trainer._policies.module_specs[self._id]
+        spec = trainer._policies.module_specs[self._id]
+        self._module_spec = spec
         self.observation_space, self.action_space = spec.spaces
         flat = all(isinstance(space, spaces.Box | spaces.Discrete) for space in spec.spaces)
-        if not flat or spec.action_mask or PolicyView(trainer, self._id).is_recurrent():
+        if not flat or spec.action_mask or trainer._policies.has_memory(self._id):
             raise RayRLError(f"get_module() is for Box and Discrete spaces, with no memory or masks. {_USE_ACT}.")
         self._rng = np.random.default_rng(trainer.config.seed)
 
@@ -137,11 +194,12 @@ class ModuleView:
 
     def _forward(self, obs: Any, rng: np.random.Generator | None) -> dict[str, Any]:
         rows = np.asarray(obs.detach().cpu() if hasattr(obs, "detach") else obs)
-        if isinstance(space := self.observation_space, spaces.Discrete):  # RLlib's modules take it one-hot
+        space = self.observation_space
+        if isinstance(space, spaces.Discrete):  # RLlib's modules take it one-hot
             rows = rows.argmax(1) + space.start if rows.shape[1:] == (space.n,) else rows.astype(int)
         if rows.shape[1:] != space.shape:
             raise SpecError(f"obs should be a batch, {['n', *space.shape]}, but is {list(rows.shape)}.")
-        policy: BatchPolicy = self._trainer._policies.kept(self._id)._policy
+        policy = self._trainer._policies.batch_policy(self._id)
         outputs, _ = policy.forward(policy.stack(list(rows), [None] * len(rows)), {}, policy.network.initial_state)
         if self._module_spec.heads.policy in ("sampled", "squashed"):
             answer = {"action_dist_inputs": outputs["action_dist_inputs"]}
@@ -152,7 +210,11 @@ class ModuleView:
 
 def _details(seen: Mapping[str, Any], action: Any, space: Any) -> dict[str, Any]:
     """What `Policy.inspect` gave, under RLlib's names."""
-    details = {theirs: seen[ours] for theirs, ours in (("vf_preds", "value"), ("q_values", "q_values")) if ours in seen}
+    details = {}
+    if "value" in seen:
+        details["vf_preds"] = seen["value"]
+    if "q_values" in seen:
+        details["q_values"] = seen["q_values"]
     if isinstance(space, spaces.Discrete) and "probabilities" in seen:
         chances = np.asarray(seen["probabilities"])
         with np.errstate(divide="ignore"):

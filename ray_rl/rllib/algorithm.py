@@ -1,12 +1,14 @@
 """The members of RLlib's `Algorithm`, on a `Trainer`. Each works, or its error says what to use instead."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from ray_rl.core.errors import suggestion
-from ray_rl.rllib.acting import ModuleView, PolicyView
+from ray_rl.rllib.acting import ModuleView, PolicyHolder, PolicyView
+from ray_rl.rllib.metrics_logger import MetricsLogger
 
 _OWN_ALGORITHM = "Write the loss as a subclass of ray_rl.Algorithm"
 _INSTEAD = {
@@ -40,6 +42,28 @@ _INSTEAD = {
     "train_buffered": "Under Tune, use ray_rl.trainable. A trial's folder is run_dir",
 }
 _ADVICE = {name: advice for names, advice in _INSTEAD.items() for name in names.split()}
+_NOT_IN_A_HOOK = ("train", "fit", "step", "close", "stop", "cleanup", "restore", "restore_from_path", "load_checkpoint")
+
+
+class Driver(PolicyHolder, Protocol):
+    """What RLlib's members need of the `Trainer`."""
+
+    @property
+    def run_dir(self) -> Any: ...
+
+    def train(self) -> Any: ...
+
+    def save(self, folder: str | Path | None = None) -> str: ...
+
+    def close(self) -> None: ...
+
+    def _iteration(self) -> int: ...
+
+    def _metrics_logger(self) -> MetricsLogger: ...
+
+    def _apply_to_runners(self, function: Callable[[Any], Any], *, evaluation: bool) -> list[Any]: ...
+
+    def _start_again(self, path: str | Path, changes: Mapping[str, Any], *, trust_code: bool) -> None: ...
 
 
 class SavedPath(str):
@@ -94,98 +118,150 @@ class RunnerGroup:
         )
 
 
+class AlgorithmView:
+    """What a hook gets as `algorithm`: the Trainer's public members. A callback may keep its own attributes on it."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+        self._counters: dict[str, int] = defaultdict(int)  # where RLlib's curricula keep their level
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _NOT_IN_A_HOOK:
+            raise AttributeError(f"a hook cannot {name} the run that calls it. To end it, set result['done'] to True")
+        if name.startswith("_"):
+            raise AttributeError(f"ray_rl's algorithm has no {name!r}")
+        return getattr(self._trainer, name)
+
+
 class RLlibMembers:
-    """A base of `Trainer`, whose own members these are written in."""
+    """A base of `Trainer`, which is the `Driver` that these are written in."""
 
     @classmethod
     def from_checkpoint(cls: Any, path: Any, **settings: Any) -> Any:
         return cls.restore(path_of(path), **settings)
 
     @property
-    def iteration(self: Any) -> int:
-        return self._progress.iteration
+    def iteration(self: Driver) -> int:
+        return self._iteration()
 
     training_iteration = iteration
 
     @property
-    def logdir(self: Any) -> str:
+    def logdir(self: Driver) -> str:
         return str(self.run_dir)
 
     @property
-    def metrics(self: Any) -> Any:
-        return self._callbacks.metrics
+    def metrics(self: Driver) -> MetricsLogger:
+        return self._metrics_logger()
 
     @property
-    def env_runner_group(self: Any) -> RunnerGroup:
+    def env_runner_group(self: Driver) -> RunnerGroup:
         return RunnerGroup(partial(self._apply_to_runners, evaluation=False), self.config.num_env_runners)
 
     @property
-    def eval_env_runner_group(self: Any) -> RunnerGroup:
+    def eval_env_runner_group(self: Driver) -> RunnerGroup:
         return RunnerGroup(partial(self._apply_to_runners, evaluation=True), self.config.evaluation_num_env_runners)
 
     workers = env_runner_group
     evaluation_workers = eval_env_runner_group
 
-    def get_config(self: Any) -> Any:
+    def get_config(self: Driver) -> Any:
         return self.config
 
-    def step(self: Any) -> Any:
+    def step(self: Driver) -> Any:
         return self.train()
 
-    def stop(self: Any) -> None:
+    def stop(self: Driver) -> None:
         self.close()
 
     cleanup = stop
 
-    def save_to_path(self: Any, folder: str | Path | None = None, *, path: str | Path | None = None) -> str:
+    def save_to_path(self: Driver, folder: str | Path | None = None, *, path: str | Path | None = None) -> str:
         return self.save(folder or path)
 
-    def save_checkpoint(self: Any, checkpoint_dir: str | Path) -> None:
+    def save_checkpoint(self: Driver, checkpoint_dir: str | Path) -> None:
         self.save(checkpoint_dir)
 
-    def restore_from_path(self: Any, path: Any = None, *, checkpoint_path: Any = None, **settings: Any) -> Any:
+    def restore_from_path(
+        self: Driver, path: Any = None, *, checkpoint_path: Any = None, trust_code: bool = False, **settings: Any
+    ) -> Any:
         """Go on from a checkpoint in this same object, with its own settings, in a new run folder."""
-        self._start_again(path_of(path or checkpoint_path), settings)
+        self._start_again(path_of(path or checkpoint_path), settings, trust_code=trust_code)
         return self
 
     load_checkpoint = restore_from_path
 
-    def get_policy(self: Any, policy_id: str | None = None) -> PolicyView:
+    def get_policy(self: Driver, policy_id: str | None = None) -> PolicyView:
         return PolicyView(self, policy_id)
 
-    def get_module(self: Any, module_id: str | None = None) -> ModuleView:
+    def get_module(self: Driver, module_id: str | None = None) -> ModuleView:
         return ModuleView(self, module_id)
 
     def compute_single_action(
-        self: Any,
+        self: Driver,
         observation: Any = None,
         state: Any = None,
         *,
         policy_id: str | None = None,
         full_fetch: bool = False,
+        explore: bool | None = None,
+        prev_action: Any = None,
+        prev_reward: Any = None,
+        info: Mapping[str, Any] | None = None,
+        mask: Any = None,
         unsquash_action: bool | None = None,
-        **options: Any,
+        clip_action: bool | None = None,
     ) -> Any:
-        """An action for the env. With a `state` or `full_fetch`, also the next state and a dict of details."""
-        view = PolicyView(self, policy_id)
-        answer = view.choose(observation, state, scaled=unsquash_action is not False, details=full_fetch, **options)
-        return answer if full_fetch or (state is not None and len(state)) else answer[0]
+        """An action for the env. With a `state` or `full_fetch`, also the next state and a dict of details.
+
+        `prev_action` and `clip_action` are not needed: a state holds the previous action, and actions are in bounds.
+        """
+        choice = PolicyView(self, policy_id).choose(
+            observation,
+            state,
+            scaled=unsquash_action is not False,
+            details=full_fetch,
+            explore=explore,
+            prev_reward=prev_reward,
+            info=info,
+            mask=mask,
+        )
+        has_state = state is not None and len(state) > 0
+        return choice if full_fetch or has_state else choice[0]
 
     def compute_actions(
-        self: Any, observations: Mapping[Any, Any], state: Mapping[Any, Any] | None = None, **options: Any
+        self: Driver,
+        observations: Mapping[Any, Any],
+        state: Mapping[Any, Any] | None = None,
+        *,
+        policy_id: str | None = None,
+        full_fetch: bool = False,
+        explore: bool | None = None,
+        prev_action: Mapping[Any, Any] | None = None,
+        prev_reward: Mapping[Any, Any] | None = None,
+        info: Mapping[Any, Any] | None = None,
+        mask: Any = None,
+        unsquash_actions: bool | None = None,
+        clip_actions: bool | None = None,
     ) -> Any:
         """An action for each agent, by one policy. With a `state` or `full_fetch`, also their states and details."""
-        by_agent = {name: options.pop(name, None) or {} for name in ("prev_action", "prev_reward", "info")}
-        wants_all = options.pop("full_fetch", False) or state is not None
-        options["unsquash_action"] = options.pop("unsquash_actions", None)
-        options["clip_action"] = options.pop("clip_actions", None)
-        actions, states, details = {}, {}, {}
+        actions = {}
+        states = {}
+        details = {}
         for agent, observation in observations.items():
-            own = {name: values.get(agent) for name, values in by_agent.items()}
-            actions[agent], states[agent], details[agent] = self.compute_single_action(
-                observation, (state or {}).get(agent), full_fetch=True, **own, **options
+            actions[agent], states[agent], details[agent] = PolicyView(self, policy_id).choose(
+                observation,
+                (state or {}).get(agent),
+                scaled=unsquash_actions is not False,
+                details=True,
+                explore=explore,
+                prev_reward=(prev_reward or {}).get(agent),
+                info=(info or {}).get(agent),
+                mask=mask,
             )
-        return (actions, states, details) if wants_all else actions
+        if full_fetch or state is not None:
+            return actions, states, details
+        return actions
 
     if not TYPE_CHECKING:  # or the type checker would take any misspelt name
 

@@ -100,6 +100,9 @@ class Synonyms:
             synonyms["evaluation"] = self.of_round(result["evaluation"])
         return synonyms
 
+    def added_to_round(self, result: Any) -> Any:
+        return with_synonyms(result, self.of_round(result))
+
     def of_round(self, result: Mapping[str, Any]) -> dict[str, Any]:
         """For a result of training or of evaluation: those of its `env_runners`."""
         own = result["env_runners"]

@@ -1,3 +1,3 @@
-"""The driver. `trainer` makes a `plan` from the settings, starts the `workers`, runs one of the `loops`, and hands
-its results to `evaluation` and `report`.
+"""The driver. The `trainer` makes a `plan` from the settings, and starts the `workers`. Its `run` takes them through
+one iteration after another, and hands the results to `evaluation` and to the report.
 """

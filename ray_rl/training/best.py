@@ -9,7 +9,7 @@ from typing import Any
 from ray_rl.core import EvaluationResult, Result, tree
 from ray_rl.core.scores import score_of, validation_loss
 from ray_rl.pipeline.iteration import Progress
-from ray_rl.rllib.synonyms import Synonyms, with_synonyms
+from ray_rl.rllib.synonyms import Synonyms
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.training.plan import Plan
@@ -47,7 +47,7 @@ class BestCheckpoint:
 
     def after_evaluation(self, snapshot: Checkpoint, evaluation: EvaluationResult) -> None:
         if self._by_evaluation:
-            shown = with_synonyms(evaluation, self._synonyms.of_round(evaluation))
+            shown = self._synonyms.added_to_round(evaluation)
             self._offer(snapshot, *self._score(snapshot, shown, _EVALUATION))
             self._folder.write_best()
 

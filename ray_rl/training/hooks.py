@@ -1,6 +1,6 @@
-"""The callbacks in the driver, their state, and the `algorithm` that RLlib's hooks are given there."""
+"""The callbacks in the driver, and the state that a checkpoint keeps of them."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from typing import Any
@@ -11,26 +11,10 @@ from ray_rl.config import stored
 from ray_rl.core import EvaluationResult, Result, attributes
 from ray_rl.core.attributes import Attributes, Opaque
 from ray_rl.pipeline.iteration import Progress
+from ray_rl.rllib.algorithm import AlgorithmView
 from ray_rl.rllib.metrics_logger import Entry, MetricsLogger
 from ray_rl.rllib.synonyms import Synonyms, with_synonyms
 from ray_rl.training.workers.env_calls import RememberedCalls, plain_data
-
-_NOT_IN_A_HOOK = ("train", "fit", "step", "close", "stop", "cleanup", "restore", "restore_from_path", "load_checkpoint")
-
-
-class AlgorithmView:
-    """What a hook gets as `algorithm`: the Trainer's public members. A callback may keep its own attributes on it."""
-
-    def __init__(self, trainer: Any) -> None:
-        self._trainer = trainer
-        self._counters: dict[str, int] = defaultdict(int)  # where RLlib's curricula keep their level
-
-    def __getattr__(self, name: str) -> Any:
-        if name in _NOT_IN_A_HOOK:
-            raise AttributeError(f"a hook cannot {name} the run that calls it. To end it, set result['done'] to True")
-        if name.startswith("_"):
-            raise AttributeError(f"ray_rl's algorithm has no {name!r}")
-        return getattr(self._trainer, name)
 
 
 class DriverCallbacks:
@@ -40,7 +24,7 @@ class DriverCallbacks:
         self._callbacks = CheckedCallbacks(spec or CallbackSpec((), ()))
         self.metrics = MetricsLogger(progress.logged.get("driver", ()))
         self._runner_metrics = MetricsLogger(progress.logged.get("env_runners", ()))
-        self._synonyms = synonyms
+        self.synonyms = synonyms
         self._stored_state = progress.callback_state
         self._arguments: dict[str, Any] = {}
         self._holders: dict[str, Any] = {}  # of state, by their names in a checkpoint
@@ -70,19 +54,20 @@ class DriverCallbacks:
         """Let the callbacks add to `result`. Returns it as a script sees it, with RLlib's names too."""
         if self._callbacks.hooks:  # RLlib's older results have this section, and its callbacks add to it
             result["custom_metrics"] = dict(result["env_runners"].get("custom_metrics", {}))
-        synonyms = self._synonyms.of_result(result)
+        synonyms = self.synonyms.of_result(result)
         if self._callbacks.hooks:
             self.metrics.result = with_synonyms(result, synonyms)
         self._callbacks.amend_result(result, synonyms, **self._arguments)
         self.metrics.report(result)
-        self.metrics.result = shown = with_synonyms(result, synonyms)
+        shown = with_synonyms(result, synonyms)
+        self.metrics.result = shown
         return shown
 
     def evaluation_begins(self) -> None:
         self._callbacks.call("on_evaluate_start", **self._arguments)
 
     def amend_evaluation(self, result: EvaluationResult) -> None:
-        synonyms = self._synonyms.of_round(result)
+        synonyms = self.synonyms.of_round(result)
         self.metrics.result = {**self.metrics.result, "evaluation": with_synonyms(result, synonyms)}
         self._callbacks.amend("on_evaluate_end", "evaluation_metrics", result, synonyms, **self._arguments)
 
@@ -98,9 +83,11 @@ class DriverCallbacks:
         """
         if self._at_start is None:
             return self._stored_state
-        changed = attributes.changes(self._at_start, self._attributes())
-        kept = {path: value for path, value in changed.items() if not isinstance(value, Opaque)}
-        return stored.to_json({"/".join(path): value for path, value in kept.items() if "/" not in "".join(path)})
+        kept = {}
+        for path, value in attributes.changes(self._at_start, self._attributes()).items():
+            if not isinstance(value, Opaque) and not any("/" in name for name in path):
+                kept["/".join(path)] = value
+        return stored.to_json(kept)
 
     def _restore_state(self) -> None:
         for name, as_json in self._stored_state.items():
@@ -120,7 +107,8 @@ class DriverCallbacks:
 
 def _by_name(instances: Iterable[Any]) -> dict[str, Any]:
     """By their classes' names, with a number for a second of the same class."""
-    named, counts = {}, Counter[str]()
+    named = {}
+    counts: Counter[str] = Counter()
     for instance in instances:
         name = type(instance).__name__
         counts[name] += 1

@@ -9,7 +9,8 @@ from ray_rl.config.self_play import MAIN
 from ray_rl.core.errors import ConfigError, SpecError, suggestion
 from ray_rl.core.weights import EXPLORATION, Weights
 from ray_rl.learners.state import acting_weights
-from ray_rl.policy import Policy
+from ray_rl.modules.acting import BatchPolicy
+from ray_rl.policy import Policy, batch_policy_of, has_memory, with_memory_of
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.plan import Plan
 
@@ -43,7 +44,8 @@ class CurrentPolicies:
 
     def new(self, policy_id: str | None, *, seeded: bool = False) -> Policy:
         name = self.id_of(policy_id)
-        self._snapshot = snapshot = self._snapshot or self._take_snapshot()
+        snapshot = self._snapshot or self._take_snapshot()
+        self._snapshot = snapshot
         weights = acting_weights(snapshot.policies[name], snapshot.iteration)
         seed = self._seed + snapshot.iteration if seeded else None
         return Policy(self.module_specs[name], weights, seed, trust_code=True)
@@ -54,13 +56,24 @@ class CurrentPolicies:
             self._kept[policy_id] = self.new(policy_id, seeded=True)
         return self._kept[policy_id]
 
+    def continued(self, policy_id: str, earlier: object) -> Policy | None:
+        """A copy of the kept one that goes on from the memory of an `earlier` one. None if that is no policy."""
+        return with_memory_of(earlier, self.kept(policy_id)) if isinstance(earlier, Policy) else None
+
+    def batch_policy(self, policy_id: str) -> BatchPolicy:
+        return batch_policy_of(self.kept(policy_id))
+
+    def has_memory(self, policy_id: str) -> bool:
+        return has_memory(self.kept(policy_id))
+
 
 def copies_of(snapshot: Checkpoint) -> ByPolicy:
     """All that decides what the policies do: their weights, their buffers and their observation statistics."""
-    acting = {name: Weights.acting(state.arrays, 0).arrays for name, state in snapshot.policies.items()}
-    return {
-        name: {key: np.array(x) for key, x in arrays.items() if key != EXPLORATION} for name, arrays in acting.items()
-    }
+    copies = {}
+    for name, state in snapshot.policies.items():
+        arrays = Weights.acting(state.arrays, 0).arrays
+        copies[name] = {key: np.array(array) for key, array in arrays.items() if key != EXPLORATION}
+    return copies
 
 
 def checked(given: Mapping[str, Mapping[str, Any]], current: ByPolicy) -> ByPolicy:
@@ -72,7 +85,8 @@ def checked(given: Mapping[str, Mapping[str, Any]], current: ByPolicy) -> ByPoli
         if policy not in current:
             raise SpecError(f"set_weights: there is no policy {policy!r}. The policies are {list(current)}.")
         for name, value in arrays.items():
-            where, old = f"set_weights: {name!r} of {policy!r}", current[policy].get(name)
+            where = f"set_weights: {name!r} of {policy!r}"
+            old = current[policy].get(name)
             if old is None:
                 raise SpecError(f"{where} does not exist.{suggestion(str(name), current[policy])}")
             try:
