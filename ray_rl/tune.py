@@ -4,7 +4,6 @@ import os
 import pickle
 from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -71,13 +70,15 @@ class _Trial(tune.Trainable):
         settings = cls._settings(config)
         bundles = _bundles(settings)
         if ray.is_initialized() and is_single_machine():
-            have, asked = ray.cluster_resources(), {name: _total(bundles, name) for name in ("CPU", "GPU")}
+            have = ray.cluster_resources()
+            asked = {name: _total(bundles, name) for name in ("CPU", "GPU")}
             placement.refuse_missing(_actor_pools(settings), have)
             if notice := placement.shrinking_notice(asked, have):
                 warn_once(notice)
             short = [name for name in asked if asked[name] > have.get(name, 0)]
             bundles = [{name: n for name, n in bundle.items() if name not in short} for bundle in bundles]
-            bundles[0] |= {"CPU": have["CPU"]} if "CPU" in short else {}
+            if "CPU" in short:
+                bundles[0]["CPU"] = have["CPU"]
         return tune.PlacementGroupFactory([bundle for bundle in bundles if bundle])
 
     def setup(self, config: dict[str, Any]) -> None:
@@ -110,7 +111,8 @@ class _Trial(tune.Trainable):
         self._opened()  # now, since the replay is read from a folder that Tune may then remove
 
     def cleanup(self) -> None:
-        trainer, self._trainer = self._trainer, None
+        trainer = self._trainer
+        self._trainer = None
         if trainer:
             trainer.close()
 
@@ -118,17 +120,7 @@ class _Trial(tune.Trainable):
         """The trainer starts on first use, because Tune says only after `setup` whether there is a checkpoint."""
         if self._trainer is None:
             settings = self._settings(self.config)
-            config = self._translated(self.config)
-            if settings.checkpoint:
-                config["checkpoint"] = _launched(settings.checkpoint)
-            if (dataset := getattr(settings, "input", None)) and os.path.exists(_launched(dataset)):  # or it is an id
-                config["input"] = _launched(dataset)
-            if settings.multiagent.policies:
-                policies = {
-                    name: entry | ({"checkpoint": _launched(entry["checkpoint"])} if "checkpoint" in entry else {})
-                    for name, entry in settings.multiagent.policies.items()
-                }
-                config["multiagent"] = settings.multiagent.as_dict() | {"policies": policies}
+            config = self._translated(self.config) | _launched_paths(settings)
             reservation = self._reservation(settings)
             if not (reservation.gpus or settings.num_learners):
                 config["num_gpus"] = 0
@@ -144,10 +136,14 @@ class _Trial(tune.Trainable):
         """What the trial was given may be less than it asked for: on a single machine, or by `tune.with_resources`."""
         if self.trial_resources is None:
             return Reservation()
-        asked, given = _bundles(settings), self.trial_resources.bundles
-        pools = [pool for pool in _actor_pools(settings) if pool.needs]
-        ends = accumulate(pool.count for pool in pools)
-        firsts = {pool.name: 1 + end - pool.count for pool, end in zip(pools, ends, strict=True)}
+        asked = _bundles(settings)
+        given = self.trial_resources.bundles
+        firsts = {}
+        bundle = 1  # the driver has the one before
+        for pool in _actor_pools(settings):
+            if pool.needs:
+                firsts[pool.name] = bundle
+                bundle += pool.count
         return Reservation(
             shared=_total(given[1:], "CPU") < _total(asked[1:], "CPU"),
             gpus=_total(given, "GPU") >= _total(asked, "GPU"),
@@ -201,7 +197,9 @@ def run_trials(configs: dict[str, dict[str, Any]], root: str) -> dict[str, BaseE
         "_code": UserCode.collect(ship=not is_single_machine()),
         "_gymnasium": _GymnasiumIds(),
     }
-    storage, _, name = (root if "://" in root else Path(root).resolve().as_posix()).rstrip("/").rpartition("/")
+    if "://" not in root:
+        root = Path(root).resolve().as_posix()
+    storage, _, name = root.rstrip("/").rpartition("/")
     results: Any = tune.Tuner(
         type("ray_rl", (_ListedTrial,), members),
         param_space={"run": tune.grid_search(list(configs))},
@@ -210,17 +208,40 @@ def run_trials(configs: dict[str, dict[str, Any]], root: str) -> dict[str, BaseE
             name, storage or "/", verbose=1, checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False)
         ),
     ).fit()
-    failed = {
-        Path(result.path).name: getattr(result.error, "cause", result.error) for result in results if result.error
-    }
-    if len(failed) + sum(bool((result.metrics or {}).get("done")) for result in results) < len(configs):
+    failed = {}
+    finished = 0
+    for result in results:
+        if result.error:
+            failed[Path(result.path).name] = getattr(result.error, "cause", result.error)
+        if result.metrics and result.metrics.get("done"):
+            finished += 1
+    if len(failed) + finished < len(configs):
         raise KeyboardInterrupt  # which Tune has caught
     return failed
 
 
 def _launched(path: str) -> str:
     """A path as the launching script meant it. A trial has a working folder of its own."""
-    return path if "://" in path else str(Path(os.environ.get("TUNE_ORIG_WORKING_DIR", "."), os.path.expanduser(path)))
+    if "://" in path:
+        return path
+    return str(Path(os.environ.get("TUNE_ORIG_WORKING_DIR", "."), os.path.expanduser(path)))
+
+
+def _launched_paths(settings: Settings) -> dict[str, Any]:
+    """The settings that name something to read, with each path as the launching script meant it."""
+    changes: dict[str, Any] = {}
+    if settings.checkpoint:
+        changes["checkpoint"] = _launched(settings.checkpoint)
+    dataset = getattr(settings, "input", None)
+    if dataset and os.path.exists(_launched(dataset)):  # or it is an id
+        changes["input"] = _launched(dataset)
+    if settings.multiagent.policies:
+        policies = {name: dict(entry) for name, entry in settings.multiagent.policies.items()}
+        for entry in policies.values():
+            if "checkpoint" in entry:
+                entry["checkpoint"] = _launched(entry["checkpoint"])
+        changes["multiagent"] = settings.multiagent.as_dict() | {"policies": policies}
+    return changes
 
 
 def _actor_pools(settings: Settings) -> list[PoolSpec]:
@@ -229,8 +250,12 @@ def _actor_pools(settings: Settings) -> list[PoolSpec]:
 
 def _bundles(settings: Settings) -> list[dict[str, float]]:
     learns_in_driver = settings.local_mode or not settings.num_learners
-    driver = PoolSpec("driver", 1, 1, settings.num_gpus * learns_in_driver)
-    return [pool.needs for pool in (driver, *_actor_pools(settings)) for _ in range(pool.count) if pool.needs]
+    driver = PoolSpec("driver", count=1, cpus=1, gpus=settings.num_gpus if learns_in_driver else 0)
+    bundles = []
+    for pool in (driver, *_actor_pools(settings)):
+        if pool.needs:
+            bundles += [pool.needs for _ in range(pool.count)]
+    return bundles
 
 
 def _total(bundles: list[dict[str, float]], resource: str) -> float:

@@ -36,14 +36,18 @@ class Shared(NamedTuple):
 
 class Actor:
     def __init__(self, handle: Any, code: Any, factory: bytes) -> None:
-        self._handle, self.asked_at = handle, time.monotonic()
-        self.located, self.started = handle.locate.remote(), handle.start.remote(code, factory)
+        self._handle = handle
+        self.asked_at = time.monotonic()
+        self.located = handle.locate.remote()
+        self.started = handle.start.remote(code, factory)
         self._last_call = self.started
         self.location: ActorLocation | None = None  # None until Ray has placed it on a node.
-        self.placed_at = self.up_since = math.inf
+        self.placed_at = math.inf
+        self.up_since = math.inf
         self.heartbeat_at = -math.inf  # When it was last known to have made progress.
         self.answered_at = -math.inf  # When the driver sent the latest call that it has answered.
-        self.ended = self.missed = False  # `missed`: the user has been warned that it is waiting for a node.
+        self.ended = False
+        self.missed = False  # Whether the user has been warned that it is waiting for a node.
 
     @property
     def up(self) -> bool:
@@ -60,7 +64,8 @@ class Actor:
     def locate(self) -> None:
         with suppress(ray.exceptions.RayError):
             if not self.location and is_ready(self.located):
-                self.location, self.placed_at = fetch(self.located), time.monotonic()
+                self.location = fetch(self.located)
+                self.placed_at = time.monotonic()
 
     def read_heartbeat(self) -> None:
         """Bring `heartbeat_at` up to date. It stays as it is if the node does not answer."""
@@ -70,7 +75,8 @@ class Actor:
     def interrupted_at(self, ref: Any) -> str:
         """A sentence with the traceback of the user's code if this call was interrupted, and otherwise empty."""
         with suppress(ray.exceptions.RayError):
-            if is_ready(ref) and isinstance(answer := fetch(ref), Failure) and answer.interrupted and str(answer.error):
+            answer = fetch(ref) if is_ready(ref) else None
+            if isinstance(answer, Failure) and answer.interrupted and str(answer.error):
                 return f" It was in:\n{answer.error}"
         return ""
 
@@ -95,7 +101,7 @@ def end(actors: Sequence[Actor], timeout_s: float) -> None:
             actor.locate()
         if placed := [actor for actor in actors if actor.location]:  # Actors with no node have no envs to close.
             last_calls = [actor._last_call for actor in placed]
-            busy = ray.wait(last_calls, num_returns=len(placed), timeout=_GRACE_S, fetch_local=False)[1]
+            _, busy = ray.wait(last_calls, num_returns=len(placed), timeout=_GRACE_S, fetch_local=False)
             _run_on_nodes(ActorLocation.interrupt, [actor for actor in placed if actor._last_call in busy], 0)
             ray.wait([actor._handle.close.remote() for actor in placed], num_returns=len(placed), timeout=timeout_s)
     finally:
@@ -107,7 +113,9 @@ def end(actors: Sequence[Actor], timeout_s: float) -> None:
 
 def _run_on_nodes(job: Callable[[ActorLocation], Any], actors: Sequence[Actor], timeout_s: float) -> list[Any]:
     """Run `job` for each actor, on that actor's node. Returns the results of the jobs that succeeded in time."""
-    here, results, refs = ray.get_runtime_context().get_node_id(), [], []
+    here = ray.get_runtime_context().get_node_id()
+    results = []
+    refs = []
     for where in (actor.location for actor in actors if actor.location):
         if where.node == here:
             with suppress(OSError):
@@ -115,7 +123,10 @@ def _run_on_nodes(job: Callable[[ActorLocation], Any], actors: Sequence[Actor], 
         else:
             there = NodeAffinitySchedulingStrategy(where.node, soft=False)
             refs.append(ray.remote(job).options(num_cpus=0, max_retries=0, scheduling_strategy=there).remote(where))
-    for ref in ray.wait(refs, num_returns=len(refs), timeout=timeout_s)[0] if refs else ():
+    if not refs:
+        return results
+    finished, _ = ray.wait(refs, num_returns=len(refs), timeout=timeout_s)
+    for ref in finished:
         with suppress(ray.exceptions.RayError):
             results.append(ray.get(ref))
     return results

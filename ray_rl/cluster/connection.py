@@ -18,7 +18,8 @@ def connect() -> None:
     import ray
 
     address = os.environ.get("RAY_ADDRESS", "")
-    if private.is_client() if ray.is_initialized() else address.startswith("ray://"):
+    through_client = private.is_client() if ray.is_initialized() else address.startswith("ray://")
+    if through_client:
         raise ConfigError(
             "ray_rl cannot run through Ray Client (a ray:// address), since its driver must be on a node of the "
             "cluster. Use `ray job submit`, or run it on a node with RAY_ADDRESS=HOST:6379."

@@ -103,9 +103,11 @@ class ActorLocation(NamedTuple):
 
 class WorkerHost:
     def __init__(self, name: str) -> None:
-        self._name, self._folder = name, heartbeat.make_folder()
+        self._name = name
+        self._folder = heartbeat.make_folder()
         self._worker: Any = None
-        self._busy = self._ending = False
+        self._busy = False
+        self._ending = False
         if _INTERRUPT:
             signal.signal(_INTERRUPT, self._interrupt)
 

@@ -23,7 +23,8 @@ class RayMailbox(Mailbox):
 
     def accepts(self) -> bool:
         if self._in_flight is not None and ray.wait([self._in_flight], timeout=0)[0]:
-            self._open, self._in_flight = bool(self._answer(self._in_flight)), None
+            self._open = bool(self._answer(self._in_flight))
+            self._in_flight = None
         return self._open and self._in_flight is None
 
     def put(self, item: Any) -> bool:

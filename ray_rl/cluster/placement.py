@@ -37,8 +37,11 @@ class Placement:
     """Starts a run's pools, in this process or on Ray, within what the machine or the Tune trial has."""
 
     def __init__(self, retry_limits: RetryLimits, reservation: Reservation, *, local: bool) -> None:
-        self._retry_limits, self._reservation, self._local = retry_limits, reservation, local
-        self._shared, self._gpus = reservation.shared, reservation.gpus
+        self._retry_limits = retry_limits
+        self._reservation = reservation
+        self._local = local
+        self._shared = reservation.shared
+        self._gpus = reservation.gpus
         self._specs: list[PoolSpec] = []
         self._code: Any = None
         self._warned = False
@@ -99,8 +102,10 @@ class Placement:
         refuse_missing(self._specs, total)
         refuse_too_many(specs, available_bytes())
         # Another run in this process may be holding CPUs too.
-        self._shared |= total_of(specs, "CPU") > ray.available_resources().get("CPU", 0)
-        self._gpus &= total_of(self._specs, "GPU") <= total.get("GPU", 0)
+        if total_of(specs, "CPU") > ray.available_resources().get("CPU", 0):
+            self._shared = True
+        if total_of(self._specs, "GPU") > total.get("GPU", 0):
+            self._gpus = False
         notice = shrinking_notice({name: total_of(self._specs, name) for name in ("CPU", "GPU")}, total)
         if notice and not self._warned:
             self._warned = True
@@ -111,7 +116,10 @@ class Placement:
 
         from ray_rl.cluster.ray_pool import RayPool
 
-        spec = replace(spec, cpus=spec.cpus * (not self._shared), gpus=spec.gpus * self._gpus)
+        if self._shared:
+            spec = replace(spec, cpus=0)
+        if not self._gpus:
+            spec = replace(spec, gpus=0)
         self._code = self._code or ray.put(UserCode.collect(ship=not self.single_machine))
         options = [self._options(spec, index) for index in range(spec.count)]
         return RayPool(spec, factory, options, self._code, self._retry_limits)
@@ -134,11 +142,13 @@ def total_of(specs: Sequence[PoolSpec], resource: str) -> float:
 
 def shrinking_notice(asked: dict[str, float], have: dict[str, float]) -> str:
     outcomes = {"CPU": "its actors will share them", "GPU": "it will reserve none"}
-    return " ".join(
-        f"The run asks for {asked[name]:g} {name}s and this machine has {have.get(name, 0):g}, so {outcome}."
-        for name, outcome in outcomes.items()
-        if asked.get(name, 0) > have.get(name, 0)
-    )
+    sentences = []
+    for name, outcome in outcomes.items():
+        wanted = asked.get(name, 0)
+        there = have.get(name, 0)
+        if wanted > there:
+            sentences.append(f"The run asks for {wanted:g} {name}s and this machine has {there:g}, so {outcome}.")
+    return " ".join(sentences)
 
 
 def refuse_too_many(specs: Sequence[PoolSpec], free: float) -> None:

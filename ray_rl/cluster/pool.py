@@ -23,7 +23,8 @@ class PoolSpec:
 
     @property
     def needs(self) -> dict[str, float]:
-        return {name: n for name, n in {"CPU": self.cpus, "GPU": self.gpus, **self.resources}.items() if n}
+        amounts = {"CPU": self.cpus, "GPU": self.gpus, **self.resources}
+        return {name: amount for name, amount in amounts.items() if amount}
 
     @property
     def needs_in_words(self) -> str:
@@ -62,7 +63,8 @@ class Pool(ABC):
     """Workers of one kind. They are plain objects with a `close` method, and are reached only through `call`."""
 
     def __init__(self, spec: PoolSpec, factory: Factory) -> None:
-        self.spec, self.size = spec, max(spec.count, 1)
+        self.spec = spec
+        self.size = max(spec.count, 1)
         self.factory = factory  # also makes replacements, so an owner may bring it up to date
         self.actors: list[Any] = []  # none in a local pool
         self.node_ids = [LOCAL_NODE] * self.size

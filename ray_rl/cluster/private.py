@@ -46,7 +46,8 @@ def for_one_machine() -> Iterator[None]:
 
     popen = partial(services.ConsolePopen, process_group=0 if sys.platform == "linux" else None)
     name = ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR
-    variable, os.environ[name] = os.environ.get(name), "0"
+    before = os.environ.get(name)
+    os.environ[name] = "0"
     try:
         with (
             # It listens on loopback, and not on the machine's network address.
@@ -63,8 +64,10 @@ def for_one_machine() -> Iterator[None]:
         ):
             yield
     finally:
-        del os.environ[name]
-        os.environ.update({} if variable is None else {name: variable})
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
 
 
 def registered_env(name: str) -> Any:

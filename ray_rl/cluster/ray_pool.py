@@ -27,8 +27,12 @@ class _Call:
     def __init__(
         self, pool: "RayPool", index: int, actor: Actor, ref: Any, left: dict[str, Shared] | None = None
     ) -> None:
-        self._pool, self._index, self.actor, self.ref = pool, index, actor, ref
-        self._sent_at, self._left = time.monotonic(), left or {}
+        self._pool = pool
+        self._index = index
+        self.actor = actor
+        self.ref = ref
+        self._sent_at = time.monotonic()
+        self._left = left or {}
         self.answered = False  # as far as is known, which saves asking Ray again
 
     @property
@@ -40,13 +44,16 @@ class _Call:
 
     def timed_out(self) -> bool:
         """Whether the call will never be answered. A slow worker's heartbeat moves its deadline back."""
-        if self.actor.ended or time.monotonic() <= self.deadline or is_ready(self.ref):
-            return self.actor.ended
+        if self.actor.ended:
+            return True
+        if time.monotonic() <= self.deadline or is_ready(self.ref):
+            return False
         self.actor.read_heartbeat()
         return time.monotonic() > self.deadline
 
     def result(self) -> Any:
-        pool, name = self._pool, self._pool.spec.worker_name(self._index)
+        pool = self._pool
+        name = self._pool.spec.worker_name(self._index)
         if not self.answered:
             pool.first_ready([self])
         if self.actor.ended:
@@ -75,7 +82,9 @@ class RayPool(Pool):
         self, spec: PoolSpec, factory: Factory, options: list[dict[str, Any]], code: Any, retry_limits: RetryLimits
     ) -> None:
         super().__init__(spec, factory)
-        self._options, self._code, self.retry_limits = options, code, retry_limits
+        self._options = options
+        self._code = code
+        self.retry_limits = retry_limits
         self._failures = [0] * self.size
         self._fatal_error: RayRLError | None = None  # set once a worker has failed too often
         name = spec.name.title().replace(" ", "")  # as Ray's tools show it
@@ -89,7 +98,8 @@ class RayPool(Pool):
         return _Call(self, index, actor, actor.send(method, arguments))
 
     def share(self, value: Any) -> Any:
-        return Shared(packed if is_small(packed := pack(value)) else ray.put(packed))
+        packed = pack(value)
+        return Shared(packed if is_small(packed) else ray.put(packed))
 
     def call_leaving(self, field: str, index: int, method: str, *arguments: Any) -> Call:
         actor = self.actors[index]
@@ -142,7 +152,8 @@ class RayPool(Pool):
         was_healthy = actor.answered_at - actor.up_since > _HEALTHY_AFTER_S
         self._failures[index] = 1 if was_healthy else self._failures[index] + 1
         if self._failures[index] > self.retry_limits.failures:
-            tries = f"failed {self._failures[index]} time{'s in a row' * (self._failures[index] > 1)}"
+            failures = self._failures[index]
+            tries = f"failed {failures} times in a row" if failures > 1 else "failed 1 time"
             self._fatal_error = type(error)(
                 f"{error}\n{self.spec.worker_name(index)} {tries} (num_consecutive_failures_tolerance)."
             )
@@ -158,8 +169,7 @@ class RayPool(Pool):
         """
         if any("scheduling_strategy" in options for options in self._options):  # each has its own bundle
             return
-        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
-        suits = {node for node, have in nodes.items() if all(have.get(name, 0) >= n for name, n in to.needs.items())}
+        suits = _nodes_with(to.needs)
         living = [actor for actor in self.actors if not actor.ended]
         for actor in living:
             actor.locate()
@@ -192,19 +202,24 @@ class RayPool(Pool):
 
     def _advance(self, index: int) -> None:
         """See how far an actor has got with starting."""
-        actor, name, now = self.actors[index], self.spec.worker_name(index), time.monotonic()
+        actor = self.actors[index]
+        name = self.spec.worker_name(index)
+        now = time.monotonic()
         if actor.ended:  # it was evicted
-            self.restarts[index] += actor.location is not None
+            if actor.location:
+                self.restarts[index] += 1
             self.actors[index] = self._request_actor(index)
             return
-        limit, problem = self.retry_limits.start_timeout_s or self.spec.timeout_s, None
+        limit = self.retry_limits.start_timeout_s or self.spec.timeout_s
+        problem: RayRLError | None = None
         overdue = self.restarts[index] and now > actor.asked_at + ROOM_WITHIN_S
         if overdue and not (actor.location or actor.missed or is_ready(actor.located)):
             actor.missed = True
             logger.warning("%s will be back when a node has %s free.", name, self.spec.needs_in_words)
         try:
             if not actor.location and is_ready(actor.located):
-                actor.location, actor.placed_at = fetch(actor.located), now
+                actor.location = fetch(actor.located)
+                actor.placed_at = now
             if actor.location and is_ready(actor.started):
                 self.node_ids[index] = actor.location.node
                 failure = fetch(actor.started)
@@ -224,10 +239,22 @@ class RayPool(Pool):
             # Ray may send an actor to a node that it does not yet know to be dead. That is no failure of the worker's.
             if not (actor.location or _never_started(error)) and now < actor.asked_at + limit:
                 end([actor], 0)
-                self.actors[index], problem = self._request_actor(index), None
+                self.actors[index] = self._request_actor(index)
+                problem = None
                 self.actors[index].asked_at = actor.asked_at
-        if problem and not isinstance(outcome := self.replace(index, problem), WorkerLost):
-            raise outcome
+        if problem:
+            outcome = self.replace(index, problem)
+            if not isinstance(outcome, WorkerLost):
+                raise outcome
+
+
+def _nodes_with(needs: dict[str, float]) -> set[str]:
+    """The ids of the living nodes that have these resources, free or not."""
+    found = set()
+    for node in ray.nodes():
+        if node["Alive"] and all(node["Resources"].get(name, 0) >= amount for name, amount in needs.items()):
+            found.add(node["NodeID"])
+    return found
 
 
 def _never_started(error: Exception) -> bool:

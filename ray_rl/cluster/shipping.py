@@ -45,12 +45,14 @@ class _Module:
 
     def write(self, folder: Path) -> None:
         """One that was too large becomes a module that says so, since an actor may never import it."""
-        problem = (
-            f"this node lacks the driver's version of {self.name}, which is over {_MAX_MB} MB and so is not sent. "
-            "Install it on every node, or move its large files out of it."
-        )
-        stand_in = {f"{self.name}.py": f"raise ImportError({problem!r})".encode()}
-        for path, content in (stand_in if self.files is None else self.files).items():
+        files = self.files
+        if files is None:
+            problem = (
+                f"this node lacks the driver's version of {self.name}, which is over {_MAX_MB} MB and so is not sent. "
+                "Install it on every node, or move its large files out of it."
+            )
+            files = {f"{self.name}.py": f"raise ImportError({problem!r})".encode()}
+        for path, content in files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(content)
 
@@ -86,10 +88,12 @@ def _user_modules() -> Iterator[tuple[str, list[Path]]]:
         if spec is None or spec.name != name or name in ("__main__", "ray_rl", "ray"):
             continue
         sources = _sources(spec)
-        if sources and not any(
-            "site-packages" in path.parts or libraries & {*path.resolve().parents} for path in sources
-        ):
+        if sources and not any(_is_installed(path, libraries) for path in sources):
             yield name, sources
+
+
+def _is_installed(path: Path, libraries: set[Path]) -> bool:
+    return "site-packages" in path.parts or not libraries.isdisjoint(path.resolve().parents)
 
 
 def _sources(spec: ModuleSpec) -> list[Path]:
@@ -107,8 +111,9 @@ def _files(name: str, sources: list[Path]) -> dict[str, Path]:
             files[source.name] = source
         for folder, inner, names in os.walk(source):
             inner[:] = [each for each in inner if not each.startswith((".", "__pycache__"))]
-            for file in (Path(folder, each) for each in names if not each.startswith(".")):
-                if file.is_file():
+            for each in names:
+                file = Path(folder, each)
+                if not each.startswith(".") and file.is_file():
                     files.setdefault(f"{name}/{file.relative_to(source).as_posix()}", file)
     return files
 

@@ -19,12 +19,14 @@ _EXPLAIN_EVERY_S = 60.0
 def wait_for(pools: Sequence[Pool], limit: float | None, *, everyone: bool, wait_for_room: bool = True) -> None:
     """Wait until every worker is up, or any. A wait for room on the cluster is explained, and ends after `limit`."""
     began = time.monotonic()
-    explain_at = evict_at = began + ROOM_WITHIN_S
+    explain_at = began + ROOM_WITHIN_S
+    evict_at = began + ROOM_WITHIN_S
     while True:
         counts = [len(pool.available()) for pool in pools]
         if counts == [pool.size for pool in pools] or (any(counts) and not everyone):
             return
-        starting, now = [actor for pool in pools for actor in pool.actors if not actor.up], time.monotonic()
+        starting = [actor for pool in pools for actor in pool.actors if not actor.up]
+        now = time.monotonic()
         unplaced = [actor for actor in starting if not actor.location]
         if unplaced and (everyone or len(unplaced) == len(starting)):
             since = max(actor.asked_at for actor in unplaced)
@@ -46,14 +48,15 @@ def wait_for(pools: Sequence[Pool], limit: float | None, *, everyone: bool, wait
 
 
 def _wanted(pools: Sequence[Pool]) -> str:
-    lines = [
-        f"  {waiting} of {pool.size} {pool.spec.name}{'s' * (pool.size > 1)}, with {pool.spec.needs_in_words}"
-        + " each" * (waiting > 1)
-        for pool in pools
-        if (waiting := sum(not actor.location for actor in pool.actors))
-    ]
+    lines = []
+    for pool in pools:
+        if waiting := sum(not actor.location for actor in pool.actors):
+            workers = f"{pool.spec.name}s" if pool.size > 1 else pool.spec.name
+            each = " each" if waiting > 1 else ""
+            lines.append(f"  {waiting} of {pool.size} {workers}, with {pool.spec.needs_in_words}{each}")
     names = dict.fromkeys(name for pool in pools for name in pool.spec.needs)
-    free, total = ray.available_resources(), ray.cluster_resources()
+    free = ray.available_resources()
+    total = ray.cluster_resources()
     have = ", ".join(f"{free.get(name, 0):g} of {total.get(name, 0):g} {name}" for name in names)
     closing = f"Free, over all its nodes: {have}." if have else "They reserve nothing, so Ray is still starting them."
     return "\n".join([*lines, closing])

@@ -23,7 +23,9 @@ from ray_rl.storage.replay_files import StoredChunk
 from ray_rl.storage.schemas import LearnerRecord, Manifest, PolicyEntry
 
 MANIFEST = "checkpoint.json"
-LATEST, BEST = Path("checkpoints/latest"), Path("checkpoints/best")  # within a run's folder
+# Within a run's folder.
+LATEST = Path("checkpoints/latest")
+BEST = Path("checkpoints/best")
 
 _ARRAYS = re.compile(r"(arrays|replay)-[0-9a-f]{16}\.safetensors(\.lz4)?")
 
@@ -99,7 +101,8 @@ def superseded(manifest: Mapping[str, Any], names: Iterable[str]) -> set[str]:
 def locate(path: str | AnyPath) -> AnyPath:
     """A checkpoint's folder, given the folder itself, a file in it, or a run's folder (which means its latest)."""
     path = path_to_read(path)
-    for folder in (path.parent,) if path.is_file() else (path / LATEST, path):
+    candidates = [path.parent] if path.is_file() else [path / LATEST, path]
+    for folder in candidates:
         if (folder / MANIFEST).is_file():
             return folder
     reason = f"it has no {MANIFEST}" if path.exists() else "no such path"
@@ -112,10 +115,13 @@ def read(path: str | AnyPath) -> Checkpoint:
     policies: dict[str, PolicyState] = {}
     pool: dict[str, PolicyState] = {}
     for number, entry in enumerate([*manifest["policies"], *manifest["pool"]]):
-        own = {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{number}/")}
-        (policies if number < len(manifest["policies"]) else pool)[entry["id"]] = PolicyState(
-            entry["blueprint"], entry["learner"], own
-        )
+        prefix = f"{number}/"
+        own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+        state = PolicyState(entry["blueprint"], entry["learner"], own)
+        if number < len(manifest["policies"]):
+            policies[entry["id"]] = state
+        else:
+            pool[entry["id"]] = state
     return Checkpoint(
         settings=manifest["settings"],
         progress=manifest["progress"],

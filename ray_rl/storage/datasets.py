@@ -13,15 +13,19 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
+from ray_rl.config.offline import OTHER_FORMATS
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError, summary
-from ray_rl.rllib.settings.unsupported import RLLIB_DATA
 
-_DATA, _METADATA, _MASK = "data", "metadata.json", "action_mask"
-_RLLIB_FILES, _FILES_LOOKED_AT = (".json", ".parquet", ".zip"), 1000
+_DATA = "data"
+_METADATA = "metadata.json"
+_MASK = "action_mask"
+_RLLIB_FILES = (".json", ".parquet", ".zip")
+_FILES_LOOKED_AT = 1000
 _SPACES = {"observation_space", "action_space"}
 _LONGEST_MISSION = 1000
-_FINGERPRINT_EPISODES, _FINGERPRINT_STEPS = 64, 16_384  # about the most that are read for one
+_FINGERPRINT_EPISODES = 64  # the most that are read for a fingerprint
+_FINGERPRINT_STEPS = 16_384  # about the most that those have in all
 
 
 class RecordedEpisode(NamedTuple):
@@ -46,15 +50,19 @@ class Dataset:
     """`name` is a dataset's folder, or its id among Minari's local ones."""
 
     def __init__(self, name: str) -> None:
-        self.name, data = name, _find(name)
+        self.name = name
+        data = _find(name)
         given = Path(name).expanduser()
         self.location = str(given.resolve()) if given.exists() else name  # good from any folder
         with self._reading("its metadata"):
             # Minari would otherwise make the dataset's env to learn them, which runs whatever code that names.
-            if not _minari("minari.dataset.minari_storage").MinariStorage.read_raw_metadata(data).keys() >= _SPACES:
+            metadata = _minari("minari.dataset.minari_storage").MinariStorage.read_raw_metadata(data)
+            if not metadata.keys() >= _SPACES:
                 raise ValueError("it does not give its spaces")
             dataset = _minari().MinariDataset(data)
-            self._storage, self.episodes, self.steps = dataset.storage, dataset.total_episodes, dataset.total_steps
+            self._storage = dataset.storage
+            self.episodes = dataset.total_episodes
+            self.steps = dataset.total_steps
         self.spaces = dataset.observation_space, dataset.action_space
         if not (self.episodes and self.steps):
             raise ConfigError(f"the dataset {name} is empty.", "input")
@@ -62,11 +70,17 @@ class Dataset:
     def episode(self, index: int) -> RecordedEpisode:
         with self._reading(f"episode {index}"):
             (found,) = self._storage.get_episodes([index])
-            flags = (np.array(found[key], bool).ravel() for key in ("terminations", "truncations"))
             masks = (found.get("infos") or {}).get(_MASK)
-            steps = _rows(found["observations"]), _rows(found["actions"]), np.array(found["rewards"], float).ravel()
-            episode = RecordedEpisode(*steps, next(flags), next(flags), None if masks is None else list(_rows(masks)))
-            count, columns = len(episode.rewards), (episode.actions, episode.terminated, episode.truncated)
+            episode = RecordedEpisode(
+                observations=_rows(found["observations"]),
+                actions=_rows(found["actions"]),
+                rewards=np.array(found["rewards"], float).ravel(),
+                terminated=np.array(found["terminations"], bool).ravel(),
+                truncated=np.array(found["truncations"], bool).ravel(),
+                masks=None if masks is None else list(_rows(masks)),
+            )
+            count = len(episode.rewards)
+            columns = episode.actions, episode.terminated, episode.truncated
             if not count or len(episode.observations) != count + 1 or any(len(each) != count for each in columns):
                 sizes = f"{len(episode.observations)} observations, {len(episode.actions)} actions and {count} rewards"
                 raise ValueError(f"it has {sizes}, and should have one more observation than steps")
@@ -112,7 +126,7 @@ def _find(name: str) -> Path:
             return data
     files = [given, *islice(given.rglob("*"), _FILES_LOOKED_AT)]
     if not (folder / _DATA).is_dir() and (name == "dataset" or any(file.suffix in _RLLIB_FILES for file in files)):
-        raise ConfigError(f"input is {name}, but {RLLIB_DATA}.", "input")
+        raise ConfigError(f"input is {name}, but {OTHER_FORMATS}.", "input")
     if folder.exists():
         raise ConfigError(f"{folder} is no Minari dataset, or a damaged one: it has no {_DATA}/{_METADATA}.", "input")
     raise ConfigError(
@@ -135,8 +149,11 @@ class DatasetWriter:
     def __init__(self, folder: Path, observation_space: Any, action_space: Any, env_spec: EnvSpec | None) -> None:
         if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
             raise ConfigError(f"{folder} already exists. Give a new folder for the dataset.")
-        self._folder, self._env_spec, self._id = folder, env_spec, _id_of(folder.resolve())
-        self._spaces = _storable(observation_space), _storable(action_space)
+        self._folder = folder
+        self._env_spec = env_spec
+        self._id = _id_of(folder.resolve())
+        self._observation_space = _storable(observation_space)
+        self._action_space = _storable(action_space)
         self._storage: Any = None
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -145,8 +162,8 @@ class DatasetWriter:
 
     def add(self, episode: RecordedEpisode) -> None:
         buffer = _minari("minari.data_collector").EpisodeBuffer(
-            observations=_stacked(self._spaces[0], episode.observations),
-            actions=_stacked(self._spaces[1], episode.actions),
+            observations=_stacked(self._observation_space, episode.observations),
+            actions=_stacked(self._action_space, episode.actions),
             rewards=episode.rewards,
             terminations=episode.terminated,
             truncations=episode.truncated,
@@ -157,7 +174,9 @@ class DatasetWriter:
 
     def _new_storage(self) -> Any:
         new = _minari("minari.dataset.minari_storage").MinariStorage.new
-        storage = new(self._folder / _DATA, *self._spaces, self._env_spec, jpeg_encoding=False)
+        storage = new(
+            self._folder / _DATA, self._observation_space, self._action_space, self._env_spec, jpeg_encoding=False
+        )
         storage.update_metadata({"dataset_id": self._id, "minari_version": _minari().__version__})
         return storage
 

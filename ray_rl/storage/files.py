@@ -83,8 +83,12 @@ def read_document(path: AnyPath, schema: type[Document]) -> Document:
     return cast(Document, content)
 
 
+def _size_of(file: AnyPath) -> int:
+    return file.stat().st_size if isinstance(file, Path) else file.size()
+
+
 def _read_json(path: AnyPath) -> dict[str, Any]:
-    if path.is_file() and (path.stat().st_size if isinstance(path, Path) else path.size()) > limits.DOCUMENT_BYTES:
+    if path.is_file() and _size_of(path) > limits.DOCUMENT_BYTES:
         raise CheckpointError(f"{path} is over {limits.DOCUMENT_BYTES >> 20} MB, so ray_rl did not write it.")
     try:
         content = json.loads(read_bytes(path))

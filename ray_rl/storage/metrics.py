@@ -27,7 +27,9 @@ def append(run: Path, result: Result) -> None:
         try:
             with (run / METRICS).open("a+b") as file:
                 file.seek(max(size - 1, 0))
-                file.write(line if not size or file.read(1) == b"\n" else b"\n" + line)
+                if size and file.read(1) != b"\n":  # the last line is torn
+                    line = b"\n" + line
+                file.write(line)
         except OSError:
             with suppress(OSError):
                 os.truncate(run / METRICS, size)
@@ -45,7 +47,7 @@ def results_in(run: Path) -> Iterator[Result]:
                 elif line.endswith(b"\n") and line.strip():
                     damaged.append(number)
     if damaged:
-        more = f" and {len(damaged) - 1} more" * (len(damaged) > 1)
+        more = f" and {len(damaged) - 1} more" if len(damaged) > 1 else ""
         logger.warning("%s is damaged at line %d%s. The other results are used.", run / METRICS, damaged[0], more)
 
 
@@ -56,7 +58,8 @@ def results_after(run: Path, offset: int, most: int) -> tuple[list[Result], int]
         file.seek(offset)
         while len(results) < most and (line := file.readline()).endswith(b"\n"):
             offset += len(line)
-            results += filter(None, [_parsed(line, ResultLine)])
+            if result := _parsed(line, ResultLine):
+                results.append(result)
     return results, offset
 
 
@@ -64,7 +67,10 @@ def rewind(run: Path, iteration: int) -> None:
     """Move the results beyond this iteration, and torn lines among them, to `metrics.discarded.jsonl`."""
     lines = (run / METRICS).read_bytes().splitlines(keepends=True) if (run / METRICS).exists() else []
     kept = len(lines)
-    while kept and not ((result := _parsed(lines[kept - 1], Numbered)) and result["training_iteration"] <= iteration):
+    while kept:
+        result = _parsed(lines[kept - 1], Numbered)
+        if result and result["training_iteration"] <= iteration:
+            break
         kept -= 1
     if kept < len(lines):
         with (run / "metrics.discarded.jsonl").open("ab") as file:

@@ -14,7 +14,8 @@ from ray_rl.storage.checkpoint import MANIFEST, superseded
 from ray_rl.storage.files import writing
 from ray_rl.storage.paths import RemotePath, is_partial
 
-_UPLOAD, _HELD = ".upload-", ".held"
+_UPLOAD = ".upload-"
+_HELD = ".held"
 
 
 def _link(file: Path, to: Path) -> None:
@@ -39,6 +40,11 @@ def _files_in(folder: Path) -> list[str]:
         paths = [Path(parent, name) for name in files if not name.startswith(".")]
         names += [path.relative_to(folder).as_posix() for path in paths if not path.is_symlink()]
     return names
+
+
+def _upload_order(name: str) -> tuple[bool, bool, str]:
+    """Results go after the videos that they name, and a checkpoint's JSON after everything that it refers to."""
+    return name.endswith(MANIFEST), name.endswith(".jsonl"), name
 
 
 class Changes:
@@ -71,7 +77,9 @@ class Mirror:
     """
 
     def __init__(self, local: Path, remote: RemotePath, confirm: Callable[[], None] = lambda: None) -> None:
-        self.local, self.remote, self._confirm = local, remote, confirm
+        self.local = local
+        self.remote = remote
+        self._confirm = confirm
         # The store's files, each with its local time and size when the two sides last agreed.
         self.stored: dict[str, tuple[int, int] | None] = dict.fromkeys(remote.files())
         self._upload_failed = False
@@ -115,11 +123,10 @@ class Mirror:
         return Changes(self.local, {name: stamps[name] for name in changed})
 
     def upload(self, changes: Changes) -> None:
-        """A checkpoint's JSON goes after everything that it refers to."""
         if self._upload_failed:
             self.remove_partials()
         self._upload_failed = True
-        for name in sorted(changes.stamps, key=lambda name: (name.endswith(MANIFEST), name.endswith(".jsonl"), name)):
+        for name in sorted(changes.stamps, key=_upload_order):
             if self.stored.get(name) != changes.stamps[name]:
                 (self.remote / name).upload(changes.folder / name, self._confirm)
                 if posixpath.basename(name) == MANIFEST:

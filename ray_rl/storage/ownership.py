@@ -17,15 +17,19 @@ from ray_rl.storage.files import writing
 from ray_rl.storage.links import refuse_links_out
 from ray_rl.storage.paths import RemotePath, cache_folder
 
-LEASE_S, _RENEW_S = 120.0, 20.0
-_LOCK, _LEASE, _HELD = ".lock", ".owner-", "-held"
+LEASE_S = 120.0
+_RENEW_S = 20.0
+_LOCK = ".lock"
+_LEASE = ".owner-"
+_HELD = "-held"
 
 
 class FolderLock:
     """The ownership of a folder on a disk, which it makes. The system ends it when its process dies."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.lock = path, FileLock(path / _LOCK, thread_local=False)
+        self.path = path
+        self.lock = FileLock(path / _LOCK, thread_local=False)
         try:
             self._made = list(takewhile(lambda folder: not folder.exists(), (path, *path.parents)))
             path.mkdir(parents=True, exist_ok=True)
@@ -62,10 +66,13 @@ class Lease:
         with writing(f"the run's working copy in {cache}"):
             cache.mkdir(parents=True, exist_ok=True)
             self.path = Path(tempfile.mkdtemp(prefix=f"{remote.name}-", dir=cache))
-        self.remote, self.local, self._file = remote, FolderLock(self.path), remote / f"{_LEASE}{uuid.uuid4().hex}"
+        self.remote = remote
+        self.local = FolderLock(self.path)
+        self._file = remote / f"{_LEASE}{uuid.uuid4().hex}"
         self._held = self._file.with_name(self._file.name + _HELD)
         self._owner = json.dumps({"host": socket.gethostname(), "working_copy": str(self.path)}).encode()
-        self._released, self._renewing = threading.Event(), threading.Lock()
+        self._released = threading.Event()
+        self._renewing = threading.Lock()
         try:
             self._file.write_bytes(self._owner)
             self._held.write_bytes(self._owner)
@@ -100,10 +107,12 @@ class Lease:
         left_s = LEASE_S - (self._file.modified() - other.modified())  # both by the store's clock
         if left_s <= 0:
             return
-        host, working_copy = "another machine", None
+        host = "another machine"
+        working_copy = None
         with suppress(ValueError, KeyError, TypeError):
             owner = json.loads(other.read_bytes())
-            host, working_copy = owner["host"], Path(owner["working_copy"])
+            host = owner["host"]
+            working_copy = Path(owner["working_copy"])
         if host == socket.gethostname() and working_copy and _is_working_copy(working_copy):
             with suppress(Timeout, OSError), FileLock(working_copy / _LOCK, timeout=0):
                 return  # its process has died

@@ -33,7 +33,8 @@ class RemotePath:
     bucket: str = ""  # the start of `path` that `prefix` already names, in an object store
 
     def __str__(self) -> str:
-        return f"{self.prefix}{quote(self.path.removeprefix(self.bucket))}" + f"?{self.query}" * bool(self.query)
+        uri = self.prefix + quote(self.path.removeprefix(self.bucket))
+        return f"{uri}?{self.query}" if self.query else uri
 
     def __format__(self, spec: str) -> str:
         """In a message, the URI is without any secret in its query. `str` gives one that can be opened."""
@@ -169,7 +170,8 @@ def with_deadline(fs: Any) -> Any:
     if type(fs).__name__ != "GcsFileSystem":
         return fs
     _, (options,) = fs.__reduce__()
-    return type(fs)(**options | {"retry_time_limit": options["retry_time_limit"] or timedelta(seconds=_GCS_RETRY_S)})
+    limit = options["retry_time_limit"] or timedelta(seconds=_GCS_RETRY_S)
+    return type(fs)(**options | {"retry_time_limit": limit})
 
 
 def path_to_read(name: str | AnyPath) -> AnyPath:
@@ -206,7 +208,8 @@ def _parsed(name: str | AnyPath) -> AnyPath:
         fs, path = FileSystem.from_uri(str(name).replace(" ", "%20"))
     except (OSError, ValueError, NotImplementedError) as error:
         raise ConfigError(hide(f"pyarrow.fs cannot open {name}: {error}"), "run_dir") from None
-    path, named = path.rstrip("/"), unquote(uri.path).rstrip("/")
+    path = path.rstrip("/")
+    named = unquote(uri.path).rstrip("/")
     prefix = f"{uri.scheme}://{uri.netloc}"
     if named == f"/{path}":  # the host is an account, as it may be in Azure, and the container comes after it
         return RemotePath(with_deadline(fs), path, f"{prefix}/", uri.query)

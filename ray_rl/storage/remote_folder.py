@@ -33,7 +33,8 @@ class RemoteRunFolder(RunFolder):
     """Training does not wait for the store. While that is slow or cannot be reached, the files wait on the disk."""
 
     def __init__(self, lease: Lease, run_file: RunFile, iteration: int, record_env: Iterable[Any]) -> None:
-        self._lease, self._mirror = lease, Mirror(lease.path, lease.remote, lease.confirm)
+        self._lease = lease
+        self._mirror = Mirror(lease.path, lease.remote, lease.confirm)
         whole = [name for name in self._mirror.stored if not posixpath.basename(name).startswith(".")]
         try:
             needed = RUN_FILE, "metrics.", f"{LOGGERS}/", f"{BEST.as_posix()}/"
@@ -46,7 +47,8 @@ class RemoteRunFolder(RunFolder):
             raise
         self.location = lease.remote
         self.remote_videos = {posixpath.basename(name) for name in whole if name.endswith(".mp4")}
-        self._pushed_at, self._new_best = time.monotonic(), False
+        self._pushed_at = time.monotonic()
+        self._new_best = False
         self._retry_at: float | None = None  # set while the store fails
         self._thread = ThreadPoolExecutor(1, "ray_rl uploads")
         self._uploads: list[tuple[Future[None], Changes]] = []  # one under way, and one that waits
@@ -67,7 +69,8 @@ class RemoteRunFolder(RunFolder):
             self._push()
 
     def write_best(self) -> None:
-        self._new_best |= self._unwritten_best is not None
+        if self._unwritten_best:
+            self._new_best = True
         super().write_best()
 
     def write_latest(self, latest: Checkpoint, replay: ReplayWriter | None = None) -> list[StoredChunk]:
@@ -116,7 +119,8 @@ class RemoteRunFolder(RunFolder):
         self._withdraw()
         changes = self._mirror.changes()
         self._uploads.append((self._thread.submit(self._upload, changes), changes))
-        self._pushed_at, self._new_best = time.monotonic(), False
+        self._pushed_at = time.monotonic()
+        self._new_best = False
 
     def _withdraw(self) -> None:
         for upload, changes in list(self._uploads):

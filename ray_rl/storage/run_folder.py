@@ -27,7 +27,8 @@ class RunFolder:
     def __init__(self, owner: FolderLock, run_file: RunFile, iteration: int, record_env: Iterable[Any]) -> None:
         """Get the folder ready for the iterations after this one. `record_env` has each pool's setting."""
         self._owner = owner
-        self.path = path = owner.path
+        path = owner.path
+        self.path = path
         self.location: AnyPath = path  # where the run is kept
         self.remote_videos: set[str] = set()  # the names of the run's videos that are not under `path`
         self._unwritten_best: Checkpoint | None = None

@@ -25,8 +25,8 @@ State = Literal["running", "finished", "stopped", "failed", "killed"]
 class Status(TypedDict):
     state: State
     reason: str  # why it ended, or its error
-    written: float  # seconds since the epoch, as is the next
-    expires: NotRequired[float]  # after this, "running" can no longer be believed
+    written: float  # seconds since the epoch
+    expires: NotRequired[float]  # after this time, "running" can no longer be believed
 
 
 def write(run: Path, status: Status) -> None:

@@ -56,7 +56,9 @@ class Checkpointer:
         if league and not league.pool:
             self._last = league.after(self._last)
         self._unwritten = restored
-        self._began = self._written_at = self._iteration_ended_at = time.monotonic()
+        self._began = time.monotonic()
+        self._written_at = self._began
+        self._iteration_ended_at = self._began
 
         self._replay = workers.replay if getattr(plan.settings, "store_buffer_in_checkpoints", False) else None
         self._replay_behind = False  # the latest checkpoint lacks its newest steps
@@ -85,7 +87,8 @@ class Checkpointer:
     def after_iteration(self, snapshot: Checkpoint, result: Result) -> None:
         """Write the checkpoints that are due: by their count, or because the next iteration would end too late."""
         self._best.after_iteration(snapshot, result)
-        now, freq = time.monotonic(), self._plan.settings.checkpoint_freq
+        now = time.monotonic()
+        freq = self._plan.settings.checkpoint_freq
         next_ends_at = now + (now - self._iteration_ended_at)
         if result["done"]:
             self.write_latest()

@@ -11,6 +11,7 @@ from ray_rl.modules.spaces.actions import Actions, BoxActions
 from ray_rl.modules.spaces.masks import choices_of
 from ray_rl.pipeline.iteration import Iteration, Progress
 from ray_rl.training.plan import Plan
+from ray_rl.training.results import returns_of
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +19,8 @@ _PATIENCE = 5  # iterations in a row
 _SATURATED = 0.85  # the mean size of actions in [-1, 1]. Uniform ones have 0.5, and ones that are stuck but noisy 0.9
 _ENTROPY_LEFT = 0.03  # the share of the most that choices can have, or a Gaussian's standard deviation
 _IMPROVED = 0.25  # by this share of the range of the first returns
-_STEPS_OF_EACH_ENV, _STEPS_IN_ALL = 2000, 10_000
+_STEPS_OF_EACH_ENV = 2000  # within which an episode should have ended
+_STEPS_IN_ALL = 10_000  # the least that is waited for one
 _SATURATION = (
     "The actions of %r are saturated at their bounds, where it cannot learn, and its return has not improved. Try a "
     "lower lr (or actor_lr), observation_filter: MeanStdFilter, or smaller rewards."
@@ -35,19 +37,22 @@ class Diagnosis:
     """
 
     def __init__(self, plan: Plan, progress: Progress) -> None:
-        fresh = [name for name in plan.training.trained if not plan.policies[name].start]
-        fresh = [] if plan.settings.self_play or plan.dataset else fresh  # these have no return that should rise
+        fresh = []
+        if not (plan.settings.self_play or plan.dataset):  # these have no return that should rise
+            fresh = [name for name in plan.training.trained if not plan.policies[name].start]
         self._watched = {name: plan.policies[name].module_spec for name in fresh}
-        envs = plan.training.num_envs * max(plan.settings.num_env_runners, 1)
-        self._steps_left = (
-            math.inf if progress.episodes or plan.dataset else max(envs * _STEPS_OF_EACH_ENV, _STEPS_IN_ALL)
-        )
+        self._steps_left = math.inf  # until the warning that no episode has ended
+        if not (progress.episodes or plan.dataset):
+            envs = plan.training.num_envs * max(plan.settings.num_env_runners, 1)
+            self._steps_left = max(envs * _STEPS_OF_EACH_ENV, _STEPS_IN_ALL)
         self._first_returns: dict[str, list[float]] = {name: [] for name in fresh}
         self._streaks: Counter[tuple[str, str]] = Counter()
         self._said: set[tuple[str, str]] = set()
 
     def add(self, result: Result, iteration: Iteration) -> None:
-        self._steps_left = math.inf if iteration.episodes else self._steps_left - iteration.env_steps
+        if iteration.episodes:
+            self._steps_left = math.inf
+        self._steps_left -= iteration.env_steps
         if self._steps_left <= 0:
             self._steps_left = math.inf
             logger.warning(
@@ -57,7 +62,7 @@ class Diagnosis:
                 f"{result['num_env_steps_sampled_lifetime']:,}",
             )
         for name, module_spec in list(self._watched.items()):
-            returns = [value for episode in iteration.episodes for value in episode.policy_returns.get(name, ())]
+            returns = returns_of(name, iteration.episodes)
             first = self._first_returns[name]
             if len(first) < 2:  # with long episodes, they come over several iterations
                 first += returns
@@ -66,7 +71,8 @@ class Diagnosis:
             elif returns and _has_improved(first, result["env_runners"]["module_episode_returns_mean"][name]):
                 del self._watched[name]
                 continue
-            sizes, entropy = iteration.action_sizes.get(name, [0.0]), result["learners"][name].get("entropy", math.nan)
+            sizes = iteration.action_sizes.get(name, [0.0])
+            entropy = result["learners"][name].get("entropy", math.nan)
             self._note(name, _SATURATION, sum(sizes) / len(sizes) > _SATURATED)
             self._note(name, _COLLAPSE, entropy < _least_entropy(module_spec))
 

@@ -20,6 +20,7 @@ def open_folder(start: RunStart, owner: FolderLock | Lease, plan: Plan) -> RunFo
         origin=origin_of(owner.remote if isinstance(owner, Lease) else owner.path),
         trial=start.trial,
     )
+    iteration = iteration_of(start.checkpoint)
     if isinstance(owner, Lease):
-        return RemoteRunFolder(owner, run_file, iteration_of(start.checkpoint), record_env)
-    return RunFolder(owner, run_file, iteration_of(start.checkpoint), record_env)
+        return RemoteRunFolder(owner, run_file, iteration, record_env)
+    return RunFolder(owner, run_file, iteration, record_env)

@@ -27,8 +27,9 @@ def blank_result(
     plan: Plan, progress: Progress, learners: dict[str, Metrics] | None = None, restarts: dict[str, int] | None = None
 ) -> Result:
     """A result with the run's counters, and NaN for whatever only an iteration can measure."""
-    specs = {name: plan.learner.policies[name] for name in plan.training.trained}
-    learners = learners or {name: spec.blank_metrics(spec.make_algorithm(), 0) for name, spec in specs.items()}
+    if not learners:
+        specs = {name: plan.learner.policies[name] for name in plan.training.trained}
+        learners = {name: spec.blank_metrics(spec.make_algorithm(), 0) for name, spec in specs.items()}
     result = training_result(progress, blank_iteration(plan, learners, progress.env_steps), plan.training.policies, 0)
     add_costs(result, TimeSpent().timers(0.0), dict.fromkeys(RunResources._fields, 0) | (restarts or {}))
     if plan.settings.evaluation_interval:
@@ -64,13 +65,7 @@ class StopCondition:
     def is_met(self, result: Result) -> bool:
         """Whether this result ends the run. `reason` then says why."""
         values = tree.flatten(result)
-        too_few = values.get("env_runners/num_episodes_lifetime", 0) < self._episodes_needed
-        reasons = (
-            f"{key} reached {limit:.10g}"
-            for key, limit in self._settings.stop.items()
-            if values.get(key, math.nan) >= limit and not (too_few and rests_on_episodes(key))
-        )
-        self.reason = "a callback set done" if result.get("done") else next(reasons, None)
+        self.reason = "a callback set done" if result.get("done") else self._limit_reached(values)
         return self.reason is not None
 
     def warn_if_met(self, blank: Result) -> None:
@@ -78,6 +73,13 @@ class StopCondition:
         if self.is_met(blank if blank["training_iteration"] else {}) and not self._warned:
             self._warned = True
             logger.warning("stop is met already (%s), so fit() trains nothing. %s", self.reason, COUNTERS_GO_ON)
+
+    def _limit_reached(self, values: dict[str, Any]) -> str | None:
+        too_few = values.get("env_runners/num_episodes_lifetime", 0) < self._episodes_needed
+        for key, limit in self._settings.stop.items():
+            if values.get(key, math.nan) >= limit and not (too_few and rests_on_episodes(key)):
+                return f"{key} reached {limit:.10g}"
+        return None
 
     def _unknown_keys(self, result: Result) -> Iterator[ConfigError]:
         yield from unknown_stop_keys(self._settings.stop, result)

@@ -43,7 +43,8 @@ def starting_progress(plan: Plan, start: Checkpoint | None) -> Progress:
     if start is None:
         return Progress()
     progress = Progress.from_json(start.progress)
-    before, now = training_task(start.settings), training_task(stored.to_json(plan.settings.as_dict()))
+    before = training_task(start.settings)
+    now = training_task(stored.to_json(plan.settings.as_dict()))
     if before == now:
         return progress
     changed = [name for name in ("env", "env_config", "env_wrappers") if before[name] != now[name]]
@@ -80,9 +81,9 @@ def evaluation_task(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _players(policies: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     """Where each policy comes from that is not the run's own."""
-    return {
-        f"{name}/{key}": entry[key]
-        for name, entry in policies.items()
-        for key in ("scripted", "checkpoint", "policy_id")
-        if key in entry
-    }
+    players = {}
+    for name, entry in policies.items():
+        for key in ("scripted", "checkpoint", "policy_id"):
+            if key in entry:
+                players[f"{name}/{key}"] = entry[key]
+    return players

@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any, cast
 
@@ -42,19 +41,22 @@ class VideoDownloader:
     """
 
     def __init__(self, folder: Path, elsewhere: Collection[str] = (), *, for_page: bool = False) -> None:
-        self.folder, self._elsewhere, self._for_page = folder, elsewhere, for_page
+        self.folder = folder
+        self._elsewhere = elsewhere
+        self._for_page = for_page
         self._logged: set[str] = set()
 
     def receive(self, recordings: Recordings, ask: Ask, node_id: str) -> list[VideoResult]:
         """Fetch and save the clips, and describe those that arrived."""
-        return [video for download in self.fetch(recordings, ask, node_id) if (video := self.save(download))]
+        saved = [self.save(download) for download in self.fetch(recordings, ask, node_id)]
+        return [video for video in saved if video]
 
     def fetch(
         self, recordings: Recordings, ask: Ask, node_id: str, wanted: Collection[int] | None = None
     ) -> Iterator[Download]:
         """The clips, or those of the `wanted` episodes. The runner keeps none. What went wrong is logged."""
-        for notice in recordings.notices:
-            self._log(*notice)
+        for level, message in recordings.notices:
+            self._log(level, message)
         for place, clip in enumerate(recordings.clips):
             try:
                 if wanted is None or clip.number in wanted:
@@ -70,42 +72,58 @@ class VideoDownloader:
         clip = download.clip
         with download.folder, self._only_logging():
             path = self._write(download)
-            facts = {key: getattr(clip, key) for key in ("episode_return", "frames", "weights_iteration")}
-            trace = {"trace": str(path.with_suffix(TRACE))} if clip.trace else {}
-            where = {"path": str(path), "node_id": download.node_id}
-            return cast(VideoResult, {**where, **facts, "selected": "first", **trace, **clip.game})
+            video = VideoResult(
+                path=str(path),
+                node_id=download.node_id,
+                episode_return=clip.episode_return,
+                frames=clip.frames,
+                weights_iteration=clip.weights_iteration,
+                selected="first",
+            )
+            if clip.trace:
+                video["trace"] = str(path.with_suffix(TRACE))
+            return cast(VideoResult, {**video, **clip.game})
         return None
 
     def _write(self, download: Download) -> Path:
         """Under a name that no other video has. The file appears only once it and its trace are complete."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        for attempt in count(1):
-            path = self.folder / f"{download.clip.label}{f'_{attempt}' * (attempt > 1)}.mp4"
-            partial, traces = path.with_name(f".{path.name}.part"), []
-            try:
-                file = partial.open("xb")  # claims the name against other runs that share the folder
-            except FileExistsError:
-                continue
-            try:
-                with file:
-                    files = path, path.with_suffix(TRACE), path.with_suffix(TRACE_SHEET)
-                    if any(map(os.path.lexists, files)) or path.name in self._elsewhere:
-                        continue
-                    with download.file(download.clip.key).open("rb") as source:
-                        shutil.copyfileobj(source, file)
-                if download.clip.trace:
-                    traces = [path.with_suffix(TRACE), path.with_suffix(TRACE_SHEET)]
-                    text = download.file(download.clip.trace[0]).read_bytes()
-                    traces[0].write_bytes(text)
-                    if self._for_page:
-                        traces[1].write_bytes(sheet_of(text))
-                partial.rename(path)
-                traces = []
-                break
-            finally:
-                for left in (partial, *traces):
-                    left.unlink(missing_ok=True)
+        label = download.clip.label
+        path = self.folder / f"{label}.mp4"
+        attempt = 1
+        while not self._write_as(path, download):
+            attempt += 1
+            path = self.folder / f"{label}_{attempt}.mp4"
         return path
+
+    def _write_as(self, path: Path, download: Download) -> bool:
+        """Returns False, and writes nothing, if the name is taken."""
+        trace = path.with_suffix(TRACE)
+        sheet = path.with_suffix(TRACE_SHEET)
+        partial = path.with_name(f".{path.name}.part")
+        try:
+            file = partial.open("xb")  # claims the name against other runs that share the folder
+        except FileExistsError:
+            return False
+        unfinished = [partial]
+        try:
+            with file:
+                if any(map(os.path.lexists, (path, trace, sheet))) or path.name in self._elsewhere:
+                    return False
+                with download.file(download.clip.video.key).open("rb") as source:
+                    shutil.copyfileobj(source, file)
+            if download.clip.trace:
+                unfinished += [trace, sheet]
+                text = download.file(download.clip.trace.key).read_bytes()
+                trace.write_bytes(text)
+                if self._for_page:
+                    sheet.write_bytes(sheet_of(text))
+            partial.rename(path)
+            unfinished = []
+        finally:
+            for left in unfinished:
+                left.unlink(missing_ok=True)
+        return True
 
     @contextmanager
     def _only_logging(self) -> Iterator[None]:
@@ -123,7 +141,7 @@ class VideoDownloader:
 def _download(clip: RecordedVideo, node_id: str, ask: Ask) -> Download:
     download = Download(clip, node_id, tempfile.TemporaryDirectory(prefix="ray_rl_video_"))
     try:
-        for key, size in filter(None, ((clip.key, clip.size), clip.trace)):
+        for key, size in clip.files:
             with download.file(key).open("wb") as file:
                 while file.tell() < size:
                     if not file.write(ask("read_video", key, file.tell())):

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-_TINY, _ENLARGED = 32, 320
+_TINY = 32  # a frame whose longer side is below this is enlarged
+_ENLARGED = 320
 _BT601 = 6  # FFmpeg's code for the colour matrix that its conversion from RGB uses
 
 
@@ -18,7 +19,8 @@ class VideoEncoder:
     def __init__(self, path: Path, fps: float, caption: str | None = None) -> None:
         import av  # most processes never record, and need not pay for FFmpeg
 
-        self._av, self._caption = av, caption
+        self._av = av
+        self._caption = caption
         self._rate = Fraction(fps).limit_denominator(1001)
         self._container = av.open(str(path), "w", format="mp4", options={"movflags": "faststart"})
         self._stream: Any = None
@@ -37,7 +39,8 @@ class VideoEncoder:
             self._stream = self._open(*rgb.shape[:2])
         frame = self._av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(rgb), format="rgb24")
         frame = self._converter.reformat(frame, self._stream.width, self._stream.height, "yuv420p")
-        frame.pts, frame.time_base = self.frames, 1 / self._rate
+        frame.pts = self.frames
+        frame.time_base = 1 / self._rate
         self._container.mux(self._stream.encode(frame))
         self.frames += 1
 
@@ -51,9 +54,12 @@ class VideoEncoder:
 
     def _open(self, height: int, width: int) -> Any:
         stream = self._container.add_stream("libx264", rate=self._rate, options={"preset": "superfast", "crf": "20"})
-        stream.height, stream.width, stream.pix_fmt = height, width, "yuv420p"
+        stream.height = height
+        stream.width = width
+        stream.pix_fmt = "yuv420p"
         # A frame is encoded while the env renders the next. More threads would only take cores from training.
-        stream.codec_context.thread_count, stream.codec_context.thread_type = 2, "FRAME"
+        stream.codec_context.thread_count = 2
+        stream.codec_context.thread_type = "FRAME"
         stream.codec_context.colorspace = _BT601  # untagged, players guess the matrix from the size and shift colours
         return stream
 
@@ -63,8 +69,10 @@ def _caption_bar(text: str, width: int) -> np.ndarray:
     """White text on black, to go above a frame. It is made smaller until it fits."""
     from PIL import Image, ImageDraw, ImageFont
 
-    size, text = max(width // 22, 12), " ".join(text.split())
+    size = max(width // 22, 12)
+    text = " ".join(text.split())
     fitting = 0.95 * size * width / ImageFont.load_default(size).getlength(text)
-    bar, font = Image.new("RGB", (width, 2 * size)), ImageFont.load_default(max(min(size, fitting), 6))
+    bar = Image.new("RGB", (width, 2 * size))
+    font = ImageFont.load_default(max(min(size, fitting), 6))
     ImageDraw.Draw(bar).text((width / 2, size), text, "white", font, "mm")
     return np.asarray(bar)

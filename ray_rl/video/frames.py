@@ -12,7 +12,8 @@ class Renderer:
     """The source of a runner's frames. It accepts grey, RGB or RGBA images, as bytes or as floats up to 1 or 255."""
 
     def __init__(self, render: Callable[[int], Any], env_name: str) -> None:
-        self._render, self.env_name = render, env_name
+        self._render = render
+        self.env_name = env_name
         self._float_scale = 255.0
 
     def render(self, index: int) -> Any:
@@ -39,4 +40,6 @@ class Renderer:
             if frame.max() > 1.5:  # remembered, so that a dark frame later is not taken for a bright one
                 self._float_scale = 1.0
             frame = np.rint(frame * self._float_scale)
-        return np.ascontiguousarray(frame if frame.dtype == np.uint8 else frame.clip(0, 255), np.uint8)
+        if frame.dtype != np.uint8:
+            frame = frame.clip(0, 255)
+        return np.ascontiguousarray(frame, np.uint8)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,24 +19,31 @@ from ray_rl.video.frames import Renderer
 CHUNK_BYTES = 4 << 20
 
 
+class RecordedFile(NamedTuple):
+    key: int  # by which the recorder is asked for it
+    size: int
+
+
 @dataclass(frozen=True)
 class RecordedVideo:
     """A finished video that is still on the recording node."""
 
-    key: int
+    video: RecordedFile
     label: str
-    size: int
     frames: int
     episode_return: float
     weights_iteration: int
     game: dict[str, str] = field(default_factory=dict)  # the "opponent" and the "outcome", if there are any
     number: int = 0  # of the episode
-    trace: tuple[int, int] | None = None  # its key and its size
+    trace: RecordedFile | None = None
+
+    @property
+    def files(self) -> list[RecordedFile]:
+        return [self.video, self.trace] if self.trace else [self.video]
 
     @property
     def keys(self) -> list[int]:
-        """Of its files."""
-        return [self.key, *(self.trace or ())[:1]]
+        return [file.key for file in self.files]
 
 
 @dataclass
@@ -61,7 +69,9 @@ class Recorder:
     """A runner's video recorder. For an env's index, call `begin`, then `capture` after each step, then `end`."""
 
     def __init__(self, renderer: Renderer, fps: float) -> None:
-        self._renderer, self._env_name, self.fps = renderer, renderer.env_name, fps
+        self._renderer = renderer
+        self._env_name = renderer.env_name
+        self.fps = fps
         self._keys = count()
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._recordings = Recordings()
@@ -83,9 +93,8 @@ class Recorder:
         with self._guard(index):
             frame = self._frame(index)
             recording.all_black = recording.all_black and not frame.any()
-            recording.encoder = recording.encoder or VideoEncoder(
-                self._path(recording.key), self.fps, recording.caption
-            )
+            if recording.encoder is None:
+                recording.encoder = VideoEncoder(self._path(recording.key), self.fps, recording.caption)
             recording.encoder.add(frame)
 
     def end(
@@ -96,17 +105,25 @@ class Recorder:
             return
         with self._guard(index):
             recording.encoder.finish()
-            size, frames = self._path(recording.key).stat().st_size, recording.encoder.frames
-            kept = (key := next(self._keys), self._path(key).write_bytes(trace)) if trace else None
+            clip = RecordedVideo(
+                video=RecordedFile(recording.key, self._path(recording.key).stat().st_size),
+                label=recording.label,
+                frames=recording.encoder.frames,
+                episode_return=episode_return,
+                weights_iteration=recording.weights_iteration,
+                game=game or {},
+                number=recording.number,
+                trace=self._keep(trace) if trace else None,
+            )
             del self.active[index]
-            facts = size, frames, episode_return, recording.weights_iteration, game or {}, recording.number, kept
-            self._recordings.clips.append(RecordedVideo(recording.key, recording.label, *facts))
+            self._recordings.clips.append(clip)
             if recording.all_black:
                 self.notify(logging.WARNING, f"Every frame that {self._env_name} rendered was black.")
 
     def keep_only(self, numbers: Collection[int]) -> None:
         """Drop the finished videos of all other episodes."""
-        clips, self._recordings.clips = self._recordings.clips, []
+        clips = self._recordings.clips
+        self._recordings.clips = []
         for clip in clips:
             if clip.number in numbers:
                 self._recordings.clips.append(clip)
@@ -119,7 +136,8 @@ class Recorder:
             self._recordings.notices.append((level, message))
 
     def collect(self) -> Recordings:
-        recordings, self._recordings = self._recordings, Recordings()
+        recordings = self._recordings
+        self._recordings = Recordings()
         return recordings
 
     def read(self, key: int, offset: int) -> bytes:
@@ -131,14 +149,20 @@ class Recorder:
             raise VideoError(f"it cannot be read where it was recorded: {error.strerror}") from None
 
     def discard(self, *keys: int) -> None:
-        for key in keys if self._scratch else ():
-            self._path(key).unlink(missing_ok=True)
+        if self._scratch:
+            for key in keys:
+                self._path(key).unlink(missing_ok=True)
 
     def close(self) -> None:
         for index in list(self.active):
             self.drop(index)
         if self._scratch:
             self._scratch.cleanup()
+
+    def _keep(self, content: bytes) -> RecordedFile:
+        key = next(self._keys)
+        self._path(key).write_bytes(content)
+        return RecordedFile(key, len(content))
 
     def _frame(self, index: int) -> np.ndarray:
         return self._renderer.as_rgb(self._renderer.render(index))
@@ -160,6 +184,8 @@ class Recorder:
         try:
             yield
         except Exception as error:
-            failure = f"encoding {self._env_name} failed with {summary(error)}"
-            self.notify(logging.ERROR, f"VideoError: {error if isinstance(error, VideoError) else failure}")
+            problem = str(error)
+            if not isinstance(error, VideoError):
+                problem = f"encoding {self._env_name} failed with {summary(error)}"
+            self.notify(logging.ERROR, f"VideoError: {problem}")
             self.drop(index)

@@ -19,7 +19,10 @@ class FrameSender:
     def __init__(
         self, renderer: Renderer, mailbox: Mailbox, notify: Callable[[int, str], None], pace: float | None
     ) -> None:
-        self._renderer, self._mailbox, self._notify, self._pace = renderer, mailbox, notify, pace
+        self._renderer = renderer
+        self._mailbox = mailbox
+        self._notify = notify
+        self._pace = pace
         self._due = 0.0
         self._frames = 0
 
@@ -45,6 +48,8 @@ class FrameSender:
         if self._pace:
             time.sleep(max(self._due - now, 0.0))
             self._due = max(self._due, now) + (1 / self._pace if self._frames else HOLD_S)
+        elif self._frames:
+            self._due = began + max(1 / MAX_FPS, (now - began) / MAX_SHARE)
         else:  # a first frame includes setting up the renderer, and says nothing about the others
-            self._due = began + max(1 / MAX_FPS, (now - began) / MAX_SHARE if self._frames else 0.0)
+            self._due = began + 1 / MAX_FPS
         self._frames += 1

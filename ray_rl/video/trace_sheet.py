@@ -6,7 +6,9 @@ in the custom properties of a style sheet. `trace.js` reads them back.
 
 from base64 import b64encode
 
-TRACE, TRACE_SHEET = ".json", ".css"  # in place of the video's suffix
+# In place of the video's suffix.
+TRACE = ".json"
+TRACE_SHEET = ".css"
 _PIECE_BYTES = 1 << 20  # Chromium drops a property of over 2 MB
 
 

@@ -30,24 +30,32 @@ def keeping_episodes(spec: EnvRunnerSpec, folder: Path) -> EnvRunnerSpec:
         raise ConfigError(f"{spec.env.name} is a vector env. To keep a dataset, give a single one as env.")
     if spec.record_env and spec.selection.ranks:
         raise ConfigError("record_select cannot be worst or best with a dataset, since those may be played twice.")
-    creator, env_spec = spec.env.creator, None
-    if isinstance(creator, EnvSpec) and isinstance(creator.entry_point, str) and not spec.env.wrappers:
-        kwargs = creator.kwargs | spec.env.config
-        of_make = {key: kwargs.pop(key) for key in ("max_episode_steps", "disable_env_checker") if key in kwargs}
-        if not secrets.values_in(kwargs):  # a dataset is shared, and can do without its env
-            env_spec = replace(creator, kwargs=kwargs, **of_make)
-    writer = DatasetWriter(folder, *env.spaces[None], env_spec)
+    observation_space, action_space = env.spaces[None]
+    writer = DatasetWriter(folder, observation_space, action_space, _gymnasium_spec(spec))
     masks = replace(spec.module_specs[DEFAULT_POLICY].observations.masks, source="info")
     keeper = _Keeper(writer, masks if env.masks_in_info and masks.choices else None)
     hooks = ("on_episode_start", keeper.began), ("on_episode_step", keeper.stepped), ("on_episode_end", keeper.ended)
     return replace(spec, callbacks=CallbackSpec((), hooks))
 
 
+def _gymnasium_spec(spec: EnvRunnerSpec) -> EnvSpec | None:
+    """What Minari can make the env from, if it has an id and no wrappers."""
+    creator = spec.env.creator
+    if not (isinstance(creator, EnvSpec) and isinstance(creator.entry_point, str)) or spec.env.wrappers:
+        return None
+    kwargs = creator.kwargs | spec.env.config
+    of_make = {key: kwargs.pop(key) for key in ("max_episode_steps", "disable_env_checker") if key in kwargs}
+    if secrets.values_in(kwargs):  # a dataset is shared, and can do without its env
+        return None
+    return replace(creator, kwargs=kwargs, **of_make)
+
+
 class _Keeper:
     """It has its own copy of each episode, because the one that hooks are given forgets the start of a long one."""
 
     def __init__(self, writer: DatasetWriter, masks: Masks | None) -> None:
-        self._writer, self._masks = writer, masks
+        self._writer = writer
+        self._masks = masks
         self._episodes: dict[int, dict[str, list[Any]]] = {}  # by env
 
     def began(self, *, episode: EpisodeHistory, env_index: int, **_: Any) -> None:
@@ -62,8 +70,15 @@ class _Keeper:
         steps = self._episodes.pop(env_index)
         last = np.arange(len(episode)) == len(episode) - 1
         masks = None if self._masks is None else list(self._masks.stack(steps["obs"], steps["mask"]))
-        flags = last & episode.is_terminated, last & episode.is_truncated
-        self._writer.add(RecordedEpisode(steps["obs"], steps["action"], np.array(steps["reward"]), *flags, masks))
+        recorded = RecordedEpisode(
+            observations=steps["obs"],
+            actions=steps["action"],
+            rewards=np.array(steps["reward"]),
+            terminated=last & episode.is_terminated,
+            truncated=last & episode.is_truncated,
+            masks=masks,
+        )
+        self._writer.add(recorded)
 
     def _add(self, env_index: int, **values: Any) -> None:
         for name, value in values.items():

@@ -4,6 +4,7 @@ import logging
 import math
 from collections import deque
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ray_rl.cluster.pool import Call
 from ray_rl.core import Episode, EvaluationResult, VideoResult, Weights
@@ -18,7 +19,8 @@ from ray_rl.video.recorder import Recordings
 
 logger = logging.getLogger(__name__)
 
-_GROWTH, _TRIES = 8, 2
+_GROWTH = 8  # a round that counts steps adds at most this many episodes at once for each that it has played
+_TRIES = 2  # at filming a runner's worst or best episodes
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,14 @@ class _Share:
         if len(self.recorded) <= 1:
             return [replace(self, recorded=())]
         rest = tuple(number for number in self.numbers if number not in self.recorded)
-        return [_Share(rest, ())] * bool(rest) + [_Share((number,), (number,)) for number in self.recorded]
+        shares = [_Share(rest, ())] if rest else []
+        return shares + [_Share((number,), (number,)) for number in self.recorded]
+
+
+class _Playing(NamedTuple):
+    share: _Share
+    ping: Call  # its answer shows that the runner lived to begin the share
+    call: Call
 
 
 class EvaluationRound:
@@ -53,10 +62,14 @@ class EvaluationRound:
         *,
         in_steps: bool,
     ) -> None:
-        self._runners, self._weights, self._steps = runners, weights, duration * in_steps
-        self._metrics, self.iteration = metrics, next(iter(weights.values())).iteration
-        self._selection = selection = runners.spec.selection if runners.spec.record_env else Selection((), 0)
-        self._videos = selection.count * ("first" in selection.kinds)  # the first so many episodes are recorded
+        self._runners = runners
+        self._weights = weights
+        self._steps = duration if in_steps else 0
+        self._metrics = metrics
+        self.iteration = next(iter(weights.values())).iteration
+        self._selection = runners.spec.selection if runners.spec.record_env else Selection((), 0)
+        # The first so many episodes are recorded.
+        self._videos = self._selection.count if "first" in self._selection.kinds else 0
         self._candidates: dict[int, Download] = {}  # by episode: the worst and the best so far
         self._saved: dict[int, VideoResult | None] = {}
         if seats := len(runners.spec.seats):  # self-play has that many against each opponent, and every seat equally
@@ -64,19 +77,22 @@ class EvaluationRound:
             self._videos *= len(runners.spec.opponents)
         self._waiting: deque[_Share] = deque()
         self._queue(0, max(runners.pool.size, self._videos) if in_steps else duration)
-        self._playing: dict[int, tuple[_Share, Call, Call]] = {}  # by runner; the ping shows that it began
+        self._playing: dict[int, _Playing] = {}  # by runner
         self._episodes: dict[int, Episode] = {}
         self._received = Iteration()
         self._assign(runners.pool.available())
 
     def poll(self) -> bool:
         """Collect what has been played, without waiting. Returns whether the round is over."""
-        for runner in [runner for runner, (_, _, call) in self._playing.items() if call.done()]:
+        finished = [runner for runner, playing in self._playing.items() if playing.call.done()]
+        for runner in finished:
             self._collect(runner)
         if self._steps and not (self._waiting or self._playing):
-            played, steps = len(self._episodes), sum(episode.length for episode in self._episodes.values())
+            played = len(self._episodes)
+            steps = sum(episode.length for episode in self._episodes.values())
             if steps < self._steps:  # a few short episodes must not lead to a great many long ones
-                self._queue(played, min(math.ceil((self._steps - steps) * played / steps), _GROWTH * played))
+                expected = math.ceil((self._steps - steps) * played / steps)
+                self._queue(played, min(expected, _GROWTH * played))
         self._assign(self._runners.pool.available())
         return not (self._waiting or self._playing)
 
@@ -85,48 +101,63 @@ class EvaluationRound:
         pool = self._runners.pool
         while not self.poll():
             if self._playing:
-                pool.first_ready([call for _, _, call in self._playing.values()])
+                pool.first_ready([playing.call for playing in self._playing.values()])
             elif not pool.wait_for_any(wait_for_room=wait_for_room):
                 return False
         return True
 
     def result(self) -> EvaluationResult:
         self.wait()
-        episodes, spec = [episode for _, episode in sorted(self._episodes.items())], self._runners.spec
+        episodes = [episode for _, episode in sorted(self._episodes.items())]
+        spec = self._runners.spec
         if capped := sum(episode.capped for episode in episodes):
             logger.warning(
                 "%d of %d evaluation episodes were ended at %d steps (evaluation_max_episode_steps), so their returns "
                 "count only those. If the env ends its episodes later, raise that setting.",
-                *(capped, len(episodes), spec.max_episode_steps),
+                capped,
+                len(episodes),
+                spec.max_episode_steps,
             )
-        self._saved |= {number: self._runners.downloader.save(each) for number, each in self._candidates.items()}
-        self._candidates, chosen = {}, {"first": range(self._videos), **self._selection.chosen(self._episodes)}
-        videos: list[VideoResult] = [
-            video | {"selected": kind}
-            for kind in self._selection.kinds
-            for video in filter(None, map(self._saved.get, chosen[kind]))
-        ]
+        videos = self._chosen_videos()
         result = evaluation_result(episodes, spec.policies, self.iteration, videos, spec.opponents)
         self._metrics.report(result["env_runners"], self._received.logged)
         return result
 
+    def _chosen_videos(self) -> list[VideoResult]:
+        """Save the candidates that are left, and list each video once for each reason that it was chosen for."""
+        for number, download in self._candidates.items():
+            self._saved[number] = self._runners.downloader.save(download)
+        self._candidates = {}
+        chosen = {"first": range(self._videos), **self._selection.chosen(self._episodes)}
+        videos: list[VideoResult] = []
+        for kind in self._selection.kinds:
+            for number in chosen[kind]:
+                if video := self._saved.get(number):
+                    videos.append(video | {"selected": kind})
+        return videos
+
     def _queue(self, start: int, count: int) -> None:
+        """Deal `count` episodes, numbered from `start`, into a share for each runner."""
         size = self._runners.pool.size
-        shares = (tuple(range(start + first, start + count, size)) for first in range(min(size, count)))
-        tries = _TRIES * self._selection.ranks
-        self._waiting += (_Share(numbers, tuple(n for n in numbers if n < self._videos), tries) for numbers in shares)
+        tries = _TRIES if self._selection.ranks else 0
+        for first in range(min(size, count)):
+            numbers = tuple(range(start + first, start + count, size))
+            recorded = tuple(number for number in numbers if number < self._videos)
+            self._waiting.append(_Share(numbers, recorded, tries))
 
     def _assign(self, runners: list[int]) -> None:
         pool = self._runners.pool
         for runner in runners:
             if self._waiting and runner not in self._playing:
-                share, ping = self._waiting[0], pool.call(runner, "ping")
+                share = self._waiting[0]
+                ping = pool.call(runner, "ping")
                 call = pool.call(runner, "evaluate", share.numbers, share.recorded, self._weights, bool(share.ranked))
-                self._playing[runner] = share, ping, call
+                self._playing[runner] = _Playing(share, ping, call)
                 self._waiting.popleft()
 
     def _collect(self, runner: int) -> None:
-        (share, ping, call), began = self._playing.pop(runner), False
+        share, ping, call = self._playing.pop(runner)
+        began = False
         try:
             ping.result()
             began = True

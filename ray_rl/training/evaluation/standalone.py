@@ -15,9 +15,10 @@ from ray_rl.config.self_play import MAIN
 from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core import EvaluationResult
 from ray_rl.core.errors import ConfigError
+from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.envs.rendering import has_display
 from ray_rl.modules.acting import BatchPolicy
-from ray_rl.modules.module_spec import MODULE_SETTINGS
+from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec
 from ray_rl.resolver.policies import stored_module_spec
 from ray_rl.resolver.settings import is_available, resolve
 from ray_rl.resolver.trust import Trust
@@ -58,58 +59,30 @@ def evaluate_checkpoint(
 
     `dataset` is a new folder in which to keep the episodes.
     """
-    saved, changes = checkpoint.read(path), canonical(changes)
+    saved = checkpoint.read(path)
+    changes = canonical(changes)
     saved = replace(saved, settings=_with_evaluations_env(saved.settings))
     if saved.settings["env"] is None and "env" not in changes:  # it learned from a dataset
         raise ConfigError("this checkpoint's run had no env. Give one to play, as in env=CartPole-v1.", "env")
-    pool = {name: value for name, value in changes.items() if name in _POOL_SETTINGS}
-    if isinstance(multiagent := pool.get("multiagent"), Mapping) and "policies" in multiagent:
-        _require_only_players(multiagent["policies"], saved)
-        pool["multiagent"] = {key: value for key, value in multiagent.items() if key != "policies"}
-        pool = {name: value for name, value in pool.items() if name != "multiagent" or value}
-    parts = {name: value for name, value in changes.items() if name in MODULE_SETTINGS}
-    if stray := changes.keys() - {*_POOL_SETTINGS, *parts} - {"evaluation_max_episode_steps", "self_play"}:
-        raise ConfigError(
-            f"{min(stray)!r} has no effect on evaluating a checkpoint. It takes: {', '.join(_POOL_SETTINGS)}."
-        )
+    pool = _pool_changes(changes, saved)
     in_steps = not episodes and saved.settings["evaluation_duration_unit"] == "timesteps"
     episodes = episodes or saved.settings["evaluation_duration"]
     if record:
-        fps = saved.settings["evaluation_config"].get("record_fps", saved.settings["record_fps"])
-        pool = (
-            {"record_episodes": 1 if in_steps or "record_select" in pool else episodes, "record_fps": fps}
-            | pool
-            | {"record_env": True}
+        pool.setdefault("record_episodes", 1 if in_steps or "record_select" in pool else episodes)
+        pool.setdefault(
+            "record_fps", saved.settings["evaluation_config"].get("record_fps", saved.settings["record_fps"])
         )
+        pool["record_env"] = True
     pool["render_env"] = render
 
-    here = {"evaluation_duration": episodes, "evaluation_num_env_runners": 0, "evaluation_parallel_to_training": False}
-    shared = {
-        name: value
-        for name, value in changes.items()
-        if name not in ("explore", "use_memory", *_VIDEO_SETTINGS, *parts)
-    }
-    overrides = shared | here | {"evaluation_config": pool}
-    trust = Trust.NOTHING.or_all(trust_code)
-    kept = _evaluation_part(saved, pool, trust)
-    if "self_play" in changes:  # these opponents replace the stored ones
-        kept |= {"self_play": None, "multiagent": {}}
-    settings = read_settings(resolve(kept, overrides, trust, held=saved.policies))
+    settings = _settings(saved, changes, pool, episodes, Trust.NOTHING.or_all(trust_code))
     if "self_play" in changes:
         saved = _with_opponents(saved, settings)
-    opponents = settings.self_play.opponents if settings.self_play else {}
-    own_parts = {
-        name: {key: entry[key] for key in MODULE_SETTINGS if key in entry} for name, entry in opponents.items()
-    }
-    module_specs = {
-        name: stored_module_spec(state, own_parts.get(name, parts), trust_code=trust_code)
-        for name, state in saved.policies.items()
-    }
-    for name, weights in weights_of(saved).items():
-        BatchPolicy(module_specs[name], None, training=False).check(weights)
+    module_specs = _module_specs(saved, settings, changes, trust_code=trust_code)
     spec, _ = plan_evaluation(settings, module_specs, private.registered_env)
-    frozen = module_specs.keys() - (saved.settings["multiagent"]["policies_to_train"] or module_specs)
-    spec = replace(spec, selection=replace(spec.selection, unscored={*spec.selection.unscored, *frozen}))
+    if trained := saved.settings["multiagent"]["policies_to_train"]:
+        unscored = {*spec.selection.unscored, *(module_specs.keys() - trained)}
+        spec = replace(spec, selection=replace(spec.selection, unscored=unscored))
     if not (spec.use_memory or "use_memory" in changes):
         logger.warning("The run's evaluation_config has use_memory false. Add use_memory=true to play with memory.")
     if render:  # one episode at a time, so that all of them are seen
@@ -117,16 +90,69 @@ def evaluate_checkpoint(
     folder = _local_folder(record, "videos are recorded") if record else Path()
     if dataset is not None:
         spec = keeping_episodes(spec, _local_folder(dataset, "a dataset is written"))
-    in_driver, screen = PoolSpec("evaluation runner", 0, 0), Screen(present=has_display())
+    return _play(saved, spec, folder, episodes, in_steps=in_steps)
+
+
+def _play(saved: Checkpoint, spec: EnvRunnerSpec, videos: Path, duration: int, *, in_steps: bool) -> EvaluationResult:
+    in_driver = PoolSpec("evaluation runner", count=0, cpus=0)
+    screen = Screen(present=has_display())
     placement = Placement(RetryLimits(None, 0), Reservation(), local=True)
     with ExitStack() as closing:
         factory = env_runner_factory(spec, in_driver, saved.iteration, placement, screen, closing)
         local = LocalPool(in_driver, factory)
         closing.callback(local.close)
-        runners = EnvRunnerClient(local, spec, VideoDownloader(folder))
-        result = EvaluationRound(runners, weights_of(saved), episodes, MetricsLogger(), in_steps=in_steps).result()
-        time.sleep(HOLD_S * (render and screen.usable()))
+        runners = EnvRunnerClient(local, spec, VideoDownloader(videos))
+        result = EvaluationRound(runners, weights_of(saved), duration, MetricsLogger(), in_steps=in_steps).result()
+        if spec.paced and screen.usable():
+            time.sleep(HOLD_S)  # so that the last frame is seen
     return result
+
+
+def _pool_changes(changes: dict[str, Any], saved: Checkpoint) -> dict[str, Any]:
+    """Those of the changes that go into `evaluation_config`. Any that would have no effect is refused."""
+    pool = {name: value for name, value in changes.items() if name in _POOL_SETTINGS}
+    multiagent = pool.get("multiagent")
+    if isinstance(multiagent, Mapping) and "policies" in multiagent:
+        _require_only_players(multiagent["policies"], saved)
+        pool["multiagent"] = {key: value for key, value in multiagent.items() if key != "policies"}
+        if not pool["multiagent"]:
+            del pool["multiagent"]
+    if stray := changes.keys() - {*_POOL_SETTINGS, *MODULE_SETTINGS, "evaluation_max_episode_steps", "self_play"}:
+        raise ConfigError(
+            f"{min(stray)!r} has no effect on evaluating a checkpoint. It takes: {', '.join(_POOL_SETTINGS)}."
+        )
+    return pool
+
+
+def _settings(
+    saved: Checkpoint, changes: dict[str, Any], pool: dict[str, Any], duration: int, trust: Trust
+) -> Settings:
+    """The stored settings with the changes, for a round in this process that has `pool` as its `evaluation_config`."""
+    not_shared = ("explore", "use_memory", *_VIDEO_SETTINGS, *MODULE_SETTINGS)
+    overrides = {name: value for name, value in changes.items() if name not in not_shared}
+    overrides["evaluation_duration"] = duration
+    overrides["evaluation_num_env_runners"] = 0
+    overrides["evaluation_parallel_to_training"] = False
+    overrides["evaluation_config"] = pool
+    kept = _evaluation_part(saved, pool, trust)
+    if "self_play" in changes:  # these opponents replace the stored ones
+        kept |= {"self_play": None, "multiagent": {}}
+    return read_settings(resolve(kept, overrides, trust, held=saved.policies))
+
+
+def _module_specs(
+    saved: Checkpoint, settings: Settings, changes: dict[str, Any], *, trust_code: bool
+) -> dict[str, ModuleSpec]:
+    """Each policy's, checked against its weights. An opponent's own code is in its entry, and others' in `changes`."""
+    opponents = settings.self_play.opponents if settings.self_play else {}
+    module_specs = {}
+    for name, state in saved.policies.items():
+        given = opponents.get(name, changes)
+        parts = {key: value for key, value in given.items() if key in MODULE_SETTINGS}
+        module_specs[name] = stored_module_spec(state, parts, trust_code=trust_code)
+    for name, weights in weights_of(saved).items():
+        BatchPolicy(module_specs[name], None, training=False).check(weights)
+    return module_specs
 
 
 def _with_evaluations_env(settings: dict[str, Any]) -> dict[str, Any]:
@@ -154,12 +180,14 @@ def _with_opponents(saved: Checkpoint, settings: Settings) -> Checkpoint:
     policies = {MAIN: saved.policies[saved.default_policy]}
     for name, entry in self_play.opponents.items():
         with naming_the_opponent(settings, name):
-            policies |= {name: stored_policy(name, entry)} if "checkpoint" in entry else {}
+            if "checkpoint" in entry:
+                policies[name] = stored_policy(name, entry)
     return replace(saved, policies=policies)
 
 
 def _require_only_players(entries: Any, saved: Checkpoint) -> None:
-    for name, entry in entries.items() if isinstance(entries, Mapping) else [(entries, None)]:
+    named = entries.items() if isinstance(entries, Mapping) else [(entries, None)]
+    for name, entry in named:
         if str(name) in saved.policies or not isinstance(entry, Mapping) or set(entry) != {"scripted"}:
             raise ConfigError(
                 f"multiagent.policies.{name} cannot be changed in evaluating a checkpoint. Only a policy that has no "
