@@ -110,7 +110,7 @@ class History:
 
     def _final_points(self, pool: str) -> list[Point]:
         count = math.ceil(self._series[pool].count * _FINAL_SHARE)
-        points = [point | {"learners": {}} for point in self._last[pool]]
+        points: list[Point] = [point | {"learners": {}} for point in self._last[pool]]
         return points[-count:]
 
     def _add_training(self, now: Moment, result: Result) -> None:
