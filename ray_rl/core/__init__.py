@@ -8,5 +8,15 @@ from ray_rl.core.result import EnvRunnerResult, EvaluationResult, Metrics, Resul
 from ray_rl.core.tree import Tree
 from ray_rl.core.weights import Weights
 
-__all__ = ["Batch", "Episode", "Fragment", "Tree", "Weights"]
-__all__ += ["EnvRunnerResult", "EvaluationResult", "Metrics", "Result", "VideoResult"]
+__all__ = [
+    "Batch",
+    "EnvRunnerResult",
+    "Episode",
+    "EvaluationResult",
+    "Fragment",
+    "Metrics",
+    "Result",
+    "Tree",
+    "VideoResult",
+    "Weights",
+]

@@ -29,14 +29,18 @@ class ConfigError(RayRLError, ValueError):
     @classmethod
     def of(cls, errors: "Iterable[ConfigError]") -> "ConfigError":
         """One error that tells of them all."""
-        problems = list({(str(each), each.setting): each for error in errors for each in error.problems}.values())
+        distinct = {}
+        for error in errors:
+            for problem in error.problems:
+                distinct[str(problem), problem.setting] = problem
+        problems = list(distinct.values())
         if len(problems) == 1:
             return problems[0]
-        error = cls(
-            "\n- ".join([f"the settings have {len(problems)} problems:", *map(str, problems)]), problems[0].setting
-        )
-        error._several = problems
-        return error
+        lines = [f"the settings have {len(problems)} problems:"]
+        lines += [f"- {problem}" for problem in problems]
+        combined = cls("\n".join(lines), problems[0].setting)
+        combined._several = problems
+        return combined
 
 
 class SpecError(RayRLError, ValueError):

@@ -12,7 +12,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-_PREFIX, FILE, _LOCK = "ray_rl_actor_", "heartbeat", "lock"
+_PREFIX = "ray_rl_actor_"
+FILE = "heartbeat"
+_LOCK = "lock"
 _BEAT_INTERVAL_S = 0.05
 
 folder: Path | None = None  # None outside an actor
@@ -35,9 +37,12 @@ def make_folder() -> Path:
 
 
 def beat() -> None:
-    """Record that this process has just finished a step of its work."""
+    """Show that this process has just finished a step of its work."""
     global _last_beat
-    if folder and (now := time.monotonic()) - _last_beat > _BEAT_INTERVAL_S:
+    if folder is None:
+        return
+    now = time.monotonic()
+    if now - _last_beat > _BEAT_INTERVAL_S:
         _last_beat = now
         with suppress(OSError):
             (folder / FILE).touch()

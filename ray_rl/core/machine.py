@@ -21,8 +21,10 @@ def cpu_count(cgroup: Path = CGROUP) -> int:
     count = len(_cores())
     for names in _CPU:
         with suppress(OSError, ValueError):  # no such file, or no limit
-            quota, period = (int(word) for name in names for word in (cgroup / name).read_text().split())
-            count = min(count, math.ceil(quota / period)) if quota > 0 else count
+            text = " ".join((cgroup / name).read_text() for name in names)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                count = min(count, math.ceil(quota / period))
     return count
 
 
@@ -34,7 +36,8 @@ class FreeCores:
 
     def __init__(self) -> None:
         self.count = cpu_count()
-        self._seconds = self._others = 0.0  # since the last estimate: the time, and others' time on the cores
+        self._seconds = 0.0  # since the last estimate
+        self._others = 0.0  # the seconds that others have had on the cores since then
         self._made: tuple[float, float] | None = time.monotonic(), _others_seconds()
 
     @contextmanager
@@ -42,9 +45,11 @@ class FreeCores:
         """It gives the count to use for this work."""
         if self._made:  # for want of any work so far, the first estimate is from the time since it was made
             self._measure(*self._made)
-        self._made, began = None, (time.monotonic(), _others_seconds())
+        self._made = None
+        began = time.monotonic()
+        others = _others_seconds()
         yield self.count
-        self._measure(*began)
+        self._measure(began, others)
 
     def _measure(self, began: float, others: float) -> None:
         self._seconds += time.monotonic() - began
@@ -52,7 +57,8 @@ class FreeCores:
         if self._seconds >= _ESTIMATE_EVERY_S:
             free = len(_cores()) - self._others / self._seconds
             self.count = max(min(math.floor(free + _SPARED), cpu_count()), 1)
-            self._seconds = self._others = 0.0
+            self._seconds = 0.0
+            self._others = 0.0
 
 
 def _cores() -> Collection[int]:
@@ -69,8 +75,10 @@ def available_bytes(cgroup: Path = CGROUP) -> int:
     free = psutil.virtual_memory().available
     for limit, statistics, key in _MEMORY:
         with suppress(OSError, ValueError, KeyError):  # no such file, or no limit
-            used = dict(line.split() for line in (cgroup / statistics).read_text().splitlines())[key]
-            free = min(free, int((cgroup / limit).read_text()) - int(used))
+            lines = (cgroup / statistics).read_text().splitlines()
+            used = dict(line.split() for line in lines)[key]
+            allowed = (cgroup / limit).read_text()
+            free = min(free, int(allowed) - int(used))
     return free
 
 

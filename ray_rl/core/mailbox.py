@@ -27,7 +27,8 @@ class Mailbox:
         """The newest item, or None if none comes in time."""
         with self._changed:
             self._changed.wait_for(lambda: self._item is not None, timeout_s)
-            item, self._item = self._item, None
+            item = self._item
+            self._item = None
         return item
 
     def shut(self) -> None:

@@ -18,7 +18,8 @@ class SeedStream(IntEnum):
 
 def derive(seed: int, stream: SeedStream, *indices: int) -> int:
     """The seed for one stream and its indices, such as a runner's. It fits in 31 bits, which every env accepts."""
-    return int(np.random.SeedSequence(seed, spawn_key=(stream, *indices)).generate_state(1)[0] >> 1)
+    sequence = np.random.SeedSequence(seed, spawn_key=(stream, *indices))
+    return int(sequence.generate_state(1)[0] >> 1)
 
 
 def generator(seed: int, stream: SeedStream, *indices: int) -> np.random.Generator:

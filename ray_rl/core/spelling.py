@@ -16,7 +16,10 @@ def intended(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` is a misspelling of. It may lack sections, as `Pong-v5` lacks `ALE/`."""
     typed = _parts(name)
     candidates = {candidate: _parts(candidate) for candidate in known}
-    vocabulary = {word for parts in candidates.values() for words in parts for word in words}
+    vocabulary = set()
+    for parts in candidates.values():
+        for words in parts:
+            vocabulary.update(words)
     costs = {}
     for candidate, parts in candidates.items():
         slips = _slips_in_path(typed, parts, vocabulary)
@@ -47,7 +50,7 @@ def _slips(typed: list[str], words: list[str], vocabulary: Collection[str]) -> i
         return 1
     if words[1:] == typed and words[0] in _OFTEN_LEFT_OUT:
         return 1
-    if len(typed) == 1 < len(words):
+    if len(typed) == 1 and len(words) > 1:
         words = ["".join(words)]
     if len(typed) != len(words):
         return None
@@ -70,7 +73,9 @@ def _is_slip(typed: str, word: str, vocabulary: Collection[str]) -> bool:
         return True
     if start == 0 or len(word) < 3 or not (extra + lost).isalpha():  # cpus is not gpus, nor is beta2 beta1
         return False
-    return len(extra + lost) == 1 or (len(extra) == len(lost) == 1 and len(word) > 3)
+    if len(extra + lost) == 1:  # a letter too many or too few
+        return True
+    return len(extra) == 1 and len(lost) == 1 and len(word) > 3
 
 
 def _shared_start(one: str, other: str) -> int:

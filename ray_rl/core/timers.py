@@ -8,11 +8,13 @@ class Stopwatch:
     """Adds up the time spent inside its `with` blocks."""
 
     def __init__(self) -> None:
-        self._total = self._began = 0.0
+        self._total = 0.0
+        self._began = 0.0
         self._running = False
 
     def __enter__(self) -> None:
-        self._began, self._running = time.perf_counter(), True
+        self._began = time.perf_counter()
+        self._running = True
 
     def __exit__(self, *_: object) -> None:
         self._total += time.perf_counter() - self._began
@@ -21,7 +23,11 @@ class Stopwatch:
     def lap(self) -> float:
         """The seconds counted since the last lap. It may be called inside a block."""
         now = time.perf_counter()
-        total, self._total, self._began = self._total + self._running * (now - self._began), 0.0, now
+        total = self._total
+        if self._running:
+            total += now - self._began
+        self._total = 0.0
+        self._began = now
         return total
 
 

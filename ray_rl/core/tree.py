@@ -25,14 +25,17 @@ def _map(fn: Callable[[Any], Any], tree: Tree) -> Tree:
         for key, value in tree.items():
             mapped[key] = _map(fn, value) if isinstance(value, _BRANCHES) else fn(value)
         return mapped
-    return tuple([_map(fn, value) for value in tree]) if isinstance(tree, tuple) else fn(tree)
+    if isinstance(tree, tuple):
+        return tuple([_map(fn, value) for value in tree])
+    return fn(tree)
 
 
 def leaves(tree: Tree) -> list[Any]:
     if not isinstance(tree, _BRANCHES):
         return [tree]
     found = []
-    for branch in tree.values() if isinstance(tree, dict) else tree:
+    branches = tree.values() if isinstance(tree, dict) else tree
+    for branch in branches:
         if isinstance(branch, _BRANCHES):
             found += leaves(branch)
         else:
@@ -51,7 +54,8 @@ def flatten(tree: Tree, prefix: str = "") -> dict[str, Any]:
     if not isinstance(tree, _BRANCHES):
         return {prefix: tree}
     flat: dict[str, Any] = {}
-    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+    branches = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    for key, value in branches:
         flat |= flatten(value, f"{prefix}/{key}" if prefix else str(key))
     return flat
 
@@ -72,12 +76,16 @@ def merge(base: Mapping[Any, Any], changes: Mapping[Any, Any]) -> dict[Any, Any]
     """`base` with `changes` laid over it, dict within dict."""
     merged = dict(base)
     for key, value in changes.items():
-        # Gymnasium's Dict space is a mapping too, but it is one value.
-        both_nest = all(
-            isinstance(each, Mapping) and not hasattr(type(each), "sample") for each in (value, merged.get(key))
-        )
-        merged[key] = merge(merged[key], value) if both_nest else value
+        if _nests(value) and _nests(merged.get(key)):
+            merged[key] = merge(merged[key], value)
+        else:
+            merged[key] = value
     return merged
+
+
+def _nests(value: Any) -> bool:
+    """Gymnasium's Dict space is a mapping too, but it is one value."""
+    return isinstance(value, Mapping) and not hasattr(type(value), "sample")
 
 
 def select(tree: Tree, index: Any) -> Tree:

@@ -35,15 +35,17 @@ class Normaliser:
         statistics: Statistics = {}
         for name in filtered_columns(module_spec):
             shape = module_spec.stored_leaves[name].shape
-            statistics |= {"count": np.zeros(()), f"{name}/mean": np.zeros(shape), f"{name}/var": np.ones(shape)}
+            statistics["count"] = np.zeros(())
+            statistics[f"{name}/mean"] = np.zeros(shape)
+            statistics[f"{name}/var"] = np.ones(shape)
         return cls(statistics)
 
     def __call__(self, columns: Columns) -> Columns:
-        return columns | {
-            name: ((columns[name] - shift) * self._scale[name]).clip(-_CLIP, _CLIP)
-            for name, shift in self._shift.items()
-            if name in columns  # acting has none of a critic's
-        }
+        normalised = dict(columns)
+        for name, shift in self._shift.items():
+            if name in columns:  # acting has none of a critic's
+                normalised[name] = ((columns[name] - shift) * self._scale[name]).clip(-_CLIP, _CLIP)
+        return normalised
 
     def inputs(self, inputs: Inputs) -> Inputs:
         return inputs | {"obs": self(inputs["obs"])}
@@ -59,8 +61,10 @@ class Normaliser:
         share = valid.sum() / count
         merged = {"count": count}
         for name in self._shift:
-            new = (columns[name] if name.startswith(CENTRAL) else columns[name][valid]).astype(np.float64)
-            mean, var = self.statistics[f"{name}/mean"], self.statistics[f"{name}/var"]
+            rows = columns[name] if name.startswith(CENTRAL) else columns[name][valid]
+            new = rows.astype(np.float64)
+            mean = self.statistics[f"{name}/mean"]
+            var = self.statistics[f"{name}/var"]
             gap = new.mean(0) - mean
             merged[f"{name}/mean"] = mean + share * gap
             merged[f"{name}/var"] = (1 - share) * var + share * new.var(0) + share * (1 - share) * gap**2

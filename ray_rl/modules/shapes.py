@@ -19,6 +19,9 @@ class Spec:
 
     A dimension is a name or a number. A name without a size may be anything, but must be the same wherever it
     appears in one call.
+
+    Inputs, state and outputs are checked once for each distinct set of shapes, beginning with a dry run before
+    training. What your own core returns is checked on every call.
     """
 
     def __init__(self, dims: str, dtype: str = "float32", **sizes: int) -> None:
@@ -26,14 +29,20 @@ class Spec:
         self.dtype = np.dtype(dtype).name
         if stray := sizes.keys() - set(self.dims):
             raise SpecError(f"Spec({dims!r}) has no dimension named {min(stray)!r}.")
-        self.sizes = {name: int(name) for name in self.dims if name.isdigit()} | {k: int(v) for k, v in sizes.items()}
+        self.sizes = {name: int(name) for name in self.dims if name.isdigit()}
+        self.sizes |= {name: int(size) for name, size in sizes.items()}
 
     def __repr__(self) -> str:
         return self.describe({})
 
     def describe(self, bound: Mapping[str, int]) -> str:
         sizes = {**bound, **self.sizes}
-        dims = [f"{name}={sizes[name]}" if name in sizes and not name.isdigit() else name for name in self.dims]
+        dims = []
+        for name in self.dims:
+            if name in sizes and not name.isdigit():
+                dims.append(f"{name}={sizes[name]}")
+            else:
+                dims.append(name)
         return f"{self.dtype} [{', '.join(dims)}]"
 
     def check(self, array: Any, what: str, bound: dict[str, int]) -> None:
@@ -43,13 +52,19 @@ class Spec:
         shape = [int(n) for n in array.shape]
         dtype = getattr(array.dtype, "name", None) or str(array.dtype).removeprefix("torch.")
         found = dict(bound)
-        fits = len(shape) == len(self.dims) and all(
-            size == (self.sizes[name] if name in self.sizes else found.setdefault(name, size))
-            for name, size in zip(self.dims, shape, strict=True)
-        )
-        if not fits or dtype != self.dtype:
+        if not self._fits(shape, found) or dtype != self.dtype:
             raise SpecError(f"{what} should be {self.describe(bound)} but is {dtype} {shape}.")
         bound.update(found)
+
+    def _fits(self, shape: list[int], found: dict[str, int]) -> bool:
+        """An open dimension that is not yet in `found` is added to it."""
+        if len(shape) != len(self.dims):
+            return False
+        for name, size in zip(self.dims, shape, strict=True):
+            expected = self.sizes[name] if name in self.sizes else found.setdefault(name, size)
+            if size != expected:
+                return False
+        return True
 
 
 @contextmanager
@@ -70,7 +85,9 @@ class Checker:
     """
 
     def __init__(self, part: str, *, stable: bool = False) -> None:
-        self._part, self.stable, self._enabled = part, stable, _checking.get()
+        self._part = part
+        self.stable = stable
+        self._enabled = _checking.get()
         self._passed: set[Any] = set()
         self.verified: set[Hashable] = set()
         self._layouts: dict[Hashable, tuple[Any, ...]] = {}
@@ -79,18 +96,24 @@ class Checker:
         return not self._enabled or call in self.verified
 
     def mark_verified(self, call: Hashable, output: Any = None, state: Any = None) -> None:
-        """Record that all the checks of a call, identified for example by its batch size, have passed."""
-        if self.stable and self._enabled:
+        """Note that all the checks of a call, identified for example by its batch size, have passed."""
+        if not self._enabled:
+            return
+        if self.stable:
             self.verified.add(call)
-        if self._enabled and output is not None and not any(isinstance(each, dict) for each in (state or {}).values()):
-            self._layouts[call] = output.shape, output.dtype, [(k, x.shape, x.dtype) for k, x in (state or {}).items()]
+        state = state or {}
+        nested = any(isinstance(entry, dict) for entry in state.values())
+        if output is not None and not nested:
+            entries = [(key, entry.shape, entry.dtype) for key, entry in state.items()]
+            self._layouts[call] = output.shape, output.dtype, entries
 
     def is_as_before(self, call: Hashable, output: Any, state: Any = _NO_STATE) -> bool:
         """The quick check of a user's results, on every env step: are they laid out like those that were verified?"""
         try:
             shape, dtype, entries = self._layouts[call]
             for key, own_shape, own_dtype in entries:
-                if (entry := state[key]).shape != own_shape or entry.dtype is not own_dtype:
+                entry = state[key]
+                if entry.shape != own_shape or entry.dtype is not own_dtype:
                     return False
             return output.shape == shape and output.dtype is dtype and len(state) == len(entries)
         except (LookupError, AttributeError, TypeError):

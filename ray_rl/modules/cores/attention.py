@@ -41,13 +41,18 @@ class Attention(RecurrentCore):
         gate_bias: Number = 0.0,
     ) -> None:
         super().__init__(input_size, size)
-        self._window, self._heads, self._mlp_size, self._gate_bias = window, heads, mlp_size or size, gate_bias
+        self._window = window
+        self._heads = heads
+        self._mlp_size = mlp_size or size
+        self._gate_bias = gate_bias
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
-        size, wide = self.size, self._heads * self.size
+        size = self.size
+        wide = self._heads * self.size
         slopes = np.linspace(0, 1, self._heads) ** 3 / 2  # one head starts even, and others ever nearer the present
         ages = np.maximum(-np.outer(slopes, np.arange(self._window + 1)), -6)
-        gates = {name: layer_weights(rng, (size, size), 1.0) for name in ("attention_gate", "mlp_gate")}
+        attention_gate = self._gate_weights(rng)
+        mlp_gate = self._gate_weights(rng)
         return {
             "input": layer_weights(rng, (self.input_size, size), 1.0),
             "query": layer_weights(rng, (size, wide), 0.1),
@@ -55,8 +60,13 @@ class Attention(RecurrentCore):
             "mix": layer_weights(rng, (wide, size), HIDDEN_GAIN),
             "mlp_in": layer_weights(rng, (size, self._mlp_size), HIDDEN_GAIN),
             "mlp_out": layer_weights(rng, (self._mlp_size, size), 1.0),
-            **{name: gate | {"bias": gate["bias"] - self._gate_bias} for name, gate in gates.items()},
+            "attention_gate": attention_gate,
+            "mlp_gate": mlp_gate,
         }
+
+    def _gate_weights(self, rng: np.random.Generator) -> Tree:
+        gate = layer_weights(rng, (self.size, self.size), 1.0)
+        return gate | {"bias": gate["bias"] - self._gate_bias}
 
     def state_specs(self) -> dict[str, Any]:
         return {"past": Spec("b window hidden", window=self._window, hidden=self.size)}  # the newest first
@@ -67,34 +77,44 @@ class Attention(RecurrentCore):
         seen = ops.concat([now[:, None], state["past"]], 1)
         queries = ops.reshape(self._queries(ops, weights, now), (-1, self._heads, self.size))
         scores = queries @ ops.transpose(seen, (0, 2, 1)) + self._age_bias(ops, weights)
-        found = ops.reshape(ops.exp(ops.log_softmax(scores)) @ seen, (-1, self._heads * self.size))
+        shares = ops.exp(ops.log_softmax(scores))
+        found = ops.reshape(shares @ seen, (-1, self._heads * self.size))
         return self._output(ops, weights, x, found), {"past": seen[:, : self._window]}
 
     def sequence(self, ops: Backend, weights: Tree, x: Array, state: Tree, first: Array) -> tuple[Array, Tree]:
         x = dense(ops, weights["input"], x)
-        found, state = in_chunks(ops, partial(self._attend, ops, weights), _normalised(ops, x), state, first, _CHUNK)
+        attend = partial(self._attend, ops, weights)
+        found, state = in_chunks(ops, attend, _normalised(ops, x), state, first, _CHUNK)
         return self._output(ops, weights, x, found), state
 
     def _attend(self, ops: Backend, weights: Tree, now: Array, state: Tree, first: Array) -> tuple[Array, Tree]:
         """What each head of each step finds among the chunk's steps and the state's, all of them newest first."""
-        (steps, batch), heads, window = first.shape, self._heads, self._window
+        steps, batch = first.shape
+        heads = self._heads
+        window = self._window
         backwards, ages, too_far = map(ops.asarray, _layout(steps, window))
         same, carried = episode_masks(ops, first)
         of_state = carried[:, :, None] * ops.asarray(np.ones(window, np.float32))
-        own = ops.transpose(ops.concat([same @ backwards, of_state]), (1, 0, 2))[:, :, None]  # [b, t, 1, place]
+        own = ops.concat([same @ backwards, of_state])  # 1 at the places that are in the step's episode
+        own = ops.transpose(own, (1, 0, 2))[:, :, None]  # [b, t, 1, place]
         now = ops.transpose(now, (1, 0, 2))
         seen = ops.concat([backwards @ now, state["past"]], 1)  # [b, place, size]
 
-        bias = ops.transpose(ops.rows(ops.transpose(self._age_bias(ops, weights), (1, 0)), ages), (0, 2, 1))
+        by_age = ops.transpose(self._age_bias(ops, weights), (1, 0))
+        bias = ops.transpose(ops.rows(by_age, ages), (0, 2, 1))  # [t, head, place]
         queries = ops.reshape(self._queries(ops, weights, now), (batch, steps * heads, -1))
         scores = ops.reshape(queries @ ops.transpose(seen, (0, 2, 1)), (batch, steps, heads, -1))
         shares = ops.exp(ops.log_softmax(scores * own + (bias + too_far[:, None]))) * own
-        found = ops.reshape(ops.reshape(shares, (batch, steps * heads, -1)) @ seen, (batch, steps, -1))
-        return ops.transpose(found, (1, 0, 2)), {"past": (seen * own[:, steps - 1, 0, :, None])[:, :window]}
+        shares = ops.reshape(shares, (batch, steps * heads, -1))
+        found = ops.reshape(shares @ seen, (batch, steps, -1))
+        found = ops.transpose(found, (1, 0, 2))
+        remembered = seen * own[:, steps - 1, 0, :, None]
+        return found, {"past": remembered[:, :window]}
 
     def _age_bias(self, ops: Backend, weights: Tree) -> Array:
         """It is bounded, or a head that has fitted the noise at one age would get no gradient at any other again."""
-        bias, bound = _POSITION_GAIN * weights["ages"], max(math.log(self._window), 4.0)
+        bias = _POSITION_GAIN * weights["ages"]
+        bound = max(math.log(self._window), 4.0)
         return bias / ops.sqrt(1.0 + bias * bias / bound**2)
 
     def _queries(self, ops: Backend, weights: Tree, now: Array) -> Array:
@@ -102,9 +122,14 @@ class Attention(RecurrentCore):
 
     def _output(self, ops: Backend, weights: Tree, x: Array, found: Array) -> Array:
         """Each half of the block adds to `x`, through a gate that `x` sets."""
-        x = x + ops.sigmoid(dense(ops, weights["attention_gate"], x)) * ops.relu(dense(ops, weights["mix"], found))
-        thought = dense(ops, weights["mlp_out"], ops.relu(dense(ops, weights["mlp_in"], _normalised(ops, x))))
-        return x + ops.sigmoid(dense(ops, weights["mlp_gate"], x)) * thought
+        attention_gate = ops.sigmoid(dense(ops, weights["attention_gate"], x))
+        mixed = ops.relu(dense(ops, weights["mix"], found))
+        x = x + attention_gate * mixed
+
+        hidden = ops.relu(dense(ops, weights["mlp_in"], _normalised(ops, x)))
+        mlp_output = dense(ops, weights["mlp_out"], hidden)
+        mlp_gate = ops.sigmoid(dense(ops, weights["mlp_gate"], x))
+        return x + mlp_gate * mlp_output
 
 
 def _normalised(ops: Backend, x: Array) -> Array:
@@ -117,4 +142,5 @@ def _layout(steps: int, window: int) -> tuple[np.ndarray, np.ndarray, np.ndarray
     """The matrix that reverses a chunk. Then for each step and place: its age, and a penalty if that is out of view."""
     ages = np.add.outer(np.arange(steps) - (steps - 1), np.arange(steps + window))
     too_far = np.where((ages < 0) | (ages > window), _UNSEEN, 0).astype(np.float32)
-    return np.eye(steps, dtype=np.float32)[::-1].copy(), ages.clip(0, window), too_far
+    backwards = np.eye(steps, dtype=np.float32)[::-1].copy()
+    return backwards, ages.clip(0, window), too_far

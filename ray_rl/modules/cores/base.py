@@ -24,14 +24,23 @@ def scan_with_resets(
     """Run `step` along `[T, B, ...]`. The state resets where `first`, and is kept unchanged where not `valid`."""
     initial = tree.apply(ops.asarray, initial)
 
-    def choose(condition: Array, a: Tree, b: Tree) -> Tree:
-        return tree.apply(lambda x, y: ops.where(ops.reshape(condition, (-1,) + (1,) * (len(y.shape) - 1)), x, y), a, b)
+    def choose(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
+        def where(x: Array, y: Array) -> Array:
+            other_axes = (1,) * (len(y.shape) - 1)
+            return ops.where(ops.reshape(condition, (-1, *other_axes)), x, y)
+
+        return tree.apply(where, if_true, if_false)
 
     def one_step(state: Tree, now: Tree) -> tuple[Tree, Tree]:
         output, after = step(now["x"], choose(now["first"], initial, state))
-        return (choose(now["valid"], after, state) if "valid" in now else after), output
+        if valid is not None:
+            after = choose(now["valid"], after, state)
+        return after, output
 
-    state, outputs = ops.scan(one_step, state, {"x": xs, "first": first} | ({} if valid is None else {"valid": valid}))
+    steps = {"x": xs, "first": first}
+    if valid is not None:
+        steps["valid"] = valid
+    state, outputs = ops.scan(one_step, state, steps)
     return outputs, state
 
 
@@ -40,9 +49,13 @@ class RecurrentCore(ABC):
 
     A subclass makes its weights, declares its state if that is not one vector `h`, and writes one step. Initial
     state, resets, sequences and checks are supplied here.
+
+    Give the class as `model.core`. The constructor gets `model.core_config` as keywords, after `input_size` and
+    `size`, which is `model.lstm_cell_size`.
     """
 
-    sequence_length = SEQUENCE_LENGTH  # of training sequences, unless `model.max_seq_len` is given
+    sequence_length = SEQUENCE_LENGTH
+    """The default for `model.max_seq_len`, the length of training sequences."""
 
     def __init__(self, input_size: int, size: int) -> None:
         self.input_size = input_size
@@ -64,23 +77,26 @@ class RecurrentCore(ABC):
         """Map `x`, `[t, b, input_size]`, to the outputs, `[t, b, size]`, and the last state.
 
         The state starts anew before each step where `first`, `[t, b]`, is set. This takes one step after another. A
-        subclass may give the same numbers by a faster way.
+        subclass may give the same numbers by a faster way. At start-up that is compared with `step` on some random
+        steps, and a core where they differ is refused.
         """
         return self._stepped(ops, weights, x, state, first)
 
     def initial_state(self) -> Tree:
-        """The state at an episode's start, without a batch axis."""
+        """The state at an episode's start, without a batch axis. By default it is zeros."""
         return tree.apply(self._zeros, self._specs["state"])
 
     def advance(self, ops: Backend, weights: Tree, x: Array, state: Tree) -> tuple[Array, Tree]:
         """Run `step`, with checks."""
-        if not self._checker.is_verified(batch := x.shape[0]):
+        batch = x.shape[0]
+        if not self._checker.is_verified(batch):
             self._check("input", x, b=batch)
             self._check("state", state, b=batch)
         elif type(self).__module__.startswith(__package__):  # built in; a user's outputs are always checked
             return self.step(ops, weights, x, state)
         returned = self.step(ops, weights, x, state)
-        if not (type(returned) is tuple and len(returned) == 2 and self._checker.is_as_before(batch, *returned)):
+        is_pair = type(returned) is tuple and len(returned) == 2
+        if not (is_pair and self._checker.is_as_before(batch, *returned)):
             returned = self._checked(ops, returned, batch)
             self._checker.mark_verified(batch, *returned)
         return returned
@@ -109,12 +125,14 @@ class RecurrentCore(ABC):
         weights = tree.apply(lambda x: x + 0.01 * rng.standard_normal(np.shape(x)), self.init_weights(rng))  # not 0
         weights, state = tree.apply(NUMPY.asarray, (weights, state))
         _, state = self._stepped(NUMPY, weights, earlier, state, first)
-        whole, stepped = (way(NUMPY, weights, x, state, first) for way in (self.unroll, self._stepped))
-        same = tree.apply(partial(np.allclose, rtol=1e-3, atol=1e-3), whole, stepped)
-        if not all(tree.leaves(same)):
+        whole = self.unroll(NUMPY, weights, x, state, first)
+        stepped = self._stepped(NUMPY, weights, x, state, first)
+        same_outputs, same_state = tree.apply(partial(np.allclose, rtol=1e-3, atol=1e-3), whole, stepped)
+        if not (same_outputs and all(tree.leaves(same_state))):
+            difference = "another last state" if same_outputs else "other outputs"
             raise SpecError(
-                f"{self._name}.sequence gives {'another last state' if same[0] else 'other outputs'} than its step "
-                "does. It should begin from `state`, and from the initial state before each step where `first` is set."
+                f"{self._name}.sequence gives {difference} than its step does. It should begin from `state`, and from "
+                "the initial state before each step where `first` is set."
             )
 
     def _stepped(

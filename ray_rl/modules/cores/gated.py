@@ -1,6 +1,7 @@
 """The LSTM (Hochreiter and Schmidhuber 1997) and the GRU (Cho et al. 2014)."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,15 +38,17 @@ class _GatedCore(RecurrentCore):
         return super().outputs(ops, weights, x, state, first) if fused is None else fused
 
     def _for_sequence(self, ops: Backend, weights: Tree, x: Array) -> tuple[Array, CoreStep]:
-        from_input = unfold_time(ops, ops.dense(fold_time(ops, x), weights["kernel"], weights["bias"]), x.shape[0])
-        return from_input, lambda from_input, state: self._update(ops, weights, from_input, state)
+        rows = ops.dense(fold_time(ops, x), weights["kernel"], weights["bias"])
+        from_input = unfold_time(ops, rows, x.shape[0])
+        return from_input, partial(self._update, ops, weights)
 
 
 class LSTM(_GatedCore):
-    kind, gates = "lstm", 4
+    kind = "lstm"
+    gates = 4
 
     def state_specs(self) -> dict[str, Any]:
-        return {name: Spec("b hidden", hidden=self.size) for name in "hc"}
+        return {"h": Spec("b hidden", hidden=self.size), "c": Spec("b hidden", hidden=self.size)}
 
     def _update(self, ops: Backend, weights: Tree, from_input: Array, state: Tree) -> tuple[Array, Tree]:
         i, f, g, o = ops.split(from_input + state["h"] @ weights["recurrent"], [self.size] * 4)
@@ -57,7 +60,8 @@ class LSTM(_GatedCore):
 class GRU(_GatedCore):
     """A GRU whose reset gate applies after the recurrent product, as in torch and cuDNN."""
 
-    kind, gates = "gru", 3
+    kind = "gru"
+    gates = 3
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         return super().init_weights(rng) | {"recurrent_bias": np.zeros(self.size, np.float32)}
@@ -65,6 +69,8 @@ class GRU(_GatedCore):
     def _update(self, ops: Backend, weights: Tree, from_input: Array, state: Tree) -> tuple[Array, Tree]:
         reset_x, update_x, candidate_x = ops.split(from_input, [self.size] * 3)
         reset_h, update_h, candidate_h = ops.split(state["h"] @ weights["recurrent"], [self.size] * 3)
-        candidate = ops.tanh(candidate_x + ops.sigmoid(reset_x + reset_h) * (candidate_h + weights["recurrent_bias"]))
-        h = candidate + ops.sigmoid(update_x + update_h) * (state["h"] - candidate)
+        reset = ops.sigmoid(reset_x + reset_h)
+        candidate = ops.tanh(candidate_x + reset * (candidate_h + weights["recurrent_bias"]))
+        update = ops.sigmoid(update_x + update_h)
+        h = candidate + update * (state["h"] - candidate)
         return h, {"h": h}

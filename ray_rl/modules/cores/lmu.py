@@ -36,7 +36,9 @@ class LMU(RecurrentCore):
         channels: Annotated[Size, Field(le=1024)] = 3,
     ) -> None:
         super().__init__(input_size, size)
-        self._window, self._order, self._channels = window, order, channels
+        self._window = window
+        self._order = order
+        self._channels = channels
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         remembered = self._channels * self._order
@@ -51,7 +53,9 @@ class LMU(RecurrentCore):
     def step(self, ops: Backend, weights: Tree, x: Array, state: Tree) -> tuple[Array, Tree]:
         decay, intake = map(ops.asarray, _recurrence(self._window, self._order))
         before = ops.reshape(state["memory"], (-1, self._order))
-        memory = before @ decay + ops.reshape(dense(ops, weights["signals"], x), (-1, 1)) * intake
+        decayed = before @ decay
+        signals = ops.reshape(dense(ops, weights["signals"], x), (-1, 1))
+        memory = decayed + signals * intake
         output = self._read(ops, weights, ops.reshape(memory, (-1, self._channels * self._order)), x)
         return output, {"memory": ops.reshape(memory, (-1, self._channels, self._order))}
 
@@ -62,13 +66,17 @@ class LMU(RecurrentCore):
 
     def _remember(self, ops: Backend, signals: Array, state: Tree, first: Array) -> tuple[Array, Tree]:
         """The recurrence, unrolled: the memory at `t` is the sum of each signal's response, and of the state's."""
-        (steps, batch), order = first.shape, self._order
+        steps, batch = first.shape
+        order = self._order
         responses, decays = map(ops.asarray, _unrolled(self._window, order, steps))
         same, carried = episode_masks(ops, first)
         heard = same[:, :, None] * ops.transpose(signals, (1, 2, 0))[None]  # [t, b, channel, s]
         new = ops.reshape(heard, (steps, -1, steps)) @ responses
-        old = ops.reshape(ops.reshape(state["memory"], (-1, order)) @ decays, (-1, steps, order))
-        new, old = (ops.reshape(part, (steps, batch, -1)) for part in (new, ops.transpose(old, (1, 0, 2))))
+        before = ops.reshape(state["memory"], (-1, order))
+        old = ops.reshape(before @ decays, (-1, steps, order))
+        old = ops.transpose(old, (1, 0, 2))
+        new = ops.reshape(new, (steps, batch, -1))
+        old = ops.reshape(old, (steps, batch, -1))
         memory = new + old * carried[:, :, None]
         return memory, {"memory": ops.reshape(memory[steps - 1], (batch, self._channels, order))}
 
@@ -85,12 +93,15 @@ def _recurrence(window: int, order: int) -> tuple[np.ndarray, np.ndarray]:
     row, column = np.ogrid[:order, :order]
     norms = np.sqrt(2 * np.arange(order) + 1.0)
     rates = np.zeros((order + 1, order + 1))  # the last row is the signal, which does not change
-    rates[:-1, :-1] = -np.outer(norms, norms) * np.where(row <= column, 1.0, (-1.0) ** (row - column)) / window
+    signs = np.where(row <= column, 1.0, (-1.0) ** (row - column))
+    rates[:-1, :-1] = -np.outer(norms, norms) * signs / window
     rates[-1, :-1] = norms / np.sqrt(window)
     change = rates / 2**_HALVINGS  # exp(rates) - 1, over a step that is then doubled again and again
     for _ in range(_HALVINGS):
         change = 2 * change + change @ change
-    return (np.eye(order) + change[:-1, :-1]).astype(np.float32), change[-1, :-1].astype(np.float32)
+    decay = np.eye(order) + change[:-1, :-1]
+    intake = change[-1, :-1]
+    return decay.astype(np.float32), intake.astype(np.float32)
 
 
 @cache
@@ -101,4 +112,6 @@ def _unrolled(window: int, order: int, steps: int) -> tuple[np.ndarray, np.ndarr
     for _ in range(steps):
         powers.append(powers[-1] @ decay)
     ages = np.abs(np.subtract.outer(np.arange(steps), np.arange(steps)))  # later signals are masked out
-    return (intake @ np.stack(powers))[ages].astype(np.float32), np.concatenate(powers[1:], 1).astype(np.float32)
+    responses = (intake @ np.stack(powers))[ages]
+    decays = np.concatenate(powers[1:], 1)
+    return responses.astype(np.float32), decays.astype(np.float32)

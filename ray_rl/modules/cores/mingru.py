@@ -40,7 +40,8 @@ class MinGRU(RecurrentCore):
 
     def sequence(self, ops: Backend, weights: Tree, x: Array, state: Tree, first: Array) -> tuple[Array, Tree]:
         kept, added = self._terms(ops, weights, x)
-        h = _linear_scan(ops, kept * (1.0 - ops.to_float(first))[:, :, None], added, state["h"])
+        carried = 1.0 - ops.to_float(first)  # 0 at an episode's first step
+        h = _linear_scan(ops, kept * carried[:, :, None], added, state["h"])
         return self._read(ops, weights, h, x), {"h": h[x.shape[0] - 1]}
 
     def _terms(self, ops: Backend, weights: Tree, x: Array) -> tuple[Array, Array]:
@@ -60,14 +61,23 @@ def _linear_scan(ops: Backend, kept: Array, added: Array, before: Array) -> Arra
     if steps == 1:
         return kept * before[None] + added
     if steps % 2:
-        (kept, last_kept), (added, last_added) = (ops.split(each, [steps - 1, 1], 0) for each in (kept, added))
+        kept, last_kept = ops.split(kept, [steps - 1, 1], 0)
+        added, last_added = ops.split(added, [steps - 1, 1], 0)
         h = _linear_scan(ops, kept, added, before)
         return ops.concat([h, last_kept * h[steps - 2 :] + last_added], 0)
-    pairs = steps // 2
-    (even_kept, odd_kept), (even_added, odd_added) = (
-        [ops.reshape(half, (pairs, *shape)) for half in ops.split(ops.reshape(each, (pairs, 2, *shape)), [1, 1], 1)]
-        for each in (kept, added)
-    )
+    even_kept, odd_kept = _even_and_odd(ops, kept)
+    even_added, odd_added = _even_and_odd(ops, added)
     odd = _linear_scan(ops, odd_kept * even_kept, odd_kept * even_added + odd_added, before)
-    even = even_kept * (ops.concat([before[None], odd[: pairs - 1]], 0) if pairs > 1 else before[None]) + even_added
+    before_even = before[None]
+    if steps > 2:
+        before_even = ops.concat([before_even, odd[: steps // 2 - 1]], 0)
+    even = even_kept * before_even + even_added
     return ops.reshape(ops.stack([even, odd], 1), (steps, *shape))
+
+
+def _even_and_odd(ops: Backend, x: Array) -> tuple[Array, Array]:
+    """`x[0::2]` and `x[1::2]`, for an even number of steps."""
+    steps, *shape = x.shape
+    pairs = steps // 2
+    even, odd = ops.split(ops.reshape(x, (pairs, 2, *shape)), [1, 1], 1)
+    return ops.reshape(even, (pairs, *shape)), ops.reshape(odd, (pairs, *shape))

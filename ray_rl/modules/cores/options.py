@@ -27,22 +27,27 @@ def completed(cls: Any, given: Mapping[str, Any]) -> dict[str, Any]:
         return dict(given)
     keywords = [each for each in parameters_of(cls).values() if each.kind is each.KEYWORD_ONLY]
     fields: Any = {each.name: (each.annotation, each.default) for each in keywords}
-    return validate(dict(given), create_model(cls.__name__, __base__=_Layers, **fields), f"{SETTING}.").as_dict()
+    section = create_model(cls.__name__, __base__=_Layers, **fields)
+    return validate(dict(given), section, f"{SETTING}.").as_dict()
 
 
 def build_core(cls: type[RecurrentCore], input_size: int, size: int, given: Mapping[str, Any]) -> RecurrentCore:
     """`layers` of them, unless the class takes a keyword of that name."""
     keywords = completed(cls, given)
-    stacked = {"layers": keywords.pop("layers")} if "layers" in keywords and "layers" not in parameters_of(cls) else {}
+    count = 1
+    if "layers" in keywords and "layers" not in parameters_of(cls):
+        count = validate({"layers": keywords.pop("layers")}, _Layers, f"{SETTING}.").layers
     layers = [cls(input_size, size, **keywords_for(cls, keywords))]
-    while len(layers) < validate(stacked, _Layers, f"{SETTING}.").layers:
+    while len(layers) < count:
         layers.append(cls(layers[-1].size, size, **keywords_for(cls, keywords)))
     return Stack(layers) if len(layers) > 1 else layers[0]
 
 
 def keywords_for(cls: type, keywords: Mapping[str, Any]) -> dict[str, Any]:
     parameters = parameters_of(cls)
-    if parameters and not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        for name in (name for name in keywords if name not in parameters):
-            raise ConfigError(f"{SETTING} has {name!r}, which {label(cls)} does not take.", f"{SETTING}.{name}")
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    if parameters and not takes_any:
+        for name in keywords:
+            if name not in parameters:
+                raise ConfigError(f"{SETTING} has {name!r}, which {label(cls)} does not take.", f"{SETTING}.{name}")
     return options_for(cls, keywords)

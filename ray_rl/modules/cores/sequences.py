@@ -14,7 +14,9 @@ Chunk = Callable[[Array, Tree, Array], tuple[Array, Tree]]  # (x, state, first) 
 def in_chunks(ops: Backend, chunk: Chunk, x: Array, state: Tree, first: Array, length: int) -> tuple[Array, Tree]:
     """Run `chunk` on `length` steps at a time. Work that is quadratic within one is then linear in the sequence."""
     whole, rest = divmod(x.shape[0], length)
-    sizes = [length] * whole + [rest] * bool(rest)
+    sizes = [length] * whole
+    if rest:
+        sizes.append(rest)
     if len(sizes) == 1:
         return chunk(x, state, first)
     outputs = []
@@ -33,7 +35,9 @@ def episode_masks(ops: Backend, first: Array) -> tuple[Array, Array]:
     so_far = ops.asarray(_up_to(first.shape[0]))
     episode = so_far @ ops.to_float(first)  # how many have started by each step
     apart = ops.abs(episode[:, :, None] - ops.transpose(episode, (1, 0))[None])
-    return ops.relu(1.0 - apart) * so_far[:, None], ops.relu(1.0 - episode)
+    same = ops.relu(1.0 - apart) * so_far[:, None]
+    carried = ops.relu(1.0 - episode)
+    return same, carried
 
 
 def dense(ops: Backend, weights: Tree, x: Array) -> Array:

@@ -7,8 +7,10 @@ from ray_rl.core import Tree, tree
 from ray_rl.core.weights import RUNNING
 
 RENORM = "batch_renorm"  # the coefficient that goes from plain batch normalisation at 0 to full renormalisation at 1
-_MOMENTUM, _EPSILON = 0.99, 1e-3
-_LARGEST_RATIO, _LARGEST_OFFSET = 3.0, 5.0
+_MOMENTUM = 0.99
+_EPSILON = 1e-3
+_LARGEST_RATIO = 3.0
+_LARGEST_OFFSET = 5.0
 
 
 class BatchRenorm:
@@ -25,14 +27,16 @@ class BatchRenorm:
 
     def begin(self, renorm: Array) -> None:
         """Call this before each loss."""
-        self._renorm, self._gaps = renorm, list[Array]()
+        self._renorm = renorm
+        self._gaps: list[Array] = []
 
     def drift(self, ops: Backend) -> Array:
         """A term whose gradient, subtracted from the running statistics, is one step of their moving average."""
         return 0.5 * (1 - _MOMENTUM) * sum(ops.sum(gap * gap) for gap in self._gaps)
 
     def init_weights(self, size: int) -> Tree:
-        zeros, ones = np.zeros(size, np.float32), np.ones(size, np.float32)
+        zeros = np.zeros(size, np.float32)
+        ones = np.ones(size, np.float32)
         return {"scale": ones, "shift": zeros, RUNNING: {"mean": zeros, "var": ones}}
 
     def forward(self, ops: Backend, weights: Tree, x: Array) -> Array:
@@ -50,9 +54,11 @@ class BatchRenorm:
         mean = ops.sum(x, 0) / x.shape[0]
         centred = x - mean
         var = ops.sum(centred * centred, 0) / x.shape[0]
-        self._gaps += [weights[RUNNING][name] - ops.stop_gradient(own) for name, own in (("mean", mean), ("var", var))]
+        self._gaps.append(weights[RUNNING]["mean"] - ops.stop_gradient(mean))
+        self._gaps.append(weights[RUNNING]["var"] - ops.stop_gradient(var))
         std = ops.sqrt(var + _EPSILON)
-        r_max, d_max = 1 + (_LARGEST_RATIO - 1) * self._renorm, _LARGEST_OFFSET * self._renorm
+        r_max = 1 + (_LARGEST_RATIO - 1) * self._renorm
+        d_max = _LARGEST_OFFSET * self._renorm
         r = ops.stop_gradient(ops.clip(std / running_std, 1 / r_max, r_max))
         d = ops.stop_gradient(ops.clip((mean - running["mean"]) / running_std, -d_max, d_max))
         return centred * (weights["scale"] * r / std) + (weights["scale"] * d + weights["shift"])

@@ -28,8 +28,12 @@ def draw_noise(shapes: Mapping[str, tuple[int, ...]], rng: np.random.Generator) 
         normal = rng.standard_normal(size, np.float32)
         return np.sign(normal) * np.sqrt(np.abs(normal))
 
-    sigmas = {name.removesuffix(_SIGMA): shape for name, shape in shapes.items() if name.endswith(f"/{_SIGMA}")}
-    return {layer: (factors(inputs), factors(outputs)) for layer, (inputs, outputs) in sigmas.items()}
+    noise = {}
+    for name, shape in shapes.items():
+        if name.endswith(f"/{_SIGMA}"):
+            inputs, outputs = shape
+            noise[name.removesuffix(_SIGMA)] = factors(inputs), factors(outputs)
+    return noise
 
 
 def with_noise(weights: Mapping[str, Array], noise: Noise) -> dict[str, Array]:

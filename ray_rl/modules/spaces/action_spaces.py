@@ -28,7 +28,10 @@ _BY_SPACE: dict[type, Any] = {
 
 
 def actions_for(space: Any, policy: str = "sampled", name: str = "the action space") -> Actions:
-    """`Heads` explains `policy`."""
+    """`policy` is how outputs become actions: "sampled", "greedy", "deterministic" or "squashed".
+
+    `name` is what an error calls the space.
+    """
     if policy != "sampled":
         return _BY_POLICY[policy](space)
     if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
@@ -61,12 +64,18 @@ class NestedActions(Actions):
         self.parts = parts
         self.dist_sizes = [part.dist_size for part in parts.values()]
         self._sizes = [part.feature_size for part in parts.values()]
-        self.dist_size, self.feature_size, self.shape = sum(self.dist_sizes), sum(self._sizes), (sum(self._sizes),)
+        self.dist_size = sum(self.dist_sizes)
+        self.feature_size = sum(self._sizes)
+        self.shape = (self.feature_size,)
         self.gaussian_size = sum(part.gaussian_size for part in parts.values())
 
     def distribution(self, ops: Backend, inputs: Array) -> Distribution:
         parts = [part.distribution(ops, own) for part, own in self._shares(ops, inputs, self.dist_sizes)]
-        return Product(parts, lambda action: [own for _, own in self._stored_parts(ops, action)])
+
+        def split(action: Array) -> list[Array]:
+            return [own for _, own in self._stored_parts(ops, action)]
+
+        return Product(parts, split)
 
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
         return np.concatenate([part.noise(rng, *batch) for part in self.parts.values()], -1)
@@ -81,32 +90,40 @@ class NestedActions(Actions):
         return [self._nested(row) for row in zip(*columns, strict=True)]
 
     def from_env(self, actions: Sequence[Any]) -> np.ndarray:
-        return self._joined([part.from_env([each[key] for each in actions]) for key, part in self.parts.items()])
+        return self._joined([part.from_env(_column(actions, key)) for key, part in self.parts.items()])
 
     def features(self, actions: np.ndarray) -> np.ndarray:
         return np.concatenate([part.features(own) for part, own in self._stored_parts(NUMPY, actions)], -1)
 
     def certain(self, actions: Sequence[Any]) -> np.ndarray:
-        return np.concatenate([part.certain([each[key] for each in actions]) for key, part in self.parts.items()], -1)
+        return np.concatenate([part.certain(_column(actions, key)) for key, part in self.parts.items()], -1)
 
     def describe(self, inputs: np.ndarray) -> dict[str, Any]:
         """Each entry is nested like the action, with None for the parts that lack it."""
         parts = [part.describe(own) for part, own in self._shares(NUMPY, inputs, self.dist_sizes)]
-        return {name: self._nested([each.get(name) for each in parts]) for part in parts for name in part}
+        names = dict.fromkeys(name for part in parts for name in part)
+        return {name: self._nested([part.get(name) for part in parts]) for name in names}
 
     def masked(self, ops: Backend, inputs: Array, legal: Array) -> Array:
-        pieces, start = [], 0
+        pieces = []
+        start = 0
         for part, own in self._shares(ops, inputs, self.dist_sizes):
             width = sum(choices_of(part.space))
-            pieces.append(part.masked(ops, own, legal[..., start : start + width]) if width else own)
+            if width:
+                own = part.masked(ops, own, legal[..., start : start + width])
+            pieces.append(own)
             start += width
         return ops.concat(pieces)
 
     def with_log_std(self, ops: Backend, outputs: Array, log_std: Array) -> Array:
-        pieces, start = [], 0
-        for part, own in self._shares(ops, outputs, [p.dist_size - p.gaussian_size for p in self.parts.values()]):
+        pieces = []
+        start = 0
+        output_sizes = [part.dist_size - part.gaussian_size for part in self.parts.values()]
+        for part, own in self._shares(ops, outputs, output_sizes):
             width = part.gaussian_size
-            pieces.append(part.with_log_std(ops, own, log_std[start : start + width]) if width else own)
+            if width:
+                own = part.with_log_std(ops, own, log_std[start : start + width])
+            pieces.append(own)
             start += width
         return ops.concat(pieces)
 
@@ -123,4 +140,10 @@ class NestedActions(Actions):
         return [(part, part.from_features(ops, own)) for part, own in self._shares(ops, actions, self._sizes)]
 
     def _nested(self, values: Sequence[Any]) -> Any:
-        return dict(zip(self.parts, values, strict=True)) if isinstance(self.space, spaces.Dict) else tuple(values)
+        if isinstance(self.space, spaces.Dict):
+            return dict(zip(self.parts, values, strict=True))
+        return tuple(values)
+
+
+def _column(actions: Sequence[Any], key: Any) -> list[Any]:
+    return [action[key] for action in actions]

@@ -83,7 +83,8 @@ class _CategoricalActions(Actions):
     def __init__(self, space: Any) -> None:
         super().__init__(space)
         self._choices = choices_of(space)
-        self.dist_size = self.feature_size = sum(self._choices)
+        self.dist_size = sum(self._choices)
+        self.feature_size = self.dist_size
         self.shape = () if isinstance(space, spaces.Discrete) else (len(self._choices),)
 
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
@@ -105,7 +106,8 @@ class DiscreteActions(_CategoricalActions):
         return distributions.Categorical(ops, inputs)
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
-        return (inputs if noise is None else inputs + noise).argmax(-1)
+        scores = inputs if noise is None else inputs + noise
+        return scores.argmax(-1)
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
         return (actions + self.space.start).tolist()
@@ -122,7 +124,8 @@ class MultiDiscreteActions(_CategoricalActions):
         return distributions.MultiCategorical(ops, inputs, self._choices)
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
-        parts = NUMPY.split(inputs if noise is None else inputs + noise, self._choices)
+        scores = inputs if noise is None else inputs + noise
+        parts = NUMPY.split(scores, self._choices)
         return np.stack([part.argmax(-1) for part in parts], -1)
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
@@ -140,7 +143,8 @@ class MultiBinaryActions(Actions):
 
     def __init__(self, space: spaces.MultiBinary) -> None:
         super().__init__(space)
-        self.dist_size = self.feature_size = math.prod(space.shape)
+        self.dist_size = math.prod(space.shape)
+        self.feature_size = self.dist_size
         self.shape = (self.dist_size,)
 
     def distribution(self, ops: Backend, inputs: Array) -> distributions.Distribution:
@@ -150,7 +154,8 @@ class MultiBinaryActions(Actions):
         return rng.logistic(size=(*batch, self.dist_size))
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
-        return ((inputs if noise is None else inputs + noise) > 0).astype(np.float32)
+        scores = inputs if noise is None else inputs + noise
+        return (scores > 0).astype(np.float32)
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
         return _rows(actions, self.space)
@@ -175,18 +180,28 @@ class BoxActions(Actions):
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space)
-        self.feature_size = self.gaussian_size = math.prod(space.shape)
+        self.feature_size = math.prod(space.shape)
+        self.gaussian_size = self.feature_size
         self.dist_size = 2 * self.feature_size
         self.shape = (self.feature_size,)
-        low, high = (bound.ravel().astype(np.float64) for bound in (space.low, space.high))
-        self.bounds = low, np.where(high >= 2.0**63, np.nextafter(high, 0), high)  # int64's limit rounds up, beyond it
-        has_low, has_high = (np.isfinite(bound.ravel()) for bound in real_bounds(space))
-        low, high = np.where(has_low, low, 0.0), np.where(has_high, high, 0.0)
-        both = has_low & has_high
         self.integer = not np.issubdtype(space.dtype, np.floating)
+        low = space.low.ravel().astype(np.float64)
+        high = space.high.ravel().astype(np.float64)
+        self.bounds = low, np.where(high >= 2.0**63, np.nextafter(high, 0), high)  # int64's limit rounds up, beyond it
+
+        real_low, real_high = real_bounds(space)
+        has_low = np.isfinite(real_low.ravel())
+        has_high = np.isfinite(real_high.ravel())
+        both = has_low & has_high
+        low = np.where(has_low, low, 0.0)
+        high = np.where(has_high, high, 0.0)
+        span = high - low
+        if self.integer:  # so that each integer gets an equal share
+            span += 1
         self.centre = np.where(both, (low + high) / 2, low + high)
-        self.scale = np.where(both, (high - low + self.integer) / 2, 1.0)  # integers get equal shares
-        self.stored_bounds = np.where(has_low, -1.0 * both, -np.inf), np.where(has_high, 1.0 * both, np.inf)
+        self.scale = np.where(both, span / 2, 1.0)
+        reach = np.where(both, 1.0, 0.0)
+        self.stored_bounds = np.where(has_low, -reach, -np.inf), np.where(has_high, reach, np.inf)
 
     def distribution(self, ops: Backend, inputs: Array) -> distributions.Distribution:
         return distributions.Gaussian(ops, inputs)
@@ -195,12 +210,15 @@ class BoxActions(Actions):
         return rng.standard_normal((*batch, self.feature_size), np.float32)
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
-        mean, log_std = inputs[..., : self.feature_size], inputs[..., self.feature_size :]
+        mean = inputs[..., : self.feature_size]
+        log_std = inputs[..., self.feature_size :]
         return mean if noise is None else mean + np.exp(log_std) * noise
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
         scaled = self.centre + self.scale * actions
-        return _rows((np.rint(scaled) if self.integer else scaled).clip(*self.bounds), self.space)
+        if self.integer:
+            scaled = np.rint(scaled)
+        return _rows(scaled.clip(*self.bounds), self.space)
 
     def features(self, actions: np.ndarray) -> np.ndarray:
         return actions.clip(*self.stored_bounds).astype(np.float32)
@@ -217,9 +235,9 @@ class BoxActions(Actions):
         return self._in_env_units(inputs[: self.feature_size], np.exp(inputs[self.feature_size :]))
 
     def _in_env_units(self, mean: np.ndarray, stddev: np.ndarray | None = None) -> dict[str, Any]:
-        moments = {"mean": self.centre + self.scale * mean} | (
-            {} if stddev is None else {"stddev": self.scale * stddev}
-        )
+        moments = {"mean": self.centre + self.scale * mean}
+        if stddev is not None:
+            moments["stddev"] = self.scale * stddev
         return {name: values.astype(np.float32).reshape(self.space.shape) for name, values in moments.items()}
 
 
@@ -231,7 +249,8 @@ class GreedyActions(DiscreteActions):
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
         if noise is not None:
-            inputs = np.where((noise[..., :1] < level) & (inputs > ILLEGAL), noise[..., 1:], inputs)
+            explores = noise[..., :1] < level
+            inputs = np.where(explores & (inputs > ILLEGAL), noise[..., 1:], inputs)
         return inputs.argmax(-1)
 
     def describe(self, inputs: np.ndarray) -> dict[str, Any]:
@@ -243,16 +262,20 @@ class DeterministicActions(BoxActions):
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space)
-        self.dist_size, self.gaussian_size = self.feature_size, 0
+        self.dist_size = self.feature_size
+        self.gaussian_size = 0
 
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
         normal = super().noise(rng, *batch)
-        return np.stack([normal, rng.uniform(-1, 1, normal.shape).astype(np.float32)], -1)
+        uniform = rng.uniform(-1, 1, normal.shape).astype(np.float32)
+        return np.stack([normal, uniform], -1)
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
         if noise is None:
             return np.tanh(inputs)
-        return noise[..., 1] if level == UNIFORM_EXPLORATION else (np.tanh(inputs) + level * noise[..., 0]).clip(-1, 1)
+        if level == UNIFORM_EXPLORATION:
+            return noise[..., 1]
+        return (np.tanh(inputs) + level * noise[..., 0]).clip(-1, 1)
 
     def describe(self, inputs: np.ndarray) -> dict[str, Any]:
         return self._in_env_units(np.tanh(inputs))
@@ -273,7 +296,8 @@ class SquashedActions(BoxActions):
         noise, weights = _quadrature()
         actions = distributions.SquashedGaussian(NUMPY, inputs).action(noise[:, None])
         mean = np.average(actions, 0, weights)
-        return self._in_env_units(mean, np.sqrt(np.average((actions - mean) ** 2, 0, weights)))
+        variance = np.average((actions - mean) ** 2, 0, weights)
+        return self._in_env_units(mean, np.sqrt(variance))
 
 
 @cache

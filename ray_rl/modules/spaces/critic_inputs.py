@@ -19,7 +19,8 @@ from ray_rl.core.fragment import CENTRAL
 from ray_rl.modules.spaces.observations import Columns, Observations
 
 AGENT = "agent"  # its place in `CentralSpaces.agents`, or one past the last if the env did not list it
-PRESENT, ACTIONS = f"{CENTRAL}/present", f"{CENTRAL}/actions"
+PRESENT = f"{CENTRAL}/present"
+ACTIONS = f"{CENTRAL}/actions"
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,19 @@ class CentralSpaces:
     actions: list[Any]  # each agent's for a Q-function, and none for a value
 
     def to_json(self) -> dict[str, Any]:
-        both = {name: [space_to_json(space) for space in getattr(self, name)] for name in ("observations", "actions")}
-        return {"agents": self.agents, **both}
+        return {
+            "agents": self.agents,
+            "observations": [space_to_json(space) for space in self.observations],
+            "actions": [space_to_json(space) for space in self.actions],
+        }
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "CentralSpaces":
-        return cls(data["agents"], *([*map(space_from_json, data[name])] for name in ("observations", "actions")))
+        return cls(
+            agents=data["agents"],
+            observations=[space_from_json(space) for space in data["observations"]],
+            actions=[space_from_json(space) for space in data["actions"]],
+        )
 
 
 def without_keys(space: Any, keys: Collection[str]) -> Any:
@@ -48,38 +56,56 @@ class CriticInputs:
         convert = partial(Observations, max_image_size=model.max_image_size, by_bounds=True)
         own = [(key, observation_space[key]) for key in model.critic_only_keys]
         self.private = convert(spaces.Dict(own), root="private") if own else None
-        shared = central.observations if central else []
-        self.central = [convert(space, root=f"{CENTRAL}/{number}") for number, space in enumerate(shared)]
+        central = central or CentralSpaces(agents=[], observations=[], actions=[])
+        self.central = [convert(space, root=f"{CENTRAL}/{number}") for number, space in enumerate(central.observations)]
         self.parts = [self.private, *self.central] if self.private else self.central
-        self.agents, self.by_agent = central.agents if central else [], model.critic_input == "all"
-        self.action_spaces = central.actions if central else []
+        self.agents = central.agents
+        self.by_agent = model.critic_input == "all"
+        self.action_spaces = central.actions
         self.action_widths = [spaces.flatdim(space) for space in self.action_spaces]
         # For each agent, 0 on the entries of its own action.
-        self._others = 1 - np.eye(len(self.agents) + 1, len(self.action_widths), dtype=np.float32)
-        self._others = self._others.repeat(self.action_widths, 1)
+        others = 1 - np.eye(len(self.agents) + 1, len(self.action_widths), dtype=np.float32)
+        self._others = others.repeat(self.action_widths, 1)
 
     @property
     def flags_width(self) -> int:
         """Of the flags that say which agent this is and, with `all`, which are in play."""
-        return len(self.agents) * (1 + self.by_agent) + 1 if self.agents else 0
+        if not self.agents:
+            return 0
+        width = len(self.agents) + 1
+        if self.by_agent:
+            width += len(self.agents)
+        return width
 
     def stack(self, observations: Sequence[Any]) -> Columns:
         """The columns that come from agents' own observations."""
         return self.private.stack(observations) if self.private else {}
 
     def central_zeros(self, *batch: int) -> Columns:
-        widths = {PRESENT: len(self.agents) * self.by_agent, ACTIONS: sum(self.action_widths)}
-        columns: Columns = {name: np.zeros((*batch, width), np.float32) for name, width in widths.items() if width}
-        return columns | {name: column for part in self.central for name, column in part.zeros(*batch).items()}
+        columns: Columns = {}
+        if self.by_agent and self.agents:
+            columns[PRESENT] = np.zeros((*batch, len(self.agents)), np.float32)
+        if width := sum(self.action_widths):
+            columns[ACTIONS] = np.zeros((*batch, width), np.float32)
+        for part in self.central:
+            columns |= part.zeros(*batch)
+        return columns
 
     def zeros(self, *batch: int) -> Columns:
-        columns = self.central_zeros(*batch) | (self.private.zeros(*batch) if self.private else {})
-        return columns | ({AGENT: np.zeros(batch, np.int64)} if self.agents else {})
+        columns = self.central_zeros(*batch)
+        if self.private:
+            columns |= self.private.zeros(*batch)
+        if self.agents:
+            columns[AGENT] = np.zeros(batch, np.int64)
+        return columns
 
     def encode(self, ops: Backend, columns: dict[str, Array]) -> Tree:
         """Each of `parts` as float32, and the flags. The others' actions come later, so they are not among these."""
-        flags = [ops.one_hot(columns[AGENT], len(self.agents) + 1)] if self.agents else []
-        flags += [columns[PRESENT]] if self.by_agent else []
+        flags = []
+        if self.agents:
+            flags.append(ops.one_hot(columns[AGENT], len(self.agents) + 1))
+        if self.by_agent:
+            flags.append(columns[PRESENT])
         return {"parts": tuple(part.encode(ops, columns) for part in self.parts), "flags": tuple(flags)}
 
     def others_actions(self, ops: Backend, columns: dict[str, Array]) -> Array:

@@ -15,10 +15,12 @@ class Distribution(ABC):
     """A batch of action distributions, with any number of leading batch axes. Each method returns `[*batch]`."""
 
     @abstractmethod
-    def logp(self, action: Array) -> Array: ...
+    def logp(self, action: Array) -> Array:
+        """The log of each action's probability, or of its density."""
 
     @abstractmethod
-    def entropy(self) -> Array: ...
+    def entropy(self) -> Array:
+        """The entropy, in nats."""
 
     @abstractmethod
     def kl(self, other: Self) -> Array:
@@ -44,7 +46,8 @@ class Product(Distribution):
     """Independent distributions. `split` gives each its own part of an action."""
 
     def __init__(self, parts: Sequence[Distribution], split: Callable[[Array], Sequence[Array]]) -> None:
-        self.parts, self._split = parts, split
+        self.parts = parts
+        self._split = split
 
     def logp(self, action: Array) -> Array:
         return sum(part.logp(own) for part, own in zip(self.parts, self._split(action), strict=True))
@@ -116,4 +119,6 @@ class SquashedGaussian:
         ops = self.ops
         u = self.mean + ops.exp(self.log_std) * noise
         log_slope = 2.0 * (math.log(2) - u - ops.softplus(-2.0 * u))  # log(1 - tanh²u), which stays finite
-        return ops.tanh(u), -ops.sum(0.5 * noise * noise + _HALF_LOG_TWO_PI + self.log_std + log_slope, -1)
+        action = ops.tanh(u)
+        logp = -ops.sum(0.5 * noise * noise + _HALF_LOG_TWO_PI + self.log_std + log_slope, -1)
+        return action, logp

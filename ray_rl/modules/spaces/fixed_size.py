@@ -21,20 +21,29 @@ def fixed_size(space: Any) -> tuple[Any, Convert | None]:
     if is_text(space):
         return spaces.MultiBinary(TEXT_FEATURES), text_features
     if is_repeated(space):
-        return _padded(*fixed_size(space.child_space), space.max_len)
+        child, convert = fixed_size(space.child_space)
+        return _padded(child, convert, space.max_len)
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return space, None
     keyed = isinstance(space, spaces.Dict)
-    parts = {key: fixed_size(inner) for key, inner in subspaces(space).items()}
-    converters = {key: convert for key, (_, convert) in parts.items() if convert}
+    parts = {}
+    converters = {}
+    for key, inner in subspaces(space).items():
+        parts[key], convert = fixed_size(inner)
+        if convert:
+            converters[key] = convert
     if not converters:
         return space, None
 
-    def converted(obs: Any) -> Any:  # a dict by number serves for a tuple
-        return dict(obs if keyed else enumerate(obs)) | {key: each(obs[key]) for key, each in converters.items()}
+    def converted(obs: Any) -> Any:
+        values = dict(obs) if keyed else dict(enumerate(obs))  # a dict by number serves for a tuple
+        for key, convert in converters.items():
+            values[key] = convert(obs[key])
+        return values
 
-    inner = [(key, fixed) for key, (fixed, _) in parts.items()]
-    return spaces.Dict(inner) if keyed else spaces.Tuple([fixed for _, fixed in inner]), converted
+    if keyed:
+        return spaces.Dict(list(parts.items())), converted
+    return spaces.Tuple(list(parts.values())), converted
 
 
 @lru_cache(4096)
@@ -43,8 +52,10 @@ def text_features(text: str) -> np.ndarray:
 
     The pairs tell "red ball, blue key" from "blue ball, red key".
     """
-    words, features = re.findall(r"\w+", text.lower()), np.zeros(TEXT_FEATURES, np.int8)
-    for term in (*words, *map(" ".join, pairwise(words))):
+    words = re.findall(r"\w+", text.lower())
+    features = np.zeros(TEXT_FEATURES, np.int8)
+    pairs = [" ".join(pair) for pair in pairwise(words)]
+    for term in words + pairs:
         features[zlib.crc32(term.encode()) % TEXT_FEATURES] = 1
     return features
 
@@ -57,7 +68,9 @@ def _padded(child: Any, convert: Convert | None, length: int) -> tuple[Any, Conv
     def padded(obs: Any) -> Any:
         if len(obs) > length:
             raise ValueError(f"a list has {len(obs)} items, but its max_len is {length}")
-        return {"length": len(obs), "items": [*(map(convert, obs) if convert else obs), *[blank] * (length - len(obs))]}
+        items = [convert(item) for item in obs] if convert else list(obs)
+        items += [blank] * (length - len(obs))
+        return {"length": len(obs), "items": items}
 
     return space, padded
 

@@ -12,7 +12,8 @@ from ray_rl.config.spaces import real_bounds
 
 _MIN_SIDE = 8  # anything smaller is a board or a table, and is flattened
 _MIN_GREY_SIDE = 16
-_LOWEST, _HIGHEST = -(2**15), 2**16 - 1  # a bound at the first or beyond the second only says that there is none
+_LOWEST = -(2**15)  # a bound at or below this only says that there is none
+_HIGHEST = 2**16 - 1  # and so does one above this
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ class ImageLayout:
                 starts = np.arange(0, total.shape[axis], factor)
                 offsets = (total.take(starts + k, axis, mode="clip") for k in range(factor))
                 total = sum(offsets, start=np.zeros(1, sum_type))
-        return ((total + pixels // 2) // pixels).astype(np.uint8) if integer else total / pixels
+        if integer:
+            return ((total + pixels // 2) // pixels).astype(np.uint8)
+        return total / pixels
 
 
 def brightness_range(space: spaces.Box, layout: ImageLayout) -> tuple[Any, Any]:
@@ -59,9 +62,11 @@ def brightness_range(space: spaces.Box, layout: ImageLayout) -> tuple[Any, Any]:
     """
     axes = (layout.height_axis, layout.height_axis + 1)
     low, high = real_bounds(space)
-    low, high = low.min(axes, keepdims=True), high.max(axes, keepdims=True)
+    low = low.min(axes, keepdims=True)
+    high = high.max(axes, keepdims=True)
     bounded = (low > _LOWEST) & (high <= _HIGHEST) & (low < high)
-    low, high = np.where(bounded, low, 0.0), np.where(bounded, high, 1.0)
+    low = np.where(bounded, low, 0.0)
+    high = np.where(bounded, high, 1.0)
     shift = np.where((low > 0) | (high < 0), low, 0.0)
     scale = 1 / np.maximum(high - shift, shift - low)
     if (shift == shift.item(0)).all() and (scale == scale.item(0)).all():
@@ -74,16 +79,21 @@ def image_layout(space: spaces.Box, max_size: int | None, convolve: bool) -> Ima
     shape = space.shape
     if len(shape) not in (2, 3, 4):
         return None
-    height_axis = int(len(shape) == 4 or (len(shape) == 3 and _channels_first(shape)))
+    leading_channels = len(shape) == 4 or (len(shape) == 3 and _channels_first(shape))
+    height_axis = 1 if leading_channels else 0
     side = min(shape[height_axis : height_axis + 2])
-    if len(shape) == 2:
-        is_image = side >= (_MIN_SIDE if convolve else _MIN_GREY_SIDE) and (convolve or space.dtype == np.uint8)
-    else:
+    if len(shape) > 2:
         is_image = convolve or side >= _MIN_SIDE
+    elif convolve:
+        is_image = side >= _MIN_SIDE
+    else:
+        is_image = side >= _MIN_GREY_SIDE and space.dtype == np.uint8
     if not is_image:
         return None
-    spatial = (height_axis, height_axis + 1)
-    factors = [math.ceil(size / max_size) if max_size and axis in spatial else 1 for axis, size in enumerate(shape)]
+    factors = [1] * len(shape)
+    if max_size:
+        for axis in (height_axis, height_axis + 1):
+            factors[axis] = math.ceil(shape[axis] / max_size)
     return ImageLayout(shape, height_axis, tuple(factors))
 
 

@@ -41,7 +41,7 @@ def mask_source(observation_space: Any, action_space: Any, *, in_info: bool) -> 
 class Masks:
     """A policy's masks, with one flag for each choice. A mask is one flat array, or arrays nested like the actions."""
 
-    source: str | None  # see `mask_source`
+    source: str | None  # "observation", "info", or None if there are no masks
     choices: tuple[int, ...]  # empty if the actions cannot be masked
     action_space: Any = None
 
@@ -69,10 +69,15 @@ class Masks:
 
     def check_any_legal(self, columns: dict[str, np.ndarray], acting: np.ndarray | None = None) -> None:
         """Raise if an `acting` agent has no legal action. Others, such as those at their final step, need none."""
-        if MASK in columns:
-            stuck = ~np.logical_or.reduceat(columns[MASK], np.cumsum([0, *self.choices[:-1]]), 1).all(1)
-            if (stuck := stuck if acting is None else stuck & acting).any():
-                raise EnvFault(int(stuck.argmax()), "action mask allows no action")
+        if MASK not in columns:
+            return
+        starts = np.cumsum([0, *self.choices[:-1]])
+        has_legal = np.logical_or.reduceat(columns[MASK], starts, 1)  # for each entry of the action
+        stuck = ~has_legal.all(1)
+        if acting is not None:
+            stuck = stuck & acting
+        if stuck.any():
+            raise EnvFault(int(stuck.argmax()), "action mask allows no action")
 
 
 def _in_order(space: Any, mask: Any, name: str) -> np.ndarray:
@@ -83,13 +88,17 @@ def _in_order(space: Any, mask: Any, name: str) -> np.ndarray:
     if not (by_number or isinstance(mask, Mapping)):
         return _flat(mask)
     inner = subspaces(space) if isinstance(space, spaces.Dict | spaces.Tuple) else {}
-    given, parts = dict(enumerate(mask) if by_number else mask), []
-    for key in given.keys() - inner.keys():
-        raise ValueError(f"{name} has the key {key!r}, which the actions do not")
+    given = dict(enumerate(mask)) if by_number else dict(mask)
+    for key in given:
+        if key not in inner:
+            raise ValueError(f"{name} has the key {key!r}, which the actions do not")
+    parts = []
     for key, part in inner.items():
-        parts.append(_in_order(part, given.get(key), f"{name}[{key!r}]"))
-        if len(parts[-1]) != (width := sum(choices_of(part))):
-            raise ValueError(f"{name}[{key!r}] has {len(parts[-1])} entries, but {part} has {width} choices to mask")
+        flags = _in_order(part, given.get(key), f"{name}[{key!r}]")
+        width = sum(choices_of(part))
+        if len(flags) != width:
+            raise ValueError(f"{name}[{key!r}] has {len(flags)} entries, but {part} has {width} choices to mask")
+        parts.append(flags)
     return np.concatenate(parts) if parts else np.ones(0)
 
 

@@ -42,7 +42,8 @@ class Leaf:
 
     @cached_property
     def name(self) -> str:
-        return "/".join(str(plain_key(key) if isinstance(key, tuple) else key) for key in (self.root, *self.path))
+        keys = [plain_key(key) if isinstance(key, tuple) else key for key in self.path]
+        return "/".join([self.root, *map(str, keys)])
 
     @property
     def label(self) -> str:
@@ -57,7 +58,8 @@ class Leaf:
     def cell_choices(self) -> tuple[int, ...]:
         """The choices along the last axis, if they are the same in every cell of a grid. Otherwise all of them."""
         cell = self.choices[: self.shape[-1]]
-        return cell if self.choices == cell * (len(self.choices) // len(cell)) else self.choices
+        cells = len(self.choices) // len(cell)
+        return cell if self.choices == cell * cells else self.choices
 
     @property
     def width(self) -> int:
@@ -95,10 +97,10 @@ class Observations:
         self.leaves: dict[str, Leaf] = {leaf.name: leaf for leaf in tree.leaves(self._nested)}
         if not self.leaves:
             raise ConfigError(f"the observation space {space} is empty.", "env")
-        if twin := next((leaf for leaf in tree.leaves(self._nested) if self.leaves[leaf.name] is not leaf), None):
-            raise ConfigError(
-                f"{twin.label} and {self.leaves[twin.name].label} would have one name. Rename one.", "env"
-            )
+        for leaf in tree.leaves(self._nested):
+            twin = self.leaves[leaf.name]
+            if twin is not leaf:
+                raise ConfigError(f"{leaf.label} and {twin.label} would have one name. Rename one.", "env")
 
     @property
     def has_images(self) -> bool:
@@ -119,7 +121,9 @@ class Observations:
 
     def zeros(self, *batch: int) -> Columns:
         columns: Columns = {name: np.zeros((*batch, *leaf.shape), leaf.dtype) for name, leaf in self.leaves.items()}
-        return columns | ({MASK: np.ones((*batch, self.masks.width), bool)} if self.masks.source else {})
+        if self.masks.source:
+            columns[MASK] = np.ones((*batch, self.masks.width), bool)
+        return columns
 
     def arbitrary(self, count: int, rng: np.random.Generator) -> Columns:
         """Columns, `[count, ...]`, that lie within the space and are of a modest size."""
@@ -140,10 +144,16 @@ class Observations:
 
     def as_given(self, ops: Backend, columns: dict[str, Array]) -> Tree:
         """The env's own values, unencoded and nested like the space, with the mask if the observation had one."""
-        starts = {name: np.array(leaf.space.start, np.int64) for name, leaf in self.leaves.items() if leaf.choices}
-        columns = columns | {name: columns[name] + ops.asarray(start) for name, start in starts.items()}
-        obs = tree.apply(lambda leaf: columns[leaf.name], self._nested)
-        return obs | {MASK: ops.to_float(columns[MASK])} if self.masks.source == "observation" else obs
+
+        def given(leaf: Leaf) -> Array:
+            if leaf.choices:  # stored choices start at 0
+                return columns[leaf.name] + ops.asarray(np.array(leaf.space.start, np.int64))
+            return columns[leaf.name]
+
+        obs = tree.apply(given, self._nested)
+        if self.masks.source == "observation":
+            obs[MASK] = ops.to_float(columns[MASK])
+        return obs
 
     def _fixed(self, index: int, obs: Any) -> Any:
         assert self._to_fixed_size
@@ -162,11 +172,16 @@ def _encode(ops: Backend, leaf: Leaf, x: Array) -> Array:
     if isinstance(leaf.scale, np.ndarray):
         return (ops.to_float(x) - ops.asarray(leaf.shift)) * ops.asarray(leaf.scale)
     if not leaf.choices:
-        x = ops.to_float(x) - leaf.shift if leaf.shift else ops.to_float(x)
-        return x if leaf.scale == 1 else x * leaf.scale
+        x = ops.to_float(x)
+        if leaf.shift:
+            x = x - leaf.shift
+        if leaf.scale != 1:
+            x = x * leaf.scale
+        return x
     if not leaf.shape:
         return ops.one_hot(x, leaf.choices[0])
-    batch, cell = x.shape[: -len(leaf.shape)], leaf.cell_choices
+    batch = x.shape[: -len(leaf.shape)]
+    cell = leaf.cell_choices
     cells = ops.reshape(x, (*batch, len(leaf.choices) // len(cell), len(cell)))
     return ops.reshape(one_hots(ops, cells, cell), (*batch, leaf.width))
 
@@ -205,10 +220,13 @@ def _box(
 ) -> Leaf:
     image = image_layout(space, max_image_size, convolve)
     as_bytes = bool(image) and space.dtype == np.uint8
-    shift, scale = 0.0, 1 / 255 if as_bytes else 1.0
+    shift = 0.0
+    scale = 1 / 255 if as_bytes else 1.0
     if image and by_bounds and (as_bytes or not only_bytes):
         shift, scale = brightness_range(space, image)
-        as_bytes &= max(image.factors) == 1 or np.max(scale) < 1 / 127  # averages of few levels must not be rounded
+        shrunk = max(image.factors) > 1
+        if shrunk and np.max(scale) >= 1 / 127:  # averages of few levels must not be rounded
+            as_bytes = False
     return Leaf(path, space, np.uint8 if as_bytes else np.float32, image, shift=shift, scale=scale)
 
 
