@@ -17,22 +17,30 @@ SHARES = ("env_s", "acting_s", "waiting_s", "learning_s")
 
 def speed_table(rows: dict[str, Any]) -> str:
     def cells(side: str, found: dict[str, Any]) -> list[str]:
-        ours = side.startswith("ray_rl")
-        ratios = [found["ratios"].get(other) for other in (*speed.PEERS, side.replace("ray_rl", speed.RELEASE))]
+        layout = ", ".join(f"{key} {value}" for key, value in found["layout"].items())
+        ratios = []
+        for other in (*speed.PEERS, side.replace("ray_rl", speed.RELEASE)):
+            ratio = found["ratios"].get(other)
+            ratios.append(f"{ratio:.2f}" if ratio and side.startswith("ray_rl") else "")
+        shares = ""
+        if found["shares"]:
+            shares = " / ".join(f"{100 * found['shares'][key]:.0f}" for key in SHARES)
         return [
-            ", ".join(f"{key} {value}" for key, value in found["layout"].items()),
+            layout,
             f"{found['steps_per_s']:,.0f}",
-            *(f"{ratio:.2f}" if ours and ratio else "" for ratio in ratios),
+            *ratios,
             f"{found['updates_per_batch']:.1f}",
             f"{found['samples_per_step']:.2f}",
-            " / ".join(f"{100 * found['shares'][key]:.0f}" for key in SHARES if found["shares"]),
+            shares,
         ]
 
-    against = (f"x {other}" for other in (*speed.PEERS, speed.RELEASE))
+    against = [f"x {other}" for other in (*speed.PEERS, speed.RELEASE)]
     header = ["Workload", "Library", "Layout", "Env steps/s", *against, "Updates", "Samples", "Time, %"]
-    return table(
-        header, ([f"`{row}`", side, *cells(side, found)] for row, each in rows.items() for side, found in each.items())
-    )
+    lines = []
+    for row, sides in rows.items():
+        for side, found in sides.items():
+            lines.append([f"`{row}`", side, *cells(side, found)])
+    return table(header, lines)
 
 
 def costs_table(found: dict[str, Any]) -> str:
@@ -62,7 +70,8 @@ def costs_table(found: dict[str, Any]) -> str:
 
 def scaling_table(series: dict[str, Any]) -> str:
     def cells(name: str, runners: str) -> list[str]:
-        found, alone = series[name][runners], series[name]["1"]["steps_per_s"]
+        found = series[name][runners]
+        alone = series[name]["1"]["steps_per_s"]
         share = found["steps_per_s"] / (int(runners) * alone)
         return [
             f"{found['steps_per_s']:,.0f}",
@@ -72,7 +81,16 @@ def scaling_table(series: dict[str, Any]) -> str:
         ]
 
     header = ["Series", "Runners", "Steps/s", "Of the ideal", "Driver ms", "Runner µs"]
-    return table(header, ([name, n, *cells(name, n)] for name in series for n in series[name]))
+    lines = []
+    for name, by_runners in series.items():
+        for runners in by_runners:
+            lines.append([name, runners, *cells(name, runners)])
+    return table(header, lines)
+
+
+def without_release(sides: dict[str, Any]) -> dict[str, Any]:
+    """The earlier release shows only in the ratios."""
+    return {side: found for side, found in sides.items() if speed.RELEASE not in side}
 
 
 def main() -> None:
@@ -83,11 +101,12 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"there is no {min(unknown)!r}. The parts are: {', '.join(PARTS)}")
-    found, tables = {}, []
+    found = {}
+    tables = []
     rows = {row: speed.compare(row, given.repeats, try_layouts=given.try_layouts) for row in ROWS if row in given.parts}
     if rows:
         found["speed"] = rows
-        rows = {row: {side: each[side] for side in each if speed.RELEASE not in side} for row, each in rows.items()}
+        rows = {row: without_release(sides) for row, sides in rows.items()}
         tables.append(speed_table(rows))
         charts.speed(rows, RESULTS / "speed.svg")
     if "costs" in given.parts:

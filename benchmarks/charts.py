@@ -27,7 +27,8 @@ def speed(rows: Mapping[str, Mapping[str, Any]], path: Path) -> None:
     for axes, (row, sides) in zip(figure.subplots(len(rows), squeeze=False)[:, 0], rows.items(), strict=True):
         shown = {side: colour for side, colour in COLOURS.items() if side in sides}
         for side, colour in shown.items():
-            middle, runs = sides[side]["steps_per_s"], sides[side]["runs"]
+            middle = sides[side]["steps_per_s"]
+            runs = sides[side]["runs"]
             axes.barh(side, middle, color=colour)
             axes.plot(runs, [side] * len(runs), ".", color="black", markersize=3)
             axes.annotate(f"{middle:,.0f}", (max(runs), side), (6, 0), textcoords="offset points", va="center")
@@ -46,8 +47,10 @@ def learning(tasks: Mapping[str, tuple[float, list[dict[str, Any]]]], path: Path
             axes.axhline(goal, color="black", linestyle=":", linewidth=0.8)
             lines = {}
             for run in runs:
-                points = [[point[each] for point in run["curve"]] for each in (key, "score")]
-                (lines[run["side"]],) = axes.plot(*points, ".-", color=COLOURS[run["side"]], linewidth=1, markersize=3)
+                spent = [point[key] for point in run["curve"]]
+                scores = [point["score"] for point in run["curve"]]
+                (line,) = axes.plot(spent, scores, ".-", color=COLOURS[run["side"]], linewidth=1, markersize=3)
+                lines[run["side"]] = line
             axes.set(xlabel=label, xlim=0)
         pair[0].set(title=name, ylabel="return")
         pair[0].xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -34,7 +34,8 @@ class Python(NamedTuple):
         return folder
 
 
-THIS_PYTHON, SBX_PYTHON = Python(), Python((str(ROOT / ".venv-sbx" / "bin" / "python"),))
+THIS_PYTHON = Python()
+SBX_PYTHON = Python((str(ROOT / ".venv-sbx" / "bin" / "python"),))
 
 
 def measured(
@@ -47,10 +48,19 @@ def measured(
     path = RESULTS / f"{name}.json"
     kept = json.loads(path.read_text()) if path.exists() else {}
     if kept.get("of") != _fingerprint():
-        job = job if isinstance(job, str) else f"{sys.modules[job.__module__].__spec__.name}:{job.__name__}"
-        command, folder = [*python.command, "-m", __spec__.name, job, json.dumps(arguments)], python.folder()
-        place = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(folder)}}  # for Ray's actors too
-        done = subprocess.run(command, **place, capture_output=True, text=True, timeout=_TIMEOUT_S, check=False)
+        if not isinstance(job, str):
+            module = sys.modules[job.__module__].__spec__.name  # its real name, even if it runs as __main__
+            job = f"{module}:{job.__name__}"
+        folder = python.folder()
+        done = subprocess.run(
+            [*python.command, "-m", __spec__.name, job, json.dumps(arguments)],
+            cwd=folder,
+            env=os.environ | {"PYTHONPATH": str(folder)},  # for Ray's actors too
+            capture_output=True,
+            text=True,
+            timeout=_TIMEOUT_S,
+            check=False,
+        )
         lines = [line for line in done.stdout.splitlines() if line.startswith(_MARK)]
         if done.returncode or not lines:
             sys.exit(f"{name} failed:\n{done.stderr[-4000:]}")
@@ -68,7 +78,10 @@ def _versions() -> dict[str, str]:
 @cache
 def _fingerprint() -> str:
     files = sorted([*ROOT.glob("ray_rl/**/*.py"), *ROOT.glob("examples/*.*"), ROOT / "benchmarks" / "rows.py"])
-    return hashlib.sha256(b"".join([repr(_versions()).encode(), *map(Path.read_bytes, files)])).hexdigest()[:16]
+    digest = hashlib.sha256(repr(_versions()).encode())
+    for file in files:
+        digest.update(file.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -79,9 +92,12 @@ def publish(name: str, found: dict[str, Any], tables: Sequence[str]) -> None:
     """Write the figures as JSON, with what they were measured on, and the tables as Markdown."""
     machine = {"processor": platform.machine(), "cores": os.cpu_count(), "python": platform.python_version()}
     (RESULTS / f"{name}.json").write_text(json.dumps({"machine": machine, "versions": _versions()} | found, indent=1))
-    (RESULTS / f"{name}.md").write_text(text := "\n".join(tables), "utf-8")
+    text = "\n".join(tables)
+    (RESULTS / f"{name}.md").write_text(text, "utf-8")
     print(text)
 
 
 if __name__ == "__main__":
-    print(_MARK + json.dumps(resolve_name(sys.argv[1])(**json.loads(sys.argv[2]))), flush=True)
+    job = resolve_name(sys.argv[1])
+    result = job(**json.loads(sys.argv[2]))
+    print(_MARK + json.dumps(result), flush=True)

@@ -11,8 +11,11 @@ from ray_rl.backends import get_backend
 from ray_rl.core import tree
 from ray_rl.modules.cores import CORES
 
-NAMES, FRAMEWORKS = ("lmu", "mingru", "attention"), ("torch", "tf")
-SEQUENCES, WIDTH, ROUNDS = 4, 64, 9
+NAMES = ("lmu", "mingru", "attention")
+FRAMEWORKS = ("torch", "tf")
+SEQUENCES = 4
+WIDTH = 64
+ROUNDS = 9
 CASES = {
     "Stepping, 256": ("_stepped", 256),
     "Whole sequence, 256": ("sequence", 256),
@@ -21,11 +24,16 @@ CASES = {
 
 
 def gradient_ms(name: str, framework: str) -> dict[str, Any]:
-    ops, core, rng = get_backend(framework, training=True), CORES[name](WIDTH, WIDTH), np.random.default_rng(0)
+    ops = get_backend(framework, training=True)
+    core = CORES[name](WIDTH, WIDTH)
+    rng = np.random.default_rng(0)
     state = tree.apply(lambda x: np.stack([x] * SEQUENCES), core.initial_state())
-    weights, found = tree.apply(ops.asarray, core.init_weights(rng)), {}
+    weights = tree.apply(ops.asarray, core.init_weights(rng))
+    found = {}
     for label, (method, steps) in CASES.items():
-        arrays = rng.standard_normal((steps, SEQUENCES, WIDTH)), state, rng.random((steps, SEQUENCES)) < 0.01
+        x = rng.standard_normal((steps, SEQUENCES, WIDTH))
+        first = rng.random((steps, SEQUENCES)) < 0.01
+        arrays = x, state, first
         way = getattr(core, method)
 
         def update(weights: Any, arrays: Any, options: Any, way: Any = way) -> Any:
@@ -36,7 +44,8 @@ def gradient_ms(name: str, framework: str) -> dict[str, Any]:
             gradient, total = ops.gradient(loss, weights)
             return tree.apply(lambda weight, slope: weight - 1e-9 * slope, weights, gradient), {"total": total}
 
-        loop, seconds = ops.loop(update, small=True, compilable=True), []
+        loop = ops.loop(update, small=True, compilable=True)
+        seconds = []
         for _ in range(ROUNDS):  # the first ones compile, and the median leaves them out
             began = time.perf_counter()
             loop(weights, [(tree.apply(get_backend("numpy").asarray, arrays), None)] * 2)
@@ -46,12 +55,13 @@ def gradient_ms(name: str, framework: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    found = {
-        f"{name} {framework}": measured(f"cores/{name}-{framework}", gradient_ms, name=name, framework=framework)
-        for name in NAMES
-        for framework in FRAMEWORKS
-    }
-    rows = ([*key.split(), *(f"{ms[case]:.1f}" for case in CASES)] for key, ms in found.items())
+    found = {}
+    rows = []
+    for name in NAMES:
+        for framework in FRAMEWORKS:
+            ms = measured(f"cores/{name}-{framework}", gradient_ms, name=name, framework=framework)
+            found[f"{name} {framework}"] = ms
+            rows.append([name, framework, *(f"{ms[case]:.1f}" for case in CASES)])
     publish("cores", {"cores": found}, [table(["Core", "Framework", *CASES], rows)])
 
 

@@ -30,7 +30,8 @@ def _megabytes(process: psutil.Process) -> float:
 def start_up(module: str, layout: dict[str, Any], launched: float) -> dict[str, float]:
     with import_module(f"benchmarks.sides.{module}").start(ROWS["mlp"], runners=2, **layout) as iterate:
         iterate()
-        seconds, family = time.time() - launched, psutil.Process().children(recursive=True)
+        seconds = time.time() - launched
+        family = psutil.Process().children(recursive=True)
         runners = [process for process in family if "EnvRunner" in "".join(process.cmdline()[:1])]
         assert len(runners) == 2, family
         return {"seconds": seconds, "runner_mb": fmean(map(_megabytes, runners))}
@@ -39,14 +40,16 @@ def start_up(module: str, layout: dict[str, Any], launched: float) -> dict[str, 
 def starts(repeats: int) -> dict[str, dict[str, float]]:
     sides = {f"ray_rl {name}": ("ours", {"framework": name}) for name in FRAMEWORKS}
     sides["RLlib"] = ("rllib", {"threads": 1})
-    rounds = [
-        {
-            side: measured(f"costs/start-{side}-{repeat}", start_up, module=module, layout=layout, launched=time.time())
-            for side, (module, layout) in sides.items()
-        }
-        for repeat in range(repeats)
-    ]
-    return {side: {key: median(each[side][key] for each in rounds) for key in rounds[0][side]} for side in sides}
+    runs: dict[str, list[dict[str, float]]] = {side: [] for side in sides}
+    for repeat in range(repeats):
+        for side, (module, layout) in sides.items():
+            name = f"costs/start-{side}-{repeat}"
+            runs[side].append(measured(name, start_up, module=module, layout=layout, launched=time.time()))
+    return {side: _medians(own) for side, own in runs.items()}
+
+
+def _medians(runs: list[dict[str, float]]) -> dict[str, float]:
+    return {key: median(run[key] for run in runs) for key in runs[0]}
 
 
 def evaluating(steps_per_s: float) -> dict[str, float]:
@@ -63,13 +66,16 @@ def evaluating(steps_per_s: float) -> dict[str, float]:
     with start(ROWS["mlp"], runners=2, framework="torch", **evaluation) as iterate:
         for _ in range(interval - 1):  # by the end of which, episodes last their 500 steps
             iterate()
-        whole = quiet = 0.0
+        whole = 0.0
+        quiet = 0.0
         for rounds in (1, 0, 1, 0):
-            began, results = time.perf_counter(), [iterate().result for _ in range(interval // 2)]
+            began = time.perf_counter()
+            results = [iterate().result for _ in range(interval // 2)]
             seconds = time.perf_counter() - began
             assert sum(len(result["evaluation"]["videos"]) for result in results) == rounds
             whole += seconds
-            quiet += 0 if rounds else seconds - sum(result["timers"]["evaluation_s"] for result in results)
+            if not rounds:
+                quiet += seconds - sum(result["timers"]["evaluation_s"] for result in results)
     return {"kept": 2 * quiet / whole, "period_s": whole / 2}
 
 
@@ -80,7 +86,9 @@ def demo() -> dict[str, float]:
     from ray_rl.core.timers import Stopwatch
     from ray_rl.training.evaluation.schedule import EvaluationSchedule
 
-    waiting, whole, advance = Stopwatch(), Stopwatch(), EvaluationSchedule._advance
+    waiting = Stopwatch()
+    whole = Stopwatch()
+    advance = EvaluationSchedule._advance
 
     def timed(*arguments: Any) -> None:
         with waiting:
@@ -138,7 +146,8 @@ def _check_share(row: str, model: dict[str, Any]) -> float:
     def warm_pass() -> Callable[[], Any]:
         policy = BatchPolicy(module_spec, None, training=True)
         policy.load(Weights(tree.flatten({"weights": policy.network.init_weights()}), 0))
-        obs, state = module_spec.observations.zeros(ROWS[row].envs), LaneMemory(policy, ROWS[row].envs).state
+        obs = module_spec.observations.zeros(ROWS[row].envs)
+        state = LaneMemory(policy, ROWS[row].envs).state
         policy.forward(obs, {}, state)
         return lambda: policy.forward(obs, {}, state)
 
@@ -149,18 +158,25 @@ def _check_share(row: str, model: dict[str, Any]) -> float:
         checks.clear()
         spied()
     with one_thread([]):
-        whole, *parts = (min(timeit.repeat(call, number=1000, repeat=5)) for call in (warm_pass(), *checks))
+        whole = _seconds(warm_pass())
+        parts = [_seconds(check) for check in checks]
     return sum(parts) / whole
+
+
+def _seconds(call: Callable[[], Any]) -> float:
+    return min(timeit.repeat(call, number=1000, repeat=5))
 
 
 class Long(gym.Env):
     """Episodes of a set length, with a picture that keeps changing."""
 
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
-    observation_space, action_space = gym.spaces.Box(0, 1, (4,)), gym.spaces.Discrete(2)
+    observation_space = gym.spaces.Box(0, 1, (4,))
+    action_space = gym.spaces.Discrete(2)
 
     def __init__(self, length: int, render_mode: str | None = None) -> None:
-        self.length, self.render_mode = length, render_mode
+        self.length = length
+        self.render_mode = render_mode
 
     def reset(self, **_: Any) -> tuple[np.ndarray, dict]:
         self.steps = 0
@@ -174,31 +190,56 @@ class Long(gym.Env):
         return np.full((96, 96, 3), self.steps % 256, np.uint8)
 
 
+def _growing_settings(what: str, size: int) -> dict[str, Any]:
+    from benchmarks.sides.ours import settings
+
+    if what == "steps":
+        return settings(ROWS["mlp"], runners=0, framework="torch")
+    if what == "replay":
+        return {
+            "algorithm": "DQN",
+            "env": "CartPole-v1",
+            "num_envs_per_env_runner": 64,
+            "training_intensity": 32,
+            "buffer_size": size,
+            "num_steps_sampled_before_learning_starts": size,
+            "prioritized_replay": True,
+        }
+    return {
+        "env": Long,
+        "env_config": {"length": size},
+        "evaluation_duration": 1,
+        "evaluation_max_episode_steps": size,
+        "evaluation_config": {"record_env": True},
+    }
+
+
 def growing(what: str, size: int) -> dict[str, float]:
     """In one process: microseconds for each env step once `what` has reached `size`, and the memory by then."""
     import ray_rl
-    from benchmarks.sides.ours import settings
 
-    replay = {"buffer_size": size, "num_steps_sampled_before_learning_starts": size, "prioritized_replay": True}
-    video = {"evaluation_duration": 1, "evaluation_max_episode_steps": size, "evaluation_config": {"record_env": True}}
-    config = {
-        "steps": settings(ROWS["mlp"], runners=0, framework="torch"),
-        "replay": {"algorithm": "DQN", "env": "CartPole-v1", "num_envs_per_env_runner": 64, "training_intensity": 32},
-        "episode": {"env": Long, "env_config": {"length": size}},
-    }[what] | {"replay": replay, "episode": video}.get(what, {})
+    config = _growing_settings(what, size)
     with tempfile.TemporaryDirectory() as run, ray_rl.Trainer(config | {"local_mode": True, "run_dir": run}) as trainer:
-        while (result := trainer.train())["timesteps_total"] < size + 4096:
-            pass
-        began, steps = time.perf_counter(), -result["timesteps_total"]
+        result = trainer.train()
+        while result["timesteps_total"] < size + 4096:
+            result = trainer.train()
+        began = time.perf_counter()
         if what == "episode":
             steps = trainer.evaluate()["videos"][0]["frames"]
         else:
-            steps += [trainer.train() for _ in range(20)][-1]["timesteps_total"]
+            for _ in range(20):
+                last = trainer.train()
+            steps = last["timesteps_total"] - result["timesteps_total"]
         return {
             "step_us": (time.perf_counter() - began) / steps * 1e6,
             "mb": psutil.Process().memory_info().rss / 1e6,
             "stored_mb": result["learners"]["default_policy"].get("replay_bytes", 0) / 1e6,
         }
+
+
+def _growth(what: str) -> list[dict[str, float]]:
+    sizes = GROWTH[what], 10 * GROWTH[what]
+    return [measured(f"costs/{what}-{size}", growing, what=what, size=size) for size in sizes]
 
 
 def measure_all(repeats: int, mlp_steps_per_s: float) -> dict[str, Any]:
@@ -207,8 +248,5 @@ def measure_all(repeats: int, mlp_steps_per_s: float) -> dict[str, Any]:
         "demo": median(measured(f"costs/demo-{repeat}", demo)["share"] for repeat in range(repeats)),
         "evaluating": measured("costs/evaluating", evaluating, steps_per_s=mlp_steps_per_s),
         "checking": measured("costs/checking", checking),
-        "growing": {
-            what: [measured(f"costs/{what}-{size}", growing, what=what, size=size) for size in (base, 10 * base)]
-            for what, base in GROWTH.items()
-        },
+        "growing": {what: _growth(what) for what in GROWTH},
     }

@@ -14,7 +14,8 @@ def at_random(observation: Any, mask: np.ndarray) -> int:
 
 def outcomes(policy: Any, game: str, player: Callable[..., int], games: int, seed: int) -> list[dict[int, float]]:
     """For each seat, the share of the policy's games that paid 1, 0 and -1."""
-    env, shares = pettingzoo.make("aec", game), []
+    env = pettingzoo.make("aec", game)
+    shares = []
     np.random.seed(seed)
     for seat in env.possible_agents:
         prizes: Counter[int] = Counter()
@@ -24,9 +25,12 @@ def outcomes(policy: Any, game: str, player: Callable[..., int], games: int, see
             for agent in env.agent_iter():
                 obs, reward, terminated, truncated, _ = env.last()
                 if terminated or truncated:
-                    prizes[reward] += agent == seat
+                    if agent == seat:
+                        prizes[reward] += 1
                     env.step(None)
+                elif agent == seat:
+                    env.step(policy.act(obs))
                 else:
-                    env.step(policy.act(obs) if agent == seat else player(obs, obs["action_mask"]))
+                    env.step(player(obs, obs["action_mask"]))
         shares.append({prize: prizes[prize] / games for prize in (1, 0, -1)})
     return shares

@@ -66,7 +66,8 @@ TASKS = {
     "dqn": Task("dqn_cartpole.yaml", 475, 100_000),
     "apex_dqn": Task("apex_dqn_cartpole.yaml", 475, 500_000),
     "r2d2": Task("r2d2_cartpole.yaml", 350, 500_000, runs=2),
-    **{name: Task(f"{name}_pendulum.yaml", -200, 20_000, runs=2) for name in ("ddpg", "td3")},
+    "ddpg": Task("ddpg_pendulum.yaml", -200, 20_000, runs=2),
+    "td3": Task("td3_pendulum.yaml", -200, 20_000, runs=2),
     "sac": Task("sac_pendulum.yaml", -200, 20_000),
     "apex_ddpg": Task("apex_ddpg_pendulum.yaml", -200, 300_000, runs=2),
     "doorkey": Task("doorkey.yaml", 0.9, 200_000, runs=3),
@@ -96,8 +97,8 @@ for algorithm in (name for name, cls in ALGORITHMS.items() if cls.batch_kind != 
         TASKS[f"memoryless_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 50_000, memoryless, 1, control=True)
 for core, model in (("mlp", {}), ("lstm", {"use_lstm": True})):
     for env in ("cartpole", "pendulum", "acrobot"):
-        kept = {"changes": {"model": model}, "runs": 3, "stays_solved": True}
-        TASKS[f"stay_{env}_{core}"] = replace(TASKS[env], within=300_000, **kept)
+        task = replace(TASKS[env], within=300_000, changes={"model": model}, runs=3, stays_solved=True)
+        TASKS[f"stay_{env}_{core}"] = task
 for algorithm in ("PPO", "APPO"):
     recall = {"algorithm": algorithm, "env_config": {"cues": 3, "delay": 6}, "model": {"use_lstm": True}}
     TASKS[f"stay_recall_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 300_000, recall, 3, stays_solved=True)
@@ -111,19 +112,29 @@ def learn(name: str, framework: str, seed: int, launched: float) -> dict[str, An
     task = TASKS[name]
     sys.path.append(str(ROOT / "examples"))
     config = files.read(ROOT / "examples" / task.file).values
-    config = override(config | {"model": {}} if task.stays_solved else config, task.changes)
+    if task.stays_solved:
+        config = config | {"model": {}}
+    config = override(config, task.changes)
     config = override(config, {"framework": framework, "seed": seed, "evaluation_config": {"record_env": False}})
-    curve, later, evaluating, confirming = [], [], 0.0, 0.0
+    curve = []
+    later = []
+    evaluating = 0.0
+    confirming = 0.0
     with tempfile.TemporaryDirectory() as folder, Trainer(config | {"run_dir": folder, "stop": {}}) as trainer:
         while task.stays_solved or len(later) < LATER_EVALUATIONS:
-            result, solved = trainer.train(), curve and curve[-1]["score"] >= task.reach
-            steps, seconds = result["num_env_steps_sampled_lifetime"], result["time_total_s"]
-            if seconds > 60 * task.minutes or (steps > task.within and (task.stays_solved or not solved)):
+            result = trainer.train()
+            solved = curve and curve[-1]["score"] >= task.reach
+            steps = result["num_env_steps_sampled_lifetime"]
+            seconds = result["time_total_s"]
+            out_of_steps = steps > task.within and (task.stays_solved or not solved)
+            if out_of_steps or seconds > 60 * task.minutes:
                 break
-            evaluation, evaluating = result["evaluation"], evaluating + result["timers"]["evaluation_s"]
+            evaluation = result["evaluation"]
+            evaluating += result["timers"]["evaluation_s"]
             if evaluation["weights_iteration"] != result["training_iteration"]:
                 continue
-            score, evaluated = evaluation["env_runners"]["episode_return_mean"], time.time()
+            score = evaluation["env_runners"]["episode_return_mean"]
+            evaluated = time.time()
             if task.against_random:
                 seats = outcomes(load_policy(trainer.save()), config["env"], at_random, GAMES_IN_EACH_SEAT, seed)
                 score = 100 * (1 - max(shares[-1] for shares in seats))
@@ -146,16 +157,25 @@ def confirm(checkpoint: Path, seed: int) -> float:
 
 def runs_of(name: str) -> list[dict[str, Any]]:
     """In a race, the libraries take turns."""
-    runs, task = [], TASKS[name]
+    runs = []
+    task = TASKS[name]
     for framework, seed in RUNS[: task.runs]:
-        job = {"name": name, "seed": seed}
-        runs.append(
-            measured(f"learning/{name}-{framework}-{seed}", learn, **job, framework=framework, launched=time.time())
-        )
+        label = f"learning/{name}-{framework}-{seed}"
+        runs.append(measured(label, learn, name=name, seed=seed, framework=framework, launched=time.time()))
         for side, (python, races) in PEERS.items():
             if name in races:
-                race = job | {"side": side, "reach": task.reach, "every": RACES[name], "launched": time.time()}
-                runs.append(measured(f"learning/{name}-{side}-{seed}", "benchmarks.races:race", python, **race))
+                run = measured(
+                    f"learning/{name}-{side}-{seed}",
+                    "benchmarks.races:race",
+                    python,
+                    name=name,
+                    seed=seed,
+                    side=side,
+                    reach=task.reach,
+                    every=RACES[name],
+                    launched=time.time(),
+                )
+                runs.append(run)
     return runs
 
 
@@ -163,7 +183,8 @@ def held(name: str, run: dict[str, Any]) -> bool:
     task = TASKS[name]
     if task.stays_solved and still_solved(name, run) < SHARE_THAT_STAYS_SOLVED:
         return False
-    return (run["curve"][-1]["score"] >= task.reach) != task.control
+    reached = run["curve"][-1]["score"] >= task.reach
+    return not reached if task.control else reached
 
 
 def still_solved(name: str, run: dict[str, Any]) -> float:
@@ -172,13 +193,21 @@ def still_solved(name: str, run: dict[str, Any]) -> float:
 
 
 def shown(name: str, score: float) -> str:
-    return f"{score:.{2 if abs(TASKS[name].reach) < 10 else 0}f}"
+    decimals = 2 if abs(TASKS[name].reach) < 10 else 0
+    return f"{score:.{decimals}f}"
+
+
+def at_end(runs: list[dict[str, Any]], key: str) -> list[float]:
+    """A figure of each run's last point."""
+    return [run["curve"][-1][key] for run in runs]
 
 
 def outcome(name: str, runs: list[dict[str, Any]]) -> list[str]:
     """How many runs held, and the medians of their best scores and of their last points."""
     best = median(max(point["score"] for point in run["curve"]) for run in runs)
-    steps, training, wall = (median(run["curve"][-1][key] for run in runs) for key in ("steps", "training_s", "wall_s"))
+    steps = median(at_end(runs, "steps"))
+    training = median(at_end(runs, "training_s"))
+    wall = median(at_end(runs, "wall_s"))
     count = f"{sum(held(name, run) for run in runs)} of {len(runs)}"
     later = [score for run in runs for score in run.get("later", ())]
     lowest = shown(name, min(later)) if later else ""
@@ -187,8 +216,10 @@ def outcome(name: str, runs: list[dict[str, Any]]) -> list[str]:
 
 def staying(name: str, runs: list[dict[str, Any]]) -> list[str]:
     """For a task that is to stay solved: the median run's figures, each with the worst run's after it."""
-    steps, seconds = ([run["curve"][-1][key] for run in runs] for key in ("steps", "training_s"))
-    shares, lowest = [still_solved(name, run) for run in runs], [min(run["later"], default=math.nan) for run in runs]
+    steps = at_end(runs, "steps")
+    seconds = at_end(runs, "training_s")
+    shares = [still_solved(name, run) for run in runs]
+    lowest = [min(run["later"], default=math.nan) for run in runs]
     return [
         f"{median(steps):,.0f} ({max(steps):,})",
         f"{median(seconds):.1f} ({max(seconds):.1f})",
@@ -199,8 +230,39 @@ def staying(name: str, runs: list[dict[str, Any]]) -> list[str]:
 
 def heading(name: str) -> list[str]:
     task = TASKS[name]
-    example = f"`{task.file}`" + (f" ({name})" if task.changes else "")
-    return [example, f"{'under ' if task.control else ''}{task.reach:g}", f"{task.within:,}"]
+    example = f"`{task.file}`"
+    if task.changes:
+        example += f" ({name})"
+    threshold = f"{task.reach:g}"
+    if task.control:
+        threshold = f"under {threshold}"
+    return [example, threshold, f"{task.within:,}"]
+
+
+def ours(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [run for run in runs if run["side"] not in PEERS]
+
+
+def tables(found: dict[str, list[dict[str, Any]]]) -> list[str]:
+    solving = []
+    races = []
+    stays = []
+    for name, runs in found.items():
+        example, threshold, limit = heading(name)
+        if TASKS[name].stays_solved:
+            stays.append([example, threshold, *staying(name, ours(runs))])
+        else:
+            solving.append([example, threshold, limit, *outcome(name, ours(runs))])
+        if name in RACES:
+            for side in sorted({run["side"] for run in runs}, reverse=True):
+                own = [run for run in runs if run["side"] == side]
+                races.append([example, side, *outcome(name, own)])
+    columns = ["Runs", "Score", "Lowest later", "Env steps", "Training, s", "Wall, s"]
+    return [
+        table(["Example", "Threshold", "Step limit", *columns], solving),
+        table(["Example", "Library", *columns], races),
+        table(["Example", "Threshold", "Env steps", "Training, s", "Still solved", "Lowest later"], stays),
+    ]
 
 
 def main() -> None:
@@ -212,27 +274,14 @@ def main() -> None:
     if unknown := set(names) - set(TASKS):
         parser.error(f"there is no {min(unknown)!r}. The tasks are: {', '.join(TASKS)}")
     found = {name: runs_of(name) for name in names}
-    ours = {name: [run for run in runs if run["side"] not in PEERS] for name, runs in found.items()}
+    publish("learning", {"tasks": found}, tables(found))
     raced = {name: runs for name, runs in found.items() if name in RACES}
-
-    columns = ["Runs", "Score", "Lowest later", "Env steps", "Training, s", "Wall, s"]
-    rows = (heading(name) + outcome(name, runs) for name, runs in ours.items() if not TASKS[name].stays_solved)
-    stays = (heading(name)[:2] + staying(name, runs) for name, runs in ours.items() if TASKS[name].stays_solved)
-    races = (
-        [heading(name)[0], side, *outcome(name, [run for run in runs if run["side"] == side])]
-        for name, runs in raced.items()
-        for side in sorted({run["side"] for run in runs}, reverse=True)
-    )
-    tables = [
-        table(["Example", "Threshold", "Step limit", *columns], rows),
-        table(["Example", "Library", *columns], races),
-        table(["Example", "Threshold", "Env steps", "Training, s", "Still solved", "Lowest later"], stays),
-    ]
-    publish("learning", {"tasks": found}, tables)
     for file, tasks in (("learning.svg", found), ("races.svg", raced)):
         if tasks:
             charts.learning({name: (TASKS[name].reach, runs) for name, runs in tasks.items()}, RESULTS / file)
-    sys.exit(not all(held(name, run) or TASKS[name].for_comparison for name, runs in ours.items() for run in runs))
+    for name, runs in found.items():
+        if not TASKS[name].for_comparison and not all(held(name, run) for run in ours(runs)):
+            sys.exit(1)
 
 
 if __name__ == "__main__":

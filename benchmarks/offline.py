@@ -7,7 +7,7 @@ It writes offline.json and offline.md to benchmarks/results/.
 import argparse
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
 from statistics import fmean, median
@@ -22,14 +22,19 @@ from ray_rl import Trainer
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 
 RUNS = [("torch", 0), ("tf", 1), ("torch", 2)]  # framework, seed
-EPISODES, CONFIRMING_EPISODES, ITERATIONS, TUNING_ITERATIONS = 50, 100, 60, 20
+EPISODES = 50
+CONFIRMING_EPISODES = 100
+ITERATIONS = 60
+TUNING_ITERATIONS = 20
 FRESH_SEEDS = 1_000_000
 
 
 def record(env_id: str, name: str, *, mixed: bool, seed: int) -> str:
     """The controller's episodes. Mixed: half as many, and as many steps again of random play."""
-    env, seeds = gym.make(env_id), count(10_000 * seed)
-    episodes = [play(env, CONTROLLERS[env_id], next(seeds)) for _ in range(EPISODES // (1 + mixed))]
+    env = gym.make(env_id)
+    seeds = count(10_000 * seed)
+    scripted = EPISODES // 2 if mixed else EPISODES
+    episodes = [play(env, CONTROLLERS[env_id], next(seeds)) for _ in range(scripted)]
     steps = sum(map(len, episodes))
     while mixed and sum(map(len, episodes)) < 2 * steps:
         episodes.append(play(env, None, next(seeds)))
@@ -42,39 +47,49 @@ def returns_while_tuning(config: dict[str, Any]) -> Iterator[float]:
             yield trainer.train()["evaluation"]["env_runners"]["episode_return_mean"]
 
 
+def mean_return(env_id: str, controller: Callable[[Any], Any] | None) -> float:
+    episodes = [play(gym.make(env_id), controller, FRESH_SEEDS + number) for number in range(CONFIRMING_EPISODES)]
+    return fmean(sum(episode.rewards) for episode in episodes)
+
+
 def learn(env_id: str, framework: str, seed: int) -> dict[str, Any]:
-    worst, best = (
-        fmean(sum(play(gym.make(env_id), controller, FRESH_SEEDS + n).rewards) for n in range(CONFIRMING_EPISODES))
-        for controller in (None, CONTROLLERS[env_id])
-    )
-    found: dict[str, Any] = {"random": worst, "controller": best, "scores": {}, "seconds": {}}
+    worst = mean_return(env_id, None)
+    best = mean_return(env_id, CONTROLLERS[env_id])
+    found: dict[str, Any] = {"random": worst, "controller": best, "scores": {}, "seconds": {}, "curves": {}}
     common = {"env": env_id, "framework": framework, "seed": seed, "local_mode": True}
     with tempfile.TemporaryDirectory() as folder:
         os.environ["MINARI_DATASETS_PATH"] = folder
         data = {name: record(env_id, f"{name}-v0", mixed=name == "mixed", seed=seed) for name in ("expert", "mixed")}
         for algorithm, name in (("BC", "expert"), ("BC", "mixed"), ("MARWIL", "mixed")):
-            label, run = f"{algorithm}, {name}", Path(folder, f"{algorithm}-{name}")
+            label = f"{algorithm}, {name}"
+            run = Path(folder, f"{algorithm}-{name}")
             with Trainer(common | {"algorithm": algorithm, "input": data[name], "run_dir": run}) as trainer:
-                found["seconds"][label] = [trainer.train() for _ in range(ITERATIONS)][-1]["time_total_s"]
+                for _ in range(ITERATIONS):
+                    found["seconds"][label] = trainer.train()["time_total_s"]
                 path = trainer.save()
-            for suffix, explore in (("", False), (", sampling", True))[: 1 + (name == "mixed")]:
+            explores = {label: False}
+            if name == "mixed":
+                explores[f"{label}, sampling"] = True
+            for line, explore in explores.items():
                 changes = {"seed": FRESH_SEEDS + seed, "num_envs_per_env_runner": 25, "explore": explore}
                 result = evaluate_checkpoint(path, changes, episodes=CONFIRMING_EPISODES)
-                found["scores"][label + suffix] = result["env_runners"]["episode_return_mean"]
+                found["scores"][line] = result["env_runners"]["episode_return_mean"]
         for label, warmup in (("with the warm-up", None), ("without it", 0)):
             start = {"checkpoint": str(Path(folder, "BC-expert")), "value_warmup_timesteps": warmup}
             returns = list(returns_while_tuning(common | start | {"run_dir": Path(folder, f"PPO-{warmup}")}))
             found["scores"][f"PPO from that clone at its lowest, {label}"] = min(returns)
-            found["curves"] = found.get("curves", {}) | {label: returns}
+            found["curves"][label] = returns
     return found | {"scores": {label: (score - worst) / (best - worst) for label, score in found["scores"].items()}}
 
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    found = {
-        env: [measured(f"offline/{env}-{seed}", learn, env_id=env, framework=name, seed=seed) for name, seed in RUNS]
-        for env in CONTROLLERS
-    }
+    found = {}
+    for env in CONTROLLERS:
+        found[env] = [
+            measured(f"offline/{env}-{seed}", learn, env_id=env, framework=framework, seed=seed)
+            for framework, seed in RUNS
+        ]
 
     def cell(env: str, label: str) -> str:
         scores = [run["scores"][label] for run in found[env]]

@@ -23,9 +23,17 @@ from ray_rl.report.history import History
 from ray_rl.report.live import LiveReport
 from ray_rl.report.shown_run import SUMMARY, StoredRun, stamp, write_summary
 
-RUNS, SEEDS, ITERATIONS, TRAINED = 100, 5, 10_000, 150
-CONFIG = {"env": "CartPole-v1", "local_mode": True, "seed": 0, "evaluation_interval": 50}
-CONFIG |= {"evaluation_config": {"record_env": True, "record_select": "worst"}}
+RUNS = 100
+SEEDS = 5
+ITERATIONS = 10_000
+TRAINED = 150
+CONFIG = {
+    "env": "CartPole-v1",
+    "local_mode": True,
+    "seed": 0,
+    "evaluation_interval": 50,
+    "evaluation_config": {"record_env": True, "record_select": "worst"},
+}
 
 
 def training_shares() -> dict[str, float]:
@@ -43,13 +51,14 @@ def training_shares() -> dict[str, float]:
 
     watched = {
         "page": [(LiveReport, "write"), (History, "add")],
-        "traces": [(Trace, n) for n in ("acted", "paid", "to_json")],
+        "traces": [(Trace, "acted"), (Trace, "paid"), (Trace, "to_json")],
     }
     with tempfile.TemporaryDirectory() as folder, Trainer(CONFIG | {"run_dir": folder}) as trainer, ExitStack() as undo:
         for name, methods in watched.items():
             for owner, method in methods:
                 undo.enter_context(patch.object(owner, method, timed(name, getattr(owner, method))))
-        seconds = [trainer.train() for _ in range(TRAINED)][-1]["time_total_s"]
+        for _ in range(TRAINED):
+            seconds = trainer.train()["time_total_s"]
     return {name: spent[name] / seconds for name in watched}
 
 
@@ -58,7 +67,8 @@ def sweep_seconds() -> dict[str, float]:
     from playwright.sync_api import sync_playwright
 
     with tempfile.TemporaryDirectory() as root, sync_playwright() as playwright:
-        first, rng = Path(root, "0"), np.random.default_rng(0)
+        first = Path(root, "0")
+        rng = np.random.default_rng(0)
         with Trainer(CONFIG | {"run_dir": first}) as trainer:
             trainer.train()
         result = json.loads((first / "metrics.jsonl").read_text())
@@ -74,7 +84,8 @@ def sweep_seconds() -> dict[str, float]:
                 }
                 print(json.dumps(result | {"time_total_s": number / 5}), file=file)
         (first / SUMMARY).unlink()
-        began, run = time.perf_counter(), StoredRun.read(first)
+        began = time.perf_counter()
+        run = StoredRun.read(first)
         found = {"reading one run that has no summary": time.perf_counter() - began}
         for number in range(RUNS):
             folder = Path(root, str(number))
@@ -83,11 +94,14 @@ def sweep_seconds() -> dict[str, float]:
             settings = run.run_file["settings"] | {"seed": number % SEEDS, "gamma": 1 - number // SEEDS / 100}
             (folder / "run.json").write_text(json.dumps(run.run_file | {"settings": settings}))
             write_summary(folder, run.history, stamp(folder / "metrics.jsonl"))
-        began, path = time.perf_counter(), page.report([root])
-        found["making the page"], opening = time.perf_counter() - began, []
+        began = time.perf_counter()
+        path = page.report([root])
+        found["making the page"] = time.perf_counter() - began
+        opening = []
         with playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser:
             for _ in range(3):
-                tab, began = browser.new_page(offline=True), time.perf_counter()
+                tab = browser.new_page(offline=True)
+                began = time.perf_counter()
                 tab.goto(path.as_uri())
                 tab.wait_for_selector("#curve .js-line", state="attached")
                 opening.append(time.perf_counter() - began)
@@ -96,7 +110,8 @@ def sweep_seconds() -> dict[str, float]:
 
 
 def main() -> None:
-    shares, seconds = measured("page/shares", training_shares), measured("page/sweep", sweep_seconds)
+    shares = measured("page/shares", training_shares)
+    seconds = measured("page/sweep", sweep_seconds)
     rows = [[f"Share of training: {name}", f"{share:.1%}"] for name, share in shares.items()]
     rows += [[f"Seconds for {name}", f"{value:.1f}"] for name, value in seconds.items()]
     publish("page", {"shares": shares, "seconds": seconds}, [table(["Cost", "Measured"], rows)])

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
@@ -17,15 +17,22 @@ from unittest.mock import patch
 from benchmarks import speed
 from benchmarks.common import THIS_PYTHON, Python, measured, publish, table
 
-_BUSY_PROCESSES, _REQUEST_S = 3, 2.0
+_BUSY_PROCESSES = 3
+_REQUEST_S = 2.0
 _NATIVE = {"gym_env_vectorize_mode": "vector_entry_point"}
 _THREAD_POOLS = "OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"
 _ONE_THREAD = Python(("env", *(f"{pool}=1" for pool in _THREAD_POOLS), sys.executable))
 _GRU = {"model": {"core": "gru"}}
 _ELMAN = {"use_lstm": None, "core": "benchmarks.parts:Elman"}
 _WIDE = _NATIVE | {"env": "CartPole-v1", "model": {"fcnet_hiddens": [512, 512]}, "minibatch_size": 4096}
-_STORED = {"evaluation_interval": 20, "evaluation_duration": 1, "evaluation_num_env_runners": 0}
-_STORED |= {"evaluation_config": {"record_env": True}}
+_STORED = {
+    "evaluation_interval": 20,
+    "evaluation_duration": 1,
+    "evaluation_num_env_runners": 0,
+    "evaluation_config": {"record_env": True},
+}
+_MANY_ENVS = {"env": "CartPole-v1", "num_envs_per_env_runner": 256, "train_batch_size": 16_384, "minibatch_size": 2048}
+_OWN_PARTS = _ELMAN | {"tokenizer": "benchmarks.parts:Dense", "fcnet_hiddens": None}
 
 
 @dataclass(frozen=True)
@@ -43,17 +50,7 @@ def _busy(row: str, changes: dict[str, Any], iterations: int) -> tuple[Arm, Arm]
 
 PAIRS = {
     "native": (
-        Arm(
-            "Native, 256 envs",
-            "mlp",
-            _NATIVE
-            | {
-                "env": "CartPole-v1",
-                "num_envs_per_env_runner": 256,
-                "train_batch_size": 16_384,
-                "minibatch_size": 2048,
-            },
-        ),
+        Arm("Native, 256 envs", "mlp", _NATIVE | _MANY_ENVS),
         Arm("`mlp`", "mlp", {}, 40),
     ),
     "atari": (
@@ -61,9 +58,7 @@ PAIRS = {
         Arm("`pixels`", "pixels", {}, 2),
     ),
     "own": (
-        Arm(
-            "A user's parts", "lstm", {"model": _ELMAN | {"tokenizer": "benchmarks.parts:Dense", "fcnet_hiddens": None}}
-        ),
+        Arm("A user's parts", "lstm", {"model": _OWN_PARTS}),
         Arm("Built in", "lstm", {"model": _ELMAN | {"core": "benchmarks.parts:BuiltInElman"}}),
     ),
     "busy_pixels": _busy("pixels", {}, 1),
@@ -73,14 +68,15 @@ PAIRS = {
         Arm("A slow store", "mlp", _STORED | {"run_dir": "mock:///run"}, 100),
         Arm("A disk", "mlp", _STORED, 100),
     ),
-    "learners": tuple(
-        Arm(f"{n} learner{'s' * (n > 1)}", "mlp", _WIDE | {"num_learners": n}, 5, _ONE_THREAD) for n in (2, 1)
+    "learners": (
+        Arm("2 learners", "mlp", _WIDE | {"num_learners": 2}, 5, _ONE_THREAD),
+        Arm("1 learner", "mlp", _WIDE | {"num_learners": 1}, 5, _ONE_THREAD),
     ),
 }
 
 
 def measure(row: str, module: str, layout: dict[str, Any], iterations: int) -> dict[str, Any]:
-    with _slow_store() if "run_dir" in layout else ExitStack():
+    with _slow_store() if "run_dir" in layout else nullcontext():
         return speed.measure(row, module, layout, iterations)
 
 
@@ -90,16 +86,22 @@ def _slow_store() -> Iterator[None]:
     from ray_rl import Trainer
     from ray_rl.storage.paths import RemotePath
 
-    reported, train, training = RemotePath._reported, Trainer.train, []
+    reported = RemotePath._reported
+    train = Trainer.train
+    training = False
 
     def slowly(path: RemotePath, doing: str) -> Any:
-        time.sleep(_REQUEST_S * len(training))
+        if training:
+            time.sleep(_REQUEST_S)
         return reported(path, doing)
 
     def noted(trainer: Trainer) -> Any:
-        with ExitStack() as ending:
-            training.append(ending.callback(training.clear))
+        nonlocal training
+        training = True
+        try:
             return train(trainer)
+        finally:
+            training = False
 
     with patch.object(RemotePath, "_reported", slowly), patch.object(Trainer, "train", noted):
         yield
@@ -110,16 +112,19 @@ def _busy_machine() -> Iterator[None]:
     with ExitStack() as ending:
         for _ in range(_BUSY_PROCESSES):
             spin = "import time\nend = time.monotonic() + 1800\nwhile time.monotonic() < end: pass"
-            ending.callback(ending.enter_context(subprocess.Popen([sys.executable, "-c", spin])).kill)
+            process = ending.enter_context(subprocess.Popen([sys.executable, "-c", spin]))
+            ending.callback(process.kill)
         yield
 
 
 def rate(name: str, arm: Arm, framework: str, repeat: int) -> float:
     """Env steps a second. For `atari` that is of sampling alone."""
     layout = {"framework": framework, "runners": 0} | arm.changes
-    job = {"row": arm.row, "module": "ours", "layout": layout, "iterations": arm.iterations}
-    found = measured(f"pairs/{name}-{arm.name}-{framework}-{repeat}", measure, arm.python, **job)
-    return found["steps_per_s"] / (found["shares"]["env_s"] + found["shares"]["acting_s"] if name == "atari" else 1)
+    label = f"pairs/{name}-{arm.name}-{framework}-{repeat}"
+    found = measured(label, measure, arm.python, row=arm.row, module="ours", layout=layout, iterations=arm.iterations)
+    if name == "atari":
+        return found["steps_per_s"] / (found["shares"]["env_s"] + found["shares"]["acting_s"])
+    return found["steps_per_s"]
 
 
 def main() -> None:
@@ -127,18 +132,24 @@ def main() -> None:
     parser.add_argument("pairs", nargs="*", default=list(PAIRS), help=f"any of: {', '.join(PAIRS)}")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--framework", action="append", choices=speed.FRAMEWORKS)
-    given, found, rows = parser.parse_args(), {}, []
+    given = parser.parse_args()
+    found = {}
+    rows = []
     if unknown := set(given.pairs) - set(PAIRS):
         parser.error(f"there is no {min(unknown)!r}. The pairs are: {', '.join(PAIRS)}")
     for name in given.pairs:
         for framework in given.framework or speed.FRAMEWORKS:
-            with _busy_machine() if name.startswith("busy") else ExitStack():
-                runs = [[rate(name, arm, framework, repeat) for arm in PAIRS[name]] for repeat in range(given.repeats)]
-            found[f"{name} {framework}"], ratios = runs, [first / second for first, second in runs]
-            arms = (f"{arm.name}: {median(run[side] for run in runs):,.0f}" for side, arm in enumerate(PAIRS[name]))
-            rows.append(
-                [f"`{name}`", framework, *arms, f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"]
-            )
+            runs = []
+            with _busy_machine() if name.startswith("busy") else nullcontext():
+                for repeat in range(given.repeats):
+                    runs.append([rate(name, arm, framework, repeat) for arm in PAIRS[name]])
+            found[f"{name} {framework}"] = runs
+            row = [f"`{name}`", framework]
+            for side, arm in enumerate(PAIRS[name]):
+                row.append(f"{arm.name}: {median(run[side] for run in runs):,.0f}")
+            ratios = [first / second for first, second in runs]
+            row.append(f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
+            rows.append(row)
     publish("pairs", {"pairs": found}, [table(["Pair", "Framework", "Env steps/s", "Against", "Ratio"], rows)])
 
 

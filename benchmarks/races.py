@@ -13,7 +13,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from examples.memory_envs import cartpole_without_velocities
 
-CONFIRMING_EPISODES, EPISODES = 100, 20
+CONFIRMING_EPISODES = 100
+EPISODES = 20
 _PACKAGES = {"SB3": "stable_baselines3", "SBX": "sbx"}  # each is installed only where it is raced
 _CARTPOLE = {
     "n_steps": 32,
@@ -32,9 +33,11 @@ def _entrant(side: str, name: str, seed: int) -> tuple[Any, Any, int]:
     torch.set_num_threads(2 if name == "sac" else 1)
     peer = import_module("sb3_contrib" if name == "lstm" else _PACKAGES[side])
     if name == "sac":
-        return peer.SAC("MlpPolicy", gym.make("Pendulum-v1"), learning_rate=1e-3, seed=seed), "Pendulum-v1", 20_000
+        model = peer.SAC("MlpPolicy", gym.make("Pendulum-v1"), learning_rate=1e-3, seed=seed)
+        return model, "Pendulum-v1", 20_000
     if name == "cartpole":
-        return peer.PPO("MlpPolicy", make_vec_env("CartPole-v1", 8), seed=seed, **_CARTPOLE), "CartPole-v1", 100_000
+        model = peer.PPO("MlpPolicy", make_vec_env("CartPole-v1", 8), seed=seed, **_CARTPOLE)
+        return model, "CartPole-v1", 100_000
     envs = VecNormalize(make_vec_env(cartpole_without_velocities, 8), gamma=_CARTPOLE["gamma"])
     model = peer.RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs=_LSTM, seed=seed, **_CARTPOLE)
     return model, cartpole_without_velocities, 100_000
@@ -45,9 +48,15 @@ class _Judge(BaseCallback):
 
     def __init__(self, env: Any, seed: int, reach: float, every: int, launched: float) -> None:
         super().__init__()
-        self._env, self._seed, self._reach, self._every, self._launched = env, seed, reach, every, launched
+        self._env = env
+        self._seed = seed
+        self._reach = reach
+        self._every = every
+        self._launched = launched
         self.curve: list[dict[str, float]] = []
-        self._began, self._judging, self._confirming = time.time(), 0.0, 0.0
+        self._began = time.time()
+        self._judging = 0.0
+        self._confirming = 0.0
 
     def _on_step(self) -> bool:
         return not (self.curve and self.curve[-1]["score"] >= self._reach)
@@ -56,7 +65,8 @@ class _Judge(BaseCallback):
         """It has just learned from all the steps so far."""
         if not self.num_timesteps or self.num_timesteps % self._every:
             return
-        began, score = time.time(), self._score(EPISODES, self._seed)
+        began = time.time()
+        score = self._score(EPISODES, self._seed)
         evaluated = time.time()
         point = {"training_s": began - self._began - self._judging}
         point["wall_s"] = evaluated - self._launched - self._confirming

@@ -10,9 +10,12 @@ from gymnasium import wrappers
 
 from examples.memory_envs import cartpole_without_velocities
 
-LSTM_SIZE, SEQUENCE, LR = 64, 16, 3e-4
+LSTM_SIZE = 64
+SEQUENCE = 16
+LR = 3e-4
 NATURE_CNN = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]  # channels, kernel, stride
-SAC_FRAGMENT, SAC_WAIT = 4, 256  # steps between rounds of updates, and before the first
+SAC_FRAGMENT = 4  # steps between rounds of updates
+SAC_WAIT = 256  # steps before the first round
 
 
 @dataclass(frozen=True)

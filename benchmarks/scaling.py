@@ -10,7 +10,9 @@ import psutil
 
 from benchmarks.common import measured
 
-SLEEP_S, TIMED_S, BATCH_STEPS = 0.005, 4.0, 128  # the last is for each runner
+SLEEP_S = 0.005
+TIMED_S = 4.0
+BATCH_STEPS = 128  # for each runner
 
 
 class Sleeping(gym.Wrapper):
@@ -34,8 +36,14 @@ class Series(NamedTuple):
     fragment: int = BATCH_STEPS
 
 
-_REPLAY = {"algorithm": "APEX_DQN", "env": sleeping_with_large_observations, "model": {"fcnet_hiddens": [4]}}
-_REPLAY |= {"num_replay_buffer_shards": 1, "buffer_size": 10_000, "num_steps_sampled_before_learning_starts": 10**9}
+_REPLAY = {
+    "algorithm": "APEX_DQN",
+    "env": sleeping_with_large_observations,
+    "model": {"fcnet_hiddens": [4]},
+    "num_replay_buffer_shards": 1,
+    "buffer_size": 10_000,
+    "num_steps_sampled_before_learning_starts": 10**9,
+}
 SERIES = {
     "synchronous": Series({"algorithm": "PPO"}, (1, 8, 32)),
     "asynchronous": Series({"algorithm": "APPO"}, (1, 8, 32)),
@@ -48,7 +56,8 @@ def sample(name: str, runners: int) -> dict[str, float]:
     """Each runner has one env. The driver's CPU time is for each fragment, and a runner's for each step."""
     import ray_rl
 
-    series, batch = SERIES[name], runners * BATCH_STEPS
+    series = SERIES[name]
+    batch = runners * BATCH_STEPS
     config = {
         "env": Sleeping,
         "num_env_runners": runners,
@@ -59,20 +68,26 @@ def sample(name: str, runners: int) -> dict[str, float]:
     if name != "replay":
         config |= {"train_batch_size": batch, "minibatch_size": BATCH_STEPS, "num_epochs": 1}
     with tempfile.TemporaryDirectory() as folder, ray_rl.Trainer(config | series.settings, run_dir=folder) as trainer:
-        before = [trainer.train() for _ in range(3)][-1]["timesteps_total"]
+        for _ in range(3):
+            before = trainer.train()["timesteps_total"]
         actors = [psutil.Process(actor.location.pid) for actor in trainer._workers.env_runners.actors]
         learner = trainer._workers.learner.pool.workers[0]
-        learn, learning_cpu, results = learner.learn, [], []
+        learn = learner.learn
+        learning_cpu = []
+        results = []
 
         def timed_learn(*arguments: Any) -> Any:
-            began, metrics = time.thread_time(), learn(*arguments)
+            began = time.thread_time()
+            metrics = learn(*arguments)
             learning_cpu.append(time.thread_time() - began)
             return metrics
 
         def clocks() -> np.ndarray:
-            return np.array([time.perf_counter(), time.process_time(), sum(sum(a.cpu_times()[:2]) for a in actors)])
+            in_runners = sum(times.user + times.system for times in map(psutil.Process.cpu_times, actors))
+            return np.array([time.perf_counter(), time.process_time(), in_runners])
 
-        learner.learn, began = timed_learn, clocks()
+        learner.learn = timed_learn
+        began = clocks()
         while time.perf_counter() < began[0] + TIMED_S:
             results.append(trainer.train())
         seconds, driver, in_runners = clocks() - began
@@ -84,7 +99,10 @@ def sample(name: str, runners: int) -> dict[str, float]:
 
 
 def measure_all() -> dict[str, dict[str, dict[str, float]]]:
-    return {
-        name: {str(n): measured(f"scaling/{name}-{n}", sample, name=name, runners=n) for n in series.runners}
-        for name, series in SERIES.items()
-    }
+    found = {}
+    for name, series in SERIES.items():
+        found[name] = {
+            str(runners): measured(f"scaling/{name}-{runners}", sample, name=name, runners=runners)
+            for runners in series.runners
+        }
+    return found

@@ -41,7 +41,10 @@ CONFIG = {
     "evaluation_config": {"record_env": True},
 }
 WORKER_KINDS = ("EnvRunner", "EvaluationRunner", "ReplayShard", "Learner")
-NODE_AWAY_S, SAVE_EVERY, GOAL, MEMORY_ALLOWANCE = 60, 5, 475, 1.05
+NODE_AWAY_S = 60
+SAVE_EVERY = 5
+GOAL = 475
+MEMORY_ALLOWANCE = 1.05
 PATIENCE_S = 600
 STEPS = "num_env_steps_sampled_lifetime"
 
@@ -78,7 +81,8 @@ class Driver:
         return list(metrics.results_in(self.run))
 
     def await_results(self, more: int) -> None:
-        wanted, deadline = len(self.results()) + more, time.monotonic() + PATIENCE_S
+        wanted = len(self.results()) + more
+        deadline = time.monotonic() + PATIENCE_S
         while len(self.results()) < wanted:
             if not self.process.is_alive() or time.monotonic() > deadline:
                 raise SystemExit(f"The run gives no more results. Its exit code is {self.process.exitcode}.")
@@ -93,7 +97,9 @@ class Saboteur:
     """It kills only descendants of this process."""
 
     def __init__(self, cluster: Any, driver: Driver, wandb: WandbServer, seed: int) -> None:
-        self._cluster, self._driver, self._wandb = cluster, driver, wandb
+        self._cluster = cluster
+        self._driver = driver
+        self._wandb = wandb
         self._random = random.Random(seed)
         self._nodes = [cluster.add_node(num_cpus=3) for _ in range(2)]
         self.killed: Counter[str] = Counter()
@@ -146,7 +152,9 @@ class Saboteur:
         actors = []
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error, IndexError):
-                if (kind := process.cmdline()[0].removeprefix("ray::").partition(".")[0].strip()) in WORKER_KINDS:
+                title = process.cmdline()[0].removeprefix("ray::")
+                kind = title.partition(".")[0].strip()
+                if kind in WORKER_KINDS:
                     actors.append((kind, process.pid))
         with suppress(ProcessLookupError, IndexError):
             kind, pid = sorted(actors)[int(self._random.random() * len(actors))]
@@ -188,11 +196,13 @@ def soak(folder: Path, seconds: float, kills: int, seed: int, learners: int) -> 
 
     results = driver.results()
     steps = [result[STEPS] for result in results]
-    at_wandb = [[row["_step"] for row in run.history if STEPS in row] for run in wandb.runs.values()]
-    at_mlflow = [
-        sorted(metric.step for metric in mlflow.get_metric_history(run.info.run_id, STEPS))
-        for run in mlflow.search_runs([experiment])
-    ]
+    at_wandb = []
+    for run in wandb.runs.values():
+        at_wandb.append([row["_step"] for row in run.history if STEPS in row])
+    at_mlflow = []
+    for run in mlflow.search_runs([experiment]):
+        history = mlflow.get_metric_history(run.info.run_id, STEPS)
+        at_mlflow.append(sorted(metric.step for metric in history))
     videos = [video for result in results for video in result["evaluation"]["videos"]]
     checkpoints = list(driver.run.glob("checkpoints/*"))
     best = evaluate_checkpoint(driver.run / "checkpoints/best", {"seed": 10**6}, episodes=100)

@@ -4,9 +4,11 @@ Each measurement has its own process. A side that has several layouts first trie
 afresh, interleaved with the others, and the median is reported.
 """
 
+import math
 import time
 from collections import Counter
 from importlib import import_module
+from itertools import product
 from operator import truediv
 from statistics import median
 from typing import Any, NamedTuple
@@ -20,6 +22,7 @@ RELEASE = "96860dd"
 
 Layout = dict[str, Any]
 
+_THREADS = (1, 2)
 # RLlib's runners and threads, and SB3's processes and threads, that `--try-layouts` has found fastest on two cores.
 _FASTEST = {
     "mlp": ((2, 1), (0, 1)),
@@ -38,13 +41,18 @@ class Side(NamedTuple):
 
 def sides(row: str, *, try_layouts: bool) -> dict[str, Side]:
     runners = (0,) if row == "sac" else (0, 2)
-    # SB3's own vector env has a process for each env, which repays only slow ones.
-    processes = {"multi": (0, 2), "pixels": (0, ROWS[row].envs)}.get(row, (0,))
-    every = ([(n, threads) for n in counts for threads in (1, 2)] for counts in (runners, processes))
-    rllib, sb3 = every if try_layouts else ([layout] for layout in _FASTEST[row])
-    found = {
-        f"ray_rl {name}": Side("ours", [{"framework": name, "runners": n} for n in runners]) for name in FRAMEWORKS
-    }
+    if try_layouts:
+        # SB3's own vector env has a process for each env, which repays only slow ones.
+        processes = {"multi": (0, 2), "pixels": (0, ROWS[row].envs)}.get(row, (0,))
+        rllib = list(product(runners, _THREADS))
+        sb3 = list(product(processes, _THREADS))
+    else:
+        fastest_rllib, fastest_sb3 = _FASTEST[row]
+        rllib = [fastest_rllib]
+        sb3 = [fastest_sb3]
+    found = {}
+    for framework in FRAMEWORKS:
+        found[f"ray_rl {framework}"] = Side("ours", [{"framework": framework, "runners": n} for n in runners])
     found["RLlib"] = Side("rllib", [{"runners": n, "threads": threads} for n, threads in rllib])
     found["SB3"] = Side("sb3", [{"processes": n, "threads": threads} for n, threads in sb3])
     if row in ("mlp", "sac"):
@@ -59,10 +67,12 @@ def measure(row: str, module: str, layout: Layout, iterations: int) -> dict[str,
             before = iterate()
         for _ in range(ROWS[row].warm_up - 1):
             before = iterate()
-        began, timers = time.perf_counter(), Counter()
+        began = time.perf_counter()
+        timers = Counter()
         for _ in range(iterations):
             after = iterate()
-            timers.update(after.result and after.result["timers"])
+            if after.result:
+                timers.update(after.result["timers"])
         elapsed = time.perf_counter() - began
     env_steps = after.env_steps - before.env_steps
     return {
@@ -75,10 +85,14 @@ def measure(row: str, module: str, layout: Layout, iterations: int) -> dict[str,
 
 def run(row: str, side: Side, layout: Layout, tag: object = "trial") -> dict[str, Any]:
     """Every side is timed over the same stretch of training, since episodes grow longer as it goes."""
-    iterations = -(-ROWS[row].timed // (2 if tag == "trial" else 1))
-    parts = row, side.python.commit or side.module, *(f"{key}={value}" for key, value in layout.items()), str(tag)
-    job = {"row": row, "module": side.module, "layout": layout, "iterations": iterations}
-    return measured(f"speed/{'-'.join(parts)}", measure, side.python, **job)
+    iterations = ROWS[row].timed
+    if tag == "trial":
+        iterations = math.ceil(iterations / 2)
+    choices = [f"{key}={value}" for key, value in layout.items()]
+    name = "-".join([row, side.python.commit or side.module, *choices, str(tag)])
+    return measured(
+        f"speed/{name}", measure, side.python, row=row, module=side.module, layout=layout, iterations=iterations
+    )
 
 
 def best_layout(row: str, side: Side) -> Layout:
@@ -94,18 +108,27 @@ def compare(row: str, repeats: int, *, try_layouts: bool) -> dict[str, dict[str,
     """
     chosen = {}
     for name, side in sides(row, try_layouts=try_layouts).items():
-        chosen[name] = side, best_layout(row, side)
+        layout = best_layout(row, side)
+        chosen[name] = side, layout
         if side.module == "ours":
-            chosen[name.replace("ray_rl", RELEASE)] = side._replace(python=Python(commit=RELEASE)), chosen[name][1]
-    rounds = [{name: run(row, *chosen[name], repeat) for name in chosen} for repeat in range(repeats)]
-    speeds = {name: [results[name]["steps_per_s"] for results in rounds] for name in chosen}
-    return {
-        name: sorted((results[name] for results in rounds), key=lambda result: result["steps_per_s"])[repeats // 2]
-        | {
-            "layout": {key: value for key, value in chosen[name][1].items() if key != "framework"},
+            release = side._replace(python=Python(commit=RELEASE))
+            chosen[name.replace("ray_rl", RELEASE)] = release, layout
+
+    runs: dict[str, list[dict[str, Any]]] = {name: [] for name in chosen}
+    speeds: dict[str, list[float]] = {name: [] for name in chosen}
+    for repeat in range(repeats):
+        for name, (side, layout) in chosen.items():
+            result = run(row, side, layout, repeat)
+            runs[name].append(result)
+            speeds[name].append(result["steps_per_s"])
+
+    found = {}
+    for name, (_, layout) in chosen.items():
+        middle = sorted(runs[name], key=lambda result: result["steps_per_s"])[repeats // 2]
+        found[name] = middle | {
+            "layout": {key: value for key, value in layout.items() if key != "framework"},
             "steps_per_s": median(speeds[name]),
             "runs": speeds[name],
             "ratios": {other: median(map(truediv, speeds[name], speeds[other])) for other in chosen},
         }
-        for name in chosen
-    }
+    return found

@@ -21,7 +21,10 @@ def pendulum(observation: np.ndarray) -> np.ndarray:
     """Pump in the energy that the pendulum has when it stands upright, and catch it near the top."""
     cos, sin, speed = observation
     energy = speed**2 / 30 + cos - 1
-    torque = -10 * np.arctan2(sin, cos) - 2 * speed if cos > 0.85 else -10 * energy * np.sign(speed or 1)
+    near_top = cos > 0.85
+    catch = -10 * np.arctan2(sin, cos) - 2 * speed
+    pump = -10 * energy * np.sign(speed or 1)
+    torque = catch if near_top else pump
     return np.clip([torque], -2, 2).astype(np.float32)
 
 
@@ -31,16 +34,29 @@ CONTROLLERS = {"CartPole-v1": cartpole, "Pendulum-v1": pendulum}
 def play(env: gym.Env, controller: Callable[[Any], Any] | None, seed: int) -> EpisodeBuffer:
     """One episode. Without a controller, the actions are random."""
     env.action_space.seed(seed)
-    observations, steps = [env.reset(seed=seed)[0]], []
-    while not (steps and any(steps[-1][2:])):
-        action = controller(observations[-1]) if controller else env.action_space.sample()
+    observation, _ = env.reset(seed=seed)
+    observations = [observation]
+    actions = []
+    rewards = []
+    terminations = []
+    truncations = []
+    over = False
+    while not over:
+        action = controller(observation) if controller else env.action_space.sample()
         observation, reward, terminated, truncated, _ = env.step(action)
         observations.append(observation)
-        steps.append((action, reward, terminated, truncated))
-    columns = dict(
-        zip(("actions", "rewards", "terminations", "truncations"), map(np.array, zip(*steps, strict=True)), strict=True)
+        actions.append(action)
+        rewards.append(reward)
+        terminations.append(terminated)
+        truncations.append(truncated)
+        over = terminated or truncated
+    return EpisodeBuffer(
+        observations=np.array(observations),
+        actions=np.array(actions),
+        rewards=np.array(rewards),
+        terminations=np.array(terminations),
+        truncations=np.array(truncations),
     )
-    return EpisodeBuffer(observations=np.array(observations), **columns)
 
 
 if __name__ == "__main__":

@@ -21,20 +21,24 @@ class Corridor(gym.Env):
     metadata = {"render_modes": ["rgb_array", "human"], "render_fps": 4}  # noqa: RUF012
 
     def __init__(self, length: int = 10, render_mode: str | None = None) -> None:
-        self.length, self.render_mode = length, render_mode
+        self.length = length
+        self.render_mode = render_mode
         self.observation_space = gym.spaces.Discrete(length)
         self.action_space = gym.spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.position = self.steps = 0
+        self.position = 0
+        self.steps = 0
         return self.position, {}
 
     def step(self, action):
         self.position = max(self.position + (1 if action else -1), 0)
         self.steps += 1
         arrived = self.position == self.length - 1
-        return self.position, 1.0 if arrived else -0.1, arrived, self.steps >= 10 * self.length, {}
+        reward = 1.0 if arrived else -0.1
+        out_of_time = self.steps >= 10 * self.length
+        return self.position, reward, arrived, out_of_time, {}
 
     def render(self):
         image = np.full((CELL, CELL * self.length, 3), 235, np.uint8)

@@ -25,12 +25,14 @@ class GrowingCorridor(gym.Env):
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
         self.place += action
         arrived = self.place >= self.length
-        return np.array([self.place / LONGEST], np.float32), float(arrived), arrived or not action, False, {}
+        observation = np.array([self.place / LONGEST], np.float32)
+        return observation, float(arrived), arrived or not action, False, {}
 
 
 class Grow(ray_rl.Callbacks):
     def on_train_result(self, result: dict) -> None:
-        result["length"] = length = self.trainer.call_envs("length")[0]
+        length = self.trainer.call_envs("length")[0]
+        result["length"] = length
         if result["env_runners"]["episode_return_mean"] > 0.8:
             result["done"] = length == LONGEST
             self.trainer.call_envs("set_length", min(2 * length, LONGEST))

@@ -21,7 +21,7 @@ class Workshop(gym.Env):
     def step(self, action: dict) -> tuple[dict, float, bool, bool, dict]:
         self.steps += 1
         nearness = max(1 - float(np.linalg.norm(action["spot"] - self.job["spot"])) / 8, 0)
-        reward = 0.1 * nearness * (action["tool"] == self.job["tool"])
+        reward = 0.1 * nearness if action["tool"] == self.job["tool"] else 0.0
         return self.next_job(), reward, self.steps == 10, False, {}
 
     def next_job(self) -> dict:

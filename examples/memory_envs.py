@@ -19,13 +19,16 @@ class CueRecall(gym.Env):
     """
 
     def __init__(self, delay: int = 4, continuous: bool = False, cues: int = 2) -> None:
-        self.delay, self.continuous, self.cues = delay, continuous, 2 if continuous else cues
+        self.delay = delay
+        self.continuous = continuous
+        self.cues = 2 if continuous else cues
         self.observation_space = gym.spaces.Discrete(self.cues + 1)  # the last is the blank
         self.action_space = gym.spaces.Box(-1, 1, ()) if continuous else gym.spaces.Discrete(cues)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[int, dict]:
         super().reset(seed=seed)
-        self.cue, self.steps = int(self.np_random.integers(self.cues)), 0
+        self.cue = int(self.np_random.integers(self.cues))
+        self.steps = 0
         return self.cue, {}
 
     def step(self, action: float) -> tuple[int, float, bool, bool, dict]:

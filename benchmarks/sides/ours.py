@@ -43,7 +43,8 @@ def settings(row: Row, *, runners: int, framework: str) -> dict[str, Any]:
 
 @contextmanager
 def start(row: Row, *, runners: int, framework: str, **changes: Any) -> Iterator[Iterate]:
-    config, work = tree.merge(settings(row, runners=runners, framework=framework), changes), Work()
+    config = tree.merge(settings(row, runners=runners, framework=framework), changes)
+    work = Work()
     take = PolicyLearner.take_gradient_steps
 
     def counted(batch: Any) -> Any:

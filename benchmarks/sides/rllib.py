@@ -76,9 +76,9 @@ def start(row: Row, *, runners: int, threads: int) -> Iterator[Iterate]:
     work = Work()
     work.watch_torch_optimizers()
     work.watch(Learner, "compute_losses", _samples)
+    config = _sac(row) if row.name == "sac" else _ppo(row)
     algorithm = (
-        (_sac(row) if row.name == "sac" else _ppo(row))
-        .environment("row")
+        config.environment("row")
         .env_runners(num_env_runners=runners, num_envs_per_env_runner=row.envs // max(runners, 1))
         .debugging(seed=0)
         .build_algo()

@@ -11,7 +11,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from benchmarks.rows import LR, LSTM_SIZE, SAC_FRAGMENT, SAC_WAIT, Row
-from benchmarks.sides import Iterate, Work
+from benchmarks.sides import Iterate, Totals, Work
 
 
 class FirstLayer(BaseFeaturesExtractor):
@@ -29,7 +29,8 @@ def _envs(row: Row, processes: int) -> Any:
     if row.name == "multi":  # SB3 sees each agent as an env
         agents = supersuit.pettingzoo_env_to_vec_env_v1(row.make_env())
         return supersuit.concat_vec_envs_v1(agents, row.envs, num_cpus=processes, base_class="stable_baselines3")
-    return (SubprocVecEnv if processes else DummyVecEnv)([row.make_env] * row.envs)
+    makers = [row.make_env] * row.envs
+    return SubprocVecEnv(makers) if processes else DummyVecEnv(makers)
 
 
 def _model(row: Row, envs: Any) -> Any:
@@ -53,11 +54,18 @@ def start(row: Row, *, threads: int, processes: int = 0) -> Iterator[Iterate]:
     torch.set_num_threads(threads)
     torch.manual_seed(0)
     with closing(_envs(row, processes)) as envs:
-        model, work, agents = _model(row, envs), Work(), envs.num_envs // row.envs
+        model = _model(row, envs)
+        work = Work()
+        agents = envs.num_envs // row.envs
         work.watch_torch_optimizers()
         work.watch(
             model.replay_buffer if row.name == "sac" else model.rollout_buffer,
             "_get_samples",
             lambda samples, *_, **__: samples.mask.sum() if row.name == "lstm" else len(samples.actions),
         )
-        yield lambda: work.totals(model.learn(row.batch * agents, reset_num_timesteps=False).num_timesteps / agents)
+
+        def iterate() -> Totals:
+            model.learn(row.batch * agents, reset_num_timesteps=False)
+            return work.totals(model.num_timesteps / agents)
+
+        yield iterate

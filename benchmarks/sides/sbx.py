@@ -21,7 +21,8 @@ def start(row: Row) -> Iterator[Iterate]:
             model = SAC("MlpPolicy", envs, **rounds, **common)
         else:
             model = PPO("MlpPolicy", envs, n_steps=row.batch // row.envs, n_epochs=row.epochs, **common)
-        work, buffer = Work(), model.replay_buffer if row.name == "sac" else model.rollout_buffer
+        work = Work()
+        buffer = model.replay_buffer if row.name == "sac" else model.rollout_buffer
         work.watch(buffer, "_get_samples", lambda samples, *_, **__: len(samples.actions))
 
         def iterate() -> Totals:
