@@ -24,8 +24,8 @@ from benchmarks.common import RESULTS, ROOT, measured, publish, table
 from benchmarks.games import at_random, outcomes
 from examples.bots import take_or_block
 from ray_rl import Trainer, load_policy
-from ray_rl.config import files
-from ray_rl.config.parse import override
+from ray_rl.resolver import settings_file
+from ray_rl.rllib.settings.translation import override
 from ray_rl.storage import checkpoint
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 
@@ -43,7 +43,7 @@ def trained(file: str, changes: dict[str, Any]) -> Iterator[tuple[Path, list[dic
     """An example's run folder and results, once it has stopped."""
     sys.path.append(str(ROOT / "examples"))
     with tempfile.TemporaryDirectory() as folder:
-        config = files.read(ROOT / "examples" / file).values
+        config = settings_file.read(ROOT / "examples" / file).values
         config = override(config, changes | {"run_dir": folder, "local_mode": True})
         config = override(config, {"evaluation_config": {"record_env": False}})
         with Trainer(config) as trainer:

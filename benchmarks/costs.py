@@ -82,8 +82,8 @@ def evaluating(steps_per_s: float) -> dict[str, float]:
 def demo() -> dict[str, float]:
     """The share of `fit` that `make demo` spends waiting for rounds of evaluation, the last one included."""
     import ray_rl
-    from ray_rl.config import files
     from ray_rl.core.timers import Stopwatch
+    from ray_rl.resolver import settings_file
     from ray_rl.training.evaluation.schedule import EvaluationSchedule
 
     waiting = Stopwatch()
@@ -94,7 +94,7 @@ def demo() -> dict[str, float]:
         with waiting:
             advance(*arguments)
 
-    config = files.read(ROOT / "examples" / "cartpole.yaml").values | {"evaluation_parallel_to_training": True}
+    config = settings_file.read(ROOT / "examples" / "cartpole.yaml").values | {"evaluation_parallel_to_training": True}
     with (
         tempfile.TemporaryDirectory() as folder,
         patch.object(EvaluationSchedule, "_advance", timed),

@@ -20,8 +20,8 @@ from benchmarks.common import RESULTS, ROOT, SBX_PYTHON, THIS_PYTHON, measured, 
 from benchmarks.games import at_random, outcomes
 from ray_rl import Trainer, load_policy
 from ray_rl.algorithms import ALGORITHMS
-from ray_rl.config import files
-from ray_rl.config.parse import override
+from ray_rl.resolver import settings_file
+from ray_rl.rllib.settings.translation import override
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 
 CONFIRMING_EPISODES = 100
@@ -111,7 +111,7 @@ def learn(name: str, framework: str, seed: int, launched: float) -> dict[str, An
     """
     task = TASKS[name]
     sys.path.append(str(ROOT / "examples"))
-    config = files.read(ROOT / "examples" / task.file).values
+    config = settings_file.read(ROOT / "examples" / task.file).values
     if task.stays_solved:
         config = config | {"model": {}}
     config = override(config, task.changes)
