@@ -1,6 +1,7 @@
 """Fast LSTM and GRU passes over whole sequences, with resets at episode starts."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -41,6 +42,7 @@ def fused_outputs(kind: str, weights: Tree, x: Tensor, state: Tree, first: Tenso
     kernel = torch.cat([weights["kernel"], weights["bias"][None], shut[None]])
     matrices = [kernel.T.contiguous(), weights["recurrent"].T.contiguous()]
     zero = torch.zeros_like(shut)
+    run: Callable[..., tuple[Tensor, ...]]
     if kind == "lstm":
         run = partial(torch.lstm, spread, (state["h"], state["c"]), [*matrices, zero, zero])
     else:
