@@ -1,6 +1,6 @@
 """Loading a trained policy from a checkpoint and acting with it. This needs neither Ray, a framework nor the env."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -46,12 +46,14 @@ class Policy:
         *,
         wrapped: bool = False,
         trust_code: bool = False,
+        env_wrappers: Sequence[Any] | None = None,
     ) -> None:
         self.observation_space, self.action_space = module_spec.spaces
         self.env_wrappers = module_spec.wrappers.names
         self.wrapped = wrapped
         self._unseen_wrappers = module_spec.unseen_wrappers
         self._trust_code = trust_code
+        self._given_wrappers = env_wrappers  # the setting with its code, in place of the stored one
         self._needs_mask = module_spec.action_mask == "info"
         self._needs_reward = module_spec.reads_rewards
         # `act` accepts a mask even if the policy was trained without masks.
@@ -74,8 +76,8 @@ class Policy:
     def wrap(self, env: Any) -> Any:
         """The plain `env` inside the wrappers that the policy learned behind. Step what this returns.
 
-        A wrapper of your own needs `load_policy(..., trust_code=True)`. It does not apply `horizon`, or a preset to a
-        multi-agent env.
+        For a wrapper of your own, give `load_policy` the `env_wrappers` again, or `trust_code=True`. It does not apply
+        `horizon`, or a preset to a multi-agent env.
         """
         module_spec = self._policy.module_spec
         unseen = [name in self._unseen_wrappers for name in self.env_wrappers]
@@ -128,6 +130,8 @@ class Policy:
             return Inspector(self._policy).inspect(inputs, self._memory.state, values=not stale)[0][0]
 
     def _resolved_wrappers(self) -> list[Wrapper]:
+        if self._given_wrappers is not None:
+            return find_wrappers(self._given_wrappers)
         as_stored = {"env_wrappers": self._policy.module_spec.wrappers.items}
         try:
             settings = resolve(as_stored, {}, Trust.NOTHING.or_all(self._trust_code))
@@ -135,7 +139,8 @@ class Policy:
             offer = "" if self._trust_code else "Allow your code's import with load_policy(..., trust_code=True). "
             raise ConfigError(
                 f"the policy's env_wrappers ({', '.join(self.env_wrappers)}) hold code, secrets or large objects that "
-                f"cannot be brought back. {offer}If you apply them yourself, pass load_policy wrapped=True.",
+                f"cannot be brought back. Give them again with load_policy(..., env_wrappers=[...]). {offer}"
+                "If you apply them yourself, pass load_policy wrapped=True.",
                 "env_wrappers",
             ) from error
         return find_wrappers(settings["env_wrappers"])
@@ -166,7 +171,8 @@ class Policy:
         if mask is None and self._needs_mask:
             raise SpecError(
                 "this policy learned with action masks, and would choose illegal actions without one. Pass "
-                "mask=info['action_mask'] or mask=env.action_masks(), or all ones where every action is legal."
+                "mask=info['action_mask'] or mask=env.get_wrapper_attr('action_masks')(), or all ones where every "
+                "action is legal."
             )
         try:
             obs = module_spec.observations.stack([observation], [mask])
@@ -220,12 +226,26 @@ def load_policy(
     """The policy in a checkpoint, or in a run folder's latest. `seed` seeds its exploration.
 
     A checkpoint holds no code. If the model had parts of your own, give them again as keywords
-    (`model={"tokenizer": Mine}`), or let them be imported by name with `trust_code=True`.
+    (`model={"tokenizer": Mine}`, `env_wrappers=[Mine]`), or let them be imported by name with `trust_code=True`.
     `wrapped` says that your env has the run's `env_wrappers` already. Otherwise `Policy.wrap` applies them.
     If the checkpoint has several policies, `policy_id` names one.
     """
+    given = settings.pop("env_wrappers", None)
     module_spec, weights, _ = read_policy(path, settings, policy_id=policy_id, trust_code=trust_code)
-    return Policy(module_spec, weights, seed, wrapped=wrapped, trust_code=trust_code)
+    if given is not None:
+        _check_wrappers(given, module_spec.wrappers.names)
+    return Policy(module_spec, weights, seed, wrapped=wrapped, trust_code=trust_code, env_wrappers=given)
+
+
+def _check_wrappers(given: Any, stored_names: list[str]) -> None:
+    """Their names may differ from the stored ones, since code can move, and a lambda has none."""
+    if not isinstance(given, list | tuple) or len(given) != len(stored_names):
+        raise ConfigError(
+            f"env_wrappers should list again the {len(stored_names)} that the policy learned behind, {stored_names}, "
+            f"not {given!r:.100}.",
+            "env_wrappers",
+        )
+    find_wrappers(given)
 
 
 def read_policy(

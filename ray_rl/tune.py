@@ -21,6 +21,7 @@ from ray_rl.cluster.shipping import UserCode
 from ray_rl.config import code
 from ray_rl.config.parse import refuse_unscheduled_evaluation
 from ray_rl.config.settings import Settings
+from ray_rl.core import signals
 from ray_rl.core.errors import ConfigError, warn_once
 from ray_rl.core.scores import videos_in
 from ray_rl.report.terminal import video_line
@@ -200,14 +201,16 @@ def run_trials(configs: dict[str, dict[str, Any]], root: str) -> dict[str, BaseE
     if "://" not in root:
         root = Path(root).resolve().as_posix()
     storage, _, name = root.rstrip("/").rpartition("/")
-    results: Any = tune.Tuner(
+    tuner = tune.Tuner(
         type("ray_rl", (_ListedTrial,), members),
         param_space={"run": tune.grid_search(list(configs))},
         tune_config=tune.TuneConfig(trial_dirname_creator=lambda trial: trial.config["run"]),
         run_config=tune.RunConfig(
             name, storage or "/", verbose=1, checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False)
         ),
-    ).fit()
+    )
+    with signals.endings_as_sigint():  # on which Tune lets each trial save and close
+        results: Any = tuner.fit()
     failed = {}
     finished = 0
     for result in results:

@@ -13,7 +13,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 logger = logging.getLogger(__name__)
@@ -166,20 +166,42 @@ def held() -> Iterator[None]:
 
 
 def interrupt_on_endings() -> None:
-    """For a command: SIGTERM and SIGHUP act as Ctrl-C does. A closing terminal sends several, which count as one."""
+    """For a command: SIGTERM and SIGHUP act as Ctrl-C does."""
+
+    def interrupt() -> None:
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
+    _on_endings(interrupt)
+
+
+@contextmanager
+def endings_as_sigint() -> Iterator[None]:
+    """Around a library that stops in good order on SIGINT alone. Its handler then gets SIGTERM and SIGHUP too."""
+    replaced = _on_endings(partial(signal.raise_signal, signal.SIGINT)) if _in_main_thread() else {}
+    try:
+        yield
+    finally:
+        for number, handler in replaced.items():
+            signal.signal(number, handler)
+
+
+def _on_endings(action: Callable[[], None]) -> dict[int, Any]:
+    """Returns the handlers that it replaces. A closing terminal sends several signals, which count as one."""
     quiet_until = 0.0
 
-    def interrupt(*_: object) -> None:
+    def handle(*_: object) -> None:
         nonlocal quiet_until
         _silence_closed_terminal()
         if time.monotonic() >= quiet_until:
             quiet_until = time.monotonic() + _PATIENCE_S
-            raise KeyboardInterrupt
+            action()
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
+    replaced: dict[int, Any] = {}
     for number in ENDINGS:
         if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, interrupt)
+            replaced[number] = signal.signal(number, handle)
+    return replaced
 
 
 def _in_main_thread() -> bool:

@@ -26,6 +26,7 @@ from ray_rl.training.workers import Workers
 logger = logging.getLogger(__name__)
 
 _INTERVAL_S = 60.0  # the most training that a kill undoes, unless one iteration takes longer
+_SLOW_FOR_TUNE_S = 5.0  # Tune kills a trial that has not stopped within 10 s, so an iteration this long is saved
 _REPLAY_SHARE = 0.03  # of the run's time. While the replay's writes have taken more, checkpoints leave out new steps
 _REPLAY_ALLOWANCE_S = 1.0  # on top of that share, so that a small replay is in every checkpoint
 _SPARE_BYTES = 1 << 30  # that the replay leaves free on a disk, or a tenth of what was free if that is less
@@ -44,11 +45,13 @@ class Checkpointer:
         league: League | None,
         *,
         restored: bool,
+        in_trial: bool,
     ) -> None:
         self._plan = plan
         self._workers = workers
         self._folder = folder
         self._league = league
+        self._in_trial = in_trial
         self._best = BestCheckpoint(plan, folder, progress)
         self._settings = stored.to_json(plan.settings.as_dict())
         self._agents = stored.to_json(plan.agents)
@@ -89,10 +92,13 @@ class Checkpointer:
         self._best.after_iteration(snapshot, result)
         now = time.monotonic()
         freq = self._plan.settings.checkpoint_freq
-        next_ends_at = now + (now - self._iteration_ended_at)
+        iteration_s = now - self._iteration_ended_at
+        counted = freq and snapshot.iteration % freq == 0
+        too_late = now + iteration_s - self._written_at > _INTERVAL_S
+        may_be_killed = self._in_trial and iteration_s > _SLOW_FOR_TUNE_S
         if result["done"]:
             self.write_latest()
-        elif (freq and snapshot.iteration % freq == 0) or next_ends_at - self._written_at > _INTERVAL_S:
+        elif counted or too_late or may_be_killed:
             affordable = self._replay_s <= _REPLAY_ALLOWANCE_S + _REPLAY_SHARE * (now - self._began)
             self._write(new_steps=affordable)
         self._iteration_ended_at = time.monotonic()

@@ -1,5 +1,6 @@
 """The callbacks in the driver, and the state that a checkpoint keeps of them."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
@@ -9,12 +10,14 @@ from ray_rl.callbacks.checked import CheckedCallbacks
 from ray_rl.callbacks.setting import CallbackSpec
 from ray_rl.config import stored
 from ray_rl.core import EvaluationResult, Result, attributes
-from ray_rl.core.attributes import Attributes, Opaque
+from ray_rl.core.attributes import AttributePath, Attributes, Opaque
 from ray_rl.pipeline.iteration import Progress
 from ray_rl.rllib.algorithm import AlgorithmView
 from ray_rl.rllib.metrics_logger import Entry, MetricsLogger
 from ray_rl.rllib.synonyms import Synonyms, with_synonyms
 from ray_rl.training.workers.env_calls import RememberedCalls, plain_data
+
+logger = logging.getLogger(__name__)
 
 
 class DriverCallbacks:
@@ -29,6 +32,7 @@ class DriverCallbacks:
         self._arguments: dict[str, Any] = {}
         self._holders: dict[str, Any] = {}  # of state, by their names in a checkpoint
         self._at_start: Attributes | None = None
+        self._dropped: set[AttributePath] = set()  # the attributes that the user has been told are not kept
 
     def start(self, trainer: Any, env_calls: RememberedCalls, restored: Result | None) -> None:
         """`restored` has the counters of the checkpoint that the run goes on from, if there is one."""
@@ -85,24 +89,50 @@ class DriverCallbacks:
             return self._stored_state
         kept = {}
         for path, value in attributes.changes(self._at_start, self._attributes()).items():
-            if not isinstance(value, Opaque) and not any("/" in name for name in path):
-                kept["/".join(path)] = value
+            if not isinstance(value, Opaque):
+                kept[_name_of(path)] = value
+            elif path not in self._dropped:
+                self._dropped.add(path)
+                logger.warning(
+                    "%s (a %s) has changed, but a resume will not bring it back. A checkpoint keeps only numbers, "
+                    "text, and small arrays, lists and dicts of those. If it matters, save it yourself.",
+                    ".".join(path),
+                    value.kind,
+                )
         return stored.to_json(kept)
 
     def _restore_state(self) -> None:
         for name, as_json in self._stored_state.items():
-            path = tuple(name.split("/"))
-            if value := plain_data({path[-1]: as_json}):
-                with suppress(KeyError):  # the run was restored with other callbacks
-                    attributes.assign(self._holders[path[0]], path, value[path[-1]])
+            path = _path_of(name)
+            if path[0] not in self._holders:  # the run was restored with other callbacks
+                continue
+            if decoded := plain_data({path[-1]: as_json}):
+                with suppress(KeyError):  # it was in an object that the callback lacks at the start
+                    attributes.assign(self._holders[path[0]], path, decoded[path[-1]])
+                    continue
+            logger.warning(
+                "%s is not restored. It was too large to store, was taken for a secret, or was inside an object that "
+                "the callback does not start with.",
+                ".".join(path),
+            )
 
     def _attributes(self) -> Attributes:
-        ours = (self._arguments["algorithm"], self._arguments["algorithm"]._trainer, self.metrics)
+        algorithm = self._arguments["algorithm"]
+        ours = {id(algorithm), id(algorithm._trainer), id(self.metrics)}
         found: Attributes = {}
         for name, holder in self._holders.items():
-            own = {key: value for key, value in vars(holder).items() if not any(value is each for each in ours)}
+            own = {key: value for key, value in vars(holder).items() if id(value) not in ours}
             found |= attributes.attributes_of(own, name)
         return found
+
+
+def _name_of(path: AttributePath) -> str:
+    """A dict's key may have a slash in it, which is escaped as in a URL."""
+    return "/".join(key.replace("%", "%25").replace("/", "%2F") for key in path)
+
+
+def _path_of(name: str) -> AttributePath:
+    return tuple(key.replace("%2F", "/").replace("%25", "%") for key in name.split("/"))
 
 
 def _by_name(instances: Iterable[Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from ray_rl.core.timers import Stopwatch, TimeSpent
 from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.pipeline.iteration import Progress
 from ray_rl.report.live import LiveReport
+from ray_rl.resolver.start import RunStart
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.paths import AnyPath
 from ray_rl.storage.run_folder import RunFolder, video_folder
@@ -36,7 +37,7 @@ class Run:
         self,
         plan: Plan,
         progress: Progress,
-        start: Checkpoint | None,
+        start: RunStart,
         *,
         workers: Workers,
         folder: RunFolder,
@@ -54,8 +55,10 @@ class Run:
         self.runners = self._runner_client(workers.env_runners, plan.training)
         self.loop = make_loop(plan, workers, self.runners, progress)
         self._diagnosis = Diagnosis(plan, progress)
-        self._league = League(plan.settings.self_play, start) if plan.settings.self_play else None
-        self.checkpointer = Checkpointer(plan, workers, folder, progress, self._league, restored=bool(start))
+        self._league = League(plan.settings.self_play, start.checkpoint) if plan.settings.self_play else None
+        self.checkpointer = Checkpointer(
+            plan, workers, folder, progress, self._league, restored=bool(start.checkpoint), in_trial=bool(start.trial)
+        )
         self._scheduled = self.evaluation if plan.settings.evaluation_interval else None
         self._clock = Stopwatch()
         self._changed = False  # by the user, since the iteration's snapshot was taken

@@ -78,7 +78,7 @@ class Trainer(RLlibMembers):
             self._run = Run(
                 plan,
                 progress,
-                start.checkpoint,
+                start,
                 workers=self._workers,
                 folder=self._folder,
                 callbacks=self._callbacks,

@@ -8,6 +8,7 @@ import numpy as np
 from ray_rl.config.self_play import MAIN
 from ray_rl.core.errors import ConfigError, SpecError, suggestion
 from ray_rl.core.weights import EXPLORATION, Weights
+from ray_rl.envs.wrappers.needed import NeededWrappers
 from ray_rl.learners.state import acting_weights
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.policy import Policy, batch_policy_of, has_memory, with_memory_of
@@ -24,6 +25,7 @@ class CurrentPolicies:
         self.module_specs = {name: policy.module_spec for name, policy in plan.policies.items()}
         self._default = MAIN if plan.settings.self_play else None
         self._seed = plan.settings.seed or 0
+        self._env_wrappers = plan.settings.env_wrappers
         self._take_snapshot = take_snapshot
         self._snapshot: Checkpoint | None = None
         self._kept: dict[str, Policy] = {}
@@ -48,7 +50,11 @@ class CurrentPolicies:
         self._snapshot = snapshot
         weights = acting_weights(snapshot.policies[name], snapshot.iteration)
         seed = self._seed + snapshot.iteration if seeded else None
-        return Policy(self.module_specs[name], weights, seed, trust_code=True)
+        module_spec = self.module_specs[name]
+        # A frozen policy keeps the wrappers that it learned behind, which may not be this run's.
+        has_ours = module_spec.wrappers.items == NeededWrappers.of(self._env_wrappers, ()).items
+        env_wrappers = self._env_wrappers if has_ours else None
+        return Policy(module_spec, weights, seed, trust_code=True, env_wrappers=env_wrappers)
 
     def kept(self, policy_id: str) -> Policy:
         """The same one until the weights change, for a script that asks for an action at every step."""

@@ -41,7 +41,7 @@ def test_every_video_has_its_own_name_across_actors_rounds_and_a_restore(trainer
     path = run.save()
     videos = run.train()["evaluation"]["videos"] + run.evaluate()["videos"]
     earlier = {video["path"]: Path(video["path"]).stat().st_mtime_ns for video in videos}
-    videos += trainer(checkpoint=path, env=Counter).train()["evaluation"]["videos"]
+    videos += trainer(checkpoint=path, env=Counter, evaluation_config=config).train()["evaluation"]["videos"]
     assert {video["path"] for video in videos} == {str(file) for file in (tmp_path / "shared").glob("*.mp4")}
     assert len({video["path"] for video in videos}) == 12
     assert earlier == {name: Path(name).stat().st_mtime_ns for name in earlier}
