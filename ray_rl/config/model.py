@@ -4,14 +4,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, PlainValidator, TypeAdapter, model_validator
 
-from ray_rl.config.needs import CRITICS, GAUSSIAN_ACTIONS, IMAGES, Need, setting
+from ray_rl.config.needs import ANY_IMAGES, CRITICS, GAUSSIAN_ACTIONS, IMAGES, Need, setting
 from ray_rl.config.values import Code, Number, Section, Size, lower
 
 Activation = Annotated[Literal["tanh", "relu", "silu", "swish", "elu", "linear"] | None, BeforeValidator(lower)]
 Initializer = Literal["orthogonal", "xavier_uniform", "xavier_normal", "kaiming_uniform", "kaiming_normal"]
-_TOKENIZER_ONLY = (
-    *("fcnet_hiddens", "fcnet_activation", "fcnet_kernel_initializer"),
-    *("conv_filters", "conv_activation", "max_image_size"),
+TOKENIZER_ONLY = (
+    "fcnet_hiddens",
+    "fcnet_activation",
+    "fcnet_kernel_initializer",
+    "conv_filters",
+    "conv_activation",
+    "max_image_size",
 )
 CRITIC_ONLY = ("critic_hiddens", "critic_activation", "fusionnet_hiddens", "fusionnet_activation")
 _SIZES = TypeAdapter(tuple[Size, Size])
@@ -36,8 +40,14 @@ def _conv_filter(value: Any) -> list[Any]:
     """One convolution in its full form: `[channels, [kernel h, w], [stride h, w], padding]`."""
     if not isinstance(value, list | tuple) or len(value) < 3 or list(value[3:]) not in ([], ["same"], ["valid"]):
         raise ValueError("should be [channels, kernel, stride], optionally followed by 'same' or 'valid'")
-    channels, kernel, stride = (_SIZES.validate_python(v if isinstance(v, list | tuple) else (v, v)) for v in value[:3])
-    return [channels[0], list(kernel), list(stride), value[3] if len(value) > 3 else "same"]
+    channels, kernel, stride = (_height_and_width(size) for size in value[:3])
+    padding = value[3] if len(value) > 3 else "same"
+    return [channels[0], kernel, stride, padding]
+
+
+def _height_and_width(size: Any) -> list[int]:
+    pair = size if isinstance(size, list | tuple) else (size, size)
+    return list(_SIZES.validate_python(pair))
 
 
 class ModelSettings(Section):
@@ -79,7 +89,7 @@ class ModelSettings(Section):
 
     conv_activation: Activation = setting(None, needs=[_BUILT_IN, IMAGES])
     """The activation of the convolutions. If left out, `relu`."""
-    max_image_size: Size = setting(128, needs=[_BUILT_IN, IMAGES])
+    max_image_size: Size = setting(128, needs=[_BUILT_IN, ANY_IMAGES])
     """Images are shrunk by a whole factor along any side that is longer than this many pixels."""
 
     vf_share_layers: bool | None = setting(None, needs=_BUILT_IN)
@@ -136,6 +146,24 @@ class ModelSettings(Section):
         assert self.fcnet_hiddens is not None and self.head_fcnet_hiddens is not None and self.fcnet_activation
         return self.fcnet_hiddens, self.head_fcnet_hiddens, self.fcnet_activation
 
+    @property
+    def head_layers(self) -> tuple[list[int], str]:
+        """The widths and the activation, once the defaults are filled in."""
+        assert self.head_fcnet_hiddens is not None and self.head_fcnet_activation
+        return self.head_fcnet_hiddens, self.head_fcnet_activation
+
+    @property
+    def critic_layers(self) -> tuple[list[int], str]:
+        """The widths and the activation, once the defaults are filled in."""
+        assert self.critic_hiddens is not None and self.critic_activation
+        return self.critic_hiddens, self.critic_activation
+
+    @property
+    def fusion_layers(self) -> tuple[list[int], str]:
+        """The widths and the activation, for a critic with two streams, once the defaults are filled in."""
+        assert self.fusionnet_hiddens is not None and self.fusionnet_activation
+        return self.fusionnet_hiddens, self.fusionnet_activation
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.use_lstm is False and self.core is not None:
@@ -146,7 +174,7 @@ class ModelSettings(Section):
             raise ValueError("has a fusionnet_activation but no fusionnet_hiddens")
         if self.tokenizer is None and self.tokenizer_config:
             raise ValueError("has a tokenizer_config but no tokenizer")
-        replaced = self.given(*_TOKENIZER_ONLY)
+        replaced = self.given(*TOKENIZER_ONLY)
         if self.tokenizer is not None and replaced:
             raise ValueError(f"has a tokenizer, which replaces the layers that {replaced[0]} sets. Remove one of them")
         return self

@@ -5,7 +5,7 @@
 A setting that differs from its default is refused while a need of its own is unmet.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +36,7 @@ class PolicyFacts:
     observation_space: Any
     action_space: Any
     images: bool  # it has observations that are convolved
+    critic_images: bool  # there is an image in what only its values or critics see
     memory: bool  # its model is recurrent, or is the user's own module, which may be
     gaussian_actions: bool  # it draws Box actions with a standard deviation that starts at `log_std_init`
     critics: bool  # it has Q-functions beside its actor
@@ -50,6 +51,7 @@ class PolicyNeed(Need):
 
 
 IMAGES = PolicyNeed("convolutions", lambda policy: policy.images, "the observation space has no image")
+ANY_IMAGES = PolicyNeed(IMAGES.what, lambda policy: policy.images or policy.critic_images, IMAGES.hint)
 MEMORY = PolicyNeed(
     "memory",
     lambda policy: policy.memory or policy.settings.model.use_lstm is False,
@@ -126,8 +128,7 @@ def unmet(section: Section, known: Any, prefix: str = "") -> Iterator[ConfigErro
     schema = type(section)
     for name in section.given(*schema.model_fields):
         label = prefix + (schema.model_fields[name].alias or name)
-        for declared in needs_of(schema, name):
-            need = _switch(section, declared) if isinstance(declared, str) else declared
+        for need in _conditions(section, name):
             is_due = isinstance(need, PolicyNeed) == isinstance(known, PolicyFacts)
             if is_due and not need.met(known):
                 yield need.refusal(label)
@@ -136,13 +137,26 @@ def unmet(section: Section, known: Any, prefix: str = "") -> Iterator[ConfigErro
             yield from unmet(inner, known, f"{label}.")
 
 
+def is_read(section: Section, name: str, policy: PolicyFacts) -> bool:
+    """Whether all of a setting's needs are met, whatever its value."""
+    for need in _conditions(section, name):
+        if not need.met(policy if isinstance(need, PolicyNeed) else policy.settings):
+            return False
+    return True
+
+
+def _conditions(section: Section, name: str) -> list[Need]:
+    needs = needs_of(type(section), name)
+    return [_switch(section, need) if isinstance(need, str) else need for need in needs]
+
+
 def _switch(section: Section, name: str) -> Need:
     if name not in type(section).model_fields:
         raise ConfigError(f"a setting of {type(section).__name__} needs {name!r}, which is not among its settings.")
     return Need(name, lambda _: getattr(section, name) or name in section.model_fields_set)
 
 
-def idle_switches(schema: type[Section], inherited: dict[str, Any], changes: Any) -> set[str]:
+def idle_switches(schema: type[Section], inherited: Mapping[str, Any], changes: Mapping[str, Any]) -> set[str]:
     """The switches that are off in `inherited`, and that one of the `changes` needs.
 
     Inherited settings spell out every value. These are to be left out, or they would pass for turned off on purpose.

@@ -25,6 +25,7 @@ from ray_rl.config.values import (
     Section,
     Size,
     SwitchOrLimit,
+    as_list,
     as_text,
     count,
     lower,
@@ -59,6 +60,12 @@ def _framework(value: Any) -> Any:
     return {"tf2": "tf", "tensorflow": "tf", "pytorch": "torch"}.get(lower(str(value)), lower(value))
 
 
+def _filter(value: Any) -> Any:
+    if not value:
+        return "NoFilter"
+    return _FILTERS.get(lower(str(value)), value)
+
+
 def _bool_or_folder(value: Any) -> Any:
     return TRUTHS.get(lower(value), value) if isinstance(value, str) else as_text(value)
 
@@ -73,22 +80,27 @@ def _stop(value: Any) -> Any:
 
 
 def _selection(value: Any) -> list[str]:
-    kinds = [lower(kind) for kind in (value if isinstance(value, list | tuple) else [value])]
+    kinds = [lower(kind) for kind in as_list(value)]
     if not kinds or any(kind not in ("first", "worst", "best") for kind in kinds):
         raise ValueError("should be first, worst, best, or a list of these such as [worst, best]")
     return list(dict.fromkeys(kinds))
 
 
-def _wrappers(value: Any) -> Any:
-    """A list in which each item is a name or `{name: keywords}`."""
-    items = []
-    for item in value if isinstance(value, list | tuple) else [] if value is None else [value]:
-        pairs = list(item.items()) if isinstance(item, Mapping) else [(item, None)]
-        name, keywords = pairs[0] if len(pairs) == 1 else (None, None)
-        if not ((isinstance(name, str) or callable(name)) and isinstance(keywords, Mapping | None)):
-            raise ValueError(f"has the item {shown(item)!r:.80}. Each is one name, or {{name: {{keyword: value}}}}")
-        items.append({name: dict(keywords)} if keywords else name)
-    return items
+def wrapper_items(value: Any) -> list[Any]:
+    """Any form of `env_wrappers`, as a list in which each item is a name or `{name: keywords}`."""
+    if value is None:
+        return []
+    return [_wrapper_item(item) for item in as_list(value)]
+
+
+def _wrapper_item(item: Any) -> Any:
+    name = item
+    keywords = None
+    if isinstance(item, Mapping) and len(item) == 1:
+        [(name, keywords)] = item.items()
+    if not ((isinstance(name, str) or callable(name)) and isinstance(keywords, Mapping | None)):
+        raise ValueError(f"has the item {shown(item)!r:.80}. Each is one name, or {{name: {{keyword: value}}}}")
+    return {name: dict(keywords)} if keywords else name
 
 
 class RunnerSettings(Section):
@@ -100,7 +112,7 @@ class RunnerSettings(Section):
 
     env_config: dict[Any, Any] = Field(default_factory=dict)
     """Options for the env, passed to its creator as one dict or as keyword arguments."""
-    env_wrappers: Annotated[list[Any], BeforeValidator(_wrappers)] = Field(default_factory=list)
+    env_wrappers: Annotated[list[Any], BeforeValidator(wrapper_items)] = Field(default_factory=list)
     """Wrappers that are applied to each env, in order. An item is a name or `{name: keywords}`, and a name is a preset,
     `module:name`, a class or a function."""
     horizon: Size | None = None
@@ -222,9 +234,7 @@ class Settings(RunnerSettings):
     clip_rewards: SwitchOrLimit | None = None
     """What rewards are learned from: `true` for their signs, or a number to limit their size. Results show the env's
     own. If left out, `true` with the `atari` wrapper and otherwise `false`."""
-    observation_filter: Annotated[
-        Literal["NoFilter", "MeanStdFilter"], BeforeValidator(lambda v: _FILTERS.get(lower(str(v or "NoFilter")), v))
-    ] = "NoFilter"
+    observation_filter: Annotated[Literal["NoFilter", "MeanStdFilter"], BeforeValidator(_filter)] = "NoFilter"
     """`MeanStdFilter` normalises Box observations, except images, by their running mean and standard deviation."""
 
     gamma: Fraction = 0.99
@@ -307,4 +317,6 @@ class Settings(RunnerSettings):
     @property
     def policy_entries(self) -> dict[str, dict[str, Any]]:
         """Each policy that the settings name, with its own settings."""
-        return {MAIN: {}} | self.self_play.evaluated_against if self.self_play else self.multiagent.policies or {}
+        if self.self_play:
+            return {MAIN: {}} | self.self_play.evaluated_against
+        return self.multiagent.policies or {}

@@ -150,6 +150,11 @@ def _without_cpu_or_gpu(resources: dict[str, float]) -> dict[str, float]:
     return resources
 
 
+def as_list(value: Any) -> list[Any]:
+    """One item may stand for a list of it."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 

@@ -34,6 +34,7 @@ class RunStart:
     checkpoint: Checkpoint | None = None
     in_place: bool = False  # go on in `run_dir`, whatever it holds
     beside: AnyPath | None = None  # without a `run_dir`, number the new folder after this one
+    resumed_settings: Mapping[str, Any] | None = None  # as `run.json` has them, if the run is resumed
     trust_code: bool = False  # for the checkpoints that policies are loaded from
     # These are for a Tune trial.
     trial: str | None = None  # its id
@@ -85,7 +86,7 @@ def resumed(given: Translation, *, trust_code: bool) -> RunStart:
     start, _ = runs.newest_checkpoint(run)
     changes = given.over_stored(settings) | {"run_dir": str(run)}
     config = resolve(settings, changes, trust, held=start.policies if start else ())
-    return RunStart(config, start, in_place=True, trust_code=trust_code)
+    return RunStart(config, start, in_place=True, resumed_settings=settings, trust_code=trust_code)
 
 
 def restored(path: str | AnyPath, changes: Mapping[str, Any], *, trust_code: bool) -> RunStart:
@@ -133,4 +134,9 @@ def _goes_on_from(later: Checkpoint, earlier: Checkpoint) -> bool:
 
 
 def _trust_in_place(run: AnyPath) -> Trust:
-    return Trust.OWN_RUN if is_own(runs.run_file(run), run) else Trust.NOTHING
+    """A run that does not say who wrote it may read its dataset, as a restored one may."""
+    run_file = runs.run_file(run)
+    if is_own(run_file, run):
+        return Trust.OWN_RUN
+    origin = run_file["origin"]
+    return Trust.NOTHING if origin and origin["account"] else Trust.DATASET

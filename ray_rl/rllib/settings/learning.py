@@ -80,6 +80,7 @@ def complete_loss(result: Translation, own: Collection[str]) -> None:
     if uses_vtrace and "lambda" not in own and result.number("lambda", 1) != 1:
         result.unread(result.written.get("lambda", "lambda"), "V-trace has no lambda")
         settings["lambda"] = 1.0
+        result.implied.add("lambda")  # nobody wrote this value, so a resumed run keeps its own
     if algorithm in GREEDY - {"R2D2"} and models.has_memory(settings.get("model")):
         settings.setdefault("use_h_function", False)
     if algorithm in GREEDY and "epsilon" in settings:  # its schedule applies from the first step

@@ -66,7 +66,7 @@ def translate_config(
         _complete_convolutions(result.settings)
         written |= {"use_kl_loss"} if "kl_coeff" in written else set()
         written |= {"num_epochs", "target_network_update_freq"} if buffer else set()
-        result.implied = result.names() - written
+        result.implied |= result.names() - written
     return result
 
 

@@ -13,10 +13,13 @@ from ray_rl.modules.spaces.masks import MASK
 
 def with_central_spaces(module_spec: ModuleSpec, env: EnvInfo, *, trained: bool) -> ModuleSpec:
     """A stored policy keeps the spaces that it has. If it is to learn, the env's must be the same."""
-    model, heads, stored = module_spec.model, module_spec.heads, module_spec.central
-    for name in () if heads.on_policy or heads.critics else model.critic_settings:
+    model = module_spec.model
+    heads = module_spec.heads
+    stored = module_spec.central
+    if model.critic_settings and not (heads.on_policy or heads.critics):
+        setting = f"model.{model.critic_settings[0]}"
         problem = "needs a value or a critic apart from the policy, which DQN does not have. SAC takes Discrete actions"
-        raise ConfigError(f"model.{name} {problem}.", f"model.{name}")
+        raise ConfigError(f"{setting} {problem}.", setting)
     _check_keys(module_spec)
     if model.critic_input == "own":
         return replace(module_spec, central=None)
@@ -28,9 +31,12 @@ def with_central_spaces(module_spec: ModuleSpec, env: EnvInfo, *, trained: bool)
             "see in a Dict observation, and name it in model.critic_only_keys.",
             "model.critic_input",
         )
-    observations, actions = map(list, zip(*env.spaces.values(), strict=True))
-    observations = observations if model.critic_input == "all" else [state_space(env.source)]
-    central = CentralSpaces([*map(str, env.spaces)], observations, actions if heads.critics else [])
+    if model.critic_input == "all":
+        observations = [space for space, _ in env.spaces.values()]
+    else:
+        observations = [state_space(env.source)]
+    actions = [space for _, space in env.spaces.values()] if heads.critics else []
+    central = CentralSpaces([str(agent) for agent in env.spaces], observations, actions)
     if any(space is None for space in (*central.observations, *central.actions)):
         raise ConfigError(f"model.critic_input needs {env.source.name} to declare every agent's spaces.", "env")
     if stored and not _fits(stored, central):
@@ -43,12 +49,15 @@ def with_central_spaces(module_spec: ModuleSpec, env: EnvInfo, *, trained: bool)
 
 
 def _fits(stored: CentralSpaces, found: CentralSpaces) -> bool:
-    one, other = ((spaces.Tuple(each.observations), spaces.Tuple(each.actions)) for each in (stored, found))
+    one = (spaces.Tuple(stored.observations), spaces.Tuple(stored.actions))
+    other = (spaces.Tuple(found.observations), spaces.Tuple(found.actions))
     return stored.agents == found.agents and not space_mismatch(one, other)
 
 
 def _check_keys(module_spec: ModuleSpec) -> None:
-    space, keys, setting = module_spec.observation_space, module_spec.model.critic_only_keys, "model.critic_only_keys"
+    space = module_spec.observation_space
+    keys = module_spec.model.critic_only_keys
+    setting = "model.critic_only_keys"
     known = [*space.spaces] if isinstance(space, spaces.Dict) else []
     for key in keys:
         if key not in known:

@@ -33,15 +33,19 @@ class ResolvedMapping:
     @property
     def table(self) -> dict[Agent, str] | None:
         """Each agent's policy, if that is the same in every episode."""
-        fixed = not self.reads_context and all(len(policies) == 1 for policies in self.policies_of.values())
-        return {agent: policies[0] for agent, policies in self.policies_of.items()} if fixed else None
+        if self.reads_context or any(len(policies) != 1 for policies in self.policies_of.values()):
+            return None
+        return {agent: policies[0] for agent, policies in self.policies_of.items()}
+
+    def agents_of(self, policy: str) -> list[Agent]:
+        return [agent for agent, policies in self.policies_of.items() if policy in policies]
 
 
 def resolve_mapping(
     pool: RunnerSettings, env: EnvInfo, policies: list[str], runners: int, like: Mapping[str, ModuleSpec] | None = None
 ) -> ResolvedMapping:
     """`policies` is empty when the user named none. `like` has policies that were made from agents' spaces."""
-    rule, workers = pool.multiagent.policy_mapping_fn, range(min(runners, 1), runners + 1)
+    rule = pool.multiagent.policy_mapping_fn
     if not env.multi_agent:
         if pool.given("multiagent"):
             raise ConfigError(f"multiagent is given, but {env.source.name} is a single-agent env.", "multiagent")
@@ -59,6 +63,7 @@ def resolve_mapping(
     mapping = PolicyMapping(rule, policies)
     if isinstance(rule, Mapping) and (stray := {*map(str, rule)} - {*map(str, env.spaces)}):
         logger.warning("%s names the agent %r, which %s does not list.", SETTING, min(stray), env.source.name)
+    workers = range(min(runners, 1), runners + 1)
     episodes = np.random.default_rng(0).integers(2**31, size=max(_TRIAL_EPISODES, len(workers))).tolist()
     trials = list(zip(episodes, cycle(workers), strict=False))
     seen = {agent: sorted({mapping(agent, *trial) for trial in trials}) for agent in env.spaces}
@@ -80,7 +85,9 @@ def check_fit(module_specs: Mapping[str, ModuleSpec], env: EnvInfo, mapping: Res
     """Refuse an env in which some agent gets a policy that cannot act for it, or whose first observations are wrong."""
     refuse_env_statistics(env, module_specs)
     for agent, names in mapping.policies_of.items():
-        for name in (name for name in names if name in module_specs):
+        for name in names:
+            if name not in module_specs:  # it is scripted
+                continue
             who = env_name if agent is None else f"agent {agent!r} of {env_name}"
             policy = "the policy" if agent is None else f"its policy {name!r}"
             if problem := module_specs[name].mismatch(env.spaces[agent], who, policy):
@@ -95,6 +102,8 @@ def check_fit(module_specs: Mapping[str, ModuleSpec], env: EnvInfo, mapping: Res
 
 def _by_spaces(env: EnvInfo) -> dict[Agent, list[str]]:
     """Agents with equal spaces share a policy, which is named after the first of them if there are several."""
-    firsts = {agent: next(a for a, other in env.spaces.items() if other == own) for agent, own in env.spaces.items()}
+    firsts = {}
+    for agent, own in env.spaces.items():
+        firsts[agent] = next(other for other, theirs in env.spaces.items() if theirs == own)
     several = len(set(firsts.values())) > 1
     return {agent: [str(first) if several else DEFAULT_POLICY] for agent, first in firsts.items()}

@@ -12,7 +12,9 @@ from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.plan.no_effect import COUNTERS_GO_ON, ended_schedules
 from ray_rl.training.plan.policies import PolicyPlan
 
-_DIM, _BRIGHT = 0.02, 20.0  # the largest value of a scaled image is expected between these
+# The largest value of a scaled image is expected between these.
+_DIM = 0.02
+_BRIGHT = 20.0
 
 
 def notices(
@@ -41,11 +43,13 @@ def _badly_scaled_images(module_spec: ModuleSpec, env: EnvInfo) -> Iterator[str]
     if not (firsts and observations.has_images):
         return
     for name, column in observations.stack(firsts).items():
-        if (leaf := observations.leaves.get(name)) and leaf.image and module_spec.scales_by_bounds(leaf):
-            largest = np.abs((column - leaf.shift) * leaf.scale).max()
-            if 0 < largest < _DIM or largest > _BRIGHT:
-                yield (
-                    f"The first {leaf.label} runs from {column.min():g} to {column.max():g}, but its space from "
-                    f"{leaf.space.low.min():g} to {leaf.space.high.max():g}. Images are scaled by those bounds, "
-                    "so if they are not the true ones, correct them."
-                )
+        leaf = observations.leaves.get(name)
+        if not (leaf and leaf.image and module_spec.scales_by_bounds(leaf)):
+            continue
+        largest = np.abs((column - leaf.shift) * leaf.scale).max()
+        if 0 < largest < _DIM or largest > _BRIGHT:
+            yield (
+                f"The first {leaf.label} runs from {column.min():g} to {column.max():g}, but its space from "
+                f"{leaf.space.low.min():g} to {leaf.space.high.max():g}. Images are scaled by those bounds, "
+                "so if they are not the true ones, correct them."
+            )

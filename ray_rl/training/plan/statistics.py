@@ -1,7 +1,10 @@
 """Refusing an env that normalises by running statistics of its own, which no checkpoint or other env would get."""
 
 from collections.abc import Mapping
+from typing import Any
 
+from ray_rl.config import stored
+from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core.errors import ConfigError, warn_once
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.modules.module_spec import ModuleSpec
@@ -14,6 +17,13 @@ _INSTEAD = {
     "observations": "set observation_filter: MeanStdFilter, whose statistics stay with the policy",
     "rewards": "leave the scaling to normalize_rewards, which PPO and APPO have on by default",
 }
+
+
+def began_with_env_statistics(settings: Settings, env: EnvInfo, resumed_settings: Mapping[str, Any] | None) -> bool:
+    """Whether a run that is resumed was started in such an env. It may have no checkpoint yet to say so."""
+    if not (resumed_settings and env.running_statistics):
+        return False
+    return all(stored.to_json(getattr(settings, name)) == resumed_settings[name] for name in ENV_SETTINGS)
 
 
 def refuse_env_statistics(env: EnvInfo, module_specs: Mapping[str, ModuleSpec]) -> None:

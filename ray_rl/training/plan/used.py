@@ -1,68 +1,105 @@
-"""The values that a run uses for the settings that were left out and have no fixed default."""
+"""Listing the values that a plan has for the settings that were left out. Given as settings, they make the same run."""
 
 import math
 from typing import Any
 
-from ray_rl.modules.layers.stacks import default_filters
+from ray_rl.config.model import TOKENIZER_ONLY
+from ray_rl.config.needs import is_read
+from ray_rl.config.values import Section
+from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.spaces.actions import BoxActions
 from ray_rl.training.plan import Plan
 from ray_rl.training.plan.env_runners import fragment_length
+from ray_rl.training.plan.no_effect import facts_of
+from ray_rl.training.plan.stored_policies import filters_by_image, resolved
 
 
 def values_used(plan: Plan) -> dict[str, Any]:
     """By dotted name. Where the trained policies differ, the value is a mapping by policy."""
-    runners, length = plan.training, fragment_length(plan.settings, plan.training)
-    if plan.algorithm.batch_kind == "on_policy" and plan.algorithm.loop == "synchronous":
-        envs = runners.num_envs * max(plan.settings.num_env_runners, 1)
-        length = math.ceil(length / envs)
-    used: dict[str, Any] = {
-        "num_envs_per_env_runner": runners.num_envs,
-        "rollout_fragment_length": length,
-        "clip_rewards": runners.clip_rewards,
-        "record_fps": plan.frame_rate,
-    }
-    if plan.dataset:
-        used = {key: used[key] for key in used if key != "rollout_fragment_length"}
-        used["shuffle_buffer_size"] = plan.dataset.buffer_steps
-    by_policy = {name: _of_policy(plan, name) for name in runners.trained}
-    for key in dict.fromkeys(key for own in by_policy.values() for key in own):
-        values = {name: own[key] for name, own in by_policy.items() if key in own}
-        first = next(iter(values.values()))
-        used[key] = first if all(value == first for value in values.values()) else values
-    given = plan.settings.as_dict() | {f"model.{key}": value for key, value in plan.settings.model.as_dict().items()}
-    return {key: value for key, value in used.items() if given.get(key, "") is None and value is not None}
+    by_name: dict[str, dict[str, Any]] = {}
+    for policy in plan.training.trained:
+        for name, value in _of_policy(plan, policy).items():
+            by_name.setdefault(name, {})[policy] = value
+
+    used = _left_out(plan.settings, {"record_fps": plan.frame_rate})  # evaluating a checkpoint may record too
+    for name, by_policy in by_name.items():
+        first, *others = by_policy.values()
+        used[name] = first if all(other == first for other in others) else by_policy
+    return used
 
 
 def _of_policy(plan: Plan, name: str) -> dict[str, Any]:
-    learner, settings = plan.learner.policies[name], plan.policies[name].settings
-    module_spec, algorithm = learner.module_spec, learner.make_algorithm()
-    model, recurrent = module_spec.resolved_model, module_spec.model.recurrent
-    used = learner.schedules | algorithm.fixed_settings(recurrent=recurrent)
+    policy = plan.policies[name]
+    facts = facts_of(policy)
+    used = {}
+    for key, value in _left_out(plan.settings, _of_sampling(plan) | _of_algorithm(plan, name)).items():
+        if is_read(policy.settings, key, facts):
+            used[key] = value
+    for key, value in _left_out(plan.settings.model, _of_model(policy.module_spec)).items():
+        if is_read(policy.module_spec.model, key, facts):
+            used[f"model.{key}"] = value
+    return used
+
+
+def _left_out(section: Section, values: dict[str, Any]) -> dict[str, Any]:
+    left_out = {name for name, value in section.as_dict().items() if value is None}
+    return {name: value for name, value in values.items() if name in left_out and value is not None}
+
+
+def _of_sampling(plan: Plan) -> dict[str, Any]:
+    runners = plan.training
+    length = fragment_length(plan.settings, runners)
+    if plan.algorithm.batch_kind == "on_policy" and plan.algorithm.loop == "synchronous":
+        envs = runners.num_envs * max(plan.settings.num_env_runners, 1)
+        length = math.ceil(length / envs)
+    return {
+        "num_envs_per_env_runner": runners.num_envs,
+        "rollout_fragment_length": length,
+        "clip_rewards": runners.clip_rewards,
+        "shuffle_buffer_size": plan.dataset.buffer_steps if plan.dataset else None,
+    }
+
+
+def _of_algorithm(plan: Plan, name: str) -> dict[str, Any]:
+    learner = plan.learner.policies[name]
+    settings = plan.policies[name].settings
+    module_spec = learner.module_spec
+    algorithm = learner.make_algorithm()
+    used = learner.schedules | algorithm.fixed_settings(recurrent=module_spec.model.recurrent)
+    if settings.lr is not None:  # the rates that are left out follow it
+        used = {key: value for key, value in used.items() if not key.endswith("_lr")}
     if algorithm.batch_kind == "on_policy":
-        used |= {"minibatch_size": learner.batch_size, "num_epochs": learner.num_epochs}
+        batch_size = learner.batch_size if plan.multi_agent else min(learner.batch_size, settings.train_batch_size)
+        used |= {"minibatch_size": batch_size, "num_epochs": learner.num_epochs}
     elif algorithm.batch_kind == "replay":
-        used |= {"training_intensity": settings.updates_per_env_step * learner.batch_size}
-        used |= {"random_timesteps": settings.num_steps_sampled_before_learning_starts}
-        used |= {"tau": target[1]} if (target := algorithm.target_update()) else {}
+        used["training_intensity"] = settings.updates_per_env_step * learner.batch_size
+        used["random_timesteps"] = settings.num_steps_sampled_before_learning_starts
+        if target := algorithm.target_update():
+            used["tau"] = target[1]
         if isinstance(module_spec.actions, BoxActions):
             used["target_entropy"] = -module_spec.actions.feature_size
-    if module_spec.rl_module is None:
-        hiddens, heads, activation = model.layers
-        layers = {
-            "head_fcnet_hiddens": heads,
-            "head_fcnet_activation": activation,
-            "use_lstm": recurrent and not model.core,
-        }
-        layers |= {
-            "vf_share_layers": model.vf_share_layers,
-            "max_seq_len": module_spec.sequence_length if recurrent else None,
-        }
-        if model.tokenizer is None:
-            layers |= {"fcnet_hiddens": hiddens, "fcnet_activation": activation}
-            for image in filter(None, (leaf.image for leaf in module_spec.observations.leaves.values())):
-                layers |= {"conv_filters": default_filters(image.channels_last_shape[:2]), "conv_activation": "relu"}
-        if module_spec.heads.critics:
-            widths = hiddens + heads if model.fusionnet_hiddens is None else hiddens
-            layers |= {"critic_hiddens": widths, "critic_activation": activation}
-        used |= {f"model.{key}": value for key, value in layers.items()}
     return used
+
+
+def _of_model(module_spec: ModuleSpec) -> dict[str, Any]:
+    """The resolved model, without what this network has no part for."""
+    if module_spec.rl_module is not None:
+        return {}
+    model = resolved(module_spec)
+    used = model.as_dict()
+    filters = filters_by_image(module_spec)
+    if filters and all(each == filters[0] for each in filters):
+        used["conv_filters"] = filters[0]
+
+    unused = {"core", "tokenizer"}  # these have no default
+    if model.tokenizer is not None:
+        unused.update(TOKENIZER_ONLY)
+    if not model.recurrent:
+        unused.add("max_seq_len")
+    if model.core is not None:
+        unused.add("use_lstm")
+    if model.fusionnet_hiddens is None:
+        unused.add("fusionnet_activation")
+    if not module_spec.heads.value:
+        unused.add("vf_share_layers")
+    return {name: value for name, value in used.items() if name not in unused}
