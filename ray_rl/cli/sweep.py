@@ -4,7 +4,7 @@ import logging
 import secrets
 import shlex
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
@@ -15,12 +15,14 @@ import typer
 
 from ray_rl.cli.common import reporting_errors
 from ray_rl.cli.runs import Run
-from ray_rl.config import files, stored
-from ray_rl.config.secrets import hide, values_in
+from ray_rl.config import stored
+from ray_rl.config.secrets import HIDDEN, hide, values_in
 from ray_rl.config.values import comparable
 from ray_rl.core.errors import ConfigError, RayRLError, summary
 from ray_rl.report import page
 from ray_rl.report.shown_run import runs_under
+from ray_rl.resolver.reading import read_settings
+from ray_rl.resolver.settings_file import SettingsFile
 from ray_rl.resolver.start import resumed
 from ray_rl.rllib.settings.experiments import folder_name
 from ray_rl.storage import runs as folders
@@ -29,7 +31,6 @@ from ray_rl.storage.files import write_document
 from ray_rl.storage.origin import origin_of
 from ray_rl.storage.paths import AnyPath, files_in, path_to_write
 from ray_rl.storage.schemas import RunFile
-from ray_rl.training.plan import read_settings
 from ray_rl.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -52,7 +53,7 @@ class Sweep:
     """Each run has a folder inside the sweep's. They are Tune trials, or take turns in local mode and on a resume."""
 
     runs: list[Run]
-    file: files.SettingsFile | None
+    file: SettingsFile | None
     changes: dict[str, Any]
     resume: bool
     trust_code: bool
@@ -60,14 +61,15 @@ class Sweep:
     def train(self) -> None:
         root = self._root()
         named = self._named(root)
-        for name in () if self.resume else named:
-            folders.refuse_taken(root / name)
+        if not self.resume:
+            for name in named:
+                folders.refuse_taken(root / name)
         typer.echo(f"{len(named)} runs, in {root}.")
         if isinstance(root, Path):
             typer.echo(f"To follow them live: ray-rl watch {shlex.quote(str(root))}")
+        is_local = any(comparable(run.settings.get("local_mode")) for run in self.runs)
         try:
-            takes_turns = self.resume or any(comparable(run.settings.get("local_mode")) for run in self.runs)
-            failed = (self._in_turns if takes_turns else _as_trials)(named, root)
+            failed = self._in_turns(named, root) if self.resume or is_local else _as_trials(named, root)
         finally:
             _write_page(root)
         if failed:
@@ -94,36 +96,70 @@ class Sweep:
     def _named(self, root: AnyPath) -> dict[str, Run]:
         """By folder, each with the settings of one sample. A resume finds them by label, so it can add runs."""
         listed = [_sample(run, number) for run in self.runs for number in range(run.samples)]
-        names = {name.partition("/")[0] for name in files_in(root) if "/" in name} if self.resume else set()
-        taken, earlier = set(), defaultdict(list)
-        for name in sorted(names, key=lambda name: (len(name), name)):
-            if (number := name.partition("_")[0]).isdecimal():
-                taken.add(int(number))
-                earlier[name.partition("_")[2]].append(name)
-        numbers, named = (number for number in count(1) if number not in taken), {}
+        earlier = _folders_by_label(root) if self.resume else {}
+        _refuse_lookalikes(self.runs, earlier, root)
+        taken = {int(name.partition("_")[0]) for names in earlier.values() for name in names}
+        free_numbers = (number for number in count(1) if number not in taken)
+        digits = len(str(len(listed)))
+        named = {}
         for run in listed:
-            label = folder_name(run.label).rstrip("_")
-            new = f"{next(numbers):0{len(str(len(listed)))}d}_{label}".rstrip("_") if not earlier[label] else None
-            named[new or earlier[label].pop(0)] = run
+            label = _label(run)
+            if earlier.get(label):
+                name = earlier[label].pop(0)
+            else:
+                name = f"{next(free_numbers):0{digits}d}_{label}".rstrip("_")
+            named[name] = run
         return named
 
     def _in_turns(self, named: dict[str, Run], root: AnyPath) -> list[str]:
         failed = []
         for name, run in named.items():
-            begun = (root / name / folders.RUN_FILE).exists()
             try:
                 with reporting_errors(self.file, self.changes, run.experiment):
-                    try:
-                        settings = run.settings | {"run_dir": str(root / name)}
-                        train(replace(run, settings=settings), resume=begun, trust_code=self.trust_code, sweep=root)
-                    except RayRLError as error:
-                        _note_failed_start(root / name, run, error)
-                        raise
+                    self._train_one(run, root / name, root)
             except typer.Exit as ended:
                 if ended.exit_code not in (1, 2):
                     raise
                 failed.append(name)
         return failed
+
+    def _train_one(self, run: Run, folder: AnyPath, root: AnyPath) -> None:
+        begun = (folder / folders.RUN_FILE).exists()
+        in_its_folder = replace(run, settings=run.settings | {"run_dir": str(folder)})
+        try:
+            train(in_its_folder, resume=begun, trust_code=self.trust_code, sweep=root)
+        except RayRLError as error:
+            _note_failed_start(folder, run, error)
+            raise
+
+
+def _label(run: Run) -> str:
+    """What follows the number in the name of its folder."""
+    return folder_name(run.label).rstrip("_")
+
+
+def _folders_by_label(root: AnyPath) -> dict[str, list[str]]:
+    """The names of the runs' folders, in the order of their numbers."""
+    names = {path.partition("/")[0] for path in files_in(root) if "/" in path}
+    by_label = defaultdict(list)
+    for name in sorted(names, key=lambda name: (len(name), name)):
+        number, _, label = name.partition("_")
+        if number.isdecimal():
+            by_label[label].append(name)
+    return by_label
+
+
+def _refuse_lookalikes(runs: list[Run], earlier: dict[str, list[str]], root: AnyPath) -> None:
+    """Points that differ only in a secret have the same label and the same stored settings."""
+    points = Counter(map(_label, runs))
+    for run in runs:
+        label = _label(run)
+        names = earlier.get(label, [])
+        if HIDDEN in run.label and names and (points[label] > 1 or len(names) > run.samples):
+            raise ConfigError(
+                f"the grid's points differ only in a secret ({run.label}), which is not stored, so their folders "
+                f"cannot be told apart. Resume each by itself, with its value and a run_dir such as {root / names[0]}."
+            )
 
 
 def _as_trials(named: dict[str, Run], root: AnyPath) -> list[str]:
@@ -141,15 +177,19 @@ def _as_trials(named: dict[str, Run], root: AnyPath) -> list[str]:
 
 def _sample(run: Run, number: int) -> Run:
     """Samples differ in their seed: each draws its own, or they count up from the one that is given."""
-    seed = {"seed": int(comparable(run.settings["seed"])) + number} if run.settings.get("seed") is not None else {}
-    return replace(run, settings={name: value for name, value in run.settings.items() if name != "run_dir"} | seed)
+    settings = dict(run.settings)
+    settings.pop("run_dir", None)
+    if settings.get("seed") is not None:
+        settings["seed"] = int(comparable(settings["seed"])) + number
+    return replace(run, settings=settings)
 
 
 def _note_failed_start(folder: AnyPath, run: Run, error: BaseException) -> None:
     """A run that fails before it has a folder still belongs on the sweep's page."""
     if isinstance(folder, Path) and not (folder / folders.RUN_FILE).exists():
         settings = read_settings(run.settings).as_dict()
-        settings |= {"seed": secrets.randbits(31)} if settings["seed"] is None else {}
+        if settings["seed"] is None:
+            settings["seed"] = secrets.randbits(31)
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
             as_stored = stored.to_json(settings)

@@ -6,7 +6,7 @@ anything else, such as a lambda, is stored as a placeholder. Decoding imports no
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 from gymnasium import Space
+from pydantic import SecretBytes, SecretStr
 
 from ray_rl.config import code, secrets
 from ray_rl.config.spaces import space_from_json, space_to_json
@@ -21,7 +22,9 @@ from ray_rl.config.values import TRUTHS
 
 # These are passed to the user's code unchanged, so no string in them is imported, whatever its key.
 PASSED_THROUGH = {"env_config", "tokenizer_config", "core_config", "rl_module_config"}
-BY_NAME = ("policies", "opponents", "policy_mapping_fn")  # Their keys are the user's names, not settings.
+BY_NAME = secrets.BY_NAME
+_USERS_DATA = {*PASSED_THROUGH, "env_wrappers"}
+_CONTAINERS = ("", "$items", "$tuple", "$set")  # The tags, or the lack of one, under which values are nested.
 _MAX_ARRAY_ENTRIES = 10_000  # A larger array is stored as a placeholder.
 
 
@@ -41,7 +44,7 @@ class FalseWord(str):
 
 
 def to_json(value: Any) -> Any:
-    return without_secrets(_tagged(value))
+    return without_known(_without_evident(_tagged(value)), secrets.values_in(value), users_data=False)
 
 
 def _tagged(value: Any) -> Any:
@@ -51,6 +54,8 @@ def _tagged(value: Any) -> Any:
         return {"$float": str(value)}
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if isinstance(value, SecretStr | SecretBytes):
+        return {"$secret": secrets.HIDDEN}
     if isinstance(value, FalseWord):
         return {"$false": str(value)}
     if isinstance(value, str) and not isinstance(value, Enum):  # such as the path that `Trainer.save` returns
@@ -66,7 +71,9 @@ def _tagged(value: Any) -> Any:
         return {"$items": [[_tagged(key), _tagged(item)] for key, item in value.items()]}
     if type(value) in (list, tuple, set):
         items = [_tagged(item) for item in value]
-        return items if isinstance(value, list) else {f"${type(value).__name__}": items}
+        if isinstance(value, list):
+            return items
+        return {f"${type(value).__name__}": items}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size <= _MAX_ARRAY_ENTRIES:
         return {"$array": [str(value.dtype), _tagged(value.tolist())]}
     if isinstance(value, os.PathLike):
@@ -77,29 +84,53 @@ def _tagged(value: Any) -> Any:
     return {"$missing": secrets.hide(code.label(value))}
 
 
-def without_secrets(data: Any, name: Any = "") -> Any:
-    """Stored values, with a placeholder for each secret. `name` is the one that `data` goes by."""
-    tag, content = _tag_of(data)
-    if tag not in ("", "$items", "$tuple", "$set"):  # a path, for one, only says where a secret is kept
+def without_secrets(data: Any) -> Any:
+    """Stored values, with a placeholder for each secret."""
+    return without_known(_without_evident(data), secrets.values_in(decode(data)), users_data=False)
+
+
+def without_known(data: Any, known: Collection[str], *, users_data: bool = True) -> Any:
+    """Stored values, with a placeholder for each text that has a `known` secret in it.
+
+    A secret that is a plain word is only looked for in the values of the user's data. In ray_rl's own settings, and in
+    keys, it would be a coincidence: `api_key: none`.
+    """
+    if not known:
         return data
-    if secrets.is_secret(name, data):
-        by_its_form = isinstance(data, str) and not secrets.is_secret(name, "text") and secrets.hide(data) != data
-        return {"$secret": secrets.hide(data) if by_its_form else secrets.HIDDEN}
-    if tag == "$items":
-        return {tag: [[key, without_secrets(item, "" if name in BY_NAME else key)] for key, item in content]}
-    if tag:
-        return {tag: without_secrets(content, name)}
-    if isinstance(data, dict):
-        return {key: without_secrets(item, "" if name in BY_NAME else key) for key, item in data.items()}
+    unmistakable = [secret for secret in known if not secrets.is_plain(secret)]
+    tag, content = _tag_of(data)
+    if isinstance(data, str) or tag in ("$path", "$secret"):
+        text = str(content)
+        hidden = secrets.hide_known(text, known if users_data else unmistakable)
+        return data if hidden == text else {"$secret": hidden}
     if isinstance(data, list):
-        return [without_secrets(item, _name_in(data, place) or name) for place, item in enumerate(data)]
+        return [without_known(item, known, users_data=users_data) for item in data]
+    if not isinstance(data, dict) or tag not in _CONTAINERS:
+        return data
+    if any(secret in key for key in data for secret in unmistakable):
+        return {"$secret": secrets.HIDDEN}
+    return {key: without_known(item, known, users_data=users_data or key in _USERS_DATA) for key, item in data.items()}
+
+
+def _without_evident(data: Any, name: Any = "") -> Any:
+    """With a placeholder for each secret that its name or its form gives away. `name` is the one `data` goes by."""
+    tag, content = _tag_of(data)
+    if tag not in _CONTAINERS:  # a path, for one, only says where a secret is kept
+        return data
+    if secrets.is_secret_by_name(name, data):
+        return {"$secret": secrets.HIDDEN}
+    if isinstance(data, str):
+        hidden = secrets.hide(data)
+        return data if hidden == data else {"$secret": hidden}
+    if tag == "$items":
+        return {tag: [[key, _without_evident(item, secrets.name_of_entry(key, name))] for key, item in content]}
+    if tag:
+        return {tag: _without_evident(content, name)}
+    if isinstance(data, dict):
+        return {key: _without_evident(item, secrets.name_of_entry(key, name)) for key, item in data.items()}
+    if isinstance(data, list):
+        return [_without_evident(item, secrets.name_of_item(data, place, name)) for place, item in enumerate(data)]
     return data
-
-
-def _name_in(items: list[Any], place: int) -> str:
-    """An item is named by the one before it in a command line, `["--password", x]`, and in a header, `[name, x]`."""
-    before = items[place - 1] if place else None
-    return before if isinstance(before, str) and (before.startswith("-") or (len(items) == 2 and "-" in before)) else ""
 
 
 def decode(data: Any) -> Any:
@@ -147,5 +178,8 @@ def is_whole(value: Any) -> bool:
 
 
 def _tag_of(data: Any) -> tuple[str, Any]:
-    key = next(iter(data), "") if isinstance(data, dict) else ""
-    return (key, data[key]) if key.startswith("$") else ("", data)
+    if isinstance(data, dict) and data:
+        key = next(iter(data))
+        if key.startswith("$"):
+            return key, data[key]
+    return "", data

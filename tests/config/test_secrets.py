@@ -7,11 +7,13 @@ from pathlib import Path
 
 import gymnasium as gym
 import pytest
+from pydantic import SecretStr
 
 import ray_rl
 from ray_rl.config import secrets, stored
 from ray_rl.report.page import report
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
+from tests.cli.test_commands import invoke
 from tests.helpers import python
 from tests.scripted import Counter
 from tests.test_released import RELEASED
@@ -51,13 +53,24 @@ def files_with_the_secret(folder):
         {"pem": f"-----BEGIN RSA PRIVATE KEY-----\n{SECRET}\n-----END RSA PRIVATE KEY-----"},
         {"openai": f"sk-proj-{SECRET}{SECRET}"},
         {"alpaca_key": LONG},
+        {"base_token": LONG},
+        *({name: "Zqhunter"} for name in ("api_key_prod", "password_prod", "OPENAI_KEY", "github_token", "db_pass")),
+        {"token": "Zqhunter2"},
+        {"dsn": "me:Zqhunter@tcp(db:3306)/x"},
+        {"jdbc": "jdbc:oracle:thin:me/Zqhunter@db"},
+        {"header": "X-Api-Key: Zqhunter"},
+        {"api_key": "Zqhunter", "url": "https://x/v2/Zqhunter", "file": Path("/keys/Zqhunter")},
+        {"db": f"postgres://me:{SECRET}@db/x", "notes": [("me", f"use{SECRET}")], "by_key": {SECRET: 1}},
+        {"word": SecretStr(SECRET), "feed": f"postgres://me:other@db/{SECRET}"},
     ],
     ids=str,
 )
 def test_a_secret_is_not_stored(options):
-    text = json.dumps(stored.to_json({"env_config": options}))
+    as_stored = stored.to_json({"env_config": options})
+    text = json.dumps(as_stored)
     assert "$secret" in text
-    assert not any(secret in text for secret in (SECRET, LONG, "123456"))
+    assert not any(secret in text for secret in (SECRET, LONG, "123456", "Zqhunter"))
+    assert stored.without_secrets(as_stored) == as_stored
 
 
 @pytest.mark.parametrize(
@@ -74,6 +87,10 @@ def test_a_secret_is_not_stored(options):
             "map": "task-0123456789abcdef",
         },
         {"command": ["sim", "--port", "1"], "pair": ["left-arm", "right-arm"], "commit": "a1b2c3d4" * 5},
+        {"base_token": "ETH", "goal_token": "G", "token": "X", "robot_token": "R", "end_token": "<|endoftext|>"},
+        {"first_pass": "greedy", "render_pass": "depth_only", "auth": "none", "secret": "crane", "master_key": "gold"},
+        {"obs_key": "observation1image", "sort_key": "Close2020adjusted", "password_file": "/run/pw"},
+        {"data": "data/sk-hynix_daily_2010_2020.csv", "from": "runs/1_base_token=ETH/checkpoints", "rule": "token=1"},
     ],
     ids=str,
 )
@@ -81,12 +98,20 @@ def test_ordinary_settings_stay(options):
     assert stored.to_json({"env_config": options}) == {"env_config": options}
 
 
+def test_a_known_secret_leaves_the_words_that_only_resemble_it():
+    secret = {"password": "test", "api_key": "first", "credentials": {"region": "auto"}}
+    others = {"split": "latest", "test": 1, "size": "auto"}
+    as_stored = stored.to_json({"env_config": secret | others, "record_select": ["first"]})
+    assert as_stored["env_config"] == {name: {"$secret": "***"} for name in secret} | others
+    assert as_stored["record_select"] == ["first"]
+
+
 def test_a_policy_or_an_agent_may_have_any_name():
     multiagent = {"policies": {"auth": {"checkpoint": "runs/a"}}, "policy_mapping_fn": {"token": "auth"}}
     assert stored.to_json({"multiagent": multiagent}) == {"multiagent": multiagent}
 
 
-@pytest.mark.parametrize("piece", ["a", "://a:", "--", "token", "eyJ", "http://"])
+@pytest.mark.parametrize("piece", ["a", "://a:", "--", "token", "eyJ", "http://", "sk-", "a:", "a-key ", "key="])
 def test_long_text_is_searched_quickly(piece):
     began = time.process_time()
     secrets.is_secret("key", piece * (200_000 // len(piece)))
@@ -105,7 +130,7 @@ def test_a_run_stores_no_secret_and_a_resume_asks_for_each(trainer):
         run.save()
     report(["run"])
     assert files_with_the_secret("run") == []
-    assert "postgres://me:***@db/x" in Path("run/index.html").read_text()
+    assert "postgres://me:***@db/x" in Path("run/run.json").read_text()
     ray_rl.load_policy("run").act([0.0])
     with pytest.raises(ray_rl.ConfigError, match=r"env_config.api_key \(a secret\), env_config.db \(a secret\)"):
         ray_rl.Trainer({"run_dir": "run", "env": make}, resume=True, trust_code=True)
@@ -117,12 +142,13 @@ def test_a_run_stores_no_secret_and_a_resume_asks_for_each(trainer):
     assert seen and all(config == CONFIG for config in seen)
 
 
-def test_an_error_that_quotes_a_secret_is_stored_without_it(trainer):
+@pytest.mark.parametrize("config", [CONFIG, {"word": SecretStr(SECRET)}], ids=["named", "SecretStr"])
+def test_an_error_that_quotes_a_secret_is_stored_without_it(trainer, config):
     class Refused(Counter):
         def step(self, action):
             raise PermissionError(f"{SECRET} was not accepted")
 
-    with pytest.raises(Exception, match="not accepted"), trainer(Refused, env_config=CONFIG, run_dir="run") as run:
+    with pytest.raises(Exception, match="not accepted"), trainer(Refused, env_config=config, run_dir="run") as run:
         run.train()
     assert "*** was not accepted" in Path("run/status.json").read_text()
     assert files_with_the_secret("run") == []
@@ -160,6 +186,28 @@ def test_a_released_run_with_a_secret_resumes_but_its_page_hides_it():
     with ray_rl.Trainer({"run_dir": "run"}, resume=True, trust_code=True) as resumed:
         assert resumed.train()["episode_len_mean"] == 3
     assert files_with_the_secret("run") == []
+
+
+def sweep(grid, *more):
+    settings = ["env=tests.scripted:Counter", "train_batch_size=32", "num_epochs=1", "stop.training_iteration=1"]
+    return invoke("train", *settings, "model.fcnet_hiddens=[4]", "run_dir=sweep", "--local", grid, *more)
+
+
+def test_a_grid_over_tokens_that_are_no_secrets_finds_its_folders_again():
+    assert sweep("env_config.base_token={grid_search: [ETH, BTC]}").exit_code == 0
+    assert sweep("env_config.base_token={grid_search: [SOL, ETH, BTC]}", "--resume").exit_code == 0
+    tokens = {}
+    for file in Path("sweep").glob("*/run.json"):
+        tokens[file.parent.name] = json.loads(file.read_text())["settings"]["env_config"]["base_token"]
+    assert tokens == {"1_base_token=ETH": "ETH", "2_base_token=BTC": "BTC", "3_base_token=SOL": "SOL"}
+
+
+def test_a_grid_over_secrets_is_not_resumed_by_guessing():
+    assert sweep("env_config.api_key={grid_search: [first, second]}").exit_code == 0
+    for choices in ("[second, first]", "[second, second]"):
+        refused = sweep(f"env_config.api_key={{grid_search: {choices}}}", "--resume")
+        assert refused.exit_code == 2
+        assert "cannot be told apart" in refused.stderr
 
 
 @pytest.mark.slow
