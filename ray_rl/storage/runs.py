@@ -15,7 +15,9 @@ from ray_rl.storage.metrics import METRICS
 from ray_rl.storage.paths import AnyPath, files_in, path_to_write
 from ray_rl.storage.schemas import Manifest, RunFile
 
-RUN_FILE, TENSORBOARD, LOGGERS = "run.json", "tensorboard", "loggers"
+RUN_FILE = "run.json"
+TENSORBOARD = "tensorboard"
+LOGGERS = "loggers"
 DEFAULT_ROOT = Path("runs")
 
 
@@ -24,9 +26,13 @@ def run_file(run: AnyPath) -> RunFile:
 
 
 def under_default_root() -> list[Path]:
-    """The runs under `runs/` that have any result, the last-written first."""
-    runs = [path.parent for path in _default_root().glob(f"*/{RUN_FILE}") if (path.parent / METRICS).exists()]
-    return sorted(runs, key=lambda run: (run / METRICS).stat().st_mtime, reverse=True)
+    """The runs under `runs/`, the last-written first."""
+    runs = [path.parent for path in _default_root().glob(f"*/{RUN_FILE}")]
+    return sorted(runs, key=_last_written, reverse=True)
+
+
+def _last_written(run: Path) -> float:
+    return max(path.stat().st_mtime for path in (run / METRICS, run / RUN_FILE) if path.exists())
 
 
 def newest_checkpoint(run: AnyPath) -> tuple[Checkpoint | None, str | None]:
@@ -37,16 +43,17 @@ def newest_checkpoint(run: AnyPath) -> tuple[Checkpoint | None, str | None]:
     except DamagedFile as error:
         problem = error
     names = files_in(run / LATEST.parent)
-    iterations: dict[str, int] = {}
-    for name in (name.partition("/")[0] for name in names if name.partition("/")[2] == MANIFEST):
-        with suppress(DamagedFile):
-            iterations[name] = read_document(run / LATEST.parent / name / MANIFEST, Manifest)["progress"]["iteration"]
+    iterations: dict[str, int] = {}  # by the checkpoint's name
+    for path in names:
+        name, _, file = path.partition("/")
+        if file == MANIFEST:
+            with suppress(DamagedFile):
+                iterations[name] = read_document(run / LATEST.parent / path, Manifest)["progress"]["iteration"]
+    has_latest = any(path.startswith(f"{LATEST.name}/") for path in names)
+    cause = str(problem) if has_latest else f"{run} has no {LATEST}."
     for name in sorted(iterations, key=lambda name: (iterations[name], name), reverse=True):
         with suppress(DamagedFile):
             found = checkpoint.read(run / LATEST.parent / name)
-            cause = (
-                f"{problem}" if any(each.startswith(f"{LATEST.name}/") for each in names) else f"{run} has no {LATEST}."
-            )
             return found, f"{cause} The run goes on from {LATEST.with_name(name)}, at iteration {found.iteration}."
     if any(name.endswith(MANIFEST) for name in names):
         raise DamagedFile(f"{problem} The run has no other checkpoint that is whole.")
@@ -54,14 +61,16 @@ def newest_checkpoint(run: AnyPath) -> tuple[Checkpoint | None, str | None]:
 
 
 def copy_damaged_latest(run: AnyPath) -> AnyPath | None:
-    """Before a run replaces a `latest` that it could not read, keep a copy, in case it can be mended."""
-    if not (names := files_in(run / LATEST)):
+    """Before a run replaces a `latest` that it could not read, keep a copy, in case it can be mended.
+
+    The copy leaves out the replay, which may be most of the disk, and hidden files, whose writing was cut off.
+    """
+    names = [name for name in files_in(run / LATEST) if not name.startswith(("replay-", "."))]
+    if not names:
         return None
     copy = unused(run / LATEST.with_name("latest-damaged"))
     with writing(f"a copy of {run / LATEST}"):
         for name in names:
-            if name.startswith("replay-"):  # which may be most of the disk
-                continue
             (copy / name).write_bytes((run / LATEST / name).read_bytes())
     return copy
 

@@ -80,3 +80,39 @@ def test_a_damaged_run_does_not_keep_another_from_being_resumed():
     whole, damaged = run(1, lr=0.01), run(1, lr=0.02)
     (damaged / "run.json").write_text("{")
     assert resumed(BASE | {"lr": 0.01}) == whole
+
+
+def test_a_run_that_was_interrupted_in_its_first_iteration_is_found():
+    interrupted, finished = run(0, lr=0.01), run(2, lr=0.02)
+    before = contents(finished)
+    assert resumed(BASE | {"lr": 0.01}) == interrupted
+    assert contents(finished) == before
+
+
+def test_of_equal_runs_the_one_with_results_goes_on():
+    begun, _ = run(1), run(0)
+    assert resumed(BASE) == begun
+
+
+@pytest.mark.parametrize("other", [{"seed": 2}, {"algorithm": "a2c"}], ids=str)
+def test_the_only_run_of_an_env_is_not_taken_for_another_experiment(other):
+    only = run(1, seed=1)
+    before = contents(only)
+    with pytest.raises(ray_rl.ConfigError, match="no run has these settings"):
+        ray_rl.Trainer(BASE | {"seed": 1} | other, resume=True)
+    assert contents(only) == before
+
+
+def test_the_settings_of_a_damaged_run_are_not_given_to_another():
+    _, damaged = run(1, lr=0.01), run(1, lr=0.02)
+    (damaged / "run.json").write_text("{")
+    with pytest.raises(ray_rl.ConfigError, match="no run has these settings"):
+        ray_rl.Trainer(BASE | {"lr": 0.02}, resume=True)
+
+
+def test_runs_that_may_differ_in_a_secret_are_not_guessed_between():
+    run(1, env=Counter, env_config={"api_key": "first"})
+    second = {"env": Counter, "env_config": {"api_key": "second"}}
+    run(2, **second)
+    with pytest.raises(ray_rl.ConfigError, match="2 runs have these settings, as far as their values are stored"):
+        ray_rl.Trainer(BASE | second, resume=True)
