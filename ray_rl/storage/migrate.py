@@ -9,12 +9,14 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import deepcopy
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
-from ray_rl.core.errors import DamagedFile
-from ray_rl.storage.schemas import LoggerFile, Manifest, RunFile
+from ray_rl.core.errors import CheckpointError, DamagedFile
+from ray_rl.storage.origin import origin_from_traces
+from ray_rl.storage.schemas import LoggerFile, Manifest, Origin, RunFile
 
 FORMAT = 4  # of checkpoints and run folders
 
@@ -144,7 +146,24 @@ def _run_file(run: Document, read_beside: ReadBeside) -> Document:
             with suppress(DamagedFile, *MALFORMED):
                 settings = _with_constant_lr(settings, read_beside(f"checkpoints/{name}/checkpoint.json"))
                 break
-    return {"used": {}, "multi_agent": False, "origin": None, "trial": None} | run | {"settings": settings}
+    upgrades = {"settings": settings, "origin": _origin(settings["run_dir"], read_beside)}
+    return {"used": {}, "multi_agent": False, "trial": None} | run | upgrades
+
+
+def _origin(run_dir: Any, read_beside: ReadBeside) -> Origin:
+    """No run recorded its user. Format 3 has the machine in `status.json`. A relative `run_dir` names no place."""
+    host = None
+    with suppress(CheckpointError, *MALFORMED):
+        status = read_beside("status.json")
+        if status["format"] < FORMAT:
+            host = str(status["host"])
+    location = None
+    if isinstance(run_dir, str):
+        if "://" in run_dir:
+            location = run_dir.rstrip("/")
+        elif PurePath(run_dir).is_absolute():
+            location = str(PurePath(run_dir))  # no link is followed, since one could lead to wherever the run is
+    return origin_from_traces(host, location)
 
 
 def _logger_file(note: Document, read_beside: ReadBeside) -> Document:
@@ -164,7 +183,7 @@ def _manifest(manifest: Document) -> Document:
     if _may_anneal(settings):
         settings = _with_constant_lr(settings, manifest)
     progress = {"restarts": {}, "env_calls": [], "logged": {}, "callback_state": {}} | manifest["progress"]
-    progress["recent"] = [episode if len(episode) > 3 else [*episode, {}] for episode in progress["recent"]]
+    progress["recent"] = [_with_custom_metrics(episode) for episode in progress["recent"]]
     return manifest | {
         "settings": settings,
         "progress": progress,
@@ -172,6 +191,10 @@ def _manifest(manifest: Document) -> Document:
         "pool": [_policy(entry, settings) for entry in manifest["pool"]],
         "replay": [{"compressed": False, "priorities": None} | chunk for chunk in manifest["replay"]],
     }
+
+
+def _with_custom_metrics(episode: list[Any]) -> list[Any]:
+    return episode if len(episode) > 3 else [*episode, {}]
 
 
 def _settings(stored: Document) -> Document:
@@ -234,14 +257,17 @@ def _with_constant_lr(settings: Document, manifest: Document) -> Document:
     if falls == constant and not any(_sees_images(entry["blueprint"]) for entry in entries.values()):
         return settings | {"lr": _CONSTANT_LR}
     if settings["self_play"]:  # the others are opponents, which do not learn
-        return settings | {"lr": _CONSTANT_LR} if "main" in constant else settings
+        if "main" in constant:
+            return settings | {"lr": _CONSTANT_LR}
+        return settings
     multiagent = dict(settings["multiagent"])
     if not multiagent["policies"]:
         multiagent["policies"] = {name: {} for name in entries}
         multiagent["policy_mapping_fn"] = multiagent["policy_mapping_fn"] or manifest["agents"]
-    multiagent["policies"] = {
-        name: {"lr": _CONSTANT_LR} | own if name in constant else own for name, own in multiagent["policies"].items()
-    }
+    policies = dict(multiagent["policies"])
+    for name in constant & policies.keys():
+        policies[name] = {"lr": _CONSTANT_LR} | policies[name]
+    multiagent["policies"] = policies
     return settings | {"multiagent": multiagent}
 
 
@@ -266,9 +292,18 @@ def _boxes(space: Document) -> Iterator[Document]:
 def _is_image(box: Document, convolves: bool) -> bool:
     shape = box["shape"]
     if len(shape) == 2:
-        return min(shape) >= 8 if convolves else min(shape) >= 16 and box["dtype"] == "uint8"
+        if convolves:
+            return min(shape) >= 8
+        return min(shape) >= 16 and box["dtype"] == "uint8"
     if len(shape) == 3:
         first, middle, last = shape
-        channels_first = middle == last if (first == middle) != (middle == last) else first < last
-        return convolves or min(middle, last if channels_first else first) >= 8
+        width = last if _has_channels_first(first, middle, last) else first
+        return convolves or min(middle, width) >= 8
     return len(shape) == 4 and (convolves or min(shape[1:3]) >= 8)
+
+
+def _has_channels_first(first: int, middle: int, last: int) -> bool:
+    """Two equal sizes side by side are the height and the width. Failing that, the channels are the smaller end."""
+    if (first == middle) != (middle == last):
+        return middle == last
+    return first < last

@@ -99,10 +99,11 @@ StoredSettings = Annotated[dict[str, Any], _shaped_like(_Settings), _TAGGED]
 
 
 class Origin(TypedDict):
-    """Where a run was written. Both are digests, since a run may be published. See `origin.py`."""
+    """Where a run was written, as far as that is known. All are digests, since a run may be published."""
 
-    account: str
-    place: str
+    account: str | None  # the user and the machine
+    place: str | None  # the folder's absolute path or URI
+    machine: NotRequired[str]  # if the user is unknown
 
 
 @_document
@@ -391,7 +392,8 @@ def problem_in(content: Any, schema: type) -> str | None:
         _validator(schema).validate_python(content)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        where, complaint = ".".join(map(str, error["loc"])), error["msg"].removeprefix("Value error, ")
+        where = ".".join(map(str, error["loc"]))
+        complaint = error["msg"].removeprefix("Value error, ")
         complaint = {"missing": "is missing", "dict_type": "should be a mapping"}.get(error["type"], complaint)
         return f"{where} {complaint.removeprefix('Input ').removeprefix('List ')}".strip()
     return None

@@ -12,6 +12,7 @@ from ray_rl.resolver.start import restored, resumed
 from ray_rl.rllib.settings.translation import translate
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 from tests.multi_agent_envs import Turns
+from tests.test_released import RELEASED
 
 DESTINATIONS = [
     ({"record_env": "/srv/theirs"}, "record_env"),
@@ -68,6 +69,47 @@ def test_only_a_users_own_run_resumes_to_its_destinations(run, monkeypatch, stor
         ray_rl.Trainer({"run_dir": moved}, resume=True)
     assert resume(moved, **stored).items() >= stored.items()
     assert resume(moved, trust_code=True).items() >= stored.items()
+
+
+def released_run(name, settings, host):
+    run = Path(shutil.copytree(RELEASED / name, "old"))
+    store(run, settings)
+    status = json.loads((RELEASED / "format3_dqn/status.json").read_text())
+    (run / "status.json").write_text(json.dumps(status | {"host": host}))
+    return run
+
+
+def test_a_released_run_is_the_users_own_if_it_was_written_on_this_machine(monkeypatch):
+    run = released_run("format3_dqn", {"record_env": "/srv/videos"}, socket.gethostname())
+    assert resume(run)["record_env"] == "/srv/videos"
+    on_another_machine(monkeypatch)
+    with pytest.raises(ray_rl.ConfigError, match="someone else's: record_env"):
+        resume(run)
+    assert resume(run, record_env="/srv/videos")["record_env"] == "/srv/videos"
+
+
+def test_a_released_run_is_the_users_own_if_it_is_at_the_absolute_path_that_it_names():
+    run = released_run("format3_dqn", {"record_env": "/srv/videos", "run_dir": f"{Path.cwd()}/old/"}, "another-node")
+    assert resume(run)["record_env"] == "/srv/videos"
+    Path("link").symlink_to(run)
+    for run_dir in ("old", f"{Path.cwd()}/link"):
+        store(run, {"run_dir": run_dir})
+        with pytest.raises(ray_rl.ConfigError, match="someone else's: record_env"):
+            resume(run)
+
+
+def test_a_released_run_from_another_machine_may_read_its_dataset():
+    run = released_run("format3_marwil", {"input": "/data/episodes"}, "another-machine")
+    assert resume(run)["input"] == "/data/episodes"
+
+
+def test_a_run_without_an_origin_is_not_trusted(run):
+    document = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(document | {"origin": None}))
+    assert resume(run)["env"] == "CartPole-v1"
+    store(run, {"record_env": "/srv/theirs"})
+    with pytest.raises(ray_rl.ConfigError, match="someone else's: record_env"):
+        resume(run)
 
 
 def test_places_that_are_the_users_own_need_no_trust(run):
