@@ -1,4 +1,4 @@
-"""The user's own code, called as a run goes on: `Callbacks`, and RLlib's callbacks with their `metrics_logger`."""
+"""The user's own code, called as a run goes on. Callbacks of RLlib's kind are in `ray_rl.rllib`."""
 
 from ray_rl.callbacks.base import Callbacks, EndedEpisode
 

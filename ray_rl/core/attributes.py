@@ -28,7 +28,8 @@ class Opaque:
 def attributes_of(holder: Any, name: str) -> Attributes:
     """Copies of the values in `holder` and in the objects that it holds, by paths that start with `name`."""
     found: Attributes = {}
-    level, seen = [((name,), holder)], {id(holder)}
+    level = [((name,), holder)]
+    seen = {id(holder)}
     for depth in range(1, _DEPTH + 1):
         below: list[Any] = []
         for parent, each in level:
@@ -59,14 +60,16 @@ def assign(holder: Any, path: AttributePath, value: Any) -> None:
         holder = _members(holder)[key]
     if not _is_holder(holder) or path[-1].startswith("__"):
         raise KeyError(path[-1])
-    members, name = _members(holder), path[-1]
+    members = _members(holder)
+    name = path[-1]
     old = members.get(name)
     members[name] = deque(copied(value), old.maxlen) if isinstance(old, deque) else copied(value)
 
 
 def is_plain(value: Any) -> bool:
     """Whether it is a number, text or a small array, or a small list, tuple, set or dict of those."""
-    waiting, entries = [value], 0
+    waiting = [value]
+    entries = 0
     while waiting:
         item = waiting.pop()
         if isinstance(item, np.ndarray | np.generic) and item.dtype.kind in "biuf":

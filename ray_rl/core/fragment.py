@@ -17,7 +17,7 @@ DEFAULT_POLICY = "default_policy"
 NO_ROW = -1
 CENTRAL = "central"  # the start of the names of a central critic's columns
 LARGE_STATE_BYTES = 4096
-_TABLES = {"state_row": "states", "successor_row": "successors"}
+_ROW_COLUMNS = ("state_row", "successor_row")
 
 
 class Inputs(TypedDict):
@@ -30,23 +30,36 @@ class Inputs(TypedDict):
 
 
 class Steps(TypedDict, total=False):
-    """A fragment's arrays, all time-major. A fragment for replay has none from `action_dist_inputs` on."""
+    """A fragment's arrays, which are all `[T, lanes, ...]`. One for replay has none from `action_dist_inputs` on."""
 
-    inputs: Inputs  # [T, lanes, ...]
-    action: np.ndarray  # [T, lanes, ...], as sampled, before clipping or scaling
-    reward: np.ndarray  # float32 [T, lanes]
-    terminated: np.ndarray  # bool [T, lanes]
-    truncated: np.ndarray  # bool [T, lanes]
-    first: np.ndarray  # bool [T, lanes]: the step begins an episode
-    valid: np.ndarray  # bool [T, lanes]: False marks padding, whose other entries mean nothing
-    weights_iteration: np.ndarray  # int32 [T, lanes]: the version of the weights that acted
-    state_row: np.ndarray  # int [T, lanes]: where a sequence starts, its row in `states`; otherwise NO_ROW
-    successor_row: np.ndarray  # int [T, lanes]: the row in `successors`, where the lane's next step is not the one
-    action_dist_inputs: np.ndarray  # float32 [T, lanes, n]: the distribution that the action was sampled from
-    logp: np.ndarray  # float32 [T, lanes]: the action's log-probability under that distribution
-    value: np.ndarray  # float32 [T, lanes]
-    next_value: np.ndarray  # float32 [T, lanes]: the successor's value; 0 after a termination
-    current_logp: np.ndarray  # float32 [T, lanes], asynchronous only: `logp` under the learner's weights
+    inputs: Inputs
+    """What the module read."""
+    action: np.ndarray
+    """The action as it was sampled, before clipping or scaling."""
+    reward: np.ndarray
+    """The reward that followed the action."""
+    terminated: np.ndarray
+    """The episode ended with this step, and nothing follows."""
+    truncated: np.ndarray
+    """The episode was cut short after this step."""
+    first: np.ndarray
+    """The step begins an episode."""
+    valid: np.ndarray
+    """False marks padding, whose other entries mean nothing."""
+    extra: dict[str, np.ndarray]
+    """The algorithm's extra columns by name, in float32. It is there only if the algorithm has any."""
+    weights_iteration: np.ndarray  # int32: the version of the weights that acted
+    state_row: np.ndarray  # int: where a sequence starts, its row in `states`; otherwise NO_ROW
+    successor_row: np.ndarray  # int: the row in `successors`, where the lane's next step is not the one
+    action_dist_inputs: np.ndarray
+    """The parameters of the distribution that the action was sampled from."""
+    logp: np.ndarray
+    """The action's log-probability under that distribution."""
+    value: np.ndarray
+    """The value of the step's observation."""
+    next_value: np.ndarray
+    """The value of the observation that followed, or 0 after a termination."""
+    current_logp: np.ndarray  # float32, asynchronous only: `logp` under the learner's weights
 
 
 @dataclass(frozen=True)
@@ -58,6 +71,7 @@ class Fragment:
     """
 
     steps: Steps
+    """The arrays, by name."""
     states: Tree  # [sequences, ...]: the recurrent state where each sequence starts; empty without memory
     successors: Tree = field(default_factory=dict)  # "inputs" and "state", [rows, ...]
     central: dict[str, np.ndarray] = field(default_factory=dict)  # [env steps, ...]: what a central critic sees
@@ -67,7 +81,8 @@ class Fragment:
 
     def with_next_values(self, successor_values: np.ndarray) -> "Fragment":
         """The fragment with `next_value`, given the value of each row of `successors`."""
-        next_value, rows = np.roll(self.steps["value"], -1, 0), self.steps["successor_row"]
+        next_value = np.roll(self.steps["value"], -1, 0)
+        rows = self.steps["successor_row"]
         next_value[rows != NO_ROW] = successor_values[rows[rows != NO_ROW]]
         next_value[self.steps["terminated"] | ~self.steps["valid"]] = 0.0
         return Fragment(self.steps | {"next_value": next_value}, self.states, central=self.central)
@@ -76,11 +91,14 @@ class Fragment:
         """The fragment as it reads a table that has this many rows before its own."""
         if not self.central:
             return self
-        steps, successors = (
-            each and each | {"inputs": each["inputs"] | {"central_row": each["inputs"]["central_row"] + rows}}
-            for each in (self.steps, self.successors)
-        )
-        return replace(self, steps=steps, successors=successors)
+
+        def shifted(part: Tree) -> Tree:
+            if not part:
+                return part
+            inputs = part["inputs"] | {"central_row": part["inputs"]["central_row"] + rows}
+            return part | {"inputs": inputs}
+
+        return replace(self, steps=shifted(self.steps), successors=shifted(self.successors))
 
 
 @dataclass(frozen=True)
@@ -97,40 +115,51 @@ class Episode:
 
     def outcome(self, opponent: str, opponents: Collection[str]) -> Outcome | None:
         """How the policies that are no `opponents` did against this one, by an agent's mean return, if both played."""
-        own = [value for name, each in self.policy_returns.items() if name not in opponents for value in each]
+        own = []
+        for name, returns in self.policy_returns.items():
+            if name not in opponents:
+                own += returns
         if not (own and opponent in self.policy_returns):
             return None
-        ours, theirs = fmean(own), fmean(self.policy_returns[opponent])
-        return "draw" if math.isclose(ours, theirs, abs_tol=1e-9) else "win" if ours > theirs else "loss"
+        ours = fmean(own)
+        theirs = fmean(self.policy_returns[opponent])
+        if math.isclose(ours, theirs, abs_tol=1e-9):
+            return "draw"
+        return "win" if ours > theirs else "loss"
 
 
 def join(fragments: Sequence[Fragment]) -> Fragment:
     """One fragment from a runner's consecutive ones. Each lane's steps are put end to end, closing any gaps."""
     if len(fragments) == 1:
         return fragments[0]
-    parts, lanes, rows_before = [], [], dict.fromkeys(_TABLES, 0)
+    parts = []
+    lanes = []
+    rows_before = dict.fromkeys(_ROW_COLUMNS, 0)
     fragments, central = on_one_table(fragments)
     for fragment in fragments:
         steps: Tree = dict(fragment.steps)
-        for name in _TABLES:
+        for name in _ROW_COLUMNS:
             pointing = steps[name] != NO_ROW
             steps[name] = np.where(pointing, steps[name] + rows_before[name], NO_ROW)
             rows_before[name] += int(pointing.sum())
         kept = steps["valid"] | (steps["state_row"] != NO_ROW)
         parts.append(tree.select(steps, kept))
         lanes.append(np.nonzero(kept)[1])
-    lane, width = np.concatenate(lanes), max(fragment.steps["valid"].shape[1] for fragment in fragments)
+    lane = np.concatenate(lanes)
+    width = max(fragment.steps["valid"].shape[1] for fragment in fragments)
     steps = by_lane(concatenate(parts), rank_in_lane(lane), lane, width)
     # A restarted runner leaves episodes unfinished. Mark them truncated, so that no return runs into the next episode.
     steps["truncated"][:-1] |= steps["valid"][:-1] & steps["first"][1:] & ~steps["terminated"][:-1]
-    states, successors = (concatenate([getattr(each, table) for each in fragments]) for table in _TABLES.values())
+    states = concatenate([fragment.states for fragment in fragments])
+    successors = concatenate([fragment.successors for fragment in fragments])
     return Fragment(steps, states, successors, central)
 
 
 def on_one_table(fragments: Sequence[Fragment]) -> tuple[list[Fragment], dict[str, np.ndarray]]:
     """The fragments, all with the same central table, and that table."""
     central = concatenate([fragment.central for fragment in fragments])
-    starts = accumulate((len(next(iter(fragment.central.values()), ())) for fragment in fragments), initial=0)
+    sizes = [len(next(iter(fragment.central.values()), ())) for fragment in fragments]
+    starts = accumulate(sizes, initial=0)
     shifted = map(Fragment.with_central_after, fragments, starts)
     return [replace(fragment, central=central) for fragment in shifted], central
 
@@ -164,7 +193,7 @@ def rank_in_lane(lanes: np.ndarray) -> np.ndarray:
 def by_lane(rows: Tree, times: np.ndarray, lanes: np.ndarray, width: int) -> Steps:
     """Rows of steps, `[n, ...]`, put in their places in `[T, width, ...]`. The rest is zero, and so not valid."""
     steps = tree.apply(lambda x: np.zeros((times.max(initial=0) + 1, width, *x.shape[1:]), x.dtype), rows)
-    for name in _TABLES:
+    for name in _ROW_COLUMNS:
         steps[name][:] = NO_ROW
     tree.assign(steps, (times, lanes), rows)
     return steps

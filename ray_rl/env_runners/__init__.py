@@ -1,3 +1,5 @@
-"""The worker that steps envs with a policy. `EnvRunner` samples fragments for training and plays episodes for
-evaluation, through the `single_agent` or the `multi_agent` sampler.
+"""The worker that steps envs with policies.
+
+`EnvRunner` is what the driver calls. `assembly` sets its parts up from an `EnvRunnerSpec`. Its `Collector` samples
+fragments for training, and its `Evaluator` plays episodes, both through a sampler for one agent or for several.
 """

@@ -6,13 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple, Self
 
-from gymnasium.vector import VectorEnv
-
 from ray_rl.core import attributes
 from ray_rl.core.attributes import Attributes
 from ray_rl.core.errors import EnvError, MissingMethod, summary
+from ray_rl.envs.protocol import Envs
 from ray_rl.envs.rendering import layers_of
-from ray_rl.envs.single_agent import Envs
 
 ASSIGN = "="  # in place of a method. The arguments are a path and a value; the keyword `env` may name one env
 
@@ -23,7 +21,7 @@ class EnvCall(NamedTuple):
     keywords: Mapping[str, Any]
 
     def __call__(self, envs: Envs) -> list[Any]:
-        return envs.call(*self)
+        return envs.call(self.method, self.arguments, self.keywords)
 
 
 class Answer(NamedTuple):
@@ -41,14 +39,8 @@ class Seen(NamedTuple):
     changes: Attributes
 
 
-def single_envs(envs: Envs) -> Sequence[Any]:
-    """The members of a vector env, if they are in this process."""
-    first = envs.instances[0]
-    return getattr(first.unwrapped, "envs", envs.instances) if isinstance(first, VectorEnv) else envs.instances
-
-
 def watched_call(call: EnvCall, envs: Envs) -> Answer:
-    first = single_envs(envs)[0]
+    first = envs.single_envs()[0]
     before = _attributes(first)
     returned = call(envs)
     found = [getattr(layer, call.method) for layer in layers_of(first) if hasattr(layer, call.method)]
@@ -58,16 +50,23 @@ def watched_call(call: EnvCall, envs: Envs) -> Answer:
 
 def watched_function(function: Callable[[Any], Any], runner: Any) -> tuple[Any, dict[tuple[int, int], Seen]]:
     """What `function` returns for the runner, and what it did to each env, by worker index and env index."""
-    envs = single_envs(runner.all_envs)
+    envs = runner.all_envs.single_envs()
     before = [_attributes(env) for env in envs]
     with _CallWatcher(envs) as watcher:
         returned = function(runner)
     seen = {}
     for index, env in enumerate(envs):
-        seen[runner.worker_index, index] = Seen(
-            watcher.calls[index], attributes.changes(before[index], _attributes(env))
-        )
+        changes = attributes.changes(before[index], _attributes(env))
+        seen[runner.worker_index, index] = Seen(watcher.calls[index], changes)
     return returned, seen
+
+
+class _Running(NamedTuple):
+    """A method of an env that has not returned yet."""
+
+    frame: FrameType
+    env: int
+    call: EnvCall | None  # if its arguments are plain data
 
 
 class _CallWatcher:
@@ -79,7 +78,7 @@ class _CallWatcher:
     def __init__(self, envs: Sequence[Any]) -> None:
         self.calls: list[list[tuple[EnvCall, bool]]] = [[] for _ in envs]
         self._index_of = {id(layer): index for index, env in enumerate(envs) for layer in layers_of(env)}
-        self._running: tuple[FrameType, int, EnvCall | None] | None = None
+        self._running: _Running | None = None
 
     def __enter__(self) -> Self:
         if sys.getprofile() is None:
@@ -91,20 +90,31 @@ class _CallWatcher:
             sys.setprofile(None)
 
     def _notice(self, frame: FrameType, event: str, returned: Any) -> None:
-        if self._running and event == "return" and frame is self._running[0]:
-            (_, index, call), self._running = self._running, None
-            if call:
-                self.calls[index].append((call, returned is None))
-        elif not self._running and event == "call" and frame.f_code.co_argcount:
-            names, more, keywords, values = inspect.getargvalues(frame)
-            layer, method = values[names[0]], frame.f_code.co_name
-            if id(layer) in self._index_of and method[0] != "_" and callable(getattr(type(layer), method, None)):
-                count = frame.f_code.co_argcount
-                arguments = [*(values[name] for name in names[1:count]), *values.get(more or "", ())]
-                named = {name: values[name] for name in names[count:]} | values.get(keywords or "", {})
-                plain = attributes.is_plain([arguments, named])
-                call = EnvCall(method, attributes.copied(arguments), attributes.copied(named)) if plain else None
-                self._running = frame, self._index_of[id(layer)], call
+        if self._running is None:
+            if event == "call" and frame.f_code.co_argcount:
+                self._entered(frame)
+        elif event == "return" and frame is self._running.frame:
+            if self._running.call:
+                self.calls[self._running.env].append((self._running.call, returned is None))
+            self._running = None
+
+    def _entered(self, frame: FrameType) -> None:
+        names, varargs, varkw, values = inspect.getargvalues(frame)
+        layer = values[names[0]]
+        method = frame.f_code.co_name
+        if id(layer) not in self._index_of or method[0] == "_" or not callable(getattr(type(layer), method, None)):
+            return
+        count = frame.f_code.co_argcount
+        arguments = [values[name] for name in names[1:count]]
+        if varargs:
+            arguments += values[varargs]
+        keywords = {name: values[name] for name in names[count:]}
+        if varkw:
+            keywords |= values[varkw]
+        call = None
+        if attributes.is_plain([arguments, keywords]):
+            call = EnvCall(method, attributes.copied(arguments), attributes.copied(keywords))
+        self._running = _Running(frame, self._index_of[id(layer)], call)
 
 
 def repeat(calls: Sequence[EnvCall], envs: Envs, worker_index: int, warn: Callable[[str], None]) -> None:
@@ -133,7 +143,7 @@ def _repeat(call: EnvCall, envs: Envs, worker_index: int) -> None:
         call(envs)
         return
     path, value = call.arguments
-    for index, env in enumerate(single_envs(envs)):
+    for index, env in enumerate(envs.single_envs()):
         if call.keywords.get("env") in (None, [worker_index, index]):
             layers = {type(layer).__name__: layer for layer in layers_of(env)}
             try:
@@ -145,9 +155,10 @@ def _repeat(call: EnvCall, envs: Envs, worker_index: int) -> None:
 def _attributes(env: Any) -> Attributes:
     """Those of the env and of each of its wrappers, by paths that start with its class's name."""
     layers = list(layers_of(env))
+    layer_ids = set(map(id, layers))
     found: Attributes = {}
     for layer in layers:
         held = getattr(layer, "__dict__", {})
-        own = {key: value for key, value in held.items() if not any(value is other for other in layers)}
+        own = {key: value for key, value in held.items() if id(value) not in layer_ids}
         found |= attributes.attributes_of(own, type(layer).__name__)
     return found

@@ -10,13 +10,15 @@ from gymnasium.spaces import Box, Dict, Space, Tuple
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
 from ray_rl.core.errors import ConfigError, EnvError, EnvFault, summary
-from ray_rl.envs.masks import MASK, mask_hiders, pass_on_hidden_masks
-from ray_rl.envs.multi_agent import Agent, AgentObservation, MultiAgentEnvs, adapter_for
+from ray_rl.envs.masks import MASK, mask_hiders, mask_in, pass_on_hidden_masks
+from ray_rl.envs.multi_agent import MultiAgentEnvs, adapter_for
+from ray_rl.envs.protocol import close_all
 from ray_rl.envs.providers import with_minigrid_codes
 from ray_rl.envs.rendering import layers_of
 from ray_rl.envs.sharing import Claim
-from ray_rl.envs.single_agent import EnvList, SingleAgentEnvs, close_all, mask_in
+from ray_rl.envs.single_agent import EnvList, SingleAgentEnvs
 from ray_rl.envs.source import EnvSource
+from ray_rl.envs.turn import Agent, AgentObservation
 from ray_rl.envs.vector import VectorEnvAdapter
 from ray_rl.envs.wrappers.agent_masks import with_agent_masks
 from ray_rl.envs.wrappers.endings import time_limit
@@ -46,7 +48,8 @@ class EnvInfo:
 
 def make_envs(make: Callable[[int], Any], count: int, name: str) -> SingleAgentEnvs | MultiAgentEnvs:
     """`count` envs from `make(vector_index)`, or one vector env if that is what it makes."""
-    claim, made = Claim(name), list[Any]()
+    claim = Claim(name)
+    made: list[Any] = []
 
     def make_own(index: int) -> Any:
         env = make(index)
@@ -75,12 +78,13 @@ def _of_their_kind(make: Callable[[int], Any], count: int, name: str) -> SingleA
                 "env",
             )
         return VectorEnvAdapter(first)
-    multi_agent = adapter_for(first) is not None
-    for needed in () if multi_agent else ("reset", "step", "observation_space", "action_space"):
+    if adapter_for(first) is not None:
+        envs = [first, *map(make, range(1, count))]
+        return MultiAgentEnvs([with_agent_masks(env) for env in envs])
+    for needed in ("reset", "step", "observation_space", "action_space"):
         if getattr(first, needed, None) is None:
             raise ConfigError(f"{name} gave {first!r:.60}, which is not an env: it has no {needed}.", "env")
-    envs = [first, *map(make, range(1, count))]
-    return MultiAgentEnvs([with_agent_masks(env) for env in envs]) if multi_agent else EnvList(envs)
+    return EnvList([first, *map(make, range(1, count))])
 
 
 def inspect_env(source: EnvSource) -> EnvInfo:
@@ -112,12 +116,12 @@ def inspect_env(source: EnvSource) -> EnvInfo:
 
 def _running_statistics(layers: Sequence[Any]) -> dict[str, str]:
     """Statistics that have been frozen are the same in every env, so they do not count."""
-    return {
-        kind: type(layer).__name__
-        for layer in layers
-        for kind, attribute in _STATISTICS.items()
-        if attribute in getattr(layer, "__dict__", {}) and getattr(layer, "update_running_mean", True)
-    }
+    wrappers = {}
+    for layer in layers:
+        for kind, attribute in _STATISTICS.items():
+            if attribute in getattr(layer, "__dict__", {}) and getattr(layer, "update_running_mean", True):
+                wrappers[kind] = type(layer).__name__
+    return wrappers
 
 
 @contextmanager
@@ -135,19 +139,22 @@ def first_reset_error(source: EnvSource, fault: EnvFault) -> EnvError:
 
 
 def _inspect_single_agent(source: EnvSource, envs: SingleAgentEnvs) -> EnvInfo:
-    first = AgentObservation(envs.reset([0])[0], envs.masks([0])[0])
-    size = envs.size if isinstance(envs, VectorEnvAdapter) else None
+    envs.reset([0], seeds=[0])
+    first = envs.receive().turns()[0].observations[None]
+    size = envs.size if envs.in_lockstep else None
     spaces = with_minigrid_codes(envs.observation_space, first.obs), envs.action_space
     agents = getattr(getattr(envs.instances[0], "unwrapped", None), "n_agents", None)
     if all(isinstance(space, Tuple) and len(space) == agents for space in spaces):
         raise ConfigError(f"{source.name} has {agents} agents. Add env_wrappers: [agents_from_tuple].", "env")
-    return EnvInfo(source, {None: spaces}, {None: first}, first.mask is not None, size)
+    return EnvInfo(source, {None: spaces}, {None: first}, masks_in_info=first.mask is not None, vector_size=size)
 
 
 def _inspect_multi_agent(source: EnvSource, envs: MultiAgentEnvs) -> EnvInfo:
-    envs.reset(0, seed=0)
-    adapter, first = envs.adapters[0], envs.observe(0).observations
-    masks = any(mask_in(info) is not None for info in adapter.infos())
+    envs.reset([0], seeds=[0])
+    first = envs.receive().turns()[0].observations
+    adapter = envs.adapters[0]
+    masks = [mask_in(info) for info in adapter.infos().values()]
+    masks += [observation.mask for observation in first.values()]
     spaces = {}
     for agent in [*adapter.possible_agents(), *first]:
         try:
@@ -156,17 +163,19 @@ def _inspect_multi_agent(source: EnvSource, envs: MultiAgentEnvs) -> EnvInfo:
             raise ConfigError(f"{source.name} has no spaces for agent {agent!r}. {summary(error)}", "env") from error
     if not spaces:
         raise ConfigError(f"{source.name} has no agents: possible_agents is empty.", "env")
-    return EnvInfo(source, spaces, first, masks or any(observation.mask is not None for observation in first.values()))
+    return EnvInfo(source, spaces, first, masks_in_info=any(mask is not None for mask in masks))
 
 
 def state_space(source: EnvSource) -> Any:
     """The space of a multi-agent env's `state()`. If the env declares none, it follows from the first state."""
     with closing(make_envs(lambda index: source.make(0, index), 1, source.name)) as envs:
         assert isinstance(envs, MultiAgentEnvs)
-        envs.reset(0, seed=0)
+        envs.reset([0], seeds=[0])
+        envs.receive()
         try:
             adapter = envs.adapters[0]
-            state, declared = adapter.state(), adapter.state_space()
+            state = adapter.state()
+            declared = adapter.state_space()
             return declared if isinstance(declared, Space) else _space_like(state)
         except Exception as error:
             raise ConfigError(

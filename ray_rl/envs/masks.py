@@ -21,6 +21,10 @@ def shows_mask(observation_space: Any) -> bool:
     return isinstance(observation_space, spaces.Dict) and MASK in observation_space.spaces
 
 
+def mask_in(info: Any) -> Any:
+    return info.get(MASK) if isinstance(info, dict) else None
+
+
 def space_of(env: Any, kind: str) -> Any:
     """The "observation" or "action" space of a single env, or of one member of a vector env."""
     return getattr(env, f"single_{kind}_space" if isinstance(env, VectorEnv) else f"{kind}_space", None)
@@ -47,15 +51,14 @@ def wrapping_order(env: Any) -> Iterator[Any]:
 
 def mask_hiders(env: Any) -> list[Any]:
     """The wrappers that take the mask out of the observation, as `FlattenObservation` does."""
-    return [
-        layer
-        for layer in layers_of(env)
-        if isinstance(layer, gym.Wrapper | VectorWrapper)
-        and not isinstance(layer.env, _MaskInInfo | _MasksInInfo)
-        and shows_mask(space_of(layer.env, "observation"))
-        and not shows_mask(space_of(layer, "observation"))
-        and space_of(layer.env, "action") == space_of(env, "action")
-    ]
+    hiders = []
+    for layer in layers_of(env):
+        if not isinstance(layer, gym.Wrapper | VectorWrapper) or isinstance(layer.env, _MaskInInfo | _MasksInInfo):
+            continue
+        hides = shows_mask(space_of(layer.env, "observation")) and not shows_mask(space_of(layer, "observation"))
+        if hides and space_of(layer.env, "action") == space_of(env, "action"):
+            hiders.append(layer)
+    return hiders
 
 
 def pass_on_hidden_masks(env: Any) -> None:

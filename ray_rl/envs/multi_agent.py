@@ -4,52 +4,17 @@ They are recognised by their classes' names and their methods, so neither librar
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ray_rl.envs.masks import mask_in
+from ray_rl.envs.protocol import Envs, close_all
 from ray_rl.envs.rendering import frame_rate
 from ray_rl.envs.returned import as_env_fault, checked_flag, checked_reward, env_fault
-from ray_rl.envs.single_agent import Envs, close_all, mask_in
-
-Agent = Hashable
+from ray_rl.envs.turn import Agent, AgentObservation, Ending, Turn
 
 _NOT_AGENTS = ("__all__", "__common__")
 _RLLIB_WRAPPERS = {"PettingZooEnv": "env", "ParallelPettingZooEnv": "par_env"}  # and where each keeps the inner env
-
-
-class AgentObservation(NamedTuple):
-    """An agent's observation, with its action mask."""
-
-    obs: Any
-    mask: Any  # from its info dict, or None
-
-
-class Ending(NamedTuple):
-    terminated: bool  # otherwise it was truncated
-    obs: Any = None  # the final observation, if the env returned one
-
-
-@dataclass
-class Turn:
-    """The observations, rewards and episode endings that followed the last actions."""
-
-    observations: dict[Agent, AgentObservation] = field(default_factory=dict)  # the agents that must act now
-    rewards: dict[Agent, Any] = field(default_factory=dict)
-    endings: dict[Agent, Ending] = field(default_factory=dict)
-    over: Ending | None = None  # how the episode ended for any agent that has no ending of its own
-
-    @property
-    def seen(self) -> dict[Agent, Any]:
-        """Every observation in it, final ones included."""
-        finals = {agent: ending.obs for agent, ending in self.endings.items() if ending.obs is not None}
-        return finals | {agent: each.obs for agent, each in self.observations.items()}
-
-    def showing(self, seen: Mapping[Agent, Any]) -> "Turn":
-        """The same turn, with these observations in place of its own."""
-        observations = {agent: each._replace(obs=seen[agent]) for agent, each in self.observations.items()}
-        endings = {agent: ending._replace(obs=seen.get(agent)) for agent, ending in self.endings.items()}
-        return Turn(observations, self.rewards, endings, self.over)
 
 
 class MultiAgentAdapter(ABC):
@@ -61,7 +26,8 @@ class MultiAgentAdapter(ABC):
         self._present: Collection[Agent] = ()  # the agents that were in the episode at the last turn
 
     def reset(self, seed: int | None) -> Any:
-        self.last_infos, self._present = {}, ()
+        self.last_infos = {}
+        self._present = ()
         return self.env.reset(seed=seed)
 
     @abstractmethod
@@ -75,7 +41,7 @@ class MultiAgentAdapter(ABC):
         return list(getattr(self.env, "possible_agents", None) or self.env.agents)
 
     @abstractmethod
-    def infos(self) -> Iterable[Any]:
+    def infos(self) -> Mapping[Agent, Any]:
         """Every agent's latest info dict."""
 
     def pending_rewards(self) -> dict[Agent, Any]:
@@ -119,7 +85,7 @@ class AdapterWrapper(MultiAgentAdapter):
     def possible_agents(self) -> list[Agent]:
         return self._wrapped.possible_agents()
 
-    def infos(self) -> Iterable[Any]:
+    def infos(self) -> Mapping[Agent, Any]:
         return self._wrapped.infos()
 
     def pending_rewards(self) -> dict[Agent, Any]:
@@ -159,27 +125,32 @@ class AECAdapter(MultiAgentAdapter):
         self._present = list(self.env.agents)
         self.env.step(action)
 
-    def infos(self) -> Iterable[Any]:
-        return self.env.infos.values()
+    def infos(self) -> Mapping[Agent, Any]:
+        return self.env.infos
 
     def pending_rewards(self) -> dict[Agent, Any]:
         env = self.env
         return {agent: env._cumulative_rewards[agent] for agent in env.agents if agent != env.agent_selection}
 
     def observe(self) -> Turn:
-        turn, env = Turn(), self.env
+        turn = Turn()
+        env = self.env
         if self._removed:
             turn.rewards = self._late_rewards()
         vanished = [agent for agent in self._present if agent not in env.agents]  # without their clean-up steps
         for agent in vanished:
             turn.rewards[agent] = env._cumulative_rewards.get(agent, 0.0)
-            turn.endings[agent] = Ending(bool(env.terminations.get(agent) or not env.truncations.get(agent)))
+            terminated = env.terminations.get(agent) or not env.truncations.get(agent)
+            turn.endings[agent] = Ending(bool(terminated))
+            turn.infos[agent] = env.infos.get(agent)
             self._removed[agent] = env.rewards.get(agent)
         while env.agents:
             agent = env.agent_selection
             if agent in turn.endings:
                 raise RuntimeError(f"agent {agent!r} has ended but was selected again; step(None) should remove it")
-            obs, turn.rewards[agent], terminated, truncated, info = env.last()
+            obs, reward, terminated, truncated, info = env.last()
+            turn.rewards[agent] = reward
+            turn.infos[agent] = info
             self.last_infos[agent] = info
             if terminated is not False or truncated is not False:
                 terminated = checked_flag(0, terminated, "terminated", agent)
@@ -215,14 +186,15 @@ class _DictAdapter(MultiAgentAdapter):
     def act(self, actions: dict[Agent, Any]) -> None:
         self._last = self.env.step(actions)
 
-    def infos(self) -> Iterable[Any]:
-        return self._last[-1].values()
+    def infos(self) -> Mapping[Agent, Any]:
+        return self._last[-1]
 
     def observe(self) -> Turn:
         self._last = _dicts(self._last, "step", "observations", "rewards", "terminations", "truncations", "infos")
         obs, rewards, terminated, truncated, infos = self._last
         self.last_infos |= infos
-        turn = Turn(rewards={agent: reward for agent, reward in rewards.items() if agent not in _NOT_AGENTS})
+        rewards = {agent: reward for agent, reward in rewards.items() if agent not in _NOT_AGENTS}
+        turn = Turn(rewards=rewards, infos=infos)
         for name, flags in (("truncated", truncated), ("terminated", terminated)):  # a termination wins
             for agent, flag in flags.items():
                 if flag is not False and checked_flag(0, flag, name, agent) and agent not in _NOT_AGENTS:
@@ -237,7 +209,8 @@ class ParallelAdapter(_DictAdapter):
     """A PettingZoo parallel env: all of `env.agents` act at once. One that leaves without a flag has terminated."""
 
     def observe(self) -> Turn:
-        turn, present = super().observe(), list(self.env.agents)
+        turn = super().observe()
+        present = list(self.env.agents)
         for agent in self._present:
             if agent not in present:
                 turn.endings.setdefault(agent, Ending(terminated=True))
@@ -259,7 +232,8 @@ class RLlibAdapter(_DictAdapter):
         self._inner = inner
 
     def observe(self) -> Turn:
-        turn, (_, _, terminated, truncated, _) = super().observe(), self._last
+        turn = super().observe()
+        _, _, terminated, truncated, _ = self._last
         self._present = {*self._present, *turn.observations} - turn.endings.keys()
         emptied = bool(turn.endings) and not self._present
         if terminated.get("__all__") or truncated.get("__all__") or emptied:
@@ -271,7 +245,8 @@ class RLlibAdapter(_DictAdapter):
     def possible_agents(self) -> list[Agent]:
         if self._inner:
             return self._inner.possible_agents()
-        env, unordered = self.env, getattr(self.env, "_agent_ids", None)
+        env = self.env
+        unordered = getattr(self.env, "_agent_ids", None)
         agents = list(env.possible_agents or env.agents or unordered or env.observation_spaces or self._last[0])
         return sorted(agents, key=str) if unordered else agents
 
@@ -314,32 +289,64 @@ def adapter_for(env: Any) -> MultiAgentAdapter | None:
     return None
 
 
+class Turns(NamedTuple):
+    """Multi-agent envs' answers."""
+
+    by_env: dict[int, Turn]
+
+    @property
+    def ids(self) -> Sequence[int]:
+        return list(self.by_env)
+
+    def turns(self) -> dict[int, Turn]:
+        return self.by_env
+
+
 class MultiAgentEnvs(Envs):
-    """Several copies of one multi-agent env. Whatever one raises becomes an `EnvFault` with its index."""
+    """Several copies of one multi-agent env. An env's action is a dict by agent.
+
+    `receive` takes a turn-based env's clean-up steps, which remove its agents. So render an env before that.
+    """
 
     def __init__(self, envs: Sequence[Any]) -> None:
-        self.instances, self.size = [env.env if isinstance(env, AdapterWrapper) else env for env in envs], len(envs)
+        self.instances = [env.env if isinstance(env, AdapterWrapper) else env for env in envs]
+        self.size = len(envs)
         self.adapters = [adapter for env in envs if (adapter := adapter_for(env))]
+        self._asked: Sequence[int] = ()
 
-    def reset(self, index: int, seed: int | None = None) -> None:
-        with as_env_fault(index, "reset"):
-            self.adapters[index].reset(seed)
+    def reset(self, ids: Sequence[int], seeds: Sequence[int] | None = None) -> None:
+        for place, index in enumerate(ids):
+            with as_env_fault(index, "reset"):
+                self.adapters[index].reset(None if seeds is None else seeds[place])
+        self._asked = ids
 
-    def act(self, actions: dict[int, dict[Agent, Any]]) -> None:
-        """Step the envs back to back, so that their code stays in the CPU's cache."""
-        try:
-            for index, chosen in actions.items():
+    def send(self, ids: Sequence[int], actions: Sequence[dict[Agent, Any]]) -> None:
+        """The envs are stepped back to back, so that their code stays in the CPU's cache."""
+        for index, chosen in zip(ids, actions, strict=True):
+            try:
                 self.adapters[index].act(chosen)
-        except Exception as error:
-            raise env_fault(index, "step", error) from error
+            except Exception as error:
+                raise env_fault(index, "step", error) from error
+        self._asked = ids
 
-    def observe(self, index: int) -> Turn:
-        try:
-            turn = self.adapters[index].observe()
-        except Exception as error:
-            raise env_fault(index, "step", error) from error
-        turn.rewards = {agent: checked_reward(index, reward, agent) for agent, reward in turn.rewards.items()}
-        return turn
+    def receive(self) -> Turns:
+        asked = self._asked
+        self._asked = ()
+        turns = {}
+        for index in asked:
+            try:
+                turn = self.adapters[index].observe()
+            except Exception as error:
+                raise env_fault(index, "step", error) from error
+            turn.rewards = {agent: checked_reward(index, reward, agent) for agent, reward in turn.rewards.items()}
+            turns[index] = turn
+        return Turns(turns)
+
+    def joint_action(self, actions: dict[Agent, Any]) -> dict[Agent, Any]:
+        return actions
+
+    def pending_rewards(self, index: int) -> dict[Agent, Any]:
+        return self.adapters[index].pending_rewards()
 
     def state(self, index: int) -> Any:
         with as_env_fault(index, "state"):

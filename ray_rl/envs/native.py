@@ -25,7 +25,8 @@ class NativeVector:
     threads: int
 
     def make(self) -> VectorEnv[Any, Any, Any]:
-        spec, name = self.source.creator, self.source.name
+        spec = self.source.creator
+        name = self.source.name
         is_ale = isinstance(spec, EnvSpec) and str(spec.entry_point).startswith("ale_py")
         if not (is_ale or (isinstance(spec, EnvSpec) and spec.vector_entry_point)):
             raise _refusal(f"{name} is not a Gymnasium id with a native vector env")
@@ -81,7 +82,8 @@ class _AsThePreset(VectorWrapper):
 
     def __init__(self, env: Any, *, report: bool) -> None:
         super().__init__(env)
-        self.reports_lives, actions = report, [action.name for action in env.ale.get_action_set()]
+        self.reports_lives = report
+        actions = [action.name for action in env.ale.get_action_set()]
         self._fire = actions.index("FIRE") if "FIRE" in actions else None
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -95,7 +97,9 @@ class _AsThePreset(VectorWrapper):
         obs, reward, terminated, truncated, info = self.env.step(actions)
         lost = (info["lives"] < self._lives) & ~self._ended
         self._frames = np.where(self._ended, 1, self._frames + 1)
-        self._waiting, self._ended, self._lives = lost | self._ended, terminated | truncated, info["lives"].copy()
+        self._waiting = lost | self._ended
+        self._ended = terminated | truncated
+        self._lives = info["lives"].copy()
         return self._filled(obs), reward, terminated, truncated, info | {LIFE_LOST: lost}
 
     def _filled(self, obs: np.ndarray) -> np.ndarray:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-RGB, HUMAN = "rgb_array", "human"
+RGB = "rgb_array"
+HUMAN = "human"
 
 _DEFAULT_FPS = 30
 _INNER = ("env", "aec_env", "par_env")  # where wrappers keep what they wrap

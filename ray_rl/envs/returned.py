@@ -1,21 +1,16 @@
 """Checking what an env's methods return or raise, so that a fault is named with its cause."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ray_rl.core.errors import EnvFault, user_traceback
 from ray_rl.envs.masks import METHOD
 
-
-class Transition(NamedTuple):
-    obs: Sequence[Any]  # one for each env
-    reward: np.ndarray  # [envs], as are the two flags
-    terminated: np.ndarray
-    truncated: np.ndarray
+ABSENT: Any = object()  # in place of an entry that an info lacks
 
 
 def env_fault(index: int, method: str, error: Exception) -> EnvFault:
@@ -47,7 +42,9 @@ def checked_reward(index: int, reward: Any, agent: Any = None) -> float:
 
 def checked_flag(index: int, flag: Any, name: str, agent: Any = None) -> bool:
     """`terminated` or `truncated`. Any one number will do, and None is false."""
-    value = flag.item() if getattr(flag, "shape", None) is not None and math.prod(flag.shape) == 1 else flag
+    value = flag
+    if getattr(flag, "shape", None) is not None and math.prod(flag.shape) == 1:
+        value = flag.item()
     if value is None or (isinstance(value, int | float) and not math.isnan(value)):
         return bool(value)
     problem = f"{_for_agent(agent)}{name} is {brief(flag)}, but should be one bool"
@@ -91,24 +88,30 @@ def brief(value: Any) -> str:
     return f"an array of shape {value.shape}" if isinstance(value, np.ndarray) else f"{value!r:.60}"
 
 
-def checked_transition(obs: Sequence[Any], reward: Any, terminated: Any, truncated: Any) -> Transition:
+def checked_rewards(ids: Sequence[int], values: Any) -> np.ndarray:
+    """These envs' rewards, in an array of their own. They are checked one by one only if something is amiss."""
     try:
-        rewards = np.array(reward, np.float64).reshape(len(obs))
+        rewards = np.array(values, np.float64).reshape(len(ids))
+        if np.count_nonzero(np.isfinite(rewards)) == len(ids):
+            return rewards
     except (TypeError, ValueError):
-        rewards = None
-    if rewards is None or np.count_nonzero(np.isfinite(rewards)) < len(rewards):
-        rewards = np.array([checked_reward(index, value) for index, value in enumerate(reward)])
-    return Transition(obs, rewards, _flags(terminated, "terminated"), _flags(truncated, "truncated"))
+        pass
+    return np.array([checked_reward(index, value) for index, value in zip(ids, values, strict=True)])
 
 
-def _flags(values: Any, name: str) -> np.ndarray:
+def checked_flags(ids: Sequence[int], values: Any, name: str) -> np.ndarray:
+    """These envs' `terminated` or `truncated`, in an array of their own."""
     try:
         flags = np.array(values)
         if flags.dtype.kind == "b" and flags.ndim == 1:
             return flags
     except (TypeError, ValueError):
         pass
-    return np.array([checked_flag(index, value, name) for index, value in enumerate(values)])
+    return np.array([checked_flag(index, value, name) for index, value in zip(ids, values, strict=True)])
+
+
+def info_entry(info: Any, key: str) -> Any:
+    return info.get(key, ABSENT) if isinstance(info, Mapping) else ABSENT
 
 
 def asked_mask(index: int, action_masks: Callable[[], Any], *, ended: bool) -> Any:

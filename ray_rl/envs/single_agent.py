@@ -1,153 +1,121 @@
-"""Several single-agent envs stepped together: separate copies, or in `vector.py` a Gymnasium vector env.
+"""Single-agent envs, which answer in arrays: separate copies here, and a Gymnasium vector env in `vector.py`."""
 
-Both follow one protocol. `step` returns an ended episode's *final* observation and resets nothing; `restart` then
-returns the first observation of the next episode.
-"""
-
-import logging
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from copy import deepcopy
-from itertools import starmap
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ray_rl.core.errors import EnvError, MissingMethod, suggestion, summary, user_traceback
-from ray_rl.envs.masks import MASK, mask_method
-from ray_rl.envs.rendering import frame_rate, layers_of
+from ray_rl.envs.masks import MASK, mask_in, mask_method
+from ray_rl.envs.protocol import Envs, close_all  # noqa: F401
+from ray_rl.envs.rendering import layers_of
 from ray_rl.envs.returned import (
-    Transition,
-    as_env_fault,
     asked_mask,
+    checked_flags,
+    checked_rewards,
     checked_step,
-    checked_transition,
     env_fault,
+    info_entry,
     reset_parts,
 )
-from ray_rl.envs.sharing import Claim
-
-logger = logging.getLogger(__name__)
+from ray_rl.envs.turn import Agent, AgentObservation, Ending, Turn
 
 LIFE_LOST = "life_lost"  # in the info of an env that has a wrapper with `reports_lives`
 
 
-class Envs(ABC):
-    """The base of a runner's envs, single- or multi-agent: what rendering and episode callbacks need."""
+class Rows(NamedTuple):
+    """Single-agent envs' answers. Each field has an entry for each id."""
 
-    instances: list[Any]  # the env objects
-    size: int
-    claim: Claim | None = None
+    ids: Sequence[int]
+    obs: Sequence[Any]
+    masks: Sequence[Any]  # the action mask in the env's info, or else from its `action_masks()`, or None
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    lives_lost: np.ndarray | None = None  # if the envs tell. That ends a return, but not an episode
 
-    @abstractmethod
-    def render(self, index: int) -> Any: ...
+    @classmethod
+    def first(cls, ids: Sequence[int], obs: Sequence[Any], masks: Sequence[Any]) -> "Rows":
+        """The answers to a reset."""
+        count = len(ids)
+        return cls(ids, obs, masks, np.zeros(count), np.zeros(count, bool), np.zeros(count, bool))
 
-    @abstractmethod
-    def env_and_info(self, index: int) -> tuple[Any, Any]:
-        """The env whose episode has just ended, and its last info."""
+    def turns(self) -> dict[int, Turn]:
+        turns = {}
+        for place, index in enumerate(self.ids):
+            turn = Turn(rewards={None: float(self.reward[place])})
+            terminated = bool(self.terminated[place])
+            if terminated or self.truncated[place]:
+                turn.endings[None] = Ending(terminated, self.obs[place])
+                turn.over = Ending(terminated)
+            else:
+                turn.observations[None] = AgentObservation(self.obs[place], self.masks[place])
+            turns[index] = turn
+        return turns
 
-    def can_render_step(self, index: int) -> bool:
-        """Whether `render` would show the step just taken."""
-        return True
 
-    def frame_rate(self) -> float:
-        return frame_rate(self.instances[0])
-
-    def call(self, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
-        """Call a method of each env, or read an attribute. It is that of the outermost wrapper that has one."""
-        returned = []
-        for env in self._singles():
-            layers = [layer for layer in layers_of(env) if hasattr(layer, name)]
-            if not layers:
-                hint = suggestion(name, [known for layer in layers_of(env) for known in dir(layer)])
-                raise MissingMethod(f"{type(next(layers_of(env))).__name__} has no {name!r}.{hint}")
-            found = getattr(layers[-1], name)
-            try:
-                called = callable(found) or arguments or keywords
-                returned.append(found(*deepcopy(arguments), **deepcopy(keywords)) if called else found)
-            except Exception as error:
-                raise EnvError(f"an env's {name}() raised\n{user_traceback(error)}") from error
-        return returned
-
-    def _singles(self) -> Sequence[Any]:
-        return self.instances
-
-    def close(self) -> None:
-        close_all(self.instances)
-        if self.claim:
-            self.claim.release()
+NO_ROWS = Rows.first([], [], [])
 
 
 class SingleAgentEnvs(Envs):
     observation_space: Any
     action_space: Any
-    can_pause = True  # an env whose episode has ended can be left as it is while the others go on
 
     @abstractmethod
-    def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
-        """Start the first `len(seeds)` envs, or all of them if they cannot be started apart."""
+    def receive(self) -> Rows: ...
 
     @abstractmethod
-    def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
-        """Envs that are `finished` pause if they can. Ignore the values returned for them."""
+    def info_entry(self, index: int, key: str) -> Any:
+        """`info[key]` of the step that this env has just answered, or `ABSENT`."""
 
-    @abstractmethod
-    def restart(self, indices: Sequence[int]) -> Sequence[Any] | None:
-        """These envs' first observations, or None if the next `step` will ignore their actions and return those."""
-
-    @abstractmethod
-    def masks(self, indices: Iterable[int]) -> list[Any]:
-        """The action mask in each env's latest info dict, or else from its `action_masks()`, or None."""
-
-    def lives_lost(self) -> np.ndarray | None:
-        """Which envs lost a life in the last step, if they tell. That ends a return, but not an episode."""
-        return None
+    def joint_action(self, actions: dict[Agent, Any]) -> Any:
+        return actions[None]
 
 
 class EnvList(SingleAgentEnvs):
+    """Separate envs, which are stepped one after another as they are asked."""
+
     def __init__(self, envs: list[Any]) -> None:
-        self.instances, self.size = envs, len(envs)
-        self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
-        self._results: list[Any] = []
-        self._infos: dict[int, Any] = {}
+        self.instances = envs
+        self.size = len(envs)
+        self.observation_space = envs[0].observation_space
+        self.action_space = envs[0].action_space
+        self._answers = NO_ROWS
+        self._infos: dict[int, Any] = {}  # of each env's last answer
         self._mask_methods = {index: method for index, env in enumerate(envs) if (method := mask_method(env))}
         self._has_lives = any(getattr(layer, "__dict__", {}).get("reports_lives") for layer in layers_of(envs[0]))
 
-    def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
-        return [self.reset_one(index, seed=seed) for index, seed in enumerate(seeds)]
+    def reset(self, ids: Sequence[int], seeds: Sequence[int] | None = None) -> None:
+        observations = []
+        masks = []
+        for place, index in enumerate(ids):
+            env = self.instances[index]
+            try:
+                returned = env.reset() if seeds is None else env.reset(seed=seeds[place])
+            except Exception as error:
+                raise env_fault(index, "reset", error) from error
+            obs, self._infos[index] = reset_parts(index, returned, dict)
+            observations.append(obs)
+            masks.append(self._mask(index, ended=False))
+        self._answers = Rows.first(ids, observations, masks)
 
-    def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
-        results: list[Any] = []
+    def send(self, ids: Sequence[int], actions: Sequence[Any]) -> None:
+        envs = self.instances
+        returned: list[Any] = []
         try:
-            if finished is None:
-                for env, action in zip(self.instances, actions, strict=True):
-                    results.append(env.step(action))
-            else:
-                for index, action in enumerate(actions):
-                    results.append(self._results[index] if finished[index] else self.instances[index].step(action))
+            for index, action in zip(ids, actions, strict=True):
+                returned.append(envs[index].step(action))
         except Exception as error:
-            raise env_fault(len(results), "step", error) from error
-        self._results = results
-        try:
-            obs, reward, terminated, truncated, infos = zip(*results, strict=True)
-        except (TypeError, ValueError):
-            obs, reward, terminated, truncated, infos = zip(*starmap(checked_step, enumerate(results)), strict=True)
-        self._infos = dict(enumerate(infos))
-        step = checked_transition(obs, reward, terminated, truncated)
-        for index in self._mask_methods:
-            if finished is None or not finished[index]:
-                self._add_mask(index, ended=step.terminated[index] or step.truncated[index])
-        return step
+            raise env_fault(ids[len(returned)], "step", error) from error
+        self._answers = self._rows(ids, returned)
 
-    def restart(self, indices: Sequence[int]) -> Sequence[Any]:
-        return [self.reset_one(index) for index in indices]
+    def receive(self) -> Rows:
+        answers = self._answers
+        self._answers = NO_ROWS
+        return answers
 
-    def masks(self, indices: Iterable[int]) -> list[Any]:
-        infos = self._infos
-        return [mask_in(infos[index]) for index in indices]
-
-    def lives_lost(self) -> np.ndarray | None:
-        return np.array([info.get(LIFE_LOST, False) for info in self._infos.values()]) if self._has_lives else None
+    def info_entry(self, index: int, key: str) -> Any:
+        return info_entry(self._infos[index], key)
 
     def render(self, index: int) -> Any:
         return self.instances[index].render()
@@ -155,35 +123,29 @@ class EnvList(SingleAgentEnvs):
     def env_and_info(self, index: int) -> tuple[Any, Any]:
         return self.instances[index], self._infos[index]
 
-    def step_one(self, index: int, action: Any) -> Transition:
-        with as_env_fault(index, "step"):
-            returned = self.instances[index].step(action)
-        obs, reward, terminated, truncated, self._infos[index] = checked_step(index, returned)
-        self._add_mask(index, ended=terminated or truncated)
-        return checked_transition([obs], [reward], [terminated], [truncated])
+    def _rows(self, ids: Sequence[int], returned: list[Any]) -> Rows:
+        try:
+            obs, rewards, terminations, truncations, infos = zip(*returned, strict=True)
+        except (TypeError, ValueError):  # checking them one by one names the fault
+            obs, rewards, terminations, truncations, infos = zip(*map(checked_step, ids, returned), strict=True)
+        self._infos.update(zip(ids, infos, strict=True))
+        reward = checked_rewards(ids, rewards)
+        terminated = checked_flags(ids, terminations, "terminated")
+        truncated = checked_flags(ids, truncations, "truncated")
+        if self._mask_methods:
+            ended = terminated | truncated
+            masks = [self._mask(index, ended=ended[place]) for place, index in enumerate(ids)]
+        else:
+            masks = [mask_in(info) for info in infos]
+        lives_lost = None
+        if self._has_lives:
+            lives_lost = np.array([info.get(LIFE_LOST, False) for info in infos])
+        return Rows(ids, obs, masks, reward, terminated, truncated, lives_lost)
 
-    def reset_one(self, index: int, **seed: int) -> Any:
-        with as_env_fault(index, "reset"):
-            returned = self.instances[index].reset(**seed)
-        obs, self._infos[index] = reset_parts(index, returned, dict)
-        self._add_mask(index, ended=False)
-        return obs
-
-    def _add_mask(self, index: int, *, ended: bool) -> None:
-        """Put what `action_masks()` gives into the info, where callbacks and datasets find it too."""
-        if index in self._mask_methods and mask_in(self._infos[index]) is None:
+    def _mask(self, index: int, *, ended: bool) -> Any:
+        """What `action_masks()` gives is put into the info, where callbacks and datasets find it too."""
+        mask = mask_in(self._infos[index])
+        if mask is None and index in self._mask_methods:
             mask = asked_mask(index, self._mask_methods[index], ended=ended)
             self._infos[index] = (self._infos[index] or {}) | {MASK: mask}
-
-
-def mask_in(info: Any) -> Any:
-    return info.get(MASK) if isinstance(info, dict) else None
-
-
-def close_all(envs: Sequence[Any]) -> None:
-    for env in envs:
-        try:
-            if hasattr(env, "close"):
-                env.close()
-        except Exception as error:
-            logger.warning("%s.close() raised %s", type(env).__name__, summary(error))
+        return mask

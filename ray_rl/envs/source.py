@@ -13,8 +13,8 @@ from ray_rl.config.options import options_for, parameters_of
 from ray_rl.config.settings import RunnerSettings
 from ray_rl.core.errors import ConfigError, EnvError, suggestion, summary, user_traceback
 from ray_rl.envs import pettingzoo_ids, providers
+from ray_rl.envs.protocol import close_all
 from ray_rl.envs.rendering import mode_for, quiet_without_display, switch_on_rendering
-from ray_rl.envs.single_agent import close_all
 from ray_rl.envs.wrappers import SETTING, Wrapper, find_wrappers
 from ray_rl.envs.wrappers.endings import with_endings
 
@@ -28,7 +28,9 @@ class EnvContext(dict[Any, Any]):
 
     def __init__(self, config: Any = (), worker_index: int = 0, vector_index: int = 0, num_workers: int = 0) -> None:
         super().__init__(config)
-        self.worker_index, self.vector_index, self.num_workers = worker_index, vector_index, num_workers
+        self.worker_index = worker_index
+        self.vector_index = vector_index
+        self.num_workers = num_workers
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,8 @@ class EnvSource:
         spec = self.creator if isinstance(self.creator, EnvSpec) else None
         target = self.creator if spec is None else spec.entry_point
         target = load_env_creator(target) if isinstance(target, str) else target
-        parameters, keywords = parameters_of(target), options_for(target, self.config)
+        parameters = parameters_of(target)
+        keywords = options_for(target, self.config)
         if spec is None and _takes_whole_config(parameters):
             (sole,) = parameters.values()
             if isinstance(target, type) and list(keywords) == [sole.name] and isinstance(keywords[sole.name], dict):
@@ -100,7 +103,8 @@ class EnvSource:
 
 def env_source(pool: RunnerSettings, registry: Registry, num_workers: int = 0) -> EnvSource:
     """The env that a pool's settings describe, with its wrappers."""
-    source, wrappers = find_env(pool.env, pool.env_config, registry), find_wrappers(pool.env_wrappers)
+    source = find_env(pool.env, pool.env_config, registry)
+    wrappers = find_wrappers(pool.env_wrappers)
     if given := pool.given("horizon", "no_done_at_end"):
         keywords = {"horizon": pool.horizon, "no_done_at_end": pool.no_done_at_end}
         wrappers.append(Wrapper(given[0], with_endings, keywords, given[0]))

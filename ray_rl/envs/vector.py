@@ -1,6 +1,6 @@
 """A Gymnasium vector env, of the user's own or native, as `SingleAgentEnvs`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,107 +10,112 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from ray_rl.core.errors import EnvFault, summary
-from ray_rl.envs.masks import METHOD, mask_method, shows_mask
+from ray_rl.envs.masks import MASK, METHOD, mask_in, mask_method, shows_mask
 from ray_rl.envs.returned import (
-    Transition,
+    ABSENT,
     as_env_fault,
     asked_mask,
     brief,
-    checked_transition,
+    checked_flags,
+    checked_rewards,
+    info_entry,
     reset_parts,
     step_parts,
 )
-from ray_rl.envs.single_agent import LIFE_LOST, SingleAgentEnvs, mask_in
+from ray_rl.envs.single_agent import LIFE_LOST, NO_ROWS, Rows, SingleAgentEnvs
 
 
 class VectorEnvAdapter(SingleAgentEnvs):
-    """A vector env in any of Gymnasium's three autoreset modes."""
+    """A vector env in any of Gymnasium's three autoreset modes.
 
-    can_pause = False
+    In the next-step mode, a member spends the next step on its reset. So it answers `reset` only after the next `send`.
+    """
+
+    in_lockstep = True
 
     def __init__(self, env: VectorEnv) -> None:
-        self.instances, self.size, self._env = [env], env.num_envs, env
-        self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
+        self.instances = [env]
+        self.size = env.num_envs
+        self.observation_space = env.single_observation_space
+        self.action_space = env.single_action_space
+        self._env = env
+        self._ids = range(self.size)
         # Gymnasium's own vector envs share one metadata dict between instances, so the attribute is asked first.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
-        self._ended = np.zeros(self.size, bool)
-        self._first_obs: Sequence[Any] = []
+        self._answers = NO_ROWS
+        self._ended = np.zeros(self.size, bool)  # the members whose episodes have ended, until `reset` is asked
+        self._at_end = np.zeros(self.size, bool)  # those that the vector env has not reset yet
+        self._obs: Sequence[Any] = []  # as the vector env last gave them
         self._info: Any = {}  # a dict of arrays or, behind DictInfoToList, a dict for each env
-        self._at_end = np.zeros(self.size, bool)  # the members that have ended, and have not been reset yet
         self._all_masks, self._mask_methods = _vector_mask_methods(env)
 
-    def reset(self, seeds: Sequence[int]) -> Sequence[Any]:
-        self._ended[:] = False
-        return self._reset(0, seed=seeds[0])
+    def reset(self, ids: Sequence[int], seeds: Sequence[int] | None = None) -> None:
+        ended = self._ended
+        self._ended = np.zeros(self.size, bool)
+        if seeds is not None:
+            with as_env_fault(0, "reset"):
+                returned = self._env.reset(seed=seeds[0])
+            self._take_reset(0, returned)
+            self._answers = Rows.first(self._ids, self._obs, self._masks(self._ids))
+            return
+        if self._mode is AutoresetMode.NEXT_STEP:
+            return
+        if self._mode is AutoresetMode.DISABLED:
+            with as_env_fault(ids[0], "reset"):
+                returned = self._env.reset(options={"reset_mask": ended})
+            self._take_reset(ids[0], returned)
+        self._answers = Rows.first(ids, [self._obs[index] for index in ids], self._masks(ids))
 
-    def step(self, actions: Sequence[Any], finished: np.ndarray | None = None) -> Transition:
-        nested, space = isinstance(self.action_space, spaces.Dict | spaces.Tuple), self.action_space
-        batch = concatenate(space, actions, create_empty_array(space, self.size)) if nested else np.asarray(actions)
+    def send(self, ids: Sequence[int], actions: Sequence[Any]) -> None:
+        if len(ids) != self.size:
+            raise ValueError(f"A vector env steps all its {self.size} members at once, not {len(ids)} of them.")
+        space = self.action_space
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            batch = concatenate(space, actions, create_empty_array(space, self.size))
+        else:
+            batch = np.asarray(actions)
         with as_env_fault(0, "step"):
             returned = self._env.step(batch)
-        obs, reward, terminated, truncated, self._info = step_parts(0, returned)
-        for name, values in (("reward", reward), ("terminated", terminated), ("truncated", truncated)):
-            self._require_one_each(name, values)
-        step = checked_transition(self._rows(obs), reward, terminated, truncated)
-        self._ended = step.terminated | step.truncated
-        if self._mode is not AutoresetMode.SAME_STEP:
-            self._at_end = self._ended.copy()
-        if self._mode is not AutoresetMode.SAME_STEP or not self._ended.any():
-            return step
-        infos = {index: self._info_of(index) for index in np.flatnonzero(self._ended).tolist()}
-        if not all("final_obs" in each for each in infos.values()):
-            raise EnvFault(0, "a vector env that resets on the same step should put 'final_obs' in its info")
-        self._first_obs = step.obs
-        return step._replace(obs=[infos[i]["final_obs"] if i in infos else obs for i, obs in enumerate(step.obs)])
+        self._answers = self._rows(returned)
 
-    def restart(self, indices: Sequence[int]) -> Sequence[Any] | None:
-        mask, self._ended = self._ended, np.zeros(self.size, bool)
-        if self._mode is AutoresetMode.NEXT_STEP:
-            return None
-        if self._mode is AutoresetMode.DISABLED:
-            self._first_obs = self._reset(indices[0], options={"reset_mask": mask})
-        return [self._first_obs[index] for index in indices]
+    def receive(self) -> Rows:
+        answers = self._answers
+        self._answers = NO_ROWS
+        return answers
 
-    def masks(self, indices: Iterable[int]) -> list[Any]:
-        if not (self._all_masks or self._mask_methods):
-            return self._masks_in_info(indices)
-        indices = list(indices)
-        both = zip(self._masks_in_info(indices), self._masks_from_methods(indices), strict=True)
-        return [asked if given is None else given for given, asked in both]
-
-    def _masks_from_methods(self, indices: Sequence[int]) -> list[Any]:
-        if self._all_masks:
-            with as_env_fault(0, METHOD):
-                everyones = self._all_masks()
-            self._require_one_each(f"what {METHOD}() returns", everyones)
-            return [everyones[index] for index in indices]
-        methods = self._mask_methods
-        return [asked_mask(i, methods[i], ended=self._at_end[i]) if i in methods else None for i in indices]
-
-    def _masks_in_info(self, indices: Iterable[int]) -> list[Any]:
-        if not isinstance(self._info, dict):
-            return [mask_in(self._info[index]) for index in indices]
-        masks, present = mask_in(self._info), self._info.get("_action_mask")
-        if isinstance(masks, dict):
-            masks = [_row_of(masks, index) for index in range(self.size)]
-        return [None if masks is None or (present is not None and not present[i]) else masks[i] for i in indices]
-
-    def lives_lost(self) -> np.ndarray | None:
-        return self._info[LIFE_LOST] if vars(self._env).get("reports_lives") else None
+    def info_entry(self, index: int, key: str) -> Any:
+        info = self._info
+        if not isinstance(info, dict):
+            return info_entry(self.env_and_info(index)[1], key)
+        if self._was_reset_with_step(index):
+            info = info.get("final_info", {})
+            if not isinstance(info, dict):  # it has a dict for each env
+                return info_entry(info[index], key)
+        present = info.get(f"_{key}")  # native vector envs have no such flags
+        if key not in info or (present is not None and not present[index]):
+            return ABSENT
+        values = info[key]
+        if isinstance(values, dict):
+            return _row_of(values, index)
+        self._require_one_each(f"info[{key!r}]", values)
+        return values[index]
 
     def render(self, index: int) -> Any:
         frames: Any = self._env.render()
         return None if frames is None else frames[index]
 
     def can_render_step(self, index: int) -> bool:
-        return not (self._mode is AutoresetMode.SAME_STEP and self._ended[index])  # it has already been reset
+        return not self._was_reset_with_step(index)
 
     def env_and_info(self, index: int) -> tuple[Any, Any]:
         info = self._info_of(index)
-        if not self.can_render_step(index):
+        if self._was_reset_with_step(index):
             return self._env, info.get("final_info", {})
         return self._env, {key: value for key, value in info.items() if key not in ("final_obs", "final_info")}
+
+    def single_envs(self) -> Sequence[Any]:
+        return getattr(self._env.unwrapped, "envs", self.instances)
 
     def call(self, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         """A vector env that holds single ones, in this process or in others, passes the call on to them."""
@@ -118,22 +123,81 @@ class VectorEnvAdapter(SingleAgentEnvs):
             return list(super().call("call", (name, *arguments), keywords)[0])
         return super().call(name, arguments, keywords)
 
-    def _singles(self) -> Sequence[Any]:
-        return getattr(self._env.unwrapped, "envs", self.instances)
-
-    def _info_of(self, index: int) -> dict[str, Any]:
-        if not isinstance(self._info, dict):
-            return self._info[index]
-        return _row_of({"_final_obs": self._ended} | self._info if "final_obs" in self._info else self._info, index)
-
-    def _reset(self, index: int, **keywords: Any) -> Sequence[Any]:
-        with as_env_fault(index, "reset"):
-            returned = self._env.reset(**keywords)
+    def _take_reset(self, index: int, returned: Any) -> None:
         obs, self._info = reset_parts(index, returned, dict | list)
         self._at_end[:] = False
-        return self._rows(obs)
+        self._obs = self._each_observation(obs)
 
-    def _rows(self, obs: Any) -> Any:
+    def _rows(self, returned: Any) -> Rows:
+        obs, rewards, terminations, truncations, self._info = step_parts(0, returned)
+        self._require_one_each("reward", rewards)
+        self._require_one_each("terminated", terminations)
+        self._require_one_each("truncated", truncations)
+        self._obs = self._each_observation(obs)
+        reward = checked_rewards(self._ids, rewards)
+        terminated = checked_flags(self._ids, terminations, "terminated")
+        truncated = checked_flags(self._ids, truncations, "truncated")
+        self._ended = terminated | truncated
+        observations = self._obs
+        if self._mode is not AutoresetMode.SAME_STEP:
+            self._at_end = self._ended.copy()
+        elif self._ended.any():
+            observations = self._with_final_observations()
+        lives_lost = self._info[LIFE_LOST] if vars(self._env).get("reports_lives") else None
+        return Rows(self._ids, observations, self._masks(self._ids), reward, terminated, truncated, lives_lost)
+
+    def _with_final_observations(self) -> list[Any]:
+        observations = list(self._obs)
+        for index in np.flatnonzero(self._ended).tolist():
+            info = self._info_of(index)
+            if "final_obs" not in info:
+                raise EnvFault(0, "a vector env that resets on the same step should put 'final_obs' in its info")
+            observations[index] = info["final_obs"]
+        return observations
+
+    def _was_reset_with_step(self, index: int) -> bool:
+        return self._mode is AutoresetMode.SAME_STEP and bool(self._ended[index])
+
+    def _masks(self, ids: Sequence[int]) -> list[Any]:
+        if not (self._all_masks or self._mask_methods):
+            return self._masks_in_info(ids)
+        both = zip(self._masks_in_info(ids), self._masks_from_methods(ids), strict=True)
+        return [asked if given is None else given for given, asked in both]
+
+    def _masks_from_methods(self, ids: Sequence[int]) -> list[Any]:
+        if self._all_masks:
+            with as_env_fault(0, METHOD):
+                everyones = self._all_masks()
+            self._require_one_each(f"what {METHOD}() returns", everyones)
+            return [everyones[index] for index in ids]
+        masks = []
+        for index in ids:
+            method = self._mask_methods.get(index)
+            masks.append(asked_mask(index, method, ended=self._at_end[index]) if method else None)
+        return masks
+
+    def _masks_in_info(self, ids: Sequence[int]) -> list[Any]:
+        if not isinstance(self._info, dict):
+            return [mask_in(self._info[index]) for index in ids]
+        masks = mask_in(self._info)
+        if masks is None:
+            return [None] * len(ids)
+        if isinstance(masks, dict):
+            masks = [_row_of(masks, index) for index in self._ids]
+        present = self._info.get(f"_{MASK}")
+        if present is None:
+            return [masks[index] for index in ids]
+        return [masks[index] if present[index] else None for index in ids]
+
+    def _info_of(self, index: int) -> dict[str, Any]:
+        info = self._info
+        if not isinstance(info, dict):
+            return info[index]
+        if "final_obs" in info:
+            info = {"_final_obs": self._ended} | info
+        return _row_of(info, index)
+
+    def _each_observation(self, obs: Any) -> Any:
         try:
             rows = obs if isinstance(obs, np.ndarray) else list(iterate(self._env.observation_space, obs))
         except (LookupError, TypeError, ValueError) as error:
@@ -166,8 +230,8 @@ def _vector_mask_methods(env: VectorEnv) -> tuple[Callable[[], Any] | None, dict
 
 def _row_of(info: dict[str, Any], index: int) -> dict[str, Any]:
     """One env's share of a vector env's info, in which `_key` says which envs have `key`."""
-    return {
-        key: _row_of(value, index) if isinstance(value, dict) else value[index]
-        for key, value in info.items()
-        if f"_{key}" in info and info[f"_{key}"][index]
-    }
+    row = {}
+    for key, values in info.items():
+        if f"_{key}" in info and info[f"_{key}"][index]:
+            row[key] = _row_of(values, index) if isinstance(values, dict) else values[index]
+    return row

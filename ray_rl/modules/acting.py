@@ -129,7 +129,9 @@ class BatchPolicy:
 
         A `recorded` policy's passes may reuse fixed buffers, so it must not be copied, or shared between threads.
         """
-        self.module_spec, self.training, self.use_memory = module_spec, training, use_memory
+        self.module_spec = module_spec
+        self.training = training
+        self.use_memory = use_memory
         on_cpu = Network(module_spec, get_backend(acting_framework(module_spec, framework)))
         self.network = _on_gpu(on_cpu, framework, gpu, lanes) or on_cpu
         small = not any(leaf.image for leaf in module_spec.stored_leaves.values())
@@ -137,8 +139,10 @@ class BatchPolicy:
         self._step = self.network.ops.inference(
             lambda *args: self.network.step(*args, training=training), recordable=recordable
         )
-        self.iteration, self.exploration = 0, 0.0
-        self.weights, self._normalise = Weights({}, 0), Normaliser({})
+        self.iteration = 0
+        self.exploration = 0.0
+        self.weights = Weights({}, 0)
+        self._normalise = Normaliser({})
 
     def check(self, weights: Weights) -> None:
         """Raise unless a checkpoint's weights and statistics have the names and shapes that this network needs."""
@@ -155,20 +159,21 @@ class BatchPolicy:
         self._step.load(tree.unflatten(weights.group("weights")))
         self._normalise = Normaliser(weights.group("statistics"))
         self.network.load_buffers(weights)
-        self.weights, self.iteration, self.exploration = weights, weights.iteration, weights.exploration
+        self.weights = weights
+        self.iteration = weights.iteration
+        self.exploration = weights.exploration
 
     def stack(self, observations: Sequence[Any], masks: Sequence[Any] | None) -> Columns:
         """The columns that it reads of agents' own observations."""
-        columns, more = self.module_spec.observations.stack(observations, masks), self.module_spec.critic_inputs
+        columns = self.module_spec.observations.stack(observations, masks)
+        more = self.module_spec.critic_inputs
         return columns | more.stack(observations) if more and self.training else columns
 
     def forward(self, obs: Columns, previous: Columns, state: Tree) -> tuple[Outputs, Tree]:
         """One step on `[lanes, ...]`. Returns the module's outputs, and a copy of the next state."""
         if not self.use_memory:
-            previous, state = (
-                tree.apply(np.zeros_like, previous),
-                tree.apply(np.full_like, state, self.network.initial_state),
-            )
+            previous = tree.apply(np.zeros_like, previous)
+            state = tree.apply(np.full_like, state, self.network.initial_state)
         outputs, state = self._step({"obs": self._normalise(obs), **previous}, state)
         return outputs, tree.apply(np.array, state)
 
@@ -180,7 +185,8 @@ class BatchPolicy:
         return action
 
     def choose(self, outputs: Outputs, rng: np.random.Generator | None) -> np.ndarray:
-        actions, inputs = self.module_spec.actions, outputs["action_dist_inputs"]
+        actions = self.module_spec.actions
+        inputs = outputs["action_dist_inputs"]
         return actions.choose(inputs, None if rng is None else actions.noise(rng, len(inputs)), self.exploration)
 
 

@@ -30,7 +30,9 @@ class Explorer:
     """How one policy explores in one runner."""
 
     def __init__(self, policy: BatchPolicy, spec: ExplorationSpec) -> None:
-        self._policy, self._spec, self._actions = policy, spec, policy.module_spec.actions
+        self._policy = policy
+        self._spec = spec
+        self._actions = policy.module_spec.actions
         self._drift = np.zeros((0, self._actions.feature_size), np.float32)  # each lane's Ornstein-Uhlenbeck noise
         self.stddev = spec.parameter_noise or 0.0
         self._perturbation: dict[str, np.ndarray] = {}
@@ -50,7 +52,8 @@ class Explorer:
 
     def load(self, weights: Weights, rng: np.random.Generator) -> None:
         """Give the policy these weights, with any noise on them."""
-        self._clean, arrays = weights, weights.arrays
+        self._clean = weights
+        arrays = weights.arrays
         if self._policy.module_spec.heads.weight_noise:
             arrays = noisy.with_noise(
                 arrays, noisy.draw_noise({name: array.shape for name, array in arrays.items()}, rng)
@@ -70,15 +73,18 @@ class Explorer:
 
         As in Plappert et al. 2018, the target is the change to the actions that the noise on them makes.
         """
-        steps, level = fragment.steps, self._policy.exploration
+        steps = fragment.steps
+        level = self._policy.exploration
         if not (self.stddev and ((steps["terminated"] | steps["truncated"]) & steps["valid"]).any()):
             return
         self._perturbation = {}
         if level == UNIFORM_EXPLORATION:
             return
         chosen = tuple(np.resize(indices, _STEPS_TO_COMPARE) for indices in np.nonzero(steps["valid"]))
-        previous, state = tree.select(steps["inputs"], chosen), tree.select(fragment.states, steps["state_row"][chosen])
-        obs, outputs = previous.pop("obs"), []
+        previous = tree.select(steps["inputs"], chosen)
+        state = tree.select(fragment.states, steps["state_row"][chosen])
+        obs = previous.pop("obs")
+        outputs = []
         for weights in (self._clean, self._noisy):
             self._policy.load(weights)
             outputs.append(np.array(self._policy.forward(obs, previous, state)[0]["action_dist_inputs"]))
@@ -87,5 +93,6 @@ class Explorer:
             distance = Categorical(NUMPY, outputs[0]).kl(Categorical(NUMPY, outputs[1])).mean()
             target = -math.log(1 - level + level / self._actions.dist_size)
         else:
-            distance, target = np.sqrt(np.square(np.tanh(outputs[0]) - np.tanh(outputs[1])).mean()), level
+            distance = np.sqrt(np.square(np.tanh(outputs[0]) - np.tanh(outputs[1])).mean())
+            target = level
         self.stddev *= _ADAPTATION if distance < target else 1 / _ADAPTATION

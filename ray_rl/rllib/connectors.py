@@ -25,7 +25,8 @@ def rllib_connector(env: Any, *, connector: Any) -> Any:
 
 def _connected(connector: Any, observations: Any, actions: Any) -> Any:
     connector = deepcopy(connector)
-    connector.input_action_space, connector.input_observation_space = actions, observations
+    connector.input_action_space = actions
+    connector.input_observation_space = observations
     return connector
 
 
@@ -37,7 +38,8 @@ class _ForOneAgent(Transform):
         self.info = {}
 
     def __call__(self, obs: Any, action: Any, reward: float) -> Any:
-        obs, info = copied(obs), copied(self.info)  # an env may go on to change what it returned
+        obs = copied(obs)
+        info = copied(self.info)  # an env may go on to change what it returned
         if action is None:
             self._episode = self._new_episode()
             self._episode.add_env_reset(obs, infos=info)
@@ -64,7 +66,8 @@ class _ForAllAgents(AdapterWrapper):
             pairs: dict[Any, Any] = {agent: self._wrapped.spaces(agent) for agent in self.possible_agents()}
             sides = (spaces.Dict([(agent, pair[side]) for agent, pair in pairs.items()]) for side in (0, 1))
             self._connector = _connected(self._given, *sides)
-        self._episode, self._actions = MultiAgentHistory(), dict[Agent, Any]()
+        self._episode = MultiAgentHistory()
+        self._actions = dict[Agent, Any]()
 
     def act(self, actions: dict[Agent, Any]) -> None:
         super().act(actions)

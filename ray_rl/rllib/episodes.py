@@ -14,7 +14,8 @@ import numpy as np
 from ray_rl.core import tree
 from ray_rl.core.attributes import copied
 
-MOST_STEPS, MOST_BYTES = 100_000, 1 << 26  # of each kind of value. An episode forgets its oldest beyond these
+MOST_STEPS = 100_000
+MOST_BYTES = 1 << 26  # of each kind of value. An episode forgets its oldest beyond these
 _KINDS = ("observations", "infos", "actions", "rewards")
 _A_RECORD = (
     "an episode is a record, and changing it would not change what is learned. "
@@ -70,15 +71,14 @@ class _Series:
             return [self._at(step(index), fill) for index in indices]
         if not isinstance(indices, slice | None):
             return self._at(step(indices), fill)
-        span, first = indices or slice(None), self.count - len(self._values)
+        span = indices or slice(None)
+        first = self.count - len(self._values)
         if span.start is None and first:
             warnings.warn("So long an episode has only its latest steps for a callback to read.", stacklevel=4)
         if (span.step or 1) < 0:
             return [self._at(at, fill) for at in range(*span.indices(self.count)) if at >= first]
-        start, stop = (
-            first if span.start is None else step(span.start),
-            self.count if span.stop is None else step(span.stop),
-        )
+        start = first if span.start is None else step(span.start)
+        stop = self.count if span.stop is None else step(span.stop)
         chosen = range(start, stop, span.step or 1)
         kept = list(self._values) if len(chosen) > 100 else self._values  # a deque is slow in its middle
         if fill is None:
@@ -122,7 +122,8 @@ class EpisodeHistory:
     is_terminated = is_truncated = False
 
     def __init__(self, agent_id: Hashable = None, module_id: str | None = None) -> None:
-        self.agent_id, self.module_id = agent_id, module_id
+        self.agent_id = agent_id
+        self.module_id = module_id
         self.id_: Hashable = uuid.uuid4().hex
         self.episode_id: Hashable = self.id_
         self.t = 0
@@ -131,8 +132,10 @@ class EpisodeHistory:
         self.custom_data: dict[Any, Any] = {}
         self.custom_metrics: dict[str, Any] = {}
         self.hist_data: dict[str, Any] = {}
-        self.user_data, self._timestep_data = self.custom_data, defaultdict[str, list[Any]](list)
-        self._series, self._began = {kind: _Series() for kind in _KINDS}, time.perf_counter()
+        self.user_data = self.custom_data
+        self._timestep_data = defaultdict[str, list[Any]](list)
+        self._series = {kind: _Series() for kind in _KINDS}
+        self._began = time.perf_counter()
 
     def add_reset(self, obs: Any, info: Any) -> None:
         self._began = time.perf_counter()

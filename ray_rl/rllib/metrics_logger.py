@@ -103,7 +103,8 @@ class MetricsLogger:
         with_throughput: bool = False,
     ) -> None:
         """`key` is a name, or a tuple of them for a nested one. As in RLlib, the default is a moving average."""
-        path, window = _path(key), None if window in (None, math.inf) else max(int(window or 0), 1)
+        path = _path(key)
+        window = None if window in (None, math.inf) else max(int(window or 0), 1)
         reduce = reduce or ("mean" if window or clear_on_reduce else "item" if isinstance(value, str) else "ema")
         reduce = "lifetime_sum" if reduce == "sum" and clear_on_reduce is False else reduce
         if reduce not in _REDUCERS:
@@ -163,8 +164,10 @@ class MetricsLogger:
         """The entries since the last call, for a runner to send on. Each runner's window holds its own values."""
         for statistic in self._statistics.values():
             statistic.shown = True
-        new, self._new = self._new, []
-        kept, later = [], Counter[tuple[str, ...]]()
+        new = self._new
+        self._new = []
+        kept = []
+        later = Counter[tuple[str, ...]]()
         for entry in reversed(new):
             later[entry.path] += 1
             if not entry.window or later[entry.path] <= entry.window:
@@ -210,7 +213,8 @@ class MetricsLogger:
 
     def _rates(self) -> dict[tuple[str, ...], Any]:
         """Those of the sums that were logged `with_throughput`, for each second."""
-        now, rates = time.perf_counter(), dict[tuple[str, ...], Any]()
+        now = time.perf_counter()
+        rates = dict[tuple[str, ...], Any]()
         for path, sums in self._sums_for_rates.items():
             rate: Any = sums[0] / (now - self._reported_at)
             if self._statistics[path].reduce == "lifetime_sum":

@@ -30,8 +30,11 @@ from ray_rl.modules.spaces.observations import Leaf, Observations
 from ray_rl.training.plan import Plan
 from ray_rl.video.frames import Renderer
 
-_LONGEST_S, _SENDING_TIMEOUT_S = 20.0, 90.0
-_SEEDED_STEPS, _RENDERED_STEPS, _MOST_NAMES = 100, 20, 4
+_LONGEST_S = 20.0
+_SENDING_TIMEOUT_S = 90.0
+_SEEDED_STEPS = 100
+_RENDERED_STEPS = 20
+_MOST_NAMES = 4
 _ELSEWHERE = """
 import pickle, sys
 sys.path += pickle.load(sys.stdin.buffer)
@@ -42,7 +45,9 @@ inspect_env(source)
 
 
 class Status(Enum):
-    OK, WARNING, PROBLEM = "ok", "warning", "problem"
+    OK = "ok"
+    WARNING = "warning"
+    PROBLEM = "problem"
 
 
 class Finding(NamedTuple):
@@ -63,10 +68,16 @@ def spaces(env: EnvInfo) -> Finding:
 
 
 def stepping(env: EnvInfo, steps: int) -> Finding:
-    taken, episodes, seconds, rewards, outside = 0, 0, 0.0, set(), {}
+    taken = 0
+    episodes = 0
+    seconds = 0.0
+    rewards = set()
+    outside = {}
     leaves = {agent: Observations(space).leaves.values() for agent, (space, _) in env.spaces.items()}
     for number, played in enumerate(_played_steps(env, 0, steps)):
-        taken, episodes, seconds = number * played.envs.size, episodes + played.episodes, seconds + played.seconds
+        taken = number * played.envs.size
+        episodes = episodes + played.episodes
+        seconds = seconds + played.seconds
         rewards.update(played.rewards)
         for agent, obs in played.seen:
             for leaf in leaves.get(agent, ()):
@@ -113,7 +124,8 @@ def rendering(env: EnvInfo, record_fps: float | None = None) -> Finding:
     frames: list[np.ndarray] = []
     try:
         for played in _played_steps(env, 0, _RENDERED_STEPS, RGB):
-            renderer, fps = Renderer(played.envs.render, env.source.name), record_fps or played.envs.frame_rate()
+            renderer = Renderer(played.envs.render, env.source.name)
+            fps = record_fps or played.envs.frame_rate()
             frames.append(renderer.as_rgb(renderer.render(0)))
     except VideoError as error:
         return Finding(Status.WARNING, [str(error)])
@@ -129,9 +141,11 @@ def rendering(env: EnvInfo, record_fps: float | None = None) -> Finding:
 
 def modules(plan: Plan) -> Finding:
     """Describe each policy's network, after the learner that a run would have has built and tried it."""
-    lines, states = [], LearnerWorker(plan.learner, 0).states(0)
+    lines = []
+    states = LearnerWorker(plan.learner, 0).states(0)
     for name, policy in plan.policies.items():
-        module_spec, parts = policy.module_spec, policy.module_spec.resolved_model
+        module_spec = policy.module_spec
+        parts = policy.module_spec.resolved_model
         weights = Weights(states[name].arrays, 0).group("weights")
         own = filter(None, (parts.layers[2], parts.tokenizer, parts.core or "LSTM" * parts.recurrent))
         module = code.label(module_spec.rl_module or f"the built-in module ({', '.join(map(code.label, own))})")

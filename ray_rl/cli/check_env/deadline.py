@@ -28,7 +28,8 @@ def deadline(seconds: float) -> Iterator[None]:
     if not hasattr(signal, "SIGALRM") or threading.current_thread() is not threading.main_thread():
         yield
         return
-    began, handler = time.monotonic(), signal.signal(signal.SIGALRM, _raise_alarm)
+    began = time.monotonic()
+    handler = signal.signal(signal.SIGALRM, _raise_alarm)
     outer, _ = signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield

@@ -13,7 +13,8 @@ from ray_rl.core.errors import summary
 from ray_rl.envs.factory import EnvInfo, make_envs
 from ray_rl.envs.multi_agent import AECAdapter, MultiAgentEnvs, ParallelAdapter
 
-_CYCLES, _MAX_LINES = 50, 6
+_CYCLES = 50
+_MAX_LINES = 6
 _NOT_FAULTS = re.compile("different from the unwrapped|infinity|We recommend|we recommend|is not a NumPy array")
 
 

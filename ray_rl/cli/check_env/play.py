@@ -1,7 +1,8 @@
 """Playing one env of any kind as an untrained policy would: at random, within its masks."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
@@ -13,8 +14,9 @@ import numpy as np
 from ray_rl.backends import NUMPY
 from ray_rl.core.errors import EnvError, EnvFault
 from ray_rl.envs.factory import EnvInfo, make_envs
-from ray_rl.envs.multi_agent import Agent, AgentObservation, MultiAgentEnvs
-from ray_rl.envs.single_agent import Envs, SingleAgentEnvs
+from ray_rl.envs.multi_agent import MultiAgentEnvs
+from ray_rl.envs.protocol import Answers, Envs
+from ray_rl.envs.turn import Agent, AgentObservation, Turn
 from ray_rl.modules.spaces.action_spaces import actions_for
 from ray_rl.modules.spaces.masks import MASK, Masks, choices_of, mask_source
 from ray_rl.modules.spaces.observations import Observations
@@ -33,25 +35,98 @@ class PlayedStep:
 
 class _RandomPolicy:
     def __init__(self, spaces: tuple[Any, Any], masks_in_info: bool, rng: np.random.Generator) -> None:
-        masks = Masks(mask_source(*spaces, in_info=masks_in_info), choices_of(spaces[1]), spaces[1])
-        self.observations, self._actions, self._rng = Observations(spaces[0], masks=masks), actions_for(spaces[1]), rng
+        observation_space, action_space = spaces
+        source = mask_source(observation_space, action_space, in_info=masks_in_info)
+        self.observations = Observations(observation_space, masks=Masks(source, choices_of(action_space), action_space))
+        self._actions = actions_for(action_space)
+        self._rng = rng
 
-    def act(self, observations: Sequence[AgentObservation], acting: np.ndarray | None = None) -> Sequence[Any]:
-        columns = self.observations.stack(*zip(*observations, strict=True))
-        self.observations.masks.check_any_legal(columns, acting)
+    def act(self, observations: Sequence[AgentObservation]) -> Sequence[Any]:
+        columns = self.observations.stack([each.obs for each in observations], [each.mask for each in observations])
+        self.observations.masks.check_any_legal(columns)
         inputs = np.zeros((len(observations), self._actions.dist_size))
-        inputs = self._actions.masked(NUMPY, inputs, columns[MASK]) if MASK in columns else inputs
-        return self._actions.to_env(self._actions.choose(inputs, self._actions.noise(self._rng, len(observations))))
+        if MASK in columns:
+            inputs = self._actions.masked(NUMPY, inputs, columns[MASK])
+        noise = self._actions.noise(self._rng, len(observations))
+        return self._actions.to_env(self._actions.choose(inputs, noise))
+
+
+class _RandomPlayer:
+    """Plays every agent of every member of an env."""
+
+    def __init__(self, envs: Envs, env: EnvInfo) -> None:
+        self._envs = envs
+        self._env = env
+        self._rng = np.random.default_rng(0)
+        self._policies: dict[Agent, _RandomPolicy] = {}
+        self._actions: dict[int, Any] = {}  # by env. One that has yet to answer its reset keeps its last
+
+    def steps(self, seed: int) -> Iterator[PlayedStep]:
+        envs = self._envs
+        ids = range(envs.size)
+        envs.reset(ids, [seed] * envs.size)
+        turns = envs.receive().turns()
+        played = PlayedStep(envs, _observations_in(turns), rewards=[], episodes=0, seconds=0.0)
+        while True:
+            self._choose(turns)
+            yield played  # after choosing actions, so that a bad mask is reported at the step that returned it
+            began = time.perf_counter()
+            envs.send(ids, [self._actions[index] for index in ids])
+            answers = envs.receive()
+            seconds = time.perf_counter() - began
+            turns, played = self._after_step(answers, seconds)
+
+    def _after_step(self, answers: Answers, seconds: float) -> tuple[dict[int, Turn], PlayedStep]:
+        """Reset the envs whose episodes have ended. Returns the turns to act on, and what the step has shown."""
+        turns = answers.turns()
+        seen = _observations_in(turns)
+        rewards = [reward for turn in turns.values() for reward in turn.rewards.values()]
+        ended = [index for index, turn in turns.items() if turn.over]
+        if ended and not self._env.multi_agent:  # a run reads a single agent's final observations too
+            self._policy(None).observations.stack([turns[index].seen.get(None) for index in ended])
+        if ended:
+            began = time.perf_counter()
+            self._envs.reset(ended)
+            answers = self._envs.receive()
+            seconds += time.perf_counter() - began
+            firsts = answers.turns()
+            seen += _observations_in(firsts)
+            turns = {index: turn for index, turn in turns.items() if not turn.over} | firsts
+        return turns, PlayedStep(self._envs, seen, rewards, len(ended), seconds)
+
+    def _choose(self, turns: Mapping[int, Turn]) -> None:
+        acting: dict[Agent, list[int]] = defaultdict(list)  # the envs in which it is each agent's turn
+        for index, turn in turns.items():
+            for agent in turn.observations:
+                acting[agent].append(index)
+        chosen: dict[int, dict[Agent, Any]] = {index: {} for index in turns}
+        for agent, ids in acting.items():
+            try:
+                actions = self._policy(agent).act([turns[index].observations[agent] for index in ids])
+            except EnvFault as fault:
+                if agent is None:
+                    raise
+                raise EnvFault(0, f"for agent {agent!r}, {fault}") from None
+            for index, action in zip(ids, actions, strict=True):
+                chosen[index][agent] = action
+        for index, by_agent in chosen.items():
+            self._actions[index] = self._envs.joint_action(by_agent)
+
+    def _policy(self, agent: Agent) -> _RandomPolicy:
+        if agent not in self._policies:
+            if isinstance(self._envs, MultiAgentEnvs):  # it may add agents that it never listed
+                spaces = self._envs.adapters[0].spaces(agent)
+            else:
+                spaces = self._env.spaces[agent]
+            self._policies[agent] = _RandomPolicy(spaces, self._env.masks_in_info, self._rng)
+        return self._policies[agent]
 
 
 def play(env: EnvInfo, seed: int, render_modes: Sequence[str] = ()) -> Iterator[PlayedStep]:
     """Yield random steps without end. Closing the iterator closes the env."""
-    rng, source = np.random.default_rng(0), env.source
+    source = env.source
     with closing(make_envs(lambda index: source.make(1, index, render_modes), 1, source.name)) as envs:
-        if isinstance(envs, MultiAgentEnvs):
-            steps = _play_multi_agent(envs, env, seed, rng)
-        else:
-            steps = _play_single_agent(envs, env, seed, rng)
+        steps = _RandomPlayer(envs, env).steps(seed)
         for step in count():
             try:
                 yield next(steps)
@@ -59,51 +134,6 @@ def play(env: EnvInfo, seed: int, render_modes: Sequence[str] = ()) -> Iterator[
                 raise EnvError(f"at step {step}, {fault}") from fault.__cause__
 
 
-def _play_single_agent(
-    envs: SingleAgentEnvs, env: EnvInfo, seed: int, rng: np.random.Generator
-) -> Iterator[PlayedStep]:
-    policy, obs = _RandomPolicy(env.spaces[None], env.masks_in_info, rng), list(envs.reset([seed]))
-    played = PlayedStep(envs, [(None, deepcopy(each)) for each in obs], [], 0, 0.0)
-    acting = None  # None means all. A vector env's members may spend a step on resetting, and then do not act
-    while True:
-        actions = policy.act(list(map(AgentObservation, obs, envs.masks(range(envs.size)))), acting)
-        yield played  # after choosing actions, so that a bad mask is reported at the step that returned it
-        began = time.perf_counter()
-        step = envs.step(actions)
-        seconds, obs = time.perf_counter() - began, deepcopy(list(step.obs))
-        policy.observations.stack(obs)
-        seen, ended = list(obs), np.flatnonzero(step.terminated | step.truncated).tolist()
-        began = time.perf_counter()
-        firsts = envs.restart(ended) if ended else None
-        seconds += time.perf_counter() - began
-        acting = ~(step.terminated | step.truncated) if firsts is None else None
-        for index, first in zip(ended, () if firsts is None else firsts, strict=False):
-            seen.append(deepcopy(first))
-            obs[index] = seen[-1]
-        played = PlayedStep(envs, [(None, each) for each in seen], step.reward.tolist(), len(ended), seconds)
-
-
-def _play_multi_agent(envs: MultiAgentEnvs, env: EnvInfo, seed: int, rng: np.random.Generator) -> Iterator[PlayedStep]:
-    policies: dict[Agent, _RandomPolicy] = {}
-    envs.reset(0, seed)
-    turn, seconds = envs.observe(0), 0.0
-    while True:
-        rewards, over = list(turn.rewards.values()), turn.over is not None
-        seen = [(agent, deepcopy(end.obs)) for agent, end in turn.endings.items() if end.obs is not None]
-        if over:
-            began = time.perf_counter()
-            envs.reset(0)
-            turn, seconds = envs.observe(0), seconds + time.perf_counter() - began
-        seen += [(agent, deepcopy(observation.obs)) for agent, observation in turn.observations.items()]
-        actions = {}
-        for agent, observation in turn.observations.items():
-            if agent not in policies:
-                policies[agent] = _RandomPolicy(envs.adapters[0].spaces(agent), env.masks_in_info, rng)
-            try:
-                (actions[agent],) = policies[agent].act([observation])
-            except EnvFault as fault:
-                raise EnvFault(0, f"for agent {agent!r}, {fault}") from None
-        yield PlayedStep(envs, seen, rewards, over, seconds)
-        began = time.perf_counter()
-        envs.act({0: actions})
-        turn, seconds = envs.observe(0), time.perf_counter() - began
+def _observations_in(turns: Mapping[int, Turn]) -> list[tuple[Agent, Any]]:
+    """Copies, since an env may go on to change what it returned."""
+    return [(agent, deepcopy(obs)) for turn in turns.values() for agent, obs in turn.seen.items()]

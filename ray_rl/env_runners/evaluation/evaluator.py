@@ -6,9 +6,6 @@ env that does not repeat itself is filmed as it plays, and all but the chosen vi
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from ray_rl.config.self_play import MAIN
 from ray_rl.core import Episode
@@ -19,8 +16,7 @@ from ray_rl.env_runners.filming.episode_log import ActionLog, Move
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
 from ray_rl.env_runners.sampling.sampler import Sampler
 from ray_rl.env_runners.sampling.self_play import Seating
-from ray_rl.envs.multi_agent import AgentObservation, Ending, MultiAgentEnvs, Turn
-from ray_rl.envs.single_agent import EnvList, SingleAgentEnvs
+from ray_rl.envs.protocol import Envs
 from ray_rl.video.recorder import Recorder
 
 
@@ -33,7 +29,7 @@ class _Played:
 
 @dataclass
 class Evaluator:
-    envs: SingleAgentEnvs | MultiAgentEnvs
+    envs: Envs
     sampler: Sampler
     monitor: EpisodeMonitor
     recorder: Recorder
@@ -48,23 +44,28 @@ class Evaluator:
 
     def play(self, numbers: Sequence[int], recorded: Collection[int], *, ranked: bool) -> list[Episode]:
         """The episodes with these numbers. With `ranked`, the worst or the best are filmed besides the `recorded`."""
-        self._repeats &= isinstance(self.envs, EnvList | MultiAgentEnvs)  # a vector env has one seed for all
+        if self.envs.in_lockstep:  # they have one seed for all, so none can be played again by itself
+            self._repeats = False
         episodes, chosen = self._play(numbers, recorded, ranked=ranked)
         if all(self._film_again(number, played) for number, played in chosen.items() if played.log):
             return episodes
         self._repeats = False
         self.recorder.keep_only(())
         self.forget_logged()
-        return self._play(numbers, recorded, ranked=ranked)[0]
+        episodes, _ = self._play(numbers, recorded, ranked=ranked)
+        return episodes
 
     def _play(
         self, numbers: Sequence[int], recorded: Collection[int], *, ranked: bool
     ) -> tuple[list[Episode], dict[int, _Played]]:
         """Each env gets its share in advance. Taking the first episodes to finish would favour short ones."""
-        iteration, episodes, chosen = self.monitor.weights_iteration, [], dict[int, _Played]()
+        iteration = self.monitor.weights_iteration
+        episodes = []
+        chosen: dict[int, _Played] = {}
         rng = generator(self.seed, SeedStream.EVALUATION_NOISE, iteration, self.runner) if self.explore else None
         for start in range(0, len(numbers), self.envs.size):
-            group, logs = numbers[start : start + self.envs.size], {}
+            group = numbers[start : start + self.envs.size]
+            logs = {}
             if self.seating:
                 self.seating.numbers = group
             for index, number in enumerate(group):
@@ -76,7 +77,8 @@ class Evaluator:
             played = self.sampler.play([self._seed(number) for number in group], self.max_steps, rng)
             episodes += played
             if ranked:
-                chosen |= {number: _Played(played[i], i, logs.get(i)) for i, number in enumerate(group)}
+                for index, number in enumerate(group):
+                    chosen[number] = _Played(played[index], index, logs.get(index))
                 kept = self.selection.numbers({number: each.episode for number, each in chosen.items()})
                 chosen = {number: each for number, each in chosen.items() if number in kept}
                 self.recorder.keep_only({*kept, *recorded})
@@ -85,23 +87,30 @@ class Evaluator:
     def _film_again(self, number: int, played: _Played) -> bool:
         """Returns whether the env did as before. Neither the policies nor the callbacks take part."""
         assert played.log
-        index, again, monitor = played.env, ActionLog(), self.monitor
+        index = played.env
+        again = ActionLog()
+        monitor = self.monitor
+        envs = self.envs
         try:
-            turn = self._reset(index, self._seed(number))
+            envs.reset([index], [self._seed(number)])
+            turn = envs.receive().turns()[index]
             monitor.request_video(index, number, self._caption(number))
             monitor.follow({index: again})
             monitor.began(index)
             for step in played.log.steps:
                 if turn.over or turn.observations.keys() != step.keys():
                     return False
-                seen = turn.observations
-                monitor.acted(
-                    index, {agent: Move(name, *seen[agent], action) for agent, (name, action) in step.items()}
-                )
-                turn = self._step(index, {agent: action for agent, (_, action) in step.items()})
+                moves = {}
+                for agent, (policy, action) in step.items():
+                    obs, mask = turn.observations[agent]
+                    moves[agent] = Move(policy, obs, mask, action)
+                monitor.acted(index, moves)
+                envs.send([index], [envs.joint_action({agent: move.action for agent, move in moves.items()})])
+                monitor.stepped()
+                turn = envs.receive().turns()[index]
                 monitor.paid(index, turn.rewards)
-            if played.episode.capped and isinstance(self.envs, MultiAgentEnvs):
-                monitor.paid(index, self.envs.adapters[index].pending_rewards())
+            if played.episode.capped:
+                monitor.paid(index, envs.pending_rewards(index))
             same = again.checksum == played.log.checksum and (turn.over is None) == played.episode.capped
             if same:
                 monitor.end_video(index, played.episode)
@@ -111,26 +120,11 @@ class Evaluator:
         finally:
             monitor.abandon(index)
 
-    def _reset(self, index: int, seed: int) -> Turn:
-        if isinstance(self.envs, MultiAgentEnvs):
-            self.envs.reset(index, seed)
-            return self.envs.observe(index)
-        assert isinstance(self.envs, EnvList)
-        return Turn({None: AgentObservation(self.envs.reset_one(index, seed=seed), *self.envs.masks([index]))})
-
-    def _step(self, index: int, actions: dict[Any, Any]) -> Turn:
-        if isinstance(self.envs, MultiAgentEnvs):
-            self.envs.act({index: actions})
-            self.monitor.stepped()
-            return self.envs.observe(index)
-        assert isinstance(self.envs, EnvList)
-        step = self.envs.step_one(index, actions[None])
-        self.monitor.stepped()
-        over = Ending(bool(step.terminated[0])) if np.any(step.terminated | step.truncated) else None
-        return Turn({None: AgentObservation(step.obs[0], *self.envs.masks([index]))}, {None: step.reward[0]}, over=over)
-
     def _seed(self, number: int) -> int:
         return derive(self.seed, SeedStream.EVALUATION_ENVS, self.monitor.weights_iteration, number)
 
     def _caption(self, number: int) -> str | None:
-        return "{} as {} against {}".format(MAIN, *self.seating.match(number)) if self.seating else None
+        if not self.seating:
+            return None
+        seat, opponent = self.seating.match(number)
+        return f"{MAIN} as {seat} against {opponent}"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ray_rl.core import tree
-from ray_rl.envs.multi_agent import Agent
+from ray_rl.envs.turn import Agent
 
 
 class Move(NamedTuple):

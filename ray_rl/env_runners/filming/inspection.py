@@ -17,7 +17,9 @@ class Inspector:
     """For the weights that a policy has now. It changes nothing in the policy."""
 
     def __init__(self, policy: BatchPolicy) -> None:
-        self._network, self._module_spec, self.weights = policy.network, policy.module_spec, policy.weights
+        self._network = policy.network
+        self._module_spec = policy.module_spec
+        self.weights = policy.weights
         self._arrays = tree.apply(self._network.ops.asarray, tree.unflatten(self.weights.group("weights")))
         self._normaliser = Normaliser(self.weights.group("statistics"))
 
@@ -26,7 +28,9 @@ class Inspector:
 
         A value has a memory of its own, so `values` needs a state that has been kept up with it.
         """
-        network, ops, actions = self._network, self._network.ops, self._module_spec.actions
+        network = self._network
+        ops = self._network.ops
+        actions = self._module_spec.actions
         values &= not self._module_spec.critic_inputs  # which an actor's observation would not be enough for
         inputs, state = tree.apply(ops.asarray, (self._normaliser.inputs(inputs), state))
         outputs, after = tree.apply(ops.to_numpy, network.step(self._arrays, inputs, state, training=values))
@@ -44,7 +48,8 @@ class Inspector:
 
     def _q(self, inputs: Tree, state: Tree, outputs: Outputs, action: np.ndarray) -> np.ndarray | None:
         """The value of each Discrete action, or of the Box `action`. Of several critics, the lowest counts."""
-        critic, ops = self._network.critic, self._network.ops
+        critic = self._network.critic
+        ops = self._network.ops
         if self._module_spec.heads.policy == "greedy":
             q = q_values(NUMPY, outputs)
             return unsquash(NUMPY, q) if self.weights.units.squashed else q

@@ -10,10 +10,10 @@ from ray_rl.core import Episode, heartbeat
 from ray_rl.core.errors import summary
 from ray_rl.env_runners.filming.episode_log import ActionLog, Move
 from ray_rl.env_runners.filming.trace import Trace
-from ray_rl.envs.multi_agent import Agent
-from ray_rl.envs.single_agent import Envs
+from ray_rl.env_runners.hooks import EpisodeHooks
+from ray_rl.envs.protocol import Envs
+from ray_rl.envs.turn import Agent
 from ray_rl.modules.acting import BatchPolicy
-from ray_rl.rllib.runner_hooks import EpisodeHooks
 from ray_rl.video.recorder import Recorder
 from ray_rl.video.sender import FrameSender
 
@@ -26,26 +26,36 @@ class EpisodeMonitor:
 
     def __init__(
         self,
+        *,
         envs: Envs,
         recorder: Recorder,
         sender: FrameSender | None,
+        hooks: EpisodeHooks | None,
         measure: Measure | None,
         policies: Mapping[str, BatchPolicy],
-        pool: str,
-        limit: int,
-        opponents: Sequence[str] = (),
+        pool_name: str,
+        max_video_steps: int,
+        opponents: Sequence[str],
     ) -> None:
-        self._envs, self._recorder, self._sender, self._measure = envs, recorder, sender, measure
-        self._pool, self._max_steps, self._opponents = pool, limit, opponents
-        self._requested: dict[int, deque[tuple[int, str | None]]] = {}  # by env, each video's number and caption
-        self._steps: dict[int, int] = {}
-        self._policies, self._showing = policies, False
-        self._traces: dict[int, Trace] = {}  # by env, as are the next three
-        self._logs: dict[int, ActionLog] = {}
-        self._coming: dict[int, ActionLog] = {}
-        self.followed: set[int] = set()  # those that a sampler calls `acted` and `paid` for
+        self._envs = envs
+        self._recorder = recorder
+        self._sender = sender
+        self._measure = measure
+        self._policies = policies
+        self._pool_name = pool_name
+        self._max_steps = max_video_steps
+        self._opponents = opponents
+        self.hooks = hooks  # which a sampler also tells of each step's values
         self.weights_iteration = 0
-        self.hooks: EpisodeHooks | None = None  # RLlib's, which a sampler also tells of each step's values
+        self._showing = False  # the live window's env is in an episode
+
+        # These are by env.
+        self._requested: dict[int, deque[tuple[int, str | None]]] = {}  # each video's number and caption
+        self._steps: dict[int, int] = {}  # of the video so far
+        self._traces: dict[int, Trace] = {}
+        self._logs: dict[int, ActionLog] = {}
+        self._coming: dict[int, ActionLog] = {}  # for the next episode
+        self.followed: set[int] = set()  # those that a sampler calls `acted` and `paid` for
 
     @property
     def busy(self) -> bool:
@@ -66,8 +76,9 @@ class EpisodeMonitor:
     def began(self, index: int) -> None:
         if self._requested.get(index):
             number, caption = self._requested[index].popleft()
-            label = f"{self._pool}_iteration{self.weights_iteration:06d}_episode{number}"
-            self._steps[index], self._traces[index] = 0, Trace(self._policies)
+            label = f"{self._pool_name}_iteration{self.weights_iteration:06d}_episode{number}"
+            self._steps[index] = 0
+            self._traces[index] = Trace(self._policies)
             self._recorder.begin(index, label, self.weights_iteration, caption, number)
         if index in self._coming:
             self._logs[index] = self._coming.pop(index)
@@ -111,9 +122,19 @@ class EpisodeMonitor:
         if index in self.followed:
             self.end_video(index, episode)
             self.abandon(index)
-        self._showing &= index != SHOWN_ENV
+        if index == SHOWN_ENV:
+            self._showing = False
+        if not (self.hooks or self._measure):
+            return episode
         metrics = self.hooks.ended(index) if self.hooks else {}
-        return replace(episode, metrics=metrics | self._measure(index, episode)) if self._measure else episode
+        if self._measure:
+            metrics |= self._measure(index, episode)
+        return replace(episode, metrics=metrics)
+
+    def sampled(self) -> None:
+        """A call to sample or evaluate is about to return."""
+        if self.hooks:
+            self.hooks.sampled()
 
     def end_video(self, index: int, episode: Episode) -> None:
         self._recorder.end(index, episode.total_return, self._game(episode), self._finished_trace(index))
@@ -134,11 +155,14 @@ class EpisodeMonitor:
         """A failure costs only the trace."""
         if index not in self._recorder.active:
             self._traces.pop(index, None)
+        if index not in self._traces:
+            return None
         try:
-            return method(self._traces[index], *arguments) if index in self._traces else None
+            return method(self._traces[index], *arguments)
         except Exception as error:
             del self._traces[index]
             self.warn(f"A video has no trace, because making it failed with {summary(error)}")
+            return None
 
     def _game(self, episode: Episode) -> dict[str, str]:
         for name in self._opponents:

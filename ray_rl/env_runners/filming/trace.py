@@ -14,7 +14,7 @@ from ray_rl.core import Tree, tree
 from ray_rl.core.fragment import concatenate
 from ray_rl.env_runners.filming.episode_log import Move
 from ray_rl.env_runners.filming.inspection import Inspector
-from ray_rl.envs.multi_agent import Agent
+from ray_rl.envs.turn import Agent
 from ray_rl.modules.acting import BatchPolicy, LaneMemory
 
 _BATCH = 128  # steps that a policy without memory is asked about at a time
@@ -49,13 +49,16 @@ class Trace:
         self._agents: dict[Agent, _Agent] = {}
         self._early: dict[Agent, float] = defaultdict(float)
         self._waiting: dict[str, _Waiting] = {}
-        self._step, self._numbers, self._full = 0, 0, False
+        self._step = 0
+        self._numbers = 0
+        self._full = False
 
     def acted(self, moves: Mapping[Agent, Move]) -> None:
         self._full = self._numbers >= limits.TRACE_NUMBERS
         for agent, move in () if self._full else moves.items():
             item = {"step": self._step, "agent": _plain(agent), "policy": move.policy, "action": _plain(move.action)}
-            item["reward"], policy = self._early.pop(agent, 0.0), self._policies.get(move.policy)
+            item["reward"] = self._early.pop(agent, 0.0)
+            policy = self._policies.get(move.policy)
             own = self._agents.get(agent) or _Agent(LaneMemory(policy, 1) if policy else None, {"reward": 0.0})
             if policy:
                 self._inspect(policy, own, move, item)
@@ -83,14 +86,16 @@ class Trace:
         return json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
 
     def _inspect(self, policy: BatchPolicy, agent: _Agent, move: Move, item: Item) -> None:
-        memory, module_spec = agent.memory, policy.module_spec
+        memory = agent.memory
+        module_spec = policy.module_spec
         assert memory
         memory.set_previous(reward=agent.last["reward"])
         if not policy.use_memory:
             memory.reset(0)
         if move.policy not in self._waiting:
             self._waiting[move.policy] = _Waiting(Inspector(policy), memory.state)
-        waiting, obs = self._waiting[move.policy], module_spec.observations.stack([move.obs], [move.mask])
+        waiting = self._waiting[move.policy]
+        obs = module_spec.observations.stack([move.obs], [move.mask])
         waiting.items.append(item)
         waiting.inputs.append(tree.apply(np.copy, {"obs": obs, **memory.previous}))
         if policy.network.recurrent:
@@ -105,7 +110,8 @@ class Trace:
             found, state = waiting.inspector.inspect(concatenate(waiting.inputs), state)
             for item, own in zip(waiting.items, found, strict=True):
                 item |= {key: _plain(value, rounded=True) for key, value in own.items() if key != "action"}
-            waiting.items, waiting.inputs = [], []
+            waiting.items = []
+            waiting.inputs = []
         return state
 
 

@@ -31,7 +31,9 @@ class CentralView:
     """It follows a runner's envs, for all the policies whose critics see the same."""
 
     def __init__(self, inputs: CriticInputs, envs: MultiAgentEnvs, warn: Callable[[str], None]) -> None:
-        self._inputs, self._envs, self._warn = inputs, envs, warn
+        self._inputs = inputs
+        self._envs = envs
+        self._warn = warn
         self._numbers = {agent: number for number, agent in enumerate(inputs.agents)}
         ends = np.cumsum(inputs.action_widths, dtype=int).tolist()
         self._places = [slice(end - width, end) for end, width in zip(ends, inputs.action_widths, strict=True)]
@@ -45,9 +47,11 @@ class CentralView:
         self._scenes[env] = _Scene(np.zeros(sum(self._inputs.action_widths), np.float32))
 
     def observed(self, env: int, turn: Turn) -> None:
-        scene, endings = self._scenes[env], {self.number(agent): end for agent, end in turn.endings.items()}
+        scene = self._scenes[env]
+        endings = {self.number(agent): end for agent, end in turn.endings.items()}
         self._forget(scene, scene.truncated)
-        scene.row, scene.truncated = None, [number for number, end in endings.items() if not end.terminated]
+        scene.row = None
+        scene.truncated = [number for number, end in endings.items() if not end.terminated]
         if self._inputs.by_agent or self._places:
             for agent, obs in turn.seen.items():
                 scene.seen[number := self.number(agent)] = obs
@@ -74,7 +78,8 @@ class CentralView:
         return np.fromiter((self._scenes[env].row for env in envs), object)
 
     def _gathered(self, envs: list[int]) -> Columns:
-        inputs, scenes = self._inputs, [self._scenes[env] for env in envs]
+        inputs = self._inputs
+        scenes = [self._scenes[env] for env in envs]
         columns = inputs.central_zeros(len(envs))
         if self._places:
             columns[ACTIONS][:] = [scene.actions for scene in scenes]
@@ -82,7 +87,8 @@ class CentralView:
             return columns | _stacked(inputs.central[0], envs, [self._envs.state(env) for env in envs], "in state()")
         for number, part in enumerate(inputs.central):
             if places := [place for place, scene in enumerate(scenes) if number in scene.seen]:
-                seen, whose = [scenes[place].seen[number] for place in places], f"for agent {inputs.agents[number]!r}"
+                seen = [scenes[place].seen[number] for place in places]
+                whose = f"for agent {inputs.agents[number]!r}"
                 for name, column in _stacked(part, [envs[place] for place in places], seen, whose).items():
                     columns[name][places] = column
                 columns[PRESENT][places, number] = 1
@@ -133,5 +139,6 @@ def _action_features(space: Any) -> Callable[[Any], Any]:
     """From an action as the env takes it to numbers: a choice is one-hot, and a Box with bounds runs from -1 to 1."""
     if not is_bounded(space):
         return lambda action: spaces.flatten(space, action)
-    low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+    low = space.low.ravel().astype(float)
+    high = space.high.ravel().astype(float)
     return lambda action: (2 * np.ravel(action) - low - high) / np.maximum(high - low, 1e-12)

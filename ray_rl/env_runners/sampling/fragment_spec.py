@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from ray_rl.backends import NUMPY
 from ray_rl.core import Fragment, tree
 from ray_rl.core.columns import FromInfo, FromOutput
+from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import replay_state_interval, with_central
 from ray_rl.modules.acting import BatchPolicy
 
@@ -24,13 +26,25 @@ class FragmentSpec:
     def __post_init__(self) -> None:
         if self.next_values and not self.policy_outputs:
             raise ValueError("next_values needs policy_outputs, since most next values are those of later steps.")
+        for name, column in self.extra.items():
+            if not isinstance(column, FromInfo | FromOutput):
+                problem = f"the extra column {name!r} should be a FromInfo or a FromOutput, not {column!r:.60}."
+                raise ConfigError(problem, "algorithm")
 
-    @property
+    @cached_property
     def outputs(self) -> dict[str, str]:
         """The fragment's column for each of the policy's outputs that is kept."""
         if self.policy_outputs:
             return {"action_dist_inputs": "action_dist_inputs", "value": "vf_preds"}
         return {}
+
+    @cached_property
+    def from_info(self) -> dict[str, FromInfo]:
+        return {name: column for name, column in self.extra.items() if isinstance(column, FromInfo)}
+
+    @cached_property
+    def from_outputs(self) -> dict[str, FromOutput]:
+        return {name: column for name, column in self.extra.items() if isinstance(column, FromOutput)}
 
     def state_interval(self, policy: BatchPolicy) -> int:
         """Steps between stored states."""

@@ -32,7 +32,9 @@ class LastSteps:
     def __init__(
         self, pending: PendingTransitions, free_lane: Callable[[int], None], warn: Callable[[str], None]
     ) -> None:
-        self._pending, self._free_lane, self._warn = pending, free_lane, warn
+        self._pending = pending
+        self._free_lane = free_lane
+        self._warn = warn
         self._waiting: dict[int, LastStep] = {}  # by lane, the oldest first
         self._closed: list[LastStep] = []  # for the next fragment. Until then they can still be paid
         self._pays_late = False

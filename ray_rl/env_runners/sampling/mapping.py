@@ -18,7 +18,8 @@ class _Context:
     """What a mapping function is told of the episode or the worker. It notes whether the function looks."""
 
     def __init__(self, mapping: "PolicyMapping", **facts: int) -> None:
-        self._mapping, self._facts = mapping, facts
+        self._mapping = mapping
+        self._facts = facts
 
     def __getattr__(self, name: str) -> int:
         if name not in self._facts:
@@ -40,7 +41,8 @@ class PolicyMapping:
     """The user's function or table. A function gets as many of `(agent, episode, worker)` as it takes."""
 
     def __init__(self, rule: Any, policies: list[str]) -> None:
-        self._rule, self._policies = code.resolve(rule, SETTING), policies
+        self._rule = code.resolve(rule, SETTING)
+        self._policies = policies
         if isinstance(self._rule, Mapping):  # keys from a file may be text for a number, or the reverse
             self._rule = {str(agent): policy for agent, policy in self._rule.items()}
         elif not callable(self._rule):
@@ -91,7 +93,9 @@ class CheckedMapping:
         worker_index: int,
     ) -> None:
         self._mapping = None if rule is None else PolicyMapping(rule, policies)
-        self._module_specs, self._envs, self._worker_index = module_specs, envs.adapters, worker_index
+        self._module_specs = module_specs
+        self._envs = envs.adapters
+        self._worker_index = worker_index
         remembered = lru_cache(_REMEMBERED)
         self._by_spaces = remembered(lambda env, agent: policy_with(self._envs[env].spaces(agent), module_specs))
         self._check = remembered(self._check_spaces)

@@ -12,14 +12,17 @@ from ray_rl.core import Episode, Fragment
 from ray_rl.core.errors import EnvFault
 from ray_rl.env_runners.filming.episode_log import Move
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
+from ray_rl.env_runners.hooks import EpisodeHooks
 from ray_rl.env_runners.sampling.central import CentralView, with_one_table
+from ray_rl.env_runners.sampling.extra_columns import read_info_entry
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.env_runners.sampling.policy_group import AgentSlot, Group, PolicyGroup
 from ray_rl.env_runners.sampling.sampler import Sample, Sampler
-from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending, MultiAgentEnvs, Turn
+from ray_rl.envs.multi_agent import MultiAgentEnvs
+from ray_rl.envs.returned import info_entry
+from ray_rl.envs.turn import Agent, AgentObservation, Ending, Turn
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.exploration import Explorer
-from ray_rl.rllib.episodes import MultiAgentHistory
 
 Assign = Callable[[int, Agent, int], str]  # from the env's index, the agent and the episode's id, to a policy
 
@@ -36,37 +39,42 @@ class _OpenEpisode:
 class MultiAgentSampler(Sampler):
     def __init__(
         self,
+        *,
         name: str,
         envs: MultiAgentEnvs,
         policies: dict[str, BatchPolicy],
-        monitor: EpisodeMonitor,
-        fragment_spec: FragmentSpec,
-        assign: Assign,
         explorers: dict[str, Explorer],
         opponents: dict[str, Group],
+        assign: Assign,
+        monitor: EpisodeMonitor,
+        fragment_spec: FragmentSpec,
     ) -> None:
         """`opponents` act for the policies that are not one network each."""
         super().__init__(name, envs.size, monitor, fragment_spec)
-        self._envs, self._policies, self._assign, self._explorers = envs, policies, assign, explorers
+        self._envs = envs
+        self._policies = policies
+        self._assign = assign
+        self._explorers = explorers
         self._opponents = opponents
+        self._learning = {policy_id for policy_id, policy in policies.items() if policy.training}
         views: dict[Any, CentralView] = {}
         self._view_of: dict[str, CentralView] = {}  # for each policy that has a central critic
         for policy_id, policy in policies.items():
-            spec, inputs = policy.module_spec, policy.module_spec.critic_inputs
+            spec = policy.module_spec
+            inputs = policy.module_spec.critic_inputs
             if policy.training and inputs and spec.central:
                 seen = spec.model.critic_input, spec.model.max_image_size, str(spec.central.to_json())
                 self._view_of[policy_id] = views.setdefault(seen, CentralView(inputs, envs, monitor.warn))
         self._views = list(views.values())
 
     def reset(self, seeds: Sequence[int]) -> None:
-        self._groups: dict[str, Group] = {
-            name: PolicyGroup(
+        self._groups: dict[str, Group] = {}
+        for name, policy in self._policies.items():
+            self._groups[name] = PolicyGroup(
                 policy, self._fragment_spec, self._explorers[name], self._view_of.get(name), self._monitor.warn
             )
-            for name, policy in self._policies.items()
-        }
         self._groups |= self._opponents
-        self._ids = [np.random.default_rng(seed) for seed in seeds]  # so that a mapping by episode repeats too
+        self._episode_ids = [np.random.default_rng(seed) for seed in seeds]  # so that a mapping by episode repeats too
         self._episodes: dict[int, _OpenEpisode] = {}
         self._returns = np.zeros(len(seeds))
         with self._locating_faults():
@@ -90,10 +98,12 @@ class MultiAgentSampler(Sampler):
             # Agents that are due to act have their successor. Those still waiting for their turn stay open.
             for group, slots, observations in self._about_to_act():
                 group.bootstrap(slots, observations)
-        return self._fragments(), episodes, length * len(self._episodes)
+        return Sample(self._fragments(), episodes, length * len(self._episodes))
 
     def sample_to_ends(self, length: int, rng: np.random.Generator) -> Sample:
-        episodes, env_steps, size = [], 0, len(self._episodes)
+        episodes = []
+        env_steps = 0
+        size = len(self._episodes)
         self._announce()
         with self._locating_faults():
             for taken in count(1):
@@ -109,7 +119,7 @@ class MultiAgentSampler(Sampler):
             for index in range(size):
                 self._begin(index)
         self._unannounced = size
-        return self._fragments(), episodes, env_steps
+        return Sample(self._fragments(), episodes, env_steps)
 
     def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
         self.reset(seeds)
@@ -117,14 +127,15 @@ class MultiAgentSampler(Sampler):
         episodes: dict[int, Episode] = {}
         with self._locating_faults():
             for _ in range(max_steps):
-                episodes |= {index: self._end(index) for index in self._step(rng)}
+                for index in self._step(rng):
+                    episodes[index] = self._end(index)
                 if not self._episodes:
                     break
         for index in list(self._episodes):
-            rewards = self._envs.adapters[index].pending_rewards()
+            rewards = self._envs.pending_rewards(index)
             self._add_rewards(index, rewards)
             if self._monitor.hooks:
-                self._monitor.hooks.episodes[index].add_rewards(rewards)
+                self._monitor.hooks.paid(index, rewards)
             episodes[index] = self._end(index, capped=True)
         return [episodes[index] for index in range(len(seeds))]
 
@@ -137,57 +148,94 @@ class MultiAgentSampler(Sampler):
         for view in self._views:
             view.acted(actions)
         for index in self._monitor.followed:
-            slots_of, seen = self._episodes[index].slots, self._episodes[index].observations
-            moves = {agent: Move(slots_of[agent].policy, *seen[agent], own) for agent, own in actions[index].items()}
-            self._monitor.acted(index, moves)
-        self._lengths[list(actions)] += 1
+            self._monitor.acted(index, self._moves(index, actions[index]))
+        ids = list(actions)
+        self._lengths[ids] += 1
         with self.in_envs:
-            self._envs.act(actions)
-            self._monitor.stepped()  # before an AEC env's clean-up steps remove its agents
-            turns = {index: self._envs.observe(index) for index in actions}
-        ended = [index for index, turn in turns.items() if self._apply_turn(index, turn)]
-        if hooks := self._monitor.hooks:
+            self._envs.send(ids, list(actions.values()))
+            self._monitor.stepped()  # before a turn-based env's clean-up steps remove its agents
+            turns = self._envs.receive().turns()
+        for index, turn in turns.items():
+            self._apply_turn(index, turn)
+        if self._monitor.hooks:
             for index, turn in turns.items():
-                news, infos = {*turn.observations, *turn.endings}, self._envs.env_and_info(index)[1]
-                step = (
-                    actions[index],
-                    turn.seen,
-                    turn.rewards,
-                    {agent: infos[agent] for agent in infos if agent in news},
-                )
-                left = {agent: ending.terminated for agent, ending in turn.endings.items()}
-                flags = {end.terminated for end in turn.endings.values() or [turn.over]} if turn.over else set()
-                hooks.stepped(index, step, terminated=flags == {True}, truncated=False in flags, left=left)
+                self._tell_hooks(self._monitor.hooks, index, actions[index], turn)
         self._monitor.cap(self._returns)
-        return ended
+        return [index for index, turn in turns.items() if turn.over]
+
+    def _moves(self, index: int, actions: dict[Agent, Any]) -> dict[Agent, Move]:
+        episode = self._episodes[index]
+        moves = {}
+        for agent, action in actions.items():
+            obs, mask = episode.observations[agent]
+            moves[agent] = Move(episode.slots[agent].policy, obs, mask, action)
+        return moves
+
+    def _tell_hooks(self, hooks: EpisodeHooks, index: int, actions: dict[Agent, Any], turn: Turn) -> None:
+        """An episode has terminated if all the agents that ended with it did. Otherwise it was truncated."""
+        _, infos = self._envs.env_and_info(index)
+        with_news = {*turn.observations, *turn.endings}
+        terminated = False
+        if turn.over:
+            terminated = all(ending.terminated for ending in turn.endings.values() or [turn.over])
+        hooks.stepped(
+            index,
+            action=actions,
+            obs=turn.seen,
+            reward=turn.rewards,
+            info={agent: info for agent, info in infos.items() if agent in with_news},
+            terminated=terminated,
+            truncated=turn.over is not None and not terminated,
+            left={agent: ending.terminated for agent, ending in turn.endings.items()},
+        )
 
     def _fragments(self) -> dict[str, Fragment]:
-        fragments = {name: fragment for name, group in self._groups.items() if (fragment := group.fragment())}
+        fragments = {}
+        for name, group in self._groups.items():
+            if fragment := group.fragment():
+                fragments[name] = fragment
         for view in self._views:
-            fragments |= with_one_table(
-                {name: each for name, each in fragments.items() if self._view_of.get(name) is view}
-            )
+            sharing = {name: each for name, each in fragments.items() if self._view_of.get(name) is view}
+            fragments |= with_one_table(sharing)
         return fragments
 
     def _first_sight(self, index: int) -> tuple[Any, Any]:
         return Turn(self._episodes[index].observations).seen, self._envs.env_and_info(index)[1]
 
-    def _apply_turn(self, index: int, turn: Turn) -> bool:
-        """Add the turn's rewards, and close the steps of agents that left. Returns whether the episode is over."""
+    def _apply_turn(self, index: int, turn: Turn) -> None:
+        """Add the turn's rewards, and close the steps of agents that left."""
         episode = self._episodes[index]
         self._add_rewards(index, turn.rewards)
+        if self._fragment_spec.from_info:
+            self._read_infos(index, turn)
         for view in self._views:
             view.observed(index, turn)
         if turn.endings or turn.over:
-            endings = ((slot, turn.endings.get(agent, turn.over)) for agent, slot in episode.slots.items())
-            leaving = [(slot, end) for slot, end in endings if end and slot.lane is not None]
-            for group, slots, ends in self._by_group(leaving):
+            leaving = []
+            for agent, slot in episode.slots.items():
+                ending = turn.endings.get(agent, turn.over)
+                if ending and slot.lane is not None:
+                    leaving.append((slot, ending))
+            for group, slots, endings in self._by_group(leaving):
                 if turn.over:
-                    group.leave(slots, ends)
+                    group.leave(slots, endings)
                 else:
-                    group.leave_early(slots, ends)
+                    group.leave_early(slots, endings)
         episode.observations = turn.observations
-        return turn.over is not None
+
+    def _read_infos(self, index: int, turn: Turn) -> None:
+        """Note the extra columns of the steps that this turn completes: those of agents that act again or leave."""
+        for agent, slot in self._episodes[index].slots.items():
+            completes = turn.over or agent in turn.observations or agent in turn.endings
+            if not completes or slot.lane is None or slot.policy not in self._learning:
+                continue
+            slot.from_info = {}
+            for name, column in self._fragment_spec.from_info.items():
+                entry = info_entry(turn.infos.get(agent), column.key)
+                try:
+                    slot.from_info[name] = read_info_entry(name, column, entry, index)
+                except EnvFault as fault:
+                    raise EnvFault(index, f"for agent {agent!r}, {fault}") from None
 
     def _add_rewards(self, index: int, rewards: dict[Agent, Any]) -> None:
         for agent, reward in rewards.items():
@@ -202,18 +250,23 @@ class MultiAgentSampler(Sampler):
             self._monitor.paid(index, rewards)
 
     def _about_to_act(self) -> list[tuple[Group, Sequence[AgentSlot], Sequence[AgentObservation]]]:
-        return self._by_group(
-            (self._slot(index, agent), observation)
-            for index, episode in sorted(self._episodes.items())
-            for agent, observation in episode.observations.items()
-        )
+        pairs = []
+        for index, episode in sorted(self._episodes.items()):
+            for agent, observation in episode.observations.items():
+                pairs.append((self._slot(index, agent), observation))
+        return self._by_group(pairs)
 
     def _by_group(self, pairs: Iterable[tuple[AgentSlot, AgentObservation | Ending]]) -> list[Any]:
         """For each policy group that has any: the group, its slots, and the item paired with each slot."""
-        groups = defaultdict(list)
+        by_policy = defaultdict(list)
         for pair in pairs:
-            groups[pair[0].policy].append(pair)
-        return [(group, *zip(*groups[name], strict=True)) for name, group in self._groups.items() if name in groups]
+            by_policy[pair[0].policy].append(pair)
+        found = []
+        for name, group in self._groups.items():
+            if name in by_policy:
+                slots, items = zip(*by_policy[name], strict=True)
+                found.append((group, slots, items))
+        return found
 
     def _slot(self, index: int, agent: Agent, episode: _OpenEpisode | None = None) -> AgentSlot:
         episode = episode or self._episodes[index]
@@ -222,26 +275,28 @@ class MultiAgentSampler(Sampler):
         return episode.slots[agent]
 
     def _begin(self, index: int, seed: int | None = None) -> None:
-        self._lengths[index], self._returns[index] = 0, 0.0
-        self._episodes[index] = _OpenEpisode(int(self._ids[index].integers(2**31)))
+        self._lengths[index] = 0
+        self._returns[index] = 0.0
+        episode = _OpenEpisode(int(self._episode_ids[index].integers(2**31)))
+        self._episodes[index] = episode
         for view in self._views:
             view.begin(index)
-        if self._monitor.hooks:
-            episode = self._episodes[index]
-            history = MultiAgentHistory(lambda agent: self._slot(index, agent, episode).policy)
-            history.id_ = history.episode_id = episode.id  # as a mapping function sees it
-            self._monitor.hooks.created(index, history)
+        hooks = self._monitor.hooks
+        if hooks:
+            hooks.created_with_agents(index, episode.id, lambda agent: self._slot(index, agent, episode).policy)
         with self.in_envs:
-            self._envs.reset(index, seed)
-            turn = self._envs.observe(index)
-        if self._apply_turn(index, turn):
+            self._envs.reset([index], None if seed is None else [seed])
+            turn = self._envs.receive().turns()[index]
+        self._apply_turn(index, turn)
+        if turn.over:
             raise EnvFault(index, "the episode was over as soon as it was reset")
-        if self._monitor.hooks:
-            self._monitor.hooks.episodes[index].add_rewards(turn.rewards)
+        if hooks:
+            hooks.paid(index, turn.rewards)
 
     def _end(self, index: int, *, capped: bool = False) -> Episode:
         slots = self._episodes.pop(index).slots
-        policy_returns, snapshot = defaultdict(list), None
+        policy_returns = defaultdict(list)
+        snapshot = None
         for slot in slots.values():
             policy_returns[slot.policy].append(slot.total)
             snapshot = snapshot or slot.snapshot

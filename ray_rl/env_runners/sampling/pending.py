@@ -1,6 +1,6 @@
 """One policy's steps in a multi-agent env, from the moment each is taken until it goes out in a fragment."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -17,6 +17,7 @@ class Outcome:
     reward: float
     terminated: bool = False
     truncated: bool = False
+    from_info: Mapping[str, np.ndarray] | None = None  # the step's value of each extra column that is read from info
 
 
 class PendingTransitions:
@@ -57,33 +58,50 @@ class PendingTransitions:
         if not outcomes:
             return None
         closed = np.array([outcome is not None for outcome in self._outcomes])
-        rows, lanes = concatenate(self._chunks), np.array(self._lanes)
+        rows = concatenate(self._chunks)
+        lanes = np.array(self._lanes)
         successor_rows, successors = self._successor_table(rows)
         self._clear()
         self.open(lanes[~closed].tolist(), tree.select(rows, ~closed))
 
-        steps, lanes = tree.select(rows | {"successor_row": successor_rows}, closed), lanes[closed]
+        steps = tree.select(rows | {"successor_row": successor_rows}, closed)
+        lanes = lanes[closed]
         for name, dtype in _OUTCOME.items():
             steps[name] = np.fromiter(map(attrgetter(name), outcomes), dtype)
-        state, times = steps.pop("state"), rank_in_lane(lanes)
+        if outcomes[0].from_info:
+            from_info = tree.apply(lambda *values: np.stack(values), *[outcome.from_info for outcome in outcomes])
+            steps["extra"] = steps.get("extra", {}) | from_info
+        state = steps.pop("state")
+        times = rank_in_lane(lanes)
         self._sent = np.pad(self._sent, (0, lane_count - len(self._sent)))
-        starts = ((self._sent[lanes] + times) % self._sequence_length == 0) & bool(tree.leaves(state))
+        if tree.leaves(state):
+            starts = (self._sent[lanes] + times) % self._sequence_length == 0
+        else:
+            starts = np.zeros(len(lanes), bool)
         self._sent += np.bincount(lanes, minlength=lane_count)
-        steps |= {"valid": np.ones(len(lanes), bool), "state_row": numbered(starts)}
+        steps["valid"] = np.ones(len(lanes), bool)
+        steps["state_row"] = numbered(starts)
         return Fragment(by_lane(steps, times, lanes, lane_count), tree.select(state, starts), successors)
 
     def _successor_table(self, rows: Tree) -> tuple[np.ndarray, Tree]:
         """Each row's `successor_row`, and the successors. Besides those given to `follow`, a lane's open step is the
         successor of its last closed one, and a truncated step with no final observation is its own."""
         closed = {row: outcome for row, outcome in enumerate(self._outcomes) if outcome}
-        last = {self._lanes[row]: row for row in closed}
-        going = {lane: row for lane, row in last.items() if not (closed[row].terminated or closed[row].truncated)}
-        sources = {going[lane]: row for lane, row in self.open_rows.items() if lane in going}
-        sources |= {row: row for row, outcome in closed.items() if outcome.truncated}
+        last_closed = {self._lanes[row]: row for row in closed}  # by lane
+        sources = {}  # for each row that needs a successor, the row to copy it from
+        for lane, open_row in self.open_rows.items():
+            row = last_closed.get(lane)
+            if row is not None and not (closed[row].terminated or closed[row].truncated):
+                sources[row] = open_row
+        for row, outcome in closed.items():
+            if outcome.truncated:
+                sources[row] = row
         for row in self._followed:
             sources.pop(row, None)
-        copied = tree.select({key: rows[key] for key in ("inputs", "state")}, np.array([*sources.values()], np.int64))
-        successor_rows, owners = np.full(len(self._lanes), NO_ROW), [*self._followed, *sources]
+        source_rows = np.array(list(sources.values()), np.int64)
+        copied = tree.select({"inputs": rows["inputs"], "state": rows["state"]}, source_rows)
+        owners = [*self._followed, *sources]
+        successor_rows = np.full(len(self._lanes), NO_ROW)
         successor_rows[owners] = np.arange(len(owners))
         return successor_rows, concatenate([*self._successors, copied])
 

@@ -12,10 +12,11 @@ import numpy as np
 from ray_rl.core import Fragment, Tree, tree
 from ray_rl.core.errors import EnvFault, warn_once
 from ray_rl.env_runners.sampling.central import CentralView, columns_of
+from ray_rl.env_runners.sampling.extra_columns import read_outputs
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.env_runners.sampling.late_rewards import LastStep, LastSteps
 from ray_rl.env_runners.sampling.pending import Outcome, PendingTransitions
-from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending
+from ray_rl.envs.turn import Agent, AgentObservation, Ending
 from ray_rl.modules.acting import BatchPolicy, LaneMemory
 from ray_rl.modules.exploration import Explorer
 from ray_rl.modules.spaces.critic_inputs import AGENT
@@ -35,6 +36,11 @@ class AgentSlot:
     reward: float = 0.0  # since its last action. Reward before its first action counts for that action
     total: float = 0.0
     last_step: LastStep | None = None  # if it has left an episode that goes on, and its policy learns
+    from_info: dict[str, np.ndarray] | None = None  # the extra columns' values for its last completed step
+
+    def outcome(self, ending: Ending) -> Outcome:
+        """That of its last step."""
+        return Outcome(self.reward, ending.terminated, not ending.terminated, self.from_info)
 
 
 class Group(ABC):
@@ -80,12 +86,10 @@ class PolicyGroup(Group):
         warn: Callable[[str], None] = warn_once,
     ) -> None:
         self._central = central
-        self._policy, self._module_spec, self._fragment_spec, self._explorer = (
-            policy,
-            policy.module_spec,
-            fragment_spec,
-            explorer,
-        )
+        self._policy = policy
+        self._module_spec = policy.module_spec
+        self._fragment_spec = fragment_spec
+        self._explorer = explorer
         self._memory = LaneMemory(policy, 0)
         self._lane_count = 0
         self._free: list[int] = []
@@ -103,9 +107,10 @@ class PolicyGroup(Group):
             self._memory.reset(np.array(lanes)[first])
         obs, previous, state = self._inputs(slots, observations, lanes, first)
         shared = self._shared(slots)
-        outputs, after = self._policy.forward(
-            obs | columns_of(shared["central_row"]) if shared else obs, previous, state
-        )
+        columns = obs
+        if shared:
+            columns = obs | columns_of(shared["central_row"])
+        outputs, after = self._policy.forward(columns, previous, state)
         if rng is None:
             action = self._policy.choose(outputs, None)
         else:
@@ -116,16 +121,19 @@ class PolicyGroup(Group):
 
         if self._pending:
             for slot, lane in zip(slots, lanes, strict=True):
-                self._pending.close(lane, Outcome(slot.reward))
-            columns = {
+                self._pending.close(lane, Outcome(slot.reward, False, False, slot.from_info))
+            steps = {
                 "inputs": {"obs": obs, **previous, **shared},
                 "action": action,
-                **{column: outputs[output] for column, output in self._fragment_spec.outputs.items()},
                 "first": first,
                 "weights_iteration": np.full(len(lanes), self._policy.iteration, np.int32),
                 "state": state,
             }
-            self._pending.open(lanes, columns)
+            for column, output in self._fragment_spec.outputs.items():
+                steps[column] = outputs[output]
+            if self._fragment_spec.from_outputs:
+                steps["extra"] = read_outputs(self._fragment_spec.from_outputs, outputs)
+            self._pending.open(lanes, steps)
         for slot, is_first in zip(slots, first.tolist(), strict=True):
             if not is_first:
                 slot.reward = 0.0
@@ -133,15 +141,20 @@ class PolicyGroup(Group):
 
     def leave(self, slots: Sequence[AgentSlot], endings: Sequence[Ending]) -> None:
         """Close these agents' last steps and take back their lanes."""
-        cut_short = [(slot, end) for slot, end in zip(slots, endings, strict=True) if not end.terminated]
-        seen = [(slot, AgentObservation(end.obs, None)) for slot, end in cut_short if end.obs is not None]
-        self.bootstrap([slot for slot, _ in seen], [observation for _, observation in seen], truncated=True)
+        cut_short = []
+        finals = []
+        for slot, end in zip(slots, endings, strict=True):
+            if not end.terminated and end.obs is not None:
+                cut_short.append(slot)
+                finals.append(AgentObservation(end.obs, None))
+        self.bootstrap(cut_short, finals, truncated=True)
         for slot, end in zip(slots, endings, strict=True):
             assert slot.lane is not None
             if self._pending:
-                self._pending.close(slot.lane, Outcome(slot.reward, end.terminated, not end.terminated))
+                self._pending.close(slot.lane, slot.outcome(end))
             self._free_lane(slot.lane)
-            slot.lane, slot.reward = None, 0.0
+            slot.lane = None
+            slot.reward = 0.0
 
     def leave_early(self, slots: Sequence[AgentSlot], endings: Sequence[Ending]) -> None:
         if not self._last_steps:
@@ -152,9 +165,10 @@ class PolicyGroup(Group):
             successor = None
             if not end.terminated and end.obs is not None:
                 successor = self._successors([slot], [AgentObservation(end.obs, None)], [slot.lane])
-            slot.last_step = LastStep(slot.lane, Outcome(slot.reward, end.terminated, not end.terminated), successor)
+            slot.last_step = LastStep(slot.lane, slot.outcome(end), successor)
             self._last_steps.add(slot.last_step)
-            slot.lane, slot.reward = None, 0.0
+            slot.lane = None
+            slot.reward = 0.0
 
     def pay_late(self, slot: AgentSlot, reward: float) -> None:
         assert self._last_steps and slot.last_step
@@ -170,17 +184,21 @@ class PolicyGroup(Group):
     ) -> None:
         """Close these agents' open steps with what they see now as the successor, leaving their memory as it is."""
         pending = self._pending
-        waiting = [
-            (slot, observation, slot.lane)
-            for slot, observation in zip(slots, observations, strict=True)
-            if pending and slot.lane is not None and slot.lane in pending.open_rows
-        ]
-        if not (pending and waiting):
+        if not pending:
             return
-        slots, observations, lanes = zip(*waiting, strict=True)
-        pending.follow(lanes, self._successors(slots, observations, list(lanes)))
-        for slot, lane in zip(slots, lanes, strict=True):
-            pending.close(lane, Outcome(slot.reward, truncated=truncated))
+        waiting = []
+        seen = []
+        lanes = []
+        for slot, observation in zip(slots, observations, strict=True):
+            if slot.lane is not None and slot.lane in pending.open_rows:
+                waiting.append(slot)
+                seen.append(observation)
+                lanes.append(slot.lane)
+        if not waiting:
+            return
+        pending.follow(lanes, self._successors(waiting, seen, lanes))
+        for slot, lane in zip(waiting, lanes, strict=True):
+            pending.close(lane, Outcome(slot.reward, truncated=truncated, from_info=slot.from_info))
 
     def start_sequences(self) -> None:
         if self._pending:
@@ -206,7 +224,7 @@ class PolicyGroup(Group):
     ) -> tuple[Columns, Columns, Tree]:
         """The inputs and the state of these slots' next step. `first` is given when they are about to act."""
         try:
-            obs = self._policy.stack([p.obs for p in observations], [p.mask for p in observations])
+            obs = self._policy.stack([each.obs for each in observations], [each.mask for each in observations])
             if first is not None:
                 self._module_spec.observations.masks.check_any_legal(obs)
         except EnvFault as fault:
@@ -215,11 +233,15 @@ class PolicyGroup(Group):
             obs[AGENT] = np.array([self._central.number(slot.agent) for slot in slots])
         if self._memory.previous:
             rewards = np.array([slot.reward for slot in slots])
-            self._memory.set_previous(reward=rewards if first is None else rewards * ~first, lanes=lanes)
+            if first is not None:
+                rewards[first] = 0.0
+            self._memory.set_previous(reward=rewards, lanes=lanes)
         return obs, tree.select(self._memory.previous, lanes), tree.select(self._memory.state, lanes)
 
     def _shared(self, slots: Sequence[AgentSlot]) -> Columns:
-        return {"central_row": self._central.rows([slot.env for slot in slots])} if self._central else {}
+        if not self._central:
+            return {}
+        return {"central_row": self._central.rows([slot.env for slot in slots])}
 
     def _take_lane(self, slot: AgentSlot) -> int:
         if slot.last_step:  # the agent has come back

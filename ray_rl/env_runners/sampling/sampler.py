@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,20 @@ from ray_rl.core.timers import Stopwatch
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 
-Sample = tuple[dict[str, Fragment], list[Episode], int]  # fragments by policy, ended episodes, env steps taken
+
+class Sample(NamedTuple):
+    fragments: dict[str, Fragment]  # by policy
+    episodes: list[Episode]  # that ended
+    env_steps: int
 
 
 class Sampler(ABC):
     """Steps a runner's envs with its policies."""
 
     def __init__(self, name: str, size: int, monitor: EpisodeMonitor, fragment_spec: FragmentSpec) -> None:
-        self._name, self._monitor, self._fragment_spec = name, monitor, fragment_spec
+        self._name = name
+        self._monitor = monitor
+        self._fragment_spec = fragment_spec
         self._lengths = np.zeros(size, np.int64)  # of each env's episode so far
         self._unannounced = 0
         self.in_envs = Stopwatch()  # time spent stepping, resetting and recording envs
@@ -48,7 +54,9 @@ class Sampler(ABC):
 
     def _announce(self) -> None:
         """Tell the monitor of the episodes that `reset` began. It is put off so that videos can be requested."""
-        for index in list(self._monitor.followed) if self._unannounced else ():  # episodes that were abandoned
+        if not self._unannounced:
+            return
+        for index in list(self._monitor.followed):  # their episodes were abandoned
             self._monitor.abandon(index)
         for index in range(self._unannounced):
             self._began(index)
@@ -57,7 +65,8 @@ class Sampler(ABC):
     def _began(self, index: int) -> None:
         self._monitor.began(index)
         if self._monitor.hooks:
-            self._monitor.hooks.began(index, *self._first_sight(index))
+            obs, info = self._first_sight(index)
+            self._monitor.hooks.began(index, obs, info)
 
     @abstractmethod
     def _first_sight(self, index: int) -> tuple[Any, Any]:

@@ -37,7 +37,8 @@ class _Seat:
     """One agent of one env, and the player that is in that seat in every episode."""
 
     def __init__(self, player: Any, observation_space: Any, action_space: Any) -> None:
-        self.space, self._player = copy.deepcopy(action_space), player
+        self.space = copy.deepcopy(action_space)
+        self._player = player
         self.masks = Masks(
             mask_source(observation_space, action_space, in_info=True), choices_of(action_space), action_space
         )
@@ -66,7 +67,9 @@ class _Seat:
 
 class ScriptedGroup(Group):
     def __init__(self, name: str, player: Any, envs: MultiAgentEnvs) -> None:
-        self._name, self._player, self._envs = name, player, envs
+        self._name = name
+        self._player = player
+        self._envs = envs
         self._seats: dict[tuple[int, Agent], _Seat] = {}
 
     def act(
@@ -79,11 +82,13 @@ class ScriptedGroup(Group):
             slot.lane = None
 
     def _action(self, slot: AgentSlot, observation: AgentObservation) -> Any:
-        who, key = f"the scripted policy {self._name!r}, as agent {slot.agent!r},", (slot.env, slot.agent)
+        who = f"the scripted policy {self._name!r}, as agent {slot.agent!r},"
+        key = (slot.env, slot.agent)
         try:
             if key not in self._seats:
                 self._seats[key] = _Seat(self._player, *self._envs.adapters[slot.env].spaces(slot.agent))
-            seat, mask = self._seats[key], None
+            seat = self._seats[key]
+            mask = None
             if slot.lane is None:
                 slot.lane = 0
                 seat.reset(slot.episode ^ zlib.crc32(str(slot.agent).encode()))

@@ -11,7 +11,7 @@ from ray_rl.config.self_play import MAIN
 from ray_rl.core import Weights
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.env_runners.sampling.policy_group import AgentSlot, Group, PolicyGroup
-from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending
+from ray_rl.envs.turn import Agent, AgentObservation, Ending
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.exploration import ExplorationSpec, Explorer
 
@@ -41,7 +41,8 @@ class PastSelves(Group):
     """The pool's snapshots. Each episode draws one, which stays until the episode ends even if it leaves the pool."""
 
     def __init__(self, make_policy: Callable[[], BatchPolicy], envs: int) -> None:
-        self._make_policy, self._block = make_policy, min(envs, _EPISODES_TO_A_DRAW)
+        self._make_policy = make_policy
+        self._block = min(envs, _EPISODES_TO_A_DRAW)
         self._weights: dict[str, Weights] = {}
         self._chances: Mapping[str, float] = {}
         self._groups: dict[str, PolicyGroup] = {}
@@ -62,7 +63,8 @@ class PastSelves(Group):
         self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation], rng: np.random.Generator | None
     ) -> Sequence[Any]:
         assert rng
-        places, actions = defaultdict(list), [None] * len(slots)
+        places = defaultdict(list)
+        actions = [None] * len(slots)
         for place, slot in enumerate(slots):
             if self._playing.get(slot.env, [None])[0] != slot.episode:
                 self._playing[slot.env] = slot.episode, self._draw(rng)

@@ -10,41 +10,50 @@ from ray_rl.core.errors import EnvFault
 from ray_rl.core.fragment import DEFAULT_POLICY, NO_ROW, Episode, Fragment, concatenate, join, numbered
 from ray_rl.env_runners.filming.episode_log import Move
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
+from ray_rl.env_runners.sampling.extra_columns import read_info_entry, read_outputs
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.env_runners.sampling.sampler import Sample, Sampler
-from ray_rl.envs.single_agent import SingleAgentEnvs
+from ray_rl.envs.single_agent import Rows, SingleAgentEnvs
+from ray_rl.envs.turn import AgentObservation
 from ray_rl.modules.acting import BatchPolicy, LaneMemory
 from ray_rl.modules.exploration import Explorer
 from ray_rl.modules.spaces.observations import Columns
-from ray_rl.rllib.episodes import EpisodeHistory
 
 _TAIL_STEPS = 64  # taken at a time while episodes are played to their ends
 
 
 class SingleAgentSampler(Sampler):
+    """A lane is the env with the same index."""
+
     def __init__(
         self,
+        *,
         name: str,
         envs: SingleAgentEnvs,
         policy: BatchPolicy,
+        explorer: Explorer,
         monitor: EpisodeMonitor,
         fragment_spec: FragmentSpec,
-        explorer: Explorer,
     ) -> None:
         super().__init__(name, envs.size, monitor, fragment_spec)
-        self._envs, self._policy, self._module_spec = envs, policy, policy.module_spec
-        self._observations, self._explorer = policy.module_spec.observations, explorer
+        self._envs = envs
+        self._policy = policy
+        self._explorer = explorer
+        self._module_spec = policy.module_spec
+        self._masks = policy.module_spec.observations.masks
 
     def reset(self, seeds: Sequence[int]) -> None:
+        lanes = self._envs.size if self._envs.in_lockstep else len(seeds)
+        self._ids = range(lanes)
         self._lengths[:] = 0
-        self._create_episodes(range(len(seeds) if self._envs.can_pause else self._envs.size))
+        self._create_episodes(self._ids)
         with self._locating_faults():
-            self._obs = self._stack(self._envs.reset(seeds))
-        lanes = len(next(iter(self._obs.values())))
+            self._envs.reset(self._ids[: len(seeds)], seeds)
+            self._observe(self._envs.receive())
         self._memory = LaneMemory(self._policy, lanes)
         self._returns = np.zeros(lanes)
         self._first = np.ones(lanes, bool)
-        self._idle: np.ndarray | None = None  # lanes that a vector env will spend the next step resetting
+        self._idle: np.ndarray | None = None  # lanes that will spend the next step on their reset
         self._unannounced = lanes
         self.start_sequences()
 
@@ -52,31 +61,38 @@ class SingleAgentSampler(Sampler):
         self._clock = 0
 
     def sample_to_ends(self, length: int, rng: np.random.Generator) -> Sample:
-        parts, paused = [self.sample(length - 1, rng)] if length > 1 else [], np.zeros(len(self._first), bool)
+        parts = []
+        if length > 1:
+            parts.append(self.sample(length - 1, rng))
+        paused = np.zeros(len(self._ids), bool)
         while not paused.all():
             self._require_an_end(_TAIL_STEPS * (len(parts) - 1))
             parts.append(self.sample(_TAIL_STEPS, rng, paused))
         with self._locating_faults():
             self._restart(np.arange(len(paused)))
-        fragments, episodes, env_steps = zip(*parts, strict=True)
-        fragment = join([each[DEFAULT_POLICY] for each in fragments])
-        return {DEFAULT_POLICY: fragment}, [episode for each in episodes for episode in each], sum(env_steps)
+        fragment = join([part.fragments[DEFAULT_POLICY] for part in parts])
+        episodes = [episode for part in parts for episode in part.episodes]
+        return Sample({DEFAULT_POLICY: fragment}, episodes, sum(part.env_steps for part in parts))
 
     def sample(self, length: int, rng: np.random.Generator, paused: np.ndarray | None = None) -> Sample:
         """With `paused`, an env whose episode ends is flagged there and waits, and the fragment ends when all do."""
-        policy, memory, actions = self._policy, self._memory, self._module_spec.actions
-        lanes, sequence_length = len(self._first), self._fragment_spec.state_interval(policy)
+        policy = self._policy
+        memory = self._memory
+        lanes = len(self._ids)
+        state_interval = self._fragment_spec.state_interval(policy)
+        kept_outputs = self._fragment_spec.outputs.items()
+        has_extra = bool(self._fragment_spec.extra)
+        noise = self._module_spec.actions.noise(rng, length, lanes)
         steps = self._empty_steps(length, lanes)
-        noise = actions.noise(rng, length, lanes)
         states: list[Tree] = []
         successors: list[Tree] = []
-        kept = self._fragment_spec.outputs.items()
+        extra_rows: list[Columns] = []
         episodes: list[Episode] = []
         self._announce()
 
         with self._locating_faults():
             for t in range(length):
-                if policy.network.recurrent and self._clock % sequence_length == 0:
+                if policy.network.recurrent and self._clock % state_interval == 0:
                     steps["state_row"][t] = np.arange(lanes) + lanes * len(states)
                     states.append(tree.apply(np.copy, memory.state))
                 self._clock += 1
@@ -86,90 +102,157 @@ class SingleAgentSampler(Sampler):
                 outputs, memory.state = policy.forward(self._obs, memory.previous, memory.state)
                 action = self._explorer.choose(outputs["action_dist_inputs"], noise[t], self._first)
                 steps["action"][t] = action
-                for column, output in kept:
+                for column, output in kept_outputs:
                     steps[column][t] = outputs[output]
 
-                reward, terminated, truncated = self._step(action, paused)
-                memory.set_previous(action, reward)
+                rows = self._step(action, paused)
+                terminated = rows.terminated
+                truncated = rows.truncated
+                memory.set_previous(action, rows.reward)
                 self._first = np.zeros(lanes, bool)
                 if self._idle is not None:
-                    idle, self._idle = self._idle, None
-                    steps["valid"][t, idle] = terminated[idle] = truncated[idle] = False
-                    self._begin(idle)
+                    steps["valid"][t, self._idle] = False
+                    terminated[self._idle] = False
+                    truncated[self._idle] = False
+                    self._begin(self._idle)
+                    self._idle = None
                 if paused is not None:
-                    steps["valid"][t, paused] = terminated[paused] = truncated[paused] = False
-                steps["reward"][t], steps["terminated"][t], steps["truncated"][t] = reward, terminated, truncated
+                    steps["valid"][t, paused] = False
+                steps["reward"][t] = rows.reward
+                steps["terminated"][t] = terminated
+                steps["truncated"][t] = truncated
+                if rows.lives_lost is not None:
+                    steps["terminated"][t] |= rows.lives_lost
+                if has_extra:
+                    extra_rows.append(self._extra_row(outputs, steps["valid"][t]))
 
-                if (lost := self._envs.lives_lost()) is not None:
-                    steps["terminated"][t] |= lost
-
-                indices = (terminated | truncated).nonzero()[0]
-                if t == length - 1 or (len(indices) and truncated.any()):
-                    followed = (steps["valid"][t] if t == length - 1 else truncated) & ~terminated
-                    steps["successor_row"][t, followed] = 0
+                ended = (terminated | truncated).nonzero()[0]
+                is_last = t == length - 1
+                if is_last or (len(ended) and truncated.any()):
+                    cut_off = steps["valid"][t] if is_last else truncated
+                    followed = cut_off & ~terminated
+                    steps["successor_row"][t, followed] = 0  # numbered below
                     successors.append(tree.select(self._successor(), followed))
-                if len(indices):
-                    episodes += [self._end(index) for index in indices.tolist()]
+                if len(ended):
+                    episodes += [self._end(index) for index in ended.tolist()]
                     if paused is None:
-                        self._restart(indices)
+                        self._restart(ended)
                     else:
-                        paused[indices] = True
+                        paused[ended] = True
                 if paused is not None and paused.all():
                     steps = tree.select(steps, slice(t + 1))
                     break
 
+        if has_extra:
+            steps["extra"] = tree.apply(lambda *values: np.stack(values), *extra_rows)
         steps["successor_row"] = numbered(steps["successor_row"].ravel() != NO_ROW).reshape(-1, lanes)
         states = states or [tree.select(memory.state, slice(0))]
         successors = successors or [tree.select(self._successor(), slice(0))]
         fragment = Fragment(steps, concatenate(states), concatenate(successors))
-        return {DEFAULT_POLICY: fragment}, episodes, int(steps["valid"].sum())
+        return Sample({DEFAULT_POLICY: fragment}, episodes, int(steps["valid"].sum()))
 
     def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
         self.reset(seeds)
         self._announce()
-        finished = np.arange(len(self._first)) >= len(seeds)
+        finished = np.arange(len(self._ids)) >= len(seeds)
         episodes: dict[int, Episode] = {}
         with self._locating_faults():
             for step in range(1, max_steps + 1):
-                reward, terminated, truncated = self._step(self._policy.act(self._obs, self._memory, rng), finished)
-                self._memory.set_previous(reward=reward)
-                ended = terminated | truncated
-                for index in np.flatnonzero((ended | (step == max_steps)) & ~finished).tolist():
-                    episodes[index], finished[index] = self._end(index, capped=not ended[index]), True
+                action = self._policy.act(self._obs, self._memory, rng)
+                rows = self._step(action, finished)
+                self._memory.set_previous(reward=rows.reward)
+                ended = rows.terminated | rows.truncated
+                stopping = (ended | (step == max_steps)) & ~finished
+                for index in np.flatnonzero(stopping).tolist():
+                    episodes[index] = self._end(index, capped=not ended[index])
+                    finished[index] = True
                 if finished.all():
                     break
                 self._idle = None
-                if ended.any() and not self._envs.can_pause:
+                if self._envs.in_lockstep and ended.any():
                     self._restart(np.flatnonzero(ended))
         return [episodes[index] for index in range(len(seeds))]
 
-    def _step(
-        self, action: np.ndarray, finished: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        hooks = self._monitor.hooks
-        if self._observations.masks.source or hooks:
-            acting = np.ones(len(action), bool) if finished is None else ~finished
-            acting[[] if self._idle is None else self._idle] = False
-            self._observations.masks.check_any_legal(self._obs, acting)
+    def _step(self, action: np.ndarray, finished: np.ndarray | None) -> Rows:
+        """Returns a row for every lane. Envs that are `finished` wait if they can, and their rows mean nothing."""
+        monitor = self._monitor
+        if self._masks.source:
+            self._masks.check_any_legal(self._obs, self._acting(finished))
         self._lengths += 1
         actions = self._module_spec.actions.to_env(action)
-        for index in self._monitor.followed:
-            move = Move(DEFAULT_POLICY, self._observation(index), self._envs.masks([index])[0], actions[index])
-            self._monitor.acted(index, {None: move})
+        for index in monitor.followed:
+            obs, mask = self._observation(index)
+            monitor.acted(index, {None: Move(DEFAULT_POLICY, obs, mask, actions[index])})
+
         with self.in_envs:
-            obs, reward, terminated, truncated = self._envs.step(actions, finished)
-        self._obs = self._stack(obs)
-        self._returns += reward
-        for index in self._monitor.followed:
-            self._monitor.paid(index, {None: reward[index]})
+            if finished is None or self._envs.in_lockstep or not finished.any():
+                self._envs.send(self._ids, actions)
+            else:
+                ids = np.flatnonzero(~finished).tolist()
+                self._envs.send(ids, [actions[index] for index in ids])
+            rows = self._envs.receive()
+        if len(rows.ids) < len(self._ids):
+            rows = self._for_every_lane(rows)
+        self._observe(rows)
+
+        self._returns += rows.reward
+        for index in monitor.followed:
+            monitor.paid(index, {None: rows.reward[index]})
         with self.in_envs:
-            self._monitor.stepped()
-        self._monitor.cap(self._returns)
-        if hooks:
-            for index in np.flatnonzero(acting).tolist():
-                step = actions[index], obs[index], float(reward[index]), self._envs.env_and_info(index)[1]
-                hooks.stepped(index, step, terminated=bool(terminated[index]), truncated=bool(truncated[index]))
-        return reward, terminated, truncated
+            monitor.stepped()
+        monitor.cap(self._returns)
+        if monitor.hooks:
+            for index in np.flatnonzero(self._acting(finished)).tolist():
+                monitor.hooks.stepped(
+                    index,
+                    action=actions[index],
+                    obs=rows.obs[index],
+                    reward=float(rows.reward[index]),
+                    info=self._envs.env_and_info(index)[1],
+                    terminated=bool(rows.terminated[index]),
+                    truncated=bool(rows.truncated[index]),
+                )
+        return rows
+
+    def _acting(self, finished: np.ndarray | None) -> np.ndarray:
+        """The lanes whose actions count in this step."""
+        acting = np.ones(len(self._ids), bool) if finished is None else ~finished
+        if self._idle is not None:
+            acting[self._idle] = False
+        return acting
+
+    def _for_every_lane(self, rows: Rows) -> Rows:
+        """An env that is waiting shows its final observation again, with no reward and no ending."""
+        observations = list(self._rows.obs)
+        masks = list(self._rows.masks)
+        for index, obs, mask in zip(rows.ids, rows.obs, rows.masks, strict=True):
+            observations[index] = obs
+            masks[index] = mask
+        answered = np.array(rows.ids)
+
+        def padded(values: np.ndarray) -> np.ndarray:
+            column = np.zeros(len(self._ids), values.dtype)
+            column[answered] = values
+            return column
+
+        return Rows(
+            ids=self._ids,
+            obs=observations,
+            masks=masks,
+            reward=padded(rows.reward),
+            terminated=padded(rows.terminated),
+            truncated=padded(rows.truncated),
+            lives_lost=None if rows.lives_lost is None else padded(rows.lives_lost),
+        )
+
+    def _extra_row(self, outputs: Columns, valid: np.ndarray) -> Columns:
+        """Each extra column's values for the step that has just been taken, `[lanes, ...]`."""
+        row = read_outputs(self._fragment_spec.from_outputs, outputs)
+        for name, column in self._fragment_spec.from_info.items():
+            row[name] = np.zeros((len(valid), *column.shape), np.float32)
+            for index in np.flatnonzero(valid).tolist():
+                row[name][index] = read_info_entry(name, column, self._envs.info_entry(index, column.key), index)
+        return row
 
     def _successor(self) -> Tree:
         return {"inputs": {"obs": self._obs, **self._memory.previous}, "state": self._memory.state}
@@ -177,19 +260,23 @@ class SingleAgentSampler(Sampler):
     def _create_episodes(self, indices: Iterable[int]) -> None:
         if self._monitor.hooks:
             for index in indices:
-                self._monitor.hooks.created(index, EpisodeHistory())
+                self._monitor.hooks.created(index)
 
     def _first_sight(self, index: int) -> tuple[Any, Any]:
-        return self._observation(index), self._envs.env_and_info(index)[1]
+        return self._observation(index).obs, self._envs.env_and_info(index)[1]
 
-    def _observation(self, index: int) -> Any:
+    def _observation(self, index: int) -> AgentObservation:
         """An env's current observation, as it gave it."""
-        return self._restarted[index] if index in self._restarted else self._seen[index]
+        if self._restarted and index in self._restarted.ids:
+            place = self._restarted.ids.index(index)
+            return AgentObservation(self._restarted.obs[place], self._restarted.masks[place])
+        return AgentObservation(self._rows.obs[index], self._rows.masks[index])
 
-    def _stack(self, observations: Sequence[Any]) -> Columns:
-        self._seen = observations
-        self._restarted: dict[int, Any] = {}
-        return self._policy.stack(observations, self._envs.masks(range(len(observations))))
+    def _observe(self, rows: Rows) -> None:
+        """`rows` has one for every lane."""
+        self._rows = rows
+        self._restarted: Rows | None = None  # the answers of the envs that have been reset since
+        self._obs = self._policy.stack(rows.obs, rows.masks)
 
     def _end(self, index: int, *, capped: bool = False) -> Episode:
         total = float(self._returns[index])
@@ -197,23 +284,27 @@ class SingleAgentSampler(Sampler):
         return self._monitor.ended(index, episode)
 
     def _restart(self, indices: np.ndarray) -> None:
+        ids = indices.tolist()
         self._lengths[indices] = 0
-        self._create_episodes(indices.tolist())
+        self._create_episodes(ids)
         with self.in_envs:
-            firsts = self._envs.restart(indices.tolist())
-        if firsts is None:
+            self._envs.reset(ids)
+            firsts = self._envs.receive()
+        if not firsts.ids:  # they will answer after the next step
             self._idle = indices
             return
         try:
-            tree.assign(self._obs, indices, self._policy.stack(firsts, self._envs.masks(indices.tolist())))
+            tree.assign(self._obs, indices, self._policy.stack(firsts.obs, firsts.masks))
         except EnvFault as fault:
-            raise EnvFault(int(indices[fault.index]), str(fault)) from None
-        self._restarted = dict(zip(indices.tolist(), firsts, strict=True))
+            raise EnvFault(ids[fault.index], str(fault)) from None
+        self._restarted = firsts
         self._begin(indices)
 
     def _begin(self, indices: np.ndarray) -> None:
         self._memory.reset(indices)
-        self._first[indices], self._returns[indices], self._lengths[indices] = True, 0.0, 0
+        self._first[indices] = True
+        self._returns[indices] = 0.0
+        self._lengths[indices] = 0
         for index in indices.tolist():
             self._began(index)
 
@@ -222,14 +313,19 @@ class SingleAgentSampler(Sampler):
             return np.zeros((length, lanes, *shape), dtype)
 
         actions = self._module_spec.actions
-        outputs = {"action_dist_inputs": (actions.dist_size,), "value": ()}
-        return {
+        steps: Tree = {
             "inputs": self._module_spec.zero_inputs(length, lanes),
             "action": column(actions.dtype, *actions.shape),
-            **{name: column(np.float32, *outputs[name]) for name in self._fragment_spec.outputs},
             "reward": column(np.float32),
-            **{name: column(bool) for name in ("first", "terminated", "truncated")},
+            "first": column(bool),
+            "terminated": column(bool),
+            "truncated": column(bool),
             "weights_iteration": np.full((length, lanes), self._policy.iteration, np.int32),
             "valid": np.ones((length, lanes), bool),
-            **{name: np.full((length, lanes), NO_ROW, np.int32) for name in ("state_row", "successor_row")},
+            "state_row": np.full((length, lanes), NO_ROW, np.int32),
+            "successor_row": np.full((length, lanes), NO_ROW, np.int32),
         }
+        if self._fragment_spec.policy_outputs:
+            steps["action_dist_inputs"] = column(np.float32, actions.dist_size)
+            steps["value"] = column(np.float32)
+        return steps

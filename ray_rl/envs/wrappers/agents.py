@@ -23,7 +23,9 @@ class AgentsFromTuple(ParallelEnv):
             pair[1] or ()
         ):
             raise ConfigError("needs Tuples of observations and of actions, with one entry in each for every agent.")
-        self.env, self.metadata, self.render_mode = env, env.metadata, env.render_mode
+        self.env = env
+        self.metadata = env.metadata
+        self.render_mode = env.render_mode
         self.possible_agents = [f"agent_{number}" for number in range(len(env.action_space))]
         self.agents: list[str] = []
 
@@ -40,7 +42,8 @@ class AgentsFromTuple(ParallelEnv):
 
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         obs, reward, terminated, truncated, info = self.env.step(tuple(actions[agent] for agent in self.agents))
-        count, over = len(self.agents), bool(np.logical_or(terminated, truncated).all())
+        count = len(self.agents)
+        over = bool(np.logical_or(terminated, truncated).all())
         outcome = (reward, np.logical_and(terminated, over), np.logical_and(truncated, over))
         self.agents = [] if over else self.agents
         by_agent = (self._by_agent(np.broadcast_to(each, count).tolist()) for each in outcome)

@@ -40,7 +40,8 @@ def atari(
         raise ConfigError(f"has frame_skip {frame_skip}, but the env skips frames itself. Use its NoFrameskip-v4 id.")
     skip = 1 if own_skip > 1 else 4 if frame_skip is None else frame_skip
     if game.continuous or game.get_action_meanings()[0] != "NOOP":  # Gymnasium waits by taking action 0
-        env, noop_max = _IdleStart(env, noop_max * own_skip), 0
+        env = _IdleStart(env, noop_max * own_skip)
+        noop_max = 0
     size = (screen_size[0], screen_size[-1]) if isinstance(screen_size, tuple | list) else screen_size
     env = Lives(AtariPreprocessing(env, noop_max, skip, size), report=terminal_on_life_loss)
     env.metadata = env.metadata | {"render_fps": _FRAMES_A_SECOND / (skip * own_skip)}
@@ -61,7 +62,8 @@ class _IdleStart(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Any, most_frames: int) -> None:
         super().__init__(env)
-        self._ale, self._most_frames = env.unwrapped.ale, most_frames
+        self._ale = env.unwrapped.ale
+        self._most_frames = most_frames
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
@@ -98,7 +100,8 @@ class Lives(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         lives = self._ale.lives()
         obs, reward, terminated, truncated, info = self.env.step(action)
-        total, lost = float(reward), self._ale.lives() < lives
+        total = float(reward)
+        lost = self._ale.lives() < lives
         if lost and self._fire is not None and not (terminated or truncated):
             obs, reward, terminated, truncated, info = self.env.step(self._fire)
             total += float(reward)

@@ -6,9 +6,10 @@ from typing import Any
 
 import gymnasium as gym
 
-from ray_rl.envs.multi_agent import AdapterWrapper, Agent, Ending, MultiAgentAdapter, Turn, adapter_for
+from ray_rl.envs.multi_agent import AdapterWrapper, MultiAgentAdapter, adapter_for
 from ray_rl.envs.rendering import layers_of
 from ray_rl.envs.returned import checked_step
+from ray_rl.envs.turn import Agent, Ending, Turn
 
 # Where Gymnasium's wrapper and vector envs, PettingZoo, MiniGrid and POPGym keep their limits.
 _LIMITS = ("_max_episode_steps", "max_episode_steps", "max_cycles", "max_steps", "max_episode_length")
@@ -22,21 +23,25 @@ def time_limit(env: Any) -> int:
         declared.append(getattr(getattr(layer, "spec", None), "max_episode_steps", None))
         if hasattr(getattr(layer, "ale", None), "getInt"):
             declared.append(layer.ale.getInt("max_num_frames_per_episode"))
-    longest = max((int(float(each)) for each in declared if isinstance(each, Real) and math.isfinite(each)), default=0)
+    finite = [int(float(each)) for each in declared if isinstance(each, Real) and math.isfinite(each)]
+    longest = max(finite, default=0)
     # In a turn-based env, a cycle has a step for each agent.
     return longest * max(len(getattr(env, "possible_agents", None) or ()), 1)
 
 
 def with_endings(env: Any, *, horizon: int | None, no_done_at_end: bool) -> Any:
     """Truncate episodes after `horizon` env steps. With `no_done_at_end`, every termination is a truncation too."""
-    adapter, limit = adapter_for(env), horizon or math.inf
+    adapter = adapter_for(env)
+    limit = horizon or math.inf
     return _AllAgents(adapter, limit, no_done_at_end) if adapter else _OneAgent(env, limit, no_done_at_end)
 
 
 class _OneAgent(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Any, horizon: float, only_truncates: bool) -> None:
         super().__init__(env)
-        self._horizon, self._only_truncates, self._steps = horizon, only_truncates, 0
+        self._horizon = horizon
+        self._only_truncates = only_truncates
+        self._steps = 0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._steps = 0
@@ -46,14 +51,17 @@ class _OneAgent(gym.Wrapper[Any, Any, Any, Any]):
         obs, reward, terminated, truncated, info = checked_step(0, self.env.step(action))
         self._steps += 1
         if self._only_truncates:
-            terminated, truncated = False, terminated or truncated
+            truncated = terminated or truncated
+            terminated = False
         return obs, reward, terminated, truncated or self._steps >= self._horizon, info
 
 
 class _AllAgents(AdapterWrapper):
     def __init__(self, inner: MultiAgentAdapter, horizon: float, only_truncates: bool) -> None:
         super().__init__(inner)
-        self._horizon, self._only_truncates, self._steps = horizon, only_truncates, 0
+        self._horizon = horizon
+        self._only_truncates = only_truncates
+        self._steps = 0
 
     def reset(self, seed: int | None) -> None:
         super().reset(seed)
@@ -67,8 +75,10 @@ class _AllAgents(AdapterWrapper):
         turn = super().observe()
         if self._steps >= self._horizon and not turn.over:
             turn.rewards |= self.pending_rewards()
+            turn.infos = {**self.infos(), **turn.infos}  # for the agents that were waiting for their turn
             turn.endings |= {agent: Ending(False, each.obs) for agent, each in turn.observations.items()}
-            turn.observations, turn.over = {}, Ending(terminated=False)
+            turn.observations = {}
+            turn.over = Ending(terminated=False)
         if self._only_truncates:
             turn.endings = {agent: Ending(False, ending.obs) for agent, ending in turn.endings.items()}
             turn.over = turn.over and Ending(terminated=False)

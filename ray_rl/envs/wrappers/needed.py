@@ -65,7 +65,8 @@ def wrapped_as_in_training(env: Any, wrappers: Sequence[Wrapper], unseen: Sequen
     """For a user's own plain env. A wrapper that is `unseen` would not show if it were applied twice, either."""
     had = {type(layer) for layer in layers_of(env)}
     for wrapper, is_unseen in zip(wrappers, unseen, strict=True):
-        inner, env = env, wrapper(env)
+        inner = env
+        env = wrapper(env)
         if is_unseen and env is not inner and type(env) in had:
             raise ConfigError(
                 f"this env has {type(env).__name__} already. Give wrap() the plain env, or use this one as it is, "

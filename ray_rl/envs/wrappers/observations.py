@@ -131,9 +131,11 @@ class _FrameStack(Transform):
         self._choices = None if isinstance(space, spaces.Box) else space
         frame = space if isinstance(space, spaces.Box) else spaces.Box(0, 1, (spaces.flatdim(space),))
         blank = np.zeros(frame.shape or (1,), frame.dtype)
-        low, high = np.minimum(frame.low, blank), np.maximum(frame.high, blank)
+        low = np.minimum(frame.low, blank)
+        high = np.maximum(frame.high, blank)
         self.space = spaces.Box(np.tile(low, count), np.tile(high, count), dtype=blank.dtype.type)
-        self._blanks, self._frames = [blank] * count, deque([blank], count)
+        self._blanks = [blank] * count
+        self._frames = deque([blank], count)
 
     def __call__(self, obs: Any, action: Any, reward: float) -> Any:
         if action is None:
@@ -148,7 +150,8 @@ class _EachPart(Transform):
     """A transform for each entry of a Dict or a Tuple."""
 
     def __init__(self, parts: dict[Any, Transform], *, has_keys: bool) -> None:
-        self._parts, self._has_keys = parts, has_keys
+        self._parts = parts
+        self._has_keys = has_keys
         inner = [(key, part.space) for key, part in parts.items()]
         self.space = spaces.Dict(inner) if has_keys else spaces.Tuple([space for _, space in inner])
 
@@ -179,7 +182,8 @@ class _PreviousSteps(Transform):
         shapes = {self._actions_key: (action_count, spaces.flatdim(actions)), rewards_key: (reward_count, 1)}
         _require_small(math.prod(shapes[self._actions_key]), "actions")
         self._past: dict[str, Any] = {key: np.zeros(shape, np.float32) for key, shape in shapes.items() if shape[0]}
-        self._actions, self._has_keys = actions, keys is None and isinstance(observations, spaces.Dict)
+        self._actions = actions
+        self._has_keys = keys is None and isinstance(observations, spaces.Dict)
         if taken := self._past.keys() & self._keyed(observations).keys():
             raise ConfigError(f"would replace the observation's own {min(taken)!r}. Give it other keys.")
         added = {key: spaces.Box(-np.inf, np.inf, (past.size,)) for key, past in self._past.items()}

@@ -6,15 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from ray_rl.algorithms import find_algorithm
-from ray_rl.callbacks.setting import find_callbacks
 from ray_rl.config import limits, stored
 from ray_rl.config.parse import evaluation_settings
 from ray_rl.config.self_play import MAIN, PAST
 from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.machine import cpu_count
-from ray_rl.env_runners.env_runner import EnvRunnerSpec
 from ray_rl.env_runners.evaluation.selection import Selection
+from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.native import NativeVector
@@ -22,12 +21,15 @@ from ray_rl.envs.source import Registry, env_source
 from ray_rl.modules.acting import GpuUse
 from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
 from ray_rl.modules.spaces.masks import mask_source
+from ray_rl.rllib.callback_setting import find_callbacks
+from ray_rl.rllib.runner_hooks import MakeRunnerCallbacks
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
 from ray_rl.training.plan.memory import check_memory
 from ray_rl.training.plan.policies import scripted_players
 
 DEFAULT_ENVS_PER_RUNNER = 8
-DEFAULT_REPLAY_FRAGMENT_LENGTH, DEFAULT_ASYNCHRONOUS_FRAGMENT_LENGTH = 4, 32
+DEFAULT_REPLAY_FRAGMENT_LENGTH = 4
+DEFAULT_ASYNCHRONOUS_FRAGMENT_LENGTH = 32
 DEFAULT_MAX_EPISODE_STEPS = 10_000
 
 
@@ -40,7 +42,8 @@ def env_runner_spec(
     trained: dict[str, Settings],
 ) -> EnvRunnerSpec:
     """`trained` has the own settings of each policy that learns. A pool with none evaluates."""
-    algorithm, asked = find_algorithm(settings.algorithm), pool.num_envs_per_env_runner
+    algorithm = find_algorithm(settings.algorithm)
+    asked = pool.num_envs_per_env_runner
     inherited = not trained and "num_envs_per_env_runner" not in settings.evaluation_config
     if env.vector_size and asked not in (None, env.vector_size) and not inherited:
         raise ConfigError(
@@ -57,7 +60,9 @@ def env_runner_spec(
     scripted = scripted_players(settings)
     opponents = [name for name in scripted if any(name in names for names in mapping.policies_of.values())]
     if settings.self_play and trained:  # the named opponents are evaluation's
-        module_specs, scripted, opponents = {MAIN: module_specs[MAIN]}, {}, [PAST]
+        module_specs = {MAIN: module_specs[MAIN]}
+        scripted = {}
+        opponents = [PAST]
     elif settings.self_play:
         opponents = list(settings.self_play.evaluated_against)
     frozen = module_specs.keys() - (settings.multiagent.policies_to_train or module_specs)
@@ -79,6 +84,7 @@ def env_runner_spec(
         record_fps=pool.record_fps,
         render_env=pool.render_env,
         callbacks=find_callbacks(settings.callbacks),
+        make_hooks=MakeRunnerCallbacks(stored.to_json(settings.as_dict())),
         explorations={name: algorithm(own).exploration_spec() for name, own in trained.items()},
         whole_episodes=whole_episodes,
         clip_rewards=env.source.uses("atari") if settings.clip_rewards is None else settings.clip_rewards,
@@ -87,7 +93,6 @@ def env_runner_spec(
         opponents=opponents,
         seats=list(env.spaces) if settings.self_play else (),
         native=_native_vector(settings, env, num_envs) if trained else None,
-        shown_settings=stored.to_json(settings.as_dict()),
     )
     if trained:
         _check_env_count(settings, spec)

@@ -197,9 +197,11 @@ def _assignments(by_env: Mapping[tuple[int, int], Attributes], pool: dict[str, A
 
 def _change(call: EnvCall) -> _Change:
     as_json = stored.to_json({"method": call.method, "arguments": [*call.arguments], "keywords": call.keywords})
-    name, values = call.method, [*call.arguments, *call.keywords.values()]
+    name = call.method
+    values = [*call.arguments, *call.keywords.values()]
     if call.method == ASSIGN:
-        name, values = ".".join(call.arguments[0]), [call.arguments[1]]
+        name = ".".join(call.arguments[0])
+        values = [call.arguments[1]]
     named = {name: values}  # a secret is told by the name that goes with it
     if values and isinstance(values[0], str):
         named[values[0]] = values[1:]

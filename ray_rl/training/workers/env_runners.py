@@ -9,9 +9,12 @@ from ray_rl.cluster.placement import Placement
 from ray_rl.cluster.pool import Call, Factory, Pool, PoolSpec, WorkerId
 from ray_rl.core import Weights
 from ray_rl.core.errors import WorkerLost
-from ray_rl.env_runners.env_runner import EnvCall, EnvRunner, EnvRunnerSpec, Rollout
+from ray_rl.env_runners.env_changes import EnvCall
+from ray_rl.env_runners.env_runner import EnvRunner
+from ray_rl.env_runners.rollout import Rollout
+from ray_rl.env_runners.runner_spec import EnvRunnerSpec
+from ray_rl.pipeline.iteration import Iteration
 from ray_rl.storage.checkpoint import PolicyState
-from ray_rl.training.results import Iteration
 from ray_rl.training.workers.parameter_noise import ParameterNoise
 from ray_rl.video.download import Download, VideoDownloader
 from ray_rl.video.recorder import Recordings
@@ -59,7 +62,9 @@ class EnvRunnerClient:
         noise: ParameterNoise | None = None,
     ) -> None:
         """With `to_shards`, fragments are for replay actors, which fetch large ones straight from the runners."""
-        self.pool, self.spec, self.downloader = pool, spec, downloader
+        self.pool = pool
+        self.spec = spec
+        self.downloader = downloader
         self._to_shards = to_shards
         self._noise = noise
         self._snapshots: dict[str, Any] = {}  # self-play's, as the pool shares them
@@ -90,7 +95,8 @@ class EnvRunnerClient:
 
     def ask_all(self, method: str, *arguments: Any) -> list[Any]:
         """The answers of the runners that are up, at least one. One that is being replaced gets the call once it is."""
-        pool, answers = self.pool, list[Any]()
+        pool = self.pool
+        answers = list[Any]()
         calls = [pool.call(index, method, *arguments) for index in range(pool.size)]
         while not answers:
             for index in pool.wait_for_any():
@@ -107,7 +113,8 @@ class EnvRunnerClient:
         """Count a runner's rollout into the iteration."""
         if rollout.episodes:
             self.pool.reset_failures(index)
-        ask, node = partial(self.pool.ask, index), self.pool.node_ids[index]
+        ask = partial(self.pool.ask, index)
+        node = self.pool.node_ids[index]
         if self._noise:
             self._noise.note(index, rollout.parameter_noise)
         iteration.env_steps += rollout.env_steps

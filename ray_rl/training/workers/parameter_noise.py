@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import geometric_mean
 from typing import Any
 
-from ray_rl.env_runners.env_runner import EnvRunnerSpec
+from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 
 
 class ParameterNoise:

@@ -1,0 +1,172 @@
+"""Setting a runner up: making its envs, policies, recorder, callbacks and sampler, and joining them."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+
+from ray_rl.callbacks import Callbacks, EndedEpisode
+from ray_rl.callbacks.own import episode_metrics
+from ray_rl.config.self_play import MAIN, PAST
+from ray_rl.core.fragment import DEFAULT_POLICY, Episode
+from ray_rl.core.mailbox import Mailbox
+from ray_rl.env_runners.env_changes import EnvCall, repeat
+from ray_rl.env_runners.filming.monitor import SHOWN_ENV, EpisodeMonitor
+from ray_rl.env_runners.hooks import RunnerHooks
+from ray_rl.env_runners.runner_spec import EnvRunnerSpec
+from ray_rl.env_runners.sampling.mapping import CheckedMapping
+from ray_rl.env_runners.sampling.multi_agent import MultiAgentSampler
+from ray_rl.env_runners.sampling.policy_group import Group
+from ray_rl.env_runners.sampling.sampler import Sampler
+from ray_rl.env_runners.sampling.scripted import ScriptedGroup
+from ray_rl.env_runners.sampling.self_play import PastSelves, Seating
+from ray_rl.env_runners.sampling.single_agent import SingleAgentSampler
+from ray_rl.envs.factory import make_envs
+from ray_rl.envs.multi_agent import MultiAgentEnvs
+from ray_rl.envs.protocol import Envs
+from ray_rl.envs.rendering import HUMAN, RGB
+from ray_rl.envs.single_agent import SingleAgentEnvs
+from ray_rl.envs.source import EnvContext
+from ray_rl.modules.acting import BatchPolicy
+from ray_rl.modules.exploration import ExplorationSpec, Explorer
+from ray_rl.video.frames import Renderer
+from ray_rl.video.recorder import Recorder
+from ray_rl.video.sender import FrameSender
+
+
+@dataclass(frozen=True)
+class RunnerPlace:
+    """Which of its pool's runners this is."""
+
+    name: str  # for errors
+    index: int
+    worker_index: int  # what its envs are told: the index plus one, or 0 in the driver
+
+
+class Assembly:
+    """The parts of one runner. `closing` is given those that need to be closed.
+
+    The envs get `env_calls` before their first reset. With a `window`, one env's frames are sent to it.
+    """
+
+    def __init__(
+        self,
+        spec: EnvRunnerSpec,
+        place: RunnerPlace,
+        window: Mailbox | None,
+        env_calls: Sequence[EnvCall],
+        closing: ExitStack,
+    ) -> None:
+        self.spec = spec
+        self.place = place
+        self.records = bool(spec.record_env) and (place.index == 0 or not spec.training)
+        self.envs = make_envs(partial(self._make_env, shown=window is not None), spec.num_envs, spec.env.name)
+        closing.callback(self.envs.close)
+
+        renderer = Renderer(self.envs.render, spec.env.name)
+        fps = spec.record_fps or self.envs.frame_rate()
+        self.recorder = Recorder(renderer, fps)
+        closing.callback(self.recorder.close)
+        sender = None
+        if window:
+            sender = FrameSender(renderer, window, self.recorder.notify, fps if spec.paced else None)
+
+        self.policies = {name: self._policy(name, training=name in spec.trained) for name in spec.module_specs}
+        self.explorers = {
+            name: Explorer(policy, spec.explorations.get(name, ExplorationSpec()))
+            for name, policy in self.policies.items()
+        }
+        self.seating = Seating(spec.seats, spec.opponents) if spec.seats else None
+        self.past_selves = PastSelves(partial(self._policy, MAIN, training=False), self.envs.size)
+
+        warn = partial(self.recorder.notify, logging.WARNING)
+        context = EnvContext(spec.env.config, place.worker_index, 0, spec.env.num_workers)
+        self.hooks: RunnerHooks = spec.make_hooks(spec.callbacks, self.envs, context, warn)
+        repeat(env_calls, self.envs, place.worker_index, warn)
+
+        self.monitor = EpisodeMonitor(
+            envs=self.envs,
+            recorder=self.recorder,
+            sender=sender,
+            hooks=self.hooks.episodes,
+            measure=partial(self._measure, self.hooks.own, self.envs) if self.hooks.own else None,
+            policies=self.policies,
+            pool_name=spec.pool_name,
+            max_video_steps=spec.max_episode_steps,
+            opponents=spec.opponents,
+        )
+        self.sampler: Sampler
+        if isinstance(self.envs, MultiAgentEnvs):
+            self.sampler = self._multi_agent_sampler(self.envs)
+        else:
+            self.sampler = self._single_agent_sampler(self.envs)
+
+    def _make_env(self, vector_index: int, *, shown: bool) -> object:
+        spec = self.spec
+        if spec.native:
+            return spec.native.make()
+        render_modes = []
+        if self.records and (vector_index == 0 or not spec.training):
+            render_modes = [RGB]
+        elif shown and vector_index == SHOWN_ENV:
+            render_modes = [RGB, HUMAN]
+        return spec.env.make(self.place.worker_index, vector_index, render_modes)
+
+    def _policy(self, name: str, *, training: bool) -> BatchPolicy:
+        spec = self.spec
+        return BatchPolicy(
+            spec.module_specs[name],
+            spec.framework,
+            training=training,
+            gpu=spec.gpu,
+            lanes=self.envs.size,
+            use_memory=spec.use_memory or name in spec.opponents,
+            recorded=True,
+        )
+
+    def _single_agent_sampler(self, envs: SingleAgentEnvs) -> SingleAgentSampler:
+        return SingleAgentSampler(
+            name=self.place.name,
+            envs=envs,
+            policy=self.policies[DEFAULT_POLICY],
+            explorer=self.explorers[DEFAULT_POLICY],
+            monitor=self.monitor,
+            fragment_spec=self.spec.fragment_spec,
+        )
+
+    def _multi_agent_sampler(self, envs: MultiAgentEnvs) -> MultiAgentSampler:
+        spec = self.spec
+        assign = self.seating or CheckedMapping(
+            spec.policy_mapping, spec.policies, spec.module_specs, envs, self.place.worker_index
+        )
+        opponents: dict[str, Group] = {}
+        if self.seating and spec.training:
+            opponents[PAST] = self.past_selves
+        for name, player in spec.scripted.items():
+            opponents[name] = ScriptedGroup(name, player, envs)
+        return MultiAgentSampler(
+            name=self.place.name,
+            envs=envs,
+            policies=self.policies,
+            explorers=self.explorers,
+            opponents=opponents,
+            assign=assign,
+            monitor=self.monitor,
+            fragment_spec=spec.fragment_spec,
+        )
+
+    def _measure(self, callbacks: list[Callbacks], envs: Envs, index: int, episode: Episode) -> dict[str, float]:
+        env, info = envs.env_and_info(index)
+        ended = EndedEpisode(
+            total_return=episode.total_return,
+            length=episode.length,
+            policy_returns=deepcopy(episode.policy_returns),
+            info=info,
+            env=env,
+            evaluation=not self.spec.training,
+            worker_index=self.place.worker_index,
+            vector_index=index,
+        )
+        return episode_metrics(callbacks, ended)

@@ -1,0 +1,117 @@
+"""A runner's part in training: one rollout after another, with the weights that it is sent, and a video at times."""
+
+import math
+import time
+
+import numpy as np
+
+from ray_rl.core import Fragment, Weights
+from ray_rl.core.seeds import SeedStream, derive, generator
+from ray_rl.env_runners.assembly import Assembly
+from ray_rl.env_runners.rollout import FragmentSummary, Rollout
+from ray_rl.modules.acting import one_thread
+from ray_rl.modules.normaliser import filtered_columns
+from ray_rl.modules.spaces.actions import is_bounded
+
+_ROLLOUTS_PER_RESTART = 1 << 40  # keeps a replacement's rollout numbers apart from its predecessor's
+
+
+class Collector:
+    """Making it begins the first episodes.
+
+    Their seeds depend on an env's index in the whole run, and are new after a resume or a replacement.
+    """
+
+    def __init__(self, parts: Assembly, iteration: int, restarts: int) -> None:
+        spec = parts.spec
+        self._parts = parts
+        self._spec = spec
+        self._bounded = {name for name, each in spec.module_specs.items() if is_bounded(each.action_space)}
+        self._rollouts = restarts * _ROLLOUTS_PER_RESTART
+        self._interrupted = False  # a call ended in the middle of a step
+        self._recorded_at = -math.inf
+        self._just_restarted = restarts > 0  # if so it waits to record, in case recording caused the failure
+
+        again = [restarts] if restarts else []
+        self._rng = generator(spec.seed, SeedStream.TRAINING_NOISE, iteration, parts.place.index, *again)
+        first = parts.place.index * parts.envs.size
+        indices = range(first, first + parts.envs.size)
+        seeds = [derive(spec.seed, SeedStream.TRAINING_ENVS, iteration, index, *again) for index in indices]
+        parts.sampler.reset(seeds)
+
+    def rollout(self, length: int, weights: dict[str, Weights] | None) -> Rollout:
+        """Take `length` steps in every env. Without `weights`, the fragment carries on from the last one."""
+        parts = self._parts
+        sampler = parts.sampler
+        began = time.perf_counter()
+        sampler.in_envs.lap()
+        if self._interrupted:
+            sampler.reset(self._rng.integers(2**31, size=parts.envs.size).tolist())
+        if weights is not None:
+            self._load(weights)
+        self._request_videos()
+
+        self._interrupted = True
+        self._rollouts += 1
+        with one_thread(parts.policies.values()):
+            sample = sampler.sample_to_ends if self._spec.whole_episodes else sampler.sample
+            fragments, episodes, env_steps = sample(length, self._rng)
+            fragments = {name: self._finished(name, fragment) for name, fragment in fragments.items()}
+        parts.monitor.sampled()
+        logged = parts.hooks.take_logged()
+        summaries = {name: self._summary(name, fragment) for name, fragment in fragments.items()}
+        self._interrupted = False
+
+        env_s = sampler.in_envs.lap()
+        acting_s = time.perf_counter() - began - env_s
+        return Rollout(
+            episodes=episodes,
+            recordings=parts.recorder.collect(),
+            fragments=fragments,
+            env_steps=env_steps,
+            number=self._rollouts,
+            env_s=env_s,
+            acting_s=acting_s,
+            logged=logged,
+            summaries=summaries,
+            parameter_noise={name: explorer.stddev for name, explorer in parts.explorers.items() if explorer.stddev},
+        )
+
+    def _load(self, weights: dict[str, Weights]) -> None:
+        parts = self._parts
+        parts.monitor.before_new_weights()
+        for name, policy in parts.policies.items():
+            if name in self._spec.trained:
+                parts.explorers[name].load(weights[name], self._rng)
+            else:
+                policy.load(weights[name])
+            parts.monitor.weights_iteration = policy.iteration
+        if not self._spec.fragment_spec.for_replay:  # replay's sequences run on across fragments
+            parts.sampler.start_sequences()
+
+    def _request_videos(self) -> None:
+        monitor = self._parts.monitor
+        now = time.monotonic()
+        if self._just_restarted:
+            self._recorded_at = now
+            self._just_restarted = False
+        elif self._parts.records and not monitor.busy and now - self._recorded_at >= self._spec.record_interval_s:
+            self._recorded_at = now
+            for episode in range(self._spec.selection.count):
+                monitor.request_video(0, episode)
+
+    def _finished(self, name: str, fragment: Fragment) -> Fragment:
+        self._parts.explorers[name].adapt(fragment)
+        fragment = self._spec.with_clipped_rewards(fragment)
+        return self._spec.fragment_spec.finished(fragment, self._parts.policies[name])
+
+    def _summary(self, name: str, fragment: Fragment) -> FragmentSummary:
+        steps = fragment.steps
+        action_size = None
+        if name in self._bounded and steps["valid"].any():
+            action_size = float(np.minimum(np.abs(steps["action"][steps["valid"]]), 1).mean())
+        filtered = None
+        if self._spec.fragment_spec.for_replay and (names := filtered_columns(self._spec.module_specs[name])):
+            columns = steps["inputs"]["obs"] | fragment.central
+            filtered = {each: columns[each] for each in names}, steps["valid"]
+        return FragmentSummary(action_size, filtered)

@@ -1,0 +1,31 @@
+"""What a runner returns from one call to sample or evaluate."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ray_rl.core import Episode, Fragment
+from ray_rl.modules.spaces.observations import Columns
+from ray_rl.video.recorder import Recordings
+
+
+class FragmentSummary(NamedTuple):
+    """What the driver reads of a fragment, which may go to its replay shard without passing through the driver."""
+
+    action_size: float | None  # the mean over a bounded Box action's entries, where 1 is a bound
+    filtered: tuple[Columns, np.ndarray] | None  # for replay: the columns that have statistics, and the valid steps
+
+
+@dataclass(frozen=True)
+class Rollout:
+    episodes: list[Episode]  # that ended
+    recordings: Recordings
+    fragments: dict[str, Fragment]  # by policy
+    env_steps: int = 0
+    number: int = 0  # one more than the previous rollout's exactly when this one continues it
+    env_s: float = 0.0
+    acting_s: float = 0.0  # the rest of the call
+    logged: list[Any] = field(default_factory=list)  # by callbacks
+    summaries: dict[str, FragmentSummary] = field(default_factory=dict)  # of the fragments
+    parameter_noise: dict[str, float] = field(default_factory=dict)  # the scales, by policy that has any

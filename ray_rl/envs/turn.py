@@ -1,0 +1,42 @@
+"""What one env shows its agents after a reset or a step. A single agent has the id None."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+Agent = Hashable
+
+
+class AgentObservation(NamedTuple):
+    """An agent's observation, with its action mask."""
+
+    obs: Any
+    mask: Any  # from its info dict, or None
+
+
+class Ending(NamedTuple):
+    terminated: bool  # otherwise it was truncated
+    obs: Any = None  # the final observation, if the env returned one
+
+
+@dataclass(slots=True)
+class Turn:
+    """The observations, rewards and episode endings that followed the last actions."""
+
+    observations: dict[Agent, AgentObservation] = field(default_factory=dict)  # the agents that must act now
+    rewards: dict[Agent, Any] = field(default_factory=dict)
+    endings: dict[Agent, Ending] = field(default_factory=dict)
+    over: Ending | None = None  # how the episode ended for any agent that has no ending of its own
+    infos: dict[Agent, Any] = field(default_factory=dict)  # those that a multi-agent env gave in this very turn
+
+    @property
+    def seen(self) -> dict[Agent, Any]:
+        """Every observation in it, final ones included."""
+        finals = {agent: ending.obs for agent, ending in self.endings.items() if ending.obs is not None}
+        return finals | {agent: each.obs for agent, each in self.observations.items()}
+
+    def showing(self, seen: Mapping[Agent, Any]) -> "Turn":
+        """The same turn, with these observations in place of its own."""
+        observations = {agent: each._replace(obs=seen[agent]) for agent, each in self.observations.items()}
+        endings = {agent: ending._replace(obs=seen.get(agent)) for agent, ending in self.endings.items()}
+        return Turn(observations, self.rewards, endings, self.over, self.infos)
