@@ -19,8 +19,9 @@ class _Train(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """A setting that is typed as an option gets its true cause. Typer would answer `--seed` with `--seeds`."""
         own = {option for parameter in self.get_params(ctx) for option in parameter.opts}
-        for option in (argument.partition("=")[0] for argument in args if argument.startswith("--")):
-            if option not in own:
+        for argument in args:
+            option = argument.partition("=")[0]
+            if option.startswith("--") and option not in own:
                 _refuse_if_setting(ctx, option)
         return super().parse_args(ctx, args)
 

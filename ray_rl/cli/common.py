@@ -54,10 +54,12 @@ def located(
             return 0
         return file.line(problem.setting, experiment) or 0
 
-    return [
-        ConfigError(f"{file.path}, line {line(problem)}: {problem}") if file and line(problem) else problem
-        for problem in sorted(error.problems, key=lambda problem: line(problem) or math.inf)
-    ]
+    problems = []
+    for problem in sorted(error.problems, key=lambda problem: line(problem) or math.inf):
+        if file and line(problem):
+            problem = ConfigError(f"{file.path}, line {line(problem)}: {problem}")
+        problems.append(problem)
+    return problems
 
 
 def settings_argument(example: str) -> Any:

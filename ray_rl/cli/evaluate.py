@@ -27,7 +27,7 @@ def command(
             checkpoint, changes, episodes=episodes, record=record, render=render, dataset=dataset, trust_code=trust_code
         )
         scores = result["env_runners"]
-        played = f"{scores['num_episodes']} episode" + "s" * (scores["num_episodes"] != 1)
+        played = "1 episode" if scores["num_episodes"] == 1 else f"{scores['num_episodes']} episodes"
         typer.echo(
             f"Mean return {scores['episode_return_mean']:.6g} and length {scores['episode_len_mean']:.6g} over "
             f"{played}, with the weights of iteration {result['weights_iteration']}."

@@ -33,14 +33,15 @@ def command(
             if (combined := _as_grid(each)) is not None:
                 sections[name or ""] = combined
             else:
-                sections |= {
-                    f"{number}_{run.label}": one for number, (run, one) in enumerate(zip(runs, each, strict=True), 1)
-                }
+                for number, (run, settings) in enumerate(zip(runs, each, strict=True), 1):
+                    sections[f"{number}_{run.label}"] = settings
         typer.echo(as_yaml(sections if len(sections) > 1 else next(iter(sections.values()))), nl=False)
 
 
 def _in_order(run: Run) -> dict[str, Any]:
-    settings = {"algorithm": "PPO"} | run.settings | ({SAMPLES: run.samples} if run.samples > 1 else {})
+    settings = {"algorithm": "PPO"} | run.settings
+    if run.samples > 1:
+        settings[SAMPLES] = run.samples
     return {name: settings[name] for name in _FIRST if name in settings} | settings
 
 
@@ -48,8 +49,10 @@ def _plain(value: Any, setting: str = "") -> Any:
     """What YAML can hold. A class or a function becomes its name."""
     if isinstance(value, Mapping) and not hasattr(value, "sample"):
         return {_plain(key, setting): _plain(item, f"{setting}.{key}".lstrip(".")) for key, item in value.items()}
-    if isinstance(value, list | tuple | set):
-        return [_plain(item, setting) for item in (sorted(value) if isinstance(value, set) else value)]
+    if isinstance(value, set):
+        value = sorted(value)
+    if isinstance(value, list | tuple):
+        return [_plain(item, setting) for item in value]
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, str) and THOUSANDS.fullmatch(value) and TEXT_SETTINGS.isdisjoint(setting.split(".")):

@@ -103,22 +103,24 @@ def with_seeds(runs: list[Run], count: int) -> list[Run]:
     if any(run.samples > 1 or "seed" in run.choices for run in runs):
         raise ConfigError(f"--seeds repeats each run, so leave out {SAMPLES} and any grid_search over seed.")
     sweeps.require_few(count * len(runs), count * sum(sweeps.count_values(run.settings) for run in runs))
-    return [
-        replace(run, choices=run.choices | {"seed": seed}, settings=run.settings | {"seed": seed})
-        for run in runs
-        for seed in (int(comparable(run.settings.get("seed") or 0)) + number for number in range(count))
-    ]
+    seeded = []
+    for run in runs:
+        first = int(comparable(run.settings.get("seed") or 0))
+        for seed in range(first, first + count):
+            seeded.append(replace(run, choices=run.choices | {"seed": seed}, settings=run.settings | {"seed": seed}))
+    return seeded
 
 
 def _chosen(experiments: list[Experiment], only: str | None) -> list[Experiment]:
-    chosen, names = (
-        [each for each in experiments if only in (None, each.name)],
-        [each.name for each in experiments if each.name],
-    )
-    if not chosen:
-        hint = suggestion(only or "", names) or (f" There are: {', '.join(names)}." if names else "")
-        raise ConfigError(f"there is no experiment named {only!r}.{hint}")
-    return chosen
+    if only is None:
+        return experiments
+    if chosen := [each for each in experiments if each.name == only]:
+        return chosen
+    names = [each.name for each in experiments if each.name]
+    hint = suggestion(only, names)
+    if names and not hint:
+        hint = f" There are: {', '.join(names)}."
+    raise ConfigError(f"there is no experiment named {only!r}.{hint}")
 
 
 def _samples(given: Any) -> int:
@@ -149,4 +151,6 @@ def _names(path: sweeps.Path) -> tuple[str, ...]:
 
 
 def _label(path: sweeps.Path) -> str:
-    return ".".join(map(str, path[max(len(_names(path)) - 1, 0) :]))
+    """The setting's own name, without its sections', and then any place in its list."""
+    sections = _names(path)[:-1]
+    return ".".join(map(str, path[len(sections) :]))

@@ -26,7 +26,8 @@ _ALSO = {  # spellings that a setting's own check takes before its type is looke
     "loggers": {"type": ["string", "array", "object", "boolean"]},
     "record_select": {"type": ["string", "array"]},
     "stop": {"type": "object"},
-    **{name: {"const": "auto"} for name in ("rollout_fragment_length", "target_entropy")},
+    "rollout_fragment_length": {"const": "auto"},
+    "target_entropy": {"const": "auto"},
 }
 
 
@@ -63,52 +64,62 @@ def settings_schema() -> dict[str, Any]:
         "description": "How many times to run, with other seeds.",
     }
 
-    rules = []
-    for name, own in by_algorithm.items():
-        named = {"properties": {"algorithm": {"type": "string", "pattern": _any_case(name)}}}
-        condition = named | ({"not": {"required": ["run"]}} if name == "PPO" else {"required": ["algorithm"]})
-        rules.append(
-            {
-                "if": condition,
-                "then": {"properties": {key: False for key in properties if key not in (*own, "num_samples")}},
-            }
-        )
+    rules = [_only_its_own(name, own, properties) for name, own in by_algorithm.items()]
     header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "ray_rl settings"}
     return header | _section(_with_aliases(properties)) | {"allOf": rules}
+
+
+def _only_its_own(algorithm: str, own: dict[str, Any], properties: dict[str, Any]) -> dict[str, Any]:
+    """The rule that a file for this algorithm has none of the other algorithms' settings."""
+    condition: dict[str, Any] = {"properties": {"algorithm": {"type": "string", "pattern": _any_case(algorithm)}}}
+    if algorithm == "PPO":  # it is the default
+        condition["not"] = {"required": ["run"]}
+    else:
+        condition["required"] = ["algorithm"]
+    others = [name for name in properties if name not in own and name != "num_samples"]
+    return {"if": condition, "then": {"properties": dict.fromkeys(others, False)}}
 
 
 def _properties(settings: Any) -> dict[str, Any]:
     schema = settings.model_json_schema(schema_generator=_Generator)
 
     def converted(node: Any) -> Any:
+        if isinstance(node, list):
+            return [converted(item) for item in node]
         if not isinstance(node, dict):
-            return [converted(item) for item in node] if isinstance(node, list) else node
+            return node
         if "$ref" in node:
             return _section(fields(schema["$defs"][node["$ref"].rpartition("/")[2]]))
-        return {
-            _BOUNDS.get(key, key): converted(value)
-            for key, value in node.items()
-            if key not in ("title", "default", "description")
-        }
+        kept = {key: value for key, value in node.items() if key not in ("title", "default", "description")}
+        return {_BOUNDS.get(key, key): converted(value) for key, value in kept.items()}
+
+    def described(name: str, field: dict[str, Any]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        if "description" in field:
+            found["description"] = " ".join(field["description"].split())
+        if "default" in field and "$ref" not in field:
+            found["default"] = field["default"]
+        forms = [converted(field)]
+        if "$ref" in field or field.get("type") == "object":  # a heading may have nothing under it
+            forms.append({"type": "null"})
+        if name in _ALSO:
+            forms.append(_ALSO[name])
+        return found | {"anyOf": [*forms, _A_GRID]}
 
     def fields(section: dict[str, Any]) -> dict[str, Any]:
-        found = {}
-        for name, field in section["properties"].items():
-            about = {"description": " ".join(field["description"].split())} if "description" in field else {}
-            about |= {"default": field["default"]} if "default" in field and "$ref" not in field else {}
-            empty = [{"type": "null"}] * ("$ref" in field or field.get("type") == "object")
-            found[name] = about | {"anyOf": [converted(field), *empty, *[_ALSO.get(name)] * (name in _ALSO), _A_GRID]}
-        return found
+        return {name: described(name, field) for name, field in section["properties"].items()}
 
     return fields(schema)
 
 
 def _with_aliases(properties: dict[str, Any]) -> dict[str, Any]:
-    older = {
-        old: new for old, new in (ALIASES | MOVED).items() if "." not in old and new.partition(".")[0] in properties
-    }
-    kinds = {old: {"anyOf": properties[new]["anyOf"]} if new in properties else {} for old, new in older.items()}
-    return properties | {old: kinds[old] | {"description": f"RLlib's name for `{new}`."} for old, new in older.items()}
+    aliases = {}
+    for old, new in (ALIASES | MOVED).items():
+        if "." in old or new.partition(".")[0] not in properties:
+            continue
+        forms = {"anyOf": properties[new]["anyOf"]} if new in properties else {}
+        aliases[old] = forms | {"description": f"RLlib's name for `{new}`."}
+    return properties | aliases
 
 
 def _section(properties: dict[str, Any]) -> dict[str, Any]:

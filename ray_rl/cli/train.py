@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ray_rl.cli.common import OneExperiment, TrustCode, read_settings_file, reporting_errors
-from ray_rl.cli.runs import runs_of, with_seeds
+from ray_rl.cli.runs import Run, runs_of, with_seeds
 from ray_rl.config import files
 from ray_rl.config.parse import refuse_unscheduled_evaluation
 
@@ -29,29 +29,40 @@ def command(
     ] = None,
 ) -> None:
     """Train an agent: ray-rl train env=CartPole-v1 model.use_lstm=true stop.training_iteration=20"""
-    arguments, file = list(arguments or []), None
+    arguments = list(arguments or [])
+    file = None
     with reporting_errors():
         if arguments and ("=" not in arguments[0] or os.path.isfile(arguments[0])):
             file = read_settings_file(arguments.pop(0))
-        changes = files.assignments(arguments) | ({"local_mode": True} if local else {})
+        changes = files.assignments(arguments)
+        if local:
+            changes["local_mode"] = True
         runs = runs_of(file, changes, experiment, partial=resume)
-        runs = with_seeds(runs, seeds) if seeds else runs
-    for run in () if resume else runs:
-        with reporting_errors(file, changes, run.experiment):
-            refuse_unscheduled_evaluation(run.settings)
+        if seeds:
+            runs = with_seeds(runs, seeds)
+    if not resume:
+        for run in runs:
+            with reporting_errors(file, changes, run.experiment):
+                refuse_unscheduled_evaluation(run.settings)
+
     from ray_rl.cli.sweep import Sweep, train
+    from ray_rl.training.check import check_env_and_stop
 
     if len(runs) == 1 and runs[0].samples == 1:
         with reporting_errors(file, changes, runs[0].experiment):
             train(runs[0], resume=resume, trust_code=trust_code)
-    else:
-        from ray_rl.training.check import check_env_and_stop
-
-        distinct = {
-            repr([run.settings.get(name) for name in ("env", "env_wrappers", "input", "stop")]): run for run in runs
-        }
-        for run in () if resume else distinct.values():
+        return
+    if not resume:
+        for run in _one_for_each_env_and_stop(runs):
             with reporting_errors(file, changes, run.experiment):
                 check_env_and_stop(run.settings)
-        with reporting_errors():
-            Sweep(runs, file, changes, resume, trust_code).train()
+    with reporting_errors():
+        Sweep(runs, file, changes, resume, trust_code).train()
+
+
+def _one_for_each_env_and_stop(runs: list[Run]) -> list[Run]:
+    distinct = {}
+    for run in runs:
+        values = [run.settings.get(name) for name in ("env", "env_wrappers", "input", "stop")]
+        distinct[repr(values)] = run
+    return list(distinct.values())

@@ -42,14 +42,18 @@ def lines(text: str, kind: str) -> dict[tuple[str, ...], int]:
     for number, line in enumerate(text.split("\n"), 1):
         if match := re.match(r"""\s*(\[?)([\w\-./ "']+)[\]=]""", line):
             path = tuple(name.strip(" \"'") for name in match[2].split("."))
-            table, path = (path, path) if match[1] else (table, table + path)
+            if match[1]:  # a table's heading
+                table = path
+            else:
+                path = table + path
             found[path] = number
     return found
 
 
 def _parse_json(text: str) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        counts = Counter(key for key, _ in pairs)
+        if repeated := [key for key, count in counts.items() if count > 1]:
             yaml_format.lines(text.replace("\t", " "))  # This raises the same error, with its line.
             raise FormatError(f"{repeated[0]!r} is given twice")
         return dict(pairs)
@@ -62,14 +66,16 @@ def _parse_json(text: str) -> Any:
 
 def _json_slip(text: str, error: json.JSONDecodeError) -> FormatError | None:
     """What people write in JSON that only other formats allow."""
-    before, after = text[: error.pos].rstrip(), text[error.pos :]
+    before = text[: error.pos].rstrip()
+    after = text[error.pos :]
     if not text.strip():
         return FormatError("the file is empty")
     if re.match(r",\s*[]}]", after) or (before.endswith(",") and after.startswith(("]", "}"))):
         return FormatError("JSON allows no comma after the last item", before.count("\n") + 1)
-    return next(
-        (FormatError(cause, error.lineno) for start, cause in _JSON_SLIPS.items() if after.startswith(start)), None
-    )
+    for starts, cause in _JSON_SLIPS.items():
+        if after.startswith(starts):
+            return FormatError(cause, error.lineno)
+    return None
 
 
 def _parse_toml(text: str) -> Any:
@@ -82,7 +88,9 @@ def _parse_toml(text: str) -> Any:
         return tomllib.loads(text, parse_float=read_float)
     except tomllib.TOMLDecodeError as error:
         cause, _, where = str(error).partition(" (at ")
-        line = int(found[1]) if (found := re.match(r"line (\d+)", where)) else text.rstrip().count("\n") + 1
+        found = re.match(r"line (\d+)", where)
+        last_line = text.rstrip().count("\n") + 1
+        line = int(found[1]) if found else last_line
         if cause.startswith("Cannot overwrite"):
             key = text.split("\n")[line - 1].partition("=")[0].strip()
             raise FormatError(f"{key!r} is given twice", line) from None

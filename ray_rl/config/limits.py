@@ -2,8 +2,15 @@
 
 from typing import Any
 
-FILE_BYTES, FILE_DEPTH, FILE_VALUES = 4 << 20, 32, 100_000  # A settings file, with its YAML aliases expanded.
-DOCUMENT_BYTES, DOCUMENT_DEPTH = 256 << 20, 200  # A JSON file in a checkpoint or a run folder.
+# A settings file, with its YAML aliases expanded.
+FILE_BYTES = 4 << 20
+FILE_DEPTH = 32
+FILE_VALUES = 100_000
+
+# A JSON file in a checkpoint or a run folder.
+DOCUMENT_BYTES = 256 << 20
+DOCUMENT_DEPTH = 200
+
 SPACE_ENTRIES = 1 << 26  # The entries of a stored space, summed over its subspaces.
 EXTRA_WEIGHTS = 1 << 26  # A model with this many more weights than its checkpoint is refused before it is built.
 WEIGHTS = 1 << 30  # In one policy's built-in layers.
@@ -15,17 +22,30 @@ RUNS = 10_000  # That one file describes, with its grid searches and samples.
 SWEEP_VALUES = 5_000_000  # In the settings of all those runs together.
 
 SETTINGS = {
-    **dict.fromkeys(("train_batch_size", "minibatch_size", "rollout_fragment_length"), 100_000_000),
+    "train_batch_size": 100_000_000,
+    "minibatch_size": 100_000_000,
+    "rollout_fragment_length": 100_000_000,
     "shuffle_buffer_size": 100_000_000,
     "buffer_size": 10_000_000_000,
     "evaluation_duration": 1_000_000,
-    **dict.fromkeys(("num_envs_per_env_runner", "fcnet_hiddens", "head_fcnet_hiddens", "lstm_cell_size"), 100_000),
-    **dict.fromkeys(("critic_hiddens", "fusionnet_hiddens"), 100_000),
+    "num_envs_per_env_runner": 100_000,
+    "fcnet_hiddens": 100_000,
+    "head_fcnet_hiddens": 100_000,
+    "lstm_cell_size": 100_000,
+    "critic_hiddens": 100_000,
+    "fusionnet_hiddens": 100_000,
     "num_atoms": 1000,
     "metrics_num_episodes_for_smoothing": 100_000,
-    **dict.fromkeys(("num_env_runners", "evaluation_num_env_runners", "record_episodes", "num_epochs"), 10_000),
-    **dict.fromkeys(("max_seq_len", "burn_in_len", "n_step"), 10_000),
-    **dict.fromkeys(("num_learners", "num_replay_buffer_shards", "max_requests_in_flight_per_env_runner"), 1000),
+    "num_env_runners": 10_000,
+    "evaluation_num_env_runners": 10_000,
+    "record_episodes": 10_000,
+    "num_epochs": 10_000,
+    "max_seq_len": 10_000,
+    "burn_in_len": 10_000,
+    "n_step": 10_000,
+    "num_learners": 1000,
+    "num_replay_buffer_shards": 1000,
+    "max_requests_in_flight_per_env_runner": 1000,
 }
 
 

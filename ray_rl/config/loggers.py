@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, ValidationError
 
 from ray_rl.config.secrets import hide
-from ray_rl.config.values import Section, as_text, comparable, lower
+from ray_rl.config.values import Section, as_list, as_text, comparable, lower
 
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else as_text(value))]
 
@@ -51,29 +51,35 @@ LOGGERS: dict[str, type[Section]] = {"wandb": WandbSettings, "mlflow": MlflowSet
 
 def by_name(value: Any) -> dict[Any, Any]:
     """Any form of the setting as a mapping from each name to its keywords, or to False. Nothing is checked."""
-    value = [] if comparable(value) is False else value.split(",") if isinstance(value, str) else value
+    if value is None or comparable(value) is False:
+        return {}
+    items = value.split(",") if isinstance(value, str) else as_list(value)
     found = {}
-    for item in value if isinstance(value, list | tuple) else [value] * (value is not None):
-        for name, keywords in item.items() if isinstance(item, Mapping) else [(item, None)]:
+    for item in items:
+        named = item if isinstance(item, Mapping) else {str(item): None}
+        for name, keywords in named.items():
             found[lower(str(name))] = {} if keywords is None or keywords is True else keywords
     return found
 
 
 def _loggers(value: Any) -> dict[str, dict[str, Any]]:
     """Each logger's name, with the keywords that are given. One that is `false` is off."""
-    if by_name(value).keys() - LOGGERS:
+    loggers = by_name(value)
+    if loggers.keys() - LOGGERS:
         raise ValueError(f"should name {' or '.join(LOGGERS)}, or a list of them")
-    return {name: _keywords(name, given) for name, given in by_name(value).items() if comparable(given) is not False}
+    return {name: _keywords(name, given) for name, given in loggers.items() if comparable(given) is not False}
 
 
 def _keywords(name: str, keywords: Any) -> dict[str, Any]:
     if not isinstance(keywords, Mapping):
         raise ValueError(f"gives {name} {keywords!r:.60}, which is not a mapping of keywords")
     known = LOGGERS[name].names()
-    for key in keywords.keys() - known:
-        secret = " Settings are stored with the run, so give a key in the client's own environment variable."
-        hint = secret if "key" in str(key) or "token" in str(key) else f" It takes: {', '.join(known)}."
-        raise ValueError(f"gives {name} the unknown keyword {key!r}.{hint}".rstrip("."))
+    if unknown := keywords.keys() - known:
+        key = min(unknown, key=str)
+        hint = f"It takes: {', '.join(known)}"
+        if "key" in str(key) or "token" in str(key):
+            hint = "Settings are stored with the run, so give a key in the client's own environment variable"
+        raise ValueError(f"gives {name} the unknown keyword {key!r}. {hint}")
     try:
         checked = LOGGERS[name].model_validate(dict(keywords)).model_dump(exclude_none=True)
     except ValidationError as invalid:

@@ -21,10 +21,11 @@ def parameters_of(target: Any) -> Mapping[str, inspect.Parameter]:
 def options_for(target: Any, options: Mapping[Any, Any]) -> dict[Any, Any]:
     """A copy that `target` may change as it likes. `yes` and `no` are booleans for its keywords that default to one."""
     switches = {name for name, each in parameters_of(target).items() if isinstance(each.default, bool)}
-    return {
-        key: TRUTHS.get(value.lower(), value) if key in switches and isinstance(value, str) else value
-        for key, value in _own_copy(dict(options)).items()
-    }
+    copy = _own_copy(dict(options))
+    for key in switches & copy.keys():
+        if isinstance(copy[key], str):
+            copy[key] = TRUTHS.get(copy[key].lower(), copy[key])
+    return copy
 
 
 def _own_copy(value: Any) -> Any:
@@ -41,6 +42,8 @@ def _shared(value: Any) -> Iterator[Any]:
     """The proxies, memory maps and read-only arrays in plain containers."""
     if isinstance(value, BaseProxy | np.memmap) or (isinstance(value, np.ndarray) and not value.flags.writeable):
         yield value
-    elif type(value) in (dict, list, tuple):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif type(value) is dict:
+        yield from _shared(list(value.values()))
+    elif type(value) in (list, tuple):
+        for item in value:
             yield from _shared(item)

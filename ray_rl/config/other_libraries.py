@@ -17,7 +17,9 @@ class Same(NamedTuple):
     beside: str = ""  # It is the same thing only for an algorithm that also has this setting.
 
 
-_ON_POLICY, _REPLAY = "num_epochs", "buffer_size"  # settings that only these algorithms have
+# Settings that only these algorithms have.
+_ON_POLICY = "num_epochs"
+_REPLAY = "buffer_size"
 
 _ENVS = "num_envs_per_env_runner x num_env_runners is the number of envs in all"
 _INTENSITY = "training_intensity = train_batch_size x gradient_steps / (train_freq x n_envs)"

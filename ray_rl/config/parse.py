@@ -54,10 +54,7 @@ def parse_the_rest(
 
 
 def _with_defaults(settings: A, names: Sequence[str | None]) -> A:
-    defaults = {}
-    for name, field in type(settings).model_fields.items():
-        if name in names:
-            defaults[name] = field.get_default(call_default_factory=True)
+    defaults = {name: settings.default_of(name) for name in type(settings).model_fields if name in names}
     return settings.model_copy(update=defaults)
 
 

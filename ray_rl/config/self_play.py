@@ -9,7 +9,8 @@ from pydantic import BeforeValidator, Field
 
 from ray_rl.config.values import Section, Size, as_text, comparable, lower
 
-MAIN, PAST = "main", "past"  # the policy that learns, and all its snapshots as one
+MAIN = "main"  # the policy that learns
+PAST = "past"  # all its snapshots, as one
 RANDOM = "random"
 _CODE = re.compile(r"[\w.]+:[\w.]+")
 _STORED = ("checkpoint", "policy_id", "model", "rl_module", "rl_module_config")
@@ -21,10 +22,11 @@ def _opponent(name: str, given: Any) -> dict[str, Any]:
     if re.fullmatch(rf"{MAIN}|{PAST}(_\d+)?", name):
         raise ValueError(f"cannot have one named {name!r}, which is self-play's own name for a policy")
     if isinstance(given, Mapping):
-        known = next((keys for keys in (_STORED, ("scripted",)) if keys[0] in given), None)
-        if not known:
+        if "checkpoint" not in given and "scripted" not in given:
             raise ValueError(f"gives {name!r} neither 'scripted' nor 'checkpoint'")
-        for key in given.keys() - known:
+        known = _STORED if "checkpoint" in given else ("scripted",)
+        if unknown := given.keys() - known:
+            key = min(unknown, key=str)
             raise ValueError(f"gives {name!r} the key {key!r}. Such an opponent takes: {', '.join(known)}")
         return {key: as_text(value) if key == "checkpoint" else value for key, value in given.items()}
     if lower(given) == RANDOM:
@@ -51,8 +53,8 @@ class SelfPlaySettings(Section):
     """How an episode's opponent is drawn from the pool: `uniform`; `recent`, where each copy has half the chance of the
     next newer; or `prioritized`, by the square of the share of points that it takes from `main`."""
     opponents: Annotated[dict[str, dict[str, Any]], BeforeValidator(_opponents)] = Field(default_factory=dict)
-    """Whom evaluation plays, by name: [scripted players](#play-against-your-own-bot) or checkpoints. If left out,
-    `random`."""
+    """Whom evaluation plays, by name: [scripted players](multi-agent.md#play-against-your-own-bot) or checkpoints. If
+    left out, `random`."""
 
     @property
     def evaluated_against(self) -> dict[str, dict[str, Any]]:
@@ -62,4 +64,6 @@ class SelfPlaySettings(Section):
 def switched(value: Any) -> Any:
     """`true` is the section with its defaults."""
     switch = comparable(value)
-    return value if not isinstance(switch, bool) else {} if switch else None
+    if not isinstance(switch, bool):
+        return value
+    return {} if switch else None

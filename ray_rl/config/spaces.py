@@ -20,7 +20,8 @@ class Repeated(spaces.Space[Any]):
 
     def __init__(self, child_space: Any, max_len: int) -> None:
         super().__init__()
-        self.child_space, self.max_len = child_space, max_len
+        self.child_space = child_space
+        self.max_len = max_len
 
     def contains(self, x: Any) -> bool:
         return isinstance(x, list | np.ndarray) and len(x) <= self.max_len and all(map(self.child_space.contains, x))
@@ -44,10 +45,11 @@ def is_text(space: Any) -> bool:
 
 
 def space_to_json(space: Any) -> dict[str, Any]:
+    if isinstance(space, spaces.Text):
+        lengths = {"min_length": space.min_length, "max_length": space.max_length}
+        return {"type": "Text", **lengths, "charset": space.characters}
     if is_text(space):
-        own = isinstance(space, spaces.Text)
-        form = (space.min_length, space.max_length, space.characters) if own else (0, 1000, string.printable)
-        return {"type": "Text", **dict(zip(("min_length", "max_length", "charset"), form, strict=True))}
+        return {"type": "Text", "min_length": 0, "max_length": 1000, "charset": string.printable}
     if is_repeated(space):
         return {"type": "Repeated", "spaces": [space_to_json(space.child_space)], "max_len": int(space.max_len)}
     if isinstance(space, spaces.Dict):
@@ -67,7 +69,8 @@ def space_to_json(space: Any) -> dict[str, Any]:
         return {"type": "MultiDiscrete", **ranges, "dtype": str(space.dtype)}
     if isinstance(space, spaces.Box):
         low = np.where(space.bounded_below, space.low.astype(object), -np.inf)  # integers may be unbounded too
-        bounds = {"low": _bound(low), "high": _bound(np.where(space.bounded_above, space.high.astype(object), np.inf))}
+        high = np.where(space.bounded_above, space.high.astype(object), np.inf)
+        bounds = {"low": _bound(low), "high": _bound(high)}
         return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
     raise TypeError(f"a {type(space).__name__} space cannot be stored")
 
@@ -84,18 +87,21 @@ def space_from_json(data: dict[str, Any]) -> spaces.Space[Any]:
             return spaces.Text(data["max_length"], min_length=data["min_length"], charset=data["charset"])
         case "Repeated":
             return Repeated(space_from_json(data["spaces"][0]), data["max_len"])
+        case "Discrete" if "dtype" in data:
+            return spaces.Discrete(data["n"], start=data["start"], dtype=data["dtype"])
         case "Discrete":
-            return spaces.Discrete(
-                data["n"], start=data["start"], **({"dtype": data["dtype"]} if "dtype" in data else {})
-            )
+            return spaces.Discrete(data["n"], start=data["start"])
         case "MultiBinary":
             return spaces.MultiBinary(data["shape"][0] if len(data["shape"]) == 1 else data["shape"])
         case "MultiDiscrete":
             return spaces.MultiDiscrete(data["nvec"], dtype=data["dtype"], start=data["start"])
-    dtype, shape = np.dtype(data["dtype"]), tuple(data["shape"])
-    (low, below), (high, above) = (_from_bound(data[side], dtype, shape) for side in ("low", "high"))
+    dtype = np.dtype(data["dtype"])
+    shape = tuple(data["shape"])
+    low, below = _from_bound(data["low"], dtype, shape)
+    high, above = _from_bound(data["high"], dtype, shape)
     box = spaces.Box(low, high, shape, dtype.type)
-    box.bounded_below, box.bounded_above = below, above
+    box.bounded_below = below
+    box.bounded_above = above
     return box
 
 
@@ -110,9 +116,14 @@ def plain_key(key: Any) -> Any:
 
 
 def _entries(data: dict[str, Any]) -> int:
-    parts = [part[1] if data["type"] == "Dict" else part for part in data.get("spaces", ())]
-    own = sum(map(_entries, parts)) if parts else abs(math.prod(int(n) for n in data.get("shape", ())))
-    return abs(int(data["max_len"])) * max(own, _LEAST_REPEATED) if "max_len" in data else own
+    parts = data.get("spaces", ())
+    if data["type"] == "Dict":
+        parts = [part for _, part in parts]
+    shape = [int(size) for size in data.get("shape", ())]
+    own = sum(map(_entries, parts)) if parts else abs(math.prod(shape))
+    if "max_len" in data:
+        return abs(int(data["max_len"])) * max(own, _LEAST_REPEATED)
+    return own
 
 
 def _bound(bound: np.ndarray) -> list[Any]:
@@ -122,17 +133,20 @@ def _bound(bound: np.ndarray) -> list[Any]:
     return [str(value) if value in (np.inf, -np.inf) else value for value in values]
 
 
-def _from_bound(values: list[Any], dtype: np.dtype[Any], shape: tuple[int, ...]) -> list[np.ndarray]:
+def _from_bound(values: list[Any], dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The inverse of `_bound`, and where the bound is finite. As in Gymnasium, an integer's infinity is its limit."""
     infinities = {"-inf": np.iinfo(dtype).min, "inf": np.iinfo(dtype).max} if dtype.kind in "iu" else {}
     bound = np.array([infinities.get(value, value) for value in values], object).astype(dtype)
     finite = np.array([not isinstance(value, str) for value in values])
-    return [np.full(shape, each[0]) if len(values) == 1 else each.reshape(shape) for each in (bound, finite)]
+    if len(values) == 1:
+        return np.full(shape, bound[0]), np.full(shape, finite[0])
+    return bound.reshape(shape), finite.reshape(shape)
 
 
 def real_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     """A Box's bounds as float64, infinite where it has none. Spaces often write that as the largest float."""
-    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+    low = space.low.astype(np.float64)
+    high = space.high.astype(np.float64)
     return (
         np.where(space.bounded_below & (low > -_UNBOUNDED), low, -np.inf),
         np.where(space.bounded_above & (high < _UNBOUNDED), high, np.inf),
@@ -147,7 +161,8 @@ def open_ended(space: Any) -> Any:
         return spaces.Tuple([open_ended(inner) for inner in space])
     if not (isinstance(space, spaces.Box) and space.low.dtype.kind in "iu" and space.low.itemsize >= 4):
         return space
-    space, limit = copy(space), np.iinfo(space.low.dtype)
+    space = copy(space)
+    limit = np.iinfo(space.low.dtype)
     space.bounded_below = space.bounded_below & (space.low > (limit.min or -1))
     space.bounded_above = space.bounded_above & (space.high < limit.max)
     return space

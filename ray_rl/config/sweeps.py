@@ -17,7 +17,8 @@ def grid_paths(values: Any, path: Path = ()) -> Iterator[Path]:
     if type(values) is dict and list(values) == [GRID] and path:
         yield path
     elif type(values) in (dict, list):
-        for key, value in values.items() if type(values) is dict else enumerate(values):
+        children = values if type(values) is dict else dict(enumerate(values))
+        for key, value in children.items():
             yield from grid_paths(value, (*path, key))
 
 

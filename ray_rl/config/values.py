@@ -23,7 +23,7 @@ from pydantic import (
 from ray_rl.config import limits
 from ray_rl.config.secrets import HIDDEN, hide, is_secret
 
-TRUTHS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
+TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
@@ -47,15 +47,17 @@ class Section(BaseModel):
         """YAML reads a heading with nothing under it as None. Such a section gets its default."""
         if not isinstance(values, dict):
             return values
-        empty = {name: field for name, field in cls.model_fields.items() if name in values and values[name] is None}
-        defaults = {name: field.get_default(call_default_factory=True) for name, field in empty.items()}
-        return {name: value for name, value in values.items() if not isinstance(defaults.get(name), dict | Section)}
+        kept = dict(values)
+        for name in cls.model_fields.keys() & values.keys():
+            if values[name] is None and isinstance(cls.default_of(name), dict | Section):
+                del kept[name]
+        return kept
 
     @field_validator("*")
     @classmethod
     def _within_limit(cls, value: Any, info: ValidationInfo) -> Any:
         limit = limits.SETTINGS.get(info.field_name or "")
-        if limit and any(isinstance(n, int) and n > limit for n in (value if isinstance(value, list) else [value])):
+        if limit and any(isinstance(size, int) and size > limit for size in as_list(value)):
             raise ValueError(f"should be at most {limit:,}")
         return value
 
@@ -63,10 +65,13 @@ class Section(BaseModel):
     def names(cls) -> list[str]:
         return [field.alias or name for name, field in cls.model_fields.items()]
 
+    @classmethod
+    def default_of(cls, name: str) -> Any:
+        return cls.model_fields[name].get_default(call_default_factory=True)
+
     def given(self, *names: str) -> list[str]:
         """Those of `names` that differ from their defaults."""
-        fields = type(self).model_fields
-        return [name for name in names if getattr(self, name) != fields[name].get_default(call_default_factory=True)]
+        return [name for name in names if getattr(self, name) != self.default_of(name)]
 
     def as_dict(self) -> dict[str, Any]:
         """Every setting under its public name. Classes and other objects stay as they are."""
@@ -124,7 +129,8 @@ def _schedule(value: Any) -> Any:
 
 
 def at_most_one(schedule: Any) -> Any:
-    if max(value for _, value in (schedule if isinstance(schedule, list) else [(0, schedule)])) > 1:
+    values = [value for _, value in schedule] if isinstance(schedule, list) else [schedule]
+    if max(values) > 1:
         raise ValueError("should be from 0 to 1")
     return schedule
 
@@ -145,8 +151,9 @@ def none_if_auto(value: Any) -> Any:
 
 
 def _without_cpu_or_gpu(resources: dict[str, float]) -> dict[str, float]:
-    for name in resources.keys() & {"CPU", "GPU"}:
-        raise ValueError(f"cannot have {name}, which has a setting of its own")
+    for name in ("CPU", "GPU"):
+        if name in resources:
+            raise ValueError(f"cannot have {name}, which has a setting of its own")
     return resources
 
 
@@ -176,9 +183,9 @@ Code = Annotated[Any, name_or_callable("a class, or its name as 'package.module:
 
 _CONSTANT: TypeAdapter[float] = TypeAdapter(NonNegative)
 _POINTS = TypeAdapter(list[tuple[Count, NonNegative]])
-
-
-_SIZE, _POSITIVE, _SWITCH = TypeAdapter[int](Size), TypeAdapter[float](Positive), TypeAdapter(bool)
+_SIZE = TypeAdapter[int](Size)
+_POSITIVE = TypeAdapter[float](Positive)
+_SWITCH = TypeAdapter(bool)
 
 
 def _size_or_range(value: Any) -> int | list[int]:

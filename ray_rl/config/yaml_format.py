@@ -45,13 +45,15 @@ class _Version:
         return self._yaml.constructor.construct_non_recursive_object(ScalarNode(_STANDARD + self.kind(text), text))
 
 
-_OLDER, _CURRENT = _Version("1.1"), _Version("1.2")
+_OLDER = _Version("1.1")
+_CURRENT = _Version("1.2")
 
 
 def _is_ambiguous(text: str) -> bool:
     if _ORDINARY.fullmatch(text):
         return False
-    older, current = _OLDER.kind(text), _CURRENT.kind(text)
+    older = _OLDER.kind(text)
+    current = _CURRENT.kind(text)
     if older == current == "int":
         with suppress(ValueError):  # constructing it will give the error, with its line
             return bool(_OLDER.value(text) != _CURRENT.value(text))

@@ -12,8 +12,8 @@ from ray_rl.storage.checkpoint import PolicyState
 
 def stored_module_spec(state: PolicyState, changes: Mapping[str, Any], *, trust_code: bool) -> ModuleSpec:
     """A checkpoint holds no code, so `changes` gives again any parts of the model that were the user's."""
-    for name in changes.keys() - MODULE_SETTINGS:
-        raise ConfigError(f"a stored policy takes {', '.join(MODULE_SETTINGS)} as settings, not {name!r}.")
+    if others := changes.keys() - MODULE_SETTINGS:
+        raise ConfigError(f"a stored policy takes {', '.join(MODULE_SETTINGS)} as settings, not {min(others)!r}.")
     as_stored = {name: state.module_spec["settings"][name] for name in MODULE_SETTINGS}
     module_spec = ModuleSpec.from_json(state.module_spec, resolve(as_stored, changes, Trust.NOTHING.or_all(trust_code)))
     module_spec.require_the_window_of(state.module_spec)

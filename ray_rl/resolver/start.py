@@ -47,8 +47,7 @@ class RunStart:
     def own_folder(self, settings: Settings) -> Iterator[FolderLock | Lease]:
         """Be the owner of the run's folder. Becoming it replaces nothing there."""
         given = self.folder or settings.run_dir
-        names = map(code.label, (settings.algorithm, "dataset" if settings.env is None else settings.env))
-        path = path_to_write(given or runs.unused(path_to_write(self.beside or runs.dated(*names))))
+        path = path_to_write(given or self._new_folder(settings))
         # Tune starts a trial again only when it has given up the earlier one.
         owner = Lease(path, take_over=bool(self.folder)) if isinstance(path, RemotePath) else FolderLock(path)
         try:
@@ -59,6 +58,11 @@ class RunStart:
             yield owner
         finally:
             owner.release()
+
+    def _new_folder(self, settings: Settings) -> AnyPath:
+        source = "dataset" if settings.env is None else code.label(settings.env)
+        name = self.beside or runs.dated(code.label(settings.algorithm), source)
+        return runs.unused(path_to_write(name))
 
     def _check_newest(self, run: AnyPath) -> None:
         newest, why_not_latest = runs.newest_checkpoint(run)
@@ -95,7 +99,8 @@ def restored(path: str | AnyPath, changes: Mapping[str, Any], *, trust_code: boo
     start = checkpoint.read(found)
     changes = {"run_dir": None} | canonical(changes)
     run = found.parent.parent if (found.parent.parent / runs.RUN_FILE).exists() else None
-    in_place, trust = False, Trust.DATASET.or_all(trust_code)
+    in_place = False
+    trust = Trust.DATASET.or_all(trust_code)
     if run and changes["run_dir"] and path_to_write(changes["run_dir"]).resolve() == run.resolve():
         in_place = iteration_of(runs.newest_checkpoint(run)[0]) == start.iteration
         trust = _trust_in_place(run).or_all(trust_code)

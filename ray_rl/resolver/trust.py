@@ -121,13 +121,13 @@ def check_places(config: Mapping[str, Any], given: Mapping[str, Any], trust: Tru
     refused = [each for each in _requests(config, held) if each.needs not in trust and each.setting not in chosen]
     if refused:
         listed = ", ".join(f"{each.setting} ({secrets.hide(str(each.value))})" for each in refused)
-        logs = any(each.setting.startswith("loggers") for each in refused)
-        raise ConfigError(
+        message = (
             f"the stored settings name places to read, write or send to, which may be someone else's: {listed}. "
             f"Give them again, as keywords or as key=value, or allow them with {_OFFER}."
-            + (" To send nothing, give loggers=[]." if logs else ""),
-            refused[0].setting,
         )
+        if any(each.setting.startswith("loggers") for each in refused):
+            message += " To send nothing, give loggers=[]."
+        raise ConfigError(message, refused[0].setting)
 
 
 def check_links(run: AnyPath, trust: Trust) -> None:
@@ -171,7 +171,8 @@ def _destinations(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         if _leads_out(pool.get("record_env")):
             yield f"{prefix}record_env", pool["record_env"]
     loggers = by_name(config.get("loggers"))
-    wandb, mlflow = _mapping(loggers.get("wandb")), _mapping(loggers.get("mlflow"))
+    wandb = _mapping(loggers.get("wandb"))
+    mlflow = _mapping(loggers.get("mlflow"))
     if wandb.get("entity"):
         yield "loggers.wandb.entity", wandb["entity"]
     if "/" in str(wandb.get("project")):

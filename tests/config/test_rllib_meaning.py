@@ -137,6 +137,11 @@ def test_what_a_file_only_implies_leaves_a_stored_run_as_it_is():
     assert translation.over_stored({}) == written
 
 
+def test_a_lambda_that_v_trace_passes_over_leaves_a_stored_runs_as_it_is():
+    assert "lambda" not in translated("APPO", **{"lambda": 0.9}).over_stored({"lambda": 0.9})
+    assert translated("APPO", vtrace=False, **{"lambda": 0.8}).over_stored({"lambda": 0.9})["lambda"] == 0.8
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -28,8 +28,10 @@ class Graph(nn.Module):
 
     def __init__(self, module_spec: ModuleSpec, weights: Weights) -> None:
         super().__init__()
-        self._module_spec, self._ops = module_spec, get_backend("torch")
-        self._network = network = Network(module_spec, self._ops)
+        self._module_spec = module_spec
+        self._ops = get_backend("torch")
+        network = Network(module_spec, self._ops)
+        self._network = network
         network.load_buffers(weights)
         used = {name: array for name, array in weights.group("weights").items() if network.needed_for_acting(name)}
         self._weights = tree.unflatten(tree.apply(self._ops.asarray, used))
@@ -41,15 +43,21 @@ class Graph(nn.Module):
         state = network.initial_state["actor"] if network.critic else network.initial_state
         self._initial = tree.apply(self._ops.asarray, {"state": state, **previous})
         self._sizes = [leaf.numel() for leaf in tree.leaves(self._initial)]
-        self.output_names = [*_action_names(module_spec.actions, "action"), *["next_state"] * bool(self._sizes)]
+        self.output_names = _action_names(module_spec.actions, "action")
+        if self._sizes:
+            self.output_names.append("next_state")
         self._input_names = list(self.example())
 
     def example(self) -> dict[str, Tensor]:
-        observations, size = self._module_spec.observations, _EXAMPLE_BATCH
+        observations = self._module_spec.observations
+        size = _EXAMPLE_BATCH
         inputs = {}
         for name, leaf in observations.leaves.items():
-            dtype = np.int64 if leaf.choices else np.float32 if leaf.space.dtype.kind == "f" else leaf.space.dtype
-            inputs[name] = np.full((size, *leaf.space.shape), leaf.space.start if leaf.choices else 0, dtype)
+            shape = (size, *leaf.space.shape)
+            if leaf.choices:
+                inputs[name] = np.full(shape, leaf.space.start, np.int64)
+            else:
+                inputs[name] = np.zeros(shape, np.float32 if leaf.space.dtype.kind == "f" else leaf.space.dtype)
         if observations.masks.source:
             inputs[MASK] = np.ones((size, observations.masks.width), bool)
         if "prev_reward" in self._module_spec.previous_inputs:
@@ -59,12 +67,16 @@ class Graph(nn.Module):
         return tree.apply(torch.from_numpy, inputs)
 
     def forward(self, arrays: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        given, leaves = dict(zip(self._input_names, arrays, strict=True)), self._module_spec.observations.leaves
+        given = dict(zip(self._input_names, arrays, strict=True))
+        leaves = self._module_spec.observations.leaves
         obs: tree.Tree = {name: _to_column(leaf, given[name]) for name, leaf in leaves.items()}
-        inputs: tree.Tree = {"obs": self._normalise(obs) | ({MASK: given[MASK]} if MASK in given else {})}
+        inputs: tree.Tree = {"obs": dict(self._normalise(obs))}
+        if MASK in given:
+            inputs["obs"][MASK] = given[MASK]
         memory = self._unpack_state(given["state"], given["first"]) if self._sizes else self._initial
         inputs |= {name: value for name, value in memory.items() if name != "state"}
-        inputs |= {"prev_reward": given["reward"][:, None]} if "reward" in given else {}
+        if "reward" in given:
+            inputs["prev_reward"] = given["reward"][:, None]
 
         state = {"actor": memory["state"], "critic": {}} if self._network.critic else memory["state"]
         outputs, after = self._network.step(self._weights, inputs, state, training=False)
@@ -73,7 +85,8 @@ class Graph(nn.Module):
             return tuple(actions)
         memory = {"state": after["actor"] if self._network.critic else after, "prev_action": features}
         in_order = tree.leaves(tree.apply(lambda _, value: value, self._initial, memory))
-        return *actions, torch.cat([x.float().reshape(-1, n) for x, n in zip(in_order, self._sizes, strict=True)], 1)
+        flat = [leaf.float().reshape(-1, size) for leaf, size in zip(in_order, self._sizes, strict=True)]
+        return *actions, torch.cat(flat, 1)
 
     def _unpack_state(self, state: Tensor, first: Tensor) -> tree.Tree:
         initial = tree.leaves(self._initial)
@@ -114,14 +127,18 @@ def _choose(actions: kinds.Actions, inputs: Tensor) -> tuple[list[Tensor], Tenso
         return [leaf for leaves, _ in parts for leaf in leaves], torch.cat([features for _, features in parts], -1)
     if isinstance(actions, kinds.BoxActions):
         stored = inputs[:, : actions.feature_size]
-        stored = stored if type(actions) is kinds.BoxActions else stored.tanh()
+        if type(actions) is not kinds.BoxActions:  # the other kinds are squashed
+            stored = stored.tanh()
         scaled = torch.tensor(actions.centre) + torch.tensor(actions.scale) * stored.double()
         action = (scaled.round() if actions.integer else scaled).clamp(*map(torch.tensor, actions.bounds))
         features = stored.clamp(*(torch.tensor(bound, dtype=torch.float32) for bound in actions.stored_bounds))
     elif isinstance(actions, kinds.MultiBinaryActions):
-        action = features = (inputs > 0).float()
+        action = (inputs > 0).float()
+        features = action
     else:
         choices = choices_of(space)
         stored = torch.stack([part.argmax(-1) for part in inputs.split(choices, -1)], -1)
-        action, features = stored + torch.tensor(np.ravel(space.start)), one_hots(get_backend("torch"), stored, choices)
-    return [action.reshape(-1, *space.shape).to(torch.from_numpy(np.zeros(0, space.dtype)).dtype)], features
+        action = stored + torch.tensor(np.ravel(space.start))
+        features = one_hots(get_backend("torch"), stored, choices)
+    dtype = torch.from_numpy(np.zeros(0, space.dtype)).dtype
+    return [action.reshape(-1, *space.shape).to(dtype)], features

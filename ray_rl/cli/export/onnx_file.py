@@ -52,7 +52,8 @@ def export(
     graph(tuple(graph.example().values()))  # finds a wrong shape, since the export itself runs without checks
     with unchecked(), _quiet():
         graph = Graph(module_spec, weights).eval()
-        inputs, batch = graph.example(), torch.export.Dim("batch")
+        inputs = graph.example()
+        batch = torch.export.Dim("batch")
         try:
             program = torch.onnx.export(
                 graph,

@@ -82,8 +82,16 @@ _LAYER_NAMES = {
 }
 # The mappings whose keys are translated one by one.
 SECTIONS = (
-    *("model", "model_config", "multiagent", "replay_buffer_config", "optimization", "optimizer"),
-    *("policy_model_config", "q_model_config", "policy_model", "Q_model"),
+    "model",
+    "model_config",
+    "multiagent",
+    "replay_buffer_config",
+    "optimization",
+    "optimizer",
+    "policy_model_config",
+    "q_model_config",
+    "policy_model",
+    "Q_model",
 )
 
 

@@ -4,6 +4,7 @@ from itertools import takewhile
 from typing import Any
 
 from ray_rl.config.options import parameters_of
+from ray_rl.config.values import as_list
 from ray_rl.core.errors import summary
 from ray_rl.rllib.settings.record import LAYOUT_KEYWORDS, Translation
 
@@ -62,11 +63,13 @@ def convert_learners(result: Translation, make: Any, written: str) -> None:
 
 def without_needless_flattening(settings: dict[str, Any]) -> dict[str, Any]:
     """The built-in tokenizer flattens for itself, and a policy that needs no wrapper is easier to deploy."""
-    wrappers, entries = settings.get("env_wrappers"), (settings.get("multiagent") or {}).get("policies")
-    entries = entries.values() if isinstance(entries, dict) else ()
-    owners = [settings, *(entry[3] if isinstance(entry, tuple) else entry for entry in entries)]
-    classes = [owner.get("rl_module") for owner in owners if isinstance(owner, dict)]
-    if any(classes) or not (wrappers and isinstance(wrappers, list) and _is_flatten(wrappers[-1])):
+    wrappers = settings.get("env_wrappers")
+    owners = [settings]
+    entries = (settings.get("multiagent") or {}).get("policies")
+    if isinstance(entries, dict):
+        owners += entries.values()
+    has_own_module = any(owner.get("rl_module") for owner in owners)
+    if has_own_module or not (wrappers and isinstance(wrappers, list) and _is_flatten(wrappers[-1])):
         return settings
     return settings | {"env_wrappers": wrappers[:-1]}
 
@@ -85,8 +88,9 @@ def _connectors(result: Translation, make: Any, written: str) -> list[Any]:
     except Exception as error:
         result.refuse(written, f" should make its connectors without an env or spaces, but raised {summary(error)}")
         return []
-    listed = made if isinstance(made, list | tuple) else [made] * (made is not None)
-    return [connector for each in listed for connector in getattr(each, "connectors", [each])]
+    if made is None:
+        return []
+    return [connector for each in as_list(made) for connector in getattr(each, "connectors", [each])]
 
 
 def _stock_name(connector: Any) -> str | None:

@@ -21,14 +21,16 @@ def successor(name: str) -> str:
     """The id itself, or the first later version if Gymnasium no longer has this one."""
     name = re.sub(r"Deterministic(?=-v[04]$)", "NoFrameskip", name)  # the atari preset then skips its 4 frames
     stem, _, version = name.rpartition("-v")
-    # A retired id may still be registered, with a function that raises.
-    working = {
-        spec.version: spec.id
-        for spec in gym.registry.values()
-        if spec.id.rpartition("-v")[0] == stem and not getattr(spec.entry_point, "__name__", "").startswith("_raise")
-    }
-    later = [number for number in working if version.isdigit() and number is not None and number >= int(version)]
-    return working[min(later)] if later and (name not in gym.registry or name not in working.values()) else name
+    if not version.isdigit():
+        return name
+    working = {}
+    for spec in gym.registry.values():
+        # A retired id may still be registered, with a function that raises.
+        is_retired = getattr(spec.entry_point, "__name__", "").startswith("_raise")
+        if spec.id.rpartition("-v")[0] == stem and spec.version is not None and not is_retired:
+            working[spec.version] = spec.id
+    later = [number for number in working if number >= int(version)]
+    return working[min(later)] if later else name
 
 
 def is_atari(name: Any, env_config: Any) -> bool:

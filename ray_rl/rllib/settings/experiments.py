@@ -33,21 +33,29 @@ class Experiment:
 
 def experiments_in(values: Mapping[str, Any]) -> list[Experiment]:
     """A mapping of settings is one experiment, with no name."""
-    bodies = {
-        name: body for name, body in values.items() if isinstance(body, Mapping) and not _SETTING.fullmatch(str(name))
-    }
-    names = [
-        name for name, body in bodies.items() if body.keys() & {"run", "config"} or body.keys() >= {"env", "algorithm"}
-    ]
-    if not names:
+    bodies = {name: body for name, body in values.items() if _is_experiment(name, body)}
+    if not bodies:
         return [_flattened(values, None) if "config" in values else Experiment(values)]
-    for other in (name for name in values if name not in names):
-        problem = f"is beside the experiment {names[0]!r}. Each experiment holds all of its own settings"
-        raise ConfigError(f"{other!r} {problem}.", str(other))
-    return [
-        _flattened(body, str(name)) if body.keys() & {"run", "config"} else Experiment(body, str(name))
-        for name, body in bodies.items()
-    ]
+    if others := [name for name in values if name not in bodies]:
+        problem = f"is beside the experiment {next(iter(bodies))!r}. Each experiment holds all of its own settings"
+        raise ConfigError(f"{others[0]!r} {problem}.", str(others[0]))
+    experiments = []
+    for name, body in bodies.items():
+        if _has_rllibs_layout(body):
+            experiments.append(_flattened(body, str(name)))
+        else:
+            experiments.append(Experiment(body, str(name)))
+    return experiments
+
+
+def _is_experiment(name: Any, body: Any) -> bool:
+    if not isinstance(body, Mapping) or _SETTING.fullmatch(str(name)):
+        return False
+    return _has_rllibs_layout(body) or body.keys() >= {"env", "algorithm"}
+
+
+def _has_rllibs_layout(body: Mapping[str, Any]) -> bool:
+    return "run" in body or "config" in body
 
 
 def _flattened(body: Mapping[str, Any], name: str | None) -> Experiment:
@@ -60,7 +68,8 @@ def _flattened(body: Mapping[str, Any], name: str | None) -> Experiment:
             raise refusal(f"{section} should be a mapping, not {shown(inner)!r}.", section)
         for key, value in inner.items():
             if comparable(settings.setdefault(key, value)) != comparable(value):
-                outside, inside = shown(settings[key], key), shown(value, key)
+                outside = shown(settings[key], key)
+                inside = shown(value, key)
                 problem = f"{key} is {outside!r}, but {inside!r} under {section}. Keep one of them."
                 raise refusal(problem, f"{section}.{key}")
     for key in _FOLDERS:

@@ -28,7 +28,8 @@ TYPES |= {f"PerWorker{name}": TYPES[name] for name in ("GaussianNoise", "Ornstei
 _OF_DQN = {"final_epsilon": 0.02, "epsilon_timesteps": 10_000}
 _OF_TD3 = {"final_scale": 1.0, "random_timesteps": 10_000}
 # A per-worker type gives each runner a constant level, `_BASE ** (1 + _SPREAD * i / (runners - 1))`, and no schedule.
-_BASE, _SPREAD = 0.4, 7
+_BASE = 0.4
+_SPREAD = 7
 _OF_SCHEDULES = (*_EPSILON, "initial_scale", "final_scale", "scale_timesteps")
 _APEX_RUNNERS = 2  # ray_rl's default
 _OLDEST = ("schedule_max_timesteps", "exploration_fraction", "exploration_final_eps", "beta_annealing_fraction")
@@ -64,8 +65,10 @@ def convert(result: Translation, value: Any, written: str) -> None:
             settings["exploration_spread"] = 0
     elif apex or result.algorithm is None or runners == 1:
         settings = _per_worker_settings(kind, numbers, runners)
-        for key in (key for key in _OF_SCHEDULES if key in given):
-            result.unread(f"{written}.{key}", f"under {kind}, each env runner explores at a constant rate of its own")
+        reason = f"under {kind}, each env runner explores at a constant rate of its own"
+        for key in _OF_SCHEDULES:
+            if key in given:
+                result.unread(f"{written}.{key}", reason)
     else:
         result.cannot_apply(f"{written}.type", kind, "only Ape-X gives each env runner a rate of its own")
         return
@@ -77,23 +80,28 @@ def convert(result: Translation, value: Any, written: str) -> None:
 
 def with_oldest_default(config: Mapping[str, Any]) -> dict[str, Any]:
     """For settings that are known to be RLlib's. Other libraries have these names too, for fractions of a whole run."""
-    return ({_OLDEST[0]: 100_000} if config.keys() & {*_OLDEST} else {}) | dict(config)
+    if config.keys().isdisjoint(_OLDEST):
+        return dict(config)
+    return {"schedule_max_timesteps": 100_000, **config}
 
 
 def without_oldest_names(result: Translation, config: Mapping[str, Any]) -> Mapping[str, Any]:
     """RLlib's first DQN gave its schedules as fractions of `schedule_max_timesteps`."""
     numbers = {key: as_number(config[key], None) for key in _OLDEST if key in config}
-    if _OLDEST[0] not in numbers or None in numbers.values():
+    if "schedule_max_timesteps" not in numbers or None in numbers.values():
         return config
-    steps, settings = numbers[_OLDEST[0]], dict[str, Any]()
+    steps = numbers["schedule_max_timesteps"]
+    settings: dict[str, Any] = {}
     if result.algorithm in ASYNCHRONOUS:
-        for key in (key for key in _OLDEST[1:3] if key in numbers):
-            result.unread(key, "under Ape-X, each env runner explores at a constant rate of its own")
+        for key in ("exploration_fraction", "exploration_final_eps"):
+            if key in numbers:
+                result.unread(key, "under Ape-X, each env runner explores at a constant rate of its own")
     else:
-        end = max(round(steps * numbers.get(_OLDEST[1], 0.1)), 1)
-        settings["epsilon"] = [[0, 1.0], [end, numbers.get(_OLDEST[2], 0.02)]]
+        end = max(round(steps * numbers.get("exploration_fraction", 0.1)), 1)
+        settings["epsilon"] = [[0, 1.0], [end, numbers.get("exploration_final_eps", 0.02)]]
     if "final_prioritized_replay_beta" in config:
-        settings["prioritized_replay_beta_annealing_timesteps"] = round(steps * numbers.get(_OLDEST[3], 0.2))
+        share = numbers.get("beta_annealing_fraction", 0.2)
+        settings["prioritized_replay_beta_annealing_timesteps"] = round(steps * share)
     return settings | {key: value for key, value in config.items() if key not in numbers}
 
 
@@ -125,11 +133,21 @@ def _settings(kind: str, numbers: dict[str, float], algorithm: str | None) -> di
     if kind == "ParameterNoise":
         return {"parameter_noise": numbers["initial_stddev"], "random_timesteps": round(numbers["random_timesteps"])}
     if kind.endswith("EpsilonGreedy"):
-        first, last, steps, warm_up = (numbers[key] for key in _EPSILON)
-        return {"epsilon": _schedule(first, last, warm_up, steps)}
-    first, last, steps, random = (numbers[key] for key in _SCALE)
+        epsilon = _schedule(
+            first=numbers["initial_epsilon"],
+            last=numbers["final_epsilon"],
+            start=numbers["warmup_timesteps"],
+            steps=numbers["epsilon_timesteps"],
+        )
+        return {"epsilon": epsilon}
     size = _noise_size(numbers)
-    return _noise_settings(numbers, _schedule(first * size, last * size, random, steps))
+    stddev = _schedule(
+        first=numbers["initial_scale"] * size,
+        last=numbers["final_scale"] * size,
+        start=numbers["random_timesteps"],
+        steps=numbers["scale_timesteps"],
+    )
+    return _noise_settings(numbers, stddev)
 
 
 def _per_worker_settings(kind: str, numbers: dict[str, float], runners: int) -> dict[str, Any]:
@@ -144,7 +162,9 @@ def _per_worker_settings(kind: str, numbers: dict[str, float], runners: int) -> 
         first = _noise_size(numbers) * _BASE ** (1 + _SPREAD / max(runners - 1, 1))
         settings = _noise_settings(numbers, first)
         spread = _SPREAD * math.log(_BASE) / math.log(first) if 0 < first < 1 else 0.0
-    return settings | ({"exploration_spread": spread} if runners > 1 else {})
+    if runners > 1:
+        settings["exploration_spread"] = spread
+    return settings
 
 
 def _noise_size(numbers: dict[str, float]) -> float:
@@ -155,11 +175,18 @@ def _noise_size(numbers: dict[str, float]) -> float:
 
 def _noise_settings(numbers: dict[str, float], stddev: Any) -> dict[str, Any]:
     settings = {"exploration_stddev": stddev, "random_timesteps": round(numbers["random_timesteps"])}
-    return settings | ({"ou_theta": numbers["ou_theta"]} if "ou_theta" in numbers else {})
+    if "ou_theta" in numbers:
+        settings["ou_theta"] = numbers["ou_theta"]
+    return settings
 
 
 def _schedule(first: float, last: float, start: float, steps: float) -> Any:
-    first, last, start = float(f"{first:.12g}"), float(f"{last:.12g}"), round(start)
+    first = float(f"{first:.12g}")
+    last = float(f"{last:.12g}")
+    start = round(start)
     if first == last:
         return first
-    return [[0, first], *[[start, first]] * (start > 0), [start + max(round(steps), 1), last]]
+    end = start + max(round(steps), 1)
+    if start > 0:
+        return [[0, first], [start, first], [end, last]]
+    return [[0, first], [end, last]]

@@ -35,7 +35,10 @@ def learner_count(values: Mapping[str, Any]) -> int:
 def as_totals(values: Mapping[str, Any], learners: int) -> dict[str, Any]:
     """The sizes among `values` that RLlib counts for each learner, and ray_rl for all of them together."""
     names = ("train_batch_size_per_learner", "minibatch_size", "sgd_minibatch_size")
-    return {name: size * learners for name in names if learners > 1 and (size := as_number(values.get(name), 0))}
+    if learners == 1:
+        return {}
+    sizes = {name: as_number(values.get(name), 0) for name in names}
+    return {name: size * learners for name, size in sizes.items() if size}
 
 
 def restate_circular_buffer(
@@ -45,17 +48,15 @@ def restate_circular_buffer(
 
     A turn is `batches * passes` gradient steps of one learner, even if the buffer is not used.
     """
-    settings, values = result.settings, CIRCULAR_BUFFER | dict(buffer)
+    settings = result.settings
+    values = CIRCULAR_BUFFER | dict(buffer)
     used, batches, passes = (comparable(values[key]) for key in CIRCULAR_BUFFER)
     for key in list(CIRCULAR_BUFFER)[1:]:
         if as_number(values[key], 0) < 1:
             result.refuse(key, f" should be a number of 1 or more, not {values[key]!r}")
             return
-    if (
-        "num_epochs" not in own
-        and used
-        and (epochs := result.number("num_epochs", 0 if "num_epochs" in settings else 1))
-    ):
+    epochs = result.number("num_epochs", 0) if "num_epochs" in settings else 1
+    if used and epochs and "num_epochs" not in own:
         settings["num_epochs"] = round(epochs * passes)
     if "target_network_update_freq" not in own and (turns := result.number("target_network_update_freq", 0)) > 0:
         batch = max(result.number("train_batch_size", 1), 1)
@@ -65,13 +66,16 @@ def restate_circular_buffer(
 
 
 def complete_loss(result: Translation, own: Collection[str]) -> None:
-    settings, algorithm = result.settings, result.algorithm or "PPO"
+    settings = result.settings
+    algorithm = result.algorithm or "PPO"
     if algorithm in _KL_COEFF:
         if comparable(settings.get("use_kl_loss")) or "kl_target" in settings:  # it has a weight unless given none
             settings.setdefault("kl_coeff", _KL_COEFF[algorithm])
-            settings |= {} if comparable(settings["kl_coeff"]) else {"use_kl_loss": False}
+            if not comparable(settings["kl_coeff"]):
+                settings["use_kl_loss"] = False
         if "kl_coeff" in settings:
-            settings |= _KL_RULE | settings
+            for name, value in _KL_RULE.items():
+                settings.setdefault(name, value)
         if settings.get("vf_clip_param") is not None:  # it is in the units of the env's rewards
             settings.setdefault("normalize_rewards", False)
     if algorithm == "APPO" and "vf_loss_coeff" in settings:
@@ -89,7 +93,8 @@ def complete_loss(result: Translation, own: Collection[str]) -> None:
 
 def complete_sampling(result: Translation, default: Default, own: Collection[str], *, from_object: bool) -> None:
     """What RLlib makes of a round of sampling: a fragment from each env of each runner."""
-    settings, algorithm = result.settings, result.algorithm or "PPO"
+    settings = result.settings
+    algorithm = result.algorithm or "PPO"
     if (length := result.number("rollout_fragment_length", 0)) > 0:  # it was chosen for one env to a runner
         settings.setdefault("num_envs_per_env_runner", 1)
     runners = result.number("num_env_runners", default(algorithm, "num_env_runners") or 0)
@@ -98,7 +103,8 @@ def complete_sampling(result: Translation, default: Default, own: Collection[str
     env_count = envs * max(runners, 1)
 
     if algorithm in (REPLAY if from_object else GREEDY) - ASYNCHRONOUS and batch > 0:
-        length = max(length or (_longest_n_step(settings) if from_object else _DQN_FRAGMENT_LENGTH), 1)
+        default_length = _longest_n_step(settings) if from_object else _DQN_FRAGMENT_LENGTH
+        length = max(length or default_length, 1)
         if settings.get("training_intensity") is None:  # one update for each round
             settings["training_intensity"] = batch / (length * env_count)
         elif from_object and "training_intensity" not in own and (asked := result.number("training_intensity", 0)) > 0:
@@ -121,7 +127,8 @@ def restate_replay(result: Translation, own: Collection[str], *, new_stack: bool
     match settings.get("n_step"):
         case [int(low), int(high)] if low < high and "n_step" not in own:  # RLlib never draws the upper end
             settings["n_step"] = [low, high - 1]
-    model, burn_in = settings.get("model"), result.number("burn_in_len", 0)
+    model = settings.get("model")
+    burn_in = result.number("burn_in_len", 0)
     if not (new_stack and isinstance(model, dict)) or "burn_in_len" in own or "model.max_seq_len" in own:
         return
     if 0 < burn_in < (length := as_number(model.get("max_seq_len"), 0)):  # its sequences include the burn-in

@@ -17,8 +17,12 @@ LAYER_KEYS = ("fcnet_hiddens", "fcnet_activation", "free_log_std", "vf_share_lay
 MEMORY_KEYS = ("lstm_cell_size", "max_seq_len")
 FUSION_KEYS = ("fusionnet_hiddens", "fusionnet_activation")
 _ATTENTION = {  # where RLlib's two memories differ, the window is the one that it acts with
-    **{"num_transformer_units": "layers", "num_heads": "heads", "position_wise_mlp_dim": "mlp_size"},
-    **{"init_gru_gate_bias": "gate_bias", "memory_training": "window", "memory_inference": "window"},
+    "num_transformer_units": "layers",
+    "num_heads": "heads",
+    "position_wise_mlp_dim": "mlp_size",
+    "init_gru_gate_bias": "gate_bias",
+    "memory_training": "window",
+    "memory_inference": "window",
 }
 _HEAD_KERNEL = "(head_fcnet_kernel|post_fcnet_weights)_initializer"
 _INITIALISERS = {"glorot": "xavier", "he": "kaiming"}  # TensorFlow's names, and torch's
@@ -28,15 +32,17 @@ def as_mapping(model: Any) -> Any:
     """A `DefaultModelConfig` as the keys that matter. Anything else is returned as it is."""
     if not is_dataclass(model) or isinstance(model, type):
         return model
-    values, defaults = vars(model), vars(type(model)())
-    heads = ("head_fcnet_hiddens", "head_fcnet_activation") * bool(values.get("head_fcnet_hiddens"))
-    kept = {key: value for key, value in values.items() if value != defaults[key] or key in (*LAYER_KEYS, *heads)}
+    values = vars(model)
+    defaults = vars(type(model)())
+    honoured = list(LAYER_KEYS)
+    if values.get("head_fcnet_hiddens"):
+        honoured += ["head_fcnet_hiddens", "head_fcnet_activation"]
+    kept = {key: value for key, value in values.items() if value != defaults[key] or key in honoured}
     if values.get("conv_filters") and values["fcnet_hiddens"] == defaults["fcnet_hiddens"]:
         kept["fcnet_hiddens"] = []  # RLlib has no dense layers between the convolutions and the heads
-    memory = {key: values[key] for key in ("use_lstm", *MEMORY_KEYS)}
-    return kept | (
-        memory if values["use_lstm"] or kept.keys() & {*MEMORY_KEYS} or any("lstm" in key for key in kept) else {}
-    )
+    if values["use_lstm"] or any("lstm" in key or key in MEMORY_KEYS for key in kept):
+        kept |= {key: values[key] for key in ("use_lstm", *MEMORY_KEYS)}
+    return kept
 
 
 def has_memory(model: Any) -> bool:
@@ -52,7 +58,9 @@ def with_attention(result: Translation, model: Mapping[str, Any], written: str) 
         result.refuse(f"{written}.use_attention", f" should be true or false, not {used!r}")
     if used is not True:
         result.passed_over += [f"{written}.attention_{key}" for key in given]  # RLlib would not read them either
-        return rest | ({"use_attention": False} if result.prefix.startswith("multiagent.") else {})  # see `opted_out`
+        if result.prefix.startswith("multiagent."):  # a policy may be turning off the run's attention
+            rest["use_attention"] = False
+        return rest
     if comparable(rest.pop("use_lstm", False)) or rest.get("core") not in (None, "attention"):
         result.refuse(f"{written}.use_attention", " cannot go with use_lstm or another core")
     if rest.pop("lstm_cell_size", None):
@@ -60,9 +68,11 @@ def with_attention(result: Translation, model: Mapping[str, Any], written: str) 
     options = {_ATTENTION[key]: given.pop(key) for key in _ATTENTION if key in given}
     own = rest.get("core_config") or {}
     rest |= {"core": "attention", "core_config": options | own if isinstance(own, dict) else own}
-    rest |= {"lstm_cell_size": given.pop("dim")} if "dim" in given else {}
+    if "dim" in given:
+        rest["lstm_cell_size"] = given.pop("dim")
     for kind in ("action", "reward"):  # earlier ones are in the window
-        rest |= {f"lstm_use_prev_{kind}": True} if comparable(given.pop(f"use_n_prev_{kind}s", 0)) else {}
+        if comparable(given.pop(f"use_n_prev_{kind}s", 0)):
+            rest[f"lstm_use_prev_{kind}"] = True
     if given.pop("head_dim", None):
         result.notices.append(f"{written}.attention_head_dim does not apply: each head is as wide as the core.")
     return rest | {f"attention_{key}": value for key, value in given.items()}  # validation will name these
@@ -80,8 +90,9 @@ def put_special(result: Translation, name: str, value: Any, written: str) -> boo
     """Translate a model key that needs more than a new name. Returns whether it was one."""
     key = name.removeprefix("model.")
     if key == "lstm_use_prev_action_reward":
-        for part in ("action", "reward") if comparable(value) is True else ():
-            result.put(f"model.lstm_use_prev_{part}", True, written)
+        if comparable(value) is True:
+            result.put("model.lstm_use_prev_action", True, written)
+            result.put("model.lstm_use_prev_reward", True, written)
     elif key == "fcnet_kernel_initializer":
         if value is not None:
             result.put(name, _initialiser(value), written)
@@ -118,14 +129,17 @@ def convert_spec(result: Translation, spec: Any, written: str) -> None:
             _add_to_policy(result, name, _module_settings(result, own, written), written)
     elif spec is not None:
         for name, value in _module_settings(result, specs or spec, written).items():
-            result.settings[name] = {**(result.settings.get(name) or {}), **value} if isinstance(value, dict) else value
+            if isinstance(value, dict):
+                value = {**(result.settings.get(name) or {}), **value}
+            result.settings[name] = value
 
 
 def convert_custom_model(result: Translation, model: Any, written: str) -> None:
     """A `TorchModelV2` becomes the module. As in RLlib, it is given the whole `model` mapping."""
     if not isinstance(model, Mapping):
         return
-    cls, config = model["custom_model"], {key: value for key, value in model.items() if key != "custom_model"}
+    cls = model["custom_model"]
+    config = {key: value for key, value in model.items() if key != "custom_model"}
     if isinstance(cls, str):
         cls = _registered_model(cls) or as_import(cls)
     if isinstance(cls, str) and ":" not in cls:
@@ -165,7 +179,8 @@ def _module_settings(result: Translation, spec: Any, written: str) -> dict[str, 
         result.cannot_apply(written, spec.catalog_class, "give your encoder as model.tokenizer")
     if spec.load_state_path:
         result.cannot_apply(written, spec.load_state_path, "RLlib's checkpoints do not open. See checkpoint")
-    cls, config = spec.module_class, spec.model_config
+    cls = spec.module_class
+    config = spec.model_config
     if cls is None or re.match(r"ray\.rllib\.algorithms\.", cls.__module__):
         return {"model": dict(as_mapping(config))} if config else {}
     config = dict(vars(config) if is_dataclass(config) else config or {})
@@ -186,7 +201,8 @@ def _add_to_policy(result: Translation, name: Any, settings: Mapping[str, Any], 
         policies[name] = (*entry[:3], {**(entry[3] or {}), **settings})
     else:
         policies[name] = {**(entry or {}), **settings}
-    section["policies"], result.written["multiagent.policies"] = policies, written
+    section["policies"] = policies
+    result.written["multiagent.policies"] = written
 
 
 def _initialiser(value: Any) -> Any:

@@ -25,35 +25,48 @@ ALGORITHMS = {
     "PPO": "kl_target",
 }
 HONOURED = (
-    *("gamma", "lr", "grad_clip", "train_batch_size", "rollout_fragment_length", "num_env_runners"),
-    *("num_envs_per_env_runner", "num_learners", "evaluation_num_env_runners"),
-    *("min_time_s_per_iteration", "min_sample_timesteps_per_iteration"),
-    *(
-        "lambda",
-        "use_kl_loss",
-        "kl_coeff",
-        "kl_target",
-        "clip_param",
-        "vf_clip_param",
-        "vf_loss_coeff",
-        "entropy_coeff",
-    ),
-    *(
-        "n_step",
-        "tau",
-        "target_network_update_freq",
-        "num_steps_sampled_before_learning_starts",
-        "replay_buffer_config",
-    ),
-    *("num_atoms", "noisy", "dueling", "double_q", "twin_q"),
+    "gamma",
+    "lr",
+    "grad_clip",
+    "train_batch_size",
+    "rollout_fragment_length",
+    "num_env_runners",
+    "num_envs_per_env_runner",
+    "num_learners",
+    "evaluation_num_env_runners",
+    "min_time_s_per_iteration",
+    "min_sample_timesteps_per_iteration",
+    "lambda",
+    "use_kl_loss",
+    "kl_coeff",
+    "kl_target",
+    "clip_param",
+    "vf_clip_param",
+    "vf_loss_coeff",
+    "entropy_coeff",
+    "n_step",
+    "tau",
+    "target_network_update_freq",
+    "num_steps_sampled_before_learning_starts",
+    "replay_buffer_config",
+    "num_atoms",
+    "noisy",
+    "dueling",
+    "double_q",
+    "twin_q",
 )
 _ALWAYS_THERE = {"placement_strategy", "policy_map_capacity", "tf_session_args"}
 _BY_KEY = ("model", "q_model_config", "policy_model_config", "optimization", "replay_buffer_config")
 _PRIVATE = (  # `to_dict` has these with a leading underscore
-    *("train_batch_size_per_learner", "model_config", "rl_module_spec"),
-    *("env_to_module_connector", "module_to_env_connector", "learner_connector"),
+    "train_batch_size_per_learner",
+    "model_config",
+    "rl_module_spec",
+    "env_to_module_connector",
+    "module_to_env_connector",
+    "learner_connector",
 )
-_ADAM_EPSILON, _SACS_ADAM_EPSILON = 1e-8, 1e-7
+_ADAM_EPSILON = 1e-8
+_SACS_ADAM_EPSILON = 1e-7
 _OTHER_BUFFERS_CAPACITY = 10_000  # naming another type of buffer drops the algorithm's defaults for it
 _SHARES_LAYERS = ("IMPALA", "DQN", "MARWIL")  # in the newer stack
 
@@ -76,15 +89,18 @@ def read_object(config: Any) -> ObjectConfig:
     values = dict(config) if isinstance(config, Mapping) else config.to_dict()
     algorithm = _algorithm(config, values)
     stock = getattr(import_module(f"ray.rllib.algorithms.{algorithm.lower()}"), f"{algorithm}Config")().to_dict()
-    changed, new_stack = _changed(values, stock), bool(values.get("enable_rl_module_and_learner"))
+    changed = _changed(values, stock)
+    new_stack = bool(values.get("enable_rl_module_and_learner"))
     if is_object(pool := changed.get("evaluation_config", {})):
         changed["evaluation_config"] = _changed(pool if isinstance(pool, Mapping) else pool.to_dict(), values)
     changed = {key[1:] if key[1:] in _PRIVATE else key: value for key, value in changed.items()}
     if lost := [key for key in _PRIVATE if isinstance(changed.get(key), str)]:
         problem = f"this config has only the printed form of {', '.join(lost)}, as JSON does. Give the config object."
         raise ConfigError(problem, lost[0])
-    # RLlib's timeout only stops waiting for a sample, where ray_rl's ends the runner. Its older SAC never reads lr.
-    unread = [key for key in ("sample_timeout_s", *["lr"] * (algorithm == "SAC" and not new_stack)) if key in changed]
+    never_read = ["sample_timeout_s"]  # RLlib's only stops waiting for a sample, where ray_rl's ends the runner
+    if algorithm == "SAC" and not new_stack:
+        never_read.append("lr")
+    unread = [key for key in never_read if key in changed]
     changed = {key: value for key, value in changed.items() if key not in unread}
     if isinstance(changed.get("model"), dict) and changed["model"].get("use_attention"):
         changed["model"] |= {key: value for key, value in values["model"].items() if key.startswith("attention_")}
@@ -113,9 +129,9 @@ def read_object(config: Any) -> ObjectConfig:
 
 def _algorithm(config: Any, values: Mapping[str, Any]) -> str:
     cls = getattr(config, "algo_class", None)
-    by_keys = next((name for name, keys in ALGORITHMS.items() if values.keys() >= {*keys.split()}), None)
-    by_keys = "BC" if by_keys == "MARWIL" and not values.get("postprocess_inputs") else by_keys  # their keys are alike
-    name = by_keys if isinstance(config, Mapping) else getattr(cls, "__name__", type(config).__name__)
+    name = (
+        _algorithm_with_keys(values) if isinstance(config, Mapping) else getattr(cls, "__name__", type(config).__name__)
+    )
     if cls and not cls.__module__.startswith("ray.rllib.algorithms."):
         raise ConfigError(
             f"{name} is an RLlib algorithm of your own. Write its loss as a subclass of ray_rl.Algorithm."
@@ -126,14 +142,25 @@ def _algorithm(config: Any, values: Mapping[str, Any]) -> str:
     return name
 
 
-def _changed(values: Mapping[str, Any], stock: Mapping[str, Any], *, top: bool = True) -> dict[str, Any]:
-    changed = {
-        key: value for key, value in values.items() if key not in stock or _outline(value) != _outline(stock[key])
-    }
-    for key in changed.keys() & _BY_KEY if top else ():
-        if isinstance(changed[key], Mapping):
-            changed[key] = _changed(changed[key], stock.get(key) or {}, top=False)
+def _algorithm_with_keys(values: Mapping[str, Any]) -> str | None:
+    for name, keys in ALGORITHMS.items():
+        if all(key in values for key in keys.split()):
+            is_cloning = name == "MARWIL" and not values.get("postprocess_inputs")  # their keys are alike
+            return "BC" if is_cloning else name
+    return None
+
+
+def _changed(values: Mapping[str, Any], stock: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that differ from `stock`. The sections in `_BY_KEY` are compared key by key."""
+    changed = _differing(values, stock)
+    for key in _BY_KEY:
+        if isinstance(changed.get(key), Mapping):
+            changed[key] = _differing(changed[key], stock.get(key) or {})
     return changed
+
+
+def _differing(values: Mapping[str, Any], stock: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key not in stock or _outline(value) != _outline(stock[key])}
 
 
 def _outline(value: Any) -> Any:
@@ -165,7 +192,8 @@ def _offline_defaults(
     defaults: dict[str, Any], stock: Mapping[str, Any], algorithm: str, *, plays: bool
 ) -> dict[str, Any]:
     unused = {"rollout_fragment_length", "min_sample_timesteps_per_iteration"}
-    unused |= set() if plays else {"num_envs_per_env_runner", "evaluation_num_env_runners"}
+    if not plays:
+        unused |= {"num_envs_per_env_runner", "evaluation_num_env_runners"}
     kept = {key: value for key, value in defaults.items() if key not in unused}
     if algorithm == "MARWIL":
         kept |= {key: stock[key] for key in ("vf_coeff", "moving_average_sqd_adv_norm_start")}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ray_rl.config.values import comparable, shown
+from ray_rl.config.values import as_list, comparable, shown
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 
@@ -47,25 +47,30 @@ class Translation:
 
     def put(self, name: str | tuple[Any, ...], value: Any, written: str) -> None:
         """Set a setting, by its dotted name or its path. One that another name has set differently is refused."""
-        *parents, key = path = name.split(".") if isinstance(name, str) else name
-        section, name = self.settings, ".".join(map(str, path))
+        path = name.split(".") if isinstance(name, str) else name
+        *parents, key = path
+        section = self.settings
+        name = ".".join(map(str, path))
         for parent in parents:
             if section.get(parent) is None:
                 section[parent] = {}
-            if not isinstance(section := section[parent], dict):
+            section = section[parent]
+            if not isinstance(section, dict):
                 return  # validation will say that it should be a mapping
         if key in section and comparable(section[key]) != comparable(value):
             earlier = self.prefix + self.written.get(name, name)
-            before, now = shown(section[key], *path), shown(value, *path)
+            before = shown(section[key], *path)
+            now = shown(value, *path)
             problem = f"{earlier} is {before!r} but {self.prefix}{written} is {now!r}"
             advice = f"Keep only {name!r}, and give it the value that you mean."
             self.problems.append(ConfigError(f"{problem}, and they are the same setting. {advice}", self.prefix + name))
-        section[key], self.written[name] = value, written
+        section[key] = value
+        self.written[name] = written
 
     def add(self, name: str, item: Any, written: str) -> None:
         """Append to a setting that is a list."""
-        before = self.settings.get(name)
-        self.settings[name] = [*(before if isinstance(before, list | tuple) else [before] * bool(before)), item]
+        before = self.settings.get(name) or []
+        self.settings[name] = [*as_list(before), item]
         self.written.setdefault(name, written)
 
     def refuse(self, written: str, problem: str) -> None:

@@ -31,41 +31,51 @@ def translate_config(
     """`config` with `changes` laid over it. `algorithm` is the one to assume if neither names any."""
     experiment = config if isinstance(config, Experiment) else _only_experiment(config)
     stock = read_object(experiment.values) if is_object(experiment.values) else None
-    values = {"algorithm": stock.algorithm} | stock.changed if stock else experiment.values
-    foreign, before = bool(stock) or experiment.from_rllib, Translation()
-    before.passed_over += stock.passed_over if stock else []
+    values = experiment.values
+    findings = Translation()
+    if stock:
+        values = {"algorithm": stock.algorithm} | stock.changed
+        findings.passed_over += stock.passed_over
     for path in [*grid_paths(values), *grid_paths(changes)]:
-        before.refuse(
-            ".".join(map(str, path)),
-            " is a grid_search. For a sweep, use ray-rl train, or give ray_rl.trainable to Tune",
-        )
-    if before.problems:
-        return before
-    algorithm = changes.get("algorithm", changes.get("run", values.get("algorithm", values.get("run", algorithm))))
-    before.algorithm = translate({}, algorithm).algorithm
+        advice = "For a sweep, use ray-rl train, or give ray_rl.trainable to Tune"
+        findings.refuse(".".join(map(str, path)), f" is a grid_search. {advice}")
+    if findings.problems:
+        return findings
+
+    for source in (values, changes):
+        algorithm = source.get("algorithm", source.get("run", algorithm))
+    findings.algorithm = translate({}, algorithm).algorithm
     learners = learning.learner_count(values) if stock is None or stock.new_stack else 1
-    values, apart = _as_rllib_reads_it(values, learners, before) if foreign else (values, {})
+    from_rllib = bool(stock) or experiment.from_rllib
+    apart: dict[str, Any] = {}
+    if from_rllib:
+        values, apart = _as_rllib_reads_it(values, learners, findings)
+
     result = translate(values, algorithm)
     if isinstance(result.settings.get("model"), dict) and "rl_module_spec" in {key.lstrip("_") for key in values}:
         _translate_the_specs_model(result)
-    result.take_findings(before)
-    result.lay_over(keywords := translate(changes, algorithm))
-    result.algorithm = before.algorithm
+    result.take_findings(findings)
+    keywords = translate(changes, algorithm)
+    result.lay_over(keywords)
+    result.algorithm = findings.algorithm
+
     env = result.settings.get("env")
-    if isinstance(env, str) and (foreign or env.startswith("ray.rllib.")):
+    if isinstance(env, str) and (from_rllib or env.startswith("ray.rllib.")):
         result.settings["env"] = envs.as_import(env)
     if "env_to_module_connector" in result.written.get("env_wrappers", ""):
         result.settings = without_needless_flattening(result.settings)
     if "exploration_config" in result.written.get("exploration_spread", "") and result.number("num_env_runners", 2) < 2:
         del result.settings["exploration_spread"]  # a keyword has left no runners to spread over
-    if foreign:
+    if from_rllib:
         written = result.names()
         buffer = {key: apart.pop(key) for key in learning.CIRCULAR_BUFFER if key in apart}
         _complete_env(result, apart, makes_atari, wraps=not (stock and stock.new_stack))
         _complete_learning(result, stock, default, keywords.names(), buffer, learners)
         _complete_convolutions(result.settings)
-        written |= {"use_kl_loss"} if "kl_coeff" in written else set()
-        written |= {"num_epochs", "target_network_update_freq"} if buffer else set()
+        if "kl_coeff" in written:
+            written.add("use_kl_loss")
+        if buffer:
+            written |= {"num_epochs", "target_network_update_freq"}
         result.implied |= result.names() - written
     return result
 
@@ -109,7 +119,8 @@ def _as_rllib_reads_it(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings without the overlaps that RLlib allows, and apart from them those of its Atari preprocessing and of
     APPO's circular buffer."""
-    values, apart = exploration.with_oldest_default(values), {}
+    values = exploration.with_oldest_default(values)
+    apart = {}
     for schedule in SCHEDULES:
         if values.get(schedule) is not None and ALIASES[schedule] in values:
             findings.notices.append(f"{schedule} applies in place of {ALIASES[schedule]}, as in RLlib.")
@@ -120,7 +131,9 @@ def _as_rllib_reads_it(
         if "model_config" in values:  # which wins where both have a key
             own = models.as_mapping(values["model_config"])
             values["model"] = {key: value for key, value in values["model"].items() if key not in (own or ())}
-    names = ("preprocessor_pref", *learning.CIRCULAR_BUFFER) if findings.algorithm == "APPO" else ("preprocessor_pref",)
+    names = ["preprocessor_pref"]
+    if findings.algorithm == "APPO":
+        names += learning.CIRCULAR_BUFFER
     apart |= {key: values.pop(key) for key in names if key in values}
     unused = ["gamma", "clip_rewards"] if findings.algorithm == "BC" else []
     mode = values.get("gym_env_vectorize_mode")
@@ -129,10 +142,11 @@ def _as_rllib_reads_it(
     findings.passed_over += [key for key in unused if values.pop(key, None) is not None]
 
     values |= learning.as_totals(values, learners)
-    counts = {key: number for key, value in values.items() if isinstance(number := comparable(value), int | float)}
-    gpus = {key: number for key, number in counts.items() if ALIASES.get(key, key) == "num_gpus"}
-    values |= dict.fromkeys(gpus, min(max(gpus.values(), default=0), 1))
-    if max(gpus.values(), default=0) > 1 and not values.get("_fake_gpus"):
+    gpus = {key: comparable(value) for key, value in values.items() if ALIASES.get(key, key) == "num_gpus"}
+    gpus = {key: number for key, number in gpus.items() if isinstance(number, int | float)}
+    most_gpus = max(gpus.values(), default=0)
+    values |= dict.fromkeys(gpus, min(most_gpus, 1))
+    if most_gpus > 1 and not values.get("_fake_gpus"):
         findings.notices.append("A learner has one GPU at most. To use several, set num_learners.")
     return values, apart
 
@@ -154,11 +168,13 @@ def _complete_env(result: Translation, atari: dict[str, Any], makes_atari: Makes
         settings["env"] = new
         result.notices.append(f"Gymnasium has retired {old}, so the env is {new}.")
     wraps &= atari.get("preprocessor_pref", "deepmind") == "deepmind" and "env_wrappers" not in settings
-    env, env_config = settings.get("env"), settings.get("env_config")
+    env = settings.get("env")
+    env_config = settings.get("env_config")
     one_agent = not settings.get("multiagent")
     if wraps and (envs.is_atari(env, env_config) or (one_agent and makes_atari(env, env_config))):
         keywords = {"screen_size": atari.pop("model.dim")} if "model.dim" in atari else {}
-        keywords |= {} if comparable(atari.pop("model.framestack", True)) else {"num_frames": 1}
+        if not comparable(atari.pop("model.framestack", True)):
+            keywords["num_frames"] = 1
         settings["env_wrappers"] = [{"atari": keywords} if keywords else "atari"]
         if result.algorithm in REPLAY:  # it loses nothing, and a million stacks of frames would take 28 GB
             settings.setdefault("compress_observations", True)
@@ -167,11 +183,13 @@ def _complete_env(result: Translation, atari: dict[str, Any], makes_atari: Makes
 
 def _honour_defaults(result: Translation, stock: ObjectConfig) -> None:
     """Lay RLlib's defaults under the settings, except those that the settings leave with nothing to apply to."""
-    settings, defaults = result.settings, translate(stock.defaults, stock.algorithm).settings
+    settings = result.settings
+    defaults = translate(stock.defaults, stock.algorithm).settings
     if result.algorithm != stock.algorithm:
         result.refuse("algorithm", f" is {settings['algorithm']!r}, but the config is for {stock.algorithm}")
     for section in ("model", "evaluation_config"):
-        settings[section] = {} if settings.get(section) is None else settings[section]
+        if settings.get(section) is None:
+            settings[section] = {}
     if isinstance(settings["model"], dict):
         if stock.algorithm == "SAC" and stock.new_stack and comparable(settings["model"].get("free_log_std")):
             result.cannot_apply("model.free_log_std", True, "SAC's standard deviation is an output of its network")
@@ -179,7 +197,8 @@ def _honour_defaults(result: Translation, stock: ObjectConfig) -> None:
     if stock.algorithm == "SAC" and settings.get("lr") is not None:
         defaults = {key: value for key, value in defaults.items() if not key.endswith("_lr")}
     if "minibatch_size" in defaults:  # None is RLlib's for the whole batch
-        batch, size = result.number("train_batch_size", defaults["train_batch_size"]), defaults["minibatch_size"]
+        batch = result.number("train_batch_size", defaults["train_batch_size"])
+        size = defaults["minibatch_size"]
         defaults["minibatch_size"] = min(size, batch) if size else "all"
         if settings.get("minibatch_size", 0) is None:
             settings["minibatch_size"] = "all"
@@ -189,12 +208,14 @@ def _honour_defaults(result: Translation, stock: ObjectConfig) -> None:
 
 
 def _model_defaults(model: dict[str, Any], settings: dict[str, Any], stock: ObjectConfig) -> dict[str, Any]:
-    given, unused = settings["model"], set[str]()
+    given = settings["model"]
+    unused: set[str] = set()
     if settings.get("rl_module"):
         return {"max_seq_len": model["max_seq_len"]}
     if not models.has_memory(given):
         unused |= {*models.MEMORY_KEYS}
-        model |= {"use_lstm": False} if any("lstm" in key or key == "max_seq_len" for key in given) else {}
+        if any("lstm" in key or key == "max_seq_len" for key in given):
+            model["use_lstm"] = False
     if given.get("conv_filters") or "atari" in str(settings.get("env_wrappers")):
         model["fcnet_hiddens"] = []  # RLlib has no dense layers between the convolutions and the heads
     if given.keys() & {"critic_hiddens", "critic_activation"} and not given.keys() & {*models.FUSION_KEYS}:
@@ -203,11 +224,14 @@ def _model_defaults(model: dict[str, Any], settings: dict[str, Any], stock: Obje
         unused |= {*models.FUSION_KEYS}
     if not stock.new_stack and models.has_memory(given):
         model["vf_share_layers"] = True  # the older stack's value reads the memory that its policy does
-    unused |= {"lstm_cell_size"} if given.get("core") == "attention" else set()
-    unused |= {"fcnet_hiddens", "fcnet_activation"} if given.get("tokenizer") else set()
-    for key in ("free_log_std", "vf_share_layers") if stock.algorithm in REPLAY else ():  # they are PPO's
-        unused.add(key)
-        given.pop(key, None)
+    if given.get("core") == "attention":
+        unused.add("lstm_cell_size")
+    if given.get("tokenizer"):
+        unused |= {"fcnet_hiddens", "fcnet_activation"}
+    if stock.algorithm in REPLAY:
+        for key in ("free_log_std", "vf_share_layers"):  # they are PPO's
+            unused.add(key)
+            given.pop(key, None)
     return {key: value for key, value in model.items() if key not in unused}
 
 

@@ -43,8 +43,11 @@ def translate(config: Mapping[str, Any], algorithm: Any = None, prefix: str = ""
             f"{prefix.rstrip('.') or 'the settings'} should be a mapping, not {shown(config)!r}.", prefix[:-1]
         )
     algorithm = config.get("algorithm", config.get("run", algorithm))
-    result = Translation(algorithm.strip().upper().replace("-", "_") if isinstance(algorithm, str) else None, prefix)
-    later, own = [], _own_settings(algorithm)
+    result = Translation(prefix=prefix)
+    if isinstance(algorithm, str):
+        result.algorithm = algorithm.strip().upper().replace("-", "_")
+    later = []
+    own = _own_settings(algorithm)
     for path, value in _entries(config, result):
         written = ".".join(map(str, path))
         name = current_name(path) if all(isinstance(key, str) and "." not in key for key in path) else None
@@ -91,7 +94,8 @@ def _entries(config: Mapping[str, Any], result: Translation) -> Iterator[tuple[t
     """Each setting's path and value. The keys of `SECTIONS` count one by one."""
     config = exploration.without_oldest_names(result, config)
     for key, value in config.items():
-        value = models.as_mapping(value) if key in ("model", "model_config") else value
+        if key in ("model", "model_config"):
+            value = models.as_mapping(value)
         if value is None and key in SCHEDULES and ALIASES[key] in config:
             continue  # In RLlib, a schedule of None means that the constant value applies.
         if key == "model" and isinstance(value, Mapping) and value.get("custom_model"):
@@ -119,7 +123,8 @@ def _put(result: Translation, name: str, value: Any, written: str) -> None:
         if comparable(value.value if isinstance(value, Enum) else value) not in map(comparable, lacking.accepted):
             result.cannot_apply(written, value, lacking.advice)
     elif key and name.partition(".")[0] not in ("model", "multiagent") and not _belongs(section, key, name):
-        known = ["type", *BUFFER_KEYS, *(each.partition(".")[2] for each in MOVED if each.startswith(f"{section}."))]
+        moved = [each.partition(".")[2] for each in MOVED if each.startswith(f"{section}.")]
+        known = ["type", *BUFFER_KEYS, *moved]
         place = result.prefix + written
         result.problems.append(ConfigError(f"unknown setting {place!r}.{suggestion(key, known)}", place))
     elif name not in _AS_IF_LEFT_OUT or comparable(value) != _AS_IF_LEFT_OUT[name]:
@@ -167,7 +172,8 @@ def _evaluation_duration(result: Translation, value: Any, written: str) -> None:
 
 def _trained_policies(result: Translation, value: Any, written: str) -> None:
     if callable(value):
-        value = [name for name in (result.settings.get("multiagent") or {}).get("policies") or () if value(name, None)]
+        multiagent = result.settings.get("multiagent") or {}
+        value = [name for name in multiagent.get("policies") or () if value(name, None)]
     result.put("multiagent.policies_to_train", value, written)
 
 
@@ -208,7 +214,8 @@ def _advantage_scale(result: Translation, value: Any, written: str) -> None:
 
 
 def _updates_per_iteration(result: Translation, value: Any, written: str) -> None:
-    updates, batch = comparable(value), comparable(result.settings.get("train_batch_size", _OFFLINE_BATCH))
+    updates = comparable(value)
+    batch = comparable(result.settings.get("train_batch_size", _OFFLINE_BATCH))
     if isinstance(updates, int) and isinstance(batch, int | float):
         result.put("min_sample_timesteps_per_iteration", int(updates * batch), written)
     elif value is not None:

@@ -15,9 +15,12 @@ class Missing(NamedTuple):
     accepted: tuple[Any, ...] = ()  # The values that match what ray_rl does.
 
 
-ON_POLICY, ASYNCHRONOUS = {"PPO", "APPO", "A2C", "IMPALA"}, {"APPO", "IMPALA", "APEX", "APEX_DQN", "APEX_DDPG"}
-DETERMINISTIC, GREEDY = {"DDPG", "TD3", "APEX_DDPG"}, {"DQN", "R2D2", "APEX", "APEX_DQN"}
-REPLAY, OFFLINE = {"SAC", *DETERMINISTIC, *GREEDY}, {"BC", "MARWIL"}
+ON_POLICY = {"PPO", "APPO", "A2C", "IMPALA"}
+ASYNCHRONOUS = {"APPO", "IMPALA", "APEX", "APEX_DQN", "APEX_DDPG"}
+DETERMINISTIC = {"DDPG", "TD3", "APEX_DDPG"}
+GREEDY = {"DQN", "R2D2", "APEX", "APEX_DQN"}
+REPLAY = {"SAC", *DETERMINISTIC, *GREEDY}
+OFFLINE = {"BC", "MARWIL"}
 
 _WRAPPER = "write it as a Gymnasium or SuperSuit wrapper, and give that in env_wrappers"
 _OWN_MODEL = "use model.tokenizer, model.core or rl_module"
@@ -132,7 +135,8 @@ def missing(name: str) -> Missing | None:
 
 def is_machinery(name: str, algorithm: str | None) -> bool:
     patterns = (pattern for group in MACHINERY.values() for pattern in group.split())
-    depth, name = name.count("."), _bare(name)
+    depth = name.count(".")
+    name = _bare(name)
     matches = (fnmatchcase(name, pattern) for pattern in patterns if pattern.count(".") == depth)
     return algorithm in MACHINERY_OF.get(name, ()) or any(matches)
 
