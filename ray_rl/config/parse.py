@@ -13,7 +13,6 @@ from ray_rl.config.sweeps import Path, without
 from ray_rl.config.values import Section, comparable
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.rllib.settings.translation import override as override
 
 S = TypeVar("S", bound=Section)
 A = TypeVar("A", bound=Settings)

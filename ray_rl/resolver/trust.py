@@ -14,7 +14,7 @@ from gymnasium import Wrapper
 
 from ray_rl.config import code, secrets
 from ray_rl.config.loggers import by_name
-from ray_rl.config.stored import BY_NAME, PASSED_THROUGH, Placeholder
+from ray_rl.config.stored import PASSED_THROUGH, Placeholder
 from ray_rl.core.errors import ConfigError
 from ray_rl.storage.paths import AnyPath
 
@@ -50,7 +50,7 @@ class _Request(NamedTuple):
 
 def with_code_held_back(value: Any, key: str = "", parent: str = "") -> Any:
     """Decoded settings, with a placeholder for each name that would later be imported."""
-    is_setting = parent not in BY_NAME  # a policy may be named `env_config`
+    is_setting = parent not in secrets.BY_NAME  # a policy may be named `env_config`
     if is_setting and key in PASSED_THROUGH:
         return value
     if is_setting and key == "env_wrappers":

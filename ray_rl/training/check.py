@@ -14,7 +14,7 @@ from ray_rl.config.parse import STAND_IN
 from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core.errors import ConfigError, RayRLError
 from ray_rl.envs.factory import inspect_env
-from ray_rl.envs.single_agent import close_all
+from ray_rl.envs.protocol import close_all
 from ray_rl.envs.source import env_source, find_env
 from ray_rl.pipeline.iteration import Progress
 from ray_rl.resolver.reading import read_settings, read_the_rest

@@ -143,6 +143,3 @@ def is_machinery(name: str, algorithm: str | None) -> bool:
 
 def _bare(name: str) -> str:
     return name.lstrip("_").replace("._", ".")
-
-
-RLLIB_DATA = OTHER_FORMATS

@@ -13,7 +13,7 @@ from ray_rl.core.errors import ConfigError, EnvFault
 from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.env_runners.sampling.mapping import SETTING, PolicyMapping, policy_with
 from ray_rl.envs.factory import EnvInfo, first_reset_error
-from ray_rl.envs.multi_agent import Agent
+from ray_rl.envs.turn import Agent
 from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
 from ray_rl.training.plan.statistics import refuse_env_statistics
 

@@ -12,7 +12,7 @@ from ray_rl.config.settings import Settings
 from ray_rl.config.spaces import open_ended
 from ray_rl.core.errors import ConfigError
 from ray_rl.envs.factory import EnvInfo
-from ray_rl.envs.multi_agent import Agent
+from ray_rl.envs.turn import Agent
 from ray_rl.envs.wrappers.needed import NeededWrappers
 from ray_rl.modules.heads import Heads
 from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec, conversions_of, heads_of

@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from ray_rl.core.errors import ConfigError
 from ray_rl.envs.factory import EnvInfo
-from ray_rl.envs.multi_agent import Agent
+from ray_rl.envs.turn import Agent
 from ray_rl.modules.module_spec import space_mismatch
 from ray_rl.modules.spaces.masks import MASK, choices_of, has_mask
 from ray_rl.training.plan.entries import Entry
