@@ -16,6 +16,7 @@ from ray_rl.core import tree
 from ray_rl.report.page import report
 from ray_rl.report.shown_run import StoredRun
 from ray_rl.storage import checkpoint, runs
+from tests.algorithms.quick import untraced
 from tests.helpers import assert_close, metrics_of
 from tests.scripted import Sampler
 
@@ -72,7 +73,7 @@ def test_a_released_checkpoint_takes_the_same_actions(run):
 
 def test_a_released_run_resumes(copied, framework, caplog):
     had_replay = bool(checkpoint.read(copied).replay)
-    with resume(framework=framework, stop={"training_iteration": 3}) as trainer:
+    with resume(**untraced(framework), stop={"training_iteration": 3}) as trainer:
         trainer.fit(verbose=False)
     old, _, new = metrics_of("run")
     assert tree.flatten(old).keys() <= tree.flatten(new).keys()

@@ -13,6 +13,7 @@ from ray_rl.algorithms import ALGORITHMS
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.storage import checkpoint
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
+from tests.algorithms.quick import reaches, untraced
 from tests.helpers import arrays_of, assert_close, painted_steps
 from tests.multi_agent_envs import Comings, Turns, Unlike
 from tests.scripted import Counter, KnownValue, Sampler, Target
@@ -37,16 +38,24 @@ def env_for(algorithm, *, agents=False):
     return (lambda: Agents()) if agents else lambda: Sampler(spaces.Box(0, 9, (2,)), action_space(algorithm))
 
 
-@pytest.mark.parametrize("agents", [False, True], ids=["one agent", "several"])
-@pytest.mark.parametrize("recurrent", [False, True], ids=["memoryless", "recurrent"])
+# Under each algorithm, any two of framework, memory and agents meet in all four ways.
+@pytest.mark.parametrize(
+    ("framework", "recurrent", "agents"),
+    [
+        pytest.param("torch", False, False, id="torch"),
+        pytest.param("torch", True, True, id="torch-recurrent-agents"),
+        pytest.param("tf", True, False, id="tf-recurrent"),
+        pytest.param("tf", False, True, id="tf-agents"),
+    ],
+)
 @pytest.mark.parametrize("algorithm", DISTINCT)
-def test_it_trains_saves_restores_and_acts(request, trainer, algorithm, framework, recurrent, agents):
-    if agents:  # each policy's update is the one that the single-agent case compiles
-        request.getfixturevalue("without_xla")
+def test_it_trains_saves_restores_and_acts(trainer, algorithm, framework, recurrent, agents):
+    # The tests that learn trace each algorithm's memoryless update.
+    backend = {"framework": framework} if recurrent else untraced(framework)
     model = {"fcnet_hiddens": [8]} | ({"use_lstm": True, "lstm_cell_size": 8, "max_seq_len": 4} if recurrent else {})
     env, name = env_for(algorithm, agents=agents), "B" if agents else "default_policy"
     mapping = {"policy_mapping_fn": {"A": "B", "B": "B", "C": "C"}} if agents else {}
-    run = trainer(env, algorithm=algorithm, framework=framework, model=model, multiagent=mapping)
+    run = trainer(env, algorithm=algorithm, model=model, multiagent=mapping, **backend)
     start = arrays_of(run.save("start"), "weights", name)
     before = [run.train() for _ in range(2)][-1]["learners"]
     assert len(before) == 1 + agents
@@ -84,10 +93,6 @@ def quick(algorithm):
         "gamma": 0.8,
         "learning_starts": 256,
     }
-
-
-def reaches(run, score):
-    return any(run.train() and run.evaluate()["env_runners"]["episode_return_mean"] >= score for _ in range(40))
 
 
 @pytest.mark.parametrize("algorithm", [name for name in DISTINCT if name != "PPO"])
@@ -315,7 +320,10 @@ def test_a_users_algorithm_learns_and_its_checkpoint_plays_without_it(trainer, f
         trainer(checkpoint=run.save(), **env)
 
 
-@pytest.mark.parametrize("algorithm", ["DQN", "APPO", "APEX_DQN"])
+@pytest.mark.parametrize(
+    ("algorithm", "local_mode"),
+    [("DQN", True), ("APPO", True), ("APEX_DQN", True), pytest.param("APEX_DQN", False, marks=pytest.mark.slow)],
+)
 def test_training_and_evaluation_record_videos(trainer, algorithm, local_mode):
     config = {"record_env": True, "evaluation_interval": 1, "num_env_runners": 1, "local_mode": local_mode}
     result = trainer(Counter, algorithm=algorithm, **config).train()

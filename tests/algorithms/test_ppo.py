@@ -10,6 +10,7 @@ from memory_envs import CueRecall
 import ray_rl
 from ray_rl.core import tree
 from ray_rl.storage import checkpoint
+from tests.algorithms.quick import reaches, untraced
 from tests.conftest import small
 from tests.helpers import Rig, assert_close
 from tests.scripted import Counter, CountingCore, KnownValue, Recall, Sampler, Target
@@ -116,7 +117,7 @@ def test_the_kl_penalty_follows_its_target(trainer, kl_target, factor):
     assert coefficients == pytest.approx([0.2, 0.2 * factor, 0.2 * factor**2])
 
 
-def best_score(run, iterations):
+def score_after(run, iterations):
     for _ in range(iterations):
         run.train()
     return run.evaluate()["env_runners"]["episode_return_mean"]
@@ -134,7 +135,7 @@ LEARNING = {
 @pytest.mark.parametrize("core", ["lstm", "gru"])
 def test_a_recurrent_policy_learns_to_recall(trainer, framework, core):
     run = trainer(Recall, framework=framework, model={"core": core, "max_seq_len": 8, "lstm_cell_size": 16}, **LEARNING)
-    assert best_score(run, 15) == 1.0
+    assert reaches(run, 1, iterations=15)
 
 
 @pytest.mark.slow
@@ -186,7 +187,7 @@ class Remembering(ray_rl.RLModule):
 
 
 def test_a_recurrent_policy_with_box_actions_has_its_default_rate_annealed(trainer, framework):
-    run = trainer(Target, model={"use_lstm": True}, framework=framework)
+    run = trainer(Target, model={"use_lstm": True}, **untraced(framework))
     first, resumed = run.train(), trainer(Target, checkpoint=run.save("copy"))
     assert rate_of(first) == 1e-3
     assert rate_of(resumed.train()) == pytest.approx(1e-3 - 7e-4 * first["num_env_steps_sampled_lifetime"] / 50_000)
@@ -246,8 +247,8 @@ def test_an_old_policy_that_a_new_run_freezes_has_the_schedule_once_it_is_traine
 
 
 def test_a_memoryless_policy_cannot_recall(trainer):
-    assert best_score(trainer(Recall, **LEARNING), 15) < 0.75
+    assert score_after(trainer(Recall, **LEARNING), 15) < 0.75
 
 
 def test_a_box_action_is_learned_within_its_bounds(trainer, framework):
-    assert best_score(trainer(Target, framework=framework, **LEARNING), 25) > -0.4
+    assert score_after(trainer(Target, framework=framework, **LEARNING), 25) > -0.4

@@ -10,6 +10,7 @@ import torch
 
 from ray_rl.core.errors import ConfigError
 from ray_rl.learners.worker import LearnerWorker
+from tests.algorithms.quick import untraced
 from tests.backends.test_loops import CASES, make_plain, rig_for
 from tests.cluster.test_faults import STEPS, kill
 from tests.helpers import arrays_of, assert_close
@@ -34,7 +35,8 @@ class Threads:
 @pytest.mark.usefixtures("without_xla")
 @pytest.mark.parametrize("case", [case for case in CASES if case not in ("appo gru", "dqn hard target", "sac")])
 def test_three_learners_make_the_update_of_one(case, framework):
-    one, *several = (rig_for(case, framework=framework) for _ in range(4))
+    backend = {"framework": framework} if case in ("ppo", "td3") else untraced(framework)
+    one, *several = (rig_for(case, **backend) for _ in range(4))
     batches, rng = [make_plain(one).batch(8) for _ in range(4)], np.random.default_rng(0)
     for batch in batches[1:]:  # uneven shares, and in the last none at all for two of the learners
         batch["valid"] = batch["valid"] & (rng.random(batch["valid"].shape) < 0.7)

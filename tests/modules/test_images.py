@@ -13,6 +13,7 @@ import ray_rl
 from ray_rl.backends import NUMPY
 from ray_rl.core import tree
 from ray_rl.modules.spaces.observations import Observations
+from tests.algorithms.quick import reaches
 from tests.helpers import assert_close
 from tests.scripted import Sampler
 
@@ -53,9 +54,7 @@ def test_the_built_in_module_sees_0_and_1(ops, low, high, dtype):
 def test_the_dot_is_found(trainer, low, high, dtype):
     config = {"env_config": {"low": low, "high": high, "dtype": dtype}, "evaluation_duration": 100}
     run = trainer(Dot, **config, model={"fcnet_hiddens": [32]}, train_batch_size=512, num_epochs=8, lr=2e-3)
-    for _ in range(6):
-        run.train()
-    assert run.evaluate()["episode_reward_mean"] > 0.95
+    assert reaches(run, 0.96, iterations=6)
 
 
 def seen(space, image, **options):

@@ -16,8 +16,9 @@ from ray_rl.modules.cores.options import build_core
 from ray_rl.storage import checkpoint
 from ray_rl.training.check import checked
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
+from tests.algorithms.quick import reaches, untraced
 from tests.algorithms.test_matrix import env_for
-from tests.algorithms.test_ppo import LEARNING, best_score
+from tests.algorithms.test_ppo import LEARNING
 from tests.helpers import Rig, assert_close, assert_learner_sees_what_runner_saw
 from tests.multi_agent_envs import Comings
 from tests.scripted import Counter, Recall
@@ -73,14 +74,15 @@ def test_attention_sees_exactly_its_window(age, is_seen):
 @pytest.mark.parametrize("core", SMALL)
 def test_the_learner_finds_what_the_runner_saw(framework, core):
     settings = {"env_config": {"lengths": [3, 11]}, "model": model(core, layers=2), "num_epochs": 1, "lr": 0.01}
-    rig = Rig(Counter, framework=framework, **settings)
-    assert_learner_sees_what_runner_saw(rig)
+    # The next test traces each core, so here one is enough to trace a stack.
+    backend = {"framework": framework} if core == "mingru" else untraced(framework)
+    assert_learner_sees_what_runner_saw(Rig(Counter, **backend, **settings))
 
 
 @pytest.mark.parametrize("core", SMALL)
 def test_each_core_learns_to_recall_and_fails_without_its_memory(trainer, framework, core):
     run = trainer(Recall, framework=framework, model=model(core) | {"lstm_cell_size": 16}, **LEARNING)
-    assert best_score(run, 15) == 1.0
+    assert reaches(run, 1, iterations=15)
     forgetful = evaluate_checkpoint(run.save(), {"use_memory": False}, trust_code=True)
     assert forgetful["episode_reward_mean"] < 0.8
     other = trainer(Recall, checkpoint=run.save(), framework="torch", evaluation_config={"use_memory": False})

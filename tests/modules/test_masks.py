@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode
 
 import ray_rl
 from ray_rl.core.errors import EnvError
+from tests.algorithms.quick import untraced
 from tests.modules.test_observations import NESTED
 from tests.multi_agent_envs import Turns
 
@@ -63,15 +64,10 @@ def play(policy, env):
     ],
 )
 def test_training_evaluation_and_a_loaded_policy_never_take_an_illegal_action(trainer, framework, env_config, model):
-    run = trainer(
-        Strict,
-        env_config=env_config,
-        framework=framework,
-        model=model,
-        evaluation_interval=1,
-        entropy_coeff=0.01,
-        kl_coeff=0.1,
-    )
+    # Wherever a mask comes from, the update gets it as a column, so each kind of action is traced once.
+    backend = {"framework": framework} if env_config["where"] == "info" else untraced(framework)
+    settings = {"evaluation_interval": 1, "entropy_coeff": 0.01, "kl_coeff": 0.1}
+    run = trainer(Strict, env_config=env_config, model=model, **backend, **settings)
     learners = [run.train()["learners"]["default_policy"] for _ in range(2)]
     assert learners[0]["entropy"] == pytest.approx(len(env_config.get("choices", [5])) * np.log(2), abs=0.05)
     assert np.isfinite(list(learners[1].values())).all()

@@ -12,6 +12,7 @@ import ray_rl
 from ray_rl.core import tree
 from ray_rl.core.errors import EnvError
 from ray_rl.modules.spaces.action_spaces import actions_for
+from tests.algorithms.quick import untraced
 from tests.helpers import Rig, assert_close, assert_learner_sees_what_runner_saw
 from tests.multi_agent_envs import Comings
 from tests.scripted import Sampler
@@ -49,7 +50,8 @@ def test_any_member_of_the_space_can_be_made_certain():
 @pytest.mark.parametrize("free_log_std", [True, False])
 def test_the_learner_finds_the_probabilities_that_the_runner_had(framework, free_log_std):
     model = MEMORY | {"free_log_std": free_log_std, "log_std_init": -1}
-    rig = Rig(lambda: Sampler(VECTOR, DEEP), framework=framework, model=model, num_epochs=1)
+    backend = untraced(framework) if free_log_std else {"framework": framework}  # the masks' test traces the default
+    rig = Rig(lambda: Sampler(VECTOR, DEEP), model=model, num_epochs=1, **backend)
     assert ("log_std" in rig.weights()) == free_log_std
     log_stds = rig.fragment(1).steps["action_dist_inputs"][0, 0, [9, 10, 15]]
     assert_close(log_stds, [-1] * 3, 0.05)
@@ -100,7 +102,8 @@ def masked(mask):
     ids=["nested", "flat"],
 )
 def test_masks_rule_out_choices_in_any_part(trainer, framework, mask):
-    run = trainer(masked(mask), framework=framework)
+    backend = {"framework": framework} if isinstance(mask, dict) else untraced(framework)
+    run = trainer(masked(mask), **backend)
     assert math.isfinite(run.train()["learners"]["default_policy"]["total_loss"])
     seen = ray_rl.load_policy(run.save()).inspect(VECTOR.sample(), mask=mask)
     assert (seen["probabilities"]["move"][1]["gear"].tolist(), seen["probabilities"]["pace"]) == ([0, 0, 1], None)

@@ -7,6 +7,7 @@ from ray_rl.backends import NUMPY
 from ray_rl.core import tree
 from ray_rl.core.errors import EnvFault
 from ray_rl.modules.spaces.observations import Observations
+from tests.algorithms.quick import untraced
 from tests.helpers import arrays_of, assert_close
 from tests.scripted import Sampler
 
@@ -81,14 +82,15 @@ def test_scaling_down_averages_blocks_and_keeps_the_last_row():
 
 @pytest.mark.parametrize("model", [{}, {"use_lstm": True, "lstm_use_prev_action": True, "lstm_use_prev_reward": True}])
 def test_nested_observations_train_save_load_and_act(trainer, framework, model):
-    settings = {"framework": framework, "observation_filter": "MeanStdFilter", "model": model | {"fcnet_hiddens": [16]}}
+    backend = {"framework": framework} if model else untraced(framework)  # the larger model has the smaller one in it
+    settings = {"observation_filter": "MeanStdFilter", "model": model | {"fcnet_hiddens": [16]}, **backend}
     run = trainer(Sampler, env_config={"observation_space": NESTED, "action_space": spaces.Discrete(3)}, **settings)
     before = arrays_of(run.save(), "weights")
     run.train()
     after = arrays_of(path := run.save(), "weights")
     assert all((before[name] != after[name]).any() for name in before)
     assert ray_rl.load_policy(path).act(NESTED.sample()) in range(3)
-    assert trainer(checkpoint=path, env=Sampler).train()["training_iteration"] == 2
+    assert trainer(checkpoint=path, env=Sampler, **untraced(framework)).train()["training_iteration"] == 2
 
 
 @pytest.mark.parametrize(

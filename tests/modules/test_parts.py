@@ -8,6 +8,7 @@ from custom_parts import Embedding, MinimalGate
 
 import ray_rl
 from ray_rl import ConfigError, SpecError
+from tests.algorithms.quick import untraced
 from tests.helpers import Rig, arrays_of, assert_close
 from tests.scripted import Counter, KnownValue, Recall
 
@@ -47,7 +48,7 @@ def test_portable_parts_train_in_one_framework_go_on_in_the_other_and_act_in_num
     model = {"tokenizer": Embedding, "tokenizer_config": {"size": 4}, "core": MinimalGate}
     run = trainer(Recall, framework=framework, model=model)
     run.train()
-    other = trainer(checkpoint=run.save(), framework={"tf": "torch", "torch": "tf"}[framework], trust_code=True)
+    other = trainer(checkpoint=run.save(), trust_code=True, **untraced("tf" if framework == "torch" else "torch"))
     assert other.train()["training_iteration"] == 2
     assert arrays_of(other.save())["weights/policy/tokenizer/table"].shape == (3, 4)
     assert ray_rl.load_policy(other.save(), model={"tokenizer": Embedding, "core": MinimalGate}).act(0) in (0, 1)

@@ -37,14 +37,22 @@ def test_no_runner_waits_for_one_that_is_stuck_and_closing_ends_its_queue(traine
     eventually(lambda: not any(running(pid) for _, pid in events(config["log"], "made")[1:]))
 
 
-@pytest.mark.parametrize("algorithm", ["APPO", "APEX_DQN"])
-@pytest.mark.parametrize("bound", [1, 3])
+@pytest.mark.parametrize(
+    ("algorithm", "bound", "local_mode"),
+    [
+        ("APPO", 1, True),
+        ("APEX_DQN", 3, True),
+        pytest.param("APPO", 3, False, marks=pytest.mark.slow),
+        pytest.param("APEX_DQN", 1, False, marks=pytest.mark.slow),
+    ],
+)
 def test_while_the_learner_pauses_runners_go_on_up_to_their_bound(trainer, tmp_path, algorithm, bound, local_mode):
     config = {"slow": 0, "log": str(tmp_path / "log")}
     queue = {"max_requests_in_flight_per_env_runner": bound, "local_mode": local_mode}
     sampled = trainer(Uneven, env_config=config, algorithm=algorithm, **ONE_ENV, **queue).train()["timesteps_total"]
     eventually(lambda: sum(steps_by_env(config["log"]).values()) >= sampled + 2 * bound * 8)
-    time.sleep(0.3 * (not local_mode))
+    if not local_mode:
+        time.sleep(0.3)  # in which a runner would pass its bound, if it could
     assert sum(steps_by_env(config["log"]).values()) == sampled + 2 * bound * 8
 
 
