@@ -172,3 +172,12 @@ def test_an_exported_file_is_written_once_its_wrappers_are_promised_and_names_th
     }
     assert (facts["env_wrappers"], facts["action_space"]) == ([*RESCALE], "Box(-1.0, 1.0, (1,), float32)")
     assert session.run(None, {"obs": np.zeros((1, 1), np.float32)})[0].item() == pytest.approx(0)
+
+
+def test_a_wrapper_that_has_no_name_is_applied_by_the_trainers_policy_and_when_given_again(trainer):
+    wrappers = [lambda env: Halved(env)]
+    run = trainer(Valve, env_wrappers=wrappers)
+    for policy in (run.policy(), ray_rl.load_policy(run.save(), env_wrappers=wrappers)):
+        assert paid(policy, policy.wrap(Valve())) == pytest.approx(25)
+    with pytest.raises(ray_rl.ConfigError, match="should list again the 1 that the policy learned behind"):
+        ray_rl.load_policy(run.save(), env_wrappers=[])

@@ -8,7 +8,7 @@ from pettingzoo import ParallelEnv
 
 import ray_rl
 from ray_rl.backends import NUMPY, get_backend
-from ray_rl.backends.torch.inference import RecordedInference
+from ray_rl.backends.torch.inference import CompiledInference
 from ray_rl.backends.torch.transfer import PackedTensors
 from ray_rl.core import tree
 from ray_rl.core.fragment import DEFAULT_POLICY
@@ -40,7 +40,7 @@ def policy_of(rig):
 
 
 def assert_same_fragments(case, framework="torch"):
-    """The weights change between fragments, so ones that a recording took for constants would show."""
+    """The weights change between fragments, so ones that a program took for constants would show."""
     rig, reference = rig_for(case, framework=framework, **GIVEN), rig_for(case)
     assert policy_of(reference).network.ops is NUMPY
     rng = np.random.default_rng(0)
@@ -141,7 +141,7 @@ def test_a_tensorflow_runner_with_a_gpu_samples_what_numpy_does(case, lent, with
     assert policy_of(assert_same_fragments(case, "tf")).network.ops in lent
 
 
-def test_batches_of_any_size_share_a_few_recordings(lent):
+def test_batches_of_any_size_share_a_few_programs(lent):
     assert_any_batch_size_works()
 
 
@@ -150,21 +150,21 @@ def test_several_agents_with_masks_train_restore_and_evaluate_as_in_numpy(traine
     assert len(lent) == 3  # two runners that train, and one that evaluates
 
 
-def test_native_parts_act_on_the_gpu_unrecorded(lent):
+def test_native_parts_act_on_the_gpu_uncompiled(lent):
     policy = policy_of(assert_native_parts_act())
     assert policy.network.ops in lent
-    assert not isinstance(policy._step, RecordedInference)
+    assert not isinstance(policy._step, CompiledInference)
 
 
 def test_packed_tensors_keep_each_write():
     assert_packed_tensors_keep_each_write("cpu")
 
 
-def test_a_pass_that_cannot_be_recorded_runs_as_written_and_says_so(caplog):
-    step = get_backend("torch").inference(lambda weights, x: x * weights["w"] if x.sum() > 0 else x, recordable=True)
+def test_a_pass_that_cannot_be_compiled_runs_as_written_and_says_so(caplog):
+    step = get_backend("torch").inference(lambda weights, x: x * weights["w"] if x.sum() > 0 else x, compilable=True)
     step.load({"w": np.array(2.0)})
     assert [step(np.array([x])).tolist() for x in (1.0, -1.0)] == [[2.0], [-1.0]]
-    assert caplog.text.count("unrecorded") == 1
+    assert caplog.text.count("uncompiled") == 1
 
 
 def test_a_runner_that_finds_no_gpu_acts_in_numpy_and_says_so(framework, monkeypatch, caplog):
@@ -233,9 +233,9 @@ CORES = ("lstm", "gru", "lmu", "mingru", "attention")
     + [("ppo lstm", {"model": {"core": core, "fcnet_activation": "elu"}}) for core in CORES]
     + [("dqn hard target", {"num_atoms": 5, "v_min": 0, "v_max": 4, "noisy": True})],
 )
-def test_a_recording_in_numpy_gives_the_same_fragments_to_the_last_bit(case, changes):
+def test_a_program_in_numpy_gives_the_same_fragments_to_the_last_bit(case, changes):
     rig, reference, rng = rig_for(case, **changes), rig_for(case, **changes), np.random.default_rng(0)
-    policy_of(reference)._step = NUMPY.inference(policy_of(reference)._step._fn, recordable=False)
+    policy_of(reference)._step = NUMPY.inference(policy_of(reference)._step._fn, compilable=False)
     for _ in range(3):
         weights = {name: x + 0.1 * rng.standard_normal(x.shape) for name, x in reference.weights().items()}
         for each in (rig, reference):
@@ -244,8 +244,8 @@ def test_a_recording_in_numpy_gives_the_same_fragments_to_the_last_bit(case, cha
     assert 4 in policy_of(rig)._step.programs
 
 
-def test_a_pass_that_numpy_cannot_record_runs_as_written():
-    step = NUMPY.inference(lambda weights, x: x * weights["w"] if x[0] > 0 else x, recordable=True)
+def test_a_pass_that_numpy_cannot_compile_runs_as_written():
+    step = NUMPY.inference(lambda weights, x: x * weights["w"] if x[0] > 0 else x, compilable=True)
     step.load({"w": np.full(1, 2.0)})
     assert [step(np.full(1, x, np.float32))[0] for x in [1, -1] * 10] == [2, -1] * 10
     assert not step.programs

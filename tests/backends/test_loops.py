@@ -13,7 +13,7 @@ from ray_rl.backends import get_backend
 from ray_rl.backends.base import UpdateLoop
 from ray_rl.backends.numpy.ops import _blas
 from ray_rl.backends.torch import kernels
-from ray_rl.backends.torch.loop import RecordedLoop
+from ray_rl.backends.torch.loop import CompiledLoop
 from ray_rl.core import tree
 from ray_rl.core.errors import warn_once
 from ray_rl.learners import learner
@@ -57,7 +57,7 @@ def make_plain(rig):
 
 
 def assert_same_updates(rig, reference):
-    """The batches all differ, so a value that a recording took for a constant would show."""
+    """The batches all differ, so a value that a program took for a constant would show."""
     batches = [reference.batch(8) for _ in range(6)]
     for some in (batches[:4], batches[4:]):
         (report, errors), expected = (
@@ -186,7 +186,7 @@ def calls(widths, scales):
 def test_a_loop_keeps_its_calls_in_order_whatever_their_shapes_and_options(framework, small):
     ops, given = get_backend(framework), calls([3] * 70 + [5, 3, 3], [1.0] * 72 + [2.0])
     start = tree.apply(ops.asarray, {"total": np.ones(()), "idle": np.ones(2)})
-    carry, outputs = ops.loop(running_total(ops), small=small, recordable=True)(start, iter(given))
+    carry, outputs = ops.loop(running_total(ops), small=small, compilable=True)(start, iter(given))
     totals = np.cumsum([1, *(scale * arrays["x"][arrays["use"]].sum() for arrays, scale in given)])
     assert_close(np.array([output[0] for output in outputs]), totals[:-1])
     assert [output[1] for output in outputs] == [arrays["n"].sum() for arrays, _ in given]
@@ -195,7 +195,7 @@ def test_a_loop_keeps_its_calls_in_order_whatever_their_shapes_and_options(frame
 
 def test_an_interrupted_loop_changes_no_carry_and_can_go_on_from_any(framework):
     ops, given = get_backend(framework), calls([3] * 4, [1.0] * 4)
-    loop, start = ops.loop(running_total(ops), small=True, recordable=True), {"total": ops.asarray(np.zeros(()))}
+    loop, start = ops.loop(running_total(ops), small=True, compilable=True), {"total": ops.asarray(np.zeros(()))}
 
     def interrupted():
         yield from given
@@ -227,18 +227,18 @@ def reads_a_value_after_its_copy_has_changed(x):
 @pytest.mark.parametrize(
     "fn", [changes_constants_in_place, reads_a_value_through_two_views, reads_a_value_after_its_copy_has_changed]
 )
-def test_a_recording_that_reuses_memory_spoils_nothing(fn):
+def test_a_program_that_reuses_memory_spoils_nothing(fn):
     ops, xs = get_backend("torch"), np.random.default_rng(0).standard_normal((3, 2))
-    loop = RecordedLoop(ops, lambda carry, x, _: (carry, fn(x)))
+    loop = CompiledLoop(ops, lambda carry, x, _: (carry, fn(x)))
     outputs = loop(torch.zeros(1), [(x, None) for x in xs])[1]
     assert_close(np.array(outputs), np.array([fn(ops.asarray(x)).numpy() for x in xs]))
     assert all(loop.programs.values())
 
 
-def test_a_step_that_cannot_be_recorded_runs_as_written_and_says_so(caplog):
-    loop = RecordedLoop(get_backend("torch"), lambda carry, x, _: (carry + x if x > 0 else carry, x))
+def test_a_step_that_cannot_be_compiled_runs_as_written_and_says_so(caplog):
+    loop = CompiledLoop(get_backend("torch"), lambda carry, x, _: (carry + x if x > 0 else carry, x))
     assert loop(torch.zeros(()), [(np.array(x), None) for x in (1.0, -5.0, 2.0)])[0] == 3
-    assert caplog.text.count("unrecorded") == 1
+    assert caplog.text.count("uncompiled") == 1
 
 
 def test_under_torch_a_users_code_runs_in_every_update():
@@ -257,11 +257,11 @@ def test_under_torch_a_users_code_runs_in_every_update():
 
 def test_a_batch_may_hold_a_plain_number(framework):
     ops = get_backend(framework)
-    loop = ops.loop(lambda carry, arrays, _: (carry + arrays["x"], carry), small=True, recordable=False)
+    loop = ops.loop(lambda carry, arrays, _: (carry + arrays["x"], carry), small=True, compilable=False)
     assert float(loop(ops.asarray(np.zeros(())), [({"x": 0.5}, None)] * 3)[0]) == 1.5
 
 
-def test_recordings_share_their_working_memory():
+def test_programs_share_their_working_memory():
     rig = rig_for("dqn hard target")
     batch, loop, sizes = rig.batch(8), rig.learner._run_steps, []
     for _ in range(2):  # the target moves in the second
@@ -272,26 +272,26 @@ def test_recordings_share_their_working_memory():
 
 
 @pytest.mark.parametrize("factor", [0.0, 0.8])
-def test_a_recording_whose_step_is_wrong_by_less_than_the_learning_rate_is_caught(monkeypatch, caplog, factor):
-    from ray_rl.backends.torch import loop
+def test_a_program_whose_step_is_wrong_by_less_than_the_learning_rate_is_caught(monkeypatch, caplog, factor):
+    from ray_rl.backends.torch import program
 
     def wrong(kernel, one_thread):
         if kernel.name == "_fused_adam_":
             kernel = replace(kernel, kwargs=kernel.kwargs | {"lr": kernel.kwargs["lr"] * factor})
         return bind(kernel, one_thread)
 
-    bind, rig = loop.bind, Rig("CartPole-v1", lr=1e-4)
-    monkeypatch.setattr(loop, "bind", wrong)
+    bind, rig = program.bind, Rig("CartPole-v1", lr=1e-4)
+    monkeypatch.setattr(program, "bind", wrong)
     rig.learner.take_gradient_steps([rig.batch(30)], 0)
-    assert "its recording gave other numbers" in caplog.text
+    assert "its compiled form gave other numbers" in caplog.text
 
 
-def test_compile_updates_false_runs_the_same_steps_without_tracing(framework):
-    traced, plain = (Rig("CartPole-v1", framework=framework, compile_updates=on) for on in (True, False))
-    for rig in (traced, plain):
+def test_compile_updates_false_runs_the_same_steps_uncompiled(framework):
+    compiled, plain = (Rig("CartPole-v1", framework=framework, compile_updates=on) for on in (True, False))
+    for rig in (compiled, plain):
         rig.learner.take_gradient_steps([rig.batch(30)] * 2, 0)
-    assert type(plain.learner._run_steps) is UpdateLoop is not type(traced.learner._run_steps)
-    assert_close(plain.weights(), traced.weights())
+    assert type(plain.learner._run_steps) is UpdateLoop is not type(compiled.learner._run_steps)
+    assert_close(plain.weights(), compiled.weights())
 
 
 SCHEDULE = {"gain": 1.0}
@@ -313,18 +313,18 @@ class Own(ray_rl.RecurrentCore):
             h = -h
         elif self.habit == "converts" and ops.training:
             h = h + 0 * float(ops.to_numpy(h).sum())
-        elif self.habit == "peeks" and ops.training:  # behind the recorder's back
+        elif self.habit == "peeks" and ops.training:  # behind the compiler's back
             h = h * (0.8 + 0.2 * np.tanh(x.detach().flatten().tolist()[0]))
         return h, {"h": h}
 
 
 @pytest.mark.parametrize("habit", [None, "counts", "branches", "converts", "peeks"])
-def test_a_users_core_is_recorded_only_if_that_is_safe(habit, caplog):
+def test_a_users_core_is_compiled_only_if_that_is_safe(habit, caplog):
     warn_once.cache_clear()
     model = {"core": Own, "core_config": {"habit": habit, "layers": 2}}
     rig = rig_for("ppo lstm", model=model)
     assert_same_updates(rig, make_plain(rig_for("ppo lstm", model=model)))
-    assert (rig.learner._run_steps.safe, caplog.text.count("cannot be recorded")) == (not habit, bool(habit))
+    assert (rig.learner._run_steps.safe, caplog.text.count("cannot be compiled")) == (not habit, bool(habit))
 
 
 def test_a_value_that_a_users_core_reads_may_change_later(monkeypatch, caplog):

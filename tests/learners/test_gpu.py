@@ -13,13 +13,13 @@ from tests.helpers import Rig, arrays_of, assert_close
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")
 
 
-@pytest.mark.parametrize("recorded", [True, False])
+@pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize("case", CASES)
-def test_it_gives_the_cpus_numbers(case, recorded):
+def test_it_gives_the_cpus_numbers(case, compiled):
     rig = rig_for(case, num_gpus=1)
-    assert_same_updates(rig if recorded else make_plain(rig), make_plain(rig_for(case)))
+    assert_same_updates(rig if compiled else make_plain(rig), make_plain(rig_for(case)))
     assert all(vector.is_cuda for vector in rig.learner._state.vectors["weights"].values())
-    assert not recorded or all(rig.learner._run_steps.programs.values())
+    assert not compiled or all(rig.learner._run_steps.programs.values())
 
 
 def test_it_learns_and_its_checkpoint_goes_on_without_it(trainer):

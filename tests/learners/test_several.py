@@ -18,7 +18,7 @@ from tests.scripted import Counter
 
 
 class Threads:
-    """Peers in one process. Only one runs at a time, because recording is not for threads."""
+    """Peers in one process. Only one runs at a time, because compiling is not for threads."""
 
     def __init__(self, rank, size, arrays, barrier, turn):
         self.rank, self.size, self._arrays, self._barrier, self._turn = rank, size, arrays, barrier, turn

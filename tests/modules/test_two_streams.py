@@ -23,5 +23,5 @@ def test_every_layer_learns_and_the_run_goes_on_from_its_checkpoint(trainer, fra
 
 
 def test_an_algorithm_without_critics_refuses_them(trainer):
-    with pytest.raises(ray_rl.ConfigError, match="fusionnet_hiddens is for DDPG, TD3, SAC and CrossQ"):
+    with pytest.raises(ray_rl.ConfigError, match="fusionnet_hiddens would have no effect without critics"):
         trainer("Pendulum-v1", model=MODEL)

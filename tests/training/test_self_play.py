@@ -106,7 +106,7 @@ def test_main_learns_to_beat_its_past_and_its_rating_rises(trainer, framework):
 def test_only_mains_steps_are_kept_and_they_are_from_both_seats(trainer):
     run = trainer(HighCard, self_play=True, num_env_runners=0)
     run.train()
-    rollout = run._runners.sample(0, 200, None).result()
+    rollout = run._run.runners.sample(0, 200, None).result()
     ((name, fragment),) = rollout.fragments.items()
     seats = Tally(fragment.steps["inputs"]["obs"]["obs"][fragment.steps["valid"]][:, 0].tolist())
     assert name == "main" and seats.total() == rollout.env_steps == 400 and 160 < seats[0] < 240

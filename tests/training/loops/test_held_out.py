@@ -37,7 +37,7 @@ def grow(data, episodes):
 
 def sides(run):
     """The episodes that the learner is given to learn from, and to validate on."""
-    weights, ask = run._loop.step.weights()[DEFAULT_POLICY], run._workers.env_runners.ask
+    weights, ask = run._run.loop.step.weights()[DEFAULT_POLICY], run._workers.env_runners.ask
     readings = ask(0, "read", 0, 2000, weights), ask(0, "read_held_out", weights)
     steps = [reading.fragment.steps for reading in readings]
     return [set(each["inputs"]["obs"]["obs"][each["valid"]].ravel().tolist()) for each in steps]

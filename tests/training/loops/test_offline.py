@@ -35,7 +35,7 @@ def learned(run, iterations=1):
 
 
 def fragment_of(run, steps):
-    weights = run._loop.step.weights()[DEFAULT_POLICY]
+    weights = run._run.loop.step.weights()[DEFAULT_POLICY]
     return run._workers.env_runners.ask(0, "read", 0, steps, weights).fragment
 
 
