@@ -118,7 +118,8 @@ def _check_share(row: str, model: dict[str, Any]) -> float:
     from ray_rl.core.weights import Weights
     from ray_rl.modules.acting import BatchPolicy, LaneMemory, one_thread
     from ray_rl.modules.shapes import Checker
-    from ray_rl.training.plan import make_plan, read_settings
+    from ray_rl.resolver.reading import read_settings
+    from ray_rl.training.plan import make_plan
 
     checks: list[Callable[[], Any]] = []
     create = Checker.__init__

@@ -13,7 +13,8 @@ from benchmarks.rows import ROWS, cartpole, pong
 from ray_rl.core import Weights, tree
 from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.modules.acting import BatchPolicy, GpuUse, LaneMemory, one_thread
-from ray_rl.training.plan import make_plan, read_settings
+from ray_rl.resolver.reading import read_settings
+from ray_rl.training.plan import make_plan
 
 _REPEATS = 3
 _LOCAL = {"runners": 0, "local_mode": True}

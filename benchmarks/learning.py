@@ -88,7 +88,7 @@ for env, reach in (("Hopper", 1500), ("HalfCheetah", 4000)):
     for algorithm in ("CrossQ", "SAC"):
         task = Task("crossq_hopper.yaml", reach, 100_000, {"algorithm": algorithm, "env": f"{env}-v5"}, 1, minutes=60)
         TASKS[f"{algorithm}_{env}".lower()] = replace(task, for_comparison=algorithm == "SAC")
-for algorithm in (name for name, cls in ALGORITHMS.items() if cls.batch_kind != "offline"):
+for algorithm in (name for name, cls in ALGORITHMS.items() if "input" not in cls.settings_type.names()):
     continuous = algorithm in ("DDPG", "TD3", "SAC", "CrossQ", "APEX_DDPG")
     recall = {"algorithm": algorithm, "env_config": {"continuous": continuous}}
     TASKS[f"recall_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 50_000, recall, runs=2)

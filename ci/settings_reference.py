@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.algorithms.a2c import A2CSettings
-from ray_rl.algorithms.critics import CriticSettings
+from ray_rl.algorithms.critic_settings import CriticSettings
 from ray_rl.algorithms.ddpg import DDPGSettings
 from ray_rl.algorithms.dqn import DQNSettings
 from ray_rl.algorithms.ppo import PPOSettings

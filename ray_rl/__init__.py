@@ -9,9 +9,14 @@ from typing import TYPE_CHECKING, Any
 from ray_rl.core.errors import ConfigError, RayRLError, SpecError
 
 if TYPE_CHECKING:
-    from ray_rl.algorithms.base import Algorithm
+    from ray_rl.algorithms.base import Algorithm, Extension
+    from ray_rl.algorithms.parts import Actor, Coefficient, Critics, DenseNetwork, ObservationNetwork, Variables
     from ray_rl.callbacks import Callbacks
-    from ray_rl.config.algorithm import OnPolicySettings, ReplaySettings
+    from ray_rl.config.algorithm import ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
+    from ray_rl.config.needs import Need, setting
+    from ray_rl.config.offline import DatasetSettings, OfflineSettings
+    from ray_rl.config.values import Schedule
+    from ray_rl.core.columns import FromInfo, FromOutput
     from ray_rl.modules.cores.base import RecurrentCore
     from ray_rl.modules.layers.tokenizers import Tokenizer
     from ray_rl.modules.parts.rl_module import RLModule
@@ -21,39 +26,60 @@ if TYPE_CHECKING:
     from ray_rl.tune import trainable
 
 __all__ = [
+    "Actor",
     "Algorithm",
+    "ApexSettings",
+    "AsynchronousSettings",
     "Callbacks",
+    "Coefficient",
     "ConfigError",
+    "Critics",
+    "DatasetSettings",
+    "DenseNetwork",
+    "Extension",
+    "FromInfo",
+    "FromOutput",
+    "Need",
+    "ObservationNetwork",
+    "OfflineSettings",
     "OnPolicySettings",
     "RLModule",
     "RayRLError",
     "RecurrentCore",
     "ReplaySettings",
+    "Schedule",
     "Spec",
     "SpecError",
     "Tokenizer",
     "Trainer",
+    "Variables",
     "load_policy",
+    "setting",
     "trainable",
 ]
 
 _HOMES = {
-    "algorithms.base": "Algorithm",
-    "callbacks": "Callbacks",
-    "config.algorithm": "OnPolicySettings ReplaySettings",
-    "modules.cores": "RecurrentCore",
-    "modules.parts.rl_module": "RLModule",
-    "modules.shapes": "Spec",
-    "modules.layers.tokenizers": "Tokenizer",
-    "policy": "load_policy",
-    "training.trainer": "Trainer",
-    "tune": "trainable",
+    "algorithms.base": ["Algorithm", "Extension"],
+    "algorithms.parts": ["Actor", "Coefficient", "Critics", "DenseNetwork", "ObservationNetwork", "Variables"],
+    "callbacks": ["Callbacks"],
+    "config.algorithm": ["ApexSettings", "AsynchronousSettings", "OnPolicySettings", "ReplaySettings"],
+    "config.needs": ["Need", "setting"],
+    "config.offline": ["DatasetSettings", "OfflineSettings"],
+    "config.values": ["Schedule"],
+    "core.columns": ["FromInfo", "FromOutput"],
+    "modules.cores.base": ["RecurrentCore"],
+    "modules.layers.tokenizers": ["Tokenizer"],
+    "modules.parts.rl_module": ["RLModule"],
+    "modules.shapes": ["Spec"],
+    "policy": ["load_policy"],
+    "training.trainer": ["Trainer"],
+    "tune": ["trainable"],
 }
 
 
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
-        if name in names.split():
+        if name in names:
             return getattr(import_module(f"ray_rl.{home}"), name)
     raise AttributeError(f"module 'ray_rl' has no attribute {name!r}")
 

@@ -25,11 +25,11 @@ from ray_rl.core import signals
 from ray_rl.core.errors import ConfigError, warn_once
 from ray_rl.core.scores import videos_in
 from ray_rl.report.terminal import video_line
+from ray_rl.resolver.reading import read_settings
 from ray_rl.resolver.start import trial_start
 from ray_rl.storage import checkpoint
 from ray_rl.storage.paths import AnyPath, RemotePath, path_to_write, with_deadline
 from ray_rl.training.check import checked
-from ray_rl.training.plan import read_settings
 from ray_rl.training.resources import RunResources
 from ray_rl.training.trainer import Trainer
 

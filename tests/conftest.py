@@ -55,11 +55,19 @@ ENVIRONMENT = {
 }
 
 
+def kind_of(algorithm):
+    names = find_algorithm(algorithm).settings_type.names()
+    if "buffer_size" in names:
+        return "replay"
+    return "offline" if "input" in names else "on_policy"
+
+
 def small(settings):
     """`settings`, with whatever they leave out made small."""
-    defaults = (
-        SMALL | SMALL_BY_KIND[getattr(find_algorithm(settings.get("algorithm", "PPO")), "batch_kind", "on_policy")]
-    )
+    defaults = SMALL | SMALL_BY_KIND[kind_of(settings.get("algorithm", "PPO"))]
+    if "input" in settings:
+        defaults.pop("num_steps_sampled_before_learning_starts", None)
+        defaults.pop("buffer_size", None)
     if "input" in settings and "env" not in {**settings, **settings.get("evaluation_config", {})}:
         del defaults["num_envs_per_env_runner"]
     return {name: value for name, value in defaults.items() if name not in map(ALIASES.get, settings)} | settings

@@ -20,13 +20,14 @@ from ray_rl.core import tree
 from ray_rl.core.fragment import DEFAULT_POLICY, join
 from ray_rl.core.weights import Weights
 from ray_rl.env_runners.env_runner import EnvRunner
-from ray_rl.learners.on_policy import cut
-from ray_rl.learners.worker import make_learner
+from ray_rl.learners.sequences import cut
+from ray_rl.learners.worker import BlankStep, make_learner
 from ray_rl.pipeline.iteration import Progress
+from ray_rl.pipeline.stores.buffers import buffer_spec
 from ray_rl.replay.buffer import ReplayBuffer
+from ray_rl.resolver.reading import read_settings
 from ray_rl.storage import checkpoint
-from ray_rl.training.plan import make_plan, read_settings
-from ray_rl.training.plan.replay import buffer_spec
+from ray_rl.training.plan import make_plan
 from tests.conftest import STARTUP
 from tests.scripted import events
 
@@ -50,13 +51,14 @@ class Rig:
 
     def buffer(self, *lengths):
         """A replay that holds a fragment of each length."""
-        buffer = ReplayBuffer(buffer_spec(self.settings, self.module_spec, self.learner.network.initial_state))
+        blank = BlankStep(self.learner.network.initial_state, self.learner.blank_extra)
+        buffer = ReplayBuffer(buffer_spec(self.settings, self.learner._spec, blank))
         for length in lengths:
             buffer.add(0, self.fragment(length))
         return buffer
 
     def batch(self, length):
-        if self.algorithm.batch_kind == "replay":
+        if self.plan.pipeline.store.keeps_steps:
             rng = np.random.default_rng(0)
             return self.learner._prepared(self.buffer(length).draw(1, 1.0, rng)[1][0], rng)
         fragment = self.learner.with_current_values(self.fragment(length))
@@ -81,7 +83,7 @@ class Rig:
         """The loss's statistics, and its gradient by name."""
         ops, layout = self.ops, self.learner._layout
         batch = tree.apply(ops.asarray, batch)
-        values = self.learner._spec.coefficients(self.algorithm, 0)
+        values = self.learner.coefficients(0)
         coefficients = {name: ops.asarray(np.array(value, np.float32)) for name, value in values.items()}
 
         def loss(flat):
@@ -90,7 +92,7 @@ class Rig:
                 self.learner._state.vectors.get("target", {}),
                 batch,
                 coefficients,
-                tuple(self.algorithm.learning_rates),
+                tuple(self.learner.assembly.learning_rates),
             )
             return terms["total_loss"], terms
 

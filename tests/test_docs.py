@@ -19,8 +19,8 @@ from ray_rl.algorithms import ALGORITHMS
 from ray_rl.cli import app
 from ray_rl.cli.runs import runs_of
 from ray_rl.config.files import SettingsFile
+from ray_rl.resolver.reading import read_settings
 from ray_rl.rllib.settings.experiments import experiments_in
-from ray_rl.training.plan import read_settings
 from tests.conftest import ROOT
 from tests.helpers import decode, metrics_of
 

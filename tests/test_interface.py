@@ -11,7 +11,6 @@ import typer
 import ray_rl
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.callbacks import EndedEpisode
-from ray_rl.callbacks.setting import RLLIB_HOOKS
 from ray_rl.cli import app
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
@@ -19,6 +18,7 @@ from ray_rl.config.self_play import SelfPlaySettings
 from ray_rl.core import tree
 from ray_rl.envs.wrappers import PRESETS
 from ray_rl.policy import Policy
+from ray_rl.rllib.callback_setting import RLLIB_HOOKS
 from ray_rl.rllib.settings.aliases import ALIASES, BUFFER_KEYS, MOVED
 from tests.algorithms.test_matrix import OFFLINE, env_for
 from tests.conftest import ROOT

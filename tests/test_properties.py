@@ -19,13 +19,13 @@ from ray_rl.config.spaces import space_from_json, space_to_json
 from ray_rl.config.syntax import FormatError
 from ray_rl.core import tree
 from ray_rl.core.fragment import NO_ROW, Fragment, numbered
-from ray_rl.learners.on_policy import cut, minibatches
+from ray_rl.learners.sequences import cut, minibatches
 from ray_rl.modules.spaces.action_spaces import actions_for
 from ray_rl.modules.spaces.observations import Observations
+from ray_rl.resolver.reading import read_settings
 from ray_rl.resolver.settings import resolve
 from ray_rl.resolver.trust import Trust
 from ray_rl.rllib.settings.aliases import ALIASES
-from ray_rl.training.plan import read_settings
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=HealthCheck)
 sizes, seeds = st.integers(1, 4), st.integers(0, 999)
@@ -40,7 +40,7 @@ values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=3) | st.di
 @given(st.sampled_from([*ALGORITHMS]), st.dictionaries(st.sampled_from([*NAMES, "policies", 3]), values, max_size=2))
 def test_any_settings_are_refused_clearly_or_survive_storing(algorithm, changes):
     try:
-        data = {"input": "expert-v0"} if ALGORITHMS[algorithm].batch_kind == "offline" else {}
+        data = {"input": "expert-v0"} if "input" in ALGORITHMS[algorithm].settings_type.names() else {}
         read = read_settings({"env": "CartPole-v1", "algorithm": algorithm} | data | changes)
     except ConfigError:
         return

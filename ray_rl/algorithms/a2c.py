@@ -34,7 +34,6 @@ class A2CSettings(OnPolicySettings):
 class A2C(Algorithm):
     settings_type = A2CSettings
     settings: A2CSettings
-    loop, batch_kind = "synchronous", "on_policy"
     scheduled = ("entropy_coeff",)
     reports = ("total_loss", "policy_loss", "vf_loss", "entropy")
 
@@ -54,4 +53,4 @@ class A2C(Algorithm):
         policy_loss = -update.mean(policy.logp(batch["action"]) * batch["advantage"])
         vf_loss, entropy = 0.5 * update.mean(error * error), update.mean(policy.entropy())
         loss = policy_loss + self.settings.vf_loss_coeff * vf_loss - update.coefficients["entropy_coeff"] * entropy
-        return dict(zip(self.reports, (loss, policy_loss, vf_loss, entropy), strict=True))
+        return {"total_loss": loss, "policy_loss": policy_loss, "vf_loss": vf_loss, "entropy": entropy}

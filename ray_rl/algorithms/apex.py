@@ -1,8 +1,8 @@
 """Ape-X (Horgan et al. 2018): DQN's or DDPG's loss, in the asynchronous loop, with prioritised replay in actors."""
 
 from ray_rl.algorithms.ddpg import DDPG, DDPGSettings
-from ray_rl.algorithms.dqn import DQN, Chance, DQNSettings
-from ray_rl.config.algorithm import ApexSettings
+from ray_rl.algorithms.dqn import DQN, DQNSettings
+from ray_rl.config.algorithm import ApexSettings, Chance
 from ray_rl.config.values import Count, NonNegative, Positive
 
 
@@ -24,9 +24,7 @@ class ApexDDPGSettings(ApexSettings, DDPGSettings):
 
 class APEX_DQN(DQN):
     settings_type = ApexDQNSettings
-    loop, distributed_replay = "asynchronous", True
 
 
 class APEX_DDPG(DDPG):
     settings_type = ApexDDPGSettings
-    loop, distributed_replay = "asynchronous", True

@@ -1,19 +1,24 @@
 """Asynchronous PPO: PPO's clipped loss, with V-trace to make up for the runners' older weights."""
 
 import math
-from typing import Annotated, Self
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
+from ray_rl.algorithms.parts import Actor, Parts
 from ray_rl.algorithms.ppo import PPO, PPOSettings
 from ray_rl.algorithms.returns import importance_ratios, vtrace_targets
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.algorithm import AsynchronousSettings
+from ray_rl.config.needs import Need, setting
 from ray_rl.config.values import Fraction, Number, Positive, Size
 from ray_rl.core import Tree
 from ray_rl.core.fragment import Fragment, Steps
+
+_TARGET = Need("target_network_update_freq", lambda settings: settings.target_network_update_freq)
+_VTRACE = Need("vtrace", lambda settings: settings.vtrace)
 
 
 class APPOSettings(AsynchronousSettings, PPOSettings):
@@ -23,9 +28,9 @@ class APPOSettings(AsynchronousSettings, PPOSettings):
     """Passes over each training batch. This sets the ratio of updates to samples."""
     vtrace: bool = True
     """Correct the advantages and value targets for the env runners' older weights. `false` uses PPO's."""
-    vtrace_clip: Annotated[Number, Field(ge=1)] = 1.0
+    vtrace_clip: Annotated[Number, Field(ge=1)] = setting(1.0, needs=_VTRACE)
     """V-trace's cap on the importance ratio that weights each TD error in a value target."""
-    vtrace_clip_pg_rho_threshold: Positive | None = None
+    vtrace_clip_pg_rho_threshold: Positive | None = setting(None, needs=_VTRACE)
     """Weight each advantage by the target network's probability of the action over the env runner's, up to this cap.
     With no target network, the weights at the start of the batch take its place. Left out: there is no such weight."""
     halve_vf_loss: bool = False
@@ -33,27 +38,20 @@ class APPOSettings(AsynchronousSettings, PPOSettings):
     target_network_update_freq: Size | None = None
     """Training batches between updates of a target network, from which the clip then measures the policy's move. Left
     out: there is none, and the clip measures from the env runner's policy."""
-    tau: Fraction = 1.0
+    tau: Fraction = setting(1.0, needs=_TARGET)
     """How far each update moves the target network towards the network; 1 copies it."""
-    target_worker_clipping: Annotated[Number, Field(ge=1)] = 2.0
+    target_worker_clipping: Annotated[Number, Field(ge=1)] = setting(2.0, needs=_TARGET)
     """With a target network, the cap on the env runner's probability of an action over the target's."""
-
-    @model_validator(mode="after")
-    def _all_are_used(self) -> Self:
-        if not self.target_network_update_freq:
-            for name in self.given("tau", "target_worker_clipping"):
-                raise ValueError(f"{name} would have no effect without target_network_update_freq")
-        if not self.vtrace:
-            for name in self.given("vtrace_clip", "vtrace_clip_pg_rho_threshold"):
-                raise ValueError(f"{name} would have no effect without vtrace")
-        return self
 
 
 class APPO(PPO):
     settings_type = APPOSettings
     settings: APPOSettings
-    loop = "asynchronous"
     annealed_lr = None  # PPO's falling rate offsets ten epochs on a batch, and APPO has two
+
+    def parts(self, action_space: Any) -> Parts:
+        has_target = bool(self.settings.target_network_update_freq)
+        return super().parts(action_space) | {"actor": Actor(value=True, target=has_target)}
 
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
         """With a target network, the ratio is IMPACT's (Luo et al. 2020): `π / max(π_target, π_runner / cap)`."""
@@ -79,9 +77,8 @@ class APPO(PPO):
         loss = super().value_loss(update)
         return 0.5 * loss if self.settings.halve_vf_loss else loss
 
-    def target_update(self) -> tuple[int, float] | None:
+    def target_update(self) -> tuple[int, float]:
         settings = self.settings
-        if not settings.target_network_update_freq:
-            return None
+        assert settings.target_network_update_freq
         minibatches = math.ceil(settings.train_batch_size / settings.steps_in_a_minibatch)
         return settings.target_network_update_freq * minibatches * (settings.num_epochs or 1), settings.tau

@@ -1,19 +1,21 @@
 """CrossQ (Bhatt et al. 2024): SAC with batch renormalisation in place of target networks."""
 
-from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator
 
+from ray_rl.algorithms.parts import Critics, Parts
 from ray_rl.algorithms.sac import SAC, SACSettings
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
+from ray_rl.config.needs import never
 from ray_rl.config.values import Decay, Schedule, Size, at_most_one
-from ray_rl.modules.heads import Heads
 from ray_rl.modules.layers.batch_norm import RENORM
 
 
 class CrossQSettings(SACSettings):
+    further_needs: ClassVar = {never("a target network", "CrossQ has none"): ("tau", "target_network_update_freq")}
+
     adam_beta1: Decay = 0.5
 
     policy_delay: Size = 3
@@ -23,12 +25,6 @@ class CrossQSettings(SACSettings):
     """How far training corrects a batch's statistics towards the running ones: a number or a schedule. 0 is plain batch
     normalisation, and 1 allows a factor of 3 and a shift of 5 standard deviations."""
 
-    @model_validator(mode="after")
-    def _has_no_target(self) -> Self:
-        for name in self.given("tau", "target_network_update_freq"):
-            raise ValueError(f"{name} would have no effect: CrossQ has no target network")
-        return self
-
 
 class CrossQ(SAC):
     """The loss is SAC's, with `V(s')` from the critics that are being trained."""
@@ -37,14 +33,12 @@ class CrossQ(SAC):
     settings: CrossQSettings
     scheduled = (RENORM,)
 
-    def heads(self, action_space: Any) -> Heads:
-        return replace(super().heads(action_space), batch_norm=True)
+    def parts(self, action_space: Any) -> Parts:
+        critics = Critics(2 if self.settings.twin_q else 1, lr="critic_lr", batch_norm=True)
+        return super().parts(action_space) | {"critic": critics}
 
-    def target_update(self) -> None:
-        return None
-
-    def groups_to_update(self, step: int) -> tuple[str, ...]:
-        return ("critic",) if step % self.settings.policy_delay else tuple(self.learning_rates)
+    def resting_parts(self, step: int) -> tuple[str, ...]:
+        return ("actor", "loss") if step % self.settings.policy_delay else ()
 
     def critic_values(self, update: Update, next_action: Array) -> tuple[list[Array], list[Array]]:
         """The stored actions and the policy's next ones are distributed differently. Were they normalised apart, the

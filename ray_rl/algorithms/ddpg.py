@@ -4,19 +4,21 @@ additions switched on.
 
 from collections.abc import Mapping
 from functools import reduce
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from ray_rl.algorithms.base import DEFAULT_TAU, Algorithm
-from ray_rl.algorithms.critics import CriticSettings, critic_loss
+from ray_rl.algorithms.critic_settings import CriticSettings
+from ray_rl.algorithms.losses import critic_loss
+from ray_rl.algorithms.parts import Actor, Critics, Parts
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.algorithm import ExplorationSettings
+from ray_rl.config.needs import setting
 from ray_rl.config.values import Fraction, NonNegative, Schedule, Size
 from ray_rl.core import Tree
 from ray_rl.modules.exploration import ExplorationSpec
-from ray_rl.modules.heads import Heads
 from ray_rl.modules.spaces.actions import Actions, is_bounded
 
 _UNSATURATED = 2.0  # whose tanh is 0.96, with a slope of 0.07
@@ -41,10 +43,10 @@ class DDPGSettings(ExplorationSettings, CriticSettings):
     smooth_target_policy: bool = False
     """Add noise to the next action in the critics' target, as TD3 does."""
 
-    target_noise: NonNegative = 0.2
+    target_noise: NonNegative = setting(0.2, needs="smooth_target_policy")
     """The standard deviation of the noise that `smooth_target_policy` adds."""
 
-    target_noise_clip: NonNegative = 0.5
+    target_noise_clip: NonNegative = setting(0.5, needs="smooth_target_policy")
     """The largest size of the noise that `smooth_target_policy` adds."""
 
 
@@ -59,24 +61,25 @@ class TD3Settings(DDPGSettings):
 class DDPG(Algorithm):
     settings_type = DDPGSettings
     settings: DDPGSettings
-    loop, batch_kind = "synchronous", "replay"
     reports = ("total_loss", "critic_loss", "actor_loss", "mean_q", "mean_td_error")
     scheduled = ("exploration_stddev",)
     exploration = "exploration_stddev"
-    learning_rates: ClassVar = {"actor": "actor_lr", "critic": "critic_lr"}
 
-    def heads(self, action_space: Any) -> Heads:
+    def parts(self, action_space: Any) -> Parts:
         if not is_bounded(action_space):
             raise self.unsupported_actions(
                 action_space, "Box actions with bounds", "PPO, or for Discrete actions DQN or SAC"
             )
-        return Heads("deterministic", value=False, critics=1 + self.settings.twin_q)
+        return {
+            "actor": Actor("deterministic", lr="actor_lr", target=True),
+            "critic": Critics(2 if self.settings.twin_q else 1, lr="critic_lr", target=True),
+        }
 
     def exploration_spec(self) -> ExplorationSpec:
         return ExplorationSpec(ou_theta=self.settings.ou_theta, parameter_noise=self.settings.parameter_noise)
 
-    def groups_to_update(self, step: int) -> tuple[str, ...]:
-        return ("critic",) if step % self.settings.policy_delay else tuple(self.learning_rates)
+    def resting_parts(self, step: int) -> tuple[str, ...]:
+        return ("actor",) if step % self.settings.policy_delay else ()
 
     def target_update(self) -> tuple[int, float]:
         delay, tau = self.settings.policy_delay, self.settings.tau
@@ -100,15 +103,21 @@ class DDPG(Algorithm):
         if self.settings.smooth_target_policy:
             next_action = ops.clip(next_action + batch["noise"], -1.0, 1.0)
         next_value = reduce(ops.minimum, update.target_critic.next_values(next_action))
-        terms = critic_loss(update, update.critic.values(batch["action"]), next_value, self.settings)
-        if "actor" not in update.groups:
+        terms = critic_loss(update, update.critic.values(batch["action"]), next_value, huber=self.settings.huber)
+        if "actor" not in update.learning:
             return terms | {"total_loss": terms["critic_loss"]}
-        unsquashed = update.policy.now["action_dist_inputs"]
-        actor_loss = -update.mean(update.critic.values_for_actor(ops.tanh(unsquashed))[0])
-        if self.settings.saturation_penalty:
-            excess = unsquashed - ops.clip(unsquashed, -_UNSATURATED, _UNSATURATED)
-            actor_loss = actor_loss + self.settings.saturation_penalty * update.mean(ops.sum(excess * excess, -1))
+        actor_loss = self.actor_loss(update)
         return terms | {"total_loss": terms["critic_loss"] + actor_loss, "actor_loss": actor_loss}
+
+    def actor_loss(self, update: Update) -> Array:
+        """`L_actor`, which is computed only in the steps in which the actor learns."""
+        ops = update.ops
+        unsquashed = update.policy.now["action_dist_inputs"]
+        loss = -update.mean(update.critic.values_for_actor(ops.tanh(unsquashed))[0])
+        if not self.settings.saturation_penalty:
+            return loss
+        excess = unsquashed - ops.clip(unsquashed, -_UNSATURATED, _UNSATURATED)
+        return loss + self.settings.saturation_penalty * update.mean(ops.sum(excess * excess, -1))
 
 
 class TD3(DDPG):

@@ -1,89 +1,149 @@
-"""Checking that what an algorithm declares fits its settings and its network, so that none of them goes unused."""
+"""Checking that what an algorithm declares fits its settings and its actions, so that none of it goes unused."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NoReturn, get_args
 
-from ray_rl.algorithms.base import ALL_WEIGHTS, Algorithm
+from gymnasium import spaces
+
+from ray_rl.algorithms.assembly import Assembly
+from ray_rl.algorithms.base import Algorithm
+from ray_rl.algorithms.parts import ACTOR, CRITIC, Actor, Coefficient, Critics, DenseNetwork, ObservationNetwork, Part
 from ray_rl.config.algorithm import COMMON, ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
-from ray_rl.config.offline import OfflineSettings
-from ray_rl.config.settings import Settings
-from ray_rl.config.values import Section
+from ray_rl.config.offline import DatasetSettings, OfflineSettings
+from ray_rl.core.columns import FromInfo, FromOutput
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.weights import LOSS_WEIGHTS
-from ray_rl.modules.heads import Heads
+from ray_rl.modules.heads import PolicyKind
+from ray_rl.modules.layers.stacks import ACTIVATIONS
+from ray_rl.modules.spaces.actions import is_bounded
 
-_SETTINGS_FOR: dict[str, dict[Any, type[Section]]] = {  # each declaration's values, and the settings that they read
-    "batch_kind": {"on_policy": OnPolicySettings, "replay": ReplaySettings, "offline": OfflineSettings},
-    "loop": {"synchronous": Settings, "asynchronous": AsynchronousSettings},
-    "distributed_replay": {False: Settings, True: ApexSettings},
+_STORES = (OnPolicySettings, ReplaySettings, OfflineSettings)
+# The engine reads none of these, so a class that has one expects what would not happen.
+_NOT_READ = {
+    "heads": "parts",
+    "init_weights": "parts",
+    "learning_rates": "parts",
+    "groups_to_update": "resting_parts",
+    "adapt": "after_update",
+    "loop": "settings_type",
+    "batch_kind": "settings_type",
+    "distributed_replay": "settings_type",
 }
-_OF_DISTRIBUTED_REPLAY = sorted(
-    {*ApexSettings.model_fields} - {*AsynchronousSettings.model_fields, *ReplaySettings.model_fields}
-)
 
 
 def check_class(cls: type[Algorithm], built_in: Collection[type[Algorithm]]) -> None:
-    if not hasattr(getattr(cls, "settings_type", None), "default_batch_kind"):
-        raise ConfigError(f"{cls.__name__}.settings_type should be, or extend, OnPolicySettings or ReplaySettings.")
-    _check_kind_of_batch(cls, [parent for parent in cls.__mro__ if parent in built_in])
-    fields = cls.settings_type.model_fields.keys()
-    for declaration, values in _SETTINGS_FOR.items():
-        value, label = getattr(cls, declaration), f"{cls.__name__}.{declaration}"
-        allowed = [False] if declaration == "distributed_replay" and cls.batch_kind != "replay" else list(values)
-        if value not in allowed:
-            raise ConfigError(f"{label} should be {' or '.join(map(repr, allowed))}, not {value!r}.")
-        if not values[value].model_fields.keys() <= fields:
-            raise ConfigError(f"{label} is {value!r}, so its settings must extend {values[value].__name__}.")
-    if cls.loop == "asynchronous" and cls.batch_kind == "offline":
-        raise ConfigError(f"{cls.__name__}.loop should be 'synchronous': a dataset is read by the driver.")
-    if cls.distributed_replay and cls.loop != "asynchronous":
-        raise ConfigError(f"{cls.__name__}.distributed_replay needs the loop 'asynchronous'.")
-    if stray := {*cls.scheduled, *cls.learning_rates.values()} - fields:
-        raise ConfigError(f"{cls.__name__} schedules {min(stray)!r}, which is not among its settings.")
-    if stray := {*cls.initial_settings} - fields:
-        raise ConfigError(f"{cls.__name__}.initial_settings has {min(stray)!r}, which is not among its settings.")
+    name = cls.__name__
+    schema = getattr(cls, "settings_type", None)
+    if not (isinstance(schema, type) and issubclass(schema, _STORES)):
+        _refuse(f"{name}.settings_type should be, or extend, OnPolicySettings, ReplaySettings or OfflineSettings")
+    for member, instead in _NOT_READ.items():
+        if hasattr(cls, member):
+            _refuse(f"{name}.{member} would not be read. Say it with {instead}: see docs/new-algorithm.md")
+    _check_pipeline(name, schema)
+    fields = schema.model_fields.keys()
+    for parent in cls.__mro__:
+        if parent in built_in:
+            _check_parents_settings(cls, parent)
+    if stray := set(cls.initial_settings) - fields:
+        _refuse(f"{name}.initial_settings has {min(stray)!r}, which is not among its settings")
     if cls.exploration not in (None, *cls.scheduled):
-        raise ConfigError(f"{cls.__name__}.exploration is {cls.exploration!r}, which is not among its scheduled.")
+        _refuse(f"{name}.exploration is {cls.exploration!r}, which is not among its scheduled")
 
 
-def _check_kind_of_batch(cls: type[Algorithm], parents: list[type[Algorithm]]) -> None:
-    """The settings are for one kind of batch, and have all that the methods of the built-in `parents` read."""
-    name, schema = cls.__name__, cls.settings_type
-    kinds = [kind.__name__ for kind in _SETTINGS_FOR["batch_kind"].values() if issubclass(schema, kind)]
-    if len(kinds) > 1:
-        raise ConfigError(
-            f"{name}.settings_type extends both {kinds[0]} and {kinds[1]}, but an algorithm has one source of batches: "
-            "fresh steps, a replay that envs fill, or a dataset. Extend only one of them.",
-            "algorithm",
+def _check_pipeline(name: str, schema: Any) -> None:
+    stores = [store.__name__ for store in _STORES if issubclass(schema, store)]
+    if len(stores) > 1:
+        _refuse(
+            f"{name}.settings_type extends both {stores[0]} and {stores[1]}, but an algorithm has one store of steps. "
+            "For a replay that holds a dataset, extend DatasetSettings and ReplaySettings"
         )
-    for parent in parents:
-        own = parent.settings_type.model_fields.keys() - COMMON - OfflineSettings.model_fields.keys()
-        if lacking := own - schema.model_fields.keys():
-            raise ConfigError(
-                f"{name} extends {parent.__name__}, which reads {min(lacking)!r}, so its settings must extend "
-                f"{parent.settings_type.__name__}.",
-                "algorithm",
-            )
+    if issubclass(schema, ApexSettings) and not issubclass(schema, ReplaySettings):
+        _refuse(f"{name}.settings_type extends ApexSettings, so it must extend ReplaySettings too")
+    if not issubclass(schema, DatasetSettings):
+        return
+    if issubclass(schema, OnPolicySettings):
+        _refuse(f"{name}.settings_type extends OnPolicySettings, but a dataset is not on-policy. Use OfflineSettings")
+    if issubclass(schema, AsynchronousSettings):
+        _refuse(f"{name}.settings_type extends AsynchronousSettings, but a dataset is read between updates")
+    if schema.model_fields["env"].is_required():
+        _refuse(f"DatasetSettings should come first among the bases of {schema.__name__}")
 
 
-def check_instance(algorithm: Algorithm, heads: Heads) -> None:
-    """The checks that need a policy's settings and its network's heads."""
-    cls, name = type(algorithm), type(algorithm).__name__
-    if cls.batch_kind != "replay" and cls.columns is Algorithm.columns:
-        raise ConfigError(f"{name} does not learn from replay, so it needs a columns method.", "algorithm")
-    if isinstance(algorithm.settings, AsynchronousSettings) and cls.loop != "asynchronous":
-        for setting in algorithm.settings.given(*AsynchronousSettings.model_fields):
-            raise ConfigError(f"{setting} would have no effect: {name}.loop is {cls.loop!r}.", setting)
-    if isinstance(algorithm.settings, ApexSettings) and not cls.distributed_replay:
-        for setting in algorithm.settings.given(*_OF_DISTRIBUTED_REPLAY):
-            raise ConfigError(f"{setting} would have no effect: {name}.distributed_replay is False.", setting)
-
-    parts = {"actor", "critic"} if heads.critics else set()
-    if algorithm.init_weights():
-        parts.add(LOSS_WEIGHTS)
-    groups = set(cls.learning_rates)
-    if heads.critics and groups not in ({ALL_WEIGHTS}, parts):
-        raise ConfigError(
-            f"{name}.learning_rates has the groups {sorted(groups)}, but its weights are in {sorted(parts)}.",
-            "algorithm",
+def _check_parents_settings(cls: type[Algorithm], parent: type[Algorithm]) -> None:
+    """The methods of a built-in `parent` read its own settings."""
+    own = parent.settings_type.model_fields.keys() - COMMON - OfflineSettings.model_fields.keys()
+    if lacking := own - cls.settings_type.model_fields.keys():
+        _refuse(
+            f"{cls.__name__} extends {parent.__name__}, which reads {min(lacking)!r}, so its settings must extend "
+            f"{parent.settings_type.__name__}"
         )
+
+
+def check_assembly(assembly: Assembly, action_space: Any) -> None:
+    """The checks that need a policy's settings and actions."""
+    name = assembly.name
+    settings = assembly.algorithm.settings
+    for part_name, part in assembly.parts.items():
+        _check_part(f"{name}.parts[{part_name!r}]", part_name, part)
+    if not assembly.learning_rates:
+        _refuse(f"every part of {name} is frozen, so nothing would learn")
+    if stray := set(assembly.schedules) - type(settings).model_fields.keys():
+        _refuse(f"{name} schedules {min(stray)!r}, which is not among its settings")
+    if twice := assembly.initial_coefficients.keys() & {*assembly.schedules, *assembly.reports}:
+        _refuse(f"{name} has a coefficient named {min(twice)!r}, which is also one of its schedules or reports")
+    _check_actor(assembly, action_space)
+    for column_name, column in assembly.extra_columns.items():
+        if not (isinstance(column, FromInfo | FromOutput) and str(column_name).isidentifier()):
+            _refuse(f"{name}.extra_columns should map identifiers to FromInfo or FromOutput, but has {column_name!r}")
+    if assembly.extra_columns and isinstance(settings, DatasetSettings):
+        _refuse(f"{name} has extra columns, which only env runners fill. From a dataset, compute them in annotate")
+    if not isinstance(settings, ReplaySettings):
+        _check_without_replay(assembly)
+
+
+def _check_part(where: str, name: str, part: Any) -> None:
+    if not isinstance(part, Part | Coefficient):
+        _refuse(f"{where} should be a part, such as an Actor or an ObservationNetwork, not {part!r:.60}")
+    if not (isinstance(name, str) and name.isidentifier()) or name == "running":
+        _refuse(f"{where} needs another name, which is a Python identifier")
+    for kind, proper in ((Actor, ACTOR), (Critics, CRITIC)):
+        if isinstance(part, kind) and name != proper:
+            _refuse(f"{where} should be named {proper!r}")
+    if isinstance(part, Part) and not isinstance(part.lr, str | None):
+        _refuse(f"{where}.lr should be the name of a setting, or None, not {part.lr!r}")
+    if isinstance(part, Critics) and part.count < 1:
+        _refuse(f"{where} should have at least one critic")
+    if isinstance(part, ObservationNetwork | DenseNetwork) and part.activation not in ACTIVATIONS:
+        _refuse(f"{where}.activation should be one of {', '.join(ACTIVATIONS)}, not {part.activation!r}")
+
+
+def _check_actor(assembly: Assembly, action_space: Any) -> None:
+    name = assembly.name
+    heads = assembly.heads
+    algorithm = assembly.algorithm
+    discrete = isinstance(action_space, spaces.Discrete)
+    if heads.policy not in get_args(PolicyKind):
+        _refuse(f"{name}'s Actor should be one of {', '.join(get_args(PolicyKind))}, not {heads.policy!r}")
+    if heads.policy == "greedy" and not discrete:
+        raise algorithm.unsupported_actions(action_space, "Discrete actions", "PPO")
+    if heads.policy in ("deterministic", "squashed") and not is_bounded(action_space):
+        raise algorithm.unsupported_actions(action_space, "Box actions with bounds", "PPO")
+    if heads.critics and not (discrete or isinstance(action_space, spaces.Box)):
+        raise algorithm.unsupported_actions(action_space, "Discrete or Box actions", "PPO")
+    if heads.atoms > 1 and not (heads.policy == "greedy" and heads.support):
+        _refuse(f"{name}'s Actor has atoms, so it must be greedy and have a support")
+    if algorithm.exploration and heads.policy not in ("greedy", "deterministic"):
+        _refuse(f"{name}.exploration is for a greedy or deterministic Actor, but this one samples its actions")
+
+
+def _check_without_replay(assembly: Assembly) -> None:
+    name = assembly.name
+    if type(assembly.algorithm).columns is Algorithm.columns:
+        _refuse(f"{name} does not learn from replay, so it needs a columns method")
+    if relabelling := assembly.having("relabel"):
+        _refuse(f"{type(relabelling[0]).__name__}.relabel changes what replay draws, but {name} has no replay")
+    if assembly.heads.weight_noise or assembly.heads.batch_norm:
+        _refuse(f"{name} has no replay, which weight_noise and batch_norm need: its loss repeats what a runner did")
+
+
+def _refuse(problem: str) -> NoReturn:
+    raise ConfigError(f"{problem}.", "algorithm")

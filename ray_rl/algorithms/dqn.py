@@ -8,23 +8,22 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from gymnasium import spaces
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import BeforeValidator, model_validator
 
 from ray_rl.algorithms.base import Algorithm
+from ray_rl.algorithms.losses import divergence, projected, q_values, squash, unsquash
+from ray_rl.algorithms.parts import Actor, Parts
 from ray_rl.algorithms.update import Update
-from ray_rl.backends import Array, Backend
-from ray_rl.config.algorithm import ExplorationSettings, ReplaySettings
-from ray_rl.config.values import Count, Fraction, Number, Positive, Schedule, Size, at_most_one, lower
+from ray_rl.backends import Array
+from ray_rl.config.algorithm import Chance, ExplorationSettings, ReplaySettings
+from ray_rl.config.needs import Need, setting
+from ray_rl.config.values import Count, Fraction, Number, Positive, Size, lower
 from ray_rl.modules.exploration import ExplorationSpec
-from ray_rl.modules.heads import Heads
 from ray_rl.modules.parts.rl_module import Outputs
-from ray_rl.modules.spaces.masks import ILLEGAL
 
-_H_SLOPE = 1e-3
-_TINY = 1e-20
 _MOST_SHARES = 100_000_000  # the distributional target has an array with so many numbers
-
-Chance = Annotated[Schedule, AfterValidator(at_most_one)]
+_ATOMS = Need("num_atoms above 1", lambda settings: settings.num_atoms > 1 or "num_atoms" in settings.model_fields_set)
+_ONE_ATOM = Need("a TD error", lambda settings: settings.num_atoms == 1, "with num_atoms, the loss is a cross-entropy")
 
 
 class DQNSettings(ExplorationSettings, ReplaySettings):
@@ -47,13 +46,13 @@ class DQNSettings(ExplorationSettings, ReplaySettings):
     """Explore by drawing actions from the softmax of Q over this, as well as by `epsilon`. Left out: take the best."""
     noisy: bool = False
     """Explore by learned noise on the heads' weights. Set `epsilon` to 0 to explore by that alone."""
-    sigma0: Positive = 0.5
+    sigma0: Positive = setting(0.5, needs="noisy")
     """The starting size of that noise, which each layer divides by the square root of its inputs."""
     num_atoms: Size = 1
     """Above 1, learn the distribution of each action's return, over this many values from `v_min` to `v_max`."""
-    v_min: Number = -10.0
+    v_min: Number = setting(-10.0, needs=_ATOMS)
     """The lowest return that the distribution can hold."""
-    v_max: Number = 10.0
+    v_max: Number = setting(10.0, needs=_ATOMS)
     """The highest return that the distribution can hold."""
     double_q: bool = True
     """Double Q-learning: the network chooses the next action, and the target network values it."""
@@ -61,23 +60,18 @@ class DQNSettings(ExplorationSettings, ReplaySettings):
     dueling: bool = True
     """Compute Q as a state value plus an advantage, less the mean advantage of the legal actions."""
 
-    td_error_loss_fn: Annotated[Literal["huber", "mse"], BeforeValidator(lower)] = "huber"
+    td_error_loss_fn: Annotated[Literal["huber", "mse"], BeforeValidator(lower)] = setting("huber", needs=_ONE_ATOM)
     """The loss on the TD error: `huber` or `mse`."""
 
     use_h_function: bool | None = None
     """Rescale returns by R2D2's square-root function. Left out: on when the model is recurrent and has one atom."""
 
     @model_validator(mode="after")
-    def _support_is_used(self) -> Self:
+    def _support_is_usable(self) -> Self:
         if self.v_min >= self.v_max:
             raise ValueError(f"v_min ({self.v_min:g}) should be below v_max ({self.v_max:g})")
-        if self.num_atoms == 1 and "num_atoms" not in self.model_fields_set:
-            for name in self.given("v_min", "v_max"):
-                raise ValueError(f"{name} would have no effect without num_atoms above 1")
         if self.num_atoms**2 * self.train_batch_size > _MOST_SHARES:
             raise ValueError(f"num_atoms squared, times train_batch_size, should be at most {_MOST_SHARES:,}")
-        if self.num_atoms > 1 and self.given("td_error_loss_fn"):
-            raise ValueError("td_error_loss_fn would have no effect: with num_atoms, the loss is a cross-entropy")
         return self
 
 
@@ -94,18 +88,23 @@ class R2D2Settings(DQNSettings):
 class DQN(Algorithm):
     settings_type = DQNSettings
     settings: DQNSettings
-    loop, batch_kind = "synchronous", "replay"
     reports = ("total_loss", "mean_q", "mean_td_error")
     scheduled = ("epsilon",)
     exploration = "epsilon"
 
-    def heads(self, action_space: Any) -> Heads:
+    def parts(self, action_space: Any) -> Parts:
         if not isinstance(action_space, spaces.Discrete):
             raise self.unsupported_actions(action_space, "Discrete actions", "PPO, or for a Box SAC, TD3 or DDPG")
         settings = self.settings
-        support = (settings.v_min, settings.v_max) if settings.num_atoms > 1 else None
-        noise = settings.sigma0 if settings.noisy else None
-        return Heads("greedy", value=settings.dueling, atoms=settings.num_atoms, support=support, weight_noise=noise)
+        actor = Actor(
+            "greedy",
+            value=settings.dueling,
+            atoms=settings.num_atoms,
+            support=(settings.v_min, settings.v_max) if settings.num_atoms > 1 else None,
+            weight_noise=settings.sigma0 if settings.noisy else None,
+            target=True,
+        )
+        return {"actor": actor}
 
     def exploration_spec(self) -> ExplorationSpec:
         return ExplorationSpec(temperature=self.settings.temperature, parameter_noise=self.settings.parameter_noise)
@@ -120,7 +119,7 @@ class DQN(Algorithm):
         L = huber(Q(s, a) - (r + γ Q_target(s', argmax_a' Q(s', a'))))
         """
         ops, settings = update.ops, self.settings
-        q = ops.take(q_values(ops, update.policy.now), update.batch["action"])
+        q = ops.take(q_values(ops, update.policy.now, dueling=settings.dueling), update.batch["action"])
         chooser = update.policy if settings.double_q else update.target_policy
         best = ops.argmax(chooser.next["action_dist_inputs"])
         rescaled = self.fixed_settings(recurrent=update.recurrent)["use_h_function"]
@@ -130,7 +129,7 @@ class DQN(Algorithm):
             loss = update.mean(update.batch["importance"] * error)
             return {"total_loss": loss, "mean_q": mean_q, "mean_td_error": update.mean(error), "td_error": error}
 
-        next_q = ops.take(q_values(ops, update.target_policy.next), best)
+        next_q = ops.take(q_values(ops, update.target_policy.next, dueling=settings.dueling), best)
         target = squash(ops, update.target(unsquash(ops, next_q))) if rescaled else update.target(next_q)
         error = (q - target) * update.valid
         return {
@@ -141,46 +140,24 @@ class DQN(Algorithm):
         }
 
     def _divergence(self, update: Update, best: Array, *, rescaled: bool) -> Array:
-        """Bellemare et al. 2017, equation 7: `KL(Φ(r + γ Z_target(s', a*)) ‖ Z(s, a))`, `[t, b]`.
+        """Bellemare et al. 2017, equation 7: `KL(Φ(r + γ Z_target(s', a*)) ‖ Z(s, a))`, `[t, b]`."""
+        ops = update.ops
+        batch = update.batch
+        settings = self.settings
 
-        Φ shares each moved atom's probability between its two neighbours on the support.
-        """
-        ops, batch, settings = update.ops, update.batch, self.settings
-        values, spacing = np.linspace(settings.v_min, settings.v_max, settings.num_atoms, retstep=True)
-        support = ops.asarray(values)
-
-        def of_action(outputs: Outputs, action: Array) -> Array:
+        def logp_of(outputs: Outputs, action: Array) -> Array:
             return ops.sum(outputs["atom_logp"] * ops.one_hot(action, update.actions.dist_size)[..., None], -2)
 
-        moved = batch["reward"][..., None] + batch["discount"][..., None] * (
-            unsquash(ops, support) if rescaled else support
-        )
-        moved = ops.clip(squash(ops, moved) if rescaled else moved, settings.v_min, settings.v_max)
-        shares = ops.relu(1.0 - ops.abs(moved[..., None] - support) / float(spacing))  # [t, b, moved atom, atom]
-        target = ops.sum(ops.exp(of_action(update.target_policy.next, best))[..., None] * shares, -2)
-        return ops.sum(target * (ops.log(target + _TINY) - of_action(update.policy.now, batch["action"])), -1)
+        atoms = ops.asarray(np.linspace(settings.v_min, settings.v_max, settings.num_atoms))
+        if rescaled:
+            atoms = unsquash(ops, atoms)
+        returns = batch["reward"][..., None] + batch["discount"][..., None] * atoms
+        if rescaled:
+            returns = squash(ops, returns)
+        probabilities = ops.exp(logp_of(update.target_policy.next, best))
+        target = projected(ops, probabilities, returns, settings.v_min, settings.v_max)
+        return divergence(ops, target, logp_of(update.policy.now, batch["action"]))
 
 
 class R2D2(DQN):
     settings_type = R2D2Settings
-
-
-def q_values(ops: Backend, outputs: Outputs) -> Array:
-    """Q for each action; 0 for an illegal one. With a value head, `Q = V + A - mean(A)` (Wang et al. 2016)."""
-    legal = ops.to_float(outputs["action_dist_inputs"] > ILLEGAL)
-    q = outputs["action_dist_inputs"] * legal
-    if "vf_preds" not in outputs:
-        return q
-    return q + (outputs["vf_preds"] - ops.sum(q, -1) / ops.sum(legal, -1))[..., None] * legal
-
-
-def squash(ops: Backend, x: Array) -> Array:
-    """`h(x) = sign(x) (√(|x| + 1) - 1) + εx` (Pohlen et al. 2018)."""
-    return x / (ops.sqrt(ops.abs(x) + 1.0) + 1.0) + _H_SLOPE * x
-
-
-def unsquash(ops: Backend, y: Array) -> Array:
-    """The inverse of `squash`, in a form that keeps its precision in float32."""
-    c = ops.abs(y) + (1 + _H_SLOPE)
-    root = 2.0 * c / (1.0 + ops.sqrt(1.0 + 4 * _H_SLOPE * c))
-    return y / (1.0 / (root + 1.0) + _H_SLOPE)

@@ -24,7 +24,6 @@ class IMPALASettings(AsynchronousSettings, A2CSettings):
 class IMPALA(A2C):
     settings_type = IMPALASettings
     settings: IMPALASettings
-    loop = "asynchronous"
 
     def targets(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
         """Section 4.2 of the paper: `A = min(ratio, cap) (r + γ v' - V(s))`, where `v` is the V-trace target."""

@@ -59,5 +59,6 @@ class MARWIL(Algorithm):
         error = outputs["vf_preds"] - batch["value_target"]
         policy_loss = -update.mean(batch["weight"] * policy.logp(batch["action"]))
         vf_loss = 0.5 * update.mean(error * error)
+        entropy = update.mean(policy.entropy())
         loss = policy_loss + self.settings.vf_loss_coeff * vf_loss
-        return dict(zip(self.reports, (loss, policy_loss, vf_loss, update.mean(policy.entropy())), strict=True))
+        return {"total_loss": loss, "policy_loss": policy_loss, "vf_loss": vf_loss, "entropy": entropy}

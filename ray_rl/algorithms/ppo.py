@@ -1,20 +1,24 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from ray_rl.algorithms.base import Algorithm
+from ray_rl.algorithms.parts import Actor, Coefficient, Parts
 from ray_rl.algorithms.returns import generalised_targets
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.algorithm import OnPolicySettings
+from ray_rl.config.needs import Need, setting
 from ray_rl.config.values import Fraction, NonNegative, Number, Positive, Schedule
 from ray_rl.core import Metrics, Tree
 from ray_rl.core.fragment import Fragment, Steps
 from ray_rl.modules.spaces.actions import Actions
+
+_PENALTY = Need("a kl_coeff above 0", lambda settings: settings.kl_coeff or not settings.use_kl_loss, "RLlib's is 0.2")
 
 
 class PPOSettings(OnPolicySettings):
@@ -39,48 +43,40 @@ class PPOSettings(OnPolicySettings):
     kl_coeff: NonNegative = 0.0
     """The starting weight of a KL penalty. 0 for none."""
 
-    use_kl_loss: bool | None = None
+    use_kl_loss: bool | None = setting(None, needs=_PENALTY)
     """`false` switches the KL penalty off, whatever `kl_coeff` is. Left out: it is on if `kl_coeff` is above 0."""
 
-    kl_target: Positive = 0.01
+    kl_target: Positive = setting(0.01, needs="kl_coeff")
     """The KL divergence for each training batch that `kl_coeff` is adapted to reach."""
 
-    kl_tolerance: Annotated[Number, Field(ge=1)] = 1.5
+    kl_tolerance: Annotated[Number, Field(ge=1)] = setting(1.5, needs="kl_coeff")
     """The factor by which the KL divergence may miss `kl_target` before `kl_coeff` changes."""
 
-    kl_increase: Annotated[Number, Field(ge=1)] = 2.0
+    kl_increase: Annotated[Number, Field(ge=1)] = setting(2.0, needs="kl_coeff")
     """What `kl_coeff` is multiplied by when the KL divergence is too high. When that is too low, it is halved."""
 
     kl_cutoff_coeff: NonNegative = 5.0
     """The weight of a penalty on each step's KL divergence beyond `clip_param` squared. 0 gives the paper's loss."""
 
-    @model_validator(mode="after")
-    def _target_has_a_penalty(self) -> Self:
-        if "kl_coeff" not in self.model_fields_set:
-            for name in self.given("kl_target", "kl_tolerance", "kl_increase"):
-                raise ValueError(f"{name} would have no effect without a kl_coeff")
-        if self.use_kl_loss and not self.kl_coeff:
-            raise ValueError("use_kl_loss would have no effect without a kl_coeff above 0. RLlib's is 0.2")
-        return self
-
 
 class PPO(Algorithm):
     settings_type = PPOSettings
     settings: PPOSettings
-    loop, batch_kind = "synchronous", "on_policy"
     scheduled = ("clip_param", "entropy_coeff")
     reports = ("total_loss", "policy_loss", "vf_loss", "entropy", "mean_kl_loss", "clip_fraction")
     # At a constant 1e-3, ten epochs move a recurrent Gaussian policy so far, in states that the batch lacks, that it
     # forgets them. At a constant 3e-4, its standard deviation is slow to fall.
     annealed_lr: ClassVar[Schedule | None] = [[0, 1e-3], [50_000, 3e-4]]
 
-    def __init__(self, settings: PPOSettings) -> None:
-        super().__init__(settings)
-        if settings.kl_coeff and settings.use_kl_loss is not False:
-            self.adapted = {"kl_coeff": settings.kl_coeff}
+    def parts(self, action_space: Any) -> Parts:
+        parts: Parts = {"actor": Actor(value=True)}
+        if self.settings.kl_coeff and self.settings.use_kl_loss is not False:
+            parts["kl_coeff"] = Coefficient(self.settings.kl_coeff)
+        return parts
 
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
-        steps, (advantage, value_target) = fragment.steps, self.targets(fragment.steps)
+        steps = fragment.steps
+        advantage, value_target = self.targets(steps)
         sampled = {"action": steps["action"], "logp": steps["logp"], "action_dist_inputs": steps["action_dist_inputs"]}
         return sampled | {"advantage": advantage, "value_target": value_target}
 
@@ -127,19 +123,28 @@ class PPO(Algorithm):
             loss = loss + self.settings.kl_cutoff_coeff * mean(ops.maximum(step_kl - cutoff, 0.0))
 
         clip_fraction = mean(ops.to_float(ratio != clipped))
-        return dict(zip(self.reports, (loss, policy_loss, vf_loss, entropy, kl, clip_fraction), strict=True))
+        return {
+            "total_loss": loss,
+            "policy_loss": policy_loss,
+            "vf_loss": vf_loss,
+            "entropy": entropy,
+            "mean_kl_loss": kl,
+            "clip_fraction": clip_fraction,
+        }
 
     def value_loss(self, update: Update) -> Array:
         error = update.policy.now["vf_preds"] - update.batch["value_target"]
         cap = self.settings.vf_clip_param
         return update.mean(error * error if cap is None else update.ops.minimum(error * error, cap))
 
-    def adapt(self, metrics: Metrics) -> dict[str, float]:
+    def after_update(self, metrics: Metrics, values: Mapping[str, Any]) -> dict[str, Any]:
         """Schulman et al. 2017, section 4: raise or halve the penalty when the KL is too far off its target."""
+        if "kl_coeff" not in values:
+            return {}
         off = metrics["mean_kl_loss"] / self.settings.kl_target
         factor = 1.0
         if off > self.settings.kl_tolerance:
             factor = self.settings.kl_increase
         elif off < 1 / self.settings.kl_tolerance:
             factor = 0.5
-        return {name: min(max(value * factor, 1e-4), 1e4) for name, value in self.adapted.items()}
+        return {"kl_coeff": min(max(values["kl_coeff"] * factor, 1e-4), 1e4)}

@@ -3,20 +3,20 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 from gymnasium import spaces
 from pydantic import BeforeValidator
 
 from ray_rl.algorithms.base import Algorithm
-from ray_rl.algorithms.critics import CriticSettings, critic_loss
+from ray_rl.algorithms.critic_settings import CriticSettings
+from ray_rl.algorithms.losses import critic_loss
+from ray_rl.algorithms.parts import Actor, Critics, Parts, Variables
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.values import Fraction, Number, Positive, Schedule, none_if_auto
 from ray_rl.core import Tree
-from ray_rl.core.weights import LOSS_WEIGHTS
-from ray_rl.modules.heads import Heads
 from ray_rl.modules.parts.rl_module import Outputs
 from ray_rl.modules.spaces.actions import Actions, BoxActions, is_bounded
 from ray_rl.modules.spaces.distributions import Categorical, SquashedGaussian
@@ -44,19 +44,18 @@ class SACSettings(CriticSettings):
 class SAC(Algorithm):
     settings_type = SACSettings
     settings: SACSettings
-    loop, batch_kind = "synchronous", "replay"
     reports = ("total_loss", "critic_loss", "actor_loss", "alpha_loss", "alpha", "entropy", "mean_q", "mean_td_error")
     initial_settings = ("initial_alpha",)
-    learning_rates: ClassVar = {"actor": "actor_lr", "critic": "critic_lr", LOSS_WEIGHTS: "alpha_lr"}
 
-    def heads(self, action_space: Any) -> Heads:
+    def parts(self, action_space: Any) -> Parts:
         if not (is_bounded(action_space) or isinstance(action_space, spaces.Discrete)):
             raise self.unsupported_actions(action_space, "Discrete actions, or Box actions with bounds", "PPO")
-        policy: Any = "squashed" if is_bounded(action_space) else "sampled"
-        return Heads(policy, value=False, critics=1 + self.settings.twin_q)
-
-    def init_weights(self) -> dict[str, np.ndarray]:
-        return {"log_alpha": np.array([math.log(self.settings.initial_alpha)], np.float32)}
+        log_alpha = np.array([math.log(self.settings.initial_alpha)], np.float32)
+        return {
+            "actor": Actor("squashed" if is_bounded(action_space) else "sampled", lr="actor_lr"),
+            "critic": Critics(2 if self.settings.twin_q else 1, lr="critic_lr", target=True),
+            "loss": Variables({"log_alpha": log_alpha}, lr="alpha_lr"),
+        }
 
     def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:
         keys = ("noise", "next_noise") if isinstance(actions, BoxActions) else ()
@@ -69,15 +68,15 @@ class SAC(Algorithm):
         L_actor = -V(s)
         L_alpha = log α (H(π(·|s)) - H_target)
         """
-        ops, log_alpha = update.ops, update.own_weights["log_alpha"][0]
+        ops, log_alpha = update.ops, update.parts["loss"]["log_alpha"][0]
         alpha = ops.exp(ops.stop_gradient(log_alpha))
 
         next_action, next_entropy, expected = _under_policy(update, update.policy.next, "next_noise")
         values, next_values = self.critic_values(update, next_action)
         if not isinstance(update.actions, BoxActions):
             values = [ops.take(q, update.batch["action"]) for q in values]
-        terms = critic_loss(update, values, expected(next_values) + alpha * next_entropy, self.settings)
-        if "actor" not in update.groups:
+        terms = critic_loss(update, values, expected(next_values) + alpha * next_entropy, huber=self.settings.huber)
+        if "actor" not in update.learning:
             return terms | {"total_loss": terms["critic_loss"]}
 
         action, entropy, expected = _under_policy(update, update.policy.now, "noise")
@@ -95,11 +94,14 @@ class SAC(Algorithm):
         """Each critic's Q of the stored action, and the Q at the successor that its target is made from."""
         return update.critic.values(update.batch["action"]), update.target_critic.next_values(next_action)
 
+    def derived_settings(self, actions: Actions) -> dict[str, Any]:
+        return {"target_entropy": -actions.feature_size} if isinstance(actions, BoxActions) else {}
+
     def _target_entropy(self, update: Update) -> Array:
         if self.settings.target_entropy is not None:
             return self.settings.target_entropy
-        if isinstance(update.actions, BoxActions):
-            return -float(update.actions.feature_size)
+        if derived := self.derived_settings(update.actions):
+            return float(derived["target_entropy"])
         ops = update.ops
         choices = ops.sum(ops.to_float(update.policy.now["action_dist_inputs"] > ILLEGAL), -1)
         return self.settings.discrete_entropy_share * ops.log(choices)

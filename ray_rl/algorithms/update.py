@@ -4,12 +4,16 @@ so that a loss reads the same with and without them.
 
 from collections.abc import Mapping
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
+from ray_rl.algorithms.networks import ObservationSequences, OwnParts
+from ray_rl.algorithms.parts import ACTOR, CRITIC
 from ray_rl.backends import Array
 from ray_rl.core import Tree, tree
-from ray_rl.core.weights import LOSS_WEIGHTS
+from ray_rl.core.errors import ConfigError
+from ray_rl.core.weights import own_path, part_of
 from ray_rl.modules.layers.batch_norm import RENORM
 from ray_rl.modules.layers.stacks import fold_time
 from ray_rl.modules.network import Network
@@ -17,14 +21,17 @@ from ray_rl.modules.parts.critic import Critic
 
 
 class ForwardPass:
-    """One network's outputs on the batch, `[t, b, ...]`. Only the outputs that a loss reads are computed.
+    """One network's outputs on the batch, `[t, b, ...]`. Only the outputs that a loss reads are computed."""
 
-    `mode` is that of batch normalisation and of a user's own layers. Only a pass with a gradient is ever in "train".
-    """
-
-    def __init__(self, update: "Update", network: Network | Critic, weights: Tree, mode: str) -> None:
-        self._ops, self._batch, self._burn_in = update.ops, update.batch, update.burn_in
-        self._network, self._weights = network, weights
+    def __init__(
+        self, update: "Update", network: Network | Critic | ObservationSequences, weights: Tree, mode: str
+    ) -> None:
+        """`mode` is that of batch normalisation and of a user's own layers. Only a pass with a gradient may "train"."""
+        self._ops = update.ops
+        self._batch = update.batch
+        self._burn_in = update.burn_in
+        self._network = network
+        self._weights = weights
         self._mode = partial(update.network.mode, mode)
         self._mode_without_gradient = partial(update.network.mode, "eval" if mode == "train" else mode)
 
@@ -37,14 +44,18 @@ class ForwardPass:
 
     @cached_property
     def next(self) -> Tree:
-        """The outputs at their successors, with no gradient."""
-        ops, batch = self._ops, self._batch
-        if "next_time" not in batch:
+        """With replay, the outputs at their successors, with no gradient."""
+        ops = self._ops
+        batch = self._batch
+        if "next_inputs" in batch:
             with self._mode_without_gradient():
                 return self._network.sequences(self._detached, batch["next_inputs"], batch["state"], batch["first"])
+        if "next_time" not in batch:
+            raise ConfigError("only a batch from replay has successors. Use next_value in columns.", "algorithm")
         width = batch["valid"].shape[1]
         rows = batch["next_time"] * width + ops.asarray(np.arange(width))
-        return tree.apply(lambda x: ops.rows(x, rows), fold_time(ops, tree.apply(ops.stop_gradient, self._all_steps)))
+        outputs = fold_time(ops, tree.apply(ops.stop_gradient, self._all_steps))
+        return tree.apply(lambda x: ops.rows(x, rows), outputs)
 
     @cached_property
     def _detached(self) -> Tree:
@@ -52,34 +63,43 @@ class ForwardPass:
 
     @cached_property
     def _all_steps(self) -> Tree:
-        steps, state = (self._batch["inputs"], self._batch["first"]), self._batch["state"]
+        inputs = self._batch["inputs"]
+        first = self._batch["first"]
+        state = self._batch["state"]
         if self._burn_in:
-            inputs, first = tree.select(steps, slice(self._burn_in))
+            earlier_inputs, earlier_first = tree.select((inputs, first), slice(self._burn_in))
             with self._mode_without_gradient():
-                state = self._network.burn_in(self._detached, inputs, state, first)
-            steps = tree.select(steps, np.s_[self._burn_in :])
+                state = self._network.burn_in(self._detached, earlier_inputs, state, earlier_first)
+            inputs, first = tree.select((inputs, first), np.s_[self._burn_in :])
         with self._mode():
-            return self._network.sequences(self._weights, steps[0], state, steps[1])
+            return self._network.sequences(self._weights, inputs, state, first)
 
 
 class CriticForwardPass(ForwardPass):
-    """Each method returns a list, with one array for each Q-function. Discrete actions need no `action`."""
+    """Each method returns a list, with one array for each Q-function.
+
+    With a Box `action`, `[t, b, size]`, each is `[t, b]`. Discrete actions need none, and give `[t, b, actions]`.
+    """
 
     _network: Critic
 
     def values(self, action: Array = None) -> list[Array]:
+        """Q at the steps that are trained on."""
         return self._network.values(self._weights, self.now, action)
 
     def next_values(self, action: Array = None) -> list[Array]:
+        """Q at their successors, with no gradient for the critics."""
         return self._network.values(self._detached, self.next, action)
 
     def joint_values(self, action: Array = None, next_action: Array = None) -> tuple[list[Array], list[Array]]:
         """`values` and `next_values` from one pass, so that batch normalisation sees both kinds of input at once."""
-        ops, features = self._ops, self._ops.concat([self.now, self.next], 0)
+        ops = self._ops
+        features = ops.concat([self.now, self.next], 0)
         actions = None if next_action is None else ops.concat([action, next_action], 0)
         with self._mode():
             both = self._network.values(self._weights, features, actions)
-        halves = [ops.split(q, [self.now.shape[0]] * 2, 0) for q in both]
+        steps = self.now.shape[0]
+        halves = [ops.split(q, [steps, steps], 0) for q in both]
         return [now for now, _ in halves], [ops.stop_gradient(later) for _, later in halves]
 
     def values_for_actor(self, action: Array = None) -> list[Array]:
@@ -87,50 +107,102 @@ class CriticForwardPass(ForwardPass):
         return self._network.values(self._detached, self._ops.stop_gradient(self.now), action)
 
 
-class Update:
-    """The argument of `Algorithm.loss`. `batch` is a `Batch` in the backend's arrays, with the algorithm's columns.
+class _ByName(dict[str, Any]):
+    def __init__(self, lacking: str) -> None:
+        self._lacking = lacking
 
-    `coefficients` has the scheduled and adapted settings, and `groups` the parameter groups that learn in this step.
-    """
+    def __missing__(self, name: str) -> Any:
+        raise ConfigError(f"the loss reads {name!r}, {self._lacking}: {list(self)}.", "algorithm")
+
+
+class Update:
+    """The argument of `loss`. Every array in it is `[t, b, ...]`: time, which is 1 without memory, and then batch."""
+
+    parts: Mapping[str, Any]
+    """Each part by name: a `ForwardPass` of a network, a function for a `DenseNetwork`, or a dict of `Variables`."""
+
+    targets: Mapping[str, Any]
+    """The same for the target network of each part that has one. These have no gradient."""
 
     def __init__(
         self,
         network: Network,
+        own: OwnParts,
         weights: Tree,
         target: Tree,
         batch: Mapping[str, Array],
         coefficients: dict[str, Array],
         *,
-        groups: tuple[str, ...],
+        learning: tuple[str, ...],
         burn_in: int = 0,
     ) -> None:
-        self.ops, self.actions, self.recurrent = network.ops, network.module_spec.actions, network.recurrent
-        self.batch, self.coefficients, self.groups, self.burn_in = batch, coefficients, groups, burn_in
-        self.own_weights = weights.get(LOSS_WEIGHTS, {})
+        self.ops = network.ops
+        self.actions = network.module_spec.actions
+        self.recurrent = network.recurrent
+        self.network = network
+        self.batch = batch
+        self.coefficients = coefficients  # the scheduled settings, and each `Coefficient`
+        self.learning = learning  # the names of the parts that learn in this step
+        self.burn_in = burn_in
         # An on-policy loss compares its probabilities with the runner's, so it must compute them as the runner did.
-        self.network, mode = network, "train" if "importance" in batch else "eval"
-        self.policy = ForwardPass(self, network, weights, mode)
-        self.target_policy = ForwardPass(self, network, target, "target")
-        if network.critic:
-            self.critic = CriticForwardPass(self, network.critic, weights, mode)
-            self.target_critic = CriticForwardPass(self, network.critic, target, "target")
+        mode = "train" if "importance" in batch else "eval"
+        self.parts = self._passes(own, weights, mode, "which is not among the parts with weights")
+        self.targets = self._passes(own, target, "target", "which is not among the parts with target=True")
         if network.norm:
-            network.norm.begin(coefficients[RENORM])
+            network.norm.begin(coefficients.get(RENORM, 0.0))
         self.valid = self.ops.to_float(batch["valid"])
         self._share = self.valid / self.ops.sum(self.valid)
+
+    @property
+    def policy(self) -> ForwardPass:
+        """`parts["actor"]`. Its outputs are "action_dist_inputs", with any mask applied, and any "vf_preds"."""
+        return self.parts[ACTOR]
+
+    @property
+    def target_policy(self) -> ForwardPass:
+        """`targets["actor"]`."""
+        return self.targets[ACTOR]
+
+    @property
+    def critic(self) -> CriticForwardPass:
+        """`parts["critic"]`."""
+        return self.parts[CRITIC]
+
+    @property
+    def target_critic(self) -> CriticForwardPass:
+        """`targets["critic"]`."""
+        return self.targets[CRITIC]
 
     def mean(self, x: Array) -> Array:
         """The mean over the valid steps of `[t, b]`."""
         return self.ops.sum(x * self._share)
 
     def target(self, next_value: Array) -> Array:
-        """The n-step target, with no gradient."""
+        """With replay, the n-step target, with no gradient."""
         return self.ops.stop_gradient(self.batch["reward"] + self.batch["discount"] * next_value)
 
     def td_loss(self, error: Array, *, huber: float = False) -> Array:
-        """Half the squared error, with the importance weights of prioritised replay. Beyond a size of `huber`, if that
-        is given, it goes on in a straight line."""
+        """With replay, half the squared error, with the importance weights of prioritised sampling.
+
+        Beyond a size of `huber`, if that is given, it goes on in a straight line.
+        """
         if not huber:
             return 0.5 * self.mean(self.batch["importance"] * error * error)
         near = self.ops.clip(error, -float(huber), float(huber))
         return self.mean(self.batch["importance"] * near * (error - 0.5 * near))
+
+    def _passes(self, own: OwnParts, weights: Tree, mode: str, lacking: str) -> _ByName:
+        critic = self.network.critic
+        passes = _ByName(lacking)
+        for name in dict.fromkeys(part_of(path, has_critic=critic is not None) for path in weights):
+            if name == ACTOR:
+                passes[name] = ForwardPass(self, self.network, weights, mode)
+            elif name == CRITIC and critic:
+                passes[name] = CriticForwardPass(self, critic, weights, mode)
+            elif name in own.of_observations:
+                passes[name] = ForwardPass(self, own.of_observations[name], weights, mode)
+            elif name in own.dense:
+                passes[name] = partial(own.dense[name].forward, self.ops, weights[own_path(name)])
+            else:
+                passes[name] = weights[own_path(name)]
+        return passes

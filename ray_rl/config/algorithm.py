@@ -1,12 +1,23 @@
-"""The settings of the training loops and steps. An algorithm's settings extend those that it needs."""
+"""The settings of the pipeline's stores and schedules. An algorithm chooses each by extending its settings."""
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, PlainValidator, TypeAdapter
+from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter
 
 from ray_rl.config.needs import MEMORY, Need, PolicyNeed, setting
 from ray_rl.config.settings import Settings
-from ray_rl.config.values import Count, CustomResources, Fraction, NonNegative, Positive, Section, Size, SizeOrRange
+from ray_rl.config.values import (
+    Count,
+    CustomResources,
+    Fraction,
+    NonNegative,
+    Positive,
+    Schedule,
+    Section,
+    Size,
+    SizeOrRange,
+    at_most_one,
+)
 
 WHOLE_BATCH = "all"
 _OPTIONAL_SIZE: TypeAdapter[int | None] = TypeAdapter(Size | None)
@@ -18,11 +29,13 @@ def _minibatch_size(value: Any) -> Any:
     return value if value == WHOLE_BATCH else _OPTIONAL_SIZE.validate_python(value)
 
 
+Chance = Annotated[Schedule, AfterValidator(at_most_one)]
 MinibatchSize = Annotated[Any, PlainValidator(_minibatch_size, json_schema_input_type=Size | Literal["all"] | None)]
 
 
 class OnPolicySettings(Settings):
-    default_batch_kind: ClassVar[str] = "on_policy"
+    """The settings of an algorithm that learns from fresh steps, which a queue collects."""
+
     default_minibatch_size: ClassVar[int | None] = 256  # None for the whole training batch
 
     train_batch_size: Size = 2048
@@ -51,7 +64,7 @@ class OnPolicySettings(Settings):
 
 
 class ReplaySettings(Settings):
-    default_batch_kind: ClassVar[str] = "replay"
+    """The settings of an algorithm that learns from a replay."""
 
     num_env_runners: Count = 0
     """Actors that sample. 0 samples in the driver, which suits a learner that needs only a few steps at a time."""
@@ -132,7 +145,7 @@ class ExplorationSettings(Section):
 
 
 class AsynchronousSettings(Section):
-    """What the asynchronous loop adds to either of the two above."""
+    """Put first among the bases of an algorithm's settings, these make env runners sample while the learner learns."""
 
     max_requests_in_flight_per_env_runner: Size = 2
     """How many fragments a runner may be ahead of the learner before it has to wait."""
@@ -143,6 +156,8 @@ class AsynchronousSettings(Section):
 
 
 class ApexSettings(AsynchronousSettings):
+    """Put before `ReplaySettings`, these move the replay to actors, and have each runner explore at its own rate."""
+
     num_env_runners: Count = 2
 
     min_sample_timesteps_per_iteration: Count = 4000
@@ -176,9 +191,20 @@ class ApexSettings(AsynchronousSettings):
 
 # Each policy may override these, and any setting that its algorithm adds to `COMMON`.
 PER_POLICY = (
-    *("lr", "gamma", "grad_clip", "minibatch_size", "num_epochs", "normalize_rewards"),
-    *("adam_beta1", "adam_epsilon", "l2_reg"),
-    *("zero_init_states", "n_step", "burn_in_len", "target_network_update_freq", "tau"),
+    "lr",
+    "gamma",
+    "grad_clip",
+    "minibatch_size",
+    "num_epochs",
+    "normalize_rewards",
+    "adam_beta1",
+    "adam_epsilon",
+    "l2_reg",
+    "zero_init_states",
+    "n_step",
+    "burn_in_len",
+    "target_network_update_freq",
+    "tau",
 )
 COMMON = {name for kind in (OnPolicySettings, ReplaySettings, ApexSettings) for name in kind.model_fields}
 COMMON.add("random_timesteps")

@@ -1,12 +1,12 @@
 """The settings of the algorithms that learn from recorded episodes."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from ray_rl.config.needs import Need, PolicyNeed, never
 from ray_rl.config.settings import ENV_SETTINGS, Env, Settings
-from ray_rl.config.values import Count, Number, Positive, Size, as_text, comparable
+from ray_rl.config.values import Count, Number, Positive, Section, Size, as_text, comparable
 
 OTHER_FORMATS = (
     "ray_rl reads Minari datasets, and not RLlib's JSON or Parquet files. Convert them once, as "
@@ -21,7 +21,11 @@ _OF_SAMPLING = (
     "self_play",
     "multiagent",
     "metrics_num_episodes_for_smoothing",
+    "random_timesteps",
+    "parameter_noise",
+    "ou_theta",
 )
+_OF_FILLING = ("buffer_size", "num_steps_sampled_before_learning_starts")
 _OF_PLAYING = (*ENV_SETTINGS, "evaluation_interval", "evaluation_duration", "record_env", "render_env")
 
 
@@ -41,8 +45,9 @@ def _one_dataset(value: Any) -> Any:
     return value.removeprefix("local://") if isinstance(value, str) else value
 
 
-class OfflineSettings(Settings):
-    default_batch_kind: ClassVar[str] = "offline"
+class DatasetSettings(Section):
+    """Put first among the bases of a replay algorithm's settings, these fill its replay from a dataset."""
+
     further_needs: ClassVar = {
         never("sampling", "training reads a dataset, and steps no env"): _OF_SAMPLING,
         Need("an env", _has_env): _OF_PLAYING,
@@ -51,10 +56,7 @@ class OfflineSettings(Settings):
             "num_envs_per_env_runner",
             "evaluation_num_env_runners",
         ),
-        PolicyNeed("values to learn", lambda policy: policy.learns_values, "cloning reads no reward"): (
-            "gamma",
-            "clip_rewards",
-        ),
+        never("sampling", "the replay holds the whole dataset from the start"): _OF_FILLING,
     }
 
     input: Annotated[str, BeforeValidator(_one_dataset), Field(min_length=1)]
@@ -62,6 +64,27 @@ class OfflineSettings(Settings):
 
     env: Env | None = None
     """The env that evaluation plays. Left out: nothing is played, and the spaces are the dataset's."""
+
+    num_env_runners: Count = 0
+    """Always 0, because the driver reads the dataset."""
+
+    @model_validator(mode="after")
+    def _stops_on_what_it_reports(self: Any) -> Any:
+        for key in self.stop:
+            if key.startswith(("episode_", "policy_reward", "env_runners/episode_", "env_runners/module_")):
+                raise ValueError(f"stop has {key!r}, but training plays no episodes. Begin the key with evaluation/")
+        return self
+
+
+class OfflineSettings(DatasetSettings, Settings):
+    """The settings of an algorithm that learns from a dataset's whole episodes, as on-policy ones do from fragments."""
+
+    further_needs: ClassVar = {
+        PolicyNeed("values to learn", lambda policy: policy.learns_values, "cloning reads no reward"): (
+            "gamma",
+            "clip_rewards",
+        ),
+    }
 
     validation_fraction: Annotated[Number, Field(ge=0, lt=1)] = 0.1
     """The share of the episodes that are held out, to measure `validation_loss` on."""
@@ -82,13 +105,3 @@ class OfflineSettings(Settings):
 
     grad_clip: Positive | None = None
     """The largest global norm of a gradient. Left out: no limit."""
-
-    num_env_runners: Count = 0
-    """Always 0, because the driver reads the dataset."""
-
-    @model_validator(mode="after")
-    def _stops_on_what_it_reports(self) -> Self:
-        for key in self.stop:
-            if key.startswith(("episode_", "policy_reward", "env_runners/episode_", "env_runners/module_")):
-                raise ValueError(f"stop has {key!r}, but training plays no episodes. Begin the key with evaluation/")
-        return self

@@ -16,6 +16,7 @@ class Batch(TypedDict, total=False):
     state: Tree  # [b, ...]: the recurrent state at each sequence's start
     valid: np.ndarray  # bool [t, b]: False marks padding
     action: np.ndarray  # [t, b, ...]
+    extra: dict[str, np.ndarray]  # float32 [t, b, ...]: the algorithm's extra columns, if it has any
     # From replay only. The n-step target is `reward + discount * (the successor's value)`.
     reward: np.ndarray  # float32 [t, b]
     discount: np.ndarray  # float32 [t, b]

@@ -6,8 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 EXPLORATION = "exploration"
-LOSS_WEIGHTS = "@loss"  # the path of weights that belong to an algorithm rather than to its network
+_OWN = "@"  # begins the path of a part that belongs to an algorithm, and that a stored policy acts without
 RUNNING = "@running"  # in the path of a weight that is a running statistic, which no optimiser moves
+
+
+def own_path(part: str) -> str:
+    return _OWN + part
+
+
+def is_own(path: str) -> bool:
+    return path.startswith(_OWN)
+
+
+def part_of(path: str, *, has_critic: bool) -> str:
+    """The name of the part that has the weight with this path. Without a critic, the actor's paths have no prefix."""
+    start = path.partition("/")[0]
+    return start.removeprefix(_OWN) if has_critic or is_own(path) else "actor"
 
 
 class ValueUnits(NamedTuple):

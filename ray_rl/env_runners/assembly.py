@@ -123,7 +123,7 @@ class Assembly:
             gpu=spec.gpu,
             lanes=self.envs.size,
             use_memory=spec.use_memory or name in spec.opponents,
-            recorded=True,
+            compiled=True,
         )
 
     def _single_agent_sampler(self, envs: SingleAgentEnvs) -> SingleAgentSampler:

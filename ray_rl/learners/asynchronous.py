@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from ray_rl.algorithms.base import Algorithm
 from ray_rl.backends.base import Array, Backend
 from ray_rl.core import Fragment, Tree, tree
 from ray_rl.core.fragment import with_central
-from ray_rl.learners.on_policy import OnPolicyLearner, cut, take_sequences
+from ray_rl.learners.layout import Flat
+from ray_rl.learners.on_policy import OnPolicyLearner
+from ray_rl.learners.sequences import cut, take_sequences
 from ray_rl.learners.spec import LearnerSpec
-from ray_rl.learners.state import Flat
 
 
 class AsynchronousLearner(OnPolicyLearner):
-    def __init__(self, spec: LearnerSpec, algorithm: Algorithm, ops: Backend) -> None:
-        super().__init__(spec, algorithm, ops)
+    def __init__(self, spec: LearnerSpec, ops: Backend) -> None:
+        super().__init__(spec, ops)
         self._forward = ops.compile(self._value_and_logp, small=False)
 
     def with_current_values(self, fragment: Fragment) -> Fragment:
@@ -47,9 +47,13 @@ class AsynchronousLearner(OnPolicyLearner):
         return np.concatenate(pieces, 2)[..., :total]
 
     def _value_and_logp(self, networks: dict[str, Flat], batch: Tree) -> Array:
-        """The probabilities are the target network's, if there is one."""
+        """The probabilities are the target network's, if the actor has one."""
         arguments = batch["inputs"], batch["state"], batch["first"]
-        outputs = {key: self.network.sequences(self._nested(flat), *arguments) for key, flat in networks.items()}
+        outputs = {
+            key: self.network.sequences(self._nested(flat), *arguments)
+            for key, flat in networks.items()
+            if "actor" in flat
+        }
         inputs = outputs.get("target", outputs["weights"])["action_dist_inputs"]
         policy = self._spec.module_spec.actions.distribution(self._ops, inputs)
         return self._ops.stack([outputs["weights"]["vf_preds"], policy.logp(batch["action"])])

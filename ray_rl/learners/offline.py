@@ -4,35 +4,35 @@ from statistics import fmean
 
 import numpy as np
 
-from ray_rl.algorithms.base import Algorithm
 from ray_rl.backends.base import Array, Backend
 from ray_rl.core import Fragment, Tree, heartbeat, tree
+from ray_rl.learners.layout import Flat
 from ray_rl.learners.on_policy import OnPolicyLearner
 from ray_rl.learners.spec import LearnerSpec
-from ray_rl.learners.state import Flat
 from ray_rl.storage.checkpoint import PolicyState
 
 
 class OfflineLearner(OnPolicyLearner):
-    def __init__(self, spec: LearnerSpec, algorithm: Algorithm, ops: Backend) -> None:
-        super().__init__(spec, algorithm, ops)
+    def __init__(self, spec: LearnerSpec, ops: Backend) -> None:
+        super().__init__(spec, ops)
         self._total_loss = ops.compile(self._loss_without_gradient, small=False)
 
     def validation_loss(self, fragment: Fragment, env_steps: int) -> float:
         """The mean loss over the fragment's steps. Nothing is learned from it."""
         ops, losses, counts = self._ops, [], []
-        coefficients = tree.apply(np.float32, self._spec.coefficients(self._algorithm, env_steps))
+        coefficients = tree.apply(np.float32, self.coefficients(env_steps))
+        networks = {key: flat for key, flat in self._state.vectors.items() if key in ("weights", "target")}
         with self._threads():
-            for batch in self._training_batch([fragment], self._reward_scale, np.random.default_rng(0))[0]():
+            epochs, _ = self._training_batch([fragment], self._reward_scale, np.random.default_rng(0))
+            for batch in epochs():
                 heartbeat.beat()
                 arrays = tree.apply(ops.asarray, (batch, coefficients))
-                losses.append(float(ops.to_numpy(self._total_loss(self._state.vectors["weights"], *arrays))))
+                losses.append(float(ops.to_numpy(self._total_loss(networks, *arrays))))
                 counts.append(int(batch["valid"].sum()))
         return fmean(losses, counts)
 
     def get_state(self, env_steps: int = 0) -> PolicyState:
         state = super().get_state(env_steps)
-        state.learner["offline"] = True
         state.learner["value_untrained"] = not self._algorithm.learns_values
         return state
 
@@ -40,5 +40,6 @@ class OfflineLearner(OnPolicyLearner):
         """The statistics are the whole dataset's from the start."""
         return False
 
-    def _loss_without_gradient(self, weights: Flat, batch: Tree, coefficients: Tree) -> Array:
-        return self.loss(weights, {}, batch, coefficients, tuple(weights))["total_loss"]
+    def _loss_without_gradient(self, networks: dict[str, Flat], batch: Tree, coefficients: Tree) -> Array:
+        learning = tuple(self.assembly.learning_rates)
+        return self.loss(networks["weights"], networks.get("target", {}), batch, coefficients, learning)["total_loss"]

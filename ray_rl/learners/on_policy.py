@@ -1,25 +1,24 @@
 """The on-policy learner: fresh fragments become sequences, and then a few epochs of minibatches."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from ray_rl.algorithms.base import Algorithm
 from ray_rl.backends.base import Backend
 from ray_rl.core import Batch, Metrics, Tree, heartbeat, tree
-from ray_rl.core.fragment import NO_ROW, Fragment, concatenate, on_one_table, with_central
+from ray_rl.core.fragment import Fragment, on_one_table, with_central
 from ray_rl.core.weights import ValueUnits, Weights
 from ray_rl.learners.learner import PolicyLearner
 from ray_rl.learners.rewards import RewardScale
+from ray_rl.learners.sequences import cut, merge, minibatches
 from ray_rl.learners.spec import LearnerSpec
 from ray_rl.storage.checkpoint import PolicyState
 
 
 class OnPolicyLearner(PolicyLearner):
-    def __init__(self, spec: LearnerSpec, algorithm: Algorithm, ops: Backend) -> None:
-        super().__init__(spec, algorithm, ops)
+    def __init__(self, spec: LearnerSpec, ops: Backend) -> None:
+        super().__init__(spec, ops)
         self._sequence_length = spec.module_spec.sequence_length if self.network.recurrent else 1
         self._reward_scale = RewardScale()
 
@@ -31,8 +30,10 @@ class OnPolicyLearner(PolicyLearner):
         if spec.reward_gamma is not None:
             scale = scale.updated(fragments, spec.reward_gamma)
 
-        for fragment in fragments.values() if self._counts_observations(env_steps) else ():
-            normaliser = normaliser.updated(fragment.steps["inputs"]["obs"] | fragment.central, fragment.steps["valid"])
+        if self._counts_observations(env_steps):
+            for fragment in fragments.values():
+                obs = fragment.steps["inputs"]["obs"] | fragment.central
+                normaliser = normaliser.updated(obs, fragment.steps["valid"])
 
         with self._ops.seeded(int(rng.integers(2**31))):
             epochs, measured = self._training_batch(list(fragments.values()), scale, rng)
@@ -52,15 +53,20 @@ class OnPolicyLearner(PolicyLearner):
     ) -> tuple[Callable[[], Iterator[Batch]], Metrics]:
         """A function that gives every epoch's minibatches, and how well the values fit their targets."""
         # Normalise with the statistics that the runners had, so that the first probability ratios are 1.
-        spec, (joined, central) = self._spec, on_one_table(fragments)
-        batches, estimates, central = [], [], self._normaliser(central)
+        spec = self._spec
+        joined, central = on_one_table(fragments)
+        central = self._normaliser(central)
+        batches = []
+        estimates = []
         for fragment in joined:
             steps = fragment.steps
             fragment = replace(fragment, central=central).with_steps(inputs=self._normaliser.inputs(steps["inputs"]))
             if spec.reward_gamma is not None:
                 fragment = fragment.with_steps(reward=steps["reward"] / scale.value)
             fragment = self.with_current_values(fragment)
-            columns: Tree = self._algorithm.columns(fragment) | {"inputs": fragment.steps["inputs"]}
+            fragment = replace(fragment, steps=self._annotated(fragment.steps))
+            carried = {name: column for name, column in fragment.steps.items() if name in ("inputs", "extra")}
+            columns: Tree = self._algorithm.columns(fragment) | carried
             batches.append(cut(fragment, columns, self._sequence_length))
             if "value_target" in columns:
                 estimates.append(np.stack([fragment.steps["value"], columns["value_target"]])[:, steps["valid"]])
@@ -73,7 +79,10 @@ class OnPolicyLearner(PolicyLearner):
             for minibatch in minibatches(batch, size, spec.num_epochs, rng):
                 yield minibatch | {"inputs": with_central(minibatch["inputs"], central)}
 
-        return epochs, {"vf_explained_var": explained_variance(*np.concatenate(estimates, 1))} if estimates else {}
+        if not estimates:
+            return epochs, {}
+        values, targets = np.concatenate(estimates, 1)
+        return epochs, {"vf_explained_var": explained_variance(values, targets)}
 
     def with_current_values(self, fragment: Fragment) -> Fragment:
         """In the synchronous loop the runners had the learner's weights, so their values are current already."""
@@ -111,61 +120,3 @@ def explained_variance(values: np.ndarray, targets: np.ndarray) -> float:
     """`1 - Var(target - value) / Var(target)`, no lower than -1. It is 0 if the targets are all the same."""
     variance = float(targets.var())
     return max(1 - float((targets - values).var()) / variance, -1.0) if variance else 0.0
-
-
-def cut(fragment: Fragment, columns: dict[str, Tree], length: int) -> Batch:
-    """`columns`, `[T, lanes, ...]`, as sequences `[length, n, ...]` with their starting states.
-
-    Without memory every step is a sequence. Otherwise one runs from a stored state to the next, straight through
-    episode ends, and a short one is padded with its last step, marked as not valid.
-    """
-    valid, rows = fragment.steps["valid"], fragment.steps["state_row"]
-    columns = columns | {"first": fragment.steps["first"], "valid": valid}
-    if not tree.leaves(fragment.states):
-        if valid.all():
-            steps = tree.apply(lambda x: x.reshape(1, valid.size, *x.shape[2:]), columns)
-        else:
-            steps = tree.apply(lambda x: x[valid][None], columns)
-        return steps | {"state": fragment.states}
-
-    lane, start = np.nonzero(rows.T != NO_ROW)
-    same_lane = np.append(lane[1:] == lane[:-1], False)
-    end = np.where(same_lane, np.roll(start, -1), len(rows))
-    time = start + np.arange(length)[:, None]
-    inside = time < end
-    time = np.minimum(time, end - 1)
-    keep = (valid[time, lane] & inside).any(0)
-    time, lane, inside = time[:, keep], lane[keep], inside[:, keep]
-    steps = tree.select(columns, (time, lane))
-    flags = {"valid": steps["valid"] & inside, "first": steps["first"] & inside}
-    return steps | flags | {"state": tree.select(fragment.states, rows[time[0], lane])}
-
-
-def merge(batches: Sequence[Batch]) -> Batch:
-    """The batches' sequences, side by side."""
-    states = concatenate([batch["state"] for batch in batches])
-    return concatenate([batch | {"state": {}} for batch in batches], axis=1) | {"state": states}
-
-
-def minibatches(batch: Batch, size: int, epochs: int, rng: np.random.Generator) -> Iterator[Batch]:
-    """Shuffled minibatches of at most `size` steps. Each epoch uses every sequence once.
-
-    Their width is rounded up to a power of two or to the full size, so that a compiler sees few shapes. The padding
-    is real data, marked as not valid.
-    """
-    length, total = batch["valid"].shape
-    full = max(size // length, 1)
-    count = math.ceil(total / full)
-    width = min(full, 1 << (math.ceil(total / count) - 1).bit_length())
-    for _ in range(epochs):
-        for chosen in np.array_split(rng.permutation(total), count):
-            indices = chosen if len(chosen) == width else np.resize(chosen, width)
-            minibatch = take_sequences(batch, indices)
-            minibatch["valid"][:, len(chosen) :] = False
-            yield minibatch
-
-
-def take_sequences(batch: Batch, indices: np.ndarray) -> Batch:
-    """A copy of the sequences with these indices."""
-    steps = tree.apply(lambda x: x.take(indices, 1), batch | {"state": {}})
-    return steps | {"state": tree.select(batch["state"], indices)}

@@ -1,11 +1,12 @@
 """The learner that takes its batches from replay."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ray_rl.core import Batch, Metrics, Tree, tree
 from ray_rl.core.errors import ConfigError
+from ray_rl.learners.data_parallel import Peers
 from ray_rl.learners.learner import PolicyLearner
 from ray_rl.modules.layers.noisy import draw_noise
 from ray_rl.modules.normaliser import Normaliser
@@ -15,6 +16,15 @@ _MAX_ERROR_SHARE = 0.9  # of a sequence's priority; the rest is its mean error (
 
 
 class ReplayLearner(PolicyLearner):
+    def share_steps(self, peers: Callable[[], Peers]) -> None:
+        if any(native.statistics for native in self.network.natives.values()):
+            raise ConfigError(
+                "num_learners cannot be above 1 here: the model has running statistics, such as BatchNorm's, which "
+                "each learner would take from its own part of a batch.",
+                "num_learners",
+            )
+        super().share_steps(peers)
+
     def observe(self, obs: Columns, valid: np.ndarray) -> None:
         """Add new observations to the statistics. Replayed ones are normalised with the latest statistics."""
         self._normaliser: Normaliser = self._normaliser.updated(obs, valid)
@@ -30,14 +40,14 @@ class ReplayLearner(PolicyLearner):
                 inputs["state"] = tree.apply(np.full_like, batch["state"], self.network.initial_state)
             if self._spec.module_spec.heads.weight_noise:
                 inputs["weight_noise"] = draw_noise(self._layout.shapes, rng), draw_noise(self._layout.shapes, rng)
-            return self._prepared(batch | inputs, rng)
+            return self._prepared(self._annotated(batch | inputs), rng)
 
         with self._ops.seeded(int(rng.integers(2**31))), self._keeping_buffers_on_error():
             metrics, errors = self.take_gradient_steps(map(prepared, batches), env_steps)
         if not self._spec.prioritized:
             return metrics, np.zeros(0)
         if not errors:
-            name = type(self._algorithm).__name__
+            name = self.assembly.name
             raise ConfigError(f"prioritized_replay needs {name}.loss to give 'td_error'.", "prioritized_replay")
         valid = np.stack([batch["valid"] for batch in batches])
         sizes = np.abs(errors) * valid

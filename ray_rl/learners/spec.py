@@ -2,23 +2,25 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from ray_rl.algorithms.assembly import Assembly
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.backends.base import Adam
 from ray_rl.config.values import Schedule
 from ray_rl.core import Metrics
-from ray_rl.core.result import VALIDATION_LOSS
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.storage.checkpoint import PolicyState
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LearnerSpec:
-    """One policy's learner."""
+    """One policy's learner. The pipeline's store chooses `learner_type`, and sets the fields that this reads."""
 
+    learner_type: Any  # a subclass of `PolicyLearner`
     module_spec: ModuleSpec
     make_algorithm: Callable[[], Algorithm]
     trained: bool  # False for a frozen policy
@@ -26,29 +28,43 @@ class LearnerSpec:
     seed: int  # of the initial weights
     schedules: dict[str, Schedule]  # the learning rates and the algorithm's `scheduled` settings, by name
     grad_clip: float | None
-    compiled: bool  # the backend may trace the gradient step
+    l2_reg: float
+    adam: Adam
+    compiled: bool  # the backend may compile the gradient step
     batch_size: int  # agent steps in one gradient step
-    num_epochs: int = 1  # on-policy
-    whole_batches: bool = False  # on-policy: a batch with more steps than `batch_size` is still one gradient step
-    reward_gamma: float | None = None  # on-policy: the discount that rewards are normalised with, if they are
-    burn_in: int = 0  # replay
-    prioritized: bool = False  # replay
-    zero_init_states: bool = False  # replay
-    l2_reg: float = 0.0
-    adam: Adam = Adam()  # noqa: RUF009
-    value_warmup: int = 0  # on-policy: the env steps for which only the value function learns
-    traced: bool = False  # training episodes are recorded, so runners need any critic too
+    traced: bool  # training episodes are recorded, so runners need any critic too
+    from_dataset: bool
+    measures: tuple[str, ...] = ()  # the metrics that the pipeline adds to the learner's
+    used: dict[str, Any] = field(default_factory=dict)  # the values of the settings that have no fixed default
 
-    def coefficients(self, algorithm: Algorithm, env_steps: int) -> dict[str, float]:
-        return {name: value_at(schedule, env_steps) for name, schedule in self.schedules.items()} | algorithm.adapted
+    # From a queue
+    num_epochs: int = 1
+    whole_batches: bool = False  # a batch with more steps than `batch_size` is still one gradient step
+    reward_gamma: float | None = None  # the discount that rewards are normalised with, if they are
+    value_warmup: int = 0  # the env steps for which only the value function learns
 
-    def blank_metrics(self, algorithm: Algorithm, env_steps: int, steps: int = 0, target_updates: int = 0) -> Metrics:
-        """The metrics of an iteration without updates: NaN for whatever only an update can measure."""
-        metrics = dict.fromkeys([*algorithm.reports, "grad_norm"], math.nan) | self.coefficients(algorithm, env_steps)
-        metrics |= {"vf_explained_var": math.nan} if algorithm.learns_values else {}
-        metrics |= {VALIDATION_LOSS: math.nan} if algorithm.batch_kind == "offline" else {}
-        metrics["num_optimizer_steps_lifetime"] = steps
-        return metrics | ({"num_target_updates_lifetime": target_updates} if algorithm.target_update() else {})
+    # From replay
+    burn_in: int = 0
+    prioritized: bool = False
+    zero_init_states: bool = False
+
+    def assemble(self) -> Assembly:
+        return Assembly(self.make_algorithm(), self.module_spec.action_space)
+
+    def scheduled_values(self, env_steps: int) -> dict[str, float]:
+        return {name: value_at(schedule, env_steps) for name, schedule in self.schedules.items()}
+
+    def blank_metrics(self, assembly: Assembly, env_steps: int) -> Metrics:
+        """The metrics before any update: NaN for whatever only an update can measure."""
+        metrics = dict.fromkeys([*assembly.reports, "grad_norm"], math.nan)
+        metrics |= self.scheduled_values(env_steps) | assembly.initial_coefficients
+        if assembly.algorithm.learns_values:
+            metrics["vf_explained_var"] = math.nan
+        metrics |= dict.fromkeys(self.measures, math.nan)
+        metrics["num_optimizer_steps_lifetime"] = 0
+        if assembly.target_update:
+            metrics["num_target_updates_lifetime"] = 0
+        return metrics
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ray_rl.backends import Array
 from ray_rl.core import Tree, tree
-from ray_rl.learners.state import Flat, FlatLayout
+from ray_rl.learners.layout import Flat, FlatLayout
 from ray_rl.modules.network import Network
 
 _STEPS, _SEQUENCES = 3, 8
@@ -21,12 +21,13 @@ def policy_weights(network: Network, layout: FlatLayout, weights: Flat) -> Flat:
     inputs["obs"] |= tree.apply(lambda x: x.reshape(_STEPS, _SEQUENCES, *x.shape[1:]), obs)
     state = tree.apply(lambda x: np.stack([x] * _SEQUENCES), network.initial_state)
     direction = rng.standard_normal((_STEPS, _SEQUENCES, module_spec.actions.dist_size))
-    *arguments, direction = tree.apply(ops.asarray, (inputs, state, np.zeros((_STEPS, _SEQUENCES), bool), direction))
+    first = np.zeros((_STEPS, _SEQUENCES), bool)
+    inputs, state, first, direction = tree.apply(ops.asarray, (inputs, state, first, direction))
 
     def projection(flat: Flat) -> tuple[Array, Tree]:
-        outputs = network.sequences(tree.unflatten(layout.unpack(ops, flat)), *arguments)
+        outputs = network.sequences(tree.unflatten(layout.unpack(ops, flat)), inputs, state, first)
         return ops.sum(outputs["action_dist_inputs"] * direction), ()
 
     gradients = tree.apply(ops.to_numpy, layout.unpack(ops, ops.gradient(projection, weights)[0]))
     flags = layout.pack({name: np.full(each.shape, each.any()) for name, each in gradients.items()})
-    return {group: ops.asarray(vector > 0) for group, vector in flags.items()}
+    return {part: ops.asarray(vector > 0) for part, vector in flags.items()}

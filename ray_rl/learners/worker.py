@@ -15,11 +15,7 @@ from ray_rl.cluster.connection import node_address
 from ray_rl.core import Batch, Fragment, Metrics, Tree, Weights
 from ray_rl.core.machine import cpu_count
 from ray_rl.core.seeds import SeedStream, generator
-from ray_rl.learners.asynchronous import AsynchronousLearner
 from ray_rl.learners.learner import PolicyLearner
-from ray_rl.learners.offline import OfflineLearner
-from ray_rl.learners.on_policy import OnPolicyLearner
-from ray_rl.learners.replay import ReplayLearner
 from ray_rl.learners.spec import LearnerSpec, LearnerWorkerSpec
 from ray_rl.learners.state import acting_weights
 from ray_rl.modules.acting import BatchPolicy
@@ -34,6 +30,13 @@ class Handover(NamedTuple):
     states: dict[str, PolicyState]
     rngs: dict[str, np.random.Generator]
     max_threads: int | None
+
+
+class BlankStep(NamedTuple):
+    """What only a built network can tell of a trained policy's steps."""
+
+    state: Tree  # the recurrent state at an episode's start
+    extra: dict[str, np.ndarray]  # the extra columns, as zeros
 
 
 class LearnerWorker:
@@ -76,8 +79,9 @@ class LearnerWorker:
         """Become one of several learners. Returns the address at which the others can `join` that of rank 0."""
         from ray_rl.backends.torch.collective import Collective
 
-        for learner in () if self._peers else self.learners.values():
-            learner.share_steps(lambda: self._peers)
+        if not self._peers:
+            for learner in self.learners.values():
+                learner.share_steps(lambda: self._peers)
         self._peers = Collective(rank, size, node_address(), timeout_s)
         return self._peers.address
 
@@ -142,9 +146,11 @@ class LearnerWorker:
     def blank_metrics(self, env_steps: int) -> dict[str, Metrics]:
         return {name: learner.blank_metrics(env_steps) for name, learner in self.learners.items()}
 
-    def initial_states(self) -> dict[str, Tree]:
-        """Each trained policy's recurrent state at an episode's start."""
-        return {name: learner.network.initial_state for name, learner in self.learners.items()}
+    def blank_steps(self) -> dict[str, BlankStep]:
+        return {
+            name: BlankStep(learner.network.initial_state, learner.blank_extra)
+            for name, learner in self.learners.items()
+        }
 
     def has_gpu(self) -> bool:
         return self._ops.has_gpu()
@@ -154,11 +160,7 @@ class LearnerWorker:
 
 
 def make_learner(spec: LearnerSpec, ops: Backend) -> PolicyLearner:
-    """The learner that the algorithm's declared needs call for."""
-    algorithm = spec.make_algorithm()
-    on_policy = AsynchronousLearner if algorithm.loop == "asynchronous" else OnPolicyLearner
-    kinds: dict[str, type[PolicyLearner]] = {"on_policy": on_policy, "replay": ReplayLearner, "offline": OfflineLearner}
-    learner = kinds[algorithm.batch_kind](spec, algorithm, ops)
+    learner = spec.learner_type(spec, ops)
     if spec.start:
         learner.set_state(spec.start)
     return learner

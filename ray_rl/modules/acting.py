@@ -12,13 +12,14 @@ from ray_rl.backends import NUMPY, Backend, get_backend, is_installed
 from ray_rl.config.limits import EXTRA_WEIGHTS
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import CheckpointError
-from ray_rl.core.weights import LOSS_WEIGHTS, Weights
+from ray_rl.core.weights import Weights, is_own
 from ray_rl.modules.layers.stacks import ShapesOnly
 from ray_rl.modules.module_spec import ModuleSpec
-from ray_rl.modules.network import Network, check_arrays
+from ray_rl.modules.network import Network
 from ray_rl.modules.normaliser import Normaliser
 from ray_rl.modules.parts.rl_module import Outputs
 from ray_rl.modules.spaces.observations import Columns
+from ray_rl.modules.trials import check_arrays, dry_run
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ def _on_gpu(network: Network, framework: str | None, gpu: GpuUse, lanes: int) ->
     try:
         moved = Network(module_spec, ops)
         if not module_spec.built_in:
-            moved.dry_run(moved.init_weights())
+            dry_run(moved, moved.init_weights())
     except Exception as error:  # the user's code may have been written for the CPU alone
         logger.warning("The model fails on the GPU, so it acts on the CPU: %s", error)
         return None
@@ -123,11 +124,11 @@ class BatchPolicy:
         gpu: GpuUse = GpuUse.NEVER,
         lanes: int = 1,
         use_memory: bool = True,
-        recorded: bool = False,
+        compiled: bool = False,
     ) -> None:
         """`lanes` is the usual size of a batch, which helps to decide whether a GPU is worth using.
 
-        A `recorded` policy's passes may reuse fixed buffers, so it must not be copied, or shared between threads.
+        A `compiled` policy's passes may reuse fixed buffers, so it must not be copied, or shared between threads.
         """
         self.module_spec = module_spec
         self.training = training
@@ -135,9 +136,9 @@ class BatchPolicy:
         on_cpu = Network(module_spec, get_backend(acting_framework(module_spec, framework)))
         self.network = _on_gpu(on_cpu, framework, gpu, lanes) or on_cpu
         small = not any(leaf.image for leaf in module_spec.stored_leaves.values())
-        recordable = module_spec.built_in and (self.network is not on_cpu or (recorded and small))
+        compilable = module_spec.built_in and (self.network is not on_cpu or (compiled and small))
         self._step = self.network.ops.inference(
-            lambda *args: self.network.step(*args, training=training), recordable=recordable
+            lambda *args: self.network.step(*args, training=training), compilable=compilable
         )
         self.iteration = 0
         self.exploration = 0.0
@@ -146,7 +147,7 @@ class BatchPolicy:
 
     def check(self, weights: Weights) -> None:
         """Raise unless a checkpoint's weights and statistics have the names and shapes that this network needs."""
-        stored = {name: array for name, array in weights.group("weights").items() if not name.startswith(LOSS_WEIGHTS)}
+        stored = {name: array for name, array in weights.group("weights").items() if not is_own(name)}
         size = sum(array.size for array in stored.values())
         refusal = CheckpointError(
             f"the checkpoint does not fit the model: it has {size:,} weights, and the model far more."

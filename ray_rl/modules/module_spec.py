@@ -1,5 +1,6 @@
 """The description of a policy. With it and the weights, a runner or `load_policy` can act without an env."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ from gymnasium.spaces import Dict, Space, Tuple
 from ray_rl.backends import framework_of
 from ray_rl.config import code, limits
 from ray_rl.config.model import SEQUENCE_LENGTH, ModelSettings
+from ray_rl.config.model_defaults import with_defaults
 from ray_rl.config.multiagent import SPACE_KEYS
 from ray_rl.config.parse import validate
 from ray_rl.config.spaces import space_from_json, space_to_json, subspaces
@@ -19,6 +21,7 @@ from ray_rl.envs.wrappers.needed import NeededWrappers
 from ray_rl.modules.cores import CORES, RecurrentCore
 from ray_rl.modules.cores.options import completed
 from ray_rl.modules.heads import Heads
+from ray_rl.modules.own_parts import ObservationNetwork
 from ray_rl.modules.spaces.action_spaces import actions_for
 from ray_rl.modules.spaces.actions import Actions
 from ray_rl.modules.spaces.critic_inputs import CentralSpaces, CriticInputs, without_keys
@@ -44,6 +47,9 @@ class ModuleSpec:
     central: CentralSpaces | None = None  # with `model.critic_input`
     wrappers: NeededWrappers = field(default_factory=NeededWrappers)  # those that gave it its spaces
     env_statistics: bool = False  # it may have learned in an env that normalises by running statistics
+    # What training runners compute besides acting, by name: a network of the algorithm's own, or else the module's
+    # output of that name. A stored policy has none.
+    extra_outputs: Mapping[str, ObservationNetwork | None] = field(default_factory=dict)
 
     @property
     def spaces(self) -> tuple[Any, Any]:
@@ -99,7 +105,7 @@ class ModuleSpec:
 
     @cached_property
     def resolved_model(self) -> ModelSettings:
-        """`model`, with classes in place of their names and defaults for the layer sizes that it leaves out."""
+        """`model`, with classes in place of their names and defaults for what it leaves out."""
         core = self.model.core
         if isinstance(core, str) and ":" not in core:
             if core.lower() not in CORES:
@@ -108,16 +114,19 @@ class ModuleSpec:
             core = CORES[core.lower()]
         classes = {"core": core, "tokenizer": self.model.tokenizer}
         resolved = {key: code.resolve(part, f"model.{key}") for key, part in classes.items()}
-        sizes = self.heads.sizes(self.model, images=self.observations.has_images)
-        return self.model.model_copy(update=resolved | sizes)
+        return with_defaults(
+            self.model.model_copy(update=resolved),
+            images=self.observations.has_images,
+            on_policy=self.heads.on_policy,
+            batch_norm=self.heads.batch_norm,
+            sequence_length=_sequence_length_of(resolved["core"]),
+        )
 
     @property
     def sequence_length(self) -> int:
         """The steps in each training sequence, if the network is recurrent."""
-        core = self.resolved_model.core
-        own = core.sequence_length if isinstance(core, type) and issubclass(core, RecurrentCore) else None
-        is_length = isinstance(own, int) and 1 <= own <= limits.SETTINGS["max_seq_len"]
-        return self.model.max_seq_len or (own if own and is_length else SEQUENCE_LENGTH)
+        assert self.resolved_model.max_seq_len
+        return self.resolved_model.max_seq_len
 
     @property
     def core_config(self) -> dict[str, Any]:
@@ -153,11 +162,12 @@ class ModuleSpec:
         """The width of each input that comes from the step before."""
         if not (self.model.recurrent or self.rl_module):
             return {}
-        widths = {
-            "prev_action": self.actions.feature_size * self.model.lstm_use_prev_action,
-            "prev_reward": int(self.model.lstm_use_prev_reward),
-        }
-        return {name: width for name, width in widths.items() if width}
+        widths = {}
+        if self.model.lstm_use_prev_action and self.actions.feature_size:
+            widths["prev_action"] = self.actions.feature_size
+        if self.model.lstm_use_prev_reward:
+            widths["prev_reward"] = 1
+        return widths
 
     def zero_inputs(self, *batch: int) -> dict[str, Any]:
         """All-zero inputs, `[*batch, ...]`, in their stored form, and with any critic's columns."""
@@ -201,6 +211,13 @@ class ModuleSpec:
         trained, setting = stored["settings"]["model"]["core_config"].get("window"), "model.core_config.window"
         if self.resolved_model.core is CORES["lmu"] and trained not in (None, window := self.core_config["window"]):
             raise ConfigError(f"{setting} is {window}, but the checkpoint was trained with {trained}.", setting)
+
+
+def _sequence_length_of(core: Any) -> int:
+    own = core.sequence_length if isinstance(core, type) and issubclass(core, RecurrentCore) else None
+    if isinstance(own, int) and 1 <= own <= limits.SETTINGS["max_seq_len"]:
+        return own
+    return SEQUENCE_LENGTH
 
 
 def conversions_of(stored: dict[str, Any]) -> dict[str, Any]:

@@ -12,11 +12,10 @@ from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.modules.spaces.masks import MASK
 from ray_rl.replay.ring import Ring, compressible, rows_of
 from ray_rl.replay.sum_tree import SumTree
+from ray_rl.replay.windows import Relabel, Windows
 
 # What stored rows may come with, beside their columns.
-INCOMING = (
-    "incoming"  # the links that lead to them from earlier rows, `[n, 2]`: how far back each starts, and its length
-)
+INCOMING = "incoming"  # the links to them from earlier rows, `[n, 2]`: how far back each starts, and its length
 MAX_ERROR = "max_error"  # the priority of a new step
 
 _BOOKKEEPING = 9  # bytes a row, in the sum tree
@@ -38,6 +37,7 @@ class BufferSpec:
     compress: bool
     least_n_step: int | None = None  # if given, each sequence draws its own n, from this to `n_step`
     agents: int = 1  # that act at once, and so share a central critic's input
+    relabellers: tuple[Relabel, ...] = ()
 
     @property
     def recurrent(self) -> bool:
@@ -129,18 +129,14 @@ class ReplayBuffer:
         importance = ((chances / chances.min(1, keepdims=True)) ** -beta).astype(np.float32)
         path = ring.follow(ring.oldest + (slots - ring.oldest) % ring.capacity, spec.window)  # from the slots' ids
         spans = rng.integers(spec.least_n_step, spec.n_step + 1, len(slots)) if spec.least_n_step else None
-        targets = self._targets(path[spec.burn_in :], spans)
-        batches: list[Any] = []
+        relabelled = self._relabelled(path, rng)
+        targets = self._targets(path[spec.burn_in :], spans, tree.select(relabelled, np.s_[spec.burn_in :]))
+        batches = []
         for number in range(count):
             these = np.s_[:, number * spec.width : (number + 1) * spec.width]
-            rows, batch = path[these], {name: np.ascontiguousarray(column[these]) for name, column in targets.items()}
-            batch["action"] = ring.get("action", rows[spec.burn_in :][: spec.length])
+            batch: Any = {name: np.ascontiguousarray(column[these]) for name, column in targets.items()}
             batch["importance"] = np.tile(importance[number], (spec.length, 1))
-            if not spec.recurrent:
-                batch["next_inputs"] = ring.inputs(np.take_along_axis(rows, batch.pop("next_time"), 0))
-                rows = rows[:1]
-            steps = {"inputs": ring.inputs(rows), "first": ring.get("first", rows)}
-            batches.append(batch | steps | {"state": ring.get("state", rows[0])})
+            batches.append(self._with_steps(batch, path[these], tree.select(relabelled.get("obs", {}), these)))
         return path[0].reshape(count, spec.width), batches
 
     def prioritise(self, ids: np.ndarray, errors: np.ndarray) -> None:
@@ -178,6 +174,12 @@ class ReplayBuffer:
         mask = f"inputs/obs/{MASK}"
         if mask in blank and mask not in rows:  # these steps were taken before the env gave masks
             rows[mask] = np.ones((len(rows["link"]), *blank[mask].shape), bool)
+        rows = {name: array for name, array in rows.items() if name in blank or not name.startswith("extra/")}
+        if lacking := [name.removeprefix("extra/") for name in blank.keys() - rows.keys() if name.startswith("extra/")]:
+            raise CheckpointError(
+                f"the checkpoint's replay lacks the extra column {min(lacking)!r}. For its weights with an empty "
+                "replay, make a new run with checkpoint=PATH."
+            )
         layout = {name: (array.shape[1:], array.dtype) for name, array in rows.items()}
         if layout != {name: (array.shape, array.dtype) for name, array in blank.items()}:
             raise CheckpointError("the checkpoint's replay does not fit this run's observations, actions and model.")
@@ -199,6 +201,36 @@ class ReplayBuffer:
         for ids in self._all_ids():
             self._admit(ids)
 
+    def _relabelled(self, path: np.ndarray, rng: np.random.Generator) -> dict[str, Tree]:
+        """The windows' columns as the algorithm wants them, or nothing if it takes them as they are stored."""
+        if not self.spec.relabellers:
+            return {}
+        windows = Windows(self.ring, path, self.spec.burn_in)
+        for relabel in self.spec.relabellers:
+            windows.apply(relabel, rng)
+        return windows.steps
+
+    def _with_steps(self, batch: Tree, rows: np.ndarray, relabelled_obs: Tree) -> Batch:
+        """The batch with what is stored of its windows' `rows`."""
+        ring = self.ring
+        trained = rows[self.spec.burn_in :][: self.spec.length]
+        batch["action"] = ring.get("action", trained)
+        if "extra" in ring.columns:
+            batch["extra"] = ring.get("extra", trained)
+
+        def inputs_at(index: Any) -> Tree:
+            inputs = ring.inputs(rows[index])
+            return inputs | {"obs": tree.select(relabelled_obs, index)} if relabelled_obs else inputs
+
+        seen = slice(None)
+        if not self.spec.recurrent:
+            batch["next_inputs"] = inputs_at((batch.pop("next_time"), np.arange(rows.shape[1])))
+            seen = slice(1)
+        batch["inputs"] = inputs_at(seen)
+        batch["first"] = ring.get("first", rows[seen])
+        batch["state"] = ring.get("state", rows[0])
+        return batch
+
     def _all_ids(self) -> Iterator[np.ndarray]:
         for start in range(self.ring.oldest, self.ring.end, _SCAN):
             yield np.arange(start, min(start + _SCAN, self.ring.end))
@@ -218,11 +250,16 @@ class ReplayBuffer:
         chances = (self.ring.get("error", ids).astype(np.float64) + self.spec.epsilon) ** self.spec.alpha
         self._chances.set(ids % self.ring.capacity, chances)
 
-    def _targets(self, path: np.ndarray, spans: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    def _targets(
+        self, path: np.ndarray, spans: np.ndarray | None = None, relabelled: Tree = None
+    ) -> dict[str, np.ndarray]:
         """For all but the last `n_step` rows of each window: the n-step target's parts, and whether it is whole."""
         ring, n = self.ring, self.spec.n_step
         terminated = ring.get("terminated", path)
-        rewards, truncated = ring.get("reward", path), ring.get("truncated", path)
+        truncated = ring.get("truncated", path)
+        rewards = relabelled["reward"] if relabelled else ring.get("reward", path)
+        if relabelled:  # a terminal step has no successor to go on from, so it stays terminal
+            terminated = terminated | relabelled["terminated"]
         reward, discount, span = n_step_returns(
             rewards, terminated, truncated, n=n if spans is None else spans, gamma=self.spec.gamma
         )

@@ -19,7 +19,7 @@ from ray_rl.core import Fragment, Tree, tree
 from ray_rl.core.fragment import CENTRAL, NO_ROW, concatenate
 from ray_rl.modules.spaces.masks import MASK
 
-_STEP = ("inputs", "action", "reward", "terminated", "truncated", "first")
+_STEP = ("inputs", "action", "reward", "terminated", "truncated", "first", "extra", "is_step", "has_state")
 WORTH_COMPRESSING = 128  # bytes in a row
 _TABLES: Tree = {"state": {}, "central": {}}  # the parts that have no entry for each row
 
@@ -74,7 +74,7 @@ class PackedColumn(Column):
         return round(self._sizes.sum(dtype=float)) + rows * (self._rows.itemsize + self._sizes.itemsize)
 
 
-def blank_row(inputs: Tree, state: Tree, action: np.ndarray) -> dict[str, Tree]:
+def blank_row(inputs: Tree, state: Tree, action: np.ndarray, extra: Tree = None) -> dict[str, Tree]:
     """`link` is how many ids further on the next row is, or 0 if there is none yet. `error` sets the priority."""
     flags = {name: np.zeros((), bool) for name in ("terminated", "truncated", "first", "is_step", "has_state")}
     numbers = {"reward": np.zeros((), np.float32), "error": np.zeros((), np.float32), "link": np.zeros((), np.int64)}
@@ -82,7 +82,8 @@ def blank_row(inputs: Tree, state: Tree, action: np.ndarray) -> dict[str, Tree]:
     if central:
         own = {name: column for name, column in inputs["obs"].items() if name not in central}
         inputs = inputs | {"obs": own, "central_row": np.zeros((), np.int64)}
-    return {"inputs": inputs, "state": state, "central": central, "action": action, **flags, **numbers}
+    row = {"inputs": inputs, "state": state, "central": central, "action": action, **flags, **numbers}
+    return row | {"extra": extra} if extra else row
 
 
 def compressible(row: Tree) -> list[np.ndarray]:
@@ -97,12 +98,11 @@ def rows_of(fragment: Fragment, blank: Tree) -> tuple[dict[str, Tree], np.ndarra
     places = np.arange(len(lane)) + has_final.cumsum() - has_final
     lanes = np.repeat(lane, 1 + has_final)
 
-    rows = tree.apply(lambda x: np.zeros((len(lanes), *x.shape), x.dtype), blank | _TABLES) | {
-        "central": fragment.central
-    }
+    rows = tree.apply(lambda x: np.zeros((len(lanes), *x.shape), x.dtype), blank | _TABLES)
+    rows["central"] = fragment.central
     starts = (steps["state_row"] != NO_ROW) | (not tree.leaves(blank["state"]))
     steps |= {"is_step": True, "has_state": starts}
-    tree.assign({key: rows[key] for key in (*_STEP, "is_step", "has_state")}, places, steps)
+    tree.assign({key: rows[key] for key in _STEP if key in rows}, places, steps)
     rows["state"] = tree.select(fragment.states, steps["state_row"][starts])
     if has_final.any():
         finals = tree.select(fragment.successors, steps["successor_row"][has_final])

@@ -72,9 +72,14 @@ def _carried_over(settings: dict[str, Any], algorithm: type[Algorithm]) -> dict[
     if before.settings_type is not algorithm.settings_type:
         defaults = {f.alias or name: f.default for name, f in before.settings_type.model_fields.items()}
         dropped = {name for name, value in settings.items() if value == defaults.get(name)}
-        if before.distributed_replay != algorithm.distributed_replay:
-            dropped.add("target_network_update_freq")  # Ape-X counts it in steps trained on, not in env steps
+        if _target_clock(before) is not _target_clock(algorithm):
+            dropped.add("target_network_update_freq")
     return {name: value for name, value in settings.items() if name in {*algorithm.settings_type.names()} - dropped}
+
+
+def _target_clock(algorithm: type[Algorithm]) -> Any:
+    """What gives `target_network_update_freq` its unit, which may be env steps, steps trained on, or batches."""
+    return getattr(algorithm.settings_type, "target_update_interval", None)
 
 
 def _for_new_envs(settings: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,16 +13,17 @@ from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.normaliser import filtered_columns
-from ray_rl.modules.parts.rl_module import Outputs, RLModule
+from ray_rl.modules.parts.foreign import ForeignModule
+from ray_rl.modules.parts.rl_module import Outputs
 
 _DISTRIBUTIONS = ("TorchCategorical", "TorchMultiCategorical", "TorchDiagGaussian", "TorchMultiDistribution")
 
 
-class RLlibModule(RLModule):
-    """A wrapper for an RLlib module. As in RLlib, observations are raw: nothing is one-hot and images are unscaled."""
+class RLlibModule(ForeignModule):
+    """A wrapper for an RLlib module."""
 
     def __init__(self, ops: Backend, cls: type, module_spec: ModuleSpec) -> None:
-        super().__init__(module_spec.observation_space, module_spec.action_space, module_spec.actions.dist_size)
+        super().__init__(module_spec)
         _check_settings(cls, module_spec)
         observations = module_spec.observations
         config = {"max_seq_len": module_spec.sequence_length} | options_for(cls, module_spec.rl_module_config)
@@ -64,11 +65,11 @@ class RLlibModule(RLModule):
         return self.native(weights, "train", inputs["obs"], state, first)[0]
 
 
-class RLlibHeuristic(RLModule):
+class RLlibHeuristic(ForeignModule):
     """A wrapper for an RLlib module that returns "actions". It has no weights, so its policy can only be frozen."""
 
     def __init__(self, cls: type, module_spec: ModuleSpec) -> None:
-        super().__init__(module_spec.observation_space, module_spec.action_space, module_spec.actions.dist_size)
+        super().__init__(module_spec)
         config, self._actions = options_for(cls, module_spec.rl_module_config), module_spec.actions
         self._inner = cls(observation_space=self.observation_space, action_space=self.action_space, model_config=config)
         if self._inner.is_stateful():
@@ -84,7 +85,14 @@ class RLlibHeuristic(RLModule):
         return {"action_dist_inputs": ops.asarray(self._actions.certain(rows))}, state
 
 
-def is_rllib_module(cls: Any) -> bool:
+def wrapped(ops: Backend, cls: type, module_spec: ModuleSpec) -> ForeignModule | None:
+    """The wrapper for a class that derives from one of RLlib's, if it is a kind of module that ray_rl can run."""
+    if module_spec.heuristic:
+        return RLlibHeuristic(cls, module_spec)
+    return RLlibModule(ops, cls, module_spec) if _is_torch_module(cls) else None
+
+
+def _is_torch_module(cls: Any) -> bool:
     bases = cls.__mro__ if isinstance(cls, type) else ()
     return any(
         base.__name__ in ("TorchRLModule", "TorchModelV2") and base.__module__.startswith("ray.rllib.")

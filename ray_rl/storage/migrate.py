@@ -87,7 +87,7 @@ _OF_ALGORITHMS: list[tuple[str, Document]] = [
     ("MARWIL", {"advantage_scale": None}),
 ]
 _HEADS = {"policy": "sampled", "value": True, "critics": 0}
-_HEADS |= {"atoms": 1, "support": None, "weight_noise": None, "batch_norm": False}
+_HEADS |= {"atoms": 1, "support": None, "weight_noise": None, "batch_norm": False, "layer_norm": False}
 _LEARNER: Document = {
     "target_moves": 0,
     "meaning": {},
@@ -95,6 +95,7 @@ _LEARNER: Document = {
     "value_untrained": False,
     "value_warmup_left": 0,
 }
+_PARTS = {"": "actor", "@loss": "loss"}
 _REWARD_SCALE = {"count": 0.0, "mean_square": 0.0, "largest": 0.0}
 _MOVED_MODULES = {
     "ray_rl.config.flows": "ray_rl.config.algorithm",
@@ -235,7 +236,8 @@ def _policy(entry: Document, settings: Document) -> Document:
 
     learner = deepcopy(_LEARNER) | entry["learner"]
     learner["reward_scale"] = _REWARD_SCALE | learner.get("reward_scale", {})
-    learner.setdefault("part_steps", {"": learner["optimizer_steps"]})
+    steps = learner.get("part_steps", {"": learner["optimizer_steps"]})
+    learner["part_steps"] = {_PARTS.get(group, group): count for group, count in steps.items()}
     learner.pop("constant_default_lr", None)
     return entry | {"blueprint": blueprint, "learner": learner}
 

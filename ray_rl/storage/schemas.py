@@ -134,6 +134,7 @@ class _Heads(TypedDict):
     support: Annotated[list[_Number], Field(min_length=2, max_length=2)] | None
     weight_noise: _Number | None
     batch_norm: bool
+    layer_norm: bool
 
 
 class _Model(TypedDict):
@@ -182,7 +183,7 @@ class LearnerRecord(TypedDict):
     """What a learner keeps of a policy besides its arrays."""
 
     optimizer_steps: NonNegativeInt
-    part_steps: dict[str, NonNegativeInt]  # of each parameter group
+    part_steps: dict[str, NonNegativeInt]  # of each part that learns
     target_moves: NonNegativeInt
     meaning: dict[str, Any]  # the settings that decide what the network's outputs mean
     adapted: _Numbers  # the coefficients that the algorithm tunes

@@ -8,7 +8,8 @@ from typing import Any
 from ray_rl.cluster.pool import Pool
 from ray_rl.core import EvaluationResult, Result
 from ray_rl.core.timers import Stopwatch, TimeSpent
-from ray_rl.env_runners.env_runner import EnvRunnerSpec
+from ray_rl.env_runners.runner_spec import EnvRunnerSpec
+from ray_rl.pipeline.clients.env_runners import EnvRunnerClient
 from ray_rl.pipeline.iteration import Progress
 from ray_rl.report.live import LiveReport
 from ray_rl.resolver.start import RunStart
@@ -20,13 +21,11 @@ from ray_rl.training.diagnosis import Diagnosis
 from ray_rl.training.evaluation.schedule import EvaluationSchedule
 from ray_rl.training.hooks import DriverCallbacks
 from ray_rl.training.league import League
-from ray_rl.training.loops import make_loop
 from ray_rl.training.plan import Plan
 from ray_rl.training.results import add_costs, training_result
 from ray_rl.training.stop import StopCondition
 from ray_rl.training.weights import CurrentPolicies
 from ray_rl.training.workers import Workers
-from ray_rl.training.workers.env_runners import EnvRunnerClient
 from ray_rl.video.download import VideoDownloader
 
 
@@ -53,7 +52,7 @@ class Run:
         self._stop = stop
         self._policies = policies
         self.runners = self._runner_client(workers.env_runners, plan.training)
-        self.loop = make_loop(plan, workers, self.runners, progress)
+        self.loop = plan.pipeline.start(workers.crew(self.runners), progress)
         self._diagnosis = Diagnosis(plan, progress)
         self._league = League(plan.settings.self_play, start.checkpoint) if plan.settings.self_play else None
         self.checkpointer = Checkpointer(

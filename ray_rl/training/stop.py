@@ -5,15 +5,14 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ray_rl.config.offline import OfflineSettings
 from ray_rl.config.other_libraries import result_key_hint
 from ray_rl.config.settings import Settings
 from ray_rl.core import Metrics, Result, tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.timers import TimeSpent
+from ray_rl.pipeline.choice import Pipeline
 from ray_rl.pipeline.iteration import Progress
 from ray_rl.rllib.synonyms import Synonyms, with_synonyms
-from ray_rl.training.loops import blank_iteration
 from ray_rl.training.plan import Plan
 from ray_rl.training.plan.no_effect import COUNTERS_GO_ON
 from ray_rl.training.resources import RunResources
@@ -29,8 +28,9 @@ def blank_result(
     """A result with the run's counters, and NaN for whatever only an iteration can measure."""
     if not learners:
         specs = {name: plan.learner.policies[name] for name in plan.training.trained}
-        learners = {name: spec.blank_metrics(spec.make_algorithm(), 0) for name, spec in specs.items()}
-    result = training_result(progress, blank_iteration(plan, learners, progress.env_steps), plan.training.policies, 0)
+        learners = {name: spec.blank_metrics(spec.assemble(), 0) for name, spec in specs.items()}
+    iteration = plan.pipeline.blank_iteration(learners, progress.env_steps)
+    result = training_result(progress, iteration, plan.training.policies, 0)
     add_costs(result, TimeSpent().timers(0.0), dict.fromkeys(RunResources._fields, 0) | (restarts or {}))
     if plan.settings.evaluation_interval:
         result["evaluation"] = evaluation_result([], plan.evaluation.policies, 0, [], plan.evaluation.opponents)
@@ -107,7 +107,7 @@ def _unusable_score(settings: Settings) -> Iterator[ConfigError]:
     key = settings.checkpoint_score_attribute
     if key is None and settings.checkpoint_score_order == "min":
         yield ConfigError("checkpoint_score_order needs a checkpoint_score_attribute.", "checkpoint_score_order")
-    if key and isinstance(settings, OfflineSettings) and rests_on_episodes(key):
+    if key and not Pipeline.of(settings).source.steps_envs and rests_on_episodes(key):
         yield ConfigError(
             f"checkpoint_score_attribute is {key!r}, but training plays no episodes. Begin the key with evaluation/.",
             "checkpoint_score_attribute",

@@ -48,7 +48,7 @@ def starting_progress(plan: Plan, start: Checkpoint | None) -> Progress:
     if before == now:
         return progress
     changed = [name for name in ("env", "env_config", "env_wrappers") if before[name] != now[name]]
-    if changed and start.replay and plan.algorithm.batch_kind == "replay":
+    if changed and start.replay and plan.pipeline.store.keeps_steps and plan.pipeline.source.steps_envs:
         logger.warning(
             "The replay's steps were taken with another %s, and are learned from until new ones replace them. For an "
             "empty replay, make a new run with checkpoint=PATH.",

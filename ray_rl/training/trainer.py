@@ -16,6 +16,7 @@ from ray_rl.policy import Policy
 from ray_rl.report.live import LiveReport
 from ray_rl.report.loggers import require_clients
 from ray_rl.report.terminal import TerminalProgress
+from ray_rl.resolver.reading import read_settings
 from ray_rl.resolver.start import RunStart, restored, resumed
 from ray_rl.rllib.algorithm import RLlibMembers, SavedPath
 from ray_rl.rllib.metrics_logger import MetricsLogger
@@ -27,7 +28,7 @@ from ray_rl.training import weights as policy_arrays
 from ray_rl.training.check import checked
 from ray_rl.training.folder import open_folder
 from ray_rl.training.hooks import DriverCallbacks
-from ray_rl.training.plan import make_plan, read_settings
+from ray_rl.training.plan import make_plan
 from ray_rl.training.plan.used import values_used
 from ray_rl.training.run import Run
 from ray_rl.training.stop import StopCondition, blank_result
@@ -58,7 +59,13 @@ class Trainer(RLlibMembers):
             # A named folder is claimed first, so that a second run is refused at once. Then all that can be checked in
             # this process is checked. Only then do actors start, and files change.
             owner = closing.enter_context(start.own_folder(settings)) if settings.run_dir else None
-            plan = make_plan(settings, start.registry, start.checkpoint, trust_code=start.trust_code)
+            plan = make_plan(
+                settings,
+                start.registry,
+                start.checkpoint,
+                trust_code=start.trust_code,
+                resumed_settings=start.resumed_settings,
+            )
             self._plan = plan
             for notice in plan.notices:
                 logger.warning("%s", notice)

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 
 import ray_rl
-from ray_rl.algorithms.dqn import squash, unsquash
+from ray_rl.algorithms.losses import squash, unsquash
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import NUMPY
 from ray_rl.core import tree
@@ -58,7 +58,7 @@ def terms(rig, batch, weights, target):
     weights, target = (
         zeros | {k: floats(v).reshape(zeros[k].shape) for k, v in each.items()} for each in (weights, target)
     )
-    rig.set_weights(weights, target if rig.algorithm.target_update() else None)
+    rig.set_weights(weights, target if rig.learner.assembly.target_update else None)
     return rig.loss_and_gradient(batch | {"state": rig.learner.network.initial_state})
 
 

@@ -14,7 +14,8 @@ from ray_rl.core import tree
 from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.modules import acting
 from ray_rl.modules.acting import BatchPolicy, GpuUse
-from ray_rl.training.plan import make_plan, read_settings
+from ray_rl.resolver.reading import read_settings
+from ray_rl.training.plan import make_plan
 from tests.backends.test_loops import CASES, CHOICE, VECTOR, rig_for
 from tests.helpers import Rig, assert_close, assert_learner_sees_what_runner_saw
 from tests.scripted import Sampler

@@ -17,8 +17,8 @@ from ray_rl.cluster.actor import Shared
 from ray_rl.core import heartbeat
 from ray_rl.core.errors import EnvError, WorkerError, WorkerLost
 from ray_rl.learners.worker import LearnerWorker
+from ray_rl.pipeline.clients.replay import ReplayClient
 from ray_rl.storage import checkpoint
-from ray_rl.training.workers.replay import ReplayClient
 from tests.helpers import arrays_of, assert_close, events_closed, eventually, metrics_of, painted_steps, running
 from tests.scripted import Counter, Flaky, Stalls, events
 from tests.training.loops.test_replay import Dial

@@ -7,7 +7,7 @@ import ray_rl
 from ray_rl.core import tree
 from ray_rl.core.errors import EnvError
 from ray_rl.core.fragment import join
-from ray_rl.learners.on_policy import cut
+from ray_rl.learners.sequences import cut
 from tests.helpers import Rig, arrays_of, assert_close, assert_learner_sees_what_runner_saw
 from tests.multi_agent_envs import Comings, Turns, TurnValue
 from tests.scripted import CountingCore

@@ -8,7 +8,7 @@ from ray_rl.core.errors import ConfigError
 from ray_rl.envs.native import NativeVector
 from ray_rl.envs.single_agent import LIFE_LOST
 from ray_rl.envs.source import env_source
-from ray_rl.training.plan import read_settings
+from ray_rl.resolver.reading import read_settings
 from tests.helpers import Rig, decode
 
 NATIVE = {"gym_env_vectorize_mode": "vector_entry_point"}

@@ -6,8 +6,8 @@ from ray_rl.backends.base import Adam
 from ray_rl.core import machine, tree
 from ray_rl.core.errors import LearningError
 from ray_rl.core.fragment import Fragment
-from ray_rl.learners.on_policy import minibatches
 from ray_rl.learners.rewards import RewardScale
+from ray_rl.learners.sequences import minibatches
 from ray_rl.modules.normaliser import Normaliser
 from tests.helpers import Rig, arrays_of, assert_close
 from tests.scripted import Counter

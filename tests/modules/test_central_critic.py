@@ -15,8 +15,8 @@ import ray_rl
 from ray_rl.cli import app
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import join, with_central
+from ray_rl.pipeline.clients.stored_replay import split_rows
 from ray_rl.replay.buffer import ReplayBuffer
-from ray_rl.training.workers.stored_replay import split_rows
 from tests.helpers import Rig
 from tests.multi_agent_envs import Comings, Scripted, Turns, Unlike
 

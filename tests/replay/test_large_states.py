@@ -5,8 +5,8 @@ import pytest
 
 import ray_rl
 from ray_rl.core import tree
+from ray_rl.pipeline.clients.stored_replay import split_rows
 from ray_rl.replay.buffer import ReplayBuffer
-from ray_rl.training.workers.stored_replay import split_rows
 from tests.helpers import Rig, assert_close
 from tests.multi_agent_envs import Turns
 from tests.scripted import Counter

@@ -43,7 +43,7 @@ def rows_in(path):
 @pytest.mark.parametrize("algorithm", ["DDPG", "APEX_DDPG"])
 @pytest.mark.parametrize("model", [{}, {"use_lstm": True, "max_seq_len": 4}], ids=["memoryless", "recurrent"])
 def test_rows_links_and_priorities_survive_one_resume_after_another(run, monkeypatch, algorithm, model):
-    monkeypatch.setattr("ray_rl.training.workers.stored_replay.MESSAGE_BYTES", 2000)
+    monkeypatch.setattr("ray_rl.pipeline.clients.stored_replay.MESSAGE_BYTES", 2000)
     settings = {"env_config": {"end": "truncated"}, "prioritized_replay": True, "buffer_size": 200, "n_step": 3}
     trainer = run(algorithm=algorithm, model=TINY["model"] | model, learning_starts=96, run_dir="run", **settings)
     for _ in range(2):

@@ -12,8 +12,8 @@ from gymnasium import spaces
 import ray_rl
 from ray_rl.core import tree
 from ray_rl.envs.wrappers import find_wrappers
+from ray_rl.resolver.reading import read_settings
 from ray_rl.training.check import checked
-from ray_rl.training.plan import read_settings
 from tests.helpers import Rig
 from tests.multi_agent_envs import Comings
 from tests.scripted import Counter, Sampler

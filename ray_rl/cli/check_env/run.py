@@ -12,8 +12,9 @@ from ray_rl.config.parse import evaluation_settings, refuse_unscheduled_evaluati
 from ray_rl.core.errors import RayRLError
 from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.source import env_source
+from ray_rl.resolver.reading import read_settings
 from ray_rl.rllib.settings.translation import canonical
-from ray_rl.training.plan import make_plan, read_settings
+from ray_rl.training.plan import make_plan
 
 _LONGEST_CHECK_S = 120.0
 

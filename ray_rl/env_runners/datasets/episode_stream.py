@@ -28,6 +28,7 @@ _WIDTHS_BEYOND = 5
 class DatasetSpec:
     location: str
     fingerprint: str  # of its contents
+    steps: int
     split: Split
     buffer_steps: int  # that are read and shuffled together
     needs_values: bool
@@ -64,8 +65,8 @@ class EpisodeStream:
     def held_out(self) -> Iterator[StoredEpisode]:
         return self._episodes(self._split.held_out)
 
-    def everything(self) -> Iterator[StoredEpisode]:
-        return self._episodes(range(self._dataset.episodes))
+    def everything(self, start: int = 0) -> Iterator[StoredEpisode]:
+        return self._episodes(range(start, self._dataset.episodes))
 
     def _episodes(self, indices: Iterable[int]) -> Iterator[StoredEpisode]:
         for index in map(int, indices):

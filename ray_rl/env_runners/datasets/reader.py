@@ -11,9 +11,10 @@ from ray_rl.core import Fragment, Tree, Weights, tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import DEFAULT_POLICY, NO_ROW, concatenate, numbered
 from ray_rl.env_runners.datasets.episode_stream import DatasetSpec, EpisodeStream, StoredEpisode
-from ray_rl.env_runners.env_runner import EnvRunnerSpec
+from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.modules.acting import BatchPolicy, LaneMemory, one_thread
 from ray_rl.modules.normaliser import Normaliser, Statistics
+from ray_rl.modules.spaces.actions import is_bounded
 
 
 class Reading(NamedTuple):
@@ -26,7 +27,7 @@ class Reading(NamedTuple):
 class DatasetReader:
     def __init__(self, spec: EnvRunnerSpec, dataset: DatasetSpec) -> None:
         self._spec, self._dataset, self._module_spec = spec, dataset, spec.module_specs[DEFAULT_POLICY]
-        self._policy = BatchPolicy(self._module_spec, spec.framework, training=True, gpu=spec.gpu, recorded=True)
+        self._policy = BatchPolicy(self._module_spec, spec.framework, training=True, gpu=spec.gpu, compiled=True)
         self._stream = EpisodeStream(dataset, self._policy, spec.seed)
 
     def read(self, place: int, steps: int, weights: Weights) -> Reading:
@@ -36,6 +37,13 @@ class DatasetReader:
     def read_held_out(self, weights: Weights) -> Reading:
         """The same episodes each time: all that are held out, or a buffer's worth."""
         return self._reading(self._stream.held_out(), self._dataset.buffer_steps, weights)
+
+    def read_for_replay(self, start: int) -> Reading:
+        """A buffer's worth of episodes in their stored order, from the one with this index."""
+        began = time.perf_counter()
+        episodes = self._enough(self._stream.everything(start), self._dataset.buffer_steps)
+        fragment = self._spec.with_clipped_rewards(self._as_replay_takes_it(self._in_lanes(episodes)))
+        return Reading(fragment, len(episodes), int(fragment.steps["valid"].sum()), time.perf_counter() - began)
 
     def statistics(self) -> Statistics:
         """Those of every observation that was acted on."""
@@ -52,14 +60,22 @@ class DatasetReader:
     def close(self) -> None:
         pass
 
-    def _reading(self, stream: Iterable[StoredEpisode], wanted: int, weights: Weights) -> Reading:
-        began, episodes, steps = time.perf_counter(), [], 0
+    def _enough(self, stream: Iterable[StoredEpisode], wanted: int) -> list[StoredEpisode]:
+        episodes = []
+        steps = 0
         for episode in stream:
             episodes.append(episode)
             steps += len(episode.reward)
             if steps >= min(wanted, self._dataset.buffer_steps):
                 break
-        fragment, reading_s = self._in_lanes(episodes), time.perf_counter() - began
+        return episodes
+
+    def _reading(self, stream: Iterable[StoredEpisode], wanted: int, weights: Weights) -> Reading:
+        began = time.perf_counter()
+        episodes = self._enough(stream, wanted)
+        steps = sum(len(episode.reward) for episode in episodes)
+        fragment = self._in_lanes(episodes)
+        reading_s = time.perf_counter() - began
         if self._policy.network.recurrent or self._dataset.needs_values:
             self._policy.load(weights)
             with one_thread([self._policy]):
@@ -70,9 +86,14 @@ class DatasetReader:
         """Lanes as long as the longest episode. Each final observation is a step of its own, which is not valid."""
         module_spec, actions = self._module_spec, self._module_spec.actions
         episodes = sorted(episodes, key=lambda episode: -len(episode.reward))
-        length, places, lane, start = len(episodes[0].reward) + 1, [], 0, 0
+        length = len(episodes[0].reward) + 1
+        places = []
+        lane = 0
+        start = 0
         for episode in episodes:
-            lane, start = (lane, start) if start + len(episode.reward) < length else (lane + 1, 0)
+            if start + len(episode.reward) >= length:
+                lane += 1
+                start = 0
             places.append((start, lane))
             start += len(episode.reward) + 1
         shape = length, lane + 1
@@ -88,13 +109,36 @@ class DatasetReader:
             tree.assign(inputs["obs"], np.s_[start : end + 1, lane], episode.obs)
             for name in ("action", "reward", "terminated", "truncated"):
                 steps[name][start:end, lane] = getattr(episode, name)
-            steps["first"][start, lane] = steps["valid"][start:end, lane] = True
+            steps["first"][start, lane] = True
+            steps["valid"][start:end, lane] = True
             starts[start : end : module_spec.sequence_length, lane] = True
             if "prev_action" in inputs:
                 inputs["prev_action"][start + 1 : end + 1, lane] = actions.features(episode.action)
             if "prev_reward" in inputs:
                 inputs["prev_reward"][start + 1 : end + 1, lane, 0] = episode.reward
         return Fragment(steps | {"state_row": numbered(starts.ravel()).reshape(shape)}, {})
+
+    def _as_replay_takes_it(self, fragment: Fragment) -> Fragment:
+        """With the final observations as successors, and the initial state wherever a sequence may start."""
+        steps = fragment.steps
+        valid = steps["valid"]
+        initial = self._policy.network.initial_state
+
+        def initial_states(count: int) -> Tree:
+            return tree.apply(lambda x: np.broadcast_to(x, (count, *x.shape)), initial)
+
+        interval = self._spec.fragment_spec.state_interval(self._policy)
+        starts = valid & ((valid.cumsum(0) - 1) % interval == 0)
+        time_of_end, lane = np.nonzero(steps["truncated"])
+        finals = {"inputs": tree.select(steps["inputs"], (time_of_end + 1, lane)), "state": initial_states(len(lane))}
+        action = steps["action"]
+        if is_bounded(self._module_spec.action_space):  # the env took it clipped, and that is what a critic values
+            action = action.clip(-1, 1)
+        return Fragment(steps, initial_states(int(starts.sum())), finals).with_steps(
+            action=action,
+            state_row=numbered(starts.ravel()).reshape(valid.shape),
+            successor_row=numbered(steps["truncated"].ravel()).reshape(valid.shape),
+        )
 
     def _with_states_and_values(self, fragment: Fragment) -> Fragment:
         """What the policy would have had, had it played these episodes itself."""

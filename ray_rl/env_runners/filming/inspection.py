@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl.algorithms.dqn import q_values, unsquash
+from ray_rl.algorithms.losses import q_values, unsquash
 from ray_rl.backends import NUMPY
 from ray_rl.core import Tree, tree
 from ray_rl.modules.acting import BatchPolicy
@@ -51,7 +51,7 @@ class Inspector:
         critic = self._network.critic
         ops = self._network.ops
         if self._module_spec.heads.policy == "greedy":
-            q = q_values(NUMPY, outputs)
+            q = q_values(NUMPY, outputs, dueling=self._module_spec.heads.value) * self.weights.units.scale
             return unsquash(NUMPY, q) if self.weights.units.squashed else q
         if not critic:
             return None

@@ -11,6 +11,7 @@ from ray_rl.backends import Array, Backend
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError, RayRLError
 from ray_rl.modules.layers.batch_norm import BatchRenorm
+from ray_rl.modules.layers.layer_norm import layer_norm, layer_norm_weights
 
 HIDDEN_GAIN = math.sqrt(2)
 
@@ -64,6 +65,8 @@ def layer_weights(
 
 
 class MLP:
+    """With `norm`, each layer's input is normalised by the batch. With `layer_norm`, its output is, by itself."""
+
     def __init__(
         self,
         input_size: int,
@@ -71,28 +74,30 @@ class MLP:
         activation: str,
         initializer: str = "orthogonal",
         norm: BatchRenorm | None = None,
+        *,
+        layer_norm: bool = False,
     ) -> None:
         self._shapes = {str(i): shape for i, shape in enumerate(pairwise([input_size, *hiddens]))}
-        self._activation, self._initializer, self._norm = ACTIVATIONS[activation], initializer, norm
+        self._activation = _Activation(activation, layer_norm)
+        self._initializer = initializer
+        self._norm = norm
         self.output_size = hiddens[-1] if hiddens else input_size
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
-        return {
-            name: layer_weights(rng, shape, HIDDEN_GAIN, self._initializer) | _norm_weights(self._norm, shape[0])
-            for name, shape in self._shapes.items()
-        }
+        weights = {}
+        for name, (inputs, outputs) in self._shapes.items():
+            layer = layer_weights(rng, (inputs, outputs), HIDDEN_GAIN, self._initializer)
+            weights[name] = layer | _norm_weights(self._norm, inputs) | self._activation.init_weights(outputs)
+        return weights
 
     def forward(self, ops: Backend, weights: Tree, x: Array) -> Array:
         for name in self._shapes:
-            x = self._activation(ops, _dense(ops, weights[name], x, self._norm))
+            x = self._activation(ops, weights[name], _dense(ops, weights[name], x, self._norm))
         return x
 
 
 class Head:
-    """An MLP, possibly empty, and then a linear layer whose initial weights are scaled by `gain`.
-
-    With `norm`, the input of each of those layers is normalised.
-    """
+    """An MLP, possibly empty, and then a linear layer whose initial weights are scaled by `gain`."""
 
     def __init__(
         self,
@@ -102,8 +107,12 @@ class Head:
         output_size: int,
         gain: float,
         norm: BatchRenorm | None = None,
+        *,
+        layer_norm: bool = False,
     ) -> None:
-        self._mlp, self._output_size, self._gain = MLP(input_size, hiddens, activation, norm=norm), output_size, gain
+        self._mlp = MLP(input_size, hiddens, activation, norm=norm, layer_norm=layer_norm)
+        self._output_size = output_size
+        self._gain = gain
         self._norm = norm
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
@@ -112,6 +121,22 @@ class Head:
 
     def forward(self, ops: Backend, weights: Tree, x: Array) -> Array:
         return _dense(ops, weights, self._mlp.forward(ops, weights, x), self._norm)
+
+
+class _Activation:
+    """What follows a hidden layer: any layer normalisation, and then the named function."""
+
+    def __init__(self, name: str, normalises: bool) -> None:
+        self._function = ACTIVATIONS[name]
+        self._normalises = normalises
+
+    def init_weights(self, size: int) -> Tree:
+        return {"layer_norm": layer_norm_weights(size)} if self._normalises else {}
+
+    def __call__(self, ops: Backend, weights: Tree, x: Array) -> Array:
+        if self._normalises:
+            x = layer_norm(ops, weights["layer_norm"], x)
+        return self._function(ops, x)
 
 
 def _norm_weights(norm: BatchRenorm | None, size: int) -> Tree:
@@ -125,10 +150,18 @@ def _dense(ops: Backend, weights: Tree, x: Array, norm: BatchRenorm | None) -> A
 class CNN:
     """Convolutions on `[n, height, width, channels]`, flattened in that order."""
 
-    def __init__(self, shape: Sequence[int], filters: Sequence[Sequence[Any]] | None, activation: str = "relu") -> None:
+    def __init__(
+        self,
+        shape: Sequence[int],
+        filters: Sequence[Sequence[Any]],
+        activation: str,
+        *,
+        layer_norm: bool = False,
+    ) -> None:
         *size, channels = shape
-        self._layers, self._activation = {}, ACTIVATIONS[activation]
-        for i, (out, kernel, stride, padding) in enumerate(default_filters(size) if filters is None else filters):
+        self._layers = {}
+        self._activation = _Activation(activation, layer_norm)
+        for i, (out, kernel, stride, padding) in enumerate(filters):
             same = padding == "same"
             if not same and (kernel[0] > size[0] or kernel[1] > size[1]):
                 raise ConfigError(
@@ -142,24 +175,16 @@ class CNN:
         self.output_size = math.prod(size) * channels
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
-        return {name: layer_weights(rng, shape, HIDDEN_GAIN) for name, (shape, _, _) in self._layers.items()}
+        return {
+            name: layer_weights(rng, shape, HIDDEN_GAIN) | self._activation.init_weights(shape[-1])
+            for name, (shape, _, _) in self._layers.items()
+        }
 
     def forward(self, ops: Backend, weights: Tree, x: Array) -> Array:
         for name, (_, stride, same) in self._layers.items():
-            x = self._activation(ops, ops.conv2d(x, weights[name]["kernel"], weights[name]["bias"], stride, same))
+            layer = weights[name]
+            x = self._activation(ops, layer, ops.conv2d(x, layer["kernel"], layer["bias"], stride, same))
         return ops.reshape(x, (x.shape[0], self.output_size))
-
-
-def default_filters(size: Sequence[int]) -> list[tuple[int, Sequence[int], Sequence[int], str]]:
-    """The network of Mnih et al. (2015) where it fits; otherwise small kernels, strided until 8x8 or less is left."""
-    if min(size) >= 36:
-        return [(32, (8, 8), (4, 4), "valid"), (64, (4, 4), (2, 2), "valid"), (64, (3, 3), (1, 1), "valid")]
-    filters: list[tuple[int, Sequence[int], Sequence[int], str]] = []
-    while len(filters) < 2 or max(size) > 8:
-        stride = [2 if n > 8 else 1 for n in size]
-        filters.append((32 if filters else 16, (3, 3), stride, "same"))
-        size = [math.ceil(n / s) for n, s in zip(size, stride, strict=True)]
-    return filters
 
 
 def fold_time(ops: Backend, arrays: Tree) -> Tree:

@@ -8,17 +8,22 @@ from gymnasium import spaces
 
 from ray_rl.backends import Array, Backend
 from ray_rl.config.model import ModelSettings
+from ray_rl.config.model_defaults import CONV_ACTIVATION, conv_filters
 from ray_rl.core import Tree, tree
-from ray_rl.core.errors import ConfigError
 from ray_rl.modules.layers.stacks import CNN, MLP
 from ray_rl.modules.spaces.critic_inputs import CriticInputs
 from ray_rl.modules.spaces.observations import Observations
 
 
 class Tokenizer(ABC):
-    """An encoder written once for every framework. Set `output_size`, make the weights and write `forward`."""
+    """An encoder written once for every framework. Set `output_size`, make the weights and write `forward`.
+
+    Give the class as `model.tokenizer`. The constructor gets `model.tokenizer_config` as keywords, after the space.
+    Images arrive at their full size, in the env's order of channels.
+    """
 
     output_size: int
+    """The width of what `forward` returns."""
 
     def __init__(self, observation_space: spaces.Space[Any]) -> None:
         self.observation_space = observation_space
@@ -35,7 +40,7 @@ class Tokenizer(ABC):
 class DefaultTokenizer(Tokenizer):
     """The built-in tokenizer: a CNN on each image, concatenated with the other inputs flattened, then an MLP."""
 
-    def __init__(self, observations: Observations, model: ModelSettings) -> None:
+    def __init__(self, observations: Observations, model: ModelSettings, *, layer_norm: bool = False) -> None:
         super().__init__(observations.space)
         self._leaves = list(observations.leaves.values())
         self._shapes = {i: leaf.image.channels_last_shape for i, leaf in enumerate(self._leaves) if leaf.image}
@@ -43,15 +48,15 @@ class DefaultTokenizer(Tokenizer):
             grids = {i: leaf for i, leaf in enumerate(self._leaves) if leaf.choices and len(leaf.shape) == 3}
             cells = {i: leaf for i, leaf in grids.items() if len(leaf.cell_choices) == leaf.shape[2]}
             self._shapes = {i: (leaf.shape[0], leaf.shape[1], sum(leaf.cell_choices)) for i, leaf in cells.items()}
-        after = model.conv_activation or "relu"
-        self._cnns = {f"cnn{i}": CNN(shape, model.conv_filters, after) for i, shape in self._shapes.items()}
-        if not self._cnns and (unused := model.given("conv_filters", "conv_activation", "max_image_size")):
-            setting = f"model.{unused[0]}"
-            raise ConfigError(f"{setting} is given, but {observations.space} has no image.", setting)
+        conv_activation = model.conv_activation or CONV_ACTIVATION
+        self._cnns = {
+            f"cnn{i}": CNN(shape, conv_filters(model, shape[:2]), conv_activation, layer_norm=layer_norm)
+            for i, shape in self._shapes.items()
+        }
         width = sum(cnn.output_size for cnn in self._cnns.values())
         width += sum(leaf.width for i, leaf in enumerate(self._leaves) if i not in self._shapes)
         hiddens, _, activation = model.layers
-        self._mlp = MLP(width, hiddens, activation, model.fcnet_kernel_initializer)
+        self._mlp = MLP(width, hiddens, activation, model.fcnet_kernel_initializer, layer_norm=layer_norm)
         self.output_size = self._mlp.output_size
 
     def init_weights(self, rng: np.random.Generator) -> Tree:

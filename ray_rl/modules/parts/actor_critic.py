@@ -32,23 +32,22 @@ class ActorCritic(RLModule):
         }
         self.natives = tree.flatten({tower: encoder.natives for tower, encoder in self._encoders.items()})
         self.users_parts = [part for encoder in self._encoders.values() for part in encoder.users_parts]
-        if not actions.gaussian_size and model.given("log_std_init"):
-            setting = "model.log_std_init"
-            raise ConfigError(
-                f"{setting} is for Box actions of on-policy algorithms, not {actions.space} here.", setting
-            )
-        self._actions, self._log_std_init = actions, model.log_std_init
-        self._free_stds = actions.gaussian_size * model.free_log_std  # those are weights, so the head leaves them out
+        self._actions = actions
+        self._log_std_init = model.log_std_init
+        self._free_stds = actions.gaussian_size if model.free_log_std else 0  # weights, which the head leaves out
         if stds := actions.gaussian_size:
-            self._is_log_std = ops.asarray(
-                actions.with_log_std(NUMPY, np.zeros(actions.dist_size - stds), np.ones(stds)) > 0
-            )
-        _, hiddens, activation = model.layers
-        layers = hiddens, model.head_fcnet_activation or activation
+            flags = actions.with_log_std(NUMPY, np.zeros(actions.dist_size - stds), np.ones(stds))
+            self._is_log_std = ops.asarray(flags > 0)
+
+        heads = module_spec.heads
+        self._noise = heads.weight_noise
+        hiddens, activation = model.head_layers
         widths = [encoder.output_size for encoder in self._encoders.values()]
-        atoms, self._noise = module_spec.heads.atoms, module_spec.heads.weight_noise
-        self._policy = Head(widths[0], *layers, atoms * actions.dist_size - self._free_stds, _POLICY_GAIN, norm)
-        self._value = Head(widths[-1], *layers, atoms, 1.0) if has_value else None
+        outputs = heads.atoms * actions.dist_size - self._free_stds
+        self._policy = Head(widths[0], hiddens, activation, outputs, _POLICY_GAIN, norm, layer_norm=heads.layer_norm)
+        self._value = None
+        if has_value:
+            self._value = Head(widths[-1], hiddens, activation, heads.atoms, 1.0, layer_norm=heads.layer_norm)
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         weights: Tree = {tower: encoder.init_weights(rng) for tower, encoder in self._encoders.items()}
@@ -56,9 +55,8 @@ class ActorCritic(RLModule):
             weights["log_std"] = np.full(self._free_stds, self._log_std_init, np.float32)
         for name, head in (("policy_head", self._policy), ("value_head", self._value)):
             if head:
-                weights[name] = (
-                    with_sigmas(head.init_weights(rng), self._noise) if self._noise else head.init_weights(rng)
-                )
+                layers = head.init_weights(rng)
+                weights[name] = with_sigmas(layers, self._noise) if self._noise else layers
         return weights
 
     def initial_state(self) -> Tree:

@@ -22,9 +22,7 @@ class TwoStreamQ:
     def __init__(
         self, feature_size: int, action_size: int, outputs: int, model: ModelSettings, norm: BatchRenorm | None
     ) -> None:
-        hiddens, head_hiddens, activation = model.layers
-        widths = hiddens if model.critic_hiddens is None else model.critic_hiddens
-        stream_activation = model.critic_activation or activation
+        widths, stream_activation = model.critic_layers
         self._sizes = [feature_size, action_size]
         self._streams = {"observation": MLP(feature_size, widths, stream_activation, norm=norm)}
         self._fusion: dict[str, MLP] = {}
@@ -32,13 +30,14 @@ class TwoStreamQ:
         if action_size:
             self._streams["action"] = MLP(action_size, widths, stream_activation, norm=norm)
             joined = width + self._streams["action"].output_size
-            fusion_activation = model.fusionnet_activation or stream_activation
+            fusion_widths, fusion_activation = model.fusion_layers
             width = 0
-            for number, size in enumerate([*(model.fusionnet_hiddens or ()), *widths[-1:]]):
+            for number, size in enumerate([*fusion_widths, *widths[-1:]]):
                 self._fusion[f"fusion{number}"] = MLP(width + joined, [size], fusion_activation, norm=norm)
                 width = size
             width = width or joined
-        self._head = Head(width, head_hiddens, model.head_fcnet_activation or activation, outputs, 1.0, norm)
+        head_widths, head_activation = model.head_layers
+        self._head = Head(width, head_widths, head_activation, outputs, 1.0, norm)
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         layers = {name: part.init_weights(rng) for name, part in (self._streams | self._fusion).items()}
@@ -67,7 +66,6 @@ class Critic:
         self._ops, self._observations = ops, module_spec.observations
         self._more = more = module_spec.critic_inputs
         actions, model = module_spec.actions, module_spec.resolved_model
-        hiddens, head_hiddens, activation = model.layers
         # With no core in between, the dense layers come after the action has joined the observation.
         encoded = model.model_copy(update={"use_lstm": True} if recurrent else {"fcnet_hiddens": []})
         self.encoder = Encoder(ops, module_spec, encoded, for_values=True)
@@ -76,10 +74,8 @@ class Critic:
         feature_size = self.encoder.output_size + (sum(more.action_widths) if more else 0)
         self._head: Head | TwoStreamQ
         if model.fusionnet_hiddens is None:
-            widths = hiddens + head_hiddens if model.critic_hiddens is None else model.critic_hiddens
-            self._head = Head(
-                feature_size + action_size, widths, model.critic_activation or activation, outputs, 1.0, norm
-            )
+            widths, activation = model.critic_layers
+            self._head = Head(feature_size + action_size, widths, activation, outputs, 1.0, norm)
         else:
             self._head = TwoStreamQ(feature_size, action_size, outputs, model, norm)
         self._names = [f"q{number}" for number in range(module_spec.heads.critics)]

@@ -35,21 +35,24 @@ class Encoder:
     def __init__(self, ops: Backend, module_spec: ModuleSpec, model: ModelSettings, *, for_values: bool) -> None:
         more = module_spec.critic_inputs if for_values else None
         own = model.model_copy(update={"fcnet_hiddens": []}) if more else model  # the dense layers then see both
-        if module_spec.critic_inputs and any(part.has_images for part in module_spec.critic_inputs.parts):
-            own = own.model_copy(update={"max_image_size": ModelSettings().max_image_size})  # it has had its effect
-        self._ops, self.tokenizer = ops, _build_tokenizer(ops, module_spec.observations, own)
+        self._ops = ops
+        self.tokenizer = _build_tokenizer(ops, module_spec.observations, own, layer_norm=module_spec.heads.layer_norm)
         self._joint = JointTokenizer(self.tokenizer.output_size, more, model) if more else None
         width = (self._joint or self.tokenizer).output_size
         self._token_spec = Spec("n features", features=self.tokenizer.output_size)
         self._checker = Checker(label(model.tokenizer or "tokenizer"), stable=model.tokenizer is None)
-        extra = module_spec.actions.feature_size * model.lstm_use_prev_action + model.lstm_use_prev_reward
+        extra = module_spec.actions.feature_size if model.lstm_use_prev_action else 0
+        if model.lstm_use_prev_reward:
+            extra += 1
         self.core = _build_core(ops, width + extra, model) if model.recurrent else None
         if self.core:
             self.core._checker.stable = True  # only this class calls it, so its shapes depend only on the batch size
         self.output_size = self.core.size if self.core else width
         parts = {"tokenizer": self.tokenizer, "joint": self._joint, "core": self.core}
         self._parts: dict[str, Any] = {name: part for name, part in parts.items() if part}
-        cores = self.core.layers if isinstance(self.core, Stack) else [self.core] if self.core else []
+        cores = [self.core] if self.core else []
+        if isinstance(self.core, Stack):
+            cores = list(self.core.layers)
         self.users_parts = [part for part in (self.tokenizer, *cores) if not is_ours(type(part))]
         self.natives = {
             name: part.native for name, part in self._parts.items() if isinstance(part, NativeTokenizer | NativeCore)
@@ -130,10 +133,10 @@ def _trial_call(ops: Backend, native: NativePart, *args: Tree) -> Tree:
     return native(tree.apply(ops.asarray, native.weights()), *args)
 
 
-def _build_tokenizer(ops: Backend, observations: Observations, model: ModelSettings) -> Tokenizer:
+def _build_tokenizer(ops: Backend, observations: Observations, model: ModelSettings, *, layer_norm: bool) -> Tokenizer:
     part = model.tokenizer
     if part is None:
-        return DefaultTokenizer(observations, model)
+        return DefaultTokenizer(observations, model, layer_norm=layer_norm)
     with users_code(part, "model.tokenizer"):
         if _is_portable(part, Tokenizer, "model.tokenizer"):
             tokenizer = part(observations.space, **options_for(part, model.tokenizer_config))

@@ -21,8 +21,10 @@ class RLModule(ABC):
     Write `init_weights` and `forward_exploration`, and `initial_state` if it has memory. The other two passes follow
     from those, and can be overridden to do less work.
 
+    Give the class as `rl_module`. The constructor gets `rl_module_config` as keywords, after its three arguments.
+
     `inputs` has "obs" (float32, nested like the space) and, if the settings ask, "prev_action" and "prev_reward".
-    The outputs are "action_dist_inputs", `[b, action_dist_size]`, and "vf_preds", `[b]`.
+    The outputs are "action_dist_inputs", `[b, action_dist_size]`, and "vf_preds", `[b]`. Any others are for a loss.
     """
 
     def __init__(
@@ -37,7 +39,10 @@ class RLModule(ABC):
         """The initial weights: a dict, nested or not, of NumPy arrays."""
 
     def initial_state(self) -> Tree:
-        """The state at an episode's start: a dict of NumPy arrays without a batch axis."""
+        """The state at an episode's start: a dict of NumPy arrays without a batch axis.
+
+        By default it is empty, and the module is not recurrent.
+        """
         return {}
 
     @abstractmethod
@@ -45,11 +50,14 @@ class RLModule(ABC):
         """One step for the training runners, on `[b, ...]`. Returns the outputs and the next state."""
 
     def forward_inference(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree) -> tuple[Outputs, Tree]:
-        """One step for evaluation and loaded policies, which need no "vf_preds"."""
+        """One step for evaluation and loaded policies, which need no "vf_preds". By default, `forward_exploration`."""
         return self.forward_exploration(ops, weights, inputs, state)
 
     def forward_train(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Outputs:
-        """Whole sequences, `[t, b, ...]`, from the state at their start. `first`, `[t, b]`, marks new episodes."""
+        """Whole sequences, `[t, b, ...]`, from the state at their start. `first`, `[t, b]`, marks new episodes.
+
+        By default it applies `forward_exploration` to all steps at once, or loops over time if there is a state.
+        """
         if not tree.leaves(state):
             outputs, _ = self.forward_exploration(ops, weights, fold_time(ops, inputs), state)
             return unfold_time(ops, outputs, first.shape[0])

@@ -10,10 +10,10 @@ from ray_rl.cluster.pool import Call
 from ray_rl.core import Episode, EvaluationResult, VideoResult, Weights
 from ray_rl.core.errors import WorkerLost
 from ray_rl.env_runners.evaluation.selection import Selection
+from ray_rl.pipeline.clients.env_runners import EnvRunnerClient
 from ray_rl.pipeline.iteration import Iteration
 from ray_rl.rllib.metrics_logger import MetricsLogger
 from ray_rl.training.results import evaluation_result
-from ray_rl.training.workers.env_runners import EnvRunnerClient
 from ray_rl.video.download import Download
 from ray_rl.video.recorder import Recordings
 

@@ -9,10 +9,10 @@ from ray_rl.config.settings import Settings
 from ray_rl.core import EvaluationResult, Weights
 from ray_rl.core.scores import joined_rounds
 from ray_rl.learners.state import acting_weights
+from ray_rl.pipeline.clients.env_runners import EnvRunnerClient
 from ray_rl.rllib.metrics_logger import MetricsLogger
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.evaluation.round import EvaluationRound
-from ray_rl.training.workers.env_runners import EnvRunnerClient
 
 
 class _Running(NamedTuple):

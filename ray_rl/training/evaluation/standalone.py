@@ -15,11 +15,13 @@ from ray_rl.config.self_play import MAIN
 from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core import EvaluationResult
 from ray_rl.core.errors import ConfigError
-from ray_rl.env_runners.env_runner import EnvRunnerSpec
+from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.envs.rendering import has_display
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec
+from ray_rl.pipeline.clients.env_runners import EnvRunnerClient, env_runner_factory
 from ray_rl.resolver.policies import stored_module_spec
+from ray_rl.resolver.reading import read_settings
 from ray_rl.resolver.settings import is_available, resolve
 from ray_rl.resolver.trust import Trust
 from ray_rl.rllib.metrics_logger import MetricsLogger
@@ -30,10 +32,8 @@ from ray_rl.storage.paths import path_to_write
 from ray_rl.training.evaluation.dataset import keeping_episodes
 from ray_rl.training.evaluation.round import EvaluationRound
 from ray_rl.training.evaluation.schedule import weights_of
-from ray_rl.training.plan import read_settings
 from ray_rl.training.plan.env_runners import plan_evaluation
 from ray_rl.training.plan.policies import naming_the_opponent, stored_policy
-from ray_rl.training.workers.env_runners import EnvRunnerClient, env_runner_factory
 from ray_rl.video.download import VideoDownloader
 from ray_rl.video.sender import HOLD_S
 from ray_rl.video.window import Screen

@@ -3,7 +3,6 @@
 import math
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
 
 from ray_rl.algorithms import find_algorithm
 from ray_rl.config import limits, stored
@@ -14,13 +13,13 @@ from ray_rl.core.errors import ConfigError
 from ray_rl.core.machine import cpu_count
 from ray_rl.env_runners.evaluation.selection import Selection
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
-from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.native import NativeVector
 from ray_rl.envs.source import Registry, env_source
 from ray_rl.modules.acting import GpuUse
 from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
 from ray_rl.modules.spaces.masks import mask_source
+from ray_rl.pipeline.choice import Pipeline
 from ray_rl.rllib.callback_setting import find_callbacks
 from ray_rl.rllib.runner_hooks import MakeRunnerCallbacks
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
@@ -28,8 +27,6 @@ from ray_rl.training.plan.memory import check_memory
 from ray_rl.training.plan.policies import scripted_players
 
 DEFAULT_ENVS_PER_RUNNER = 8
-DEFAULT_REPLAY_FRAGMENT_LENGTH = 4
-DEFAULT_ASYNCHRONOUS_FRAGMENT_LENGTH = 32
 DEFAULT_MAX_EPISODE_STEPS = 10_000
 
 
@@ -76,7 +73,7 @@ def env_runner_spec(
         framework=settings.framework,
         max_episode_steps=_max_episode_steps(settings, pool, env),
         record_interval_s=settings.record_interval_s,
-        fragment_spec=_fragment_spec(settings),
+        fragment_spec=Pipeline.of(settings).store.fragment_spec(),
         explore=pool.explore,
         use_memory=pool.use_memory,
         record_env=pool.record_env,
@@ -98,13 +95,6 @@ def env_runner_spec(
         _check_env_count(settings, spec)
     check_memory(settings, spec, env, mapping, trained)
     return spec
-
-
-def _fragment_spec(settings: Settings) -> FragmentSpec:
-    algorithm = find_algorithm(settings.algorithm)
-    if algorithm.batch_kind == "replay":
-        return FragmentSpec(policy_outputs=False, next_values=False, for_replay=True)
-    return FragmentSpec(policy_outputs=True, next_values=algorithm.loop == "synchronous", for_replay=False)
 
 
 def _max_episode_steps(settings: Settings, pool: RunnerSettings, env: EnvInfo) -> int:
@@ -130,17 +120,6 @@ def _native_vector(settings: Settings, env: EnvInfo, size: int) -> NativeVector 
     if mismatch := space_mismatch(spaces, env.spaces[None], "its native vector env", "the single env"):
         raise ConfigError(f"{env.source.name} cannot use vector_entry_point: {mismatch}.", "gym_env_vectorize_mode")
     return native
-
-
-def fragment_length(settings: Any, runners: EnvRunnerSpec) -> int:
-    """The most steps that each env takes in one call."""
-    algorithm = find_algorithm(settings.algorithm)
-    if settings.rollout_fragment_length:
-        return settings.rollout_fragment_length
-    if algorithm.loop == "synchronous":
-        return DEFAULT_REPLAY_FRAGMENT_LENGTH if algorithm.batch_kind == "replay" else settings.train_batch_size
-    sequence = max(module_spec.sequence_length for module_spec in runners.module_specs.values())
-    return math.ceil(DEFAULT_ASYNCHRONOUS_FRAGMENT_LENGTH / sequence) * sequence
 
 
 def _gpu_use(settings: Settings, pool: RunnerSettings, num_runners: int) -> GpuUse:

@@ -3,7 +3,6 @@
 Each estimate is on the low side, so a run that is refused would not have fitted.
 """
 
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,19 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ray_rl.algorithms import find_algorithm
 from ray_rl.backends import NUMPY
 from ray_rl.config import limits
 from ray_rl.config.self_play import MAIN
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.machine import available_bytes, in_words
-from ray_rl.env_runners.env_runner import EnvRunnerSpec
+from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.modules.cores import CORES
 from ray_rl.modules.layers.stacks import ShapesOnly
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import Network
+from ray_rl.pipeline.choice import Pipeline
 from ray_rl.training.plan.mapping import ResolvedMapping
 
 _FLOAT_BYTES = 4
@@ -72,14 +71,15 @@ def check_memory(
     footprints = {name: footprint(module_spec) for name, module_spec in runners.module_specs.items()}
     seats = [mapping.policies_of[agent] for agent in env.first]  # for each agent that acts at once, its policies
     needs = []
-    if find_algorithm(settings.algorithm).batch_kind != "offline" or not trained:
+    pipeline = Pipeline.of(settings)
+    if pipeline.source.steps_envs or not trained:
         state = _per_env({name: each.state for name, each in footprints.items()}, seats)
         cause = f"num_envs_per_env_runner makes {envs:,} envs, and the model's state takes {in_words(state)} in each"
         needs.append(Need(_STATE_COPIES * envs * state, cause, "num_envs_per_env_runner"))
     if trained:
-        needs += _batches(settings, runners, envs, footprints, seats, multi_agent=env.multi_agent)
+        needs += _batches(pipeline, runners, envs, footprints, seats, multi_agent=env.multi_agent)
     if trained and not settings.num_learners:
-        needs += _learner(trained, footprints)
+        needs += _learner(pipeline, trained, footprints)
     if trained and settings.self_play:
         needs.append(pool_need(settings.self_play.pool_size, footprints[MAIN].weights))
     require_memory(needs)
@@ -124,7 +124,7 @@ def _per_env(sizes: dict[str, int], seats: list[list[str]]) -> int:
 
 
 def _batches(
-    settings: Any,
+    pipeline: Pipeline,
     runners: EnvRunnerSpec,
     envs: int,
     footprints: dict[str, Footprint],
@@ -133,21 +133,24 @@ def _batches(
     multi_agent: bool,
 ) -> Iterator[Need]:
     """The steps that pass through the driver, each with its share of a recurrent state."""
-    algorithm, own, central = find_algorithm(settings.algorithm), {}, []
+    settings = pipeline.settings
+    counts_env_steps = pipeline.store.batch_env_steps is not None
+    own = {}
+    central = []
     for name in runners.trained:
         module_spec = runners.module_specs[name]
         central.append(bytes_of(module_spec.critic_inputs.central_zeros()) if module_spec.critic_inputs else 0)
         own[name] = _STEP_BYTES + bytes_of(module_spec.zero_inputs()) - central[-1]
         own[name] += footprints[name].state // module_spec.sequence_length
-        if algorithm.batch_kind == "on_policy":
+        if counts_env_steps:
             own[name] += _FLOAT_BYTES * module_spec.actions.dist_size
     env_step = _per_env(own, seats) + min(central)
 
-    # On-policy, a batch counts env steps, and has at least one of each env. Otherwise it counts one agent's steps.
+    # A queue's batch counts env steps, and has at least one of each env. Another's counts one agent's steps.
     batch = settings.train_batch_size
-    size = max(batch, envs) * env_step if algorithm.batch_kind == "on_policy" else batch * min(own.values())
+    size = max(batch, envs) * env_step if counts_env_steps else batch * min(own.values())
     needs = [Need(_BATCH_COPIES * size, f"train_batch_size is {batch:,}", "train_batch_size")]
-    if algorithm.batch_kind == "on_policy" and envs > batch:
+    if counts_env_steps and envs > batch:
         needs = [Need(_BATCH_COPIES * size, f"num_envs_per_env_runner makes {envs:,} envs", "num_envs_per_env_runner")]
     length = settings.rollout_fragment_length
     if length:
@@ -156,26 +159,24 @@ def _batches(
         )
     yield max(needs)  # they are the same steps
 
-    if algorithm.loop == "asynchronous" and (requests := settings.max_requests_in_flight_per_env_runner) > 1:
+    if (requests := pipeline.schedule.requests_in_flight) > 1:
         setting = "max_requests_in_flight_per_env_runner"
         yield Need((requests - 1) * (length or 1) * envs * env_step, f"{setting} is {requests:,}", setting)
     if multi_agent:  # a runner keeps the state of every step until it makes their fragment
-        whole_batch = algorithm.loop == "synchronous" and algorithm.batch_kind == "on_policy"
-        length = length or (math.ceil(batch / envs) if whole_batch else 1)
+        length = length or pipeline.schedule.share_of_a_batch(runners) or 1
         state = _per_env({name: footprints[name].state for name in runners.trained}, seats)
         cause = f"rollout_fragment_length is {length:,}, and the agents' recurrent state takes {in_words(state)} a step"
         yield Need(length * runners.num_envs * state, cause, "rollout_fragment_length")
 
 
-def _learner(trained: dict[str, Any], footprints: dict[str, Footprint]) -> Iterator[Need]:
+def _learner(pipeline: Pipeline, trained: dict[str, Any], footprints: dict[str, Footprint]) -> Iterator[Need]:
     """For a learner in the driver. It has every policy's weights, and updates one policy at a time."""
     weights = sum(footprints[name].weights for name in trained)
     whose = "the model has" if len(trained) == 1 else f"the {len(trained):,} policies have"
     yield Need(_LEARNER_COPIES * weights, f"{whose} {weights // _FLOAT_BYTES:,} weights", "model")
     updates = []
     for name, settings in trained.items():
-        steps = getattr(settings, "steps_in_a_minibatch", settings.train_batch_size)
-        setting = "minibatch_size" if hasattr(settings, "steps_in_a_minibatch") else "train_batch_size"
+        setting, steps = pipeline.store.gradient_step(settings)
         size = footprints[name].activations
         cause = f"{setting} is {steps:,}, and the model's layers take {in_words(size)} for each step"
         updates.append(Need(steps * size, cause, setting))

@@ -6,7 +6,7 @@ A run's stored settings spell out every value. So a value that a resumed or rest
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ray_rl.algorithms import find_algorithm
+from ray_rl.algorithms import assemble, find_algorithm
 from ray_rl.config import stored
 from ray_rl.config.needs import PolicyFacts, no_effect, unmet
 from ray_rl.config.settings import Settings
@@ -51,15 +51,14 @@ def refuse_settings_without_effect(
         if policy.trained and policy.start:
             problems += _already_learned(settings, name, policy.settings, now, changed, start)
         if policy.trained and start:
-            problems += _past_schedules(policy.settings, changed, start.progress["env_steps"])
+            problems += _past_schedules(policy, changed, start.progress["env_steps"])
     if problems:
         raise ConfigError.of(problems)
 
 
-def ended_schedules(settings: Settings, env_steps: int) -> Iterator[EndedSchedule]:
-    algorithm = find_algorithm(settings.algorithm)
-    for name in sorted({"lr", *algorithm.learning_rates.values(), *algorithm.scheduled}):
-        schedule = getattr(settings, name)
+def ended_schedules(policy: PolicyPlan, env_steps: int) -> Iterator[EndedSchedule]:
+    for name in sorted({"lr", *assemble(policy.settings, policy.module_spec.action_space).schedules}):
+        schedule = getattr(policy.settings, name)
         if isinstance(schedule, list) and 0 < schedule[-1][0] <= env_steps:
             last_step, last_value = schedule[-1]
             yield EndedSchedule(name, last_step, last_value)
@@ -113,9 +112,9 @@ def _already_learned(
         yield no_effect(name, "training goes on from the value that the checkpoint has learned")
 
 
-def _past_schedules(own: Settings, changed: set[str], env_steps: int) -> Iterator[ConfigError]:
-    for name, last_step, last_value in ended_schedules(own, env_steps):
-        if own.given(name) and name in changed:
+def _past_schedules(policy: PolicyPlan, changed: set[str], env_steps: int) -> Iterator[ConfigError]:
+    for name, last_step, last_value in ended_schedules(policy, env_steps):
+        if policy.settings.given(name) and name in changed:
             cause = f"it ends at step {last_step:,}, and the checkpoint is at {env_steps:,}"
             advice = f"Move its steps later, or give {name}: {last_value:g}. {COUNTERS_GO_ON.removesuffix('.')}"
             yield no_effect(f"the schedule of {name}", f"{cause}. {advice}", name)

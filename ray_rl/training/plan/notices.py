@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ray_rl.algorithms import find_algorithm
+from ray_rl.algorithms import assemble
 from ray_rl.config.settings import Settings
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.modules.module_spec import ModuleSpec
@@ -24,13 +24,13 @@ def notices(
         if not policy.start:
             yield from _badly_scaled_images(policy.module_spec, env)
         elif policy.trained and start:
-            yield from _spent_learning_rates(policy.settings, start.progress["env_steps"])
+            yield from _spent_learning_rates(policy, start.progress["env_steps"])
 
 
-def _spent_learning_rates(settings: Settings, env_steps: int) -> Iterator[str]:
+def _spent_learning_rates(policy: PolicyPlan, env_steps: int) -> Iterator[str]:
     """A run may always be resumed, even one whose own schedule has brought a learning rate to 0."""
-    rates = {"lr", *find_algorithm(settings.algorithm).learning_rates.values()}
-    for name, end, value in ended_schedules(settings, env_steps):
+    rates = {"lr", *assemble(policy.settings, policy.module_spec.action_space).learning_rates.values()}
+    for name, end, value in ended_schedules(policy, env_steps):
         if name in rates and value == 0:
             problem = f"The schedule of {name} ends at step {end:,} and the checkpoint is at {env_steps:,}"
             yield f"{problem}, so {name} stays at 0. {COUNTERS_GO_ON}"

@@ -1,11 +1,11 @@
-"""Checking a dataset against a run's env and settings, and what going on from a cloned policy needs."""
+"""Checking a dataset against a run's env and settings."""
 
 from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 
-from ray_rl.algorithms.base import Algorithm
+from ray_rl.algorithms import find_algorithm
 from ray_rl.core.errors import ConfigError
 from ray_rl.env_runners.datasets.episode_stream import DatasetSpec
 from ray_rl.env_runners.datasets.split import split_episodes
@@ -20,7 +20,6 @@ from ray_rl.training.plan.policies import PolicyPlan
 
 _BUFFER_STEPS, _BUFFER_BYTES = 16_384, 128e6
 _BUFFER_COPIES = 5  # kept, read, in lanes with their padding, and as sequences
-_WARMUP_BATCHES, _WARMUP_STEPS = 10, 20_000
 _MOST_SHUFFLED = 10**8  # episodes, in all the trials of how large a dataset was: a few seconds
 
 
@@ -39,6 +38,8 @@ def with_dataset(env: EnvInfo | None, dataset: Dataset) -> EnvInfo:
 
 def with_split(settings: Any, dataset: Dataset, start: Checkpoint | None) -> Any:
     """The settings with a number for `validation_shuffled`. They may hold out nothing that `start` has learned from."""
+    if "validation_fraction" not in settings.names():
+        return settings
     before = start.settings if start and "validation_fraction" in start.settings else None
     if before and before["input"] == settings.input:
         if settings.validation_fraction > before["validation_fraction"]:
@@ -71,9 +72,11 @@ def _episodes_at_first(dataset: Dataset, start: Checkpoint) -> int:
     return dataset.episodes
 
 
-def dataset_spec(dataset: Dataset, policy: PolicyPlan, algorithm: type[Algorithm]) -> DatasetSpec:
+def dataset_spec(dataset: Dataset, policy: PolicyPlan) -> DatasetSpec:
+    """Settings that have no `shuffle_buffer_size` or `validation_fraction` read at the default pace, and read all."""
     settings, module_spec = policy.settings, policy.module_spec
-    batch, given = settings.train_batch_size, settings.shuffle_buffer_size
+    batch = settings.train_batch_size
+    given = getattr(settings, "shuffle_buffer_size", None)
     if module_spec.model.recurrent and batch < (length := module_spec.sequence_length):
         raise ConfigError(f"train_batch_size ({batch}) is less than model.max_seq_len ({length}).", "train_batch_size")
     if given and given < batch:
@@ -86,15 +89,12 @@ def dataset_spec(dataset: Dataset, policy: PolicyPlan, algorithm: type[Algorithm
     steps = given or max(min(_BUFFER_STEPS, int(_BUFFER_BYTES / step_bytes)), batch)
     cause = f"shuffle_buffer_size is {steps:,}"
     require_memory([Need(_BUFFER_COPIES * steps * step_bytes, cause, "shuffle_buffer_size")])
-    split = split_episodes(dataset.episodes, settings.validation_fraction, settings.validation_shuffled)
-    return DatasetSpec(dataset.location, dataset.fingerprint(), split, steps, algorithm(settings).learns_values)
-
-
-def value_warmup(settings: Any, policies: dict[str, PolicyPlan], start: Checkpoint | None) -> int | None:
-    """`value_warmup_timesteps`. A clone's advantages are noise until its value function has caught up with it."""
-    if settings.value_warmup_timesteps is not None:
-        return settings.value_warmup_timesteps
-    whole = max(_WARMUP_BATCHES * settings.train_batch_size, _WARMUP_STEPS)
-    learners = [policy.start.learner for policy in policies.values() if policy.trained and policy.start]
-    left = max((whole if each["offline"] else each["value_warmup_left"] for each in learners), default=0)
-    return left + (start.progress["env_steps"] if start else 0) if left else None
+    held_out = getattr(settings, "validation_fraction", 0.0)
+    return DatasetSpec(
+        location=dataset.location,
+        fingerprint=dataset.fingerprint(),
+        steps=dataset.steps,
+        split=split_episodes(dataset.episodes, held_out, getattr(settings, "validation_shuffled", 0)),
+        buffer_steps=steps,
+        needs_values=find_algorithm(settings.algorithm)(settings).learns_values,
+    )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ray_rl.algorithms import find_algorithm
+from ray_rl.algorithms import assemble
 from ray_rl.config import code
 from ray_rl.config.needs import no_effect
 from ray_rl.config.settings import Settings
@@ -138,15 +138,10 @@ class _Planner:
 
     def _heads(self, name: str, settings: Settings, action_space: Any) -> Heads:
         try:
-            algorithm = find_algorithm(settings.algorithm)(settings)
-            heads = algorithm.heads(action_space)
+            return assemble(settings, action_space).heads
         except ConfigError as error:
             message = f"policy {name!r}: {error}" if self.several else str(error)
             raise ConfigError(message, error.setting) from None
-        if algorithm.batch_kind == "on_policy" and not heads.value:
-            label = type(algorithm).__name__
-            raise ConfigError(f"{label} is on-policy, so it needs a value head. Its loss may ignore it.")
-        return heads
 
     def _with_env_needs(self, module_spec: ModuleSpec, state: PolicyState | None, *, trained: bool) -> ModuleSpec:
         """A policy that learns here needs this run's wrappers. A frozen one needs those that it learned behind."""

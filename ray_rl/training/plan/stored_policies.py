@@ -6,7 +6,7 @@ from typing import Any
 
 from ray_rl.config import code, stored
 from ray_rl.config.model import ModelSettings
-from ray_rl.config.model_defaults import conv_filters, with_defaults
+from ray_rl.config.model_defaults import conv_filters
 from ray_rl.config.settings import Settings
 from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.envs.factory import EnvInfo
@@ -25,16 +25,6 @@ _FIXED_BY_TRAINING = (
     "critic_input",
     "critic_only_keys",
 )
-
-
-def resolved(module_spec: ModuleSpec) -> ModelSettings:
-    return with_defaults(
-        module_spec.resolved_model,
-        images=module_spec.observations.has_images,
-        on_policy=module_spec.heads.on_policy,
-        batch_norm=module_spec.heads.batch_norm,
-        sequence_length=module_spec.sequence_length,
-    )
 
 
 def entry_for_the_runs_checkpoint(settings: Settings) -> Entry:
@@ -120,7 +110,7 @@ def require_same_heads(name: str, state: PolicyState, wanted: Heads, algorithm: 
     if heads == wanted:
         return
     has = f"the network of another algorithm than {code.label(algorithm)}. Such a policy can only be a frozen one"
-    if heads.policy == wanted.policy:
+    if heads.policy == wanted.policy and heads.layer_norm == wanted.layer_norm:
         ours = wanted.settings()
         differing = [f"{key}: {value}".lower() for key, value in heads.settings().items() if ours.get(key) != value]
         if differing:
@@ -150,7 +140,7 @@ def require_same_model(module_spec: ModuleSpec, state: PolicyState) -> None:
 def _in_effect(module_spec: ModuleSpec, name: str) -> Any:
     if name == "conv_filters" and module_spec.observations.has_images:
         return filters_by_image(module_spec)
-    return getattr(resolved(module_spec), name)
+    return getattr(module_spec.resolved_model, name)
 
 
 def filters_by_image(module_spec: ModuleSpec) -> list[list[Any]]:

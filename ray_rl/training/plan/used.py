@@ -1,17 +1,14 @@
 """Listing the values that a plan has for the settings that were left out. Given as settings, they make the same run."""
 
-import math
 from typing import Any
 
 from ray_rl.config.model import TOKENIZER_ONLY
 from ray_rl.config.needs import is_read
 from ray_rl.config.values import Section
 from ray_rl.modules.module_spec import ModuleSpec
-from ray_rl.modules.spaces.actions import BoxActions
 from ray_rl.training.plan import Plan
-from ray_rl.training.plan.env_runners import fragment_length
 from ray_rl.training.plan.no_effect import facts_of
-from ray_rl.training.plan.stored_policies import filters_by_image, resolved
+from ray_rl.training.plan.stored_policies import filters_by_image
 
 
 def values_used(plan: Plan) -> dict[str, Any]:
@@ -32,7 +29,7 @@ def _of_policy(plan: Plan, name: str) -> dict[str, Any]:
     policy = plan.policies[name]
     facts = facts_of(policy)
     used = {}
-    for key, value in _left_out(plan.settings, _of_sampling(plan) | _of_algorithm(plan, name)).items():
+    for key, value in _left_out(plan.settings, _of_sampling(plan) | plan.learner.policies[name].used).items():
         if is_read(policy.settings, key, facts):
             used[key] = value
     for key, value in _left_out(plan.settings.model, _of_model(policy.module_spec)).items():
@@ -48,44 +45,20 @@ def _left_out(section: Section, values: dict[str, Any]) -> dict[str, Any]:
 
 def _of_sampling(plan: Plan) -> dict[str, Any]:
     runners = plan.training
-    length = fragment_length(plan.settings, runners)
-    if plan.algorithm.batch_kind == "on_policy" and plan.algorithm.loop == "synchronous":
-        envs = runners.num_envs * max(plan.settings.num_env_runners, 1)
-        length = math.ceil(length / envs)
+    schedule = plan.pipeline.schedule
     return {
         "num_envs_per_env_runner": runners.num_envs,
-        "rollout_fragment_length": length,
+        "rollout_fragment_length": schedule.share_of_a_batch(runners) or schedule.fragment_length(runners),
         "clip_rewards": runners.clip_rewards,
         "shuffle_buffer_size": plan.dataset.buffer_steps if plan.dataset else None,
     }
-
-
-def _of_algorithm(plan: Plan, name: str) -> dict[str, Any]:
-    learner = plan.learner.policies[name]
-    settings = plan.policies[name].settings
-    module_spec = learner.module_spec
-    algorithm = learner.make_algorithm()
-    used = learner.schedules | algorithm.fixed_settings(recurrent=module_spec.model.recurrent)
-    if settings.lr is not None:  # the rates that are left out follow it
-        used = {key: value for key, value in used.items() if not key.endswith("_lr")}
-    if algorithm.batch_kind == "on_policy":
-        batch_size = learner.batch_size if plan.multi_agent else min(learner.batch_size, settings.train_batch_size)
-        used |= {"minibatch_size": batch_size, "num_epochs": learner.num_epochs}
-    elif algorithm.batch_kind == "replay":
-        used["training_intensity"] = settings.updates_per_env_step * learner.batch_size
-        used["random_timesteps"] = settings.num_steps_sampled_before_learning_starts
-        if target := algorithm.target_update():
-            used["tau"] = target[1]
-        if isinstance(module_spec.actions, BoxActions):
-            used["target_entropy"] = -module_spec.actions.feature_size
-    return used
 
 
 def _of_model(module_spec: ModuleSpec) -> dict[str, Any]:
     """The resolved model, without what this network has no part for."""
     if module_spec.rl_module is not None:
         return {}
-    model = resolved(module_spec)
+    model = module_spec.resolved_model
     used = model.as_dict()
     filters = filters_by_image(module_spec)
     if filters and all(each == filters[0] for each in filters):

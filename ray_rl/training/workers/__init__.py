@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,18 +15,19 @@ from ray_rl.core.seeds import SeedStream, derive
 from ray_rl.env_runners.datasets.reader import DatasetReader
 from ray_rl.envs.rendering import has_display
 from ray_rl.learners.worker import LearnerWorker
+from ray_rl.pipeline.clients.env_runners import EnvRunnerClient, env_runner_factory
+from ray_rl.pipeline.clients.learner import LearnerClient, SeveralLearners, learner_factory
+from ray_rl.pipeline.clients.parameter_noise import ParameterNoise
+from ray_rl.pipeline.clients.replay import ReplayClient
+from ray_rl.pipeline.crew import Crew
+from ray_rl.pipeline.stores.buffers import buffer_spec
 from ray_rl.replay.buffer import BufferSpec
 from ray_rl.replay.shard import ReplayShard
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.plan import Plan
-from ray_rl.training.plan.replay import buffer_spec
 from ray_rl.training.resources import RunResources
 from ray_rl.training.results import Progress
 from ray_rl.training.workers.env_calls import RememberedCalls
-from ray_rl.training.workers.env_runners import env_runner_factory
-from ray_rl.training.workers.learner import LearnerClient, SeveralLearners, learner_factory
-from ray_rl.training.workers.parameter_noise import ParameterNoise
-from ray_rl.training.workers.replay import ReplayClient
 from ray_rl.video.window import Screen
 
 logger = logging.getLogger(__name__)
@@ -39,6 +39,8 @@ class Workers:
     def __init__(self, plan: Plan, progress: Progress, start: Checkpoint | None, reservation: Reservation) -> None:
         settings = plan.settings
         stored_replay = start.replay if start else ()
+        if start and plan.dataset and start.dataset != plan.dataset.fingerprint:  # the replay is to be this dataset
+            stored_replay = ()
         self.parameter_noise = ParameterNoise(plan.training, start.parameter_noise if start else {})
         self._plan, self._progress, self._resources = plan, progress, RunResources.of(settings)
         _refuse_unused_resources(settings, start.settings if start else {})
@@ -57,7 +59,7 @@ class Workers:
             self.learner = LearnerClient(learners, plan.learner)
             if learners.size > 1:
                 self.learner = SeveralLearners(learners, plan.learner, limits.failures)
-            buffers = self._buffer_specs() if plan.algorithm.batch_kind == "replay" else {}
+            buffers = self._buffer_specs() if plan.pipeline.store.keeps_steps else {}
             self._start(running)
             self.env_runners = self.pools[resources.env_runners.name]
             for pool in self.pools.values():
@@ -68,6 +70,16 @@ class Workers:
         except BaseException:
             self.close()
             raise
+
+    def crew(self, runners: EnvRunnerClient) -> Crew:
+        """Those that train, for the pipeline."""
+        return Crew(
+            runners=runners,
+            learner=self.learner,
+            replay=self.replay,
+            dataset=self._plan.dataset,
+            runners_beside_learner=self.placement.neighbours(self.env_runners, self.learner.pool),
+        )
 
     def evaluation_runners(self) -> Pool:
         """They are started now if the run evaluates only on request."""
@@ -111,14 +123,18 @@ class Workers:
         )
 
     def _buffer_specs(self) -> dict[str, BufferSpec]:
-        policies, envs = self._plan.policies, self._plan.training.num_envs * max(self._resources.env_runners.count, 1)
-        shards = self._resources.replay_shards.count
+        plan = self._plan
         return {
-            name: replace(
-                buffer_spec(policies[name].settings, policies[name].module_spec, state, envs, shards),
-                agents=policies[name].agents_at_once,
+            name: buffer_spec(
+                plan.policies[name].settings,
+                plan.learner.policies[name],
+                blank,
+                envs=plan.training.num_envs * max(self._resources.env_runners.count, 1),
+                shards=self._resources.replay_shards.count,
+                agents=plan.policies[name].agents_at_once,
+                dataset=plan.dataset,
             )
-            for name, state in self.learner.call(LearnerWorker.initial_states).items()
+            for name, blank in self.learner.call(LearnerWorker.blank_steps).items()
         }
 
     def _check_machine(self) -> None:

@@ -13,8 +13,8 @@ from ray_rl.core import attributes, tree
 from ray_rl.core.attributes import Attributes, Opaque
 from ray_rl.core.errors import ConfigError
 from ray_rl.env_runners.env_changes import ASSIGN, Answer, EnvCall, Seen, repeat_in, watched_call, watched_function
+from ray_rl.pipeline.clients.env_runners import EnvRunnerClient
 from ray_rl.resolver.trust import Trust, filled
-from ray_rl.training.workers.env_runners import EnvRunnerClient
 
 logger = logging.getLogger(__name__)
 

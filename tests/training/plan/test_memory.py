@@ -7,7 +7,8 @@ from gymnasium import spaces
 
 import ray_rl
 from ray_rl import ConfigError
-from ray_rl.training.plan import make_plan, read_settings
+from ray_rl.resolver.reading import read_settings
+from ray_rl.training.plan import make_plan
 from tests.datasets import recorded
 from tests.multi_agent_envs import Comings, TurnValue
 from tests.scripted import Counter, Sampler

@@ -1,4 +1,4 @@
-"""The asynchronous loop: each runner always has a few requests queued, and the learner takes rollouts as they come.
+"""The asynchronous schedule: each runner has a few requests queued, and the learner takes rollouts as they come.
 
 A runner waits only when the learner is behind by all of that runner's requests, and never for another runner.
 """
@@ -10,16 +10,48 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from ray_rl.cluster.pool import Call
+from ray_rl.core import EnvRunnerResult
 from ray_rl.core.errors import WorkerLost
 from ray_rl.core.weights import EXPLORATION, Weights
+from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.modules.spaces.actions import UNIFORM_EXPLORATION
-from ray_rl.training.loops.steps import TrainingStep
-from ray_rl.training.results import Iteration, IterationLength, Progress
-from ray_rl.training.workers.env_runners import EnvRunnerClient
+from ray_rl.pipeline.clients.env_runners import EnvRunnerClient
+from ray_rl.pipeline.iteration import Iteration, IterationLength, Progress
+from ray_rl.pipeline.schedules.base import Schedule
+from ray_rl.pipeline.stores.base import TrainingStep
 
 logger = logging.getLogger(__name__)
 
 _LAG_ALLOWANCE = 10  # the default limit on lag, as a multiple of the lag that runners of equal speed have
+DEFAULT_FRAGMENT_LENGTH = 32
+
+
+class Asynchronous(Schedule):
+    overlaps_learning = True
+
+    @property
+    def requests_in_flight(self) -> int:
+        return self._settings.max_requests_in_flight_per_env_runner
+
+    def fragment_length(self, runners: EnvRunnerSpec) -> int:
+        """The default is rounded up to whole sequences."""
+        sequence = max(module_spec.sequence_length for module_spec in runners.module_specs.values())
+        return self._settings.rollout_fragment_length or math.ceil(DEFAULT_FRAGMENT_LENGTH / sequence) * sequence
+
+    def start(self, runners: EnvRunnerClient, step: TrainingStep, least: IterationLength) -> "AsynchronousLoop":
+        return AsynchronousLoop(
+            runners,
+            step,
+            least,
+            fragment_length=self.fragment_length(runners.spec),
+            batch_size=self._settings.train_batch_size,
+            max_in_flight=self.requests_in_flight,
+            max_lag=self._settings.max_weight_lag,
+            exploration_spread=self._store.exploration_spread,
+        )
+
+    def blank_metrics(self) -> EnvRunnerResult:
+        return {"weight_lag_mean": math.nan, "weight_lag_max": math.nan, "num_env_steps_dropped": 0}
 
 
 @dataclass(frozen=True)
@@ -114,6 +146,8 @@ class AsynchronousLoop:
             logger.warning(
                 "A fragment from env runner %d was %d updates behind, and max_weight_lag is %d, so it was dropped. "
                 "env_runners/num_env_steps_dropped counts such steps.",
-                *(request.runner + 1, lag, limit),
+                request.runner + 1,
+                lag,
+                limit,
             )
         return lag > limit

@@ -12,11 +12,11 @@ import numpy as np
 
 from ray_rl.cluster.pool import Call, Pool
 from ray_rl.core.errors import WorkerLost
-from ray_rl.env_runners.env_runner import Rollout
+from ray_rl.env_runners.rollout import Rollout
+from ray_rl.pipeline.clients.stored_replay import StoredReplay
 from ray_rl.replay.buffer import BufferSpec
 from ray_rl.replay.shard import Drawn, require_room
 from ray_rl.storage.replay_files import Destination, StoredChunk
-from ray_rl.training.workers.stored_replay import StoredReplay
 
 _MAX_UNANSWERED = 8  # calls that a shard may be behind by before the driver waits for it
 _ROWS_TO_MEASURE = 200  # rows that show how well observations compress

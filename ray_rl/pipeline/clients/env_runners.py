@@ -13,9 +13,9 @@ from ray_rl.env_runners.env_changes import EnvCall
 from ray_rl.env_runners.env_runner import EnvRunner
 from ray_rl.env_runners.rollout import Rollout
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
+from ray_rl.pipeline.clients.parameter_noise import ParameterNoise
 from ray_rl.pipeline.iteration import Iteration
 from ray_rl.storage.checkpoint import PolicyState
-from ray_rl.training.workers.parameter_noise import ParameterNoise
 from ray_rl.video.download import Download, VideoDownloader
 from ray_rl.video.recorder import Recordings
 from ray_rl.video.window import Screen

@@ -1,0 +1,131 @@
+"""An algorithm and its extensions, put together for one policy. The engine sees only this."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ray_rl.algorithms.base import Algorithm, Extension
+from ray_rl.algorithms.networks import Networks
+from ray_rl.algorithms.parts import ACTOR, CRITIC, Actor, Coefficient, Critics, ObservationNetwork, Part, heads_for
+from ray_rl.algorithms.update import Update
+from ray_rl.backends import Array
+from ray_rl.core import Metrics, Tree
+from ray_rl.core.columns import FromOutput
+from ray_rl.core.errors import ConfigError
+from ray_rl.modules.spaces.actions import Actions
+
+TOTAL_LOSS = "total_loss"
+TD_ERROR = "td_error"
+
+
+class Assembly:
+    def __init__(self, algorithm: Algorithm, action_space: Any) -> None:
+        self.algorithm = algorithm
+        self.name = type(algorithm).__name__
+        self.members: list[Extension] = [algorithm, *algorithm.extensions()]
+        self.parts = self._merged("part", [member.parts(action_space) for member in self.members])
+        self.extra_columns = self._merged("extra column", [member.extra_columns() for member in self.members])
+        self.reports = _once_each(member.reports for member in self.members)
+        self.scheduled = _once_each(member.scheduled for member in self.members)
+
+        actor = self.parts.get(ACTOR)
+        critics = self.parts.get(CRITIC)
+        if not isinstance(actor, Actor):
+            raise ConfigError(f"{self.name}.parts should have an Actor named {ACTOR!r}.", "algorithm")
+        if not isinstance(critics, Critics | None):
+            raise ConfigError(f"{self.name}.parts: the name {CRITIC!r} is kept for Critics.", "algorithm")
+        self.heads = heads_for(actor, critics)
+
+        self.weighted = {name: part for name, part in self.parts.items() if isinstance(part, Part)}
+        self.learning_rates = {name: part.lr for name, part in self.weighted.items() if part.lr is not None}
+        self.with_targets = [name for name, part in self.weighted.items() if part.target]
+        self.target_update = algorithm.target_update() if self.with_targets else None
+        self.initial_coefficients = {
+            name: float(part.initial) for name, part in self.parts.items() if isinstance(part, Coefficient)
+        }
+
+    @property
+    def schedules(self) -> tuple[str, ...]:
+        """The names of all the settings that may be schedules."""
+        return _once_each([self.learning_rates.values(), self.scheduled])
+
+    @property
+    def extra_outputs(self) -> dict[str, ObservationNetwork | None]:
+        """What runners compute for the extra columns: a part of the algorithm's own, or else an output of the actor."""
+        outputs = {}
+        for column in self.extra_columns.values():
+            if isinstance(column, FromOutput):
+                part = self.parts.get(column.key)
+                outputs[column.key] = part if isinstance(part, ObservationNetwork) else None
+        return outputs
+
+    def having(self, hook: str) -> list[Extension]:
+        """The members that define this hook, so that a run pays for none that it does not use."""
+        return [member for member in self.members if getattr(type(member), hook) is not getattr(Extension, hook)]
+
+    def annotated(self, steps: Tree, networks: Networks) -> Tree:
+        for member in self.members:
+            steps = steps | member.annotate(steps, networks)
+        return steps
+
+    def prepared(self, batch: Tree, actions: Actions, rng: np.random.Generator) -> Tree:
+        for member in self.members:
+            batch = batch | member.prepare(batch, actions, rng)
+        return batch
+
+    def learning_parts(self, step: int) -> tuple[str, ...]:
+        resting = {name for member in self.members for name in member.resting_parts(step)}
+        if unknown := resting - self.weighted.keys():
+            raise ConfigError(f"{self.name}.resting_parts has {min(unknown)!r}, which is no part of it.", "algorithm")
+        return tuple(name for name in self.learning_rates if name not in resting)
+
+    def loss(self, update: Update) -> dict[str, Array]:
+        """Every member's terms, with the sum of their total losses."""
+        terms = dict(_checked_terms(self.algorithm, update))
+        for extension in self.members[1:]:
+            for name, term in _checked_terms(extension, update).items():
+                if name == TOTAL_LOSS:
+                    terms[name] = terms[name] + term
+                elif name in terms:
+                    raise ConfigError(f"{self.name} and its extensions have two reports named {name!r}.", "algorithm")
+                else:
+                    terms[name] = term
+        return terms
+
+    def after_update(self, metrics: Metrics, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The values that the members have changed."""
+        changes: dict[str, Any] = {}
+        for member in self.members:
+            own = member.after_update(metrics, {**values, **changes})
+            if unknown := own.keys() - values.keys():
+                raise ConfigError(
+                    f"{type(member).__name__}.after_update returned {min(unknown)!r}, but it can set only "
+                    f"a Coefficient or Variables, which here are {list(values)}.",
+                    "algorithm",
+                )
+            changes |= own
+        return changes
+
+    def _merged(self, what: str, declared: list[dict[str, Any]]) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        for own in declared:
+            if twice := merged.keys() & own.keys():
+                raise ConfigError(f"{self.name} and its extensions have the {what} {min(twice)!r} twice.", "algorithm")
+            merged |= own
+        return merged
+
+
+def _once_each(groups: Iterable[Iterable[str]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for group in groups for name in group))
+
+
+def _checked_terms(member: Extension, update: Update) -> dict[str, Array]:
+    name = type(member).__name__
+    terms = member.loss(update)
+    if not isinstance(terms, dict) or (isinstance(member, Algorithm) and TOTAL_LOSS not in terms):
+        raise ConfigError(f"{name}.loss should return a dict that has {TOTAL_LOSS!r}.", "algorithm")
+    allowed = {*member.reports, TD_ERROR} if isinstance(member, Algorithm) else {*member.reports, TOTAL_LOSS}
+    if stray := terms.keys() - allowed:
+        raise ConfigError(f"{name}.loss returned {min(stray)!r}, which is not among its reports.", "algorithm")
+    return terms

@@ -1,0 +1,68 @@
+"""The maths that losses share, as pure functions of a backend's arrays."""
+
+import numpy as np
+
+from ray_rl.algorithms.update import Update
+from ray_rl.backends import Array, Backend
+from ray_rl.modules.parts.rl_module import Outputs
+from ray_rl.modules.spaces.masks import ILLEGAL
+
+_H_SLOPE = 1e-3
+_TINY = 1e-20
+
+
+def critic_loss(update: Update, values: list[Array], next_value: Array, *, huber: float = 0.0) -> dict[str, Array]:
+    """`Σ_i ½ (Q_i(s, a) - (r + γ next_value))²`, where `values` has each critic's Q of the stored actions.
+
+    Returns "critic_loss", "mean_q", "mean_td_error" and "td_error".
+    """
+    target = update.target(next_value)
+    errors = [(q - target) * update.valid for q in values]
+    size = sum(update.ops.abs(error) for error in errors) / len(errors)
+    return {
+        "critic_loss": sum(update.td_loss(error, huber=huber) for error in errors),
+        "mean_q": update.mean(values[0]),
+        "mean_td_error": update.mean(size),
+        "td_error": size,
+    }
+
+
+def q_values(ops: Backend, outputs: Outputs, *, dueling: bool) -> Array:
+    """Q for each action; 0 for an illegal one. Duelling, `Q = V + A - mean(A)` (Wang et al. 2016).
+
+    A distributional actor has no "vf_preds", because it has already duelled on its logits.
+    """
+    legal = ops.to_float(outputs["action_dist_inputs"] > ILLEGAL)
+    q = outputs["action_dist_inputs"] * legal
+    if not dueling or "vf_preds" not in outputs:
+        return q
+    mean_advantage = ops.sum(q, -1) / ops.sum(legal, -1)
+    return q + (outputs["vf_preds"] - mean_advantage)[..., None] * legal
+
+
+def projected(ops: Backend, probabilities: Array, returns: Array, low: float, high: float) -> Array:
+    """The projection Φ of Bellemare et al. 2017, equation 7, onto evenly spaced atoms from `low` to `high`.
+
+    Each of the `returns`, `[..., atoms]`, shares its probability between its two neighbours among them.
+    """
+    atoms, spacing = np.linspace(low, high, returns.shape[-1], retstep=True)
+    distances = ops.abs(ops.clip(returns, low, high)[..., None] - ops.asarray(atoms))  # [..., return, atom]
+    shares = ops.relu(1.0 - distances / float(spacing))
+    return ops.sum(probabilities[..., None] * shares, -2)
+
+
+def divergence(ops: Backend, probabilities: Array, other_logp: Array) -> Array:
+    """`KL(p ‖ q) = Σ p (log p - log q)`, over the last axis."""
+    return ops.sum(probabilities * (ops.log(probabilities + _TINY) - other_logp), -1)
+
+
+def squash(ops: Backend, x: Array) -> Array:
+    """`h(x) = sign(x) (√(|x| + 1) - 1) + εx` (Pohlen et al. 2018)."""
+    return x / (ops.sqrt(ops.abs(x) + 1.0) + 1.0) + _H_SLOPE * x
+
+
+def unsquash(ops: Backend, y: Array) -> Array:
+    """The inverse of `squash`, in a form that keeps its precision in float32."""
+    c = ops.abs(y) + (1 + _H_SLOPE)
+    root = 2.0 * c / (1.0 + ops.sqrt(1.0 + 4 * _H_SLOPE * c))
+    return y / (1.0 / (root + 1.0) + _H_SLOPE)

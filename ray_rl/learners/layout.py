@@ -1,0 +1,39 @@
+"""Weights as one flat vector for each part, so that an optimiser's step is a few large operations."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from ray_rl.backends.base import Array, Backend
+from ray_rl.core.weights import RUNNING, part_of
+
+Flat = dict[str, Array]  # by part
+
+
+class FlatLayout:
+    """Packs arrays, which are named by path, and unpacks them again. Running statistics have a vector of their own."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray], parts: Iterable[str], *, has_critic: bool) -> None:
+        self._shapes: dict[str, dict[str, tuple[int, ...]]] = {part: {} for part in parts}
+        for path, array in arrays.items():
+            part = RUNNING if RUNNING in path.split("/") else part_of(path, has_critic=has_critic)
+            self._shapes.setdefault(part, {})[path] = array.shape
+        self._sizes = {part: [math.prod(shape) for shape in shapes.values()] for part, shapes in self._shapes.items()}
+        self.shapes = {path: shape for shapes in self._shapes.values() for path, shape in shapes.items()}
+        self.size = sum(map(sum, self._sizes.values()))
+
+    def pack(self, arrays: Mapping[str, np.ndarray], parts: Iterable[str] | None = None) -> dict[str, np.ndarray]:
+        """The vectors of these parts, or of all."""
+        return {
+            part: np.concatenate([arrays[path].ravel() for path in self._shapes[part]], dtype=np.float32)
+            for part in (self._shapes if parts is None else parts)
+        }
+
+    def unpack(self, ops: Backend, flat: Flat) -> dict[str, Array]:
+        arrays = {}
+        for part, vector in flat.items():
+            pieces = ops.split(vector, self._sizes[part])
+            for (path, shape), piece in zip(self._shapes[part].items(), pieces, strict=True):
+                arrays[path] = piece if len(shape) == 1 else ops.reshape(piece, shape)
+        return arrays

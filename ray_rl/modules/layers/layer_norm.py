@@ -1,0 +1,20 @@
+"""Layer normalisation (Ba et al. 2016)."""
+
+import numpy as np
+
+from ray_rl.backends import Array, Backend
+from ray_rl.core import Tree
+
+_EPSILON = 1e-5
+
+
+def layer_norm_weights(size: int) -> Tree:
+    return {"scale": np.ones(size, np.float32), "shift": np.zeros(size, np.float32)}
+
+
+def layer_norm(ops: Backend, weights: Tree, x: Array) -> Array:
+    """`y = scale (x - μ) / σ + shift`, where μ and σ are those of the last axis."""
+    size = x.shape[-1]
+    centred = x - (ops.sum(x, -1) / size)[..., None]
+    variance = ops.sum(centred * centred, -1) / size
+    return centred / ops.sqrt(variance + _EPSILON)[..., None] * weights["scale"] + weights["shift"]

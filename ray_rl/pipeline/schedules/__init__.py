@@ -1,0 +1,1 @@
+"""When env runners sample: in turn with the learner, or while it learns."""

@@ -1,0 +1,1 @@
+"""Where steps come from: envs, or a dataset."""

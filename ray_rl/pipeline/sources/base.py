@@ -1,0 +1,20 @@
+"""The interface of a source."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from ray_rl.pipeline.crew import Crew, Loop
+from ray_rl.pipeline.iteration import IterationLength
+from ray_rl.pipeline.stores.base import TrainingStep
+from ray_rl.storage.datasets import Dataset
+
+
+class Source(ABC):
+    steps_envs: ClassVar[bool]
+
+    def open_dataset(self) -> Dataset | None:
+        return None
+
+    @abstractmethod
+    def start(self, crew: Crew, step: TrainingStep, least: IterationLength) -> Loop:
+        """The loop that feeds `step`, in iterations of at `least` this length."""

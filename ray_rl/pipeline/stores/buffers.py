@@ -1,0 +1,79 @@
+"""From a run's settings and networks to the shape of each policy's replay."""
+
+import numpy as np
+
+from ray_rl.config.algorithm import ReplaySettings
+from ray_rl.config.needs import MEMORY
+from ray_rl.core import tree
+from ray_rl.core.errors import ConfigError
+from ray_rl.core.fragment import replay_state_interval
+from ray_rl.env_runners.datasets.episode_stream import DatasetSpec
+from ray_rl.learners.spec import LearnerSpec
+from ray_rl.learners.worker import BlankStep
+from ray_rl.replay.buffer import BufferSpec
+from ray_rl.replay.ring import blank_row
+
+
+def buffer_spec(
+    settings: ReplaySettings,
+    learner: LearnerSpec,
+    blank: BlankStep,
+    *,
+    envs: int = 1,
+    shards: int = 0,
+    agents: int = 1,
+    dataset: DatasetSpec | None = None,
+) -> BufferSpec:
+    """`envs` counts those of all the runners, `shards` the actors that hold the replay, and `agents` those that act at
+    once in an env. The replay of a `dataset` has room for all of it.
+    """
+    module_spec = learner.module_spec
+    recurrent = bool(tree.leaves(blank.state))
+    length = module_spec.sequence_length if recurrent else 1
+    if not recurrent and module_spec.model.use_lstm is not False:  # a user's module is only known once it is built
+        for name in settings.given("burn_in_len", "zero_init_states"):
+            raise MEMORY.refusal(name)
+    if dataset and recurrent and not settings.zero_init_states:
+        raise ConfigError(
+            "a dataset has no recurrent states for replayed sequences to start from. Set zero_init_states, and "
+            "burn_in_len to build a state up before each.",
+            "zero_init_states",
+        )
+    if settings.train_batch_size < length:
+        raise ConfigError(
+            f"train_batch_size ({settings.train_batch_size}) is less than model.max_seq_len ({length}).",
+            "train_batch_size",
+        )
+    if shards > max(settings.num_env_runners, 1):
+        raise ConfigError(
+            f"num_replay_buffer_shards is {shards}, but each needs one of the {settings.num_env_runners} env runners.",
+            "num_replay_buffer_shards",
+        )
+    if settings.buffer_size < settings.train_batch_size:
+        raise ConfigError(
+            f"buffer_size ({settings.buffer_size}) is less than train_batch_size ({settings.train_batch_size}).",
+            "buffer_size",
+        )
+    actions = module_spec.actions
+    n_step = settings.n_step
+    spec = BufferSpec(
+        blank=blank_row(module_spec.zero_inputs(), blank.state, np.zeros(actions.shape, actions.dtype), blank.extra),
+        capacity=dataset.steps + len(dataset.split.learned) if dataset else settings.buffer_size,
+        width=settings.train_batch_size // length,
+        length=length,
+        state_interval=replay_state_interval(blank.state, length),
+        burn_in=settings.burn_in_len if recurrent else 0,
+        n_step=n_step[1] if isinstance(n_step, list) else n_step,
+        least_n_step=n_step[0] if isinstance(n_step, list) else None,
+        gamma=settings.gamma,
+        alpha=settings.prioritized_replay_alpha if settings.prioritized_replay else 0.0,
+        epsilon=settings.prioritized_replay_eps,
+        compress=settings.compress_observations,
+        agents=agents,
+        relabellers=tuple(member.relabel for member in learner.assemble().having("relabel")),
+    )
+    if dataset and dataset.steps < spec.window:
+        raise ConfigError(f"the dataset has {dataset.steps} steps, and one sequence needs {spec.window}.", "input")
+    if not dataset and spec.capacity < envs * spec.window:
+        raise spec.too_small(f"{envs} envs")
+    return spec
