@@ -1,6 +1,7 @@
 """A setting that would have no effect is refused, unless a stored run already had it."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,29 @@ def test_a_stored_run_resumes_with_a_setting_that_a_new_one_is_refused(trainer):
         file.write_text(json.dumps(document))
     with ray_rl.Trainer({"run_dir": "run"}, resume=True) as resumed:
         assert resumed.train()["training_iteration"] == 2
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "had", "refusal"),
+    [
+        ("PPO", {"gym_env_vectorize_mode": "async"}, "gym_env_vectorize_mode would have no effect"),
+        ("APEX_DDPG", {"num_env_runners": 1, "exploration_spread": 3}, "exploration_spread would have no effect"),
+        ("SAC", {"checkpoint": "source", "initial_alpha": 0.1}, "initial_alpha would have no effect"),
+        ("PPO", {"env_wrappers": ["gymnasium.wrappers:NormalizeObservation"]}, "statistics stay inside each env"),
+    ],
+)
+def test_a_run_that_has_no_checkpoint_yet_resumes_with_what_it_had(trainer, algorithm, had, refusal):
+    with trainer("Pendulum-v1", algorithm=algorithm, run_dir="run") as run:
+        run.save("source")
+    shutil.rmtree("run/checkpoints", ignore_errors=True)
+    with pytest.raises(ray_rl.ConfigError, match=refusal):
+        ray_rl.Trainer({"run_dir": "run"} | had, resume=True)
+    document = json.loads(Path("run/run.json").read_text())
+    document["settings"] |= had
+    Path("run/run.json").write_text(json.dumps(document))
+    for iteration in (1, 2):
+        with ray_rl.Trainer({"run_dir": "run"}, resume=True) as resumed:
+            assert resumed.train()["training_iteration"] == iteration
 
 
 @pytest.mark.parametrize(
