@@ -17,7 +17,6 @@ TOKENIZER_ONLY = (
     "conv_activation",
     "max_image_size",
 )
-CRITIC_ONLY = ("critic_hiddens", "critic_activation", "fusionnet_hiddens", "fusionnet_activation")
 _SIZES = TypeAdapter(tuple[Size, Size])
 SEQUENCE_LENGTH = 16
 

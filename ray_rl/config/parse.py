@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from ray_rl.config.needs import idle_switches, never, unmet
+from ray_rl.config.needs import never, unmet
 from ray_rl.config.problems import SECTIONS, missing_setting, unknown_setting, wrong_value
 from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.config.sweeps import Path, without
@@ -21,11 +21,6 @@ STAND_IN = "?"  # takes the place of a required setting that is missing, so that
 _MEANT = re.compile(r"(?:Did you mean|Here it is) '(?:model\.)?(\w+)'")
 _SCHEDULED_EVALUATION = never("an evaluation_interval")
 _SCHEDULED_PLAY = never("an evaluation_interval", "only evaluation plays")
-_SWITCHES = {
-    "use_huber": ("huber_threshold",),
-    "noisy": ("sigma0",),
-    "smooth_target_policy": ("target_noise", "target_noise_clip"),
-}
 
 
 def parse(config: Mapping[str, Any], schema: type[A], *, aliases: Collection[str] = ()) -> A:
@@ -58,11 +53,6 @@ def _with_defaults(settings: A, names: Sequence[str | None]) -> A:
 
 
 def _conflicts(settings: Settings, aliases: Collection[str]) -> Iterator[ConfigError]:
-    for switch, names in _SWITCHES.items():
-        if not getattr(settings, switch, True) and switch not in settings.model_fields_set:
-            yield from (
-                ConfigError(f"{name} would have no effect without {switch}.", name) for name in settings.given(*names)
-            )
     if settings.self_play and (settings.given("multiagent") or "multiagent" in settings.evaluation_config):
         yield ConfigError("self_play chooses the policies and their seats, so leave out multiagent.", "multiagent")
     if settings.self_play and settings.given("evaluation_duration_unit"):
@@ -91,15 +81,6 @@ def _recording_conflicts(training: Settings, evaluation: RunnerSettings) -> Iter
             f"{training.evaluation_duration} episodes (evaluation_duration).",
             "record_episodes",
         )
-
-
-def idle_in(schema: type[Settings], inherited: dict[str, Any], changes: Mapping[str, Any]) -> set[str]:
-    idle = idle_switches(schema, inherited, changes)
-    for switch, names in _SWITCHES.items():
-        changed = any(name in changes and changes[name] != inherited.get(name) for name in names)
-        if changed and not inherited.get(switch) and switch not in changes:
-            idle.add(switch)
-    return idle
 
 
 def evaluation_settings(settings: Settings, aliases: Collection[str] = ()) -> RunnerSettings:

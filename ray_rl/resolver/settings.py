@@ -8,7 +8,7 @@ from ray_rl.algorithms import ALGORITHMS, find_algorithm
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.config import code, stored
 from ray_rl.config.loggers import by_name
-from ray_rl.config.parse import idle_in
+from ray_rl.config.needs import idle_switches
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.resolver.trust import Trust, check_places, filled, with_code_held_back
@@ -42,7 +42,7 @@ def resolve(
     config = filled(tree.merge(decoded, changes), trust)
     check_places(translate(config).settings, changes, trust, held)  # translated, so that no alias hides one
     if "algorithm" in config:
-        for switch in idle_in(find_algorithm(config["algorithm"]).settings_type, kept, changes):
+        for switch in idle_switches(find_algorithm(config["algorithm"]).settings_type, kept, changes):
             config.pop(switch, None)
     return config
 
@@ -70,11 +70,12 @@ def _carried_over(settings: dict[str, Any], algorithm: type[Algorithm]) -> dict[
     before = ALGORITHMS.get(str(settings["algorithm"]), algorithm)
     dropped = set()
     if before.settings_type is not algorithm.settings_type:
-        defaults = {f.alias or name: f.default for name, f in before.settings_type.model_fields.items()}
+        defaults = {field.alias or name: field.default for name, field in before.settings_type.model_fields.items()}
         dropped = {name for name, value in settings.items() if value == defaults.get(name)}
         if _target_clock(before) is not _target_clock(algorithm):
             dropped.add("target_network_update_freq")
-    return {name: value for name, value in settings.items() if name in {*algorithm.settings_type.names()} - dropped}
+    kept = set(algorithm.settings_type.names()) - dropped
+    return {name: value for name, value in settings.items() if name in kept}
 
 
 def _target_clock(algorithm: type[Algorithm]) -> Any:
@@ -83,7 +84,8 @@ def _target_clock(algorithm: type[Algorithm]) -> Any:
 
 
 def _for_new_envs(settings: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    pool, pool_changes = settings["evaluation_config"], changes.get("evaluation_config") or {}
+    pool = settings["evaluation_config"]
+    pool_changes = changes.get("evaluation_config") or {}
     training = _for_new_env(settings, settings["env"], changes, "")
     if "env" not in pool and "env" in changes:  # evaluation follows training to the new env
         pool_changes = {"env": changes["env"], **pool_changes}

@@ -6,8 +6,8 @@ from typing import Any
 
 from ray_rl.config.algorithm import COMMON, PER_POLICY
 from ray_rl.config.multiagent import SOURCE_KEYS, SPACE_KEYS
-from ray_rl.config.needs import no_effect
-from ray_rl.config.parse import idle_in, parse
+from ray_rl.config.needs import idle_switches, no_effect
+from ray_rl.config.parse import parse
 from ray_rl.config.self_play import MAIN, OPPONENT_FORMS
 from ray_rl.config.settings import Settings
 from ray_rl.core import tree
@@ -100,7 +100,7 @@ def _check_keys(schema: type[Settings], entry: Entry, place: str, *, idle: bool)
 def _inherited(settings: Settings, changes: Entry) -> dict[str, Any]:
     """The run's settings, without those that were written for a module or a core that `changes` replace."""
     inherited = settings.as_dict()
-    for switch in idle_in(type(settings), inherited, changes):
+    for switch in idle_switches(type(settings), inherited, changes):
         inherited.pop(switch, None)
     if "rl_module" in changes:
         inherited["model"] = {}
