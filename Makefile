@@ -49,7 +49,7 @@ demo: install
 	$(RUN) $(BIN)/ray-rl train examples/cartpole.yaml evaluation_parallel_to_training=true
 
 test: install-dev
-	$(RUN) $(BIN)/pytest -q --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(RUN) $(BIN)/pytest -q --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 40
 
 test-fast: install-dev
 	$(RUN) $(BIN)/pytest -q --numprocesses 2 --dist loadfile -m 'not slow'

@@ -14,14 +14,15 @@ from tests.video.test_window import screen, windows  # noqa: F401
 pytestmark = pytest.mark.slow
 
 
-def start(name, *arguments):
-    command = [sys.executable, ROOT / "examples" / name, *arguments]
+def start(name, *arguments, dashboard=False):
+    launcher = [] if dashboard else ["-m", "tests.cluster.without_dashboard"]
+    command = [sys.executable, *launcher, ROOT / "examples" / name, *arguments]
     env = os.environ | {"RLLIB_TEST_NO_TF_IMPORT": "1"}  # as in a plain install; each actor would take seconds over it
     return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
 def test_an_rllib_users_space_invaders_script_trains_shows_records_and_stops(screen):  # noqa: F811
-    with start("space_invaders_tune.py", "--max-cycles", "60", "--render") as script:
+    with start("space_invaders_tune.py", "--max-cycles", "60", "--render", dashboard=True) as script:
         try:
             lines, shown = [], False
             for line in script.stdout:

@@ -4,12 +4,14 @@ from urllib.parse import unquote
 
 import gymnasium as gym
 import pytest
+import ray
 
 import ray_rl
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.report.page import report
 from ray_rl.storage import checkpoint
 from tests.conftest import small
+from tests.datasets import recorded
 from tests.helpers import (
     arrays_of,
     assert_close,
@@ -23,7 +25,7 @@ from tests.helpers import (
 )
 from tests.multi_agent_envs import Turns
 from tests.report.test_page import data_of
-from tests.scripted import Counter, events
+from tests.scripted import Counter, Target, events
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_started")]
 
@@ -221,16 +223,30 @@ def test_a_trial_does_not_take_over_the_folder_of_another(tmp_path):
     assert metrics_of(tmp_path / "runs/only") == before
 
 
-def test_every_algorithm_runs_in_exactly_its_declared_resources_with_every_actor_in_its_group():
+# An algorithm for each way in which a trial's actors work together.
+SHAPES = ("PPO", "IMPALA", "SAC", "APEX_DQN", "MARWIL")
+BUNDLES = {"SAC": 4, "APEX_DDPG": 4, "APEX_DQN": 5, "BC": 2}  # the others have 3
+
+
+def trial_settings(algorithm):
+    """One env runner or a dataset, one evaluation runner, and for some a learner actor."""
+    env = Target if algorithm in ("SAC", "CrossQ", "DDPG", "TD3", "APEX_DDPG") else Counter
+    config = small({"algorithm": algorithm, "env": env})
+    config |= {"local_mode": False, "num_env_runners": 1, "evaluation_interval": 1}
+    config["num_learners"] = int(algorithm in ("SAC", "APEX_DQN", "MARWIL"))
+    if algorithm in ("A2C", "IMPALA"):
+        config["min_sample_timesteps_per_iteration"] = 64
+    if algorithm in ("BC", "MARWIL"):
+        config |= {"input": os.path.relpath(recorded(Counter())), "num_env_runners": 0}
+    return config
+
+
+def test_a_trial_runs_in_exactly_its_declared_resources_with_every_actor_in_its_group():
     script = """
         import json, os, ray, ray_rl
         from ray import tune
-        from ray_rl.algorithms import ALGORITHMS
         from tests.cluster.nodes import cluster
-        from tests.conftest import small
-        from tests.datasets import recorded
-        from tests.training.loops.test_replay import Dial
-        from tests.scripted import Counter
+        from tests.test_tune import SHAPES, trial_settings
 
         class Census(ray_rl.Callbacks):
             def on_train_result(self, result):
@@ -239,13 +255,8 @@ def test_every_algorithm_runs_in_exactly_its_declared_resources_with_every_actor
                 result["census"] = [len(alive), group.bundle_count]
 
         experiments = []
-        for name in ALGORITHMS:
-            env = Counter if "DQN" in name or name == "R2D2" else Dial
-            config = small({"algorithm": name, "env": env, "callbacks": Census})
-            config |= {"local_mode": False, "num_env_runners": 1, "evaluation_interval": 1}
-            config["num_learners"] = int(name in ("SAC", "APEX_DQN", "MARWIL"))
-            if name in ("BC", "MARWIL"):
-                config |= {"env": Counter, "input": os.path.relpath(recorded(Counter())), "num_env_runners": 0}
+        for name in SHAPES:
+            config = trial_settings(name) | {"callbacks": Census}
             config["evaluation_config"] = {"custom_resources_per_env_runner": {"camera": 1}}
             trainable = ray_rl.trainable(name)
             options = {"config": config, "stop": {"training_iteration": 1}, "storage_path": os.getcwd()}
@@ -255,10 +266,26 @@ def test_every_algorithm_runs_in_exactly_its_declared_resources_with_every_actor
             trials = tune.run_experiments(experiments, verbose=0)
         print(json.dumps({trial.config["algorithm"]: trial.last_result["census"] for trial in trials}))
     """
-    census = last_json(python(script))
-    bundles = {"SAC": 4, "APEX_DDPG": 4, "APEX_DQN": 5, "BC": 2}
-    assert {name: count for name, (_, count) in census.items()} == {name: bundles.get(name, 3) for name in ALGORITHMS}
-    assert all(actors == count for actors, count in census.values())
+    assert last_json(python(script)) == {name: [BUNDLES.get(name, 3)] * 2 for name in SHAPES}
+
+
+@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name not in SHAPES])
+def test_every_other_algorithms_trial_starts_one_actor_for_each_bundle_after_its_own(algorithm, tmp_path, monkeypatch):
+    def actors():
+        return {name for name, actor in ray._private.state.actors().items() if actor["State"] == "ALIVE"}
+
+    trainable, config = ray_rl.trainable(algorithm), trial_settings(algorithm)
+    with monkeypatch.context() as large:
+        large.setattr("ray.cluster_resources", lambda: {"CPU": 8.0})
+        bundles = trainable.default_resource_request(config).bundles
+    monkeypatch.setenv("TUNE_ORIG_WORKING_DIR", str(tmp_path))
+    before = actors()
+    trial = trainable(config | {"run_dir": "runs"})
+    try:
+        assert trial.train()["evaluation"]["weights_iteration"] == 1
+        assert 1 + len(actors() - before) == len(bundles) == BUNDLES.get(algorithm, 3)
+    finally:
+        trial.stop()
 
 
 def test_a_learner_actor_has_the_gpu_in_its_own_bundle(monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ray_rl.cli import app
-from ray_rl.config import files
+from ray_rl.resolver import settings_file
 from ray_rl.storage import checkpoint
 from tests.conftest import ROOT
 from tests.helpers import events_closed, eventually, metrics_of, painted_steps, running
@@ -131,15 +131,15 @@ def test_a_terminal_gets_a_live_display():
 @pytest.mark.slow
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda path: path.name)
 def test_every_example_runs(example, monkeypatch):
-    if "input" in files.read(example).values:
+    if "input" in settings_file.read(example).values:
         monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("datasets").resolve()))
         subprocess.run([sys.executable, ROOT / "examples" / "controllers.py"], check=True, timeout=120)
     brief = ["train_batch_size=256", "evaluation_max_episode_steps=20", "stop.training_iteration=1", "run_dir=run"]
     brief.append("min_sample_timesteps_per_iteration=1024")  # past the warm-up
-    brief += ["minibatch_size=256"] * ("minibatch_size" in files.read(example).values)
+    brief += ["minibatch_size=256"] * ("minibatch_size" in settings_file.read(example).values)
     done = invoke("train", str(example), *brief, "--local")
     assert done.exit_code == 0, done.output
-    assert checkpoint.read("run").settings["env"] == files.read(example).values["env"]
+    assert checkpoint.read("run").settings["env"] == settings_file.read(example).values["env"]
 
 
 def test_train_ends_by_naming_the_page_and_the_video_with_the_best_score():

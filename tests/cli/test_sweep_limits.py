@@ -9,6 +9,7 @@ import pytest
 from ray_rl import ConfigError
 from ray_rl.cli.runs import runs_of, with_seeds
 from ray_rl.config import files
+from ray_rl.resolver import settings_file
 from tests.cli.test_commands import invoke
 from tests.conftest import ROOT
 
@@ -19,7 +20,7 @@ AXIS = f"{{grid_search: {list(range(1, 101))}}}"
 
 def file_with(text):
     Path("a.yaml").write_text(text)
-    return files.read(Path("a.yaml"))
+    return settings_file.read(Path("a.yaml"))
 
 
 @pytest.mark.slow
@@ -28,12 +29,12 @@ def test_ten_thousand_points_with_a_large_env_config_are_refused_in_a_second():
     script = f"""if True:
         import pathlib, signal, time
         from ray_rl.cli import runs
-        from ray_rl.config import files
+        from ray_rl.resolver import settings_file
         from ray_rl.training import check
         signal.alarm(10)
         began = time.process_time()
         try:
-            runs.runs_of(files.read(pathlib.Path({str(Path("a.yaml").absolute())!r})), {{}})
+            runs.runs_of(settings_file.read(pathlib.Path({str(Path("a.yaml").absolute())!r})), {{}})
         except ValueError as error:
             print(time.process_time() - began, error)
     """

@@ -3,6 +3,8 @@
 import os
 from contextlib import contextmanager
 
+from ray_rl.cluster import private
+
 
 @contextmanager
 def cluster(**head):
@@ -11,7 +13,8 @@ def cluster(**head):
     import ray
     from ray.cluster_utils import Cluster
 
-    nodes = Cluster(initialize_head=True, head_node_args={"include_dashboard": False, **head})
+    with private.for_one_machine():  # without the dashboard's server and the autoscaler, which take seconds to start
+        nodes = Cluster(initialize_head=True, head_node_args={"include_dashboard": False, **head})
     try:
         os.environ["RAY_ADDRESS"] = nodes.address
         yield nodes

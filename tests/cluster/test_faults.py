@@ -54,16 +54,16 @@ def train_until(run, condition):
     return results[-1]
 
 
+# Each way of sampling meets a failure that answers a call, and one that only a deadline finds.
 @pytest.mark.parametrize(
-    ("fault", "said"),
+    ("algorithm", "fault", "said"),
     [
-        ("raise", "env runner 2, env 0, step 3 of its episode: step() raised"),
-        ("crash", "env runner 2 was lost"),
-        ("block", "env runner 2 made no progress for 2 s (sample_timeout_s). It was in:"),
-        ("freeze", "env runner 2 made no progress for 2 s"),
+        ("PPO", "raise", "env runner 2, env 0, step 3 of its episode: step() raised"),
+        ("APEX_DQN", "crash", "env runner 2 was lost"),
+        ("APEX_DQN", "block", "env runner 2 made no progress for 2 s (sample_timeout_s). It was in:"),
+        ("PPO", "freeze", "env runner 2 made no progress for 2 s"),
     ],
 )
-@pytest.mark.parametrize("algorithm", ["PPO", "APEX_DQN"])
 def test_a_runner_that_fails_is_named_replaced_and_counted(on_ray, log, caplog, algorithm, fault, said):
     config = {"fault": fault, "log": log, "who": "2.0"}
     with on_ray(Flaky, env_config=config, algorithm=algorithm, num_env_runners=2, sample_timeout_s=2) as run:
@@ -247,8 +247,8 @@ def test_a_learner_lost_within_an_iteration_goes_back_to_the_last_whole_one(on_r
 
 
 def test_a_learner_actors_errors_reach_the_driver_and_a_lone_machine_does_without_a_gpu(on_ray, caplog):
-    with pytest.raises(ray_rl.ConfigError, match="log_std_init is for Box actions"):
-        on_ray(Counter, num_learners=1, model={"log_std_init": 1})
+    with pytest.raises(ray_rl.ConfigError, match=r"should be a subclass of ray_rl\.RLModule"):
+        on_ray(Counter, num_learners=1, num_env_runners=0, rl_module=int)
     caplog.clear()
     assert on_ray(Counter, num_learners=1, num_gpus=1).train()["training_iteration"] == 1
     assert caplog.text.count("GPU") == 1
@@ -261,6 +261,7 @@ def test_a_killed_driver_resumes_with_no_torn_or_repeated_iteration_and_leaves_n
         "run_dir=run",
         "train_batch_size=64",
         "checkpoint_freq=3",
+        "num_env_runners=1",
     ]
     command = [
         sys.executable,

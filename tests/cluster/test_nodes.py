@@ -169,6 +169,7 @@ def test_a_job_and_a_client_get_video_from_a_node_whose_disk_is_private(tmp_path
         trap 'kill $(jobs -p); wait' EXIT
         ray start --block --head --num-cpus=1 --temp-dir="$RAY_TMPDIR/j" >head.log 2>&1 &
         export RAY_ADDRESS=127.0.0.1:6379
+        until (: </dev/tcp/127.0.0.1/8265) 2>/dev/null; do sleep 0.2; done
         until ray job list --address=http://127.0.0.1:8265 >/dev/null 2>&1; do sleep 1; done
         unshare --mount bash -c 'mount -t tmpfs none private && mount -t tmpfs none project &&
             TMPDIR=$PWD/private exec ray start --block --address=$RAY_ADDRESS "$@"' \\

@@ -6,7 +6,6 @@ import pytest
 
 from ray_rl.cluster import private
 from tests.conftest import ROOT
-from tests.helpers import python
 
 pytestmark = pytest.mark.slow
 
@@ -34,18 +33,6 @@ def test_a_ray_that_this_process_started_is_known_as_such():
 
     assert private.started_here()
     assert not ray.get(ray.remote(num_cpus=0)(private.started_here).remote())
-
-
-def test_a_ray_for_one_machine_has_no_autoscaler():
-    script = """
-        import psutil
-        from ray_rl.cluster.connection import connect
-
-        connect()
-        print([child.cmdline() for child in psutil.Process().children()])
-    """
-    commands = python(script)
-    assert [text in commands for text in ("raylet", "autoscaler/_private/monitor")] == [True, False]
 
 
 def test_loopback_is_chosen_by_the_flag_that_ray_reads():

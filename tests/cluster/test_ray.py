@@ -20,7 +20,7 @@ def test_large_arrays_travel_beside_the_pickle_and_small_ones_inside():
     np.testing.assert_equal(unpack((data, beside)), sent)
 
 
-def test_ray_starts_by_itself_on_loopback_with_usage_statistics_off():
+def test_ray_starts_by_itself_on_loopback_with_no_usage_statistics_and_no_autoscaler():
     script = """
         import json, os, psutil, ray_rl
         with ray_rl.Trainer({"env": "CartPole-v1", "num_env_runners": 1, "train_batch_size": 64}) as trainer:
@@ -28,14 +28,17 @@ def test_ray_starts_by_itself_on_loopback_with_usage_statistics_off():
             import ray
             family = [psutil.Process(), *psutil.Process().children(recursive=True)]
             listening = {c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"}
+            commands = str([process.cmdline() for process in family])
+            started = [text in commands for text in ("raylet", "autoscaler/_private/monitor")]
             usage = ray.get(ray.remote(num_cpus=0)(lambda: os.environ["RAY_USAGE_STATS_ENABLED"]).remote())
-            print(json.dumps([sorted(listening), ray.nodes()[0]["NodeManagerAddress"], usage]))
+            print(json.dumps([sorted(listening), ray.nodes()[0]["NodeManagerAddress"], usage, started]))
     """
     env = {key: value for key, value in os.environ.items() if key != "RAY_USAGE_STATS_ENABLED"}
-    listening, address, usage = last_json(python(script, env=env))
+    listening, address, usage, started = last_json(python(script, env=env))
     assert listening
     assert {ip.removeprefix("::ffff:") for ip in listening} <= {"127.0.0.1", "::1"}
     assert (address, usage) == ("127.0.0.1", "0")
+    assert started == [True, False]
 
 
 def test_more_actors_than_cpus_share_them_and_say_so_once(trainer, ray_started, caplog):
@@ -71,15 +74,12 @@ def test_an_env_that_cannot_be_pickled_is_explained(trainer):
 def test_a_running_cluster_is_joined_and_evaluation_records_on_its_second_node():
     script = """
         import contextlib, json, os
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # loopback
         import ray_rl
-        from ray.cluster_utils import Cluster
+        from tests.cluster.nodes import cluster
         from tests.scripted import Counter, Stalls
 
-        cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
-        try:
-            second = cluster.add_node(num_cpus=2, resources={"camera": 1})
-            os.environ["RAY_ADDRESS"] = cluster.address
+        with cluster(num_cpus=1) as nodes:
+            second = nodes.add_node(num_cpus=2, resources={"camera": 1})
             config = {"env": Counter, "num_env_runners": 1, "train_batch_size": 64, "evaluation_interval": 1}
             config["evaluation_config"] = {"record_env": True, "custom_resources_per_env_runner": {"camera": 1}}
             with ray_rl.Trainer(config) as trainer:
@@ -93,11 +93,7 @@ def test_a_running_cluster_is_joined_and_evaluation_records_on_its_second_node()
                 config |= {"num_env_runners": 2, "num_learners": 1, "num_gpus": 1, "actor_start_timeout_s": 5}
                 ray_rl.Trainer(config | {"custom_resources_per_env_runner": {"absent": 1}})
             except ray_rl.RayRLError as error:
-                print(json.dumps([video, second.node_id, cluster.head_node.node_id, str(error)]))
-        finally:
-            import ray
-            ray.shutdown()
-            cluster.shutdown()
+                print(json.dumps([video, second.node_id, nodes.head_node.node_id, str(error)]))
     """
     video, second, head, refusal = last_json(python(script))
     assert video["node_id"] == second != head

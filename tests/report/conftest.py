@@ -12,7 +12,9 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
+    # The headless shell draws the same pages without a browser's own window, which costs a second for each tab.
+    chromium = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    if not chromium:
         pytest.skip("it needs Chromium")
     from playwright.sync_api import sync_playwright
 
@@ -84,7 +86,21 @@ class Store:
         return sorted(each.step for each in history)
 
 
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """MLflow takes seconds to make its tables, so each store begins as a copy of this file."""
+    path = tmp_path_factory.mktemp("mlflow") / "store.db"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.chdir(path.parent)
+        from mlflow import MlflowClient
+
+        MlflowClient(f"sqlite:///{path}").search_experiments()
+    return path
+
+
 @pytest.fixture
-def store(tmp_path, monkeypatch):
+def store(empty_store, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    shutil.copy(empty_store, tmp_path / "store.db")
     return Store(tmp_path / "store.db")

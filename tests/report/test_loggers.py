@@ -161,6 +161,6 @@ def test_a_checkpoint_does_not_choose_where_a_new_run_is_sent(trainer):
     stored = json.loads(manifest.read_text())
     stored["settings"]["loggers"] = {"mlflow": {"tracking_uri": "sqlite:///theirs.db"}}
     manifest.write_text(json.dumps(stored))
-    with pytest.raises(ConfigError, match=r"logs to 'sqlite:///theirs\.db'"):
+    with pytest.raises(ConfigError, match=r"someone else's: loggers.mlflow.tracking_uri \(sqlite:///theirs\.db\)"):
         trainer(Counter, checkpoint="saved")
     assert not (trainer(Counter, checkpoint="saved", loggers=[]).run_dir / "loggers").exists()

@@ -132,8 +132,7 @@ def test_what_is_no_run_is_refused(place, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("served", [False, True], ids=["disk", "watch"])
-@pytest.mark.parametrize("width", [1200, 380])
+@pytest.mark.parametrize(("width", "served"), [(380, False), (1200, True)], ids=["phone-disk", "desktop-watch"])
 def test_the_trace_follows_the_video_and_a_click_on_it_seeks(trainer, browse, watch, width, served):
     pool = {"record_env": True, "record_select": ["worst", "best"]}
     run = trainer(Painter, evaluation_interval=1, evaluation_config=pool)

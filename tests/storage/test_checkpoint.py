@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -11,15 +12,23 @@ import pytest
 import ray_rl
 from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.storage import checkpoint
+from tests.conftest import small
 from tests.helpers import arrays_of, assert_close, python
 from tests.scripted import Counter, CountingCore
 
 
+@pytest.fixture(scope="module")
+def trained_once(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    settings = {"env": "CartPole-v1", "model": {"use_lstm": True}, "observation_filter": "MeanStdFilter", "num_gpus": 1}
+    with ray_rl.Trainer(small(settings | {"run_dir": folder / "run"})) as run:
+        run.train()
+        return run.save(folder / "saved")
+
+
 @pytest.fixture
-def saved(trainer):
-    run = trainer("CartPole-v1", model={"use_lstm": True}, observation_filter="MeanStdFilter", num_gpus=1)
-    run.train()
-    return Path(run.save("saved"))
+def saved(trained_once):
+    return Path(shutil.copytree(trained_once, "saved")).absolute()
 
 
 def edit(folder, change):

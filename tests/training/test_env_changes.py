@@ -213,3 +213,22 @@ def test_the_hook_that_sets_a_run_up_does_not_undo_a_restored_curriculum(trainer
     assert again.call_envs("level") == [3] * 4
     again.train()
     assert again.call_envs("level") == [5] * 4
+
+
+def test_a_callbacks_key_with_a_slash_survives_a_resume_and_what_does_not_is_named(trainer, caplog):
+    class Tally(ray_rl.Callbacks):
+        def __init__(self):
+            self.counts = {"env_runners/x": 0, "50%2F": 0, "lock": threading.Lock()}
+            self.long = []
+
+        def on_train_result(self, result):
+            self.counts["env_runners/x"] += 1
+            self.counts["50%2F"] += 10
+            self.long += [0.0] * 20_000
+            result["tally"] = self.counts["env_runners/x"] + self.counts["50%2F"]
+
+    run = trainer(Levels, callbacks=Tally)
+    run.train()
+    run.train()
+    assert caplog.text.count("Tally.long (a list) has changed, but a resume will not bring it back") == 1
+    assert restored(trainer, run, callbacks=Tally).train()["tally"] == 33

@@ -76,6 +76,14 @@ def weights_after(trainer, **settings):
     return arrays_of(run.run_dir)
 
 
+@pytest.mark.parametrize(
+    ("framework", "local_mode"),
+    [
+        ("torch", True),
+        pytest.param("torch", False, marks=pytest.mark.slow),
+        ("tf", False),
+    ],
+)
 def test_one_seed_gives_equal_weights_with_evaluation_on_or_off_local_or_on_ray(trainer, framework, local_mode):
     plain = weights_after(trainer, framework=framework)
     evaluation = {"evaluation_interval": 1, "evaluation_config": {"explore": True}}
@@ -128,6 +136,7 @@ def test_a_loaded_policy_explores_only_when_asked_and_checks_what_it_is_given(tr
         ray_rl.load_policy(path, policy_id="other")
 
 
+@pytest.mark.usefixtures("without_xla")
 def test_a_gpu_request_on_a_lone_machine_without_one_warns_once(trainer, framework, caplog, monkeypatch):
     monkeypatch.setattr(f"ray_rl.backends.{framework}.ops.Ops.has_gpu", lambda self: False)
     assert trainer("CartPole-v1", framework=framework, num_gpus=1).train()["training_iteration"] == 1
