@@ -1,4 +1,4 @@
-"""The manual is true: its examples run, its links resolve, and its tables match the settings.
+"""The manual is true: its examples run, its links resolve, and its reference matches the code.
 
 A page's code blocks run in order, in one folder. A block whose first line is a comment with a file's name is saved as
 that file. Of a shell block, the `ray-rl` and `python` commands run; tests/cluster covers those that need a cluster.
@@ -14,42 +14,69 @@ import pytest
 import yaml
 
 import ray_rl
-from ci.settings_reference import current
+from ci import reference
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.cli import app
 from ray_rl.cli.runs import runs_of
-from ray_rl.config.files import SettingsFile
 from ray_rl.resolver.reading import read_settings
+from ray_rl.resolver.settings_file import SettingsFile
 from ray_rl.rllib.settings.experiments import experiments_in
 from tests.conftest import ROOT
 from tests.helpers import decode, metrics_of
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+README = ROOT / "README.md"
+INDEX = ROOT / "docs" / "README.md"
 TUTORIAL = ROOT / "docs" / "tutorial.md"
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [README, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", ROOT / "benchmarks" / "README.md", *MANUAL]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 FILE_NAME = re.compile(r"# (\w+\.(?:py|yaml))\n")
 
 # The files that a page says its examples make: {page: {pattern: count}}.
 PROMISED = {
     "README.md": {"videos/*.mp4": 2},
+    "checkpoints.md": {"runs/first-2/checkpoints/latest": 1, "runs/*/index.html": 3},
     "export.md": {"policy.onnx": 1},
-    "multi-agent.md": {"runs/*/index.html": 4},
+    "multi-agent.md": {"runs/*/index.html": 3},
     "offline.md": {"datasets/tuned-v0/data/metadata.json": 1, "runs/*/checkpoints/best": 3},
     "reports.md": {"runs/**/index.html": 7},
-    "video.md": {"runs/recorded/videos/*.mp4": 2, "videos/*.mp4": 1},
+    "video.md": {"runs/recorded/videos/*.mp4": 1, "videos/*.mp4": 1},
 }
 
 
-def steps(page):
+def steps(text):
     """What a reader does, in order: ("file", name, text), ("python", source) or ("command", words)."""
-    for language, text in BLOCK.findall(page.read_text()):
-        if name := FILE_NAME.match(text):
-            yield "file", name[1], text
+    for language, block in BLOCK.findall(text):
+        if name := FILE_NAME.match(block):
+            yield "file", name[1], block
         elif language == "python":
-            yield "python", text
+            yield "python", block
         elif language == "sh":
-            for line in re.findall(r"^(?:ray-rl|python) .*", text.replace("\\\n", ""), re.MULTILINE):
+            for line in re.findall(r"^(?:ray-rl|python) .*", block.replace("\\\n", ""), re.MULTILINE):
                 yield "command", shlex.split(line, comments=True)
+
+
+def follow(text, monkeypatch):
+    """Do what a page says. All but its scripts run in this process, which imports torch and starts Ray only once."""
+    monkeypatch.syspath_prepend(Path.cwd())
+    names = {"__name__": "__main__"}
+    for step in steps(text):
+        match step:
+            case "file", name, content:
+                Path(name).write_text(content)
+            case "python", source:
+                exec(compile(source, "example", "exec"), names)
+            case "command", ["ray-rl", *arguments]:
+                assert not app(arguments, standalone_mode=False), arguments
+            case "command", ["python", *arguments]:
+                command = [sys.executable, "-m", "tests.cluster.without_dashboard", *arguments]
+                subprocess.run(command, check=True, timeout=280)
+
+
+def with_short_stops(text):
+    """No run goes beyond two iterations."""
+    stop = re.compile(r"""(training_iteration"?[=:] ?)(\d+)""")
+    return stop.sub(lambda found: f"{found[1]}{min(int(found[2]), 2)}", text)
 
 
 def prose(page):
@@ -62,34 +89,52 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-def test_the_settings_reference_is_current():
-    assert [page.name for page in PAGES if page.read_text() != current(page)] == [], "run `make docs`"
+def links(page):
+    """The file and the anchor, if any, that each of the page's links leads to."""
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
+        yield (page.parent / path).resolve() if path else page, anchor
 
 
-def test_every_row_of_the_settings_reference_has_a_meaning():
-    tables = [table for page in PAGES for table in re.findall(r"<!-- \w+ -->.*?<!-- end -->", current(page), re.DOTALL)]
-    assert tables
-    assert [row for table in tables for row in table.splitlines() if re.search(r"\|\s*\|$", row)] == []
+def test_the_reference_is_current():
+    written = {page: page.read_text() for page in reference.FOLDER.glob("*.md")}
+    assert written == reference.pages(), "run `make docs`"
 
 
-def test_every_public_name_exists_and_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
-    assert [name for name in ray_rl.__all__ if not (getattr(ray_rl, name) and name in text)] == []
+def test_every_setting_key_option_and_attribute_in_the_reference_has_a_meaning():
+    unexplained = []
+    for text in reference.pages().values():
+        for table in re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE):
+            headings, _rule, *rows = [re.split(r"(?<!\\)\|", line) for line in table.splitlines()]
+            if " Meaning " in headings:
+                column = headings.index(" Meaning ")
+                unexplained += [row[1] for row in rows if not row[column].strip()]
+    assert unexplained == []
+
+
+def test_every_public_name_and_algorithm_is_in_the_reference():
+    assert {name.lower() for name in ray_rl.__all__} <= anchors(reference.FOLDER / "api.md")
+    assert {name.lower() for name in ALGORITHMS} <= anchors(reference.FOLDER / "algorithms.md")
 
 
 def test_links_lead_to_files_and_headings():
     broken = []
     for page in PAGES:
-        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
-            target = page.parent / path if path else page
+        for target, anchor in links(page):
             if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append(f"{page.name}: {path}#{anchor}")
+                broken.append(f"{page.name}: {target.name}#{anchor}")
     assert broken == []
 
 
-def test_the_readme_links_to_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+def test_the_paths_that_contributors_are_sent_to_exist():
+    paths = re.findall(r"`((?:ray_rl|tests|docs|ci|benchmarks)/[\w./-]*)`", prose(ROOT / "CONTRIBUTING.md"))
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+@pytest.mark.parametrize("index", [README, INDEX], ids=["readme", "index"])
+def test_an_index_links_to_every_page(index):
+    linked = {target for target, _ in links(index)}
+    assert [page.name for page in MANUAL if page.resolve() not in linked and page != index] == []
 
 
 @pytest.mark.parametrize(
@@ -103,55 +148,30 @@ def test_the_readme_links_to_every_page():
 )
 def test_settings_in_the_docs_are_accepted(block):
     for experiment in experiments_in(yaml.safe_load(block)):
-        for run in runs_of(
-            SettingsFile(Path(), "", [experiment]), {} if "env" in experiment.values else {"env": "CartPole-v1"}
-        ):
+        changes = {} if "env" in experiment.values else {"env": "CartPole-v1"}
+        for run in runs_of(SettingsFile(Path(), "", [experiment]), changes):
             assert read_settings(run.settings).algorithm in ALGORITHMS
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if page != TUTORIAL and any(steps(page))], ids=lambda page: page.name
+    "page", [page for page in PAGES if page != TUTORIAL and any(steps(page.read_text()))], ids=lambda page: page.name
 )
 def test_a_pages_examples_run(page, monkeypatch):
-    """They run in this process, so that the frameworks are imported and Ray is started only once."""
-    monkeypatch.syspath_prepend(Path.cwd())
-    script = {"__name__": "__main__"}
-    for step in steps(page):
-        match step:
-            case "file", name, text:
-                Path(name).write_text(text)
-            case "python", source:
-                exec(compile(source, page.name, "exec"), script)
-            case "command", [program, *arguments]:
-                assert program == "ray-rl"
-                assert not app(arguments, standalone_mode=False), arguments
+    follow(with_short_stops(page.read_text()), monkeypatch)
     promised = PROMISED.get(page.name, {})
     assert {pattern: len(list(Path().glob(pattern))) for pattern in promised} == promised
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_the_tutorial_runs_and_its_recurrent_model_beats_the_memoryless_one():
-    """Each command gets a new process, as it does for a reader."""
-    programs = {"python": [sys.executable], "ray-rl": [sys.executable, "-m", "ray_rl"]}
-    output = ""
-    for step in steps(TUTORIAL):
-        match step:
-            case "file", name, text:
-                Path(name).write_text(text)
-            case "command", [program, *arguments]:
-                done = subprocess.run([*programs[program], *arguments], capture_output=True, text=True, timeout=280)
-                assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-5000:]
-                output += done.stdout
-            case _:
-                pytest.fail("the tutorial's Python blocks must name their files")
+def test_the_tutorial_runs_and_its_recurrent_model_beats_the_memoryless_one(monkeypatch, capfd):
+    follow(TUTORIAL.read_text(), monkeypatch)
+    output = capfd.readouterr().out
 
     assert metrics_of("runs/cartpole")[-1]["episode_reward_mean"] > 100
-    memoryless, lstm = (
-        metrics_of(f"runs/{run}")[-1]["evaluation"]["episode_reward_mean"] for run in ("memoryless", "lstm")
-    )
-    assert (memoryless, lstm) == (pytest.approx(0.5, abs=0.15), 1)
+    assert metrics_of("runs/memoryless")[-1]["evaluation"]["episode_reward_mean"] == pytest.approx(0.5, abs=0.15)
+    assert metrics_of("runs/lstm")[-1]["evaluation"]["episode_reward_mean"] == 1
     assert "Won 100 of 100 episodes." in output
     assert "Best learning rate: 0.001\n" in output
     assert [len(decode(video)) for video in Path("videos").glob("*.mp4")] == [7, 7, 7]

@@ -1,0 +1,4 @@
+from ci.reference import pages
+
+for path, text in pages().items():
+    path.write_text(text, "utf-8")
