@@ -268,8 +268,7 @@ class Backend(ABC):
         step: UpdateStep,
         *,
         small: bool,
-        compilable: bool = False,
-        recordable: bool = False,
+        compilable: bool,
         reads: PythonState | None = None,
         one_thread: bool = False,
     ) -> UpdateLoop:
@@ -280,7 +279,7 @@ class Backend(ABC):
         """
         return UpdateLoop(self, step)
 
-    def inference(self, fn: Callable[..., Tree], *, compilable: bool = False, recordable: bool = False) -> Inference:
+    def inference(self, fn: Callable[..., Tree], *, compilable: bool) -> Inference:
         """The fastest way to call `fn` on one batch after another. A `compilable` one runs none of the user's code."""
         return Inference(self, fn)
 

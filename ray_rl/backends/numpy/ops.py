@@ -97,8 +97,8 @@ class NumpyBackend(Backend):
         # Dividing by `np.sqrt(n)` promotes to float64 in NumPy, but not in torch or TensorFlow.
         return tree.apply(lambda x: single_precision(x) if isinstance(x, np.ndarray) else x, arrays)
 
-    def inference(self, fn: Callable[..., Tree], *, compilable: bool = False, recordable: bool = False) -> Inference:
-        if compilable or recordable:
+    def inference(self, fn: Callable[..., Tree], *, compilable: bool) -> Inference:
+        if compilable:
             return CompiledInference(self, fn)
         return DirectInference(self, fn)
 

@@ -139,8 +139,7 @@ class Ops(Backend):
         step: UpdateStep,
         *,
         small: bool,
-        compilable: bool = False,
-        recordable: bool = False,
+        compilable: bool,
         reads: PythonState | None = None,
         one_thread: bool = False,
     ) -> UpdateLoop:

@@ -59,6 +59,3 @@ class CompiledInference(Inference):
         except NotCompilable as problem:
             logger.warning("torch %s acts uncompiled, which is slower: %s.", torch.__version__, problem)
             return None
-
-
-RecordedInference = CompiledInference

@@ -75,6 +75,3 @@ class CompiledLoop(UpdateLoop):
     def _give_up(self, key: Hashable, problem: NotCompilable) -> None:
         logger.warning("torch %s runs this update uncompiled, which is slower: %s.", torch.__version__, problem)
         self.programs[key] = None
-
-
-RecordedLoop = CompiledLoop

@@ -145,19 +145,18 @@ class Ops(Backend):
         step: UpdateStep,
         *,
         small: bool,
-        compilable: bool = False,
-        recordable: bool = False,
+        compilable: bool,
         reads: PythonState | None = None,
         one_thread: bool = False,
     ) -> UpdateLoop:
-        if not (compilable or recordable):
+        if not compilable:
             return UpdateLoop(self, step)
         if reads:
             return WatchedLoop(self, step, reads, one_thread=one_thread)
         return CompiledLoop(self, step, one_thread=one_thread)
 
-    def inference(self, fn: Callable[..., Tree], *, compilable: bool = False, recordable: bool = False) -> Inference:
-        return CompiledInference(self, fn, self.device) if compilable or recordable else Inference(self, fn)
+    def inference(self, fn: Callable[..., Tree], *, compilable: bool) -> Inference:
+        return CompiledInference(self, fn, self.device) if compilable else Inference(self, fn)
 
     @contextmanager
     def threads(self, count: int | None) -> Iterator[None]:
