@@ -47,10 +47,12 @@ class A2C(Algorithm):
 
     def loss(self, update: Update) -> dict[str, Array]:
         """`L = -A log π(a|s) + c_vf ½ (V(s) - V_target)² - c_entropy H(π)`, as a mean over the steps."""
-        batch, outputs = update.batch, update.policy.now
+        batch = update.batch
+        outputs = update.policy.now
         policy = update.actions.distribution(update.ops, outputs["action_dist_inputs"])
         error = outputs["vf_preds"] - batch["value_target"]
         policy_loss = -update.mean(policy.logp(batch["action"]) * batch["advantage"])
-        vf_loss, entropy = 0.5 * update.mean(error * error), update.mean(policy.entropy())
+        vf_loss = 0.5 * update.mean(error * error)
+        entropy = update.mean(policy.entropy())
         loss = policy_loss + self.settings.vf_loss_coeff * vf_loss - update.coefficients["entropy_coeff"] * entropy
         return {"total_loss": loss, "policy_loss": policy_loss, "vf_loss": vf_loss, "entropy": entropy}

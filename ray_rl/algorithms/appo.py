@@ -55,11 +55,11 @@ class APPO(PPO):
 
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
         """With a target network, the ratio is IMPACT's (Luo et al. 2020): `π / max(π_target, π_runner / cap)`."""
-        columns, steps = super().columns(fragment), fragment.steps
+        columns = super().columns(fragment)
+        steps = fragment.steps
         if self.settings.target_network_update_freq or self.settings.vtrace_clip_pg_rho_threshold:
-            columns["logp"] = np.maximum(
-                steps["current_logp"], steps["logp"] - math.log(self.settings.target_worker_clipping)
-            )
+            lowest = steps["logp"] - math.log(self.settings.target_worker_clipping)
+            columns["logp"] = np.maximum(steps["current_logp"], lowest)
         return columns
 
     def targets(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
@@ -81,4 +81,5 @@ class APPO(PPO):
         settings = self.settings
         assert settings.target_network_update_freq
         minibatches = math.ceil(settings.train_batch_size / settings.steps_in_a_minibatch)
-        return settings.target_network_update_freq * minibatches * (settings.num_epochs or 1), settings.tau
+        steps_in_a_batch = minibatches * (settings.num_epochs or 1)
+        return settings.target_network_update_freq * steps_in_a_batch, settings.tau

@@ -82,9 +82,12 @@ class DDPG(Algorithm):
         return ("actor",) if step % self.settings.policy_delay else ()
 
     def target_update(self) -> tuple[int, float]:
-        delay, tau = self.settings.policy_delay, self.settings.tau
+        delay = self.settings.policy_delay
+        tau = self.settings.tau
         rounds = max(round(self.settings.target_update_interval / delay), 1)
-        return rounds * delay, 1 - (1 - DEFAULT_TAU) ** rounds if tau is None else tau
+        if tau is None:
+            tau = 1 - (1 - DEFAULT_TAU) ** rounds
+        return rounds * delay, tau
 
     def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:
         if not self.settings.smooth_target_policy:
@@ -98,7 +101,8 @@ class DDPG(Algorithm):
         L_critic = Σ_i ½ (Q_i(s, a) - (r + γ min_j Q_target_j(s', μ_target(s') + noise)))²
         L_actor = -Q_1(s, μ(s)) + c max(|u| - 2, 0)²,    where μ(s) = tanh(u)
         """
-        ops, batch = update.ops, update.batch
+        ops = update.ops
+        batch = update.batch
         next_action = ops.tanh(update.target_policy.next["action_dist_inputs"])
         if self.settings.smooth_target_policy:
             next_action = ops.clip(next_action + batch["noise"], -1.0, 1.0)

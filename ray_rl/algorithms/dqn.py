@@ -110,15 +110,18 @@ class DQN(Algorithm):
         return ExplorationSpec(temperature=self.settings.temperature, parameter_noise=self.settings.parameter_noise)
 
     def fixed_settings(self, *, recurrent: bool) -> dict[str, Any]:
-        given = self.settings.use_h_function
-        return {"use_h_function": (recurrent and self.settings.num_atoms == 1) if given is None else given}
+        rescaled = self.settings.use_h_function
+        if rescaled is None:
+            rescaled = recurrent and self.settings.num_atoms == 1
+        return {"use_h_function": rescaled}
 
     def loss(self, update: Update) -> dict[str, Array]:
         """The TD error of Q-learning (Mnih et al. 2015), in its double form (van Hasselt et al. 2016, equation 4):
 
         L = huber(Q(s, a) - (r + γ Q_target(s', argmax_a' Q(s', a'))))
         """
-        ops, settings = update.ops, self.settings
+        ops = update.ops
+        settings = self.settings
         q = ops.take(q_values(ops, update.policy.now, dueling=settings.dueling), update.batch["action"])
         chooser = update.policy if settings.double_q else update.target_policy
         best = ops.argmax(chooser.next["action_dist_inputs"])

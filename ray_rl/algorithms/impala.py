@@ -27,6 +27,7 @@ class IMPALA(A2C):
 
     def targets(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
         """Section 4.2 of the paper: `A = min(ratio, cap) (r + γ v' - V(s))`, where `v` is the V-trace target."""
-        settings, ratio = self.settings, importance_ratios(steps)
+        settings = self.settings
+        ratio = importance_ratios(steps)
         advantage, target = vtrace_targets(steps, ratio, settings.gamma, settings.lambda_, settings.vtrace_clip)
         return np.minimum(ratio, np.float32(settings.vtrace_clip_pg_rho_threshold)) * advantage, target

@@ -50,11 +50,13 @@ class MARWIL(Algorithm):
         size = self.settings.advantage_scale
         if size is None:
             size = np.sqrt(np.square(batch["advantage"][batch["valid"]]).mean()) + np.float32(1e-8)
-        return {"weight": np.exp(np.minimum(self.settings.beta * batch["advantage"] / size, math.log(_LARGEST_WEIGHT)))}
+        log_weight = self.settings.beta * batch["advantage"] / size
+        return {"weight": np.exp(np.minimum(log_weight, math.log(_LARGEST_WEIGHT)))}
 
     def loss(self, update: Update) -> dict[str, Array]:
         """`L = -exp(β A / c) log π(a|s) + c_vf ½ (V(s) - V_target)²`, as a mean over the recorded steps."""
-        batch, outputs = update.batch, update.policy.now
+        batch = update.batch
+        outputs = update.policy.now
         policy = update.actions.distribution(update.ops, outputs["action_dist_inputs"])
         error = outputs["vf_preds"] - batch["value_target"]
         policy_loss = -update.mean(batch["weight"] * policy.logp(batch["action"]))

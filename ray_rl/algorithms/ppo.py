@@ -77,8 +77,13 @@ class PPO(Algorithm):
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
         steps = fragment.steps
         advantage, value_target = self.targets(steps)
-        sampled = {"action": steps["action"], "logp": steps["logp"], "action_dist_inputs": steps["action_dist_inputs"]}
-        return sampled | {"advantage": advantage, "value_target": value_target}
+        return {
+            "action": steps["action"],
+            "logp": steps["logp"],
+            "action_dist_inputs": steps["action_dist_inputs"],
+            "advantage": advantage,
+            "value_target": value_target,
+        }
 
     def targets(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
         """Generalised advantages, and the targets of the value function."""
@@ -101,8 +106,12 @@ class PPO(Algorithm):
         it along. Once a task is solved the advantages are noise, and that drift undoes the solution. The last term
         pulls back (as in Wang et al. 2019). Ratios within the clip have a KL below about ε² / 2, and so pay nothing.
         """
-        ops, actions, batch, mean = update.ops, update.actions, update.batch, update.mean
-        outputs, coefficients = update.policy.now, update.coefficients
+        ops = update.ops
+        actions = update.actions
+        batch = update.batch
+        mean = update.mean
+        outputs = update.policy.now
+        coefficients = update.coefficients
         policy = actions.distribution(ops, outputs["action_dist_inputs"])
 
         ratio = ops.exp((policy.logp(batch["action"]) - batch["logp"]) * update.valid)
@@ -134,8 +143,10 @@ class PPO(Algorithm):
 
     def value_loss(self, update: Update) -> Array:
         error = update.policy.now["vf_preds"] - update.batch["value_target"]
-        cap = self.settings.vf_clip_param
-        return update.mean(error * error if cap is None else update.ops.minimum(error * error, cap))
+        squared = error * error
+        if self.settings.vf_clip_param is not None:
+            squared = update.ops.minimum(squared, self.settings.vf_clip_param)
+        return update.mean(squared)
 
     def after_update(self, metrics: Metrics, values: Mapping[str, Any]) -> dict[str, Any]:
         """Schulman et al. 2017, section 4: raise or halve the penalty when the KL is too far off its target."""

@@ -43,10 +43,13 @@ def vtrace(
     The advantage, `δ[t] + γλ (v[t + 1] - V[t + 1])`, has no ratio of its own, since the policy's loss supplies one.
     With every ratio 1 it is the generalised advantage.
     """
-    td_error, trace = reward + gamma * next_value - value, gamma * lam * ~ends
+    td_error = reward + gamma * next_value - value
+    trace = gamma * lam * ~ends
     correction = discounted_sum(np.minimum(ratio, clip) * td_error, trace * np.minimum(ratio, 1.0))
     later = np.concatenate([correction[1:], np.zeros_like(correction[:1])])
-    return (td_error + trace * later).astype(np.float32), (value + correction).astype(np.float32)
+    advantage = td_error + trace * later
+    target = value + correction
+    return advantage.astype(np.float32), target.astype(np.float32)
 
 
 def generalised_targets(steps: Steps, gamma: float, lam: float) -> tuple[Array, Array]:
@@ -75,11 +78,15 @@ def n_step_returns(
     A sum stops at the end of its episode, and at the end of the array. `n` may be given for each lane.
     """
     ends = terminated | truncated
-    total, span, going, dead = reward.astype(np.float32), np.ones(reward.shape, np.int64), ~ends, terminated.copy()
+    total = reward.astype(np.float32)
+    span = np.ones(reward.shape, np.int64)
+    going = ~ends
+    dead = terminated.copy()
     for k in range(1, min(np.max(n), len(reward))):
         on = going[:-k] & (k < n)
         total[:-k] += on * gamma**k * reward[k:]
         span[:-k] += on
         dead[:-k] |= on & terminated[k:]
         going[:-k] &= ~ends[k:]
-    return total, (gamma**span * ~dead).astype(np.float32), span
+    discount = gamma**span * ~dead
+    return total, discount.astype(np.float32), span

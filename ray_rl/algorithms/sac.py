@@ -58,8 +58,10 @@ class SAC(Algorithm):
         }
 
     def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:
-        keys = ("noise", "next_noise") if isinstance(actions, BoxActions) else ()
-        return {key: actions.noise(rng, *batch["valid"].shape) for key in keys}
+        if not isinstance(actions, BoxActions):
+            return {}
+        shape = batch["valid"].shape
+        return {"noise": actions.noise(rng, *shape), "next_noise": actions.noise(rng, *shape)}
 
     def loss(self, update: Update) -> dict[str, Array]:
         """Haarnoja et al. 2018, with the soft value `V(s) = E_π[min_j Q_j(s, a)] + α H(π(·|s))`:
@@ -68,7 +70,8 @@ class SAC(Algorithm):
         L_actor = -V(s)
         L_alpha = log α (H(π(·|s)) - H_target)
         """
-        ops, log_alpha = update.ops, update.parts["loss"]["log_alpha"][0]
+        ops = update.ops
+        log_alpha = update.parts["loss"]["log_alpha"][0]
         alpha = ops.exp(ops.stop_gradient(log_alpha))
 
         next_action, next_entropy, expected = _under_policy(update, update.policy.next, "next_noise")
@@ -117,4 +120,8 @@ def _under_policy(update: Update, outputs: Outputs, noise: str) -> tuple[Array, 
         action, logp = SquashedGaussian(ops, outputs["action_dist_inputs"]).action_and_logp(update.batch[noise])
         return action, -logp, partial(reduce, ops.minimum)
     policy = Categorical(ops, outputs["action_dist_inputs"])
-    return None, policy.entropy(), lambda values: ops.sum(ops.exp(policy.log_probs) * reduce(ops.minimum, values), -1)
+
+    def expected(values: list[Array]) -> Array:
+        return ops.sum(ops.exp(policy.log_probs) * reduce(ops.minimum, values), -1)
+
+    return None, policy.entropy(), expected

@@ -18,23 +18,34 @@ class AsynchronousLearner(OnPolicyLearner):
 
     def with_current_values(self, fragment: Fragment) -> Fragment:
         """The fragment with the `value`, `next_value` and `current_logp` that the learner's own weights give."""
-        steps, shape = fragment.steps, fragment.steps["valid"].shape
+        steps = fragment.steps
+        shape = fragment.steps["valid"].shape
         indices = np.arange(steps["valid"].size).reshape(shape)
         columns = {"inputs": steps["inputs"], "action": steps["action"], "index": indices}
         batch: Tree = cut(fragment, columns, self._sequence_length)
         current = np.zeros((2, indices.size), np.float32)
-        current[:, batch["index"][batch["valid"]]] = self._outputs(batch, fragment.central)[:, batch["valid"]]
+        valid = batch["valid"]
+        current[:, batch["index"][valid]] = self._outputs(batch, fragment.central)[:, valid]
         fragment = fragment.with_steps(value=current[0].reshape(shape), current_logp=current[1].reshape(shape))
 
         inputs = tree.select(self._normaliser.inputs(fragment.successors["inputs"]), None)
         count = tree.leaves(inputs)[0].shape[1]
-        blank = {key: np.zeros((1, count, *batch[key].shape[2:]), batch[key].dtype) for key in ("action", "first")}
-        successors = blank | {"inputs": inputs, "state": fragment.successors["state"]}
-        return fragment.with_next_values(self._outputs(successors, fragment.central)[0, 0] if count else np.zeros(0))
+        if not count:
+            return fragment.with_next_values(np.zeros(0))
+        successors = {
+            "inputs": inputs,
+            "action": np.zeros((1, count, *batch["action"].shape[2:]), batch["action"].dtype),
+            "first": np.zeros((1, count), bool),
+            "state": fragment.successors["state"],
+        }
+        values, _ = self._outputs(successors, fragment.central)
+        return fragment.with_next_values(values[0])
 
     def _outputs(self, batch: Tree, central: Tree) -> np.ndarray:
         """Values and log-probabilities, `[2, t, b]`. Pieces have few widths, so that a compiler sees few shapes."""
-        ops, (length, total), pieces = self._ops, batch["first"].shape, []
+        ops = self._ops
+        length, total = batch["first"].shape
+        pieces = []
         batch = {key: batch[key] for key in ("inputs", "action", "first", "state")}
         full = 4 * max(self._spec.batch_size, self._sequence_length) // length  # with no gradient, more steps fit
         width = min(full, 1 << (total - 1).bit_length())
@@ -48,12 +59,11 @@ class AsynchronousLearner(OnPolicyLearner):
 
     def _value_and_logp(self, networks: dict[str, Flat], batch: Tree) -> Array:
         """The probabilities are the target network's, if the actor has one."""
-        arguments = batch["inputs"], batch["state"], batch["first"]
-        outputs = {
-            key: self.network.sequences(self._nested(flat), *arguments)
-            for key, flat in networks.items()
-            if "actor" in flat
-        }
+        outputs = {}
+        for key, flat in networks.items():
+            if "actor" in flat:
+                weights = self._nested(flat)
+                outputs[key] = self.network.sequences(weights, batch["inputs"], batch["state"], batch["first"])
         inputs = outputs.get("target", outputs["weights"])["action_dist_inputs"]
         policy = self._spec.module_spec.actions.distribution(self._ops, inputs)
         return self._ops.stack([outputs["weights"]["vf_preds"], policy.logp(batch["action"])])

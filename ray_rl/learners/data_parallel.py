@@ -32,16 +32,24 @@ class DataParallelLoop:
         differentiate: Callable[[Tree, Tree, Any], Tree],
         apply: UpdateStep,
     ) -> None:
-        self._peers, self._apply = peers, make_loop(apply)
-        self._differentiate = make_loop(lambda carry, arrays, options: (carry, differentiate(carry, arrays, options)))
+        self._peers = peers
+        self._apply = make_loop(apply)
+
+        def only_differentiate(carry: Tree, arrays: Tree, options: Any) -> tuple[Tree, Tree]:
+            return carry, differentiate(carry, arrays, options)
+
+        self._differentiate = make_loop(only_differentiate)
 
     def __call__(self, carry: Tree, calls: Calls) -> tuple[Tree, list[Tree]]:
-        peers, outputs = self._peers(), []
+        peers = self._peers()
+        outputs = []
         for (batch, values, adam), options in calls:
             own, places, share = _shard(batch, peers.rank, peers.size)
             networks = {key: carry[key] for key in ("weights", "target") if key in carry}
-            ((gradients, terms),) = self._differentiate(networks, [((own, values), options)])[1]
-            terms, errors = dict(terms), {}
+            _, (differentiated,) = self._differentiate(networks, [((own, values), options)])
+            gradients, terms = differentiated
+            terms = dict(terms)
+            errors = {}
             if "td_error" in terms:  # each learner fills in its own sequences
                 errors["td_error"] = np.zeros(batch["valid"].shape, np.float32)
                 errors["td_error"][:, places] = terms.pop("td_error")[:, : len(places)]
@@ -59,18 +67,26 @@ def _shard(batch: Tree, rank: int, size: int) -> tuple[Tree, np.ndarray, float]:
     valid = batch["valid"]
     places = np.arange(rank, valid.shape[1], size)
     share = float(valid[:, places].sum() / valid.sum())
-    places = places if share else places[:0]
-    indices = np.resize(places if share else valid.sum(0).argmax(), math.ceil(valid.shape[1] / size))
-    whole = {key: batch[key] for key in ("weight_noise",) if key in batch}
-    own = tree.apply(lambda x: x.take(indices, 1), {key: batch[key] for key in batch if key not in (*whole, "state")})
+    width = math.ceil(valid.shape[1] / size)
+    if share:
+        indices = np.resize(places, width)
+    else:  # it takes the fullest sequence, so that its means are finite
+        places = places[:0]
+        indices = np.resize(valid.sum(0).argmax(), width)
+    columns = {key: column for key, column in batch.items() if key not in ("weight_noise", "state")}
+    own = tree.apply(lambda x: x.take(indices, 1), columns)
     if share:
         own["valid"][:, len(places) :] = False
-    return own | whole | {"state": tree.select(batch["state"], indices)}, places, share
+    if "weight_noise" in batch:
+        own["weight_noise"] = batch["weight_noise"]
+    own["state"] = tree.select(batch["state"], indices)
+    return own, places, share
 
 
 def _summed(peers: Peers, means: Tree, share: float, errors: Tree) -> tuple[Tree, Tree]:
     """The gradients and terms over the whole batch, from one message."""
-    leaves, scaled = tree.leaves((means, errors)), sum(np.size(leaf) for leaf in tree.leaves(means))
+    leaves = tree.leaves((means, errors))
+    scaled = sum(np.size(leaf) for leaf in tree.leaves(means))
     message = np.concatenate(leaves, None, dtype=np.float32)
     message[:scaled] *= share
     peers.sum(message)

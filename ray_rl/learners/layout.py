@@ -19,16 +19,22 @@ class FlatLayout:
         for path, array in arrays.items():
             part = RUNNING if RUNNING in path.split("/") else part_of(path, has_critic=has_critic)
             self._shapes.setdefault(part, {})[path] = array.shape
-        self._sizes = {part: [math.prod(shape) for shape in shapes.values()] for part, shapes in self._shapes.items()}
-        self.shapes = {path: shape for shapes in self._shapes.values() for path, shape in shapes.items()}
-        self.size = sum(map(sum, self._sizes.values()))
+        self._sizes: dict[str, list[int]] = {}
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        for part, shapes in self._shapes.items():
+            self._sizes[part] = [math.prod(shape) for shape in shapes.values()]
+            self.shapes |= shapes
+        self.size = sum(math.prod(shape) for shape in self.shapes.values())
 
     def pack(self, arrays: Mapping[str, np.ndarray], parts: Iterable[str] | None = None) -> dict[str, np.ndarray]:
         """The vectors of these parts, or of all."""
-        return {
-            part: np.concatenate([arrays[path].ravel() for path in self._shapes[part]], dtype=np.float32)
-            for part in (self._shapes if parts is None else parts)
-        }
+        if parts is None:
+            parts = self._shapes
+        vectors = {}
+        for part in parts:
+            pieces = [arrays[path].ravel() for path in self._shapes[part]]
+            vectors[part] = np.concatenate(pieces, dtype=np.float32)
+        return vectors
 
     def unpack(self, ops: Backend, flat: Flat) -> dict[str, Array]:
         arrays = {}

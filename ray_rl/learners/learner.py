@@ -93,8 +93,10 @@ class PolicyLearner(TrainablePolicy):
                     part_steps[part] += 1
                     rate = coefficients[self.assembly.learning_rates[part]]
                     adam.append(self._spec.adam.constants(rate, part_steps[part]))
-                taken.append(_StepOptions(tuple(coefficients), learning, None if number % every else tau, value_only))
-                yield (batch, values, np.array(adam, np.float32)), taken[-1]
+                target_moves = number % every == 0
+                options = _StepOptions(tuple(coefficients), learning, tau if target_moves else None, value_only)
+                taken.append(options)
+                yield (batch, values, np.array(adam, np.float32)), options
 
         with self._threads():
             vectors, outputs = self._run_steps(before.vectors, steps())
@@ -179,7 +181,8 @@ class PolicyLearner(TrainablePolicy):
         squares = tree.apply(ops.square_sum, gradients)
 
         after = {key: dict(flat) for key, flat in vectors.items()}
-        weights, m, v = (after[key] for key in ("weights", *MOMENTS))
+        weights = after["weights"]
+        m, v = (after[key] for key in MOMENTS)
         for number, (part, gradient) in enumerate(gradients.items()):
             if limit is not None:
                 gradient = gradient * (limit / ops.maximum(ops.sqrt(squares[part]), limit))
@@ -222,8 +225,11 @@ class PolicyLearner(TrainablePolicy):
         arrays = tree.unflatten(self._layout.unpack(NUMPY, own))
         values = state.coefficients | {name: arrays[own_path(name)] for name in own}
 
+        changes = self.assembly.after_update(metrics, values)
+        if not changes:  # a compiled loop need not load the vectors again if it is given back its own
+            return state
         coefficients = dict(state.coefficients)
-        for name, value in self.assembly.after_update(metrics, values).items():
+        for name, value in changes.items():
             if not all(np.isfinite(leaf).all() for leaf in tree.leaves(value)):
                 raise LearningError(f"after_update made {name} NaN or infinite, so the update was dropped.")
             if name in coefficients:

@@ -19,7 +19,9 @@ class OfflineLearner(OnPolicyLearner):
 
     def validation_loss(self, fragment: Fragment, env_steps: int) -> float:
         """The mean loss over the fragment's steps. Nothing is learned from it."""
-        ops, losses, counts = self._ops, [], []
+        ops = self._ops
+        losses = []
+        counts = []
         coefficients = tree.apply(np.float32, self.coefficients(env_steps))
         networks = {key: flat for key, flat in self._state.vectors.items() if key in ("weights", "target")}
         with self._threads():

@@ -26,7 +26,9 @@ class OnPolicyLearner(PolicyLearner):
         """Learn from one training batch, given as each runner's fragment. With no steps, nothing changes."""
         if not any(fragment.steps["valid"].any() for fragment in fragments.values()):
             return self.blank_metrics(env_steps)
-        spec, scale, normaliser = self._spec, self._reward_scale, self._normaliser
+        spec = self._spec
+        scale = self._reward_scale
+        normaliser = self._normaliser
         if spec.reward_gamma is not None:
             scale = scale.updated(fragments, spec.reward_gamma)
 
@@ -38,10 +40,12 @@ class OnPolicyLearner(PolicyLearner):
         with self._ops.seeded(int(rng.integers(2**31))):
             epochs, measured = self._training_batch(list(fragments.values()), scale, rng)
             metrics, _ = self.take_gradient_steps(epochs(), env_steps)
-            if env_steps >= spec.value_warmup and any(native.statistics for native in self.network.natives.values()):
+            has_statistics = any(native.statistics for native in self.network.natives.values())
+            if has_statistics and env_steps >= spec.value_warmup:
                 for minibatch in epochs():
                     self._update_running_statistics(minibatch)
-        self._reward_scale, self._normaliser = scale, normaliser
+        self._reward_scale = scale
+        self._normaliser = normaliser
         return metrics | measured
 
     def _counts_observations(self, env_steps: int) -> bool:
@@ -101,7 +105,8 @@ class OnPolicyLearner(PolicyLearner):
         return replace(super().weights(iteration, env_steps), units=units)
 
     def get_state(self, env_steps: int = 0) -> PolicyState:
-        state, scale = super().get_state(env_steps), self._reward_scale
+        state = super().get_state(env_steps)
+        scale = self._reward_scale
         state.learner["reward_scale"] = {
             "count": scale.count,
             "mean_square": scale.mean_square,
@@ -119,4 +124,6 @@ class OnPolicyLearner(PolicyLearner):
 def explained_variance(values: np.ndarray, targets: np.ndarray) -> float:
     """`1 - Var(target - value) / Var(target)`, no lower than -1. It is 0 if the targets are all the same."""
     variance = float(targets.var())
-    return max(1 - float((targets - values).var()) / variance, -1.0) if variance else 0.0
+    if not variance:
+        return 0.0
+    return max(1 - float((targets - values).var()) / variance, -1.0)

@@ -33,9 +33,9 @@ class ReplayLearner(PolicyLearner):
         """A gradient step for each batch. With prioritised replay, also each sequence's error, `[batches, b]`."""
 
         def prepared(batch: Tree) -> Batch:
-            inputs: Tree = {
-                key: self._normaliser.inputs(batch[key]) for key in ("inputs", "next_inputs") if key in batch
-            }
+            inputs: Tree = {"inputs": self._normaliser.inputs(batch["inputs"])}
+            if "next_inputs" in batch:
+                inputs["next_inputs"] = self._normaliser.inputs(batch["next_inputs"])
             if self._spec.zero_init_states:
                 inputs["state"] = tree.apply(np.full_like, batch["state"], self.network.initial_state)
             if self._spec.module_spec.heads.weight_noise:
@@ -51,4 +51,5 @@ class ReplayLearner(PolicyLearner):
             raise ConfigError(f"prioritized_replay needs {name}.loss to give 'td_error'.", "prioritized_replay")
         valid = np.stack([batch["valid"] for batch in batches])
         sizes = np.abs(errors) * valid
-        return metrics, _MAX_ERROR_SHARE * sizes.max(1) + (1 - _MAX_ERROR_SHARE) * sizes.sum(1) / valid.sum(1)
+        priorities = _MAX_ERROR_SHARE * sizes.max(1) + (1 - _MAX_ERROR_SHARE) * sizes.sum(1) / valid.sum(1)
+        return metrics, priorities

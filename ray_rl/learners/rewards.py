@@ -30,7 +30,10 @@ class RewardScale:
 
     def updated(self, fragments: Mapping[int, Fragment], gamma: float) -> "RewardScale":
         """The scale once each runner's fragment has been counted."""
-        count, total, largest, carried = self.count, self.mean_square * self.count, self.largest, dict(self.running)
+        count = self.count
+        total = self.mean_square * self.count
+        largest = self.largest
+        carried = dict(self.running)
         for runner, fragment in fragments.items():
             valid = fragment.steps["valid"]
             decay = np.where(valid, gamma * ~fragment.steps["first"], 1.0)
@@ -39,7 +42,9 @@ class RewardScale:
             running = carried.get(runner, np.zeros(0))[: valid.shape[1]]  # a replacement starts with fewer lanes
             running = np.pad(running, (0, valid.shape[1] - len(running)))  # lanes are added as agents join
             for t in range(len(returns)):
-                running = returns[t] = returns[t] + decay[t] * running
-            count, total = count + int(valid.sum()), total + float(np.square(returns[valid]).sum())
+                running = returns[t] + decay[t] * running
+                returns[t] = running
+            count += int(valid.sum())
+            total += float(np.square(returns[valid]).sum())
             carried[runner] = running
         return RewardScale(count, total / max(count, 1), largest, carried)

@@ -15,7 +15,8 @@ def cut(fragment: Fragment, columns: dict[str, Tree], length: int) -> Batch:
     Without memory every step is a sequence. Otherwise one runs from a stored state to the next, straight through
     episode ends, and a short one is padded with its last step, marked as not valid.
     """
-    valid, rows = fragment.steps["valid"], fragment.steps["state_row"]
+    valid = fragment.steps["valid"]
+    rows = fragment.steps["state_row"]
     columns = columns | {"first": fragment.steps["first"], "valid": valid}
     if not tree.leaves(fragment.states):
         if valid.all():
@@ -31,7 +32,9 @@ def cut(fragment: Fragment, columns: dict[str, Tree], length: int) -> Batch:
     inside = time < end
     time = np.minimum(time, end - 1)
     keep = (valid[time, lane] & inside).any(0)
-    time, lane, inside = time[:, keep], lane[keep], inside[:, keep]
+    time = time[:, keep]
+    lane = lane[keep]
+    inside = inside[:, keep]
     steps = tree.select(columns, (time, lane))
     flags = {"valid": steps["valid"] & inside, "first": steps["first"] & inside}
     return steps | flags | {"state": tree.select(fragment.states, rows[time[0], lane])}

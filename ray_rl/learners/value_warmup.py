@@ -7,7 +7,8 @@ from ray_rl.core import Tree, tree
 from ray_rl.learners.layout import Flat, FlatLayout
 from ray_rl.modules.network import Network
 
-_STEPS, _SEQUENCES = 3, 8
+_STEPS = 3
+_SEQUENCES = 8
 
 
 def policy_weights(network: Network, layout: FlatLayout, weights: Flat) -> Flat:
@@ -15,7 +16,9 @@ def policy_weights(network: Network, layout: FlatLayout, weights: Flat) -> Flat:
 
     They are found by the gradient of its inputs, so this serves for shared layers and for a user's module too.
     """
-    ops, module_spec, rng = network.ops, network.module_spec, np.random.default_rng(0)
+    ops = network.ops
+    module_spec = network.module_spec
+    rng = np.random.default_rng(0)
     obs = module_spec.observations.arbitrary(_STEPS * _SEQUENCES, rng)
     inputs = module_spec.zero_inputs(_STEPS, _SEQUENCES)
     inputs["obs"] |= tree.apply(lambda x: x.reshape(_STEPS, _SEQUENCES, *x.shape[1:]), obs)
@@ -28,6 +31,7 @@ def policy_weights(network: Network, layout: FlatLayout, weights: Flat) -> Flat:
         outputs = network.sequences(tree.unflatten(layout.unpack(ops, flat)), inputs, state, first)
         return ops.sum(outputs["action_dist_inputs"] * direction), ()
 
-    gradients = tree.apply(ops.to_numpy, layout.unpack(ops, ops.gradient(projection, weights)[0]))
+    by_part, _ = ops.gradient(projection, weights)
+    gradients = tree.apply(ops.to_numpy, layout.unpack(ops, by_part))
     flags = layout.pack({name: np.full(each.shape, each.any()) for name, each in gradients.items()})
     return {part: ops.asarray(vector > 0) for part, vector in flags.items()}

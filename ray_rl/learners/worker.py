@@ -1,6 +1,5 @@
 """The worker that holds all of a run's policies, in the driver or in an actor."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from copy import deepcopy
@@ -23,6 +22,8 @@ from ray_rl.modules.spaces.observations import Columns
 from ray_rl.storage.checkpoint import PolicyState
 from ray_rl.storage.schemas import untrained_record
 
+_TARGET_GROUPS = {"weights": "target", "buffers": "target_buffers"}
+
 
 class Handover(NamedTuple):
     """All that a learner needs to go on from where another is, even within an iteration."""
@@ -43,7 +44,8 @@ class LearnerWorker:
     """A trained policy has a learner. A frozen one is only its stored state, so it may come from any algorithm."""
 
     def __init__(self, spec: LearnerWorkerSpec, iteration: int) -> None:
-        self._spec, self._ops = spec, get_backend(spec.framework, training=True, gpu=spec.gpu)
+        self._spec = spec
+        self._ops = get_backend(spec.framework, training=True, gpu=spec.gpu)
         self.learners: dict[str, Any] = {}
         self._cpus = cpu_count()
         self._peers: Any = None  # the collective, if there are several learners
@@ -128,11 +130,11 @@ class LearnerWorker:
         """Replace these of each policy's arrays, in any target network too. The optimiser's state stays."""
         for name, arrays in changes.items():
             state = self._frozen.get(name) or self.learners[name].get_state()
-            targets = {
-                re.sub("^buffers", "target_buffers", re.sub("^weights", "target", key)): array
-                for key, array in arrays.items()
-            }
-            new = {**targets, **arrays}
+            new = dict(arrays)
+            for key, array in arrays.items():
+                group, _, path = key.partition("/")
+                if group in _TARGET_GROUPS:
+                    new.setdefault(f"{_TARGET_GROUPS[group]}/{path}", array)
             state = replace(state, arrays={key: new.get(key, old) for key, old in state.arrays.items()})
             if name in self._frozen:
                 self._frozen[name] = state

@@ -91,12 +91,17 @@ class ModuleSpec:
     @property
     def stored_leaves(self) -> dict[str, Leaf]:
         """Those of all that is observed for learning, by column."""
-        parts = [self.observations, *(self.critic_inputs.parts if self.critic_inputs else ())]
-        return {name: leaf for part in parts for name, leaf in part.leaves.items()}
+        leaves = dict(self.observations.leaves)
+        if self.critic_inputs:
+            for part in self.critic_inputs.parts:
+                leaves |= part.leaves
+        return leaves
 
     def mismatch(self, spaces: tuple[Any, Any], agent: str = "", policy: str = "") -> str | None:
         """Why it cannot act for an agent with these spaces, or None. Acting needs no critic's keys."""
-        theirs, own = ((without_keys(one[0], self.model.critic_only_keys), one[1]) for one in (spaces, self.spaces))
+        observation_space, action_space = spaces
+        theirs = without_keys(observation_space, self.model.critic_only_keys), action_space
+        own = without_keys(self.observation_space, self.model.critic_only_keys), self.action_space
         return space_mismatch(theirs, own, agent, policy)
 
     @cached_property
@@ -131,7 +136,9 @@ class ModuleSpec:
     @property
     def core_config(self) -> dict[str, Any]:
         """With a built-in core's defaults. They are stored, so that a policy keeps them in every release."""
-        core = self.resolved_model.core or (CORES["lstm"] if self.model.recurrent else None)
+        core = self.resolved_model.core
+        if core is None and self.model.recurrent:
+            core = CORES["lstm"]
         return completed(core, self.model.core_config)
 
     @property
@@ -208,8 +215,12 @@ class ModuleSpec:
 
     def require_the_window_of(self, stored: dict[str, Any]) -> None:
         """Of the built-in cores' keywords, only the LMU's window changes what the weights mean but not their shapes."""
-        trained, setting = stored["settings"]["model"]["core_config"].get("window"), "model.core_config.window"
-        if self.resolved_model.core is CORES["lmu"] and trained not in (None, window := self.core_config["window"]):
+        if self.resolved_model.core is not CORES["lmu"]:
+            return
+        trained = stored["settings"]["model"]["core_config"].get("window")
+        window = self.core_config["window"]
+        setting = "model.core_config.window"
+        if trained not in (None, window):
             raise ConfigError(f"{setting} is {window}, but the checkpoint was trained with {trained}.", setting)
 
 
@@ -245,25 +256,33 @@ def space_mismatch(
 
     An env of RLlib's may declare no spaces for its agents, and leave that to their policies.
     """
-    one, other = (
-        tuple(theirs if own is None else own for own, theirs in zip(*pair, strict=True))
-        for pair in ((one, other), (other, one))
-    )
-    if one[0] is None or one[1] is None:
+    our_observations, our_actions = _completed(one, other)
+    their_observations, their_actions = _completed(other, one)
+    if our_observations is None or our_actions is None:
         return None
-
-    def layout(space: Any) -> dict[str, Any]:
-        return {
-            name: (leaf.shape, leaf.dtype, leaf.choices, np.ravel(leaf.space.start).tolist() if leaf.choices else None)
-            for name, leaf in Observations(space).leaves.items()
-        }
-
-    if layout(one[0]) != layout(other[0]):
-        return f"{one_name} has the observation space {one[0]}, but {other_name} has {other[0]}"
-    ours, theirs = one[1], other[1]  # compared as stored too, where MultiBinary(3) equals MultiBinary([3])
-    if not (ours == theirs or (type(ours) is type(theirs) and _as_stored(ours) == _as_stored(theirs))):
-        return f"{one_name} has the action space {ours}, but {other_name} has {theirs}"
+    if _layout(our_observations) != _layout(their_observations):
+        return f"{one_name} has the observation space {our_observations}, but {other_name} has {their_observations}"
+    if not _same_actions(our_actions, their_actions):
+        return f"{one_name} has the action space {our_actions}, but {other_name} has {their_actions}"
     return None
+
+
+def _completed(spaces: tuple[Any, ...], defaults: tuple[Any, ...]) -> list[Any]:
+    return [default if space is None else space for space, default in zip(spaces, defaults, strict=True)]
+
+
+def _layout(space: Any) -> dict[str, Any]:
+    """What two observation spaces must share, by column."""
+    layout = {}
+    for name, leaf in Observations(space).leaves.items():
+        starts = np.ravel(leaf.space.start).tolist() if leaf.choices else None
+        layout[name] = leaf.shape, leaf.dtype, leaf.choices, starts
+    return layout
+
+
+def _same_actions(ours: Any, theirs: Any) -> bool:
+    """They are compared as stored too, where MultiBinary(3) equals MultiBinary([3])."""
+    return ours == theirs or (type(ours) is type(theirs) and _as_stored(ours) == _as_stored(theirs))
 
 
 def _as_stored(space: Any) -> Any:

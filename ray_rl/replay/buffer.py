@@ -97,14 +97,16 @@ class ReplayBuffer:
         rows, lanes = rows_of(fragment, self.spec.blank)
         if not len(lanes):
             return
-        ring, tails = self.ring, self._tails.pop(runner, np.zeros(0, np.int64))
+        ring = self.ring
+        tails = self._tails.pop(runner, np.zeros(0, np.int64))
         rows["error"][:] = self._max_error
         self._chances.set((ring.end + np.arange(len(lanes))) % ring.capacity, 0.0)
         ids = ring.append(rows)
 
         tails = np.pad(tails, (0, max(lanes[-1] + 1 - len(tails), 0)), constant_values=-1)
         last = rows["link"] == 0
-        heads, before = ids[np.roll(last, 1)], tails[lanes[last]]
+        heads = ids[np.roll(last, 1)]
+        before = tails[lanes[last]]
         alive = before >= ring.oldest
         links = (heads - before)[alive]
         self._longest_link = max(self._longest_link, int(links.max(initial=0)))
@@ -123,11 +125,13 @@ class ReplayBuffer:
 
     def draw(self, count: int, beta: float, rng: np.random.Generator) -> tuple[np.ndarray, list[Batch]]:
         """`count` batches, and the ids, `[count, width]`, by which `prioritise` knows their sequences."""
-        spec, ring = self.spec, self.ring
+        spec = self.spec
+        ring = self.ring
         slots = self._chances.draw(count * spec.width, rng)
         chances = self._chances.weights[slots].reshape(count, spec.width)
         importance = ((chances / chances.min(1, keepdims=True)) ** -beta).astype(np.float32)
-        path = ring.follow(ring.oldest + (slots - ring.oldest) % ring.capacity, spec.window)  # from the slots' ids
+        ids = ring.oldest + (slots - ring.oldest) % ring.capacity
+        path = ring.follow(ids, spec.window)
         spans = rng.integers(spec.least_n_step, spec.n_step + 1, len(slots)) if spec.least_n_step else None
         relabelled = self._relabelled(path, rng)
         targets = self._targets(path[spec.burn_in :], spans, tree.select(relabelled, np.s_[spec.burn_in :]))
@@ -168,14 +172,17 @@ class ReplayBuffer:
 
     def load(self, rows: dict[str, np.ndarray]) -> None:
         """Append rows that `export` returned. Call `loaded` after the last of them."""
-        ring, rows, blank = self.ring, dict(rows), tree.flatten(self.spec.blank)
+        ring = self.ring
+        rows = dict(rows)
+        blank = tree.flatten(self.spec.blank)
         incoming = rows.pop(INCOMING, np.zeros((0, 2), np.int64))
         max_error = float(rows.pop(MAX_ERROR, 0.0))
         mask = f"inputs/obs/{MASK}"
         if mask in blank and mask not in rows:  # these steps were taken before the env gave masks
             rows[mask] = np.ones((len(rows["link"]), *blank[mask].shape), bool)
         rows = {name: array for name, array in rows.items() if name in blank or not name.startswith("extra/")}
-        if lacking := [name.removeprefix("extra/") for name in blank.keys() - rows.keys() if name.startswith("extra/")]:
+        lacking = [name.removeprefix("extra/") for name in blank.keys() - rows.keys() if name.startswith("extra/")]
+        if lacking:
             raise CheckpointError(
                 f"the checkpoint's replay lacks the extra column {min(lacking)!r}. For its weights with an empty "
                 "replay, make a new run with checkpoint=PATH."
@@ -183,7 +190,8 @@ class ReplayBuffer:
         layout = {name: (array.shape[1:], array.dtype) for name, array in rows.items()}
         if layout != {name: (array.shape, array.dtype) for name, array in blank.items()}:
             raise CheckpointError("the checkpoint's replay does not fit this run's observations, actions and model.")
-        sources, links = ring.end - incoming[:, 0], incoming[:, 1]
+        sources = ring.end - incoming[:, 0]
+        links = incoming[:, 1]
         ring.append(tree.from_leaves(self.spec.blank, [rows[name] for name in blank]))
         known = sources >= max(ring.oldest, self._unbroken_from)
         ring.put("link", sources[known], links[known])
@@ -193,7 +201,8 @@ class ReplayBuffer:
     def skip_rows(self) -> None:
         """Note that some stored rows are missing here, so that no link leads across the gap."""
         for ids in self._all_ids():
-            self.ring.put("link", ids[ids + self.ring.get("link", ids) >= self.ring.end], np.zeros(()))
+            leads_beyond = ids + self.ring.get("link", ids) >= self.ring.end
+            self.ring.put("link", ids[leads_beyond], np.zeros(()))
         self._unbroken_from = self.ring.end
 
     def loaded(self) -> None:
@@ -220,7 +229,9 @@ class ReplayBuffer:
 
         def inputs_at(index: Any) -> Tree:
             inputs = ring.inputs(rows[index])
-            return inputs | {"obs": tree.select(relabelled_obs, index)} if relabelled_obs else inputs
+            if relabelled_obs:
+                inputs["obs"] = tree.select(relabelled_obs, index)
+            return inputs
 
         seen = slice(None)
         if not self.spec.recurrent:
@@ -237,7 +248,8 @@ class ReplayBuffer:
 
     def _admit(self, ids: np.ndarray) -> np.ndarray:
         """Make the ready windows among these drawable. Returns those that may still become ready."""
-        spec, ids = self.spec, ids[ids >= self.ring.oldest]
+        spec = self.spec
+        ids = ids[ids >= self.ring.oldest]
         if spec.recurrent:
             ids = ids[self.ring.get("has_state", ids)]
         path = self.ring.follow(ids, spec.burn_in + 1 + spec.n_step)
@@ -254,17 +266,21 @@ class ReplayBuffer:
         self, path: np.ndarray, spans: np.ndarray | None = None, relabelled: Tree = None
     ) -> dict[str, np.ndarray]:
         """For all but the last `n_step` rows of each window: the n-step target's parts, and whether it is whole."""
-        ring, n = self.ring, self.spec.n_step
+        ring = self.ring
+        n = self.spec.n_step
         terminated = ring.get("terminated", path)
         truncated = ring.get("truncated", path)
-        rewards = relabelled["reward"] if relabelled else ring.get("reward", path)
-        if relabelled:  # a terminal step has no successor to go on from, so it stays terminal
-            terminated = terminated | relabelled["terminated"]
+        if relabelled:
+            rewards = relabelled["reward"]
+            terminated = terminated | relabelled["terminated"]  # a terminal step has no successor, so it stays terminal
+        else:
+            rewards = ring.get("reward", path)
         reward, discount, span = n_step_returns(
             rewards, terminated, truncated, n=n if spans is None else spans, gamma=self.spec.gamma
         )
         real = np.concatenate([np.ones((1, path.shape[1]), bool), path[1:] != path[:-1]])
-        lanes, next_time = np.arange(path.shape[1]), np.arange(len(path) - n)[:, None] + span[:-n]
+        lanes = np.arange(path.shape[1])
+        next_time = np.arange(len(path) - n)[:, None] + span[:-n]
         whole = real[next_time, lanes] | (real & terminated)[next_time - 1, lanes]
         valid = whole & ring.get("is_step", path[:-n])
         return {"reward": reward[:-n], "discount": discount[:-n], "next_time": next_time, "valid": valid}

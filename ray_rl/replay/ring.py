@@ -10,7 +10,6 @@ and "central" is a table of a central critic's inputs, which the agents of one e
 
 import sys
 from functools import partial
-from typing import Any
 
 import lz4.block
 import numpy as np
@@ -47,8 +46,10 @@ class PackedColumn(Column):
     """Holds each value as bytes, which may be compressed. So a slot can be empty, and several can share one value."""
 
     def __init__(self, capacity: int, example: np.ndarray, *, compress: bool = False) -> None:
-        self._rows, self._sizes = np.full(capacity, b"", object), np.zeros(capacity, np.float32)
-        self._example, self._compress = example, compress
+        self._rows = np.full(capacity, b"", object)
+        self._sizes = np.zeros(capacity, np.float32)
+        self._example = example
+        self._compress = compress
 
     def put(self, slots: np.ndarray, values: np.ndarray) -> None:
         self.share(slots, values, np.arange(len(values)))
@@ -56,18 +57,24 @@ class PackedColumn(Column):
     def share(self, slots: np.ndarray, table: np.ndarray, rows: np.ndarray) -> None:
         """Give each slot its row of the table."""
         pack = partial(lz4.block.compress, store_size=False) if self._compress else np.ndarray.tobytes
-        packed = np.array(
-            [*map(pack, np.ascontiguousarray(table, self._example.dtype).reshape(-1, self._example.size))], object
-        )
+        values = np.ascontiguousarray(table, self._example.dtype).reshape(-1, self._example.size)
+        packed = np.array(list(map(pack, values)), object)
+        sizes = np.fromiter(map(sys.getsizeof, packed), float)
+        sharers = np.bincount(rows)
         self._rows[slots] = packed[rows]
-        self._sizes[slots] = np.fromiter(map(sys.getsizeof, packed), float)[rows] / np.bincount(rows)[rows]
+        self._sizes[slots] = sizes[rows] / sharers[rows]
 
     def clear(self, slots: np.ndarray) -> None:
-        self._rows[slots], self._sizes[slots] = b"", 0
+        self._rows[slots] = b""
+        self._sizes[slots] = 0
 
     def take(self, slots: np.ndarray) -> np.ndarray:
-        packed, size = self._rows[slots.ravel()], self._example.nbytes
-        data = bytearray().join([lz4.block.decompress(each, size) for each in packed] if self._compress else packed)
+        packed = self._rows[slots.ravel()]
+        if self._compress:
+            size = self._example.nbytes
+            data = bytearray().join([lz4.block.decompress(each, size) for each in packed])
+        else:
+            data = bytearray().join(packed)
         return np.frombuffer(data, self._example.dtype).reshape(*slots.shape, *self._example.shape)
 
     def bytes_in(self, rows: int) -> int:
@@ -83,7 +90,9 @@ def blank_row(inputs: Tree, state: Tree, action: np.ndarray, extra: Tree = None)
         own = {name: column for name, column in inputs["obs"].items() if name not in central}
         inputs = inputs | {"obs": own, "central_row": np.zeros((), np.int64)}
     row = {"inputs": inputs, "state": state, "central": central, "action": action, **flags, **numbers}
-    return row | {"extra": extra} if extra else row
+    if extra:
+        row["extra"] = extra
+    return row
 
 
 def compressible(row: Tree) -> list[np.ndarray]:
@@ -100,7 +109,8 @@ def rows_of(fragment: Fragment, blank: Tree) -> tuple[dict[str, Tree], np.ndarra
 
     rows = tree.apply(lambda x: np.zeros((len(lanes), *x.shape), x.dtype), blank | _TABLES)
     rows["central"] = fragment.central
-    starts = (steps["state_row"] != NO_ROW) | (not tree.leaves(blank["state"]))
+    has_memory = bool(tree.leaves(blank["state"]))
+    starts = steps["state_row"] != NO_ROW if has_memory else np.ones(len(lane), bool)
     steps |= {"is_step": True, "has_state": starts}
     tree.assign({key: rows[key] for key in _STEP if key in rows}, places, steps)
     rows["state"] = tree.select(fragment.states, steps["state_row"][starts])
@@ -112,7 +122,8 @@ def rows_of(fragment: Fragment, blank: Tree) -> tuple[dict[str, Tree], np.ndarra
         finals["has_state"] = starts[has_final]
         tree.assign({key: rows[key] for key in ("inputs", "has_state")}, places[has_final] + 1, finals)
         states = concatenate([rows["state"], tree.select(finals["state"], finals["has_state"])])
-        rows["state"] = tree.select(states, np.concatenate([places[starts], places[has_final & starts] + 1]).argsort())
+        owners = np.concatenate([places[starts], places[has_final & starts] + 1])
+        rows["state"] = tree.select(states, owners.argsort())
     rows["link"][:-1] = lanes[1:] == lanes[:-1]
     return rows, lanes
 
@@ -127,12 +138,23 @@ def some_rows(rows: dict[str, np.ndarray], places: np.ndarray) -> dict[str, np.n
 
 class Ring:
     def __init__(self, capacity: int, blank: Tree, *, compress: bool, sparse_states: bool) -> None:
-        packed = tree.leaves((blank["central"], blank["state"] if sparse_states else {}))
-        kinds: dict[int, Any] = {id(x): PackedColumn for x in packed}
-        kinds |= {id(x): partial(PackedColumn, compress=True) for x in compressible(blank) if compress}
+        packed = {id(example) for example in blank["central"].values()}
+        if sparse_states:
+            packed |= {id(example) for example in tree.leaves(blank["state"])}
+        compressed = {id(example) for example in compressible(blank)} if compress else set()
+
+        def column_for(example: np.ndarray) -> Column:
+            if id(example) in compressed:
+                return PackedColumn(capacity, example, compress=True)
+            if id(example) in packed:
+                return PackedColumn(capacity, example)
+            return Column(capacity, example)
+
         self.capacity = capacity
-        self.columns = tree.apply(lambda x: kinds.get(id(x), Column)(capacity, x), blank)
-        self.oldest = self.end = 0  # it holds the ids from `oldest` up to `end`
+        self.columns = tree.apply(column_for, blank)
+        # It holds the ids from `oldest` up to `end`.
+        self.oldest = 0
+        self.end = 0
 
     @property
     def size(self) -> int:
@@ -145,7 +167,9 @@ class Ring:
     def append(self, rows: Tree) -> np.ndarray:
         """Returns the rows' ids. An interruption leaves only whole rows between `oldest` and `end`."""
         ids = self.end + np.arange(len(rows["link"]))
-        self.oldest = min(max(self.oldest, self.end + len(ids) - self.capacity), self.end)
+        end = self.end + len(ids)
+        oldest = max(self.oldest, end - self.capacity)
+        self.oldest = min(oldest, self.end)
         kept = slice(-self.capacity, None)
         slots = ids[kept] % self.capacity
 
@@ -161,7 +185,7 @@ class Ring:
             self.columns["inputs"]["central_row"].put(slots, self.end + shared)  # the same only where rows share
             for name, column in self.columns["central"].items():
                 column.share(slots, rows["central"][name][used], shared)
-        self.oldest, self.end = max(self.oldest, self.end + len(ids) - self.capacity), self.end + len(ids)
+        self.oldest, self.end = oldest, end  # in one statement, so that no interruption comes between them
         return ids
 
     def get(self, name: str, ids: np.ndarray) -> Tree:
@@ -179,7 +203,8 @@ class Ring:
         """These rows, as `append` takes them."""
         rows = {name: self.get(name, ids) for name in self.columns if name not in _TABLES}
         if self.columns["central"]:
-            _, firsts, rows["inputs"]["central_row"] = np.unique(rows["inputs"]["central_row"], True, True)
+            _, firsts, shared = np.unique(rows["inputs"]["central_row"], return_index=True, return_inverse=True)
+            rows["inputs"]["central_row"] = shared
             rows["central"] = self.get("central", ids[firsts])
         return rows | {"state": self.get("state", ids[rows["has_state"]])}
 

@@ -29,7 +29,8 @@ class SumTree:
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Never an index whose weight is 0. The total must be above 0."""
-        nodes, rows = np.zeros(count, np.int64), np.arange(count)
+        nodes = np.zeros(count, np.int64)
+        rows = np.arange(count)
         left = rng.random(count) * self.total
         for level in reversed(self._levels):
             children = level[nodes]

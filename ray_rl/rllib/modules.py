@@ -32,7 +32,8 @@ class RLlibModule(ForeignModule):
             _check_distribution(inner)
         else:
             inner = self._model_v2(cls, config)
-        zeros, filtered = observations.zeros(2), filtered_columns(module_spec)
+        zeros = observations.zeros(2)
+        filtered = filtered_columns(module_spec)
         for name, leaf in observations.leaves.items():
             if leaf.dtype is np.float32 and leaf.space.dtype.kind != "f" and name not in filtered:
                 zeros[name] = zeros[name].astype(leaf.space.dtype)  # integer Boxes, which are stored as floats
@@ -42,9 +43,11 @@ class RLlibModule(ForeignModule):
 
     def _model_v2(self, cls: type, config: dict[str, Any]) -> Any:
         """Build a model of RLlib's older stack, with the flattened space and the defaults that RLlib would give it."""
-        catalog, space = import_module("ray.rllib.models.catalog"), self.observation_space
+        catalog = import_module("ray.rllib.models.catalog")
+        space = self.observation_space
         flat = catalog.ModelCatalog.get_preprocessor_for_space(space).observation_space
-        config, parameters = catalog.MODEL_DEFAULTS | {"vf_share_layers": False} | config, parameters_of(cls)
+        config = catalog.MODEL_DEFAULTS | {"vf_share_layers": False} | config
+        parameters = parameters_of(cls)
         takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         own = {key: value for key, value in config["custom_model_config"].items() if takes_all or key in parameters}
         return cls(flat, self.action_space, self.action_dist_size, config, "default_model", **own)
@@ -70,7 +73,8 @@ class RLlibHeuristic(ForeignModule):
 
     def __init__(self, cls: type, module_spec: ModuleSpec) -> None:
         super().__init__(module_spec)
-        config, self._actions = options_for(cls, module_spec.rl_module_config), module_spec.actions
+        config = options_for(cls, module_spec.rl_module_config)
+        self._actions = module_spec.actions
         self._inner = cls(observation_space=self.observation_space, action_space=self.action_space, model_config=config)
         if self._inner.is_stateful():
             raise ConfigError(f"{cls.__name__} has a state but no framework. Keep its state inside it.", "rl_module")
@@ -101,7 +105,8 @@ def _is_torch_module(cls: Any) -> bool:
 
 
 def _check_settings(cls: type, module_spec: ModuleSpec) -> None:
-    name, length = f"{cls.__name__} is an RLlib module", module_spec.sequence_length
+    name = f"{cls.__name__} is an RLlib module"
+    length = module_spec.sequence_length
     if not module_spec.heads.on_policy:
         raise ConfigError(f"{name}, and those train only under PPO, APPO, A2C and IMPALA.", "rl_module")
     if not _has_sorted_keys(module_spec.action_space):

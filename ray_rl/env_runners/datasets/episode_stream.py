@@ -51,7 +51,9 @@ class EpisodeStream:
     """
 
     def __init__(self, spec: DatasetSpec, policy: BatchPolicy, seed: int) -> None:
-        self._dataset, self._policy, self._seed = Dataset(spec.location), policy, seed
+        self._dataset = Dataset(spec.location)
+        self._policy = policy
+        self._seed = seed
         self._split = spec.split
         self._kept: dict[int, StoredEpisode] = {}
         self._room = spec.buffer_steps
@@ -60,7 +62,8 @@ class EpisodeStream:
         first_pass, start = divmod(place, len(self._split.learned))
         for number in count(first_pass):
             order = self._split.order(self._seed, number)
-            yield from self._episodes(order[start if number == first_pass else 0 :])
+            yield from self._episodes(order[start:])
+            start = 0
 
     def held_out(self) -> Iterator[StoredEpisode]:
         return self._episodes(self._split.held_out)
@@ -72,7 +75,8 @@ class EpisodeStream:
         for index in map(int, indices):
             episode = self._kept.get(index) or self._read(index)
             if index not in self._kept and len(episode.reward) <= self._room:
-                self._kept[index], self._room = episode, self._room - len(episode.reward)
+                self._kept[index] = episode
+                self._room -= len(episode.reward)
             yield episode
 
     def _read(self, index: int) -> StoredEpisode:
@@ -86,7 +90,8 @@ class EpisodeStream:
             raise ConfigError(f"{place}: its arrays do not fit its spaces. {summary(error)}", "input") from error
 
     def _converted(self, recorded: RecordedEpisode) -> StoredEpisode:
-        actions, steps = self._policy.module_spec.actions, len(recorded.rewards)
+        actions = self._policy.module_spec.actions
+        steps = len(recorded.rewards)
         obs = self._policy.stack(recorded.observations, recorded.masks)
         _require(np.isfinite(recorded.rewards), "the reward is NaN or infinite")
         _require(_fits(actions.space, recorded.actions), f"the action is not in {actions.space}")
@@ -96,7 +101,8 @@ class EpisodeStream:
             forbidden = (logits == ILLEGAL) & (actions.certain(recorded.actions) == 0)
             _require(~forbidden.any(1), _FORBIDDEN)
         truncated = recorded.truncated.copy()
-        truncated[-1] |= not recorded.terminated[-1]  # the recording was cut off
+        if not recorded.terminated[-1]:  # the recording was cut off
+            truncated[-1] = True
         action = actions.from_env(recorded.actions)
         return StoredEpisode(obs, action, recorded.rewards.astype(np.float32), recorded.terminated, truncated)
 
@@ -107,7 +113,9 @@ def _fits(space: Any, actions: Sequence[Any]) -> np.ndarray:
     A Box action may lie beyond its bounds, as a Gaussian's sample may. One that is far beyond them is in other units.
     """
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = [_fits(part, [each[key] for each in actions]) for key, part in subspaces(space).items()]
+        parts = []
+        for key, part in subspaces(space).items():
+            parts.append(_fits(part, [action[key] for action in actions]))
         return reduce(np.logical_and, parts)
     values = np.reshape(actions, (len(actions), math.prod(space.shape)))
     if isinstance(space, spaces.Box):
@@ -115,7 +123,8 @@ def _fits(space: Any, actions: Sequence[Any]) -> np.ndarray:
         slack = _WIDTHS_BEYOND * (high - low)
         return np.all(np.isfinite(values) & (values >= low - slack) & (values <= high + slack), axis=1)
     offsets = values - np.ravel(getattr(space, "start", 0))
-    return ((offsets >= 0) & (offsets < (choices_of(space) or 2)) & (offsets % 1 == 0)).all(1)
+    choices = choices_of(space) or 2  # a MultiBinary's entries have two
+    return ((offsets >= 0) & (offsets < choices) & (offsets % 1 == 0)).all(1)
 
 
 def _require(holds: np.ndarray, problem: str) -> None:

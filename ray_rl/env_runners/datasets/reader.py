@@ -26,7 +26,9 @@ class Reading(NamedTuple):
 
 class DatasetReader:
     def __init__(self, spec: EnvRunnerSpec, dataset: DatasetSpec) -> None:
-        self._spec, self._dataset, self._module_spec = spec, dataset, spec.module_specs[DEFAULT_POLICY]
+        self._spec = spec
+        self._dataset = dataset
+        self._module_spec = spec.module_specs[DEFAULT_POLICY]
         self._policy = BatchPolicy(self._module_spec, spec.framework, training=True, gpu=spec.gpu, compiled=True)
         self._stream = EpisodeStream(dataset, self._policy, spec.seed)
 
@@ -49,7 +51,9 @@ class DatasetReader:
         """Those of every observation that was acted on."""
         normaliser = Normaliser.initial(self._module_spec)
         for episode in self._stream.everything():
-            normaliser = normaliser.updated(episode.obs, np.arange(len(episode.reward) + 1) < len(episode.reward))
+            steps = len(episode.reward)
+            acted_on = np.arange(steps + 1) < steps
+            normaliser = normaliser.updated(episode.obs, acted_on)
         return normaliser.statistics
 
     def call_envs(self, *_: Any) -> None:
@@ -84,7 +88,8 @@ class DatasetReader:
 
     def _in_lanes(self, episodes: Sequence[StoredEpisode]) -> Fragment:
         """Lanes as long as the longest episode. Each final observation is a step of its own, which is not valid."""
-        module_spec, actions = self._module_spec, self._module_spec.actions
+        module_spec = self._module_spec
+        actions = self._module_spec.actions
         episodes = sorted(episodes, key=lambda episode: -len(episode.reward))
         length = len(episodes[0].reward) + 1
         places = []
@@ -101,9 +106,13 @@ class DatasetReader:
             "inputs": module_spec.zero_inputs(*shape),
             "action": np.zeros((*shape, *actions.shape), actions.dtype),
             "reward": np.zeros(shape, np.float32),
-            **{name: np.zeros(shape, bool) for name in ("first", "terminated", "truncated", "valid")},
+            "first": np.zeros(shape, bool),
+            "terminated": np.zeros(shape, bool),
+            "truncated": np.zeros(shape, bool),
+            "valid": np.zeros(shape, bool),
         }
-        inputs, starts = steps["inputs"], np.zeros(shape, bool)
+        inputs = steps["inputs"]
+        starts = np.zeros(shape, bool)
         for (start, lane), episode in zip(places, episodes, strict=True):
             end = start + len(episode.reward)
             tree.assign(inputs["obs"], np.s_[start : end + 1, lane], episode.obs)
@@ -142,8 +151,10 @@ class DatasetReader:
 
     def _with_states_and_values(self, fragment: Fragment) -> Fragment:
         """What the policy would have had, had it played these episodes itself."""
-        steps, states = fragment.steps, []
-        memory, value = LaneMemory(self._policy, steps["first"].shape[1]), np.zeros_like(steps["reward"])
+        steps = fragment.steps
+        states = []
+        memory = LaneMemory(self._policy, steps["first"].shape[1])
+        value = np.zeros_like(steps["reward"])
         for t, first in enumerate(steps["first"]):
             memory.reset(first)
             states.append(tree.select(memory.state, steps["state_row"][t] != NO_ROW))

@@ -30,7 +30,8 @@ class ShapesOnly(np.random.Generator):
 
     def __init__(self, limit: int, refusal: RayRLError) -> None:
         super().__init__(np.random.PCG64(0))
-        self._left, self._refusal = limit, refusal
+        self._left = limit
+        self._refusal = refusal
 
     def zeros(self, shape: Sequence[int]) -> np.ndarray:
         self._left -= math.prod(shape)
@@ -43,15 +44,19 @@ def orthogonal(rng: np.random.Generator, shape: Sequence[int], gain: float = 1.0
     """Weights that are orthogonal when seen as a matrix whose columns are the last axis (Saxe et al. 2014)."""
     if isinstance(rng, ShapesOnly):
         return rng.zeros(shape)
-    rows, columns = math.prod(shape[:-1]), shape[-1]
+    rows = math.prod(shape[:-1])
+    columns = shape[-1]
     q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
     q *= np.sign(np.diag(r))
-    return (gain * (q if rows >= columns else q.T)).reshape(shape).astype(np.float32)
+    if rows < columns:
+        q = q.T
+    return (gain * q).reshape(shape).astype(np.float32)
 
 
 def by_fan(rng: np.random.Generator, shape: Sequence[int], initializer: str) -> np.ndarray:
     """Weights with the variance of Glorot and Bengio (2010), "xavier", or of He et al. (2015), "kaiming"."""
-    variance = 2 / (sum(shape) if initializer.startswith("xavier") else shape[0])
+    fan = sum(shape) if initializer.startswith("xavier") else shape[0]
+    variance = 2 / fan
     draws = rng.uniform(-(3**0.5), 3**0.5, shape) if initializer.endswith("uniform") else rng.standard_normal(shape)
     return (math.sqrt(variance) * draws).astype(np.float32)
 
@@ -144,7 +149,9 @@ def _norm_weights(norm: BatchRenorm | None, size: int) -> Tree:
 
 
 def _dense(ops: Backend, weights: Tree, x: Array, norm: BatchRenorm | None) -> Array:
-    return ops.dense(norm.forward(ops, weights["norm"], x) if norm else x, weights["kernel"], weights["bias"])
+    if norm:
+        x = norm.forward(ops, weights["norm"], x)
+    return ops.dense(x, weights["kernel"], weights["bias"])
 
 
 class CNN:
@@ -170,7 +177,9 @@ class CNN:
                     "model.conv_filters",
                 )
             self._layers[str(i)] = ((*kernel, channels, out), tuple(stride), same)
-            size = [math.ceil((n if same else n - k + 1) / s) for n, k, s in zip(size, kernel, stride, strict=True)]
+            if not same:
+                size = [side - window + 1 for side, window in zip(size, kernel, strict=True)]
+            size = [math.ceil(side / step) for side, step in zip(size, stride, strict=True)]
             channels = out
         self.output_size = math.prod(size) * channels
 

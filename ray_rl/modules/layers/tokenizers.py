@@ -45,9 +45,9 @@ class DefaultTokenizer(Tokenizer):
         self._leaves = list(observations.leaves.values())
         self._shapes = {i: leaf.image.channels_last_shape for i, leaf in enumerate(self._leaves) if leaf.image}
         if model.conv_filters and not self._shapes:  # a grid of codes has a channel for each choice
-            grids = {i: leaf for i, leaf in enumerate(self._leaves) if leaf.choices and len(leaf.shape) == 3}
-            cells = {i: leaf for i, leaf in grids.items() if len(leaf.cell_choices) == leaf.shape[2]}
-            self._shapes = {i: (leaf.shape[0], leaf.shape[1], sum(leaf.cell_choices)) for i, leaf in cells.items()}
+            for i, leaf in enumerate(self._leaves):
+                if leaf.choices and len(leaf.shape) == 3 and len(leaf.cell_choices) == leaf.shape[2]:
+                    self._shapes[i] = leaf.shape[0], leaf.shape[1], sum(leaf.cell_choices)
         conv_activation = model.conv_activation or CONV_ACTIVATION
         self._cnns = {
             f"cnn{i}": CNN(shape, conv_filters(model, shape[:2]), conv_activation, layer_norm=layer_norm)

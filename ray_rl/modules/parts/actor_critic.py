@@ -20,7 +20,9 @@ class ActorCritic(RLModule):
     """A module with a "policy" and a "value" encoder, or only the first if layers are shared or there is no value."""
 
     def __init__(self, ops: Backend, module_spec: ModuleSpec, norm: BatchRenorm | None = None) -> None:
-        observations, actions, model = module_spec.observations, module_spec.actions, module_spec.resolved_model
+        observations = module_spec.observations
+        actions = module_spec.actions
+        model = module_spec.resolved_model
         super().__init__(observations.space, actions.space, actions.dist_size)
         has_value = module_spec.heads.value
         if not has_value and module_spec.model.vf_share_layers == bool(module_spec.heads.critics):
@@ -86,7 +88,9 @@ class ActorCritic(RLModule):
         }
 
     def _step(self, weights: Tree, inputs: Tree, state: Tree, towers: list[str]) -> tuple[list[Array], Tree]:
-        batch, features, state = tree.leaves(inputs)[0].shape[0], [], dict(state)
+        batch = tree.leaves(inputs)[0].shape[0]
+        features = []
+        state = dict(state)
         for tower in towers:
             x, after = self._encoders[tower].step(weights.get(tower, {}), inputs, state.get(tower), batch)
             features.append(x)

@@ -63,15 +63,20 @@ class Critic:
     """
 
     def __init__(self, ops: Backend, module_spec: ModuleSpec, *, recurrent: bool, norm: BatchRenorm | None) -> None:
-        self._ops, self._observations = ops, module_spec.observations
-        self._more = more = module_spec.critic_inputs
-        actions, model = module_spec.actions, module_spec.resolved_model
+        self._ops = ops
+        self._observations = module_spec.observations
+        self._more = module_spec.critic_inputs
+        actions = module_spec.actions
+        model = module_spec.resolved_model
         # With no core in between, the dense layers come after the action has joined the observation.
         encoded = model.model_copy(update={"use_lstm": True} if recurrent else {"fcnet_hiddens": []})
         self.encoder = Encoder(ops, module_spec, encoded, for_values=True)
         self._takes_action = isinstance(actions, BoxActions)
-        action_size, outputs = (actions.feature_size, 1) if self._takes_action else (0, actions.dist_size)
-        feature_size = self.encoder.output_size + (sum(more.action_widths) if more else 0)
+        action_size = actions.feature_size if self._takes_action else 0
+        outputs = 1 if self._takes_action else actions.dist_size
+        feature_size = self.encoder.output_size
+        if self._more:
+            feature_size += sum(self._more.action_widths)
         self._head: Head | TwoStreamQ
         if model.fusionnet_hiddens is None:
             widths, activation = model.critic_layers
@@ -91,7 +96,8 @@ class Critic:
         if not self.encoder.core:
             return {}
         batch = tree.leaves(inputs)[0].shape[0]
-        return self.encoder.step(weights.get("critic", {}), self._encode(inputs), state["critic"], batch)[1]
+        _, after = self.encoder.step(weights.get("critic", {}), self._encode(inputs), state["critic"], batch)
+        return after
 
     def sequences(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Array:
         """The encoder's features and any other agents' actions, `[t, b, size]`, for inputs `[t, b, ...]`."""
@@ -108,11 +114,15 @@ class Critic:
 
     def values(self, weights: Tree, features: Array, action: Array) -> list[Array]:
         """Each Q-function's value of a Box `action`, `[t, b]`, or of every Discrete one, `[t, b, actions]`."""
-        ops, (steps, batch, _) = self._ops, features.shape
+        ops = self._ops
+        steps, batch, _ = features.shape
         x = fold_time(ops, ops.concat([features, action]) if self._takes_action else features)
         shape = (steps, batch) if self._takes_action else (steps, batch, -1)
         return [ops.reshape(self._head.forward(ops, weights["critic"][name], x), shape) for name in self._names]
 
     def _encode(self, inputs: Tree) -> Tree:
-        more = {"critic": self._more.encode(self._ops, inputs["obs"])} if self._more else {}
-        return inputs | {"obs": self._observations.encode(self._ops, inputs["obs"])} | more
+        encoded = dict(inputs)
+        if self._more:
+            encoded["critic"] = self._more.encode(self._ops, inputs["obs"])
+        encoded["obs"] = self._observations.encode(self._ops, inputs["obs"])
+        return encoded

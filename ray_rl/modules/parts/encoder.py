@@ -63,22 +63,27 @@ class Encoder:
 
     def step(self, weights: Tree, inputs: Tree, state: Tree, batch: int) -> tuple[Array, Tree]:
         x = self._tokenize(weights, inputs, batch)
-        return self.core.advance(self._ops, weights.get("core", {}), x, state) if self.core else (x, state)
+        if self.core is None:
+            return x, state
+        return self.core.advance(self._ops, weights.get("core", {}), x, state)
 
     def sequence(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Array:
         """Features `[t * b, output_size]` for inputs `[t * b, ...]`. Time is unfolded only for the core."""
-        ops, (steps, batch) = self._ops, first.shape
+        ops = self._ops
+        steps, batch = first.shape
         x = self._tokenize(weights, inputs, steps * batch)
         if self.core is None:
             return x
-        return fold_time(ops, self.core.outputs(ops, weights.get("core", {}), unfold_time(ops, x, steps), state, first))
+        outputs = self.core.outputs(ops, weights.get("core", {}), unfold_time(ops, x, steps), state, first)
+        return fold_time(ops, outputs)
 
     def last_state(self, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Tree:
         """The core's state after the steps that `sequence` would take."""
         assert self.core
         steps, batch = first.shape
         x = unfold_time(self._ops, self._tokenize(weights, inputs, steps * batch), steps)
-        return self.core.unroll(self._ops, weights.get("core", {}), x, state, first)[1]
+        _, after = self.core.unroll(self._ops, weights.get("core", {}), x, state, first)
+        return after
 
     def _tokenize(self, weights: Tree, inputs: Tree, batch: int) -> Array:
         tokens = self.tokenizer.forward(self._ops, weights.get("tokenizer", {}), inputs["obs"])
@@ -88,7 +93,9 @@ class Encoder:
             self._checker.mark_verified(batch, tokens)
         if self._joint:
             tokens = self._joint.forward(self._ops, weights.get("joint", {}), tokens, inputs["critic"])
-        previous = self.core and [inputs[key] for key in ("prev_action", "prev_reward") if key in inputs]
+        if self.core is None:
+            return tokens
+        previous = [inputs[key] for key in ("prev_action", "prev_reward") if key in inputs]
         return self._ops.concat([tokens, *previous]) if previous else tokens
 
 
@@ -114,8 +121,10 @@ class NativeCore(RecurrentCore):
         self._name = label(part)
         self.native, self._shapes = ops.native_core(part, input_size, size)
         if not isinstance(part, type):  # an instance has its own width
-            x, *states = (ops.asarray(np.zeros((2, *shape))) for shape in [(input_size,), *self._shapes])
-            self.size = int(_trial_call(ops, self.native, x, states)[0].shape[-1])
+            x = ops.asarray(np.zeros((2, input_size)))
+            states = [ops.asarray(np.zeros((2, *shape))) for shape in self._shapes]
+            output = _trial_call(ops, self.native, x, states)[0]
+            self.size = int(output.shape[-1])
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         return self.native.weights()
@@ -125,7 +134,8 @@ class NativeCore(RecurrentCore):
 
     def step(self, ops: Backend, weights: Tree, x: Array, state: Tree) -> tuple[Array, Tree]:
         output, states = self.native(weights, x, [state[str(i)] for i in range(len(state))])
-        states = states if isinstance(states, list | tuple) else [states]
+        if not isinstance(states, list | tuple):
+            states = [states]
         return output, {str(i): value for i, value in enumerate(states)}
 
 
@@ -153,7 +163,8 @@ def _build_tokenizer(ops: Backend, observations: Observations, model: ModelSetti
 
 
 def _build_core(ops: Backend, input_size: int, model: ModelSettings) -> RecurrentCore:
-    part, size = LSTM if model.core is None else model.core, model.lstm_cell_size
+    part = LSTM if model.core is None else model.core
+    size = model.lstm_cell_size
     with users_code(part, "model.core"):
         if _is_portable(part, RecurrentCore, "model.core"):
             core = build_core(part, input_size, size, model.core_config)

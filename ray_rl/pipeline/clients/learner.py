@@ -33,7 +33,8 @@ class LearnerClient:
     """If the learner is lost, its replacement starts from the last `snapshot` and is given the call again."""
 
     def __init__(self, pool: Pool, spec: LearnerWorkerSpec) -> None:
-        self.pool, self._spec = pool, spec
+        self.pool = pool
+        self._spec = spec
 
     def call(self, method: Callable[[LearnerWorker, *P], R], *arguments: *P) -> R:
         """Call one of `LearnerWorker`'s methods."""
@@ -58,7 +59,8 @@ class SeveralLearners(LearnerClient):
 
     def __init__(self, pool: Pool, spec: LearnerWorkerSpec, failures: int) -> None:
         super().__init__(pool, spec)
-        self._tolerance, self._connected = failures, False
+        self._tolerance = failures
+        self._connected = False
         self._current = dict(enumerate(pool.restarts))  # those that have the latest state, as of which restart
         self._connect()
 
@@ -71,22 +73,26 @@ class SeveralLearners(LearnerClient):
             self._connected = len(answers) == len(asked)
             if answers and method in _CHANGING:  # one that answered has done it all, with the others' help
                 self._current = {index: self.pool.restarts[index] for index in answers}
-            for index in answers if method is LearnerWorker.learn else ():
-                self.pool.reset_failures(index)
+            if method is LearnerWorker.learn:
+                for index in answers:
+                    self.pool.reset_failures(index)
             if answers:
                 return answers[min(answers)]
             self._tolerate(problem, failures)
         raise AssertionError
 
     def _connect(self) -> None:
-        pool, failures = self.pool, count(1)
+        pool = self.pool
+        failures = count(1)
         while not self._connected:
             pool.wait_for_all()
             # If none has survived, the replacements have all started from the last snapshot.
             donor = next((index for index, seen in self._current.items() if pool.restarts[index] == seen), 0)
-            ranks, problem = range(pool.size), None
+            ranks = range(pool.size)
+            problem = None
             with suppress(WorkerLost):
-                handover, timeout_s = pool.ask(donor, "handover"), 2 * pool.spec.timeout_s
+                handover = pool.ask(donor, "handover")
+                timeout_s = 2 * pool.spec.timeout_s
                 addresses, _ = self._ask({rank: ("prepare_to_join", rank, pool.size, timeout_s) for rank in ranks})
                 if len(addresses) == pool.size:
                     within_s = min(_JOIN_WITHIN_S, pool.spec.timeout_s / 2)
@@ -100,17 +106,21 @@ class SeveralLearners(LearnerClient):
     def _ask(self, requests: Mapping[int, tuple[Any, ...]]) -> tuple[dict[int, Any], PeerLost | None]:
         """The answers that came, and the connection's failure if no learner was lost. Any other error is raised."""
         calls = {index: self.pool.call(index, *request) for index, request in requests.items()}
-        answers, errors = {}, list[RayRLError]()
+        answers = {}
+        errors: list[RayRLError] = []
         while calls:  # in the order in which they end, since replacing one that hangs frees the others
             index = list(calls)[self.pool.first_ready(list(calls.values()))]
             try:
                 answers[index] = calls.pop(index).result()
             except RayRLError as error:
                 errors.append(error)
-        for cause in (each for each in errors if not isinstance(each, PeerLost | WorkerLost)):
-            raise cause
-        unexplained = [each for each in errors if isinstance(each, PeerLost)]
-        return answers, unexplained[0] if errors and len(unexplained) == len(errors) else None
+        for failure in errors:
+            if not isinstance(failure, PeerLost | WorkerLost):
+                raise failure
+        unexplained = [failure for failure in errors if isinstance(failure, PeerLost)]
+        if errors and len(unexplained) == len(errors):
+            return answers, unexplained[0]
+        return answers, None
 
     def _tolerate(self, problem: PeerLost | None, failures: int) -> None:
         """The pool counts the learners that it replaces, but it cannot see a network that keeps failing."""

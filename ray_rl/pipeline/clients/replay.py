@@ -37,7 +37,9 @@ class Draw:
     """Batches that a shard has been asked for."""
 
     def __init__(self, client: "ReplayClient", shard: _ShardState, call: Call) -> None:
-        self._client, self._shard, self._call = client, shard, call
+        self._client = client
+        self._shard = shard
+        self._call = call
 
     def batches(self) -> Drawn:
         try:
@@ -60,7 +62,9 @@ class ReplayClient:
         """Allocate the buffers, and load the `chunks` of a checkpoint that was written after `env_steps`."""
         self.pool = pool
         self._shards: dict[int, _ShardState] = {}
-        self.specs = {name: replace(spec, capacity=-(-spec.capacity // pool.size)) for name, spec in specs.items()}
+        self.specs = {
+            name: replace(spec, capacity=math.ceil(spec.capacity / pool.size)) for name, spec in specs.items()
+        }
         self._unmeasured = {name for name, spec in specs.items() if spec.compress}
         self._full_bytes = {name: float(spec.fixed_bytes) for name, spec in self.specs.items()}
         self._room = [math.inf] * pool.size
@@ -87,9 +91,11 @@ class ReplayClient:
 
     def draw(self, count: int, beta: float) -> Draw | None:
         """Ask the next shard for `count` batches. Each is asked in proportion to the steps that it holds."""
-        if not (filled := [shard for shard in self._current() if shard.env_steps]):
+        filled = [shard for shard in self._current() if shard.env_steps]
+        if not filled:
             return None
-        held = [min(shard.env_steps, *(spec.capacity for spec in self.specs.values())) for shard in filled]
+        capacity = min(spec.capacity for spec in self.specs.values())
+        held = [min(shard.env_steps, capacity) for shard in filled]
         for shard, steps in zip(filled, held, strict=True):
             shard.credit += steps / sum(held)
         shard = max(filled, key=lambda shard: shard.credit)
@@ -106,8 +112,12 @@ class ReplayClient:
 
     def sizes(self) -> dict[str, list[int]]:
         """Each policy's rows and bytes."""
-        each = [self._sizes_of(shard) for shard in self._current()]
-        return {name: [sum(sizes[name][i] for sizes in each if sizes) for i in (0, 1)] for name in self.specs}
+        totals = {name: [0, 0] for name in self.specs}
+        for shard in self._current():
+            for name, (rows, size) in self._sizes_of(shard).items():
+                totals[name][0] += rows
+                totals[name][1] += size
+        return totals
 
     def write(self, to: Destination) -> list[StoredChunk]:
         """Put the replay in a checkpoint's folder. For a shard that is lost, that is what the last checkpoint had."""
@@ -117,8 +127,10 @@ class ReplayClient:
         return [shard for _, shard in sorted(self._shards.items()) if shard.restarts == self.pool.restarts[shard.index]]
 
     def _shard_for(self, runner: int) -> _ShardState:
-        up, index = self.pool.wait_for_any(), runner % self.pool.size
-        index = index if index in up else up[runner % len(up)]
+        up = self.pool.wait_for_any()
+        index = runner % self.pool.size
+        if index not in up:
+            index = up[runner % len(up)]
         if index not in self._shards or self._shards[index].restarts != self.pool.restarts[index]:
             shard = _ShardState(index, self.pool.restarts[index])
             self.send(shard, "allocate", self.specs)
@@ -143,6 +155,7 @@ class ReplayClient:
                 self._check_room()
 
     def _check_room(self) -> None:
-        neighbours, compressed = Counter(self.pool.node_ids), any(spec.compress for spec in self.specs.values())
+        neighbours = Counter(self.pool.node_ids)
+        compressed = any(spec.compress for spec in self.specs.values())
         for node, room in zip(self.pool.node_ids, self._room, strict=True):
             require_room(neighbours[node] * sum(self._full_bytes.values()), room, compressed=compressed)

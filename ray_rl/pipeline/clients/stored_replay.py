@@ -49,7 +49,8 @@ class StoredReplay:
     def load(self, index: int, send: Callable[..., None]) -> int:
         """Send a new shard its rows, and return the env steps that they stand for. A damaged file is skipped."""
         wanted = [chunk for chunk in self.chunks if chunk.shard == index or not self._same_shards]
-        held, damage = [], []
+        held = []
+        damage = []
         ends: Counter[str] = Counter()
         places: Counter[tuple[str, int]] = Counter()
         read_priorities = cache(_priorities_in)
@@ -71,8 +72,9 @@ class StoredReplay:
                 ends[chunk.policy] += len(rows["link"])
                 held.append(self._held(chunk, start, ends[chunk.policy]))
             else:
-                for piece in list(split_rows(rows, self._pool.size))[index : index + 1]:
-                    send("load", chunk.policy, piece)
+                pieces = list(split_rows(rows, self._pool.size))
+                if index < len(pieces):
+                    send("load", chunk.policy, pieces[index])
         send("loaded")
 
         if damage:
@@ -90,8 +92,10 @@ class StoredReplay:
         self.shortage = None
         for index in shards:
             with suppress(WorkerError):
-                spans = self._pool.ask(index, "spans")
-                current[index] = [each for name in spans for each in self._write_buffer(to, name, index, *spans[name])]
+                written = []
+                for name, (oldest, end) in self._pool.ask(index, "spans").items():
+                    written += self._write_buffer(to, name, index, oldest, end)
+                current[index] = written
         lost = [index for index in range(self._pool.size) if index not in current]
         for index in lost:
             name = self._pool.spec.worker_name(index)
@@ -99,7 +103,10 @@ class StoredReplay:
         if lost and not self._same_shards:  # its rows are spread over all the old files
             return self.share(to)
         chunks = [chunk for each in current.values() for chunk in each]
-        return chunks + [chunk for index in lost for name in self._specs for chunk in to.share(self._of(name, index))]
+        for index in lost:
+            for name in self._specs:
+                chunks += to.share(self._of(name, index))
+        return chunks
 
     def share(self, to: Destination) -> list[StoredChunk]:
         """Put the replay in a folder, as the last checkpoint had it."""
@@ -110,7 +117,8 @@ class StoredReplay:
         """Note that the run's latest checkpoint names these chunks, which `write` returned."""
         if {chunk.rows.digest for chunk in chunks} - {chunk.rows.digest for chunk in self.chunks}:
             self._env_steps = env_steps
-        self._same_shards |= not chunks or any(isinstance(chunk, _HeldChunk) for chunk in chunks)
+        if not chunks or any(isinstance(chunk, _HeldChunk) for chunk in chunks):
+            self._same_shards = True
         self.chunks = chunks
 
     def moved_to(self, folder: AnyPath) -> None:
@@ -119,7 +127,8 @@ class StoredReplay:
 
     def _write_buffer(self, to: Destination, name: str, index: int, oldest: int, end: int) -> list[StoredChunk]:
         """The files that still hold living rows, new ones for the rest, and the priorities of all."""
-        spec, restarts = self._specs[name], self._pool.restarts[index]
+        spec = self._specs[name]
+        restarts = self._pool.restarts[index]
         kept = [
             replace(chunk, priorities=None)
             for chunk in self._of(name, index)
@@ -130,9 +139,11 @@ class StoredReplay:
             kept.pop()
         chunks = to.share(kept)
 
-        step, priorities = max(MESSAGE_BYTES // spec.row_bytes, 1), None
+        step = max(MESSAGE_BYTES // spec.row_bytes, 1)
+        priorities = None
         try:
-            for start in range(chunks[-1].stop if chunks else oldest, end, step):
+            first_new = chunks[-1].stop if chunks else oldest
+            for start in range(first_new, end, step):
                 stop = min(start + step, end)
                 file = to.write(self._pool.ask(index, "export", name, start, stop))
                 chunks.append(self._held(StoredChunk(name, index, file), start, stop))

@@ -76,7 +76,9 @@ class AsynchronousLoop:
     _warned: bool = False
 
     def run_iteration(self, progress: Progress) -> Iteration:
-        iteration, dropped, may_end = Iteration(), 0, False
+        iteration = Iteration()
+        dropped = 0
+        may_end = False
         lags: list[int] = []
         with iteration.learning:
             self.step.begin_iteration(progress)
@@ -108,15 +110,19 @@ class AsynchronousLoop:
         oldest: dict[int, _Request] = {}  # of each runner
         for request in self._requests:
             oldest.setdefault(request.runner, request)
-        request = [*oldest.values()][self.runners.pool.first_ready([each.call for each in oldest.values()])]
+        candidates = list(oldest.values())
+        request = candidates[self.runners.pool.first_ready([each.call for each in candidates])]
         self._requests.remove(request)
         return request
 
     def _send_requests(self, iteration: Iteration) -> None:
         """Bring every runner up to `max_in_flight` requests, with the newest weights."""
-        pool, counts = self.runners.pool, Counter(request.runner for request in self._requests)
+        pool = self.runners.pool
+        counts = Counter(request.runner for request in self._requests)
         runners = pool.available() if self._requests else pool.wait_for_any()
-        wanting = [runner for depth in range(self.max_in_flight) for runner in runners if counts[runner] <= depth]
+        wanting = []
+        for depth in range(self.max_in_flight):
+            wanting += [runner for runner in runners if counts[runner] <= depth]
         with iteration.learning:
             weights = self.step.weights() if wanting else {}
         for runner in wanting:
@@ -137,7 +143,8 @@ class AsynchronousLoop:
         return weights
 
     def _is_too_old(self, request: _Request) -> bool:
-        lag, limit = self.step.updates - request.version, self.max_lag
+        lag = self.step.updates - request.version
+        limit = self.max_lag
         if limit is None:
             in_flight = len(self._requests) * self.runners.spec.num_envs * self.fragment_length
             limit = _LAG_ALLOWANCE * math.ceil(max(in_flight, self.batch_size) * self.step.updates_per_env_step)

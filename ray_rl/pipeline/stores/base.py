@@ -24,7 +24,8 @@ class TrainingStep(ABC):
     """`busy_cores` are those that runners use on the learner's node while it learns."""
 
     def __init__(self, learner: LearnerClient, busy_cores: int) -> None:
-        self._learner, self._busy_cores = learner, busy_cores
+        self._learner = learner
+        self._busy_cores = busy_cores
         self._iteration = 0
         self._env_steps = 0
         self._blank: dict[str, Metrics] = {}  # by policy, as the iteration began; the losses are NaN
@@ -34,7 +35,8 @@ class TrainingStep(ABC):
         self.updates_per_env_step = 0.0  # an estimate, where it depends on the env
 
     def begin_iteration(self, progress: Progress) -> None:
-        self._iteration, self._env_steps = progress.iteration, progress.env_steps
+        self._iteration = progress.iteration
+        self._env_steps = progress.env_steps
         self._blank = self._learner.call(
             LearnerWorker.begin_iteration, progress.iteration, progress.env_steps, self._busy_cores
         )
@@ -60,8 +62,13 @@ class TrainingStep(ABC):
         for name, measured in self._measured.items():
             losses = [key for key, value in self._blank[name].items() if math.isnan(value)]
             for key in losses:
-                known = [(metrics[key], count) for count, metrics in measured if not math.isnan(metrics[key])]
-                means[name][key] = fmean(*zip(*known, strict=True)) if known else math.nan
+                values = []
+                counts = []
+                for count, metrics in measured:
+                    if not math.isnan(metrics[key]):
+                        values.append(metrics[key])
+                        counts.append(count)
+                means[name][key] = fmean(values, counts) if values else math.nan
         return means
 
     def _record(self, by_policy: dict[str, Metrics]) -> None:

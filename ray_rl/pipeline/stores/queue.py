@@ -65,7 +65,8 @@ class Queue(Store):
             raise ConfigError(
                 f"minibatch_size ({minibatch}) is larger than train_batch_size ({batch}).", "minibatch_size"
             )
-        if module_spec.model.recurrent and minibatch < (length := module_spec.sequence_length):
+        length = module_spec.sequence_length
+        if module_spec.model.recurrent and minibatch < length:
             raise ConfigError(
                 f"minibatch_size ({minibatch}) is less than model.max_seq_len ({length}).", "minibatch_size"
             )
@@ -75,8 +76,11 @@ class Queue(Store):
         if self._settings.value_warmup_timesteps is not None:
             return {}
         whole = max(_WARMUP_BATCHES * self._settings.train_batch_size, _WARMUP_STEPS)
-        records = [start.learner for start in starts if start.module_spec["heads"]["value"]]
-        left = max((whole if record["offline"] else record["value_warmup_left"] for record in records), default=0)
+        left = 0
+        for start in starts:
+            if start.module_spec["heads"]["value"]:
+                own = whole if start.learner["offline"] else start.learner["value_warmup_left"]
+                left = max(left, own)
         return {"value_warmup_timesteps": env_steps + left} if left else {}
 
     def start(self, crew: Crew, busy_cores: int, progress: Progress) -> TrainingStep:
@@ -121,10 +125,9 @@ class QueueStep(TrainingStep):
         steps = self._queued_steps
         if steps < self._batch_size and not batch_complete:
             return False
-        fragments = {
-            name: {runner: join(by_runner[runner]) for runner in sorted(by_runner)}
-            for name, by_runner in self._queue.items()
-        }
+        fragments = {}
+        for name, by_runner in self._queue.items():
+            fragments[name] = {runner: join(by_runner[runner]) for runner in sorted(by_runner)}
         self._empty()
         before = self.updates
         self._record(self._learner.call(LearnerWorker.learn, fragments, self._env_steps))

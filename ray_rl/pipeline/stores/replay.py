@@ -37,8 +37,10 @@ class ReplayStepSpec:
     prefetch: bool  # draw the next block during this one's updates
 
     def metrics(self, env_steps: int, rows: int = 0, size: int = 0) -> Metrics:
-        beta = {"prioritized_replay_beta": value_at(self.beta, env_steps)} if self.prioritized else {}
-        return {"replay_size": rows, "replay_bytes": size, **beta}
+        metrics: Metrics = {"replay_size": rows, "replay_bytes": size}
+        if self.prioritized:
+            metrics["prioritized_replay_beta"] = value_at(self.beta, env_steps)
+        return metrics
 
 
 class Replay(Store):
@@ -106,7 +108,9 @@ class ReplayStep(TrainingStep):
         self, learner: LearnerClient, busy_cores: int, replay: ReplayClient, spec: ReplayStepSpec, progress: Progress
     ) -> None:
         super().__init__(learner, busy_cores)
-        self._replay, self._spec, self.updates_per_env_step = replay, spec, spec.updates_per_env_step
+        self._replay = replay
+        self._spec = spec
+        self.updates_per_env_step = spec.updates_per_env_step
         self._updates_due = 0.0
         size = sum(each.row_bytes * each.width * min(each.window, 2 * each.length) for each in replay.specs.values())
         self._block = min(max(MESSAGE_BYTES // size, 1), _MAX_BLOCK)
@@ -121,7 +125,8 @@ class ReplayStep(TrainingStep):
     def weights(self) -> dict[str, Weights]:
         weights = super().weights()
         random_steps = self._spec.random_steps
-        if self._env_steps >= (self._spec.learning_starts if random_steps is None else random_steps):
+        random_until = self._spec.learning_starts if random_steps is None else random_steps
+        if self._env_steps >= random_until:
             return weights
         for name, metrics in self._latest.items():
             is_new = not metrics["num_optimizer_steps_lifetime"]
@@ -154,7 +159,8 @@ class ReplayStep(TrainingStep):
         return True
 
     def metrics(self) -> dict[str, Metrics]:
-        sizes, by_policy = self._replay.sizes(), super().metrics()
+        sizes = self._replay.sizes()
+        by_policy = super().metrics()
         return {name: each | self._spec.metrics(self._env_steps, *sizes[name]) for name, each in by_policy.items()}
 
     def _next_batches(self, count: int) -> tuple[Draw | None, Drawn]:

@@ -52,7 +52,8 @@ class Footprint:
 def require_memory(needs: Iterable[Need]) -> None:
     """The error names the largest need."""
     needs = list(needs)
-    total, free = sum(need.size for need in needs), available_bytes()
+    total = sum(need.size for need in needs)
+    free = available_bytes()
     if total > free:
         largest = max(needs)
         in_all = "" if largest.size > free else f" of the run's {in_words(total)}"
@@ -96,7 +97,8 @@ def footprint(module_spec: ModuleSpec) -> Footprint:
         if module_spec.built_in:
             return _built_in_footprint(module_spec)
         model = module_spec.model.model_copy(update={"tokenizer": None, "tokenizer_config": {}})
-        if (plain := replace(module_spec, model=model)).built_in:  # the state is the same with any tokenizer
+        plain = replace(module_spec, model=model)  # the state is the same with any tokenizer
+        if plain.built_in:
             return Footprint(state=bytes_of(Network(plain, NUMPY).initial_state))
     return Footprint()
 
@@ -106,7 +108,8 @@ def bytes_of(arrays: Tree) -> int:
 
 
 def _built_in_footprint(module_spec: ModuleSpec) -> Footprint:
-    network, shapes = Network(module_spec, NUMPY), ShapesOnly(limits.WEIGHTS, ConfigError("too many weights"))
+    network = Network(module_spec, NUMPY)
+    shapes = ShapesOnly(limits.WEIGHTS, ConfigError("too many weights"))
     parts: list[Any] = [network.module, network.critic] if network.critic else [network.module]
     weights = tree.flatten(tuple(part.init_weights(shapes) for part in parts))
     floats = sum(len(array) for name, array in weights.items() if name.endswith("kernel") and np.ndim(array) == 2)
@@ -119,7 +122,9 @@ def _built_in_footprint(module_spec: ModuleSpec) -> Footprint:
 
 def _per_env(sizes: dict[str, int], seats: list[list[str]]) -> int:
     """The least that one env's agents take, given what an agent of each policy takes."""
-    agents = sum(min(sizes.get(name, 0) for name in names) for names in seats)
+    agents = 0
+    for names in seats:
+        agents += min(sizes.get(name, 0) for name in names)
     return max(agents, min(sizes.values(), default=0))
 
 
@@ -159,7 +164,8 @@ def _batches(
         )
     yield max(needs)  # they are the same steps
 
-    if (requests := pipeline.schedule.requests_in_flight) > 1:
+    requests = pipeline.schedule.requests_in_flight
+    if requests > 1:
         setting = "max_requests_in_flight_per_env_runner"
         yield Need((requests - 1) * (length or 1) * envs * env_step, f"{setting} is {requests:,}", setting)
     if multi_agent:  # a runner keeps the state of every step until it makes their fragment

@@ -18,14 +18,16 @@ from ray_rl.storage.datasets import Dataset
 from ray_rl.training.plan.memory import Need, bytes_of, footprint, require_memory
 from ray_rl.training.plan.policies import PolicyPlan
 
-_BUFFER_STEPS, _BUFFER_BYTES = 16_384, 128e6
+_BUFFER_STEPS = 16_384
+_BUFFER_BYTES = 128e6
 _BUFFER_COPIES = 5  # kept, read, in lanes with their padding, and as sequences
 _MOST_SHUFFLED = 10**8  # episodes, in all the trials of how large a dataset was: a few seconds
 
 
 def with_dataset(env: EnvInfo | None, dataset: Dataset) -> EnvInfo:
     """The env's info if it fits the dataset. Without an env, the dataset's spaces take its place."""
-    first, name = dataset.episode(0), f"the dataset {dataset.name}"
+    first = dataset.episode(0)
+    name = f"the dataset {dataset.name}"
     spaces = with_minigrid_codes(dataset.spaces[0], first.observations[0]), dataset.spaces[1]
     if env is None:
         return EnvInfo(EnvSource(name, None, {}), {None: spaces}, {}, first.masks is not None)
@@ -74,17 +76,19 @@ def _episodes_at_first(dataset: Dataset, start: Checkpoint) -> int:
 
 def dataset_spec(dataset: Dataset, policy: PolicyPlan) -> DatasetSpec:
     """Settings that have no `shuffle_buffer_size` or `validation_fraction` read at the default pace, and read all."""
-    settings, module_spec = policy.settings, policy.module_spec
+    settings = policy.settings
+    module_spec = policy.module_spec
     batch = settings.train_batch_size
     given = getattr(settings, "shuffle_buffer_size", None)
-    if module_spec.model.recurrent and batch < (length := module_spec.sequence_length):
+    length = module_spec.sequence_length
+    if module_spec.model.recurrent and batch < length:
         raise ConfigError(f"train_batch_size ({batch}) is less than model.max_seq_len ({length}).", "train_batch_size")
     if given and given < batch:
         raise ConfigError(
             f"shuffle_buffer_size ({given}) is less than train_batch_size ({batch}).", "shuffle_buffer_size"
         )
     step_bytes = bytes_of(module_spec.zero_inputs())
-    sequence = min(module_spec.sequence_length, dataset.steps / dataset.episodes)
+    sequence = min(length, dataset.steps / dataset.episodes)
     step_bytes += int(footprint(module_spec).state / sequence)
     steps = given or max(min(_BUFFER_STEPS, int(_BUFFER_BYTES / step_bytes)), batch)
     cause = f"shuffle_buffer_size is {steps:,}"

@@ -42,14 +42,18 @@ class Workers:
         if start and plan.dataset and start.dataset != plan.dataset.fingerprint:  # the replay is to be this dataset
             stored_replay = ()
         self.parameter_noise = ParameterNoise(plan.training, start.parameter_noise if start else {})
-        self._plan, self._progress, self._resources = plan, progress, RunResources.of(settings)
+        self._plan = plan
+        self._progress = progress
+        self._resources = RunResources.of(settings)
         _refuse_unused_resources(settings, start.settings if start else {})
         limits = RetryLimits(settings.actor_start_timeout_s, settings.num_consecutive_failures_tolerance)
         self.placement = Placement(limits, reservation, local=settings.local_mode)
-        self._screen, self._closing = Screen(present=has_display()), ExitStack()
+        self._screen = Screen(present=has_display())
+        self._closing = ExitStack()
         self.env_calls = RememberedCalls(progress.env_calls)
         self.pools: dict[str, Pool] = {}  # by name
-        resources, running = self._resources, self._resources.running(settings)
+        resources = self._resources
+        running = self._resources.running(settings)
         try:
             # A learner in the driver starts alone if it runs the user's code, so that a fault is found before any actor
             # starts. Otherwise it loads its framework while they do.
@@ -106,7 +110,8 @@ class Workers:
             self.pools[name] = pool
 
     def _factory(self, pool: PoolSpec) -> Factory:
-        plan, iteration = self._plan, self._progress.iteration
+        plan = self._plan
+        iteration = self._progress.iteration
         if pool is self._resources.learner:
             return learner_factory(plan.learner, iteration)
         if pool is self._resources.replay_shards:
@@ -115,9 +120,11 @@ class Workers:
         if pool is self._resources.env_runners and (dataset := plan.dataset):
             return lambda _: partial(DatasetReader, plan.training, dataset)
         if pool is self._resources.env_runners:
-            spec, calls = plan.training, self.env_calls.calls
+            spec = plan.training
+            calls = self.env_calls.calls
         else:
-            spec, calls = plan.evaluation, self.env_calls.evaluation_calls
+            spec = plan.evaluation
+            calls = self.env_calls.evaluation_calls
         return env_runner_factory(
             spec, pool, iteration, self.placement, self._screen, self._closing, calls, self.parameter_noise
         )
@@ -138,7 +145,8 @@ class Workers:
         }
 
     def _check_machine(self) -> None:
-        settings, in_actor = self._plan.settings, bool(self.learner.pool.actors)
+        settings = self._plan.settings
+        in_actor = bool(self.learner.pool.actors)
         if self.learner.pool.spec.gpus and not self.learner.call(LearnerWorker.has_gpu):
             where = "on the learner's node" if in_actor else "where the driver runs"
             problem = f"num_gpus is {settings.num_gpus:g}, but {settings.framework} finds no GPU {where}"
@@ -155,7 +163,8 @@ def _refuse_unused_resources(settings: Settings, before: Mapping[str, Any]) -> N
 
     A stored run may go on in the driver with those that it had `before`.
     """
-    resources, now = RunResources.of(settings), stored.to_json(settings.as_dict())
+    resources = RunResources.of(settings)
+    now = stored.to_json(settings.as_dict())
     reserved = [pool.resources for pool in resources if pool.count]
     for pool, setting, count in (
         (resources.env_runners, "custom_resources_per_env_runner", "num_env_runners"),
