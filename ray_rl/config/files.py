@@ -72,9 +72,3 @@ def _typed_value(key: str, text: str) -> Any:
     except FormatError as error:
         hint = "Values are YAML: 3, true, [64, 64]. To quote text in a shell, use two pairs of quotes: \"'text'\"."
         raise ConfigError(f"cannot read the value of {key}: {error}. {hint}") from None
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("read", "SettingsFile"):
-        return getattr(__import__("importlib").import_module("ray_rl.resolver.settings_file"), name)
-    raise AttributeError(name)
