@@ -55,7 +55,8 @@ def test_it_trains_saves_restores_and_acts(trainer, algorithm, framework, recurr
     model = {"fcnet_hiddens": [8]} | ({"use_lstm": True, "lstm_cell_size": 8, "max_seq_len": 4} if recurrent else {})
     env, name = env_for(algorithm, agents=agents), "B" if agents else "default_policy"
     mapping = {"policy_mapping_fn": {"A": "B", "B": "B", "C": "C"}} if agents else {}
-    run = trainer(env, algorithm=algorithm, model=model, multiagent=mapping, **backend)
+    settings = {"model": model, "multiagent": mapping, "min_sample_timesteps_per_iteration": 64}
+    run = trainer(env, algorithm=algorithm, **backend, **settings)
     start = arrays_of(run.save("start"), "weights", name)
     before = [run.train() for _ in range(2)][-1]["learners"]
     assert len(before) == 1 + agents

@@ -165,6 +165,7 @@ def test_the_state_is_sent_and_stored_once_for_each_env_step():
 def test_it_trains_resumes_and_acts_without_the_critics_input(trainer, algorithm, core):
     env = Unlike if algorithm in ("PPO", "IMPALA", "SAC") else Copycat
     settings = {"algorithm": algorithm, "model": ALL | {"core": core}, "observation_filter": "MeanStdFilter"}
+    settings |= {"min_sample_timesteps_per_iteration": 64}
     if algorithm not in ("PPO", "IMPALA"):
         settings |= {"compress_observations": True}
     run, policy = trainer(env, **settings), "A" if env is Unlike else "default_policy"
