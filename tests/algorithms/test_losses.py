@@ -14,6 +14,7 @@ from ray_rl.backends import NUMPY
 from ray_rl.core import tree
 from ray_rl.modules.spaces.distributions import SquashedGaussian
 from tests.algorithms.test_ppo import disturbed
+from tests.conftest import kind_of
 from tests.datasets import recorded
 from tests.helpers import Rig, assert_close
 from tests.scripted import Counter, CountingCore, KnownValue, Sampler
@@ -26,16 +27,14 @@ VARIANTS = {
     "DQN": {"algorithm": "DQN", "target_network_update_freq": 0, "tau": 0.5},
     "plain DQN": {"algorithm": "DQN", "dueling": False, "double_q": False, "td_error_loss_fn": "mse"},
     "IMPALA": {"algorithm": "IMPALA"},
+    "PQN": {"algorithm": "PQN"},
     "distributional DQN": {"algorithm": "DQN", "num_atoms": 5},
     "DDPG": {"algorithm": "DDPG"},
     "TD3": {"algorithm": "TD3"},
     "SAC": {"algorithm": "SAC"},
     "discrete SAC": {"algorithm": "SAC"},
-    "CrossQ": {
-        "algorithm": "CrossQ",
-        "batch_renorm": 0.5,
-        "adam_epsilon": 1e-3,
-    },  # normalising leaves some gradients at 0
+    # Normalising leaves some gradients at 0.
+    "CrossQ": {"algorithm": "CrossQ", "batch_renorm": 0.5, "adam_epsilon": 1e-3},
     "APEX_DQN": {"algorithm": "APEX_DQN"},
     "APEX_DDPG": {"algorithm": "APEX_DDPG"},
 }
@@ -58,7 +57,7 @@ def terms(rig, batch, weights, target):
     weights, target = (
         zeros | {k: floats(v).reshape(zeros[k].shape) for k, v in each.items()} for each in (weights, target)
     )
-    rig.set_weights(weights, target if rig.learner.assembly.target_update else None)
+    rig.set_weights(weights, {name: target[name] for name in rig.weights("target")})
     return rig.loss_and_gradient(batch | {"state": rig.learner.network.initial_state})
 
 
@@ -124,7 +123,7 @@ def test_appo_without_vtrace_has_ppos_targets():
 def test_with_a_target_network_appo_measures_from_its_probabilities(framework):
     settings = {"target_network_update_freq": 3, "train_batch_size": 8, "minibatch_size": 4, "num_epochs": 5}
     rig = paper_rig("APPO", spaces.Discrete(2), framework, **settings)
-    assert rig.algorithm.target_update() == (3 * 2 * 5, 1.0)
+    assert rig.learner.assembly.target_update == (3 * 2 * 5, 1.0)
     rig.set_weights(zeros := tree.apply(np.zeros_like, rig.weights()), zeros | {"policy_head/bias": np.log([0.9, 0.1])})
     batch = rig.batch(8)  # the runner's probabilities are 0.5, so the cap of 2 raises the target's 0.1 to 0.25
     assert_close(np.exp(batch["logp"]), np.where(batch["action"] == 0, 0.9, 0.25))
@@ -284,11 +283,11 @@ def test_appo_values_steps_and_successors_with_the_learners_weights(framework, m
 
 
 def rig_for(name, framework, recurrent, **settings):
-    actions = THREE if "DQN" in name or "discrete" in name else spaces.Box(-2, 3, (2,))
+    actions = THREE if "QN" in name or "discrete" in name else spaces.Box(-2, 3, (2,))
     model = {"fcnet_hiddens": [8], "head_fcnet_hiddens": [8], "fcnet_activation": "tanh"}
     if recurrent:
         model |= {"core": recurrent, "lstm_cell_size": 8, "max_seq_len": 4, "lstm_use_prev_action": True}
-    if name not in ("APPO", "IMPALA"):
+    if kind_of(VARIANTS[name]["algorithm"]) == "replay":
         settings = {"train_batch_size": 32, "n_step": 2, "burn_in_len": 2 if recurrent else 0} | settings
     env = {"env": lambda: Sampler(spaces.Box(-1, 1, (3,)), actions), "model": model, "lr": 1e-2}
     return Rig(**env | {"framework": framework} | VARIANTS[name] | settings)
@@ -298,7 +297,8 @@ def rig_for(name, framework, recurrent, **settings):
 @pytest.mark.parametrize("core", [None, "lstm"])
 @pytest.mark.parametrize("name", VARIANTS)
 def test_torch_and_tensorflow_agree_on_losses_gradients_and_three_steps(name, core):
-    rigs = [rig_for(name, framework, core) for framework in ("torch", "tf")]
+    # test_matrix.py traces every recurrent update, and backends/test_loops.py compares that form with the eager one.
+    rigs = [rig_for(name, "torch", core), rig_for(name, "tf", core, compile_updates=core is None)]
     assert_close(rigs[1].weights(), rigs[0].weights(), 0)
     batch, weights = rigs[0].batch(12), disturbed(rigs[0].weights())
     assert_close(*(rig.loss_and_gradient(batch, weights) for rig in rigs))
@@ -331,7 +331,9 @@ def test_each_part_gets_the_gradient_of_its_own_loss_alone(name, part, term, cor
 
 @pytest.mark.parametrize("name", ["DQN", "TD3", "SAC", "CrossQ"])
 def test_three_updates_a_restore_and_two_more_equal_five(name, framework, tmp_path):
-    straight, resumed = (rig_for(name, framework, None, lr=[[0, 1e-2], [100, 0]]) for _ in range(2))
+    compiled = framework == "torch" or name == "DQN"  # the state that is restored lies outside TensorFlow's graph
+    settings = {"lr": [[0, 1e-2], [100, 0]], "compile_updates": compiled}
+    straight, resumed = (rig_for(name, framework, None, **settings) for _ in range(2))
     batches = [straight.batch(6) for _ in range(5)]
 
     def learn(rig, numbers):
@@ -384,8 +386,9 @@ def test_the_state_at_each_trained_step_is_its_index_and_burn_in_adds_no_gradien
     assert valid.shape == batch["action"].shape == (2, 64)  # the burn-in's steps are in no loss
 
     def first_outputs(weights):
+        arrays = tree.apply(ops.asarray, batch)
         update = Update(
-            rig.learner.network, weights, weights, tree.apply(ops.asarray, batch), {}, groups=(), burn_in=burn_in
+            rig.learner.network, rig.learner._own, weights, weights, arrays, {}, learning=(), burn_in=burn_in
         )
         now, after = (outputs["action_dist_inputs"][..., 0] for outputs in (update.policy.now, update.policy.next))
         return ops.sum(now), (now, after)

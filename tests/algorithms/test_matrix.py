@@ -14,14 +14,13 @@ from ray_rl.learners.worker import LearnerWorker
 from ray_rl.storage import checkpoint
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 from tests.algorithms.quick import reaches, untraced
+from tests.conftest import kind_of
 from tests.helpers import arrays_of, assert_close, painted_steps
 from tests.multi_agent_envs import Comings, Turns, Unlike
 from tests.scripted import Counter, KnownValue, Sampler, Target
 
 CONTINUOUS = ("DDPG", "TD3", "SAC", "CrossQ", "APEX_DDPG")
-OFFLINE = [
-    name for name, cls in ALGORITHMS.items() if cls.batch_kind == "offline"
-]  # see training/loops/test_offline.py
+OFFLINE = [name for name in ALGORITHMS if kind_of(name) == "offline"]  # pipeline/test_offline.py has their forms
 DISTINCT = [name for name in ALGORITHMS if name not in ("R2D2", *OFFLINE)]  # R2D2 is the recurrent case of DQN
 BOX = spaces.Box(0, 4, (2,))
 
@@ -82,7 +81,7 @@ def test_it_trains_saves_restores_and_acts(trainer, algorithm, framework, recurr
 
 def quick(algorithm):
     common = {"algorithm": algorithm, "num_envs_per_env_runner": 8, "lr": 5e-3, "evaluation_duration": 40}
-    if ALGORITHMS[algorithm].batch_kind == "on_policy":
+    if kind_of(algorithm) == "on_policy":
         return common | {"train_batch_size": 256, "num_epochs": 5}
     if algorithm in CONTINUOUS:  # an actor that outruns its critic drives its tanh to one end
         common |= {"actor_lr": 1e-3}
@@ -113,7 +112,7 @@ def test_with_memory_it_learns_to_recall(trainer, algorithm, continuous):
     )
 
 
-@pytest.mark.parametrize("algorithm", ["DQN", "SAC"])
+@pytest.mark.parametrize("algorithm", ["DQN", "SAC", "PQN"])
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_images_nested_with_the_rest_and_a_filter(trainer, algorithm, recurrent):
     parts = {"image": spaces.Box(0, 255, (12, 12, 3), np.uint8), "vector": spaces.Box(999, 1001, (2,))}
@@ -153,6 +152,7 @@ def test_a_users_own_parts_serve_for_replay_too(trainer, algorithm, parts):
     ("algorithm", "actions", "needs"),
     [
         ("DQN", BOX, "Discrete actions"),
+        ("PQN", BOX, "Discrete actions"),
         ("APEX_DQN", spaces.MultiDiscrete([2, 2]), "Discrete actions"),
         ("TD3", spaces.Discrete(2), "Box actions with bounds"),
         ("APEX_DDPG", spaces.Box(0, np.inf, (1,)), "Box actions with bounds"),

@@ -11,6 +11,7 @@ import ray_rl
 from ray_rl.cli.export.onnx_file import export
 from ray_rl.core import tree
 from ray_rl.core.errors import RayRLError
+from tests.algorithms.quick import untraced
 from tests.cli.test_commands import invoke
 from tests.helpers import assert_close, last_json, python
 from tests.modules.test_long_memory import model as long_memory
@@ -46,7 +47,7 @@ CASES = {
     "tf, gru, mask": (
         Masked(observation=VECTOR, action_mask=spaces.MultiBinary(4)),
         spaces.Discrete(4, start=2),
-        {"framework": "tf", "model": MEMORY | {"core": "gru"}},
+        {**untraced("tf"), "model": MEMORY | {"core": "gru"}},
     ),
     "shrunk image": (NESTED, spaces.MultiDiscrete([[2, 3], [4, 2]]), {"model": {"max_image_size": 9}}),
     "own parts": (
@@ -62,8 +63,13 @@ CASES = {
     "sac": (VECTOR, BOX, {"algorithm": "SAC", "model": MEMORY | {"core": "lstm"}}),
     **{core: (VECTOR, BOX, {"model": long_memory(core, layers=2)}) for core in ("lmu", "mingru", "attention")},
     "rainbow": (VECTOR, spaces.Discrete(3), {"algorithm": "DQN", "num_atoms": 5, "noisy": True}),
-    "crossq": (VECTOR, BOX, {"algorithm": "CrossQ", "framework": "tf"}),
+    "crossq": (VECTOR, BOX, {"algorithm": "CrossQ", **untraced("tf")}),
     "td3": (VECTOR, spaces.Box(-2, 2, ()), {"algorithm": "TD3"}),
+    "pqn, lstm, mask": (
+        Masked(observation=VECTOR, action_mask=spaces.MultiBinary(4)),
+        spaces.Discrete(4),
+        {"algorithm": "PQN", "model": MEMORY | {"core": "lstm"}, "min_sample_timesteps_per_iteration": 64},
+    ),
     "dqn": (VECTOR, spaces.Discrete(5), {"algorithm": "DQN"}),
 }
 

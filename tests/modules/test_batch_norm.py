@@ -55,5 +55,5 @@ def test_crossq_has_no_target_network_and_its_statistics_can_be_set_like_any_wei
     before = ray_rl.load_policy(run.save()).act([100.0])
     run.set_weights({"default_policy": {"weights/actor/policy_head/0/norm/@running/mean": np.float32([900])}})
     assert ray_rl.load_policy(run.save()).act([100.0]) != before
-    with pytest.raises(ray_rl.ConfigError, match="CrossQ has no target network"):
+    with pytest.raises(ray_rl.ConfigError, match="would have no effect without a target network"):
         trainer(far_off, algorithm="CrossQ", tau=0.1)

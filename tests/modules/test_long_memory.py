@@ -19,6 +19,7 @@ from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 from tests.algorithms.quick import reaches, untraced
 from tests.algorithms.test_matrix import env_for
 from tests.algorithms.test_ppo import LEARNING
+from tests.conftest import kind_of
 from tests.helpers import Rig, assert_close, assert_learner_sees_what_runner_saw
 from tests.multi_agent_envs import Comings
 from tests.scripted import Counter, Recall
@@ -89,11 +90,12 @@ def test_each_core_learns_to_recall_and_fails_without_its_memory(trainer, framew
     assert other.evaluate()["episode_reward_mean"] == forgetful["episode_reward_mean"]
 
 
-@pytest.mark.parametrize("algorithm", ["APPO", "DQN", "SAC", "TD3"])
+@pytest.mark.parametrize("algorithm", ["APPO", "PQN", "DQN", "SAC", "TD3"])
 @pytest.mark.parametrize("core", SMALL)
 def test_each_core_trains_several_agents_under_each_kind_of_algorithm(trainer, core, algorithm):
-    env, burn_in = env_for(algorithm, agents=True), {} if algorithm == "APPO" else {"burn_in_len": 2}
-    run = trainer(env, algorithm=algorithm, model=model(core), **burn_in)
+    env = env_for(algorithm, agents=True)
+    burn_in = {"burn_in_len": 2} if kind_of(algorithm) == "replay" else {}
+    run = trainer(env, algorithm=algorithm, model=model(core), min_sample_timesteps_per_iteration=64, **burn_in)
     report = [run.train() for _ in range(2)][-1]["learners"]["default_policy"]
     assert report["num_optimizer_steps_lifetime"] and all(map(math.isfinite, report.values()))
     assert trainer(env, checkpoint=run.save()).evaluate() == run.evaluate()

@@ -88,10 +88,11 @@ def test_a_vector_envs_masks_are_obeyed(trainer, mode, where):
     assert run.train()["evaluation"]["env_runners"]["num_episodes"] == 10
 
 
-@pytest.mark.parametrize("algorithm", ["DQN", "SAC", "APPO", "APEX_DQN"])
+@pytest.mark.parametrize("algorithm", ["DQN", "SAC", "APPO", "APEX_DQN", "PQN"])
 @pytest.mark.parametrize("where", ["observation", "info"])
 def test_every_algorithm_for_choices_stays_legal_and_finite(trainer, algorithm, where):
-    run = trainer(Strict, env_config={"where": where}, algorithm=algorithm, evaluation_config={"explore": True})
+    settings = {"evaluation_config": {"explore": True}, "min_sample_timesteps_per_iteration": 64}
+    run = trainer(Strict, env_config={"where": where}, algorithm=algorithm, **settings)
     reports = [run.train()["learners"]["default_policy"] for _ in range(3)]
     assert all(abs(value) < 1e7 for value in reports[-1].values())
     assert abs(reports[-1]["total_loss"]) < 100

@@ -14,9 +14,9 @@ from ray_rl.storage.paths import RemotePath
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 from tests.conftest import small
 from tests.helpers import assert_close, wait_for_uploads
+from tests.pipeline.test_replay import STEPS, TINY, Dial, buffer_of, learned
 from tests.replay.test_buffer import transitions
 from tests.scripted import Counter
-from tests.training.loops.test_replay import STEPS, TINY, Dial, buffer_of, learned
 
 
 @pytest.fixture

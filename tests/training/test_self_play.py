@@ -137,6 +137,7 @@ def test_an_opponent_stays_for_a_whole_episode_even_if_it_leaves_the_pool(traine
     [
         {"algorithm": "APPO"},
         {"algorithm": "DQN"},
+        {"algorithm": "PQN", "min_sample_timesteps_per_iteration": 64},
         {"algorithm": "APEX_DQN"},
         {"model": {"core": "gru", "critic_input": "all"}},
     ],

@@ -5,8 +5,8 @@ import pytest
 
 from ray_rl.storage import checkpoint
 from tests.helpers import arrays_of, assert_close, events_closed, eventually, running
+from tests.pipeline.test_replay import STEPS, TINY, Dial, Noted, learned
 from tests.scripted import Counter, events
-from tests.training.loops.test_replay import STEPS, TINY, Dial, Noted, learned
 
 ONE_ENV = {"num_envs_per_env_runner": 1, "rollout_fragment_length": 8}
 

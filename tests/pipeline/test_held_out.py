@@ -12,6 +12,7 @@ from gymnasium import spaces
 from ray_rl import ConfigError
 from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.env_runners.datasets.split import split_episodes
+from ray_rl.learners.worker import LearnerWorker
 from ray_rl.storage.checkpoint import MANIFEST
 from ray_rl.storage.datasets import Dataset
 from tests.datasets import recorded
@@ -37,7 +38,8 @@ def grow(data, episodes):
 
 def sides(run):
     """The episodes that the learner is given to learn from, and to validate on."""
-    weights, ask = run._run.loop.step.weights()[DEFAULT_POLICY], run._workers.env_runners.ask
+    weights = run._workers.learner.call(LearnerWorker.weights, 0, 0)[DEFAULT_POLICY]
+    ask = run._workers.env_runners.ask
     readings = ask(0, "read", 0, 2000, weights), ask(0, "read_held_out", weights)
     steps = [reading.fragment.steps for reading in readings]
     return [set(each["inputs"]["obs"]["obs"][each["valid"]].ravel().tolist()) for each in steps]

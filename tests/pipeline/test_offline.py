@@ -14,8 +14,10 @@ from gymnasium import spaces
 
 import ray_rl
 from ray_rl.core.fragment import DEFAULT_POLICY
+from ray_rl.learners.worker import LearnerWorker
 from ray_rl.storage import checkpoint
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
+from tests.algorithms.quick import untraced
 from tests.cli.test_commands import invoke
 from tests.conftest import small
 from tests.datasets import recorded
@@ -35,7 +37,7 @@ def learned(run, iterations=1):
 
 
 def fragment_of(run, steps):
-    weights = run._run.loop.step.weights()[DEFAULT_POLICY]
+    weights = run._workers.learner.call(LearnerWorker.weights, 0, 0)[DEFAULT_POLICY]
     return run._workers.env_runners.ask(0, "read", 0, steps, weights).fragment
 
 
@@ -279,7 +281,7 @@ def test_ppo_holds_a_clone_still_until_its_value_function_has_learned(trainer, f
     assert beliefs(held)["value"] != untrained
     with ray_rl.Trainer(small({"env": "CartPole-v1", "checkpoint": held, "framework": framework})) as anew:
         assert checkpoint.read(anew.save()).settings["value_warmup_timesteps"] == 20_000 - 128
-    resumed = trainer(checkpoint=held, value_warmup_timesteps=192)
+    resumed = trainer(checkpoint=held, value_warmup_timesteps=192, **untraced(framework))
     resumed.train()
     assert beliefs(resumed.save())["probabilities"].tolist() == beliefs(start)["probabilities"].tolist()
     resumed.train()
