@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ray_rl.config.settings import wrapper_items
 from ray_rl.core import Weights, tree
 from ray_rl.core.errors import ConfigError, EnvFault, SpecError
 from ray_rl.env_runners.filming.inspection import Inspector
@@ -233,19 +234,24 @@ def load_policy(
     given = settings.pop("env_wrappers", None)
     module_spec, weights, _ = read_policy(path, settings, policy_id=policy_id, trust_code=trust_code)
     if given is not None:
-        _check_wrappers(given, module_spec.wrappers.names)
+        given = _checked_wrappers(given, module_spec.wrappers.names)
     return Policy(module_spec, weights, seed, wrapped=wrapped, trust_code=trust_code, env_wrappers=given)
 
 
-def _check_wrappers(given: Any, stored_names: list[str]) -> None:
+def _checked_wrappers(given: Any, stored_names: list[str]) -> list[Any]:
     """Their names may differ from the stored ones, since code can move, and a lambda has none."""
-    if not isinstance(given, list | tuple) or len(given) != len(stored_names):
+    try:
+        items = wrapper_items(given)
+    except ValueError as error:
+        raise ConfigError(f"env_wrappers {error}.", "env_wrappers") from None
+    if len(items) != len(stored_names):
         raise ConfigError(
             f"env_wrappers should list again the {len(stored_names)} that the policy learned behind, {stored_names}, "
             f"not {given!r:.100}.",
             "env_wrappers",
         )
-    find_wrappers(given)
+    find_wrappers(items)
+    return items
 
 
 def read_policy(
