@@ -7,9 +7,11 @@ import shutil
 import time
 import weakref
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ray_rl.config import stored
+from ray_rl.config import secrets, stored
 from ray_rl.core import EvaluationResult, Result, signals
 from ray_rl.core.errors import CheckpointError, RayRLError
 from ray_rl.core.machine import in_words
@@ -54,6 +56,7 @@ class Checkpointer:
         self._in_trial = in_trial
         self._best = BestCheckpoint(plan, folder, progress)
         self._settings = stored.to_json(plan.settings.as_dict())
+        self._secrets = secrets.values_in(plan.settings.as_dict())
         self._agents = stored.to_json(plan.agents)
         self._last = self.snapshot(progress)
         if league and not league.pool:
@@ -81,7 +84,12 @@ class Checkpointer:
             dataset=self._plan.dataset.fingerprint if self._plan.dataset else None,
             parameter_noise=self._workers.parameter_noise.to_json(),
         )
+        snapshot = _without_secrets(snapshot, self._secrets)
         return self._league.added_to(snapshot) if self._league else snapshot
+
+    def with_counters(self, snapshot: Checkpoint, counters: dict[str, Any]) -> Checkpoint:
+        """The snapshot, with later values for some fields of its `Progress`."""
+        return _without_secrets(replace(snapshot, progress=snapshot.progress | counters), self._secrets)
 
     def offer_latest(self, snapshot: Checkpoint) -> None:
         self._last = snapshot
@@ -213,6 +221,26 @@ class Checkpointer:
                 self._folder.path,
                 in_words(self._free_bytes),
             )
+
+
+def _without_secrets(snapshot: Checkpoint, known: set[str]) -> Checkpoint:
+    """The secrets of the settings may also be in calls to the envs, callbacks' attributes and policies' parts."""
+    if not known:
+        return snapshot
+    calls = []
+    for call in snapshot.progress["env_calls"]:
+        calls.append(call | {part: stored.without_known(call[part], known) for part in ("arguments", "keywords")})
+    callback_state = {}
+    for name, value in snapshot.progress["callback_state"].items():
+        if not any(secret in name for secret in known if not secrets.is_plain(secret)):  # as a dict's key
+            callback_state[name] = stored.without_known(value, known)
+    policies = {}
+    for name, state in snapshot.policies.items():
+        parts = {key: state.module_spec[key] for key in ("settings", "env_wrappers")}
+        parts = stored.without_known(parts, known, users_data=False)
+        policies[name] = replace(state, module_spec=state.module_spec | parts)
+    progress = snapshot.progress | {"env_calls": calls, "callback_state": callback_state}
+    return replace(snapshot, progress=progress, policies=policies)
 
 
 def _save_if_open(reference: "weakref.ref[Checkpointer]", pid: int) -> None:

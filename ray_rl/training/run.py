@@ -175,7 +175,7 @@ class Run:
             **self._callbacks.state(),
         }
         self.progress = replace(self.progress, **counters)
-        snapshot = replace(snapshot, progress=snapshot.progress | counters)
+        snapshot = self.checkpointer.with_counters(snapshot, counters)
         self.checkpointer.offer_latest(self.snapshot() if self._changed else snapshot)
         self._folder.append(result)
         return snapshot
