@@ -74,14 +74,17 @@ class Policy:
         (twin._rng,) = self._rng.spawn(1)
         return twin
 
-    def wrap(self, env: Any) -> Any:
+    def wrap(self, env: Any, *, plain: bool = False) -> Any:
         """The plain `env` inside the wrappers that the policy learned behind. Step what this returns.
 
         For a wrapper of your own, give `load_policy` the `env_wrappers` again, or `trust_code=True`. It does not apply
         `horizon`, or a preset to a multi-agent env.
+
+        An env that already has one of the wrappers is refused, unless `plain` says that it had it in training too,
+        beneath `env_wrappers`.
         """
         module_spec = self._policy.module_spec
-        unseen = [name in self._unseen_wrappers for name in self.env_wrappers]
+        unseen = [not plain and name in self._unseen_wrappers for name in self.env_wrappers]
         env = wrapped_as_in_training(env, self._resolved_wrappers(), unseen)
         if not adapter_for(env):
             spaces = None, space_of(env, "action")  # `act` checks each observation

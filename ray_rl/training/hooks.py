@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from typing import Any
 
-from ray_rl.callbacks.checked import CheckedCallbacks
-from ray_rl.callbacks.setting import CallbackSpec
+from ray_rl.callbacks.spec import CallbackSpec
 from ray_rl.config import stored
 from ray_rl.core import EvaluationResult, Result, attributes
 from ray_rl.core.attributes import AttributePath, Attributes, Opaque
 from ray_rl.pipeline.iteration import Progress
 from ray_rl.rllib.algorithm import AlgorithmView
+from ray_rl.rllib.callbacks import CheckedCallbacks
 from ray_rl.rllib.metrics_logger import Entry, MetricsLogger
 from ray_rl.rllib.synonyms import Synonyms, with_synonyms
 from ray_rl.training.workers.env_calls import RememberedCalls, plain_data

@@ -9,6 +9,7 @@ from typing import Any
 from ray_rl.config import stored
 from ray_rl.config.settings import ENV_SETTINGS
 from ray_rl.core import tree
+from ray_rl.env_runners.env_changes import ASSIGN
 from ray_rl.pipeline.iteration import Progress
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.plan import Plan
@@ -54,7 +55,22 @@ def starting_progress(plan: Plan, start: Checkpoint | None) -> Progress:
             "empty replay, make a new run with checkpoint=PATH.",
             changed[0],
         )
+    if "env_config" in changed and progress.env_calls:  # which would overrule it unseen
+        logger.warning(
+            "env_config has changed, so the new envs are not given the earlier changes to %s. Make again those that "
+            "you still want.",
+            ", ".join(sorted({_changed_by(call) for call in progress.env_calls})),
+        )
+        progress = replace(progress, env_calls=[])
     return replace(progress, recent=[])
+
+
+def _changed_by(call: Mapping[str, Any]) -> str:
+    """The method of a stored call of the envs, or the attribute that it assigns."""
+    if call["method"] == ASSIGN:
+        path = call["arguments"][0]
+        return str(path[-1])
+    return call["method"]
 
 
 def training_task(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from ray_rl.callbacks.setting import CallbackSpec
+from ray_rl.callbacks.spec import CallbackSpec
 from ray_rl.config import secrets
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.envs.factory import inspect_env
-from ray_rl.envs.single_agent import mask_in
+from ray_rl.envs.masks import mask_in
 from ray_rl.modules.spaces.masks import Masks
 from ray_rl.rllib.episodes import EpisodeHistory
 from ray_rl.storage.datasets import DatasetWriter, RecordedEpisode

@@ -32,8 +32,8 @@ from ray_rl.storage.paths import path_to_write
 from ray_rl.training.evaluation.dataset import keeping_episodes
 from ray_rl.training.evaluation.round import EvaluationRound
 from ray_rl.training.evaluation.schedule import weights_of
-from ray_rl.training.plan.env_runners import plan_evaluation
 from ray_rl.training.plan.entries import naming_the_opponent
+from ray_rl.training.plan.env_runners import plan_evaluation
 from ray_rl.training.plan.stored_policies import stored_policy
 from ray_rl.video.download import VideoDownloader
 from ray_rl.video.sender import HOLD_S
