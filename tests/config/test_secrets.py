@@ -154,6 +154,34 @@ def test_an_error_that_quotes_a_secret_is_stored_without_it(trainer, config):
     assert files_with_the_secret("run") == []
 
 
+def test_a_known_secret_is_not_stored_with_a_call_a_callback_or_a_wrapper(trainer, caplog):
+    class Account(Counter):
+        def login(self, user, word):
+            self.word = word
+
+    class Notes(ray_rl.Callbacks):
+        iterations = 0
+
+        def on_train_result(self, result):
+            self.url = f"https://example.com/{SECRET}"
+            self.by_user = {SECRET: 1}
+            self.iterations += 1
+            result["iterations"] = self.iterations
+
+    def feed(env, url):
+        return env
+
+    settings = {"env_config": {"password": SECRET}, "callbacks": Notes}
+    settings["env_wrappers"] = [{feed: {"url": f"https://example.com/{SECRET}"}}]
+    with trainer(Account, run_dir="run", **settings) as run:
+        run.call_envs("login", "me", SECRET)
+        run.train()
+    assert files_with_the_secret("run") == []
+    with ray_rl.Trainer(settings | {"env": Account, "run_dir": "run"}, resume=True) as resumed:
+        assert resumed.train()["iterations"] == 2
+    assert "The envs lack an earlier change to login" in caplog.text
+
+
 def test_a_wrappers_secret_is_not_stored(trainer):
     def feed(env, token):
         return env
