@@ -61,7 +61,7 @@ lint: install-dev
 	$(BIN)/lint-imports
 
 docs: install
-	$(BIN)/python ci/settings_reference.py
+	$(BIN)/python -m ci.reference
 
 bench: $(VENV)/.installed-bench .venv-sbx/.installed
 	$(RUN) $(BIN)/python -m benchmarks

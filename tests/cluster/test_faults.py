@@ -20,8 +20,8 @@ from ray_rl.learners.worker import LearnerWorker
 from ray_rl.pipeline.clients.replay import ReplayClient
 from ray_rl.storage import checkpoint
 from tests.helpers import arrays_of, assert_close, events_closed, eventually, metrics_of, painted_steps, running
+from tests.pipeline.test_replay import Dial
 from tests.scripted import Counter, Flaky, Stalls, events
-from tests.training.loops.test_replay import Dial
 
 pytestmark = pytest.mark.slow
 
