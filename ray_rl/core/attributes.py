@@ -1,7 +1,8 @@
 """The plain data in a user's object, such as an env or a callback, for finding out what has been changed in it."""
 
-from collections import deque
-from collections.abc import Mapping
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 AttributePath = tuple[str, ...]  # the names of attributes, or keys of dicts, that lead to a value
 Attributes = dict[AttributePath, Any]
+Place = tuple[Hashable, ...]  # a path, and then the keys or indices within its value
 
 _MOST_ENTRIES = 10_000  # in one plain value
 _MOST_ATTRIBUTES = 1000  # of one object
@@ -37,14 +39,17 @@ def attributes_of(holder: Any, name: str) -> Attributes:
                 path = (*parent, key)
                 if not isinstance(key, str) or key.startswith("__") or len(found) >= _MOST_ATTRIBUTES:
                     continue
-                if is_plain(plain := list(value) if isinstance(value, deque) else value):
+                plain = list(value) if isinstance(value, deque) else value
+                members = _members(value)
+                if is_plain(plain):
                     found[path] = copied(plain)
-                elif depth < _DEPTH and _members(value) and id(value) not in seen:
+                elif depth < _DEPTH and 0 < len(members) <= _MOST_ATTRIBUTES and id(value) not in seen:
                     seen.add(id(value))
-                    found[path] = Opaque(type(value).__name__)
+                    unnamed = [name for name in members if not isinstance(name, str)]  # which no path can lead to
+                    found[path] = Opaque(type(value).__name__, size=len(unnamed))
                     below.append((path, value))
                 else:
-                    size = len(value) if isinstance(value, list | dict | set) else 0
+                    size = len(value) if isinstance(value, list | dict | set | deque) else 0
                     found[path] = Opaque(type(value).__name__, id(value), size)
         level = below
     return found
@@ -52,6 +57,35 @@ def attributes_of(holder: Any, name: str) -> Attributes:
 
 def changes(before: Attributes, after: Attributes) -> Attributes:
     return {path: value for path, value in after.items() if path not in before or not same(before[path], value)}
+
+
+def changed_places(before: Attributes, after: Attributes) -> set[Place] | None:
+    """Where exactly the two differ, down to the entries of dicts, lists, sets and arrays. None if that is not known."""
+    places: set[Place] = set()
+    for path, new in changes(before, after).items():
+        old = before.get(path)
+        if isinstance(old, Opaque) and isinstance(new, Opaque) and old.identity == new.identity:
+            return None  # entries came or went
+        places.update(_differences(path, old, new))
+    return places
+
+
+def _differences(place: Place, old: Any, new: Any) -> Iterator[Place]:
+    if isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and old.shape == new.shape:
+        for index in np.argwhere(old != new).tolist():
+            yield *place, *index
+    elif isinstance(old, set) and isinstance(new, set):
+        for member in old ^ new:
+            yield *place, member
+    elif isinstance(old, list | tuple) and isinstance(new, list | tuple):
+        yield from _differences(place, dict(enumerate(old)), dict(enumerate(new)))
+    elif isinstance(old, dict) and isinstance(new, dict):
+        for key in old.keys() ^ new.keys():
+            yield *place, key
+        for key in old.keys() & new.keys():
+            yield from _differences((*place, key), old[key], new[key])
+    elif not same(old, new):
+        yield place
 
 
 def assign(holder: Any, path: AttributePath, value: Any) -> None:
@@ -62,19 +96,37 @@ def assign(holder: Any, path: AttributePath, value: Any) -> None:
         raise KeyError(path[-1])
     members = _members(holder)
     name = path[-1]
-    old = members.get(name)
-    members[name] = deque(copied(value), old.maxlen) if isinstance(old, deque) else copied(value)
+    members[name] = _of_the_kind(members.get(name), value)
+
+
+def _of_the_kind(old: Any, value: Any) -> Any:
+    """A copy of a plain value, in the containers that `old` has, such as a deque, a Counter or a defaultdict."""
+    if isinstance(old, deque):
+        return deque(copied(value), old.maxlen)
+    if not (isinstance(old, dict) and isinstance(value, dict)):
+        return copied(value)
+    new = copy(old)
+    new.clear()
+    for key, item in value.items():
+        example = old.get(key)
+        if example is None and isinstance(old, defaultdict) and old.default_factory:
+            example = old.default_factory()
+        new[key] = _of_the_kind(example, item)
+    return new
 
 
 def is_plain(value: Any) -> bool:
-    """Whether it is a number, text or a small array, or a small list, tuple, set or dict of those."""
+    """Whether it is a number, text or a small array, or a small list, tuple, set or dict of those.
+
+    A subclass of dict counts, unless it has attributes too.
+    """
     waiting = [value]
     entries = 0
     while waiting:
         item = waiting.pop()
         if isinstance(item, np.ndarray | np.generic) and item.dtype.kind in "biuf":
             entries += item.size
-        elif type(item) in (list, tuple, set, dict):
+        elif type(item) in (list, tuple, set) or (isinstance(item, dict) and not getattr(item, "__dict__", None)):
             entries += len(item)
             if entries <= _MOST_ENTRIES:
                 waiting += [*item, *item.values()] if isinstance(item, dict) else item

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any, NamedTuple, Self
 
 from ray_rl.core import attributes
-from ray_rl.core.attributes import Attributes
+from ray_rl.core.attributes import Attributes, Place
 from ray_rl.core.errors import EnvError, MissingMethod, summary
 from ray_rl.envs.protocol import Envs
 from ray_rl.envs.rendering import layers_of
@@ -29,7 +29,7 @@ class Answer(NamedTuple):
 
     returned: list[Any]  # by each env
     was_called: bool  # otherwise an attribute was read
-    changed: bool  # an attribute of its first env
+    places: set[Place] | None  # what it changed in the first env's attributes; None if that is unclear
 
 
 class Seen(NamedTuple):
@@ -37,6 +37,7 @@ class Seen(NamedTuple):
 
     calls: list[tuple[EnvCall, bool]]  # each with whether it returned None
     changes: Attributes
+    places: set[Place] | None  # of those changes, if they are known
 
 
 def watched_call(call: EnvCall, envs: Envs) -> Answer:
@@ -45,7 +46,7 @@ def watched_call(call: EnvCall, envs: Envs) -> Answer:
     returned = call(envs)
     found = [getattr(layer, call.method) for layer in layers_of(first) if hasattr(layer, call.method)]
     was_called = not found or callable(found[-1])  # a vector env's members may be in other processes
-    return Answer(returned, was_called, bool(attributes.changes(before, _attributes(first))))
+    return Answer(returned, was_called, attributes.changed_places(before, _attributes(first)))
 
 
 def watched_function(function: Callable[[Any], Any], runner: Any) -> tuple[Any, dict[tuple[int, int], Seen]]:
@@ -56,8 +57,12 @@ def watched_function(function: Callable[[Any], Any], runner: Any) -> tuple[Any, 
         returned = function(runner)
     seen = {}
     for index, env in enumerate(envs):
-        changes = attributes.changes(before[index], _attributes(env))
-        seen[runner.worker_index, index] = Seen(watcher.calls[index], changes)
+        after = _attributes(env)
+        seen[runner.worker_index, index] = Seen(
+            calls=watcher.calls[index],
+            changes=attributes.changes(before[index], after),
+            places=attributes.changed_places(before[index], after),
+        )
     return returned, seen
 
 

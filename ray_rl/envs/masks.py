@@ -3,7 +3,8 @@
 There are two such places: an `action_masks()` method, and an observation key that a wrapper hides.
 """
 
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -31,14 +32,38 @@ def space_of(env: Any, kind: str) -> Any:
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:
-    """The outermost `action_masks`. One from inside a wrapper that changes the action space is for other actions."""
+    """The outermost `action_masks`. One that needs arguments is the env's own business, and one from inside a wrapper
+    that changes the action space is for other actions.
+    """
     if shows_mask(space_of(env, "observation")):
         return None
     for layer in wrapping_order(env):
         method = getattr(layer, METHOD, None)
-        if callable(method) and space_of(layer, "action") == space_of(env, "action"):
+        if can_call(method, arguments=0) and space_of(layer, "action") == space_of(env, "action"):
             return method
     return None
+
+
+def mask_methods(envs: Sequence[Any]) -> dict[int, Callable[[], Any]]:
+    """Those of the envs that have one, by index."""
+    methods = {}
+    for index, env in enumerate(envs):
+        if method := mask_method(env):
+            methods[index] = method
+    return methods
+
+
+def can_call(method: Any, *, arguments: int) -> bool:
+    """Whether it is a function that can be called with this many arguments."""
+    if not callable(method):
+        return False
+    try:
+        inspect.signature(method).bind(*[None] * arguments)
+    except TypeError:
+        return False
+    except ValueError:  # it is compiled, and has no signature
+        return arguments == 0
+    return True
 
 
 def wrapping_order(env: Any) -> Iterator[Any]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ray_rl.envs.masks import MASK, mask_in, mask_method
+from ray_rl.envs.masks import MASK, mask_in, mask_methods
 from ray_rl.envs.protocol import Envs, close_all  # noqa: F401
 from ray_rl.envs.rendering import layers_of
 from ray_rl.envs.returned import (
@@ -82,7 +82,7 @@ class EnvList(SingleAgentEnvs):
         self.action_space = envs[0].action_space
         self._answers = NO_ROWS
         self._infos: dict[int, Any] = {}  # of each env's last answer
-        self._mask_methods = {index: method for index, env in enumerate(envs) if (method := mask_method(env))}
+        self._mask_methods = mask_methods(envs)
         self._has_lives = any(getattr(layer, "__dict__", {}).get("reports_lives") for layer in layers_of(envs[0]))
 
     def reset(self, ids: Sequence[int], seeds: Sequence[int] | None = None) -> None:

@@ -1,6 +1,7 @@
 """A Gymnasium vector env, of the user's own or native, as `SingleAgentEnvs`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from ray_rl.core.errors import EnvFault, summary
-from ray_rl.envs.masks import MASK, METHOD, mask_in, mask_method, shows_mask
+from ray_rl.envs.masks import MASK, METHOD, mask_in, mask_method, mask_methods, shows_mask
 from ray_rl.envs.returned import (
     ABSENT,
     as_env_fault,
@@ -222,9 +223,11 @@ def _vector_mask_methods(env: VectorEnv) -> tuple[Callable[[], Any] | None, dict
     if shows_mask(env.single_observation_space) or inner.single_action_space != env.single_action_space:
         return None, {}
     if isinstance(inner, SyncVectorEnv):
-        return None, {index: method for index, member in enumerate(inner.envs) if (method := mask_method(member))}
+        return None, mask_methods(inner.envs)
     if isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", METHOD)):
-        return partial(inner.call, METHOD), {}
+        with closing(inner.env_fns[0]()) as member:  # the others are in other processes
+            if mask_method(member):
+                return partial(inner.call, METHOD), {}
     return None, {}
 
 

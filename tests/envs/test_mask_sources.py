@@ -15,6 +15,7 @@ from ray_rl.core.errors import EnvError
 from tests.helpers import Rig
 from tests.modules.test_masks import Strict
 from tests.multi_agent_envs import SPACE, Comings, Turns
+from tests.scripted import Counter
 
 
 class Asked(gym.Env):
@@ -182,4 +183,23 @@ def test_a_replay_that_was_stored_without_masks_is_kept_when_the_env_gives_them(
     run = trainer(Unmasked, algorithm="DQN")
     run.train()
     restored = trainer(Asked, checkpoint=run.save())
-    assert (restored.train()["episode_reward_mean"], caplog.messages) == (3, [])
+    assert restored.train()["episode_reward_mean"] == 3
+    (warning,) = caplog.messages
+    assert "are learned from until new ones replace them" in warning
+
+
+class Unrelated(Counter):
+    def action_masks(self, player):
+        return [False, False]
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        Unrelated,
+        lambda: SyncVectorEnv([Unrelated] * 2),
+        pytest.param(lambda: AsyncVectorEnv([Unrelated] * 2), marks=pytest.mark.slow),
+    ],
+)
+def test_a_method_of_that_name_that_needs_an_argument_is_left_alone(env):
+    assert list(Rig(env).fragment(3).steps["inputs"]["obs"]) == ["obs"]

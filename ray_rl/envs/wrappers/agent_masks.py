@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
-from ray_rl.config.options import parameters_of
 from ray_rl.core.errors import EnvFault
-from ray_rl.envs.masks import MASK, METHOD, shows_mask
-from ray_rl.envs.multi_agent import AdapterWrapper, AECAdapter, Agent, MultiAgentAdapter, Turn, adapter_for
+from ray_rl.envs.masks import MASK, METHOD, can_call, shows_mask
+from ray_rl.envs.multi_agent import AdapterWrapper, AECAdapter, MultiAgentAdapter, adapter_for
 from ray_rl.envs.rendering import layers_of
+from ray_rl.envs.turn import Agent, Turn
 
 MasksOf = Callable[[Collection[Agent]], Mapping[Agent, Any]]  # for the agents that are to act
 
@@ -19,8 +19,11 @@ def with_agent_masks(env: Any) -> Any:
     assert adapter
     layers = [layer for layer in layers_of(adapter.env) if adapter_for(layer)]
     for layer in reversed(layers):
-        if callable(method := getattr(layer, METHOD, None)):
-            return _AgentMasks(adapter, partial(_for_each if parameters_of(method) else _for_all, method))
+        method: Any = getattr(layer, METHOD, None)
+        if can_call(method, arguments=1):
+            return _AgentMasks(adapter, partial(_for_each, method))
+        if can_call(method, arguments=0):
+            return _AgentMasks(adapter, partial(_for_all, method))
     for layer in reversed(layers[:-1]):
         if _has_hidden_masks(layer, layers[-1]):
             return _AgentMasks(adapter, partial(_observed, layer))
@@ -65,11 +68,11 @@ class _AgentMasks(AdapterWrapper):
 
     def observe(self) -> Turn:
         turn = super().observe()
-        unmasked = [
-            agent
-            for agent, seen in turn.observations.items()
-            if seen.mask is None and not (isinstance(seen.obs, Mapping) and MASK in seen.obs)
-        ]
+        unmasked = []
+        for agent, seen in turn.observations.items():
+            in_observation = isinstance(seen.obs, Mapping) and MASK in seen.obs
+            if seen.mask is None and not in_observation:
+                unmasked.append(agent)
         if unmasked:
             masks = self._masks_of(list(turn.observations))
             for agent in unmasked:

@@ -49,16 +49,24 @@ class NeededWrappers:
     @property
     def names(self) -> list[str]:
         """Each one's preset or `module:name`. A lambda has only what Python calls it."""
-        items = stored.decode(self.items)
-        heads = [next(iter(item), "") if isinstance(item, dict) else item for item in items]
-        return [head.name if isinstance(head, stored.Placeholder) else str(head) for head in heads]
+        names = []
+        for item in stored.decode(self.items):
+            head = next(iter(item), "") if isinstance(item, dict) else item
+            names.append(head.name if isinstance(head, stored.Placeholder) else str(head))
+        return names
 
     def unseen(self, *, reads_rewards: bool) -> list[str]:
         """A policy that reads rewards also depends on the wrappers that change them."""
-        known = _RESHAPING | _BESIDE_THE_POLICY | (set() if reads_rewards else _OF_REWARDS)
-        evident = () if reads_rewards else self.evident
-        names = enumerate(self.names)
-        return [name for place, name in names if place not in evident and _LIBRARY.sub("", name, 1) not in known]
+        known = _RESHAPING | _BESIDE_THE_POLICY
+        evident = []
+        if not reads_rewards:
+            known |= _OF_REWARDS
+            evident = self.evident
+        unseen = []
+        for place, name in enumerate(self.names):
+            if place not in evident and _LIBRARY.sub("", name, 1) not in known:
+                unseen.append(name)
+        return unseen
 
 
 def wrapped_as_in_training(env: Any, wrappers: Sequence[Wrapper], unseen: Sequence[bool]) -> Any:
@@ -70,7 +78,7 @@ def wrapped_as_in_training(env: Any, wrappers: Sequence[Wrapper], unseen: Sequen
         if is_unseen and env is not inner and type(env) in had:
             raise ConfigError(
                 f"this env has {type(env).__name__} already. Give wrap() the plain env, or use this one as it is, "
-                "with load_policy(..., wrapped=True).",
+                "with load_policy(..., wrapped=True). If the plain env comes with one, use wrap(env, plain=True).",
                 SETTING,
             )
         if isinstance(env, MultiAgentAdapter):
@@ -96,12 +104,12 @@ class WrapperWatch:
 
     def evident(self) -> list[int]:
         plain_does_not_fit = _reshaped(self._shapes[0], self._shapes[-1])
-        return [
-            place
-            for place in range(len(self._envs) - 1)
-            if _only_passes_on(self._envs[place], self._envs[place + 1])
-            or (plain_does_not_fit and _reshaped(self._shapes[place], self._shapes[place + 1]))
-        ]
+        places = []
+        for place in range(len(self._envs) - 1):
+            reshapes = plain_does_not_fit and _reshaped(self._shapes[place], self._shapes[place + 1])
+            if reshapes or _only_passes_on(self._envs[place], self._envs[place + 1]):
+                places.append(place)
+        return places
 
 
 def _observation_spaces(env: Any) -> list[Any]:
@@ -115,8 +123,10 @@ def _observation_spaces(env: Any) -> list[Any]:
 def _shapes(space: Any, path: tuple[Any, ...] = ()) -> Shapes:
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return {path: space.shape}
-    parts = (_shapes(inner, (*path, key)) for key, inner in subspaces(space).items())
-    return {leaf: shape for part in parts for leaf, shape in part.items()}
+    shapes: Shapes = {}
+    for key, inner in subspaces(space).items():
+        shapes |= _shapes(inner, (*path, key))
+    return shapes
 
 
 def _reshaped(before: list[Shapes], after: list[Shapes]) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from numbers import Integral
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ray_rl.config import limits, stored
 from ray_rl.core import attributes, tree
-from ray_rl.core.attributes import Attributes, Opaque
+from ray_rl.core.attributes import Attributes, Opaque, Place
 from ray_rl.core.errors import ConfigError
 from ray_rl.env_runners.env_changes import ASSIGN, Answer, EnvCall, Seen, repeat_in, watched_call, watched_function
 from ray_rl.pipeline.clients.env_runners import EnvRunnerClient
@@ -31,6 +31,7 @@ class _Change(NamedTuple):
     as_json: dict[str, Any]
     target: Hashable  # what it sets, or None if it may build on earlier calls
     env: list[int] | None = None  # the only one that it is for
+    places: frozenset[Place] = frozenset()  # what a call was seen to change in the envs' attributes
 
     @property
     def is_stored(self) -> bool:
@@ -57,7 +58,8 @@ class RememberedCalls:
     def call(self, runners: EnvRunnerClient, call: EnvCall, remember: bool | None) -> list[Any]:
         """Make a call in every training env. With `remember` as None, it is remembered if it is seen to be a change."""
         if remember is False:
-            return [each for returned in runners.ask_all("call_envs", call) for each in returned]
+            by_runner = runners.ask_all("call_envs", call)
+            return [each for returned in by_runner for each in returned]
         change = _change(call)
         if remember:
             self._require_storable(call, change)
@@ -67,17 +69,24 @@ class RememberedCalls:
         if remember:
             self._add([change], replacing=False)
         elif _is_a_change(call.method, answers):
-            self._add([change])
+            self._add([change._replace(places=_all_places(answer.places for answer in answers))])
         return [each for answer in answers for each in answer.returned]
 
     def apply(self, runners: EnvRunnerClient, function: Callable[[Any], Any]) -> list[Any]:
         """Call a function with each runner. A checkpoint holds no code, so what is remembered is what it did."""
         answers = runners.ask_all("apply", partial(watched_function, function))
-        by_env = {env: seen for _, each in answers for env, seen in each.items()}
-        calls = _calls_in_common(list(by_env.values())) if runners.spec.training else []
-        pool = {} if runners.spec.training else {"evaluation": True}
+        by_env: dict[tuple[int, int], Seen] = {}
+        for _, seen_by_runner in answers:
+            by_env |= seen_by_runner
+        calls = []
+        pool = {"evaluation": True}
+        if runners.spec.training:
+            calls = _calls_in_common(list(by_env.values()))
+            pool = {}
         assignments = _assignments({env: seen.changes for env, seen in by_env.items()}, pool)
         changes = [_change(call) for call in (*calls, *assignments)]
+        if len(calls) == 1:  # of several, it is not known which changed what
+            changes[0] = changes[0]._replace(places=_all_places(seen.places for seen in by_env.values()))
         if calls:  # repeating them makes again what is no plain data
             changes = [each for each in changes if each.call]
         if self._resuming:
@@ -127,7 +136,7 @@ class RememberedCalls:
         changes = self._changes
         for change in new:
             if replacing and change.target:
-                changes = [each for each in changes if not _replaces(change, each)]
+                change, changes = _after_replacing(change, changes)
             if change.call is None and change.as_json not in self.as_json:
                 logger.warning(
                     "A function changed %s to a value that new envs cannot be given. Use call_envs for that change.",
@@ -166,33 +175,48 @@ def _is_a_change(method: str, answers: Sequence[Answer]) -> bool:
     """A call that returns nothing and changes no attribute may still have changed a simulator."""
     if not answers[0].was_called:
         return False
-    returned_none = all(each is None for answer in answers for each in answer.returned)
-    return _is_repeated(method, returned_none or any(answer.changed for answer in answers))
+    if any(answer.places is None or answer.places for answer in answers):
+        return not _NEVER_REPEATED.match(method)
+    returned = [each for answer in answers for each in answer.returned]
+    return _looks_like_a_change(method, returned_none=all(each is None for each in returned))
 
 
-def _is_repeated(method: str, may_have_changed: bool) -> bool:
+def _looks_like_a_change(method: str, *, returned_none: bool) -> bool:
     if _GETTER.match(method) or _NEVER_REPEATED.match(method):
         return False
-    return may_have_changed or bool(_SETTER.match(method))
+    return returned_none or bool(_SETTER.match(method))
+
+
+def _all_places(of_each: Iterable[set[Place] | None]) -> frozenset[Place]:
+    """None of them, if some are not known."""
+    found: set[Place] = set()
+    for places in of_each:
+        if places is None:
+            return frozenset()
+        found |= places
+    return frozenset(found)
 
 
 def _calls_in_common(seen: Sequence[Seen]) -> list[EnvCall]:
     """The changing calls that a function made, if it made the same in every env."""
-    first, *others = ([call for call, no_value in each.calls if _is_repeated(call.method, no_value)] for each in seen)
+    by_env = []
+    for each in seen:
+        by_env.append([call for call, none in each.calls if _looks_like_a_change(call.method, returned_none=none)])
+    first, *others = by_env
     return first if all(attributes.same(first, other) for other in others) else []
 
 
 def _assignments(by_env: Mapping[tuple[int, int], Attributes], pool: dict[str, Any]) -> Iterator[EnvCall]:
-    for path in dict.fromkeys(path for changed in by_env.values() for path in changed):
+    paths = dict.fromkeys(path for changed in by_env.values() for path in changed)
+    for path in paths:
         values = {env: changed[path] for env, changed in by_env.items() if path in changed}
         first = next(iter(values.values()))
         alike = len(values) == len(by_env) and all(attributes.same(first, each) for each in values.values())
         if alike or isinstance(first, Opaque):
             yield EnvCall(ASSIGN, [list(path), first], pool)
         else:
-            yield from (
-                EnvCall(ASSIGN, [list(path), value], pool | {"env": list(env)}) for env, value in values.items()
-            )
+            for env, value in values.items():
+                yield EnvCall(ASSIGN, [list(path), value], pool | {"env": list(env)})
 
 
 def _change(call: EnvCall) -> _Change:
@@ -226,7 +250,7 @@ def _decoded(as_json: dict[str, Any]) -> EnvCall | None:
 
 
 def _target(call: EnvCall) -> Hashable:
-    """What a setter sets. Text, the keys of dicts, and whole numbers before the last argument say which thing."""
+    """What a setter seems to set, going by its text, the keys of its dicts, and whole numbers before its last."""
     if call.method == ASSIGN:
         return _is_evaluations(call), *call.arguments[0]
     if not _SETTER.match(call.method):
@@ -241,9 +265,26 @@ def _target(call: EnvCall) -> Hashable:
     return tuple(parts)
 
 
-def _replaces(new: _Change, old: _Change) -> bool:
-    """What is set in all envs replaces what was set in any of them."""
-    return new.target == old.target and new.env in (None, old.env)
+def _after_replacing(new: _Change, earlier: list[_Change]) -> tuple[_Change, list[_Change]]:
+    """The new change, and those earlier ones that are still needed.
+
+    A setter's name and arguments do not show enough: `set_wall(1, 2)` and `set_wall(1, 3)` may build two walls. So it
+    replaces only the very same call, or one whose every change it was seen to overwrite. An assignment in all envs
+    replaces those in any of them.
+    """
+    is_assignment = not new.call or new.call.method == ASSIGN
+    needed = []
+    for old in earlier:
+        if old.target != new.target:
+            needed.append(old)
+        elif is_assignment:
+            if new.env not in (None, old.env):
+                needed.append(old)
+        elif old.is_stored and old.as_json == new.as_json:
+            new = new._replace(places=new.places | old.places)
+        elif not (old.places and old.places <= new.places):
+            needed.append(old)
+    return new, needed
 
 
 def _only_env(call: EnvCall) -> list[int] | None:
