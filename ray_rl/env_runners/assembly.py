@@ -66,12 +66,11 @@ class Assembly:
         closing.callback(self.envs.close)
 
         renderer = Renderer(self.envs.render, spec.env.name)
-        fps = spec.record_fps or self.envs.frame_rate()
-        self.recorder = Recorder(renderer, fps)
+        self.recorder = Recorder(renderer, spec.record_fps)
         closing.callback(self.recorder.close)
         sender = None
         if window:
-            sender = FrameSender(renderer, window, self.recorder.notify, fps if spec.paced else None)
+            sender = FrameSender(renderer, window, self.recorder.notify, spec.record_fps if spec.paced else None)
 
         self.policies = {name: self._policy(name, training=name in spec.trained) for name in spec.module_specs}
         self.explorers = {

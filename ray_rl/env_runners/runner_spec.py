@@ -10,7 +10,6 @@ from ray_rl.callbacks.spec import CallbackSpec
 from ray_rl.core import Fragment
 from ray_rl.env_runners.evaluation.selection import Selection
 from ray_rl.env_runners.hooks import MakeHooks
-from ray_rl.env_runners.sampling.fragment_kind import FragmentKind
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.envs.native import NativeVector
 from ray_rl.envs.source import EnvSource
@@ -37,7 +36,7 @@ class EnvRunnerSpec:
     max_episode_steps: int  # of an evaluation episode, and of any video
     record_env: bool | str | None
     selection: Selection  # of the episodes to record
-    record_fps: float | None
+    record_fps: float
     record_interval_s: float
     render_env: bool
     callbacks: CallbackSpec | None
@@ -51,10 +50,6 @@ class EnvRunnerSpec:
     opponents: Sequence[str] = ()  # the policies against which games are won or lost
     seats: Sequence[Agent] = ()  # with self-play, the agents that `main` plays in turn
     native: NativeVector | None = None  # makes all the envs at once, in place of `env`
-
-    @property
-    def fragment_kind(self) -> FragmentKind:
-        return FragmentKind.SYNCHRONOUS if self.fragment_spec.next_values else FragmentKind.OTHER
 
     @property
     def policies(self) -> list[str]:

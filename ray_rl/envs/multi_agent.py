@@ -167,11 +167,10 @@ class AECAdapter(MultiAgentAdapter):
     def _late_rewards(self) -> dict[Agent, Any]:
         for agent in self.env.agents:
             self._removed.pop(agent, None)  # it has come back
-        rewards = {
-            agent: reward
-            for agent, reward in self.env.rewards.items()
-            if agent in self._removed and reward != self._removed[agent]
-        }
+        rewards = {}
+        for agent, reward in self.env.rewards.items():
+            if agent in self._removed and reward != self._removed[agent]:
+                rewards[agent] = reward
         self._removed |= dict.fromkeys(rewards)
         return rewards
 
@@ -238,7 +237,8 @@ class RLlibAdapter(_DictAdapter):
         emptied = bool(turn.endings) and not self._present
         if terminated.get("__all__") or truncated.get("__all__") or emptied:
             turn.over = Ending(bool(terminated.get("__all__")))
-            turn.endings |= {agent: turn.over._replace(obs=each.obs) for agent, each in turn.observations.items()}
+            for agent, each in turn.observations.items():
+                turn.endings[agent] = Ending(turn.over.terminated, each.obs)
             turn.observations = {}
         return turn
 
@@ -311,7 +311,7 @@ class MultiAgentEnvs(Envs):
     def __init__(self, envs: Sequence[Any]) -> None:
         self.instances = [env.env if isinstance(env, AdapterWrapper) else env for env in envs]
         self.size = len(envs)
-        self.adapters = [adapter for env in envs if (adapter := adapter_for(env))]
+        self.adapters = list(filter(None, map(adapter_for, envs)))
         self._asked: Sequence[int] = ()
 
     def reset(self, ids: Sequence[int], seeds: Sequence[int] | None = None) -> None:

@@ -53,11 +53,14 @@ class NativeVector:
         preset = (atari.__kwdefaults__ or {}) | options_for(atari, self.source.wrappers[0].keywords)
         own_skip = game.pop("frameskip", 4)
         game = {key: value for key, value in game.items() if (key, value) != ("obs_type", "rgb")}
-        for key in game.keys() - _ALE_KEYS:
-            raise _refusal(f"ALE's vector env has no {key}")
+        if unknown := game.keys() - _ALE_KEYS:
+            raise _refusal(f"ALE's vector env has no {min(unknown)}")
         if not isinstance(own_skip, int):
             raise _refusal("ALE's vector env cannot skip a random number of frames. Use the NoFrameskip-v4 or v5 id")
         game.setdefault("repeat_action_probability", 0.25)  # as in the single env
+        frame_skip = own_skip
+        if own_skip <= 1:
+            frame_skip = preset["frame_skip"] or 4
         env = AtariVectorEnv(
             **game,
             num_envs=self.size,
@@ -65,7 +68,7 @@ class NativeVector:
             img_height=preset["screen_size"],
             img_width=preset["screen_size"],
             stack_num=preset["num_frames"],
-            frameskip=own_skip if own_skip > 1 else preset["frame_skip"] or 4,
+            frameskip=frame_skip,
             maxpool=own_skip == 1 and preset["frame_skip"] != 1,
             noop_max=preset["noop_max"] * own_skip,
             reward_clipping=False,
@@ -88,12 +91,15 @@ class _AsThePreset(VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed)
-        self._lives, self._frames = info["lives"].copy(), np.ones(self.num_envs, np.int64)
-        self._waiting, self._ended = np.ones(self.num_envs, bool), np.zeros(self.num_envs, bool)
+        self._lives = info["lives"].copy()
+        self._frames = np.ones(self.num_envs, np.int64)  # of each game so far
+        self._waiting = np.ones(self.num_envs, bool)  # for FIRE
+        self._ended = np.zeros(self.num_envs, bool)
         return self._filled(obs), info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        actions = actions if self._fire is None else np.where(self._waiting, self._fire, actions)
+        if self._fire is not None:
+            actions = np.where(self._waiting, self._fire, actions)
         obs, reward, terminated, truncated, info = self.env.step(actions)
         lost = (info["lives"] < self._lives) & ~self._ended
         self._frames = np.where(self._ended, 1, self._frames + 1)

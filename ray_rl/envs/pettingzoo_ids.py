@@ -32,13 +32,15 @@ def known_ids() -> dict[str, Any]:
     if hasattr(pettingzoo, "parallel_registry"):
         return {name: spec.make for name, spec in (pettingzoo.aec_registry | pettingzoo.parallel_registry).items()}
     # Before PettingZoo had a registry, each version of an env was a module.
-    return {
-        f"{family}/{found[1]}-v{found[2]}": partial(_from_module, f"{package}.{module.name}")
-        for family, package in _FAMILIES.items()
-        if (spec := find_spec(package))
-        for module in iter_modules(spec.submodule_search_locations)
-        if (found := re.fullmatch(r"(\w+)_v(\d+)", module.name))
-    }
+    creators = {}
+    for family, package in _FAMILIES.items():
+        spec = find_spec(package)
+        if not spec:
+            continue
+        for module in iter_modules(spec.submodule_search_locations):
+            if found := re.fullmatch(r"(\w+)_v(\d+)", module.name):
+                creators[f"{family}/{found[1]}-v{found[2]}"] = partial(_from_module, f"{package}.{module.name}")
+    return creators
 
 
 def _from_module(name: str, /, **keywords: Any) -> Any:

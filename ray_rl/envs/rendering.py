@@ -34,8 +34,8 @@ def mode_for(env: Any, wanted: Sequence[str]) -> str | None:
 def switch_on_rendering(env: Any, wanted: Sequence[str]) -> None:
     """Set the render mode on the env and all that it wraps. A mode that the user chose is left alone."""
     layers = list(layers_of(env))
-    chosen = [mode for layer in layers if (mode := getattr(layer, "render_mode", None))]
-    mode = chosen[0] if chosen else mode_for(layers[0], wanted)
+    modes = [getattr(layer, "render_mode", None) for layer in layers]
+    mode = next(filter(None, modes), None) or mode_for(layers[0], wanted)
     for layer in layers:
         if getattr(layer, "render_mode", None) is None:
             with suppress(AttributeError):  # a wrapper only reports its inner env's mode
@@ -49,7 +49,10 @@ def frame_rate(env: Any) -> float:
 def layers_of(env: Any) -> Iterator[Any]:
     """The env and everything it wraps, innermost first."""
     held = getattr(env, "__dict__", {})
-    for inner in [*(held.get(name) for name in _INNER), *(held["envs"] if isinstance(held.get("envs"), list) else [])]:
+    wrapped = [held.get(name) for name in _INNER]
+    if isinstance(held.get("envs"), list):
+        wrapped += held["envs"]
+    for inner in wrapped:
         if hasattr(inner, "render"):
             yield from layers_of(inner)
     yield env

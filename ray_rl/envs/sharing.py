@@ -42,6 +42,9 @@ _claims: WeakValueDictionary[int, Claim] = WeakValueDictionary()  # by the id of
 
 def _repeated_members(layers: Sequence[Any]) -> list[Any]:
     """The envs that a vector env among these layers holds more than once."""
-    members = [env.unwrapped for layer in layers if isinstance(layer, SyncVectorEnv) for env in layer.envs]
+    members = []
+    for layer in layers:
+        if isinstance(layer, SyncVectorEnv):
+            members += [env.unwrapped for env in layer.envs]
     counts = Counter(map(id, members))
     return [member for member in members if counts[id(member)] > 1]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ray_rl.envs.masks import MASK, mask_in, mask_methods
-from ray_rl.envs.protocol import Envs, close_all  # noqa: F401
+from ray_rl.envs.protocol import Envs
 from ray_rl.envs.rendering import layers_of
 from ray_rl.envs.returned import (
     asked_mask,

@@ -24,7 +24,9 @@ Registry = Callable[[str], Any]  # a name to a creator or an EnvSpec, or None
 class EnvContext(dict[Any, Any]):
     """`env_config`, plus where the env is: runners count from 1 (0 is the driver), and their envs from 0."""
 
-    remote = recreated_worker = False  # RLlib's envs may ask
+    # RLlib's envs may ask for these.
+    remote = False
+    recreated_worker = False
 
     def __init__(self, config: Any = (), worker_index: int = 0, vector_index: int = 0, num_workers: int = 0) -> None:
         super().__init__(config)
@@ -83,7 +85,8 @@ class EnvSource:
     def _create(self, worker_index: int, vector_index: int, render_modes: Sequence[str]) -> Any:
         spec = self.creator if isinstance(self.creator, EnvSpec) else None
         target = self.creator if spec is None else spec.entry_point
-        target = load_env_creator(target) if isinstance(target, str) else target
+        if isinstance(target, str):
+            target = load_env_creator(target)
         parameters = parameters_of(target)
         keywords = options_for(target, self.config)
         if spec is None and _takes_whole_config(parameters):
@@ -91,14 +94,17 @@ class EnvSource:
             if isinstance(target, type) and list(keywords) == [sole.name] and isinstance(keywords[sole.name], dict):
                 keywords = keywords[sole.name]  # RLlib makes such a class through Gymnasium, with keywords
             context = EnvContext(keywords, worker_index, vector_index, self.num_workers)
-            return self.creator(**{sole.name: context}) if sole.kind is sole.KEYWORD_ONLY else self.creator(context)
+            if sole.kind is sole.KEYWORD_ONLY:
+                return self.creator(**{sole.name: context})
+            return self.creator(context)
         if render_modes and "render_mode" in parameters and keywords.get("render_mode") is None:
             keywords["render_mode"] = mode_for(target, render_modes)
         if spec is None:
             return self.creator(**keywords)
         # Gymnasium's checker refuses to render an env whose metadata does not list the mode, and warns of list rewards.
-        unchecked = render_modes or self.uses("agents_from_tuple")
-        return gym.make(spec, **({"disable_env_checker": True} if unchecked else {}) | keywords)
+        if render_modes or self.uses("agents_from_tuple"):
+            keywords.setdefault("disable_env_checker", True)
+        return gym.make(spec, **keywords)
 
 
 def env_source(pool: RunnerSettings, registry: Registry, num_workers: int = 0) -> EnvSource:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,9 @@ def acting_framework(module_spec: ModuleSpec, framework: str | None) -> str:
     """
     if module_spec.native:
         return next(iter(module_spec.native.values()))
-    return "torch" if framework == "torch" and _has_large_images(module_spec) and is_installed("torch") else "numpy"
+    if framework == "torch" and _has_large_images(module_spec) and is_installed("torch"):
+        return "torch"
+    return "numpy"
 
 
 def _has_large_images(module_spec: ModuleSpec) -> bool:
@@ -66,10 +69,13 @@ def _gpu_backend(framework: str) -> Backend | None:
 def _on_gpu(network: Network, framework: str | None, gpu: GpuUse, lanes: int) -> Network | None:
     """The same network on a GPU, if it should act on one and can."""
     module_spec = network.module_spec
-    if framework is None or gpu is GpuUse.NEVER or (gpu is GpuUse.IF_LARGE and not _is_large(network, lanes)):
+    if framework is None or gpu is GpuUse.NEVER:
+        return None
+    if gpu is GpuUse.IF_LARGE and not _is_large(network, lanes):
         return None
     framework = next(iter(module_spec.native.values()), framework)
-    if (ops := _gpu_backend(framework)) is None:
+    ops = _gpu_backend(framework)
+    if ops is None:
         if gpu is GpuUse.ALWAYS:
             logger.warning(
                 "num_gpus_per_env_runner is set, but %s finds no GPU, so policies act on the CPU.", framework
@@ -137,9 +143,7 @@ class BatchPolicy:
         self.network = _on_gpu(on_cpu, framework, gpu, lanes) or on_cpu
         small = not any(leaf.image for leaf in module_spec.stored_leaves.values())
         compilable = module_spec.built_in and (self.network is not on_cpu or (compiled and small))
-        self._step = self.network.ops.inference(
-            lambda *args: self.network.step(*args, training=training), compilable=compilable
-        )
+        self._step = self.network.ops.inference(partial(self.network.step, training=training), compilable=compilable)
         self.iteration = 0
         self.exploration = 0.0
         self.weights = Weights({}, 0)
@@ -168,7 +172,9 @@ class BatchPolicy:
         """The columns that it reads of agents' own observations."""
         columns = self.module_spec.observations.stack(observations, masks)
         more = self.module_spec.critic_inputs
-        return columns | more.stack(observations) if more and self.training else columns
+        if more and self.training:
+            return columns | more.stack(observations)
+        return columns
 
     def forward(self, obs: Columns, previous: Columns, state: Tree) -> tuple[Outputs, Tree]:
         """One step on `[lanes, ...]`. Returns the module's outputs, and a copy of the next state."""
@@ -188,7 +194,8 @@ class BatchPolicy:
     def choose(self, outputs: Outputs, rng: np.random.Generator | None) -> np.ndarray:
         actions = self.module_spec.actions
         inputs = outputs["action_dist_inputs"]
-        return actions.choose(inputs, None if rng is None else actions.noise(rng, len(inputs)), self.exploration)
+        noise = None if rng is None else actions.noise(rng, len(inputs))
+        return actions.choose(inputs, noise, self.exploration)
 
 
 @contextmanager

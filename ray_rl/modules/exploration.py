@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ray_rl.backends import NUMPY
-from ray_rl.core import Fragment, Weights, tree
+from ray_rl.core import Fragment, Tree, Weights, tree
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.layers import noisy
 from ray_rl.modules.spaces.actions import UNIFORM_EXPLORATION
@@ -40,10 +40,13 @@ class Explorer:
     def choose(self, inputs: np.ndarray, noise: np.ndarray, first: np.ndarray, lanes: Any = None) -> np.ndarray:
         """An action for each of these lanes, or of all. `first` flags those whose episodes have just begun."""
         if self._spec.ou_theta is not None:  # Uhlenbeck and Ornstein 1930, as used by Lillicrap et al. 2016
-            lanes = np.arange(len(inputs)) if lanes is None else lanes
-            if (missing := max(lanes) + 1 - len(self._drift)) > 0:
+            if lanes is None:
+                lanes = np.arange(len(inputs))
+            missing = max(lanes) + 1 - len(self._drift)
+            if missing > 0:
                 self._drift = np.pad(self._drift, [(0, missing), (0, 0)])
-            self._drift[lanes] = (1 - self._spec.ou_theta) * self._drift[lanes] * ~first[:, None] + noise[..., 0]
+            carried = np.where(first[:, None], 0, (1 - self._spec.ou_theta) * self._drift[lanes])
+            self._drift[lanes] = carried + noise[..., 0]
             noise = np.stack([self._drift[lanes], noise[..., 1]], -1)
         if self._spec.temperature:
             gumbel = -np.log(-np.log(noise[:, 1:].clip(min=1e-300)))
@@ -55,15 +58,14 @@ class Explorer:
         self._clean = weights
         arrays = weights.arrays
         if self._policy.module_spec.heads.weight_noise:
-            arrays = noisy.with_noise(
-                arrays, noisy.draw_noise({name: array.shape for name, array in arrays.items()}, rng)
-            )
+            shapes = {name: array.shape for name, array in arrays.items()}
+            arrays = noisy.with_noise(arrays, noisy.draw_noise(shapes, rng))
         if self.stddev:
-            self._perturbation = self._perturbation or {
-                name: np.float32(self.stddev) * rng.standard_normal(array.shape, np.float32)
-                for name, array in arrays.items()
-                if name.startswith("weights/") and not name.startswith("weights/critic/")
-            }
+            if not self._perturbation:
+                for name, array in arrays.items():
+                    if name.startswith("weights/") and not name.startswith("weights/critic/"):
+                        noise = rng.standard_normal(array.shape, np.float32)
+                        self._perturbation[name] = np.float32(self.stddev) * noise
             arrays = arrays | {name: arrays[name] + noise for name, noise in self._perturbation.items()}
         self._noisy = replace(weights, arrays=arrays)
         self._policy.load(self._noisy)
@@ -75,7 +77,10 @@ class Explorer:
         """
         steps = fragment.steps
         level = self._policy.exploration
-        if not (self.stddev and ((steps["terminated"] | steps["truncated"]) & steps["valid"]).any()):
+        if not self.stddev:
+            return
+        ended = (steps["terminated"] | steps["truncated"]) & steps["valid"]
+        if not ended.any():
             return
         self._perturbation = {}
         if level == UNIFORM_EXPLORATION:
@@ -84,15 +89,19 @@ class Explorer:
         previous = tree.select(steps["inputs"], chosen)
         state = tree.select(fragment.states, steps["state_row"][chosen])
         obs = previous.pop("obs")
-        outputs = []
-        for weights in (self._clean, self._noisy):
-            self._policy.load(weights)
-            outputs.append(np.array(self._policy.forward(obs, previous, state)[0]["action_dist_inputs"]))
+        clean = self._distribution_inputs(self._clean, obs, previous, state)
+        perturbed = self._distribution_inputs(self._noisy, obs, previous, state)
         level = max(level, _LEAST_LEVEL)
         if self._policy.module_spec.heads.policy == "greedy":
-            distance = Categorical(NUMPY, outputs[0]).kl(Categorical(NUMPY, outputs[1])).mean()
+            distance = Categorical(NUMPY, clean).kl(Categorical(NUMPY, perturbed)).mean()
             target = -math.log(1 - level + level / self._actions.dist_size)
         else:
-            distance = np.sqrt(np.square(np.tanh(outputs[0]) - np.tanh(outputs[1])).mean())
+            distance = np.sqrt(np.square(np.tanh(clean) - np.tanh(perturbed)).mean())
             target = level
         self.stddev *= _ADAPTATION if distance < target else 1 / _ADAPTATION
+
+    def _distribution_inputs(self, weights: Weights, obs: Tree, previous: Tree, state: Tree) -> np.ndarray:
+        """The policy is left with these weights."""
+        self._policy.load(weights)
+        outputs, _ = self._policy.forward(obs, previous, state)
+        return np.array(outputs["action_dist_inputs"])

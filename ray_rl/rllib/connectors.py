@@ -9,13 +9,17 @@ from gymnasium import spaces
 
 from ray_rl.core.attributes import copied
 from ray_rl.core.errors import ConfigError
-from ray_rl.envs.multi_agent import AdapterWrapper, Agent, MultiAgentAdapter, Turn, adapter_for
+from ray_rl.envs.multi_agent import AdapterWrapper, MultiAgentAdapter, adapter_for
+from ray_rl.envs.turn import Agent, Turn
 from ray_rl.envs.wrappers.observations import Transform, transformed
 from ray_rl.rllib.episodes import MultiAgentHistory
 
 
 def rllib_connector(env: Any, *, connector: Any) -> Any:
-    """A `MultiAgentObservationPreprocessor` sees all the agents at once. Any other connector sees one at a time."""
+    """Runs a connector of RLlib's kind that only rewrites the latest observation.
+
+    A `MultiAgentObservationPreprocessor` sees all the agents at once. Any other connector sees one at a time.
+    """
     if not any(base.__name__ == "MultiAgentObservationPreprocessor" for base in type(connector).__mro__):
         return transformed(env, partial(_ForOneAgent, connector))
     if adapter := adapter_for(env):
@@ -38,8 +42,9 @@ class _ForOneAgent(Transform):
         self.info = {}
 
     def __call__(self, obs: Any, action: Any, reward: float) -> Any:
+        # An env may go on to change what it returned.
         obs = copied(obs)
-        info = copied(self.info)  # an env may go on to change what it returned
+        info = copied(self.info)
         if action is None:
             self._episode = self._new_episode()
             self._episode.add_env_reset(obs, infos=info)
@@ -64,10 +69,11 @@ class _ForAllAgents(AdapterWrapper):
         super().reset(seed)
         if self._connector is None:  # some envs list their agents only once they are reset
             pairs: dict[Any, Any] = {agent: self._wrapped.spaces(agent) for agent in self.possible_agents()}
-            sides = (spaces.Dict([(agent, pair[side]) for agent, pair in pairs.items()]) for side in (0, 1))
-            self._connector = _connected(self._given, *sides)
+            observations = spaces.Dict([(agent, space) for agent, (space, _) in pairs.items()])
+            actions = spaces.Dict([(agent, space) for agent, (_, space) in pairs.items()])
+            self._connector = _connected(self._given, observations, actions)
         self._episode = MultiAgentHistory()
-        self._actions = dict[Agent, Any]()
+        self._actions: dict[Agent, Any] = {}
 
     def act(self, actions: dict[Agent, Any]) -> None:
         super().act(actions)

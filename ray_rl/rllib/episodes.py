@@ -14,8 +14,9 @@ import numpy as np
 from ray_rl.core import tree
 from ray_rl.core.attributes import copied
 
+# An episode forgets its oldest values of each kind beyond these limits.
 MOST_STEPS = 100_000
-MOST_BYTES = 1 << 26  # of each kind of value. An episode forgets its oldest beyond these
+MOST_BYTES = 1 << 26
 _KINDS = ("observations", "infos", "actions", "rewards")
 _A_RECORD = (
     "an episode is a record, and changing it would not change what is learned. "
@@ -47,7 +48,8 @@ class _Series:
     def append(self, value: Any) -> None:
         if self.count < 2:  # a step's info often has more than the reset's
             size = sum(getattr(leaf, "nbytes", 8) for leaf in tree.leaves(value))
-            self._values = deque(self._values, min(max(MOST_BYTES // (size or 1), 2), MOST_STEPS))
+            fitting = max(MOST_BYTES // (size or 1), 2)
+            self._values = deque(self._values, min(fitting, MOST_STEPS))
         self._values.append(value)
         self.count += 1
 
@@ -58,7 +60,8 @@ class _Series:
         """Its values from this step on, numbered from 0."""
         rest = _Series()
         rest.count = self.count - step
-        rest._values = deque(self._values[-back] for back in range(min(rest.count, len(self._values)), 0, -1))
+        kept = min(rest.count, len(self._values))
+        rest._values = deque(self._values[-back] for back in range(kept, 0, -1))
         return rest
 
     def get(self, indices: Any, fill: Any, *, from_the_end: bool = True) -> Any:
@@ -89,7 +92,9 @@ class _Series:
         if not 0 <= step < self.count:
             if fill is None:
                 raise IndexError(f"the episode has {self.count} of these, so there is no such step")
-            return self._values[-1] * 0 + fill if self._values and hasattr(self._values[-1], "shape") else fill
+            if self._values and hasattr(self._values[-1], "shape"):
+                return self._values[-1] * 0 + fill
+            return fill
         if self.count - step > len(self._values):
             raise IndexError(f"so long an episode keeps only its last {len(self._values):,} of these")
         return self._values[step - self.count]
@@ -117,9 +122,11 @@ class EpisodeHistory:
     last_observation_for, last_info_for, last_action_for, last_reward_for = map(_last, _KINDS)
     last_raw_obs_for = last_observation_for
 
-    t_started = env_t_started = 0  # an episode is whole, except as `take_chunk` gives it
+    t_started = 0  # an episode is whole, except as `take_chunk` gives it
+    env_t_started = 0
     total_reward = 0.0
-    is_terminated = is_truncated = False
+    is_terminated = False
+    is_truncated = False
 
     def __init__(self, agent_id: Hashable = None, module_id: str | None = None) -> None:
         self.agent_id = agent_id
@@ -133,7 +140,7 @@ class EpisodeHistory:
         self.custom_metrics: dict[str, Any] = {}
         self.hist_data: dict[str, Any] = {}
         self.user_data = self.custom_data
-        self._timestep_data = defaultdict[str, list[Any]](list)
+        self._timestep_data: dict[str, list[Any]] = defaultdict(list)
         self._series = {kind: _Series() for kind in _KINDS}
         self._began = time.perf_counter()
 
@@ -156,7 +163,8 @@ class EpisodeHistory:
     def take_chunk(self) -> Self:
         """The steps since the last chunk, as an episode of their own."""
         chunk = copy(self)
-        chunk.t_started = chunk.env_t_started = self._taken
+        chunk.t_started = self._taken
+        chunk.env_t_started = self._taken
         chunk._series = {kind: series.since(self._taken) for kind, series in self._series.items()}
         chunk._earn(-self._taken_reward)
         self._taken = self.t
@@ -237,7 +245,8 @@ class MultiAgentHistory(EpisodeHistory):
     def __init__(self, policy_of: Callable[[Hashable], str | None] = lambda agent: None) -> None:
         super().__init__()
         self.agent_episodes: dict[Hashable, EpisodeHistory] = {}
-        self.module_for = self.policy_for = policy_of
+        self.module_for = policy_of
+        self.policy_for = policy_of
         self._open: dict[Hashable, list[Any]] = {}  # each agent's last action, and its reward since
         self._early: dict[Hashable, float] = {}  # what each agent was paid before its first action
         self._returns: dict[Hashable, float] = {}
@@ -295,12 +304,12 @@ class MultiAgentHistory(EpisodeHistory):
         return {agent for agent in self.get_observations(-1) if not self.agent_episodes[agent].is_done}
 
     def get_terminateds(self) -> dict[Hashable, bool]:
-        return {agent: own.is_terminated for agent, own in self.agent_episodes.items()} | {
-            "__all__": self.is_terminated
-        }
+        by_agent = {agent: own.is_terminated for agent, own in self.agent_episodes.items()}
+        return by_agent | {"__all__": self.is_terminated}
 
     def get_truncateds(self) -> dict[Hashable, bool]:
-        return {agent: own.is_truncated for agent, own in self.agent_episodes.items()} | {"__all__": self.is_truncated}
+        by_agent = {agent: own.is_truncated for agent, own in self.agent_episodes.items()}
+        return by_agent | {"__all__": self.is_truncated}
 
     def agent_steps(self) -> int:
         return sum(map(len, self.agent_episodes.values()))
@@ -338,24 +347,40 @@ class MultiAgentHistory(EpisodeHistory):
         return_list: bool = False,
         neg_index_as_lookback: bool = False,
     ) -> Any:
-        several = isinstance(agent_ids, list | set | None) or (
-            isinstance(agent_ids, tuple) and agent_ids not in self.agent_episodes
-        )
-        wanted = agent_ids if several else [agent_ids]
-        agents = [agent for agent in self.agent_episodes if wanted is None or agent in wanted]
+        agents = self._agents_among(agent_ids)
         if not env_steps:
-            options: Any = {"fill": fill, "neg_index_as_lookback": neg_index_as_lookback}
-            return {agent: self.agent_episodes[agent]._get(kind, indices, **options) for agent in agents}
+            return {
+                agent: self.agent_episodes[agent]._get(
+                    kind, indices, fill=fill, neg_index_as_lookback=neg_index_as_lookback
+                )
+                for agent in agents
+            }
         series = self._series[kind]
         nobody: Any = None if fill is None and series.count else {}  # nobody has acted when an episode starts
         found = series.get(indices, nobody, from_the_end=not neg_index_as_lookback)
-        rows = [
-            {agent: row.get(agent, fill) for agent in agents if agent in row or fill is not None}
-            for row in (found if isinstance(found, list) else [found])
-        ]
-        if return_list or not isinstance(found, list):
-            return rows if return_list else rows[0]
-        return {agent: values for agent in agents if (values := [row[agent] for row in rows if agent in row])}
+
+        def of_agents(row: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+            return {agent: row.get(agent, fill) for agent in agents if agent in row or fill is not None}
+
+        if not isinstance(found, list):
+            return [of_agents(found)] if return_list else of_agents(found)
+        rows = [of_agents(row) for row in found]
+        if return_list:
+            return rows
+        by_agent = {}
+        for agent in agents:
+            values = [row[agent] for row in rows if agent in row]
+            if values:
+                by_agent[agent] = values
+        return by_agent
+
+    def _agents_among(self, agent_ids: Any) -> list[Hashable]:
+        """`agent_ids` is one id, several, or None for all. A tuple may be one id."""
+        if agent_ids is None:
+            return list(self.agent_episodes)
+        is_tuple_of_ids = isinstance(agent_ids, tuple) and agent_ids not in self.agent_episodes
+        wanted = agent_ids if is_tuple_of_ids or isinstance(agent_ids, list | set) else [agent_ids]
+        return [agent for agent in self.agent_episodes if agent in wanted]
 
     def _of_agent(self, agent: Any) -> EpisodeHistory:
         return self.agent_episodes[next(iter(self.agent_episodes)) if agent is None else agent]

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from operator import itemgetter
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -55,9 +55,11 @@ class _Statistic:
     shown: bool = False  # a result has had these values
 
     def add(self, value: Any) -> None:
-        if self.values and self.reduce in ("lifetime_sum", "ema"):
+        if self.values and self.reduce == "lifetime_sum":
+            value = self.values[-1] + value
+        elif self.values and self.reduce == "ema":
             last = self.values[-1]
-            value = last + (value if self.reduce == "lifetime_sum" else self.ema_coeff * (value - last))
+            value = last + self.ema_coeff * (value - last)
         if self.reduce in _LASTING or self.shown:
             self.values = []
         self.values.append(value)
@@ -83,13 +85,14 @@ class MetricsLogger:
         self._warn = warn or logging.getLogger(__name__).warning
         self._warned: set[tuple[str, ...]] = set()
         self.result: Mapping[str, Any] = {}  # the run's latest, in the driver
-        self._began = self._reported_at = time.perf_counter()
+        self._began = time.perf_counter()
+        self._reported_at = self._began
         self._sums_for_rates: dict[tuple[str, ...], list[float]] = {}  # since the last result, and since `_began`
         self._new: list[Entry] = []
-        self._statistics = {
-            tuple(each["path"]): _Statistic(each["reduce"], each["window"], each["ema_coeff"], [*each["values"]], True)
-            for each in state
-        }
+        self._statistics: dict[tuple[str, ...], _Statistic] = {}
+        for each in state:
+            statistic = _Statistic(each["reduce"], each["window"], each["ema_coeff"], list(each["values"]), shown=True)
+            self._statistics[tuple(each["path"])] = statistic
 
     def log_value(
         self,
@@ -105,11 +108,13 @@ class MetricsLogger:
         """`key` is a name, or a tuple of them for a nested one. As in RLlib, the default is a moving average."""
         path = _path(key)
         window = None if window in (None, math.inf) else max(int(window or 0), 1)
-        reduce = reduce or ("mean" if window or clear_on_reduce else "item" if isinstance(value, str) else "ema")
-        reduce = "lifetime_sum" if reduce == "sum" and clear_on_reduce is False else reduce
+        reduce = reduce or _default_reduce(value, windowed=bool(window or clear_on_reduce))
+        if reduce == "sum" and clear_on_reduce is False:
+            reduce = "lifetime_sum"
         if reduce not in _REDUCERS:
             raise ValueError(f"reduce should be one of {', '.join(_REDUCERS)}, not {reduce!r}")
-        window = None if reduce in _LASTING else window
+        if reduce in _LASTING:
+            window = None
         if with_throughput and not reduce.endswith("sum"):
             raise ValueError(f"with_throughput is for a reduce of sum or lifetime_sum, not {reduce!r}")
         if not (isinstance(value, str) and reduce.startswith("item")):
@@ -117,9 +122,11 @@ class MetricsLogger:
                 problem = f"A callback logged a {type(value).__name__} as {'/'.join(path)!r}, which is left out"
                 self._warn_once(path, f"{problem}: results hold only numbers and text. For videos, set record_env.")
                 return
-            if not math.isfinite(value := float(np.asarray(value).item())):
+            value = float(np.asarray(value).item())
+            if not math.isfinite(value):
                 return
-        self._new.append(entry := Entry(path, value, reduce, window, ema_coeff or 0.01, bool(with_throughput)))
+        entry = Entry(path, value, reduce, window, ema_coeff or 0.01, bool(with_throughput))
+        self._new.append(entry)
         self._add(entry)
 
     def log_dict(self, values: Mapping[Any, Any], *, key: Any = None, **options: Any) -> None:
@@ -129,9 +136,11 @@ class MetricsLogger:
         for name, value in values.items():
             if isinstance(value, Mapping):
                 self.log_dict(value, key=(key, name), **options)
+            elif isinstance(value, str):
+                as_item: dict[str, Any] = options | {"reduce": "item"}
+                self.log_value((key, name), value, **as_item)
             else:
-                own: dict[str, Any] = {"reduce": "item"} if isinstance(value, str) else {}
-                self.log_value((key, name), value, **options | own)
+                self.log_value((key, name), value, **options)
 
     @contextmanager
     def log_time(self, key: Any, **options: Any) -> Iterator[None]:
@@ -167,7 +176,7 @@ class MetricsLogger:
         new = self._new
         self._new = []
         kept = []
-        later = Counter[tuple[str, ...]]()
+        later: Counter[tuple[str, ...]] = Counter()
         for entry in reversed(new):
             later[entry.path] += 1
             if not entry.window or later[entry.path] <= entry.window:
@@ -190,12 +199,12 @@ class MetricsLogger:
 
     def state(self) -> list[dict[str, Any]]:
         """For a checkpoint: each statistic's latest value, except a series'."""
-        return [
-            {name: value for name, value in asdict(each).items() if name != "shown"}
-            | {"path": list(path), "values": [each.latest()]}
-            for path, each in self._statistics.items()
-            if each.reduce != "item_series"
-        ]
+        state = []
+        for path, each in self._statistics.items():
+            if each.reduce != "item_series":
+                rule = {"reduce": each.reduce, "window": each.window, "ema_coeff": each.ema_coeff}
+                state.append(rule | {"values": [each.latest()], "path": list(path)})
+        return state
 
     def _found(self, path: tuple[str, ...]) -> Any:
         """A copy of what the result and this logger's statistics have there, or `_NO_DEFAULT`."""
@@ -214,7 +223,7 @@ class MetricsLogger:
     def _rates(self) -> dict[tuple[str, ...], Any]:
         """Those of the sums that were logged `with_throughput`, for each second."""
         now = time.perf_counter()
-        rates = dict[tuple[str, ...], Any]()
+        rates: dict[tuple[str, ...], Any] = {}
         for path, sums in self._sums_for_rates.items():
             rate: Any = sums[0] / (now - self._reported_at)
             if self._statistics[path].reduce == "lifetime_sum":
@@ -240,5 +249,13 @@ class MetricsLogger:
             self._sums_for_rates[entry.path] = [each + float(entry.value) for each in sums]
 
 
+def _default_reduce(value: Any, *, windowed: bool) -> str:
+    if windowed:
+        return "mean"
+    return "item" if isinstance(value, str) else "ema"
+
+
 def _path(key: Any) -> tuple[str, ...]:
-    return tuple(name for part in key for name in _path(part)) if isinstance(key, tuple | list) else (str(key),)
+    if not isinstance(key, tuple | list):
+        return (str(key),)
+    return tuple(name for part in key for name in _path(part))

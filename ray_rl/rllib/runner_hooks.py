@@ -88,7 +88,7 @@ class EpisodeHistories:
         self._callbacks = callbacks
         self._metrics = runner.metrics
         self._of_runner = {"env_runner": runner, "worker": runner, "metrics_logger": runner.metrics}
-        self._of_envs = {"env": runner.env, "base_env": runner.env, "rl_module": None, "policies": dict[str, Any]()}
+        self._of_envs: dict[str, Any] = {"env": runner.env, "base_env": runner.env, "rl_module": None, "policies": {}}
         self._episodes: dict[int, Any] = {}  # by env
         self._ended: list[EpisodeHistory] = []
 

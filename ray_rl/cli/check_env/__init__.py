@@ -20,7 +20,9 @@ def command(
     """Try an env out, and say what a run would make of it."""
     with reporting_errors():
         file = read_settings_file(env) if Path(env).suffix.lower() in (*files.KINDS, ".py") else None
-        changes = ({} if file else {"env": env}) | files.assignments(settings or [])
+        changes = files.assignments(settings or [])
+        if not file:
+            changes = {"env": env} | changes
         run, *others = runs_of(file, changes, experiment)
     if others:
         typer.echo(f"Of the {1 + len(others)} runs, this checks the first: {run.label}")

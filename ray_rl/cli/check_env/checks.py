@@ -1,11 +1,10 @@
 """ray_rl's own checks of an env. A problem would end a run; a warning would not."""
 
 import math
-import subprocess
 import sys
 import textwrap
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from enum import Enum
 from functools import reduce
@@ -22,10 +21,12 @@ from ray_rl.cli.check_env.play import PlayedStep, play
 from ray_rl.config import code
 from ray_rl.core import Weights
 from ray_rl.core.errors import VideoError, summary
+from ray_rl.core.processes import ChildProcess
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.rendering import RGB
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.modules.acting import acting_framework
+from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.spaces.observations import Leaf, Observations
 from ray_rl.training.plan import Plan
 from ray_rl.video.frames import Renderer
@@ -57,14 +58,22 @@ class Finding(NamedTuple):
 
 def spaces(env: EnvInfo) -> Finding:
     groups: dict[str, list[str]] = {}
-    for agent, pair in env.spaces.items():
-        shown = (textwrap.shorten(str(space), 200, placeholder="...") for space in pair)
-        groups.setdefault("observations {}\nactions {}".format(*shown), []).append(str(agent))
-    lines = [f"A vector env of {env.vector_size}."] if env.vector_size else []
+    for agent, (observation_space, action_space) in env.spaces.items():
+        text = f"observations {_shortened(observation_space)}\nactions {_shortened(action_space)}"
+        groups.setdefault(text, []).append(str(agent))
+    lines = []
+    if env.vector_size:
+        lines.append(f"A vector env of {env.vector_size}.")
     for text, agents in groups.items():
-        more = f" and {len(agents) - _MOST_NAMES} more" if agents[_MOST_NAMES:] else ""
-        lines += [f"For {', '.join(agents[:_MOST_NAMES])}{more}:", text] if env.multi_agent else [text]
-    return Finding(Status.OK, lines + ["Action masks are in its info."] * env.masks_in_info)
+        if env.multi_agent:
+            names = ", ".join(agents[:_MOST_NAMES])
+            if len(agents) > _MOST_NAMES:
+                names += f" and {len(agents) - _MOST_NAMES} more"
+            lines.append(f"For {names}:")
+        lines.append(text)
+    if env.masks_in_info:
+        lines.append("Action masks are in its info.")
+    return Finding(Status.OK, lines)
 
 
 def stepping(env: EnvInfo, steps: int) -> Finding:
@@ -76,8 +85,8 @@ def stepping(env: EnvInfo, steps: int) -> Finding:
     leaves = {agent: Observations(space).leaves.values() for agent, (space, _) in env.spaces.items()}
     for number, played in enumerate(_played_steps(env, 0, steps)):
         taken = number * played.envs.size
-        episodes = episodes + played.episodes
-        seconds = seconds + played.seconds
+        episodes += played.episodes
+        seconds += played.seconds
         rewards.update(played.rewards)
         for agent, obs in played.seen:
             for leaf in leaves.get(agent, ()):
@@ -86,13 +95,16 @@ def stepping(env: EnvInfo, steps: int) -> Finding:
     span = f"from {min(rewards, default=0):.4g} to {max(rewards, default=0):.4g}"
     lines = [f"{taken / (seconds or math.inf):,.0f} steps a second, over {taken:,} random ones."]
     lines.append(f"{episodes} episodes ended, and rewards ran {span}.")
-    doubts = [*outside.values()] + ["If its episodes never end, results will have no return."] * (not episodes)
+    doubts = list(outside.values())
+    if not episodes:
+        doubts.append("If its episodes never end, results will have no return.")
     return Finding(Status.WARNING if doubts else Status.OK, lines + doubts)
 
 
 def seeding(env: EnvInfo) -> Finding:
-    plays = (_played_steps(env, seed, _SEEDED_STEPS) for seed in (1, 1, 2))
-    one, again, other = ([(played.seen, played.rewards) for played in steps] for steps in plays)
+    one = _seen_and_paid(env, seed=1)
+    again = _seen_and_paid(env, seed=1)
+    other = _seen_and_paid(env, seed=2)
     for step, pair in enumerate(zip(one, again, strict=False)):
         if not data_equivalence(*pair, exact=True):
             advice = "so runs will not repeat. Draw from a generator that reset(seed=...) seeds, such as self.np_random"
@@ -109,21 +121,20 @@ def sending(env: EnvInfo, *, local: bool = False) -> Finding:
         message = cloudpickle.dumps(sys.path) + cloudpickle.dumps(env.source)
     except Exception as error:
         return Finding(status, [f"Its creator or env_config cannot be pickled. {summary(error)}", advice])
-    try:
-        command = [sys.executable, "-c", _ELSEWHERE]
-        done = subprocess.run(command, input=message, capture_output=True, timeout=_SENDING_TIMEOUT_S, check=False)
-    except subprocess.TimeoutExpired:
-        return Finding(status, [f"A new process did not make and reset it within {_SENDING_TIMEOUT_S:g} s."])
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"It ended with {done.returncode}."
-        return Finding(status, [f"A new process cannot make it. {said}"])
+    with ChildProcess(["-c", _ELSEWHERE], pipe_input=True) as process:
+        if not process.finish(_SENDING_TIMEOUT_S, message):
+            return Finding(status, [f"A new process did not make and reset it within {_SENDING_TIMEOUT_S:g} s."])
+        if process.exit_code:
+            errors = process.errors()
+            said = errors[-1] if errors else f"It ended with {process.exit_code}."
+            return Finding(status, [f"A new process cannot make it. {said}"])
     return Finding(Status.OK, ["A new process can make it."])
 
 
 def rendering(env: EnvInfo, record_fps: float | None = None) -> Finding:
     frames: list[np.ndarray] = []
     try:
-        for played in _played_steps(env, 0, _RENDERED_STEPS, RGB):
+        for played in _played_steps(env, 0, _RENDERED_STEPS, [RGB]):
             renderer = Renderer(played.envs.render, env.source.name)
             fps = record_fps or played.envs.frame_rate()
             frames.append(renderer.as_rgb(renderer.render(0)))
@@ -136,7 +147,7 @@ def rendering(env: EnvInfo, record_fps: float | None = None) -> Finding:
     elif all(np.array_equal(frame, frames[0]) for frame in frames):
         blank = (frames[0] == frames[0][0, 0]).all()
         lines.append(f"Its first {len(frames)} frames are all {'one colour' if blank else 'the same'}.")
-    return Finding(Status.WARNING if lines[1:] else Status.OK, lines)
+    return Finding(Status.WARNING if len(lines) > 1 else Status.OK, lines)
 
 
 def modules(plan: Plan) -> Finding:
@@ -145,19 +156,37 @@ def modules(plan: Plan) -> Finding:
     states = LearnerWorker(plan.learner, 0).states(0)
     for name, policy in plan.policies.items():
         module_spec = policy.module_spec
-        parts = policy.module_spec.resolved_model
         weights = Weights(states[name].arrays, 0).group("weights")
-        own = filter(None, (parts.layers[2], parts.tokenizer, parts.core or "LSTM" * parts.recurrent))
-        module = code.label(module_spec.rl_module or f"the built-in module ({', '.join(map(code.label, own))})")
+        module = _module_name(module_spec)
         facts = f"{sum(array.size for array in weights.values()):,} weights"
         facts += f"; acts in {acting_framework(module_spec, plan.settings.framework)}"
         lines.append(f"{name}: {module} under {code.label(plan.settings.algorithm)}; {facts}")
-        matrices = {path.removesuffix("/kernel"): array for path, array in weights.items() if array.ndim > 1}
-        lines += [f"  {path} {'x'.join(map(str, array.shape))}" for path, array in matrices.items()]
+        for path, array in weights.items():
+            if array.ndim > 1:
+                lines.append(f"  {path.removesuffix('/kernel')} {'x'.join(map(str, array.shape))}")
     return Finding(Status.WARNING if plan.notices else Status.OK, lines + plan.notices)
 
 
-def _played_steps(env: EnvInfo, seed: int, steps: int, *render_modes: str) -> Iterator[PlayedStep]:
+def _module_name(module_spec: ModuleSpec) -> str:
+    if module_spec.rl_module:
+        return code.label(module_spec.rl_module)
+    model = module_spec.resolved_model
+    core = model.core
+    if not core and model.recurrent:
+        core = "LSTM"
+    parts = [code.label(part) for part in (model.layers[2], model.tokenizer, core) if part]
+    return f"the built-in module ({', '.join(parts)})"
+
+
+def _shortened(space: Any) -> str:
+    return textwrap.shorten(str(space), 200, placeholder="...")
+
+
+def _seen_and_paid(env: EnvInfo, seed: int) -> list[tuple[Any, Any]]:
+    return [(played.seen, played.rewards) for played in _played_steps(env, seed, _SEEDED_STEPS)]
+
+
+def _played_steps(env: EnvInfo, seed: int, steps: int, render_modes: Sequence[str] = ()) -> Iterator[PlayedStep]:
     """The first reset, and then this many steps, or as many as a slow env takes in a while."""
     deadline = math.inf
     with closing(play(env, seed, render_modes)) as played_steps:  # type: ignore[type-var]
@@ -176,8 +205,11 @@ def _breach(leaf: Leaf, obs: Any) -> str | None:
         value = np.asarray(reduce(getitem, leaf.path, obs), float).reshape(leaf.space.shape)
     except (LookupError, TypeError, ValueError):
         return None  # playing names it
-    value = value.astype(leaf.space.dtype) if np.issubdtype(leaf.space.dtype, np.floating) else value
-    for index in map(tuple, np.argwhere((value < leaf.space.low) | (value > leaf.space.high))[:1].tolist()):
-        bounds = f"{leaf.space.low[index]:g} to {leaf.space.high[index]:g}"
-        return f"{list(index) or ''} is {value[index]:g}, outside its bounds, {bounds}."
-    return None
+    if np.issubdtype(leaf.space.dtype, np.floating):
+        value = value.astype(leaf.space.dtype)
+    outside = np.argwhere((value < leaf.space.low) | (value > leaf.space.high))
+    if not len(outside):
+        return None
+    index = tuple(outside[0].tolist())
+    bounds = f"{leaf.space.low[index]:g} to {leaf.space.high[index]:g}"
+    return f"{list(index) or ''} is {value[index]:g}, outside its bounds, {bounds}."

@@ -37,5 +37,8 @@ def deadline(seconds: float) -> Iterator[None]:
         where = user_traceback(alarm).rpartition("\n")[0]
         raise DeadlineExceeded(f"The env had not answered after {seconds:g} s. It was in:\n{where}") from None
     finally:
-        signal.setitimer(signal.ITIMER_REAL, outer and max(outer - (time.monotonic() - began), 1e-3))
+        left = 0.0  # of a timer that was running before
+        if outer:
+            left = max(outer - (time.monotonic() - began), 1e-3)
+        signal.setitimer(signal.ITIMER_REAL, left)
         signal.signal(signal.SIGALRM, handler)

@@ -2,9 +2,10 @@
 
 import re
 import warnings
+from collections.abc import Callable
 from contextlib import closing, redirect_stdout
+from functools import partial
 from io import StringIO
-from typing import Any
 
 import gymnasium as gym
 
@@ -25,23 +26,29 @@ def library_checker(env: EnvInfo) -> Finding:
             from pettingzoo.test import api_test, parallel_api_test
 
             test = api_test if isinstance(adapter, AECAdapter) else parallel_api_test
-            return _run("PettingZoo", test, adapter.env, _CYCLES)
+            return _run("PettingZoo", partial(test, adapter.env, _CYCLES))
         if adapter is None and isinstance(envs.instances[0], gym.Env):
             from gymnasium.utils.env_checker import check_env
 
-            return _run("Gymnasium", check_env, envs.instances[0], skip_render_check=True, skip_close_check=True)
+            checker = partial(check_env, envs.instances[0], skip_render_check=True, skip_close_check=True)
+            return _run("Gymnasium", checker)
     return Finding(Status.OK, ["Neither Gymnasium nor PettingZoo has one for this kind of env."])
 
 
-def _run(library: str, checker: Any, *arguments: Any, **options: Any) -> Finding:
+def _run(library: str, checker: Callable[[], object]) -> Finding:
     messages = []
     with warnings.catch_warnings(record=True, action="always") as caught, redirect_stdout(StringIO()):
         try:
-            checker(*arguments, **options)
+            checker()
         except Exception as error:
             messages.append(summary(error))
     messages += [str(each.message) for each in caught if not _NOT_FAULTS.search(str(each.message))]
-    lines = list(dict.fromkeys(" ".join(re.sub(r"\x1b\[\d+m|WARN: ", "", line).split())[:300] for line in messages))
+    lines = list(dict.fromkeys(map(_one_line, messages)))
     if not lines:
         return Finding(Status.OK, [f"{library}'s finds nothing."])
     return Finding(Status.WARNING, [f"{library}'s says:", *lines[:_MAX_LINES]])
+
+
+def _one_line(message: str) -> str:
+    uncoloured = re.sub(r"\x1b\[\d+m|WARN: ", "", message)
+    return " ".join(uncoloured.split())[:300]

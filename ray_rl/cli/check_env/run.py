@@ -25,7 +25,7 @@ def check_env(config: Mapping[str, Any], steps: int) -> Iterator[tuple[str, Find
     refuse_unscheduled_evaluation(canonical(config))
     with deadline(_LONGEST_CHECK_S):
         env = inspect_env(env_source(settings, private.registered_env, settings.num_env_runners))
-    steps_of: dict[str, Callable[[EnvInfo], Finding]] = {
+    checks_by_title: dict[str, Callable[[EnvInfo], Finding]] = {
         "Spaces": checks.spaces,
         "Library's checker": libraries.library_checker,
         "Steps": lambda env: checks.stepping(env, steps),
@@ -35,7 +35,7 @@ def check_env(config: Mapping[str, Any], steps: int) -> Iterator[tuple[str, Find
         "Module": lambda _: checks.modules(make_plan(settings, private.registered_env)),
     }
     faults: dict[str, str] = {}  # each one's cause, and the check that met it first
-    for title, check in steps_of.items():
+    for title, check in checks_by_title.items():
         try:
             with deadline(_LONGEST_CHECK_S):
                 finding = check(env)
@@ -44,5 +44,6 @@ def check_env(config: Mapping[str, Any], steps: int) -> Iterator[tuple[str, Find
             return
         except RayRLError as error:
             first = faults.setdefault(re.sub(r"^at step \d+", "", str(error)), title)
-            finding = Finding(Status.PROBLEM, [str(error) if first == title else f"The same fault as under {first}."])
+            problem = str(error) if first == title else f"The same fault as under {first}."
+            finding = Finding(Status.PROBLEM, [problem])
         yield title, finding

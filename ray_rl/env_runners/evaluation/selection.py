@@ -20,12 +20,13 @@ class Selection:
 
     def chosen(self, episodes: Mapping[int, Episode]) -> dict[str, list[int]]:
         """The numbers of the worst and of the best episodes, the most extreme first. Of equals, the earlier wins."""
-        scores = {number: self._score(episode) for number, episode in sorted(episodes.items())}
-        return {
-            kind: [number for _, number in sorted((sign * score, n) for n, score in scores.items())[: self.count]]
-            for kind, sign in _SIGNS.items()
-            if kind in self.kinds
-        }
+        scores = {number: self._score(episode) for number, episode in episodes.items()}
+        chosen = {}
+        for kind, sign in _SIGNS.items():
+            if kind in self.kinds:
+                ranked = sorted((sign * score, number) for number, score in scores.items())
+                chosen[kind] = [number for _, number in ranked[: self.count]]
+        return chosen
 
     def numbers(self, episodes: Mapping[int, Episode]) -> set[int]:
         return {number for each in self.chosen(episodes).values() for number in each}

@@ -31,12 +31,14 @@ class Inspector:
         network = self._network
         ops = self._network.ops
         actions = self._module_spec.actions
-        values &= not self._module_spec.critic_inputs  # which an actor's observation would not be enough for
+        if self._module_spec.critic_inputs:  # the critic needs more than an actor's observation
+            values = False
         inputs, state = tree.apply(ops.asarray, (self._normaliser.inputs(inputs), state))
         outputs, after = tree.apply(ops.to_numpy, network.step(self._arrays, inputs, state, training=values))
         acting = outputs["action_dist_inputs"]
         if values and self._module_spec.rl_module:  # whose two passes may differ
-            acting = ops.to_numpy(network.step(self._arrays, inputs, state, training=False)[0]["action_dist_inputs"])
+            acting_outputs, _ = network.step(self._arrays, inputs, state, training=False)
+            acting = ops.to_numpy(acting_outputs["action_dist_inputs"])
         action = actions.choose(acting, None)
         q = self._q(inputs, state, outputs, action) if values or not network.critic else None
         found = []
@@ -57,14 +59,15 @@ class Inspector:
             return None
         first = ops.asarray(np.zeros((1, len(action)), bool))
         features = critic.sequences(self._arrays, tree.select(inputs, None), state, first)
-        return np.min([ops.to_numpy(q) for q in critic.values(self._arrays, features, ops.asarray(action[None]))], 0)[0]
+        values = critic.values(self._arrays, features, ops.asarray(action[None]))
+        return np.min([ops.to_numpy(q) for q in values], axis=0)[0]
 
     def _values(self, outputs: Outputs, q: np.ndarray | None, described: dict[str, Any]) -> dict[str, Any]:
         if q is None:
             units = self.weights.units
-            return (
-                {"value": float(outputs["vf_preds"]) * units.scale} if units.learned and "vf_preds" in outputs else {}
-            )
+            if units.learned and "vf_preds" in outputs:
+                return {"value": float(outputs["vf_preds"]) * units.scale}
+            return {}
         if not np.ndim(q):
             return {"value": float(q)}
         legal = outputs["action_dist_inputs"] > ILLEGAL

@@ -55,20 +55,15 @@ class Trace:
 
     def acted(self, moves: Mapping[Agent, Move]) -> None:
         self._full = self._numbers >= limits.TRACE_NUMBERS
-        for agent, move in () if self._full else moves.items():
-            item = {"step": self._step, "agent": _plain(agent), "policy": move.policy, "action": _plain(move.action)}
-            item["reward"] = self._early.pop(agent, 0.0)
-            policy = self._policies.get(move.policy)
-            own = self._agents.get(agent) or _Agent(LaneMemory(policy, 1) if policy else None, {"reward": 0.0})
-            if policy:
-                self._inspect(policy, own, move, item)
-            own.last, self._agents[agent] = item, own
-            self._items.append(item)
-            self._numbers += _FACTS + (policy.module_spec.actions.dist_size if policy else 0)
+        if not self._full:
+            for agent, move in moves.items():
+                self._add(agent, move)
         self._step += 1
 
     def paid(self, rewards: Mapping[Agent, float]) -> None:
-        for agent, reward in () if self._full else rewards.items():
+        if self._full:
+            return
+        for agent, reward in rewards.items():
             if agent in self._agents:
                 self._agents[agent].last["reward"] += float(reward)
             else:
@@ -84,6 +79,25 @@ class Trace:
         self.flush()
         document = {"fps": fps, "complete": not self._full, "steps": self._items}
         return json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
+
+    def _add(self, agent: Agent, move: Move) -> None:
+        item = {
+            "step": self._step,
+            "agent": _plain(agent),
+            "policy": move.policy,
+            "action": _plain(move.action),
+            "reward": self._early.pop(agent, 0.0),
+        }
+        policy = self._policies.get(move.policy)
+        if agent not in self._agents:
+            memory = LaneMemory(policy, 1) if policy else None
+            self._agents[agent] = _Agent(memory, last={"reward": 0.0})
+        if policy:
+            self._inspect(policy, self._agents[agent], move, item)
+            self._numbers += policy.module_spec.actions.dist_size
+        self._agents[agent].last = item
+        self._items.append(item)
+        self._numbers += _FACTS
 
     def _inspect(self, policy: BatchPolicy, agent: _Agent, move: Move, item: Item) -> None:
         memory = agent.memory
@@ -124,5 +138,7 @@ def _plain(value: Any, *, rounded: bool = False) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(inner, rounded=rounded) for inner in value]
     if isinstance(value, float):
-        return None if not math.isfinite(value) else float(f"{value:.6g}") if rounded else value
+        if not math.isfinite(value):
+            return None
+        return float(f"{value:.6g}") if rounded else value
     return value if isinstance(value, int | str | None) else str(value)

@@ -9,7 +9,8 @@ from gymnasium import spaces
 
 from ray_rl.core import Fragment, Tree
 from ray_rl.core.errors import EnvFault
-from ray_rl.envs.multi_agent import Agent, MultiAgentEnvs, Turn
+from ray_rl.envs.multi_agent import MultiAgentEnvs
+from ray_rl.envs.turn import Agent, Turn
 from ray_rl.modules.spaces.actions import is_bounded
 from ray_rl.modules.spaces.critic_inputs import ACTIONS, PRESENT, CriticInputs
 from ray_rl.modules.spaces.observations import Columns, Observations
@@ -54,24 +55,29 @@ class CentralView:
         scene.truncated = [number for number, end in endings.items() if not end.terminated]
         if self._inputs.by_agent or self._places:
             for agent, obs in turn.seen.items():
-                scene.seen[number := self.number(agent)] = obs
+                number = self.number(agent)
+                scene.seen[number] = obs
                 if number == len(self._numbers):
                     self._warn(_UNLISTED.format(agent))
         self._forget(scene, [number for number, end in endings.items() if end.terminated])
 
     def acted(self, actions: Mapping[int, Mapping[Agent, Any]]) -> None:
         """Complete this step's rows with the actions that are about to be taken."""
-        for env, chosen in actions.items() if self._places else ():
+        if not self._places:
+            return
+        for env, chosen in actions.items():
             scene = self._scenes[env]
             for agent, action in chosen.items():
-                if (number := self.number(agent)) < len(self._places):
+                number = self.number(agent)
+                if number < len(self._places):
                     scene.actions[self._places[number]] = self._features[number](action)
             if scene.row:
                 scene.row[ACTIONS][:] = scene.actions
 
     def rows(self, envs: Sequence[int]) -> np.ndarray:
         """The row of each of these envs' present step, in an array of objects."""
-        if new := [env for env in dict.fromkeys(envs) if not self._scenes[env].row]:
+        new = [env for env in dict.fromkeys(envs) if not self._scenes[env].row]
+        if new:
             columns = self._gathered(new)
             for place, env in enumerate(new):
                 self._scenes[env].row = {name: column[place] for name, column in columns.items()}
@@ -84,9 +90,11 @@ class CentralView:
         if self._places:
             columns[ACTIONS][:] = [scene.actions for scene in scenes]
         if not inputs.by_agent:
-            return columns | _stacked(inputs.central[0], envs, [self._envs.state(env) for env in envs], "in state()")
+            states = [self._envs.state(env) for env in envs]
+            return columns | _stacked(inputs.central[0], envs, states, "in state()")
         for number, part in enumerate(inputs.central):
-            if places := [place for place, scene in enumerate(scenes) if number in scene.seen]:
+            places = [place for place, scene in enumerate(scenes) if number in scene.seen]
+            if places:
                 seen = [scenes[place].seen[number] for place in places]
                 whose = f"for agent {inputs.agents[number]!r}"
                 for name, column in _stacked(part, [envs[place] for place in places], seen, whose).items():

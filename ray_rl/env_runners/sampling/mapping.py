@@ -7,7 +7,8 @@ from typing import Any
 
 from ray_rl.config import code
 from ray_rl.core.errors import ConfigError, suggestion, user_traceback
-from ray_rl.envs.multi_agent import Agent, MultiAgentEnvs
+from ray_rl.envs.multi_agent import MultiAgentEnvs
+from ray_rl.envs.turn import Agent
 from ray_rl.modules.module_spec import ModuleSpec
 
 SETTING = "multiagent.policy_mapping_fn"
@@ -94,11 +95,10 @@ class CheckedMapping:
     ) -> None:
         self._mapping = None if rule is None else PolicyMapping(rule, policies)
         self._module_specs = module_specs
-        self._envs = envs.adapters
+        self._adapters = envs.adapters
         self._worker_index = worker_index
-        remembered = lru_cache(_REMEMBERED)
-        self._by_spaces = remembered(lambda env, agent: policy_with(self._envs[env].spaces(agent), module_specs))
-        self._check = remembered(self._check_spaces)
+        self._by_spaces = lru_cache(_REMEMBERED)(self._policy_by_spaces)
+        self._check = lru_cache(_REMEMBERED)(self._check_spaces)
 
     def __call__(self, env: int, agent: Agent, episode_id: int) -> str:
         policy = self._mapping(agent, episode_id, self._worker_index) if self._mapping else self._by_spaces(env, agent)
@@ -106,9 +106,12 @@ class CheckedMapping:
             self._check(env, agent, policy)
         return policy
 
+    def _policy_by_spaces(self, env: int, agent: Agent) -> str:
+        return policy_with(self._adapters[env].spaces(agent), self._module_specs)
+
     def _check_spaces(self, env: int, agent: Agent, policy: str) -> None:
-        names = f"agent {agent!r}", f"its policy {policy!r}"
-        if problem := self._module_specs[policy].mismatch(self._envs[env].spaces(agent), *names):
+        spaces = self._adapters[env].spaces(agent)
+        if problem := self._module_specs[policy].mismatch(spaces, f"agent {agent!r}", f"its policy {policy!r}"):
             raise ConfigError(f"{problem}.", "multiagent")
 
 

@@ -14,7 +14,8 @@ from ray_rl.config import code
 from ray_rl.config.self_play import RANDOM
 from ray_rl.core.errors import ConfigError, EnvFault, user_traceback
 from ray_rl.env_runners.sampling.policy_group import AgentSlot, Group
-from ray_rl.envs.multi_agent import Agent, AgentObservation, Ending, MultiAgentEnvs
+from ray_rl.envs.multi_agent import MultiAgentEnvs
+from ray_rl.envs.turn import Agent, AgentObservation, Ending
 from ray_rl.modules.spaces.action_spaces import actions_for
 from ray_rl.modules.spaces.masks import MASK, Masks, choices_of, mask_source
 
@@ -24,7 +25,9 @@ def find_player(given: Any, setting: str) -> Any:
     if given == RANDOM:
         return given
     player = code.resolve(given, setting) if ":" in str(given) else given
-    if not (callable(getattr(player, "act", None)) or (callable(player) and not isinstance(player, type))):
+    has_act = callable(getattr(player, "act", None))
+    is_function = callable(player) and not isinstance(player, type)
+    if not (has_act or is_function):
         raise ConfigError(
             f"{setting} should be random, a function (observation, mask) -> action, or a class with act and reset. "
             f"Name one as 'module:name'. It is {given!r:.60}.",
@@ -39,9 +42,8 @@ class _Seat:
     def __init__(self, player: Any, observation_space: Any, action_space: Any) -> None:
         self.space = copy.deepcopy(action_space)
         self._player = player
-        self.masks = Masks(
-            mask_source(observation_space, action_space, in_info=True), choices_of(action_space), action_space
-        )
+        source = mask_source(observation_space, action_space, in_info=True)
+        self.masks = Masks(source, choices_of(action_space), action_space)
         ends = accumulate(self.masks.choices, initial=0)
         self.places = [slice(start, end) for start, end in pairwise(ends)]  # of each choice in a mask
         if hasattr(player, "act"):
@@ -62,7 +64,8 @@ class _Seat:
             return self.space.sample()
         actions = self._actions
         inputs = actions.masked(NUMPY, np.zeros((1, actions.dist_size), np.float32), mask[None] > 0)
-        return actions.to_env(actions.choose(inputs, actions.noise(self.space.np_random, 1), 0.0))[0]
+        noise = actions.noise(self.space.np_random, 1)
+        return actions.to_env(actions.choose(inputs, noise, 0.0))[0]
 
 
 class ScriptedGroup(Group):
@@ -101,9 +104,11 @@ class ScriptedGroup(Group):
             raise EnvFault(slot.env, f"for agent {slot.agent!r}, {fault}") from None
         except Exception as error:
             raise ConfigError(f"{who} failed.\n{user_traceback(error)}", "scripted") from error
-        flags = iter([mask[place] for place in seat.places] if mask is not None else ())
+        flags = []
+        if mask is not None:
+            flags = [mask[place] for place in seat.places]
         try:
-            return _legal(seat.space, action, flags)
+            return _legal(seat.space, action, iter(flags))
         except _Illegal as problem:
             raise ConfigError(f"{who} chose {action!r:.60}, but {problem}.", "scripted") from None
 

@@ -54,7 +54,8 @@ class PastSelves(Group):
 
     def set_chances(self, chances: Mapping[str, float]) -> None:
         """Those that have no chance have left the pool."""
-        self._chances, self._drawn = chances, [name for name in self._drawn if name in chances]
+        self._chances = chances
+        self._drawn = [name for name in self._drawn if name in chances]
         needed = {*chances, *(name for _, name in self._playing.values())}
         self._weights = {name: weights for name, weights in self._weights.items() if name in chances}
         self._groups = {name: group for name, group in self._groups.items() if name in needed}
@@ -64,9 +65,9 @@ class PastSelves(Group):
     ) -> Sequence[Any]:
         assert rng
         places = defaultdict(list)
-        actions = [None] * len(slots)
+        actions: list[Any] = [None] * len(slots)
         for place, slot in enumerate(slots):
-            if self._playing.get(slot.env, [None])[0] != slot.episode:
+            if slot.env not in self._playing or self._playing[slot.env][0] != slot.episode:
                 self._playing[slot.env] = slot.episode, self._draw(rng)
             slot.snapshot = self._playing[slot.env][1]
             places[slot.snapshot].append(place)
@@ -83,8 +84,10 @@ class PastSelves(Group):
 
     def _draw(self, rng: np.random.Generator) -> str:
         if not self._drawn:
-            self._drawn = [str(rng.choice([*self._chances], p=[*self._chances.values()]))] * self._block
-        if (name := self._drawn.pop()) not in self._groups:
+            choice = rng.choice(list(self._chances), p=list(self._chances.values()))
+            self._drawn = [str(choice)] * self._block
+        name = self._drawn.pop()
+        if name not in self._groups:
             policy = self._make_policy()
             policy.load(self._weights[name])
             self._groups[name] = PolicyGroup(policy, _NOTHING_MORE, Explorer(policy, ExplorationSpec()))

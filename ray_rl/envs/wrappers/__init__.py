@@ -50,7 +50,10 @@ def find_wrappers(items: Sequence[Any]) -> list[Wrapper]:
     """Resolve the setting, whose items are each a name or `{name: keywords}`."""
     wrappers = []
     for item in items:
-        ((name, keywords),) = (item if isinstance(item, Mapping) else {item: {}}).items()
+        name = item
+        keywords: Mapping[str, Any] = {}
+        if isinstance(item, Mapping):
+            ((name, keywords),) = item.items()
         if isinstance(name, str) and ":" not in name and name not in PRESETS:
             hint = suggestion(name, PRESETS) or f" The presets are {', '.join(PRESETS)}."
             raise ConfigError(f"{SETTING}: unknown wrapper {name!r}.{hint} Name another as 'module:name'.", SETTING)

@@ -12,16 +12,17 @@ from ray_rl.envs.rendering import RGB
 
 
 class AgentsFromTuple(ParallelEnv):
-    """A PettingZoo parallel env, with `agent_0` for the first entry of each Tuple, `agent_1` for the second and so on.
+    """Makes several agents of an env whose observations and actions are Tuples with an entry for each. They are named
+    `agent_0`, `agent_1` and so on.
 
     A reward or a flag that is one value holds for every agent. They all stay until the last has ended.
     """
 
     def __init__(self, env: Any) -> None:
-        pair = [getattr(env, name, None) for name in ("observation_space", "action_space")]
-        if not all(isinstance(space, spaces.Tuple) for space in pair) or len(env.observation_space) != len(
-            pair[1] or ()
-        ):
+        observations: Any = getattr(env, "observation_space", None)
+        actions: Any = getattr(env, "action_space", None)
+        are_tuples = isinstance(observations, spaces.Tuple) and isinstance(actions, spaces.Tuple)
+        if not (are_tuples and len(observations) == len(actions)):
             raise ConfigError("needs Tuples of observations and of actions, with one entry in each for every agent.")
         self.env = env
         self.metadata = env.metadata
@@ -42,12 +43,13 @@ class AgentsFromTuple(ParallelEnv):
 
     def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         obs, reward, terminated, truncated, info = self.env.step(tuple(actions[agent] for agent in self.agents))
-        count = len(self.agents)
         over = bool(np.logical_or(terminated, truncated).all())
-        outcome = (reward, np.logical_and(terminated, over), np.logical_and(truncated, over))
-        self.agents = [] if over else self.agents
-        by_agent = (self._by_agent(np.broadcast_to(each, count).tolist()) for each in outcome)
-        return self._by_agent(obs), *by_agent, self._infos(info)
+        if over:
+            self.agents = []
+        rewards = self._for_each(reward)
+        terminations = self._for_each(np.logical_and(terminated, over))
+        truncations = self._for_each(np.logical_and(truncated, over))
+        return self._by_agent(obs), rewards, terminations, truncations, self._infos(info)
 
     def state(self) -> Any:
         return self.env.get_wrapper_attr("state")()
@@ -62,6 +64,10 @@ class AgentsFromTuple(ParallelEnv):
 
     def _by_agent(self, values: Any) -> dict[str, Any]:
         return dict(zip(self.possible_agents, values, strict=True))
+
+    def _for_each(self, values: Any) -> dict[str, Any]:
+        """From a value for each agent, or one for all."""
+        return self._by_agent(np.broadcast_to(values, len(self.possible_agents)).tolist())
 
     def _infos(self, info: dict[str, Any]) -> dict[str, Any]:
         """Every agent gets the env's info, with its own entry of any action mask."""

@@ -24,25 +24,38 @@ def atari(
     noop_max: int = 30,
     terminal_on_life_loss: bool = True,
 ) -> Any:
-    """Without `frame_skip`, an env that skips no frames itself gets a skip of 4, and any other keeps its own."""
+    """The usual preprocessing of an ALE game.
+
+    Each frame is scaled to a grey square with a side of `screen_size`, and an observation stacks `num_frames` of them.
+    An action lasts `frame_skip` frames, of which the last two are combined. Left out, it is 4, but an id that skips
+    frames itself keeps its own skip. A game starts with up to `noop_max` frames of doing nothing, and FIRE is pressed
+    to start each life. With `terminal_on_life_loss`, values take a lost life for the end.
+
+    It works for every game, and with `continuous: true` in `env_config`. It reads the screen alone, so it refuses
+    `obs_type: ram` and `sound_obs`.
+    """
     game = getattr(env, "unwrapped", env)
     if not (hasattr(game, "ale") and hasattr(game, "_frameskip")):
         raise ConfigError(f"is for ALE's games, not for {type(game).__name__}.")
     if len(env.observation_space.shape or ()) < 2:
         raise ConfigError("works on the game's screen alone. Leave it out for obs_type ram, or with sound_obs.")
-    for side in screen_size if isinstance(screen_size, tuple | list) else [screen_size]:
+    sides = screen_size if isinstance(screen_size, tuple | list) else [screen_size]
+    for side in sides:
         _require_in_range("screen_size", side)
-    _require_in_range("frame_skip", 1 if frame_skip is None else frame_skip)
+    if frame_skip is not None:
+        _require_in_range("frame_skip", frame_skip)
     _require_in_range("num_frames", num_frames)
     _require_in_range("noop_max", noop_max)
     own_skip = game._frameskip if isinstance(game._frameskip, int) else 3  # some ids draw it from 2 to 4
     if own_skip > 1 and frame_skip not in (None, 1, own_skip):
         raise ConfigError(f"has frame_skip {frame_skip}, but the env skips frames itself. Use its NoFrameskip-v4 id.")
-    skip = 1 if own_skip > 1 else 4 if frame_skip is None else frame_skip
+    skip = frame_skip or 4
+    if own_skip > 1:
+        skip = 1
     if game.continuous or game.get_action_meanings()[0] != "NOOP":  # Gymnasium waits by taking action 0
         env = _IdleStart(env, noop_max * own_skip)
         noop_max = 0
-    size = (screen_size[0], screen_size[-1]) if isinstance(screen_size, tuple | list) else screen_size
+    size = sides[0], sides[-1]
     env = Lives(AtariPreprocessing(env, noop_max, skip, size), report=terminal_on_life_loss)
     env.metadata = env.metadata | {"render_fps": _FRAMES_A_SECOND / (skip * own_skip)}
     return FrameStackObservation(env, num_frames)

@@ -15,11 +15,12 @@ from gymnasium import spaces
 from ray_rl.config import limits
 from ray_rl.config.spaces import subspaces
 from ray_rl.core.errors import ConfigError
-from ray_rl.envs.multi_agent import AdapterWrapper, Agent, MultiAgentAdapter, Turn, adapter_for
+from ray_rl.envs.masks import MASK
+from ray_rl.envs.multi_agent import AdapterWrapper, MultiAgentAdapter, adapter_for
 from ray_rl.envs.returned import checked_step
+from ray_rl.envs.turn import Agent, Turn
 
 _MOST_STEPS = 10_000
-_MASK = "action_mask"
 _PREVIOUS_KEYS = ("observation", "prev_actions", "prev_rewards")
 
 
@@ -38,11 +39,20 @@ MakeTransform = Callable[[Any, Any], Transform]  # from an agent's observation a
 
 
 def frame_stack(env: Any, *, num_frames: int = 4) -> Any:
+    """Joins the last `num_frames` observations along their last axis, with choices one-hot. Those before the first are
+    zero.
+
+    Each part of a Dict or Tuple is stacked by itself. Of an action mask, a text or a list, only the latest is shown.
+    """
     return transformed(env, partial(_frame_stack, _steps("num_frames", num_frames, least=1)))
 
 
 def previous_steps(env: Any, *, actions: int = 1, rewards: int = 1, keys: Sequence[str] | None = None) -> Any:
-    """`keys` name the observation, the actions and the rewards. With them, a Dict observation is nested whole."""
+    """Adds the last few actions and rewards, as the keys `prev_actions` and `prev_rewards` of a Dict.
+
+    `keys` gives three other names, for the observation, the actions and the rewards. A Dict observation is then nested
+    whole.
+    """
     if keys is not None:
         are_names = isinstance(keys, list | tuple) and all(isinstance(key, str) for key in keys)
         if not (are_names and len(keys) == len(set(keys)) == len(_PREVIOUS_KEYS)):
@@ -51,6 +61,11 @@ def previous_steps(env: Any, *, actions: int = 1, rewards: int = 1, keys: Sequen
 
 
 def flatten(env: Any, *, agents: Collection[Agent] | None = None, sort_keys: bool = False) -> Any:
+    """Makes the observation one vector, with choices one-hot, and a Dict's parts in the space's order or sorted.
+
+    `agents` limits it to some of the agents. An action mask in the observation still applies, and a loaded policy takes
+    it as `mask`.
+    """
     return transformed(env, partial(_Flatten, sort_keys), agents)
 
 
@@ -62,9 +77,10 @@ def transformed(env: Any, make: MakeTransform, agents: Collection[Agent] | None 
     if not adapter:
         return _OneAgent(env, make)
     known = getattr(adapter.env, "possible_agents", None) or ()
-    for agent in agents or ():
-        if known and agent not in known:
-            raise ConfigError(f"was given the agent {agent!r}, but the env's are {list(known)}.")
+    if agents and known:
+        for agent in agents:
+            if agent not in known:
+                raise ConfigError(f"was given the agent {agent!r}, but the env's are {list(known)}.")
     for pair in _known_spaces(adapter, agents or known):
         make(*pair)  # so that a space that does not suit is refused here, and not in the env's first step
     return _EachAgent(adapter, make, agents)
@@ -89,7 +105,9 @@ def _steps(name: str, count: Any, least: int = 0) -> int:
 
 def _lost_mask(obs: Any, shown: Any) -> Any:
     """The observation's action mask, if `shown` no longer has it. It is then passed on as one from the info."""
-    return obs.get(_MASK) if isinstance(obs, Mapping) and not (isinstance(shown, Mapping) and _MASK in shown) else None
+    if isinstance(shown, Mapping) and MASK in shown:
+        return None
+    return obs.get(MASK) if isinstance(obs, Mapping) else None
 
 
 def _require_small(entries: int, keyword: str) -> None:
@@ -111,10 +129,10 @@ def _stack_of(count: int, space: Any, actions: Any) -> Transform:
     """Of an action mask, a text or a list, only the latest is shown."""
     if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         return _FrameStack(count, space)
-    inner = subspaces(space) if isinstance(space, spaces.Dict | spaces.Tuple) else {}
-    parts = {
-        key: _Same(part, actions) if key == _MASK else _stack_of(count, part, actions) for key, part in inner.items()
-    }
+    parts: dict[Any, Transform] = {}
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in subspaces(space).items():
+            parts[key] = _Same(part, actions) if key == MASK else _stack_of(count, part, actions)
     if all(isinstance(part, _Same) for part in parts.values()):
         return _Same(space, actions)
     return _EachPart(parts, has_keys=isinstance(space, spaces.Dict))
@@ -253,17 +271,17 @@ class _OneAgent(gym.Wrapper[Any, Any, Any, Any]):
     def _shown(self, obs: Any, action: Any, reward: float, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         self._transform.info = info
         shown = self._transform(obs, action, reward)
-        if info.get(_MASK) is None and (mask := _lost_mask(obs, shown)) is not None:
-            info = info | {_MASK: mask}
+        if info.get(MASK) is None and (mask := _lost_mask(obs, shown)) is not None:
+            info = info | {MASK: mask}
         return shown, info
 
 
 class _EachAgent(AdapterWrapper):
     def __init__(self, inner: MultiAgentAdapter, make: MakeTransform, agents: Collection[Agent] | None) -> None:
         super().__init__(inner)
-        self._transform = cache(
-            lambda agent: (make if agents is None or agent in agents else _Same)(*inner.spaces(agent))
-        )
+        self._make = make
+        self._agents = agents
+        self._transform = cache(self._new_transform)
 
     def reset(self, seed: int | None) -> None:
         super().reset(seed)
@@ -287,6 +305,12 @@ class _EachAgent(AdapterWrapper):
 
     def spaces(self, agent: Agent) -> tuple[Any, Any]:
         return self._transform(agent).space, super().spaces(agent)[1]
+
+    def _new_transform(self, agent: Agent) -> Transform:
+        observations, actions = self._wrapped.spaces(agent)
+        if self._agents is None or agent in self._agents:
+            return self._make(observations, actions)
+        return _Same(observations, actions)
 
     def _shown(self, agent: Agent, obs: Any) -> Any:
         transform = self._transform(agent)

@@ -70,33 +70,37 @@ class EnvRunnerClient:
         self._snapshots: dict[str, Any] = {}  # self-play's, as the pool shares them
         self._chances: dict[str, float] = {}
         self._has: dict[int, tuple[int, set[str]]] = {}  # by runner: as of which restart, and which snapshots
-        self._sent: tuple[dict[str, Weights] | None, Any] = None, None  # the last weights, and as they are shared
+        self._last_weights: dict[str, Weights] | None = None
+        self._shared_weights: Any = None  # those, as the pool shares them
         if spec.record_env:
             with suppress(WorkerLost):
                 downloader.receive(pool.ask(0, "check_rendering"), partial(pool.ask, 0), pool.node_ids[0])
 
     def set_snapshots(self, states: Mapping[str, PolicyState], chances: dict[str, float]) -> None:
         """Each runner gets those that it lacks with its next request."""
-        weights = {name: Weights.acting(state.arrays, 0).exploring(0.0) for name, state in states.items()}
-        self._snapshots = {name: self._snapshots.get(name) or self.pool.share(each) for name, each in weights.items()}
+        snapshots = {}
+        for name, state in states.items():
+            weights = Weights.acting(state.arrays, 0).exploring(0.0)
+            snapshots[name] = self._snapshots.get(name) or self.pool.share(weights)
+        self._snapshots = snapshots
         self._chances = chances
 
     def sample(self, runner: int, length: int, weights: dict[str, Weights] | None) -> Call:
         pool = self.pool
-        if weights and weights is not self._sent[0]:
-            self._sent = weights, pool.share({name: weights[name] for name in self.spec.module_specs})
+        if weights and weights is not self._last_weights:
+            self._shared_weights = pool.share({name: weights[name] for name in self.spec.module_specs})
+            self._last_weights = weights
         if self._snapshots:
-            restarts, has = self._has.get(runner, (0, set()))
-            for name in self._snapshots.keys() - (has if restarts == pool.restarts[runner] else set()):
-                pool.call(runner, "add_snapshot", name, self._snapshots[name])
-            self._has[runner] = pool.restarts[runner], set(self._snapshots)
-        call = partial(pool.call_leaving, "fragments") if self._to_shards else pool.call
-        return call(runner, "sample", length, weights and self._sent[1], self._chances)
+            self._send_snapshots(runner)
+        shared = self._shared_weights if weights else weights
+        if self._to_shards:
+            return pool.call_leaving("fragments", runner, "sample", length, shared, self._chances)
+        return pool.call(runner, "sample", length, shared, self._chances)
 
     def ask_all(self, method: str, *arguments: Any) -> list[Any]:
         """The answers of the runners that are up, at least one. One that is being replaced gets the call once it is."""
         pool = self.pool
-        answers = list[Any]()
+        answers: list[Any] = []
         calls = [pool.call(index, method, *arguments) for index in range(pool.size)]
         while not answers:
             for index in pool.wait_for_any():
@@ -126,3 +130,11 @@ class EnvRunnerClient:
                 iteration.action_sizes.setdefault(name, []).append(summary.action_size)
         iteration.time_spent.env += rollout.env_s / self.pool.concurrency
         iteration.time_spent.acting += rollout.acting_s / self.pool.concurrency
+
+    def _send_snapshots(self, runner: int) -> None:
+        restarts, has = self._has.get(runner, (0, set()))
+        if restarts != self.pool.restarts[runner]:  # its replacement has none
+            has = set()
+        for name in self._snapshots.keys() - has:
+            self.pool.call(runner, "add_snapshot", name, self._snapshots[name])
+        self._has[runner] = self.pool.restarts[runner], set(self._snapshots)

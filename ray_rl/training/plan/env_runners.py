@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ray_rl.algorithms import find_algorithm
 from ray_rl.config import limits, stored
+from ray_rl.config.needs import no_effect
 from ray_rl.config.parse import evaluation_settings
 from ray_rl.config.self_play import MAIN, PAST
 from ray_rl.config.settings import RunnerSettings, Settings
@@ -22,9 +23,9 @@ from ray_rl.modules.spaces.masks import mask_source
 from ray_rl.pipeline.choice import Pipeline
 from ray_rl.rllib.callback_setting import find_callbacks
 from ray_rl.rllib.runner_hooks import MakeRunnerCallbacks
+from ray_rl.training.plan.entries import scripted_players
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
 from ray_rl.training.plan.memory import check_memory
-from ray_rl.training.plan.policies import scripted_players
 
 DEFAULT_ENVS_PER_RUNNER = 8
 DEFAULT_MAX_EPISODE_STEPS = 10_000
@@ -40,33 +41,29 @@ def env_runner_spec(
 ) -> EnvRunnerSpec:
     """`trained` has the own settings of each policy that learns. A pool with none evaluates."""
     algorithm = find_algorithm(settings.algorithm)
-    asked = pool.num_envs_per_env_runner
-    inherited = not trained and "num_envs_per_env_runner" not in settings.evaluation_config
-    if env.vector_size and asked not in (None, env.vector_size) and not inherited:
-        raise ConfigError(
-            f"num_envs_per_env_runner is {asked}, but {env.source.name} is a vector env of {env.vector_size}.",
-            "num_envs_per_env_runner",
-        )
+    num_envs = _num_envs(settings, pool, env, training=bool(trained))
     whole_episodes = bool(trained) and settings.batch_mode == "complete_episodes"
     if whole_episodes and env.vector_size:
         problem = f"{env.source.name} is a vector env, whose members cannot wait for each other's episodes to end"
         raise ConfigError(f"batch_mode cannot be complete_episodes: {problem}.", "batch_mode")
-    num_envs = asked or DEFAULT_ENVS_PER_RUNNER
-    if not trained:  # no more envs than there are episodes to play
-        num_envs = min(num_envs, math.ceil(settings.evaluation_duration / max(settings.evaluation_num_env_runners, 1)))
     scripted = scripted_players(settings)
-    opponents = [name for name in scripted if any(name in names for names in mapping.policies_of.values())]
+    in_play = set().union(*mapping.policies_of.values())
+    opponents = [name for name in scripted if name in in_play]
     if settings.self_play and trained:  # the named opponents are evaluation's
         module_specs = {MAIN: module_specs[MAIN]}
         scripted = {}
         opponents = [PAST]
     elif settings.self_play:
         opponents = list(settings.self_play.evaluated_against)
-    frozen = module_specs.keys() - (settings.multiagent.policies_to_train or module_specs)
+    learning = settings.multiagent.policies_to_train or list(module_specs)
+    frozen = [name for name in module_specs if name not in learning]
+    seed = pool.seed
+    if seed is None:
+        seed = settings.seed or 0
     spec = EnvRunnerSpec(
         env=env.source,
-        num_envs=env.vector_size or num_envs,
-        seed=pool.seed if pool.seed is not None else settings.seed or 0,
+        num_envs=num_envs,
+        seed=seed,
         module_specs=module_specs,
         trained=list(trained),
         policy_mapping=mapping.rule,
@@ -78,7 +75,7 @@ def env_runner_spec(
         use_memory=pool.use_memory,
         record_env=pool.record_env,
         selection=Selection(pool.record_select, pool.record_episodes, {*opponents, *frozen}),
-        record_fps=pool.record_fps,
+        record_fps=pool.record_fps or env.frame_rate,
         render_env=pool.render_env,
         callbacks=find_callbacks(settings.callbacks),
         make_hooks=MakeRunnerCallbacks(stored.to_json(settings.as_dict())),
@@ -97,6 +94,24 @@ def env_runner_spec(
     return spec
 
 
+def _num_envs(settings: Settings, pool: RunnerSettings, env: EnvInfo, *, training: bool) -> int:
+    """Those of each runner."""
+    asked = pool.num_envs_per_env_runner
+    if env.vector_size:
+        inherited = not training and "num_envs_per_env_runner" not in settings.evaluation_config
+        if asked not in (None, env.vector_size) and not inherited:
+            raise ConfigError(
+                f"num_envs_per_env_runner is {asked}, but {env.source.name} is a vector env of {env.vector_size}.",
+                "num_envs_per_env_runner",
+            )
+        return env.vector_size
+    num_envs = asked or DEFAULT_ENVS_PER_RUNNER
+    if training:
+        return num_envs
+    episodes = math.ceil(settings.evaluation_duration / max(settings.evaluation_num_env_runners, 1))
+    return min(num_envs, episodes)
+
+
 def _max_episode_steps(settings: Settings, pool: RunnerSettings, env: EnvInfo) -> int:
     """The default is for episodes that might never end, so it cuts off none that has a time limit."""
     past_the_end = (pool.horizon or env.time_limit) + 1
@@ -106,15 +121,16 @@ def _max_episode_steps(settings: Settings, pool: RunnerSettings, env: EnvInfo) -
 def _native_vector(settings: Settings, env: EnvInfo, size: int) -> NativeVector | None:
     if settings.gym_env_vectorize_mode != "vector_entry_point":
         return None
-    for name in (name for name in ("record_env", "render_env") if getattr(settings, name)):
-        raise ConfigError(f"a native vector env cannot render one of its envs. Put {name} in evaluation_config.", name)
+    for name in ("record_env", "render_env"):
+        if getattr(settings, name):
+            problem = f"a native vector env cannot render one of its envs. Put {name} in evaluation_config."
+            raise ConfigError(problem, name)
     if settings.batch_mode == "complete_episodes":
         problem = "a native vector env's members cannot wait for each other's episodes to end"
         raise ConfigError(f"batch_mode cannot be complete_episodes: {problem}.", "batch_mode")
     in_driver = settings.local_mode or not settings.num_env_runners
-    native = NativeVector(
-        env.source, size, cpu_count() if in_driver else math.ceil(settings.num_cpus_per_env_runner or 1)
-    )
+    threads = cpu_count() if in_driver else math.ceil(settings.num_cpus_per_env_runner or 1)
+    native = NativeVector(env.source, size, threads)
     with closing(replace(native, size=1).make()) as trial:
         spaces = trial.single_observation_space, trial.single_action_space
     if mismatch := space_mismatch(spaces, env.spaces[None], "its native vector env", "the single env"):
@@ -154,8 +170,9 @@ def plan_evaluation(
         like = module_specs if by_spaces else None
         names = [*module_specs, *scripted_players(settings)]
         mapping = resolve_mapping(pool, env, names, settings.evaluation_num_env_runners, like)
-    if not (pool.use_memory or any(each.model.recurrent or each.rl_module for each in module_specs.values())):
-        raise ConfigError("use_memory would have no effect: no policy is recurrent.", "evaluation_config.use_memory")
+    may_remember = any(each.model.recurrent or each.rl_module for each in module_specs.values())
+    if not (pool.use_memory or may_remember):
+        raise no_effect("use_memory", "no policy is recurrent", "evaluation_config.use_memory")
     if env.masks_in_info:  # they apply even to a policy that learned without them, as from a dataset
         module_specs = {name: _with_info_masks(each) for name, each in module_specs.items()}
     check_fit(module_specs, env, mapping, f"{env.source.name}, to evaluate on,")
