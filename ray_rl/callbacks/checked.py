@@ -1,1 +1,0 @@
-from ray_rl.rllib.callbacks import CheckedCallbacks  # noqa: F401
