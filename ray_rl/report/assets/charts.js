@@ -5,12 +5,19 @@ const REACH = 24; // pixels from a video's point
 const onScreen = new Set();
 
 // A chart is drawn when it comes into view, so that a page of many opens at once.
-const watcher = new IntersectionObserver((changes) => {
-  for (const { target, isIntersecting } of changes) {
-    onScreen[isIntersecting ? "add" : "delete"](target);
-    if (isIntersecting) draw(target);
-  }
-}, { rootMargin: "400px" });
+const watcher = new IntersectionObserver(
+  (changes) => {
+    for (const { target, isIntersecting } of changes) {
+      if (isIntersecting) {
+        onScreen.add(target);
+        draw(target);
+      } else {
+        onScreen.delete(target);
+      }
+    }
+  },
+  { rootMargin: "400px" },
+);
 
 function chart(properties, traces) {
   const pointing = { onpointermove: pointAt, onpointerleave: () => ($("#tooltip").hidden = true), onclick: playAt };
@@ -27,36 +34,62 @@ function lines(points, value, what, { width = 1.5, dash, opacity } = {}) {
     const present = members.filter((run) => !view.hidden.has(run.name));
     const curves = present.map((run) => curveOf(points(run), (point) => value(point, run))).filter(({ x }) => x.length);
     const line = ({ x, y }, label, style) => ({
-      x, y, opacity, meta: { label: runs.length > 1 ? `${name}, ${label}` : label }, hoverinfo: "skip",
-      mode: x.length > 1 ? "lines" : "markers", marker: { color: colour }, line: { color: colour, width, dash, ...style },
+      x,
+      y,
+      opacity,
+      meta: { label: runs.length > 1 ? `${name}, ${label}` : label },
+      hoverinfo: "skip",
+      mode: x.length > 1 ? "lines" : "markers",
+      marker: { color: colour },
+      line: { color: colour, width, dash, ...style },
     });
     if (curves.length < 2) return curves.map((curve) => line(curve, what));
     const { x, y, low, high, tails } = bandOf(curves);
-    const outline = { x: [...x, ...x.toReversed()], y: [...high, ...low.toReversed()], mode: "none", hoverinfo: "skip" };
+    const outline = {
+      x: [...x, ...x.toReversed()],
+      y: [...high, ...low.toReversed()],
+      mode: "none",
+      hoverinfo: "skip",
+    };
     const beyond = { x: tails.flatMap((tail) => [...tail.x, null]), y: tails.flatMap((tail) => [...tail.y, null]) };
-    return [
-      { ...outline, fill: "toself", fillcolor: colour, opacity: dark.matches ? 0.25 : 0.18 },
-      ...(tails.length ? [line(beyond, `${what}, one seed`, { width: 1 })] : []),
-      line({ x, y }, `${what}, median of ${curves.length} seeds`),
-    ];
+    const traces = [{ ...outline, fill: "toself", fillcolor: colour, opacity: dark.matches ? 0.25 : 0.18 }];
+    if (tails.length) traces.push(line(beyond, `${what}, one seed`, { width: 1 }));
+    traces.push(line({ x, y }, `${what}, median of ${curves.length} seeds`));
+    return traces;
   });
+}
+
+// The videos that have a point on the main chart. With many runs, that is only each one's best and the selected one.
+function markedVideos() {
+  const marked = [];
+  for (const run of shown()) {
+    const onePool = runs.length > 1 || run.measure.onePool;
+    for (const point of run.videos) {
+      if (!Number.isFinite(run.measure.value(point))) continue;
+      if (onePool && point.pool !== run.measure.pool) continue;
+      if (runs.length <= 10 || point === bestVideo(run) || isSelected(run, point)) marked.push({ run, point });
+    }
+  }
+  return marked;
 }
 
 function headlineTraces() {
   const value = (point, run) => run.measure.value(point);
   const [only] = runs;
   const both = runs.length === 1 && only.measure.pool === "evaluation" && !only.measure.onePool;
-  const videos = shown().flatMap((run) => run.videos
-    .filter((point) => Number.isFinite(value(point, run)) && (runs.length > 1 || run.measure.onePool ? point.pool === run.measure.pool : true))
-    .map((point) => ({ run, point })))
-    .filter(({ run, point }) => runs.length <= 10 || point === bestVideo(run) || isSelected(run, point));
+  const training = both ? lines((run) => run.training, value, "training", { width: 1, opacity: 0.8 }) : [];
+  const what = runs.length > 1 ? only.measure.name : only.measure.pool;
+  const videos = markedVideos();
   return [
-    ...(both ? lines((run) => run.training, value, "training", { width: 1, opacity: 0.8 }) : []),
-    ...lines((run) => run[run.measure.pool], value, runs.length > 1 ? only.measure.name : only.measure.pool, { width: 2.5 }),
+    ...training,
+    ...lines((run) => run[run.measure.pool], value, what, { width: 2.5 }),
     {
       x: videos.map(({ point }) => point[view.axis]),
       y: videos.map(({ run, point }) => value(point, run)),
-      meta: { videos: () => videos }, mode: "markers", hoverinfo: "skip", cliponaxis: false,
+      meta: { videos: () => videos },
+      mode: "markers",
+      hoverinfo: "skip",
+      cliponaxis: false,
       marker: {
         size: videos.length > 40 ? 8 : 13,
         opacity: 1,
@@ -83,11 +116,18 @@ function draw(element) {
     hovermode: false,
     uirevision: view.axis, // the zoom stays while this does
   };
-  Plotly.react(element, element.traces(), layout, { displayModeBar: false, showTips: false, responsive: true, staticPlot: !zooms });
+  Plotly.react(element, element.traces(), layout, {
+    displayModeBar: false,
+    showTips: false,
+    responsive: true,
+    staticPlot: !zooms,
+  });
 }
 
 function drawCharts() {
-  for (const element of onScreen) if (!element.isConnected) onScreen.delete(element);
+  for (const element of onScreen) {
+    if (!element.isConnected) onScreen.delete(element);
+  }
   for (const element of document.querySelectorAll("[data-chart]")) {
     watcher.observe(element);
     if (element.id === "curve" || onScreen.has(element)) draw(element);
@@ -96,27 +136,47 @@ function drawCharts() {
 
 // The video within reach of the pointer or, if there is none, the nearest point of a line.
 function nearest(element, event) {
-  const [clientX, clientY] = [event.clientX, event.clientY].map(Math.floor); // as a click has them, unlike a move
-  const { xaxis, yaxis } = element._fullLayout ?? {};
+  if (!element._fullLayout?.xaxis) return null;
+  const { xaxis, yaxis } = element._fullLayout;
+  const clientX = Math.floor(event.clientX); // a click has whole pixels, unlike a move
+  const clientY = Math.floor(event.clientY);
   const box = element.getBoundingClientRect();
-  const points = (xaxis ? element.data.filter((trace) => trace.meta) : []).flatMap(({ x, y, meta }) => x.map((at, n) => {
-    const [left, top] = [xaxis.l2p(at), yaxis.l2p(y[n])];
-    const inside = at !== null && left >= -1 && left <= xaxis._length + 1 && top >= -1 && top <= yaxis._length + 1;
-    const [screenX, screenY] = [box.left + xaxis._offset + left, box.top + yaxis._offset + top];
-    const away = inside ? Math.hypot(screenX - clientX, screenY - clientY) : Infinity;
-    return { x: at, y: y[n], label: meta.label, video: meta.videos?.()[n], screenX, screenY, away };
-  }));
-  const closest = (among, reach) => highest(among.filter(({ away }) => away <= reach), ({ away }) => -away);
-  return closest(points.filter(({ video }) => video), REACH) ?? closest(points, 2 * REACH);
+  const points = [];
+  for (const { x, y, meta } of element.data.filter((trace) => trace.meta)) {
+    x.forEach((at, n) => {
+      const left = xaxis.l2p(at);
+      const top = yaxis.l2p(y[n]);
+      const inside = at !== null && left >= -1 && left <= xaxis._length + 1 && top >= -1 && top <= yaxis._length + 1;
+      if (!inside) return;
+      const screenX = box.left + xaxis._offset + left;
+      const screenY = box.top + yaxis._offset + top;
+      const away = Math.hypot(screenX - clientX, screenY - clientY);
+      points.push({ x: at, y: y[n], label: meta.label, video: meta.videos?.()[n], screenX, screenY, away });
+    });
+  }
+  const closest = (among, reach) =>
+    highest(
+      among.filter(({ away }) => away <= reach),
+      ({ away }) => -away,
+    );
+  return (
+    closest(
+      points.filter(({ video }) => video),
+      REACH,
+    ) ?? closest(points, 2 * REACH)
+  );
 }
 
 function pointAt(event) {
-  const [found, tooltip] = [nearest(event.currentTarget, event), $("#tooltip")];
+  const found = nearest(event.currentTarget, event);
+  const tooltip = $("#tooltip");
   tooltip.hidden = !found || event.pointerType === "touch";
   event.currentTarget.classList.toggle("playable", Boolean(found?.video));
   if (!found) return;
-  const { run, point } = found.video ?? {};
-  const what = point ? `${runs.length > 1 ? `${run.name}, ` : ""}iteration ${number(point.iteration)}: click to play` : found.label;
+  let what = found.label;
+  if (found.video) {
+    what = `${runPrefix(found.video.run)}iteration ${number(found.video.point.iteration)}: click to play`;
+  }
   patch(tooltip, [h("b", {}, number(found.y)), ` at ${AXES[view.axis]} ${number(found.x)}`, h("br", {}), what]);
   const left = Math.min(Math.max(found.screenX - tooltip.offsetWidth / 2, 4), innerWidth - tooltip.offsetWidth - 20);
   tooltip.style.translate = `${left}px ${found.screenY - tooltip.offsetHeight - 12}px`;

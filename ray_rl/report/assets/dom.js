@@ -15,24 +15,34 @@ const h = (tag, properties, ...children) => ({ tag, properties, children, [DESCR
 // Make the parent's children match their descriptions. Elements are kept, and with them the focus, the scroll
 // position and a playing video.
 function patch(parent, described) {
-  const wanted = described.flat(Infinity).filter((each) => each || each === 0).map((each) => (each[DESCRIPTION] ? each : String(each)));
+  const wanted = described
+    .flat(Infinity)
+    .filter((each) => each || each === 0)
+    .map((each) => (each[DESCRIPTION] ? each : String(each)));
   const counts = new Map();
   const keys = wanted.map(({ tag, properties }) => {
     const key = `${tag} ${properties?.key ?? properties?.id}`;
     counts.set(key, (counts.get(key) ?? 0) + 1);
     return `${key} ${counts.get(key)}`;
   });
-  const [present, kept] = [new Map([...parent.childNodes].map((node) => [node.key, node])), new Set(keys)];
-  for (const [key, node] of present) if (!kept.has(key)) node.remove();
+  const present = new Map([...parent.childNodes].map((node) => [node.key, node]));
+  const kept = new Set(keys);
+  for (const [key, node] of present) {
+    if (!kept.has(key)) node.remove();
+  }
   let next = parent.firstChild;
   wanted.forEach((each, place) => {
-    const node = present.get(keys[place]) ?? (each.tag ? document.createElement(each.tag) : document.createTextNode(""));
+    const node = present.get(keys[place]) ?? newNode(each);
     node.key = keys[place];
     if (node === next) next = next.nextSibling;
     else parent.insertBefore(node, next);
     if (each.tag) update(node, each);
     else if (node.data !== String(each)) node.data = each;
   });
+}
+
+function newNode({ tag }) {
+  return tag ? document.createElement(tag) : document.createTextNode("");
 }
 
 function update(node, { properties: { key, own, ...properties }, children }) {
@@ -52,25 +62,51 @@ function button(label, onclick, properties) {
 
 function choice(label, options, value, choose) {
   const onchange = (event) => choose(event.target.value);
-  return h("select", { key: label, ariaLabel: label, onchange, value: String(value) },
-    options.map(([each, text]) => h("option", { key: each, value: String(each) }, text)));
+  return h(
+    "select",
+    { key: label, ariaLabel: label, onchange, value: String(value) },
+    options.map(([each, text]) => h("option", { key: each, value: String(each) }, text)),
+  );
 }
 
 const swatch = (colour) => h("span", { className: "swatch", style: `background: ${colour}` });
 
 function table(header, rows) {
-  const row = (tag, cells) => h("tr", {}, cells.map((cell) => h(tag, {}, cell)));
-  return h("table", {}, row("th", header), rows.map((cells) => row("td", cells)));
+  const row = (tag, cells) =>
+    h(
+      "tr",
+      {},
+      cells.map((cell) => h(tag, {}, cell)),
+    );
+  return h(
+    "table",
+    {},
+    row("th", header),
+    rows.map((cells) => row("td", cells)),
+  );
 }
 
 const LARGE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const SMALL = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
-const number = (value) => (Number.isFinite(value) ? (Math.abs(value) >= 1000 ? LARGE : SMALL).format(value + 0) : "–");
+
+function number(value) {
+  if (!Number.isFinite(value)) return "–";
+  const format = Math.abs(value) >= 1000 ? LARGE : SMALL;
+  return format.format(value + 0); // adding 0 turns -0 into 0
+}
+
 const percent = (share) => (Number.isFinite(share) ? `${Math.round(100 * share)}%` : "–");
 const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
+const UNITS = [
+  [86400, "days"],
+  [3600, "h"],
+  [60, "min"],
+];
+
 function duration(seconds) {
   if (!Number.isFinite(seconds)) return "–";
-  const [size, unit] = [[86400, "days"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
-  return `${(seconds / size).toFixed(seconds / size < 10 ? 1 : 0)} ${unit}`;
+  const [size, unit] = UNITS.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  const amount = seconds / size;
+  return `${amount.toFixed(amount < 10 ? 1 : 0)} ${unit}`;
 }

@@ -1,14 +1,20 @@
 // The trace under the video: an agent's value, reward and actions, with a cursor at the frame that is showing.
 
-const ROW_HEIGHT = 56, LABEL_HEIGHT = 18, MOST_ROWS = 32, MOST_DROPS = 3, MOST_LISTED = 9;
+const ROW_HEIGHT = 56;
+const LABEL_HEIGHT = 18;
+const MOST_ROWS = 32;
+const MOST_DROPS = 3;
+const MOST_LISTED = 9;
 let trace = {}; // {url, data, agents, agent, failed}, and what `chooseAgent` adds
 
 async function loadTrace(url) {
   if (trace.url === url) return;
-  const own = (trace = { url });
+  const own = { url }; // another may take its place while it loads
+  trace = own;
   if (!url) return;
   try {
-    receiveTrace(own, await (live ? (await fetch(url)).json() : readSheet(url)));
+    const data = live ? await fetch(url).then((response) => response.json()) : await readSheet(url);
+    receiveTrace(own, data);
   } catch {
     own.failed = true;
   }
@@ -40,18 +46,22 @@ function receiveTrace(own, data) {
   own.length = (data.steps.at(-1)?.step ?? 0) + 1;
   const thinks = ([, steps]) => ["value", "probabilities", "mean"].some((key) => key in steps[0]);
   const learns = ([, steps]) => steps[0].policy === "main";
-  const [agent] = [...own.agents].find(learns) ?? [...own.agents].find(thinks) ?? [...own.agents][0];
+  const agents = [...own.agents];
+  const [agent] = agents.find(learns) ?? agents.find(thinks) ?? agents[0];
   chooseAgent(own, agent);
   own.data = data;
 }
 
-const numbersIn = (value) => (value !== null && typeof value === "object" ? Object.values(value).flatMap(numbersIn) : [value]);
+const numbersIn = (value) =>
+  value !== null && typeof value === "object" ? Object.values(value).flatMap(numbersIn) : [value];
 
 // A drop is measured over a fiftieth of the episode, or a long one's would be only its jitter. Its `step` is the steepest.
 function chooseAgent(own, agent) {
   const steps = own.agents.get(agent);
   const span = Math.ceil(steps.length / 50);
-  const falls = steps.slice(span).map((to, start) => ({ start, from: steps[start], to, size: steps[start].value - to.value }));
+  const falls = steps
+    .slice(span)
+    .map((to, start) => ({ start, from: steps[start], to, size: steps[start].value - to.value }));
   const drops = [];
   for (const fall of falls.filter(({ size }) => size > 0).sort((a, b) => b.size - a.size)) {
     if (drops.length < MOST_DROPS && drops.every(({ start }) => Math.abs(start - fall.start) > 2 * span)) {
@@ -75,53 +85,89 @@ function seek(step) {
 function traceView() {
   const note = (text) => h("p", { className: "note" }, text);
   if (!trace.url) return note("This video has no trace.");
-  if (!trace.data) return note(trace.failed ? `${decodeURIComponent(trace.url)} cannot be read.` : "Reading the trace…");
+  if (!trace.data)
+    return note(trace.failed ? `${decodeURIComponent(trace.url)} cannot be read.` : "Reading the trace…");
   const atPointer = ({ currentTarget, clientX }) => {
     const { left, width } = currentTarget.getBoundingClientRect();
     seek(Math.floor(((clientX - left) / width) * trace.length));
   };
   const onkeydown = (event) => {
     const leap = Math.ceil(trace.length / 10);
-    const by = { ArrowLeft: -1, ArrowRight: 1, PageUp: -leap, PageDown: leap, Home: -trace.length, End: trace.length }[event.key];
+    const by = { ArrowLeft: -1, ArrowRight: 1, PageUp: -leap, PageDown: leap, Home: -trace.length, End: trace.length }[
+      event.key
+    ];
     if (by) {
       event.preventDefault();
       seek(stepShowing() + by);
     }
   };
   const onpointermove = (event) => event.pointerType === "mouse" && event.buttons === 1 && atPointer(event);
-  const slider = { role: "slider", tabIndex: 0, ariaLabel: "Step of the episode", ariaValueMin: 0, ariaValueMax: trace.length - 1 };
+  const slider = {
+    role: "slider",
+    tabIndex: 0,
+    ariaLabel: "Step of the episode",
+    ariaValueMin: 0,
+    ariaValueMax: trace.length - 1,
+  };
   const agents = [...trace.agents].map(([name, [first]]) => [name, `${name} (${first.policy})`]);
   return [
-    h("div", { id: "trace", ...slider, onclick: atPointer, onpointermove, onkeydown }, h("canvas", { own: true }), h("div", { id: "cursor" })),
+    h(
+      "div",
+      { id: "trace", ...slider, onclick: atPointer, onpointermove, onkeydown },
+      h("canvas", { own: true }),
+      h("div", { id: "cursor" }),
+    ),
     h("p", { id: "readout", own: true }),
-    h("div", { className: "controls" },
-      agents.length > 1 && choice("Agent", agents, trace.agent, (agent) => { chooseAgent(trace, agent); render(); }),
+    h(
+      "div",
+      { className: "controls" },
+      agents.length > 1 &&
+        choice("Agent", agents, trace.agent, (agent) => {
+          chooseAgent(trace, agent);
+          render();
+        }),
       trace.drops.length > 0 && h("span", { className: "note" }, "Largest drops in value:"),
-      trace.drops.map(({ step, size }) => button(`−${number(size)} at step ${number(step)}`, () => seek(step), { className: "drop" }))),
-    trace.data.complete || note("The trace reached its size limit, so it ends before the video does."),
-  ].filter((each) => each !== true);
+      trace.drops.map(({ step, size }) =>
+        button(`−${number(size)} at step ${number(step)}`, () => seek(step), { className: "drop" }),
+      ),
+    ),
+    !trace.data.complete && note("The trace reached its size limit, so it ends before the video does."),
+  ];
 }
 
 // A value of any nesting, as text. The parts of a Dict action keep their names.
 function listed(value) {
   if (value === null || typeof value !== "object") return number(value);
-  if (!Array.isArray(value)) return Object.entries(value).filter(([, part]) => part !== null).map(([name, part]) => `${name}: ${listed(part)}`).join("; ");
-  const items = value.slice(0, MOST_LISTED).map((item) => (item !== null && typeof item === "object" ? `(${listed(item)})` : number(item)));
+  if (!Array.isArray(value))
+    return Object.entries(value)
+      .filter(([, part]) => part !== null)
+      .map(([name, part]) => `${name}: ${listed(part)}`)
+      .join("; ");
+  const items = value
+    .slice(0, MOST_LISTED)
+    .map((item) => (item !== null && typeof item === "object" ? `(${listed(item)})` : number(item)));
   return items.join(", ") + (value.length > MOST_LISTED ? ", …" : "");
 }
 
 // The name of each number in a value, in the order of `numbersIn`.
 function namesIn(value, name = "") {
   if (value === null || typeof value !== "object") return [name];
-  return Object.entries(value).flatMap(([key, part]) => namesIn(part, Array.isArray(value) ? `${name}[${key}]` : `${name} ${key}`.trim()));
+  return Object.entries(value).flatMap(([key, part]) =>
+    namesIn(part, Array.isArray(value) ? `${name}[${key}]` : `${name} ${key}`.trim()),
+  );
 }
 
 function moveCursor() {
   if (!$("#trace")) return;
   const step = stepShowing();
   const now = trace.steps.findLast((each) => each.step <= step);
-  const facts = ["action", "reward", "value", "probabilities", "q_values", "mean", "stddev"].filter((key) => now && key in now);
-  const text = [`Step ${number(step)}`, ...facts.map((key) => `${key.replace("q_values", "Q")} ${listed(now[key])}`)].join(" · ");
+  const facts = ["action", "reward", "value", "probabilities", "q_values", "mean", "stddev"].filter(
+    (key) => now && key in now,
+  );
+  const text = [
+    `Step ${number(step)}`,
+    ...facts.map((key) => `${key.replace("q_values", "Q")} ${listed(now[key])}`),
+  ].join(" · ");
   $("#cursor").style.left = `${(100 * (step + 0.5)) / trace.length}%`;
   Object.assign($("#trace"), { ariaValueNow: step, ariaValueText: text });
   $("#readout").textContent = text;
@@ -137,9 +183,12 @@ function drawTrace() {
   const canvas = $("#trace canvas");
   const look = `${canvas?.parentNode.clientWidth} ${dark.matches}`;
   if (!canvas || (trace.drawn === look && canvas.of === trace)) return;
-  [trace.drawn, canvas.of] = [look, trace];
+  trace.drawn = look;
+  canvas.of = trace;
   const { steps, length } = trace;
-  const [width, colour, scale] = [canvas.parentNode.clientWidth, colourAt(0), devicePixelRatio];
+  const width = canvas.parentNode.clientWidth;
+  const colour = colourAt(0);
+  const scale = devicePixelRatio;
   const x = (step) => ((step + 0.5) * width) / length;
   const columns = [...Map.groupBy(steps, ({ step }) => Math.round((step * width) / length)).values()];
   const context = canvas.getContext("2d");
@@ -149,15 +198,25 @@ function drawTrace() {
     context.fillRect(Math.min(edges[n], width - 1), top, Math.max(edges[n + 1] - edges[n] - gap, 1), height);
 
   const scaleOf = (values) => {
-    const [low, high] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b), values[0] ?? 0));
-    return { range: `${number(low)} to ${number(high)}`, y: (value) => 2 + (ROW_HEIGHT - 4) * (high > low ? (high - value) / (high - low) : 0.5) };
+    const low = values.reduce((a, b) => Math.min(a, b), values[0] ?? 0); // too many to be arguments
+    const high = values.reduce((a, b) => Math.max(a, b), values[0] ?? 0);
+    const depth = (value) => (high > low ? (high - value) / (high - low) : 0.5);
+    return { range: `${number(low)} to ${number(high)}`, y: (value) => 2 + (ROW_HEIGHT - 4) * depth(value) };
   };
-  const extremes = (column, value) => [Math.min, Math.max].map((pick) => pick(...finite(column.map(value))));
+  const extremes = (column, value) => {
+    const values = finite(column.map(value));
+    return [Math.min(...values), Math.max(...values)];
+  };
   const curves = (label, values) => {
     const { range, y } = scaleOf(finite(values.flatMap((value) => steps.map(value))));
     values.forEach((value, n) => {
-      Object.assign(context, { strokeStyle: colourAt(n), lineWidth: 1.5, lineJoin: "round" }).beginPath();
-      for (const column of columns) for (const height of extremes(column, value)) context.lineTo(x(column[0].step), y(height));
+      context.strokeStyle = colourAt(n);
+      context.lineWidth = 1.5;
+      context.lineJoin = "round";
+      context.beginPath();
+      for (const column of columns) {
+        for (const height of extremes(column, value)) context.lineTo(x(column[0].step), y(height));
+      }
       context.stroke();
     });
     return `${label}, ${range}`;
@@ -182,19 +241,29 @@ function drawTrace() {
     const rows = Math.min(count, MOST_ROWS);
     for (const [place, column] of columns.entries()) {
       const sums = new Array(rows).fill(0);
-      for (const step of column) shares(step).forEach((share, n) => (sums[Math.floor((n * rows) / count)] += share / column.length));
+      for (const step of column) {
+        shares(step).forEach((share, n) => {
+          sums[Math.floor((n * rows) / count)] += share / column.length;
+        });
+      }
       sums.forEach((share, row) => {
-        Object.assign(context, { fillStyle: colour, globalAlpha: Math.min(share, 1) });
+        context.fillStyle = colour;
+        context.globalAlpha = Math.min(share, 1);
         fillColumn(place, (row * ROW_HEIGHT) / rows, ROW_HEIGHT / rows);
       });
     }
     context.globalAlpha = 1;
-    const parts = Array.isArray(steps[0][key]) ? [] : Object.keys(steps[0][key]).filter((name) => steps[0][key][name] !== null);
-    return `${key === "probabilities" ? "Probability" : "Q"} of each action, from the top${parts.length ? `: ${parts.join(", then ")}` : ""}`;
+    const parts = Array.isArray(steps[0][key])
+      ? []
+      : Object.keys(steps[0][key]).filter((name) => steps[0][key][name] !== null);
+    const label = `${key === "probabilities" ? "Probability" : "Q"} of each action, from the top`;
+    return parts.length ? `${label}: ${parts.join(", then ")}` : label;
   };
 
   const [first] = steps;
-  const entries = numbersIn(first.action).slice(0, 8).map((_, n) => (step) => numbersIn(step.action)[n]);
+  const entries = numbersIn(first.action)
+    .slice(0, 8)
+    .map((_, n) => (step) => numbersIn(step.action)[n]);
   const ranked = ["probabilities", "q_values"].find((key) => key in first);
   const actions = () => curves("Action", entries);
   const rows = [
@@ -203,22 +272,34 @@ function drawTrace() {
     ranked && (() => choices(ranked)),
     (!ranked || "mean" in first) && actions,
   ].filter(Boolean);
+  const shadeDrops = () => {
+    context.fillStyle = themed("--bad");
+    context.globalAlpha = 0.45;
+    for (const { from, to } of trace.drops) {
+      const right = x(to.step);
+      const left = Math.min(x(from.step), right - 3);
+      context.fillRect(left, 0, right - left, ROW_HEIGHT);
+    }
+    context.globalAlpha = 1;
+  };
+  const drawLegend = (left) => {
+    for (const [n, name] of namesIn(first.action).slice(0, entries.length).entries()) {
+      context.fillStyle = colourAt(n);
+      context.fillText(name, left, -4);
+      left += context.measureText(name).width + 8;
+    }
+  };
   const height = rows.length * (ROW_HEIGHT + LABEL_HEIGHT);
   Object.assign(canvas, { width: width * scale, height: height * scale, style: `height: ${height}px` });
   rows.forEach((drawRow, place) => {
     context.setTransform(scale, 0, 0, scale, 0, scale * (place * (ROW_HEIGHT + LABEL_HEIGHT) + LABEL_HEIGHT));
-    Object.assign(context, { fillStyle: themed("--page") }).fillRect(0, 0, width, ROW_HEIGHT);
-    for (const { from, to } of place ? [] : trace.drops) {
-      const [left, right] = [Math.min(x(from.step), x(to.step) - 3), x(to.step)];
-      Object.assign(context, { fillStyle: themed("--bad"), globalAlpha: 0.45 }).fillRect(left, 0, right - left, ROW_HEIGHT);
-    }
-    context.globalAlpha = 1;
+    context.fillStyle = themed("--page");
+    context.fillRect(0, 0, width, ROW_HEIGHT);
+    if (place === 0) shadeDrops();
     const label = drawRow();
-    Object.assign(context, { fillStyle: themed("--faint"), font: "12px system-ui, sans-serif" }).fillText(label, 0, -4);
-    const legend = drawRow === actions && entries.length > 1 ? namesIn(first.action).slice(0, entries.length) : [];
-    legend.reduce((left, name, n) => {
-      Object.assign(context, { fillStyle: colourAt(n) }).fillText(name, left, -4);
-      return left + context.measureText(name).width + 8;
-    }, context.measureText(label).width + 12);
+    context.fillStyle = themed("--faint");
+    context.font = "12px system-ui, sans-serif";
+    context.fillText(label, 0, -4);
+    if (drawRow === actions && entries.length > 1) drawLegend(context.measureText(label).width + 12);
   });
 }
