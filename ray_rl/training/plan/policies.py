@@ -22,13 +22,16 @@ from ray_rl.resolver.policies import stored_module_spec
 from ray_rl.storage.checkpoint import Checkpoint, PolicyState
 from ray_rl.training.plan import stored_policies
 from ray_rl.training.plan.critics import with_central_spaces
-from ray_rl.training.plan.entries import Entry, entries_with_networks, own_settings, trained_policies
-from ray_rl.training.plan.entries import naming_the_opponent as naming_the_opponent
-from ray_rl.training.plan.entries import scripted_players as scripted_players
+from ray_rl.training.plan.entries import (
+    Entry,
+    entries_with_networks,
+    naming_the_opponent,
+    own_settings,
+    trained_policies,
+)
 from ray_rl.training.plan.mapping import ResolvedMapping
 from ray_rl.training.plan.policy_spaces import require_no_mask, spaces_of
 from ray_rl.training.plan.statistics import began_with_env_statistics
-from ray_rl.training.plan.stored_policies import stored_policy as stored_policy
 
 logger = logging.getLogger(__name__)
 
