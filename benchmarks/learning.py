@@ -62,6 +62,8 @@ TASKS = {
     "halfcheetah": Task("halfcheetah.yaml", 3000, 1_000_000, runs=2),
     "appo": Task("appo_cartpole.yaml", 450, 500_000),
     "impala": Task("impala_cartpole.yaml", 450, 500_000, runs=3),
+    "pqn_cartpole": Task("pqn_acrobot.yaml", 475, 300_000, {"env": "CartPole-v1"}),
+    "pqn_acrobot": Task("pqn_acrobot.yaml", -100, 300_000),
     "rainbow": Task("dqn_cartpole.yaml", 475, 100_000, RAINBOW, runs=3),
     "dqn": Task("dqn_cartpole.yaml", 475, 100_000),
     "apex_dqn": Task("apex_dqn_cartpole.yaml", 475, 500_000),

@@ -47,6 +47,7 @@ ALIASES = {"Schedule": "The type of a setting that is a number or [a schedule](.
 
 # Members that only ray_rl itself uses. Whatever this page shows is released.
 INTERNAL = {
+    "Algorithm": "annealed_lr derived_settings exploration_spec",
     "ConfigError": "of problems",
     "RecurrentCore": "advance outputs unroll verify_sequence",
     "Need": "refusal",

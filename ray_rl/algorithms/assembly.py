@@ -78,6 +78,8 @@ class Assembly:
         resting = {name for member in self.members for name in member.resting_parts(step)}
         if unknown := resting - self.weighted.keys():
             raise ConfigError(f"{self.name}.resting_parts has {min(unknown)!r}, which is no part of it.", "algorithm")
+        if resting >= self.learning_rates.keys():
+            raise ConfigError(f"{self.name}.resting_parts leaves no part to learn in step {step}.", "algorithm")
         return tuple(name for name in self.learning_rates if name not in resting)
 
     def loss(self, update: Update) -> dict[str, Array]:

@@ -7,7 +7,17 @@ from gymnasium import spaces
 
 from ray_rl.algorithms.assembly import Assembly
 from ray_rl.algorithms.base import Algorithm
-from ray_rl.algorithms.parts import ACTOR, CRITIC, Actor, Coefficient, Critics, DenseNetwork, ObservationNetwork, Part
+from ray_rl.algorithms.parts import (
+    ACTOR,
+    CRITIC,
+    Actor,
+    Coefficient,
+    Critics,
+    DenseNetwork,
+    ObservationNetwork,
+    Part,
+    Variables,
+)
 from ray_rl.config.algorithm import COMMON, ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
 from ray_rl.config.offline import DatasetSettings, OfflineSettings
 from ray_rl.core.columns import FromInfo, FromOutput
@@ -112,6 +122,8 @@ def _check_part(where: str, name: str, part: Any) -> None:
         _refuse(f"{where}.lr should be the name of a setting, or None, not {part.lr!r}")
     if isinstance(part, Critics) and part.count < 1:
         _refuse(f"{where} should have at least one critic")
+    if isinstance(part, Variables) and not part.initial:
+        _refuse(f"{where} should have at least one array")
     if isinstance(part, ObservationNetwork | DenseNetwork) and part.activation not in ACTIVATIONS:
         _refuse(f"{where}.activation should be one of {', '.join(ACTIVATIONS)}, not {part.activation!r}")
 

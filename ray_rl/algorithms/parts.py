@@ -30,7 +30,8 @@ class Actor(Part):
     """Whether it has a value head, whose output is `vf_preds`."""
 
     layer_norm: bool = False
-    """Normalise each hidden layer's output, before its activation (Ba et al. 2016)."""
+    """Normalise the output of each built-in hidden layer, before its activation (Ba et al. 2016). A `model.tokenizer`
+    keeps its own layers, and `rl_module` is refused."""
 
     atoms: int = 1
     """Above 1, a greedy actor gives each action's distribution of returns over this many values, as `atom_logp`."""

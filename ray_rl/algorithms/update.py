@@ -137,12 +137,26 @@ class Update:
         burn_in: int = 0,
     ) -> None:
         self.ops = network.ops
+        """The array operations: a `Backend`."""
+
         self.actions = network.module_spec.actions
-        self.recurrent = network.recurrent
-        self.network = network
+        """`actions.distribution(ops, action_dist_inputs)` gives a sampled actor's distribution. `actions.feature_size`
+        is the number of entries in a Box action, and `actions.dist_size` that of Discrete actions."""
+
         self.batch = batch
-        self.coefficients = coefficients  # the scheduled settings, and each `Coefficient`
-        self.learning = learning  # the names of the parts that learn in this step
+        """The columns. Without replay, those that `columns` gave. With it, "action", and the n-step "reward" and
+        "discount". Both have "extra" and whatever `prepare` added. A bounded Box action runs from -1 to 1 here."""
+
+        self.coefficients = coefficients
+        """The current values of the `scheduled` settings, and of each `Coefficient`, by name."""
+
+        self.learning = learning
+        """The names of the parts that learn in this step."""
+
+        self.recurrent = network.recurrent
+        """Whether the model has memory."""
+
+        self.network = network
         self.burn_in = burn_in
         # An on-policy loss compares its probabilities with the runner's, so it must compute them as the runner did.
         mode = "train" if "importance" in batch else "eval"
@@ -151,6 +165,8 @@ class Update:
         if network.norm:
             network.norm.begin(coefficients.get(RENORM, 0.0))
         self.valid = self.ops.to_float(batch["valid"])
+        """1 for a step, and 0 for padding."""
+
         self._share = self.valid / self.ops.sum(self.valid)
 
     @property
@@ -184,7 +200,7 @@ class Update:
     def td_loss(self, error: Array, *, huber: float = False) -> Array:
         """With replay, half the squared error, with the importance weights of prioritised sampling.
 
-        Beyond a size of `huber`, if that is given, it goes on in a straight line.
+        Beyond a size of `huber`, if that is given, it goes on in a straight line. True stands for 1.
         """
         if not huber:
             return 0.5 * self.mean(self.batch["importance"] * error * error)

@@ -30,4 +30,4 @@ class FromOutput:
     """A float32 column that is read from the outputs of the module's pass that chose each step's action."""
 
     key: str
-    """The output to read."""
+    """An output of the actor's, or the name of an `ObservationNetwork`, which runners are then sent."""

@@ -8,6 +8,7 @@ from ray_rl.algorithms.assembly import Assembly
 from ray_rl.config.algorithm import ApexSettings, AsynchronousSettings, ReplaySettings
 from ray_rl.config.offline import DatasetSettings, OfflineSettings
 from ray_rl.core import Metrics
+from ray_rl.core.errors import ConfigError
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import VALUE
@@ -57,7 +58,11 @@ class Pipeline:
 
     def fragment_spec(self, assemblies: Mapping[str, Assembly]) -> FragmentSpec:
         """What runners keep of the steps of the trained policies, which have these `assemblies`."""
-        extra = {name: column for each in assemblies.values() for name, column in each.extra_columns.items()}
+        extra, *others = [assembly.extra_columns for assembly in assemblies.values()]
+        if any(other != extra for other in others):
+            raise ConfigError(
+                "the policies' settings give them different extra columns, but a run has one set.", "multiagent"
+            )
         return replace(self.store.fragment_spec(), extra=extra)
 
     def start(self, crew: Crew, progress: Progress) -> Loop:

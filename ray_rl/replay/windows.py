@@ -33,8 +33,8 @@ class Windows:
         return self._columns(ids[np.clip(offsets, 0, len(ids) - 1), np.arange(ids.shape[1])])
 
     def apply(self, relabel: Relabel, rng: np.random.Generator) -> None:
+        changes = tree.apply(np.array, relabel(self, rng))  # copies, since one may be a view of another's column
         current = tree.flatten({name: self.steps[name] for name in _CHANGEABLE})
-        changes = relabel(self, rng)
         for path, column in tree.flatten(changes).items():
             if path not in current:
                 raise ConfigError(f"relabel returned {path!r}, but can replace only {list(current)}.", "algorithm")

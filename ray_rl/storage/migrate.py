@@ -236,8 +236,8 @@ def _policy(entry: Document, settings: Document) -> Document:
 
     learner = deepcopy(_LEARNER) | entry["learner"]
     learner["reward_scale"] = _REWARD_SCALE | learner.get("reward_scale", {})
-    steps = learner.get("part_steps", {"": learner["optimizer_steps"]})
-    learner["part_steps"] = {_PARTS.get(group, group): count for group, count in steps.items()}
+    counted = {_PARTS.get(group, group): steps for group, steps in learner.get("part_steps", {}).items()}
+    learner["part_steps"] = dict.fromkeys(("actor", "critic", "loss"), learner["optimizer_steps"]) | counted
     learner.pop("constant_default_lr", None)
     return entry | {"blueprint": blueprint, "learner": learner}
 

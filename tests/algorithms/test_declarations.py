@@ -1,58 +1,118 @@
-"""What a user's algorithm declares is applied or refused."""
+"""What a user's algorithm declares is followed, or refused with the reason."""
 
 import numpy as np
 import pytest
 
 import ray_rl
-from ray_rl.algorithms.apex import ApexDQNSettings
-from ray_rl.algorithms.appo import APPO
-from ray_rl.algorithms.ddpg import TD3, TD3Settings
-from ray_rl.algorithms.dqn import DQN
-from ray_rl.config.offline import OfflineSettings
-from tests.helpers import arrays_of
+from ray_rl import Actor, Coefficient, Critics, FromInfo, FromOutput, ObservationNetwork, Variables
+from ray_rl.algorithms import ALGORITHMS, DQN, TD3
+from tests.scripted import Counter
 
 
-class WithOffset(TD3):
-    def init_weights(self):
-        return {"offset": np.zeros(1, np.float32)}
+class Imitation(ray_rl.Algorithm):
+    settings_type = ray_rl.OnPolicySettings
+
+    def columns(self, fragment):
+        return {"action": fragment.steps["action"]}
 
     def loss(self, update):
-        terms, error = super().loss(update), update.own_weights["offset"][0] - 5.0
-        return terms | {"total_loss": terms["total_loss"] + error * error}
+        policy = update.actions.distribution(update.ops, update.policy.now["action_dist_inputs"])
+        return {"total_loss": -update.mean(policy.logp(update.batch["action"]))}
 
 
-def test_weights_of_a_subclasss_own_learn_and_are_saved(trainer):
-    run = trainer("Pendulum-v1", algorithm=WithOffset, lr=0.01, training_intensity=32, model={"fcnet_hiddens": [4]})
-    steps = run.train()["learners"]["default_policy"]["num_optimizer_steps_lifetime"]
-    (offset,) = (array for name, array in arrays_of(run.save(), "weights/").items() if name.endswith("offset"))
-    # Adam moves a weight by its rate while the gradient keeps its sign, and these learn whenever the actor does.
-    assert steps >= 2 and offset == pytest.approx([0.01 * (steps // 2)], rel=0.01)
+def extending(*bases):
+    return {"settings_type": type("Mixed", bases, {})}
 
 
-@pytest.mark.parametrize("bases", [(TD3Settings, OfflineSettings), (OfflineSettings, TD3Settings)])
-def test_settings_for_two_sources_of_batches_are_refused(bases):
-    class Mixed(*bases):
-        pass
+def with_parts(**parts):
+    return {"parts": lambda *_: parts}
 
-    class Mine(TD3):
-        settings_type = Mixed
 
-    with pytest.raises(ray_rl.ConfigError, match="extends both ReplaySettings and OfflineSettings"):
-        ray_rl.Trainer({"algorithm": Mine, "env": "Pendulum-v1", "input": "data"}, local_mode=True)
+def test_a_row_in_the_table_is_all_that_a_new_algorithm_needs(trainer, monkeypatch):
+    monkeypatch.setitem(ALGORITHMS, "Imitation", Imitation)
+    run = trainer(Counter, algorithm="imitation")
+    assert run.train()["learners"]["default_policy"]["num_optimizer_steps_lifetime"] == 2
+    assert trainer(checkpoint=run.save(), env=Counter).train()["training_iteration"] == 2
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+@pytest.mark.parametrize("replays", [False, True])
+def test_the_bases_of_the_settings_choose_the_store_and_the_schedule(trainer, replays, asynchronous):
+    store = ray_rl.ReplaySettings if replays else ray_rl.OnPolicySettings
+    bases = (ray_rl.AsynchronousSettings, store) if asynchronous else (store,)
+    result = trainer(Counter, algorithm=type("Mine", (Imitation,), extending(*bases))).train()
+    learner = result["learners"]["default_policy"]
+    assert learner["num_optimizer_steps_lifetime"] > 0
+    assert ("replay_size" in learner) == replays
+    assert ("weight_lag_max" in result["env_runners"]) == asynchronous
+
+
+def test_a_sampled_actor_needs_no_value_head_and_values_each_state_at_zero(trainer):
+    class Reinforce(Imitation):
+        def parts(self, action_space):
+            return {"actor": Actor()}
+
+        def columns(self, fragment):
+            assert not fragment.steps["value"].any() and not fragment.steps["next_value"].any()
+            return super().columns(fragment)
+
+    run = trainer(Counter, algorithm=Reinforce)
+    run.train()
+    assert not any("value" in name for name in run.get_weights()["default_policy"])
 
 
 @pytest.mark.parametrize(
-    ("parent", "declared", "settings", "message"),
+    ("parent", "declared", "message"),
     [
-        (TD3, {"settings_type": OfflineSettings}, {}, "its settings must extend TD3Settings"),
-        (TD3, {"learning_rates": {"actor": "lr"}}, {}, r"its weights are in \['actor', 'critic'\]"),
-        (TD3, {"initial_settings": ("alpha",)}, {}, "initial_settings has 'alpha'"),
-        (APPO, {"loop": "synchronous"}, {"max_weight_lag": 3}, "max_weight_lag would have no effect"),
-        (DQN, {"settings_type": ApexDQNSettings}, {"num_replay_buffer_shards": 2}, "distributed_replay is False"),
-        (DQN, {"settings_type": ApexDQNSettings, "distributed_replay": True}, {}, "needs the loop 'asynchronous'"),
+        (Imitation, {"settings_type": dict}, "should be, or extend, OnPolicySettings, ReplaySettings or Offline"),
+        (TD3, extending(TD3.settings_type, ray_rl.OfflineSettings), "extends both ReplaySettings and OfflineSettings"),
+        (TD3, extending(TD3.settings_type, ray_rl.DatasetSettings), "DatasetSettings should come first"),
+        (TD3, {"settings_type": ray_rl.OfflineSettings}, "its settings must extend TD3Settings"),
+        (Imitation, extending(ray_rl.DatasetSettings, ray_rl.OnPolicySettings), "a dataset is not on-policy"),
+        (Imitation, extending(ray_rl.AsynchronousSettings, ray_rl.OfflineSettings), "a dataset is read between"),
+        (Imitation, extending(ray_rl.ApexSettings, ray_rl.OnPolicySettings), "must extend ReplaySettings too"),
+        (Imitation, {"loop": "asynchronous"}, "Odd.loop would not be read. Say it with settings_type"),
+        (DQN, {"heads": lambda *_: None}, "Odd.heads would not be read. Say it with parts"),
+        (TD3, {"initial_settings": ("alpha",)}, "initial_settings has 'alpha'"),
+        (Imitation, {"scheduled": ("epsilom",)}, "Odd schedules 'epsilom', which is not among its settings"),
+        (Imitation, {"exploration": "lr"}, "Odd.exploration is 'lr', which is not among its scheduled"),
+        (Imitation, {"scheduled": ("lr",), "exploration": "lr"}, "this one samples its actions"),
+        (Imitation, {"columns": ray_rl.Algorithm.columns}, "so it needs a columns method"),
+        (Imitation, {"relabel": lambda *_: {}}, "Odd has no replay"),
+        (Imitation, with_parts(policy=Actor()), "should have an Actor named 'actor'"),
+        (Imitation, with_parts(actor=Actor(), q=Critics()), "should be named 'critic'"),
+        (Imitation, with_parts(actor=Actor(), critic=ObservationNetwork(1)), "'critic' is kept for Critics"),
+        (Imitation, with_parts(actor=Actor(), v=np.zeros(1)), "should be a part"),
+        (Imitation, with_parts(actor=Actor(lr=None)), "every part of Odd is frozen"),
+        (Imitation, with_parts(actor=Actor(lr=0.1)), "lr should be the name of a setting"),
+        (Imitation, with_parts(actor=Actor(lr="actor_lr")), "schedules 'actor_lr', which is not among its settings"),
+        (Imitation, with_parts(actor=Actor(), lr=Coefficient(1)), "a coefficient named 'lr'"),
+        (Imitation, with_parts(actor=Actor(), nothing=Variables({})), "should have at least one array"),
+        (Imitation, with_parts(actor=Actor(target=True)), "needs a target_update method"),
+        (Imitation, with_parts(actor=Actor("squashed")), "needs Box actions with bounds"),
+        (Imitation, with_parts(actor=Actor("greedy", weight_noise=0.5)), "which weight_noise and batch_norm need"),
+        (Imitation, {"extra_columns": lambda _: {"cost": "cost"}}, "should map identifiers to FromInfo or FromOutput"),
+        (Imitation, {"extra_columns": lambda _: {"x": FromOutput("valu")}}, "'valu', but there are only"),
+        (DQN, {"extensions": lambda self: [DQN(self.settings)]}, "have the part 'actor' twice"),
     ],
 )
-def test_a_declaration_that_would_go_unused_is_refused(parent, declared, settings, message):
-    config = {"algorithm": type("Mine", (parent,), declared), "env": "Pendulum-v1" if parent is TD3 else "CartPole-v1"}
+def test_a_declaration_that_cannot_be_followed_is_refused(parent, declared, message):
     with pytest.raises(ray_rl.ConfigError, match=message):
-        ray_rl.Trainer(config | settings, local_mode=True)
+        ray_rl.Trainer({"algorithm": type("Odd", (parent,), declared), "env": Counter, "local_mode": True})
+
+
+@pytest.mark.parametrize(
+    ("declared", "message"),
+    [
+        ({"loss": lambda _, update: update.target_policy}, "reads 'actor', which is not among the parts with target"),
+        ({"loss": lambda _, update: update.critic}, "reads 'critic', which is not among the parts"),
+        ({"loss": lambda _, update: update.policy.next}, "only a batch from replay has successors"),
+        ({"after_update": lambda *_: {"actor": 1}}, "can set only a Coefficient or Variables"),
+        ({"resting_parts": lambda *_: ["critic"]}, "resting_parts has 'critic', which is no part"),
+        ({"resting_parts": lambda *_: ["actor"]}, "leaves no part to learn in step 1"),
+        ({"extra_columns": lambda _: {"cost": FromInfo("cost")}}, "cost"),
+    ],
+)
+def test_asking_for_what_was_not_declared_names_it(trainer, declared, message):
+    with pytest.raises(ray_rl.RayRLError, match=message):
+        trainer(Counter, algorithm=type("Odd", (Imitation,), declared)).train()
