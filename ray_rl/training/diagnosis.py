@@ -37,12 +37,13 @@ class Diagnosis:
     """
 
     def __init__(self, plan: Plan, progress: Progress) -> None:
+        steps_envs = plan.pipeline.source.steps_envs
         fresh = []
-        if not (plan.settings.self_play or plan.dataset):  # these have no return that should rise
+        if steps_envs and not plan.settings.self_play:  # otherwise there is no return that should rise
             fresh = [name for name in plan.training.trained if not plan.policies[name].start]
         self._watched = {name: plan.policies[name].module_spec for name in fresh}
         self._steps_left = math.inf  # until the warning that no episode has ended
-        if not (progress.episodes or plan.dataset):
+        if steps_envs and not progress.episodes:
             envs = plan.training.num_envs * max(plan.settings.num_env_runners, 1)
             self._steps_left = max(envs * _STEPS_OF_EACH_ENV, _STEPS_IN_ALL)
         self._first_returns: dict[str, list[float]] = {name: [] for name in fresh}
