@@ -91,7 +91,8 @@ def anchors(page):
 
 def links(page):
     """The file and the anchor, if any, that each of the page's links leads to."""
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
+    without_code = re.sub(r"`[^`]*`", "", prose(page))
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", without_code):
         yield (page.parent / path).resolve() if path else page, anchor
 
 
