@@ -181,3 +181,8 @@ def test_a_wrapper_that_has_no_name_is_applied_by_the_trainers_policy_and_when_g
         assert paid(policy, policy.wrap(Valve())) == pytest.approx(25)
     with pytest.raises(ray_rl.ConfigError, match="should list again the 1 that the policy learned behind"):
         ray_rl.load_policy(run.save(), env_wrappers=[])
+
+
+def test_an_env_that_had_the_wrapper_beneath_env_wrappers_is_wrapped_when_called_plain(trainer):
+    policy = trainer(lambda: Halved(Valve()), env_wrappers=[Halved]).policy()
+    assert paid(policy, policy.wrap(Halved(Valve()), plain=True)) == pytest.approx(12.5)

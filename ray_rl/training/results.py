@@ -7,8 +7,7 @@ from statistics import fmean
 
 from ray_rl.core import EnvRunnerResult, Episode, EvaluationResult, Result, VideoResult
 from ray_rl.core.result import OpponentResult
-from ray_rl.pipeline.iteration import Iteration
-from ray_rl.pipeline.iteration import Progress as Progress
+from ray_rl.pipeline.iteration import Iteration, Progress
 from ray_rl.rllib.synonyms import with_older_names
 
 _MOST_AGENTS = 64  # that each have a mean return. An env that keeps making new ones would fill every result

@@ -232,3 +232,22 @@ def test_a_callbacks_key_with_a_slash_survives_a_resume_and_what_does_not_is_nam
     run.train()
     assert caplog.text.count("Tally.long (a list) has changed, but a resume will not bring it back") == 1
     assert restored(trainer, run, callbacks=Tally).train()["tally"] == 33
+
+
+class Capped(Counter):
+    def __init__(self, config=None):
+        super().__init__()
+        self.cap = (config or {}).get("cap", 5)
+        self.bonus = 0
+
+    def set_cap(self, cap):
+        self.cap = cap
+
+
+def test_a_new_env_config_is_not_overruled_by_remembered_calls(trainer, caplog):
+    run = trainer(Capped)
+    run.call_envs("set_cap", 12)
+    run.env_runner_group.foreach_env(lambda env: setattr(env.unwrapped, "bonus", 1))
+    again = trainer(Capped, checkpoint=run.save(), env_config={"cap": 50})
+    assert set(again.call_envs("cap")) == {50}
+    assert "not given the earlier changes to bonus, set_cap" in caplog.text

@@ -20,13 +20,13 @@ from ray_rl.pipeline.clients.learner import LearnerClient, SeveralLearners, lear
 from ray_rl.pipeline.clients.parameter_noise import ParameterNoise
 from ray_rl.pipeline.clients.replay import ReplayClient
 from ray_rl.pipeline.crew import Crew
+from ray_rl.pipeline.iteration import Progress
 from ray_rl.pipeline.stores.buffers import buffer_spec
 from ray_rl.replay.buffer import BufferSpec
 from ray_rl.replay.shard import ReplayShard
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.plan import Plan
 from ray_rl.training.resources import RunResources
-from ray_rl.training.results import Progress
 from ray_rl.training.workers.env_calls import RememberedCalls
 from ray_rl.video.window import Screen
 
