@@ -152,7 +152,7 @@ def test_a_run_from_before_the_kl_cutoff_goes_on_without_it(trainer, changes, ex
     path = Path(trainer(Counter).save("copy")) / "checkpoint.json"
     manifest = json.loads(path.read_text())
     assert manifest["settings"].pop("kl_cutoff_coeff") == 5
-    path.write_text(json.dumps(manifest))
+    path.write_text(json.dumps(manifest | {"format": 3}))
     again = trainer(Counter, checkpoint=path.parent, **changes).save("again")
     assert checkpoint.read(again).settings["kl_cutoff_coeff"] == expected
 
@@ -168,9 +168,7 @@ def rate_used(run):
 def without_the_schedule(folder):
     """Make it one of a release that had no `annealed_lr`."""
     path = Path(folder) / "checkpoint.json"
-    manifest = json.loads(path.read_text())
-    del manifest["policies"][0]["learner"]["constant_default_lr"]
-    path.write_text(json.dumps(manifest))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
     return path.parent
 
 

@@ -13,10 +13,15 @@ from typer.testing import CliRunner
 
 import ray_rl
 from ray_rl.cli import app
+from ray_rl.cluster.pool import WorkerId
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import join, with_central
+from ray_rl.env_runners.env_runner import EnvRunner
+from ray_rl.learners.worker import LearnerWorker
 from ray_rl.pipeline.clients.stored_replay import split_rows
 from ray_rl.replay.buffer import ReplayBuffer
+from ray_rl.resolver.reading import read_settings
+from ray_rl.training.plan import make_plan
 from tests.helpers import Rig
 from tests.multi_agent_envs import Comings, Scripted, Turns, Unlike
 
@@ -140,11 +145,9 @@ def test_a_step_that_waits_for_its_turn_keeps_its_state_across_fragments():
 def test_the_state_is_sent_and_stored_once_for_each_env_step():
     settings = {"env_config": {"agents": 10}, "model": STATE, **ONE}
     policies = {"policies": ["x", "y"], "policy_mapping_fn": lambda agent: "xy"[agent > "a4"]}
-    plan = ray_rl.training.plan.make_plan(
-        ray_rl.training.plan.read_settings({"env": Lottery, "multiagent": policies, **settings}), lambda name: None
-    )
-    runner = ray_rl.env_runners.env_runner.EnvRunner(plan.training, "runner", ray_rl.cluster.pool.WorkerId(0), 1, 0)
-    rollout = runner.sample(100, ray_rl.learners.worker.LearnerWorker(plan.learner, 0).weights(0, 0))
+    plan = make_plan(read_settings({"env": Lottery, "multiagent": policies, **settings}), lambda name: None)
+    runner = EnvRunner(plan.training, "runner", WorkerId(0), 1, 0)
+    rollout = runner.sample(100, LearnerWorker(plan.learner, 0).weights(0, 0))
     assert 100 * 2000 < len(pickle.dumps(rollout.fragments)) < 150 * 2000
 
     buffer = Rig(Lottery, algorithm="SAC", buffer_size=1000, **settings).buffer(*[10] * 25)
