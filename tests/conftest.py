@@ -29,7 +29,19 @@ SMALL_BY_KIND = {
     "replay": SMALL_REPLAY,
     "offline": {"min_sample_timesteps_per_iteration": 128},
 }
-LONGEST = {"test_nodes.py", "test_faults.py", "test_examples.py", "test_tune.py", "test_docs.py", "test_matrix.py"}
+LONGEST = {
+    "test_nodes.py",
+    "test_faults.py",
+    "test_examples.py",
+    "test_tune.py",
+    "test_docs.py",
+    "test_matrix.py",
+    "test_page.py",
+    "test_watch.py",
+    "test_delivery.py",
+    "test_signals.py",
+    "test_window.py",
+}
 
 # For this process and every one that it starts.
 ENVIRONMENT = {
