@@ -24,8 +24,14 @@ class Assembly:
         self.algorithm = algorithm
         self.name = type(algorithm).__name__
         self.members: list[Extension] = [algorithm, *algorithm.extensions()]
-        self.parts = self._merged("part", [member.parts(action_space) for member in self.members])
-        self.extra_columns = self._merged("extra column", [member.extra_columns() for member in self.members])
+        for member in self.members:
+            if not isinstance(member, Extension):
+                problem = f"{self.name}.extensions should give instances, as in Mine(self.settings), not {member!r}."
+                raise ConfigError(problem, "algorithm")
+        parts = [_as_dict(member.parts(action_space), member, "parts") for member in self.members]
+        columns = [_as_dict(member.extra_columns(), member, "extra_columns") for member in self.members]
+        self.parts = self._merged("part", parts)
+        self.extra_columns = self._merged("extra column", columns)
         self.reports = _once_each(member.reports for member in self.members)
         self.scheduled = _once_each(member.scheduled for member in self.members)
 
@@ -64,18 +70,23 @@ class Assembly:
         """The members that define this hook, so that a run pays for none that it does not use."""
         return [member for member in self.members if getattr(type(member), hook) is not getattr(Extension, hook)]
 
-    def annotated(self, steps: Tree, networks: Networks) -> Tree:
+    def annotations(self, steps: Tree, networks: Networks) -> Tree:
+        """The columns that the members add or replace. Each sees those of the members before it."""
+        changes: Tree = {}
         for member in self.members:
-            steps = steps | member.annotate(steps, networks)
-        return steps
+            changes |= _as_dict(member.annotate(steps | changes, networks), member, "annotate")
+        return changes
 
     def prepared(self, batch: Tree, actions: Actions, rng: np.random.Generator) -> Tree:
         for member in self.members:
-            batch = batch | member.prepare(batch, actions, rng)
+            batch = batch | _as_dict(member.prepare(batch, actions, rng), member, "prepare")
         return batch
 
     def learning_parts(self, step: int) -> tuple[str, ...]:
-        resting = {name for member in self.members for name in member.resting_parts(step)}
+        resting: set[str] = set()
+        for member in self.members:
+            names = member.resting_parts(step)
+            resting.update([names] if isinstance(names, str) else names)
         if unknown := resting - self.weighted.keys():
             raise ConfigError(f"{self.name}.resting_parts has {min(unknown)!r}, which is no part of it.", "algorithm")
         if resting >= self.learning_rates.keys():
@@ -99,7 +110,7 @@ class Assembly:
         """The values that the members have changed."""
         changes: dict[str, Any] = {}
         for member in self.members:
-            own = member.after_update(metrics, {**values, **changes})
+            own = _as_dict(member.after_update(metrics, {**values, **changes}), member, "after_update")
             if unknown := own.keys() - values.keys():
                 raise ConfigError(
                     f"{type(member).__name__}.after_update returned {min(unknown)!r}, but it can set only "
@@ -120,6 +131,12 @@ class Assembly:
 
 def _once_each(groups: Iterable[Iterable[str]]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for group in groups for name in group))
+
+
+def _as_dict(returned: Any, member: Extension, method: str) -> dict[str, Any]:
+    if not isinstance(returned, dict):
+        raise ConfigError(f"{type(member).__name__}.{method} should return a dict, not {returned!r:.60}.", "algorithm")
+    return returned
 
 
 def _checked_terms(member: Extension, update: Update) -> dict[str, Array]:

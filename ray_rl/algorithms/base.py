@@ -57,7 +57,9 @@ class Extension:
     def annotate(self, steps: Mapping[str, Tree], networks: Networks) -> dict[str, Tree]:
         """Columns to add or replace, in NumPy, with the networks at hand.
 
-        `steps` is a batch from replay, or else a fragment's steps before `columns` reads them.
+        Without replay, `steps` is a fragment's `Steps`, before `columns` reads them. With it, `steps` is a batch:
+        "inputs", "next_inputs", "action", "extra", "valid", and the n-step "reward" and "discount". Either way, the
+        inputs are normalised, and rewards are in the env's units.
         """
         return {}
 
@@ -70,11 +72,15 @@ class Extension:
         return {}
 
     def resting_parts(self, step: int) -> Collection[str]:
-        """The parts that do not learn in this gradient step, counted from 1."""
+        """The parts that do not learn in this gradient step, counted from 1. Their targets still move."""
         return ()
 
     def after_update(self, metrics: Metrics, values: Mapping[str, Any]) -> dict[str, Any]:
-        """New values for coefficients and variables, by part, given their `values` and the update's mean `metrics`."""
+        """New values for coefficients and variables, by part, given their current `values`.
+
+        It runs after each training batch, or with replay after 1 to 16 gradient steps. `metrics` has their number, as
+        "gradient_steps", and the mean of each report that any of them gave.
+        """
         return {}
 
 

@@ -67,7 +67,8 @@ class Networks:
     def outputs(self, name: str, inputs: Tree) -> Tree:
         """A part's outputs, `[t, b, ...]`.
 
-        The actor and an `ObservationNetwork` take `steps["inputs"]`, or "next_inputs". A `DenseNetwork` takes an array.
+        The actor and an `ObservationNetwork` take `steps["inputs"]` or, with replay, `steps["next_inputs"]`. A
+        `DenseNetwork` takes an array.
         """
         ops = self._network.ops
         if name in self._own.dense:

@@ -12,7 +12,7 @@ from ray_rl.algorithms.networks import ObservationSequences, OwnParts
 from ray_rl.algorithms.parts import ACTOR, CRITIC
 from ray_rl.backends import Array
 from ray_rl.core import Tree, tree
-from ray_rl.core.errors import ConfigError
+from ray_rl.core.errors import ConfigError, SpecError
 from ray_rl.core.weights import own_path, part_of
 from ray_rl.modules.layers.batch_norm import RENORM
 from ray_rl.modules.layers.stacks import fold_time
@@ -191,10 +191,11 @@ class Update:
 
     def mean(self, x: Array) -> Array:
         """The mean over the valid steps of `[t, b]`."""
-        return self.ops.sum(x * self._share)
+        return self.ops.sum(self._for_each_step(x, "mean") * self._share)
 
     def target(self, next_value: Array) -> Array:
         """With replay, the n-step target, with no gradient."""
+        next_value = self._for_each_step(next_value, "target")
         return self.ops.stop_gradient(self.batch["reward"] + self.batch["discount"] * next_value)
 
     def td_loss(self, error: Array, *, huber: float = False) -> Array:
@@ -202,10 +203,20 @@ class Update:
 
         Beyond a size of `huber`, if that is given, it goes on in a straight line. True stands for 1.
         """
+        error = self._for_each_step(error, "td_loss")
         if not huber:
             return 0.5 * self.mean(self.batch["importance"] * error * error)
         near = self.ops.clip(error, -float(huber), float(huber))
         return self.mean(self.batch["importance"] * near * (error - 0.5 * near))
+
+    def _for_each_step(self, x: Array, method: str) -> Array:
+        """A further axis would be broadcast against the batch's, which gives a number, and a wrong one."""
+        if len(getattr(x, "shape", ())) > 2:
+            raise SpecError(
+                f"update.{method} takes one number for each step, {list(self.valid.shape)}, but got {list(x.shape)}. "
+                "Sum over the last axis, or take [..., 0]."
+            )
+        return x
 
     def _passes(self, own: OwnParts, weights: Tree, mode: str, lacking: str) -> _ByName:
         critic = self.network.critic

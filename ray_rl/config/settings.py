@@ -166,8 +166,8 @@ class RunnerSettings(Section):
 
 class Settings(RunnerSettings):
     algorithm: Code = "PPO"
-    """The algorithm: `PPO`, `APPO`, `A2C`, `IMPALA`, `DQN`, `R2D2`, `DDPG`, `TD3`, `SAC`, `CrossQ`, `APEX_DQN` (or
-    `APEX`), `APEX_DDPG`, `BC` or `MARWIL` in any letter case, or your own class."""
+    """The algorithm: `PPO`, `APPO`, `A2C`, `IMPALA`, `PQN`, `DQN`, `R2D2`, `DDPG`, `TD3`, `SAC`, `CrossQ`, `APEX_DQN`
+    (or `APEX`), `APEX_DDPG`, `BC` or `MARWIL` in any letter case, or your own class."""
 
     framework: Annotated[Literal["torch", "tf"], BeforeValidator(_framework)] = "torch"
     """The deep learning framework: `torch` or `tf` (`tf2` means the same)."""

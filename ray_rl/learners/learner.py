@@ -110,7 +110,7 @@ class PolicyLearner(TrainablePolicy):
             steps=before.steps + len(taken),
             target_updates=before.target_updates + sum(options.tau is not None for options in taken),
         )
-        self._state = after if value_only else self._after_update(after, metrics)
+        self._state = after if value_only else self._after_update(after, metrics | {"gradient_steps": len(taken)})
         td_errors = [error for _, errors in outputs for error in errors]
         return self.blank_metrics(env_steps) | metrics | coefficients, td_errors
 
@@ -242,11 +242,11 @@ class PolicyLearner(TrainablePolicy):
             weights[name] = self._ops.asarray(self._layout.pack(changed, [name])[name])
         return replace(state, vectors=state.vectors | {"weights": weights}, coefficients=coefficients)
 
-    def _annotated(self, steps: Tree) -> Tree:
+    def _annotations(self, steps: Tree) -> Tree:
         if not self._annotates:
-            return steps
+            return {}
         networks = Networks(self.network, self._own, self._nested(self._state.vectors["weights"]))
-        return self.assembly.annotated(steps, networks)
+        return self.assembly.annotations(steps, networks)
 
     def _prepared(self, batch: Tree, rng: np.random.Generator) -> Batch:
         return self.assembly.prepared(batch, self._spec.module_spec.actions, rng)

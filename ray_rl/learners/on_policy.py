@@ -65,11 +65,13 @@ class OnPolicyLearner(PolicyLearner):
         for fragment in joined:
             steps = fragment.steps
             fragment = replace(fragment, central=central).with_steps(inputs=self._normaliser.inputs(steps["inputs"]))
-            if spec.reward_gamma is not None:
-                fragment = fragment.with_steps(reward=steps["reward"] / scale.value)
             fragment = self.with_current_values(fragment)
-            fragment = replace(fragment, steps=self._annotated(fragment.steps))
-            carried = {name: column for name, column in fragment.steps.items() if name in ("inputs", "extra")}
+            annotations = self._annotations(fragment.steps)
+            for_the_loss = ["inputs", "extra", *(name for name in annotations if name not in fragment.steps)]
+            fragment = fragment.with_steps(**annotations)
+            if spec.reward_gamma is not None:
+                fragment = fragment.with_steps(reward=fragment.steps["reward"] / scale.value)
+            carried = {name: column for name, column in fragment.steps.items() if name in for_the_loss}
             columns: Tree = self._algorithm.columns(fragment) | carried
             batches.append(cut(fragment, columns, self._sequence_length))
             if "value_target" in columns:

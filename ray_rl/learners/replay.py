@@ -53,3 +53,18 @@ class ReplayLearner(PolicyLearner):
         sizes = np.abs(errors) * valid
         priorities = _MAX_ERROR_SHARE * sizes.max(1) + (1 - _MAX_ERROR_SHARE) * sizes.sum(1) / valid.sum(1)
         return metrics, priorities
+
+    def _annotated(self, batch: Tree) -> Tree:
+        """A window's inputs run from its burn-in to its last successor. `annotate` gets those of each step."""
+        if not (self._annotates and "next_time" in batch):
+            return batch | self._annotations(batch)
+        length, width = batch["valid"].shape
+        after_burn_in = tree.select(batch["inputs"], np.s_[self._spec.burn_in :])
+        aligned = {
+            "inputs": tree.select(after_burn_in, slice(length)),
+            "next_inputs": tree.select(after_burn_in, (batch["next_time"], np.arange(width))),
+        }
+        annotations = self._annotations(batch | aligned)
+        if annotations.keys() & aligned.keys():
+            raise ConfigError("annotate cannot replace the inputs of a model with memory. Use relabel.", "algorithm")
+        return batch | annotations

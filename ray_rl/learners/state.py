@@ -203,11 +203,14 @@ class TrainablePolicy:
         The actor and the critics must fit. A part of the algorithm's own that the checkpoint lacks starts afresh.
         """
         ours = self._arrays(self._state.vectors, 0)
+        ours.pop(EXPLORATION, None)  # it comes from the settings
         known = {path.partition("/")[0] for path in Weights(stored, 0).group("weights")}
         fitted = {}
         for name, array in stored.items():
             key, _, path = name.partition("/")
-            if key != "target_buffers" and (name in ours or not (key in (*MOMENTS, "target") or is_own(path))):
+            if key not in ("target_buffers", EXPLORATION) and (
+                name in ours or not (key in (*MOMENTS, "target") or is_own(path))
+            ):
                 fitted[name] = array
         for name, array in ours.items():  # "weights" come first
             key, _, path = name.partition("/")

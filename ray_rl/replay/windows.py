@@ -1,7 +1,6 @@
 """Windows that have been drawn, as an algorithm's `relabel` sees and changes them."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
@@ -21,15 +20,15 @@ class Windows:
 
     def __init__(self, ring: Ring, path: np.ndarray, burn_in: int) -> None:
         self._ring = ring
-        self._starts = path[burn_in]
+        self._rows = [path[burn_in]]  # as far as they have been followed
         self.steps = self._columns(path)
 
     @property
     def rows_left(self) -> np.ndarray:
-        return (np.diff(self._rest_of_episodes, axis=0) != 0).sum(0)
+        return (np.diff(self._following(self._ring.capacity), axis=0) != 0).sum(0)
 
     def later(self, offsets: np.ndarray) -> dict[str, Tree]:
-        ids = self._rest_of_episodes
+        ids = self._following(int(np.max(offsets)))
         return self._columns(ids[np.clip(offsets, 0, len(ids) - 1), np.arange(ids.shape[1])])
 
     def apply(self, relabel: Relabel, rng: np.random.Generator) -> None:
@@ -47,16 +46,18 @@ class Windows:
         columns = {name: self._ring.get(name, ids) for name in _COLUMNS if name in self._ring.columns}
         return {"obs": self._ring.inputs(ids)["obs"], "extra": {}} | columns
 
-    @cached_property
-    def _rest_of_episodes(self) -> np.ndarray:
-        """`[rows, n]`: the ids from each first trained step to the last row of its episode, which then repeats."""
+    def _following(self, count: int) -> np.ndarray:
+        """`[rows, n]`: each first trained step's id and at least `count` more, unless all their episodes end sooner.
+
+        Where an episode has ended, its last row repeats.
+        """
         ring = self._ring
-        rows = [self._starts]
-        while True:
-            ids = rows[-1]
+        while len(self._rows) <= count:
+            ids = self._rows[-1]
             goes_on = ring.get("is_step", ids) & ~ring.get("terminated", ids)
             following = ids + ring.get("link", ids)
             following = np.where(goes_on & ~ring.get("first", following), following, ids)
             if (following == ids).all():
-                return np.stack(rows)
-            rows.append(following)
+                break
+            self._rows.append(following)
+        return np.stack(self._rows)

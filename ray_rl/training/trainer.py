@@ -196,10 +196,12 @@ class Trainer(RLlibMembers):
 
         A call that changes the envs is remembered, and repeated on those of a replaced runner and after a resume:
 
-        - A call of `set_...` is remembered. It replaces the last call that set the same thing: the one with the same
-          text arguments, dict keys, and whole numbers before the last argument.
-        - A call of `reset`, `step` or `close` is not. Nor is one of `get`, `is`, `has`, `render`, `save`, `write`,
-          `dump`, `export`, `print`, `log` or `flush`, with any `_...` after it.
+        - A call of `set_...` is remembered. It replaces an earlier call of that method that had the same arguments, or
+          whose every change to the env's attributes it overwrites. So a setter that changes only a simulator is kept
+          once for each different set of arguments.
+        - A call of `reset`, `step` or `close` is not. Nor is one of `render`, `save`, `write`, `dump`, `export`,
+          `print`, `log` or `flush`, with any `_...` after it.
+        - A call of `get`, `is` or `has`, with any `_...` after it, is remembered only if it changes an attribute.
         - Any other call is remembered if it changes an attribute of the env, or if it returns None, since it may then
           have changed a simulator.
 

@@ -107,9 +107,12 @@ def test_a_declaration_that_cannot_be_followed_is_refused(parent, declared, mess
         ({"loss": lambda _, update: update.target_policy}, "reads 'actor', which is not among the parts with target"),
         ({"loss": lambda _, update: update.critic}, "reads 'critic', which is not among the parts"),
         ({"loss": lambda _, update: update.policy.next}, "only a batch from replay has successors"),
+        ({"loss": lambda _, update: update.mean(update.valid[..., None])}, r"\[1, 64\], but got \[1, 64, 1\]"),
+        ({"annotate": lambda *_: None}, "Odd.annotate should return a dict, not None"),
+        ({"extensions": lambda _: [ray_rl.Extension]}, "Odd.extensions should give instances"),
         ({"after_update": lambda *_: {"actor": 1}}, "can set only a Coefficient or Variables"),
         ({"resting_parts": lambda *_: ["critic"]}, "resting_parts has 'critic', which is no part"),
-        ({"resting_parts": lambda *_: ["actor"]}, "leaves no part to learn in step 1"),
+        ({"resting_parts": lambda *_: "actor"}, "leaves no part to learn in step 1"),
         ({"extra_columns": lambda _: {"cost": FromInfo("cost")}}, "cost"),
     ],
 )

@@ -68,3 +68,13 @@ def test_a_recurrent_model_starts_each_sequence_afresh(trainer):
 def test_settings_of_sampling_are_refused(setting):
     with pytest.raises(ray_rl.ConfigError, match=f"{setting} would have no effect without sampling"):
         ray_rl.Trainer({"algorithm": from_dataset(DQN), "input": "data-v0", "local_mode": True, setting: 500})
+
+
+def test_a_restore_that_clips_rewards_reads_the_dataset_again(trainer):
+    batches = []
+    algorithm = from_dataset(extended(TD3, watching(batches)))
+    run = trainer(algorithm=algorithm, input=recorded(Target()), **TINY)
+    run.train()
+    assert batches[-1]["reward"].min() < -0.01
+    trainer(checkpoint=run.save(), algorithm=algorithm, clip_rewards=0.01).train()
+    assert batches[-1]["reward"].min() == pytest.approx(-0.01)

@@ -5,7 +5,7 @@ import pytest
 
 import ray_rl
 from ray_rl import FromInfo, FromOutput, ObservationNetwork
-from ray_rl.algorithms import APEX_DQN, APPO, DQN, PPO
+from ray_rl.algorithms import APEX_DQN, APPO, DQN, PPO, R2D2
 from tests.engine.test_parts import TINY, extended, learner_of
 from tests.scripted import Counter
 
@@ -113,3 +113,23 @@ def test_annotate_adds_a_networks_bonus_before_targets_and_scores_stay_the_envs(
     target = batch["value_target" if parent is PPO else "reward"]
     # An orthogonal layer of one input and one output multiplies by 1 or -1.
     assert np.abs(target - 1) == pytest.approx(batch["inputs"]["obs"]["obs"][..., 0], abs=1e-5)
+
+
+@pytest.mark.parametrize("parent", [PPO, DQN, R2D2])
+def test_annotate_gets_each_steps_inputs_and_the_envs_reward_and_its_columns_reach_the_loss(trainer, parent):
+    class Shaping(ray_rl.Extension):
+        reports = ("mean_mark",)
+
+        def annotate(self, steps, networks):
+            t, valid = steps["inputs"]["obs"]["obs"][..., 0], steps["valid"]
+            assert (steps["reward"][valid] == 1).all()
+            if parent is not PPO:
+                assert (steps["next_inputs"]["obs"]["obs"][..., 0] == t + 1)[valid].all()
+            return {"mark": 0 * t + 7}
+
+        def loss(self, update):
+            return {"mean_mark": update.mean(update.batch["mark"])}
+
+    settings = {"model": {"lstm_cell_size": 4, "max_seq_len": 4}, "burn_in_len": 2} if parent is R2D2 else TINY
+    run = trainer(Counter, algorithm=extended(parent, Shaping), env_config={"end": "truncated"}, **settings)
+    assert learner_of(run.train())["mean_mark"] == pytest.approx(7)

@@ -7,6 +7,7 @@ import ray_rl
 from ray_rl import Coefficient, DenseNetwork, ObservationNetwork, Variables
 from ray_rl.algorithms import DQN, PPO, TD3
 from ray_rl.core.errors import LearningError
+from ray_rl.storage import checkpoint
 from tests.helpers import arrays_of, assert_close
 from tests.scripted import Counter
 
@@ -132,3 +133,21 @@ def test_a_checkpoint_goes_on_with_more_parts_or_with_fewer(trainer):
     assert arrays_of(more.save("more"))["weights/@own/offset"] == [0]
     fewer = trainer(Counter, checkpoint="more", algorithm="PPO")
     assert_close(arrays_of(fewer.save("fewer")), arrays_of("plain"), 0)
+
+
+def test_a_checkpoint_goes_on_under_an_algorithm_that_explores_otherwise(trainer):
+    silent = type("Silent", (TD3,), {"exploration": None})
+    first = trainer("Pendulum-v1", algorithm=silent, **TINY)
+    second = trainer(checkpoint=first.save("first"), algorithm="TD3")
+    third = trainer(checkpoint=second.save("second"), algorithm=silent)
+    assert_close(arrays_of(third.save("third")), arrays_of("first"), 0)
+
+
+def test_after_update_is_told_how_many_gradient_steps_it_follows(trainer):
+    class Steps(Tally):
+        def after_update(self, metrics, values):
+            return {"updates": values["updates"] + metrics["gradient_steps"]}
+
+    run = trainer(Counter, algorithm=extended(DQN, Steps), **TINY)
+    steps = learner_of(run.train())["num_optimizer_steps_lifetime"]
+    assert checkpoint.read(run.save()).policies["default_policy"].learner["adapted"] == {"updates": steps}

@@ -1,6 +1,7 @@
 """`model.core_config`: a core's keywords, and `layers`."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Any
 
 from pydantic import Field, create_model
@@ -25,10 +26,15 @@ def completed(cls: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     """A built-in core's keywords, checked and with their defaults. Those of any other are returned as they are."""
     if cls not in CORES.values():
         return dict(given)
+    return validate(dict(given), _section_of(cls), f"{SETTING}.").as_dict()
+
+
+@cache
+def _section_of(cls: type[RecurrentCore]) -> type[Section]:
+    """The keywords of a built-in core, as settings."""
     keywords = [each for each in parameters_of(cls).values() if each.kind is each.KEYWORD_ONLY]
     fields: Any = {each.name: (each.annotation, each.default) for each in keywords}
-    section = create_model(cls.__name__, __base__=_Layers, **fields)
-    return validate(dict(given), section, f"{SETTING}.").as_dict()
+    return create_model(cls.__name__, __base__=_Layers, **fields)
 
 
 def build_core(cls: type[RecurrentCore], input_size: int, size: int, given: Mapping[str, Any]) -> RecurrentCore:

@@ -38,9 +38,7 @@ class Workers:
 
     def __init__(self, plan: Plan, progress: Progress, start: Checkpoint | None, reservation: Reservation) -> None:
         settings = plan.settings
-        stored_replay = start.replay if start else ()
-        if start and plan.dataset and start.dataset != plan.dataset.fingerprint:  # the replay is to be this dataset
-            stored_replay = ()
+        stored_replay = start.replay if start and _replay_still_holds(plan, start) else ()
         self.parameter_noise = ParameterNoise(plan.training, start.parameter_noise if start else {})
         self._plan = plan
         self._progress = progress
@@ -156,6 +154,13 @@ class Workers:
             logger.warning("%s, so the learner uses the CPU.", problem)
         if settings.local_mode and settings.evaluation_parallel_to_training:
             logger.warning("Local mode has one process, so evaluation takes turns with training.")
+
+
+def _replay_still_holds(plan: Plan, start: Checkpoint) -> bool:
+    """A replay that is to be a dataset is filled again if the dataset, or what is made of its rewards, has changed."""
+    if not plan.dataset:
+        return True
+    return start.dataset == plan.dataset.fingerprint and start.settings["clip_rewards"] == plan.settings.clip_rewards
 
 
 def _refuse_unused_resources(settings: Settings, before: Mapping[str, Any]) -> None:
