@@ -288,7 +288,8 @@ def test_the_kl_coefficient_follows_rllibs_rule():
     algorithm = rig_of(config).algorithm
     for kl in (0.001, 0.006, 0.018, 0.03):
         theirs = rllib("policy.torch_mixins.KLCoeffMixin")(config).update_kl(kl)
-        assert algorithm.adapt({"mean_kl_loss": kl}) == {"kl_coeff": pytest.approx(theirs)}
+        ours = algorithm.after_update({"mean_kl_loss": kl}, {"kl_coeff": config.kl_coeff})
+        assert ours == {"kl_coeff": pytest.approx(theirs)}
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,0 @@
-from tests.pipeline.test_replay import Dial  # noqa: F401
