@@ -122,7 +122,8 @@ class Ops(Backend):
 
     def compile(self, fn: Callable[..., Tree], *, small: bool) -> Callable[..., Tree]:
         # XLA fuses many small operations well, but its CPU convolutions are slower than TensorFlow's own.
-        graph = tf.function(fn, autograph=False, jit_compile=small)
+        # TensorFlow cannot bind the arguments of a partial that has keywords, so it is given a plain function.
+        graph = tf.function(lambda *args: fn(*args), autograph=False, jit_compile=small)
         compiled: dict[tuple[Any, ...], Any] = {}  # by the arguments' shapes
 
         def call(*args: Tree) -> Tree:
