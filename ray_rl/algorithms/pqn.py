@@ -13,7 +13,7 @@ from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.algorithm import Chance, OnPolicySettings
 from ray_rl.config.needs import never
-from ray_rl.config.values import Count, Fraction, Positive, Size
+from ray_rl.config.values import Count, Fraction, Positive, Schedule, Size
 from ray_rl.core import Fragment, Tree
 
 
@@ -27,12 +27,15 @@ class PQNSettings(OnPolicySettings):
     num_epochs: Size | None = 4
     """Passes over each training batch."""
 
+    lr: Schedule | None = 1e-4
+    """Adam's learning rate: a number or a schedule. It is low, since Q differs little between a state's actions."""
+
     grad_clip: Positive | None = 10
 
-    lambda_: Fraction = Field(0.95, alias="lambda")
+    lambda_: Fraction = Field(0.85, alias="lambda")
     """The λ of Q(λ). 0 gives one-step targets, and 1 the sampled returns."""
 
-    epsilon: Chance = [[0, 1.0], [50_000, 0.02]]  # noqa: RUF012
+    epsilon: Chance = [[0, 1.0], [30_000, 0.2], [200_000, 0.01]]  # noqa: RUF012
     """The chance of a random legal action: a number or a schedule."""
 
 
