@@ -37,7 +37,7 @@ def parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def call(name: str, function: Callable[..., Any]) -> str:
-    return f"{name}{inspect.Signature(parameters(function))}"
+    return f"{name}{inspect.Signature(parameters(function))}".replace("'", '"')
 
 
 def _definition(cls: type) -> ast.ClassDef:

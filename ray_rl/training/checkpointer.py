@@ -66,7 +66,7 @@ class Checkpointer:
         self._written_at = self._began
         self._iteration_ended_at = self._began
 
-        self._replay = workers.replay if getattr(plan.settings, "store_buffer_in_checkpoints", False) else None
+        self._replay = workers.replay if plan.pipeline.store.is_checkpointed else None
         self._replay_behind = False  # the latest checkpoint lacks its newest steps
         self._replay_s = 0.0  # spent on writing it
         self._short_of_room: set[AnyPath] = set()  # the places that the user has been told of

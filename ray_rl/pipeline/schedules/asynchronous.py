@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from ray_rl.cluster.pool import Call
+from ray_rl.config import run_defaults
 from ray_rl.core import EnvRunnerResult
 from ray_rl.core.errors import WorkerLost
 from ray_rl.core.weights import EXPLORATION, Weights
@@ -23,7 +24,6 @@ from ray_rl.pipeline.stores.base import TrainingStep
 logger = logging.getLogger(__name__)
 
 _LAG_ALLOWANCE = 10  # the default limit on lag, as a multiple of the lag that runners of equal speed have
-DEFAULT_FRAGMENT_LENGTH = 32
 
 
 class Asynchronous(Schedule):
@@ -34,9 +34,8 @@ class Asynchronous(Schedule):
         return self._settings.max_requests_in_flight_per_env_runner
 
     def fragment_length(self, runners: EnvRunnerSpec) -> int:
-        """The default is rounded up to whole sequences."""
         sequence = max(module_spec.sequence_length for module_spec in runners.module_specs.values())
-        return self._settings.rollout_fragment_length or math.ceil(DEFAULT_FRAGMENT_LENGTH / sequence) * sequence
+        return self._settings.rollout_fragment_length or run_defaults.asynchronous_fragment_length(sequence)
 
     def start(self, runners: EnvRunnerClient, step: TrainingStep, least: IterationLength) -> "AsynchronousLoop":
         return AsynchronousLoop(

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ray_rl.cluster.pool import Call
+from ray_rl.config import run_defaults
 from ray_rl.core.errors import ConfigError, WorkerLost
 from ray_rl.env_runners.rollout import Rollout
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
@@ -12,8 +13,6 @@ from ray_rl.pipeline.clients.env_runners import EnvRunnerClient
 from ray_rl.pipeline.iteration import Iteration, IterationLength, Progress
 from ray_rl.pipeline.schedules.base import Schedule
 from ray_rl.pipeline.stores.base import TrainingStep
-
-DEFAULT_FRAGMENT_LENGTH = 4  # for a store that learns after any number of steps
 
 
 class Synchronous(Schedule):
@@ -25,7 +24,8 @@ class Synchronous(Schedule):
 
     def fragment_length(self, runners: EnvRunnerSpec) -> int:
         """With a batch to fill, the runners that are up take longer fragments while another is lost."""
-        return self._settings.rollout_fragment_length or self._store.batch_env_steps or DEFAULT_FRAGMENT_LENGTH
+        default = self._store.batch_env_steps or run_defaults.REPLAY_FRAGMENT_LENGTH
+        return self._settings.rollout_fragment_length or default
 
     def check(self, runners: EnvRunnerSpec) -> None:
         length = self._settings.rollout_fragment_length

@@ -87,7 +87,8 @@ class Store(ABC):
     It is made from the run's settings. A method that takes `settings` gets one policy's.
     """
 
-    keeps_steps: ClassVar[bool] = False  # they outlast the update, and are checkpointed
+    keeps_steps: ClassVar[bool] = False  # they outlast the update
+    is_checkpointed = False
     batch_env_steps: int | None = None  # that it waits for before it learns. None if it learns after any number
     exploration_spread: float | None = None  # if given, each runner explores at a rate of its own
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+from ray_rl.config import run_defaults
 from ray_rl.config.algorithm import WHOLE_BATCH
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import Fragment, join
@@ -22,8 +23,6 @@ from ray_rl.pipeline.iteration import Progress
 from ray_rl.pipeline.stores.base import Store, TrainingStep
 from ray_rl.storage.checkpoint import PolicyState
 
-DEFAULT_EPOCHS = 10
-DEFAULT_IMAGE_EPOCHS = 4
 _WARMUP_BATCHES = 10
 _WARMUP_STEPS = 20_000
 
@@ -44,7 +43,7 @@ class Queue(Store):
 
     def learner_spec(self, spec: LearnerSpec, settings: Any) -> LearnerSpec:
         images = spec.module_spec.observations.has_images
-        epochs = settings.num_epochs or (DEFAULT_IMAGE_EPOCHS if images else DEFAULT_EPOCHS)
+        epochs = settings.num_epochs or run_defaults.num_epochs(images=images)
         # A minibatch that is larger than the batch would be refused as a setting, so it is not listed.
         minibatch = spec.batch_size if spec.batch_size <= settings.train_batch_size else None
         return replace(

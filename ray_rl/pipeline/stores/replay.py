@@ -50,6 +50,7 @@ class Replay(Store):
 
     def __init__(self, settings: Any, *, prefetch: bool, filled: bool) -> None:
         super().__init__(settings, ReplayLearner)
+        self.is_checkpointed = settings.store_buffer_in_checkpoints
         first_beta = settings.prioritized_replay_beta
         last_beta = settings.final_prioritized_replay_beta
         annealing_steps = settings.prioritized_replay_beta_annealing_timesteps

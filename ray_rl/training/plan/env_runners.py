@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from ray_rl.algorithms import find_algorithm
-from ray_rl.config import limits, stored
+from ray_rl.config import limits, run_defaults, stored
 from ray_rl.config.needs import no_effect
 from ray_rl.config.parse import evaluation_settings
 from ray_rl.config.self_play import MAIN, PAST
@@ -26,9 +26,6 @@ from ray_rl.rllib.runner_hooks import MakeRunnerCallbacks
 from ray_rl.training.plan.entries import scripted_players
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
 from ray_rl.training.plan.memory import check_memory
-
-DEFAULT_ENVS_PER_RUNNER = 8
-DEFAULT_MAX_EPISODE_STEPS = 10_000
 
 
 def env_runner_spec(
@@ -81,7 +78,7 @@ def env_runner_spec(
         make_hooks=MakeRunnerCallbacks(stored.to_json(settings.as_dict())),
         explorations={name: algorithm(own).exploration_spec() for name, own in trained.items()},
         whole_episodes=whole_episodes,
-        clip_rewards=env.source.uses("atari") if settings.clip_rewards is None else settings.clip_rewards,
+        clip_rewards=_clip_rewards(settings, env),
         gpu=_gpu_use(settings, pool, settings.num_env_runners if trained else settings.evaluation_num_env_runners),
         scripted=scripted,
         opponents=opponents,
@@ -105,17 +102,22 @@ def _num_envs(settings: Settings, pool: RunnerSettings, env: EnvInfo, *, trainin
                 "num_envs_per_env_runner",
             )
         return env.vector_size
-    num_envs = asked or DEFAULT_ENVS_PER_RUNNER
+    num_envs = asked or run_defaults.ENVS_PER_RUNNER
     if training:
         return num_envs
     episodes = math.ceil(settings.evaluation_duration / max(settings.evaluation_num_env_runners, 1))
     return min(num_envs, episodes)
 
 
+def _clip_rewards(settings: Settings, env: EnvInfo) -> bool | float:
+    if settings.clip_rewards is None:
+        return run_defaults.clip_rewards(atari_preset=env.source.uses("atari"))
+    return settings.clip_rewards
+
+
 def _max_episode_steps(settings: Settings, pool: RunnerSettings, env: EnvInfo) -> int:
-    """The default is for episodes that might never end, so it cuts off none that has a time limit."""
-    past_the_end = (pool.horizon or env.time_limit) + 1
-    return settings.evaluation_max_episode_steps or max(DEFAULT_MAX_EPISODE_STEPS, past_the_end)
+    time_limit = pool.horizon or env.time_limit
+    return settings.evaluation_max_episode_steps or run_defaults.evaluation_max_episode_steps(time_limit)
 
 
 def _native_vector(settings: Settings, env: EnvInfo, size: int) -> NativeVector | None:

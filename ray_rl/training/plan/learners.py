@@ -4,11 +4,9 @@ from dataclasses import replace
 from functools import partial
 
 from ray_rl.algorithms import find_algorithm
-from ray_rl.algorithms.base import Algorithm
 from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Adam
-from ray_rl.config import limits
-from ray_rl.config.values import Schedule
+from ray_rl.config import limits, run_defaults
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.seeds import SeedStream, derive
 from ray_rl.learners.spec import LearnerSpec, LearnerWorkerSpec
@@ -17,9 +15,6 @@ from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import Network
 from ray_rl.pipeline.choice import Pipeline
 from ray_rl.training.plan.policies import PolicyPlan
-
-DEFAULT_LR = 1e-3
-DEFAULT_IMAGE_LR = 2.5e-4
 
 
 def learner_worker_spec(pipeline: Pipeline, policies: dict[str, PolicyPlan]) -> LearnerWorkerSpec:
@@ -66,7 +61,13 @@ def _with_the_algorithms_values(spec: LearnerSpec, policy: PolicyPlan) -> Learne
     assembly = spec.assemble()
     algorithm = assembly.algorithm
     module_spec = policy.module_spec
-    lr = _default_lr(type(algorithm), policy) if policy.settings.lr is None else policy.settings.lr
+    lr = policy.settings.lr
+    if lr is None:
+        lr = run_defaults.lr(
+            images=module_spec.observations.has_images,
+            recurrent_gaussian=module_spec.model.recurrent and module_spec.actions.gaussian_size > 0,
+            annealed=algorithm.annealed_lr,
+        )
     given = {name: getattr(policy.settings, name) for name in assembly.schedules}
     schedules = {name: lr if schedule is None else schedule for name, schedule in given.items()}
     used = dict(schedules) if policy.settings.lr is None else {}  # otherwise the rates that are left out follow `lr`
@@ -75,12 +76,3 @@ def _with_the_algorithms_values(spec: LearnerSpec, policy: PolicyPlan) -> Learne
     if assembly.target_update:
         _, used["tau"] = assembly.target_update
     return replace(spec, schedules=schedules, used=used)
-
-
-def _default_lr(algorithm: type[Algorithm], policy: PolicyPlan) -> Schedule:
-    module_spec = policy.module_spec
-    if module_spec.observations.has_images:
-        return DEFAULT_IMAGE_LR
-    if module_spec.model.recurrent and module_spec.actions.gaussian_size:
-        return algorithm.annealed_lr or DEFAULT_LR
-    return DEFAULT_LR

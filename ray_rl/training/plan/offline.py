@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ray_rl.algorithms import find_algorithm
+from ray_rl.config import run_defaults
 from ray_rl.core.errors import ConfigError
 from ray_rl.env_runners.datasets.episode_stream import DatasetSpec
 from ray_rl.env_runners.datasets.split import split_episodes
@@ -18,8 +19,6 @@ from ray_rl.storage.datasets import Dataset
 from ray_rl.training.plan.memory import Need, bytes_of, footprint, require_memory
 from ray_rl.training.plan.policies import PolicyPlan
 
-_BUFFER_STEPS = 16_384
-_BUFFER_BYTES = 128e6
 _BUFFER_COPIES = 5  # kept, read, in lanes with their padding, and as sequences
 _MOST_SHUFFLED = 10**8  # episodes, in all the trials of how large a dataset was: a few seconds
 
@@ -90,7 +89,7 @@ def dataset_spec(dataset: Dataset, policy: PolicyPlan) -> DatasetSpec:
     step_bytes = bytes_of(module_spec.zero_inputs())
     sequence = min(length, dataset.steps / dataset.episodes)
     step_bytes += int(footprint(module_spec).state / sequence)
-    steps = given or max(min(_BUFFER_STEPS, int(_BUFFER_BYTES / step_bytes)), batch)
+    steps = given or run_defaults.shuffle_buffer_size(step_bytes, batch)
     cause = f"shuffle_buffer_size is {steps:,}"
     require_memory([Need(_BUFFER_COPIES * steps * step_bytes, cause, "shuffle_buffer_size")])
     held_out = getattr(settings, "validation_fraction", 0.0)

@@ -1,0 +1,40 @@
+"""The defaults that depend on the env or the model, apart from the model's own, which `model_defaults` has."""
+
+import math
+
+from ray_rl.config.values import Schedule
+
+ENVS_PER_RUNNER = 8  # unless the env is a vector env, which has its own number
+REPLAY_FRAGMENT_LENGTH = 4
+
+
+def lr(*, images: bool, recurrent_gaussian: bool, annealed: Schedule | None) -> Schedule:
+    """`annealed` is the algorithm's own rate for a recurrent policy with Gaussian actions, if it has one."""
+    if images:
+        return 2.5e-4
+    if recurrent_gaussian and annealed:
+        return annealed
+    return 1e-3
+
+
+def num_epochs(*, images: bool) -> int:
+    return 4 if images else 10
+
+
+def asynchronous_fragment_length(sequence_length: int) -> int:
+    """32 steps, rounded up to whole sequences."""
+    return math.ceil(32 / sequence_length) * sequence_length
+
+
+def clip_rewards(*, atari_preset: bool) -> bool:
+    return atari_preset
+
+
+def evaluation_max_episode_steps(time_limit: int) -> int:
+    """It is for episodes that might never end, so it cuts off none that has a time limit."""
+    return max(10_000, time_limit + 1)
+
+
+def shuffle_buffer_size(step_bytes: int, batch_size: int) -> int:
+    """16,384 steps or 128 MB, whichever is less, but at least a batch."""
+    return max(min(16_384, int(128e6 / step_bytes)), batch_size)
