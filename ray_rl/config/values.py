@@ -41,6 +41,13 @@ class Section(BaseModel):
     # For settings that a class inherits: each need, and the names of those that have it here.
     further_needs: ClassVar[dict[Any, tuple[str, ...]]] = {}
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        """A user's class may be pickled by value, and pydantic cannot build one after that."""
+        super().__pydantic_init_subclass__(**options)
+        if not cls.__module__.startswith("ray_rl."):
+            cls.model_rebuild(raise_errors=False)
+
     @model_validator(mode="before")
     @classmethod
     def _without_empty_sections(cls, values: Any) -> Any:

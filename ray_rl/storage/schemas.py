@@ -140,7 +140,14 @@ class _Heads(TypedDict):
 class _Model(TypedDict):
     fcnet_hiddens: list[Annotated[int, Field(gt=0, le=limits.SETTINGS["fcnet_hiddens"])]] | None
     fcnet_activation: str | None
+    head_fcnet_activation: str | None
+    critic_activation: str | None
+    fusionnet_activation: str | None
+    conv_activation: str | None
     conv_filters: Any
+    critic_input: Any
+    critic_only_keys: list[Any]
+    log_std_init: _Number
     max_image_size: PositiveInt
     core_config: dict[str, Any]
 

@@ -112,8 +112,9 @@ def test_ctrl_c_saves_closes_everything_and_resume_goes_on(tmp_path, flags, sent
     eventually(lambda: not any(running(pid) for _, pid in events(log, "made")))
     assert checkpoint.read("run").iteration == 4  # the one whose evaluation was interrupted is kept
 
-    mended = ["evaluation_config.env=tests.scripted:Counter"]
-    assert invoke("train", *settings, "--local", "--resume", "stop.training_iteration=5", *mended).exit_code == 0
+    mended = ["evaluation_config.env=tests.scripted:Counter", f"evaluation_config.env_config.log={log}"]
+    resumed = invoke("train", *settings, "--local", "--resume", "stop.training_iteration=5", *mended)
+    assert resumed.exit_code == 0, resumed.output
     assert [result["training_iteration"] for result in metrics_of("run")] == [1, 2, 3, 4, 5]
 
 
