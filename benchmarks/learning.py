@@ -93,7 +93,8 @@ for env, reach in (("Hopper", 1500), ("HalfCheetah", 4000)):
 for algorithm in (name for name, cls in ALGORITHMS.items() if "input" not in cls.settings_type.names()):
     continuous = algorithm in ("DDPG", "TD3", "SAC", "CrossQ", "APEX_DDPG")
     recall = {"algorithm": algorithm, "env_config": {"continuous": continuous}}
-    TASKS[f"recall_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 50_000, recall, runs=2)
+    limit = 150_000 if algorithm == "PQN" else 50_000  # its default rate is a tenth of the others'
+    TASKS[f"recall_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, limit, recall, runs=2)
     if algorithm in ("PPO", "APEX_DDPG"):  # one control for each kind of action
         memoryless = recall | {"model": {"use_lstm": False}}
         TASKS[f"memoryless_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 50_000, memoryless, 1, control=True)
