@@ -261,4 +261,3 @@ _CONVERTERS: dict[str, Convert] = {
     "fake_gpus": _switch(True, "num_gpus", 0),
     **dict.fromkeys(_RESTARTS, _switch(False, "num_consecutive_failures_tolerance", 0)),
 }
-CONVERTED = [name for name in _CONVERTERS if "." not in name and name not in ("type", "grad_clip_by")]
