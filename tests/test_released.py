@@ -10,18 +10,21 @@ import pytest
 from gymnasium import spaces
 
 import ray_rl
-from ray_rl.algorithms import ALGORITHMS
+from ray_rl.algorithms import find_algorithm
 from ray_rl.config.model import ModelSettings
+from ray_rl.config.self_play import SelfPlaySettings
 from ray_rl.core import tree
 from ray_rl.report.page import report
 from ray_rl.report.shown_run import StoredRun
 from ray_rl.storage import checkpoint, runs
 from tests.algorithms.quick import untraced
+from tests.former import RELEASED, assert_same_weights, recorded, use_released_datasets, weights_after
 from tests.helpers import assert_close, metrics_of
 from tests.scripted import Sampler
 
-RELEASED = Path(__file__).parent / "released"
 RUNS = sorted(RELEASED.glob("format*"))
+WITH_FIGURES = [run for run in RUNS if (run / "resumed.json").exists()]
+WITH_GIVEN_SETTINGS = [run for run in RUNS if (run / "given.json").exists()]
 
 
 def nested_env():
@@ -56,13 +59,13 @@ def actions(run, **options):
 
 @pytest.fixture(params=RUNS, ids=lambda run: run.name)
 def copied(request, monkeypatch):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(shutil.copytree(RELEASED / "datasets", Path("datasets").resolve())))
+    use_released_datasets(monkeypatch)
     return shutil.copytree(request.param, Path("run"))
 
 
 def resume(**settings):
-    """Only a run whose env is this file's needs any flag."""
-    trust_code = "tests.test_released" in Path("run/run.json").read_text()
+    """Only a run whose env or algorithm is the tests' own needs any flag."""
+    trust_code = '"tests.' in Path("run/run.json").read_text()
     return ray_rl.Trainer({"run_dir": "run", **settings}, resume=True, trust_code=trust_code)
 
 
@@ -78,9 +81,38 @@ def test_a_released_run_resumes(copied, framework, caplog):
     old, _, new = metrics_of("run")
     assert tree.flatten(old).keys() <= tree.flatten(new).keys()
     assert not (had_replay and "no replay" in caplog.text)
-    assert json.loads(Path("run/checkpoints/latest/checkpoint.json").read_text())["format"] == 4
+    assert json.loads(Path("run/checkpoints/latest/checkpoint.json").read_text())["format"] == 5
 
 
+def test_a_released_run_reaches_the_weights_that_it_did(copied):
+    """`weights.json` is from the second iteration after a resume, under the last release of format 4."""
+    assert_same_weights(weights_after(resume(stop={}), 2), recorded(copied / "weights.json"))
+
+
+@pytest.mark.parametrize("copied", WITH_GIVEN_SETTINGS, ids=lambda run: run.name, indirect=True)
+def test_a_released_run_goes_on_alike_under_the_settings_that_began_it(copied):
+    given = recorded(copied / "given.json") | {"stop": {}}
+    assert_same_weights(weights_after(resume(**given), 2), recorded(copied / "weights.json"))
+
+
+@pytest.mark.parametrize("copied", WITH_GIVEN_SETTINGS, ids=lambda run: run.name, indirect=True)
+def test_a_released_checkpoint_is_restored_alike_without_its_run(copied):
+    shutil.move(copied / "checkpoints/latest", "checkpoint")
+    restored = ray_rl.Trainer.restore("checkpoint", trust_code=True, stop={})
+    assert_same_weights(weights_after(restored, 2), recorded(copied / "weights.json"))
+
+
+@pytest.mark.parametrize("copied", WITH_GIVEN_SETTINGS, ids=lambda run: run.name, indirect=True)
+def test_a_released_run_without_a_checkpoint_starts_again_as_it_began(copied):
+    began = checkpoint.read(copied)
+    shutil.rmtree(copied / "checkpoints")
+    with resume() as trainer:
+        trainer.fit(verbose=False)
+        for name, weights in trainer.get_weights().items():
+            assert_close(weights, {key: began.policies[name].arrays[key] for key in weights}, 5e-5)
+
+
+@pytest.mark.parametrize("copied", WITH_FIGURES, ids=lambda run: run.name, indirect=True)
 def test_a_released_run_goes_on_learning_as_it_did(copied):
     """`resumed.json` has figures of the second iteration after a resume, under the last release of format 3."""
     with resume(stop={}) as trainer:
@@ -95,8 +127,12 @@ def test_a_released_run_goes_on_learning_as_it_did(copied):
 def test_an_upgraded_document_leaves_no_setting_to_a_default(run):
     saved = checkpoint.read(run)
     for settings in (runs.run_file(run)["settings"], saved.settings):
-        assert {*settings} == {*ALGORITHMS[settings["algorithm"]].settings_type.names()}
-    for settings in (saved.settings, *(state.module_spec["settings"] for state in saved.policies.values())):
+        assert {*settings} == {*find_algorithm(settings["algorithm"]).settings_type.names()}
+        assert not settings["self_play"] or {*settings["self_play"]} == {*SelfPlaySettings.names()}
+    for settings in (
+        saved.settings,
+        *(state.module_spec["settings"] for state in (saved.policies | saved.pool).values()),
+    ):
         assert {*settings["model"]} == {*ModelSettings.names()}
 
 
@@ -110,10 +146,13 @@ def test_a_run_that_began_with_a_constant_default_rate_keeps_it_until_it_is_give
     assert rate_after(ray_rl.Trainer.restore("run", stop={})) == 0.001
     assert [rate_after(resume(stop={})) for _ in range(2)] == [0.001, 0.001]
     assert rate_after(resume(lr=0.01)) == 0.01
-    fresh = {"env": "Pendulum-v1", "local_mode": True, "train_batch_size": 64}
-    with ray_rl.Trainer(fresh, checkpoint=RELEASED / "format2_recurrent_box") as trainer:
-        trainer.train()
-        assert rate_after(trainer) < 0.001
+
+
+def test_a_run_that_began_with_a_falling_default_rate_keeps_it_until_it_is_given_another():
+    shutil.copytree(RELEASED / "format4_recurrent_box", "run")
+    rates = [rate_after(resume(stop={})) for _ in range(2)]
+    assert rates == pytest.approx([1e-3 - 7e-4 * steps / 50_000 for steps in (128, 192)])
+    assert rate_after(resume(lr=0.01)) == 0.01
 
 
 def test_a_released_run_keeps_its_pool_and_its_best_checkpoint():

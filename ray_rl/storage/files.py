@@ -72,9 +72,10 @@ def read_bytes(path: AnyPath) -> bytes:
 def read_document(path: AnyPath, schema: type[Document]) -> Document:
     """A stored JSON file, in the current format. Every one is read here, so it can be used without further checks."""
     content = _read_json(path)
-    if content.pop("format") < FORMAT:
+    version = content.pop("format")
+    if version < FORMAT:
         try:
-            content = migrate.upgraded(content, schema, lambda name: _read_json(path.parent / name))
+            content = migrate.upgraded(content, version, schema, lambda name: _read_json(path.parent / name))
         except migrate.MALFORMED as error:
             problem = f"{error.args[0]} is missing" if isinstance(error, KeyError) else "a value has the wrong type"
             raise DamagedFile(f"{path} is damaged: {problem}.") from None

@@ -1,12 +1,8 @@
-"""Upgrading what formats 1 to 3 stored, as it is read. No other file knows of them, and nothing is rewritten on disk.
-
-A document comes out in the current format, with every value written out that its release left to a default. So the
-tables here state what was, and must not follow a default that changes.
-"""
+"""From formats 1 to 3, which version 0.1 wrote, to format 4."""
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import PurePath
@@ -15,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from ray_rl.core.errors import CheckpointError, DamagedFile
+from ray_rl.storage.migrate.documents import (
+    MALFORMED,
+    Document,
+    ReadBeside,
+    has_falling_default,
+    sees_images,
+    with_own_rates,
+)
 from ray_rl.storage.origin import origin_from_traces
 from ray_rl.storage.schemas import LoggerFile, Manifest, Origin, RunFile
-
-FORMAT = 4  # of checkpoints and run folders
-
-MALFORMED = (LookupError, TypeError, ValueError, AttributeError)  # what upgrading a damaged document may raise
-
-Document = dict[str, Any]
-ReadBeside = Callable[[str], Document]  # another file of the same run, as it is stored, by its relative path
 
 _SETTINGS: Document = {
     "env_wrappers": [],
@@ -114,7 +111,6 @@ _RESULT_START = b'{"training_iteration"'
 
 
 def upgraded(document: Document, schema: type, read_beside: ReadBeside) -> Document:
-    """A document of an earlier format, in the current one."""
     if schema is Manifest:
         return _manifest(_with_moved_code(document))
     if schema is RunFile:
@@ -156,7 +152,7 @@ def _origin(run_dir: Any, read_beside: ReadBeside) -> Origin:
     host = None
     with suppress(CheckpointError, *MALFORMED):
         status = read_beside("status.json")
-        if status["format"] < FORMAT:
+        if status["format"] < 4:
             host = str(status["host"])
     location = None
     if isinstance(run_dir, str):
@@ -252,60 +248,10 @@ def _with_constant_lr(settings: Document, manifest: Document) -> Document:
     That rate becomes the run's `lr` if all its policies have it, so that a new `lr` replaces it.
     """
     entries = {entry["id"]: entry for entry in manifest["policies"]}
-    falls = {name for name, entry in entries.items() if _has_falling_default(entry["blueprint"])}
+    falls = {name for name, entry in entries.items() if has_falling_default(entry["blueprint"])}
     constant = {name for name in falls if entries[name]["learner"].get("constant_default_lr", True)}
     if not constant:
         return settings
-    if falls == constant and not any(_sees_images(entry["blueprint"]) for entry in entries.values()):
+    if falls == constant and not any(sees_images(entry["blueprint"]) for entry in entries.values()):
         return settings | {"lr": _CONSTANT_LR}
-    if settings["self_play"]:  # the others are opponents, which do not learn
-        if "main" in constant:
-            return settings | {"lr": _CONSTANT_LR}
-        return settings
-    multiagent = dict(settings["multiagent"])
-    if not multiagent["policies"]:
-        multiagent["policies"] = {name: {} for name in entries}
-        multiagent["policy_mapping_fn"] = multiagent["policy_mapping_fn"] or manifest["agents"]
-    policies = dict(multiagent["policies"])
-    for name in constant & policies.keys():
-        policies[name] = {"lr": _CONSTANT_LR} | policies[name]
-    multiagent["policies"] = policies
-    return settings | {"multiagent": multiagent}
-
-
-def _has_falling_default(blueprint: Document) -> bool:
-    model = blueprint["settings"]["model"]
-    recurrent = model["use_lstm"] or model["core"] is not None
-    return recurrent and any(_boxes(blueprint["action_space"])) and not _sees_images(blueprint)
-
-
-def _sees_images(blueprint: Document) -> bool:
-    convolves = blueprint["settings"]["model"]["conv_filters"] is not None
-    return any(_is_image(box, convolves) for box in _boxes(blueprint["observation_space"]))
-
-
-def _boxes(space: Document) -> Iterator[Document]:
-    if space["type"] == "Box":
-        yield space
-    for part in space.get("spaces", ()):
-        yield from _boxes(part[1] if space["type"] == "Dict" else part)
-
-
-def _is_image(box: Document, convolves: bool) -> bool:
-    shape = box["shape"]
-    if len(shape) == 2:
-        if convolves:
-            return min(shape) >= 8
-        return min(shape) >= 16 and box["dtype"] == "uint8"
-    if len(shape) == 3:
-        first, middle, last = shape
-        width = last if _has_channels_first(first, middle, last) else first
-        return convolves or min(middle, width) >= 8
-    return len(shape) == 4 and (convolves or min(shape[1:3]) >= 8)
-
-
-def _has_channels_first(first: int, middle: int, last: int) -> bool:
-    """Two equal sizes side by side are the height and the width. Failing that, the channels are the smaller end."""
-    if (first == middle) != (middle == last):
-        return middle == last
-    return first < last
+    return with_own_rates(settings, dict.fromkeys(constant, _CONSTANT_LR), manifest)

@@ -1,0 +1,76 @@
+"""From format 4, which version 0.2 wrote, to format 5."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
+
+from ray_rl.core.errors import DamagedFile
+from ray_rl.storage.migrate.documents import MALFORMED, Document, has_falling_default, with_own_rates
+from ray_rl.storage.schemas import Manifest, RunFile
+
+CheckpointBeside = Callable[[str], Document]  # the manifest of a run's `latest` or `best`, in format 4
+
+_FALLING_LR = [[0, 1e-3], [50_000, 3e-4]]
+
+
+def upgraded(document: Document, schema: type, checkpoint_beside: CheckpointBeside) -> Document:
+    if schema is Manifest:
+        return _manifest(document)
+    if schema is RunFile:
+        return _run_file(document, checkpoint_beside)
+    return document
+
+
+def _manifest(manifest: Document) -> Document:
+    return manifest | {"settings": _with_falling_lr(manifest["settings"], manifest)}
+
+
+def _run_file(run: Document, checkpoint_beside: CheckpointBeside) -> Document:
+    return run | {"settings": _with_the_runs_falling_lr(run, checkpoint_beside)}
+
+
+def _with_the_runs_falling_lr(run: Document, checkpoint_beside: CheckpointBeside) -> Document:
+    """A checkpoint shows each policy's spaces. Without one, the run's list of the values that it used has to do."""
+    settings = run["settings"]
+    if not _may_have_falling_lr(settings):
+        return settings
+    for name in ("latest", "best"):
+        with suppress(DamagedFile, *MALFORMED):
+            return _with_falling_lr(settings, checkpoint_beside(name))
+    used = run["used"].get("lr")
+    if used == _FALLING_LR:
+        return settings | {"lr": used}
+    if isinstance(used, dict) and settings["multiagent"]["policies"]:
+        rates = {name: rate for name, rate in used.items() if rate == _FALLING_LR}
+        return with_own_rates(settings, rates, {})
+    return settings
+
+
+def _may_have_falling_lr(settings: Document) -> bool:
+    """PPO had it, with any algorithm that extends PPO but not APPO."""
+    return "kl_cutoff_coeff" in settings and "vtrace" not in settings
+
+
+def _with_falling_lr(settings: Document, manifest: Document) -> Document:
+    """The schedule becomes the run's `lr` if all its learning policies have it, so that a new `lr` replaces it."""
+    if not _may_have_falling_lr(settings):
+        return settings
+    entries = settings["multiagent"]["policies"] or {}
+    left_out = {}
+    for entry in manifest["policies"]:
+        name = entry["id"]
+        if _is_trained(settings, name) and entries.get(name, {}).get("lr", settings["lr"]) is None:
+            left_out[name] = entry["blueprint"]
+    falling = [name for name, blueprint in left_out.items() if has_falling_default(blueprint)]
+    if not falling:
+        return settings
+    if len(falling) == len(left_out) and not any("lr" in entries.get(name, {}) for name in falling):
+        return settings | {"lr": deepcopy(_FALLING_LR)}
+    return with_own_rates(settings, {name: deepcopy(_FALLING_LR) for name in falling}, manifest)
+
+
+def _is_trained(settings: Document, policy: str) -> bool:
+    if settings["self_play"]:
+        return policy == "main"
+    trained = settings["multiagent"]["policies_to_train"]
+    return trained is None or policy in trained

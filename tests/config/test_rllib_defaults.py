@@ -1,0 +1,37 @@
+"""No default of ray_rl's own reaches an RLlib config object, whatever defaults are added or changed.
+
+Each file in `released/rllib` has the settings that a config stood for under version 0.2.0, and the weights that it
+reached. `tests/rllib_parity` holds those settings to RLlib itself.
+"""
+
+from pathlib import Path
+
+import pytest
+
+import ray_rl
+from ray_rl.core import tree
+from ray_rl.storage import runs
+from tests.former import RELEASED, assert_same_weights, recorded, rllib_config, use_released_datasets, weights_after
+
+pytestmark = pytest.mark.slow
+
+# Each setting that 0.2.0 lacked, with the value at which it does as RLlib does. A new setting belongs here, and in
+# `rllib/settings/` too unless that value is its default.
+AS_IN_RLLIB = {}
+
+
+@pytest.mark.parametrize("file", sorted(RELEASED.glob("rllib/*.json")), ids=lambda file: file.stem)
+def test_a_config_object_has_the_settings_and_reaches_the_weights_that_it_did(file, monkeypatch):
+    use_released_datasets(monkeypatch)
+    before = recorded(file)
+    given = before["given"]
+    config = rllib_config(given["algorithm"], given["stack"], given["env"])
+    weights = weights_after(ray_rl.Trainer(config, run_dir="run", **given["keywords"]), 2)
+
+    run = runs.run_file(Path("run"))
+    expected = AS_IN_RLLIB | tree.flatten(before["settings"])
+    for name, value in tree.flatten(run["settings"]).items():
+        if name not in ("run_dir", "input"):
+            assert (name, value) in expected.items()
+    assert before["used"].items() <= run["used"].items()
+    assert_same_weights(weights, before["weights"])
