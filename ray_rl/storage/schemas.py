@@ -135,6 +135,7 @@ class _Heads(TypedDict):
     weight_noise: _Number | None
     batch_norm: bool
     layer_norm: bool
+    overshoot: NotRequired[Annotated[float, Field(ge=0, le=1)]]
 
 
 class _Model(TypedDict):
@@ -168,7 +169,7 @@ class _Central(TypedDict):
 class _ModuleSpec(TypedDict):
     observation_space: _Space
     action_space: _Space
-    observation_filter: Literal["NoFilter", "MeanStdFilter"]
+    observation_filter: Literal["NoFilter", "MeanStdFilter", "RobustFilter"]
     action_mask: Literal["observation", "info"] | None
     heads: _Heads
     image_scaling: Literal["bytes", "bounds"]
@@ -184,6 +185,12 @@ class RewardScaleRecord(TypedDict):
     count: _NonNegative
     mean_square: _NonNegative
     largest: _NonNegative
+    centred: NotRequired[bool]
+    mean: NotRequired[_Number]
+    termination_rate: NotRequired[_NonNegative]
+    baseline: NotRequired[_Number]
+    highest: NotRequired[list[_Number]]
+    lowest: NotRequired[list[_Number]]
 
 
 class LearnerRecord(TypedDict):
