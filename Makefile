@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # setuptools' general advice on editable installs is left out.
 INSTALL := PYTHONWARNINGS='ignore:Editable installation' $(BIN)/python -m pip install --quiet --constraint ci/constraints.txt --editable
 
-.PHONY: install install-dev demo test test-fast lint docs bench bench-learning soak waterworld
+.PHONY: install install-dev demo test test-fast lint docs bench bench-learning bench-untuned soak waterworld
 
 install: $(VENV)/.installed
 install-dev: $(VENV)/.installed-dev
@@ -23,8 +23,10 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 	$(INSTALL) '.[tf,cluster,envs,export,offline,loggers,dev]'
 	@touch $@
 
+# Only a file of settings is read from the RL Zoo, so what it depends on is left out.
 $(VENV)/.installed-bench: $(VENV)/.installed-dev
 	$(INSTALL) '.[bench]'
+	$(BIN)/python -m pip install --quiet --constraint ci/constraints.txt --no-deps rl_zoo3
 	@touch $@
 
 # Waterworld left PettingZoo after 1.25 and fails with pymunk 7, so it has an environment of its own.
@@ -70,6 +72,9 @@ bench: $(VENV)/.installed-bench .venv-sbx/.installed
 bench-learning: $(VENV)/.installed-bench .venv-sbx/.installed
 	$(RUN) $(BIN)/python -m benchmarks.offline
 	$(RUN) $(BIN)/python -m benchmarks.learning
+
+bench-untuned: $(VENV)/.installed-bench
+	$(RUN) $(BIN)/python -m benchmarks.untuned
 
 soak: install-dev
 	$(RUN) $(BIN)/python -m benchmarks.soak

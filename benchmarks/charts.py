@@ -1,9 +1,11 @@
 """The benchmarks' pictures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import median
 from typing import Any
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -55,6 +57,27 @@ def learning(tasks: Mapping[str, tuple[float, list[dict[str, Any]]]], path: Path
         pair[0].set(title=name, ylabel="return")
         pair[0].xaxis.set_major_formatter(EngFormatter(sep=""))
         pair[1].legend(lines.values(), lines, frameon=False, loc="lower right")
+    _save(figure, path)
+
+
+@rc_context(_STYLE)
+def shares(sides: Mapping[str, Mapping[str, Sequence[float]]], path: Path) -> None:
+    """Three sides' shares of each env's published score, with their median as a bar and the runs as dots."""
+    envs = list(next(iter(sides.values())))
+    colours = (COLOURS["ray_rl torch"], COLOURS["ray_rl tf"], COLOURS["SB3"])
+    width = 0.8 / len(sides)
+    figure = Figure((9, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for number, (side, runs) in enumerate(sides.items()):
+        places = np.arange(len(envs)) - 0.4 + width * (number + 0.5)
+        axes.bar(places, [median(runs[env]) for env in envs], width, color=colours[number], label=side)
+        for place, env in zip(places, envs, strict=True):
+            axes.plot([place] * len(runs[env]), runs[env], ".", color="black", markersize=3)
+    axes.axhline(0, color="black", linewidth=0.8)
+    axes.axhline(1, color="black", linestyle=":", linewidth=0.8)
+    axes.set_xticks(range(len(envs)), [env.split("-")[0].replace("Continuous", "\nContinuous") for env in envs])
+    axes.set_ylabel("0 is random play, and 1 the\nZoo's published score")
+    figure.legend(loc="outside upper center", ncols=len(sides), frameon=False)
     _save(figure, path)
 
 

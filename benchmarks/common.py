@@ -15,9 +15,17 @@ from typing import Any, NamedTuple
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
-_TIMEOUT_S = 3900
 _MARK = "RESULT "
 _LIBRARIES = ("gymnasium", "numpy", "ray", "stable_baselines3", "tensorflow", "torch")
+_THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS")
+ON_ONE_THREAD = ("env", *(f"{pool}=1" for pool in _THREAD_POOLS), sys.executable)
+
+
+class Inputs(NamedTuple):
+    """What a result depends on. It is measured again when any of this changes."""
+
+    files: tuple[str, ...] = ("ray_rl/**/*.py", "examples/*.*", "benchmarks/rows.py")
+    libraries: tuple[str, ...] = _LIBRARIES
 
 
 class Python(NamedTuple):
@@ -25,6 +33,9 @@ class Python(NamedTuple):
 
     command: tuple[str, ...] = (sys.executable,)
     commit: str | None = None  # whose ray_rl and benchmarks it runs, in place of the working tree's
+    inputs: Inputs = Inputs()
+    timeout_s: float = 3900
+    keeps_outdated: bool = False  # a result is used again even if its inputs have changed
 
     def folder(self) -> Path:
         folder = RESULTS / self.commit if self.commit else ROOT
@@ -43,42 +54,44 @@ def measured(
 ) -> dict[str, Any]:
     """What `job(**arguments)` gives in a new process. It may be "module:function".
 
-    A result under this name is used again while ray_rl, the examples and the libraries' versions are as they were.
+    A result under this name is used again while `python.inputs` are as they were.
     """
     path = RESULTS / f"{name}.json"
     kept = json.loads(path.read_text()) if path.exists() else {}
-    if kept.get("of") != _fingerprint():
+    fingerprint = _fingerprint(python.inputs)
+    if not kept or not (kept["of"] == fingerprint or python.keeps_outdated):
         if not isinstance(job, str):
             module = sys.modules[job.__module__].__spec__.name  # its real name, even if it runs as __main__
             job = f"{module}:{job.__name__}"
         folder = python.folder()
+        import_path = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
         done = subprocess.run(
             [*python.command, "-m", __spec__.name, job, json.dumps(arguments)],
             cwd=folder,
-            env=os.environ | {"PYTHONPATH": str(folder)},  # for Ray's actors too
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(import_path)},  # for Ray's actors too
             capture_output=True,
             text=True,
-            timeout=_TIMEOUT_S,
+            timeout=python.timeout_s,
             check=False,
         )
         lines = [line for line in done.stdout.splitlines() if line.startswith(_MARK)]
         if done.returncode or not lines:
             sys.exit(f"{name} failed:\n{done.stderr[-4000:]}")
-        kept = {"of": _fingerprint(), "result": json.loads(lines[-1].removeprefix(_MARK))}
+        kept = {"of": fingerprint, "result": json.loads(lines[-1].removeprefix(_MARK))}
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(kept))
         print(name, lines[-1][:200], file=sys.stderr, flush=True)
     return kept["result"]
 
 
-def _versions() -> dict[str, str]:
-    return dict(sorted((each.name, each.version) for each in distributions() if each.name in _LIBRARIES))
+def _versions(libraries: tuple[str, ...] = _LIBRARIES) -> dict[str, str]:
+    return dict(sorted((each.name, each.version) for each in distributions() if each.name in libraries))
 
 
 @cache
-def _fingerprint() -> str:
-    files = sorted([*ROOT.glob("ray_rl/**/*.py"), *ROOT.glob("examples/*.*"), ROOT / "benchmarks" / "rows.py"])
-    digest = hashlib.sha256(repr(_versions()).encode())
+def _fingerprint(inputs: Inputs) -> str:
+    files = sorted(file for pattern in inputs.files for file in ROOT.glob(pattern))
+    digest = hashlib.sha256(repr(_versions(inputs.libraries)).encode())
     for file in files:
         digest.update(file.read_bytes())
     return digest.hexdigest()[:16]

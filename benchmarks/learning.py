@@ -1,13 +1,12 @@
 """Does each example learn, and keep what it learned? Reports the steps and seconds to its threshold, and what follows.
 
 A task is solved when its own evaluation reaches the threshold and 100 episodes with fresh seeds confirm it. The run
-then goes on for three more evaluations, or to its step limit if the task is to stay solved. Each has a time limit too.
+then goes on for three more evaluations. Each has a time limit too.
 Stable-Baselines3 is raced on three tasks, and SBX on two. The figures, tables and plots go to benchmarks/results/,
 where finished runs are kept, so a pass can be resumed.
 """
 
 import argparse
-import math
 import sys
 import tempfile
 import time
@@ -26,7 +25,6 @@ from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 
 CONFIRMING_EPISODES = 100
 LATER_EVALUATIONS = 3
-SHARE_THAT_STAYS_SOLVED = 0.95
 GAMES_IN_EACH_SEAT = 1000
 RUNS = [("torch", 0), ("tf", 1), ("torch", 2), ("tf", 3)]  # framework, seed
 RAINBOW = {"num_atoms": 51, "v_min": 0, "v_max": 100, "noisy": True, "epsilon": 0}
@@ -45,7 +43,6 @@ class Task:
     for_comparison: bool = False  # it need not reach the threshold
     control: bool = False  # it must *not* reach the threshold
     against_random: bool = False  # its score is the percentage of games not lost to a random player, in the worse seat
-    stays_solved: bool = False  # with the default model, it runs to its limit, and later evaluations must hold too
 
 
 TASKS = {
@@ -98,13 +95,6 @@ for algorithm in (name for name, cls in ALGORITHMS.items() if "input" not in cls
     if algorithm in ("PPO", "APEX_DDPG"):  # one control for each kind of action
         memoryless = recall | {"model": {"use_lstm": False}}
         TASKS[f"memoryless_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 50_000, memoryless, 1, control=True)
-for core, model in (("mlp", {}), ("lstm", {"use_lstm": True})):
-    for env in ("cartpole", "pendulum", "acrobot"):
-        task = replace(TASKS[env], within=300_000, changes={"model": model}, runs=3, stays_solved=True)
-        TASKS[f"stay_{env}_{core}"] = task
-for algorithm in ("PPO", "APPO"):
-    recall = {"algorithm": algorithm, "env_config": {"cues": 3, "delay": 6}, "model": {"use_lstm": True}}
-    TASKS[f"stay_recall_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 300_000, recall, 3, stays_solved=True)
 
 
 def learn(name: str, framework: str, seed: int, launched: float) -> dict[str, Any]:
@@ -115,8 +105,6 @@ def learn(name: str, framework: str, seed: int, launched: float) -> dict[str, An
     task = TASKS[name]
     sys.path.append(str(ROOT / "examples"))
     config = settings_file.read(ROOT / "examples" / task.file).values
-    if task.stays_solved:
-        config = config | {"model": {}}
     config = override(config, task.changes)
     config = override(config, {"framework": framework, "seed": seed, "evaluation_config": {"record_env": False}})
     curve = []
@@ -124,12 +112,12 @@ def learn(name: str, framework: str, seed: int, launched: float) -> dict[str, An
     evaluating = 0.0
     confirming = 0.0
     with tempfile.TemporaryDirectory() as folder, Trainer(config | {"run_dir": folder, "stop": {}}) as trainer:
-        while task.stays_solved or len(later) < LATER_EVALUATIONS:
+        while len(later) < LATER_EVALUATIONS:
             result = trainer.train()
             solved = curve and curve[-1]["score"] >= task.reach
             steps = result["num_env_steps_sampled_lifetime"]
             seconds = result["time_total_s"]
-            out_of_steps = steps > task.within and (task.stays_solved or not solved)
+            out_of_steps = steps > task.within and not solved
             if out_of_steps or seconds > 60 * task.minutes:
                 break
             evaluation = result["evaluation"]
@@ -184,15 +172,8 @@ def runs_of(name: str) -> list[dict[str, Any]]:
 
 def held(name: str, run: dict[str, Any]) -> bool:
     task = TASKS[name]
-    if task.stays_solved and still_solved(name, run) < SHARE_THAT_STAYS_SOLVED:
-        return False
     reached = run["curve"][-1]["score"] >= task.reach
     return not reached if task.control else reached
-
-
-def still_solved(name: str, run: dict[str, Any]) -> float:
-    """The share of the later evaluations that reach the threshold."""
-    return sum(score >= TASKS[name].reach for score in run["later"]) / max(len(run["later"]), 1)
 
 
 def shown(name: str, score: float) -> str:
@@ -217,20 +198,6 @@ def outcome(name: str, runs: list[dict[str, Any]]) -> list[str]:
     return [count, shown(name, best), lowest, f"{steps:,.0f}", f"{training:.1f}", f"{wall:.1f}"]
 
 
-def staying(name: str, runs: list[dict[str, Any]]) -> list[str]:
-    """For a task that is to stay solved: the median run's figures, each with the worst run's after it."""
-    steps = at_end(runs, "steps")
-    seconds = at_end(runs, "training_s")
-    shares = [still_solved(name, run) for run in runs]
-    lowest = [min(run["later"], default=math.nan) for run in runs]
-    return [
-        f"{median(steps):,.0f} ({max(steps):,})",
-        f"{median(seconds):.1f} ({max(seconds):.1f})",
-        f"{median(shares):.0%} ({min(shares):.0%})",
-        f"{shown(name, median(lowest))} ({shown(name, min(lowest))})",
-    ]
-
-
 def heading(name: str) -> list[str]:
     task = TASKS[name]
     example = f"`{task.file}`"
@@ -249,13 +216,9 @@ def ours(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def tables(found: dict[str, list[dict[str, Any]]]) -> list[str]:
     solving = []
     races = []
-    stays = []
     for name, runs in found.items():
         example, threshold, limit = heading(name)
-        if TASKS[name].stays_solved:
-            stays.append([example, threshold, *staying(name, ours(runs))])
-        else:
-            solving.append([example, threshold, limit, *outcome(name, ours(runs))])
+        solving.append([example, threshold, limit, *outcome(name, ours(runs))])
         if name in RACES:
             for side in sorted({run["side"] for run in runs}, reverse=True):
                 own = [run for run in runs if run["side"] == side]
@@ -264,7 +227,6 @@ def tables(found: dict[str, list[dict[str, Any]]]) -> list[str]:
     return [
         table(["Example", "Threshold", "Step limit", *columns], solving),
         table(["Example", "Library", *columns], races),
-        table(["Example", "Threshold", "Env steps", "Training, s", "Still solved", "Lowest later"], stays),
     ]
 
 

@@ -15,13 +15,12 @@ from typing import Any
 from unittest.mock import patch
 
 from benchmarks import speed
-from benchmarks.common import THIS_PYTHON, Python, measured, publish, table
+from benchmarks.common import ON_ONE_THREAD, THIS_PYTHON, Python, measured, publish, table
 
 _BUSY_PROCESSES = 3
 _REQUEST_S = 2.0
 _NATIVE = {"gym_env_vectorize_mode": "vector_entry_point"}
-_THREAD_POOLS = "OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"
-_ONE_THREAD = Python(("env", *(f"{pool}=1" for pool in _THREAD_POOLS), sys.executable))
+_ONE_THREAD = Python(ON_ONE_THREAD)
 _GRU = {"model": {"core": "gru"}}
 _ELMAN = {"use_lstm": None, "core": "benchmarks.parts:Elman"}
 _WIDE = _NATIVE | {"env": "CartPole-v1", "model": {"fcnet_hiddens": [512, 512]}, "minibatch_size": 4096}

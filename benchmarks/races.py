@@ -77,11 +77,16 @@ class _Judge(BaseCallback):
         self._confirming += time.time() - evaluated
 
     def _score(self, episodes: int, seed: int) -> float:
-        envs = make_vec_env(self._env, EPISODES, seed=seed + self.num_timesteps)
-        if trained := self.model.get_vec_normalize_env():
-            envs = VecNormalize(envs, training=False, norm_reward=False)
-            envs.obs_rms = trained.obs_rms
-        return float(evaluate_policy(self.model, envs, episodes)[0])
+        return mean_return(self.model, self._env, episodes, seed + self.num_timesteps)
+
+
+def mean_return(model: Any, env: Any, episodes: int, seed: int) -> float:
+    """Of the model's likeliest actions, with the scaling of observations that it learned behind."""
+    envs = make_vec_env(env, EPISODES, seed=seed)
+    if trained := model.get_vec_normalize_env():
+        envs = VecNormalize(envs, training=False, norm_reward=False)
+        envs.obs_rms = trained.obs_rms
+    return float(evaluate_policy(model, envs, episodes)[0])
 
 
 def race(side: str, name: str, seed: int, reach: float, every: int, launched: float) -> dict[str, Any]:
