@@ -117,13 +117,13 @@ class Policy:
         - `action`: what `act` would return.
         - `probabilities`: one for each choice. For `MultiDiscrete`, a list with an array for each entry.
         - `mean`, `stddev`: of a Box action, in the env's units and before clipping. DDPG and TD3 have no `stddev`.
-        - `q_values`: the value of each Discrete action, and minus infinity for an illegal one.
+        - `q_values`: the value of each Discrete action, and minus infinity for an illegal one. If an action is several
+          choices, each has an array, which assumes that the policy makes the others. A flag's is for off and on.
         - `value`: the discounted return that it expects, in the units of the rewards that it learned from. SAC's and
           CrossQ's include the bonus for entropy. BC has none, nor has a policy with a central critic or a recurrent
           `rl_module` with critics.
 
-        For Dict and Tuple actions, `probabilities`, `mean` and `stddev` are nested like the action, with None for the
-        parts that lack them.
+        For Dict and Tuple actions, all but `value` are nested like the action, with None for the parts that lack them.
         """
         inputs = {"obs": self._columns(observation, mask), **self._memory.previous}
         network = self._policy.network

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from gymnasium import spaces
 
 from ray_rl.algorithms.drawn import DrawnSteps
 from ray_rl.algorithms.networks import Networks
@@ -157,7 +156,4 @@ class Algorithm(Extension, ABC):
     def unsupported_actions(self, action_space: Any, needs: str, others: str) -> ConfigError:
         """The error for `parts` to raise: this algorithm `needs` other actions, and the `others` would work."""
         problem = f"{type(self).__name__} needs {needs}, but the action space is {action_space}."
-        if isinstance(action_space, spaces.Dict | spaces.Tuple):
-            problem += " Its Q-function is over one kind of action, where a Dict or a Tuple has several."
-            others = "PPO, APPO or IMPALA"
         return ConfigError(f"{problem} Use {others}.", "algorithm")

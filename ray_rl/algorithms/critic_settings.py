@@ -3,8 +3,15 @@
 from typing import ClassVar
 
 from ray_rl.config.algorithm import ReplaySettings
-from ray_rl.config.needs import Need, setting
-from ray_rl.config.values import Positive, Schedule
+from ray_rl.config.needs import Need, PolicyNeed, setting
+from ray_rl.config.values import Fraction, Positive, Schedule
+from ray_rl.modules.spaces.action_spaces import boxes_in
+
+_BOX_ACTIONS = PolicyNeed(
+    "Box actions",
+    lambda policy: boxes_in(policy.action_space) or not policy.settings.action_overshoot,
+    "discrete actions have no bounds to reach",
+)
 
 
 def _some_rate_is_left_out(settings: ReplaySettings) -> bool:
@@ -14,6 +21,7 @@ def _some_rate_is_left_out(settings: ReplaySettings) -> bool:
 
 class CriticSettings(ReplaySettings):
     further_needs: ClassVar = {Need("weights that have no rate of their own", _some_rate_is_left_out): ("lr",)}
+    default_overshoot: ClassVar = 0.0  # an entropy of -1 keeps the median action about 0.1 from a bound
 
     actor_lr: Schedule | None = None
     """The actor's learning rate. Left out: `lr`."""
@@ -24,6 +32,15 @@ class CriticSettings(ReplaySettings):
     """Train the critics on the Huber loss instead of the squared error."""
     huber_threshold: Positive = setting(1.0, needs="use_huber")
     """The size of error beyond which the Huber loss grows in a straight line."""
+
+    action_overshoot: Fraction | None = setting(None, needs=_BOX_ACTIONS)
+    """Lets Box actions reach their bounds, which a tanh never does: it is stretched by this share, and then clipped.
+    Left out: 0.15, or 0.05 for DDPG and TD3, or that of the policy that the run starts from."""
+
+    @property
+    def overshoot(self) -> float:
+        """That of a new policy."""
+        return self.default_overshoot if self.action_overshoot is None else self.action_overshoot
 
     @property
     def huber(self) -> float:

@@ -19,7 +19,6 @@ class CrossQSettings(SACSettings):
     adam_beta1: Decay = 0.5
 
     policy_delay: Size = 3
-    """Updates of the critics for each update of the actor and the temperature."""
 
     batch_renorm: Annotated[Schedule, AfterValidator(at_most_one)] = [[0, 0.0], [100_000, 0.0], [101_000, 1.0]]  # noqa: RUF012
     """How far training corrects a batch's statistics towards the running ones: a number or a schedule. 0 is plain batch
@@ -37,11 +36,9 @@ class CrossQ(SAC):
         critics = Critics(2 if self.settings.twin_q else 1, lr="critic_lr", batch_norm=True)
         return super().parts(action_space) | {"critic": critics}
 
-    def resting_parts(self, step: int) -> tuple[str, ...]:
-        return ("actor", "loss") if step % self.settings.policy_delay else ()
-
     def critic_values(self, update: Update, next_action: Array) -> tuple[list[Array], list[Array]]:
         """The stored actions and the policy's next ones are distributed differently. Were they normalised apart, the
         two sides of the Bellman equation would come from two different functions.
         """
-        return update.critic.joint_values(update.batch["action"], next_action)
+        action = update.network.branches.box(update.ops, update.batch["action"])
+        return update.critic.joint_values(action, next_action)

@@ -4,13 +4,13 @@ additions switched on.
 
 from collections.abc import Mapping
 from functools import reduce
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ray_rl.algorithms.base import DEFAULT_TAU, Algorithm
 from ray_rl.algorithms.critic_settings import CriticSettings
-from ray_rl.algorithms.losses import critic_loss
+from ray_rl.algorithms.losses import bounded, critic_loss
 from ray_rl.algorithms.parts import Actor, Critics, Parts
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
@@ -19,12 +19,15 @@ from ray_rl.config.needs import setting
 from ray_rl.config.values import Fraction, NonNegative, Schedule, Size
 from ray_rl.core import Tree
 from ray_rl.modules.exploration import ExplorationSpec
+from ray_rl.modules.spaces.action_spaces import boxes_in
 from ray_rl.modules.spaces.actions import Actions, is_bounded
 
 _UNSATURATED = 2.0  # whose tanh is 0.96, with a slope of 0.07
 
 
 class DDPGSettings(ExplorationSettings, CriticSettings):
+    default_overshoot: ClassVar = 0.0  # enough to reach a bound before `saturation_penalty` begins
+
     twin_q: bool = False
     """Learn two critics, and bootstrap from the lower of their values."""
 
@@ -67,11 +70,10 @@ class DDPG(Algorithm):
 
     def parts(self, action_space: Any) -> Parts:
         if not is_bounded(action_space):
-            raise self.unsupported_actions(
-                action_space, "Box actions with bounds", "PPO, or for Discrete actions DQN or SAC"
-            )
+            others = "SAC or PPO" if all(map(is_bounded, boxes_in(action_space))) else "PPO"
+            raise self.unsupported_actions(action_space, "Box actions with bounds", others)
         return {
-            "actor": Actor("deterministic", lr="actor_lr", target=True),
+            "actor": Actor("deterministic", lr="actor_lr", target=True, overshoot=self.settings.overshoot),
             "critic": Critics(2 if self.settings.twin_q else 1, lr="critic_lr", target=True),
         }
 
@@ -103,7 +105,7 @@ class DDPG(Algorithm):
         """
         ops = update.ops
         batch = update.batch
-        next_action = ops.tanh(update.target_policy.next["action_dist_inputs"])
+        next_action = bounded(update, ops.tanh(update.target_policy.next["action_dist_inputs"]))
         if self.settings.smooth_target_policy:
             next_action = ops.clip(next_action + batch["noise"], -1.0, 1.0)
         next_value = reduce(ops.minimum, update.target_critic.next_values(next_action))
@@ -117,7 +119,7 @@ class DDPG(Algorithm):
         """`L_actor`, which is computed only in the steps in which the actor learns."""
         ops = update.ops
         unsquashed = update.policy.now["action_dist_inputs"]
-        loss = -update.mean(update.critic.values_for_actor(ops.tanh(unsquashed))[0])
+        loss = -update.mean(update.critic.values_for_actor(bounded(update, ops.tanh(unsquashed)))[0])
         if not self.settings.saturation_penalty:
             return loss
         excess = unsquashed - ops.clip(unsquashed, -_UNSATURATED, _UNSATURATED)

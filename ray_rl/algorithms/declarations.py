@@ -3,8 +3,6 @@
 from collections.abc import Collection
 from typing import Any, NoReturn, get_args
 
-from gymnasium import spaces
-
 from ray_rl.algorithms.assembly import Assembly
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.parts import (
@@ -24,6 +22,7 @@ from ray_rl.core.columns import FromInfo, FromOutput
 from ray_rl.core.errors import ConfigError
 from ray_rl.modules.heads import PolicyKind
 from ray_rl.modules.layers.stacks import ACTIVATIONS
+from ray_rl.modules.spaces.action_spaces import actions_for, boxes_in
 from ray_rl.modules.spaces.actions import is_bounded
 
 _STORES = (OnPolicySettings, ReplaySettings, OfflineSettings)
@@ -132,17 +131,26 @@ def _check_actor(assembly: Assembly, action_space: Any) -> None:
     name = assembly.name
     heads = assembly.heads
     algorithm = assembly.algorithm
-    discrete = isinstance(action_space, spaces.Discrete)
+    boxes = boxes_in(action_space)
     if heads.policy not in get_args(PolicyKind):
         _refuse(f"{name}'s Actor should be one of {', '.join(get_args(PolicyKind))}, not {heads.policy!r}")
-    if heads.policy == "greedy" and not discrete:
-        raise algorithm.unsupported_actions(action_space, "Discrete actions", "PPO")
-    if heads.policy in ("deterministic", "squashed") and not is_bounded(action_space):
+    if heads.policy == "greedy" and boxes:
+        needs = "discrete actions, since it ranks every choice and a Box has no end of them"
+        raise algorithm.unsupported_actions(action_space, needs, "SAC or PPO")
+    if heads.policy == "deterministic" and not is_bounded(action_space):
         raise algorithm.unsupported_actions(action_space, "Box actions with bounds", "PPO")
-    if heads.critics and not (discrete or isinstance(action_space, spaces.Box)):
-        raise algorithm.unsupported_actions(action_space, "Discrete or Box actions", "PPO")
+    if heads.policy == "squashed" and not (boxes and all(map(is_bounded, boxes))):
+        raise algorithm.unsupported_actions(action_space, "Box actions with bounds", "PPO")
+    if heads.overshoot and heads.policy not in ("deterministic", "squashed"):
+        _refuse(f"{name}'s Actor has an overshoot, so it must be deterministic or squashed")
     if heads.atoms > 1 and not (heads.policy == "greedy" and heads.support):
         _refuse(f"{name}'s Actor has atoms, so it must be greedy and have a support")
+    if heads.atoms > 1 and len(actions_for(action_space).choices) > 1:
+        raise ConfigError(
+            f"num_atoms needs actions that are one choice, but the action space is {action_space}. Several choices "
+            "are worth the mean of their values, whose distribution does not follow from theirs. Leave num_atoms out.",
+            "num_atoms",
+        )
     if algorithm.exploration and heads.policy not in ("greedy", "deterministic"):
         _refuse(f"{name}.exploration is for a greedy or deterministic Actor, but this one samples its actions")
 

@@ -1,17 +1,16 @@
 """Deep Q-learning (Mnih et al. 2015), double (van Hasselt et al. 2016) and duelling (Wang et al. 2016).
 
 It can also be distributional (Bellemare et al. 2017) and noisy (Fortunato et al. 2018), which together make Rainbow.
-With a recurrent model it is R2D2 (Kapturowski et al. 2019).
+With a recurrent model it is R2D2 (Kapturowski et al. 2019). An action of several choices has a branch for each.
 """
 
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from gymnasium import spaces
 from pydantic import BeforeValidator, model_validator
 
 from ray_rl.algorithms.base import Algorithm
-from ray_rl.algorithms.losses import divergence, projected, q_values, squash, unsquash
+from ray_rl.algorithms.losses import divergence, projected, q_table, squash, stored_actions_q, unsquash
 from ray_rl.algorithms.parts import Actor, Parts
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
@@ -93,8 +92,6 @@ class DQN(Algorithm):
     exploration = "epsilon"
 
     def parts(self, action_space: Any) -> Parts:
-        if not isinstance(action_space, spaces.Discrete):
-            raise self.unsupported_actions(action_space, "Discrete actions", "PPO, or for a Box SAC, TD3 or DDPG")
         settings = self.settings
         actor = Actor(
             "greedy",
@@ -122,9 +119,10 @@ class DQN(Algorithm):
         """
         ops = update.ops
         settings = self.settings
-        q = ops.take(q_values(ops, update.policy.now, dueling=settings.dueling), update.batch["action"])
+        branches = update.network.branches
+        q = stored_actions_q(update, dueling=settings.dueling)
         chooser = update.policy if settings.double_q else update.target_policy
-        best = ops.argmax(chooser.next["action_dist_inputs"])
+        best = ops.argmax(branches.scores(ops, chooser.next["action_dist_inputs"]))
         rescaled = self.fixed_settings(recurrent=update.recurrent)["use_h_function"]
         mean_q = update.mean(unsquash(ops, q) if rescaled else q)
         if settings.num_atoms > 1:
@@ -132,7 +130,7 @@ class DQN(Algorithm):
             loss = update.mean(update.batch["importance"] * error)
             return {"total_loss": loss, "mean_q": mean_q, "mean_td_error": update.mean(error), "td_error": error}
 
-        next_q = ops.take(q_values(ops, update.target_policy.next, dueling=settings.dueling), best)
+        next_q = branches.value(ops, q_table(ops, branches, update.target_policy.next, dueling=settings.dueling), best)
         target = squash(ops, update.target(unsquash(ops, next_q))) if rescaled else update.target(next_q)
         error = (q - target) * update.valid
         return {
@@ -148,8 +146,9 @@ class DQN(Algorithm):
         batch = update.batch
         settings = self.settings
 
-        def logp_of(outputs: Outputs, action: Array) -> Array:
-            return ops.sum(outputs["atom_logp"] * ops.one_hot(action, update.actions.dist_size)[..., None], -2)
+        def logp_of(outputs: Outputs, chosen: Array) -> Array:
+            taken = ops.one_hot(chosen[..., 0], update.actions.dist_size)
+            return ops.sum(outputs["atom_logp"] * taken[..., None], -2)
 
         atoms = ops.asarray(np.linspace(settings.v_min, settings.v_max, settings.num_atoms))
         if rescaled:
@@ -159,7 +158,8 @@ class DQN(Algorithm):
             returns = squash(ops, returns)
         probabilities = ops.exp(logp_of(update.target_policy.next, best))
         target = projected(ops, probabilities, returns, settings.v_min, settings.v_max)
-        return divergence(ops, target, logp_of(update.policy.now, batch["action"]))
+        chosen = update.network.branches.chosen(ops, batch["action"])
+        return divergence(ops, target, logp_of(update.policy.now, chosen))
 
 
 class R2D2(DQN):

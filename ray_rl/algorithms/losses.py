@@ -5,6 +5,8 @@ import numpy as np
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array, Backend
 from ray_rl.modules.parts.rl_module import Outputs
+from ray_rl.modules.spaces.actions import stretched
+from ray_rl.modules.spaces.branches import Branches
 from ray_rl.modules.spaces.masks import ILLEGAL
 
 _H_SLOPE = 1e-3
@@ -27,6 +29,11 @@ def critic_loss(update: Update, values: list[Array], next_value: Array, *, huber
     }
 
 
+def bounded(update: Update, tanh: Array) -> Array:
+    """The action that the policy makes of this tanh, given its actor's `overshoot`."""
+    return stretched(update.ops, tanh, update.network.module_spec.heads.overshoot)
+
+
 def q_values(ops: Backend, outputs: Outputs, *, dueling: bool) -> Array:
     """Q for each action; 0 for an illegal one. Duelling, `Q = V + A - mean(A)` (Wang et al. 2016).
 
@@ -38,6 +45,29 @@ def q_values(ops: Backend, outputs: Outputs, *, dueling: bool) -> Array:
         return q
     mean_advantage = ops.sum(q, -1) / ops.sum(legal, -1)
     return q + (outputs["vf_preds"] - mean_advantage)[..., None] * legal
+
+
+def q_table(ops: Backend, branches: Branches, outputs: Outputs, *, dueling: bool) -> Array:
+    """A greedy actor's output for each choice of each branch; 0 for an illegal one.
+
+    Duelling, it is `V + A - mean(A)` (Wang et al. 2016). A distributional actor has no "vf_preds", because it has
+    already duelled on its logits.
+    """
+    scores = branches.scores(ops, outputs["action_dist_inputs"])
+    legal = ops.to_float(scores > ILLEGAL)
+    q = scores * legal
+    if not dueling or "vf_preds" not in outputs:
+        return q
+    mean_advantage = ops.sum(q, -1) / ops.sum(legal, -1)
+    return q + (outputs["vf_preds"][..., None] - mean_advantage)[..., None] * legal
+
+
+def stored_actions_q(update: Update, *, dueling: bool) -> Array:
+    """A greedy actor's Q of the batch's actions, `[t, b]`."""
+    ops = update.ops
+    branches = update.network.branches
+    table = q_table(ops, branches, update.policy.now, dueling=dueling)
+    return branches.value(ops, table, branches.chosen(ops, update.batch["action"]))
 
 
 def projected(ops: Backend, probabilities: Array, returns: Array, low: float, high: float) -> Array:

@@ -18,9 +18,10 @@ class Actor(Part):
     `policy` says how its output `action_dist_inputs` becomes an action:
 
     - "sampled": they are a distribution's parameters. This works for every action space.
-    - "greedy": they rank Discrete actions, and exploring takes a random one now and then.
+    - "greedy": they rank the choices of discrete actions, and exploring takes a random one now and then.
     - "deterministic": their tanh is a Box action, and exploring adds noise.
-    - "squashed": they are a Gaussian's parameters, and the tanh of a sample is a Box action.
+    - "squashed": they are a Gaussian's parameters, and the tanh of a sample is a Box action. Any discrete parts of a
+      Dict or a Tuple are sampled.
     """
 
     policy: PolicyKind = "sampled"
@@ -41,6 +42,9 @@ class Actor(Part):
 
     weight_noise: float | None = None
     """The starting size of learned noise on the heads' weights (Fortunato et al. 2018)."""
+
+    overshoot: float = 0.0
+    """Lets a deterministic or squashed action reach its bounds: it is `clip((1 + overshoot) tanh(x), -1, 1)`."""
 
 
 @dataclass(frozen=True)
@@ -75,4 +79,5 @@ def heads_for(actor: Actor, critics: Critics | None) -> Heads:
         weight_noise=actor.weight_noise,
         batch_norm=critics.batch_norm if critics else False,
         layer_norm=actor.layer_norm,
+        overshoot=actor.overshoot,
     )

@@ -1,24 +1,26 @@
-"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018), and its discrete form (Christodoulou 2019)."""
+"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018), its discrete form (Christodoulou 2019), and
+both at once for an action with parts of each kind (Delalleau et al. 2019).
+"""
 
 import math
-from collections.abc import Callable, Mapping
-from functools import partial, reduce
+from collections.abc import Mapping
+from functools import reduce
 from typing import Annotated, Any
 
 import numpy as np
-from gymnasium import spaces
 from pydantic import BeforeValidator
 
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.critic_settings import CriticSettings
-from ray_rl.algorithms.losses import critic_loss
+from ray_rl.algorithms.losses import bounded, critic_loss
 from ray_rl.algorithms.parts import Actor, Critics, Parts, Variables
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
-from ray_rl.config.values import Fraction, Number, Positive, Schedule, none_if_auto
+from ray_rl.config.values import Fraction, Number, Positive, Schedule, Size, none_if_auto
 from ray_rl.core import Tree
 from ray_rl.modules.parts.rl_module import Outputs
-from ray_rl.modules.spaces.actions import Actions, BoxActions, is_bounded
+from ray_rl.modules.spaces.action_spaces import boxes_in
+from ray_rl.modules.spaces.actions import Actions, is_bounded
 from ray_rl.modules.spaces.distributions import Categorical, SquashedGaussian
 from ray_rl.modules.spaces.masks import ILLEGAL
 
@@ -27,6 +29,9 @@ class SACSettings(CriticSettings):
     twin_q: bool = True
     """Learn two critics, and use the lower of their values."""
 
+    policy_delay: Size = 1
+    """Updates of the critics for each update of the actor and the temperature."""
+
     initial_alpha: Positive = 1.0
     """The starting temperature, which weights the entropy."""
 
@@ -34,11 +39,11 @@ class SACSettings(CriticSettings):
     """The temperature's learning rate; 0 fixes it. Left out: `lr`."""
 
     target_entropy: Annotated[Number | None, BeforeValidator(none_if_auto)] = None
-    """The entropy that the temperature is tuned to reach. Left out, or `auto`: -1 for each entry of a Box action, or
-    `discrete_entropy_share` of the most that the legal Discrete actions allow."""
+    """The entropy that the temperature is tuned to reach. Left out, or `auto`: -1 for each entry of a Box action, plus
+    `discrete_entropy_share` of the most that the legal discrete choices allow."""
 
     discrete_entropy_share: Fraction = 0.5
-    """With Discrete actions and no `target_entropy`, the target as a share of the entropy of a uniform choice."""
+    """With discrete actions and no `target_entropy`, the target as a share of the entropy of a uniform choice."""
 
 
 class SAC(Algorithm):
@@ -48,20 +53,27 @@ class SAC(Algorithm):
     initial_settings = ("initial_alpha",)
 
     def parts(self, action_space: Any) -> Parts:
-        if not (is_bounded(action_space) or isinstance(action_space, spaces.Discrete)):
-            raise self.unsupported_actions(action_space, "Discrete actions, or Box actions with bounds", "PPO")
+        boxes = boxes_in(action_space)
+        if not all(map(is_bounded, boxes)):
+            raise self.unsupported_actions(action_space, "discrete actions, or Box actions with bounds", "PPO")
+        actor = Actor("sampled", lr="actor_lr")
+        if boxes:
+            actor = Actor("squashed", lr="actor_lr", overshoot=self.settings.overshoot)
         log_alpha = np.array([math.log(self.settings.initial_alpha)], np.float32)
         return {
-            "actor": Actor("squashed" if is_bounded(action_space) else "sampled", lr="actor_lr"),
+            "actor": actor,
             "critic": Critics(2 if self.settings.twin_q else 1, lr="critic_lr", target=True),
             "loss": Variables({"log_alpha": log_alpha}, lr="alpha_lr"),
         }
 
+    def resting_parts(self, step: int) -> tuple[str, ...]:
+        return ("actor", "loss") if step % self.settings.policy_delay else ()
+
     def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:
-        if not isinstance(actions, BoxActions):
+        if not actions.box_size:
             return {}
-        shape = batch["valid"].shape
-        return {"noise": actions.noise(rng, *shape), "next_noise": actions.noise(rng, *shape)}
+        shape = (*batch["valid"].shape, actions.box_size)
+        return {name: rng.standard_normal(shape, np.float32) for name in ("noise", "next_noise")}
 
     def loss(self, update: Update) -> dict[str, Array]:
         """Haarnoja et al. 2018, with the soft value `V(s) = E_π[min_j Q_j(s, a)] + α H(π(·|s))`:
@@ -71,19 +83,23 @@ class SAC(Algorithm):
         L_alpha = log α (H(π(·|s)) - H_target)
         """
         ops = update.ops
+        branches = update.network.branches
         log_alpha = update.parts["loss"]["log_alpha"][0]
         alpha = ops.exp(ops.stop_gradient(log_alpha))
 
-        next_action, next_entropy, expected = _under_policy(update, update.policy.next, "next_noise")
-        values, next_values = self.critic_values(update, next_action)
-        if not isinstance(update.actions, BoxActions):
-            values = [ops.take(q, update.batch["action"]) for q in values]
-        terms = critic_loss(update, values, expected(next_values) + alpha * next_entropy, huber=self.settings.huber)
+        following = _Policy(update, update.policy.next, "next_noise")
+        values, next_values = self.critic_values(update, following.box)
+        if branches.sizes:
+            chosen = branches.chosen(ops, update.batch["action"])
+            values = [branches.value(ops, branches.values(ops, q), chosen) for q in values]
+        next_value = following.expected(next_values) + alpha * following.entropy
+        terms = critic_loss(update, values, next_value, huber=self.settings.huber)
         if "actor" not in update.learning:
             return terms | {"total_loss": terms["critic_loss"]}
 
-        action, entropy, expected = _under_policy(update, update.policy.now, "noise")
-        actor_loss = -update.mean(expected(update.critic.values_for_actor(action)) + alpha * entropy)
+        policy = _Policy(update, update.policy.now, "noise")
+        entropy = policy.entropy
+        actor_loss = -update.mean(policy.expected(update.critic.values_for_actor(policy.box)) + alpha * entropy)
         alpha_loss = log_alpha * ops.stop_gradient(update.mean(entropy - self._target_entropy(update)))
         return terms | {
             "total_loss": terms["critic_loss"] + actor_loss + alpha_loss,
@@ -95,10 +111,11 @@ class SAC(Algorithm):
 
     def critic_values(self, update: Update, next_action: Array) -> tuple[list[Array], list[Array]]:
         """Each critic's Q of the stored action, and the Q at the successor that its target is made from."""
-        return update.critic.values(update.batch["action"]), update.target_critic.next_values(next_action)
+        action = update.network.branches.box(update.ops, update.batch["action"])
+        return update.critic.values(action), update.target_critic.next_values(next_action)
 
     def derived_settings(self, actions: Actions) -> dict[str, Any]:
-        return {"target_entropy": -actions.feature_size} if isinstance(actions, BoxActions) else {}
+        return {} if actions.choices else {"target_entropy": -actions.box_size}
 
     def _target_entropy(self, update: Update) -> Array:
         if self.settings.target_entropy is not None:
@@ -106,22 +123,36 @@ class SAC(Algorithm):
         if derived := self.derived_settings(update.actions):
             return float(derived["target_entropy"])
         ops = update.ops
-        choices = ops.sum(ops.to_float(update.policy.now["action_dist_inputs"] > ILLEGAL), -1)
-        return self.settings.discrete_entropy_share * ops.log(choices)
+        logits = update.network.branches.scores(ops, update.policy.now["action_dist_inputs"])
+        uniform = ops.sum(ops.log(ops.sum(ops.to_float(logits > ILLEGAL), -1)), -1)
+        return self.settings.discrete_entropy_share * uniform - update.actions.box_size
 
 
-def _under_policy(update: Update, outputs: Outputs, noise: str) -> tuple[Array, Array, Callable[[list[Array]], Array]]:
-    """The action to ask the critics about, the entropy, and a function that gives the expectation of their lowest Q.
+class _Policy:
+    """The policy at each step, as the loss sees it: one sample of the Box entries, and all the discrete choices."""
 
-    These come from one sample of a Box action, or from all the Discrete ones, for which the action is None.
-    """
-    ops = update.ops
-    if isinstance(update.actions, BoxActions):
-        action, logp = SquashedGaussian(ops, outputs["action_dist_inputs"]).action_and_logp(update.batch[noise])
-        return action, -logp, partial(reduce, ops.minimum)
-    policy = Categorical(ops, outputs["action_dist_inputs"])
+    def __init__(self, update: Update, outputs: Outputs, noise: str) -> None:
+        ops = update.ops
+        branches = update.network.branches
+        inputs = outputs["action_dist_inputs"]
+        self._ops = ops
+        self._branches = branches
+        self.box: Array = None
+        self.entropy: Array = 0.0
+        if branches.box_size:
+            tanh, logp = SquashedGaussian(ops, branches.gaussian(ops, inputs)).action_and_logp(update.batch[noise])
+            self.box = bounded(update, tanh)
+            self.entropy = -logp
+        if branches.sizes:
+            choices = Categorical(ops, branches.scores(ops, inputs))
+            self._probabilities = ops.exp(choices.log_probs)
+            self.entropy = self.entropy + ops.sum(choices.entropy(), -1)
 
-    def expected(values: list[Array]) -> Array:
-        return ops.sum(ops.exp(policy.log_probs) * reduce(ops.minimum, values), -1)
-
-    return None, policy.entropy(), expected
+    def expected(self, values: list[Array]) -> Array:
+        """The expectation of the lowest Q, given each critic's outputs for `box`."""
+        ops = self._ops
+        branches = self._branches
+        if not branches.sizes:
+            return reduce(ops.minimum, values)
+        tables = [branches.choice_values(ops, branches.values(ops, q), self._probabilities) for q in values]
+        return branches.mean(ops, ops.sum(self._probabilities * reduce(ops.minimum, tables), -1))

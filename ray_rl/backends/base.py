@@ -246,6 +246,13 @@ class Backend(ABC):
         """`x` is `[n, in]` and `kernel` `[in, out]`."""
         return x @ kernel + bias
 
+    def layer_norm(self, x: Array, scale: Array, shift: Array, epsilon: float) -> Array:
+        """`scale (x - μ) / √(σ² + epsilon) + shift`, where μ and σ are those of the last axis."""
+        size = x.shape[-1]
+        centred = x - (self.sum(x, -1) / size)[..., None]
+        variance = self.sum(centred * centred, -1) / size
+        return centred / self.sqrt(variance + epsilon)[..., None] * scale + shift
+
     def scan(self, step: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, xs: Tree) -> tuple[Tree, Tree]:
         """Run `carry, y = step(carry, x)` along the first axis of `xs`. Returns the last carry and the stacked ys."""
         rows = [list(leaf) for leaf in tree.leaves(xs)]  # one unbind per leaf: its gradient is one stack

@@ -31,6 +31,9 @@ def _may_have_sequences(settings: Any) -> bool:
 
 
 _BUILT_IN = Need("the built-in model", lambda settings: settings.rl_module is None, "rl_module replaces it")
+_BUILT_IN_IF_ON = Need(
+    _BUILT_IN.what, lambda settings: settings.rl_module is None or not settings.model.layer_norm, _BUILT_IN.hint
+)
 _RECURRENT = Need("a recurrent model (use_lstm or core)", _may_be_recurrent)
 _SEQUENCES = Need(_RECURRENT.what, _may_have_sequences)
 
@@ -66,6 +69,9 @@ class ModelSettings(Section):
     fcnet_kernel_initializer: Annotated[Initializer, BeforeValidator(lower)] = setting("orthogonal", needs=_BUILT_IN)
     """How the weights of `fcnet_hiddens` start: `orthogonal`, `xavier_uniform`, `xavier_normal`, `kaiming_uniform` or
     `kaiming_normal`. Biases start at 0."""
+    layer_norm: bool | None = setting(None, needs=_BUILT_IN_IF_ON)
+    """Whether the output of each hidden layer is normalised before its activation, in the critics too. PQN's always
+    are. If left out, [it depends on the algorithm](models.md#normalised-layers), and is off if any widths are given."""
     critic_hiddens: list[Size] | None = setting(None, needs=CRITICS)
     """The widths of the dense layers in each critic of DDPG, TD3, SAC and CrossQ. If left out, those of the actor."""
     critic_activation: Activation = setting(None, needs=CRITICS)

@@ -14,7 +14,14 @@ Filter = tuple[int, Sequence[int], Sequence[int], str]  # channels, kernel, stri
 
 
 def with_defaults(
-    model: ModelSettings, *, images: bool, on_policy: bool, batch_norm: bool, sequence_length: int
+    model: ModelSettings,
+    *,
+    images: bool,
+    on_policy: bool,
+    batch_norm: bool,
+    sequence_length: int,
+    critics: bool = False,
+    greedy: bool = False,
 ) -> ModelSettings:
     """`on_policy` is for a sampled policy with a value head, and `sequence_length` is the core's own.
 
@@ -41,6 +48,7 @@ def with_defaults(
         "critic_activation": activation,
         "fusionnet_activation": critic_activation,
         "vf_share_layers": not on_policy or (images and not model.critic_settings),
+        "layer_norm": False,
         "use_lstm": False,
         "max_seq_len": sequence_length,
     }

@@ -18,6 +18,7 @@ class Heads:
     weight_noise: float | None = None
     batch_norm: bool = False
     layer_norm: bool = False
+    overshoot: float = 0.0
 
     @property
     def on_policy(self) -> bool:
@@ -26,7 +27,7 @@ class Heads:
     def settings(self) -> dict[str, Any]:
         """The built-in algorithms' settings that lead to these heads."""
         if self.policy != "greedy":
-            return {"twin_q": self.critics > 1} if self.critics else {}
+            return {"twin_q": self.critics > 1, "action_overshoot": self.overshoot} if self.critics else {}
         support = dict(zip(("v_min", "v_max"), self.support or (), strict=False))
         noise = {"noisy": True, "sigma0": self.weight_noise} if self.weight_noise else {"noisy": False}
         return {"dueling": self.value, "num_atoms": self.atoms, **support, **noise}

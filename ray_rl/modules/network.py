@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from ray_rl.modules.parts.critic import Critic
 from ray_rl.modules.parts.foreign import ForeignModule
 from ray_rl.modules.parts.rl_module import Outputs
 from ray_rl.modules.shapes import Checker, Spec, as_pair
+from ray_rl.modules.spaces.branches import Branches
 from ray_rl.modules.spaces.masks import ILLEGAL, MASK
 
 VALUE = "vf_preds"
@@ -43,7 +45,7 @@ class Network:
                 state = tree.apply(NUMPY.asarray, self.module.initial_state())
             self.recurrent = bool(tree.leaves(state))
             if module_spec.heads.critics:
-                self.critic = Critic(ops, module_spec, recurrent=self.recurrent, norm=self.norm)
+                self.critic = Critic(ops, module_spec, self.branches, recurrent=self.recurrent, norm=self.norm)
 
         self.natives: dict[str, NativePart] = {}
         if isinstance(self.module, ActorCritic | ForeignModule):
@@ -80,6 +82,10 @@ class Network:
             if self.critic:
                 weights = {"actor": weights, "critic": self.critic.init_weights(rng)}
             return {name: np.array(value, np.float32) for name, value in tree.flatten(weights).items()}
+
+    @cached_property
+    def branches(self) -> Branches:
+        return Branches(self.module_spec.actions)
 
     @property
     def users_parts(self) -> list[Any]:
@@ -197,12 +203,13 @@ class Network:
         scores = outputs["action_dist_inputs"]
         if self.module_spec.heads.policy != "greedy":
             return outputs | {VALUE: ops.zeros_like(scores[..., 0])}
-        value = ops.take(scores, ops.argmax(scores))
+        table = self.branches.scores(ops, scores)
+        values = ops.take(table, ops.argmax(table))
         if MASK in inputs["obs"]:
-            legal = self._masked(outputs, inputs)["action_dist_inputs"]
+            legal = self.branches.scores(ops, self._masked(outputs, inputs)["action_dist_inputs"])
             best = ops.take(legal, ops.argmax(legal))
-            value = ops.where(best > ILLEGAL, best, value)  # a final observation may allow nothing
-        return outputs | {VALUE: value}
+            values = ops.where(best > ILLEGAL, best, values)  # a final observation may allow nothing
+        return outputs | {VALUE: self.branches.mean(ops, values)}
 
     def _observed(self, weights: Tree, inputs: Tree) -> Outputs:
         """The outputs of the algorithm's own networks that fill a column. A past self in self-play may lack them."""

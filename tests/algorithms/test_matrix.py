@@ -151,13 +151,13 @@ def test_a_users_own_parts_serve_for_replay_too(trainer, algorithm, parts):
 @pytest.mark.parametrize(
     ("algorithm", "actions", "needs"),
     [
-        ("DQN", BOX, "Discrete actions"),
-        ("PQN", BOX, "Discrete actions"),
-        ("APEX_DQN", spaces.MultiDiscrete([2, 2]), "Discrete actions"),
+        ("DQN", BOX, "discrete actions"),
+        ("PQN", BOX, "[Dd]iscrete actions"),
+        ("APEX_DQN", spaces.Dict(aim=spaces.MultiDiscrete([2, 2]), pace=BOX), "discrete actions"),
         ("TD3", spaces.Discrete(2), "Box actions with bounds"),
         ("APEX_DDPG", spaces.Box(0, np.inf, (1,)), "Box actions with bounds"),
-        ("DQN", spaces.Tuple([spaces.Discrete(2)] * 2), "Discrete actions"),
-        ("SAC", spaces.MultiBinary(2), "Discrete actions, or Box"),
+        ("DDPG", spaces.Tuple([BOX, BOX]), "Box actions with bounds"),
+        ("SAC", spaces.Tuple([spaces.MultiBinary(2), spaces.Box(0, np.inf, (1,))]), "discrete actions, or Box"),
     ],
 )
 def test_actions_that_an_algorithm_cannot_learn_are_refused_at_start_up(trainer, tmp_path, algorithm, actions, needs):
@@ -167,7 +167,7 @@ def test_actions_that_an_algorithm_cannot_learn_are_refused_at_start_up(trainer,
 
 
 def test_the_policy_that_cannot_be_learned_is_named(trainer):
-    with pytest.raises(ray_rl.ConfigError, match="policy 'B': DQN needs Discrete"):
+    with pytest.raises(ray_rl.ConfigError, match="policy 'B': DQN needs discrete"):
         trainer(Unlike, algorithm="DQN")
 
 

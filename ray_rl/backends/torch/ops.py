@@ -127,6 +127,9 @@ class Ops(Backend):
     def dense(self, x: Array, kernel: Array, bias: Array) -> Array:
         return torch.addmm(bias, x, kernel)
 
+    def layer_norm(self, x: Array, scale: Array, shift: Array, epsilon: float) -> Array:
+        return functional.layer_norm(x, scale.shape, scale, shift, epsilon)
+
     def conv2d(self, x: Array, kernel: Array, bias: Array, stride: tuple[int, int], same: bool = False) -> Array:
         if same:
             rows, columns = same_padding(x.shape[1:3], kernel.shape[:2], stride)

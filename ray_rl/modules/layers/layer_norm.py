@@ -13,8 +13,4 @@ def layer_norm_weights(size: int) -> Tree:
 
 
 def layer_norm(ops: Backend, weights: Tree, x: Array) -> Array:
-    """`y = scale (x - μ) / σ + shift`, where μ and σ are those of the last axis."""
-    size = x.shape[-1]
-    centred = x - (ops.sum(x, -1) / size)[..., None]
-    variance = ops.sum(centred * centred, -1) / size
-    return centred / ops.sqrt(variance + _EPSILON)[..., None] * weights["scale"] + weights["shift"]
+    return ops.layer_norm(x, weights["scale"], weights["shift"], _EPSILON)

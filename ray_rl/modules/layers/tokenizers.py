@@ -82,7 +82,7 @@ class JointTokenizer:
         self._parts = {f"part{number}": DefaultTokenizer(part, bare) for number, part in enumerate(inputs.parts)}
         width = tokens + sum(part.output_size for part in self._parts.values()) + inputs.flags_width
         hiddens, _, activation = model.layers
-        self._mlp = MLP(width, hiddens, activation, model.fcnet_kernel_initializer)
+        self._mlp = MLP(width, hiddens, activation, model.fcnet_kernel_initializer, layer_norm=bool(model.layer_norm))
         self.output_size = self._mlp.output_size
 
     def init_weights(self, rng: np.random.Generator) -> Tree:

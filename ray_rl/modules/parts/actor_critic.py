@@ -43,13 +43,14 @@ class ActorCritic(RLModule):
 
         heads = module_spec.heads
         self._noise = heads.weight_noise
+        layer_norm = heads.layer_norm or bool(model.layer_norm)
         hiddens, activation = model.head_layers
         widths = [encoder.output_size for encoder in self._encoders.values()]
         outputs = heads.atoms * actions.dist_size - self._free_stds
-        self._policy = Head(widths[0], hiddens, activation, outputs, _POLICY_GAIN, norm, layer_norm=heads.layer_norm)
+        self._policy = Head(widths[0], hiddens, activation, outputs, _POLICY_GAIN, norm, layer_norm=layer_norm)
         self._value = None
         if has_value:
-            self._value = Head(widths[-1], hiddens, activation, heads.atoms, 1.0, layer_norm=heads.layer_norm)
+            self._value = Head(widths[-1], hiddens, activation, heads.atoms, 1.0, layer_norm=layer_norm)
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         weights: Tree = {tower: encoder.init_weights(rng) for tower, encoder in self._encoders.items()}

@@ -1,5 +1,7 @@
 """The Q-functions of SAC, CrossQ, DDPG and TD3, which are separate from the policy's module."""
 
+from functools import partial
+
 import numpy as np
 
 from ray_rl.backends import Array, Backend
@@ -9,7 +11,7 @@ from ray_rl.modules.layers.batch_norm import BatchRenorm
 from ray_rl.modules.layers.stacks import MLP, Head, fold_time, unfold_time
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.parts.encoder import Encoder
-from ray_rl.modules.spaces.actions import BoxActions
+from ray_rl.modules.spaces.branches import Branches
 
 
 class TwoStreamQ:
@@ -23,21 +25,23 @@ class TwoStreamQ:
         self, feature_size: int, action_size: int, outputs: int, model: ModelSettings, norm: BatchRenorm | None
     ) -> None:
         widths, stream_activation = model.critic_layers
+        layer_norm = bool(model.layer_norm)
+        dense = partial(MLP, norm=norm, layer_norm=layer_norm)
         self._sizes = [feature_size, action_size]
-        self._streams = {"observation": MLP(feature_size, widths, stream_activation, norm=norm)}
+        self._streams = {"observation": dense(feature_size, widths, stream_activation)}
         self._fusion: dict[str, MLP] = {}
         width = self._streams["observation"].output_size
         if action_size:
-            self._streams["action"] = MLP(action_size, widths, stream_activation, norm=norm)
+            self._streams["action"] = dense(action_size, widths, stream_activation)
             joined = width + self._streams["action"].output_size
             fusion_widths, fusion_activation = model.fusion_layers
             width = 0
             for number, size in enumerate([*fusion_widths, *widths[-1:]]):
-                self._fusion[f"fusion{number}"] = MLP(width + joined, [size], fusion_activation, norm=norm)
+                self._fusion[f"fusion{number}"] = dense(width + joined, [size], fusion_activation)
                 width = size
             width = width or joined
         head_widths, head_activation = model.head_layers
-        self._head = Head(width, head_widths, head_activation, outputs, 1.0, norm)
+        self._head = Head(width, head_widths, head_activation, outputs, 1.0, norm, layer_norm=layer_norm)
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         layers = {name: part.init_weights(rng) for name, part in (self._streams | self._fusion).items()}
@@ -62,25 +66,27 @@ class Critic:
     A central critic also gets the other agents' stored actions, at successors too. So it needs none of their networks.
     """
 
-    def __init__(self, ops: Backend, module_spec: ModuleSpec, *, recurrent: bool, norm: BatchRenorm | None) -> None:
+    def __init__(
+        self, ops: Backend, module_spec: ModuleSpec, branches: Branches, *, recurrent: bool, norm: BatchRenorm | None
+    ) -> None:
         self._ops = ops
         self._observations = module_spec.observations
         self._more = module_spec.critic_inputs
-        actions = module_spec.actions
+        self._branches = branches
         model = module_spec.resolved_model
         # With no core in between, the dense layers come after the action has joined the observation.
         encoded = model.model_copy(update={"use_lstm": True} if recurrent else {"fcnet_hiddens": []})
         self.encoder = Encoder(ops, module_spec, encoded, for_values=True)
-        self._takes_action = isinstance(actions, BoxActions)
-        action_size = actions.feature_size if self._takes_action else 0
-        outputs = 1 if self._takes_action else actions.dist_size
+        action_size = branches.box_size
+        outputs = sum(branches.sizes) or 1
         feature_size = self.encoder.output_size
         if self._more:
             feature_size += sum(self._more.action_widths)
         self._head: Head | TwoStreamQ
         if model.fusionnet_hiddens is None:
             widths, activation = model.critic_layers
-            self._head = Head(feature_size + action_size, widths, activation, outputs, 1.0, norm)
+            inputs = feature_size + action_size
+            self._head = Head(inputs, widths, activation, outputs, 1.0, norm, layer_norm=bool(model.layer_norm))
         else:
             self._head = TwoStreamQ(feature_size, action_size, outputs, model, norm)
         self._names = [f"q{number}" for number in range(module_spec.heads.critics)]
@@ -113,11 +119,14 @@ class Critic:
         return state | {"critic": self.encoder.last_state(weights["critic"], folded, state["critic"], first)}
 
     def values(self, weights: Tree, features: Array, action: Array) -> list[Array]:
-        """Each Q-function's value of a Box `action`, `[t, b]`, or of every Discrete one, `[t, b, actions]`."""
+        """Each Q-function's outputs, given an action's Box entries if it has any.
+
+        They are `[t, b]`, or with discrete choices `[t, b, choices]`, of which `Branches.values` makes a table.
+        """
         ops = self._ops
         steps, batch, _ = features.shape
-        x = fold_time(ops, ops.concat([features, action]) if self._takes_action else features)
-        shape = (steps, batch) if self._takes_action else (steps, batch, -1)
+        x = fold_time(ops, ops.concat([features, action]) if self._branches.box_size else features)
+        shape = (steps, batch, -1) if self._branches.sizes else (steps, batch)
         return [ops.reshape(self._head.forward(ops, weights["critic"][name], x), shape) for name in self._names]
 
     def _encode(self, inputs: Tree) -> Tree:

@@ -36,7 +36,8 @@ class Encoder:
         more = module_spec.critic_inputs if for_values else None
         own = model.model_copy(update={"fcnet_hiddens": []}) if more else model  # the dense layers then see both
         self._ops = ops
-        self.tokenizer = _build_tokenizer(ops, module_spec.observations, own, layer_norm=module_spec.heads.layer_norm)
+        layer_norm = module_spec.heads.layer_norm or bool(model.layer_norm)
+        self.tokenizer = _build_tokenizer(ops, module_spec.observations, own, layer_norm=layer_norm)
         self._joint = JointTokenizer(self.tokenizer.output_size, more, model) if more else None
         width = (self._joint or self.tokenizer).output_size
         self._token_spec = Spec("n features", features=self.tokenizer.output_size)

@@ -14,33 +14,41 @@ from ray_rl.modules.spaces.actions import Actions
 from ray_rl.modules.spaces.distributions import Distribution, Product
 from ray_rl.modules.spaces.masks import choices_of
 
-_BY_POLICY: dict[str, Any] = {
-    "greedy": kinds.GreedyActions,
-    "deterministic": kinds.DeterministicActions,
-    "squashed": kinds.SquashedActions,
-}
 _BY_SPACE: dict[type, Any] = {
     spaces.Discrete: kinds.DiscreteActions,
     spaces.MultiDiscrete: kinds.MultiDiscreteActions,
     spaces.MultiBinary: kinds.MultiBinaryActions,
     spaces.Box: kinds.BoxActions,
 }
+_BOX_BY_POLICY = {"deterministic": kinds.DeterministicActions, "squashed": kinds.SquashedActions}
 
 
-def actions_for(space: Any, policy: str = "sampled", name: str = "the action space") -> Actions:
+def actions_for(space: Any, policy: str = "sampled", overshoot: float = 0.0) -> Actions:
     """`policy` is how outputs become actions: "sampled", "greedy", "deterministic" or "squashed".
 
-    `name` is what an error calls the space.
+    The last two stretch their tanh by `overshoot`.
     """
-    if policy != "sampled":
-        return _BY_POLICY[policy](space)
+    actions = _part(space, policy, overshoot, "the action space")
+    if policy != "greedy":
+        return actions
+    if isinstance(actions, NestedActions):
+        return _GreedyNested(space, actions.parts)
+    return _GREEDY[type(actions)](space)
+
+
+def _part(space: Any, policy: str, overshoot: float, name: str) -> Actions:
+    """`name` is what an error calls the space."""
     if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
         try:
             plain_key(tuple(subspaces(space)))
         except TypeError as error:
             raise ConfigError(f"in {name}, {error}.", "env") from None
-        parts = {key: actions_for(inner, name=f"{name}[{key!r}]") for key, inner in subspaces(space).items()}
+        parts = {key: _part(inner, policy, overshoot, f"{name}[{key!r}]") for key, inner in subspaces(space).items()}
         return NestedActions(space, parts)
+    if isinstance(space, spaces.Box) and policy in _BOX_BY_POLICY:
+        return _BOX_BY_POLICY[policy](space, overshoot)
+    if isinstance(space, spaces.MultiBinary) and policy == "greedy":
+        return kinds.FlagChoices(space)
     for cls, kind in _BY_SPACE.items():
         if isinstance(space, cls):
             return kind(space)
@@ -49,6 +57,13 @@ def actions_for(space: Any, policy: str = "sampled", name: str = "the action spa
         "convert others with an action wrapper.",
         "env",
     )
+
+
+def boxes_in(space: Any) -> list[spaces.Box]:
+    """The Boxes of a space, at any depth."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return [box for inner in subspaces(space).values() for box in boxes_in(inner)]
+    return [space] if isinstance(space, spaces.Box) else []
 
 
 class NestedActions(Actions):
@@ -68,6 +83,8 @@ class NestedActions(Actions):
         self.feature_size = sum(self._sizes)
         self.shape = (self.feature_size,)
         self.gaussian_size = sum(part.gaussian_size for part in parts.values())
+        self.box_size = sum(part.box_size for part in parts.values())
+        self.choices = tuple(size for part in parts.values() for size in part.choices)
 
     def distribution(self, ops: Backend, inputs: Array) -> Distribution:
         parts = [part.distribution(ops, own) for part, own in self._shares(ops, inputs, self.dist_sizes)]
@@ -87,7 +104,7 @@ class NestedActions(Actions):
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
         columns = [part.to_env(own) for part, own in self._stored_parts(NUMPY, actions)]
-        return [self._nested(row) for row in zip(*columns, strict=True)]
+        return [self.nested(row) for row in zip(*columns, strict=True)]
 
     def from_env(self, actions: Sequence[Any]) -> np.ndarray:
         return self._joined([part.from_env(_column(actions, key)) for key, part in self.parts.items()])
@@ -102,7 +119,7 @@ class NestedActions(Actions):
         """Each entry is nested like the action, with None for the parts that lack it."""
         parts = [part.describe(own) for part, own in self._shares(NUMPY, inputs, self.dist_sizes)]
         names = dict.fromkeys(name for part in parts for name in part)
-        return {name: self._nested([part.get(name) for part in parts]) for name in names}
+        return {name: self.nested([part.get(name) for part in parts]) for name in names}
 
     def masked(self, ops: Backend, inputs: Array, legal: Array) -> Array:
         pieces = []
@@ -127,6 +144,12 @@ class NestedActions(Actions):
             start += width
         return ops.concat(pieces)
 
+    def nested(self, values: Sequence[Any]) -> Any:
+        """A dict or a tuple like the space, from a value for each part."""
+        if isinstance(self.space, spaces.Dict):
+            return dict(zip(self.parts, values, strict=True))
+        return tuple(values)
+
     def _joined(self, stored: Sequence[np.ndarray]) -> np.ndarray:
         """The inverse of `_stored_parts`."""
         pairs = zip(self.parts.values(), stored, strict=True)
@@ -139,10 +162,24 @@ class NestedActions(Actions):
     def _stored_parts(self, ops: Backend, actions: Array) -> list[tuple[Actions, Array]]:
         return [(part, part.from_features(ops, own)) for part, own in self._shares(ops, actions, self._sizes)]
 
-    def _nested(self, values: Sequence[Any]) -> Any:
-        if isinstance(self.space, spaces.Dict):
-            return dict(zip(self.parts, values, strict=True))
-        return tuple(values)
+
+class _GreedyDiscrete(kinds.EpsilonGreedy, kinds.DiscreteActions): ...
+
+
+class _GreedyMultiDiscrete(kinds.EpsilonGreedy, kinds.MultiDiscreteActions): ...
+
+
+class _GreedyFlags(kinds.EpsilonGreedy, kinds.FlagChoices): ...
+
+
+class _GreedyNested(kinds.EpsilonGreedy, NestedActions): ...
+
+
+_GREEDY: dict[type, Any] = {
+    kinds.DiscreteActions: _GreedyDiscrete,
+    kinds.MultiDiscreteActions: _GreedyMultiDiscrete,
+    kinds.FlagChoices: _GreedyFlags,
+}
 
 
 def _column(actions: Sequence[Any], key: Any) -> list[Any]:

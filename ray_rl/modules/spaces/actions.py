@@ -28,6 +28,8 @@ class Actions(ABC):
     shape: tuple[int, ...]  # of a stored action
     dtype: type
     gaussian_size = 0  # entries that are drawn from a Gaussian, whose deviation may be the same in all states
+    choices: tuple[int, ...] = ()  # the number of values of each discrete entry; a flag has two
+    box_size = 0  # entries of Boxes
 
     def __init__(self, space: Any) -> None:
         self.space = space
@@ -82,10 +84,10 @@ class _CategoricalActions(Actions):
 
     def __init__(self, space: Any) -> None:
         super().__init__(space)
-        self._choices = choices_of(space)
-        self.dist_size = sum(self._choices)
+        self.choices = choices_of(space)
+        self.dist_size = sum(self.choices)
         self.feature_size = self.dist_size
-        self.shape = () if isinstance(space, spaces.Discrete) else (len(self._choices),)
+        self.shape = () if isinstance(space, spaces.Discrete) else (len(self.choices),)
 
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
         return rng.gumbel(size=(*batch, self.dist_size))
@@ -97,7 +99,7 @@ class _CategoricalActions(Actions):
         return (1 - self.features(self.from_env(actions))) * np.float32(ILLEGAL)
 
     def describe(self, inputs: np.ndarray) -> dict[str, Any]:
-        parts = [np.exp(NUMPY.log_softmax(logits)) for logits in NUMPY.split(inputs, self._choices)]
+        parts = [np.exp(NUMPY.log_softmax(logits)) for logits in NUMPY.split(inputs, self.choices)]
         return {"probabilities": parts if self.shape else parts[0]}
 
 
@@ -121,21 +123,35 @@ class DiscreteActions(_CategoricalActions):
 
 class MultiDiscreteActions(_CategoricalActions):
     def distribution(self, ops: Backend, inputs: Array) -> distributions.Distribution:
-        return distributions.MultiCategorical(ops, inputs, self._choices)
+        return distributions.MultiCategorical(ops, inputs, self.choices)
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
         scores = inputs if noise is None else inputs + noise
-        parts = NUMPY.split(scores, self._choices)
+        parts = NUMPY.split(scores, self.choices)
         return np.stack([part.argmax(-1) for part in parts], -1)
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
         return _rows(actions + self.space.start.ravel(), self.space)
 
     def features(self, actions: np.ndarray) -> np.ndarray:
-        return one_hots(NUMPY, actions, self._choices)
+        return one_hots(NUMPY, actions, self.choices)
 
     def from_features(self, ops: Backend, features: Array) -> Array:
-        return ops.stack([ops.argmax(part) for part in ops.split(features, self._choices)], -1)
+        return ops.stack([ops.argmax(part) for part in ops.split(features, self.choices)], -1)
+
+
+class FlagChoices(MultiDiscreteActions):
+    """MultiBinary actions with two outputs for each flag, off and on, since each of the two has a value."""
+
+    def __init__(self, space: spaces.MultiBinary) -> None:
+        super().__init__(spaces.MultiDiscrete([2] * math.prod(space.shape)))
+        self.space = space
+
+    def to_env(self, actions: np.ndarray) -> Sequence[Any]:
+        return _rows(actions, self.space)
+
+    def from_env(self, actions: Sequence[Any]) -> np.ndarray:
+        return np.reshape(actions, (len(actions), -1)).astype(np.int64)
 
 
 class MultiBinaryActions(Actions):
@@ -146,6 +162,7 @@ class MultiBinaryActions(Actions):
         self.dist_size = math.prod(space.shape)
         self.feature_size = self.dist_size
         self.shape = (self.dist_size,)
+        self.choices = (2,) * self.dist_size
 
     def distribution(self, ops: Backend, inputs: Array) -> distributions.Distribution:
         return distributions.Bernoulli(ops, inputs)
@@ -181,6 +198,7 @@ class BoxActions(Actions):
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space)
         self.feature_size = math.prod(space.shape)
+        self.box_size = self.feature_size
         self.gaussian_size = self.feature_size
         self.dist_size = 2 * self.feature_size
         self.shape = (self.feature_size,)
@@ -241,29 +259,55 @@ class BoxActions(Actions):
         return {name: values.astype(np.float32).reshape(self.space.shape) for name, values in moments.items()}
 
 
-class GreedyActions(DiscreteActions):
-    """Epsilon-greedy Discrete actions. `level` is epsilon, the chance of a random legal action."""
+class EpsilonGreedy(Actions):
+    """Put before a class of discrete actions, this has each entry take its best choice.
+
+    `level` is epsilon: the chance, for each entry by itself, of a random legal choice.
+    """
 
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
-        return rng.random((*batch, 1 + self.dist_size))
+        return rng.random((*batch, len(self.choices) + self.dist_size))
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
         if noise is not None:
-            explores = noise[..., :1] < level
-            inputs = np.where(explores & (inputs > ILLEGAL), noise[..., 1:], inputs)
-        return inputs.argmax(-1)
+            explores = noise[..., : -self.dist_size] < level
+            if len(self.choices) > 1:
+                explores = explores.repeat(self.choices, -1)
+            inputs = np.where(explores & (inputs > ILLEGAL), noise[..., -self.dist_size :], inputs)
+        return super().choose(inputs, None)  # type: ignore[safe-super]
+
+    def softened(self, inputs: np.ndarray, noise: np.ndarray, temperature: float) -> np.ndarray:
+        """Inputs whose best action is a draw from the softmax of Q over `temperature`. Q is a mean over the entries."""
+        gumbel = -np.log(-np.log(noise[..., -self.dist_size :].clip(min=1e-300)))
+        return np.where(inputs > ILLEGAL, inputs / (temperature * len(self.choices)) + gumbel, inputs)
 
     def describe(self, inputs: np.ndarray) -> dict[str, Any]:
         return {}
 
 
-class DeterministicActions(BoxActions):
-    """Box actions in [-1, 1]: tanh of the inputs plus noise whose standard deviation is `level`. Stored clipped."""
+class TanhActions(BoxActions):
+    """Box actions in [-1, 1] that come from a tanh. Stored as the env gets them, clipped.
 
-    def __init__(self, space: spaces.Box) -> None:
+    A tanh never reaches -1 or 1, so it is stretched by `overshoot`, and what passes a bound is the bound.
+    """
+
+    def __init__(self, space: spaces.Box, overshoot: float = 0.0) -> None:
         super().__init__(space)
-        self.dist_size = self.feature_size
         self.gaussian_size = 0
+        self.overshoot = overshoot
+        if overshoot:  # so that no rounding leaves an action just short of its bound
+            self.scale = self.scale + 2 * np.spacing(np.abs(self.centre) + self.scale)
+
+    def squashed(self, ops: Backend, x: Array) -> Array:
+        return stretched(ops, ops.tanh(x), self.overshoot)
+
+
+class DeterministicActions(TanhActions):
+    """The tanh of the inputs, plus noise whose standard deviation is `level`."""
+
+    def __init__(self, space: spaces.Box, overshoot: float = 0.0) -> None:
+        super().__init__(space, overshoot)
+        self.dist_size = self.feature_size
 
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
         normal = super().noise(rng, *batch)
@@ -272,32 +316,37 @@ class DeterministicActions(BoxActions):
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
         if noise is None:
-            return np.tanh(inputs)
+            return self.squashed(NUMPY, inputs)
         if level == UNIFORM_EXPLORATION:
             return noise[..., 1]
-        return (np.tanh(inputs) + level * noise[..., 0]).clip(-1, 1)
+        return (self.squashed(NUMPY, inputs) + level * noise[..., 0]).clip(-1, 1)
 
     def describe(self, inputs: np.ndarray) -> dict[str, Any]:
-        return self._in_env_units(np.tanh(inputs))
+        return self._in_env_units(self.squashed(NUMPY, inputs))
 
 
-class SquashedActions(BoxActions):
-    """Box actions in [-1, 1]: tanh of a Gaussian sample. Stored after the tanh."""
-
-    def __init__(self, space: spaces.Box) -> None:
-        super().__init__(space)
-        self.gaussian_size = 0
+class SquashedActions(TanhActions):
+    """The tanh of a Gaussian sample."""
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
-        return distributions.SquashedGaussian(NUMPY, inputs).action(0.0 if noise is None else noise)
+        action = distributions.SquashedGaussian(NUMPY, inputs).action(0.0 if noise is None else noise)
+        return stretched(NUMPY, action, self.overshoot)
 
     def describe(self, inputs: np.ndarray) -> dict[str, Any]:
         """The moments of the squashed action, by Gauss-Hermite quadrature."""
         noise, weights = _quadrature()
-        actions = distributions.SquashedGaussian(NUMPY, inputs).action(noise[:, None])
+        actions = self.choose(inputs, noise[:, None])
         mean = np.average(actions, 0, weights)
         variance = np.average((actions - mean) ** 2, 0, weights)
         return self._in_env_units(mean, np.sqrt(variance))
+
+
+def stretched(ops: Backend, tanh: Array, overshoot: float) -> Array:
+    """`clip((1 + overshoot) tanh, -1, 1)`. The gradient passes the clipping, so that an action can leave a bound."""
+    if not overshoot:
+        return tanh
+    action = (1 + overshoot) * tanh
+    return action + ops.stop_gradient(ops.clip(action, -1.0, 1.0) - action)
 
 
 @cache
