@@ -3,15 +3,13 @@
 import math
 import time
 
-import numpy as np
-
-from ray_rl.core import Fragment, Weights
+from ray_rl.core import Fragment, Tree, Weights
 from ray_rl.core.seeds import SeedStream, derive, generator
 from ray_rl.env_runners.assembly import Assembly
 from ray_rl.env_runners.rollout import FragmentSummary, Rollout
+from ray_rl.env_runners.tally import Tallier, Tally
 from ray_rl.modules.acting import one_thread
 from ray_rl.modules.normaliser import filtered_columns
-from ray_rl.modules.spaces.actions import is_bounded
 
 _ROLLOUTS_PER_RESTART = 1 << 40  # keeps a replacement's rollout numbers apart from its predecessor's
 
@@ -26,7 +24,7 @@ class Collector:
         spec = parts.spec
         self._parts = parts
         self._spec = spec
-        self._bounded = {name for name, each in spec.module_specs.items() if is_bounded(each.action_space)}
+        self._talliers = {name: Tallier(spec.module_specs[name]) for name in spec.trained}
         self._rollouts = restarts * _ROLLOUTS_PER_RESTART
         self._interrupted = False  # a call ended in the middle of a step
         self._recorded_at = -math.inf
@@ -56,10 +54,11 @@ class Collector:
         with one_thread(parts.policies.values()):
             sample = sampler.sample_to_ends if self._spec.whole_episodes else sampler.sample
             fragments, episodes, env_steps = sample(length, self._rng)
+            tallies = {name: self._talliers[name].add(fragment.steps) for name, fragment in fragments.items()}
             fragments = {name: self._finished(name, fragment) for name, fragment in fragments.items()}
         parts.monitor.sampled()
         logged = parts.hooks.take_logged()
-        summaries = {name: self._summary(name, fragment) for name, fragment in fragments.items()}
+        summaries = {name: self._summary(name, fragment, tallies[name]) for name, fragment in fragments.items()}
         self._interrupted = False
 
         env_s = sampler.in_envs.lap()
@@ -105,13 +104,20 @@ class Collector:
         fragment = self._spec.with_clipped_rewards(fragment)
         return self._spec.fragment_spec.finished(fragment, self._parts.policies[name])
 
-    def _summary(self, name: str, fragment: Fragment) -> FragmentSummary:
+    def _summary(self, name: str, fragment: Fragment, tally: Tally | None) -> FragmentSummary:
         steps = fragment.steps
-        action_size = None
-        if name in self._bounded and steps["valid"].any():
-            action_size = float(np.minimum(np.abs(steps["action"][steps["valid"]]), 1).mean())
         filtered = None
         if self._spec.fragment_spec.for_replay and (names := filtered_columns(self._spec.module_specs[name])):
             columns = steps["inputs"]["obs"] | fragment.central
             filtered = {each: columns[each] for each in names}, steps["valid"]
-        return FragmentSummary(action_size, filtered)
+        for_statistics = self._for_statistics(name, fragment) if self._spec.fragment_spec.for_replay else None
+        return FragmentSummary(tally, filtered, for_statistics)
+
+    def _for_statistics(self, name: str, fragment: Fragment) -> Fragment:
+        names = filtered_columns(self._spec.module_specs[name])
+        steps: Tree = fragment.steps
+        inputs = {key: column for key, column in steps["inputs"].items() if key == "prev_reward"}
+        inputs["obs"] = {key: column for key, column in steps["inputs"]["obs"].items() if key in names}
+        kept: Tree = {key: steps[key] for key in ("reward", "terminated", "first", "valid")}
+        central = {key: column for key, column in fragment.central.items() if key in names}
+        return Fragment(kept | {"inputs": inputs}, {}, central=central)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ray_rl.core import EnvRunnerResult, Episode, Metrics, VideoResult
 from ray_rl.core.timers import Stopwatch, TimeSpent
+from ray_rl.env_runners.tally import Tally
 
 
 @dataclass
@@ -19,7 +20,7 @@ class Iteration:
     videos: list[VideoResult] = field(default_factory=list)
     learners: dict[str, Metrics] = field(default_factory=dict)  # by policy
     runner_metrics: EnvRunnerResult = field(default_factory=lambda: EnvRunnerResult())
-    action_sizes: dict[str, list[float]] = field(default_factory=dict)  # by policy: each fragment's mean, for a Box
+    tallies: dict[str, Tally] = field(default_factory=dict)  # by policy
     time_spent: TimeSpent = field(default_factory=TimeSpent)
     learning: Stopwatch = field(default_factory=Stopwatch)  # runs around every call to the training step
     logged: list[Any] = field(default_factory=list)  # by the runners' callbacks

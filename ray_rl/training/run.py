@@ -131,7 +131,7 @@ class Run:
         if self._league:
             snapshot = self._league.after(snapshot, iteration.episodes)
             result["self_play"] = self._league.result()
-        self._diagnosis.add(result, iteration)
+        self._diagnosis.add(result, iteration, progress)
         self._policies.update(snapshot)
         self._callbacks.add_logged(result, iteration.logged)
         return result, snapshot, spent

@@ -1,7 +1,7 @@
 """What a runner keeps of a policy's steps."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,10 +33,11 @@ class FragmentSpec:
 
     @cached_property
     def outputs(self) -> dict[str, str]:
-        """The fragment's column for each of the policy's outputs that is kept."""
+        """The column for each of the policy's outputs that a sampler keeps. A `Tallier` always reads the first."""
+        outputs = {"action_dist_inputs": "action_dist_inputs"}
         if self.policy_outputs:
-            return {"action_dist_inputs": "action_dist_inputs", "value": "vf_preds"}
-        return {}
+            outputs["value"] = "vf_preds"
+        return outputs
 
     @cached_property
     def from_info(self) -> dict[str, FromInfo]:
@@ -58,6 +59,10 @@ class FragmentSpec:
         if self.policy_outputs:
             acted = policy.module_spec.actions.distribution(NUMPY, fragment.steps["action_dist_inputs"])
             fragment = fragment.with_steps(logp=acted.logp(fragment.steps["action"]))
+        else:
+            steps = fragment.steps.copy()
+            del steps["action_dist_inputs"]
+            fragment = replace(fragment, steps=steps)
         if self.next_values:
             fragment = fragment.with_next_values(_values_of_successors(fragment, policy))
         return fragment

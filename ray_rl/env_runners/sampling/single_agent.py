@@ -316,6 +316,7 @@ class SingleAgentSampler(Sampler):
         steps: Tree = {
             "inputs": self._module_spec.zero_inputs(length, lanes),
             "action": column(actions.dtype, *actions.shape),
+            "action_dist_inputs": column(np.float32, actions.dist_size),
             "reward": column(np.float32),
             "first": column(bool),
             "terminated": column(bool),
@@ -326,6 +327,5 @@ class SingleAgentSampler(Sampler):
             "successor_row": np.full((length, lanes), NO_ROW, np.int32),
         }
         if self._fragment_spec.policy_outputs:
-            steps["action_dist_inputs"] = column(np.float32, actions.dist_size)
             steps["value"] = column(np.float32)
         return steps

@@ -126,8 +126,9 @@ class EnvRunnerClient:
         iteration.logged += rollout.logged
         iteration.videos += self.downloader.receive(rollout.recordings, ask, node)
         for name, summary in rollout.summaries.items():
-            if summary.action_size is not None:
-                iteration.action_sizes.setdefault(name, []).append(summary.action_size)
+            if summary.tally:
+                earlier = iteration.tallies.get(name)
+                iteration.tallies[name] = earlier + summary.tally if earlier else summary.tally
         iteration.time_spent.env += rollout.env_s / self.pool.concurrency
         iteration.time_spent.acting += rollout.acting_s / self.pool.concurrency
 
