@@ -66,7 +66,7 @@ def shares(sides: Mapping[str, Mapping[str, Sequence[float]]], path: Path) -> No
     envs = list(next(iter(sides.values())))
     colours = (COLOURS["ray_rl torch"], COLOURS["ray_rl tf"], COLOURS["SB3"])
     width = 0.8 / len(sides)
-    figure = Figure((9, 3.4), layout="constrained")
+    figure = Figure((9.6, 3.4), layout="constrained")
     axes = figure.subplots()
     for number, (side, runs) in enumerate(sides.items()):
         places = np.arange(len(envs)) - 0.4 + width * (number + 0.5)
@@ -76,7 +76,7 @@ def shares(sides: Mapping[str, Mapping[str, Sequence[float]]], path: Path) -> No
     axes.axhline(0, color="black", linewidth=0.8)
     axes.axhline(1, color="black", linestyle=":", linewidth=0.8)
     axes.set_xticks(range(len(envs)), [env.split("-")[0].replace("Continuous", "\nContinuous") for env in envs])
-    axes.set_ylabel("0 is random play, and 1 the\nZoo's published score")
+    axes.set(ylabel="0 is random play, and 1 the\nZoo's published score", xmargin=0.01)
     figure.legend(loc="outside upper center", ncols=len(sides), frameon=False)
     _save(figure, path)
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from benchmarks.common import table
 from benchmarks.untuned.bench import Bench, Report, Target, Task, with_worst
+from benchmarks.untuned.episodes import FRESH
 from benchmarks.untuned.training import timed_run
 
 EVALUATIONS = 30
-EPISODES = 50  # the same ones each time, so that a change of score is the policy's
+EPISODES = 50  # fresh ones each time
 _RECALL = "examples.memory_envs:CueRecall"
 THRESHOLDS = {"CartPole-v1": 475, "Pendulum-v1": -200, "Acrobot-v1": -100, _RECALL: 0.9}
 _LSTM = {"model": {"use_lstm": True}}
@@ -44,7 +45,7 @@ def train(config: dict[str, Any], steps: int) -> dict[str, Any]:
             due = steps * number / EVALUATIONS
             if run.steps < due:
                 run.train_until(due)
-                evaluations.append(run.score(EPISODES))
+                evaluations.append(run.score(EPISODES, seed=FRESH + number))
     return {"evaluations": evaluations}
 
 

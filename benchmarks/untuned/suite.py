@@ -129,9 +129,9 @@ def beside_the_zoo(bench: Bench) -> Report:
     sides = {
         f"ray_rl's defaults, {bench.steps or STEPS:,} steps": shares_of(ours, random),
         f"ray_rl's defaults, within {SECONDS} CPU s": shares_of(timed, random),
-        f"SB3 with the Zoo's settings, within {SECONDS} CPU s": shares_of(zoo, random),
+        f"The Zoo's PPO, within {SECONDS} CPU s": shares_of(zoo, random),
     }
     charts.shares(sides, RESULTS / "untuned.svg")
-    met = len(envs) - len(ahead) <= 1
-    target = Target("Envs on which ray_rl is ahead", "All but one", f"{len(ahead)} of {len(envs)}", met)
+    met = len(ahead) / len(envs) >= 8 / 9
+    target = Target("Envs on which ray_rl is ahead", "8 in 9", f"{len(ahead)} of {len(envs)}", met)
     return Report({"ray_rl": ours, "zoo": zoo, "random": random}, [table(header, rows), note], [target])

@@ -33,7 +33,7 @@ def _task(algorithm: str, units: dict[str, Any]) -> Task:
     env_config = units | {"continuous": algorithm in _CONTINUOUS}
     config = {"env": f"{Chase.__module__}:Chase", "env_config": env_config, "algorithm": algorithm}
     if "input" in settings:
-        config["input"] = _DATASET
+        return Task(config | {"input": _DATASET}, 300_000)  # steps read
     return Task(config, 5000 if "training_intensity" in settings else 40_000)
 
 
