@@ -16,6 +16,8 @@ from ray_rl.config.self_play import SelfPlaySettings
 from ray_rl.core import tree
 from ray_rl.report.page import report
 from ray_rl.report.shown_run import StoredRun
+from ray_rl.resolver.start import trial_start
+from ray_rl.rllib.settings.translation import canonical
 from ray_rl.storage import checkpoint, runs
 from tests.algorithms.quick import untraced
 from tests.former import RELEASED, assert_same_weights, recorded, use_released_datasets, weights_after
@@ -153,6 +155,37 @@ def test_a_run_that_began_with_a_falling_default_rate_keeps_it_until_it_is_given
     rates = [rate_after(resume(stop={})) for _ in range(2)]
     assert rates == pytest.approx([1e-3 - 7e-4 * steps / 50_000 for steps in (128, 192)])
     assert rate_after(resume(lr=0.01)) == 0.01
+
+
+@pytest.mark.parametrize("name", ["format4_recurrent_box", "format4_sac", "format4_self_play"])
+def test_the_settings_that_began_a_released_run_find_it_beside_one_that_had_more(name):
+    for folder in ("runs/plain", "runs/more"):
+        shutil.copytree(RELEASED / name, folder)
+    other = recorded("runs/more/run.json")
+    other["settings"]["adam_beta1"] = 0.8
+    Path("runs/more/run.json").write_text(json.dumps(other))
+    for _ in range(2):  # the second time, it has been written in the current format
+        with ray_rl.Trainer(recorded(RELEASED / name / "given.json") | {"stop": {}}, resume=True) as trainer:
+            assert trainer.run_dir.name == "plain"
+
+
+@pytest.mark.parametrize("name", ["recurrent_box", "dqn", "sac", "self_play"])
+def test_a_released_tune_trial_goes_on_with_the_defaults_that_it_began_with(name):
+    run = shutil.copytree(RELEASED / f"format4_{name}", Path("run").resolve())
+    config = canonical(recorded(run / "given.json")) | {"stop": {}}
+    trainer = ray_rl.Trainer(trial_start(config, run, "trial", None))
+    assert_same_weights(weights_after(trainer, 2), recorded(run / "weights.json"))
+
+
+@pytest.mark.parametrize("name", ["ppo", "filtered", "pqn", "dqn", "sac", "td3", "own_q"])
+def test_a_new_run_from_a_released_checkpoint_starts_by_acting_and_valuing_alike(name):
+    run = RELEASED / f"format4_{name}"
+    given = {key: value for key, value in recorded(run / "given.json").items() if key != "model"}
+    with ray_rl.Trainer(given, checkpoint=run) as trainer:
+        policy = trainer.policy()
+        trainer.train()
+    obs = observation(policy.observation_space, 1)
+    assert_close(policy.inspect(obs), ray_rl.load_policy(run).inspect(obs), 1e-6)
 
 
 def test_a_released_run_keeps_its_pool_and_its_best_checkpoint():

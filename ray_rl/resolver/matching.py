@@ -12,7 +12,7 @@ from ray_rl.config.settings import Settings
 from ray_rl.core import tree
 from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.rllib.settings.record import Translation
-from ray_rl.storage import runs, status
+from ray_rl.storage import migrate, runs, status
 from ray_rl.storage.metrics import METRICS
 
 # These say how long and where a run goes on, and not which run it is.
@@ -98,7 +98,8 @@ def _candidates(folders: list[Path], given: Translation) -> list[_Candidate]:
             settings = runs.run_file(folder)["settings"]
         except CheckpointError:
             continue
-        found.append(_compared(folder, stored.without_secrets(settings), given.over_stored(settings)))
+        config = tree.merge(migrate.former_defaults(settings), given.over_stored(settings))
+        found.append(_compared(folder, stored.without_secrets(settings), config))
     return found
 
 

@@ -10,6 +10,7 @@ from ray_rl.cluster import private
 from ray_rl.cluster.placement import Reservation
 from ray_rl.config import code
 from ray_rl.config.settings import Settings
+from ray_rl.core import tree
 from ray_rl.core.errors import CheckpointError, ConfigError, DamagedFile
 from ray_rl.envs.source import Registry
 from ray_rl.resolver.matching import matching_run
@@ -17,7 +18,7 @@ from ray_rl.resolver.settings import resolve
 from ray_rl.resolver.trust import Trust, check_links
 from ray_rl.rllib.settings.record import Translation
 from ray_rl.rllib.settings.translation import canonical
-from ray_rl.storage import checkpoint, runs
+from ray_rl.storage import checkpoint, migrate, runs
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.origin import is_own
 from ray_rl.storage.ownership import FolderLock, Lease
@@ -125,6 +126,8 @@ def trial_start(config: dict[str, Any], folder: AnyPath, trial: str, from_tune: 
                 own, _ = runs.newest_checkpoint(folder)
                 start = own if own and _goes_on_from(own, from_tune) else from_tune
     config = config | {"run_dir": str(folder)}
+    if start:
+        config = _with_the_defaults_of(start, config)
     if start and config.get("seed") is None:
         config["seed"] = start.settings["seed"]
     return RunStart(config, start, in_place=True, trial=trial, folder=folder)
@@ -132,6 +135,14 @@ def trial_start(config: dict[str, Any], folder: AnyPath, trial: str, from_tune: 
 
 def iteration_of(start: Checkpoint | None) -> int:
     return start.iteration if start else 0
+
+
+def _with_the_defaults_of(start: Checkpoint, config: dict[str, Any]) -> dict[str, Any]:
+    """What a trial leaves out keeps the default that the checkpoint's run began with."""
+    defaults = migrate.former_defaults(start.settings)
+    if not isinstance((config.get("multiagent") or {}).get("policies"), dict):
+        defaults.pop("multiagent", None)  # it would name only some of the policies
+    return tree.merge(defaults, config)
 
 
 def _goes_on_from(later: Checkpoint, earlier: Checkpoint) -> bool:

@@ -173,10 +173,15 @@ class ModuleView:
         return self._forward(batch["obs"], self._rng)
 
     def get_inference_action_dist_cls(self) -> Any:
-        name = "TorchCategorical"
-        if isinstance(self.action_space, spaces.Box):
-            name = "TorchSquashedGaussian" if self._module_spec.heads.policy == "squashed" else "TorchDiagGaussian"
-        return getattr(import_module("ray.rllib.core.distribution.torch.torch_distribution"), name)
+        distributions = import_module("ray.rllib.core.distribution.torch.torch_distribution")
+        heads = self._module_spec.heads
+        if not isinstance(self.action_space, spaces.Box):
+            return distributions.TorchCategorical
+        if heads.policy != "squashed":
+            return distributions.TorchDiagGaussian
+        if heads.overshoot:
+            return _stretched(distributions.TorchSquashedGaussian, 1 + heads.overshoot)
+        return distributions.TorchSquashedGaussian
 
     get_exploration_action_dist_cls = get_inference_action_dist_cls
 
@@ -206,6 +211,21 @@ class ModuleView:
         else:  # as from RLlib's DQN
             answer = {"actions": np.asarray(self._module_spec.actions.to_env(policy.choose(outputs, rng)))}
         return {name: get_backend("torch").asarray(np.array(value)) for name, value in answer.items()}
+
+
+def _stretched(squashed_gaussian: Any, factor: float) -> Any:
+    """RLlib's class, with a tanh that is stretched about the middle of the bounds and then clipped to them."""
+
+    class StretchedGaussian(squashed_gaussian):
+        def _squash(self, sample: Any) -> Any:
+            middle = (self.low + self.high) / 2
+            return (middle + factor * (super()._squash(sample) - middle)).clamp(self.low, self.high)
+
+        def _unsquash(self, action: Any) -> Any:
+            middle = (self.low + self.high) / 2
+            return super()._unsquash(middle + (action - middle) / factor)
+
+    return StretchedGaussian
 
 
 def _details(seen: Mapping[str, Any], action: Any, space: Any) -> dict[str, Any]:

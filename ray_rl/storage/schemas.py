@@ -135,7 +135,7 @@ class _Heads(TypedDict):
     weight_noise: _Number | None
     batch_norm: bool
     layer_norm: bool
-    overshoot: NotRequired[Annotated[float, Field(ge=0, le=1)]]
+    overshoot: Annotated[float, Field(ge=0, le=1)]
 
 
 class _Model(TypedDict):
@@ -150,6 +150,7 @@ class _Model(TypedDict):
     critic_only_keys: list[Any]
     log_std_init: _Number
     max_image_size: PositiveInt
+    layer_norm: bool | None
     core_config: dict[str, Any]
 
 

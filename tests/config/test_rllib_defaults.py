@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 # Each setting that 0.2.0 lacked, with the value at which it does as RLlib does. A new setting belongs here, and in
 # `rllib/settings/` too unless that value is its default.
-AS_IN_RLLIB = {}
+AS_IN_RLLIB = {"model/layer_norm": False, "action_overshoot": 0, "policy_delay": 1}
 
 
 @pytest.mark.parametrize("file", sorted(RELEASED.glob("rllib/*.json")), ids=lambda file: file.stem)

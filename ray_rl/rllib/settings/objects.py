@@ -121,6 +121,7 @@ def read_object(config: Any) -> ObjectConfig:
     if isinstance(buffer := values.get("replay_buffer_config"), Mapping) and "capacity" not in buffer:
         defaults["replay_buffer_config"] = stock["replay_buffer_config"] | {"capacity": _OTHER_BUFFERS_CAPACITY}
     model = defaults.setdefault("model", {})
+    model["layer_norm"] = False
     model |= {key: stock["model"][key] for key in models.LAYER_KEYS + models.MEMORY_KEYS if key not in model}
     if new_stack:
         model |= {"vf_share_layers": algorithm in _SHARES_LAYERS, "head_fcnet_activation": "relu"}
@@ -210,7 +211,7 @@ def _dqn_defaults(stock: Mapping[str, Any], new_stack: bool) -> dict[str, Any]:
 
 def _sac_defaults(stock: Mapping[str, Any], new_stack: bool, learners: int) -> dict[str, Any]:
     """RLlib's two API stacks read different keys for the same things, and have different critics."""
-    defaults = {"use_huber": True, "adam_epsilon": _SACS_ADAM_EPSILON}
+    defaults = {"use_huber": True, "adam_epsilon": _SACS_ADAM_EPSILON, "action_overshoot": 0, "policy_delay": 1}
     defaults["train_batch_size"] = stock["_train_batch_size_per_learner"] * learners
     if new_stack:
         model = import_module("ray.rllib.core.rl_module.default_model_config").DefaultModelConfig()

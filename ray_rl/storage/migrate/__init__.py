@@ -7,9 +7,10 @@ to a default. So the steps' tables state what was, and must not follow a default
 from ray_rl.storage.migrate import to_format_4, to_format_5
 from ray_rl.storage.migrate.documents import MALFORMED, Document, ReadBeside
 from ray_rl.storage.migrate.to_format_4 import replay_rows, results_on
+from ray_rl.storage.migrate.to_format_5 import former_defaults
 from ray_rl.storage.schemas import Manifest
 
-__all__ = ["FORMAT", "MALFORMED", "replay_rows", "results_on", "upgraded"]
+__all__ = ["FORMAT", "MALFORMED", "former_defaults", "replay_rows", "results_on", "upgraded"]
 
 FORMAT = 5  # of checkpoints and run folders
 

@@ -4,12 +4,28 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 
+from ray_rl.core import tree
 from ray_rl.core.errors import DamagedFile
 from ray_rl.storage.migrate.documents import MALFORMED, Document, has_falling_default, with_own_rates
 from ray_rl.storage.schemas import Manifest, RunFile
 
 CheckpointBeside = Callable[[str], Document]  # the manifest of a run's `latest` or `best`, in format 4
 
+# A user's algorithm is not imported, so its kind is told by the settings that only that kind has.
+Kind = tuple[str, ...]
+_EVERY: Kind = ()
+_CRITICS = ("actor_lr", "critic_lr", "use_huber", "huber_threshold")
+_SAC = (*_CRITICS, "initial_alpha", "discrete_entropy_share")
+
+_ADDED_TO_MODEL = {"layer_norm": False}
+# The settings that format 4 lacks, with the values that do what it did.
+_ADDED: dict[Kind, Document] = {
+    _EVERY: {"model": _ADDED_TO_MODEL},
+    _CRITICS: {"action_overshoot": 0},
+    _SAC: {"policy_delay": 1},
+}
+# The defaults of version 0.2 that have changed. Format 4 has their values, but not whether the user gave them.
+_CHANGED: dict[Kind, Document] = {}
 _FALLING_LR = [[0, 1e-3], [50_000, 3e-4]]
 
 
@@ -21,12 +37,50 @@ def upgraded(document: Document, schema: type, checkpoint_beside: CheckpointBesi
     return document
 
 
+def former_defaults(settings: Document) -> Document:
+    """Those of a run's stored settings that version 0.2 filled in by itself, and that a new run would not get.
+
+    There are none unless the run has that version's value for each setting that was added since. CrossQ had its own
+    `policy_delay` already.
+    """
+    values = tree.flatten(settings)
+    added = tree.flatten(_of_its_kinds(_ADDED, settings))
+    if any(values.get(path) != value for path, value in added.items() if path != "policy_delay"):
+        return {}
+    former = added | tree.flatten(_of_its_kinds(_CHANGED, settings))
+    if _may_have_falling_lr(settings):
+        former["lr"] = _FALLING_LR
+        former |= {f"multiagent/policies/{name}/lr": _FALLING_LR for name in settings["multiagent"]["policies"] or ()}
+    return tree.unflatten({path: values[path] for path in former if path in values and values[path] == former[path]})
+
+
+def _of_its_kinds(table: dict[Kind, Document], settings: Document) -> Document:
+    values: Document = {}
+    for kind, own in table.items():
+        if all(name in settings for name in kind):
+            values = tree.merge(values, deepcopy(own))
+    return values
+
+
+def _completed(settings: Document) -> Document:
+    return tree.merge(_of_its_kinds(_ADDED, settings), settings)
+
+
 def _manifest(manifest: Document) -> Document:
-    return manifest | {"settings": _with_falling_lr(manifest["settings"], manifest)}
+    return manifest | {
+        "settings": _completed(_with_falling_lr(manifest["settings"], manifest)),
+        "policies": [_policy(entry) for entry in manifest["policies"]],
+        "pool": [_policy(entry) for entry in manifest["pool"]],
+    }
+
+
+def _policy(entry: Document) -> Document:
+    added = {"heads": {"overshoot": 0.0}, "settings": {"model": _ADDED_TO_MODEL}}
+    return entry | {"blueprint": tree.merge(deepcopy(added), entry["blueprint"])}
 
 
 def _run_file(run: Document, checkpoint_beside: CheckpointBeside) -> Document:
-    return run | {"settings": _with_the_runs_falling_lr(run, checkpoint_beside)}
+    return run | {"settings": _completed(_with_the_runs_falling_lr(run, checkpoint_beside))}
 
 
 def _with_the_runs_falling_lr(run: Document, checkpoint_beside: CheckpointBeside) -> Document:
