@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -10,6 +11,7 @@ from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.returns import generalised_targets
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
+from ray_rl.config.algorithm import RewardSettings
 from ray_rl.config.offline import OfflineSettings
 from ray_rl.config.values import Fraction, NonNegative, Positive
 from ray_rl.core import Fragment, Tree
@@ -18,7 +20,9 @@ from ray_rl.modules.spaces.actions import Actions
 _LARGEST_WEIGHT = 20.0  # as in Peng et al. 2019, so that one lucky step cannot rule a batch
 
 
-class MARWILSettings(OfflineSettings):
+class MARWILSettings(RewardSettings, OfflineSettings):
+    in_reward_units: ClassVar = ("advantage_scale",)
+
     beta: NonNegative = 1.0
     """How strongly steps with a high advantage are preferred. 0 clones every step alike, as BC does."""
 
@@ -31,9 +35,6 @@ class MARWILSettings(OfflineSettings):
 
     vf_loss_coeff: NonNegative = 1.0
     """The weight of half the value function's squared error in the loss."""
-
-    normalize_rewards: bool = True
-    """Divide rewards by the running size of the discounted return before learning."""
 
 
 class MARWIL(Algorithm):

@@ -33,7 +33,26 @@ Chance = Annotated[Schedule, AfterValidator(at_most_one)]
 MinibatchSize = Annotated[Any, PlainValidator(_minibatch_size, json_schema_input_type=Size | Literal["all"] | None)]
 
 
-class OnPolicySettings(Settings):
+class RewardSettings(Section):
+    """How an algorithm that reads rewards scales them."""
+
+    # The settings whose values depend on the rewards' units. If one is given, the defaults below leave those units as
+    # they are. None is for an algorithm that has not said which they are.
+    in_reward_units: ClassVar[tuple[str, ...] | None] = ()
+
+    normalize_rewards: bool = True
+    """[Divide rewards](spaces.md#scaling) by the running size of the discounted return before learning, or by more if
+    one would exceed 10. Results show the env's rewards."""
+
+    center_rewards: bool | None = None
+    """With `normalize_rewards`, learn values about their mean, in a way that leaves the task as it is. Left out: on,
+    unless the loss is your own or a setting is given in the rewards' units. A stored policy goes on as it learned."""
+
+    clip_reward_outliers: bool = True
+    """With `normalize_rewards`, a reward far beyond all others is cut down, until it has come three times."""
+
+
+class OnPolicySettings(RewardSettings, Settings):
     """The settings of an algorithm that learns from fresh steps, which a queue collects."""
 
     default_minibatch_size: ClassVar[int | None] = 256  # None for the whole training batch
@@ -48,10 +67,6 @@ class OnPolicySettings(Settings):
     num_epochs: Size | None = None
     """Passes over each training batch. Left out: 10, or 4 when there are images."""
 
-    normalize_rewards: bool = True
-    """Divide rewards by the running size of the discounted return before learning, or by more if one would exceed
-    10. Results show the env's rewards."""
-
     value_warmup_timesteps: Count | None = None
     """Until this many env steps, only the value function learns. Left out: 0, or if the run starts from a policy of
     BC's or MARWIL's, ten training batches and at least 20,000 steps. A warm-up that a checkpoint was in is finished."""
@@ -63,8 +78,14 @@ class OnPolicySettings(Settings):
         return self.minibatch_size or self.default_minibatch_size or self.train_batch_size
 
 
-class ReplaySettings(Settings):
+class ReplaySettings(RewardSettings, Settings):
     """The settings of an algorithm that learns from a replay."""
+
+    in_reward_units: ClassVar[tuple[str, ...] | None] = None
+
+    normalize_rewards: bool | None = None  # type: ignore[assignment]
+    """[Divide rewards](spaces.md#scaling) by the running size of the discounted return, as they are drawn. Left out:
+    on, unless the loss is your own or a setting is given in the rewards' units. A stored policy goes on as it learned."""
 
     num_env_runners: Count = 0
     """Actors that sample. 0 samples in the driver, which suits a learner that needs only a few steps at a time."""
@@ -197,6 +218,8 @@ PER_POLICY = (
     "minibatch_size",
     "num_epochs",
     "normalize_rewards",
+    "center_rewards",
+    "clip_reward_outliers",
     "adam_beta1",
     "adam_epsilon",
     "l2_reg",

@@ -38,7 +38,8 @@ from ray_rl.core import tree
 ENV_SETTINGS = ("env", "env_config", "env_wrappers", "horizon", "no_done_at_end")  # together, they make an env
 Env = Annotated[Any, name_or_callable("an id, a class or a function (every runner makes its own envs)")]
 _CALLBACK_FORMS = "a class, its name as 'package.module:name', a mapping from hooks to functions, or a list of these"
-_FILTERS = {"nofilter": "NoFilter", "meanstdfilter": "MeanStdFilter"}
+Filter = Literal["auto", "RobustFilter", "MeanStdFilter", "NoFilter"]
+_FILTERS = {"nofilter": "NoFilter", "meanstdfilter": "MeanStdFilter", "robustfilter": "RobustFilter", "auto": "auto"}
 _OWN_MODULE = Need("an rl_module", lambda settings: settings.rl_module is not None)
 _RECORDING = Need(
     "record_env", lambda settings: settings.evaluation_config.get("record_env", settings.record_env) is not None
@@ -234,8 +235,9 @@ class Settings(RunnerSettings):
     clip_rewards: SwitchOrLimit | None = None
     """What rewards are learned from: `true` for their signs, or a number to limit their size. Results show the env's
     own. If left out, `true` with the `atari` wrapper and otherwise `false`."""
-    observation_filter: Annotated[Literal["NoFilter", "MeanStdFilter"], BeforeValidator(_filter)] = "NoFilter"
-    """`MeanStdFilter` normalises Box observations, except images, by their running mean and standard deviation."""
+    observation_filter: Annotated[Filter, BeforeValidator(_filter)] = "auto"
+    """How Box observations, except images, are [scaled](spaces.md#scaling): `RobustFilter`, `MeanStdFilter` or
+    `NoFilter`. `auto` is `RobustFilter`, unless your own code reads them. A stored policy keeps the filter it has."""
 
     gamma: Fraction = 0.99
     """The discount factor for future rewards."""

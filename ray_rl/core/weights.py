@@ -1,7 +1,7 @@
 """The data that learners send to env runners."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,11 +25,16 @@ def part_of(path: str, *, has_critic: bool) -> str:
 
 
 class ValueUnits(NamedTuple):
-    """How a network's values relate to the env's returns."""
+    """How a network's values relate to the env's returns, which are `baseline + scale * value`."""
 
     scale: float = 1.0  # what rewards were divided by
+    baseline: float = 0.0
     squashed: bool = False  # by R2D2's square-root function
     learned: bool = True  # a clone's values mean nothing
+
+    def of_the_env(self, value: Any) -> Any:
+        """`value` is no longer squashed."""
+        return self.baseline + self.scale * np.asarray(value, np.float64)
 
 
 @dataclass(frozen=True)

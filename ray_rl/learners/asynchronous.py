@@ -9,6 +9,7 @@ from ray_rl.learners.layout import Flat
 from ray_rl.learners.on_policy import OnPolicyLearner
 from ray_rl.learners.sequences import cut, take_sequences
 from ray_rl.learners.spec import LearnerSpec
+from ray_rl.modules.normaliser import Normaliser
 
 
 class AsynchronousLearner(OnPolicyLearner):
@@ -16,7 +17,7 @@ class AsynchronousLearner(OnPolicyLearner):
         super().__init__(spec, ops)
         self._forward = ops.compile(self._value_and_logp, small=False)
 
-    def with_current_values(self, fragment: Fragment) -> Fragment:
+    def with_current_values(self, fragment: Fragment, normaliser: Normaliser) -> Fragment:
         """The fragment with the `value`, `next_value` and `current_logp` that the learner's own weights give."""
         steps = fragment.steps
         shape = fragment.steps["valid"].shape
@@ -28,7 +29,7 @@ class AsynchronousLearner(OnPolicyLearner):
         current[:, batch["index"][valid]] = self._outputs(batch, fragment.central)[:, valid]
         fragment = fragment.with_steps(value=current[0].reshape(shape), current_logp=current[1].reshape(shape))
 
-        inputs = tree.select(self._normaliser.inputs(fragment.successors["inputs"]), None)
+        inputs = tree.select(normaliser.inputs(fragment.successors["inputs"]), None)
         count = tree.leaves(inputs)[0].shape[1]
         if not count:
             return fragment.with_next_values(np.zeros(0))
@@ -40,6 +41,10 @@ class AsynchronousLearner(OnPolicyLearner):
         }
         values, _ = self._outputs(successors, fragment.central)
         return fragment.with_next_values(values[0])
+
+    def _with_current_probabilities(self, batch: Tree, central: Tree) -> Tree:
+        """The losses here correct for a runner's policy being another, so they need its true probabilities."""
+        return batch
 
     def _outputs(self, batch: Tree, central: Tree) -> np.ndarray:
         """Values and log-probabilities, `[2, t, b]`. Pieces have few widths, so that a compiler sees few shapes."""

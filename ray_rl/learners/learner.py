@@ -242,6 +242,16 @@ class PolicyLearner(TrainablePolicy):
             weights[name] = self._ops.asarray(self._layout.pack(changed, [name])[name])
         return replace(state, vectors=state.vectors | {"weights": weights}, coefficients=coefficients)
 
+    def _in_the_envs_units(self, metrics: Metrics) -> Metrics:
+        """A squashed TD error, or one between distributions, has no such units."""
+        units = self._units
+        converted = dict(metrics)
+        if "mean_q" in metrics:
+            converted["mean_q"] = float(units.of_the_env(metrics["mean_q"]))
+        if "mean_td_error" in metrics and not units.squashed and self._spec.module_spec.heads.atoms == 1:
+            converted["mean_td_error"] *= units.scale
+        return converted
+
     def _annotations(self, steps: Tree) -> Tree:
         if not self._annotates:
             return {}
@@ -256,7 +266,7 @@ class PolicyLearner(TrainablePolicy):
         if broken or not all(np.isfinite(self._ops.to_numpy(vector)).all() for vector in weights.values()):
             raise LearningError(
                 f"an update made {', '.join(broken) or 'the weights'} NaN or infinite, and was dropped. "
-                "Try a lower lr, observation_filter: MeanStdFilter, or smaller rewards."
+                "Try a lower lr. If observation_filter or normalize_rewards is off, turn it on."
             )
 
     @contextmanager

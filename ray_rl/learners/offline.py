@@ -1,5 +1,6 @@
 """The learner whose fragments are recorded episodes."""
 
+from collections.abc import Mapping
 from statistics import fmean
 
 import numpy as np
@@ -8,6 +9,7 @@ from ray_rl.backends.base import Array, Backend
 from ray_rl.core import Fragment, Tree, heartbeat, tree
 from ray_rl.learners.layout import Flat
 from ray_rl.learners.on_policy import OnPolicyLearner
+from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.spec import LearnerSpec
 from ray_rl.storage.checkpoint import PolicyState
 
@@ -25,7 +27,7 @@ class OfflineLearner(OnPolicyLearner):
         coefficients = tree.apply(np.float32, self.coefficients(env_steps))
         networks = {key: flat for key, flat in self._state.vectors.items() if key in ("weights", "target")}
         with self._threads():
-            epochs, _ = self._training_batch([fragment], self._reward_scale, np.random.default_rng(0))
+            epochs, _, _ = self._training_batch({0: fragment}, self._normaliser, np.random.default_rng(0))
             for batch in epochs():
                 heartbeat.beat()
                 arrays = tree.apply(ops.asarray, (batch, coefficients))
@@ -41,6 +43,14 @@ class OfflineLearner(OnPolicyLearner):
     def _counts_observations(self, env_steps: int) -> bool:
         """The statistics are the whole dataset's from the start."""
         return False
+
+    @property
+    def _surveys_rewards(self) -> bool:
+        """An outlier would seem to recur with each pass through the dataset."""
+        return self._reward_scale.limits_outliers and not self._annotates
+
+    def _counting_rewards(self, fragments: Mapping[int, Fragment]) -> RewardScale:
+        return self._reward_scale if self._surveys_rewards else super()._counting_rewards(fragments)
 
     def _loss_without_gradient(self, networks: dict[str, Flat], batch: Tree, coefficients: Tree) -> Array:
         learning = tuple(self.assembly.learning_rates)

@@ -5,14 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Backend
 from ray_rl.core import Batch, Metrics, Tree, heartbeat, tree
 from ray_rl.core.fragment import Fragment, on_one_table, with_central
-from ray_rl.core.weights import ValueUnits, Weights
+from ray_rl.core.weights import ValueUnits
 from ray_rl.learners.learner import PolicyLearner
 from ray_rl.learners.rewards import RewardScale
-from ray_rl.learners.sequences import cut, merge, minibatches
+from ray_rl.learners.sequences import cut, merge, minibatches, take_sequences
 from ray_rl.learners.spec import LearnerSpec
+from ray_rl.modules.normaliser import Normaliser
 from ray_rl.storage.checkpoint import PolicyState
 
 
@@ -20,25 +22,21 @@ class OnPolicyLearner(PolicyLearner):
     def __init__(self, spec: LearnerSpec, ops: Backend) -> None:
         super().__init__(spec, ops)
         self._sequence_length = spec.module_spec.sequence_length if self.network.recurrent else 1
-        self._reward_scale = RewardScale()
 
     def learn(self, fragments: Mapping[int, Fragment], env_steps: int, rng: np.random.Generator) -> Metrics:
         """Learn from one training batch, given as each runner's fragment. With no steps, nothing changes."""
         if not any(fragment.steps["valid"].any() for fragment in fragments.values()):
             return self.blank_metrics(env_steps)
         spec = self._spec
-        scale = self._reward_scale
         normaliser = self._normaliser
-        if spec.reward_gamma is not None:
-            scale = scale.updated(fragments, spec.reward_gamma)
-
         if self._counts_observations(env_steps):
             for fragment in fragments.values():
-                obs = fragment.steps["inputs"]["obs"] | fragment.central
-                normaliser = normaliser.updated(obs, fragment.steps["valid"])
+                normaliser = normaliser.including(fragment)
+        # Inputs get the statistics that the runners had, so that the first probability ratios are 1, unless they had none.
+        had_none = normaliser.is_robust and normaliser.count and not self._normaliser.count
 
         with self._ops.seeded(int(rng.integers(2**31))):
-            epochs, measured = self._training_batch(list(fragments.values()), scale, rng)
+            epochs, measured, scale = self._training_batch(fragments, normaliser if had_none else self._normaliser, rng)
             metrics, _ = self.take_gradient_steps(epochs(), env_steps)
             has_statistics = any(native.statistics for native in self.network.natives.values())
             if has_statistics and env_steps >= spec.value_warmup:
@@ -46,37 +44,52 @@ class OnPolicyLearner(PolicyLearner):
                     self._update_running_statistics(minibatch)
         self._reward_scale = scale
         self._normaliser = normaliser
-        return metrics | measured
+        return self._in_the_envs_units(metrics) | measured
 
     def _counts_observations(self, env_steps: int) -> bool:
         """New statistics would change a policy that is being held."""
         return env_steps >= self._spec.value_warmup
 
+    def _counting_rewards(self, fragments: Mapping[int, Fragment]) -> RewardScale:
+        return self._reward_scale.updated(fragments, self._spec.gamma)
+
     def _training_batch(
-        self, fragments: list[Fragment], scale: RewardScale, rng: np.random.Generator
-    ) -> tuple[Callable[[], Iterator[Batch]], Metrics]:
-        """A function that gives every epoch's minibatches, and how well the values fit their targets."""
-        # Normalise with the statistics that the runners had, so that the first probability ratios are 1.
+        self, fragments: Mapping[int, Fragment], normaliser: Normaliser, rng: np.random.Generator
+    ) -> tuple[Callable[[], Iterator[Batch]], Metrics, RewardScale]:
+        """A function that gives every epoch's minibatches, how well the values fit their targets, and their scale."""
         spec = self._spec
-        joined, central = on_one_table(fragments)
-        central = self._normaliser(central)
+        is_rescaled = normaliser is not self._normaliser
+        joined, central = on_one_table(list(fragments.values()))
+        central = normaliser(central)
+        annotated = {}
+        for_the_loss = {"inputs", "extra"}
+        for runner, fragment in zip(fragments, joined, strict=True):
+            fragment = replace(fragment, central=central).with_steps(inputs=normaliser.inputs(fragment.steps["inputs"]))
+            fragment = self.with_current_values(fragment, normaliser)
+            annotations = self._annotations(fragment.steps)
+            for_the_loss |= annotations.keys() - fragment.steps.keys()
+            annotated[runner] = fragment.with_steps(**annotations)
+
+        scale = self._reward_scale
+        if spec.rewards is not None:  # rewards that an algorithm has made must not pass for outliers among the env's
+            scale = self._counting_rewards(annotated if scale.limits_outliers else fragments)
+
         batches = []
         estimates = []
-        for fragment in joined:
+        for fragment in annotated.values():
             steps = fragment.steps
-            fragment = replace(fragment, central=central).with_steps(inputs=self._normaliser.inputs(steps["inputs"]))
-            fragment = self.with_current_values(fragment)
-            annotations = self._annotations(fragment.steps)
-            for_the_loss = ["inputs", "extra", *(name for name in annotations if name not in fragment.steps)]
-            fragment = fragment.with_steps(**annotations)
-            if spec.reward_gamma is not None:
-                fragment = fragment.with_steps(reward=fragment.steps["reward"] / scale.value)
-            carried = {name: column for name, column in fragment.steps.items() if name in for_the_loss}
+            if spec.rewards is not None:
+                discount = spec.gamma * ~steps["terminated"]
+                fragment = fragment.with_steps(reward=scale.scaled(scale.limited(steps["reward"]), discount))
+            carried = {name: column for name, column in steps.items() if name in for_the_loss}
             columns: Tree = self._algorithm.columns(fragment) | carried
             batches.append(cut(fragment, columns, self._sequence_length))
             if "value_target" in columns:
-                estimates.append(np.stack([fragment.steps["value"], columns["value_target"]])[:, steps["valid"]])
-        batch = self._prepared(merge(batches), rng)
+                estimates.append(np.stack([steps["value"], columns["value_target"]])[:, steps["valid"]])
+        batch = merge(batches)
+        if is_rescaled:
+            batch = self._with_current_probabilities(batch, central)
+        batch = self._prepared(batch, rng)
         size = spec.batch_size
         if spec.whole_batches and batch["valid"].size > size:
             size = 2 * batch["valid"].size  # room to pad it to a power of two
@@ -86,13 +99,39 @@ class OnPolicyLearner(PolicyLearner):
                 yield minibatch | {"inputs": with_central(minibatch["inputs"], central)}
 
         if not estimates:
-            return epochs, {}
+            return epochs, {}, scale
         values, targets = np.concatenate(estimates, 1)
-        return epochs, {"vf_explained_var": explained_variance(values, targets)}
+        return epochs, {"vf_explained_var": explained_variance(values, targets)}, scale
 
-    def with_current_values(self, fragment: Fragment) -> Fragment:
-        """In the synchronous loop the runners had the learner's weights, so their values are current already."""
-        return fragment
+    def with_current_values(self, fragment: Fragment, normaliser: Normaliser) -> Fragment:
+        """In the synchronous loop the runners had the learner's weights, so their values are current already.
+
+        Those of inputs that had no statistics yet are from an untrained network, and are dropped.
+        """
+        if normaliser is self._normaliser or "next_value" not in fragment.steps:
+            return fragment
+        nothing = np.zeros_like(fragment.steps["value"])
+        return fragment.with_steps(value=nothing, next_value=nothing)
+
+    def _with_current_probabilities(self, batch: Tree, central: Tree) -> Tree:
+        """As if the runners had had these inputs. A new policy hardly depends on them, so it would have acted alike."""
+        if "logp" not in batch or "action" not in batch:
+            return batch
+        ops = self._ops
+        length, total = batch["first"].shape
+        width = max(self._spec.batch_size // length, 1)
+        weights = self._nested(self._state.vectors["weights"])
+        pieces = []
+        for start in range(0, total, width):
+            piece = take_sequences(batch, np.arange(start, min(start + width, total)))
+            arrays = with_central(piece["inputs"], central), piece["state"], piece["first"]
+            with self._threads():
+                outputs = self.network.sequences(weights, *tree.apply(ops.asarray, arrays))
+            pieces.append(ops.to_numpy(outputs["action_dist_inputs"]))
+        dist_inputs = np.concatenate(pieces, 1)
+        logp = self._spec.module_spec.actions.distribution(NUMPY, dist_inputs).logp(batch["action"])
+        current = {"action_dist_inputs": dist_inputs, "logp": logp}
+        return batch | {name: column for name, column in current.items() if name in batch}
 
     def _update_running_statistics(self, batch: Batch) -> None:
         """BatchNorm's statistics, like the normaliser's, change only between batches, and go out with the weights."""
@@ -102,25 +141,15 @@ class OnPolicyLearner(PolicyLearner):
             with self.network.mode("train"), self._threads():
                 self.network.sequences(self._nested(self._state.vectors["weights"]), inputs, state, first)
 
-    def weights(self, iteration: int, env_steps: int = 0) -> Weights:
-        units = ValueUnits(self._reward_scale.value, learned=self._algorithm.learns_values)
-        return replace(super().weights(iteration, env_steps), units=units)
+    @property
+    def _units(self) -> ValueUnits:
+        return super()._units._replace(learned=self._algorithm.learns_values)
 
     def get_state(self, env_steps: int = 0) -> PolicyState:
         state = super().get_state(env_steps)
-        scale = self._reward_scale
-        state.learner["reward_scale"] = {
-            "count": scale.count,
-            "mean_square": scale.mean_square,
-            "largest": scale.largest,
-        }
         if env_steps < self._spec.value_warmup:
             state.learner["value_warmup_left"] = self._spec.value_warmup - env_steps
         return state
-
-    def set_state(self, state: PolicyState) -> None:
-        super().set_state(state)
-        self._reward_scale = RewardScale(**state.learner["reward_scale"])
 
 
 def explained_variance(values: np.ndarray, targets: np.ndarray) -> float:

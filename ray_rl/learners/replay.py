@@ -1,21 +1,32 @@
 """The learner that takes its batches from replay."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from ray_rl.core import Batch, Metrics, Tree, tree
+from ray_rl.backends.base import Backend
+from ray_rl.core import Batch, Fragment, Metrics, Tree, tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.learners.data_parallel import Peers
 from ray_rl.learners.learner import PolicyLearner
+from ray_rl.learners.spec import LearnerSpec
+from ray_rl.learners.uncounted import Uncounted
 from ray_rl.modules.layers.noisy import draw_noise
-from ray_rl.modules.normaliser import Normaliser
-from ray_rl.modules.spaces.observations import Columns
+from ray_rl.storage.checkpoint import PolicyState
 
+_STEPS_TO_COUNT = 512
 _MAX_ERROR_SHARE = 0.9  # of a sequence's priority; the rest is its mean error (Kapturowski et al. 2019)
 
 
 class ReplayLearner(PolicyLearner):
+    """The replay holds the env's own observations and rewards. They are scaled by the latest statistics when drawn."""
+
+    def __init__(self, spec: LearnerSpec, ops: Backend) -> None:
+        super().__init__(spec, ops)
+        self._uncounted = Uncounted()
+        self._makes_rewards = self._annotates or bool(self.assembly.having("relabel"))
+
     def share_steps(self, peers: Callable[[], Peers]) -> None:
         if any(native.statistics for native in self.network.natives.values()):
             raise ConfigError(
@@ -25,12 +36,23 @@ class ReplayLearner(PolicyLearner):
             )
         super().share_steps(peers)
 
-    def observe(self, obs: Columns, valid: np.ndarray) -> None:
-        """Add new observations to the statistics. Replayed ones are normalised with the latest statistics."""
-        self._normaliser: Normaliser = self._normaliser.updated(obs, valid)
+    def observe(self, runner: int, fragment: Fragment) -> None:
+        """Add new steps to the statistics. Those that resist outliers wait for enough steps to tell one by."""
+        if not self._normaliser.is_robust:
+            self._normaliser = self._normaliser.including(fragment)
+        if self._normaliser.is_robust or self._spec.rewards is not None:
+            self._uncounted = self._uncounted.including(runner, fragment)
+            if self._uncounted.steps >= _STEPS_TO_COUNT or self._reward_scale.is_outgrown_by(fragment):
+                self._count_steps()
+
+    def set_state(self, state: PolicyState) -> None:
+        super().set_state(state)
+        self._uncounted = Uncounted()
 
     def learn(self, batches: Sequence[Batch], env_steps: int, rng: np.random.Generator) -> tuple[Metrics, np.ndarray]:
         """A gradient step for each batch. With prioritised replay, also each sequence's error, `[batches, b]`."""
+        if self._uncounted.steps > max(self._normaliser.count, self._reward_scale.count):
+            self._count_steps()
 
         def prepared(batch: Tree) -> Batch:
             inputs: Tree = {"inputs": self._normaliser.inputs(batch["inputs"])}
@@ -40,10 +62,11 @@ class ReplayLearner(PolicyLearner):
                 inputs["state"] = tree.apply(np.full_like, batch["state"], self.network.initial_state)
             if self._spec.module_spec.heads.weight_noise:
                 inputs["weight_noise"] = draw_noise(self._layout.shapes, rng), draw_noise(self._layout.shapes, rng)
-            return self._prepared(self._annotated(batch | inputs), rng)
+            return self._prepared(self._with_scaled_rewards(self._annotated(batch | inputs)), rng)
 
         with self._ops.seeded(int(rng.integers(2**31))), self._keeping_buffers_on_error():
             metrics, errors = self.take_gradient_steps(map(prepared, batches), env_steps)
+        metrics = self._in_the_envs_units(metrics)
         if not self._spec.prioritized:
             return metrics, np.zeros(0)
         if not errors:
@@ -53,6 +76,36 @@ class ReplayLearner(PolicyLearner):
         sizes = np.abs(errors) * valid
         priorities = _MAX_ERROR_SHARE * sizes.max(1) + (1 - _MAX_ERROR_SHARE) * sizes.sum(1) / valid.sum(1)
         return metrics, priorities
+
+    def _count_steps(self) -> None:
+        fragments = self._uncounted.by_runner()
+        self._uncounted = Uncounted()
+        if self._normaliser.is_robust:
+            for fragment in fragments.values():
+                self._normaliser = self._normaliser.including(fragment)
+        if self._spec.rewards is not None:
+            self._reward_scale = self._reward_scale.updated(fragments, self._spec.gamma)
+
+    def _with_scaled_rewards(self, batch: Tree) -> Tree:
+        if self._spec.rewards is None:
+            return batch
+        scale = self._reward_scale
+        gamma = self._spec.gamma
+        discount = batch["discount"].astype(np.float64)
+        most = sum(gamma**k for k in range(self._spec.n_step))
+        least: Any = 1.0
+        if (
+            0 < gamma < 1 and not self._annotates
+        ):  # float32's rounding of a discount would be multiplied by the baseline
+            goes_on = discount > 0
+            span = np.rint(np.log(np.where(goes_on, discount, gamma)) / np.log(gamma))
+            discount = goes_on * gamma**span
+            least = (1 - gamma**span) / (1 - gamma)
+            most = np.where(goes_on, least, most)
+        if self._makes_rewards:  # they may be of quite another size than the env's, which the statistics are of
+            scale = scale.with_room_for(scale.scaled(batch["reward"], discount)[batch["valid"] & (discount > 0)])
+            self._reward_scale = scale
+        return batch | {"reward": scale.scaled(scale.limited(batch["reward"], least, most), discount)}
 
     def _annotated(self, batch: Tree) -> Tree:
         """A window's inputs run from its burn-in to its last successor. `annotate` gets those of each step."""

@@ -1,50 +1,199 @@
-"""Reward normalisation."""
+"""Bringing rewards to a size that a network can learn values in, whatever their units."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ray_rl.core import Fragment
+from ray_rl.storage.schemas import RewardScaleRecord
 
 LARGEST_REWARD = 10.0
+_RECURRENCES = 3  # a reward is no outlier once it has been reached at this many times
+_LONGEST_HORIZON = 1000  # that the baseline assumes when there is no discount
+_ROUNDING = 1e-12
+_FLOAT32_ROUNDING = 1e-6
+
+
+class RewardScaling(NamedTuple):
+    """What is done to rewards besides dividing them."""
+
+    centred: bool = False
+    limits_outliers: bool = False
 
 
 @dataclass(frozen=True)
 class RewardScale:
-    """The root mean square of the running discounted return, over the whole run.
+    """Values are learned as `V = baseline + value * V_net`, from the rewards `(r - (1 - d) baseline) / value`.
 
-    Rewards divided by it give values of order 1 in any env. The standard deviation, which other libraries use,
-    is near 0 wherever the return hardly varies, and would make the rewards huge. So would this scale where rewards are
-    very rare, so it is raised until none exceeds `LARGEST_REWARD`. Unlike clipping, that keeps their ratios.
+    Here `d` is the discount on what follows, which is 0 at a termination, so any baseline leaves the task as it is.
+    The one taken is the constant that TD learning would settle on, `E[r] / E[1 - d]` (Naik et al. 2024, who centre
+    continuing tasks), or 0 if rewards are not `centred`.
+
+    `value` is the root mean square of those rewards' running discounted sum, over the whole run. The standard
+    deviation, which other libraries use, is near 0 wherever the return hardly varies, and would make the rewards huge.
+    So would this scale where rewards are very rare, so it is raised until none exceeds `LARGEST_REWARD`. Unlike
+    clipping, that keeps their ratios.
+
+    With `limits_outliers`, the statistics count only the range of rewards that has recurred. A reward outside it is
+    learned from as a large one, but not a huge one, until it has recurred too.
     """
 
     count: float = 0.0
     mean_square: float = 0.0
-    largest: float = 0.0  # the size of the largest reward so far
+    largest: float = 0.0  # the size of the largest reward so far, once it is centred
+    mean: float = 0.0  # of the rewards, and like the next two kept only if they are centred
+    termination_rate: float = 0.0
+    baseline: float = 0.0  # for the latest discount
+    highest: list[float] = field(default_factory=list)  # the highest rewards, in order, each from a time of its own
+    lowest: list[float] = field(default_factory=list)
+    centred: bool = False
+    limits_outliers: bool = False
     running: dict[int, np.ndarray] = field(default_factory=dict)  # by runner: each lane's discounted return so far
 
-    @property
+    @classmethod
+    def restored(cls, record: RewardScaleRecord, scaling: RewardScaling | None) -> "RewardScale":
+        """The stored statistics, unless they are of another kind than `scaling` needs."""
+        stored = cls(**record)
+        if scaling is None:
+            return cls()
+        if stored.centred != scaling.centred:
+            return cls(centred=scaling.centred, limits_outliers=scaling.limits_outliers)
+        return replace(stored, limits_outliers=scaling.limits_outliers)
+
+    def record(self) -> RewardScaleRecord:
+        return RewardScaleRecord(
+            count=self.count,
+            mean_square=self.mean_square,
+            largest=self.largest,
+            mean=self.mean,
+            termination_rate=self.termination_rate,
+            baseline=self.baseline,
+            highest=self.highest,
+            lowest=self.lowest,
+            centred=self.centred,
+        )
+
+    @cached_property
     def value(self) -> float:
-        return max(float(np.sqrt(self.mean_square)), self.largest / LARGEST_REWARD) or 1.0
+        """Until some variation has recurred, it goes by the mildest outlier, or else by the rewards' one size."""
+        if self.largest:
+            return max(float(np.sqrt(self.mean_square)), self.largest / LARGEST_REWARD)
+        low, high = self._recurred
+        beyond = [max(reward - high, low - reward) for reward in (*self.highest, *self.lowest)]
+        mildest = min((size for size in beyond if size > 0), default=0.0)
+        return mildest / LARGEST_REWARD or abs(self.mean) or 1.0
+
+    def limited(
+        self, reward: np.ndarray, least: np.ndarray | float = 1.0, most: np.ndarray | float = 1.0
+    ) -> np.ndarray:
+        """With outliers cut down. Each is a sum of rewards, whose weights add up to between `least` and `most`."""
+        if not self.limits_outliers:
+            return reward
+        low, high = self._recurred
+        margin = LARGEST_REWARD * min(self.value, self.largest or self.value)
+        lowest = np.minimum(low * least, low * most) - margin
+        highest = np.maximum(high * least, high * most) + margin
+        return reward.clip(lowest, highest).astype(np.float32)
+
+    def scaled(self, reward: np.ndarray, discount: np.ndarray) -> np.ndarray:
+        """The rewards to learn from. `discount` is float64, since the baseline may be far larger than the scale."""
+        if not self.baseline:
+            return reward / self.value
+        return ((reward - (1 - discount) * self.baseline) / self.value).astype(np.float32)
+
+    def with_room_for(self, rewards: np.ndarray) -> "RewardScale":
+        """A scale under which nearly all of these rewards, which an algorithm has made and `scaled`, are within 1."""
+        common = float(np.quantile(np.abs(rewards), 0.95)) * self.value if rewards.size else 0.0
+        if common <= (self.value if self.largest else _FLOAT32_ROUNDING * abs(self.baseline)):
+            return self
+        return replace(self, largest=LARGEST_REWARD * common)
+
+    def is_outgrown_by(self, fragment: Fragment) -> bool:
+        """Whether it has a termination, which forgoes the whole baseline, that this scale would make far too large."""
+        terminated = fragment.steps["terminated"]
+        if not (self.baseline and terminated.any()):
+            return False
+        sizes = np.abs(self.limited(fragment.steps["reward"][terminated]) - self.baseline)
+        return bool(sizes.max() > 2 * LARGEST_REWARD * self.value)
 
     def updated(self, fragments: Mapping[int, Fragment], gamma: float) -> "RewardScale":
         """The scale once each runner's fragment has been counted."""
-        count = self.count
+        fragments = {runner: each for runner, each in fragments.items() if each.steps["valid"].any()}
+        if not fragments:
+            return self
+        scale = self._with_extremes(fragments) if self.limits_outliers else self
+        low, high = scale._recurred if self.limits_outliers else (-np.inf, np.inf)
+        rewards = {
+            runner: each.steps["reward"].astype(np.float64).clip(low, high) for runner, each in fragments.items()
+        }
+        count = self.count + sum(int(each.steps["valid"].sum()) for each in fragments.values())
+        if self.centred:
+            scale = scale._with_baseline(fragments, rewards, count, gamma)
+
         total = self.mean_square * self.count
         largest = self.largest
         carried = dict(self.running)
         for runner, fragment in fragments.items():
             valid = fragment.steps["valid"]
-            decay = np.where(valid, gamma * ~fragment.steps["first"], 1.0)
-            returns = np.where(valid, fragment.steps["reward"], 0.0).astype(np.float64)
-            largest = max(largest, float(np.abs(returns).max(initial=0.0)))
-            running = carried.get(runner, np.zeros(0))[: valid.shape[1]]  # a replacement starts with fewer lanes
-            running = np.pad(running, (0, valid.shape[1] - len(running)))  # lanes are added as agents join
-            for t in range(len(returns)):
-                running = returns[t] + decay[t] * running
-                returns[t] = running
-            count += int(valid.sum())
+            centred = rewards[runner]
+            if self.centred:
+                centred = centred - (1 - gamma * ~fragment.steps["terminated"]) * scale.baseline
+            centred = np.where(valid & (np.abs(centred) > _ROUNDING * abs(scale.baseline)), centred, 0.0)
+            largest = max(largest, float(np.abs(centred).max()))
+            before = carried.get(runner, np.zeros(0))[: valid.shape[1]]  # a replacement starts with fewer lanes
+            before = np.pad(before, (0, valid.shape[1] - len(before)))  # lanes are added as agents join
+            returns = _running_sums(centred, np.where(valid, gamma * ~fragment.steps["first"], 1.0), before)
             total += float(np.square(returns[valid]).sum())
-            carried[runner] = running
-        return RewardScale(count, total / max(count, 1), largest, carried)
+            carried[runner] = returns[-1]
+        return replace(scale, count=count, mean_square=total / count, largest=largest, running=carried)
+
+    @cached_property
+    def _recurred(self) -> tuple[float, float]:
+        """The range of the rewards that are no outliers."""
+        if not self.highest:
+            return -np.inf, np.inf
+        low, high = sorted([self.lowest[-1], self.highest[-1]])
+        return low, high
+
+    def _with_extremes(self, fragments: Mapping[int, Fragment]) -> "RewardScale":
+        """Copies of an env may all have one fault at one step, so the lanes and runners at a time count once."""
+        length = max(len(each.steps["valid"]) for each in fragments.values())
+        extremes = []
+        for sign, known in ((1, self.highest), (-1, self.lowest)):
+            at_each_time = np.full(length, -np.inf)
+            for fragment in fragments.values():
+                own = np.where(fragment.steps["valid"], sign * fragment.steps["reward"], -np.inf).max(1)
+                at_each_time[: len(own)] = np.maximum(at_each_time[: len(own)], own)
+            candidates = np.append(at_each_time[at_each_time > -np.inf], sign * np.array(known))
+            extremes.append((sign * np.sort(candidates)[::-1][:_RECURRENCES]).tolist())
+        return replace(self, highest=extremes[0], lowest=extremes[1])
+
+    def _with_baseline(
+        self, fragments: Mapping[int, Fragment], rewards: Mapping[int, np.ndarray], count: float, gamma: float
+    ) -> "RewardScale":
+        surplus = 0.0
+        terminations = self.termination_rate * self.count
+        for runner, fragment in fragments.items():
+            valid = fragment.steps["valid"]
+            surplus += float((rewards[runner][valid] - self.mean).sum())
+            terminations += int(fragment.steps["terminated"][valid].sum())
+        mean = self.mean + surplus / count
+        rate = terminations / count
+        lost = 1 - gamma + gamma * rate if gamma < 1 else max(rate, 1 / _LONGEST_HORIZON)
+        return replace(self, mean=mean, termination_rate=rate, baseline=mean / lost)
+
+
+def _running_sums(x: np.ndarray, decay: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """`y[t] = x[t] + decay[t] * y[t - 1]`, from `before`. Each pass doubles the steps that a sum covers."""
+    y = x.copy()
+    decay = decay.copy()
+    y[0] += decay[0] * before
+    span = 1
+    while span < len(y):
+        y[span:] += decay[span:] * y[:-span]
+        decay[span:] = decay[span:] * decay[:-span]
+        span *= 2
+    return y

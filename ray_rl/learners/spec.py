@@ -12,6 +12,7 @@ from ray_rl.algorithms.base import Algorithm
 from ray_rl.backends.base import Adam
 from ray_rl.config.values import Schedule
 from ray_rl.core import Metrics
+from ray_rl.learners.rewards import RewardScaling
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.storage.checkpoint import PolicyState
 
@@ -32,6 +33,8 @@ class LearnerSpec:
     adam: Adam
     compiled: bool  # the backend may compile the gradient step
     batch_size: int  # agent steps in one gradient step
+    gamma: float
+    rewards: RewardScaling | None = None  # None if they are learned from as they are
     traced: bool  # training episodes are recorded, so runners need any critic too
     from_dataset: bool
     measures: tuple[str, ...] = ()  # the metrics that the pipeline adds to the learner's
@@ -40,10 +43,10 @@ class LearnerSpec:
     # From a queue
     num_epochs: int = 1
     whole_batches: bool = False  # a batch with more steps than `batch_size` is still one gradient step
-    reward_gamma: float | None = None  # the discount that rewards are normalised with, if they are
     value_warmup: int = 0  # the env steps for which only the value function learns
 
     # From replay
+    n_step: int = 1  # the most
     burn_in: int = 0
     prioritized: bool = False
     zero_init_states: bool = False

@@ -11,7 +11,7 @@ import numpy as np
 from ray_rl.algorithms.networks import OwnParts
 from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Backend
-from ray_rl.core import Metrics, Tree, tree
+from ray_rl.core import Fragment, Metrics, Tree, tree
 from ray_rl.core.columns import FromInfo
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.weights import EXPLORATION, RUNNING, ValueUnits, Weights, is_own
@@ -20,7 +20,7 @@ from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.spec import LearnerSpec, value_at
 from ray_rl.modules.layers.noisy import Noise, with_noise
 from ray_rl.modules.network import Network
-from ray_rl.modules.normaliser import Normaliser
+from ray_rl.modules.normaliser import Normaliser, Statistics
 from ray_rl.modules.trials import check_arrays, dry_run, why_unrepeatable
 from ray_rl.storage.checkpoint import PolicyState
 from ray_rl.storage.schemas import LearnerRecord, untrained_record
@@ -33,8 +33,10 @@ MOMENTS = ("adam_m", "adam_v")
 def acting_weights(state: PolicyState, iteration: int) -> Weights:
     """A stored policy's weights, with the units that it learned its values in."""
     record = state.learner
+    rewards = RewardScale(**record["reward_scale"])
     units = ValueUnits(
-        scale=RewardScale(**record["reward_scale"]).value,
+        scale=rewards.value,
+        baseline=rewards.baseline,
         squashed=record["meaning"].get("use_h_function", False),
         learned=not record["value_untrained"],
     )
@@ -53,7 +55,7 @@ class OptimiserState:
 
 
 class TrainablePolicy:
-    """A policy's parts, with their weights and optimiser state, and its observation statistics."""
+    """A policy's parts, with their weights and optimiser state, and its statistics of observations and rewards."""
 
     def __init__(self, spec: LearnerSpec, ops: Backend) -> None:
         self._spec = spec
@@ -67,6 +69,8 @@ class TrainablePolicy:
         self._layout = FlatLayout(initial, self.assembly.weighted, has_critic=self.network.critic is not None)
         self._state = self._initial_state(initial)
         self._normaliser = Normaliser.initial(spec.module_spec)
+        self._reward_scale = RewardScale.restored(untrained_record()["reward_scale"], spec.rewards)
+        self._surveyed = False
         self._stored_module_spec = spec.module_spec.to_json()
 
     def coefficients(self, env_steps: int) -> dict[str, float]:
@@ -87,7 +91,7 @@ class TrainablePolicy:
             is_traced = self._spec.traced and not is_own(path)
             if not (is_traced or self.network.needed_for_acting(path)):
                 del arrays[f"weights/{path}"]
-        return Weights(arrays, iteration, ValueUnits(squashed=self._meaning.get("use_h_function", False)))
+        return Weights(arrays, iteration, self._units)
 
     def get_state(self, env_steps: int = 0) -> PolicyState:
         learner: LearnerRecord = {
@@ -98,6 +102,7 @@ class TrainablePolicy:
             "meaning": self._meaning,
             "adapted": self._state.coefficients,
             "adapted_from": self.assembly.initial_coefficients,
+            "reward_scale": self._reward_scale.record(),
             "offline": self._spec.from_dataset,
         }
         arrays = self._arrays(self._state.vectors, env_steps)
@@ -131,6 +136,20 @@ class TrainablePolicy:
         )
         self.network.load_buffers(stored)
         self._normaliser = Normaliser(stored.group("statistics"))
+        self._reward_scale = RewardScale.restored(record["reward_scale"], self._spec.rewards)
+
+    def needs_survey(self, env_steps: int) -> bool:
+        """Whether it has yet to get its dataset's statistics. A stored policy keeps those of its observations."""
+        if self._normaliser.statistics and not self._normaliser.count:
+            return True
+        return self._surveys_rewards and not (self._reward_scale.count and (env_steps or self._surveyed))
+
+    def take_survey(self, statistics: Statistics, rewards: Fragment) -> None:
+        if not self._normaliser.count:
+            self._normaliser = Normaliser(statistics)
+        if self._surveys_rewards:
+            self._reward_scale = self._reward_scale.updated({0: rewards}, self._spec.gamma)
+        self._surveyed = True
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
@@ -141,6 +160,16 @@ class TrainablePolicy:
         except BaseException:
             vars(self).update(attributes)
             raise
+
+    @property
+    def _surveys_rewards(self) -> bool:
+        """Whether a dataset's rewards are counted once, and not as they are learned from."""
+        return self._spec.rewards is not None
+
+    @property
+    def _units(self) -> ValueUnits:
+        rewards = self._reward_scale
+        return ValueUnits(rewards.value, rewards.baseline, squashed=self._meaning.get("use_h_function", False))
 
     @property
     def _meaning(self) -> dict[str, Any]:

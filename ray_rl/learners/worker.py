@@ -18,7 +18,7 @@ from ray_rl.learners.learner import PolicyLearner
 from ray_rl.learners.spec import LearnerSpec, LearnerWorkerSpec
 from ray_rl.learners.state import acting_weights
 from ray_rl.modules.acting import BatchPolicy
-from ray_rl.modules.spaces.observations import Columns
+from ray_rl.modules.normaliser import Statistics
 from ray_rl.storage.checkpoint import PolicyState
 from ray_rl.storage.schemas import untrained_record
 
@@ -115,9 +115,15 @@ class LearnerWorker:
             self._peers.leave()
             raise
 
-    def observe(self, observations: Mapping[str, tuple[Columns, np.ndarray]]) -> None:
-        for name, (obs, valid) in observations.items():
-            self.learners[name].observe(obs, valid)
+    def observe(self, runner: int, fragments: Mapping[str, Fragment]) -> None:
+        for name, fragment in fragments.items():
+            self.learners[name].observe(runner, fragment)
+
+    def needs_survey(self, name: str, env_steps: int) -> bool:
+        return self.learners[name].needs_survey(env_steps)
+
+    def take_survey(self, name: str, statistics: Statistics, rewards: Fragment) -> None:
+        self.learners[name].take_survey(statistics, rewards)
 
     def validation_loss(self, name: str, fragment: Fragment, env_steps: int) -> float:
         return self.learners[name].validation_loss(fragment, env_steps)

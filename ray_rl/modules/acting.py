@@ -147,7 +147,7 @@ class BatchPolicy:
         self.iteration = 0
         self.exploration = 0.0
         self.weights = Weights({}, 0)
-        self._normalise = Normaliser({})
+        self._normaliser = Normaliser({})
 
     def check(self, weights: Weights) -> None:
         """Raise unless a checkpoint's weights and statistics have the names and shapes that this network needs."""
@@ -162,7 +162,7 @@ class BatchPolicy:
 
     def load(self, weights: Weights) -> None:
         self._step.load(tree.unflatten(weights.group("weights")))
-        self._normalise = Normaliser(weights.group("statistics"))
+        self._normaliser = Normaliser(weights.group("statistics"))
         self.network.load_buffers(weights)
         self.weights = weights
         self.iteration = weights.iteration
@@ -181,7 +181,7 @@ class BatchPolicy:
         if not self.use_memory:
             previous = tree.apply(np.zeros_like, previous)
             state = tree.apply(np.full_like, state, self.network.initial_state)
-        outputs, state = self._step({"obs": self._normalise(obs), **previous}, state)
+        outputs, state = self._step(self._normaliser.inputs({"obs": obs, **previous}), state)
         return outputs, tree.apply(np.array, state)
 
     def act(self, obs: Columns, memory: LaneMemory, rng: np.random.Generator | None) -> np.ndarray:

@@ -3,22 +3,29 @@
 import numpy as np
 from gymnasium import spaces
 
-from ray_rl.backends import NUMPY, Backend
-from ray_rl.core.fragment import CENTRAL, Inputs
+from ray_rl.backends import NUMPY, Array, Backend
+from ray_rl.config.spaces import real_bounds
+from ray_rl.core import Fragment, Tree
+from ray_rl.core.fragment import CENTRAL
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.spaces.observations import Columns
+from ray_rl.modules.statistics import Filter, MeanStdFilter, Moments, RobustFilter
 
-_CLIP = 10.0  # standard deviations
-_EPSILON = 1e-8
+_PREV_REWARD = "prev_reward"
+_FILTERS: dict[str, Filter] = {"MeanStdFilter": MeanStdFilter(), "RobustFilter": RobustFilter()}
 
-Statistics = dict[str, np.ndarray]  # "<column>/mean", "<column>/var" and "count", all float64
+Statistics = dict[str, np.ndarray]  # "count", and "<column>/<moment>" for each of the filter's moments; all float64
 
 
 def filtered_columns(module_spec: ModuleSpec) -> list[str]:
+    """Those that have statistics: every Box that is no image, and under `RobustFilter` any "prev_reward"."""
     if module_spec.observation_filter == "NoFilter":
         return []
     leaves = module_spec.stored_leaves
-    return [name for name, leaf in leaves.items() if isinstance(leaf.space, spaces.Box) and not leaf.image]
+    names = [name for name, leaf in leaves.items() if isinstance(leaf.space, spaces.Box) and not leaf.image]
+    if module_spec.observation_filter == "RobustFilter" and module_spec.reads_rewards:
+        names.append(_PREV_REWARD)
+    return names
 
 
 class Normaliser:
@@ -26,46 +33,72 @@ class Normaliser:
 
     def __init__(self, statistics: Statistics, ops: Backend = NUMPY) -> None:
         self.statistics = statistics
-        names = [key.removesuffix("/mean") for key in statistics if key.endswith("/mean")]
-        self._shift = {name: ops.asarray(statistics[f"{name}/mean"]) for name in names}
-        self._scale = {name: ops.asarray((statistics[f"{name}/var"] + _EPSILON) ** -0.5) for name in names}
+        self._moments: dict[str, dict[str, np.ndarray]] = {}
+        for key, array in statistics.items():
+            name, _, moment = key.rpartition("/")
+            if name:
+                self._moments.setdefault(name, {})[moment] = array
+        self.is_robust = any("swing" in moments for moments in self._moments.values())
+        self._filter = _FILTERS["RobustFilter" if self.is_robust else "MeanStdFilter"]
+        self._constants = {}
+        for name, moments in self._moments.items():
+            gain, limit = self._filter.gain_and_limit(moments)
+            self._constants[name] = [ops.asarray(np.asarray(each)) for each in (moments["mean"], gain, -limit, limit)]
 
     @classmethod
     def initial(cls, module_spec: ModuleSpec) -> "Normaliser":
-        statistics: Statistics = {}
+        moments = {}
         for name in filtered_columns(module_spec):
-            shape = module_spec.stored_leaves[name].shape
-            statistics["count"] = np.zeros(())
-            statistics[f"{name}/mean"] = np.zeros(shape)
-            statistics[f"{name}/var"] = np.ones(shape)
-        return cls(statistics)
+            space = spaces.Box(-1, 1, (1,)) if name == _PREV_REWARD else module_spec.stored_leaves[name].space
+            moments[name] = _FILTERS[module_spec.observation_filter].initial(*real_bounds(space))
+        return cls(_statistics(0.0, moments) if moments else {})
+
+    @property
+    def count(self) -> float:
+        """The steps that the statistics are of."""
+        return float(self.statistics.get("count", 0.0))
 
     def __call__(self, columns: Columns) -> Columns:
         normalised = dict(columns)
-        for name, shift in self._shift.items():
+        for name in self._constants:
             if name in columns:  # acting has none of a critic's
-                normalised[name] = ((columns[name] - shift) * self._scale[name]).clip(-_CLIP, _CLIP)
+                normalised[name] = self._scaled(name, columns[name])
         return normalised
 
-    def inputs(self, inputs: Inputs) -> Inputs:
-        return inputs | {"obs": self(inputs["obs"])}
+    def inputs(self, inputs: Tree) -> Tree:
+        normalised = inputs | {"obs": self(inputs["obs"])}
+        if _PREV_REWARD in self._constants:
+            normalised[_PREV_REWARD] = self._scaled(_PREV_REWARD, inputs[_PREV_REWARD])
+        return normalised
+
+    def including(self, fragment: Fragment) -> "Normaliser":
+        """A normaliser whose statistics include the fragment's steps."""
+        steps = fragment.steps
+        columns = steps["inputs"]["obs"] | fragment.central
+        if _PREV_REWARD in self._moments:  # the 0 that an episode starts with is no reward
+            columns[_PREV_REWARD] = steps["inputs"]["prev_reward"][steps["valid"] & ~steps["first"]]
+        return self.updated(columns, steps["valid"])
 
     def updated(self, columns: Columns, valid: np.ndarray) -> "Normaliser":
-        """A normaliser whose statistics include the `valid` observations (Chan et al. 1979).
-
-        A central column is a fragment's table, all of whose rows count.
-        """
-        if not (self._shift and valid.any()):
+        """A normaliser whose statistics include the `valid` observations. Any other column's rows all count."""
+        if not (self._moments and valid.any()):
             return self
-        count = self.statistics["count"] + valid.sum()
-        share = valid.sum() / count
-        merged = {"count": count}
-        for name in self._shift:
-            rows = columns[name] if name.startswith(CENTRAL) else columns[name][valid]
-            new = rows.astype(np.float64)
-            mean = self.statistics[f"{name}/mean"]
-            var = self.statistics[f"{name}/var"]
-            gap = new.mean(0) - mean
-            merged[f"{name}/mean"] = mean + share * gap
-            merged[f"{name}/var"] = (1 - share) * var + share * new.var(0) + share * (1 - share) * gap**2
-        return Normaliser({name: np.asarray(value) for name, value in merged.items()})
+        count = self.count + valid.sum()
+        merged: dict[str, Moments] = dict(self._moments)
+        for name, moments in self._moments.items():
+            rows = columns[name] if name.startswith((CENTRAL, _PREV_REWARD)) else columns[name][valid]
+            if len(rows):
+                merged[name] = self._filter.merged(moments, rows, valid.sum() / count)
+        return Normaliser(_statistics(count, merged))
+
+    def _scaled(self, name: str, x: Array) -> Array:
+        """The mean is taken off first, which is exact in float32 however far from 0 it lies."""
+        mean, gain, low, high = self._constants[name]
+        return ((x - mean) * gain).clip(low, high)
+
+
+def _statistics(count: float, by_column: dict[str, Moments]) -> Statistics:
+    statistics = {"count": np.asarray(count, np.float64)}
+    for name, moments in by_column.items():
+        statistics |= {f"{name}/{moment}": np.asarray(array) for moment, array in moments.items()}
+    return statistics

@@ -35,7 +35,7 @@ class Graph(nn.Module):
         network.load_buffers(weights)
         used = {name: array for name, array in weights.group("weights").items() if network.needed_for_acting(name)}
         self._weights = tree.unflatten(tree.apply(self._ops.asarray, used))
-        self._normalise = Normaliser(weights.group("statistics"), self._ops)
+        self._normaliser = Normaliser(weights.group("statistics"), self._ops)
         self._parts = nn.ModuleList(part.module for part in network.natives.values())  # type: ignore[attr-defined]
 
         widths = module_spec.previous_inputs
@@ -70,7 +70,7 @@ class Graph(nn.Module):
         given = dict(zip(self._input_names, arrays, strict=True))
         leaves = self._module_spec.observations.leaves
         obs: tree.Tree = {name: _to_column(leaf, given[name]) for name, leaf in leaves.items()}
-        inputs: tree.Tree = {"obs": dict(self._normalise(obs))}
+        inputs: tree.Tree = {"obs": obs}
         if MASK in given:
             inputs["obs"][MASK] = given[MASK]
         memory = self._unpack_state(given["state"], given["first"]) if self._sizes else self._initial
@@ -79,7 +79,7 @@ class Graph(nn.Module):
             inputs["prev_reward"] = given["reward"][:, None]
 
         state = {"actor": memory["state"], "critic": {}} if self._network.critic else memory["state"]
-        outputs, after = self._network.step(self._weights, inputs, state, training=False)
+        outputs, after = self._network.step(self._weights, self._normaliser.inputs(inputs), state, training=False)
         actions, features = _choose(self._module_spec.actions, outputs["action_dist_inputs"])
         if not self._sizes:
             return tuple(actions)

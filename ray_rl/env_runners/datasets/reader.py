@@ -47,14 +47,18 @@ class DatasetReader:
         fragment = self._spec.with_clipped_rewards(self._as_replay_takes_it(self._in_lanes(episodes)))
         return Reading(fragment, len(episodes), int(fragment.steps["valid"].sum()), time.perf_counter() - began)
 
-    def statistics(self) -> Statistics:
-        """Those of every observation that was acted on."""
+    def survey(self) -> tuple[Statistics, Fragment]:
+        """The statistics of the observations that were acted on, and one lane with every reward and episode's end."""
         normaliser = Normaliser.initial(self._module_spec)
-        for episode in self._stream.everything():
-            steps = len(episode.reward)
-            acted_on = np.arange(steps + 1) < steps
-            normaliser = normaliser.updated(episode.obs, acted_on)
-        return normaliser.statistics
+        stream = self._stream.everything()
+        pieces = []
+        while episodes := self._enough(stream, self._dataset.buffer_steps):
+            fragment = self._in_lanes(episodes)
+            normaliser = normaliser.including(fragment)
+            steps: Tree = self._spec.with_clipped_rewards(fragment).steps
+            valid = steps["valid"].T
+            pieces.append({key: steps[key].T[valid][:, None] for key in ("reward", "terminated", "first", "valid")})
+        return normaliser.statistics, Fragment(concatenate(pieces), {})
 
     def call_envs(self, *_: Any) -> None:
         raise ConfigError("this run learns from a dataset, so it has no training envs to call.")

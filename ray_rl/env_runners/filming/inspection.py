@@ -52,21 +52,22 @@ class Inspector:
         """The value of each Discrete action, or of the Box `action`. Of several critics, the lowest counts."""
         critic = self._network.critic
         ops = self._network.ops
+        units = self.weights.units
         if self._module_spec.heads.policy == "greedy":
-            q = q_values(NUMPY, outputs, dueling=self._module_spec.heads.value) * self.weights.units.scale
-            return unsquash(NUMPY, q) if self.weights.units.squashed else q
+            q = q_values(NUMPY, outputs, dueling=self._module_spec.heads.value)
+            return units.of_the_env(unsquash(NUMPY, q) if units.squashed else q)
         if not critic:
             return None
         first = ops.asarray(np.zeros((1, len(action)), bool))
         features = critic.sequences(self._arrays, tree.select(inputs, None), state, first)
         values = critic.values(self._arrays, features, ops.asarray(action[None]))
-        return np.min([ops.to_numpy(q) for q in values], axis=0)[0]
+        return units.of_the_env(np.min([ops.to_numpy(q) for q in values], axis=0)[0])
 
     def _values(self, outputs: Outputs, q: np.ndarray | None, described: dict[str, Any]) -> dict[str, Any]:
         if q is None:
             units = self.weights.units
             if units.learned and "vf_preds" in outputs:
-                return {"value": float(outputs["vf_preds"]) * units.scale}
+                return {"value": float(units.of_the_env(outputs["vf_preds"]))}
             return {}
         if not np.ndim(q):
             return {"value": float(q)}

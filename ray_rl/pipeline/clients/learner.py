@@ -22,6 +22,7 @@ _CHANGING: tuple[Any, ...] = (
     LearnerWorker.learn,
     LearnerWorker.observe,
     LearnerWorker.set_weights,
+    LearnerWorker.take_survey,
 )
 
 

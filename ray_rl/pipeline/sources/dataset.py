@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from ray_rl.core import Weights, tree
+from ray_rl.core import Weights
 from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.core.result import VALIDATION_LOSS
 from ray_rl.env_runners.datasets.reader import Reading
@@ -44,13 +44,13 @@ class _DatasetLoop:
         self._batch_size = batch_size
 
     def _begin(self, progress: Progress) -> Iteration:
-        """Any observation filter gets the whole dataset's statistics before the first update."""
+        """Observations and rewards get the whole dataset's statistics before the first update."""
         iteration = Iteration()
         with iteration.learning:
             self._step.begin_iteration(progress)
-        if self._weights(iteration).group("statistics").get("count") == 0:
-            statistics = tree.flatten(self._reader.ask(0, "statistics"), "statistics")
-            self._learner.call(LearnerWorker.set_weights, {DEFAULT_POLICY: statistics})
+        if self._learner.call(LearnerWorker.needs_survey, DEFAULT_POLICY, progress.env_steps):
+            statistics, rewards = self._reader.ask(0, "survey")
+            self._learner.call(LearnerWorker.take_survey, DEFAULT_POLICY, statistics, rewards)
         return iteration
 
     def _is_over(self, iteration: Iteration) -> bool:

@@ -50,7 +50,6 @@ class Queue(Store):
             spec,
             num_epochs=epochs,
             whole_batches=settings.minibatch_size == WHOLE_BATCH,
-            reward_gamma=settings.gamma if settings.normalize_rewards else None,
             value_warmup=self._settings.value_warmup_timesteps or 0,
             used=spec.used | {"minibatch_size": minibatch, "num_epochs": epochs},
         )
@@ -96,8 +95,7 @@ class ShuffleBuffer(Store):
         return FragmentSpec(policy_outputs=True, next_values=True, for_replay=False)
 
     def learner_spec(self, spec: LearnerSpec, settings: Any) -> LearnerSpec:
-        normalises = getattr(settings, "normalize_rewards", False)  # an algorithm that reads rewards adds the setting
-        return replace(spec, reward_gamma=settings.gamma if normalises else None, measures=(VALIDATION_LOSS,))
+        return replace(spec, measures=(VALIDATION_LOSS,))
 
     def start(self, crew: Crew, busy_cores: int, progress: Progress) -> TrainingStep:
         return QueueStep(crew.learner, busy_cores, self._settings.train_batch_size)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ray_rl.cluster.pool import PoolSpec
-from ray_rl.config.values import Schedule
+from ray_rl.config.values import Schedule, as_list
 from ray_rl.core import Metrics
 from ray_rl.core.weights import EXPLORATION, Weights
 from ray_rl.env_runners.rollout import Rollout
@@ -72,6 +72,7 @@ class Replay(Store):
             used["random_timesteps"] = self._step_spec.learning_starts
         return replace(
             spec,
+            n_step=max(as_list(settings.n_step)),
             burn_in=settings.burn_in_len,
             prioritized=settings.prioritized_replay,
             zero_init_states=settings.zero_init_states,
@@ -137,8 +138,8 @@ class ReplayStep(TrainingStep):
 
     def add(self, runner: int, rollout: Rollout) -> None:
         self._replay.add(runner, rollout)
-        if observations := {name: each.filtered for name, each in rollout.summaries.items() if each.filtered}:
-            self._learner.call(LearnerWorker.observe, observations)
+        if fresh := {name: each.for_statistics for name, each in rollout.summaries.items() if each.for_statistics}:
+            self._learner.call(LearnerWorker.observe, runner, fresh)
         past_warm_up = max(self._replay.env_steps - self._spec.learning_starts, 0)
         self.count(rollout.env_steps, learned_from=min(past_warm_up, rollout.env_steps))
 

@@ -15,6 +15,7 @@ from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import Network
 from ray_rl.pipeline.choice import Pipeline
 from ray_rl.training.plan.policies import PolicyPlan
+from ray_rl.training.plan.scaling import reward_scaling
 
 
 def learner_worker_spec(pipeline: Pipeline, policies: dict[str, PolicyPlan]) -> LearnerWorkerSpec:
@@ -49,6 +50,7 @@ def _learner_spec(pipeline: Pipeline, policy: PolicyPlan, seed: int) -> LearnerS
         adam=Adam(settings.adam_beta1, epsilon=settings.adam_epsilon),
         compiled=settings.compile_updates,
         batch_size=batch_size,
+        gamma=settings.gamma,
         traced=bool(settings.record_env),
         from_dataset=not pipeline.source.steps_envs,
     )
@@ -75,4 +77,8 @@ def _with_the_algorithms_values(spec: LearnerSpec, policy: PolicyPlan) -> Learne
     used |= algorithm.derived_settings(module_spec.actions)
     if assembly.target_update:
         _, used["tau"] = assembly.target_update
-    return replace(spec, schedules=schedules, used=used)
+    rewards = reward_scaling(policy.settings, assembly, policy.start)
+    used["normalize_rewards"] = rewards is not None
+    if rewards is not None:
+        used["center_rewards"] = rewards.centred
+    return replace(spec, schedules=schedules, rewards=rewards, used=used)

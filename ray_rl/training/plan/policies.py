@@ -31,6 +31,7 @@ from ray_rl.training.plan.entries import (
 )
 from ray_rl.training.plan.mapping import ResolvedMapping
 from ray_rl.training.plan.policy_spaces import require_no_mask, spaces_of
+from ray_rl.training.plan.scaling import with_default_filter
 from ray_rl.training.plan.statistics import began_with_env_statistics
 
 logger = logging.getLogger(__name__)
@@ -133,6 +134,8 @@ class _Planner:
 
         module_spec = self._with_env_needs(module_spec, state, trained=trained)
         module_spec = with_central_spaces(module_spec, self.env, trained=trained)
+        if module_spec.observation_filter == "auto":
+            module_spec = with_default_filter(module_spec, state, own)
         if state:
             stored_policies.require_same_heads(name, state, heads, settings.algorithm)
             stored_policies.require_same_model(module_spec, state)
