@@ -78,7 +78,8 @@ class ForwardPass:
 class CriticForwardPass(ForwardPass):
     """Each method returns a list, with one array for each Q-function.
 
-    With a Box `action`, `[t, b, size]`, each is `[t, b]`. Discrete actions need none, and give `[t, b, actions]`.
+    `action` is the action's Box entries, `[t, b, size]`, if it has any. Each array is `[t, b]`, or with discrete
+    choices `[t, b, choices]`.
     """
 
     _network: Critic

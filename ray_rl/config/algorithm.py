@@ -85,7 +85,7 @@ class ReplaySettings(RewardSettings, Settings):
 
     normalize_rewards: bool | None = None  # type: ignore[assignment]
     """[Divide rewards](spaces.md#scaling) by the running size of the discounted return, as they are drawn. Left out:
-    on, unless the loss is your own or a setting is given in the rewards' units. A stored policy goes on as it learned."""
+    on, unless the loss is your own or a setting is given in the rewards' units. A stored policy keeps its units."""
 
     num_env_runners: Count = 0
     """Actors that sample. 0 samples in the driver, which suits a learner that needs only a few steps at a time."""

@@ -17,7 +17,7 @@ class AsynchronousLearner(OnPolicyLearner):
         super().__init__(spec, ops)
         self._forward = ops.compile(self._value_and_logp, small=False)
 
-    def with_current_values(self, fragment: Fragment, normaliser: Normaliser) -> Fragment:
+    def with_current_values(self, fragment: Fragment, normaliser: Normaliser | None = None) -> Fragment:
         """The fragment with the `value`, `next_value` and `current_logp` that the learner's own weights give."""
         steps = fragment.steps
         shape = fragment.steps["valid"].shape
@@ -29,6 +29,7 @@ class AsynchronousLearner(OnPolicyLearner):
         current[:, batch["index"][valid]] = self._outputs(batch, fragment.central)[:, valid]
         fragment = fragment.with_steps(value=current[0].reshape(shape), current_logp=current[1].reshape(shape))
 
+        normaliser = normaliser or self._normaliser
         inputs = tree.select(normaliser.inputs(fragment.successors["inputs"]), None)
         count = tree.leaves(inputs)[0].shape[1]
         if not count:

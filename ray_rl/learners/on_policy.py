@@ -32,7 +32,7 @@ class OnPolicyLearner(PolicyLearner):
         if self._counts_observations(env_steps):
             for fragment in fragments.values():
                 normaliser = normaliser.including(fragment)
-        # Inputs get the statistics that the runners had, so that the first probability ratios are 1, unless they had none.
+        # Inputs get the statistics that the runners had, if they had any, so that the first probability ratios are 1.
         had_none = normaliser.is_robust and normaliser.count and not self._normaliser.count
 
         with self._ops.seeded(int(rng.integers(2**31))):
@@ -103,12 +103,12 @@ class OnPolicyLearner(PolicyLearner):
         values, targets = np.concatenate(estimates, 1)
         return epochs, {"vf_explained_var": explained_variance(values, targets)}, scale
 
-    def with_current_values(self, fragment: Fragment, normaliser: Normaliser) -> Fragment:
+    def with_current_values(self, fragment: Fragment, normaliser: Normaliser | None = None) -> Fragment:
         """In the synchronous loop the runners had the learner's weights, so their values are current already.
 
         Those of inputs that had no statistics yet are from an untrained network, and are dropped.
         """
-        if normaliser is self._normaliser or "next_value" not in fragment.steps:
+        if normaliser in (None, self._normaliser) or "next_value" not in fragment.steps:
             return fragment
         nothing = np.zeros_like(fragment.steps["value"])
         return fragment.with_steps(value=nothing, next_value=nothing)

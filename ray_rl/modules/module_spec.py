@@ -106,7 +106,7 @@ class ModuleSpec:
 
     @cached_property
     def actions(self) -> Actions:
-        return actions_for(self.action_space, self.heads.policy)
+        return actions_for(self.action_space, self.heads.policy, self.heads.overshoot)
 
     @cached_property
     def resolved_model(self) -> ModelSettings:
@@ -124,6 +124,8 @@ class ModuleSpec:
             images=self.observations.has_images,
             on_policy=self.heads.on_policy,
             batch_norm=self.heads.batch_norm,
+            critics=self.heads.critics > 0,
+            greedy=self.heads.policy == "greedy" and not self.heads.layer_norm,
             sequence_length=_sequence_length_of(resolved["core"]),
         )
 

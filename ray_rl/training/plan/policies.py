@@ -111,6 +111,8 @@ class _Planner:
 
         # A frozen policy may come from a run of any algorithm.
         heads = heads_of(state.module_spec) if state and not trained else self._heads(name, own, actions)
+        if state and getattr(own, "action_overshoot", 0) is None:  # left out, it is the stored policy's
+            heads = replace(heads, overshoot=heads_of(state.module_spec).overshoot)
 
         if state and "checkpoint" in entry:  # such a policy keeps the model that it was trained with
             changes = {key: entry[key] for key in MODULE_SETTINGS if key in entry}
