@@ -17,7 +17,7 @@ from ray_rl.modules.normaliser import Normaliser
 from ray_rl.modules.spaces import actions as kinds
 from ray_rl.modules.spaces.action_spaces import NestedActions
 from ray_rl.modules.spaces.images import ImageLayout
-from ray_rl.modules.spaces.masks import MASK, choices_of
+from ray_rl.modules.spaces.masks import MASK
 from ray_rl.modules.spaces.observations import Leaf, one_hots
 
 _EXAMPLE_BATCH = 3  # torch would take a batch of 1 for a fixed size
@@ -127,8 +127,8 @@ def _choose(actions: kinds.Actions, inputs: Tensor) -> tuple[list[Tensor], Tenso
         return [leaf for leaves, _ in parts for leaf in leaves], torch.cat([features for _, features in parts], -1)
     if isinstance(actions, kinds.BoxActions):
         stored = inputs[:, : actions.feature_size]
-        if type(actions) is not kinds.BoxActions:  # the other kinds are squashed
-            stored = stored.tanh()
+        if isinstance(actions, kinds.TanhActions):
+            stored = actions.squashed(get_backend("torch"), stored)
         scaled = torch.tensor(actions.centre) + torch.tensor(actions.scale) * stored.double()
         action = (scaled.round() if actions.integer else scaled).clamp(*map(torch.tensor, actions.bounds))
         features = stored.clamp(*(torch.tensor(bound, dtype=torch.float32) for bound in actions.stored_bounds))
@@ -136,9 +136,9 @@ def _choose(actions: kinds.Actions, inputs: Tensor) -> tuple[list[Tensor], Tenso
         action = (inputs > 0).float()
         features = action
     else:
-        choices = choices_of(space)
+        choices = actions.choices
         stored = torch.stack([part.argmax(-1) for part in inputs.split(choices, -1)], -1)
-        action = stored + torch.tensor(np.ravel(space.start))
+        action = stored if isinstance(actions, kinds.FlagChoices) else stored + torch.tensor(np.ravel(space.start))
         features = one_hots(get_backend("torch"), stored, choices)
     dtype = torch.from_numpy(np.zeros(0, space.dtype)).dtype
     return [action.reshape(-1, *space.shape).to(dtype)], features

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl.algorithms.losses import q_values, unsquash
+from ray_rl.algorithms.losses import q_table, unsquash
 from ray_rl.backends import NUMPY
 from ray_rl.core import Tree, tree
 from ray_rl.modules.acting import BatchPolicy
@@ -44,26 +44,40 @@ class Inspector:
         found = []
         for row, chosen in enumerate(actions.to_env(action)):
             described = actions.describe(acting[row])
-            own = self._values(tree.select(outputs, row), None if q is None else q[row], described)
+            own = self._values(tree.select(outputs, row), None if q is None else q[row])
             found.append({"action": chosen, **described, **own})
         return found, after
 
     def _q(self, inputs: Tree, state: Tree, outputs: Outputs, action: np.ndarray) -> np.ndarray | None:
-        """The value of each Discrete action, or of the Box `action`. Of several critics, the lowest counts."""
+        """A table of each discrete choice's value, or the value of a Box `action`. Of several critics, the lowest."""
         critic = self._network.critic
         ops = self._network.ops
-        units = self.weights.units
-        if self._module_spec.heads.policy == "greedy":
-            q = q_values(NUMPY, outputs, dueling=self._module_spec.heads.value)
-            return units.of_the_env(unsquash(NUMPY, q) if units.squashed else q)
-        if not critic:
+        heads = self._module_spec.heads
+        if not (critic or heads.policy == "greedy"):
             return None
+        branches = self._network.branches
+        units = self.weights.units
+        if not critic:
+            table = q_table(NUMPY, branches, outputs, dueling=heads.value)
+            q = branches.choice_values(NUMPY, table, self._probabilities(outputs))
+            return units.of_the_env(unsquash(NUMPY, q) if units.squashed else q)
         first = ops.asarray(np.zeros((1, len(action)), bool))
         features = critic.sequences(self._arrays, tree.select(inputs, None), state, first)
-        values = critic.values(self._arrays, features, ops.asarray(action[None]))
-        return units.of_the_env(np.min([ops.to_numpy(q) for q in values], axis=0)[0])
+        box = branches.box(ops, ops.asarray(action[None]))
+        values = [ops.to_numpy(q)[0] for q in critic.values(self._arrays, features, box)]
+        if branches.sizes:
+            probabilities = self._probabilities(outputs)
+            values = [branches.choice_values(NUMPY, branches.values(NUMPY, q), probabilities) for q in values]
+        return units.of_the_env(np.min(values, axis=0))
 
-    def _values(self, outputs: Outputs, q: np.ndarray | None, described: dict[str, Any]) -> dict[str, Any]:
+    def _probabilities(self, outputs: Outputs) -> np.ndarray:
+        """A table of the chance of each discrete choice. A greedy policy is sure to take the best."""
+        scores = self._network.branches.scores(NUMPY, outputs["action_dist_inputs"])
+        if self._module_spec.heads.policy == "greedy":
+            return NUMPY.one_hot(scores.argmax(-1), scores.shape[-1])
+        return np.exp(NUMPY.log_softmax(scores))
+
+    def _values(self, outputs: Outputs, q: np.ndarray | None) -> dict[str, Any]:
         if q is None:
             units = self.weights.units
             if units.learned and "vf_preds" in outputs:
@@ -71,6 +85,7 @@ class Inspector:
             return {}
         if not np.ndim(q):
             return {"value": float(q)}
-        legal = outputs["action_dist_inputs"] > ILLEGAL
-        value = described["probabilities"] @ q if described else q[legal].max()
-        return {"value": float(value), "q_values": np.where(legal, q, -np.inf)}
+        branches = self._network.branches
+        legal = branches.scores(NUMPY, outputs["action_dist_inputs"]) > ILLEGAL
+        value = (self._probabilities(outputs) * q).sum(-1).mean()
+        return {"value": float(value), "q_values": branches.like_the_action(np.where(legal, q, -np.inf))}
