@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ray_rl.algorithms import assemble
-from ray_rl.config import code
+from ray_rl.config import code, stored
 from ray_rl.config.needs import no_effect
 from ray_rl.config.settings import Settings
 from ray_rl.config.spaces import open_ended
@@ -72,7 +72,7 @@ def plan_policies(
         name: planner.plan(name, entry, mapping.agents_of(name), trained=name in trained)
         for name, entry in entries.items()
     }
-    _require_the_runs_model_to_apply(settings, entries, plans)
+    _require_the_runs_model_to_apply(settings, entries, plans, start.settings if start else resumed_settings)
     _require_filters_to_apply(entries, plans)
     _require_a_learning_agent(env, mapping, trained, start)
     return plans
@@ -186,9 +186,9 @@ def _require_a_learning_agent(
 
 
 def _require_the_runs_model_to_apply(
-    settings: Settings, entries: dict[str, Entry], plans: dict[str, PolicyPlan]
+    settings: Settings, entries: dict[str, Entry], plans: dict[str, PolicyPlan], before: Mapping[str, Any] | None
 ) -> None:
-    """The run's checkpoint, model and filter must each reach some policy."""
+    """The run's checkpoint, model and filter must each reach some policy, unless it had them `before`."""
     if all("checkpoint" in entry for entry in entries.values()):
         if settings.checkpoint:
             raise no_effect("checkpoint", "every policy has one of its own")
@@ -197,7 +197,10 @@ def _require_the_runs_model_to_apply(
         from_checkpoints = ["observation_filter"]
     else:
         return
+    now = stored.to_json(settings.as_dict()) if before else {}
     for name in settings.given(*from_checkpoints):
+        if before and now[name] == before[name]:
+            continue
         if all(getattr(plan.module_spec, name) != getattr(settings, name) for plan in plans.values()):
             raise no_effect(name, "every policy keeps its checkpoint's")
 
