@@ -186,12 +186,12 @@ class RewardScaleRecord(TypedDict):
     count: _NonNegative
     mean_square: _NonNegative
     largest: _NonNegative
-    centred: NotRequired[bool]
-    mean: NotRequired[_Number]
-    termination_rate: NotRequired[_NonNegative]
-    baseline: NotRequired[_Number]
-    highest: NotRequired[list[_Number]]
-    lowest: NotRequired[list[_Number]]
+    centred: bool
+    mean: _Number
+    termination_rate: _NonNegative
+    baseline: _Number
+    highest: list[_Number]
+    lowest: list[_Number]
 
 
 class LearnerRecord(TypedDict):
@@ -219,7 +219,17 @@ def untrained_record() -> LearnerRecord:
         meaning={},
         adapted={},
         adapted_from={},
-        reward_scale=RewardScaleRecord(count=0.0, mean_square=0.0, largest=0.0),
+        reward_scale=RewardScaleRecord(
+            count=0.0,
+            mean_square=0.0,
+            largest=0.0,
+            centred=False,
+            mean=0.0,
+            termination_rate=0.0,
+            baseline=0.0,
+            highest=[],
+            lowest=[],
+        ),
         offline=False,
         value_untrained=False,
         value_warmup_left=0,

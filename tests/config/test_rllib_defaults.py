@@ -12,12 +12,20 @@ import ray_rl
 from ray_rl.core import tree
 from ray_rl.storage import runs
 from tests.former import RELEASED, assert_same_weights, recorded, rllib_config, use_released_datasets, weights_after
+from tests.helpers import assert_close
 
 pytestmark = pytest.mark.slow
 
 # Each setting that 0.2.0 lacked, with the value at which it does as RLlib does. A new setting belongs here, and in
 # `rllib/settings/` too unless that value is its default.
-AS_IN_RLLIB = {"model/layer_norm": False, "action_overshoot": 0, "policy_delay": 1}
+AS_IN_RLLIB = {
+    "normalize_rewards": False,
+    "center_rewards": False,
+    "clip_reward_outliers": False,
+    "model/layer_norm": False,
+    "action_overshoot": 0,
+    "policy_delay": 1,
+}
 
 
 @pytest.mark.parametrize("file", sorted(RELEASED.glob("rllib/*.json")), ids=lambda file: file.stem)
@@ -35,3 +43,12 @@ def test_a_config_object_has_the_settings_and_reaches_the_weights_that_it_did(fi
             assert (name, value) in expected.items()
     assert before["used"].items() <= run["used"].items()
     assert_same_weights(weights, before["weights"])
+
+
+def test_a_config_object_that_starts_from_a_checkpoint_keeps_its_units(trainer):
+    first = trainer("CartPole-v1", algorithm="DQN", normalize_rewards=True, model={"fcnet_hiddens": [256, 256]})
+    first.train()
+    config = rllib_config("DQN", "new", "CartPole-v1").rl_module(model_config={"fcnet_activation": "relu"})
+    with ray_rl.Trainer(config, local_mode=True, checkpoint=first.save("first")) as second:
+        obs = [0.1, 0.2, 0.0, -0.1]
+        assert_close(second.policy().inspect(obs), first.policy().inspect(obs))

@@ -65,6 +65,7 @@ _PRIVATE = (  # `to_dict` has these with a leading underscore
     "module_to_env_connector",
     "learner_connector",
 )
+_UNSCALED_REWARDS = {"normalize_rewards": False, "center_rewards": False, "clip_reward_outliers": False}
 _ADAM_EPSILON = 1e-8
 _SACS_ADAM_EPSILON = 1e-7
 _OTHER_BUFFERS_CAPACITY = 10_000  # naming another type of buffer drops the algorithm's defaults for it
@@ -109,6 +110,9 @@ def read_object(config: Any) -> ObjectConfig:
 
     defaults: dict[str, Any] = {key: stock[key] for key in HONOURED if key in stock} | {"adam_epsilon": _ADAM_EPSILON}
     defaults["evaluation_config"] = stock["evaluation_config"] or {"explore": True}
+    defaults["observation_filter"] = "NoFilter"
+    if algorithm != "BC":
+        defaults |= _UNSCALED_REWARDS
     learners = max(as_number(values.get("num_learners"), 0), 1) if new_stack else 1
     if algorithm in OFFLINE:
         defaults = _offline_defaults(defaults, stock, algorithm, plays="env" in changed)
@@ -178,7 +182,6 @@ def _outline(value: Any) -> Any:
 def _on_policy_defaults(stock: Mapping[str, Any], algorithm: str, new_stack: bool, learners: int) -> dict[str, Any]:
     size = stock["minibatch_size"]
     defaults = {"num_epochs": stock["num_epochs"], "minibatch_size": size and size * learners}
-    defaults["normalize_rewards"] = False
     if algorithm != "IMPALA":
         defaults["kl_cutoff_coeff"] = 0
     if algorithm == "APPO":
@@ -198,7 +201,6 @@ def _offline_defaults(
     kept = {key: value for key, value in defaults.items() if key not in unused}
     if algorithm == "MARWIL":
         kept |= {key: stock[key] for key in ("vf_coeff", "moving_average_sqd_adv_norm_start")}
-        kept["normalize_rewards"] = False
     return kept
 
 

@@ -22,6 +22,7 @@ from ray_rl.rllib.settings.unsupported import REPLAY
 MakesAtari = Callable[[Any, Any], bool]  # whether an `env` and its `env_config` give one of ALE's games, in raw frames
 
 _ATARI_KEYS = ("dim", "framestack", "grayscale", "zero_mean")
+_UNITS_OF_Q = ("normalize_rewards", "center_rewards", "action_overshoot")
 _WIDEST_SLIDING_KERNEL = 5
 
 
@@ -204,6 +205,10 @@ def _honour_defaults(result: Translation, stock: ObjectConfig) -> None:
             settings["minibatch_size"] = "all"
     if comparable(settings.get("vtrace")) is False:
         defaults.pop("vtrace_clip_pg_rho_threshold", None)
+    if settings.get("checkpoint"):  # its policy keeps the units that it has learned in
+        del defaults["observation_filter"]
+        if stock.algorithm in REPLAY:
+            defaults = {key: value for key, value in defaults.items() if key not in _UNITS_OF_Q}
     result.settings = tree.merge(defaults, settings)
 
 

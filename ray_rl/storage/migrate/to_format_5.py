@@ -14,18 +14,40 @@ CheckpointBeside = Callable[[str], Document]  # the manifest of a run's `latest`
 # A user's algorithm is not imported, so its kind is told by the settings that only that kind has.
 Kind = tuple[str, ...]
 _EVERY: Kind = ()
+_ON_POLICY = ("num_epochs", "value_warmup_timesteps")
+_REPLAY = ("prioritized_replay", "buffer_size")
+_MARWIL = ("validation_fraction", "advantage_scale", "normalize_rewards")
 _CRITICS = ("actor_lr", "critic_lr", "use_huber", "huber_threshold")
 _SAC = (*_CRITICS, "initial_alpha", "discrete_entropy_share")
 
 _ADDED_TO_MODEL = {"layer_norm": False}
+_PLAIN_REWARDS = {"center_rewards": False, "clip_reward_outliers": False}
 # The settings that format 4 lacks, with the values that do what it did.
 _ADDED: dict[Kind, Document] = {
     _EVERY: {"model": _ADDED_TO_MODEL},
+    _ON_POLICY: _PLAIN_REWARDS,
+    _MARWIL: _PLAIN_REWARDS,
+    _REPLAY: _PLAIN_REWARDS | {"normalize_rewards": False},
     _CRITICS: {"action_overshoot": 0},
     _SAC: {"policy_delay": 1},
 }
 # The defaults of version 0.2 that have changed. Format 4 has their values, but not whether the user gave them.
-_CHANGED: dict[Kind, Document] = {}
+_CHANGED: dict[Kind, Document] = {
+    _EVERY: {"observation_filter": "NoFilter"},
+}
+_ADDED_TO_POLICY = {
+    "blueprint": {"heads": {"overshoot": 0.0}, "settings": {"model": _ADDED_TO_MODEL}},
+    "learner": {
+        "reward_scale": {
+            "centred": False,
+            "mean": 0.0,
+            "termination_rate": 0.0,
+            "baseline": 0.0,
+            "highest": [],
+            "lowest": [],
+        },
+    },
+}
 _FALLING_LR = [[0, 1e-3], [50_000, 3e-4]]
 
 
@@ -75,8 +97,7 @@ def _manifest(manifest: Document) -> Document:
 
 
 def _policy(entry: Document) -> Document:
-    added = {"heads": {"overshoot": 0.0}, "settings": {"model": _ADDED_TO_MODEL}}
-    return entry | {"blueprint": tree.merge(deepcopy(added), entry["blueprint"])}
+    return tree.merge(deepcopy(_ADDED_TO_POLICY), entry)
 
 
 def _run_file(run: Document, checkpoint_beside: CheckpointBeside) -> Document:
