@@ -77,7 +77,7 @@ def _with_the_algorithms_values(spec: LearnerSpec, policy: PolicyPlan) -> Learne
     used |= algorithm.derived_settings(module_spec.actions)
     if assembly.target_update:
         _, used["tau"] = assembly.target_update
-    rewards = reward_scaling(policy.settings, assembly, policy.start)
+    rewards = reward_scaling(policy.settings)
     used["normalize_rewards"] = rewards is not None
     if rewards is not None:
         used["center_rewards"] = rewards.centred

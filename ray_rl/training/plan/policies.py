@@ -31,7 +31,7 @@ from ray_rl.training.plan.entries import (
 )
 from ray_rl.training.plan.mapping import ResolvedMapping
 from ray_rl.training.plan.policy_spaces import require_no_mask, spaces_of
-from ray_rl.training.plan.scaling import with_default_filter
+from ray_rl.training.plan.scaling import with_default_filter, with_default_reward_scaling
 from ray_rl.training.plan.statistics import began_with_env_statistics
 
 logger = logging.getLogger(__name__)
@@ -141,6 +141,7 @@ class _Planner:
         if state:
             stored_policies.require_same_heads(name, state, heads, settings.algorithm)
             stored_policies.require_same_model(module_spec, state)
+        own = with_default_reward_scaling(own, state if trained else None)
         agents_at_once = max(len(self.env.first.keys() & agents), 1)
         return PolicyPlan(module_spec, own, trained, state, agents_at_once)
 

@@ -7,8 +7,8 @@ goes on in the units that it has learned in.
 from dataclasses import replace
 from typing import Any
 
-from ray_rl.algorithms import assemble
-from ray_rl.algorithms.assembly import Assembly
+from ray_rl.algorithms import assemble, find_algorithm
+from ray_rl.config.algorithm import RewardSettings
 from ray_rl.config.needs import no_effect
 from ray_rl.config.settings import Settings
 from ray_rl.learners.rewards import RewardScaling
@@ -33,31 +33,37 @@ def with_default_filter(module_spec: ModuleSpec, start: PolicyState | None, sett
     return robust
 
 
-def reward_scaling(settings: Any, assembly: Assembly, start: PolicyState | None) -> RewardScaling | None:
-    """None if rewards are learned from as they are."""
-    if "normalize_rewards" not in type(settings).model_fields:
-        return None
-    in_reward_units = getattr(settings, "in_reward_units", ())
-    by_default = in_reward_units is not None and not settings.given(*in_reward_units)
-    by_default = by_default and _is_built_in(assembly.algorithm, "loss", "columns")
-    normalised = by_default
-    centred = by_default or bool(settings.given("normalize_rewards"))
+def with_default_reward_scaling(settings: Any, start: PolicyState | None) -> Any:
+    """The settings with `normalize_rewards` and `center_rewards` decided, so that the algorithm can read them too."""
+    algorithm = find_algorithm(settings.algorithm)
+    if not isinstance(settings, RewardSettings):
+        return settings
+    names = settings.in_reward_units
+    normalised = names is not None and not settings.given(*names) and _is_built_in(algorithm, "loss", "columns")
+    centred = normalised or bool(settings.given("normalize_rewards"))
     if start and start.learner["optimizer_steps"] and not start.learner["value_untrained"]:
         stored = start.learner["reward_scale"]
         normalised = stored["count"] > 0
         if normalised:
             centred = stored["centred"]
 
-    wanted = getattr(settings, "center_rewards", False)  # a user's offline algorithm may have only the one setting
     if settings.normalize_rewards is not None:
         normalised = settings.normalize_rewards
-    elif wanted and not normalised:
+    elif settings.center_rewards and not normalised:
         raise no_effect("center_rewards", "these rewards are scaled only with normalize_rewards: true")
-    if wanted is not None:
-        centred = wanted
-    if not normalised:
+    if settings.center_rewards is not None:
+        centred = settings.center_rewards
+    decided = {"normalize_rewards": normalised, "center_rewards": normalised and centred}
+    return settings.model_copy(update=decided)
+
+
+def reward_scaling(settings: Settings) -> RewardScaling | None:
+    """None if rewards are learned from as they are. A user's offline algorithm may have `normalize_rewards` alone."""
+    if not getattr(settings, "normalize_rewards", False):
         return None
-    return RewardScaling(centred, getattr(settings, "clip_reward_outliers", False))
+    if not isinstance(settings, RewardSettings):
+        return RewardScaling()
+    return RewardScaling(bool(settings.center_rewards), settings.clip_reward_outliers)
 
 
 def _is_built_in(member: object, *methods: str) -> bool:
