@@ -263,7 +263,9 @@ def test_the_distribution_of_a_sacs_module_reaches_the_bounds_as_its_policy_does
     module = trainer(Target, algorithm="SAC", action_overshoot=0.25).get_module()
     means = torch.atanh(torch.tensor([[0.4], [0.9], [-0.9]]))
     certain = module.get_inference_action_dist_cls().from_logits(torch.cat([means, torch.full((3, 1), -20.0)], 1))
-    assert certain.sample().ravel().tolist() == pytest.approx([0.5, 1, -1], abs=1e-5)
+    inside, *beyond = certain.sample().ravel().tolist()
+    assert inside == pytest.approx(0.5, abs=0.05)  # RLlib's least standard deviation is 0.007
+    assert beyond == [1, -1]
 
 
 def test_a_saved_path_is_text_and_has_rllibs_attributes(trainer):
