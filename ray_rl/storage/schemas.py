@@ -192,6 +192,8 @@ class RewardScaleRecord(TypedDict):
     baseline: _Number
     highest: list[_Number]
     lowest: list[_Number]
+    longest_episode: NotRequired[NonNegativeInt]
+    fixed_horizon: NotRequired[bool]
 
 
 class LearnerRecord(TypedDict):

@@ -83,7 +83,7 @@ MISSING = {
     "*model*.custom_model_config": Missing("see model.tokenizer_config and rl_module_config", ({}, None)),
     "model.custom_action_dist": Missing("the distribution follows from the action space", (None,)),
     "model.custom_preprocessor": Missing(_WRAPPER, (None,)),
-    "model.*_use_layernorm": Missing(_OWN_MODEL, (False,)),
+    "model.*_use_layernorm": Missing("model.layer_norm normalises all the hidden layers, and not only some", (False,)),
     "model.no_final_linear": Missing("each head ends in a linear layer", (False,)),
     "model.log_std_clip_param": Missing("a log standard deviation that is an output stays within 20 of 0", (20,)),
     "model.*_initializer*": Missing("see model.fcnet_kernel_initializer. Biases start at 0", (None, {})),
