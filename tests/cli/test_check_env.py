@@ -12,6 +12,7 @@ from ray_rl.cli.check_env import checks
 from ray_rl.cli.check_env import run as check_run
 from ray_rl.cli.check_env.checks import Status
 from ray_rl.cli.check_env.run import check_env
+from ray_rl.cli.check_env.survey import Survey
 from ray_rl.core.errors import EnvError
 from ray_rl.envs.factory import inspect_env
 from ray_rl.envs.source import EnvSource
@@ -24,6 +25,10 @@ def inspected(creator, **config):
     return inspect_env(EnvSource("it", creator, config))
 
 
+def seeding(env):
+    return checks.seeding(Survey(env, 100))
+
+
 class Bounded(Counter):
     observation_space = spaces.Box(0, 3, (1,))
 
@@ -31,6 +36,15 @@ class Bounded(Counter):
 class Unseeded(Counter):
     def observe(self):
         return np.float32([random.random() if self.t == 2 else 0])
+
+
+class OwnSeed(Counter):
+    def __init__(self, config=None):
+        super().__init__(config)
+        self.rng = random.Random(0)
+
+    def observe(self):
+        return np.float32([self.rng.random()])
 
 
 class Black(Counter):
@@ -65,9 +79,13 @@ class Cornered(Counter):
             "2 episodes",
         ),
         (lambda env: checks.rendering(env, 10), Counter, Status.OK, "10 frames a second"),
-        (checks.seeding, Unseeded, Status.WARNING, "differ at step 2"),
-        (checks.seeding, Counter, Status.OK, "another gives the same"),
-        (checks.seeding, lambda: gym.make("Taxi-v3"), Status.OK, "another differs"),
+        (seeding, Unseeded, Status.WARNING, "differ at step 2"),
+        (seeding, OwnSeed, Status.WARNING, "will play the same ones"),
+        (lambda env: checks.stepping(env, 3), lambda: gym.make("Pendulum-v1"), Status.OK, "0 episodes ended"),
+        (lambda env: checks.stepping(env, 200), Counter, Status.OK, "Steps are cheap, so PPO"),
+        (lambda env: checks.stepping(env, 5), lambda: Counter({"pause": 0.02}), Status.OK, "dear, so try SAC"),
+        (seeding, Counter, Status.OK, "another gives the same"),
+        (seeding, lambda: gym.make("Taxi-v3"), Status.OK, "another differs"),
         (checks.rendering, Counter, Status.OK, "48x32 and 50 frames a second"),
         (checks.rendering, Blind, Status.WARNING, "returned None"),
         (checks.rendering, Black, Status.WARNING, "all one colour"),

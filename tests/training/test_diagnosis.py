@@ -96,16 +96,14 @@ def test_ordering_nothing_is_warned_of_though_it_beats_ordering_at_random(traine
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("algorithm", "pallets"), [("DQN", True), ("SAC", False), ("TD3", False)])
-def test_ordering_nothing_is_warned_of_under_algorithms_with_replay(trainer, caplog, algorithm, pallets):
+@pytest.mark.parametrize("algorithm", ["DQN", "SAC", "TD3"])
+def test_doing_nothing_is_warned_of_under_algorithms_with_replay(trainer, caplog, algorithm):
+    space = spaces.Discrete(2) if algorithm == "DQN" else spaces.Box(0, 1, (1,))
+    env = paying(lambda env, action: env.shown - 5 * np.sum(action), space)
     settings = {"gamma": 0, "lr": 0.01, "min_sample_timesteps_per_iteration": 512, "training_intensity": 4}
     settings["model"] = {"fcnet_hiddens": [16]}
     if algorithm == "DQN":
         settings["exploration_config"] = {"epsilon_timesteps": 1000}
-
-    def env():
-        return gym.wrappers.TransformReward(Warehouse(pallets), lambda reward: reward / 1e5)
-
     run = trainer(env, algorithm=algorithm, num_env_runners=0, **settings, **SCALED)
     assert any("has settled on one action" in said for said in warnings_of(run, 12, caplog))
 

@@ -1,4 +1,4 @@
-"""ray_rl's own checks of an env. A problem would end a run; a warning would not."""
+"""ray_rl's own checks of an env. A problem would end a run; a warning would not; and a note is of no fault at all."""
 
 import math
 import sys
@@ -18,6 +18,7 @@ from gymnasium.spaces import Box
 from gymnasium.utils.env_checker import data_equivalence
 
 from ray_rl.cli.check_env.play import PlayedStep, play
+from ray_rl.cli.check_env.survey import Survey
 from ray_rl.config import code
 from ray_rl.core import Weights
 from ray_rl.core.errors import VideoError, summary
@@ -28,6 +29,7 @@ from ray_rl.learners.worker import LearnerWorker
 from ray_rl.modules.acting import acting_framework
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.spaces.observations import Leaf, Observations
+from ray_rl.training.diagnosis.scales import number
 from ray_rl.training.plan import Plan
 from ray_rl.video.frames import Renderer
 
@@ -36,6 +38,8 @@ _SENDING_TIMEOUT_S = 90.0
 _SEEDED_STEPS = 100
 _RENDERED_STEPS = 20
 _MOST_NAMES = 4
+_DEAR_STEP_S = 0.005  # about what SAC spends on learning from one
+_SEEDING_ADVICE = "Draw from a generator that reset(seed=...) seeds, such as self.np_random."
 _ELSEWHERE = """
 import pickle, sys
 sys.path += pickle.load(sys.stdin.buffer)
@@ -47,6 +51,7 @@ inspect_env(source)
 
 class Status(Enum):
     OK = "ok"
+    NOTE = "note"
     WARNING = "warning"
     PROBLEM = "problem"
 
@@ -54,6 +59,13 @@ class Status(Enum):
 class Finding(NamedTuple):
     status: Status
     lines: list[str]
+
+
+def some_names(names: Sequence[str]) -> str:
+    text = ", ".join(names[:_MOST_NAMES])
+    if len(names) > _MOST_NAMES:
+        text += f" and {len(names) - _MOST_NAMES} more"
+    return text
 
 
 def spaces(env: EnvInfo) -> Finding:
@@ -66,10 +78,7 @@ def spaces(env: EnvInfo) -> Finding:
         lines.append(f"A vector env of {env.vector_size}.")
     for text, agents in groups.items():
         if env.multi_agent:
-            names = ", ".join(agents[:_MOST_NAMES])
-            if len(agents) > _MOST_NAMES:
-                names += f" and {len(agents) - _MOST_NAMES} more"
-            lines.append(f"For {names}:")
+            lines.append(f"For {some_names(agents)}:")
         lines.append(text)
     if env.masks_in_info:
         lines.append("Action masks are in its info.")
@@ -83,34 +92,40 @@ def stepping(env: EnvInfo, steps: int) -> Finding:
     rewards = set()
     outside = {}
     leaves = {agent: Observations(space).leaves.values() for agent, (space, _) in env.spaces.items()}
-    for number, played in enumerate(_played_steps(env, 0, steps)):
-        taken = number * played.envs.size
+    for step, played in enumerate(_played_steps(env, 0, steps)):
+        taken = step * played.envs.size
         episodes += played.episodes
         seconds += played.seconds
         rewards.update(played.rewards)
         for agent, obs in played.seen:
             for leaf in leaves.get(agent, ()):
                 if leaf.label not in outside and (breach := _breach(leaf, obs)):
-                    outside[leaf.label] = f"At step {number}, {leaf.label}{breach}"
-    span = f"from {min(rewards, default=0):.4g} to {max(rewards, default=0):.4g}"
-    lines = [f"{taken / (seconds or math.inf):,.0f} steps a second, over {taken:,} random ones."]
+                    outside[leaf.label] = f"At step {step}, {leaf.label}{breach}"
+    span = f"from {number(min(rewards, default=0))} to {number(max(rewards, default=0))}"
+    choice = "Steps are cheap, so PPO should reach a score soonest."
+    if seconds > _DEAR_STEP_S * taken:
+        choice = "Steps are dear, so try SAC, which needs far fewer of them than PPO."
+    lines = [f"{number(taken / (seconds or math.inf), digits=3)} steps a second, over {taken:,} random ones. {choice}"]
     lines.append(f"{episodes} episodes ended, and rewards ran {span}.")
     doubts = list(outside.values())
-    if not episodes:
+    if not (episodes or env.time_limit):
         doubts.append("If its episodes never end, results will have no return.")
     return Finding(Status.WARNING if doubts else Status.OK, lines + doubts)
 
 
-def seeding(env: EnvInfo) -> Finding:
+def seeding(survey: Survey) -> Finding:
+    env = survey.env
     one = _seen_and_paid(env, seed=1)
     again = _seen_and_paid(env, seed=1)
     other = _seen_and_paid(env, seed=2)
     for step, pair in enumerate(zip(one, again, strict=False)):
         if not data_equivalence(*pair, exact=True):
-            advice = "so runs will not repeat. Draw from a generator that reset(seed=...) seeds, such as self.np_random"
             problem = f"With the same seed and actions, two envs differ at step {step}"
-            return Finding(Status.WARNING, [f"{problem}, {advice}."])
+            return Finding(Status.WARNING, [f"{problem}, so runs will not repeat. {_SEEDING_ADVICE}"])
     same = data_equivalence(one, other, exact=True)
+    if same and _has_a_seed_of_its_own(survey):
+        problem = "Its episodes differ, but not with the seed, so all of a run's envs will play the same ones."
+        return Finding(Status.WARNING, [f"{problem} {_SEEDING_ADVICE}"])
     return Finding(Status.OK, [f"A seed repeats, and another {'gives the same' if same else 'differs'}."])
 
 
@@ -180,6 +195,15 @@ def _module_name(module_spec: ModuleSpec) -> str:
 
 def _shortened(space: Any) -> str:
     return textwrap.shorten(str(space), 200, placeholder="...")
+
+
+def _has_a_seed_of_its_own(survey: Survey) -> bool:
+    """Whether one action gives episodes that differ from each other, and yet the same ones from two seeds."""
+    for text, action in islice(survey.constant_actions.items(), 1):
+        one = survey.constants[text]
+        episodes = {tuple(one.digests[each.start : each.start + each.length]) for each in one.episodes}
+        return len(episodes) > 1 and one.agrees_with(survey.record(seed=1, action=action))
+    return False
 
 
 def _seen_and_paid(env: EnvInfo, seed: int) -> list[tuple[Any, Any]]:

@@ -1,11 +1,11 @@
-"""Playing one env of any kind as an untrained policy would: at random, within its masks."""
+"""Playing one env of any kind, with one constant action or as an untrained policy would: at random, within masks."""
 
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -31,14 +31,20 @@ class PlayedStep:
     rewards: list[float]
     episodes: int  # how many ended
     seconds: float  # spent inside the env
+    answer: Turn | None  # the first env's, to the step. Its observations are the env's own, and not copies
+    acting: dict[Agent, AgentObservation]  # what the first env's agents act on next, likewise
+
+
+def observations_of(spaces: tuple[Any, Any], masks_in_info: bool) -> Observations:
+    observation_space, action_space = spaces
+    source = mask_source(observation_space, action_space, in_info=masks_in_info)
+    return Observations(observation_space, masks=Masks(source, choices_of(action_space), action_space))
 
 
 class _RandomPolicy:
     def __init__(self, spaces: tuple[Any, Any], masks_in_info: bool, rng: np.random.Generator) -> None:
-        observation_space, action_space = spaces
-        source = mask_source(observation_space, action_space, in_info=masks_in_info)
-        self.observations = Observations(observation_space, masks=Masks(source, choices_of(action_space), action_space))
-        self._actions = actions_for(action_space)
+        self.observations = observations_of(spaces, masks_in_info)
+        self._actions = actions_for(spaces[1])
         self._rng = rng
 
     def act(self, observations: Sequence[AgentObservation]) -> Sequence[Any]:
@@ -51,10 +57,11 @@ class _RandomPolicy:
         return self._actions.to_env(self._actions.choose(inputs, noise))
 
 
-class _RandomPlayer:
+class _Player:
     """Plays every agent of every member of an env."""
 
-    def __init__(self, envs: Envs, env: EnvInfo) -> None:
+    def __init__(self, envs: Envs, env: EnvInfo, constant: Any) -> None:
+        self._constant = constant
         self._envs = envs
         self._env = env
         self._rng = np.random.default_rng(0)
@@ -66,7 +73,9 @@ class _RandomPlayer:
         ids = range(envs.size)
         envs.reset(ids, [seed] * envs.size)
         turns = envs.receive().turns()
-        played = PlayedStep(envs, _observations_in(turns), rewards=[], episodes=0, seconds=0.0)
+        played = PlayedStep(
+            envs, _observations_in(turns), rewards=[], episodes=0, seconds=0.0, answer=None, acting=_acting(turns)
+        )
         while True:
             self._choose(turns)
             yield played  # after choosing actions, so that a bad mask is reported at the step that returned it
@@ -79,6 +88,9 @@ class _RandomPlayer:
     def _after_step(self, answers: Answers, seconds: float) -> tuple[dict[int, Turn], PlayedStep]:
         """Reset the envs whose episodes have ended. Returns the turns to act on, and what the step has shown."""
         turns = answers.turns()
+        answer = turns.get(0)
+        if answer and answer.over:  # the reset may change its arrays
+            answer = deepcopy(replace(answer, infos={}))
         seen = _observations_in(turns)
         rewards = [reward for turn in turns.values() for reward in turn.rewards.values()]
         ended = [index for index, turn in turns.items() if turn.over]
@@ -92,7 +104,7 @@ class _RandomPlayer:
             firsts = answers.turns()
             seen += _observations_in(firsts)
             turns = {index: turn for index, turn in turns.items() if not turn.over} | firsts
-        return turns, PlayedStep(self._envs, seen, rewards, len(ended), seconds)
+        return turns, PlayedStep(self._envs, seen, rewards, len(ended), seconds, answer, _acting(turns))
 
     def _choose(self, turns: Mapping[int, Turn]) -> None:
         acting: dict[Agent, list[int]] = defaultdict(list)  # the envs in which it is each agent's turn
@@ -108,7 +120,7 @@ class _RandomPlayer:
                     raise
                 raise EnvFault(0, f"for agent {agent!r}, {fault}") from None
             for index, action in zip(ids, actions, strict=True):
-                chosen[index][agent] = action
+                chosen[index][agent] = action if self._constant is None else deepcopy(self._constant)
         for index, by_agent in chosen.items():
             self._actions[index] = self._envs.joint_action(by_agent)
 
@@ -122,16 +134,20 @@ class _RandomPlayer:
         return self._policies[agent]
 
 
-def play(env: EnvInfo, seed: int, render_modes: Sequence[str] = ()) -> Iterator[PlayedStep]:
-    """Yield random steps without end. Closing the iterator closes the env."""
+def play(env: EnvInfo, seed: int, render_modes: Sequence[str] = (), constant: Any = None) -> Iterator[PlayedStep]:
+    """Yield steps without end, at random unless there is a `constant` action. Closing the iterator closes the env."""
     source = env.source
     with closing(make_envs(lambda index: source.make(1, index, render_modes), 1, source.name)) as envs:
-        steps = _RandomPlayer(envs, env).steps(seed)
+        steps = _Player(envs, env, constant).steps(seed)
         for step in count():
             try:
                 yield next(steps)
             except EnvFault as fault:
                 raise EnvError(f"at step {step}, {fault}") from fault.__cause__
+
+
+def _acting(turns: Mapping[int, Turn]) -> dict[Agent, AgentObservation]:
+    return turns[0].observations if 0 in turns else {}
 
 
 def _observations_in(turns: Mapping[int, Turn]) -> list[tuple[Agent, Any]]:

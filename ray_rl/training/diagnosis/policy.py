@@ -30,8 +30,7 @@ class PolicyDiagnosis:
     def __init__(self, name: str, plan: Plan, envs: int) -> None:
         self._name = name
         self._policy = plan.policies[name]
-        self._clip_rewards = plan.training.clip_rewards
-        self._multi_agent = plan.multi_agent
+        self._plan = plan
         self._is_new = not self._policy.start
         self._should_rise = self._is_new and not plan.settings.self_play
         self._learns_alone = len(plan.training.trained) == 1 and not plan.settings.self_play
@@ -63,7 +62,7 @@ class PolicyDiagnosis:
             said["observation outlier"] = scales.observation_outlier(leaves, self._total.observations)
         if self._total and self._is_new:  # a loaded policy keeps the scaling that it has
             said["raw observations"] = scales.raw_observations(self._policy, self._total.observations)
-            said["raw rewards"] = scales.raw_rewards(self._policy, self._total.rewards, self._clip_rewards)
+            said["raw rewards"] = scales.raw_rewards(self._plan, self._name, self._total.rewards)
         if self._should_rise:
             entropy = result["learners"][self._name].get("entropy", math.nan)
             said["stuck"] = self._settled(tally, episodes) or self._saturated_or_collapsed(tally, entropy)
@@ -103,7 +102,7 @@ class PolicyDiagnosis:
         assert self._total
         if scales.raw_observations(self._policy, self._total.observations):
             return "The likely cause is that observations are not scaled."
-        if scales.raw_rewards(self._policy, self._total.rewards, self._clip_rewards):
+        if scales.raw_rewards(self._plan, self._name, self._total.rewards):
             return "The likely cause is that rewards are not scaled."
         settings = self._policy.settings
         remedies = ["a lower lr"]
@@ -133,7 +132,7 @@ class PolicyDiagnosis:
         lengths = [episode.length for episode in episodes if episode.total_return]
         self._paid_episodes += len(lengths)
         self._shortest_paid = min([self._shortest_paid, *lengths])
-        if self._multi_agent or self._beginning.improved or self._paid_episodes < _PAID_EPISODES:
+        if self._plan.multi_agent or self._beginning.improved or self._paid_episodes < _PAID_EPISODES:
             return None
         gamma = self._policy.settings.gamma
         delay = self._shortest_paid - 1

@@ -8,6 +8,7 @@ from ray_rl.config.spaces import real_bounds
 from ray_rl.env_runners.tally import Range
 from ray_rl.modules.normaliser import filtered_columns
 from ray_rl.modules.spaces.observations import Leaf
+from ray_rl.training.plan import Plan
 from ray_rl.training.plan.policies import PolicyPlan
 
 # Networks learn well from numbers whose usual size is between these.
@@ -19,8 +20,8 @@ _OUTLIER_FACTOR = 1000.0
 _LIKELY_A_BUG = "If that is not meant, it is a bug in the env."
 
 
-def scales_rewards(policy: PolicyPlan) -> bool:
-    return bool(getattr(policy.settings, "normalize_rewards", False))  # a user's algorithm may have no such setting
+def scales_rewards(plan: Plan, name: str) -> bool:
+    return bool(getattr(plan.policies[name].settings, "normalize_rewards", False))
 
 
 def raw_observations(policy: PolicyPlan, ranges: Mapping[str, Range]) -> str | None:
@@ -41,13 +42,13 @@ def raw_observations(policy: PolicyPlan, ranges: Mapping[str, Range]) -> str | N
     return None
 
 
-def raw_rewards(policy: PolicyPlan, rewards: Range, clip_rewards: bool | float) -> str | None:
+def raw_rewards(plan: Plan, name: str, rewards: Range) -> str | None:
     """What to say if the losses get rewards that are far larger than 1."""
-    size = min(float(rewards.usual), clip_rewards or np.inf)
-    if size <= _LARGE or scales_rewards(policy):
+    size = min(float(rewards.usual), plan.training.clip_rewards or np.inf)
+    if size <= _LARGE or scales_rewards(plan, name):
         return None
     remedy = "Divide them by that in the env."
-    if hasattr(policy.settings, "normalize_rewards"):
+    if hasattr(plan.policies[name].settings, "normalize_rewards"):
         remedy = "Set normalize_rewards: true."
     return f"Rewards are not scaled, and reach {number(size)}, so values will be slow to fit them. {remedy}"
 
@@ -75,11 +76,10 @@ def entry_label(leaf: Leaf, index: int) -> str:
     return f"{leaf.label}{place or ''}"
 
 
-def number(value: float | np.ndarray) -> str:
-    """Four digits, or all the whole ones of a number in the thousands or millions."""
-    if 1000 <= abs(value) < 1e9:
-        return f"{value:,.0f}"
-    return f"{value + 0.0:.4g}"  # the sum turns -0 into 0
+def number(value: float | np.ndarray, digits: int = 4) -> str:
+    """Rounded to so many digits, and written out in full unless it is tiny or in the billions."""
+    rounded = float(f"{value:.{digits}g}") + 0.0  # the sum turns -0 into 0
+    return f"{rounded:,.9g}"
 
 
 def _outliers(seen: Range) -> Iterator[tuple[int, float, float]]:
