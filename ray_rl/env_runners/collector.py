@@ -105,13 +105,8 @@ class Collector:
         return self._spec.fragment_spec.finished(fragment, self._parts.policies[name])
 
     def _summary(self, name: str, fragment: Fragment, tally: Tally | None) -> FragmentSummary:
-        steps = fragment.steps
-        filtered = None
-        if self._spec.fragment_spec.for_replay and (names := filtered_columns(self._spec.module_specs[name])):
-            columns = steps["inputs"]["obs"] | fragment.central
-            filtered = {each: columns[each] for each in names}, steps["valid"]
         for_statistics = self._for_statistics(name, fragment) if self._spec.fragment_spec.for_replay else None
-        return FragmentSummary(tally, filtered, for_statistics)
+        return FragmentSummary(tally, for_statistics)
 
     def _for_statistics(self, name: str, fragment: Fragment) -> Fragment:
         names = filtered_columns(self._spec.module_specs[name])

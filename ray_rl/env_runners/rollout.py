@@ -3,11 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ray_rl.core import Episode, Fragment
 from ray_rl.env_runners.tally import Tally
-from ray_rl.modules.spaces.observations import Columns
 from ray_rl.video.recorder import Recordings
 
 
@@ -15,8 +12,7 @@ class FragmentSummary(NamedTuple):
     """What the driver reads of a fragment, which may go to its replay shard without passing through the driver."""
 
     tally: Tally | None  # of the steps since the last one, once there are enough
-    filtered: tuple[Columns, np.ndarray] | None  # for replay: the columns that have statistics, and the valid steps
-    for_statistics: Fragment | None = None  # for replay: only the columns that the learner keeps statistics of
+    for_statistics: Fragment | None  # for replay: only the columns that the learner keeps statistics of
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def test_the_warehouse_shows_the_trap_of_ordering_nothing():
 
 
 def test_raw_units_are_a_warning_only_while_scaling_is_off():
-    scaled = found(Warehouse, observation_filter="MeanStdFilter", normalize_rewards=True)
+    scaled = found(Warehouse)
     raw = found(Warehouse, observation_filter="NoFilter", normalize_rewards=False)
     for title in ("Observations", "Rewards"):
         assert (scaled[title][0], "They are scaled." in scaled[title][1]) == (Status.OK, True)

@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
 import ray_rl
 from examples.warehouse import Warehouse
@@ -13,7 +14,6 @@ from tests.scripted import Counter, Sampler, Target
 BATCH = {"train_batch_size": 512, "minibatch_size": 256, "num_env_runners": 0, "num_envs_per_env_runner": 4}
 EAGER = BATCH | {"lr": 0.03, "num_epochs": 10}
 FROZEN = BATCH | {"lr": 1e-12, "num_epochs": 1}
-SCALED = {"observation_filter": "MeanStdFilter"}
 RAW = {"observation_filter": "NoFilter", "normalize_rewards": False}
 
 
@@ -73,7 +73,7 @@ class Fixed(ray_rl.RLModule):
 
 def fixed(bias, slope=0.0):
     config = {"bias": bias, "slope": slope}
-    return BATCH | {"rl_module": Fixed, "rl_module_config": config, "num_epochs": 1, "observation_filter": "NoFilter"}
+    return BATCH | {"rl_module": Fixed, "rl_module_config": config, "num_epochs": 1}
 
 
 def noise(env, action):
@@ -88,7 +88,7 @@ def test_a_run_in_which_no_episode_ends_says_so(trainer, caplog):
 
 @pytest.mark.parametrize(("pallets", "action"), [(False, "about 0"), (True, "0")])
 def test_ordering_nothing_is_warned_of_though_it_beats_ordering_at_random(trainer, caplog, pallets, action):
-    run = trainer(Warehouse, env_config={"pallets": pallets}, gamma=0, **EAGER, **SCALED)  # an order pays weeks later
+    run = trainer(Warehouse, env_config={"pallets": pallets}, gamma=0, **EAGER)  # an order pays weeks later
     returns = [run.train()["episode_reward_mean"] for _ in range(25)]
     (said,) = caplog.messages
     assert f"has settled on one action, {action}, whatever it observes" in said
@@ -104,7 +104,7 @@ def test_doing_nothing_is_warned_of_under_algorithms_with_replay(trainer, caplog
     settings["model"] = {"fcnet_hiddens": [16]}
     if algorithm == "DQN":
         settings["exploration_config"] = {"epsilon_timesteps": 1000}
-    run = trainer(env, algorithm=algorithm, num_env_runners=0, **settings, **SCALED)
+    run = trainer(env, algorithm=algorithm, num_env_runners=0, **settings)
     assert any("has settled on one action" in said for said in warnings_of(run, 12, caplog))
 
 
@@ -123,6 +123,47 @@ def test_doing_nothing_is_warned_of_under_algorithms_with_replay(trainer, caplog
 def test_the_action_is_named_in_the_envs_units(trainer, caplog, space, bias, slope, text):
     said = warnings_of(trainer(paying(noise, space), **fixed(bias, slope)), 5, caplog)
     assert [text in each for each in said] == [True]
+
+
+class Pair(ParallelEnv):
+    """Two agents, each in a `Scripted` env of its own that pays noise."""
+
+    metadata = {}  # noqa: RUF012
+    possible_agents = ("left", "right")
+
+    def __init__(self):
+        self.envs = {agent: Scripted(noise) for agent in self.possible_agents}
+
+    def observation_space(self, agent):
+        return self.envs[agent].observation_space
+
+    def action_space(self, agent):
+        return self.envs[agent].action_space
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        return {agent: env.reset(seed=seed)[0] for agent, env in self.envs.items()}, {}
+
+    def step(self, actions):
+        outcomes = [env.step(actions[agent]) for agent, env in self.envs.items()]
+        if outcomes[0][3]:
+            self.agents = []
+        return tuple(dict(zip(self.envs, column, strict=True)) for column in zip(*outcomes, strict=True))
+
+
+def test_of_several_policies_the_one_that_has_settled_is_named(trainer, caplog):
+    policies = {"left": {"rl_module_config": {"bias": [0, 0]}}, "right": {}}
+    multiagent = {"policies": policies, "policy_mapping_fn": {"left": "left", "right": "right"}}
+    (said,) = warnings_of(trainer(Pair, multiagent=multiagent, **fixed([0, 9])), 6, caplog)
+    assert said.startswith("Policy 'right': The policy has settled on one action, 1,")
+
+
+@pytest.mark.slow
+def test_the_steps_of_remote_and_asynchronous_runners_count(trainer, caplog):
+    settings = {"algorithm": "APPO", "local_mode": False, "num_env_runners": 2, "num_envs_per_env_runner": 4}
+    module = {"rl_module": Fixed, "rl_module_config": {"bias": [0, 9]}}
+    run = trainer(paying(noise), min_sample_timesteps_per_iteration=1024, **settings, **module)
+    assert any("has settled on one action, 1," in said for said in warnings_of(run, 8, caplog))
 
 
 def test_standing_still_is_warned_of_though_it_earns_the_highest_reward(trainer, caplog):
@@ -224,8 +265,7 @@ def test_a_return_that_falls_and_stays_down_is_named(trainer, caplog, rewards, t
 
 
 def test_raw_units_are_named_only_while_scaling_is_off(trainer, caplog):
-    scaled = {"observation_filter": "MeanStdFilter", "normalize_rewards": True}
-    assert warnings_of(trainer(Warehouse, **FROZEN, **scaled), 3, caplog) == []
+    assert warnings_of(trainer(Warehouse, **FROZEN), 3, caplog) == []
     observations, rewards = warnings_of(trainer(Warehouse, **FROZEN, **RAW), 3, caplog)
     assert "Observations are not scaled, and observation[0] reaches" in observations
     assert "Set normalize_rewards: true" in rewards

@@ -62,7 +62,7 @@ def actions(survey: Survey) -> Finding:
     if others and all(survey.random.agrees_with(other) for other in others):
         problem = f"Random actions and {len(others)} constant ones all led to the same observations and rewards"
         lines.append((Status.WARNING, f"{problem}. Check that step() uses its action."))
-    return _finding(lines or [(Status.OK, "Nothing is wrong with them.")])
+    return _finding(lines or [(Status.OK, "No fault was found.")])
 
 
 def episodes(survey: Survey, plan: Plan) -> Finding:

@@ -134,9 +134,11 @@ class PolicyDiagnosis:
         self._shortest_paid = min([self._shortest_paid, *lengths])
         if self._plan.multi_agent or self._beginning.improved or self._paid_episodes < _PAID_EPISODES:
             return None
+        if not self._total or self._total.paid_midway or not self._policy.settings.given("gamma"):
+            return None
         gamma = self._policy.settings.gamma
         delay = self._shortest_paid - 1
-        if not self._total or self._total.paid_midway or gamma is None or gamma**delay >= _FORGOTTEN:
+        if gamma is None or gamma**delay >= _FORGOTTEN:
             return None
         digits = math.ceil(math.log10(delay + 1))
         return (

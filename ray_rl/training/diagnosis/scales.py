@@ -21,7 +21,7 @@ _LIKELY_A_BUG = "If that is not meant, it is a bug in the env."
 
 
 def scales_rewards(plan: Plan, name: str) -> bool:
-    return bool(getattr(plan.policies[name].settings, "normalize_rewards", False))
+    return plan.learner.policies[name].rewards is not None
 
 
 def raw_observations(policy: PolicyPlan, ranges: Mapping[str, Range]) -> str | None:
@@ -33,7 +33,7 @@ def raw_observations(policy: PolicyPlan, ranges: Mapping[str, Range]) -> str | N
     name = max(ranges, key=lambda name: ranges[name].usual.max(initial=0))
     usual = ranges[name].usual
     size = usual.max(initial=0)
-    remedy = "Set observation_filter: MeanStdFilter."
+    remedy = "Set observation_filter: RobustFilter."
     if size > _LARGE:
         entry = entry_label(leaves[name], int(usual.argmax()))
         return f"Observations are not scaled, and {entry} reaches {number(size)}, which swamps a network. {remedy}"
@@ -45,11 +45,10 @@ def raw_observations(policy: PolicyPlan, ranges: Mapping[str, Range]) -> str | N
 def raw_rewards(plan: Plan, name: str, rewards: Range) -> str | None:
     """What to say if the losses get rewards that are far larger than 1."""
     size = min(float(rewards.usual), plan.training.clip_rewards or np.inf)
-    if size <= _LARGE or scales_rewards(plan, name):
+    reads_rewards = hasattr(plan.policies[name].settings, "normalize_rewards")
+    if size <= _LARGE or scales_rewards(plan, name) or not reads_rewards:
         return None
-    remedy = "Divide them by that in the env."
-    if hasattr(plan.policies[name].settings, "normalize_rewards"):
-        remedy = "Set normalize_rewards: true."
+    remedy = "Set normalize_rewards: true."
     return f"Rewards are not scaled, and reach {number(size)}, so values will be slow to fit them. {remedy}"
 
 
