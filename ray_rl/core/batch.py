@@ -20,6 +20,7 @@ class Batch(TypedDict, total=False):
     # From replay only. The n-step target is `reward + discount * (the successor's value)`.
     reward: np.ndarray  # float32 [t, b]
     discount: np.ndarray  # float32 [t, b]
+    span: np.ndarray  # int [t, b]: how many rewards were summed. The learner drops it once they are scaled
     importance: np.ndarray  # float32 [t, b]: the weight that corrects for prioritised sampling
     next_inputs: Inputs  # [t, b, ...], without memory: the successors' inputs
     weight_noise: tuple[Tree, Tree]  # for noisy heads: the network's, and the target network's

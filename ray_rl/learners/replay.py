@@ -1,7 +1,6 @@
 """The learner that takes its batches from replay."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -87,25 +86,20 @@ class ReplayLearner(PolicyLearner):
             self._reward_scale = self._reward_scale.updated(fragments, self._spec.gamma)
 
     def _with_scaled_rewards(self, batch: Tree) -> Tree:
+        scaled = {name: column for name, column in batch.items() if name != "span"}
         if self._spec.rewards is None:
-            return batch
+            return scaled
+        powers = self._spec.gamma ** np.arange(self._spec.n_step + 1)
+        weight = np.cumsum(powers)[batch["span"] - 1]
+        # The baseline would multiply float32's rounding of a discount, so any that `annotate` left is taken afresh.
+        exact = powers[batch["span"]]
+        discount = np.where(exact.astype(np.float32) == batch["discount"], exact, batch["discount"])
         scale = self._reward_scale
-        gamma = self._spec.gamma
-        discount = batch["discount"].astype(np.float64)
-        most = sum(gamma**k for k in range(self._spec.n_step))
-        least: Any = 1.0
-        if (
-            0 < gamma < 1 and not self._annotates
-        ):  # float32's rounding of a discount would be multiplied by the baseline
-            goes_on = discount > 0
-            span = np.rint(np.log(np.where(goes_on, discount, gamma)) / np.log(gamma))
-            discount = goes_on * gamma**span
-            least = (1 - gamma**span) / (1 - gamma)
-            most = np.where(goes_on, least, most)
         if self._makes_rewards:  # they may be of quite another size than the env's, which the statistics are of
-            scale = scale.with_room_for(scale.scaled(batch["reward"], discount)[batch["valid"] & (discount > 0)])
+            rewards = scale.scaled(batch["reward"], discount, weight)
+            scale = scale.with_room_for(rewards[batch["valid"] & (discount > 0)])
             self._reward_scale = scale
-        return batch | {"reward": scale.scaled(scale.limited(batch["reward"], least, most), discount)}
+        return scaled | {"reward": scale.scaled(scale.limited(batch["reward"], weight), discount, weight)}
 
     def _annotated(self, batch: Tree) -> Tree:
         """A window's inputs run from its burn-in to its last successor. `annotate` gets those of each step."""

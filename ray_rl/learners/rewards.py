@@ -13,6 +13,7 @@ from ray_rl.storage.schemas import RewardScaleRecord
 LARGEST_REWARD = 10.0
 _RECURRENCES = 3  # a reward is no outlier once it has been reached at this many times
 _LONGEST_HORIZON = 1000  # that the baseline assumes when there is no discount
+_UNKNOWN_AGE = -1e12
 _ROUNDING = 1e-12
 _FLOAT32_ROUNDING = 1e-6
 
@@ -32,6 +33,9 @@ class RewardScale:
     The one taken is the constant that TD learning would settle on, `E[r] / E[1 - d]` (Naik et al. 2024, who centre
     continuing tasks), or 0 if rewards are not `centred`.
 
+    Where every episode terminates after the same number of steps, and rewards lie far from 0, a value would be mostly
+    the time that is left. With such a `fixed_horizon` the mean reward itself is taken off, which favours no policy.
+
     `value` is the root mean square of those rewards' running discounted sum, over the whole run. The standard
     deviation, which other libraries use, is near 0 wherever the return hardly varies, and would make the rewards huge.
     So would this scale where rewards are very rare, so it is raised until none exceeds `LARGEST_REWARD`. Unlike
@@ -49,9 +53,12 @@ class RewardScale:
     baseline: float = 0.0  # for the latest discount
     highest: list[float] = field(default_factory=list)  # the highest rewards, in order, each from a time of its own
     lowest: list[float] = field(default_factory=list)
+    longest_episode: int = 0
+    fixed_horizon: bool = False
     centred: bool = False
     limits_outliers: bool = False
     running: dict[int, np.ndarray] = field(default_factory=dict)  # by runner: each lane's discounted return so far
+    ages: dict[int, np.ndarray] = field(default_factory=dict)  # by runner: the steps in each lane's episode so far
 
     @classmethod
     def restored(cls, record: RewardScaleRecord, scaling: RewardScaling | None) -> "RewardScale":
@@ -73,6 +80,8 @@ class RewardScale:
             baseline=self.baseline,
             highest=self.highest,
             lowest=self.lowest,
+            longest_episode=self.longest_episode,
+            fixed_horizon=self.fixed_horizon,
             centred=self.centred,
         )
 
@@ -86,23 +95,19 @@ class RewardScale:
         mildest = min((size for size in beyond if size > 0), default=0.0)
         return mildest / LARGEST_REWARD or abs(self.mean) or 1.0
 
-    def limited(
-        self, reward: np.ndarray, least: np.ndarray | float = 1.0, most: np.ndarray | float = 1.0
-    ) -> np.ndarray:
-        """With outliers cut down. Each is a sum of rewards, whose weights add up to between `least` and `most`."""
+    def limited(self, reward: np.ndarray, weight: np.ndarray | float = 1.0) -> np.ndarray:
+        """With outliers cut down. Each may be a sum of rewards, whose discounts add up to `weight`."""
         if not self.limits_outliers:
             return reward
         low, high = self._recurred
         margin = LARGEST_REWARD * min(self.value, self.largest or self.value)
-        lowest = np.minimum(low * least, low * most) - margin
-        highest = np.maximum(high * least, high * most) + margin
-        return reward.clip(lowest, highest).astype(np.float32)
+        return reward.astype(np.float64).clip(low * weight - margin, high * weight + margin)
 
-    def scaled(self, reward: np.ndarray, discount: np.ndarray) -> np.ndarray:
+    def scaled(self, reward: np.ndarray, discount: np.ndarray, weight: np.ndarray | float = 1.0) -> np.ndarray:
         """The rewards to learn from. `discount` is float64, since the baseline may be far larger than the scale."""
-        if not self.baseline:
-            return reward / self.value
-        return ((reward - (1 - discount) * self.baseline) / self.value).astype(np.float32)
+        if self.centred:
+            reward = reward - self._offset(discount, weight)
+        return (reward / self.value).astype(np.float32)
 
     def with_room_for(self, rewards: np.ndarray) -> "RewardScale":
         """A scale under which nearly all of these rewards, which an algorithm has made and `scaled`, are within 1."""
@@ -114,7 +119,7 @@ class RewardScale:
     def is_outgrown_by(self, fragment: Fragment) -> bool:
         """Whether it has a termination, which forgoes the whole baseline, that this scale would make far too large."""
         terminated = fragment.steps["terminated"]
-        if not (self.baseline and terminated.any()):
+        if self.fixed_horizon or not (self.baseline and terminated.any()):
             return False
         sizes = np.abs(self.limited(fragment.steps["reward"][terminated]) - self.baseline)
         return bool(sizes.max() > 2 * LARGEST_REWARD * self.value)
@@ -131,6 +136,7 @@ class RewardScale:
         }
         count = self.count + sum(int(each.steps["valid"].sum()) for each in fragments.values())
         if self.centred:
+            scale = scale._with_lengths(fragments, rewards)
             scale = scale._with_baseline(fragments, rewards, count, gamma)
 
         total = self.mean_square * self.count
@@ -140,15 +146,18 @@ class RewardScale:
             valid = fragment.steps["valid"]
             centred = rewards[runner]
             if self.centred:
-                centred = centred - (1 - gamma * ~fragment.steps["terminated"]) * scale.baseline
+                centred = centred - scale._offset(gamma * ~fragment.steps["terminated"])
             centred = np.where(valid & (np.abs(centred) > _ROUNDING * abs(scale.baseline)), centred, 0.0)
             largest = max(largest, float(np.abs(centred).max()))
-            before = carried.get(runner, np.zeros(0))[: valid.shape[1]]  # a replacement starts with fewer lanes
-            before = np.pad(before, (0, valid.shape[1] - len(before)))  # lanes are added as agents join
-            returns = _running_sums(centred, np.where(valid, gamma * ~fragment.steps["first"], 1.0), before)
+            returns = _running_sums(centred, fragment, gamma, carried.get(runner), unknown=0.0)
             total += float(np.square(returns[valid]).sum())
             carried[runner] = returns[-1]
         return replace(scale, count=count, mean_square=total / count, largest=largest, running=carried)
+
+    def _offset(self, discount: np.ndarray, weight: np.ndarray | float = 1.0) -> np.ndarray:
+        if self.fixed_horizon:
+            return weight * np.full(discount.shape, self.mean)
+        return (1 - discount) * self.baseline
 
     @cached_property
     def _recurred(self) -> tuple[float, float]:
@@ -171,6 +180,25 @@ class RewardScale:
             extremes.append((sign * np.sort(candidates)[::-1][:_RECURRENCES]).tolist())
         return replace(self, highest=extremes[0], lowest=extremes[1])
 
+    def _with_lengths(self, fragments: Mapping[int, Fragment], rewards: Mapping[int, np.ndarray]) -> "RewardScale":
+        """A horizon is taken for fixed at the first termination or never, and until an episode has another length."""
+        if self.termination_rate and not self.fixed_horizon:
+            return self
+        carried = dict(self.ages)
+        longest = self.longest_episode
+        lengths: set[float] = {longest} if self.fixed_horizon else set()
+        for runner, fragment in fragments.items():
+            valid = fragment.steps["valid"]
+            ages = _running_sums(valid.astype(np.float64), fragment, 1.0, carried.get(runner), unknown=_UNKNOWN_AGE)
+            carried[runner] = ages[-1]
+            longest = max(longest, int(ages.max()))
+            lengths.update(ages[valid & fragment.steps["terminated"] & (ages > 0)].tolist())
+        is_fixed = lengths == {longest}
+        if is_fixed and not self.fixed_horizon:
+            seen = np.concatenate([rewards[runner][each.steps["valid"]] for runner, each in fragments.items()])
+            is_fixed = 0 < max(float(np.ptp(seen)), self.largest) < abs(float(seen.mean()))
+        return replace(self, longest_episode=longest, fixed_horizon=is_fixed, ages=carried)
+
     def _with_baseline(
         self, fragments: Mapping[int, Fragment], rewards: Mapping[int, np.ndarray], count: float, gamma: float
     ) -> "RewardScale":
@@ -186,10 +214,18 @@ class RewardScale:
         return replace(self, mean=mean, termination_rate=rate, baseline=mean / lost)
 
 
-def _running_sums(x: np.ndarray, decay: np.ndarray, before: np.ndarray) -> np.ndarray:
-    """`y[t] = x[t] + decay[t] * y[t - 1]`, from `before`. Each pass doubles the steps that a sum covers."""
+def _running_sums(
+    x: np.ndarray, fragment: Fragment, gamma: float, before: np.ndarray | None, *, unknown: float
+) -> np.ndarray:
+    """`y[t] = x[t] + γ y[t - 1]` within each episode, going on from `before`, which is `unknown` for a new lane.
+
+    Each pass doubles the steps that a sum covers.
+    """
+    lanes = x.shape[1]
+    before = np.zeros(0) if before is None else before[:lanes]  # a runner's replacement starts with fewer lanes
+    before = np.pad(before, (0, lanes - len(before)), constant_values=unknown)  # lanes are added as agents join
+    decay = np.where(fragment.steps["valid"], gamma * ~fragment.steps["first"], 1.0)
     y = x.copy()
-    decay = decay.copy()
     y[0] += decay[0] * before
     span = 1
     while span < len(y):

@@ -283,4 +283,5 @@ class ReplayBuffer:
         next_time = np.arange(len(path) - n)[:, None] + span[:-n]
         whole = real[next_time, lanes] | (real & terminated)[next_time - 1, lanes]
         valid = whole & ring.get("is_step", path[:-n])
-        return {"reward": reward[:-n], "discount": discount[:-n], "next_time": next_time, "valid": valid}
+        sums = {"reward": reward[:-n], "discount": discount[:-n], "span": span[:-n]}
+        return sums | {"next_time": next_time, "valid": valid}
