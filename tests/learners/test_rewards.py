@@ -1,0 +1,106 @@
+"""The scale and the baseline of rewards, on sequences whose statistics can be worked out on paper."""
+
+import numpy as np
+import pytest
+
+from ray_rl.core.fragment import Fragment
+from ray_rl.learners.rewards import RewardScale, RewardScaling
+
+GAMMA = 0.9
+
+
+def lane(rewards, length=None, lanes=1):
+    """Steps with these rewards, whose episodes terminate after `length`, or after each of a list of lengths."""
+    terminated = np.zeros(len(rewards), bool)
+    if length:
+        terminated[np.cumsum(length if isinstance(length, list) else [length] * (len(rewards) // length)) - 1] = True
+    steps = {"reward": np.float32(rewards), "terminated": terminated, "first": np.append(True, terminated[:-1])}
+    steps["valid"] = np.ones(len(rewards), bool)
+    return Fragment({name: np.tile(column[:, None], lanes) for name, column in steps.items()}, {})
+
+
+def counted(*fragments, gamma=GAMMA):
+    scale = RewardScale(centred=True, limits_outliers=True)
+    for fragment in fragments:
+        scale = scale.updated({0: fragment}, gamma)
+    return scale
+
+
+def learned(scale, rewards, discount=GAMMA):
+    return scale.scaled(scale.limited(np.float32(rewards)), np.full(len(rewards), discount))
+
+
+def noise(steps=1000):
+    return np.random.default_rng(0).uniform(-1, 1, steps)
+
+
+@pytest.mark.parametrize(("gamma", "baseline"), [(0.9, 2 / (0.1 + 0.9 * 0.2)), (0.5, 2 / 0.6), (1, 10), (0, 2)])
+def test_the_baseline_is_the_constant_that_td_learning_settles_on_for_the_latest_discount(gamma, baseline):
+    steps = lane([2] * 10, [3, 7])
+    assert counted(steps).updated({0: steps}, gamma).baseline == pytest.approx(baseline)
+
+
+def test_the_return_of_the_scaled_rewards_gives_back_the_envs_exactly():
+    scale = counted(lane(noise(100) + 3, [10, 30, 60]))
+    rewards = np.array([3.5, 2.25, 3])
+    scaled = [*learned(scale, rewards[:2]), *learned(scale, rewards[2:], discount=0)]
+    powers = GAMMA ** np.arange(3)
+    assert scale.baseline + scale.value * (powers @ scaled) == pytest.approx(powers @ rewards)
+
+
+@pytest.mark.parametrize("length", [None, 1, 20])
+@pytest.mark.parametrize(("unit", "shift"), [(1e-3, 1), (1e4, -1e5), (1, 1e4)])
+def test_the_rewards_that_are_learned_from_do_not_depend_on_their_units(unit, shift, length):
+    def in_units(unit, shift):
+        scale = counted(lane(unit * noise() + shift, length))
+        return learned(scale, unit * noise(5) + shift, discount=0 if length else GAMMA)
+
+    assert in_units(unit, shift) == pytest.approx(in_units(1, 100), abs=2e-3)
+
+
+def test_an_episode_of_another_length_brings_back_the_worth_of_going_on():
+    fixed = lane(noise(100) + 100, 20)
+    assert learned(counted(fixed), [100], discount=0) == pytest.approx(learned(counted(fixed), [100]))
+    for other in (lane(noise(30) + 100, [10, 20]), lane(noise(30) + 100)):
+        scale = counted(fixed, other, fixed)
+        ending, going_on = learned(scale, [100], discount=0), learned(scale, [100])
+        assert scale.value * (going_on - ending) == pytest.approx(GAMMA * scale.baseline)
+
+
+@pytest.mark.parametrize("gamma", [GAMMA, 1])
+def test_rewards_that_have_never_varied_are_learned_as_zeros_until_an_episode_terminates(gamma):
+    endless = lane([-0.3] * 200)
+    if gamma < 1:
+        assert learned(counted(endless, gamma=gamma), [-0.3], gamma) == pytest.approx(0, abs=1e-9)
+    scale = counted(endless, lane([-0.3] * 200, [150, 50]), gamma=gamma)
+    assert learned(scale, [-0.3], gamma) < 0 < learned(scale, [-0.3], discount=0) <= 10
+
+
+@pytest.mark.parametrize("batch", [0, 1])
+@pytest.mark.parametrize("glitch", [1e6, -1e30])
+def test_one_huge_reward_in_every_copy_of_an_env_is_cut_down_and_changes_no_statistic(glitch, batch):
+    rewards = np.ones((2, 100))
+    clean = counted(*(lane(each, [20, 80], lanes=8) for each in rewards))
+    rewards[batch, 5] = glitch
+    glitched = counted(*(lane(each, [20, 80], lanes=8) for each in rewards))
+    assert (glitched.value, glitched.baseline) == (clean.value, clean.baseline)
+    assert 5 < np.sign(glitch) * learned(glitched, [glitch]) < 11
+
+
+@pytest.mark.parametrize(("usual", "rare"), [(-0.01, 100), (0, 1), (0, 1e-3), (1, -1000)])
+@pytest.mark.parametrize("spread", [0, 1e-3])
+def test_a_rare_reward_stands_out_at_once_and_has_its_true_weight_once_it_recurs(usual, rare, spread):
+    rewards = usual * (1 + spread * noise(20_000))
+    rewards[777] = rare
+    once = counted(lane(rewards))
+    assert 2 < np.sign(rare) * learned(once, [rare]) < 12
+    thrice = counted(*[lane(rewards)] * 3)
+    low, high = learned(thrice, [usual, rare])
+    assert (thrice.value * (high - low), abs(high)) == pytest.approx((rare - usual, 10), rel=1e-3)
+
+
+def test_a_stored_scale_is_kept_only_for_the_same_kind_of_values():
+    scale = counted(lane(noise() + 5))
+    restored = RewardScale.restored(scale.record(), RewardScaling(centred=True, limits_outliers=True))
+    assert np.array_equal(learned(restored, [4, 1e6]), learned(scale, [4, 1e6]))
+    assert RewardScale.restored(scale.record(), RewardScaling()).count == 0
