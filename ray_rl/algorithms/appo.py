@@ -47,7 +47,6 @@ class APPOSettings(AsynchronousSettings, PPOSettings):
 class APPO(PPO):
     settings_type = APPOSettings
     settings: APPOSettings
-    annealed_lr = None  # PPO's falling rate offsets ten epochs on a batch, and APPO has two
 
     def parts(self, action_space: Any) -> Parts:
         has_target = bool(self.settings.target_network_update_freq)
@@ -68,7 +67,7 @@ class APPO(PPO):
         if not settings.vtrace:
             return super().targets(steps)
         ratio = importance_ratios(steps)
-        advantage, target = vtrace_targets(steps, ratio, settings.gamma, settings.lambda_, settings.vtrace_clip)
+        advantage, target = vtrace_targets(steps, ratio, self.gamma, settings.lambda_, settings.vtrace_clip)
         if settings.vtrace_clip_pg_rho_threshold:
             advantage = np.minimum(ratio, np.float32(settings.vtrace_clip_pg_rho_threshold)) * advantage
         return advantage, target

@@ -66,6 +66,16 @@ class Assembly:
                 outputs[column.key] = part if isinstance(part, ObservationNetwork) else None
         return outputs
 
+    def set_gamma(self, gamma: float) -> None:
+        """Give the members' settings the discount that is in use."""
+        before = self.algorithm.settings
+        if gamma == before.gamma:
+            return
+        after = before.model_copy(update={"gamma": gamma})
+        for member in self.members:
+            if member.settings is before:
+                member.settings = after
+
     def having(self, hook: str) -> list[Extension]:
         """The members that define this hook, so that a run pays for none that it does not use."""
         return [member for member in self.members if getattr(type(member), hook) is not getattr(Extension, hook)]

@@ -12,8 +12,8 @@ from ray_rl.algorithms.parts import ACTOR, Actor, Parts
 from ray_rl.algorithms.update import Update
 from ray_rl.backends.base import Array
 from ray_rl.config.algorithm import ReplaySettings
+from ray_rl.config.run_defaults import FIRST_GAMMA
 from ray_rl.config.settings import Settings
-from ray_rl.config.values import Schedule
 from ray_rl.core import Fragment, Metrics, Tree
 from ray_rl.core.columns import FromInfo, FromOutput
 from ray_rl.core.errors import ConfigError
@@ -100,8 +100,11 @@ class Algorithm(Extension, ABC):
     initial_settings: ClassVar[tuple[str, ...]] = ()
     """The settings that only say where something learned starts, so that a restore refuses to change them."""
 
-    annealed_lr: ClassVar[Schedule | None] = None
-    """The default `lr` of a recurrent policy with Gaussian actions."""
+    def __init__(self, settings: Any) -> None:
+        """A `gamma` that is left out follows the episodes' length. `self.settings` always has its current value."""
+        if settings.gamma is None:
+            settings = settings.model_copy(update={"gamma": FIRST_GAMMA})
+        super().__init__(settings)
 
     @abstractmethod
     def loss(self, update: Update) -> dict[str, Array]:
@@ -144,6 +147,10 @@ class Algorithm(Extension, ABC):
     def exploration_spec(self) -> ExplorationSpec:
         """How training runners explore, beyond what the actor and `exploration` say."""
         return ExplorationSpec()
+
+    def kl_target(self) -> float | None:
+        """If `lr` is left out, it falls while a batch's "mean_kl_loss" is above this. With None it stays fixed."""
+        return None
 
     def fixed_settings(self, *, recurrent: bool) -> dict[str, Any]:
         """Settings that decide what the network's outputs mean, so that a restore must not change them."""

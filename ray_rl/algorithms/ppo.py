@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -11,17 +12,36 @@ from ray_rl.algorithms.parts import Actor, Coefficient, Parts
 from ray_rl.algorithms.returns import generalised_targets
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
-from ray_rl.config.algorithm import OnPolicySettings
-from ray_rl.config.needs import Need, setting
+from ray_rl.config.algorithm import Chance, OnPolicySettings
+from ray_rl.config.needs import GAUSSIAN_ACTIONS, Need, setting
 from ray_rl.config.values import Fraction, NonNegative, Number, Positive, Schedule
 from ray_rl.core import Metrics, Tree
 from ray_rl.core.fragment import Fragment, Steps
+from ray_rl.modules.exploration import ExplorationSpec
 from ray_rl.modules.spaces.actions import Actions
 
 _PENALTY = Need("a kl_coeff above 0", lambda settings: settings.kl_coeff or not settings.use_kl_loss, "RLlib's is 0.2")
+_NO_LR = Need("an lr that is left out", lambda settings: settings.lr is None or settings.lr_kl_target is None)
+_BOX_ACTIONS = replace(
+    GAUSSIAN_ACTIONS, met=lambda policy: policy.gaussian_actions or not policy.settings.noise_correlation
+)
 
 
 class PPOSettings(OnPolicySettings):
+    in_reward_units: ClassVar = ("vf_clip_param",)
+
+    gamma: Fraction | None = None  # type: ignore[assignment]
+    """The discount factor. Left out: it [follows the episodes' length](algorithms.md#the-discount), from 0.99 to
+    0.999."""
+
+    lr_kl_target: Positive | None = setting(0.02, needs=_NO_LR)
+    """While a training batch moves the policy by more than this KL divergence, an `lr` that was left out
+    [falls](algorithms.md#the-learning-rate). With `null` it stays fixed."""
+
+    noise_correlation: Chance = setting([[0, 0.9], [50_000, 0.0]], needs=_BOX_ACTIONS)
+    """The correlation of each step's noise on Box actions with the step before's, in training: a number or a schedule.
+    It [finds distant rewards](algorithms.md#exploring)."""
+
     lambda_: Fraction = Field(0.95, alias="lambda")
     """The λ of generalised advantage estimation. 1 uses sampled returns alone, and 0 one-step TD errors."""
 
@@ -64,15 +84,23 @@ class PPO(Algorithm):
     settings: PPOSettings
     scheduled = ("clip_param", "entropy_coeff")
     reports = ("total_loss", "policy_loss", "vf_loss", "entropy", "mean_kl_loss", "clip_fraction")
-    # At a constant 1e-3, ten epochs move a recurrent Gaussian policy so far, in states that the batch lacks, that it
-    # forgets them. At a constant 3e-4, its standard deviation is slow to fall.
-    annealed_lr: ClassVar[Schedule | None] = [[0, 1e-3], [50_000, 3e-4]]
 
     def parts(self, action_space: Any) -> Parts:
         parts: Parts = {"actor": Actor(value=True)}
         if self.settings.kl_coeff and self.settings.use_kl_loss is not False:
             parts["kl_coeff"] = Coefficient(self.settings.kl_coeff)
         return parts
+
+    @property
+    def gamma(self) -> float:
+        assert self.settings.gamma is not None
+        return self.settings.gamma
+
+    def exploration_spec(self) -> ExplorationSpec:
+        return ExplorationSpec(correlation=self.settings.noise_correlation)
+
+    def kl_target(self) -> float | None:
+        return self.settings.lr_kl_target
 
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
         steps = fragment.steps
@@ -87,7 +115,7 @@ class PPO(Algorithm):
 
     def targets(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
         """Generalised advantages, and the targets of the value function."""
-        return generalised_targets(steps, self.settings.gamma, self.settings.lambda_)
+        return generalised_targets(steps, self.gamma, self.settings.lambda_)
 
     def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:
         """Standardise the advantages over the whole training batch."""

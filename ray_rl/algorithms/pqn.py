@@ -2,11 +2,10 @@
 
 from typing import Any, ClassVar
 
-from gymnasium import spaces
 from pydantic import Field
 
 from ray_rl.algorithms.base import Algorithm
-from ray_rl.algorithms.losses import q_values
+from ray_rl.algorithms.losses import stored_actions_q
 from ray_rl.algorithms.parts import Actor, Parts
 from ray_rl.algorithms.returns import generalised_targets
 from ray_rl.algorithms.update import Update
@@ -47,8 +46,6 @@ class PQN(Algorithm):
     exploration = "epsilon"
 
     def parts(self, action_space: Any) -> Parts:
-        if not isinstance(action_space, spaces.Discrete):
-            raise self.unsupported_actions(action_space, "Discrete actions", "PPO, or for a Box SAC, TD3 or DDPG")
         return {"actor": Actor("greedy", layer_norm=True)}
 
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
@@ -61,11 +58,10 @@ class PQN(Algorithm):
 
     def loss(self, update: Update) -> dict[str, Array]:
         """`L = ½ (Q(s, a) - G)²`, as a mean over the steps."""
-        ops = update.ops
-        q = ops.take(q_values(ops, update.policy.now, dueling=False), update.batch["action"])
+        q = stored_actions_q(update, dueling=False)
         error = q - update.batch["value_target"]
         return {
             "total_loss": 0.5 * update.mean(error * error),
             "mean_q": update.mean(q),
-            "mean_td_error": update.mean(ops.abs(error)),
+            "mean_td_error": update.mean(update.ops.abs(error)),
         }

@@ -1,5 +1,6 @@
 """The `model` settings."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, PlainValidator, TypeAdapter, model_validator
@@ -36,6 +37,10 @@ _BUILT_IN_IF_ON = Need(
 )
 _RECURRENT = Need("a recurrent model (use_lstm or core)", _may_be_recurrent)
 _SEQUENCES = Need(_RECURRENT.what, _may_have_sequences)
+_A_DEVIATION = [  # 0 changes nothing, so any model takes it
+    replace(_BUILT_IN, met=lambda settings: _BUILT_IN.met(settings) or settings.model.log_std_init == 0),
+    replace(GAUSSIAN_ACTIONS, met=lambda policy: policy.gaussian_actions or policy.settings.model.log_std_init == 0),
+]
 
 
 def _conv_filter(value: Any) -> list[Any]:
@@ -101,8 +106,9 @@ class ModelSettings(Section):
     """Whether the policy and the value function share their tokenizer and core. If left out, they share only with image
     observations, and for DQN, and never if the value sees more than the policy."""
 
-    log_std_init: Number = setting(0.0, needs=[_BUILT_IN, GAUSSIAN_ACTIONS])
-    """The initial log standard deviation of the distribution over continuous (Box) actions."""
+    log_std_init: Number | None = setting(None, needs=_A_DEVIATION)
+    """The initial log standard deviation of the distribution over continuous (Box) actions. If left out, the
+    noise has a length of 1: each of `n` entries has a standard deviation of `1 / √n`."""
     free_log_std: bool = setting(True, needs=_BUILT_IN)
     """Whether an on-policy algorithm learns one standard deviation for all states. With `false`, it is an output."""
 

@@ -20,6 +20,7 @@ def with_defaults(
     on_policy: bool,
     batch_norm: bool,
     sequence_length: int,
+    gaussian_size: int,
     critics: bool = False,
     greedy: bool = False,
 ) -> ModelSettings:
@@ -49,6 +50,7 @@ def with_defaults(
         "fusionnet_activation": critic_activation,
         "vf_share_layers": not on_policy or (images and not model.critic_settings),
         "layer_norm": False,
+        "log_std_init": 0.5 * math.log(1 / max(gaussian_size, 1)),
         "use_lstm": False,
         "max_seq_len": sequence_length,
     }

@@ -2,19 +2,13 @@
 
 import math
 
-from ray_rl.config.values import Schedule
-
 ENVS_PER_RUNNER = 8  # unless the env is a vector env, which has its own number
 REPLAY_FRAGMENT_LENGTH = 4
+FIRST_GAMMA = 0.99  # where a discount starts that follows the episodes' length
 
 
-def lr(*, images: bool, recurrent_gaussian: bool, annealed: Schedule | None) -> Schedule:
-    """`annealed` is the algorithm's own rate for a recurrent policy with Gaussian actions, if it has one."""
-    if images:
-        return 2.5e-4
-    if recurrent_gaussian and annealed:
-        return annealed
-    return 1e-3
+def lr(*, images: bool) -> float:
+    return 2.5e-4 if images else 1e-3
 
 
 def num_epochs(*, images: bool) -> int:

@@ -1,6 +1,6 @@
 """The on-policy learner: fresh fragments become sequences, and then a few epochs of minibatches."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +9,12 @@ from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Backend
 from ray_rl.core import Batch, Metrics, Tree, heartbeat, tree
 from ray_rl.core.fragment import Fragment, on_one_table, with_central
-from ray_rl.core.weights import ValueUnits
+from ray_rl.core.weights import ValueUnits, Weights
+from ray_rl.learners.adaptation import next_gamma, next_lr
 from ray_rl.learners.learner import PolicyLearner
 from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.sequences import cut, merge, minibatches, take_sequences
-from ray_rl.learners.spec import LearnerSpec
+from ray_rl.learners.spec import LearnerSpec, value_at
 from ray_rl.modules.normaliser import Normaliser
 from ray_rl.storage.checkpoint import PolicyState
 
@@ -35,6 +36,7 @@ class OnPolicyLearner(PolicyLearner):
         # Inputs get the statistics that the runners had, if they had any, so that the first probability ratios are 1.
         had_none = normaliser.is_robust and normaliser.count and not self._normaliser.count
 
+        self.assembly.set_gamma(self._gamma)
         with self._ops.seeded(int(rng.integers(2**31))):
             epochs, measured, scale = self._training_batch(fragments, normaliser if had_none else self._normaliser, rng)
             metrics, _ = self.take_gradient_steps(epochs(), env_steps)
@@ -44,14 +46,33 @@ class OnPolicyLearner(PolicyLearner):
                     self._update_running_statistics(minibatch)
         self._reward_scale = scale
         self._normaliser = normaliser
+        self._follow_the_task(fragments.values(), metrics)
         return self._in_the_envs_units(metrics) | measured
+
+    @property
+    def _gamma(self) -> float:
+        return self._state.coefficients.get("gamma", self._spec.gamma)
+
+    def _follow_the_task(self, fragments: Collection[Fragment], metrics: Metrics) -> None:
+        adapted = dict(self._state.coefficients)
+        if "gamma" in self._spec.adapted:
+            adapted["gamma"] = next_gamma(adapted["gamma"], fragments)
+        target = self._algorithm.kl_target()
+        if "lr" in self._spec.adapted and target and "mean_kl_loss" in metrics:
+            adapted["lr"] = next_lr(adapted["lr"], self._spec.adapted["lr"], metrics["mean_kl_loss"], target)
+        self._state = replace(self._state, coefficients=adapted)
+
+    def weights(self, iteration: int, env_steps: int = 0) -> Weights:
+        weights = super().weights(iteration, env_steps)
+        correlation = value_at(self._spec.noise_correlation, env_steps)
+        return weights.exploring(correlation) if correlation else weights
 
     def _counts_observations(self, env_steps: int) -> bool:
         """New statistics would change a policy that is being held."""
         return env_steps >= self._spec.value_warmup
 
     def _counting_rewards(self, fragments: Mapping[int, Fragment]) -> RewardScale:
-        return self._reward_scale.updated(fragments, self._spec.gamma)
+        return self._reward_scale.updated(fragments, self._gamma)
 
     def _training_batch(
         self, fragments: Mapping[int, Fragment], normaliser: Normaliser, rng: np.random.Generator
@@ -79,7 +100,7 @@ class OnPolicyLearner(PolicyLearner):
         for fragment in annotated.values():
             steps = fragment.steps
             if spec.rewards is not None:
-                discount = spec.gamma * ~steps["terminated"]
+                discount = self._gamma * ~steps["terminated"]
                 fragment = fragment.with_steps(reward=scale.scaled(scale.limited(steps["reward"]), discount))
             carried = {name: column for name, column in steps.items() if name in for_the_loss}
             columns: Tree = self._algorithm.columns(fragment) | carried

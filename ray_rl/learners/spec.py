@@ -41,6 +41,8 @@ class LearnerSpec:
     used: dict[str, Any] = field(default_factory=dict)  # the values of the settings that have no fixed default
 
     # From a queue
+    adapted: dict[str, float] = field(default_factory=dict)  # where "gamma" and "lr" start, if they follow the task
+    noise_correlation: Schedule = 0.0
     num_epochs: int = 1
     whole_batches: bool = False  # a batch with more steps than `batch_size` is still one gradient step
     value_warmup: int = 0  # the env steps for which only the value function learns
@@ -60,7 +62,7 @@ class LearnerSpec:
     def blank_metrics(self, assembly: Assembly, env_steps: int) -> Metrics:
         """The metrics before any update: NaN for whatever only an update can measure."""
         metrics = dict.fromkeys([*assembly.reports, "grad_norm"], math.nan)
-        metrics |= self.scheduled_values(env_steps) | assembly.initial_coefficients
+        metrics |= self.scheduled_values(env_steps) | assembly.initial_coefficients | self.adapted
         if assembly.algorithm.learns_values:
             metrics["vf_explained_var"] = math.nan
         metrics |= dict.fromkeys(self.measures, math.nan)

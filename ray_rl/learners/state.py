@@ -48,7 +48,7 @@ class OptimiserState:
     """Never changed in place, so a failed update can be dropped whole and a snapshot needs no copy."""
 
     vectors: dict[str, Flat]  # "weights", Adam's moments and, if any part has a target network, "target"
-    coefficients: dict[str, float]  # those that `after_update` tunes
+    coefficients: dict[str, float]  # those that `after_update` tunes, and any discount and rate that follow the task
     part_steps: dict[str, int]  # gradient steps that each part has taken
     steps: int = 0
     target_updates: int = 0
@@ -62,6 +62,7 @@ class TrainablePolicy:
         self._ops = ops
         self.assembly = spec.assemble()
         self._algorithm = self.assembly.algorithm
+        self._initial_coefficients = self.assembly.initial_coefficients | spec.adapted
         self.network = Network(spec.module_spec, ops, spec.seed)
         self._own = OwnParts(self.assembly.parts, self.network)
         initial = self.network.init_weights() | self._own.init_weights(spec.seed)
@@ -101,7 +102,7 @@ class TrainablePolicy:
             "target_moves": self._state.target_updates,
             "meaning": self._meaning,
             "adapted": self._state.coefficients,
-            "adapted_from": self.assembly.initial_coefficients,
+            "adapted_from": self._initial_coefficients,
             "reward_scale": self._reward_scale.record(),
             "offline": self._spec.from_dataset,
         }
@@ -124,7 +125,7 @@ class TrainablePolicy:
 
         vectors = {key: self._layout.pack(stored.group(key), flat) for key, flat in self._state.vectors.items()}
         coefficients = dict(self._state.coefficients)
-        for name, initial in self.assembly.initial_coefficients.items():
+        for name, initial in self._initial_coefficients.items():
             if record["adapted_from"].get(name) == initial:  # a new starting value starts afresh
                 coefficients[name] = record["adapted"].get(name, initial)
         self._state = OptimiserState(
@@ -217,7 +218,7 @@ class TrainablePolicy:
                 native.copy_to_target()
         return OptimiserState(
             vectors=tree.apply(self._ops.asarray, vectors),
-            coefficients=self.assembly.initial_coefficients,
+            coefficients=self._initial_coefficients,
             part_steps=dict.fromkeys(learning, 0),
         )
 

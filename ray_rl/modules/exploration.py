@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from ray_rl.backends import NUMPY
+from ray_rl.config.values import Schedule
 from ray_rl.core import Fragment, Tree, Weights, tree
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.layers import noisy
-from ray_rl.modules.spaces.actions import UNIFORM_EXPLORATION
+from ray_rl.modules.spaces.action_spaces import NestedActions
+from ray_rl.modules.spaces.actions import UNIFORM_EXPLORATION, Actions, EpsilonGreedy
 from ray_rl.modules.spaces.distributions import Categorical
-from ray_rl.modules.spaces.masks import ILLEGAL
 
 _ADAPTATION = 1.01
 _LEAST_LEVEL = 0.05  # parameter noise goes on exploring this much when the noise on actions is less
@@ -24,6 +25,7 @@ class ExplorationSpec:
     ou_theta: float | None = None  # for a deterministic policy
     temperature: float | None = None  # for a greedy one
     parameter_noise: float | None = None  # the first standard deviation
+    correlation: Schedule = 0.0  # of a sampled policy's Gaussian noise. Its current value comes with the weights
 
 
 class Explorer:
@@ -33,25 +35,44 @@ class Explorer:
         self._policy = policy
         self._spec = spec
         self._actions = policy.module_spec.actions
-        self._drift = np.zeros((0, self._actions.feature_size), np.float32)  # each lane's Ornstein-Uhlenbeck noise
+        self._drift = np.zeros((0, self._actions.feature_size), np.float32)  # each lane's last noise
+        self._is_gaussian = _gaussian_entries(self._actions)
         self.stddev = spec.parameter_noise or 0.0
         self._perturbation: dict[str, np.ndarray] = {}
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray, first: np.ndarray, lanes: Any = None) -> np.ndarray:
         """An action for each of these lanes, or of all. `first` flags those whose episodes have just begun."""
         if self._spec.ou_theta is not None:  # Uhlenbeck and Ornstein 1930, as used by Lillicrap et al. 2016
-            if lanes is None:
-                lanes = np.arange(len(inputs))
-            missing = max(lanes) + 1 - len(self._drift)
-            if missing > 0:
-                self._drift = np.pad(self._drift, [(0, missing), (0, 0)])
+            lanes = self._lanes(lanes, len(inputs))
             carried = np.where(first[:, None], 0, (1 - self._spec.ou_theta) * self._drift[lanes])
             self._drift[lanes] = carried + noise[..., 0]
             noise = np.stack([self._drift[lanes], noise[..., 1]], -1)
+        if self._spec.correlation and self._policy.exploration:
+            noise = self._correlated(noise, first, self._lanes(lanes, len(inputs)))
         if self._spec.temperature:
-            gumbel = -np.log(-np.log(noise[:, 1:].clip(min=1e-300)))
-            inputs = np.where(inputs > ILLEGAL, inputs / self._spec.temperature + gumbel, inputs)
+            assert isinstance(self._actions, EpsilonGreedy)
+            inputs = self._actions.softened(inputs, noise, self._spec.temperature)
         return self._actions.choose(inputs, noise, self._policy.exploration)
+
+    def _correlated(self, noise: np.ndarray, first: np.ndarray, lanes: Any) -> np.ndarray:
+        """`z = c z_before + √(1 - c²) noise`, which is still standard normal (Korenkevych et al. 2019).
+
+        So each step's action has the policy's own distribution, but an episode's steps push the same way for a while.
+        """
+        correlation = self._policy.exploration
+        mixed = correlation * self._drift[lanes] + math.sqrt(1 - correlation**2) * noise
+        noise = np.where(self._is_gaussian & ~first[:, None], mixed, noise)
+        self._drift[lanes] = noise
+        return noise
+
+    def _lanes(self, lanes: Any, count: int) -> Any:
+        """These lanes, or the first `count`, with room made for their noise."""
+        if lanes is None:
+            lanes = np.arange(count)
+        missing = max(lanes) + 1 - len(self._drift)
+        if missing > 0:
+            self._drift = np.pad(self._drift, [(0, missing), (0, 0)])
+        return lanes
 
     def load(self, weights: Weights, rng: np.random.Generator) -> None:
         """Give the policy these weights, with any noise on them."""
@@ -93,10 +114,13 @@ class Explorer:
         perturbed = self._distribution_inputs(self._noisy, obs, previous, state)
         level = max(level, _LEAST_LEVEL)
         if self._policy.module_spec.heads.policy == "greedy":
-            distance = Categorical(NUMPY, clean).kl(Categorical(NUMPY, perturbed)).mean()
-            target = -math.log(1 - level + level / self._actions.dist_size)
+            branches = self._policy.network.branches
+            before, after = (Categorical(NUMPY, branches.scores(NUMPY, inputs)) for inputs in (clean, perturbed))
+            distance = before.kl(after).mean()
+            target = np.mean([-math.log(1 - level + level / size) for size in branches.sizes])
         else:
-            distance = np.sqrt(np.square(np.tanh(clean) - np.tanh(perturbed)).mean())
+            change = self._actions.choose(clean, None) - self._actions.choose(perturbed, None)
+            distance = np.sqrt(np.square(change).mean())
             target = level
         self.stddev *= _ADAPTATION if distance < target else 1 / _ADAPTATION
 
@@ -105,3 +129,10 @@ class Explorer:
         self._policy.load(weights)
         outputs, _ = self._policy.forward(obs, previous, state)
         return np.array(outputs["action_dist_inputs"])
+
+
+def _gaussian_entries(actions: Actions) -> np.ndarray:
+    """A flag for each entry of a sampled policy's noise."""
+    if isinstance(actions, NestedActions):
+        return np.concatenate([_gaussian_entries(part) for part in actions.parts.values()])
+    return np.full(actions.feature_size, actions.gaussian_size > 0)

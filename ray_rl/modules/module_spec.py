@@ -126,6 +126,7 @@ class ModuleSpec:
             batch_norm=self.heads.batch_norm,
             critics=self.heads.critics > 0,
             greedy=self.heads.policy == "greedy" and not self.heads.layer_norm,
+            gaussian_size=self.actions.gaussian_size,
             sequence_length=_sequence_length_of(resolved["core"]),
         )
 

@@ -148,7 +148,7 @@ class _Model(TypedDict):
     conv_filters: Any
     critic_input: Any
     critic_only_keys: list[Any]
-    log_std_init: _Number
+    log_std_init: _Number | None
     max_image_size: PositiveInt
     layer_norm: bool | None
     core_config: dict[str, Any]

@@ -86,7 +86,7 @@ def test_every_hidden_layer_is_normalised_and_there_is_no_target_or_value_head(t
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
-        ("Pendulum-v1", {}, "PQN needs Discrete actions"),
+        ("Pendulum-v1", {}, "PQN needs discrete actions"),
         (Counter, {"rl_module": KnownValue}, "needs LayerNorm in the built-in layers"),
         (Counter, {"value_warmup_timesteps": 100}, "would have no effect without a value head"),
     ],

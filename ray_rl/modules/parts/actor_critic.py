@@ -35,6 +35,7 @@ class ActorCritic(RLModule):
         self.natives = tree.flatten({tower: encoder.natives for tower, encoder in self._encoders.items()})
         self.users_parts = [part for encoder in self._encoders.values() for part in encoder.users_parts]
         self._actions = actions
+        assert model.log_std_init is not None
         self._log_std_init = model.log_std_init
         self._free_stds = actions.gaussian_size if model.free_log_std else 0  # weights, which the head leaves out
         if stds := actions.gaussian_size:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ray_rl.algorithms import find_algorithm
 from ray_rl.backends import NUMPY
@@ -50,7 +51,7 @@ def _learner_spec(pipeline: Pipeline, policy: PolicyPlan, seed: int) -> LearnerS
         adam=Adam(settings.adam_beta1, epsilon=settings.adam_epsilon),
         compiled=settings.compile_updates,
         batch_size=batch_size,
-        gamma=settings.gamma,
+        gamma=run_defaults.FIRST_GAMMA if settings.gamma is None else settings.gamma,
         traced=bool(settings.record_env),
         from_dataset=not pipeline.source.steps_envs,
     )
@@ -64,15 +65,18 @@ def _with_the_algorithms_values(spec: LearnerSpec, policy: PolicyPlan) -> Learne
     algorithm = assembly.algorithm
     module_spec = policy.module_spec
     lr = policy.settings.lr
+    adapted = {}
+    if policy.settings.gamma is None:
+        adapted["gamma"] = spec.gamma
     if lr is None:
-        lr = run_defaults.lr(
-            images=module_spec.observations.has_images,
-            recurrent_gaussian=module_spec.model.recurrent and module_spec.actions.gaussian_size > 0,
-            annealed=algorithm.annealed_lr,
-        )
+        lr = run_defaults.lr(images=module_spec.observations.has_images)
+        if algorithm.kl_target():
+            adapted["lr"] = lr
     given = {name: getattr(policy.settings, name) for name in assembly.schedules}
     schedules = {name: lr if schedule is None else schedule for name, schedule in given.items()}
-    used = dict(schedules) if policy.settings.lr is None else {}  # otherwise the rates that are left out follow `lr`
+    used: dict[str, Any] = {}
+    if policy.settings.lr is None:  # otherwise the rates that are left out follow `lr`
+        used |= {name: schedule for name, schedule in schedules.items() if name not in adapted}
     used |= algorithm.fixed_settings(recurrent=module_spec.model.recurrent)
     used |= algorithm.derived_settings(module_spec.actions)
     if assembly.target_update:
@@ -81,4 +85,7 @@ def _with_the_algorithms_values(spec: LearnerSpec, policy: PolicyPlan) -> Learne
     used["normalize_rewards"] = rewards is not None
     if rewards is not None:
         used["center_rewards"] = rewards.centred
-    return replace(spec, schedules=schedules, rewards=rewards, used=used)
+    correlation = algorithm.exploration_spec().correlation if module_spec.actions.gaussian_size else 0.0
+    return replace(
+        spec, schedules=schedules, adapted=adapted, noise_correlation=correlation, rewards=rewards, used=used
+    )
