@@ -11,6 +11,7 @@ import ray_rl
 from ray_rl.core import tree
 from tests.conftest import ROOT
 from tests.former import RELEASED, assert_same_weights, recorded, use_released_datasets, weights_after
+from tests.helpers import arrays_of, assert_close
 
 
 @pytest.fixture(params=sorted(RELEASED.glob("defaults/*")), ids=lambda folder: folder.name)
@@ -47,3 +48,11 @@ def test_a_released_run_keeps_the_defaults_that_it_began_with(former):
     shutil.copy(former / "run.json", "run")
     given = recorded(former / "given.json")
     assert_learns_as_it_did(ray_rl.Trainer(given, run_dir="run", resume=True), former)
+
+
+def test_the_changelog_gives_a_recurrent_policy_with_box_actions_its_former_rate():
+    run = RELEASED / "format4_recurrent_box"
+    settings = tree.merge(changelogs_settings("PPO", "PPO with Box actions"), recorded(run / "given.json"))
+    with ray_rl.Trainer(settings) as trainer:
+        trainer.fit(verbose=False)
+        assert_close(arrays_of(trainer.run_dir, "weights/"), arrays_of(run, "weights/"), 2e-6)

@@ -28,7 +28,7 @@ _ROLLOUT = "multiply by the number of envs, since it counts the steps of them al
 _FIXED_ALPHA = "set alpha_lr to 0 to keep it fixed. Otherwise it is tuned"
 _LINEAR = "it takes a schedule, such as [[0, 3e-4], [1_000_000, 0]]"
 _VALUE_WEIGHT = "PPO's weights the squared error, as SB3's does. A2C's weights half of it, as CleanRL's PPO's does"
-_NORMALIZE = "MeanStdFilter normalises observations. On-policy algorithms also have normalize_rewards"
+_NORMALIZE = "observations and rewards are scaled by default. See normalize_rewards too"
 _POLICY_KEYWORDS = "net_arch is its fcnet_hiddens, and activation_fn its fcnet_activation"
 _TOTAL_STEPS = "total_timesteps n_timesteps"
 
@@ -62,7 +62,7 @@ _SETTINGS: dict[str, list[Same]] = {
     "ent_coef": [Same("entropy_coeff"), Same("initial_alpha", _FIXED_ALPHA)],
     "vf_coef": [Same("vf_loss_coeff", _VALUE_WEIGHT)],
     "normalize": [Same("observation_filter", _NORMALIZE)],
-    "norm_obs": [Same("observation_filter", "write MeanStdFilter")],
+    "norm_obs": [Same("observation_filter", "it is on by default, and NoFilter turns it off")],
     "norm_reward": [Same("normalize_rewards")],
     "train_freq train_frequency gradient_steps": [Same("training_intensity", _INTENSITY)],
     "target_update_interval target_network_frequency": [
@@ -104,10 +104,10 @@ _SETTINGS: dict[str, list[Same]] = {
 }
 # Those that have no counterpart, with what ray_rl does.
 _LACKING = {
-    "target_kl": "no epoch is cut short. kl_cutoff_coeff penalises large steps, and kl_target only adapts kl_coeff",
+    "target_kl": "no epoch is cut short. lr_kl_target lowers the rate, and kl_target only adapts kl_coeff",
     "clip_range_vf clip_vloss": "a value's change is not clipped. PPO's vf_clip_param caps its squared error",
     "normalize_advantage norm_adv": "each algorithm decides whether advantages are standardised",
-    "use_sde sde_sample_freq use_sde_at_warmup": "there is no state-dependent exploration",
+    "use_sde sde_sample_freq use_sde_at_warmup": "there is no state-dependent exploration. See PPO's noise_correlation",
     "use_rms_prop rms_prop_eps optimizer_class optimizer_kwargs": "the optimiser is Adam. See adam_epsilon and l2_reg",
     "optimize_memory_usage": "replay always stores an observation once. See also compress_observations",
     "normalize_images": "images are always scaled",

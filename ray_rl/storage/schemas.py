@@ -192,8 +192,8 @@ class RewardScaleRecord(TypedDict):
     baseline: _Number
     highest: list[_Number]
     lowest: list[_Number]
-    longest_episode: NotRequired[NonNegativeInt]
-    fixed_horizon: NotRequired[bool]
+    longest_episode: NonNegativeInt
+    fixed_horizon: bool
 
 
 class LearnerRecord(TypedDict):
@@ -231,6 +231,8 @@ def untrained_record() -> LearnerRecord:
             baseline=0.0,
             highest=[],
             lowest=[],
+            longest_episode=0,
+            fixed_horizon=False,
         ),
         offline=False,
         value_untrained=False,

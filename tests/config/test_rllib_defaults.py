@@ -25,6 +25,8 @@ AS_IN_RLLIB = {
     "model/layer_norm": False,
     "action_overshoot": 0,
     "policy_delay": 1,
+    "lr_kl_target": None,
+    "noise_correlation": 0,
 }
 
 

@@ -55,6 +55,7 @@ HONOURED = (
     "double_q",
     "twin_q",
 )
+PLAIN_MODEL = {"layer_norm": False, "log_std_init": 0}
 _ALWAYS_THERE = {"placement_strategy", "policy_map_capacity", "tf_session_args"}
 _BY_KEY = ("model", "q_model_config", "policy_model_config", "optimization", "replay_buffer_config")
 _PRIVATE = (  # `to_dict` has these with a leading underscore
@@ -125,7 +126,7 @@ def read_object(config: Any) -> ObjectConfig:
     if isinstance(buffer := values.get("replay_buffer_config"), Mapping) and "capacity" not in buffer:
         defaults["replay_buffer_config"] = stock["replay_buffer_config"] | {"capacity": _OTHER_BUFFERS_CAPACITY}
     model = defaults.setdefault("model", {})
-    model["layer_norm"] = False
+    model |= PLAIN_MODEL
     model |= {key: stock["model"][key] for key in models.LAYER_KEYS + models.MEMORY_KEYS if key not in model}
     if new_stack:
         model |= {"vf_share_layers": algorithm in _SHARES_LAYERS, "head_fcnet_activation": "relu"}
@@ -183,7 +184,7 @@ def _on_policy_defaults(stock: Mapping[str, Any], algorithm: str, new_stack: boo
     size = stock["minibatch_size"]
     defaults = {"num_epochs": stock["num_epochs"], "minibatch_size": size and size * learners}
     if algorithm != "IMPALA":
-        defaults["kl_cutoff_coeff"] = 0
+        defaults |= {"kl_cutoff_coeff": 0, "lr_kl_target": None, "noise_correlation": 0}
     if algorithm == "APPO":
         defaults |= {"standardize_advantages": False, "halve_vf_loss": True}
         defaults["vtrace_clip_pg_rho_threshold"] = stock["vtrace_clip_pg_rho_threshold"]

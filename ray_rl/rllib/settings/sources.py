@@ -14,7 +14,7 @@ from ray_rl.rllib.settings import envs, exploration, learning, models
 from ray_rl.rllib.settings.aliases import ALIASES
 from ray_rl.rllib.settings.connectors import without_needless_flattening
 from ray_rl.rllib.settings.experiments import Experiment, experiments_in
-from ray_rl.rllib.settings.objects import ObjectConfig, is_object, read_object
+from ray_rl.rllib.settings.objects import PLAIN_MODEL, ObjectConfig, is_object, read_object
 from ray_rl.rllib.settings.record import Translation
 from ray_rl.rllib.settings.translation import SCHEDULES, translate
 from ray_rl.rllib.settings.unsupported import REPLAY
@@ -217,6 +217,8 @@ def _model_defaults(model: dict[str, Any], settings: dict[str, Any], stock: Obje
     unused: set[str] = set()
     if settings.get("rl_module"):
         return {"max_seq_len": model["max_seq_len"]}
+    if settings.get("checkpoint"):
+        unused |= {*PLAIN_MODEL}
     if not models.has_memory(given):
         unused |= {*models.MEMORY_KEYS}
         if any("lstm" in key or key == "max_seq_len" for key in given):

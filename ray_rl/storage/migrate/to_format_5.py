@@ -17,10 +17,12 @@ _EVERY: Kind = ()
 _ON_POLICY = ("num_epochs", "value_warmup_timesteps")
 _REPLAY = ("prioritized_replay", "buffer_size")
 _MARWIL = ("validation_fraction", "advantage_scale", "normalize_rewards")
+_PPO = (*_ON_POLICY, "clip_param", "kl_cutoff_coeff")
 _CRITICS = ("actor_lr", "critic_lr", "use_huber", "huber_threshold")
 _SAC = (*_CRITICS, "initial_alpha", "discrete_entropy_share")
 
 _ADDED_TO_MODEL = {"layer_norm": False}
+_CHANGED_IN_MODEL = {"log_std_init": 0.0}
 _PLAIN_REWARDS = {"center_rewards": False, "clip_reward_outliers": False}
 # The settings that format 4 lacks, with the values that do what it did.
 _ADDED: dict[Kind, Document] = {
@@ -28,12 +30,14 @@ _ADDED: dict[Kind, Document] = {
     _ON_POLICY: _PLAIN_REWARDS,
     _MARWIL: _PLAIN_REWARDS,
     _REPLAY: _PLAIN_REWARDS | {"normalize_rewards": False},
+    _PPO: {"lr_kl_target": None, "noise_correlation": 0},
     _CRITICS: {"action_overshoot": 0},
     _SAC: {"policy_delay": 1},
 }
 # The defaults of version 0.2 that have changed. Format 4 has their values, but not whether the user gave them.
 _CHANGED: dict[Kind, Document] = {
-    _EVERY: {"observation_filter": "NoFilter"},
+    _EVERY: {"observation_filter": "NoFilter", "model": _CHANGED_IN_MODEL},
+    _PPO: {"gamma": 0.99},
 }
 _ADDED_TO_POLICY = {
     "blueprint": {"heads": {"overshoot": 0.0}, "settings": {"model": _ADDED_TO_MODEL}},
@@ -45,6 +49,8 @@ _ADDED_TO_POLICY = {
             "baseline": 0.0,
             "highest": [],
             "lowest": [],
+            "longest_episode": 0,
+            "fixed_horizon": False,
         },
     },
 }
@@ -76,16 +82,34 @@ def former_defaults(settings: Document) -> Document:
     return tree.unflatten({path: values[path] for path in former if path in values and values[path] == former[path]})
 
 
+def _is_of(kind: Kind, settings: Document) -> bool:
+    return all(name in settings for name in kind)
+
+
 def _of_its_kinds(table: dict[Kind, Document], settings: Document) -> Document:
     values: Document = {}
     for kind, own in table.items():
-        if all(name in settings for name in kind):
+        if _is_of(kind, settings):
             values = tree.merge(values, deepcopy(own))
     return values
 
 
 def _completed(settings: Document) -> Document:
-    return tree.merge(_of_its_kinds(_ADDED, settings), settings)
+    settings = tree.merge(_of_its_kinds(_ADDED, settings), settings)
+    if settings["checkpoint"]:  # a model setting that was at its default left the checkpoint's as it was
+        left_out = {name: None for name, value in _CHANGED_IN_MODEL.items() if settings["model"][name] == value}
+        settings = tree.merge(settings, {"model": left_out})
+    elif policies := settings["multiagent"]["policies"]:
+        completed = {name: _completed_entry(entry) for name, entry in policies.items()}
+        settings = tree.merge(settings, {"multiagent": {"policies": completed}})
+    return settings
+
+
+def _completed_entry(entry: Document) -> Document:
+    """A policy that has an `rl_module` of its own, if only null, inherits nothing of the run's model."""
+    if "rl_module" not in entry or "checkpoint" in entry:
+        return entry
+    return entry | {"model": _ADDED_TO_MODEL | _CHANGED_IN_MODEL | (entry.get("model") or {})}
 
 
 def _manifest(manifest: Document) -> Document:
@@ -123,7 +147,7 @@ def _with_the_runs_falling_lr(run: Document, checkpoint_beside: CheckpointBeside
 
 def _may_have_falling_lr(settings: Document) -> bool:
     """PPO had it, with any algorithm that extends PPO but not APPO."""
-    return "kl_cutoff_coeff" in settings and "vtrace" not in settings
+    return _is_of(_PPO, settings) and "vtrace" not in settings
 
 
 def _with_falling_lr(settings: Document, manifest: Document) -> Document:
