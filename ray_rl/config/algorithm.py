@@ -23,6 +23,12 @@ WHOLE_BATCH = "all"
 _OPTIONAL_SIZE: TypeAdapter[int | None] = TypeAdapter(Size | None)
 _FINAL_BETA = Need("final_prioritized_replay_beta", lambda settings: settings.final_prioritized_replay_beta is not None)
 _SEVERAL_RUNNERS = PolicyNeed("two or more env runners", lambda policy: policy.settings.num_env_runners >= 2)
+_FREE_DEVIATION = PolicyNeed(
+    "Box actions with model.free_log_std",
+    lambda policy: (
+        (policy.gaussian_actions and policy.settings.model.free_log_std) or policy.settings.log_std_lr_scale == 1
+    ),
+)
 
 
 def _minibatch_size(value: Any) -> Any:
@@ -66,6 +72,10 @@ class OnPolicySettings(RewardSettings, Settings):
 
     num_epochs: Size | None = None
     """Passes over each training batch. Left out: 10, or 4 when there are images."""
+
+    log_std_lr_scale: NonNegative = setting(0.3, needs=_FREE_DEVIATION)
+    """The share of `lr` at which the standard deviation of Box actions is learned. At the full rate it shrinks before
+    the policy has found what it is looking for."""
 
     value_warmup_timesteps: Count | None = None
     """Until this many env steps, only the value function learns. Left out: 0, or if the run starts from a policy of
@@ -217,6 +227,7 @@ PER_POLICY = (
     "grad_clip",
     "minibatch_size",
     "num_epochs",
+    "log_std_lr_scale",
     "normalize_rewards",
     "center_rewards",
     "clip_reward_outliers",

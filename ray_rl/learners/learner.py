@@ -12,6 +12,7 @@ import numpy as np
 
 from ray_rl.algorithms.assembly import TD_ERROR, TOTAL_LOSS
 from ray_rl.algorithms.networks import Networks
+from ray_rl.algorithms.parts import ACTOR
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Array, Backend, UpdateLoop, UpdateStep
@@ -24,6 +25,7 @@ from ray_rl.learners.layout import Flat
 from ray_rl.learners.spec import LearnerSpec
 from ray_rl.learners.state import MOMENTS, OptimiserState, TrainablePolicy
 from ray_rl.learners.value_warmup import policy_weights
+from ray_rl.modules.parts.actor_critic import LOG_STD
 from ray_rl.modules.python_state import is_ours, python_state
 from ray_rl.modules.shapes import Checker, Spec
 
@@ -63,6 +65,11 @@ class PolicyLearner(TrainablePolicy):
             shapes = self._layout.shapes
             rates = {path: np.full(shape, spec.l2_reg if len(shape) > 1 else 0.0) for path, shape in shapes.items()}
             self._decay = tree.apply(ops.asarray, self._layout.pack(rates))
+        self._paces: Flat = {}  # the share of Adam's step that each weight takes, in a part where they differ
+        if spec.log_std_lr_scale != 1 and LOG_STD in self._layout.shapes:
+            paces = {path: np.ones(shape) for path, shape in self._layout.shapes.items()}
+            paces[LOG_STD] *= spec.log_std_lr_scale
+            self._paces = tree.apply(ops.asarray, self._layout.pack(paces, [ACTOR]))
 
     def share_steps(self, peers: Callable[[], Peers]) -> None:
         """From now on, take each gradient step together with the other learners."""
@@ -187,6 +194,8 @@ class PolicyLearner(TrainablePolicy):
             if limit is not None:
                 gradient = gradient * (limit / ops.maximum(ops.sqrt(squares[part]), limit))
             moved, m[part], v[part] = ops.adam(weights[part], gradient, m[part], v[part], adam[number], self._spec.adam)
+            if part in self._paces:
+                moved = weights[part] + self._paces[part] * (moved - weights[part])
             # Adam's moments follow the gradients of weights that are held too, so their first steps are not oversized.
             if options.value_only:
                 moved = ops.where(self._of_the_policy[part], weights[part], moved)

@@ -42,6 +42,7 @@ class LearnerSpec:
 
     # From a queue
     adapted: dict[str, float] = field(default_factory=dict)  # where "gamma" and "lr" start, if they follow the task
+    log_std_lr_scale: float = 1.0
     noise_correlation: Schedule = 0.0
     num_epochs: int = 1
     whole_batches: bool = False  # a batch with more steps than `batch_size` is still one gradient step

@@ -12,6 +12,7 @@ from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.parts.encoder import Encoder
 from ray_rl.modules.parts.rl_module import Outputs, RLModule
 
+LOG_STD = "log_std"  # the weights that are the log standard deviations in every state
 _POLICY_GAIN = 0.01  # so that the initial policy is nearly uniform
 _LOG_STD_RANGE = (-20.0, 20.0)
 
@@ -56,7 +57,7 @@ class ActorCritic(RLModule):
     def init_weights(self, rng: np.random.Generator) -> Tree:
         weights: Tree = {tower: encoder.init_weights(rng) for tower, encoder in self._encoders.items()}
         if self._free_stds:
-            weights["log_std"] = np.full(self._free_stds, self._log_std_init, np.float32)
+            weights[LOG_STD] = np.full(self._free_stds, self._log_std_init, np.float32)
         for name, head in (("policy_head", self._policy), ("value_head", self._value)):
             if head:
                 layers = head.init_weights(rng)
@@ -109,7 +110,7 @@ class ActorCritic(RLModule):
     def _policy_head(self, ops: Backend, weights: Tree, features: Array) -> Array:
         out = self._policy.forward(ops, weights["policy_head"], features)
         if self._free_stds:
-            return self._actions.with_log_std(ops, out, weights["log_std"])
+            return self._actions.with_log_std(ops, out, weights[LOG_STD])
         if not self._actions.gaussian_size:
             return out
         return ops.where(self._is_log_std, ops.clip(out + self._log_std_init, *_LOG_STD_RANGE), out)

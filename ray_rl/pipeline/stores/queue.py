@@ -49,6 +49,7 @@ class Queue(Store):
         return replace(
             spec,
             num_epochs=epochs,
+            log_std_lr_scale=settings.log_std_lr_scale,
             whole_batches=settings.minibatch_size == WHOLE_BATCH,
             value_warmup=self._settings.value_warmup_timesteps or 0,
             used=spec.used | {"minibatch_size": minibatch, "num_epochs": epochs},
