@@ -27,6 +27,7 @@ AS_IN_RLLIB = {
     "policy_delay": 1,
     "lr_kl_target": None,
     "noise_correlation": 0,
+    "log_std_lr_scale": 1,
 }
 
 

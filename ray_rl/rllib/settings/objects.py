@@ -182,7 +182,7 @@ def _outline(value: Any) -> Any:
 
 def _on_policy_defaults(stock: Mapping[str, Any], algorithm: str, new_stack: bool, learners: int) -> dict[str, Any]:
     size = stock["minibatch_size"]
-    defaults = {"num_epochs": stock["num_epochs"], "minibatch_size": size and size * learners}
+    defaults = {"num_epochs": stock["num_epochs"], "minibatch_size": size and size * learners, "log_std_lr_scale": 1}
     if algorithm != "IMPALA":
         defaults |= {"kl_cutoff_coeff": 0, "lr_kl_target": None, "noise_correlation": 0}
     if algorithm == "APPO":

@@ -27,7 +27,7 @@ _PLAIN_REWARDS = {"center_rewards": False, "clip_reward_outliers": False}
 # The settings that format 4 lacks, with the values that do what it did.
 _ADDED: dict[Kind, Document] = {
     _EVERY: {"model": _ADDED_TO_MODEL},
-    _ON_POLICY: _PLAIN_REWARDS,
+    _ON_POLICY: _PLAIN_REWARDS | {"log_std_lr_scale": 1},
     _MARWIL: _PLAIN_REWARDS,
     _REPLAY: _PLAIN_REWARDS | {"normalize_rewards": False},
     _PPO: {"lr_kl_target": None, "noise_correlation": 0},
