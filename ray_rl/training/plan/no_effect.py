@@ -4,6 +4,7 @@ A run's stored settings spell out every value. So a value that a resumed or rest
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ray_rl.algorithms import assemble, find_algorithm
@@ -93,7 +94,9 @@ def _is_convolved(module_spec: ModuleSpec) -> bool:
 def _unmet_needs(policy: PolicyPlan, changed: set[str]) -> Iterator[ConfigError]:
     """A frozen policy reads only its model's settings, and a loaded one has its checkpoint's model."""
     facts = facts_of(policy)
-    yield from unmet(policy.module_spec.model, facts, "model.")
+    model = policy.module_spec.model
+    with_its_model = replace(facts, settings=policy.settings.model_copy(update={"model": model}))
+    yield from unmet(model, with_its_model, "model.")
     if policy.trained:
         yield from (problem for problem in unmet(policy.settings, facts) if problem.setting in changed)
 
