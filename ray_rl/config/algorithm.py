@@ -52,7 +52,7 @@ class RewardSettings(Section):
 
     center_rewards: bool | None = None
     """With `normalize_rewards`, learn values about their mean, in a way that leaves the task as it is. Left out: on,
-    unless the loss is your own or a setting is given in the rewards' units. A stored policy goes on as it learned."""
+    unless your code reads them, or a setting is given in their units. A stored policy goes on as it learned."""
 
     clip_reward_outliers: bool = True
     """With `normalize_rewards`, a reward far beyond all others is cut down, until it has come three times."""
@@ -95,7 +95,7 @@ class ReplaySettings(RewardSettings, Settings):
 
     normalize_rewards: bool | None = None  # type: ignore[assignment]
     """[Divide rewards](spaces.md#scaling) by the running size of the discounted return, as they are drawn. Left out:
-    on, unless the loss is your own or a setting is given in the rewards' units. A stored policy keeps its units."""
+    on, unless your code reads them, or a setting is given in their units. A stored policy keeps its units."""
 
     num_env_runners: Count = 0
     """Actors that sample. 0 samples in the driver, which suits a learner that needs only a few steps at a time."""

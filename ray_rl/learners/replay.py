@@ -24,7 +24,7 @@ class ReplayLearner(PolicyLearner):
     def __init__(self, spec: LearnerSpec, ops: Backend) -> None:
         super().__init__(spec, ops)
         self._uncounted = Uncounted()
-        self._makes_rewards = self._annotates or bool(self.assembly.having("relabel"))
+        self._relabels = bool(self.assembly.having("relabel"))
 
     def share_steps(self, peers: Callable[[], Peers]) -> None:
         if any(native.statistics for native in self.network.natives.values()):
@@ -61,7 +61,7 @@ class ReplayLearner(PolicyLearner):
                 inputs["state"] = tree.apply(np.full_like, batch["state"], self.network.initial_state)
             if self._spec.module_spec.heads.weight_noise:
                 inputs["weight_noise"] = draw_noise(self._layout.shapes, rng), draw_noise(self._layout.shapes, rng)
-            return self._prepared(self._with_scaled_rewards(self._annotated(batch | inputs)), rng)
+            return self._prepared(self._with_final_rewards(batch | inputs), rng)
 
         with self._ops.seeded(int(rng.integers(2**31))), self._keeping_buffers_on_error():
             metrics, errors = self.take_gradient_steps(map(prepared, batches), env_steps)
@@ -74,7 +74,7 @@ class ReplayLearner(PolicyLearner):
         valid = np.stack([batch["valid"] for batch in batches])
         sizes = np.abs(errors) * valid
         priorities = _MAX_ERROR_SHARE * sizes.max(1) + (1 - _MAX_ERROR_SHARE) * sizes.sum(1) / valid.sum(1)
-        return metrics, priorities
+        return metrics, priorities.astype(np.float32)
 
     def _count_steps(self) -> None:
         fragments = self._uncounted.by_runner()
@@ -85,21 +85,24 @@ class ReplayLearner(PolicyLearner):
         if self._spec.rewards is not None:
             self._reward_scale = self._reward_scale.updated(fragments, self._spec.gamma)
 
-    def _with_scaled_rewards(self, batch: Tree) -> Tree:
-        scaled = {name: column for name, column in batch.items() if name != "span"}
+    def _with_final_rewards(self, drawn: Tree) -> Tree:
+        """The env's outliers are cut down, the algorithm annotates the batch, and then its rewards are scaled."""
+        batch = {name: column for name, column in drawn.items() if name != "span"}
         if self._spec.rewards is None:
-            return scaled
+            return self._annotated(batch)
         powers = self._spec.gamma ** np.arange(self._spec.n_step + 1)
-        weight = np.cumsum(powers)[batch["span"] - 1]
+        weight = np.cumsum(powers)[drawn["span"] - 1]
+        if not self._relabels:  # such rewards may lie anywhere
+            batch["reward"] = self._reward_scale.limited(batch["reward"], weight)
+        batch = self._annotated(batch)
+
         # The baseline would multiply float32's rounding of a discount, so any that `annotate` left is taken afresh.
-        exact = powers[batch["span"]]
+        exact = powers[drawn["span"]]
         discount = np.where(exact.astype(np.float32) == batch["discount"], exact, batch["discount"])
-        scale = self._reward_scale
-        if self._makes_rewards:  # they may be of quite another size than the env's, which the statistics are of
-            rewards = scale.scaled(batch["reward"], discount, weight)
-            scale = scale.with_room_for(rewards[batch["valid"] & (discount > 0)])
-            self._reward_scale = scale
-        return scaled | {"reward": scale.scaled(scale.limited(batch["reward"], weight), discount, weight)}
+        if self._relabels or self._annotates:  # their rewards may be far larger than the env's
+            rewards = self._reward_scale.scaled(batch["reward"], discount, weight)
+            self._reward_scale = self._reward_scale.with_room_for(rewards[batch["valid"] & (discount > 0)])
+        return batch | {"reward": self._reward_scale.scaled(batch["reward"], discount, weight)}
 
     def _annotated(self, batch: Tree) -> Tree:
         """A window's inputs run from its burn-in to its last successor. `annotate` gets those of each step."""

@@ -101,7 +101,7 @@ class RewardScale:
             return reward
         low, high = self._recurred
         margin = LARGEST_REWARD * min(self.value, self.largest or self.value)
-        return reward.astype(np.float64).clip(low * weight - margin, high * weight + margin)
+        return reward.clip(low * weight - margin, high * weight + margin).astype(np.float32)
 
     def scaled(self, reward: np.ndarray, discount: np.ndarray, weight: np.ndarray | float = 1.0) -> np.ndarray:
         """The rewards to learn from. `discount` is float64, since the baseline may be far larger than the scale."""

@@ -8,6 +8,7 @@ from ray_rl.config.spaces import real_bounds
 from ray_rl.core import Fragment, Tree
 from ray_rl.core.fragment import CENTRAL
 from ray_rl.modules.module_spec import ModuleSpec
+from ray_rl.modules.spaces.critic_inputs import PRESENT
 from ray_rl.modules.spaces.observations import Columns
 from ray_rl.modules.statistics import Filter, MeanStdFilter, Moments, RobustFilter
 
@@ -41,9 +42,12 @@ class Normaliser:
         self.is_robust = any("swing" in moments for moments in self._moments.values())
         self._filter = _FILTERS["RobustFilter" if self.is_robust else "MeanStdFilter"]
         self._constants = {}
+        self._zero_is_no_reward = False
         for name, moments in self._moments.items():
             gain, limit = self._filter.gain_and_limit(moments)
             self._constants[name] = [ops.asarray(np.asarray(each)) for each in (moments["mean"], gain, -limit, limit)]
+            if name == _PREV_REWARD:  # an episode starts with 0, which may be far from every reward
+                self._zero_is_no_reward = bool(np.abs(moments["mean"] * gain) > limit)
 
     @classmethod
     def initial(cls, module_spec: ModuleSpec) -> "Normaliser":
@@ -63,12 +67,16 @@ class Normaliser:
         for name in self._constants:
             if name in columns:  # acting has none of a critic's
                 normalised[name] = self._scaled(name, columns[name])
+                if (present := self._present(name, columns)) is not None:
+                    normalised[name][~present] = 0
         return normalised
 
     def inputs(self, inputs: Tree) -> Tree:
         normalised = inputs | {"obs": self(inputs["obs"])}
         if _PREV_REWARD in self._constants:
-            normalised[_PREV_REWARD] = self._scaled(_PREV_REWARD, inputs[_PREV_REWARD])
+            reward = inputs[_PREV_REWARD]
+            scaled = self._scaled(_PREV_REWARD, reward)
+            normalised[_PREV_REWARD] = scaled * (reward != 0) if self._zero_is_no_reward else scaled
         return normalised
 
     def including(self, fragment: Fragment) -> "Normaliser":
@@ -87,9 +95,18 @@ class Normaliser:
         merged: dict[str, Moments] = dict(self._moments)
         for name, moments in self._moments.items():
             rows = columns[name] if name.startswith((CENTRAL, _PREV_REWARD)) else columns[name][valid]
+            if (present := self._present(name, columns)) is not None:
+                rows = rows[present]
             if len(rows):
                 merged[name] = self._filter.merged(moments, rows, valid.sum() / count)
         return Normaliser(_statistics(count, merged))
+
+    def _present(self, name: str, columns: Columns) -> np.ndarray | None:
+        """For an agent's column in a central critic's input, where that agent is in play. Elsewhere it holds zeros."""
+        if not (self.is_robust and PRESENT in columns and name.startswith(CENTRAL)):
+            return None
+        agent = int(name.split("/")[1])
+        return columns[PRESENT][..., agent] > 0
 
     def _scaled(self, name: str, x: Array) -> Array:
         """The mean is taken off first, which is exact in float32 however far from 0 it lies."""

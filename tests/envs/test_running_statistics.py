@@ -14,7 +14,7 @@ from ray_rl.cli import app
 from ray_rl.core.errors import warn_once
 from tests.scripted import Counter, Target
 
-OBSERVATIONS = "NormalizeObservation, whose statistics stay inside each env.* observation_filter: MeanStdFilter"
+OBSERVATIONS = "NormalizeObservation, whose statistics stay inside each env.* observation_filter"
 REWARDS = "NormalizeReward, whose statistics stay inside each env.* normalize_rewards"
 
 

@@ -174,10 +174,11 @@ def policy_with(run, **biases):
 def test_inspect_gives_a_gaussian_and_a_value_in_the_envs_units(trainer):
     run = trainer(Target)
     run.train()
-    scale = checkpoint.read(run.save()).policies[POLICY].learner["reward_scale"]["mean_square"] ** 0.5
+    rewards = checkpoint.read(run.save()).policies[POLICY].learner["reward_scale"]
+    scale, baseline = rewards["mean_square"] ** 0.5, rewards["baseline"]
     seen = policy_with(run, policy_head__bias=[0.5], log_std=[np.log(0.25)], value_head__bias=[-2]).inspect([1.0])
-    assert_close(seen, {"action": [8], "mean": [8], "stddev": [1], "value": -2 * scale})
-    assert scale > 1.5
+    assert_close(seen, {"action": [8], "mean": [8], "stddev": [1], "value": baseline - 2 * scale})
+    assert scale > 1.1 and baseline < -1
 
 
 @pytest.mark.parametrize("squashed", [False, True])

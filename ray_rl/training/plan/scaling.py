@@ -7,26 +7,28 @@ goes on in the units that it has learned in.
 from dataclasses import replace
 from typing import Any
 
-from ray_rl.algorithms import assemble, find_algorithm
+from ray_rl.algorithms import find_algorithm
 from ray_rl.config.algorithm import RewardSettings
 from ray_rl.config.needs import no_effect
 from ray_rl.config.settings import Settings
 from ray_rl.learners.rewards import RewardScaling
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.normaliser import filtered_columns
+from ray_rl.modules.python_state import is_ours
 from ray_rl.storage.checkpoint import PolicyState
+
+_GIVEN_SCALED_REWARDS = ("columns", "prepare", "loss")
 
 
 def with_default_filter(module_spec: ModuleSpec, start: PolicyState | None, settings: Settings) -> ModuleSpec:
     """The spec with a filter in place of `auto`."""
     if start:
         return replace(module_spec, observation_filter=start.module_spec["observation_filter"])
-    assembly = assemble(settings, module_spec.action_space)
     robust = replace(module_spec, observation_filter="RobustFilter")
     is_read_by_user = (
         module_spec.rl_module is not None
         or module_spec.model.tokenizer is not None
-        or not all(_is_built_in(member, "annotate") for member in assembly.members)
+        or _has_users_code(settings, ("annotate", *_GIVEN_SCALED_REWARDS))
     )
     if is_read_by_user or not filtered_columns(robust):
         return replace(module_spec, observation_filter="NoFilter")
@@ -35,11 +37,12 @@ def with_default_filter(module_spec: ModuleSpec, start: PolicyState | None, sett
 
 def with_default_reward_scaling(settings: Any, start: PolicyState | None) -> Any:
     """The settings with `normalize_rewards` and `center_rewards` decided, so that the algorithm can read them too."""
-    algorithm = find_algorithm(settings.algorithm)
     if not isinstance(settings, RewardSettings):
         return settings
     names = settings.in_reward_units
-    normalised = names is not None and not settings.given(*names) and _is_built_in(algorithm, "loss", "columns")
+    normalised = (
+        names is not None and not settings.given(*names) and not _has_users_code(settings, _GIVEN_SCALED_REWARDS)
+    )
     centred = normalised or bool(settings.given("normalize_rewards"))
     if start and start.learner["optimizer_steps"] and not start.learner["value_untrained"]:
         stored = start.learner["reward_scale"]
@@ -66,5 +69,11 @@ def reward_scaling(settings: Settings) -> RewardScaling | None:
     return RewardScaling(bool(settings.center_rewards), settings.clip_reward_outliers)
 
 
-def _is_built_in(member: object, *methods: str) -> bool:
-    return all(getattr(member, name).__module__.startswith("ray_rl.") for name in methods)
+def _has_users_code(settings: Any, methods: tuple[str, ...]) -> bool:
+    """Whether any of these methods, of the algorithm or of an extension, is the user's."""
+    algorithm = find_algorithm(settings.algorithm)(settings)
+    for member in [algorithm, *algorithm.extensions()]:
+        owners = [cls for cls in type(member).__mro__ if not vars(cls).keys().isdisjoint(methods)]
+        if not all(map(is_ours, owners)):
+            return True
+    return False

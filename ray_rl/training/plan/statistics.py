@@ -14,8 +14,8 @@ _HARM = {
     "rewards": "returns are reported on a scale that moves, and on another in evaluation",
 }
 _INSTEAD = {
-    "observations": "set observation_filter: MeanStdFilter, whose statistics stay with the policy",
-    "rewards": "leave the scaling to normalize_rewards, which PPO and APPO have on by default",
+    "observations": "leave the scaling to observation_filter, whose statistics stay with the policy",
+    "rewards": "leave the scaling to normalize_rewards, which is on by default",
 }
 
 
