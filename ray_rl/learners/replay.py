@@ -101,7 +101,8 @@ class ReplayLearner(PolicyLearner):
         discount = np.where(exact.astype(np.float32) == batch["discount"], exact, batch["discount"])
         if self._relabels or self._annotates:  # their rewards may be far larger than the env's
             rewards = self._reward_scale.scaled(batch["reward"], discount, weight)
-            self._reward_scale = self._reward_scale.with_room_for(rewards[batch["valid"] & (discount > 0)])
+            usual = batch["valid"] & (discount > 0)  # a termination's is large anyway, unless every step is one
+            self._reward_scale = self._reward_scale.with_room_for(rewards[usual if usual.any() else batch["valid"]])
         return batch | {"reward": self._reward_scale.scaled(batch["reward"], discount, weight)}
 
     def _annotated(self, batch: Tree) -> Tree:

@@ -111,7 +111,7 @@ class RewardScale:
 
     def with_room_for(self, rewards: np.ndarray) -> "RewardScale":
         """A scale under which nearly all of these rewards, which an algorithm has made and `scaled`, are within 1."""
-        common = float(np.quantile(np.abs(rewards), 0.95)) * self.value if rewards.size else 0.0
+        common = float(np.quantile(np.abs(rewards), 0.95)) * self.value
         if common <= (self.value if self.largest else _FLOAT32_ROUNDING * abs(self.baseline)):
             return self
         return replace(self, largest=LARGEST_REWARD * common)
