@@ -7,9 +7,10 @@ from ray_rl.core import Fragment, Tree, Weights
 from ray_rl.core.seeds import SeedStream, derive, generator
 from ray_rl.env_runners.assembly import Assembly
 from ray_rl.env_runners.rollout import FragmentSummary, Rollout
-from ray_rl.env_runners.tally import Tallier, Tally
+from ray_rl.env_runners.sampling.tally import Tallier, Tally
 from ray_rl.modules.acting import one_thread
 from ray_rl.modules.normaliser import filtered_columns
+from ray_rl.modules.spaces.critic_inputs import PRESENT
 
 _ROLLOUTS_PER_RESTART = 1 << 40  # keeps a replacement's rollout numbers apart from its predecessor's
 
@@ -114,5 +115,5 @@ class Collector:
         inputs = {key: column for key, column in steps["inputs"].items() if key == "prev_reward"}
         inputs["obs"] = {key: column for key, column in steps["inputs"]["obs"].items() if key in names}
         kept: Tree = {key: steps[key] for key in ("reward", "terminated", "first", "valid")}
-        central = {key: column for key, column in fragment.central.items() if key in names}
+        central = {key: column for key, column in fragment.central.items() if key in (*names, PRESENT)}
         return Fragment(kept | {"inputs": inputs}, {}, central=central)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ray_rl.core import Episode, Fragment
-from ray_rl.env_runners.tally import Tally
+from ray_rl.env_runners.sampling.tally import Tally
 from ray_rl.video.recorder import Recordings
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ray_rl.core import EnvRunnerResult, Episode, Metrics, VideoResult
 from ray_rl.core.timers import Stopwatch, TimeSpent
-from ray_rl.env_runners.tally import Tally
+from ray_rl.env_runners.sampling.tally import Tally
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """What in an env bears on learning, judged against the settings that a run would have."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from gymnasium import spaces
 from ray_rl.cli.check_env.checks import Finding, Status, some_names
 from ray_rl.cli.check_env.survey import EPISODES, Recording, Survey
 from ray_rl.config.spaces import real_bounds, subspaces
-from ray_rl.env_runners.tally import Range
+from ray_rl.env_runners.sampling.tally import Range
 from ray_rl.modules.normaliser import filtered_columns
 from ray_rl.modules.spaces.observations import Leaf
 from ray_rl.training.diagnosis import scales
@@ -111,7 +112,7 @@ def _observed(survey: Survey, policy: PolicyPlan) -> Iterator[Line]:
     elif ranges:
         yield Status.OK, "Choices and flags need no scaling."
 
-    fixed = {name: np.flatnonzero(seen.low == seen.high) for name, seen in ranges.items()}
+    fixed = {name: np.flatnonzero(seen.low == seen.high).tolist() for name, seen in ranges.items()}
     if ranges.keys() == leaves.keys() and all(len(fixed[name]) == seen.low.size for name, seen in ranges.items()):
         yield Status.NOTE, "Random play always saw the same observation, which gives a policy nothing to respond to."
     elif names := [entry_label(leaves[name], index) for name, indices in fixed.items() for index in indices]:
@@ -155,10 +156,10 @@ def _earnings(recording: Recording) -> str:
     played = recording.episodes
     if not played:
         return f"no episode ended in {len(recording.digests):,} steps."
-    mean = number(np.mean(recording.returns))
+    mean = number(fmean(recording.returns))
     if len(played) > 1:
         mean += f" ± {number(Block.of(recording.returns).error, digits=2)}"
-    length = np.mean([episode.length for episode in played])
+    length = fmean(episode.length for episode in played)
     return f"a return of {mean}, in {len(played):,} episodes of {number(length, digits=3)} steps."
 
 

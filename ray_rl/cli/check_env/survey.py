@@ -142,7 +142,8 @@ def _action_at(space: Any, share: float) -> Any:
     if isinstance(space, spaces.Discrete):
         return int(space.start + round(share * (space.n - 1)))
     if isinstance(space, spaces.MultiDiscrete):
-        return (space.start + np.rint(share * (space.nvec - 1))).astype(space.dtype)
+        choices = np.rint(share * (space.nvec.astype(np.int64) - 1))
+        return np.add(space.start, choices).astype(space.dtype)
     if isinstance(space, spaces.MultiBinary):
         return np.full(space.shape, round(share), space.dtype)
     actions = BoxActions(space)

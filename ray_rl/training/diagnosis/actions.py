@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ray_rl.core import Episode, tree
-from ray_rl.env_runners.tally import Modes, Tally
+from ray_rl.env_runners.sampling.tally import Modes, Tally
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.spaces.action_spaces import NestedActions
 from ray_rl.modules.spaces.actions import Actions, BoxActions, is_bounded
@@ -44,6 +44,12 @@ class Settling:
         self._highest_reward = -math.inf
         self._restart()
 
+    def _restart(self) -> None:
+        self._pooled: Tally | None = None
+        self._tallies = 0
+        self._episodes = 0
+        self._env_steps = 0  # of those episodes
+
     def add(self, tally: Tally | None, episodes: Sequence[Episode], beginning: Beginning) -> str | None:
         """What the policy does, if it has settled and should not have."""
         self._episodes += len(episodes)
@@ -66,12 +72,6 @@ class Settling:
             said = self._description(pooled.modes, beginning)
         self._restart()
         return said
-
-    def _restart(self) -> None:
-        self._pooled: Tally | None = None
-        self._tallies = 0
-        self._episodes = 0
-        self._env_steps = 0  # of those episodes
 
     def _is_right(self, pooled: Tally, beginning: Beginning) -> bool:
         if not pooled.observations_vary or pooled.endings == pooled.steps:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ray_rl.core import Episode, Result
-from ray_rl.env_runners.tally import Tally
+from ray_rl.env_runners.sampling.tally import Tally
 from ray_rl.pipeline.iteration import Iteration, Progress
 from ray_rl.training.diagnosis import scales
 from ray_rl.training.diagnosis.actions import Settling, has_collapsed, is_saturated

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from ray_rl.config.spaces import real_bounds
-from ray_rl.env_runners.tally import Range
+from ray_rl.env_runners.sampling.tally import Range
 from ray_rl.modules.normaliser import filtered_columns
 from ray_rl.modules.spaces.observations import Leaf
 from ray_rl.training.plan import Plan

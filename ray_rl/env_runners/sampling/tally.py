@@ -103,7 +103,7 @@ class Tallier:
             columns = [steps["inputs"]["obs"][name] for steps in held]
             if leaf.dtype is np.float32 and not leaf.image:
                 ranges[name] = Range.of(self._rows(columns))
-                varying.append(np.any(ranges[name].low != ranges[name].high))
+                varying.append(not np.array_equal(ranges[name].low, ranges[name].high))
             else:
                 varying.append(self._varies(columns))
         return Tally(
