@@ -33,6 +33,9 @@ class RewardScale:
     The one taken is the constant that TD learning would settle on, `E[r] / E[1 - d]` (Naik et al. 2024, who centre
     continuing tasks), or 0 if rewards are not `centred`.
 
+    It is also 0 for as long as every step but a termination costs the same. Centred, such rewards would all be 0. As
+    they are, they make states that have been visited look worse than new ones, which is what finds a distant goal.
+
     Where every episode terminates after the same number of steps, and rewards lie far from 0, a value would be mostly
     the time that is left. With such a `fixed_horizon` the mean reward itself is taken off, which favours no policy.
 
@@ -100,7 +103,9 @@ class RewardScale:
         if not self.limits_outliers:
             return reward
         low, high = self._recurred
-        margin = LARGEST_REWARD * min(self.value, self.largest or self.value)
+        margin = LARGEST_REWARD * self.value
+        if self.baseline and self.largest:  # dense rewards are far smaller than their return
+            margin = min(margin, LARGEST_REWARD * self.largest)
         return reward.clip(low * weight - margin, high * weight + margin).astype(np.float32)
 
     def scaled(self, reward: np.ndarray, discount: np.ndarray, weight: np.ndarray | float = 1.0) -> np.ndarray:
@@ -138,6 +143,12 @@ class RewardScale:
         if self.centred:
             scale = scale._with_lengths(fragments, rewards)
             scale = scale._with_baseline(fragments, rewards, count, gamma)
+            was_uncentred = bool(self.mean) and not self.baseline
+            may_stay_so = (was_uncentred or not self.count) and not scale.fixed_horizon
+            if may_stay_so and _only_time_costs(fragments, rewards):
+                scale = replace(scale, baseline=0.0)
+            elif was_uncentred:
+                return self._afresh().updated(fragments, gamma)
 
         total = self.mean_square * self.count
         largest = self.largest
@@ -153,6 +164,10 @@ class RewardScale:
             total += float(np.square(returns[valid]).sum())
             carried[runner] = returns[-1]
         return replace(scale, count=count, mean_square=total / count, largest=largest, running=carried)
+
+    def _afresh(self) -> "RewardScale":
+        """With only what does not depend on the baseline."""
+        return replace(self, count=0.0, mean_square=0.0, largest=0.0, mean=0.0, termination_rate=0.0, running={})
 
     def _offset(self, discount: np.ndarray, weight: np.ndarray | float = 1.0) -> np.ndarray:
         if self.fixed_horizon:
@@ -196,7 +211,8 @@ class RewardScale:
         is_fixed = lengths == {longest}
         if is_fixed and not self.fixed_horizon:
             seen = np.concatenate([rewards[runner][each.steps["valid"]] for runner, each in fragments.items()])
-            is_fixed = 0 < max(float(np.ptp(seen)), self.largest) < abs(float(seen.mean()))
+            spread = max(float(np.ptp(seen)), self.largest if self.baseline else 0.0)
+            is_fixed = 0 < spread < abs(float(seen.mean()))
         return replace(self, longest_episode=longest, fixed_horizon=is_fixed, ages=carried)
 
     def _with_baseline(
@@ -212,6 +228,13 @@ class RewardScale:
         rate = terminations / count
         lost = 1 - gamma + gamma * rate if gamma < 1 else max(rate, 1 / _LONGEST_HORIZON)
         return replace(self, mean=mean, termination_rate=rate, baseline=mean / lost)
+
+
+def _only_time_costs(fragments: Mapping[int, Fragment], rewards: Mapping[int, np.ndarray]) -> bool:
+    """Whether every step that does not terminate has the same negative reward."""
+    going_on = [rewards[runner][each.steps["valid"] & ~each.steps["terminated"]] for runner, each in fragments.items()]
+    costs = np.concatenate(going_on)
+    return bool(costs.size) and bool(costs.min() == costs.max() < 0)
 
 
 def _running_sums(

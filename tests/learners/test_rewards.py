@@ -68,12 +68,27 @@ def test_an_episode_of_another_length_brings_back_the_worth_of_going_on():
 
 
 @pytest.mark.parametrize("gamma", [GAMMA, 1])
-def test_rewards_that_have_never_varied_are_learned_as_zeros_until_an_episode_terminates(gamma):
-    endless = lane([-0.3] * 200)
+def test_a_pay_that_has_never_varied_is_learned_as_zeros_until_an_episode_terminates(gamma):
+    endless = lane([0.3] * 200)
     if gamma < 1:
-        assert learned(counted(endless, gamma=gamma), [-0.3], gamma) == pytest.approx(0, abs=1e-9)
-    scale = counted(endless, lane([-0.3] * 200, [150, 50]), gamma=gamma)
-    assert learned(scale, [-0.3], gamma) < 0 < learned(scale, [-0.3], discount=0) <= 10
+        assert learned(counted(endless, gamma=gamma), [0.3], gamma) == pytest.approx(0, abs=1e-9)
+    scale = counted(endless, lane([0.3] * 200, [150, 50]), gamma=gamma)
+    assert -10.001 < learned(scale, [0.3], discount=0) < 0 < learned(scale, [0.3], gamma)
+
+
+def test_a_cost_that_is_the_same_for_every_step_is_not_centred_until_rewards_vary():
+    reaching_a_goal = lane([-1] * 149 + [50] + [-1] * 50, [150, 50])
+    scale = counted(lane([-1] * 200), *[reaching_a_goal] * 3)
+    assert scale.baseline == 0 and scale.value * learned(scale, [-1, 50]) == pytest.approx([-1, 50])
+
+    varied = lane(noise() - 1e4)
+    late, at_once = counted(lane([-1e4] * 200), varied), counted(varied)
+    assert (late.value, late.baseline) == pytest.approx((at_once.value, at_once.baseline))
+
+
+def test_a_cost_for_each_step_does_not_hide_the_last_reward_of_a_fixed_horizon():
+    scale = counted(lane([-1e4, -1e4, -9999] * 20 + [-1e4] * 60, 3))
+    assert np.diff(learned(scale, [-1e4, -9999], discount=0)) > 1
 
 
 @pytest.mark.parametrize("batch", [0, 1])
