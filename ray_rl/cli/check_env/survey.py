@@ -140,7 +140,7 @@ def _action_at(space: Any, share: float) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(_action_at(inner, share) for inner in space)
     if isinstance(space, spaces.Discrete):
-        return int(space.start + round(share * (space.n - 1)))
+        return int(space.start) + round(share * (int(space.n) - 1))
     if isinstance(space, spaces.MultiDiscrete):
         choices = np.rint(share * (space.nvec.astype(np.int64) - 1))
         return np.add(space.start, choices).astype(space.dtype)
