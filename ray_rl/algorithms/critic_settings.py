@@ -2,9 +2,11 @@
 
 from typing import ClassVar
 
+from ray_rl.algorithms.base import Algorithm
 from ray_rl.config.algorithm import ReplaySettings
 from ray_rl.config.needs import Need, PolicyNeed, setting
 from ray_rl.config.values import Fraction, Positive, Schedule
+from ray_rl.modules.python_state import is_ours
 from ray_rl.modules.spaces.action_spaces import boxes_in
 
 _BOX_ACTIONS = PolicyNeed(
@@ -21,7 +23,8 @@ def _some_rate_is_left_out(settings: ReplaySettings) -> bool:
 
 class CriticSettings(ReplaySettings):
     further_needs: ClassVar = {Need("weights that have no rate of their own", _some_rate_is_left_out): ("lr",)}
-    default_overshoot: ClassVar = 0.0  # an entropy of -1 keeps the median action about 0.1 from a bound
+    in_reward_units: ClassVar = ("use_huber", "huber_threshold")
+    default_overshoot: ClassVar = 0.15  # an entropy of -1 keeps the median action about 0.1 from a bound
 
     actor_lr: Schedule | None = None
     """The actor's learning rate. Left out: `lr`."""
@@ -38,11 +41,15 @@ class CriticSettings(ReplaySettings):
     Left out: 0.15, or 0.05 for DDPG and TD3, or that of the policy that the run starts from."""
 
     @property
-    def overshoot(self) -> float:
-        """That of a new policy."""
-        return self.default_overshoot if self.action_overshoot is None else self.action_overshoot
-
-    @property
     def huber(self) -> float:
         """As `critic_loss` takes it."""
         return self.huber_threshold if self.use_huber else 0.0
+
+
+def overshoot_of(algorithm: Algorithm) -> float:
+    """That of a new policy. A loss of the user's takes the plain tanh for the action, so by default it gets none."""
+    settings = algorithm.settings
+    if settings.action_overshoot is not None:
+        return settings.action_overshoot
+    losses = [cls for cls in type(algorithm).__mro__ if vars(cls).keys() & {"loss", "actor_loss"}]
+    return settings.default_overshoot if all(map(is_ours, losses)) else 0.0

@@ -9,12 +9,18 @@ from ray_rl.algorithms.sac import SAC, SACSettings
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.needs import never
-from ray_rl.config.values import Decay, Schedule, Size, at_most_one
+from ray_rl.config.values import Decay, Positive, Schedule, Size, SizeOrRange, at_most_one
 from ray_rl.modules.layers.batch_norm import RENORM
 
 
 class CrossQSettings(SACSettings):
     further_needs: ClassVar = {never("a target network", "CrossQ has none"): ("tau", "target_network_update_freq")}
+
+    train_batch_size: Size = 256
+
+    n_step: SizeOrRange = 1
+
+    adam_epsilon: Positive = 1e-5
 
     adam_beta1: Decay = 0.5
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ray_rl.algorithms.base import DEFAULT_TAU, Algorithm
-from ray_rl.algorithms.critic_settings import CriticSettings
+from ray_rl.algorithms.critic_settings import CriticSettings, overshoot_of
 from ray_rl.algorithms.losses import bounded, critic_loss
 from ray_rl.algorithms.parts import Actor, Critics, Parts
 from ray_rl.algorithms.update import Update
@@ -26,7 +26,7 @@ _UNSATURATED = 2.0  # whose tanh is 0.96, with a slope of 0.07
 
 
 class DDPGSettings(ExplorationSettings, CriticSettings):
-    default_overshoot: ClassVar = 0.0  # enough to reach a bound before `saturation_penalty` begins
+    default_overshoot: ClassVar = 0.05  # enough to reach a bound before `saturation_penalty` begins
 
     twin_q: bool = False
     """Learn two critics, and bootstrap from the lower of their values."""
@@ -73,7 +73,7 @@ class DDPG(Algorithm):
             others = "SAC or PPO" if all(map(is_bounded, boxes_in(action_space))) else "PPO"
             raise self.unsupported_actions(action_space, "Box actions with bounds", others)
         return {
-            "actor": Actor("deterministic", lr="actor_lr", target=True, overshoot=self.settings.overshoot),
+            "actor": Actor("deterministic", lr="actor_lr", target=True, overshoot=overshoot_of(self)),
             "critic": Critics(2 if self.settings.twin_q else 1, lr="critic_lr", target=True),
         }
 

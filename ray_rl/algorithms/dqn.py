@@ -4,7 +4,7 @@ It can also be distributional (Bellemare et al. 2017) and noisy (Fortunato et al
 With a recurrent model it is R2D2 (Kapturowski et al. 2019). An action of several choices has a branch for each.
 """
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, model_validator
@@ -16,7 +16,7 @@ from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.algorithm import Chance, ExplorationSettings, ReplaySettings
 from ray_rl.config.needs import Need, setting
-from ray_rl.config.values import Count, Fraction, Number, Positive, Size, lower
+from ray_rl.config.values import Count, Fraction, Number, Positive, Size, SizeOrRange, lower
 from ray_rl.modules.exploration import ExplorationSpec
 from ray_rl.modules.parts.rl_module import Outputs
 
@@ -26,7 +26,11 @@ _ONE_ATOM = Need("a TD error", lambda settings: settings.num_atoms == 1, "with n
 
 
 class DQNSettings(ExplorationSettings, ReplaySettings):
+    in_reward_units: ClassVar = ("num_atoms", "temperature")
+
     train_batch_size: Size = 128
+
+    n_step: SizeOrRange = 3
 
     training_intensity: Positive | None = 32
 

@@ -34,19 +34,6 @@ def bounded(update: Update, tanh: Array) -> Array:
     return stretched(update.ops, tanh, update.network.module_spec.heads.overshoot)
 
 
-def q_values(ops: Backend, outputs: Outputs, *, dueling: bool) -> Array:
-    """Q for each action; 0 for an illegal one. Duelling, `Q = V + A - mean(A)` (Wang et al. 2016).
-
-    A distributional actor has no "vf_preds", because it has already duelled on its logits.
-    """
-    legal = ops.to_float(outputs["action_dist_inputs"] > ILLEGAL)
-    q = outputs["action_dist_inputs"] * legal
-    if not dueling or "vf_preds" not in outputs:
-        return q
-    mean_advantage = ops.sum(q, -1) / ops.sum(legal, -1)
-    return q + (outputs["vf_preds"] - mean_advantage)[..., None] * legal
-
-
 def q_table(ops: Backend, branches: Branches, outputs: Outputs, *, dueling: bool) -> Array:
     """A greedy actor's output for each choice of each branch; 0 for an illegal one.
 

@@ -11,12 +11,12 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from ray_rl.algorithms.base import Algorithm
-from ray_rl.algorithms.critic_settings import CriticSettings
+from ray_rl.algorithms.critic_settings import CriticSettings, overshoot_of
 from ray_rl.algorithms.losses import bounded, critic_loss
 from ray_rl.algorithms.parts import Actor, Critics, Parts, Variables
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
-from ray_rl.config.values import Fraction, Number, Positive, Schedule, Size, none_if_auto
+from ray_rl.config.values import Fraction, Number, Positive, Schedule, Size, SizeOrRange, none_if_auto
 from ray_rl.core import Tree
 from ray_rl.modules.parts.rl_module import Outputs
 from ray_rl.modules.spaces.action_spaces import boxes_in
@@ -24,16 +24,24 @@ from ray_rl.modules.spaces.actions import Actions, is_bounded
 from ray_rl.modules.spaces.distributions import Categorical, SquashedGaussian
 from ray_rl.modules.spaces.masks import ILLEGAL
 
+_FIRST_ALPHA_WHEN_SCALED = 0.01  # scaled returns are near 1, so a step's reward is near this
+
 
 class SACSettings(CriticSettings):
+    train_batch_size: Size = 128
+
+    n_step: SizeOrRange = 3
+
+    adam_epsilon: Positive = 1e-8
+
     twin_q: bool = True
     """Learn two critics, and use the lower of their values."""
 
-    policy_delay: Size = 1
+    policy_delay: Size = 2
     """Updates of the critics for each update of the actor and the temperature."""
 
-    initial_alpha: Positive = 1.0
-    """The starting temperature, which weights the entropy."""
+    initial_alpha: Positive | None = None
+    """The starting temperature, which weights the entropy. Left out: 0.01 with `normalize_rewards`, and otherwise 1."""
 
     alpha_lr: Schedule | None = None
     """The temperature's learning rate; 0 fixes it. Left out: `lr`."""
@@ -44,6 +52,16 @@ class SACSettings(CriticSettings):
 
     discrete_entropy_share: Fraction = 0.5
     """With discrete actions and no `target_entropy`, the target as a share of the entropy of a uniform choice."""
+
+    @property
+    def in_reward_units(self) -> tuple[str, ...]:  # type: ignore[override]
+        """A temperature that is never tuned stays in the units that it starts in."""
+        fixed = ("alpha_lr",) if self.alpha_lr == 0 else ()
+        return (*CriticSettings.in_reward_units, "initial_alpha", *fixed)
+
+    @property
+    def first_alpha(self) -> float:
+        return self.initial_alpha or (_FIRST_ALPHA_WHEN_SCALED if self.normalize_rewards else 1.0)
 
 
 class SAC(Algorithm):
@@ -58,8 +76,8 @@ class SAC(Algorithm):
             raise self.unsupported_actions(action_space, "discrete actions, or Box actions with bounds", "PPO")
         actor = Actor("sampled", lr="actor_lr")
         if boxes:
-            actor = Actor("squashed", lr="actor_lr", overshoot=self.settings.overshoot)
-        log_alpha = np.array([math.log(self.settings.initial_alpha)], np.float32)
+            actor = Actor("squashed", lr="actor_lr", overshoot=overshoot_of(self))
+        log_alpha = np.array([math.log(self.settings.first_alpha)], np.float32)
         return {
             "actor": actor,
             "critic": Critics(2 if self.settings.twin_q else 1, lr="critic_lr", target=True),

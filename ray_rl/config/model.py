@@ -59,12 +59,12 @@ def _height_and_width(size: Any) -> list[int]:
 
 class ModelSettings(Section):
     fcnet_hiddens: list[Size] | None = setting(None, needs=_BUILT_IN)
-    """The widths of the dense layers that encode observations. If left out, `[64, 64]`, or `[256]` for algorithms with
-    a replay buffer, or `[512]` after convolutions."""
+    """The widths of the dense layers that encode observations. If left out, `[64, 64]`, or `[512]` after convolutions,
+    or for algorithms with a replay buffer `[128]` with `layer_norm` and `[256]` without."""
 
     head_fcnet_hiddens: list[Size] | None = setting(None, needs=_BUILT_IN)
     """The widths of the dense layers in each output head, after any recurrent core. If left out there are none, except
-    `[256]` for algorithms with a replay buffer when `fcnet_hiddens` is left out too."""
+    that algorithms with a replay buffer get `[256]`, or `[128]` with `layer_norm`, if `fcnet_hiddens` is left out."""
 
     fcnet_activation: Activation = setting(None, needs=_BUILT_IN)
     """The activation of the dense layers: `tanh`, `relu`, `silu` (or `swish`), `elu` or `linear`. If left out, `tanh`,
@@ -78,7 +78,8 @@ class ModelSettings(Section):
     """Whether the output of each hidden layer is normalised before its activation, in the critics too. PQN's always
     are. If left out, [it depends on the algorithm](models.md#normalised-layers), and is off if any widths are given."""
     critic_hiddens: list[Size] | None = setting(None, needs=CRITICS)
-    """The widths of the dense layers in each critic of DDPG, TD3, SAC and CrossQ. If left out, those of the actor."""
+    """The widths of the dense layers in each critic of DDPG, TD3, SAC and CrossQ. If left out, those of the actor, or
+    `[256, 256]` if its own are left out too."""
     critic_activation: Activation = setting(None, needs=CRITICS)
     """The activation in the critics. If left out, `fcnet_activation`."""
     fusionnet_hiddens: list[Size] | None = setting(None, needs=CRITICS)

@@ -9,6 +9,7 @@ from ray_rl.config.model import ModelSettings
 CONV_ACTIVATION = "relu"
 _LEAST_SIDE_FOR_ATARI_FILTERS = 36
 _SIDE_AFTER_CONVOLUTIONS = 8
+_WIDTHS = ("fcnet_hiddens", "head_fcnet_hiddens", "critic_hiddens", "fusionnet_hiddens")
 
 Filter = tuple[int, Sequence[int], Sequence[int], str]  # channels, kernel, stride and padding
 
@@ -21,15 +22,23 @@ def with_defaults(
     batch_norm: bool,
     sequence_length: int,
     gaussian_size: int,
-    critics: bool = False,
-    greedy: bool = False,
+    critics: bool,
+    greedy: bool,
 ) -> ModelSettings:
-    """`on_policy` is for a sampled policy with a value head, and `sequence_length` is the core's own.
+    """`on_policy` is for a sampled policy with a value head, and `greedy` for DQN's. `sequence_length` is the core's.
 
     Only `conv_filters` stays left out, since each image has its own: see `conv_filters`.
     """
+    layer_norm = model.layer_norm
+    if layer_norm is None:
+        all_left_out = not (model.recurrent or model.tokenizer or model.given(*_WIDTHS))
+        layer_norm = (critics or greedy) and all_left_out and not (images or batch_norm)
+
     hiddens = model.fcnet_hiddens
     head_hiddens: list[int] = []
+    narrow_actor = hiddens is None and layer_norm and not (on_policy or images or batch_norm)
+    if narrow_actor:
+        hiddens, head_hiddens = [128], [128]
     if hiddens is None:
         hiddens, head_hiddens = _widths(model, images=images, on_policy=on_policy, batch_norm=batch_norm)
     if model.head_fcnet_hiddens is not None:
@@ -37,7 +46,9 @@ def with_defaults(
 
     activation = model.fcnet_activation or ("tanh" if on_policy and not images else "relu")
     critic_activation = model.critic_activation or activation
-    has_two_streams = model.fusionnet_hiddens is not None
+    critic_hiddens = [256, 256] if narrow_actor else hiddens + head_hiddens
+    if model.fusionnet_hiddens is not None:
+        critic_hiddens = hiddens
 
     defaults: dict[str, Any] = {
         "fcnet_hiddens": hiddens,
@@ -45,11 +56,11 @@ def with_defaults(
         "head_fcnet_hiddens": head_hiddens,
         "head_fcnet_activation": activation,
         "conv_activation": CONV_ACTIVATION,
-        "critic_hiddens": hiddens if has_two_streams else hiddens + head_hiddens,
+        "critic_hiddens": critic_hiddens,
         "critic_activation": activation,
         "fusionnet_activation": critic_activation,
         "vf_share_layers": not on_policy or (images and not model.critic_settings),
-        "layer_norm": False,
+        "layer_norm": layer_norm,
         "log_std_init": 0.5 * math.log(1 / max(gaussian_size, 1)),
         "use_lstm": False,
         "max_seq_len": sequence_length,

@@ -1,4 +1,4 @@
-"""DQN and SAC with actions of several parts."""
+"""DQN, PQN and SAC with actions of several parts."""
 
 import math
 from pathlib import Path
@@ -29,7 +29,7 @@ CHOICES = spaces.Dict(
     keys=spaces.MultiBinary(2),
     move=spaces.Tuple([spaces.Discrete(2), spaces.Dict(gear=spaces.Discrete(3, start=1))]),
 )
-NESTED = {"DQN": CHOICES, "APEX_DQN": CHOICES, "SAC": DEEP, "CrossQ": DEEP}
+NESTED = {"DQN": CHOICES, "APEX_DQN": CHOICES, "PQN": CHOICES, "SAC": DEEP, "CrossQ": DEEP}
 
 
 def test_dqn_values_an_action_as_the_mean_of_its_choices(framework):
@@ -76,7 +76,7 @@ def test_the_sac_loss_on_paper_with_a_flag_a_box_and_a_choice(framework):
 
 
 def test_critics_that_share_a_value_out_differently_between_the_parts_agree(framework):
-    rig = paper_rig("SAC", PAIR, framework)
+    rig = paper_rig("SAC", PAIR, framework, initial_alpha=1)
     critics = {"critic/q0/bias": [10, 10, 0, 0, 0], "critic/q1/bias": [0, 0, 10, 10, 10]}
     found, _ = terms(rig, one_step([0, 0]), critics, critics)
     assert found["actor_loss"] == pytest.approx(-5 - math.log(6))
@@ -148,8 +148,38 @@ def test_it_learns_every_part(trainer, algorithm, space, framework):
     assert reaches(trainer(lambda: Panel(space), **quick(algorithm, framework=framework)), 0.999)
 
 
+def test_pqn_learns_every_part(trainer):
+    settings = {"train_batch_size": 256, "num_envs_per_env_runner": 16, "lr": 5e-3, "gamma": 0, "epsilon": 0.5}
+    assert reaches(trainer(lambda: Panel(CHOICES), algorithm="PQN", evaluation_duration=20, **settings), 0.999)
+
+
+@pytest.mark.parametrize("exploration", [{"temperature": 0.5}, {"parameter_noise": 0.1}, {"noisy": True}])
+def test_dqns_other_ways_to_explore_reach_every_part(trainer, exploration):
+    taken = set()
+
+    class Noting(Sampler):
+        def step(self, action):
+            taken.add(tuple(action))
+            return super().step(action)
+
+    run = trainer(lambda: Noting(spaces.Box(-1, 1, (4,)), PAIR), algorithm="DQN", epsilon=0, **exploration)
+    run.train()
+    taken.clear()
+    for _ in range(4):
+        run.train()
+    assert [{*entry} for entry in zip(*taken, strict=True)] == [{0, 1}, {0, 1, 2}]
+
+
+def test_a_temperature_draws_from_the_softmax_of_the_whole_actions_q():
+    # Q is the mean of two outputs, so the first entry's choices differ in Q by log 3.
+    actions = actions_for(PAIR, "greedy")
+    inputs = np.tile(floats(0, 2 * math.log(3), 0, ILLEGAL, 0), (20_000, 1))
+    noise = actions.noise(np.random.default_rng(0), 20_000)
+    assert_close(actions.choose(actions.softened(inputs, noise, 1.0), noise).mean(0), [0.75, 1], 0.02)
+
+
 def test_sac_learns_a_choice_and_a_box_together(trainer):
-    assert reaches(trainer(Workshop, **quick("SAC", observation_filter="MeanStdFilter")), 0.85)
+    assert reaches(trainer(Workshop, **quick("SAC")), 0.85)
 
 
 @pytest.mark.parametrize("algorithm", NESTED)

@@ -152,7 +152,8 @@ def test_the_ddpg_loss_on_paper(framework):
     # Q is s + 2a and the actor gives 0.5. The targets' are 3s + 4a and -0.25.
     weights = {"critic/q0/kernel": [1, 2], "actor/policy_head/bias": math.atanh(0.5)}
     target = {"critic/q0/kernel": [3, 4], "actor/policy_head/bias": math.atanh(-0.25)}
-    found, gradient = terms(paper_rig("DDPG", BOX, framework), one_step(floats(-1), reward=1), weights, target)
+    rig = paper_rig("DDPG", BOX, framework, action_overshoot=0)
+    found, gradient = terms(rig, one_step(floats(-1), reward=1), weights, target)
     error = (1 - 2) - (1 + 0.5 * (6 - 1))
     assert (found["critic_loss"], found["actor_loss"]) == pytest.approx((0.5 * error**2, -2))
     assert_close(gradient["critic/q0/kernel"], [[error], [-error]])  # the actor's loss does not reach the critic
@@ -184,7 +185,7 @@ def test_the_sac_loss_on_paper(framework):
     weights = {"critic/q0/kernel": [1, 2], "critic/q1/kernel": [5, 0], "@loss/log_alpha": math.log(0.2)}
     target = {"critic/q0/kernel": [9, 0], "critic/q1/kernel": [1, 1], "actor/policy_head/bias": [9, 9]}
     batch = one_step(floats(0), reward=1, noise=floats(0.5), next_noise=floats(-1))
-    found, gradient = terms(paper_rig("SAC", BOX, framework), batch, weights, target)
+    found, gradient = terms(paper_rig("SAC", BOX, framework, action_overshoot=0), batch, weights, target)
     goal = 1 + 0.5 * (2 + math.tanh(-1) - 0.2 * logp(-1))
     assert found["critic_loss"] == pytest.approx(0.5 * (1 - goal) ** 2 + 0.5 * (5 - goal) ** 2)
     assert found["actor_loss"] == pytest.approx(0.2 * logp(0.5) - (1 + 2 * math.tanh(0.5)))
@@ -234,7 +235,7 @@ def test_the_marwil_loss_on_paper(framework, beta, weight):
 
 
 def test_the_discrete_sac_loss_on_paper_with_a_mask(framework):
-    rig = paper_rig("SAC", THREE, framework, MASKED, twin_q=False)
+    rig = paper_rig("SAC", THREE, framework, MASKED, twin_q=False, initial_alpha=1)
     obs = {"obs/observation": floats(1), "action_mask": np.array([True, False, True])}
     found, gradient = terms(
         rig, one_step(2, obs=obs, after=obs), {"critic/q0/bias": [2, 50, 4]}, {"critic/q0/bias": [1, 100, 3]}
@@ -317,7 +318,8 @@ def test_torch_and_tensorflow_agree_on_losses_gradients_and_three_steps(name, co
     ],
 )
 def test_each_part_gets_the_gradient_of_its_own_loss_alone(name, part, term, core):
-    rig = rig_for(name, "torch", core, burn_in_len=0)
+    plain_tanh = {"action_overshoot": 0} if part in ("actor", "critic") else {}  # a gradient passes its clipping
+    rig = rig_for(name, "torch", core, burn_in_len=0, **plain_tanh)
     batch, weights = rig.batch(12), disturbed(rig.weights())
     _, gradient = rig.loss_and_gradient(batch, weights)
     for key, slope in gradient.items():

@@ -152,7 +152,7 @@ def test_a_users_own_parts_serve_for_replay_too(trainer, algorithm, parts):
     ("algorithm", "actions", "needs"),
     [
         ("DQN", BOX, "discrete actions"),
-        ("PQN", BOX, "[Dd]iscrete actions"),
+        ("PQN", BOX, "discrete actions"),
         ("APEX_DQN", spaces.Dict(aim=spaces.MultiDiscrete([2, 2]), pace=BOX), "discrete actions"),
         ("TD3", spaces.Discrete(2), "Box actions with bounds"),
         ("APEX_DDPG", spaces.Box(0, np.inf, (1,)), "Box actions with bounds"),

@@ -16,7 +16,8 @@ Noise = dict[str, tuple[Array, Array]]  # by layer: one factor for each input, a
 
 def with_sigmas(head: dict[str, Array], sigma0: float) -> dict[str, Array]:
     """A head's initial weights, with those of its noise."""
-    layers = {name: with_sigmas(layer, sigma0) for name, layer in head.items() if isinstance(layer, dict)}
+    hidden = {name: layer for name, layer in head.items() if isinstance(layer, dict) and "kernel" in layer}
+    layers = {name: with_sigmas(layer, sigma0) for name, layer in hidden.items()}
     sigma = np.full_like(head["kernel"], sigma0 / np.sqrt(len(head["kernel"])))
     return head | layers | {_SIGMA: sigma, "bias_sigma": sigma[0].copy()}
 
