@@ -54,6 +54,7 @@ HONOURED = (
     "dueling",
     "double_q",
     "twin_q",
+    "initial_alpha",
 )
 PLAIN_MODEL = {"layer_norm": False, "log_std_init": 0}
 _ALWAYS_THERE = {"placement_strategy", "policy_map_capacity", "tf_session_args"}

@@ -22,7 +22,7 @@ from ray_rl.rllib.settings.unsupported import REPLAY
 MakesAtari = Callable[[Any, Any], bool]  # whether an `env` and its `env_config` give one of ALE's games, in raw frames
 
 _ATARI_KEYS = ("dim", "framestack", "grayscale", "zero_mean")
-_UNITS_OF_Q = ("normalize_rewards", "center_rewards", "action_overshoot")
+_UNITS_OF_Q = ("normalize_rewards", "center_rewards", "action_overshoot", "initial_alpha")
 _WIDEST_SLIDING_KERNEL = 5
 
 

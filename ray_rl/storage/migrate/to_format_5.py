@@ -18,6 +18,7 @@ _ON_POLICY = ("num_epochs", "value_warmup_timesteps")
 _REPLAY = ("prioritized_replay", "buffer_size")
 _MARWIL = ("validation_fraction", "advantage_scale", "normalize_rewards")
 _PPO = (*_ON_POLICY, "clip_param", "kl_cutoff_coeff")
+_DQN = (*_REPLAY, "double_q", "dueling", "td_error_loss_fn")
 _CRITICS = ("actor_lr", "critic_lr", "use_huber", "huber_threshold")
 _SAC = (*_CRITICS, "initial_alpha", "discrete_entropy_share")
 
@@ -38,6 +39,8 @@ _ADDED: dict[Kind, Document] = {
 _CHANGED: dict[Kind, Document] = {
     _EVERY: {"observation_filter": "NoFilter", "model": _CHANGED_IN_MODEL},
     _PPO: {"gamma": 0.99},
+    _DQN: {"n_step": 1},
+    _SAC: {"train_batch_size": 256, "n_step": 1, "adam_epsilon": 1e-5, "initial_alpha": 1.0},
 }
 _ADDED_TO_POLICY = {
     "blueprint": {"heads": {"overshoot": 0.0}, "settings": {"model": _ADDED_TO_MODEL}},
