@@ -187,6 +187,12 @@ def test_a_callback_sees_rllibs_keys_and_may_use_their_names(trainer):
     assert metrics_of(run.run_dir)[0]["info"] == {"mine": 0.99}
 
 
+def test_a_discount_and_rate_that_follow_the_task_are_numbers_by_name_and_left_out_as_settings(trainer):
+    config = trainer(Counter).config
+    assert (config.gamma, config["lr"], config.get("lr")) == (0.99, 0.001, 0.001)
+    assert (config.to_dict()["gamma"], config.to_dict()["lr"]) == (None, None)
+
+
 def test_runners_and_the_algorithm_have_the_settings(trainer):
     run = trainer(Counter, env_config={"offset": 3}, gamma=0.5)
     read = run.env_runner_group.foreach_env_runner(lambda runner: (runner.config.gamma, runner.config["env_config"]))

@@ -9,6 +9,7 @@ from gymnasium.vector import VectorEnv
 from ray_rl.callbacks.guards import finite_numbers
 from ray_rl.callbacks.spec import CallbackSpec
 from ray_rl.config import stored
+from ray_rl.config.run_defaults import FIRST_GAMMA
 from ray_rl.envs.protocol import Envs
 from ray_rl.envs.source import EnvContext
 from ray_rl.envs.turn import Agent
@@ -56,7 +57,7 @@ class RunnerView:
         self.metrics = metrics
         self.env_context = context
         own = {"env_config": dict(context), "num_envs_per_env_runner": envs.size}
-        self.config = SettingsView(stored.decode(dict(settings)) | own)
+        self.config = SettingsView(stored.decode(dict(settings)) | own, {"gamma": FIRST_GAMMA})
         self.all_envs = envs
 
     def foreach_env(self, func: Callable[[Any], Any]) -> list[Any]:

@@ -26,10 +26,19 @@ class _ReadOnly(dict[Any, Any]):
 
 
 class SettingsView(_ReadOnly):
-    """Each setting is a key and an attribute, under RLlib's names too."""
+    """Each setting is a key and an attribute, under RLlib's names too.
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    `starts` has the first value of each setting that follows the task. Scripts compute with it, so that is what its
+    name gives. In `to_dict` it stays None, so that those settings make the same run.
+    """
+
+    def __init__(self, settings: Mapping[str, Any], starts: Mapping[str, float]) -> None:
         super().__init__({name: _read_only(value) for name, value in settings.items()})
+        vars(self)["_starts"] = starts
+
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        return self._starts.get(name) if value is None else value
 
     def __missing__(self, name: str) -> Any:
         if name == "train_batch_size_per_learner":

@@ -118,7 +118,10 @@ class Trainer(RLlibMembers):
 
     @property
     def config(self) -> SettingsView:
-        """The settings in use, as keys and as attributes. They cannot be changed."""
+        """The settings in use, as keys and as attributes. They cannot be changed.
+
+        A `gamma` or `lr` that follows the task gives its first value. Each result has the current one under `learners`.
+        """
         return self._config
 
     @signals.interruptible
@@ -275,8 +278,11 @@ class Trainer(RLlibMembers):
         used = tree.unflatten({name.replace(".", "/"): value for name, value in values_used(plan).items()})
         used.pop("record_fps", None)  # it is in use only with record_env
         settings = tree.merge(plan.settings.as_dict(), used)
-        self._config = SettingsView(settings)
-        config = stored.to_json(settings)
+        starts: dict[str, float] = {}
+        for spec in plan.learner.policies.values():
+            starts |= {name: value for name, value in spec.adapted.items() if settings[name] is None}
+        self._config = SettingsView(settings, starts)
+        config = stored.to_json(settings | starts)
         synonyms = Synonyms(config, progress.iteration, progress.time_total_s, multi_agent=plan.multi_agent)
         self._callbacks = DriverCallbacks(plan.training.callbacks, progress, synonyms)
 

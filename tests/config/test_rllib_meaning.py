@@ -153,3 +153,19 @@ def test_a_refusal_shows_no_secret(arguments):
     with pytest.raises(ray_rl.ConfigError, match=r"(api_key|API_KEY)") as refusal:
         meaning("PPO", **arguments)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "config"),
+    [
+        ("PPO", {"vf_clip_param": 10}),
+        ("DQN", {"num_atoms": 11, "v_min": 0, "v_max": 100}),
+        ("DQN", {"exploration_config": {"type": "SoftQ", "temperature": 0.5}}),
+        ("SAC", {"initial_alpha": 1.0}),
+        ("DDPG", {"use_huber": True}),
+    ],
+)
+def test_a_files_setting_in_the_rewards_units_leaves_them_unscaled(algorithm, config):
+    env = "CartPole-v1" if algorithm == "DQN" else "Pendulum-v1"
+    with ray_rl.Trainer({"run": algorithm, "env": env, "config": config}, local_mode=True) as trainer:
+        assert trainer.config.normalize_rewards is False
