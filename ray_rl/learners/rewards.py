@@ -30,8 +30,8 @@ class RewardScale:
     """Values are learned as `V = baseline + value * V_net`, from the rewards `(r - (1 - d) baseline) / value`.
 
     Here `d` is the discount on what follows, which is 0 at a termination, so any baseline leaves the task as it is.
-    The one taken is the constant that TD learning would settle on, `E[r] / E[1 - d]` (Naik et al. 2024, who centre
-    continuing tasks), or 0 if rewards are not `centred`.
+    The one taken is the constant that TD learning would settle on, `E[r] / E[1 - d]`, or 0 if rewards are not
+    `centred`.
 
     It is also 0 for as long as every step but a termination costs the same. Centred, such rewards would all be 0. As
     they are, they make states that have been visited look worse than new ones, which is what finds a distant goal.

@@ -17,7 +17,7 @@ from ray_rl.modules.normaliser import filtered_columns
 from ray_rl.modules.python_state import is_ours
 from ray_rl.storage.checkpoint import PolicyState
 
-_GIVEN_SCALED_REWARDS = ("columns", "prepare", "loss")
+_GIVEN_SCALED_REWARDS = ("columns", "prepare", "loss", "actor_loss")
 
 
 def with_default_filter(module_spec: ModuleSpec, start: PolicyState | None, settings: Settings) -> ModuleSpec:
