@@ -72,7 +72,7 @@ class OnPolicyLearner(PolicyLearner):
         return env_steps >= self._spec.value_warmup
 
     def _counting_rewards(self, fragments: Mapping[int, Fragment]) -> RewardScale:
-        return self._reward_scale.updated(fragments, self._gamma)
+        return self._reward_scale.updated(fragments, self._gamma, on_policy=not self._spec.from_dataset)
 
     def _training_batch(
         self, fragments: Mapping[int, Fragment], normaliser: Normaliser, rng: np.random.Generator

@@ -13,6 +13,8 @@ from ray_rl.storage.schemas import RewardScaleRecord
 LARGEST_REWARD = 10.0
 _RECURRENCES = 3  # a reward is no outlier once it has been reached at this many times
 _LONGEST_HORIZON = 1000  # that the baseline assumes when there is no discount
+_RECENT_STEPS = 4000
+_RECENT_HORIZONS = 20
 _UNKNOWN_AGE = -1e12
 _ROUNDING = 1e-12
 _FLOAT32_ROUNDING = 1e-6
@@ -129,8 +131,11 @@ class RewardScale:
         sizes = np.abs(self.limited(fragment.steps["reward"][terminated]) - self.baseline)
         return bool(sizes.max() > 2 * LARGEST_REWARD * self.value)
 
-    def updated(self, fragments: Mapping[int, Fragment], gamma: float) -> "RewardScale":
-        """The scale once each runner's fragment has been counted."""
+    def updated(self, fragments: Mapping[int, Fragment], gamma: float, *, on_policy: bool = False) -> "RewardScale":
+        """The scale once each runner's fragment has been counted.
+
+        `on_policy`, the mean is that of recent rewards, or values would have to follow all that the policy has gained.
+        """
         fragments = {runner: each for runner, each in fragments.items() if each.steps["valid"].any()}
         if not fragments:
             return self
@@ -142,13 +147,13 @@ class RewardScale:
         count = self.count + sum(int(each.steps["valid"].sum()) for each in fragments.values())
         if self.centred:
             scale = scale._with_lengths(fragments, rewards)
-            scale = scale._with_baseline(fragments, rewards, count, gamma)
+            scale = scale._with_baseline(fragments, rewards, count, gamma, on_policy=on_policy)
             was_uncentred = bool(self.mean) and not self.baseline
             may_stay_so = (was_uncentred or not self.count) and not scale.fixed_horizon
             if may_stay_so and _only_time_costs(fragments, rewards):
                 scale = replace(scale, baseline=0.0)
             elif was_uncentred:
-                return self._afresh().updated(fragments, gamma)
+                return self._afresh().updated(fragments, gamma, on_policy=on_policy)
 
         total = self.mean_square * self.count
         largest = self.largest
@@ -216,7 +221,13 @@ class RewardScale:
         return replace(self, longest_episode=longest, fixed_horizon=is_fixed, ages=carried)
 
     def _with_baseline(
-        self, fragments: Mapping[int, Fragment], rewards: Mapping[int, np.ndarray], count: float, gamma: float
+        self,
+        fragments: Mapping[int, Fragment],
+        rewards: Mapping[int, np.ndarray],
+        count: float,
+        gamma: float,
+        *,
+        on_policy: bool,
     ) -> "RewardScale":
         surplus = 0.0
         terminations = self.termination_rate * self.count
@@ -224,7 +235,10 @@ class RewardScale:
             valid = fragment.steps["valid"]
             surplus += float((rewards[runner][valid] - self.mean).sum())
             terminations += int(fragment.steps["terminated"][valid].sum())
-        mean = self.mean + surplus / count
+        remembered = self.count
+        if on_policy and gamma < 1:
+            remembered = min(remembered, max(_RECENT_STEPS, _RECENT_HORIZONS / (1 - gamma)))
+        mean = self.mean + surplus / (remembered + count - self.count)
         rate = terminations / count
         lost = 1 - gamma + gamma * rate if gamma < 1 else max(rate, 1 / _LONGEST_HORIZON)
         return replace(self, mean=mean, termination_rate=rate, baseline=mean / lost)

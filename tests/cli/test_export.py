@@ -44,6 +44,7 @@ class Warm(MinimalGate):
 
 CASES = {
     "lstm, statistics": (VECTOR, BOX, {"observation_filter": "MeanStdFilter", "model": MEMORY | {"core": "lstm"}}),
+    "far from 0": (spaces.Box(9999, 10_001, (3,)), BOX, {"model": MEMORY | {"core": "gru"}}),
     "tf, gru, mask": (
         Masked(observation=VECTOR, action_mask=spaces.MultiBinary(4)),
         spaces.Discrete(4, start=2),

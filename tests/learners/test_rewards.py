@@ -40,6 +40,13 @@ def test_the_baseline_is_the_constant_that_td_learning_settles_on_for_the_latest
     assert counted(steps).updated({0: steps}, gamma).baseline == pytest.approx(baseline)
 
 
+def test_on_policy_the_baseline_follows_the_recent_rewards():
+    early = counted(lane([1] * 20_000))
+    late = {0: lane([2] * 4000)}
+    assert early.updated(late, GAMMA).baseline == pytest.approx(10 * 7 / 6)
+    assert early.updated(late, GAMMA, on_policy=True).baseline == pytest.approx(15)
+
+
 def test_the_return_of_the_scaled_rewards_gives_back_the_envs_exactly():
     scale = counted(lane(noise(100) + 3, [10, 30, 60]))
     rewards = np.array([3.5, 2.25, 3])
