@@ -3,13 +3,15 @@
 from ray_rl.algorithms.ddpg import DDPG, DDPGSettings
 from ray_rl.algorithms.dqn import DQN, DQNSettings
 from ray_rl.config.algorithm import ApexSettings, Chance
-from ray_rl.config.values import Count, NonNegative, Positive
+from ray_rl.config.values import Count, Decay, NonNegative, Positive
 
 
 class ApexDQNSettings(ApexSettings, DQNSettings):
     training_intensity: Positive | None = 16
 
     target_network_update_freq: Count = 16_000
+
+    advantage_learning: Decay | None = 0
 
     epsilon: Chance = 0.4
     """The first runner's chance of a random legal action. `exploration_spread` sets the other runners'."""

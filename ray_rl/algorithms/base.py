@@ -14,6 +14,7 @@ from ray_rl.backends.base import Array
 from ray_rl.config.algorithm import ReplaySettings
 from ray_rl.config.run_defaults import FIRST_GAMMA
 from ray_rl.config.settings import Settings
+from ray_rl.config.values import Schedule
 from ray_rl.core import Fragment, Metrics, Tree
 from ray_rl.core.columns import FromInfo, FromOutput
 from ray_rl.core.errors import ConfigError
@@ -99,6 +100,9 @@ class Algorithm(Extension, ABC):
 
     initial_settings: ClassVar[tuple[str, ...]] = ()
     """The settings that only say where something learned starts, so that a restore refuses to change them."""
+
+    falling_lr: ClassVar[Schedule | None] = None
+    """The default `lr` of a policy that has `model.layer_norm` and no images."""
 
     def __init__(self, settings: Any) -> None:
         """A `gamma` that is left out follows the episodes' length. `self.settings` always has its current value."""

@@ -4,6 +4,7 @@ It can also be distributional (Bellemare et al. 2017) and noisy (Fortunato et al
 With a recurrent model it is R2D2 (Kapturowski et al. 2019). An action of several choices has a branch for each.
 """
 
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -12,17 +13,20 @@ from pydantic import BeforeValidator, model_validator
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.losses import divergence, projected, q_table, squash, stored_actions_q, unsquash
 from ray_rl.algorithms.parts import Actor, Parts
-from ray_rl.algorithms.update import Update
+from ray_rl.algorithms.update import ForwardPass, Update
 from ray_rl.backends import Array
 from ray_rl.config.algorithm import Chance, ExplorationSettings, ReplaySettings
 from ray_rl.config.needs import Need, setting
-from ray_rl.config.values import Count, Fraction, Number, Positive, Size, SizeOrRange, lower
+from ray_rl.config.values import Count, Decay, Fraction, Number, Positive, Size, SizeOrRange, lower
 from ray_rl.modules.exploration import ExplorationSpec
 from ray_rl.modules.parts.rl_module import Outputs
+from ray_rl.modules.spaces.masks import ILLEGAL
 
 _MOST_SHARES = 100_000_000  # the distributional target has an array with so many numbers
 _ATOMS = Need("num_atoms above 1", lambda settings: settings.num_atoms > 1 or "num_atoms" in settings.model_fields_set)
 _ONE_ATOM = Need("a TD error", lambda settings: settings.num_atoms == 1, "with num_atoms, the loss is a cross-entropy")
+_ONE_ATOM_IF_ON = replace(_ONE_ATOM, met=lambda settings: settings.num_atoms == 1 or not settings.advantage_learning)
+_ADVANTAGE_LEARNING = 0.7
 
 
 class DQNSettings(ExplorationSettings, ReplaySettings):
@@ -36,9 +40,10 @@ class DQNSettings(ExplorationSettings, ReplaySettings):
 
     grad_clip: Positive | None = 10
 
-    prioritized_replay: bool = True
+    prioritized_replay: bool = False
+    """Sample steps with large TD errors more often. Giving any of its settings turns it on."""
 
-    target_network_update_freq: Count = 500
+    target_network_update_freq: Count = 200
 
     tau: Fraction | None = 1.0
 
@@ -66,8 +71,19 @@ class DQNSettings(ExplorationSettings, ReplaySettings):
     td_error_loss_fn: Annotated[Literal["huber", "mse"], BeforeValidator(lower)] = setting("huber", needs=_ONE_ATOM)
     """The loss on the TD error: `huber` or `mse`."""
 
+    advantage_learning: Decay | None = setting(None, needs=_ONE_ATOM_IF_ON)
+    """How firmly each action's shortfall from the best is held to the target network's, which averages out the noise in
+    the actions' ranking. Left out: 0.7 if the model has `layer_norm` and duels, and otherwise 0."""
+
     use_h_function: bool | None = None
     """Rescale returns by R2D2's square-root function. Left out: on when the model is recurrent and has one atom."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_priorities(cls, values: Any) -> Any:
+        if any("prioritized_replay_" in str(name) for name in values):
+            return {"prioritized_replay": True} | values
+        return values
 
     @model_validator(mode="after")
     def _support_is_usable(self) -> Self:
@@ -79,6 +95,10 @@ class DQNSettings(ExplorationSettings, ReplaySettings):
 
 
 class R2D2Settings(DQNSettings):
+    prioritized_replay: bool = True
+
+    target_network_update_freq: Count = 500
+
     @model_validator(mode="before")
     @classmethod
     def _with_memory(cls, values: Any) -> Any:
@@ -120,6 +140,9 @@ class DQN(Algorithm):
         """The TD error of Q-learning (Mnih et al. 2015), in its double form (van Hasselt et al. 2016, equation 4):
 
         L = huber(Q(s, a) - (r + γ Q_target(s', argmax_a' Q(s', a'))))
+
+        Advantage learning (Bellemare et al. 2016) magnifies each `gap = max Q(s, ·) - Q(s, a)` by `1 / (1 - α)`. Here
+        Q stays the true value, so it takes `α / (1 - α) (gap - gap_target)` from the error instead.
         """
         ops = update.ops
         settings = self.settings
@@ -136,13 +159,23 @@ class DQN(Algorithm):
 
         next_q = branches.value(ops, q_table(ops, branches, update.target_policy.next, dueling=settings.dueling), best)
         target = squash(ops, update.target(unsquash(ops, next_q))) if rescaled else update.target(next_q)
-        error = (q - target) * update.valid
+        error = q - target
+        if share := self._advantage_learning(update):
+            error = error - share / (1 - share) * (_gap(update, update.policy) - _gap(update, update.target_policy))
+        error = error * update.valid
         return {
             "total_loss": update.td_loss(error, huber=settings.td_error_loss_fn == "huber"),
             "mean_q": mean_q,
             "mean_td_error": update.mean(ops.abs(error)),
             "td_error": error,
         }
+
+    def _advantage_learning(self, update: Update) -> float:
+        if self.settings.advantage_learning is not None:
+            return self.settings.advantage_learning
+        module_spec = update.network.module_spec
+        is_normalised = module_spec.rl_module is None and module_spec.resolved_model.layer_norm
+        return _ADVANTAGE_LEARNING if is_normalised and self.settings.dueling else 0.0
 
     def _divergence(self, update: Update, best: Array, *, rescaled: bool) -> Array:
         """Bellemare et al. 2017, equation 7: `KL(Φ(r + γ Z_target(s', a*)) ‖ Z(s, a))`, `[t, b]`."""
@@ -164,6 +197,16 @@ class DQN(Algorithm):
         target = projected(ops, probabilities, returns, settings.v_min, settings.v_max)
         chosen = update.network.branches.chosen(ops, batch["action"])
         return divergence(ops, target, logp_of(update.policy.now, chosen))
+
+
+def _gap(update: Update, network: ForwardPass) -> Array:
+    """How far the stored action's Q falls short of the best legal one's."""
+    ops = update.ops
+    branches = update.network.branches
+    scores = branches.scores(ops, network.now["action_dist_inputs"])
+    scores_if_legal = ops.where(scores > ILLEGAL, scores, 0.0)
+    chosen = branches.chosen(ops, update.batch["action"])
+    return branches.value(ops, scores_if_legal, ops.argmax(scores)) - branches.value(ops, scores_if_legal, chosen)
 
 
 class R2D2(DQN):

@@ -5,7 +5,7 @@ both at once for an action with parts of each kind (Delalleau et al. 2019).
 import math
 from collections.abc import Mapping
 from functools import reduce
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import BeforeValidator
@@ -69,6 +69,7 @@ class SAC(Algorithm):
     settings: SACSettings
     reports = ("total_loss", "critic_loss", "actor_loss", "alpha_loss", "alpha", "entropy", "mean_q", "mean_td_error")
     initial_settings = ("initial_alpha",)
+    falling_lr: ClassVar = [[0, 1e-3], [100_000, 1e-4]]  # at a constant 1e-3, a good policy keeps being lost again
 
     def parts(self, action_space: Any) -> Parts:
         boxes = boxes_in(action_space)

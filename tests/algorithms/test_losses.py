@@ -140,6 +140,19 @@ def test_the_duelling_dqn_loss_on_paper(framework, double_q, next_q):
     assert found["total_loss"] == pytest.approx(0.25 * 0.5 * (3 - (2 + 0.5 * next_q)) ** 2)
 
 
+def test_advantage_learning_holds_a_gap_to_the_target_networks(framework):
+    # The stored action is 3 short of the best, and 1 short for the target network, whose best is worth 2.
+    rig = paper_rig("DQN", THREE, framework, dueling=False, advantage_learning=0.75)
+    found, _ = terms(rig, one_step(1), {"policy_head/bias": [4, 1, 0]}, {"policy_head/bias": [2, 1, 0]})
+    assert found["td_error"] == pytest.approx(1 - 0.5 * 2 - 3 * (3 - 1))
+
+
+def test_a_setting_of_dqns_prioritised_replay_turns_it_on():
+    given = ({}, {"prioritized_replay_alpha": 0.5})
+    found = [paper_rig("DQN", THREE, "torch", **each).settings.prioritized_replay for each in given]
+    assert found == [False, True]
+
+
 def test_r2d2_learns_a_square_root_of_the_return(framework):
     rig = paper_rig("DQN", THREE, framework, dueling=False, use_h_function=True)
     found, _ = terms(rig, one_step(0, reward=4), {}, {"policy_head/bias": [2.008] * 3})  # h(8), so the target is h(8)

@@ -41,6 +41,14 @@ def test_given_widths_memory_and_images_get_plain_layers(model):
     assert normalised_widths(weights_of("SAC", **model)) == []
 
 
+def test_a_duelling_dqn_with_them_takes_a_tenth_of_its_heads_outputs_as_the_advantages(trainer):
+    run = trainer(lambda: Sampler(VECTOR, spaces.Discrete(2)), algorithm="DQN")
+    head = {"weights/policy_head/kernel": np.zeros((128, 2)), "weights/policy_head/bias": np.float32([0, 30])}
+    run.set_weights({"default_policy": head})
+    worse, better = run.policy().inspect(np.zeros(3))["q_values"]
+    assert better - worse == pytest.approx(3)
+
+
 def test_without_them_the_actor_is_as_wide_as_the_critics():
     weights = weights_of("SAC", layer_norm=False)
     assert normalised_widths(weights) == []

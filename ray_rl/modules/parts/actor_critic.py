@@ -14,6 +14,8 @@ from ray_rl.modules.parts.rl_module import Outputs, RLModule
 
 LOG_STD = "log_std"  # the weights that are the log standard deviations in every state
 _POLICY_GAIN = 0.01  # so that the initial policy is nearly uniform
+# Actions differ in value by less than a step of Adam changes a sum of normalised features, so that sum is scaled down.
+_ADVANTAGE_SCALE = 0.1
 _LOG_STD_RANGE = (-20.0, 20.0)
 
 
@@ -50,6 +52,7 @@ class ActorCritic(RLModule):
         widths = [encoder.output_size for encoder in self._encoders.values()]
         outputs = heads.atoms * actions.dist_size - self._free_stds
         self._policy = Head(widths[0], hiddens, activation, outputs, _POLICY_GAIN, norm, layer_norm=layer_norm)
+        self._scales_advantages = model.layer_norm and heads.policy == "greedy" and has_value and heads.atoms == 1
         self._value = None
         if has_value:
             self._value = Head(widths[-1], hiddens, activation, heads.atoms, 1.0, layer_norm=layer_norm)
@@ -109,6 +112,8 @@ class ActorCritic(RLModule):
 
     def _policy_head(self, ops: Backend, weights: Tree, features: Array) -> Array:
         out = self._policy.forward(ops, weights["policy_head"], features)
+        if self._scales_advantages:
+            return _ADVANTAGE_SCALE * out
         if self._free_stds:
             return self._actions.with_log_std(ops, out, weights[LOG_STD])
         if not self._actions.gaussian_size:
