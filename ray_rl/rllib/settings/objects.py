@@ -207,7 +207,7 @@ def _offline_defaults(
 
 
 def _dqn_defaults(stock: Mapping[str, Any], new_stack: bool) -> dict[str, Any]:
-    defaults = {"epsilon": stock["epsilon"], "random_timesteps": 0, "use_h_function": False}
+    defaults = {"epsilon": stock["epsilon"], "random_timesteps": 0, "use_h_function": False, "advantage_learning": 0}
     if new_stack:
         return defaults | {"hiddens": []}
     return defaults | {"hiddens": stock["hiddens"], "model": {"head_fcnet_activation": "relu"}}

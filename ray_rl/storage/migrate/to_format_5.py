@@ -32,6 +32,7 @@ _ADDED: dict[Kind, Document] = {
     _MARWIL: _PLAIN_REWARDS,
     _REPLAY: _PLAIN_REWARDS | {"normalize_rewards": False},
     _PPO: {"lr_kl_target": None, "noise_correlation": 0},
+    _DQN: {"advantage_learning": 0},
     _CRITICS: {"action_overshoot": 0},
     _SAC: {"policy_delay": 1},
 }
@@ -39,7 +40,7 @@ _ADDED: dict[Kind, Document] = {
 _CHANGED: dict[Kind, Document] = {
     _EVERY: {"observation_filter": "NoFilter", "model": _CHANGED_IN_MODEL},
     _PPO: {"gamma": 0.99},
-    _DQN: {"n_step": 1},
+    _DQN: {"n_step": 1, "prioritized_replay": True, "target_network_update_freq": 500},
     _SAC: {"train_batch_size": 256, "n_step": 1, "adam_epsilon": 1e-5, "initial_alpha": 1.0},
 }
 _ADDED_TO_POLICY = {
