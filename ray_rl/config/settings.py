@@ -244,7 +244,8 @@ class Settings(RunnerSettings):
 
     lr: Schedule | None = None
     """Adam's learning rate, as a number or a schedule. If left out, 0.00025 with image observations, and otherwise
-    0.001, which PPO [lowers over time](algorithms.md#ppo) for `use_lstm` or `core` with Box actions."""
+    0.001, which PPO [lowers](algorithms.md#ppo) while its updates move the policy too far. SAC's falls to 0.0001 over
+    100,000 env steps if its model has `layer_norm`."""
 
     adam_beta1: Decay = 0.9
     """How much of Adam's running mean of the gradient each step keeps."""

@@ -69,9 +69,12 @@ def _with_the_algorithms_values(spec: LearnerSpec, policy: PolicyPlan) -> Learne
     if policy.settings.gamma is None:
         adapted["gamma"] = spec.gamma
     if lr is None:
-        lr = run_defaults.lr(images=module_spec.observations.has_images)
+        images = module_spec.observations.has_images
+        lr = run_defaults.lr(images=images)
         if algorithm.kl_target():
             adapted["lr"] = lr
+        if algorithm.falling_lr and module_spec.resolved_model.layer_norm and not images:
+            lr = algorithm.falling_lr
     given = {name: getattr(policy.settings, name) for name in assembly.schedules}
     schedules = {name: lr if schedule is None else schedule for name, schedule in given.items()}
     used: dict[str, Any] = {}
