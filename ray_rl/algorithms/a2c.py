@@ -10,7 +10,7 @@ from ray_rl.algorithms.returns import generalised_targets
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.algorithm import MinibatchSize, OnPolicySettings
-from ray_rl.config.values import Count, Fraction, NonNegative, Schedule, Size
+from ray_rl.config.values import Count, Fraction, NonNegative, Positive, Schedule, Size
 from ray_rl.core import Tree
 from ray_rl.core.fragment import Fragment, Steps
 
@@ -23,6 +23,9 @@ class A2CSettings(OnPolicySettings):
     minibatch_size: MinibatchSize = None
     """The most agent steps in one gradient step, or `all`. Left out: `train_batch_size`."""
     num_epochs: Size | None = 1
+    adam_epsilon: Positive = 1e-3
+    """The constant in the denominator of Adam's step. It is high, so that the small and noisy gradients of a solved
+    task make small steps."""
     lambda_: Fraction = Field(1.0, alias="lambda")
     """The λ of generalised advantage estimation. 1 uses sampled returns alone, and 0 one-step TD errors."""
     entropy_coeff: Schedule = 0.01

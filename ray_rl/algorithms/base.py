@@ -161,7 +161,7 @@ class Algorithm(Extension, ABC):
         return {}
 
     def derived_settings(self, actions: Actions) -> dict[str, Any]:
-        """The values that the loss uses for settings whose default depends on the actions."""
+        """The values that the loss uses for settings whose default depends on the actions, schedules included."""
         return {}
 
     def unsupported_actions(self, action_space: Any, needs: str, others: str) -> ConfigError:

@@ -38,7 +38,7 @@ class PPOSettings(OnPolicySettings):
     """While a training batch moves the policy by more than this KL divergence, an `lr` that was left out
     [falls](algorithms.md#the-learning-rate). With `null` it stays fixed."""
 
-    noise_correlation: Chance = setting([[0, 0.9], [50_000, 0.0]], needs=_BOX_ACTIONS)
+    noise_correlation: Chance = setting([[0, 0.9], [150_000, 0.0]], needs=_BOX_ACTIONS)
     """The correlation of each step's noise on Box actions with the step before's, in training: a number or a schedule.
     It [finds distant rewards](algorithms.md#exploring)."""
 
@@ -51,8 +51,9 @@ class PPOSettings(OnPolicySettings):
     clip_param: Schedule = 0.2
     """How far the probability ratio may move from 1: a number or a schedule."""
 
-    entropy_coeff: Schedule = 0.0
-    """The weight of the entropy bonus: a number or a schedule."""
+    entropy_coeff: Schedule | None = None
+    """The weight of the entropy bonus: a number or a schedule. Left out: 0.01, but `0.02 / n` for Box actions of more
+    than two entries, and 0.1 for discrete actions in self-play."""
 
     vf_loss_coeff: NonNegative = 0.5
     """The weight of the value function's squared error in the loss."""
@@ -98,6 +99,15 @@ class PPO(Algorithm):
 
     def exploration_spec(self) -> ExplorationSpec:
         return ExplorationSpec(correlation=self.settings.noise_correlation)
+
+    def derived_settings(self, actions: Actions) -> dict[str, Any]:
+        """The more entries share the noise, the less each one's share is seen to cost, so the less holds it down.
+
+        In self-play a policy that is certain meets only its own favourite positions.
+        """
+        if actions.gaussian_size:
+            return {"entropy_coeff": 0.02 / max(actions.gaussian_size, 2)}
+        return {"entropy_coeff": 0.1 if self.settings.self_play else 0.01}
 
     def kl_target(self) -> float | None:
         return self.settings.lr_kl_target
@@ -151,7 +161,7 @@ class PPO(Algorithm):
         step_kl = actions.distribution(ops, batch["action_dist_inputs"]).kl(policy)
         kl = mean(step_kl)
         loss = policy_loss + self.settings.vf_loss_coeff * vf_loss
-        if self.settings.entropy_coeff:
+        if self.settings.entropy_coeff != 0:
             loss = loss - coefficients["entropy_coeff"] * entropy
         if "kl_coeff" in coefficients:
             loss = loss + coefficients["kl_coeff"] * kl

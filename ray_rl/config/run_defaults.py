@@ -11,6 +11,15 @@ def lr(*, images: bool) -> float:
     return 2.5e-4 if images else 1e-3
 
 
+def lowest_gamma(*, self_play: bool) -> float:
+    """The least that a discount falls to as it follows the episodes' length.
+
+    A short episode needs no discount to bound its variance. In a game, though, a low one ties a win or a loss to the
+    moves that decided it.
+    """
+    return 0.5 if self_play else FIRST_GAMMA
+
+
 def num_epochs(*, images: bool) -> int:
     return 4 if images else 10
 

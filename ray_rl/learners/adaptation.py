@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection
 
-from ray_rl.config.run_defaults import FIRST_GAMMA
 from ray_rl.core import Fragment
 
 _HIGHEST_GAMMA = 0.999
@@ -13,11 +12,8 @@ _LARGEST_MISS = 2.0
 _GAIN = 0.3
 
 
-def next_gamma(gamma: float, fragments: Collection[Fragment]) -> float:
-    """A step towards `1 - 1 / L`, where L is the episodes' mean length, so that values look about one episode ahead.
-
-    It stays between `FIRST_GAMMA`, since short episodes need no discount to bound their variance, and 0.999.
-    """
+def next_gamma(gamma: float, fragments: Collection[Fragment], lowest: float) -> float:
+    """A step towards `1 - 1 / L`, where L is the episodes' mean length, so that values look about one episode ahead."""
     steps = 0
     ends = 0
     for fragment in fragments:
@@ -26,7 +22,7 @@ def next_gamma(gamma: float, fragments: Collection[Fragment]) -> float:
         ends += int((fragment.steps["terminated"] | fragment.steps["truncated"])[valid].sum())
     share = 1 - math.exp(-steps / _STEPS_TO_FORGET)
     gamma += share * (1 - ends / steps - gamma)
-    return min(max(gamma, FIRST_GAMMA), _HIGHEST_GAMMA)
+    return min(max(gamma, lowest), _HIGHEST_GAMMA)
 
 
 def next_lr(lr: float, first_lr: float, kl: float, target: float) -> float:

@@ -56,7 +56,7 @@ class OnPolicyLearner(PolicyLearner):
     def _follow_the_task(self, fragments: Collection[Fragment], metrics: Metrics) -> None:
         adapted = dict(self._state.coefficients)
         if "gamma" in self._spec.adapted:
-            adapted["gamma"] = next_gamma(adapted["gamma"], fragments)
+            adapted["gamma"] = next_gamma(adapted["gamma"], fragments, self._spec.lowest_gamma)
         target = self._algorithm.kl_target()
         if "lr" in self._spec.adapted and target and "mean_kl_loss" in metrics:
             adapted["lr"] = next_lr(adapted["lr"], self._spec.adapted["lr"], metrics["mean_kl_loss"], target)

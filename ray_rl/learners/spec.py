@@ -42,6 +42,7 @@ class LearnerSpec:
 
     # From a queue
     adapted: dict[str, float] = field(default_factory=dict)  # where "gamma" and "lr" start, if they follow the task
+    lowest_gamma: float = 0.0
     log_std_lr_scale: float = 1.0
     noise_correlation: Schedule = 0.0
     num_epochs: int = 1

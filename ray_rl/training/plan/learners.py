@@ -51,6 +51,7 @@ def _learner_spec(pipeline: Pipeline, policy: PolicyPlan, seed: int) -> LearnerS
         adam=Adam(settings.adam_beta1, epsilon=settings.adam_epsilon),
         compiled=settings.compile_updates,
         batch_size=batch_size,
+        lowest_gamma=run_defaults.lowest_gamma(self_play=bool(settings.self_play)),
         gamma=run_defaults.FIRST_GAMMA if settings.gamma is None else settings.gamma,
         traced=bool(settings.record_env),
         from_dataset=not pipeline.source.steps_envs,
@@ -76,12 +77,13 @@ def _with_the_algorithms_values(spec: LearnerSpec, policy: PolicyPlan) -> Learne
         if algorithm.falling_lr and module_spec.resolved_model.layer_norm and not images:
             lr = algorithm.falling_lr
     given = {name: getattr(policy.settings, name) for name in assembly.schedules}
-    schedules = {name: lr if schedule is None else schedule for name, schedule in given.items()}
+    derived = algorithm.derived_settings(module_spec.actions)
+    schedules = {name: derived.get(name, lr) if schedule is None else schedule for name, schedule in given.items()}
     used: dict[str, Any] = {}
     if policy.settings.lr is None:  # otherwise the rates that are left out follow `lr`
         used |= {name: schedule for name, schedule in schedules.items() if name not in adapted}
     used |= algorithm.fixed_settings(recurrent=module_spec.model.recurrent)
-    used |= algorithm.derived_settings(module_spec.actions)
+    used |= derived
     if assembly.target_update:
         _, used["tau"] = assembly.target_update
     rewards = reward_scaling(policy.settings)
