@@ -39,7 +39,8 @@ _ADDED: dict[Kind, Document] = {
 # The defaults of version 0.2 that have changed. Format 4 has their values, but not whether the user gave them.
 _CHANGED: dict[Kind, Document] = {
     _EVERY: {"observation_filter": "NoFilter", "model": _CHANGED_IN_MODEL},
-    _PPO: {"gamma": 0.99},
+    _ON_POLICY: {"adam_epsilon": 1e-5},
+    _PPO: {"gamma": 0.99, "entropy_coeff": 0.0},
     _DQN: {"n_step": 1, "prioritized_replay": True, "target_network_update_freq": 500},
     _SAC: {"train_batch_size": 256, "n_step": 1, "adam_epsilon": 1e-5, "initial_alpha": 1.0},
 }
