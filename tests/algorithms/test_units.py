@@ -149,3 +149,9 @@ def test_values_are_shown_in_the_envs_units(trainer, algorithm):
     metrics = run.train()["learners"][DEFAULT_POLICY]
     shown = run.policy().inspect(np.float32([975]))["value"]
     assert [shown, metrics.get("mean_q", shown)] == pytest.approx([2001, 2001], abs=2)
+
+
+@pytest.mark.slow
+def test_both_frameworks_learn_the_same_from_the_first_batch(trainer):
+    torch, tf = (change_of_weights(trainer, "PPO", UNITS[1], framework=name) for name in ("torch", "tf"))
+    assert difference(tf, torch) < 0.02

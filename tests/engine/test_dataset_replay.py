@@ -21,7 +21,7 @@ def test_each_recorded_step_is_drawn_with_its_own_successor(trainer, end):
     batches = []
     data = recorded(Counter({"end": end}), episodes=6)
     algorithm = from_dataset(extended(DQN, watching(batches)))
-    result = trainer(algorithm=algorithm, input=data, gamma=0.5, **TINY).train()
+    result = trainer(algorithm=algorithm, input=data, gamma=0.5, n_step=1, **TINY).train()
     assert learner_of(result)["replay_size"] == (30 if end == "terminated" else 36)
     assert (result["num_env_steps_sampled_lifetime"], len(batches)) == (64, 8)
     t, after = (

@@ -131,5 +131,7 @@ def test_annotate_gets_each_steps_inputs_and_the_envs_reward_and_its_columns_rea
             return {"mean_mark": update.mean(update.batch["mark"])}
 
     settings = {"model": {"lstm_cell_size": 4, "max_seq_len": 4}, "burn_in_len": 2} if parent is R2D2 else TINY
+    if parent is not PPO:
+        settings = settings | {"n_step": 1}
     run = trainer(Counter, algorithm=extended(parent, Shaping), env_config={"end": "truncated"}, **settings)
     assert learner_of(run.train())["mean_mark"] == pytest.approx(7)

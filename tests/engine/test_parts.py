@@ -103,7 +103,8 @@ def test_own_networks_learn_or_stay_frozen_and_a_stored_policy_acts_without_them
 
 
 def test_an_extension_leaves_the_policy_as_it_would_be_without_it(trainer):
-    plain, other = (trainer(Counter, algorithm=each, **TINY) for each in (PPO, extended(PPO, Offset, Tally)))
+    settings = TINY | {"observation_filter": "RobustFilter", "center_rewards": True}  # a user's loss must ask for these
+    plain, other = (trainer(Counter, algorithm=each, **settings) for each in (PPO, extended(PPO, Offset, Tally)))
     for run in (plain, other):
         run.train()
     own = {name: array for name, array in arrays_of(other.save(), "weights/").items() if "@" not in name}

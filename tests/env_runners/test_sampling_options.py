@@ -144,7 +144,7 @@ def test_parameter_noise_is_adapted_towards_the_effect_of_the_action_noise(algor
 
 def test_random_timesteps_outlast_the_start_of_learning(trainer):
     def actions_after_learning_starts(**settings):
-        run = trainer(Target, algorithm="DDPG", exploration_stddev=0, **settings)
+        run = trainer(Target, algorithm="DDPG", exploration_stddev=0, observation_filter="NoFilter", **settings)
         run.train()
         return run.train()["env_runners"]
 

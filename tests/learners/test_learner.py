@@ -12,6 +12,8 @@ from ray_rl.modules.normaliser import Normaliser
 from tests.helpers import Rig, arrays_of, assert_close
 from tests.scripted import Counter
 
+WIDE_SAC = {"algorithm": "SAC", "train_batch_size": 256, "model": {"layer_norm": False}}
+
 
 @pytest.mark.parametrize(("epsilon", "decay"), [(Adam().epsilon, 0), (1e-2, 0.1)])
 def test_the_optimiser_is_torchs_adam_with_a_clipped_gradient(framework, epsilon, decay):
@@ -113,7 +115,7 @@ def test_with_normalised_rewards_their_unit_does_not_matter(trainer, normalize):
     assert np.allclose(learned(1), learned(1024), atol=1e-6) == normalize
 
 
-@pytest.mark.parametrize(("settings", "threads"), [({}, 1), ({"algorithm": "SAC"}, 3)])
+@pytest.mark.parametrize(("settings", "threads"), [({}, 1), (WIDE_SAC, 3)])
 def test_a_small_update_takes_few_of_a_large_machines_threads(monkeypatch, settings, threads):
     monkeypatch.setattr(machine, "cpu_count", lambda: 64)
     monkeypatch.setattr(machine, "_cores", lambda: range(64))

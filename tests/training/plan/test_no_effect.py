@@ -72,7 +72,7 @@ def test_a_run_that_has_no_checkpoint_yet_resumes_with_what_it_had(trainer, algo
     ("algorithm", "changes", "refusal"),
     [
         ("SAC", {"initial_alpha": 0.1}, "initial_alpha would have no effect: training goes on from the value"),
-        ("PPO", {"model": {"log_std_init": -1.0}}, "model.log_std_init is -1.0, but the checkpoint was trained with 0"),
+        ("PPO", {"model": {"log_std_init": -1.0}}, "log_std_init is -1.0, but the checkpoint was trained with its"),
     ],
 )
 def test_a_starting_value_cannot_change_once_it_has_been_learned_from(trainer, algorithm, changes, refusal):
