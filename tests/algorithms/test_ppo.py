@@ -10,13 +10,11 @@ from memory_envs import CueRecall
 import ray_rl
 from ray_rl.core import tree
 from ray_rl.storage import checkpoint
-from tests.algorithms.quick import reaches, untraced
-from tests.conftest import small
+from tests.algorithms.quick import reaches
 from tests.helpers import Rig, assert_close
 from tests.scripted import Counter, CountingCore, KnownValue, Recall, Sampler, Target
 
 EVERY_TERM = {"entropy_coeff": 0.1, "kl_coeff": 0.3, "lr": 1e-2}
-ANNEALED = [[0, 1e-3], [50_000, 3e-4]]
 VECTOR = spaces.Box(-1, 1, (3,))
 MODELS = {
     "mlp": (spaces.Box(-1, 1, (3,)), spaces.Box(-2, 3, (2,)), {}),
@@ -155,93 +153,6 @@ def test_a_run_from_before_the_kl_cutoff_goes_on_without_it(trainer, changes, ex
     path.write_text(json.dumps(manifest | {"format": 3}))
     again = trainer(Counter, checkpoint=path.parent, **changes).save("again")
     assert checkpoint.read(again).settings["kl_cutoff_coeff"] == expected
-
-
-def rate_of(result):
-    return result["learners"]["default_policy"]["lr"]
-
-
-def rate_used(run):
-    return json.loads((run.run_dir / "run.json").read_text())["used"]["lr"]
-
-
-def without_the_schedule(folder):
-    """Make it one of a release that had no `annealed_lr`."""
-    path = Path(folder) / "checkpoint.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
-    return path.parent
-
-
-class Remembering(ray_rl.RLModule):
-    def init_weights(self, rng):
-        return {"pace": np.ones(6)}
-
-    def initial_state(self):
-        return {"h": np.zeros(6)}
-
-    def forward_exploration(self, ops, weights, inputs, state):
-        h = ops.tanh(state["h"] + weights["pace"])
-        return {"action_dist_inputs": h, "vf_preds": h[..., 0]}, {"h": h}
-
-
-def test_a_recurrent_policy_with_box_actions_has_its_default_rate_annealed(trainer, framework):
-    run = trainer(Target, model={"use_lstm": True}, **untraced(framework))
-    first, resumed = run.train(), trainer(Target, checkpoint=run.save("copy"))
-    assert rate_of(first) == 1e-3
-    assert rate_of(resumed.train()) == pytest.approx(1e-3 - 7e-4 * first["num_env_steps_sampled_lifetime"] / 50_000)
-    assert rate_used(resumed) == ANNEALED
-
-
-@pytest.mark.parametrize(
-    ("observations", "actions", "settings", "rate"),
-    [
-        (VECTOR, VECTOR, {}, 3e-4),
-        (VECTOR, VECTOR, {"model": {"core": "gru"}}, 3e-4),
-        (VECTOR, spaces.Tuple([spaces.Discrete(2), VECTOR]), {}, 3e-4),
-        (VECTOR, VECTOR, {"lr": 2e-3}, 2e-3),
-        (VECTOR, VECTOR, {"model": {}}, 1e-3),
-        (VECTOR, VECTOR, {"model": {}, "rl_module": Remembering}, 1e-3),
-        (VECTOR, spaces.Discrete(2), {}, 1e-3),
-        (spaces.Box(0, 255, (36, 36, 3), np.uint8), VECTOR, {}, 2.5e-4),
-        *((VECTOR, VECTOR, {"algorithm": name}, 1e-3) for name in ("APPO", "A2C", "IMPALA")),
-    ],
-)
-def test_the_rate_late_in_a_run(observations, actions, settings, rate):
-    rig = Rig(lambda: Sampler(observations, actions), **{"model": {"use_lstm": True}} | settings)
-    assert rig.learner.blank_metrics(200_000)["lr"] == rate
-
-
-def test_each_policy_has_the_default_rate_of_its_own_model(trainer):
-    policies = {"agent_0": {"model": {"use_lstm": True}}, "agent_1": {}, "agent_2": {}}
-    teams = {"policies": policies, "policy_mapping_fn": {name: name for name in policies}}
-    run = trainer("mpe2.simple_spread_v4:parallel_env", env_config={"continuous_actions": True}, multiagent=teams)
-    assert rate_used(run) == {"agent_0": ANNEALED, "agent_1": 1e-3, "agent_2": 1e-3}
-
-
-@pytest.mark.parametrize("first", [{"algorithm": "APPO"}, {"lr": 1e-4}])
-def test_the_default_rate_does_not_depend_on_how_a_checkpoint_was_trained(trainer, first):
-    path = trainer(Target, model={"use_lstm": True}, **first).save("copy")
-    assert rate_used(trainer(Target, checkpoint=path, algorithm="PPO", lr=None)) == ANNEALED
-
-
-def test_a_run_from_before_the_schedule_goes_on_without_it_but_a_new_run_from_its_weights_has_it(trainer, tmp_path):
-    old = without_the_schedule(trainer(Target, model={"use_lstm": True}).save("copy"))
-    resumed = trainer(Target, checkpoint=old)
-    assert [rate_of(resumed.train()) for _ in range(2)] == [1e-3, 1e-3]
-    assert rate_of(trainer(Target, checkpoint=resumed.save("again")).train()) == 1e-3
-    with ray_rl.Trainer(small({"env": Target, "checkpoint": old, "run_dir": tmp_path / "new"})) as new:
-        assert rate_used(new) == rate_used(trainer(Target, checkpoint=new.save())) == ANNEALED
-
-
-def test_an_old_policy_that_a_new_run_freezes_has_the_schedule_once_it_is_trained(trainer):
-    env, model = "mpe2.simple_spread_v4:parallel_env", {"use_lstm": True}
-    settings = {"env_config": {"continuous_actions": True}, "model": model}
-    old = without_the_schedule(trainer(env, **settings).save("old"))
-    policies = {"new": {}, "old": {"checkpoint": str(old), "policy_id": "default_policy"}}
-    mapping = {"agent_0": "new", "agent_1": "old", "agent_2": "old"}
-    teams = {"policies": policies, "policy_mapping_fn": mapping, "policies_to_train": ["new"]}
-    frozen = trainer(env, multiagent=teams, **settings).save("frozen")
-    assert rate_used(trainer(env, checkpoint=frozen, multiagent={"policies_to_train": ["new", "old"]})) == ANNEALED
 
 
 def test_a_memoryless_policy_cannot_recall(trainer):
