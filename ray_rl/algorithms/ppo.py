@@ -53,7 +53,7 @@ class PPOSettings(OnPolicySettings):
 
     entropy_coeff: Schedule | None = None
     """The weight of the entropy bonus: a number or a schedule. Left out: 0.01, but `0.02 / n` for Box actions of more
-    than two entries, and 0.1 for discrete actions in self-play."""
+    than two entries, and 0.05 for discrete actions in self-play."""
 
     vf_loss_coeff: NonNegative = 0.5
     """The weight of the value function's squared error in the loss."""
@@ -107,7 +107,7 @@ class PPO(Algorithm):
         """
         if actions.gaussian_size:
             return {"entropy_coeff": 0.02 / max(actions.gaussian_size, 2)}
-        return {"entropy_coeff": 0.1 if self.settings.self_play else 0.01}
+        return {"entropy_coeff": 0.05 if self.settings.self_play else 0.01}
 
     def kl_target(self) -> float | None:
         return self.settings.lr_kl_target

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from ray_rl.config.values import Section, Size, as_text, comparable, lower
+from ray_rl.config.values import Fraction, Section, Size, as_text, comparable, lower
 
 MAIN = "main"  # the policy that learns
 PAST = "past"  # all its snapshots, as one
@@ -48,7 +48,10 @@ class SelfPlaySettings(Section):
     snapshot_interval: Size = 5
     """How many iterations pass between the copies of `main` that join the pool."""
     pool_size: Annotated[Size, Field(le=1000)] = 20
-    """How many copies the pool holds. When it is full, the oldest leaves."""
+    """How many copies the pool holds. When it is full, the oldest leaves, apart from a first that has a share."""
+    first_self_share: Fraction = 0.3
+    """The share of the games that is set aside for the first copy, which stays in a pool of two or more. In a new run
+    it plays at random, so `main` meets positions that good play never reaches."""
     opponent_sampling: Annotated[Literal["uniform", "recent", "prioritized"], BeforeValidator(lower)] = "uniform"
     """How an episode's opponent is drawn from the pool: `uniform`; `recent`, where each copy has half the chance of the
     next newer; or `prioritized`, by the square of the share of points that it takes from `main`."""

@@ -24,7 +24,7 @@ class League:
 
     def __init__(self, settings: SelfPlaySettings, start: Checkpoint | None) -> None:
         self._settings = settings
-        self.pool = self._newest(start.pool) if start else {}
+        self.pool = self._within_size(start.pool) if start else {}
         self.elo = FIRST_ELO if start is None or start.elo is None else start.elo
 
     def after(self, snapshot: Checkpoint, episodes: Sequence[Episode] = ()) -> Checkpoint:
@@ -37,7 +37,7 @@ class League:
             if not self.pool:  # the size of a module of the user's own is not known before
                 require_memory([pool_need(self._settings.pool_size, bytes_of(arrays))])
             added = {f"{PAST}_{snapshot.iteration}": PolicyState(main.module_spec, record, arrays)}
-            self.pool = self._newest(self.pool | added)
+            self.pool = self._within_size(self.pool | added)
         return self.added_to(snapshot)
 
     def added_to(self, snapshot: Checkpoint) -> Checkpoint:
@@ -56,11 +56,18 @@ class League:
             case "prioritized":
                 weights = [state.learner["points"] ** 2 + _LEAST_WEIGHT for state in self.pool.values()]
         total = sum(weights)
-        return {name: weight / total for name, weight in zip(self.pool, weights, strict=True)}
+        share = self._settings.first_self_share
+        chances = {name: (1 - share) * weight / total for name, weight in zip(self.pool, weights, strict=True)}
+        chances[next(iter(chances))] += share
+        return chances
 
-    def _newest(self, snapshots: dict[str, PolicyState]) -> dict[str, PolicyState]:
-        """As many as the pool holds."""
-        return dict(list(snapshots.items())[-self._settings.pool_size :])
+    def _within_size(self, snapshots: dict[str, PolicyState]) -> dict[str, PolicyState]:
+        kept = list(snapshots.items())
+        size = self._settings.pool_size
+        oldest_to_leave = 1 if self._settings.first_self_share and size > 1 else 0
+        while len(kept) > size:
+            del kept[oldest_to_leave]
+        return dict(kept)
 
     def _count(self, episodes: Sequence[Episode]) -> None:
         """The rating takes one Newton step on the games' likelihood, which for a single game is Elo's own rule."""
