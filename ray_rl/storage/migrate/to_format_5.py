@@ -27,7 +27,7 @@ _CHANGED_IN_MODEL = {"log_std_init": 0.0}
 _PLAIN_REWARDS = {"center_rewards": False, "clip_reward_outliers": False}
 # The settings that format 4 lacks, with the values that do what it did.
 _ADDED: dict[Kind, Document] = {
-    _EVERY: {"model": _ADDED_TO_MODEL},
+    _EVERY: {"model": _ADDED_TO_MODEL, "self_play": {"first_self_share": 0}},
     _ON_POLICY: _PLAIN_REWARDS | {"log_std_lr_scale": 1},
     _MARWIL: _PLAIN_REWARDS,
     _REPLAY: _PLAIN_REWARDS | {"normalize_rewards": False},
@@ -96,6 +96,8 @@ def _of_its_kinds(table: dict[Kind, Document], settings: Document) -> Document:
     for kind, own in table.items():
         if _is_of(kind, settings):
             values = tree.merge(values, deepcopy(own))
+    if not settings["self_play"]:
+        values.pop("self_play", None)
     return values
 
 
