@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.parts import Actor, Coefficient, Parts
@@ -14,6 +14,7 @@ from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.algorithm import Chance, OnPolicySettings
 from ray_rl.config.needs import GAUSSIAN_ACTIONS, Need, setting
+from ray_rl.config.self_play import switched
 from ray_rl.config.values import Fraction, NonNegative, Number, Positive, Schedule
 from ray_rl.core import Metrics, Tree
 from ray_rl.core.fragment import Fragment, Steps
@@ -43,7 +44,8 @@ class PPOSettings(OnPolicySettings):
     It [finds distant rewards](algorithms.md#exploring)."""
 
     lambda_: Fraction = Field(0.95, alias="lambda")
-    """The λ of generalised advantage estimation. 1 uses sampled returns alone, and 0 one-step TD errors."""
+    """The λ of generalised advantage estimation. 1 uses sampled returns alone, and 0 one-step TD errors. In
+    self-play the default is 0.7, since the later moves of a game are mostly noise to an earlier one."""
 
     standardize_advantages: bool = True
     """Give each training batch's advantages a mean of 0 and a standard deviation of 1."""
@@ -78,6 +80,13 @@ class PPOSettings(OnPolicySettings):
 
     kl_cutoff_coeff: NonNegative = 5.0
     """The weight of a penalty on each step's KL divergence beyond `clip_param` squared. 0 gives the paper's loss."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _for_self_play(cls, values: Any) -> Any:
+        if switched(values.get("self_play")) is None or values.keys() & {"lambda", "lambda_"}:
+            return values
+        return values | {"lambda": 0.7}
 
 
 class PPO(Algorithm):

@@ -75,6 +75,21 @@ def test_in_self_play_the_discount_falls_towards_a_games_length(trainer):
 
 
 @pytest.mark.parametrize(
+    ("settings", "lam", "entropy_coeff"),
+    [
+        ({"self_play": True}, 0.7, 0.05),
+        ({"self_play": {}, "lambda": 0.95, "entropy_coeff": 0}, 0.95, 0),
+        ({"self_play": False}, 0.95, 0.01),
+    ],
+)
+def test_self_play_has_defaults_of_its_own(trainer, settings, lam, entropy_coeff):
+    run = trainer("classic/tictactoe-v3", **settings)
+    [learner] = run.train()["learners"].values()
+    assert json.loads((run.run_dir / "run.json").read_text())["settings"]["lambda"] == lam
+    assert learner["entropy_coeff"] == entropy_coeff
+
+
+@pytest.mark.parametrize(
     ("lr", "kl", "expected"),
     [
         (4e-4, 0.02, 4e-4),
