@@ -40,7 +40,7 @@ _ADDED: dict[Kind, Document] = {
 _CHANGED: dict[Kind, Document] = {
     _EVERY: {"observation_filter": "NoFilter", "model": _CHANGED_IN_MODEL},
     _ON_POLICY: {"adam_epsilon": 1e-5},
-    _PPO: {"gamma": 0.99, "entropy_coeff": 0.0},
+    _PPO: {"gamma": 0.99, "entropy_coeff": 0.0, "lambda": 0.95},
     _DQN: {"n_step": 1, "prioritized_replay": True, "target_network_update_freq": 500},
     _SAC: {"train_batch_size": 256, "n_step": 1, "adam_epsilon": 1e-5, "initial_alpha": 1.0},
 }
