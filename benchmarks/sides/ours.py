@@ -27,6 +27,8 @@ def settings(row: Row, *, runners: int, framework: str) -> dict[str, Any]:
             "model": model,
             "train_batch_size": row.minibatch,
             "training_intensity": row.minibatch,
+            "policy_delay": 1,
+            "n_step": 1,
             "rollout_fragment_length": SAC_FRAGMENT,
             "num_steps_sampled_before_learning_starts": SAC_WAIT,
             "min_sample_timesteps_per_iteration": row.batch,
