@@ -104,6 +104,9 @@ class Algorithm(Extension, ABC):
     falling_lr: ClassVar[Schedule | None] = None
     """The default `lr` of a policy that has `model.layer_norm` and no images."""
 
+    falling_actor_lr: ClassVar[Schedule | None] = None
+    """The default `actor_lr` wherever `falling_lr` applies."""
+
     def __init__(self, settings: Any) -> None:
         """A `gamma` that is left out follows the episodes' length. `self.settings` always has its current value."""
         if settings.gamma is None:

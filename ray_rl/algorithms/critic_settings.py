@@ -27,7 +27,7 @@ class CriticSettings(ReplaySettings):
     default_overshoot: ClassVar = 0.15  # an entropy of -1 keeps the median action about 0.1 from a bound
 
     actor_lr: Schedule | None = None
-    """The actor's learning rate. Left out: `lr`."""
+    """The actor's learning rate. Left out: `lr`, but where SAC's default `lr` falls, this falls from 2e-4 to 1e-4."""
 
     critic_lr: Schedule | None = None
     """The critics' learning rate. Left out: `lr`."""

@@ -70,6 +70,7 @@ class SAC(Algorithm):
     reports = ("total_loss", "critic_loss", "actor_loss", "alpha_loss", "alpha", "entropy", "mean_q", "mean_td_error")
     initial_settings = ("initial_alpha",)
     falling_lr: ClassVar = [[0, 1e-3], [100_000, 1e-4]]  # at a constant 1e-3, a good policy keeps being lost again
+    falling_actor_lr: ClassVar = [[0, 2e-4], [100_000, 1e-4]]  # a faster actor chases its young critics' errors
 
     def parts(self, action_space: Any) -> Parts:
         boxes = boxes_in(action_space)

@@ -49,6 +49,15 @@ def test_a_duelling_dqn_with_them_takes_a_tenth_of_its_heads_outputs_as_the_adva
     assert better - worse == pytest.approx(3)
 
 
+def test_in_a_normalised_critic_an_action_counts_as_much_as_all_the_observations_entries(trainer):
+    model = {"layer_norm": True, "fcnet_hiddens": [], "critic_hiddens": []}
+    settings = {"algorithm": "DDPG", "model": model, "normalize_rewards": False}
+    run = trainer(lambda: Sampler(spaces.Box(-1, 1, (9,)), spaces.Box(-1, 1, (1,))), **settings)
+    weights = {"weights/critic/q0/kernel": np.eye(10)[:, 9:], "weights/actor/policy_head/bias": np.float32([9])}
+    run.set_weights({"default_policy": weights})
+    assert run.policy().inspect(np.zeros(9))["value"] == pytest.approx(3)
+
+
 def test_without_them_the_actor_is_as_wide_as_the_critics():
     weights = weights_of("SAC", layer_norm=False)
     assert normalised_widths(weights) == []

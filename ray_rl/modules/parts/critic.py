@@ -1,5 +1,6 @@
 """The Q-functions of SAC, CrossQ, DDPG and TD3, which are separate from the policy's module."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,8 @@ from ray_rl.modules.layers.stacks import MLP, Head, fold_time, unfold_time
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.parts.encoder import Encoder
 from ray_rl.modules.spaces.branches import Branches
+
+_LARGEST_ACTION_GAIN = 4.0
 
 
 class TwoStreamQ:
@@ -82,6 +85,10 @@ class Critic:
         feature_size = self.encoder.output_size
         if self._more:
             feature_size += sum(self._more.action_widths)
+        # In a normalised layer, many features would drown a few entries of an action, so those get as much variance.
+        self._action_gain = 1.0
+        if model.layer_norm and model.fusionnet_hiddens is None and 0 < action_size < feature_size:
+            self._action_gain = min(math.sqrt(feature_size / action_size), _LARGEST_ACTION_GAIN)
         self._head: Head | TwoStreamQ
         if model.fusionnet_hiddens is None:
             widths, activation = model.critic_layers
@@ -125,6 +132,8 @@ class Critic:
         """
         ops = self._ops
         steps, batch, _ = features.shape
+        if self._action_gain != 1:
+            action = self._action_gain * action
         x = fold_time(ops, ops.concat([features, action]) if self._branches.box_size else features)
         shape = (steps, batch, -1) if self._branches.sizes else (steps, batch)
         return [ops.reshape(self._head.forward(ops, weights["critic"][name], x), shape) for name in self._names]
