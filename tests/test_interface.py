@@ -71,8 +71,10 @@ def flags():
 
 def result_keys(trainer):
     for algorithm in ALGORITHMS:
-        data = {"input": recorded(env_for(algorithm)())} if algorithm in OFFLINE else {}
-        result = trainer(env_for(algorithm), algorithm=algorithm, model={"fcnet_hiddens": [4]}, **data).train()
+        own = {"input": recorded(env_for(algorithm)())} if algorithm in OFFLINE else {}
+        if algorithm == "DQN":
+            own["prioritized_replay"] = True  # for its keys
+        result = trainer(env_for(algorithm), algorithm=algorithm, model={"fcnet_hiddens": [4]}, **own).train()
         yield from (f"result {algorithm} {key}" for key in tree.flatten(result) if not key.startswith("config/"))
     evaluation = trainer(Counter, evaluation_duration=1, evaluation_config={"record_env": True}).evaluate()
     yield from (f"evaluation {key}" for key in tree.flatten(evaluation))

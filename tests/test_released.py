@@ -73,7 +73,8 @@ def resume(**settings):
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
 def test_a_released_checkpoint_takes_the_same_actions(run):
-    assert_close(actions(run), json.loads((run / "actions.json").read_text()), 1e-5)
+    has_code = checkpoint.read(run).settings["rl_module"] is not None
+    assert_close(actions(run, trust_code=has_code), json.loads((run / "actions.json").read_text()), 1e-5)
 
 
 def test_a_released_run_resumes(copied, framework, caplog):
