@@ -32,8 +32,8 @@ class PPOSettings(OnPolicySettings):
     in_reward_units: ClassVar = ("vf_clip_param",)
 
     gamma: Fraction | None = None  # type: ignore[assignment]
-    """The discount factor. Left out: it [follows the episodes' length](algorithms.md#the-discount), from 0.99 to
-    0.999."""
+    """The discount factor. Left out: it [follows the episodes' length](algorithms.md#the-discount), from 0.99 up
+    to 0.999, or in self-play down to 0.5."""
 
     lr_kl_target: Positive | None = setting(0.02, needs=_NO_LR)
     """While a training batch moves the policy by more than this KL divergence, an `lr` that was left out
@@ -84,9 +84,17 @@ class PPOSettings(OnPolicySettings):
     @model_validator(mode="before")
     @classmethod
     def _for_self_play(cls, values: Any) -> Any:
-        if switched(values.get("self_play")) is None or values.keys() & {"lambda", "lambda_"}:
+        """A game's rules take a larger network than a motor task's, and its noisy outcomes bear fewer passes."""
+        if switched(values.get("self_play")) is None:
             return values
-        return values | {"lambda": 0.7}
+        defaults: dict[str, Any] = {}
+        if cls.model_fields["num_epochs"].default is None:
+            defaults["num_epochs"] = 4
+        if "lambda_" not in values:
+            defaults["lambda"] = 0.7
+        if not (values.get("rl_module") or values.get("checkpoint")):
+            defaults["model"] = {"fcnet_hiddens": [256, 256], "fcnet_activation": "relu", "vf_share_layers": True}
+        return defaults | values
 
 
 class PPO(Algorithm):
@@ -118,7 +126,7 @@ class PPO(Algorithm):
             return {"entropy_coeff": 0.02 / max(actions.gaussian_size, 2)}
         return {"entropy_coeff": 0.05 if self.settings.self_play else 0.01}
 
-    def kl_target(self) -> float | None:
+    def lr_kl_target(self) -> float | None:
         return self.settings.lr_kl_target
 
     def columns(self, fragment: Fragment) -> dict[str, Tree]:

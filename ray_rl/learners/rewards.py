@@ -1,5 +1,6 @@
 """Bringing rewards to a size that a network can learn values in, whatever their units."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,6 +13,10 @@ from ray_rl.storage.schemas import RewardScaleRecord
 
 LARGEST_REWARD = 10.0
 _RECURRENCES = 3  # a reward is no outlier once it has been reached at this many times
+_LONGEST_MOMENT = 32  # steps that count as one time, since a fault may last for several
+_MOMENTS_IN_A_BATCH = 8  # at least, so that the first batch can tell what recurs
+_MOST_TO_SPARE = 10.0  # the factor by which the scale may exceed a batch's own before it shrinks
+_STEPS_TO_SHRINK = 2000  # by a factor of e
 _LONGEST_HORIZON = 1000  # that the baseline assumes when there is no discount
 _RECENT_STEPS = 4000
 _RECENT_HORIZONS = 20
@@ -135,6 +140,7 @@ class RewardScale:
         """The scale once each runner's fragment has been counted.
 
         `on_policy`, the mean is that of recent rewards, or values would have to follow all that the policy has gained.
+        With `limits_outliers`, the scale then also shrinks while it is far above that of the latest rewards.
         """
         fragments = {runner: each for runner, each in fragments.items() if each.steps["valid"].any()}
         if not fragments:
@@ -155,8 +161,8 @@ class RewardScale:
             elif was_uncentred:
                 return self._afresh().updated(fragments, gamma, on_policy=on_policy)
 
-        total = self.mean_square * self.count
-        largest = self.largest
+        total = 0.0
+        largest = 0.0
         carried = dict(self.running)
         for runner, fragment in fragments.items():
             valid = fragment.steps["valid"]
@@ -168,7 +174,21 @@ class RewardScale:
             returns = _running_sums(centred, fragment, gamma, carried.get(runner), unknown=0.0)
             total += float(np.square(returns[valid]).sum())
             carried[runner] = returns[-1]
-        return replace(scale, count=count, mean_square=total / count, largest=largest, running=carried)
+        mean_square = (self.mean_square * self.count + total) / count
+        scale = replace(
+            scale, count=count, mean_square=mean_square, largest=max(self.largest, largest), running=carried
+        )
+        if on_policy and self.limits_outliers and _vary(fragments, rewards):
+            steps = count - self.count
+            return scale._shrunk_towards(RewardScale(mean_square=total / steps, largest=largest), steps)
+        return scale
+
+    def _shrunk_towards(self, batch: "RewardScale", steps: float) -> "RewardScale":
+        """Once a policy avoids a large penalty, the rewards that are left would be too small to learn from."""
+        if not batch.largest or self.value <= _MOST_TO_SPARE * batch.value:
+            return self
+        factor = max(math.exp(-steps / _STEPS_TO_SHRINK), _MOST_TO_SPARE * batch.value / self.value)
+        return replace(self, mean_square=factor**2 * self.mean_square, largest=factor * self.largest)
 
     def _afresh(self) -> "RewardScale":
         """With only what does not depend on the baseline."""
@@ -190,13 +210,15 @@ class RewardScale:
     def _with_extremes(self, fragments: Mapping[int, Fragment]) -> "RewardScale":
         """Copies of an env may all have one fault at one step, so the lanes and runners at a time count once."""
         length = max(len(each.steps["valid"]) for each in fragments.values())
+        moments = np.arange(0, length, min(math.ceil(length / _MOMENTS_IN_A_BATCH), _LONGEST_MOMENT))
         extremes = []
         for sign, known in ((1, self.highest), (-1, self.lowest)):
             at_each_time = np.full(length, -np.inf)
             for fragment in fragments.values():
                 own = np.where(fragment.steps["valid"], sign * fragment.steps["reward"], -np.inf).max(1)
                 at_each_time[: len(own)] = np.maximum(at_each_time[: len(own)], own)
-            candidates = np.append(at_each_time[at_each_time > -np.inf], sign * np.array(known))
+            highest = np.maximum.reduceat(at_each_time, moments)
+            candidates = np.append(highest[highest > -np.inf], sign * np.array(known))
             extremes.append((sign * np.sort(candidates)[::-1][:_RECURRENCES]).tolist())
         return replace(self, highest=extremes[0], lowest=extremes[1])
 
@@ -242,6 +264,10 @@ class RewardScale:
         rate = terminations / count
         lost = 1 - gamma + gamma * rate if gamma < 1 else max(rate, 1 / _LONGEST_HORIZON)
         return replace(self, mean=mean, termination_rate=rate, baseline=mean / lost)
+
+
+def _vary(fragments: Mapping[int, Fragment], rewards: Mapping[int, np.ndarray]) -> bool:
+    return bool(np.ptp(np.concatenate([rewards[runner][each.steps["valid"]] for runner, each in fragments.items()])))
 
 
 def _only_time_costs(fragments: Mapping[int, Fragment], rewards: Mapping[int, np.ndarray]) -> bool:

@@ -126,3 +126,32 @@ def test_a_stored_scale_is_kept_only_for_the_same_kind_of_values():
     restored = RewardScale.restored(scale.record(), RewardScaling(centred=True, limits_outliers=True))
     assert np.array_equal(learned(restored, [4, 1e6]), learned(scale, [4, 1e6]))
     assert RewardScale.restored(scale.record(), RewardScaling()).count == 0
+
+
+@pytest.mark.parametrize("start", [0, 30, 500])
+def test_a_glitch_that_lasts_for_several_steps_is_still_an_outlier(start):
+    rewards = noise()
+    clean = counted(lane(rewards))
+    rewards[start : start + 20] = 1e12
+    assert counted(lane(rewards)).value == pytest.approx(clean.value, rel=0.5)
+
+
+def test_on_policy_the_scale_comes_down_once_a_large_penalty_is_avoided():
+    rewards = noise(2000)
+    rewards[::200] = -1e8
+    recent = whole_run = counted(lane(rewards))
+    assert recent.value > 1e6
+    for _ in range(60):
+        recent = recent.updated({0: lane(noise(2000))}, GAMMA, on_policy=True)
+        whole_run = whole_run.updated({0: lane(noise(2000))}, GAMMA)
+    assert recent.value == pytest.approx(10 * counted(lane(noise(2000))).value, rel=0.5)
+    assert whole_run.value > 1e6
+    again = recent.updated({0: lane(rewards)}, GAMMA, on_policy=True)
+    assert learned(again, [-1e8])[0] == pytest.approx(-10, rel=0.05)
+
+
+def test_the_scale_of_a_sparse_reward_is_kept_while_none_comes():
+    scale = counted(lane(([0] * 199 + [1]) * 5))
+    for _ in range(20):
+        scale = scale.updated({0: lane([0] * 2000)}, GAMMA, on_policy=True)
+    assert scale.value == pytest.approx(0.1, rel=0.05)

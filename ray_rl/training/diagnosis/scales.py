@@ -48,7 +48,7 @@ def raw_rewards(plan: Plan, name: str, rewards: Range) -> str | None:
     reads_rewards = hasattr(plan.policies[name].settings, "normalize_rewards")
     if size <= _LARGE or scales_rewards(plan, name) or not reads_rewards:
         return None
-    remedy = "Set normalize_rewards: true."
+    remedy = "Set normalize_rewards: true in a new run."
     return f"Rewards are not scaled, and reach {number(size)}, so values will be slow to fit them. {remedy}"
 
 

@@ -72,7 +72,7 @@ def _with_the_algorithms_values(spec: LearnerSpec, policy: PolicyPlan) -> Learne
     if lr is None:
         images = module_spec.observations.has_images
         lr = run_defaults.lr(images=images)
-        if algorithm.kl_target():
+        if algorithm.lr_kl_target():
             adapted["lr"] = lr
         if algorithm.falling_lr and module_spec.resolved_model.layer_norm and not images:
             lr = algorithm.falling_lr

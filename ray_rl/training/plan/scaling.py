@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from ray_rl.algorithms import find_algorithm
-from ray_rl.config.algorithm import RewardSettings
+from ray_rl.config.algorithm import ReplaySettings, RewardSettings
 from ray_rl.config.needs import no_effect
 from ray_rl.config.settings import Settings
+from ray_rl.core.errors import ConfigError
 from ray_rl.learners.rewards import RewardScaling
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.normaliser import filtered_columns
@@ -49,6 +50,10 @@ def with_default_reward_scaling(settings: Any, start: PolicyState | None) -> Any
         normalised = stored["count"] > 0
         if normalised:
             centred = stored["centred"]
+        if isinstance(settings, ReplaySettings):
+            _require_the_same_units(
+                settings, {"normalize_rewards": normalised, "center_rewards": normalised and centred}
+            )
 
     if settings.normalize_rewards is not None:
         normalised = settings.normalize_rewards
@@ -58,6 +63,15 @@ def with_default_reward_scaling(settings: Any, start: PolicyState | None) -> Any
         centred = settings.center_rewards
     decided = {"normalize_rewards": normalised, "center_rewards": normalised and centred}
     return settings.model_copy(update=decided)
+
+
+def _require_the_same_units(settings: Any, trained_with: dict[str, bool]) -> None:
+    """The policy acts by its Q-values, and would be lost while they were learned again in other units."""
+    for name, before in trained_with.items():
+        given = getattr(settings, name)
+        if given not in (None, before):
+            problem = f"{name} is {given}, but the checkpoint's Q-values were learned with {before}"
+            raise ConfigError(f"{problem}. Change it only in a new run.", name)
 
 
 def reward_scaling(settings: Settings) -> RewardScaling | None:

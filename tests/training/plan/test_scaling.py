@@ -106,3 +106,19 @@ def test_an_agent_that_is_not_in_play_is_left_out_of_a_central_critics_statistic
         array for name, array in weights.items() if name.startswith("statistics/central") and name.endswith("mean")
     ]
     assert len(means) > 1 and np.min(means) >= 1000
+
+
+@pytest.mark.parametrize(
+    ("first", "change"),
+    [
+        ({}, {"normalize_rewards": False}),
+        ({}, {"center_rewards": False}),
+        ({"normalize_rewards": False}, {"normalize_rewards": True}),
+    ],
+)
+def test_a_trained_q_function_refuses_other_units(trainer, first, change):
+    run = trainer("CartPole-v1", algorithm="DQN", **first)
+    for _ in range(3):
+        run.train()
+    with pytest.raises(ray_rl.ConfigError, match="Q-values were learned with"):
+        trainer(checkpoint=run.save("copy"), **change)
