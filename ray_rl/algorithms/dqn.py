@@ -5,7 +5,7 @@ With a recurrent model it is R2D2 (Kapturowski et al. 2019). An action of severa
 """
 
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, model_validator
@@ -26,12 +26,11 @@ _MOST_SHARES = 100_000_000  # the distributional target has an array with so man
 _ATOMS = Need("num_atoms above 1", lambda settings: settings.num_atoms > 1 or "num_atoms" in settings.model_fields_set)
 _ONE_ATOM = Need("a TD error", lambda settings: settings.num_atoms == 1, "with num_atoms, the loss is a cross-entropy")
 _ONE_ATOM_IF_ON = replace(_ONE_ATOM, met=lambda settings: settings.num_atoms == 1 or not settings.advantage_learning)
+_IF_MSE = replace(_ONE_ATOM, met=lambda settings: settings.num_atoms == 1 or settings.td_error_loss_fn != "mse")
 _ADVANTAGE_LEARNING = 0.7
 
 
 class DQNSettings(ExplorationSettings, ReplaySettings):
-    in_reward_units: ClassVar = ("num_atoms", "temperature")
-
     train_batch_size: Size = 128
 
     n_step: SizeOrRange = 3
@@ -68,8 +67,9 @@ class DQNSettings(ExplorationSettings, ReplaySettings):
     dueling: bool = True
     """Compute Q as a state value plus an advantage, less the mean advantage of the legal actions."""
 
-    td_error_loss_fn: Annotated[Literal["huber", "mse"], BeforeValidator(lower)] = setting("huber", needs=_ONE_ATOM)
-    """The loss on the TD error: `huber` or `mse`."""
+    td_error_loss_fn: Annotated[Literal["huber", "mse"] | None, BeforeValidator(lower)] = setting(None, needs=_IF_MSE)
+    """The loss on the TD error: `huber`, which is straight beyond 1, or `mse`. Left out: `mse` with
+    `normalize_rewards`, where `huber` would make light of rare, large rewards, and otherwise `huber`."""
 
     advantage_learning: Decay | None = setting(None, needs=_ONE_ATOM_IF_ON)
     """How firmly each action's shortfall from the best is held to the target network's, which averages out the noise in
@@ -77,6 +77,17 @@ class DQNSettings(ExplorationSettings, ReplaySettings):
 
     use_h_function: bool | None = None
     """Rescale returns by R2D2's square-root function. Left out: on when the model is recurrent and has one atom."""
+
+    @property
+    def huber(self) -> bool:
+        if self.td_error_loss_fn is None:
+            return not self.normalize_rewards
+        return self.td_error_loss_fn == "huber"
+
+    @property
+    def in_reward_units(self) -> tuple[str, ...]:  # type: ignore[override]
+        knee = ("td_error_loss_fn",) if self.td_error_loss_fn == "huber" else ()
+        return ("num_atoms", "temperature", *knee)
 
     @model_validator(mode="before")
     @classmethod
@@ -139,7 +150,7 @@ class DQN(Algorithm):
     def loss(self, update: Update) -> dict[str, Array]:
         """The TD error of Q-learning (Mnih et al. 2015), in its double form (van Hasselt et al. 2016, equation 4):
 
-        L = huber(Q(s, a) - (r + γ Q_target(s', argmax_a' Q(s', a'))))
+        L = ½ (Q(s, a) - (r + γ Q_target(s', argmax_a' Q(s', a'))))²
 
         Advantage learning (Bellemare et al. 2016) magnifies each `gap = max Q(s, ·) - Q(s, a)` by `1 / (1 - α)`. Here
         Q stays the true value, so it takes `α / (1 - α) (gap - gap_target)` from the error instead.
@@ -164,7 +175,7 @@ class DQN(Algorithm):
             error = error - share / (1 - share) * (_gap(update, update.policy) - _gap(update, update.target_policy))
         error = error * update.valid
         return {
-            "total_loss": update.td_loss(error, huber=settings.td_error_loss_fn == "huber"),
+            "total_loss": update.td_loss(error, huber=settings.huber),
             "mean_q": mean_q,
             "mean_td_error": update.mean(ops.abs(error)),
             "td_error": error,

@@ -71,7 +71,7 @@ def test_dqn_bootstraps_from_the_best_legal_action(framework):
     rig = paper_rig("DQN", THREE, framework, MASKED, dueling=False, double_q=False)
     obs = {"obs/observation": floats(1), "action_mask": np.array([True, False, True])}
     found, _ = terms(rig, one_step(0, obs=obs, after=obs), {}, {"policy_head/bias": [1, 100, 3]})
-    assert_close(found, {"total_loss": 1.0, "mean_q": 0, "mean_td_error": 1.5, "td_error": [[-1.5]]})
+    assert_close(found, {"total_loss": 0.5 * 1.5**2, "mean_q": 0, "mean_td_error": 1.5, "td_error": [[-1.5]]})
 
 
 @pytest.mark.parametrize(("reward", "target"), [(0.25, [0.375, 0.5, 0.125]), (5.0, [0, 0, 1])])
@@ -138,6 +138,15 @@ def test_the_duelling_dqn_loss_on_paper(framework, double_q, next_q):
         rig, one_step(1, reward=2, importance=0.25), weights, {"policy_head/bias": [-4, 0, 4], "value_head/bias": 10}
     )
     assert found["total_loss"] == pytest.approx(0.25 * 0.5 * (3 - (2 + 0.5 * next_q)) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "pull"), [({}, 8), ({"normalize_rewards": False}, 1), ({"td_error_loss_fn": "huber"}, 1)]
+)
+def test_a_large_scaled_penalty_pulls_on_dqns_q_in_proportion_to_its_size(settings, pull):
+    rig = paper_rig("DQN", THREE, "torch", dueling=False, **settings)
+    _, gradient = terms(rig, one_step(0, reward=-8), {}, {})
+    assert_close(gradient["policy_head/bias"], [pull, 0, 0])
 
 
 def test_advantage_learning_holds_a_gap_to_the_target_networks(framework):
