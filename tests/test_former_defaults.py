@@ -38,7 +38,9 @@ def assert_learns_as_it_did(trainer, former):
 
 def test_the_changelogs_settings_give_the_former_weights(former):
     given = recorded(former / "given.json")
-    kinds = [given["algorithm"], "Self-play"] if "self_play" in given else [given["algorithm"]]
+    kinds = [given["algorithm"]]
+    if "self_play" in given:
+        kinds += ["Self-play", f"{given['algorithm']} in self-play"]
     assert_learns_as_it_did(ray_rl.Trainer(given | changelogs_settings(*kinds)), former)
 
 

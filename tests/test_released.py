@@ -189,6 +189,18 @@ def test_a_new_run_from_a_released_checkpoint_starts_by_acting_and_valuing_alike
     assert_close(policy.inspect(obs), ray_rl.load_policy(run).inspect(obs), 1e-6)
 
 
+def test_self_play_alone_finds_a_released_run_that_left_its_model_out():
+    former = RELEASED / "defaults/PPO_self_play"
+    for folder in ("runs/plain", "runs/more"):
+        Path(folder).mkdir(parents=True)
+        shutil.copy(former / "run.json", folder)
+    other = recorded(former / "run.json")
+    other["settings"]["adam_beta1"] = 0.8
+    Path("runs/more/run.json").write_text(json.dumps(other))
+    with ray_rl.Trainer(recorded(former / "given.json"), resume=True) as trainer:
+        assert (trainer.run_dir.name, trainer.config.model["fcnet_hiddens"]) == ("plain", [64, 64])
+
+
 def test_a_released_run_keeps_its_pool_and_its_best_checkpoint():
     shutil.copytree(RELEASED / "format3_self_play", "run")
     before = checkpoint.read("run")

@@ -53,6 +53,7 @@ HONOURED = (
     "noisy",
     "dueling",
     "double_q",
+    "td_error_loss_fn",
     "twin_q",
     "initial_alpha",
 )

@@ -40,8 +40,8 @@ _ADDED: dict[Kind, Document] = {
 _CHANGED: dict[Kind, Document] = {
     _EVERY: {"observation_filter": "NoFilter", "model": _CHANGED_IN_MODEL},
     _ON_POLICY: {"adam_epsilon": 1e-5},
-    _PPO: {"gamma": 0.99, "entropy_coeff": 0.0, "lambda": 0.95},
-    _DQN: {"n_step": 1, "prioritized_replay": True, "target_network_update_freq": 500},
+    _PPO: {"gamma": 0.99, "entropy_coeff": 0.0, "lambda": 0.95, "num_epochs": None},
+    _DQN: {"n_step": 1, "prioritized_replay": True, "target_network_update_freq": 500, "td_error_loss_fn": "huber"},
     _SAC: {"train_batch_size": 256, "n_step": 1, "adam_epsilon": 1e-5, "initial_alpha": 1.0},
 }
 _ADDED_TO_POLICY = {
