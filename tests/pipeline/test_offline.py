@@ -169,8 +169,18 @@ def test_observation_statistics_are_the_datas(trainer):
     data = recorded(Counter({"offset": 1000}))
     run = trainer(Counter, algorithm="BC", input=data, observation_filter="MeanStdFilter")
     learned(run, 2)
-    assert_close(arrays_of(run.save(), "statistics/count"), {"statistics/count": 60})
+    assert_close(arrays_of(run.save(), "statistics/count"), {"statistics/count": 1_000_000})
     assert arrays_of(run.save())["statistics/obs/mean"] == pytest.approx([1002])
+
+
+def test_a_batch_of_other_observations_hardly_moves_the_statistics_of_a_small_dataset(trainer):
+    """The dataset's 60 steps have a mean of 2, and PPO's 64 have one near 7."""
+    clone = trainer(Counter, algorithm="BC", input=recorded(Counter()))
+    clone.train()
+    settings = {"env": Counter, "env_config": {"offset": 5}, "checkpoint": clone.save(), "value_warmup_timesteps": 0}
+    with ray_rl.Trainer(small(settings)) as run:
+        run.train()
+        assert 2 < arrays_of(run.save())["statistics/obs/mean"].item() < 2.001
 
 
 @pytest.mark.parametrize("algorithm", ["BC", "MARWIL"])
@@ -255,11 +265,12 @@ def test_what_cannot_apply_is_refused(trainer, settings, message):
         trainer(**{"env": Counter, "algorithm": "BC", "input": recorded(Counter())} | settings)
 
 
-def test_ppo_anneals_the_default_rate_of_a_recurrent_clone_with_box_actions(trainer):
+def test_ppos_default_rate_follows_the_kl_divergence_from_a_clone_too(trainer):
     clone = trainer(Target, algorithm="BC", input=recorded(Target()), model={"use_lstm": True})
     assert learned(clone, 2)["lr"] == 1e-3
-    with ray_rl.Trainer(small({"env": Target, "checkpoint": clone.save()})) as run:
-        assert learned(run, 2)["lr"] == pytest.approx(1e-3 - 7e-4 * 64 / 50_000)
+    settings = {"env": Target, "checkpoint": clone.save(), "value_warmup_timesteps": 0, "lr_kl_target": 1e-9}
+    with ray_rl.Trainer(small(settings)) as run:
+        assert [learned(run)["lr"] for _ in range(2)] == pytest.approx([1e-3, 1e-3 / 2**0.3])
 
 
 @pytest.mark.parametrize("model", [{}, {"use_lstm": True, "max_seq_len": 4}], ids=["apart", "shared"])

@@ -16,6 +16,10 @@ from ray_rl.modules.acting import BatchPolicy, LaneMemory, one_thread
 from ray_rl.modules.normaliser import Normaliser, Statistics
 from ray_rl.modules.spaces.actions import is_bounded
 
+# A dataset's statistics weigh as at least this many steps. With fewer, a run that starts from the clone would move
+# them, and so its actions, faster than it could learn to make up for.
+_LEAST_COUNT = 1_000_000
+
 
 class Reading(NamedTuple):
     fragment: Fragment
@@ -58,7 +62,10 @@ class DatasetReader:
             steps: Tree = self._spec.with_clipped_rewards(fragment).steps
             valid = steps["valid"].T
             pieces.append({key: steps[key].T[valid][:, None] for key in ("reward", "terminated", "first", "valid")})
-        return normaliser.statistics, Fragment(concatenate(pieces), {})
+        statistics = normaliser.statistics
+        if statistics:
+            statistics = statistics | {"count": np.asarray(max(normaliser.count, _LEAST_COUNT), np.float64)}
+        return statistics, Fragment(concatenate(pieces), {})
 
     def call_envs(self, *_: Any) -> None:
         raise ConfigError("this run learns from a dataset, so it has no training envs to call.")
