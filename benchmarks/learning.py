@@ -27,8 +27,8 @@ CONFIRMING_EPISODES = 100
 LATER_EVALUATIONS = 3
 GAMES_IN_EACH_SEAT = 1000
 RUNS = [("torch", 0), ("tf", 1), ("torch", 2), ("tf", 3)]  # framework, seed
-RAINBOW = {"num_atoms": 51, "v_min": 0, "v_max": 100, "noisy": True, "epsilon": 0}
-RACES = {"cartpole": 10_240, "lstm": 5120, "sac": 1024}  # and the env steps between each example's evaluations
+RAINBOW = {"num_atoms": 51, "v_min": 0, "v_max": 100, "noisy": True, "epsilon": 0, "prioritized_replay": True}
+RACES = {"cartpole": 10_240, "lstm": 4096, "sac": 1024}  # and the env steps between each example's evaluations
 PEERS = {"SB3": (THIS_PYTHON, tuple(RACES)), "SBX": (SBX_PYTHON, ("cartpole", "sac"))}  # SBX has no LSTM
 
 

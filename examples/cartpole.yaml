@@ -1,6 +1,5 @@
 # PPO on its defaults, with two sampling actors and an evaluation actor that records a video each round.
 env: CartPole-v1
-num_env_runners: 2
 evaluation_interval: 5
 evaluation_duration: 20
 evaluation_config:

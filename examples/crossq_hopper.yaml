@@ -5,7 +5,6 @@ env: Hopper-v5
 num_envs_per_env_runner: 1
 num_steps_sampled_before_learning_starts: 5000
 evaluation_interval: 2
-evaluation_duration: 10
 evaluation_config:
   num_envs_per_env_runner: 10
 stop:

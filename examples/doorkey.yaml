@@ -1,6 +1,5 @@
 # MiniGrid by its id: the grid's codes are one-hot and the mission is read as words. It needs `pip install minigrid`.
 env: MiniGrid-DoorKey-5x5-v0
-entropy_coeff: 0.01
 evaluation_interval: 5
 evaluation_duration: 20
 evaluation_config:

@@ -1,7 +1,6 @@
-# Double, duelling DQN with prioritised replay.
+# DQN on its defaults: double and duelling, with 3-step returns.
 algorithm: DQN
 env: CartPole-v1
-n_step: 3
 evaluation_interval: 2
 evaluation_duration: 20
 evaluation_config:

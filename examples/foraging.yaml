@@ -11,7 +11,6 @@ num_envs_per_env_runner: 64
 train_batch_size: 8192
 minibatch_size: 2048
 num_epochs: 4
-entropy_coeff: 0.01
 evaluation_interval: 20
 evaluation_duration: 100
 evaluation_config:

@@ -1,10 +1,6 @@
-# It needs `pip install box2d`.
+# PPO on its defaults. It needs `pip install box2d`.
 env: LunarLander-v3
-gamma: 0.999
-lambda: 0.98
-entropy_coeff: 0.01
-train_batch_size: 4096
-evaluation_interval: 10
+evaluation_interval: 20
 evaluation_duration: 20
 evaluation_config:
   record_env: true

@@ -7,7 +7,6 @@ num_envs_per_env_runner: 32
 train_batch_size: 4096
 minibatch_size: 512
 lr: 0.002
-entropy_coeff: 0.01
 evaluation_interval: 20
 evaluation_duration: 20
 evaluation_config:

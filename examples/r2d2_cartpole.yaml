@@ -1,11 +1,7 @@
-# DQN with an LSTM is R2D2. Without the velocities, CartPole cannot be balanced without memory.
-algorithm: DQN
+# R2D2 is DQN with an LSTM. Without the velocities, CartPole cannot be balanced without memory.
+algorithm: R2D2
 env: memory_envs:cartpole_without_velocities
-model: {use_lstm: true, max_seq_len: 16, fcnet_hiddens: [64], head_fcnet_hiddens: [64], lstm_use_prev_action: true}
-burn_in_len: 4
-n_step: 5
-train_batch_size: 512
-observation_filter: MeanStdFilter
+model: {fcnet_hiddens: [64], head_fcnet_hiddens: [64], lstm_use_prev_action: true}
 evaluation_interval: 4
 evaluation_duration: 20
 evaluation_config:

@@ -6,10 +6,8 @@ num_env_runners: 0  # importing RLlib in an actor takes longer than this whole r
 model:
   tokenizer: custom_parts:Embedding
   use_lstm: true
-train_batch_size: 1024
-lr: 3e-3
 gamma: 0.5  # an answer is rewarded at once
-evaluation_interval: 5
+evaluation_interval: 2
 evaluation_num_env_runners: 0
 stop:
   evaluation/env_runners/episode_return_mean: 90

@@ -4,7 +4,6 @@ horizon: 32  # so that every training sequence has a first card. Evaluation play
 gamma: 0
 lr: 3e-3
 num_epochs: 4
-entropy_coeff: 0.01
 num_env_runners: 0
 num_envs_per_env_runner: 32
 model:

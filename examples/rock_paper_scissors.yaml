@@ -4,6 +4,5 @@ self_play:
   snapshot_interval: 1
   pool_size: 100
 entropy_coeff: 0.2
-num_epochs: 4
 stop:
   num_env_steps_sampled_lifetime: 200_000

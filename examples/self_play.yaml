@@ -3,13 +3,13 @@ env: classic/connect_four-v3
 self_play:
   snapshot_interval: 3
   pool_size: 3  # older selves miss their wins, and so do not teach it to block
+  first_self_share: 0  # nor does the first, which plays at random
   opponents:
     random: random
     take_or_block: bots:take_or_block
 num_env_runners: 0
 num_envs_per_env_runner: 64
 train_batch_size: 8192
-num_epochs: 4
 # A short horizon ties a win or a loss to the last few moves. With 0.9, it learns openings and overlooks threats.
 gamma: 0.45
 lambda: 0.1

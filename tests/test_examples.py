@@ -2,16 +2,64 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import suppress
+from copy import deepcopy
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import pytest
 
+from ray_rl import ConfigError
+from ray_rl.core import tree
+from ray_rl.resolver import settings_file
+from ray_rl.resolver.reading import read_settings
 from ray_rl.storage import checkpoint
+from ray_rl.training.plan import make_plan
+from ray_rl.training.plan.used import values_used
 from tests.conftest import ROOT
 from tests.helpers import decode, metrics_of
 from tests.video.test_window import screen, windows  # noqa: F401
 
 pytestmark = pytest.mark.slow
+
+# What is learned, how it is judged and when it stops, which no default can say.
+OF_THE_TASK = ("env", "input", "stop", "evaluation_interval", "evaluation_config", "multiagent")
+
+
+def restated_defaults(config):
+    """The settings that would have the same value if they were left out."""
+    settings = tree.flatten(read_settings(config).as_dict())
+    written = tree.flatten({name: value for name, value in config.items() if name not in OF_THE_TASK})
+    restated = []
+    for name in written.keys() & settings.keys():
+        *sections, key = name.split("/")
+        rest = deepcopy(config)
+        del reduce(getitem, sections, rest)[key]
+        with suppress(ConfigError):  # another setting needs this one
+            if default_of(name, read_settings(rest)) == settings[name]:
+                restated.append(name)
+    return sorted(restated)
+
+
+def default_of(name, settings):
+    """Some defaults depend on the env, and only a plan has those."""
+    default = tree.flatten(settings.as_dict()).get(name)
+    if default is None:
+        return values_used(make_plan(settings, lambda name: None)).get(name.replace("/", "."))
+    return default
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/**/*.yaml")), ids=lambda path: path.name)
+def test_no_example_restates_a_default(example):
+    assert restated_defaults(settings_file.read(example).values) == []
+
+
+def test_a_restated_default_is_found_even_if_it_depends_on_the_env():
+    restated = {"num_env_runners": 2, "entropy_coeff": 0.01}
+    model = {"fcnet_hiddens": [64, 64], "use_lstm": True, "max_seq_len": 8}
+    config = {"env": "CartPole-v1", "num_epochs": 4, "model": model, **restated}
+    assert restated_defaults(config) == ["entropy_coeff", "model/fcnet_hiddens", "num_env_runners"]
 
 
 def start(name, *arguments, dashboard=False):

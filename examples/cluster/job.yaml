@@ -1,7 +1,6 @@
 # Env runners go wherever there is a CPU. The learner and the evaluation runner each go to a node that has their resource.
 env: memory_envs:cartpole_without_velocities
 model: {use_lstm: true}
-num_env_runners: 2
 num_learners: 1
 custom_resources_per_learner: {learns: 1}  # with a GPU node, `num_gpus: 1` instead
 evaluation_interval: 5
