@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -116,8 +117,8 @@ class Explorer:
         if self._policy.module_spec.heads.policy == "greedy":
             branches = self._policy.network.branches
             before, after = (Categorical(NUMPY, branches.scores(NUMPY, inputs)) for inputs in (clean, perturbed))
-            distance = before.kl(after).mean()
-            target = np.mean([-math.log(1 - level + level / size) for size in branches.sizes])
+            distance = float(before.kl(after).mean())
+            target = fmean(-math.log(1 - level + level / size) for size in branches.sizes)
         else:
             change = self._actions.choose(clean, None) - self._actions.choose(perturbed, None)
             distance = np.sqrt(np.square(change).mean())

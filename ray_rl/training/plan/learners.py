@@ -66,6 +66,7 @@ def _with_the_algorithms_values(spec: LearnerSpec, policy: PolicyPlan) -> Learne
     algorithm = assembly.algorithm
     module_spec = policy.module_spec
     lr = policy.settings.lr
+    derived = algorithm.derived_settings(module_spec.actions)
     adapted = {}
     if policy.settings.gamma is None:
         adapted["gamma"] = spec.gamma
@@ -76,8 +77,9 @@ def _with_the_algorithms_values(spec: LearnerSpec, policy: PolicyPlan) -> Learne
             adapted["lr"] = lr
         if algorithm.falling_lr and module_spec.resolved_model.layer_norm and not images:
             lr = algorithm.falling_lr
+            if algorithm.falling_actor_lr and policy.settings.actor_lr is None:
+                derived = derived | {"actor_lr": algorithm.falling_actor_lr}
     given = {name: getattr(policy.settings, name) for name in assembly.schedules}
-    derived = algorithm.derived_settings(module_spec.actions)
     schedules = {name: derived.get(name, lr) if schedule is None else schedule for name, schedule in given.items()}
     used: dict[str, Any] = {}
     if policy.settings.lr is None:  # otherwise the rates that are left out follow `lr`
