@@ -204,7 +204,8 @@ def test_settings_that_cannot_be_applied_are_refused(trainer, settings, message)
 
 
 def test_r2d2_is_dqn_with_memory_and_apex_is_apex_dqn(trainer):
-    recurrent = trainer(Counter, algorithm="DQN", model={"use_lstm": True})
+    replay = {"prioritized_replay": True, "target_network_update_freq": 500}
+    recurrent = trainer(Counter, algorithm="DQN", model={"use_lstm": True}, **replay)
     runs = [trainer(Counter, algorithm="r2d2"), recurrent]
     assert_close(*(run.train() and arrays_of(run.save()) for run in runs), 0)
     assert checkpoint.read(trainer(Counter, algorithm="APEX").save()).settings["algorithm"] == "APEX_DQN"
@@ -247,7 +248,8 @@ def test_a_checkpoint_goes_on_under_an_algorithm_with_the_same_network_only(trai
     same = trainer(Counter, checkpoint=run.save(), algorithm="DQN")
     assert_close(arrays_of(same.save(), "weights"), arrays_of(run.save(), "weights"), 0)
     settings = checkpoint.read(same.run_dir).settings
-    assert (settings["n_step"], settings["num_env_runners"], settings["train_batch_size"]) == (1, 0, 64)
+    names = ("prioritized_replay", "num_env_runners", "train_batch_size")
+    assert [settings[name] for name in names] == [False, 0, 64]
     with pytest.raises(ray_rl.ConfigError, match="use_h_function is True, but the checkpoint was trained with False"):
         trainer(Counter, checkpoint=run.save(), use_h_function=True)
     for change, said in (({"algorithm": "PPO"}, "of another algorithm"), ({"dueling": False}, "set dueling: true")):

@@ -45,7 +45,7 @@ def test_a_state_is_worth_its_best_legal_action():
             return self.reset()[0], 0.0, False, False, {}
 
     rig = Rig(lambda: Masked(observations, spaces.Discrete(3)), algorithm="PQN", model=LINEAR)
-    rig.set_weights({"policy_head/bias": floats(-5, 100, -3)})
+    rig.set_weights({"policy_head/kernel": np.zeros((1, 3)), "policy_head/bias": floats(-5, 100, -3)})
     assert (rig.fragment(2).steps["next_value"] == -3).all()
 
 

@@ -83,8 +83,9 @@ def test_products_by_onednn_give_the_plain_loops_numbers(monkeypatch):
     monkeypatch.setattr(kernels, "_NARROWEST", 2)
     rig = rig_for("sac discrete lstm")
     assert_same_updates(rig, make_plain(rig_for("sac discrete lstm")))
-    (program,) = rig.learner._run_steps.programs.values()
-    assert any(call.func is kernels._onednn_product for call in program.calls) == torch.backends.mkldnn.is_available()
+    programs = rig.learner._run_steps.programs.values()  # with the actor's update, and without it
+    used = [any(call.func is kernels._onednn_product for call in program.calls) for program in programs]
+    assert used == [torch.backends.mkldnn.is_available()] * 2
 
 
 LAYOUTS = {

@@ -103,9 +103,9 @@ def test_lr_is_the_rate_of_the_actor_and_the_critic(run):
 
 @pytest.mark.parametrize("alpha", [0.5, 1])
 def test_errors_are_fed_back_as_priorities_to_the_power_alpha(run, alpha):
-    trainer = run(
-        prioritized_replay=True, prioritized_replay_alpha=alpha, lr=0, gamma=0, n_step=1, env_config={"lengths": [1]}
-    )
+    priorities = {"prioritized_replay": True, "prioritized_replay_alpha": alpha}
+    unscaled = {"normalize_rewards": False, "observation_filter": "NoFilter"}
+    trainer = run(lr=0, gamma=0, n_step=1, env_config={"lengths": [1]}, **priorities, **unscaled)
     trainer.train()
     buffer, weights = buffer_of(trainer), arrays_of(trainer.save())
     ids, (batch,) = buffer.draw(1, 1, np.random.default_rng(0))

@@ -15,6 +15,7 @@ from tests.multi_agent_envs import Comings, Turns
 from tests.scripted import Counter, CountingCore, Sampler
 
 ONE = {"algorithm": "DQN", "num_envs_per_env_runner": 1, "gamma": 0.5, "train_batch_size": 2000, "buffer_size": 2000}
+ONE |= {"n_step": 1, "prioritized_replay": True}
 
 
 class Doubling(Counter):
@@ -58,17 +59,17 @@ def transitions(buffer):
     ],
 )
 def test_n_step_targets_are_the_same_however_fragments_are_cut(end, expected, length):
-    rig = Rig(Doubling, env_config={"lengths": [4], "end": end}, n_step=3, **ONE)
+    rig = Rig(Doubling, env_config={"lengths": [4], "end": end}, **ONE | {"n_step": 3})
     assert transitions(rig.buffer(*[length] * (12 // length))) == expected
 
 
 def test_with_a_range_each_sample_draws_its_own_n():
-    rig = Rig(Doubling, env_config={"lengths": [100]}, n_step=(2, 3), **ONE)
+    rig = Rig(Doubling, env_config={"lengths": [100]}, **ONE | {"n_step": (2, 3)})
     assert transitions(rig.buffer(4)) == [(0, 2, 0.25, 2), (0, 3, 0.125, 3)]
 
 
 def test_a_step_is_not_drawn_until_its_target_is_whole():
-    rig = Rig(Doubling, env_config={"lengths": [100]}, n_step=3, **ONE)
+    rig = Rig(Doubling, env_config={"lengths": [100]}, **ONE | {"n_step": 3})
     buffer = rig.buffer(3)
     assert not buffer.can_draw
     buffer.add(0, rig.fragment(1))
@@ -128,7 +129,7 @@ def test_a_full_buffer_keeps_the_newest_steps(lengths):
     ],
 )
 def test_steps_are_drawn_by_a_power_of_their_errors(settings, share):
-    buffer = Rig(Counter, env_config={"lengths": [2]}, **ONE, **settings).buffer(2)
+    buffer = Rig(Counter, env_config={"lengths": [2]}, **ONE | settings).buffer(2)
     buffer.prioritise(np.array([0, 1]), np.array([1.0, 9.0]))
     for beta in (1.0, 0.5):
         ids, batch = drawn(buffer, beta)

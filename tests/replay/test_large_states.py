@@ -27,7 +27,7 @@ class Clock(ray_rl.RecurrentCore):
 def rig(**settings):
     model = {"core": Clock, "lstm_cell_size": 4, "max_seq_len": 8, "fcnet_hiddens": [4]}
     given = {"algorithm": "DQN", "num_envs_per_env_runner": 2, "train_batch_size": 2000, "buffer_size": 2000}
-    return Rig(Counter, model=model, **given | {"env_config": {"lengths": [1000]}} | settings)
+    return Rig(Counter, model=model, **given | {"n_step": 1, "env_config": {"lengths": [1000]}} | settings)
 
 
 def starts(buffer):
