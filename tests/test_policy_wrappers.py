@@ -1,6 +1,7 @@
 """A policy that learned behind `env_wrappers` never acts on an env that lacks them, or has them twice, unnoticed."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -19,6 +20,12 @@ from tests.scripted import Counter
 
 RESCALE = {"gymnasium.wrappers:RescaleAction": {"min_action": -1.0, "max_action": 1.0}}
 SMALLER = {"gymnasium.wrappers:RescaleObservation": {"min_obs": 0.0, "max_obs": 1.0}}
+
+
+@pytest.fixture
+def trainer(trainer):
+    """Unscaled, an observation of 0 leaves every layer at 0."""
+    return partial(trainer, observation_filter="NoFilter")
 
 
 class Valve(gym.Env):

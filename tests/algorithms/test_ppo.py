@@ -160,4 +160,4 @@ def test_a_memoryless_policy_cannot_recall(trainer):
 
 
 def test_a_box_action_is_learned_within_its_bounds(trainer, framework):
-    assert score_after(trainer(Target, framework=framework, **LEARNING), 25) > -0.4
+    assert score_after(trainer(Target, framework=framework, log_std_lr_scale=1, **LEARNING), 25) > -0.4

@@ -193,3 +193,9 @@ def test_the_choices_beside_a_box_stay_independent():
 def test_a_distant_reward_is_found_with_no_settings(tmp_path):
     with ray_rl.Trainer({"env": "MountainCarContinuous-v0", "seed": 0, "local_mode": True, "run_dir": tmp_path}) as run:
         assert reaches(run, 90, iterations=15)
+
+
+def test_an_action_ends_precise_with_no_settings(tmp_path):
+    with ray_rl.Trainer({"env": Target, "seed": 0, "local_mode": True, "run_dir": tmp_path}) as run:
+        after(run, 60)
+        assert run.policy().act([1.0]) == pytest.approx(7, abs=0.15)

@@ -64,7 +64,7 @@ def test_wandb_gets_settings_numbers_and_videos_and_a_resume_goes_on_with_the_ru
         ["a"],
     )
     config = as_dict(item for record in records for item in record.config.update)
-    assert (config["lr"], config["model"]["fcnet_hiddens"]) == (0.001, [64, 64])
+    assert (config["entropy_coeff"], config["model"]["fcnet_hiddens"]) == (0.01, [64, 64])
     rows = [as_dict(record.history.item) for record in records if record.HasField("history")]
     keys = "_step", "evaluation/num_env_steps_sampled_lifetime", RETURN, "learners/default_policy/total_loss"
     assert [[row[key] for key in keys] for row in rows] == [
@@ -95,7 +95,11 @@ def test_mlflow_gets_settings_numbers_and_videos_and_a_resume_goes_on_with_the_r
     assert "Training goes on" not in caplog.text
     client = MlflowClient(uri)
     (logged,) = client.search_runs([client.get_experiment_by_name("tests").experiment_id])
-    assert (logged.info.status, logged.info.run_name, logged.data.params["lr"]) == ("FINISHED", "renamed", "0.001")
+    assert (logged.info.status, logged.info.run_name, logged.data.params["entropy_coeff"]) == (
+        "FINISHED",
+        "renamed",
+        "0.01",
+    )
     assert (logged.data.params["stop.training_iteration"], logged.data.tags["stop.training_iteration"]) == ("2", "3")
     history = client.get_metric_history(logged.info.run_id, RETURN)
     assert [(each.step, each.value) for each in history] == [(64, 5), (128, 5), (192, 5)]

@@ -244,7 +244,8 @@ def test_settings_that_depend_on_the_env_show_the_value_used(trainer):
             return self.observation_space.sample()
 
     names = "lr", "model.fcnet_hiddens", "record_fps", "rollout_fragment_length", "model.vf_share_layers"
-    shown = [data_of(trainer(env).run_dir / "index.html")[0]["settings"] for env in (Counter, Pictures)]
+    runs = [trainer(env, lr_kl_target=None) for env in (Counter, Pictures)]
+    shown = [data_of(run.run_dir / "index.html")[0]["settings"] for run in runs]
     assert [[each[name] for name in names] for each in shown] == [
         ["0.001", "[64, 64]", "50", "16", "false"],
         ["0.00025", "[512]", "5", "16", "true"],

@@ -154,7 +154,7 @@ def test_the_pool_and_the_ratings_survive_a_resume(trainer):
     run = trainer(HighCard, self_play=EVERY, lr=0.01)
     elo = [run.train() for _ in range(4)][-1]["self_play"]["elo"]
     before = checkpoint.read(run.save())
-    assert list(before.pool) == ["past_2", "past_3", "past_4"] and before.elo == elo != 1200
+    assert list(before.pool) == ["past_0", "past_3", "past_4"] and before.elo == elo != 1200
     again = trainer(HighCard, checkpoint=run.save())
     restored = checkpoint.read(again.save())
     assert (restored.elo, [each.learner for each in restored.pool.values()]) == (
@@ -230,9 +230,22 @@ def games(snapshot, wins=0, draws=0, losses=0):
     ("sampling", "weights"), [("uniform", [1, 1, 1]), ("recent", [1, 2, 4]), ("prioritized", [0.02, 0.82, 0.26])]
 )
 def test_the_chances_of_each_snapshot(sampling, weights):
-    made, later = league(opponent_sampling=sampling)
+    made, later = league(opponent_sampling=sampling, first_self_share=0)
     made.after(later, games("past_0", wins=80) + games("past_1", losses=80))
     np.testing.assert_allclose(list(made.chances().values()), np.divide(weights, sum(weights)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "chances"),
+    [
+        ({"pool_size": 2}, {"past_0": 0.3 + 0.35, "past_2": 0.35}),
+        ({"pool_size": 2, "first_self_share": 0}, {"past_1": 0.5, "past_2": 0.5}),
+        ({"pool_size": 1}, {"past_2": 1}),
+    ],
+)
+def test_the_first_self_stays_for_its_share_of_the_games(settings, chances):
+    made, _ = league(**settings)
+    assert made.chances() == pytest.approx(chances)
 
 
 def test_the_rating_settles_where_elos_model_gives_the_score():
