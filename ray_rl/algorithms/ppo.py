@@ -14,11 +14,13 @@ from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.algorithm import Chance, OnPolicySettings
 from ray_rl.config.needs import GAUSSIAN_ACTIONS, Need, setting
+from ray_rl.config.run_defaults import FIRST_GAMMA
 from ray_rl.config.self_play import switched
 from ray_rl.config.values import Fraction, NonNegative, Number, Positive, Schedule
 from ray_rl.core import Metrics, Tree
 from ray_rl.core.fragment import Fragment, Steps
 from ray_rl.modules.exploration import ExplorationSpec
+from ray_rl.modules.python_state import is_ours
 from ray_rl.modules.spaces.actions import Actions
 
 _PENALTY = Need("a kl_coeff above 0", lambda settings: settings.kl_coeff or not settings.use_kl_loss, "RLlib's is 0.2")
@@ -80,6 +82,14 @@ class PPOSettings(OnPolicySettings):
 
     kl_cutoff_coeff: NonNegative = 5.0
     """The weight of a penalty on each step's KL divergence beyond `clip_param` squared. 0 gives the paper's loss."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _for_a_users_class(cls, values: Any) -> Any:
+        """Its validators and needs may compute with `gamma`, so that is a number unless `null` is given."""
+        if is_ours(cls) or cls.model_fields["gamma"].default is not None:
+            return values
+        return {"gamma": FIRST_GAMMA} | values
 
     @model_validator(mode="before")
     @classmethod

@@ -92,7 +92,8 @@ def test_self_play_has_defaults_of_its_own(trainer, settings, lam, entropy_coeff
 @pytest.mark.parametrize(("model", "widths"), [({}, [256, 256]), ({"model": {"use_lstm": True}}, [64, 64])])
 def test_self_play_has_a_wider_model_unless_one_is_given(trainer, model, widths):
     run = trainer("classic/tictactoe-v3", self_play=True, **model)
-    assert run.policy().module_spec.resolved_model.fcnet_hiddens == widths
+    stored = json.loads((run.run_dir / "run.json").read_text())
+    assert (stored["settings"]["model"]["fcnet_hiddens"] or stored["used"]["model.fcnet_hiddens"]) == widths
 
 
 @pytest.mark.parametrize(

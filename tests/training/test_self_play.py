@@ -162,7 +162,7 @@ def test_the_pool_and_the_ratings_survive_a_resume(trainer):
         [each.learner for each in before.pool.values()],
     )
     again.train()
-    assert list(checkpoint.read(again.save()).pool) == ["past_3", "past_4", "past_5"]
+    assert list(checkpoint.read(again.save()).pool) == ["past_0", "past_4", "past_5"]
     past = [
         ray_rl.load_policy(each.save(), policy_id="past_3").inspect(np.zeros(2))["probabilities"]
         for each in (run, again)

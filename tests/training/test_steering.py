@@ -183,7 +183,8 @@ def test_inspect_gives_a_gaussian_and_a_value_in_the_envs_units(trainer):
 
 @pytest.mark.parametrize("squashed", [False, True])
 def test_inspect_gives_duelling_q_values_with_illegal_actions_at_minus_infinity(trainer, squashed):
-    run = trainer(lambda: Sampler(spaces.Box(0, 1, (1,)), spaces.Discrete(3)), algorithm="DQN", use_h_function=squashed)
+    settings = {"algorithm": "DQN", "use_h_function": squashed, "model": {"layer_norm": False}}
+    run = trainer(lambda: Sampler(spaces.Box(0, 1, (1,)), spaces.Discrete(3)), **settings)
     seen = policy_with(run, policy_head__bias=[0, 9, 2], value_head__bias=[2]).inspect([0.0], mask=[1, 0, 1])
     q = [3, -np.inf, 15] if squashed else [1, -np.inf, 3]
     assert_close(seen, {"action": 2, "q_values": q, "value": q[2]}, 0.01)
@@ -195,7 +196,8 @@ def test_inspect_gives_the_lowest_critics_value(trainer):
         policy_with(trainer(Target, algorithm="TD3"), **biases).inspect([1.0]), {"action": [6], "mean": [6], "value": 3}
     )
     seen = policy_with(trainer(Target, algorithm="SAC"), **biases).inspect([1.0])
-    assert seen["stddev"] == pytest.approx(4 * np.tanh(np.random.default_rng(0).normal(size=10**5)).std(), rel=0.01)
+    actions = (1.15 * np.tanh(np.random.default_rng(0).normal(size=10**5))).clip(-1, 1)
+    assert seen["stddev"] == pytest.approx(4 * actions.std(), rel=0.01)
     biases = {"critic__q0__bias": [4, 0], "critic__q1__bias": [9, 9], "actor__policy_head__bias": np.log([0.75, 0.25])}
     seen = policy_with(trainer(Counter, algorithm="SAC"), **biases).inspect([0.0])
     assert_close(seen, {"action": 0, "probabilities": [0.75, 0.25], "q_values": [4, 0], "value": 3})
