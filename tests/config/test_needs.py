@@ -9,7 +9,7 @@ from ray_rl.config.needs import Need, PolicyNeed, described, setting
 from tests.multi_agent_envs import Comings
 from tests.scripted import Counter, Target
 
-DISCOUNTING = Need("a gamma below 1", lambda settings: settings.gamma is None or settings.gamma < 1)
+DISCOUNTING = Need("a gamma below 1", lambda settings: settings.gamma < 1)
 BOX = PolicyNeed("Box actions", lambda policy: isinstance(policy.action_space, spaces.Box), "it bounds them")
 
 

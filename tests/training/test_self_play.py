@@ -164,7 +164,7 @@ def test_the_pool_and_the_ratings_survive_a_resume(trainer):
     again.train()
     assert list(checkpoint.read(again.save()).pool) == ["past_0", "past_4", "past_5"]
     past = [
-        ray_rl.load_policy(each.save(), policy_id="past_3").inspect(np.zeros(2))["probabilities"]
+        ray_rl.load_policy(each.save(), policy_id="past_4").inspect(np.zeros(2))["probabilities"]
         for each in (run, again)
     ]
     np.testing.assert_array_equal(*past)
