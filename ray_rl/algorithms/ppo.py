@@ -56,8 +56,8 @@ class PPOSettings(OnPolicySettings):
     """How far the probability ratio may move from 1: a number or a schedule."""
 
     entropy_coeff: Schedule | None = None
-    """The weight of the entropy bonus: a number or a schedule. Left out: 0.01, but `0.02 / n` for Box actions of more
-    than two entries, and 0.05 for discrete actions in self-play."""
+    """The weight of the entropy bonus: a number or a schedule. Left out: 0.01, or 0.05 in self-play. With Box
+    actions it [starts at 0.01 or less, and ends](algorithms.md#exploring)."""
 
     vf_loss_coeff: NonNegative = 0.5
     """The weight of the value function's squared error in the loss."""
@@ -129,11 +129,12 @@ class PPO(Algorithm):
 
     def derived_settings(self, actions: Actions) -> dict[str, Any]:
         """The more entries share the noise, the less each one's share is seen to cost, so the less holds it down.
+        That bonus ends, or the policy would come to rely on noise that it will not have once it is in use.
 
         In self-play a policy that is certain meets only its own favourite positions.
         """
         if actions.gaussian_size:
-            return {"entropy_coeff": 0.02 / max(actions.gaussian_size, 2)}
+            return {"entropy_coeff": [[0, 0.02 / max(actions.gaussian_size, 2)], [300_000, 0.0]]}
         return {"entropy_coeff": 0.05 if self.settings.self_play else 0.01}
 
     def lr_kl_target(self) -> float | None:

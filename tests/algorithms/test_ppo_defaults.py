@@ -151,7 +151,8 @@ def test_settings_that_would_do_nothing_are_refused(trainer, settings, lack):
 def test_the_first_noise_and_the_entropy_bonus_suit_the_number_of_entries(trainer, actions, log_std, entropy_coeff):
     run = trainer(lambda: Sampler(VECTOR, actions))
     assert used_by(run).get("model.log_std_init") == pytest.approx(log_std)
-    assert after(run, 1)["entropy_coeff"] == used_by(run)["entropy_coeff"] == entropy_coeff
+    assert after(run, 1)["entropy_coeff"] == entropy_coeff
+    assert used_by(run)["entropy_coeff"] == (entropy_coeff if log_std is None else [[0, entropy_coeff], [300_000, 0]])
 
 
 @pytest.mark.parametrize(("scale", "step"), [(1, 0.01), (0.3, 0.003), (0, 0.0)])
