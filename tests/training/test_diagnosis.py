@@ -89,7 +89,8 @@ def test_a_run_in_which_no_episode_ends_says_so(trainer, caplog):
 @pytest.mark.parametrize(("pallets", "action"), [(False, "about 0"), (True, "0")])
 def test_ordering_nothing_is_warned_of_though_it_beats_ordering_at_random(trainer, caplog, pallets, action):
     """An order pays weeks later, which a discount of 0 does not see."""
-    run = trainer(Warehouse, env_config={"pallets": pallets}, gamma=0, log_std_lr_scale=1, **EAGER)
+    plain = {"log_std_lr_scale": 1, "noise_correlation": 0, "entropy_coeff": 0}
+    run = trainer(Warehouse, env_config={"pallets": pallets}, gamma=0, **plain, **EAGER)
     returns = [run.train()["episode_reward_mean"] for _ in range(25)]
     (said,) = caplog.messages
     assert f"has settled on one action, {action}, whatever it observes" in said

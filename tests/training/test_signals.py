@@ -35,6 +35,14 @@ class Signals(Counter):
         return super().step(action)
 
 
+@pytest.fixture(autouse=True)
+def pythons_own_handler():
+    """Tune can leave its own handler of Ctrl-C behind in an earlier test."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def config(number=0, **settings):
     """For a DQN run, which has a replay too. Signal 0 does nothing."""
     env = {"env": Signals, "env_config": {"signal": int(number), "log": "log"}}
