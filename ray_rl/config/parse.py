@@ -58,6 +58,8 @@ def _conflicts(settings: Settings, aliases: Collection[str]) -> Iterator[ConfigE
     if settings.self_play and settings.given("evaluation_duration_unit"):
         name = "evaluation_duration_unit"
         yield ConfigError(f"{name} must be episodes with self_play, which plays every seat equally often.", name)
+    if settings.evaluation_scenarios:
+        yield from _scenario_conflicts(settings, len(settings.evaluation_scenarios))
     if not settings.explore:
         yield ConfigError("explore cannot be false for training. Evaluation does not explore by default.", "explore")
     if not settings.use_memory:
@@ -69,6 +71,17 @@ def _conflicts(settings: Settings, aliases: Collection[str]) -> Iterator[ConfigE
     else:
         yield from unmet(evaluation, settings)
         yield from _recording_conflicts(settings, evaluation)
+
+
+def _scenario_conflicts(settings: Settings, listed: int) -> Iterator[ConfigError]:
+    advice = "A round plays each of them once, so leave out one of the two settings."
+    if settings.evaluation_duration_unit == "timesteps":
+        name = "evaluation_duration_unit"
+        yield ConfigError(f"{name} cannot be timesteps with evaluation_scenarios. {advice}", name)
+    elif settings.evaluation_duration != listed:
+        name = "evaluation_duration"
+        problem = f"{name} is {settings.evaluation_duration}, but evaluation_scenarios lists {listed}."
+        yield ConfigError(f"{problem} {advice}", name)
 
 
 def _recording_conflicts(training: Settings, evaluation: RunnerSettings) -> Iterator[ConfigError]:
@@ -118,6 +131,10 @@ def refuse_unscheduled_evaluation(config: Mapping[str, Any]) -> None:
             raise _SCHEDULED_PLAY.refusal(name)
     if config.get("record_select", "first") not in ("first", ["first"]):
         raise _SCHEDULED_EVALUATION.refusal("record_select")
+    if config.get("evaluation_scenarios") is not None:
+        raise _SCHEDULED_EVALUATION.refusal("evaluation_scenarios")
+    if config.get("baselines"):
+        raise _SCHEDULED_EVALUATION.refusal("baselines")
     self_play = config.get("self_play")
     if isinstance(self_play, Mapping) and self_play.get("opponents"):
         raise _SCHEDULED_EVALUATION.refusal("self_play.opponents")

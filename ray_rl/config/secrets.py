@@ -13,7 +13,8 @@ from typing import Any
 from pydantic import SecretBytes, SecretStr
 
 HIDDEN = "***"
-BY_NAME = ("policies", "opponents", "policy_mapping_fn")  # Their keys are the user's names, not settings.
+# The keys of these are the user's names, not settings.
+BY_NAME = ("policies", "opponents", "baselines", "policy_mapping_fn")
 _SHORTEST_KNOWN = 4  # A shorter secret is not looked for in text, where it would be part of many words.
 
 # These match a name once it is in lower case, with `_` between its words.

@@ -1,41 +1,23 @@
 """The `self_play` settings."""
 
-import os
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from ray_rl.config.values import Fraction, Section, Size, as_text, comparable, lower
+from ray_rl.config.contestants import RANDOM, contestant_entry
+from ray_rl.config.values import Fraction, Section, Size, comparable, lower
 
 MAIN = "main"  # the policy that learns
 PAST = "past"  # all its snapshots, as one
-RANDOM = "random"
-_CODE = re.compile(r"[\w.]+:[\w.]+")
-_STORED = ("checkpoint", "policy_id", "model", "rl_module", "rl_module_config")
-OPPONENT_FORMS = "random, a player's function or class, its name as 'module:name', or a checkpoint's path"
 
 
 def _opponent(name: str, given: Any) -> dict[str, Any]:
     """An opponent, as an entry of `multiagent.policies`."""
     if re.fullmatch(rf"{MAIN}|{PAST}(_\d+)?", name):
         raise ValueError(f"cannot have one named {name!r}, which is self-play's own name for a policy")
-    if isinstance(given, Mapping):
-        if "checkpoint" not in given and "scripted" not in given:
-            raise ValueError(f"gives {name!r} neither 'scripted' nor 'checkpoint'")
-        known = _STORED if "checkpoint" in given else ("scripted",)
-        if unknown := given.keys() - known:
-            key = min(unknown, key=str)
-            raise ValueError(f"gives {name!r} the key {key!r}. Such an opponent takes: {', '.join(known)}")
-        return {key: as_text(value) if key == "checkpoint" else value for key, value in given.items()}
-    if lower(given) == RANDOM:
-        return {"scripted": RANDOM}
-    if isinstance(given, os.PathLike) or (isinstance(given, str) and not _CODE.fullmatch(given)):
-        return {"checkpoint": as_text(given)}
-    if not (isinstance(given, str) or callable(given) or hasattr(given, "act")):
-        raise ValueError(f"gives {name!r} {given!r:.60}. An opponent is {OPPONENT_FORMS}")
-    return {"scripted": given}
+    return contestant_entry(given, name)
 
 
 def _opponents(value: Any) -> Any:

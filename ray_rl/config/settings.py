@@ -4,12 +4,15 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
+from ray_rl.config import limits
+from ray_rl.config.contestants import baseline_entries
 from ray_rl.config.loggers import Loggers
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
 from ray_rl.config.needs import Need, PolicyNeed, setting
+from ray_rl.config.scenarios import is_a_list, scenario_items
 from ray_rl.config.self_play import MAIN, SelfPlaySettings, switched
 from ray_rl.config.values import (
     TRUTHS,
@@ -39,6 +42,7 @@ ENV_SETTINGS = ("env", "env_config", "env_wrappers", "horizon", "no_done_at_end"
 Env = Annotated[Any, name_or_callable("an id, a class or a function (every runner makes its own envs)")]
 _CALLBACK_FORMS = "a class, its name as 'package.module:name', a mapping from hooks to functions, or a list of these"
 Filter = Literal["auto", "RobustFilter", "MeanStdFilter", "NoFilter"]
+Reduction = Annotated[Literal["sum", "mean", "last", "min", "max"], BeforeValidator(lower)]
 _FILTERS = {"nofilter": "NoFilter", "meanstdfilter": "MeanStdFilter", "robustfilter": "RobustFilter", "auto": "auto"}
 _OWN_MODULE = Need("an rl_module", lambda settings: settings.rl_module is not None)
 _RECORDING = Need(
@@ -201,6 +205,9 @@ class Settings(RunnerSettings):
     fragments are cut anywhere, and values bootstrap there."""
     metrics_num_episodes_for_smoothing: Size = 100
     """How many of the latest training episodes the means in a result cover, or all of the iteration's if more."""
+    info_metrics: dict[str, Reduction] = Field(default_factory=dict)
+    """Keys of the env's `info`, each with how an episode's values become one: `sum`, `mean`, `last`, `min` or `max`.
+    Results have the mean over episodes as `env_runners/<key>_mean`, in evaluation too."""
 
     actor_start_timeout_s: Positive | None = 300
     """How many seconds to wait for the cluster to place actors, and again for them to start. With `null`, placing has
@@ -280,9 +287,18 @@ class Settings(RunnerSettings):
     evaluation runs only on request."""
 
     evaluation_duration: Size = 10
-    """How many episodes, or env steps, each evaluation round plays."""
+    """How many episodes, or env steps, each evaluation round plays. With `evaluation_scenarios`, it is their
+    number."""
     evaluation_duration_unit: Annotated[Literal["episodes", "timesteps"], BeforeValidator(lower)] = "episodes"
     """With `timesteps`, a round plays whole episodes until they have `evaluation_duration` steps in all."""
+
+    evaluation_scenarios: Annotated[list[int | dict[str, Any]] | None, BeforeValidator(scenario_items)] = None
+    """The episodes that every round and every baseline plays, each once: seeds, or `{seed, options}` for the env's
+    `reset`. If left out, one fixed set that is drawn from the run's seed."""
+
+    baselines: Annotated[dict[str, dict[str, Any]], BeforeValidator(baseline_entries)] = Field(default_factory=dict)
+    """Whom the policy is measured against on those scenarios, by name: `random`, a function or class, its name as
+    `module:name`, a `Policy`, or the path of a checkpoint or a run."""
 
     evaluation_num_env_runners: Count = 1
     """How many actors play evaluation episodes. With 0, the driver plays them."""
@@ -316,6 +332,14 @@ class Settings(RunnerSettings):
 
     checkpoint_score_order: Annotated[Literal["max", "min"], BeforeValidator(lower)] = "max"
     """Whether the highest or the lowest value of `checkpoint_score_attribute` is the best."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_episode_for_each_scenario(cls, values: Any) -> Any:
+        listed: Any = values.get("evaluation_scenarios") if isinstance(values, dict) else None
+        if is_a_list(listed) and 0 < len(listed) <= limits.SETTINGS["evaluation_duration"]:
+            return {"evaluation_duration": len(listed)} | values
+        return values
 
     @property
     def policy_entries(self) -> dict[str, dict[str, Any]]:

@@ -21,7 +21,7 @@ from ray_rl.config.spaces import space_from_json, space_to_json
 from ray_rl.config.values import TRUTHS
 
 # These are passed to the user's code unchanged, so no string in them is imported, whatever its key.
-PASSED_THROUGH = {"env_config", "tokenizer_config", "core_config", "rl_module_config"}
+PASSED_THROUGH = {"env_config", "tokenizer_config", "core_config", "rl_module_config", "evaluation_scenarios"}
 _USERS_DATA = {*PASSED_THROUGH, "env_wrappers"}
 _CONTAINERS = ("", "$items", "$tuple", "$set")  # The tags, or the lack of one, under which values are nested.
 _MAX_ARRAY_ENTRIES = 10_000  # A larger array is stored as a placeholder.

@@ -3,6 +3,7 @@
 Whatever the caller gives again is theirs, and needs no trust.
 """
 
+import logging
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -14,9 +15,11 @@ from gymnasium import Wrapper
 
 from ray_rl.config import code, secrets
 from ray_rl.config.loggers import by_name
-from ray_rl.config.stored import PASSED_THROUGH, Placeholder
+from ray_rl.config.stored import PASSED_THROUGH, Placeholder, decode
 from ray_rl.core.errors import ConfigError
 from ray_rl.storage.paths import AnyPath
+
+logger = logging.getLogger(__name__)
 
 # In these settings, under any of their names, a string of the form "module:name" is imported.
 _CODE_SETTINGS = re.compile(
@@ -61,7 +64,7 @@ def with_code_held_back(value: Any, key: str = "", parent: str = "") -> Any:
         return {name: with_code_held_back(item, str(name), key) for name, item in value.items()}
     if type(value) in (list, tuple, set):
         return type(value)(with_code_held_back(item, key, parent) for item in value)
-    names_code = _CODE_SETTINGS.fullmatch(key) or parent == "opponents"
+    names_code = _CODE_SETTINGS.fullmatch(key) or parent in ("opponents", "baselines")
     if names_code and isinstance(value, str | Path) and ":" in str(value):  # some settings take a path for its text
         return Placeholder(str(value), "import")
     return value
@@ -81,6 +84,28 @@ def _wrappers_held_back(value: Any) -> Any:
             if isinstance(found := code.resolve(name, "env_wrappers"), type) and issubclass(found, Wrapper):
                 return name
     return Placeholder(name, "import")
+
+
+def baselines_to_keep(as_stored: Any, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The stored baselines that `changes` do not replace, and that could be stored. A run can go on without one."""
+    given = changes.get("baselines", {})
+    if "baselines" in changes and not given:
+        return {}
+    kept = {}
+    for name, entry in _mapping(as_stored).items():
+        if name in _mapping(given):
+            continue
+        player = _mapping(decode(entry)).get("scripted")
+        if isinstance(player, Placeholder) and player.kind == "missing":
+            logger.warning(
+                "The run goes on without its baseline %r, since a checkpoint cannot hold that (%s). To keep it, give "
+                "it again in baselines.",
+                name,
+                player.name,
+            )
+        else:
+            kept[name] = entry
+    return kept
 
 
 def filled(config: dict[str, Any], trust: Trust) -> dict[str, Any]:
@@ -146,7 +171,7 @@ def check_links(run: AnyPath, trust: Trust) -> None:
 def _requests(config: Mapping[str, Any], held: Collection[str]) -> Iterator[_Request]:
     if config.get("input"):
         yield _Request("input", config["input"], Trust.DATASET)
-    for setting, value in (*_checkpoints_to_read(config, held), *_destinations(config)):
+    for setting, value in (*_checkpoints_to_read(config, held), *_baselines_to_read(config), *_destinations(config)):
         yield _Request(setting, value, Trust.PLACES)
 
 
@@ -158,11 +183,21 @@ def _checkpoints_to_read(config: Mapping[str, Any], held: Collection[str]) -> It
             if name in held or "scripted" in _mapping(entry):
                 continue
             lacking = True
-            path = entry if isinstance(entry, str | Path) else _mapping(entry).get("checkpoint")
-            if path:
+            if path := _path_in(entry):
                 yield f"{section}.{key}.{name}", path
     if lacking and config.get("checkpoint"):
         yield "checkpoint", config["checkpoint"]
+
+
+def _baselines_to_read(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, entry in _mapping(config.get("baselines")).items():
+        if path := _path_in(entry):
+            yield f"baselines.{name}", path
+
+
+def _path_in(entry: Any) -> Any:
+    """The checkpoint that a policy's entry, or a player in its short form, may name."""
+    return entry if isinstance(entry, str | Path) else _mapping(entry).get("checkpoint")
 
 
 def _destinations(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

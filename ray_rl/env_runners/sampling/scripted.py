@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from ray_rl.backends import NUMPY
 from ray_rl.config import code
-from ray_rl.config.self_play import RANDOM
+from ray_rl.config.contestants import RANDOM
 from ray_rl.core.errors import ConfigError, EnvFault, user_traceback
 from ray_rl.env_runners.sampling.policy_group import AgentSlot, Group
 from ray_rl.envs.multi_agent import MultiAgentEnvs

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from ray_rl.config.algorithm import COMMON, PER_POLICY
+from ray_rl.config.contestants import PLAYER_FORMS
 from ray_rl.config.multiagent import SOURCE_KEYS, SPACE_KEYS
 from ray_rl.config.needs import idle_switches, no_effect
 from ray_rl.config.parse import parse
-from ray_rl.config.self_play import MAIN, OPPONENT_FORMS
+from ray_rl.config.self_play import MAIN
 from ray_rl.config.settings import Settings
 from ray_rl.core import tree
 from ray_rl.core.errors import CheckpointError, ConfigError, suggestion
@@ -119,7 +120,7 @@ def naming_the_opponent(settings: Settings, name: str) -> Iterator[None]:
     except CheckpointError as error:
         if not settings.self_play or name == MAIN:
             raise
-        raise CheckpointError(f"{_place(settings, name)}: {error} An opponent is {OPPONENT_FORMS}.") from None
+        raise CheckpointError(f"{_place(settings, name)}: {error} An opponent is {PLAYER_FORMS}.") from None
 
 
 def _place(settings: Settings, policy: str) -> str:
