@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class RecordedVideo:
     frames: int
     episode_return: float
     weights_iteration: int
-    game: dict[str, str] = field(default_factory=dict)  # the "opponent" and the "outcome", if there are any
+    game: dict[str, Any] = field(default_factory=dict)  # the "opponent" and the "outcome", or the "winners"
     number: int = 0  # of the episode
     trace: RecordedFile | None = None
 
@@ -98,7 +98,7 @@ class Recorder:
             recording.encoder.add(frame)
 
     def end(
-        self, index: int, episode_return: float, game: dict[str, str] | None = None, trace: bytes | None = None
+        self, index: int, episode_return: float, game: dict[str, Any] | None = None, trace: bytes | None = None
     ) -> None:
         recording = self.active.get(index)
         if recording is None or recording.encoder is None:
