@@ -26,7 +26,7 @@ from ray_rl.resolver.policies import stored_module_spec
 from ray_rl.resolver.settings import resolve
 from ray_rl.resolver.trust import Trust
 from ray_rl.rllib.settings.translation import canonical
-from ray_rl.storage import checkpoint
+from ray_rl.storage.choice import read_chosen
 
 
 class Policy:
@@ -261,7 +261,7 @@ def read_policy(
     path: str | Path, settings: Mapping[str, Any], *, policy_id: str | None, trust_code: bool
 ) -> tuple[ModuleSpec, Weights, str]:
     """Read a stored policy and check that its weights fit its spec. Also returns its id."""
-    saved = checkpoint.read(path)
+    saved, _ = read_chosen(path)
     policies = saved.policies | saved.pool
     if policy_id is None:
         policy_id = saved.default_policy

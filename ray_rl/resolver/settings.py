@@ -11,7 +11,7 @@ from ray_rl.config.loggers import by_name
 from ray_rl.config.needs import idle_switches
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
-from ray_rl.resolver.trust import Trust, check_places, filled, with_code_held_back
+from ray_rl.resolver.trust import Trust, baselines_to_keep, check_places, filled, with_code_held_back
 from ray_rl.rllib.settings.translation import translate
 
 
@@ -33,6 +33,8 @@ def resolve(
         kept = _for_new_envs(kept, changes)
     if kept.get("self_play") and isinstance(changes.get("self_play"), dict):
         kept["self_play"] = _without_replaced_opponents(kept["self_play"], changes["self_play"])
+    if kept.get("baselines"):
+        kept["baselines"] = baselines_to_keep(kept["baselines"], changes)
     if "algorithm" in changes:
         kept = _carried_over(kept, find_algorithm(changes["algorithm"]))
 
@@ -56,6 +58,8 @@ def is_available(name: str, as_stored: Any, trust: Trust) -> bool:
 def _unreplaced(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """The stored settings without those that a change replaces whole: resources, and `stop`, which was usually met."""
     whole = {name for name in changes if name == "stop" or str(name).startswith("custom_resources")}
+    if "evaluation_scenarios" in changes and (changes["evaluation_scenarios"] or settings.get("evaluation_scenarios")):
+        whole |= {"evaluation_duration", "evaluation_duration_unit"}  # a list of scenarios brings its own length
     return {name: value for name, value in settings.items() if name not in whole}
 
 

@@ -20,7 +20,7 @@ from ray_rl.core.errors import CheckpointError, DamagedFile
 from ray_rl.storage.files import read_bytes, read_document, when_free, write_atomically, write_document, writing
 from ray_rl.storage.paths import AnyPath, path_to_read
 from ray_rl.storage.replay_files import StoredChunk
-from ray_rl.storage.schemas import LearnerRecord, Manifest, PolicyEntry
+from ray_rl.storage.schemas import LearnerRecord, Manifest, PolicyEntry, Score
 
 MANIFEST = "checkpoint.json"
 # Within a run's folder.
@@ -45,7 +45,7 @@ class Checkpoint:
     progress: dict[str, Any]
     policies: dict[str, PolicyState]
     agents: Any = None  # the table from agents to policies, stored like settings, if evaluation has a fixed one
-    score: dict[str, Any] | None = None  # on a best checkpoint: the "metric" and "value" that earned it
+    score: Score | None = None  # on a best checkpoint
     replay: Sequence[StoredChunk] = ()  # set only by `read`
     pool: dict[str, PolicyState] = field(default_factory=dict)  # self-play's snapshots, oldest first
     elo: float | None = None  # of the policy that self-play trains

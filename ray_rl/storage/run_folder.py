@@ -10,7 +10,7 @@ from typing import Any
 
 from ray_rl.core import Result, VideoResult
 from ray_rl.core.errors import CheckpointError, ConfigError, DamagedFile
-from ray_rl.storage import checkpoint, metrics
+from ray_rl.storage import checkpoint, metrics, status
 from ray_rl.storage.checkpoint import BEST, LATEST, MANIFEST, Checkpoint, ReplayWriter
 from ray_rl.storage.files import read_document, write_document, writing
 from ray_rl.storage.mirror import Mirror
@@ -38,6 +38,7 @@ class RunFolder:
         with suppress(DamagedFile):
             read_document(path / RUN_FILE, RunFile)  # refuses a newer format
         with writing(f"to the run folder {path}"):
+            status.write_starting(path)
             write_document(path / RUN_FILE, run_file)
             metrics.rewind(path, iteration)
             for partial in [*path.glob("checkpoints/*/.*.part"), *path.glob("videos/.*.part")]:

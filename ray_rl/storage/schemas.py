@@ -117,7 +117,7 @@ class RunFile(TypedDict):
 
 @_document
 class StatusFile(TypedDict):
-    state: Literal["running", "finished", "stopped", "failed"]
+    state: Literal["starting", "running", "finished", "stopped", "failed"]
     reason: str
     written: _Number
     expires: NotRequired[_Number]
@@ -292,10 +292,22 @@ class _Progress(TypedDict):
     callback_state: Annotated[dict[str, Any], _TAGGED]
 
 
-@_document
-class _Score(TypedDict):
+class Measured(TypedDict):
     metric: str
     value: _Number
+
+
+class Confirmation(TypedDict):
+    episodes: PositiveInt
+    low: _Number  # the ends of the mean's 95% interval
+    high: _Number
+
+
+class Score(Measured):
+    """A best checkpoint's. With a `confirmation`, its value is from episodes that had no part in choosing it."""
+
+    confirmation: NotRequired[Confirmation]
+    to_beat: NotRequired[Measured]  # the highest score in the run's results, where that is not the checkpoint's own
 
 
 class ChunkEntry(TypedDict):
@@ -317,7 +329,7 @@ class NoiseRecord(TypedDict):
 class Manifest(TypedDict):
     settings: StoredSettings
     sha256: _Digest
-    score: Annotated[dict[str, Any], _shaped_like(_Score)] | None
+    score: Score | None
     policies: Annotated[list[PolicyEntry], Field(min_length=1)]
     pool: list[Annotated[PolicyEntry, _shaped_like(_Snapshot)]]
     elo: _Number | None
@@ -397,6 +409,8 @@ class _Series(TypedDict):
     training: list[_Point]
     evaluation: list[_Point]
     videos: list[_Filmed]
+    metrics: dict[str, dict[str, list[_Point]]]
+    baselines: dict[str, dict[str, list[_Point]]]
     done: bool
 
 

@@ -19,7 +19,8 @@ from ray_rl.storage.metrics import METRICS
 from ray_rl.storage.runs import RUN_FILE
 
 STATUS = "status.json"
-State = Literal["running", "finished", "stopped", "failed", "killed"]
+State = Literal["starting", "running", "finished", "stopped", "failed", "killed"]
+_START_S = 120.0  # from opening the folder until the run first says that it is running
 
 
 class Status(TypedDict):
@@ -34,6 +35,11 @@ def write(run: Path, status: Status) -> None:
     write_document(run / STATUS, {**status, "reason": hide(status["reason"]), **process}, durable=False)
 
 
+def write_starting(run: Path) -> None:
+    now = time.time()
+    write(run, Status(state="starting", reason="", written=now, expires=now + _START_S))
+
+
 def read(run: Path, *, done: bool) -> Status:
     """Without a whole file, the last result's `done` must tell."""
     try:
@@ -45,7 +51,7 @@ def read(run: Path, *, done: bool) -> Status:
     status = cast(Status, {key: value for key, value in stored.items() if key in Status.__annotations__})
     status["reason"] = hide(status["reason"])
     gone = stored["host"] == socket.gethostname() and not _is_alive(stored["pid"])
-    if status["state"] == "running" and (gone or time.time() > status.get("expires", 0)):
+    if status["state"] in ("starting", "running") and (gone or time.time() > status.get("expires", 0)):
         return status | {"state": "killed"}
     return status
 

@@ -10,7 +10,7 @@ from ray_rl.config import files
 
 
 def command(
-    checkpoint: Annotated[str, typer.Argument(help="A checkpoint, or a run's folder for its latest.")],
+    checkpoint: Annotated[str, typer.Argument(help="A checkpoint, or a run's folder for its best.")],
     out: Annotated[Path, typer.Argument(metavar="OUT.onnx", help="The file to write.")],
     settings: Annotated[list[str] | None, settings_argument("Parts of your own: model.core=parts:Mine")] = None,
     policy_id: Annotated[str | None, typer.Option(help="Which policy, if there are several.")] = None,

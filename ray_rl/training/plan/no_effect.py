@@ -15,6 +15,7 @@ from ray_rl.core.errors import ConfigError
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import Checkpoint
+from ray_rl.storage.choice import choose
 from ray_rl.training.plan.policies import PolicyPlan
 from ray_rl.training.plan.stored_policies import same_place
 
@@ -108,7 +109,7 @@ def _already_learned(
     names = [name for name in own.given(*find_algorithm(own.algorithm).initial_settings) if name in changed]
     if names and not start:
         entry = settings.policy_entries.get(policy, {})
-        origin = checkpoint.read(entry.get("checkpoint") or str(settings.checkpoint))
+        origin = checkpoint.read(choose(entry.get("checkpoint") or str(settings.checkpoint)).folder)
         started_with = _of_policy(origin.settings, entry.get("policy_id", origin.default_policy or policy))
         names = [name for name in names if now[name] != started_with.get(name)]
     for name in names:

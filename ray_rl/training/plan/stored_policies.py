@@ -12,8 +12,8 @@ from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.modules.heads import Heads
 from ray_rl.modules.module_spec import ModuleSpec, conversions_of, env_needs_of, heads_of, space_mismatch
-from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import Checkpoint, PolicyState
+from ray_rl.storage.choice import read_chosen
 from ray_rl.training.plan.entries import Entry
 
 # The model's settings that change what its weights mean, but not their shapes.
@@ -57,7 +57,7 @@ def _stored_entry(start: Checkpoint, name: str) -> Entry:
 
 def stored_policy(name: str, entry: Entry) -> PolicyState:
     """The one that a policy's `checkpoint` and `policy_id` name."""
-    saved = checkpoint.read(entry["checkpoint"])
+    saved, _ = read_chosen(entry["checkpoint"])
     policies = saved.policies | saved.pool
     wanted = entry.get("policy_id", saved.default_policy or name)
     if wanted not in policies:
