@@ -14,6 +14,7 @@ from ray_rl.core.result import Outcome
 from ray_rl.core.tree import Tree
 
 DEFAULT_POLICY = "default_policy"
+SUCCESS = "is_success"  # the key of an env's info that gives `success_rate`
 NO_ROW = -1
 CENTRAL = "central"  # the start of the names of a central critic's columns
 LARGE_STATE_BYTES = 4096
@@ -112,6 +113,8 @@ class Episode:
     capped: bool = False  # ended by evaluation_max_episode_steps
     snapshot: str | None = None  # in self-play, the past self that was played
     agent_returns: dict[str, float] = field(default_factory=dict, compare=False)  # with several agents; not stored
+    info: dict[str, float] = field(default_factory=dict)  # those of `info_metrics` that it has, and any `is_success`
+    start: int = 0  # in evaluation, a checksum of the first observation
 
     def outcome(self, opponent: str, opponents: Collection[str]) -> Outcome | None:
         """How the policies that are no `opponents` did against this one, by an agent's mean return, if both played."""

@@ -1,6 +1,6 @@
 """What `Trainer.train` returns. Results also carry RLlib's names for these values, and any that a callback adds."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 Metrics = dict[str, float]  # a learner's losses, coefficients and counters
 VALIDATION_LOSS = "validation_loss"  # an offline learner's loss on the held-out episodes
@@ -31,6 +31,8 @@ class VideoResult(TypedDict):
     """In a game, the opponent's name."""
     outcome: NotRequired[Outcome]
     """In a game, `win`, `draw` or `loss`."""
+    winners: NotRequired[list[str]]
+    """In a game without an `opponent`, whose agents' returns add up to 0: the agents that gained. A draw has none."""
 
 
 class OpponentResult(TypedDict):
@@ -72,6 +74,10 @@ class EnvRunnerResult(TypedDict, total=False):
     """The shortest length."""
     episode_len_max: float
     """The longest length."""
+    success_rate: float
+    """The share of the episodes whose last info had a true `is_success`. It is there once the env has given that key.
+    Each key of `info_metrics` has its `<key>_mean` beside it.
+    """
     agent_episode_returns_mean: dict[str, float]
     """With several agents, each one's mean return."""
     module_episode_returns_mean: dict[str, float]
@@ -120,6 +126,11 @@ class EvaluationResult(TypedDict):
     """The videos that are new."""
     opponents: NotRequired[dict[str, OpponentResult]]
     """In a game, the record against each opponent, by name."""
+    baselines: NotRequired[dict[str, dict[str, Any]]]
+    """By name, each baseline's means on the same scenarios, under the keys of `env_runners`. `lead` is the policy's
+    mean return less the baseline's, `lead_low` and `lead_high` are its 95% interval, and `paired` says whether that was
+    taken scenario by scenario.
+    """
     earlier_rounds: NotRequired[list["EvaluationResult"]]
     """If several rounds ended since the last result, all but the last."""
 

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ray_rl.core.scenario import Scenario
 from ray_rl.envs.masks import mask_in
 from ray_rl.envs.protocol import Envs, close_all
 from ray_rl.envs.rendering import frame_rate
@@ -25,10 +26,11 @@ class MultiAgentAdapter(ABC):
         self.last_infos: dict[Agent, Any] = {}  # of every agent that this episode has had
         self._present: Collection[Agent] = ()  # the agents that were in the episode at the last turn
 
-    def reset(self, seed: int | None) -> Any:
+    def reset(self, seed: int | None, **keywords: Any) -> Any:
+        """`keywords` has any `options`, since an env need not take them."""
         self.last_infos = {}
         self._present = ()
-        return self.env.reset(seed=seed)
+        return self.env.reset(seed=seed, **keywords)
 
     @abstractmethod
     def act(self, actions: dict[Agent, Any]) -> None: ...
@@ -71,8 +73,8 @@ class AdapterWrapper(MultiAgentAdapter):
         super().__init__(inner.env)
         self._wrapped = inner
 
-    def reset(self, seed: int | None) -> None:
-        self._wrapped.reset(seed)
+    def reset(self, seed: int | None, **keywords: Any) -> None:
+        self._wrapped.reset(seed, **keywords)
 
     def act(self, actions: dict[Agent, Any]) -> None:
         self._wrapped.act(actions)
@@ -116,8 +118,8 @@ class AECAdapter(MultiAgentAdapter):
     An agent that has been removed is never selected, so what it is paid afterwards is read from `env.rewards`.
     """
 
-    def reset(self, seed: int | None) -> None:
-        super().reset(seed)
+    def reset(self, seed: int | None, **keywords: Any) -> None:
+        super().reset(seed, **keywords)
         self._removed: dict[Agent, Any] = {}  # each with any entry that the env left behind in `rewards`
 
     def act(self, actions: dict[Agent, Any]) -> None:
@@ -178,8 +180,8 @@ class AECAdapter(MultiAgentAdapter):
 class _DictAdapter(MultiAgentAdapter):
     """An env whose `reset` and `step` return dicts by agent."""
 
-    def reset(self, seed: int | None) -> None:
-        obs, infos = _dicts(super().reset(seed), "reset", "observations", "infos")
+    def reset(self, seed: int | None, **keywords: Any) -> None:
+        obs, infos = _dicts(super().reset(seed, **keywords), "reset", "observations", "infos")
         self._last: tuple[Any, ...] = (obs, {}, {}, {}, infos)
 
     def act(self, actions: dict[Agent, Any]) -> None:
@@ -318,6 +320,12 @@ class MultiAgentEnvs(Envs):
         for place, index in enumerate(ids):
             with as_env_fault(index, "reset"):
                 self.adapters[index].reset(None if seeds is None else seeds[place])
+        self._asked = ids
+
+    def reset_to(self, ids: Sequence[int], scenarios: Sequence[Scenario]) -> None:
+        for index, scenario in zip(ids, scenarios, strict=True):
+            with as_env_fault(index, "reset"):
+                self.adapters[index].reset(**scenario.keywords())
         self._asked = ids
 
     def send(self, ids: Sequence[int], actions: Sequence[dict[Agent, Any]]) -> None:

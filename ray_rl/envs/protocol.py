@@ -8,6 +8,8 @@
 An env's id is its index. Every `reset` and `send` is followed by a `receive`, which names the envs that have answered.
 One that it does not name answers in a later `receive`. An episode's last answer has its final observation, and the
 next episode begins only after a `reset`. Whatever an env raises becomes an `EnvFault` with its id.
+
+Evaluation calls `reset_to` in place of `reset`.
 """
 
 import logging
@@ -17,6 +19,7 @@ from copy import deepcopy
 from typing import Any, Protocol
 
 from ray_rl.core.errors import EnvError, MissingMethod, suggestion, summary, user_traceback
+from ray_rl.core.scenario import Scenario
 from ray_rl.envs.rendering import frame_rate, layers_of
 from ray_rl.envs.sharing import Claim
 from ray_rl.envs.turn import Agent, Turn
@@ -44,10 +47,19 @@ class Envs(ABC):
     # Envs in lockstep cannot wait for each other. A seeded reset begins an episode in all of them, from the first
     # seed, and `send` needs an action for each, even for one that has yet to answer its reset.
     in_lockstep = False
+    seeds_each = True  # `reset_to` gives each env its own scenario. Otherwise all of them share the first
 
     @abstractmethod
     def reset(self, ids: Sequence[int], seeds: Sequence[int] | None = None) -> None:
         """Ask these envs to begin an episode. Without seeds, they are envs whose episodes have just ended."""
+
+    @abstractmethod
+    def reset_to(self, ids: Sequence[int], scenarios: Sequence[Scenario]) -> None:
+        """Ask each of these envs to begin its scenario. Each gets a copy of the options."""
+
+    def side_by_side(self, scenarios: Sequence[Scenario]) -> int:
+        """How many of the first scenarios can begin at once."""
+        return min(self.size, len(scenarios))
 
     @abstractmethod
     def send(self, ids: Sequence[int], actions: Sequence[Any]) -> None:

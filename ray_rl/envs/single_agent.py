@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ray_rl.core.scenario import Scenario
 from ray_rl.envs.masks import MASK, mask_in, mask_methods
 from ray_rl.envs.protocol import Envs
 from ray_rl.envs.rendering import layers_of
@@ -86,12 +87,18 @@ class EnvList(SingleAgentEnvs):
         self._has_lives = any(getattr(layer, "__dict__", {}).get("reports_lives") for layer in layers_of(envs[0]))
 
     def reset(self, ids: Sequence[int], seeds: Sequence[int] | None = None) -> None:
+        self._reset(ids, None if seeds is None else [Scenario(seed) for seed in seeds])
+
+    def reset_to(self, ids: Sequence[int], scenarios: Sequence[Scenario]) -> None:
+        self._reset(ids, scenarios)
+
+    def _reset(self, ids: Sequence[int], scenarios: Sequence[Scenario] | None) -> None:
         observations = []
         masks = []
         for place, index in enumerate(ids):
             env = self.instances[index]
             try:
-                returned = env.reset() if seeds is None else env.reset(seed=seeds[place])
+                returned = env.reset() if scenarios is None else env.reset(**scenarios[place].keywords())
             except Exception as error:
                 raise env_fault(index, "reset", error) from error
             obs, self._infos[index] = reset_parts(index, returned, dict)

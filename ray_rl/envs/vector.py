@@ -1,5 +1,6 @@
 """A Gymnasium vector env, of the user's own or native, as `SingleAgentEnvs`."""
 
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
@@ -10,7 +11,8 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
-from ray_rl.core.errors import EnvFault, summary
+from ray_rl.core.errors import EnvFault, summary, user_traceback
+from ray_rl.core.scenario import Scenario
 from ray_rl.envs.masks import MASK, METHOD, mask_in, mask_method, mask_methods, shows_mask
 from ray_rl.envs.returned import (
     ABSENT,
@@ -41,6 +43,7 @@ class VectorEnvAdapter(SingleAgentEnvs):
         self.action_space = env.single_action_space
         self._env = env
         self._ids = range(self.size)
+        self.seeds_each = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         # Gymnasium's own vector envs share one metadata dict between instances, so the attribute is asked first.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
@@ -67,6 +70,26 @@ class VectorEnvAdapter(SingleAgentEnvs):
                 returned = self._env.reset(options={"reset_mask": ended})
             self._take_reset(ids[0], returned)
         self._answers = Rows.first(ids, [self._obs[index] for index in ids], self._masks(ids))
+
+    def reset_to(self, ids: Sequence[int], scenarios: Sequence[Scenario]) -> None:
+        """Every member begins an episode, and answers."""
+        self._ended = np.zeros(self.size, bool)
+        if self.seeds_each:
+            self._reset_members(dict(zip(ids, scenarios, strict=True)))
+        elif self.side_by_side(scenarios) < len(scenarios):
+            raise EnvFault(0, "this vector env takes one set of options for all its members, not several")
+        else:
+            with as_env_fault(0, "reset"):
+                returned = self._env.reset(**scenarios[0].keywords())
+            self._take_reset(0, returned)
+        self._answers = Rows.first(self._ids, self._obs, self._masks(self._ids))
+
+    def side_by_side(self, scenarios: Sequence[Scenario]) -> int:
+        count = super().side_by_side(scenarios)
+        if self.seeds_each:
+            return count
+        options = [pickle.dumps(each.options) for each in scenarios[:count]]  # `==` cannot compare arrays in them
+        return next((place for place, own in enumerate(options) if own != options[0]), count)
 
     def send(self, ids: Sequence[int], actions: Sequence[Any]) -> None:
         if len(ids) != self.size:
@@ -123,6 +146,32 @@ class VectorEnvAdapter(SingleAgentEnvs):
         if hasattr(self._env.unwrapped, "call") and not hasattr(self._env.unwrapped, "envs"):
             return list(super().call("call", (name, *arguments), keywords)[0])
         return super().call(name, arguments, keywords)
+
+    def _reset_members(self, scenarios: Mapping[int, Scenario]) -> None:
+        """Gymnasium hands the same options to all the members that it resets, so each that has any is reset alone."""
+        spare = next(iter(scenarios.values()))
+        seeds: Any = [scenarios.get(index, spare).seed for index in self._ids]
+        with as_env_fault(0, "reset"):
+            returned = self._env.reset(seed=seeds)
+        self._take_reset(0, returned)
+        with_options = {index: each for index, each in scenarios.items() if each.options is not None}
+        if not with_options:
+            return
+        infos = [self._info_of(index) for index in self._ids]
+        for index, scenario in with_options.items():
+            options = scenario.keywords()["options"] | {"reset_mask": np.arange(self.size) == index}
+            try:
+                returned = self._env.reset(seed=seeds, options=options)
+            except Exception as error:
+                raise EnvFault(
+                    index,
+                    "a scenario's options reach one member of a vector env through reset(options={'reset_mask': ...}). "
+                    "If a wrapper of the vector env refuses that, evaluate on the single env, by evaluation_config. "
+                    f"It raised\n{user_traceback(error)}",
+                ) from error
+            self._take_reset(index, returned)
+            infos[index] = self._info_of(index)
+        self._info = infos
 
     def _take_reset(self, index: int, returned: Any) -> None:
         obs, self._info = reset_parts(index, returned, dict | list)

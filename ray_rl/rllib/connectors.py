@@ -65,8 +65,8 @@ class _ForAllAgents(AdapterWrapper):
         self._given = connector
         self._connector: Any = None
 
-    def reset(self, seed: int | None) -> None:
-        super().reset(seed)
+    def reset(self, seed: int | None, **keywords: Any) -> None:
+        super().reset(seed, **keywords)
         if self._connector is None:  # some envs list their agents only once they are reset
             pairs: dict[Any, Any] = {agent: self._wrapped.spaces(agent) for agent in self.possible_agents()}
             observations = spaces.Dict([(agent, space) for agent, (space, _) in pairs.items()])

@@ -4,8 +4,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 from ray_rl.core import EnvRunnerResult, Episode, EvaluationResult, Result, VideoResult
+from ray_rl.core.fragment import SUCCESS
 from ray_rl.core.result import OpponentResult
 from ray_rl.pipeline.iteration import Iteration, Progress
 from ray_rl.rllib.synonyms import with_older_names
@@ -14,9 +16,11 @@ _MOST_AGENTS = 64  # that each have a mean return. An env that keeps making new 
 ELO_SCALE = 400 / math.log(10)  # rating points for each unit of log-odds
 
 
-def training_result(progress: Progress, iteration: Iteration, policies: Iterable[str], num_healthy: int) -> Result:
+def training_result(
+    progress: Progress, iteration: Iteration, policies: Iterable[str], num_healthy: int, info_keys: Iterable[str] = ()
+) -> Result:
     """The result so far. Evaluation, timers, restarts and `done` are added to it later."""
-    means = episode_means(progress.recent, policies)
+    means = episode_means(progress.recent, policies, info_keys)
     counts = EnvRunnerResult(
         num_episodes_lifetime=progress.episodes,
         videos=iteration.videos,
@@ -41,7 +45,9 @@ def add_costs(result: Result, timers: dict[str, float], restarts: dict[str, int]
     result["env_runners"]["num_restarts_lifetime"] = sum(restarts.values())
 
 
-def episode_means(episodes: Sequence[Episode], policies: Iterable[str]) -> EnvRunnerResult:
+def episode_means(
+    episodes: Sequence[Episode], policies: Iterable[str], info_keys: Iterable[str] = ()
+) -> EnvRunnerResult:
     returns = [episode.total_return for episode in episodes]
     lengths = [episode.length for episode in episodes]
     means: EnvRunnerResult = {
@@ -63,6 +69,17 @@ def episode_means(episodes: Sequence[Episode], policies: Iterable[str]) -> EnvRu
         metrics[f"{name}_max"] = max(values)
     if metrics:
         means["custom_metrics"] = metrics
+    return means | _info_means(episodes, info_keys)
+
+
+def _info_means(episodes: Sequence[Episode], keys: Iterable[str]) -> Any:
+    """An env may give `is_success` only when it is true, so an episode without it is a failure."""
+    values = _grouped(episode.info for episode in episodes)
+    means = {}
+    if SUCCESS in values:
+        means["success_rate"] = sum(values[SUCCESS]) / len(episodes)
+    for key in keys:
+        means[f"{key}_mean"] = _mean(values.get(key, ()))
     return means
 
 
@@ -77,13 +94,14 @@ def evaluation_result(
     iteration: int,
     videos: list[VideoResult],
     opponents: Sequence[str] = (),
+    info_keys: Iterable[str] = (),
 ) -> EvaluationResult:
     counts = EnvRunnerResult(
         num_episodes=len(episodes),
         num_episodes_capped=sum(episode.capped for episode in episodes),
         num_env_steps_sampled=sum(episode.length for episode in episodes),
     )
-    means = episode_means(episodes, policies)
+    means = episode_means(episodes, policies, info_keys)
     result = EvaluationResult(env_runners=means | counts, weights_iteration=iteration, videos=videos)
     if opponents:
         result["opponents"] = {}

@@ -1,7 +1,8 @@
 """The multi-agent sampler. Agents take turns or act together, join and leave, and each counts its own steps."""
 
+import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -10,6 +11,8 @@ import numpy as np
 
 from ray_rl.core import Episode, Fragment
 from ray_rl.core.errors import EnvFault
+from ray_rl.core.scenario import Scenario, checksum
+from ray_rl.core.seeds import SeedStream, generator
 from ray_rl.env_runners.filming.episode_log import Move
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
 from ray_rl.env_runners.hooks import EpisodeHooks
@@ -32,6 +35,8 @@ class _OpenEpisode:
     """One env's episode."""
 
     id: int
+    noise_seed: int | None = None  # from which each agent's noise follows, in an evaluation episode that explores
+    start: int = 0  # in evaluation, a checksum of the first observations
     slots: dict[Agent, AgentSlot] = field(default_factory=dict)
     observations: dict[Agent, AgentObservation] = field(default_factory=dict)
 
@@ -48,8 +53,10 @@ class MultiAgentSampler(Sampler):
         assign: Assign,
         monitor: EpisodeMonitor,
         fragment_spec: FragmentSpec,
+        info_metrics: Mapping[str, str] | None = None,
+        rivals: Collection[str] = (),
     ) -> None:
-        """`opponents` act for the policies that are not one network each."""
+        """`opponents` act for the policies that are not one network each. The infos of `rivals` are in no metric."""
         super().__init__(name, envs.size, monitor, fragment_spec)
         self._envs = envs
         self._policies = policies
@@ -68,19 +75,23 @@ class MultiAgentSampler(Sampler):
         self._views = list(views.values())
 
     def reset(self, seeds: Sequence[int]) -> None:
+        self._start([Scenario(seed) for seed in seeds], explore=False)
+
+    def _start(self, scenarios: Sequence[Scenario], *, explore: bool) -> None:
         self._groups: dict[str, Group] = {}
         for name, policy in self._policies.items():
             self._groups[name] = PolicyGroup(
                 policy, self._fragment_spec, self._explorers[name], self._view_of.get(name), self._monitor.warn
             )
         self._groups |= self._opponents
-        self._episode_ids = [np.random.default_rng(seed) for seed in seeds]  # so that a mapping by episode repeats too
+        # These are seeded so that a mapping by episode repeats too.
+        self._episode_ids = [np.random.default_rng(scenario.seed) for scenario in scenarios]
         self._episodes: dict[int, _OpenEpisode] = {}
-        self._returns = np.zeros(len(seeds))
+        self._returns = np.zeros(len(scenarios))
         with self._locating_faults():
-            for index, seed in enumerate(seeds):
-                self._begin(index, seed)
-        self._unannounced = len(seeds)
+            for index, scenario in enumerate(scenarios):
+                self._begin(index, scenario, explore=explore)
+        self._unannounced = len(scenarios)
 
     def start_sequences(self) -> None:
         for group in self._groups.values():
@@ -121,13 +132,16 @@ class MultiAgentSampler(Sampler):
         self._unannounced = size
         return Sample(self._fragments(), episodes, env_steps)
 
-    def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
-        self.reset(seeds)
+    def play(self, scenarios: Sequence[Scenario], max_steps: int, explore: bool) -> list[Episode]:
+        scenarios = [each if isinstance(each, Scenario) else Scenario(each) for each in scenarios]
+        self._start(scenarios, explore=explore)
+        for episode in self._episodes.values():
+            episode.start = checksum(Turn(episode.observations).seen)
         self._announce()
         episodes: dict[int, Episode] = {}
         with self._locating_faults():
             for _ in range(max_steps):
-                for index in self._step(rng):
+                for index in self._step(None):
                     episodes[index] = self._end(index)
                 if not self._episodes:
                     break
@@ -137,7 +151,7 @@ class MultiAgentSampler(Sampler):
             if self._monitor.hooks:
                 self._monitor.hooks.paid(index, rewards)
             episodes[index] = self._end(index, capped=True)
-        return [episodes[index] for index in range(len(seeds))]
+        return [episodes[index] for index in range(len(scenarios))]
 
     def _step(self, rng: np.random.Generator | None) -> list[int]:
         """One step of every env that is in play. Returns those whose episodes ended."""
@@ -271,13 +285,18 @@ class MultiAgentSampler(Sampler):
     def _slot(self, index: int, agent: Agent, episode: _OpenEpisode | None = None) -> AgentSlot:
         episode = episode or self._episodes[index]
         if agent not in episode.slots:
-            episode.slots[agent] = AgentSlot(index, agent, self._assign(index, agent, episode.id), episode.id)
+            slot = AgentSlot(index, agent, self._assign(index, agent, episode.id), episode.id)
+            if episode.noise_seed is not None:
+                slot.rng = generator(episode.noise_seed, SeedStream.EVALUATION_NOISE, zlib.crc32(str(agent).encode()))
+            episode.slots[agent] = slot
         return episode.slots[agent]
 
-    def _begin(self, index: int, seed: int | None = None) -> None:
+    def _begin(self, index: int, scenario: Scenario | None = None, *, explore: bool = False) -> None:
         self._lengths[index] = 0
         self._returns[index] = 0.0
         episode = _OpenEpisode(int(self._episode_ids[index].integers(2**31)))
+        if scenario and explore:
+            episode.noise_seed = scenario.seed
         self._episodes[index] = episode
         for view in self._views:
             view.begin(index)
@@ -285,7 +304,10 @@ class MultiAgentSampler(Sampler):
         if hooks:
             hooks.created_with_agents(index, episode.id, lambda agent: self._slot(index, agent, episode).policy)
         with self.in_envs:
-            self._envs.reset([index], None if seed is None else [seed])
+            if scenario:
+                self._envs.reset_to([index], [scenario])
+            else:
+                self._envs.reset([index])
             turn = self._envs.receive().turns()[index]
         self._apply_turn(index, turn)
         if turn.over:
@@ -294,7 +316,8 @@ class MultiAgentSampler(Sampler):
             hooks.paid(index, turn.rewards)
 
     def _end(self, index: int, *, capped: bool = False) -> Episode:
-        slots = self._episodes.pop(index).slots
+        ended = self._episodes.pop(index)
+        slots = ended.slots
         policy_returns = defaultdict(list)
         snapshot = None
         for slot in slots.values():
@@ -309,5 +332,6 @@ class MultiAgentSampler(Sampler):
             capped=capped,
             snapshot=snapshot,
             agent_returns={str(agent): slot.total for agent, slot in slots.items()},
+            start=ended.start,
         )
         return self._monitor.ended(index, episode)

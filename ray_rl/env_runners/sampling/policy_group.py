@@ -32,6 +32,7 @@ class AgentSlot:
     policy: str
     episode: int  # its id
     snapshot: str | None = None  # the past self that plays it, in self-play
+    rng: np.random.Generator | None = None  # of its own noise, in an evaluation episode that explores
     lane: int | None = None  # held from its first action until it leaves
     reward: float = 0.0  # since its last action. Reward before its first action counts for that action
     total: float = 0.0
@@ -111,10 +112,10 @@ class PolicyGroup(Group):
         if shared:
             columns = obs | columns_of(shared["central_row"])
         outputs, after = self._policy.forward(columns, previous, state)
-        if rng is None:
+        noise = self._noise(slots, rng)
+        if noise is None:
             action = self._policy.choose(outputs, None)
         else:
-            noise = self._module_spec.actions.noise(rng, len(lanes))
             action = self._explorer.choose(outputs["action_dist_inputs"], noise, first, lanes)
         tree.assign(self._memory.state, lanes, after)
         self._memory.set_previous(action, lanes=lanes)
@@ -208,6 +209,14 @@ class PolicyGroup(Group):
         if self._last_steps:
             self._last_steps.before_fragment()
         return self._pending.fragment(self._lane_count) if self._pending else None
+
+    def _noise(self, slots: Sequence[AgentSlot], rng: np.random.Generator | None) -> np.ndarray | None:
+        """From the runner's `rng`, or else from the agents' own, if they have any."""
+        actions = self._module_spec.actions
+        if rng:
+            return actions.noise(rng, len(slots))
+        own = [actions.noise(slot.rng, 1) for slot in slots if slot.rng]
+        return np.concatenate(own) if own else None
 
     def _successors(
         self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation], lanes: list[int]

@@ -10,6 +10,7 @@ import numpy as np
 from ray_rl.config import limits
 from ray_rl.core import Episode, Fragment
 from ray_rl.core.errors import ConfigError, EnvError, EnvFault
+from ray_rl.core.scenario import Scenario
 from ray_rl.core.timers import Stopwatch
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
@@ -49,8 +50,11 @@ class Sampler(ABC):
         """Take `length` steps in every env, and then as many as end the episode that it is in."""
 
     @abstractmethod
-    def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
-        """One whole episode for each seed, side by side. Without `rng` the actions are the likeliest."""
+    def play(self, scenarios: Sequence[Scenario], max_steps: int, explore: bool) -> list[Episode]:
+        """One whole episode for each scenario, side by side. Without `explore` the actions are the likeliest.
+
+        Each episode's noise is drawn from its own scenario's seed, so it is the same in any runner and any lane.
+        """
 
     def _announce(self) -> None:
         """Tell the monitor of the episodes that `reset` began. It is put off so that videos can be requested."""

@@ -1,6 +1,7 @@
 """The single-agent sampler. Every env acts on every step, so a fragment is filled a whole row at a time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import EnvFault
 from ray_rl.core.fragment import DEFAULT_POLICY, NO_ROW, Episode, Fragment, concatenate, join, numbered
+from ray_rl.core.scenario import Scenario, checksum
+from ray_rl.core.seeds import SeedStream, generator
 from ray_rl.env_runners.filming.episode_log import Move
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
 from ray_rl.env_runners.sampling.extra_columns import read_info_entry, read_outputs
@@ -17,9 +20,11 @@ from ray_rl.envs.single_agent import Rows, SingleAgentEnvs
 from ray_rl.envs.turn import AgentObservation
 from ray_rl.modules.acting import BatchPolicy, LaneMemory
 from ray_rl.modules.exploration import Explorer
+from ray_rl.modules.spaces.actions import Actions
 from ray_rl.modules.spaces.observations import Columns
 
 _TAIL_STEPS = 64  # taken at a time while episodes are played to their ends
+_NOISE_STEPS = 32  # that an evaluation episode draws its noise for at a time
 
 
 class SingleAgentSampler(Sampler):
@@ -34,6 +39,7 @@ class SingleAgentSampler(Sampler):
         explorer: Explorer,
         monitor: EpisodeMonitor,
         fragment_spec: FragmentSpec,
+        info_metrics: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(name, envs.size, monitor, fragment_spec)
         self._envs = envs
@@ -43,12 +49,15 @@ class SingleAgentSampler(Sampler):
         self._masks = policy.module_spec.observations.masks
 
     def reset(self, seeds: Sequence[int]) -> None:
-        lanes = self._envs.size if self._envs.in_lockstep else len(seeds)
+        self._start(len(seeds), partial(self._envs.reset, range(len(seeds)), seeds))
+
+    def _start(self, count: int, reset_envs: Callable[[], None]) -> None:
+        lanes = self._envs.size if self._envs.in_lockstep else count
         self._ids = range(lanes)
         self._lengths[:] = 0
         self._create_episodes(self._ids)
         with self._locating_faults():
-            self._envs.reset(self._ids[: len(seeds)], seeds)
+            reset_envs()
             self._observe(self._envs.receive())
         self._memory = LaneMemory(self._policy, lanes)
         self._returns = np.zeros(lanes)
@@ -151,27 +160,39 @@ class SingleAgentSampler(Sampler):
         fragment = Fragment(steps, concatenate(states), concatenate(successors))
         return Sample({DEFAULT_POLICY: fragment}, episodes, int(steps["valid"].sum()))
 
-    def play(self, seeds: Sequence[int], max_steps: int, rng: np.random.Generator | None) -> list[Episode]:
-        self.reset(seeds)
+    def play(self, scenarios: Sequence[Scenario], max_steps: int, explore: bool) -> list[Episode]:
+        scenarios = [each if isinstance(each, Scenario) else Scenario(each) for each in scenarios]
+        played = range(len(scenarios))
+        self._start(len(played), partial(self._envs.reset_to, played, scenarios))
+        starts = [checksum(self._observation(index).obs) for index in played]
+        noises = None
+        if explore:
+            noises = _noises(self._module_spec.actions, scenarios, len(self._ids))
         self._announce()
-        finished = np.arange(len(self._ids)) >= len(seeds)
+        finished = np.arange(len(self._ids)) >= len(played)
         episodes: dict[int, Episode] = {}
         with self._locating_faults():
             for step in range(1, max_steps + 1):
-                action = self._policy.act(self._obs, self._memory, rng)
+                action = self._act(next(noises) if noises else None)
                 rows = self._step(action, finished)
-                self._memory.set_previous(reward=rows.reward)
+                self._memory.set_previous(action, rows.reward)
                 ended = rows.terminated | rows.truncated
                 stopping = (ended | (step == max_steps)) & ~finished
                 for index in np.flatnonzero(stopping).tolist():
-                    episodes[index] = self._end(index, capped=not ended[index])
+                    episodes[index] = self._end(index, capped=not ended[index], start=starts[index])
                     finished[index] = True
                 if finished.all():
                     break
                 self._idle = None
                 if self._envs.in_lockstep and ended.any():
                     self._restart(np.flatnonzero(ended))
-        return [episodes[index] for index in range(len(seeds))]
+        return [episodes[index] for index in played]
+
+    def _act(self, noise: np.ndarray | None) -> np.ndarray:
+        """Each lane's action in evaluation."""
+        memory = self._memory
+        outputs, memory.state = self._policy.forward(self._obs, memory.previous, memory.state)
+        return self._module_spec.actions.choose(outputs["action_dist_inputs"], noise, self._policy.exploration)
 
     def _step(self, action: np.ndarray, finished: np.ndarray | None) -> Rows:
         """Returns a row for every lane. Envs that are `finished` wait if they can, and their rows mean nothing."""
@@ -278,9 +299,9 @@ class SingleAgentSampler(Sampler):
         self._restarted: Rows | None = None  # the answers of the envs that have been reset since
         self._obs = self._policy.stack(rows.obs, rows.masks)
 
-    def _end(self, index: int, *, capped: bool = False) -> Episode:
+    def _end(self, index: int, *, capped: bool = False, start: int = 0) -> Episode:
         total = float(self._returns[index])
-        episode = Episode(total, int(self._lengths[index]), {DEFAULT_POLICY: [total]}, capped=capped)
+        episode = Episode(total, int(self._lengths[index]), {DEFAULT_POLICY: [total]}, capped=capped, start=start)
         return self._monitor.ended(index, episode)
 
     def _restart(self, indices: np.ndarray) -> None:
@@ -329,3 +350,11 @@ class SingleAgentSampler(Sampler):
         if self._fragment_spec.policy_outputs:
             steps["value"] = column(np.float32)
         return steps
+
+
+def _noises(actions: Actions, scenarios: Sequence[Scenario], lanes: int) -> Iterator[np.ndarray]:
+    """Each step's noise, `[lanes, ...]`. A lane's comes from its scenario, and spare lanes repeat the others'."""
+    rngs = [generator(scenario.seed, SeedStream.EVALUATION_NOISE) for scenario in scenarios]
+    sources = np.arange(lanes) % len(rngs)
+    while True:
+        yield from np.stack([actions.noise(rng, _NOISE_STEPS) for rng in rngs], 1)[:, sources]

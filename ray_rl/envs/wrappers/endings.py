@@ -63,8 +63,8 @@ class _AllAgents(AdapterWrapper):
         self._only_truncates = only_truncates
         self._steps = 0
 
-    def reset(self, seed: int | None) -> None:
-        super().reset(seed)
+    def reset(self, seed: int | None, **keywords: Any) -> None:
+        super().reset(seed, **keywords)
         self._steps = 0
 
     def act(self, actions: dict[Agent, Any]) -> None:

@@ -283,8 +283,8 @@ class _EachAgent(AdapterWrapper):
         self._agents = agents
         self._transform = cache(self._new_transform)
 
-    def reset(self, seed: int | None) -> None:
-        super().reset(seed)
+    def reset(self, seed: int | None, **keywords: Any) -> None:
+        super().reset(seed, **keywords)
         self._actions: dict[Agent, Any] = {}  # each agent's last, and its reward since
         self._rewards: dict[Agent, float] = {}
 
