@@ -333,6 +333,11 @@ class Settings(RunnerSettings):
     checkpoint_score_order: Annotated[Literal["max", "min"], BeforeValidator(lower)] = "max"
     """Whether the highest or the lowest value of `checkpoint_score_attribute` is the best."""
 
+    confirm_best: bool = True
+    """Whether the run ends by playing its leading checkpoints, and
+    [confirms the winner](checkpoints.md#the-best-checkpoint) on fresh episodes. With `false` none are played, and the
+    run's folder stands for `latest` instead of `best`."""
+
     @model_validator(mode="before")
     @classmethod
     def _one_episode_for_each_scenario(cls, values: Any) -> Any:

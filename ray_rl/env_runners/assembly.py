@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
-from copy import deepcopy
-from dataclasses import dataclass
+from copy import copy, deepcopy
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 from ray_rl.callbacks import Callbacks, EndedEpisode
 from ray_rl.callbacks.own import episode_metrics
@@ -13,6 +14,8 @@ from ray_rl.config.self_play import MAIN, PAST
 from ray_rl.core.fragment import DEFAULT_POLICY, Episode
 from ray_rl.core.mailbox import Mailbox
 from ray_rl.env_runners.env_changes import EnvCall, repeat
+from ray_rl.env_runners.evaluation.contestant import Contestant
+from ray_rl.env_runners.evaluation.scripted_episodes import ScriptedEpisodes
 from ray_rl.env_runners.filming.monitor import SHOWN_ENV, EpisodeMonitor
 from ray_rl.env_runners.hooks import RunnerHooks
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
@@ -20,6 +23,7 @@ from ray_rl.env_runners.sampling.mapping import CheckedMapping
 from ray_rl.env_runners.sampling.multi_agent import MultiAgentSampler
 from ray_rl.env_runners.sampling.policy_group import Group
 from ray_rl.env_runners.sampling.sampler import Sampler
+from ray_rl.env_runners.sampling.sampler import Sampler as EpisodePlayer
 from ray_rl.env_runners.sampling.scripted import ScriptedGroup
 from ray_rl.env_runners.sampling.self_play import PastSelves, Seating
 from ray_rl.env_runners.sampling.single_agent import SingleAgentSampler
@@ -68,15 +72,9 @@ class Assembly:
         renderer = Renderer(self.envs.render, spec.env.name)
         self.recorder = Recorder(renderer, spec.record_fps)
         closing.callback(self.recorder.close)
-        sender = None
+        self._sender = None
         if window:
-            sender = FrameSender(renderer, window, self.recorder.notify, spec.record_fps if spec.paced else None)
-
-        self.policies = {name: self._policy(name, training=name in spec.trained) for name in spec.module_specs}
-        self.explorers = {
-            name: Explorer(policy, spec.explorations.get(name, ExplorationSpec()))
-            for name, policy in self.policies.items()
-        }
+            self._sender = FrameSender(renderer, window, self.recorder.notify, spec.record_fps if spec.paced else None)
         self.seating = Seating(spec.seats, spec.opponents) if spec.seats else None
         self.past_selves = PastSelves(partial(self._policy, MAIN, training=False), self.envs.size)
 
@@ -84,23 +82,57 @@ class Assembly:
         context = EnvContext(spec.env.config, place.worker_index, 0, spec.env.num_workers)
         self.hooks: RunnerHooks = spec.make_hooks(spec.callbacks, self.envs, context, warn)
         repeat(env_calls, self.envs, place.worker_index, warn)
+        self._add_players(spec.pool_name)
 
+    def played_by(self, contestant: Contestant) -> Self:
+        """The same envs, recorder and callbacks, with the contestant's policies."""
+        parts = copy(self)
+        parts.spec = replace(
+            self.spec,
+            module_specs=contestant.module_specs,
+            scripted=contestant.scripted,
+            policy_mapping=contestant.policy_mapping,
+        )
+        parts._add_players(contestant.label)
+        return parts
+
+    def _add_players(self, label: str) -> None:
+        """The parts that depend on who plays. The names of their videos begin with `label`."""
+        spec = self.spec
+        self.policies = {name: self._policy(name, training=name in spec.trained) for name in spec.module_specs}
+        self.explorers = {
+            name: Explorer(policy, spec.explorations.get(name, ExplorationSpec()))
+            for name, policy in self.policies.items()
+        }
         self.monitor = EpisodeMonitor(
             envs=self.envs,
             recorder=self.recorder,
-            sender=sender,
+            sender=self._sender,
             hooks=self.hooks.episodes,
             measure=partial(self._measure, self.hooks.own, self.envs) if self.hooks.own else None,
             policies=self.policies,
-            pool_name=spec.pool_name,
+            label=label,
             max_video_steps=spec.max_episode_steps,
             opponents=spec.opponents,
         )
-        self.sampler: Sampler
+        self.player: EpisodePlayer
         if isinstance(self.envs, MultiAgentEnvs):
-            self.sampler = self._multi_agent_sampler(self.envs)
+            self.player = self._multi_agent_sampler(self.envs)
+        elif spec.scripted:
+            self.player = ScriptedEpisodes(
+                name=self.place.name,
+                envs=self.envs,
+                player=spec.scripted[DEFAULT_POLICY],
+                monitor=self.monitor,
+                info_metrics=spec.info_metrics,
+            )
         else:
-            self.sampler = self._single_agent_sampler(self.envs)
+            self.player = self._single_agent_sampler(self.envs)
+
+    @property
+    def sampler(self) -> Sampler:
+        assert isinstance(self.player, Sampler), "a scripted player only plays whole episodes"
+        return self.player
 
     def _make_env(self, vector_index: int, *, shown: bool) -> object:
         spec = self.spec
@@ -133,6 +165,7 @@ class Assembly:
             explorer=self.explorers[DEFAULT_POLICY],
             monitor=self.monitor,
             fragment_spec=self.spec.fragment_spec,
+            info_metrics=self.spec.info_metrics,
         )
 
     def _multi_agent_sampler(self, envs: MultiAgentEnvs) -> MultiAgentSampler:
@@ -144,7 +177,7 @@ class Assembly:
         if self.seating and spec.training:
             opponents[PAST] = self.past_selves
         for name, player in spec.scripted.items():
-            opponents[name] = ScriptedGroup(name, player, envs)
+            opponents[name] = ScriptedGroup(player, envs)
         return MultiAgentSampler(
             name=self.place.name,
             envs=envs,
@@ -154,6 +187,8 @@ class Assembly:
             assign=assign,
             monitor=self.monitor,
             fragment_spec=spec.fragment_spec,
+            info_metrics=spec.info_metrics,
+            rivals=spec.opponents,
         )
 
     def _measure(self, callbacks: list[Callbacks], envs: Envs, index: int, episode: Episode) -> dict[str, float]:

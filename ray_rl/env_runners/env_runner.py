@@ -1,19 +1,21 @@
 """The worker that training and evaluation both use. Its methods are what the driver can call."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from ray_rl.cluster.pool import WorkerId
 from ray_rl.core import Weights
-from ray_rl.core.errors import CallbackError, user_traceback
+from ray_rl.core.errors import CallbackError, EnvFault, user_traceback
 from ray_rl.core.mailbox import Mailbox
 from ray_rl.env_runners.assembly import Assembly, RunnerPlace
 from ray_rl.env_runners.collector import Collector
 from ray_rl.env_runners.env_changes import EnvCall
-from ray_rl.env_runners.evaluation.evaluator import Evaluator
+from ray_rl.env_runners.evaluation.contestant import Contestant, iteration_of
+from ray_rl.env_runners.evaluation.evaluator import Evaluator, Share
 from ray_rl.env_runners.rollout import Rollout
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
+from ray_rl.envs.factory import first_reset_error
 from ray_rl.envs.protocol import Envs
 from ray_rl.modules.acting import one_thread
 from ray_rl.video.recorder import Recordings
@@ -39,19 +41,7 @@ class EnvRunner:
             self._policies = parts.policies
             self._explorers = parts.explorers
             self._collector = Collector(parts, iteration, worker.restarts) if spec.training else None
-            self._evaluator = Evaluator(
-                envs=parts.envs,
-                sampler=parts.sampler,
-                monitor=parts.monitor,
-                recorder=parts.recorder,
-                seating=parts.seating,
-                selection=spec.selection,
-                seed=spec.seed,
-                runner=worker.index,
-                explore=spec.explore,
-                max_steps=spec.max_episode_steps,
-                forget_logged=parts.hooks.take_logged,
-            )
+            self._evaluator = _evaluator(parts)
             self._closing = closing.pop_all()
 
     def check_rendering(self) -> Recordings:
@@ -59,7 +49,7 @@ class EnvRunner:
         parts = self._parts
         if parts.records:
             if not parts.spec.training:
-                parts.sampler.reset([parts.spec.seed])
+                _begin_first_scenario(parts)
             parts.recorder.check(0)
         return parts.recorder.collect()
 
@@ -81,20 +71,29 @@ class EnvRunner:
             self._parts.past_selves.set_chances(chances)
         return self._collector.rollout(length, weights)
 
-    def evaluate(
-        self, numbers: Sequence[int], recorded: Collection[int], weights: dict[str, Weights], ranked: bool = False
-    ) -> Rollout:
-        """Play the round's episodes with these numbers. `Evaluator.play` says which are filmed."""
+    def evaluate(self, share: Share, weights: dict[str, Weights], contestant: Contestant | None = None) -> Rollout:
+        """Play a share of a round. A contestant brings its own weights, so `weights` need only be its opponents'."""
         parts = self._parts
+        evaluator = self._evaluator
+        if contestant:
+            parts = parts.played_by(contestant)
+            evaluator = _evaluator(parts)
+            weights = weights | contestant.weights
         parts.monitor.before_new_weights()
-        for name, policy in self._policies.items():
+        parts.monitor.weights_iteration = iteration_of(weights, contestant)
+        for name, policy in parts.policies.items():
             policy.load(weights[name])
-            parts.monitor.weights_iteration = policy.iteration
-        with one_thread(self._policies.values()):
-            episodes = self._evaluator.play(numbers, recorded, ranked=ranked)
+        with one_thread(parts.policies.values()):
+            episodes, repeated = evaluator.play(share)
         parts.monitor.sampled()
-        logged = parts.hooks.take_logged()
-        return Rollout(episodes, parts.recorder.collect(), fragments={}, logged=logged)
+        return Rollout(
+            episodes,
+            parts.recorder.collect(),
+            fragments={},
+            logged=parts.hooks.take_logged(),
+            repeated=repeated,
+            seeds_each=parts.envs.seeds_each,
+        )
 
     def call_envs(self, call: Callable[[Envs], Any]) -> Any:
         return call(self._parts.envs)
@@ -116,3 +115,26 @@ class EnvRunner:
 
     def close(self) -> None:
         self._closing.close()
+
+
+def _evaluator(parts: Assembly) -> Evaluator:
+    spec = parts.spec
+    return Evaluator(
+        envs=parts.envs,
+        player=parts.player,
+        monitor=parts.monitor,
+        recorder=parts.recorder,
+        seating=parts.seating,
+        selection=spec.selection,
+        explore=spec.explore,
+        listed=bool(spec.scenarios.listed),
+        forget_logged=parts.hooks.take_logged,
+    )
+
+
+def _begin_first_scenario(parts: Assembly) -> None:
+    try:
+        parts.envs.reset_to([0], [parts.spec.scenarios[0]])
+        parts.envs.receive()
+    except EnvFault as fault:
+        raise first_reset_error(parts.spec.env, fault) from fault.__cause__

@@ -1,6 +1,6 @@
 """What all the runners of one pool are made from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,9 +8,11 @@ import numpy as np
 
 from ray_rl.callbacks.spec import CallbackSpec
 from ray_rl.core import Fragment
+from ray_rl.env_runners.evaluation.scenarios import Scenarios
 from ray_rl.env_runners.evaluation.selection import Selection
 from ray_rl.env_runners.hooks import MakeHooks
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
+from ray_rl.env_runners.sampling.scripted import Player
 from ray_rl.envs.native import NativeVector
 from ray_rl.envs.source import EnvSource
 from ray_rl.envs.turn import Agent
@@ -25,11 +27,15 @@ class EnvRunnerSpec:
 
     env: EnvSource
     num_envs: int
+    in_lockstep: bool  # they are the members of a vector env
     seed: int
+    scenarios: Scenarios  # that an evaluation round plays
     module_specs: dict[str, ModuleSpec]
     trained: list[str]  # the policies whose steps are kept. With none, the pool evaluates
     policy_mapping: Any  # the user's function or table, or None to assign policies by spaces
+    policies_of: dict[Agent, list[str]]  # those that each agent that the env lists may get
     fragment_spec: FragmentSpec
+    info_metrics: Mapping[str, str]
     framework: str | None
     explore: bool
     use_memory: bool
@@ -46,7 +52,7 @@ class EnvRunnerSpec:
     clip_rewards: bool | float  # True to learn from their signs, or the largest size to learn from
     paced: bool = False  # slow the envs to their frame rate, for someone who is watching
     gpu: GpuUse = GpuUse.NEVER
-    scripted: dict[str, Any] = field(default_factory=dict)  # the policies that have a player and no module
+    scripted: dict[str, Player] = field(default_factory=dict)  # the policies that have a player and no module
     opponents: Sequence[str] = ()  # the policies against which games are won or lost
     seats: Sequence[Agent] = ()  # with self-play, the agents that `main` plays in turn
     native: NativeVector | None = None  # makes all the envs at once, in place of `env`

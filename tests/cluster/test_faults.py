@@ -16,6 +16,8 @@ import ray_rl
 from ray_rl.cluster.actor import Shared
 from ray_rl.core import heartbeat
 from ray_rl.core.errors import EnvError, WorkerError, WorkerLost
+from ray_rl.core.scenario import Scenario
+from ray_rl.env_runners.evaluation.evaluator import Share
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.pipeline.clients.replay import ReplayClient
 from ray_rl.storage import checkpoint
@@ -342,7 +344,7 @@ def test_an_evaluator_that_always_hangs_ends_the_run_and_holds_up_no_parallel_tr
     pool = run._workers.evaluation_runners()
     ping, call = (
         pool.call(0, "ping"),
-        pool.call(0, "evaluate", [0], [], run._workers.learner.call(LearnerWorker.weights, 1, 0)),
+        pool.call(0, "evaluate", Share({0: Scenario(0)}, 10), run._workers.learner.call(LearnerWorker.weights, 1, 0)),
     )
     eventually(call.done)
     ping.result()

@@ -4,124 +4,143 @@ The worst and the best are known only afterwards. They are filmed by playing the
 env that does not repeat itself is filmed as it plays, and all but the chosen videos are dropped.
 """
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ray_rl.config.self_play import MAIN
 from ray_rl.core import Episode
-from ray_rl.core.errors import EnvFault
-from ray_rl.core.seeds import SeedStream, derive, generator
+from ray_rl.core.scenario import Scenario
+from ray_rl.env_runners.evaluation.replay import Played, repeats
 from ray_rl.env_runners.evaluation.selection import Selection
-from ray_rl.env_runners.filming.episode_log import ActionLog, Move
+from ray_rl.env_runners.filming.episode_log import ActionLog
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
-from ray_rl.env_runners.sampling.sampler import Sampler
+from ray_rl.env_runners.sampling.sampler import Sampler as EpisodePlayer
 from ray_rl.env_runners.sampling.self_play import Seating
 from ray_rl.envs.protocol import Envs
 from ray_rl.video.recorder import Recorder
 
+# How much is played again to see whether the env follows its seed.
+_CHECKED_EPISODES = 8
+_CHECKED_STEPS = 512  # no further episode is begun after this many, and none goes on for more
+
 
 @dataclass(frozen=True)
-class _Played:
-    episode: Episode
-    env: int
-    log: ActionLog | None  # if it has not been filmed
+class Share:
+    """What one runner plays in one call."""
+
+    scenarios: Mapping[int, Scenario]  # by the episode's number
+    max_steps: int  # of an episode
+    recorded: Collection[int] = ()
+    ranked: bool = False  # its worst or best episodes are filmed too
+    checked: bool = False  # its first episodes are played again, to see whether the env follows its seed
+
+
+class Outcome(NamedTuple):
+    episodes: list[Episode]
+    repeated: bool | None  # whether the env followed its seed, if that was checked
+
+
+@dataclass
+class _Pass:
+    """One pass through a share."""
+
+    episodes: list[Episode] = field(default_factory=list)
+    to_film: dict[int, Played] = field(default_factory=dict)  # the worst and the best, unless they have been filmed
+    to_check: list[Played] = field(default_factory=list)
 
 
 @dataclass
 class Evaluator:
     envs: Envs
-    sampler: Sampler
+    player: EpisodePlayer
     monitor: EpisodeMonitor
     recorder: Recorder
     seating: Seating | None
     selection: Selection
-    seed: int
-    runner: int
     explore: bool
-    max_steps: int
+    listed: bool  # the scenarios, or their options, are the user's
     forget_logged: Callable[[], object]  # drops what callbacks have logged of episodes that will not count
     _repeats: bool = True  # as far as is known
 
-    def play(self, numbers: Sequence[int], recorded: Collection[int], *, ranked: bool) -> list[Episode]:
-        """The episodes with these numbers. With `ranked`, the worst or the best are filmed besides the `recorded`."""
-        if self.envs.in_lockstep:  # they have one seed for all, so none can be played again by itself
+    def play(self, share: Share) -> Outcome:
+        if self.envs.in_lockstep:  # none can be played again by itself
             self._repeats = False
-        episodes, chosen = self._play(numbers, recorded, ranked=ranked)
-        if all(self._film_again(number, played) for number, played in chosen.items() if played.log):
-            return episodes
-        self._repeats = False
-        self.recorder.keep_only(())
-        self.forget_logged()
-        episodes, _ = self._play(numbers, recorded, ranked=ranked)
-        return episodes
+        played = self._play(share)
+        if not all(self._film_again(number, each) for number, each in played.to_film.items()):
+            self._repeats = False
+            self.recorder.keep_only(())
+            self.forget_logged()
+            played = self._play(share)
+        return Outcome(played.episodes, self._check(played.to_check) if played.to_check else None)
 
-    def _play(
-        self, numbers: Sequence[int], recorded: Collection[int], *, ranked: bool
-    ) -> tuple[list[Episode], dict[int, _Played]]:
+    def _play(self, share: Share) -> _Pass:
         """Each env gets its share in advance. Taking the first episodes to finish would favour short ones."""
-        iteration = self.monitor.weights_iteration
-        episodes = []
-        chosen: dict[int, _Played] = {}
-        rng = generator(self.seed, SeedStream.EVALUATION_NOISE, iteration, self.runner) if self.explore else None
-        for start in range(0, len(numbers), self.envs.size):
-            group = numbers[start : start + self.envs.size]
-            logs = {}
+        done = _Pass()
+        numbers = list(share.scenarios)
+        checked = numbers[:_CHECKED_EPISODES] if share.checked and self.envs.seeds_each else []
+        chosen: dict[int, Episode] = {}
+        while len(done.episodes) < len(numbers):
+            start = len(done.episodes)
+            group = self._group(numbers[start : start + self.envs.size], share)
             if self.seating:
                 self.seating.numbers = group
+            logs = {}
+            unfilmed = set()
             for index, number in enumerate(group):
-                if number in recorded or (ranked and not self._repeats):
+                if number in share.recorded or (share.ranked and not self._repeats):
                     self.monitor.request_video(index, number, self._caption(number))
-                elif ranked:
-                    logs[index] = ActionLog()
+                elif share.ranked:
+                    unfilmed.add(number)
+                if number in unfilmed or number in checked:
+                    logs[index] = ActionLog(share.max_steps if number in unfilmed else _CHECKED_STEPS)
             self.monitor.follow(logs)
-            played = self.sampler.play([self._seed(number) for number in group], self.max_steps, rng)
-            episodes += played
-            if ranked:
-                for index, number in enumerate(group):
-                    chosen[number] = _Played(played[index], index, logs.get(index))
-                kept = self.selection.numbers({number: each.episode for number, each in chosen.items()})
+            episodes = self.player.play([share.scenarios[number] for number in group], share.max_steps, self.explore)
+            done.episodes += episodes
+
+            for index, log in logs.items():
+                number = group[index]
+                played = Played(share.scenarios[number], episodes[index], index, log)
+                if number in unfilmed:
+                    done.to_film[number] = played
+                if number in checked:
+                    done.to_check.append(played)
+            if share.ranked:
+                chosen |= zip(group, episodes, strict=True)
+                kept = self.selection.numbers(chosen)
                 chosen = {number: each for number, each in chosen.items() if number in kept}
-                self.recorder.keep_only({*kept, *recorded})
-        return episodes, chosen
+                done.to_film = {number: each for number, each in done.to_film.items() if number in kept}
+                self.recorder.keep_only({*kept, *share.recorded})
+        return done
 
-    def _film_again(self, number: int, played: _Played) -> bool:
-        """Returns whether the env did as before. Neither the policies nor the callbacks take part."""
-        assert played.log
-        index = played.env
-        again = ActionLog()
-        monitor = self.monitor
-        envs = self.envs
+    def _group(self, numbers: list[int], share: Share) -> list[int]:
+        """Those of the next episodes that begin together. Envs with one seed for all would ignore the others' seeds."""
+        if self.listed and not self.envs.seeds_each:
+            return numbers[:1]
+        return numbers[: self.envs.side_by_side([share.scenarios[number] for number in numbers])]
+
+    def _check(self, episodes: list[Played]) -> bool:
+        """Whether the env follows its seed, at a reset and in its steps."""
+        steps = 0
+        for played in episodes:
+            if steps >= _CHECKED_STEPS:
+                break
+            if not repeats(self.envs, played, _CHECKED_STEPS):
+                return False
+            steps += played.episode.length
+        return True
+
+    def _film_again(self, number: int, played: Played) -> bool:
+        """Returns whether the env did as before."""
+        self.monitor.request_video(played.env, number, self._caption(number))
         try:
-            envs.reset([index], [self._seed(number)])
-            turn = envs.receive().turns()[index]
-            monitor.request_video(index, number, self._caption(number))
-            monitor.follow({index: again})
-            monitor.began(index)
-            for step in played.log.steps:
-                if turn.over or turn.observations.keys() != step.keys():
-                    return False
-                moves = {}
-                for agent, (policy, action) in step.items():
-                    obs, mask = turn.observations[agent]
-                    moves[agent] = Move(policy, obs, mask, action)
-                monitor.acted(index, moves)
-                envs.send([index], [envs.joint_action({agent: move.action for agent, move in moves.items()})])
-                monitor.stepped()
-                turn = envs.receive().turns()[index]
-                monitor.paid(index, turn.rewards)
-            if played.episode.capped:
-                monitor.paid(index, envs.pending_rewards(index))
-            same = again.checksum == played.log.checksum and (turn.over is None) == played.episode.capped
+            same = repeats(self.envs, played, played.episode.length, self.monitor)
             if same:
-                monitor.end_video(index, played.episode)
+                self.monitor.end_video(played.env, played.episode)
             return same
-        except EnvFault:  # an action that was legal the first time may not be now
-            return False
         finally:
-            monitor.abandon(index)
-
-    def _seed(self, number: int) -> int:
-        return derive(self.seed, SeedStream.EVALUATION_ENVS, self.monitor.weights_iteration, number)
+            self.monitor.abandon(played.env)
+            self.monitor.withdraw_videos(played.env)
 
     def _caption(self, number: int) -> str | None:
         if not self.seating:

@@ -20,7 +20,7 @@ class Selection:
 
     def chosen(self, episodes: Mapping[int, Episode]) -> dict[str, list[int]]:
         """The numbers of the worst and of the best episodes, the most extreme first. Of equals, the earlier wins."""
-        scores = {number: self._score(episode) for number, episode in episodes.items()}
+        scores = {number: self.score(episode) for number, episode in episodes.items()}
         chosen = {}
         for kind, sign in _SIGNS.items():
             if kind in self.kinds:
@@ -31,6 +31,7 @@ class Selection:
     def numbers(self, episodes: Mapping[int, Episode]) -> set[int]:
         return {number for each in self.chosen(episodes).values() for number in each}
 
-    def _score(self, episode: Episode) -> float:
+    def score(self, episode: Episode) -> float:
+        """The return of the policies that count."""
         scored = [sum(each) for name, each in episode.policy_returns.items() if name not in self.unscored]
         return episode.total_return if len(scored) == len(episode.policy_returns) else sum(scored)

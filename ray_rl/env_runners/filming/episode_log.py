@@ -3,12 +3,11 @@
 import zlib
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ray_rl.core import tree
-from ray_rl.envs.turn import Agent
+from ray_rl.core.scenario import checksum
+from ray_rl.envs.turn import Agent, AgentObservation
 
 
 class Move(NamedTuple):
@@ -20,23 +19,40 @@ class Move(NamedTuple):
     action: Any
 
 
-class ActionLog:
-    """An episode's actions, and a checksum of its observations and rewards that shows whether a replay is the same."""
+@dataclass
+class LoggedStep:
+    """The checksums show whether a replay is the same. A single agent has the id None."""
 
-    def __init__(self) -> None:
-        self.steps: list[dict[Agent, tuple[str, Any]]] = []  # each agent's policy and action
-        self.checksum = 0
+    policies: dict[Agent, str]
+    actions: dict[Agent, Any]
+    sights: int  # of the observations and masks before it
+    rewards: int = 0  # of those after it
+
+
+class ActionLog:
+    """The first `limit` steps of an episode."""
+
+    def __init__(self, limit: int) -> None:
+        self.steps: list[LoggedStep] = []
+        self._limit = limit
+        self._full = False
 
     def acted(self, moves: Mapping[Agent, Move]) -> None:
-        """The env is about to take a step. A single agent has the id None."""
-        self.steps.append({agent: (move.policy, deepcopy(move.action)) for agent, move in moves.items()})
-        for agent, move in moves.items():
-            self._count(agent, move.obs)
+        """The env is about to take a step."""
+        self._full = len(self.steps) == self._limit
+        if not self._full:
+            policies = {agent: move.policy for agent, move in moves.items()}
+            actions = {agent: deepcopy(move.action) for agent, move in moves.items()}
+            self.steps.append(LoggedStep(policies, actions, checksum_of_sights(moves)))
 
     def paid(self, rewards: Mapping[Agent, float]) -> None:
-        for agent, reward in rewards.items():
-            self._count(agent, float(reward))
+        if self.steps and not self._full:
+            self.steps[-1].rewards += checksum_of_rewards(rewards)
 
-    def _count(self, agent: Agent, value: Any) -> None:
-        start = zlib.crc32(repr((len(self.steps), agent)).encode())
-        self.checksum += sum(zlib.crc32(np.asarray(leaf).tobytes(), start) for leaf in tree.leaves(value))
+
+def checksum_of_sights(by_agent: Mapping[Agent, Move | AgentObservation]) -> int:
+    return checksum({repr(agent): (each.obs, each.mask) for agent, each in by_agent.items()})
+
+
+def checksum_of_rewards(rewards: Mapping[Agent, float]) -> int:
+    return sum(zlib.crc32(repr((agent, float(reward))).encode()) for agent, reward in rewards.items())

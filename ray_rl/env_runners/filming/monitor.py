@@ -1,6 +1,7 @@
 """Passes the envs' progress on to the recorder, traces, the live window, callbacks and the actor's heartbeat."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -33,7 +34,7 @@ class EpisodeMonitor:
         hooks: EpisodeHooks | None,
         measure: Measure | None,
         policies: Mapping[str, BatchPolicy],
-        pool_name: str,
+        label: str,
         max_video_steps: int,
         opponents: Sequence[str],
     ) -> None:
@@ -42,7 +43,7 @@ class EpisodeMonitor:
         self._sender = sender
         self._measure = measure
         self._policies = policies
-        self._pool_name = pool_name
+        self._label = label  # with which its videos' names begin
         self._max_steps = max_video_steps
         self._opponents = opponents
         self.hooks = hooks  # which a sampler also tells of each step's values
@@ -69,6 +70,10 @@ class EpisodeMonitor:
         """Record the next episode that this env begins, under this number."""
         self._requested.setdefault(index, deque()).append((episode, caption))
 
+    def withdraw_videos(self, index: int) -> None:
+        """Forget the requests that this env has not begun."""
+        self._requested.pop(index, None)
+
     def follow(self, logs: Mapping[int, ActionLog]) -> None:
         """Tell these logs of their envs' next episodes."""
         self._coming = dict(logs)
@@ -76,7 +81,7 @@ class EpisodeMonitor:
     def began(self, index: int) -> None:
         if self._requested.get(index):
             number, caption = self._requested[index].popleft()
-            label = f"{self._pool_name}_iteration{self.weights_iteration:06d}_episode{number}"
+            label = f"{self._label}_iteration{self.weights_iteration:06d}_episode{number}"
             self._steps[index] = 0
             self._traces[index] = Trace(self._policies)
             self._recorder.begin(index, label, self.weights_iteration, caption, number)
@@ -164,8 +169,11 @@ class EpisodeMonitor:
             self.warn(f"A video has no trace, because making it failed with {summary(error)}")
             return None
 
-    def _game(self, episode: Episode) -> dict[str, str]:
+    def _game(self, episode: Episode) -> dict[str, Any]:
         for name in self._opponents:
             if outcome := episode.outcome(name, self._opponents):
                 return {"opponent": episode.snapshot or name, "outcome": outcome}
+        returns = episode.agent_returns
+        if len(returns) > 1 and math.isclose(sum(returns.values()), 0, abs_tol=1e-9):
+            return {"winners": [agent for agent, own in returns.items() if own > 0]}
         return {}

@@ -2,7 +2,9 @@
 
 import copy
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -20,60 +22,98 @@ from ray_rl.modules.spaces.action_spaces import actions_for
 from ray_rl.modules.spaces.masks import MASK, Masks, choices_of, mask_source
 
 
-def find_player(given: Any, setting: str) -> Any:
-    """`random`, a function, or a class or an object that has `act`."""
-    if given == RANDOM:
+@dataclass(frozen=True)
+class Player:
+    rule: Any  # `random`, a function, or a class or an object that has `act`
+    who: str  # what an error calls it
+    setting: str  # that an error is about
+    takes_mask: bool = True
+
+
+RANDOM_PLAYER = Player(RANDOM, "the random player", "scripted")
+
+
+def find_rule(given: Any, setting: str) -> Any:
+    if isinstance(given, str) and given == RANDOM:
         return given
-    player = code.resolve(given, setting) if ":" in str(given) else given
-    has_act = callable(getattr(player, "act", None))
-    is_function = callable(player) and not isinstance(player, type)
+    rule = code.resolve(given, setting) if isinstance(given, str) and ":" in given else given
+    has_act = callable(getattr(rule, "act", None))
+    is_function = callable(rule) and not isinstance(rule, type)
     if not (has_act or is_function):
         raise ConfigError(
             f"{setting} should be random, a function (observation, mask) -> action, or a class with act and reset. "
             f"Name one as 'module:name'. It is {given!r:.60}.",
             setting,
         )
-    return player
+    return rule
 
 
-class _Seat:
-    """One agent of one env, and the player that is in that seat in every episode."""
+class Seat:
+    """One agent of one env, and the player that is in that seat in every episode. Its errors name the player."""
 
-    def __init__(self, player: Any, observation_space: Any, action_space: Any) -> None:
-        self.space = copy.deepcopy(action_space)
+    def __init__(self, player: Player, spaces: tuple[Any, Any], agent: Agent = None) -> None:
+        observation_space, action_space = spaces
         self._player = player
+        self._who = player.who if agent is None else f"{player.who}, as agent {agent!r},"
+        self._space = copy.deepcopy(action_space)
         source = mask_source(observation_space, action_space, in_info=True)
-        self.masks = Masks(source, choices_of(action_space), action_space)
-        ends = accumulate(self.masks.choices, initial=0)
-        self.places = [slice(start, end) for start, end in pairwise(ends)]  # of each choice in a mask
-        if hasattr(player, "act"):
-            self._player = player() if isinstance(player, type) else copy.deepcopy(player)
-        elif player == RANDOM and self.masks.source:
+        self._masks = Masks(source, choices_of(action_space), action_space)
+        ends = accumulate(self._masks.choices, initial=0)
+        self._places = [slice(start, end) for start, end in pairwise(ends)]  # of each choice in a mask
+        self._is_random = isinstance(player.rule, str)
+        self._rule = player.rule
+        if hasattr(player.rule, "act"):
+            make = player.rule if isinstance(player.rule, type) else partial(copy.deepcopy, player.rule)
+            self._rule = self._call(make)
+        elif self._is_random and source:
             self._actions = actions_for(action_space)
 
     def reset(self, seed: int) -> None:
-        if self._player == RANDOM:
-            self.space.seed(seed)
-        elif hasattr(self._player, "reset"):
-            self._player.reset()
+        if self._is_random:
+            self._space.seed(seed)
+        elif hasattr(self._rule, "reset"):
+            self._call(self._rule.reset)
 
-    def act(self, obs: Any, mask: np.ndarray | None) -> Any:
-        if self._player != RANDOM:
-            return getattr(self._player, "act", self._player)(obs, mask)
+    def act(self, observation: AgentObservation) -> Any:
+        """A legal action, in the space's own types. A mask that is malformed raises an `EnvFault` of env 0."""
+        mask = None
+        flags = []
+        if self._masks.source:
+            legal = self._masks.stack([observation.obs], [observation.mask])
+            self._masks.check_any_legal({MASK: legal})
+            mask = legal[0].astype(np.int8)
+            flags = [mask[place] for place in self._places]
+        action = self._random_action(mask) if self._is_random else self._ask(observation.obs, mask)
+        try:
+            return _legal(self._space, action, iter(flags))
+        except _Illegal as problem:
+            raise ConfigError(f"{self._who} chose {action!r:.60}, but {problem}.", self._player.setting) from None
+
+    def _ask(self, obs: Any, mask: np.ndarray | None) -> Any:
+        """The player gets copies, since an observation may be the env's own state."""
+        arguments = (obs, mask) if self._player.takes_mask else (obs,)
+        return self._call(getattr(self._rule, "act", self._rule), *copy.deepcopy(arguments))
+
+    def _random_action(self, mask: np.ndarray | None) -> Any:
         if mask is None or mask.all():
-            return self.space.sample()
+            return self._space.sample()
         actions = self._actions
         inputs = actions.masked(NUMPY, np.zeros((1, actions.dist_size), np.float32), mask[None] > 0)
-        noise = actions.noise(self.space.np_random, 1)
+        noise = actions.noise(self._space.np_random, 1)
         return actions.to_env(actions.choose(inputs, noise, 0.0))[0]
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except Exception as error:
+            raise ConfigError(f"{self._who} failed.\n{user_traceback(error)}", self._player.setting) from error
 
 
 class ScriptedGroup(Group):
-    def __init__(self, name: str, player: Any, envs: MultiAgentEnvs) -> None:
-        self._name = name
+    def __init__(self, player: Player, envs: MultiAgentEnvs) -> None:
         self._player = player
         self._envs = envs
-        self._seats: dict[tuple[int, Agent], _Seat] = {}
+        self._seats: dict[tuple[int, Agent], Seat] = {}
 
     def act(
         self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation], rng: np.random.Generator | None
@@ -85,32 +125,17 @@ class ScriptedGroup(Group):
             slot.lane = None
 
     def _action(self, slot: AgentSlot, observation: AgentObservation) -> Any:
-        who = f"the scripted policy {self._name!r}, as agent {slot.agent!r},"
         key = (slot.env, slot.agent)
+        if key not in self._seats:
+            self._seats[key] = Seat(self._player, self._envs.adapters[slot.env].spaces(slot.agent), slot.agent)
+        seat = self._seats[key]
+        if slot.lane is None:
+            slot.lane = 0
+            seat.reset(slot.episode ^ zlib.crc32(str(slot.agent).encode()))
         try:
-            if key not in self._seats:
-                self._seats[key] = _Seat(self._player, *self._envs.adapters[slot.env].spaces(slot.agent))
-            seat = self._seats[key]
-            mask = None
-            if slot.lane is None:
-                slot.lane = 0
-                seat.reset(slot.episode ^ zlib.crc32(str(slot.agent).encode()))
-            if seat.masks.source:
-                legal = seat.masks.stack([observation.obs], [observation.mask])
-                seat.masks.check_any_legal({MASK: legal})
-                mask = legal[0].astype(np.int8)
-            action = seat.act(observation.obs, None if mask is None else mask.copy())
+            return seat.act(observation)
         except EnvFault as fault:
             raise EnvFault(slot.env, f"for agent {slot.agent!r}, {fault}") from None
-        except Exception as error:
-            raise ConfigError(f"{who} failed.\n{user_traceback(error)}", "scripted") from error
-        flags = []
-        if mask is not None:
-            flags = [mask[place] for place in seat.places]
-        try:
-            return _legal(seat.space, action, iter(flags))
-        except _Illegal as problem:
-            raise ConfigError(f"{who} chose {action!r:.60}, but {problem}.", "scripted") from None
 
 
 class _Illegal(Exception):

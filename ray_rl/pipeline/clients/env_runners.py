@@ -11,6 +11,7 @@ from ray_rl.core import Weights
 from ray_rl.core.errors import WorkerLost
 from ray_rl.env_runners.env_changes import EnvCall
 from ray_rl.env_runners.env_runner import EnvRunner
+from ray_rl.env_runners.evaluation.pairing import Pairing
 from ray_rl.env_runners.rollout import Rollout
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.pipeline.clients.parameter_noise import ParameterNoise
@@ -65,6 +66,8 @@ class EnvRunnerClient:
         self.pool = pool
         self.spec = spec
         self.downloader = downloader
+        self.pairing = Pairing(spec.env.name)  # of evaluation's episodes
+        self.task = 0  # it counts the calls that may have changed the envs
         self._to_shards = to_shards
         self._noise = noise
         self._snapshots: dict[str, Any] = {}  # self-play's, as the pool shares them
@@ -100,6 +103,7 @@ class EnvRunnerClient:
     def ask_all(self, method: str, *arguments: Any) -> list[Any]:
         """The answers of the runners that are up, at least one. One that is being replaced gets the call once it is."""
         pool = self.pool
+        self.task += 1
         answers: list[Any] = []
         calls = [pool.call(index, method, *arguments) for index in range(pool.size)]
         while not answers:

@@ -1,6 +1,6 @@
 """When evaluation rounds run during training. Every result has a score, which names the weights that earned it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import NamedTuple
@@ -8,16 +8,19 @@ from typing import NamedTuple
 from ray_rl.config.settings import Settings
 from ray_rl.core import EvaluationResult, Weights
 from ray_rl.core.scores import joined_rounds
+from ray_rl.env_runners.evaluation.contestant import Contestant
 from ray_rl.learners.state import acting_weights
 from ray_rl.pipeline.clients.env_runners import EnvRunnerClient
 from ray_rl.rllib.metrics_logger import MetricsLogger
 from ray_rl.storage.checkpoint import Checkpoint
+from ray_rl.training.evaluation.baselines import Baselines, PlayedBaseline, with_leads
 from ray_rl.training.evaluation.round import EvaluationRound
 
 
 class _Running(NamedTuple):
     round: EvaluationRound
     snapshot: Checkpoint  # has the weights that are playing
+    baselines: dict[str, PlayedBaseline]
 
 
 class EvaluationSchedule:
@@ -30,6 +33,7 @@ class EvaluationSchedule:
         *,
         on_start: Callable[[], None],
         on_score: Callable[[Checkpoint, EvaluationResult], None],
+        baselines: Sequence[Contestant] = (),
     ) -> None:
         self.runners = runners
         self.interval = settings.evaluation_interval  # iterations between rounds. Without one, they run on request
@@ -38,6 +42,7 @@ class EvaluationSchedule:
         self._parallel = settings.evaluation_parallel_to_training
         self._on_start = on_start
         self._on_score = on_score
+        self._baselines = Baselines(runners, baselines)
         self._running: _Running | None = None
         self._latest: EvaluationResult | None = None
         self._new: list[EvaluationResult] = []  # scheduled rounds that no earlier iteration's result has
@@ -65,10 +70,10 @@ class EvaluationSchedule:
         self.wait()
         return self._report()
 
-    def now(self, snapshot: Checkpoint) -> EvaluationResult:
-        """Run an extra round, and wait for it."""
+    def now(self, snapshot: Checkpoint, episodes: int | None = None) -> EvaluationResult:
+        """Run an extra round, and wait for it. `episodes` takes the place of the run's duration."""
         self.wait(wait_for_room=True)
-        return self._finish(self._start(snapshot))
+        return self._finish(self._start(snapshot, episodes))
 
     def wait(self, *, wait_for_room: bool = False) -> None:
         """Wait for the running round. Without `wait_for_room`, not while the cluster has no room for its runners."""
@@ -87,14 +92,22 @@ class EvaluationSchedule:
         else:
             self._running = running
 
-    def _start(self, snapshot: Checkpoint) -> _Running:
+    def _start(self, snapshot: Checkpoint, episodes: int | None = None) -> _Running:
         self._on_start()
         weights = weights_of(snapshot)
-        started = EvaluationRound(self.runners, weights, self._duration, self._metrics, in_steps=self._in_steps)
-        return _Running(started, snapshot)
+        duration = episodes or self._duration
+        in_steps = self._in_steps and not episodes
+        baselines = self._baselines.played(weights, duration, in_steps=in_steps)
+        scenarios = self.runners.spec.scenarios
+        started = EvaluationRound(self.runners, weights, scenarios, duration, in_steps=in_steps, metrics=self._metrics)
+        return _Running(started, snapshot, baselines)
 
     def _finish(self, running: _Running) -> EvaluationResult:
-        result = running.round.result()
+        played = running.round
+        result = played.result()
+        if running.baselines:
+            spec = self.runners.spec
+            result["baselines"] = with_leads(running.baselines, spec, played.episodes(), paired=played.paired)
         self._on_score(running.snapshot, result)  # it may add to the result
         self._latest = deepcopy(result)
         return result

@@ -10,8 +10,10 @@ from typing import Any
 
 from ray_rl.algorithms import assemble
 from ray_rl.config.settings import ENV_SETTINGS, Settings
+from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.env_runners.datasets.episode_stream import DatasetSpec
+from ray_rl.env_runners.evaluation.contestant import Contestant
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.source import Registry, env_source
@@ -20,7 +22,8 @@ from ray_rl.learners.spec import LearnerWorkerSpec
 from ray_rl.pipeline.choice import Pipeline
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.datasets import Dataset
-from ray_rl.training.plan.env_runners import env_runner_spec, plan_evaluation
+from ray_rl.training.plan.contestants import plan_contestant
+from ray_rl.training.plan.env_runners import env_runner_spec, inspect_evaluation_env, plan_evaluation
 from ray_rl.training.plan.learners import learner_worker_spec
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
 from ray_rl.training.plan.no_effect import refuse_settings_without_effect
@@ -37,6 +40,7 @@ class Plan:
     learner: LearnerWorkerSpec
     training: EnvRunnerSpec
     evaluation: EnvRunnerSpec
+    baselines: list[Contestant]
     agents: dict[Agent, str] | None  # each agent's policy in evaluation, if that never changes
     notices: list[str]  # warnings, for whoever starts the run
     frame_rate: float  # the env's
@@ -76,8 +80,9 @@ def make_plan(
 
     same_env = settings.evaluation_config.keys().isdisjoint(ENV_SETTINGS)
     same_mapping = same_env and "multiagent" not in settings.evaluation_config
+    evaluation_env = env if same_env else inspect_evaluation_env(settings, registry)
     evaluation, evaluation_mapping = plan_evaluation(
-        settings, acting, registry, env if same_env else None, mapping if same_mapping else None
+        settings, acting, registry, evaluation_env, mapping if same_mapping else None
     )
     refuse_settings_without_effect(settings, policies, start, resumed_settings)
     return Plan(
@@ -88,11 +93,20 @@ def make_plan(
         learner=learner_worker_spec(pipeline, policies),
         training=training,
         evaluation=evaluation,
+        baselines=_baselines(settings, evaluation, evaluation_env, trust_code=trust_code),
         agents=evaluation_mapping.table if env.multi_agent else None,
         frame_rate=env.frame_rate,
         multi_agent=env.multi_agent,
         dataset=reading,
     )
+
+
+def _baselines(settings: Settings, spec: EnvRunnerSpec, env: EnvInfo, *, trust_code: bool) -> list[Contestant]:
+    given = settings.given("baselines", "evaluation_scenarios")
+    if given and settings.env is None and "env" not in settings.evaluation_config:
+        raise ConfigError(f"{given[0]} needs an env to play. Give the run one, as in env=CartPole-v1.", given[0])
+    entries = settings.baselines.items()
+    return [plan_contestant(name, entry, settings, spec, env, trust_code=trust_code) for name, entry in entries]
 
 
 def _env_info(settings: Settings, dataset: Dataset | None, registry: Registry) -> EnvInfo:

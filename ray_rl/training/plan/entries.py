@@ -13,7 +13,7 @@ from ray_rl.config.self_play import MAIN
 from ray_rl.config.settings import Settings
 from ray_rl.core import tree
 from ray_rl.core.errors import CheckpointError, ConfigError, suggestion
-from ray_rl.env_runners.sampling.scripted import find_player
+from ray_rl.env_runners.sampling.scripted import Player, find_rule
 from ray_rl.modules.module_spec import MODULE_SETTINGS
 from ray_rl.rllib.settings.models import opted_out
 from ray_rl.training.plan.mapping import ResolvedMapping
@@ -30,7 +30,7 @@ def entries_with_networks(settings: Settings, mapping: ResolvedMapping) -> dict[
     return {name: opted_out(entry, settings.model.core) for name, entry in entries.items() if name not in scripted}
 
 
-def scripted_players(settings: Settings) -> dict[str, Any]:
+def scripted_players(settings: Settings) -> dict[str, Player]:
     players = {}
     for name, entry in settings.policy_entries.items():
         if "scripted" not in entry:
@@ -38,7 +38,8 @@ def scripted_players(settings: Settings) -> dict[str, Any]:
         place = _place(settings, name)
         if others := entry.keys() - {"scripted"}:
             raise no_effect(f"{place}.{min(others)}", "the policy is scripted", place)
-        players[name] = find_player(entry["scripted"], f"{place}.scripted")
+        rule = find_rule(entry["scripted"], f"{place}.scripted")
+        players[name] = Player(rule, f"the scripted policy {name!r}", "scripted")
     return players
 
 

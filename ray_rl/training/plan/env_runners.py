@@ -3,6 +3,7 @@
 import math
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 from ray_rl.algorithms import find_algorithm
 from ray_rl.config import limits, run_defaults, stored
@@ -12,8 +13,12 @@ from ray_rl.config.self_play import MAIN, PAST
 from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.machine import cpu_count
+from ray_rl.core.scenario import Scenario
+from ray_rl.env_runners.evaluation.contestant import AgentTable
+from ray_rl.env_runners.evaluation.scenarios import Scenarios
 from ray_rl.env_runners.evaluation.selection import Selection
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
+from ray_rl.env_runners.sampling.scripted import RANDOM_PLAYER
 from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.native import NativeVector
 from ray_rl.envs.source import Registry, env_source
@@ -60,10 +65,14 @@ def env_runner_spec(
     spec = EnvRunnerSpec(
         env=env.source,
         num_envs=num_envs,
+        in_lockstep=bool(env.vector_size),
         seed=seed,
+        scenarios=Scenarios(seed, _listed_scenarios(settings)),
         module_specs=module_specs,
         trained=list(trained),
         policy_mapping=mapping.rule,
+        policies_of=mapping.policies_of,
+        info_metrics=settings.info_metrics,
         framework=settings.framework,
         max_episode_steps=_max_episode_steps(settings, pool, env),
         record_interval_s=settings.record_interval_s,
@@ -89,6 +98,11 @@ def env_runner_spec(
         _check_env_count(settings, spec)
     check_memory(settings, spec, env, mapping, trained)
     return spec
+
+
+def _listed_scenarios(settings: Settings) -> tuple[Scenario, ...]:
+    items = settings.evaluation_scenarios or ()
+    return tuple(Scenario(item) if isinstance(item, int) else Scenario(**item) for item in items)
 
 
 def _num_envs(settings: Settings, pool: RunnerSettings, env: EnvInfo, *, training: bool) -> int:
@@ -155,6 +169,10 @@ def _check_env_count(settings: Settings, runners: EnvRunnerSpec) -> None:
         raise ConfigError(problem, "num_envs_per_env_runner")
 
 
+def inspect_evaluation_env(settings: Settings, registry: Registry) -> EnvInfo:
+    return inspect_env(env_source(evaluation_settings(settings), registry, settings.evaluation_num_env_runners))
+
+
 def plan_evaluation(
     settings: Settings,
     module_specs: dict[str, ModuleSpec],
@@ -162,25 +180,43 @@ def plan_evaluation(
     env: EnvInfo | None = None,
     mapping: ResolvedMapping | None = None,
 ) -> tuple[EnvRunnerSpec, ResolvedMapping]:
-    """`env` and `mapping` are the training pool's, where evaluation has the same."""
+    """`env` and `mapping` are the training pool's, where evaluation has the same.
+
+    Without `module_specs` the pool is for contestants alone, and `random` holds their places.
+    """
     pool = evaluation_settings(settings)
-    env = env or inspect_env(env_source(pool, registry, settings.evaluation_num_env_runners))
+    env = env or inspect_evaluation_env(settings, registry)
     if settings.self_play:
         mapping = self_play_mapping(env, list(settings.policy_entries))
     elif mapping is None:
         by_spaces = pool.multiagent.policies is None and pool.multiagent.policy_mapping_fn is None
         like = module_specs if by_spaces else None
-        names = [*module_specs, *scripted_players(settings)]
+        names = [*module_specs, *scripted_players(settings)] if module_specs else list(settings.policy_entries)
         mapping = resolve_mapping(pool, env, names, settings.evaluation_num_env_runners, like)
     may_remember = any(each.model.recurrent or each.rl_module for each in module_specs.values())
     if not (pool.use_memory or may_remember):
         raise no_effect("use_memory", "no policy is recurrent", "evaluation_config.use_memory")
-    if env.masks_in_info:  # they apply even to a policy that learned without them, as from a dataset
-        module_specs = {name: _with_info_masks(each) for name, each in module_specs.items()}
+    module_specs = {name: with_masks_of(env, each) for name, each in module_specs.items()}
     check_fit(module_specs, env, mapping, f"{env.source.name}, to evaluate on,")
-    return env_runner_spec(settings, pool, env, mapping, module_specs, trained={}), mapping
+    spec = env_runner_spec(settings, pool, env, mapping, module_specs, trained={})
+    return spec if module_specs else _with_random_players(spec), mapping
 
 
-def _with_info_masks(module_spec: ModuleSpec) -> ModuleSpec:
-    source = mask_source(module_spec.observation_space, module_spec.action_space, in_info=True)
+def _with_random_players(spec: EnvRunnerSpec) -> EnvRunnerSpec:
+    vacant = [name for names in spec.policies_of.values() for name in names if name not in spec.scripted]
+    scripted = spec.scripted | dict.fromkeys(vacant, RANDOM_PLAYER)
+    return replace(spec, scripted=scripted, policy_mapping=mapping_without_modules(spec))
+
+
+def mapping_without_modules(spec: EnvRunnerSpec) -> Any:
+    """The pool's policy mapping, in a form that does not ask its modules for their spaces."""
+    if spec.policy_mapping is not None:
+        return spec.policy_mapping
+    table = {agent: names[0] for agent, names in spec.policies_of.items()}
+    return AgentTable(table, default=next(iter(table.values())))
+
+
+def with_masks_of(env: EnvInfo, module_spec: ModuleSpec) -> ModuleSpec:
+    """The masks in an env's info apply even to a policy that learned without them, as from a dataset."""
+    source = mask_source(module_spec.observation_space, module_spec.action_space, in_info=env.masks_in_info)
     return replace(module_spec, action_mask=source) if source == "info" else module_spec

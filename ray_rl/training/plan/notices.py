@@ -20,6 +20,12 @@ _BRIGHT = 20.0
 def notices(
     settings: Settings, env: EnvInfo, policies: dict[str, PolicyPlan], start: Checkpoint | None
 ) -> Iterator[str]:
+    if settings.evaluation_interval is None:
+        for name in settings.given("baselines", "evaluation_scenarios"):
+            yield (
+                f"Without an evaluation_interval, {name} are played only by trainer.evaluate(). Set one to have them "
+                "in every result, or 0 if you will call that yourself."
+            )
     for policy in policies.values():
         if not policy.start:
             yield from _badly_scaled_images(policy.module_spec, env)

@@ -30,7 +30,8 @@ def test_seven_episodes_from_three_actors_are_exactly_seven_each_round(trainer, 
         evaluation = run.evaluate()
         assert evaluation["env_runners"]["num_episodes"] == 7
         assert score(evaluation) == pytest.approx((4 * 2 + 3 * 9) / 7)
-        assert len([env for env, _ in events(tmp_path / "log", "seed") if env != "0.0"]) == 7 * rounds
+        resets = [env for env, _ in events(tmp_path / "log", "seed") if env != "0.0"]
+        assert len(resets) == 7 * rounds + 3  # the first actor plays its first three again, to check the env's seeding
 
 
 def test_more_actors_than_episodes(trainer):
