@@ -40,6 +40,22 @@ def mean_interval(values: ArrayLike, *, rate: bool = False, confidence: float = 
     return _skewed_student(known, confidence)
 
 
+def student_interval(values: ArrayLike, confidence: float = CONFIDENCE) -> Interval:
+    """For values that are near normal, such as means of many episodes."""
+    known = _known(values)
+    count = known.size
+    if count == 0:
+        return Interval(math.nan, math.nan, math.nan)
+    if count == 1 or not np.isfinite(known).all():
+        return Interval(sum(known.tolist()) / count, -math.inf, math.inf)
+    if known.min() == known.max():
+        value = float(known[0])
+        return Interval(value, value, value)
+    mean = float(known.mean())
+    margin = _quantile(confidence, count - 1) * float(known.std(ddof=1)) / math.sqrt(count)
+    return Interval(mean, mean - margin, mean + margin)
+
+
 def paired_difference(
     first: ArrayLike, second: ArrayLike, *, rate: bool = False, confidence: float = CONFIDENCE
 ) -> Interval:
@@ -82,24 +98,15 @@ def _skewed_student(values: np.ndarray, confidence: float) -> Interval:
     short on that side. It gains the Cornish-Fisher term, skewness * (2 t² + 1) / (6 √n) standard errors. The other side
     is not shortened, since a small sample's skewness is mostly noise.
     """
+    mean, low, high = plain = student_interval(values, confidence)
     count = values.size
-    if count == 0:
-        return Interval(math.nan, math.nan, math.nan)
-    if count == 1 or not np.isfinite(values).all():
-        return Interval(sum(values.tolist()) / count, -math.inf, math.inf)
-    if values.min() == values.max():
-        value = float(values[0])
-        return Interval(value, value, value)
-
-    mean = float(values.mean())
+    if count < 3 or not 0 < high - low < math.inf:
+        return plain
     deviation = float(values.std(ddof=1))
-    skewness = 0.0
-    if count > 2:
-        skewness = float(np.sum(((values - mean) / deviation) ** 3)) * count / ((count - 1) * (count - 2))
+    skewness = float(np.sum(((values - mean) / deviation) ** 3)) * count / ((count - 1) * (count - 2))
     t = _quantile(confidence, count - 1)
-    tail = skewness * (2 * t**2 + 1) / (6 * math.sqrt(count))
-    error = deviation / math.sqrt(count)
-    return Interval(mean, mean - error * (t + max(-tail, 0)), mean + error * (t + max(tail, 0)))
+    tail = skewness * (2 * t**2 + 1) * deviation / (6 * count)
+    return Interval(mean, low + min(tail, 0), high + max(tail, 0))
 
 
 def _wilson(outcomes: np.ndarray, confidence: float) -> Interval:

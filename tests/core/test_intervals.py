@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ray_rl.core.intervals import mean_interval, paired_difference, unpaired_difference
+from ray_rl.core.intervals import mean_interval, paired_difference, student_interval, unpaired_difference
 
 DRAWS = 2000
 # How to draw returns, and their true mean.
@@ -44,6 +44,14 @@ def test_a_differences_interval_holds_the_truth_95_times_in_100(difference, kind
 def test_symmetric_values_get_students_interval():
     values = [1, 2, 3, 4, 5]
     assert mean_interval(values) == pytest.approx((3, *stats.ttest_1samp(values, 0).confidence_interval()))
+
+
+def test_skewed_values_get_more_than_students_interval_on_the_side_of_their_tail():
+    values = [1, 1, 2, 2, 14]
+    plain = student_interval(values)
+    assert plain == pytest.approx((4, *stats.ttest_1samp(values, 0).confidence_interval()))
+    assert mean_interval(values).low == plain.low
+    assert mean_interval(values).high > plain.high
 
 
 @pytest.mark.parametrize("successes", [0, 3, 10])
