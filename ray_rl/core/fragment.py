@@ -114,6 +114,7 @@ class Episode:
     snapshot: str | None = None  # in self-play, the past self that was played
     agent_returns: dict[str, float] = field(default_factory=dict, compare=False)  # with several agents; not stored
     info: dict[str, float] = field(default_factory=dict)  # those of `info_metrics` that it has, and any `is_success`
+    info_read: bool = True  # False for a stored one whose infos were not read as this run reads them
     start: int = 0  # in evaluation, a checksum of the first observation
 
     def outcome(self, opponent: str, opponents: Collection[str]) -> Outcome | None:

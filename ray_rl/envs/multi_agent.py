@@ -14,7 +14,8 @@ from ray_rl.envs.rendering import frame_rate
 from ray_rl.envs.returned import as_env_fault, checked_flag, checked_reward, env_fault
 from ray_rl.envs.turn import Agent, AgentObservation, Ending, Turn
 
-_NOT_AGENTS = ("__all__", "__common__")
+COMMON = "__common__"  # the key of the info that belongs to no one agent, in RLlib's envs
+_NOT_AGENTS = ("__all__", COMMON)
 _RLLIB_WRAPPERS = {"PettingZooEnv": "env", "ParallelPettingZooEnv": "par_env"}  # and where each keeps the inner env
 
 

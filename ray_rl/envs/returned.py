@@ -111,7 +111,14 @@ def checked_flags(ids: Sequence[int], values: Any, name: str) -> np.ndarray:
 
 
 def info_entry(info: Any, key: str) -> Any:
-    return info.get(key, ABSENT) if isinstance(info, Mapping) else ABSENT
+    """`info[key]`, or `ABSENT`. Where the info has no such key, `a/b` means `info["a"]["b"]`."""
+    if not isinstance(info, Mapping):
+        return ABSENT
+    entry = info.get(key, ABSENT)
+    if entry is ABSENT and "/" in key:
+        outer, _, rest = key.partition("/")
+        return info_entry(info.get(outer), rest)
+    return entry
 
 
 def asked_mask(index: int, action_masks: Callable[[], Any], *, ended: bool) -> Any:

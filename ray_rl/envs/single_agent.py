@@ -58,6 +58,13 @@ class Rows(NamedTuple):
 NO_ROWS = Rows.first([], [], [])
 
 
+class InfoColumn(NamedTuple):
+    """One key of every env's info."""
+
+    values: np.ndarray
+    present: np.ndarray  # flags the envs that have the key
+
+
 class SingleAgentEnvs(Envs):
     observation_space: Any
     action_space: Any
@@ -68,6 +75,14 @@ class SingleAgentEnvs(Envs):
     @abstractmethod
     def info_entry(self, index: int, key: str) -> Any:
         """`info[key]` of the step that this env has just answered, or `ABSENT`."""
+
+    def info_column(self, key: str) -> InfoColumn | None:
+        """`info_entry` for every env at once, if they keep it as an array of numbers."""
+        return None
+
+    def step_infos(self, ids: Sequence[int]) -> list[Any]:
+        """The infos that these envs' last answers came with, as they were given: one may be that of several envs."""
+        return [self.env_and_info(index)[1] for index in ids]
 
     def joint_action(self, actions: dict[Agent, Any]) -> Any:
         return actions[None]

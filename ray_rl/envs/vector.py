@@ -25,7 +25,8 @@ from ray_rl.envs.returned import (
     reset_parts,
     step_parts,
 )
-from ray_rl.envs.single_agent import LIFE_LOST, NO_ROWS, Rows, SingleAgentEnvs
+from ray_rl.envs.single_agent import LIFE_LOST, NO_ROWS, InfoColumn, Rows, SingleAgentEnvs
+from ray_rl.envs.vector_infos import column_of, row_of, values_and_flags
 
 
 class VectorEnvAdapter(SingleAgentEnvs):
@@ -113,17 +114,32 @@ class VectorEnvAdapter(SingleAgentEnvs):
         if not isinstance(info, dict):
             return info_entry(self.env_and_info(index)[1], key)
         if self._was_reset_with_step(index):
-            info = info.get("final_info", {})
+            info = info.get("final_info", info)
             if not isinstance(info, dict):  # it has a dict for each env
                 return info_entry(info[index], key)
-        present = info.get(f"_{key}")  # native vector envs have no such flags
-        if key not in info or (present is not None and not present[index]):
+        values, present = values_and_flags(info, key)
+        if values is ABSENT or (present is not None and not present[index]):
             return ABSENT
-        values = info[key]
         if isinstance(values, dict):
-            return _row_of(values, index)
+            return row_of(values, index)
         self._require_one_each(f"info[{key!r}]", values)
         return values[index]
+
+    def info_column(self, key: str) -> InfoColumn | None:
+        info = self._info
+        if not isinstance(info, dict):
+            return None
+        column = column_of(info, key, self.size)
+        if self._mode is not AutoresetMode.SAME_STEP or "final_info" not in info:
+            return column
+        final = column_of(info["final_info"], key, self.size) if isinstance(info["final_info"], dict) else None
+        if column is None or final is None:
+            return None
+        values = np.where(self._ended, final.values, column.values)
+        return InfoColumn(values, np.where(self._ended, final.present, column.present))
+
+    def step_infos(self, ids: Sequence[int]) -> list[Any]:
+        return [self._info] if isinstance(self._info, dict) else super().step_infos(ids)
 
     def render(self, index: int) -> Any:
         frames: Any = self._env.render()
@@ -233,7 +249,7 @@ class VectorEnvAdapter(SingleAgentEnvs):
         if masks is None:
             return [None] * len(ids)
         if isinstance(masks, dict):
-            masks = [_row_of(masks, index) for index in self._ids]
+            masks = [row_of(masks, index) for index in self._ids]
         present = self._info.get(f"_{MASK}")
         if present is None:
             return [masks[index] for index in ids]
@@ -245,7 +261,7 @@ class VectorEnvAdapter(SingleAgentEnvs):
             return info[index]
         if "final_obs" in info:
             info = {"_final_obs": self._ended} | info
-        return _row_of(info, index)
+        return row_of(info, index)
 
     def _each_observation(self, obs: Any) -> Any:
         try:
@@ -278,12 +294,3 @@ def _vector_mask_methods(env: VectorEnv) -> tuple[Callable[[], Any] | None, dict
             if mask_method(member):
                 return partial(inner.call, METHOD), {}
     return None, {}
-
-
-def _row_of(info: dict[str, Any], index: int) -> dict[str, Any]:
-    """One env's share of a vector env's info, in which `_key` says which envs have `key`."""
-    row = {}
-    for key, values in info.items():
-        if f"_{key}" in info and info[f"_{key}"][index]:
-            row[key] = _row_of(values, index) if isinstance(values, dict) else values[index]
-    return row

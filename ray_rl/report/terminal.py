@@ -6,7 +6,7 @@ import shlex
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Self, TextIO, cast
@@ -16,16 +16,19 @@ from rich.live import Live
 from rich.text import Text
 
 from ray_rl.core import EnvRunnerResult, Result, VideoResult
+from ray_rl.core.fragment import SUCCESS
 from ray_rl.core.result import OpponentResult
 from ray_rl.core.scores import validation_loss, videos_in
 from ray_rl.report.page import PAGE
 from ray_rl.report.toward_stop import Outlook, TowardStop
 from ray_rl.storage.checkpoint import BEST, LATEST
+from ray_rl.storage.choice import choose
 from ray_rl.storage.run_folder import RunFolder
 
 _BARS = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 48
 _PLAIN_INTERVAL_S = 1.0
+_MOST_INFO_METRICS = 3  # that a line has room for
 
 
 class _Output:
@@ -52,7 +55,8 @@ class _Output:
 
 
 class TerminalProgress:
-    def __init__(self, stop: Mapping[str, float], *, enabled: bool) -> None:
+    def __init__(self, stop: Mapping[str, float], *, enabled: bool, info_keys: Iterable[str] = ()) -> None:
+        self._info_keys = [key for key in info_keys if key != SUCCESS][:_MOST_INFO_METRICS]
         self._has_stop = bool(stop)
         self._toward_stop = TowardStop(stop)
         self._console = Console(
@@ -84,9 +88,14 @@ class TerminalProgress:
 
     def say_end(self, reason: str, folder: RunFolder, best_video: Path | None) -> None:
         self._say(f"Stopped: {reason}.")
-        for name, path in (("Latest checkpoint", LATEST), ("Best checkpoint", BEST), ("Page", Path(PAGE))):
-            if (folder.path / path).exists():
-                self._say(f"{name}: {folder.location / path}")
+        if (folder.path / LATEST).exists():
+            self._say(f"Latest checkpoint: {folder.location / LATEST}")
+        if (folder.path / BEST).exists():
+            self._say(f"Best checkpoint: {folder.location / BEST}")
+            choice = choose(folder.path)
+            self._say(f"Policy: iteration {choice.iteration}, {choice.reason}.")
+        if (folder.path / PAGE).exists():
+            self._say(f"Page: {folder.location / PAGE}")
         if best_video:
             self._say(f"Best video: {best_video}")
 
@@ -123,17 +132,31 @@ class TerminalProgress:
         if outlook := _outlook_line(self._toward_stop.outlook()):
             parts.append(outlook)
         league = result.get("self_play")
+        measures = self._measures(result["env_runners"])
         if (loss := validation_loss(result)) is not None:
             parts.append(f"held-out loss {_number(loss)}")
         elif league:
-            parts.append(f"Elo {league['elo']:.0f}")
+            parts.append(f"Elo {league['elo']:.0f}{measures}")
         else:
-            parts.append(f"return {_returns(result['env_runners'])}")
+            parts.append(f"return {_returns(result['env_runners'])}{measures}")
         if evaluation := result.get("evaluation"):
             if not league:
-                parts.append(f"evaluation {_returns(evaluation['env_runners'])}")
+                means = evaluation["env_runners"]
+                parts.append(f"evaluation {_returns(means)}{self._measures(means)}")
             parts += map(record_line, evaluation.get("opponents", {}).items())
+            for name, baseline in evaluation.get("baselines", {}).items():
+                score = _number(baseline["episode_return_mean"])
+                parts.append(f"{name} {score}{self._measures(baseline)}{_lead(baseline)}")
         return " | ".join(parts)
+
+    def _measures(self, means: Mapping[str, Any]) -> str:
+        """The success rate and the info metrics, to follow a return."""
+        line = ""
+        if "success_rate" in means:
+            line += f", success {means['success_rate']:.0%}"
+        for key in self._info_keys:
+            line += f", {key} {_number(means.get(f'{key}_mean', math.nan))}"
+        return line
 
     def _curve(self, result: Result) -> str:
         """The training return over the whole run, or self-play's rating, as a row of bars."""
@@ -169,6 +192,15 @@ def _returns(means: EnvRunnerResult) -> str:
     by_policy = means["module_episode_returns_mean"]
     detail = f" ({by_policy_line(by_policy)})" if 2 <= len(by_policy) <= 4 else ""
     return _number(means["episode_return_mean"]) + detail
+
+
+def _lead(baseline: Mapping[str, Any]) -> str:
+    """The policy's lead over a baseline, with its 95% interval."""
+    lead, low, high = (baseline[key] for key in ("lead", "lead_low", "lead_high"))
+    if math.isnan(lead):
+        return ""
+    interval = f", {_number(low)} to {_number(high)}" if math.isfinite(high - low) else ""
+    return f" (our lead {_number(lead)}{interval})"
 
 
 def by_policy_line(returns: dict[str, float]) -> str:

@@ -7,10 +7,11 @@ from statistics import fmean
 from typing import Any
 
 from ray_rl.core import EnvRunnerResult, Episode, EvaluationResult, Result, VideoResult
+from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import SUCCESS
 from ray_rl.core.result import OpponentResult
 from ray_rl.pipeline.iteration import Iteration, Progress
-from ray_rl.rllib.synonyms import with_older_names
+from ray_rl.rllib.synonyms import OLDER_NAMES, with_older_names
 
 _MOST_AGENTS = 64  # that each have a mean return. An env that keeps making new ones would fill every result
 ELO_SCALE = 400 / math.log(10)  # rating points for each unit of log-odds
@@ -72,12 +73,32 @@ def episode_means(
     return means | _info_means(episodes, info_keys)
 
 
+def check_info_metrics(metrics: Mapping[str, str]) -> None:
+    """Refuse a key whose mean would take the place of another value of the results."""
+    taken = {*EnvRunnerResult.__annotations__, *OLDER_NAMES, "module_episode_return_mean", "agent_episode_return_mean"}
+    for key, reduction in metrics.items():
+        setting = f"info_metrics.{key}"
+        name = f"{key}_mean".partition("/")[0]
+        if name in taken:
+            raise ConfigError(
+                f"info_metrics has {key!r}, but results have their own env_runners/{name}. Give the value another key "
+                "in the env's info.",
+                setting,
+            )
+        if key == SUCCESS and reduction in ("sum", "mean"):
+            raise ConfigError(
+                f"info_metrics: {SUCCESS} decides whether an episode succeeded, so it takes last (at its end), max (at "
+                f"any step) or min (at every step). For its {reduction}, give it another key in the env's info too.",
+                setting,
+            )
+
+
 def _info_means(episodes: Sequence[Episode], keys: Iterable[str]) -> Any:
     """An env may give `is_success` only when it is true, so an episode without it is a failure."""
     values = _grouped(episode.info for episode in episodes)
     means = {}
     if SUCCESS in values:
-        means["success_rate"] = sum(values[SUCCESS]) / len(episodes)
+        means["success_rate"] = math.fsum(values[SUCCESS]) / sum(episode.info_read for episode in episodes)
     for key in keys:
         means[f"{key}_mean"] = _mean(values.get(key, ()))
     return means

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,10 +10,13 @@ from ray_rl.config.other_libraries import result_key_hint
 from ray_rl.config.settings import Settings
 from ray_rl.core import Metrics, Result, tree
 from ray_rl.core.errors import ConfigError
+from ray_rl.core.fragment import SUCCESS
+from ray_rl.core.spelling import intended
 from ray_rl.core.timers import TimeSpent
 from ray_rl.pipeline.choice import Pipeline
 from ray_rl.pipeline.iteration import Progress
 from ray_rl.rllib.synonyms import Synonyms, with_synonyms
+from ray_rl.training.evaluation.baselines import blank_baselines
 from ray_rl.training.plan import Plan
 from ray_rl.training.plan.no_effect import COUNTERS_GO_ON
 from ray_rl.training.resources import RunResources
@@ -20,6 +24,10 @@ from ray_rl.training.results import add_costs, evaluation_result, training_resul
 from ray_rl.training.task import episodes_needed, rests_on_episodes
 
 logger = logging.getLogger(__name__)
+
+_RETURN = "/episode_return_mean"
+_SUCCESS_RATE = "/success_rate"  # it is beside each mean return, once the env has shown that it has one
+_INFO_MEAN = re.compile(r"(?:(?:evaluation/)?env_runners|evaluation/baselines/[^/]+)/([^/]+)_mean")
 
 
 def blank_result(
@@ -30,10 +38,13 @@ def blank_result(
         specs = {name: plan.learner.policies[name] for name in plan.training.trained}
         learners = {name: spec.blank_metrics(spec.assemble(), 0) for name, spec in specs.items()}
     iteration = plan.pipeline.blank_iteration(learners, progress.env_steps)
-    result = training_result(progress, iteration, plan.training.policies, 0)
+    result = training_result(progress, iteration, plan.training.policies, 0, plan.settings.info_metrics)
     add_costs(result, TimeSpent().timers(0.0), dict.fromkeys(RunResources._fields, 0) | (restarts or {}))
     if plan.settings.evaluation_interval:
-        result["evaluation"] = evaluation_result([], plan.evaluation.policies, 0, [], plan.evaluation.opponents)
+        pool = plan.evaluation
+        result["evaluation"] = evaluation_result([], pool.policies, 0, [], pool.opponents, plan.settings.info_metrics)
+        if plan.baselines:
+            result["evaluation"]["baselines"] = blank_baselines(pool, plan.baselines)
     if plan.settings.self_play:
         result["self_play"] = {"pool_size": 0, "elo": math.nan}
     synonyms = Synonyms({}, progress.iteration, progress.time_total_s, multi_agent=plan.multi_agent)
@@ -46,21 +57,28 @@ class StopCondition:
     def __init__(self, plan: Plan, progress: Progress, blank: Result) -> None:
         self._settings = plan.settings
         self._episodes_needed = episodes_needed(plan, progress)
-        self._checked = not plan.training.callbacks
+        self._has_callbacks = bool(plan.training.callbacks)
+        self._checked = False
         self._warned = False
         self.reason: str | None = None
         problems = list(_unusable_score(self._settings))
-        if self._checked:
+        if not self._has_callbacks:
             problems += self._unknown_keys(blank)
         if problems:
             raise ConfigError.of(problems)
 
     def check_keys_once(self, result: Any) -> None:
-        """Callbacks may add result keys, so with them the keys are checked after the first episode."""
-        if not self._checked and result["env_runners"]["num_episodes_lifetime"]:
-            self._checked = True
+        """Callbacks may add result keys, and the env may give no success rate. The first episodes show that."""
+        if self._checked or not result["env_runners"]["num_episodes"]:
+            return
+        self._checked = True
+        if self._has_callbacks:
             for problem in self._unknown_keys(result):
                 logger.warning("%s It counts only if the callbacks give it later.", problem)
+        values = tree.flatten(result)
+        for key in (*self._settings.stop, self._settings.checkpoint_score_attribute or ""):
+            if key.endswith(_SUCCESS_RATE) and key not in values and not _why_unknown(key, result):
+                logger.warning("Results have no %s so far, because no episode's last info has had %r.", key, SUCCESS)
 
     def is_met(self, result: Result) -> bool:
         """Whether this result ends the run. `reason` then says why."""
@@ -96,10 +114,13 @@ def unknown_stop_keys(keys: Iterable[str], result: Result) -> Iterator[ConfigErr
 
 def _why_unknown(key: str, result: Result) -> str | None:
     known = [name for name, value in tree.flatten(result).items() if isinstance(value, int | float)]
+    known += [name.removesuffix(_RETURN) + _SUCCESS_RATE for name in known if name.endswith(_RETURN)]
     if key in known:
         return None
     off = key.startswith("evaluation/") and "evaluation" not in result
     hint = " Set evaluation_interval." if off else result_key_hint(key, known)
+    if not (off or intended(key, known)) and (mean := _INFO_MEAN.fullmatch(key)):
+        hint += f" If {mean[1]!r} is in the env's info, add it to info_metrics."
     return f"results have no {key!r}.{hint}"
 
 

@@ -19,9 +19,10 @@ from ray_rl.env_runners.hooks import EpisodeHooks
 from ray_rl.env_runners.sampling.central import CentralView, with_one_table
 from ray_rl.env_runners.sampling.extra_columns import read_info_entry
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
+from ray_rl.env_runners.sampling.info_metrics import AgentInfoMetrics
 from ray_rl.env_runners.sampling.policy_group import AgentSlot, Group, PolicyGroup
 from ray_rl.env_runners.sampling.sampler import Sample, Sampler
-from ray_rl.envs.multi_agent import MultiAgentEnvs
+from ray_rl.envs.multi_agent import COMMON, MultiAgentEnvs
 from ray_rl.envs.returned import info_entry
 from ray_rl.envs.turn import Agent, AgentObservation, Ending, Turn
 from ray_rl.modules.acting import BatchPolicy
@@ -39,9 +40,12 @@ class _OpenEpisode:
     start: int = 0  # in evaluation, a checksum of the first observations
     slots: dict[Agent, AgentSlot] = field(default_factory=dict)
     observations: dict[Agent, AgentObservation] = field(default_factory=dict)
+    final_infos: Mapping[Agent, Any] = field(default_factory=dict)  # those that came with its end
 
 
 class MultiAgentSampler(Sampler):
+    _infos: AgentInfoMetrics
+
     def __init__(
         self,
         *,
@@ -57,7 +61,8 @@ class MultiAgentSampler(Sampler):
         rivals: Collection[str] = (),
     ) -> None:
         """`opponents` act for the policies that are not one network each. The infos of `rivals` are in no metric."""
-        super().__init__(name, envs.size, monitor, fragment_spec)
+        super().__init__(name, envs.size, monitor, AgentInfoMetrics(info_metrics or {}, monitor.warn), fragment_spec)
+        self._rivals = rivals
         self._envs = envs
         self._policies = policies
         self._assign = assign
@@ -109,6 +114,7 @@ class MultiAgentSampler(Sampler):
             # Agents that are due to act have their successor. Those still waiting for their turn stay open.
             for group, slots, observations in self._about_to_act():
                 group.bootstrap(slots, observations)
+        self._infos.report_missing()
         return Sample(self._fragments(), episodes, length * len(self._episodes))
 
     def sample_to_ends(self, length: int, rng: np.random.Generator) -> Sample:
@@ -130,10 +136,10 @@ class MultiAgentSampler(Sampler):
             for index in range(size):
                 self._begin(index)
         self._unannounced = size
+        self._infos.report_missing()
         return Sample(self._fragments(), episodes, env_steps)
 
     def play(self, scenarios: Sequence[Scenario], max_steps: int, explore: bool) -> list[Episode]:
-        scenarios = [each if isinstance(each, Scenario) else Scenario(each) for each in scenarios]
         self._start(scenarios, explore=explore)
         for episode in self._episodes.values():
             episode.start = checksum(Turn(episode.observations).seen)
@@ -145,13 +151,21 @@ class MultiAgentSampler(Sampler):
                     episodes[index] = self._end(index)
                 if not self._episodes:
                     break
-        for index in list(self._episodes):
-            rewards = self._envs.pending_rewards(index)
-            self._add_rewards(index, rewards)
-            if self._monitor.hooks:
-                self._monitor.hooks.paid(index, rewards)
-            episodes[index] = self._end(index, capped=True)
+            for index in list(self._episodes):
+                episodes[index] = self._cut_off(index)
+        self._infos.report_missing()
         return [episodes[index] for index in range(len(scenarios))]
+
+    def _cut_off(self, index: int) -> Episode:
+        """Agents that are waiting for their turn get the reward and the info of their last step first."""
+        rewards = self._envs.pending_rewards(index)
+        self._add_rewards(index, rewards)
+        if self._monitor.hooks:
+            self._monitor.hooks.paid(index, rewards)
+        infos = {agent: info for agent, info in self._envs.adapters[index].infos().items() if agent in rewards}
+        self._measure(index, infos)
+        self._episodes[index].final_infos = infos
+        return self._end(index, capped=True)
 
     def _step(self, rng: np.random.Generator | None) -> list[int]:
         """One step of every env that is in play. Returns those whose episodes ended."""
@@ -170,12 +184,24 @@ class MultiAgentSampler(Sampler):
             self._monitor.stepped()  # before a turn-based env's clean-up steps remove its agents
             turns = self._envs.receive().turns()
         for index, turn in turns.items():
+            if self._infos.reductions:
+                self._measure(index, turn.infos)
             self._apply_turn(index, turn)
         if self._monitor.hooks:
             for index, turn in turns.items():
                 self._tell_hooks(self._monitor.hooks, index, actions[index], turn)
         self._monitor.cap(self._returns)
         return [index for index, turn in turns.items() if turn.over]
+
+    def _measure(self, index: int, infos: Mapping[Agent, Any]) -> None:
+        """An agent's infos count from its first action until it leaves, which is while it has a lane."""
+        slots = self._episodes[index].slots
+        counted = {}
+        for agent, info in infos.items():
+            slot = slots.get(agent)
+            if agent == COMMON or (slot and slot.lane is not None and slot.policy not in self._rivals):
+                counted[agent] = info
+        self._infos.stepped(index, counted)
 
     def _moves(self, index: int, actions: dict[Agent, Any]) -> dict[Agent, Move]:
         episode = self._episodes[index]
@@ -225,6 +251,7 @@ class MultiAgentSampler(Sampler):
         for view in self._views:
             view.observed(index, turn)
         if turn.endings or turn.over:
+            episode.final_infos = turn.infos if turn.over else {}
             leaving = []
             for agent, slot in episode.slots.items():
                 ending = turn.endings.get(agent, turn.over)
@@ -325,6 +352,8 @@ class MultiAgentSampler(Sampler):
             snapshot = snapshot or slot.snapshot
             if slot.last_step:
                 self._groups[slot.policy].settle(slot)
+        last_infos = {**self._envs.env_and_info(index)[1], **ended.final_infos}
+        counted = [COMMON, *(agent for agent, slot in slots.items() if slot.policy not in self._rivals)]
         episode = Episode(
             total_return=float(self._returns[index]),
             length=int(self._lengths[index]),
@@ -332,6 +361,7 @@ class MultiAgentSampler(Sampler):
             capped=capped,
             snapshot=snapshot,
             agent_returns={str(agent): slot.total for agent, slot in slots.items()},
+            info=self._infos.ended(index, [last_infos[agent] for agent in counted if agent in last_infos]),
             start=ended.start,
         )
         return self._monitor.ended(index, episode)

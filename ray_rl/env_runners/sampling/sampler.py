@@ -14,6 +14,7 @@ from ray_rl.core.scenario import Scenario
 from ray_rl.core.timers import Stopwatch
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
+from ray_rl.env_runners.sampling.info_metrics import InfoMetrics
 
 
 class Sample(NamedTuple):
@@ -22,32 +23,16 @@ class Sample(NamedTuple):
     env_steps: int
 
 
-class Sampler(ABC):
-    """Steps a runner's envs with its policies."""
+class EpisodePlayer(ABC):
+    """Plays whole episodes in a runner's envs."""
 
-    def __init__(self, name: str, size: int, monitor: EpisodeMonitor, fragment_spec: FragmentSpec) -> None:
+    def __init__(self, name: str, size: int, monitor: EpisodeMonitor, infos: InfoMetrics) -> None:
         self._name = name
         self._monitor = monitor
-        self._fragment_spec = fragment_spec
+        self._infos = infos
         self._lengths = np.zeros(size, np.int64)  # of each env's episode so far
         self._unannounced = 0
         self.in_envs = Stopwatch()  # time spent stepping, resetting and recording envs
-
-    @abstractmethod
-    def reset(self, seeds: Sequence[int]) -> None:
-        """Begin an episode in each of the first `len(seeds)` envs."""
-
-    @abstractmethod
-    def start_sequences(self) -> None:
-        """Make each lane's next step the start of a sequence."""
-
-    @abstractmethod
-    def sample(self, length: int, rng: np.random.Generator) -> Sample:
-        """Take `length` steps in every env."""
-
-    @abstractmethod
-    def sample_to_ends(self, length: int, rng: np.random.Generator) -> Sample:
-        """Take `length` steps in every env, and then as many as end the episode that it is in."""
 
     @abstractmethod
     def play(self, scenarios: Sequence[Scenario], max_steps: int, explore: bool) -> list[Episode]:
@@ -68,6 +53,7 @@ class Sampler(ABC):
 
     def _began(self, index: int) -> None:
         self._monitor.began(index)
+        self._infos.began(index)
         if self._monitor.hooks:
             obs, info = self._first_sight(index)
             self._monitor.hooks.began(index, obs, info)
@@ -75,11 +61,6 @@ class Sampler(ABC):
     @abstractmethod
     def _first_sight(self, index: int) -> tuple[Any, Any]:
         """The observation and the info that this env's reset gave."""
-
-    def _require_an_end(self, extra_steps: int) -> None:
-        if extra_steps >= limits.EPISODE_STEPS:
-            problem = f"batch_mode is complete_episodes, but an episode has gone on for {extra_steps:,} steps."
-            raise ConfigError(f"{problem} Set horizon to at most that, or leave batch_mode out.", "batch_mode")
 
     @contextmanager
     def _locating_faults(self) -> Iterator[None]:
@@ -91,3 +72,34 @@ class Sampler(ABC):
             error = EnvError(f"{place}: {fault}")
             error.raised = not isinstance(fault.__cause__, EnvFault | None)
             raise error from fault.__cause__
+
+
+class Sampler(EpisodePlayer):
+    """Steps a runner's envs with its policies, and keeps the steps to learn from."""
+
+    def __init__(
+        self, name: str, size: int, monitor: EpisodeMonitor, infos: InfoMetrics, fragment_spec: FragmentSpec
+    ) -> None:
+        super().__init__(name, size, monitor, infos)
+        self._fragment_spec = fragment_spec
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int]) -> None:
+        """Begin an episode in each of the first `len(seeds)` envs."""
+
+    @abstractmethod
+    def start_sequences(self) -> None:
+        """Make each lane's next step the start of a sequence."""
+
+    @abstractmethod
+    def sample(self, length: int, rng: np.random.Generator) -> Sample:
+        """Take `length` steps in every env."""
+
+    @abstractmethod
+    def sample_to_ends(self, length: int, rng: np.random.Generator) -> Sample:
+        """Take `length` steps in every env, and then as many as end the episode that it is in."""
+
+    def _require_an_end(self, extra_steps: int) -> None:
+        if extra_steps >= limits.EPISODE_STEPS:
+            problem = f"batch_mode is complete_episodes, but an episode has gone on for {extra_steps:,} steps."
+            raise ConfigError(f"{problem} Set horizon to at most that, or leave batch_mode out.", "batch_mode")

@@ -15,6 +15,7 @@ from ray_rl.env_runners.filming.episode_log import Move
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
 from ray_rl.env_runners.sampling.extra_columns import read_info_entry, read_outputs
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
+from ray_rl.env_runners.sampling.info_metrics import LaneInfoMetrics
 from ray_rl.env_runners.sampling.sampler import Sample, Sampler
 from ray_rl.envs.single_agent import Rows, SingleAgentEnvs
 from ray_rl.envs.turn import AgentObservation
@@ -30,6 +31,8 @@ _NOISE_STEPS = 32  # that an evaluation episode draws its noise for at a time
 class SingleAgentSampler(Sampler):
     """A lane is the env with the same index."""
 
+    _infos: LaneInfoMetrics
+
     def __init__(
         self,
         *,
@@ -41,7 +44,8 @@ class SingleAgentSampler(Sampler):
         fragment_spec: FragmentSpec,
         info_metrics: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(name, envs.size, monitor, fragment_spec)
+        infos = LaneInfoMetrics(info_metrics or {}, monitor.warn, envs)
+        super().__init__(name, envs.size, monitor, infos, fragment_spec)
         self._envs = envs
         self._policy = policy
         self._explorer = explorer
@@ -152,6 +156,7 @@ class SingleAgentSampler(Sampler):
                     steps = tree.select(steps, slice(t + 1))
                     break
 
+        self._infos.report_missing()
         if has_extra:
             steps["extra"] = tree.apply(lambda *values: np.stack(values), *extra_rows)
         steps["successor_row"] = numbered(steps["successor_row"].ravel() != NO_ROW).reshape(-1, lanes)
@@ -161,7 +166,6 @@ class SingleAgentSampler(Sampler):
         return Sample({DEFAULT_POLICY: fragment}, episodes, int(steps["valid"].sum()))
 
     def play(self, scenarios: Sequence[Scenario], max_steps: int, explore: bool) -> list[Episode]:
-        scenarios = [each if isinstance(each, Scenario) else Scenario(each) for each in scenarios]
         played = range(len(scenarios))
         self._start(len(played), partial(self._envs.reset_to, played, scenarios))
         starts = [checksum(self._observation(index).obs) for index in played]
@@ -186,6 +190,7 @@ class SingleAgentSampler(Sampler):
                 self._idle = None
                 if self._envs.in_lockstep and ended.any():
                     self._restart(np.flatnonzero(ended))
+        self._infos.report_missing()
         return [episodes[index] for index in played]
 
     def _act(self, noise: np.ndarray | None) -> np.ndarray:
@@ -217,6 +222,8 @@ class SingleAgentSampler(Sampler):
         self._observe(rows)
 
         self._returns += rows.reward
+        if self._infos.reductions:
+            self._infos.stepped(np.flatnonzero(self._acting(finished)))
         for index in monitor.followed:
             monitor.paid(index, {None: rows.reward[index]})
         with self.in_envs:
@@ -301,7 +308,14 @@ class SingleAgentSampler(Sampler):
 
     def _end(self, index: int, *, capped: bool = False, start: int = 0) -> Episode:
         total = float(self._returns[index])
-        episode = Episode(total, int(self._lengths[index]), {DEFAULT_POLICY: [total]}, capped=capped, start=start)
+        episode = Episode(
+            total_return=total,
+            length=int(self._lengths[index]),
+            policy_returns={DEFAULT_POLICY: [total]},
+            capped=capped,
+            info=self._infos.ended(index),
+            start=start,
+        )
         return self._monitor.ended(index, episode)
 
     def _restart(self, indices: np.ndarray) -> None:
