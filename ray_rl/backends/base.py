@@ -242,6 +242,10 @@ class Backend(ABC):
         """Cast a user's outputs back to float32, if this backend's promotion rules can make them float64."""
         return arrays
 
+    def product(self, x: Array, kernel: Array) -> Array:
+        """`x @ kernel`, for `[n, in]` and `[in, out]`. In evaluation, no row's last bits depend on the other rows."""
+        return x @ kernel
+
     def dense(self, x: Array, kernel: Array, bias: Array) -> Array:
         """`x` is `[n, in]` and `kernel` `[in, out]`."""
         return x @ kernel + bias

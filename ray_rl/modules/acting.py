@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from ray_rl.backends import NUMPY, Backend, get_backend, is_installed
+from ray_rl.backends.numpy.rowwise import RowwiseBackend
 from ray_rl.config.limits import EXTRA_WEIGHTS
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import CheckpointError
+from ray_rl.core.fragment import concatenate
 from ray_rl.core.weights import Weights, is_own
 from ray_rl.modules.layers.stacks import ShapesOnly
 from ray_rl.modules.module_spec import ModuleSpec
@@ -131,16 +133,24 @@ class BatchPolicy:
         lanes: int = 1,
         use_memory: bool = True,
         compiled: bool = False,
+        separate_lanes: bool = False,
     ) -> None:
         """`lanes` is the usual size of a batch, which helps to decide whether a GPU is worth using.
 
         A `compiled` policy's passes may reuse fixed buffers, so it must not be copied, or shared between threads.
+
+        With `separate_lanes`, a lane's outputs on the CPU have the same bits in any batch. A framework or the user's
+        code needs a pass for each lane for that, which is not spent on choices: only a tie would show the difference.
         """
         self.module_spec = module_spec
         self.training = training
         self.use_memory = use_memory
-        on_cpu = Network(module_spec, get_backend(acting_framework(module_spec, framework)))
+        ops = get_backend(acting_framework(module_spec, framework))
+        rowwise = separate_lanes and ops is NUMPY and module_spec.built_in
+        on_cpu = Network(module_spec, RowwiseBackend() if rowwise else ops)
         self.network = _on_gpu(on_cpu, framework, gpu, lanes) or on_cpu
+        continuous = np.issubdtype(module_spec.actions.dtype, np.floating)
+        self._lane_by_lane = separate_lanes and not rowwise and continuous and self.network is on_cpu
         small = not any(leaf.image for leaf in module_spec.stored_leaves.values())
         compilable = module_spec.built_in and (self.network is not on_cpu or (compiled and small))
         self._step = self.network.ops.inference(partial(self.network.step, training=training), compilable=compilable)
@@ -181,8 +191,18 @@ class BatchPolicy:
         if not self.use_memory:
             previous = tree.apply(np.zeros_like, previous)
             state = tree.apply(np.full_like, state, self.network.initial_state)
-        outputs, state = self._step(self._normaliser.inputs({"obs": obs, **previous}), state)
+        inputs = self._normaliser.inputs({"obs": obs, **previous})
+        if self._lane_by_lane:
+            return self._forward_each_lane(inputs, state)
+        outputs, state = self._step(inputs, state)
         return outputs, tree.apply(np.array, state)
+
+    def _forward_each_lane(self, inputs: Tree, state: Tree) -> tuple[Outputs, Tree]:
+        passes = []
+        for lane in range(len(tree.leaves(inputs)[0])):
+            own_inputs, own_state = tree.select((inputs, state), slice(lane, lane + 1))
+            passes.append(tree.apply(np.array, self._step(own_inputs, own_state)))
+        return concatenate(passes)
 
     def act(self, obs: Columns, memory: LaneMemory, rng: np.random.Generator | None) -> np.ndarray:
         """Choose an action for each lane and advance `memory`. Without `rng`, the actions are the most likely ones."""
