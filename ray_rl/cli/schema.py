@@ -23,6 +23,7 @@ _ALSO = {  # spellings that a setting's own check takes before its type is looke
     "policies": {"type": ["array", "object"]},
     "self_play": {"type": "boolean"},
     "opponents": {"type": "object"},
+    "baselines": {"type": "object"},
     "loggers": {"type": ["string", "array", "object", "boolean"]},
     "record_select": {"type": ["string", "array"]},
     "stop": {"type": "object"},

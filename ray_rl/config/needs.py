@@ -164,6 +164,7 @@ def idle_switches(schema: type[Section], inherited: Mapping[str, Any], changes: 
     switches = set()
     for name, field in schema.model_fields.items():
         key = field.alias or name
-        if key in changes and changes[key] != inherited.get(key):
-            switches |= {need for need in needs_of(schema, name) if isinstance(need, str)}
+        needed = {need for need in needs_of(schema, name) if isinstance(need, str)}
+        if needed and key in changes and changes[key] != inherited.get(key):  # others may hold arrays
+            switches |= needed
     return {switch for switch in switches if not inherited.get(switch) and switch not in changes}

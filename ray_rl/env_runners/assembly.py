@@ -22,8 +22,7 @@ from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.env_runners.sampling.mapping import CheckedMapping
 from ray_rl.env_runners.sampling.multi_agent import MultiAgentSampler
 from ray_rl.env_runners.sampling.policy_group import Group
-from ray_rl.env_runners.sampling.sampler import Sampler
-from ray_rl.env_runners.sampling.sampler import Sampler as EpisodePlayer
+from ray_rl.env_runners.sampling.sampler import EpisodePlayer, Sampler
 from ray_rl.env_runners.sampling.scripted import ScriptedGroup
 from ray_rl.env_runners.sampling.self_play import PastSelves, Seating
 from ray_rl.env_runners.sampling.single_agent import SingleAgentSampler
@@ -155,6 +154,7 @@ class Assembly:
             lanes=self.envs.size,
             use_memory=spec.use_memory or name in spec.opponents,
             compiled=True,
+            separate_lanes=not spec.training and self.envs.seeds_each,
         )
 
     def _single_agent_sampler(self, envs: SingleAgentEnvs) -> SingleAgentSampler:

@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 _LEAST_EPISODES = 10
 _OVER_EPISODES = re.compile(
     r"(env_runners/)?(episode_(return|reward|len)_(mean|min)|custom_metrics/.+_(mean|min)|\w+_(returns?|reward)_mean/.+)"
+    r"|env_runners/(success_rate|(?!weight_lag_mean).+_mean)"
 )
 _OF_A_ROUND = ("evaluation_duration", "evaluation_duration_unit", "evaluation_max_episode_steps")
 

@@ -15,7 +15,7 @@ from ray_rl.env_runners.evaluation.replay import Played, repeats
 from ray_rl.env_runners.evaluation.selection import Selection
 from ray_rl.env_runners.filming.episode_log import ActionLog
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
-from ray_rl.env_runners.sampling.sampler import Sampler as EpisodePlayer
+from ray_rl.env_runners.sampling.sampler import EpisodePlayer
 from ray_rl.env_runners.sampling.self_play import Seating
 from ray_rl.envs.protocol import Envs
 from ray_rl.video.recorder import Recorder

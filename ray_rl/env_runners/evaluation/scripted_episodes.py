@@ -11,7 +11,8 @@ from ray_rl.core.scenario import Scenario, checksum
 from ray_rl.core.seeds import SeedStream, derive
 from ray_rl.env_runners.filming.episode_log import Move
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
-from ray_rl.env_runners.sampling.sampler import Sampler as EpisodePlayer
+from ray_rl.env_runners.sampling.info_metrics import LaneInfoMetrics
+from ray_rl.env_runners.sampling.sampler import EpisodePlayer
 from ray_rl.env_runners.sampling.scripted import RANDOM_PLAYER, Player, Seat
 from ray_rl.envs.single_agent import Rows, SingleAgentEnvs
 from ray_rl.envs.turn import AgentObservation
@@ -19,6 +20,8 @@ from ray_rl.envs.turn import AgentObservation
 
 class ScriptedEpisodes(EpisodePlayer):
     """The members of a vector env cannot wait, so those that have no episode to play take random legal actions."""
+
+    _infos: LaneInfoMetrics
 
     def __init__(
         self,
@@ -29,7 +32,7 @@ class ScriptedEpisodes(EpisodePlayer):
         monitor: EpisodeMonitor,
         info_metrics: Mapping[str, str],
     ) -> None:
-        super().__init__(name, envs.size, monitor)
+        super().__init__(name, envs.size, monitor, LaneInfoMetrics(info_metrics, monitor.warn, envs))
         self._envs = envs
         self._player = player
         self._spaces = envs.observation_space, envs.action_space
@@ -59,6 +62,7 @@ class ScriptedEpisodes(EpisodePlayer):
                 if not playing:
                     break
                 self._leave(ended)
+        self._infos.report_missing()
         return [episodes[index] for index in range(len(scenarios))]
 
     def _start(self, scenarios: Sequence[Scenario]) -> None:
@@ -93,6 +97,8 @@ class ScriptedEpisodes(EpisodePlayer):
         self._envs.send(list(actions), list(actions.values()))
         rows = self._envs.receive()
         self._observe(rows)
+        if self._infos.reductions:
+            self._infos.stepped(np.array(playing))
 
         self._returns[rows.ids] += rows.reward
         for place, index in enumerate(rows.ids):
@@ -125,7 +131,9 @@ class ScriptedEpisodes(EpisodePlayer):
 
     def _end(self, index: int, *, capped: bool, start: int) -> Episode:
         total = float(self._returns[index])
-        episode = Episode(total, int(self._lengths[index]), {DEFAULT_POLICY: [total]}, capped=capped, start=start)
+        length = int(self._lengths[index])
+        info = self._infos.ended(index)
+        episode = Episode(total, length, {DEFAULT_POLICY: [total]}, capped=capped, info=info, start=start)
         return self._monitor.ended(index, episode)
 
     def _first_sight(self, index: int) -> tuple[Any, Any]:

@@ -31,6 +31,7 @@ from ray_rl.rllib.runner_hooks import MakeRunnerCallbacks
 from ray_rl.training.plan.entries import scripted_players
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
 from ray_rl.training.plan.memory import check_memory
+from ray_rl.training.results import check_info_metrics
 
 
 def env_runner_spec(
@@ -42,6 +43,7 @@ def env_runner_spec(
     trained: dict[str, Settings],
 ) -> EnvRunnerSpec:
     """`trained` has the own settings of each policy that learns. A pool with none evaluates."""
+    check_info_metrics(settings.info_metrics)
     algorithm = find_algorithm(settings.algorithm)
     num_envs = _num_envs(settings, pool, env, training=bool(trained))
     whole_episodes = bool(trained) and settings.batch_mode == "complete_episodes"
