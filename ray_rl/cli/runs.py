@@ -76,7 +76,7 @@ def runs_of(
 
     problems: list[ConfigError] = []
     grids: list[_Grid] = []
-    for experiment in _chosen(file.experiments if file else [Experiment({})], only):
+    for experiment in chosen_experiments(file.experiments if file else [Experiment({})], only):
         try:
             grids.append(_Grid.of(experiment, changes))
         except ConfigError as error:
@@ -111,7 +111,7 @@ def with_seeds(runs: list[Run], count: int) -> list[Run]:
     return seeded
 
 
-def _chosen(experiments: list[Experiment], only: str | None) -> list[Experiment]:
+def chosen_experiments(experiments: list[Experiment], only: str | None) -> list[Experiment]:
     if only is None:
         return experiments
     if chosen := [each for each in experiments if each.name == only]:

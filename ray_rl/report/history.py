@@ -2,56 +2,23 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
 from ray_rl.core import EnvRunnerResult, Result, Tree, VideoResult, tree
 from ray_rl.core.scores import score_of, validation_loss, videos_by_weights
+from ray_rl.report.metric_curves import MetricCurves
+from ray_rl.report.thinning import Point, Thinned
 from ray_rl.report.timeline import Moment, Round, Timeline
 from ray_rl.report.toward_stop import TowardStop, number
 
 MOST_POINTS = 600
 MOST_VIDEOS = 200
-_FINAL_SHARE = 0.1  # where a run ended up is the mean of this last share of its points,
-_FINAL_POINTS = 5  # or of so many if that is fewer
+_FINAL_POINTS = 5  # where a run ended up is the mean of so many of its last points, since one may be lucky,
+_FINAL_SHARE = 0.5  # or of this share of them if that is fewer
 _POOLS = ("training", "evaluation")
-_CLIP_KEYS = ("path", "frames", "selected", "opponent", "outcome")
-
-Point = dict[str, Any]
-
-
-class Thinned:
-    """Evenly spaced points of a series, with the first, the last and the one of the highest "score"."""
-
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self._stride = 1
-        self.count = 0
-        self._kept: dict[int, Point] = {}
-        self._last: dict[int, Point] = {}
-        self._best: dict[int, Point] = {}
-
-    def add(self, point: Point) -> None:
-        self._last = {self.count: point}
-        if point.get("score") is not None and all(point["score"] >= best["score"] for best in self._best.values()):
-            self._best = self._last
-        if self.count % self._stride == 0:
-            self._kept |= self._last
-        if len(self._kept) > self._most:
-            self._stride *= 2
-            self._kept = {number: kept for number, kept in self._kept.items() if number % self._stride == 0}
-        self.count += 1
-
-    def points(self) -> list[Point]:
-        return [point for _, point in sorted((self._kept | self._best | self._last).items())]
-
-
-def thinned(points: Sequence[Point], most: int) -> list[Point]:
-    series = Thinned(most)
-    for point in points:
-        series.add(point)
-    return series.points()
+_CLIP_KEYS = ("path", "frames", "selected", "opponent", "outcome", "winners")
 
 
 class History:
@@ -61,6 +28,7 @@ class History:
         self._series = {name: Thinned(MOST_POINTS) for name in (*_POOLS, "restarts")}
         self._videos = {pool: Thinned(MOST_VIDEOS) for pool in _POOLS}
         self._last = {pool: deque[Point](maxlen=_FINAL_POINTS) for pool in _POOLS}
+        self._metrics = MetricCurves()
         self._timeline = Timeline()
         self._toward_stop = TowardStop(stop)
         self._timers: Counter[str] = Counter()
@@ -73,6 +41,7 @@ class History:
         self._done = bool(result.get("done"))
         self._self_play = "self_play" in result
         self._add_training(now, result)
+        self._metrics.add_training(now, result)
         self._timers.update(result.get("timers"))
         self._toward_stop.add(result)
         for each in rounds:
@@ -106,6 +75,7 @@ class History:
             "final": {pool: self._final_points(pool) for pool in _POOLS},
             "timers": dict(self._timers),
             "restart_counts": dict(self._restarts),
+            **self._metrics.to_json(),
         }
 
     def _final_points(self, pool: str) -> list[Point]:
@@ -129,10 +99,18 @@ class History:
         if played.scores:
             point |= _scores(played.scores["env_runners"], trained)
             point |= self._games(played.scores.get("opponents"))
-        if played.is_new:
+        if played.scores and played.is_new:
             self._add_point("evaluation", point)
+            self._add_metrics(played.moment, played.scores, trained)
         if played.videos:
             self._add_videos("evaluation", point, played.videos)
+
+    def _add_metrics(self, moment: Moment, scores: Mapping[str, Any], trained: list[str]) -> None:
+        """A baseline plays in the trained policies' places, so it is scored as they are."""
+        self._metrics.add_round(moment, scores)
+        for name, means in scores.get("baselines", {}).items():
+            headline = _scores(means, trained) | self._games(means.get("opponents"))
+            self._metrics.add_baseline(moment, name, means, headline)
 
     def _add_point(self, pool: str, point: Point) -> None:
         self._series[pool].add(point)

@@ -22,7 +22,7 @@ from ray_rl.report.history import History
 from ray_rl.report.loggers import LoggerProcess, lock_of, take_turn
 from ray_rl.report.loggers.job import Job
 from ray_rl.report.page import PAGE, disk_locator, write_page
-from ray_rl.report.shown_run import StoredRun, history_of, stamp, write_summary
+from ray_rl.report.shown_run import StoredRun, checkpoint_given_by, history_of, stamp, write_summary
 from ray_rl.report.tensorboard import TensorBoardWriter
 from ray_rl.report.videos import RunVideos, folders_outside
 from ray_rl.storage import status
@@ -217,7 +217,8 @@ class LiveReport:
                 status.write(self._folder, current)
             if self._shown:
                 with self._only_warning(PAGE):
-                    write_page(self._folder / PAGE, self._name, [self._shown | {"name": self._name, "status": current}])
+                    standing = {"name": self._name, "status": current, "checkpoint": checkpoint_given_by(self._folder)}
+                    write_page(self._folder / PAGE, self._name, [self._shown | standing])
             self._written_at = time.monotonic()
             affordable_s = (time.thread_time() - began) / _MAX_SHARE
             self._interval_s = min(max(_INTERVAL_S, affordable_s), 2 * _HEARTBEAT_S)

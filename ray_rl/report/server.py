@@ -19,8 +19,9 @@ from werkzeug.utils import send_file
 from werkzeug.wrappers import Request, Response
 
 from ray_rl.core.errors import ConfigError, RayRLError, warn_once
-from ray_rl.report import library, page
-from ray_rl.report.shown_run import SUMMARY, StoredRun, locator, named, runs_under, stamp
+from ray_rl.report import library, template
+from ray_rl.report.shown_run import SUMMARY, StoredRun, checkpoint_given_by, locator, named, runs_under, stamp
+from ray_rl.storage.checkpoint import BEST, LATEST, MANIFEST
 from ray_rl.storage.metrics import METRICS
 from ray_rl.storage.runs import RUN_FILE
 from ray_rl.video.trace_sheet import TRACE
@@ -37,6 +38,7 @@ class _WatchedRun:
         self._folder = folder
         self._files = files
         self._stamps: list[Any] = []
+        self._manifests: list[Any] = []
 
     def shown(self, runs: int) -> dict[str, Any]:
         files = [stamp(self._folder / name) for name in (RUN_FILE, SUMMARY, METRICS)]
@@ -45,7 +47,11 @@ class _WatchedRun:
             self._stamps = files
         if runs not in self._shown:
             self._shown[runs] = self._run.shown(self._locate, runs)
-        return self._shown[runs] | {"status": self._run.status()}
+        manifests = [stamp(self._folder / name / MANIFEST) for name in (BEST, LATEST)]
+        if manifests != self._manifests:
+            self._checkpoint = checkpoint_given_by(self._folder)
+            self._manifests = manifests
+        return self._shown[runs] | {"status": self._run.status(), "checkpoint": self._checkpoint}
 
     def _read(self, *, settings_changed: bool) -> None:
         self._run = StoredRun.read(self._folder)
@@ -94,7 +100,8 @@ class Pages:
     def _content(self, request: Request, send: Callable[..., Response]) -> Response:
         match request.path.split("/")[1:]:
             case [""]:
-                return Response(page.render(*self._shown(request.args.get("run")), live=True), mimetype="text/html")
+                title, runs = self._shown(request.args.get("run"))
+                return Response(template.render("runs", title, runs, live=True), mimetype="text/html")
             case ["runs.json"]:
                 title, runs = self._shown(request.args.get("run"))
                 response = Response(json.dumps({"title": title, "runs": runs}), mimetype="application/json")
@@ -105,7 +112,8 @@ class Pages:
             case ["files", key, _]:
                 file = self._files.get(key)
                 if file and file.is_file() and file.resolve() == file:
-                    return send(file, mimetype=_TYPES[file.suffix])
+                    with suppress(FileNotFoundError):
+                        return send(file, mimetype=_TYPES[file.suffix])
         raise NotFound
 
     def _shown(self, only: str | None) -> tuple[str, list[dict[str, Any]]]:
@@ -121,6 +129,8 @@ class Pages:
             folders = {only: folders[only]}
         runs = []
         with self._reading:
+            for deleted in self._runs.keys() - set(found):
+                del self._runs[deleted]
             for name, folder in folders.items():
                 if folder not in self._runs:
                     self._runs[folder] = _WatchedRun(folder, self._files)
@@ -128,7 +138,8 @@ class Pages:
                     own = {"name": name, "page": f"?run={quote(name, errors='replace')}"}
                     runs.append(self._runs[folder].shown(len(folders)) | own)
                 except (RayRLError, OSError, ValueError) as error:
-                    warn_once(f"{folder} is left out: {error}")
+                    if os.path.exists(folder / RUN_FILE):  # or it has been deleted
+                        warn_once(f"{folder} is left out: {error}")
         return title, runs
 
 

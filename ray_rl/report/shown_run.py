@@ -13,12 +13,15 @@ from typing import Any
 
 from ray_rl.config.secrets import hide
 from ray_rl.core.errors import CheckpointError, ConfigError
-from ray_rl.report.history import MOST_POINTS, MOST_VIDEOS, History, Point, thinned
+from ray_rl.report.history import MOST_POINTS, MOST_VIDEOS, History
 from ray_rl.report.names import as_text, readable, settings_as_text
+from ray_rl.report.thinning import Point, thinned
 from ray_rl.report.videos import RunVideos, folders_outside
 from ray_rl.storage import status
+from ray_rl.storage.checkpoint import MANIFEST
+from ray_rl.storage.choice import choose
 from ray_rl.storage.files import read_document, write_document
-from ray_rl.storage.links import refuse_links_out
+from ray_rl.storage.links import is_inside, refuse_links_out
 from ray_rl.storage.metrics import METRICS, results_in
 from ray_rl.storage.origin import is_own
 from ray_rl.storage.runs import RUN_FILE
@@ -27,6 +30,7 @@ from ray_rl.storage.schemas import RunFile, SummaryFile
 SUMMARY = "summary.json"
 _POINTS_IN_ALL = 6000  # over all of a page's runs
 _FEWEST_POINTS = 40  # of each run
+_MAY_ADAPT = ("lr", "gamma")  # left out, these follow the task, so `used` has no value for them
 _DEEPEST = 3  # folders below one that is given
 
 
@@ -62,10 +66,27 @@ class StoredRun:
             history["training"] = thinned(history["training"], most)
             history["evaluation"] = thinned(history["evaluation"], most)
             history["videos"] = thinned(history["videos"], min(most, MOST_VIDEOS))
+            history["metrics"] = {name: _each_thinned(pools, most) for name, pools in history["metrics"].items()}
         history["videos"] = _located(history["videos"], locate)
-        used = {key: as_text(value) for key, value in readable(self.run_file["used"]).items()}
         history["multi_agent"] = self.run_file["multi_agent"]
-        return history | {"settings": settings_as_text(self.run_file["settings"]) | used, "defaulted": list(used)}
+        given = settings_as_text(self.run_file["settings"])
+        used = {key: as_text(value) for key, value in readable(self.run_file["used"]).items()}
+        adaptive = [name for name in _MAY_ADAPT if name not in used and self._is_left_to_a_learner(name)]
+        used |= dict.fromkeys(adaptive, "adaptive")
+        return history | {"settings": given | used, "defaulted": list(used), "adaptive": adaptive}
+
+    def _is_left_to_a_learner(self, name: str) -> bool:
+        """Whether a policy's learner reports a value for this setting, which neither the run nor the policy gave."""
+        settings = self.run_file["settings"]
+        if settings.get(name) is not None or not self.history["training"]:
+            return False
+        entries = settings["multiagent"]["policies"] or {}
+        learners = self.history["training"][-1].get("learners", {})
+        return any(name in own and entries.get(policy, {}).get(name) is None for policy, own in learners.items())
+
+
+def _each_thinned(series: dict[str, list[Point]], most: int) -> dict[str, list[Point]]:
+    return {name: thinned(points, most) for name, points in series.items()}
 
 
 def _located(points: list[Point], locate: Callable[[str], Point]) -> list[Point]:
@@ -79,6 +100,22 @@ def _located(points: list[Point], locate: Callable[[str], Point]) -> list[Point]
         if clips:
             located.append(point | {"clips": clips})
     return located
+
+
+def checkpoint_given_by(folder: Path) -> dict[str, Any] | None:
+    """The one that stands for the run as a policy, with its score on fresh episodes. None until it has a checkpoint."""
+    try:
+        choice = choose(folder)
+    except CheckpointError:
+        return None
+    if not is_inside(Path(str(choice.folder), MANIFEST), folder):
+        return None
+    return {
+        "name": choice.folder.name,
+        "iteration": choice.iteration,
+        "reason": choice.reason,
+        "confirmed": choice.confirmed,
+    }
 
 
 def history_of(folder: Path, run_file: RunFile) -> History:
@@ -122,8 +159,12 @@ def runs_under(place: str) -> list[Path]:
     if (root / RUN_FILE).exists():
         return [root]
     found = []
-    for depth in range(1, _DEEPEST + 1):
-        found += [file.parent for file in root.glob("*/" * depth + RUN_FILE)]
+    for path, folders, files in os.walk(root, followlinks=True):  # which passes over a folder that is deleted meanwhile
+        folder = Path(path)
+        if RUN_FILE in files:
+            found.append(folder)
+        if len(folder.relative_to(root).parts) == _DEEPEST:
+            folders.clear()
     return sorted(found)
 
 

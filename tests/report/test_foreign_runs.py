@@ -163,7 +163,7 @@ def test_the_pages_own_policy_lets_its_script_read_a_long_trace_and_a_sheet_styl
         assert (tab.locator("h1").is_visible(), tab.evaluate("window.ran")) == (True, None)
 
 
-def test_a_comparison_links_only_to_pages_that_are_unedited(trainer):
+def test_a_page_of_runs_links_only_to_pages_that_are_unedited(trainer):
     runs = [finished(trainer, 1, run_dir=Path("sweep", name)) for name in "abc"]
     with (runs[1] / "index.html").open("a") as file:
         file.write(f"<script>{ATTACK}</script>")

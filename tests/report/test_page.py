@@ -140,7 +140,7 @@ def test_the_trace_follows_the_video_and_a_click_on_it_seeks(trainer, browse, wa
     steps = json.loads(Path(worst["trace"]).read_text())["steps"]
     tab = browse(watch(run.run_dir) if served else run.run_dir / "index.html", width)
     trace, readout = tab.locator("#trace"), tab.locator("#readout")
-    trace.click(position={"x": trace.bounding_box()["width"] * 5.5 / 8, "y": 40})
+    trace.click(position={"x": trace.bounding_box()["width"] * 5.5 / 9, "y": 40})
     assert f"Step 5 · action {steps[5]['action']} · reward {steps[5]['reward']:g} ·" in readout.inner_text()
     tab.wait_for_function("!document.querySelector('#player video').seeking")
     assert tab.evaluate("document.querySelector('#player video').currentTime") == pytest.approx(5.5 / 5)
@@ -161,7 +161,7 @@ def test_the_trace_follows_the_video_and_a_click_on_it_seeks(trainer, browse, wa
     tab.get_by_role("button", name="Best: ").click()
     assert tab.get_attribute("#player video", "src").endswith(Path(best["path"]).name)
     tab.wait_for_function("document.querySelector('#readout')?.textContent.startsWith('Step 6')")
-    assert float(tab.evaluate("document.querySelector('#cursor').style.left")[:-1]) > 75
+    assert float(tab.evaluate("document.querySelector('#cursor').style.left")[:-1]) > 100 * 6 / 9
     assert tab.evaluate("document.documentElement.scrollWidth") <= width
 
 

@@ -1,6 +1,5 @@
 // The charts. Plotly draws them, and `nearest` alone decides both what the tooltip names and what a click plays.
 
-const AXES = { steps: "env steps", iteration: "iteration", seconds: "seconds" };
 const REACH = 24; // pixels from a video's point
 const onScreen = new Set();
 
@@ -19,90 +18,16 @@ const watcher = new IntersectionObserver(
   { rootMargin: "400px" },
 );
 
+// `properties.axis` gives the horizontal axis's `name`, and a `revision` that keeps the zoom for as long as it stays.
+// A trace's `meta` has its `label` or a `labelOf` each point, and may say which of its points are `playable`.
 function chart(properties, traces) {
   const pointing = { onpointermove: pointAt, onpointerleave: () => ($("#tooltip").hidden = true), onclick: playAt };
   return h("div", { own: true, role: "img", "data-chart": "", traces, ...pointing, ...properties });
 }
 
-function small(title, traces) {
-  return h("div", { key: title }, h("h3", {}, title), chart({ className: "small", ariaLabel: title }, traces));
-}
-
-// A line for each group that is shown: a run's own, or its seeds' median with their band.
-function lines(points, value, what, { width = 1.5, dash, opacity } = {}) {
-  return groups.flatMap(({ members, name, colour }) => {
-    const present = members.filter((run) => !view.hidden.has(run.name));
-    const curves = present.map((run) => curveOf(points(run), (point) => value(point, run))).filter(({ x }) => x.length);
-    const line = ({ x, y }, label, style) => ({
-      x,
-      y,
-      opacity,
-      meta: { label: runs.length > 1 ? `${name}, ${label}` : label },
-      hoverinfo: "skip",
-      mode: x.length > 1 ? "lines" : "markers",
-      marker: { color: colour },
-      line: { color: colour, width, dash, ...style },
-    });
-    if (curves.length < 2) return curves.map((curve) => line(curve, what));
-    const { x, y, low, high, tails } = bandOf(curves);
-    const outline = {
-      x: [...x, ...x.toReversed()],
-      y: [...high, ...low.toReversed()],
-      mode: "none",
-      hoverinfo: "skip",
-    };
-    const beyond = { x: tails.flatMap((tail) => [...tail.x, null]), y: tails.flatMap((tail) => [...tail.y, null]) };
-    const traces = [{ ...outline, fill: "toself", fillcolor: colour, opacity: dark.matches ? 0.25 : 0.18 }];
-    if (tails.length) traces.push(line(beyond, `${what}, one seed`, { width: 1 }));
-    traces.push(line({ x, y }, `${what}, median of ${curves.length} seeds`));
-    return traces;
-  });
-}
-
-// The videos that have a point on the main chart. With many runs, that is only each one's best and the selected one.
-function markedVideos() {
-  const marked = [];
-  for (const run of shown()) {
-    const onePool = runs.length > 1 || run.measure.onePool;
-    for (const point of run.videos) {
-      if (!Number.isFinite(run.measure.value(point))) continue;
-      if (onePool && point.pool !== run.measure.pool) continue;
-      if (runs.length <= 10 || point === bestVideo(run) || isSelected(run, point)) marked.push({ run, point });
-    }
-  }
-  return marked;
-}
-
-function headlineTraces() {
-  const value = (point, run) => run.measure.value(point);
-  const [only] = runs;
-  const both = runs.length === 1 && only.measure.pool === "evaluation" && !only.measure.onePool;
-  const training = both ? lines((run) => run.training, value, "training", { width: 1, opacity: 0.8 }) : [];
-  const what = runs.length > 1 ? only.measure.name : only.measure.pool;
-  const videos = markedVideos();
-  return [
-    ...training,
-    ...lines((run) => run[run.measure.pool], value, what, { width: 2.5 }),
-    {
-      x: videos.map(({ point }) => point[view.axis]),
-      y: videos.map(({ run, point }) => value(point, run)),
-      meta: { videos: () => videos },
-      mode: "markers",
-      hoverinfo: "skip",
-      cliponaxis: false,
-      marker: {
-        size: videos.length > 40 ? 8 : 13,
-        opacity: 1,
-        color: videos.map(({ run, point }) => (isSelected(run, point) ? themed("--text") : run.colour)),
-        symbol: videos.map(({ point }) => (point.pool === "training" ? "diamond" : "circle")),
-        line: { color: themed("--card"), width: videos.length > 40 ? 1 : 2 },
-      },
-    },
-  ];
-}
-
 function draw(element) {
-  const main = element.id === "curve";
+  const main = !element.classList.contains("small");
+  const { name, revision } = element.axis();
   const zooms = main && !phone.matches; // on a phone, a drag must scroll the page
   const style = { gridcolor: themed("--line"), zeroline: false, automargin: true, nticks: main ? 8 : 4 };
   const layout = {
@@ -110,11 +35,11 @@ function draw(element) {
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
     font: { color: themed("--faint"), family: "system-ui, sans-serif", size: 12 },
-    xaxis: { ...style, rangemode: "tozero", title: { text: main ? AXES[view.axis] : "" } },
+    xaxis: { ...style, rangemode: "tozero", title: { text: main ? name : "" } },
     yaxis: style,
     showlegend: false,
     hovermode: false,
-    uirevision: view.axis, // the zoom stays while this does
+    uirevision: revision,
   };
   Plotly.react(element, element.traces(), layout, {
     displayModeBar: false,
@@ -130,7 +55,7 @@ function drawCharts() {
   }
   for (const element of document.querySelectorAll("[data-chart]")) {
     watcher.observe(element);
-    if (element.id === "curve" || onScreen.has(element)) draw(element);
+    if (!element.classList.contains("small") || onScreen.has(element)) draw(element);
   }
 }
 
@@ -151,7 +76,8 @@ function nearest(element, event) {
       const screenX = box.left + xaxis._offset + left;
       const screenY = box.top + yaxis._offset + top;
       const away = Math.hypot(screenX - clientX, screenY - clientY);
-      points.push({ x: at, y: y[n], label: meta.label, video: meta.videos?.()[n], screenX, screenY, away });
+      const label = meta.labelOf?.(n) ?? meta.label;
+      points.push({ x: at, y: y[n], label, video: meta.playable?.(n), screenX, screenY, away });
     });
   }
   const closest = (among, reach) =>
@@ -173,16 +99,20 @@ function pointAt(event) {
   tooltip.hidden = !found || event.pointerType === "touch";
   event.currentTarget.classList.toggle("playable", Boolean(found?.video));
   if (!found) return;
-  let what = found.label;
-  if (found.video) {
-    what = `${runPrefix(found.video.run)}iteration ${number(found.video.point.iteration)}: click to play`;
-  }
-  patch(tooltip, [h("b", {}, number(found.y)), ` at ${AXES[view.axis]} ${number(found.x)}`, h("br", {}), what]);
+  const where = ` at ${event.currentTarget.axis().name} ${number(found.x)}`;
+  const what = found.video ? `${found.video.label}: click to play` : found.label;
+  patch(tooltip, [h("b", {}, number(found.y)), where, h("br", {}), what]);
   const left = Math.min(Math.max(found.screenX - tooltip.offsetWidth / 2, 4), innerWidth - tooltip.offsetWidth - 20);
   tooltip.style.translate = `${left}px ${found.screenY - tooltip.offsetHeight - 12}px`;
 }
 
 function playAt(event) {
-  const video = nearest(event.currentTarget, event)?.video;
-  if (video) select(video.run, video.point);
+  nearest(event.currentTarget, event)?.video?.play();
+}
+
+const tooltipView = () => h("div", { id: "tooltip", own: true, hidden: true });
+
+function missingLibraryView(remedy) {
+  const library = $("#library").getAttribute("src");
+  return h("p", { role: "alert" }, `The charts need ${library}, which is missing from this page's folder. `, remedy);
 }

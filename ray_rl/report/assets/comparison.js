@@ -1,198 +1,185 @@
-// The table of runs. A group of seeds is one row, which opens into its runs.
+// The page of a comparison of policies: the verdicts, each metric, and two contestants scenario by scenario.
 
-const across = (members, value) => finite(members.map(value));
+const MOST_BARS = 400;
+const MOST_SCENARIO_ROWS = 100;
+const comparison = JSON.parse($("#data").textContent);
+const metrics = unique(comparison.contestants.flatMap((each) => each.metrics.map(({ name }) => name)));
+const headlines = comparison.differences.filter(({ metric }) => metric === "return");
+const chosen = { pair: 0, metric: "return" };
 
-// The lowest and the highest of where these runs ended up, or null unless there are two.
-function rangeOf(members) {
-  const ends = across(members, (run) => run.ended);
-  return ends.length > 1 ? { low: Math.min(...ends), high: Math.max(...ends) } : null;
+const placeOf = (name) => comparison.contestants.findIndex((each) => each.name === name);
+const chosenPair = () =>
+  [headlines[chosen.pair].first, headlines[chosen.pair].second].map((name) => comparison.contestants[placeOf(name)]);
+
+// Each scenario in which both of the chosen pair have this metric, those in which they differ most first.
+function gapsOf(metric) {
+  const [first, second] = chosenPair().map((each) => metricOf(each, metric)?.values ?? []);
+  return comparison.scenarios
+    .map((label, place) => ({ label, place, values: [first[place], second[place]], gap: first[place] - second[place] }))
+    .filter(({ values }) => values.every(Number.isFinite))
+    .sort((a, b) => Math.abs(b.gap) - Math.abs(a.gap));
 }
 
-function spreadOf(members) {
-  const range = rangeOf(members);
-  return range && range.high - range.low;
+const filmed = () => gapsOf("return").filter(({ place }) => chosenPair().every(({ videos }) => place in videos));
+const pairId = (place) => `pair-${chosen.pair}-${place}`;
+
+function headerView() {
+  const { env, scenarios, paired, contestants } = comparison;
+  let played = `${number(scenarios.length)} ${scenarios.length === 1 ? "episode" : "episodes"}`;
+  if (contestants.length > 1) played += paired ? " each, on the same scenarios" : " each, not paired";
+  return h("header", {}, h("h1", {}, document.title), h("p", { id: "subtitle" }, `${env} · ${played}`));
 }
 
-function spreadText(members) {
-  const range = rangeOf(members);
-  return range ? `${number(range.low)} to ${number(range.high)}` : "–";
+// The pair that the sections beneath it show.
+function pairChoice() {
+  const pairs = headlines.map(({ first, second }, place) => [place, `${first} against ${second}`]);
+  const choose = (place) => {
+    chosen.pair = Number(place);
+    render();
+  };
+  return pairs.length > 1 && choice("Contestants", pairs, chosen.pair, choose);
 }
 
-function statesText(members) {
-  const parts = [];
-  for (const [state, alike] of Map.groupBy(members, stateOf)) {
-    let text = members.length > 1 ? `${alike.length} ${state}` : state;
-    const share = median(across(alike, (run) => run.stop.share));
-    if (state === "running" && share) text += ` (${percent(share)})`;
-    parts.push(text);
-  }
-  return parts.join(", ");
-}
-
-// Each column has a value to sort by and a text, for one run or for several.
-function columnsOf() {
-  const middle = (value) => (members) => median(across(members, value));
-  const column = (name, value, text = number) => ({ name, value, text: (members) => text(value(members)) });
-  const distinct = (value) => (members) => unique(members.map(value)).join(", ");
-  const asIs = (text) => text;
+// The differences in order of size. Of a great many, evenly spaced ones draw the same picture.
+function gapTraces() {
+  const [first, second] = chosenPair();
+  const withVideos = new Set(filmed().map(({ place }) => place));
+  const ordered = gapsOf(chosen.metric).sort((a, b) => b.gap - a.gap);
+  const stride = Math.ceil(ordered.length / MOST_BARS);
+  const bars = ordered
+    .map((each, rank) => ({ ...each, rank }))
+    .filter(({ rank, place }) => rank % stride === 0 || rank === ordered.length - 1 || withVideos.has(place));
+  const labelOf = ({ label, values }) =>
+    `${label}: ${first.name} ${number(values[0])}, ${second.name} ${number(values[1])}`;
+  const positions = (among) => ({
+    x: among.map(({ rank }) => rank + 1),
+    y: among.map(({ gap }) => gap),
+    hoverinfo: "skip",
+  });
+  const marked = bars.filter(({ place }) => withVideos.has(place));
+  const playable = (bar) => ({
+    label: labelOf(bar),
+    play: () => {
+      $(`#${pairId(bar.place)}`).scrollIntoView({ block: "nearest" });
+      playBoth(pairId(bar.place));
+    },
+  });
   return [
-    column(
-      "Final",
-      middle((run) => run.ended),
-    ),
-    groups.length < runs.length && { name: "Spread", value: spreadOf, text: spreadText },
-    column("Best", (members) => highest(members, (run) => run.best)?.best),
-    unique(runs.map((run) => run.measure.label)).length > 1 &&
-      column(
-        "Measure",
-        distinct((run) => run.measure.label),
-        asIs,
-      ),
-    column("State", statesText, asIs),
-    column(
-      "Env steps",
-      middle((run) => run.last.steps),
-    ),
-    column(
-      "Time",
-      middle((run) => run.last.seconds),
-      duration,
-    ),
-    ...differing.map((name) =>
-      column(
-        name,
-        distinct((run) => (run.settings[name] ?? "null").replace(/^null$/, "–")),
-        asIs,
-      ),
-    ),
-  ].filter(Boolean);
+    {
+      ...positions(bars),
+      type: "bar",
+      width: bars.length > 100 ? stride : 0.8,
+      meta: { labelOf: (n) => labelOf(bars[n]) },
+      marker: { color: bars.map(({ gap }) => colourAt(placeOf((gap > 0 ? first : second).name))) },
+    },
+    {
+      ...positions(marked),
+      mode: "markers",
+      cliponaxis: false,
+      meta: { playable: (n) => playable(marked[n]) },
+      marker: { size: 10, color: themed("--text"), line: { color: themed("--card"), width: 2 } },
+    },
+  ];
 }
 
-// Text that is a number, as a setting often is, goes by its size. What is missing is null.
-function comparable(value) {
-  if (value === undefined || value === "–") return null;
-  const isNumber = typeof value === "string" && value.trim() && Number.isFinite(Number(value));
-  return isNumber ? Number(value) : value;
-}
-
-// What is missing comes last either way.
-function compared(a, b) {
-  if (a === b) return 0;
-  if (a === null) return 1;
-  if (b === null) return -1;
-  const bothNumbers = typeof a === "number" && typeof b === "number";
-  const order = bothNumbers ? a - b : String(a).localeCompare(String(b), "en", { numeric: true });
-  return view.sort.descending ? -order : order;
-}
-
-function sorted(rows, value) {
-  return rows
-    .map((row) => [row, comparable(value(row))])
-    .sort(([, a], [, b]) => compared(a, b))
-    .map(([row]) => row);
-}
-
-function comparisonView() {
-  if (runs.length < 2) return null;
-  const columns = columnsOf();
-  const by = columns.find(({ name }) => name === view.sort.column);
-  const heading = (name) => {
-    const active = name === view.sort.column;
-    const sort = () => {
-      view.sort = { column: name, descending: active ? !view.sort.descending : ["Final", "Best"].includes(name) };
-      render();
-    };
-    const direction = view.sort.descending ? "descending" : "ascending";
-    return h("th", { key: name, ariaSort: active ? direction : "none" }, button(name, sort));
+function scenariosView() {
+  if (!comparison.paired) return null;
+  const [first, second] = chosenPair();
+  const gaps = gapsOf(chosen.metric);
+  const count = (sign) => number(gaps.filter(({ gap }) => Math.sign(gap) === sign).length);
+  const title = `${chosen.metric} of ${first.name} − ${second.name}`;
+  const axis = () => ({ name: "rank of the scenario", revision: `${chosen.pair} ${chosen.metric}` });
+  const chooseMetric = (metric) => {
+    chosen.metric = metric;
+    render();
   };
-  const row = (members, name, { key, inner }) => {
-    const on = members.filter((run) => !view.hidden.has(run.name)).length;
-    const onchange = ({ target }) => {
-      for (const run of members) {
-        if (target.checked) view.hidden.delete(run.name);
-        else view.hidden.add(run.name);
-      }
-      render();
-    };
-    const expand = () => {
-      if (!view.expanded.delete(key)) view.expanded.add(key);
-      render();
-    };
-    const filmed = members.filter(({ videos }) => videos.length);
-    const star = highest(filmed, (run) => run.measure.value(bestVideo(run))) ?? filmed[0];
-    const play = () => {
-      select(star, bestVideo(star), bestClip(bestVideo(star)));
-      $("#player").scrollIntoView({ block: "nearest" });
-    };
-    const link = (run, text) => h("a", { href: run.page ?? `#${new URLSearchParams({ run: run.name })}` }, text);
-    return h(
-      "tr",
-      { key: `${members.length > 1} ${key}`, className: inner ? "seed" : "" },
-      h(
-        "td",
-        { className: "name" },
-        h("input", {
-          type: "checkbox",
-          ariaLabel: `Show ${name}`,
-          checked: on > 0,
-          indeterminate: on > 0 && on < members.length,
-          onchange,
-        }),
-        swatch(members[0].colour),
-        members.length > 1
-          ? [name, " ", button(`${members.length} seeds`, expand, { ariaExpanded: view.expanded.has(key) })]
-          : link(members[0], name),
-      ),
-      h("td", {}, star && button("Best video", play, { ariaLabel: `Best video of ${name}` })),
-      columns.map((column) => h("td", { key: column.name, "data-column": column.name }, column.text(members))),
-    );
-  };
-  const rows = [];
-  for (const { members, name, key } of sorted(groups, (group) => (by ? by.value(group.members) : group.name))) {
-    rows.push(row(members, name, { key }));
-    if (members.length > 1 && view.expanded.has(key)) {
-      const seeds = sorted(members, (run) => (by ? by.value([run]) : run.name));
-      rows.push(...seeds.map((run) => row([run], run.name, { key: run.name, inner: true })));
-    }
-  }
-  const errors = runs.filter((run) => stateOf(run) === "failed");
+  const options = metrics.map((name) => [name, name]);
+  const rows = gaps
+    .slice(0, MOST_SCENARIO_ROWS)
+    .map(({ label, values, gap }) => [label, ...values.map(number), signed(gap)]);
   return h(
     "section",
-    { id: "runs" },
-    h("h2", {}, "Runs"),
+    { id: "scenarios" },
     h(
       "div",
-      { className: "scroll" },
-      h(
-        "table",
-        {},
-        h(
-          "thead",
-          {},
-          h(
-            "tr",
-            {},
-            heading("Run"),
-            h("td", {}),
-            columns.map(({ name }) => heading(name)),
-          ),
-        ),
-        h("tbody", {}, rows),
-      ),
+      { className: "heading" },
+      h("h2", {}, "Scenario by scenario"),
+      h("div", { className: "controls" }, pairChoice(), choice("Metric", options, chosen.metric, chooseMetric)),
     ),
     h(
-      "p",
-      { className: "note" },
-      "Final is where a run ended up: the mean of its last few scores.",
-      groups.length < runs.length && " For a group of seeds it is their median, and Spread is their range.",
+      "div",
+      { className: "legend", id: "counts" },
+      h("span", {}, swatch(colourAt(placeOf(first.name))), `${first.name} is higher in ${count(1)}`),
+      h("span", {}, swatch(colourAt(placeOf(second.name))), `${second.name} is higher in ${count(-1)}`),
+      h("span", {}, `Equal in ${count(0)}`),
     ),
-    errors.map(({ name, status }) =>
+    h(
+      "div",
+      { className: "columns" },
+      window.Plotly
+        ? h(
+            "div",
+            {},
+            chart({ id: "gaps", ariaLabel: title, axis }, gapTraces),
+            note(`Each bar is a scenario's ${title}.`, filmed().length > 0 && " Choose a dot to play its videos."),
+          )
+        : missingLibraryView(),
       h(
-        "details",
-        { key: name },
-        h("summary", {}, `${name} failed: ${status.reason.trim().split("\n").at(-1).slice(0, 200)}`),
-        h("pre", {}, status.reason),
+        "div",
+        {},
+        scrolling(table(["Scenario", first.name, second.name, "Difference"], rows)),
+        gaps.length > rows.length && note(`These are the ${rows.length} in which they differ most.`),
       ),
     ),
   );
 }
+
+function pairsView() {
+  const pairs = filmed().map(({ label, place, values, gap }) => {
+    const pair = chosenPair().map(({ name, videos }, side) => ({
+      url: videos[place],
+      lead: `${name}:`,
+      facts: `return ${number(values[side])}`,
+    }));
+    const heading = comparison.paired ? `${label}: a difference of ${signed(gap)}` : "Two unrelated episodes";
+    return pairView(pairId(place), h("h3", {}, heading), pair);
+  });
+  if (comparison.paired) return pairs.length > 0 && section("pairs", "Where they differ most", pairs);
+  return comparison.contestants.some(hasVideos) && section("pairs", "Videos", pairChoice(), pairs);
+}
+
+const hasVideos = ({ videos }) => Object.keys(videos).length > 0;
+
+// A single contestant has nobody to stand beside.
+function soloView() {
+  const [only] = comparison.contestants;
+  const figures = Object.entries(only.videos).map(([place, url]) =>
+    figure(
+      {
+        url,
+        lead: `${comparison.scenarios[place]}:`,
+        facts: `return ${number(metricOf(only, "return").values[place])}`,
+      },
+      { controls: true },
+    ),
+  );
+  return figures.length > 0 && section("pairs", "Videos", h("div", { className: "pair" }, figures));
+}
+
+function render() {
+  const measured = metrics.map((metric, place) => {
+    const title = ["return", "length"].includes(metric) ? capital(metric) : metric;
+    return section(`metric-${place}`, title, metricView(comparison, metric, { isMain: metric === "return" }));
+  });
+  const verdicts = verdictsView(
+    headlines.map(({ verdict }) => verdict),
+    comparison.notes,
+  );
+  const closeUp = headlines.length ? [scenariosView(), pairsView()] : soloView();
+  patch($("main"), [headerView(), verdicts, measured, closeUp, tooltipView()]);
+  if (window.Plotly) drawCharts();
+}
+
+dark.onchange = render;
+phone.onchange = render;
+render();

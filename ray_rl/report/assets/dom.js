@@ -1,4 +1,4 @@
-// Elements, and numbers as text. Whatever came from a run is put on the page as text, never as markup.
+// Elements and their colours. Whatever came from a run is put on the page as text, never as markup.
 
 const $ = (selector) => document.querySelector(selector);
 const unique = (items) => [...new Set(items)];
@@ -50,7 +50,7 @@ function update(node, { properties: { key, own, ...properties }, children }) {
   for (const [name, value] of Object.entries(properties)) {
     if (node.given?.[name] === value && !["value", "checked"].includes(name)) continue;
     if (name.includes("-")) node.setAttribute(name, value);
-    else if (node[name] !== value) node[name] = value;
+    else if (!node.given || node[name] !== value) node[name] = value; // a video's tabIndex reads 0 before it is set
   }
   node.given = properties;
 }
@@ -60,11 +60,14 @@ function button(label, onclick, properties) {
   return h("button", { onclick: onclick || null, ariaDisabled: !onclick, ...properties }, label);
 }
 
+// After Back, a browser would put its own memory of a control in place of what the page has set.
+const NOT_RESTORED = { autocomplete: "off" };
+
 function choice(label, options, value, choose) {
   const onchange = (event) => choose(event.target.value);
   return h(
     "select",
-    { key: label, ariaLabel: label, onchange, value: String(value) },
+    { key: label, ariaLabel: label, onchange, value: String(value), ...NOT_RESTORED },
     options.map(([each, text]) => h("option", { key: each, value: String(each) }, text)),
   );
 }
@@ -86,27 +89,19 @@ function table(header, rows) {
   );
 }
 
-const LARGE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
-const SMALL = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
+const section = (id, title, ...content) => h("section", { id }, h("h2", {}, title), content);
+const note = (...content) => h("p", { className: "note" }, content);
+const scrolling = (content) => h("div", { className: "scroll" }, content);
 
-function number(value) {
-  if (!Number.isFinite(value)) return "–";
-  const format = Math.abs(value) >= 1000 ? LARGE : SMALL;
-  return format.format(value + 0); // adding 0 turns -0 into 0
-}
+const LIGHT = ["#1f6fd6", "#c2610a", "#1a8652", "#cc3350", "#7d55cf", "#0b8494", "#8f7000", "#bb3f92"];
+const DARK = ["#66abff", "#ffa552", "#4fd195", "#ff7f92", "#b79cff", "#42d0e0", "#e3c13d", "#f58fd0"];
 
-const percent = (share) => (Number.isFinite(share) ? `${Math.round(100 * share)}%` : "–");
-const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-
-const UNITS = [
-  [86400, "days"],
-  [3600, "h"],
-  [60, "min"],
-];
-
-function duration(seconds) {
-  if (!Number.isFinite(seconds)) return "–";
-  const [size, unit] = UNITS.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
-  const amount = seconds / size;
-  return `${amount.toFixed(amount < 10 ? 1 : 0)} ${unit}`;
+// Beyond the palette, hues are spread by the golden angle, at a lightness that stands out from the card.
+function colourAt(place) {
+  const palette = dark.matches ? DARK : LIGHT;
+  if (place in palette) return palette[place];
+  const hue = Math.round((place * 137.5) % 360);
+  if (dark.matches) return `hsl(${hue}, 70%, 72%)`;
+  const isBright = hue > 30 && hue < 200;
+  return `hsl(${hue}, 70%, ${isBright ? 30 : 45}%)`;
 }

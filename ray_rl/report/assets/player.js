@@ -15,17 +15,22 @@ const bestClip = (point) =>
 const samePoint = (a, b) => a.clips[0].url === b.clips[0].url;
 const isSelected = (run, point) => view.selected?.run.name === run.name && samePoint(view.selected.point, point);
 
-// Moving from round to round keeps to the same kind of episode, such as the worst.
-function select(run, point, clip) {
-  const alike = point.clips.findIndex(
-    (each) => each.selected === view.selected?.point.clips[view.selected.clip].selected,
-  );
-  view.selected = { run, point, clip: clip ?? Math.max(alike, 0), chosen: true };
+// The place of the point's clip that is like the selected one: the worst beside the worst, or the same episode.
+function alikeClip(point) {
+  if (!view.selected) return 0;
+  const { point: from, clip } = view.selected;
+  const isAlike = ({ selected }) => selected === from.clips[clip].selected;
+  const alike = point.clips.filter(isAlike);
+  const found = alike[from.clips.filter(isAlike).indexOf(from.clips[clip])] ?? alike[0];
+  return Math.max(point.clips.indexOf(found), 0);
+}
+
+function select(run, point, clip = alikeClip(point)) {
+  view.selected = { run, point, clip, chosen: true };
   view.hidden.delete(run.name);
   render();
-  video()
-    .play()
-    .catch(() => {}); // a file that cannot be played says so in its caption
+  $("#player figure").scrollIntoView({ block: "nearest" });
+  play(video());
 }
 
 // Until the reader has chosen or played one, the selection is the best video of the leading run that is shown.
@@ -34,55 +39,32 @@ function settleSelection() {
   if (run && view.selected.chosen) {
     view.selected.run = run;
   } else {
-    const filmed = shown().filter(({ videos }) => videos.length);
-    const leading = highest(filmed, ({ ended }) => ended) ?? filmed[0];
+    const leading = leaderOf(shown().filter(({ videos }) => videos.length));
     view.selected = leading ? { run: leading, point: bestVideo(leading), clip: 0, chosen: false } : null;
   }
   loadTrace(view.selected?.point.clips[view.selected.clip].trace);
 }
 
-const unplayable = new Set();
+const whoWon = (winners) => `${winners.join(" and ") || "nobody"} won`;
 
-function figure(run, point, clip, lead, properties) {
-  const mean = number(point.score) === number(clip.score) ? "" : `mean return ${number(point.score)}, this episode's `;
-  const ending = clip.opponent
-    ? `a ${clip.outcome} against ${clip.opponent}`
-    : `${mean || "return "}${number(clip.score)}`;
-  const which = clip.selected && clip.selected !== "first" ? `the ${clip.selected} of ` : "";
-  const facts = `${runPrefix(run)}${which}${point.pool} after iteration ${number(point.iteration)}, ${ending}`;
-  const showControls = ({ target }) => (target.controls = true); // until then they would only cover the picture
-  return h(
-    "figure",
-    {},
-    h("video", {
-      src: clip.url,
-      muted: true,
-      loop: true,
-      playsInline: true,
-      tabIndex: 0,
-      ariaLabel: `${lead} ${facts}`,
-      onpointerenter: showControls,
-      onfocus: showControls,
-      onerror: () => {
-        unplayable.add(clip.url);
-        render();
-      },
-      ...properties,
-    }),
-    h(
-      "figcaption",
-      {},
-      h("b", {}, lead),
-      ` ${facts}`,
-      unplayable.has(clip.url) && `. ${decodeURIComponent(clip.url)} cannot be played.`,
-    ),
-  );
+function endingOf(point, clip) {
+  if (clip.opponent) return `a ${clip.outcome} against ${clip.opponent}`;
+  if (clip.winners) return whoWon(clip.winners);
+  if (number(point.score) === number(clip.score)) return `return ${number(clip.score)}`;
+  return `mean return ${number(point.score)}, this episode's ${number(clip.score)}`;
 }
 
-function clipLabel({ selected, opponent, score }, place) {
-  const numbered = `${opponent ? "Game" : "Episode"} ${place + 1}`;
+function captioned(lead, run, point, place) {
+  const clip = point.clips[place];
+  const which = clip.selected && clip.selected !== "first" ? `the ${clip.selected} of ` : "";
+  const when = `${point.pool} after iteration ${number(point.iteration)}`;
+  return { url: clip.url, lead, facts: `${runPrefix(run)}${which}${when}, ${endingOf(point, clip)}` };
+}
+
+function clipLabel({ selected, opponent, winners, score }, place) {
+  const numbered = `${opponent || winners ? "Game" : "Episode"} ${place + 1}`;
   const name = selected && selected !== "first" ? capital(selected) : numbered;
-  return `${name}: ${opponent ?? number(score)}`;
+  return `${name}: ${opponent ?? (winners ? whoWon(winners) : number(score))}`;
 }
 
 function playerView() {
@@ -96,16 +78,20 @@ function playerView() {
   const neighbour = (text, other) => button(text, other && (() => select(run, other)));
   const onplay = () => {
     view.selected.chosen = true;
+    render();
     followVideo();
   };
+  const toggle = isPlaying(video())
+    ? button("Pause", () => video().pause())
+    : button("Play", () => select(run, point, clip));
   return h(
     "div",
     { id: "player" },
-    figure(run, point, point.clips[clip], "Selected:", { onplay, ontimeupdate: moveCursor }),
+    figure(captioned("Selected:", run, point, clip), { loop: true, onplay, ontimeupdate: moveCursor }),
     h(
       "div",
       { className: "controls" },
-      button("Play", () => select(run, point, clip)),
+      toggle,
       neighbour("Earlier", points[place - 1]),
       choice(
         "Video",
@@ -131,29 +117,14 @@ function playerView() {
   );
 }
 
+// While the two play, a live run's new best does not take their place.
 function firstAndBestView() {
   const run = view.selected?.run;
   if (!run || rankedVideos(run).length < 2) return null;
-  const videos = [...document.querySelectorAll("#progress video")];
-  const playing = view.pair?.name === run.name && videos.some((each) => !each.paused);
-  if (!playing)
-    view.pair = {
-      name: run.name,
-      ends: [
-        ["First:", rankedVideos(run)[0]],
-        ["Best:", bestVideo(run)],
-      ],
-    };
-  const playBoth = () =>
-    document.querySelectorAll("#progress video").forEach((each) => Object.assign(each, { currentTime: 0 }).play());
-  return h(
-    "section",
-    { id: "progress" },
-    h("div", { className: "heading" }, h("h2", {}, "First and best"), button("Play both", playBoth)),
-    h(
-      "div",
-      { className: "pair" },
-      view.pair.ends.map(([lead, point]) => figure(run, point, point.clips[bestClip(point)], lead)),
-    ),
-  );
+  if (view.pair?.name !== run.name || !videosIn("progress").some(isPlaying)) {
+    view.pair = { name: run.name, first: rankedVideos(run)[0], best: bestVideo(run) };
+  }
+  const end = (lead, point) => captioned(lead, run, point, alikeClip(point));
+  const ends = [end("First:", view.pair.first), end("Best:", view.pair.best)];
+  return h("section", {}, pairView("progress", h("h2", {}, "First and best"), ends));
 }

@@ -41,9 +41,12 @@ async function readSheet(href) {
   }
 }
 
+const agentOf = ({ agent }) => (typeof agent === "string" ? agent : JSON.stringify(agent));
+
 function receiveTrace(own, data) {
-  own.agents = Map.groupBy(data.steps, ({ agent }) => (typeof agent === "string" ? agent : JSON.stringify(agent)));
-  own.length = (data.steps.at(-1)?.step ?? 0) + 1;
+  own.agents = Map.groupBy(data.steps, agentOf);
+  own.moves = Map.groupBy(data.steps, ({ step }) => step);
+  own.length = (data.steps.at(-1)?.step ?? 0) + 2; // in frames: there is one more after the last step
   const thinks = ([, steps]) => ["value", "probabilities", "mean"].some((key) => key in steps[0]);
   const learns = ([, steps]) => steps[0].policy === "main";
   const agents = [...own.agents];
@@ -77,13 +80,14 @@ const stepShowing = () => Math.min(Math.floor(video().currentTime * trace.data.f
 
 function seek(step) {
   video().pause();
-  video().currentTime = (Math.min(Math.max(step, 0), trace.length - 1) + 0.5) / trace.data.fps;
+  const { point, clip } = view.selected;
+  const frames = Math.min(trace.length, point.clips[clip].frames); // a vector env may not show its last step
+  video().currentTime = (Math.min(Math.max(step, 0), frames - 1) + 0.5) / trace.data.fps;
   view.selected.chosen = true;
   moveCursor();
 }
 
 function traceView() {
-  const note = (text) => h("p", { className: "note" }, text);
   if (!trace.url) return note("This video has no trace.");
   if (!trace.data)
     return note(trace.failed ? `${decodeURIComponent(trace.url)} cannot be read.` : "Reading the trace…");
@@ -157,17 +161,31 @@ function namesIn(value, name = "") {
   );
 }
 
+// What was done at this step: by the chosen agent, or else by the one whose turn it is.
+function factsOfStep(step) {
+  const moves = trace.moves.get(step) ?? [];
+  const move = moves.find((each) => agentOf(each) === trace.agent) ?? moves[0];
+  if (!move) return ["nobody acts"];
+  const facts = ["action", "reward", "value", "probabilities", "q_values", "mean", "stddev"]
+    .filter((key) => key in move)
+    .map((key) => `${key.replace("q_values", "Q")} ${listed(move[key])}`);
+  if (trace.agents.size === 1) return facts;
+  return [moves.length === 1 ? `${agentOf(move)}'s turn` : agentOf(move), ...facts];
+}
+
+function factsOfEnd() {
+  if (!trace.data.complete) return ["the trace has ended"];
+  const total = (steps) => number(steps.reduce((sum, { reward }) => sum + reward, 0));
+  if (trace.agents.size === 1) return ["the last frame", `return ${total(trace.steps)}`];
+  const agents = trace.agents.size > MOST_LISTED ? [trace.agent] : [...trace.agents.keys()];
+  return ["the last frame", ...agents.map((name) => `${name}'s return ${total(trace.agents.get(name))}`)];
+}
+
 function moveCursor() {
   if (!$("#trace")) return;
   const step = stepShowing();
-  const now = trace.steps.findLast((each) => each.step <= step);
-  const facts = ["action", "reward", "value", "probabilities", "q_values", "mean", "stddev"].filter(
-    (key) => now && key in now,
-  );
-  const text = [
-    `Step ${number(step)}`,
-    ...facts.map((key) => `${key.replace("q_values", "Q")} ${listed(now[key])}`),
-  ].join(" · ");
+  const facts = step === trace.length - 1 ? factsOfEnd() : factsOfStep(step);
+  const text = [`Step ${number(step)}`, ...facts].join(" · ");
   $("#cursor").style.left = `${(100 * (step + 0.5)) / trace.length}%`;
   Object.assign($("#trace"), { ariaValueNow: step, ariaValueText: text });
   $("#readout").textContent = text;
@@ -193,7 +211,7 @@ function drawTrace() {
   const columns = [...Map.groupBy(steps, ({ step }) => Math.round((step * width) / length)).values()];
   const context = canvas.getContext("2d");
   // A column reaches to the agent's next step, and its edges are whole pixels, which leaves no seams.
-  const edges = [...columns.map(([{ step }]) => step), length].map((step) => Math.round((step * width) / length));
+  const edges = [...columns.map(([{ step }]) => step), length - 1].map((step) => Math.round((step * width) / length));
   const fillColumn = (n, top, height, gap = 0) =>
     context.fillRect(Math.min(edges[n], width - 1), top, Math.max(edges[n + 1] - edges[n] - gap, 1), height);
 
@@ -221,12 +239,20 @@ function drawTrace() {
     });
     return `${label}, ${range}`;
   };
+  // Gains rise from the zero line. With any loss, that line is in the middle, and losses hang from it in red.
   const rewards = () => {
-    const { range, y } = scaleOf([0, ...steps.map(({ reward }) => reward)]);
-    context.fillStyle = colourAt(2);
+    const values = [0, ...steps.map(({ reward }) => reward)];
+    const { range } = scaleOf(values);
+    const { y } = scaleOf(values.some((value) => value < 0) ? values.flatMap((value) => [value, -value]) : values);
+    const gap = width > 5 * length ? 1 : 0;
+    context.fillStyle = themed("--faint");
+    context.fillRect(0, y(0) - 0.5, width, 1);
     columns.forEach((column, n) => {
       const [low, high] = extremes([{ reward: 0 }, ...column], ({ reward }) => reward);
-      if (high > low) fillColumn(n, y(high), y(low) - y(high), width > 5 * length ? 1 : 0);
+      context.fillStyle = themed("--good");
+      fillColumn(n, y(high), y(0) - y(high), gap);
+      context.fillStyle = themed("--bad");
+      fillColumn(n, y(0), y(low) - y(0), gap);
     });
     return `Reward, ${range}`;
   };

@@ -50,11 +50,11 @@ def test_a_sweep_is_ranked_by_where_its_groups_of_seeds_ended_up(write_run, brow
         for seed, scores in enumerate(seeds):
             write_run(f"{lr}-{seed}", scores, lr=lr, seed=seed)
     tab = browse(page.report(["sweep"]), width)
-    assert [column(tab, name) for name in ("lr", "Final", "Spread", "Best")] == [
-        ["0.01", "0.001", "0.1"],
-        ["80", "42", "8"],
-        ["65 to 100", "40 to 99", "5 to 20"],
-        ["100", "99", "100"],
+    assert [column(tab, name) for name in ("lr", "Final", "Spread", "Peak")] == [
+        ["0.01", "0.1", "0.001"],
+        ["75", "52.5", "36"],
+        ["58.33 to 95", "49 to 60", "35 to 64.5"],
+        ["100", "100", "99"],
     ]
     traces = tab.evaluate("document.querySelector('#curve').data.map(({y, fill, meta}) => [meta?.label ?? fill, y])")
     assert ["lr=0.01, return, median of 3 seeds", [10, 40, 70, 80]] in traces
@@ -85,7 +85,7 @@ def test_a_sweep_is_ranked_by_where_its_groups_of_seeds_ended_up(write_run, brow
     tab.get_by_text("3 seeds").first.click()
     tab.get_by_role("link", name="0.1-1").click()
     tab.wait_for_function("document.querySelector('h1').textContent === '0.1-1'")
-    assert tab.locator("dd").all_inner_texts()[:2] == ["5", "100"]
+    assert tab.locator("dd").all_inner_texts()[:2] == ["52.5", "100"]
 
 
 @pytest.mark.slow

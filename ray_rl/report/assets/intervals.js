@@ -1,0 +1,80 @@
+// A comparison's means and differences, each drawn with its 95% interval.
+
+const metricOf = (contestant, name) => contestant.metrics.find((metric) => metric.name === name);
+const signed = (value) => `${value > 0 ? "+" : ""}${number(value)}`;
+
+// Each row has a `name`, a `detail`, an `interval` and a `colour`. They share one scale, which for differences has 0.
+function intervalsView(heading, rows, { differences = false } = {}) {
+  const ends = finite([...rows.flatMap(({ interval }) => interval), differences ? 0 : null]);
+  const lowest = Math.min(...ends);
+  const span = Math.max(...ends) - lowest;
+  const at = (value) => (span > 0 ? (100 * (value - lowest)) / span : 50);
+  const text = differences ? signed : number;
+  const row = ({ name, detail, interval: [middle, low, high], colour }) => {
+    const bounded = low !== null && high !== null;
+    const drawing = [
+      differences && h("div", { className: "zero", style: `left: ${at(0)}%` }),
+      bounded && h("div", { className: "range", style: `left: ${at(low)}%; right: ${100 - at(high)}%` }),
+      middle !== null && h("div", { className: "middle", style: `left: ${at(middle)}%` }),
+    ];
+    return h(
+      "li",
+      {},
+      h("span", { className: "name" }, name),
+      h(
+        "span",
+        { className: "figures" },
+        h("b", {}, text(middle)),
+        h("span", { className: "note" }, bounded ? ` ${text(low)} to ${text(high)}` : " no interval"),
+      ),
+      h("div", { className: "drawing", style: `color: ${colour}` }, drawing),
+      detail && note(detail),
+    );
+  };
+  return h(
+    "div",
+    { className: differences ? "differences" : "means" },
+    h("h3", {}, heading),
+    h("ul", { className: "intervals" }, rows.map(row)),
+  );
+}
+
+// A difference has the colour of the contestant that is higher, and is grey while its interval holds 0.
+// The main metric's verdicts head the page, and its means say what each contestant is.
+function metricView({ contestants, differences, paired }, metric, { isMain }) {
+  const colourOf = (name) => colourAt(contestants.findIndex((each) => each.name === name));
+  const means = contestants
+    .filter((each) => metricOf(each, metric))
+    .map((each) => ({
+      name: each.name,
+      detail: isMain && each.source !== each.name && each.source,
+      interval: metricOf(each, metric).interval,
+      colour: colourOf(each.name),
+    }));
+  const gaps = differences
+    .filter((each) => each.metric === metric)
+    .map(({ first, second, interval, verdict }) => {
+      const [, low, high] = interval;
+      let colour = themed("--faint");
+      if (low > 0) colour = colourOf(first);
+      if (high < 0) colour = colourOf(second);
+      return { name: `${first} − ${second}`, detail: !isMain && verdict, interval, colour };
+    });
+  const heading = `${paired ? "Paired" : "Unpaired"} difference, with its 95% interval`;
+  return h(
+    "div",
+    { className: "columns" },
+    intervalsView("Mean, with its 95% interval", means),
+    gaps.length > 0 && intervalsView(heading, gaps, { differences: true }),
+  );
+}
+
+function verdictsView(verdicts, notes) {
+  if (!verdicts.length && !notes.length) return null;
+  return h(
+    "section",
+    { id: "verdicts" },
+    verdicts.map((text) => h("p", { className: "verdict" }, text)),
+    notes.map((text) => note(text)),
+  );
+}
