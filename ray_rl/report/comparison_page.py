@@ -50,6 +50,11 @@ class ShownComparison:
         }
 
 
+def check_comparison_page(path: Path) -> None:
+    """Raise if writing the page would be refused, because a file is there that is not an earlier comparison's."""
+    template.refuse_another(path, "comparison")
+
+
 def write_comparison_page(path: Path, comparison: ShownComparison) -> None:
     """The page links to the videos where they lie. It shows two contestants' side by side where both have one."""
     names = [each.name for each in comparison.contestants]

@@ -24,7 +24,9 @@ _SCRIPTS: dict[Kind, tuple[str, ...]] = {
     "comparison": (*_SHARED, "intervals", "comparison"),
     "search": (*_CURVES, "intervals", "search"),
 }
+_NAMES = {"runs": "a run or a sweep", "comparison": "a comparison", "search": "a search"}
 _MARK = b'<meta name="generator" content="ray_rl">'
+_KIND = re.compile(rb'<meta name="kind" content="(comparison|search)">')
 _CONTENT = re.compile(rb'(<title>|<script id="data" type="application/json">)[^<]*')
 
 
@@ -32,9 +34,19 @@ def render(kind: Kind, title: str, data: Any, *, live: bool = False) -> bytes:
     return _template(kind).render(title=title, data=data, library=library.name(), live=live).encode(errors="replace")
 
 
-def write(path: Path, kind: Kind, title: str, data: Any) -> None:
-    if path.exists() and not _is_ours(path):
+def refuse_another(path: Path, kind: Kind) -> None:
+    """A page replaces only one of its own kind."""
+    if not path.exists():
+        return
+    found = _kind_of(path)
+    if found is None:
         raise ConfigError(f"{path} is not a page of ray_rl's, so it is left as it is.")
+    if found != kind:
+        raise ConfigError(f"{path} is the page of {_NAMES[found]}, so it is left as it is. Choose another place.")
+
+
+def write(path: Path, kind: Kind, title: str, data: Any) -> None:
+    refuse_another(path, kind)
     path.parent.mkdir(parents=True, exist_ok=True)
     library.provide(path.parent)
     write_atomically(path, render(kind, title, data), durable=False)
@@ -47,16 +59,21 @@ def address(start: Path, file: Path) -> str:
 
 def is_unedited(page: Path, kind: Kind) -> bool:
     """Whether the page is the one that `render` makes, apart from its title and its data."""
-    if not (_is_ours(page) and library.is_in(page.parent)):
+    if not (_kind_of(page) == kind and library.is_in(page.parent)):
         return False
     return _CONTENT.sub(rb"\1", page.read_bytes()) == _CONTENT.sub(rb"\1", render(kind, "", []))
 
 
-def _is_ours(page: Path) -> bool:
+def _kind_of(page: Path) -> str | None:
+    """None unless ray_rl wrote it."""
     if not page.is_file():
-        return False
+        return None
     with page.open("rb") as file:
-        return _MARK in file.read(1000)
+        head = file.read(1000)
+    if _MARK not in head:
+        return None
+    named = _KIND.search(head)
+    return named[1].decode() if named else "runs"
 
 
 @cache
@@ -68,4 +85,4 @@ def _template(kind: Kind) -> jinja2.Template:
     digest = b64encode(sha256(script.encode()).digest()).decode()
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "assets"), autoescape=True)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return templates.get_template("page.html", globals={"script": script, "digest": digest})
+    return templates.get_template("page.html", globals={"kind": kind, "script": script, "digest": digest})

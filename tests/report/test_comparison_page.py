@@ -5,9 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ray_rl.core.errors import ConfigError
+from ray_rl.report import page
 from ray_rl.report.comparison_page import ShownComparison, ShownContestant, ShownDifference, write_comparison_page
 from ray_rl.video.encoder import VideoEncoder
-from tests.report.test_page import NASTY
+from tests.report.test_page import NASTY, finished
 
 pytestmark = pytest.mark.slow
 
@@ -163,3 +165,13 @@ def test_one_contestant_has_its_means_and_its_videos(browse, comparison):
         "seed 6: return 19",
         "seed 8: return 8",
     ]
+
+
+def test_a_comparisons_page_and_a_runs_do_not_replace_each_other(trainer, comparison):
+    run = finished(trainer, 1)
+    with pytest.raises(ConfigError, match="is the page of a run or a sweep"):
+        write_comparison_page(run / "index.html", comparison)
+    write_comparison_page(PAGE, comparison)
+    write_comparison_page(PAGE, comparison)
+    with pytest.raises(ConfigError, match="is the page of a comparison"):
+        page.report([str(run)], str(PAGE))
