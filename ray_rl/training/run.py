@@ -67,7 +67,11 @@ class Run:
         """Without an `evaluation_interval`, its runners start when it is first used."""
         runners = self._runner_client(self._workers.evaluation_runners(), self._plan.evaluation)
         return EvaluationSchedule(
-            runners, self._plan.settings, on_start=self._callbacks.evaluation_begins, on_score=self._on_score
+            runners,
+            self._plan.settings,
+            on_start=self._callbacks.evaluation_begins,
+            on_score=self._on_score,
+            baselines=self._plan.baselines,
         )
 
     def iterate(self, report: LiveReport) -> Result:
@@ -127,7 +131,8 @@ class Run:
         self._changed = False
 
         healthy = len(self._workers.env_runners.available())
-        result = training_result(progress, iteration, self._plan.training.policies, healthy)
+        info_keys = self._plan.settings.info_metrics
+        result = training_result(progress, iteration, self._plan.training.policies, healthy, info_keys)
         if self._league:
             snapshot = self._league.after(snapshot, iteration.episodes)
             result["self_play"] = self._league.result()

@@ -142,7 +142,8 @@ class Trainer(RLlibMembers):
         learners = self._workers.learner.call(LearnerWorker.blank_metrics, progress.env_steps)
         result = blank_result(self._plan, progress, learners, self._workers.restarts())
         self._stop.warn_if_met(result)
-        with TerminalProgress(self._plan.settings.stop, enabled=verbose) as terminal:
+        settings = self._plan.settings
+        with TerminalProgress(settings.stop, enabled=verbose, info_keys=settings.info_metrics) as terminal:
             terminal.say_start(self._folder, progress.iteration)
             try:
                 while self._stop.reason is None:
