@@ -61,9 +61,23 @@ class Progress:
         )
 
     def to_json(self, window: int = 100) -> dict[str, Any]:
-        recent = [[each.total_return, each.length, each.policy_returns, each.metrics] for each in self.recent[-window:]]
-        return vars(self) | {"recent": recent}
+        return vars(self) | {"recent": [_stored(episode) for episode in self.recent[-window:]]}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Progress":
-        return replace(cls(**data), recent=[Episode(*episode) for episode in data["recent"]])
+        return replace(cls(**data), recent=[_restored(*episode) for episode in data["recent"]])
+
+
+def _stored(episode: Episode) -> list[Any]:
+    info = episode.info if episode.info_read else None
+    return [episode.total_return, episode.length, episode.policy_returns, episode.metrics, info]
+
+
+def _restored(
+    total_return: float,
+    length: int,
+    policy_returns: dict[str, list[float]],
+    metrics: dict[str, float],
+    info: dict[str, float] | None,
+) -> Episode:
+    return Episode(total_return, length, policy_returns, metrics, info=info or {}, info_read=info is not None)

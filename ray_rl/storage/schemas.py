@@ -272,9 +272,9 @@ class _Statistic(TypedDict):
     values: list[_Number | str]
 
 
-# An episode's return, length, returns by policy and custom metrics.
+# An episode's return, length, returns by policy, custom metrics, and info metrics unless those were not measured.
 _Episode = Annotated[
-    tuple[_Number, int, dict[str, list[_Number]], _Numbers],
+    tuple[_Number, int, dict[str, list[_Number]], _Numbers, _Numbers | None],
     BeforeValidator(lambda value: tuple(value) if type(value) is list else value),
 ]
 

@@ -51,7 +51,7 @@ class LSTM(_GatedCore):
         return {"h": Spec("b hidden", hidden=self.size), "c": Spec("b hidden", hidden=self.size)}
 
     def _update(self, ops: Backend, weights: Tree, from_input: Array, state: Tree) -> tuple[Array, Tree]:
-        i, f, g, o = ops.split(from_input + state["h"] @ weights["recurrent"], [self.size] * 4)
+        i, f, g, o = ops.split(from_input + ops.product(state["h"], weights["recurrent"]), [self.size] * 4)
         c = ops.sigmoid(f) * state["c"] + ops.sigmoid(i) * ops.tanh(g)  # forget gate, input gate and candidate
         h = ops.sigmoid(o) * ops.tanh(c)
         return h, {"h": h, "c": c}
@@ -68,7 +68,7 @@ class GRU(_GatedCore):
 
     def _update(self, ops: Backend, weights: Tree, from_input: Array, state: Tree) -> tuple[Array, Tree]:
         reset_x, update_x, candidate_x = ops.split(from_input, [self.size] * 3)
-        reset_h, update_h, candidate_h = ops.split(state["h"] @ weights["recurrent"], [self.size] * 3)
+        reset_h, update_h, candidate_h = ops.split(ops.product(state["h"], weights["recurrent"]), [self.size] * 3)
         reset = ops.sigmoid(reset_x + reset_h)
         candidate = ops.tanh(candidate_x + reset * (candidate_h + weights["recurrent_bias"]))
         update = ops.sigmoid(update_x + update_h)

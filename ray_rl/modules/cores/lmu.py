@@ -53,7 +53,7 @@ class LMU(RecurrentCore):
     def step(self, ops: Backend, weights: Tree, x: Array, state: Tree) -> tuple[Array, Tree]:
         decay, intake = map(ops.asarray, _recurrence(self._window, self._order))
         before = ops.reshape(state["memory"], (-1, self._order))
-        decayed = before @ decay
+        decayed = ops.product(before, decay)
         signals = ops.reshape(dense(ops, weights["signals"], x), (-1, 1))
         memory = decayed + signals * intake
         output = self._read(ops, weights, ops.reshape(memory, (-1, self._channels * self._order)), x)

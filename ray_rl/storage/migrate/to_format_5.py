@@ -122,9 +122,15 @@ def _completed_entry(entry: Document) -> Document:
 def _manifest(manifest: Document) -> Document:
     return manifest | {
         "settings": _completed(_with_falling_lr(manifest["settings"], manifest)),
+        "progress": _progress(manifest["progress"]),
         "policies": [_policy(entry) for entry in manifest["policies"]],
         "pool": [_policy(entry) for entry in manifest["pool"]],
     }
+
+
+def _progress(progress: Document) -> Document:
+    """Format 4 has no episode's info metrics."""
+    return progress | {"recent": [[*episode, None] for episode in progress["recent"]]}
 
 
 def _policy(entry: Document) -> Document:
