@@ -27,7 +27,7 @@ _CHANGED_IN_MODEL = {"log_std_init": 0.0}
 _PLAIN_REWARDS = {"center_rewards": False, "clip_reward_outliers": False}
 # The settings that format 4 lacks, with the values that do what it did.
 _ADDED: dict[Kind, Document] = {
-    _EVERY: {"model": _ADDED_TO_MODEL, "self_play": {"first_self_share": 0}},
+    _EVERY: {"model": _ADDED_TO_MODEL, "self_play": {"first_self_share": 0}, "confirm_best": False},
     _ON_POLICY: _PLAIN_REWARDS | {"log_std_lr_scale": 1},
     _MARWIL: _PLAIN_REWARDS,
     _REPLAY: _PLAIN_REWARDS | {"normalize_rewards": False},
@@ -36,6 +36,8 @@ _ADDED: dict[Kind, Document] = {
     _CRITICS: {"action_overshoot": 0},
     _SAC: {"policy_delay": 1},
 }
+# Those that it lacks too, and that do nothing until they are given.
+_UNUSED: Document = {"evaluation_scenarios": None, "baselines": {}, "info_metrics": {}}
 # The defaults of version 0.2 that have changed. Format 4 has their values, but not whether the user gave them.
 _CHANGED: dict[Kind, Document] = {
     _EVERY: {"observation_filter": "NoFilter", "model": _CHANGED_IN_MODEL},
@@ -74,11 +76,12 @@ def former_defaults(settings: Document) -> Document:
     """Those of a run's stored settings that version 0.2 filled in by itself, and that a new run would not get.
 
     There are none unless the run has that version's value for each setting that was added since. CrossQ had its own
-    `policy_delay` already.
+    `policy_delay` already, and `confirm_best` does not change what is learned.
     """
     values = tree.flatten(settings)
     added = tree.flatten(_of_its_kinds(_ADDED, settings))
-    if any(values.get(path) != value for path, value in added.items() if path != "policy_delay"):
+    telling = added.keys() - {"policy_delay", "confirm_best"}
+    if any(values.get(path) != added[path] for path in telling):
         return {}
     former = added | tree.flatten(_of_its_kinds(_CHANGED, settings))
     if _may_have_falling_lr(settings):
@@ -102,7 +105,7 @@ def _of_its_kinds(table: dict[Kind, Document], settings: Document) -> Document:
 
 
 def _completed(settings: Document) -> Document:
-    settings = tree.merge(_of_its_kinds(_ADDED, settings), settings)
+    settings = tree.merge(deepcopy(_UNUSED) | _of_its_kinds(_ADDED, settings), settings)
     if settings["checkpoint"]:  # a model setting that was at its default left the checkpoint's as it was
         left_out = {name: None for name, value in _CHANGED_IN_MODEL.items() if settings["model"][name] == value}
         settings = tree.merge(settings, {"model": left_out})
