@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ray_rl.algorithms.base import Algorithm, Extension
     from ray_rl.algorithms.parts import Actor, Coefficient, Critics, DenseNetwork, ObservationNetwork, Variables
     from ray_rl.callbacks import Callbacks
+    from ray_rl.comparison.play import compare
     from ray_rl.config.algorithm import ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
     from ray_rl.config.needs import Need, setting
     from ray_rl.config.offline import DatasetSettings, OfflineSettings
@@ -53,6 +54,7 @@ __all__ = [
     "Tokenizer",
     "Trainer",
     "Variables",
+    "compare",
     "load_policy",
     "setting",
     "trainable",
@@ -62,6 +64,7 @@ _HOMES = {
     "algorithms.base": ["Algorithm", "Extension"],
     "algorithms.parts": ["Actor", "Coefficient", "Critics", "DenseNetwork", "ObservationNetwork", "Variables"],
     "callbacks": ["Callbacks"],
+    "comparison.play": ["compare"],
     "config.algorithm": ["ApexSettings", "AsynchronousSettings", "OnPolicySettings", "ReplaySettings"],
     "config.needs": ["Need", "setting"],
     "config.offline": ["DatasetSettings", "OfflineSettings"],

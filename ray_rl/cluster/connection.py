@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 from urllib.parse import urlsplit
 
@@ -41,6 +42,14 @@ def connect() -> None:
     finally:
         if callable(on_terminate) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)  # Ray installs its own, which aborts before a run has closed
+
+
+def free_cpus() -> int:
+    """Those of the Ray that this process is connected to, or 0 if there is none. It does not import Ray."""
+    ray = sys.modules.get("ray")
+    if ray is None or not ray.is_initialized() or private.is_client():
+        return 0
+    return int(ray.available_resources().get("CPU", 0))
 
 
 def is_single_machine() -> bool:

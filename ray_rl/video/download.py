@@ -44,7 +44,7 @@ class VideoDownloader:
         self.folder = folder
         self._elsewhere = elsewhere
         self._for_page = for_page
-        self._logged: set[str] = set()
+        self.problems: list[str] = []  # each is logged once
 
     def receive(self, recordings: Recordings, ask: Ask, node_id: str) -> list[VideoResult]:
         """Fetch and save the clips, and describe those that arrived."""
@@ -133,8 +133,8 @@ class VideoDownloader:
             self._log(logging.ERROR, f"VideoError: cannot write a video to {self.folder}. {summary(error)}")
 
     def _log(self, level: int, message: str) -> None:
-        if message not in self._logged:
-            self._logged.add(message)
+        if message not in self.problems:
+            self.problems.append(message)
             logger.log(level, message)
 
 
