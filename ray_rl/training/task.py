@@ -21,7 +21,12 @@ _OVER_EPISODES = re.compile(
     r"(env_runners/)?(episode_(return|reward|len)_(mean|min)|custom_metrics/.+_(mean|min)|\w+_(returns?|reward)_mean/.+)"
     r"|env_runners/(success_rate|(?!weight_lag_mean).+_mean)"
 )
-_OF_A_ROUND = ("evaluation_duration", "evaluation_duration_unit", "evaluation_max_episode_steps")
+_OF_A_ROUND = (
+    "evaluation_scenarios",
+    "evaluation_duration",
+    "evaluation_duration_unit",
+    "evaluation_max_episode_steps",
+)
 
 
 def rests_on_episodes(key: str) -> bool:
@@ -45,6 +50,8 @@ def starting_progress(plan: Plan, start: Checkpoint | None) -> Progress:
     if start is None:
         return Progress()
     progress = Progress.from_json(start.progress)
+    if start.settings["info_metrics"] != plan.settings.info_metrics:  # a sum must not be averaged with a max
+        progress = replace(progress, recent=[replace(each, info={}, info_read=False) for each in progress.recent])
     before = training_task(start.settings)
     now = training_task(stored.to_json(plan.settings.as_dict()))
     if before == now:

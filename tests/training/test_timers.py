@@ -51,8 +51,9 @@ def test_each_second_is_counted_once_and_where_it_was_spent(trainer, costs, env,
 def test_evaluation_is_counted_apart_from_sampling(trainer, costs):
     run = trainer(Counter, evaluation_interval=1, evaluation_duration=2)
     costs(Counter, "step", 1.0)
-    timers = run.train()["timers"]
-    assert (timers["env_s"], timers["evaluation_s"]) == (64, 2 * 5)
+    for played in 2, 1:  # the first round's episodes are played again, to check the env's seeding
+        timers = run.train()["timers"]
+        assert (timers["env_s"], timers["evaluation_s"]) == (64, played * 2 * 5)
 
 
 @pytest.mark.parametrize(

@@ -76,23 +76,29 @@ class Seat:
 
     def act(self, observation: AgentObservation) -> Any:
         """A legal action, in the space's own types. A mask that is malformed raises an `EnvFault` of env 0."""
-        mask = None
-        flags = []
-        if self._masks.source:
-            legal = self._masks.stack([observation.obs], [observation.mask])
-            self._masks.check_any_legal({MASK: legal})
-            mask = legal[0].astype(np.int8)
-            flags = [mask[place] for place in self._places]
+        mask = self._mask(observation)
+        flags = [] if mask is None else [mask[place] for place in self._places]
         action = self._random_action(mask) if self._is_random else self._ask(observation.obs, mask)
         try:
             return _legal(self._space, action, iter(flags))
         except _Illegal as problem:
             raise ConfigError(f"{self._who} chose {action!r:.60}, but {problem}.", self._player.setting) from None
 
+    def _mask(self, observation: AgentObservation) -> np.ndarray | None:
+        if not self._masks.source:
+            return None
+        if self._masks.source == "info" and observation.mask is None:
+            return np.ones(self._masks.width, np.int8)
+        legal = self._masks.stack([observation.obs], [observation.mask])
+        self._masks.check_any_legal({MASK: legal})
+        return legal[0].astype(np.int8)
+
     def _ask(self, obs: Any, mask: np.ndarray | None) -> Any:
         """The player gets copies, since an observation may be the env's own state."""
-        arguments = (obs, mask) if self._player.takes_mask else (obs,)
-        return self._call(getattr(self._rule, "act", self._rule), *copy.deepcopy(arguments))
+        arguments = [copy.deepcopy(obs)]
+        if self._player.takes_mask:
+            arguments.append(copy.copy(mask))
+        return self._call(getattr(self._rule, "act", self._rule), *arguments)
 
     def _random_action(self, mask: np.ndarray | None) -> Any:
         if mask is None or mask.all():

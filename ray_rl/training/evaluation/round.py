@@ -80,8 +80,6 @@ class EvaluationRound:
         `max_steps` takes the place of the pool's limit on an episode's length.
         """
         spec = runners.spec
-        if isinstance(scenarios, int):
-            scenarios, duration = spec.scenarios, scenarios
         self._runners = runners
         self._contestant = contestant
         self._weights = weights
