@@ -36,6 +36,7 @@ FILE_NAME = re.compile(r"# (\w+\.(?:py|yaml))\n")
 PROMISED = {
     "README.md": {"videos/*.mp4": 2},
     "checkpoints.md": {"runs/first-2/checkpoints/latest": 1, "runs/*/index.html": 3},
+    "evaluation.md": {"episodes.csv": 1, "comparison/index.html": 1},
     "export.md": {"policy.onnx": 1},
     "multi-agent.md": {"runs/*/index.html": 3},
     "offline.md": {"datasets/tuned-v0/data/metadata.json": 1, "runs/*/checkpoints/best": 3},
@@ -166,7 +167,7 @@ def test_a_pages_examples_run(page, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_the_tutorial_runs_and_its_recurrent_model_beats_the_memoryless_one(monkeypatch, capfd):
+def test_the_tutorial_runs_and_its_policies_do_what_it_says(monkeypatch, capfd):
     follow(TUTORIAL.read_text(), monkeypatch)
     output = capfd.readouterr().out
 
@@ -178,3 +179,5 @@ def test_the_tutorial_runs_and_its_recurrent_model_beats_the_memoryless_one(monk
     assert [len(decode(video)) for video in Path("videos").glob("*.mp4")] == [7, 7, 7]
     assert Path("report.html").exists()
     assert len(list(Path("runs/sweep").glob("**/index.html"))) == 4
+    assert re.search(r"^runs/warehouse beats rule by .*: the difference is real", output, re.MULTILINE)
+    assert len(list(Path("comparison/videos").glob("*.mp4"))) == 6

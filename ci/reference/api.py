@@ -16,6 +16,7 @@ from ray_rl.algorithms.networks import Networks
 from ray_rl.algorithms.update import CriticForwardPass, ForwardPass, Update
 from ray_rl.backends.base import Backend
 from ray_rl.callbacks import EndedEpisode
+from ray_rl.comparison.result import Comparison
 from ray_rl.config.settings import Settings
 from ray_rl.config.values import Section
 from ray_rl.core.fragment import Fragment, Steps
@@ -26,6 +27,7 @@ from ray_rl.policy import Policy
 # The classes that a user's code meets, but never makes or subclasses.
 RECEIVED = (
     Policy,
+    Comparison,
     EndedEpisode,
     Update,
     ForwardPass,
@@ -48,6 +50,7 @@ ALIASES = {"Schedule": "The type of a setting that is a number or [a schedule](.
 # Members that only ray_rl itself uses. Whatever this page shows is released.
 INTERNAL = {
     "Algorithm": "annealed_lr derived_settings exploration_spec",
+    "Comparison": "compared listed_pairs",
     "ConfigError": "of problems",
     "RecurrentCore": "advance outputs unroll verify_sequence",
     "Need": "refusal",

@@ -36,11 +36,11 @@ def compare(
     trust_code: bool = False,
     **settings: Any,
 ) -> Comparison:
-    """Play each contestant on the same fresh scenarios, and [compare](../evaluation.md) them.
+    """Play each contestant on the same fresh scenarios, and say whether they differ.
 
     A contestant is a checkpoint or a run's folder, a `Policy`, `"random"`, a function of the observation, or a class
     with `act` and `reset`. Each plays 100 `episodes`, unless `evaluation_scenarios` lists them. The env is that of the
-    checkpoints, unless `env` gives one. Other `settings` are `env_config`, `info_metrics`, `seed` and `explore`.
+    checkpoints, unless `env` gives one. Other `settings` include `env_config`, `info_metrics` and `seed`.
 
     `page` is a folder for a page, with videos of the scenarios where two contestants differ most. The episodes are
     played on actors if Ray is connected or `evaluation_num_env_runners` is given, and otherwise in this process.

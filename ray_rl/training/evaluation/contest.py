@@ -7,6 +7,7 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -331,6 +332,8 @@ def _scenarios(spec: EnvRunnerSpec, conditions: Conditions) -> Scenarios:
 
 
 def _player_name(player: Any) -> str:
+    if isinstance(player, partial):
+        player = player.func
     return "a Policy" if isinstance(player, Policy) else code.name_of(player) or code.label(player)
 
 
