@@ -112,7 +112,7 @@ def checked_flags(ids: Sequence[int], values: Any, name: str) -> np.ndarray:
 
 def info_entry(info: Any, key: str) -> Any:
     """`info[key]`, or `ABSENT`. Where the info has no such key, `a/b` means `info["a"]["b"]`."""
-    if not isinstance(info, Mapping):
+    if type(info) is not dict and not isinstance(info, Mapping):  # the first test is much the faster
         return ABSENT
     entry = info.get(key, ABSENT)
     if entry is ABSENT and "/" in key:

@@ -113,8 +113,10 @@ class VectorEnvAdapter(SingleAgentEnvs):
         info = self._info
         if not isinstance(info, dict):
             return info_entry(self.env_and_info(index)[1], key)
-        if self._was_reset_with_step(index):
-            info = info.get("final_info", info)
+        if not info:
+            return ABSENT
+        if "final_info" in info and self._was_reset_with_step(index):
+            info = info["final_info"]
             if not isinstance(info, dict):  # it has a dict for each env
                 return info_entry(info[index], key)
         values, present = values_and_flags(info, key)

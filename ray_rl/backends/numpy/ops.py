@@ -36,6 +36,15 @@ def _log_softmax(x: Array) -> Array:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
+def windows_of(images: Array, size: tuple[int, int], stride: tuple[int, int], same: bool) -> Array:
+    """What a convolution sees: a view that is `[n, rows, columns, *size, channels]`."""
+    if same:
+        images = np.pad(images, [(0, 0), *same_padding(images.shape[1:3], size, stride), (0, 0)])
+    images = np.ascontiguousarray(images)  # the patches of a channels-first image would be gathered a number at a time
+    windows = sliding_window_view(images, size, axis=(1, 2))[:, :: stride[0], :: stride[1]]
+    return windows.transpose(0, 1, 2, 4, 5, 3)
+
+
 class NumpyBackend(Backend):
     name = "numpy"
 
@@ -85,11 +94,8 @@ class NumpyBackend(Backend):
         return np.take_along_axis(x, indices[..., None], -1)[..., 0]
 
     def conv2d(self, x: Array, kernel: Array, bias: Array, stride: tuple[int, int], same: bool = False) -> Array:
-        if same:
-            x = np.pad(x, [(0, 0), *same_padding(x.shape[1:3], kernel.shape[:2], stride), (0, 0)])
-        x = np.ascontiguousarray(x)  # the patches of a channels-first image would be gathered a number at a time
-        windows = sliding_window_view(x, kernel.shape[:2], axis=(1, 2))[:, :: stride[0], :: stride[1]]
-        patches = windows.transpose(0, 1, 2, 4, 5, 3).reshape(-1, kernel[..., 0].size)
+        windows = windows_of(x, kernel.shape[:2], stride, same)
+        patches = windows.reshape(-1, kernel[..., 0].size)
         outputs = self.dense(patches, kernel.reshape(-1, len(bias)), bias)
         return outputs.reshape(*windows.shape[:3], -1)
 

@@ -4,8 +4,8 @@ BLAS chooses its kernel by a matrix's shape, so a row's product differs in its l
 continuous actions that can grow into another return. A stack of one-row products has the same bits in any batch.
 """
 
-from ray_rl.backends import NUMPY, Array
-from ray_rl.backends.numpy.ops import NumpyBackend
+from ray_rl.backends.base import Array
+from ray_rl.backends.numpy.ops import NumpyBackend, windows_of
 
 
 class RowwiseBackend(NumpyBackend):
@@ -16,5 +16,7 @@ class RowwiseBackend(NumpyBackend):
         return self.product(x, kernel) + bias
 
     def conv2d(self, x: Array, kernel: Array, bias: Array, stride: tuple[int, int], same: bool = False) -> Array:
-        images = [NUMPY.conv2d(x[row : row + 1], kernel, bias, stride, same) for row in range(len(x))]
-        return self.concat(images, 0)
+        windows = windows_of(x, kernel.shape[:2], stride, same)
+        patches = windows.reshape(len(x), -1, kernel[..., 0].size)  # a matrix for each image
+        outputs = patches @ kernel.reshape(-1, len(bias)) + bias
+        return outputs.reshape(*windows.shape[:3], -1)

@@ -107,7 +107,7 @@ class InfoMetrics(ABC):
             if own or name == "sum":
                 values[key] = float(reduction.over_agents(own))
         if SUCCESS not in self.reductions and (flags := self._flags(successes)):
-            values[SUCCESS] = fmean(flags)
+            values[SUCCESS] = sum(flags) / len(flags)
         if SUCCESS in values:
             self._gives_success = True
         elif self._gives_success:  # an env may give the key only when it is true
@@ -212,6 +212,8 @@ class AgentInfoMetrics(InfoMetrics):
 
 def _as_float(entry: Any) -> float | None:
     """None unless it is a number or a bool, or an array or a tensor of one."""
+    if isinstance(entry, float):
+        return entry
     try:
         value = entry.item() if hasattr(entry, "item") else entry
         return None if isinstance(value, str | bytes) else float(value)
