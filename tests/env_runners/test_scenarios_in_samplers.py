@@ -92,7 +92,7 @@ class Drifts(gym.Env):
     def step(self, action):
         self.left -= 1
         self.place = self.place + action
-        return self.place, float(action.sum(dtype=np.float64)), self.left == 0, False, {}
+        return self.place, float(action.sum(dtype=np.float64)), self.left == 0, False, {"far": abs(self.place[0])}
 
 
 class SeesDrift(Drifts):
@@ -216,6 +216,25 @@ def test_so_is_one_that_a_torch_module_plays(play):
 
     model = {"tokenizer": Wide}
     assert play(Drifts, 4, model=model)(SCENARIOS) == play(Drifts, 1, model=model)(SCENARIOS)
+
+
+def test_a_round_that_explores_is_the_same_with_any_number_of_runners(trainer, local_mode):
+    rounds = []
+    for runners in (0, 1, 3):
+        with trainer(
+            Drifts,
+            model={"core": "lstm"},
+            info_metrics={"far": "max"},
+            num_env_runners=0,
+            num_envs_per_env_runner=4,
+            evaluation_num_env_runners=runners,
+            evaluation_duration=7,
+            evaluation_config={"explore": True},
+            local_mode=local_mode,
+        ) as run:
+            rounds.append(run.evaluate()["env_runners"])
+    assert rounds[0] == rounds[1] == rounds[2]
+    assert rounds[0]["far_mean"] > 0
 
 
 @pytest.mark.parametrize("mode", list(AutoresetMode))

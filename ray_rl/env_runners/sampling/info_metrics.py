@@ -157,8 +157,8 @@ class LaneInfoMetrics(InfoMetrics):
         """Call it before the env is reset."""
         try:
             success = self._envs.info_entry(index, SUCCESS)
-        except EnvFault as fault:
-            self._warn(f"success_rate cannot be measured: {fault}.")
+        except EnvFault:
+            self._warn(f"success_rate cannot read the info's {SUCCESS!r}, because it has no entry for each env.")
             success = ABSENT
         if success is ABSENT and not (self.reductions or self._gives_success):
             return {}
