@@ -75,13 +75,13 @@ class Blind(Counter):
 
 
 class Stalls(Counter):
-    """Plays one episode, and blocks in the next."""
+    """Plays one episode, and the replay that checks its seeding, and blocks in the next."""
 
     steps = 0
 
     def step(self, action):
         self.steps += 1
-        if self.steps > self.length:
+        if self.steps > 2 * self.length:
             self.note("stalled")
             time.sleep(600)
         return super().step(action)
