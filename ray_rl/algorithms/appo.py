@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from ray_rl.algorithms.parts import Actor, Parts
-from ray_rl.algorithms.ppo import PPO, PPOSettings
+from ray_rl.algorithms.ppo import KL_TARGET, PPO, PPOSettings
 from ray_rl.algorithms.returns import importance_ratios, vtrace_targets
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
@@ -26,6 +26,8 @@ class APPOSettings(AsynchronousSettings, PPOSettings):
     """Env steps that the learner waits for before it learns from them as one training batch."""
     num_epochs: Size | None = 2
     """Passes over each training batch. This sets the ratio of updates to samples."""
+    lr_kl_target: Positive | None = KL_TARGET
+    """While a training batch moves the policy by more than this KL divergence, an `lr` that was left out falls."""
     vtrace: bool = True
     """Correct the advantages and value targets for the env runners' older weights. `false` uses PPO's."""
     vtrace_clip: Annotated[Number, Field(ge=1)] = setting(1.0, needs=_VTRACE)

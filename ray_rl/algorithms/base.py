@@ -155,7 +155,7 @@ class Algorithm(Extension, ABC):
         """How training runners explore, beyond what the actor and `exploration` say."""
         return ExplorationSpec()
 
-    def lr_kl_target(self) -> float | None:
+    def lr_kl_target(self, actions: Actions, *, recurrent: bool) -> float | None:
         """If `lr` is left out, it falls while a batch's "mean_kl_loss" is above this. With None it stays fixed."""
         return None
 

@@ -27,7 +27,7 @@ class CriticSettings(ReplaySettings):
     default_overshoot: ClassVar = 0.15  # an entropy of -1 keeps the median action about 0.1 from a bound
 
     actor_lr: Schedule | None = None
-    """The actor's learning rate. Left out: `lr`, but where SAC's default `lr` falls, this falls from 2e-4 to 1e-4."""
+    """The actor's learning rate. Left out: `lr`, but where SAC's default `lr` falls, this falls from 3e-4 to 1e-4."""
 
     critic_lr: Schedule | None = None
     """The critics' learning rate. Left out: `lr`."""
@@ -38,7 +38,7 @@ class CriticSettings(ReplaySettings):
 
     action_overshoot: Fraction | None = setting(None, needs=_BOX_ACTIONS)
     """Lets Box actions reach their bounds, which a tanh never does: it is stretched by this share, and then clipped.
-    Left out: 0.15, or 0.05 for DDPG and TD3, or that of the policy that the run starts from."""
+    Left out: 0.35 for SAC, 0.15 for CrossQ and 0.05 for DDPG and TD3, or that of the policy that the run starts from."""
 
     @property
     def huber(self) -> float:

@@ -4,17 +4,21 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator
 
+from ray_rl.algorithms.critic_settings import CriticSettings
 from ray_rl.algorithms.parts import Critics, Parts
 from ray_rl.algorithms.sac import SAC, SACSettings
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.needs import never
-from ray_rl.config.values import Decay, Positive, Schedule, Size, SizeOrRange, at_most_one
+from ray_rl.config.values import Decay, Number, Positive, Schedule, Size, SizeOrRange, at_most_one
 from ray_rl.modules.layers.batch_norm import RENORM
 
 
 class CrossQSettings(SACSettings):
     further_needs: ClassVar = {never("a target network", "CrossQ has none"): ("tau", "target_network_update_freq")}
+    default_overshoot: ClassVar = CriticSettings.default_overshoot
+
+    entropy_per_entry: Number | None = -1
 
     train_batch_size: Size = 256
 

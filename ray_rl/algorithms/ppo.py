@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -23,6 +23,9 @@ from ray_rl.modules.exploration import ExplorationSpec
 from ray_rl.modules.python_state import is_ours
 from ray_rl.modules.spaces.actions import Actions
 
+KL_TARGET = 0.02
+_RECURRENT_KL_PER_ENTRY = 0.003
+
 _PENALTY = Need("a kl_coeff above 0", lambda settings: settings.kl_coeff or not settings.use_kl_loss, "RLlib's is 0.2")
 _NO_LR = Need("an lr that is left out", lambda settings: settings.lr is None or settings.lr_kl_target is None)
 _BOX_ACTIONS = replace(
@@ -37,9 +40,10 @@ class PPOSettings(OnPolicySettings):
     """The discount factor. Left out: it [follows the episodes' length](algorithms.md#the-discount), from 0.99 up
     to 0.999, or in self-play down to 0.5."""
 
-    lr_kl_target: Positive | None = setting(0.02, needs=_NO_LR)
+    lr_kl_target: Positive | Literal["auto"] | None = setting("auto", needs=_NO_LR)
     """While a training batch moves the policy by more than this KL divergence, an `lr` that was left out
-    [falls](algorithms.md#the-learning-rate). With `null` it stays fixed."""
+    [falls](algorithms.md#the-learning-rate). With `null` it stays fixed. `auto` is 0.02, but with memory at most 0.003
+    for each entry of a Box action."""
 
     noise_correlation: Chance = setting([[0, 0.9], [150_000, 0.0]], needs=_BOX_ACTIONS)
     """The correlation of each step's noise on Box actions with the step before's, in training: a number or a schedule.
@@ -137,8 +141,15 @@ class PPO(Algorithm):
             return {"entropy_coeff": [[0, 0.02 / max(actions.gaussian_size, 2)], [300_000, 0.0]]}
         return {"entropy_coeff": 0.05 if self.settings.self_play else 0.01}
 
-    def lr_kl_target(self) -> float | None:
-        return self.settings.lr_kl_target
+    def lr_kl_target(self, actions: Actions, *, recurrent: bool) -> float | None:
+        """Each sequence starts from the state that the former weights made, so with memory the divergence that is
+        measured leaves out how far a change carries over an episode. Fine control is lost to that first.
+        """
+        if self.settings.lr_kl_target != "auto":
+            return self.settings.lr_kl_target
+        if recurrent and actions.gaussian_size:
+            return min(KL_TARGET, _RECURRENT_KL_PER_ENTRY * actions.gaussian_size)
+        return KL_TARGET
 
     def columns(self, fragment: Fragment) -> dict[str, Tree]:
         steps = fragment.steps

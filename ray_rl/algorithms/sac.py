@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, model_validator
 
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.critic_settings import CriticSettings, overshoot_of
@@ -16,6 +16,7 @@ from ray_rl.algorithms.losses import bounded, critic_loss
 from ray_rl.algorithms.parts import Actor, Critics, Parts, Variables
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
+from ray_rl.config.needs import Need, PolicyNeed, setting
 from ray_rl.config.values import Fraction, Number, Positive, Schedule, Size, SizeOrRange, none_if_auto
 from ray_rl.core import Tree
 from ray_rl.modules.parts.rl_module import Outputs
@@ -25,9 +26,24 @@ from ray_rl.modules.spaces.distributions import Categorical, SquashedGaussian
 from ray_rl.modules.spaces.masks import ILLEGAL
 
 _FIRST_ALPHA_WHEN_SCALED = 0.01  # scaled returns are near 1, so a step's reward is near this
+_PAPERS_ENTROPY = -1  # for each entry of a Box action
+_HIGHEST_ENTROPY = -0.15
+_ENTRIES_AT_HIGHEST_ENTROPY = 3
+
+_NO_TARGET = Need(
+    "a target_entropy that is left out",
+    lambda settings: settings.target_entropy is None or settings.entropy_per_entry == _PAPERS_ENTROPY,
+)
+_BOX_ACTIONS = PolicyNeed(
+    "Box actions",
+    lambda policy: boxes_in(policy.action_space) or policy.settings.entropy_per_entry in (None, _PAPERS_ENTROPY),
+    "discrete ones have discrete_entropy_share",
+)
 
 
 class SACSettings(CriticSettings):
+    default_overshoot: ClassVar = 0.35  # the default entropy keeps the median action up to 0.22 from a bound
+
     train_batch_size: Size = 128
 
     n_step: SizeOrRange = 3
@@ -47,11 +63,23 @@ class SACSettings(CriticSettings):
     """The temperature's learning rate; 0 fixes it. Left out: `lr`."""
 
     target_entropy: Annotated[Number | None, BeforeValidator(none_if_auto)] = None
-    """The entropy that the temperature is tuned to reach. Left out, or `auto`: -1 for each entry of a Box action, plus
-    `discrete_entropy_share` of the most that the legal discrete choices allow."""
+    """The entropy that the temperature is tuned to reach. Left out: `entropy_per_entry` for each entry of a Box
+    action, plus `discrete_entropy_share` of the most that the legal discrete choices allow. `auto` is the same, with
+    the paper's -1 for each entry."""
+
+    entropy_per_entry: Number | None = setting(None, needs=[_NO_TARGET, _BOX_ACTIONS])
+    """The target entropy of each entry of a Box action. Left out: -0.15, and [less](algorithms.md#sac) if there are
+    over three."""
 
     discrete_entropy_share: Fraction = 0.5
     """With discrete actions and no `target_entropy`, the target as a share of the entropy of a uniform choice."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_papers_target(cls, values: Any) -> Any:
+        if values.get("target_entropy") == "auto":
+            return {"entropy_per_entry": _PAPERS_ENTROPY} | values
+        return values
 
     @property
     def in_reward_units(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -70,7 +98,7 @@ class SAC(Algorithm):
     reports = ("total_loss", "critic_loss", "actor_loss", "alpha_loss", "alpha", "entropy", "mean_q", "mean_td_error")
     initial_settings = ("initial_alpha",)
     falling_lr: ClassVar = [[0, 1e-3], [100_000, 1e-4]]  # at a constant 1e-3, a good policy keeps being lost again
-    falling_actor_lr: ClassVar = [[0, 2e-4], [100_000, 1e-4]]  # a faster actor chases its young critics' errors
+    falling_actor_lr: ClassVar = [[0, 3e-4], [100_000, 1e-4]]  # a faster actor chases its young critics' errors
 
     def parts(self, action_space: Any) -> Parts:
         boxes = boxes_in(action_space)
@@ -135,7 +163,7 @@ class SAC(Algorithm):
         return update.critic.values(action), update.target_critic.next_values(next_action)
 
     def derived_settings(self, actions: Actions) -> dict[str, Any]:
-        return {} if actions.choices else {"target_entropy": -actions.box_size}
+        return {} if actions.choices else {"target_entropy": self._box_entropy(actions.box_size)}
 
     def _target_entropy(self, update: Update) -> Array:
         if self.settings.target_entropy is not None:
@@ -145,7 +173,16 @@ class SAC(Algorithm):
         ops = update.ops
         logits = update.network.branches.scores(ops, update.policy.now["action_dist_inputs"])
         uniform = ops.sum(ops.log(ops.sum(ops.to_float(logits > ILLEGAL), -1)), -1)
-        return self.settings.discrete_entropy_share * uniform - update.actions.box_size
+        return self.settings.discrete_entropy_share * uniform + self._box_entropy(update.actions.box_size)
+
+    def _box_entropy(self, entries: int) -> float:
+        """By default a few entries get much noise, which gets past the first habit that works. More entries share it:
+        each one's variance falls as `1 / entries`.
+        """
+        if self.settings.entropy_per_entry is not None:
+            return entries * self.settings.entropy_per_entry
+        crowding = max(entries / _ENTRIES_AT_HIGHEST_ENTROPY, 1)
+        return entries * (_HIGHEST_ENTROPY - 0.5 * math.log(crowding))
 
 
 class _Policy:

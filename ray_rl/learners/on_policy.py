@@ -57,8 +57,8 @@ class OnPolicyLearner(PolicyLearner):
         adapted = dict(self._state.coefficients)
         if "gamma" in self._spec.adapted:
             adapted["gamma"] = next_gamma(adapted["gamma"], fragments, self._spec.lowest_gamma)
-        target = self._algorithm.lr_kl_target()
-        if "lr" in self._spec.adapted and target and "mean_kl_loss" in metrics:
+        target = self._spec.lr_kl_target
+        if target and "mean_kl_loss" in metrics:
             adapted["lr"] = next_lr(adapted["lr"], self._spec.adapted["lr"], metrics["mean_kl_loss"], target)
         self._state = replace(self._state, coefficients=adapted)
 

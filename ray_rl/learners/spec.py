@@ -44,6 +44,7 @@ class LearnerSpec:
     adapted: dict[str, float] = field(default_factory=dict)  # where "gamma" and "lr" start, if they follow the task
     lowest_gamma: float = 0.0
     log_std_lr_scale: float = 1.0
+    lr_kl_target: float | None = None  # what an adapted "lr" follows
     noise_correlation: Schedule = 0.0
     num_epochs: int = 1
     whole_batches: bool = False  # a batch with more steps than `batch_size` is still one gradient step

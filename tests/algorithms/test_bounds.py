@@ -97,3 +97,27 @@ def test_a_loss_of_the_users_which_takes_the_plain_tanh_acts_by_it_too(trainer):
 def test_it_is_refused_for_discrete_actions(trainer):
     with pytest.raises(ray_rl.ConfigError, match="action_overshoot would have no effect without Box actions"):
         trainer("CartPole-v1", algorithm="SAC", action_overshoot=0.1)
+
+
+@pytest.mark.parametrize(
+    ("entries", "settings", "target"),
+    [
+        (1, {}, -0.15),
+        (3, {}, -0.45),
+        (12, {}, 12 * (-0.15 - math.log(2))),  # four times as many entries have half the standard deviation
+        (12, {"entropy_per_entry": -0.5}, -6),
+        (12, {"target_entropy": "auto"}, -12),
+        (12, {"algorithm": "CrossQ"}, -12),
+    ],
+)
+def test_sacs_target_entropy_follows_the_number_of_entries(trainer, entries, settings, target):
+    class Wide(Ends):
+        action_space = spaces.Box(-1, 1, (entries,))
+
+    run = trainer(Wide, **{"algorithm": "SAC"} | settings)
+    assert run.config.target_entropy == pytest.approx(target)
+
+
+def test_an_entropy_for_each_entry_is_refused_beside_a_target(trainer):
+    with pytest.raises(ray_rl.ConfigError, match="entropy_per_entry would have no effect without a target_entropy"):
+        trainer(Ends, algorithm="SAC", target_entropy=-2, entropy_per_entry=-0.5)

@@ -72,7 +72,7 @@ def test_the_sac_loss_on_paper_with_a_flag_a_box_and_a_choice(framework):
 
     assert found["critic_loss"] == pytest.approx(0.5 * ((2 + 6) / 2 + 0.25 - (1 + 0.5 * soft_value(-1))) ** 2)
     assert found["actor_loss"] == pytest.approx(-soft_value(0.5))
-    assert gradient["@loss/log_alpha"] == pytest.approx(discrete_entropy - logp(0.5) - (0.5 * math.log(6) - 1))
+    assert gradient["@loss/log_alpha"] == pytest.approx(discrete_entropy - logp(0.5) - (0.5 * math.log(6) - 0.15))
 
 
 def test_critics_that_share_a_value_out_differently_between_the_parts_agree(framework):

@@ -8,8 +8,9 @@ import pytest
 from gymnasium import spaces
 
 import ray_rl
-from ray_rl.algorithms.ppo import PPO
+from ray_rl.algorithms.ppo import PPO, PPOSettings
 from ray_rl.learners.adaptation import next_lr
+from ray_rl.modules.spaces.action_spaces import actions_for
 from tests.algorithms.quick import reaches, untraced
 from tests.helpers import Rig
 from tests.scripted import Counter, Sampler, Target
@@ -117,6 +118,21 @@ def test_the_rate_falls_while_the_policy_moves_too_far_and_a_resume_keeps_it(tra
     path = run.save("copy")
     assert after(trainer(Target, checkpoint=path), 1)["lr"] == pytest.approx(1e-3 / 2**0.6)
     assert after(trainer(Target, checkpoint=path, lr=5e-3, lr_kl_target=None), 2)["lr"] == 5e-3
+
+
+@pytest.mark.parametrize(
+    ("space", "recurrent", "target"),
+    [
+        (spaces.Box(-1, 1, (1,)), False, 0.02),
+        (spaces.Discrete(2), True, 0.02),
+        (spaces.Box(-1, 1, (2,)), True, 0.006),
+        (spaces.Box(-1, 1, (8,)), True, 0.02),
+    ],
+)
+def test_with_memory_the_rate_follows_a_divergence_for_each_box_entry(space, recurrent, target):
+    actions = actions_for(space)
+    assert PPO(PPOSettings(env="any")).lr_kl_target(actions, recurrent=recurrent) == pytest.approx(target)
+    assert PPO(PPOSettings(env="any", lr_kl_target=0.5)).lr_kl_target(actions, recurrent=recurrent) == 0.5
 
 
 @pytest.mark.parametrize(("settings", "rate"), [({"lr": 0.1}, 0.1), ({"lr_kl_target": None, "num_epochs": 60}, 1e-3)])

@@ -25,6 +25,7 @@ AS_IN_RLLIB = {
     "model/layer_norm": False,
     "action_overshoot": 0,
     "policy_delay": 1,
+    "entropy_per_entry": -1,
     "advantage_learning": 0,
     "lr_kl_target": None,
     "noise_correlation": 0,

@@ -15,6 +15,7 @@ from ray_rl.modules.parts.encoder import Encoder
 from ray_rl.modules.spaces.branches import Branches
 
 _LARGEST_ACTION_GAIN = 4.0
+_NORMALISED_OUTPUT_GAIN = 0.1  # at 1, a new critic's noise would be as large as the scaled returns
 
 
 class TwoStreamQ:
@@ -93,7 +94,8 @@ class Critic:
         if model.fusionnet_hiddens is None:
             widths, activation = model.critic_layers
             inputs = feature_size + action_size
-            self._head = Head(inputs, widths, activation, outputs, 1.0, norm, layer_norm=bool(model.layer_norm))
+            gain = _NORMALISED_OUTPUT_GAIN if model.layer_norm else 1.0
+            self._head = Head(inputs, widths, activation, outputs, gain, norm, layer_norm=bool(model.layer_norm))
         else:
             self._head = TwoStreamQ(feature_size, action_size, outputs, model, norm)
         self._names = [f"q{number}" for number in range(module_spec.heads.critics)]

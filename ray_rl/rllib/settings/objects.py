@@ -217,6 +217,7 @@ def _dqn_defaults(stock: Mapping[str, Any], new_stack: bool) -> dict[str, Any]:
 def _sac_defaults(stock: Mapping[str, Any], new_stack: bool, learners: int) -> dict[str, Any]:
     """RLlib's two API stacks read different keys for the same things, and have different critics."""
     defaults = {"use_huber": True, "adam_epsilon": _SACS_ADAM_EPSILON, "action_overshoot": 0, "policy_delay": 1}
+    defaults["entropy_per_entry"] = -1
     defaults["train_batch_size"] = stock["_train_batch_size_per_learner"] * learners
     if new_stack:
         model = import_module("ray.rllib.core.rl_module.default_model_config").DefaultModelConfig()

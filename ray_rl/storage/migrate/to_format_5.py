@@ -34,7 +34,7 @@ _ADDED: dict[Kind, Document] = {
     _PPO: {"lr_kl_target": None, "noise_correlation": 0},
     _DQN: {"advantage_learning": 0},
     _CRITICS: {"action_overshoot": 0},
-    _SAC: {"policy_delay": 1},
+    _SAC: {"policy_delay": 1, "entropy_per_entry": -1},
 }
 # Those that it lacks too, and that do nothing until they are given.
 _UNUSED: Document = {"evaluation_scenarios": None, "baselines": {}, "info_metrics": {}}

@@ -68,12 +68,13 @@ def _with_the_algorithms_values(spec: LearnerSpec, policy: PolicyPlan) -> Learne
     lr = policy.settings.lr
     derived = algorithm.derived_settings(module_spec.actions)
     adapted = {}
+    kl_target = None
     if policy.settings.gamma is None:
         adapted["gamma"] = spec.gamma
     if lr is None:
         images = module_spec.observations.has_images
         lr = run_defaults.lr(images=images)
-        if algorithm.lr_kl_target():
+        if kl_target := algorithm.lr_kl_target(module_spec.actions, recurrent=module_spec.model.recurrent):
             adapted["lr"] = lr
         if algorithm.falling_lr and module_spec.resolved_model.layer_norm and not images:
             lr = algorithm.falling_lr
@@ -94,5 +95,11 @@ def _with_the_algorithms_values(spec: LearnerSpec, policy: PolicyPlan) -> Learne
         used["center_rewards"] = rewards.centred
     correlation = algorithm.exploration_spec().correlation if module_spec.actions.gaussian_size else 0.0
     return replace(
-        spec, schedules=schedules, adapted=adapted, noise_correlation=correlation, rewards=rewards, used=used
+        spec,
+        schedules=schedules,
+        adapted=adapted,
+        lr_kl_target=kl_target,
+        noise_correlation=correlation,
+        rewards=rewards,
+        used=used,
     )
