@@ -44,7 +44,7 @@ class TimedRun:
 @contextmanager
 def timed_run(config: dict[str, Any]) -> Iterator[TimedRun]:
     with tempfile.TemporaryDirectory() as folder:
-        housekeeping = {"run_dir": folder, "local_mode": True}
+        housekeeping = {"run_dir": folder, "local_mode": True, "confirm_best": False}
         if "input" not in config:  # a run that reads a dataset has no episodes of its own
             housekeeping["metrics_num_episodes_for_smoothing"] = WINDOW
         with Trainer(config | housekeeping) as trainer:
