@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ray_rl.config.settings import wrapper_items
-from ray_rl.core import Weights, tree
+from ray_rl.core import Weights, readable, tree
 from ray_rl.core.errors import ConfigError, EnvFault, SpecError
 from ray_rl.env_runners.filming.inspection import Inspector
 from ray_rl.envs.masks import space_of
@@ -26,7 +26,7 @@ from ray_rl.resolver.policies import stored_module_spec
 from ray_rl.resolver.settings import resolve
 from ray_rl.resolver.trust import Trust
 from ray_rl.rllib.settings.translation import canonical
-from ray_rl.storage.choice import read_chosen
+from ray_rl.storage.choice import Choice, read_chosen
 
 
 class Policy:
@@ -34,6 +34,7 @@ class Policy:
 
     Its `observation_space` and `action_space` are those that the wrappers named in `env_wrappers` gave the env.
     `wrapped` says that the env which it is used with has them. `wrap` sets it.
+    `source` says which checkpoint it is from, and why a run's folder gave that one.
 
     It has one agent's memory. `copy.copy(policy)` gives another agent its own memory and exploration noise, with the
     same weights.
@@ -48,7 +49,9 @@ class Policy:
         wrapped: bool = False,
         trust_code: bool = False,
         env_wrappers: Sequence[Any] | None = None,
+        source: str | None = None,
     ) -> None:
+        self.source = source or f"the weights of iteration {weights.iteration}"
         self.observation_space, self.action_space = module_spec.spaces
         self.env_wrappers = module_spec.wrappers.names
         self.wrapped = wrapped
@@ -58,10 +61,10 @@ class Policy:
         self._needs_mask = module_spec.action_mask == "info"
         self._needs_reward = module_spec.reads_rewards
         # `act` accepts a mask even if the policy was trained without masks.
-        source = module_spec.action_mask or mask_source(*module_spec.spaces, in_info=True)
+        masks = module_spec.action_mask or mask_source(*module_spec.spaces, in_info=True)
         # A value has a memory of its own, which `inspect` needs to be up to date.
         tracks_values = module_spec.model.recurrent and module_spec.rl_module is None and not module_spec.critic_inputs
-        self._policy = BatchPolicy(replace(module_spec, action_mask=source), None, training=tracks_values)
+        self._policy = BatchPolicy(replace(module_spec, action_mask=masks), None, training=tracks_values)
         self._policy.load(weights)
         self._rng = np.random.default_rng(seed)
         self.reset()
@@ -73,6 +76,12 @@ class Policy:
         twin._memory = deepcopy(self._memory)
         (twin._rng,) = self._rng.spawn(1)
         return twin
+
+    def __repr__(self) -> str:
+        return readable.as_line("Policy", self._facts())
+
+    def _repr_html_(self) -> str:
+        return readable.as_html("Policy", self._facts())
 
     def wrap(self, env: Any, *, plain: bool = False) -> Any:
         """The plain `env` inside the wrappers that the policy learned behind. Step what this returns.
@@ -132,6 +141,15 @@ class Policy:
         stale = network.critic and network.recurrent and not self._policy.training  # the critic's memory is not kept up
         with one_thread([self._policy]):
             return Inspector(self._policy).inspect(inputs, self._memory.state, values=not stale)[0][0]
+
+    def _facts(self) -> dict[str, object]:
+        facts: dict[str, object] = {"observations": self.observation_space, "actions": self.action_space}
+        if self.env_wrappers:
+            facts["env_wrappers"] = ", ".join(self.env_wrappers)
+        needs = {"reset() for each episode": has_memory(self), "mask=": self._needs_mask, "reward=": self._needs_reward}
+        if any(needs.values()):
+            facts["needs"] = ", ".join(name for name, is_needed in needs.items() if is_needed)
+        return facts | {"from": self.source}
 
     def _resolved_wrappers(self) -> list[Wrapper]:
         if self._given_wrappers is not None:
@@ -227,7 +245,7 @@ def load_policy(
     wrapped: bool = False,
     **settings: Any,
 ) -> Policy:
-    """The policy in a checkpoint, or in a run folder's latest. `seed` seeds its exploration.
+    """The policy in a checkpoint, or in a run folder's best. `seed` seeds its exploration.
 
     A checkpoint holds no code. If the model had parts of your own, give them again as keywords
     (`model={"tokenizer": Mine}`, `env_wrappers=[Mine]`), or let them be imported by name with `trust_code=True`.
@@ -235,10 +253,12 @@ def load_policy(
     If the checkpoint has several policies, `policy_id` names one.
     """
     given = settings.pop("env_wrappers", None)
-    module_spec, weights, _ = read_policy(path, settings, policy_id=policy_id, trust_code=trust_code)
+    module_spec, weights, _, choice = read_policy(path, settings, policy_id=policy_id, trust_code=trust_code)
     if given is not None:
         given = _checked_wrappers(given, module_spec.wrappers.names)
-    return Policy(module_spec, weights, seed, wrapped=wrapped, trust_code=trust_code, env_wrappers=given)
+    return Policy(
+        module_spec, weights, seed, wrapped=wrapped, trust_code=trust_code, env_wrappers=given, source=str(choice)
+    )
 
 
 def _checked_wrappers(given: Any, stored_names: list[str]) -> list[Any]:
@@ -259,9 +279,9 @@ def _checked_wrappers(given: Any, stored_names: list[str]) -> list[Any]:
 
 def read_policy(
     path: str | Path, settings: Mapping[str, Any], *, policy_id: str | None, trust_code: bool
-) -> tuple[ModuleSpec, Weights, str]:
-    """Read a stored policy and check that its weights fit its spec. Also returns its id."""
-    saved, _ = read_chosen(path)
+) -> tuple[ModuleSpec, Weights, str, Choice]:
+    """Read a stored policy and check that its weights fit its spec. Also returns its id, and where it is from."""
+    saved, choice = read_chosen(path)
     policies = saved.policies | saved.pool
     if policy_id is None:
         policy_id = saved.default_policy
@@ -274,4 +294,4 @@ def read_policy(
     module_spec = stored_module_spec(state, canonical(settings), trust_code=trust_code)
     weights = acting_weights(state, saved.iteration)
     BatchPolicy(module_spec, None, training=False).check(weights)
-    return module_spec, weights, policy_id
+    return module_spec, weights, policy_id, choice

@@ -16,7 +16,7 @@ from ray_rl.storage import migrate, runs, status
 from ray_rl.storage.metrics import METRICS
 
 # These say how long and where a run goes on, and not which run it is.
-_INCIDENTAL = ("stop", "local_mode", "checkpoint_freq", "sample_timeout_s", "actor_start_timeout_s")
+_INCIDENTAL = ("stop", "local_mode", "checkpoint_freq", "confirm_best", "sample_timeout_s", "actor_start_timeout_s")
 # A command that contradicts one of these is another experiment's, whose own run may be gone or may never have started.
 _IDENTIFYING = ("algorithm", "seed", "input")
 _FILLED_IN = ("seed", "run_dir", "value_warmup_timesteps")  # by a run itself, if they are left out

@@ -61,6 +61,11 @@ class Checkpoint:
     def iteration(self) -> int:
         return self.progress["iteration"]
 
+    @property
+    def nbytes(self) -> int:
+        states = [*self.policies.values(), *self.pool.values()]
+        return sum(array.nbytes for state in states for array in state.arrays.values())
+
 
 def write(checkpoint: Checkpoint, folder: Path, replay: ReplayWriter | None = None) -> list[StoredChunk]:
     """Returns where the replay now is."""

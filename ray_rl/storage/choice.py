@@ -12,6 +12,8 @@ from ray_rl.storage.schemas import Manifest, Score
 
 logger = logging.getLogger(__name__)
 
+_UNCONFIRMED = "unconfirmed"
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -19,7 +21,7 @@ class Choice:
     iteration: int
     reason: str = ""  # why a run's folder gives this one. Empty if the path named the checkpoint itself
     confirmed: Score | None = None  # its score on episodes that had no part in choosing it
-    is_earlier: bool = False  # than the run's latest
+    is_notable: bool = False  # it is older than the run's latest, or stands in for a damaged one
 
     def __str__(self) -> str:
         reason = f", {self.reason}" if self.reason else ""
@@ -36,26 +38,34 @@ def choose(path: str | AnyPath) -> Choice:
 
     latest = _if_whole(run / LATEST)
     best = _if_whole(run / BEST)
-    if best and (latest is None or latest["settings"].get("confirm_best")):
+    stands_alone = not (run / LATEST / MANIFEST).is_file()
+    if best and (stands_alone or (latest or best)["settings"]["confirm_best"]):
         confirmed = _confirmed(best)
-        standing = score_in_words(confirmed) if confirmed else "not confirmed on fresh episodes"
+        standing = score_in_words(confirmed) if confirmed else _UNCONFIRMED
         is_earlier = latest is not None and _iteration(best) < _iteration(latest)
         return Choice(run / BEST, _iteration(best), f"the run's best: {standing}", confirmed, is_earlier)
 
     latest = latest or read_document(checkpoint.locate(run) / MANIFEST, Manifest)  # which says what is wrong with it
-    if latest["settings"].get("confirm_best"):
-        cause = "it has no best that can be read, so this is not confirmed"
-    else:
-        cause = "its confirm_best is false"
-    return Choice(run / LATEST, _iteration(latest), f"the run's latest: {cause}")
+    if not latest["settings"]["confirm_best"]:
+        return Choice(run / LATEST, _iteration(latest), "the run's latest, since its confirm_best is false")
+    if (run / BEST / MANIFEST).is_file():
+        return _latest_for_damaged_best(run)
+    return Choice(run / LATEST, _iteration(latest), f"the run's latest: {_UNCONFIRMED}")
 
 
 def read_chosen(path: str | AnyPath) -> tuple[Checkpoint, Choice]:
-    """The checkpoint that a path gives as a policy. A run folder's is logged: as a warning, if it is not the newest."""
+    """The checkpoint that a path gives as a policy. Which one a run's folder gave is logged."""
     choice = choose(path)
-    saved = checkpoint.read(choice.folder)
+    try:
+        saved = checkpoint.read(choice.folder)
+    except DamagedFile:
+        run = choice.folder.parent.parent
+        if not (choice.reason and choice.folder.name == BEST.name and _if_whole(run / LATEST)):
+            raise
+        choice = _latest_for_damaged_best(run)
+        saved = checkpoint.read(choice.folder)
     if choice.reason:
-        logger.log(logging.WARNING if choice.is_earlier else logging.INFO, "Using %s.", choice)
+        logger.log(logging.WARNING if choice.is_notable else logging.INFO, "Using %s.", choice)
     return saved, choice
 
 
@@ -64,6 +74,12 @@ def score_in_words(confirmed: Score) -> str:
     fresh = confirmed["confirmation"]
     interval = f"95% interval {fresh['low']:.4g} to {fresh['high']:.4g}"
     return f"{name} {confirmed['value']:.4g} ({interval}), confirmed on {fresh['episodes']} fresh episodes"
+
+
+def _latest_for_damaged_best(run: AnyPath) -> Choice:
+    iteration = _iteration(read_document(run / LATEST / MANIFEST, Manifest))
+    reason = f"the run's latest, since its best is damaged: {_UNCONFIRMED}"
+    return Choice(run / LATEST, iteration, reason, is_notable=True)
 
 
 def _if_whole(folder: AnyPath) -> Manifest | None:

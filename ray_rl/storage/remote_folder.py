@@ -6,6 +6,7 @@ import os
 import posixpath
 import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -15,6 +16,7 @@ from typing import Any
 from ray_rl.core import Result, VideoResult
 from ray_rl.core.errors import CheckpointError
 from ray_rl.storage.checkpoint import BEST, LATEST, Checkpoint, ReplayWriter
+from ray_rl.storage.metrics import METRICS, results_in
 from ray_rl.storage.mirror import Changes, Mirror
 from ray_rl.storage.ownership import Lease
 from ray_rl.storage.paths import AnyPath
@@ -67,6 +69,14 @@ class RemoteRunFolder(RunFolder):
         super().append(result)
         if time.monotonic() - self._pushed_at > _PUSH_INTERVAL_S:
             self._push()
+
+    def results(self) -> list[Result]:
+        """Closing removes them from the disk, so they are then fetched."""
+        if (self.path / METRICS).exists() or not (self._lease.remote / METRICS).is_file():
+            return super().results()
+        with tempfile.TemporaryDirectory(prefix="ray_rl_") as fetched:
+            (self._lease.remote / METRICS).download(Path(fetched, METRICS))
+            return list(results_in(Path(fetched)))
 
     def write_best(self) -> None:
         if self._unwritten_best:

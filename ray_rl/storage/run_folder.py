@@ -1,6 +1,7 @@
 """Writing a run's folder: `run.json`, `metrics.jsonl`, `checkpoints/` and `videos/`. Only its owner does."""
 
 import logging
+import re
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,12 +16,14 @@ from ray_rl.storage.checkpoint import BEST, LATEST, MANIFEST, Checkpoint, Replay
 from ray_rl.storage.files import read_document, write_document, writing
 from ray_rl.storage.mirror import Mirror
 from ray_rl.storage.ownership import FolderLock
-from ray_rl.storage.paths import AnyPath
+from ray_rl.storage.paths import AnyPath, files_in
 from ray_rl.storage.replay_files import StoredChunk
 from ray_rl.storage.runs import RUN_FILE, unused
 from ray_rl.storage.schemas import Manifest, RunFile
 
 logger = logging.getLogger(__name__)
+
+_NUMBERED = re.compile(rf"(?P<folder>iteration_(?P<iteration>\d+)[^/]*)/{re.escape(MANIFEST)}")
 
 
 class RunFolder:
@@ -78,12 +81,24 @@ class RunFolder:
     def append(self, result: Result) -> None:
         metrics.append(self.path, result)
 
+    def results(self) -> list[Result]:
+        return list(metrics.results_in(self.path))
+
     def read_best(self) -> Checkpoint | None:
         try:
             return checkpoint.read(self.path / BEST) if (self.path / BEST / MANIFEST).exists() else None
         except DamagedFile as error:
             logger.warning("%s The next score will make a new best checkpoint.", error)
             return None
+
+    def numbered(self) -> list[tuple[int, AnyPath]]:
+        """The iteration and the folder of each checkpoint that is kept under its number."""
+        found: dict[str, tuple[int, AnyPath]] = {}
+        for run in dict.fromkeys([self.location, self.path]):
+            for name in files_in(run / LATEST.parent):
+                if match := _NUMBERED.fullmatch(name):
+                    found[name] = int(match["iteration"]), run / LATEST.parent / match["folder"]
+        return list(found.values())
 
     def replace_best(self, best: Checkpoint) -> None:
         """`write_best` puts it on disk."""

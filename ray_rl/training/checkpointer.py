@@ -6,13 +6,14 @@ import os
 import shutil
 import time
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ray_rl.config import secrets, stored
-from ray_rl.core import EvaluationResult, Result, signals
+from ray_rl.core import Episode, Result, signals
 from ray_rl.core.errors import CheckpointError, RayRLError
 from ray_rl.core.machine import in_words
 from ray_rl.pipeline.iteration import Progress
@@ -20,7 +21,7 @@ from ray_rl.storage.checkpoint import LATEST, Checkpoint, ReplayWriter
 from ray_rl.storage.paths import AnyPath, RemotePath
 from ray_rl.storage.replay_files import Destination, StoredChunk
 from ray_rl.storage.run_folder import RunFolder
-from ray_rl.training.best import BestCheckpoint
+from ray_rl.training.best.keeper import BestCheckpoint
 from ray_rl.training.league import League
 from ray_rl.training.plan import Plan
 from ray_rl.training.workers import Workers
@@ -54,13 +55,13 @@ class Checkpointer:
         self._folder = folder
         self._league = league
         self._in_trial = in_trial
-        self._best = BestCheckpoint(plan, folder, progress)
         self._settings = stored.to_json(plan.settings.as_dict())
         self._secrets = secrets.values_in(plan.settings.as_dict())
         self._agents = stored.to_json(plan.agents)
         self._last = self.snapshot(progress)
         if league and not league.pool:
             self._last = league.after(self._last)
+        self.keeper = BestCheckpoint(plan, folder, self._last)
         self._unwritten = restored
         self._began = time.monotonic()
         self._written_at = self._began
@@ -73,6 +74,11 @@ class Checkpointer:
         self._free_bytes = shutil.disk_usage(folder.path).free
         self._announce_size()
         atexit.register(_save_if_open, weakref.ref(self), os.getpid())
+
+    @property
+    def last(self) -> Checkpoint:
+        """The last whole iteration, with any change that the user has made since."""
+        return self._last
 
     def snapshot(self, progress: Progress) -> Checkpoint:
         """The run as it is now, in memory."""
@@ -95,9 +101,10 @@ class Checkpointer:
         self._last = snapshot
         self._unwritten = True
 
-    def after_iteration(self, snapshot: Checkpoint, result: Result) -> None:
+    def after_iteration(self, snapshot: Checkpoint, result: Result, episodes: Sequence[Episode]) -> None:
         """Write the checkpoints that are due: by their count, or because the next iteration would end too late."""
-        self._best.after_iteration(snapshot, result)
+        self.keeper.after_iteration(snapshot, result, episodes)
+        self.keeper.update(self._last)
         now = time.monotonic()
         freq = self._plan.settings.checkpoint_freq
         iteration_s = now - self._iteration_ended_at
@@ -110,9 +117,6 @@ class Checkpointer:
             affordable = self._replay_s <= _REPLAY_ALLOWANCE_S + _REPLAY_SHARE * (now - self._began)
             self._write(new_steps=affordable)
         self._iteration_ended_at = time.monotonic()
-
-    def after_evaluation(self, snapshot: Checkpoint, evaluation: EvaluationResult) -> None:
-        self._best.after_evaluation(snapshot, evaluation)
 
     def write_latest(self) -> None:
         """Save all that is unsaved. The weights go first, since the process may be about to be killed."""
@@ -204,9 +208,7 @@ class Checkpointer:
         return Destination(folder, self._reserve())
 
     def _reserve(self) -> int:
-        states = [*self._last.policies.values(), *self._last.pool.values()]
-        size = sum(array.nbytes for state in states for array in state.arrays.values())
-        return min(_SPARE_BYTES, self._free_bytes // 10) + _SPARE_CHECKPOINTS * size
+        return min(_SPARE_BYTES, self._free_bytes // 10) + _SPARE_CHECKPOINTS * self._last.nbytes
 
     def _announce_size(self) -> None:
         if not self._replay:

@@ -10,12 +10,13 @@ from ray_rl.core import EvaluationResult, Result
 from ray_rl.core.timers import Stopwatch, TimeSpent
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.pipeline.clients.env_runners import EnvRunnerClient
-from ray_rl.pipeline.iteration import Progress
+from ray_rl.pipeline.iteration import Iteration, Progress
 from ray_rl.report.live import LiveReport
 from ray_rl.resolver.start import RunStart
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.paths import AnyPath
 from ray_rl.storage.run_folder import RunFolder, video_folder
+from ray_rl.training.best.judge import Judge
 from ray_rl.training.checkpointer import Checkpointer
 from ray_rl.training.diagnosis import Diagnosis
 from ray_rl.training.evaluation.schedule import EvaluationSchedule
@@ -58,8 +59,11 @@ class Run:
         self.checkpointer = Checkpointer(
             plan, workers, folder, progress, self._league, restored=bool(start.checkpoint), in_trial=bool(start.trial)
         )
+        self.judge = Judge(plan, workers, folder, self.checkpointer.keeper, start)
+        self._ranks_rounds = True
         self._scheduled = self.evaluation if plan.settings.evaluation_interval else None
         self._clock = Stopwatch()
+        self.was_cut_short = False  # by an error or an interruption, with no whole iteration since
         self._changed = False  # by the user, since the iteration's snapshot was taken
 
     @cached_property
@@ -74,10 +78,23 @@ class Run:
             baselines=self._plan.baselines,
         )
 
+    def evaluate(self, episodes: int | None) -> EvaluationResult:
+        """A round with another number of episodes than the run's has a score that cannot choose `best`."""
+        settings = self._plan.settings
+        is_usual = episodes == settings.evaluation_duration and settings.evaluation_duration_unit == "episodes"
+        self.evaluation.wait(wait_for_room=True)
+        self._ranks_rounds = episodes is None or is_usual
+        try:
+            return self.evaluation.now(self.snapshot(), episodes)
+        finally:
+            self._ranks_rounds = True
+
     def iterate(self, report: LiveReport) -> Result:
         """Run one iteration, and return its result as a script sees it."""
+        self.was_cut_short = True
         with self._clock, report.noting_errors():
-            result, snapshot, time_spent = self._sample_and_learn()
+            result, snapshot, iteration = self._sample_and_learn()
+            time_spent = iteration.time_spent
             try:
                 self._folder.publish(result["env_runners"]["videos"])
                 self._evaluate_on_schedule(result, snapshot, time_spent)
@@ -85,7 +102,9 @@ class Run:
             finally:  # the iteration has been learned, so keep it even if evaluation or a callback fails
                 snapshot = self._append_result(result, snapshot)
             report.add(result, self._stop.reason)
-            self.checkpointer.after_iteration(snapshot, shown)
+            self.judge.after_iteration(iteration)
+            self.checkpointer.after_iteration(snapshot, shown, iteration.episodes)
+        self.was_cut_short = False
         return shown
 
     def snapshot(self) -> Checkpoint:
@@ -102,6 +121,7 @@ class Run:
         self._keep_callback_state()
         snapshot = self.snapshot()
         self.checkpointer.offer_latest(snapshot)
+        self.checkpointer.keeper.update(snapshot)
         self._policies.update(snapshot)
 
     def keep_env_calls(self) -> None:
@@ -115,7 +135,7 @@ class Run:
         if self._scheduled:
             self._scheduled.wait()
 
-    def _sample_and_learn(self) -> tuple[Result, Checkpoint, TimeSpent]:
+    def _sample_and_learn(self) -> tuple[Result, Checkpoint, Iteration]:
         began = time.perf_counter()
         if self._league:
             self.runners.set_snapshots(self._league.pool, self._league.chances())
@@ -139,7 +159,7 @@ class Run:
         self._diagnosis.add(result, iteration, progress)
         self._policies.update(snapshot)
         self._callbacks.add_logged(result, iteration.logged)
-        return result, snapshot, spent
+        return result, snapshot, iteration
 
     def _evaluate_on_schedule(self, result: Result, snapshot: Checkpoint, time_spent: TimeSpent) -> None:
         if self._scheduled:
@@ -150,7 +170,9 @@ class Run:
     def _on_score(self, snapshot: Checkpoint, evaluation: EvaluationResult) -> None:
         self._folder.publish(evaluation["videos"])  # first, in case a callback moves one
         self._callbacks.amend_evaluation(evaluation)
-        self.checkpointer.after_evaluation(snapshot, evaluation)
+        self.judge.after_evaluation(evaluation)
+        if self._ranks_rounds:
+            self.checkpointer.keeper.after_evaluation(snapshot, evaluation)
         self._folder.publish(evaluation["videos"])
 
     def _finish_result(self, result: Result, time_spent: TimeSpent) -> Result:

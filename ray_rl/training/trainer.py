@@ -1,14 +1,16 @@
 """The `Trainer`: it opens and closes the parts of a run, and has the methods that a script calls."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from numbers import Real
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from ray_rl.config import stored
-from ray_rl.core import EvaluationResult, Result, signals, tree
-from ray_rl.core.errors import RayRLError
+from ray_rl.config import limits, stored
+from ray_rl.core import EvaluationResult, Result, readable, signals, tree
+from ray_rl.core.errors import ConfigError, RayRLError
 from ray_rl.env_runners.env_changes import EnvCall
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.pipeline.iteration import Progress
@@ -27,6 +29,7 @@ from ray_rl.storage.paths import path_to_write
 from ray_rl.training import weights as policy_arrays
 from ray_rl.training.check import checked
 from ray_rl.training.folder import open_folder
+from ray_rl.training.history import facts_of, history_table
 from ray_rl.training.hooks import DriverCallbacks
 from ray_rl.training.plan import make_plan
 from ray_rl.training.plan.used import values_used
@@ -35,7 +38,12 @@ from ray_rl.training.stop import StopCondition, blank_result
 from ray_rl.training.task import starting_progress
 from ray_rl.training.workers import Workers
 
+if TYPE_CHECKING:
+    import pandas
+
 logger = logging.getLogger(__name__)
+
+_STEPS = "num_env_steps_sampled_lifetime"
 
 
 class Trainer(RLlibMembers):
@@ -96,6 +104,7 @@ class Trainer(RLlibMembers):
             closing.enter_context(self._report)
 
             self._given = start.config
+            self._in_trial = start.trial is not None
             self._closed = False
             self._policies = policies
             self._callbacks.start(self, self._workers.env_calls, blank if start.checkpoint else None)
@@ -129,38 +138,68 @@ class Trainer(RLlibMembers):
         """Run one iteration. `result["done"]` says whether it met a `stop` condition."""
         self._require_open()
         self._workers.env_calls.warn_of_lost()
-        return self._run.iterate(self._report)
+        result = self._run.iterate(self._report)
+        if result["done"] and self._in_trial:  # Tune leaves a trial little time to close
+            self._confirm_best(self._run.judge.at_the_end)
+        return result
 
     @signals.interruptible
-    def fit(self, *, verbose: bool = True) -> Result:
+    def fit(self, *, steps: int | None = None, verbose: bool = True) -> Result:
         """Train until a `stop` condition is met, or for ever without one, and return the last result.
 
+        With `steps`, it ends sooner if it has taken so many more env steps, in whole iterations. It can then be called
+        again, and the result's `done` says whether `stop` was met.
+        At the end it chooses and confirms the best checkpoint.
         If anything interrupts it, Ctrl-C included, the last whole iteration is saved first.
         """
         self._require_open()
+        settings = self._plan.settings
         progress = self._run.progress
+        stop = dict(settings.stop)
+        last_step = math.inf
+        if steps is not None:
+            steps = _count(steps, "fit", "steps")
+            last_step = progress.env_steps + steps
+            stop[_STEPS] = min(stop.get(_STEPS, math.inf), last_step)
         learners = self._workers.learner.call(LearnerWorker.blank_metrics, progress.env_steps)
         result = blank_result(self._plan, progress, learners, self._workers.restarts())
         self._stop.warn_if_met(result)
-        settings = self._plan.settings
-        with TerminalProgress(settings.stop, enabled=verbose, info_keys=settings.info_metrics) as terminal:
+        with TerminalProgress(stop, enabled=verbose, info_keys=settings.info_metrics) as terminal:
             terminal.say_start(self._folder, progress.iteration)
             try:
-                while self._stop.reason is None:
+                while self._stop.reason is None and self._run.progress.env_steps < last_step:
                     result = self.train()
                     terminal.show(result)
+            except KeyboardInterrupt:
+                self._run.was_cut_short = True
+                raise
             finally:
                 self._run.checkpointer.write_latest()
-            self._report.set_state("finished", self._stop.reason)
-            terminal.say_end(self._stop.reason, self._folder, self._report.best_video())
-        return result | {"done": True}
+            done = self._stop.reason is not None
+            reason = self._stop.reason or f"fit took the {steps:,} steps that it was given"
+            self._report.set_state("finished", reason)
+            self._confirm_best(self._run.judge.at_the_end if done else self._run.judge.midway)
+            terminal.say_end(reason, self._folder, self._report.best_video())
+        return result | {"done": done}
 
     @signals.interruptible
-    def evaluate(self) -> EvaluationResult:
-        """Evaluate the current weights now. The result is shaped like `result["evaluation"]`."""
+    def evaluate(self, *, episodes: int | None = None) -> EvaluationResult:
+        """Evaluate the current weights now. The result is shaped like `result["evaluation"]`.
+
+        `episodes` takes the place of `evaluation_duration` for this round.
+        """
         self._require_open()
-        result = self._run.evaluation.now(self._run.snapshot())
-        return self._callbacks.synonyms.added_to_round(result)
+        if episodes is not None:
+            episodes = _count(episodes, "evaluate", "episodes", most=limits.SETTINGS["evaluation_duration"])
+        return self._callbacks.synonyms.added_to_round(self._run.evaluate(episodes))
+
+    def history(self) -> "pandas.DataFrame":
+        """The run's results, with a row for each iteration, those before a resume too. It works after `close`.
+
+        The columns are the results' keys, such as `env_runners/episode_return_mean`. Those of `evaluation/` are NaN
+        except in the rows whose weights were evaluated on schedule.
+        """
+        return history_table(self._folder.results())
 
     def policy(self, policy_id: str | None = None) -> Policy:
         """A policy with a copy of the current weights, which later training leaves as they are. Nothing is saved.
@@ -232,22 +271,57 @@ class Trainer(RLlibMembers):
         return SavedPath(self._run.save(to))
 
     def close(self) -> None:
-        """Wait for an evaluation round that is running, save the latest checkpoint, and end every actor and env."""
+        """Wait for a running evaluation round, save, confirm the best checkpoint, and end every actor and env."""
         self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
         return self
 
-    @signals.closes
     def __exit__(self, kind: type[BaseException] | None, error: object, trace: object) -> None:
+        try:
+            if kind is None and not self._closed and self._run.judge.is_due(self._run.checkpointer.last):
+                self._confirm_best_at_last()
+        except BaseException as problem:
+            self._close(problem)
+            raise
+        self._close(error)
+
+    def __repr__(self) -> str:
+        return readable.as_line("Trainer", self._facts())
+
+    def _repr_html_(self) -> str:
+        return readable.as_html("Trainer", self._facts())
+
+    def _facts(self) -> dict[str, object]:
+        if "_closed" not in vars(self):
+            return {"state": "starting"}
+        facts = facts_of(self._plan, self._run.progress)
+        return facts | {"folder": self._folder.location, "state": "closed" if self._closed else "open"}
+
+    @signals.closes
+    def _close(self, error: object) -> None:
         if not self._closed:
             self._closed = True
             with self._closing:
                 if isinstance(error, BaseException):
                     self._report.ended_by(error)
                 self._run.checkpointer.write_latest()
-                if kind is None:
+                if error is None:
                     self._run.wait_for_evaluation()
+
+    def _confirm_best(self, hold_contest: Callable[[Checkpoint], None]) -> None:
+        hold_contest(self._run.checkpointer.last)
+        self._report.write()
+
+    @signals.interruptible
+    def _confirm_best_at_last(self) -> None:
+        """The run's own envs are closed first, in case there can be no more of them."""
+        if self._run.was_cut_short:
+            return
+        self._run.checkpointer.write_latest()
+        self._run.wait_for_evaluation()
+        self._workers.close()
+        self._confirm_best(self._run.judge.after_closing)
 
     def _iteration(self) -> int:
         return self._run.progress.iteration
@@ -290,3 +364,12 @@ class Trainer(RLlibMembers):
     def _require_open(self) -> None:
         if self._closed:
             raise RayRLError("this Trainer is closed. Trainer.restore(path) goes on from a checkpoint.")
+
+
+def _count(value: Any, method: str, name: str, most: float = math.inf) -> int:
+    """A float such as 1e5 will do, if it is whole."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and 1 <= value <= most and value < math.inf and value == int(value)):
+        span = "of 1 or more" if most == math.inf else f"from 1 to {most:,}"
+        raise ConfigError(f"{method}({name}=) should be a whole number {span}, not {value!r:.60}.")
+    return int(value)

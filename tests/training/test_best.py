@@ -59,7 +59,7 @@ def best(name="best"):
 def test_one_lucky_episode_neither_stops_a_run_nor_stays_its_best(key):
     result = fit(env=Lucky, stop={key: 0.5, "training_iteration": 8})
     assert result["training_iteration"] == 8
-    assert best() == (7, pytest.approx(1 / 11))  # the first iteration with 10 episodes
+    assert best() == (8, pytest.approx(1 / 13))  # the newest, since training has not clearly fallen
 
 
 @pytest.mark.parametrize("settings", [{"env_config": {"lucky": 12}}, {"metrics_num_episodes_for_smoothing": 1}])

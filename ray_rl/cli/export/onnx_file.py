@@ -33,7 +33,7 @@ def export(
         raise ConfigError(f"{out} should be a file whose name ends in .onnx.")
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise ConfigError("exporting needs packages that are not installed: pip install onnx onnxscript")
-    module_spec, weights, policy_id = read_policy(checkpoint, settings, policy_id=policy_id, trust_code=trust_code)
+    module_spec, weights, policy_id, _ = read_policy(checkpoint, settings, policy_id=policy_id, trust_code=trust_code)
     if module_spec.heuristic:
         raise ConfigError(f"the policy {policy_id!r} is a heuristic in Python, which cannot be exported.")
     if keras := [setting for setting, framework in module_spec.native.items() if framework != "torch"]:

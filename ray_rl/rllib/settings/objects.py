@@ -114,6 +114,7 @@ def read_object(config: Any) -> ObjectConfig:
     defaults: dict[str, Any] = {key: stock[key] for key in HONOURED if key in stock} | {"adam_epsilon": _ADAM_EPSILON}
     defaults["evaluation_config"] = stock["evaluation_config"] or {"explore": True}
     defaults["observation_filter"] = "NoFilter"
+    defaults["confirm_best"] = False
     if algorithm != "BC":
         defaults |= _UNSCALED_REWARDS
     learners = max(as_number(values.get("num_learners"), 0), 1) if new_stack else 1

@@ -1,0 +1,177 @@
+"""Where a run's checkpoints play for the place of `best`, and what that may cost."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ray_rl.cluster.placement import Placement, Reservation
+from ray_rl.cluster.pool import RetryLimits
+from ray_rl.core import Episode, Weights
+from ray_rl.core.scenario import Scenario
+from ray_rl.core.seeds import SeedStream, generator
+from ray_rl.env_runners.env_changes import EnvCall
+from ray_rl.env_runners.evaluation.scenarios import Purpose, Scenarios
+from ray_rl.pipeline.clients.env_runners import EnvRunnerClient, env_runner_factory
+from ray_rl.storage.checkpoint import Checkpoint
+from ray_rl.training.evaluation.round import EvaluationRound
+from ray_rl.training.evaluation.schedule import weights_of
+from ray_rl.training.plan import Plan
+from ray_rl.training.resources import RunResources
+from ray_rl.training.score import EpisodeScore
+from ray_rl.video.download import VideoDownloader
+from ray_rl.video.window import Screen
+
+_LONG_S = 20.0  # a contest that may take this long is worth starting several actors for
+_MOST_ACTORS = 8
+_START_TIMEOUT_S = 60.0
+
+
+@dataclass
+class Allowance:
+    steps: float
+    seconds: float
+    step_s: float  # what an env step is expected to take, until some have been timed
+    spent_steps: int = 0
+    spent_s: float = 0.0
+
+    def left(self, share: float = 1.0) -> float:
+        """The env steps that can still be taken within this share of both limits."""
+        step_s = self.spent_s / self.spent_steps if self.spent_steps else self.step_s
+        in_time = (share * self.seconds - self.spent_s) / step_s if step_s else math.inf
+        return min(share * self.steps - self.spent_steps, in_time)
+
+
+class Unaffordable(Exception):
+    """The allowance ended before the episodes did."""
+
+
+@dataclass(frozen=True)
+class _LaterScenarios(Scenarios):
+    first: int = 0
+
+    def __getitem__(self, number: int) -> Scenario:
+        return super().__getitem__(self.first + number)
+
+
+def _fresh_scenarios(own: Scenarios, iteration: int) -> _LaterScenarios:
+    """Listed options take turns in a shuffled order, so that a few episodes are a fair sample of them."""
+    order = generator(own.seed, SeedStream.EVALUATION_ENVS, iteration).permutation(len(own.listed))
+    return _LaterScenarios(own.seed, tuple(own.listed[number] for number in order), Purpose.CONFIRMING, iteration)
+
+
+class Arena:
+    """Evaluation's envs, in runners of their own that call no callback and record nothing. They start on first use.
+
+    Every candidate meets the frozen policies of the `final` checkpoint.
+    On Ray the runners are actors, so that an env that hangs or crashes costs no more than it does in training.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        final: Checkpoint,
+        allowance: Allowance,
+        env_calls: Sequence[EnvCall],
+        reservation: Reservation,
+    ) -> None:
+        spec = replace(plan.evaluation, callbacks=None, record_env=None, render_env=False)
+        self._plan = plan
+        self._spec = spec
+        self._final = final
+        self._env_calls = env_calls
+        self._reservation = reservation
+        self._closing = ExitStack()
+        self._runners: EnvRunnerClient | None = None
+        self._scenarios = _fresh_scenarios(spec.scenarios, final.iteration)
+        self._longest_seen = 1
+        self.allowance = allowance
+        self.score = EpisodeScore(plan, spec)
+        self.longest = spec.max_episode_steps
+        # Scenarios are played in multiples of `group`, and each takes `games` episodes. In self-play, a round gives the
+        # seats their turns, or plays a listed scenario in all of them.
+        self.group = spec.num_envs if spec.in_lockstep else 1
+        self.games = len(spec.opponents) if spec.seats else 1
+        if spec.seats and spec.scenarios.listed:
+            self.games *= len(spec.seats)
+        elif spec.seats:
+            self.group = len(spec.seats)
+
+    def play(self, candidate: Checkpoint, first: int, count: int) -> tuple[list[float], float]:
+        """The scores of `count` scenarios from the `first` on, and the env steps that one of them took on average.
+
+        Only as many are played at once as could all be the longest so far. If they turn out longer, they are cut off
+        where the allowance would end, and played again in smaller numbers.
+        """
+        own = weights_of(candidate)
+        weights = weights_of(self._final) | {name: own[name] for name in self._plan.training.trained}
+        scores: list[float] = []
+        steps = 0
+        played = 0
+        while played < count:
+            groups = math.floor(self.allowance.left() / (self.group * self.games * self._longest_seen))
+            at_once = min(max(groups, 1) * self.group, count - played)
+            episodes = self._whole_episodes(weights, first + played, at_once)
+            if episodes:
+                scores += map(self.score, episodes)
+                steps += self._steps_of(episodes)
+                played += at_once
+            elif at_once == self.group:
+                raise Unaffordable
+        return scores, steps / count
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _whole_episodes(self, weights: dict[str, Weights], first: int, count: int) -> list[Episode]:
+        """There are none if the allowance has cut any short."""
+        allowance = self.allowance
+        max_steps = min(self.longest, math.floor(allowance.left() / (count * self.games)))
+        if max_steps < 1:
+            raise Unaffordable
+        runners = self._runners or self._start()
+        scenarios = replace(self._scenarios, first=first if self._scenarios.listed else first * self.games)
+        began = time.perf_counter()
+        episodes = EvaluationRound(runners, weights, scenarios, count, max_steps=max_steps).episodes()
+        allowance.spent_s += time.perf_counter() - began
+        allowance.spent_steps += self._steps_of(episodes)
+        self._longest_seen = max(self._longest_seen, *(episode.length for episode in episodes))
+        if max_steps < self.longest and any(episode.capped for episode in episodes):
+            self._longest_seen = min(2 * self._longest_seen, self.longest)
+            return []
+        return episodes
+
+    def _steps_of(self, episodes: list[Episode]) -> int:
+        """A vector env steps all its members until the last has ended."""
+        lengths = [episode.length for episode in episodes]
+        return len(lengths) * max(lengths) if self._spec.in_lockstep else sum(lengths)
+
+    def _start(self) -> EnvRunnerClient:
+        settings = self._plan.settings
+        most = settings.evaluation_num_env_runners if settings.evaluation_interval else settings.num_env_runners
+        is_long = self.allowance.seconds >= _LONG_S and not settings.local_mode
+        count = min(most, _MOST_ACTORS if is_long else 1)
+        pool = replace(RunResources.of(settings).evaluation_runners, name="confirmation runner", count=count, cpus=0)
+        limits = RetryLimits(_START_TIMEOUT_S, settings.num_consecutive_failures_tolerance)
+        placement = Placement(limits, self._reservation, local=settings.local_mode)
+        screen = Screen(present=False)
+        iteration = self._final.iteration
+        factory = env_runner_factory(self._spec, pool, iteration, placement, screen, self._closing, self._env_calls)
+        started = placement.start([(pool, factory)])[pool.name]
+        self._closing.callback(started.close)
+        self._runners = EnvRunnerClient(started, self._spec, VideoDownloader(Path()))
+        return self._runners
+
+
+def needs_room(plan: Plan) -> bool:
+    """Whether an arena has to wait until the run's own envs are closed.
+
+    A run with a single env may have no second, as with a robot or a simulator's port. And its runners hold their GPUs
+    and custom resources.
+    """
+    pool = RunResources.of(plan.settings).evaluation_runners
+    training = plan.training
+    is_single = plan.settings.num_env_runners <= 1 and (training.num_envs == 1 or training.in_lockstep)
+    return bool(pool.gpus or pool.resources) or (is_single and plan.pipeline.source.steps_envs)

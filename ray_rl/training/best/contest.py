@@ -1,0 +1,180 @@
+"""Choosing among checkpoints by playing them on the same scenarios, and scoring the winner on others."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain
+
+import numpy as np
+
+from ray_rl.core.intervals import mean_interval
+from ray_rl.storage.checkpoint import Checkpoint
+from ray_rl.storage.schemas import Confirmation, Score
+from ray_rl.training.best.arena import Arena, Unaffordable
+
+_CHOOSING = 0.75  # of the allowance. Confirming has the rest
+_MOST_SCENARIOS = 64  # that a finalist plays
+_STAGE_EPISODES = 128  # as the scenarios double, the field is halved to keep their product at this
+_FEW = 8  # with fewer scenarios, a standard error is too rough to end a candidate's chances
+_CLEARLY = 3.0  # standard errors
+_LEAST_FRESH = 4
+_MOST_FRESH = 100
+_FIRST_FRESH = 1 << 24  # the number of a scenario that choosing never reaches
+
+
+@dataclass(eq=False)
+class Entrant:
+    weights: Checkpoint
+    cost: float  # the env steps that it takes for a scenario
+    scores: list[float] = field(default_factory=list)
+
+
+class Contest:
+    """Successive halving. The favourite loses only to one that leads it by `margin` standard errors."""
+
+    def __init__(self, arena: Arena, expected_length: float, margin: float) -> None:
+        self._arena = arena
+        self._expected_cost = expected_length * arena.games
+        self._margin = margin
+        self._sign = arena.score.sign
+        self._first_stage = self._whole_groups(2)
+        self._least_fresh = self._whole_groups(_LEAST_FRESH)
+        self._played = 0  # scenarios, by those that are still in
+
+    def choose(self, needed: list[Checkpoint], others: Iterator[Checkpoint], heir: Checkpoint | None) -> Entrant | None:
+        """The winner, or None if the allowance does not cover the `needed`, of which the first is the favourite.
+
+        `others` enter in their order, while there is room. The `heir` wins if no scenario tells it from the winner.
+        """
+        entrants = [Entrant(weights, self._expected_cost) for weights in needed]
+        favourite = entrants[0]
+        alone = self._least_fresh * self._expected_cost
+        with_a_rival = alone + 2 * self._first_stage * self._expected_cost
+        left = self._arena.allowance.left()
+        if left < with_a_rival:
+            return favourite if len(needed) == 1 and left >= alone else None
+        if len(needed) == 1:
+            rival = next(others, None)
+            if rival is None:
+                return favourite
+            others = chain([rival], others)
+
+        try:
+            for entrant in entrants:
+                self._play(entrant, self._first_stage)
+        except Unaffordable:
+            return None
+        with suppress(Unaffordable):
+            self._admit(entrants, others)
+        self._played = self._first_stage
+        standing = self._ranked(entrants, favourite)
+        with suppress(Unaffordable):
+            while going_on := self._next_stage(standing, favourite):
+                standing = going_on
+
+        winner = standing[0]
+        if favourite in standing and self._lead(winner, favourite) < self._margin:
+            winner = favourite
+        heirs = [each for each in standing if each.weights is heir and self._are_alike([each, winner])]
+        return heirs[0] if heirs else winner
+
+    def confirm(self, winner: Entrant) -> Score | None:
+        """Its score on scenarios that nobody has played. Whatever that is, it does not change the choice."""
+        arena = self._arena
+        scores: list[float] = []
+        played = 0
+        with suppress(Unaffordable):
+            while played < _MOST_FRESH:
+                affordable = self._affordable(arena.allowance.left(), winner.cost)
+                count = min(self._whole_groups(min(affordable / 2, _MOST_FRESH - played)), affordable)
+                if not (played or winner.scores):  # its cost is only a guess
+                    count = self._first_stage
+                if count < 1 or played + affordable < self._least_fresh:
+                    break
+                new, winner.cost = arena.play(winner.weights, _FIRST_FRESH + played, count)
+                scores += new
+                played += count
+        known = [score for score in scores if math.isfinite(score)]
+        if len(known) < _LEAST_FRESH:
+            return None
+        mean, low, high = mean_interval(known, rate=arena.score.is_rate)
+        confirmation = Confirmation(episodes=len(known), low=low, high=high)
+        return Score(metric=arena.score.metric, value=mean, confirmation=confirmation)
+
+    def unconfirmed(self, winner: Entrant) -> Score | None:
+        """Its mean on the scenarios that chose it, if it has played any."""
+        known = [score for score in winner.scores if math.isfinite(score)]
+        return Score(metric=self._arena.score.metric, value=float(np.mean(known))) if known else None
+
+    def _admit(self, entrants: list[Entrant], others: Iterator[Checkpoint]) -> None:
+        """The first stage takes up to half of what there is for choosing, or more to give the favourite a rival."""
+        allowance = self._arena.allowance
+        for weights in others:
+            dearest = max(each.cost for each in entrants)
+            room = allowance.left(_CHOOSING / 2)
+            if len(entrants) == 1:
+                room = allowance.left() - self._least_fresh * dearest
+            if room < self._first_stage * dearest:
+                return
+            entrant = Entrant(weights, dearest)
+            self._play(entrant, self._first_stage)
+            entrants.append(entrant)
+
+    def _next_stage(self, standing: list[Entrant], favourite: Entrant) -> list[Entrant]:
+        """Those that go on, ranked after as many scenarios again. There are none if the contest is over."""
+        top = standing[0]
+        if self._played >= _MOST_SCENARIOS or self._are_alike(standing):
+            return []
+        going_on = [each for each in standing if self._played < _FEW or self._lead(top, each) < _CLEARLY]
+        if favourite in going_on[2:] and self._lead(top, favourite) < _CLEARLY:
+            going_on.remove(favourite)
+            going_on.insert(1, favourite)
+        going_on = going_on[: max(_STAGE_EPISODES // (2 * self._played), 2)]
+
+        allowance = self._arena.allowance
+        kept_for_confirming = self._least_fresh * top.cost
+        left = min(allowance.left(_CHOOSING), allowance.left() - kept_for_confirming)
+        while len(going_on) > 2 and self._played * sum(each.cost for each in going_on) > left / 2:
+            going_on.pop()
+        count = min(self._played, self._affordable(left, sum(each.cost for each in going_on)))
+        if len(going_on) < 2 or count < 1:
+            return []
+        for entrant in going_on:
+            self._play(entrant, count)
+        self._played += count
+        return self._ranked(going_on, favourite)
+
+    def _play(self, entrant: Entrant, count: int) -> None:
+        scores, cost = self._arena.play(entrant.weights, self._played, count)
+        entrant.cost = (self._played * entrant.cost + count * cost) / (self._played + count)
+        entrant.scores += scores
+
+    def _ranked(self, entrants: list[Entrant], favourite: Entrant) -> list[Entrant]:
+        def merit(entrant: Entrant) -> tuple[float, bool]:
+            known = [score for score in entrant.scores if not math.isnan(score)]
+            return (self._sign * float(np.mean(known)) if known else -math.inf), entrant is favourite
+
+        return sorted(entrants, key=merit, reverse=True)
+
+    def _lead(self, one: Entrant, other: Entrant) -> float:
+        """By how many standard errors `one` is ahead, over the scenarios that both have played."""
+        pairs = zip(one.scores, other.scores, strict=False)
+        leads = [self._sign * (ours - theirs) for ours, theirs in pairs if math.isfinite(ours - theirs)]
+        if len(leads) < 2 or np.mean(leads) <= 0:
+            return 0.0
+        error = np.std(leads, ddof=1) / math.sqrt(len(leads))
+        # A lead in just one scenario is exactly one standard error, which rounding must not hide.
+        return round(float(np.mean(leads) / error), 6) if error else math.inf
+
+    def _are_alike(self, entrants: list[Entrant]) -> bool:
+        first = entrants[0].scores
+        return self._played >= _FEW and all(np.array_equal(each.scores, first, equal_nan=True) for each in entrants)
+
+    def _affordable(self, steps: float, cost: float) -> int:
+        """How many scenarios these steps pay for, in whole groups."""
+        group = self._arena.group
+        return max(math.floor(steps / cost / group), 0) * group
+
+    def _whole_groups(self, scenarios: float) -> int:
+        return math.ceil(scenarios / self._arena.group) * self._arena.group

@@ -1,0 +1,165 @@
+"""When a run's best checkpoint is chosen by playing, and what the run can afford for that."""
+
+import logging
+from contextlib import closing
+from dataclasses import replace
+from statistics import fmean
+
+from ray_rl.cluster.placement import Reservation
+from ray_rl.config.settings import ENV_SETTINGS
+from ray_rl.core import EvaluationResult
+from ray_rl.core.errors import RayRLError
+from ray_rl.env_runners.env_changes import EnvCall
+from ray_rl.pipeline.iteration import Iteration, Progress
+from ray_rl.resolver.start import RunStart
+from ray_rl.storage.checkpoint import Checkpoint
+from ray_rl.storage.choice import choose
+from ray_rl.storage.run_folder import RunFolder
+from ray_rl.training.best.arena import Allowance, Arena, needs_room
+from ray_rl.training.best.candidates import Candidates, has_same_weights
+from ray_rl.training.best.contest import Contest
+from ray_rl.training.best.keeper import BestCheckpoint, is_confirmed
+from ray_rl.training.plan import Plan
+from ray_rl.training.score import is_mean_of_episodes
+from ray_rl.training.task import evaluation_task
+from ray_rl.training.workers import Workers
+
+logger = logging.getLogger(__name__)
+
+_STEPS_SHARE = 0.2  # of the env steps of training and evaluation, for all of a run's contests together
+_MIDWAY_SHARE = 0.1  # that those between calls of `fit(steps=)` may reach, which leaves the rest for the last
+_LEAST_STEPS = 100  # fewer are not worth making envs for
+_TIME_SHARE = 0.1
+_LEAST_S = 2.0
+_CLOSING_TRIAL_S = 4.0  # Tune kills a trial that has not stopped within 10 s
+_MARGIN = 1.0  # standard errors by which the favourite must be beaten
+_SELF_PLAY_MARGIN = 2.0  # beating a fixed opponent more often may be no sign of a stronger player
+
+
+class Judge:
+    def __init__(
+        self, plan: Plan, workers: Workers, folder: RunFolder, keeper: BestCheckpoint, start: RunStart
+    ) -> None:
+        settings = plan.settings
+        self._plan = plan
+        self._workers = workers
+        self._folder = folder
+        self._keeper = keeper
+        self._trained = plan.training.trained
+        self._in_trial = start.trial is not None
+        self._reservation = Reservation(gpus=start.reservation.gpus)
+        has_env = settings.env is not None or "env" in settings.evaluation_config
+        self._plays = settings.confirm_best and has_env and is_mean_of_episodes(plan)
+        progress = Progress.from_json(start.checkpoint.progress) if start.checkpoint else Progress()
+        # A run that was interrupted has had no contest for its earlier steps.
+        self._steps = progress.env_steps if keeper.best and not (is_confirmed(keeper.best) or self._in_trial) else 0
+        self._sampled = 0
+        self._env_s = 0.0  # that the envs took for those, as if in one process
+        self._began_s = progress.time_total_s
+        self._spent_steps = 0
+        self._spent_s = 0.0
+        self._judged: Checkpoint | None = None  # the final weights of the last contest
+
+    def after_iteration(self, iteration: Iteration) -> None:
+        self._steps += iteration.env_steps
+        self._sampled += iteration.env_steps
+        self._env_s += iteration.time_spent.env * self._workers.env_runners.size
+
+    def after_evaluation(self, evaluation: EvaluationResult) -> None:
+        self._steps += evaluation["env_runners"]["num_env_steps_sampled"]
+
+    def midway(self, final: Checkpoint) -> None:
+        """At the end of `fit(steps=)`, after which training may go on. Contests come at doubling intervals."""
+        if self._judged is None:
+            self.at_the_end(final)
+        elif final.progress["env_steps"] >= 2 * self._judged.progress["env_steps"]:
+            self._beside_the_run(final, _MIDWAY_SHARE)
+
+    def at_the_end(self, final: Checkpoint) -> None:
+        self._beside_the_run(final, _STEPS_SHARE)
+
+    def is_due(self, final: Checkpoint) -> bool:
+        if not self._plays or self._keeper.is_of_another_task(final):
+            return False
+        judged = self._judged
+        if judged and judged.iteration == final.iteration and has_same_weights(judged, final, self._trained):
+            return False
+        return self._allowance(final, _STEPS_SHARE).steps >= _LEAST_STEPS
+
+    def after_closing(self, final: Checkpoint) -> None:
+        """Once the run's own envs are closed."""
+        allowance = self._allowance(final, _STEPS_SHARE)
+        if self._in_trial:
+            allowance.seconds = min(allowance.seconds, _CLOSING_TRIAL_S)
+        try:
+            self._hold_contest(final, allowance)
+        except RayRLError as error:
+            logger.warning("The best checkpoint is not confirmed, since its episodes could not be played: %s", error)
+        if self._judged is final:
+            choice = choose(self._folder.path)
+            logger.info("Policy: iteration %d, %s.", choice.iteration, choice.reason)
+
+    def _beside_the_run(self, final: Checkpoint, share: float) -> None:
+        allowance = self._allowance(final, share)
+        if self.is_due(final) and allowance.steps >= _LEAST_STEPS and not needs_room(self._plan):
+            try:
+                self._hold_contest(final, allowance)
+            except RayRLError as error:  # perhaps there can be no more envs, so closing tries again
+                logger.debug("The best checkpoint cannot be confirmed while the run is open: %s", error)
+
+    def _allowance(self, final: Checkpoint, share: float) -> Allowance:
+        seconds = _TIME_SHARE * (final.progress["time_total_s"] - self._began_s) - self._spent_s
+        return Allowance(
+            steps=share * self._steps - self._spent_steps,
+            seconds=max(seconds, _LEAST_S),
+            step_s=self._env_s / max(self._sampled, 1),
+        )
+
+    def _hold_contest(self, final: Checkpoint, allowance: Allowance) -> None:
+        keeper = self._keeper
+        arena = Arena(self._plan, final, allowance, self._env_calls(), self._reservation)
+        margin = _SELF_PLAY_MARGIN if self._plan.settings.self_play else _MARGIN
+        contest = Contest(arena, self._expected_length(final, arena.longest), margin)
+        candidates = Candidates(keeper, self._folder, final, self._trained)
+        heir = final if keeper.is_a_guess else None
+        try:
+            with closing(arena):
+                winner = contest.choose(candidates.needed, candidates.others(), heir)
+                if winner is None:
+                    score = None
+                elif _is_confirmed_for(winner.weights, keeper, final):
+                    score = winner.weights.score
+                else:
+                    score = contest.confirm(winner) or contest.unconfirmed(winner)
+        finally:
+            self._spent_steps += allowance.spent_steps
+            self._spent_s += allowance.spent_s
+        if winner and score:
+            keeper.crown(self._as_it_played(winner.weights, final), score.copy())
+            self._judged = final
+
+    def _as_it_played(self, winner: Checkpoint, final: Checkpoint) -> Checkpoint:
+        """With the settings and the frozen policies that its score was earned with."""
+        policies = final.policies | {name: winner.policies[name] for name in self._trained}
+        return replace(winner, settings=final.settings, policies=policies, agents=final.agents, replay=())
+
+    def _expected_length(self, final: Checkpoint, longest: int) -> float:
+        """That of training's latest episodes. An env that has ended none is taken to be endless."""
+        if not self._plan.pipeline.source.steps_envs:
+            return 1.0
+        recent = Progress.from_json(final.progress).recent
+        return min(fmean(episode.length for episode in recent), longest) if recent else longest
+
+    def _env_calls(self) -> list[EnvCall]:
+        """A run that has no evaluation of its own is judged on the task that training has reached."""
+        settings = self._plan.settings
+        has_own = settings.evaluation_interval or not settings.evaluation_config.keys().isdisjoint(ENV_SETTINGS)
+        calls = self._workers.env_calls
+        return calls.evaluation_calls if has_own else calls.calls
+
+
+def _is_confirmed_for(winner: Checkpoint, keeper: BestCheckpoint, final: Checkpoint) -> bool:
+    """Whether it is the earlier winner, whose confirmed score is still that of this task."""
+    same_task = evaluation_task(winner.settings) == evaluation_task(final.settings)
+    same_envs = winner.progress["env_calls"] == final.progress["env_calls"]
+    return winner is keeper.winner and is_confirmed(winner) and same_task and same_envs
