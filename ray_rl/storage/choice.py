@@ -36,21 +36,19 @@ def choose(path: str | AnyPath) -> Choice:
         manifest = read_document(folder / MANIFEST, Manifest)
         return Choice(folder, _iteration(manifest), confirmed=_confirmed(manifest))
 
-    latest = _if_whole(run / LATEST)
-    best = _if_whole(run / BEST)
-    stands_alone = not (run / LATEST / MANIFEST).is_file()
-    if best and (stands_alone or (latest or best)["settings"]["confirm_best"]):
-        confirmed = _confirmed(best)
-        standing = score_in_words(confirmed) if confirmed else _UNCONFIRMED
-        is_earlier = latest is not None and _iteration(best) < _iteration(latest)
-        return Choice(run / BEST, _iteration(best), f"the run's best: {standing}", confirmed, is_earlier)
-
-    latest = latest or read_document(checkpoint.locate(run) / MANIFEST, Manifest)  # which says what is wrong with it
-    if not latest["settings"]["confirm_best"]:
+    has_latest = (run / LATEST / MANIFEST).is_file()
+    latest = read_document(run / (LATEST if has_latest else BEST) / MANIFEST, Manifest)  # a lone best is the newest
+    if has_latest and not latest["settings"]["confirm_best"]:
         return Choice(run / LATEST, _iteration(latest), "the run's latest, since its confirm_best is false")
-    if (run / BEST / MANIFEST).is_file():
+    if not (run / BEST / MANIFEST).is_file():
+        return Choice(run / LATEST, _iteration(latest), f"the run's latest: {_UNCONFIRMED}")
+    try:
+        best = read_document(run / BEST / MANIFEST, Manifest)
+    except DamagedFile:
         return _latest_for_damaged_best(run)
-    return Choice(run / LATEST, _iteration(latest), f"the run's latest: {_UNCONFIRMED}")
+    confirmed = _confirmed(best)
+    reason = f"the run's best: {score_in_words(confirmed) if confirmed else _UNCONFIRMED}"
+    return Choice(run / BEST, _iteration(best), reason, confirmed, is_notable=_iteration(best) < _iteration(latest))
 
 
 def read_chosen(path: str | AnyPath) -> tuple[Checkpoint, Choice]:
@@ -60,7 +58,7 @@ def read_chosen(path: str | AnyPath) -> tuple[Checkpoint, Choice]:
         saved = checkpoint.read(choice.folder)
     except DamagedFile:
         run = choice.folder.parent.parent
-        if not (choice.reason and choice.folder.name == BEST.name and _if_whole(run / LATEST)):
+        if not (choice.reason and choice.folder.name == BEST.name and (run / LATEST / MANIFEST).is_file()):
             raise
         choice = _latest_for_damaged_best(run)
         saved = checkpoint.read(choice.folder)
@@ -80,13 +78,6 @@ def _latest_for_damaged_best(run: AnyPath) -> Choice:
     iteration = _iteration(read_document(run / LATEST / MANIFEST, Manifest))
     reason = f"the run's latest, since its best is damaged: {_UNCONFIRMED}"
     return Choice(run / LATEST, iteration, reason, is_notable=True)
-
-
-def _if_whole(folder: AnyPath) -> Manifest | None:
-    try:
-        return read_document(folder / MANIFEST, Manifest)
-    except DamagedFile:
-        return None
 
 
 def _iteration(manifest: Manifest) -> int:

@@ -117,6 +117,12 @@ class RemoteRunFolder(RunFolder):
         for folder in (LATEST.parent, TENSORBOARD):
             shutil.rmtree(self.path / folder, ignore_errors=True)
 
+    def _checkpoint_files(self) -> set[str]:
+        """With those that are only in the store, from before a resume."""
+        start = f"{LATEST.parent.as_posix()}/"
+        stored = {name.removeprefix(start) for name in list(self._mirror.stored) if name.startswith(start)}
+        return super()._checkpoint_files() | stored
+
     def _owns(self, run: AnyPath) -> bool:
         if owns := super()._owns(run):
             self._lease.confirm()

@@ -93,12 +93,12 @@ class RunFolder:
 
     def numbered(self) -> list[tuple[int, AnyPath]]:
         """The iteration and the folder of each checkpoint that is kept under its number."""
-        found: dict[str, tuple[int, AnyPath]] = {}
-        for run in dict.fromkeys([self.location, self.path]):
-            for name in files_in(run / LATEST.parent):
-                if match := _NUMBERED.fullmatch(name):
-                    found[name] = int(match["iteration"]), run / LATEST.parent / match["folder"]
-        return list(found.values())
+        found = []
+        for name in self._checkpoint_files():
+            if match := _NUMBERED.fullmatch(name):
+                run = self.path if (self.path / LATEST.parent / name).exists() else self.location
+                found.append((int(match["iteration"]), run / LATEST.parent / match["folder"]))
+        return found
 
     def replace_best(self, best: Checkpoint) -> None:
         """`write_best` puts it on disk."""
@@ -125,6 +125,9 @@ class RunFolder:
 
     def close(self) -> None:
         self.closed = True
+
+    def _checkpoint_files(self) -> set[str]:
+        return set(files_in(self.path / LATEST.parent))
 
     def _owns(self, run: AnyPath) -> bool:
         return not self.closed and run.resolve() == self.location.resolve()

@@ -26,7 +26,6 @@ from ray_rl.video.window import Screen
 
 _LONG_S = 20.0  # a contest that may take this long is worth starting several actors for
 _MOST_ACTORS = 8
-_START_TIMEOUT_S = 60.0
 
 
 @dataclass
@@ -34,6 +33,7 @@ class Allowance:
     steps: float
     seconds: float
     step_s: float  # what an env step is expected to take, until some have been timed
+    start_s: float = 60.0  # for actors to start, besides
     spent_steps: int = 0
     spent_s: float = 0.0
 
@@ -154,7 +154,7 @@ class Arena:
         is_long = self.allowance.seconds >= _LONG_S and not settings.local_mode
         count = min(most, _MOST_ACTORS if is_long else 1)
         pool = replace(RunResources.of(settings).evaluation_runners, name="confirmation runner", count=count, cpus=0)
-        limits = RetryLimits(_START_TIMEOUT_S, settings.num_consecutive_failures_tolerance)
+        limits = RetryLimits(self.allowance.start_s, settings.num_consecutive_failures_tolerance)
         placement = Placement(limits, self._reservation, local=settings.local_mode)
         screen = Screen(present=False)
         iteration = self._final.iteration

@@ -65,7 +65,9 @@ class Candidates:
 
     def _numbered(self) -> Iterator[Checkpoint]:
         merit_at = self._keeper.stretches.merit_at
-        found = sorted(self._folder.numbered(), key=lambda each: (merit_at(each[0]), each[0]), reverse=True)
+        found = sorted(
+            self._folder.numbered(), key=lambda each: (merit_at(each[0]), each[0], each[1].name), reverse=True
+        )
         for iteration, place in found:
             try:
                 yield checkpoint.read(place)

@@ -31,7 +31,7 @@ _MIDWAY_SHARE = 0.1  # that those between calls of `fit(steps=)` may reach, whic
 _LEAST_STEPS = 100  # fewer are not worth making envs for
 _TIME_SHARE = 0.1
 _LEAST_S = 2.0
-_CLOSING_TRIAL_S = 4.0  # Tune kills a trial that has not stopped within 10 s
+_CLOSING_TRIAL_S = 3.0  # to start, and again to play. Tune kills a trial that has not stopped within 10 s
 _MARGIN = 1.0  # standard errors by which the favourite must be beaten
 _SELF_PLAY_MARGIN = 2.0  # beating a fixed opponent more often may be no sign of a stronger player
 
@@ -91,6 +91,7 @@ class Judge:
         allowance = self._allowance(final, _STEPS_SHARE)
         if self._in_trial:
             allowance.seconds = min(allowance.seconds, _CLOSING_TRIAL_S)
+            allowance.start_s = _CLOSING_TRIAL_S
         try:
             self._hold_contest(final, allowance)
         except RayRLError as error:
