@@ -5,10 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import ray_rl
 from ray_rl.core.errors import ConfigError
 from ray_rl.report import page
 from ray_rl.report.comparison_page import ShownComparison, ShownContestant, ShownDifference, write_comparison_page
 from ray_rl.video.encoder import VideoEncoder
+from tests.comparison.envs import RULES, Market
 from tests.report.test_page import NASTY, finished
 
 pytestmark = pytest.mark.slow
@@ -77,9 +79,9 @@ def test_the_page_has_the_verdict_and_draws_each_interval_to_scale(browse, compa
         VERDICT,
     ]
     assert texts(tab, "#metric-0 li") == [
-        "new 12 10 to 14 runs/a: best, iteration 40",
-        "rule 10 6 to 14 rules:base_stock",
-        "new − rule +2 +1 to +4",  # noqa: RUF001
+        "new 12.0 10.0 to 14.0 runs/a: best, iteration 40",
+        "rule 10.0 6.0 to 14.0 rules:base_stock",
+        "new − rule +2.0 +1.0 to +4.0",  # noqa: RUF001
     ]
     assert shares(tab, "#metric-0 .means", ".range") == pytest.approx([0.5, 1, 0, 1], abs=0.01)
     assert shares(tab, "#metric-0 .differences", ".range") == pytest.approx([0.25, 1], abs=0.01)
@@ -161,7 +163,7 @@ def test_one_contestant_has_its_means_and_its_videos(browse, comparison):
     tab = opened(browse, replace(comparison, contestants=comparison.contestants[:1], differences=[]))
     assert texts(tab, "h1, #metric-0 .figures, figcaption") == [
         "new",
-        "12 10 to 14",
+        "12.0 10.0 to 14.0",
         "seed 6: return 19",
         "seed 8: return 8",
     ]
@@ -175,3 +177,17 @@ def test_a_comparisons_page_and_a_runs_do_not_replace_each_other(trainer, compar
     write_comparison_page(PAGE, comparison)
     with pytest.raises(ConfigError, match="is the page of a comparison"):
         page.report([str(run)], str(PAGE))
+
+
+def test_a_real_comparisons_page_plays_the_scenario_with_the_largest_gain_after_it_has_moved(browse):
+    compared = ray_rl.compare(
+        RULES, 20, env=Market, info_metrics={"fee": "sum"}, page="page", evaluation_num_env_runners=0
+    )
+    returns = compared.episodes.pivot(index="scenario", columns="policy", values="return")
+    largest = (returns["trade"] - returns["hold"]).max()
+    tab = browse(Path("page").rename("moved") / "index.html")
+    assert tab.inner_text(".verdict") in str(compared)
+    assert texts(tab, "#pairs h3")[0].endswith(f"a difference of +{largest:.4g}")
+    assert {"fee", "is_success"} <= set(texts(tab, "h2"))
+    tab.get_by_text("Play both").first.click()
+    tab.wait_for_function("[...document.querySelector('.both').querySelectorAll('video')].every(video => video.ended)")

@@ -33,7 +33,7 @@ def test_a_search_shows_its_confirmation_and_its_trials_in_its_own_order(trainer
 
     tab = browse(PAGE, width)
     assert texts(tab, ".verdict, #confirmation .figures, #best pre") == [
-        *("It costs less.", "5 3 to 7", "8 8 to 8", "-3 -5 to -1", "lr: 0.01"),
+        *("It costs less.", "5.0 3.0 to 7.0", "8 8 to 8", "-3.0 -5.0 to -1.0", "lr: 0.01"),
     ]
     assert texts(tab, "#trials td:first-child") == ["1 winner", "0 defaults", "2"]
     assert texts(tab, "#trials td:last-child") == ["0.01", "default", "1"]

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 
 from ray_rl.core.errors import EnvError
 from ray_rl.report import live, page
+from ray_rl.report.tensorboard import TensorBoardWriter
 from ray_rl.report.toward_stop import TowardStop
 from ray_rl.storage import status
 from tests.cli.test_commands import COMMAND, SMALL, invoke
@@ -119,6 +121,35 @@ def test_a_run_shows_as_alive_through_a_long_iteration(trainer, monkeypatch):
     first = json.loads((run / status.STATUS).read_text())  # `status.read` would call it killed after a short stall
     eventually(lambda: data_of(run / "index.html")[0]["status"]["expires"] > first["expires"], 20)
     assert first["state"] == "running"
+
+
+def test_a_run_is_starting_from_the_moment_that_it_is_listed(trainer, watch, monkeypatch):
+    address = watch("runs")
+    states = []
+
+    def note_state(*arguments):
+        states.extend(run["status"]["state"] for run in json.loads(get(address, "/runs.json")[1])["runs"])
+        return TensorBoardWriter(*arguments)
+
+    monkeypatch.setattr(live, "TensorBoardWriter", note_state)  # the slow part of a start
+    finished(trainer, 1, run_dir="runs/a")
+    invoke("train", "env=tests.scripted:Counter", "run_dir=runs/a", "stop.training_iteration=2", "--resume")
+    assert states == ["starting", "starting"]
+
+
+def test_a_folder_that_goes_just_as_it_is_listed_is_passed_over(trainer, watch, monkeypatch):
+    for name in ("kept", "sweep/gone"):
+        finished(trainer, 1, run_dir=f"runs/{name}")
+    scandir = os.scandir
+
+    def after_deleting(path):
+        if str(path).endswith("runs/sweep"):
+            Path("runs/sweep").rename("bin")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", after_deleting)
+    code, body = get(watch("runs"), "/runs.json")
+    assert (code, [each["name"] for each in json.loads(body)["runs"]]) == (200, ["kept"])
 
 
 def test_each_way_to_end_is_told_apart(trainer):

@@ -5,7 +5,8 @@ const MOST_SCENARIO_ROWS = 100;
 const comparison = JSON.parse($("#data").textContent);
 const metrics = unique(comparison.contestants.flatMap((each) => each.metrics.map(({ name }) => name)));
 const headlines = comparison.differences.filter(({ metric }) => metric === "return");
-const chosen = { pair: 0, metric: "return" };
+const firstThatDiffers = headlines.findIndex(({ interval }) => interval.some(Boolean));
+const chosen = { pair: Math.max(firstThatDiffers, 0), metric: "return" };
 
 const placeOf = (name) => comparison.contestants.findIndex((each) => each.name === name);
 const chosenPair = () =>
@@ -144,7 +145,10 @@ function pairsView() {
     const heading = comparison.paired ? `${label}: a difference of ${signed(gap)}` : "Two unrelated episodes";
     return pairView(pairId(place), h("h3", {}, heading), pair);
   });
-  if (comparison.paired) return pairs.length > 0 && section("pairs", "Where they differ most", pairs);
+  if (comparison.paired) {
+    const title = filmed()[0]?.gap ? "Where they differ most" : "Side by side";
+    return pairs.length > 0 && section("pairs", title, pairs);
+  }
   return comparison.contestants.some(hasVideos) && section("pairs", "Videos", pairChoice(), pairs);
 }
 
@@ -167,7 +171,7 @@ function soloView() {
 }
 
 function render() {
-  const measured = metrics.map((metric, place) => {
+  const [main, ...others] = metrics.map((metric, place) => {
     const title = ["return", "length"].includes(metric) ? capital(metric) : metric;
     return section(`metric-${place}`, title, metricView(comparison, metric, { isMain: metric === "return" }));
   });
@@ -176,7 +180,7 @@ function render() {
     comparison.notes,
   );
   const closeUp = headlines.length ? [scenariosView(), pairsView()] : soloView();
-  patch($("main"), [headerView(), verdicts, measured, closeUp, tooltipView()]);
+  patch($("main"), [headerView(), verdicts, main, closeUp, others, tooltipView()]);
   if (window.Plotly) drawCharts();
 }
 

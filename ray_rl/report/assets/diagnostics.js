@@ -74,6 +74,7 @@ function metricsView() {
     grid(names.map((name) => metricChart(name, titleOf(name)))),
     note(
       evaluated ? "A bold line is evaluation, and a thin one training." : "These are from training.",
+      runs.some((run) => Object.keys(run.baselines).length) && " A dashed one is a baseline.",
       leftOut > 0 && ` TensorBoard has ${number(leftOut)} more.`,
     ),
   );

@@ -1,7 +1,17 @@
 // A comparison's means and differences, each drawn with its 95% interval.
 
+const MOST_DECIMALS = 12;
+
 const metricOf = (contestant, name) => contestant.metrics.find((metric) => metric.name === name);
-const signed = (value) => `${value > 0 ? "+" : ""}${number(value)}`;
+const signed = (value, text = number) => `${value > 0 ? "+" : ""}${text(value)}`;
+
+// An interval's numbers get as many decimals as show two digits of its width.
+function textWithin([, low, high]) {
+  if (low === null || high === null || !(high > low)) return number;
+  const decimals = Math.min(Math.max(1 - Math.floor(Math.log10(high - low)), 0), MOST_DECIMALS);
+  const digits = { minimumFractionDigits: decimals, maximumFractionDigits: decimals, signDisplay: "negative" };
+  return new Intl.NumberFormat("en", digits).format;
+}
 
 // Each row has a `name`, a `detail`, an `interval` and a `colour`. They share one scale, which for differences has 0.
 function intervalsView(heading, rows, { differences = false } = {}) {
@@ -9,8 +19,10 @@ function intervalsView(heading, rows, { differences = false } = {}) {
   const lowest = Math.min(...ends);
   const span = Math.max(...ends) - lowest;
   const at = (value) => (span > 0 ? (100 * (value - lowest)) / span : 50);
-  const text = differences ? signed : number;
-  const row = ({ name, detail, interval: [middle, low, high], colour }) => {
+  const row = ({ name, detail, interval, colour }) => {
+    const [middle, low, high] = interval;
+    const plain = textWithin(interval);
+    const text = (value) => (differences ? signed(value, plain) : plain(value));
     const bounded = low !== null && high !== null;
     const drawing = [
       differences && h("div", { className: "zero", style: `left: ${at(0)}%` }),
@@ -60,7 +72,7 @@ function metricView({ contestants, differences, paired }, metric, { isMain }) {
       if (high < 0) colour = colourOf(second);
       return { name: `${first} − ${second}`, detail: !isMain && verdict, interval, colour };
     });
-  const heading = `${paired ? "Paired" : "Unpaired"} difference, with its 95% interval`;
+  const heading = `${paired ? "Paired" : "Unpaired"} difference, with its 95% interval. The upright line is 0`;
   return h(
     "div",
     { className: "columns" },

@@ -5,21 +5,21 @@ const withRun = (cells) => (runs.length > 1 ? cells : cells.slice(1));
 function learningView() {
   const [{ measure }] = runs;
   const filmed = runs.flatMap(({ videos }) => videos);
+  const hasEnv = runs.some((run) => given(run, "env") !== UNSET);
   const hasFrozen = (point) => Object.keys(point.learners).length < Object.keys(point.policies).length;
   const key = [
     measure.note,
     runs.every((run) => run.best === null) && "No episode has ended yet.",
     runs.some((run) => !run.self_play && run.training.some(hasFrozen)) && "Frozen policies' returns are left out.",
     showsBothPools() && "The bold line is evaluation, and the thin one training.",
-    baselinesOf(measure.baselineKey).length > 0 && "A dashed line is a baseline, on evaluation's scenarios.",
     runs.every((run) => !run.evaluation.length) &&
       !runs.some(isOffline) &&
       "There is no evaluation, so this is measured while exploring.",
     groups.length < runs.length &&
       "A line is the median of a group's seeds, and its band their range, for as long as all of them ran.",
-    filmed.length
-      ? "Choose a point to play its video."
-      : "No videos: set evaluation_interval and evaluation_config.record_env.",
+    baselinesOf(measure.baselineKey).length > 0 && "A dashed line is a baseline, on evaluation's scenarios.",
+    filmed.length > 0 && "Choose a point to play its video.",
+    !filmed.length && hasEnv && "No videos: set evaluation_interval and evaluation_config.record_env.",
     runs.length === 1 && filmed.some(({ pool }) => pool === "training") && "A diamond is a training episode.",
     !phone.matches && "Drag to zoom, and double-click to go back.",
   ]
