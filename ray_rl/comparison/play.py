@@ -1,6 +1,7 @@
 """`compare`: playing the contestants, and gathering their episodes' numbers."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -132,7 +133,10 @@ def _scenario_names(scenarios: Sequence[Scenario], spec: EnvRunnerSpec) -> list[
 
 
 def _numbered_apart(names: list[int | str]) -> list[int | str]:
-    """A table is pivoted on its scenarios, so no two may have one name."""
-    if len(set(names)) == len(names):
-        return names
-    return [f"{name} (#{number})" for number, name in enumerate(names)]
+    """A table is pivoted on its scenarios, so no two may have one name. Long options may differ only at their ends."""
+    uses: Counter[int | str] = Counter()
+    apart: list[int | str] = []
+    for name in names:
+        uses[name] += 1
+        apart.append(name if uses[name] == 1 else f"{name} ({uses[name]})")
+    return apart

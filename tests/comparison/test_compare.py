@@ -125,6 +125,11 @@ def test_listed_scenarios_are_played_once_each_with_their_options():
     assert "hunter2" not in report.episodes.to_csv()
 
 
+def test_scenarios_whose_options_look_alike_have_names_of_their_own():
+    listed = [{"seed": 1, "options": {"map": "." * 200, "level": level}} for level in (0, 1000)]
+    assert len(scenarios_of(compare(RULES, env=Market, evaluation_scenarios=listed))) == 2
+
+
 def test_a_runs_listed_options_are_played_equally_often_with_new_seeds(trainer):
     listed = [{"seed": seed, "options": {"level": 1000 * seed}} for seed in (1, 2, 3)]
     path = trainer(Market, evaluation_scenarios=listed).save()
