@@ -38,7 +38,7 @@ def command(
     """Score checkpoints and baselines on the same fresh episodes, and say whether they differ."""
     with reporting_errors():
         from ray_rl.comparison.page import page_folder
-        from ray_rl.comparison.play import hold
+        from ray_rl.comparison.play import play_all
         from ray_rl.comparison.table import table_path
         from ray_rl.report.terminal import video_line
         from ray_rl.training.evaluation.contest import Request, plan_contest
@@ -58,7 +58,7 @@ def command(
             replays=folder is not None,
             trust_code=trust_code,
         )
-        comparison, rounds = hold(plan_contest(contestants, changes, request), folder)
+        comparison, rounds = play_all(plan_contest(contestants, changes, request), folder)
 
         results = {name: played.result() for name, played in rounds.items()}
         if alone and paths:

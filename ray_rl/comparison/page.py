@@ -2,12 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
+from ray_rl.comparison.outputs import writing_output
 from ray_rl.comparison.result import Comparison
 from ray_rl.comparison.wording import RETURN
 from ray_rl.core.errors import ConfigError
@@ -35,7 +34,7 @@ def page_folder(given: str | Path) -> Path:
     folder = local_folder(given, "a page is written")
     if folder.suffix == ".html":
         raise ConfigError(f"a page has videos beside it, so name a folder for it, and not {folder.name}.")
-    with _writing(folder):
+    with writing_output(f"a page in {folder}"):
         check_comparison_page(folder / PAGE)
         folder.mkdir(parents=True, exist_ok=True)
     return folder
@@ -47,7 +46,7 @@ def write_page(folder: Path, comparison: Comparison, contest: Contest, runners: 
     videos, gap = _film(comparison, contest, runners)
     if gap:
         comparison.notes.append(gap)
-    with _writing(folder):
+    with writing_output(f"a page in {folder}"):
         write_comparison_page(folder / PAGE, _shown(comparison, videos))
     return folder / PAGE
 
@@ -123,11 +122,3 @@ def _shown(comparison: Comparison, videos: Videos) -> ShownComparison:
         differences=differences,
         notes=comparison.notes,
     )
-
-
-@contextmanager
-def _writing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ConfigError(f"cannot write a page in {folder}: {error.strerror} ({error.filename}).") from None

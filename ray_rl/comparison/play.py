@@ -48,11 +48,11 @@ def compare(
     """
     folder = None if page is None else page_folder(page)
     request = Request(episodes, may_use_cluster=True, replays=folder is not None, trust_code=trust_code)
-    comparison, _ = hold(plan_contest(contestants, settings, request), folder)
+    comparison, _ = play_all(plan_contest(contestants, settings, request), folder)
     return comparison
 
 
-def hold(contest: Contest, page: Path | None) -> tuple[Comparison, dict[str, EvaluationRound]]:
+def play_all(contest: Contest, page: Path | None) -> tuple[Comparison, dict[str, EvaluationRound]]:
     """The comparison, and each contestant's round. With a `page`, the contest must have been planned for replays."""
     with runners_for(contest) as runners:
         rounds = {name: play(contest, runners, name) for name in contest.contestants}

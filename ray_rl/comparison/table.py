@@ -4,12 +4,12 @@ import csv
 import io
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from ray_rl.comparison.outputs import writing_output
 from ray_rl.core.errors import ConfigError
 from ray_rl.storage.files import write_atomically
 from ray_rl.storage.paths import path_to_write
@@ -26,7 +26,7 @@ def table_path(given: str | Path) -> Path:
     path = path_to_write(given)
     if not isinstance(path, Path):
         raise ConfigError(f"a table is written to a file on this machine, not to {path}.")
-    with _writing(path):
+    with writing_output(f"the table {path}"):
         if path.exists() and not _is_table(path):
             raise ConfigError(f"{path} exists and is not a table of episodes, so it is left as it is. Name a new file.")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -41,7 +41,7 @@ def write_table(given: str | Path, columns: Mapping[str, Sequence[Any]]) -> Path
     writer.writerow(map(_cell, columns))
     writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
     content = text.getvalue().encode(errors="replace")
-    with _writing(path):
+    with writing_output(f"the table {path}"):
         if path.exists() and path.read_bytes() not in (content, b""):
             names = (path.with_stem(f"{path.stem}.{number}") for number in count(1))
             kept = path.rename(next(name for name in names if not name.exists()))
@@ -64,11 +64,3 @@ def _is_table(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return file.read(len(_HEADER)) in (_HEADER, b"")
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ConfigError(f"cannot write the table {path}: {error.strerror} ({error.filename}).") from None

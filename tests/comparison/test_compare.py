@@ -116,6 +116,14 @@ def test_scenarios_are_new_to_the_run_and_follow_only_the_comparisons_seed(train
     assert not set(scenarios_of(compare({"chance": "random"}, 30, env=Counter, seed=1))) & set(played)
 
 
+def test_a_run_that_chose_its_luckiest_round_is_not_credited_with_that_luck(trainer):
+    rounds = {"evaluation_interval": 1, "evaluation_duration": 1, "baselines": {"hold": lambda _: 0}}
+    lucky = max(range(100), key=lambda seed: draws(seed)[0])
+    run = trainer(Market, evaluation_scenarios=[lucky], stop={"training_iteration": 2}, **rounds)
+    assert run.fit()["evaluation"]["env_runners"]["episode_return_mean"] > 15
+    assert -3 < compare({"run": run.run_dir}, env=Market).mean("run").mean < 4  # the truth is from 0 to 1
+
+
 def test_listed_scenarios_are_played_once_each_with_their_options():
     assert scenarios_of(compare(RULES, env=Market, evaluation_scenarios=[7, 3])) == [7, 3]
     listed = [7, {"seed": 7, "options": {"level": 1000, "api_key": "hunter2-hunter2"}}]

@@ -12,8 +12,8 @@ def gains_in_videos(pattern):
     return sorted((decode(video)[-1].mean() - 20) / 30 for video in Path("page/videos").glob(pattern))
 
 
-def test_the_page_has_both_contestants_videos_of_the_scenarios_where_they_differ_most():
-    report = compare(RULES, 20, env=Market, page="page")
+def test_the_page_has_both_contestants_videos_of_the_scenarios_where_they_differ_most(local_mode):
+    report = compare(RULES, 20, env=Market, page="page", evaluation_num_env_runners=0 if local_mode else 2)
     largest = sorted(draws(seed)[1] for seed in scenarios_of(report))[-3:]
     assert gains_in_videos("*trade*.mp4") == pytest.approx(largest, abs=0.1)
     assert gains_in_videos("*hold*.mp4") == pytest.approx([0, 0, 0], abs=0.1)

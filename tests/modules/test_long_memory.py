@@ -84,9 +84,10 @@ def test_the_learner_finds_what_the_runner_saw(framework, core):
 def test_each_core_learns_to_recall_and_fails_without_its_memory(trainer, framework, core):
     run = trainer(Recall, framework=framework, model=model(core) | {"lstm_cell_size": 16}, **LEARNING)
     assert reaches(run, 1, iterations=15)
-    forgetful = evaluate_checkpoint(run.save(), {"use_memory": False}, trust_code=True)
+    same = {"evaluation_scenarios": range(50)}
+    forgetful = evaluate_checkpoint(run.save(), {"use_memory": False, **same}, trust_code=True)
     assert forgetful["episode_reward_mean"] < 0.8
-    other = trainer(Recall, checkpoint=run.save(), framework="torch", evaluation_config={"use_memory": False})
+    other = trainer(Recall, checkpoint=run.save(), framework="torch", evaluation_config={"use_memory": False}, **same)
     assert other.evaluate()["episode_reward_mean"] == forgetful["episode_reward_mean"]
 
 
