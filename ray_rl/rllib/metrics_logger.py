@@ -192,7 +192,8 @@ class MetricsLogger:
             section = result
             for parent in parents:
                 section = section.setdefault(parent, {}) if isinstance(section, dict) else None
-            if not isinstance(section, dict) or name in section:
+            gives_way = name == "success_rate"  # nobody asked for the results' own, and many scripts log one
+            if not isinstance(section, dict) or (name in section and not gives_way):
                 raise CallbackError(f"a callback logged {'/'.join((*parents, name))!r}, which results have already.")
             section[name] = value
         self.take_new()

@@ -240,7 +240,7 @@ def test_an_opponents_infos_do_not_count(trainer):
 
 
 class Priced(Counter):
-    """Costs 1 a step and succeeds, until it is told otherwise."""
+    """Costs `price` a step, and succeeds if that is 1."""
 
     price = 1.0
 
@@ -276,6 +276,14 @@ def test_a_run_stops_at_a_metric_which_the_loggers_get_too(trainer, key):
     result = trainer(Priced, stop={key: 1}, checkpoint_score_attribute=key, **settings).train()
     assert result["done"]
     assert [row.numbers[key] for row in Rows().of(result) if key in row.numbers] == [1]
+
+
+def test_a_success_rate_that_a_callback_logs_takes_the_place_of_the_envs(trainer):
+    def log(*, metrics_logger, **_):
+        metrics_logger.log_value("success_rate", 0.25)
+
+    result = trainer(Priced, callbacks={"on_episode_end": log}, **EVALUATED).train()
+    assert result["env_runners"]["success_rate"] == result["evaluation"]["env_runners"]["success_rate"] == 0.25
 
 
 def test_a_few_lucky_episodes_do_not_stop_a_run(trainer):
