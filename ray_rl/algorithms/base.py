@@ -101,11 +101,8 @@ class Algorithm(Extension, ABC):
     initial_settings: ClassVar[tuple[str, ...]] = ()
     """The settings that only say where something learned starts, so that a restore refuses to change them."""
 
-    falling_lr: ClassVar[Schedule | None] = None
-    """The default `lr` of a policy that has `model.layer_norm` and no images."""
-
-    falling_actor_lr: ClassVar[Schedule | None] = None
-    """The default `actor_lr` wherever `falling_lr` applies."""
+    falling_rates: ClassVar[Mapping[str, Schedule]] = {}
+    """The defaults of `lr` and of other rates, for a policy that has `model.layer_norm`, no images and no `lr`."""
 
     def __init__(self, settings: Any) -> None:
         """A `gamma` that is left out follows the episodes' length. `self.settings` always has its current value."""

@@ -97,8 +97,10 @@ class SAC(Algorithm):
     settings: SACSettings
     reports = ("total_loss", "critic_loss", "actor_loss", "alpha_loss", "alpha", "entropy", "mean_q", "mean_td_error")
     initial_settings = ("initial_alpha",)
-    falling_lr: ClassVar = [[0, 1e-3], [100_000, 1e-4]]  # at a constant 1e-3, a good policy keeps being lost again
-    falling_actor_lr: ClassVar = [[0, 3e-4], [100_000, 1e-4]]  # a faster actor chases its young critics' errors
+    falling_rates: ClassVar = {
+        "lr": [[0, 1e-3], [100_000, 1e-4]],  # at a constant 1e-3, a good policy keeps being lost again
+        "actor_lr": [[0, 3e-4], [100_000, 1e-4]],  # a faster actor chases its young critics' errors
+    }
 
     def parts(self, action_space: Any) -> Parts:
         boxes = boxes_in(action_space)

@@ -178,7 +178,7 @@ class RewardScale:
         scale = replace(
             scale, count=count, mean_square=mean_square, largest=max(self.largest, largest), running=carried
         )
-        if on_policy and self.limits_outliers and _vary(fragments, rewards):
+        if on_policy and self.limits_outliers and np.ptp(_of_valid_steps(fragments, rewards)):
             steps = count - self.count
             return scale._shrunk_towards(RewardScale(mean_square=total / steps, largest=largest), steps)
         return scale
@@ -237,7 +237,7 @@ class RewardScale:
             lengths.update(ages[valid & fragment.steps["terminated"] & (ages > 0)].tolist())
         is_fixed = lengths == {longest}
         if is_fixed and not self.fixed_horizon:
-            seen = np.concatenate([rewards[runner][each.steps["valid"]] for runner, each in fragments.items()])
+            seen = _of_valid_steps(fragments, rewards)
             spread = max(float(np.ptp(seen)), self.largest if self.baseline else 0.0)
             is_fixed = 0 < spread < abs(float(seen.mean()))
         return replace(self, longest_episode=longest, fixed_horizon=is_fixed, ages=carried)
@@ -266,8 +266,8 @@ class RewardScale:
         return replace(self, mean=mean, termination_rate=rate, baseline=mean / lost)
 
 
-def _vary(fragments: Mapping[int, Fragment], rewards: Mapping[int, np.ndarray]) -> bool:
-    return bool(np.ptp(np.concatenate([rewards[runner][each.steps["valid"]] for runner, each in fragments.items()])))
+def _of_valid_steps(fragments: Mapping[int, Fragment], rewards: Mapping[int, np.ndarray]) -> np.ndarray:
+    return np.concatenate([rewards[runner][each.steps["valid"]] for runner, each in fragments.items()])
 
 
 def _only_time_costs(fragments: Mapping[int, Fragment], rewards: Mapping[int, np.ndarray]) -> bool:

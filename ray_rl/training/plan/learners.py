@@ -76,10 +76,10 @@ def _with_the_algorithms_values(spec: LearnerSpec, policy: PolicyPlan) -> Learne
         lr = run_defaults.lr(images=images)
         if kl_target := algorithm.lr_kl_target(module_spec.actions, recurrent=module_spec.model.recurrent):
             adapted["lr"] = lr
-        if algorithm.falling_lr and module_spec.resolved_model.layer_norm and not images:
-            lr = algorithm.falling_lr
-            if algorithm.falling_actor_lr and policy.settings.actor_lr is None:
-                derived = derived | {"actor_lr": algorithm.falling_actor_lr}
+        if module_spec.resolved_model.layer_norm and not images:
+            rates = algorithm.falling_rates
+            lr = rates.get("lr", lr)
+            derived = {name: rate for name, rate in rates.items() if getattr(policy.settings, name) is None} | derived
     given = {name: getattr(policy.settings, name) for name in assembly.schedules}
     schedules = {name: derived.get(name, lr) if schedule is None else schedule for name, schedule in given.items()}
     used: dict[str, Any] = {}
