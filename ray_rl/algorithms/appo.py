@@ -1,7 +1,7 @@
 """Asynchronous PPO: PPO's clipped loss, with V-trace to make up for the runners' older weights."""
 
 import math
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -26,7 +26,7 @@ class APPOSettings(AsynchronousSettings, PPOSettings):
     """Env steps that the learner waits for before it learns from them as one training batch."""
     num_epochs: Size | None = 2
     """Passes over each training batch. This sets the ratio of updates to samples."""
-    lr_kl_target: Positive | None = KL_TARGET
+    lr_kl_target: Positive | Literal["auto"] | None = KL_TARGET
     """While a training batch moves the policy by more than this KL divergence, an `lr` that was left out falls."""
     vtrace: bool = True
     """Correct the advantages and value targets for the env runners' older weights. `false` uses PPO's."""

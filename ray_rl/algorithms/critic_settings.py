@@ -38,7 +38,8 @@ class CriticSettings(ReplaySettings):
 
     action_overshoot: Fraction | None = setting(None, needs=_BOX_ACTIONS)
     """Lets Box actions reach their bounds, which a tanh never does: it is stretched by this share, and then clipped.
-    Left out: 0.35 for SAC, 0.15 for CrossQ and 0.05 for DDPG and TD3, or that of the policy that the run starts from."""
+    Left out: that of the policy that the run starts from, or else 0.35 for SAC, 0.15 for CrossQ, and 0.05 for DDPG
+    and TD3."""
 
     @property
     def huber(self) -> float:
