@@ -5,7 +5,7 @@ import pickle
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import cloudpickle
 import gymnasium as gym
@@ -67,20 +67,7 @@ class _Trial(tune.Trainable):
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        """A bundle for the driver and one for each actor. A single machine that is too small has one for all."""
-        settings = cls._settings(config)
-        bundles = _bundles(settings)
-        if ray.is_initialized() and is_single_machine():
-            have = ray.cluster_resources()
-            asked = {name: _total(bundles, name) for name in ("CPU", "GPU")}
-            placement.refuse_missing(_actor_pools(settings), have)
-            if notice := placement.shrinking_notice(asked, have):
-                warn_once(notice)
-            short = [name for name in asked if asked[name] > have.get(name, 0)]
-            bundles = [{name: n for name, n in bundle.items() if name not in short} for bundle in bundles]
-            if "CPU" in short:
-                bundles[0]["CPU"] = have["CPU"]
-        return tune.PlacementGroupFactory([bundle for bundle in bundles if bundle])
+        return resources_for(cls._settings(config))
 
     def setup(self, config: dict[str, Any]) -> None:
         self._trainer: Trainer | None = None
@@ -125,10 +112,14 @@ class _Trial(tune.Trainable):
             reservation = self._reservation(settings)
             if not (reservation.gpus or settings.num_learners):
                 config["num_gpus"] = 0
-            start = trial_start(config, self._folder(settings), self.trial_id, self._start)
+            start = trial_start(config, self._folder(settings), self._owner_id(), self._start)
             start = replace(start, launched_in=_launched("."), registry=self._find_env, reservation=reservation)
             self._trainer = Trainer(start)
         return self._trainer
+
+    def _owner_id(self) -> str:
+        """What marks the folder as this trial's."""
+        return self.trial_id
 
     def _find_env(self, name: str) -> Any:
         return private.registered_env(name) or self._gymnasium.find(name)
@@ -175,15 +166,26 @@ class _Trial(tune.Trainable):
         return config | {"algorithm": cls._algorithm}
 
 
-class _ListedTrial(_Trial):
-    """A trial of `run_trials`. Tune stores a trial's settings and class, so it is given only the settings' name."""
+class CommandTrial(_Trial):
+    """A trial of one of `ray-rl`'s commands. Its settings are checked and translated, and the user's code is sent."""
 
-    _configs: "dict[str, ray.ObjectRef[bytes]]"
     _code: UserCode
+
+    @classmethod
+    def with_code(cls, **members: Any) -> type[Self]:
+        """The class to hand to Tune, once Ray is connected and the user's modules are imported."""
+        members |= {"_code": UserCode.collect(ship=not is_single_machine()), "_gymnasium": _GymnasiumIds()}
+        return type("ray_rl", (cls,), members)
 
     def setup(self, config: dict[str, Any]) -> None:
         self._code.install(Path(self.logdir, "code"))
         super().setup(config)
+
+
+class _ListedTrial(CommandTrial):
+    """A trial of `run_trials`. Tune stores a trial's settings and class, so it is given only the settings' name."""
+
+    _configs: "dict[str, ray.ObjectRef[bytes]]"
 
     @classmethod
     def _translated(cls, config: dict[str, Any]) -> dict[str, Any]:
@@ -193,16 +195,12 @@ class _ListedTrial(_Trial):
 def run_trials(configs: dict[str, dict[str, Any]], root: str) -> dict[str, BaseException]:
     """Run each of these settings as a trial, in a folder of its name under `root`. Returns the errors, by name."""
     connect()
-    members = {
-        "_configs": {name: ray.put(cloudpickle.dumps(config)) for name, config in configs.items()},
-        "_code": UserCode.collect(ship=not is_single_machine()),
-        "_gymnasium": _GymnasiumIds(),
-    }
+    sent = {name: ray.put(cloudpickle.dumps(config)) for name, config in configs.items()}
     if "://" not in root:
         root = Path(root).resolve().as_posix()
     storage, _, name = root.rstrip("/").rpartition("/")
     tuner = tune.Tuner(
-        type("ray_rl", (_ListedTrial,), members),
+        _ListedTrial.with_code(_configs=sent),
         param_space={"run": tune.grid_search(list(configs))},
         tune_config=tune.TuneConfig(trial_dirname_creator=lambda trial: trial.config["run"]),
         run_config=tune.RunConfig(
@@ -239,12 +237,38 @@ def _launched_paths(settings: Settings) -> dict[str, Any]:
     if dataset and os.path.exists(_launched(dataset)):  # or it is an id
         changes["input"] = _launched(dataset)
     if settings.multiagent.policies:
-        policies = {name: dict(entry) for name, entry in settings.multiagent.policies.items()}
-        for entry in policies.values():
-            if "checkpoint" in entry:
-                entry["checkpoint"] = _launched(entry["checkpoint"])
+        policies = _launched_entries(settings.multiagent.policies)
         changes["multiagent"] = settings.multiagent.as_dict() | {"policies": policies}
+    if settings.baselines:
+        changes["baselines"] = _launched_entries(settings.baselines)
+    if settings.self_play and settings.self_play.opponents:
+        opponents = _launched_entries(settings.self_play.opponents)
+        changes["self_play"] = settings.self_play.as_dict() | {"opponents": opponents}
     return changes
+
+
+def _launched_entries(players: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    entries = {name: dict(entry) for name, entry in players.items()}
+    for entry in entries.values():
+        if "checkpoint" in entry:
+            entry["checkpoint"] = _launched(entry["checkpoint"])
+    return entries
+
+
+def resources_for(settings: Settings) -> tune.PlacementGroupFactory:
+    """A bundle for the driver and one for each actor. A single machine that is too small has one for all."""
+    bundles = _bundles(settings)
+    if ray.is_initialized() and is_single_machine():
+        have = ray.cluster_resources()
+        asked = {name: _total(bundles, name) for name in ("CPU", "GPU")}
+        placement.refuse_missing(_actor_pools(settings), have)
+        if notice := placement.shrinking_notice(asked, have):
+            warn_once(notice)
+        short = [name for name in asked if asked[name] > have.get(name, 0)]
+        bundles = [{name: n for name, n in bundle.items() if name not in short} for bundle in bundles]
+        if "CPU" in short:
+            bundles[0]["CPU"] = have["CPU"]
+    return tune.PlacementGroupFactory([bundle for bundle in bundles if bundle])
 
 
 def _actor_pools(settings: Settings) -> list[PoolSpec]:

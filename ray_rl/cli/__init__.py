@@ -11,11 +11,11 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from ray_rl.cli import check_env, evaluate, export, migrate, report, schema, train, watch
+from ray_rl.cli import check_env, evaluate, export, migrate, report, schema, search, train, watch
 from ray_rl.core.signals import interrupt_on_endings
 
 
-class _Train(TyperCommand):
+class _WithSettings(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """A setting that is typed as an option gets its true cause. Typer would answer `--seed` with `--seeds`."""
         own = {option for parameter in self.get_params(ctx) for option in parameter.opts}
@@ -45,7 +45,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("train", cls=_Train)(train.command)
+app.command("train", cls=_WithSettings)(train.command)
+app.command("search", cls=_WithSettings)(search.command)
 for module in (evaluate, watch, report, export, check_env, migrate, schema):
     app.command(module.__name__.rpartition(".")[2].replace("_", "-"))(module.command)
 
@@ -73,7 +74,8 @@ class _Stderr(logging.Handler):
 
 
 def main() -> None:
-    logging.getLogger("ray_rl").addHandler(_Stderr(logging.WARNING))
+    logging.getLogger("ray_rl").addHandler(_Stderr())
+    logging.getLogger("ray_rl").setLevel(logging.INFO)  # which says what checkpoint a run's folder gave
     logging.getLogger("ray_rl").propagate = False
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     interrupt_on_endings()

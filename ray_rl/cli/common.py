@@ -1,6 +1,7 @@
 """What the commands share: reading a settings file, and turning an error into a message and an exit code."""
 
 import math
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ray_rl.config import files
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, RayRLError
 from ray_rl.resolver import settings_file
@@ -18,6 +20,18 @@ from ray_rl.rllib.settings.aliases import current_name
 INTERRUPTED = 130  # what a shell reports for Ctrl-C
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Import the code that the checkpoint names.")]
 OneExperiment = Annotated[str | None, typer.Option(metavar="NAME", help="Only this one of the file's experiments.")]
+FileAndSettings = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[FILE] [KEY=VALUE]...", help="A YAML, JSON, TOML or Python file, then settings over it."),
+]
+
+
+def file_and_changes(arguments: list[str] | None) -> tuple[SettingsFile | None, dict[str, Any]]:
+    arguments = list(arguments or [])
+    file = None
+    if arguments and ("=" not in arguments[0] or os.path.isfile(arguments[0])):
+        file = read_settings_file(arguments.pop(0))
+    return file, files.assignments(arguments)
 
 
 def read_settings_file(path: str) -> SettingsFile:

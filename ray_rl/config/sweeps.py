@@ -26,7 +26,7 @@ def grid(values: Any) -> list[tuple[dict[Path, Any], Any]]:
     """For each point of the grid, the choices that make it, and the settings with those choices in place."""
     axes = {path: _choices(values, path) for path in grid_paths(values)}
     points = [dict(zip(axes, choices, strict=True)) for choices in product(*axes.values())]
-    return [(point, _with(values, point)) for point in points]
+    return [(point, with_choices(values, point)) for point in points]
 
 
 def count_points(values: Any) -> int:
@@ -77,9 +77,10 @@ def _choices(values: Any, path: Path) -> list[Any]:
     return list(values[GRID])
 
 
-def _with(values: Any, point: Mapping[Path, Any], path: Path = ()) -> Any:
+def with_choices(values: Any, point: Mapping[Path, Any], path: Path = ()) -> Any:
+    """The settings, with each of the point's values at its path."""
     if path in point or type(values) not in (dict, list):
         return point.get(path, values)
     if type(values) is list:
-        return [_with(value, point, (*path, index)) for index, value in enumerate(values)]
-    return {key: _with(value, point, (*path, key)) for key, value in values.items()}
+        return [with_choices(value, point, (*path, index)) for index, value in enumerate(values)]
+    return {key: with_choices(value, point, (*path, key)) for key, value in values.items()}

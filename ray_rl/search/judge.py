@@ -1,0 +1,46 @@
+"""What a search scores its runs by: the metric that chooses a run's best checkpoint."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from ray_rl.config.settings import Settings
+from ray_rl.core import Result
+from ray_rl.core.errors import ConfigError
+from ray_rl.training.plan import Plan
+from ray_rl.training.score import EVALUATION, result_score
+from ray_rl.training.trainer import Trainer
+
+
+def has_env(settings: Settings) -> bool:
+    return settings.env is not None or "env" in settings.evaluation_config
+
+
+@dataclass(frozen=True)
+class Judge:
+    key: str | None  # the user's `checkpoint_score_attribute`
+    trained: tuple[str, ...]
+    self_play: bool
+    plays: bool  # whether the score is that of a round of evaluation, and not of the latest result
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        key = plan.settings.checkpoint_score_attribute
+        plays = key.startswith(EVALUATION) if key else has_env(plan.settings)
+        if not (key or plays or (plan.dataset and len(plan.dataset.split.held_out))):
+            raise ConfigError(
+                "trials would have no score, since there is no env to play and no episode is held out. Give an env, "
+                "or raise validation_fraction.",
+                "validation_fraction",
+            )
+        return cls(key, tuple(plan.training.trained), bool(plan.settings.self_play), plays)
+
+    @property
+    def by_held_out_loss(self) -> bool:
+        return self.key.endswith("validation_loss") if self.key else not self.plays
+
+    def score(self, trainer: Trainer, latest: Result, episodes: int | None) -> tuple[str, float]:
+        """The metric's name and its value for the current weights, which is NaN if there is nothing to measure."""
+        if not self.plays:
+            return result_score(latest, self.key, self.trained)
+        evaluation = trainer.evaluate(episodes=episodes)
+        return result_score(evaluation, self.key, self.trained, EVALUATION, self_play=self.self_play)
