@@ -40,11 +40,11 @@ WATERWORLD_LIMIT_S = 1600
 
 @contextmanager
 def trained(file: str, changes: dict[str, Any]) -> Iterator[tuple[Path, list[dict[str, Any]]]]:
-    """An example's run folder and results, once it has stopped."""
+    """An example's run folder and results, once it has stopped. The folder stands for the final weights."""
     sys.path.append(str(ROOT / "examples"))
     with tempfile.TemporaryDirectory() as folder:
         config = settings_file.read(ROOT / "examples" / file).values
-        config = override(config, changes | {"run_dir": folder, "local_mode": True})
+        config = override(config, changes | {"run_dir": folder, "local_mode": True, "confirm_best": False})
         config = override(config, {"evaluation_config": {"record_env": False}})
         with Trainer(config) as trainer:
             trainer.fit(verbose=False)

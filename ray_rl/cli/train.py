@@ -1,23 +1,16 @@
 """`ray-rl train`."""
 
-import os
 from typing import Annotated
 
 import typer
 
-from ray_rl.cli.common import OneExperiment, TrustCode, read_settings_file, reporting_errors
+from ray_rl.cli.common import FileAndSettings, OneExperiment, TrustCode, file_and_changes, reporting_errors
 from ray_rl.cli.runs import Run, runs_of, with_seeds
-from ray_rl.config import files
 from ray_rl.config.parse import refuse_unscheduled_evaluation
 
 
 def command(
-    arguments: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[FILE] [KEY=VALUE]...", help="A YAML, JSON, TOML or Python file, then settings over it."
-        ),
-    ] = None,
+    arguments: FileAndSettings = None,
     local: Annotated[bool, typer.Option("--local", help="Run in this process, without Ray.")] = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with the run in run_dir, or the one that has these settings.")
@@ -29,12 +22,8 @@ def command(
     ] = None,
 ) -> None:
     """Train an agent: ray-rl train env=CartPole-v1 model.use_lstm=true stop.training_iteration=20"""
-    arguments = list(arguments or [])
-    file = None
     with reporting_errors():
-        if arguments and ("=" not in arguments[0] or os.path.isfile(arguments[0])):
-            file = read_settings_file(arguments.pop(0))
-        changes = files.assignments(arguments)
+        file, changes = file_and_changes(arguments)
         if local:
             changes["local_mode"] = True
         runs = runs_of(file, changes, experiment, partial=resume)

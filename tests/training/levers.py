@@ -1,13 +1,17 @@
-"""An env in which a policy's score can be set by hand."""
+"""An env in which a policy's score can be set by hand, and runs on it."""
 
 import time
 
 import numpy as np
 from gymnasium import spaces
 
+import ray_rl
+from ray_rl.storage.choice import choose
+from tests.conftest import small
 from tests.scripted import Counter
 
 LENGTH = 4
+FAINTLY = 0.001  # so that training's means cannot tell which lever is the policy's
 
 
 class Levers(Counter):
@@ -63,3 +67,22 @@ def pull(trainer, lever, firmly=30.0, policy="default_policy"):
 
 def lever_of(policy):
     return policy.act(np.zeros(1, np.float32))
+
+
+def opened(*, resume=False, **settings):
+    config = {"run_dir": "run", "env": Levers} if resume else small({"run_dir": "run"} | STILL)
+    return ray_rl.Trainer(config | settings, resume=resume)
+
+
+def train(trainer, *levers, firmly=30.0, save=False):
+    for lever in levers:
+        pull(trainer, lever, firmly)
+        trainer.train()
+        if save:
+            trainer.save()
+
+
+def given(run="run"):
+    """The lever of the folder's policy, and its confirmed score."""
+    confirmed = choose(run).confirmed
+    return lever_of(ray_rl.load_policy(run)), confirmed and confirmed["value"]

@@ -20,29 +20,9 @@ from tests.conftest import small
 from tests.datasets import recorded
 from tests.helpers import copy_of_running, metrics_of
 from tests.scripted import events
-from tests.training.levers import LENGTH, STILL, Levers, lever_of, pull
+from tests.training.levers import FAINTLY, LENGTH, STILL, Levers, given, lever_of, opened, pull, train
 
 BATCH = STILL["train_batch_size"]
-FAINTLY = 0.001  # so that training's means cannot tell which lever is the policy's
-
-
-def opened(*, resume=False, **settings):
-    config = {"run_dir": "run", "env": Levers} if resume else small({"run_dir": "run"} | STILL)
-    return ray_rl.Trainer(config | settings, resume=resume)
-
-
-def train(trainer, *levers, firmly=30.0, save=False):
-    for lever in levers:
-        pull(trainer, lever, firmly)
-        trainer.train()
-        if save:
-            trainer.save()
-
-
-def given(run="run"):
-    """The lever of the folder's policy, and its confirmed score."""
-    confirmed = choose(run).confirmed
-    return lever_of(ray_rl.load_policy(run)), confirmed and confirmed["value"]
 
 
 def test_a_run_that_collapsed_gives_its_peak_and_says_so(local_mode, caplog):
@@ -403,3 +383,27 @@ def test_self_play_is_confirmed_by_its_points_against_the_opponents(trainer):
     assert confirmed["metric"] == "evaluation/opponents/random"
     assert confirmed["confirmation"]["low"] < confirmed["value"] < confirmed["confirmation"]["high"]
     assert list(checkpoint.read(choose(run.run_dir).folder).policies) == ["main"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stopped_by", ["itself", "Tune"])
+def test_a_trials_folder_gives_a_confirmed_policy(stopped_by, ray_started, tmp_path):
+    from ray import tune
+
+    stop = {"training_iteration": 2}
+    config = STILL | {"env": "tests.training.levers:Levers", "stop": stop if stopped_by == "itself" else {}}
+    config["num_env_runners"] = int(stopped_by == "itself")
+    run_config = tune.RunConfig(storage_path=str(tmp_path), stop=stop if stopped_by == "Tune" else None, verbose=0)
+    (result,) = tune.Tuner(ray_rl.trainable("PPO"), param_space=config, run_config=run_config).fit()
+    lever, score = given(result.path)
+    assert score == lever * LENGTH
+
+
+@pytest.mark.slow
+def test_an_rllib_config_object_plays_no_more_and_its_folder_is_its_latest():
+    ppo = pytest.importorskip("ray.rllib.algorithms.ppo")
+    config = ppo.PPOConfig().environment(Levers).env_runners(num_env_runners=0).training(num_epochs=1)
+    with ray_rl.Trainer(config, run_dir="run", train_batch_size=1024) as trainer:
+        trainer.train()
+        steps = Levers.steps
+    assert (Levers.steps, choose("run").folder.name) == (steps, "latest")

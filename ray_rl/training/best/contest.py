@@ -17,7 +17,9 @@ _CHOOSING = 0.75  # of the allowance. Confirming has the rest
 _MOST_SCENARIOS = 64  # that a finalist plays
 _STAGE_EPISODES = 128  # as the scenarios double, the field is halved to keep their product at this
 _FEW = 8  # with fewer scenarios, a standard error is too rough to end a candidate's chances
-_CLEARLY = 3.0  # standard errors
+_CLEARLY = 3.0  # standard errors, as are the next two
+_MARGIN = 1.0
+_FIRM_MARGIN = 2.0
 _LEAST_FRESH = 4
 _MOST_FRESH = 100
 _FIRST_FRESH = 1 << 24  # the number of a scenario that choosing never reaches
@@ -31,12 +33,12 @@ class Entrant:
 
 
 class Contest:
-    """Successive halving. The favourite loses only to one that leads it by `margin` standard errors."""
+    """Successive halving. The favourite loses only to a rival that leads it by a margin, larger if it is `firm`."""
 
-    def __init__(self, arena: Arena, expected_length: float, margin: float) -> None:
+    def __init__(self, arena: Arena, expected_length: float, *, firm: bool) -> None:
         self._arena = arena
         self._expected_cost = expected_length * arena.games
-        self._margin = margin
+        self._firm = firm
         self._sign = arena.score.sign
         self._first_stage = self._whole_groups(2)
         self._least_fresh = self._whole_groups(_LEAST_FRESH)
@@ -74,7 +76,8 @@ class Contest:
                 standing = going_on
 
         winner = standing[0]
-        if favourite in standing and self._lead(winner, favourite) < self._margin:
+        margin = _FIRM_MARGIN if self._firm and self._played >= _FEW else _MARGIN
+        if favourite in standing and self._lead(winner, favourite) < margin:
             winner = favourite
         heirs = [each for each in standing if each.weights is heir and self._are_alike([each, winner])]
         return heirs[0] if heirs else winner

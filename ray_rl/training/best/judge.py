@@ -32,8 +32,6 @@ _LEAST_STEPS = 100  # fewer are not worth making envs for
 _TIME_SHARE = 0.1
 _LEAST_S = 2.0
 _CLOSING_TRIAL_S = 3.0  # to start, and again to play. Tune kills a trial that has not stopped within 10 s
-_MARGIN = 1.0  # standard errors by which the favourite must be beaten
-_SELF_PLAY_MARGIN = 2.0  # beating a fixed opponent more often may be no sign of a stronger player
 
 
 class Judge:
@@ -119,9 +117,10 @@ class Judge:
     def _hold_contest(self, final: Checkpoint, allowance: Allowance) -> None:
         keeper = self._keeper
         arena = Arena(self._plan, final, allowance, self._env_calls(), self._reservation)
-        margin = _SELF_PLAY_MARGIN if self._plan.settings.self_play else _MARGIN
-        contest = Contest(arena, self._expected_length(final, arena.longest), margin)
         candidates = Candidates(keeper, self._folder, final, self._trained)
+        # An earlier winner has been tested already. In self-play, beating a fixed opponent more often says little.
+        firm = candidates.needed[0] is keeper.winner or bool(self._plan.settings.self_play)
+        contest = Contest(arena, self._expected_length(final, arena.longest), firm=firm)
         heir = final if keeper.is_a_guess else None
         try:
             with closing(arena):
