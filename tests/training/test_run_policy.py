@@ -60,12 +60,12 @@ def test_fine_tuning_starts_from_the_best_but_resuming_and_restoring_from_the_la
 
 
 @pytest.mark.slow
-def test_export_takes_the_best_and_says_so():
+def test_export_takes_the_best_and_says_so(caplog):
     onnxruntime = pytest.importorskip("onnxruntime")
     with opened() as trainer:
         train(trainer, 1, 3, 0)
-    said = CliRunner().invoke(app, ["export", "run", "policy.onnx"]).output
-    assert "the run's best: episode_return_mean 12" in said
+    assert CliRunner().invoke(app, ["export", "run", "policy.onnx"]).exit_code == 0
+    assert "the run's best: episode_return_mean 12" in caplog.text
     session = onnxruntime.InferenceSession("policy.onnx")
     assert session.run(None, {session.get_inputs()[0].name: [[0.0]]})[0].tolist() == [3]
 
@@ -395,8 +395,8 @@ def test_a_trials_folder_gives_a_confirmed_policy(stopped_by, ray_started, tmp_p
     config["num_env_runners"] = int(stopped_by == "itself")
     run_config = tune.RunConfig(storage_path=str(tmp_path), stop=stop if stopped_by == "Tune" else None, verbose=0)
     (result,) = tune.Tuner(ray_rl.trainable("PPO"), param_space=config, run_config=run_config).fit()
-    lever, score = given(result.path)
-    assert score == lever * LENGTH
+    policy = ray_rl.load_policy(result.path)
+    assert given(result.path)[1] == sum(policy.act([step]) for step in range(LENGTH))
 
 
 @pytest.mark.slow

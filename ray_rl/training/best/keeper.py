@@ -212,7 +212,7 @@ def _to_beat(scored: Checkpoint) -> Measured:
     """What a later result needs, to take this checkpoint's place."""
     score = scored.score
     assert score
-    return score.get("to_beat", {"metric": score["metric"], "value": score["value"]})
+    return score.get("to_beat", Measured(metric=score["metric"], value=score["value"]))
 
 
 def _counts(scored: Checkpoint, metric: str, episodes_needed: int) -> bool:
@@ -223,7 +223,7 @@ def _measure(scored: Checkpoint) -> dict[str, Any]:
     """All that must be equal for the scores of two checkpoints to be compared."""
     settings = scored.settings
     metric = _to_beat(scored)["metric"]
-    measure = {"metric": metric, "dataset": scored.dataset}
+    measure: dict[str, Any] = {"metric": metric, "dataset": scored.dataset}
     measure["checkpoint_score_order"] = settings["checkpoint_score_order"]
     measure["info_metrics"] = [how for key, how in settings["info_metrics"].items() if metric.endswith(f"/{key}_mean")]
     if metric.startswith(EVALUATION):
