@@ -135,9 +135,9 @@ class Schedule:
         leader = record.leader()
         if leader is None:
             return None
-        if len(record.confirming(DEFAULTS)) < self._seeds:
-            return self._with_a_new_seed(DEFAULTS)
         may_change = any(run.state == "running" for run in record.trials[DEFAULTS + 1 :])
+        if may_change and len(record.confirming(DEFAULTS)) < self._seeds:
+            return self._with_a_new_seed(DEFAULTS)
         if may_change and self.left_s() > self._confirming_s():
             return None
         record.winner = leader.trial
@@ -145,14 +145,16 @@ class Schedule:
         return self._for_the_winner(leader.trial)
 
     def _for_the_winner(self, winner: int) -> Run | None:
+        """It catches up with the defaults, and then they take turns, so that few seeds are wasted if time runs out."""
         record = self.record
         begun = len(record.confirming(winner))
         own_s = self._expected_s(record.trials[winner])
         if begun < len(record.confirming(DEFAULTS)):
-            fits = begun < 2 or self.left_s() > own_s / _MARGIN
+            fits = begun < self._seeds or self.left_s() > own_s / _MARGIN
             return self._with_a_new_seed(winner) if fits else None
         both_s = [own_s, self._expected_s(record.trials[DEFAULTS])]
-        if begun < MOST_SEEDS and self.left_s() > (max(both_s) if self.slots > 1 else sum(both_s)):
+        fits = begun < self._seeds or self.left_s() > (max(both_s) if self.slots > 1 else sum(both_s))
+        if begun < MOST_SEEDS and fits:
             return self._with_a_new_seed(DEFAULTS)
         return None
 

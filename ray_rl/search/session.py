@@ -24,6 +24,7 @@ from ray_rl.storage.ownership import FolderLock
 from ray_rl.storage.paths import path_to_write
 
 _FAILURES_TOLD = 3
+_LEAST_TO_GO_ON_S = 10.0  # in less, Ray and a run would only just have started
 _ZERO_SUM = (
     "The score is the sum of all agents' returns. If one's gain is another's loss, every trial will score 0: search "
     "with self_play or a checkpoint_score_attribute."
@@ -44,6 +45,9 @@ def search(subject: Subject, minutes: float, *, resume: bool, began: float, say:
         _Session(root, subject, clock, say).run(earlier)
     finally:
         lock.release()
+        if not subject.plan.settings.run_dir:
+            with suppress(OSError):
+                root.rmdir()  # only if the search was refused before it wrote anything
     return root
 
 
@@ -56,7 +60,7 @@ class _Session:
         self._failures_told: set[str] = set()
 
     def run(self, earlier: Record | None) -> None:
-        if earlier and self._clock.left_s(len(earlier.runs)) <= 0:
+        if earlier and self._clock.left_s(len(earlier.runs)) < _LEAST_TO_GO_ON_S:
             self._record = earlier
         else:
             self._run_trials(earlier)

@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -11,8 +12,9 @@ import pytest
 import yaml
 
 import ray_rl
+from ray_rl.core.errors import CheckpointError
 from ray_rl.search.record import Record
-from tests.cli.test_commands import COMMAND, invoke
+from tests.cli.test_commands import invoke
 from tests.helpers import eventually, metrics_of
 
 PATIENCE = """
@@ -26,6 +28,13 @@ num_envs_per_env_runner: 2
 num_env_runners: 0
 compile_updates: false
 stop: {num_env_steps_sampled_lifetime: 512}
+"""
+# A long budget lets a busy machine start at its own pace.
+WITH_SHORT_TRIALS = """
+from ray_rl.cli import main
+from ray_rl.search import session
+session.trial_seconds = lambda *_, **__: 1.0
+main()
 """
 
 
@@ -62,25 +71,26 @@ def test_when_every_trial_fails_the_cause_is_shown():
 
 
 @pytest.mark.slow
-def test_an_interrupted_search_goes_on_within_its_minutes_and_on_noise_keeps_the_defaults():
+def test_an_ended_search_goes_on_within_its_minutes_and_on_noise_keeps_the_defaults():
     def has_a_trial_to_lose():
-        with suppress(ray_rl.CheckpointError):
-            return any(trial.state == "finished" for trial in Record.read(Path("found")).trials)
+        with suppress(CheckpointError):
+            return any(trial.state == "finished" for trial in Record.read(Path("found")).trials[:1])
 
-    command = ["search", "env=tests.search.envs:Noise", "train_batch_size=128", "run_dir=found", "--minutes", "0.9"]
-    with subprocess.Popen([*COMMAND, *command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+    command = ["search", "env=tests.search.envs:Noise", "train_batch_size=128", "run_dir=found"]
+    first = [sys.executable, "-c", WITH_SHORT_TRIALS, *command, "--minutes", "20"]
+    with subprocess.Popen(first, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
-            eventually(lambda: has_a_trial_to_lose() or process.poll() is not None, 120)
+            eventually(lambda: has_a_trial_to_lose() or process.poll() is not None, 200)
             process.send_signal(signal.SIGINT)
             output = process.communicate(timeout=60)[0]
         finally:
             process.kill()
-    assert (process.returncode, "--resume run_dir=found" in output) == (130, True), output
+    assert (process.returncode, "--resume run_dir=" in output) == (130, True), output
     before = Record.read(Path("found"))
 
     began = time.monotonic()
-    done = invoke(*command, "--resume")
-    assert time.monotonic() - began < 54 - before.spent_s + 10  # a busy machine may be late in ending an actor
+    done = invoke(*command, "--resume", "--minutes", str((before.spent_s + 30) / 60))
+    assert time.monotonic() - began < 30 + 15  # a busy machine may be late in ending an actor
     assert (done.exit_code, "The defaults are kept" in done.stdout) == (0, True), done.output
     after = Record.read(Path("found"))
     assert [trial for trial in before.trials if trial.state != "running" and trial not in after.trials] == []
