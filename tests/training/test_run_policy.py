@@ -238,6 +238,15 @@ def test_episodes_that_end_only_in_training_are_cut_off_at_the_allowance():
     assert given() == (2, None)
 
 
+def test_short_fits_do_not_each_make_envs_for_a_contest_that_cannot_end():
+    endless = {"env_config": {"length": 10**9, "log": "env.log"}, "num_envs_per_env_runner": 1}
+    with opened(evaluation_config=endless) as trainer:
+        made = len(events("env.log", "made"))
+        for _ in range(8):
+            trainer.fit(steps=1, verbose=False)
+        assert len(events("env.log", "made")) - made == 3  # after the first, the fourth and the eighth
+
+
 @pytest.mark.slow
 def test_an_env_that_is_slow_in_evaluation_is_played_for_seconds():
     with opened(evaluation_config={"env_config": {"pause": 0.03}}) as trainer:

@@ -1,5 +1,6 @@
 """Where a run's checkpoints play for the place of `best`, and what that may cost."""
 
+import logging
 import math
 import time
 from collections.abc import Sequence
@@ -24,7 +25,9 @@ from ray_rl.training.score import EpisodeScore
 from ray_rl.video.download import VideoDownloader
 from ray_rl.video.window import Screen
 
-_LONG_S = 20.0  # a contest that may take this long is worth starting several actors for
+logger = logging.getLogger(__name__)
+
+_LONG_S = 20.0  # a contest that may take this long is announced, and is worth starting several actors for
 _MOST_ACTORS = 8
 
 
@@ -87,6 +90,7 @@ class Arena:
         self._runners: EnvRunnerClient | None = None
         self._scenarios = _fresh_scenarios(spec.scenarios, final.iteration)
         self._longest_seen = 1
+        self.was_used = False
         self.allowance = allowance
         self.score = EpisodeScore(plan, spec)
         self.longest = spec.max_episode_steps
@@ -151,8 +155,11 @@ class Arena:
     def _start(self) -> EnvRunnerClient:
         settings = self._plan.settings
         most = settings.evaluation_num_env_runners if settings.evaluation_interval else settings.num_env_runners
-        is_long = self.allowance.seconds >= _LONG_S and not settings.local_mode
-        count = min(most, _MOST_ACTORS if is_long else 1)
+        self.was_used = True
+        is_long = self.allowance.seconds >= _LONG_S
+        if is_long:
+            logger.info("Playing to choose the best checkpoint, for up to %.0f s.", self.allowance.seconds)
+        count = min(most, _MOST_ACTORS if is_long and not settings.local_mode else 1)
         pool = replace(RunResources.of(settings).evaluation_runners, name="confirmation runner", count=count, cpus=0)
         limits = RetryLimits(self.allowance.start_s, settings.num_consecutive_failures_tolerance)
         placement = Placement(limits, self._reservation, local=settings.local_mode)

@@ -49,14 +49,16 @@ class Judge:
         has_env = settings.env is not None or "env" in settings.evaluation_config
         self._plays = settings.confirm_best and has_env and is_mean_of_episodes(plan)
         progress = Progress.from_json(start.checkpoint.progress) if start.checkpoint else Progress()
-        # A run that was interrupted has had no contest for its earlier steps.
-        self._steps = progress.env_steps if keeper.best and not (is_confirmed(keeper.best) or self._in_trial) else 0
+        # A run that was interrupted has had no contest for its earlier part.
+        is_owed = keeper.best is not None and not (is_confirmed(keeper.best) or self._in_trial)
+        self._steps = progress.env_steps if is_owed else 0
+        self._began_s = 0.0 if is_owed else progress.time_total_s
         self._sampled = 0
         self._env_s = 0.0  # that the envs took for those, as if in one process
-        self._began_s = progress.time_total_s
         self._spent_steps = 0
         self._spent_s = 0.0
-        self._judged: Checkpoint | None = None  # the final weights of the last contest
+        self._tried_at = 0  # the run's env steps when envs were last made for a contest
+        self._judged: Checkpoint | None = None  # the final weights of the last contest that had a winner
 
     def after_iteration(self, iteration: Iteration) -> None:
         self._steps += iteration.env_steps
@@ -68,9 +70,9 @@ class Judge:
 
     def midway(self, final: Checkpoint) -> None:
         """At the end of `fit(steps=)`, after which training may go on. Contests come at doubling intervals."""
-        if self._judged is None:
+        if not self._tried_at:
             self.at_the_end(final)
-        elif final.progress["env_steps"] >= 2 * self._judged.progress["env_steps"]:
+        elif final.progress["env_steps"] >= 2 * self._tried_at:
             self._beside_the_run(final, _MIDWAY_SHARE)
 
     def at_the_end(self, final: Checkpoint) -> None:
@@ -107,11 +109,11 @@ class Judge:
                 logger.debug("The best checkpoint cannot be confirmed while the run is open: %s", error)
 
     def _allowance(self, final: Checkpoint, share: float) -> Allowance:
-        seconds = _TIME_SHARE * (final.progress["time_total_s"] - self._began_s) - self._spent_s
+        run_s = final.progress["time_total_s"] - self._began_s
         return Allowance(
             steps=share * self._steps - self._spent_steps,
-            seconds=max(seconds, _LEAST_S),
-            step_s=self._env_s / max(self._sampled, 1),
+            seconds=max(_TIME_SHARE * run_s - self._spent_s, _LEAST_S),
+            step_s=self._env_s / self._sampled if self._env_s else run_s / max(self._steps, 1),
         )
 
     def _hold_contest(self, final: Checkpoint, allowance: Allowance) -> None:
@@ -134,6 +136,8 @@ class Judge:
         finally:
             self._spent_steps += allowance.spent_steps
             self._spent_s += allowance.spent_s
+            if arena.was_used:
+                self._tried_at = final.progress["env_steps"]
         if winner and score:
             keeper.crown(self._as_it_played(winner.weights, final), score.copy())
             self._judged = final
