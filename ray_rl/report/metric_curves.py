@@ -37,9 +37,12 @@ class MetricCurves:
 
     def add_baseline(self, moment: Moment, baseline: str, means: Mapping[str, Any], headline: Point) -> None:
         """`headline` has what the main curve would show of it. A number gets a point only when it changes."""
-        for name, value in self._numbers(_users_own({"env_runners": means}) | {"headline": headline}).items():
+        charted = {
+            name: value for name, value in self._numbers({"env_runners": means}).items() if name in self._metrics
+        }
+        for name, value in (charted | self._numbers({"headline": headline})).items():
             series = self._baselines[baseline][name]
-            if not series.count or series.points()[-1]["value"] != value:
+            if series.latest().get("value") != value:
                 series.add(moment._asdict() | {"value": value})
 
     def to_json(self) -> dict[str, Any]:

@@ -28,6 +28,10 @@ class Thinned:
             self._kept = {number: kept for number, kept in self._kept.items() if number % self._stride == 0}
         self.count += 1
 
+    def latest(self) -> Point:
+        """Empty until there is one."""
+        return self._last.get(self.count - 1, {})
+
     def points(self) -> list[Point]:
         return [point for _, point in sorted((self._kept | self._best | self._last).items())]
 

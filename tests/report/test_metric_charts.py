@@ -105,10 +105,10 @@ def test_a_rate_that_adapts_is_shown_as_such_with_its_value(trainer, browse):
 
 @pytest.mark.slow
 def test_the_page_says_which_checkpoint_the_folder_gives_and_its_confirmed_score(trainer, browse, watch):
-    run = finished(trainer, 2, run_dir="sweep/a")
+    run = finished(trainer, 8, run_dir="sweep/a")
     for place in (run / "index.html", watch(run)):
         said = browse(place).inner_text("#checkpoint")
-        assert said.startswith("This folder's policy is checkpoints/best, from iteration 2.")
+        assert said.startswith("This folder's policy is checkpoints/best, from iteration 8.")
         assert "episode_return_mean 5 (95% interval 5 to 5), confirmed on" in said
     other = finished(trainer, 2, run_dir="sweep/b", confirm_best=False)
     assert "checkpoints/latest" in browse(other / "index.html").inner_text("#checkpoint")

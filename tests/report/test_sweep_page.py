@@ -60,6 +60,7 @@ def test_a_sweep_is_ranked_by_where_its_groups_of_seeds_ended_up(write_run, brow
         ["58.33 to 95", "49 to 60", "35 to 64.5"],
         ["100", "100", "99"],
     ]
+    assert tab.get_attribute("#player video", "src") == "0.01-0/4.mp4"
     traces = tab.evaluate("document.querySelector('#curve').data.map(({y, fill, meta}) => [meta?.label ?? fill, y])")
     assert ["lr=0.01, return, median of 3 seeds", [10, 40, 70, 80]] in traces
     assert ["toself", [10, 50, 90, 100, 60, 50, 30, 10]] in traces
@@ -112,6 +113,7 @@ def test_a_seed_that_crashed_does_not_speak_for_its_group(write_run, browse):
             write_run(f"{lr}-{seed}", [score], state, lr=lr, seed=seed)
     tab = browse(page.report(["sweep"]))
     assert [column(tab, "lr"), column(tab, "Final")] == [["0.3", "0.1", "0.2"], ["9", "1", "50"]]
+    assert tab.get_attribute("#player video", "src") == "0.3-1/1.mp4"
 
 
 @pytest.mark.slow

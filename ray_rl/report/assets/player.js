@@ -39,7 +39,7 @@ function settleSelection() {
   if (run && view.selected.chosen) {
     view.selected.run = run;
   } else {
-    const leading = leaderOf(shown().filter(({ videos }) => videos.length));
+    const leading = winnerOf(shown().filter(({ videos }) => videos.length));
     view.selected = leading ? { run: leading, point: bestVideo(leading), clip: 0, chosen: false } : null;
   }
   loadTrace(view.selected?.point.clips[view.selected.clip].trace);

@@ -47,7 +47,7 @@ function columnsOf() {
     return unique(used).join(", ") || "–";
   };
   return [
-    column("Final", (members) => median(across(lasting(members), (run) => run.ended))),
+    column("Final", finalOf),
     groups.length < runs.length && { name: "Spread", value: spreadOf, text: spreadText },
     column("Peak", (members) => highest(members, (run) => run.best)?.best),
     confirmedMetric() &&
@@ -85,8 +85,6 @@ function compared(a, b) {
   const order = bothNumbers ? a - b : String(a).localeCompare(String(b), "en", { numeric: true });
   return view.sort.descending ? -order : order;
 }
-
-const mostlyEndedEarly = (members) => 2 * members.filter(endedEarly).length > members.length;
 
 // Each row has its `members`. By a score, those that ended early come after the others.
 function sorted(rows, column) {

@@ -137,6 +137,17 @@ function lasting(among) {
 
 const leaderOf = (among) => highest(lasting(among), (run) => run.ended) ?? lasting(among)[0];
 
+const finalOf = (among) => median(finite(lasting(among).map((run) => run.ended)));
+const mostlyEndedEarly = (among) => 2 * among.filter(endedEarly).length > among.length;
+
+// Of these runs, the best seed of the group that ranks first.
+function winnerOf(among) {
+  const present = groups.filter(({ members }) => members.some((run) => among.includes(run)));
+  const whole = present.filter(({ members }) => !mostlyEndedEarly(members));
+  const first = highest((whole.length ? whole : present).toReversed(), ({ members }) => finalOf(members)) ?? present[0];
+  return first && leaderOf(first.members.filter((run) => among.includes(run)));
+}
+
 // A page from disk may be opened long after its run was killed. A `snapshot`, which the run never renews, cannot tell.
 function stateOf({ status, snapshot }) {
   const expired = ["starting", "running"].includes(status.state) && !live && view.checked > status.expires;
