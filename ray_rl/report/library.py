@@ -26,7 +26,12 @@ def source() -> Path:
 def is_in(folder: Path) -> bool:
     """Whether the folder has the library as it is installed, unedited."""
     file = folder / name()
-    return file.is_file() and not file.is_symlink() and filecmp.cmp(source(), file, shallow=False)
+    if not file.is_file() or file.is_symlink():
+        return False
+    shared = cache_folder() / name()
+    if shared.is_file() and file.samefile(shared):
+        file = shared  # for which filecmp remembers its answer, so that a page of many runs reads it once
+    return filecmp.cmp(source(), file, shallow=False)
 
 
 def provide(folder: Path) -> None:

@@ -22,7 +22,7 @@ from ray_rl.report.history import History
 from ray_rl.report.loggers import LoggerProcess, lock_of, take_turn
 from ray_rl.report.loggers.job import Job
 from ray_rl.report.page import PAGE, disk_locator, write_page
-from ray_rl.report.shown_run import StoredRun, checkpoint_given_by, history_of, stamp, write_summary
+from ray_rl.report.shown_run import GivenCheckpoint, StoredRun, history_of, stamp, write_summary
 from ray_rl.report.tensorboard import TensorBoardWriter
 from ray_rl.report.videos import RunVideos, folders_outside
 from ray_rl.storage import status
@@ -56,6 +56,7 @@ class LiveReport:
         self._whole = folder.location is folder.path
         self._videos = RunVideos(folder.path, whole=self._whole)
         self._locate = disk_locator(self._videos, folder.path)
+        self._checkpoint = GivenCheckpoint(folder.path)
         self._lock = threading.RLock()
         self._closed = threading.Event()
         self._said: set[str] = set()  # what the user has been told cannot be kept up to date
@@ -217,7 +218,7 @@ class LiveReport:
                 status.write(self._folder, current)
             if self._shown:
                 with self._only_warning(PAGE):
-                    standing = {"name": self._name, "status": current, "checkpoint": checkpoint_given_by(self._folder)}
+                    standing = {"name": self._name, "status": current, "checkpoint": self._checkpoint.shown()}
                     write_page(self._folder / PAGE, self._name, [self._shown | standing])
             self._written_at = time.monotonic()
             affordable_s = (time.thread_time() - began) / _MAX_SHARE

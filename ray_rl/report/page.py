@@ -9,7 +9,7 @@ from typing import Any
 
 from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.report import template
-from ray_rl.report.shown_run import StoredRun, checkpoint_given_by, locator, named, runs_under
+from ray_rl.report.shown_run import GivenCheckpoint, StoredRun, locator, named, runs_under
 from ray_rl.report.thinning import Point
 from ray_rl.report.videos import RunVideos
 from ray_rl.storage.files import write_atomically
@@ -68,7 +68,7 @@ def shown_on(page: Path, name: str, run: StoredRun, runs: int) -> dict[str, Any]
     is_current = "expires" in status and status["state"] != "killed" and template.is_unedited(own_page, "runs")
     return run.shown(disk_locator(run.videos(), page.parent), runs) | {
         "name": name,
-        "checkpoint": checkpoint_given_by(run.folder),
+        "checkpoint": GivenCheckpoint(run.folder).shown(),
         "status": status,
         "page": template.address(page.parent, own_page) if is_current else None,
         "snapshot": page.resolve() != own_page,  # which the run will not bring up to date

@@ -20,8 +20,7 @@ from werkzeug.wrappers import Request, Response
 
 from ray_rl.core.errors import ConfigError, RayRLError, warn_once
 from ray_rl.report import library, template
-from ray_rl.report.shown_run import SUMMARY, StoredRun, checkpoint_given_by, locator, named, runs_under, stamp
-from ray_rl.storage.checkpoint import BEST, LATEST, MANIFEST
+from ray_rl.report.shown_run import SUMMARY, GivenCheckpoint, StoredRun, locator, named, runs_under, stamp
 from ray_rl.storage.metrics import METRICS
 from ray_rl.storage.runs import RUN_FILE
 from ray_rl.video.trace_sheet import TRACE
@@ -38,7 +37,7 @@ class _WatchedRun:
         self._folder = folder
         self._files = files
         self._stamps: list[Any] = []
-        self._manifests: list[Any] = []
+        self._checkpoint = GivenCheckpoint(folder)
 
     def shown(self, runs: int) -> dict[str, Any]:
         files = [stamp(self._folder / name) for name in (RUN_FILE, SUMMARY, METRICS)]
@@ -47,11 +46,7 @@ class _WatchedRun:
             self._stamps = files
         if runs not in self._shown:
             self._shown[runs] = self._run.shown(self._locate, runs)
-        manifests = [stamp(self._folder / name / MANIFEST) for name in (BEST, LATEST)]
-        if manifests != self._manifests:
-            self._checkpoint = checkpoint_given_by(self._folder)
-            self._manifests = manifests
-        return self._shown[runs] | {"status": self._run.status(), "checkpoint": self._checkpoint}
+        return self._shown[runs] | {"status": self._run.status(), "checkpoint": self._checkpoint.shown()}
 
     def _read(self, *, settings_changed: bool) -> None:
         self._run = StoredRun.read(self._folder)

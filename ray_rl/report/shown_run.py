@@ -18,7 +18,7 @@ from ray_rl.report.names import as_text, readable, settings_as_text
 from ray_rl.report.thinning import Point, thinned
 from ray_rl.report.videos import RunVideos, folders_outside
 from ray_rl.storage import status
-from ray_rl.storage.checkpoint import MANIFEST
+from ray_rl.storage.checkpoint import BEST, LATEST, MANIFEST
 from ray_rl.storage.choice import choose
 from ray_rl.storage.files import read_document, write_document
 from ray_rl.storage.links import is_inside, refuse_links_out
@@ -102,20 +102,35 @@ def _located(points: list[Point], locate: Callable[[str], Point]) -> list[Point]
     return located
 
 
-def checkpoint_given_by(folder: Path) -> dict[str, Any] | None:
-    """The one that stands for the run as a policy, with its score on fresh episodes. None until it has a checkpoint."""
-    try:
-        choice = choose(folder)
-    except CheckpointError:
-        return None
-    if not is_inside(Path(str(choice.folder), MANIFEST), folder):
-        return None
-    return {
-        "name": choice.folder.name,
-        "iteration": choice.iteration,
-        "reason": choice.reason,
-        "confirmed": choice.confirmed,
-    }
+class GivenCheckpoint:
+    """The one that stands for a run as a policy. It is looked up again only when a manifest has changed."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._stamps: list[list[int]] = [[], []]
+        self._shown: dict[str, Any] | None = None
+
+    def shown(self) -> dict[str, Any] | None:
+        """With its score on fresh episodes. None until the run has a checkpoint."""
+        stamps = [stamp(self._folder / name / MANIFEST) for name in (BEST, LATEST)]
+        if stamps != self._stamps:
+            self._shown = self._read()
+            self._stamps = stamps
+        return self._shown
+
+    def _read(self) -> dict[str, Any] | None:
+        try:
+            choice = choose(self._folder)
+        except CheckpointError:
+            return None
+        if not is_inside(Path(str(choice.folder), MANIFEST), self._folder):
+            return None
+        return {
+            "name": choice.folder.name,
+            "iteration": choice.iteration,
+            "reason": choice.reason,
+            "confirmed": choice.confirmed,
+        }
 
 
 def history_of(folder: Path, run_file: RunFile) -> History:
@@ -132,7 +147,7 @@ def write_summary(folder: Path, history: dict[str, Any], metrics: list[int]) -> 
 
 def stamp(path: Path) -> list[int]:
     """What changes when a file does."""
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, NotADirectoryError):
         found = path.stat()
         return [found.st_size, found.st_mtime_ns]
     return []

@@ -61,7 +61,12 @@ def is_unedited(page: Path, kind: Kind) -> bool:
     """Whether the page is the one that `render` makes, apart from its title and its data."""
     if not (_kind_of(page) == kind and library.is_in(page.parent)):
         return False
-    return _CONTENT.sub(rb"\1", page.read_bytes()) == _CONTENT.sub(rb"\1", render(kind, "", []))
+    return _CONTENT.sub(rb"\1", page.read_bytes()) == _frame(kind)
+
+
+@cache
+def _frame(kind: Kind) -> bytes:
+    return _CONTENT.sub(rb"\1", render(kind, "", []))
 
 
 def _kind_of(page: Path) -> str | None:
