@@ -1,5 +1,6 @@
 """One setting that is searched, and how Optuna is asked for its value."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,11 @@ class Dimension:
     @property
     def switch(self) -> str:
         return f"{self.name} is set"
+
+    @property
+    def size(self) -> float:
+        """How many ways there are to choose. A range counts as endless."""
+        return len(self.values) + self.optional if self.values else math.inf
 
     def suggest(self, trial: optuna.Trial) -> None:
         if self.optional and not trial.suggest_categorical(self.switch, [False, True]):

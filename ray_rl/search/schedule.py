@@ -91,7 +91,7 @@ class Schedule:
             self.fail(run, f"it ended with no number for {self.record.metric}")
         elif len(run.scores) == len(SHARES):
             self._end(run, "finished")
-        elif is_behind:
+        elif is_behind and not self._has_time_for_all():
             self._end(run, "stopped early")
         elif is_trial and run.trial != DEFAULTS and self.record.winner is not None:
             self._end(run, "out of time")
@@ -163,6 +163,11 @@ class Schedule:
         run = Run(trial=trial, new_seed=len(record.confirming(trial)), params=record.trials[trial].params)
         record.confirmation.append(run)
         return run
+
+    def _has_time_for_all(self) -> bool:
+        """Stopping a trial early may stop a slow starter, and gains nothing if a small space can be run in full."""
+        waves = self._study.untried() / self.slots + 1
+        return waves * self._longest_s() + self._confirming_s() < self.left_s()
 
     def _confirming_s(self) -> float:
         """What the seeds take that the confirmation has yet to begin."""

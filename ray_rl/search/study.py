@@ -3,6 +3,8 @@
 The study is kept in memory, and a resume replays the record into a new one. Tune's `OptunaSearch` would pickle it.
 """
 
+import math
+
 import optuna
 from optuna.trial import TrialState
 
@@ -48,6 +50,10 @@ class Study:
                 return self._add(trial)
             self._study.tell(trial, state=TrialState.FAIL)  # which the sampler passes over
         return None
+
+    def untried(self) -> float:
+        """How many trials may yet come, at most."""
+        return math.prod(each.size for each in self._subject.dimensions) + 1 - len(self._trials)
 
     def is_behind(self, run: Run, known: int) -> bool:
         """Take in a trial's scores after the first `known`. Returns whether it is in the worse half at that point."""

@@ -1,8 +1,5 @@
 """Envs on which the right settings are known."""
 
-import os
-import time
-
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -11,7 +8,7 @@ from gymnasium import spaces
 class Patience(gym.Env):
     """The first of two steps pays 1 for action 0, and the second pays 3 if the first was action 1.
 
-    A discount of 0 takes the 1, and the default waits for the 3. `fault` is how its training goes wrong.
+    A discount of 0 takes the 1, and the default waits for the 3. With a `fault`, every step raises.
     """
 
     observation_space = spaces.Discrete(2)
@@ -26,12 +23,8 @@ class Patience(gym.Env):
         return 0, {}
 
     def step(self, action):
-        if self.fault == "raises":
+        if self.fault:
             raise RuntimeError("the simulator is down")
-        if self.fault == "dies":
-            os._exit(1)
-        if self.fault == "hangs":
-            time.sleep(3600)
         if self.first is None:
             self.first = action
             return 1, float(action == 0), False, False, {}

@@ -65,7 +65,7 @@ def test_the_right_setting_is_found_confirmed_and_left_with_its_policy():
 @pytest.mark.slow
 def test_when_every_trial_fails_the_cause_is_shown():
     Path("a.yaml").write_text(PATIENCE)
-    done = invoke("search", "a.yaml", "env_config.fault=raises", "run_dir=found", "--minutes", "5")
+    done = invoke("search", "a.yaml", "env_config.fault=true", "run_dir=found", "--minutes", "5")
     assert (done.exit_code, "has no result" in done.stderr, "the simulator is down" in done.stderr) == (1, True, True)
     assert not Path("found/best.yaml").exists()
 

@@ -22,9 +22,9 @@ def now(monkeypatch):
     return seconds
 
 
-def simulated(now, score, *, minutes=20, slots=2, record=None, until=np.inf, **changes):
+def simulated(now, score, *, minutes=20, slots=2, record=None, until=np.inf, space=None, **changes):
     """`score` takes a run's changed settings and the run. A run that raises fails. Each quarter costs 0.5 s more."""
-    subject = subject_of()
+    subject = subject_of(space)
     clock = Clock(minutes, 0, 0)
     if record is None:
         trial_s = trial_seconds(clock, slots, has_stop=False)
@@ -72,6 +72,17 @@ def test_poor_trials_are_stopped_early_but_never_the_defaults(now):
     record, _ = simulated(now, likes_a_high_gamma)
     assert (record.trials[0].state, record.trials[0].score) == ("finished", 50)
     assert sum(trial.state == "stopped early" for trial in record.trials) >= 5
+
+
+def test_a_small_grid_is_run_in_full_so_a_slow_starter_can_win(now):
+    def score(choices, run):
+        if choices.get("lr") == 0.0001:
+            return 0 if run.share < 0.75 else 10
+        return 5
+
+    record, subject = simulated(now, score, space={"lr": {"grid_search": [0.01, 0.001, 0.0001]}})
+    assert [trial.state for trial in record.trials] == ["finished"] * 4
+    assert subject.choices(Verdict.of(record).kept.params) == {"lr": 0.0001}
 
 
 def test_lower_is_better_if_the_user_says_so(now):

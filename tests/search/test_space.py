@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import pytest
+import yaml
 
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.algorithms.ppo import PPO, PPOSettings
@@ -10,9 +11,10 @@ from ray_rl.resolver.reading import read_settings
 from ray_rl.search.record import Record
 from ray_rl.search.study import Study
 from ray_rl.training.plan import make_plan
-from tests.conftest import kind_of
+from tests.conftest import ROOT, kind_of
 from tests.datasets import recorded
 from tests.search.subjects import names, subject_of
+from tests.test_docs import steps
 
 
 class OwnSettings(PPOSettings):
@@ -109,6 +111,11 @@ def test_ranges_are_drawn_from_in_a_files_form_or_in_tunes():
     drawn = [subject.choices(params) for params in tried(subject, 12)[1:]]
     assert {each["num_epochs"] for each in drawn} == {1, 2}
     assert all(1e-5 <= each["lr"] <= 1e-3 and 0 <= each["gamma"] <= 0.5 for each in drawn)
+
+
+def test_the_manuals_space_is_searched():
+    [(_, _, text)] = [step for step in steps((ROOT / "docs/tune.md").read_text()) if step[0] == "file"]
+    assert names(subject_of(**yaml.safe_load(text))) == {"lr", "gamma", "num_epochs", "model.fcnet_hiddens"}
 
 
 def test_an_envs_option_is_not_taken_for_a_range():
