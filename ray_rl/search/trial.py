@@ -24,6 +24,7 @@ from ray_rl.training.trainer import Trainer
 from ray_rl.tune import CommandTrial
 
 _REPORT_EVERY_S = 1.0
+_STARTING_S = 300.0  # to import a framework, make the envs and compile
 _STDOUT = 1
 _STDERR = 2
 _OUTPUT = "output.log"
@@ -100,7 +101,8 @@ class SearchTrial(CommandTrial):
             problem = f"the node {ray.util.get_node_ip_address()} cannot see {order.root}"
             return {"report": Failure(f"{problem}. Give a run_dir that all nodes share", ends_the_search=True)}
         # An env that hangs in this process can be ended only with it.
-        limit_s = min(order.patience_s, max(self._deadline - time.monotonic(), 0) + 2 * _REPORT_EVERY_S)
+        patience_s = order.patience_s if self._trainer else order.patience_s + _STARTING_S
+        limit_s = min(patience_s, max(self._deadline - time.monotonic(), 0) + 2 * _REPORT_EVERY_S)
         faulthandler.dump_traceback_later(limit_s, exit=True, file=_STDERR)
         try:
             return {"report": self._train_a_while()}
