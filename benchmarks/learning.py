@@ -97,7 +97,7 @@ for algorithm in (name for name, cls in ALGORITHMS.items() if "input" not in cls
         TASKS[f"memoryless_{algorithm.lower()}"] = Task("cue_recall.yaml", 0.9, 50_000, memoryless, 1, control=True)
 
 
-def learn(name: str, framework: str, seed: int, launched: float) -> dict[str, Any]:
+def learn(name: str, framework: str, seed: int, launched: float, local: bool = False) -> dict[str, Any]:
     """Its "curve" has a point for each evaluation up to the one that solves the task, and "later" the scores after it.
 
     "wall_s" runs from the process's start, and leaves out confirming.
@@ -107,6 +107,7 @@ def learn(name: str, framework: str, seed: int, launched: float) -> dict[str, An
     config = settings_file.read(ROOT / "examples" / task.file).values
     config = override(config, task.changes)
     config = override(config, {"framework": framework, "seed": seed, "evaluation_config": {"record_env": False}})
+    config = override(config, {"local_mode": local, "confirm_best": False})
     curve = []
     later = []
     evaluating = 0.0
@@ -168,6 +169,12 @@ def runs_of(name: str) -> list[dict[str, Any]]:
                 )
                 runs.append(run)
     return runs
+
+
+def quick_run_of(name: str) -> list[dict[str, Any]]:
+    framework, seed = RUNS[0]
+    label = f"learning/{name}-quick"
+    return [measured(label, learn, name=name, seed=seed, framework=framework, launched=time.time(), local=True)]
 
 
 def held(name: str, run: dict[str, Any]) -> bool:
@@ -235,10 +242,13 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=f"any of: {', '.join([*GROUPS, *TASKS])}")
-    names = [name for given in parser.parse_args().tasks for name in GROUPS.get(given, [given])]
+    parser.add_argument("--quick", action="store_true", help="one run of each, in local mode, and none of a peer")
+    options = parser.parse_args()
+    names = [name for given in options.tasks for name in GROUPS.get(given, [given])]
     if unknown := set(names) - set(TASKS):
         parser.error(f"there is no {min(unknown)!r}. The tasks are: {', '.join(TASKS)}")
-    found = {name: runs_of(name) for name in names}
+    run = quick_run_of if options.quick else runs_of
+    found = {name: run(name) for name in names}
     publish("learning", {"tasks": found}, tables(found))
     raced = {name: runs for name, runs in found.items() if name in RACES}
     for file, tasks in (("learning.svg", found), ("races.svg", raced)):
