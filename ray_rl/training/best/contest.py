@@ -16,6 +16,7 @@ from ray_rl.training.best.arena import Arena, Unaffordable
 _CHOOSING = 0.75  # of the allowance. Confirming has the rest
 _MOST_SCENARIOS = 64  # that a finalist plays
 _STAGE_EPISODES = 128  # as the scenarios double, the field is halved to keep their product at this
+_SMALL_FIELD = 5
 _FEW = 8  # with fewer scenarios, a standard error is too rough to end a candidate's chances
 _CLEARLY = 3.0  # standard errors, as are the next two
 _MARGIN = 1.0
@@ -111,13 +112,13 @@ class Contest:
         return Score(metric=self._arena.score.metric, value=float(np.mean(known))) if known else None
 
     def _admit(self, entrants: list[Entrant], others: Iterator[Checkpoint]) -> None:
-        """The first stage takes up to half of what there is for choosing, or more to give the favourite a rival."""
+        """The first stage takes up to half of what there is for choosing, or more if the field would be small."""
         allowance = self._arena.allowance
         for weights in others:
             dearest = max(each.cost for each in entrants)
             room = allowance.left(_CHOOSING / 2)
-            if len(entrants) == 1:
-                room = allowance.left() - self._least_fresh * dearest
+            if len(entrants) < _SMALL_FIELD:
+                room = max(room, allowance.left() - self._least_fresh * dearest)
             if room < self._first_stage * dearest:
                 return
             entrant = Entrant(weights, dearest)
@@ -136,11 +137,11 @@ class Contest:
         going_on = going_on[: max(_STAGE_EPISODES // (2 * self._played), 2)]
 
         allowance = self._arena.allowance
-        kept_for_confirming = self._least_fresh * top.cost
-        left = min(allowance.left(_CHOOSING), allowance.left() - kept_for_confirming)
+        dearest = max(each.cost for each in going_on)
+        left = min(allowance.left(_CHOOSING), allowance.left() - self._least_fresh * dearest)
         while len(going_on) > 2 and self._played * sum(each.cost for each in going_on) > left / 2:
             going_on.pop()
-        count = min(self._played, self._affordable(left, sum(each.cost for each in going_on)))
+        count = min(self._played, self._affordable(left, len(going_on) * dearest))
         if len(going_on) < 2 or count < 1:
             return []
         for entrant in going_on:
