@@ -98,7 +98,7 @@ def demo() -> dict[str, float]:
     with (
         tempfile.TemporaryDirectory() as folder,
         patch.object(EvaluationSchedule, "_advance", timed),
-        ray_rl.Trainer(config, run_dir=folder) as trainer,
+        ray_rl.Trainer(config, run_dir=folder, confirm_best=False) as trainer,
         whole,
     ):
         trainer.fit(verbose=False)

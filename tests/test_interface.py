@@ -35,7 +35,7 @@ MEMBERS = {
     ray_rl.Spec: "__init__",
     ray_rl.Tokenizer: "__init__ init_weights forward",
     ray_rl.Trainer: "__init__ restore train fit evaluate save close stop save_to_path "
-    "call_envs get_weights set_weights policy",
+    "call_envs get_weights set_weights policy history",
     Policy: "act inspect reset wrap",
 }
 
