@@ -281,7 +281,7 @@ def read_policy(
     path: str | Path, settings: Mapping[str, Any], *, policy_id: str | None, trust_code: bool
 ) -> tuple[ModuleSpec, Weights, str, Choice]:
     """Read a stored policy and check that its weights fit its spec. Also returns its id, and where it is from."""
-    saved, choice = read_chosen(path)
+    saved, choice = read_chosen(path, policy_id)
     policies = saved.policies | saved.pool
     if policy_id is None:
         policy_id = saved.default_policy

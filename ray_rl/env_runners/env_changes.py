@@ -23,6 +23,13 @@ class EnvCall(NamedTuple):
     def __call__(self, envs: Envs) -> list[Any]:
         return envs.call(self.method, self.arguments, self.keywords)
 
+    def for_workers_from(self, offset: int) -> "EnvCall":
+        """The call for runners whose `worker_index` is higher by `offset`."""
+        if self.method != ASSIGN or not self.keywords.get("env"):
+            return self
+        worker_index, index = self.keywords["env"]
+        return self._replace(keywords={"env": [worker_index + offset, index]})
+
 
 class Answer(NamedTuple):
     """What a runner says of a call."""

@@ -51,20 +51,28 @@ def choose(path: str | AnyPath) -> Choice:
     return Choice(run / BEST, _iteration(best), reason, confirmed, is_notable=_iteration(best) < _iteration(latest))
 
 
-def read_chosen(path: str | AnyPath) -> tuple[Checkpoint, Choice]:
+def read_chosen(path: str | AnyPath, policy_id: str | None = None) -> tuple[Checkpoint, Choice]:
     """The checkpoint that a path gives as a policy. Which one a run's folder gave is logged."""
-    choice = choose(path)
-    try:
-        saved = checkpoint.read(choice.folder)
-    except DamagedFile:
-        run = choice.folder.parent.parent
-        if not (choice.reason and choice.folder.name == BEST.name and (run / LATEST / MANIFEST).is_file()):
-            raise
-        choice = _latest_for_damaged_best(run)
-        saved = checkpoint.read(choice.folder)
+    saved, choice = read_quietly(path, policy_id)
     if choice.reason:
         logger.log(logging.WARNING if choice.is_notable else logging.INFO, "Using %s.", choice)
     return saved, choice
+
+
+def read_quietly(path: str | AnyPath, policy_id: str | None = None) -> tuple[Checkpoint, Choice]:
+    """A run's latest stands in for a best that is damaged, or that is older than the snapshot `policy_id`."""
+    choice = choose(path)
+    run = choice.folder.parent.parent
+    if not (choice.reason and choice.folder.name == BEST.name and (run / LATEST / MANIFEST).is_file()):
+        return checkpoint.read(choice.folder), choice
+    try:
+        saved = checkpoint.read(choice.folder)
+    except DamagedFile:
+        return checkpoint.read(run / LATEST), _latest_for_damaged_best(run)
+    if policy_id is None or policy_id in saved.policies | saved.pool:
+        return saved, choice
+    latest = checkpoint.read(run / LATEST)
+    return latest, Choice(run / LATEST, latest.iteration, f"the run's latest, since its best has no {policy_id!r}")
 
 
 def score_in_words(confirmed: Score) -> str:

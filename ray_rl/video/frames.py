@@ -19,6 +19,8 @@ class Renderer:
     def render(self, index: int) -> Any:
         try:
             return self._render(index)
+        except NotImplementedError as error:
+            raise VideoError(f"{self.env_name} has no render(). For videos, it must return an RGB array.") from error
         except Exception as error:
             raise VideoError(f"{self.env_name}.render() raised {summary(error)}") from error
 

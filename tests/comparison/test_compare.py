@@ -255,3 +255,30 @@ def test_rules_alone_need_an_env_and_a_mistyped_player_is_named():
 def test_a_checkpoint_imports_no_code_without_trust(trainer):
     with pytest.raises(ConfigError, match="trust_code"):
         compare({"a": trainer("CartPole-v1").save(), "b": trainer(Market).save()})
+
+
+class Remembering:
+    """It chooses 1 in an episode's first step alone."""
+
+    def reset(self):
+        self.steps = 0
+
+    def act(self, observation):
+        self.steps += 1
+        return int(self.steps == 1)
+
+    def predict(self, observation):
+        return self.act(observation)
+
+
+class Paying(Counter):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(action), *rest
+
+
+def test_a_bound_act_has_a_state_for_each_episode_and_another_method_is_refused():
+    report = ray_rl.compare({"bound": Remembering().act}, episodes=20, env=Paying)
+    assert report.episodes["return"].tolist() == [1] * 20
+    with pytest.raises(ConfigError, match="its state would be shared"):
+        ray_rl.compare({"other": Remembering().predict}, episodes=20, env=Paying)

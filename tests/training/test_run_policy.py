@@ -19,7 +19,7 @@ from ray_rl.storage.choice import choose
 from tests.conftest import small
 from tests.datasets import recorded
 from tests.helpers import copy_of_running, metrics_of
-from tests.scripted import events
+from tests.scripted import Counter, events
 from tests.training.levers import FAINTLY, LENGTH, STILL, Levers, given, lever_of, opened, pull, train
 
 BATCH = STILL["train_batch_size"]
@@ -86,6 +86,55 @@ def test_on_pure_noise_the_score_shown_is_unbiased(settings):
             train(trainer, 0, 1, 2, 3, 0, 1, 2, 3)
         scores.append(choose(f"run{seed}").confirmed["value"])
     assert abs(fmean(scores)) < min(0.25, 3 * stdev(scores) / len(scores) ** 0.5)
+
+
+def test_the_score_shown_does_not_favour_short_episodes():
+    class Lasting(Counter):
+        """It pays 1 a step for 2 steps, or one time in five for 42, so the mean return is 10."""
+
+        def reset(self, *, seed=None, options=None):
+            gym.Env.reset(self, seed=seed)
+            self.left = 42 if self.np_random.random() < 0.2 else 2
+            return self.observe(), {}
+
+        def step(self, action):
+            self.left -= 1
+            return self.observe(), 1.0, not self.left, False, {}
+
+    scores = []
+    for seed in range(40):
+        with opened(env=Lasting, run_dir=f"run{seed}", seed=seed, train_batch_size=512, minibatch_size=512) as trainer:
+            trainer.train()
+            trainer.train()
+        if confirmed := choose(f"run{seed}").confirmed:
+            scores.append(confirmed["value"])
+    assert len(scores) >= 36
+    assert abs(fmean(scores) - 10) < 2.5 * stdev(scores) / len(scores) ** 0.5
+
+
+def test_the_envs_of_a_contest_have_indices_that_the_runs_own_do_not():
+    made = []
+
+    class Indexed(Levers):
+        def __init__(self, config):
+            super().__init__(config)
+            made.append(config.worker_index)
+
+    with opened(env=Indexed, evaluation_interval=1) as trainer:
+        train(trainer, 1, 2)
+        own = set(made)
+        made.clear()
+    assert made
+    assert own.isdisjoint(made)
+
+
+def test_a_snapshot_that_is_newer_than_the_best_comes_from_the_latest(trainer):
+    run = trainer("classic/tictactoe-v3", run_dir="run", self_play={"snapshot_interval": 1}, evaluation_interval=5)
+    run.train()
+    run.train()
+    run.save()
+    assert "past_2" not in checkpoint.read("run/checkpoints/best").pool
+    assert "the run's latest" in ray_rl.load_policy("run", policy_id="past_2").source
 
 
 def test_the_winner_is_confirmed_on_seeds_that_nothing_else_has_played():
@@ -326,6 +375,7 @@ def test_a_damaged_best_gives_way_to_the_latest(pattern, caplog):
     next(Path("run/checkpoints/best").glob(pattern)).write_text("cut off")
     assert lever_of(ray_rl.load_policy("run")) == 1
     assert "since its best is damaged" in caplog.text
+    assert ray_rl.compare({"run": "run"}, episodes=1, env=Levers).episodes["return"].tolist() == [LENGTH]
 
 
 def test_a_vector_env_counts_the_steps_of_all_its_members():

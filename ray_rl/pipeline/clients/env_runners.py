@@ -31,6 +31,8 @@ def env_runner_factory(
     closing: ExitStack,
     env_calls: Sequence[EnvCall] = (),
     noise: ParameterNoise | None = None,
+    *,
+    index_offset: int = 0,
 ) -> Factory:
     """With `render_env`, this also opens the window that the first runner sends frames to. `closing` closes it.
 
@@ -42,7 +44,7 @@ def env_runner_factory(
 
     def factory(worker: WorkerId) -> Callable[[], EnvRunner]:
         window = None if worker.index or worker.failures > 1 else mailbox  # rendering may be what keeps failing
-        worker_index = worker.index + 1 if pool.count else 0
+        worker_index = index_offset + (worker.index + 1 if pool.count else 0)
         name = pool.worker_name(worker.index)
         own_spec = noise.given_to(spec, worker.index) if noise else spec
         return partial(EnvRunner, own_spec, name, worker, worker_index, iteration, window, tuple(env_calls))

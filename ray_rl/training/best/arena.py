@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 from ray_rl.cluster.placement import Placement, Reservation
 from ray_rl.cluster.pool import RetryLimits
@@ -16,6 +17,7 @@ from ray_rl.core.seeds import SeedStream, generator
 from ray_rl.env_runners.env_changes import EnvCall
 from ray_rl.env_runners.evaluation.scenarios import Purpose, Scenarios
 from ray_rl.pipeline.clients.env_runners import EnvRunnerClient, env_runner_factory
+from ray_rl.pipeline.iteration import Progress
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.evaluation.round import EvaluationRound
 from ray_rl.training.evaluation.schedule import weights_of
@@ -29,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 _LONG_S = 20.0  # a contest that may take this long is announced, and is worth starting several actors for
 _MOST_ACTORS = 8
+_HEADROOM = 2  # an episode has room to be this many times as long as the longest so far
 
 
 @dataclass
@@ -89,11 +92,13 @@ class Arena:
         self._closing = ExitStack()
         self._runners: EnvRunnerClient | None = None
         self._scenarios = _fresh_scenarios(spec.scenarios, final.iteration)
-        self._longest_seen = 1
         self.was_used = False
         self.allowance = allowance
         self.score = EpisodeScore(plan, spec)
-        self.longest = spec.max_episode_steps
+        self._longest = spec.max_episode_steps
+        lengths = _recent_lengths(plan, final, self._longest)
+        self.expected_length = fmean(lengths)
+        self._longest_seen = max(lengths)
         # Scenarios are played in multiples of `group`, and each takes `games` episodes. In self-play, a round gives the
         # seats their turns, or plays a listed scenario in all of them.
         self.group = spec.num_envs if spec.in_lockstep else 1
@@ -103,36 +108,30 @@ class Arena:
         elif spec.seats:
             self.group = len(spec.seats)
 
-    def play(self, candidate: Checkpoint, first: int, count: int) -> tuple[list[float], float]:
+    def play(self, candidate: Checkpoint, first: int, count: int, share: float = 1.0) -> tuple[list[float], float]:
         """The scores of `count` scenarios from the `first` on, and the env steps that one of them took on average.
 
-        Only as many are played at once as could all be the longest so far. If they turn out longer, they are cut off
-        where the allowance would end, and played again in smaller numbers.
+        It keeps within this `share` of the allowance, so only as many are played at once as could all be long.
         """
         own = weights_of(candidate)
         weights = weights_of(self._final) | {name: own[name] for name in self._plan.training.trained}
-        scores: list[float] = []
-        steps = 0
+        episodes: list[Episode] = []
         played = 0
         while played < count:
-            groups = math.floor(self.allowance.left() / (self.group * self.games * self._longest_seen))
+            room = min(_HEADROOM * self._longest_seen, self._longest)
+            groups = math.floor(self.allowance.left(share) / (self.group * self.games * room))
             at_once = min(max(groups, 1) * self.group, count - played)
-            episodes = self._whole_episodes(weights, first + played, at_once)
-            if episodes:
-                scores += map(self.score, episodes)
-                steps += self._steps_of(episodes)
-                played += at_once
-            elif at_once == self.group:
-                raise Unaffordable
-        return scores, steps / count
+            episodes += self._whole_episodes(weights, first + played, at_once, share)
+            played += at_once
+        return [*map(self.score, episodes)], self._steps_of(episodes) / count
 
     def close(self) -> None:
         self._closing.close()
 
-    def _whole_episodes(self, weights: dict[str, Weights], first: int, count: int) -> list[Episode]:
-        """There are none if the allowance has cut any short."""
+    def _whole_episodes(self, weights: dict[str, Weights], first: int, count: int, share: float) -> list[Episode]:
+        """A group of scenarios in which the allowance has cut an episode short is played again by itself."""
         allowance = self.allowance
-        max_steps = min(self.longest, math.floor(allowance.left() / (count * self.games)))
+        max_steps = min(self._longest, math.floor(allowance.left(share) / (count * self.games)))
         if max_steps < 1:
             raise Unaffordable
         runners = self._runners or self._start()
@@ -142,15 +141,23 @@ class Arena:
         allowance.spent_s += time.perf_counter() - began
         allowance.spent_steps += self._steps_of(episodes)
         self._longest_seen = max(self._longest_seen, *(episode.length for episode in episodes))
-        if max_steps < self.longest and any(episode.capped for episode in episodes):
-            self._longest_seen = min(2 * self._longest_seen, self.longest)
-            return []
-        return episodes
+
+        whole = []
+        for number in range(0, count, self.group):
+            group = episodes[number * self.games : (number + self.group) * self.games]
+            if max_steps < self._longest and any(episode.capped for episode in group):
+                if count == self.group:
+                    raise Unaffordable
+                group = self._whole_episodes(weights, first + number, self.group, share)
+            whole += group
+        return whole
 
     def _steps_of(self, episodes: list[Episode]) -> int:
         """A vector env steps all its members until the last has ended."""
         lengths = [episode.length for episode in episodes]
-        return len(lengths) * max(lengths) if self._spec.in_lockstep else sum(lengths)
+        if not self._spec.in_lockstep:
+            return sum(lengths)
+        return sum(self.group * max(lengths[start : start + self.group]) for start in range(0, len(lengths), self.group))
 
     def _start(self) -> EnvRunnerClient:
         settings = self._plan.settings
@@ -165,11 +172,23 @@ class Arena:
         placement = Placement(limits, self._reservation, local=settings.local_mode)
         screen = Screen(present=False)
         iteration = self._final.iteration
-        factory = env_runner_factory(self._spec, pool, iteration, placement, screen, self._closing, self._env_calls)
+        # An env may name its files by its `worker_index`, so these must not have that of one of the run's own.
+        offset = 1 + max(settings.num_env_runners, settings.evaluation_num_env_runners)
+        calls = [call.for_workers_from(offset) for call in self._env_calls]
+        factory = env_runner_factory(
+            self._spec, pool, iteration, placement, screen, self._closing, calls, index_offset=offset
+        )
         started = placement.start([(pool, factory)])[pool.name]
         self._closing.callback(started.close)
         self._runners = EnvRunnerClient(started, self._spec, VideoDownloader(Path()))
         return self._runners
+
+
+def _recent_lengths(plan: Plan, final: Checkpoint, longest: int) -> list[int]:
+    """Those of training's latest episodes. An env that has ended none is taken to be endless."""
+    if not plan.pipeline.source.steps_envs:
+        return [1]
+    return [min(episode.length, longest) for episode in Progress.from_json(final.progress).recent] or [longest]
 
 
 def needs_room(plan: Plan) -> bool:

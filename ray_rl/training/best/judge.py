@@ -3,7 +3,6 @@
 import logging
 from contextlib import closing
 from dataclasses import replace
-from statistics import fmean
 
 from ray_rl.cluster.placement import Reservation
 from ray_rl.config.settings import ENV_SETTINGS
@@ -17,7 +16,7 @@ from ray_rl.storage.choice import choose
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.training.best.arena import Allowance, Arena, needs_room
 from ray_rl.training.best.candidates import Candidates, has_same_weights
-from ray_rl.training.best.contest import Contest
+from ray_rl.training.best.halving import Halving
 from ray_rl.training.best.keeper import BestCheckpoint, is_confirmed
 from ray_rl.training.plan import Plan
 from ray_rl.training.score import is_mean_of_episodes
@@ -31,7 +30,7 @@ _MIDWAY_SHARE = 0.1  # that those between calls of `fit(steps=)` may reach, whic
 _LEAST_STEPS = 100  # fewer are not worth making envs for
 _TIME_SHARE = 0.1
 _LEAST_S = 2.0
-_CLOSING_TRIAL_S = 3.0  # to start, and again to play. Tune kills a trial that has not stopped within 10 s
+_CLOSING_TRIAL_S = 2.5  # to start, and again to play, which may take twice that. Tune kills a trial that has not stopped within 10 s
 
 
 class Judge:
@@ -81,7 +80,7 @@ class Judge:
     def is_due(self, final: Checkpoint) -> bool:
         if not self._plays or self._keeper.is_of_another_task(final):
             return False
-        judged = self._judged
+        judged = self._judged if is_confirmed(self._keeper.best) else None
         if judged and judged.iteration == final.iteration and has_same_weights(judged, final, self._trained):
             return False
         return self._allowance(final, _STEPS_SHARE).steps >= _LEAST_STEPS
@@ -122,17 +121,17 @@ class Judge:
         candidates = Candidates(keeper, self._folder, final, self._trained)
         # An earlier winner has been tested already. In self-play, beating a fixed opponent more often says little.
         firm = candidates.needed[0] is keeper.winner or bool(self._plan.settings.self_play)
-        contest = Contest(arena, self._expected_length(final, arena.longest), firm=firm)
+        halving = Halving(arena, firm=firm)
         heir = final if keeper.is_a_guess else None
         try:
             with closing(arena):
-                winner = contest.choose(candidates.needed, candidates.others(), heir)
+                winner = halving.choose(candidates.needed, candidates.others(), heir)
                 if winner is None:
                     score = None
                 elif _is_confirmed_for(winner.weights, keeper, final):
                     score = winner.weights.score
                 else:
-                    score = contest.confirm(winner) or contest.unconfirmed(winner)
+                    score = halving.confirm(winner) or halving.unconfirmed(winner)
         finally:
             self._spent_steps += allowance.spent_steps
             self._spent_s += allowance.spent_s
@@ -146,13 +145,6 @@ class Judge:
         """With the settings and the frozen policies that its score was earned with."""
         policies = final.policies | {name: winner.policies[name] for name in self._trained}
         return replace(winner, settings=final.settings, policies=policies, agents=final.agents, replay=())
-
-    def _expected_length(self, final: Checkpoint, longest: int) -> float:
-        """That of training's latest episodes. An env that has ended none is taken to be endless."""
-        if not self._plan.pipeline.source.steps_envs:
-            return 1.0
-        recent = Progress.from_json(final.progress).recent
-        return min(fmean(episode.length for episode in recent), longest) if recent else longest
 
     def _env_calls(self) -> list[EnvCall]:
         """A run that has no evaluation of its own is judged on the task that training has reached."""

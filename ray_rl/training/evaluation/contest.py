@@ -34,7 +34,7 @@ from ray_rl.resolver.trust import Trust
 from ray_rl.rllib.settings.translation import canonical
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import Checkpoint
-from ray_rl.storage.choice import Choice, choose
+from ray_rl.storage.choice import Choice, read_quietly
 from ray_rl.storage.paths import path_to_write
 from ray_rl.training.evaluation import stored_settings
 from ray_rl.training.evaluation.dataset import keeping_episodes
@@ -178,7 +178,8 @@ def _entries(given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
 def _choice(name: str, entry: Entry) -> Choice:
     """Any text that names no player is taken for a path, so a mistyped player fails here."""
     try:
-        return choose(entry["checkpoint"])
+        _, choice = read_quietly(entry["checkpoint"], entry.get("policy_id"))
+        return choice
     except CheckpointError as error:
         if entry["checkpoint"] == name:
             raise

@@ -25,6 +25,7 @@ _VIDEO_SETTINGS = ("render_env", "record_env", *_FILMING, "record_interval_s")
 _UNREAD = ("algorithm", "callbacks", "loggers", "checkpoint", "baselines", "evaluation_scenarios", "local_mode")
 _ADVICE = {
     "baselines": " Make each a contestant, which on the command line is --baseline NAME=module:name.",
+    "episodes": " On the command line it is --episodes.",
     "evaluation_config": " Give its settings by themselves, as in explore=true.",
     "evaluation_duration": " Give episodes (--episodes).",
     "num_env_runners": " Give evaluation_num_env_runners.",

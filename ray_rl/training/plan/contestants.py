@@ -46,6 +46,8 @@ def plan_contestant(
     except ValueError as error:
         raise ConfigError(f"{setting} {error}.", setting) from None
     who = f"the {'baseline' if setting == 'baselines' else 'contestant'} {name!r}"
+    if inspect.ismethod(entry.get("scripted")):
+        entry = {"scripted": _with_its_state(entry["scripted"], who, setting)}
     places = _Places(name, spec, env, checks_wrappers="env_wrappers" not in settings.evaluation_config)
     if not places.agents:
         raise ConfigError(f"{who} has no agent to play: in evaluation, each is an opponent or is frozen.", setting)
@@ -64,8 +66,22 @@ def plan_contestant(
         raise ConfigError(f"{who}: {error}", setting) from None
 
 
+def _with_its_state(method: Any, who: str, setting: str) -> Any:
+    """The object whose `act` this is. By itself a method would share one state among all envs and episodes."""
+    owner = method.__self__
+    if not hasattr(owner, "reset"):
+        return method
+    if method.__name__ != "act":
+        raise ConfigError(
+            f"{who} is a method of an object that has `reset`, so its state would be shared by all envs and never "
+            "reset. Give an object with `act` and `reset`, or a function of the observation.",
+            setting,
+        )
+    return owner
+
+
 def _stored(entry: dict[str, Any], places: "_Places", *, trust_code: bool) -> Contestant:
-    saved, _ = read_chosen(entry["checkpoint"])
+    saved, _ = read_chosen(entry["checkpoint"], entry.get("policy_id"))
     states = saved.policies | saved.pool
     parts = {key: value for key, value in entry.items() if key in MODULE_SETTINGS}
 

@@ -57,7 +57,7 @@ def _stored_entry(start: Checkpoint, name: str) -> Entry:
 
 def stored_policy(name: str, entry: Entry) -> PolicyState:
     """The one that a policy's `checkpoint` and `policy_id` name."""
-    saved, _ = read_chosen(entry["checkpoint"])
+    saved, _ = read_chosen(entry["checkpoint"], entry.get("policy_id"))
     policies = saved.policies | saved.pool
     wanted = entry.get("policy_id", saved.default_policy or name)
     if wanted not in policies:

@@ -31,7 +31,7 @@ def test_a_game_that_cannot_render_is_reported_at_start_up(trainer, caplog):
             raise NotImplementedError
 
     run = trainer(Dark, record_env=True)
-    assert "VideoError: Dark.render() raised NotImplementedError" in caplog.text
+    assert "VideoError: Dark has no render()" in caplog.text
     assert run.train()["env_runners"]["videos"] == []
 
 

@@ -23,6 +23,7 @@ _MARGIN = 1.0
 _FIRM_MARGIN = 2.0
 _LEAST_FRESH = 4
 _MOST_FRESH = 100
+_OVERDRAFT = 2.0  # times the allowance, up to which fresh episodes go on if they turn out longer than expected
 _FIRST_FRESH = 1 << 24  # the number of a scenario that choosing never reaches
 
 
@@ -33,12 +34,12 @@ class Entrant:
     scores: list[float] = field(default_factory=list)
 
 
-class Contest:
+class Halving:
     """Successive halving. The favourite loses only to a rival that leads it by a margin, larger if it is `firm`."""
 
-    def __init__(self, arena: Arena, expected_length: float, *, firm: bool) -> None:
+    def __init__(self, arena: Arena, *, firm: bool) -> None:
         self._arena = arena
-        self._expected_cost = expected_length * arena.games
+        self._expected_cost = arena.expected_length * arena.games
         self._firm = firm
         self._sign = arena.score.sign
         self._first_stage = self._whole_groups(2)
@@ -84,21 +85,17 @@ class Contest:
         return heirs[0] if heirs else winner
 
     def confirm(self, winner: Entrant) -> Score | None:
-        """Its score on scenarios that nobody has played. Whatever that is, it does not change the choice."""
+        """Its score on scenarios that nobody has played. Whatever that is, it does not change the choice.
+
+        Their number is fixed beforehand. Playing until the allowance ended would favour short episodes.
+        """
         arena = self._arena
-        scores: list[float] = []
-        played = 0
-        with suppress(Unaffordable):
-            while played < _MOST_FRESH:
-                affordable = self._affordable(arena.allowance.left(), winner.cost)
-                count = min(self._whole_groups(min(affordable / 2, _MOST_FRESH - played)), affordable)
-                if not (played or winner.scores):  # its cost is only a guess
-                    count = self._first_stage
-                if count < 1 or played + affordable < self._least_fresh:
-                    break
-                new, winner.cost = arena.play(winner.weights, _FIRST_FRESH + played, count)
-                scores += new
-                played += count
+        try:
+            if not winner.scores and self._fresh_for(winner) >= self._least_fresh + self._first_stage:
+                self._play(winner, self._first_stage)  # its cost was only a guess
+            scores, _ = arena.play(winner.weights, _FIRST_FRESH, self._fresh_for(winner), _OVERDRAFT)
+        except Unaffordable:
+            return None
         known = [score for score in scores if math.isfinite(score)]
         if len(known) < _LEAST_FRESH:
             return None
@@ -110,6 +107,10 @@ class Contest:
         """Its mean on the scenarios that chose it, if it has played any."""
         known = [score for score in winner.scores if math.isfinite(score)]
         return Score(metric=self._arena.score.metric, value=float(np.mean(known))) if known else None
+
+    def _fresh_for(self, winner: Entrant) -> int:
+        affordable = self._affordable(self._arena.allowance.left(), max(winner.cost, self._expected_cost))
+        return max(min(affordable, self._whole_groups(_MOST_FRESH)), self._least_fresh)
 
     def _admit(self, entrants: list[Entrant], others: Iterator[Checkpoint]) -> None:
         """The first stage takes up to half of what there is for choosing, or more if the field would be small."""
