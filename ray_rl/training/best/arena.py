@@ -96,9 +96,8 @@ class Arena:
         self.allowance = allowance
         self.score = EpisodeScore(plan, spec)
         self._longest = spec.max_episode_steps
-        lengths = _recent_lengths(plan, final, self._longest)
-        self.expected_length = fmean(lengths)
-        self._longest_seen = max(lengths)
+        self.expected_length = min(_expected_length(plan, final), self._longest)
+        self._longest_seen = self.expected_length
         # Scenarios are played in multiples of `group`, and each takes `games` episodes. In self-play, a round gives the
         # seats their turns, or plays a listed scenario in all of them.
         self.group = spec.num_envs if spec.in_lockstep else 1
@@ -184,11 +183,17 @@ class Arena:
         return self._runners
 
 
-def _recent_lengths(plan: Plan, final: Checkpoint, longest: int) -> list[int]:
-    """Those of training's latest episodes. An env that has ended none is taken to be endless."""
+def _expected_length(plan: Plan, final: Checkpoint) -> float:
+    """That of training's latest episodes, or the run's steps for each, which also count long ones that have not ended.
+
+    An env that has ended none is taken to be endless.
+    """
     if not plan.pipeline.source.steps_envs:
-        return [1]
-    return [min(episode.length, longest) for episode in Progress.from_json(final.progress).recent] or [longest]
+        return 1.0
+    progress = Progress.from_json(final.progress)
+    if not progress.recent:
+        return math.inf
+    return max(fmean(episode.length for episode in progress.recent), progress.env_steps / progress.episodes)
 
 
 def needs_room(plan: Plan) -> bool:
