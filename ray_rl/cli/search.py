@@ -36,7 +36,7 @@ def command(
         chosen = _one_experiment(file, changes, experiment)
 
     with reporting_errors(file, changes, chosen.name):
-        from ray_rl.search.leaving import BEST_SETTINGS
+        from ray_rl.search.leaving import BEST_SETTINGS, SECRET, arguments_to_evaluate
         from ray_rl.search.subject import Subject
         from ray_rl.search.written import Written
 
@@ -45,9 +45,12 @@ def command(
         from ray_rl.search.session import search
 
         root = search(subject, minutes, resume=resume, began=began, say=typer.echo)
+        to_evaluate = arguments_to_evaluate(root)
     program = f"{_import_path(file)}ray-rl"
     typer.echo(f"To train with the settings: {program} train {shlex.quote(str(root / BEST_SETTINGS))}")
-    typer.echo(f"To play the policy: {program} evaluate {shlex.quote(str(root))}")
+    has_secrets = any(argument.endswith(f"={SECRET}") for argument in to_evaluate)
+    how = f", with your value in place of each {SECRET}" if has_secrets else ""
+    typer.echo(f"To play the policy{how}: {program} evaluate {shlex.join(to_evaluate)}")
 
 
 def _one_experiment(file: SettingsFile | None, changes: dict[str, Any], name: str | None) -> Experiment:

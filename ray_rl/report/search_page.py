@@ -1,23 +1,15 @@
 """The page of a search: its verdict, the winner against the defaults, and the trials in the search's own order."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ray_rl.core.errors import CheckpointError
 from ray_rl.report import template
 from ray_rl.report.comparison_page import ShownComparison
 from ray_rl.report.names import as_text
-from ray_rl.report.page import PAGE, shown_on
-from ray_rl.report.shown_run import StoredRun
+from ray_rl.report.page import PAGE
 from ray_rl.report.toward_stop import number
-from ray_rl.storage.runs import RUN_FILE
-
-logger = logging.getLogger(__name__)
-
-_LEADERS = 7  # trials whose curves are drawn, besides the winner's and the defaults'
 
 
 @dataclass(frozen=True)
@@ -26,6 +18,7 @@ class ShownTrial:
     folder: Path | None  # its run's
     settings: Mapping[str, Any]  # those that were searched
     score: float  # NaN if it has none
+    curve: Sequence[tuple[float, float]]  # each share of its length at which it was scored, with the score
     steps: int
     seconds: float
     state: str
@@ -37,7 +30,8 @@ class ShownSearch:
     title: str
     verdict: str
     metric: str  # that the scores are of
-    winner: str | None  # a trial's name, as is the next
+    winner: str | None  # a trial's name, as are the next two
+    kept: str | None  # whose settings are in `best.yaml`
     defaults: str
     confirmation: ShownComparison | None  # with a scenario for each new seed
     best_settings: str  # the text of `best.yaml`
@@ -49,7 +43,6 @@ def write_search_page(path: Path, search: ShownSearch) -> None:
     data = vars(search) | {
         "confirmation": search.confirmation and search.confirmation.to_json(path.parent),
         "trials": [_trial(trial, path.parent) for trial in search.trials],
-        "runs": _curves(search, path),
     }
     template.write(path, "search", search.title, data)
 
@@ -63,21 +56,9 @@ def _trial(trial: ShownTrial, beside: Path) -> dict[str, Any]:
         "page": page,
         "settings": {name: as_text(value) for name, value in trial.settings.items()},
         "score": number(float(trial.score)),
+        "curve": [[float(share), number(float(score))] for share, score in trial.curve],
         "steps": int(trial.steps),
         "seconds": number(float(trial.seconds)),
         "state": trial.state,
         "reason": trial.reason,
     }
-
-
-def _curves(search: ShownSearch, page: Path) -> list[dict[str, Any]]:
-    named = [trial for trial in search.trials if trial.name in (search.winner, search.defaults)]
-    drawn = {trial.name: trial.folder for trial in (*named, *search.trials[:_LEADERS])}
-    runs = []
-    for name, folder in drawn.items():
-        if folder and (folder / RUN_FILE).exists():
-            try:
-                runs.append(shown_on(page, name, StoredRun.read(folder), len(drawn)))
-            except CheckpointError as error:
-                logger.warning("%s has no curve: %s", name, error)
-    return runs

@@ -18,11 +18,11 @@ from ray_rl.storage.files import write_atomically
 Kind = Literal["runs", "comparison", "search"]
 
 _SHARED = ("dom", "numbers", "charts", "videos")
-_CURVES = (*_SHARED, "runs", "view", "curves", "trace", "player", "learning")
+_CURVES = ("runs", "view", "curves", "trace", "player", "learning")
 _SCRIPTS: dict[Kind, tuple[str, ...]] = {
-    "runs": (*_CURVES, "header", "ranking", "diagnostics", "page"),
+    "runs": (*_SHARED, *_CURVES, "header", "ranking", "diagnostics", "page"),
     "comparison": (*_SHARED, "intervals", "comparison"),
-    "search": (*_CURVES, "intervals", "search"),
+    "search": (*_SHARED, "intervals", "search"),
 }
 _NAMES = {"runs": "a run or a sweep", "comparison": "a comparison", "search": "a search"}
 _MARK = b'<meta name="generator" content="ray_rl">'

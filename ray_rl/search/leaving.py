@@ -10,23 +10,36 @@ from typing import Any
 
 from ray_rl.config import code, stored, sweeps
 from ray_rl.config.plain import plain
+from ray_rl.config.settings import ENV_SETTINGS
 from ray_rl.config.yaml_format import as_yaml
 from ray_rl.core.intervals import student_interval
+from ray_rl.modules.module_spec import MODULE_SETTINGS
 from ray_rl.report.comparison_page import ShownComparison, ShownContestant, ShownDifference
 from ray_rl.report.page import PAGE
 from ray_rl.report.search_page import ShownSearch, ShownTrial, write_search_page
-from ray_rl.search.record import DEFAULTS, Record, Run
+from ray_rl.resolver.trust import with_code_held_back
+from ray_rl.search.record import DEFAULTS, SHARES, Record, Run
 from ray_rl.search.subject import Subject
 from ray_rl.search.verdict import Verdict, difference, finished_runs, metric_in_words
 from ray_rl.storage import checkpoint
 from ray_rl.storage.choice import choose
-from ray_rl.storage.files import write_atomically, writing
+from ray_rl.storage.files import read_document, write_atomically, writing
+from ray_rl.storage.schemas import Manifest
 
 BEST_SETTINGS = "best.yaml"
 CHECKPOINTS = checkpoint.BEST.parent
+SECRET = "SECRET"
+
+_NOT_FOR_PLAYING = ("algorithm", "callbacks", "loggers", "baselines")
 
 # A search gives its runs other values of these than the user's.
-_OF_THE_SEARCH = ("local_mode", "evaluation_num_env_runners", "evaluation_scenarios", "evaluation_config")
+_OF_THE_SEARCH = (
+    "local_mode",
+    "confirm_best",
+    "evaluation_num_env_runners",
+    "evaluation_scenarios",
+    "evaluation_config",
+)
 
 
 def write_best_settings(root: Path, subject: Subject, record: Record, kept: Run) -> tuple[str, list[str]]:
@@ -72,17 +85,49 @@ def write_policy(root: Path, subject: Subject, record: Record, kept: Run) -> Non
             shutil.rmtree(root / name, ignore_errors=True)  # from before a resume
 
 
+def arguments_to_evaluate(root: Path) -> list[str]:
+    """For `ray-rl evaluate`, which imports no stored code unasked. A secret that it needs is given as `SECRET`."""
+    settings = stored.decode(read_document(choose(root).folder / checkpoint.MANIFEST, Manifest)["settings"])
+    held_back = with_code_held_back({name: value for name, value in settings.items() if name not in _NOT_FOR_PLAYING})
+    imports = dict(_placeholders(held_back, "import"))
+    arguments = [str(root)]
+    if imports.keys() == {("env",)} and "env" not in settings["evaluation_config"]:
+        arguments.append(f"env={imports['env',].name}")
+    elif imports:
+        arguments.append("--trust-code")
+    for path, _ in _placeholders(settings, "secret"):
+        names = path[1:] if path[0] == "evaluation_config" else path
+        if names[0] in (*ENV_SETTINGS, *MODULE_SETTINGS):
+            arguments.append(f"{'.'.join(map(str, names))}={SECRET}")
+    return list(dict.fromkeys(arguments))
+
+
+def _placeholders(values: Any, kind: str, path: sweeps.Path = ()) -> Iterator[tuple[sweeps.Path, stored.Placeholder]]:
+    """Each with the path of the setting that gives it. A list is given whole."""
+    if isinstance(values, stored.Placeholder) and values.kind == kind:
+        yield path, values
+    elif isinstance(values, Mapping):
+        for key, value in values.items():
+            yield from _placeholders(key, kind, path)
+            yield from _placeholders(value, kind, (*path, key))
+    elif isinstance(values, list | tuple | set):
+        for item in values:
+            yield from ((path, found) for _, found in _placeholders(item, kind))
+
+
 def write_page(
     root: Path, subject: Subject, record: Record, verdict: Verdict | str, best_settings: str, notes: list[str]
 ) -> Path:
     """`verdict` is a sentence alone if the search has no result."""
     settings = subject.plan.settings
     has_seeds = isinstance(verdict, Verdict) and verdict.seeds
+    winner = verdict.winner if isinstance(verdict, Verdict) else None
     search = ShownSearch(
         title=f"Search of {title(subject)}",
         verdict=verdict.sentence if isinstance(verdict, Verdict) else verdict,
         metric=metric_in_words(record),
-        winner=None if record.winner is None else _name(record.winner),
+        winner=_name(winner.trial) if winner and has_seeds else None,
+        kept=_name(verdict.kept.trial) if isinstance(verdict, Verdict) else None,
         defaults=_name(DEFAULTS),
         confirmation=_confirmation(code.label(settings.env or "a dataset"), record, verdict) if has_seeds else None,
         best_settings=best_settings,
@@ -113,6 +158,7 @@ def _shown(root: Path, subject: Subject, trial: Run) -> ShownTrial:
         folder=root / trial.name,
         settings=shown_choices(subject, trial),
         score=math.nan if trial.score is None else trial.score,
+        curve=[(share, score) for share, score in zip(SHARES, trial.scores, strict=False) if score is not None],
         steps=trial.steps,
         seconds=trial.seconds,
         state="unfinished" if trial.state == "running" else trial.state,
@@ -123,7 +169,8 @@ def _shown(root: Path, subject: Subject, trial: Run) -> ShownTrial:
 def _confirmation(env: str, record: Record, verdict: Any) -> ShownComparison:
     metric = metric_in_words(record)
     contestants = []
-    for name, runs in zip(("winner", "defaults"), zip(*verdict.seeds, strict=True), strict=True):
+    label = "winner" if verdict.kept is verdict.winner else "challenger"
+    for name, runs in zip((label, "defaults"), zip(*verdict.seeds, strict=True), strict=True):
         scores = [run.score for run in runs]
         source = _name(runs[0].trial)
         contestants.append(ShownContestant(name, source, {metric: scores}, {metric: student_interval(scores)}))
@@ -132,5 +179,5 @@ def _confirmation(env: str, record: Record, verdict: Any) -> ShownComparison:
         scenarios=[f"seed {record.seed + 1 + winner.new_seed}" for winner, _ in verdict.seeds],
         paired=True,
         contestants=contestants,
-        differences=[ShownDifference("winner", "defaults", metric, difference(verdict.seeds), verdict.sentence)],
+        differences=[ShownDifference(label, "defaults", metric, difference(verdict.seeds), verdict.sentence)],
     )

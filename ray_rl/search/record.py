@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, FiniteFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import BaseModel, FiniteFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from ray_rl.storage.choice import SEARCH_FILE
 from ray_rl.storage.files import read_document, write_document, writing
 
-RECORD = "search.json"
+RECORD = SEARCH_FILE
 DEFAULTS = 0  # the number of their trial
 SHARES = (0.25, 0.5, 1.0)  # of a trial's length, at which it is scored
 
@@ -53,6 +54,7 @@ class Record(BaseModel):
     trials: list[Run] = []
     confirmation: list[Run] = []
     winner: NonNegativeInt | None = None  # the trial that is being confirmed, once the search for one is over
+    confirmed: PositiveInt | None = None  # the trial that has replaced the defaults in best.yaml
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -65,7 +67,7 @@ class Record(BaseModel):
     @model_validator(mode="after")
     def _names_only_its_own_trials(self) -> Self:
         numbers = [run.trial for run in self.trials]
-        if numbers != list(range(len(numbers))) or self.winner not in (None, *numbers):
+        if numbers != list(range(len(numbers))) or not {self.winner, self.confirmed} <= {None, *numbers}:
             raise ValueError("its trials are not numbered in order")
         return self
 
@@ -86,6 +88,6 @@ class Record(BaseModel):
         return sorted(runs, key=key)
 
     def leader(self) -> Run | None:
-        """The best trial but the defaults'. It is confirmed even if it is behind them, since one seed can mislead."""
-        scored = [run for run in self.trials[DEFAULTS + 1 :] if run.score is not None]
+        """The best trial but the defaults' and a confirmed one. It may be behind them, since one seed can mislead."""
+        scored = [run for run in self.trials if run.score is not None and run.trial not in (DEFAULTS, self.confirmed)]
         return self.ranked(scored)[0] if scored else None

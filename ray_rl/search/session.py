@@ -133,12 +133,12 @@ class _Session:
 
     def _may_sum_to_zero(self) -> bool:
         plan = self._subject.plan
-        judge = self._subject.judge
-        return plan.multi_agent and not (judge.key or judge.self_play) and len(judge.trained) == len(plan.policies)
+        scorer = self._subject.scorer
+        return plan.multi_agent and not (scorer.key or scorer.self_play) and len(scorer.trained) == len(plan.policies)
 
     def _on_winner(self, winner: Run) -> None:
         count = len(self._record.trials)
-        self._say_timed(f"Of {count} trials, {winner.trial} meets the defaults on new seeds: {self._choices(winner)}")
+        self._say_timed(f"Of {count} trials, {winner.trial} is tried on new seeds: {self._choices(winner)}")
 
     def _choices(self, trial: Run) -> str:
         choices = leaving.shown_choices(self._subject, trial)
@@ -164,9 +164,11 @@ class _Session:
         self._drop_checkpoints()
         verdict = Verdict.of(record)
         if verdict is None:
-            problem = _why_no_result(record)
+            problem = _why_no_result(root, record)
             leaving.write_page(root, subject, record, problem, "", [])
             raise RayRLError(problem)
+        verdict.enter_in(record)
+        self._save()
         text, secrets = leaving.write_best_settings(root, subject, record, verdict.kept)
         leaving.write_policy(root, subject, record, verdict.kept)
         notes = self._notes(verdict, secrets)
@@ -185,7 +187,7 @@ class _Session:
                 f"Runs were ended after {record.trial_s:g} s, before they met stop, so this holds for runs of that "
                 "length. A new search with more --minutes has longer ones."
             )
-        if self._subject.judge.by_held_out_loss:
+        if self._subject.scorer.by_held_out_loss:
             notes.append("Without an env there are no fresh episodes: every run was scored on the held-out ones.")
         if secrets:
             notes.append(f"{leaving.BEST_SETTINGS} leaves out secrets. Give them again: {', '.join(secrets)}.")
@@ -232,14 +234,17 @@ def _earlier_record(root: Path, subject: Subject, minutes: float) -> Record:
     return record
 
 
-def _why_no_result(record: Record) -> str:
+def _why_no_result(root: Path, record: Record) -> str:
     failed = [run for run in record.runs if run.state == "failed"]
     if failed and len(failed) >= sum(run.state == "running" for run in record.runs):
         count = f"{len(failed)} of its {len(record.runs)} runs"
         return f"The search has no result, since {count} failed. In {failed[0].name}: {failed[0].reason}"
-    if not any(run.steps for run in record.runs):
+    when = f"when the {record.minutes:g} minutes were up"
+    if not any((root / run.name).exists() for run in record.runs):
         return (
-            f"No trial ended an iteration in {record.minutes:g} minutes. Check that the cluster has room for one, or "
-            "resume with more --minutes."
+            f"No trial's process had started {when}. A busy machine is slow to start one, and a full cluster waits for "
+            "room. Resume with more --minutes."
         )
+    if not any(run.steps for run in record.runs):
+        return f"The trials were still starting, or in their first iteration, {when}. Resume with more --minutes."
     return f"The defaults' trial did not end in {record.minutes:g} minutes. Resume with more --minutes."

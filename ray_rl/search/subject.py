@@ -21,7 +21,7 @@ from ray_rl.env_runners.evaluation.scenarios import Purpose
 from ray_rl.pipeline.iteration import Progress
 from ray_rl.resolver.reading import read_settings
 from ray_rl.search.dimension import Dimension, Params
-from ray_rl.search.judge import Judge, has_env
+from ray_rl.search.scorer import Scorer, has_env
 from ray_rl.search.table import table_of
 from ray_rl.search.written import Written
 from ray_rl.training.plan import make_plan
@@ -56,7 +56,7 @@ class Subject:
         plain(self.defaults)  # so that best.yaml can be written in the end
         self.plan = make_plan(read_settings(self.defaults), private.registered_env)
         StopCondition(self.plan, Progress(), blank_result(self.plan, Progress()))  # which refuses unknown keys
-        self.judge = Judge.of(self.plan)
+        self.scorer = Scorer.of(self.plan)
         self.dimensions = written.dimensions or list(self._from_the_table())
         for dimension in written.dimensions:
             self._refuse_unfair(dimension.name)
@@ -166,12 +166,12 @@ class Subject:
         if name.startswith("env_config."):
             held = tree.flatten(settings.evaluation_config.get("env_config") or {})
             option = name.removeprefix("env_config.").replace(".", "/")
-            if self.judge.plays and any(f"{each}/".startswith(f"{option}/") for each in held):
+            if self.scorer.plays and any(f"{each}/".startswith(f"{option}/") for each in held):
                 return None
             return "trials would be scored on different tasks. Give it one value in evaluation_config.env_config"
         if name.startswith(_SAME_IN_ALL):
             return "all trials of a search must have the same. To compare its values, use ray-rl train"
-        if name in _IN_THE_HELD_OUT_LOSS and self.judge.by_held_out_loss:
+        if name in _IN_THE_HELD_OUT_LOSS and self.scorer.by_held_out_loss:
             return "it changes the held-out loss that scores trials. Give an env to score them on"
         counts_batches = isinstance(settings, OnPolicySettings) and "training_iteration" in settings.stop
         if name == "train_batch_size" and counts_batches:

@@ -17,9 +17,9 @@ from ray_rl.config.settings import Settings
 from ray_rl.core import Result
 from ray_rl.core.errors import summary
 from ray_rl.report.toward_stop import TowardStop, number
-from ray_rl.search.judge import Judge
 from ray_rl.search.record import RECORD, SHARES, Run
 from ray_rl.search.schedule import Report
+from ray_rl.search.scorer import Scorer
 from ray_rl.training.trainer import Trainer
 from ray_rl.tune import CommandTrial
 
@@ -38,11 +38,16 @@ class Order:
     settings: dict[str, Any]
     root: Path  # the search's folder
     launched_in: Path
-    judge: Judge
+    scorer: Scorer
     episodes: int | None  # that a score takes, if not the settings' own number
     trial_s: float
     left_s: float  # of the search
+    given_at: float | None  # by `time.time`, if the actor is sure to have the same clock
     patience_s: float  # for one iteration and one score
+
+    def still_left_s(self) -> float:
+        """A new actor may have taken much of the time to start."""
+        return self.left_s if self.given_at is None else self.left_s - (time.time() - self.given_at)
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,7 @@ class SearchTrial(CommandTrial):
         super().setup(config)
         order = self._order_in(config)
         self._order = order
-        self._deadline = time.monotonic() + order.left_s
+        self._deadline = time.monotonic() + order.still_left_s()
         self._time = TrainingTime(order.run)
         self._scores = list(order.run.scores)
         self._metric = ""
@@ -150,7 +155,7 @@ class SearchTrial(CommandTrial):
         due = sum(share >= each for each in SHARES) - len(self._scores)
         if due <= 0 or (order.run.new_seed is not None and share < 1):
             return False
-        self._metric, value = order.judge.score(self._opened(), result, order.episodes)
+        self._metric, value = order.scorer.score(self._opened(), result, order.episodes)
         self._scores += [number(value)] * due
         return True
 

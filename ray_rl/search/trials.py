@@ -38,6 +38,7 @@ class _Runs(Searcher):
         self._subject = subject
         self._schedule = schedule
         self._root = root
+        self._shares_a_clock = is_single_machine()
         self.patience_s = max(2 * schedule.record.trial_s, _LEAST_PATIENCE_S)
         self.by_id: dict[str, Run] = {}
 
@@ -63,10 +64,11 @@ class _Runs(Searcher):
             settings=settings,
             root=self._root.resolve(),
             launched_in=Path.cwd(),
-            judge=subject.judge,
+            scorer=subject.scorer,
             episodes=None if run.new_seed is None else subject.confirming_episodes,
             trial_s=record.trial_s,
             left_s=self._schedule.left_s(),
+            given_at=time.time() if self._shares_a_clock else None,
             patience_s=self.patience_s,
         )
 
@@ -116,6 +118,19 @@ class _EverySecond(tune.Callback):
             self._due = time.monotonic() + 1
 
 
+class _Deadline(tune.Stopper):
+    """Tune's own `time_budget_s` leaves out the time that Tune takes to start."""
+
+    def __init__(self, left_s: float) -> None:
+        self._at = time.monotonic() + left_s
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return time.monotonic() >= self._at
+
+
 def count_slots(subject: Subject) -> int:
     """How many runs there is room for now. Ray is connected."""
     needs = resources_for(read_settings(subject.for_a_trial({}, seed=0))).required_resources
@@ -129,6 +144,7 @@ def count_slots(subject: Subject) -> int:
 
 def run_schedule(subject: Subject, schedule: Schedule, root: Path, *, every_second: Callable[[], None]) -> None:
     """Until the schedule is over or its time is up. Tune's own files are not kept, since the record has it all."""
+    deadline = _Deadline(schedule.left_s())
     runs = _Runs(subject, schedule, root)
     reports = _Reports(runs, schedule)
     ray_logger = logging.getLogger("ray")
@@ -148,7 +164,7 @@ def run_schedule(subject: Subject, schedule: Schedule, root: Path, *, every_seco
             search_alg=runs,
             scheduler=reports,
             num_samples=-1,
-            time_budget_s=max(schedule.left_s(), 0.001),
+            stop=deadline,
             reuse_actors=True,
             callbacks=[_EverySecond(every_second)],
             storage_path=scratch,

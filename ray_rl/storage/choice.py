@@ -12,6 +12,8 @@ from ray_rl.storage.schemas import Manifest, Score
 
 logger = logging.getLogger(__name__)
 
+SEARCH_FILE = "search.json"
+
 _UNCONFIRMED = "unconfirmed"
 
 
@@ -38,6 +40,11 @@ def choose(path: str | AnyPath) -> Choice:
 
     has_latest = (run / LATEST / MANIFEST).is_file()
     latest = read_document(run / (LATEST if has_latest else BEST) / MANIFEST, Manifest)  # a lone best is the newest
+    if (run / SEARCH_FILE).is_file():  # a search leaves one checkpoint
+        confirmed = _confirmed(latest)
+        score = score_in_words(confirmed) if confirmed else _UNCONFIRMED
+        reason = f"from the search's best run with the settings that it kept: {score}"
+        return Choice(run / (LATEST if has_latest else BEST), _iteration(latest), reason, confirmed)
     if has_latest and not latest["settings"]["confirm_best"]:
         return Choice(run / LATEST, _iteration(latest), "the run's latest, since its confirm_best is false")
     if not (run / BEST / MANIFEST).is_file():

@@ -31,6 +31,24 @@ class Patience(gym.Env):
         return 1, 3.0 * self.first, True, False, {}
 
 
+class Locked(Patience):
+    """It needs its key, and pays `prize` in every step."""
+
+    def __init__(self, api_key, prize):
+        assert api_key == "hunter2-8f3k29d"
+        super().__init__()
+        self.prize = prize
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.prize, *rest
+
+
+class Doubled(gym.RewardWrapper):
+    def reward(self, reward):
+        return 2 * reward
+
+
 class Noise(gym.Env):
     """No action matters."""
 

@@ -50,6 +50,7 @@ def test_the_right_setting_is_found_confirmed_and_left_with_its_policy():
     expected = yaml.safe_load(PATIENCE) | {"gamma": 0.9, "env_config": {}}
     assert yaml.safe_load(Path("found/best.yaml").read_text()) == expected
     assert ray_rl.load_policy("found").act(0) == 1
+    assert done.stdout.endswith("found env=tests.search.envs:Patience env_config.api_key=SECRET\n")
     assert "beats the defaults" in Path("found/index.html").read_text()
     assert [path for path in Path("found").rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()] == []
     assert invoke("train", "found/best.yaml", "run_dir=again", "--local").exit_code == 0

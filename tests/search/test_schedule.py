@@ -8,8 +8,9 @@ import pytest
 
 from ray_rl.core.errors import ConfigError
 from ray_rl.search.budget import Clock, trial_seconds
-from ray_rl.search.record import SHARES, Record
+from ray_rl.search.record import SHARES, Record, Run
 from ray_rl.search.schedule import Report, Schedule
+from ray_rl.search.session import _earlier_record
 from ray_rl.search.study import Study
 from ray_rl.search.verdict import Verdict
 from tests.search.subjects import subject_of
@@ -28,7 +29,7 @@ def simulated(now, score, *, minutes=20, slots=2, record=None, until=np.inf, spa
     clock = Clock(minutes, 0, 0)
     if record is None:
         trial_s = trial_seconds(clock, slots, has_stop=False)
-        record = Record(**{"subject": {}, "seed": 0, "minutes": minutes, "trial_s": trial_s} | changes)
+        record = Record(**{"subject": subject.described(), "seed": 0, "minutes": minutes, "trial_s": trial_s} | changes)
     ignore = {"on_end": lambda run: None, "on_winner": lambda run: None}
     schedule = Schedule(record, Study(subject, record), clock, slots, **ignore)
     events = []
@@ -146,6 +147,53 @@ def test_a_resume_keeps_every_score_and_repeats_no_trial(now, tmp_path, interrup
         assert later.scores[: len(earlier.scores)] == earlier.scores
     assert len({repr(subject.choices(trial.params)) for trial in after.trials}) == len(after.trials)
     assert (now[0] < 1200, "beats the defaults" in Verdict.of(after).sentence) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("on_new_seeds", "more_minutes", "is_replaced"),
+    [(10, 20, False), (70, 20, False), (200, 20, True), (200, 0.2, False)],
+)
+def test_a_confirmed_winner_stays_until_another_is_confirmed_to_beat_it(
+    now, tmp_path, on_new_seeds, more_minutes, is_replaced
+):
+    """The defaults score 50 and the winner about 99. Every later trial leads, with 1000 on its first seed."""
+    before, subject = simulated(now, likes_a_high_gamma)
+    first = Verdict.of(before)
+    first.enter_in(before)
+    before.write(tmp_path)
+
+    def score(choices, run):
+        if run.trial < len(before.trials):
+            return likes_a_high_gamma(choices, run)
+        return 1000 if run.new_seed is None else on_new_seeds
+
+    minutes = 20 + more_minutes
+    after, _ = simulated(now, score, minutes=minutes, record=_earlier_record(tmp_path, subject, minutes))
+    verdict = Verdict.of(after)
+    assert first.kept.trial > 0
+    if is_replaced:
+        assert verdict.kept.trial >= len(before.trials)
+        assert f"beats trial {first.kept.trial}: return 200 against" in verdict.sentence
+    else:
+        assert (verdict.kept.trial, verdict.winner.trial) == (first.kept.trial, first.kept.trial)
+        assert verdict.sentence.startswith(first.sentence)
+
+
+@pytest.mark.parametrize(
+    ("score", "lower_is_better", "words"),
+    [
+        (-63, False, "Trial 1 scored no better than the defaults on one seed, with return -63 against -32"),
+        (-5, False, "Trial 1 led the defaults on one seed, with return -5 against -32, but could not be confirmed"),
+        (-63, True, "Trial 1 led the defaults"),
+    ],
+)
+def test_without_time_for_new_seeds_the_verdict_says_which_was_ahead(score, lower_is_better, words):
+    trials = [Run(trial=number, state="finished", scores=[each] * 3) for number, each in enumerate((-32, score))]
+    record = Record(
+        subject={}, seed=0, minutes=1, trial_s=1, metric="return", lower_is_better=lower_is_better, trials=trials
+    )
+    verdict = Verdict.of(record)
+    assert (verdict.kept.trial, verdict.sentence.startswith(words)) == (0, True), verdict.sentence
 
 
 def test_a_budget_that_the_start_has_used_up_says_how_much_is_needed(now):

@@ -1,5 +1,6 @@
 """What a search scores its runs by: the metric that chooses a run's best checkpoint."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,8 +8,10 @@ from ray_rl.config.settings import Settings
 from ray_rl.core import Result
 from ray_rl.core.errors import ConfigError
 from ray_rl.training.plan import Plan
-from ray_rl.training.score import EVALUATION, result_score
+from ray_rl.training.score import EVALUATION, is_mean_of_episodes, result_score
 from ray_rl.training.trainer import Trainer
+
+_SUCCESS_RATE = f"{EVALUATION}env_runners/success_rate"
 
 
 def has_env(settings: Settings) -> bool:
@@ -16,7 +19,7 @@ def has_env(settings: Settings) -> bool:
 
 
 @dataclass(frozen=True)
-class Judge:
+class Scorer:
     key: str | None  # the user's `checkpoint_score_attribute`
     trained: tuple[str, ...]
     self_play: bool
@@ -25,7 +28,8 @@ class Judge:
     @classmethod
     def of(cls, plan: Plan) -> Self:
         key = plan.settings.checkpoint_score_attribute
-        plays = key.startswith(EVALUATION) if key else has_env(plan.settings)
+        # Training's own mean of episodes lags behind the weights, and is measured while exploring.
+        plays = (key or "").startswith(EVALUATION) or (has_env(plan.settings) and is_mean_of_episodes(plan))
         if not (key or plays or (plan.dataset and len(plan.dataset.split.held_out))):
             raise ConfigError(
                 "trials would have no score, since there is no env to play and no episode is held out. Give an env, "
@@ -43,4 +47,8 @@ class Judge:
         if not self.plays:
             return result_score(latest, self.key, self.trained)
         evaluation = trainer.evaluate(episodes=episodes)
-        return result_score(evaluation, self.key, self.trained, EVALUATION, self_play=self.self_play)
+        key = self.key and EVALUATION + self.key.removeprefix(EVALUATION)
+        metric, value = result_score(evaluation, key, self.trained, EVALUATION, self_play=self.self_play)
+        if metric == _SUCCESS_RATE and math.isnan(value):  # an env may give `is_success` only when it is true
+            return metric, 0.0
+        return metric, value
