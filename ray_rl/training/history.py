@@ -40,7 +40,7 @@ def history_table(results: Iterable[Result]) -> "pandas.DataFrame":
     return pandas.DataFrame(list(rows.values()), columns=list(columns))
 
 
-def facts_of(plan: Plan, progress: Progress) -> dict[str, object]:
+def summary_of(plan: Plan, progress: Progress) -> dict[str, object]:
     settings = plan.settings
     facts: dict[str, object] = {"algorithm": f"{code.label(settings.algorithm)} ({settings.framework})"}
     if settings.env is not None:

@@ -29,7 +29,7 @@ from ray_rl.storage.paths import path_to_write
 from ray_rl.training import weights as policy_arrays
 from ray_rl.training.check import checked
 from ray_rl.training.folder import open_folder
-from ray_rl.training.history import facts_of, history_table
+from ray_rl.training.history import history_table, summary_of
 from ray_rl.training.hooks import DriverCallbacks
 from ray_rl.training.plan import make_plan
 from ray_rl.training.plan.used import values_used
@@ -295,7 +295,7 @@ class Trainer(RLlibMembers):
     def _facts(self) -> dict[str, object]:
         if "_closed" not in vars(self):
             return {"state": "starting"}
-        facts = facts_of(self._plan, self._run.progress)
+        facts = summary_of(self._plan, self._run.progress)
         return facts | {"folder": self._folder.location, "state": "closed" if self._closed else "open"}
 
     @signals.closes

@@ -156,7 +156,9 @@ class Arena:
         lengths = [episode.length for episode in episodes]
         if not self._spec.in_lockstep:
             return sum(lengths)
-        return sum(self.group * max(lengths[start : start + self.group]) for start in range(0, len(lengths), self.group))
+        return sum(
+            self.group * max(lengths[start : start + self.group]) for start in range(0, len(lengths), self.group)
+        )
 
     def _start(self) -> EnvRunnerClient:
         settings = self._plan.settings
