@@ -219,8 +219,8 @@ def video_line(video: VideoResult) -> str:
     why = "" if selected == "first" else f"{selected}, "
     if "opponent" in video:
         return f"Video ({why}{video['outcome']} against {video['opponent']}): {video['path']}"
-    if "winners" in video:
-        return f"Video ({why}{' and '.join(video['winners']) or 'nobody'} won): {video['path']}"
+    if video.get("winners"):
+        return f"Video ({why}{' and '.join(video['winners'])} won): {video['path']}"
     return f"Video ({why}return {_number(video['episode_return'])}): {video['path']}"
 
 

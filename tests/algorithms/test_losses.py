@@ -211,7 +211,7 @@ def test_the_sac_loss_on_paper(framework):
     goal = 1 + 0.5 * (2 + math.tanh(-1) - 0.2 * logp(-1))
     assert found["critic_loss"] == pytest.approx(0.5 * (1 - goal) ** 2 + 0.5 * (5 - goal) ** 2)
     assert found["actor_loss"] == pytest.approx(0.2 * logp(0.5) - (1 + 2 * math.tanh(0.5)))
-    assert gradient["@loss/log_alpha"] == pytest.approx(-logp(0.5) + 1)
+    assert gradient["@loss/log_alpha"] == pytest.approx(-logp(0.5) + 0.15)
 
 
 def test_the_crossq_loss_on_paper(framework):

@@ -68,7 +68,8 @@ def train_until(run, condition):
 )
 def test_a_runner_that_fails_is_named_replaced_and_counted(on_ray, log, caplog, algorithm, fault, said):
     config = {"fault": fault, "log": log, "who": "2.0"}
-    with on_ray(Flaky, env_config=config, algorithm=algorithm, num_env_runners=2, sample_timeout_s=2) as run:
+    settings = {"num_env_runners": 2, "sample_timeout_s": 2, "confirm_best": False}  # only training's envs are counted
+    with on_ray(Flaky, env_config=config, algorithm=algorithm, **settings) as run:
         first = location(run, "env runner", 1)
         assert run.train()["timesteps_total"] >= 64
         result = train_until(

@@ -30,6 +30,8 @@ AS_IN_RLLIB = {
     "lr_kl_target": None,
     "noise_correlation": 0,
     "log_std_lr_scale": 1,
+    "confirm_best": False,
+    "evaluation_scenarios": None,
 }
 
 

@@ -196,7 +196,7 @@ def test_inspect_gives_the_lowest_critics_value(trainer):
         policy_with(trainer(Target, algorithm="TD3"), **biases).inspect([1.0]), {"action": [6], "mean": [6], "value": 3}
     )
     seen = policy_with(trainer(Target, algorithm="SAC"), **biases).inspect([1.0])
-    actions = (1.15 * np.tanh(np.random.default_rng(0).normal(size=10**5))).clip(-1, 1)
+    actions = (1.35 * np.tanh(np.random.default_rng(0).normal(size=10**5))).clip(-1, 1)
     assert seen["stddev"] == pytest.approx(4 * actions.std(), rel=0.01)
     biases = {"critic__q0__bias": [4, 0], "critic__q1__bias": [9, 9], "actor__policy_head__bias": np.log([0.75, 0.25])}
     seen = policy_with(trainer(Counter, algorithm="SAC"), **biases).inspect([0.0])

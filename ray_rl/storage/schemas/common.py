@@ -72,6 +72,8 @@ class _Settings(TypedDict):
     model: dict[str, Any]
     multiagent: _MultiAgent
     self_play: _SelfPlay | None
+    info_metrics: dict[str, str]
+    confirm_best: bool
     record_fps: float | None
     evaluation_duration: PositiveInt
     evaluation_duration_unit: str

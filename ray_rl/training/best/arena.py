@@ -156,9 +156,8 @@ class Arena:
         lengths = [episode.length for episode in episodes]
         if not self._spec.in_lockstep:
             return sum(lengths)
-        return sum(
-            self.group * max(lengths[start : start + self.group]) for start in range(0, len(lengths), self.group)
-        )
+        starts = range(0, len(lengths), self.group)
+        return sum(self.group * max(lengths[start : start + self.group]) for start in starts)
 
     def _start(self) -> EnvRunnerClient:
         settings = self._plan.settings

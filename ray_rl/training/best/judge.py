@@ -30,9 +30,8 @@ _MIDWAY_SHARE = 0.1  # that those between calls of `fit(steps=)` may reach, whic
 _LEAST_STEPS = 100  # fewer are not worth making envs for
 _TIME_SHARE = 0.1
 _LEAST_S = 2.0
-_CLOSING_TRIAL_S = (
-    2.5  # to start, and again to play, which may take twice that. Tune kills a trial that has not stopped within 10 s
-)
+# To start, and again to play, which may take twice that. Tune kills a trial that has not stopped within 10 s.
+_CLOSING_TRIAL_S = 2.5
 
 
 class Judge:

@@ -77,8 +77,8 @@ def _with_the_algorithms_values(spec: LearnerSpec, policy: PolicyPlan) -> Learne
         if kl_target := algorithm.lr_kl_target(module_spec.actions, recurrent=module_spec.model.recurrent):
             adapted["lr"] = lr
         if module_spec.resolved_model.layer_norm and not images:
-            rates = algorithm.falling_rates
-            lr = rates.get("lr", lr)
+            rates = dict(algorithm.falling_rates)
+            lr = rates.pop("lr", lr)
             derived = {name: rate for name, rate in rates.items() if getattr(policy.settings, name) is None} | derived
     given = {name: getattr(policy.settings, name) for name in assembly.schedules}
     schedules = {name: derived.get(name, lr) if schedule is None else schedule for name, schedule in given.items()}

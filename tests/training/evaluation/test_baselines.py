@@ -297,9 +297,23 @@ def test_a_trial_of_tune_reports_its_baselines(trainer, tmp_path):
     with_action_0(trainer(Dice)).save("old")
     config = {"env": Dice, "num_env_runners": 0, "evaluation_num_env_runners": 0, "train_batch_size": 64}
     config |= {"evaluation_interval": 1, "evaluation_scenarios": SEEDS}
-    config["baselines"] = {"rule": lambda obs: 2, "old": "old"}
+    config["baselines"] = {"rule": lambda obs: 2, "old": str(tmp_path / "old")}
     run_config = tune.RunConfig(storage_path=str(tmp_path / "tune"), stop={"training_iteration": 1}, verbose=0)
     (result,) = tune.Tuner(ray_rl.trainable("PPO"), param_space=config, run_config=run_config).fit()
     scores = result.metrics["evaluation"]["baselines"]
     assert scores["rule"]["episode_return_mean"] == pytest.approx(LUCK + 6)
+    assert scores["old"]["episode_return_mean"] == pytest.approx(LUCK)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("ray_started")
+def test_under_tune_a_baselines_relative_path_is_the_launching_scripts(trainer, tmp_path, monkeypatch):
+    with_action_0(trainer(Dice)).save("old")
+    monkeypatch.setenv("TUNE_ORIG_WORKING_DIR", str(tmp_path))
+    config = {"env": Dice, "local_mode": True, "run_dir": "runs", "train_batch_size": 64}
+    config |= {"evaluation_interval": 1, "evaluation_scenarios": SEEDS, "baselines": {"old": "old"}}
+    trial = ray_rl.trainable("PPO")(config)
+    monkeypatch.chdir(trial.logdir)
+    scores = trial.train()["evaluation"]["baselines"]
+    trial.stop()
     assert scores["old"]["episode_return_mean"] == pytest.approx(LUCK)
