@@ -291,6 +291,7 @@ def test_callbacks_measure_a_baselines_episodes_apart_from_the_policys(trainer):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("ray_started")
 def test_a_trial_of_tune_reports_its_baselines(trainer, tmp_path):
     from ray import tune
 
