@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from ray_rl.callbacks import Callbacks
 from ray_rl.callbacks.spec import CallbackSpec
 from ray_rl.envs.protocol import Envs
+from ray_rl.envs.single_agent import Rows
 from ray_rl.envs.source import EnvContext
 from ray_rl.envs.turn import Agent
 
@@ -43,6 +44,19 @@ class EpisodeHooks(Protocol):
 
     def sampled(self) -> None:
         """A call to sample or evaluate is about to return."""
+
+
+def tell_of_step(hooks: EpisodeHooks, envs: Envs, index: int, action: Any, rows: Rows, row: int) -> None:
+    """The step of a single-agent env, whose outcome is in this `row` of the `rows`."""
+    hooks.stepped(
+        index,
+        action=action,
+        obs=rows.obs[row],
+        reward=float(rows.reward[row]),
+        info=envs.env_and_info(index)[1],
+        terminated=bool(rows.terminated[row]),
+        truncated=bool(rows.truncated[row]),
+    )
 
 
 class RunnerHooks(Protocol):

@@ -11,6 +11,7 @@ from ray_rl.core.scenario import Scenario, checksum
 from ray_rl.core.seeds import SeedStream, derive
 from ray_rl.env_runners.filming.episode_log import Move
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
+from ray_rl.env_runners.hooks import tell_of_step
 from ray_rl.env_runners.sampling.info_metrics import LaneInfoMetrics
 from ray_rl.env_runners.sampling.sampler import EpisodePlayer
 from ray_rl.env_runners.sampling.scripted import RANDOM_PLAYER, Player, Seat
@@ -105,15 +106,7 @@ class ScriptedEpisodes(EpisodePlayer):
             if index in monitor.followed:
                 monitor.paid(index, {None: rows.reward[place]})
             if monitor.hooks and index in playing:
-                monitor.hooks.stepped(
-                    index,
-                    action=actions[index],
-                    obs=rows.obs[place],
-                    reward=float(rows.reward[place]),
-                    info=self._envs.env_and_info(index)[1],
-                    terminated=bool(rows.terminated[place]),
-                    truncated=bool(rows.truncated[place]),
-                )
+                tell_of_step(monitor.hooks, self._envs, index, actions[index], rows, place)
         monitor.stepped()
         return rows
 

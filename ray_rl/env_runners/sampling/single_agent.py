@@ -13,6 +13,7 @@ from ray_rl.core.scenario import Scenario, checksum
 from ray_rl.core.seeds import SeedStream, generator
 from ray_rl.env_runners.filming.episode_log import Move
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
+from ray_rl.env_runners.hooks import tell_of_step
 from ray_rl.env_runners.sampling.extra_columns import read_info_entry, read_outputs
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.env_runners.sampling.info_metrics import LaneInfoMetrics
@@ -231,15 +232,7 @@ class SingleAgentSampler(Sampler):
         monitor.cap(self._returns)
         if monitor.hooks:
             for index in np.flatnonzero(self._acting(finished)).tolist():
-                monitor.hooks.stepped(
-                    index,
-                    action=actions[index],
-                    obs=rows.obs[index],
-                    reward=float(rows.reward[index]),
-                    info=self._envs.env_and_info(index)[1],
-                    terminated=bool(rows.terminated[index]),
-                    truncated=bool(rows.truncated[index]),
-                )
+                tell_of_step(monitor.hooks, self._envs, index, actions[index], rows, index)
         return rows
 
     def _acting(self, finished: np.ndarray | None) -> np.ndarray:
