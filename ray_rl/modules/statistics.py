@@ -83,7 +83,7 @@ class RobustFilter(Filter):
         return 1 / np.maximum(scale, _TINY), np.where(scale > _TINY, CLIP, _FLAG_STEP)
 
     def merged(self, moments: Moments, rows: np.ndarray, share: float) -> Moments:
-        rows = _sample(rows).astype(np.float64)
+        rows = _sample(rows).astype(np.float64, order="F")  # NumPy reduces fastest along contiguous memory
         is_first = share == 1
         centre = np.median(rows, 0) if is_first else moments["mean"]
         offsets = rows - centre

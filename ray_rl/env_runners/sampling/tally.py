@@ -10,6 +10,7 @@ from ray_rl.modules.spaces.masks import MASK
 
 _STEPS_AT_ONCE = 512  # on fewer, NumPy's calls would cost more than their arithmetic
 _SAMPLED_ROWS = 64
+_NARROW = 32  # entries in a row; NumPy reduces so few far faster if each one's values are contiguous
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Range:
     def of(cls, rows: np.ndarray) -> "Range":
         sizes = np.sort(np.abs(_some_of(rows)), 0)
         second_largest = sizes[-2:][0]
+        if rows[0].size <= _NARROW:
+            rows = np.asfortranarray(rows)
         return cls(rows.min(0), rows.max(0), second_largest)
 
     def __add__(self, other: "Range") -> "Range":
