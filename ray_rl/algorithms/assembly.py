@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ray_rl.algorithms.base import Algorithm, Extension
+from ray_rl.algorithms.extensions import extensions_of
 from ray_rl.algorithms.networks import Networks
 from ray_rl.algorithms.parts import ACTOR, CRITIC, Actor, Coefficient, Critics, ObservationNetwork, Part, heads_for
 from ray_rl.algorithms.update import Update
@@ -23,7 +24,7 @@ class Assembly:
     def __init__(self, algorithm: Algorithm, action_space: Any) -> None:
         self.algorithm = algorithm
         self.name = type(algorithm).__name__
-        self.members: list[Extension] = [algorithm, *algorithm.extensions()]
+        self.members: list[Extension] = [algorithm, *extensions_of(algorithm)]
         for member in self.members:
             if not isinstance(member, Extension):
                 problem = f"{self.name}.extensions should give instances, as in Mine(self.settings), not {member!r}."

@@ -1,0 +1,11 @@
+"""What do `hindsight`, `constraints` and `curiosity` achieve when they are the only setting that is given?
+
+Runs are started, timed and kept as in `benchmarks.untuned`. The exit status is 1 if a required figure is missed.
+"""
+
+from benchmarks.untuned.command import Parts, main
+
+PARTS: Parts = {}
+
+if __name__ == "__main__":
+    main("objectives", __doc__, PARTS)
