@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from ray_rl.config.constraints import COST
 from ray_rl.core import EnvRunnerResult, Episode, EvaluationResult, Result, VideoResult
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import SUCCESS
@@ -77,12 +78,14 @@ def check_info_metrics(metrics: Mapping[str, str]) -> None:
     """Refuse a key whose mean would take the place of another value of the results."""
     taken = {*EnvRunnerResult.__annotations__, *OLDER_NAMES, "module_episode_return_mean", "agent_episode_return_mean"}
     for key, reduction in metrics.items():
-        setting = f"info_metrics.{key}"
+        section = "constraints" if reduction == COST else "info_metrics"
+        setting = f"{section}.{key}"
         name = f"{key}_mean".partition("/")[0]
-        if name in taken:
+        if name in taken or (key == SUCCESS and reduction == COST):
+            own = "success_rate" if key == SUCCESS else name
             raise ConfigError(
-                f"info_metrics has {key!r}, but results have their own env_runners/{name}. Give the value another key "
-                "in the env's info.",
+                f"{section} has {key!r}, but results have their own env_runners/{own}. Give the value another key in "
+                "the env's info.",
                 setting,
             )
         if key == SUCCESS and reduction in ("sum", "mean"):

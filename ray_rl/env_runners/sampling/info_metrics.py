@@ -1,4 +1,4 @@
-"""`info_metrics` and `is_success`: turning the infos of an episode's steps into one number for each key."""
+"""`info_metrics`, costs and `is_success`: turning the infos of an episode's steps into one number for each key."""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ray_rl.config.constraints import COST
 from ray_rl.core.errors import EnvFault, suggestion
 from ray_rl.core.fragment import SUCCESS
 from ray_rl.envs.returned import ABSENT, brief, info_entry
 from ray_rl.envs.single_agent import SingleAgentEnvs
 from ray_rl.envs.turn import Agent
 
-_MOST_KEYS = 40  # that a warning lists
+_MOST_KEYS = 40  # that a message lists
 _DEEPEST = 3  # levels of an info whose keys are listed
 
 
@@ -27,6 +28,7 @@ class _Reduction(NamedTuple):
 
 _REDUCTIONS = {
     "sum": _Reduction(0.0, np.add, math.fsum),
+    COST: _Reduction(0.0, np.add, math.fsum),
     "mean": _Reduction(0.0, np.add, fmean),
     "last": _Reduction(0.0, lambda _, value: value, fmean),
     "min": _Reduction(math.inf, np.minimum, min),
@@ -48,8 +50,9 @@ class InfoMetrics(ABC):
         self.reductions = {key: _REDUCTIONS[name] for key, name in metrics.items()}
         self._names = metrics
         self._warn = warn
-        self._awaited = set(metrics)  # the keys that have been neither seen nor reported missing
-        self._seen: set[str] = set()  # the keys that infos have had meanwhile
+        self._awaited = set(metrics)  # the keys that no step has had
+        self._seen: set[str] = set()  # the keys that infos have had
+        self._is_noting = bool(metrics)  # every key of every info, which goes on only until an episode has ended
         self._has_ended = False
         self._gives_success = False
 
@@ -57,20 +60,23 @@ class InfoMetrics(ABC):
     def began(self, index: int) -> None:
         """This env has begun an episode."""
 
+    @property
+    def keys_so_far(self) -> frozenset[str] | None:
+        """For `Episode.info_keys`."""
+        return frozenset(self._seen | (self.reductions.keys() - self._awaited)) if self._awaited else None
+
     def report_missing(self) -> None:
-        """Once an episode has ended, warn of the keys that no step has had."""
-        if not (self._awaited and self._has_ended):
+        """Once an episode has ended, warn of the keys that no step has had. Costs are left to the driver."""
+        if not (self._is_noting and self._has_ended):
             return
-        known = sorted(self._seen)
-        listed = ", ".join(known[:_MOST_KEYS]) + (", ..." if len(known) > _MOST_KEYS else "")
-        found = f"The infos' keys are {listed}." if known else "The infos have no keys."
+        self._is_noting = False
         for key in sorted(self._awaited):
-            value = "0" if self._names[key] == "sum" else "NaN"
-            self._warn(
-                f"info_metrics: no step's info has had {key!r} so far, and {key}_mean is {value} until one does. "
-                f"{found}{suggestion(key, known)}"
-            )
-        self._awaited = set()
+            if self._names[key] != COST:
+                value = "0" if self._names[key] == "sum" else "NaN"
+                self._warn(
+                    f"info_metrics: no step's info has had {key!r} so far, and {key}_mean is {value} until one does. "
+                    + keys_in_words(key, self._seen)
+                )
 
     def _note_keys(self, infos: Iterable[Any]) -> None:
         for info in infos:
@@ -81,20 +87,25 @@ class InfoMetrics(ABC):
         if entry is ABSENT:
             return math.nan
         self._awaited.discard(key)
-        if entry is None:
+        is_cost = self._names[key] == COST
+        if entry is None and not is_cost:
             return math.nan
         value = _as_float(entry)
         if value is None:
-            problem = f"info_metrics has {key!r}, but that entry of the info is {brief(entry)}, not one number."
+            setting = "constraints" if is_cost else "info_metrics"
+            problem = f"{setting} has {key!r}, but that entry of the info is {brief(entry)}, not one number."
             if isinstance(entry, Mapping) and entry:
                 problem += f" Name one of its entries, as in '{key}/{next(iter(entry))}'."
             raise EnvFault(index, problem)
         if not math.isfinite(value):
-            self._warn_not_finite(key)
+            self._not_finite(key, value, index)
             return math.nan
         return float(value > 0) if key == SUCCESS else value
 
-    def _warn_not_finite(self, key: str) -> None:
+    def _not_finite(self, key: str, value: float, index: int) -> None:
+        if self._names[key] == COST:
+            problem = f"constraints has {key!r}, but that entry of the info is {value}, not a finite number."
+            raise EnvFault(index, problem)
         self._warn(f"info_metrics: {key!r} is NaN or infinite in some steps' infos. Those steps are left out of it.")
 
     def _of_episode(self, folded: Mapping[str, Sequence[_Folded]], successes: Iterable[Any]) -> dict[str, float]:
@@ -104,7 +115,7 @@ class InfoMetrics(ABC):
         for key, reduction in self.reductions.items():
             name = self._names[key]
             own = [value / steps if name == "mean" else value for value, steps in folded[key] if steps]
-            if own or name == "sum":
+            if own or name in ("sum", COST):
                 values[key] = float(reduction.over_agents(own))
         if SUCCESS not in self.reductions and (flags := self._flags(successes)):
             values[SUCCESS] = sum(flags) / len(flags)
@@ -150,7 +161,7 @@ class LaneInfoMetrics(InfoMetrics):
             value, steps = self._folded[key]
             value[counted] = reduction.fold(value[counted], numbers[counts])
             steps[counted] += 1
-        if self._awaited:
+        if self._awaited and self._is_noting:
             self._note_keys(self._envs.step_infos(lanes.tolist()))
 
     def ended(self, index: int) -> dict[str, float]:
@@ -176,7 +187,8 @@ class LaneInfoMetrics(InfoMetrics):
             self._awaited.discard(key)
         counts = present & np.isfinite(values)
         if (counts != present).any():
-            self._warn_not_finite(key)
+            first = np.argmax(counts != present)
+            self._not_finite(key, values[first], int(lanes[first]))
         return np.where(counts, values > 0 if key == SUCCESS else values, np.float64("nan"))
 
 
@@ -202,12 +214,21 @@ class AgentInfoMetrics(InfoMetrics):
                 if not math.isnan(number):
                     value, steps = by_agent.get(agent, (reduction.start, 0))
                     by_agent[agent] = _Folded(reduction.fold(value, number), steps + 1)
-        if self._awaited:
+        if self._awaited and self._is_noting:
             self._note_keys(infos.values())
 
     def ended(self, index: int, last_infos: Collection[Any]) -> dict[str, float]:
         folded = {key: list(self._folded[index][key].values()) for key in self.reductions}
         return self._of_episode(folded, [info_entry(info, SUCCESS) for info in last_infos])
+
+
+def keys_in_words(missing: str, keys: Iterable[str]) -> str:
+    """What the infos have in place of the `missing` key."""
+    known = sorted(keys)
+    if not known:
+        return "The infos have no keys."
+    listed = ", ".join(known[:_MOST_KEYS]) + (", ..." if len(known) > _MOST_KEYS else "")
+    return f"The infos' keys are {listed}.{suggestion(missing, known)}"
 
 
 def _as_float(entry: Any) -> float | None:

@@ -1,0 +1,31 @@
+"""The `constraints` setting. A cost is a key of the env's info, and its limit is on the mean of an episode's sum."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from ray_rl.config.values import Number
+
+COST = "cost"  # a reduction of `Settings.measured`: a sum, in which a step's entry has to be a finite number
+
+
+def _limits(value: Any) -> Any:
+    """Nested keys become paths, as in `info_metrics`. A limit of null takes an inherited one away."""
+    if not isinstance(value, Mapping):
+        raise ValueError("should map a key of the env's info to its limit, as in {cost: 25}")
+    limits = {}
+    for key, limit in value.items():
+        if isinstance(limit, Mapping):
+            limits |= {f"{key}/{path}": inner for path, inner in _limits(limit).items()}
+        elif limit is not None:
+            limits[key] = limit
+    return limits
+
+
+Limits = Annotated[dict[str, Number], BeforeValidator(_limits)]
+
+
+def multiplier_key(cost: str) -> str:
+    """The name of a cost's multiplier among a learner's results."""
+    return f"{cost}_multiplier"
