@@ -115,6 +115,8 @@ class Episode:
     agent_returns: dict[str, float] = field(default_factory=dict, compare=False)  # with several agents; not stored
     info: dict[str, float] = field(default_factory=dict)  # those of `info_metrics` that it has, and any `is_success`
     info_read: bool = True  # False for a stored one whose infos were not read as this run reads them
+    # While its runner has not yet seen one of the keys that it measures, those that the infos have had. Not stored.
+    info_keys: frozenset[str] | None = field(default=None, compare=False)
     start: int = 0  # in evaluation, a checksum of the first observation
 
     def outcome(self, opponent: str, opponents: Collection[str]) -> Outcome | None:

@@ -362,6 +362,7 @@ class MultiAgentSampler(Sampler):
             snapshot=snapshot,
             agent_returns={str(agent): slot.total for agent, slot in slots.items()},
             info=self._infos.ended(index, [last_infos[agent] for agent in counted if agent in last_infos]),
+            info_keys=self._infos.keys_so_far,
             start=ended.start,
         )
         return self._monitor.ended(index, episode)

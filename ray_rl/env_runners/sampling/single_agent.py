@@ -307,6 +307,7 @@ class SingleAgentSampler(Sampler):
             policy_returns={DEFAULT_POLICY: [total]},
             capped=capped,
             info=self._infos.ended(index),
+            info_keys=self._infos.keys_so_far,
             start=start,
         )
         return self._monitor.ended(index, episode)

@@ -43,7 +43,7 @@ def env_runner_spec(
     trained: dict[str, Settings],
 ) -> EnvRunnerSpec:
     """`trained` has the own settings of each policy that learns. A pool with none evaluates."""
-    check_info_metrics(settings.info_metrics)
+    check_info_metrics(settings.measured)
     algorithm = find_algorithm(settings.algorithm)
     num_envs = _num_envs(settings, pool, env, training=bool(trained))
     whole_episodes = bool(trained) and settings.batch_mode == "complete_episodes"
@@ -74,7 +74,7 @@ def env_runner_spec(
         trained=list(trained),
         policy_mapping=mapping.rule,
         policies_of=mapping.policies_of,
-        info_metrics=settings.info_metrics,
+        info_metrics=settings.measured,
         framework=settings.framework,
         max_episode_steps=_max_episode_steps(settings, pool, env),
         record_interval_s=settings.record_interval_s,
