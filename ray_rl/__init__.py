@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ray_rl.config.needs import Need, setting
     from ray_rl.config.offline import DatasetSettings, OfflineSettings
     from ray_rl.config.values import Schedule
-    from ray_rl.core.columns import FromInfo, FromOutput
+    from ray_rl.core.columns import FromFragment, FromInfo, FromOutput
     from ray_rl.modules.cores.base import RecurrentCore
     from ray_rl.modules.layers.tokenizers import Tokenizer
     from ray_rl.modules.parts.rl_module import RLModule
@@ -38,6 +38,7 @@ __all__ = [
     "DatasetSettings",
     "DenseNetwork",
     "Extension",
+    "FromFragment",
     "FromInfo",
     "FromOutput",
     "Need",
@@ -69,7 +70,7 @@ _HOMES = {
     "config.needs": ["Need", "setting"],
     "config.offline": ["DatasetSettings", "OfflineSettings"],
     "config.values": ["Schedule"],
-    "core.columns": ["FromInfo", "FromOutput"],
+    "core.columns": ["FromFragment", "FromInfo", "FromOutput"],
     "modules.cores.base": ["RecurrentCore"],
     "modules.layers.tokenizers": ["Tokenizer"],
     "modules.parts.rl_module": ["RLModule"],

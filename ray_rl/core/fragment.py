@@ -68,7 +68,8 @@ class Fragment:
     """Consecutive steps of one policy's lanes. A lane is one agent at a time in one env.
 
     A step's successor is usually the lane's next step. Where it is not (after a truncation, and after the lane's last
-    step), it is a row of `successors`. That table is dropped once `next_value` has been computed.
+    step), it is a row of `successors`. A termination has one only if the algorithm asks for final observations. That
+    table is dropped once `next_value` has been computed.
     """
 
     steps: Steps

@@ -7,6 +7,7 @@ from ray_rl.core import Fragment, Tree, Weights
 from ray_rl.core.seeds import SeedStream, derive, generator
 from ray_rl.env_runners.assembly import Assembly
 from ray_rl.env_runners.rollout import FragmentSummary, Rollout
+from ray_rl.env_runners.sampling.computed_columns import ComputedColumns
 from ray_rl.env_runners.sampling.tally import Tallier, Tally
 from ray_rl.modules.acting import one_thread
 from ray_rl.modules.normaliser import filtered_columns
@@ -26,6 +27,10 @@ class Collector:
         self._parts = parts
         self._spec = spec
         self._talliers = {name: Tallier(spec.module_specs[name]) for name in spec.trained}
+        self._computed: dict[str, ComputedColumns] = {}
+        if columns := spec.fragment_spec.from_fragments:
+            for name in spec.trained:
+                self._computed[name] = ComputedColumns(columns, spec.fragment_spec.parts, parts.policies[name])
         self._rollouts = restarts * _ROLLOUTS_PER_RESTART
         self._interrupted = False  # a call ended in the middle of a step
         self._recorded_at = -math.inf
@@ -102,6 +107,8 @@ class Collector:
 
     def _finished(self, name: str, fragment: Fragment) -> Fragment:
         self._parts.explorers[name].adapt(fragment)
+        if self._computed:
+            fragment = self._computed[name].added_to(fragment)
         fragment = self._spec.with_clipped_rewards(fragment)
         return self._spec.fragment_spec.finished(fragment, self._parts.policies[name])
 

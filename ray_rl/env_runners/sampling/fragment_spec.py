@@ -8,10 +8,11 @@ import numpy as np
 
 from ray_rl.backends import NUMPY
 from ray_rl.core import Fragment, tree
-from ray_rl.core.columns import FromInfo, FromOutput
+from ray_rl.core.columns import ExtraColumn, FromFragment, FromInfo, FromOutput
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import replay_state_interval, with_central
 from ray_rl.modules.acting import BatchPolicy
+from ray_rl.modules.own_parts import ObservationNetwork
 
 
 @dataclass(frozen=True)
@@ -21,15 +22,17 @@ class FragmentSpec:
     policy_outputs: bool  # keep `action_dist_inputs` and `value`, and compute `logp`
     next_values: bool  # compute `next_value` and drop the successors. It needs `policy_outputs`
     for_replay: bool  # states at replay's interval, sequences that run on across fragments, filtered columns reported
-    extra: Mapping[str, FromInfo | FromOutput] = field(default_factory=dict)  # kept in `steps["extra"]`, by name
+    extra: Mapping[str, ExtraColumn] = field(default_factory=dict)  # kept in `steps["extra"]`, by name
+    parts: Mapping[str, ObservationNetwork] = field(default_factory=dict)  # those that a `FromFragment` reads
+    final_observations: bool = False  # every termination has a successor too. A `FromFragment` needs this
 
     def __post_init__(self) -> None:
         if self.next_values and not self.policy_outputs:
             raise ValueError("next_values needs policy_outputs, since most next values are those of later steps.")
         for name, column in self.extra.items():
-            if not isinstance(column, FromInfo | FromOutput):
-                problem = f"the extra column {name!r} should be a FromInfo or a FromOutput, not {column!r:.60}."
-                raise ConfigError(problem, "algorithm")
+            if not isinstance(column, ExtraColumn):
+                kinds = "a FromInfo, a FromOutput or a FromFragment"
+                raise ConfigError(f"the extra column {name!r} should be {kinds}, not {column!r:.60}.", "algorithm")
 
     @cached_property
     def outputs(self) -> dict[str, str]:
@@ -46,6 +49,10 @@ class FragmentSpec:
     @cached_property
     def from_outputs(self) -> dict[str, FromOutput]:
         return {name: column for name, column in self.extra.items() if isinstance(column, FromOutput)}
+
+    @cached_property
+    def from_fragments(self) -> dict[str, FromFragment]:
+        return {name: column for name, column in self.extra.items() if isinstance(column, FromFragment)}
 
     def state_interval(self, policy: BatchPolicy) -> int:
         """Steps between stored states."""

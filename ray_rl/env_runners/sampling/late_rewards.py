@@ -18,7 +18,7 @@ _MISSED = (
 class LastStep:
     lane: int
     outcome: Outcome
-    successor: Tree | None  # the inputs and the state after a truncation
+    successor: Tree | None  # the inputs and the state after it, if they are kept
     sent: bool = False
 
 

@@ -26,7 +26,8 @@ class PendingTransitions:
     Rows are kept in the order they were taken. An open one stays, whole, for a later fragment.
     """
 
-    def __init__(self, sequence_length: int) -> None:
+    def __init__(self, sequence_length: int, *, final_observations: bool = False) -> None:
+        self._final_observations = final_observations
         self._sequence_length = sequence_length
         self._clear()
         self.start_sequences()
@@ -85,7 +86,7 @@ class PendingTransitions:
 
     def _successor_table(self, rows: Tree) -> tuple[np.ndarray, Tree]:
         """Each row's `successor_row`, and the successors. Besides those given to `follow`, a lane's open step is the
-        successor of its last closed one, and a truncated step with no final observation is its own."""
+        successor of its last closed one, and a last step that needs a final observation and has none is its own."""
         closed = {row: outcome for row, outcome in enumerate(self._outcomes) if outcome}
         last_closed = {self._lanes[row]: row for row in closed}  # by lane
         sources = {}  # for each row that needs a successor, the row to copy it from
@@ -94,7 +95,7 @@ class PendingTransitions:
             if row is not None and not (closed[row].terminated or closed[row].truncated):
                 sources[row] = open_row
         for row, outcome in closed.items():
-            if outcome.truncated:
+            if outcome.truncated or (outcome.terminated and self._final_observations):
                 sources[row] = row
         for row in self._followed:
             sources.pop(row, None)

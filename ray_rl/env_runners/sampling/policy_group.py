@@ -94,7 +94,10 @@ class PolicyGroup(Group):
         self._memory = LaneMemory(policy, 0)
         self._lane_count = 0
         self._free: list[int] = []
-        self._pending = PendingTransitions(fragment_spec.state_interval(policy)) if policy.training else None
+        self._pending = None
+        if policy.training:
+            interval = fragment_spec.state_interval(policy)
+            self._pending = PendingTransitions(interval, final_observations=fragment_spec.final_observations)
         self._free_lane = partial(heapq.heappush, self._free)
         self._last_steps = LastSteps(self._pending, self._free_lane, warn) if self._pending else None
 
@@ -142,13 +145,13 @@ class PolicyGroup(Group):
 
     def leave(self, slots: Sequence[AgentSlot], endings: Sequence[Ending]) -> None:
         """Close these agents' last steps and take back their lanes."""
-        cut_short = []
+        followed = []
         finals = []
         for slot, end in zip(slots, endings, strict=True):
-            if not end.terminated and end.obs is not None:
-                cut_short.append(slot)
+            if self._keeps_observation(end):
+                followed.append(slot)
                 finals.append(AgentObservation(end.obs, None))
-        self.bootstrap(cut_short, finals, truncated=True)
+        self._follow(followed, finals)
         for slot, end in zip(slots, endings, strict=True):
             assert slot.lane is not None
             if self._pending:
@@ -164,7 +167,7 @@ class PolicyGroup(Group):
         for slot, end in zip(slots, endings, strict=True):
             assert slot.lane is not None
             successor = None
-            if not end.terminated and end.obs is not None:
+            if self._keeps_observation(end):
                 successor = self._successors([slot], [AgentObservation(end.obs, None)], [slot.lane])
             slot.last_step = LastStep(slot.lane, slot.outcome(end), successor)
             self._last_steps.add(slot.last_step)
@@ -180,26 +183,11 @@ class PolicyGroup(Group):
         self._last_steps.settle(slot.last_step)
         slot.last_step = None
 
-    def bootstrap(
-        self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation], *, truncated: bool = False
-    ) -> None:
+    def bootstrap(self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation]) -> None:
         """Close these agents' open steps with what they see now as the successor, leaving their memory as it is."""
-        pending = self._pending
-        if not pending:
-            return
-        waiting = []
-        seen = []
-        lanes = []
-        for slot, observation in zip(slots, observations, strict=True):
-            if slot.lane is not None and slot.lane in pending.open_rows:
-                waiting.append(slot)
-                seen.append(observation)
-                lanes.append(slot.lane)
-        if not waiting:
-            return
-        pending.follow(lanes, self._successors(waiting, seen, lanes))
-        for slot, lane in zip(waiting, lanes, strict=True):
-            pending.close(lane, Outcome(slot.reward, truncated=truncated, from_info=slot.from_info))
+        for slot in self._follow(slots, observations):
+            assert self._pending and slot.lane is not None
+            self._pending.close(slot.lane, Outcome(slot.reward, from_info=slot.from_info))
 
     def start_sequences(self) -> None:
         if self._pending:
@@ -209,6 +197,26 @@ class PolicyGroup(Group):
         if self._last_steps:
             self._last_steps.before_fragment()
         return self._pending.fragment(self._lane_count) if self._pending else None
+
+    def _keeps_observation(self, end: Ending) -> bool:
+        return end.obs is not None and (not end.terminated or self._fragment_spec.final_observations)
+
+    def _follow(self, slots: Sequence[AgentSlot], observations: Sequence[AgentObservation]) -> list[AgentSlot]:
+        """Make these observations the successors of the agents' open steps. Returns the agents that have such steps."""
+        pending = self._pending
+        if not pending:
+            return []
+        waiting = []
+        seen = []
+        lanes = []
+        for slot, observation in zip(slots, observations, strict=True):
+            if slot.lane is not None and slot.lane in pending.open_rows:
+                waiting.append(slot)
+                seen.append(observation)
+                lanes.append(slot.lane)
+        if waiting:
+            pending.follow(lanes, self._successors(waiting, seen, lanes))
+        return waiting
 
     def _noise(self, slots: Sequence[AgentSlot], rng: np.random.Generator | None) -> np.ndarray | None:
         """From the runner's `rng`, or else from the agents' own, if they have any."""

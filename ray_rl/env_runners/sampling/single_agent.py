@@ -95,7 +95,8 @@ class SingleAgentSampler(Sampler):
         lanes = len(self._ids)
         state_interval = self._fragment_spec.state_interval(policy)
         kept_outputs = self._fragment_spec.outputs.items()
-        has_extra = bool(self._fragment_spec.extra)
+        has_extra = bool(self._fragment_spec.from_info or self._fragment_spec.from_outputs)
+        keeps_finals = self._fragment_spec.final_observations
         noise = self._module_spec.actions.noise(rng, length, lanes)
         steps = self._empty_steps(length, lanes)
         states: list[Tree] = []
@@ -142,9 +143,9 @@ class SingleAgentSampler(Sampler):
 
                 ended = (terminated | truncated).nonzero()[0]
                 is_last = t == length - 1
-                if is_last or (len(ended) and truncated.any()):
+                if is_last or (len(ended) and truncated.any()) or (keeps_finals and steps["terminated"][t].any()):
                     cut_off = steps["valid"][t] if is_last else truncated
-                    followed = cut_off & ~terminated
+                    followed = cut_off | steps["terminated"][t] if keeps_finals else cut_off & ~terminated
                     steps["successor_row"][t, followed] = 0  # numbered below
                     successors.append(tree.select(self._successor(), followed))
                 if len(ended):
