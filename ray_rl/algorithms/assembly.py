@@ -12,7 +12,7 @@ from ray_rl.algorithms.parts import ACTOR, CRITIC, Actor, Coefficient, Critics, 
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.core import Metrics, Tree
-from ray_rl.core.columns import FromOutput
+from ray_rl.core.columns import FromFragment, FromOutput
 from ray_rl.core.errors import ConfigError
 from ray_rl.modules.spaces.actions import Actions
 
@@ -66,6 +66,26 @@ class Assembly:
                 part = self.parts.get(column.key)
                 outputs[column.key] = part if isinstance(part, ObservationNetwork) else None
         return outputs
+
+    @property
+    def fragment_parts(self) -> dict[str, ObservationNetwork]:
+        """The parts that runners need for the columns that they compute from fragments."""
+        parts = {}
+        for name, column in self.extra_columns.items():
+            if not isinstance(column, FromFragment):
+                continue
+            for part in column.parts:
+                if not isinstance(self.parts.get(part), ObservationNetwork):
+                    problem = f"the extra column {name!r} reads {part!r}, which is no ObservationNetwork of {self.name}"
+                    raise ConfigError(f"{problem}.", "algorithm")
+                parts[part] = self.parts[part]
+        return parts
+
+    @property
+    def final_observations(self) -> bool:
+        """Whether runners keep a successor for each termination."""
+        computes = any(isinstance(column, FromFragment) for column in self.extra_columns.values())
+        return computes or any(member.final_observations for member in self.members)
 
     def set_gamma(self, gamma: float) -> None:
         """Give the members' settings the discount that is in use."""

@@ -16,7 +16,7 @@ from ray_rl.config.run_defaults import FIRST_GAMMA
 from ray_rl.config.settings import Settings
 from ray_rl.config.values import Schedule
 from ray_rl.core import Fragment, Metrics, Tree
-from ray_rl.core.columns import FromInfo, FromOutput
+from ray_rl.core.columns import ExtraColumn
 from ray_rl.core.errors import ConfigError
 from ray_rl.modules.exploration import ExplorationSpec
 from ray_rl.modules.spaces.actions import Actions
@@ -36,6 +36,9 @@ class Extension:
     scheduled: ClassVar[tuple[str, ...]] = ()
     """The settings that may be schedules. `update.coefficients` has their current values."""
 
+    final_observations: ClassVar[bool] = False
+    """Whether runners keep the observation that a terminated episode ends with, as they do a truncated one's."""
+
     def __init__(self, settings: Any) -> None:
         self.settings = settings
 
@@ -43,7 +46,7 @@ class Extension:
         """The networks, variables and coefficients, by name."""
         return {}
 
-    def extra_columns(self) -> dict[str, FromInfo | FromOutput]:
+    def extra_columns(self) -> dict[str, ExtraColumn]:
         """What to keep of each step besides the usual, by name. Fragments and batches have it under "extra"."""
         return {}
 

@@ -18,7 +18,7 @@ from ray_rl.algorithms.parts import (
 )
 from ray_rl.config.algorithm import COMMON, ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
 from ray_rl.config.offline import DatasetSettings, OfflineSettings
-from ray_rl.core.columns import FromInfo, FromOutput
+from ray_rl.core.columns import ExtraColumn
 from ray_rl.core.errors import ConfigError
 from ray_rl.modules.heads import PolicyKind
 from ray_rl.modules.layers.stacks import ACTIVATIONS
@@ -101,8 +101,9 @@ def check_assembly(assembly: Assembly, action_space: Any) -> None:
         _refuse(f"{name} has a coefficient named {min(twice)!r}, which is also one of its schedules or reports")
     _check_actor(assembly, action_space)
     for column_name, column in assembly.extra_columns.items():
-        if not (isinstance(column, FromInfo | FromOutput) and str(column_name).isidentifier()):
-            _refuse(f"{name}.extra_columns should map identifiers to FromInfo or FromOutput, but has {column_name!r}")
+        if not (isinstance(column, ExtraColumn) and str(column_name).isidentifier()):
+            kinds = "FromInfo, FromOutput or FromFragment"
+            _refuse(f"{name}.extra_columns should map identifiers to {kinds}, but has {column_name!r}")
     if assembly.extra_columns and isinstance(settings, DatasetSettings):
         _refuse(f"{name} has extra columns, which only env runners fill. From a dataset, compute them in annotate")
     if not isinstance(settings, ReplaySettings):

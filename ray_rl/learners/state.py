@@ -12,9 +12,9 @@ from ray_rl.algorithms.networks import OwnParts
 from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Backend
 from ray_rl.core import Fragment, Metrics, Tree, tree
-from ray_rl.core.columns import FromInfo
+from ray_rl.core.columns import FromOutput
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.weights import EXPLORATION, RUNNING, ValueUnits, Weights, is_own
+from ray_rl.core.weights import EXPLORATION, RUNNING, ValueUnits, Weights, is_own, own_path
 from ray_rl.learners.layout import Flat, FlatLayout
 from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.spec import LearnerSpec, value_at
@@ -65,6 +65,7 @@ class TrainablePolicy:
         self._initial_coefficients = self.assembly.initial_coefficients | spec.adapted
         self.network = Network(spec.module_spec, ops, spec.seed)
         self._own = OwnParts(self.assembly.parts, self.network)
+        self._fragment_paths = tuple(f"{own_path(name)}/" for name in self.assembly.fragment_parts)
         initial = self.network.init_weights() | self._own.init_weights(spec.seed)
         self.blank_extra = self._blank_extra(self._try_network(initial))
         self._layout = FlatLayout(initial, self.assembly.weighted, has_critic=self.network.critic is not None)
@@ -90,7 +91,7 @@ class TrainablePolicy:
         arrays = self._arrays(["weights"], env_steps)
         for path in self._layout.shapes:
             is_traced = self._spec.traced and not is_own(path)
-            if not (is_traced or self.network.needed_for_acting(path)):
+            if not (is_traced or path.startswith(self._fragment_paths) or self.network.needed_for_acting(path)):
                 del arrays[f"weights/{path}"]
         return Weights(arrays, iteration, self._units)
 
@@ -194,7 +195,7 @@ class TrainablePolicy:
         """One step's extra columns, as zeros."""
         blank = {}
         for name, column in self.assembly.extra_columns.items():
-            if isinstance(column, FromInfo):
+            if not isinstance(column, FromOutput):
                 blank[name] = np.zeros(column.shape, np.float32)
             elif column.key in outputs:
                 blank[name] = np.zeros_like(outputs[column.key], np.float32)

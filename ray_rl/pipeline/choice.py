@@ -58,12 +58,15 @@ class Pipeline:
 
     def fragment_spec(self, assemblies: Mapping[str, Assembly]) -> FragmentSpec:
         """What runners keep of the steps of the trained policies, which have these `assemblies`."""
-        extra, *others = [assembly.extra_columns for assembly in assemblies.values()]
-        if any(other != extra for other in others):
+        first, *others = assemblies.values()
+        extra = first.extra_columns
+        parts = first.fragment_parts
+        if any(other.extra_columns != extra or other.fragment_parts != parts for other in others):
             raise ConfigError(
                 "the policies' settings give them different extra columns, but a run has one set.", "multiagent"
             )
-        return replace(self.store.fragment_spec(), extra=extra)
+        finals = any(assembly.final_observations for assembly in assemblies.values())
+        return replace(self.store.fragment_spec(), extra=extra, parts=parts, final_observations=finals)
 
     def start(self, crew: Crew, progress: Progress) -> Loop:
         busy_cores = crew.runners_beside_learner if self.schedule.overlaps_learning else 0

@@ -91,7 +91,7 @@ def test_a_sampled_actor_needs_no_value_head_and_values_each_state_at_zero(train
         (Imitation, with_parts(actor=Actor(target=True)), "needs a target_update method"),
         (Imitation, with_parts(actor=Actor("squashed")), "needs Box actions with bounds"),
         (Imitation, with_parts(actor=Actor("greedy", weight_noise=0.5)), "which weight_noise and batch_norm need"),
-        (Imitation, {"extra_columns": lambda _: {"cost": "cost"}}, "should map identifiers to FromInfo or FromOutput"),
+        (Imitation, {"extra_columns": lambda _: {"cost": "cost"}}, "should map identifiers to FromInfo, FromOutput"),
         (Imitation, {"extra_columns": lambda _: {"x": FromOutput("valu")}}, "'valu', but there are only"),
         (DQN, {"extensions": lambda self: [DQN(self.settings)]}, "have the part 'actor' twice"),
     ],
