@@ -60,6 +60,13 @@ def _conflicts(settings: Settings, aliases: Collection[str]) -> Iterator[ConfigE
         yield ConfigError(f"{name} must be episodes with self_play, which plays every seat equally often.", name)
     if settings.evaluation_scenarios:
         yield from _scenario_conflicts(settings, len(settings.evaluation_scenarios))
+    for key in settings.cost_limits:
+        if (reduction := settings.info_metrics.get(key, "sum")) != "sum":
+            yield ConfigError(
+                f"info_metrics takes the {reduction} of {key!r} and constraints its sum, but results have one "
+                f"env_runners/{key}_mean. Leave it out of info_metrics, or give it a second key in the env's info.",
+                f"info_metrics.{key}",
+            )
     if not settings.explore:
         yield ConfigError("explore cannot be false for training. Evaluation does not explore by default.", "explore")
     if not settings.use_memory:
@@ -198,7 +205,7 @@ def _setting_at(error: Any) -> Path:
         return path
     if not path:
         return (re.split(r"\W", error["msg"].removeprefix("Value error, "))[0],)
-    has_settings_in_it = path[0] in (*SECTIONS, "stop") or str(path[0]).startswith("custom_resources")
+    has_settings_in_it = path[0] in (*SECTIONS, "stop", "constraints") or str(path[0]).startswith("custom_resources")
     return path[:2] if has_settings_in_it else path[:1]
 
 

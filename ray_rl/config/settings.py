@@ -1,5 +1,6 @@
 """The settings that every algorithm has. An algorithm subclasses `Settings` to add its own."""
 
+import inspect
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -7,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from ray_rl.config import limits
+from ray_rl.config.constraints import COST, Limits
 from ray_rl.config.contestants import baseline_entries
 from ray_rl.config.loggers import Loggers
 from ray_rl.config.model import ModelSettings
@@ -208,6 +210,9 @@ class Settings(RunnerSettings):
     info_metrics: dict[str, Reduction] = Field(default_factory=dict)
     """Keys of the env's `info`, each with how an episode's values become one: `sum`, `mean`, `last`, `min` or `max`.
     Results have the mean over episodes as `env_runners/<key>_mean`, in evaluation too."""
+    constraints: Limits = Field(default_factory=dict)
+    """Keys of the env's `info`, each with a [limit](objectives.md#limits) on the mean of an episode's sum. PPO, APPO
+    and SAC learn to keep them, and `best` is the best policy that does."""
 
     actor_start_timeout_s: Positive | None = 300
     """How many seconds to wait for the cluster to place actors, and again for them to start. With `null`, placing has
@@ -345,6 +350,17 @@ class Settings(RunnerSettings):
         if is_a_list(listed) and 0 < len(listed) <= limits.SETTINGS["evaluation_duration"]:
             return {"evaluation_duration": len(listed)} | values
         return values
+
+    @property
+    def cost_limits(self) -> dict[str, float]:
+        """`constraints`, unless a subclass has declared a setting of that name for a purpose of its own."""
+        declaring = next(kind for kind in type(self).__mro__ if "constraints" in inspect.get_annotations(kind))
+        return self.constraints if declaring is Settings else {}
+
+    @property
+    def measured(self) -> dict[str, str]:
+        """The keys of the env's info that each episode has a value for, with their reductions."""
+        return self.info_metrics | dict.fromkeys(self.cost_limits, COST)
 
     @property
     def policy_entries(self) -> dict[str, dict[str, Any]]:

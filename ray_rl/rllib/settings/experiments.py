@@ -18,7 +18,8 @@ _OLDER_RESULT_KEYS = {
 }
 # The settings whose values are mappings with keys of the user's own choice, which might look like an experiment.
 _SETTING = re.compile(
-    r"(env_|evaluation_|rl_module_|model_)?config|model|stop|baselines|info_metrics|polic(ies|y_mapping_fn)|custom_resources\w+"
+    r"(env_|evaluation_|rl_module_|model_)?config|model|stop|baselines|info_metrics|constraints"
+    r"|polic(ies|y_mapping_fn)|custom_resources\w+"
 )
 NESTED_SECTIONS = ("config", "checkpoint_config")  # their keys count as the experiment's own
 _FOLDERS = ("local_dir", "storage_path")
