@@ -14,6 +14,8 @@ from ray_rl.backends import Array
 from ray_rl.core import Metrics, Tree
 from ray_rl.core.columns import FromFragment, FromOutput
 from ray_rl.core.errors import ConfigError
+from ray_rl.envs.factory import EnvInfo
+from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.spaces.actions import Actions
 
 TOTAL_LOSS = "total_loss"
@@ -35,6 +37,8 @@ class Assembly:
         self.extra_columns = self._merged("extra column", columns)
         self.reports = _once_each(member.reports for member in self.members)
         self.scheduled = _once_each(member.scheduled for member in self.members)
+        self.summed_columns = _once_each(member.summed_columns() for member in self.members)
+        self.scaled_alike = [tuple(group) for member in self.members for group in member.scaled_alike()]
 
         actor = self.parts.get(ACTOR)
         critics = self.parts.get(CRITIC)
@@ -100,6 +104,15 @@ class Assembly:
     def having(self, hook: str) -> list[Extension]:
         """The members that define this hook, so that a run pays for none that it does not use."""
         return [member for member in self.members if getattr(type(member), hook) is not getattr(Extension, hook)]
+
+    def settings_for(self, env: EnvInfo, module_spec: ModuleSpec) -> dict[str, Any]:
+        """The settings that the members change once they have seen the env."""
+        changes: dict[str, Any] = {}
+        for member in self.members:
+            changes |= _as_dict(member.fit_to_env(env, module_spec), member, "fit_to_env")
+        if stray := changes.keys() - type(self.algorithm.settings).model_fields.keys():
+            raise ConfigError(f"fit_to_env returned {min(stray)!r}, which is no setting of {self.name}.", "algorithm")
+        return changes
 
     def annotations(self, steps: Tree, networks: Networks) -> Tree:
         """The columns that the members add or replace. Each sees those of the members before it."""

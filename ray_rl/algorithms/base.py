@@ -18,7 +18,9 @@ from ray_rl.config.values import Schedule
 from ray_rl.core import Fragment, Metrics, Tree
 from ray_rl.core.columns import ExtraColumn
 from ray_rl.core.errors import ConfigError
+from ray_rl.envs.factory import EnvInfo
 from ray_rl.modules.exploration import ExplorationSpec
+from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.spaces.actions import Actions
 
 DEFAULT_TAU = 0.005
@@ -37,7 +39,7 @@ class Extension:
     """The settings that may be schedules. `update.coefficients` has their current values."""
 
     final_observations: ClassVar[bool] = False
-    """Whether runners keep the observation that a terminated episode ends with, as they do a truncated one's."""
+    """Whether runners and replay keep the observation that a terminated episode ends with, like a truncated one's."""
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -50,10 +52,26 @@ class Extension:
         """What to keep of each step besides the usual, by name. Fragments and batches have it under "extra"."""
         return {}
 
+    def summed_columns(self) -> Collection[str]:
+        """With replay: the extra columns that a batch also has under "summed", discounted and summed as rewards are."""
+        return ()
+
+    def scaled_alike(self) -> Sequence[Collection[str]]:
+        """With replay: groups of columns of "obs" that share their statistics, as when `relabel` swaps their values."""
+        return ()
+
+    def fit_to_env(self, env: EnvInfo, module_spec: ModuleSpec) -> dict[str, Any]:
+        """New values for settings that depend on the env. It raises `ConfigError` if the env or the model will not do.
+
+        It runs in the driver at each start, before the other hooks. `env.source.make(0, 0)` makes an env.
+        """
+        return {}
+
     def relabel(self, drawn: DrawnSteps, rng: np.random.Generator) -> dict[str, Tree]:
         """With replay: replacements for "obs", "reward" or "terminated" of `drawn.steps`, before targets are summed.
 
-        What is stored does not change. A step that really terminated stays terminal, since it has no successor.
+        What is stored does not change. A step that really terminated stays terminal, unless `final_observations`
+        has kept its successor.
         """
         return {}
 

@@ -104,6 +104,8 @@ def check_assembly(assembly: Assembly, action_space: Any) -> None:
         if not (isinstance(column, ExtraColumn) and str(column_name).isidentifier()):
             kinds = "FromInfo, FromOutput or FromFragment"
             _refuse(f"{name}.extra_columns should map identifiers to {kinds}, but has {column_name!r}")
+    if stray := set(assembly.summed_columns) - assembly.extra_columns.keys():
+        _refuse(f"{name}.summed_columns has {min(stray)!r}, which is not among its extra columns")
     if assembly.extra_columns and isinstance(settings, DatasetSettings):
         _refuse(f"{name} has extra columns, which only env runners fill. From a dataset, compute them in annotate")
     if not isinstance(settings, ReplaySettings):
@@ -162,6 +164,8 @@ def _check_without_replay(assembly: Assembly) -> None:
         _refuse(f"{name} does not learn from replay, so it needs a columns method")
     if relabelling := assembly.having("relabel"):
         _refuse(f"{type(relabelling[0]).__name__}.relabel changes what replay draws, but {name} has no replay")
+    if assembly.scaled_alike:
+        _refuse(f"scaled_alike is for the columns that a replay draws, but {name} has no replay")
     if assembly.heads.weight_noise or assembly.heads.batch_norm:
         _refuse(f"{name} has no replay, which weight_noise and batch_norm need: its loss repeats what a runner did")
 
