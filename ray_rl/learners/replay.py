@@ -38,7 +38,7 @@ class ReplayLearner(PolicyLearner):
     def observe(self, runner: int, fragment: Fragment) -> None:
         """Add new steps to the statistics. Those that resist outliers wait for enough steps to tell one by."""
         if not self._normaliser.is_robust:
-            self._normaliser = self._normaliser.including(fragment)
+            self._normaliser = self._normaliser.including(fragment, self.assembly.scaled_alike)
         if self._normaliser.is_robust or self._spec.rewards is not None:
             self._uncounted = self._uncounted.including(runner, fragment)
             if self._uncounted.steps >= _STEPS_TO_COUNT or self._reward_scale.is_outgrown_by(fragment):
@@ -81,9 +81,9 @@ class ReplayLearner(PolicyLearner):
         self._uncounted = Uncounted()
         if self._normaliser.is_robust:
             for fragment in fragments.values():
-                self._normaliser = self._normaliser.including(fragment)
+                self._normaliser = self._normaliser.including(fragment, self.assembly.scaled_alike)
         if self._spec.rewards is not None:
-            self._reward_scale = self._reward_scale.updated(fragments, self._spec.gamma)
+            self._reward_scale = self._reward_scale.updated(fragments, self._spec.gamma, relabelled=self._relabels)
 
     def _with_final_rewards(self, drawn: Tree) -> Tree:
         """The env's outliers are cut down, the algorithm annotates the batch, and then its rewards are scaled."""

@@ -136,11 +136,14 @@ class RewardScale:
         sizes = np.abs(self.limited(fragment.steps["reward"][terminated]) - self.baseline)
         return bool(sizes.max() > 2 * LARGEST_REWARD * self.value)
 
-    def updated(self, fragments: Mapping[int, Fragment], gamma: float, *, on_policy: bool = False) -> "RewardScale":
+    def updated(
+        self, fragments: Mapping[int, Fragment], gamma: float, *, on_policy: bool = False, relabelled: bool = False
+    ) -> "RewardScale":
         """The scale once each runner's fragment has been counted.
 
         `on_policy`, the mean is that of recent rewards, or values would have to follow all that the policy has gained.
         With `limits_outliers`, the scale then also shrinks while it is far above that of the latest rewards.
+        Steps that are `relabelled` may terminate at any time, so their horizon is never taken for fixed.
         """
         fragments = {runner: each for runner, each in fragments.items() if each.steps["valid"].any()}
         if not fragments:
@@ -152,14 +155,14 @@ class RewardScale:
         }
         count = self.count + sum(int(each.steps["valid"].sum()) for each in fragments.values())
         if self.centred:
-            scale = scale._with_lengths(fragments, rewards)
+            scale = replace(scale, fixed_horizon=False) if relabelled else scale._with_lengths(fragments, rewards)
             scale = scale._with_baseline(fragments, rewards, count, gamma, on_policy=on_policy)
             was_uncentred = bool(self.mean) and not self.baseline
             may_stay_so = (was_uncentred or not self.count) and not scale.fixed_horizon
             if may_stay_so and _only_time_costs(fragments, rewards):
                 scale = replace(scale, baseline=0.0)
             elif was_uncentred:
-                return self._afresh().updated(fragments, gamma, on_policy=on_policy)
+                return self._afresh().updated(fragments, gamma, on_policy=on_policy, relabelled=relabelled)
 
         total = 0.0
         largest = 0.0

@@ -1,5 +1,7 @@
 """Observation normalisation, with statistics that are sent and stored with a policy's weights."""
 
+from collections.abc import Collection, Sequence
+
 import numpy as np
 from gymnasium import spaces
 
@@ -79,22 +81,28 @@ class Normaliser:
             normalised[_PREV_REWARD] = scaled * (reward != 0) if self._zero_is_no_reward else scaled
         return normalised
 
-    def including(self, fragment: Fragment) -> "Normaliser":
-        """A normaliser whose statistics include the fragment's steps."""
+    def including(self, fragment: Fragment, alike: Sequence[Collection[str]] = ()) -> "Normaliser":
+        """A normaliser whose statistics include the fragment's steps. Columns that are `alike` count each other's."""
         steps = fragment.steps
         columns = steps["inputs"]["obs"] | fragment.central
         if _PREV_REWARD in self._moments:  # the 0 that an episode starts with is no reward
             columns[_PREV_REWARD] = steps["inputs"]["prev_reward"][steps["valid"] & ~steps["first"]]
-        return self.updated(columns, steps["valid"])
+        return self.updated(columns, steps["valid"], alike)
 
-    def updated(self, columns: Columns, valid: np.ndarray) -> "Normaliser":
+    def updated(self, columns: Columns, valid: np.ndarray, alike: Sequence[Collection[str]] = ()) -> "Normaliser":
         """A normaliser whose statistics include the `valid` observations. Any other column's rows all count."""
         if not (self._moments and valid.any()):
             return self
         count = self.count + valid.sum()
         merged: dict[str, Moments] = dict(self._moments)
+        groups = {name: group for group in alike for name in group}
         for name, moments in self._moments.items():
-            rows = columns[name] if name.startswith((CENTRAL, _PREV_REWARD)) else columns[name][valid]
+            if name in groups:
+                rows = np.concatenate([columns[each][valid] for each in groups[name] if each in self._moments])
+            elif name.startswith((CENTRAL, _PREV_REWARD)):
+                rows = columns[name]
+            else:
+                rows = columns[name][valid]
             if (present := self._present(name, columns)) is not None:
                 rows = rows[present]
             if len(rows):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ import numpy as np
 from ray_rl.algorithms.returns import n_step_returns
 from ray_rl.core import Batch, Fragment, Tree, tree
 from ray_rl.core.errors import CheckpointError, ConfigError
+from ray_rl.envs.source import EnvSource
+from ray_rl.envs.spare import SpareEnv
 from ray_rl.modules.spaces.masks import MASK
+from ray_rl.replay.episodes import EpisodeIndex
 from ray_rl.replay.ring import Ring, compressible, rows_of
 from ray_rl.replay.sum_tree import SumTree
 from ray_rl.replay.windows import Relabel, Windows
@@ -38,6 +42,9 @@ class BufferSpec:
     least_n_step: int | None = None  # if given, each sequence draws its own n, from this to `n_step`
     agents: int = 1  # that act at once, and so share a central critic's input
     relabellers: tuple[Relabel, ...] = ()
+    env: EnvSource | None = None  # for relabellers that ask for one
+    final_observations: bool = False  # a terminated episode's is a row too
+    summed: tuple[str, ...] = ()  # the extra columns that are summed over n steps, as rewards are
 
     @property
     def recurrent(self) -> bool:
@@ -88,13 +95,14 @@ class ReplayBuffer:
         self._max_error = 1.0
         self._longest_link = 1
         self._unbroken_from = 0  # the first id that was loaded after the last gap in the stored rows
+        self._spare = SpareEnv(spec.env)
 
     @property
     def can_draw(self) -> bool:
         return self._chances.total > 0
 
     def add(self, runner: int, fragment: Fragment) -> None:
-        rows, lanes = rows_of(fragment, self.spec.blank)
+        rows, lanes = rows_of(fragment, self.spec.blank, final_observations=self.spec.final_observations)
         if not len(lanes):
             return
         ring = self.ring
@@ -135,10 +143,12 @@ class ReplayBuffer:
         spans = rng.integers(spec.least_n_step, spec.n_step + 1, len(slots)) if spec.least_n_step else None
         relabelled = self._relabelled(path, rng)
         targets = self._targets(path[spec.burn_in :], spans, tree.select(relabelled, np.s_[spec.burn_in :]))
+        if spec.summed:
+            targets["summed"] = self._sums(path[spec.burn_in :], targets["span"])
         batches = []
         for number in range(count):
             these = np.s_[:, number * spec.width : (number + 1) * spec.width]
-            batch: Any = {name: np.ascontiguousarray(column[these]) for name, column in targets.items()}
+            batch: Any = tree.apply(np.ascontiguousarray, tree.select(targets, these))
             batch["importance"] = np.tile(importance[number], (spec.length, 1))
             batches.append(self._with_steps(batch, path[these], tree.select(relabelled.get("obs", {}), these)))
         return path[0].reshape(count, spec.width), batches
@@ -210,14 +220,29 @@ class ReplayBuffer:
         for ids in self._all_ids():
             self._admit(ids)
 
+    def close(self) -> None:
+        self._spare.close()
+
+    @cached_property
+    def _episodes(self) -> EpisodeIndex:
+        return EpisodeIndex(self.ring)
+
     def _relabelled(self, path: np.ndarray, rng: np.random.Generator) -> dict[str, Tree]:
         """The windows' columns as the algorithm wants them, or nothing if it takes them as they are stored."""
         if not self.spec.relabellers:
             return {}
-        windows = Windows(self.ring, path, self.spec.burn_in)
+        windows = Windows(self.ring, self._episodes, self._spare, path, self.spec.burn_in)
         for relabel in self.spec.relabellers:
             windows.apply(relabel, rng)
         return windows.steps
+
+    def _sums(self, path: np.ndarray, spans: np.ndarray) -> dict[str, np.ndarray]:
+        """The discounted sums of the `summed` columns, over the same steps as each reward's."""
+        ahead = np.arange(self.spec.n_step)[:, None]
+        slots = path[ahead + np.arange(len(spans))] % self.ring.capacity  # [n_step, length, n]
+        discounts = (self.spec.gamma ** ahead[..., None] * (ahead[..., None] < spans)).astype(np.float32)
+        columns = self.ring.columns["extra"]
+        return {name: np.einsum("ktb,ktb...->tb...", discounts, columns[name].take(slots)) for name in self.spec.summed}
 
     def _with_steps(self, batch: Tree, rows: np.ndarray, relabelled_obs: Tree) -> Batch:
         """The batch with what is stored of its windows' `rows`."""
@@ -262,9 +287,7 @@ class ReplayBuffer:
         chances = (self.ring.get("error", ids).astype(np.float64) + self.spec.epsilon) ** self.spec.alpha
         self._chances.set(ids % self.ring.capacity, chances)
 
-    def _targets(
-        self, path: np.ndarray, spans: np.ndarray | None = None, relabelled: Tree = None
-    ) -> dict[str, np.ndarray]:
+    def _targets(self, path: np.ndarray, spans: np.ndarray | None = None, relabelled: Tree = None) -> dict[str, Tree]:
         """For all but the last `n_step` rows of each window: the n-step target's parts, and whether it is whole."""
         ring = self.ring
         n = self.spec.n_step
@@ -272,7 +295,9 @@ class ReplayBuffer:
         truncated = ring.get("truncated", path)
         if relabelled:
             rewards = relabelled["reward"]
-            terminated = terminated | relabelled["terminated"]  # a terminal step has no successor, so it stays terminal
+            truncated = truncated | terminated  # whether it is terminal or not, no step follows it
+            terminated[:-1] &= ring.get("is_step", path[1:])  # without a final observation, it has to stay terminal
+            terminated |= relabelled["terminated"]
         else:
             rewards = ring.get("reward", path)
         reward, discount, span = n_step_returns(

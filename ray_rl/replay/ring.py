@@ -1,8 +1,9 @@
 """The replay's storage: a ring of rows, each linked to the one that follows it in its lane.
 
-A row is a step, or the final observation of a truncated episode. So every observation is stored once, and a step's
-successor is always the row that it links to. A row's *id* counts the rows before it, and its *slot* is its id modulo
-the capacity. Links lead only to younger rows, so they never lead to one that has been overwritten.
+A row is a step, or the final observation of an episode: of each truncated one, and on request of each terminated one.
+So every observation is stored once, and a step's successor is always the row that it links to. A row's *id* counts the
+rows before it, and its *slot* is its id modulo the capacity. Links lead only to younger rows, so they never lead to one
+that has been overwritten.
 
 Only a row with `has_state` can start a sequence. Outside the ring, "state" lists the states of just those rows,
 and "central" is a table of a central critic's inputs, which the agents of one env step share.
@@ -99,11 +100,11 @@ def compressible(row: Tree) -> list[np.ndarray]:
     return [array for array in (row["inputs"]["obs"] | row["central"]).values() if array.nbytes >= WORTH_COMPRESSING]
 
 
-def rows_of(fragment: Fragment, blank: Tree) -> tuple[dict[str, Tree], np.ndarray]:
+def rows_of(fragment: Fragment, blank: Tree, *, final_observations: bool = False) -> tuple[dict[str, Tree], np.ndarray]:
     """The fragment's rows, lane after lane and linked within each, and the lane of each."""
     lane, time = np.nonzero(fragment.steps["valid"].T)
     steps = tree.select(fragment.steps, (time, lane))
-    has_final = steps["truncated"] & ~steps["terminated"]
+    has_final = np.where(steps["terminated"], final_observations, steps["truncated"])
     places = np.arange(len(lane)) + has_final.cumsum() - has_final
     lanes = np.repeat(lane, 1 + has_final)
 

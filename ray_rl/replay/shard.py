@@ -68,6 +68,8 @@ class ReplayShard:
             buffer.loaded()
 
     def close(self) -> None:
+        for buffer in self._buffers.values():
+            buffer.close()
         self._buffers = {}
 
 

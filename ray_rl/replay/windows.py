@@ -1,12 +1,15 @@
 """Windows that have been drawn, as an algorithm's `relabel` sees and changes them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ray_rl.algorithms.drawn import DrawnSteps
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
+from ray_rl.envs.spare import SpareEnv
+from ray_rl.replay.episodes import EpisodeIndex
 from ray_rl.replay.ring import Ring
 
 Relabel = Callable[[DrawnSteps, np.random.Generator], dict[str, Tree]]
@@ -18,18 +21,30 @@ _CHANGEABLE = ("obs", "reward", "terminated")
 class Windows:
     """`path`, `[rows, n]`, has the rows' ids. Whatever is changed here is a copy, so the ring stays as it is."""
 
-    def __init__(self, ring: Ring, path: np.ndarray, burn_in: int) -> None:
+    def __init__(self, ring: Ring, episodes: EpisodeIndex, spare: SpareEnv, path: np.ndarray, burn_in: int) -> None:
         self._ring = ring
-        self._rows = [path[burn_in]]  # as far as they have been followed
+        self._episodes = episodes
+        self._spare = spare
+        self._path = path
+        self.burn_in = burn_in
         self.steps = self._columns(path)
 
     @property
+    def env(self) -> Any:
+        return self._spare.env
+
+    @property
     def rows_left(self) -> np.ndarray:
-        return (np.diff(self._following(self._ring.capacity), axis=0) != 0).sum(0)
+        return self._episodes.extent(self._path[self.burn_in])[1]
 
     def later(self, offsets: np.ndarray) -> dict[str, Tree]:
-        ids = self._following(int(np.max(offsets)))
-        return self._columns(ids[np.clip(offsets, 0, len(ids) - 1), np.arange(ids.shape[1])])
+        return self._columns(self._episodes.beside(self._path[self.burn_in], np.maximum(offsets, 0)))
+
+    def extent(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._episodes.extent(self._path)
+
+    def observed(self, column: str, offsets: np.ndarray) -> np.ndarray:
+        return self._ring.columns["inputs"]["obs"][column].take(self._episodes.beside(self._path, offsets))
 
     def apply(self, relabel: Relabel, rng: np.random.Generator) -> None:
         changes = tree.apply(np.array, relabel(self, rng))  # copies, since one may be a view of another's column
@@ -45,19 +60,3 @@ class Windows:
     def _columns(self, ids: np.ndarray) -> dict[str, Tree]:
         columns = {name: self._ring.get(name, ids) for name in _COLUMNS if name in self._ring.columns}
         return {"obs": self._ring.inputs(ids)["obs"], "extra": {}} | columns
-
-    def _following(self, count: int) -> np.ndarray:
-        """`[rows, n]`: each first trained step's id and at least `count` more, unless all their episodes end sooner.
-
-        Where an episode has ended, its last row repeats.
-        """
-        ring = self._ring
-        while len(self._rows) <= count:
-            ids = self._rows[-1]
-            goes_on = ring.get("is_step", ids) & ~ring.get("terminated", ids)
-            following = ids + ring.get("link", ids)
-            following = np.where(goes_on & ~ring.get("first", following), following, ids)
-            if (following == ids).all():
-                break
-            self._rows.append(following)
-        return np.stack(self._rows)

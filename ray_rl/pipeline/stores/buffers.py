@@ -8,6 +8,7 @@ from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import replay_state_interval
 from ray_rl.env_runners.datasets.episode_stream import DatasetSpec
+from ray_rl.envs.source import EnvSource
 from ray_rl.learners.spec import LearnerSpec
 from ray_rl.learners.worker import BlankStep
 from ray_rl.replay.buffer import BufferSpec
@@ -23,6 +24,7 @@ def buffer_spec(
     shards: int = 0,
     agents: int = 1,
     dataset: DatasetSpec | None = None,
+    env: EnvSource | None = None,
 ) -> BufferSpec:
     """`envs` counts those of all the runners, `shards` the actors that hold the replay, and `agents` those that act at
     once in an env. The replay of a `dataset` has room for all of it.
@@ -56,6 +58,8 @@ def buffer_spec(
         )
     actions = module_spec.actions
     n_step = settings.n_step
+    assembly = learner.assemble()
+    relabellers = tuple(member.relabel for member in assembly.having("relabel"))
     spec = BufferSpec(
         blank=blank_row(module_spec.zero_inputs(), blank.state, np.zeros(actions.shape, actions.dtype), blank.extra),
         capacity=dataset.steps + len(dataset.split.learned) if dataset else settings.buffer_size,
@@ -70,7 +74,10 @@ def buffer_spec(
         epsilon=settings.prioritized_replay_eps,
         compress=settings.compress_observations,
         agents=agents,
-        relabellers=tuple(member.relabel for member in learner.assemble().having("relabel")),
+        relabellers=relabellers,
+        env=env if relabellers else None,
+        final_observations=not dataset and any(member.final_observations for member in assembly.members),
+        summed=assembly.summed_columns,
     )
     if dataset and dataset.steps < spec.window:
         raise ConfigError(f"the dataset has {dataset.steps} steps, and one sequence needs {spec.window}.", "input")

@@ -141,6 +141,8 @@ class _Planner:
         if state:
             stored_policies.require_same_heads(name, state, heads, settings.algorithm)
             stored_policies.require_same_model(module_spec, state)
+        if trained:
+            own = own.model_copy(update=assemble(own, actions).settings_for(self.env, module_spec))
         own = with_default_reward_scaling(own, state if trained else None)
         agents_at_once = max(len(self.env.first.keys() & agents), 1)
         return PolicyPlan(module_spec, own, trained, state, agents_at_once)

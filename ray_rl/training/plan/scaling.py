@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ray_rl.algorithms import find_algorithm
+from ray_rl.algorithms.extensions import extensions_of
 from ray_rl.config.algorithm import ReplaySettings, RewardSettings
 from ray_rl.config.needs import no_effect
 from ray_rl.config.settings import Settings
@@ -86,7 +87,7 @@ def reward_scaling(settings: Settings) -> RewardScaling | None:
 def _has_users_code(settings: Any, methods: tuple[str, ...]) -> bool:
     """Whether any of these methods, of the algorithm or of an extension, is the user's."""
     algorithm = find_algorithm(settings.algorithm)(settings)
-    for member in [algorithm, *algorithm.extensions()]:
+    for member in [algorithm, *extensions_of(algorithm)]:
         owners = [cls for cls in type(member).__mro__ if not vars(cls).keys().isdisjoint(methods)]
         if not all(map(is_ours, owners)):
             return True

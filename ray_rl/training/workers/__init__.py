@@ -138,6 +138,7 @@ class Workers:
                 shards=self._resources.replay_shards.count,
                 agents=plan.policies[name].agents_at_once,
                 dataset=plan.dataset,
+                env=None if plan.settings.env is None else plan.training.env,
             )
             for name, blank in self.learner.call(LearnerWorker.blank_steps).items()
         }
