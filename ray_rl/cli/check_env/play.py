@@ -11,15 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl.backends import NUMPY
 from ray_rl.core.errors import EnvError, EnvFault
 from ray_rl.envs.factory import EnvInfo, make_envs
 from ray_rl.envs.multi_agent import MultiAgentEnvs
 from ray_rl.envs.protocol import Answers, Envs
 from ray_rl.envs.turn import Agent, AgentObservation, Turn
-from ray_rl.modules.spaces.action_spaces import actions_for
-from ray_rl.modules.spaces.masks import MASK, Masks, choices_of, mask_source
-from ray_rl.modules.spaces.observations import Observations
+from ray_rl.modules.spaces.random_policy import RandomPolicy
 
 
 @dataclass(frozen=True)
@@ -35,28 +32,6 @@ class PlayedStep:
     acting: dict[Agent, AgentObservation]  # what the first env's agents act on next, likewise
 
 
-def observations_of(spaces: tuple[Any, Any], masks_in_info: bool) -> Observations:
-    observation_space, action_space = spaces
-    source = mask_source(observation_space, action_space, in_info=masks_in_info)
-    return Observations(observation_space, masks=Masks(source, choices_of(action_space), action_space))
-
-
-class _RandomPolicy:
-    def __init__(self, spaces: tuple[Any, Any], masks_in_info: bool, rng: np.random.Generator) -> None:
-        self.observations = observations_of(spaces, masks_in_info)
-        self._actions = actions_for(spaces[1])
-        self._rng = rng
-
-    def act(self, observations: Sequence[AgentObservation]) -> Sequence[Any]:
-        columns = self.observations.stack([each.obs for each in observations], [each.mask for each in observations])
-        self.observations.masks.check_any_legal(columns)
-        inputs = np.zeros((len(observations), self._actions.dist_size))
-        if MASK in columns:
-            inputs = self._actions.masked(NUMPY, inputs, columns[MASK])
-        noise = self._actions.noise(self._rng, len(observations))
-        return self._actions.to_env(self._actions.choose(inputs, noise))
-
-
 class _Player:
     """Plays every agent of every member of an env."""
 
@@ -65,7 +40,7 @@ class _Player:
         self._envs = envs
         self._env = env
         self._rng = np.random.default_rng(0)
-        self._policies: dict[Agent, _RandomPolicy] = {}
+        self._policies: dict[Agent, RandomPolicy] = {}
         self._actions: dict[int, Any] = {}  # by env. One that has yet to answer its reset keeps its last
 
     def steps(self, seed: int) -> Iterator[PlayedStep]:
@@ -124,13 +99,13 @@ class _Player:
         for index, by_agent in chosen.items():
             self._actions[index] = self._envs.joint_action(by_agent)
 
-    def _policy(self, agent: Agent) -> _RandomPolicy:
+    def _policy(self, agent: Agent) -> RandomPolicy:
         if agent not in self._policies:
             if isinstance(self._envs, MultiAgentEnvs):  # it may add agents that it never listed
                 spaces = self._envs.adapters[0].spaces(agent)
             else:
                 spaces = self._env.spaces[agent]
-            self._policies[agent] = _RandomPolicy(spaces, self._env.masks_in_info, self._rng)
+            self._policies[agent] = RandomPolicy(spaces, self._env.masks_in_info, self._rng)
         return self._policies[agent]
 
 

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from ray_rl.cli.check_env.play import PlayedStep, observations_of, play
+from ray_rl.cli.check_env.play import PlayedStep, play
 from ray_rl.config.spaces import subspaces
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.turn import Agent
 from ray_rl.modules.spaces.actions import BoxActions
 from ray_rl.modules.spaces.masks import has_mask
+from ray_rl.modules.spaces.random_policy import observations_of
 from ray_rl.training.diagnosis.actions import action_text
 
 EPISODES = 5  # that are played if they can be
