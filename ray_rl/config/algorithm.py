@@ -2,9 +2,11 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter
 
+from ray_rl.config.hindsight import HindsightSettings
 from ray_rl.config.needs import MEMORY, Need, PolicyNeed, setting
+from ray_rl.config.self_play import switched
 from ray_rl.config.settings import Settings
 from ray_rl.config.values import (
     Count,
@@ -119,6 +121,10 @@ class ReplaySettings(RewardSettings, Settings):
 
     n_step: SizeOrRange = 1
     """Rewards that a target adds up before it bootstraps. With `[low, high]`, each sample draws its own number."""
+
+    hindsight: Annotated[HindsightSettings | None, BeforeValidator(switched)] = None
+    """Also learn from each step [as if its goal had been one that was achieved](objectives.md#goals): `true`, or
+    `{strategy, goals}`. The env needs `achieved_goal`, `desired_goal` and `compute_reward`."""
 
     burn_in_len: Count = setting(0, needs=MEMORY)
     """Steps that bring a stored recurrent state up to date before each sequence, and are not trained on."""

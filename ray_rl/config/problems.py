@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ray_rl.config import other_libraries
+from ray_rl.config.hindsight import HindsightSettings
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
 from ray_rl.config.self_play import SelfPlaySettings
@@ -18,6 +19,7 @@ SECTIONS: dict[str, type[Section]] = {
     "model": ModelSettings,
     "multiagent": MultiAgentSettings,
     "self_play": SelfPlaySettings,
+    "hindsight": HindsightSettings,
 }
 _FEW_NAMES = 8  # An error lists the settings of a section that has no more.
 _NUMBER_WITH_COMMAS = re.compile(r"(?:^|')[-+]?\d+(,\d+)+(?:$|')")

@@ -30,7 +30,7 @@ _ADDED: dict[Kind, Document] = {
     _EVERY: {"model": _ADDED_TO_MODEL, "self_play": {"first_self_share": 0}, "confirm_best": False},
     _ON_POLICY: _PLAIN_REWARDS | {"log_std_lr_scale": 1},
     _MARWIL: _PLAIN_REWARDS,
-    _REPLAY: _PLAIN_REWARDS | {"normalize_rewards": False},
+    _REPLAY: _PLAIN_REWARDS | {"normalize_rewards": False, "hindsight": None},
     _PPO: {"lr_kl_target": None, "noise_correlation": 0},
     _DQN: {"advantage_learning": 0},
     _CRITICS: {"action_overshoot": 0},
