@@ -1,5 +1,6 @@
 """The `constraints` setting. A cost is a key of the env's info, and its limit is on the mean of an episode's sum."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -26,6 +27,11 @@ def _limits(value: Any) -> Any:
 Limits = Annotated[dict[str, Number], BeforeValidator(_limits)]
 
 
+def cost_name(cost: str) -> str:
+    """A cost's key as an identifier, for the names of its coefficients and parts."""
+    return re.sub(r"\W|^(?=\d)", "_", cost)
+
+
 def multiplier_key(cost: str) -> str:
     """The name of a cost's multiplier among a learner's results."""
-    return f"{cost}_multiplier"
+    return f"{cost_name(cost)}_multiplier"
