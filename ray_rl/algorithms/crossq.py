@@ -7,8 +7,6 @@ from pydantic import AfterValidator
 from ray_rl.algorithms.critic_settings import CriticSettings
 from ray_rl.algorithms.parts import Critics, Parts
 from ray_rl.algorithms.sac import SAC, SACSettings
-from ray_rl.algorithms.update import Update
-from ray_rl.backends import Array
 from ray_rl.config.needs import never
 from ray_rl.config.values import Decay, Number, Positive, Schedule, Size, SizeOrRange, at_most_one
 from ray_rl.modules.layers.batch_norm import RENORM
@@ -45,10 +43,3 @@ class CrossQ(SAC):
     def parts(self, action_space: Any) -> Parts:
         critics = Critics(2 if self.settings.twin_q else 1, lr="critic_lr", batch_norm=True)
         return super().parts(action_space) | {"critic": critics}
-
-    def critic_values(self, update: Update, next_action: Array) -> tuple[list[Array], list[Array]]:
-        """The stored actions and the policy's next ones are distributed differently. Were they normalised apart, the
-        two sides of the Bellman equation would come from two different functions.
-        """
-        action = update.network.branches.box(update.ops, update.batch["action"])
-        return update.critic.joint_values(action, next_action)

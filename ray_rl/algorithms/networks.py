@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl.algorithms.parts import ACTOR, Parts
+from ray_rl.algorithms.parts import ACTOR, ColumnValue, Parts
 from ray_rl.backends import NUMPY, Array
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.weights import own_path
-from ray_rl.modules.layers.stacks import fold_time, unfold_time
+from ray_rl.modules.layers.stacks import Head, fold_time, unfold_time
 from ray_rl.modules.network import Network
 from ray_rl.modules.own_parts import DenseLayers, DenseNetwork, ObservationLayers, ObservationNetwork, Variables
+from ray_rl.modules.parts.actor_critic import VALUE_FEATURES, ActorCritic
 
 
 class ObservationSequences:
@@ -31,6 +32,30 @@ class ObservationSequences:
         return state
 
 
+class ColumnValueLayers:
+    """A `ColumnValue`, built."""
+
+    def __init__(self, name: str, network: Network) -> None:
+        self._path = own_path(name)
+        self._ops = network.ops
+        self._layers: Head | ObservationLayers
+        if network.critic:
+            self.init_weights = network.critic.head_weights
+            return
+        if isinstance(network.module, ActorCritic):
+            self._layers = network.module.shared_value_head()
+        else:
+            self._layers = ObservationLayers(ObservationNetwork(1, hiddens=(64, 64)), network.module_spec.observations)
+        self.init_weights = self._layers.init_weights
+
+    def state_values(self, weights: Tree, inputs: Tree, outputs: Tree) -> Array:
+        """Without critics: the values, `[t, b]`, given all the parts' weights, and the actor's inputs and outputs."""
+        ops = self._ops
+        x = outputs[VALUE_FEATURES] if isinstance(self._layers, Head) else inputs
+        values = self._layers.forward(ops, weights[self._path], fold_time(ops, x))
+        return ops.reshape(values, tuple(outputs["vf_preds"].shape))
+
+
 class OwnParts:
     """Those beside the actor and the critics, each kind by name."""
 
@@ -38,6 +63,7 @@ class OwnParts:
         self.of_observations: dict[str, ObservationSequences] = {}
         self.dense: dict[str, DenseLayers] = {}
         self.variables: dict[str, Variables] = {}
+        self.column_values: dict[str, ColumnValueLayers] = {}
         for name, part in parts.items():
             if isinstance(part, ObservationNetwork):
                 self.of_observations[name] = ObservationSequences(name, part, network)
@@ -45,11 +71,15 @@ class OwnParts:
                 self.dense[name] = DenseLayers(part)
             elif isinstance(part, Variables):
                 self.variables[name] = part
+            elif isinstance(part, ColumnValue):
+                self.column_values[name] = ColumnValueLayers(name, network)
 
     def init_weights(self, seed: int) -> dict[str, np.ndarray]:
         """By path. Each part has a generator of its own, so that adding one changes no other's weights."""
         weights: Tree = {own_path(name): dict(part.initial) for name, part in self.variables.items()}
-        layers = self.dense | {name: network.layers for name, network in self.of_observations.items()}
+        layers = (
+            self.dense | self.column_values | {name: network.layers for name, network in self.of_observations.items()}
+        )
         with NUMPY.threads(1):
             for name, network in layers.items():
                 weights[own_path(name)] = network.init_weights(np.random.default_rng([seed, *name.encode()]))

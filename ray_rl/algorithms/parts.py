@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from ray_rl.modules.heads import Heads, PolicyKind
 from ray_rl.modules.own_parts import DenseNetwork, ObservationNetwork, Part, Variables
 
-__all__ = ["Actor", "Coefficient", "Critics", "DenseNetwork", "ObservationNetwork", "Part", "Variables"]
+__all__ = ["Actor", "Coefficient", "ColumnValue", "Critics", "DenseNetwork", "ObservationNetwork", "Part", "Variables"]
 
 ACTOR = "actor"
 CRITIC = "critic"
@@ -56,6 +56,21 @@ class Critics(Part):
 
     batch_norm: bool = False
     """Normalise the input of each of their layers, and of the actor's head, by the batch (Ioffe 2017)."""
+
+
+@dataclass(frozen=True)
+class ColumnValue(Part):
+    """The value that an extra column would have if it were the reward, such as a cost's. It is scaled as rewards are.
+
+    Beside `Critics` it is one more Q-function on their encoder. Otherwise it is one more head on the layers of the
+    actor's value. So it sees and remembers what they do, and its loss trains those layers too. With an `rl_module`,
+    whose layers are its own, it reads the observation.
+
+    A batch has the column's scaled "reward" under `["valued"][column]`, or without replay the "advantage" and
+    "value_target" that `columns` gives it. `["units"]` has what each such column and the "reward" were divided by.
+    """
+
+    column: str
 
 
 @dataclass(frozen=True)

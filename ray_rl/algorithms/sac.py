@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, model_validator
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.critic_settings import CriticSettings, overshoot_of
 from ray_rl.algorithms.losses import bounded, critic_loss
-from ray_rl.algorithms.parts import Actor, Critics, Parts, Variables
+from ray_rl.algorithms.parts import CRITIC, Actor, Critics, Parts, Variables
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.needs import Need, PolicyNeed, setting
@@ -133,21 +133,17 @@ class SAC(Algorithm):
         L_alpha = log α (H(π(·|s)) - H_target)
         """
         ops = update.ops
-        branches = update.network.branches
         log_alpha = update.parts["loss"]["log_alpha"][0]
         alpha = ops.exp(ops.stop_gradient(log_alpha))
 
-        following = _Policy(update, update.policy.next, "next_noise")
-        values, next_values = self.critic_values(update, following.box)
-        if branches.sizes:
-            chosen = branches.chosen(ops, update.batch["action"])
-            values = [branches.value(ops, branches.values(ops, q), chosen) for q in values]
+        following = PolicySample(update, update.policy.next, "next_noise")
+        values, next_values = stored_and_next_values(update, CRITIC, following.box)
         next_value = following.expected(next_values) + alpha * following.entropy
         terms = critic_loss(update, values, next_value, huber=self.settings.huber)
         if "actor" not in update.learning:
             return terms | {"total_loss": terms["critic_loss"]}
 
-        policy = _Policy(update, update.policy.now, "noise")
+        policy = PolicySample(update, update.policy.now, "noise")
         entropy = policy.entropy
         actor_loss = -update.mean(policy.expected(update.critic.values_for_actor(policy.box)) + alpha * entropy)
         alpha_loss = log_alpha * ops.stop_gradient(update.mean(entropy - self._target_entropy(update)))
@@ -158,11 +154,6 @@ class SAC(Algorithm):
             "alpha": alpha,
             "entropy": update.mean(entropy),
         }
-
-    def critic_values(self, update: Update, next_action: Array) -> tuple[list[Array], list[Array]]:
-        """Each critic's Q of the stored action, and the Q at the successor that its target is made from."""
-        action = update.network.branches.box(update.ops, update.batch["action"])
-        return update.critic.values(action), update.target_critic.next_values(next_action)
 
     def derived_settings(self, actions: Actions) -> dict[str, Any]:
         return {} if actions.choices else {"target_entropy": self._box_entropy(actions.box_size)}
@@ -187,7 +178,28 @@ class SAC(Algorithm):
         return entries * (_HIGHEST_ENTROPY - 0.5 * math.log(crowding))
 
 
-class _Policy:
+def stored_and_next_values(update: Update, part: str, next_action: Array) -> tuple[list[Array], list[Array]]:
+    """Each of a part's Q-functions: its Q of the stored action, and its outputs at the successor for the target.
+
+    Without a target network, both come from one pass. The stored actions and the policy's next ones are distributed
+    differently, so were a batch norm to see them apart, the two sides of the Bellman equation would come from two
+    different functions.
+    """
+    ops = update.ops
+    branches = update.network.branches
+    action = branches.box(ops, update.batch["action"])
+    if part in update.targets:
+        values = update.parts[part].values(action)
+        next_values = update.targets[part].next_values(next_action)
+    else:
+        values, next_values = update.parts[part].joint_values(action, next_action)
+    if branches.sizes:
+        chosen = branches.chosen(ops, update.batch["action"])
+        values = [branches.value(ops, branches.values(ops, q), chosen) for q in values]
+    return values, next_values
+
+
+class PolicySample:
     """The policy at each step, as the loss sees it: one sample of the Box entries, and all the discrete choices."""
 
     def __init__(self, update: Update, outputs: Outputs, noise: str) -> None:

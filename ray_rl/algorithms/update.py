@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl.algorithms.networks import ObservationSequences, OwnParts
+from ray_rl.algorithms.networks import ColumnValueLayers, ObservationSequences, OwnParts
 from ray_rl.algorithms.parts import ACTOR, CRITIC
 from ray_rl.backends import Array
 from ray_rl.core import Tree, tree
@@ -84,13 +84,21 @@ class CriticForwardPass(ForwardPass):
 
     _network: Critic
 
+    @property
+    def _heads(self) -> list[Tree]:
+        return self._network.heads(self._weights)
+
+    @property
+    def _detached_heads(self) -> list[Tree]:
+        return self._network.heads(self._detached)
+
     def values(self, action: Array = None) -> list[Array]:
         """Q at the steps that are trained on."""
-        return self._network.values(self._weights, self.now, action)
+        return self._network.values_of(self._heads, self.now, action)
 
     def next_values(self, action: Array = None) -> list[Array]:
         """Q at their successors, with no gradient for the critics."""
-        return self._network.values(self._detached, self.next, action)
+        return self._network.values_of(self._detached_heads, self.next, action)
 
     def joint_values(self, action: Array = None, next_action: Array = None) -> tuple[list[Array], list[Array]]:
         """`values` and `next_values` from one pass, so that batch normalisation sees both kinds of input at once."""
@@ -98,14 +106,51 @@ class CriticForwardPass(ForwardPass):
         features = ops.concat([self.now, self.next], 0)
         actions = None if next_action is None else ops.concat([action, next_action], 0)
         with self._mode():
-            both = self._network.values(self._weights, features, actions)
+            both = self._network.values_of(self._heads, features, actions)
         steps = self.now.shape[0]
         halves = [ops.split(q, [steps, steps], 0) for q in both]
         return [now for now, _ in halves], [ops.stop_gradient(later) for _, later in halves]
 
     def values_for_actor(self, action: Array = None) -> list[Array]:
         """`values` for an actor to learn from: the gradient reaches the action alone."""
-        return self._network.values(self._detached, self._ops.stop_gradient(self.now), action)
+        return self._network.values_of(self._detached_heads, self._ops.stop_gradient(self.now), action)
+
+
+class _ColumnCriticPass(CriticForwardPass):
+    """A `ColumnValue` beside critics: one Q-function, on the features of their own pass."""
+
+    def __init__(self, update: "Update", critics: CriticForwardPass, head: Tree, mode: str) -> None:
+        super().__init__(update, critics._network, head, mode)
+        self._critics = critics
+
+    @property
+    def now(self) -> Tree:
+        return self._critics.now
+
+    @property
+    def next(self) -> Tree:
+        return self._critics.next
+
+    @property
+    def _heads(self) -> list[Tree]:
+        return [self._weights]
+
+    @property
+    def _detached_heads(self) -> list[Tree]:
+        return [self._detached]
+
+
+class _ColumnValuePass:
+    """A `ColumnValue` beside the actor's value."""
+
+    def __init__(self, update: "Update", layers: ColumnValueLayers, weights: Tree) -> None:
+        self._update = update
+        self._layers = layers
+        self._weights = weights
+
+    @cached_property
+    def now(self) -> Array:
+        return self._layers.state_values(self._weights, self._update.batch["inputs"], self._update.policy.now)
 
 
 class _ByName(dict[str, Any]):
@@ -120,7 +165,8 @@ class Update:
     """The argument of `loss`. Every array in it is `[t, b, ...]`: time, which is 1 without memory, and then batch."""
 
     parts: Mapping[str, Any]
-    """Each part by name: a `ForwardPass` of a network, a function for a `DenseNetwork`, or a dict of `Variables`."""
+    """Each part by name: a `ForwardPass` of a network, a function for a `DenseNetwork`, or a dict of `Variables`.
+    A `ColumnValue` is like `critic` if there is one, and otherwise its `now` is `[t, b]`."""
 
     targets: Mapping[str, Any]
     """The same for the target network of each part that has one. These have no gradient."""
@@ -229,6 +275,10 @@ class Update:
                 passes[name] = CriticForwardPass(self, critic, weights, mode)
             elif name in own.of_observations:
                 passes[name] = ForwardPass(self, own.of_observations[name], weights, mode)
+            elif name in own.column_values and critic:
+                passes[name] = _ColumnCriticPass(self, passes[CRITIC], weights[own_path(name)], mode)
+            elif name in own.column_values:
+                passes[name] = _ColumnValuePass(self, own.column_values[name], weights)
             elif name in own.dense:
                 passes[name] = partial(own.dense[name].forward, self.ops, weights[own_path(name)])
             else:

@@ -12,6 +12,7 @@ from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.parts.encoder import Encoder
 from ray_rl.modules.parts.rl_module import Outputs, RLModule
 
+VALUE_FEATURES = "value_features"  # the output that is the value head's input
 LOG_STD = "log_std"  # the weights that are the log standard deviations in every state
 _POLICY_GAIN = 0.01  # so that the initial policy is nearly uniform
 # Actions differ in value by less than a step of Adam changes a sum of normalised features, so that sum is scaled down.
@@ -54,8 +55,15 @@ class ActorCritic(RLModule):
         self._policy = Head(widths[0], hiddens, activation, outputs, _POLICY_GAIN, norm, layer_norm=layer_norm)
         self._scales_advantages = model.layer_norm and heads.policy == "greedy" and has_value and heads.atoms == 1
         self._value = None
+        self._gives_value_features = False
         if has_value:
             self._value = Head(widths[-1], hiddens, activation, heads.atoms, 1.0, layer_norm=layer_norm)
+
+    def shared_value_head(self) -> Head:
+        """The value head, for a further value to use with weights of its own. Training passes then give its input."""
+        assert self._value
+        self._gives_value_features = True
+        return self._value
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
         weights: Tree = {tower: encoder.init_weights(rng) for tower, encoder in self._encoders.items()}
@@ -84,7 +92,10 @@ class ActorCritic(RLModule):
             encoder.sequence(weights.get(tower, {}), inputs, state.get(tower), first)
             for tower, encoder in self._encoders.items()
         ]
-        return unfold_time(ops, self._heads(ops, weights, features), first.shape[0])
+        outputs = self._heads(ops, weights, features)
+        if self._gives_value_features:
+            outputs[VALUE_FEATURES] = features[-1]
+        return unfold_time(ops, outputs, first.shape[0])
 
     def _last_state(self, ops: Backend, weights: Tree, inputs: Tree, state: Tree, first: Array) -> Tree:
         inputs = fold_time(ops, inputs)

@@ -101,7 +101,11 @@ class Critic:
         self._names = [f"q{number}" for number in range(module_spec.heads.critics)]
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
-        return self.encoder.init_weights(rng) | {name: self._head.init_weights(rng) for name in self._names}
+        return self.encoder.init_weights(rng) | {name: self.head_weights(rng) for name in self._names}
+
+    def head_weights(self, rng: np.random.Generator) -> Tree:
+        """The initial weights of one Q-function."""
+        return self._head.init_weights(rng)
 
     def initial_state(self) -> Tree:
         return self.encoder.core.initial_state() if self.encoder.core else {}
@@ -127,8 +131,16 @@ class Critic:
         folded = fold_time(self._ops, self._encode(inputs))
         return state | {"critic": self.encoder.last_state(weights["critic"], folded, state["critic"], first)}
 
+    def heads(self, weights: Tree) -> list[Tree]:
+        """The weights of each of its own Q-functions."""
+        return [weights["critic"][name] for name in self._names]
+
     def values(self, weights: Tree, features: Array, action: Array) -> list[Array]:
-        """Each Q-function's outputs, given an action's Box entries if it has any.
+        """`values_of` its own Q-functions."""
+        return self.values_of(self.heads(weights), features, action)
+
+    def values_of(self, heads: list[Tree], features: Array, action: Array) -> list[Array]:
+        """The outputs of the Q-functions with these weights, given an action's Box entries if it has any.
 
         They are `[t, b]`, or with discrete choices `[t, b, choices]`, of which `Branches.values` makes a table.
         """
@@ -138,7 +150,7 @@ class Critic:
             action = self._action_gain * action
         x = fold_time(ops, ops.concat([features, action]) if self._branches.box_size else features)
         shape = (steps, batch, -1) if self._branches.sizes else (steps, batch)
-        return [ops.reshape(self._head.forward(ops, weights["critic"][name], x), shape) for name in self._names]
+        return [ops.reshape(self._head.forward(ops, head, x), shape) for head in heads]
 
     def _encode(self, inputs: Tree) -> Tree:
         encoded = dict(inputs)
