@@ -10,7 +10,15 @@ from ray_rl.core.errors import ConfigError, RayRLError, SpecError
 
 if TYPE_CHECKING:
     from ray_rl.algorithms.base import Algorithm, Extension
-    from ray_rl.algorithms.parts import Actor, Coefficient, Critics, DenseNetwork, ObservationNetwork, Variables
+    from ray_rl.algorithms.parts import (
+        Actor,
+        Coefficient,
+        ColumnValue,
+        Critics,
+        DenseNetwork,
+        ObservationNetwork,
+        Variables,
+    )
     from ray_rl.callbacks import Callbacks
     from ray_rl.comparison.play import compare
     from ray_rl.config.algorithm import ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
@@ -33,6 +41,7 @@ __all__ = [
     "AsynchronousSettings",
     "Callbacks",
     "Coefficient",
+    "ColumnValue",
     "ConfigError",
     "Critics",
     "DatasetSettings",
@@ -63,7 +72,15 @@ __all__ = [
 
 _HOMES = {
     "algorithms.base": ["Algorithm", "Extension"],
-    "algorithms.parts": ["Actor", "Coefficient", "Critics", "DenseNetwork", "ObservationNetwork", "Variables"],
+    "algorithms.parts": [
+        "Actor",
+        "Coefficient",
+        "ColumnValue",
+        "Critics",
+        "DenseNetwork",
+        "ObservationNetwork",
+        "Variables",
+    ],
     "callbacks": ["Callbacks"],
     "comparison.play": ["compare"],
     "config.algorithm": ["ApexSettings", "AsynchronousSettings", "OnPolicySettings", "ReplaySettings"],

@@ -8,10 +8,20 @@ import numpy as np
 from ray_rl.algorithms.base import Algorithm, Extension
 from ray_rl.algorithms.extensions import extensions_of
 from ray_rl.algorithms.networks import Networks
-from ray_rl.algorithms.parts import ACTOR, CRITIC, Actor, Coefficient, Critics, ObservationNetwork, Part, heads_for
+from ray_rl.algorithms.parts import (
+    ACTOR,
+    CRITIC,
+    Actor,
+    Coefficient,
+    ColumnValue,
+    Critics,
+    ObservationNetwork,
+    Part,
+    heads_for,
+)
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
-from ray_rl.core import Metrics, Tree
+from ray_rl.core import Tree
 from ray_rl.core.columns import FromFragment, FromOutput
 from ray_rl.core.errors import ConfigError
 from ray_rl.envs.factory import EnvInfo
@@ -37,7 +47,7 @@ class Assembly:
         self.extra_columns = self._merged("extra column", columns)
         self.reports = _once_each(member.reports for member in self.members)
         self.scheduled = _once_each(member.scheduled for member in self.members)
-        self.summed_columns = _once_each(member.summed_columns() for member in self.members)
+        self.summed_columns = _once_each([self.valued_columns, *(member.summed_columns() for member in self.members)])
         self.scaled_alike = [tuple(group) for member in self.members for group in member.scaled_alike()]
 
         actor = self.parts.get(ACTOR)
@@ -91,6 +101,15 @@ class Assembly:
         computes = any(isinstance(column, FromFragment) for column in self.extra_columns.values())
         return computes or any(member.final_observations for member in self.members)
 
+    @property
+    def valued_columns(self) -> dict[str, str]:
+        """The extra columns that have a `ColumnValue`, each with that part's name."""
+        return {part.column: name for name, part in self.parts.items() if isinstance(part, ColumnValue)}
+
+    @property
+    def noiseless_every(self) -> int | None:
+        return min((member.noiseless_every for member in self.members if member.noiseless_every), default=None)
+
     def set_gamma(self, gamma: float) -> None:
         """Give the members' settings the discount that is in use."""
         before = self.algorithm.settings
@@ -110,6 +129,8 @@ class Assembly:
         changes: dict[str, Any] = {}
         for member in self.members:
             changes |= _as_dict(member.fit_to_env(env, module_spec), member, "fit_to_env")
+        if self.noiseless_every and env.multi_agent:
+            raise ConfigError(f"{self.name} has noiseless_every, which needs an env with a single agent.", "algorithm")
         if stray := changes.keys() - type(self.algorithm.settings).model_fields.keys():
             raise ConfigError(f"fit_to_env returned {min(stray)!r}, which is no setting of {self.name}.", "algorithm")
         return changes
@@ -120,6 +141,11 @@ class Assembly:
         for member in self.members:
             changes |= _as_dict(member.annotate(steps | changes, networks), member, "annotate")
         return changes
+
+    def adjusted(self, columns: Tree, values: Mapping[str, Any]) -> Tree:
+        for member in self.members:
+            columns = columns | _as_dict(member.adjust_columns(columns, values), member, "adjust_columns")
+        return columns
 
     def prepared(self, batch: Tree, actions: Actions, rng: np.random.Generator) -> Tree:
         for member in self.members:
@@ -150,14 +176,14 @@ class Assembly:
                     terms[name] = term
         return terms
 
-    def after_update(self, metrics: Metrics, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The values that the members have changed."""
+    def changes(self, hook: str, arguments: tuple[Any, ...], values: Mapping[str, Any]) -> dict[str, Any]:
+        """The values that the members change in `after_update` or `after_episodes`, given its other `arguments`."""
         changes: dict[str, Any] = {}
         for member in self.members:
-            own = _as_dict(member.after_update(metrics, {**values, **changes}), member, "after_update")
+            own = _as_dict(getattr(member, hook)(*arguments, {**values, **changes}), member, hook)
             if unknown := own.keys() - values.keys():
                 raise ConfigError(
-                    f"{type(member).__name__}.after_update returned {min(unknown)!r}, but it can set only "
+                    f"{type(member).__name__}.{hook} returned {min(unknown)!r}, but it can set only "
                     f"a Coefficient or Variables, which here are {list(values)}.",
                     "algorithm",
                 )

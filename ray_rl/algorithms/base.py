@@ -15,7 +15,7 @@ from ray_rl.config.algorithm import ReplaySettings
 from ray_rl.config.run_defaults import FIRST_GAMMA
 from ray_rl.config.settings import Settings
 from ray_rl.config.values import Schedule
-from ray_rl.core import Fragment, Metrics, Tree
+from ray_rl.core import Episode, Fragment, Metrics, Tree
 from ray_rl.core.columns import ExtraColumn
 from ray_rl.core.errors import ConfigError
 from ray_rl.envs.factory import EnvInfo
@@ -32,7 +32,7 @@ class Extension:
     It keeps no state of its own: whatever it learns is in its parts, which are checkpointed with the policy.
     """
 
-    reports: ClassVar[tuple[str, ...]] = ()
+    reports: tuple[str, ...] = ()
     """The names of the numbers that `loss` returns for the results."""
 
     scheduled: ClassVar[tuple[str, ...]] = ()
@@ -40,6 +40,10 @@ class Extension:
 
     final_observations: ClassVar[bool] = False
     """Whether runners and replay keep the observation that a terminated episode ends with, like a truncated one's."""
+
+    noiseless_every: int | None = None
+    """One training episode in this many is played without exploring, as a trained policy acts, and `after_episodes`
+    finds it marked `noiseless`. Only a replay learns from its steps. It needs a single agent."""
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -84,6 +88,13 @@ class Extension:
         """
         return {}
 
+    def adjust_columns(self, columns: Mapping[str, Tree], values: Mapping[str, Any]) -> dict[str, Tree]:
+        """Without replay: columns to add to, or replace among, those that `columns` gave, such as the "advantage".
+
+        `values` has the coefficients and variables, by part.
+        """
+        return {}
+
     def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:
         """Columns to add to, or replace in, a whole training batch, in NumPy. A loss's noise is drawn here."""
         return {}
@@ -104,6 +115,15 @@ class Extension:
         """
         return {}
 
+    def after_episodes(
+        self, episodes: Sequence[Episode], metrics: Metrics, values: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """As `after_update`, but given the training episodes that have ended since it last ran, if any have.
+
+        It follows an update, whose `metrics` are as results show them. An episode's `info` has its `info_metrics`.
+        """
+        return {}
+
 
 class Algorithm(Extension, ABC):
     """A loss, and the parts that it trains. There is one instance for each policy.
@@ -114,7 +134,7 @@ class Algorithm(Extension, ABC):
     settings_type: ClassVar[type[Settings]]
     """The class of `self.settings`."""
 
-    reports: ClassVar[tuple[str, ...]] = ("total_loss",)
+    reports: tuple[str, ...] = ("total_loss",)
 
     exploration: ClassVar[str | None] = None
     """Which of the `scheduled` settings is a greedy actor's epsilon, or a deterministic one's noise."""

@@ -106,10 +106,26 @@ def check_assembly(assembly: Assembly, action_space: Any) -> None:
             _refuse(f"{name}.extra_columns should map identifiers to {kinds}, but has {column_name!r}")
     if stray := set(assembly.summed_columns) - assembly.extra_columns.keys():
         _refuse(f"{name}.summed_columns has {min(stray)!r}, which is not among its extra columns")
+    _check_column_values(assembly)
     if assembly.extra_columns and isinstance(settings, DatasetSettings):
         _refuse(f"{name} has extra columns, which only env runners fill. From a dataset, compute them in annotate")
     if not isinstance(settings, ReplaySettings):
         _check_without_replay(assembly)
+
+
+def _check_column_values(assembly: Assembly) -> None:
+    name = assembly.name
+    for valued in assembly.valued_columns:
+        column = assembly.extra_columns.get(valued)
+        if column is None or getattr(column, "shape", ()):
+            _refuse(f"{name} has a ColumnValue of {valued!r}, which should be an extra column of single numbers")
+    has_replay = isinstance(assembly.algorithm.settings, ReplaySettings)
+    if assembly.valued_columns and not (assembly.heads.critics if has_replay else assembly.heads.value):
+        _refuse(f"{name} has a ColumnValue, which needs Critics with a replay, and without one an Actor with a value")
+    if not has_replay:
+        return
+    for member in assembly.having("adjust_columns"):
+        _refuse(f"{type(member).__name__}.adjust_columns follows columns, but {name} learns from replay")
 
 
 def _check_part(where: str, name: str, part: Any) -> None:

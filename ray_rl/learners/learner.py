@@ -2,11 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ray_rl.algorithms.parts import ACTOR
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Array, Backend, UpdateLoop, UpdateStep
-from ray_rl.core import Batch, Metrics, Tree, heartbeat, tree
+from ray_rl.core import Batch, Episode, Metrics, Tree, heartbeat, tree
 from ray_rl.core.errors import ConfigError, LearningError
 from ray_rl.core.machine import FreeCores
 from ray_rl.core.weights import RUNNING, own_path
@@ -117,9 +117,16 @@ class PolicyLearner(TrainablePolicy):
             steps=before.steps + len(taken),
             target_updates=before.target_updates + sum(options.tau is not None for options in taken),
         )
-        self._state = after if value_only else self._after_update(after, metrics | {"gradient_steps": len(taken)})
+        if not value_only:
+            after = self._changed_by("after_update", after, metrics | {"gradient_steps": len(taken)})
+        self._state = after
         td_errors = [error for _, errors in outputs for error in errors]
         return self.blank_metrics(env_steps) | metrics | coefficients, td_errors
+
+    def after_episodes(self, episodes: Sequence[Episode], metrics: Metrics, env_steps: int) -> None:
+        """Tell the algorithm of these episodes, unless its policy is being held and so cannot answer to them."""
+        if env_steps >= self._spec.value_warmup:
+            self._state = self._changed_by("after_episodes", self._state, episodes, metrics)
 
     def loss(self, weights: Flat, target: Flat, batch: Tree, coefficients: Tree, learning: tuple[str, ...]) -> Tree:
         """The terms of the algorithm's loss and of its extensions', checked."""
@@ -225,29 +232,32 @@ class PolicyLearner(TrainablePolicy):
                 columns[name].append(value)
         return {name: sum(column) / len(column) for name, column in columns.items()}
 
-    def _after_update(self, state: OptimiserState, metrics: Metrics) -> OptimiserState:
-        """The state with the coefficients and variables that the hook has set."""
-        if not self.assembly.having("after_update"):
-            return state
-        weights = dict(state.vectors["weights"])
-        own = {name: self._ops.to_numpy(weights[name]).copy() for name in self._own.variables}
+    def _values(self, state: OptimiserState) -> dict[str, Any]:
+        """The coefficients and the variables, by part, as hooks get them."""
+        own = {name: self._ops.to_numpy(state.vectors["weights"][name]).copy() for name in self._own.variables}
         arrays = tree.unflatten(self._layout.unpack(NUMPY, own))
-        values = state.coefficients | {name: arrays[own_path(name)] for name in own}
+        return state.coefficients | {name: arrays[own_path(name)] for name in own}
 
-        changes = self.assembly.after_update(metrics, values)
+    def _changed_by(self, hook: str, state: OptimiserState, *arguments: Any) -> OptimiserState:
+        """The state with the coefficients and variables that this hook sets."""
+        if not self.assembly.having(hook):
+            return state
+        values = self._values(state)
+        changes = self.assembly.changes(hook, arguments, values)
         if not changes:  # a compiled loop need not load the vectors again if it is given back its own
             return state
+        weights = dict(state.vectors["weights"])
         coefficients = dict(state.coefficients)
         for name, value in changes.items():
             if not all(np.isfinite(leaf).all() for leaf in tree.leaves(value)):
-                raise LearningError(f"after_update made {name} NaN or infinite, so the update was dropped.")
+                raise LearningError(f"{hook} made {name} NaN or infinite, so the update was dropped.")
             if name in coefficients:
                 coefficients[name] = float(value)
                 continue
             changed = tree.flatten(tree.apply(np.asarray, value), own_path(name))
             shapes = {path: array.shape for path, array in tree.flatten(values[name], own_path(name)).items()}
             if {path: array.shape for path, array in changed.items()} != shapes:
-                raise ConfigError(f"after_update should give {name!r} arrays of the shapes {shapes}.", "algorithm")
+                raise ConfigError(f"{hook} should give {name!r} arrays of the shapes {shapes}.", "algorithm")
             weights[name] = self._ops.asarray(self._layout.pack(changed, [name])[name])
         return replace(state, vectors=state.vectors | {"weights": weights}, coefficients=coefficients)
 

@@ -11,7 +11,7 @@ import numpy as np
 from ray_rl.backends import get_backend
 from ray_rl.backends.base import Backend
 from ray_rl.cluster.connection import node_address
-from ray_rl.core import Batch, Fragment, Metrics, Tree, Weights
+from ray_rl.core import Batch, Episode, Fragment, Metrics, Tree, Weights
 from ray_rl.core.machine import cpu_count
 from ray_rl.core.seeds import SeedStream, generator
 from ray_rl.learners.learner import PolicyLearner
@@ -76,6 +76,11 @@ class LearnerWorker:
         """Give each policy's learner its fragments, or its batches from replay, and return what its `learn` does."""
         with self._together() if self._peers else nullcontext():
             return {name: self.learners[name].learn(each, env_steps, self._rngs[name]) for name, each in data.items()}
+
+    def after_episodes(self, episodes: Sequence[Episode], metrics: Mapping[str, Metrics], env_steps: int) -> None:
+        """Tell the policies that have just learned, with these `metrics`, of the episodes that have ended."""
+        for name, latest in metrics.items():
+            self.learners[name].after_episodes(episodes, latest, env_steps)
 
     def prepare_to_join(self, rank: int, size: int, timeout_s: float) -> tuple[str, int]:
         """Become one of several learners. Returns the address at which the others can `join` that of rank 0."""
