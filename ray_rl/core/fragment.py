@@ -49,6 +49,7 @@ class Steps(TypedDict, total=False):
     """False marks padding, whose other entries mean nothing."""
     extra: dict[str, np.ndarray]
     """The algorithm's extra columns by name, in float32. It is there only if the algorithm has any."""
+    noiseless: np.ndarray  # bool: its episode is played without exploring. There only if the algorithm asks for such
     weights_iteration: np.ndarray  # int32: the version of the weights that acted
     state_row: np.ndarray  # int: where a sequence starts, its row in `states`; otherwise NO_ROW
     successor_row: np.ndarray  # int: the row in `successors`, where the lane's next step is not the one
@@ -112,6 +113,7 @@ class Episode:
     policy_returns: dict[str, list[float]] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)  # from the user's callback
     capped: bool = False  # ended by evaluation_max_episode_steps
+    noiseless: bool = field(default=False, compare=False)  # in training, it was played without exploring; not stored
     snapshot: str | None = None  # in self-play, the past self that was played
     agent_returns: dict[str, float] = field(default_factory=dict, compare=False)  # with several agents; not stored
     info: dict[str, float] = field(default_factory=dict)  # those of `info_metrics` that it has, and any `is_success`

@@ -122,5 +122,7 @@ class Collector:
         inputs = {key: column for key, column in steps["inputs"].items() if key == "prev_reward"}
         inputs["obs"] = {key: column for key, column in steps["inputs"]["obs"].items() if key in names}
         kept: Tree = {key: steps[key] for key in ("reward", "terminated", "first", "valid")}
+        if valued := self._spec.fragment_spec.valued:
+            kept["extra"] = {column: steps["extra"][column] for column in valued}
         central = {key: column for key, column in fragment.central.items() if key in (*names, PRESENT)}
         return Fragment(kept | {"inputs": inputs}, {}, central=central)

@@ -25,6 +25,8 @@ class FragmentSpec:
     extra: Mapping[str, ExtraColumn] = field(default_factory=dict)  # kept in `steps["extra"]`, by name
     parts: Mapping[str, ObservationNetwork] = field(default_factory=dict)  # those that a `FromFragment` reads
     final_observations: bool = False  # every termination has a successor too. A `FromFragment` needs this
+    valued: tuple[str, ...] = ()  # extra columns that the learner values itself, so it needs the successors
+    noiseless_every: int | None = None  # one episode in this many is played without exploring
 
     def __post_init__(self) -> None:
         if self.next_values and not self.policy_outputs:
@@ -71,7 +73,10 @@ class FragmentSpec:
             del steps["action_dist_inputs"]
             fragment = replace(fragment, steps=steps)
         if self.next_values:
+            successors = fragment.successors
             fragment = fragment.with_next_values(_values_of_successors(fragment, policy))
+            if self.valued:
+                fragment = replace(fragment, successors=successors)
         return fragment
 
 

@@ -17,6 +17,7 @@ from ray_rl.env_runners.hooks import tell_of_step
 from ray_rl.env_runners.sampling.extra_columns import read_info_entry, read_outputs
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.env_runners.sampling.info_metrics import LaneInfoMetrics
+from ray_rl.env_runners.sampling.noiseless import NoiselessEpisodes
 from ray_rl.env_runners.sampling.sampler import Sample, Sampler
 from ray_rl.envs.single_agent import Rows, SingleAgentEnvs
 from ray_rl.envs.turn import AgentObservation
@@ -52,6 +53,9 @@ class SingleAgentSampler(Sampler):
         self._explorer = explorer
         self._module_spec = policy.module_spec
         self._masks = policy.module_spec.observations.masks
+        self._noiseless: NoiselessEpisodes | None = None
+        if fragment_spec.noiseless_every:
+            self._noiseless = NoiselessEpisodes(fragment_spec.noiseless_every, envs.size, policy.module_spec.actions)
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._start(len(seeds), partial(self._envs.reset, range(len(seeds)), seeds))
@@ -116,6 +120,9 @@ class SingleAgentSampler(Sampler):
 
                 outputs, memory.state = policy.forward(self._obs, memory.previous, memory.state)
                 action = self._explorer.choose(outputs["action_dist_inputs"], noise[t], self._first)
+                if self._noiseless:
+                    action = self._noiseless.chosen(action, outputs["action_dist_inputs"], self._first)
+                    steps["noiseless"][t] = self._noiseless.lanes
                 steps["action"][t] = action
                 for column, output in kept_outputs:
                     steps[column][t] = outputs[output]
@@ -307,6 +314,7 @@ class SingleAgentSampler(Sampler):
             length=int(self._lengths[index]),
             policy_returns={DEFAULT_POLICY: [total]},
             capped=capped,
+            noiseless=bool(self._noiseless and self._noiseless.lanes[index]),
             info=self._infos.ended(index),
             info_keys=self._infos.keys_so_far,
             start=start,
@@ -358,6 +366,8 @@ class SingleAgentSampler(Sampler):
         }
         if self._fragment_spec.policy_outputs:
             steps["value"] = column(np.float32)
+        if self._noiseless:
+            steps["noiseless"] = column(bool)
         return steps
 
 
