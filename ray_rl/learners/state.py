@@ -15,6 +15,7 @@ from ray_rl.core import Fragment, Metrics, Tree, tree
 from ray_rl.core.columns import FromOutput
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.weights import EXPLORATION, RUNNING, ValueUnits, Weights, is_own, own_path
+from ray_rl.learners.column_scales import ColumnScales
 from ray_rl.learners.layout import Flat, FlatLayout
 from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.spec import LearnerSpec, value_at
@@ -72,6 +73,7 @@ class TrainablePolicy:
         self._state = self._initial_state(initial)
         self._normaliser = Normaliser.initial(spec.module_spec)
         self._reward_scale = RewardScale.restored(untrained_record()["reward_scale"], spec.rewards)
+        self._column_scales = ColumnScales.restored(self.assembly.valued_columns, {})
         self._surveyed = False
         self._stored_module_spec = spec.module_spec.to_json()
 
@@ -107,6 +109,8 @@ class TrainablePolicy:
             "reward_scale": self._reward_scale.record(),
             "offline": self._spec.from_dataset,
         }
+        if self._column_scales.scales:
+            learner["column_scales"] = self._column_scales.records()
         arrays = self._arrays(self._state.vectors, env_steps)
         for name, array in self.network.buffers(target=True).items():  # only those that differ are stored
             if not np.array_equal(array, arrays[f"buffers/{name}"]):
@@ -139,6 +143,7 @@ class TrainablePolicy:
         self.network.load_buffers(stored)
         self._normaliser = Normaliser(stored.group("statistics"))
         self._reward_scale = RewardScale.restored(record["reward_scale"], self._spec.rewards)
+        self._column_scales = ColumnScales.restored(self.assembly.valued_columns, record.get("column_scales", {}))
 
     def needs_survey(self, env_steps: int) -> bool:
         """Whether it has yet to get its dataset's statistics. A stored policy keeps those of its observations."""

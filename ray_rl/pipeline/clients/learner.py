@@ -18,6 +18,7 @@ R = TypeVar("R")
 
 _JOIN_WITHIN_S = 30.0
 _CHANGING: tuple[Any, ...] = (
+    LearnerWorker.after_episodes,
     LearnerWorker.begin_iteration,
     LearnerWorker.learn,
     LearnerWorker.observe,
@@ -36,6 +37,13 @@ class LearnerClient:
     def __init__(self, pool: Pool, spec: LearnerWorkerSpec) -> None:
         self.pool = pool
         self._spec = spec
+
+    @property
+    def follows_episodes(self) -> bool:
+        """Whether any trained policy's algorithm wants to hear of the episodes that end."""
+        return any(
+            policy.assemble().having("after_episodes") for policy in self._spec.policies.values() if policy.trained
+        )
 
     def call(self, method: Callable[[LearnerWorker, *P], R], *arguments: *P) -> R:
         """Call one of `LearnerWorker`'s methods."""

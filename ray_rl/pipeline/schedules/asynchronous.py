@@ -95,7 +95,7 @@ class AsynchronousLoop:
                 continue
             lags.append(self.step.updates - request.version)
             with iteration.learning:
-                self.step.add(request.runner, rollout)
+                self.step.take(request.runner, rollout)
                 may_end = self.step.learn()
         with iteration.learning:
             iteration.learners = self.step.metrics()

@@ -88,7 +88,7 @@ class SynchronousLoop:
                 wanted -= max(length * envs, rollout.env_steps)  # whole episodes take more
                 self.runners.receive(runner, rollout, iteration)
                 with iteration.learning:
-                    self.step.add(runner, rollout)
+                    self.step.take(runner, rollout)
 
     def _gather(self, calls: dict[int, Call]) -> dict[int, Rollout]:
         """Take answers as they come, so that one runner's error is not held up by a slow neighbour."""

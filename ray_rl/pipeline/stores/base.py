@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any, ClassVar
 
 from ray_rl.cluster.pool import PoolSpec
-from ray_rl.core import Metrics, Weights
+from ray_rl.core import Episode, Metrics, Weights
 from ray_rl.env_runners.rollout import Rollout
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.learners.learner import PolicyLearner
@@ -31,6 +31,8 @@ class TrainingStep(ABC):
         self._blank: dict[str, Metrics] = {}  # by policy, as the iteration began; the losses are NaN
         self._latest: dict[str, Metrics] = {}
         self._measured: dict[str, list[tuple[int, Metrics]]] = defaultdict(list)  # with the gradient steps of each
+        self._follows_episodes = learner.follows_episodes
+        self._ended: list[Episode] = []  # since the last update, if the algorithm follows them
         self.updates = 0  # gradient steps so far, of whichever policy took the most each time
         self.updates_per_env_step = 0.0  # an estimate, where it depends on the env
 
@@ -45,6 +47,12 @@ class TrainingStep(ABC):
 
     def weights(self) -> dict[str, Weights]:
         return self._learner.call(LearnerWorker.weights, self._iteration, self._env_steps)
+
+    def take(self, runner: int, rollout: Rollout) -> None:
+        """Store a rollout's steps, and keep its episodes for after the next update if the algorithm follows them."""
+        if self._follows_episodes:
+            self._ended += rollout.episodes
+        self.add(runner, rollout)
 
     @abstractmethod
     def add(self, runner: int, rollout: Rollout) -> None: ...
@@ -72,6 +80,10 @@ class TrainingStep(ABC):
         return means
 
     def _record(self, by_policy: dict[str, Metrics]) -> None:
+        """Record an update's metrics, and tell its policies of the episodes that have ended since the one before."""
+        if self._ended:
+            self._learner.call(LearnerWorker.after_episodes, self._ended, by_policy, self._env_steps)
+            self._ended = []
         key = "num_optimizer_steps_lifetime"
         # A replaced learner counts from further back, so its difference may be negative.
         counts = {name: max(int(metrics[key] - self._latest[name][key]), 0) for name, metrics in by_policy.items()}
