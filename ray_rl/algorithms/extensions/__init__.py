@@ -1,6 +1,7 @@
 """The extensions that a setting switches on. Each is one file, and uses only what `Extension` offers to anyone."""
 
 from ray_rl.algorithms.base import Algorithm, Extension
+from ray_rl.algorithms.extensions.constraints import limits_for
 from ray_rl.algorithms.extensions.hindsight import Hindsight
 from ray_rl.config.hindsight import HindsightSettings
 
@@ -10,4 +11,5 @@ def extensions_of(algorithm: Algorithm) -> list[Extension]:
     extensions: list[Extension] = []
     if isinstance(getattr(algorithm.settings, "hindsight", None), HindsightSettings):
         extensions.append(Hindsight(algorithm.settings))
+    extensions += limits_for(algorithm)
     return [*extensions, *algorithm.extensions()]
