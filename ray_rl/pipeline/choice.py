@@ -66,7 +66,14 @@ class Pipeline:
                 "the policies' settings give them different extra columns, but a run has one set.", "multiagent"
             )
         finals = any(assembly.final_observations for assembly in assemblies.values())
-        return replace(self.store.fragment_spec(), extra=extra, parts=parts, final_observations=finals)
+        return replace(
+            self.store.fragment_spec(),
+            extra=extra,
+            parts=parts,
+            final_observations=finals,
+            valued=tuple(first.valued_columns),
+            noiseless_every=first.noiseless_every,
+        )
 
     def start(self, crew: Crew, progress: Progress) -> Loop:
         busy_cores = crew.runners_beside_learner if self.schedule.overlaps_learning else 0
