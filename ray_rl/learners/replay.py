@@ -37,6 +37,8 @@ class ReplayLearner(PolicyLearner):
 
     def observe(self, runner: int, fragment: Fragment) -> None:
         """Add new steps to the statistics. Those that resist outliers wait for enough steps to tell one by."""
+        if self._column_scales.scales:  # at once, since no outlier of theirs is cut down
+            self._column_scales = self._column_scales.updated({runner: fragment}, self._spec.gamma)
         if not self._normaliser.is_robust:
             self._normaliser = self._normaliser.including(fragment, self.assembly.scaled_alike)
         if self._normaliser.is_robust or self._spec.rewards is not None:
@@ -61,7 +63,7 @@ class ReplayLearner(PolicyLearner):
                 inputs["state"] = tree.apply(np.full_like, batch["state"], self.network.initial_state)
             if self._spec.module_spec.heads.weight_noise:
                 inputs["weight_noise"] = draw_noise(self._layout.shapes, rng), draw_noise(self._layout.shapes, rng)
-            return self._prepared(self._with_final_rewards(batch | inputs), rng)
+            return self._prepared(self._with_final_rewards(batch | inputs) | self._valued(batch), rng)
 
         with self._ops.seeded(int(rng.integers(2**31))), self._keeping_buffers_on_error():
             metrics, errors = self.take_gradient_steps(map(prepared, batches), env_steps)
@@ -104,6 +106,17 @@ class ReplayLearner(PolicyLearner):
             usual = batch["valid"] & (discount > 0)  # a termination's is large anyway, unless every step is one
             self._reward_scale = self._reward_scale.with_room_for(rewards[usual if usual.any() else batch["valid"]])
         return batch | {"reward": self._reward_scale.scaled(batch["reward"], discount, weight)}
+
+    def _valued(self, drawn: Tree) -> Tree:
+        """The scaled n-step sum of each column that has a `ColumnValue`, as its "reward", and the scales."""
+        scales = self._column_scales
+        if not scales.scales:
+            return {}
+        powers = self._spec.gamma ** np.arange(self._spec.n_step + 1)
+        discount = powers[drawn["span"]] * (drawn["discount"] > 0)
+        rewards = scales.scaled(drawn["summed"], discount, np.cumsum(powers)[drawn["span"] - 1])
+        valued = {column: {"reward": reward} for column, reward in rewards.items()}
+        return {"valued": valued, "units": scales.units(self._reward_scale, drawn["valid"].shape)}
 
     def _annotated(self, batch: Tree) -> Tree:
         """A window's inputs run from its burn-in to its last successor. `annotate` gets those of each step."""
