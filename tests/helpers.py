@@ -52,7 +52,7 @@ class Rig:
     def buffer(self, *lengths):
         """A replay that holds a fragment of each length."""
         blank = BlankStep(self.learner.network.initial_state, self.learner.blank_extra)
-        buffer = ReplayBuffer(buffer_spec(self.settings, self.learner._spec, blank))
+        buffer = ReplayBuffer(buffer_spec(self.settings, self.learner._spec, blank, env=self.plan.training.env))
         for length in lengths:
             buffer.add(0, self.fragment(length))
         return buffer

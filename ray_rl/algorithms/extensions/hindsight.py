@@ -84,6 +84,7 @@ class Hindsight(Extension):
         goals = self.settings.hindsight.goals
         chosen = (rng.random(after.shape) < goals / (goals + 1)) & (after > 0)
         unfollowed = steps["terminated"] & (after == 0)  # it was stored by a run without hindsight
+        unfollowed[-1] = False  # the last row is only a successor
         chosen[anchors[0][unfollowed], anchors[1][unfollowed]] = False
         chosen = chosen[anchors]
 

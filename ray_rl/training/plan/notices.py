@@ -5,8 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from ray_rl.algorithms import assemble
+from ray_rl.config.algorithm import ReplaySettings
+from ray_rl.config.offline import DatasetSettings
 from ray_rl.config.settings import Settings
 from ray_rl.envs.factory import EnvInfo
+from ray_rl.envs.goals import has_goals
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.plan.no_effect import COUNTERS_GO_ON, ended_schedules
@@ -29,8 +32,23 @@ def notices(
     for policy in policies.values():
         if not policy.start:
             yield from _badly_scaled_images(policy.module_spec, env)
+            yield from _unused_goals(policy, env)
         elif policy.trained and start:
             yield from _spent_learning_rates(policy, start.progress["env_steps"])
+
+
+def _unused_goals(policy: PolicyPlan, env: EnvInfo) -> Iterator[str]:
+    settings = policy.settings
+    if env.multi_agent or isinstance(settings, DatasetSettings) or not has_goals(policy.module_spec.observation_space):
+        return
+    is_decided = "hindsight" in settings.model_fields_set
+    if is_decided or assemble(settings, policy.module_spec.action_space).having("relabel"):
+        return
+    hint = f"{env.source.name} has goals. If they are seldom reached, it is learned far sooner with hindsight: true"
+    if isinstance(settings, ReplaySettings):
+        yield f"{hint}. To go without it, and without this warning, set hindsight: false."
+    else:
+        yield f"{hint}, which needs an algorithm with a replay, such as SAC or DQN."
 
 
 def _spent_learning_rates(policy: PolicyPlan, env_steps: int) -> Iterator[str]:
