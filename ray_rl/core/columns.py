@@ -59,8 +59,7 @@ class FinishedSteps(Protocol):
 class FromFragment(ABC):
     """A float32 column that a runner computes from each finished fragment. Subclass it and write `compute`.
 
-    It is for values that depend on what followed a step, or on the episode so far. A video's trace shows a column of
-    single numbers.
+    It is for values that depend on what followed a step, or on the episode so far.
     """
 
     parts: ClassVar[tuple[str, ...]] = ()
@@ -68,6 +67,9 @@ class FromFragment(ABC):
 
     shape: ClassVar[tuple[int, ...]] = ()
     """That of one step's value."""
+
+    traced: ClassVar[bool] = False
+    """Whether a video's trace shows it, in evaluation too. It must be one number for each step."""
 
     def initial_state(self) -> Tree:
         """The arrays that each lane starts with. They last from one fragment to the next, and are not checkpointed."""
