@@ -24,6 +24,7 @@ from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.spaces.actions import Actions
 
 DEFAULT_TAU = 0.005
+SCALED_BONUS = "scaled_bonus"
 
 
 class Extension:
@@ -83,8 +84,11 @@ class Extension:
         """Columns to add or replace, in NumPy, with the networks at hand.
 
         Without replay, `steps` is a fragment's `Steps`, before `columns` reads them. With it, `steps` is a batch:
-        "inputs", "next_inputs", "action", "extra", "valid", and the n-step "reward" and "discount". Either way, the
-        inputs are normalised, and rewards are in the env's units.
+        "inputs", "next_inputs", "action", "extra", "valid", and the n-step "reward" and "discount", which are over
+        "span" steps. Either way, the inputs are normalised, and rewards are in the env's units.
+
+        A column "scaled_bonus" is added to the rewards once they have been scaled, and has no part in their scale. So
+        its size need not depend on the env's units.
         """
         return {}
 

@@ -89,7 +89,10 @@ class OwnParts:
 class Networks:
     """The argument of `annotate`: the parts with their current weights, for NumPy arrays."""
 
-    def __init__(self, network: Network, own: OwnParts, weights: Tree) -> None:
+    def __init__(self, network: Network, own: OwnParts, weights: Tree, coefficients: Mapping[str, float]) -> None:
+        self.coefficients = coefficients
+        """The current value of each `Coefficient`, by name."""
+
         self._network = network
         self._own = own
         self._weights = weights

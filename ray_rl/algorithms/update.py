@@ -75,6 +75,14 @@ class ForwardPass:
             return self._network.sequences(self._weights, inputs, state, first)
 
 
+class ObservationForwardPass(ForwardPass):
+    """That of an `ObservationNetwork`."""
+
+    def of(self, obs: Tree) -> Array:
+        """The outputs, with a gradient, for other observations: any `[t, b, ...]` like `batch["inputs"]["obs"]`."""
+        return self._network.sequences(self._weights, {"obs": obs}, {}, tree.leaves(obs)[0])
+
+
 class CriticForwardPass(ForwardPass):
     """Each method returns a list, with one array for each Q-function.
 
@@ -274,7 +282,7 @@ class Update:
             elif name == CRITIC and critic:
                 passes[name] = CriticForwardPass(self, critic, weights, mode)
             elif name in own.of_observations:
-                passes[name] = ForwardPass(self, own.of_observations[name], weights, mode)
+                passes[name] = ObservationForwardPass(self, own.of_observations[name], weights, mode)
             elif name in own.column_values and critic:
                 passes[name] = _ColumnCriticPass(self, passes[CRITIC], weights[own_path(name)], mode)
             elif name in own.column_values:

@@ -274,7 +274,8 @@ class PolicyLearner(TrainablePolicy):
     def _annotations(self, steps: Tree) -> Tree:
         if not self._annotates:
             return {}
-        networks = Networks(self.network, self._own, self._nested(self._state.vectors["weights"]))
+        weights = self._nested(self._state.vectors["weights"])
+        networks = Networks(self.network, self._own, weights, self._state.coefficients)
         return self.assembly.annotations(steps, networks)
 
     def _prepared(self, batch: Tree, rng: np.random.Generator) -> Batch:

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from ray_rl.algorithms.base import SCALED_BONUS
 from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Array, Backend
 from ray_rl.core import Batch, Metrics, Tree, heartbeat, tree
@@ -115,10 +116,12 @@ class OnPolicyLearner(PolicyLearner):
         batches = []
         estimates = []
         for runner, fragment in annotated.items():
-            steps = fragment.steps
+            steps: Tree = fragment.steps
             if spec.rewards is not None:
                 discount = self._gamma * ~steps["terminated"]
                 fragment = fragment.with_steps(reward=scale.scaled(scale.limited(steps["reward"]), discount))
+            if SCALED_BONUS in steps:
+                fragment = fragment.with_steps(reward=fragment.steps["reward"] + steps[SCALED_BONUS])
             carried = {name: column for name, column in steps.items() if name in for_the_loss}
             columns: Tree = self._algorithm.columns(fragment) | carried
             if column_scales.scales:

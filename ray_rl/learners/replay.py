@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ray_rl.algorithms.base import SCALED_BONUS
 from ray_rl.backends.base import Backend
 from ray_rl.core import Batch, Fragment, Metrics, Tree, tree
 from ray_rl.core.errors import ConfigError
@@ -88,20 +89,26 @@ class ReplayLearner(PolicyLearner):
             self._reward_scale = self._reward_scale.updated(fragments, self._spec.gamma, relabelled=self._relabels)
 
     def _with_final_rewards(self, drawn: Tree) -> Tree:
+        batch = self._annotated(drawn) if self._spec.rewards is None else self._annotated_and_scaled(drawn)
+        del batch["span"]
+        if SCALED_BONUS in batch:
+            batch["reward"] = batch["reward"] + batch.pop(SCALED_BONUS)
+        return batch
+
+    def _annotated_and_scaled(self, drawn: Tree) -> Tree:
         """The env's outliers are cut down, the algorithm annotates the batch, and then its rewards are scaled."""
-        batch = {name: column for name, column in drawn.items() if name != "span"}
-        if self._spec.rewards is None:
-            return self._annotated(batch)
         powers = self._spec.gamma ** np.arange(self._spec.n_step + 1)
         weight = np.cumsum(powers)[drawn["span"] - 1]
+        reward = drawn["reward"]
         if not self._relabels:  # such rewards may lie anywhere
-            batch["reward"] = self._reward_scale.limited(batch["reward"], weight)
-        batch = self._annotated(batch)
+            reward = self._reward_scale.limited(reward, weight)
+        batch = self._annotated(drawn | {"reward": reward})
 
         # The baseline would multiply float32's rounding of a discount, so any that `annotate` left is taken afresh.
         exact = powers[drawn["span"]]
         discount = np.where(exact.astype(np.float32) == batch["discount"], exact, batch["discount"])
-        if self._relabels or self._annotates:  # their rewards may be far larger than the env's
+        if self._relabels or batch["reward"] is not reward or batch["discount"] is not drawn["discount"]:
+            # An algorithm's rewards may be far larger than the env's.
             rewards = self._reward_scale.scaled(batch["reward"], discount, weight)
             usual = batch["valid"] & (discount > 0)  # a termination's is large anyway, unless every step is one
             self._reward_scale = self._reward_scale.with_room_for(rewards[usual if usual.any() else batch["valid"]])
