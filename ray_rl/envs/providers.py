@@ -28,6 +28,7 @@ PROVIDERS = [
     Provider("popgym-", "popgym", "popgym"),
     Provider("Foraging-", "lbforaging", "lbforaging"),
     Provider("rware-", "rware", "rware"),
+    Provider(r"(Point|Ant)Maze_|Fetch[A-Z]|Hand(Reach|Manipulate)", "gymnasium_robotics", "gymnasium-robotics"),
     Provider("mpe/|simple_", "mpe2", "mpe2"),
 ]
 ALE = PROVIDERS[0]  # its oldest ids, such as Pong-v4, follow no pattern

@@ -1,6 +1,7 @@
 """Checking what an env's methods return or raise, so that a fault is named with its cause."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,12 +12,17 @@ from ray_rl.core.errors import EnvFault, user_traceback
 from ray_rl.envs.masks import METHOD
 
 ABSENT: Any = object()  # in place of an entry that an info lacks
+STEP_WITH_COST = "(observation, reward, cost, terminated, truncated, info)"
+_TAKE_OUT_THE_COST = f"If it returns {STEP_WITH_COST}, put cost_from_step first in env_wrappers"
+# How a wrapper that expects five values fails on six, and how Gymnasium's checker does.
+_SIX_VALUES = re.compile(r"too many values to unpack \(expected 5|a four or five element tuple.*: 6")
 
 
 def env_fault(index: int, method: str, error: Exception) -> EnvFault:
     if isinstance(error, EnvFault):  # from one of ray_rl's wrappers, which does not know its env's index
         return EnvFault(index, str(error))
-    return EnvFault(index, f"{method}() raised\n{user_traceback(error)}")
+    hint = f"\n{_TAKE_OUT_THE_COST}." if method == "step" and _SIX_VALUES.search(str(error)) else ""
+    return EnvFault(index, f"{method}() raised\n{user_traceback(error)}{hint}")
 
 
 @contextmanager
@@ -71,6 +77,8 @@ def step_parts(index: int, returned: Any) -> Sequence[Any]:
     problem += f"not {len(returned)} values" if counted else f"not {brief(returned)}"
     if counted and len(returned) == 4:
         problem += ". Divide the older Gym's `done` into terminated and truncated"
+    if counted and len(returned) == 6:
+        problem += f". {_TAKE_OUT_THE_COST}"
     raise EnvFault(index, problem)
 
 

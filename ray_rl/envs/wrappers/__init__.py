@@ -18,6 +18,7 @@ PRESETS = {  # by name, so that a run imports only those that it uses
     "frame_stack": f"{__name__}.observations:frame_stack",
     "previous_steps": f"{__name__}.observations:previous_steps",
     "flatten": f"{__name__}.observations:flatten",
+    "cost_from_step": f"{__name__}.costs:cost_from_step",
     "rllib_connector": "ray_rl.rllib.connectors:rllib_connector",
 }
 

@@ -29,6 +29,7 @@ _RESHAPING = {
     *("FlatObsWrapper", "ImgObsWrapper", "OneHotPartialObsWrapper", "RGBImgObsWrapper", "RGBImgPartialObsWrapper"),
 }
 _BESIDE_THE_POLICY = {
+    "cost_from_step",
     *("Autoreset", "FilterObservation", "OrderEnforcing", "PassiveEnvChecker", "ReseedWrapper", "TimeLimit"),
     *("AddWhiteNoise", "HumanRendering", "ObstructView", "RecordEpisodeStatistics", "RecordVideo", "RenderCollection"),
 }
