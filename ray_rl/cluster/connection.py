@@ -39,6 +39,13 @@ def connect() -> None:
     except (ConnectionError, ValueError, RuntimeError) as error:
         advice = "Check RAY_ADDRESS, or use" if address else "To do without Ray, use"
         raise WorkerError(f"cannot reach Ray. {summary(error)}\n{advice} local_mode (--local).") from None
+    except Exception as error:
+        if "timed out during startup" not in str(error):  # for which Ray has no class
+            raise
+        raise WorkerError(
+            "Ray's processes did not start in time. The machine may be too busy, or short of memory or of room in its "
+            "temporary folder. Try again, or use local_mode (--local)."
+        ) from None
     finally:
         if callable(on_terminate) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)  # Ray installs its own, which aborts before a run has closed

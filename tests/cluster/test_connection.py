@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from ray_rl.cluster.connection import connect
+from ray_rl.core.errors import WorkerError
 from tests.helpers import in_a_network_of_its_own, python
 
 pytestmark = pytest.mark.slow
@@ -88,3 +90,14 @@ def test_the_ray_that_ray_rl_starts_tries_to_reach_nothing_but_this_machine(tmp_
     names, counts = (line.split() for line in output.splitlines() if line.startswith("Ip:"))
     assert (Path("tried").read_text(), counts[names.index("OutNoRoutes")]) == ("", "0")
     assert not Path("home/ray_bootstrap_config.yaml").exists()
+
+
+def test_a_ray_that_does_not_start_in_time_is_explained(monkeypatch):
+    def time_out(**options):
+        raise Exception("The current node timed out during startup. This could happen because ...")
+
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    monkeypatch.setattr("ray.init", time_out)
+    with pytest.raises(WorkerError, match=r"Ray's processes did not start in time.* local_mode"):
+        connect()
