@@ -120,5 +120,5 @@ def _shown(comparison: Comparison, videos: Videos) -> ShownComparison:
         paired=comparison.paired,
         contestants=contestants,
         differences=differences,
-        notes=comparison.notes,
+        notes=[*comparison.on_limits(), *comparison.notes],
     )

@@ -17,6 +17,7 @@ from ray_rl.core import Episode
 from ray_rl.core.fragment import SUCCESS
 from ray_rl.core.scenario import Scenario
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
+from ray_rl.env_runners.sampling.info_metrics import never_given
 from ray_rl.env_runners.sampling.self_play import Seating
 from ray_rl.training.evaluation.contest import Contest, Request, plan_contest
 from ray_rl.training.evaluation.round import EvaluationRound
@@ -42,6 +43,7 @@ def compare(
     A contestant is a checkpoint or a run's folder, a `Policy`, `"random"`, a function of the observation, or a class
     with `act` and `reset`. Each plays 100 `episodes`, unless `evaluation_scenarios` lists them. The env is that of the
     checkpoints, unless `env` gives one. Other `settings` include `env_config`, `info_metrics` and `seed`.
+    A run's costs are shown beside its limits, which `constraints` replaces.
 
     `page` is a folder for a page, with videos of the scenarios where two contestants differ most. The episodes are
     played on actors if Ray is connected or `evaluation_num_env_runners` is given, and otherwise in this process.
@@ -74,6 +76,9 @@ def _comparison(contest: Contest, rounds: Mapping[str, EvaluationRound]) -> Comp
         notes.append(_UNPAIRED.format(env=spec.env.name))
     for name, own in episodes.items():
         notes += _gaps(name, own, keys, spec.max_episode_steps)
+    everyones = [episode for own in episodes.values() for episode in own]
+    for key, found in never_given(contest.settings.cost_limits, everyones).items():
+        notes.append(f"No step's info had {key!r}, so that cost counts as 0. {found}")
     return Comparison(
         env=spec.env.name,
         scenarios=_scenario_names(last.scenarios(), spec),
@@ -81,6 +86,7 @@ def _comparison(contest: Contest, rounds: Mapping[str, EvaluationRound]) -> Comp
         sources=contest.sources,
         paired=last.paired,
         notes=notes,
+        limits={name: {_column(key): limit for key, limit in own.items()} for name, own in contest.limits.items()},
     )
 
 
@@ -90,9 +96,12 @@ def _values(episodes: Sequence[Episode], keys: Sequence[str], spec: EnvRunnerSpe
         "length": np.array([episode.length for episode in episodes]),
     }
     for key in keys:
-        column = f"info/{key}" if key in COLUMNS else key
-        values[column] = np.array([_info(episode, key) for episode in episodes], float)
+        values[_column(key)] = np.array([_info(episode, key) for episode in episodes], float)
     return values
+
+
+def _column(key: str) -> str:
+    return f"info/{key}" if key in COLUMNS else key
 
 
 def _info(episode: Episode, key: str) -> float:

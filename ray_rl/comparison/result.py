@@ -12,6 +12,7 @@ import numpy as np
 
 from ray_rl.comparison import table, wording
 from ray_rl.comparison.wording import RETURN, Difference, counted, with_bounds
+from ray_rl.core.costs import Cost, costs_in_words, excess
 from ray_rl.core.errors import ConfigError, suggestion
 from ray_rl.core.fragment import SUCCESS
 from ray_rl.core.intervals import CONFIDENCE, Interval, is_rate, mean_interval, paired_difference, unpaired_difference
@@ -27,7 +28,8 @@ class Comparison:
     """The result of `compare`. Print it for the means, and for a sentence on whether each difference is real.
 
     `paired` says whether all the contestants met the same scenarios, and `sources` what each of them was. `notes` are
-    sentences on how to read the numbers. `page` is the path of the comparison's page, if it has one.
+    sentences on how to read the numbers. `page` is the path of the comparison's page, if it has one. `limits` has
+    those of each contestant's costs.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class Comparison:
         *,
         paired: bool,
         notes: Sequence[str] = (),
+        limits: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
         self.env = env
         self.scenarios = list(scenarios)
@@ -47,6 +50,7 @@ class Comparison:
         self.sources = dict(sources)
         self.paired = paired
         self.notes = list(notes)
+        self.limits = {name: dict((limits or {}).get(name, {})) for name in values}
         self.page: Path | None = None
         columns = self._columns()
         self._rates = {metric for metric in self.metrics if is_rate(columns[metric])}
@@ -77,7 +81,13 @@ class Comparison:
 
     def verdict(self, first: str, second: str, metric: str = RETURN) -> str:
         """A sentence on whether the difference is real, and if it is not, on how large it could be."""
-        return wording.verdict(self.compared(first, second, metric))
+        sentence = wording.verdict(self.compared(first, second, metric))
+        over = [name for name in (first, second) if metric == RETURN and not self.keeps_limits(name)]
+        return f"{sentence} Of the two, {over[0]} is over a limit." if len(over) == 1 else sentence
+
+    def keeps_limits(self, name: str) -> bool:
+        """Whether each of a contestant's mean costs is at most 5% over its limit."""
+        return not excess(self._costs(name))
 
     def to_csv(self, path: str | Path) -> Path:
         """Write `episodes` to a file that is safe in a spreadsheet. An earlier table there is kept beside it."""
@@ -112,6 +122,10 @@ class Comparison:
             return list(combinations(ranked, 2))
         return [(ranked[0], other) for other in ranked[1:]]
 
+    def on_limits(self) -> list[str]:
+        """A sentence for each contestant that has any."""
+        return [f"{name}: {costs_in_words(self._costs(name))}." for name in self.values if self.limits[name]]
+
     def __repr__(self) -> str:
         rows = self._rows()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -141,7 +155,15 @@ class Comparison:
         return rows
 
     def _verdicts(self) -> list[str]:
-        return [self.verdict(first, second) for first, second in self.listed_pairs()]
+        return self.on_limits() + [self.verdict(first, second) for first, second in self.listed_pairs()]
+
+    def _costs(self, name: str) -> dict[str, Cost]:
+        self._values(name, RETURN)  # which refuses an unknown name
+        costs = {}
+        for key, limit in self.limits[name].items():
+            mean, low, high = self.mean(name, key)
+            costs[key] = Cost(limit=limit, value=mean, low=low, high=high)
+        return costs
 
     def _footnotes(self) -> list[str]:
         lines = [f"{name}: {source}" for name, source in self.sources.items() if source != name]

@@ -15,7 +15,7 @@ def _limits(value: Any) -> Any:
     """Nested keys become paths, as in `info_metrics`. A limit of null takes an inherited one away."""
     if not isinstance(value, Mapping):
         raise ValueError("should map a key of the env's info to its limit, as in {cost: 25}")
-    limits = {}
+    limits: dict[Any, Any] = {}
     for key, limit in value.items():
         if isinstance(limit, Mapping):
             limits |= {f"{key}/{path}": inner for path, inner in _limits(limit).items()}

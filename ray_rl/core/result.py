@@ -78,6 +78,11 @@ class EnvRunnerResult(TypedDict, total=False):
     """The share of the episodes whose last info had a true `is_success`. It is there once the env has given that key.
     Each key of `info_metrics` has its `<key>_mean` beside it.
     """
+    cost_limits: dict[str, float]
+    """With `constraints`, the limit of each cost. `<key>_mean` is the mean of an episode's sum. In training it covers
+    the episodes that were played without exploring, once there are any, and `<key>_exploring_mean` covers the others.
+    The cost's multiplier is `<key>_multiplier` under `learners`.
+    """
     agent_episode_returns_mean: dict[str, float]
     """With several agents, each one's mean return."""
     module_episode_returns_mean: dict[str, float]

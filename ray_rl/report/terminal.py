@@ -16,6 +16,7 @@ from rich.live import Live
 from rich.text import Text
 
 from ray_rl.core import EnvRunnerResult, Result, VideoResult
+from ray_rl.core.costs import costs_in, excess
 from ray_rl.core.fragment import SUCCESS
 from ray_rl.core.result import OpponentResult
 from ray_rl.core.scores import validation_loss, videos_in
@@ -94,6 +95,8 @@ class TerminalProgress:
             self._say(f"Best checkpoint: {folder.location / BEST}")
             choice = choose(folder.path)
             self._say(f"Policy: iteration {choice.iteration}, {choice.reason}.")
+            if choice.costs:
+                self._say(f"{choice.limits_in_words}.")
         if (folder.path / PAGE).exists():
             self._say(f"Page: {folder.location / PAGE}")
         if best_video:
@@ -150,12 +153,17 @@ class TerminalProgress:
         return " | ".join(parts)
 
     def _measures(self, means: Mapping[str, Any]) -> str:
-        """The success rate and the info metrics, to follow a return."""
+        """The success rate, the costs and the info metrics, to follow a return."""
         line = ""
         if "success_rate" in means:
             line += f", success {means['success_rate']:.0%}"
+        costs = costs_in(means)
+        for key, cost in costs.items():
+            over = "over " if excess({key: cost}) else ""
+            line += f", {key} {_number(cost['value'])} ({over}limit {cost['limit']:g})"
         for key in self._info_keys:
-            line += f", {key} {_number(means.get(f'{key}_mean', math.nan))}"
+            if key not in costs:
+                line += f", {key} {_number(means.get(f'{key}_mean', math.nan))}"
         return line
 
     def _curve(self, result: Result) -> str:

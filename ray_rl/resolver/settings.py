@@ -58,6 +58,8 @@ def is_available(name: str, as_stored: Any, trust: Trust) -> bool:
 def _unreplaced(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """The stored settings without those that a change replaces whole: resources, and `stop`, which was usually met."""
     whole = {name for name in changes if name == "stop" or str(name).startswith("custom_resources")}
+    if changes.get("constraints") == {}:  # laid over the stored ones, it would change nothing
+        whole.add("constraints")
     is_listed = changes.get("evaluation_scenarios") is not None or settings.get("evaluation_scenarios")
     if "evaluation_scenarios" in changes and is_listed:
         whole |= {"evaluation_duration", "evaluation_duration_unit"}  # a list of scenarios brings its own length

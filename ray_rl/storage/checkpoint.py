@@ -16,6 +16,7 @@ import numpy as np
 import safetensors.numpy
 
 from ray_rl.core import tree
+from ray_rl.core.costs import Cost
 from ray_rl.core.errors import CheckpointError, DamagedFile
 from ray_rl.storage.files import read_bytes, read_document, when_free, write_atomically, write_document, writing
 from ray_rl.storage.paths import AnyPath, path_to_read
@@ -51,6 +52,8 @@ class Checkpoint:
     elo: float | None = None  # of the policy that self-play trains
     dataset: str | None = None  # the fingerprint of the one that an offline run learns from
     parameter_noise: dict[str, Any] = field(default_factory=dict)  # by policy, the scales that its runners have reached
+    cost_limits: dict[str, float] = field(default_factory=dict)  # from `Settings.cost_limits`
+    costs: dict[str, Cost] = field(default_factory=dict)  # of training's latest episodes
 
     @property
     def default_policy(self) -> str | None:
@@ -89,6 +92,9 @@ def write(checkpoint: Checkpoint, folder: Path, replay: ReplayWriter | None = No
             "dataset": checkpoint.dataset,
             "parameter_noise": checkpoint.parameter_noise,
         }
+        if checkpoint.cost_limits:
+            manifest["cost_limits"] = checkpoint.cost_limits
+            manifest["costs"] = checkpoint.costs
         write_document(folder / MANIFEST, manifest)
         for name in superseded(manifest, [path.name for path in folder.iterdir()]):
             when_free((folder / name).unlink)
@@ -138,6 +144,8 @@ def read(path: str | AnyPath) -> Checkpoint:
         elo=manifest["elo"],
         dataset=manifest["dataset"],
         parameter_noise=manifest["parameter_noise"],
+        cost_limits=manifest.get("cost_limits", {}),
+        costs=manifest.get("costs", {}),
     )
 
 

@@ -1,8 +1,9 @@
 """Which checkpoint a path gives as a policy, and why. To go on with a run, `checkpoint.locate` gives its latest."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from ray_rl.core.costs import Costs, costs_in_words, excess, is_surely_broken
 from ray_rl.core.errors import DamagedFile
 from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import BEST, LATEST, MANIFEST, Checkpoint
@@ -24,10 +25,28 @@ class Choice:
     reason: str = ""  # why a run's folder gives this one. Empty if the path named the checkpoint itself
     confirmed: Score | None = None  # its score on episodes that had no part in choosing it
     is_notable: bool = False  # it is older than the run's latest, or stands in for a damaged one
+    costs: Costs = field(default_factory=dict)  # those of its score, or without one, of training's latest episodes
 
     def __str__(self) -> str:
         reason = f", {self.reason}" if self.reason else ""
-        return f"{self.folder} (iteration {self.iteration}){reason}"
+        limits = f". {self.limits_in_words}" if self.costs else ""
+        return f"{self.folder} (iteration {self.iteration}){reason}{limits}"
+
+    @property
+    def breaks_limits(self) -> bool:
+        return bool(excess(self.costs))
+
+    @property
+    def limits_in_words(self) -> str:
+        """Sentences without their last full stop. Empty for a run that has no limits."""
+        if not self.costs:
+            return ""
+        if not self.confirmed:
+            return f"In the run's results, {costs_in_words(self.costs)}"
+        costs = f"On fresh episodes, {costs_in_words(self.costs)}"
+        if any(map(is_surely_broken, self.costs.values())):
+            return f"The run found no policy that keeps its limits, and this one comes closest. {costs}"
+        return costs
 
 
 def choose(path: str | AnyPath) -> Choice:
@@ -36,7 +55,7 @@ def choose(path: str | AnyPath) -> Choice:
     if run.is_file() or not any((run / name / MANIFEST).is_file() for name in (LATEST, BEST)):
         folder = checkpoint.locate(run)
         manifest = read_document(folder / MANIFEST, Manifest)
-        return Choice(folder, _iteration(manifest), confirmed=_confirmed(manifest))
+        return _choice(folder, manifest)
 
     has_latest = (run / LATEST / MANIFEST).is_file()
     latest = read_document(run / (LATEST if has_latest else BEST) / MANIFEST, Manifest)  # a lone best is the newest
@@ -44,25 +63,25 @@ def choose(path: str | AnyPath) -> Choice:
         confirmed = _confirmed(latest)
         score = score_in_words(confirmed) if confirmed else _UNCONFIRMED
         reason = f"from the search's best run with the settings that it kept: {score}"
-        return Choice(run / (LATEST if has_latest else BEST), _iteration(latest), reason, confirmed)
+        return _choice(run / (LATEST if has_latest else BEST), latest, reason)
     if has_latest and not latest["settings"]["confirm_best"]:
-        return Choice(run / LATEST, _iteration(latest), "the run's latest, since its confirm_best is false")
+        return _choice(run / LATEST, latest, "the run's latest, since its confirm_best is false")
     if not (run / BEST / MANIFEST).is_file():
-        return Choice(run / LATEST, _iteration(latest), f"the run's latest: {_UNCONFIRMED}")
+        return _choice(run / LATEST, latest, f"the run's latest: {_UNCONFIRMED}")
     try:
         best = read_document(run / BEST / MANIFEST, Manifest)
     except DamagedFile:
         return _latest_for_damaged_best(run)
     confirmed = _confirmed(best)
     reason = f"the run's best: {score_in_words(confirmed) if confirmed else _UNCONFIRMED}"
-    return Choice(run / BEST, _iteration(best), reason, confirmed, is_notable=_iteration(best) < _iteration(latest))
+    return _choice(run / BEST, best, reason, is_notable=_iteration(best) < _iteration(latest))
 
 
 def read_chosen(path: str | AnyPath, policy_id: str | None = None) -> tuple[Checkpoint, Choice]:
     """The checkpoint that a path gives as a policy. Which one a run's folder gave is logged."""
     saved, choice = read_quietly(path, policy_id)
     if choice.reason:
-        logger.log(logging.WARNING if choice.is_notable else logging.INFO, "Using %s.", choice)
+        logger.log(logging.WARNING if choice.is_notable or choice.breaks_limits else logging.INFO, "Using %s.", choice)
     return saved, choice
 
 
@@ -90,9 +109,16 @@ def score_in_words(confirmed: Score) -> str:
 
 
 def _latest_for_damaged_best(run: AnyPath) -> Choice:
-    iteration = _iteration(read_document(run / LATEST / MANIFEST, Manifest))
     reason = f"the run's latest, since its best is damaged: {_UNCONFIRMED}"
-    return Choice(run / LATEST, iteration, reason, is_notable=True)
+    return _choice(run / LATEST, read_document(run / LATEST / MANIFEST, Manifest), reason, is_notable=True)
+
+
+def _choice(folder: AnyPath, manifest: Manifest, reason: str = "", *, is_notable: bool = False) -> Choice:
+    return Choice(folder, _iteration(manifest), reason, _confirmed(manifest), is_notable, _costs(manifest))
+
+
+def _costs(manifest: Manifest) -> Costs:
+    return (manifest["score"] or manifest).get("costs", {})
 
 
 def _iteration(manifest: Manifest) -> int:

@@ -24,6 +24,7 @@ from ray_rl.storage.run_folder import RunFolder
 from ray_rl.training.best.keeper import BestCheckpoint
 from ray_rl.training.league import League
 from ray_rl.training.plan import Plan
+from ray_rl.training.results import training_costs
 from ray_rl.training.workers import Workers
 
 logger = logging.getLogger(__name__)
@@ -56,6 +57,7 @@ class Checkpointer:
         self._league = league
         self._in_trial = in_trial
         self._settings = stored.to_json(plan.settings.as_dict())
+        self._limits = plan.settings.cost_limits
         self._secrets = secrets.values_in(plan.settings.as_dict())
         self._agents = stored.to_json(plan.agents)
         self._last = self.snapshot(progress)
@@ -89,6 +91,8 @@ class Checkpointer:
             agents=self._agents,
             dataset=self._plan.dataset.fingerprint if self._plan.dataset else None,
             parameter_noise=self._workers.parameter_noise.to_json(),
+            cost_limits=self._limits,
+            costs=training_costs(progress.recent, self._limits) if self._limits else {},
         )
         snapshot = _without_secrets(snapshot, self._secrets)
         return self._league.added_to(snapshot) if self._league else snapshot

@@ -7,10 +7,13 @@ from statistics import fmean
 from typing import Any
 
 from ray_rl.config.constraints import COST
+from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core import EnvRunnerResult, Episode, EvaluationResult, Result, VideoResult
-from ray_rl.core.errors import ConfigError
+from ray_rl.core.costs import Cost, costs_in
+from ray_rl.core.errors import ConfigError, warn_once
 from ray_rl.core.fragment import SUCCESS
 from ray_rl.core.result import OpponentResult
+from ray_rl.env_runners.sampling.info_metrics import never_given
 from ray_rl.pipeline.iteration import Iteration, Progress
 from ray_rl.rllib.synonyms import OLDER_NAMES, with_older_names
 
@@ -19,10 +22,12 @@ ELO_SCALE = 400 / math.log(10)  # rating points for each unit of log-odds
 
 
 def training_result(
-    progress: Progress, iteration: Iteration, policies: Iterable[str], num_healthy: int, info_keys: Iterable[str] = ()
+    progress: Progress, iteration: Iteration, policies: Iterable[str], num_healthy: int, settings: Settings
 ) -> Result:
     """The result so far. Evaluation, timers, restarts and `done` are added to it later."""
-    means = episode_means(progress.recent, policies, info_keys)
+    means = episode_means(progress.recent, policies, settings.measured)
+    add_limits(means, settings)
+    means |= _cost_means(progress.recent, settings.cost_limits)
     counts = EnvRunnerResult(
         num_episodes_lifetime=progress.episodes,
         videos=iteration.videos,
@@ -40,7 +45,35 @@ def training_result(
     return with_older_names(result)
 
 
-def add_costs(result: Result, timers: dict[str, float], restarts: dict[str, int]) -> None:
+def add_limits(means: EnvRunnerResult, settings: Settings) -> None:
+    if limits := settings.cost_limits:
+        means["cost_limits"] = dict(limits)
+
+
+def warn_of_missing_costs(episodes: Sequence[Episode], settings: Settings) -> None:
+    """For evaluation's episodes. If it has an env of its own, that may lack a cost that training's has."""
+    if settings.evaluation_config.keys().isdisjoint(ENV_SETTINGS):
+        return
+    for key, found in never_given(settings.cost_limits, episodes).items():
+        warn_once(f"In the env of evaluation_config, no info has had {key!r}, so that cost counts as 0. {found}")
+
+
+def _cost_means(episodes: Sequence[Episode], keys: Iterable[str]) -> Any:
+    """A limit is on the policy as it will be used, so the episodes that were played without exploring speak for it."""
+    noiseless = _grouped(episode.info for episode in episodes if episode.noiseless)
+    exploring = _grouped(episode.info for episode in episodes if not episode.noiseless)
+    means = {}
+    for key in keys:
+        means[f"{key}_mean"] = _mean(noiseless.get(key) or exploring.get(key, ()))
+        means[f"{key}_exploring_mean"] = _mean(exploring.get(key, ()))
+    return means
+
+
+def training_costs(episodes: Sequence[Episode], limits: Mapping[str, float]) -> dict[str, Cost]:
+    return costs_in(_cost_means(episodes, limits) | {"cost_limits": limits})
+
+
+def add_timers(result: Result, timers: dict[str, float], restarts: dict[str, int]) -> None:
     result["timers"] = timers
     result["restarts"] = restarts
     result["time_this_iter_s"] = sum(timers.values())

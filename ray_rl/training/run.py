@@ -19,11 +19,12 @@ from ray_rl.storage.run_folder import RunFolder, video_folder
 from ray_rl.training.best.judge import Judge
 from ray_rl.training.checkpointer import Checkpointer
 from ray_rl.training.diagnosis import Diagnosis
+from ray_rl.training.diagnosis.limits import CostKeys
 from ray_rl.training.evaluation.schedule import EvaluationSchedule
 from ray_rl.training.hooks import DriverCallbacks
 from ray_rl.training.league import League
 from ray_rl.training.plan import Plan
-from ray_rl.training.results import add_costs, training_result
+from ray_rl.training.results import add_timers, training_result
 from ray_rl.training.stop import StopCondition
 from ray_rl.training.weights import CurrentPolicies
 from ray_rl.training.workers import Workers
@@ -55,6 +56,7 @@ class Run:
         self.runners = self._runner_client(workers.env_runners, plan.training)
         self.loop = plan.pipeline.start(workers.crew(self.runners), progress)
         self._diagnosis = Diagnosis(plan, progress)
+        self._cost_keys = CostKeys(plan.settings.cost_limits, progress)
         self._league = League(plan.settings.self_play, start.checkpoint) if plan.settings.self_play else None
         self.checkpointer = Checkpointer(
             plan, workers, folder, progress, self._league, restored=bool(start.checkpoint), in_trial=bool(start.trial)
@@ -140,6 +142,7 @@ class Run:
         if self._league:
             self.runners.set_snapshots(self._league.pool, self._league.chances())
         iteration = self.loop.run_iteration(self.progress)
+        self._cost_keys.check(iteration.episodes)
         spent = iteration.time_spent
         spent.learning = iteration.learning.lap()
         spent.sampling = time.perf_counter() - began - spent.learning
@@ -151,8 +154,7 @@ class Run:
         self._changed = False
 
         healthy = len(self._workers.env_runners.available())
-        info_keys = self._plan.settings.info_metrics
-        result = training_result(progress, iteration, self._plan.training.policies, healthy, info_keys)
+        result = training_result(progress, iteration, self._plan.training.policies, healthy, self._plan.settings)
         if self._league:
             snapshot = self._league.after(snapshot, iteration.episodes)
             result["self_play"] = self._league.result()
@@ -182,7 +184,7 @@ class Run:
         """
         seconds = self._clock.lap()
         result["time_total_s"] += seconds
-        add_costs(result, time_spent.timers(seconds), self._workers.restarts())
+        add_timers(result, time_spent.timers(seconds), self._workers.restarts())
         shown = self._callbacks.amend_result(result)
         measured: Any = {**shown, "config": {}}  # a setting is no measurement to stop at
         self._stop.check_keys_once(measured)

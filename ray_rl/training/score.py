@@ -7,8 +7,10 @@ from statistics import fmean
 from typing import Any
 
 from ray_rl.core import Episode, tree
+from ray_rl.core.fragment import SUCCESS
 from ray_rl.core.scores import score_of, validation_loss
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
+from ray_rl.env_runners.sampling.info_metrics import never_given
 from ray_rl.rllib.synonyms import Synonyms
 from ray_rl.training.plan import Plan
 from ray_rl.training.results import evaluation_result
@@ -49,7 +51,7 @@ def is_mean_of_episodes(plan: Plan) -> bool:
     if key is None:
         return True
     key = key.removeprefix(EVALUATION)
-    of_info = [f"env_runners/{name}_mean" for name in plan.settings.info_metrics]
+    of_info = [f"env_runners/{name}_mean" for name in plan.settings.measured]
     return key in (_SUCCESS_RATE, *of_info) or bool(_MEAN_OF_EPISODES.fullmatch(key))
 
 
@@ -79,6 +81,13 @@ class EpisodeScore:
         if self._key == _SUCCESS_RATE and math.isnan(value):  # an env may give `is_success` only when it is true
             return 0.0
         return value
+
+    def is_given_in(self, episodes: Sequence[Episode]) -> bool:
+        """False if the score is from a key of the info that the env has not given, though it counts as 0."""
+        if self._key == _SUCCESS_RATE:
+            return any(SUCCESS in episode.info for episode in episodes)
+        keys = [key for key in self._pool.info_metrics if self._key == f"env_runners/{key}_mean"]
+        return not never_given(keys, episodes)
 
     def _of_a_round(self, episodes: list[Episode]) -> tuple[str, float]:
         pool = self._pool

@@ -9,6 +9,7 @@ from typing import Any
 from ray_rl.config.other_libraries import result_key_hint
 from ray_rl.config.settings import Settings
 from ray_rl.core import Metrics, Result, tree
+from ray_rl.core.costs import Costs, costs_in, costs_in_words, excess
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import SUCCESS
 from ray_rl.core.spelling import intended
@@ -20,7 +21,8 @@ from ray_rl.training.evaluation.baselines import blank_baselines
 from ray_rl.training.plan import Plan
 from ray_rl.training.plan.no_effect import COUNTERS_GO_ON
 from ray_rl.training.resources import RunResources
-from ray_rl.training.results import add_costs, evaluation_result, training_result
+from ray_rl.training.results import add_limits, add_timers, evaluation_result, training_result
+from ray_rl.training.score import EVALUATION
 from ray_rl.training.task import episodes_needed, rests_on_episodes
 
 logger = logging.getLogger(__name__)
@@ -38,11 +40,12 @@ def blank_result(
         specs = {name: plan.learner.policies[name] for name in plan.training.trained}
         learners = {name: spec.blank_metrics(spec.assemble(), 0) for name, spec in specs.items()}
     iteration = plan.pipeline.blank_iteration(learners, progress.env_steps)
-    result = training_result(progress, iteration, plan.training.policies, 0, plan.settings.info_metrics)
-    add_costs(result, TimeSpent().timers(0.0), dict.fromkeys(RunResources._fields, 0) | (restarts or {}))
+    result = training_result(progress, iteration, plan.training.policies, 0, plan.settings)
+    add_timers(result, TimeSpent().timers(0.0), dict.fromkeys(RunResources._fields, 0) | (restarts or {}))
     if plan.settings.evaluation_interval:
         pool = plan.evaluation
-        result["evaluation"] = evaluation_result([], pool.policies, 0, [], pool.opponents, plan.settings.info_metrics)
+        result["evaluation"] = evaluation_result([], pool.policies, 0, [], pool.opponents, pool.info_metrics)
+        add_limits(result["evaluation"]["env_runners"], plan.settings)
         if plan.baselines:
             result["evaluation"]["baselines"] = blank_baselines(pool, plan.baselines)
     if plan.settings.self_play:
@@ -60,6 +63,7 @@ class StopCondition:
         self._has_callbacks = bool(plan.training.callbacks)
         self._checked = False
         self._warned = False
+        self._held_back: set[str] = set()  # the keys that were reached while a limit was broken
         self.reason: str | None = None
         problems = list(_unusable_score(self._settings))
         if not self._has_callbacks:
@@ -82,8 +86,7 @@ class StopCondition:
 
     def is_met(self, result: Result) -> bool:
         """Whether this result ends the run. `reason` then says why."""
-        values = tree.flatten(result)
-        self.reason = "a callback set done" if result.get("done") else self._limit_reached(values)
+        self.reason = "a callback set done" if result.get("done") else self._limit_reached(result)
         return self.reason is not None
 
     def warn_if_met(self, blank: Result) -> None:
@@ -92,11 +95,19 @@ class StopCondition:
             self._warned = True
             logger.warning("stop is met already (%s), so fit() trains nothing. %s", self.reason, COUNTERS_GO_ON)
 
-    def _limit_reached(self, values: dict[str, Any]) -> str | None:
+    def _limit_reached(self, result: Result) -> str | None:
+        values = tree.flatten(result)
         too_few = values.get("env_runners/num_episodes_lifetime", 0) < self._episodes_needed
         for key, limit in self._settings.stop.items():
-            if values.get(key, math.nan) >= limit and not (too_few and rests_on_episodes(key)):
-                return f"{key} reached {limit:.10g}"
+            if not values.get(key, math.nan) >= limit or (too_few and rests_on_episodes(key)):
+                continue
+            reached = f"{key} reached {limit:.10g}"
+            costs = _costs_behind(key, result)
+            if not excess(costs):
+                return reached
+            if key not in self._held_back:
+                self._held_back.add(key)
+                logger.warning("%s, but %s. So the run goes on.", reached, costs_in_words(costs))
         return None
 
     def _unknown_keys(self, result: Result) -> Iterator[ConfigError]:
@@ -104,6 +115,18 @@ class StopCondition:
         key = self._settings.checkpoint_score_attribute
         if key and (problem := _why_unknown(key, result)):
             yield ConfigError(f"checkpoint_score_attribute: {problem}", "checkpoint_score_attribute")
+
+
+def _costs_behind(key: str, result: Result) -> Costs:
+    """Those of the episodes that this key is a score of. A counter has none, and neither has a cost's own mean."""
+    if key.startswith(EVALUATION):
+        means = result["evaluation"]["env_runners"]
+    elif rests_on_episodes(key.replace("_max", "_mean")):
+        means = result["env_runners"]
+    else:
+        return {}
+    costs = costs_in(means)
+    return {} if any(key.endswith((f"/{cost}_mean", f"/{cost}_exploring_mean")) for cost in costs) else costs
 
 
 def unknown_stop_keys(keys: Iterable[str], result: Result) -> Iterator[ConfigError]:

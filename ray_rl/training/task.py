@@ -52,6 +52,8 @@ def starting_progress(plan: Plan, start: Checkpoint | None) -> Progress:
     progress = Progress.from_json(start.progress)
     if start.settings["info_metrics"] != plan.settings.info_metrics:  # a sum must not be averaged with a max
         progress = replace(progress, recent=[replace(each, info={}, info_read=False) for each in progress.recent])
+    if plan.settings.cost_limits.keys() - start.cost_limits.keys():  # a return means little without its costs
+        progress = replace(progress, recent=[])
     before = training_task(start.settings)
     now = training_task(stored.to_json(plan.settings.as_dict()))
     if before == now:

@@ -164,7 +164,7 @@ class Trainer(RLlibMembers):
         learners = self._workers.learner.call(LearnerWorker.blank_metrics, progress.env_steps)
         result = blank_result(self._plan, progress, learners, self._workers.restarts())
         self._stop.warn_if_met(result)
-        with TerminalProgress(stop, enabled=verbose, info_keys=settings.info_metrics) as terminal:
+        with TerminalProgress(stop, enabled=verbose, info_keys=settings.measured) as terminal:
             terminal.say_start(self._folder, progress.iteration)
             try:
                 while self._stop.reason is None and self._run.progress.env_steps < last_step:

@@ -125,8 +125,15 @@ class ScriptedEpisodes(EpisodePlayer):
     def _end(self, index: int, *, capped: bool, start: int) -> Episode:
         total = float(self._returns[index])
         length = int(self._lengths[index])
-        info = self._infos.ended(index)
-        episode = Episode(total, length, {DEFAULT_POLICY: [total]}, capped=capped, info=info, start=start)
+        episode = Episode(
+            total_return=total,
+            length=length,
+            policy_returns={DEFAULT_POLICY: [total]},
+            capped=capped,
+            info=self._infos.ended(index),
+            info_keys=self._infos.keys_so_far,
+            start=start,
+        )
         return self._monitor.ended(index, episode)
 
     def _first_sight(self, index: int) -> tuple[Any, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ray_rl.config.constraints import COST
 from ray_rl.core.errors import EnvFault, suggestion
-from ray_rl.core.fragment import SUCCESS
+from ray_rl.core.fragment import SUCCESS, Episode
 from ray_rl.envs.returned import ABSENT, brief, info_entry
 from ray_rl.envs.single_agent import SingleAgentEnvs
 from ray_rl.envs.turn import Agent
@@ -75,7 +75,7 @@ class InfoMetrics(ABC):
                 value = "0" if self._names[key] == "sum" else "NaN"
                 self._warn(
                     f"info_metrics: no step's info has had {key!r} so far, and {key}_mean is {value} until one does. "
-                    + keys_in_words(key, self._seen)
+                    + _keys_in_words(key, self._seen)
                 )
 
     def _note_keys(self, infos: Iterable[Any]) -> None:
@@ -222,7 +222,17 @@ class AgentInfoMetrics(InfoMetrics):
         return self._of_episode(folded, [info_entry(info, SUCCESS) for info in last_infos])
 
 
-def keys_in_words(missing: str, keys: Iterable[str]) -> str:
+def never_given(keys: Iterable[str], episodes: Sequence[Episode]) -> dict[str, str]:
+    """Those of the keys that the runners of these episodes have never seen, each with what the infos had instead."""
+    seen: set[str] = set()
+    for episode in episodes:
+        if episode.info_keys is None:
+            return {}
+        seen |= episode.info_keys
+    return {key: _keys_in_words(key, seen) for key in keys if key not in seen}
+
+
+def _keys_in_words(missing: str, keys: Iterable[str]) -> str:
     """What the infos have in place of the `missing` key."""
     known = sorted(keys)
     if not known:

@@ -12,6 +12,7 @@ from typing_extensions import TypedDict
 
 from ray_rl.config import limits
 from ray_rl.config.spaces import space_from_json
+from ray_rl.core.costs import Cost
 from ray_rl.storage.schemas.common import TAGGED, Name, Number, StoredSettings, closed, decodable, document, shaped_like
 
 _Space = Annotated[dict[str, Any], decodable(space_from_json)]
@@ -102,6 +103,7 @@ class LearnerRecord(TypedDict):
     adapted: _Numbers  # the coefficients that the algorithm tunes
     adapted_from: _Numbers  # and where they started
     reward_scale: RewardScaleRecord
+    column_scales: NotRequired[dict[str, RewardScaleRecord]]  # of the extra columns that have a value of their own
     offline: bool  # it learned from a dataset
     value_untrained: bool  # it has a value head only for what goes on from it
     value_warmup_left: NonNegativeInt  # the env steps for which its policy was still to be held
@@ -191,6 +193,7 @@ class _Progress(TypedDict):
 class Measured(TypedDict):
     metric: str
     value: Number
+    costs: NotRequired[dict[str, Cost]]  # of the same episodes, in a run with limits
 
 
 class Confirmation(TypedDict):
@@ -234,3 +237,5 @@ class Manifest(TypedDict):
     replay: list[ChunkEntry]
     dataset: str | None
     parameter_noise: dict[str, NoiseRecord]
+    cost_limits: NotRequired[_Numbers]  # the stored `constraints` may be a user's own setting of that name
+    costs: NotRequired[dict[str, Cost]]  # of training's latest episodes

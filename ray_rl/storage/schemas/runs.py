@@ -49,6 +49,7 @@ class _Video(TypedDict):
 class _Means(TypedDict):
     episode_return_mean: float | None
     module_episode_returns_mean: dict[str, float | None]
+    cost_limits: NotRequired[dict[str, Number]]
     custom_metrics: NotRequired[dict[str, Any]]
 
 

@@ -23,6 +23,7 @@ from ray_rl.training.evaluation.round import EvaluationRound
 from ray_rl.training.evaluation.schedule import weights_of
 from ray_rl.training.plan import Plan
 from ray_rl.training.resources import RunResources
+from ray_rl.training.results import warn_of_missing_costs
 from ray_rl.training.score import EpisodeScore
 from ray_rl.video.download import VideoDownloader
 from ray_rl.video.window import Screen
@@ -93,8 +94,10 @@ class Arena:
         self._runners: EnvRunnerClient | None = None
         self._scenarios = _fresh_scenarios(spec.scenarios, final.iteration)
         self.was_used = False
+        self.has_seen_the_score = False
         self.allowance = allowance
         self.score = EpisodeScore(plan, spec)
+        self.limits = plan.settings.cost_limits
         self._longest = spec.max_episode_steps
         self.expected_length = min(_expected_length(plan, final), self._longest)
         self._longest_seen = self.expected_length
@@ -107,8 +110,8 @@ class Arena:
         elif spec.seats:
             self.group = len(spec.seats)
 
-    def play(self, candidate: Checkpoint, first: int, count: int, share: float = 1.0) -> tuple[list[float], float]:
-        """The scores of `count` scenarios from the `first` on, and the env steps that one of them took on average.
+    def play(self, candidate: Checkpoint, first: int, count: int, share: float = 1.0) -> tuple[list[Episode], float]:
+        """The episodes of `count` scenarios from the `first` on, and the env steps that one of them took on average.
 
         It keeps within this `share` of the allowance, so only as many are played at once as could all be long.
         """
@@ -122,7 +125,9 @@ class Arena:
             at_once = min(max(groups, 1) * self.group, count - played)
             episodes += self._whole_episodes(weights, first + played, at_once, share)
             played += at_once
-        return [*map(self.score, episodes)], self._steps_of(episodes) / count
+        warn_of_missing_costs(episodes, self._plan.settings)
+        self.has_seen_the_score = self.has_seen_the_score or self.score.is_given_in(episodes)
+        return episodes, self._steps_of(episodes) / count
 
     def close(self) -> None:
         self._closing.close()

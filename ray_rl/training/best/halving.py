@@ -1,17 +1,22 @@
 """Choosing among checkpoints by playing them on the same scenarios, and scoring the winner on others."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
+from statistics import fmean
 
 import numpy as np
 
+from ray_rl.core import Episode
+from ray_rl.core.costs import Cost
 from ray_rl.core.intervals import mean_interval
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.schemas import Confirmation, Score
 from ray_rl.training.best.arena import Arena, Unaffordable
+from ray_rl.training.best.mean import Mean
 
 _CHOOSING = 0.75  # of the allowance. Confirming has the rest
 _MOST_SCENARIOS = 64  # that a finalist plays
@@ -22,7 +27,6 @@ _CLEARLY = 3.0  # standard errors, as are the next two
 _MARGIN = 1.0
 _FIRM_MARGIN = 2.0
 _LEAST_FRESH = 4
-_MOST_FRESH = 100
 _OVERDRAFT = 2.0  # times the allowance, up to which fresh episodes go on if they turn out longer than expected
 _FIRST_FRESH = 1 << 24  # the number of a scenario that choosing never reaches
 
@@ -30,18 +34,23 @@ _FIRST_FRESH = 1 << 24  # the number of a scenario that choosing never reaches
 @dataclass(eq=False)
 class Entrant:
     weights: Checkpoint
-    cost: float  # the env steps that it takes for a scenario
-    scores: list[float] = field(default_factory=list)
+    steps: float  # that the envs take for one of its scenarios
+    scenarios: int = 0  # that it has played
+    scores: list[float] = field(default_factory=list)  # of each episode, as are its costs
+    costs: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
 
 class Halving:
     """Successive halving. The favourite loses only to a rival that leads it by a margin, larger if it is `firm`."""
 
+    most_fresh = 100
+
     def __init__(self, arena: Arena, *, firm: bool) -> None:
         self._arena = arena
-        self._expected_cost = arena.expected_length * arena.games
+        self._expected_steps = arena.expected_length * arena.games
         self._firm = firm
         self._sign = arena.score.sign
+        self._limits = arena.limits
         self._first_stage = self._whole_groups(2)
         self._least_fresh = self._whole_groups(_LEAST_FRESH)
         self._played = 0  # scenarios, by those that are still in
@@ -51,10 +60,10 @@ class Halving:
 
         `others` enter in their order, while there is room. The `heir` wins if no scenario tells it from the winner.
         """
-        entrants = [Entrant(weights, self._expected_cost) for weights in needed]
+        entrants = [Entrant(weights, self._expected_steps) for weights in needed]
         favourite = entrants[0]
-        alone = self._least_fresh * self._expected_cost
-        with_a_rival = alone + 2 * self._first_stage * self._expected_cost
+        alone = self._least_fresh * self._expected_steps
+        with_a_rival = alone + 2 * self._first_stage * self._expected_steps
         left = self._arena.allowance.left()
         if left < with_a_rival:
             return favourite if len(needed) == 1 and left >= alone else None
@@ -71,6 +80,39 @@ class Halving:
             return None
         with suppress(Unaffordable):
             self._admit(entrants, others)
+        return self._winner(entrants, heir)
+
+    def confirm(self, winner: Entrant) -> Score | None:
+        """Its score on scenarios that nobody has played. Whatever that is, it does not change the choice.
+
+        Their number is fixed beforehand. Playing until the allowance ended would favour short episodes.
+        """
+        arena = self._arena
+        try:
+            if not winner.scores and self._fresh_for(winner) >= self._least_fresh + self._first_stage:
+                self._play(winner, self._first_stage)  # its length was only a guess
+            episodes, _ = arena.play(winner.weights, _FIRST_FRESH, self._fresh_for(winner), _OVERDRAFT)
+        except Unaffordable:
+            return None
+        known = [score for score in map(arena.score, episodes) if math.isfinite(score)]
+        if len(known) < _LEAST_FRESH:
+            return None
+        mean, low, high = mean_interval(known, rate=arena.score.is_rate)
+        score = Mean(mean, costs=self._confirmed_costs(episodes)).as_score(arena.score.metric)
+        score["confirmation"] = Confirmation(episodes=len(known), low=low, high=high)
+        return score
+
+    def unconfirmed(self, winner: Entrant) -> Score | None:
+        """Its mean on the scenarios that chose it, if it has played any."""
+        known = [score for score in winner.scores if math.isfinite(score)]
+        if not known:
+            return None
+        costs = {key: Cost(limit=limit, value=fmean(winner.costs[key])) for key, limit in self._limits.items()}
+        return Mean(fmean(known), costs=costs).as_score(self._arena.score.metric)
+
+    def _winner(self, entrants: list[Entrant], heir: Checkpoint | None) -> Entrant:
+        """Of those that have played the first stage, among which the favourite comes first."""
+        favourite = entrants[0]
         self._played = self._first_stage
         standing = self._ranked(entrants, favourite)
         with suppress(Unaffordable):
@@ -84,39 +126,22 @@ class Halving:
         heirs = [each for each in standing if each.weights is heir and self._are_alike([each, winner])]
         return heirs[0] if heirs else winner
 
-    def confirm(self, winner: Entrant) -> Score | None:
-        """Its score on scenarios that nobody has played. Whatever that is, it does not change the choice.
-
-        Their number is fixed beforehand. Playing until the allowance ended would favour short episodes.
-        """
-        arena = self._arena
-        try:
-            if not winner.scores and self._fresh_for(winner) >= self._least_fresh + self._first_stage:
-                self._play(winner, self._first_stage)  # its cost was only a guess
-            scores, _ = arena.play(winner.weights, _FIRST_FRESH, self._fresh_for(winner), _OVERDRAFT)
-        except Unaffordable:
-            return None
-        known = [score for score in scores if math.isfinite(score)]
-        if len(known) < _LEAST_FRESH:
-            return None
-        mean, low, high = mean_interval(known, rate=arena.score.is_rate)
-        confirmation = Confirmation(episodes=len(known), low=low, high=high)
-        return Score(metric=arena.score.metric, value=mean, confirmation=confirmation)
-
-    def unconfirmed(self, winner: Entrant) -> Score | None:
-        """Its mean on the scenarios that chose it, if it has played any."""
-        known = [score for score in winner.scores if math.isfinite(score)]
-        return Score(metric=self._arena.score.metric, value=float(np.mean(known))) if known else None
+    def _confirmed_costs(self, episodes: list[Episode]) -> dict[str, Cost]:
+        costs = {}
+        for key, limit in self._limits.items():
+            mean, low, high = mean_interval([episode.info[key] for episode in episodes])
+            costs[key] = Cost(limit=limit, value=mean, low=low, high=high)
+        return costs
 
     def _fresh_for(self, winner: Entrant) -> int:
-        affordable = self._affordable(self._arena.allowance.left(), max(winner.cost, self._expected_cost))
-        return max(min(affordable, self._whole_groups(_MOST_FRESH)), self._least_fresh)
+        affordable = self._affordable(self._arena.allowance.left(), max(winner.steps, self._expected_steps))
+        return max(min(affordable, self._whole_groups(self.most_fresh)), self._least_fresh)
 
     def _admit(self, entrants: list[Entrant], others: Iterator[Checkpoint]) -> None:
         """The first stage takes up to half of what there is for choosing, or more if the field would be small."""
         allowance = self._arena.allowance
         for weights in others:
-            dearest = max(each.cost for each in entrants)
+            dearest = max(each.steps for each in entrants)
             room = allowance.left(_CHOOSING / 2)
             if len(entrants) < _SMALL_FIELD:
                 room = max(room, allowance.left() - self._least_fresh * dearest)
@@ -137,10 +162,9 @@ class Halving:
             going_on.insert(1, favourite)
         going_on = going_on[: max(_STAGE_EPISODES // (2 * self._played), 2)]
 
-        allowance = self._arena.allowance
-        dearest = max(each.cost for each in going_on)
-        left = min(allowance.left(_CHOOSING), allowance.left() - self._least_fresh * dearest)
-        while len(going_on) > 2 and self._played * sum(each.cost for each in going_on) > left / 2:
+        dearest = max(each.steps for each in going_on)
+        left = self._left_for_choosing(dearest)
+        while len(going_on) > 2 and self._played * sum(each.steps for each in going_on) > left / 2:
             going_on.pop()
         count = min(self._played, self._affordable(left, len(going_on) * dearest))
         if len(going_on) < 2 or count < 1:
@@ -150,10 +174,17 @@ class Halving:
         self._played += count
         return self._ranked(going_on, favourite)
 
+    def _left_for_choosing(self, winners_steps: float) -> float:
+        allowance = self._arena.allowance
+        return min(allowance.left(_CHOOSING), allowance.left() - self._least_fresh * winners_steps)
+
     def _play(self, entrant: Entrant, count: int) -> None:
-        scores, cost = self._arena.play(entrant.weights, self._played, count)
-        entrant.cost = (self._played * entrant.cost + count * cost) / (self._played + count)
-        entrant.scores += scores
+        episodes, steps = self._arena.play(entrant.weights, entrant.scenarios, count)
+        entrant.steps = (entrant.scenarios * entrant.steps + count * steps) / (entrant.scenarios + count)
+        entrant.scenarios += count
+        entrant.scores += map(self._arena.score, episodes)
+        for key in self._limits:
+            entrant.costs[key] += [episode.info[key] for episode in episodes]
 
     def _ranked(self, entrants: list[Entrant], favourite: Entrant) -> list[Entrant]:
         def merit(entrant: Entrant) -> tuple[float, bool]:
@@ -164,22 +195,25 @@ class Halving:
 
     def _lead(self, one: Entrant, other: Entrant) -> float:
         """By how many standard errors `one` is ahead, over the scenarios that both have played."""
-        pairs = zip(one.scores, other.scores, strict=False)
-        leads = [self._sign * (ours - theirs) for ours, theirs in pairs if math.isfinite(ours - theirs)]
+        leads = self._leads(one, other)
         if len(leads) < 2 or np.mean(leads) <= 0:
             return 0.0
         error = np.std(leads, ddof=1) / math.sqrt(len(leads))
         # A lead in just one scenario is exactly one standard error, which rounding must not hide.
         return round(float(np.mean(leads) / error), 6) if error else math.inf
 
+    def _leads(self, one: Entrant, other: Entrant) -> list[float]:
+        pairs = zip(one.scores, other.scores, strict=False)
+        return [self._sign * (ours - theirs) for ours, theirs in pairs if math.isfinite(ours - theirs)]
+
     def _are_alike(self, entrants: list[Entrant]) -> bool:
         first = entrants[0].scores
         return self._played >= _FEW and all(np.array_equal(each.scores, first, equal_nan=True) for each in entrants)
 
-    def _affordable(self, steps: float, cost: float) -> int:
+    def _affordable(self, steps: float, of_each: float) -> int:
         """How many scenarios these steps pay for, in whole groups."""
         group = self._arena.group
-        return max(math.floor(steps / cost / group), 0) * group
+        return max(math.floor(steps / of_each / group), 0) * group
 
     def _whole_groups(self, scenarios: float) -> int:
         return math.ceil(scenarios / self._arena.group) * self._arena.group

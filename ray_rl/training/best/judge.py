@@ -18,8 +18,9 @@ from ray_rl.training.best.arena import Allowance, Arena, needs_room
 from ray_rl.training.best.candidates import Candidates, has_same_weights
 from ray_rl.training.best.halving import Halving
 from ray_rl.training.best.keeper import BestCheckpoint, is_confirmed
+from ray_rl.training.best.race import Race
 from ray_rl.training.plan import Plan
-from ray_rl.training.score import is_mean_of_episodes
+from ray_rl.training.score import EpisodeScore, is_mean_of_episodes
 from ray_rl.training.task import evaluation_task
 from ray_rl.training.workers import Workers
 
@@ -54,6 +55,8 @@ class Judge:
         self._steps = progress.env_steps if is_owed else 0
         self._began_s = 0.0 if is_owed else progress.time_total_s
         self._sampled = 0
+        self._training_score = EpisodeScore(plan, plan.training)
+        self._training_gave_the_score = False  # without which a 0 may only mean that the key is mistyped
         self._env_s = 0.0  # that the envs took for those, as if in one process
         self._spent_steps = 0
         self._spent_s = 0.0
@@ -62,6 +65,8 @@ class Judge:
 
     def after_iteration(self, iteration: Iteration) -> None:
         self._steps += iteration.env_steps
+        if self._plays and iteration.episodes and not self._training_gave_the_score:
+            self._training_gave_the_score = self._training_score.is_given_in(iteration.episodes)
         self._sampled += iteration.env_steps
         self._env_s += iteration.time_spent.env * self._workers.env_runners.size
 
@@ -99,6 +104,8 @@ class Judge:
         if self._judged is final:
             choice = choose(self._folder.path)
             logger.info("Policy: iteration %d, %s.", choice.iteration, choice.reason)
+            if choice.costs:
+                logger.log(logging.WARNING if choice.breaks_limits else logging.INFO, "%s.", choice.limits_in_words)
 
     def _beside_the_run(self, final: Checkpoint, share: float) -> None:
         allowance = self._allowance(final, share)
@@ -122,7 +129,7 @@ class Judge:
         candidates = Candidates(keeper, self._folder, final, self._trained)
         # An earlier winner has been tested already. In self-play, beating a fixed opponent more often says little.
         firm = candidates.needed[0] is keeper.winner or bool(self._plan.settings.self_play)
-        halving = Halving(arena, firm=firm)
+        halving = (Race if arena.limits else Halving)(arena, firm=firm)
         heir = final if keeper.is_a_guess else None
         try:
             with closing(arena):
@@ -133,6 +140,8 @@ class Judge:
                     score = winner.weights.score
                 else:
                     score = halving.confirm(winner) or halving.unconfirmed(winner)
+                    if not (arena.has_seen_the_score or self._training_gave_the_score):
+                        score = None
         finally:
             self._spent_steps += allowance.spent_steps
             self._spent_s += allowance.spent_s
@@ -145,7 +154,14 @@ class Judge:
     def _as_it_played(self, winner: Checkpoint, final: Checkpoint) -> Checkpoint:
         """With the settings and the frozen policies that its score was earned with."""
         policies = final.policies | {name: winner.policies[name] for name in self._trained}
-        return replace(winner, settings=final.settings, policies=policies, agents=final.agents, replay=())
+        return replace(
+            winner,
+            settings=final.settings,
+            cost_limits=final.cost_limits,
+            policies=policies,
+            agents=final.agents,
+            replay=(),
+        )
 
     def _env_calls(self) -> list[EnvCall]:
         """A run that has no evaluation of its own is judged on the task that training has reached."""

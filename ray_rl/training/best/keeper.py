@@ -7,19 +7,23 @@ from dataclasses import replace
 from typing import Any
 
 from ray_rl.core import Episode, EvaluationResult, Result, signals
+from ray_rl.core.costs import costs_in
 from ray_rl.pipeline.iteration import Progress
 from ray_rl.rllib.synonyms import Synonyms
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.run_folder import RunFolder
 from ray_rl.storage.schemas import Measured, Score
-from ray_rl.training.best.stretches import Mean, Stretches
+from ray_rl.training.best.mean import Mean
+from ray_rl.training.best.shortlist import shortlist
+from ray_rl.training.best.stretches import Stretches
 from ray_rl.training.plan import Plan
 from ray_rl.training.score import EVALUATION, EpisodeScore, is_mean_of_episodes, result_score
 from ray_rl.training.task import episodes_needed, evaluation_task, rests_on_episodes, training_task
 
 logger = logging.getLogger(__name__)
 
-_RUNNERS_UP = 4  # of each kind, as long as they fit in
+_RUNNERS_UP = 4  # of each kind
+_RUNNERS_UP_UNDER_LIMITS = 12  # both as long as they fit in
 _RUNNERS_UP_BYTES = 128e6
 
 
@@ -27,6 +31,7 @@ class BestCheckpoint:
     """The leader has the highest score in the results, or has won a contest and not been overtaken since.
 
     Without `confirm_best`, it is always the best. With it, training's episodes may speak for other weights.
+    Under limits, a score that keeps them is higher than any that does not, and of those the closest is the highest.
     """
 
     def __init__(self, plan: Plan, folder: RunFolder, start: Checkpoint) -> None:
@@ -40,9 +45,12 @@ class BestCheckpoint:
         self._episodes_needed = episodes_needed(plan, Progress.from_json(start.progress))
         self._env_calls = start.progress["env_calls"]
 
-        self._kept = min(_RUNNERS_UP, max(int(_RUNNERS_UP_BYTES // start.nbytes), 1)) if settings.confirm_best else 0
+        most = _RUNNERS_UP_UNDER_LIMITS if settings.cost_limits else _RUNNERS_UP
+        self._kept = min(most, max(int(_RUNNERS_UP_BYTES // start.nbytes), 1)) if settings.confirm_best else 0
         self._training_score = EpisodeScore(plan, plan.training)
-        self.stretches = Stretches(self._training_score, episodes_needed(plan, Progress()), self._kept)
+        self.stretches = Stretches(
+            self._training_score, settings.cost_limits, episodes_needed(plan, Progress()), self._kept
+        )
         plays_one_task = plan.pipeline.source.steps_envs and not settings.self_play
         self._has_stretches = settings.confirm_best and plays_one_task and is_mean_of_episodes(plan)
         self._by_stretches = self._has_stretches and not (self._key or self._by_evaluation)
@@ -92,10 +100,11 @@ class BestCheckpoint:
         """Keep a contest's winner, until the results pass the highest that they have had so far."""
         now = self.stretches.newest
         if self._by_stretches and not self._is_stored:
-            means = [each.mean.value for each in self.stretches.leaders] + ([now.value] if now else [])
+            means = [each.mean for each in self.stretches.leaders] + ([now] if now else [])
             if self._leader:
-                means.append(_to_beat(self._leader)["value"])
-            score["to_beat"] = {"metric": self._training_score.metric, "value": max(means, default=score["value"])}
+                means.append(_mean_to_beat(self._leader))
+            highest = max(means, key=lambda mean: mean.merit(self._sign), default=Mean.of(score))
+            score["to_beat"] = highest.as_score(self._training_score.metric)
         elif self._leader:
             score["to_beat"] = _to_beat(self._leader)
         self._leader = replace(winner, score=score)
@@ -124,12 +133,12 @@ class BestCheckpoint:
 
     def _supported_by_training(self, newest: Checkpoint) -> Checkpoint | None:
         now = self.stretches.settled
-        if self._leader and now and now.is_clearly_above(Mean(_to_beat(self._leader)["value"])):
+        if self._leader and now and now.is_clearly_above(_mean_to_beat(self._leader)):
             self._leader = None
         if self._leader:
             return self._leader
         if peak := self.stretches.fallen_from:
-            return replace(peak.weights, score={"metric": self._training_score.metric, "value": peak.mean.value})
+            return replace(peak.weights, score=peak.mean.as_score(self._training_score.metric))
         return self._with_training_mean(newest)
 
     def _has_outgrown_its_rounds(self) -> bool:
@@ -137,14 +146,14 @@ class BestCheckpoint:
         now = self.stretches.settled
         if self._key or not (now and self._leader and self._training_when_scored):
             return False
-        highest = Mean(_to_beat(self._leader)["value"])
+        highest = _mean_to_beat(self._leader)
         return now.is_clearly_above(self._training_when_scored) and now.is_clearly_above(highest)
 
     def _with_training_mean(self, newest: Checkpoint, to_beat: Measured | None = None) -> Checkpoint | None:
         now = self.stretches.newest
         if now is None:  # no episode has ended, but an earlier best must not stand for these weights
             return replace(newest, score=None) if self.best else None
-        score: Score = {"metric": self._training_score.metric, "value": now.value}
+        score = now.as_score(self._training_score.metric)
         if to_beat:
             score["to_beat"] = to_beat
         return replace(newest, score=score)
@@ -156,7 +165,7 @@ class BestCheckpoint:
         if stored and stored.score and "to_beat" not in stored.score:
             self._leader = None
             if self._settled:
-                self.stretches.credit(stored, Mean(stored.score["value"]))
+                self.stretches.credit(stored, Mean.of(stored.score))
 
     def _notice_env_calls(self, snapshot: Checkpoint) -> None:
         """After a change to the envs, as in a curriculum, earlier episodes were of another task."""
@@ -174,16 +183,19 @@ class BestCheckpoint:
         metric, value = result_score(result, self._key, self._plan.training.trained, prefix, self_play=self_play)
         if not math.isfinite(value):
             return
-        candidate = replace(snapshot, score={"metric": metric, "value": value})
+        mean = Mean(value, costs=costs_in(result["env_runners"]))
+        if len(mean.costs) < len(snapshot.cost_limits):  # no episode has ended
+            return
+        candidate = replace(snapshot, score=mean.as_score(metric))
         if self._is_stored:
             self._require_same_measure(candidate)
         settled = _counts(candidate, metric, self._episodes_needed)
         if settled and self._kept:
-            ranked = sorted([candidate, *self.runners_up], key=lambda each: -self._sign * _to_beat(each)["value"])
-            self.runners_up = ranked[: self._kept]
+            self.runners_up = shortlist([candidate, *self.runners_up], _mean_to_beat, self._sign, self._kept)
         if self._leader and self._settled:
-            lead = self._sign * (value - _to_beat(self._leader)["value"])
-            if not settled or lead < 0 or (lead == 0 and self._leader is self.winner):
+            merit = mean.merit(self._sign)
+            leading = _mean_to_beat(self._leader).merit(self._sign)
+            if not settled or merit < leading or (merit == leading and self._leader is self.winner):
                 return
         self._leader = candidate
         self._settled = settled
@@ -212,7 +224,11 @@ def _to_beat(scored: Checkpoint) -> Measured:
     """What a later result needs, to take this checkpoint's place."""
     score = scored.score
     assert score
-    return score.get("to_beat", Measured(metric=score["metric"], value=score["value"]))
+    return score.get("to_beat") or Mean.of(score).as_score(score["metric"])
+
+
+def _mean_to_beat(scored: Checkpoint) -> Mean:
+    return Mean.of(_to_beat(scored))
 
 
 def _counts(scored: Checkpoint, metric: str, episodes_needed: int) -> bool:
@@ -223,7 +239,7 @@ def _measure(scored: Checkpoint) -> dict[str, Any]:
     """All that must be equal for the scores of two checkpoints to be compared."""
     settings = scored.settings
     metric = _to_beat(scored)["metric"]
-    measure: dict[str, Any] = {"metric": metric, "dataset": scored.dataset}
+    measure: dict[str, Any] = {"metric": metric, "dataset": scored.dataset, "limit in constraints": scored.cost_limits}
     measure["checkpoint_score_order"] = settings["checkpoint_score_order"]
     measure["info_metrics"] = [how for key, how in settings["info_metrics"].items() if metric.endswith(f"/{key}_mean")]
     if metric.startswith(EVALUATION):

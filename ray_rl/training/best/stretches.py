@@ -5,25 +5,19 @@ and the weights at the start of each are credited with the episodes that followe
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ray_rl.core import Episode
+from ray_rl.core.costs import Cost
 from ray_rl.storage.checkpoint import Checkpoint
+from ray_rl.training.best.mean import Mean, Merit
+from ray_rl.training.best.shortlist import shortlist
 from ray_rl.training.score import EpisodeScore
 
 _SHARE = 0.05  # of the iterations so far, which a stretch lasts at least
 _MOST_EPISODES = 100  # that are scored in one iteration
-_CLEARLY = 3.0  # standard errors. The highest of twenty equal means is two above the rest
-
-
-class Mean(NamedTuple):
-    value: float
-    error: float = 0.0
-
-    def is_clearly_above(self, other: "Mean", sign: int = 1) -> bool:
-        return sign * (self.value - other.value) > _CLEARLY * math.hypot(self.error, other.error)
 
 
 class Credited(NamedTuple):
@@ -36,44 +30,55 @@ class _Sums:
     count: int = 0
     total: float = 0.0
     squares: float = 0.0
+    costs: Mapping[str, float] = field(default_factory=dict)
 
     def __add__(self, other: "_Sums") -> "_Sums":
-        return _Sums(self.count + other.count, self.total + other.total, self.squares + other.squares)
+        costs = {key: self.costs.get(key, 0.0) + other.costs.get(key, 0.0) for key in {**self.costs, **other.costs}}
+        return _Sums(self.count + other.count, self.total + other.total, self.squares + other.squares, costs)
 
-    @property
-    def mean(self) -> Mean:
+    def mean(self, limits: Mapping[str, float]) -> Mean:
         value = self.total / self.count
         variance = max(self.squares / self.count - value * value, 0.0)
-        return Mean(value, math.sqrt(variance / max(self.count - 1, 1)))
+        costs = {key: Cost(limit=limit, value=self.costs[key] / self.count) for key, limit in limits.items()}
+        return Mean(value, math.sqrt(variance / max(self.count - 1, 1)), costs)
 
 
 class Stretches:
     """A stretch has at least `least_episodes`. The weights of the `kept` best ones stay in memory."""
 
-    def __init__(self, score: EpisodeScore, least_episodes: int, kept: int) -> None:
+    def __init__(self, score: EpisodeScore, limits: Mapping[str, float], least_episodes: int, kept: int) -> None:
         self._score = score
+        self._limits = limits
         self._least_episodes = least_episodes
         self._kept = kept
+        self._has_noiseless = False
         self.forget()
 
     def forget(self) -> None:
         self.leaders: list[Credited] = []  # the best first
-        self._means: dict[int, float] = {}  # of each stretch, by its first iteration
+        self._merits: dict[int, Merit] = {}  # of each stretch, by its first iteration
         self._start: Checkpoint | None = None
         self._iterations = 0
         self._open = _Sums()
         self._closed = _Sums()
 
     def add(self, snapshot: Checkpoint, episodes: Sequence[Episode]) -> None:
-        """Count an iteration, which ended with the weights of `snapshot`."""
-        scores = [score for score in map(self._score, episodes[-_MOST_EPISODES:]) if math.isfinite(score)]
-        self._open += _Sums(len(scores), sum(scores), sum(score * score for score in scores))
+        """Count an iteration, which ended with the weights of `snapshot`. Where some episodes are played without
+        exploring, only those count, as they do for a limit.
+        """
+        noiseless = [episode for episode in episodes if episode.noiseless] if self._limits else []
+        if noiseless and not self._has_noiseless:
+            self._has_noiseless = True
+            self.forget()
+        if self._has_noiseless:
+            episodes = noiseless
+        self._open += self._sums_of(episodes[-_MOST_EPISODES:])
         self._iterations += 1
         start = self._start or snapshot
         self._start = start
         is_long = snapshot.iteration - start.iteration + 1 >= _SHARE * self._iterations
         if self._has_enough(self._open) and is_long:
-            self.credit(start, self._open.mean)
+            self.credit(start, self._open.mean(self._limits))
             self._start = snapshot
             self._closed = self._open
             self._open = _Sums()
@@ -84,15 +89,15 @@ class Stretches:
             self._start = snapshot
 
     def credit(self, weights: Checkpoint, mean: Mean) -> None:
-        self._means[weights.iteration] = mean.value
+        self._merits[weights.iteration] = mean.merit(self._score.sign)
         newest_first = [Credited(weights, mean), *self.leaders]
-        self.leaders = sorted(newest_first, key=lambda each: -self._score.sign * each.mean.value)[: self._kept]
+        self.leaders = shortlist(newest_first, lambda each: each.mean, self._score.sign, self._kept)
 
     @property
     def newest(self) -> Mean | None:
         """The mean of the latest episodes, if there are any."""
         sums = self._open if self._has_enough(self._open) else self._open + self._closed
-        return sums.mean if sums.count else None
+        return sums.mean(self._limits) if sums.count else None
 
     @property
     def settled(self) -> Mean | None:
@@ -107,10 +112,19 @@ class Stretches:
             return self.leaders[0]
         return None
 
-    def merit_at(self, iteration: int) -> float:
+    def merit_at(self, iteration: int) -> Merit:
         """How good the stretch with this iteration was, where more is better."""
-        earlier = [start for start in self._means if start <= iteration]
-        return self._score.sign * self._means[max(earlier)] if earlier else -math.inf
+        earlier = [start for start in self._merits if start <= iteration]
+        return self._merits[max(earlier)] if earlier else (-math.inf, -math.inf)
+
+    def _sums_of(self, episodes: Sequence[Episode]) -> _Sums:
+        scored = [(score, episode) for episode in episodes if math.isfinite(score := self._score(episode))]
+        return _Sums(
+            count=len(scored),
+            total=sum(score for score, _ in scored),
+            squares=sum(score * score for score, _ in scored),
+            costs={key: sum(episode.info[key] for _, episode in scored) for key in self._limits},
+        )
 
     def _has_enough(self, sums: _Sums) -> bool:
         return sums.count >= self._least_episodes

@@ -5,6 +5,7 @@ import math
 
 from ray_rl.core import Result
 from ray_rl.pipeline.iteration import Iteration, Progress
+from ray_rl.training.diagnosis.limits import Reach
 from ray_rl.training.diagnosis.policy import PolicyDiagnosis
 from ray_rl.training.plan import Plan
 
@@ -22,6 +23,7 @@ class Diagnosis:
         self._steps_left = math.inf  # until the warning that no episode has ended
         if steps_envs and not progress.episodes:
             self._steps_left = max(envs * _STEPS_OF_EACH_ENV, _STEPS_IN_ALL)
+        self._reaches = [Reach(key) for key in plan.settings.cost_limits]
         self._said: set[tuple[str, str]] = set()  # each policy and symptom
 
     def add(self, result: Result, iteration: Iteration, progress: Progress) -> None:
@@ -36,6 +38,10 @@ class Diagnosis:
                 "Gymnasium's TimeLimit wrapper.",
                 f"{result['num_env_steps_sampled_lifetime']:,}",
             )
+        for reach in list(self._reaches):
+            if problem := reach.add(result, progress):
+                self._reaches.remove(reach)
+                logger.warning("%s", problem)
         for name, policy in self._policies.items():
             for symptom, message in policy.add(result, iteration, progress).items():
                 if message and (name, symptom) not in self._said:

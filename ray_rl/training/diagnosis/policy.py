@@ -10,6 +10,7 @@ from ray_rl.env_runners.sampling.tally import Tally
 from ray_rl.pipeline.iteration import Iteration, Progress
 from ray_rl.training.diagnosis import scales
 from ray_rl.training.diagnosis.actions import Settling, has_collapsed, is_saturated
+from ray_rl.training.diagnosis.limits import is_bound
 from ray_rl.training.diagnosis.returns import Beginning, Fall
 from ray_rl.training.diagnosis.scales import number
 from ray_rl.training.plan import Plan
@@ -24,7 +25,7 @@ _FORGOTTEN = 0.01  # the discount at which a reward no longer counts
 class PolicyDiagnosis:
     """A policy that has learned may rightly be certain, keep to its bounds, or always earn the same. A loaded one has
     no first episodes to show that it has learned, and self-play has no return that should rise. So those symptoms
-    count only for a new policy, outside self-play.
+    count only for a new policy, outside self-play. A policy that is held back by a limit may rightly earn less.
     """
 
     def __init__(self, name: str, plan: Plan, envs: int) -> None:
@@ -63,13 +64,14 @@ class PolicyDiagnosis:
         if self._total and self._is_new:  # a loaded policy keeps the scaling that it has
             said["raw observations"] = scales.raw_observations(self._policy, self._total.observations)
             said["raw rewards"] = scales.raw_rewards(self._plan, self._name, self._total.rewards)
-        if self._should_rise:
+        bound = is_bound(result, self._name)
+        if self._should_rise and not bound:
             entropy = result["learners"][self._name].get("entropy", math.nan)
             said["stuck"] = self._settled(tally, episodes) or self._saturated_or_collapsed(tally, entropy)
             said["flat rewards"] = self._flat_rewards(returns)
             said["short horizon"] = self._short_horizon(episodes)
         if self._learns_alone:  # otherwise its return may fall because another's has risen
-            said["fall"] = self._fallen(returns, progress)
+            said["fall"] = self._fallen(returns, progress, bound=bound)
         return said
 
     def _settled(self, tally: Tally | None, episodes: Sequence[Episode]) -> str | None:
@@ -147,8 +149,8 @@ class PolicyDiagnosis:
             f"matter, set gamma: {1 - 10**-digits:g}."
         )
 
-    def _fallen(self, returns: Sequence[float], progress: Progress) -> str | None:
-        if progress.env_calls != self._env_calls:  # the task may be harder now
+    def _fallen(self, returns: Sequence[float], progress: Progress, *, bound: bool) -> str | None:
+        if bound or progress.env_calls != self._env_calls:  # the task may be harder now
             self._env_calls = progress.env_calls
             self._fall = Fall(new=self._is_new)
         self._fall.add(returns)

@@ -32,7 +32,6 @@ from ray_rl.policy import Policy
 from ray_rl.resolver.policies import stored_module_spec
 from ray_rl.resolver.trust import Trust
 from ray_rl.rllib.settings.translation import canonical
-from ray_rl.storage import checkpoint
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.choice import Choice, read_quietly
 from ray_rl.storage.paths import path_to_write
@@ -74,6 +73,7 @@ class Contest:
     weights: dict[str, Weights]  # of the pool's own policies
     contestants: dict[str, Contestant | None]  # None stands for the pool's own policies
     sources: dict[str, str]  # what each contestant is
+    limits: dict[str, Mapping[str, float]]  # that each contestant's costs are shown against
     scenarios: Scenarios
     duration: int
     in_steps: bool
@@ -93,18 +93,18 @@ def plan_contest(given: Mapping[str, Any], changes: Mapping[str, Any], request: 
         changes["seed"] = 0
     trust = Trust.NOTHING.or_all(request.trust_code)
     entries = _entries(given, changes)
-    choices = {name: _choice(name, entry) for name, entry in entries.items() if "checkpoint" in entry}
-    host, runs = _read(choices, changes)
+    choices, host, runs = _read(entries, changes)
     saved = host.saved if host else None
 
     duration, in_steps = _duration(saved, changes, request)
     changes = _with_runners(changes, duration, request)
     pool = _pool(saved, changes, request, 1 if in_steps else duration)
     settings = stored_settings.settings_to_play(saved, changes, pool, duration, trust)
-    conditions = Conditions(settings.info_metrics, ())
+    conditions = Conditions(settings.info_metrics, (), {})
     if runs:
         conditions = stored_settings.shared_conditions(runs, changes, trust)
-        settings = settings.model_copy(update={"info_metrics": conditions.info_metrics})
+        costs = {key: limit for own in conditions.limits.values() for key, limit in own.items()}
+        settings = settings.model_copy(update={"info_metrics": conditions.info_metrics, "constraints": costs})
     if conditions.options and not (request.episodes or request.runs_own_duration):  # each of them equally often
         duration = math.ceil(duration / len(conditions.options)) * len(conditions.options)
 
@@ -141,6 +141,7 @@ def plan_contest(given: Mapping[str, Any], changes: Mapping[str, Any], request: 
         weights=weights,
         contestants=contestants,
         sources={name: str(choices.get(name) or _player_name(entry["scripted"])) for name, entry in entries.items()},
+        limits={name: _limits_of(name, settings, conditions) for name in entries},
         scenarios=_scenarios(spec, conditions),
         duration=duration,
         in_steps=in_steps,
@@ -175,23 +176,28 @@ def _entries(given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
     return entries
 
 
-def _choice(name: str, entry: Entry) -> Choice:
+def _chosen(name: str, entry: Entry) -> tuple[Checkpoint, Choice]:
     """Any text that names no player is taken for a path, so a mistyped player fails here."""
     try:
-        _, choice = read_quietly(entry["checkpoint"], entry.get("policy_id"))
-        return choice
+        return read_quietly(entry["checkpoint"], entry.get("policy_id"))
     except CheckpointError as error:
         if entry["checkpoint"] == name:
             raise
         raise CheckpointError(f"the contestant {name!r}: {error} A contestant is a Policy, {PLAYER_FORMS}.") from None
 
 
-def _read(choices: Mapping[str, Choice], changes: Mapping[str, Any]) -> tuple[_Host | None, dict[str, Any]]:
-    """The host, and the stored settings of the checkpoints that will have an env. One of a dataset may have none."""
+def _read(
+    entries: Mapping[str, Entry], changes: Mapping[str, Any]
+) -> tuple[dict[str, Choice], _Host | None, dict[str, Any]]:
+    """The checkpoints, the host, and the settings of those that will have an env. One of a dataset may have none."""
+    choices = {}
     host = None
     runs = {}
-    for name, choice in choices.items():
-        saved = stored_settings.with_evaluations_env(checkpoint.read(choice.folder))
+    for name, entry in entries.items():
+        if "checkpoint" not in entry:
+            continue
+        saved, choices[name] = _chosen(name, entry)
+        saved = stored_settings.for_playing(saved)
         if saved.settings["env"] is not None or "env" in changes:
             host = host or _Host(name, saved)
             runs[name] = saved.settings
@@ -200,7 +206,7 @@ def _read(choices: Mapping[str, Choice], changes: Mapping[str, Any]) -> tuple[_H
             "this checkpoint's run had no env" if choices else "no contestant is a checkpoint, so the env is unknown"
         )
         raise ConfigError(f"{cause}. Give one to play, as in env=CartPole-v1.", "env")
-    return host, runs
+    return choices, host, runs
 
 
 def _duration(saved: Checkpoint | None, changes: Mapping[str, Any], request: Request) -> tuple[int, bool]:
@@ -322,6 +328,15 @@ def _require_the_given_mapping(contestant: Contestant, spec: EnvRunnerSpec, pool
             "does. Leave that out, or evaluate the checkpoints one at a time.",
             "multiagent",
         )
+
+
+def _limits_of(name: str, settings: Settings, conditions: Conditions) -> Mapping[str, float]:
+    """Those of its own run, and any other on which the runs that have it agree."""
+    runs = conditions.limits.values()
+    agreed = {
+        key: limit for key, limit in settings.cost_limits.items() if all(own.get(key, limit) == limit for own in runs)
+    }
+    return {**agreed, **conditions.limits.get(name, {})}
 
 
 def _scenarios(spec: EnvRunnerSpec, conditions: Conditions) -> Scenarios:

@@ -15,6 +15,7 @@ from ray_rl.rllib.metrics_logger import MetricsLogger
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.evaluation.baselines import Baselines, PlayedBaseline, with_leads
 from ray_rl.training.evaluation.round import EvaluationRound
+from ray_rl.training.results import add_limits, warn_of_missing_costs
 
 
 class _Running(NamedTuple):
@@ -37,6 +38,7 @@ class EvaluationSchedule:
     ) -> None:
         self.runners = runners
         self.interval = settings.evaluation_interval  # iterations between rounds. Without one, they run on request
+        self._settings = settings
         self._duration = settings.evaluation_duration
         self._in_steps = settings.evaluation_duration_unit == "timesteps"
         self._parallel = settings.evaluation_parallel_to_training
@@ -105,6 +107,8 @@ class EvaluationSchedule:
     def _finish(self, running: _Running) -> EvaluationResult:
         played = running.round
         result = played.result()
+        add_limits(result["env_runners"], self._settings)
+        warn_of_missing_costs(played.episodes(), self._settings)
         if running.baselines:
             spec = self.runners.spec
             result["baselines"] = with_leads(running.baselines, spec, played.episodes(), paired=played.paired)

@@ -14,6 +14,7 @@ from ray_rl.pipeline.clients.env_runners import EnvRunnerClient, env_runner_fact
 from ray_rl.training.evaluation.contest import Contest, Request, plan_contest
 from ray_rl.training.evaluation.round import EvaluationRound
 from ray_rl.training.resources import RunResources
+from ray_rl.training.results import add_limits
 from ray_rl.video.download import VideoDownloader
 from ray_rl.video.sender import HOLD_S
 from ray_rl.video.window import Screen
@@ -57,4 +58,6 @@ def evaluate_checkpoint(path: str | Path, changes: Mapping[str, Any], **request:
     name = str(path)
     contest = plan_contest({name: {"checkpoint": path}}, changes, Request(runs_own_duration=True, **request))
     with runners_for(contest) as runners:
-        return play(contest, runners, name).result()
+        result = play(contest, runners, name).result()
+    add_limits(result["env_runners"], contest.settings)
+    return result

@@ -19,7 +19,7 @@ _FILMING = ("record_episodes", "record_fps", "record_select")
 _RESOURCES = ("num_cpus_per_env_runner", "num_gpus_per_env_runner", "custom_resources_per_env_runner")
 _OF_ACTORS = (*_RESOURCES, "sample_timeout_s", "actor_start_timeout_s")
 _OF_THE_POOL = (*ENV_SETTINGS, "seed", *_ACTING, "multiagent", "num_envs_per_env_runner", *_FILMING, *_RESOURCES)
-_OF_EPISODES = ("evaluation_scenarios", "evaluation_max_episode_steps", "info_metrics")
+_OF_EPISODES = ("evaluation_scenarios", "evaluation_max_episode_steps", "info_metrics", "constraints")
 _OF_THE_RUN = (*_OF_EPISODES, "self_play", "evaluation_num_env_runners", "local_mode")
 _VIDEO_SETTINGS = ("render_env", "record_env", *_FILMING, "record_interval_s")
 _UNREAD = ("algorithm", "callbacks", "loggers", "checkpoint", "baselines", "evaluation_scenarios", "local_mode")
@@ -38,6 +38,7 @@ class Conditions(NamedTuple):
 
     info_metrics: dict[str, Any]  # those of them all
     options: Sequence[Mapping[str, Any] | None]  # for `reset`, of each stored scenario. Empty if none has any
+    limits: Mapping[str, Mapping[str, float]]  # of each checkpoint's costs, by contestant. These may differ
 
 
 def refuse_idle(changes: Mapping[str, Any], *, on_actors: bool) -> None:
@@ -51,12 +52,15 @@ def refuse_idle(changes: Mapping[str, Any], *, on_actors: bool) -> None:
             raise ConfigError(f"{name!r} has no effect on evaluating a policy.{advice}", name)
 
 
-def with_evaluations_env(saved: Checkpoint) -> Checkpoint:
-    """If evaluation has another env, training's is not needed, and neither is its `env_config`."""
-    settings = saved.settings
+def for_playing(saved: Checkpoint) -> Checkpoint:
+    """If evaluation has another env, training's is not needed, and neither is its `env_config`.
+
+    Its `constraints` become its limits, since a user's algorithm may have a setting of its own by that name.
+    """
+    settings = saved.settings | {"constraints": saved.cost_limits}
     pool = dict(settings["evaluation_config"])
     if pool.get("env", settings["env"]) == settings["env"]:
-        return saved
+        return replace(saved, settings=settings)
     env = {"env": pool.pop("env"), "env_config": pool.pop("env_config", None) or {}}
     return replace(saved, settings=settings | env | {"evaluation_config": pool})
 
@@ -106,12 +110,14 @@ def shared_conditions(runs: Mapping[str, Mapping[str, Any]], changes: Mapping[st
         for setting in {**found[first], **found[other]}:
             _require_equal(setting, {name: found[name].get(setting, _UNSET) for name in (first, other)})
 
+    measured = {name: own.info_metrics | dict.fromkeys(own.cost_limits, "sum") for name, own in settings.items()}
     info_metrics: dict[str, Any] = {}
-    for key in dict.fromkeys(key for own in settings.values() for key in own.info_metrics):
-        reductions = {name: own.info_metrics[key] for name, own in settings.items() if key in own.info_metrics}
+    for key in dict.fromkeys(key for own in measured.values() for key in own):
+        reductions = {name: own[key] for name, own in measured.items() if key in own}
         _require_equal(f"info_metrics.{key}", reductions)
         info_metrics[key] = next(iter(reductions.values()))
-    return Conditions(info_metrics, _options(settings[first]))
+    limits = {name: own.cost_limits for name, own in settings.items()}
+    return Conditions(info_metrics, _options(settings[first]), limits)
 
 
 def _of_the_run(changes: Mapping[str, Any]) -> dict[str, Any]:
