@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
+from ray_rl.config.constraints import multiplier_key
 from ray_rl.core import EnvRunnerResult, Result, Tree, VideoResult, tree
+from ray_rl.core.costs import Cost, Costs, costs_in, excess
 from ray_rl.core.scores import score_of, validation_loss, videos_by_weights
 from ray_rl.report.metric_curves import MetricCurves
 from ray_rl.report.thinning import Point, Thinned
@@ -33,6 +35,7 @@ class History:
         self._toward_stop = TowardStop(stop)
         self._timers: Counter[str] = Counter()
         self._restarts: dict[str, int] = {}
+        self._limits: dict[str, float] = {}
         self._done = False
         self._self_play = False
 
@@ -40,6 +43,7 @@ class History:
         now, rounds = self._timeline.add(result)
         self._done = bool(result.get("done"))
         self._self_play = "self_play" in result
+        self._limits = result["env_runners"].get("cost_limits", {})
         self._add_training(now, result)
         self._metrics.add_training(now, result)
         self._timers.update(result.get("timers"))
@@ -57,7 +61,7 @@ class History:
         points = self._videos["evaluation"].points() or self._videos["training"].points()
         if not points:
             return None
-        clips = max(reversed(points), key=lambda point: point["score"])["clips"]
+        clips = max(reversed(points), key=lambda point: (-point.get("excess", 0), point["score"]))["clips"]
         best = (clip for clip in clips if clip.get("selected") == "best")
         return next(best, clips[0])["path"]
 
@@ -76,7 +80,24 @@ class History:
             "timers": dict(self._timers),
             "restart_counts": dict(self._restarts),
             **self._metrics.to_json(),
+            **self._of_limits(),
         }
+
+    def _of_limits(self) -> dict[str, Any]:
+        if not self._limits:
+            return {}
+        limits = {key: {"limit": limit, "multiplier": multiplier_key(key)} for key, limit in self._limits.items()}
+        return {"limits": limits, "final_costs": {pool: self._final_costs(pool) for pool in _POOLS}}
+
+    def _final_costs(self, pool: str) -> Point:
+        costs = {}
+        for key, limit in self._limits.items():
+            values = [
+                point["costs"][key]["value"] for point in self._final_points(pool) if key in point.get("costs", ())
+            ]
+            if values:
+                costs[key] = Cost(limit=limit, value=fmean(values))
+        return _with_excess(costs)
 
     def _final_points(self, pool: str) -> list[Point]:
         count = math.ceil(self._series[pool].count * _FINAL_SHARE)
@@ -143,7 +164,12 @@ def _scores(means: EnvRunnerResult, trained: list[str]) -> Point:
     by_policy = means["module_episode_returns_mean"]
     as_made = {name: math.nan if value is None else value for name, value in by_policy.items()}
     _, score = score_of(means | {"module_episode_returns_mean": as_made}, trained)
-    return {"score": number(score), "policies": _numbers(by_policy), "length": number(means.get("episode_len_mean"))}
+    point = {"score": number(score), "policies": _numbers(by_policy), "length": number(means.get("episode_len_mean"))}
+    return point | _with_excess(costs_in(means))
+
+
+def _with_excess(costs: Costs) -> Point:
+    return {"costs": costs, "excess": excess(costs)} if costs else {}
 
 
 def _numbers(nested: Tree) -> Tree:

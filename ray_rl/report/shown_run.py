@@ -130,6 +130,8 @@ class GivenCheckpoint:
             "iteration": choice.iteration,
             "reason": choice.reason,
             "confirmed": choice.confirmed,
+            "limits": choice.limits_in_words,
+            "breaks_limits": choice.breaks_limits,
         }
 
 

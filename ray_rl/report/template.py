@@ -18,7 +18,7 @@ from ray_rl.storage.files import write_atomically
 Kind = Literal["runs", "comparison", "search"]
 
 _SHARED = ("dom", "numbers", "charts", "videos")
-_CURVES = ("runs", "view", "curves", "trace", "player", "learning")
+_CURVES = ("runs", "view", "curves", "limits", "trace", "player", "learning")
 _SCRIPTS: dict[Kind, tuple[str, ...]] = {
     "runs": (*_SHARED, *_CURVES, "header", "ranking", "diagnostics", "page"),
     "comparison": (*_SHARED, "intervals", "comparison"),

@@ -60,7 +60,8 @@ function metricChart(name, title) {
 }
 
 function metricsView() {
-  const names = unique(runs.flatMap((run) => Object.keys(run.metrics)));
+  const costs = limitKeys().map(costMetric);
+  const names = unique(runs.flatMap((run) => Object.keys(run.metrics))).filter((name) => !costs.includes(name));
   if (!names.length) return null;
   const titleOf = (name) => {
     const short = name.replace(/^env_runners\//, "");
@@ -89,7 +90,8 @@ function diagnosticsViews() {
       const value = (point) => point.learners[policy]?.[key];
       const values = finite(runs.flatMap((run) => run.training.map(value)));
       const telling = !key.endsWith("_lifetime") && values.some((each) => key.endsWith("loss") || each !== values[0]);
-      if (telling) losses.push(training(policies.length > 1 ? `${policy}: ${key}` : key, value));
+      if (telling && !multiplierNames().includes(key))
+        losses.push(training(policies.length > 1 ? `${policy}: ${key}` : key, value));
     }
   }
   return [

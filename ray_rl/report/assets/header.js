@@ -51,7 +51,11 @@ function figuresOf(run) {
   const scores = run.final[measure.pool].length;
   return [
     [`${when} ${pool} ${measure.name}${scores > 1 ? ` (last ${scores})` : ""}`, number(ended)],
-    ["Peak", number(best)],
+    ...Object.entries(finalCosts(run).costs ?? {}).map(([key, { value, limit }]) => [
+      `${key} (limit ${number(limit)})`,
+      number(value),
+    ]),
+    [run.limits ? "Peak within the limits" : "Peak", number(best)],
     [capital(stepsName()), number(last.steps)],
     ["Iterations", number(last.iteration)],
     ["Time", duration(last.seconds)],
@@ -62,7 +66,7 @@ function figuresOf(run) {
 // What `load_policy` takes from the run's folder.
 function checkpointView() {
   if (runs.length > 1 || !runs[0].checkpoint) return null;
-  const { name, iteration, reason } = runs[0].checkpoint;
+  const { name, iteration, reason, limits } = runs[0].checkpoint;
   return h(
     "p",
     { id: "checkpoint" },
@@ -70,6 +74,7 @@ function checkpointView() {
     h("b", {}, `checkpoints/${name}`),
     `, from iteration ${number(iteration)}. `,
     reason && `It is ${reason}.`,
+    limits && [" ", policyIsOver(runs[0]) ? h("b", { className: "over" }, `${limits}.`) : `${limits}.`],
   );
 }
 

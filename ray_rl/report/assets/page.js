@@ -9,6 +9,7 @@ function sections() {
     headerView(),
     rankingView(),
     learningView(),
+    window.Plotly && limitsView(),
     gamesView(),
     firstAndBestView(),
     window.Plotly && [metricsView(), diagnosticsViews()],

@@ -6,7 +6,11 @@ function rankedVideos(run) {
   return evaluated.length ? evaluated : run.videos;
 }
 
-const bestVideo = (run) => highest(rankedVideos(run), run.measure.value) ?? rankedVideos(run).at(-1);
+function bestVideo(run) {
+  const eligible = keeping(rankedVideos(run), (point) => point.excess);
+  return highest(eligible, run.measure.value) ?? eligible.at(-1);
+}
+
 const bestClip = (point) =>
   Math.max(
     point.clips.findIndex(({ selected }) => selected === "best"),
@@ -45,11 +49,12 @@ function settleSelection() {
   loadTrace(view.selected?.point.clips[view.selected.clip].trace);
 }
 
-const whoWon = (winners) => `${winners.join(" and ") || "nobody"} won`;
+// Returns that are all 0 may be a draw, or no game at all.
+const whoWon = (winners) => (winners?.length ? `${winners.join(" and ")} won` : null);
 
 function endingOf(point, clip) {
   if (clip.opponent) return `a ${clip.outcome} against ${clip.opponent}`;
-  if (clip.winners) return whoWon(clip.winners);
+  if (whoWon(clip.winners)) return whoWon(clip.winners);
   if (number(point.score) === number(clip.score)) return `return ${number(clip.score)}`;
   return `mean return ${number(point.score)}, this episode's ${number(clip.score)}`;
 }
@@ -62,9 +67,9 @@ function captioned(lead, run, point, place) {
 }
 
 function clipLabel({ selected, opponent, winners, score }, place) {
-  const numbered = `${opponent || winners ? "Game" : "Episode"} ${place + 1}`;
+  const numbered = `${opponent || whoWon(winners) ? "Game" : "Episode"} ${place + 1}`;
   const name = selected && selected !== "first" ? capital(selected) : numbered;
-  return `${name}: ${opponent ?? (winners ? whoWon(winners) : number(score))}`;
+  return `${name}: ${opponent ?? whoWon(winners) ?? number(score)}`;
 }
 
 function playerView() {

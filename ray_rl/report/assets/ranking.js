@@ -37,6 +37,17 @@ function confirmedMetric() {
   return metrics.length === 1 ? metrics[0].replace(/^evaluation\/env_runners\//, "") : null;
 }
 
+// Where a cost ended up, beside its limit.
+function costColumn(key) {
+  const middle = (members, part) => median(across(lasting(members), (run) => finalCosts(run).costs?.[key]?.[part]));
+  const text = (members) => {
+    if (middle(members, "value") === null) return "–";
+    const both = `${number(middle(members, "value"))} of ${number(middle(members, "limit"))}`;
+    return mostly(members, endedOver) ? h("span", { className: "over" }, both) : both;
+  };
+  return { name: `Final ${key}`, value: (members) => middle(members, "value"), text };
+}
+
 // Each column has a value to sort by and a text, for one run or for several.
 function columnsOf() {
   const middle = (value) => (members) => median(across(members, value));
@@ -48,6 +59,7 @@ function columnsOf() {
   };
   return [
     column("Final", finalOf),
+    ...limitKeys().map(costColumn),
     groups.length < runs.length && { name: "Spread", value: spreadOf, text: spreadText },
     column("Peak", (members) => highest(members, (run) => run.best)?.best),
     confirmedMetric() &&
@@ -86,16 +98,18 @@ function compared(a, b) {
   return view.sort.descending ? -order : order;
 }
 
-// Each row has its `members`. By a score, those that ended early come after the others.
+// Each row has its `members`. By a score, those that break a limit come after the others, and then those that ended early.
 function sorted(rows, column) {
   const byScore = SCORES.includes(column?.name);
+  const isOver = { Final: endedOver, Confirmed: policyIsOver }[column?.name] ?? (() => false);
   return rows
     .map((row) => ({
       row,
       last: byScore && mostlyEndedEarly(row.members),
+      over: mostly(row.members, isOver),
       value: comparable(column ? column.value(row.members) : row.name),
     }))
-    .sort((a, b) => a.last - b.last || compared(a.value, b.value))
+    .sort((a, b) => a.last - b.last || a.over - b.over || compared(a.value, b.value))
     .map(({ row }) => row);
 }
 
@@ -190,6 +204,7 @@ function rankingView() {
       groups.length < runs.length &&
         " For a group of seeds it is their median, and Spread is their range. A group's name opens its best seed.",
       confirmedMetric() && ` Confirmed is the ${confirmedMetric()} of a folder's policy, on fresh episodes.`,
+      limitKeys().length > 0 && " Runs that break a limit rank below those that keep theirs, and Peak is within them.",
       runs.some(endedEarly) && " Runs that ended early come last, and are left out of their group's Final.",
     ),
     errors.map(({ name, status }) =>

@@ -85,7 +85,10 @@ function load(data) {
   for (const alike of Map.groupBy(data, taskOf).values()) measureAlike(alike);
   for (const run of data) {
     const { pool, value } = run.measure;
-    const best = highest(run[pool], value);
+    const best = highest(
+      run[pool].filter((point) => !point.excess),
+      value,
+    );
     run.ended = mean(finite(run.final[pool].map(value)));
     run.best = best && value(best);
     run.last = run.training.at(-1) ?? {};
@@ -135,16 +138,20 @@ function lasting(among) {
   return whole.length ? whole : among;
 }
 
-const leaderOf = (among) => highest(lasting(among), (run) => run.ended) ?? lasting(among)[0];
+function leaderOf(among) {
+  const eligible = keeping(lasting(among), (run) => finalCosts(run).excess);
+  return highest(eligible, (run) => run.ended) ?? eligible[0];
+}
 
 const finalOf = (among) => median(finite(lasting(among).map((run) => run.ended)));
-const mostlyEndedEarly = (among) => 2 * among.filter(endedEarly).length > among.length;
+const mostlyEndedEarly = (among) => mostly(among, endedEarly);
 
 // Of these runs, the best seed of the group that ranks first.
 function winnerOf(among) {
   const present = groups.filter(({ members }) => members.some((run) => among.includes(run)));
   const whole = present.filter(({ members }) => !mostlyEndedEarly(members));
-  const first = highest((whole.length ? whole : present).toReversed(), ({ members }) => finalOf(members)) ?? present[0];
+  const eligible = keeping(whole.length ? whole : present, ({ members }) => Number(mostly(members, endedOver)));
+  const first = highest(eligible.toReversed(), ({ members }) => finalOf(members)) ?? present[0];
   return first && leaderOf(first.members.filter((run) => among.includes(run)));
 }
 
