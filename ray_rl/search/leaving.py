@@ -12,6 +12,7 @@ from ray_rl.config import code, stored, sweeps
 from ray_rl.config.plain import plain
 from ray_rl.config.settings import ENV_SETTINGS
 from ray_rl.config.yaml_format import as_yaml
+from ray_rl.core.costs import costs_in_words, excess
 from ray_rl.core.intervals import student_interval
 from ray_rl.modules.module_spec import MODULE_SETTINGS
 from ray_rl.report.comparison_page import ShownComparison, ShownContestant, ShownDifference
@@ -74,8 +75,10 @@ def _secret_paths(values: Any, path: sweeps.Path = ()) -> Iterator[sweeps.Path]:
 
 def write_policy(root: Path, subject: Subject, record: Record, kept: Run) -> None:
     """That of the best run with the kept settings, without its replay."""
-    run = record.ranked(finished_runs(record, kept))[0]
-    chosen = choose(root / run.name).folder
+    ranked = record.ranked(finished_runs(record, kept))
+    if kept.costs:  # a run's policy need not be its final weights, which the record's costs are of
+        ranked.sort(key=lambda run: excess(choose(root / run.name).costs))
+    chosen = choose(root / ranked[0].name).folder
     saved = checkpoint.read(chosen)
     users = stored.to_json(subject.plan.settings.as_dict())
     settings = saved.settings | {name: users[name] for name in _OF_THE_SEARCH}
@@ -162,7 +165,7 @@ def _shown(root: Path, subject: Subject, trial: Run) -> ShownTrial:
         steps=trial.steps,
         seconds=trial.seconds,
         state="unfinished" if trial.state == "running" else trial.state,
-        reason=trial.reason,
+        reason=trial.reason or (costs_in_words(trial.costs) if excess(trial.costs) else ""),
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from ray_rl.core.costs import Cost, excess
 from ray_rl.storage.choice import SEARCH_FILE
 from ray_rl.storage.files import read_document, write_document, writing
 
@@ -24,6 +25,7 @@ class Run(BaseModel):
     state: State = "running"
     reason: str = ""  # why it failed
     scores: list[FiniteFloat | None] = []  # at each of `SHARES` so far. None where there was nothing to measure yet
+    costs: dict[str, Cost] = {}  # that went with the latest score
     steps: NonNegativeInt = 0
     seconds: FiniteFloat = 0.0  # of training
     overhead_s: FiniteFloat = 0.0  # all its other time: starting, evaluating and saving
@@ -79,11 +81,15 @@ class Record(BaseModel):
         return [run for run in self.confirmation if run.trial == trial]
 
     def ranked(self, runs: list[Run]) -> list[Run]:
-        """Those that got furthest come first, the best of them first, and of equals the quickest."""
+        """Those that got furthest come first, then those that keep their limits or come closest, then the best, and
+        of equals the quickest.
+        """
         sign = 1 if self.lower_is_better else -1
 
         def key(run: Run) -> tuple[float, ...]:
-            return (1,) if run.score is None else (0, -len(run.scores), sign * run.score, run.seconds)
+            return (
+                (1,) if run.score is None else (0, -len(run.scores), excess(run.costs), sign * run.score, run.seconds)
+            )
 
         return sorted(runs, key=key)
 

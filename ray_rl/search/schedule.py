@@ -6,9 +6,10 @@ winner, so they fill the slots while the last trials end. Time that is left over
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median
 
+from ray_rl.core.costs import Cost
 from ray_rl.search.budget import MOST_SEEDS, OVERHEAD_S, Clock, seeds_for
 from ray_rl.search.record import DEFAULTS, SHARES, Record, Run, State
 from ray_rl.search.study import Study
@@ -30,6 +31,7 @@ class Report:
     share: float
     met_stop: bool
     metric: str
+    costs: dict[str, Cost] = field(default_factory=dict)
 
 
 class Schedule:
@@ -79,6 +81,7 @@ class Schedule:
         """Returns whether the run goes on."""
         known = len(run.scores)
         run.scores = report.scores
+        run.costs = report.costs
         run.steps = report.steps
         run.seconds = report.seconds
         run.overhead_s = report.overhead_s

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from ray_rl.config.settings import Settings
 from ray_rl.core import Result
+from ray_rl.core.costs import Cost, costs_in
 from ray_rl.core.errors import ConfigError
 from ray_rl.training.plan import Plan
 from ray_rl.training.score import EVALUATION, is_mean_of_episodes, result_score
@@ -16,6 +17,12 @@ _SUCCESS_RATE = f"{EVALUATION}env_runners/success_rate"
 
 def has_env(settings: Settings) -> bool:
     return settings.env is not None or "env" in settings.evaluation_config
+
+
+class Scored(NamedTuple):
+    metric: str
+    value: float  # NaN if there is nothing to measure
+    costs: dict[str, Cost]
 
 
 @dataclass(frozen=True)
@@ -42,13 +49,13 @@ class Scorer:
     def by_held_out_loss(self) -> bool:
         return self.key.endswith("validation_loss") if self.key else not self.plays
 
-    def score(self, trainer: Trainer, latest: Result, episodes: int | None) -> tuple[str, float]:
-        """The metric's name and its value for the current weights, which is NaN if there is nothing to measure."""
+    def score(self, trainer: Trainer, latest: Result, episodes: int | None) -> Scored:
+        """That of the current weights."""
         if not self.plays:
-            return result_score(latest, self.key, self.trained)
+            return Scored(*result_score(latest, self.key, self.trained), costs_in(latest["env_runners"]))
         evaluation = trainer.evaluate(episodes=episodes)
         key = self.key and EVALUATION + self.key.removeprefix(EVALUATION)
         metric, value = result_score(evaluation, key, self.trained, EVALUATION, self_play=self.self_play)
         if metric == _SUCCESS_RATE and math.isnan(value):  # an env may give `is_success` only when it is true
-            return metric, 0.0
-        return metric, value
+            value = 0.0
+        return Scored(metric, value, costs_in(evaluation["env_runners"]))

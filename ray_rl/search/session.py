@@ -10,6 +10,7 @@ from ray_rl.cluster.connection import connect
 from ray_rl.config import code
 from ray_rl.config.secrets import hide
 from ray_rl.core import signals
+from ray_rl.core.costs import costs_in_words
 from ray_rl.core.errors import CheckpointError, ConfigError, RayRLError
 from ray_rl.search import leaving
 from ray_rl.search.budget import Clock, trial_seconds
@@ -18,7 +19,7 @@ from ray_rl.search.schedule import Schedule
 from ray_rl.search.study import Study
 from ray_rl.search.subject import Subject
 from ray_rl.search.trials import count_slots, run_schedule
-from ray_rl.search.verdict import Verdict, finished_runs, in_words, metric_in_words
+from ray_rl.search.verdict import Verdict, finished_runs, in_words, mean_costs, metric_in_words
 from ray_rl.storage import runs as folders
 from ray_rl.storage.ownership import FolderLock
 from ray_rl.storage.paths import path_to_write
@@ -125,11 +126,13 @@ class _Session:
                 self._say_timed(f"{run.name} failed: {run.reason}")
         elif run.new_seed is None and run.state == "finished" and run.score is not None:
             if run.trial == DEFAULTS:
-                self._say_timed(f"The defaults score {in_words(run.score)} in {metric_in_words(record)}.")
+                self._say_timed(f"The defaults score {in_words(run.score)} in {metric_in_words(record)}{_costs(run)}.")
                 if run.score == 0 and self._may_sum_to_zero():
                     self._say(_ZERO_SUM)
             elif run is record.ranked(record.trials)[0]:
-                self._say_timed(f"Trial {run.trial} leads with {in_words(run.score)}: {self._choices(run)}")
+                self._say_timed(
+                    f"Trial {run.trial} leads with {in_words(run.score)}{_costs(run)}: {self._choices(run)}"
+                )
 
     def _may_sum_to_zero(self) -> bool:
         plan = self._subject.plan
@@ -180,6 +183,8 @@ class _Session:
     def _notes(self, verdict: Verdict, secrets: list[str]) -> list[str]:
         record = self._record
         notes = []
+        if costs := mean_costs(finished_runs(record, verdict.kept)):
+            notes.append(f"With the settings that are kept, {costs_in_words(costs)}.")
         if failed := sum(trial.state == "failed" for trial in record.trials):
             notes.append(f"{failed} of the {len(record.trials)} trials failed.")
         if self._subject.plan.settings.stop and not all(run.met_stop for run in finished_runs(record, verdict.kept)):
@@ -192,6 +197,10 @@ class _Session:
         if secrets:
             notes.append(f"{leaving.BEST_SETTINGS} leaves out secrets. Give them again: {', '.join(secrets)}.")
         return notes
+
+
+def _costs(run: Run) -> str:
+    return f", and {costs_in_words(run.costs)}" if run.costs else ""
 
 
 def _root(subject: Subject, *, resume: bool) -> Path:

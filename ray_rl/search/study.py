@@ -8,6 +8,7 @@ import math
 import optuna
 from optuna.trial import TrialState
 
+from ray_rl.core.costs import excess
 from ray_rl.core.errors import ConfigError
 from ray_rl.search.dimension import Params
 from ray_rl.search.record import DEFAULTS, SHARES, Record, Run
@@ -22,6 +23,7 @@ class Study:
     def __init__(self, subject: Subject, record: Record) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._subject = subject
+        self._lower_is_better = record.lower_is_better
         seed = (record.seed + len(record.trials)) % 2**32  # so that a resume does not draw the first trials again
         self._guided = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_FIRST, multivariate=False, seed=seed)
         self._random = optuna.samplers.RandomSampler(seed)
@@ -56,7 +58,12 @@ class Study:
         return math.prod(each.size for each in self._subject.dimensions) + 1 - len(self._trials)
 
     def is_behind(self, run: Run, known: int) -> bool:
-        """Take in a trial's scores after the first `known`. Returns whether it is in the worse half at that point."""
+        """Take in a trial's scores after the first `known`. Returns whether it is in the worse half at that point.
+
+        Under limits none is, since a score says little until the multipliers have settled.
+        """
+        if run.costs:
+            return False
         trial = self._trials[run.trial]
         behind = False
         for share, score in list(zip(SHARES, run.scores, strict=False))[known:]:
@@ -66,9 +73,14 @@ class Study:
         return behind and run.trial != DEFAULTS
 
     def end(self, run: Run) -> None:
-        """A failed trial counts as one that was stopped, so that the sampler learns to avoid its settings."""
+        """A failed trial counts as one that was stopped, so that the sampler learns to avoid its settings.
+
+        So does one that breaks a limit, with a value by which the sampler prefers those that come closer.
+        """
         trial = self._trials[run.trial]
-        if run.state == "finished":
+        if over := excess(run.costs):
+            trial.report(over if self._lower_is_better else -over, 1)
+        if run.state == "finished" and not over:
             self._study.tell(trial, run.score)
         else:
             self._study.tell(trial, state=TrialState.PRUNED)

@@ -36,7 +36,7 @@ _ACTOR_COUNTS = ("num_env_runners", "evaluation_num_env_runners", "num_learners"
 # Trials that differed in one of these, or in a setting whose name begins so, could not be compared or placed alike.
 _SAME_IN_ALL = (
     *("algorithm", "framework", "env", "horizon", "input", "validation_", "evaluation_", "info_metrics", "baselines"),
-    *("self_play.opponents", "checkpoint_score_", "stop", "seed", "run_dir", "local_mode"),
+    *("self_play.opponents", "checkpoint_score_", "constraints", "stop", "seed", "run_dir", "local_mode"),
     *("num_cpus", "num_gpus", "custom_resources", *_ACTOR_COUNTS),
 )
 _IN_THE_HELD_OUT_LOSS = ("beta", "gamma", "lambda", "advantage_scale", "vf_loss_coeff")

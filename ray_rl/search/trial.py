@@ -93,6 +93,7 @@ class SearchTrial(CommandTrial):
         self._time = TrainingTime(order.run)
         self._scores = list(order.run.scores)
         self._metric = ""
+        self._costs = order.run.costs
         if order.launched_in.is_dir():
             os.chdir(order.launched_in)  # so that an env finds its files, as it does under `ray-rl train`
         self._sees_the_folder = (order.root / RECORD).exists()
@@ -147,6 +148,7 @@ class SearchTrial(CommandTrial):
             share=share,
             met_stop=result["done"],
             metric=self._metric,
+            costs=self._costs,
         )
 
     def _score_if_due(self, result: Result, share: float) -> bool:
@@ -155,7 +157,7 @@ class SearchTrial(CommandTrial):
         due = sum(share >= each for each in SHARES) - len(self._scores)
         if due <= 0 or (order.run.new_seed is not None and share < 1):
             return False
-        self._metric, value = order.scorer.score(self._opened(), result, order.episodes)
+        self._metric, value, self._costs = order.scorer.score(self._opened(), result, order.episodes)
         self._scores += [number(value)] * due
         return True
 

@@ -1,9 +1,11 @@
 """What a search has found. Only the confirmation's scores count, since the trials' own chose the winner."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Self
 
+from ray_rl.core.costs import Cost, costs_in_words, excess, overshoot
 from ray_rl.core.intervals import Interval, student_interval
 from ray_rl.search.record import DEFAULTS, Record, Run
 
@@ -57,6 +59,14 @@ def difference(seeds: Seeds) -> Interval:
     return student_interval([_score(winner) - _score(defaults) for winner, defaults in seeds])
 
 
+def mean_costs(runs: Sequence[Run]) -> dict[str, Cost]:
+    """Over runs with the same settings."""
+    costs = {}
+    for key, cost in runs[0].costs.items():
+        costs[key] = Cost(limit=cost["limit"], value=fmean(run.costs[key]["value"] for run in runs if key in run.costs))
+    return costs
+
+
 def metric_in_words(record: Record) -> str:
     name = record.metric.removeprefix("evaluation/env_runners/")
     return f"{name} (lower is better)" if record.lower_is_better else name
@@ -95,6 +105,8 @@ def _judged(record: Record, winner: Run, rival: Run) -> tuple[bool, str]:
     failures = [run for run in own if run.state == "failed"]
     of_rival = [run for run in record.runs if run.trial == rival.trial and run.state != "running"]
     rival_failures = [run for run in of_rival if run.state == "failed"]
+    if finished and excess(costs := mean_costs(finished)):
+        return False, f"{name} cannot win, since on {len(finished)} new seeds {costs_in_words(costs)}."
     if finished and len(failures) < len(finished) and 2 * len(rival_failures) > len(of_rival):
         mean = in_words(fmean(map(_score, finished)))
         return True, (
@@ -114,6 +126,13 @@ def _judged(record: Record, winner: Run, rival: Run) -> tuple[bool, str]:
         f"{metric_in_words(record)} {means[0]} against {means[1]} on {len(seeds)} new seeds, a difference of "
         f"{in_words(gain.mean)} (95% interval {in_words(gain.low)} to {in_words(gain.high)})"
     )
+    theirs = mean_costs([run for _, run in seeds])
+    saving = student_interval([overshoot(rivals.costs) - overshoot(ours.costs) for ours, rivals in seeds])
+    if excess(theirs) and saving.low > 0:
+        return (
+            True,
+            f"{name} wins, since it keeps the limits. With {other}, {costs_in_words(theirs)}. It has {numbers}.",
+        )
     if not _is_a_gain(record, gain.mean):
         return False, f"{name} does not beat {other}: {numbers}."
     if gain.excludes_zero:

@@ -63,7 +63,7 @@ def test_a_mean_of_episodes_is_played_and_not_read_from_training(key, metric, va
         **SMALL,
     )
     with Trainer(subject.for_a_trial({}, seed=0)) as trainer:
-        assert subject.scorer.score(trainer, trainer.train(), episodes=2) == (metric, value)
+        assert subject.scorer.score(trainer, trainer.train(), episodes=2) == (metric, value, {})
 
 
 @pytest.mark.parametrize(

@@ -23,8 +23,11 @@ def now(monkeypatch):
     return seconds
 
 
-def simulated(now, score, *, minutes=20, slots=2, record=None, until=np.inf, space=None, **changes):
-    """`score` takes a run's changed settings and the run. A run that raises fails. Each quarter costs 0.5 s more."""
+def simulated(now, score, *, minutes=20, slots=2, record=None, until=np.inf, space=None, cost=None, **changes):
+    """`score` takes a run's changed settings and the run. A run that raises fails. Each quarter costs 0.5 s more.
+
+    `cost` takes the changed settings too, and has a limit of 10.
+    """
     subject = subject_of(space)
     clock = Clock(minutes, 0, 0)
     if record is None:
@@ -47,7 +50,9 @@ def simulated(now, score, *, minutes=20, slots=2, record=None, until=np.inf, spa
             schedule.fail(run, str(error))
             continue
         scores = run.scores + [value] * (sum(share >= each for each in SHARES) - len(run.scores))
-        report = Report(scores, 1000, share * record.trial_s, 2 * share, share, met_stop=False, metric="return")
+        costs = {"cost": {"limit": 10, "value": cost(subject.choices(run.params))}} if cost else {}
+        seconds = share * record.trial_s
+        report = Report(scores, 1000, seconds, 2 * share, share, met_stop=False, metric="return", costs=costs)
         if schedule.take(run, report):
             heapq.heappush(events, (now[0] + record.trial_s / 4 + 0.5, next(order), run))
     return record, subject
@@ -84,6 +89,22 @@ def test_a_small_grid_is_run_in_full_so_a_slow_starter_can_win(now):
     record, subject = simulated(now, score, space={"lr": {"grid_search": [0.01, 0.001, 0.0001]}})
     assert [trial.state for trial in record.trials] == ["finished"] * 4
     assert subject.choices(Verdict.of(record).kept.params) == {"lr": 0.0001}
+
+
+@pytest.mark.parametrize(
+    ("costs", "kept", "words"),
+    [
+        ({None: 5, 0.2: 5, 0.9: 10, 0.99: 20}, 0.9, "beats the defaults"),
+        ({None: 5, 0.2: 20, 0.9: 15, 0.99: 20}, None, "cannot win, since on 10 new seeds cost 15 breaks its limit"),
+        ({None: 20, 0.2: 5, 0.9: 20, 0.99: 20}, 0.2, "With the defaults, cost 20 breaks its limit of 10"),
+    ],
+)
+def test_keeping_the_limits_comes_before_the_score(now, costs, kept, words):
+    space = {"gamma": {"grid_search": [0.2, 0.9, 0.99]}}
+    record, subject = simulated(now, likes_a_high_gamma, space=space, cost=lambda choices: costs[choices.get("gamma")])
+    verdict = Verdict.of(record)
+    assert subject.choices(verdict.kept.params).get("gamma") == kept
+    assert words in verdict.sentence
 
 
 def test_lower_is_better_if_the_user_says_so(now):
