@@ -1,4 +1,4 @@
-"""Hindsight replay gives steps the goals, rewards and endings that can be worked out on paper, or says why it cannot."""
+"""Hindsight replay gives the goals, rewards and endings that can be worked out on paper, or says why it cannot."""
 
 from functools import partial
 
