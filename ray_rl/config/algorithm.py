@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, model_validator
 
 from ray_rl.config.hindsight import HindsightSettings
 from ray_rl.config.needs import MEMORY, Need, PolicyNeed, setting
@@ -120,7 +120,8 @@ class ReplaySettings(RewardSettings, Settings):
     """Env steps to collect before the first update. Until then a new DQN, DDPG or TD3 run acts at random."""
 
     n_step: SizeOrRange = 1
-    """Rewards that a target adds up before it bootstraps. With `[low, high]`, each sample draws its own number."""
+    """Rewards that a target adds up before it bootstraps. With `[low, high]`, each sample draws its own number.
+    With `hindsight`, the default is 1."""
 
     hindsight: Annotated[HindsightSettings | None, BeforeValidator(switched)] = None
     """Also learn from each step [as if its goal had been one that was achieved](objectives.md#goals): `true`, or
@@ -161,6 +162,15 @@ class ReplaySettings(RewardSettings, Settings):
     tau: Fraction | None = None
     """How far each update moves the target network towards the network; 1 copies it. Left out: the equivalent of
     0.005 for each of the policy's gradient steps."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_one_step_in_hindsight(cls, values: Any) -> Any:
+        """The actions after a step were chosen for the real goal, so a longer sum undervalues it under another."""
+        is_built_in = cls.model_fields["hindsight"].annotation == HindsightSettings | None
+        if is_built_in and switched(values.get("hindsight")) is not None:
+            return {"n_step": 1} | values
+        return values
 
     @property
     def updates_per_env_step(self) -> float:
