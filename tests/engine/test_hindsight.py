@@ -15,6 +15,7 @@ from ray_rl.algorithms import DQN
 from ray_rl.cli.check_env import checks
 from ray_rl.cli.check_env.run import check_env
 from ray_rl.replay.buffer import ReplayBuffer
+from ray_rl.resolver.reading import read_settings
 from tests.engine.test_parts import TINY, learner_of
 from tests.helpers import Rig, arrays_of
 from tests.multi_agent_envs import Turns
@@ -343,6 +344,11 @@ def test_a_checkpoint_goes_on_with_it_switched_on_or_off_and_acts_without_it(tra
         assert bool(run.config["hindsight"]) == (changes != {"hindsight": False})
         assert rows < (rows := learner_of(run.train())["replay_size"])
         assert ray_rl.load_policy(run.save()).act(Walk().reset()[0]) in (0, 1)
+
+
+@pytest.mark.parametrize(("given", "n_step"), [({}, 1), ({"n_step": 3}, 3), ({"hindsight": False}, 3)])
+def test_returns_are_of_one_step_unless_more_are_asked_for(given, n_step):
+    assert read_settings({"env": Walk, "algorithm": "SAC", "hindsight": True} | given).n_step == n_step
 
 
 def test_a_users_own_setting_of_that_name_is_left_to_them(trainer):
