@@ -27,7 +27,8 @@ class OfflineLearner(OnPolicyLearner):
         coefficients = tree.apply(np.float32, self.coefficients(env_steps))
         networks = {key: flat for key, flat in self._state.vectors.items() if key in ("weights", "target")}
         with self._threads():
-            epochs, _, _ = self._training_batch({0: fragment}, self._normaliser, np.random.default_rng(0))
+            rng = np.random.default_rng(0)
+            epochs, _, _ = self._training_batch({0: fragment}, self._normaliser, self._column_scales, rng)
             for batch in epochs():
                 heartbeat.beat()
                 arrays = tree.apply(ops.asarray, (batch, coefficients))
