@@ -10,6 +10,7 @@ STRIDE = 0.1  # the farthest that a step goes along each axis
 RADIUS = 0.1  # within which the goal counts as reached
 STEPS = 50  # in an episode, at most
 PANEL = 240  # pixels
+UNIT = 104  # pixels from the middle of a panel to a wall
 
 
 class Reach(gym.Env):
@@ -48,16 +49,21 @@ class Reach(gym.Env):
 
     def render(self):
         """A panel for each pair of axes, with the goal in green and the point in red."""
-        pixels = np.stack(np.meshgrid(*[np.linspace(-1.15, 1.15, PANEL)] * 2), -1)
         panels = []
         for first in range(0, len(self.goal), 2):
             axes = [first, min(first + 1, len(self.goal) - 1)]
-            discs = [(self.goal, RADIUS, (70, 170, 90))]
-            discs += [(place, 0.015, (150, 150, 160)) for place in self.trail]
-            discs += [(self.position, 0.045, (210, 60, 50))]
             panel = np.full((PANEL, PANEL, 3), 215, np.uint8)
-            panel[np.abs(pixels).max(-1) <= 1.1] = 245
-            for centre, radius, colour in discs:
-                panel[np.square(pixels - centre[axes]).sum(-1) <= radius**2] = colour
+            panel[4:-4, 4:-4] = 245
+            draw_disc(panel, self.goal[axes], RADIUS, (70, 170, 90))
+            for place in self.trail:
+                draw_disc(panel, place[axes], 0.02, (150, 150, 160))
+            draw_disc(panel, self.position[axes], 0.05, (210, 60, 50))
             panels.append(panel)
         return np.hstack(panels)
+
+
+def draw_disc(panel, centre, radius, colour):
+    x, y = np.rint(PANEL / 2 + UNIT * centre).astype(int)
+    size = round(UNIT * radius)
+    rows, columns = np.ogrid[-size : size + 1, -size : size + 1]
+    panel[y - size : y + size + 1, x - size : x + size + 1][rows**2 + columns**2 <= size**2] = colour

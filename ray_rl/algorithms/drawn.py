@@ -27,7 +27,7 @@ class DrawnSteps(Protocol):
 
     @property
     def env(self) -> Any:
-        """An env with the run's wrappers, which no runner steps. It is made when first read, and closed with replay."""
+        """An env with the run's wrappers, for its methods. It is made when first read, and closed with the replay."""
 
     @property
     def rows_left(self) -> np.ndarray:

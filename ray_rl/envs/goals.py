@@ -1,7 +1,7 @@
 """Envs in Gymnasium-Robotics' form, whose own functions say what a step would have led to under another goal."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError, EnvError, user_traceback
 from ray_rl.envs.rendering import layers_of
 from ray_rl.envs.returned import ABSENT, brief
-from ray_rl.envs.single_agent import SingleAgentEnvs
+from ray_rl.envs.single_agent import Rows, SingleAgentEnvs
 from ray_rl.envs.turn import AgentObservation
 
 ACHIEVED = "achieved_goal"
@@ -26,6 +26,7 @@ _CHECK_INTERVAL = 16  # steps, of those that do not terminate
 _ROUNDING = 1e-6  # of a goal that has been stored as float32, and a little more
 
 Infos = dict[str, np.ndarray]  # by key, an entry for each step. An array of objects may have `ABSENT` among them
+Act = Callable[[list[AgentObservation]], Sequence[Any]]
 
 
 class GoalSteps(NamedTuple):
@@ -142,35 +143,42 @@ class GoalTask:
         return failed, surplus
 
 
-def trial_steps(envs: SingleAgentEnvs, task: GoalTask, act: Callable[[list[AgentObservation]], Any]) -> GoalSteps:
+def trial_steps(envs: SingleAgentEnvs, task: GoalTask, act: Act) -> GoalSteps:
     """The beginnings of a few episodes. The env is left in another, so that a function that reads its state shows."""
-    inner = _watch_steps(task.owner)
-    ids = range(envs.size)
     steps = []
     infos = []
-    for seed in range(_TRIAL_EPISODES):
-        envs.reset(ids, [seed] * envs.size)
-        rows = envs.receive()
-        for _ in range(_TRIAL_STEPS):
-            before = deepcopy(rows.obs[0][DESIRED])
-            envs.send(ids, act(list(map(AgentObservation, rows.obs, rows.masks))))
-            rows = envs.receive()
-            obs = deepcopy(rows.obs[0])
-            if not envs.in_lockstep:
-                _require_the_same_goals(obs, inner, task.owner)
-            steps.append((obs[ACHIEVED], obs[DESIRED], before, np.float32(rows.reward[0]), rows.terminated[0]))
-            info = envs.env_and_info(0)[1]
-            infos.append(
-                {key: np.copy(entry) if isinstance(entry, np.ndarray) else entry for key, entry in info.items()}
-            )
-            if (rows.terminated | rows.truncated).any():
-                break
-    envs.reset(ids, [_TRIAL_EPISODES] * envs.size)
-    envs.receive()
+    is_wrapped = not envs.in_lockstep and task.owner is not envs.instances[0]
+    with _inner_goals(task.owner) if is_wrapped else nullcontext({}) as inner:
+        for before, obs, rows in _random_steps(envs, act):
+            _require_the_same_goals(obs, inner, task.owner)
+            steps.append((obs[ACHIEVED], obs[DESIRED], before[DESIRED], np.float32(rows.reward[0]), rows.terminated[0]))
+            infos.append(tree.apply(_kept, envs.env_and_info(0)[1] or {}))
     keys = dict.fromkeys(key for info in infos for key in info)
     columns = {key: np.fromiter((info.get(key, ABSENT) for info in infos), object) for key in keys}
     achieved, desired, desired_before, reward, terminated = map(np.array, zip(*steps, strict=True))
     return GoalSteps(achieved, desired, desired_before, reward, terminated, columns)
+
+
+def _random_steps(envs: SingleAgentEnvs, act: Act) -> Iterator[tuple[Any, Any, Rows]]:
+    """Copies of the first env's observations before and after each step, and the envs' answers to it."""
+    ids = range(envs.size)
+    for seed in range(_TRIAL_EPISODES):
+        envs.reset(ids, [seed] * envs.size)
+        rows = envs.receive()
+        for _ in range(_TRIAL_STEPS):
+            before = deepcopy(rows.obs[0])
+            envs.send(ids, act(list(map(AgentObservation, rows.obs, rows.masks))))
+            rows = envs.receive()
+            yield before, deepcopy(rows.obs[0]), rows
+            if (rows.terminated | rows.truncated).any():
+                break
+    envs.reset(ids, [_TRIAL_EPISODES] * envs.size)
+    envs.receive()
+
+
+def _kept(entry: Any) -> Any:
+    """An entry of an info, which the env may go on to change."""
+    return entry.copy() if isinstance(entry, list | np.ndarray) else entry
 
 
 class _Function:
@@ -295,10 +303,11 @@ def _pair(achieved: Any, desired: Any) -> str:
         return f"the {ACHIEVED} {achieved} and the {DESIRED} {desired}"
 
 
-def _watch_steps(env: Any) -> dict[str, Any]:
+@contextmanager
+def _inner_goals(layer: Any) -> Iterator[dict[str, Any]]:
     """A dict that has the goals of the last observation from this layer's `step`, if it had any."""
     goals: dict[str, Any] = {}
-    step = env.step
+    step = layer.step
 
     def watched(action: Any) -> Any:
         returned = step(action)
@@ -306,8 +315,11 @@ def _watch_steps(env: Any) -> dict[str, Any]:
             goals.update({key: deepcopy(returned[0][key]) for key in (ACHIEVED, DESIRED) if key in returned[0]})
         return returned
 
-    env.step = watched
-    return goals
+    layer.step = watched
+    try:
+        yield goals
+    finally:
+        layer.step = step
 
 
 def _require_the_same_goals(obs: Mapping[str, Any], inner: Mapping[str, Any], owner: Any) -> None:

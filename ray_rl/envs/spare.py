@@ -1,6 +1,7 @@
 """One env that no runner steps, for code that needs an env's methods where there is no runner."""
 
 from contextlib import closing
+from functools import cached_property
 from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
@@ -8,43 +9,51 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from ray_rl.core.errors import ConfigError, EnvFault
 from ray_rl.envs.factory import first_reset_error, make_envs
 from ray_rl.envs.protocol import Envs
+from ray_rl.envs.sharing import Claim
 from ray_rl.envs.source import EnvSource
 
 
 class SpareEnv:
-    """It is made and reset when first used. Of a vector env that holds single ones, it is one member."""
+    """It is made and reset when first used. Of a vector env that holds single ones, it is one member.
+
+    Where there can be only one env, and a runner has it, it is that one, and is neither reset nor closed here.
+    """
 
     def __init__(self, source: EnvSource | None) -> None:
         self._source = source
-        self._envs: Envs | None = None
+        self.envs: Envs | None = None  # the env as runners reach theirs, once it has been made
 
-    @property
-    def envs(self) -> Envs:
-        if self._envs is None:
-            self._envs = self._make()
-        return self._envs
-
-    @property
+    @cached_property
     def env(self) -> Any:
-        return self.envs.instances[0]
-
-    def close(self) -> None:
-        if self._envs is not None:
-            self._envs.close()
-            self._envs = None
-
-    def _make(self) -> Envs:
         source = self._source
         if source is None:
             raise ConfigError("the algorithm asks for an env, but this run has none. Give it one.", "env")
-        envs = make_envs(lambda _: _one_member(source.make(0, 0)), 1, source.name)
+        env = _one_member(source.make(0, 0))
+        if _is_in_use(env):
+            return env
+        self.envs = make_envs(lambda _: env, 1, source.name)
         try:
-            envs.reset([0], seeds=[0])
-            envs.receive()
+            self.envs.reset([0], seeds=[0])
+            self.envs.receive()
         except EnvFault as fault:
-            envs.close()
+            self.close()
             raise first_reset_error(source, fault) from fault.__cause__
-        return envs
+        return env
+
+    def close(self) -> None:
+        if self.envs is not None:
+            self.envs.close()
+            self.envs = None
+
+
+def _is_in_use(env: Any) -> bool:
+    claim = Claim("")
+    try:
+        claim.add(env)
+    except ConfigError:
+        return True
+    claim.release()
+    return False
 
 
 def _one_member(env: Any) -> Any:

@@ -4,6 +4,7 @@ from functools import partial
 
 import gymnasium as gym
 import numpy as np
+import onnxruntime
 import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import FlattenObservation, TransformObservation, TransformReward
@@ -16,11 +17,18 @@ from ray_rl.cli.check_env import checks
 from ray_rl.cli.check_env.run import check_env
 from ray_rl.replay.buffer import ReplayBuffer
 from ray_rl.resolver.reading import read_settings
+from tests.cli.test_commands import invoke
+from tests.conftest import small
+from tests.datasets import recorded
+from tests.engine.test_dataset_replay import from_dataset
 from tests.engine.test_parts import TINY, learner_of
 from tests.helpers import Rig, arrays_of
 from tests.multi_agent_envs import Turns
+from tests.scripted import Counter
 
 PLACE = spaces.Box(-np.inf, np.inf, (1,))
+PLACES = ("achieved_goal", "desired_goal")
+BOX = spaces.Box(-1, 1, (1,))
 ONE = {"algorithm": "DQN", "hindsight": True, "num_envs_per_env_runner": 1, "gamma": 0.5, "n_step": 1}
 ONE |= {"train_batch_size": 3000, "buffer_size": 3000}
 
@@ -174,9 +182,6 @@ def test_choices_reach_the_envs_functions_as_the_env_gave_them():
     assert lessons(Cells) == MISSED | FUTURE
 
 
-PLACES = ("achieved_goal", "desired_goal")
-
-
 @pytest.mark.parametrize("mode", list(gym.vector.AutoresetMode))
 def test_a_vector_env_gives_the_same_lessons(mode):
     def make():
@@ -281,10 +286,6 @@ def without_compute_reward():
     return env
 
 
-class OfflineSettings(ray_rl.DatasetSettings, DQN.settings_type):
-    pass
-
-
 @pytest.mark.parametrize(
     ("env", "settings", "reason"),
     [
@@ -310,6 +311,17 @@ def test_what_would_be_learned_wrongly_is_refused_at_start_up(trainer, env, sett
     assert Walk.open == before
 
 
+def test_a_dataset_is_refused(trainer):
+    with pytest.raises(ConfigError, match="a dataset's replay does not keep"):
+        trainer(algorithm=from_dataset(DQN), input=recorded(Counter(), episodes=6), hindsight=True)
+
+
+def test_an_env_of_which_there_is_only_one_lends_its_functions_and_is_left_in_its_episode():
+    only = Judged()
+    assert lessons(lambda: only, steps=8) == MISSED | FUTURE
+    assert only.place == 2
+
+
 def test_a_bonus_that_compute_reward_lacks_is_refused_when_it_is_first_paid():
     class Bonus(Judged):
         def step(self, action):
@@ -330,9 +342,6 @@ def test_every_replay_algorithm_learns_with_it_and_closes_the_one_env_that_it_ad
     assert Walk.open == before + 3
     run.close()
     assert Walk.open == before
-
-
-BOX = spaces.Box(-1, 1, (1,))
 
 
 def test_a_checkpoint_goes_on_with_it_switched_on_or_off_and_acts_without_it(trainer):
@@ -396,6 +405,22 @@ def test_it_works_in_shards_with_two_learners(trainer, ray_started):
     run = trainer(Judged, algorithm=Rewards, hindsight=True, n_step=1, prioritized_replay_alpha=0, **TINY | on_ray)
     run.train()
     assert learner_of(run.train())["mean_reward"] == pytest.approx(-1 + 0.8 * (1 / 3 + 1 / 2 + 1) / 3, abs=0.15)
+
+
+@pytest.mark.slow
+def test_a_tune_trial_takes_it_and_its_policy_exports_with_the_goals_statistics(tmp_path):
+    config = small({"algorithm": "SAC", "env": Reach, "hindsight": {"goals": 2}, "run_dir": str(tmp_path), **TINY})
+    trial = ray_rl.trainable("SAC")(config)
+    trial.train()
+    trial.save_checkpoint(str(tmp_path / "saved"))
+    trial.load_checkpoint(str(tmp_path / "saved"))
+    assert np.isfinite(learner_of(trial.train())["mean_q"])
+    trial.stop()
+    assert invoke("export", str(tmp_path / "saved"), str(tmp_path / "policy.onnx")).exit_code == 0
+    obs, _ = Reach().reset(seed=0)
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    inputs = {each.name: obs[each.name.split("/")[-1]][None] for each in session.get_inputs()}
+    assert session.run(None, inputs)[0][0] == pytest.approx(ray_rl.load_policy(tmp_path / "saved").act(obs), abs=1e-5)
 
 
 @pytest.mark.slow

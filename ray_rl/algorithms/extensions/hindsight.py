@@ -65,8 +65,8 @@ class Hindsight(Extension):
         _check_goals(env, module_spec)
         policy = RandomPolicy(env.spaces[None], env.masks_in_info, np.random.default_rng(0))
         with closing(SpareEnv(env.source)) as spare:
-            assert isinstance(spare.envs, SingleAgentEnvs)
             task = self._task(spare.env)
+            assert isinstance(spare.envs, SingleAgentEnvs)  # no runner has it, since the plan has just used it too
             try:
                 steps = trial_steps(spare.envs, task, policy.act)
             except EnvFault as fault:
