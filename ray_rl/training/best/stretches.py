@@ -17,6 +17,7 @@ from ray_rl.training.best.shortlist import shortlist
 from ray_rl.training.score import EpisodeScore
 
 _SHARE = 0.05  # of the iterations so far, which a stretch lasts at least
+_LEAST_NOISELESS = 3  # episodes. They are few, and longer stretches would leave a run few candidates
 _MOST_EPISODES = 100  # that are scored in one iteration
 
 
@@ -27,6 +28,7 @@ class Credited(NamedTuple):
 
 @dataclass(frozen=True)
 class _Sums:
+    played: int = 0  # episodes, of which `count` are in the sums
     count: int = 0
     total: float = 0.0
     squares: float = 0.0
@@ -34,7 +36,13 @@ class _Sums:
 
     def __add__(self, other: "_Sums") -> "_Sums":
         costs = {key: self.costs.get(key, 0.0) + other.costs.get(key, 0.0) for key in {**self.costs, **other.costs}}
-        return _Sums(self.count + other.count, self.total + other.total, self.squares + other.squares, costs)
+        return _Sums(
+            played=self.played + other.played,
+            count=self.count + other.count,
+            total=self.total + other.total,
+            squares=self.squares + other.squares,
+            costs=costs,
+        )
 
     def mean(self, limits: Mapping[str, float]) -> Mean:
         value = self.total / self.count
@@ -63,16 +71,11 @@ class Stretches:
         self._closed = _Sums()
 
     def add(self, snapshot: Checkpoint, episodes: Sequence[Episode]) -> None:
-        """Count an iteration, which ended with the weights of `snapshot`. Where some episodes are played without
-        exploring, only those count, as they do for a limit.
-        """
-        noiseless = [episode for episode in episodes if episode.noiseless] if self._limits else []
-        if noiseless and not self._has_noiseless:
+        """Count an iteration, which ended with the weights of `snapshot`."""
+        if not self._has_noiseless and self._limits and any(episode.noiseless for episode in episodes):
             self._has_noiseless = True
             self.forget()
-        if self._has_noiseless:
-            episodes = noiseless
-        self._open += self._sums_of(episodes[-_MOST_EPISODES:])
+        self._open += self._sums_of(episodes)
         self._iterations += 1
         start = self._start or snapshot
         self._start = start
@@ -118,8 +121,11 @@ class Stretches:
         return self._merits[max(earlier)] if earlier else (-math.inf, -math.inf)
 
     def _sums_of(self, episodes: Sequence[Episode]) -> _Sums:
-        scored = [(score, episode) for episode in episodes if math.isfinite(score := self._score(episode))]
+        """Where some episodes are played without exploring, only those count, as they do for a limit."""
+        counted = [episode for episode in episodes if episode.noiseless] if self._has_noiseless else episodes
+        scored = [(score, each) for each in counted[-_MOST_EPISODES:] if math.isfinite(score := self._score(each))]
         return _Sums(
+            played=len(episodes),
             count=len(scored),
             total=sum(score for score, _ in scored),
             squares=sum(score * score for score, _ in scored),
@@ -127,4 +133,6 @@ class Stretches:
         )
 
     def _has_enough(self, sums: _Sums) -> bool:
+        if self._has_noiseless:
+            return sums.played >= self._least_episodes and sums.count >= _LEAST_NOISELESS
         return sums.count >= self._least_episodes
