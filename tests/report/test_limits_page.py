@@ -19,7 +19,7 @@ def test_a_runs_page_draws_each_cost_against_its_limit_and_says_that_none_was_ke
     assert tab.locator("#limits h3").all_inner_texts() == ["cost", "Multiplier of cost"]
     lines = lines_of(tab.locator("#limits .small").first)
     assert lines == {"training": [8, 5, 5, 5], "evaluation": [8, 5, 5, 5], "limit of cost": [3, 2, 2]}
-    assert "cost (limit 2)\n5" in tab.inner_text("#figures")
+    assert "Final cost (limit 2)\n5" in tab.inner_text("#figures")
     assert "The run found no policy that keeps its limits" in tab.inner_text("#checkpoint .over")
 
 

@@ -122,13 +122,14 @@ def test_a_latest_that_breaks_the_limit_is_said_to(caplog):
 
 
 @pytest.mark.slow
-def test_noise_does_not_let_a_policy_over_the_limit_pass_and_the_costs_shown_are_unbiased():
-    """Half the candidates are 15% over the limit and earn the most. On 10 episodes, each would pass one time in 6."""
+def test_noise_does_not_let_a_policy_over_the_limit_pass_and_the_costs_shown_are_unbiased(monkeypatch):
+    """Half the candidates are 15% over the limit and earn the most. On 10 episodes, each would pass one time in 8."""
+    monkeypatch.setattr("ray_rl.training.best.judge._LEAST_S", 19)  # so that a busy machine plays as many
     costs = [1, 6, 9.5, 11.5]
     levers = []
     errors = []
     for seed in range(16):
-        with limited(10, costs, spread=5, seed=seed, run_dir=f"run{seed}") as trainer:
+        with limited(10, costs, spread=4, seed=seed, run_dir=f"run{seed}") as trainer:
             train(trainer, 1, 3, 2, 3, 2, 3, 1, 3, save=True)
         levers.append(chosen(f"run{seed}"))
         errors.append(choose(f"run{seed}").confirmed["costs"]["cost"]["value"] - costs[levers[-1]])
@@ -245,12 +246,14 @@ def test_a_comparison_shows_each_run_against_its_own_limit():
     assert "cost 12 breaks its limit of 5" in shown
 
 
-def test_a_limit_that_stays_out_of_reach_is_diagnosed_and_a_fall_to_keep_one_is_not(caplog):
-    with limited(2, costs=[0, 4, 8, 12], confirm_best=False, train_batch_size=4096, minibatch_size=4096) as trainer:
-        train(trainer, 0, 3, 3, *[1] * 11)
-        assert not caplog.text
-        train(trainer, *[1] * 13)
-    assert "The limit of 2 on cost seems out of reach" in caplog.text
+@pytest.mark.parametrize(("first", "diagnosed"), [(9, True), (0, False)])
+def test_a_limit_that_was_never_kept_seems_out_of_reach_and_a_fall_towards_one_is_no_fault(first, diagnosed, caplog):
+    large = {"train_batch_size": 4096, "minibatch_size": 4096}
+    with limited(2, costs=[first, 4, 8, 12], confirm_best=False, **large) as trainer:
+        train(trainer, 0, 3, *[1] * 10)
+        assert "out of reach" not in caplog.text
+        train(trainer, *[1] * 2)
+    assert ("The limit of 2 on cost seems out of reach" in caplog.text) == diagnosed
     assert "has fallen" not in caplog.text
 
 

@@ -19,6 +19,7 @@ const watcher = new IntersectionObserver(
 );
 
 // `properties.axis` gives the horizontal axis's `name`, and a `revision` that keeps the zoom for as long as it stays.
+// `properties.ceiling` may give a value above which lines are cut off.
 // A trace's `meta` has its `label` or a `labelOf` each point, and may say which of its points are `playable`.
 function chart(properties, traces) {
   const pointing = { onpointermove: pointAt, onpointerleave: () => ($("#tooltip").hidden = true), onclick: playAt };
@@ -36,7 +37,7 @@ function draw(element) {
     plot_bgcolor: "transparent",
     font: { color: themed("--faint"), family: "system-ui, sans-serif", size: 12 },
     xaxis: { ...style, rangemode: "tozero", title: { text: main ? name : "" } },
-    yaxis: style,
+    yaxis: { ...style, autorangeoptions: { clipmax: element.ceiling?.() } },
     showlegend: false,
     hovermode: false,
     uirevision: revision,

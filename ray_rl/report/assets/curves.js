@@ -13,8 +13,8 @@ const axisName = () => (view.axis === "steps" ? stepsName() : AXES[view.axis]);
 const runAxis = () => ({ name: axisName(), revision: view.axis });
 const grid = (charts) => h("div", { className: "grid" }, charts);
 
-function small(title, traces, ...beneath) {
-  const properties = { className: "small", ariaLabel: title, axis: runAxis };
+function small(title, traces, { beneath, ceiling } = {}) {
+  const properties = { className: "small", ariaLabel: title, axis: runAxis, ceiling };
   return h("div", { key: title }, h("h3", {}, title), chart(properties, traces), beneath);
 }
 

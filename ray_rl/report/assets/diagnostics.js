@@ -56,7 +56,7 @@ function metricChart(name, title) {
       pool === "evaluation" ? { width: 2.5 } : { width: pools.length > 1 ? 1 : 1.5 },
     );
   const traces = () => [...baselineLines(name), ...(runs.length > 1 ? pools.slice(-1) : pools).flatMap(line)];
-  return small(title, traces, baselineLegend(name));
+  return small(title, traces, { beneath: baselineLegend(name) });
 }
 
 function metricsView() {

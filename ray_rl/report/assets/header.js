@@ -52,8 +52,8 @@ function figuresOf(run) {
   return [
     [`${when} ${pool} ${measure.name}${scores > 1 ? ` (last ${scores})` : ""}`, number(ended)],
     ...Object.entries(finalCosts(run).costs ?? {}).map(([key, { value, limit }]) => [
-      `${key} (limit ${number(limit)})`,
-      number(value),
+      `${when} ${key} (limit ${number(limit)})`,
+      h("span", { className: value > limit && endedOver(run) ? "over" : "" }, number(value)),
     ]),
     [run.limits ? "Peak within the limits" : "Peak", number(best)],
     [capital(stepsName()), number(last.steps)],

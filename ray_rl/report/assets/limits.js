@@ -37,6 +37,15 @@ function limitLines(key) {
   }));
 }
 
+// An untrained policy may cost so much that the limit would be lost at the chart's foot. The later half is all shown.
+function ceilingOf(key) {
+  const later = (points) => points.slice(Math.floor(points.length / 2));
+  const points = shown().flatMap((run) => [...later(run.training), ...later(run.evaluation)]);
+  const costs = points.map((point) => point.costs?.[key]).filter(Boolean);
+  const ceiling = Math.max(...costs.map(({ value, limit }) => Math.max(1.2 * value, 3 * limit)));
+  return ceiling > 0 ? ceiling : undefined;
+}
+
 function costChart(key) {
   const pools = ["training", "evaluation"].filter((pool) => runs.some((run) => run[pool].some(({ costs }) => costs)));
   const line = (pool) =>
@@ -53,8 +62,8 @@ function costChart(key) {
   ];
   const limits = unique(finite(shown().map((run) => run.limits?.[key]?.limit)));
   const dashes = h("span", { className: "dashes", style: "color: var(--bad)" });
-  const legend = h("div", { className: "legend" }, h("span", {}, dashes, `limit ${limits.map(number).join(", ")}`));
-  return small(key, traces, legend, baselineLegend(costMetric(key)));
+  const legend = h("div", { className: "legend baselines" }, h("span", {}, dashes, `limit ${limits.map(number).join(", ")}`));
+  return small(key, traces, { beneath: [legend, baselineLegend(costMetric(key))], ceiling: () => ceilingOf(key) });
 }
 
 function multiplierChart(key) {

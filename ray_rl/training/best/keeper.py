@@ -23,7 +23,7 @@ from ray_rl.training.task import episodes_needed, evaluation_task, rests_on_epis
 logger = logging.getLogger(__name__)
 
 _RUNNERS_UP = 4  # of each kind
-_RUNNERS_UP_UNDER_LIMITS = 12  # both as long as they fit in
+_RUNNERS_UP_UNDER_LIMITS = 24  # both as long as they fit in
 _RUNNERS_UP_BYTES = 128e6
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import cycle
+from itertools import chain, cycle
 from typing import TypeVar
 
 from ray_rl.core.costs import overshoot
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 # Shares over the limits. The contest may find a cost higher or lower than results did, since those were partly luck and
 # may have come from exploring. So there are candidates at several distances, and always the one with the lowest cost.
-_RUNGS = (0.0, -0.1, -math.inf, 0.05, -0.2, -0.05, 0.2, -0.4, math.inf)
+_RUNGS = (0.0, -0.1, 0.05, -0.2, -0.05, 0.2, -0.4, math.inf)
 
 
 def shortlist(weights: Sequence[T], mean_of: Callable[[T], Mean], sign: int, room: int) -> list[T]:
@@ -26,7 +26,7 @@ def shortlist(weights: Sequence[T], mean_of: Callable[[T], Mean], sign: int, roo
         return -max(overshoot(mean.costs), rung), sign * mean.value
 
     kept = [left.pop(0)]
-    rungs = cycle(_RUNGS)
+    rungs = chain([-math.inf], cycle(_RUNGS))
     while len(kept) < room:
         rung = next(rungs)
         merits = [merit_under(rung, each) for each in left]

@@ -23,7 +23,7 @@ class Diagnosis:
         self._steps_left = math.inf  # until the warning that no episode has ended
         if steps_envs and not progress.episodes:
             self._steps_left = max(envs * _STEPS_OF_EACH_ENV, _STEPS_IN_ALL)
-        self._reaches = [Reach(key) for key in plan.settings.cost_limits]
+        self._reaches = [Reach(key, progress) for key in plan.settings.cost_limits]
         self._said: set[tuple[str, str]] = set()  # each policy and symptom
 
     def add(self, result: Result, iteration: Iteration, progress: Progress) -> None:

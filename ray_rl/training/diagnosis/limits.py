@@ -59,25 +59,23 @@ def is_bound(result: Result, policy: str) -> bool:
 
 
 class Reach:
-    """Follows one cost for as long as it stays over its limit, in spans that each double that time."""
+    """Follows a cost until its limit has once been kept, in spans that each double the steps so far."""
 
-    def __init__(self, key: str) -> None:
+    def __init__(self, key: str, start: Progress) -> None:
         self._key = key
-        self._since: Progress | None = None
+        self._since = start
+        self._was_kept = False
         self._span: list[float] = []
-        self._span_ends = 0  # in env steps since the limit was last kept
+        self._span_ends = _STEPS_OVER // 4
         self._earlier_mean: float | None = None  # of the span before
 
     def add(self, result: Result, progress: Progress) -> str | None:
         cost = costs_in(result["env_runners"]).get(self._key)
-        if cost is None or cost["value"] <= allowed(cost["limit"]):
-            self._since = None
+        if cost is None:
             return None
-        if self._since is None:
-            self._since = progress
-            self._span = []
-            self._span_ends = _STEPS_OVER // 4
-            self._earlier_mean = None
+        self._was_kept = self._was_kept or cost["value"] <= allowed(cost["limit"])
+        if self._was_kept:
+            return None
         self._span.append(cost["value"])
         steps = progress.env_steps - self._since.env_steps
         if steps < self._span_ends:
