@@ -1,7 +1,7 @@
 """Envs in Gymnasium-Robotics' form, whose own functions say what a step would have led to under another goal."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -148,7 +148,8 @@ def trial_steps(envs: SingleAgentEnvs, task: GoalTask, act: Act) -> GoalSteps:
     steps = []
     infos = []
     is_wrapped = not envs.in_lockstep and task.owner is not envs.instances[0]
-    with _inner_goals(task.owner) if is_wrapped else nullcontext({}) as inner:
+    with ExitStack() as stack:
+        inner = stack.enter_context(_inner_goals(task.owner)) if is_wrapped else {}
         for before, obs, rows in _random_steps(envs, act):
             _require_the_same_goals(obs, inner, task.owner)
             steps.append((obs[ACHIEVED], obs[DESIRED], before[DESIRED], np.float32(rows.reward[0]), rows.terminated[0]))
@@ -209,21 +210,34 @@ class _Function:
         return values
 
     def _all_at_once(self, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> np.ndarray | None:
-        with suppress(Exception):  # one at a time, any real fault shows
-            values = self._function(achieved.copy(), desired.copy(), _Info(infos, self._info_keys))
-            return np.array(values, np.float64).reshape(len(achieved))
-        return None
+        keys: set[str] = set()
+        try:
+            values = self._function(achieved.copy(), desired.copy(), _Info(infos, keys))
+            values = np.array(values, np.float64).reshape(len(achieved))
+        except Exception:  # one at a time, any real fault shows
+            return None
+        self._info_keys |= keys
+        return values
 
     def _one_at_a_time(self, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> np.ndarray:
-        each = [_Info({}, self._info_keys)] * len(achieved)
+        """A function that is written only for batches, as Stable-Baselines3 calls it, gets batches of one."""
+        keys: set[str] = set()
+        each = [_Info({}, keys)] * len(achieved)
         if infos:
             rows = [zip(infos, entries, strict=True) for entries in zip(*infos.values(), strict=True)]
-            each = [_Info({key: entry for key, entry in row if entry is not ABSENT}, self._info_keys) for row in rows]
+            each = [_Info({key: entry for key, entry in row if entry is not ABSENT}, keys) for row in rows]
         try:
             values = list(map(self._function, achieved.copy(), desired.copy(), each))
         except Exception as error:
-            problem = f"{self.name}({ACHIEVED}, {DESIRED}, info), which hindsight calls for single goals, raised"
-            raise EnvError(f"{problem}\n{user_traceback(error)}") from error
+            first_keys = keys.copy()
+            keys.clear()
+            try:
+                batches = achieved[:, None].copy(), desired[:, None].copy(), np.fromiter(each, object)[:, None]
+                values = list(map(self._function, *batches))
+            except Exception:
+                self._info_keys |= first_keys
+                raise EnvError(f"{self.name}, as hindsight called it, raised\n{user_traceback(error)}") from error
+        self._info_keys |= keys
         try:
             return np.array(values, np.float64).reshape(len(achieved))
         except (TypeError, ValueError):

@@ -60,5 +60,5 @@ def _one_member(env: Any) -> Any:
     if not (isinstance(env, VectorEnv) and isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)):
         return env
     with closing(env):
-        make = env.unwrapped.env_fns[0]
+        make = next(iter(env.unwrapped.env_fns))
     return make()

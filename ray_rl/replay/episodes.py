@@ -20,7 +20,7 @@ class EpisodeIndex:
         self._ring = ring
         self._episode = np.zeros(ring.capacity, np.int64)  # by slot
         self._place = np.zeros(ring.capacity, np.int64)  # by slot: in its episode's list
-        self._end = -1  # the id that it has been brought up to
+        self._clear()
 
     def extent(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How many rows of its episode come before each of these, and how many after."""
@@ -38,6 +38,18 @@ class EpisodeIndex:
         place = np.clip(self._place[slots] + offsets, self._overwritten[episode], self._length[episode] - 1)
         return self._lists[self._start[episode] + place]
 
+    def _clear(self) -> None:
+        ring = self._ring
+        most = _TURNS * ring.capacity
+        self._first = ring.oldest  # the first id that it has taken in
+        self._oldest = ring.oldest  # the ring's, as of the last update
+        self._end = ring.oldest
+        self._unlinked = np.zeros(0, np.int64)  # the ids of rows that were the last in their lanes
+        self._episodes = 0
+        self._start, self._room, self._length, self._overwritten = np.zeros((4, most), np.int64)  # by episode
+        self._lists = np.zeros(_ROOM_FOR_A_ROW * most, np.min_scalar_type(ring.capacity))
+        self._used = 0
+
     def _update(self) -> None:
         ring = self._ring
         if self._end == ring.end:
@@ -51,18 +63,6 @@ class EpisodeIndex:
         if len(ids):
             self._append(ids % ring.capacity, self._episodes_of(ids))
         self._end = ring.end
-
-    def _clear(self) -> None:
-        ring = self._ring
-        most = _TURNS * ring.capacity
-        self._first: int = ring.oldest
-        self._oldest = ring.oldest
-        self._end = ring.oldest
-        self._unlinked = np.zeros(0, np.int64)  # the ids of rows that were the last in their lanes
-        self._episodes = 0
-        self._start, self._room, self._length, self._overwritten = np.zeros((4, most), np.int64)  # by episode
-        self._lists = np.zeros(_ROOM_FOR_A_ROW * most, np.min_scalar_type(ring.capacity))
-        self._used = 0
 
     def _episodes_of(self, ids: np.ndarray) -> np.ndarray:
         """The number of each new row's episode, which is a new one unless a row leads to it."""

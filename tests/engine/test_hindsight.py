@@ -164,6 +164,31 @@ def test_the_reward_gets_each_steps_own_info_of_which_replay_keeps_what_it_reads
     assert not Rig(Judged, **ONE).learner.blank_extra
 
 
+def test_a_function_may_be_written_only_for_batches_with_a_list_of_infos():
+    class Batched(Judged):
+        def info(self):
+            return super().info() | {"cost": 1}
+
+        def compute_reward(self, achieved_goal, desired_goal, info):
+            return (achieved_goal == desired_goal).all(axis=1) - np.array([each["cost"] for each in info])
+
+        def step(self, action):
+            self.place += 1
+            return self.observe(), -1.0, False, self.place == 3, self.info()
+
+    assert lessons(Batched) == MISSED | FUTURE
+
+
+def test_an_entry_of_info_that_is_first_read_after_start_up_is_named():
+    class Late(Judged):
+        def compute_reward(self, achieved_goal, desired_goal, info):
+            is_new = np.any((achieved_goal == 1) & (desired_goal == 2))
+            return super().compute_reward(achieved_goal, desired_goal, info) + (info.get("late", 0) if is_new else 0)
+
+    with pytest.raises(ConfigError, match="which 'late' was not among"):
+        lessons(Late)
+
+
 def test_a_reward_wrapper_applies_to_the_new_rewards_too():
     scaled = {(t, goal, 10 * reward + 1, *rest) for t, goal, reward, *rest in MISSED | FUTURE}
     assert lessons(lambda: TransformReward(Judged(), lambda reward: 10 * reward + 1)) == scaled

@@ -142,7 +142,7 @@ class Hindsight(Extension):
 
 def _anchors(before: np.ndarray, burn_in: int) -> tuple[np.ndarray, np.ndarray]:
     """An index that gives each row the first of its episode in the window, or else the first trained one."""
-    rows, windows = np.indices(before.shape)
+    rows, windows = np.mgrid[: before.shape[0], : before.shape[1]]
     firsts = np.maximum.accumulate(np.where(before == 0, rows, 0))
     return np.where(firsts == firsts[burn_in], burn_in, firsts), windows
 
