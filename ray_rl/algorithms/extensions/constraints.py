@@ -7,13 +7,11 @@ at once, with no value to be learned again.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from ray_rl.algorithms.base import Algorithm, Extension
 from ray_rl.algorithms.crossq import CrossQ
+from ray_rl.algorithms.multipliers import Controller
 from ray_rl.algorithms.parts import Coefficient, ColumnValue, Parts, Variables
 from ray_rl.algorithms.ppo import PPO
 from ray_rl.algorithms.sac import SAC, PolicySample, stored_and_next_values
@@ -26,73 +24,6 @@ from ray_rl.core.columns import ExtraColumn, FromInfo
 from ray_rl.core.errors import ConfigError
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.modules.module_spec import ModuleSpec
-
-_PROPORTIONAL_GAIN = 1.0
-_INTEGRAL_GAIN = 0.15
-_LARGEST_STEP = 0.5  # of the integral's logarithm
-_PRECISION = 0.15  # the standard error, as a share of the cost's size, of a measurement that counts in full
-_MOST_EPISODES = 64  # this many always count in full
-_KNEE = 0.3  # as a share of the par
-_CEILING = 20.0  # likewise
-
-
-@dataclass(frozen=True)
-class Controller:
-    """The rule that sets one multiplier, and what it remembers. Nothing in it depends on the cost's units.
-
-    Costs fall by factors as their price rises by factors, so the rule works on `log(multiplier + knee)`. Below the knee
-    that is a straight line, which lets the multiplier reach 0. Both the knee and a ceiling are shares of the `par`, the
-    price at which the cost moves the policy as much as the reward does. Beyond the ceiling the policy would hear only
-    the cost anyway, and a multiplier that went on rising would take long to come back.
-    """
-
-    episodes: float = 0.0  # that have been measured
-    cost: float = 0.0  # the running mean of their sums
-    spread: float = 0.0  # and the standard deviation
-    par: float = 0.0
-    integral: float = 0.0  # the multiplier at which the cost is at its limit, as far as is known
-
-    def multiplier(self, limit: float) -> float:
-        return self._moved(_PROPORTIONAL_GAIN * self._error(self.cost, limit))
-
-    def after(self, costs: Sequence[float], limit: float, par: float, pace: float) -> "Controller":
-        """One step, given more episodes' sums. `pace` is the share of the policy's time to respond that has passed.
-
-        The step counts for less if that time is short, or if the episodes are too few for how much they vary.
-        """
-        count = len(costs)
-        mean = float(np.mean(costs))
-        size = self._size(limit)
-        needed = min((self.spread / (_PRECISION * size)) ** 2, _MOST_EPISODES) if size else 0.0
-        weight = min(pace, count / max(needed, count))
-
-        share = max(weight, count / (self.episodes + count))
-        spread_share = count / (min(self.episodes, _MOST_EPISODES) + count)
-        squares = float(np.mean(np.square(np.subtract(costs, self.cost if self.episodes else mean))))
-        measured = replace(
-            self,
-            episodes=self.episodes + count,
-            cost=self.cost + share * (mean - self.cost),
-            spread=math.sqrt(self.spread**2 + spread_share * (squares - self.spread**2)),
-            par=self.par * (par / self.par) ** (weight / 4) if self.par else par,
-        )
-        # Against a size that they have raised themselves, rare and large costs would count for too little.
-        error = (self if self.episodes and size else measured)._error(mean, limit)
-        step = min(max(_INTEGRAL_GAIN * weight * error, -_LARGEST_STEP), _LARGEST_STEP)
-        return replace(measured, integral=measured._moved(step))
-
-    def _size(self, limit: float) -> float:
-        """What an excess is measured against. Near a limit of 0, only the spread can say what is large."""
-        return max(abs(self.cost) + abs(limit), self.spread) / 2
-
-    def _error(self, cost: float, limit: float) -> float:
-        size = self._size(limit)
-        return (cost - limit) / size if size else 0.0
-
-    def _moved(self, step: float) -> float:
-        """The multiplier that is this far above the integral."""
-        knee = _KNEE * self.par
-        return min(max((self.integral + knee) * math.exp(step) - knee, 0.0), _CEILING * self.par)
 
 
 class Limit(Extension, ABC):
@@ -128,9 +59,8 @@ class Limit(Extension, ABC):
         return {}
 
     def parts(self, action_space: Any) -> Parts:
-        state = {name: np.zeros(1) for name in asdict(Controller())}
         return {
-            self.controller: Variables(state, lr=None),
+            self.controller: Variables(Controller().to_arrays(), lr=None),
             self.multiplier: Coefficient(0.0),
             self.estimate: Coefficient(0.0),
         }
@@ -141,21 +71,28 @@ class Limit(Extension, ABC):
     def after_episodes(
         self, episodes: Sequence[Episode], metrics: Metrics, values: Mapping[str, Any]
     ) -> dict[str, Any]:
-        measured = [episode for episode in episodes if episode.noiseless]
-        if not measured:
-            return {}
-        controller = Controller(**{name: float(array[0]) for name, array in values[self.controller].items()})
-        par = self.par(metrics)
-        if not 0 < par < math.inf:  # nothing was learned in this batch
-            par = controller.par
-        steps = self.noiseless_every * sum(episode.length for episode in measured)
-        costs = [episode.info[self.key] for episode in measured]
-        controller = controller.after(costs, self.limit, par, pace=steps / self.steps_to_respond)
+        controller = Controller.from_arrays(values[self.controller])
+        if exploring := [episode for episode in episodes if not episode.noiseless]:
+            pace = self._pace(exploring, 1 - 1 / self.noiseless_every)
+            controller = controller.after_exploring(self._costs(exploring), self.limit, pace)
+        if noiseless := [episode for episode in episodes if episode.noiseless]:
+            par = self.par(metrics)
+            if not 0 < par < math.inf:  # nothing was learned in this batch
+                par = controller.par
+            pace = self._pace(noiseless, 1 / self.noiseless_every)
+            controller = controller.after_noiseless(self._costs(noiseless), self.limit, pace, par)
         return {
-            self.controller: {name: np.array([value]) for name, value in asdict(controller).items()},
+            self.controller: controller.to_arrays(),
             self.multiplier: controller.multiplier(self.limit),
             self.estimate: controller.cost,
         }
+
+    def _costs(self, episodes: Sequence[Episode]) -> list[float]:
+        return [episode.info[self.key] for episode in episodes]
+
+    def _pace(self, episodes: Sequence[Episode], share: float) -> float:
+        """How much of the policy's time to respond these episodes stand for, which are this `share` of all."""
+        return sum(episode.length for episode in episodes) / share / self.steps_to_respond
 
     @abstractmethod
     def par(self, metrics: Metrics) -> float:

@@ -32,7 +32,8 @@ class TrainingStep(ABC):
         self._latest: dict[str, Metrics] = {}
         self._measured: dict[str, list[tuple[int, Metrics]]] = defaultdict(list)  # with the gradient steps of each
         self._follows_episodes = learner.follows_episodes
-        self._ended: list[Episode] = []  # since the last update, if the algorithm follows them
+        self._ended: list[Episode] = []  # that the algorithm has yet to hear of, if it follows them
+        self._last_update: dict[str, Metrics] = {}  # by policy, from this iteration or an earlier one
         self.updates = 0  # gradient steps so far, of whichever policy took the most each time
         self.updates_per_env_step = 0.0  # an estimate, where it depends on the env
 
@@ -49,7 +50,7 @@ class TrainingStep(ABC):
         return self._learner.call(LearnerWorker.weights, self._iteration, self._env_steps)
 
     def take(self, runner: int, rollout: Rollout) -> None:
-        """Store a rollout's steps, and keep its episodes for after the next update if the algorithm follows them."""
+        """Store a rollout's steps, and keep its episodes until the next update if the algorithm follows them."""
         if self._follows_episodes:
             self._ended += rollout.episodes
         self.add(runner, rollout)
@@ -79,11 +80,15 @@ class TrainingStep(ABC):
                 means[name][key] = fmean(values, counts) if values else math.nan
         return means
 
-    def _record(self, by_policy: dict[str, Metrics]) -> None:
-        """Record an update's metrics, and tell its policies of the episodes that have ended since the one before."""
-        if self._ended:
-            self._learner.call(LearnerWorker.after_episodes, self._ended, by_policy, self._env_steps)
+    def _tell_of_episodes(self) -> None:
+        """Of those that have ended, once there has been an update whose metrics can go with them."""
+        if self._ended and self._last_update:
+            self._learner.call(LearnerWorker.after_episodes, self._ended, self._last_update, self._env_steps)
             self._ended = []
+
+    def _record(self, by_policy: dict[str, Metrics]) -> None:
+        self._last_update = self._last_update | by_policy
+        self._tell_of_episodes()
         key = "num_optimizer_steps_lifetime"
         # A replaced learner counts from further back, so its difference may be negative.
         counts = {name: max(int(metrics[key] - self._latest[name][key]), 0) for name, metrics in by_policy.items()}

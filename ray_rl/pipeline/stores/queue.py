@@ -127,6 +127,7 @@ class QueueStep(TrainingStep):
         for name, by_runner in self._queue.items():
             fragments[name] = {runner: join(by_runner[runner]) for runner in sorted(by_runner)}
         self._empty()
+        self._tell_of_episodes()  # first, so that whatever answers to them does so in this update
         before = self.updates
         self._record(self._learner.call(LearnerWorker.learn, fragments, self._env_steps))
         self._env_steps += steps

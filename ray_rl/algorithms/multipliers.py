@@ -1,0 +1,149 @@
+"""The feedback rule that sets a Lagrange multiplier from the measured costs of episodes (Stooke et al. 2020)."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from statistics import fmean
+
+import numpy as np
+
+from ray_rl.core import Tree, tree
+
+_PROPORTIONAL_GAIN = 1.0
+_INTEGRAL_GAIN = 0.25
+_LARGEST_STEP = 0.5  # of the integral, on the logarithmic scale
+_KNEE = 0.3  # as a share of the par
+_CEILING = 20.0  # likewise
+
+_NEAR = 0.1  # an error within this is on neither side of the limit
+_AFTER_A_SWING = 0.5  # what is left of the gain
+_LOWEST_GAIN = 0.03
+_RECOVERY = 0.05  # of the gain's logarithm, in a full step that is not near the limit
+
+_PRECISION = 0.12  # the standard error, as a share of the cost's size, of a measurement that counts in full
+_MOST_EPISODES = 128  # this many always count in full
+_SPREAD_EPISODES = 32  # that a spread is taken over
+_SLOWER = 0.3  # the pace of the gap and of the par, beside that of the integral
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How much episodes' costs vary. It is taken from each to the next, which leaves a policy's progress out."""
+
+    count: float = 0.0
+    last: float = 0.0
+    deviation: float = 0.0
+
+    def including(self, costs: Sequence[float]) -> "Spread":
+        differences = np.diff([self.last, *costs] if self.count else costs)
+        variance = self.deviation**2
+        if len(differences):
+            earlier = min(max(self.count - 1, 0), _SPREAD_EPISODES)
+            share = len(differences) / (earlier + len(differences))
+            variance += share * (fmean(differences**2) / 2 - variance)
+        return Spread(self.count + len(costs), costs[-1], math.sqrt(variance))
+
+    def weight(self, count: int, size: float) -> float:
+        """From 0 to 1: how much the mean of this many more episodes says of a cost of this size."""
+        needed = (self.deviation / (_PRECISION * size)) ** 2 if size else 0.0
+        return count / max(min(needed, _MOST_EPISODES), count)
+
+
+@dataclass(frozen=True)
+class Controller:
+    """One multiplier's rule, and what it remembers. Nothing in it depends on the cost's units.
+
+    With `e` the cost's excess over the limit, as a share of their size, and `u(x) = log(x + knee)`:
+
+        u(integral) += Ki gain weight e
+        u(multiplier) = u(integral) + Kp gain e
+
+    Costs fall by factors as their price rises by factors, hence the logarithm. Below the knee it is a straight line,
+    which lets the multiplier reach 0. The knee and a ceiling are shares of the `par`, the price at which the cost moves
+    the policy as much as the reward does. Above the ceiling the policy would hear only the cost anyway, and an integral
+    that went on rising would take long to come back.
+
+    The integral follows noiseless episodes alone, so it is their cost that ends at the limit. They are few, so the
+    proportional term reads the exploring ones, plus the `gap` between the two kinds.
+
+    How sharply a policy answers to its price differs from task to task by more than any one gain can bear. So the gain
+    falls each time that the cost swings across the limit, and recovers while it stays on one side (as in Kesten 1958).
+    """
+
+    exploring: float = 0.0  # the running mean of those episodes' costs
+    gap: float = 0.0
+    par: float = 0.0
+    integral: float = 0.0
+    gain: float = 1.0
+    side: float = 0.0  # 1 if the cost was last well above the limit, and -1 if well below it while it had a price
+    exploring_spread: Spread = Spread()
+    noiseless_spread: Spread = Spread()
+
+    @classmethod
+    def from_arrays(cls, arrays: Tree) -> "Controller":
+        numbers = tree.apply(lambda array: float(array[0]), arrays)
+        spreads = {name: Spread(**fields) for name, fields in numbers.items() if isinstance(fields, dict)}
+        return cls(**numbers | spreads)
+
+    def to_arrays(self) -> Tree:
+        return tree.apply(np.atleast_1d, asdict(self))
+
+    @property
+    def cost(self) -> float:
+        """What a noiseless episode is expected to cost."""
+        return self.exploring + self.gap
+
+    def multiplier(self, limit: float) -> float:
+        return self._moved(_PROPORTIONAL_GAIN * self.gain * self._error(self.cost, limit))
+
+    def after_exploring(self, costs: Sequence[float], limit: float, pace: float) -> "Controller":
+        """Given more such episodes' sums. `pace` is the share of the policy's time to respond that they stand for.
+
+        They count for less if that is small, or if they are too few for how much they vary.
+        """
+        spread = self.exploring_spread.including(costs)
+        weight = min(pace, self.exploring_spread.weight(len(costs), self._size(limit)))
+        share = max(weight, len(costs) / spread.count)
+        exploring = self.exploring + share * (fmean(costs) - self.exploring)
+        return replace(self, exploring=exploring, exploring_spread=spread)
+
+    def after_noiseless(self, costs: Sequence[float], limit: float, pace: float, par: float) -> "Controller":
+        """The same for noiseless episodes, which also move the integral. `par` is its latest measurement."""
+        mean = fmean(costs)
+        spread = self.noiseless_spread.including(costs)
+        weight = min(pace, self.noiseless_spread.weight(len(costs), self._size(limit)))
+        share = max(_SLOWER * weight, len(costs) / spread.count)
+        measured = replace(
+            self,
+            gap=self.gap + share * (mean - self.cost),
+            par=self.par * (par / self.par) ** share if self.par else par,
+            noiseless_spread=spread,
+        )
+        measured = measured._with_gain(limit, weight)
+        # Against a size that they have raised themselves, rare and large costs would count for too little.
+        error = (self if self._size(limit) else measured)._error(mean, limit)
+        step = _INTEGRAL_GAIN * measured.gain * weight * error
+        return replace(measured, integral=measured._moved(min(max(step, -_LARGEST_STEP), _LARGEST_STEP)))
+
+    def _with_gain(self, limit: float, weight: float) -> "Controller":
+        error = self._error(self.cost, limit)
+        if abs(error) <= _NEAR:
+            return self
+        side = math.copysign(1.0, error)
+        if side == -self.side:
+            return replace(self, side=side, gain=max(_AFTER_A_SWING * self.gain, _LOWEST_GAIN))
+        gain = min(self.gain * math.exp(_RECOVERY * weight), 1.0)
+        return replace(self, side=side if side > 0 or self.integral else 0.0, gain=gain)
+
+    def _size(self, limit: float) -> float:
+        """What an excess is measured against. Near a limit of 0, only the spread can say what is large."""
+        return max(abs(self.cost) + abs(limit), self.noiseless_spread.deviation) / 2
+
+    def _error(self, cost: float, limit: float) -> float:
+        size = self._size(limit)
+        return (cost - limit) / size if size else 0.0
+
+    def _moved(self, step: float) -> float:
+        """The multiplier that is this far above the integral, on the logarithmic scale."""
+        knee = _KNEE * self.par
+        return min(max((self.integral + knee) * math.exp(step) - knee, 0.0), _CEILING * self.par)
