@@ -4,7 +4,7 @@ from ray_rl.config.values import Positive, Section
 
 
 class CuriositySettings(Section):
-    coeff: Positive = 0.5
+    coeff: Positive = 0.2
     """The weight that the bonus starts with. At 1 it varies about as much as [scaled rewards](spaces.md#scaling) do,
     whatever the env's units. Without `normalize_rewards`, it is in those units."""
 
