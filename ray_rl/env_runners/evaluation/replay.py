@@ -53,6 +53,7 @@ def repeats(envs: Envs, played: Played, most_steps: int, monitor: EpisodeMonitor
             if monitor:
                 for each in rewards:
                     monitor.paid(index, each)
+                monitor.left(index, turns[index].endings)
             if sum(map(checksum_of_rewards, rewards)) != step.rewards:
                 return False
             if is_last and (turns[index].over is None) != episode.capped:

@@ -12,8 +12,9 @@ from ray_rl.core.errors import summary
 from ray_rl.env_runners.filming.episode_log import ActionLog, Move
 from ray_rl.env_runners.filming.trace import Trace
 from ray_rl.env_runners.hooks import EpisodeHooks
+from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.envs.protocol import Envs
-from ray_rl.envs.turn import Agent
+from ray_rl.envs.turn import Agent, Ending
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.video.recorder import Recorder
 from ray_rl.video.sender import FrameSender
@@ -34,6 +35,7 @@ class EpisodeMonitor:
         hooks: EpisodeHooks | None,
         measure: Measure | None,
         policies: Mapping[str, BatchPolicy],
+        fragment_spec: FragmentSpec,
         label: str,
         max_video_steps: int,
         opponents: Sequence[str],
@@ -43,6 +45,7 @@ class EpisodeMonitor:
         self._sender = sender
         self._measure = measure
         self._policies = policies
+        self._fragment_spec = fragment_spec  # which has the columns that traces show
         self._label = label  # with which its videos' names begin
         self._max_steps = max_video_steps
         self._opponents = opponents
@@ -56,7 +59,7 @@ class EpisodeMonitor:
         self._traces: dict[int, Trace] = {}
         self._logs: dict[int, ActionLog] = {}
         self._coming: dict[int, ActionLog] = {}  # for the next episode
-        self.followed: set[int] = set()  # those that a sampler calls `acted` and `paid` for
+        self.followed: set[int] = set()  # those that a sampler calls `acted`, `paid` and `left` for
 
     @property
     def busy(self) -> bool:
@@ -83,7 +86,7 @@ class EpisodeMonitor:
             number, caption = self._requested[index].popleft()
             label = f"{self._label}_iteration{self.weights_iteration:06d}_episode{number}"
             self._steps[index] = 0
-            self._traces[index] = Trace(self._policies)
+            self._traces[index] = Trace(self._policies, self._fragment_spec)
             self._recorder.begin(index, label, self.weights_iteration, caption, number)
         if index in self._coming:
             self._logs[index] = self._coming.pop(index)
@@ -102,6 +105,9 @@ class EpisodeMonitor:
         if index in self._logs:
             self._logs[index].paid(rewards)
         self._trace(index, Trace.paid, rewards)
+
+    def left(self, index: int, endings: Mapping[Agent, Ending]) -> None:
+        self._trace(index, Trace.left, endings)
 
     def before_new_weights(self) -> None:
         for index in list(self._traces):

@@ -14,7 +14,9 @@ from ray_rl.core import Tree, tree
 from ray_rl.core.fragment import concatenate
 from ray_rl.env_runners.filming.episode_log import Move
 from ray_rl.env_runners.filming.inspection import Inspector
-from ray_rl.envs.turn import Agent
+from ray_rl.env_runners.filming.traced_columns import TracedColumns
+from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
+from ray_rl.envs.turn import Agent, Ending
 from ray_rl.modules.acting import BatchPolicy, LaneMemory
 
 _BATCH = 128  # steps that a policy without memory is asked about at a time
@@ -26,6 +28,7 @@ Item = dict[str, Any]
 @dataclass
 class _Agent:
     memory: LaneMemory | None  # its own, since acting need not keep up that of the value
+    columns: TracedColumns | None
     last: Item
 
 
@@ -43,7 +46,8 @@ class Trace:
     A reward counts for the agent's last action, or for its first if it has had none.
     """
 
-    def __init__(self, policies: Mapping[str, BatchPolicy]) -> None:
+    def __init__(self, policies: Mapping[str, BatchPolicy], fragment_spec: FragmentSpec) -> None:
+        self._fragment_spec = fragment_spec
         self._policies = {name: policy for name, policy in policies.items() if not policy.module_spec.heuristic}
         self._items: list[Item] = []
         self._agents: dict[Agent, _Agent] = {}
@@ -69,11 +73,24 @@ class Trace:
             else:
                 self._early[agent] += float(reward)
 
+    def left(self, endings: Mapping[Agent, Ending]) -> None:
+        if self._full:
+            return
+        for name, ending in endings.items():
+            agent = self._agents.get(name)
+            if agent and agent.columns:
+                observations = self._policies[agent.last["policy"]].module_spec.observations
+                obs = None if ending.obs is None else observations.stack([ending.obs])
+                agent.columns.left(obs, terminated=ending.terminated)
+
     def flush(self) -> None:
         """Ask about the steps that wait. It must be called before a policy gets other weights."""
         for waiting in self._waiting.values():
             self._fill(waiting, waiting.no_state)
         self._waiting = {}
+        for agent in self._agents.values():
+            if agent.columns:
+                agent.columns.flush()
 
     def to_json(self, fps: float) -> bytes:
         self.flush()
@@ -91,7 +108,8 @@ class Trace:
         policy = self._policies.get(move.policy)
         if agent not in self._agents:
             memory = LaneMemory(policy, 1) if policy else None
-            self._agents[agent] = _Agent(memory, last={"reward": 0.0})
+            columns = TracedColumns.of(self._fragment_spec, policy) if policy else None
+            self._agents[agent] = _Agent(memory, columns, last={"reward": 0.0})
         if policy:
             self._inspect(policy, self._agents[agent], move, item)
             self._numbers += policy.module_spec.actions.dist_size
@@ -110,6 +128,8 @@ class Trace:
             self._waiting[move.policy] = _Waiting(Inspector(policy), memory.state)
         waiting = self._waiting[move.policy]
         obs = module_spec.observations.stack([move.obs], [move.mask])
+        if agent.columns:
+            agent.columns.acted(obs, move.action, item)
         waiting.items.append(item)
         waiting.inputs.append(tree.apply(np.copy, {"obs": obs, **memory.previous}))
         if policy.network.recurrent:

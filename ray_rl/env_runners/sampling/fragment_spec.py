@@ -56,6 +56,11 @@ class FragmentSpec:
     def from_fragments(self) -> dict[str, FromFragment]:
         return {name: column for name, column in self.extra.items() if isinstance(column, FromFragment)}
 
+    def for_traces(self) -> "FragmentSpec":
+        """For runners that keep no steps: only the columns that their videos' traces show."""
+        traced = {name: column for name, column in self.from_fragments.items() if column.traced}
+        return FragmentSpec(self.policy_outputs, self.next_values, self.for_replay, extra=traced, parts=self.parts)
+
     def state_interval(self, policy: BatchPolicy) -> int:
         """Steps between stored states."""
         length = policy.module_spec.sequence_length

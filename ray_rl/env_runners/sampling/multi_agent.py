@@ -257,6 +257,8 @@ class MultiAgentSampler(Sampler):
                 ending = turn.endings.get(agent, turn.over)
                 if ending and slot.lane is not None:
                     leaving.append((slot, ending))
+            if index in self._monitor.followed:
+                self._monitor.left(index, {slot.agent: ending for slot, ending in leaving})
             for group, slots, endings in self._by_group(leaving):
                 if turn.over:
                     group.leave(slots, endings)

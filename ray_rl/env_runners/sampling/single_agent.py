@@ -20,7 +20,7 @@ from ray_rl.env_runners.sampling.info_metrics import LaneInfoMetrics
 from ray_rl.env_runners.sampling.noiseless import NoiselessEpisodes
 from ray_rl.env_runners.sampling.sampler import Sample, Sampler
 from ray_rl.envs.single_agent import Rows, SingleAgentEnvs
-from ray_rl.envs.turn import AgentObservation
+from ray_rl.envs.turn import AgentObservation, Ending
 from ray_rl.modules.acting import BatchPolicy, LaneMemory
 from ray_rl.modules.exploration import Explorer
 from ray_rl.modules.spaces.actions import Actions
@@ -235,6 +235,8 @@ class SingleAgentSampler(Sampler):
             self._infos.stepped(np.flatnonzero(self._acting(finished)))
         for index in monitor.followed:
             monitor.paid(index, {None: rows.reward[index]})
+            if rows.terminated[index] or rows.truncated[index]:
+                monitor.left(index, {None: Ending(bool(rows.terminated[index]), rows.obs[index])})
         with self.in_envs:
             monitor.stepped()
         monitor.cap(self._returns)

@@ -1,4 +1,4 @@
-// The trace under the video: an agent's value, reward and actions, with a cursor at the frame that is showing.
+// The trace under the video: an agent's value, reward, any bonus and actions, with a cursor at the frame that is showing.
 
 const ROW_HEIGHT = 56;
 const LABEL_HEIGHT = 18;
@@ -161,6 +161,8 @@ function namesIn(value, name = "") {
   );
 }
 
+const inWords = (name) => name.replaceAll("_", " ");
+
 // What was done at this step: by the chosen agent, or else by the one whose turn it is.
 function factsOfStep(step) {
   const moves = trace.moves.get(step) ?? [];
@@ -169,6 +171,8 @@ function factsOfStep(step) {
   const facts = ["action", "reward", "value", "probabilities", "q_values", "mean", "stddev"]
     .filter((key) => key in move)
     .map((key) => `${key.replace("q_values", "Q")} ${listed(move[key])}`);
+  const columns = Object.entries(move.columns ?? {}).map(([name, value]) => `${inWords(name)} ${number(value)}`);
+  facts.splice(2, 0, ...columns);
   if (trace.agents.size === 1) return facts;
   return [moves.length === 1 ? `${agentOf(move)}'s turn` : agentOf(move), ...facts];
 }
@@ -256,6 +260,18 @@ function drawTrace() {
     });
     return `Reward, ${range}`;
   };
+  // An extra column is paid for each step, as a reward is, so it is drawn as bars. The last step may lack it.
+  const bars = (name) => {
+    const value = (step) => step.columns?.[name];
+    const { range, y } = scaleOf([0, ...finite(steps.map(value))]);
+    const gap = width > 5 * length ? 1 : 0;
+    context.fillStyle = colourAt(1);
+    columns.forEach((column, n) => {
+      const [low, high] = extremes([{ columns: { [name]: 0 } }, ...column], value);
+      fillColumn(n, y(high), y(low) - y(high), gap);
+    });
+    return `${inWords(name).replace(/^./, (letter) => letter.toUpperCase())}, ${range}`;
+  };
   const choices = (key) => {
     const shares = (step) => {
       const values = numbersIn(step[key]);
@@ -295,6 +311,7 @@ function drawTrace() {
   const rows = [
     "value" in first && (() => curves("Value", [({ value }) => value])),
     rewards,
+    ...Object.keys(first.columns ?? {}).map((name) => () => bars(name)),
     ranked && (() => choices(ranked)),
     (!ranked || "mean" in first) && actions,
   ].filter(Boolean);
