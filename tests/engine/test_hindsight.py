@@ -380,6 +380,21 @@ def test_a_checkpoint_goes_on_with_it_switched_on_or_off_and_acts_without_it(tra
         assert ray_rl.load_policy(run.save()).act(Walk().reset()[0]) in (0, 1)
 
 
+def test_a_cost_is_summed_only_as_far_as_the_new_goal(trainer):
+    class Tiring(Judged):
+        action_space = BOX
+
+        def info(self):
+            return {"cost": 1.0}
+
+    settings = {"algorithm": "SAC", "constraints": {"cost": 1}, "n_step": 3}
+    batch = batch_of(Rig(Tiring, **ONE | settings).buffer(6))
+    (cost,) = batch["summed"].values()
+    place, goal = (batch["inputs"]["obs"][f"obs/{name}"][..., 0] for name in PLACES)
+    assert np.array_equal(cost, 2 - 0.5 ** (np.minimum(goal, 3) - place - 1))
+    assert np.isfinite(learner_of(trainer(Tiring, hindsight=True, **settings | TINY).train())["total_loss"])
+
+
 @pytest.mark.parametrize(("given", "n_step"), [({}, 1), ({"n_step": 3}, 3), ({"hindsight": False}, 3)])
 def test_returns_are_of_one_step_unless_more_are_asked_for(given, n_step):
     assert read_settings({"env": Walk, "algorithm": "SAC", "hindsight": True} | given).n_step == n_step
