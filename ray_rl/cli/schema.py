@@ -22,6 +22,7 @@ _ALSO = {  # spellings that a setting's own check takes before its type is looke
     "env_wrappers": {"type": ["string", "object"]},
     "policies": {"type": ["array", "object"]},
     "self_play": {"type": "boolean"},
+    "curiosity": {"type": "boolean"},
     "hindsight": {"type": "boolean"},
     "opponents": {"type": "object"},
     "baselines": {"type": "object"},

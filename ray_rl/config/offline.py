@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from ray_rl.config.curiosity import CuriositySettings
 from ray_rl.config.needs import Need, PolicyNeed, never
 from ray_rl.config.settings import ENV_SETTINGS, Env, Settings
 from ray_rl.config.values import Count, Number, Positive, Section, Size, as_text, comparable
@@ -37,6 +38,11 @@ def _has_env_for_evaluation_config(settings: Settings) -> bool:
     return _has_env(settings) or settings.evaluation_config.keys().isdisjoint(_OF_PLAYING)
 
 
+def _is_incurious(settings: Settings) -> bool:
+    """A user's class may have a `curiosity` of its own."""
+    return not isinstance(settings.curiosity, CuriositySettings)
+
+
 def _one_dataset(value: Any) -> Any:
     """RLlib's users give a list of paths, and may begin each with `local://`."""
     if isinstance(value, list | tuple) and len(value) > 1:
@@ -50,6 +56,7 @@ class DatasetSettings(Section):
 
     further_needs: ClassVar = {
         never("sampling", "training reads a dataset, and steps no env"): _OF_SAMPLING,
+        Need("exploring", _is_incurious, "training reads a dataset, and steps no env"): ("curiosity",),
         Need("an env", _has_env): _OF_PLAYING,
         Need("an env", _has_env_for_evaluation_config): ("evaluation_config",),
         PolicyNeed("an env", lambda policy: _has_env(policy.settings)): (

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ray_rl.config import other_libraries
+from ray_rl.config.curiosity import CuriositySettings
 from ray_rl.config.hindsight import HindsightSettings
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
@@ -19,6 +20,7 @@ SECTIONS: dict[str, type[Section]] = {
     "model": ModelSettings,
     "multiagent": MultiAgentSettings,
     "self_play": SelfPlaySettings,
+    "curiosity": CuriositySettings,
     "hindsight": HindsightSettings,
 }
 _FEW_NAMES = 8  # An error lists the settings of a section that has no more.

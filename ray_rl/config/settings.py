@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from ray_rl.config import limits
 from ray_rl.config.constraints import COST, Limits
 from ray_rl.config.contestants import baseline_entries
+from ray_rl.config.curiosity import CuriositySettings
 from ray_rl.config.loggers import Loggers
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
@@ -231,6 +232,10 @@ class Settings(RunnerSettings):
     loggers: Loggers = Field(default_factory=dict)
     """[Where else to send results and videos](reports.md#weights--biases-and-mlflow): `wandb`, `mlflow`,
     `{name: keywords}`, or a list of these."""
+
+    curiosity: Annotated[CuriositySettings | None, BeforeValidator(switched)] = None
+    """A bonus for [reaching what is new](objectives.md#rare-rewards), where rewards are too rare to find by chance:
+    `true`, or `{coeff, half_life}`. Scores are of the env's rewards alone."""
 
     self_play: Annotated[SelfPlaySettings | None, BeforeValidator(switched)] = None
     """`true`, or [its settings](multi-agent.md#compete): one policy learns a game against its past selves."""

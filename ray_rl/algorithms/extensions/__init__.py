@@ -2,7 +2,9 @@
 
 from ray_rl.algorithms.base import Algorithm, Extension
 from ray_rl.algorithms.extensions.constraints import limits_for
+from ray_rl.algorithms.extensions.curiosity import Curiosity
 from ray_rl.algorithms.extensions.hindsight import Hindsight
+from ray_rl.config.curiosity import CuriositySettings
 from ray_rl.config.hindsight import HindsightSettings
 
 
@@ -12,4 +14,6 @@ def extensions_of(algorithm: Algorithm) -> list[Extension]:
     if isinstance(getattr(algorithm.settings, "hindsight", None), HindsightSettings):
         extensions.append(Hindsight(algorithm.settings))
     extensions += limits_for(algorithm)
+    if isinstance(algorithm.settings.curiosity, CuriositySettings):
+        extensions.append(Curiosity(algorithm.settings))
     return [*extensions, *algorithm.extensions()]

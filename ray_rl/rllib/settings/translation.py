@@ -51,7 +51,7 @@ def translate(config: Mapping[str, Any], algorithm: Any = None, prefix: str = ""
     for path, value in _entries(config, result):
         written = ".".join(map(str, path))
         name = current_name(path) if all(isinstance(key, str) and "." not in key for key in path) else None
-        if written in ("self_play", "hindsight") and written not in own:
+        if written in ("self_play", "hindsight", "curiosity") and written not in own:
             value = switched(value)  # so that `true`, laid over its settings, keeps them
         if written == "monitor":
             warnings.warn(f"The setting {written!r} is deprecated; call it {name!r}.", FutureWarning, stacklevel=3)

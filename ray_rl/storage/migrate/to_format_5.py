@@ -37,7 +37,13 @@ _ADDED: dict[Kind, Document] = {
     _SAC: {"policy_delay": 1, "entropy_per_entry": -1},
 }
 # Those that it lacks too, and that do nothing until they are given.
-_UNUSED: Document = {"evaluation_scenarios": None, "baselines": {}, "info_metrics": {}, "constraints": {}}
+_UNUSED: Document = {
+    "evaluation_scenarios": None,
+    "baselines": {},
+    "info_metrics": {},
+    "constraints": {},
+    "curiosity": None,
+}
 # The defaults of version 0.2 that have changed. Format 4 has their values, but not whether the user gave them.
 _CHANGED: dict[Kind, Document] = {
     _EVERY: {"observation_filter": "NoFilter", "model": _CHANGED_IN_MODEL},

@@ -84,6 +84,7 @@ def make_plan(
     evaluation, evaluation_mapping = plan_evaluation(
         settings, acting, registry, evaluation_env, mapping if same_mapping else None
     )
+    evaluation = replace(evaluation, fragment_spec=training.fragment_spec.for_traces())
     refuse_settings_without_effect(settings, policies, start, resumed_settings)
     return Plan(
         settings=settings,
