@@ -61,10 +61,10 @@ def costs_in_words(costs: Costs) -> str:
 
 
 def _in_words(key: str, cost: Cost) -> str:
-    measured = f"{key} {cost['value']:.4g}"
+    measured = f"{key} {_figure(cost['value'])}"
     if "low" in cost and 0 < cost["high"] - cost["low"] < math.inf:
-        measured += f" (95% interval {cost['low']:.4g} to {cost['high']:.4g})"
-    limit = f"its limit of {cost['limit']:g}"
+        measured += f" (95% interval {_figure(cost['low'])} to {_figure(cost['high'])})"
+    limit = f"its limit of {cost['limit']:,.10g}"
     if is_surely_broken(cost):
         return f"{measured} breaks {limit}"
     if excess({key: cost}):
@@ -72,3 +72,7 @@ def _in_words(key: str, cost: Cost) -> str:
     if round(overshoot({key: cost}), 9) > 0:
         return f"{measured} is within {TOLERANCE:.0%} of {limit}"
     return f"{measured} keeps {limit}"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -92,7 +92,7 @@ class Checkpointer:
             dataset=self._plan.dataset.fingerprint if self._plan.dataset else None,
             parameter_noise=self._workers.parameter_noise.to_json(),
             cost_limits=self._limits,
-            costs=training_costs(progress.recent, self._limits) if self._limits else {},
+            costs=training_costs(progress.recent, self._limits),
         )
         snapshot = _without_secrets(snapshot, self._secrets)
         return self._league.added_to(snapshot) if self._league else snapshot

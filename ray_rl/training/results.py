@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -58,8 +58,10 @@ def warn_of_missing_costs(episodes: Sequence[Episode], settings: Settings) -> No
         warn_once(f"In the env of evaluation_config, no info has had {key!r}, so that cost counts as 0. {found}")
 
 
-def _cost_means(episodes: Sequence[Episode], keys: Iterable[str]) -> Any:
+def _cost_means(episodes: Sequence[Episode], keys: Collection[str]) -> Any:
     """A limit is on the policy as it will be used, so the episodes that were played without exploring speak for it."""
+    if not keys:
+        return {}
     noiseless = _grouped(episode.info for episode in episodes if episode.noiseless)
     exploring = _grouped(episode.info for episode in episodes if not episode.noiseless)
     means = {}

@@ -15,7 +15,7 @@ from ray_rl.cli import app
 from ray_rl.core.errors import ConfigError, EnvError
 from ray_rl.storage.choice import choose
 from tests.helpers import metrics_of
-from tests.training.levers import LENGTH, Levers, lever_of, opened, pull, train
+from tests.training.levers import FAINTLY, LENGTH, Levers, lever_of, opened, pull, train
 
 NO_KEY = "none"
 
@@ -48,6 +48,14 @@ def test_results_have_each_cost_beside_its_limit():
     for means in (result["env_runners"], result["evaluation"]["env_runners"]):
         assert (means["cost_mean"], means["wear_mean"]) == (8, 8)
         assert means["cost_limits"] == {"cost": 9, "wear": 20}
+
+
+def test_trainings_cost_is_that_of_the_episodes_without_exploration():
+    with limited() as trainer:
+        pull(trainer, 3, FAINTLY)
+        means = trainer.train()["env_runners"]
+    assert means["cost_mean"] == 12
+    assert means["cost_exploring_mean"] == pytest.approx(6, abs=0.6)
 
 
 def test_a_run_without_limits_stores_nothing_of_them():
