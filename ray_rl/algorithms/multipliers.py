@@ -11,19 +11,21 @@ from ray_rl.core import Tree, tree
 
 _PROPORTIONAL_GAIN = 1.0
 _INTEGRAL_GAIN = 0.25
-_LARGEST_STEP = 0.5  # of the integral, on the logarithmic scale
+_LARGEST_STEP = 2.0  # upwards, on the logarithmic scale
 _KNEE = 0.3  # as a share of the par
 _CEILING = 20.0  # likewise
+_PAR_PACE = 0.3  # beside that of the cost's running mean
 
 _NEAR = 0.1  # an error within this is on neither side of the limit
+_CLEAR = 1.5  # the standard errors by which a swing must pass the limit
 _AFTER_A_SWING = 0.5  # what is left of the gain
 _LOWEST_GAIN = 0.03
 _RECOVERY = 0.05  # of the gain's logarithm, in a full step that is not near the limit
 
-_PRECISION = 0.12  # the standard error, as a share of the cost's size, of a measurement that counts in full
+_NOISELESS_PRECISION = 0.2  # the standard error, as a share of the cost's size, of a mean that counts in full
+_EXPLORING_PRECISION = 0.1
 _MOST_EPISODES = 128  # this many always count in full
 _SPREAD_EPISODES = 32  # that a spread is taken over
-_SLOWER = 0.3  # the pace of the gap and of the par, beside that of the integral
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,9 @@ class Spread:
             variance += share * (fmean(differences**2) / 2 - variance)
         return Spread(self.count + len(costs), costs[-1], math.sqrt(variance))
 
-    def weight(self, count: int, size: float) -> float:
-        """From 0 to 1: how much the mean of this many more episodes says of a cost of this size."""
-        needed = (self.deviation / (_PRECISION * size)) ** 2 if size else 0.0
+    def weight(self, count: int, standard_error: float) -> float:
+        """This many episodes, as a share of those whose mean would have this standard error. It is at most 1."""
+        needed = (self.deviation / standard_error) ** 2 if standard_error else 0.0
         return count / max(min(needed, _MOST_EPISODES), count)
 
 
@@ -63,15 +65,16 @@ class Controller:
     the policy as much as the reward does. Above the ceiling the policy would hear only the cost anyway, and an integral
     that went on rising would take long to come back.
 
-    The integral follows noiseless episodes alone, so it is their cost that ends at the limit. They are few, so the
-    proportional term reads the exploring ones, plus the `gap` between the two kinds.
+    The integral follows noiseless episodes alone, so it is their cost that ends at the limit. They are few, and their
+    running mean lags. So the proportional term adds how far the many exploring episodes have moved during that lag.
 
     How sharply a policy answers to its price differs from task to task by more than any one gain can bear. So the gain
     falls each time that the cost swings across the limit, and recovers while it stays on one side (as in Kesten 1958).
     """
 
-    exploring: float = 0.0  # the running mean of those episodes' costs
-    gap: float = 0.0
+    cost: float = 0.0  # the running mean of the noiseless episodes' sums
+    exploring: float = 0.0  # that of the others, which are many, so it lags less
+    exploring_then: float = 0.0  # the same, with the lag of `cost`
     par: float = 0.0
     integral: float = 0.0
     gain: float = 1.0
@@ -88,13 +91,9 @@ class Controller:
     def to_arrays(self) -> Tree:
         return tree.apply(np.atleast_1d, asdict(self))
 
-    @property
-    def cost(self) -> float:
-        """What a noiseless episode is expected to cost."""
-        return self.exploring + self.gap
-
     def multiplier(self, limit: float) -> float:
-        return self._moved(_PROPORTIONAL_GAIN * self.gain * self._error(self.cost, limit))
+        latest = self.cost + self.exploring - self.exploring_then
+        return self._moved(_PROPORTIONAL_GAIN * self.gain * self._error(latest, limit))
 
     def after_exploring(self, costs: Sequence[float], limit: float, pace: float) -> "Controller":
         """Given more such episodes' sums. `pace` is the share of the policy's time to respond that they stand for.
@@ -102,38 +101,42 @@ class Controller:
         They count for less if that is small, or if they are too few for how much they vary.
         """
         spread = self.exploring_spread.including(costs)
-        weight = min(pace, self.exploring_spread.weight(len(costs), self._size(limit)))
+        weight = min(pace, self.exploring_spread.weight(len(costs), _EXPLORING_PRECISION * self._size(limit)))
         share = max(weight, len(costs) / spread.count)
         exploring = self.exploring + share * (fmean(costs) - self.exploring)
-        return replace(self, exploring=exploring, exploring_spread=spread)
+        then = self.exploring_then if self.exploring_spread.count else exploring
+        return replace(self, exploring=exploring, exploring_then=then, exploring_spread=spread)
 
     def after_noiseless(self, costs: Sequence[float], limit: float, pace: float, par: float) -> "Controller":
         """The same for noiseless episodes, which also move the integral. `par` is its latest measurement."""
         mean = fmean(costs)
         spread = self.noiseless_spread.including(costs)
-        weight = min(pace, self.noiseless_spread.weight(len(costs), self._size(limit)))
-        share = max(_SLOWER * weight, len(costs) / spread.count)
+        weight = min(pace, self.noiseless_spread.weight(len(costs), _NOISELESS_PRECISION * self._size(limit)))
+        share = max(weight, len(costs) / spread.count)
         measured = replace(
             self,
-            gap=self.gap + share * (mean - self.cost),
-            par=self.par * (par / self.par) ** share if self.par else par,
+            cost=self.cost + share * (mean - self.cost),
+            exploring_then=self.exploring_then + share * (self.exploring - self.exploring_then),
+            par=self.par * (par / self.par) ** (_PAR_PACE * share) if self.par else par,
             noiseless_spread=spread,
         )
-        measured = measured._with_gain(limit, weight)
+        standard_error = spread.deviation * math.sqrt(share / (2 - share) / len(costs))
+        measured = measured._with_gain(limit, weight, standard_error)
         # Against a size that they have raised themselves, rare and large costs would count for too little.
-        error = (self if self._size(limit) else measured)._error(mean, limit)
-        step = _INTEGRAL_GAIN * measured.gain * weight * error
-        return replace(measured, integral=measured._moved(min(max(step, -_LARGEST_STEP), _LARGEST_STEP)))
+        error = (self if self.noiseless_spread.count and self._size(limit) else measured)._error(mean, limit)
+        return replace(measured, integral=measured._moved(_INTEGRAL_GAIN * measured.gain * weight * error))
 
-    def _with_gain(self, limit: float, weight: float) -> "Controller":
-        error = self._error(self.cost, limit)
-        if abs(error) <= _NEAR:
+    def _with_gain(self, limit: float, weight: float, standard_error: float) -> "Controller":
+        excess = self.cost - limit
+        if abs(excess) <= _NEAR * self._size(limit):
             return self
-        side = math.copysign(1.0, error)
-        if side == -self.side:
+        side = math.copysign(1.0, excess)
+        is_clear = abs(excess) > _CLEAR * standard_error
+        if side == -self.side and is_clear:
             return replace(self, side=side, gain=max(_AFTER_A_SWING * self.gain, _LOWEST_GAIN))
+        has_price = side > 0 or self.integral > 0
         gain = min(self.gain * math.exp(_RECOVERY * weight), 1.0)
-        return replace(self, side=side if side > 0 or self.integral else 0.0, gain=gain)
+        return replace(self, side=(self.side or side) if has_price else 0.0, gain=gain)
 
     def _size(self, limit: float) -> float:
         """What an excess is measured against. Near a limit of 0, only the spread can say what is large."""
@@ -146,4 +149,5 @@ class Controller:
     def _moved(self, step: float) -> float:
         """The multiplier that is this far above the integral, on the logarithmic scale."""
         knee = _KNEE * self.par
-        return min(max((self.integral + knee) * math.exp(step) - knee, 0.0), _CEILING * self.par)
+        moved = (self.integral + knee) * math.exp(min(step, _LARGEST_STEP)) - knee
+        return min(max(moved, 0.0), _CEILING * self.par)
