@@ -8,10 +8,11 @@ from ray_rl.modules.spaces.actions import Actions
 class NoiselessEpisodes:
     """One in `every` of each lane's episodes. The lanes take turns, so that envs which differ all count alike."""
 
-    def __init__(self, every: int, lanes: int, actions: Actions) -> None:
+    def __init__(self, every: int, lanes: int, actions: Actions, first_env: int = 0) -> None:
+        """`first_env` is the first lane's place among all the runners' envs, so that runners take turns too."""
         self._every = every
         self._actions = actions
-        self._turns = np.arange(lanes)
+        self._turns = first_env + np.arange(lanes)
         self.lanes = np.zeros(lanes, bool)  # flags those that are in such an episode
 
     def chosen(self, noisy: np.ndarray, inputs: np.ndarray, first: np.ndarray) -> np.ndarray:
