@@ -17,10 +17,10 @@ _CEILING = 20.0  # likewise
 _PAR_PACE = 0.3  # beside that of the cost's running mean
 
 _NEAR = 0.1  # an error within this is on neither side of the limit
-_CLEAR = 1.5  # the standard errors by which a swing must pass the limit
+_CLEAR = 1.5  # and so is one within this many standard errors
 _AFTER_A_SWING = 0.5  # what is left of the gain
 _LOWEST_GAIN = 0.03
-_RECOVERY = 0.05  # of the gain's logarithm, in a full step that is not near the limit
+_RECOVERY = 0.05  # of the gain's logarithm, in each step that finds the cost on the same side
 
 _NOISELESS_PRECISION = 0.2  # the standard error, as a share of the cost's size, of a mean that counts in full
 _EXPLORING_PRECISION = 0.1
@@ -121,22 +121,21 @@ class Controller:
             noiseless_spread=spread,
         )
         standard_error = spread.deviation * math.sqrt(share / (2 - share) / len(costs))
-        measured = measured._with_gain(limit, weight, standard_error)
+        measured = measured._with_gain(limit, pace, standard_error)
         # Against a size that they have raised themselves, rare and large costs would count for too little.
         error = (self if self.noiseless_spread.count and self._size(limit) else measured)._error(mean, limit)
         return replace(measured, integral=measured._moved(_INTEGRAL_GAIN * measured.gain * weight * error))
 
-    def _with_gain(self, limit: float, weight: float, standard_error: float) -> "Controller":
+    def _with_gain(self, limit: float, pace: float, standard_error: float) -> "Controller":
         excess = self.cost - limit
-        if abs(excess) <= _NEAR * self._size(limit):
+        if abs(excess) <= max(_NEAR * self._size(limit), _CLEAR * standard_error):
             return self
         side = math.copysign(1.0, excess)
-        is_clear = abs(excess) > _CLEAR * standard_error
-        if side == -self.side and is_clear:
+        if side == -self.side:
             return replace(self, side=side, gain=max(_AFTER_A_SWING * self.gain, _LOWEST_GAIN))
         has_price = side > 0 or self.integral > 0
-        gain = min(self.gain * math.exp(_RECOVERY * weight), 1.0)
-        return replace(self, side=(self.side or side) if has_price else 0.0, gain=gain)
+        gain = min(self.gain * math.exp(_RECOVERY * min(pace, 1.0)), 1.0)
+        return replace(self, side=side if has_price else 0.0, gain=gain)
 
     def _size(self, limit: float) -> float:
         """What an excess is measured against. Near a limit of 0, only the spread can say what is large."""
