@@ -25,7 +25,7 @@ _RECOVERY = 0.05  # of the gain's logarithm, in each step that finds the cost on
 _NOISELESS_PRECISION = 0.2  # the standard error, as a share of the cost's size, of a mean that counts in full
 _EXPLORING_PRECISION = 0.1
 _MOST_EPISODES = 128  # this many always count in full
-_SPREAD_EPISODES = 32  # that a spread is taken over
+_CHANGES_TO_FORGET = 32  # a spread, by a factor of e
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,17 @@ class Spread:
 
     count: float = 0.0
     last: float = 0.0
+    remembered: float = 0.0  # the pairs of episodes that `deviation` stands for
     deviation: float = 0.0
 
     def including(self, costs: Sequence[float]) -> "Spread":
+        """Only a change makes it forget, so that it does not take the time between rare costs for certainty."""
         differences = np.diff([self.last, *costs] if self.count else costs)
-        variance = self.deviation**2
-        if len(differences):
-            earlier = min(max(self.count - 1, 0), _SPREAD_EPISODES)
-            share = len(differences) / (earlier + len(differences))
-            variance += share * (fmean(differences**2) / 2 - variance)
-        return Spread(self.count + len(costs), costs[-1], math.sqrt(variance))
+        earlier = self.remembered * math.exp(-np.count_nonzero(differences) / _CHANGES_TO_FORGET)
+        remembered = earlier + len(differences)
+        squares = earlier * self.deviation**2 + float(np.sum(differences**2)) / 2
+        deviation = math.sqrt(squares / max(remembered, 1))
+        return Spread(count=self.count + len(costs), last=costs[-1], remembered=remembered, deviation=deviation)
 
     def weight(self, count: int, standard_error: float) -> float:
         """This many episodes, as a share of those whose mean would have this standard error. It is at most 1."""

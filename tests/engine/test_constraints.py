@@ -192,6 +192,7 @@ def test_a_costs_q_function_learns_from_n_step_sums(trainer, batches, end):
         "gamma": 0.5,
         "n_step": 2,
         "lr": 5e-3,
+        "training_intensity": 64,
         "tau": 0.2,
         "env_config": {"lengths": [3], "end": end, "unit": 1000},
     }
@@ -200,7 +201,7 @@ def test_a_costs_q_function_learns_from_n_step_sums(trainer, batches, end):
     batch = batches[-1]
     sums = {1000: 1000 + 2000 / 2, 2000: 2000 + 3000 / 2, 3000: 3000}
     assert batch["summed"]["toll_cost"][0].tolist() == [sums[cost] for cost in batch["extra"]["toll_cost"][0]]
-    assert results[-1]["toll_value_error"] < 0.2 * results[0]["toll_value_error"]
+    assert results[-1]["toll_value_error"] < 50
 
 
 @pytest.mark.parametrize("algorithm", ["PPO", "SAC"])
