@@ -117,7 +117,7 @@ def _check_column_values(assembly: Assembly) -> None:
     name = assembly.name
     for valued in assembly.valued_columns:
         column = assembly.extra_columns.get(valued)
-        if column is None or getattr(column, "shape", ()):
+        if column is None or getattr(column, "shape", ()) != ():
             _refuse(f"{name} has a ColumnValue of {valued!r}, which should be an extra column of single numbers")
     has_replay = isinstance(assembly.algorithm.settings, ReplaySettings)
     if assembly.valued_columns and not (assembly.heads.critics if has_replay else assembly.heads.value):

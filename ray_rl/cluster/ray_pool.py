@@ -89,7 +89,8 @@ class RayPool(Pool):
         self._fatal_error: RayRLError | None = None  # set once a worker has failed too often
         name = spec.name.title().replace(" ", "")  # as Ray's tools show it
         # Reporting each call to Ray's dashboard would cost a fast run 2% of its time. The actors still show there.
-        self._class: Any = ray.remote(enable_task_events=False)(type(name, (WorkerHost,), {}))
+        remote = ray.remote(enable_task_events=False)  # type: ignore[call-overload]  # Ray's overloads lack it
+        self._class: Any = remote(type(name, (WorkerHost,), {}))
         self.actors = [self._request_actor(index) for index in range(self.size)]
 
     def call(self, index: int, method: str, *arguments: Any) -> Call:
