@@ -1,0 +1,1 @@
+"""What the settings for goals, limits and rare rewards achieve."""

@@ -1,0 +1,1 @@
+"""Simulators that are batched, slow, or in another process."""
