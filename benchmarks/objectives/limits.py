@@ -23,7 +23,7 @@ _LANDER = {"env": f"{__name__}:MeteredLander", "constraints": {"main_engine": 60
 TASKS = {
     "Warehouse, PPO": Task(_WAREHOUSE, 500_000, {"episodes": 2000}),
     "Warehouse, APPO": Task(_WAREHOUSE | {"algorithm": "APPO"}, 500_000, {"episodes": 2000}),
-    "Warehouse, SAC": Task(_WAREHOUSE | {"algorithm": "SAC"}, 50_000, {"episodes": 2000}),
+    "Warehouse, SAC": Task(_WAREHOUSE | {"algorithm": "SAC"}, 30_000, {"episodes": 2000}),
     "HalfCheetah, PPO": Task(_CHEETAH, 1_000_000, {"episodes": 100}),
     "Lander, PPO": Task(_LANDER, 600_000, {"episodes": 200}),
 }

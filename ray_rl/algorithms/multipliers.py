@@ -37,10 +37,10 @@ class Spread:
     remembered: float = 0.0  # the pairs of episodes that `deviation` stands for
     deviation: float = 0.0
 
-    def including(self, costs: Sequence[float]) -> "Spread":
-        """Only a change makes it forget, so that it does not take the time between rare costs for certainty."""
+    def including(self, costs: Sequence[float], haste: float) -> "Spread":
+        """Without `haste`, only a change makes it forget, or it would take the time between rare costs for certainty."""
         differences = np.diff([self.last, *costs] if self.count else costs)
-        earlier = self.remembered * math.exp(-np.count_nonzero(differences) / _CHANGES_TO_FORGET)
+        earlier = self.remembered * (1 - haste) ** 2 * math.exp(-np.count_nonzero(differences) / _CHANGES_TO_FORGET)
         remembered = earlier + len(differences)
         squares = earlier * self.deviation**2 + float(np.sum(differences**2)) / 2
         deviation = math.sqrt(squares / max(remembered, 1))
@@ -101,9 +101,10 @@ class Controller:
 
         They count for less if that is small, or if they are too few for how much they vary.
         """
-        spread = self.exploring_spread.including(costs)
+        haste = self._haste(limit, pace)
+        spread = self.exploring_spread.including(costs, haste)
         weight = min(pace, self.exploring_spread.weight(len(costs), _EXPLORING_PRECISION * self._size(limit)))
-        share = max(weight, len(costs) / spread.count)
+        share = max(weight, haste, len(costs) / spread.count)
         exploring = self.exploring + share * (fmean(costs) - self.exploring)
         then = self.exploring_then if self.exploring_spread.count else exploring
         return replace(self, exploring=exploring, exploring_then=then, exploring_spread=spread)
@@ -111,9 +112,10 @@ class Controller:
     def after_noiseless(self, costs: Sequence[float], limit: float, pace: float, par: float) -> "Controller":
         """The same for noiseless episodes, which also move the integral. `par` is its latest measurement."""
         mean = fmean(costs)
-        spread = self.noiseless_spread.including(costs)
+        haste = self._haste(limit, pace)
+        spread = self.noiseless_spread.including(costs, haste)
         weight = min(pace, self.noiseless_spread.weight(len(costs), _NOISELESS_PRECISION * self._size(limit)))
-        share = max(weight, len(costs) / spread.count)
+        share = max(weight, haste, len(costs) / spread.count)
         measured = replace(
             self,
             cost=self.cost + share * (mean - self.cost),
@@ -126,6 +128,12 @@ class Controller:
         # Against a size that they have raised themselves, rare and large costs would count for too little.
         error = (self if self.noiseless_spread.count and self._size(limit) else measured)._error(mean, limit)
         return replace(measured, integral=measured._moved(_INTEGRAL_GAIN * measured.gain * weight * error))
+
+    def _haste(self, limit: float, pace: float) -> float:
+        """The least share of the past to forget. A new policy's costs may be far too high, and soon mean nothing."""
+        if self.cost <= limit:
+            return 0.0
+        return min(pace, 1.0) * (self.cost - limit) / (abs(self.cost) + abs(limit))
 
     def _with_gain(self, limit: float, pace: float, standard_error: float) -> "Controller":
         excess = self.cost - limit

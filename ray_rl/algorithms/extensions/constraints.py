@@ -143,7 +143,7 @@ class LimitOnCritics(Limit):
     """
 
     noiseless_every = 4
-    steps_to_respond = 1024
+    steps_to_respond = 512
 
     def __init__(self, settings: Any, key: str, limit: float, *, target: bool) -> None:
         super().__init__(settings, key, limit)
