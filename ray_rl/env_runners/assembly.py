@@ -110,7 +110,7 @@ class Assembly:
             hooks=self.hooks.episodes,
             measure=partial(self._measure, self.hooks.own, self.envs) if self.hooks.own else None,
             policies=self.policies,
-            fragment_spec=spec.fragment_spec,
+            computed=spec.fragment_spec.computed,
             label=label,
             max_video_steps=spec.max_episode_steps,
             opponents=spec.opponents,

@@ -6,8 +6,8 @@ import time
 from ray_rl.core import Fragment, Tree, Weights
 from ray_rl.core.seeds import SeedStream, derive, generator
 from ray_rl.env_runners.assembly import Assembly
+from ray_rl.env_runners.computed_columns import ComputedColumns
 from ray_rl.env_runners.rollout import FragmentSummary, Rollout
-from ray_rl.env_runners.sampling.computed_columns import ComputedColumns
 from ray_rl.env_runners.sampling.tally import Tallier, Tally
 from ray_rl.modules.acting import one_thread
 from ray_rl.modules.normaliser import filtered_columns
@@ -28,9 +28,9 @@ class Collector:
         self._spec = spec
         self._talliers = {name: Tallier(spec.module_specs[name]) for name in spec.trained}
         self._computed: dict[str, ComputedColumns] = {}
-        if columns := spec.fragment_spec.from_fragments:
+        if spec.fragment_spec.computed.columns:
             for name in spec.trained:
-                self._computed[name] = ComputedColumns(columns, spec.fragment_spec.parts, parts.policies[name])
+                self._computed[name] = ComputedColumns(spec.fragment_spec.computed, parts.policies[name])
         self._rollouts = restarts * _ROLLOUTS_PER_RESTART
         self._interrupted = False  # a call ended in the middle of a step
         self._recorded_at = -math.inf

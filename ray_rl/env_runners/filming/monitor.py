@@ -9,10 +9,10 @@ from typing import Any
 
 from ray_rl.core import Episode, heartbeat
 from ray_rl.core.errors import summary
+from ray_rl.env_runners.computed_columns import ComputedSpec
 from ray_rl.env_runners.filming.episode_log import ActionLog, Move
 from ray_rl.env_runners.filming.trace import Trace
 from ray_rl.env_runners.hooks import EpisodeHooks
-from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.envs.protocol import Envs
 from ray_rl.envs.turn import Agent, Ending
 from ray_rl.modules.acting import BatchPolicy
@@ -35,7 +35,7 @@ class EpisodeMonitor:
         hooks: EpisodeHooks | None,
         measure: Measure | None,
         policies: Mapping[str, BatchPolicy],
-        fragment_spec: FragmentSpec,
+        computed: ComputedSpec,
         label: str,
         max_video_steps: int,
         opponents: Sequence[str],
@@ -45,7 +45,7 @@ class EpisodeMonitor:
         self._sender = sender
         self._measure = measure
         self._policies = policies
-        self._fragment_spec = fragment_spec  # which has the columns that traces show
+        self._computed = computed  # the extra columns, of which traces show some
         self._label = label  # with which its videos' names begin
         self._max_steps = max_video_steps
         self._opponents = opponents
@@ -86,7 +86,7 @@ class EpisodeMonitor:
             number, caption = self._requested[index].popleft()
             label = f"{self._label}_iteration{self.weights_iteration:06d}_episode{number}"
             self._steps[index] = 0
-            self._traces[index] = Trace(self._policies, self._fragment_spec)
+            self._traces[index] = Trace(self._policies, self._computed)
             self._recorder.begin(index, label, self.weights_iteration, caption, number)
         if index in self._coming:
             self._logs[index] = self._coming.pop(index)

@@ -12,10 +12,10 @@ import numpy as np
 from ray_rl.config import limits
 from ray_rl.core import Tree, tree
 from ray_rl.core.fragment import concatenate
+from ray_rl.env_runners.computed_columns import ComputedSpec
 from ray_rl.env_runners.filming.episode_log import Move
 from ray_rl.env_runners.filming.inspection import Inspector
 from ray_rl.env_runners.filming.traced_columns import TracedColumns
-from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.envs.turn import Agent, Ending
 from ray_rl.modules.acting import BatchPolicy, LaneMemory
 
@@ -46,8 +46,8 @@ class Trace:
     A reward counts for the agent's last action, or for its first if it has had none.
     """
 
-    def __init__(self, policies: Mapping[str, BatchPolicy], fragment_spec: FragmentSpec) -> None:
-        self._fragment_spec = fragment_spec
+    def __init__(self, policies: Mapping[str, BatchPolicy], computed: ComputedSpec) -> None:
+        self._computed = computed
         self._policies = {name: policy for name, policy in policies.items() if not policy.module_spec.heuristic}
         self._items: list[Item] = []
         self._agents: dict[Agent, _Agent] = {}
@@ -108,7 +108,7 @@ class Trace:
         policy = self._policies.get(move.policy)
         if agent not in self._agents:
             memory = LaneMemory(policy, 1) if policy else None
-            columns = TracedColumns.of(self._fragment_spec, policy) if policy else None
+            columns = TracedColumns.of(self._computed, policy) if policy else None
             self._agents[agent] = _Agent(memory, columns, last={"reward": 0.0})
         if policy:
             self._inspect(policy, self._agents[agent], move, item)

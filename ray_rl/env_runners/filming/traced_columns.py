@@ -7,8 +7,7 @@ import numpy as np
 from ray_rl.core import Fragment, Tree, tree
 from ray_rl.core.fragment import NO_ROW, concatenate
 from ray_rl.core.weights import own_path
-from ray_rl.env_runners.sampling.computed_columns import ComputedColumns
-from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
+from ray_rl.env_runners.computed_columns import ComputedColumns, ComputedSpec
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.spaces.observations import Columns
 
@@ -28,14 +27,14 @@ class TracedColumns:
         self._taken: list[np.ndarray] = []
 
     @classmethod
-    def of(cls, spec: FragmentSpec, policy: BatchPolicy) -> Self | None:
+    def of(cls, spec: ComputedSpec, policy: BatchPolicy) -> Self | None:
         """None if there is none to show, as for an opponent that has learned without their parts."""
         columns = {
             name: column
-            for name, column in spec.from_fragments.items()
+            for name, column in spec.columns.items()
             if column.traced and all(policy.weights.group(f"weights/{own_path(part)}") for part in column.parts)
         }
-        return cls(ComputedColumns(columns, spec.parts, policy), policy) if columns else None
+        return cls(ComputedColumns(ComputedSpec(columns, spec.parts), policy), policy) if columns else None
 
     def acted(self, obs: Columns, action: Any, item: dict[str, Any]) -> None:
         self._observations.append(obs)

@@ -11,6 +11,7 @@ from ray_rl.core import Fragment, tree
 from ray_rl.core.columns import ExtraColumn, FromFragment, FromInfo, FromOutput
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import replay_state_interval, with_central
+from ray_rl.env_runners.computed_columns import ComputedSpec
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.own_parts import ObservationNetwork
 
@@ -53,12 +54,13 @@ class FragmentSpec:
         return {name: column for name, column in self.extra.items() if isinstance(column, FromOutput)}
 
     @cached_property
-    def from_fragments(self) -> dict[str, FromFragment]:
-        return {name: column for name, column in self.extra.items() if isinstance(column, FromFragment)}
+    def computed(self) -> ComputedSpec:
+        columns = {name: column for name, column in self.extra.items() if isinstance(column, FromFragment)}
+        return ComputedSpec(columns, self.parts)
 
     def for_traces(self) -> "FragmentSpec":
         """For runners that keep no steps: only the columns that their videos' traces show."""
-        traced = {name: column for name, column in self.from_fragments.items() if column.traced}
+        traced = {name: column for name, column in self.computed.columns.items() if column.traced}
         return FragmentSpec(self.policy_outputs, self.next_values, self.for_replay, extra=traced, parts=self.parts)
 
     def state_interval(self, policy: BatchPolicy) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,12 +18,16 @@ from ray_rl.modules.own_parts import ObservationLayers, ObservationNetwork
 _ENTRIES_IN_A_PASS = 1 << 20  # of encoded observations, which bounds the memory that a long fragment of images takes
 
 
+class ComputedSpec(NamedTuple):
+    columns: Mapping[str, FromFragment]
+    parts: Mapping[str, ObservationNetwork]  # those that the columns read
+
+
 class ComputedColumns:
     """One policy's, in one runner. It keeps each lane's state, and uses whichever weights the policy has."""
 
-    def __init__(
-        self, columns: Mapping[str, FromFragment], parts: Mapping[str, ObservationNetwork], policy: BatchPolicy
-    ) -> None:
+    def __init__(self, spec: ComputedSpec, policy: BatchPolicy) -> None:
+        columns, parts = spec
         observations = policy.module_spec.observations
         self._columns = columns
         self._policy = policy
