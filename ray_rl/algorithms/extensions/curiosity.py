@@ -165,7 +165,9 @@ class Curiosity(Extension):
         ops = update.ops
         batch = update.batch
         stride = min(max(math.prod(update.valid.shape) // _TRAINED_STEPS, 1), _WIDEST_STRIDE)
-        obs, lesson, valid = tree.select((batch["inputs"]["obs"], batch[_LESSON], update.valid), np.s_[:, ::stride])
+        trained = slice(update.burn_in, update.burn_in + update.valid.shape[0])
+        obs = tree.select(batch["inputs"]["obs"], np.s_[trained, ::stride])
+        lesson, valid = tree.select((batch[_LESSON], update.valid), np.s_[:, ::stride])
 
         features = [_normalised(ops, update.parts[_FEATURES].of(each)) for each in (obs, lesson["next_obs"])]
         inferred = update.parts[_INVERSE](ops.concat(features))
