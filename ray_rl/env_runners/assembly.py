@@ -167,6 +167,7 @@ class Assembly:
             monitor=self.monitor,
             fragment_spec=self.spec.fragment_spec,
             info_metrics=self.spec.info_metrics,
+            first_env=self.place.index * envs.size,
         )
 
     def _multi_agent_sampler(self, envs: MultiAgentEnvs) -> MultiAgentSampler:

@@ -45,6 +45,7 @@ class SingleAgentSampler(Sampler):
         monitor: EpisodeMonitor,
         fragment_spec: FragmentSpec,
         info_metrics: Mapping[str, str] | None = None,
+        first_env: int = 0,
     ) -> None:
         infos = LaneInfoMetrics(info_metrics or {}, monitor.warn, envs)
         super().__init__(name, envs.size, monitor, infos, fragment_spec)
@@ -54,8 +55,8 @@ class SingleAgentSampler(Sampler):
         self._module_spec = policy.module_spec
         self._masks = policy.module_spec.observations.masks
         self._noiseless: NoiselessEpisodes | None = None
-        if fragment_spec.noiseless_every:
-            self._noiseless = NoiselessEpisodes(fragment_spec.noiseless_every, envs.size, policy.module_spec.actions)
+        if every := fragment_spec.noiseless_every:
+            self._noiseless = NoiselessEpisodes(every, envs.size, policy.module_spec.actions, first_env)
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._start(len(seeds), partial(self._envs.reset, range(len(seeds)), seeds))
