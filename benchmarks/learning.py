@@ -70,6 +70,7 @@ TASKS = {
     "sac": Task("sac_pendulum.yaml", -200, 20_000),
     "apex_ddpg": Task("apex_ddpg_pendulum.yaml", -200, 300_000, runs=2),
     "doorkey": Task("doorkey.yaml", 0.9, 200_000, runs=3),
+    "key_corridor": Task("key_corridor.yaml", 0.8, 1_000_000, runs=3),
     "lunar_lander": Task("lunar_lander.yaml", 200, 1_000_000, runs=3),
     "minatar": Task("minatar_breakout.yaml", 15, 3_000_000, runs=3),
     "dict_ppo": Task("dict_actions.yaml", 0.95, 100_000, runs=3),
