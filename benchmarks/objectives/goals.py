@@ -67,6 +67,7 @@ class BitFlipping(gym.Env):
 def succeeds(policy: Policy, env: gym.Env, seed: int) -> bool:
     """Whether the episode reaches its goal at any step."""
     observation, _ = env.reset(seed=seed)
+    policy.reset()
     over = False
     while not over:
         observation, _, terminated, truncated, info = env.step(policy.act(observation))

@@ -395,6 +395,12 @@ def test_a_cost_is_summed_only_as_far_as_the_new_goal(trainer):
     assert np.isfinite(learner_of(trainer(Tiring, hindsight=True, **settings | TINY).train())["total_loss"])
 
 
+def test_curiositys_bonus_is_not_taken_for_a_reward_that_compute_reward_lacks(trainer):
+    assert lessons(Judged, curiosity=True) == MISSED | FUTURE
+    run = trainer(Judged, algorithm="DQN", hindsight=True, curiosity=True, **TINY)
+    assert np.isfinite(learner_of(run.train())["total_loss"])
+
+
 @pytest.mark.parametrize(("given", "n_step"), [({}, 1), ({"n_step": 3}, 3), ({"hindsight": False}, 3)])
 def test_returns_are_of_one_step_unless_more_are_asked_for(given, n_step):
     assert read_settings({"env": Walk, "algorithm": "SAC", "hindsight": True} | given).n_step == n_step
