@@ -19,6 +19,7 @@ _FILES = ("examples/warehouse.py", "benchmarks/objectives/limits.py")
 _WAREHOUSE = {"env": "examples.warehouse:Warehouse", "constraints": {"lost_demand": 750}}
 _CHEETAH = {"env": "HalfCheetah-v5", "constraints": {"x_velocity": 1500}}
 _LANDER = {"env": f"{__name__}:MeteredLander", "constraints": {"main_engine": 60, "side_engines": 20_000}}
+_REACHER = {"env": f"{__name__}:MeteredReacher", "constraints": {"shoulder": 0.1, "elbow": 100}}
 # A warehouse's lost demand varies by as much as its mean, so 100 episodes would tell it only to within 20%.
 TASKS = {
     "Warehouse, PPO": Task(_WAREHOUSE, 500_000, {"episodes": 2000}),
@@ -26,6 +27,7 @@ TASKS = {
     "Warehouse, SAC": Task(_WAREHOUSE | {"algorithm": "SAC"}, 30_000, {"episodes": 2000}),
     "HalfCheetah, PPO": Task(_CHEETAH, 1_000_000, {"episodes": 100}),
     "Lander, PPO": Task(_LANDER, 600_000, {"episodes": 200}),
+    "Reacher, PPO": Task(_REACHER, 300_000, {"episodes": 500}),
 }
 PENALTIES = {"Warehouse, PPO": (0, 100, 200, 400, 800), "HalfCheetah, PPO": (0, 0.9, 0.95, 0.98, 0.985, 0.99)}
 
@@ -39,6 +41,17 @@ class MeteredLander(gym.Wrapper):
     def step(self, action: Any) -> Any:
         *outcome, _ = self.env.step(action)
         return *outcome, {"main_engine": action == 2, "side_engines": 1000 * (action in (1, 3))}
+
+
+class MeteredReacher(gym.Wrapper):
+    """Gives each joint's squared torque, the elbow's in thousandths."""
+
+    def __init__(self) -> None:
+        super().__init__(gym.make("Reacher-v5"))
+
+    def step(self, action: Any) -> Any:
+        *outcome, _ = self.env.step(action)
+        return *outcome, {"shoulder": float(action[0]) ** 2, "elbow": 1000 * float(action[1]) ** 2}
 
 
 def train(config: dict[str, Any], steps: int, episodes: int, run_dir: str | None = None) -> dict[str, Any]:

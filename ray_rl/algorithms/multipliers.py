@@ -38,7 +38,7 @@ class Spread:
     deviation: float = 0.0
 
     def including(self, costs: Sequence[float], haste: float) -> "Spread":
-        """Without `haste`, only a change makes it forget, or it would take the time between rare costs for certainty."""
+        """Without `haste`, only changes make it forget, so the time between rare costs does not pass for calm."""
         differences = np.diff([self.last, *costs] if self.count else costs)
         earlier = self.remembered * (1 - haste) ** 2 * math.exp(-np.count_nonzero(differences) / _CHANGES_TO_FORGET)
         remembered = earlier + len(differences)
@@ -67,7 +67,8 @@ class Controller:
     that went on rising would take long to come back.
 
     The integral follows noiseless episodes alone, so it is their cost that ends at the limit. They are few, and their
-    running mean lags. So the proportional term adds how far the many exploring episodes have moved during that lag.
+    running mean lags. So the proportional term adds how far the many exploring episodes have moved during that lag,
+    which takes the place of a derivative term.
 
     How sharply a policy answers to its price differs from task to task by more than any one gain can bear. So the gain
     falls each time that the cost swings across the limit, and recovers while it stays on one side (as in Kesten 1958).
@@ -93,7 +94,11 @@ class Controller:
         return tree.apply(np.atleast_1d, asdict(self))
 
     def multiplier(self, limit: float) -> float:
-        latest = self.cost + self.exploring - self.exploring_then
+        size = self._size(limit)
+        moved = self.exploring - self.exploring_then
+        if moved and size:  # where noise is most of the cost, most of that move is no concern of the noiseless policy's
+            moved *= size / self._exploring_size(limit)
+        latest = self.cost + moved
         return self._moved(_PROPORTIONAL_GAIN * self.gain * self._error(latest, limit))
 
     def after_exploring(self, costs: Sequence[float], limit: float, pace: float) -> "Controller":
@@ -103,7 +108,7 @@ class Controller:
         """
         haste = self._haste(limit, pace)
         spread = self.exploring_spread.including(costs, haste)
-        weight = min(pace, self.exploring_spread.weight(len(costs), _EXPLORING_PRECISION * self._size(limit)))
+        weight = min(pace, self.exploring_spread.weight(len(costs), _EXPLORING_PRECISION * self._exploring_size(limit)))
         share = max(weight, haste, len(costs) / spread.count)
         exploring = self.exploring + share * (fmean(costs) - self.exploring)
         then = self.exploring_then if self.exploring_spread.count else exploring
@@ -149,6 +154,9 @@ class Controller:
     def _size(self, limit: float) -> float:
         """What an excess is measured against. Near a limit of 0, only the spread can say what is large."""
         return max(abs(self.cost) + abs(limit), self.noiseless_spread.deviation) / 2
+
+    def _exploring_size(self, limit: float) -> float:
+        return max(self._size(limit), (abs(self.exploring) + abs(limit)) / 2)
 
     def _error(self, cost: float, limit: float) -> float:
         size = self._size(limit)

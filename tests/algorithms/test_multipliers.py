@@ -67,9 +67,10 @@ def test_few_episodes_that_vary_much_count_for_less():
 def test_exploring_episodes_move_the_multiplier_only_by_how_they_change():
     settled = after(30, 10, start=Controller().after_exploring([500] * 100, 10, 1))
     assert settled.multiplier(10) == pytest.approx(settled.integral)
-    rising = settled.after_exploring([502] * 100, 10, 1)
+    rising = settled.after_exploring([590] * 100, 10, 1)
     assert rising.integral == settled.integral
-    assert rising.multiplier(10) == pytest.approx(3 * exp(0.25 + 2 / 10) - 3)
+    # They have risen by 90, against their own size of (590 + 10) / 2.
+    assert rising.multiplier(10) == pytest.approx(3 * exp(0.25 + 90 / 300) - 3)
 
 
 def test_a_rare_cost_is_held_at_its_limit_on_average():

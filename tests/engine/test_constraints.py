@@ -12,6 +12,8 @@ import ray_rl
 from ray_rl import ConfigError
 from ray_rl.cli.export.onnx_file import export
 from ray_rl.core.errors import CheckpointError
+from ray_rl.storage import checkpoint
+from tests.conftest import small
 from tests.engine.test_parts import extended, learner_of
 from tests.helpers import Rig, arrays_of, assert_close
 from tests.multi_agent_envs import Turns
@@ -282,6 +284,17 @@ def test_two_learners_on_actors_set_the_multiplier_as_one_does(trainer, ray_star
     assert multipliers(num_learners=2) == pytest.approx(alone, rel=1e-3)
 
 
+@pytest.mark.slow
+def test_each_of_tunes_trials_has_its_own_limit(tmp_path, ray_started):
+    from ray import tune
+
+    space = small({"env": Toll, "constraints": {"toll": tune.grid_search([1, 1000])}, **SMALL})
+    run_config = tune.RunConfig(storage_path=str(tmp_path / "storage"), stop={"training_iteration": 4}, verbose=0)
+    grid = tune.Tuner(ray_rl.trainable("ppo"), param_space=space, run_config=run_config).fit()
+    has_price = {each.config["constraints"]["toll"]: learner_of(each.metrics)["toll_multiplier"] > 0 for each in grid}
+    assert has_price == {1: True, 1000: False}
+
+
 @pytest.mark.parametrize("algorithm", ["PPO", "SAC"])
 def test_a_resume_keeps_the_multiplier_and_follows_a_new_limit(trainer, algorithm, tmp_path):
     run = trainer(Toll, algorithm=algorithm, constraints={"toll": 1}, **SMALL)
@@ -331,3 +344,11 @@ def test_the_policy_loads_and_exports_without_what_keeps_its_limits(trainer, tmp
 def test_what_cannot_keep_a_limit_is_refused(trainer, env, settings, reason):
     with pytest.raises(ConfigError, match=reason):
         trainer(env, constraints={"taken": 3}, **settings)
+
+
+def test_a_run_without_limits_keeps_nothing_for_them(trainer, tmp_path):
+    fragment = Rig(Toll).fragment(8)
+    assert not (fragment.successors or fragment.steps.keys() & {"noiseless", "extra"})
+    run = trainer(Toll, **SMALL)
+    run.train()
+    assert "column_scales" not in checkpoint.read(run.save(tmp_path / "saved")).policies["default_policy"].learner
