@@ -17,6 +17,7 @@ from gymnasium import Space
 from pydantic import SecretBytes, SecretStr
 
 from ray_rl.config import code, secrets
+from ray_rl.config.env_object import EnvObject
 from ray_rl.config.spaces import space_from_json, space_to_json
 from ray_rl.config.values import TRUTHS
 
@@ -77,6 +78,8 @@ def _tagged(value: Any) -> Any:
         return {"$array": [str(value.dtype), _tagged(value.tolist())]}
     if isinstance(value, os.PathLike):
         return {"$path": os.fspath(value)}
+    if isinstance(value, EnvObject):
+        return {"$missing": repr(value)}
     name = code.name_of(value)
     if name:
         return {"$import": name}
