@@ -5,12 +5,14 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ray_rl.config import limits
 from ray_rl.config.constraints import COST, Limits
 from ray_rl.config.contestants import baseline_entries
 from ray_rl.config.curiosity import CuriositySettings
+from ray_rl.config.env_object import EnvObject, held, with_env_held
+from ray_rl.config.given_spaces import GivenSpace
 from ray_rl.config.loggers import Loggers
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
@@ -42,7 +44,7 @@ from ray_rl.config.values import (
 from ray_rl.core import tree
 
 ENV_SETTINGS = ("env", "env_config", "env_wrappers", "horizon", "no_done_at_end")  # together, they make an env
-Env = Annotated[Any, name_or_callable("an id, a class or a function (every runner makes its own envs)")]
+Env = Annotated[Any, BeforeValidator(held), name_or_callable("an id, a class, a function or an env", EnvObject)]
 _CALLBACK_FORMS = "a class, its name as 'package.module:name', a mapping from hooks to functions, or a list of these"
 Filter = Literal["auto", "RobustFilter", "MeanStdFilter", "NoFilter"]
 Reduction = Annotated[Literal["sum", "mean", "last", "min", "max"], BeforeValidator(lower)]
@@ -115,8 +117,12 @@ class RunnerSettings(Section):
     """The settings of a group of env runners. `evaluation_config` may override these for the evaluation runners."""
 
     env: Env
-    """The env: a Gymnasium or PettingZoo id, `module:name`, a name from Tune's `register_env`, a class or a
-    function."""
+    """The env: a Gymnasium or PettingZoo id, `module:name`, a name from Tune's `register_env`, a class or a function.
+    It can also be [one env that exists already](simulators.md#one-simulator), which is stepped in the driver."""
+
+    make_env_once: bool = False
+    """Whether there can be only one of this env. It is then made once, in the driver, and evaluation takes turns with
+    training on it."""
 
     env_config: dict[Any, Any] = Field(default_factory=dict)
     """Options for the env, passed to its creator as one dict or as keyword arguments."""
@@ -179,6 +185,13 @@ class Settings(RunnerSettings):
 
     framework: Annotated[Literal["torch", "tf"], BeforeValidator(_framework)] = "torch"
     """The deep learning framework: `torch` or `tf` (`tf2` means the same)."""
+
+    observation_space: GivenSpace = None
+    """A Gymnasium space, or a mapping such as `{type: Box, low: -1, high: 1, shape: [4]}`. With `action_space`, no env
+    is [made to find its spaces](simulators.md#giving-the-spaces). They are those of one env, after `env_wrappers`."""
+
+    action_space: GivenSpace = None
+    """A Gymnasium space, or a mapping such as `{type: Discrete, n: 2}`. It is given with `observation_space`."""
 
     local_mode: bool = False
     """Whether to run everything in this process, without importing Ray."""
@@ -320,7 +333,7 @@ class Settings(RunnerSettings):
     """An evaluation episode is cut off after this many steps, and so is the video of a training episode. If left out,
     10,000, or `horizon` or the env's own time limit if that is longer."""
 
-    evaluation_config: dict[str, Any] = Field(default_factory=dict)
+    evaluation_config: Annotated[dict[str, Any], AfterValidator(with_env_held)] = Field(default_factory=dict)
     """Env and runner settings that apply only to evaluation, in place of those used for training."""
 
     checkpoint: Annotated[str | None, BeforeValidator(as_text)] = None

@@ -6,6 +6,7 @@ A mapping means only what it says. The other two also mean what RLlib would do w
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from ray_rl.config.multiagent import SPACE_KEYS
 from ray_rl.config.sweeps import grid_paths
 from ray_rl.config.values import comparable, shown
 from ray_rl.core import tree
@@ -56,6 +57,8 @@ def translate_config(
     if isinstance(result.settings.get("model"), dict) and "rl_module_spec" in {key.lstrip("_") for key in values}:
         _translate_the_specs_model(result)
     result.take_findings(findings)
+    if from_rllib and "external_env" not in changes:  # RLlib's scripts give them for any env, also with several agents
+        result.passed_over += [name for name in SPACE_KEYS if result.settings.pop(name, None) is not None]
     keywords = translate(changes, algorithm)
     result.lay_over(keywords)
     result.algorithm = findings.algorithm

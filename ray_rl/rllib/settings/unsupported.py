@@ -106,7 +106,7 @@ MACHINERY = {
     "replay_buffer_num_slots vtrace_drop_last_ts shuffle_batch_per_epoch shuffle_sequences microbatch_size",
     "Its env runners": "remote_worker_envs remote_env_batch_wait_ms create_env_on_* create_local_env_runner "
     "disable_env_checking episodes_to_numpy episode_lookback_horizon *env_runner_state* *filter_stats "
-    "synchronize_filters sync_filters_* validate_*_after_construction observation_space action_space clip_actions "
+    "synchronize_filters sync_filters_* validate_*_after_construction clip_actions "
     "policy_map_* policy_states_are_swappable",
     "Its placement and restarts": "placement_strategy num_cpus_for_* custom_resources_for_main_process local_gpu_idx "
     "resources_per_trial max_failures ignore_*_failures max_num_*_restarts delay_between_*_restarts_s "

@@ -43,6 +43,9 @@ _UNUSED: Document = {
     "info_metrics": {},
     "constraints": {},
     "curiosity": None,
+    "make_env_once": False,
+    "observation_space": None,
+    "action_space": None,
 }
 # The defaults of version 0.2 that have changed. Format 4 has their values, but not whether the user gave them.
 _CHANGED: dict[Kind, Document] = {
