@@ -65,6 +65,10 @@ class EnvFault(Exception):
         self.index = index
 
 
+class OutOfTime(Exception):
+    """The run's `stop` on time came while it was waiting for envs that may never answer."""
+
+
 class CallbackError(RayRLError):
     """The user's callback raised, or returned what a result cannot hold."""
 

@@ -1,0 +1,173 @@
+"""The messages of `POST /act`: reading a request, and writing an answer, a refusal or the description of the spaces.
+
+    {"episode": "any text", "observation": ..., "reward": 0.0, "terminated": false, "truncated": false, "mask": ...,
+     "state": ...}  ->  {"action": ..., "logp": ..., "state": ...}
+
+It is all bytes and plain values, so any server can carry it.
+"""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
+
+import numpy as np
+
+from ray_rl.config.spaces import space_to_json
+from ray_rl.core.errors import EnvFault, suggestion
+from ray_rl.external import values
+from ray_rl.external.values import Misfit, brief
+from ray_rl.modules.spaces.masks import MASK, Masks
+
+PATH = "/act"
+JSON = "application/json"
+FIELDS = ("episode", "observation", "reward", "terminated", "truncated", "mask", "state")
+
+_LONGEST_NAME = 1000
+_BASE_BYTES = 64 << 10
+_BYTES_PER_ENTRY = 64  # the longest float has 24 characters, and may be indented
+_MASK_DEPTH = 32
+
+
+class Refusal(Exception):
+    """A request that is answered with an error, and that changes nothing."""
+
+    def __init__(self, status: HTTPStatus, cause: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(cause)
+        self.status = status
+        self.headers = dict(headers or {})
+
+    @classmethod
+    def for_now(cls, status: HTTPStatus, cause: str) -> "Refusal":
+        """One that the caller should answer by sending the same request again."""
+        return cls(status, f"{cause} Send the request again.", {"Retry-After": "1"})
+
+    @property
+    def body(self) -> bytes:
+        return json.dumps({"error": str(self)}).encode()
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    episode: str
+    observation: Any  # a member of the space
+    reward: float  # for the previous action
+    terminated: bool
+    truncated: bool
+    mask: np.ndarray | None  # a flag for each choice
+    state: str | None
+
+    @property
+    def is_last(self) -> bool:
+        return self.terminated or self.truncated
+
+
+def answer(action: Any = None, logp: float | None = None, state: str | None = None) -> bytes:
+    """With no arguments, the answer to an episode's last request."""
+    if logp is not None and not math.isfinite(logp):  # JSON has no such number
+        logp = None
+    return json.dumps({"action": values.to_json(action), "logp": logp, "state": state}).encode()
+
+
+class Messages:
+    """The requests for one policy. `state_bytes` is room for a `state` that holds more than a few words."""
+
+    def __init__(self, observation_space: Any, action_space: Any, masks: Masks, *, state_bytes: int = 0) -> None:
+        self._observation_space = observation_space
+        self._action_space = action_space
+        self._masks = masks
+        entries = values.entries(observation_space) + masks.width
+        self.max_bytes = _BASE_BYTES + _BYTES_PER_ENTRY * entries + state_bytes
+
+    def description(self, **limits: float) -> bytes:
+        """What `GET /act` gives. `limits` are the server's own."""
+        described = {
+            "observation_space": space_to_json(self._observation_space),
+            "action_space": space_to_json(self._action_space),
+            "mask_length": self._masks.width if self._masks.source else None,
+            "max_request_bytes": self.max_bytes,
+        }
+        return json.dumps(described | limits).encode()
+
+    def check_size(self, size: int) -> None:
+        """For the length that a request declares, and for what has arrived of it so far."""
+        if size > self.max_bytes:
+            cause = f"the request is too large: the limit for these spaces is {self.max_bytes:,} bytes."
+            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, cause)
+
+    def read(self, body: bytes | bytearray) -> Request:
+        self.check_size(len(body))
+        try:
+            return self._request(_fields(body))
+        except Misfit as misfit:
+            raise Refusal(HTTPStatus.BAD_REQUEST, f"{misfit}.") from None
+
+    def _request(self, fields: dict[str, Any]) -> Request:
+        episode = fields["episode"]
+        if type(episode) not in (str, int) or len(str(episode)) > _LONGEST_NAME:
+            raise Misfit(f"episode should be text of up to {_LONGEST_NAME:,} characters, not {brief(episode)}")
+        state = fields.get("state")
+        if not isinstance(state, str | None):
+            raise Misfit(f"state should be the text that the last answer gave, not {brief(state)}")
+        observation = values.from_json(self._observation_space, fields["observation"], "observation")
+        reward = float(values.numbers(fields.get("reward", 0.0), (), "reward"))
+        terminated = _flag(fields, "terminated")
+        truncated = _flag(fields, "truncated")
+        mask = None if terminated or truncated else self._mask(observation, fields.get("mask"))
+        return Request(str(episode), observation, reward, terminated, truncated, mask, state or None)
+
+    def _mask(self, observation: Any, given: Any) -> np.ndarray | None:
+        masks = self._masks
+        if given is None and masks.source != "observation":
+            return None
+        if not masks.source:
+            raise Misfit("mask cannot be used, since this policy has no masked choices. Leave it out")
+        _check_flags(given, _MASK_DEPTH)
+        try:
+            flags = masks.stack([observation], [given])
+            masks.check_any_legal({MASK: flags})
+        except EnvFault as fault:
+            raise Misfit(f"{fault!s:.200}") from None
+        return flags[0]
+
+
+def _fields(body: bytes | bytearray) -> dict[str, Any]:
+    """Those that are null count as left out."""
+    try:
+        document = json.loads(body)
+    except RecursionError:
+        raise Misfit("the request is nested too deeply") from None
+    except ValueError as error:
+        raise Misfit(f"the request is not JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise Misfit(f"the request should be a JSON object, not {brief(document)}")
+    if unknown := document.keys() - FIELDS:
+        name = min(unknown)
+        hint = suggestion(name[:_LONGEST_NAME], FIELDS)
+        raise Misfit(f"unknown field {brief(name)}.{hint} The fields are {', '.join(FIELDS)}")
+    fields = {name: value for name, value in document.items() if value is not None}
+    for name in ("episode", "observation"):
+        if name not in fields:
+            raise Misfit(f"{name} is missing")
+    return fields
+
+
+def _flag(fields: dict[str, Any], name: str) -> bool:
+    value = fields.get(name, False)
+    if value not in (False, True):  # 0 and 1 equal them
+        raise Misfit(f"{name} should be true or false, not {brief(value)}")
+    return bool(value)
+
+
+def _check_flags(mask: Any, depth: int) -> None:
+    """A part that is null is all legal."""
+    if not isinstance(mask, list | dict):
+        if mask not in (False, True, None):
+            raise Misfit(f"mask holds {brief(mask)}, but its entries should be true or false")
+        return
+    if not depth:
+        raise Misfit("mask is nested too deeply")
+    for part in mask.values() if isinstance(mask, dict) else mask:
+        _check_flags(part, depth - 1)

@@ -1,0 +1,125 @@
+"""Members of Gymnasium spaces as JSON values, in both directions."""
+
+import math
+import reprlib
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ray_rl.config.spaces import is_repeated, is_text, subspaces
+
+_LONGEST_TEXT = 1000  # if its space does not say
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)  # models compute in float32
+
+
+class Misfit(ValueError):
+    """A value that is no member of its space. The message says where, and why."""
+
+
+def brief(value: Any) -> str:
+    """A caller's value for a message, cut short however long or deep it is."""
+    return "null" if value is None else reprlib.repr(value)
+
+
+def entries(space: Any) -> int:
+    """The most numbers and characters that a member has."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return sum(map(entries, subspaces(space).values()))
+    if is_repeated(space):
+        return space.max_len * entries(space.child_space)
+    if is_text(space):
+        return getattr(space, "max_length", _LONGEST_TEXT)
+    return math.prod(space.shape)
+
+
+def to_json(member: Any) -> Any:
+    if isinstance(member, dict):
+        return {str(key): to_json(part) for key, part in member.items()}
+    if isinstance(member, tuple):
+        return [to_json(part) for part in member]
+    if isinstance(member, np.ndarray | np.generic):
+        return member.tolist()
+    return member
+
+
+def from_json(space: Any, value: Any, name: str) -> Any:
+    """The member of the space that `value` stands for. `name` is what a `Misfit` calls it."""
+    if isinstance(space, spaces.Dict):
+        return _dict(space, value, name)
+    if isinstance(space, spaces.Tuple):
+        if not (isinstance(value, list) and len(value) == len(space)):
+            raise Misfit(f"{name} should be a list of {len(space)} items, not {brief(value)}")
+        return tuple(from_json(part, value[place], f"{name}[{place}]") for place, part in enumerate(space))
+    if is_repeated(space):
+        if not (isinstance(value, list) and len(value) <= space.max_len):
+            raise Misfit(f"{name} should be a list of up to {space.max_len} items, not {brief(value)}")
+        return [from_json(space.child_space, item, f"{name}[{place}]") for place, item in enumerate(value)]
+    if is_text(space):
+        if not (isinstance(value, str) and len(value) <= entries(space)):
+            raise Misfit(f"{name} should be text of up to {entries(space)} characters, not {brief(value)}")
+        return value
+    return _array(space, value, name)
+
+
+def _dict(space: spaces.Dict, value: Any, name: str) -> dict[Any, Any]:
+    keys = {str(key): key for key in space}  # JSON's keys are text
+    if not isinstance(value, dict):
+        raise Misfit(f"{name} should be an object with the keys {', '.join(keys)}, not {brief(value)}")
+    if unknown := value.keys() - keys.keys():
+        raise Misfit(f"{name} has the key {brief(min(unknown))}, but its space has only {', '.join(keys)}")
+    if missing := keys.keys() - value.keys():
+        raise Misfit(f"{name}[{min(missing)!r}] is missing")
+    return {key: from_json(space[key], value[text], f"{name}[{text!r}]") for text, key in keys.items()}
+
+
+def _array(space: Any, value: Any, name: str) -> Any:
+    array = numbers(value, space.shape, name)
+    if space.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            array = array.astype(space.dtype)  # first, so that 0.1 is not past a bound of 0.1 in float32
+        _require(np.isfinite(array), array, name, f"which is too large for {space.dtype}")
+    else:
+        _require(array == np.rint(array), array, name, "which is not a whole number")
+    low, high = _bounds(space)
+    _require((array >= low) & (array <= high), array, name, "which is outside its space, {}", space)
+    if isinstance(space, spaces.Discrete):
+        return int(array)
+    return array.astype(space.dtype, copy=False)
+
+
+def numbers(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
+    """Nested lists of this shape as float64, all finite even in float32. True and false count as 1 and 0."""
+    items = np.array(value, object)  # left to find a type, NumPy would pad every item to the longest text
+    if items.shape != shape:
+        expected = f"have the shape {list(shape)}" if shape else "be one number"
+        found = f"has the shape {brief(list(items.shape))}" if items.shape else f"is {brief(value)}"
+        raise Misfit(f"{name} should {expected}, but {found}")
+    flat = items.ravel().tolist()
+    if not set(map(type, flat)) <= {float, int, bool}:
+        stray = next(item for item in flat if not isinstance(item, float | int))
+        raise Misfit(f"{name} holds {brief(stray)}, which is not a number")
+    try:
+        array = items.astype(np.float64)
+    except OverflowError:
+        raise Misfit(f"{name} holds a number that is not finite in float32") from None
+    _require(np.abs(array) <= _LARGEST_FLOAT, array, name, "which is not finite in float32")
+    return array
+
+
+def _bounds(space: Any) -> tuple[Any, Any]:
+    if isinstance(space, spaces.Box):
+        return space.low, space.high
+    if isinstance(space, spaces.MultiBinary):
+        return 0, 1
+    choices = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return space.start, space.start + (choices - 1)
+
+
+def _require(holds: np.ndarray, array: np.ndarray, name: str, otherwise: str, *details: Any) -> None:
+    """Name the first entry for which a condition does not hold."""
+    if holds.all():
+        return
+    place = np.unravel_index(holds.argmin(), array.shape)
+    where = "".join(f"[{index}]" for index in place)
+    raise Misfit(f"{name}{where} is {array[place]:g}, {otherwise.format(*details):.200}")
