@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from ray_rl.config.external import external_conflicts
 from ray_rl.config.multiagent import SPACE_KEYS
 from ray_rl.config.needs import never, unmet
 from ray_rl.config.problems import SECTIONS, missing_setting, unknown_setting, wrong_value
@@ -54,6 +55,10 @@ def _with_defaults(settings: A, names: Sequence[str | None]) -> A:
 
 
 def _conflicts(settings: Settings, aliases: Collection[str]) -> Iterator[ConfigError]:
+    if settings.external_env:
+        yield from external_conflicts(settings)
+    elif settings.env is None and type(settings).model_fields["env"].is_required():
+        yield ConfigError(str(missing_setting("env")), "env")
     if settings.self_play and (settings.given("multiagent") or "multiagent" in settings.evaluation_config):
         yield ConfigError("self_play chooses the policies and their seats, so leave out multiagent.", "multiagent")
     if settings.self_play and settings.given("evaluation_duration_unit"):
@@ -110,8 +115,12 @@ def evaluation_settings(settings: Settings, aliases: Collection[str] = ()) -> Ru
     """The evaluation runners' settings: those of the training runners, overridden by `evaluation_config`."""
     inherited = {name: getattr(settings, name) for name in RunnerSettings.model_fields}
     inherited["explore"] = False
-    if settings.env is None:  # a run that reads a dataset may have none
+    if settings.env is None:  # with external_env or a dataset
         inherited["env"] = "no env"
+    if settings.evaluation_config.get("env", "") is None:
+        raise ConfigError(
+            "evaluation_config.env cannot be null. Leave it out.", "evaluation_config.env"
+        )
     inherited["multiagent"] = settings.multiagent.as_dict()
     multiagent = settings.evaluation_config.get("multiagent")
     if isinstance(multiagent, Mapping) and multiagent.keys() - {"policy_mapping_fn"}:

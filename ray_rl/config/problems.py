@@ -6,6 +6,7 @@ from typing import Any
 
 from ray_rl.config import other_libraries
 from ray_rl.config.curiosity import CuriositySettings
+from ray_rl.config.external import ExternalEnvSettings
 from ray_rl.config.hindsight import HindsightSettings
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
@@ -21,6 +22,7 @@ SECTIONS: dict[str, type[Section]] = {
     "multiagent": MultiAgentSettings,
     "self_play": SelfPlaySettings,
     "curiosity": CuriositySettings,
+    "external_env": ExternalEnvSettings,
     "hindsight": HindsightSettings,
 }
 _FEW_NAMES = 8  # An error lists the settings of a section that has no more.

@@ -12,6 +12,7 @@ from ray_rl.config.constraints import COST, Limits
 from ray_rl.config.contestants import baseline_entries
 from ray_rl.config.curiosity import CuriositySettings
 from ray_rl.config.env_object import EnvObject, held, with_env_held
+from ray_rl.config.external import ExternalEnvSettings, with_external_defaults
 from ray_rl.config.given_spaces import GivenSpace
 from ray_rl.config.loggers import Loggers
 from ray_rl.config.model import ModelSettings
@@ -116,7 +117,7 @@ def _wrapper_item(item: Any) -> Any:
 class RunnerSettings(Section):
     """The settings of a group of env runners. `evaluation_config` may override these for the evaluation runners."""
 
-    env: Env
+    env: Env | None
     """The env: a Gymnasium or PettingZoo id, `module:name`, a name from Tune's `register_env`, a class or a function.
     It can also be [one env that exists already](simulators.md#one-simulator), which is stepped in the driver."""
 
@@ -182,6 +183,10 @@ class Settings(RunnerSettings):
     algorithm: Code = "PPO"
     """The algorithm: `PPO`, `APPO`, `A2C`, `IMPALA`, `PQN`, `DQN`, `R2D2`, `DDPG`, `TD3`, `SAC`, `CrossQ`, `APEX_DQN`
     (or `APEX`), `APEX_DDPG`, `BC` or `MARWIL` in any letter case, or your own class."""
+
+    external_env: Annotated[ExternalEnvSettings | None, BeforeValidator(switched)] = None
+    """In place of `env`, [simulators call in](simulators.md#simulators-that-call-in) over HTTP: `{port, host}`, or
+    `true`. It needs `observation_space` and `action_space`."""
 
     framework: Annotated[Literal["torch", "tf"], BeforeValidator(_framework)] = "torch"
     """The deep learning framework: `torch` or `tf` (`tf2` means the same)."""
@@ -368,6 +373,11 @@ class Settings(RunnerSettings):
         if is_a_list(listed) and 0 < len(listed) <= limits.SETTINGS["evaluation_duration"]:
             return {"evaluation_duration": len(listed)} | values
         return values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_external_env(cls, values: Any) -> Any:
+        return with_external_defaults(values) if isinstance(values, dict) else values
 
     @property
     def cost_limits(self) -> dict[str, float]:

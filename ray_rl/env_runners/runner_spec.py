@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ray_rl.callbacks.spec import CallbackSpec
+from ray_rl.config.external import ExternalEnvSettings
 from ray_rl.core import Fragment
 from ray_rl.env_runners.evaluation.scenarios import Scenarios
 from ray_rl.env_runners.evaluation.selection import Selection
@@ -56,6 +57,7 @@ class EnvRunnerSpec:
     opponents: Sequence[str] = ()  # the policies against which games are won or lost
     seats: Sequence[Agent] = ()  # with self-play, the agents that `main` plays in turn
     native: NativeVector | None = None  # makes all the envs at once, in place of `env`
+    external: ExternalEnvSettings | None = None  # simulators call in, and `num_envs` only sizes the fragments
 
     @property
     def policies(self) -> list[str]:

@@ -18,6 +18,7 @@ from ray_rl.pipeline.schedules.asynchronous import Asynchronous
 from ray_rl.pipeline.schedules.base import Schedule
 from ray_rl.pipeline.schedules.synchronous import Synchronous
 from ray_rl.pipeline.sources.base import Source
+from ray_rl.pipeline.sources.callers import FromCallers
 from ray_rl.pipeline.sources.dataset import FromDataset
 from ray_rl.pipeline.sources.envs import FromEnvs
 from ray_rl.pipeline.stores.base import Store
@@ -46,7 +47,13 @@ class Pipeline:
         else:
             store = Queue(settings, stale=overlapping)
         schedule = Asynchronous(settings, store) if overlapping else Synchronous(settings, store)
-        source = FromDataset(settings) if from_dataset else FromEnvs(schedule)
+        source: Source
+        if from_dataset:
+            source = FromDataset(settings)
+        elif settings.external_env:
+            source = FromCallers(schedule, settings.stop)
+        else:
+            source = FromEnvs(schedule)
         return cls(settings, source, store, schedule)
 
     def with_outputs(self, module_spec: ModuleSpec, assembly: Assembly) -> ModuleSpec:

@@ -11,6 +11,7 @@ from ray_rl.algorithms import find_algorithm
 from ray_rl.cluster import private
 from ray_rl.config import stored
 from ray_rl.config.algorithm import OnPolicySettings
+from ray_rl.config.external import refuse_trials
 from ray_rl.config.needs import unmet
 from ray_rl.config.parse import refuse_unscheduled_evaluation
 from ray_rl.config.plain import plain
@@ -50,6 +51,7 @@ class Subject:
         self._written = written
         self._check_written_values()
         translation = written.translation({})
+        refuse_trials(translation.settings)
         self._implied = _evaluation_turned_off(translation.accepted())
         self.defaults = translation.settings | self._implied
         self._fixed = translation.names() - translation.implied

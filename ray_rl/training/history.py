@@ -45,6 +45,8 @@ def summary_of(plan: Plan, progress: Progress) -> dict[str, object]:
     facts: dict[str, object] = {"algorithm": f"{code.label(settings.algorithm)} ({settings.framework})"}
     if settings.env is not None:
         facts["env"] = hide(code.label(settings.env))
+    if settings.external_env:
+        facts["env"] = f"simulators that call {settings.external_env.url}"
     if plan.dataset:
         facts["dataset"] = hide(getattr(settings, "input", ""))
     if plan.multi_agent:

@@ -11,7 +11,7 @@ from ray_rl.cli.check_env.deadline import DeadlineExceeded, deadline
 from ray_rl.cli.check_env.survey import Survey
 from ray_rl.cluster import private
 from ray_rl.config.parse import evaluation_settings, refuse_unscheduled_evaluation
-from ray_rl.core.errors import RayRLError
+from ray_rl.core.errors import ConfigError, RayRLError
 from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.source import env_source
 from ray_rl.resolver.reading import read_settings
@@ -24,6 +24,8 @@ _LONGEST_CHECK_S = 120.0
 def check_env(config: Mapping[str, Any], steps: int) -> Iterator[tuple[str, Finding]]:
     """Each check's title and finding, as it is made. An env that cannot even be made and reset raises."""
     settings = read_settings(config)
+    if settings.external_env:
+        raise ConfigError("external_env has no env to check. The run checks each request as it comes.", "external_env")
     refuse_unscheduled_evaluation(canonical(config))
     with deadline(_LONGEST_CHECK_S):
         env = inspect_env(env_source(settings, private.registered_env, settings.num_env_runners))

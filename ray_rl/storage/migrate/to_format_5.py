@@ -43,6 +43,7 @@ _UNUSED: Document = {
     "info_metrics": {},
     "constraints": {},
     "curiosity": None,
+    "external_env": None,
     "make_env_once": False,
     "observation_space": None,
     "action_space": None,

@@ -22,7 +22,8 @@ _OF_THE_POOL = (*ENV_SETTINGS, "seed", *_ACTING, "multiagent", "num_envs_per_env
 _OF_EPISODES = ("evaluation_scenarios", "evaluation_max_episode_steps", "info_metrics", "constraints")
 _OF_THE_RUN = (*_OF_EPISODES, "self_play", "evaluation_num_env_runners", "local_mode")
 _VIDEO_SETTINGS = ("render_env", "record_env", *_FILMING, "record_interval_s")
-_UNREAD = ("algorithm", "callbacks", "loggers", "checkpoint", "baselines", "evaluation_scenarios", "local_mode")
+_OF_TRAINING = ("algorithm", "callbacks", "loggers", "checkpoint", "external_env")
+_UNREAD = (*_OF_TRAINING, "baselines", "evaluation_scenarios", "local_mode")
 _ADVICE = {
     "baselines": " Make each a contestant, which on the command line is --baseline NAME=module:name.",
     "episodes": " On the command line it is --episodes.",

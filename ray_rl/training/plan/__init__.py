@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ray_rl.algorithms import assemble
+from ray_rl.config.external import LABEL
 from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core.errors import ConfigError
 from ray_rl.core.fragment import DEFAULT_POLICY
@@ -16,7 +17,7 @@ from ray_rl.env_runners.datasets.episode_stream import DatasetSpec
 from ray_rl.env_runners.evaluation.contestant import Contestant
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.envs.factory import EnvInfo, inspect_env
-from ray_rl.envs.source import Registry, env_source
+from ray_rl.envs.source import EnvSource, Registry, env_source
 from ray_rl.envs.turn import Agent
 from ray_rl.learners.spec import LearnerWorkerSpec
 from ray_rl.pipeline.choice import Pipeline
@@ -111,6 +112,9 @@ def _baselines(settings: Settings, spec: EnvRunnerSpec, env: EnvInfo, *, trust_c
 
 
 def _env_info(settings: Settings, dataset: Dataset | None, registry: Registry) -> EnvInfo:
+    if settings.external_env:  # any request may have a mask
+        spaces = settings.observation_space, settings.action_space
+        return EnvInfo(EnvSource(LABEL, None, {}), {None: spaces}, {}, masks_in_info=True)
     if dataset and settings.env is None:
         return with_dataset(None, dataset)
     env = inspect_env(env_source(settings, registry, settings.num_env_runners))

@@ -95,6 +95,7 @@ def env_runner_spec(
         opponents=opponents,
         seats=list(env.spaces) if settings.self_play else (),
         native=_native_vector(settings, env, num_envs) if trained else None,
+        external=settings.external_env if trained else None,
     )
     if trained:
         _check_env_count(settings, spec)
