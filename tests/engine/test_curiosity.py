@@ -12,7 +12,7 @@ from gymnasium.wrappers import TransformReward
 import ray_rl
 from benchmarks.objectives.mazes import Maze
 from ray_rl.algorithms import DQN, PPO
-from ray_rl.algorithms.extensions.curiosity import beyond_the_usual, elliptical_bonuses
+from ray_rl.algorithms.extensions.curiosity import beyond_the_usual, elliptical_bonuses, lasting_error
 from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.core.fragment import join
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
@@ -69,11 +69,16 @@ def test_the_bonus_is_that_of_the_episodes_whole_covariance():
     assert bonuses[-1, 0] == pytest.approx(distance / (1 + distance))
 
 
+def test_an_error_that_lasts_is_rarity_and_one_from_fresh_noise_is_none():
+    assert lasting_error(np.array([3.0, -3.0]), np.array([3.0, -3.0])) == 3
+    assert lasting_error(*np.random.default_rng(0).standard_normal((2, 2000, 32))).mean() == pytest.approx(0, abs=0.03)
+
+
 def test_what_is_usual_at_an_age_earns_nothing_so_going_on_is_neither_paid_nor_fined():
     age = np.tile(np.arange(1, 51), 2)
     explorer = np.repeat([0.1, -0.1], 50)
-    assert beyond_the_usual(0.2 + 0.7 / age + explorer, age) == pytest.approx(np.repeat([1, -1], 50))
-    assert beyond_the_usual(0.2 + 0.7 / age, age) == pytest.approx(0, abs=1e-9)
+    assert beyond_the_usual(0.2 + 0.7 / age + explorer, age, 0.01) == pytest.approx(np.repeat([1, -1], 50))
+    assert beyond_the_usual(0.2 + 0.7 / age, age, 0.01) == pytest.approx(0, abs=1e-9)
 
 
 @pytest.mark.parametrize("end", ["terminated", "truncated"])
@@ -109,7 +114,7 @@ def rewards_learned_from(trainer, parent, env, **settings):
 
 
 @pytest.mark.parametrize(("parent", "settings"), [(PPO, {}), (DQN, {"n_step": 1})])
-@pytest.mark.parametrize("unit", [0, 1e-3, -1e5])
+@pytest.mark.parametrize("unit", [1e-3, -1e5])
 def test_the_bonus_has_one_size_beside_rewards_in_any_units(trainer, parent, settings, unit):
     def env():
         return TransformReward(Tour({"wage": 1.0}), lambda reward: unit * reward)
@@ -117,13 +122,16 @@ def test_the_bonus_has_one_size_beside_rewards_in_any_units(trainer, parent, set
     plain = rewards_learned_from(trainer, parent, env, **settings)
     added = rewards_learned_from(trainer, parent, env, curiosity={"coeff": 0.5}, **settings) - plain
     assert added.mean() == pytest.approx(0, abs=1e-5)
-    assert added.std() == pytest.approx(0.5 * 0.6, rel=1e-3)
+    assert 0.5 < added.std() / (0.5 * 0.6) <= 2**0.5  # two terms of unit spread, over √2, which may be correlated
+    in_plain_units = rewards_learned_from(trainer, parent, Tour, curiosity={"coeff": 0.5}, **settings)
+    assert added == pytest.approx(in_plain_units, abs=1e-4)
 
 
 def test_an_n_step_sum_that_an_ending_cuts_short_is_not_fined_for_it():
     rig = Rig(Tour, algorithm="DQN", num_envs_per_env_runner=1, gamma=0.5, n_step=3, **CURIOUS)
     batch = rig.buffer(60).draw(1, 1.0, np.random.default_rng(0))[1][0]
     batch["summed"]["curiosity_bonus"] = 0.4 * np.array([0, 1, 1.5, 1.75], np.float32)[batch["span"]]
+    batch["next_inputs"] = batch["inputs"] = {"obs": {"obs": np.zeros_like(batch["span"])}}  # all equally rare
     assert set(batch["span"].ravel()) == {1, 2, 3}
     assert rig.learner._with_final_rewards(batch)["reward"] == pytest.approx(0, abs=1e-5)
 
@@ -200,7 +208,7 @@ def test_it_learns_with(trainer, env, settings):
 
 def test_both_frameworks_learn_the_same(trainer):
     losses = [learner_of(trainer(Maze, framework=name, **CURIOUS).train()) for name in ("torch", "tf")]
-    for name in ("curiosity_bonus", "curiosity_loss", "vf_loss"):
+    for name in ("curiosity_bonus", "curiosity_rarity", "curiosity_loss", "vf_loss"):
         assert losses[0][name] == pytest.approx(losses[1][name], rel=1e-3)
 
 

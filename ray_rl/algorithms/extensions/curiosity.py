@@ -1,13 +1,16 @@
-"""Curiosity: a bonus for reaching what is new to the episode, by elliptical episodic bonuses (Henaff et al. 2022).
+"""Curiosity: a bonus for reaching what is new, in two terms of equal weight (compare Henaff et al. 2023).
 
-Observations are compared by features that are trained to tell which action led from one to the next (Pathak et al.
-2017). So what the agent cannot affect, such as noise, soon counts for nothing. Runners compute each step's bonus, since
-only they see an episode in order. The learner weighs it against the env's rewards.
+New to the episode: the elliptical bonus of Henaff et al. 2022. It compares observations by features that are trained to
+tell which action led from one to the next (Pathak et al. 2017), so what the agent cannot affect counts for little.
+Only runners see an episode in order, so they compute it.
+
+Rare in the run: the error of a network that learns to copy a random one (Burda et al. 2019), as far as that error lasts
+from one step to the next. Without this term, a body that has swept what it knows has no reason to go further.
 """
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,12 +21,14 @@ from ray_rl.algorithms.update import Update
 from ray_rl.backends import NUMPY, Array, Backend
 from ray_rl.core import Episode, Metrics, Tree, tree
 from ray_rl.core.columns import ExtraColumn, FinishedSteps, FromFragment
+from ray_rl.core.fragment import concatenate
 from ray_rl.modules.layers.layer_norm import layer_norm, layer_norm_weights
 from ray_rl.modules.spaces.action_spaces import actions_for, boxes_in
 from ray_rl.modules.spaces.actions import Actions
 
 # Columns
 BONUS = "curiosity_bonus"
+RARITY = "curiosity_rarity"
 _AGE = "curiosity_age"
 _LESSON = "curiosity_lesson"  # what the loss reads
 
@@ -31,14 +36,18 @@ _LESSON = "curiosity_lesson"  # what the loss reads
 WEIGHT = "curiosity_weight"
 _FEATURES = "curiosity_features"
 _INVERSE = "curiosity_inverse"
+_RANDOM = "curiosity_random"
+_COPY = "curiosity_copy"
 _LAST = "curiosity_last_episode"
 
-_SIZE = 32  # of the features
+_SIZE = 32  # of each network's outputs
 _HIDDENS = (64,)
 _RIDGE = 0.1  # for features of unit length
-_LEAST_SPREAD = 0.01  # bonuses that differ by less are not magnified any further
+# Terms that differ by less than these are not magnified any further.
+_LEAST_BONUS = 0.01
+_LEAST_RARITY = 1e-4
 _HIGHEST_GAMMA = 0.999
-_TRAINED_STEPS = 64  # the features learn from every few steps of a batch, but from at least this many
+_TRAINED_STEPS = 64  # the networks learn from every few steps of a batch, but from at least this many
 _WIDEST_STRIDE = 4
 
 
@@ -64,18 +73,30 @@ def elliptical_bonuses(
     return bonuses
 
 
-def beyond_the_usual(bonus: np.ndarray, age: np.ndarray) -> np.ndarray:
+def lasting_error(error: np.ndarray, next_error: np.ndarray) -> np.ndarray:
+    """The root of the mean product of two steps' errors, `[..., d]`, with its sign.
+
+    In an unfamiliar place both steps err alike, and this is the error's size. Fresh noise makes errors that are as
+    large but unrelated, so a screen of it earns nothing on average.
+    """
+    product = (error * next_error).mean(-1)
+    return np.sign(product) * np.sqrt(np.abs(product))
+
+
+def beyond_the_usual(bonus: np.ndarray, age: np.ndarray, least_spread: float) -> np.ndarray:
     """Each bonus less that of other steps at its age, in standard deviations. The arrays are `[n]`.
 
     A bonus that is always positive pays the agent to put off the episode's end, even a goal. Less its mean, it would
     pay for ending an episode once that has grown stale. Less a curve that is fitted to the age, the rest of an episode
     is worth nothing on average, wherever it is cut.
     """
+    if not len(age):
+        return bonus
     age = age.astype(np.float64)
     curves = np.stack([np.ones(len(age)), np.log(age), age**-0.5, 1 / age], -1)
     fit, *_ = np.linalg.lstsq(curves, bonus)
     surplus = bonus - curves @ fit
-    return surplus / max(surplus.std(), _LEAST_SPREAD)
+    return surplus / max(surplus.std(), least_spread)
 
 
 def _normalised(ops: Backend, features: Array) -> Array:
@@ -96,6 +117,14 @@ class _Bonus(FromFragment):
         return elliptical_bonuses(now, following, finished.steps["first"] & valid, state["inverse"], _RIDGE)
 
 
+class _Rarity(FromFragment):
+    parts = (_RANDOM, _COPY)
+    traced = True
+
+    def compute(self, finished: FinishedSteps, state: Tree) -> np.ndarray:
+        return lasting_error(*np.subtract(finished.outputs(_RANDOM), finished.outputs(_COPY)))
+
+
 class _Age(FromFragment):
     """The number of each step in its episode, from 1."""
 
@@ -110,20 +139,63 @@ class _Age(FromFragment):
         return ages
 
 
+class _Terms(NamedTuple):
+    """What the learner knows of each step's novelty, `[t, b]`."""
+
+    bonus: np.ndarray
+    rarity: np.ndarray
+    has_rarity: np.ndarray | bool
+    count: np.ndarray | float  # of the env steps that it stands for, discounted
+    next_obs: Tree
+    followed: np.ndarray  # whether `next_obs` is the step's successor
+
+
+def _fresh_terms(steps: Mapping[str, Tree]) -> _Terms:
+    followed = np.zeros_like(steps["valid"])
+    followed[:-1] = steps["valid"][1:] & ~steps["first"][1:]
+    return _Terms(
+        bonus=steps["extra"][BONUS],
+        rarity=steps["extra"][RARITY],
+        has_rarity=True,
+        count=1.0,
+        next_obs=tree.apply(lambda x: np.roll(x, -1, 0), steps["inputs"]["obs"]),
+        followed=followed,
+    )
+
+
+def _replayed_terms(batch: Mapping[str, Tree], networks: Networks, gamma: float) -> _Terms:
+    """What was new to its episode stays so. What was rare when it was stored may be common by now."""
+    count = np.cumsum(gamma ** np.arange(batch["span"].max()))[batch["span"] - 1]
+    next_obs = batch["next_inputs"]["obs"]
+    both = {"obs": concatenate([batch["inputs"]["obs"], next_obs])}
+    errors = networks.outputs(_RANDOM, both) - networks.outputs(_COPY, both)
+    followed = batch["discount"] > 0
+    return _Terms(
+        bonus=batch["summed"][BONUS] / count,
+        rarity=lasting_error(*np.split(errors, 2)),
+        has_rarity=followed,
+        count=count,
+        next_obs=next_obs,
+        followed=followed,
+    )
+
+
 class Curiosity(Extension):
-    reports = (BONUS, "curiosity_loss")
+    reports = (BONUS, RARITY, "curiosity_loss")
 
     def parts(self, action_space: Any) -> Parts:
         widest = actions_for(action_space, "sampled" if boxes_in(action_space) else "greedy")
         return {
             _FEATURES: ObservationNetwork(_SIZE, hiddens=_HIDDENS),
             _INVERSE: DenseNetwork(2 * _SIZE, widest.feature_size, hiddens=_HIDDENS),
+            _RANDOM: ObservationNetwork(_SIZE, hiddens=_HIDDENS, lr=None),
+            _COPY: ObservationNetwork(_SIZE, hiddens=_HIDDENS),
             WEIGHT: Coefficient(self.settings.curiosity.coeff),
             _LAST: Variables({"outcome": np.zeros(2)}, lr=None),
         }
 
     def extra_columns(self) -> dict[str, ExtraColumn]:
-        return {BONUS: _Bonus(), _AGE: _Age()}
+        return {BONUS: _Bonus(), RARITY: _Rarity(), _AGE: _Age()}
 
     def summed_columns(self) -> Collection[str]:
         return (BONUS,)
@@ -134,24 +206,17 @@ class Curiosity(Extension):
         Scaled returns vary by about 1. So does the discounted sum of independent terms that each vary by `√(1 - γ²)`.
         """
         gamma = self.settings.gamma
+        terms = _replayed_terms(steps, networks, gamma) if "span" in steps else _fresh_terms(steps)
+        age = steps["extra"][_AGE]
         valid = steps["valid"]
-        if "span" in steps:  # from replay, where a step stands for up to `n_step`
-            count = np.cumsum(gamma ** np.arange(steps["span"].max()))[steps["span"] - 1]
-            bonus = steps["summed"][BONUS] / count
-            next_obs = steps["next_inputs"]["obs"]
-            followed = steps["discount"] > 0
-        else:
-            count = np.ones(valid.shape)
-            bonus = steps["extra"][BONUS]
-            next_obs = tree.apply(lambda x: np.roll(x, -1, 0), steps["inputs"]["obs"])
-            followed = np.zeros_like(valid)
-            followed[:-1] = valid[1:] & ~steps["first"][1:]
+        rated = valid & terms.has_rarity
+        surplus = np.zeros(valid.shape)
+        surplus[valid] += beyond_the_usual(terms.bonus[valid], age[valid], _LEAST_BONUS)
+        surplus[rated] += beyond_the_usual(terms.rarity[rated], age[rated], _LEAST_RARITY)
 
-        scaled = np.zeros(valid.shape, np.float32)
-        if valid.any():
-            size = networks.coefficients[WEIGHT] * math.sqrt(1 - min(gamma, _HIGHEST_GAMMA) ** 2)
-            scaled[valid] = size * count[valid] * beyond_the_usual(bonus[valid], steps["extra"][_AGE][valid])
-        lesson = {"next_obs": next_obs, "action": steps["action"], "followed": followed}
+        size = networks.coefficients[WEIGHT] * math.sqrt((1 - min(gamma, _HIGHEST_GAMMA) ** 2) / 2)
+        scaled = (size * terms.count * surplus).astype(np.float32)
+        lesson = {"next_obs": terms.next_obs, "action": steps["action"], "followed": terms.followed}
         return {SCALED_BONUS: steps.get(SCALED_BONUS, 0) + scaled, _LESSON: lesson}
 
     def prepare(self, batch: Mapping[str, Tree], actions: Actions, rng: np.random.Generator) -> dict[str, Tree]:
@@ -161,7 +226,7 @@ class Curiosity(Extension):
         return {_LESSON: batch[_LESSON] | {"action": encoded}}
 
     def loss(self, update: Update) -> dict[str, Array]:
-        """The squared error of the action that is inferred from the features before and after it."""
+        """The squared error of the action that is inferred from the features before and after it, and the copy's."""
         ops = update.ops
         batch = update.batch
         stride = min(max(math.prod(update.valid.shape) // _TRAINED_STEPS, 1), _WIDEST_STRIDE)
@@ -173,8 +238,12 @@ class Curiosity(Extension):
         inferred = update.parts[_INVERSE](ops.concat(features))
         error = inferred[..., : lesson["action"].shape[-1]] - lesson["action"]
         counted = valid * ops.to_float(lesson["followed"])
-        loss = ops.sum(ops.sum(error * error, -1) * counted) / ops.maximum(ops.sum(counted), 1.0)
-        return {"total_loss": loss, "curiosity_loss": loss, BONUS: update.mean(batch["extra"][BONUS])}
+        inverse_loss = _mean(ops, ops.sum(error * error, -1), counted)
+
+        miss = update.parts[_COPY].of(obs) - update.parts[_RANDOM].of(obs)
+        copy_loss = _mean(ops, ops.sum(miss * miss, -1) / _SIZE, valid)
+        means = {name: update.mean(batch["extra"][name]) for name in (BONUS, RARITY)}
+        return {"total_loss": inverse_loss + copy_loss, "curiosity_loss": inverse_loss + copy_loss, **means}
 
     def after_episodes(
         self, episodes: Sequence[Episode], metrics: Metrics, values: Mapping[str, Any]
@@ -189,6 +258,10 @@ class Curiosity(Extension):
         outcomes = np.array([values[_LAST]["outcome"], *map(_outcome, episodes)], np.float32)
         teaching = np.any(outcomes[1:] != outcomes[:-1], axis=1).sum()
         return {WEIGHT: values[WEIGHT] * 0.5 ** (teaching / half_life), _LAST: {"outcome": outcomes[-1]}}
+
+
+def _mean(ops: Backend, x: Array, counted: Array) -> Array:
+    return ops.sum(x * counted) / ops.maximum(ops.sum(counted), 1.0)
 
 
 def _outcome(episode: Episode) -> tuple[float, int]:
