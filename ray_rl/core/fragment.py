@@ -114,6 +114,7 @@ class Episode:
     metrics: dict[str, float] = field(default_factory=dict)  # from the user's callback
     capped: bool = False  # ended by evaluation_max_episode_steps
     noiseless: bool = field(default=False, compare=False)  # in training, it was played without exploring; not stored
+    copies: int = field(default=1, compare=False)  # in training, how many times it counts, if its env is a slow one
     snapshot: str | None = None  # in self-play, the past self that was played
     agent_returns: dict[str, float] = field(default_factory=dict, compare=False)  # with several agents; not stored
     info: dict[str, float] = field(default_factory=dict)  # those of `info_metrics` that it has, and any `is_success`
@@ -135,6 +136,11 @@ class Episode:
         if math.isclose(ours, theirs, abs_tol=1e-9):
             return "draw"
         return "win" if ours > theirs else "loss"
+
+
+def with_copies(episodes: Sequence[Episode]) -> list[Episode]:
+    """Each episode as many times as it counts."""
+    return [episode for episode in episodes for _ in range(episode.copies)]
 
 
 def join(fragments: Sequence[Fragment]) -> Fragment:

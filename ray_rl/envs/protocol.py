@@ -10,6 +10,10 @@ One that it does not name answers in a later `receive`. An episode's last answer
 next episode begins only after a `reset`. Whatever an env raises becomes an `EnvFault` with its id.
 
 Evaluation calls `reset_to` in place of `reset`.
+
+Envs that are `out_of_step` answer whenever they are ready, each once for each time that it was asked. Their `receive`
+waits a second at most, and may name none. In place of an answer, it may say that an env's episode is *lost*. That env
+is then reset with a seed.
 """
 
 import logging
@@ -48,6 +52,8 @@ class Envs(ABC):
     # seed, and `send` needs an action for each, even for one that has yet to answer its reset.
     in_lockstep = False
     seeds_each = True  # `reset_to` gives each env its own scenario. Otherwise all of them share the first
+    out_of_step = False
+    lasting = False  # out of step, an id stays the same env's, so a slow one can be made to count as much as the others
 
     @abstractmethod
     def reset(self, ids: Sequence[int], seeds: Sequence[int] | None = None) -> None:
@@ -84,6 +90,10 @@ class Envs(ABC):
     @abstractmethod
     def env_and_info(self, index: int) -> tuple[Any, Any]:
         """The env, and the info of its last answer. With several agents, each one's last, by agent."""
+
+    def is_whole(self, index: int) -> bool:
+        """Whether the episode that has just ended was seen from its beginning. Only then is its return reported."""
+        return True
 
     def can_render_step(self, index: int) -> bool:
         """Whether `render` would show the step just taken."""

@@ -34,6 +34,7 @@ class Rows(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     lives_lost: np.ndarray | None = None  # if the envs tell. That ends a return, but not an episode
+    lost: Sequence[int] = ()  # other envs, which will never answer what they were asked
 
     @classmethod
     def first(cls, ids: Sequence[int], obs: Sequence[Any], masks: Sequence[Any]) -> "Rows":
@@ -42,9 +43,10 @@ class Rows(NamedTuple):
         return cls(ids, obs, masks, np.zeros(count), np.zeros(count, bool), np.zeros(count, bool))
 
     def turns(self) -> dict[int, Turn]:
-        turns = {}
+        turns = {index: Turn(lost=True) for index in self.lost}
         for place, index in enumerate(self.ids):
             turn = Turn(rewards={None: float(self.reward[place])})
+            turn.life_lost = self.lives_lost is not None and bool(self.lives_lost[place])
             terminated = bool(self.terminated[place])
             if terminated or self.truncated[place]:
                 turn.endings[None] = Ending(terminated, self.obs[place])

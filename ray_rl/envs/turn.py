@@ -4,7 +4,14 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ray_rl.core.errors import EnvFault
+
 Agent = Hashable
+
+
+def agent_fault(index: int, agent: Agent, fault: EnvFault) -> EnvFault:
+    """The fault as that of this env, and of this agent if it has several."""
+    return EnvFault(index, str(fault) if agent is None else f"for agent {agent!r}, {fault}")
 
 
 class AgentObservation(NamedTuple):
@@ -28,6 +35,8 @@ class Turn:
     endings: dict[Agent, Ending] = field(default_factory=dict)
     over: Ending | None = None  # how the episode ended for any agent that has no ending of its own
     infos: dict[Agent, Any] = field(default_factory=dict)  # those that a multi-agent env gave in this very turn
+    life_lost: bool = False  # a single agent's return ends here, though its episode may go on
+    lost: bool = False  # the env will never answer what it was asked, so this turn holds nothing else
 
     @property
     def seen(self) -> dict[Agent, Any]:

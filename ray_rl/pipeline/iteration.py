@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ray_rl.core import EnvRunnerResult, Episode, Metrics, VideoResult
+from ray_rl.core.fragment import with_copies
 from ray_rl.core.timers import Stopwatch, TimeSpent
 from ray_rl.env_runners.sampling.tally import Tally
 
@@ -51,13 +52,14 @@ class Progress:
 
     def after(self, env_steps: int, episodes: Sequence[Episode], window: int, episodes_read: int = 0) -> "Progress":
         """The counters one iteration on. `recent` keeps `window` episodes, or all the new ones if they are more."""
-        kept = max(window, len(episodes))
+        counted = with_copies(episodes)
+        kept = max(window, len(counted))
         return replace(
             self,
             iteration=self.iteration + 1,
             env_steps=self.env_steps + env_steps,
             episodes=self.episodes + len(episodes) + episodes_read,
-            recent=[*self.recent, *episodes][-kept:],
+            recent=[*self.recent, *counted][-kept:],
         )
 
     def to_json(self, window: int = 100) -> dict[str, Any]:

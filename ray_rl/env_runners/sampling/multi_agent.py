@@ -23,8 +23,9 @@ from ray_rl.env_runners.sampling.info_metrics import AgentInfoMetrics
 from ray_rl.env_runners.sampling.policy_group import AgentSlot, Group, PolicyGroup
 from ray_rl.env_runners.sampling.sampler import Sample, Sampler
 from ray_rl.envs.multi_agent import COMMON, MultiAgentEnvs
+from ray_rl.envs.protocol import Envs
 from ray_rl.envs.returned import info_entry
-from ray_rl.envs.turn import Agent, AgentObservation, Ending, Turn
+from ray_rl.envs.turn import Agent, AgentObservation, Ending, Turn, agent_fault
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.exploration import Explorer
 
@@ -32,7 +33,7 @@ Assign = Callable[[int, Agent, int], str]  # from the env's index, the agent and
 
 
 @dataclass
-class _OpenEpisode:
+class OpenEpisode:
     """One env's episode."""
 
     id: int
@@ -41,6 +42,8 @@ class _OpenEpisode:
     slots: dict[Agent, AgentSlot] = field(default_factory=dict)
     observations: dict[Agent, AgentObservation] = field(default_factory=dict)
     final_infos: Mapping[Agent, Any] = field(default_factory=dict)  # those that came with its end
+    copies: int = 1  # how many times it counts
+    noiseless: bool = False
 
 
 class MultiAgentSampler(Sampler):
@@ -50,7 +53,7 @@ class MultiAgentSampler(Sampler):
         self,
         *,
         name: str,
-        envs: MultiAgentEnvs,
+        envs: Envs,
         policies: dict[str, BatchPolicy],
         explorers: dict[str, Explorer],
         opponents: dict[str, Group],
@@ -75,6 +78,7 @@ class MultiAgentSampler(Sampler):
             spec = policy.module_spec
             inputs = policy.module_spec.critic_inputs
             if policy.training and inputs and spec.central:
+                assert isinstance(envs, MultiAgentEnvs)
                 seen = spec.model.critic_input, spec.model.max_image_size, str(spec.central.to_json())
                 self._view_of[policy_id] = views.setdefault(seen, CentralView(inputs, envs, monitor.warn))
         self._views = list(views.values())
@@ -83,20 +87,29 @@ class MultiAgentSampler(Sampler):
         self._start([Scenario(seed) for seed in seeds], explore=False)
 
     def _start(self, scenarios: Sequence[Scenario], *, explore: bool) -> None:
-        self._groups: dict[str, Group] = {}
-        for name, policy in self._policies.items():
-            self._groups[name] = PolicyGroup(
-                policy, self._fragment_spec, self._explorers[name], self._view_of.get(name), self._monitor.warn
-            )
-        self._groups |= self._opponents
-        # These are seeded so that a mapping by episode repeats too.
-        self._episode_ids = [np.random.default_rng(scenario.seed) for scenario in scenarios]
-        self._episodes: dict[int, _OpenEpisode] = {}
-        self._returns = np.zeros(len(scenarios))
+        self._start_afresh([scenario.seed for scenario in scenarios])
         with self._locating_faults():
             for index, scenario in enumerate(scenarios):
                 self._begin(index, scenario, explore=explore)
         self._unannounced = len(scenarios)
+
+    def _start_afresh(self, seeds: Sequence[int]) -> None:
+        """Forget every episode and step."""
+        self._groups: dict[str, Group] = {}
+        for name, policy in self._policies.items():
+            self._groups[name] = PolicyGroup(
+                policy,
+                self._fragment_spec,
+                self._explorers[name],
+                self._view_of.get(name),
+                self._monitor.warn,
+                out_of_step=self._envs.out_of_step,
+            )
+        self._groups |= self._opponents
+        # These are seeded so that a mapping by episode repeats too.
+        self._episode_ids = [np.random.default_rng(seed) for seed in seeds]
+        self._episodes: dict[int, OpenEpisode] = {}
+        self._returns = np.zeros(len(seeds))
 
     def start_sequences(self) -> None:
         for group in self._groups.values():
@@ -112,7 +125,7 @@ class MultiAgentSampler(Sampler):
                     self._begin(index)
                     self._began(index)
             # Agents that are due to act have their successor. Those still waiting for their turn stay open.
-            for group, slots, observations in self._about_to_act():
+            for group, slots, observations in self._about_to_act(self._episodes):
                 group.bootstrap(slots, observations)
         self._infos.report_missing()
         return Sample(self._fragments(), episodes, length * len(self._episodes))
@@ -158,6 +171,7 @@ class MultiAgentSampler(Sampler):
 
     def _cut_off(self, index: int) -> Episode:
         """Agents that are waiting for their turn get the reward and the info of their last step first."""
+        assert isinstance(self._envs, MultiAgentEnvs)
         rewards = self._envs.pending_rewards(index)
         self._add_rewards(index, rewards)
         if self._monitor.hooks:
@@ -169,20 +183,30 @@ class MultiAgentSampler(Sampler):
 
     def _step(self, rng: np.random.Generator | None) -> list[int]:
         """One step of every env that is in play. Returns those whose episodes ended."""
-        actions = {index: dict.fromkeys(episode.observations) for index, episode in self._episodes.items()}
-        for group, slots, observations in self._about_to_act():
-            for slot, action in zip(slots, group.act(slots, observations, rng), strict=True):
-                actions[slot.env][slot.agent] = action
-        for view in self._views:
-            view.acted(actions)
-        for index in self._monitor.followed:
-            self._monitor.acted(index, self._moves(index, actions[index]))
+        actions = self._choose(self._episodes, rng)
         ids = list(actions)
         self._lengths[ids] += 1
         with self.in_envs:
             self._envs.send(ids, list(actions.values()))
             self._monitor.stepped()  # before a turn-based env's clean-up steps remove its agents
             turns = self._envs.receive().turns()
+        return self._take_turns(turns, actions)
+
+    def _choose(self, ids: Collection[int], rng: np.random.Generator | None) -> dict[int, dict[Agent, Any]]:
+        """For each of these envs, the action of each agent whose turn it is."""
+        actions = {index: dict.fromkeys(self._episodes[index].observations) for index in ids}
+        for group, slots, observations in self._about_to_act(ids):
+            for slot, action in zip(slots, group.act(slots, observations, rng), strict=True):
+                actions[slot.env][slot.agent] = action
+        for view in self._views:
+            view.acted(actions)
+        for index in self._monitor.followed:
+            if index in actions:
+                self._monitor.acted(index, self._moves(index, actions[index]))
+        return actions
+
+    def _take_turns(self, turns: Mapping[int, Turn], actions: Mapping[int, dict[Agent, Any]]) -> list[int]:
+        """These are envs' answers to the `actions`. Returns the envs whose episodes ended."""
         for index, turn in turns.items():
             if self._infos.reductions:
                 self._measure(index, turn.infos)
@@ -250,6 +274,9 @@ class MultiAgentSampler(Sampler):
             self._read_infos(index, turn)
         for view in self._views:
             view.observed(index, turn)
+        if turn.life_lost:
+            slot = episode.slots[None]
+            self._groups[slot.policy].lose_life(slot, turn.seen[None])
         if turn.endings or turn.over:
             episode.final_infos = turn.infos if turn.over else {}
             leaving = []
@@ -278,7 +305,7 @@ class MultiAgentSampler(Sampler):
                 try:
                     slot.from_info[name] = read_info_entry(name, column, entry, index)
                 except EnvFault as fault:
-                    raise EnvFault(index, f"for agent {agent!r}, {fault}") from None
+                    raise agent_fault(index, agent, fault) from None
 
     def _add_rewards(self, index: int, rewards: dict[Agent, Any]) -> None:
         for agent, reward in rewards.items():
@@ -292,10 +319,10 @@ class MultiAgentSampler(Sampler):
         if index in self._monitor.followed:
             self._monitor.paid(index, rewards)
 
-    def _about_to_act(self) -> list[tuple[Group, Sequence[AgentSlot], Sequence[AgentObservation]]]:
+    def _about_to_act(self, ids: Iterable[int]) -> list[tuple[Group, Sequence[AgentSlot], Sequence[AgentObservation]]]:
         pairs = []
-        for index, episode in sorted(self._episodes.items()):
-            for agent, observation in episode.observations.items():
+        for index in sorted(ids):
+            for agent, observation in self._episodes[index].observations.items():
                 pairs.append((self._slot(index, agent), observation))
         return self._by_group(pairs)
 
@@ -311,38 +338,53 @@ class MultiAgentSampler(Sampler):
                 found.append((group, slots, items))
         return found
 
-    def _slot(self, index: int, agent: Agent, episode: _OpenEpisode | None = None) -> AgentSlot:
+    def _slot(self, index: int, agent: Agent, episode: OpenEpisode | None = None) -> AgentSlot:
         episode = episode or self._episodes[index]
         if agent not in episode.slots:
             slot = AgentSlot(index, agent, self._assign(index, agent, episode.id), episode.id)
+            slot.copies = episode.copies
+            slot.noiseless = episode.noiseless
             if episode.noise_seed is not None:
                 slot.rng = generator(episode.noise_seed, SeedStream.EVALUATION_NOISE, zlib.crc32(str(agent).encode()))
             episode.slots[agent] = slot
         return episode.slots[agent]
 
     def _begin(self, index: int, scenario: Scenario | None = None, *, explore: bool = False) -> None:
-        self._lengths[index] = 0
-        self._returns[index] = 0.0
-        episode = _OpenEpisode(int(self._episode_ids[index].integers(2**31)))
+        episode = self._new_episode(index)
         if scenario and explore:
             episode.noise_seed = scenario.seed
-        self._episodes[index] = episode
-        for view in self._views:
-            view.begin(index)
-        hooks = self._monitor.hooks
-        if hooks:
-            hooks.created_with_agents(index, episode.id, lambda agent: self._slot(index, agent, episode).policy)
         with self.in_envs:
             if scenario:
                 self._envs.reset_to([index], [scenario])
             else:
                 self._envs.reset([index])
             turn = self._envs.receive().turns()[index]
+        self._take_first_turn(index, turn)
+
+    def _new_episode(self, index: int) -> OpenEpisode:
+        """For an env that is about to be reset."""
+        self._lengths[index] = 0
+        self._returns[index] = 0.0
+        episode = OpenEpisode(int(self._episode_ids[index].integers(2**31)))
+        self._episodes[index] = episode
+        for view in self._views:
+            view.begin(index)
+        if self._monitor.hooks:
+            self._tell_of_creation(self._monitor.hooks, index, episode)
+        return episode
+
+    def _tell_of_creation(self, hooks: EpisodeHooks, index: int, episode: OpenEpisode) -> None:
+        hooks.created_with_agents(index, episode.id, lambda agent: self._slot(index, agent, episode).policy)
+
+    def _take_first_turn(self, index: int, turn: Turn) -> None:
         self._apply_turn(index, turn)
         if turn.over:
             raise EnvFault(index, "the episode was over as soon as it was reset")
-        if hooks:
-            hooks.paid(index, turn.rewards)
+        if self._monitor.hooks and turn.rewards:
+            self._monitor.hooks.paid(index, turn.rewards)
+
+    def _last_infos(self, index: int) -> Mapping[Agent, Any]:
+        return self._envs.env_and_info(index)[1]
 
     def _end(self, index: int, *, capped: bool = False) -> Episode:
         ended = self._episodes.pop(index)
@@ -354,15 +396,17 @@ class MultiAgentSampler(Sampler):
             snapshot = snapshot or slot.snapshot
             if slot.last_step:
                 self._groups[slot.policy].settle(slot)
-        last_infos = {**self._envs.env_and_info(index)[1], **ended.final_infos}
+        last_infos = {**self._last_infos(index), **ended.final_infos}
         counted = [COMMON, *(agent for agent, slot in slots.items() if slot.policy not in self._rivals)]
         episode = Episode(
             total_return=float(self._returns[index]),
             length=int(self._lengths[index]),
             policy_returns=dict(policy_returns),
             capped=capped,
+            noiseless=ended.noiseless,
+            copies=ended.copies,
             snapshot=snapshot,
-            agent_returns={str(agent): slot.total for agent, slot in slots.items()},
+            agent_returns={str(agent): slot.total for agent, slot in slots.items() if agent is not None},
             info=self._infos.ended(index, [last_infos[agent] for agent in counted if agent in last_infos]),
             info_keys=self._infos.keys_so_far,
             start=ended.start,

@@ -16,7 +16,7 @@ from ray_rl.env_runners.sampling.extra_columns import read_outputs
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.env_runners.sampling.late_rewards import LastStep, LastSteps
 from ray_rl.env_runners.sampling.pending import Outcome, PendingTransitions
-from ray_rl.envs.turn import Agent, AgentObservation, Ending
+from ray_rl.envs.turn import Agent, AgentObservation, Ending, agent_fault
 from ray_rl.modules.acting import BatchPolicy, LaneMemory
 from ray_rl.modules.exploration import Explorer
 from ray_rl.modules.spaces.critic_inputs import AGENT
@@ -38,6 +38,8 @@ class AgentSlot:
     total: float = 0.0
     last_step: LastStep | None = None  # if it has left an episode that goes on, and its policy learns
     from_info: dict[str, np.ndarray] | None = None  # the extra columns' values for its last completed step
+    copies: int = 1  # how many times its steps are learned from
+    noiseless: bool = False  # it takes the likeliest actions, in training
 
     def outcome(self, ending: Ending) -> Outcome:
         """That of its last step."""
@@ -58,6 +60,13 @@ class Group(ABC):
     def leave_early(self, slots: Sequence[AgentSlot], endings: Sequence[Ending]) -> None:
         """These agents leave an episode that goes on."""
         self.leave(slots, endings)
+
+    def cut_off(self, slots: Sequence[AgentSlot], endings: Sequence[Ending]) -> None:
+        """These agents' env will never say what came of their last actions."""
+        self.leave(slots, endings)
+
+    def lose_life(self, slot: AgentSlot, obs: Any) -> None:  # noqa: B027
+        """The agent's return ends with its last step, which led to `obs`. It keeps its lane and its memory."""
 
     def pay_late(self, slot: AgentSlot, reward: float) -> None:  # noqa: B027
         """Add a reward to the slot's `last_step`."""
@@ -85,7 +94,11 @@ class PolicyGroup(Group):
         explorer: Explorer,
         central: CentralView | None = None,
         warn: Callable[[str], None] = warn_once,
+        *,
+        out_of_step: bool = False,
     ) -> None:
+        """Envs that are `out_of_step` may lose an episode, and may have one count more than once."""
+        self._out_of_step = out_of_step
         self._central = central
         self._policy = policy
         self._module_spec = policy.module_spec
@@ -96,8 +109,11 @@ class PolicyGroup(Group):
         self._free: list[int] = []
         self._pending = None
         if policy.training:
-            interval = fragment_spec.state_interval(policy)
-            self._pending = PendingTransitions(interval, final_observations=fragment_spec.final_observations)
+            self._pending = PendingTransitions(
+                fragment_spec.state_interval(policy),
+                final_observations=fragment_spec.final_observations,
+                withholds=out_of_step and fragment_spec.for_replay,  # a step that a replay has cannot be changed
+            )
         self._free_lane = partial(heapq.heappush, self._free)
         self._last_steps = LastSteps(self._pending, self._free_lane, warn) if self._pending else None
 
@@ -120,6 +136,11 @@ class PolicyGroup(Group):
             action = self._policy.choose(outputs, None)
         else:
             action = self._explorer.choose(outputs["action_dist_inputs"], noise, first, lanes)
+        noiseless = None
+        if self._pending and self._fragment_spec.noiseless_every:
+            noiseless = np.array([slot.noiseless for slot in slots])
+            action = np.array(action)
+            action[noiseless] = self._policy.choose(outputs, None)[noiseless]
         tree.assign(self._memory.state, lanes, after)
         self._memory.set_previous(action, lanes=lanes)
 
@@ -137,6 +158,10 @@ class PolicyGroup(Group):
                 steps[column] = outputs[output]
             if self._fragment_spec.from_outputs:
                 steps["extra"] = read_outputs(self._fragment_spec.from_outputs, outputs)
+            if noiseless is not None:
+                steps["noiseless"] = noiseless
+            if self._out_of_step:
+                steps["copies"] = np.array([slot.copies for slot in slots])
             self._pending.open(lanes, steps)
         for slot, is_first in zip(slots, first.tolist(), strict=True):
             if not is_first:
@@ -173,6 +198,19 @@ class PolicyGroup(Group):
             self._last_steps.add(slot.last_step)
             slot.lane = None
             slot.reward = 0.0
+
+    def cut_off(self, slots: Sequence[AgentSlot], endings: Sequence[Ending]) -> None:
+        if self._pending:
+            for slot in slots:
+                assert slot.lane is not None
+                self._pending.cut_off(slot.lane)
+        self.leave(slots, endings)
+
+    def lose_life(self, slot: AgentSlot, obs: Any) -> None:
+        assert self._pending and slot.lane is not None
+        if self._fragment_spec.final_observations:
+            self._follow([slot], [AgentObservation(obs, None)])
+        self._pending.close(slot.lane, slot.outcome(Ending(terminated=True)))
 
     def pay_late(self, slot: AgentSlot, reward: float) -> None:
         assert self._last_steps and slot.last_step
@@ -245,7 +283,7 @@ class PolicyGroup(Group):
             if first is not None:
                 self._module_spec.observations.masks.check_any_legal(obs)
         except EnvFault as fault:
-            raise EnvFault(slots[fault.index].env, f"for agent {slots[fault.index].agent!r}, {fault}") from None
+            raise agent_fault(slots[fault.index].env, slots[fault.index].agent, fault) from None
         if self._central:
             obs[AGENT] = np.array([self._central.number(slot.agent) for slot in slots])
         if self._memory.previous:

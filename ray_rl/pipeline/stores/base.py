@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from ray_rl.cluster.pool import PoolSpec
 from ray_rl.core import Episode, Metrics, Weights
+from ray_rl.core.fragment import with_copies
 from ray_rl.env_runners.rollout import Rollout
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.learners.learner import PolicyLearner
@@ -52,7 +53,7 @@ class TrainingStep(ABC):
     def take(self, runner: int, rollout: Rollout) -> None:
         """Store a rollout's steps, and keep its episodes until the next update if the algorithm follows them."""
         if self._follows_episodes:
-            self._ended += rollout.episodes
+            self._ended += with_copies(rollout.episodes)
         self.add(runner, rollout)
 
     @abstractmethod
