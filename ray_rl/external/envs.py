@@ -4,7 +4,7 @@ import heapq
 import logging
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
@@ -21,7 +21,6 @@ from ray_rl.external.episodes import Episodes, Kind, OpenEpisode
 from ray_rl.external.protocol import PATH, Messages, Refusal, Request
 from ray_rl.external.server import Call, Outcome, Server
 from ray_rl.external.values import brief
-from ray_rl.modules.likelihood import TellingExplorer
 from ray_rl.modules.module_spec import ModuleSpec
 
 logger = logging.getLogger(__name__)
@@ -58,10 +57,11 @@ class ExternalEnvs(SingleAgentEnvs):
     """Making it opens the port. All that concerns episodes happens in the run's thread, inside these methods."""
 
     out_of_step = True
-    explorer: TellingExplorer  # that chooses the actions that are sent
 
-    def __init__(self, settings: ExternalEnvSettings, module_spec: ModuleSpec) -> None:
-        self.instances = []
+    def __init__(self, settings: ExternalEnvSettings, module_spec: ModuleSpec, logp: Callable[[], np.ndarray]) -> None:
+        """`logp` gives the log-probabilities of the actions that are being sent."""
+        self._logp = logp
+        self.instances = [None] * settings.max_episodes  # what callbacks get in place of envs
         self.size = settings.max_episodes
         self.observation_space = module_spec.observation_space
         self.action_space = module_spec.action_space
@@ -101,7 +101,7 @@ class ExternalEnvs(SingleAgentEnvs):
 
     def send(self, ids: Sequence[int], actions: Sequence[Any]) -> None:
         outcomes: list[tuple[Call, Outcome]] = []
-        for slot, action, logp in zip(ids, actions, self.explorer.last_logp().tolist(), strict=True):
+        for slot, action, logp in zip(ids, actions, self._logp().tolist(), strict=True):
             episode = self._by_slot[slot]
             episode.answer = protocol.answer(action, logp, episode.state)
             episode.heard_at = self._listened_s

@@ -29,6 +29,7 @@ _LONGEST_NAME = 1000
 _BASE_BYTES = 64 << 10
 _BYTES_PER_ENTRY = 64  # the longest float has 24 characters, and may be indented
 _MASK_DEPTH = 32
+_LARGEST_REWARD = 1e15  # sums of rewards are squared in float32
 
 
 class Refusal(Exception):
@@ -113,6 +114,8 @@ class Messages:
             raise Misfit(f"state should be the text that the last answer gave, not {brief(state)}")
         observation = values.from_json(self._observation_space, fields["observation"], "observation")
         reward = float(values.numbers(fields.get("reward", 0.0), (), "reward"))
+        if abs(reward) > _LARGEST_REWARD:
+            raise Misfit(f"reward is {reward:g}, and the limit on its size is {_LARGEST_REWARD:g}")
         terminated = _flag(fields, "terminated")
         truncated = _flag(fields, "truncated")
         mask = None if terminated or truncated else self._mask(observation, fields.get("mask"))
@@ -124,12 +127,15 @@ class Messages:
             return None
         if not masks.source:
             raise Misfit("mask cannot be used, since this policy has no masked choices. Leave it out")
-        _check_flags(given, _MASK_DEPTH)
+        if given is not None:
+            _check_flags(given, _MASK_DEPTH)
         try:
             flags = masks.stack([observation], [given])
             masks.check_any_legal({MASK: flags})
         except EnvFault as fault:
             raise Misfit(f"{fault!s:.200}") from None
+        except TypeError:
+            raise Misfit("mask should be one flat list, or be nested like the actions") from None
         return flags[0]
 
 
@@ -162,12 +168,15 @@ def _flag(fields: dict[str, Any], name: str) -> bool:
 
 
 def _check_flags(mask: Any, depth: int) -> None:
-    """A part that is null is all legal."""
+    """A whole part of the actions may be null, and is then all legal. A single flag may not."""
     if not isinstance(mask, list | dict):
-        if mask not in (False, True, None):
-            raise Misfit(f"mask holds {brief(mask)}, but its entries should be true or false")
-        return
+        raise Misfit(f"mask should be made of lists of true and false, not {brief(mask)}")
     if not depth:
         raise Misfit("mask is nested too deeply")
-    for part in mask.values() if isinstance(mask, dict) else mask:
-        _check_flags(part, depth - 1)
+    parts = list(mask.values()) if isinstance(mask, dict) else mask
+    if isinstance(mask, dict) or any(isinstance(part, list | dict) for part in parts):
+        for part in parts:
+            if part is not None:
+                _check_flags(part, depth - 1)
+    elif strays := [flag for flag in parts if flag not in (False, True)]:
+        raise Misfit(f"mask holds {brief(strays[0])}, but its entries should be true or false")

@@ -17,7 +17,7 @@ from ray_rl.envs.wrappers.needed import NeededWrappers
 from ray_rl.modules.heads import Heads
 from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec, conversions_of, heads_of
 from ray_rl.modules.normaliser import filtered_columns
-from ray_rl.modules.spaces.masks import mask_source
+from ray_rl.modules.spaces.masks import choices_of, mask_source
 from ray_rl.resolver.policies import stored_module_spec
 from ray_rl.storage.checkpoint import Checkpoint, PolicyState
 from ray_rl.training.plan import stored_policies
@@ -94,6 +94,8 @@ class _Planner:
         own = own_settings(settings, name, entry, idle=not trained and self.start is None)
         observations, actions = spaces_of(name, entry, agents, self.env)
         mask = mask_source(observations, actions, in_info=self.env.masks_in_info)
+        if settings.external_env and choices_of(actions):
+            mask = mask or "request"
 
         has_own_checkpoint = "checkpoint" in entry
         if settings.checkpoint and not has_own_checkpoint:
