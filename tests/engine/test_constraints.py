@@ -105,17 +105,25 @@ def trained(run, steps):
 @pytest.mark.parametrize(
     ("settings", "steps"),
     [
-        (ROOMY, 80_000),
+        (ROOMY, 160_000),
         pytest.param(
-            {"algorithm": "SAC", "training_intensity": 32, "num_envs_per_env_runner": 8}, 25_000, marks=pytest.mark.slow
+            {"algorithm": "SAC", "training_intensity": 32, "min_sample_timesteps_per_iteration": 1024},
+            25_000,
+            marks=pytest.mark.slow,
         ),
     ],
     ids=["PPO", "SAC"],
 )
-def test_the_policy_without_noise_ends_at_the_limit(trainer, settings, steps):
+def test_the_policy_without_noise_ends_at_the_limit_and_its_price(trainer, settings, steps):
     run = trainer(Throttle, constraints={"wear": 1}, **SMALL | settings)
     trained(run, steps)
-    assert run.evaluate(episodes=1)["env_runners"]["wear_mean"] == pytest.approx(1, abs=0.15)
+    wear = []
+    multipliers = []
+    for _ in range(10):  # each update moves the policy a little
+        multipliers.append(learner_of(run.train())["wear_multiplier"])
+        wear.append(run.evaluate(episodes=1)["env_runners"]["wear_mean"])
+    assert np.mean(wear) == pytest.approx(1, abs=0.08)
+    assert np.mean(multipliers) == pytest.approx(1, abs=0.15)
 
 
 def test_the_multiplier_settles_at_the_price_of_the_cost(trainer):
