@@ -113,6 +113,8 @@ def checked_flags(ids: Sequence[int], values: Any, name: str) -> np.ndarray:
         flags = np.array(values)
         if flags.dtype.kind == "b" and flags.ndim == 1:
             return flags
+        if flags.dtype.kind in "biuf" and flags.size == len(ids) and not np.isnan(flags).any():
+            return flags.ravel() != 0
     except (TypeError, ValueError):
         pass
     return np.array([checked_flag(index, value, name) for index, value in zip(ids, values, strict=True)])

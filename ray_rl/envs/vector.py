@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import concatenate, create_empty_array
 
-from ray_rl.core.errors import EnvFault, summary, user_traceback
+from ray_rl.core.errors import EnvFault, user_traceback
 from ray_rl.core.scenario import Scenario
+from ray_rl.core.stacked import Stacked, taken
+from ray_rl.envs.batched.arrays import to_numpy
 from ray_rl.envs.masks import MASK, METHOD, mask_in, mask_method, mask_methods, shows_mask
 from ray_rl.envs.returned import (
     ABSENT,
     as_env_fault,
     asked_mask,
-    brief,
     checked_flags,
     checked_rewards,
     info_entry,
@@ -27,15 +28,18 @@ from ray_rl.envs.returned import (
 )
 from ray_rl.envs.single_agent import LIFE_LOST, NO_ROWS, InfoColumn, Rows, SingleAgentEnvs
 from ray_rl.envs.vector_infos import column_of, row_of, values_and_flags
+from ray_rl.envs.vector_observations import FINAL_KEYS, ObservationReader, copied, require_one_each, where
 
 
 class VectorEnvAdapter(SingleAgentEnvs):
     """A vector env in any of Gymnasium's three autoreset modes.
 
     In the next-step mode, a member spends the next step on its reset. So it answers `reset` only after the next `send`.
+    In the same-step mode, the final observation may be lost. The one before it then stands in for it, with its mask.
     """
 
     in_lockstep = True
+    lacks_final_observations = False  # one has been lost
 
     def __init__(self, env: VectorEnv) -> None:
         self.instances = [env]
@@ -51,7 +55,10 @@ class VectorEnvAdapter(SingleAgentEnvs):
         self._answers = NO_ROWS
         self._ended = np.zeros(self.size, bool)  # the members whose episodes have ended, until `reset` is asked
         self._at_end = np.zeros(self.size, bool)  # those that the vector env has not reset yet
+        self._reader = ObservationReader(env)
         self._obs: Sequence[Any] = []  # as the vector env last gave them
+        self._last_masks: Sequence[Any] = []  # those that go with them
+        self._may_lose_finals = self._mode is AutoresetMode.SAME_STEP and not self.seeds_each
         self._info: Any = {}  # a dict of arrays or, behind DictInfoToList, a dict for each env
         self._all_masks, self._mask_methods = _vector_mask_methods(env)
 
@@ -62,7 +69,7 @@ class VectorEnvAdapter(SingleAgentEnvs):
             with as_env_fault(0, "reset"):
                 returned = self._env.reset(seed=seeds[0])
             self._take_reset(0, returned)
-            self._answers = Rows.first(self._ids, self._obs, self._masks(self._ids))
+            self._answer_for_all()
             return
         if self._mode is AutoresetMode.NEXT_STEP:
             return
@@ -70,7 +77,7 @@ class VectorEnvAdapter(SingleAgentEnvs):
             with as_env_fault(ids[0], "reset"):
                 returned = self._env.reset(options={"reset_mask": ended})
             self._take_reset(ids[0], returned)
-        self._answers = Rows.first(ids, [self._obs[index] for index in ids], self._masks(ids))
+        self._answers = Rows.first(ids, taken(self._obs, ids), self._masks(ids))
 
     def reset_to(self, ids: Sequence[int], scenarios: Sequence[Scenario]) -> None:
         """Every member begins an episode, and answers."""
@@ -83,7 +90,7 @@ class VectorEnvAdapter(SingleAgentEnvs):
             with as_env_fault(0, "reset"):
                 returned = self._env.reset(**scenarios[0].keywords())
             self._take_reset(0, returned)
-        self._answers = Rows.first(self._ids, self._obs, self._masks(self._ids))
+        self._answer_for_all()
 
     def side_by_side(self, scenarios: Sequence[Scenario]) -> int:
         count = super().side_by_side(scenarios)
@@ -100,9 +107,10 @@ class VectorEnvAdapter(SingleAgentEnvs):
             batch = concatenate(space, actions, create_empty_array(space, self.size))
         else:
             batch = np.asarray(actions)
+        before = (copied(self._obs), copied(self._last_masks)) if self._may_lose_finals else None
         with as_env_fault(0, "step"):
             returned = self._env.step(batch)
-        self._answers = self._rows(returned)
+        self._answers = self._rows(returned, before)
 
     def receive(self) -> Rows:
         answers = self._answers
@@ -123,8 +131,8 @@ class VectorEnvAdapter(SingleAgentEnvs):
         if values is ABSENT or (present is not None and not present[index]):
             return ABSENT
         if isinstance(values, dict):
-            return row_of(values, index)
-        self._require_one_each(f"info[{key!r}]", values)
+            return row_of(values, index, self.size)
+        require_one_each(f"info[{key!r}]", values, self.size)
         return values[index]
 
     def info_column(self, key: str) -> InfoColumn | None:
@@ -152,9 +160,9 @@ class VectorEnvAdapter(SingleAgentEnvs):
 
     def env_and_info(self, index: int) -> tuple[Any, Any]:
         info = self._info_of(index)
-        if self._was_reset_with_step(index):
+        if self._was_reset_with_step(index) and (self.seeds_each or "final_info" in info):
             return self._env, info.get("final_info", {})
-        return self._env, {key: value for key, value in info.items() if key not in ("final_obs", "final_info")}
+        return self._env, {key: value for key, value in info.items() if key not in (*FINAL_KEYS, "final_info")}
 
     def single_envs(self) -> Sequence[Any]:
         return getattr(self._env.unwrapped, "envs", self.instances)
@@ -194,92 +202,84 @@ class VectorEnvAdapter(SingleAgentEnvs):
     def _take_reset(self, index: int, returned: Any) -> None:
         obs, self._info = reset_parts(index, returned, dict | list)
         self._at_end[:] = False
-        self._obs = self._each_observation(obs)
+        self._obs = self._reader.read(obs)
 
-    def _rows(self, returned: Any) -> Rows:
+    def _answer_for_all(self) -> None:
+        self._last_masks = self._masks(self._ids)
+        self._answers = Rows.first(self._ids, self._obs, self._last_masks)
+
+    def _rows(self, returned: Any, before: tuple[Sequence[Any], Sequence[Any]] | None) -> Rows:
+        """`before` has the observations and the masks that were acted on, if they may be needed."""
         obs, rewards, terminations, truncations, self._info = step_parts(0, returned)
-        self._require_one_each("reward", rewards)
-        self._require_one_each("terminated", terminations)
-        self._require_one_each("truncated", truncations)
-        self._obs = self._each_observation(obs)
+        require_one_each("reward", rewards, self.size)
+        require_one_each("terminated", terminations, self.size)
+        require_one_each("truncated", truncations, self.size)
+        self._obs = self._reader.read(obs)
         reward = checked_rewards(self._ids, rewards)
         terminated = checked_flags(self._ids, terminations, "terminated")
         truncated = checked_flags(self._ids, truncations, "truncated")
         self._ended = terminated | truncated
-        observations = self._obs
         if self._mode is not AutoresetMode.SAME_STEP:
             self._at_end = self._ended.copy()
-        elif self._ended.any():
-            observations = self._with_final_observations()
+        observations = self._obs
+        masks = self._last_masks = self._masks(self._ids)
+        if self._mode is AutoresetMode.SAME_STEP and self._ended.any():
+            finals = self._reader.finals_in(self._info)
+            if finals is None:
+                if before is None:
+                    raise EnvFault(0, "a wrapper of this vector env has taken 'final_obs' out of its info")
+                self.lacks_final_observations = True
+                finals, masks_before = before
+                if masks_before[0] is not None:
+                    masks = where(self._ended, masks_before, masks)
+            observations = where(self._ended, finals, observations)
         lives_lost = self._info[LIFE_LOST] if vars(self._env).get("reports_lives") else None
-        return Rows(self._ids, observations, self._masks(self._ids), reward, terminated, truncated, lives_lost)
-
-    def _with_final_observations(self) -> list[Any]:
-        observations = list(self._obs)
-        for index in np.flatnonzero(self._ended).tolist():
-            info = self._info_of(index)
-            if "final_obs" not in info:
-                raise EnvFault(0, "a vector env that resets on the same step should put 'final_obs' in its info")
-            observations[index] = info["final_obs"]
-        return observations
+        return Rows(self._ids, observations, masks, reward, terminated, truncated, lives_lost)
 
     def _was_reset_with_step(self, index: int) -> bool:
         return self._mode is AutoresetMode.SAME_STEP and bool(self._ended[index])
 
-    def _masks(self, ids: Sequence[int]) -> list[Any]:
+    def _masks(self, ids: Sequence[int]) -> Sequence[Any]:
         if not (self._all_masks or self._mask_methods):
             return self._masks_in_info(ids)
+        if isinstance(self._info, dict) and MASK not in self._info:
+            return self._masks_from_methods(ids)
         both = zip(self._masks_in_info(ids), self._masks_from_methods(ids), strict=True)
         return [asked if given is None else given for given, asked in both]
 
-    def _masks_from_methods(self, ids: Sequence[int]) -> list[Any]:
+    def _masks_from_methods(self, ids: Sequence[int]) -> Sequence[Any]:
         if self._all_masks:
             with as_env_fault(0, METHOD):
-                everyones = self._all_masks()
-            self._require_one_each(f"what {METHOD}() returns", everyones)
-            return [everyones[index] for index in ids]
+                everyones = to_numpy(self._all_masks())
+            require_one_each(f"what {METHOD}() returns", everyones, self.size)
+            return self._share_of(ids, everyones)
         masks = []
         for index in ids:
             method = self._mask_methods.get(index)
             masks.append(asked_mask(index, method, ended=self._at_end[index]) if method else None)
         return masks
 
-    def _masks_in_info(self, ids: Sequence[int]) -> list[Any]:
+    def _masks_in_info(self, ids: Sequence[int]) -> Sequence[Any]:
         if not isinstance(self._info, dict):
             return [mask_in(self._info[index]) for index in ids]
         masks = mask_in(self._info)
         if masks is None:
             return [None] * len(ids)
         if isinstance(masks, dict):
-            masks = [row_of(masks, index) for index in self._ids]
+            masks = [row_of(masks, index, self.size) for index in self._ids]
         present = self._info.get(f"_{MASK}")
-        if present is None:
-            return [masks[index] for index in ids]
+        if present is None or np.all(present):
+            return self._share_of(ids, masks)
         return [masks[index] if present[index] else None for index in ids]
+
+    def _share_of(self, ids: Sequence[int], masks: Any) -> Sequence[Any]:
+        if isinstance(masks, np.ndarray) and not masks.dtype.hasobject:
+            masks = Stacked(masks)
+        return masks if ids is self._ids else taken(masks, ids)
 
     def _info_of(self, index: int) -> dict[str, Any]:
         info = self._info
-        if not isinstance(info, dict):
-            return info[index]
-        if "final_obs" in info:
-            info = {"_final_obs": self._ended} | info
-        return row_of(info, index)
-
-    def _each_observation(self, obs: Any) -> Any:
-        try:
-            rows = obs if isinstance(obs, np.ndarray) else list(iterate(self._env.observation_space, obs))
-        except (LookupError, TypeError, ValueError) as error:
-            raise EnvFault(0, f"the observations do not fit the vector env's space: {summary(error)}") from None
-        self._require_one_each("the observation", rows)
-        return rows
-
-    def _require_one_each(self, name: str, values: Any) -> None:
-        try:
-            fits = len(values) == self.size
-        except TypeError:
-            fits = False
-        if not fits:
-            raise EnvFault(0, f"{name} should have an entry for each of {self.size} envs, but is {brief(values)}")
+        return row_of(info, index, self.size) if isinstance(info, dict) else info[index]
 
 
 def _vector_mask_methods(env: VectorEnv) -> tuple[Callable[[], Any] | None, dict[int, Callable[[], Any]]]:

@@ -359,5 +359,5 @@ def is_bounded(space: Any) -> bool:
 
 
 def _rows(actions: np.ndarray, space: Any) -> Sequence[Any]:
-    shaped = actions.astype(space.dtype).reshape(len(actions), *space.shape)
-    return list(shaped) if space.shape else [np.asarray(action) for action in shaped]
+    shaped: Any = actions.astype(space.dtype).reshape(len(actions), *space.shape)
+    return shaped if space.shape else [np.asarray(action) for action in shaped]

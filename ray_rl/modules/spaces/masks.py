@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from ray_rl.config.spaces import subspaces
 from ray_rl.core.errors import EnvFault
+from ray_rl.core.stacked import Stacked
 from ray_rl.envs.masks import MASK as MASK
 from ray_rl.envs.masks import shows_mask
 
@@ -51,6 +52,10 @@ class Masks:
 
     def stack(self, observations: Sequence[Any], from_info: Sequence[Any]) -> np.ndarray:
         """Returns `[n, width]`. A mask from the info dict wins over the observation's. With neither, all is legal."""
+        if type(observations) is Stacked:
+            whole = self._whole_batch(observations, from_info)
+            if isinstance(whole, np.ndarray) and whole.shape == (len(observations), self.width):
+                return whole > 0
         column = np.ones((len(observations), self.width), bool)
         for index, (obs, mask) in enumerate(zip(observations, from_info, strict=True)):
             if mask is None and self.source == "observation":
@@ -66,6 +71,14 @@ class Masks:
                     raise EnvFault(index, f"action mask has {len(flat)} entries, but there are {self.width} choices")
                 column[index] = flat > 0
         return column
+
+    def _whole_batch(self, observations: Stacked, from_info: Sequence[Any]) -> Any:
+        """Every env's mask, if they came together."""
+        if isinstance(from_info, Stacked):
+            return from_info.arrays
+        if self.source == "observation" and all(mask is None for mask in from_info):
+            return observations.arrays.get(MASK)
+        return None
 
     def check_any_legal(self, columns: dict[str, np.ndarray], acting: np.ndarray | None = None) -> None:
         """Raise if an `acting` agent has no legal action. Others, such as those at their final step, need none."""

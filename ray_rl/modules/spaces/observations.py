@@ -18,6 +18,7 @@ from ray_rl.backends import Array, Backend
 from ray_rl.config.spaces import plain_key, real_bounds
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError, EnvFault, summary
+from ray_rl.core.stacked import Stacked
 from ray_rl.modules.spaces.fixed_size import fixed_size
 from ray_rl.modules.spaces.images import ImageLayout, brightness_range, image_layout
 from ray_rl.modules.spaces.masks import MASK, Masks, choices_of
@@ -240,7 +241,11 @@ def _column(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
 
 
 def _convert(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
-    values = [reduce(getitem, leaf.path, obs) for obs in observations] if leaf.path else observations
+    values = observations
+    if type(observations) is Stacked:
+        values = reduce(getitem, leaf.path, observations.arrays)
+    elif leaf.path:
+        values = [reduce(getitem, leaf.path, obs) for obs in observations]
     column: np.ndarray = np.array(values, leaf.dtype)
     if column.shape[1:] != leaf.space.shape:
         raise ValueError(f"has shape {column.shape[1:]}, but its space has shape {leaf.space.shape}")
