@@ -28,6 +28,7 @@ class ChildProcess:
         log: Path | None = None,
         cwd: str | None = None,
         env: Mapping[str, str] | None = None,
+        pass_fds: Sequence[int] = (),
     ) -> None:
         """Its standard error is added to the `log`. Without one, it is kept for `errors`."""
         self._errors: IO[bytes] = log.open("ab") if log else tempfile.TemporaryFile()  # noqa: SIM115
@@ -39,6 +40,7 @@ class ChildProcess:
                 stderr=self._errors,
                 cwd=cwd,
                 env=env,
+                pass_fds=pass_fds,
                 start_new_session=True,
             )
         except BaseException:

@@ -1,28 +1,30 @@
 """Where an iteration's time went."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 
 class Stopwatch:
     """Adds up the time spent inside its `with` blocks."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
+        self._clock = clock
         self._total = 0.0
         self._began = 0.0
         self._running = False
 
     def __enter__(self) -> None:
-        self._began = time.perf_counter()
+        self._began = self._clock()
         self._running = True
 
     def __exit__(self, *_: object) -> None:
-        self._total += time.perf_counter() - self._began
+        self._total += self._clock() - self._began
         self._running = False
 
     def lap(self) -> float:
         """The seconds counted since the last lap. It may be called inside a block."""
-        now = time.perf_counter()
+        now = self._clock()
         total = self._total
         if self._running:
             total += now - self._began

@@ -3,8 +3,9 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import FrameType
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from ray_rl.core import attributes
 from ray_rl.core.attributes import Attributes, Place
@@ -48,6 +49,11 @@ class Seen(NamedTuple):
 
 
 def watched_call(call: EnvCall, envs: Envs) -> Answer:
+    answers = envs.beside(partial(_watched_call, call))
+    return answers[0]._replace(returned=[each for answer in answers for each in answer.returned])
+
+
+def _watched_call(call: EnvCall, envs: Envs, _: int) -> Answer:
     first = envs.single_envs()[0]
     before = _attributes(first)
     returned = call(envs)
@@ -58,19 +64,38 @@ def watched_call(call: EnvCall, envs: Envs) -> Answer:
 
 def watched_function(function: Callable[[Any], Any], runner: Any) -> tuple[Any, dict[tuple[int, int], Seen]]:
     """What `function` returns for the runner, and what it did to each env, by worker index and env index."""
-    envs = runner.all_envs.single_envs()
-    before = [_attributes(env) for env in envs]
-    with _CallWatcher(envs) as watcher:
+    runner.all_envs.beside(_begin_watching)
+    try:
         returned = function(runner)
+    finally:
+        by_process = runner.all_envs.beside(_end_watching)
+    return returned, {(runner.worker_index, index): each for seen in by_process for index, each in seen.items()}
+
+
+_watched: dict[Envs, tuple[list[Attributes], "_CallWatcher"]] = {}  # in this process, with their attributes at first
+
+
+def _begin_watching(envs: Envs, _: int) -> None:
+    singles = envs.single_envs()
+    watcher = _CallWatcher(singles)
+    _watched[envs] = [_attributes(env) for env in singles], watcher
+    watcher.start()
+
+
+def _end_watching(envs: Envs, first: int) -> dict[int, Seen]:
+    if envs not in _watched:  # it has been replaced meanwhile
+        return {}
+    before, watcher = _watched.pop(envs)
+    watcher.stop()
     seen = {}
-    for index, env in enumerate(envs):
+    for place, env in enumerate(envs.single_envs()):
         after = _attributes(env)
-        seen[runner.worker_index, index] = Seen(
-            calls=watcher.calls[index],
-            changes=attributes.changes(before[index], after),
-            places=attributes.changed_places(before[index], after),
+        seen[first + place] = Seen(
+            calls=watcher.calls[place],
+            changes=attributes.changes(before[place], after),
+            places=attributes.changed_places(before[place], after),
         )
-    return returned, seen
+    return seen
 
 
 class _Running(NamedTuple):
@@ -92,12 +117,11 @@ class _CallWatcher:
         self._index_of = {id(layer): index for index, env in enumerate(envs) for layer in layers_of(env)}
         self._running: _Running | None = None
 
-    def __enter__(self) -> Self:
+    def start(self) -> None:
         if sys.getprofile() is None:
             sys.setprofile(self._notice)
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def stop(self) -> None:
         if sys.getprofile() == self._notice:
             sys.setprofile(None)
 
@@ -130,32 +154,49 @@ class _CallWatcher:
 
 
 def repeat(calls: Sequence[EnvCall], envs: Envs, worker_index: int, warn: Callable[[str], None]) -> None:
-    """Bring new envs to where the run's others are. One that fails must not make the run impossible to resume."""
-    for call in calls:
-        try:
-            _repeat(call, envs, worker_index)
-        except MissingMethod as error:  # the run was restored with another env
-            warn(f"A remembered call is not repeated: {error}")
-        except EnvError:  # it may need what a reset makes
-            try:
-                for env in envs.instances:
-                    env.reset()
-                _repeat(call, envs, worker_index)
-            except Exception as error:
-                warn(f"A remembered call is not repeated: {summary(error)}")
+    """Bring new envs to where the run's others are, and any that later replace them."""
+    work = partial(_repeat_all, calls, worker_index)
+    envs.prepare_replacements(work)
+    if calls:
+        for warnings in envs.beside(work):
+            for warning in warnings:
+                warn(warning)
+
+
+def remember_in(calls: Sequence[EnvCall], runner: Any) -> None:
+    """The runner's envs have had these calls, and one that replaces any of them needs them too."""
+    runner.all_envs.prepare_replacements(partial(_repeat_all, calls, runner.worker_index))
 
 
 def repeat_in(calls: Sequence[EnvCall], runner: Any) -> None:
     for call in calls:
-        _repeat(call, runner.all_envs, runner.worker_index)
+        runner.all_envs.beside(partial(_repeat, call, runner.worker_index))
 
 
-def _repeat(call: EnvCall, envs: Envs, worker_index: int) -> None:
+def _repeat_all(calls: Sequence[EnvCall], worker_index: int, envs: Envs, first: int) -> list[str]:
+    """Returns warnings, since a call that fails must not make the run impossible to resume."""
+    warnings = []
+    for call in calls:
+        try:
+            _repeat(call, worker_index, envs, first)
+        except MissingMethod as error:  # the run was restored with another env
+            warnings.append(f"A remembered call is not repeated: {error}")
+        except EnvError:  # it may need what a reset makes
+            try:
+                for env in envs.instances:
+                    env.reset()
+                _repeat(call, worker_index, envs, first)
+            except Exception as error:
+                warnings.append(f"A remembered call is not repeated: {summary(error)}")
+    return warnings
+
+
+def _repeat(call: EnvCall, worker_index: int, envs: Envs, first: int) -> None:
     if call.method != ASSIGN:
         call(envs)
         return
     path, value = call.arguments
-    for index, env in enumerate(envs.single_envs()):
+    for index, env in enumerate(envs.single_envs(), first):
         if call.keywords.get("env") in (None, [worker_index, index]):
             layers = {type(layer).__name__: layer for layer in layers_of(env)}
             try:

@@ -27,5 +27,6 @@ class Rollout:
     logged: list[Any] = field(default_factory=list)  # by callbacks
     summaries: dict[str, FragmentSummary] = field(default_factory=dict)  # of the fragments
     parameter_noise: dict[str, float] = field(default_factory=dict)  # the scales, by policy that has any
+    replaced_envs: int = 0  # that had crashed or hung in processes of their own
     repeated: bool | None = None  # in evaluation: whether the env followed its seed, if that was checked
     seeds_each: bool = True  # in evaluation: each env had a seed of its own

@@ -18,9 +18,9 @@ is then reset with a seed.
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ray_rl.core.errors import EnvError, MissingMethod, suggestion, summary, user_traceback
 from ray_rl.core.scenario import Scenario
@@ -29,6 +29,19 @@ from ray_rl.envs.sharing import Claim
 from ray_rl.envs.turn import Agent, Turn
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class EnvLost(EnvError):
+    """An env in a process of its own crashed or hung. It has been replaced, so its episode can be played again."""
+
+
+class Upkeep(NamedTuple):
+    """What envs that look after themselves have to report."""
+
+    replaced: int = 0  # envs
+    warnings: Sequence[str] = ()
 
 
 class Answers(Protocol):
@@ -109,6 +122,17 @@ class Envs(ABC):
     def call(self, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         """Call a method of each env, or read an attribute. It is that of the outermost wrapper that has one."""
         return [_call(env, name, arguments, keywords) for env in self.single_envs()]
+
+    def beside(self, work: Callable[["Envs", int], T]) -> list[T]:
+        """What `work` gives in each process that has some of the envs. It gets those, and the id of the first."""
+        return [work(self, 0)]
+
+    def prepare_replacements(self, work: Callable[["Envs", int], list[str]]) -> None:  # noqa: B027
+        """Have this done beside any env that takes another's place, before its first reset. It returns warnings."""
+
+    def take_upkeep(self) -> Upkeep:
+        """Since the last call."""
+        return Upkeep()
 
     def close(self) -> None:
         close_all(self.instances)

@@ -49,7 +49,7 @@ class Rows(NamedTuple):
             turn.life_lost = self.lives_lost is not None and bool(self.lives_lost[place])
             terminated = bool(self.terminated[place])
             if terminated or self.truncated[place]:
-                turn.endings[None] = Ending(terminated, self.obs[place])
+                turn.endings[None] = Ending(terminated, self.obs[place], self.masks[place])
                 turn.over = Ending(terminated)
             else:
                 turn.observations[None] = AgentObservation(self.obs[place], self.masks[place])

@@ -175,7 +175,7 @@ class PolicyGroup(Group):
         for slot, end in zip(slots, endings, strict=True):
             if self._keeps_observation(end):
                 followed.append(slot)
-                finals.append(AgentObservation(end.obs, None))
+                finals.append(AgentObservation(end.obs, end.mask))
         self._follow(followed, finals)
         for slot, end in zip(slots, endings, strict=True):
             assert slot.lane is not None
@@ -193,7 +193,7 @@ class PolicyGroup(Group):
             assert slot.lane is not None
             successor = None
             if self._keeps_observation(end):
-                successor = self._successors([slot], [AgentObservation(end.obs, None)], [slot.lane])
+                successor = self._successors([slot], [AgentObservation(end.obs, end.mask)], [slot.lane])
             slot.last_step = LastStep(slot.lane, slot.outcome(end), successor)
             self._last_steps.add(slot.last_step)
             slot.lane = None
