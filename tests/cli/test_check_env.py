@@ -84,6 +84,7 @@ class Cornered(Counter):
         (lambda env: checks.stepping(env, 3), lambda: gym.make("Pendulum-v1"), Status.OK, "0 episodes ended"),
         (lambda env: checks.stepping(env, 200), Counter, Status.OK, "Steps are cheap, so PPO"),
         (lambda env: checks.stepping(env, 5), lambda: Counter({"pause": 0.02}), Status.OK, "dear, so try SAC"),
+        (lambda env: checks.stepping(env, 5), lambda: Counter({"pause": 0.02}), Status.OK, "vectorize_mode: async"),
         (seeding, Counter, Status.OK, "another gives the same"),
         (seeding, lambda: gym.make("Taxi-v3"), Status.OK, "another differs"),
         (checks.rendering, Counter, Status.OK, "48x32 and 50 frames a second"),

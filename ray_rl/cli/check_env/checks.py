@@ -39,6 +39,10 @@ _SEEDED_STEPS = 100
 _RENDERED_STEPS = 20
 _MOST_NAMES = 4
 _DEAR_STEP_S = 0.005  # about what SAC spends on learning from one
+_SLOW_STEP_S = 0.001  # from which the envs are a run's bottleneck
+_MOSTLY_WAITING = 0.25  # of a step's time on the CPU, at most. On a busy machine, one that computes gets only a share
+_ASYNC_STEP_S = 0.001  # of a core, for each step of an env in another process, with room to spare
+_MOST_WAITING_ENVS = 64  # that are advised
 _SEEDING_ADVICE = "Draw from a generator that reset(seed=...) seeds, such as self.np_random."
 _ELSEWHERE = """
 import pickle, sys
@@ -85,10 +89,26 @@ def spaces(env: EnvInfo) -> Finding:
     return Finding(Status.OK, lines)
 
 
+def _how_to_run_more(step_s: float, cpu_s: float) -> list[str]:
+    """Advice for an env whose step takes this long, and this much of it on the CPU."""
+    if step_s < _SLOW_STEP_S:
+        return []
+    if cpu_s > _MOSTLY_WAITING * step_s:
+        return ["A step is mostly computing, so use one env runner for each core."]
+    envs = min(round(step_s / (cpu_s + _ASYNC_STEP_S)), _MOST_WAITING_ENVS)
+    if envs < 2:
+        return []
+    return [
+        f"A step spends {1 - cpu_s / step_s:.0%} of its time waiting, so set gym_env_vectorize_mode: async, with about "
+        f"{envs} envs for each runner. If it waits for a program on this machine, run no more than the cores can serve."
+    ]
+
+
 def stepping(env: EnvInfo, steps: int) -> Finding:
     taken = 0
     episodes = 0
     seconds = 0.0
+    cpu_seconds = 0.0
     rewards = set()
     outside = {}
     leaves = {agent: Observations(space).leaves.values() for agent, (space, _) in env.spaces.items()}
@@ -96,6 +116,7 @@ def stepping(env: EnvInfo, steps: int) -> Finding:
         taken = step * played.envs.size
         episodes += played.episodes
         seconds += played.seconds
+        cpu_seconds += played.cpu_seconds
         rewards.update(played.rewards)
         for agent, obs in played.seen:
             for leaf in leaves.get(agent, ()):
@@ -106,6 +127,8 @@ def stepping(env: EnvInfo, steps: int) -> Finding:
     if seconds > _DEAR_STEP_S * taken:
         choice = "Steps are dear, so try SAC, which needs far fewer of them than PPO."
     lines = [f"{number(taken / (seconds or math.inf), digits=3)} steps a second, over {taken:,} random ones. {choice}"]
+    if taken and not env.vector_size:
+        lines += _how_to_run_more(seconds / taken, cpu_seconds / taken)
     lines.append(f"{episodes} episodes ended, and rewards ran {span}.")
     doubts = list(outside.values())
     if not (episodes or env.time_limit):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ray_rl.core.errors import EnvError, EnvFault
+from ray_rl.core.timers import Stopwatch
 from ray_rl.envs.factory import EnvInfo, make_envs
 from ray_rl.envs.multi_agent import MultiAgentEnvs
 from ray_rl.envs.protocol import Answers, Envs
@@ -30,6 +31,7 @@ class PlayedStep:
     seconds: float  # spent inside the env
     answer: Turn | None  # the first env's, to the step. Its observations are the env's own, and not copies
     acting: dict[Agent, AgentObservation]  # what the first env's agents act on next, likewise
+    cpu_seconds: float = 0.0  # of those `seconds`, that this process spent computing
 
 
 class _Player:
@@ -39,6 +41,8 @@ class _Player:
         self._constant = constant
         self._envs = envs
         self._env = env
+        self._wall = Stopwatch()
+        self._cpu = Stopwatch(time.process_time)
         self._rng = np.random.default_rng(0)
         self._policies: dict[Agent, RandomPolicy] = {}
         self._actions: dict[int, Any] = {}  # by env. One that has yet to answer its reset keeps its last
@@ -54,13 +58,12 @@ class _Player:
         while True:
             self._choose(turns)
             yield played  # after choosing actions, so that a bad mask is reported at the step that returned it
-            began = time.perf_counter()
-            envs.send(ids, [self._actions[index] for index in ids])
-            answers = envs.receive()
-            seconds = time.perf_counter() - began
-            turns, played = self._after_step(answers, seconds)
+            with self._wall, self._cpu:
+                envs.send(ids, [self._actions[index] for index in ids])
+                answers = envs.receive()
+            turns, played = self._after_step(answers)
 
-    def _after_step(self, answers: Answers, seconds: float) -> tuple[dict[int, Turn], PlayedStep]:
+    def _after_step(self, answers: Answers) -> tuple[dict[int, Turn], PlayedStep]:
         """Reset the envs whose episodes have ended. Returns the turns to act on, and what the step has shown."""
         turns = answers.turns()
         answer = turns.get(0)
@@ -72,14 +75,23 @@ class _Player:
         if ended and not self._env.multi_agent:  # a run reads a single agent's final observations too
             self._policy(None).observations.stack([turns[index].seen.get(None) for index in ended])
         if ended:
-            began = time.perf_counter()
-            self._envs.reset(ended)
-            answers = self._envs.receive()
-            seconds += time.perf_counter() - began
+            with self._wall, self._cpu:
+                self._envs.reset(ended)
+                answers = self._envs.receive()
             firsts = answers.turns()
             seen += _observations_in(firsts)
             turns = {index: turn for index, turn in turns.items() if not turn.over} | firsts
-        return turns, PlayedStep(self._envs, seen, rewards, len(ended), seconds, answer, _acting(turns))
+        played = PlayedStep(
+            self._envs,
+            seen,
+            rewards,
+            episodes=len(ended),
+            seconds=self._wall.lap(),
+            cpu_seconds=self._cpu.lap(),
+            answer=answer,
+            acting=_acting(turns),
+        )
+        return turns, played
 
     def _choose(self, turns: Mapping[int, Turn]) -> None:
         acting: dict[Agent, list[int]] = defaultdict(list)  # the envs in which it is each agent's turn
