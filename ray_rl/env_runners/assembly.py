@@ -1,7 +1,7 @@
 """Setting a runner up: making its envs, policies, recorder, callbacks and sampler, and joining them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
@@ -21,11 +21,13 @@ from ray_rl.env_runners.hooks import RunnerHooks
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.env_runners.sampling.mapping import CheckedMapping
 from ray_rl.env_runners.sampling.multi_agent import MultiAgentSampler
+from ray_rl.env_runners.sampling.out_of_step import OutOfStepSampler, SingleAgentOutOfStep
 from ray_rl.env_runners.sampling.policy_group import Group
 from ray_rl.env_runners.sampling.sampler import EpisodePlayer, Sampler
 from ray_rl.env_runners.sampling.scripted import ScriptedGroup
 from ray_rl.env_runners.sampling.self_play import PastSelves, Seating
 from ray_rl.env_runners.sampling.single_agent import SingleAgentSampler
+from ray_rl.envs.concurrent.envs import concurrent_envs
 from ray_rl.envs.factory import make_envs
 from ray_rl.envs.multi_agent import MultiAgentEnvs
 from ray_rl.envs.protocol import Envs
@@ -65,7 +67,7 @@ class Assembly:
         self.spec = spec
         self.place = place
         self.records = bool(spec.record_env) and (place.index == 0 or not spec.training)
-        self.envs = make_envs(partial(self._make_env, shown=window is not None), spec.num_envs, spec.env.name)
+        self.envs = self._make_envs(shown=window is not None)
         closing.callback(self.envs.close)
 
         renderer = Renderer(self.envs.render, spec.env.name)
@@ -134,16 +136,31 @@ class Assembly:
         assert isinstance(self.player, Sampler), "a scripted player only plays whole episodes"
         return self.player
 
-    def _make_env(self, vector_index: int, *, shown: bool) -> object:
+    def replaced_envs(self) -> int:
+        """How many there have been since the last call. The driver is warned of each."""
+        upkeep = self.envs.take_upkeep()
+        for warning in upkeep.warnings:
+            self.recorder.notify(logging.WARNING, warning)
+        return upkeep.replaced
+
+    def _make_envs(self, *, shown: bool) -> SingleAgentEnvs | MultiAgentEnvs:
+        """Evaluation steps concurrent envs together, so that its episodes are those of any other mode."""
+        spec = self.spec
+        if not spec.concurrent:
+            return make_envs(lambda index: self._maker(index, shown=shown)(), spec.num_envs, spec.env.name)
+        makers = [self._maker(index, shown=shown) for index in range(spec.num_envs)]
+        return concurrent_envs(makers, spec.env.name, self.place.name, spec.concurrent, out_of_step=spec.training)
+
+    def _maker(self, vector_index: int, *, shown: bool) -> Callable[[], object]:
         spec = self.spec
         if spec.native:
-            return spec.native.make()
+            return spec.native.make
         render_modes = []
         if self.records and (vector_index == 0 or not spec.training):
             render_modes = [RGB]
         elif shown and vector_index == SHOWN_ENV:
             render_modes = [RGB, HUMAN]
-        return spec.env.make(self.place.worker_index, vector_index, render_modes)
+        return partial(spec.env.make, self.place.worker_index, vector_index, render_modes)
 
     def _policy(self, name: str, *, training: bool) -> BatchPolicy:
         spec = self.spec
@@ -158,8 +175,9 @@ class Assembly:
             separate_lanes=not spec.training and self.envs.seeds_each,
         )
 
-    def _single_agent_sampler(self, envs: SingleAgentEnvs) -> SingleAgentSampler:
-        return SingleAgentSampler(
+    def _single_agent_sampler(self, envs: SingleAgentEnvs) -> Sampler:
+        sampler = SingleAgentOutOfStep if envs.out_of_step else SingleAgentSampler
+        return sampler(
             name=self.place.name,
             envs=envs,
             policy=self.policies[DEFAULT_POLICY],
@@ -180,7 +198,8 @@ class Assembly:
             opponents[PAST] = self.past_selves
         for name, player in spec.scripted.items():
             opponents[name] = ScriptedGroup(player, envs)
-        return MultiAgentSampler(
+        sampler = OutOfStepSampler if envs.out_of_step else MultiAgentSampler
+        return sampler(
             name=self.place.name,
             envs=envs,
             policies=self.policies,

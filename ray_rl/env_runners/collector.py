@@ -69,6 +69,7 @@ class Collector:
 
         env_s = sampler.in_envs.lap()
         acting_s = time.perf_counter() - began - env_s
+        replaced_envs = parts.replaced_envs()
         return Rollout(
             episodes=episodes,
             recordings=parts.recorder.collect(),
@@ -78,6 +79,7 @@ class Collector:
             env_s=env_s,
             acting_s=acting_s,
             logged=logged,
+            replaced_envs=replaced_envs,
             summaries=summaries,
             parameter_noise={name: explorer.stddev for name, explorer in parts.explorers.items() if explorer.stddev},
         )

@@ -86,11 +86,13 @@ class EnvRunner:
         with one_thread(parts.policies.values()):
             episodes, repeated = evaluator.play(share)
         parts.monitor.sampled()
+        replaced_envs = parts.replaced_envs()
         return Rollout(
             episodes,
             parts.recorder.collect(),
             fragments={},
             logged=parts.hooks.take_logged(),
+            replaced_envs=replaced_envs,
             repeated=repeated,
             seeds_each=parts.envs.seeds_each,
         )

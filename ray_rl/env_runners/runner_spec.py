@@ -14,6 +14,7 @@ from ray_rl.env_runners.evaluation.selection import Selection
 from ray_rl.env_runners.hooks import MakeHooks
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.env_runners.sampling.scripted import Player
+from ray_rl.envs.concurrent.crew import Patience
 from ray_rl.envs.native import NativeVector
 from ray_rl.envs.source import EnvSource
 from ray_rl.envs.turn import Agent
@@ -57,6 +58,7 @@ class EnvRunnerSpec:
     opponents: Sequence[str] = ()  # the policies against which games are won or lost
     seats: Sequence[Agent] = ()  # with self-play, the agents that `main` plays in turn
     native: NativeVector | None = None  # makes all the envs at once, in place of `env`
+    concurrent: Patience | None = None  # each env is in a process of its own, which is replaced if it fails
     external: ExternalEnvSettings | None = None  # simulators call in, and `num_envs` only sizes the fragments
 
     @property

@@ -17,12 +17,13 @@ from ray_rl.env_runners.filming.episode_log import ActionLog
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
 from ray_rl.env_runners.sampling.sampler import EpisodePlayer
 from ray_rl.env_runners.sampling.self_play import Seating
-from ray_rl.envs.protocol import Envs
+from ray_rl.envs.protocol import EnvLost, Envs
 from ray_rl.video.recorder import Recorder
 
 # How much is played again to see whether the env follows its seed.
 _CHECKED_EPISODES = 8
 _CHECKED_STEPS = 512  # no further episode is begun after this many, and none goes on for more
+_LOSSES_WHILE_FILMING = 2  # after which episodes are played unfilmed, since rendering may be what crashes their envs
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Evaluator:
         numbers = list(share.scenarios)
         checked = numbers[:_CHECKED_EPISODES] if share.checked and self.envs.seeds_each else []
         chosen: dict[int, Episode] = {}
+        losses = 0  # of an env, in this group
         while len(done.episodes) < len(numbers):
             start = len(done.episodes)
             group = self._group(numbers[start : start + self.envs.size], share)
@@ -88,14 +90,22 @@ class Evaluator:
             logs = {}
             unfilmed = set()
             for index, number in enumerate(group):
-                if number in share.recorded or (share.ranked and not self._repeats):
+                is_filmed = number in share.recorded or (share.ranked and not self._repeats)
+                if is_filmed and losses < _LOSSES_WHILE_FILMING:
                     self.monitor.request_video(index, number, self._caption(number))
                 elif share.ranked:
                     unfilmed.add(number)
                 if number in unfilmed or number in checked:
                     logs[index] = ActionLog(share.max_steps if number in unfilmed else _CHECKED_STEPS)
             self.monitor.follow(logs)
-            episodes = self.player.play([share.scenarios[number] for number in group], share.max_steps, self.explore)
+            try:
+                scenarios = [share.scenarios[number] for number in group]
+                episodes = self.player.play(scenarios, share.max_steps, self.explore)
+            except EnvLost:  # all play again, since leaving one out would favour the episodes that do not crash
+                self._drop_videos(group, numbers[:start])
+                losses += 1
+                continue
+            losses = 0
             done.episodes += episodes
 
             for index, log in logs.items():
@@ -113,20 +123,29 @@ class Evaluator:
                 self.recorder.keep_only({*kept, *share.recorded})
         return done
 
+    def _drop_videos(self, group: list[int], earlier: list[int]) -> None:
+        for index in range(len(group)):
+            self.monitor.abandon(index)
+            self.monitor.withdraw_videos(index)
+        self.recorder.keep_only(earlier)
+
     def _group(self, numbers: list[int], share: Share) -> list[int]:
         """Those of the next episodes that begin together. Envs with one seed for all would ignore the others' seeds."""
         if self.listed and not self.envs.seeds_each:
             return numbers[:1]
         return numbers[: self.envs.side_by_side([share.scenarios[number] for number in numbers])]
 
-    def _check(self, episodes: list[Played]) -> bool:
-        """Whether the env follows its seed, at a reset and in its steps."""
+    def _check(self, episodes: list[Played]) -> bool | None:
+        """Whether the env follows its seed, at a reset and in its steps. None if it crashed before that was known."""
         steps = 0
         for played in episodes:
             if steps >= _CHECKED_STEPS:
                 break
-            if not repeats(self.envs, played, _CHECKED_STEPS):
-                return False
+            try:
+                if not repeats(self.envs, played, _CHECKED_STEPS):
+                    return False
+            except EnvLost:
+                return None
             steps += played.episode.length
         return True
 
@@ -138,6 +157,8 @@ class Evaluator:
             if same:
                 self.monitor.end_video(played.env, played.episode)
             return same
+        except EnvLost:  # which costs only the video
+            return True
         finally:
             self.monitor.abandon(played.env)
             self.monitor.withdraw_videos(played.env)

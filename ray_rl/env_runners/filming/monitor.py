@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -113,14 +113,16 @@ class EpisodeMonitor:
         for index in list(self._traces):
             self._trace(index, Trace.flush)
 
-    def stepped(self) -> None:
-        """Every env that is in play has taken a step."""
+    def stepped(self, only: Container[int] | None = None) -> None:
+        """Every env that is in play has taken a step, or `only` these have."""
         heartbeat.beat()
         for index in list(self._recorder.active):
+            if only is not None and index not in only:
+                continue
             self._steps[index] += 1
             if self._envs.can_render_step(index):
                 self._recorder.capture(index)
-        if self._sender and self._showing:
+        if self._sender and self._showing and (only is None or SHOWN_ENV in only):
             self._sender.offer(SHOWN_ENV)
 
     def cap(self, returns: Any) -> None:
@@ -141,6 +143,12 @@ class EpisodeMonitor:
         if self._measure:
             metrics |= self._measure(index, episode)
         return replace(episode, metrics=metrics)
+
+    def lost(self, index: int) -> None:
+        """The env's episode will never end, so it is in no video and no result."""
+        self.abandon(index)
+        if index == SHOWN_ENV:
+            self._showing = False
 
     def sampled(self) -> None:
         """A call to sample or evaluate is about to return."""

@@ -63,6 +63,7 @@ class EnvRunnerClient:
         *,
         to_shards: bool = False,
         noise: ParameterNoise | None = None,
+        count_replaced_envs: Callable[[int], None] | None = None,
     ) -> None:
         """With `to_shards`, fragments are for replay actors, which fetch large ones straight from the runners."""
         self.pool = pool
@@ -72,6 +73,7 @@ class EnvRunnerClient:
         self.task = 0  # it counts the calls that may have changed the envs
         self._to_shards = to_shards
         self._noise = noise
+        self._count_replaced_envs = count_replaced_envs
         self._snapshots: dict[str, Any] = {}  # self-play's, as the pool shares them
         self._chances: dict[str, float] = {}
         self._has: dict[int, tuple[int, set[str]]] = {}  # by runner: as of which restart, and which snapshots
@@ -127,6 +129,8 @@ class EnvRunnerClient:
         node = self.pool.node_ids[index]
         if self._noise:
             self._noise.note(index, rollout.parameter_noise)
+        if rollout.replaced_envs and self._count_replaced_envs:
+            self._count_replaced_envs(rollout.replaced_envs)
         iteration.env_steps += rollout.env_steps
         iteration.episodes += rollout.episodes
         iteration.logged += rollout.logged

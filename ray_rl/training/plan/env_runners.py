@@ -19,6 +19,7 @@ from ray_rl.env_runners.evaluation.scenarios import Scenarios
 from ray_rl.env_runners.evaluation.selection import Selection
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.env_runners.sampling.scripted import RANDOM_PLAYER
+from ray_rl.envs.concurrent.crew import Patience
 from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.native import NativeVector
 from ray_rl.envs.source import Registry, env_source
@@ -95,6 +96,7 @@ def env_runner_spec(
         opponents=opponents,
         seats=list(env.spaces) if settings.self_play else (),
         native=_native_vector(settings, env, num_envs) if trained else None,
+        concurrent=_patience(settings, pool, env),
         external=settings.external_env if trained else None,
     )
     if trained:
@@ -155,6 +157,23 @@ def _native_vector(settings: Settings, env: EnvInfo, size: int) -> NativeVector 
     if mismatch := space_mismatch(spaces, env.spaces[None], "its native vector env", "the single env"):
         raise ConfigError(f"{env.source.name} cannot use vector_entry_point: {mismatch}.", "gym_env_vectorize_mode")
     return native
+
+
+def _patience(settings: Settings, pool: RunnerSettings, env: EnvInfo) -> Patience | None:
+    """For envs that step at the same time."""
+    if settings.gym_env_vectorize_mode != "async":
+        return None
+    if env.vector_size:
+        raise ConfigError(
+            f"gym_env_vectorize_mode is async, but {env.source.name} is a vector env, which steps its members itself. "
+            "Have env give one of its members, or leave the mode out.",
+            "gym_env_vectorize_mode",
+        )
+    return Patience(
+        step_s=pool.sample_timeout_s,
+        start_s=settings.actor_start_timeout_s or pool.sample_timeout_s,
+        failures=settings.num_consecutive_failures_tolerance,
+    )
 
 
 def _gpu_use(settings: Settings, pool: RunnerSettings, num_runners: int) -> GpuUse:

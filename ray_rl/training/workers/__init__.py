@@ -42,6 +42,7 @@ class Workers:
         self.parameter_noise = ParameterNoise(plan.training, start.parameter_noise if start else {})
         self._plan = plan
         self._progress = progress
+        self._replaced_envs = progress.restarts.get("envs", 0)
         self._resources = RunResources.of(settings)
         _refuse_unused_resources(settings, start.settings if start else {})
         limits = RetryLimits(settings.actor_start_timeout_s, settings.num_consecutive_failures_tolerance)
@@ -93,10 +94,16 @@ class Workers:
     def restarts(self) -> dict[str, int]:
         """By kind of worker, over the whole run."""
         restarts = {name: sum(pool.restarts) for name, pool in self.pools.items()}
-        return {
+        counts = {
             key: self._progress.restarts.get(key, 0) + restarts.get(spec.name, 0)
             for key, spec in self._resources._asdict().items()
         }
+        if self._plan.training.concurrent or self._replaced_envs:
+            counts["envs"] = self._replaced_envs
+        return counts
+
+    def count_replaced_envs(self, count: int) -> None:
+        self._replaced_envs += count
 
     def close(self) -> None:
         self._closing.close()

@@ -12,7 +12,16 @@ from ray_rl.config import limits, stored
 from ray_rl.core import attributes, tree
 from ray_rl.core.attributes import Attributes, Opaque, Place
 from ray_rl.core.errors import ConfigError
-from ray_rl.env_runners.env_changes import ASSIGN, Answer, EnvCall, Seen, repeat_in, watched_call, watched_function
+from ray_rl.env_runners.env_changes import (
+    ASSIGN,
+    Answer,
+    EnvCall,
+    Seen,
+    remember_in,
+    repeat_in,
+    watched_call,
+    watched_function,
+)
 from ray_rl.pipeline.clients.env_runners import EnvRunnerClient
 from ray_rl.resolver.trust import Trust, filled
 
@@ -70,6 +79,7 @@ class RememberedCalls:
             self._add([change], replacing=False)
         elif _is_a_change(call.method, answers):
             self._add([change._replace(places=_all_places(answer.places for answer in answers))])
+        self._share_with(runners)
         return [each for answer in answers for each in answer.returned]
 
     def apply(self, runners: EnvRunnerClient, function: Callable[[Any], Any]) -> list[Any]:
@@ -95,7 +105,14 @@ class RememberedCalls:
             runners.ask_all("apply", partial(repeat_in, earlier))
             changes = [new for new in changes if not self._is_known(new)]
         self._add(changes)
+        self._share_with(runners)
         return [returned for returned, _ in answers]
+
+    def _share_with(self, runners: EnvRunnerClient) -> None:
+        """Runners whose envs have processes of their own replace those themselves."""
+        if runners.spec.concurrent:
+            calls = self.calls if runners.spec.training else self.evaluation_calls
+            runners.ask_all("apply", partial(remember_in, tuple(calls)))
 
     @contextmanager
     def resuming(self) -> Iterator[None]:

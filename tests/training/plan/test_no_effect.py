@@ -16,7 +16,6 @@ from tests.scripted import Counter, Target
 @pytest.mark.parametrize(
     ("settings", "name"),
     [
-        ({"gym_env_vectorize_mode": "async"}, "gym_env_vectorize_mode"),
         ({"algorithm": "APEX_DQN", "num_env_runners": 1, "exploration_spread": 3}, "exploration_spread"),
     ],
 )
@@ -39,7 +38,7 @@ def test_a_stored_run_resumes_with_a_setting_that_a_new_one_is_refused(trainer):
         run.train()
     for file in (Path("run/run.json"), Path("run/checkpoints/latest/checkpoint.json")):
         document = json.loads(file.read_text())
-        document["settings"]["gym_env_vectorize_mode"] = "async"
+        document["settings"]["record_interval_s"] = 5
         file.write_text(json.dumps(document))
     with ray_rl.Trainer({"run_dir": "run"}, resume=True) as resumed:
         assert resumed.train()["training_iteration"] == 2
@@ -48,7 +47,6 @@ def test_a_stored_run_resumes_with_a_setting_that_a_new_one_is_refused(trainer):
 @pytest.mark.parametrize(
     ("algorithm", "had", "refusal"),
     [
-        ("PPO", {"gym_env_vectorize_mode": "async"}, "gym_env_vectorize_mode would have no effect"),
         ("APEX_DDPG", {"num_env_runners": 1, "exploration_spread": 3}, "exploration_spread would have no effect"),
         ("SAC", {"checkpoint": "source", "initial_alpha": 0.1}, "initial_alpha would have no effect"),
         ("PPO", {"env_wrappers": ["gymnasium.wrappers:NormalizeObservation"]}, "statistics stay inside each env"),
