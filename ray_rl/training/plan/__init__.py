@@ -112,9 +112,9 @@ def _baselines(settings: Settings, spec: EnvRunnerSpec, env: EnvInfo, *, trust_c
 
 
 def _env_info(settings: Settings, dataset: Dataset | None, registry: Registry) -> EnvInfo:
-    if settings.external_env:  # any request may have a mask
+    if settings.external_env:
         spaces = settings.observation_space, settings.action_space
-        return EnvInfo(EnvSource(LABEL, None, {}), {None: spaces}, {}, masks_in_info=True)
+        return EnvInfo(EnvSource(LABEL, None, {}), {None: spaces}, {}, masks_in_info=False)
     if dataset and settings.env is None:
         return with_dataset(None, dataset)
     env = inspect_env(env_source(settings, registry, settings.num_env_runners))
