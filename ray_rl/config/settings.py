@@ -17,7 +17,7 @@ from ray_rl.config.given_spaces import GivenSpace
 from ray_rl.config.loggers import Loggers
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
-from ray_rl.config.needs import Need, PolicyNeed, setting
+from ray_rl.config.needs import Need, setting
 from ray_rl.config.scenarios import is_a_list, scenario_items
 from ray_rl.config.self_play import MAIN, SelfPlaySettings, switched
 from ray_rl.config.values import (
@@ -58,12 +58,6 @@ _RECORDING_IN_TRAINING = Need("record_env", lambda settings: settings.record_env
 _EVALUATION_ACTORS = Need(
     "an evaluation_interval and evaluation_num_env_runners of 1 or more",
     lambda settings: settings.evaluation_interval and settings.evaluation_num_env_runners,
-)
-_ENV_PROCESSES = PolicyNeed(
-    "a mode other than async",
-    lambda policy: policy.settings.gym_env_vectorize_mode != "async",
-    "a runner steps its envs itself. For more processes, raise num_env_runners, or have env return a "
-    "gymnasium.vector.AsyncVectorEnv",
 )
 
 
@@ -152,7 +146,8 @@ class RunnerSettings(Section):
     """Custom Ray resources that each env runner reserves. They decide which nodes it can run on."""
 
     sample_timeout_s: Positive = 900
-    """An actor that finishes no env step or update for this many seconds is treated as hung, and is replaced."""
+    """An actor that finishes no env step or update for this many seconds is treated as hung, and is replaced. So is an
+    `async` env that takes this long over one step or reset."""
 
     explore: bool = True
     """Whether to sample actions rather than take the likeliest. Always on in training; off by default in evaluation."""
@@ -207,9 +202,10 @@ class Settings(RunnerSettings):
     gym_env_vectorize_mode: Annotated[
         Literal["sync", "async", "vector_entry_point"],
         BeforeValidator(lambda mode: lower(getattr(mode, "value", mode))),
-    ] = setting("sync", needs=_ENV_PROCESSES)
-    """With `vector_entry_point`, training uses the id's [native vector env](envs.md#native-vector-envs). With
-    `sync`, a runner steps its envs one after another. `async` is refused."""
+    ] = "sync"
+    """With `sync`, a runner steps its envs one after another. With `async`, they
+    [step at the same time](simulators.md#slow-simulators), each in a process of its own. With `vector_entry_point`,
+    training uses the id's [native vector env](envs.md#native-vector-envs)."""
 
     rollout_fragment_length: Annotated[Size | None, BeforeValidator(none_if_auto)] = None
     """How many steps each env takes before its runner sends them to the driver. If left out or `auto`: for PPO, the

@@ -216,4 +216,11 @@ class Run:
         videos = video_folder(self._folder.path, spec.record_env)
         downloader = VideoDownloader(videos, self._folder.remote_videos, for_page=True)
         to_shards = spec.training and bool(self._workers.replay and self._workers.replay.pool.actors)
-        return EnvRunnerClient(pool, spec, downloader, to_shards=to_shards, noise=self._workers.parameter_noise)
+        return EnvRunnerClient(
+            pool,
+            spec,
+            downloader,
+            to_shards=to_shards,
+            noise=self._workers.parameter_noise,
+            count_replaced_envs=self._workers.count_replaced_envs,
+        )
