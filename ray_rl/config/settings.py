@@ -378,6 +378,8 @@ class Settings(RunnerSettings):
     @property
     def cost_limits(self) -> dict[str, float]:
         """`constraints`, unless a subclass has declared a setting of that name for a purpose of its own."""
+        if not self.constraints:
+            return {}
         declaring = next(kind for kind in type(self).__mro__ if "constraints" in inspect.get_annotations(kind))
         return self.constraints if declaring is Settings else {}
 
