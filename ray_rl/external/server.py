@@ -1,6 +1,7 @@
 """The HTTP server of a training run. It has a thread of its own, so it refuses bad requests while the run is busy."""
 
 import asyncio
+import logging
 import socket
 import threading
 from concurrent.futures import Future
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from ray_rl.config.external import ExternalEnvSettings
 from ray_rl.core.errors import ConfigError
@@ -19,6 +21,15 @@ _LINGER_S = 1.0  # for which the port stays open after the run, to tell callers 
 _CLOSING_S = 5.0
 
 Outcome = bytes | Refusal
+
+
+def _is_the_servers_fault(record: logging.LogRecord) -> bool:
+    """aiohttp answers broken HTTP with a 400, and would log a traceback too, which may quote a header."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | ConnectionError))
+
+
+logger = logging.getLogger(__name__)
+logger.addFilter(_is_the_servers_fault)
 
 
 @dataclass(eq=False, slots=True)
@@ -78,7 +89,9 @@ class Server:
     async def _serve(self, listening: socket.socket, started: Future[None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._closing = asyncio.Event()
-        server = web.Server(self._respond, handler_cancellation=True, auto_decompress=False, access_log=None)
+        server = web.Server(
+            self._respond, handler_cancellation=True, auto_decompress=False, access_log=None, logger=logger
+        )
         runner = web.ServerRunner(server, shutdown_timeout=_LINGER_S)
         await runner.setup()
         await web.SockSite(runner, listening, backlog=socket.SOMAXCONN).start()

@@ -1,7 +1,10 @@
 """Members of Gymnasium spaces as JSON values, in both directions."""
 
+import base64
 import math
 import reprlib
+from array import array
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,7 +22,7 @@ class Misfit(ValueError):
 
 def brief(value: Any) -> str:
     """A caller's value for a message, cut short however long or deep it is."""
-    return "null" if value is None else reprlib.repr(value)
+    return "null" if value is None else reprlib.repr(value)[:100]
 
 
 def entries(space: Any) -> int:
@@ -74,37 +77,50 @@ def _dict(space: spaces.Dict, value: Any, name: str) -> dict[Any, Any]:
 
 
 def _array(space: Any, value: Any, name: str) -> Any:
-    array = numbers(value, space.shape, name)
-    if space.dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            array = array.astype(space.dtype)  # first, so that 0.1 is not past a bound of 0.1 in float32
-        _require(np.isfinite(array), array, name, f"which is too large for {space.dtype}")
+    if isinstance(value, str) and space.dtype == np.uint8:
+        found = _bytes(value, space.shape, name)
+    elif space.dtype.kind == "f":
+        with np.errstate(over="ignore"):  # it is cast first, so that 0.1 is not past a bound of 0.1 in float32
+            found = numbers(value, space.shape, name).astype(space.dtype)
+        _require(np.isfinite(found), found, name, "which is too large for {}", space.dtype)
     else:
-        _require(array == np.rint(array), array, name, "which is not a whole number")
+        found = numbers(value, space.shape, name)
+        _require(found == np.rint(found), found, name, "which is not a whole number")
     low, high = _bounds(space)
-    _require((array >= low) & (array <= high), array, name, "which is outside its space, {}", space)
+    _require((found >= low) & (found <= high), found, name, "which is outside its space, {}", space)
     if isinstance(space, spaces.Discrete):
-        return int(array)
-    return array.astype(space.dtype, copy=False)
+        return int(found)
+    return found.astype(space.dtype, copy=False)
+
+
+def _bytes(text: str, shape: tuple[int, ...], name: str) -> np.ndarray:
+    """An image in base64, which is far quicker to write and to read than its numbers."""
+    try:
+        return np.frombuffer(base64.b64decode(text, validate=True), np.uint8).reshape(shape)
+    except ValueError:
+        raise Misfit(f"{name} is text, so it should be {math.prod(shape):,} bytes in base64") from None
 
 
 def numbers(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
-    """Nested lists of this shape as float64, all finite even in float32. True and false count as 1 and 0."""
-    items = np.array(value, object)  # left to find a type, NumPy would pad every item to the longest text
-    if items.shape != shape:
-        expected = f"have the shape {list(shape)}" if shape else "be one number"
-        found = f"has the shape {brief(list(items.shape))}" if items.shape else f"is {brief(value)}"
-        raise Misfit(f"{name} should {expected}, but {found}")
-    flat = items.ravel().tolist()
-    if not set(map(type, flat)) <= {float, int, bool}:
-        stray = next(item for item in flat if not isinstance(item, float | int))
-        raise Misfit(f"{name} holds {brief(stray)}, which is not a number")
+    """Nested lists of this shape as float64, all finite even in float32. True and false count as 1 and 0.
+
+    NumPy is not given the lists: it would read numbers out of text, or pad every item to the longest text.
+    """
+    items = [value]
+    for length in shape:
+        if not (set(map(type, items)) <= {list} and set(map(len, items)) <= {length}):
+            stray = next(item for item in items if not (isinstance(item, list) and len(item) == length))
+            raise Misfit(f"{name} should have the shape {list(shape)}, but {brief(stray)} is not a list of {length}")
+        items = list(chain.from_iterable(items))
     try:
-        array = items.astype(np.float64)
+        found = np.frombuffer(array("d", items)).reshape(shape)
+    except TypeError:
+        stray = next(item for item in items if not isinstance(item, float | int))
+        raise Misfit(f"{name} holds {brief(stray)}, which is not a number") from None
     except OverflowError:
         raise Misfit(f"{name} holds a number that is not finite in float32") from None
-    _require(np.abs(array) <= _LARGEST_FLOAT, array, name, "which is not finite in float32")
-    return array
+    _require(np.abs(found) <= _LARGEST_FLOAT, found, name, "which is not finite in float32")
+    return found
 
 
 def _bounds(space: Any) -> tuple[Any, Any]:
@@ -116,10 +132,10 @@ def _bounds(space: Any) -> tuple[Any, Any]:
     return space.start, space.start + (choices - 1)
 
 
-def _require(holds: np.ndarray, array: np.ndarray, name: str, otherwise: str, *details: Any) -> None:
+def _require(holds: np.ndarray, found: np.ndarray, name: str, otherwise: str, *details: Any) -> None:
     """Name the first entry for which a condition does not hold."""
     if holds.all():
         return
-    place = np.unravel_index(holds.argmin(), array.shape)
+    place = np.unravel_index(holds.argmin(), found.shape)
     where = "".join(f"[{index}]" for index in place)
-    raise Misfit(f"{name}{where} is {array[place]:g}, {otherwise.format(*details):.200}")
+    raise Misfit(f"{name}{where} is {found[place]:g}, {otherwise.format(*details):.200}")

@@ -1,5 +1,6 @@
 """The messages and the access rules, with no server."""
 
+import base64
 import json
 
 import numpy as np
@@ -56,6 +57,12 @@ def test_a_member_of_any_space_comes_back_from_json_as_it_was(space):
     assert space_from_json(json.loads(messages(space).description())["observation_space"]) == space
 
 
+def test_an_image_may_be_its_bytes_in_base64():
+    image = SPACES[3].sample()
+    read = messages(SPACES[3]).read(body(observation=base64.b64encode(image.tobytes()).decode()))
+    np.testing.assert_array_equal(read.observation, image)
+
+
 def test_a_list_may_have_any_length_up_to_its_limit():
     reader = messages(Repeated(THREE, 2))
     assert reader.read(body(observation=[2])).observation == [2]
@@ -85,7 +92,7 @@ def test_only_the_episode_and_the_observation_are_required_and_null_is_left_out(
         (body(episode=["e"]), "episode should be text"),
         (body(episode="e" * 1001), "up to 1,000 characters"),
         (body(rewrad=1), "Did you mean 'reward'?"),
-        (body(observation=[0]), "should have the shape [2], but has the shape [1]"),
+        (body(observation=[0]), "should have the shape [2], but [0] is not a list of 2"),
         (body(observation=[0, [0]]), "not a number"),
         (body(observation=[0, None]), "holds null"),
         (body(observation=[0, "0" * 60_000]), "not a number"),
@@ -115,6 +122,8 @@ def test_a_bad_request_is_refused_with_its_cause(data, cause):
     ("space", "value", "cause"),
     [
         (SPACES[3], np.full((8, 8, 3), 256).tolist(), "observation[0][0][0] is 256, which is outside"),
+        (SPACES[3], "AAAA", "should be 192 bytes in base64"),
+        (SPACES[3], "é", "should be 192 bytes in base64"),
         (SPACES[4], 2, "outside its space"),
         (SPACES[4], 0.5, "not a whole number"),
         (SPACES[5], [[0, 1], [0, 0]], "observation[0][0] is 0, which is outside"),
