@@ -160,11 +160,17 @@ class ExternalEnvs(SingleAgentEnvs):
         if calls:
             self._called_at = self._listened_s
             self._notice_after_s = _FIRST_NOTICE_S
+            self._server.last_refusal = None
         elif silent_s >= self._notice_after_s and not self._episodes.open:
             self._notice_after_s = 2 * silent_s
-            url = self._settings.url + PATH
-            logger.warning("Waiting for a simulator to call POST %s. None has for %.0f s.", url, silent_s)
+            self._say_that_it_waits(silent_s)
         return calls
+
+    def _say_that_it_waits(self, silent_s: float) -> None:
+        news = f"None has for {silent_s:.0f} s."
+        if cause := self._server.last_refusal:
+            news = f"The last request was refused: {cause}"
+        logger.warning("Waiting for a simulator to call POST %s%s. %s", self._settings.url, PATH, news)
 
     def _place(self, call: Call, found: _Round) -> None:
         request = call.request

@@ -6,9 +6,10 @@
 It is all bytes and plain values, so any server can carry it.
 """
 
+import asyncio
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import AsyncIterable, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
@@ -24,6 +25,8 @@ from ray_rl.modules.spaces.masks import MASK, Masks
 PATH = "/act"
 JSON = "application/json"
 FIELDS = ("episode", "observation", "reward", "terminated", "truncated", "mask", "state")
+
+BODY_WAIT_S = 30.0
 
 _LONGEST_NAME = 1000
 _BASE_BYTES = 64 << 10
@@ -65,6 +68,13 @@ class Request:
         return self.terminated or self.truncated
 
 
+def check_route(method: str, path: str) -> None:
+    if path != PATH:
+        raise Refusal(HTTPStatus.NOT_FOUND, f"the only path is {PATH}.")
+    if method not in ("GET", "POST"):
+        raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED, "the methods are POST and GET.", {"Allow": "GET, POST"})
+
+
 def answer(action: Any = None, logp: float | None = None, state: str | None = None) -> bytes:
     """With no arguments, the answer to an episode's last request."""
     if logp is not None and not math.isfinite(logp):  # JSON has no such number
@@ -98,6 +108,19 @@ class Messages:
             cause = f"the request is too large: the limit for these spaces is {self.max_bytes:,} bytes."
             raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, cause)
 
+    async def receive(self, chunks: AsyncIterable[bytes]) -> Request:
+        """Read a body as it arrives. One that is too large or too slow is refused before its end."""
+        body = bytearray()
+        try:
+            async with asyncio.timeout(BODY_WAIT_S):
+                async for chunk in chunks:
+                    body += chunk
+                    self.check_size(len(body))
+        except TimeoutError:
+            cause = f"the request's body did not arrive within {BODY_WAIT_S:g} s."
+            raise Refusal(HTTPStatus.REQUEST_TIMEOUT, cause) from None
+        return self.read(body)
+
     def read(self, body: bytes | bytearray) -> Request:
         self.check_size(len(body))
         try:
@@ -118,10 +141,11 @@ class Messages:
             raise Misfit(f"reward is {reward:g}, and the limit on its size is {_LARGEST_REWARD:g}")
         terminated = _flag(fields, "terminated")
         truncated = _flag(fields, "truncated")
-        mask = None if terminated or truncated else self._mask(observation, fields.get("mask"))
+        mask = self._mask(observation, fields.get("mask"), is_last=terminated or truncated)
         return Request(str(episode), observation, reward, terminated, truncated, mask, state or None)
 
-    def _mask(self, observation: Any, given: Any) -> np.ndarray | None:
+    def _mask(self, observation: Any, given: Any, *, is_last: bool) -> np.ndarray | None:
+        """A last request's may allow nothing. If it allows something, it says what a time limit cut short."""
         masks = self._masks
         if given is None and masks.source != "observation":
             return None
@@ -131,11 +155,16 @@ class Messages:
             _check_flags(given, _MASK_DEPTH)
         try:
             flags = masks.stack([observation], [given])
-            masks.check_any_legal({MASK: flags})
         except EnvFault as fault:
             raise Misfit(f"{fault!s:.200}") from None
         except TypeError:
             raise Misfit("mask should be one flat list, or be nested like the actions") from None
+        try:
+            masks.check_any_legal({MASK: flags})
+        except EnvFault as fault:
+            if is_last:
+                return None
+            raise Misfit(str(fault)) from None
         return flags[0]
 
 

@@ -14,11 +14,13 @@ from aiohttp.http import HttpProcessingError
 from ray_rl.config.external import ExternalEnvSettings
 from ray_rl.core.errors import ConfigError
 from ray_rl.external.access import Access
-from ray_rl.external.protocol import JSON, PATH, Messages, Refusal, Request
+from ray_rl.external.connections import BoundedServer
+from ray_rl.external.protocol import JSON, Messages, Refusal, Request, check_route
 
-WAIT_S = 30.0  # for a request's body to arrive, and again for the run to take the request
+WAIT_S = 30.0  # for the run to take a request
 _LINGER_S = 1.0  # for which the port stays open after the run, to tell callers that were in the middle of a step
 _CLOSING_S = 5.0
+_SPARE_CONNECTIONS = 64
 
 Outcome = bytes | Refusal
 
@@ -58,6 +60,7 @@ class Server:
         self._unanswered: set[Call] = set()  # only the server's thread uses this and the next two
         self._has_ended = False
         self._was_called = False
+        self.last_refusal: str | None = None  # why a request was turned away before the run saw it
 
         listening = _listen(settings)
         started: Future[None] = Future()
@@ -89,10 +92,15 @@ class Server:
     async def _serve(self, listening: socket.socket, started: Future[None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._closing = asyncio.Event()
-        server = web.Server(
-            self._respond, handler_cancellation=True, auto_decompress=False, access_log=None, logger=logger
+        self._connections = BoundedServer(
+            self._respond,
+            self._most_waiting + _SPARE_CONNECTIONS,
+            handler_cancellation=True,
+            auto_decompress=False,
+            access_log=None,
+            logger=logger,
         )
-        runner = web.ServerRunner(server, shutdown_timeout=_LINGER_S)
+        runner = web.ServerRunner(self._connections, shutdown_timeout=_LINGER_S)
         await runner.setup()
         await web.SockSite(runner, listening, backlog=socket.SOMAXCONN).start()
         started.set_result(None)
@@ -105,9 +113,11 @@ class Server:
         await runner.cleanup()
 
     async def _respond(self, http: web.BaseRequest) -> web.Response:
+        self._connections.used(http.protocol)
         try:
             outcome = await self._outcome(http)
         except Refusal as refusal:
+            self.last_refusal = str(refusal)
             outcome = refusal
         if isinstance(outcome, Refusal):
             return web.Response(body=outcome.body, status=outcome.status, headers=outcome.headers, content_type=JSON)
@@ -115,13 +125,10 @@ class Server:
 
     async def _outcome(self, http: web.BaseRequest) -> Outcome:
         self._access.check(http.method, http.headers)
-        if http.path != PATH:
-            return Refusal(HTTPStatus.NOT_FOUND, f"the only path is {PATH}.")
+        check_route(http.method, http.path)
         if http.method == "GET":
             return self._description
-        if http.method != "POST":
-            return Refusal(HTTPStatus.METHOD_NOT_ALLOWED, "the methods are POST and GET.", {"Allow": "GET, POST"})
-        request = self._messages.read(await self._body(http))
+        request = await self._request(http)
         if self._has_ended:
             return _ended()
         if len(self._unanswered) >= self._most_waiting:
@@ -129,20 +136,11 @@ class Server:
         self._was_called = True
         return await self._wait_for_the_run(Call(request, self._loop.create_future()))
 
-    async def _body(self, http: web.BaseRequest) -> bytearray:
+    async def _request(self, http: web.BaseRequest) -> Request:
         self._messages.check_size(http.content_length or 0)
         if http.headers.get("Expect", "").lower() == "100-continue":  # curl and .NET wait for this before they send
             await http.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        body = bytearray()
-        try:
-            async with asyncio.timeout(WAIT_S):
-                async for chunk in http.content.iter_any():
-                    body += chunk
-                    self._messages.check_size(len(body))
-        except TimeoutError:
-            cause = f"the request's body did not arrive within {WAIT_S:g} s."
-            raise Refusal(HTTPStatus.REQUEST_TIMEOUT, cause) from None
-        return body
+        return await self._messages.receive(http.content.iter_any())
 
     async def _wait_for_the_run(self, call: Call) -> Outcome:
         self._unanswered.add(call)

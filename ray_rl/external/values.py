@@ -77,12 +77,14 @@ def _dict(space: spaces.Dict, value: Any, name: str) -> dict[Any, Any]:
 
 
 def _array(space: Any, value: Any, name: str) -> Any:
+    """Floats may pass their bounds, as those of an env in the run may."""
+    if space.dtype.kind == "f":
+        found = numbers(value, space.shape, name)
+        if space.dtype == np.float16:
+            _require(np.abs(found) <= np.finfo(np.float16).max, found, name, "which is too large for float16")
+        return found.astype(space.dtype)
     if isinstance(value, str) and space.dtype == np.uint8:
         found = _bytes(value, space.shape, name)
-    elif space.dtype.kind == "f":
-        with np.errstate(over="ignore"):  # it is cast first, so that 0.1 is not past a bound of 0.1 in float32
-            found = numbers(value, space.shape, name).astype(space.dtype)
-        _require(np.isfinite(found), found, name, "which is too large for {}", space.dtype)
     else:
         found = numbers(value, space.shape, name)
         _require(found == np.rint(found), found, name, "which is not a whole number")

@@ -63,6 +63,12 @@ def test_an_image_may_be_its_bytes_in_base64():
     np.testing.assert_array_equal(read.observation, image)
 
 
+def test_floats_may_pass_their_bounds_but_not_their_type():
+    assert messages().read(body(observation=[0, 0.5])).observation.tolist() == [0, 0.5]
+    halves = messages(spaces.Box(-1, 1, (2,), np.float16))
+    assert "observation[1] is 70000, which is too large" in refusal(halves, body(observation=[0, 70_000]))[1]
+
+
 def test_a_list_may_have_any_length_up_to_its_limit():
     reader = messages(Repeated(THREE, 2))
     assert reader.read(body(observation=[2])).observation == [2]
@@ -70,7 +76,7 @@ def test_a_list_may_have_any_length_up_to_its_limit():
 
 
 def test_only_the_episode_and_the_observation_are_required_and_null_is_left_out():
-    plain = messages().read(body(observation=[0.1, -0.1]))  # which float32 rounds as it does the bounds
+    plain = messages().read(body(observation=[0.1, -0.1]))
     assert (plain.reward, plain.terminated, plain.truncated, plain.mask, plain.state) == (0, False, False, None, None)
     nulls = messages().read(body(observation=[0.1, -0.1], reward=None, terminated=None, mask=None, state=None))
     assert data_equivalence(nulls.observation, plain.observation)
@@ -96,7 +102,6 @@ def test_only_the_episode_and_the_observation_are_required_and_null_is_left_out(
         (body(observation=[0, [0]]), "not a number"),
         (body(observation=[0, None]), "holds null"),
         (body(observation=[0, "0" * 60_000]), "not a number"),
-        (body(observation=[0, 0.2]), "observation[1] is 0.2, which is outside its space"),
         (body(observation=[float("nan"), 0]), "observation[0] is nan"),
         (body(reward=1e39), "reward is 1e+39, which is not finite"),
         (body(reward=10**400), "not finite"),
@@ -149,6 +154,7 @@ def test_a_mask_is_flat_or_nested_like_the_actions_and_a_last_request_needs_none
     assert flat.tolist() == [False, True, True, True, True]
     assert reader.read(body(mask={"move": [False, True, True], "fire": None})).mask.tolist() == flat.tolist()
     assert reader.read(body(mask=[0] * 5, terminated=True)).mask is None
+    assert reader.read(body(mask=[0, 1, 1, 1, 1], truncated=True)).mask.tolist() == flat.tolist()
     assert "no masked choices" in refusal(messages(actions=BOX), body(mask=[1]))[1]
 
 
