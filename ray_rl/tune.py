@@ -19,6 +19,7 @@ from ray_rl.cluster.placement import Reservation
 from ray_rl.cluster.pool import PoolSpec
 from ray_rl.cluster.shipping import UserCode
 from ray_rl.config import code
+from ray_rl.config.external import refuse_trials
 from ray_rl.config.parse import refuse_unscheduled_evaluation
 from ray_rl.config.settings import Settings
 from ray_rl.core import signals
@@ -163,6 +164,7 @@ class _Trial(tune.Trainable):
                 f"algorithm is {config['algorithm']!r}, but the trainable is {code.label(cls._algorithm)}.", "algorithm"
             )
         refuse_unscheduled_evaluation(config)
+        refuse_trials(config)
         return config | {"algorithm": cls._algorithm}
 
 
@@ -194,6 +196,8 @@ class _ListedTrial(CommandTrial):
 
 def run_trials(configs: dict[str, dict[str, Any]], root: str) -> dict[str, BaseException]:
     """Run each of these settings as a trial, in a folder of its name under `root`. Returns the errors, by name."""
+    for config in configs.values():
+        refuse_trials(config)
     connect()
     sent = {name: ray.put(cloudpickle.dumps(config)) for name, config in configs.items()}
     if "://" not in root:

@@ -61,7 +61,9 @@ class RunStart:
             owner.release()
 
     def _new_folder(self, settings: Settings) -> AnyPath:
-        source = "dataset" if settings.env is None else code.label(settings.env)
+        source = "external" if settings.external_env else "dataset"
+        if settings.env is not None:
+            source = code.label(settings.env)
         name = self.beside or runs.dated(code.label(settings.algorithm), source)
         return runs.unused(path_to_write(name))
 

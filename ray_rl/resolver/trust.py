@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from gymnasium import Wrapper
 
 from ray_rl.config import code, secrets
+from ray_rl.config.external import is_loopback
 from ray_rl.config.loggers import by_name
 from ray_rl.config.stored import PASSED_THROUGH, Placeholder, decode
 from ray_rl.core.errors import ConfigError
@@ -36,7 +37,7 @@ class Trust(Flag):
 
     NOTHING = 0
     DATASET = auto()  # to name the dataset that is read
-    PLACES = auto()  # to name other checkpoints that are read, and where results and videos go
+    PLACES = auto()  # to name other checkpoints that are read, where results and videos go, and where to listen
     CODE = auto()
     OWN_RUN = DATASET | PLACES
     ALL = OWN_RUN | CODE
@@ -201,10 +202,14 @@ def _path_in(entry: Any) -> Any:
 
 
 def _destinations(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Without these, a logger sends to the user's own account or store, and videos stay in the run's folder."""
+    """Without these, a logger sends to the user's own account or store, videos stay in the run's folder, and no other
+    machine can call in.
+    """
     for prefix, pool in (("", config), ("evaluation_config.", _mapping(config.get("evaluation_config")))):
         if _leads_out(pool.get("record_env")):
             yield f"{prefix}record_env", pool["record_env"]
+    if not is_loopback(host := _mapping(config.get("external_env")).get("host", "localhost")):
+        yield "external_env.host", host
     loggers = by_name(config.get("loggers"))
     wandb = _mapping(loggers.get("wandb"))
     mlflow = _mapping(loggers.get("mlflow"))
