@@ -78,6 +78,7 @@ class _FinishedSteps:
         self.steps = fragment.steps
         self._successors = fragment.successors["inputs"]["obs"]
         self._columns = columns
+        self._outputs: dict[str, np.ndarray] = {}  # several columns may read one part
         valid = self.steps["valid"]
         self._rows = np.arange(valid.size).reshape(valid.shape)
         successor_row = self.steps["successor_row"]
@@ -88,7 +89,9 @@ class _FinishedSteps:
         return tree.select(self._table, self._next_rows)
 
     def outputs(self, part: str) -> tuple[np.ndarray, np.ndarray]:
-        outputs = self._columns.outputs(part, self._table)
+        if part not in self._outputs:
+            self._outputs[part] = self._columns.outputs(part, self._table)
+        outputs = self._outputs[part]
         return outputs[self._rows], outputs[self._next_rows]
 
     @cached_property

@@ -12,7 +12,7 @@ from gymnasium.wrappers import TransformReward
 import ray_rl
 from benchmarks.objectives.mazes import Maze
 from ray_rl.algorithms import DQN, PPO
-from ray_rl.algorithms.extensions.curiosity import beyond_the_usual, elliptical_bonuses, lasting_error
+from ray_rl.algorithms.novelty import beyond_the_usual, elliptical_bonuses, lasting_error
 from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.core.fragment import join
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
@@ -69,9 +69,11 @@ def test_the_bonus_is_that_of_the_episodes_whole_covariance():
     assert bonuses[-1, 0] == pytest.approx(distance / (1 + distance))
 
 
-def test_an_error_that_lasts_is_rarity_and_one_from_fresh_noise_is_none():
-    assert lasting_error(np.array([3.0, -3.0]), np.array([3.0, -3.0])) == 3
-    assert lasting_error(*np.random.default_rng(0).standard_normal((2, 2000, 32))).mean() == pytest.approx(0, abs=0.03)
+def test_rarity_is_an_error_that_lasts_while_something_changes():
+    error = np.array([[3.0, 0], [1, 0], [0, 1], [-1, 0], [1, 1]])
+    next_error = np.array([[6.0, 0], [1, 0], [1, 0], [1, 0], [1, 0]])
+    assert lasting_error(error, next_error) == pytest.approx([6, 0, 0, 0, 0.5])
+    assert lasting_error(*np.random.default_rng(0).standard_normal((2, 2000, 32))).mean() < 0.02 * 32**0.5
 
 
 def test_what_is_usual_at_an_age_earns_nothing_so_going_on_is_neither_paid_nor_fined():
@@ -122,7 +124,7 @@ def test_the_bonus_has_one_size_beside_rewards_in_any_units(trainer, parent, set
     plain = rewards_learned_from(trainer, parent, env, **settings)
     added = rewards_learned_from(trainer, parent, env, curiosity={"coeff": 0.5}, **settings) - plain
     assert added.mean() == pytest.approx(0, abs=1e-5)
-    assert 0.5 < added.std() / (0.5 * 0.6) <= 2**0.5  # two terms of unit spread, over √2, which may be correlated
+    assert 0.5 < added.std() / (0.5 * 0.6) <= 2  # the episode's term has a spread of 1, and rarity's at most that
     in_plain_units = rewards_learned_from(trainer, parent, Tour, curiosity={"coeff": 0.5}, **settings)
     assert added == pytest.approx(in_plain_units, abs=1e-4)
 

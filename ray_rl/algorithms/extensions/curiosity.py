@@ -1,4 +1,4 @@
-"""Curiosity: a bonus for reaching what is new, in two terms of equal weight (compare Henaff et al. 2023).
+"""Curiosity: a bonus for reaching what is new, in two terms (compare Henaff et al. 2023).
 
 New to the episode: the elliptical bonus of Henaff et al. 2022. It compares observations by features that are trained to
 tell which action led from one to the next (Pathak et al. 2017), so what the agent cannot affect counts for little.
@@ -16,6 +16,7 @@ import numpy as np
 
 from ray_rl.algorithms.base import SCALED_BONUS, Extension
 from ray_rl.algorithms.networks import Networks
+from ray_rl.algorithms.novelty import beyond_the_usual, elliptical_bonuses, lasting_error
 from ray_rl.algorithms.parts import Coefficient, DenseNetwork, ObservationNetwork, Parts, Variables
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import NUMPY, Array, Backend
@@ -29,6 +30,7 @@ from ray_rl.modules.spaces.actions import Actions
 # Columns
 BONUS = "curiosity_bonus"
 RARITY = "curiosity_rarity"
+_ERROR = "curiosity_error"
 _AGE = "curiosity_age"
 _LESSON = "curiosity_lesson"  # what the loss reads
 
@@ -45,58 +47,10 @@ _HIDDENS = (64,)
 _RIDGE = 0.1  # for features of unit length
 # Terms that differ by less than these are not magnified any further.
 _LEAST_BONUS = 0.01
-_LEAST_RARITY = 1e-4
+_LEAST_RARITY = 0.5  # of the copy's mean error
 _HIGHEST_GAMMA = 0.999
 _TRAINED_STEPS = 64  # the networks learn from every few steps of a batch, but from at least this many
 _WIDEST_STRIDE = 4
-
-
-def elliptical_bonuses(
-    features: np.ndarray, next_features: np.ndarray, first: np.ndarray, inverse: np.ndarray, ridge: float
-) -> np.ndarray:
-    """How far each step's successor `φ` lies outside what its episode has seen, from 0 to 1:
-
-    bonus = q / (1 + q),    where q = φᵀ C⁻¹ φ    and    C = ridge I + Σ φᵢ φᵢᵀ over the episode's observations so far
-
-    For one-hot features that is about one over the number of visits, this one included. The features are
-    `[T, lanes, d]`. `inverse` has each lane's `C⁻¹`, which is kept up in place by the Sherman-Morrison formula.
-    """
-    bonuses = np.empty(first.shape)
-    for t, following in enumerate(next_features):
-        for lane in np.flatnonzero(first[t]):
-            start = features[t, lane]
-            inverse[lane] = (np.eye(len(start)) - np.outer(start, start) / (ridge + start @ start)) / ridge
-        solved = (inverse @ following[..., None])[..., 0]
-        distance = (solved * following).sum(-1)
-        inverse -= np.einsum("li,lj->lij", solved, solved / (1 + distance[:, None]))
-        bonuses[t] = distance / (1 + distance)
-    return bonuses
-
-
-def lasting_error(error: np.ndarray, next_error: np.ndarray) -> np.ndarray:
-    """The root of the mean product of two steps' errors, `[..., d]`, with its sign.
-
-    In an unfamiliar place both steps err alike, and this is the error's size. Fresh noise makes errors that are as
-    large but unrelated, so a screen of it earns nothing on average.
-    """
-    product = (error * next_error).mean(-1)
-    return np.sign(product) * np.sqrt(np.abs(product))
-
-
-def beyond_the_usual(bonus: np.ndarray, age: np.ndarray, least_spread: float) -> np.ndarray:
-    """Each bonus less that of other steps at its age, in standard deviations. The arrays are `[n]`.
-
-    A bonus that is always positive pays the agent to put off the episode's end, even a goal. Less its mean, it would
-    pay for ending an episode once that has grown stale. Less a curve that is fitted to the age, the rest of an episode
-    is worth nothing on average, wherever it is cut.
-    """
-    if not len(age):
-        return bonus
-    age = age.astype(np.float64)
-    curves = np.stack([np.ones(len(age)), np.log(age), age**-0.5, 1 / age], -1)
-    fit, *_ = np.linalg.lstsq(curves, bonus)
-    surplus = bonus - curves @ fit
-    return surplus / max(surplus.std(), least_spread)
 
 
 def _normalised(ops: Backend, features: Array) -> Array:
@@ -122,7 +76,21 @@ class _Rarity(FromFragment):
     traced = True
 
     def compute(self, finished: FinishedSteps, state: Tree) -> np.ndarray:
-        return lasting_error(*np.subtract(finished.outputs(_RANDOM), finished.outputs(_COPY)))
+        return lasting_error(*_errors(finished))
+
+
+class _Error(FromFragment):
+    """The size of the copy's whole error after each step, whether it lasts or not."""
+
+    parts = (_RANDOM, _COPY)
+
+    def compute(self, finished: FinishedSteps, state: Tree) -> np.ndarray:
+        return np.linalg.norm(_errors(finished)[1], axis=-1)
+
+
+def _errors(finished: FinishedSteps) -> np.ndarray:
+    """The copy's, before and after each step."""
+    return np.subtract(finished.outputs(_RANDOM), finished.outputs(_COPY))
 
 
 class _Age(FromFragment):
@@ -144,6 +112,7 @@ class _Terms(NamedTuple):
 
     bonus: np.ndarray
     rarity: np.ndarray
+    error: np.ndarray
     has_rarity: np.ndarray | bool
     count: np.ndarray | float  # of the env steps that it stands for, discounted
     next_obs: Tree
@@ -156,6 +125,7 @@ def _fresh_terms(steps: Mapping[str, Tree]) -> _Terms:
     return _Terms(
         bonus=steps["extra"][BONUS],
         rarity=steps["extra"][RARITY],
+        error=steps["extra"][_ERROR],
         has_rarity=True,
         count=1.0,
         next_obs=tree.apply(lambda x: np.roll(x, -1, 0), steps["inputs"]["obs"]),
@@ -168,11 +138,12 @@ def _replayed_terms(batch: Mapping[str, Tree], networks: Networks, gamma: float)
     count = np.cumsum(gamma ** np.arange(batch["span"].max()))[batch["span"] - 1]
     next_obs = batch["next_inputs"]["obs"]
     both = {"obs": concatenate([batch["inputs"]["obs"], next_obs])}
-    errors = networks.outputs(_RANDOM, both) - networks.outputs(_COPY, both)
+    error, next_error = np.split(networks.outputs(_RANDOM, both) - networks.outputs(_COPY, both), 2)
     followed = batch["discount"] > 0
     return _Terms(
         bonus=batch["summed"][BONUS] / count,
-        rarity=lasting_error(*np.split(errors, 2)),
+        rarity=lasting_error(error, next_error),
+        error=np.linalg.norm(next_error, axis=-1),
         has_rarity=followed,
         count=count,
         next_obs=next_obs,
@@ -195,7 +166,7 @@ class Curiosity(Extension):
         }
 
     def extra_columns(self) -> dict[str, ExtraColumn]:
-        return {BONUS: _Bonus(), RARITY: _Rarity(), _AGE: _Age()}
+        return {BONUS: _Bonus(), RARITY: _Rarity(), _ERROR: _Error(), _AGE: _Age()}
 
     def summed_columns(self) -> Collection[str]:
         return (BONUS,)
@@ -212,9 +183,11 @@ class Curiosity(Extension):
         rated = valid & terms.has_rarity
         surplus = np.zeros(valid.shape)
         surplus[valid] += beyond_the_usual(terms.bonus[valid], age[valid], _LEAST_BONUS)
-        surplus[rated] += beyond_the_usual(terms.rarity[rated], age[rated], _LEAST_RARITY)
+        if terms.rarity[rated].any():
+            least_rarity = _LEAST_RARITY * terms.error[rated].mean()
+            surplus[rated] += beyond_the_usual(terms.rarity[rated], age[rated], least_rarity)
 
-        size = networks.coefficients[WEIGHT] * math.sqrt((1 - min(gamma, _HIGHEST_GAMMA) ** 2) / 2)
+        size = networks.coefficients[WEIGHT] * math.sqrt(1 - min(gamma, _HIGHEST_GAMMA) ** 2)
         scaled = (size * terms.count * surplus).astype(np.float32)
         lesson = {"next_obs": terms.next_obs, "action": steps["action"], "followed": terms.followed}
         return {SCALED_BONUS: steps.get(SCALED_BONUS, 0) + scaled, _LESSON: lesson}
