@@ -253,6 +253,7 @@ def test_rewards_that_never_vary_are_named_unless_returns_do(trainer, caplog, mo
     monkeypatch.setattr(policy_diagnosis, "_STEPS_TO_FIND_A_REWARD", 2000)
     said = warnings_of(trainer(Counter, env_config={"lengths": lengths}, **FROZEN), 6, caplog)
     assert ["Every reward in 2,048 steps has been 1," in each for each in said] == [True] * count
+    assert all("set curiosity: true" in each for each in said)
 
 
 @pytest.mark.parametrize(

@@ -123,10 +123,13 @@ class PolicyDiagnosis:
             return None
         if total.rewards.low != total.rewards.high or self._lowest_return < self._highest_return:
             return None
+        remedy = "reward progress towards it, or start some episodes near it"
+        if not self._policy.settings.curiosity:
+            remedy = f"set curiosity: true, {remedy}"
         return (
             f"Every reward in {total.steps:,} steps has been {number(total.rewards.low)}, and no episode has earned "
             "more than another, so there is nothing to learn from yet. Check that the env can pay anything else. If "
-            "its goal is hard to find by chance, reward progress towards it, or start some episodes near it."
+            f"its goal is hard to find by chance, {remedy}."
         )
 
     def _short_horizon(self, episodes: Sequence[Episode]) -> str | None:
