@@ -26,6 +26,7 @@ from ray_rl.storage.datasets import Dataset
 from ray_rl.training.plan.contestants import plan_contestant
 from ray_rl.training.plan.env_runners import env_runner_spec, inspect_evaluation_env, plan_evaluation
 from ray_rl.training.plan.learners import learner_worker_spec
+from ray_rl.training.plan.many_envs import for_many_envs
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
 from ray_rl.training.plan.no_effect import refuse_settings_without_effect
 from ray_rl.training.plan.notices import notices
@@ -64,6 +65,7 @@ def make_plan(
     env = _env_info(settings, dataset, registry)
     if dataset:
         settings = with_split(settings.model_copy(update={"input": dataset.location}), dataset, start)
+    settings = for_many_envs(settings, env)
     mapping = _mapping(settings, env)
     policies = plan_policies(settings, env, mapping, start, trust_code=trust_code, resumed_settings=resumed_settings)
     acting = {name: policy.module_spec for name, policy in policies.items()}
