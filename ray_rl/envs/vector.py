@@ -1,4 +1,4 @@
-"""A Gymnasium vector env, of the user's own or native, as `SingleAgentEnvs`."""
+"""A Gymnasium vector env or a batched simulator, as `SingleAgentEnvs`."""
 
 import pickle
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +14,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from ray_rl.core.errors import EnvFault, user_traceback
 from ray_rl.core.scenario import Scenario
 from ray_rl.core.stacked import Stacked, taken
+from ray_rl.envs.batched import as_vector_env
 from ray_rl.envs.batched.arrays import to_numpy
 from ray_rl.envs.masks import MASK, METHOD, mask_in, mask_method, mask_methods, shows_mask
 from ray_rl.envs.returned import (
@@ -41,8 +42,10 @@ class VectorEnvAdapter(SingleAgentEnvs):
     in_lockstep = True
     lacks_final_observations = False  # one has been lost
 
-    def __init__(self, env: VectorEnv) -> None:
-        self.instances = [env]
+    def __init__(self, given: Any) -> None:
+        env: VectorEnv = as_vector_env(given)
+        self.instances = [given if isinstance(given, VectorEnv) else env]
+        self._given = given  # which the user's callbacks get
         self.size = env.num_envs
         self.observation_space = env.single_observation_space
         self.action_space = env.single_action_space
@@ -161,11 +164,11 @@ class VectorEnvAdapter(SingleAgentEnvs):
     def env_and_info(self, index: int) -> tuple[Any, Any]:
         info = self._info_of(index)
         if self._was_reset_with_step(index) and (self.seeds_each or "final_info" in info):
-            return self._env, info.get("final_info", {})
-        return self._env, {key: value for key, value in info.items() if key not in (*FINAL_KEYS, "final_info")}
+            return self._given, info.get("final_info", {})
+        return self._given, {key: value for key, value in info.items() if key not in (*FINAL_KEYS, "final_info")}
 
     def single_envs(self) -> Sequence[Any]:
-        return getattr(self._env.unwrapped, "envs", self.instances)
+        return getattr(self._env.unwrapped, "envs", [self._given])
 
     def call(self, name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         """A vector env that holds single ones, in this process or in others, passes the call on to them."""
@@ -233,7 +236,7 @@ class VectorEnvAdapter(SingleAgentEnvs):
                 if masks_before[0] is not None:
                     masks = where(self._ended, masks_before, masks)
             observations = where(self._ended, finals, observations)
-        lives_lost = self._info[LIFE_LOST] if vars(self._env).get("reports_lives") else None
+        lives_lost = self._info[LIFE_LOST] if vars(self.instances[0]).get("reports_lives") else None
         return Rows(self._ids, observations, masks, reward, terminated, truncated, lives_lost)
 
     def _was_reset_with_step(self, index: int) -> bool:
@@ -287,11 +290,13 @@ def _vector_mask_methods(env: VectorEnv) -> tuple[Callable[[], Any] | None, dict
     inner = env.unwrapped
     if own := mask_method(env):
         return own, {}
+    if not isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+        return None, {}
     if shows_mask(env.single_observation_space) or inner.single_action_space != env.single_action_space:
         return None, {}
     if isinstance(inner, SyncVectorEnv):
         return None, mask_methods(inner.envs)
-    if isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", METHOD)):
+    if all(inner.call("has_wrapper_attr", METHOD)):
         with closing(inner.env_fns[0]()) as member:  # the others are in other processes
             if mask_method(member):
                 return partial(inner.call, METHOD), {}

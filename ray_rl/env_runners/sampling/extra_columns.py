@@ -8,6 +8,7 @@ import numpy as np
 from ray_rl.core.columns import FromInfo, FromOutput
 from ray_rl.core.errors import ConfigError, EnvFault
 from ray_rl.envs.returned import ABSENT, brief
+from ray_rl.envs.single_agent import SingleAgentEnvs
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -23,6 +24,23 @@ def read_outputs(columns: Mapping[str, FromOutput], outputs: Mapping[str, np.nda
                 "algorithm",
             )
         values[name] = np.array(outputs[column.key], np.float32)
+    return values
+
+
+def read_info_column(name: str, column: FromInfo, envs: SingleAgentEnvs, valid: np.ndarray) -> np.ndarray:
+    """Each env's value for the step that it has just taken, `[lanes, ...]`, and 0 where that is not `valid`."""
+    values = np.zeros((len(valid), *column.shape), np.float32)
+    left = valid
+    whole = None if column.shape else envs.info_column(column.key)
+    if whole is not None:
+        sound = valid & whole.present & (np.abs(whole.values, dtype=np.float64) <= _LARGEST)
+        values[sound] = whole.values[sound]
+        left = valid & ~sound
+        if column.default is not None:
+            values[left & ~whole.present] = column.default
+            left &= whole.present
+    for index in np.flatnonzero(left).tolist():
+        values[index] = read_info_entry(name, column, envs.info_entry(index, column.key), index)
     return values
 
 

@@ -58,6 +58,9 @@ class Simulator(VectorEnv[Any, Any, Any], ABC):
         if hasattr(self.env, "close"):
             self.env.close()
 
+    def __del__(self) -> None:
+        """A vector env would close itself here, but the simulator may be the user's, and still in use."""
+
     def _frame(self, index: int) -> Any:
         """A simulator may draw the env that it is asked for, every env, or one picture of its whole scene."""
         if "env_index" in parameters_of(self.env.render):

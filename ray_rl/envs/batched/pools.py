@@ -73,5 +73,7 @@ class Puffer(Simulator):
         return info
 
     def _frame(self, index: int) -> Any:
-        """Only its first env can be drawn."""
-        return self.env.driver_env.render() if index == 0 else None
+        """Only its first env can be drawn, and only if that is stepped in this process."""
+        if index or hasattr(self.env, "processes"):
+            return None
+        return self.env.driver_env.render()

@@ -10,6 +10,7 @@ from gymnasium.vector import VectorEnv
 from ray_rl.config import code
 from ray_rl.config.options import options_for
 from ray_rl.core.errors import ConfigError, suggestion, user_traceback
+from ray_rl.envs.batched import as_vector_env
 
 SETTING = "env_wrappers"
 PRESETS = {  # by name, so that a run imports only those that it uses
@@ -34,6 +35,8 @@ class Wrapper:
 
     def __call__(self, env: Any) -> Any:
         where = f"{self.setting}: {self.name}" if self.setting == SETTING else self.setting
+        if not isinstance(env, VectorEnv):
+            env = as_vector_env(env)
         if isinstance(env, VectorEnv) and (self.name in PRESETS or self.setting != SETTING):
             raise ConfigError(f"{where} is for single envs, not for a vector env.", self.setting)
         try:

@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from operator import getitem
+from itertools import repeat
+from operator import getitem, is_not
 from typing import Any
 
 import numpy as np
@@ -114,10 +115,9 @@ class Observations:
         columns = {name: _column(leaf, observations) for name, leaf in self.leaves.items()}
         if self.masks.source:
             columns[MASK] = self.masks.stack(observations, masks or [None] * len(observations))
-        elif self.masks.choices and masks:
-            for index, mask in enumerate(masks):
-                if mask is not None:
-                    raise EnvFault(index, f"info has an {MASK!r}, but had none at reset. Give one there too")
+        elif self.masks.choices and masks and any(map(is_not, masks, repeat(None))):
+            index = next(index for index, mask in enumerate(masks) if mask is not None)
+            raise EnvFault(index, f"info has an {MASK!r}, but had none at reset. Give one there too")
         return columns
 
     def zeros(self, *batch: int) -> Columns:
