@@ -6,7 +6,9 @@ from contextlib import ExitStack
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Self, cast
+
+import numpy as np
 
 from ray_rl.callbacks import Callbacks, EndedEpisode
 from ray_rl.callbacks.own import episode_metrics
@@ -36,6 +38,7 @@ from ray_rl.envs.single_agent import SingleAgentEnvs
 from ray_rl.envs.source import EnvContext
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.exploration import ExplorationSpec, Explorer
+from ray_rl.modules.likelihood import TellingExplorer
 from ray_rl.video.frames import Renderer
 from ray_rl.video.recorder import Recorder
 from ray_rl.video.sender import FrameSender
@@ -101,8 +104,9 @@ class Assembly:
         """The parts that depend on who plays. The names of their videos begin with `label`."""
         spec = self.spec
         self.policies = {name: self._policy(name, training=name in spec.trained) for name in spec.module_specs}
+        explorer = TellingExplorer if spec.external else Explorer
         self.explorers = {
-            name: Explorer(policy, spec.explorations.get(name, ExplorationSpec()))
+            name: explorer(policy, spec.explorations.get(name, ExplorationSpec()))
             for name, policy in self.policies.items()
         }
         self.monitor = EpisodeMonitor(
@@ -146,10 +150,17 @@ class Assembly:
     def _make_envs(self, *, shown: bool) -> SingleAgentEnvs | MultiAgentEnvs:
         """Evaluation steps concurrent envs together, so that its episodes are those of any other mode."""
         spec = self.spec
+        if spec.external:
+            from ray_rl.external.envs import ExternalEnvs  # which loads the server's library
+
+            return ExternalEnvs(spec.external, spec.module_specs[DEFAULT_POLICY], self._last_logp)
         if not spec.concurrent:
             return make_envs(lambda index: self._maker(index, shown=shown)(), spec.num_envs, spec.env.name)
         makers = [self._maker(index, shown=shown) for index in range(spec.num_envs)]
         return concurrent_envs(makers, spec.env.name, self.place.name, spec.concurrent, out_of_step=spec.training)
+
+    def _last_logp(self) -> np.ndarray:
+        return cast(TellingExplorer, self.explorers[DEFAULT_POLICY]).last_logp()
 
     def _maker(self, vector_index: int, *, shown: bool) -> Callable[[], object]:
         spec = self.spec
@@ -169,14 +180,16 @@ class Assembly:
             spec.framework,
             training=training,
             gpu=spec.gpu,
-            lanes=self.envs.size,
+            lanes=spec.num_envs if spec.external else self.envs.size,
             use_memory=spec.use_memory or name in spec.opponents,
             compiled=True,
             separate_lanes=not spec.training and self.envs.seeds_each,
         )
 
     def _single_agent_sampler(self, envs: SingleAgentEnvs) -> Sampler:
-        sampler = SingleAgentOutOfStep if envs.out_of_step else SingleAgentSampler
+        sampler: Callable[..., Sampler] = SingleAgentSampler
+        if envs.out_of_step:
+            sampler = partial(SingleAgentOutOfStep, width=self.spec.num_envs)
         return sampler(
             name=self.place.name,
             envs=envs,
