@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Space, Tuple
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
 from ray_rl.core.errors import ConfigError, EnvError, EnvFault, summary
+from ray_rl.envs.batched import is_batched
 from ray_rl.envs.masks import MASK, mask_hiders, mask_in, pass_on_hidden_masks
 from ray_rl.envs.multi_agent import MultiAgentEnvs, adapter_for
 from ray_rl.envs.protocol import close_all
@@ -70,8 +71,8 @@ def make_envs(make: Callable[[int], Any], count: int, name: str) -> SingleAgentE
 
 def _of_their_kind(make: Callable[[int], Any], count: int, name: str) -> SingleAgentEnvs | MultiAgentEnvs:
     first = make(0)
-    if isinstance(first, VectorEnv):
-        if not hasattr(first, "single_observation_space"):
+    if is_batched(first):
+        if isinstance(first, VectorEnv) and not hasattr(first, "single_observation_space"):
             raise ConfigError(
                 f"{name} gave a vector env with no single_observation_space. If SuperSuit made it from a "
                 "PettingZoo env, give that env itself.",

@@ -14,7 +14,7 @@ from ray_rl.core.seeds import SeedStream, generator
 from ray_rl.env_runners.filming.episode_log import Move
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
 from ray_rl.env_runners.hooks import tell_of_step
-from ray_rl.env_runners.sampling.extra_columns import read_info_entry, read_outputs
+from ray_rl.env_runners.sampling.extra_columns import read_info_column, read_outputs
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.env_runners.sampling.info_metrics import LaneInfoMetrics
 from ray_rl.env_runners.sampling.noiseless import NoiselessEpisodes
@@ -281,9 +281,7 @@ class SingleAgentSampler(Sampler):
         """Each extra column's values for the step that has just been taken, `[lanes, ...]`."""
         row = read_outputs(self._fragment_spec.from_outputs, outputs)
         for name, column in self._fragment_spec.from_info.items():
-            row[name] = np.zeros((len(valid), *column.shape), np.float32)
-            for index in np.flatnonzero(valid).tolist():
-                row[name][index] = read_info_entry(name, column, self._envs.info_entry(index, column.key), index)
+            row[name] = read_info_column(name, column, self._envs, valid)
         return row
 
     def _successor(self) -> Tree:
