@@ -15,6 +15,7 @@ SPACE_ENTRIES = 1 << 26  # The entries of a stored space, summed over its subspa
 EXTRA_WEIGHTS = 1 << 26  # A model with this many more weights than its checkpoint is refused before it is built.
 WEIGHTS = 1 << 30  # In one policy's built-in layers.
 ENVS = 1_000_000  # In all of a run's training env runners.
+CONCURRENT_ENVS = 128  # In one runner, with gym_env_vectorize_mode async. Each has two processes and two sockets.
 EPISODE_STEPS = 100_000  # That a fragment waits for an episode's end, with batch_mode complete_episodes.
 ENV_CALLS = 100_000  # That a run remembers.
 TRACE_NUMBERS = 2_000_000  # In a video's trace, which ends there.

@@ -48,6 +48,7 @@ class Collector:
         parts = self._parts
         sampler = parts.sampler
         began = time.perf_counter()
+        began_on_cpu = time.process_time()
         sampler.in_envs.lap()
         if self._interrupted:
             sampler.reset(self._rng.integers(2**31, size=parts.envs.size).tolist())
@@ -78,6 +79,7 @@ class Collector:
             number=self._rollouts,
             env_s=env_s,
             acting_s=acting_s,
+            cpu_s=time.process_time() - began_on_cpu,
             logged=logged,
             replaced_envs=replaced_envs,
             summaries=summaries,

@@ -24,6 +24,7 @@ class Rollout:
     number: int = 0  # one more than the previous rollout's exactly when this one continues it
     env_s: float = 0.0
     acting_s: float = 0.0  # the rest of the call
+    cpu_s: float = 0.0  # that the runner's process computed for, in both
     logged: list[Any] = field(default_factory=list)  # by callbacks
     summaries: dict[str, FragmentSummary] = field(default_factory=dict)  # of the fragments
     parameter_noise: dict[str, float] = field(default_factory=dict)  # the scales, by policy that has any

@@ -23,6 +23,8 @@ class Iteration:
     runner_metrics: EnvRunnerResult = field(default_factory=lambda: EnvRunnerResult())
     tallies: dict[str, Tally] = field(default_factory=dict)  # by policy
     time_spent: TimeSpent = field(default_factory=TimeSpent)
+    runners_env_s: float = 0.0  # in envs, over all the runners
+    runners_cpu_s: float = 0.0  # that they computed for, in envs and in acting
     learning: Stopwatch = field(default_factory=Stopwatch)  # runs around every call to the training step
     logged: list[Any] = field(default_factory=list)  # by the runners' callbacks
     began: float = field(default_factory=time.monotonic)

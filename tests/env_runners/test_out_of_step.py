@@ -145,6 +145,36 @@ def test_slow_episodes_count_as_much_as_if_the_envs_waited_for_them(timed, slow,
     assert rollout.env_steps == 2000
 
 
+class Divided(Counter):
+    """One step. Action 1 pays 6 in env 0, and action 0 pays 1 in the others: of four envs, means of 1.5 and 0.75."""
+
+    def __init__(self, config):
+        super().__init__({"lengths": [1]})
+        self.pays = (0.0, 6.0) if config.vector_index == 0 else (1.0, 0.0)
+
+    def reset(self, *, seed=None, options=None):
+        obs, info = super().reset(seed=seed)
+        return 0 * obs, info
+
+    def step(self, action):
+        obs, *_, info = super().step(action)
+        return 0 * obs, self.pays[int(action)], True, False, info
+
+
+@pytest.mark.parametrize("settings", [{"lr": 0.003}, {"algorithm": "DQN"}], ids=["PPO", "DQN"])
+def test_what_is_learned_suits_the_slow_env_as_much_as_the_quick_ones(trainer, monkeypatch, settings):
+    """Counted as they came, env 0's episodes would be 4% of all, and action 0 would seem the better."""
+
+    def make_envs(make_one, count, *_):
+        return Timed([make_one(index) for index in range(count)], lambda index, env: 1 if index else 7.5)
+
+    monkeypatch.setattr("ray_rl.env_runners.assembly.make_envs", make_envs)
+    run = trainer(Divided, num_env_runners=0, num_envs_per_env_runner=4, confirm_best=False, **settings)
+    run.fit(steps=3000)
+    policy = run.policy()
+    assert policy.act(np.zeros(policy.observation_space.shape, np.float32)) == 1
+
+
 def test_a_slow_env_holds_up_no_other(timed):
     rig = timed(lambda index, env: 50 if index == 0 else 1, envs=4)
     rig.report(300)

@@ -25,6 +25,7 @@ from ray_rl.core.errors import VideoError, summary
 from ray_rl.core.processes import ChildProcess
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.rendering import RGB
+from ray_rl.envs.step_time import advice_for_computing, advice_for_waiting
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.modules.acting import acting_framework
 from ray_rl.modules.module_spec import ModuleSpec
@@ -39,10 +40,6 @@ _SEEDED_STEPS = 100
 _RENDERED_STEPS = 20
 _MOST_NAMES = 4
 _DEAR_STEP_S = 0.005  # about what SAC spends on learning from one
-_SLOW_STEP_S = 0.001  # from which the envs are a run's bottleneck
-_MOSTLY_WAITING = 0.25  # of a step's time on the CPU, at most. On a busy machine, one that computes gets only a share
-_ASYNC_STEP_S = 0.001  # of a core, for each step of an env in another process, with room to spare
-_MOST_WAITING_ENVS = 64  # that are advised
 _SEEDING_ADVICE = "Draw from a generator that reset(seed=...) seeds, such as self.np_random."
 _ELSEWHERE = """
 import pickle, sys
@@ -89,21 +86,6 @@ def spaces(env: EnvInfo) -> Finding:
     return Finding(Status.OK, lines)
 
 
-def _how_to_run_more(step_s: float, cpu_s: float) -> list[str]:
-    """Advice for an env whose step takes this long, and this much of it on the CPU."""
-    if step_s < _SLOW_STEP_S:
-        return []
-    if cpu_s > _MOSTLY_WAITING * step_s:
-        return ["A step is mostly computing, so use one env runner for each core."]
-    envs = min(round(step_s / (cpu_s + _ASYNC_STEP_S)), _MOST_WAITING_ENVS)
-    if envs < 2:
-        return []
-    return [
-        f"A step spends {1 - cpu_s / step_s:.0%} of its time waiting, so set gym_env_vectorize_mode: async, with about "
-        f"{envs} envs for each runner. If it waits for a program on this machine, run no more than the cores can serve."
-    ]
-
-
 def stepping(env: EnvInfo, steps: int) -> Finding:
     taken = 0
     episodes = 0
@@ -128,7 +110,9 @@ def stepping(env: EnvInfo, steps: int) -> Finding:
         choice = "Steps are dear, so try SAC, which needs far fewer of them than PPO."
     lines = [f"{number(taken / (seconds or math.inf), digits=3)} steps a second, over {taken:,} random ones. {choice}"]
     if taken and not env.vector_size:
-        lines += _how_to_run_more(seconds / taken, cpu_seconds / taken)
+        times = seconds / taken, cpu_seconds / taken
+        if advice := advice_for_waiting(*times) or advice_for_computing(*times):
+            lines.append(advice)
     lines.append(f"{episodes} episodes ended, and rewards ran {span}.")
     doubts = list(outside.values())
     if not (episodes or env.time_limit):

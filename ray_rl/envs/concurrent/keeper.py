@@ -9,6 +9,7 @@ it once the env's process has ended, or once its *lifeline* to the runner has cl
 """
 
 import ctypes
+import gc
 import os
 import signal
 import socket
@@ -33,6 +34,7 @@ def main(control_fd: int) -> None:
     """For each request, fork a keeper and an env's process. A request is four file descriptors."""
     control = socket.socket(fileno=control_fd)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that keepers leave no zombies
+    gc.freeze()  # or a collection in each env's process would copy the pages that they share
     while True:
         _, descriptors, _, _ = socket.recv_fds(control, 1, 4)
         if not descriptors:

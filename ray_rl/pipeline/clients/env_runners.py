@@ -140,6 +140,8 @@ class EnvRunnerClient:
                 earlier = iteration.tallies.get(name)
                 iteration.tallies[name] = earlier + summary.tally if earlier else summary.tally
         iteration.time_spent.env += rollout.env_s / self.pool.concurrency
+        iteration.runners_env_s += rollout.env_s
+        iteration.runners_cpu_s += rollout.cpu_s
         iteration.time_spent.acting += rollout.acting_s / self.pool.concurrency
 
     def _send_snapshots(self, runner: int) -> None:

@@ -7,6 +7,7 @@ from ray_rl.core import Result
 from ray_rl.pipeline.iteration import Iteration, Progress
 from ray_rl.training.diagnosis.limits import Reach
 from ray_rl.training.diagnosis.policy import PolicyDiagnosis
+from ray_rl.training.diagnosis.waiting import Waiting
 from ray_rl.training.plan import Plan
 
 logger = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ class Diagnosis:
         if steps_envs and not progress.episodes:
             self._steps_left = max(envs * _STEPS_OF_EACH_ENV, _STEPS_IN_ALL)
         self._reaches = [Reach(key, progress) for key in plan.settings.cost_limits]
+        self._waiting = Waiting(plan.training)
         self._said: set[tuple[str, str]] = set()  # each policy and symptom
 
     def add(self, result: Result, iteration: Iteration, progress: Progress) -> None:
@@ -38,6 +40,8 @@ class Diagnosis:
                 "Gymnasium's TimeLimit wrapper.",
                 f"{result['num_env_steps_sampled_lifetime']:,}",
             )
+        if advice := self._waiting.add(iteration):
+            logger.warning("%s", advice)
         for reach in list(self._reaches):
             if problem := reach.add(result, progress):
                 self._reaches.remove(reach)

@@ -96,7 +96,7 @@ def env_runner_spec(
         opponents=opponents,
         seats=list(env.spaces) if settings.self_play else (),
         native=_native_vector(settings, env, num_envs) if trained else None,
-        concurrent=_patience(settings, pool, env),
+        concurrent=_patience(settings, pool, env, num_envs),
         external=settings.external_env if trained else None,
     )
     if trained:
@@ -159,7 +159,7 @@ def _native_vector(settings: Settings, env: EnvInfo, size: int) -> NativeVector 
     return native
 
 
-def _patience(settings: Settings, pool: RunnerSettings, env: EnvInfo) -> Patience | None:
+def _patience(settings: Settings, pool: RunnerSettings, env: EnvInfo, num_envs: int) -> Patience | None:
     """For envs that step at the same time."""
     if settings.gym_env_vectorize_mode != "async":
         return None
@@ -168,6 +168,12 @@ def _patience(settings: Settings, pool: RunnerSettings, env: EnvInfo) -> Patienc
             f"gym_env_vectorize_mode is async, but {env.source.name} is a vector env, which steps its members itself. "
             "Have env give one of its members, or leave the mode out.",
             "gym_env_vectorize_mode",
+        )
+    if num_envs > limits.CONCURRENT_ENVS:
+        raise ConfigError(
+            f"num_envs_per_env_runner is {num_envs:,}, and with gym_env_vectorize_mode: async the limit is "
+            f"{limits.CONCURRENT_ENVS}, since each env has a process. For more envs, raise num_env_runners.",
+            "num_envs_per_env_runner",
         )
     return Patience(
         step_s=pool.sample_timeout_s,

@@ -13,15 +13,9 @@ from tests.multi_agent_envs import Comings
 from tests.scripted import Counter, Target
 
 
-@pytest.mark.parametrize(
-    ("settings", "name"),
-    [
-        ({"algorithm": "APEX_DQN", "num_env_runners": 1, "exploration_spread": 3}, "exploration_spread"),
-    ],
-)
-def test_a_way_of_sampling_that_would_not_be_used_is_refused(trainer, settings, name):
-    with pytest.raises(ray_rl.ConfigError, match=f"^{name} would have no effect"):
-        trainer(Counter, **settings)
+def test_a_way_of_sampling_that_would_not_be_used_is_refused(trainer):
+    with pytest.raises(ray_rl.ConfigError, match=r"^exploration_spread would have no effect"):
+        trainer(Counter, algorithm="APEX_DQN", num_env_runners=1, exploration_spread=3)
 
 
 @pytest.mark.parametrize(
@@ -34,11 +28,11 @@ def test_a_setting_that_cloning_without_an_env_does_not_read_is_refused(trainer,
 
 
 def test_a_stored_run_resumes_with_a_setting_that_a_new_one_is_refused(trainer):
-    with trainer("CartPole-v1", run_dir="run") as run:
+    with trainer("CartPole-v1", algorithm="APEX_DQN", num_env_runners=1, run_dir="run") as run:
         run.train()
     for file in (Path("run/run.json"), Path("run/checkpoints/latest/checkpoint.json")):
         document = json.loads(file.read_text())
-        document["settings"]["record_interval_s"] = 5
+        document["settings"]["exploration_spread"] = 3
         file.write_text(json.dumps(document))
     with ray_rl.Trainer({"run_dir": "run"}, resume=True) as resumed:
         assert resumed.train()["training_iteration"] == 2
