@@ -11,12 +11,16 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
 
 import ray_rl
 from ray_rl.core.errors import EnvError
+from tests.engine.test_hindsight import Walk
 from tests.helpers import eventually, painted_steps, running
 from tests.scripted import Counter, events
+
+pytestmark = pytest.mark.slow
 
 ASYNC = {"gym_env_vectorize_mode": "async"}
 
@@ -232,6 +236,7 @@ def test_callbacks_reach_the_envs_and_a_replacement_gets_what_they_set(concurren
         {"env": "Pendulum-v1", "algorithm": "SAC", "curiosity": True, "horizon": 7},
         {"env": "Pendulum-v1", "algorithm": "TD3", "horizon": 7},
         {"algorithm": "R2D2"},
+        {"framework": "tf", "curiosity": True},
         {"algorithm": "APPO", "model": {"use_lstm": True}},
         {"env": "tictactoe_v3", "self_play": True},
         {"env": "simple_spread_v4", "model": {"critic_input": "state"}},
@@ -245,6 +250,78 @@ def test_it_trains_and_evaluates_with_other_features(concurrent, settings):
     assert result["env_runners"]["num_episodes_lifetime"] > 0
     assert any(np.isfinite(learner["total_loss"]) for learner in result["learners"].values())
     assert run.evaluate()["env_runners"]["num_episodes"] == 2
+
+
+def test_hindsight_relabels_with_a_slow_env_among_the_others(concurrent):
+    class Uneven(Walk):
+        def __init__(self, config):
+            super().__init__()
+            self.pause = 0.02 if config.get("slow") == getattr(config, "vector_index", 0) else 0
+
+        def step(self, action):
+            time.sleep(self.pause)
+            return super().step(action)
+
+    run = concurrent(Uneven, env_config={"slow": 1}, algorithm="DQN", hindsight=True, confirm_best=False)
+    result = run.fit(steps=400)
+    assert result["env_runners"]["episode_return_mean"] == -3
+    assert np.isfinite(result["learners"]["default_policy"]["total_loss"])
+
+
+def test_a_resumed_run_keeps_its_changes_and_its_count_of_replacements(concurrent):
+    with concurrent(small_env(), env_config={"fault": "exit"}, run_dir="run", confirm_best=False) as run:
+        run.call_envs("raise_level")
+        train_until_replaced(run)
+    with ray_rl.Trainer({"run_dir": "run", "env": small_env()}, resume=True) as resumed:
+        assert resumed.train()["restarts"]["envs"] == 1
+        assert resumed.call_envs("level") == [2, 2]
+        assert os.getpid() not in resumed.call_envs("pid")
+
+
+def test_choosing_the_best_checkpoint_allows_for_what_one_env_takes_over_a_step(concurrent):
+    class Logged(small_env()):
+        def step(self, action):
+            if self.config.worker_index:  # not one of training's
+                with open("played", "a") as file:
+                    file.write(".")
+            return super().step(action)
+
+    Path("played").touch()
+    with concurrent(Logged, env_config={"pause": 0.1}, num_envs_per_env_runner=16, train_batch_size=512) as run:
+        for _ in range(2):
+            result = run.train()
+    seconds = max(2, result["time_total_s"] / 10)
+    assert len(Path("played").read_text()) < 4 * seconds / 0.1
+
+
+@pytest.mark.usefixtures("ray_started")
+def test_a_killed_runner_leaves_no_env_and_its_replacement_has_its_own(concurrent):
+    run = concurrent(local_mode=False, num_env_runners=1, env_config={"fault": "exit"}, confirm_best=False)
+    run.call_envs("raise_level")
+    train_until_replaced(run)
+    launcher, runner = psutil.Process(run.call_envs("pid")[0]).parents()[1:3]
+    started = [launcher, *launcher.children(recursive=True)]
+    runner.kill()
+    eventually(lambda: not any(running(process.pid) for process in started))
+    assert run.train()["restarts"]["env_runners"] == 1
+    assert run.call_envs("level") == [2, 2]
+
+
+@pytest.mark.usefixtures("ray_started")
+def test_a_trial_steps_an_id_of_the_launching_script_in_processes_that_end_with_it(tmp_path, monkeypatch):
+    from ray import tune
+
+    spec = gym.envs.registration.EnvSpec("OnlyHere-v1", lambda **config: Counter(config))
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    log = tmp_path / "log"
+    space = {"env": spec.id, "env_config": {"log": str(log)}, "num_env_runners": 0, "num_envs_per_env_runner": 2}
+    space |= ASYNC | {"train_batch_size": 64}
+    run_config = tune.RunConfig(storage_path=str(tmp_path / "storage"), stop={"training_iteration": 2}, verbose=0)
+    (trial,) = tune.Tuner(ray_rl.trainable("PPO"), param_space=space, run_config=run_config).fit()
+    assert trial.metrics["env_runners"]["episode_return_mean"] == 5
+    pids = {pid for _, pid in events(log, "made")}
+    assert len(pids) >= 3  # the trial's own, and its envs'
+    eventually(lambda: not any(map(running, pids)))
 
 
 def test_some_episodes_are_played_without_noise_under_a_limit(concurrent):
@@ -265,6 +342,8 @@ def test_each_env_is_closed_in_a_process_of_its_own(concurrent):
 def test_what_cannot_be_run_in_processes_is_refused(concurrent):
     with pytest.raises(ray_rl.ConfigError, match="is a vector env, which steps its members itself"):
         concurrent(lambda: gym.make_vec("CartPole-v1", 2))
+    with pytest.raises(ray_rl.ConfigError, match=r"num_envs_per_env_runner is 129.*the limit is 128"):
+        concurrent(num_envs_per_env_runner=129)
     with pytest.raises(ray_rl.ConfigError, match=r"env_config or a wrapper cannot be sent there.*lock"):
         concurrent(env_config={"lock": threading.Lock()})
 

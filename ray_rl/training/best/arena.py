@@ -41,12 +41,14 @@ class Allowance:
     seconds: float
     step_s: float  # what an env step is expected to take, until some have been timed
     start_s: float = 60.0  # for actors to start, besides
+    least_step_s: float = 0.0  # concurrent envs seem quicker side by side than one long episode would be
     spent_steps: int = 0
     spent_s: float = 0.0
 
     def left(self, share: float = 1.0) -> float:
         """The env steps that can still be taken within this share of both limits."""
         step_s = self.spent_s / self.spent_steps if self.spent_steps else self.step_s
+        step_s = max(step_s, self.least_step_s)
         in_time = (share * self.seconds - self.spent_s) / step_s if step_s else math.inf
         return min(share * self.steps - self.spent_steps, in_time)
 

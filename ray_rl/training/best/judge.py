@@ -117,10 +117,13 @@ class Judge:
 
     def _allowance(self, final: Checkpoint, share: float) -> Allowance:
         run_s = final.progress["time_total_s"] - self._began_s
+        step_s = self._env_s / self._sampled if self._env_s else run_s / max(self._steps, 1)
+        training = self._plan.training
         return Allowance(
             steps=share * self._steps - self._spent_steps,
             seconds=max(_TIME_SHARE * run_s - self._spent_s, _LEAST_S),
-            step_s=self._env_s / self._sampled if self._env_s else run_s / max(self._steps, 1),
+            step_s=step_s,
+            least_step_s=step_s * training.num_envs if training.concurrent else 0.0,
         )
 
     def _hold_contest(self, final: Checkpoint, allowance: Allowance) -> None:
