@@ -87,7 +87,8 @@ class Workers:
     def evaluation_runners(self) -> Pool:
         """They are started now if the run evaluates only on request."""
         if self._plan.settings.env is None and "env" not in self._plan.settings.evaluation_config:
-            raise ConfigError("this run has no env to evaluate on. Give it one, as in env=CartPole-v1.", "env")
+            name = "evaluation_config.env" if self._plan.settings.external_env else "env"
+            raise ConfigError(f"this run has no env to evaluate on. Give it one, as in {name}=CartPole-v1.", name)
         self._start([self._resources.evaluation_runners])
         return self.pools[self._resources.evaluation_runners.name]
 
