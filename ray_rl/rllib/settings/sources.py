@@ -141,9 +141,6 @@ def _as_rllib_reads_it(
     apart |= {key: values.pop(key) for key in names if key in values}
     unused = ["gamma", "clip_rewards"] if findings.algorithm == "BC" else []
     findings.passed_over += [key for key in unused if values.pop(key, None) is not None]
-    if values.get("remote_worker_envs"):  # its older stack's way to step each env in a process of its own
-        del values["remote_worker_envs"]
-        values["gym_env_vectorize_mode"] = "async"
 
     values |= learning.as_totals(values, learners)
     gpus = {key: comparable(value) for key, value in values.items() if ALIASES.get(key, key) == "num_gpus"}
