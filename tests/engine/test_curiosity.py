@@ -190,6 +190,7 @@ BOX = spaces.Box(-1, 1, (2,))
         (taking(spaces.Dict(force=BOX, gear=spaces.Discrete(3))), {}),
         (Maze, {"env_config": {"image": True}}),
         (Maze, {"env_config": {"image": True}, "algorithm": "DQN"}),
+        ("MiniGrid-Empty-5x5-v0", {}),
         (Tour, {"algorithm": "R2D2", "burn_in_len": 2}),
         (Tour, {"batch_mode": "complete_episodes"}),
         (Tour, {"constraints": {"cost": 3}}),
@@ -208,10 +209,18 @@ def test_it_learns_with(trainer, env, settings):
         assert 0 < metrics["curiosity_loss"] < np.inf
 
 
-def test_both_frameworks_learn_the_same(trainer):
-    losses = [learner_of(trainer(Maze, framework=name, **CURIOUS).train()) for name in ("torch", "tf")]
-    for name in ("curiosity_bonus", "curiosity_rarity", "curiosity_loss", "vf_loss"):
+@pytest.mark.parametrize("settings", [{}, {"algorithm": "DQN", "env_config": {"image": True}}])
+def test_both_frameworks_learn_the_same(trainer, settings):
+    losses = [learner_of(trainer(Maze, framework=name, **CURIOUS | settings).train()) for name in ("torch", "tf")]
+    for name in ("curiosity_bonus", "curiosity_rarity", "curiosity_loss", "total_loss"):
         assert losses[0][name] == pytest.approx(losses[1][name], rel=1e-3)
+
+
+def test_what_a_run_often_sees_stops_being_rare_and_a_resume_remembers_it(trainer):
+    run = trainer(Tour, lr=0.01, num_env_runners=0, **CURIOUS)
+    at_first, *_, at_last = (learner_of(run.train())["curiosity_rarity"] for _ in range(8))
+    resumed = learner_of(trainer(Tour, checkpoint=run.save()).train())["curiosity_rarity"]
+    assert max(at_last, resumed) < 0.2 * at_first
 
 
 def test_a_checkpoint_goes_on_with_it_switched_on_or_off_and_acts_without_it(trainer):
@@ -285,8 +294,9 @@ def test_each_agents_trace_has_its_own_bonuses(trainer, tmp_path):
 
 
 @pytest.mark.slow
-def test_actors_and_two_learners_give_what_local_mode_does(trainer, ray_started):
-    settings = {"env_config": {"prizes": [1, 2, 3]}, "num_env_runners": 1, **CURIOUS}
+@pytest.mark.parametrize("algorithm", ["PPO", "DQN"])
+def test_actors_and_two_learners_give_what_local_mode_does(trainer, ray_started, algorithm):
+    settings = {"algorithm": algorithm, "env_config": {"prizes": [1, 2, 3]}, "num_env_runners": 1, **CURIOUS}
     runs = [trainer(Tour, **settings), trainer(Tour, local_mode=False, num_learners=2, **settings)]
     local, on_ray = ([learner_of(run.train()) for _ in range(2)][-1] for run in runs)
     assert on_ray["curiosity_weight"] == local["curiosity_weight"] < 0.2
