@@ -1,8 +1,11 @@
 """An env that the user gives as an object. Settings are copied, stored and sent to actors, and it is none of these."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 from ray_rl.config import code
+from ray_rl.config.values import comparable
+from ray_rl.core.errors import ConfigError
 
 
 class EnvObject:
@@ -44,3 +47,34 @@ def held(value: Any) -> Any:
 
 def with_env_held(section: dict[str, Any]) -> dict[str, Any]:
     return section | {"env": held(section["env"])} if "env" in section else section
+
+
+def exists_once(section: Mapping[str, Any]) -> bool:
+    """Whether these settings, which may not have been validated yet, are of an env that there is only one of."""
+    return isinstance(held(section.get("env")), EnvObject) or comparable(section.get("make_env_once")) is True
+
+
+def with_sole_env_defaults(values: dict[str, Any]) -> dict[str, Any]:
+    """The driver is the runner of each pool whose env exists only once."""
+    defaults = {}
+    if exists_once(values):
+        defaults["num_env_runners"] = 0
+    if exists_once(_of_evaluation(values)):
+        defaults["evaluation_num_env_runners"] = 0
+    return defaults | values
+
+
+def refuse_in_trials(config: Mapping[str, Any]) -> None:
+    for section in (config, _of_evaluation(config)):
+        if exists_once(section):
+            raise ConfigError(
+                "an env that exists only once, as an object or by make_env_once, cannot be used in the trials of Tune, "
+                "a sweep or a search, since each trial runs in a process of its own. Run one Trainer after another, or "
+                "give a class or a function, without make_env_once.",
+                "env",
+            )
+
+
+def _of_evaluation(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    changes = values.get("evaluation_config")
+    return {**values, **changes} if isinstance(changes, Mapping) else values

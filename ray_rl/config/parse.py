@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from ray_rl.config.external import external_conflicts
-from ray_rl.config.multiagent import SPACE_KEYS
 from ray_rl.config.needs import never, unmet
 from ray_rl.config.problems import SECTIONS, missing_setting, unknown_setting, wrong_value
 from ray_rl.config.settings import RunnerSettings, Settings
@@ -64,8 +63,6 @@ def _conflicts(settings: Settings, aliases: Collection[str]) -> Iterator[ConfigE
     if settings.self_play and settings.given("evaluation_duration_unit"):
         name = "evaluation_duration_unit"
         yield ConfigError(f"{name} must be episodes with self_play, which plays every seat equally often.", name)
-    if len(given := settings.given(*SPACE_KEYS)) == 1:
-        yield ConfigError("observation_space and action_space are given together, or not at all.", given[0])
     if settings.evaluation_scenarios:
         yield from _scenario_conflicts(settings, len(settings.evaluation_scenarios))
     for key in settings.cost_limits:
@@ -118,9 +115,7 @@ def evaluation_settings(settings: Settings, aliases: Collection[str] = ()) -> Ru
     if settings.env is None:  # with external_env or a dataset
         inherited["env"] = "no env"
     if settings.evaluation_config.get("env", "") is None:
-        raise ConfigError(
-            "evaluation_config.env cannot be null. Leave it out.", "evaluation_config.env"
-        )
+        raise ConfigError("evaluation_config.env cannot be null. Leave it out.", "evaluation_config.env")
     inherited["multiagent"] = settings.multiagent.as_dict()
     multiagent = settings.evaluation_config.get("multiagent")
     if isinstance(multiagent, Mapping) and multiagent.keys() - {"policy_mapping_fn"}:

@@ -170,6 +170,13 @@ def join(fragments: Sequence[Fragment]) -> Fragment:
     return Fragment(steps, states, successors, central)
 
 
+def cut_short(fragment: Fragment) -> Fragment:
+    """The fragment with each lane's last step as a truncation, unless it is a termination."""
+    valid = fragment.steps["valid"]
+    is_last = valid & (valid[::-1].cumsum(0)[::-1] == 1)
+    return fragment.with_steps(truncated=fragment.steps["truncated"] | (is_last & ~fragment.steps["terminated"]))
+
+
 def on_one_table(fragments: Sequence[Fragment]) -> tuple[list[Fragment], dict[str, np.ndarray]]:
     """The fragments, all with the same central table, and that table."""
     central = concatenate([fragment.central for fragment in fragments])

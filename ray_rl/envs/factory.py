@@ -13,11 +13,12 @@ from ray_rl.core.errors import ConfigError, EnvError, EnvFault, summary
 from ray_rl.envs.batched import is_batched
 from ray_rl.envs.masks import MASK, mask_hiders, mask_in, pass_on_hidden_masks
 from ray_rl.envs.multi_agent import MultiAgentEnvs, adapter_for
-from ray_rl.envs.protocol import close_all
+from ray_rl.envs.protocol import Envs, close_all
 from ray_rl.envs.providers import with_minigrid_codes
 from ray_rl.envs.rendering import layers_of
 from ray_rl.envs.sharing import Claim
 from ray_rl.envs.single_agent import EnvList, SingleAgentEnvs
+from ray_rl.envs.sole import keep, sole_of
 from ray_rl.envs.source import EnvSource
 from ray_rl.envs.turn import Agent, AgentObservation
 from ray_rl.envs.vector import VectorEnvAdapter
@@ -41,6 +42,7 @@ class EnvInfo:
     evident_wrappers: Sequence[int] = ()  # see `NeededWrappers`
     frame_rate: float = 0.0
     time_limit: int = 0  # in env steps, or 0 if the env declares none
+    declared_observations: Any = None  # a single agent's space, as the env has it
 
     @property
     def multi_agent(self) -> bool:
@@ -48,14 +50,22 @@ class EnvInfo:
 
 
 def make_envs(make: Callable[[int], Any], count: int, name: str) -> SingleAgentEnvs | MultiAgentEnvs:
-    """`count` envs from `make(vector_index)`, or one vector env if that is what it makes."""
+    """`count` envs from `make(vector_index)`, or one vector env if that is what it makes.
+
+    If it gives an env that exists only once, the caller has the turn on that.
+    """
     claim = Claim(name)
     made: list[Any] = []
 
     def make_own(index: int) -> Any:
         env = make(index)
-        claim.add(env)  # if it is another's, it stays open
-        made.append(env)
+        sole = sole_of(env)
+        claim.add(env, shared=bool(sole))  # if it is another's, it stays open
+        if sole:
+            claim.owns = False
+            sole.take_turn()
+        else:
+            made.append(env)
         pass_on_hidden_masks(env)
         return env
 
@@ -88,31 +98,39 @@ def _of_their_kind(make: Callable[[int], Any], count: int, name: str) -> SingleA
     return EnvList([first, *map(make, range(1, count))])
 
 
-def inspect_env(source: EnvSource) -> EnvInfo:
+def inspect_env(source: EnvSource, kept_for: int | None = None) -> EnvInfo:
+    """The env is closed afterwards, unless it is `kept_for` the runner with this worker index."""
     watch = WrapperWatch()
-    with closing(make_envs(lambda index: source.make(0, index, look=watch.look), 1, source.name)) as envs:
-        try:
-            if isinstance(envs, MultiAgentEnvs):
-                info = _inspect_multi_agent(source, envs)
-            else:
-                info = _inspect_single_agent(source, envs)
-        except EnvFault as fault:
-            raise first_reset_error(source, fault) from fault.__cause__
-        with _member_in_this_process(envs.instances[0]) as member:
-            if hiders := mask_hiders(member):
-                raise ConfigError(
-                    f"in the members of {source.name}, {type(hiders[0]).__name__} hides the {MASK!r}, and they are in "
-                    "other processes. Remove it, since the model takes a Dict, or wrap the vector env instead.",
-                    "env",
-                )
-            statistics = _running_statistics([*layers_of(envs.instances[0]), *layers_of(member)])
-        return replace(
-            info,
-            running_statistics=statistics,
-            evident_wrappers=watch.evident(),
-            frame_rate=envs.frame_rate(),
-            time_limit=time_limit(envs.instances[0]),
-        )
+    render_modes = () if kept_for is None else source.shared_render_modes
+    env = source.make(kept_for or 0, 0, render_modes, watch.look)
+    with closing(make_envs(lambda _: env, 1, source.name)) as envs:
+        info = replace(describe(source, envs), evident_wrappers=watch.evident())
+        if kept_for is not None and envs.claim and envs.claim.owns:
+            envs.claim.owns = False
+            keep(source, kept_for, env)
+    return info
+
+
+def describe(source: EnvSource, envs: Envs) -> EnvInfo:
+    """It resets the first of the envs."""
+    try:
+        if isinstance(envs, SingleAgentEnvs):
+            info = _inspect_single_agent(source, envs)
+        else:
+            assert isinstance(envs, MultiAgentEnvs)
+            info = _inspect_multi_agent(source, envs)
+    except EnvFault as fault:
+        raise first_reset_error(source, fault) from fault.__cause__
+    env = envs.instances[0]
+    with _member_in_this_process(None if source.once else env) as member:
+        if hiders := mask_hiders(member):
+            raise ConfigError(
+                f"in the members of {source.name}, {type(hiders[0]).__name__} hides the {MASK!r}, and they are in "
+                "other processes. Remove it, since the model takes a Dict, or wrap the vector env instead.",
+                "env",
+            )
+        statistics = _running_statistics([*layers_of(env), *layers_of(member)])
+    return replace(info, running_statistics=statistics, frame_rate=envs.frame_rate(), time_limit=time_limit(env))
 
 
 def _running_statistics(layers: Sequence[Any]) -> dict[str, str]:
@@ -147,7 +165,14 @@ def _inspect_single_agent(source: EnvSource, envs: SingleAgentEnvs) -> EnvInfo:
     agents = getattr(getattr(envs.instances[0], "unwrapped", None), "n_agents", None)
     if all(isinstance(space, Tuple) and len(space) == agents for space in spaces):
         raise ConfigError(f"{source.name} has {agents} agents. Add env_wrappers: [agents_from_tuple].", "env")
-    return EnvInfo(source, {None: spaces}, {None: first}, masks_in_info=first.mask is not None, vector_size=size)
+    return EnvInfo(
+        source,
+        {None: spaces},
+        {None: first},
+        masks_in_info=first.mask is not None,
+        vector_size=size,
+        declared_observations=envs.observation_space,
+    )
 
 
 def _inspect_multi_agent(source: EnvSource, envs: MultiAgentEnvs) -> EnvInfo:

@@ -12,28 +12,37 @@ from ray_rl.envs.rendering import layers_of
 
 
 class Claim:
-    """The sole use, in this process, of some envs and all that they wrap. It ends when released or dropped."""
+    """The sole use, in this process, of some envs and all that they wrap. It ends when released or dropped.
+
+    Those who take turns on an env that exists only once share their claims.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self._is_shared = False
+        self.owns = True  # otherwise the envs outlive it, and are not to be closed with it
         self._layers: list[Any] = []  # kept alive, so that no other object gets one of their ids
 
-    def add(self, env: Any) -> None:
+    def add(self, env: Any, *, shared: bool = False) -> None:
         layers = list(layers_of(env))
-        taken = [layer for layer in layers if id(layer) in _claims] or _repeated_members(layers)
+        claimed = [(layer, claim) for layer in layers if (claim := _claims.get(id(layer)))]
+        taken = [layer for layer, claim in claimed if not (shared and claim._is_shared)] or _repeated_members(layers)
         if taken:
             raise ConfigError(
                 f"{self._name} gave a {type(taken[0]).__name__} that is already in use as another env, and the two "
-                "would step each other's episodes. Make a new env on each call. If there can be only one, set "
-                "num_env_runners: 0 and num_envs_per_env_runner: 1, and close the trainer before you evaluate.",
+                "would step each other's episodes. Make a new env on each call. If there can be only one, give the env "
+                "itself as env, or set make_env_once: true.",
                 "env",
             )
         self._layers += layers
-        _claims.update(dict.fromkeys(map(id, layers), self))
+        self._is_shared = shared
+        for layer in layers:
+            _claims.setdefault(id(layer), self)
 
     def release(self) -> None:
         for layer in self._layers:
-            _claims.pop(id(layer), None)
+            if _claims.get(id(layer)) is self:
+                del _claims[id(layer)]
         self._layers = []
 
 

@@ -3,18 +3,21 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from ray_rl.config import code
+from ray_rl.config.env_object import EnvObject
 from ray_rl.config.options import options_for, parameters_of
 from ray_rl.config.settings import RunnerSettings
 from ray_rl.core.errors import ConfigError, EnvError, suggestion, summary, user_traceback
 from ray_rl.envs import pettingzoo_ids, providers
 from ray_rl.envs.protocol import close_all
 from ray_rl.envs.rendering import mode_for, quiet_without_display, switch_on_rendering
+from ray_rl.envs.sole import SoleEnv, leave_open, sole_env, take_kept
 from ray_rl.envs.wrappers import SETTING, Wrapper, find_wrappers
 from ray_rl.envs.wrappers.endings import with_endings
 
@@ -44,6 +47,18 @@ class EnvSource:
     config: dict[Any, Any]
     wrappers: Sequence[Wrapper] = ()
     num_workers: int = 0  # the env runners in its pool
+    once: bool = False  # there is only one, which `make` gives every time
+    shared_render_modes: Sequence[str] = ()  # for an env that is made before it is known which runner gets it
+    assumed_spaces: tuple[Any, Any] | None = None  # from the settings, if the plan has seen no env
+
+    @property
+    def sole(self) -> SoleEnv | None:
+        """Asking for it makes it, if need be."""
+        if not self.once:
+            return None
+        if isinstance(self.creator, EnvObject):
+            return sole_env((self.creator,), self._object, ours=False)
+        return sole_env((self.creator, self.config), partial(self._new, 0, 0, self.shared_render_modes), ours=True)
 
     def make(
         self,
@@ -56,6 +71,28 @@ class EnvSource:
 
         `look` is shown the plain env, and then the env after each of `env_wrappers`.
         """
+        if sole := self.sole:
+            wrappers = [(each.wrap, dict(each.keywords)) for each in self.wrappers]
+            stages = sole.stages(wrappers, self._stages)
+            if render_modes:
+                switch_on_rendering(stages[0], render_modes)
+        elif vector_index == 0 and (kept := take_kept(self, worker_index)) is not None:
+            return kept
+        else:
+            stages = self._stages(self._new(worker_index, vector_index, render_modes))
+        for env in stages[:-1]:
+            look(env)
+        return stages[-1]
+
+    def uses(self, preset: str) -> bool:
+        return any(wrapper.name == preset for wrapper in self.wrappers)
+
+    def _object(self) -> Any:
+        if self.creator.env is None:
+            raise ConfigError(f"env is {self.creator}, which cannot leave the process that it was given in.", "env")
+        return self.creator.env
+
+    def _new(self, worker_index: int, vector_index: int, render_modes: Sequence[str]) -> Any:
         quiet_without_display()
         try:
             env = self._create(worker_index, vector_index, render_modes)
@@ -68,19 +105,24 @@ class EnvSource:
             raise EnvError(f"{self.name} could not be made.\n{user_traceback(error)}") from error
         if render_modes:
             switch_on_rendering(env, render_modes)
+        return env
+
+    def _stages(self, plain: Any) -> list[Any]:
+        """The env before `env_wrappers` and after each of them, and last as it is used."""
+        env = plain
+        stages = [env]
         try:
-            look(env)
             for wrapper in self.wrappers:
                 env = wrapper(env)
                 if wrapper.setting == SETTING:
-                    look(env)
+                    stages.append(env)
         except BaseException:
-            close_all([env])
+            if self.once:
+                leave_open(env, plain)
+            else:
+                close_all([env])
             raise
-        return env
-
-    def uses(self, preset: str) -> bool:
-        return any(wrapper.name == preset for wrapper in self.wrappers)
+        return [*stages, env]
 
     def _create(self, worker_index: int, vector_index: int, render_modes: Sequence[str]) -> Any:
         spec = self.creator if isinstance(self.creator, EnvSpec) else None
@@ -114,13 +156,13 @@ def env_source(pool: RunnerSettings, registry: Registry, num_workers: int = 0) -
     if given := pool.given("horizon", "no_done_at_end"):
         keywords = {"horizon": pool.horizon, "no_done_at_end": pool.no_done_at_end}
         wrappers.append(Wrapper(given[0], with_endings, keywords, given[0]))
-    return replace(source, wrappers=wrappers, num_workers=num_workers)
+    return replace(source, wrappers=wrappers, num_workers=num_workers, once=source.once or pool.make_env_once)
 
 
 def find_env(env: Any, config: dict[Any, Any], registry: Registry) -> EnvSource:
     """Resolve the `env` setting. `registry` has the names registered outside Gymnasium, and is asked first."""
     if not isinstance(env, str):
-        return EnvSource(code.label(env), env, config)
+        return EnvSource(code.label(env), env, config, once=isinstance(env, EnvObject))
     creator = registry(env)
     if creator is None:
         module_name, colon, name = env.rpartition(":")

@@ -28,8 +28,9 @@ class SpareEnv:
         source = self._source
         if source is None:
             raise ConfigError("the algorithm asks for an env, but this run has none. Give it one.", "env")
-        env = _one_member(source.make(0, 0))
-        if _is_in_use(env):
+        sole = source.sole
+        env = _own_member(source) if sole else _one_member(source.make(0, 0))
+        if sole.is_in_play if sole else _is_in_use(env):
             return env
         self.envs = make_envs(lambda _: env, 1, source.name)
         try:
@@ -54,6 +55,20 @@ def _is_in_use(env: Any) -> bool:
         return True
     claim.release()
     return False
+
+
+def _own_member(source: EnvSource) -> Any:
+    """Of an env that exists only once, so that no further member may be made."""
+    env = source.make(0, 0)
+    if not isinstance(env, VectorEnv):
+        return env
+    if isinstance(env.unwrapped, AsyncVectorEnv):
+        raise ConfigError(
+            f"the algorithm asks for one of the envs in {source.name}, but they are in other processes, and no more "
+            "may be made. Give a SyncVectorEnv, or a function that makes the vector env.",
+            "env",
+        )
+    return env.unwrapped.envs[0] if isinstance(env.unwrapped, SyncVectorEnv) else env
 
 
 def _one_member(env: Any) -> Any:

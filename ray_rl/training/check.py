@@ -10,11 +10,13 @@ from gymnasium.envs.registration import EnvSpec
 
 from ray_rl.algorithms import find_algorithm
 from ray_rl.cluster import private
+from ray_rl.config.env_object import is_env
 from ray_rl.config.parse import STAND_IN
 from ray_rl.config.settings import ENV_SETTINGS, Settings
 from ray_rl.core.errors import ConfigError, RayRLError
 from ray_rl.envs.factory import inspect_env
 from ray_rl.envs.protocol import close_all
+from ray_rl.envs.sole import let_go_of_idle_envs
 from ray_rl.envs.source import env_source, find_env
 from ray_rl.pipeline.iteration import Progress
 from ray_rl.resolver.reading import read_settings, read_the_rest
@@ -61,6 +63,8 @@ def _makes_atari(env: Any, env_config: Any) -> bool:
     """Whether a function or a wrapper class gives one of ALE's games in raw frames. Only making the env can tell."""
     if env is None or not isinstance(env_config, dict | None) or not find_spec("ale_py"):
         return False
+    if is_env(env):
+        return _gives_raw_frames(env)
     with suppress(RayRLError):  # a run tells of it as it starts
         source = find_env(env, env_config or {}, private.registered_env)
         creator = source.creator
@@ -68,13 +72,17 @@ def _makes_atari(env: Any, env_config: Any) -> bool:
             return False
         made = source.make(0, 0)
         try:
-            if not (isinstance(made, gym.Env) and hasattr(made.unwrapped, "ale")):
-                return False
-            frames = made.unwrapped.observation_space
-            return made.observation_space == frames and len(frames.shape or ()) == 3
+            return _gives_raw_frames(made)
         finally:
             close_all([made])
     return False
+
+
+def _gives_raw_frames(env: Any) -> bool:
+    if not (isinstance(env, gym.Env) and hasattr(env.unwrapped, "ale")):
+        return False
+    frames = env.unwrapped.observation_space
+    return env.observation_space == frames and len(frames.shape or ()) == 3
 
 
 def _problems_with_the_env(settings: Settings, wrong: set[str | None]) -> Iterator[ConfigError]:
@@ -91,6 +99,8 @@ def _problems_with_the_env(settings: Settings, wrong: set[str | None]) -> Iterat
         if isinstance(error, ConfigError) and (error.setting or "").startswith(("env", "input")):
             yield error
         return
+    finally:
+        let_go_of_idle_envs()
     if not (settings.callbacks or "callbacks" in wrong):
         keys = [key for key in settings.stop if not key.startswith(("evaluation/", "learners/"))]
         yield from unknown_stop_keys(keys, blank_result(plan, Progress()))

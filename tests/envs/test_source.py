@@ -68,7 +68,7 @@ class Misdeclared(Counter):
         ("no_such_module:Env", {}, ConfigError, "cannot import 'no_such_module'"),
         ("tests.scripted:Countr", {}, ConfigError, "has no 'Countr'. Did you mean 'Counter'"),
         ("CartPole-v1", {"gravty": 1}, ConfigError, "does not take env_config.gravty"),
-        (Counter(), {}, ConfigError, "every runner makes its own"),
+        (Counter(), {}, ConfigError, "there is only one Counter"),
         (lambda: None, {}, ConfigError, "gave None, which is not an env"),
         (lambda: 1 / 0, {}, EnvError, "(?s)could not be made.*ZeroDivisionError"),
         (OldReset, {}, EnvError, r"reset\(\) should return \(observation, info\)"),

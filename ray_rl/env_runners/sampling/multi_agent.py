@@ -169,6 +169,13 @@ class MultiAgentSampler(Sampler):
         self._infos.report_missing()
         return [episodes[index] for index in range(len(scenarios))]
 
+    def finish_episodes(self, max_steps: int, rng: np.random.Generator) -> list[Episode]:
+        episodes: list[Episode] = []
+        with self._locating_faults():
+            while any(0 < self._lengths[index] < max_steps for index in self._episodes):
+                episodes += [self._end(index) for index in self._step(rng)]
+        return episodes
+
     def _cut_off(self, index: int) -> Episode:
         """Agents that are waiting for their turn get the reward and the info of their last step first."""
         assert isinstance(self._envs, MultiAgentEnvs)

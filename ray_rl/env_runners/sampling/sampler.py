@@ -99,6 +99,13 @@ class Sampler(EpisodePlayer):
     def sample_to_ends(self, length: int, rng: np.random.Generator) -> Sample:
         """Take `length` steps in every env, and then as many as end the episode that it is in."""
 
+    @abstractmethod
+    def finish_episodes(self, max_steps: int, rng: np.random.Generator) -> list[Episode]:
+        """Play on as in training, but keep no steps, and return the open episodes that end within `max_steps`.
+
+        The envs need a `reset` afterwards.
+        """
+
     def _require_an_end(self, extra_steps: int) -> None:
         if extra_steps >= limits.EPISODE_STEPS:
             problem = f"batch_mode is complete_episodes, but an episode has gone on for {extra_steps:,} steps."

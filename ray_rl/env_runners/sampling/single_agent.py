@@ -203,6 +203,29 @@ class SingleAgentSampler(Sampler):
         self._infos.report_missing()
         return [episodes[index] for index in played]
 
+    def finish_episodes(self, max_steps: int, rng: np.random.Generator) -> list[Episode]:
+        memory = self._memory
+        lanes = len(self._ids)
+        finished = (self._lengths == 0) | (self._lengths >= max_steps)
+        no_firsts = np.zeros(lanes, bool)
+        episodes = []
+        with self._locating_faults():
+            while not finished.all():
+                outputs, memory.state = self._policy.forward(self._obs, memory.previous, memory.state)
+                noise = self._module_spec.actions.noise(rng, lanes)
+                action = self._explorer.choose(outputs["action_dist_inputs"], noise, no_firsts)
+                if self._noiseless:
+                    action = self._noiseless.chosen(action, outputs["action_dist_inputs"], no_firsts)
+                rows = self._step(action, finished)
+                memory.set_previous(action, rows.reward)
+                ended = rows.terminated | rows.truncated
+                episodes += [self._end(index) for index in np.flatnonzero(ended & ~finished).tolist()]
+                finished |= ended | (self._lengths >= max_steps)
+                self._idle = None
+                if self._envs.in_lockstep and ended.any():
+                    self._restart(np.flatnonzero(ended))
+        return episodes
+
     def _act(self, noise: np.ndarray | None) -> np.ndarray:
         """Each lane's action in evaluation."""
         memory = self._memory

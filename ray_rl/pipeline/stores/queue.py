@@ -7,7 +7,7 @@ from typing import Any
 from ray_rl.config import run_defaults
 from ray_rl.config.algorithm import WHOLE_BATCH
 from ray_rl.core.errors import ConfigError
-from ray_rl.core.fragment import Fragment, join
+from ray_rl.core.fragment import Fragment, cut_short, join
 from ray_rl.core.result import VALIDATION_LOSS
 from ray_rl.env_runners.rollout import Rollout
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
@@ -108,6 +108,7 @@ class QueueStep(TrainingStep):
     def __init__(self, learner: LearnerClient, busy_cores: int, batch_size: int) -> None:
         super().__init__(learner, busy_cores)
         self._batch_size = batch_size
+        self._numbers: dict[int, int] = {}  # of each runner's last rollout
         self._empty()
 
     def begin_iteration(self, progress: Progress) -> None:
@@ -115,6 +116,11 @@ class QueueStep(TrainingStep):
         self._empty()  # an interrupted iteration may have left some
 
     def add(self, runner: int, rollout: Rollout) -> None:
+        if rollout.number and self._numbers.get(runner) != rollout.number - 1:  # no return may run on across the gap
+            for by_runner in self._queue.values():
+                if earlier := by_runner.get(runner):
+                    by_runner[runner] = [cut_short(join(earlier))]
+        self._numbers[runner] = rollout.number
         for name, fragment in rollout.fragments.items():
             self._queue[name].setdefault(runner, []).append(fragment)
         self._queued_steps += rollout.env_steps

@@ -16,6 +16,7 @@ from ray_rl.cluster import private
 from ray_rl.cluster.connection import free_cpus
 from ray_rl.config import code, limits, run_defaults
 from ray_rl.config.contestants import PLAYER_FORMS, contestant_entry
+from ray_rl.config.env_object import exists_once
 from ray_rl.config.scenarios import is_a_list
 from ray_rl.config.self_play import MAIN
 from ray_rl.config.settings import Settings
@@ -26,6 +27,7 @@ from ray_rl.env_runners.evaluation.contestant import Contestant
 from ray_rl.env_runners.evaluation.scenarios import Purpose, Scenarios
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.envs.factory import EnvInfo
+from ray_rl.envs.sole import letting_go_on_error
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec
 from ray_rl.policy import Policy
@@ -41,7 +43,8 @@ from ray_rl.training.evaluation.schedule import weights_of
 from ray_rl.training.evaluation.stored_settings import Conditions
 from ray_rl.training.plan.contestants import plan_contestant
 from ray_rl.training.plan.entries import naming_the_opponent
-from ray_rl.training.plan.env_runners import inspect_evaluation_env, plan_evaluation
+from ray_rl.training.plan.env_info import inspect_evaluation_env
+from ray_rl.training.plan.env_runners import plan_evaluation
 from ray_rl.training.plan.stored_policies import stored_policy
 
 logger = logging.getLogger(__name__)
@@ -86,6 +89,7 @@ class _Host(NamedTuple):
     saved: Checkpoint
 
 
+@letting_go_on_error()
 def plan_contest(given: Mapping[str, Any], changes: Mapping[str, Any], request: Request) -> Contest:
     """`given` are the contestants by name, in any form. `changes` are settings."""
     changes = canonical(changes)
@@ -97,6 +101,9 @@ def plan_contest(given: Mapping[str, Any], changes: Mapping[str, Any], request: 
     saved = host.saved if host else None
 
     duration, in_steps = _duration(saved, changes, request)
+    as_stored = saved.settings | saved.settings["evaluation_config"] if saved else {}
+    if exists_once(as_stored | changes):
+        request = replace(request, may_use_cluster=False)
     changes = _with_runners(changes, duration, request)
     pool = _pool(saved, changes, request, 1 if in_steps else duration)
     settings = stored_settings.settings_to_play(saved, changes, pool, duration, trust)

@@ -10,6 +10,7 @@ from ray_rl.cluster.placement import Placement, Reservation
 from ray_rl.cluster.pool import RetryLimits
 from ray_rl.core import EvaluationResult
 from ray_rl.envs.rendering import has_display
+from ray_rl.envs.sole import let_go_of_idle_envs
 from ray_rl.pipeline.clients.env_runners import EnvRunnerClient, env_runner_factory
 from ray_rl.training.evaluation.contest import Contest, Request, plan_contest
 from ray_rl.training.evaluation.round import EvaluationRound
@@ -29,6 +30,7 @@ def runners_for(contest: Contest) -> Iterator[EnvRunnerClient]:
     placement = Placement(limits, Reservation(), local=settings.local_mode)
     screen = Screen(present=has_display())
     with ExitStack() as closing:
+        closing.callback(let_go_of_idle_envs)
         factory = env_runner_factory(contest.spec, pool_spec, 0, placement, screen, closing)
         pool = placement.start([(pool_spec, factory)])[pool_spec.name]
         closing.callback(pool.close)

@@ -18,7 +18,9 @@ def values_used(plan: Plan) -> dict[str, Any]:
         for name, value in _of_policy(plan, policy).items():
             by_name.setdefault(name, {})[policy] = value
 
-    used = _left_out(plan.settings, {"record_fps": plan.frame_rate})  # evaluating a checkpoint may record too
+    used = {}
+    if plan.frame_rate:  # evaluating a checkpoint may record too
+        used = _left_out(plan.settings, {"record_fps": plan.frame_rate})
     for name, by_policy in by_name.items():
         first, *others = by_policy.values()
         used[name] = first if all(other == first for other in others) else by_policy
