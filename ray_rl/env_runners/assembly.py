@@ -19,6 +19,7 @@ from ray_rl.env_runners.env_changes import EnvCall, repeat
 from ray_rl.env_runners.evaluation.contestant import Contestant
 from ray_rl.env_runners.evaluation.scripted_episodes import ScriptedEpisodes
 from ray_rl.env_runners.filming.monitor import SHOWN_ENV, EpisodeMonitor
+from ray_rl.env_runners.given_spaces import check_assumptions
 from ray_rl.env_runners.hooks import RunnerHooks
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.env_runners.sampling.mapping import CheckedMapping
@@ -72,9 +73,11 @@ class Assembly:
         self.records = bool(spec.record_env) and (place.index == 0 or not spec.training)
         self.envs = self._make_envs(shown=window is not None)
         closing.callback(self.envs.close)
+        if spec.training:
+            check_assumptions(spec.env, self.envs)
 
         renderer = Renderer(self.envs.render, spec.env.name)
-        self.recorder = Recorder(renderer, spec.record_fps)
+        self.recorder = Recorder(renderer, spec.record_fps or self.envs.frame_rate())
         closing.callback(self.recorder.close)
         self._sender = None
         if window:

@@ -9,6 +9,7 @@ from ray_rl.env_runners.assembly import Assembly
 from ray_rl.env_runners.computed_columns import ComputedColumns
 from ray_rl.env_runners.rollout import FragmentSummary, Rollout
 from ray_rl.env_runners.sampling.tally import Tallier, Tally
+from ray_rl.env_runners.turns import TrainingTurns
 from ray_rl.modules.acting import one_thread
 from ray_rl.modules.normaliser import filtered_columns
 from ray_rl.modules.spaces.critic_inputs import PRESENT
@@ -42,6 +43,12 @@ class Collector:
         indices = range(first, first + parts.envs.size)
         seeds = [derive(spec.seed, SeedStream.TRAINING_ENVS, iteration, index, *again) for index in indices]
         parts.sampler.reset(seeds)
+        sole = spec.env.sole
+        self._turns = TrainingTurns(sole, parts, self._rng) if sole else None
+
+    def close(self) -> None:
+        if self._turns:
+            self._turns.close()
 
     def rollout(self, length: int, weights: dict[str, Weights] | None) -> Rollout:
         """Take `length` steps in every env. Without `weights`, the fragment carries on from the last one."""
@@ -50,6 +57,10 @@ class Collector:
         began = time.perf_counter()
         began_on_cpu = time.process_time()
         sampler.in_envs.lap()
+        turns = self._turns
+        if turns and turns.begin_rollout():
+            self._interrupted = True
+            self._rollouts += 1  # so that this one does not continue the last
         if self._interrupted:
             sampler.reset(self._rng.integers(2**31, size=parts.envs.size).tolist())
         if weights is not None:
@@ -59,6 +70,8 @@ class Collector:
         self._interrupted = True
         self._rollouts += 1
         with one_thread(parts.policies.values()):
+            if turns:
+                turns.catch_up(length)
             sample = sampler.sample_to_ends if self._spec.whole_episodes else sampler.sample
             fragments, episodes, env_steps = sample(length, self._rng)
             tallies = {name: self._talliers[name].add(fragment.steps) for name, fragment in fragments.items()}
@@ -66,6 +79,8 @@ class Collector:
         parts.monitor.sampled()
         logged = parts.hooks.take_logged()
         summaries = {name: self._summary(name, fragment, tallies[name]) for name, fragment in fragments.items()}
+        if turns:
+            episodes = turns.end_rollout(length, episodes)
         self._interrupted = False
 
         env_s = sampler.in_envs.lap()

@@ -41,6 +41,8 @@ class EnvRunner:
             self._policies = parts.policies
             self._explorers = parts.explorers
             self._collector = Collector(parts, iteration, worker.restarts) if spec.training else None
+            if self._collector:
+                closing.callback(self._collector.close)
             self._evaluator = _evaluator(parts)
             self._closing = closing.pop_all()
 
@@ -75,6 +77,8 @@ class EnvRunner:
         """Play a share of a round. A contestant brings its own weights, so `weights` need only be its opponents'."""
         parts = self._parts
         evaluator = self._evaluator
+        if sole := parts.spec.env.sole:
+            sole.take_turn()
         if contestant:
             parts = parts.played_by(contestant)
             evaluator = _evaluator(parts)

@@ -135,7 +135,8 @@ class Envs(ABC):
         return Upkeep()
 
     def close(self) -> None:
-        close_all(self.instances)
+        if not self.claim or self.claim.owns:
+            close_all(self.instances)
         if self.claim:
             self.claim.release()
 

@@ -137,6 +137,8 @@ def seeding(survey: Survey) -> Finding:
 
 
 def sending(env: EnvInfo, *, local: bool = False) -> Finding:
+    if env.source.once:
+        return Finding(Status.OK, ["There is only one, so it stays in the driver."])
     status = Status.WARNING if local else Status.PROBLEM
     advice = "Make what cannot be pickled inside the env, or use local_mode."
     try:

@@ -70,7 +70,7 @@ class EnvRunnerClient:
         self.spec = spec
         self.downloader = downloader
         self.pairing = Pairing(spec.env.name)  # of evaluation's episodes
-        self.task = 0  # it counts the calls that may have changed the envs
+        self._changes = 0
         self._to_shards = to_shards
         self._noise = noise
         self._count_replaced_envs = count_replaced_envs
@@ -82,6 +82,12 @@ class EnvRunnerClient:
         if spec.record_env:
             with suppress(WorkerLost):
                 downloader.receive(pool.ask(0, "check_rendering"), partial(pool.ask, 0), pool.node_ids[0])
+
+    @property
+    def task(self) -> int:
+        """It counts the calls that may have changed the envs. An env that exists only once gets other pools' too."""
+        sole = self.spec.env.sole
+        return sole.changes if sole else self._changes
 
     def set_snapshots(self, states: Mapping[str, PolicyState], chances: dict[str, float]) -> None:
         """Each runner gets those that it lacks with its next request."""
@@ -107,7 +113,9 @@ class EnvRunnerClient:
     def ask_all(self, method: str, *arguments: Any) -> list[Any]:
         """The answers of the runners that are up, at least one. One that is being replaced gets the call once it is."""
         pool = self.pool
-        self.task += 1
+        self._changes += 1
+        if sole := self.spec.env.sole:
+            sole.changes += 1
         answers: list[Any] = []
         calls = [pool.call(index, method, *arguments) for index in range(pool.size)]
         while not answers:

@@ -171,8 +171,8 @@ def _complete_env(result: Translation, atari: dict[str, Any], makes_atari: Makes
     wraps &= atari.get("preprocessor_pref", "deepmind") == "deepmind" and "env_wrappers" not in settings
     env = settings.get("env")
     env_config = settings.get("env_config")
-    one_agent = not settings.get("multiagent")
-    if wraps and (envs.is_atari(env, env_config) or (one_agent and makes_atari(env, env_config))):
+    may_be_made = not (settings.get("multiagent") or settings.get("make_env_once"))
+    if wraps and (envs.is_atari(env, env_config) or (may_be_made and makes_atari(env, env_config))):
         keywords = {"screen_size": atari.pop("model.dim")} if "model.dim" in atari else {}
         if not comparable(atari.pop("model.framestack", True)):
             keywords["num_frames"] = 1

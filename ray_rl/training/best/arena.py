@@ -169,6 +169,9 @@ class Arena:
     def _start(self) -> EnvRunnerClient:
         settings = self._plan.settings
         most = settings.evaluation_num_env_runners if settings.evaluation_interval else settings.num_env_runners
+        is_sole = self._spec.env.once
+        if is_sole:
+            most = 0
         self.was_used = True
         is_long = self.allowance.seconds >= _LONG_S
         if is_long:
@@ -181,7 +184,7 @@ class Arena:
         iteration = self._final.iteration
         # An env may name its files by its `worker_index`, so these must not have that of one of the run's own.
         offset = 1 + max(settings.num_env_runners, settings.evaluation_num_env_runners)
-        calls = [call.for_workers_from(offset) for call in self._env_calls]
+        calls = [call.for_workers_from(offset) for call in self._env_calls if not is_sole]  # that has had them
         factory = env_runner_factory(
             self._spec, pool, iteration, placement, screen, self._closing, calls, index_offset=offset
         )
@@ -208,8 +211,10 @@ def needs_room(plan: Plan) -> bool:
     """Whether an arena has to wait until the run's own envs are closed.
 
     A run with a single env may have no second, as with a robot or a simulator's port. And its runners hold their GPUs
-    and custom resources.
+    and custom resources. An env that is known to exist only once is shared.
     """
+    if plan.evaluation.env.once:
+        return False
     pool = RunResources.of(plan.settings).evaluation_runners
     training = plan.training
     is_single = plan.settings.num_env_runners <= 1 and (training.num_envs == 1 or training.in_lockstep)

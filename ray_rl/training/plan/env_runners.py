@@ -20,9 +20,9 @@ from ray_rl.env_runners.evaluation.selection import Selection
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.env_runners.sampling.scripted import RANDOM_PLAYER
 from ray_rl.envs.concurrent.crew import Patience
-from ray_rl.envs.factory import EnvInfo, inspect_env
+from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.native import NativeVector
-from ray_rl.envs.source import Registry, env_source
+from ray_rl.envs.source import Registry
 from ray_rl.modules.acting import GpuUse
 from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
 from ray_rl.modules.spaces.masks import mask_source
@@ -30,6 +30,7 @@ from ray_rl.pipeline.choice import Pipeline
 from ray_rl.rllib.callback_setting import find_callbacks
 from ray_rl.rllib.runner_hooks import MakeRunnerCallbacks
 from ray_rl.training.plan.entries import scripted_players
+from ray_rl.training.plan.env_info import inspect_evaluation_env, only_in_the_driver
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
 from ray_rl.training.plan.memory import check_memory
 from ray_rl.training.results import check_info_metrics
@@ -113,14 +114,19 @@ def _listed_scenarios(settings: Settings) -> tuple[Scenario, ...]:
 def _num_envs(settings: Settings, pool: RunnerSettings, env: EnvInfo, *, training: bool) -> int:
     """Those of each runner."""
     asked = pool.num_envs_per_env_runner
+    inherited = not training and "num_envs_per_env_runner" not in settings.evaluation_config
     if env.vector_size:
-        inherited = not training and "num_envs_per_env_runner" not in settings.evaluation_config
         if asked not in (None, env.vector_size) and not inherited:
             raise ConfigError(
                 f"num_envs_per_env_runner is {asked}, but {env.source.name} is a vector env of {env.vector_size}.",
                 "num_envs_per_env_runner",
             )
         return env.vector_size
+    if env.source.once:
+        if asked not in (None, 1) and not inherited:
+            problem = f"num_envs_per_env_runner is {asked}, but there is only one {env.source.name}."
+            raise ConfigError(problem, "num_envs_per_env_runner")
+        return 1
     num_envs = asked or run_defaults.ENVS_PER_RUNNER
     if training:
         return num_envs
@@ -161,7 +167,7 @@ def _native_vector(settings: Settings, env: EnvInfo, size: int) -> NativeVector 
 
 def _patience(settings: Settings, pool: RunnerSettings, env: EnvInfo, num_envs: int) -> Patience | None:
     """For envs that step at the same time."""
-    if settings.gym_env_vectorize_mode != "async":
+    if settings.gym_env_vectorize_mode != "async" or env.source.once:
         return None
     if env.vector_size:
         raise ConfigError(
@@ -197,10 +203,6 @@ def _check_env_count(settings: Settings, runners: EnvRunnerSpec) -> None:
         raise ConfigError(problem, "num_envs_per_env_runner")
 
 
-def inspect_evaluation_env(settings: Settings, registry: Registry) -> EnvInfo:
-    return inspect_env(env_source(evaluation_settings(settings), registry, settings.evaluation_num_env_runners))
-
-
 def plan_evaluation(
     settings: Settings,
     module_specs: dict[str, ModuleSpec],
@@ -214,6 +216,8 @@ def plan_evaluation(
     """
     pool = evaluation_settings(settings)
     env = env or inspect_evaluation_env(settings, registry)
+    if env.source.once and settings.evaluation_num_env_runners:
+        raise only_in_the_driver("evaluation_num_env_runners", env.source.name)
     if settings.self_play:
         mapping = self_play_mapping(env, list(settings.policy_entries))
     elif mapping is None:
