@@ -32,6 +32,13 @@ def address_file() -> Path:
     return Path(utils.get_ray_address_file(None))
 
 
+def free_resources_by_node() -> dict[str, dict[str, float]]:
+    """By the id of each living node. Ray's public API has only their sum."""
+    from ray._private import state
+
+    return state.available_resources_per_node()
+
+
 def is_client() -> bool:
     """Whether this process is connected through Ray Client."""
     from ray._private.client_mode_hook import client_mode_should_convert

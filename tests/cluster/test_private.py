@@ -61,3 +61,11 @@ def test_a_trials_storage_is_found(tmp_path):
 @pytest.mark.usefixtures("ray_started")
 def test_a_plain_connection_is_not_a_client_and_the_address_file_is_named():
     assert (private.is_client(), private.address_file().name) == (False, "ray_current_cluster")
+
+
+@pytest.mark.usefixtures("ray_started")
+def test_each_nodes_free_resources_are_read():
+    import ray
+
+    (node,) = ray.nodes()
+    assert private.free_resources_by_node()[node["NodeID"]]["memory"] == node["Resources"]["memory"]
