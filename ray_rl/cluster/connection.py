@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from ray_rl.cluster import private
@@ -89,3 +90,13 @@ def node_address() -> str:
 
     node = ray.get_runtime_context().get_node_id()
     return next(each["NodeManagerAddress"] for each in ray.nodes() if each["NodeID"] == node)
+
+
+def any_has_gone(nodes: Collection[str]) -> bool:
+    """Whether Ray has given up any of these nodes. It is False while Ray cannot be asked."""
+    import ray
+
+    try:
+        return any(not each["Alive"] for each in ray.nodes() if each["NodeID"] in nodes)
+    except ray.exceptions.RayError:
+        return False

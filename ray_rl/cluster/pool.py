@@ -1,13 +1,14 @@
 """The interface of a pool of workers, and the pool that keeps its workers in this process."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 LOCAL_NODE = "local"
+_ROUNDING = 1e-6  # of a sum of fractions of a resource
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class PoolSpec:
     @property
     def needs_in_words(self) -> str:
         return " and ".join(f"{n:g} {name}" for name, n in self.needs.items()) or "no resources"
+
+    def fits(self, resources: Mapping[str, float]) -> bool:
+        return all(resources.get(name, 0) + _ROUNDING >= amount for name, amount in self.needs.items())
 
     def worker_name(self, index: int) -> str:
         return f"{self.name} {index + 1}" if self.count else f"the driver's {self.name}"
@@ -105,15 +109,16 @@ class Pool(ABC):
         """`available`, once there is any. Without `wait_for_room`, it is empty if the cluster has no room."""
         return self.available()
 
-    def wait_for_all(self) -> None:  # noqa: B027
-        pass
+    def lacks_room(self) -> bool:
+        """Whether all the workers have been lost, and the cluster has no place for any replacement."""
+        return False
 
     def first_ready(self, calls: Sequence[Call]) -> int:
         """Wait until any of the calls is ready, and return the index of the first that is."""
         return 0
 
     def evict_one(self, to: PoolSpec) -> None:  # noqa: B027
-        """Make room on the cluster for a worker that the run cannot do without."""
+        """Make room on the cluster for a worker that the run cannot do without, if losing workers here can."""
 
     def reset_failures(self, index: int) -> None:  # noqa: B027
         """Note that this worker has done useful work, so that its earlier failures no longer count."""

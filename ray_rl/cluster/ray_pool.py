@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,9 @@ from typing import Any
 import cloudpickle
 import ray
 
+from ray_rl.cluster import private
 from ray_rl.cluster.actor import Actor, Shared, end, fetch, is_ready
+from ray_rl.cluster.connection import is_single_machine
 from ray_rl.cluster.host import Elsewhere, Failure, WorkerHost, is_small, pack
 from ray_rl.cluster.pool import Call, Factory, Pool, PoolSpec, RetryLimits, WorkerId
 from ray_rl.cluster.waiting import ROOM_WITHIN_S, wait_for
@@ -125,9 +128,11 @@ class RayPool(Pool):
             wait_for([self], self.retry_limits.start_timeout_s, everyone=False, wait_for_room=wait_for_room)
         return [index for index, actor in enumerate(self.actors) if actor.up]
 
-    def wait_for_all(self) -> None:
-        if len(self.available()) < self.size:
-            wait_for([self], self.retry_limits.start_timeout_s, everyone=True)
+    def lacks_room(self) -> bool:
+        if self.available() or any(actor.location for actor in self.actors) or is_single_machine():
+            return False
+        is_overdue = time.monotonic() > max(actor.asked_at for actor in self.actors) + ROOM_WITHIN_S
+        return is_overdue or not any(node["Alive"] and self.spec.fits(node["Resources"]) for node in ray.nodes())
 
     def first_ready(self, calls: Sequence[Any]) -> int:
         refs = [call.ref for call in calls]
@@ -166,22 +171,18 @@ class RayPool(Pool):
         return WorkerLost(str(error))
 
     def evict_one(self, to: PoolSpec) -> None:
-        """End one of several workers, on a node that suits `to`. Pending actors are withdrawn too, or they would take
-        its resources. All of them are requested again when this pool is next used.
+        """End a worker on the node where the fewest must go for `to` to fit, but never the last. Pending actors are
+        withdrawn too, or they would take its resources. All of them are requested again when this pool is next used.
         """
         if any("scheduling_strategy" in options for options in self._options):  # each has its own bundle
             return
-        suits = _nodes_with(to.needs)
         living = [actor for actor in self.actors if not actor.ended]
         for actor in living:
             actor.locate()
-        placed = [actor for actor in living if actor.location]
-        there = [actor for actor in placed if actor.location and actor.location.node in suits]
-        if there and len(placed) > 1:
-            index = self.actors.index(there[-1])
-            logger.warning("%s gives its place to the %s.", self.spec.worker_name(index), to.name)
+        if victim := _in_the_way([actor for actor in living if actor.location], self.spec, to):
+            logger.warning("%s gives its place to the %s.", self.spec.worker_name(self.actors.index(victim)), to.name)
             end([actor for actor in living if not actor.location], 0)
-            end(there[-1:], _FAILED_CLOSE_TIMEOUT_S)
+            end([victim], _FAILED_CLOSE_TIMEOUT_S)
 
     def close(self) -> None:
         end(self.actors, _CLOSE_TIMEOUT_S)
@@ -250,13 +251,18 @@ class RayPool(Pool):
                 raise outcome
 
 
-def _nodes_with(needs: dict[str, float]) -> set[str]:
-    """The ids of the living nodes that have these resources, free or not."""
-    found = set()
-    for node in ray.nodes():
-        if node["Alive"] and all(node["Resources"].get(name, 0) >= amount for name, amount in needs.items()):
-            found.add(node["NodeID"])
-    return found
+def _in_the_way(placed: Sequence[Actor], each: PoolSpec, wanted: PoolSpec) -> Actor | None:
+    """One of the fewest actors that would leave room on a node. None if there is room, or if all would have to go."""
+    free = private.free_resources_by_node()
+    if any(map(wanted.fits, free.values())):
+        return None
+    for count in range(1, len(placed)):
+        freed = Counter({name: count * amount for name, amount in each.needs.items()})
+        for node, resources in free.items():
+            there = [actor for actor in placed if actor.location and actor.location.node == node]
+            if count <= len(there) and wanted.fits(freed + Counter(resources)):
+                return there[-1]
+    return None
 
 
 def _never_started(error: Exception) -> bool:

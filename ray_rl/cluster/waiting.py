@@ -30,7 +30,7 @@ def wait_for(pools: Sequence[Pool], limit: float | None, *, everyone: bool, wait
         unplaced = [actor for actor in starting if not actor.location]
         if unplaced and (everyone or len(unplaced) == len(starting)):
             since = max(actor.asked_at for actor in unplaced)
-            if not wait_for_room and now > since + ROOM_WITHIN_S:
+            if not wait_for_room and pools[0].lacks_room():
                 return
             if now > max(began, since) + (limit or math.inf):
                 raise WorkerError(

@@ -138,6 +138,10 @@ class EvaluationResult(TypedDict):
     """
     earlier_rounds: NotRequired[list["EvaluationResult"]]
     """If several rounds ended since the last result, all but the last."""
+    stale: NotRequired[bool]
+    """It is there, and true, while rounds are being missed because the cluster has no room for an evaluation runner.
+    The scores are then those of the last round, or NaN if there has been none.
+    """
 
 
 class Result(TypedDict, total=False):
@@ -155,6 +159,8 @@ class Result(TypedDict, total=False):
     """The training episodes."""
     learners: dict[str, Metrics]
     """The losses and coefficients of each policy, by its id."""
+    num_healthy_learners: int
+    """With several learners, how many of them were sharing the updates when the iteration ended."""
     evaluation: EvaluationResult
     """With an `evaluation_interval`, the latest round."""
     self_play: SelfPlayResult

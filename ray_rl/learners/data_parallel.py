@@ -23,16 +23,21 @@ class Peers(Protocol):
 
 
 class DataParallelLoop:
-    """`differentiate` gives a step's gradients and terms, and `apply` makes the rest of the step from those."""
+    """`differentiate` gives a step's gradients and terms, and `apply` makes the rest of the step from those.
+
+    A learner that has no peers left takes its steps in the loop that it would have had `alone`.
+    """
 
     def __init__(
         self,
-        peers: Callable[[], Peers],
+        peers: Callable[[], Peers | None],
+        alone: UpdateLoop,
         make_loop: Callable[[UpdateStep], UpdateLoop],
         differentiate: Callable[[Tree, Tree, Any], Tree],
         apply: UpdateStep,
     ) -> None:
         self._peers = peers
+        self._alone = alone
         self._apply = make_loop(apply)
 
         def only_differentiate(carry: Tree, arrays: Tree, options: Any) -> tuple[Tree, Tree]:
@@ -42,6 +47,8 @@ class DataParallelLoop:
 
     def __call__(self, carry: Tree, calls: Calls) -> tuple[Tree, list[Tree]]:
         peers = self._peers()
+        if peers is None:
+            return self._alone(carry, calls)
         outputs = []
         for (batch, values, adam), options in calls:
             own, places, share = _shard(batch, peers.rank, peers.size)

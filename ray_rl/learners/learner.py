@@ -48,6 +48,8 @@ class _StepOptions(NamedTuple):
 class PolicyLearner(TrainablePolicy):
     """Updates one policy. Its subclasses make the batches: `OnPolicyLearner` and `ReplayLearner`."""
 
+    _UNSAVED: tuple[str, ...] = ("_reward_scale", "_column_scales", "_surveyed", "max_threads")
+
     def __init__(self, spec: LearnerSpec, ops: Backend) -> None:
         super().__init__(spec, ops)
         has_images = any(leaf.image for leaf in spec.module_spec.stored_leaves.values())
@@ -71,9 +73,17 @@ class PolicyLearner(TrainablePolicy):
             paces[LOG_STD] *= spec.log_std_lr_scale
             self._paces = tree.apply(ops.asarray, self._layout.pack(paces, [ACTOR]))
 
-    def share_steps(self, peers: Callable[[], Peers]) -> None:
-        """From now on, take each gradient step together with the other learners."""
-        self._run_steps = DataParallelLoop(peers, self._make_loop, self._gradients, self._descend)
+    def share_steps(self, peers: Callable[[], Peers | None]) -> None:
+        """From now on, take each gradient step together with whichever other learners there are."""
+        if not isinstance(self._run_steps, DataParallelLoop):
+            self._run_steps = DataParallelLoop(peers, self._run_steps, self._make_loop, self._gradients, self._descend)
+
+    def unsaved_state(self) -> dict[str, Any]:
+        """By attribute, what `get_state` leaves out, such as the returns so far of the episodes that are under way."""
+        return {name: getattr(self, name) for name in self._UNSAVED}
+
+    def set_unsaved_state(self, unsaved: dict[str, Any]) -> None:
+        vars(self).update(unsaved)
 
     def take_gradient_steps(self, batches: Iterable[Batch], env_steps: int) -> tuple[Metrics, list[np.ndarray]]:
         """One step for each batch, and then `after_update`. A failure or an interruption drops them all.

@@ -22,12 +22,14 @@ _MAX_ERROR_SHARE = 0.9  # of a sequence's priority; the rest is its mean error (
 class ReplayLearner(PolicyLearner):
     """The replay holds the env's own observations and rewards. They are scaled by the latest statistics when drawn."""
 
+    _UNSAVED = (*PolicyLearner._UNSAVED, "_uncounted")
+
     def __init__(self, spec: LearnerSpec, ops: Backend) -> None:
         super().__init__(spec, ops)
         self._uncounted = Uncounted()
         self._relabels = bool(self.assembly.having("relabel"))
 
-    def share_steps(self, peers: Callable[[], Peers]) -> None:
+    def share_steps(self, peers: Callable[[], Peers | None]) -> None:
         if any(native.statistics for native in self.network.natives.values()):
             raise ConfigError(
                 "num_learners cannot be above 1 here: the model has running statistics, such as BatchNorm's, which "

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ray_rl.backends import get_backend
 from ray_rl.backends.base import Backend
-from ray_rl.cluster.connection import node_address
+from ray_rl.cluster.connection import any_has_gone, node_address
 from ray_rl.core import Batch, Episode, Fragment, Metrics, Tree, Weights
 from ray_rl.core.machine import cpu_count
 from ray_rl.core.seeds import SeedStream, generator
@@ -29,8 +30,8 @@ class Handover(NamedTuple):
     """All that a learner needs to go on from where another is, even within an iteration."""
 
     states: dict[str, PolicyState]
+    unsaved: dict[str, dict[str, Any]]  # by trained policy
     rngs: dict[str, np.random.Generator]
-    max_threads: int | None
 
 
 class BlankStep(NamedTuple):
@@ -82,29 +83,44 @@ class LearnerWorker:
         for name, latest in metrics.items():
             self.learners[name].after_episodes(episodes, latest, env_steps)
 
-    def prepare_to_join(self, rank: int, size: int, timeout_s: float) -> tuple[str, int]:
-        """Become one of several learners. Returns the address at which the others can `join` that of rank 0."""
+    def prepare_to_join(self, rank: int, nodes: Sequence[str], timeout_s: float) -> tuple[str, int]:
+        """Become one of several learners, on these nodes. Returns the address at which to `join` that of rank 0."""
         from ray_rl.backends.torch.collective import Collective
 
-        if not self._peers:
-            for learner in self.learners.values():
-                learner.share_steps(lambda: self._peers)
-        self._peers = Collective(rank, size, node_address(), timeout_s)
+        for learner in self.learners.values():
+            learner.share_steps(lambda: self._peers)
+        self.go_on_alone()
+        self._peers = Collective(rank, len(nodes), node_address(), timeout_s, partial(any_has_gone, nodes))
         return self._peers.address
 
     def join(self, address: tuple[str, int], within_s: float, handover: Handover) -> None:
         """Take over this state, as all the others do, and connect to them."""
-        for name, state in handover.states.items():
-            if name in self.learners:
-                self.learners[name].set_state(state)
-                self.learners[name].max_threads = handover.max_threads
-            else:
-                self._frozen[name] = state
+        self._set_states(handover.states)
+        for name, unsaved in handover.unsaved.items():
+            self.learners[name].set_unsaved_state(unsaved)
         self._rngs = handover.rngs
         self._peers.join(address, within_s)
 
+    def go_on_alone(self) -> None:
+        if self._peers:
+            self._peers.leave()
+        self._peers = None
+
     def handover(self) -> Handover:
-        return Handover(self.states(0), self._rngs, next(iter(self.learners.values())).max_threads)
+        unsaved = {name: learner.unsaved_state() for name, learner in self.learners.items()}
+        return Handover(self.states(0), unsaved, self._rngs)
+
+    def start_from(self, states: Mapping[str, PolicyState], iteration: int) -> None:
+        """Become the learner that would have been made from these states, after this many iterations."""
+        self._set_states(states)
+        self.begin_iteration(iteration)
+
+    def _set_states(self, states: Mapping[str, PolicyState]) -> None:
+        for name, state in states.items():
+            if name in self.learners:
+                self.learners[name].set_state(state)
+            else:
+                self._frozen[name] = state
 
     @contextmanager
     def _together(self) -> Iterator[None]:
@@ -147,10 +163,7 @@ class LearnerWorker:
                 if group in _TARGET_GROUPS:
                     new.setdefault(f"{_TARGET_GROUPS[group]}/{path}", array)
             state = replace(state, arrays={key: new.get(key, old) for key, old in state.arrays.items()})
-            if name in self._frozen:
-                self._frozen[name] = state
-            else:
-                self.learners[name].set_state(state)
+            self._set_states({name: state})
 
     def states(self, env_steps: int) -> dict[str, PolicyState]:
         states = self._frozen | {name: learner.get_state(env_steps) for name, learner in self.learners.items()}

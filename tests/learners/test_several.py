@@ -13,7 +13,7 @@ from ray_rl.learners.worker import LearnerWorker
 from tests.algorithms.quick import untraced
 from tests.backends.test_loops import CASES, make_plain, rig_for
 from tests.cluster.test_faults import STEPS, kill
-from tests.helpers import arrays_of, assert_close
+from tests.helpers import arrays_of, assert_close, eventually
 from tests.scripted import Counter
 
 
@@ -75,26 +75,52 @@ def sabotage(run, monkeypatch, faults):
     monkeypatch.setattr(client, "call", sabotaged)
 
 
+def until_all_are_up(run):
+    pool = run._workers.learner.pool
+    eventually(lambda: len(pool.available()) == pool.size, 120)
+
+
 @pytest.mark.slow
-def test_two_learners_of_a_masked_recurrent_game_equal_one_and_resume_as_one(learners, trainer, framework):
+def test_two_learners_of_a_masked_recurrent_game_equal_one_through_a_loss_and_a_resume(learners, trainer, framework):
     policies = {"policies": ["x", "o"], "policy_mapping_fn": {"player_1": "x", "player_2": "o"}}
     settings = {"multiagent": policies, "model": {"use_lstm": True, "max_seq_len": 4}, "compile_updates": False}
     one, two = (learners(n, "classic/tictactoe-v3", framework=framework, minibatch_size=20, **settings) for n in (0, 2))
     assert_close(two.train()["learners"], one.train()["learners"], 1e-3)
+    kill(two, "learner", 0)
+    one.train()
+    assert two.train()["num_healthy_learners"] == 1
+    until_all_are_up(two)
+    one.train()
+    assert two.train()["num_healthy_learners"] == 2
     for name in policies["policies"]:
         assert_close(arrays_of(two.save(), "weights", name), arrays_of(one.save(), "weights", name), 1e-4)
-    assert trainer(checkpoint=two.save(), num_learners=0, local_mode=True).train()["training_iteration"] == 2
+    assert trainer(checkpoint=two.save(), num_learners=0, local_mode=True).train()["training_iteration"] == 4
 
 
 @pytest.mark.slow
 def test_a_learner_that_dies_or_freezes_within_an_iteration_costs_nothing(learners, monkeypatch):
     settings = {"algorithm": "DQN", "observation_filter": "MeanStdFilter", "prioritized_replay": False}
-    one, two = learners(0, "CartPole-v1", **settings), learners(2, "CartPole-v1", sample_timeout_s=20, **settings)
-    sabotage(two, monkeypatch, {2: (0, signal.SIGKILL), 6: (1, signal.SIGSTOP)})
-    for _ in range(2):
-        expected, result = one.train(), two.train()
-    assert result["restarts"]["learner"] == 2
+    one, three = learners(0, "CartPole-v1", **settings), learners(3, "CartPole-v1", sample_timeout_s=20, **settings)
+    sabotage(three, monkeypatch, {2: (0, signal.SIGKILL), 6: (1, signal.SIGSTOP)})
+    sizes = []
+    for _ in range(3):
+        until_all_are_up(three)
+        expected, result = one.train(), three.train()
+        sizes.append(result["num_healthy_learners"])
+    assert (sizes, result["restarts"]["learner"]) == ([2, 2, 3], 2)
     assert result["learners"]["default_policy"][STEPS] == expected["learners"]["default_policy"][STEPS]
+    assert_close(arrays_of(three.save()), arrays_of(one.save()), 1e-5)
+
+
+@pytest.mark.slow
+def test_when_the_last_learner_is_lost_an_earlier_replacement_starts_from_the_last_iteration(learners, monkeypatch):
+    one, two = (learners(n, "CartPole-v1", normalize_rewards=False) for n in (0, 2))
+    sabotage(two, monkeypatch, {0: (1, signal.SIGKILL)})
+    one.train(), two.train()  # the replacement is asked for before there has been any update
+    until_all_are_up(two)
+    kill(two, "learner", 0)
+    one.train()
+    assert two.train()["restarts"]["learner"] == 2
     assert_close(arrays_of(two.save()), arrays_of(one.save()), 1e-4)
 
 

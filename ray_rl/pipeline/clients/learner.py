@@ -1,5 +1,6 @@
 """The learner, in the driver or in one or more actors, as the driver sees it."""
 
+import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,8 @@ from ray_rl.core.errors import PeerLost, RayRLError, WorkerError, WorkerLost
 from ray_rl.learners.spec import LearnerWorkerSpec
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.storage.checkpoint import PolicyState
+
+logger = logging.getLogger(__name__)
 
 P = TypeVarTuple("P")
 R = TypeVar("R")
@@ -64,24 +67,30 @@ class LearnerClient:
 
 
 class SeveralLearners(LearnerClient):
-    """Data-parallel learners. After a failure all take over the state of one that survived, so nothing is lost."""
+    """Data-parallel learners, each with the whole state. Those that survive a failure make the same updates without
+    the others. A replacement takes over their state and joins them, at the start of an iteration.
+    """
 
     def __init__(self, pool: Pool, spec: LearnerWorkerSpec, failures: int) -> None:
         super().__init__(pool, spec)
         self._tolerance = failures
         self._connected = False
         self._current = dict(enumerate(pool.restarts))  # those that have the latest state, as of which restart
+        self._last_snapshot: tuple[dict[str, PolicyState], int] | None = None  # with its iteration
+        self.num_healthy = pool.size  # in the latest group
         self._connect()
 
     def call(self, method: Callable[[LearnerWorker, *P], R], *arguments: *P) -> R:
+        if method is LearnerWorker.begin_iteration and len(self.pool.available()) > self.num_healthy:
+            self._connected = False
         for failures in count(1):
             self._connect()
             self._connected = False  # until all have answered, in case this is interrupted
-            asked = range(self.pool.size if method in _CHANGING else 1)
+            asked = list(self._current) if method in _CHANGING else [min(self._current)]
             answers, problem = self._ask(dict.fromkeys(asked, (method.__name__, *arguments)))
             self._connected = len(answers) == len(asked)
             if answers and method in _CHANGING:  # one that answered has done it all, with the others' help
-                self._current = {index: self.pool.restarts[index] for index in answers}
+                self._current = {index: self._current[index] for index in answers}
             if method is LearnerWorker.learn:
                 for index in answers:
                     self.pool.reset_failures(index)
@@ -90,27 +99,58 @@ class SeveralLearners(LearnerClient):
             self._tolerate(problem, failures)
         raise AssertionError
 
+    def snapshot(self, iteration: int, env_steps: int) -> dict[str, PolicyState]:
+        states = super().snapshot(iteration, env_steps)
+        self._last_snapshot = states, iteration
+        return states
+
     def _connect(self) -> None:
-        pool = self.pool
+        """Make a group of all the learners that are up, in the latest state."""
         failures = count(1)
         while not self._connected:
-            pool.wait_for_all()
-            # If none has survived, the replacements have all started from the last snapshot.
-            donor = next((index for index, seen in self._current.items() if pool.restarts[index] == seen), 0)
-            ranks = range(pool.size)
-            problem = None
-            with suppress(WorkerLost):
-                handover = pool.ask(donor, "handover")
-                timeout_s = 2 * pool.spec.timeout_s
-                addresses, _ = self._ask({rank: ("prepare_to_join", rank, pool.size, timeout_s) for rank in ranks})
-                if len(addresses) == pool.size:
-                    within_s = min(_JOIN_WITHIN_S, pool.spec.timeout_s / 2)
-                    joined, problem = self._ask(dict.fromkeys(ranks, ("join", addresses[0], within_s, handover)))
-                    self._connected = len(joined) == pool.size
-            if self._connected:
-                self._current = dict(enumerate(pool.restarts))
-            else:
+            group = {index: self.pool.restarts[index] for index in self.pool.wait_for_any()}
+            try:
+                self._form(list(group), self._donor(group))
+            except WorkerLost:
+                continue
+            except PeerLost as problem:
                 self._tolerate(problem, next(failures))
+                continue
+            self._connected = True
+            self._current = group
+            if len(group) != self.num_healthy:
+                level = logging.WARNING if len(group) < self.num_healthy else logging.INFO
+                logger.log(level, "Training goes on with %d of %d learners.", len(group), self.pool.size)
+            self.num_healthy = len(group)
+
+    def _donor(self, group: Mapping[int, int]) -> int:
+        """One of these that has the latest state. If none has survived, one is given the last snapshot."""
+        for index, restarts in group.items():
+            if self._current.get(index) == restarts:
+                return index
+        if self._last_snapshot:  # a replacement was made from the snapshot of the time when it was asked for
+            self.pool.ask(min(group), "start_from", *self._last_snapshot)
+        return min(group)
+
+    def _form(self, members: list[int], donor: int) -> None:
+        pool = self.pool
+        if members == [donor]:
+            pool.ask(donor, "go_on_alone")
+            return
+        handover = pool.share(pool.ask(donor, "handover"))
+        nodes = [pool.node_ids[index] for index in members]
+        timeout_s = 2 * pool.spec.timeout_s
+        addresses = self._ask_all(
+            {index: ("prepare_to_join", rank, nodes, timeout_s) for rank, index in enumerate(members)}
+        )
+        within_s = min(_JOIN_WITHIN_S, pool.spec.timeout_s / 2)
+        self._ask_all(dict.fromkeys(members, ("join", addresses[members[0]], within_s, handover)))
+
+    def _ask_all(self, requests: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
+        answers, problem = self._ask(requests)
+        if len(answers) < len(requests):
+            raise problem or WorkerLost("a learner is being replaced.")
+        return answers
 
     def _ask(self, requests: Mapping[int, tuple[Any, ...]]) -> tuple[dict[int, Any], PeerLost | None]:
         """The answers that came, and the connection's failure if no learner was lost. Any other error is raised."""
