@@ -38,11 +38,13 @@ class History:
         self._limits: dict[str, float] = {}
         self._done = False
         self._self_play = False
+        self._stale = False
 
     def add(self, result: Result) -> None:
         now, rounds = self._timeline.add(result)
         self._done = bool(result.get("done"))
         self._self_play = "self_play" in result
+        self._stale = "stale" in (result.get("evaluation") or {})
         self._limits = result["env_runners"].get("cost_limits", {})
         self._add_training(now, result)
         self._metrics.add_training(now, result)
@@ -76,6 +78,7 @@ class History:
             "stop": self._toward_stop.outlook(),
             "done": self._done,
             "self_play": self._self_play,
+            "stale": self._stale,
             "final": {pool: self._final_points(pool) for pool in _POOLS},
             "timers": dict(self._timers),
             "restart_counts": dict(self._restarts),

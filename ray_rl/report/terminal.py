@@ -134,6 +134,8 @@ class TerminalProgress:
         self._toward_stop.add(result)
         if outlook := _outlook_line(self._toward_stop.outlook()):
             parts.append(outlook)
+        if learners := result.get("num_healthy_learners"):
+            parts.append(f"{learners} learners" if learners > 1 else "1 learner")
         league = result.get("self_play")
         measures = self._measures(result["env_runners"])
         if (loss := validation_loss(result)) is not None:
@@ -150,6 +152,8 @@ class TerminalProgress:
             for name, baseline in evaluation.get("baselines", {}).items():
                 score = _number(baseline["episode_return_mean"])
                 parts.append(f"{name} {score}{self._measures(baseline)}{_lead(baseline)}")
+            if evaluation.get("stale"):
+                parts.append("evaluation is stale")
         return " | ".join(parts)
 
     def _measures(self, means: Mapping[str, Any]) -> str:

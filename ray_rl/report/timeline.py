@@ -38,7 +38,7 @@ class Timeline:
         now = Moment(result["training_iteration"], result["num_env_steps_sampled_lifetime"], result["time_total_s"])
         self._recent.append(now)
         evaluation = result.get("evaluation")
-        return now, self._rounds(evaluation) if evaluation else []
+        return now, self._rounds(evaluation) if evaluation and not evaluation.get("stale") else []
 
     def when(self, iteration: int) -> Moment:
         """When this iteration ended. One that is before all that are remembered gets the earliest steps and time."""

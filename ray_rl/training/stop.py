@@ -17,11 +17,11 @@ from ray_rl.core.timers import TimeSpent
 from ray_rl.pipeline.choice import Pipeline
 from ray_rl.pipeline.iteration import Progress
 from ray_rl.rllib.synonyms import Synonyms, with_synonyms
-from ray_rl.training.evaluation.baselines import blank_baselines
+from ray_rl.training.evaluation.schedule import blank_round
 from ray_rl.training.plan import Plan
 from ray_rl.training.plan.no_effect import COUNTERS_GO_ON
 from ray_rl.training.resources import RunResources
-from ray_rl.training.results import add_limits, add_timers, evaluation_result, training_result
+from ray_rl.training.results import add_timers, training_result
 from ray_rl.training.score import EVALUATION
 from ray_rl.training.task import episodes_needed, rests_on_episodes
 
@@ -43,11 +43,7 @@ def blank_result(
     result = training_result(progress, iteration, plan.training.policies, 0, plan.settings)
     add_timers(result, TimeSpent().timers(0.0), dict.fromkeys(RunResources._fields, 0) | (restarts or {}))
     if plan.settings.evaluation_interval:
-        pool = plan.evaluation
-        result["evaluation"] = evaluation_result([], pool.policies, 0, [], pool.opponents, pool.info_metrics)
-        add_limits(result["evaluation"]["env_runners"], plan.settings)
-        if plan.baselines:
-            result["evaluation"]["baselines"] = blank_baselines(pool, plan.baselines)
+        result["evaluation"] = blank_round(plan.evaluation, plan.settings, plan.baselines)
     if plan.settings.self_play:
         result["self_play"] = {"pool_size": 0, "elo": math.nan}
     synonyms = Synonyms({}, progress.iteration, progress.time_total_s, multi_agent=plan.multi_agent)
@@ -100,6 +96,8 @@ class StopCondition:
         too_few = values.get("env_runners/num_episodes_lifetime", 0) < self._episodes_needed
         for key, limit in self._settings.stop.items():
             if not values.get(key, math.nan) >= limit or (too_few and rests_on_episodes(key)):
+                continue
+            if key.startswith(EVALUATION) and values.get("evaluation/stale"):
                 continue
             reached = f"{key} reached {limit:.10g}"
             costs = _costs_behind(key, result)

@@ -44,6 +44,7 @@ def test_training_goes_on_without_a_node_and_takes_its_actors_back():
     """
     without, back, new_node = last_json(python(script))
     assert without["env_runners"]["num_healthy"] == 1
+    assert (without["evaluation"]["stale"], "stale" in back["evaluation"]) == (True, False)
     assert (
         without["evaluation"]["weights_iteration"] < without["training_iteration"] - 1
     )  # training did not wait for the evaluator
@@ -55,16 +56,23 @@ def test_training_goes_on_without_a_node_and_takes_its_actors_back():
     assert (video["node_id"], painted_steps(video["path"])) == (new_node, list(range(6)))
 
 
-def test_a_learner_that_finds_no_room_takes_a_runners_place():
+def test_a_learner_that_finds_no_room_takes_a_runners_place_if_that_makes_room():
     script = """
-        import json, ray_rl
+        import json, ray, ray_rl
+        from ray_rl.cluster.pool import PoolSpec
         from tests.cluster.nodes import cluster
+        from tests.helpers import eventually
 
-        with cluster(num_cpus=2) as nodes:
+        with cluster(num_cpus=2, resources={"taken": 1}) as nodes:
             spot = nodes.add_node(num_cpus=1, resources={"fast": 1})
             config = {"env": "CartPole-v1", "algorithm": "APPO", "train_batch_size": 64, "num_learners": 1}
             with ray_rl.Trainer(config | {"custom_resources_per_learner": {"fast": 1}}) as trainer:
                 trainer.train()
+                ray.get(ray.util.placement_group([{"taken": 1}]).ready())
+                eventually(lambda: "taken" not in ray.available_resources())
+                for in_vain in (PoolSpec("learner", 1, 1, resources={"taken": 1}), PoolSpec("learner", 1, cpus=2)):
+                    trainer._workers.env_runners.evict_one(in_vain)
+                    assert len(trainer._workers.env_runners.available()) == 2
                 learners = trainer._workers.learner.pool  # from now on it may go anywhere, but the head is full
                 learners.spec.resources.clear()
                 nodes.remove_node(spot, allow_graceful=False)

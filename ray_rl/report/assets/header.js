@@ -19,6 +19,13 @@ function whyEnded(state, { reason }) {
   return `${reason.replace(/^(it|a) /, capital)}. `;
 }
 
+function staleView({ stale, evaluation }) {
+  if (!stale) return null;
+  const last = evaluation.at(-1);
+  const scores = last ? `Evaluation's scores are stale, from iteration ${number(last.iteration)}` : "There is no score";
+  return h("p", { id: "stale", className: "over" }, `${scores}: the cluster had no room for an evaluation runner.`);
+}
+
 function statusView() {
   const badge = (state, text) => h("span", { key: state, className: `state ${state.replace(" ", "-")}` }, text);
   const when = h("span", { className: "note" }, h("span", { id: "wrote" }, lastWrote()), " ", freshness());
@@ -36,6 +43,7 @@ function statusView() {
     { id: "status" },
     h("p", {}, h("span", { role: "status" }, badge(state, capital(state))), whyEnded(state, status), when),
     state === "failed" && h("pre", {}, status.reason),
+    staleView(runs[0]),
     stop.share !== null && h("progress", { max: 1, value: stop.share, ariaLabel: "Progress toward stop" }),
     note(
       stop.conditions.length ? `Stop: ${stop.conditions.map(condition).join(", or ")}.` : "It has no stop condition.",

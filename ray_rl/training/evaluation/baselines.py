@@ -28,8 +28,13 @@ class Baselines:
         self._task: object = None
         self._played: dict[tuple[int, bool], dict[str, PlayedBaseline]] = {}
 
-    def played(self, weights: dict[str, Weights], duration: int, *, in_steps: bool) -> dict[str, PlayedBaseline]:
-        """Call it while the runners are idle. `weights` are those of the round that they will be compared with."""
+    def played(
+        self, weights: dict[str, Weights], duration: int, *, in_steps: bool, wait_for_room: bool
+    ) -> dict[str, PlayedBaseline] | None:
+        """Call it while the runners are idle. `weights` are those of the round that they will be compared with.
+
+        Without `wait_for_room`, it is None if the runners are lost and the cluster has no room for them.
+        """
         if not self._contestants:
             return {}
         spec = self._runners.spec
@@ -49,6 +54,8 @@ class Baselines:
                     contestant=contestant,
                     videos=False,
                 )
+                if not own.wait(wait_for_room=wait_for_room):
+                    return None
                 played[contestant.name] = PlayedBaseline(_means(own.result()), _returns(spec, own.episodes()))
         return dict(played)
 
