@@ -170,6 +170,7 @@ class Result(TypedDict, total=False):
     `other_s`.
     """
     restarts: dict[str, int]
-    """The replacements so far of `env_runners`, `evaluation_runners`, `replay_shards` and the `learner`."""
+    """The replacements so far of `env_runners`, `evaluation_runners`, `replay_shards` and the `learner`. With
+    `gym_env_vectorize_mode: async`, also of single `envs`."""
     done: bool
     """Whether a `stop` condition is met."""
