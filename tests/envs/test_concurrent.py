@@ -339,6 +339,16 @@ def test_each_env_is_closed_in_a_process_of_its_own(concurrent):
     assert not any(map(running, elsewhere))
 
 
+def test_given_spaces_are_checked_in_the_envs_process_and_its_masks_still_apply(concurrent):
+    class Strict(small_env()):
+        def step(self, action):
+            assert action == 1 or self.t % 2
+            return super().step(action)
+
+    run = concurrent(Strict, observation_space=Strict.observation_space, action_space=Strict.action_space)
+    assert run.train()["env_runners"]["episode_return_mean"] == 5
+
+
 def test_what_cannot_be_run_in_processes_is_refused(concurrent):
     with pytest.raises(ray_rl.ConfigError, match="is a vector env, which steps its members itself"):
         concurrent(lambda: gym.make_vec("CartPole-v1", 2))
