@@ -96,6 +96,7 @@ def _limits() -> Blocks:
     of_settings = [(listed(by_limit[limit]), limit) for limit in sorted(by_limit, reverse=True)]
     others = [
         ("The training envs in all", limits.ENVS),
+        ("The `async` envs of one runner", limits.CONCURRENT_ENVS),
         ("The steps that a fragment waits for an episode's end, with `complete_episodes`", limits.EPISODE_STEPS),
         ("The weights of a built-in module", limits.WEIGHTS),
         ("The bytes of a settings file", limits.FILE_BYTES),
