@@ -11,7 +11,7 @@ from ray_rl.config import limits
 from ray_rl.config.constraints import COST, Limits
 from ray_rl.config.contestants import baseline_entries
 from ray_rl.config.curiosity import CuriositySettings
-from ray_rl.config.env_object import EnvObject, held, with_env_held
+from ray_rl.config.env_object import EnvObject, held, with_env_held, with_sole_env_defaults
 from ray_rl.config.external import ExternalEnvSettings, with_external_defaults
 from ray_rl.config.given_spaces import GivenSpace
 from ray_rl.config.loggers import Loggers
@@ -374,6 +374,11 @@ class Settings(RunnerSettings):
     @classmethod
     def _defaults_of_external_env(cls, values: Any) -> Any:
         return with_external_defaults(values) if isinstance(values, dict) else values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_a_sole_env(cls, values: Any) -> Any:
+        return with_sole_env_defaults(values) if isinstance(values, dict) else values
 
     @property
     def cost_limits(self) -> dict[str, float]:

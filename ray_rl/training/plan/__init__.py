@@ -16,15 +16,16 @@ from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.env_runners.datasets.episode_stream import DatasetSpec
 from ray_rl.env_runners.evaluation.contestant import Contestant
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
-from ray_rl.envs.factory import EnvInfo, inspect_env
-from ray_rl.envs.source import EnvSource, Registry, env_source
+from ray_rl.envs.factory import EnvInfo
+from ray_rl.envs.source import EnvSource, Registry
 from ray_rl.envs.turn import Agent
 from ray_rl.learners.spec import LearnerWorkerSpec
 from ray_rl.pipeline.choice import Pipeline
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.datasets import Dataset
 from ray_rl.training.plan.contestants import plan_contestant
-from ray_rl.training.plan.env_runners import env_runner_spec, inspect_evaluation_env, plan_evaluation
+from ray_rl.training.plan.env_info import inspect_evaluation_env, training_env
+from ray_rl.training.plan.env_runners import env_runner_spec, plan_evaluation
 from ray_rl.training.plan.learners import learner_worker_spec
 from ray_rl.training.plan.many_envs import for_many_envs
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
@@ -57,12 +58,16 @@ def make_plan(
     *,
     trust_code: bool = False,
     resumed_settings: Mapping[str, Any] | None = None,
+    may_assume: bool = True,
 ) -> Plan:
-    """`resumed_settings` are those of the run's folder, if it is being resumed."""
+    """`resumed_settings` are those of the run's folder, if it is being resumed.
+
+    Without `may_assume`, the env is inspected even if its spaces are given.
+    """
     if settings.seed is None:
         settings = settings.model_copy(update={"seed": secrets.randbits(31)})
     dataset = Pipeline.of(settings).source.open_dataset()
-    env = _env_info(settings, dataset, registry)
+    env = _env_info(settings, dataset, registry, may_assume=may_assume)
     if dataset:
         settings = with_split(settings.model_copy(update={"input": dataset.location}), dataset, start)
     settings = for_many_envs(settings, env)
@@ -81,7 +86,7 @@ def make_plan(
         reading = dataset_spec(dataset, policies[DEFAULT_POLICY])
         training = replace(training, record_env=None, render_env=False)  # only evaluation has envs to show
 
-    same_env = settings.evaluation_config.keys().isdisjoint(ENV_SETTINGS)
+    same_env = settings.evaluation_config.keys().isdisjoint((*ENV_SETTINGS, "make_env_once"))
     same_mapping = same_env and "multiagent" not in settings.evaluation_config
     evaluation_env = env if same_env else inspect_evaluation_env(settings, registry)
     evaluation, evaluation_mapping = plan_evaluation(
@@ -113,13 +118,13 @@ def _baselines(settings: Settings, spec: EnvRunnerSpec, env: EnvInfo, *, trust_c
     return [plan_contestant(name, entry, settings, spec, env, trust_code=trust_code) for name, entry in entries]
 
 
-def _env_info(settings: Settings, dataset: Dataset | None, registry: Registry) -> EnvInfo:
+def _env_info(settings: Settings, dataset: Dataset | None, registry: Registry, *, may_assume: bool) -> EnvInfo:
     if settings.external_env:
         spaces = settings.observation_space, settings.action_space
         return EnvInfo(EnvSource(LABEL, None, {}), {None: spaces}, {}, masks_in_info=False)
     if dataset and settings.env is None:
         return with_dataset(None, dataset)
-    env = inspect_env(env_source(settings, registry, settings.num_env_runners))
+    env = training_env(settings, registry, may_assume=may_assume)
     return with_dataset(env, dataset) if dataset else env
 
 
