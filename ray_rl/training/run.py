@@ -10,6 +10,7 @@ from ray_rl.core import EvaluationResult, Result
 from ray_rl.core.timers import Stopwatch, TimeSpent
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.pipeline.clients.env_runners import EnvRunnerClient
+from ray_rl.pipeline.clients.learner import SeveralLearners
 from ray_rl.pipeline.iteration import Iteration, Progress
 from ray_rl.report.live import LiveReport
 from ray_rl.resolver.start import RunStart
@@ -155,6 +156,8 @@ class Run:
 
         healthy = len(self._workers.env_runners.available())
         result = training_result(progress, iteration, self._plan.training.policies, healthy, self._plan.settings)
+        if isinstance(self._workers.learner, SeveralLearners):
+            result["num_healthy_learners"] = self._workers.learner.num_healthy
         if self._league:
             snapshot = self._league.after(snapshot, iteration.episodes)
             result["self_play"] = self._league.result()
@@ -191,6 +194,7 @@ class Run:
         result["done"] = self._stop.is_met(measured)
         shown["done"] = result["done"]
         if result["done"] and self._scheduled:
+            result["evaluation"].pop("stale", None)  # a last round may end it
             result["evaluation"] |= self._scheduled.last()
             shown["evaluation"] = self._callbacks.synonyms.added_to_round(result["evaluation"])
         return shown
