@@ -28,12 +28,7 @@ class Claim:
         claimed = [(layer, claim) for layer in layers if (claim := _claims.get(id(layer)))]
         taken = [layer for layer, claim in claimed if not (shared and claim._is_shared)] or _repeated_members(layers)
         if taken:
-            raise ConfigError(
-                f"{self._name} gave a {type(taken[0]).__name__} that is already in use as another env, and the two "
-                "would step each other's episodes. Make a new env on each call. If there can be only one, give the env "
-                "itself as env, or set make_env_once: true.",
-                "env",
-            )
+            raise already_in_use(self._name, taken[0])
         self._layers += layers
         self._is_shared = shared
         for layer in layers:
@@ -47,6 +42,15 @@ class Claim:
 
 
 _claims: WeakValueDictionary[int, Claim] = WeakValueDictionary()  # by the id of each env and wrapper
+
+
+def already_in_use(name: str, env: Any) -> ConfigError:
+    return ConfigError(
+        f"{name} gave a {type(env).__name__} that is already in use as another env, and the two would step each "
+        "other's episodes. Make a new env on each call. If there can be only one, give the env itself as env, or set "
+        "make_env_once: true.",
+        "env",
+    )
 
 
 def _repeated_members(layers: Sequence[Any]) -> list[Any]:

@@ -17,7 +17,8 @@ from ray_rl.core.errors import ConfigError, EnvError, suggestion, summary, user_
 from ray_rl.envs import pettingzoo_ids, providers
 from ray_rl.envs.protocol import close_all
 from ray_rl.envs.rendering import mode_for, quiet_without_display, switch_on_rendering
-from ray_rl.envs.sole import SoleEnv, leave_open, sole_env, take_kept
+from ray_rl.envs.sharing import already_in_use
+from ray_rl.envs.sole import SoleEnv, leave_open, sole_env, sole_of, take_kept
 from ray_rl.envs.wrappers import SETTING, Wrapper, find_wrappers
 from ray_rl.envs.wrappers.endings import with_endings
 
@@ -79,7 +80,10 @@ class EnvSource:
         elif vector_index == 0 and (kept := take_kept(self, worker_index)) is not None:
             return kept
         else:
-            stages = self._stages(self._new(worker_index, vector_index, render_modes))
+            plain = self._new(worker_index, vector_index, render_modes)
+            if sole_of(plain):
+                raise already_in_use(self.name, plain)
+            stages = self._stages(plain)
         for env in stages[:-1]:
             look(env)
         return stages[-1]

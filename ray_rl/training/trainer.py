@@ -9,9 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ray_rl.config import limits, stored
+from ray_rl.config.settings import Settings
 from ray_rl.core import EvaluationResult, Result, readable, signals, tree
 from ray_rl.core.errors import ConfigError, RayRLError
 from ray_rl.env_runners.env_changes import EnvCall
+from ray_rl.env_runners.given_spaces import NotAsAssumed
+from ray_rl.envs.sole import let_go_of_idle_envs
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.pipeline.iteration import Progress
 from ray_rl.policy import Policy
@@ -67,25 +70,13 @@ class Trainer(RLlibMembers):
             # A named folder is claimed first, so that a second run is refused at once. Then all that can be checked in
             # this process is checked. Only then do actors start, and files change.
             owner = closing.enter_context(start.own_folder(settings)) if settings.run_dir else None
-            plan = make_plan(
-                settings,
-                start.registry,
-                start.checkpoint,
-                trust_code=start.trust_code,
-                resumed_settings=start.resumed_settings,
-            )
-            self._plan = plan
-            for notice in plan.notices:
-                logger.warning("%s", notice)
-            progress = starting_progress(plan, start.checkpoint)
-            self._prepare_callbacks(progress)
-            blank = blank_result(plan, progress)
-            self._stop = StopCondition(plan, progress, blank)
-            if start.checkpoint and settings.stop != start.checkpoint.settings["stop"]:
-                self._stop.warn_if_met(blank)
-
-            self._workers = Workers(plan, progress, start.checkpoint, start.reservation)
-            closing.callback(self._workers.close)
+            closing.callback(let_go_of_idle_envs)
+            try:
+                progress, blank = self._start_workers(settings, start, closing, may_assume=True)
+            except NotAsAssumed as surprise:
+                logger.warning("%s, which its spaces do not tell. So one is made here, to plan the run.", surprise)
+                progress, blank = self._start_workers(settings, start, closing, may_assume=False)
+            plan = self._plan
             owner = owner or closing.enter_context(start.own_folder(settings))
             self._folder = open_folder(start, owner, plan)
             closing.callback(self._folder.close)
@@ -176,6 +167,8 @@ class Trainer(RLlibMembers):
             finally:
                 self._run.checkpointer.write_latest()
             done = self._stop.reason is not None
+            if sole := self._plan.training.env.sole:  # the caller may play in it now
+                sole.take_turn(at_once=done)
             reason = self._stop.reason or f"fit took the {steps:,} steps that it was given"
             self._report.set_state("finished", reason)
             self._confirm_best(self._run.judge.at_the_end if done else self._run.judge.midway)
@@ -291,6 +284,35 @@ class Trainer(RLlibMembers):
 
     def _repr_html_(self) -> str:
         return readable.as_html("Trainer", self._facts())
+
+    def _start_workers(
+        self, settings: Settings, start: RunStart, closing: ExitStack, *, may_assume: bool
+    ) -> tuple[Progress, Result]:
+        """Returns the counters and the blank result that the run starts with."""
+        plan = make_plan(
+            settings,
+            start.registry,
+            start.checkpoint,
+            trust_code=start.trust_code,
+            resumed_settings=start.resumed_settings,
+            may_assume=may_assume,
+        )
+        self._plan = plan
+        for pool in (plan.training, plan.evaluation):
+            if sole := pool.env.sole:
+                closing.enter_context(sole.held())
+        for notice in plan.notices:
+            logger.warning("%s", notice)
+        progress = starting_progress(plan, start.checkpoint)
+        self._prepare_callbacks(progress)
+        blank = blank_result(plan, progress)
+        self._stop = StopCondition(plan, progress, blank)
+        if start.checkpoint and settings.stop != start.checkpoint.settings["stop"]:
+            self._stop.warn_if_met(blank)
+
+        self._workers = Workers(plan, progress, start.checkpoint, start.reservation)
+        closing.callback(self._workers.close)
+        return progress, blank
 
     def _facts(self) -> dict[str, object]:
         if "_closed" not in vars(self):
