@@ -8,6 +8,7 @@ async function act(request) {
   for (let tries = 0; tries < 60; tries++) { // a request that is sent again is not learned twice
     const response = await fetch(url, { method: "POST", headers, body: JSON.stringify(request) }).catch(() => null);
     const answer = await response?.json().catch(() => null);
+    if (response?.status === 410) process.exit(); // the run has ended
     if (answer && response.ok) return answer;
     if (answer && ![429, 503].includes(response.status)) throw new Error(answer.error);
     await sleep(1000);

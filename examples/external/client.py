@@ -20,8 +20,10 @@ def act(request):
             server.request("POST", "/act", json.dumps(request).encode(), headers)
             response = server.getresponse()
             answer = json.load(response)
+            if response.status == 200:
+                return answer
             if response.status not in (429, 503):
-                return answer if response.status == 200 else sys.exit(answer["error"])
+                sys.exit(0 if response.status == 410 else answer["error"])  # 410: the run has ended
         server.close()
         time.sleep(1)
     sys.exit("the run does not answer.")
