@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from ray_rl.config.env_object import refuse_in_trials
 from ray_rl.config.self_play import switched
 from ray_rl.config.values import Positive, Section, Size
 from ray_rl.core.errors import ConfigError
@@ -94,6 +95,7 @@ def external_conflicts(settings: Any) -> Iterator[ConfigError]:
 
 
 def refuse_trials(config: Mapping[str, Any]) -> None:
+    refuse_in_trials(config)
     if switched(config.get("external_env")) is not None:
         raise ConfigError(
             "external_env cannot be used in the trials of Tune, a sweep or a search: they would share one port, and no "
