@@ -135,10 +135,10 @@ class GoalTask:
         if (wrong := (surplus != 0) & ~failed).any():
             paid = steps.reward[wrong][0]
             found = f"{self._compute_reward.name} gives {reward[wrong][0]:g} for a step that paid {paid:g}"
-            advice = (
-                "Pass any other term of the reward to it in the step's info. Give a wrapper that changes rewards or "
-                f"goals its own {REWARD}"
-            )
+            remedy = "Pass any other term of the reward to it in the step's info"
+            if reached[wrong][0]:  # from the info, it would be paid at the real goal and at no other
+                remedy = "If that was a bonus for reaching the goal, have the method add it whenever the goals meet"
+            advice = f"{remedy}. Give a wrapper that changes rewards or goals its own {REWARD}"
             raise _disagreement(found, steps, wrong, advice)
         return failed, surplus
 

@@ -354,7 +354,7 @@ def test_a_bonus_that_compute_reward_lacks_is_refused_when_it_is_first_paid():
             return obs, reward + 100 * terminated, terminated, *rest
 
     buffer = Rig(Bonus, env_config={"goals": [9] * 6 + [2]}, **ONE).buffer(30)
-    with pytest.raises(ConfigError, match="gives 0 for a step that paid 100"):
+    with pytest.raises(ConfigError, match=r"gives 0 for a step that paid 100.*have the method add it"):
         batch_of(buffer)
 
 
