@@ -13,7 +13,7 @@ from ray_rl.core.errors import CheckpointError, ConfigError
 from ray_rl.envs.source import EnvSource
 from ray_rl.envs.spare import SpareEnv
 from ray_rl.modules.spaces.masks import MASK
-from ray_rl.replay.episodes import EpisodeIndex
+from ray_rl.replay.episodes import INDEX_BYTES, EpisodeIndex
 from ray_rl.replay.ring import Ring, compressible, rows_of
 from ray_rl.replay.sum_tree import SumTree
 from ray_rl.replay.windows import Relabel, Windows
@@ -68,7 +68,8 @@ class BufferSpec:
     def fixed_bytes(self) -> int:
         """What a full buffer takes, apart from its compressed observations."""
         packed = self._share_of(compressible(self.blank)) if self.compress else 0
-        return self.capacity * (self.row_bytes - packed + _BOOKKEEPING)
+        index = INDEX_BYTES if self.relabellers else 0
+        return self.capacity * (self.row_bytes - packed + _BOOKKEEPING + index)
 
     def too_small(self, lanes: str) -> ConfigError:
         return ConfigError(

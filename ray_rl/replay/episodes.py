@@ -7,6 +7,7 @@ from ray_rl.replay.ring import Ring
 
 _TURNS = 2  # of the ring, after which the index is made afresh, to drop the episodes that are gone
 _ROOM_FOR_A_ROW = 4  # an episode's lists double, so all of them together take less than this for each of its rows
+INDEX_BYTES = 2 * 8 + _TURNS * _ROOM_FOR_A_ROW * 4  # for each row of a ring: its episode and place, and the lists
 
 
 class EpisodeIndex:

@@ -7,6 +7,7 @@ from gymnasium import spaces
 import ray_rl
 from ray_rl.algorithms import DQN
 from ray_rl.replay.buffer import ReplayBuffer
+from ray_rl.replay.shard import ReplayShard
 from tests.engine.test_parts import extended
 from tests.helpers import Rig
 from tests.scripted import Counter
@@ -109,3 +110,11 @@ def test_a_summed_column_is_discounted_over_the_same_steps_as_the_reward():
     whole = batch["span"] == 3
     assert np.array_equal(batch["summed"]["t"][whole], 1.75 * batch["extra"]["t"][whole] + 1)
     assert whole.any() and not whole.all()
+
+
+def test_a_replay_whose_index_would_not_fit_is_refused(trainer, monkeypatch):
+    """A row of 100,000 takes about 50 bytes, and 48 more in the index."""
+    monkeypatch.setattr(ReplayShard, "room", lambda self: 8e6)
+    trainer(Numbered, algorithm="DQN", buffer_size=100_000)
+    with pytest.raises(ray_rl.ConfigError, match="the full replay would take"):
+        trainer(Numbered, algorithm=extended(DQN, Looking), buffer_size=100_000)
