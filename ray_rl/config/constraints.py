@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import combinations
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -21,6 +22,9 @@ def _limits(value: Any) -> Any:
             limits |= {f"{key}/{path}": inner for path, inner in _limits(limit).items()}
         elif limit is not None:
             limits[key] = limit
+    for one, other in combinations(map(str, limits), 2):
+        if cost_name(one) == cost_name(other):
+            raise ValueError(f"has {one!r} and {other!r}, which would share {multiplier_key(one)}. Rename one")
     return limits
 
 

@@ -25,6 +25,7 @@ SECTIONS: dict[str, type[Section]] = {
     "external_env": ExternalEnvSettings,
     "hindsight": HindsightSettings,
 }
+_SWITCHED = ("self_play", "curiosity", "external_env", "hindsight")  # `true` is such a section with its defaults
 _FEW_NAMES = 8  # An error lists the settings of a section that has no more.
 _NUMBER_WITH_COMMAS = re.compile(r"(?:^|')[-+]?\d+(,\d+)+(?:$|')")
 
@@ -36,7 +37,9 @@ def missing_setting(name: str) -> ConfigError:
 
 def wrong_value(error: Any, name: str, prefix: str) -> ConfigError:
     """`error` is one of pydantic's. `name` begins with the `prefix` of its section."""
-    if error["type"] == "model_type":
+    if error["type"] == "model_type" and name in _SWITCHED:
+        complaint = f"should be true, false or a mapping of {', '.join(SECTIONS[name].model_fields)}"
+    elif error["type"] == "model_type":
         complaint = "should be a mapping"
     else:
         complaint = error["msg"].removeprefix("Value error, ").removeprefix("Input ").partition(", unable to")[0]
@@ -51,7 +54,7 @@ def _typo_hint(value: Any, complaint: str) -> str:
         return f": write [{value}]"
     if isinstance(value, str) and value == "None":
         return ": write null for none"
-    if isinstance(value, bool) and re.search("string|'|an id", complaint):
+    if isinstance(value, bool) and re.search("string| '|an id", complaint):
         return ": put yes, no, on or off in quotes to have it read as text"
     if _NUMBER_WITH_COMMAS.search(str(value)):
         return f": {DECIMAL_COMMA}"

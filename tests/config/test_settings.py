@@ -35,6 +35,8 @@ ENV = {"env": "CartPole-v1"}
         ({"num_epochs": 2.5}, "num_epochs should be a valid integer"),
         ({"num_epochs": True}, "num_epochs should be a number"),
         ({"model": 3}, "model should be a mapping"),
+        ({"curiosity": 0.5}, "curiosity should be true, false or a mapping of coeff"),
+        ({"algorithm": "DQN", "hindsight": "final"}, "hindsight should be true, false or a mapping of strategy"),
         ({"model": {"core": "rnn"}}, "should be 'lstm', 'gru', 'lmu', 'mingru', 'attention' or a class"),
         ({"model": {"core": "gru", "use_lstm": False}}, "use_lstm false but also a core"),
         ({"model": {"lstm_cell_size": 8}}, "model.lstm_cell_size would have no effect"),

@@ -218,6 +218,8 @@ def test_an_evaluation_env_that_lacks_the_cost_is_warned_of(caplog):
         ({"constraints": {"episode_len": 5}}, "constraints has 'episode_len', but results have their own"),
         ({"constraints": {"cost": "low"}}, "constraints.cost should be a valid number"),
         ({"constraints": 25}, "should map a key of the env's info to its limit"),
+        ({"constraints": True}, r"as in \{cost: 25\}, not True\.$"),
+        ({"constraints": {"a": {"b": 1}, "a_b": 1}}, "'a/b' and 'a_b', which would share a_b_multiplier"),
     ],
 )
 def test_limits_that_cannot_be_measured_are_refused(settings, problem):
