@@ -61,9 +61,9 @@ def costs_in_words(costs: Costs) -> str:
 
 
 def _in_words(key: str, cost: Cost) -> str:
-    measured = f"{key} {_figure(cost['value'])}"
+    measured = f"{key} {figure(cost['value'])}"
     if "low" in cost and 0 < cost["high"] - cost["low"] < math.inf:
-        measured += f" (95% interval {_figure(cost['low'])} to {_figure(cost['high'])})"
+        measured += f" (95% interval {figure(cost['low'])} to {figure(cost['high'])})"
     limit = f"its limit of {cost['limit']:,.10g}"
     if is_surely_broken(cost):
         return f"{measured} breaks {limit}"
@@ -74,5 +74,5 @@ def _in_words(key: str, cost: Cost) -> str:
     return f"{measured} keeps {limit}"
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
