@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 
 _STEPS_OF_EACH_ENV = 2000  # within which an episode should have ended
 _STEPS_IN_ALL = 10_000  # the least that is waited for one
+_NO_LIMITS = " Until one ends, constraints has no effect, since its limits are on episodes' sums."
 
 
 class Diagnosis:
@@ -37,8 +38,9 @@ class Diagnosis:
             logger.warning(
                 "No episode has ended in %s env steps, so there is no return to report or to rank checkpoints by. "
                 "If the env never ends, give it a time limit: env_config.max_episode_steps for a Gymnasium id, or "
-                "Gymnasium's TimeLimit wrapper.",
+                "Gymnasium's TimeLimit wrapper.%s",
                 f"{result['num_env_steps_sampled_lifetime']:,}",
+                _NO_LIMITS if self._reaches else "",
             )
         if advice := self._waiting.add(iteration):
             logger.warning("%s", advice)
