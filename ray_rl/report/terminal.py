@@ -16,7 +16,7 @@ from rich.live import Live
 from rich.text import Text
 
 from ray_rl.core import EnvRunnerResult, Result, VideoResult
-from ray_rl.core.costs import costs_in, excess
+from ray_rl.core.costs import costs_in, excess, figure
 from ray_rl.core.fragment import SUCCESS
 from ray_rl.core.result import OpponentResult
 from ray_rl.core.scores import validation_loss, videos_in
@@ -164,7 +164,7 @@ class TerminalProgress:
         costs = costs_in(means)
         for key, cost in costs.items():
             over = "over " if excess({key: cost}) else ""
-            line += f", {key} {_number(cost['value'])} ({over}limit {cost['limit']:g})"
+            line += f", {key} {figure(cost['value'])} ({over}limit {cost['limit']:,.10g})"
         for key in self._info_keys:
             if key not in costs:
                 line += f", {key} {_number(means.get(f'{key}_mean', math.nan))}"
