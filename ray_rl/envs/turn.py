@@ -24,7 +24,7 @@ class AgentObservation(NamedTuple):
 class Ending(NamedTuple):
     terminated: bool  # otherwise it was truncated
     obs: Any = None  # the final observation, if the env returned one
-    mask: Any = None  # that came with it, for a single agent
+    mask: Any = None  # that came with it
 
 
 @dataclass(slots=True)
