@@ -24,13 +24,9 @@ from ray_rl.pipeline.choice import Pipeline
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.datasets import Dataset
 from ray_rl.training.plan.contestants import plan_contestant
-<<<<<<< Updated upstream
+from ray_rl.training.plan.critics import with_privileged_keys
 from ray_rl.training.plan.env_info import inspect_evaluation_env, training_env
 from ray_rl.training.plan.env_runners import env_runner_spec, plan_evaluation
-=======
-from ray_rl.training.plan.critics import with_privileged_keys
-from ray_rl.training.plan.env_runners import env_runner_spec, inspect_evaluation_env, plan_evaluation
->>>>>>> Stashed changes
 from ray_rl.training.plan.learners import learner_worker_spec
 from ray_rl.training.plan.many_envs import for_many_envs
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
