@@ -4,11 +4,36 @@ from dataclasses import replace
 
 from gymnasium import spaces
 
+from ray_rl.algorithms import assemble
+from ray_rl.config.settings import Settings
+from ray_rl.config.spaces import open_ended
 from ray_rl.core.errors import ConfigError, suggestion
 from ray_rl.envs.factory import EnvInfo, state_space
+from ray_rl.modules.heads import Heads
 from ray_rl.modules.module_spec import ModuleSpec, space_mismatch
 from ray_rl.modules.spaces.critic_inputs import CentralSpaces
 from ray_rl.modules.spaces.masks import MASK
+
+# The groups of observations that a deployed policy has, and those that only a simulator knows: Isaac Lab's names, and
+# MuJoCo Playground's.
+_PRIVILEGED = {"policy": "critic", "state": "privileged_state"}
+
+
+def with_privileged_keys(settings: Settings, env: EnvInfo) -> Settings:
+    """A new model on a vector env keeps such a group from its actor, unless `model.critic_only_keys` is given."""
+    model = settings.model
+    if not env.vector_size or settings.checkpoint or settings.rl_module or "critic_only_keys" in model.model_fields_set:
+        return settings
+    observations, actions = env.spaces[None]
+    groups = observations.spaces if isinstance(observations, spaces.Dict) else {}
+    keys = [hidden for shown, hidden in _PRIVILEGED.items() if shown in groups and hidden in groups]
+    if not (keys and _has_a_critic(assemble(settings, open_ended(actions)).heads)):
+        return settings
+    return settings.model_copy(update={"model": model.model_copy(update={"critic_only_keys": keys})})
+
+
+def _has_a_critic(heads: Heads) -> bool:
+    return bool(heads.on_policy or heads.critics)
 
 
 def with_central_spaces(module_spec: ModuleSpec, env: EnvInfo, *, trained: bool) -> ModuleSpec:
@@ -16,7 +41,7 @@ def with_central_spaces(module_spec: ModuleSpec, env: EnvInfo, *, trained: bool)
     model = module_spec.model
     heads = module_spec.heads
     stored = module_spec.central
-    if model.critic_settings and not (heads.on_policy or heads.critics):
+    if model.critic_settings and not _has_a_critic(heads):
         setting = f"model.{model.critic_settings[0]}"
         problem = "needs a value or a critic apart from the policy, which DQN does not have. SAC takes Discrete actions"
         raise ConfigError(f"{setting} {problem}.", setting)
