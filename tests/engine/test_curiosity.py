@@ -129,6 +129,23 @@ def test_the_bonus_has_one_size_beside_rewards_in_any_units(trainer, parent, set
     assert added == pytest.approx(in_plain_units, abs=1e-4)
 
 
+def test_a_resume_takes_a_new_coeff(trainer):
+    spreads = []
+
+    class Watched(PPO):
+        def columns(self, fragment):
+            spreads.append(fragment.steps["reward"].std())
+            return super().columns(fragment)
+
+    run = trainer(Tour, algorithm=Watched, num_env_runners=0, **CURIOUS)
+    run.train()
+    saved = run.save()
+    for coeff in (0.2, 0.6):
+        trainer(Tour, checkpoint=saved, algorithm=Watched, curiosity={"coeff": coeff}).train()
+    assert spreads[2] == pytest.approx(3 * spreads[1])
+    assert spreads[1] > 0
+
+
 def test_an_n_step_sum_that_an_ending_cuts_short_is_not_fined_for_it():
     rig = Rig(Tour, algorithm="DQN", num_envs_per_env_runner=1, gamma=0.5, n_step=3, **CURIOUS)
     batch = rig.buffer(60).draw(1, 1.0, np.random.default_rng(0))[1][0]
@@ -139,22 +156,22 @@ def test_an_n_step_sum_that_an_ending_cuts_short_is_not_fined_for_it():
 
 
 @pytest.mark.parametrize(
-    ("env_config", "half_life", "weight"),
+    ("env_config", "half_life", "share"),
     [
-        ({}, 1, 0.8),
-        ({"wage": -1.0}, 1, 0.4),  # only the first episode is unlike the one before
-        ({"prizes": [0, 5, 0]}, 1, 0.2),
-        ({"prizes": [1, 2, 3, 4, 5]}, 2, 0.1),
-        ({"prizes": [1, 2, 3, 4, 5]}, None, 0.8),
+        ({}, 1, 1),
+        ({"wage": -1.0}, 1, 0.5),  # only the first episode is unlike the one before
+        ({"prizes": [0, 5, 0]}, 1, 0.25),
+        ({"prizes": [1, 2, 3, 4, 5]}, 2, 0.125),
+        ({"prizes": [1, 2, 3, 4, 5]}, None, 1),
     ],
 )
-def test_the_weight_fades_only_with_episodes_that_teach_something(trainer, env_config, half_life, weight):
+def test_the_weight_fades_only_with_episodes_that_teach_something(trainer, env_config, half_life, share):
     batches = {"num_env_runners": 0, "num_envs_per_env_runner": 1, "train_batch_size": 24, "minibatch_size": 24}
-    run = trainer(Tour, env_config=env_config, curiosity={"coeff": 0.8, "half_life": half_life}, **batches)
+    run = trainer(Tour, env_config=env_config, curiosity={"half_life": half_life}, **batches)
     run.train()
     run = trainer(Tour, checkpoint=run.save(), env_config=env_config | {"prizes": env_config.get("prizes", [])[4:]})
     run.train()
-    assert learner_of(run.train())["curiosity_weight"] == pytest.approx(weight)
+    assert learner_of(run.train())["curiosity_share"] == pytest.approx(share)
 
 
 def test_scores_and_the_models_inputs_have_the_envs_rewards_alone(trainer):
@@ -228,7 +245,7 @@ def test_a_checkpoint_goes_on_with_it_switched_on_or_off_and_acts_without_it(tra
     run.train()
     for changes in ({"curiosity": {"coeff": 2}}, {}, {"curiosity": True}, {"curiosity": False}):
         run = trainer(Tour, checkpoint=run.save(), **changes)
-        assert learner_of(run.train()).get("curiosity_weight") == (None if changes == {"curiosity": False} else 2)
+        assert learner_of(run.train()).get("curiosity_share") == (None if changes == {"curiosity": False} else 1)
         assert ray_rl.load_policy(run.save()).act(0) in (0, 1)
 
 
@@ -299,7 +316,7 @@ def test_actors_and_two_learners_give_what_local_mode_does(trainer, ray_started,
     settings = {"algorithm": algorithm, "env_config": {"prizes": [1, 2, 3]}, "num_env_runners": 1, **CURIOUS}
     runs = [trainer(Tour, **settings), trainer(Tour, local_mode=False, num_learners=2, **settings)]
     local, on_ray = ([learner_of(run.train()) for _ in range(2)][-1] for run in runs)
-    assert on_ray["curiosity_weight"] == local["curiosity_weight"] < 0.2
+    assert on_ray["curiosity_share"] == local["curiosity_share"] < 1
     assert on_ray["curiosity_bonus"] == pytest.approx(local["curiosity_bonus"], rel=0.02)
 
 

@@ -35,7 +35,7 @@ _AGE = "curiosity_age"
 _LESSON = "curiosity_lesson"  # what the loss reads
 
 # Parts
-WEIGHT = "curiosity_weight"
+SHARE = "curiosity_share"  # of `coeff`, which has not yet faded
 _FEATURES = "curiosity_features"
 _INVERSE = "curiosity_inverse"
 _RANDOM = "curiosity_random"
@@ -114,7 +114,7 @@ class _Terms(NamedTuple):
     rarity: np.ndarray
     error: np.ndarray
     has_rarity: np.ndarray | bool
-    count: np.ndarray | float  # of the env steps that it stands for, discounted
+    duration: np.ndarray | float  # in the env steps that it stands for, discounted
     next_obs: Tree
     followed: np.ndarray  # whether `next_obs` is the step's successor
 
@@ -127,7 +127,7 @@ def _fresh_terms(steps: Mapping[str, Tree]) -> _Terms:
         rarity=steps["extra"][RARITY],
         error=steps["extra"][_ERROR],
         has_rarity=True,
-        count=1.0,
+        duration=1.0,
         next_obs=tree.apply(lambda x: np.roll(x, -1, 0), steps["inputs"]["obs"]),
         followed=followed,
     )
@@ -135,17 +135,17 @@ def _fresh_terms(steps: Mapping[str, Tree]) -> _Terms:
 
 def _replayed_terms(batch: Mapping[str, Tree], networks: Networks, gamma: float) -> _Terms:
     """What was new to its episode stays so. What was rare when it was stored may be common by now."""
-    count = np.cumsum(gamma ** np.arange(batch["span"].max()))[batch["span"] - 1]
+    duration = np.cumsum(gamma ** np.arange(batch["span"].max()))[batch["span"] - 1]
     next_obs = batch["next_inputs"]["obs"]
     both = {"obs": concatenate([batch["inputs"]["obs"], next_obs])}
     error, next_error = np.split(networks.outputs(_RANDOM, both) - networks.outputs(_COPY, both), 2)
     followed = batch["discount"] > 0
     return _Terms(
-        bonus=batch["summed"][BONUS] / count,
+        bonus=batch["summed"][BONUS] / duration,
         rarity=lasting_error(error, next_error),
         error=np.linalg.norm(next_error, axis=-1),
         has_rarity=followed,
-        count=count,
+        duration=duration,
         next_obs=next_obs,
         followed=followed,
     )
@@ -161,7 +161,7 @@ class Curiosity(Extension):
             _INVERSE: DenseNetwork(2 * _SIZE, widest.feature_size, hiddens=_HIDDENS),
             _RANDOM: ObservationNetwork(_SIZE, hiddens=_HIDDENS, lr=None),
             _COPY: ObservationNetwork(_SIZE, hiddens=_HIDDENS),
-            WEIGHT: Coefficient(self.settings.curiosity.coeff),
+            SHARE: Coefficient(1.0),
             _LAST: Variables({"outcome": np.zeros(2)}, lr=None),
         }
 
@@ -187,8 +187,9 @@ class Curiosity(Extension):
             least_rarity = _LEAST_RARITY * terms.error[rated].mean()
             surplus[rated] += beyond_the_usual(terms.rarity[rated], age[rated], least_rarity)
 
-        size = networks.coefficients[WEIGHT] * math.sqrt(1 - min(gamma, _HIGHEST_GAMMA) ** 2)
-        scaled = (size * terms.count * surplus).astype(np.float32)
+        weight = self.settings.curiosity.coeff * networks.coefficients[SHARE]
+        size = weight * math.sqrt(1 - min(gamma, _HIGHEST_GAMMA) ** 2)
+        scaled = (size * terms.duration * surplus).astype(np.float32)
         lesson = {"next_obs": terms.next_obs, "action": steps["action"], "followed": terms.followed}
         return {SCALED_BONUS: steps.get(SCALED_BONUS, 0) + scaled, _LESSON: lesson}
 
@@ -230,7 +231,7 @@ class Curiosity(Extension):
             return {}
         outcomes = np.array([values[_LAST]["outcome"], *map(_outcome, episodes)], np.float32)
         teaching = np.any(outcomes[1:] != outcomes[:-1], axis=1).sum()
-        return {WEIGHT: values[WEIGHT] * 0.5 ** (teaching / half_life), _LAST: {"outcome": outcomes[-1]}}
+        return {SHARE: values[SHARE] * 0.5 ** (teaching / half_life), _LAST: {"outcome": outcomes[-1]}}
 
 
 def _mean(ops: Backend, x: Array, counted: Array) -> Array:
