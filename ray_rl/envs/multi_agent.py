@@ -161,7 +161,7 @@ class AECAdapter(MultiAgentAdapter):
             if not (terminated or truncated):
                 turn.observations[agent] = AgentObservation(obs, mask_in(info))
                 return turn
-            turn.endings[agent] = Ending(terminated, obs)
+            turn.endings[agent] = Ending(terminated, obs, mask_in(info))
             env.step(None)  # clean-up, which is no env step
             self._removed[agent] = env.rewards.get(agent)
         turn.over = Ending(terminated=True)
@@ -200,7 +200,7 @@ class _DictAdapter(MultiAgentAdapter):
         for name, flags in (("truncated", truncated), ("terminated", terminated)):  # a termination wins
             for agent, flag in flags.items():
                 if flag is not False and checked_flag(0, flag, name, agent) and agent not in _NOT_AGENTS:
-                    turn.endings[agent] = Ending(name == "terminated", obs.get(agent))
+                    turn.endings[agent] = Ending(name == "terminated", obs.get(agent), mask_in(infos.get(agent)))
         for agent in obs:
             if agent not in turn.endings:
                 turn.observations[agent] = AgentObservation(obs[agent], mask_in(infos.get(agent)))
@@ -241,7 +241,7 @@ class RLlibAdapter(_DictAdapter):
         if terminated.get("__all__") or truncated.get("__all__") or emptied:
             turn.over = Ending(bool(terminated.get("__all__")))
             for agent, each in turn.observations.items():
-                turn.endings[agent] = Ending(turn.over.terminated, each.obs)
+                turn.endings[agent] = Ending(turn.over.terminated, each.obs, each.mask)
             turn.observations = {}
         return turn
 

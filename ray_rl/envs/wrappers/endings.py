@@ -76,10 +76,10 @@ class _AllAgents(AdapterWrapper):
         if self._steps >= self._horizon and not turn.over:
             turn.rewards |= self.pending_rewards()
             turn.infos = {**self.infos(), **turn.infos}  # for the agents that were waiting for their turn
-            turn.endings |= {agent: Ending(False, each.obs) for agent, each in turn.observations.items()}
+            turn.endings |= {agent: Ending(False, each.obs, each.mask) for agent, each in turn.observations.items()}
             turn.observations = {}
             turn.over = Ending(terminated=False)
         if self._only_truncates:
-            turn.endings = {agent: Ending(False, ending.obs) for agent, ending in turn.endings.items()}
+            turn.endings = {agent: ending._replace(terminated=False) for agent, ending in turn.endings.items()}
             turn.over = turn.over and Ending(terminated=False)
         return turn
