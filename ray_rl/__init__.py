@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from ray_rl.modules.layers.tokenizers import Tokenizer
     from ray_rl.modules.parts.rl_module import RLModule
     from ray_rl.modules.shapes import Spec
-    from ray_rl.policy import load_policy
+    from ray_rl.policy import Policy, load_policy
     from ray_rl.training.trainer import Trainer
     from ray_rl.tune import trainable
 
@@ -54,6 +54,7 @@ __all__ = [
     "ObservationNetwork",
     "OfflineSettings",
     "OnPolicySettings",
+    "Policy",
     "RLModule",
     "RayRLError",
     "RecurrentCore",
@@ -92,7 +93,7 @@ _HOMES = {
     "modules.layers.tokenizers": ["Tokenizer"],
     "modules.parts.rl_module": ["RLModule"],
     "modules.shapes": ["Spec"],
-    "policy": ["load_policy"],
+    "policy": ["Policy", "load_policy"],
     "training.trainer": ["Trainer"],
     "tune": ["trainable"],
 }

@@ -36,7 +36,7 @@ MEMBERS = {
     ray_rl.Tokenizer: "__init__ init_weights forward",
     ray_rl.Trainer: "__init__ restore train fit evaluate save close stop save_to_path "
     "call_envs get_weights set_weights policy history",
-    Policy: "act inspect reset wrap",
+    Policy: "act act_batch inspect reset wrap",
 }
 
 

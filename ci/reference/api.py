@@ -22,11 +22,13 @@ from ray_rl.config.values import Section
 from ray_rl.core.fragment import Fragment, Steps
 from ray_rl.modules.own_parts import Part
 from ray_rl.modules.spaces.distributions import Distribution
+from ray_rl.modules.stateless import BatchStep
 from ray_rl.policy import Policy
 
 # The classes that a user's code meets, but never makes or subclasses.
 RECEIVED = (
     Policy,
+    BatchStep,
     Comparison,
     EndedEpisode,
     Update,

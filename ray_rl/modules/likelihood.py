@@ -33,7 +33,7 @@ class TellingExplorer(Explorer):
 def drawn_logp(
     actions: Actions,
     inputs: np.ndarray,
-    noise: np.ndarray,
+    noise: np.ndarray | None,
     action: np.ndarray,
     level: float = 0.0,
     temperature: float | None = None,
@@ -41,6 +41,8 @@ def drawn_logp(
     """`[n]`, for the stored actions that `actions.choose(inputs, noise, level)` gave."""
     if isinstance(actions, kinds.EpsilonGreedy):
         return _epsilon_greedy(actions, inputs, action, min(level, 1.0), temperature)
+    if noise is None:
+        noise = np.zeros_like(actions.noise(np.random.default_rng(0), len(inputs)))
     if isinstance(actions, NestedActions):
         parts = list(actions.parts.values())
         sizes = [part.feature_size for part in parts]

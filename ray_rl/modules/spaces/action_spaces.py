@@ -66,6 +66,13 @@ def boxes_in(space: Any) -> list[spaces.Box]:
     return [space] if isinstance(space, spaces.Box) else []
 
 
+def stacked_for_env(actions: Actions, stored: np.ndarray) -> Any:
+    """Stored actions as a vector env takes them: `[n, ...]` arrays, nested like the space."""
+    if isinstance(actions, NestedActions):
+        return actions.nested([stacked_for_env(part, own) for part, own in actions.stored_parts(NUMPY, stored)])
+    return np.asarray(actions.to_env(stored), actions.space.dtype)
+
+
 class NestedActions(Actions):
     """Independent parts, side by side in the space's order.
 
@@ -90,7 +97,7 @@ class NestedActions(Actions):
         parts = [part.distribution(ops, own) for part, own in self._shares(ops, inputs, self.dist_sizes)]
 
         def split(action: Array) -> list[Array]:
-            return [own for _, own in self._stored_parts(ops, action)]
+            return [own for _, own in self.stored_parts(ops, action)]
 
         return Product(parts, split)
 
@@ -103,14 +110,14 @@ class NestedActions(Actions):
         return self._joined([part.choose(own, own_noise) for (part, own), own_noise in shares])
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
-        columns = [part.to_env(own) for part, own in self._stored_parts(NUMPY, actions)]
+        columns = [part.to_env(own) for part, own in self.stored_parts(NUMPY, actions)]
         return [self.nested(row) for row in zip(*columns, strict=True)]
 
     def from_env(self, actions: Sequence[Any]) -> np.ndarray:
         return self._joined([part.from_env(_column(actions, key)) for key, part in self.parts.items()])
 
     def features(self, actions: np.ndarray) -> np.ndarray:
-        return np.concatenate([part.features(own) for part, own in self._stored_parts(NUMPY, actions)], -1)
+        return np.concatenate([part.features(own) for part, own in self.stored_parts(NUMPY, actions)], -1)
 
     def certain(self, actions: Sequence[Any]) -> np.ndarray:
         return np.concatenate([part.certain(_column(actions, key)) for key, part in self.parts.items()], -1)
@@ -151,7 +158,7 @@ class NestedActions(Actions):
         return tuple(values)
 
     def _joined(self, stored: Sequence[np.ndarray]) -> np.ndarray:
-        """The inverse of `_stored_parts`."""
+        """The inverse of `stored_parts`."""
         pairs = zip(self.parts.values(), stored, strict=True)
         columns = [own if part.dtype is np.float32 else part.features(own) for part, own in pairs]
         return np.concatenate(columns, -1, dtype=np.float32)
@@ -159,7 +166,7 @@ class NestedActions(Actions):
     def _shares(self, ops: Backend, x: Array, sizes: Sequence[int]) -> list[tuple[Actions, Array]]:
         return list(zip(self.parts.values(), ops.split(x, sizes), strict=True))
 
-    def _stored_parts(self, ops: Backend, actions: Array) -> list[tuple[Actions, Array]]:
+    def stored_parts(self, ops: Backend, actions: Array) -> list[tuple[Actions, Array]]:
         return [(part, part.from_features(ops, own)) for part, own in self._shares(ops, actions, self._sizes)]
 
 

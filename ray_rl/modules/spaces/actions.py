@@ -334,7 +334,7 @@ class SquashedActions(TanhActions):
 
     def describe(self, inputs: np.ndarray) -> dict[str, Any]:
         """The moments of the squashed action, by Gauss-Hermite quadrature."""
-        noise, weights = _quadrature()
+        noise, weights = quadrature()
         actions = self.choose(inputs, noise[:, None])
         mean = np.average(actions, 0, weights)
         variance = np.average((actions - mean) ** 2, 0, weights)
@@ -350,7 +350,7 @@ def stretched(ops: Backend, tanh: Array, overshoot: float) -> Array:
 
 
 @cache
-def _quadrature() -> tuple[np.ndarray, np.ndarray]:
+def quadrature() -> tuple[np.ndarray, np.ndarray]:
     return np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
 
 
