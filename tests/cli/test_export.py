@@ -1,6 +1,8 @@
+import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -104,16 +106,29 @@ def assert_acts_alike(file, load, space, batch):
             )
             for name, each in inputs.items()
         }
-        action, *after = session.run(None, feed)
-        state = after[0] if after else None
+        outputs = dict(zip([each.name for each in session.get_outputs()], session.run(None, feed), strict=True))
+        action, state = outputs.pop("action"), outputs.pop("next_state", None)
+        assert outputs.keys() in ({"probabilities"}, {"mean"}, {"mean", "stddev"})
         for lane, policy in enumerate(policies):
             if first[lane]:
                 policy.reset()
+            inspected = policy.inspect(seen[lane], reward=reward[lane])
+            for name in outputs.keys() & inspected.keys():
+                expected = np.concatenate(
+                    inspected[name] if isinstance(inspected[name], list) else [inspected[name]], None
+                )
+                np.testing.assert_allclose(outputs[name][lane].ravel(), expected, rtol=1e-4, atol=1e-5)
             np.testing.assert_allclose(action[lane], policy.act(seen[lane], reward=reward[lane]), rtol=0, atol=1e-5)
         assert action.dtype == policy.action_space.dtype
         assert action.shape == (batch, *policy.action_space.shape)
         actions.append(action)
     return np.array(actions)
+
+
+def has_float64(file):
+    graph = onnx.shape_inference.infer_shapes(onnx.load(file)).graph
+    types = [value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info, *graph.output)]
+    return onnx.TensorProto.DOUBLE in types + [each.data_type for each in graph.initializer]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -122,7 +137,8 @@ def test_it_acts_like_load_policy_at_any_batch_size(trainer, case):
     run = trainer(lambda: Sampler(observations, actions), lr=0.003, **settings)
     run.train()
     path, parts = run.save(), {"model": settings.get("model", {})}
-    export(path, Path("policy.onnx"), parts, policy_id=None, trust_code=False)
+    export(path, Path("policy.onnx"), parts, policy_id=None, trust_code=False, distribution=True)
+    assert not has_float64("policy.onnx")
     taken = [
         assert_acts_alike("policy.onnx", lambda: ray_rl.load_policy(path, **parts), observations, batch)
         for batch in (1, 5)
@@ -147,6 +163,32 @@ def test_the_command_describes_a_file_that_runs_without_ray_rl():
         assert not {"ray_rl", "torch"} & sys.modules.keys()
     """
     assert last_json(python(script)) == [*range(9)]
+
+
+def test_a_q_policys_distribution_is_epsilon_greedy_and_the_file_names_its_run_and_spaces(trainer):
+    observations = Masked(observation=VECTOR, action_mask=spaces.MultiBinary(4))
+    run = trainer(lambda: Sampler(observations, spaces.Discrete(4)), algorithm="DQN", epsilon=0.3, run_dir="runs/q")
+    run.train()
+    export(run.save(), Path("q.onnx"), {}, policy_id=None, trust_code=False, distribution=True)
+    session = onnxruntime.InferenceSession("q.onnx")
+    mask = np.array([[1, 1, 0, 1]], bool)
+    action, probabilities = session.run(None, {"obs/observation": np.full((1, 3), 6, np.float32), "action_mask": mask})
+    assert_close(probabilities, 0.1 * mask + 0.7 * np.eye(4)[action])
+    facts = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
+    assert (facts["run"], facts["iteration"], facts["policy_id"]) == ("q", 1, "default_policy")
+    assert facts["spaces"]["action_space"] == {"type": "Discrete", "n": 4, "start": 0}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_action_reaches_its_bounds_exactly_in_the_spaces_own_precision(trainer, dtype):
+    space = spaces.Box(np.array([0.1, 1000.3, -0.7], dtype), np.array([0.7, 1000.9, 0.3], dtype), dtype=dtype)
+    run = trainer(lambda: Sampler(VECTOR, space), algorithm="TD3", model={"fcnet_hiddens": [4], "layer_norm": False})
+    (bias,) = [name for name, array in run.get_weights()["default_policy"].items() if array.shape == (3,)]
+    run.set_weights({"default_policy": {bias: np.array([-100, 100, 100])}})
+    export(run.save(), Path("a.onnx"), {}, policy_id=None, trust_code=False)
+    (action,) = onnxruntime.InferenceSession("a.onnx").run(None, {"obs": np.full((1, 3), 6, np.float32)})
+    assert action[0].tolist() == [space.low[0], *space.high[1:]]
+    assert has_float64("a.onnx") == (dtype is np.float64)
 
 
 class Branches(ray_rl.Tokenizer):

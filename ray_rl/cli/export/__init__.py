@@ -17,6 +17,9 @@ def command(
     wrapped: Annotated[
         bool, typer.Option("--wrapped", help="The program that runs the file applies the run's env_wrappers.")
     ] = False,
+    distribution: Annotated[
+        bool, typer.Option("--distribution", help="Also give the action's probabilities, or its mean and deviation.")
+    ] = False,
     trust_code: TrustCode = False,
 ) -> None:
     """Write a checkpoint's policy as ONNX, from the env's observation to the env's action."""
@@ -24,7 +27,15 @@ def command(
         from ray_rl.cli.export.onnx_file import export
 
         changes = files.assignments(settings or [])
-        interface = export(checkpoint, out, changes, policy_id=policy_id, trust_code=trust_code, wrapped=wrapped)
+        interface = export(
+            checkpoint,
+            out,
+            changes,
+            policy_id=policy_id,
+            trust_code=trust_code,
+            wrapped=wrapped,
+            distribution=distribution,
+        )
         typer.echo(f"Wrote {out}.")
         for heading, lines in interface.items():
             typer.echo("\n  ".join([f"{heading.capitalize()}:", *lines]))

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from ray_rl.backends import get_backend
+from ray_rl.cli.export.actions import distribution, likeliest
 from ray_rl.core import Weights, tree
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import Network
 from ray_rl.modules.normaliser import Normaliser
-from ray_rl.modules.spaces import actions as kinds
-from ray_rl.modules.spaces.action_spaces import NestedActions
 from ray_rl.modules.spaces.images import ImageLayout
 from ray_rl.modules.spaces.masks import MASK
-from ray_rl.modules.spaces.observations import Leaf, one_hots
+from ray_rl.modules.spaces.observations import Leaf
+from ray_rl.modules.stateless import StateRows
 
 _EXAMPLE_BATCH = 3  # torch would take a batch of 1 for a fixed size
 
@@ -26,8 +26,10 @@ _EXAMPLE_BATCH = 3  # torch would take a batch of 1 for a fixed size
 class Graph(nn.Module):
     """A policy as a torch module. The recurrent state and previous action are one vector, `state`, reset by `first`."""
 
-    def __init__(self, module_spec: ModuleSpec, weights: Weights) -> None:
+    def __init__(self, module_spec: ModuleSpec, weights: Weights, *, with_distribution: bool) -> None:
         super().__init__()
+        self._with_distribution = with_distribution
+        self._exploration = weights.exploration
         self._module_spec = module_spec
         self._ops = get_backend("torch")
         network = Network(module_spec, self._ops)
@@ -38,14 +40,9 @@ class Graph(nn.Module):
         self._normaliser = Normaliser(weights.group("statistics"), self._ops)
         self._parts = nn.ModuleList(part.module for part in network.natives.values())  # type: ignore[attr-defined]
 
-        widths = module_spec.previous_inputs
-        previous = {"prev_action": np.zeros(widths["prev_action"], np.float32)} if "prev_action" in widths else {}
-        state = network.initial_state["actor"] if network.critic else network.initial_state
-        self._initial = tree.apply(self._ops.asarray, {"state": state, **previous})
-        self._sizes = [leaf.numel() for leaf in tree.leaves(self._initial)]
-        self.output_names = _action_names(module_spec.actions, "action")
-        if self._sizes:
-            self.output_names.append("next_state")
+        self._rows = StateRows(network)
+        self._initial = tree.apply(self._ops.asarray, self._rows.initial)
+        self._sizes = self._rows.sizes
         self._input_names = list(self.example())
 
     def example(self) -> dict[str, Tensor]:
@@ -67,26 +64,29 @@ class Graph(nn.Module):
         return tree.apply(torch.from_numpy, inputs)
 
     def forward(self, arrays: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        given = dict(zip(self._input_names, arrays, strict=True))
+        return tuple(self.outputs(dict(zip(self._input_names, arrays, strict=True))).values())
+
+    def outputs(self, given: dict[str, Tensor]) -> dict[str, Tensor]:
         leaves = self._module_spec.observations.leaves
         obs: tree.Tree = {name: _to_column(leaf, given[name]) for name, leaf in leaves.items()}
         inputs: tree.Tree = {"obs": obs}
         if MASK in given:
             inputs["obs"][MASK] = given[MASK]
         memory = self._unpack_state(given["state"], given["first"]) if self._sizes else self._initial
-        inputs |= {name: value for name, value in memory.items() if name != "state"}
+        previous, state = self._rows.for_network(memory)
+        inputs |= previous
         if "reward" in given:
             inputs["prev_reward"] = given["reward"][:, None]
 
-        state = {"actor": memory["state"], "critic": {}} if self._network.critic else memory["state"]
-        outputs, after = self._network.step(self._weights, self._normaliser.inputs(inputs), state, training=False)
-        actions, features = _choose(self._module_spec.actions, outputs["action_dist_inputs"])
-        if not self._sizes:
-            return tuple(actions)
-        memory = {"state": after["actor"] if self._network.critic else after, "prev_action": features}
-        in_order = tree.leaves(tree.apply(lambda _, value: value, self._initial, memory))
-        flat = [leaf.float().reshape(-1, size) for leaf, size in zip(in_order, self._sizes, strict=True)]
-        return *actions, torch.cat(flat, 1)
+        stepped, after = self._network.step(self._weights, self._normaliser.inputs(inputs), state, training=False)
+        actions = self._module_spec.actions
+        outputs, features = likeliest(actions, stepped["action_dist_inputs"])
+        if self._sizes:
+            pieces = zip(self._rows.leaves_after(after, features), self._sizes, strict=True)
+            outputs["next_state"] = torch.cat([leaf.float().reshape(-1, size) for leaf, size in pieces], 1)
+        if self._with_distribution:
+            outputs |= distribution(actions, stepped["action_dist_inputs"], self._exploration)
+        return outputs
 
     def _unpack_state(self, state: Tensor, first: Tensor) -> tree.Tree:
         initial = tree.leaves(self._initial)
@@ -111,34 +111,3 @@ def _shrink(layout: ImageLayout, x: Tensor, *, integer: bool) -> Tensor:
             rows = torch.arange(math.ceil(size / factor) * factor).clamp(max=size - 1)
             x = x.index_select(axis, rows).unflatten(axis, (-1, factor)).sum(axis + 1)
     return ((x + pixels // 2 + 0.5) / pixels).floor() if integer else x / pixels
-
-
-def _action_names(actions: kinds.Actions, name: str) -> list[str]:
-    if not isinstance(actions, NestedActions):
-        return [name]
-    return [leaf for key, part in actions.parts.items() for leaf in _action_names(part, f"{name}/{key}")]
-
-
-def _choose(actions: kinds.Actions, inputs: Tensor) -> tuple[list[Tensor], Tensor]:
-    """The most likely action in two forms: each of its arrays for the env, and the next step's "prev_action"."""
-    space = actions.space
-    if isinstance(actions, NestedActions):
-        parts = list(map(_choose, actions.parts.values(), inputs.split(actions.dist_sizes, -1)))
-        return [leaf for leaves, _ in parts for leaf in leaves], torch.cat([features for _, features in parts], -1)
-    if isinstance(actions, kinds.BoxActions):
-        stored = inputs[:, : actions.feature_size]
-        if isinstance(actions, kinds.TanhActions):
-            stored = actions.squashed(get_backend("torch"), stored)
-        scaled = torch.tensor(actions.centre) + torch.tensor(actions.scale) * stored.double()
-        action = (scaled.round() if actions.integer else scaled).clamp(*map(torch.tensor, actions.bounds))
-        features = stored.clamp(*(torch.tensor(bound, dtype=torch.float32) for bound in actions.stored_bounds))
-    elif isinstance(actions, kinds.MultiBinaryActions):
-        action = (inputs > 0).float()
-        features = action
-    else:
-        choices = actions.choices
-        stored = torch.stack([part.argmax(-1) for part in inputs.split(choices, -1)], -1)
-        action = stored if isinstance(actions, kinds.FlagChoices) else stored + torch.tensor(np.ravel(space.start))
-        features = one_hots(get_backend("torch"), stored, choices)
-    dtype = torch.from_numpy(np.zeros(0, space.dtype)).dtype
-    return [action.reshape(-1, *space.shape).to(dtype)], features

@@ -10,11 +10,15 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
+from ray_rl.config.spaces import space_to_json
 from ray_rl.core.errors import ConfigError, RayRLError, summary
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.shapes import unchecked
 from ray_rl.policy import needs_wrappers, read_policy
+from ray_rl.storage.checkpoint import BEST
+from ray_rl.storage.choice import Choice
 from ray_rl.storage.files import write_atomically
+
 
 OPSET = 18
 
@@ -27,13 +31,16 @@ def export(
     policy_id: str | None,
     trust_code: bool,
     wrapped: bool = False,
+    distribution: bool = False,
 ) -> dict[str, list[str]]:
     """Write the file. Returns a line for each of its inputs, its outputs and any wrappers, by heading."""
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise ConfigError(f"{out} should be a file whose name ends in .onnx.")
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise ConfigError("exporting needs packages that are not installed: pip install onnx onnxscript")
-    module_spec, weights, policy_id, _ = read_policy(checkpoint, settings, policy_id=policy_id, trust_code=trust_code)
+    module_spec, weights, policy_id, choice = read_policy(
+        checkpoint, settings, policy_id=policy_id, trust_code=trust_code
+    )
     if module_spec.heuristic:
         raise ConfigError(f"the policy {policy_id!r} is a heuristic in Python, which cannot be exported.")
     if keras := [setting for setting, framework in module_spec.native.items() if framework != "torch"]:
@@ -48,10 +55,10 @@ def export(
 
     from ray_rl.cli.export.graph import Graph
 
-    graph = Graph(module_spec, weights)
-    graph(tuple(graph.example().values()))  # finds a wrong shape, since the export itself runs without checks
+    graph = Graph(module_spec, weights, with_distribution=distribution)
+    output_names = list(graph.outputs(graph.example()))  # finds a wrong shape too, as the export runs without checks
     with unchecked(), _quiet():
-        graph = Graph(module_spec, weights).eval()
+        graph = Graph(module_spec, weights, with_distribution=distribution).eval()
         inputs = graph.example()
         batch = torch.export.Dim("batch")
         try:
@@ -59,7 +66,7 @@ def export(
                 graph,
                 (tuple(inputs.values()),),
                 input_names=list(inputs),
-                output_names=graph.output_names,
+                output_names=output_names,
                 dynamic_shapes=(tuple({0: batch} for _ in inputs),),
                 opset_version=OPSET,
                 dynamo=True,
@@ -77,7 +84,7 @@ def export(
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, which would reveal the user's file paths
     model.doc_string = f"The ray_rl policy {policy_id!r}, after {weights.iteration} iterations."
-    for key, value in _facts(module_spec).items():
+    for key, value in (_facts(module_spec) | _origin(choice, policy_id)).items():
         model.metadata_props.add(key=key, value=json.dumps(value))
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -99,7 +106,18 @@ def _facts(module_spec: ModuleSpec) -> dict[str, Any]:
         "env_wrappers": module_spec.wrappers.names,
         "observation_space": str(module_spec.observation_space),
         "action_space": str(module_spec.action_space),
+        "spaces": {
+            "observation_space": space_to_json(module_spec.observation_space),
+            "action_space": space_to_json(module_spec.action_space),
+        },
     }
+
+
+def _origin(choice: Choice, policy_id: str) -> dict[str, Any]:
+    """Folders are given by name, since a whole path would tell of the user's machine."""
+    folder = choice.folder.resolve()
+    run = folder.parent.parent.name if folder.parent.name == BEST.parent.name else None
+    return {"run": run, "checkpoint": folder.name, "iteration": choice.iteration, "policy_id": policy_id}
 
 
 def _described(value: Any) -> str:
