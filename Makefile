@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # setuptools' general advice on editable installs is left out.
 INSTALL := PYTHONWARNINGS='ignore:Editable installation' $(BIN)/python -m pip install --quiet --constraint ci/constraints.txt --editable
 
-.PHONY: install install-dev demo test test-fast lint docs bench bench-learning bench-untuned bench-objectives soak waterworld
+.PHONY: install install-dev demo test test-fast lint docs bench bench-learning bench-untuned bench-objectives bench-simulators soak waterworld
 
 install: $(VENV)/.installed
 install-dev: $(VENV)/.installed-dev
@@ -78,6 +78,9 @@ bench-untuned: $(VENV)/.installed-bench
 
 bench-objectives: $(VENV)/.installed-bench
 	$(RUN) $(BIN)/python -m benchmarks.objectives
+
+bench-simulators: install-dev
+	$(RUN) $(BIN)/python -m benchmarks.simulators
 
 soak: install-dev
 	$(RUN) $(BIN)/python -m benchmarks.soak
