@@ -183,7 +183,8 @@ def test_a_q_policys_distribution_is_epsilon_greedy_and_the_file_names_its_run_a
 def test_an_action_reaches_its_bounds_exactly_in_the_spaces_own_precision(trainer, dtype):
     space = spaces.Box(np.array([0.1, 1000.3, -0.7], dtype), np.array([0.7, 1000.9, 0.3], dtype), dtype=dtype)
     run = trainer(lambda: Sampler(VECTOR, space), algorithm="TD3", model={"fcnet_hiddens": [4], "layer_norm": False})
-    (bias,) = [name for name, array in run.get_weights()["default_policy"].items() if array.shape == (3,)]
+    arrays = run.get_weights()["default_policy"]
+    (bias,) = [name for name, array in arrays.items() if name.endswith("bias") and array.shape == (3,)]
     run.set_weights({"default_policy": {bias: np.array([-100, 100, 100])}})
     export(run.save(), Path("a.onnx"), {}, policy_id=None, trust_code=False)
     (action,) = onnxruntime.InferenceSession("a.onnx").run(None, {"obs": np.full((1, 3), 6, np.float32)})
