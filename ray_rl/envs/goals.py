@@ -14,6 +14,7 @@ from ray_rl.envs.rendering import layers_of
 from ray_rl.envs.returned import ABSENT, brief
 from ray_rl.envs.single_agent import Rows, SingleAgentEnvs
 from ray_rl.envs.turn import AgentObservation
+from ray_rl.envs.vector import VectorEnvAdapter
 
 ACHIEVED = "achieved_goal"
 DESIRED = "desired_goal"
@@ -151,6 +152,12 @@ def trial_steps(envs: SingleAgentEnvs, task: GoalTask, act: Act) -> GoalSteps:
     with ExitStack() as stack:
         inner = stack.enter_context(_inner_goals(task.owner)) if is_wrapped else {}
         for before, obs, rows in _random_steps(envs, act):
+            if isinstance(envs, VectorEnvAdapter) and envs.lacks_final_observations:
+                raise ConfigError(
+                    "hindsight needs the goal that an episode's last step achieved, but this simulator resets in that "
+                    "step and gives no final observation. Put it in info['final_obs'].",
+                    "hindsight",
+                )
             _require_the_same_goals(obs, inner, task.owner)
             steps.append((obs[ACHIEVED], obs[DESIRED], before[DESIRED], np.float32(rows.reward[0]), rows.terminated[0]))
             infos.append(tree.apply(_kept, envs.env_and_info(0)[1] or {}))
