@@ -13,7 +13,7 @@ from benchmarks.common import table
 from benchmarks.objectives import penalties
 from benchmarks.untuned.bench import Bench, NothingChosen, Report, Runs, Target, Task, middle
 from benchmarks.untuned.episodes import FRESH
-from ray_rl.core.costs import TOLERANCE
+from ray_rl.core.costs import allowed
 
 _FILES = ("examples/warehouse.py", "benchmarks/objectives/limits.py")
 _WAREHOUSE = {"env": "examples.warehouse:Warehouse", "constraints": {"lost_demand": 750}}
@@ -109,9 +109,10 @@ def _targets(name: str, chosen: Sequence[dict[str, float]], fixed: Sequence[Sequ
     ((key, limit),) = TASKS[name].config["constraints"].items()
     cost = middle(chosen, key)
     score = middle(chosen, "return")
-    meeting = [middle(runs, "score") for runs in fixed if middle(runs, "cost") <= (1 + TOLERANCE) * limit]
+    meeting = [middle(runs, "score") for runs in fixed if middle(runs, "cost") <= allowed(limit)]
+    kept = cost <= allowed(limit)
     to_beat = f"Above {max(meeting):,.0f}" if meeting else "No penalty meets the limit"
     return [
-        Target(f"{name}: cost", f"Within 5% of {limit:,}", f"{cost:,.0f}", abs(cost / limit - 1) <= TOLERANCE),
+        Target(f"{name}: cost", f"At most 5% over {limit:,}", f"{cost:,.0f} ({cost / limit - 1:+.0%})", kept),
         Target(f"{name}: return", to_beat, f"{score:,.0f}", all(score > other for other in meeting)),
     ]
