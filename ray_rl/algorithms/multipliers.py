@@ -27,6 +27,10 @@ _EXPLORING_PRECISION = 0.1
 _MOST_EPISODES = 128  # this many always count in full
 _CHANGES_TO_FORGET = 32  # a spread, by a factor of e
 
+_EPISODES_TO_FORGET = 1024  # a tally, likewise
+_RARE = 2.0  # the deviation over the mean of an accident in one episode of five
+_MOST_URGENCY = 16.0
+
 
 @dataclass(frozen=True)
 class Spread:
@@ -53,6 +57,25 @@ class Spread:
 
 
 @dataclass(frozen=True)
+class Tally:
+    """The costs of many recent episodes, since a rare cost's level shows in nothing less."""
+
+    episodes: float = 0.0
+    mean: float = 0.0
+
+    def including(self, costs: Sequence[float]) -> "Tally":
+        episodes = self.episodes * math.exp(-len(costs) / _EPISODES_TO_FORGET) + len(costs)
+        return Tally(episodes=episodes, mean=self.mean + len(costs) / episodes * (fmean(costs) - self.mean))
+
+    def urgency(self, limit: float, deviation: float) -> float:
+        """How many times a rare cost's next episodes count: its distance from the limit over chance's, squared."""
+        if deviation <= _RARE * abs(self.mean):
+            return 1.0
+        evidence = self.episodes * ((self.mean - limit) / deviation / _CLEAR) ** 2
+        return min(max(evidence, 1.0), _MOST_URGENCY)
+
+
+@dataclass(frozen=True)
 class Controller:
     """One multiplier's rule, and what it remembers. Nothing in it depends on the cost's units.
 
@@ -72,6 +95,9 @@ class Controller:
 
     How sharply a policy answers to its price differs from task to task by more than any one gain can bear. So the gain
     falls each time that the cost swings across the limit, and recovers while it stays on one side (as in Kesten 1958).
+
+    A rare cost's episodes each count for so little that the integral would take millions of steps to get anywhere. So
+    they count for more while their `tally` shows beyond chance that the limit is being missed.
     """
 
     cost: float = 0.0  # the running mean of the noiseless episodes' sums
@@ -83,12 +109,15 @@ class Controller:
     side: float = 0.0  # 1 if the cost was last well above the limit, and -1 if well below it while it had a price
     exploring_spread: Spread = Spread()
     noiseless_spread: Spread = Spread()
+    tally: Tally = Tally()  # of the noiseless episodes
 
     @classmethod
     def from_arrays(cls, arrays: Tree) -> "Controller":
         numbers = tree.apply(lambda array: float(array[0]), arrays)
-        spreads = {name: Spread(**fields) for name, fields in numbers.items() if isinstance(fields, dict)}
-        return cls(**numbers | spreads)
+        for name in ("exploring_spread", "noiseless_spread"):
+            numbers[name] = Spread(**numbers[name])
+        numbers["tally"] = Tally(**numbers["tally"])
+        return cls(**numbers)
 
     def to_arrays(self) -> Tree:
         return tree.apply(np.atleast_1d, asdict(self))
@@ -132,7 +161,9 @@ class Controller:
         measured = measured._with_gain(limit, pace, standard_error)
         # Against a size that they have raised themselves, rare and large costs would count for too little.
         error = (self if self.noiseless_spread.count and self._size(limit) else measured)._error(mean, limit)
-        return replace(measured, integral=measured._moved(_INTEGRAL_GAIN * measured.gain * weight * error))
+        urgency = self.tally.urgency(limit, self.noiseless_spread.deviation)
+        step = _INTEGRAL_GAIN * measured.gain * min(urgency * weight, pace, 1.0) * error
+        return replace(measured, integral=measured._moved(step), tally=self.tally.including(costs))
 
     def _haste(self, limit: float, pace: float) -> float:
         """The least share of the past to forget. A new policy's costs may be far too high, and soon mean nothing."""

@@ -5,7 +5,7 @@ from math import exp
 import numpy as np
 import pytest
 
-from ray_rl.algorithms.multipliers import Controller
+from ray_rl.algorithms.multipliers import Controller, Spread, Tally
 
 
 def after(*rounds, limit=10, pace=1, start=Controller()):  # noqa: B008
@@ -82,3 +82,28 @@ def test_a_rare_cost_is_held_at_its_limit_on_average():
         costs = (rng.random(10) < chances[-1]).astype(float).tolist()
         controller = controller.after_noiseless(costs, 0.02, 1, par=10)
     assert np.mean(chances[1000:]) == pytest.approx(0.02, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("mean", "limit", "urgency"),
+    [(0.12, 0.1, 1), (0.2, 0.1, 4), (0.1, 0.2, 4), (0.15, 0, 9), (0.45, 0.1, 16), (0.55, 0.1, 1)],
+)
+def test_a_rare_costs_episodes_count_for_more_while_its_limit_is_clearly_missed(mean, limit, urgency):
+    # The deviation is 1, so the tally's 1.5 standard errors are 0.05. The size is 0.5, so 100 episodes count in full.
+    spread = Spread(count=900, remembered=100, deviation=1)
+    known = Controller(cost=limit, par=10, noiseless_spread=spread, tally=Tally(episodes=900, mean=mean))
+    controller = known.after_noiseless([limit + 0.5], limit, 1, par=10)
+    assert controller.integral == pytest.approx(3 * exp(0.25 * urgency / 100) - 3)
+
+
+def test_a_rare_cost_that_needs_a_high_price_reaches_its_limit_within_a_short_run():
+    def last_chances(seed):
+        rng = np.random.default_rng(seed)
+        controller = Controller()
+        chances = []
+        for _ in range(200):
+            chances.append(0.075 * exp(-controller.multiplier(0.03) / 75))
+            controller = controller.after_noiseless(rng.poisson(chances[-1], 12).tolist(), 0.03, 1, par=10)
+        return chances[150:]
+
+    assert np.mean([last_chances(seed) for seed in range(8)]) == pytest.approx(0.03, rel=0.3)
