@@ -267,6 +267,17 @@ def test_a_limit_that_was_never_kept_seems_out_of_reach_and_a_fall_towards_one_i
     assert "has fallen" not in caplog.text
 
 
+def test_a_run_in_which_no_episode_ends_says_that_its_limits_have_no_effect(caplog):
+    class Endless(Costly):
+        def step(self, action):
+            obs, reward, _, _, info = super().step(action)
+            return obs, reward, False, False, info
+
+    with limited(env=Endless, num_envs_per_env_runner=2, train_batch_size=10_000, minibatch_size=10_000) as trainer:
+        trainer.train()
+    assert "constraints has no effect" in caplog.text
+
+
 class SixValues(Levers):
     def step(self, action):
         obs, reward, terminated, truncated, info = super().step(action)
