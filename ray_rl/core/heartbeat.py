@@ -57,3 +57,5 @@ def in_use(other: Path, after_s: float = 0) -> bool:
             return False
     except Timeout:
         return True
+    except FileNotFoundError:  # a new actor has just removed the folder
+        return False
