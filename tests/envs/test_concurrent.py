@@ -284,6 +284,7 @@ def test_choosing_the_best_checkpoint_allows_for_what_one_env_takes_over_a_step(
             if self.config.worker_index:  # not one of training's
                 with open("played", "a") as file:
                     file.write(".")
+                self.t = 0  # so its episodes are far longer than training's were
             return super().step(action)
 
     Path("played").touch()
