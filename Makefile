@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # setuptools' general advice on editable installs is left out.
 INSTALL := PYTHONWARNINGS='ignore:Editable installation' $(BIN)/python -m pip install --quiet --constraint ci/constraints.txt --editable
 
-.PHONY: install install-dev demo test test-fast lint docs bench bench-learning bench-untuned bench-objectives bench-simulators soak waterworld
+.PHONY: install install-dev demo test test-fast lint docs bench bench-learning bench-untuned bench-objectives bench-simulators bench-shipping soak waterworld
 
 install: $(VENV)/.installed
 install-dev: $(VENV)/.installed-dev
@@ -81,6 +81,9 @@ bench-objectives: $(VENV)/.installed-bench
 
 bench-simulators: install-dev
 	$(RUN) $(BIN)/python -m benchmarks.simulators
+
+bench-shipping: install-dev
+	$(RUN) $(BIN)/python -m benchmarks.shipping
 
 soak: install-dev
 	$(RUN) $(BIN)/python -m benchmarks.soak

@@ -1,0 +1,1 @@
+"""Serving a policy, and learning from what it logged."""
