@@ -1,8 +1,8 @@
-"""Does a run survive a hostile cluster? Ape-X learns CartPole on three nodes while its actors are killed at random.
+"""Does a run survive a hostile cluster? Ape-X learns CartPole on three hosts while its actors are killed at random.
 
-A third of the way in a node is killed, and a minute later a new one joins. The run logs to MLflow and to a stand-in for
-W&B, which has two outages. In the second, the driver gets SIGHUP and the run is resumed. The seed fixes the run's
-settings and the order of the victims; an asynchronous run itself does not repeat.
+A third of the way in a host is cut off, and a minute after the run has gone on without it, it comes back. The run logs
+to MLflow and to a stand-in for W&B, which has two outages. In the second, the driver gets SIGHUP and the run is
+resumed. The seed fixes the run's settings and the order of the victims; an asynchronous run itself does not repeat.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ import psutil
 
 import ray_rl
 from benchmarks.common import RESULTS, table
+from benchmarks.hosts import RENDERER, Hosts, isolate
+from benchmarks.outage import MOST_LOST_S
 from benchmarks.wandb_server import WandbServer
 from ray_rl.storage import checkpoint, metrics
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
@@ -38,10 +41,11 @@ CONFIG = {
     "evaluation_interval": 3,
     "evaluation_duration": 5,
     "evaluation_parallel_to_training": True,
-    "evaluation_config": {"record_env": True},
+    "evaluation_config": {"record_env": True, "custom_resources_per_env_runner": {"renders": 1}},
+    "custom_resources_per_learner": {"learns": 1},
 }
 WORKER_KINDS = ("EnvRunner", "EvaluationRunner", "ReplayShard", "Learner")
-NODE_AWAY_S = 60
+HOST_AWAY_S = 60
 SAVE_EVERY = 5
 GOAL = 475
 MEMORY_ALLOWANCE = 1.05
@@ -80,10 +84,10 @@ class Driver:
     def results(self) -> list[Any]:
         return list(metrics.results_in(self.run))
 
-    def await_results(self, more: int) -> None:
-        wanted = len(self.results()) + more
+    def await_results(self, more: int, counts: Callable[[Any], bool] = bool) -> None:
+        before = len(self.results())
         deadline = time.monotonic() + PATIENCE_S
-        while len(self.results()) < wanted:
+        while sum(map(counts, self.results()[before:])) < more:
             if not self.process.is_alive() or time.monotonic() > deadline:
                 raise SystemExit(f"The run gives no more results. Its exit code is {self.process.exitcode}.")
             time.sleep(0.5)
@@ -96,14 +100,13 @@ class Driver:
 class Saboteur:
     """It kills only descendants of this process."""
 
-    def __init__(self, cluster: Any, driver: Driver, wandb: WandbServer, seed: int) -> None:
-        self._cluster = cluster
+    def __init__(self, hosts: Hosts, driver: Driver, wandb: WandbServer, seed: int) -> None:
+        self._hosts = hosts
         self._driver = driver
         self._wandb = wandb
         self._random = random.Random(seed)
-        self._nodes = [cluster.add_node(num_cpus=3) for _ in range(2)]
         self.killed: Counter[str] = Counter()
-        self.node_killed = False
+        self.outage: dict[str, Any] = {}
         self.hang_up: dict[str, Any] = {}
 
     def run(self, seconds: float, kills: int) -> None:
@@ -112,8 +115,8 @@ class Saboteur:
         events += [
             (0.15 * seconds, self._begin_outage),
             (0.25 * seconds, self._end_outage),
-            (seconds / 3, self._kill_node),
-            (seconds / 3 + min(NODE_AWAY_S, seconds / 4), self._add_node),
+            (seconds / 3, self._cut_off_host),
+            (seconds / 3 + min(HOST_AWAY_S, seconds / 4), self._bring_host_back),
             (0.75 * seconds, self._begin_outage),
             (0.8 * seconds, self._hang_up_and_resume),
         ]
@@ -149,50 +152,62 @@ class Saboteur:
         self.hang_up["steps_between"] = first[STEPS] - before[-1][STEPS]
 
     def _kill(self) -> None:
-        actors = []
-        for process in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error, IndexError):
-                title = process.cmdline()[0].removeprefix("ray::")
-                kind = title.partition(".")[0].strip()
-                if kind in WORKER_KINDS:
-                    actors.append((kind, process.pid))
+        actors = actors_among(psutil.Process().children(recursive=True))
         with suppress(ProcessLookupError, IndexError):
             kind, pid = sorted(actors)[int(self._random.random() * len(actors))]
             os.kill(pid, signal.SIGKILL)
             self.killed[kind] += 1
 
-    def _kill_node(self) -> None:
-        self._cluster.remove_node(self._nodes[0], allow_graceful=False)
-        self.node_killed = True
+    def _cut_off_host(self) -> None:
+        """It has the evaluation runner, one of two learners, and whichever other actors Ray has put there."""
+        self._driver.await_results(2, self._is_whole)
+        self.outage["actors"] = sorted(kind for kind, _ in actors_among(self._hosts.processes_on(RENDERER)))
+        began = time.monotonic()
+        self._hosts.cut_off(RENDERER)
+        self._driver.await_results(1, lambda result: "stale" in result["evaluation"])
+        self.outage["seconds"] = round(time.monotonic() - began)
 
-    def _add_node(self) -> None:
-        self._cluster.add_node(num_cpus=3)
+    def _bring_host_back(self) -> None:
+        self._hosts.reconnect(RENDERER)
+        self._hosts.restart_ray(RENDERER)
+        self._driver.await_results(1, self._is_whole)
+
+    @staticmethod
+    def _is_whole(result: Any) -> bool:
+        return result.get("num_healthy_learners") != 1 and "stale" not in result["evaluation"]
+
+
+def actors_among(processes: list[psutil.Process]) -> list[tuple[str, int]]:
+    """The kind and the process id of each."""
+    actors = []
+    for process in processes:
+        with suppress(psutil.Error, IndexError):
+            title = process.cmdline()[0].removeprefix("ray::")
+            kind = title.partition(".")[0].strip()
+            if kind in WORKER_KINDS:
+                actors.append((kind, process.pid))
+    return actors
 
 
 def soak(folder: Path, seconds: float, kills: int, seed: int, learners: int) -> dict[str, Any]:
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # loopback
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     from mlflow import MlflowClient
-    from ray.cluster_utils import Cluster
 
     store = f"sqlite:///{folder}/mlflow.db"
     mlflow = MlflowClient(store)
     experiment = mlflow.create_experiment("soak", str(folder / "artifacts"))
     loggers = {"wandb": {"dir": str(folder)}, "mlflow": {"tracking_uri": store, "experiment_name": "soak"}}
     driver = Driver(folder, CONFIG | {"seed": seed, "num_learners": learners, "loggers": loggers})
-    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 2, "include_dashboard": False})
     try:
-        with WandbServer() as wandb:
-            os.environ.update(wandb.environment, RAY_ADDRESS=cluster.address)
-            saboteur = Saboteur(cluster, driver, wandb, seed)
+        with Hosts() as hosts, WandbServer() as wandb:
+            os.environ.update(wandb.environment)
+            saboteur = Saboteur(hosts, driver, wandb, seed)
             driver.start(resume=False)
             saboteur.run(seconds, kills)
             driver.end()
     finally:
         for process in multiprocessing.active_children():
             process.kill()
-        cluster.shutdown()
-        os.environ.pop("RAY_ADDRESS", None)
 
     results = driver.results()
     steps = [result[STEPS] for result in results]
@@ -209,7 +224,7 @@ def soak(folder: Path, seconds: float, kills: int, seed: int, learners: int) -> 
     memory = [float(line) for line in (folder / "memory.txt").read_text().split()]
     return {
         "kills": dict(saboteur.killed),
-        "node_killed": saboteur.node_killed,
+        "outage": saboteur.outage,
         "requests_refused": wandb.refused,
         "hang_up": saboteur.hang_up,
         "restarts": results[-1]["restarts"],
@@ -232,9 +247,8 @@ def soak(folder: Path, seconds: float, kills: int, seed: int, learners: int) -> 
 def failed_checks(found: dict[str, Any], kills: int) -> list[str]:
     hang_up = found["hang_up"]
     checks = {
-        "the faults happened": (
-            found["node_killed"] and found["requests_refused"] > 0 and sum(found["kills"].values()) >= 0.9 * kills
-        ),
+        "the faults happened": found["requests_refused"] > 0 and sum(found["kills"].values()) >= 0.9 * kills,
+        f"the host cost under {MOST_LOST_S} s": found["outage"]["seconds"] < MOST_LOST_S,
         "SIGHUP saved the last whole iteration": (
             hang_up["exit_code"] == -signal.SIGHUP and hang_up["saved_iteration"] == hang_up["last_iteration"]
         ),
@@ -262,8 +276,9 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--kills", type=int, default=58)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--learners", type=int, default=1)
+    parser.add_argument("--learners", type=int, default=2, choices=(1, 2))
     arguments = parser.parse_args()
+    isolate()
     with tempfile.TemporaryDirectory() as folder:
         found = soak(Path(folder), 60 * arguments.minutes, arguments.kills, arguments.seed, arguments.learners)
     RESULTS.mkdir(exist_ok=True)
