@@ -150,7 +150,7 @@ def test_an_index_links_to_every_page(index):
 )
 def test_settings_in_the_docs_are_accepted(block):
     for experiment in experiments_in(yaml.safe_load(block)):
-        changes = {} if "env" in experiment.values else {"env": "CartPole-v1"}
+        changes = {} if {"env", "external_env"} & experiment.values.keys() else {"env": "CartPole-v1"}
         for run in runs_of(SettingsFile(Path(), "", [experiment]), changes):
             assert read_settings(run.settings).algorithm in ALGORITHMS
 
