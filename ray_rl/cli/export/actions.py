@@ -1,5 +1,7 @@
 """An exported policy's outputs, from the network's: what `Actions` does in NumPy, rewritten in torch."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -37,7 +39,7 @@ def likeliest(actions: kinds.Actions, inputs: Tensor) -> tuple[dict[str, Tensor]
 
 def _box(actions: kinds.BoxActions, inputs: Tensor) -> tuple[Tensor, Tensor]:
     stored = inputs[:, : actions.feature_size]
-    dtype = np.float64 if _needs_float64(actions) else np.float32
+    dtype: Any = np.float64 if _needs_float64(actions) else np.float32
     scale = actions.scale.astype(dtype)
     centre = actions.centre.astype(dtype)
     if isinstance(actions, kinds.TanhActions):

@@ -19,7 +19,6 @@ from ray_rl.storage.checkpoint import BEST
 from ray_rl.storage.choice import Choice
 from ray_rl.storage.files import write_atomically
 
-
 OPSET = 18
 
 

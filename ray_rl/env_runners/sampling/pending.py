@@ -158,10 +158,10 @@ class PendingTransitions:
 
     def _keep_only(self, kept: list[int], rows: Tree) -> None:
         lanes = [self._lanes[row] for row in kept]
-        outcomes = [self._outcomes[row] for row in kept]
+        outcomes: list[Outcome | None] = [self._outcomes[row] for row in kept]
         self._clear()
         self.open(lanes, tree.select(rows, np.array(kept, np.int64)))  # a lane's later row is its open one
-        self._outcomes = outcomes
+        self._outcomes[:] = outcomes
 
     def _clear(self) -> None:
         self._chunks: list[Tree] = []

@@ -3,6 +3,7 @@
 A kind is told by what the object has. None of the simulators' packages is imported.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
@@ -30,7 +31,7 @@ def is_batched(env: Any) -> bool:
     return isinstance(env, VectorEnv) or _kind_of(env) is not None
 
 
-def _kind_of(env: Any) -> type[Simulator] | None:
+def _kind_of(env: Any) -> Callable[[Any], Simulator] | None:
     if isinstance(env, type) or not (hasattr(env, "reset") and hasattr(env, "step")):
         return None
     if isinstance(env, VectorEnv):

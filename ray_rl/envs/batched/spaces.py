@@ -39,7 +39,7 @@ def one_of(batch: Any) -> Any:
     if isinstance(batch, spaces.Dict):
         return spaces.Dict([(key, one_of(part)) for key, part in batch.items()])
     if isinstance(batch, spaces.Box):
-        return spaces.Box(np.asarray(batch.low[0]), np.asarray(batch.high[0]), dtype=batch.dtype.type)
+        return spaces.Box(np.asarray(batch.low[0]), np.asarray(batch.high[0]), dtype=batch.low.dtype.type)
     if isinstance(batch, spaces.MultiBinary):
         return spaces.MultiBinary(batch.shape[1:] or 1)
     if batch.nvec.ndim == 1:

@@ -85,7 +85,7 @@ class Teams(Simulator):
         by_agent = [tree.flatten(info) for info in _by_agent(to_numpy(infos))]
         info = {}
         for path, first in by_agent[0].items():
-            arrays = [own.get(path) for own in by_agent]
+            arrays: list[Any] = [own.get(path) for own in by_agent]
             if np.shape(first)[:1] == (self.env.num_envs,) and all(np.shape(each) == first.shape for each in arrays):
                 info[path] = self._stacked(*arrays)
         return info
