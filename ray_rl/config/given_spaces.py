@@ -18,9 +18,11 @@ _EXAMPLES = "{type: Box, low: -1, high: 1, shape: [4]} or {type: Discrete, n: 2}
 def as_space(value: Any) -> Any:
     if value is None or isinstance(value, spaces.Space):
         return value
-    if not (isinstance(value, Mapping) and value.get("type") in _TYPES):
+    if not (isinstance(value, Mapping) and "type" in value):
         raise ValueError(f"should be a Gymnasium space, or a mapping such as {_EXAMPLES}")
     kind = value["type"]
+    if kind not in _TYPES:
+        raise ValueError(f"should have one of the types {', '.join(_TYPES)}")
     keywords = {name: item for name, item in value.items() if name != "type"}
     inner = keywords.get("spaces")
     if isinstance(inner, Mapping):

@@ -96,6 +96,13 @@ def brief(value: Any) -> str:
     return f"an array of shape {value.shape}" if isinstance(value, np.ndarray) else f"{value!r:.60}"
 
 
+def has_length(values: Any, length: int) -> bool:
+    try:
+        return len(values) == length
+    except TypeError:
+        return False
+
+
 def checked_rewards(ids: Sequence[int], values: Any) -> np.ndarray:
     """These envs' rewards, in an array of their own. They are checked one by one only if something is amiss."""
     try:

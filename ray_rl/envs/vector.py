@@ -106,7 +106,9 @@ class VectorEnvAdapter(SingleAgentEnvs):
         if len(ids) != self.size:
             raise ValueError(f"A vector env steps all its {self.size} members at once, not {len(ids)} of them.")
         space = self.action_space
-        if isinstance(space, spaces.Dict | spaces.Tuple):
+        if isinstance(actions, Stacked):
+            batch = actions.arrays
+        elif isinstance(space, spaces.Dict | spaces.Tuple):
             batch = concatenate(space, actions, create_empty_array(space, self.size))
         else:
             batch = np.asarray(actions)
@@ -235,9 +237,20 @@ class VectorEnvAdapter(SingleAgentEnvs):
                 finals, masks_before = before
                 if masks_before[0] is not None:
                     masks = where(self._ended, masks_before, masks)
+            elif masks[0] is not None and truncated.any():
+                masks = self._with_final_masks(masks, truncated)
             observations = where(self._ended, finals, observations)
         lives_lost = self._info[LIFE_LOST] if vars(self.instances[0]).get("reports_lives") else None
         return Rows(self._ids, observations, masks, reward, terminated, truncated, lives_lost)
+
+    def _with_final_masks(self, masks: Sequence[Any], truncated: np.ndarray) -> Sequence[Any]:
+        """A truncation bootstraps from the final observation, but the step's own masks are of the next episode."""
+        merged = list(masks)
+        for index in np.flatnonzero(truncated).tolist():
+            final = mask_in(self._info_of(index).get("final_info"))
+            if final is not None:
+                merged[index] = final
+        return merged
 
     def _was_reset_with_step(self, index: int) -> bool:
         return self._mode is AutoresetMode.SAME_STEP and bool(self._ended[index])

@@ -11,7 +11,7 @@ from gymnasium.vector.utils import iterate
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import EnvFault, summary
 from ray_rl.core.stacked import Stacked
-from ray_rl.envs.returned import brief
+from ray_rl.envs.returned import brief, has_length
 
 FINAL_KEYS = ("final_obs", "final_observation")  # the second is that of Gymnasium before 1.0
 _ARRAY_SPACES = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
@@ -24,38 +24,35 @@ class ObservationReader:
         self._spaces = _nested(env.single_observation_space)
         self._in_arrays = all(isinstance(space, _ARRAY_SPACES) for space in tree.leaves(self._spaces))
 
-    def read(self, obs: Any) -> Sequence[Any]:
+    def read(self, obs: Any, name: str = "the observation") -> Sequence[Any]:
         """Each member's. They may share the vector env's memory."""
         try:
             if not self._in_arrays:
-                return self._one_each(list(iterate(self._env.observation_space, obs)))
-            return Stacked(tree.apply(lambda _, values: np.asarray(self._one_each(values)), self._spaces, obs))
+                return self._one_each(name, list(iterate(self._env.observation_space, obs)))
+            return Stacked(tree.apply(lambda _, values: np.asarray(self._one_each(name, values)), self._spaces, obs))
         except (LookupError, TypeError, ValueError) as error:
             raise EnvFault(0, f"the observations do not fit the vector env's space: {summary(error)}") from None
 
     def finals_in(self, info: Any) -> Sequence[Any] | None:
         """They come as a whole batch of observations, or as one object for each member that has ended."""
         if not isinstance(info, Mapping):
-            finals = [own.get(FINAL_KEYS[0]) for own in info]
+            finals = [next((own[key] for key in FINAL_KEYS if key in own), None) for own in info]
             return finals if any(each is not None for each in finals) else None
         key = next((key for key in FINAL_KEYS if key in info), None)
         if key is None:
             return None
         given = info[key]
         is_one_each = isinstance(given, list) or (isinstance(given, np.ndarray) and given.dtype.hasobject)
-        return self._one_each(given) if is_one_each else self.read(given)
+        name = f"info[{key!r}]"
+        return self._one_each(name, given) if is_one_each else self.read(given, name)
 
-    def _one_each(self, values: Any) -> Any:
-        require_one_each("the observation", values, self._size)
+    def _one_each(self, name: str, values: Any) -> Any:
+        require_one_each(name, values, self._size)
         return values
 
 
 def require_one_each(name: str, values: Any, size: int) -> None:
-    try:
-        fits = len(values) == size
-    except TypeError:
-        fits = False
-    if not fits:
+    if not has_length(values, size):
         raise EnvFault(0, f"{name} should have an entry for each of {size} envs, but is {brief(values)}")
 
 

@@ -116,6 +116,7 @@ class Normaliser:
         agent = int(name.split("/")[1])
         return columns[PRESENT][..., agent] > 0
 
+    @np.errstate(over="ignore")  # whatever overflows is clipped
     def _scaled(self, name: str, x: Array) -> Array:
         """The mean is taken off first, which is exact in float32 however far from 0 it lies."""
         mean, gain, low, high = self._constants[name]

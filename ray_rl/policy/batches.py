@@ -9,7 +9,7 @@ from gymnasium import spaces
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import SpecError
 from ray_rl.core.stacked import Stacked
-from ray_rl.envs.returned import brief, checked_flags, checked_rewards
+from ray_rl.envs.returned import brief, checked_flags, checked_rewards, has_length
 
 
 def observation_rows(space: Any, observations: Any) -> Sequence[Any]:
@@ -104,9 +104,5 @@ def reward_rows(rewards: Any, first: np.ndarray) -> np.ndarray:
 
 
 def _require_one_each(name: str, values: Any, count: int) -> None:
-    try:
-        fits = len(values) == count
-    except TypeError:
-        fits = False
-    if not fits:
+    if not has_length(values, count):
         raise SpecError(f"{name} should have an entry for each of the {count} observations, but is {brief(values)}.")

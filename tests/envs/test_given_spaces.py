@@ -92,3 +92,8 @@ def test_the_run_resumes_and_is_compared(trainer):
     with ray_rl.Trainer({"run_dir": run.run_dir, "env": Counter}, resume=True) as again:
         assert again.train()["training_iteration"] == 2
     assert set(ray_rl.compare({"run": run.run_dir}, 2, env=Counter).episodes["return"]) == {5}
+
+
+def test_a_mistyped_type_of_space_is_told_the_types(trainer):
+    with pytest.raises(ConfigError, match="observation_space should have one of the types Box, Discrete"):
+        trainer("CartPole-v1", observation_space={"type": "box", "shape": [4]})

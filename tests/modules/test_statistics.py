@@ -30,6 +30,12 @@ def test_a_gaussian_entry_is_scaled_alike_in_any_units(unit, shift):
     assert scale(*(unit * np.array([-2, 0, 1]) + shift)) == pytest.approx(expected, abs=0.03)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", [RobustFilter, MeanStdFilter])
+def test_a_value_whose_scaling_overflows_is_clipped_without_a_warning(kind):
+    assert list(fitted(*(1e-3 * gaussian(2)), kind=kind)(1e37, -3e38)) == [10, -10]
+
+
 def test_until_there_are_statistics_the_bounds_stand_in_for_them():
     assert list(fitted(bounds=(950, 1050))(950, 1000, 1025)) == [-1, 0, 0.5]
     assert list(fitted(bounds=(0, np.inf))(0.5, 1000)) == [0.5, 10]

@@ -11,6 +11,7 @@ from ray_rl.core.errors import EnvFault
 from ray_rl.core.fragment import DEFAULT_POLICY, NO_ROW, Episode, Fragment, concatenate, join, numbered
 from ray_rl.core.scenario import Scenario, checksum
 from ray_rl.core.seeds import SeedStream, generator
+from ray_rl.core.stacked import Stacked
 from ray_rl.env_runners.filming.episode_log import Move
 from ray_rl.env_runners.filming.monitor import EpisodeMonitor
 from ray_rl.env_runners.hooks import tell_of_step
@@ -23,6 +24,7 @@ from ray_rl.envs.single_agent import Rows, SingleAgentEnvs
 from ray_rl.envs.turn import AgentObservation, Ending
 from ray_rl.modules.acting import BatchPolicy, LaneMemory
 from ray_rl.modules.exploration import Explorer
+from ray_rl.modules.spaces.action_spaces import NestedActions, stacked_for_env
 from ray_rl.modules.spaces.actions import Actions
 from ray_rl.modules.spaces.observations import Columns
 
@@ -238,7 +240,7 @@ class SingleAgentSampler(Sampler):
         if self._masks.source:
             self._masks.check_any_legal(self._obs, self._acting(finished))
         self._lengths += 1
-        actions = self._module_spec.actions.to_env(action)
+        actions = self._for_envs(action)
         for index in monitor.followed:
             obs, mask = self._observation(index)
             monitor.acted(index, {None: Move(DEFAULT_POLICY, obs, mask, actions[index])})
@@ -268,6 +270,13 @@ class SingleAgentSampler(Sampler):
             for index in np.flatnonzero(self._acting(finished)).tolist():
                 tell_of_step(monitor.hooks, self._envs, index, actions[index], rows, index)
         return rows
+
+    def _for_envs(self, action: np.ndarray) -> Sequence[Any]:
+        """A vector env takes the parts of nested actions as whole arrays, so they are not taken apart for it."""
+        actions = self._module_spec.actions
+        if self._envs.in_lockstep and isinstance(actions, NestedActions):
+            return Stacked(stacked_for_env(actions, action))
+        return actions.to_env(action)
 
     def _acting(self, finished: np.ndarray | None) -> np.ndarray:
         """The lanes whose actions count in this step."""

@@ -30,8 +30,14 @@ class Stateful(Simulator):
         owner = _owner_of_spaces(env)
         if has(owner, *_SINGLE_SPACES):
             spaces = owner.single_observation_space, owner.single_action_space
-        else:
+        elif _has_batch_spaces(owner):
             spaces = one_of(owner.observation_space), one_of(owner.action_space)
+        else:
+            raise refusal(
+                env,
+                f"steps a batch of {owner.num_envs} envs, so give it one env's spaces, as single_observation_space and "
+                "single_action_space.",
+            )
         mode = _autoreset_mode(env)
         if mode is None and not isinstance(env, VectorEnv):
             raise refusal(env, f"steps a batch of envs, but does not say when it resets them. {_DECLARE}.")
@@ -50,8 +56,7 @@ class Stateful(Simulator):
             return False
         if has(owner, *_SINGLE_SPACES):
             return True
-        spaces = [getattr(owner, name, None) for name in ("observation_space", "action_space")]
-        return int(size) > 1 and all(is_batch_of(int(size), space) for space in spaces)
+        return int(size) > 1 and (_has_batch_spaces(owner) or _autoreset_mode(env) is not None)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Any]:
         keywords = {} if options is None else {"options": options}
@@ -105,11 +110,19 @@ def _owner_of_spaces(env: Any) -> Any:
     return inner if shapes[0] == shapes[1] else env
 
 
+def _has_batch_spaces(env: Any) -> bool:
+    spaces = [getattr(env, name, None) for name in ("observation_space", "action_space")]
+    return all(is_batch_of(int(env.num_envs), space) for space in spaces)
+
+
 def _autoreset_mode(env: Any) -> AutoresetMode | None:
     inner = innermost(env)
     metadata = getattr(env, "metadata", None) or {}
     if declared := getattr(inner, "autoreset_mode", None) or metadata.get("autoreset_mode"):
-        return AutoresetMode(declared)
+        try:
+            return AutoresetMode(declared)
+        except ValueError:
+            raise refusal(env, f"has the unknown autoreset_mode {declared!r}. {_DECLARE}.") from None
     counts_steps_as_isaac_lab = hasattr(inner, "episode_length_buf")
     is_the_older_gyms = has(inner, "step_async", "step_wait") and not isinstance(env, VectorEnv)
     return AutoresetMode.SAME_STEP if counts_steps_as_isaac_lab or is_the_older_gyms else None
@@ -117,7 +130,13 @@ def _autoreset_mode(env: Any) -> AutoresetMode | None:
 
 def _with_two_flags(obs: Any, reward: Any, done: Any, info: Any) -> Step:
     """From a step that has one flag for both kinds of ending, and tells of time limits in its info."""
-    keys = [key for key in _TIME_OUTS if key in info] if isinstance(info, Mapping) else []
     ended = np.not_equal(done, 0)
-    truncated = ended & np.not_equal(info[keys[0]], 0) if keys else np.zeros_like(ended)
+    time_outs = [_time_outs(own) for own in info] if isinstance(info, list | tuple) else _time_outs(info)
+    truncated = ended & np.not_equal(time_outs, 0)
     return obs, reward, ended & ~truncated, truncated, info
+
+
+def _time_outs(info: Any) -> Any:
+    """From the whole batch's info, or from one env's."""
+    keys = [key for key in _TIME_OUTS if key in info] if isinstance(info, Mapping) else []
+    return info[keys[0]] if keys else False

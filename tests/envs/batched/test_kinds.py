@@ -1,13 +1,17 @@
 import gc
+from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
+from gymnasium.vector.utils import batch_space
 
 from ray_rl.core import tree
-from ray_rl.core.errors import ConfigError, EnvError
+from ray_rl.core.errors import ConfigError, EnvError, EnvFault
 from ray_rl.envs.factory import make_envs
 from tests.envs.batched.simulators import JAX, LIMIT, Approach, Brax, IsaacLab, Puffer
 
@@ -50,6 +54,62 @@ def test_a_final_observation_is_used_where_there_is_one():
     assert rows.obs[1]["policy"] == 3
 
 
+def test_a_final_observation_for_only_the_ended_envs_is_named():
+    class Some(Approach):
+        def info(self):
+            return {"final_obs": self.x[:1]}
+
+    with pytest.raises(EnvFault, match=r"info\['final_obs'\] should have an entry for each of 4 envs"):
+        first_ending(Some())
+
+
+def test_one_done_with_an_info_for_each_env_keeps_its_time_limits_and_final_observations():
+    class OneDone(Approach):
+        def step(self, actions):
+            obs, reward, _, done, _ = super().step(actions)
+            infos = [{"TimeLimit.truncated": index < 2, "final_observation": torch.ones(1)} for index in range(4)]
+            return obs, reward, done, infos
+
+    _, rows = first_ending(OneDone())
+    assert rows.truncated.tolist() == [True, True, False, False]
+    assert rows.terminated.tolist() == [False, False, True, True]
+    assert rows.obs[0] == 1
+
+
+def test_a_truncation_within_a_step_has_the_final_mask_and_the_next_episode_its_own():
+    class Alternating(gym.Env):
+        observation_space = Box(0, 1, (1,))
+        action_space = Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(1, np.float32), {"action_mask": np.array([1, 0])}
+
+        def step(self, action):
+            return np.ones(1, np.float32), 0.0, False, True, {"action_mask": np.array([0, 1])}
+
+    envs, rows = first_ending(gym.vector.SyncVectorEnv([Alternating] * 2, autoreset_mode="SameStep"))
+    assert rows.masks[1].tolist() == [0, 1]
+    envs.reset([0, 1])
+    assert envs.receive().masks[1].tolist() == [1, 0]
+
+
+def test_nested_actions_arrive_as_whole_arrays_and_can_be_filmed(trainer):
+    class Nested(Approach):
+        single_action_space = Dict(gear=Discrete(3, start=5), pedals=Tuple([Box(2, 3, (2,)), MultiBinary(3)]))
+
+        def step(self, actions):
+            assert batch_space(self.single_action_space, 4).contains(tree.apply(torch.Tensor.numpy, actions))
+            return super().step(actions["gear"])
+
+        def render(self, env_index):
+            return np.full((16, 16, 3), 99, np.uint8)
+
+    run = trainer(Nested, **LEFT_OUT, evaluation_config={"record_env": True})
+    assert run.train()["env_runners"]["episode_len_mean"] == LIMIT
+    assert run.evaluate(episodes=2)["env_runners"]["episode_len_mean"] == LIMIT
+    assert list(Path(run.run_dir).glob("videos/*.mp4"))
+
+
 def test_a_finite_horizon_is_a_termination():
     _, rows = first_ending(IsaacLab(finite_horizon=True))
     assert rows.terminated.all()
@@ -88,6 +148,23 @@ def test_a_simulator_must_say_when_it_resets(trainer):
 
     with pytest.raises(ConfigError, match="does not say when it resets"):
         trainer(Silent, **LEFT_OUT)
+
+
+def test_a_mistyped_mode_is_named(trainer):
+    class Mistyped(Approach):
+        metadata = {"autoreset_mode": "same_step"}  # noqa: RUF012
+
+    with pytest.raises(ConfigError, match=r"unknown autoreset_mode 'same_step'.*'SameStep'"):
+        trainer(Mistyped, **LEFT_OUT)
+
+
+@pytest.mark.parametrize("shape", [(1,), (4, 1)])
+def test_one_envs_spaces_under_the_batchs_names_are_refused(trainer, shape):
+    simulator = Approach()
+    members = {name: getattr(simulator, name) for name in ("num_envs", "metadata", "reset", "step")}
+    misnamed = SimpleNamespace(**members, observation_space=Box(0, 1, shape), action_space=Discrete(2))
+    with pytest.raises(ConfigError, match="batch of 4 envs, so give it one env's spaces"):
+        trainer(lambda: misnamed, **LEFT_OUT)
 
 
 def test_an_unbatched_jax_env_is_refused(trainer):
