@@ -24,6 +24,7 @@ TERMINATED = "compute_terminated"
 _TRIAL_EPISODES = 3
 _TRIAL_STEPS = 16  # in each
 _CHECK_INTERVAL = 16  # steps, of those that do not terminate
+_STEPS_TO_COMPARE = 8  # the fewest that can show whether a function takes batches
 _ROUNDING = 1e-6  # of a goal that has been stored as float32, and a little more
 
 Infos = dict[str, np.ndarray]  # by key, an entry for each step. An array of objects may have `ABSENT` among them
@@ -200,21 +201,28 @@ class _Function:
 
     def __call__(self, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> np.ndarray:
         has_gaps = any(column.dtype == object for column in infos.values())
+        if self._takes_batches is None and not has_gaps and len(achieved) >= _STEPS_TO_COMPARE:
+            self._takes_batches = self._is_right_for_a_batch(achieved, desired, infos)
         values = None
-        if self._takes_batches is not False and not has_gaps:
+        if self._takes_batches and not has_gaps:
             values = self._all_at_once(achieved, desired, infos)
-            if values is None:
-                self._takes_batches = False
+            self._takes_batches = values is not None
         if values is None:
             values = self._one_at_a_time(achieved, desired, infos)
-        elif self._takes_batches is None and np.ptp(values) > 0:
-            each = self._one_at_a_time(achieved, desired, infos)
-            self._takes_batches = np.allclose(values, each, rtol=1e-4)
-            values = each
         if not np.isfinite(values).all():
             place = int(np.isfinite(values).argmin())
             raise EnvError(f"{self.name} gave {values[place]} for {_pair(achieved[place], desired[place])}.")
         return values
+
+    def _is_right_for_a_batch(self, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> bool:
+        """Half the steps get the goal that they achieved, and the others another step's.
+
+        Where all miss their goals, one distance for the whole batch would pass for each step's own.
+        """
+        goals = np.roll(desired, 1, 0)
+        goals[::2] = achieved[::2]
+        values = self._all_at_once(achieved, goals, infos)
+        return values is not None and np.allclose(values, self._one_at_a_time(achieved, goals, infos), rtol=1e-4)
 
     def _all_at_once(self, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> np.ndarray | None:
         keys: set[str] = set()

@@ -161,6 +161,7 @@ def test_an_n_step_sum_that_an_ending_cuts_short_is_not_fined_for_it():
         ({}, 1, 1),
         ({"wage": -1.0}, 1, 0.5),  # only the first episode is unlike the one before
         ({"prizes": [0, 5, 0]}, 1, 0.25),
+        ({"prizes": [1, -1, 1, -1]}, 1, 1 / 32),  # wins and losses of one size, and then the first with neither
         ({"prizes": [1, 2, 3, 4, 5]}, 2, 0.125),
         ({"prizes": [1, 2, 3, 4, 5]}, None, 1),
     ],

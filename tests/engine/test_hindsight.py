@@ -164,6 +164,18 @@ def test_the_reward_gets_each_steps_own_info_of_which_replay_keeps_what_it_reads
     assert not Rig(Judged, **ONE).learner.blank_extra
 
 
+def test_a_function_for_one_goal_is_not_given_batches_though_a_term_from_the_info_has_their_shape():
+    class Tired(Judged):
+        def info(self):
+            return {"effort": float(self.place)}
+
+        def compute_reward(self, achieved_goal, desired_goal, info):
+            return float(np.linalg.norm(achieved_goal - desired_goal) < 0.5) - 1 - info["effort"]
+
+    expected = {(place, goal, reward - (place + 1), *rest) for place, goal, reward, *rest in MISSED | FUTURE}
+    assert lessons(Tired) == expected
+
+
 def test_a_function_may_be_written_only_for_batches_with_a_list_of_infos():
     class Batched(Judged):
         def info(self):

@@ -239,6 +239,7 @@ def _mean(ops: Backend, x: Array, counted: Array) -> Array:
 
 
 def _outcome(episode: Episode) -> tuple[float, int]:
-    """The size of its returns, which may cancel among agents, and its length if it had any."""
-    size = sum(abs(own) for returns in episode.policy_returns.values() for own in returns)
-    return size, episode.length if size else 0
+    """A sum of its returns, and its length if it had any. Each has its own weight, since a win and a loss cancel."""
+    returns = [own for name in sorted(episode.policy_returns) for own in episode.policy_returns[name]]
+    weighted = sum(place * own for place, own in enumerate(returns, 1))
+    return weighted, episode.length if any(returns) else 0
