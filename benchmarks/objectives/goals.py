@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from benchmarks.common import Inputs, table
-from benchmarks.untuned.bench import ENV_LIBRARIES, Bench, Report, Runs, Target, Task, middle, with_worst
+from benchmarks.untuned.bench import ENV_LIBRARIES, Bench, Report, Runs, Target, Task, middle, score_and_cost
 from benchmarks.untuned.episodes import EPISODES, FRESH
 from benchmarks.untuned.training import timed_run
 from ray_rl.policy import Policy
@@ -109,18 +109,13 @@ def sb3_runs(bench: Bench) -> Runs:
     return bench.measure("benchmarks.objectives.sb3_her:train", {POINT: calls}, _SB3)
 
 
-def _cells(runs: list[dict[str, Any]]) -> list[str]:
-    score, steps, seconds = ([run[key] for run in runs] for key in ("score", "steps", "seconds"))
-    return [with_worst(score, ".0%"), with_worst(steps, ",.0f", max), with_worst(seconds, ".0f", max)]
-
-
 def report(bench: Bench) -> Report:
     ours = bench.train(train, TASKS, _FILES)
     rows = []
     targets = []
     for name, runs in ours.items():
         task = TASKS[name]
-        rows.append([name, task.config["algorithm"], *_cells(runs)])
+        rows.append([name, task.config["algorithm"], *score_and_cost(runs, ".0%")])
         if name != WITHOUT:
             reach = task.details["reach"]
             found = f"{middle(runs, 'score'):.0%} at {middle(runs, 'steps'):,.0f}"
@@ -129,7 +124,7 @@ def report(bench: Bench) -> Report:
 
     theirs = sb3_runs(bench) if POINT in ours else {}
     if theirs:
-        rows.append([POINT, "SB3's SAC with HER", *_cells(theirs[POINT])])
+        rows.append([POINT, "SB3's SAC with HER", *score_and_cost(theirs[POINT], ".0%")])
         seconds, limit = middle(ours[POINT], "seconds"), middle(theirs[POINT], "seconds")
         targets.append(
             Target("CPU seconds on the point", f"Below SB3's {limit:.0f}", f"{seconds:.0f}", seconds < limit)

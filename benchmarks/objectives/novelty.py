@@ -1,16 +1,18 @@
-"""`curiosity: true` on tasks whose rewards are rare: the steps and seconds to a score, with it and without."""
+"""`curiosity: true` on tasks whose rewards are rare: the steps and seconds to a score."""
 
-from statistics import median
 from typing import Any
 
 from benchmarks.common import table
-from benchmarks.untuned.bench import Bench, Report, Target, Task, middle, with_worst
+from benchmarks.untuned.bench import Bench, Report, Target, Task, middle, score_and_cost
 from benchmarks.untuned.episodes import FRESH
 from benchmarks.untuned.training import timed_run
 
 SCREENING_EPISODES = 20
+KEY_CORRIDOR = "`MiniGrid-KeyCorridorS3R2-v0`"
+MULTI_ROOM = "`MiniGrid-MultiRoom-N4-S5-v0`"
+NOISY_MAZE = "A maze with a screen of noise"
 _MAZE = "benchmarks.objectives.mazes:Maze"
-_FILES = ("benchmarks/objectives/mazes.py", "benchmarks/objectives/novelty.py")
+FILES = ("benchmarks/objectives/mazes.py", "benchmarks/objectives/novelty.py")
 _WINDING = [
     [1, 1, 1, 1, 1, 1, 1],
     [1, "r", 0, 0, 0, 0, 1],
@@ -27,10 +29,10 @@ def _task(env: str, steps: int, *, reach: float, interval: int = 16_384, **setti
 
 
 TASKS = {
-    "`MiniGrid-KeyCorridorS3R2-v0`": _task("MiniGrid-KeyCorridorS3R2-v0", 2_000_000, reach=0.8),
-    "`MiniGrid-MultiRoom-N4-S5-v0`": _task("MiniGrid-MultiRoom-N4-S5-v0", 3_000_000, reach=0.5),
+    KEY_CORRIDOR: _task("MiniGrid-KeyCorridorS3R2-v0", 2_000_000, reach=0.8),
+    MULTI_ROOM: _task("MiniGrid-MultiRoom-N4-S5-v0", 3_000_000, reach=0.5),
     "`CartPole-v1`": _task("CartPole-v1", 100_000, reach=475, interval=4096),
-    "A maze with a screen of noise": _task(_MAZE, 500_000, reach=0.95, env_config={"screen": "near"}),
+    NOISY_MAZE: _task(_MAZE, 500_000, reach=0.95, env_config={"screen": "near"}),
     "The maze, with no noise": _task(_MAZE, 100_000, reach=0.95, interval=4096, algorithm="DQN"),
     "The maze as an image": _task(_MAZE, 500_000, reach=0.95, env_config={"image": True}),
     "A ball in a winding `PointMaze`": _task(
@@ -56,18 +58,17 @@ def train(config: dict[str, Any], steps: int, reach: float, interval: int) -> di
 
 
 def report(bench: Bench) -> Report:
-    """For the same tasks without the bonus, run it with `curiosity=false`."""
-    ours = bench.train(train, TASKS, _FILES)
+    """For the same tasks without the bonus, run it with `--set curiosity=false`."""
+    ours = bench.train(train, TASKS, FILES)
     rows = []
     targets = []
     for name, runs in ours.items():
         task = TASKS[name]
         algorithm = task.config.get("algorithm", "PPO")
-        score, steps, seconds = ([run[key] for run in runs] for key in ("score", "steps", "seconds"))
-        cost = [with_worst(steps, ",.0f", max), with_worst(seconds, ".0f", max)]
-        rows.append([name, algorithm, with_worst(score, ".3g"), *cost])
+        rows.append([name, algorithm, *score_and_cost(runs, ".3g")])
         reach = task.details["reach"]
-        found = f"{median(score):.3g} at {middle(runs, 'steps'):,.0f}"
-        targets.append(Target(name, f"{reach} within {task.steps:,} steps", found, median(score) >= reach))
+        score = middle(runs, "score")
+        found = f"{score:.3g} at {middle(runs, 'steps'):,.0f}"
+        targets.append(Target(name, f"{reach} within {task.steps:,} steps", found, score >= reach))
     header = ["Task", "Algorithm", "Return (worst)", "Env steps (most)", "CPU s (most)"]
     return Report({"ray_rl": ours}, [table(header, rows)], targets)

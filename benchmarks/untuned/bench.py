@@ -108,3 +108,9 @@ def with_worst(values: Sequence[float], form: str, worst: Callable[..., float] =
     if len(values) > 1:
         text += f" ({worst(values):{form}})"
     return text
+
+
+def score_and_cost(runs: Sequence[Mapping[str, Any]], form: str) -> list[str]:
+    """Cells for the score, in this form, the env steps and the seconds."""
+    score, steps, seconds = ([run[key] for run in runs] for key in ("score", "steps", "seconds"))
+    return [with_worst(score, form), with_worst(steps, ",.0f", max), with_worst(seconds, ".0f", max)]
