@@ -20,7 +20,7 @@ $(VENV)/.installed: setup.cfg ci/constraints.txt
 	@touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(INSTALL) '.[tf,cluster,envs,simulators,export,offline,loggers,dev]'
+	$(INSTALL) '.[tf,cluster,serve,envs,simulators,export,offline,loggers,dev]'
 	@touch $@
 
 # Only a file of settings is read from the RL Zoo, so what it depends on is left out.

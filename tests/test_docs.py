@@ -1,13 +1,15 @@
 """The manual is true: its examples run, its links resolve, and its reference matches the code.
 
 A page's code blocks run in order, in one folder. A block whose first line is a comment with a file's name is saved as
-that file. Of a shell block, the `ray-rl` and `python` commands run; tests/cluster covers those that need a cluster.
+that file. Of a shell block, the `ray-rl`, `python`, `curl` and `ln` commands run; tests/cluster covers those that need
+a cluster. `ray-rl serve` goes on in the background until the page ends, or another is started.
 """
 
 import re
 import shlex
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -23,6 +25,7 @@ from ray_rl.resolver.settings_file import SettingsFile
 from ray_rl.rllib.settings.experiments import experiments_in
 from tests.conftest import ROOT
 from tests.helpers import decode, metrics_of
+from tests.serving.servers import Server
 
 README = ROOT / "README.md"
 INDEX = ROOT / "docs" / "README.md"
@@ -53,7 +56,7 @@ def steps(text):
         elif language == "python":
             yield "python", block
         elif language == "sh":
-            for line in re.findall(r"^(?:ray-rl|python) .*", block.replace("\\\n", ""), re.MULTILINE):
+            for line in re.findall(r"^(?:ray-rl|python|curl|ln) .*", block.replace("\\\n", ""), re.MULTILINE):
                 yield "command", shlex.split(line, comments=True)
 
 
@@ -61,17 +64,25 @@ def follow(text, monkeypatch):
     """Do what a page says. All but its scripts run in this process, which imports torch and starts Ray only once."""
     monkeypatch.syspath_prepend(Path.cwd())
     names = {"__name__": "__main__"}
-    for step in steps(text):
-        match step:
-            case "file", name, content:
-                Path(name).write_text(content)
-            case "python", source:
-                exec(compile(source, "example", "exec"), names)
-            case "command", ["ray-rl", *arguments]:
-                assert not app(arguments, standalone_mode=False), arguments
-            case "command", ["python", *arguments]:
-                command = [sys.executable, "-m", "tests.cluster.without_dashboard", *arguments]
-                subprocess.run(command, check=True, timeout=280)
+    with ExitStack() as serving:
+        for step in steps(text):
+            match step:
+                case "file", name, content:
+                    Path(name).write_text(content)
+                case "python", source:
+                    exec(compile(source, "example", "exec"), names)
+                case "command", ["ray-rl", "serve", *arguments]:
+                    serving.close()
+                    serving.enter_context(Server(*arguments))
+                case "command", ["ray-rl", *arguments]:
+                    assert not app(arguments, standalone_mode=False), arguments
+                case "command", ["python", *arguments]:
+                    command = [sys.executable, "-m", "tests.cluster.without_dashboard", *arguments]
+                    subprocess.run(command, check=True, timeout=280)
+                case "command", ["curl", *arguments]:
+                    subprocess.run(["curl", "--fail-with-body", "--noproxy", "*", *arguments], check=True, timeout=280)
+                case "command", words:
+                    subprocess.run(words, check=True, timeout=280)
 
 
 def with_short_stops(text):

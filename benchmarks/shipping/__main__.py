@@ -3,9 +3,10 @@
 Runs are started and kept as in `benchmarks.untuned`. The exit status is 1 if a required figure is missed.
 """
 
+from benchmarks.shipping import serving
 from benchmarks.untuned.command import Parts, main
 
-PARTS: Parts = {}
+PARTS: Parts = {"serving": serving.report}
 
 if __name__ == "__main__":
     main("shipping", __doc__, PARTS)

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from ray_rl.cli import check_env, evaluate, export, migrate, report, schema, search, train, watch
+from ray_rl.cli import check_env, evaluate, export, migrate, report, schema, search, serve, train, watch
 from ray_rl.core.signals import interrupt_on_endings
 
 
@@ -47,7 +47,7 @@ app = typer.Typer(
 )
 app.command("train", cls=_WithSettings)(train.command)
 app.command("search", cls=_WithSettings)(search.command)
-for module in (evaluate, watch, report, export, check_env, migrate, schema):
+for module in (evaluate, watch, report, export, serve, check_env, migrate, schema):
     app.command(module.__name__.rpartition(".")[2].replace("_", "-"))(module.command)
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from ray_rl.config.external import is_loopback
+
 
 def has_running_cluster() -> bool:
     """Whether `ray.init()` would join a cluster rather than start one."""
@@ -75,6 +77,18 @@ def for_one_machine() -> Iterator[None]:
             del os.environ[name]
         else:
             os.environ[name] = before
+
+
+def keep_replica_to_its_node() -> None:
+    """For a Serve replica's constructor. Serve then opens a gRPC port on every interface, even in a Ray on loopback."""
+    from ray.serve._private import replica
+    from ray.util import get_node_ip_address
+
+    address = get_node_ip_address()
+    if is_loopback(address):
+        add_port = replica.add_port_to_grpc_server
+        own = f"[{address}]:0" if ":" in address else f"{address}:0"
+        replica.add_port_to_grpc_server = lambda server, _: add_port(server, own)
 
 
 def registered_env(name: str) -> Any:

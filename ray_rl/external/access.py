@@ -11,17 +11,18 @@ from ray_rl.external.protocol import JSON, Refusal
 
 
 class Access:
-    """For a server that listens on `host`, which the user gave as `setting`.
+    """For a server that listens on `host`, which the user gave as `setting`. With no `host`, it may be anywhere.
 
     The token is read from the environment. It is no setting, so nothing that stores or shows settings can have it.
     """
 
-    def __init__(self, host: str, setting: str) -> None:
+    def __init__(self, host: str | None, setting: str) -> None:
         self._token = os.fsencode(os.environ.get(TOKEN_VARIABLE, "").strip())
         if not (self._token or is_loopback(host)):
+            where = f"is {host}, which other machines can reach" if host else "may be reached by other machines"
             raise ConfigError(
-                f"{setting} is {host}, which other machines can reach, so callers need a token. Put a long random one "
-                f"in the environment variable {TOKEN_VARIABLE}, and have them send 'Authorization: Bearer TOKEN'.",
+                f"{setting} {where}, so callers need a token. Put a long random one in the environment variable "
+                f"{TOKEN_VARIABLE}, and have them send 'Authorization: Bearer TOKEN'.",
                 setting,
             )
 

@@ -18,8 +18,8 @@ from ray_rl.envs.returned import ABSENT
 from ray_rl.envs.single_agent import Rows, SingleAgentEnvs
 from ray_rl.external import protocol
 from ray_rl.external.episodes import Episodes, Kind, OpenEpisode
-from ray_rl.external.protocol import PATH, Messages, Refusal, Request
-from ray_rl.external.server import Call, Outcome, Server
+from ray_rl.external.protocol import PATH, Messages, Outcome, Refusal, Request
+from ray_rl.external.server import Call, Server
 from ray_rl.external.values import brief
 from ray_rl.modules.module_spec import ModuleSpec
 

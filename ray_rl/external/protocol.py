@@ -9,10 +9,10 @@ It is all bytes and plain values, so any server can carry it.
 import asyncio
 import json
 import math
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Collection, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from ray_rl.external.values import Misfit, brief
 from ray_rl.modules.spaces.masks import MASK, Masks
 
 PATH = "/act"
+ROUTES = {PATH: ("GET", "POST")}
 JSON = "application/json"
 FIELDS = ("episode", "observation", "reward", "terminated", "truncated", "mask", "state")
 
@@ -43,6 +44,9 @@ class Refusal(Exception):
         self.status = status
         self.headers = dict(headers or {})
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.status, str(self), self.headers)
+
     @classmethod
     def for_now(cls, status: HTTPStatus, cause: str) -> "Refusal":
         """One that the caller should answer by sending the same request again."""
@@ -51,6 +55,18 @@ class Refusal(Exception):
     @property
     def body(self) -> bytes:
         return json.dumps({"error": str(self)}).encode()
+
+
+Outcome = bytes | Refusal
+
+
+class Incoming(NamedTuple):
+    """An HTTP request whose body has not been read. `headers` ignores the case of its keys."""
+
+    method: str
+    path: str
+    headers: Mapping[str, str]
+    chunks: AsyncIterable[bytes]
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,11 +84,13 @@ class Request:
         return self.terminated or self.truncated
 
 
-def check_route(method: str, path: str) -> None:
-    if path != PATH:
-        raise Refusal(HTTPStatus.NOT_FOUND, f"the only path is {PATH}.")
-    if method not in ("GET", "POST"):
-        raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED, "the methods are POST and GET.", {"Allow": "GET, POST"})
+def check_route(method: str, path: str, routes: Mapping[str, Collection[str]] = ROUTES) -> None:
+    """`routes` has the methods of each path."""
+    if path not in routes:
+        raise Refusal(HTTPStatus.NOT_FOUND, f"there is no such path, only {', '.join(routes)}.")
+    if method not in routes[path]:
+        allowed = ", ".join(routes[path])
+        raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED, f"{path} takes only {allowed}.", {"Allow": allowed})
 
 
 def answer(action: Any = None, logp: float | None = None, state: str | None = None) -> bytes:
@@ -83,24 +101,33 @@ def answer(action: Any = None, logp: float | None = None, state: str | None = No
 
 
 class Messages:
-    """The requests for one policy. `state_bytes` is room for a `state` that holds more than a few words."""
+    """The requests for one policy.
 
-    def __init__(self, observation_space: Any, action_space: Any, masks: Masks, *, state_bytes: int = 0) -> None:
+    `state_bytes` is room for a `state` that holds more than a few words. An observation may have the keys of the Dict
+    `unread` too, which are dropped.
+    """
+
+    def __init__(
+        self, observation_space: Any, action_space: Any, masks: Masks, *, state_bytes: int = 0, unread: Any = None
+    ) -> None:
+        self._unread = frozenset(map(str, unread or ()))
         self._observation_space = observation_space
         self._action_space = action_space
         self._masks = masks
         entries = values.entries(observation_space) + masks.width
+        if unread:
+            entries += values.entries(unread)
         self.max_bytes = _BASE_BYTES + _BYTES_PER_ENTRY * entries + state_bytes
 
-    def description(self, **limits: float) -> bytes:
-        """What `GET /act` gives. `limits` are the server's own."""
+    def description(self, **own: Any) -> bytes:
+        """What `GET /act` gives. `own` is what the server adds."""
         described = {
             "observation_space": space_to_json(self._observation_space),
             "action_space": space_to_json(self._action_space),
             "mask_length": self._masks.width if self._masks.source else None,
             "max_request_bytes": self.max_bytes,
         }
-        return json.dumps(described | limits).encode()
+        return json.dumps(described | own).encode()
 
     def check_size(self, size: int) -> None:
         """For the length that a request declares, and for what has arrived of it so far."""
@@ -108,20 +135,21 @@ class Messages:
             cause = f"the request is too large: the limit for these spaces is {self.max_bytes:,} bytes."
             raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, cause)
 
-    async def receive(self, chunks: AsyncIterable[bytes]) -> Request:
+    async def receive(self, http: Incoming) -> bytes:
         """Read a body as it arrives. One that is too large or too slow is refused before its end."""
+        self.check_size(int(http.headers.get("Content-Length", 0)))
         body = bytearray()
         try:
             async with asyncio.timeout(BODY_WAIT_S):
-                async for chunk in chunks:
+                async for chunk in http.chunks:
                     body += chunk
                     self.check_size(len(body))
         except TimeoutError:
             cause = f"the request's body did not arrive within {BODY_WAIT_S:g} s."
             raise Refusal(HTTPStatus.REQUEST_TIMEOUT, cause) from None
-        return self.read(body)
+        return bytes(body)
 
-    def read(self, body: bytes | bytearray) -> Request:
+    def read(self, body: bytes) -> Request:
         self.check_size(len(body))
         try:
             return self._request(_fields(body))
@@ -132,10 +160,14 @@ class Messages:
         episode = fields["episode"]
         if type(episode) not in (str, int) or len(str(episode)) > _LONGEST_NAME:
             raise Misfit(f"episode should be text of up to {_LONGEST_NAME:,} characters, not {brief(episode)}")
+        values.check_unicode(str(episode), "episode")
         state = fields.get("state")
         if not isinstance(state, str | None):
             raise Misfit(f"state should be the text that the last answer gave, not {brief(state)}")
-        observation = values.from_json(self._observation_space, fields["observation"], "observation")
+        given = fields["observation"]
+        if self._unread and isinstance(given, dict):
+            given = {key: part for key, part in given.items() if key not in self._unread}
+        observation = values.from_json(self._observation_space, given, "observation")
         reward = float(values.numbers(fields.get("reward", 0.0), (), "reward"))
         if abs(reward) > _LARGEST_REWARD:
             raise Misfit(f"reward is {reward:g}, and the limit on its size is {_LARGEST_REWARD:g}")
@@ -168,7 +200,7 @@ class Messages:
         return flags[0]
 
 
-def _fields(body: bytes | bytearray) -> dict[str, Any]:
+def _fields(body: bytes) -> dict[str, Any]:
     """Those that are null count as left out."""
     try:
         document = json.loads(body)

@@ -1,37 +1,17 @@
-"""The HTTP server of a training run. It has a thread of its own, so it refuses bad requests while the run is busy."""
+"""The HTTP server of a training run, which holds requests until the run is ready for them."""
 
 import asyncio
-import logging
-import socket
 import threading
-from concurrent.futures import Future
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from aiohttp import web
-from aiohttp.http import HttpProcessingError
-
 from ray_rl.config.external import ExternalEnvSettings
-from ray_rl.core.errors import ConfigError
 from ray_rl.external.access import Access
-from ray_rl.external.connections import BoundedServer
-from ray_rl.external.protocol import JSON, Messages, Refusal, Request, check_route
+from ray_rl.external.listener import Listener, listen
+from ray_rl.external.protocol import Incoming, Messages, Outcome, Refusal, Request, check_route
 
 WAIT_S = 30.0  # for the run to take a request
 _LINGER_S = 1.0  # for which the port stays open after the run, to tell callers that were in the middle of a step
-_CLOSING_S = 5.0
-_SPARE_CONNECTIONS = 64
-
-Outcome = bytes | Refusal
-
-
-def _is_the_servers_fault(record: logging.LogRecord) -> bool:
-    """aiohttp answers broken HTTP with a 400, and would log a traceback too, which may quote a header."""
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | ConnectionError))
-
-
-logger = logging.getLogger(__name__)
-logger.addFilter(_is_the_servers_fault)
 
 
 @dataclass(eq=False, slots=True)
@@ -62,13 +42,13 @@ class Server:
         self._was_called = False
         self.last_refusal: str | None = None  # why a request was turned away before the run saw it
 
-        listening = _listen(settings)
-        started: Future[None] = Future()
-        self._thread = threading.Thread(
-            target=asyncio.run, args=(self._serve(listening, started),), name="ray_rl external_env", daemon=True
+        self._listener = Listener(
+            listen(settings.host, settings.port, "external_env"),
+            self._respond,
+            most_callers=self._most_waiting,
+            grace_s=_LINGER_S,
+            farewell=self._tell_of_the_end,
         )
-        self._thread.start()
-        started.result(WAIT_S)
 
     def take(self, timeout_s: float) -> list[Call]:
         """The calls that are waiting, oldest first, as soon as there is any."""
@@ -81,73 +61,44 @@ class Server:
 
     def answer(self, outcomes: list[tuple[Call, Outcome]]) -> None:
         if outcomes:
-            self._loop.call_soon_threadsafe(_settle, outcomes)
+            self._listener.loop.call_soon_threadsafe(_settle, outcomes)
 
     def close(self) -> None:
         """Tell every caller that the run has ended, and free the port."""
-        if self._thread.is_alive():
-            self._loop.call_soon_threadsafe(self._closing.set)
-            self._thread.join(_CLOSING_S)
+        self._listener.close()
 
-    async def _serve(self, listening: socket.socket, started: Future[None]) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._closing = asyncio.Event()
-        self._connections = BoundedServer(
-            self._respond,
-            self._most_waiting + _SPARE_CONNECTIONS,
-            handler_cancellation=True,
-            auto_decompress=False,
-            access_log=None,
-            logger=logger,
-        )
-        runner = web.ServerRunner(self._connections, shutdown_timeout=_LINGER_S)
-        await runner.setup()
-        await web.SockSite(runner, listening, backlog=socket.SOMAXCONN).start()
-        started.set_result(None)
-
-        await self._closing.wait()
+    async def _tell_of_the_end(self) -> None:
         self._has_ended = True
         _settle([(call, _ended()) for call in self._unanswered])
         if self._was_called:
             await asyncio.sleep(_LINGER_S)
-        await runner.cleanup()
 
-    async def _respond(self, http: web.BaseRequest) -> web.Response:
-        self._connections.used(http.protocol)
+    async def _respond(self, http: Incoming) -> Outcome:
         try:
-            outcome = await self._outcome(http)
+            return await self._outcome(http)
         except Refusal as refusal:
             self.last_refusal = str(refusal)
-            outcome = refusal
-        if isinstance(outcome, Refusal):
-            return web.Response(body=outcome.body, status=outcome.status, headers=outcome.headers, content_type=JSON)
-        return web.Response(body=outcome, content_type=JSON)
+            raise
 
-    async def _outcome(self, http: web.BaseRequest) -> Outcome:
+    async def _outcome(self, http: Incoming) -> Outcome:
         self._access.check(http.method, http.headers)
         check_route(http.method, http.path)
         if http.method == "GET":
             return self._description
-        request = await self._request(http)
+        request = self._messages.read(await self._messages.receive(http))
         if self._has_ended:
             return _ended()
         if len(self._unanswered) >= self._most_waiting:
             return Refusal.for_now(HTTPStatus.TOO_MANY_REQUESTS, f"{self._most_waiting:,} requests are waiting.")
         self._was_called = True
-        return await self._wait_for_the_run(Call(request, self._loop.create_future()))
-
-    async def _request(self, http: web.BaseRequest) -> Request:
-        self._messages.check_size(http.content_length or 0)
-        if http.headers.get("Expect", "").lower() == "100-continue":  # curl and .NET wait for this before they send
-            await http.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        return await self._messages.receive(http.content.iter_any())
+        return await self._wait_for_the_run(Call(request, asyncio.get_running_loop().create_future()))
 
     async def _wait_for_the_run(self, call: Call) -> Outcome:
         self._unanswered.add(call)
         with self._arrival:
             self._untaken[call] = None
             self._arrival.notify()
-        timer = self._loop.call_later(WAIT_S, self._give_up, call)
+        timer = asyncio.get_running_loop().call_later(WAIT_S, self._give_up, call)
         try:
             return await call.outcome
         finally:
@@ -173,16 +124,3 @@ def _settle(outcomes: list[tuple[Call, Outcome]]) -> None:
 
 def _ended() -> Refusal:
     return Refusal(HTTPStatus.GONE, "the run has ended.")
-
-
-def _listen(settings: ExternalEnvSettings) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    try:
-        return socket.create_server((settings.host, settings.port), family=family)
-    except OSError as error:
-        reason = str(error.strerror).partition(" (while")[0]
-        raise ConfigError(
-            f"external_env cannot listen on {settings.host}, port {settings.port}: {reason}. "
-            "Give another port, or end the program that has it. The host must be one of this machine's addresses.",
-            "external_env",
-        ) from None

@@ -61,8 +61,17 @@ def from_json(space: Any, value: Any, name: str) -> Any:
     if is_text(space):
         if not (isinstance(value, str) and len(value) <= entries(space)):
             raise Misfit(f"{name} should be text of up to {entries(space)} characters, not {brief(value)}")
+        check_unicode(value, name)
         return value
     return _array(space, value, name)
+
+
+def check_unicode(text: str, name: str) -> None:
+    """JSON can write half of a surrogate pair, which no file can hold."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise Misfit(f"{name} is not valid Unicode: {brief(text)}") from None
 
 
 def _dict(space: spaces.Dict, value: Any, name: str) -> dict[Any, Any]:
@@ -130,7 +139,7 @@ def _bounds(space: Any) -> tuple[Any, Any]:
         return space.low, space.high
     if isinstance(space, spaces.MultiBinary):
         return 0, 1
-    choices = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    choices: Any = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return space.start, space.start + (choices - 1)
 
 

@@ -1,6 +1,7 @@
 """Each private Ray name that ray_rl uses. One of these fails when a release of Ray moves it."""
 
 import ast
+from pathlib import Path
 
 import pytest
 
@@ -69,3 +70,13 @@ def test_each_nodes_free_resources_are_read():
 
     (node,) = ray.nodes()
     assert private.free_resources_by_node()[node["NodeID"]]["memory"] == node["Resources"]["memory"]
+
+
+@pytest.mark.usefixtures("ray_started")
+def test_a_serve_replicas_port_is_moved_to_loopback(monkeypatch):
+    from ray.serve._private import replica
+
+    assert 'add_port_to_grpc_server(self._server, "[::]:0")' in Path(replica.__file__).read_text()
+    monkeypatch.setattr(replica, "add_port_to_grpc_server", lambda _, address: address)
+    private.keep_replica_to_its_node()
+    assert replica.add_port_to_grpc_server(None, "[::]:0") == "127.0.0.1:0"

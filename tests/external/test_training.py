@@ -19,7 +19,7 @@ import ray_rl
 from ray_rl.cli import app
 from ray_rl.core.errors import ConfigError, EnvError
 from ray_rl.core.fragment import DEFAULT_POLICY
-from ray_rl.external import envs, protocol, server
+from ray_rl.external import envs, listener, protocol, server
 from ray_rl.pipeline.clients.env_runners import EnvRunnerClient
 from ray_rl.resolver import settings_file
 from ray_rl.storage import checkpoint
@@ -200,7 +200,7 @@ def test_a_run_whose_callers_are_all_refused_says_why(listening, port, caplog, m
 
 
 def test_connections_that_are_left_open_make_way_for_those_in_use(listening, port, monkeypatch):
-    monkeypatch.setattr(server, "_SPARE_CONNECTIONS", 0)
+    monkeypatch.setattr(listener, "_SPARE_CONNECTIONS", 0)
     listening(external_env={"max_episodes": 1})  # and so two connections
     with ExitStack() as ending:
         busy, idle, new = (ending.enter_context(closing(HTTPConnection("127.0.0.1", port, 20))) for _ in range(3))

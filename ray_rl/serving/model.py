@@ -1,0 +1,195 @@
+"""A checkpoint's policy as it is served: read once, sent to every replica, and acting on batches of requests."""
+
+import hashlib
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ray_rl.core import Weights, tree
+from ray_rl.core.errors import ConfigError, SpecError
+from ray_rl.external.protocol import Refusal, Request
+from ray_rl.modules.module_spec import ModuleSpec
+from ray_rl.modules.spaces.actions import UNIFORM_EXPLORATION
+from ray_rl.modules.spaces.critic_inputs import without_keys
+from ray_rl.modules.stateless import StateRows
+from ray_rl.policy import Policy, batch_policy_of, needs_wrappers, read_policy
+from ray_rl.serving.states import NO_MEMORY, Seal
+from ray_rl.storage.paths import path_to_read
+
+logger = logging.getLogger(__name__)
+
+_LEVELS = {"greedy": "an epsilon", "deterministic": "a noise"}  # of the kinds of policy that have no distribution
+
+
+@dataclass(frozen=True)
+class Model:
+    module_spec: ModuleSpec
+    weights: Weights
+    seal: Seal
+    name: str  # for people, and for the log
+    explores: bool
+
+    def __str__(self) -> str:
+        if not self.explores:
+            return f"{self.name}, with its likeliest actions"
+        if not self.level_name:
+            return f"{self.name}, sampling its actions"
+        if self.weights.exploration == UNIFORM_EXPLORATION:
+            return f"{self.name}, with uniformly random actions"
+        return f"{self.name}, exploring with {self.level_name} of {self.weights.exploration:.3g}"
+
+    @property
+    def level_name(self) -> str | None:
+        """What sets how much it explores. None if it samples from a distribution that it has learned."""
+        return _LEVELS.get(self.module_spec.heads.policy)
+
+    @property
+    def spaces(self) -> tuple[Any, Any]:
+        """Those of the requests. They need not have what only a critic saw."""
+        observation_space, action_space = self.module_spec.spaces
+        return without_keys(observation_space, self.module_spec.model.critic_only_keys), action_space
+
+    @property
+    def critic_only(self) -> dict[str, Any]:
+        observation_space, _ = self.module_spec.spaces
+        return {key: observation_space[key] for key in self.module_spec.model.critic_only_keys}
+
+    @property
+    def needs_mask(self) -> bool:
+        return self.module_spec.action_mask == "info"
+
+    def check_replaces(self, other: "Model") -> None:
+        """Raise unless the callers of `other` can call this one as they are."""
+        refused = f"{self.name} cannot take over from {other.name}:"
+        for role, own, theirs in zip(("observations", "actions"), self.spaces, other.spaces, strict=True):
+            if own != theirs:
+                raise ConfigError(f"{refused} its {role} are in {own!s:.200}, not {theirs!s:.200}.")
+        if self.needs_mask and not other.needs_mask:
+            raise ConfigError(f"{refused} it needs a mask in every request.")
+        own, theirs = self.module_spec.unseen_wrappers, other.module_spec.unseen_wrappers
+        if own and theirs and own != theirs:
+            raise ConfigError(f"{refused} it learned behind {', '.join(own)}, not {', '.join(theirs)}.")
+
+
+@dataclass(frozen=True)
+class Loader:
+    """How checkpoints are read, as by `load_policy`, and how their policies explore."""
+
+    policy_id: str | None = None
+    trust_code: bool = False
+    wrapped: bool = False
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    explore: bool = False
+    explore_level: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.explore_level is None:
+            return
+        if not self.explore:
+            raise ConfigError("--explore-level has no effect without --explore.")
+        if not 0 < self.explore_level <= 1:
+            raise ConfigError(f"--explore-level should be above 0 and at most 1, not {self.explore_level}.")
+
+    def load_first(self, checkpoint: str) -> Model:
+        """The options must suit this model. One that takes over from it may be of another kind."""
+        model = self.load(checkpoint)
+        if self.explore_level and not model.level_name:
+            raise ConfigError(
+                "--explore-level is DQN's epsilon, or DDPG's and TD3's noise. This policy explores by sampling from "
+                "the distribution that it learned, so give --explore alone."
+            )
+        return model
+
+    def load(self, checkpoint: str) -> Model:
+        path = path_to_read(checkpoint).resolve()  # a link may be moved while it is read
+        module_spec, weights, _, choice = read_policy(
+            str(path), self.settings, policy_id=self.policy_id, trust_code=self.trust_code
+        )
+        if module_spec.unseen_wrappers and not self.wrapped:
+            raise ConfigError(
+                f"{needs_wrappers(module_spec)} The server does not apply them, so add --wrapped (for `serve deploy`, "
+                "wrapped: true) to say that its callers do."
+            )
+        seal = Seal(_digest(weights))
+        name = f"{choice.folder} (iteration {choice.iteration}, model {seal.model_id.hex()})"
+        if module_spec.heads.policy in _LEVELS and self.explore:
+            weights = weights.exploring(self.explore_level or weights.exploration)
+            if not weights.exploration:
+                raise ConfigError(
+                    f"--explore would change nothing, since {name} ended its training with "
+                    f"{_LEVELS[module_spec.heads.policy]} of 0. Give one with --explore-level, such as 0.1."
+                )
+        return Model(module_spec, weights, seal, name, self.explore)
+
+
+def _digest(weights: Weights) -> bytes:
+    digest = hashlib.sha256()
+    for path, array in sorted(weights.arrays.items()):
+        digest.update(f"{path} {array.dtype} {array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.digest()
+
+
+class Acted(NamedTuple):
+    action: Any = None
+    logp: float | None = None
+    memory: bytes = b""
+
+
+class Actor:
+    """A model that acts. Each has exploration noise of its own."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._policy = Policy(model.module_spec, model.weights, None, wrapped=True)
+        acting = batch_policy_of(self._policy)
+        self.masks = acting.module_spec.observations.masks
+        self._initial = StateRows(acting.network).initial_row
+        self.first_memory = self._initial.tobytes()  # empty if the policy has no memory
+        self.seal = model.seal if self.first_memory else NO_MEMORY
+
+    def act(self, requests: Sequence[Request], memories: Sequence[bytes]) -> list[Acted | Refusal]:
+        """A batch that fails is halved until the requests that fail it stand alone."""
+        try:
+            return self._act(requests, memories)
+        except Exception as error:  # the model may be the user's code
+            if len(requests) == 1:
+                return [refusal_for(error)]
+        half = len(requests) // 2
+        return self.act(requests[:half], memories[:half]) + self.act(requests[half:], memories[half:])
+
+    def _act(self, requests: Sequence[Request], memories: Sequence[bytes]) -> list[Acted | Refusal]:
+        count = len(requests)
+        state = np.frombuffer(b"".join(memories), self._initial.dtype).reshape(count, len(self._initial))
+        with np.errstate(all="ignore"):
+            step = self._policy.act_batch(
+                [request.observation for request in requests],
+                state,
+                first=np.array([request.state is None for request in requests]),
+                masks=[request.mask for request in requests],
+                rewards=np.array([request.reward for request in requests]),
+                explore=self.model.explores,
+            )
+        arrays = [step.state, *tree.leaves(step.actions)]
+        if self.masks.choices:  # a choice is a whole number even if its logits are not numbers
+            arrays.append(step.logp)
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise SpecError("the model's output is not finite. The observation or the reward may be far too large.")
+        return [
+            Acted(tree.select(step.actions, row), float(step.logp[row]), step.state[row].tobytes())
+            for row in range(count)
+        ]
+
+
+def refusal_for(error: Exception) -> Refusal:
+    """The answer to a request that raised this, which must not fail the others in its batch."""
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, SpecError):
+        return Refusal(HTTPStatus.BAD_REQUEST, str(error).removeprefix("in row 0, "))
+    logger.error("A request failed.", exc_info=error)
+    return Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "this request failed. The server's output says why.")
