@@ -9,6 +9,7 @@ from gymnasium import spaces
 from pydantic import BeforeValidator
 
 from ray_rl.config import limits
+from ray_rl.config.spaces import Words
 from ray_rl.core.errors import summary
 
 _TYPES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
@@ -32,11 +33,15 @@ def as_space(value: Any) -> Any:
     try:
         if kind == "Box":
             return _box(**keywords)
+        if kind == "Discrete" and "words" in keywords:
+            return _words(**keywords)
         if kind == "MultiBinary":
             _limit_entries(keywords.get("n", ()))
         return getattr(spaces, kind)(**keywords)
     except (AssertionError, OverflowError, TypeError, ValueError) as error:
-        raise ValueError(f"is no {kind} space. {summary(error).replace('_box', kind).rstrip('.')}") from None
+        raise ValueError(
+            f"is no {kind} space. {summary(error).replace('_box', kind).replace('_words', kind).rstrip('.')}"
+        ) from None
 
 
 def _box(*, low: Any = -math.inf, high: Any = math.inf, shape: Any = None, dtype: Any = "float32") -> spaces.Box:
@@ -54,6 +59,13 @@ def _box(*, low: Any = -math.inf, high: Any = math.inf, shape: Any = None, dtype
         high = high.astype(kind)
     bounds: list[Any] = [np.broadcast_to(each, shape).copy() if each.shape else each.item() for each in (low, high)]
     return spaces.Box(bounds[0], bounds[1], tuple(np.ravel(shape).tolist()), kind)
+
+
+def _words(*, words: Any, n: int | None = None, start: int = 0, ordered: bool = True) -> Words:
+    space = Words(words, ordered=ordered)
+    if start or n not in (None, space.n):
+        raise ValueError("words are numbered from 0, and give n, so leave out start and n")
+    return space
 
 
 def _limit_entries(shape: Any) -> None:

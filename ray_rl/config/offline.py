@@ -5,14 +5,11 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from ray_rl.config.curiosity import CuriositySettings
+from ray_rl.config.inputs import Input, InputSettings
 from ray_rl.config.needs import Need, PolicyNeed, never
 from ray_rl.config.settings import ENV_SETTINGS, Env, Settings
-from ray_rl.config.values import Count, Number, Positive, Section, Size, as_text, comparable
+from ray_rl.config.values import Count, Number, Positive, Size, comparable
 
-OTHER_FORMATS = (
-    "ray_rl reads Minari datasets, and not RLlib's JSON or Parquet files. Convert them once, as "
-    "docs/offline.md shows under 'Data in another format'"
-)
 _OF_SAMPLING = (
     "num_env_runners",
     "rollout_fragment_length",
@@ -43,15 +40,7 @@ def _is_incurious(settings: Settings) -> bool:
     return not isinstance(settings.curiosity, CuriositySettings)
 
 
-def _one_dataset(value: Any) -> Any:
-    """RLlib's users give a list of paths, and may begin each with `local://`."""
-    if isinstance(value, list | tuple) and len(value) > 1:
-        raise ValueError(f"takes one dataset, and minari.combine_datasets joins several. {OTHER_FORMATS}")
-    value = as_text(value[0] if isinstance(value, list | tuple) and value else value)
-    return value.removeprefix("local://") if isinstance(value, str) else value
-
-
-class DatasetSettings(Section):
+class DatasetSettings(InputSettings):
     """Put first among the bases of a replay algorithm's settings, these fill its replay from a dataset."""
 
     further_needs: ClassVar = {
@@ -66,8 +55,9 @@ class DatasetSettings(Section):
         never("sampling", "the replay holds the whole dataset from the start"): _OF_FILLING,
     }
 
-    input: Annotated[str, BeforeValidator(_one_dataset), Field(min_length=1)]
-    """The Minari dataset to learn from: its folder, or the id of one that is on this machine."""
+    input: Input
+    """The recorded episodes to learn from: a CSV or Parquet file, a folder or URI of those, the folder of
+    `ray-rl serve --log`, or a Minari dataset's folder or id."""
 
     env: Env | None = None
     """The env that evaluation plays. Left out: nothing is played, and the spaces are the dataset's."""

@@ -2,6 +2,8 @@
 
 import math
 import string
+import unicodedata
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Any
 
@@ -28,6 +30,74 @@ class Repeated(spaces.Space[Any]):
 
     def __repr__(self) -> str:
         return f"Repeated({self.child_space}, {self.max_len})"
+
+
+class Words(spaces.Discrete):
+    """Choices that have names. A choice's number is its place among the `words`, and either stands for it.
+
+    Unless the user has `ordered` the words, nothing says which number an env means by each.
+    """
+
+    def __init__(self, words: Sequence[str], *, ordered: bool = True) -> None:
+        if isinstance(words, str) or not all(isinstance(word, str) for word in words):
+            raise TypeError("words should be a list of text. In YAML, put quotes around any that is a number")
+        self.words = tuple(words)
+        self.ordered = ordered
+        self._numbers = {plain_word(word): number for number, word in enumerate(words)}
+        if len(self._numbers) < len(words):
+            raise ValueError("words should differ by more than their case")
+        super().__init__(len(words))
+
+    def number(self, word: str) -> int:
+        try:
+            return self._numbers[plain_word(word)]
+        except KeyError:
+            raise ValueError(f"is {word!r:.80}, which is not one of {list(self.words)!s:.200}") from None
+
+    def contains(self, x: Any) -> bool:
+        return plain_word(x) in self._numbers if isinstance(x, str) else super().contains(x)
+
+    def __eq__(self, other: Any) -> bool:
+        if isinstance(other, Words):
+            return self.words == other.words
+        return self.ordered and super().__eq__(other)
+
+    def __repr__(self) -> str:
+        return f"Discrete(words={list(self.words)})"
+
+
+def plain_word(word: str) -> str:
+    """The form in which two spellings of a word are equal."""
+    return " ".join(unicodedata.normalize("NFC", word).casefold().split())
+
+
+def has_words(space: Any) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return any(map(has_words, subspaces(space).values()))
+    return isinstance(space, Words)
+
+
+def in_words(space: Any, member: Any) -> Any:
+    """A member of the space, or a vector env's arrays of them, with words in place of the numbers that have any."""
+    if isinstance(space, Words):
+        return np.array(space.words, object)[member]
+    return _by_part(in_words, space, member)
+
+
+def in_numbers(space: Any, member: Any) -> Any:
+    """The inverse of `in_words`. Numbers stay as they are."""
+    if not isinstance(space, Words):
+        return _by_part(in_numbers, space, member)
+    if isinstance(member, list | np.ndarray) and np.ndim(member):
+        return np.array([in_numbers(space, each) for each in member])
+    return space.number(member) if isinstance(member, str) else member
+
+
+def _by_part(convert: Callable[[Any, Any], Any], space: Any, member: Any) -> Any:
+    if not has_words(space):
+        return member
+    parts = {key: convert(inner, member[key]) for key, inner in subspaces(space).items()}
+    return parts if isinstance(space, spaces.Dict) else tuple(parts.values())
 
 
 def subspaces(space: spaces.Dict | spaces.Tuple) -> dict[Any, Any]:
@@ -59,6 +129,8 @@ def space_to_json(space: Any) -> dict[str, Any]:
         }
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "spaces": [space_to_json(value) for value in space.spaces]}
+    if isinstance(space, Words):
+        return {"type": "Discrete", "n": int(space.n), "start": 0, "words": list(space.words), "ordered": space.ordered}
     if isinstance(space, spaces.Discrete):
         dtype = {} if space.dtype == np.int64 else {"dtype": str(space.dtype)}
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **dtype}
@@ -87,6 +159,8 @@ def space_from_json(data: dict[str, Any]) -> spaces.Space[Any]:
             return spaces.Text(data["max_length"], min_length=data["min_length"], charset=data["charset"])
         case "Repeated":
             return Repeated(space_from_json(data["spaces"][0]), data["max_len"])
+        case "Discrete" if "words" in data:
+            return Words(data["words"], ordered=data["ordered"])
         case "Discrete" if "dtype" in data:
             return spaces.Discrete(data["n"], start=data["start"], dtype=data["dtype"])
         case "Discrete":

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ray_rl.config.spaces import is_repeated, is_text, subspaces
+from ray_rl.config.spaces import Words, is_repeated, is_text, subspaces
 
 _LONGEST_TEXT = 1000  # if its space does not say
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)  # models compute in float32
@@ -63,6 +63,11 @@ def from_json(space: Any, value: Any, name: str) -> Any:
             raise Misfit(f"{name} should be text of up to {entries(space)} characters, not {brief(value)}")
         check_unicode(value, name)
         return value
+    if isinstance(space, Words) and isinstance(value, str):
+        try:
+            return space.number(value)
+        except ValueError as error:
+            raise Misfit(f"{name} {error}") from None
     return _array(space, value, name)
 
 

@@ -14,7 +14,7 @@ from ray_rl.config.model import SEQUENCE_LENGTH, ModelSettings
 from ray_rl.config.model_defaults import with_defaults
 from ray_rl.config.multiagent import SPACE_KEYS
 from ray_rl.config.parse import validate
-from ray_rl.config.spaces import space_from_json, space_to_json, subspaces
+from ray_rl.config.spaces import Words, has_words, space_from_json, space_to_json, subspaces
 from ray_rl.config.stored import to_json, without_secrets
 from ray_rl.core.errors import ConfigError
 from ray_rl.envs.wrappers.needed import NeededWrappers
@@ -29,6 +29,7 @@ from ray_rl.modules.spaces.masks import Masks, choices_of
 from ray_rl.modules.spaces.observations import Leaf, Observations
 
 MODULE_SETTINGS = ("model", "rl_module", "rl_module_config")
+_ORDER_OF_WORDS = ". Words stand for an env's numbers only if training's action_space lists them, in the env's order"
 
 
 @dataclass(frozen=True)
@@ -266,7 +267,8 @@ def space_mismatch(
     if _layout(our_observations) != _layout(their_observations):
         return f"{one_name} has the observation space {our_observations}, but {other_name} has {their_observations}"
     if not _same_actions(our_actions, their_actions):
-        return f"{one_name} has the action space {our_actions}, but {other_name} has {their_actions}"
+        problem = f"{one_name} has the action space {our_actions}, but {other_name} has {their_actions}"
+        return problem + _ORDER_OF_WORDS if has_words(our_actions) != has_words(their_actions) else problem
     return None
 
 
@@ -279,7 +281,8 @@ def _layout(space: Any) -> dict[str, Any]:
     layout = {}
     for name, leaf in Observations(space).leaves.items():
         starts = np.ravel(leaf.space.start).tolist() if leaf.choices else None
-        layout[name] = leaf.shape, leaf.dtype, leaf.choices, starts
+        guessed_words = leaf.space.words if isinstance(leaf.space, Words) and not leaf.space.ordered else None
+        layout[name] = leaf.shape, leaf.dtype, leaf.choices, starts, guessed_words
     return layout
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ray_rl.config.spaces import in_words
 from ray_rl.core import Weights, readable, tree
 from ray_rl.core.errors import ConfigError, EnvFault, SpecError
 from ray_rl.core.stacked import Stacked
@@ -122,7 +123,7 @@ class Policy:
         with one_thread([self._policy]):
             action = self._policy.act(obs, self._memory, self._rng if explore else None)
         self._acted = True
-        return self._policy.module_spec.actions.to_env(action)[0]
+        return in_words(self.action_space, self._policy.module_spec.actions.to_env(action)[0])
 
     def act_batch(
         self,
@@ -147,7 +148,8 @@ class Policy:
         except EnvFault as fault:
             raise SpecError(f"in row {fault.index}, the {fault}.{self._hint_of_wrappers(fault)}") from None
         state = batches.state_rows(state, first, self._stateless.rows.initial_row)
-        return self._stateless.step(obs, state, rewards, self._rng if explore else None)
+        step = self._stateless.step(obs, state, rewards, self._rng if explore else None)
+        return replace(step, actions=in_words(self.action_space, step.actions))
 
     def inspect(self, observation: Any, *, mask: Any = None, reward: float | None = None) -> dict[str, Any]:
         """What `act` would do, and why, without changing the policy's state. The dict has the keys that apply:
@@ -169,7 +171,8 @@ class Policy:
             inputs["prev_reward"] = np.full((1, 1), self._checked_reward(reward), np.float32)
         stale = network.critic and network.recurrent and not self._policy.training  # the critic's memory is not kept up
         with one_thread([self._policy]):
-            return Inspector(self._policy).inspect(inputs, self._memory.state, values=not stale)[0][0]
+            found = Inspector(self._policy).inspect(inputs, self._memory.state, values=not stale)[0][0]
+        return found | {"action": in_words(self.action_space, found["action"])}
 
     @cached_property
     def _stateless(self) -> StatelessPolicy:

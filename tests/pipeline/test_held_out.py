@@ -11,10 +11,10 @@ from gymnasium import spaces
 
 from ray_rl import ConfigError
 from ray_rl.core.fragment import DEFAULT_POLICY
-from ray_rl.env_runners.datasets.split import split_episodes
 from ray_rl.learners.worker import LearnerWorker
 from ray_rl.storage.checkpoint import MANIFEST
-from ray_rl.storage.datasets import Dataset
+from ray_rl.storage.datasets import open_dataset
+from ray_rl.storage.datasets.split import split_episodes
 from tests.datasets import recorded
 
 
@@ -94,5 +94,5 @@ def test_the_fingerprint_follows_the_contents_and_not_the_place():
     data = recorded(Numbered(), episodes=10)
     shutil.copytree(data, "copy")
     others = recorded(Numbered(), episodes=11), recorded(Numbered(), lambda obs: 0, episodes=10)
-    assert Dataset(data).fingerprint() == Dataset("copy").fingerprint()
-    assert len({Dataset(each).fingerprint() for each in (data, *others)}) == 3
+    assert open_dataset(data).fingerprint() == open_dataset("copy").fingerprint()
+    assert len({open_dataset(each).fingerprint() for each in (data, *others)}) == 3

@@ -13,11 +13,10 @@ from gymnasium import spaces
 from ray_rl.backends import NUMPY
 from ray_rl.config.spaces import real_bounds, subspaces
 from ray_rl.core.errors import ConfigError, EnvFault, summary
-from ray_rl.env_runners.datasets.split import Split
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.spaces.masks import ILLEGAL, MASK, choices_of
 from ray_rl.modules.spaces.observations import Columns
-from ray_rl.storage.datasets import Dataset, RecordedEpisode
+from ray_rl.storage.datasets import Dataset, RecordedEpisode, Split
 
 _FORBIDDEN = "the action is one that its mask forbids. If the masks are only advice, record the dataset without them"
 _GOES_ON = "the episode is marked as ended here, but has more steps. Store each episode by itself"
@@ -26,11 +25,12 @@ _WIDTHS_BEYOND = 5
 
 @dataclass(frozen=True)
 class DatasetSpec:
-    location: str
+    source: Dataset  # it is open, so only the driver can read it
     fingerprint: str  # of its contents
     steps: int
     split: Split
     buffer_steps: int  # that are read and shuffled together
+    kept_steps: int  # that stay in memory once they have been read
     needs_values: bool
 
 
@@ -47,16 +47,16 @@ class StoredEpisode(NamedTuple):
 class EpisodeStream:
     """Each pass through the episodes has its own order, so a place in the stream is just a count of episodes.
 
-    Only a buffer's worth of episodes is kept in memory, which saves reading a small dataset again and again.
+    The first episodes that are read stay in memory, which saves reading a small dataset again and again.
     """
 
     def __init__(self, spec: DatasetSpec, policy: BatchPolicy, seed: int) -> None:
-        self._dataset = Dataset(spec.location)
+        self._dataset = spec.source
         self._policy = policy
         self._seed = seed
         self._split = spec.split
         self._kept: dict[int, StoredEpisode] = {}
-        self._room = spec.buffer_steps
+        self._room = spec.kept_steps
 
     def from_place(self, place: int) -> Iterator[StoredEpisode]:
         first_pass, start = divmod(place, len(self._split.learned))
@@ -71,40 +71,49 @@ class EpisodeStream:
     def everything(self, start: int = 0) -> Iterator[StoredEpisode]:
         return self._episodes(range(start, self._dataset.episodes))
 
+    def sample(self, steps: int) -> Iterator[StoredEpisode]:
+        """Every episode if they have no more than so many steps, and otherwise a share of them, drawn at random."""
+        dataset = self._dataset
+        wanted = math.ceil(dataset.episodes * min(steps / dataset.steps, 1))
+        return self._episodes(np.sort(np.random.default_rng(0).choice(dataset.episodes, wanted, replace=False)))
+
     def _episodes(self, indices: Iterable[int]) -> Iterator[StoredEpisode]:
         for index in map(int, indices):
-            episode = self._kept.get(index) or self._read(index)
+            episode = self._kept.get(index) or stored_episode(self._dataset, index, self._policy)
             if index not in self._kept and len(episode.reward) <= self._room:
                 self._kept[index] = episode
                 self._room -= len(episode.reward)
             yield episode
 
-    def _read(self, index: int) -> StoredEpisode:
-        recorded = self._dataset.episode(index)
-        place = f"the dataset {self._dataset.name}, episode {index}"
-        try:
-            return self._converted(recorded)
-        except EnvFault as fault:
-            raise ConfigError(f"{place}, step {fault.index}: {fault}.", "input") from None
-        except (ValueError, TypeError, LookupError) as error:
-            raise ConfigError(f"{place}: its arrays do not fit its spaces. {summary(error)}", "input") from error
 
-    def _converted(self, recorded: RecordedEpisode) -> StoredEpisode:
-        actions = self._policy.module_spec.actions
-        steps = len(recorded.rewards)
-        obs = self._policy.stack(recorded.observations, recorded.masks)
-        _require(np.isfinite(recorded.rewards), "the reward is NaN or infinite")
-        _require(_fits(actions.space, recorded.actions), f"the action is not in {actions.space}")
-        _require(~(recorded.terminated | recorded.truncated)[:-1], _GOES_ON)
-        if MASK in obs:
-            logits = actions.masked(NUMPY, np.zeros((steps, actions.dist_size), np.float32), obs[MASK][:-1])
-            forbidden = (logits == ILLEGAL) & (actions.certain(recorded.actions) == 0)
-            _require(~forbidden.any(1), _FORBIDDEN)
-        truncated = recorded.truncated.copy()
-        if not recorded.terminated[-1]:  # the recording was cut off
-            truncated[-1] = True
-        action = actions.from_env(recorded.actions)
-        return StoredEpisode(obs, action, recorded.rewards.astype(np.float32), recorded.terminated, truncated)
+def stored_episode(dataset: Dataset, index: int, policy: BatchPolicy) -> StoredEpisode:
+    """An episode, checked, as this policy reads it."""
+    recorded = dataset.episode(index)
+    try:
+        return _converted(recorded, policy)
+    except EnvFault as fault:
+        raise ConfigError(f"{dataset.place(index, fault.index)}: {fault}.", "input") from None
+    except (ValueError, TypeError, LookupError) as error:
+        place = f"the dataset {dataset.name}, episode {index}"
+        raise ConfigError(f"{place}: its arrays do not fit its spaces. {summary(error)}", "input") from error
+
+
+def _converted(recorded: RecordedEpisode, policy: BatchPolicy) -> StoredEpisode:
+    actions = policy.module_spec.actions
+    steps = len(recorded.rewards)
+    obs = policy.stack(recorded.observations, recorded.masks)
+    _require(np.isfinite(recorded.rewards), "the reward is NaN or infinite")
+    _require(_fits(actions.space, recorded.actions), f"the action is not in {actions.space}")
+    _require(~(recorded.terminated | recorded.truncated)[:-1], _GOES_ON)
+    if MASK in obs:
+        logits = actions.masked(NUMPY, np.zeros((steps, actions.dist_size), np.float32), obs[MASK][:-1])
+        forbidden = (logits == ILLEGAL) & (actions.certain(recorded.actions) == 0)
+        _require(~forbidden.any(1), _FORBIDDEN)
+    truncated = recorded.truncated.copy()
+    if not recorded.terminated[-1]:  # the recording was cut off
+        truncated[-1] = True
+    action = actions.from_env(recorded.actions)
+    return StoredEpisode(obs, action, recorded.rewards.astype(np.float32), recorded.terminated, truncated)
 
 
 def _fits(space: Any, actions: Sequence[Any]) -> np.ndarray:

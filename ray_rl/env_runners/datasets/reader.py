@@ -19,6 +19,9 @@ from ray_rl.modules.spaces.actions import is_bounded
 # A dataset's statistics weigh as at least this many steps. With fewer, a run that starts from the clone would move
 # them, and so its actions, faster than it could learn to make up for.
 _LEAST_COUNT = 1_000_000
+_SURVEYED_STEPS = 1_000_000
+_PASS_BYTES = 1 << 20  # of the inputs of one pass
+_PASS_STEPS = 1024
 
 
 class Reading(NamedTuple):
@@ -54,7 +57,7 @@ class DatasetReader:
     def survey(self) -> tuple[Statistics, Fragment]:
         """The statistics of the observations that were acted on, and one lane with every reward and episode's end."""
         normaliser = Normaliser.initial(self._module_spec)
-        stream = self._stream.everything()
+        stream = self._stream.sample(_SURVEYED_STEPS)
         pieces = []
         while episodes := self._enough(stream, self._dataset.buffer_steps):
             fragment = self._in_lanes(episodes)
@@ -163,6 +166,15 @@ class DatasetReader:
     def _with_states_and_values(self, fragment: Fragment) -> Fragment:
         """What the policy would have had, had it played these episodes itself."""
         steps = fragment.steps
+        if self._policy.network.recurrent:
+            states, value = self._step_by_step(steps)
+        else:
+            states = fragment.states
+            value = self._values_at_once(steps)
+        next_value = np.roll(value, -1, 0) * (steps["valid"] & ~steps["terminated"])
+        return replace(fragment, states=states).with_steps(value=value, next_value=next_value)
+
+    def _step_by_step(self, steps: Tree) -> tuple[Tree, np.ndarray]:
         states = []
         memory = LaneMemory(self._policy, steps["first"].shape[1])
         value = np.zeros_like(steps["reward"])
@@ -172,5 +184,20 @@ class DatasetReader:
             previous = tree.select(steps["inputs"], t)
             outputs, memory.state = self._policy.forward(previous.pop("obs"), previous, memory.state)
             value[t] = outputs["vf_preds"]
-        next_value = np.roll(value, -1, 0) * (steps["valid"] & ~steps["terminated"])
-        return replace(fragment, states=concatenate(states)).with_steps(value=value, next_value=next_value)
+        return concatenate(states), value
+
+    def _values_at_once(self, steps: Tree) -> np.ndarray:
+        """Without memory, steps are independent. Every pass has the same size, so that it is compiled once."""
+        shape = steps["reward"].shape
+        count = shape[0] * shape[1]
+        inputs = tree.apply(lambda x: x.reshape(count, *x.shape[2:]), steps["inputs"])
+        step_bytes = sum(x[0].nbytes for x in tree.leaves(inputs))
+        size = min(_PASS_STEPS, _PASS_BYTES // step_bytes + 1)
+        state = LaneMemory(self._policy, size).state
+        value = np.zeros(count, np.float32)
+        for start in range(0, count, size):
+            rows = np.arange(start, start + size).clip(max=count - 1)
+            previous = tree.select(inputs, rows)
+            outputs, _ = self._policy.forward(previous.pop("obs"), previous, state)
+            value[rows] = outputs["vf_preds"]
+        return value.reshape(shape)

@@ -16,7 +16,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ray_rl.backends import Array, Backend
-from ray_rl.config.spaces import plain_key, real_bounds
+from ray_rl.config.spaces import Words, in_numbers, plain_key, real_bounds
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError, EnvFault, summary
 from ray_rl.core.stacked import Stacked
@@ -246,6 +246,8 @@ def _convert(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
         values = reduce(getitem, leaf.path, observations.arrays)
     elif leaf.path:
         values = [reduce(getitem, leaf.path, obs) for obs in observations]
+    if type(leaf.space) is Words:
+        values = in_numbers(leaf.space, list(values))
     column: np.ndarray = np.array(values, leaf.dtype)
     if column.shape[1:] != leaf.space.shape:
         raise ValueError(f"has shape {column.shape[1:]}, but its space has shape {leaf.space.shape}")
@@ -268,7 +270,7 @@ def _check_one(leaf: Leaf, index: int, observation: Any) -> None:
     try:
         if value is None:
             raise TypeError
-        np.array(value, leaf.dtype)
+        np.array(in_numbers(leaf.space, value), leaf.dtype)
     except (TypeError, ValueError, OverflowError):
         raise EnvFault(index, f"{leaf.label} is {value!r:.80}, which does not fit {leaf.space}") from None
     try:

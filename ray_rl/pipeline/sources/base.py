@@ -6,14 +6,10 @@ from typing import ClassVar
 from ray_rl.pipeline.crew import Crew, Loop
 from ray_rl.pipeline.iteration import IterationLength
 from ray_rl.pipeline.stores.base import TrainingStep
-from ray_rl.storage.datasets import Dataset
 
 
 class Source(ABC):
     steps_envs: ClassVar[bool]
-
-    def open_dataset(self) -> Dataset | None:
-        return None
 
     @abstractmethod
     def start(self, crew: Crew, step: TrainingStep, least: IterationLength) -> Loop:

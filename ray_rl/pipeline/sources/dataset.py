@@ -14,7 +14,6 @@ from ray_rl.pipeline.iteration import Iteration, IterationLength, Progress
 from ray_rl.pipeline.sources.base import Source
 from ray_rl.pipeline.stores.base import TrainingStep
 from ray_rl.pipeline.stores.replay import ReplayStep
-from ray_rl.storage.datasets import Dataset
 from ray_rl.video.recorder import Recordings
 
 
@@ -23,9 +22,6 @@ class FromDataset(Source):
 
     def __init__(self, settings: Any) -> None:
         self._settings = settings
-
-    def open_dataset(self) -> Dataset:
-        return Dataset(self._settings.input)
 
     def start(self, crew: Crew, step: TrainingStep, least: IterationLength) -> Loop:
         if isinstance(step, ReplayStep):

@@ -7,7 +7,7 @@ One that only tunes RLlib's own `MACHINERY` is passed over, with a notice. A `*`
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from ray_rl.config.offline import OTHER_FORMATS
+from ray_rl.config.inputs import OTHER_FORMATS
 
 
 class Missing(NamedTuple):

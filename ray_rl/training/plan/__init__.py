@@ -32,7 +32,7 @@ from ray_rl.training.plan.many_envs import for_many_envs
 from ray_rl.training.plan.mapping import ResolvedMapping, check_fit, resolve_mapping, self_play_mapping
 from ray_rl.training.plan.no_effect import refuse_settings_without_effect
 from ray_rl.training.plan.notices import notices
-from ray_rl.training.plan.offline import dataset_spec, with_dataset, with_split
+from ray_rl.training.plan.offline import dataset_spec, open_input, with_dataset, with_split
 from ray_rl.training.plan.policies import PolicyPlan, plan_policies
 
 
@@ -67,8 +67,7 @@ def make_plan(
     """
     if settings.seed is None:
         settings = settings.model_copy(update={"seed": secrets.randbits(31)})
-    dataset = Pipeline.of(settings).source.open_dataset()
-    env = _env_info(settings, dataset, registry, may_assume=may_assume)
+    env, dataset = _env_and_dataset(settings, registry, start, may_assume=may_assume)
     if dataset:
         settings = with_split(settings.model_copy(update={"input": dataset.location}), dataset, start)
     settings = with_privileged_keys(for_many_envs(settings, env), env)
@@ -99,7 +98,7 @@ def make_plan(
         settings=settings,
         pipeline=pipeline,
         policies=policies,
-        notices=list(dict.fromkeys(notices(settings, env, policies, start))),
+        notices=list(dict.fromkeys([*(dataset.notes if dataset else ()), *notices(settings, env, policies, start)])),
         learner=learner_worker_spec(pipeline, policies),
         training=training,
         evaluation=evaluation,
@@ -119,14 +118,19 @@ def _baselines(settings: Settings, spec: EnvRunnerSpec, env: EnvInfo, *, trust_c
     return [plan_contestant(name, entry, settings, spec, env, trust_code=trust_code) for name, entry in entries]
 
 
-def _env_info(settings: Settings, dataset: Dataset | None, registry: Registry, *, may_assume: bool) -> EnvInfo:
+def _env_and_dataset(
+    settings: Settings, registry: Registry, start: Checkpoint | None, *, may_assume: bool
+) -> tuple[EnvInfo, Dataset | None]:
+    env = None
     if settings.external_env:
         spaces = settings.observation_space, settings.action_space
-        return EnvInfo(EnvSource(LABEL, None, {}), {None: spaces}, {}, masks_in_info=False)
-    if dataset and settings.env is None:
-        return with_dataset(None, dataset)
-    env = training_env(settings, registry, may_assume=may_assume)
-    return with_dataset(env, dataset) if dataset else env
+        env = EnvInfo(EnvSource(LABEL, None, {}), {None: spaces}, {}, masks_in_info=False)
+    elif settings.env is not None:
+        env = training_env(settings, registry, may_assume=may_assume)
+    if env and not getattr(settings, "input", None):
+        return env, None
+    dataset = open_input(settings, env, start)
+    return with_dataset(env, dataset), dataset
 
 
 def _mapping(settings: Settings, env: EnvInfo) -> ResolvedMapping:

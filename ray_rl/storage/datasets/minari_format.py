@@ -7,36 +7,27 @@ from contextlib import contextmanager
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from ray_rl.config.offline import OTHER_FORMATS
+from ray_rl.config.inputs import OTHER_FORMATS
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError, summary
+from ray_rl.storage.datasets.base import Dataset, RecordedEpisode
+from ray_rl.storage.datasets.split import Split, split_episodes
 
 _DATA = "data"
 _METADATA = "metadata.json"
 _MASK = "action_mask"
-_RLLIB_FILES = (".json", ".parquet", ".zip")
+_RLLIB_FILES = (".json", ".zip")
 _FILES_LOOKED_AT = 1000
 _SPACES = {"observation_space", "action_space"}
 _LONGEST_MISSION = 1000
 _FINGERPRINT_EPISODES = 64  # the most that are read for a fingerprint
 _FINGERPRINT_STEPS = 16_384  # about the most that those have in all
-
-
-class RecordedEpisode(NamedTuple):
-    """An episode of `n` steps, in the env's own terms."""
-
-    observations: Sequence[Any]  # n + 1, from the reset to the final one
-    actions: Sequence[Any]  # n
-    rewards: np.ndarray  # [n], as are the two flags
-    terminated: np.ndarray
-    truncated: np.ndarray
-    masks: Sequence[Any] | None  # n + 1, if the info dicts had action masks
 
 
 def _minari(module: str = "minari") -> Any:
@@ -46,14 +37,20 @@ def _minari(module: str = "minari") -> Any:
         raise ConfigError("datasets need Minari, which is not installed: pip install 'minari[hdf5]'", "input") from None
 
 
-class Dataset:
+def is_in(name: str) -> bool:
+    """Whether this is the folder of a Minari dataset, whose own files may be Parquet."""
+    folder = Path(name).expanduser()
+    return "://" not in name and any((data / _METADATA).is_file() for data in (folder / _DATA, folder))
+
+
+class MinariDataset(Dataset):
     """`name` is a dataset's folder, or its id among Minari's local ones."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         data = _find(name)
         given = Path(name).expanduser()
-        self.location = str(given.resolve()) if given.exists() else name  # good from any folder
+        self.location = str(given.resolve()) if given.exists() else name
         with self._reading("its metadata"):
             # Minari would otherwise make the dataset's env to learn them, which runs whatever code that names.
             metadata = _minari("minari.dataset.minari_storage").MinariStorage.read_raw_metadata(data)
@@ -89,12 +86,11 @@ class Dataset:
         return episode
 
     def lengths(self) -> np.ndarray:
-        """The number of steps in each episode."""
         with self._reading("its episodes' lengths"):
             return np.array([each["total_steps"] for each in self._storage.get_episode_metadata(range(self.episodes))])
 
     def fingerprint(self) -> str:
-        """A digest of the dataset's size and of episodes from all over it. A copy has the same one."""
+        """It is of the dataset's size, and of episodes from all over it."""
         count = min(_FINGERPRINT_EPISODES, 2 + _FINGERPRINT_STEPS * self.episodes // self.steps)
         digest = hashlib.sha256(f"{self.episodes} {self.steps}".encode())
         for index in np.unique(np.linspace(0, self.episodes - 1, count, dtype=int)).tolist():
@@ -104,6 +100,12 @@ class Dataset:
                 for array in tree.leaves(found[column]):
                     digest.update(np.asarray(array).tobytes())
         return digest.hexdigest()[:16]
+
+    def split(self, fraction: float, shuffled: int = 0) -> Split:
+        return split_episodes(self.episodes, fraction, shuffled)
+
+    def place(self, index: int, step: int) -> str:
+        return f"the dataset {self.name}, episode {index}, step {step}"
 
     @contextmanager
     def _reading(self, what: str) -> Iterator[None]:
@@ -128,9 +130,13 @@ def _find(name: str) -> Path:
     if not (folder / _DATA).is_dir() and (name == "dataset" or any(file.suffix in _RLLIB_FILES for file in files)):
         raise ConfigError(f"input is {name}, but {OTHER_FORMATS}.", "input")
     if folder.exists():
-        raise ConfigError(f"{folder} is no Minari dataset, or a damaged one: it has no {_DATA}/{_METADATA}.", "input")
+        raise ConfigError(
+            f"{folder} has no CSV or Parquet files, and is no Minari dataset, or a damaged one: it has no "
+            f"{_DATA}/{_METADATA}.",
+            "input",
+        )
     raise ConfigError(
-        f"there is no folder {name}, and Minari has no dataset of that id on this machine. ray_rl downloads nothing; "
+        f"there is no folder or file {name}, and Minari has no dataset of that id on this machine. ray_rl downloads nothing; "
         "`minari download ID` fetches a published one.",
         "input",
     )
