@@ -44,6 +44,13 @@ $(VENV)/.installed-bench: $(VENV)/.installed-dev
 	$(@D)/bin/python -m pip install --quiet --constraint ci/constraints.txt sbx-rl
 	@touch $@
 
+# d3rlpy needs an older Gymnasium.
+.venv-d3rlpy/.installed: ci/constraints.txt
+	$(PYTHON) -m venv $(@D)
+	grep -v -i '^gymnasium==' ci/constraints.txt > $(@D)/constraints.txt
+	$(@D)/bin/python -m pip install --quiet --constraint $(@D)/constraints.txt d3rlpy==2.8.1 minari
+	@touch $@
+
 waterworld: .venv-waterworld/.installed
 	$(RUN) .venv-waterworld/bin/python examples/waterworld_tune.py
 
@@ -82,7 +89,7 @@ bench-objectives: $(VENV)/.installed-bench
 bench-simulators: install-dev
 	$(RUN) $(BIN)/python -m benchmarks.simulators
 
-bench-shipping: install-dev
+bench-shipping: install-dev .venv-d3rlpy/.installed
 	$(RUN) $(BIN)/python -m benchmarks.shipping
 
 soak: install-dev

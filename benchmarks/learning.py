@@ -18,6 +18,7 @@ from typing import Any
 from benchmarks.common import RESULTS, ROOT, SBX_PYTHON, THIS_PYTHON, measured, publish, table
 from benchmarks.games import at_random, outcomes
 from ray_rl import Trainer, load_policy
+from ray_rl.config.offline import DatasetSettings
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.resolver import settings_file
 from ray_rl.rllib.settings.translation import override
@@ -88,7 +89,7 @@ for env, reach in (("Hopper", 1500), ("HalfCheetah", 4000)):
     for algorithm in ("CrossQ", "SAC"):
         task = Task("crossq_hopper.yaml", reach, 100_000, {"algorithm": algorithm, "env": f"{env}-v5"}, 1, minutes=60)
         TASKS[f"{algorithm}_{env}".lower()] = replace(task, for_comparison=algorithm == "SAC")
-for algorithm in (name for name, cls in ALGORITHMS.items() if "input" not in cls.settings_type.names()):
+for algorithm in (name for name, cls in ALGORITHMS.items() if not issubclass(cls.settings_type, DatasetSettings)):
     continuous = algorithm in ("DDPG", "TD3", "SAC", "CrossQ", "APEX_DDPG")
     recall = {"algorithm": algorithm, "env_config": {"continuous": continuous}}
     limit = 150_000 if algorithm == "PQN" else 50_000  # its default rate is a tenth of the others'

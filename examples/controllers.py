@@ -1,9 +1,10 @@
 """Scripted controllers for two of Gymnasium's envs, to record and to clone.
 
-`python examples/controllers.py` records 50 episodes of each, as Minari datasets. It needs the `offline` extra.
+`python examples/controllers.py` records episodes of each, as Minari datasets. It needs the `offline` extra.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -26,6 +27,11 @@ def pendulum(observation: np.ndarray) -> np.ndarray:
     pump = -10 * energy * np.sign(speed or 1)
     torque = catch if near_top else pump
     return np.clip([torque], -2, 2).astype(np.float32)
+
+
+def weak_pendulum(observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The same with a quarter of the torque, under noise that is twice as large as that. It seldom stays up."""
+    return rng.normal(pendulum(observation) / 4, 1.0).clip(-2, 2).astype(np.float32)
 
 
 CONTROLLERS = {"CartPole-v1": cartpole, "Pendulum-v1": pendulum}
@@ -64,3 +70,7 @@ if __name__ == "__main__":
         env = gym.make(env_id)
         episodes = [play(env, controller, seed) for seed in range(50)]
         print(minari.create_dataset_from_buffers(f"{controller.__name__}/scripted-v0", episodes, env).id)
+    env = gym.make("Pendulum-v1")
+    weak = partial(weak_pendulum, rng=np.random.default_rng(0))
+    episodes = [play(env, weak, seed) for seed in range(100)]
+    print(minari.create_dataset_from_buffers("pendulum/weak-v0", episodes, env).id)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         Critics,
         DenseNetwork,
         ObservationNetwork,
+        StateValue,
         Variables,
     )
     from ray_rl.callbacks import Callbacks
@@ -62,6 +63,7 @@ __all__ = [
     "Schedule",
     "Spec",
     "SpecError",
+    "StateValue",
     "Tokenizer",
     "Trainer",
     "Variables",
@@ -80,6 +82,7 @@ _HOMES = {
         "Critics",
         "DenseNetwork",
         "ObservationNetwork",
+        "StateValue",
         "Variables",
     ],
     "callbacks": ["Callbacks"],

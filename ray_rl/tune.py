@@ -20,7 +20,7 @@ from ray_rl.cluster.pool import PoolSpec
 from ray_rl.cluster.shipping import UserCode
 from ray_rl.config import code
 from ray_rl.config.external import refuse_trials
-from ray_rl.config.parse import refuse_unscheduled_evaluation
+from ray_rl.resolver.unscheduled import refuse_unscheduled_evaluation
 from ray_rl.config.settings import Settings
 from ray_rl.core import signals
 from ray_rl.core.errors import ConfigError, warn_once
@@ -163,7 +163,7 @@ class _Trial(tune.Trainable):
             raise ConfigError(
                 f"algorithm is {config['algorithm']!r}, but the trainable is {code.label(cls._algorithm)}.", "algorithm"
             )
-        refuse_unscheduled_evaluation(config)
+        refuse_unscheduled_evaluation(config | {"algorithm": cls._algorithm})
         refuse_trials(config)
         return config | {"algorithm": cls._algorithm}
 

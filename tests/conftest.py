@@ -68,16 +68,18 @@ ENVIRONMENT = {
 
 
 def kind_of(algorithm):
-    names = find_algorithm(algorithm).settings_type.names()
-    if "buffer_size" in names:
-        return "replay"
-    return "offline" if "input" in names else "on_policy"
+    schema = find_algorithm(algorithm).settings_type
+    if issubclass(schema, ray_rl.DatasetSettings):
+        return "offline"
+    return "replay" if issubclass(schema, ray_rl.ReplaySettings) else "on_policy"
 
 
 def small(settings):
     """`settings`, with whatever they leave out made small."""
-    defaults = SMALL | SMALL_BY_KIND[kind_of(settings.get("algorithm", "PPO"))]
-    if "input" in settings:
+    algorithm = settings.get("algorithm", "PPO")
+    has_replay = issubclass(find_algorithm(algorithm).settings_type, ray_rl.ReplaySettings)
+    defaults = SMALL | SMALL_BY_KIND["replay" if has_replay else kind_of(algorithm)]
+    if kind_of(algorithm) == "offline":
         defaults.pop("num_steps_sampled_before_learning_starts", None)
         defaults.pop("buffer_size", None)
     if "input" in settings and "env" not in {**settings, **settings.get("evaluation_config", {})}:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from ray_rl import ConfigError
+from ray_rl.config.offline import DatasetSettings
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.algorithms.returns import advantages, n_step_returns, vtrace
 from ray_rl.backends import NUMPY
@@ -40,7 +41,7 @@ values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=3) | st.di
 @given(st.sampled_from([*ALGORITHMS]), st.dictionaries(st.sampled_from([*NAMES, "policies", 3]), values, max_size=2))
 def test_any_settings_are_refused_clearly_or_survive_storing(algorithm, changes):
     try:
-        data = {"input": "expert-v0"} if "input" in ALGORITHMS[algorithm].settings_type.names() else {}
+        data = {"input": "expert-v0"} if issubclass(ALGORITHMS[algorithm].settings_type, DatasetSettings) else {}
         read = read_settings({"env": "CartPole-v1", "algorithm": algorithm} | data | changes)
     except ConfigError:
         return

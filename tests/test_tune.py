@@ -225,7 +225,7 @@ def test_a_trial_does_not_take_over_the_folder_of_another(tmp_path):
 
 # An algorithm for each way in which a trial's actors work together.
 SHAPES = ("PPO", "IMPALA", "SAC", "APEX_DQN", "MARWIL")
-BUNDLES = {"SAC": 4, "APEX_DDPG": 4, "APEX_DQN": 5, "BC": 2}  # the others have 3
+BUNDLES = {"SAC": 4, "APEX_DDPG": 4, "APEX_DQN": 5, "BC": 2, "IQL": 2}  # the others have 3
 
 
 def trial_settings(algorithm):
@@ -236,7 +236,7 @@ def trial_settings(algorithm):
     config["num_learners"] = int(algorithm in ("SAC", "APEX_DQN", "MARWIL"))
     if algorithm in ("A2C", "IMPALA"):
         config["min_sample_timesteps_per_iteration"] = 64
-    if algorithm in ("BC", "MARWIL"):
+    if algorithm in ("BC", "MARWIL", "IQL"):
         config |= {"input": os.path.relpath(recorded(Counter())), "num_env_runners": 0}
     return config
 

@@ -12,6 +12,7 @@ from benchmarks.untuned.envs import Chase
 from benchmarks.untuned.episodes import at_random, mean_return
 from benchmarks.untuned.training import timed_run
 from examples.controllers import play
+from ray_rl.config.offline import DatasetSettings
 from ray_rl.algorithms import ALGORITHMS
 
 UNITS = {
@@ -24,17 +25,18 @@ UNITS = {
 TOLERANCE = 0.05
 LEARNED = 0.8  # in plain units. Scores that are all at chance would agree too
 RECORDED_EPISODES = 200
-_CONTINUOUS = ("PPO", "DDPG", "TD3", "SAC", "CrossQ", "APEX_DDPG", "MARWIL")
+_CONTINUOUS = ("PPO", "DDPG", "TD3", "SAC", "CrossQ", "APEX_DDPG", "MARWIL", "IQL")
 _DATASET = "chase-v0"
 
 
 def _task(algorithm: str, units: dict[str, Any]) -> Task:
-    settings = ALGORITHMS[algorithm].settings_type.names()
+    schema = ALGORITHMS[algorithm].settings_type
+    has_replay = "training_intensity" in schema.names()
     env_config = units | {"continuous": algorithm in _CONTINUOUS}
     config = {"env": f"{Chase.__module__}:Chase", "env_config": env_config, "algorithm": algorithm}
-    if "input" in settings:
-        return Task(config | {"input": _DATASET}, 300_000)  # steps read
-    return Task(config, 5000 if "training_intensity" in settings else 40_000)
+    if issubclass(schema, DatasetSettings):
+        return Task(config | {"input": _DATASET}, 5000 if has_replay else 300_000)  # updates, or steps read
+    return Task(config, 5000 if has_replay else 40_000)
 
 
 def record(env: Chase, seed: int, *, mixed: bool) -> None:

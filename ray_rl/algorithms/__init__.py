@@ -17,6 +17,7 @@ from ray_rl.algorithms.ddpg import DDPG, TD3
 from ray_rl.algorithms.declarations import check_assembly, check_class
 from ray_rl.algorithms.dqn import DQN, R2D2
 from ray_rl.algorithms.impala import IMPALA
+from ray_rl.algorithms.iql import IQL
 from ray_rl.algorithms.marwil import MARWIL
 from ray_rl.algorithms.ppo import PPO
 from ray_rl.algorithms.pqn import PQN
@@ -26,12 +27,12 @@ from ray_rl.core.errors import ConfigError
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     cls.__name__: cls
-    for cls in (PPO, APPO, A2C, IMPALA, PQN, DQN, R2D2, DDPG, TD3, SAC, CrossQ, APEX_DQN, APEX_DDPG, BC, MARWIL)
+    for cls in (PPO, APPO, A2C, IMPALA, PQN, DQN, R2D2, DDPG, TD3, SAC, CrossQ, APEX_DQN, APEX_DDPG, BC, MARWIL, IQL)
 }
 _OTHER_NAMES = {"APEX": "APEX_DQN"}
 _ADVICE = {
     "A3C": "IMPALA is its successor, and A2C its synchronous form.",
-    "CQL": "MARWIL learns from recorded episodes.",
+    "CQL": "IQL learns Q-values from recorded episodes too.",
     "DDPPO": "PPO has the same loss.",
     "PG": "A2C is the policy gradient with a baseline.",
     "SIMPLEQ": "SimpleQ is DQN without double_q, dueling and prioritized_replay.",

@@ -21,8 +21,11 @@ def _some_rate_is_left_out(settings: ReplaySettings) -> bool:
     return settings.given(*rates) != rates
 
 
+SOME_RATE_LEFT_OUT = Need("weights that have no rate of their own", _some_rate_is_left_out)
+
+
 class CriticSettings(ReplaySettings):
-    further_needs: ClassVar = {Need("weights that have no rate of their own", _some_rate_is_left_out): ("lr",)}
+    further_needs: ClassVar = {SOME_RATE_LEFT_OUT: ("lr",)}
     in_reward_units: ClassVar = ("use_huber", "huber_threshold")
     default_overshoot: ClassVar = 0.15  # an entropy of -1 keeps the median action about 0.1 from a bound
 

@@ -14,6 +14,7 @@ from ray_rl.algorithms.parts import (
     DenseNetwork,
     ObservationNetwork,
     Part,
+    StateValue,
     Variables,
 )
 from ray_rl.config.algorithm import COMMON, ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
@@ -107,10 +108,21 @@ def check_assembly(assembly: Assembly, action_space: Any) -> None:
     if stray := set(assembly.summed_columns) - assembly.extra_columns.keys():
         _refuse(f"{name}.summed_columns has {min(stray)!r}, which is not among its extra columns")
     _check_column_values(assembly)
-    if assembly.extra_columns and isinstance(settings, DatasetSettings):
-        _refuse(f"{name} has extra columns, which only env runners fill. From a dataset, compute them in annotate")
+    _check_state_values(assembly)
+    if assembly.extra_columns and getattr(settings, "input", None):
+        _refuse_extra_columns_of_a_dataset(assembly)
     if not isinstance(settings, ReplaySettings):
         _check_without_replay(assembly)
+
+
+def _refuse_extra_columns_of_a_dataset(assembly: Assembly) -> NoReturn:
+    for name in assembly.algorithm.settings.given("constraints", "curiosity"):
+        raise ConfigError(
+            f"{name} cannot be used with input: it learns from what env runners keep of each step, which recorded "
+            "steps lack. Leave out one of the two.",
+            name,
+        )
+    _refuse(f"{assembly.name} has extra columns, which only env runners fill. From a dataset, compute them in annotate")
 
 
 def _check_column_values(assembly: Assembly) -> None:
@@ -126,6 +138,17 @@ def _check_column_values(assembly: Assembly) -> None:
         return
     for member in assembly.having("adjust_columns"):
         _refuse(f"{type(member).__name__}.adjust_columns follows columns, but {name} learns from replay")
+
+
+def _check_state_values(assembly: Assembly) -> None:
+    critics = assembly.parts.get(CRITIC)
+    for name, part in assembly.parts.items():
+        if not isinstance(part, StateValue):
+            continue
+        if not isinstance(critics, Critics):
+            _refuse(f"{assembly.name}.parts[{name!r}] is a StateValue, which needs Critics")
+        if part.target and not critics.target:
+            _refuse(f"{assembly.name}.parts[{name!r}] has a target network, so its Critics need one too")
 
 
 def _check_part(where: str, name: str, part: Any) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ray_rl.algorithms.update import Update
+from ray_rl.algorithms.update import CriticForwardPass, Update
 from ray_rl.backends import Array, Backend
 from ray_rl.modules.parts.rl_module import Outputs
 from ray_rl.modules.spaces.actions import stretched
@@ -27,6 +27,21 @@ def critic_loss(update: Update, values: list[Array], next_value: Array, *, huber
         "mean_td_error": update.mean(size),
         "td_error": size,
     }
+
+
+def stored_values(update: Update, critics: CriticForwardPass) -> list[Array]:
+    """Each critic's Q of the batch's actions, `[t, b]`, whatever their space."""
+    return of_stored_choices(update, critics.values(update.network.branches.box(update.ops, update.batch["action"])))
+
+
+def of_stored_choices(update: Update, outputs: list[Array]) -> list[Array]:
+    """Q of the batch's actions, given each critic's outputs for their Box entries."""
+    ops = update.ops
+    branches = update.network.branches
+    if not branches.sizes:
+        return outputs
+    chosen = branches.chosen(ops, update.batch["action"])
+    return [branches.value(ops, branches.values(ops, q), chosen) for q in outputs]
 
 
 def bounded(update: Update, tanh: Array) -> Array:

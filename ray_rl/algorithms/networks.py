@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl.algorithms.parts import ACTOR, ColumnValue, Parts
+from ray_rl.algorithms.parts import ACTOR, ColumnValue, Parts, StateValue
 from ray_rl.backends import NUMPY, Array
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError
@@ -64,6 +64,7 @@ class OwnParts:
         self.dense: dict[str, DenseLayers] = {}
         self.variables: dict[str, Variables] = {}
         self.column_values: dict[str, ColumnValueLayers] = {}
+        self.state_values: dict[str, Head] = {}
         for name, part in parts.items():
             if isinstance(part, ObservationNetwork):
                 self.of_observations[name] = ObservationSequences(name, part, network)
@@ -73,13 +74,14 @@ class OwnParts:
                 self.variables[name] = part
             elif isinstance(part, ColumnValue):
                 self.column_values[name] = ColumnValueLayers(name, network)
+            elif isinstance(part, StateValue) and network.critic:
+                self.state_values[name] = network.critic.state_head
 
     def init_weights(self, seed: int) -> dict[str, np.ndarray]:
         """By path. Each part has a generator of its own, so that adding one changes no other's weights."""
         weights: Tree = {own_path(name): dict(part.initial) for name, part in self.variables.items()}
-        layers = (
-            self.dense | self.column_values | {name: network.layers for name, network in self.of_observations.items()}
-        )
+        of_observations = {name: network.layers for name, network in self.of_observations.items()}
+        layers = self.dense | self.column_values | self.state_values | of_observations
         with NUMPY.threads(1):
             for name, network in layers.items():
                 weights[own_path(name)] = network.init_weights(np.random.default_rng([seed, *name.encode()]))

@@ -5,7 +5,17 @@ from dataclasses import KW_ONLY, dataclass
 from ray_rl.modules.heads import Heads, PolicyKind
 from ray_rl.modules.own_parts import DenseNetwork, ObservationNetwork, Part, Variables
 
-__all__ = ["Actor", "Coefficient", "ColumnValue", "Critics", "DenseNetwork", "ObservationNetwork", "Part", "Variables"]
+__all__ = [
+    "Actor",
+    "Coefficient",
+    "ColumnValue",
+    "Critics",
+    "DenseNetwork",
+    "ObservationNetwork",
+    "Part",
+    "StateValue",
+    "Variables",
+]
 
 ACTOR = "actor"
 CRITIC = "critic"
@@ -56,6 +66,14 @@ class Critics(Part):
 
     batch_norm: bool = False
     """Normalise the input of each of their layers, and of the actor's head, by the batch (Ioffe 2017)."""
+
+
+@dataclass(frozen=True)
+class StateValue(Part):
+    """A value `V(s)` beside `Critics`: one more head on their encoder, with their layers, which takes no action.
+
+    So it sees and remembers what they do, and its loss trains that encoder too.
+    """
 
 
 @dataclass(frozen=True)

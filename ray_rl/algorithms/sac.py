@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, model_validator
 
 from ray_rl.algorithms.base import Algorithm
 from ray_rl.algorithms.critic_settings import CriticSettings, overshoot_of
-from ray_rl.algorithms.losses import bounded, critic_loss
+from ray_rl.algorithms.losses import bounded, critic_loss, of_stored_choices
 from ray_rl.algorithms.parts import CRITIC, Actor, Critics, Parts, Variables
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
@@ -185,18 +185,13 @@ def stored_and_next_values(update: Update, part: str, next_action: Array) -> tup
     differently, so were a batch norm to see them apart, the two sides of the Bellman equation would come from two
     different functions.
     """
-    ops = update.ops
-    branches = update.network.branches
-    action = branches.box(ops, update.batch["action"])
+    action = update.network.branches.box(update.ops, update.batch["action"])
     if part in update.targets:
         values = update.parts[part].values(action)
         next_values = update.targets[part].next_values(next_action)
     else:
         values, next_values = update.parts[part].joint_values(action, next_action)
-    if branches.sizes:
-        chosen = branches.chosen(ops, update.batch["action"])
-        values = [branches.value(ops, branches.values(ops, q), chosen) for q in values]
-    return values, next_values
+    return of_stored_choices(update, values), next_values
 
 
 class PolicySample:

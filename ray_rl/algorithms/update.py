@@ -10,12 +10,12 @@ import numpy as np
 
 from ray_rl.algorithms.networks import ColumnValueLayers, ObservationSequences, OwnParts
 from ray_rl.algorithms.parts import ACTOR, CRITIC
-from ray_rl.backends import Array
+from ray_rl.backends import Array, Backend
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import ConfigError, SpecError
 from ray_rl.core.weights import own_path, part_of
 from ray_rl.modules.layers.batch_norm import RENORM
-from ray_rl.modules.layers.stacks import fold_time
+from ray_rl.modules.layers.stacks import Head, fold_time
 from ray_rl.modules.network import Network
 from ray_rl.modules.parts.critic import Critic
 
@@ -161,6 +161,28 @@ class _ColumnValuePass:
         return self._layers.state_values(self._weights, self._update.batch["inputs"], self._update.policy.now)
 
 
+class _StateValuePass:
+    """A `StateValue`, on the features of the critics' own pass."""
+
+    def __init__(self, ops: Backend, critics: CriticForwardPass, head: Head, weights: Tree) -> None:
+        self._ops = ops
+        self._critics = critics
+        self._head = head
+        self._weights = weights
+
+    @cached_property
+    def now(self) -> Array:
+        return self._values(self._weights, self._critics.now)
+
+    @cached_property
+    def next(self) -> Array:
+        return self._values(tree.apply(self._ops.stop_gradient, self._weights), self._critics.next)
+
+    def _values(self, weights: Tree, features: Array) -> Array:
+        values = self._head.forward(self._ops, weights, fold_time(self._ops, features))
+        return self._ops.reshape(values, tuple(features.shape[:2]))
+
+
 class _ByName(dict[str, Any]):
     def __init__(self, lacking: str) -> None:
         self._lacking = lacking
@@ -174,7 +196,8 @@ class Update:
 
     parts: Mapping[str, Any]
     """Each part by name: a `ForwardPass` of a network, a function for a `DenseNetwork`, or a dict of `Variables`.
-    A `ColumnValue` is like `critic` if there is one, and otherwise its `now` is `[t, b]`."""
+    A `ColumnValue` is like `critic` if there is one, and otherwise its `now` is `[t, b]`. So are the `now` and `next`
+    of a `StateValue`."""
 
     targets: Mapping[str, Any]
     """The same for the target network of each part that has one. These have no gradient."""
@@ -287,6 +310,10 @@ class Update:
                 passes[name] = _ColumnCriticPass(self, passes[CRITIC], weights[own_path(name)], mode)
             elif name in own.column_values:
                 passes[name] = _ColumnValuePass(self, own.column_values[name], weights)
+            elif name in own.state_values:
+                passes[name] = _StateValuePass(
+                    self.ops, passes[CRITIC], own.state_values[name], weights[own_path(name)]
+                )
             elif name in own.dense:
                 passes[name] = partial(own.dense[name].forward, self.ops, weights[own_path(name)])
             else:

@@ -6,7 +6,6 @@ import typer
 
 from ray_rl.cli.common import FileAndSettings, OneExperiment, TrustCode, file_and_changes, reporting_errors
 from ray_rl.cli.runs import Run, runs_of, with_seeds
-from ray_rl.config.parse import refuse_unscheduled_evaluation
 
 
 def command(
@@ -30,6 +29,8 @@ def command(
         if seeds:
             runs = with_seeds(runs, seeds)
     if not resume:
+        from ray_rl.resolver.unscheduled import refuse_unscheduled_evaluation
+
         for run in runs:
             with reporting_errors(file, changes, run.experiment):
                 refuse_unscheduled_evaluation(run.settings)

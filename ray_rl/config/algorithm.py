@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, model_validator
 
 from ray_rl.config.hindsight import HindsightSettings
+from ray_rl.config.inputs import Input, InputSettings
 from ray_rl.config.needs import MEMORY, Need, PolicyNeed, setting
 from ray_rl.config.self_play import switched
 from ray_rl.config.settings import Settings
@@ -90,10 +91,15 @@ class OnPolicySettings(RewardSettings, Settings):
         return self.minibatch_size or self.default_minibatch_size or self.train_batch_size
 
 
-class ReplaySettings(RewardSettings, Settings):
+class ReplaySettings(InputSettings, RewardSettings, Settings):
     """The settings of an algorithm that learns from a replay."""
 
+    further_needs: ClassVar = {Need("input", lambda settings: settings.input): ("input_columns",)}
     in_reward_units: ClassVar[tuple[str, ...] | None] = None
+
+    input: Input | None = None
+    """Recorded episodes that [the replay starts with](offline.md#a-head-start-for-a-replay), besides `buffer_size`: a
+    table, the folder of `ray-rl serve --log`, or a Minari dataset."""
 
     normalize_rewards: bool | None = None  # type: ignore[assignment]
     """[Divide rewards](spaces.md#scaling) by the running size of the discounted return, as they are drawn. Left out:
@@ -117,7 +123,8 @@ class ReplaySettings(RewardSettings, Settings):
     """Agent steps that each policy's replay holds. The final observation of a truncated episode counts as one."""
 
     num_steps_sampled_before_learning_starts: Count = 1000
-    """Env steps to collect before the first update. Until then a new DQN, DDPG or TD3 run acts at random."""
+    """Env steps to collect before the first update. Until then a new DQN, DDPG or TD3 run acts at random. The steps of
+    any `input` count."""
 
     n_step: SizeOrRange = 1
     """Rewards that a target adds up before it bootstraps. With `[low, high]`, each sample draws its own number.

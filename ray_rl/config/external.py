@@ -33,7 +33,6 @@ _RULED_OUT = {
     "hindsight": "it needs the env's compute_reward",
     "multiagent": _ONE_POLICY,
     "self_play": _ONE_POLICY,
-    "input": "this algorithm learns from a dataset alone",
 }
 _OF_EVALUATION = ("evaluation_interval", "evaluation_config", "evaluation_scenarios", "baselines")
 
@@ -81,6 +80,10 @@ def external_conflicts(settings: Any) -> Iterator[ConfigError]:
     for name, reason in _RULED_OUT.items():
         if name in type(settings).model_fields and _is_set(settings, name):
             yield ConfigError(f"{name} cannot be used with external_env: {reason}.", name)
+    dataset = type(settings).model_fields.get("input")
+    if dataset and dataset.is_required():
+        problem = "input cannot be used with external_env: this algorithm learns from a dataset alone."
+        yield ConfigError(problem, "input")
     if settings.num_env_runners:
         problem = "num_env_runners must be 0 with external_env: the driver answers every request, on one port."
         yield ConfigError(problem, "num_env_runners")

@@ -62,7 +62,7 @@ GAUSSIAN_ACTIONS = PolicyNeed(
     lambda policy: policy.gaussian_actions,
     "it is for Box actions of on-policy algorithms",
 )
-CRITICS = PolicyNeed("critics", lambda policy: policy.critics, "it is for DDPG, TD3, SAC and CrossQ")
+CRITICS = PolicyNeed("critics", lambda policy: policy.critics, "it is for DDPG, TD3, SAC, CrossQ and IQL")
 
 
 def no_effect(name: str, cause: str, setting: str | None = None) -> ConfigError:

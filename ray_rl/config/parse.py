@@ -20,8 +20,6 @@ A = TypeVar("A", bound=Settings)
 
 STAND_IN = "?"  # takes the place of a required setting that is missing, so that the others can be checked
 _MEANT = re.compile(r"(?:Did you mean|Here it is) '(?:model\.)?(\w+)'")
-_SCHEDULED_EVALUATION = never("an evaluation_interval")
-_SCHEDULED_PLAY = never("an evaluation_interval", "only evaluation plays")
 
 
 def parse(config: Mapping[str, Any], schema: type[A], *, aliases: Collection[str] = ()) -> A:
@@ -131,27 +129,6 @@ def evaluation_settings(settings: Settings, aliases: Collection[str] = ()) -> Ru
     if "custom_resources_per_env_runner" in settings.evaluation_config:
         inherited["custom_resources_per_env_runner"] = {}  # Replace them: merged, they would need a node with both.
     return validate(tree.merge(inherited, settings.evaluation_config), RunnerSettings, "evaluation_config.", aliases)
-
-
-def refuse_unscheduled_evaluation(config: Mapping[str, Any]) -> None:
-    """For the CLI and Tune, where nobody can call `evaluate()`. An interval of 0 turns evaluation off on purpose."""
-    if config.get("evaluation_interval") is not None:
-        return
-    pool = config.get("evaluation_config") or {}
-    for name in ("record_env", "render_env"):
-        if comparable(pool.get(name)):
-            raise _SCHEDULED_EVALUATION.refusal(f"evaluation_config.{name}")
-        if comparable(config.get(name)) and config.get("input"):
-            raise _SCHEDULED_PLAY.refusal(name)
-    if config.get("record_select", "first") not in ("first", ["first"]):
-        raise _SCHEDULED_EVALUATION.refusal("record_select")
-    if config.get("evaluation_scenarios") is not None:
-        raise _SCHEDULED_EVALUATION.refusal("evaluation_scenarios")
-    if config.get("baselines"):
-        raise _SCHEDULED_EVALUATION.refusal("baselines")
-    self_play = config.get("self_play")
-    if isinstance(self_play, Mapping) and self_play.get("opponents"):
-        raise _SCHEDULED_EVALUATION.refusal("self_play.opponents")
 
 
 def validate(values: Mapping[str, Any], schema: type[S], prefix: str = "", aliases: Collection[str] = ()) -> S:

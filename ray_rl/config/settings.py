@@ -177,7 +177,7 @@ class RunnerSettings(Section):
 class Settings(RunnerSettings):
     algorithm: Code = "PPO"
     """The algorithm: `PPO`, `APPO`, `A2C`, `IMPALA`, `PQN`, `DQN`, `R2D2`, `DDPG`, `TD3`, `SAC`, `CrossQ`, `APEX_DQN`
-    (or `APEX`), `APEX_DDPG`, `BC` or `MARWIL` in any letter case, or your own class."""
+    (or `APEX`), `APEX_DDPG`, `BC`, `MARWIL` or `IQL` in any letter case, or your own class."""
 
     external_env: Annotated[ExternalEnvSettings | None, BeforeValidator(switched)] = None
     """In place of `env`, [simulators call in](simulators.md#simulators-that-call-in) over HTTP: `{port, host}`, or

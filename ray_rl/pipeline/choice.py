@@ -34,14 +34,15 @@ class Pipeline:
     schedule: Schedule
 
     @classmethod
-    def of(cls, settings: Any) -> "Pipeline":
+    def of(cls, settings: Any, recorded_steps: int = 0) -> "Pipeline":
+        """`recorded_steps` are those of any `input`, which a replay starts with."""
         from_dataset = isinstance(settings, DatasetSettings)
         overlapping = isinstance(settings, AsynchronousSettings)
         store: Store
         if isinstance(settings, ApexSettings):
-            store = ShardedReplay(settings)
+            store = ShardedReplay(settings, recorded_steps)
         elif isinstance(settings, ReplaySettings):
-            store = Replay(settings, prefetch=overlapping, filled=from_dataset)
+            store = Replay(settings, prefetch=overlapping, filled=from_dataset, recorded_steps=recorded_steps)
         elif isinstance(settings, OfflineSettings):
             store = ShuffleBuffer(settings)
         else:

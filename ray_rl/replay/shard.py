@@ -73,9 +73,12 @@ class ReplayShard:
         self._buffers = {}
 
 
-def require_room(needed: float, available: float, *, compressed: bool) -> None:
+def require_room(needed: float, available: float, *, compressed: bool, recorded: int = 0) -> None:
+    """`recorded` are the steps that the replay holds besides `buffer_size`."""
     if needed > available:
         advice = "" if compressed else ", or set compress_observations"
+        if recorded:
+            advice += f". It also holds all the {recorded:,} steps of input, so fewer episodes there need less"
         raise ConfigError(
             f"the full replay would take {in_words(needed)} on one node, which has {in_words(available)} free. "
             f"Lower buffer_size{advice}.",

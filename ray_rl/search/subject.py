@@ -13,7 +13,7 @@ from ray_rl.config import stored
 from ray_rl.config.algorithm import OnPolicySettings
 from ray_rl.config.external import refuse_trials
 from ray_rl.config.needs import unmet
-from ray_rl.config.parse import refuse_unscheduled_evaluation
+from ray_rl.resolver.unscheduled import refuse_unscheduled_evaluation
 from ray_rl.config.plain import plain
 from ray_rl.config.settings import Settings
 from ray_rl.core import tree

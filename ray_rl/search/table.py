@@ -8,6 +8,7 @@ from ray_rl.algorithms.appo import APPOSettings
 from ray_rl.algorithms.critic_settings import CriticSettings
 from ray_rl.algorithms.ddpg import DDPGSettings
 from ray_rl.algorithms.dqn import DQNSettings
+from ray_rl.algorithms.iql import IQLSettings
 from ray_rl.algorithms.marwil import MARWILSettings
 from ray_rl.algorithms.ppo import PPOSettings
 from ray_rl.algorithms.pqn import PQNSettings
@@ -62,6 +63,7 @@ _SPACES: dict[type, dict[str, list[Any]]] = {
         "model.fcnet_hiddens": _WIDTHS,
     },
     MARWILSettings: {"beta": [0.25, 0.5, 1.0, 2.0], "lambda": _LAMBDAS},
+    IQLSettings: {"expectile": [0.7, 0.8, 0.9, 0.95], "beta": [0.5, 1.0, 3.0, 10.0], "training_intensity": []},
 }
 
 

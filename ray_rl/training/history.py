@@ -47,7 +47,7 @@ def summary_of(plan: Plan, progress: Progress) -> dict[str, object]:
         facts["env"] = hide(code.label(settings.env))
     if settings.external_env:
         facts["env"] = f"simulators that call {settings.external_env.url}"
-    if plan.dataset:
+    if plan.dataset or plan.prefill:
         facts["dataset"] = hide(getattr(settings, "input", ""))
     if plan.multi_agent:
         facts["policies"] = ", ".join(plan.policies)

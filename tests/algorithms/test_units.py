@@ -13,7 +13,7 @@ from ray_rl.core.fragment import DEFAULT_POLICY
 from tests.conftest import kind_of
 from tests.datasets import recorded
 
-CONTINUOUS = ("PPO", "DDPG", "TD3", "SAC", "CrossQ", "APEX_DDPG", "MARWIL")
+CONTINUOUS = ("PPO", "DDPG", "TD3", "SAC", "CrossQ", "APEX_DDPG", "MARWIL", "IQL")
 UNITS = [
     {"obs_scale": 1e-3, "obs_shift": 1e-3, "reward_scale": 1e-3, "reward_shift": -0.1},
     {"obs_scale": 50, "obs_shift": 1000, "reward_scale": 1e4, "reward_shift": 1e4},

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import ray_rl
-from ray_rl.algorithms import DQN, TD3
+from ray_rl.algorithms import DQN, IQL, TD3
+from ray_rl.storage.datasets.split import split_episodes
 from tests.datasets import recorded
 from tests.engine.test_hooks import watching
 from tests.engine.test_parts import TINY, extended, learner_of
@@ -78,3 +79,50 @@ def test_a_restore_that_clips_rewards_reads_the_dataset_again(trainer):
     assert batches[-1]["reward"].min() < -0.01
     trainer(checkpoint=run.save(), algorithm=algorithm, clip_rewards=0.01).train()
     assert batches[-1]["reward"].min() == pytest.approx(-0.01)
+
+
+class Numbered(Counter):
+    """Every observation of an episode is its seed."""
+
+    def reset(self, *, seed=None, options=None):
+        self.number = seed
+        return super().reset(seed=seed)
+
+    def observe(self):
+        return np.array([self.number], np.float32)
+
+
+def episodes_in(batches):
+    return set(np.concatenate([each["inputs"]["obs"]["obs"] for each in batches], None).tolist())
+
+
+def test_iql_never_draws_an_episode_that_is_held_out(trainer):
+    batches = []
+    algorithm = extended(IQL, watching(batches))
+    data = recorded(Numbered(), episodes=10)
+    run = trainer(algorithm=algorithm, input=data, validation_fraction=0.3, store_buffer_in_checkpoints=True, **TINY)
+    learned = split_episodes(10, 0.3, 0).learned
+    assert learner_of(run.train())["replay_size"] == 5 * len(learned) < 50
+    assert episodes_in(batches) == set(learned)
+    saved = run.save()
+    assert learner_of(trainer(checkpoint=saved, algorithm=algorithm).train())["replay_size"] == 5 * len(learned)
+    assert learner_of(trainer(checkpoint=saved, algorithm=algorithm, validation_fraction=0).train())["replay_size"] == 50
+    with pytest.raises(ray_rl.ConfigError, match="would hold out episodes that it has learned from"):
+        trainer(checkpoint=saved, algorithm=algorithm, validation_fraction=0.5)
+
+
+def test_the_episodes_of_a_dataset_that_does_not_fit_take_turns_and_a_restore_goes_on_with_them(trainer, monkeypatch):
+    monkeypatch.setattr("ray_rl.pipeline.stores.buffers.available_bytes", lambda: 8000)
+    monkeypatch.setattr("ray_rl.config.run_defaults.shuffle_buffer_size", lambda *_: 50)
+    batches = []
+    algorithm = extended(IQL, watching(batches))
+    run = trainer(algorithm=algorithm, input=recorded(Numbered(), episodes=40), validation_fraction=0, **TINY)
+    assert 50 < learner_of(run.train())["replay_size"] < 100
+    first = episodes_in(batches)
+    batches.clear()
+    restored = trainer(checkpoint=run.save(), algorithm=algorithm)
+    restored.train()
+    assert episodes_in(batches).isdisjoint(first)
+    for _ in range(4):
+        restored.train()
+    assert episodes_in(batches) == set(range(40))

@@ -12,7 +12,6 @@ from gymnasium import spaces
 from ray_rl.algorithms.base import Extension
 from ray_rl.algorithms.drawn import DrawnSteps
 from ray_rl.config.hindsight import HindsightSettings
-from ray_rl.config.offline import DatasetSettings
 from ray_rl.core import Tree
 from ray_rl.core.columns import ExtraColumn, FromInfo
 from ray_rl.core.errors import ConfigError, EnvError, EnvFault
@@ -177,7 +176,7 @@ def _entries(stored: np.ndarray, entry: _InfoEntry) -> np.ndarray:
 
 
 def _check_run(settings: Any, env: EnvInfo, module_spec: ModuleSpec) -> None:
-    if isinstance(settings, DatasetSettings):
+    if settings.input:
         _refuse("needs each episode's final observation and each step's info, which a dataset's replay does not keep")
     if env.multi_agent:
         _refuse(f"is for a single agent, since {REWARD} could not tell whose reward is asked for")

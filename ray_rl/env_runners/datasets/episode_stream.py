@@ -68,9 +68,6 @@ class EpisodeStream:
     def held_out(self) -> Iterator[StoredEpisode]:
         return self._episodes(self._split.held_out)
 
-    def everything(self, start: int = 0) -> Iterator[StoredEpisode]:
-        return self._episodes(range(start, self._dataset.episodes))
-
     def sample(self, steps: int) -> Iterator[StoredEpisode]:
         """Every episode if they have no more than so many steps, and otherwise a share of them, drawn at random."""
         dataset = self._dataset

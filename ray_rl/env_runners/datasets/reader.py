@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,10 +48,10 @@ class DatasetReader:
         """The same episodes each time: all that are held out, or a buffer's worth."""
         return self._reading(self._stream.held_out(), self._dataset.buffer_steps, weights)
 
-    def read_for_replay(self, start: int) -> Reading:
-        """A buffer's worth of episodes in their stored order, from the one with this index."""
+    def read_for_replay(self, place: int, most_episodes: int) -> Reading:
+        """A buffer's worth of episodes, from this place in the stream."""
         began = time.perf_counter()
-        episodes = self._enough(self._stream.everything(start), self._dataset.buffer_steps)
+        episodes = self._enough(islice(self._stream.from_place(place), most_episodes), self._dataset.buffer_steps)
         fragment = self._spec.with_clipped_rewards(self._as_replay_takes_it(self._in_lanes(episodes)))
         return Reading(fragment, len(episodes), int(fragment.steps["valid"].sum()), time.perf_counter() - began)
 
@@ -152,7 +153,8 @@ class DatasetReader:
 
         interval = self._spec.fragment_spec.state_interval(self._policy)
         starts = valid & ((valid.cumsum(0) - 1) % interval == 0)
-        time_of_end, lane = np.nonzero(steps["truncated"])
+        ends = steps["truncated"] | (steps["terminated"] & self._spec.fragment_spec.final_observations)
+        time_of_end, lane = np.nonzero(ends)
         finals = {"inputs": tree.select(steps["inputs"], (time_of_end + 1, lane)), "state": initial_states(len(lane))}
         action = steps["action"]
         if is_bounded(self._module_spec.action_space):  # the env took it clipped, and that is what a critic values
@@ -160,7 +162,7 @@ class DatasetReader:
         return Fragment(steps, initial_states(int(starts.sum())), finals).with_steps(
             action=action,
             state_row=numbered(starts.ravel()).reshape(valid.shape),
-            successor_row=numbered(steps["truncated"].ravel()).reshape(valid.shape),
+            successor_row=numbered(ends.ravel()).reshape(valid.shape),
         )
 
     def _with_states_and_values(self, fragment: Fragment) -> Fragment:

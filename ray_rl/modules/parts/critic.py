@@ -90,11 +90,12 @@ class Critic:
         self._action_gain = 1.0
         if model.layer_norm and model.fusionnet_hiddens is None and 0 < action_size < feature_size:
             self._action_gain = min(math.sqrt(feature_size / action_size), _LARGEST_ACTION_GAIN)
+        widths, activation = model.critic_layers
+        gain = _NORMALISED_OUTPUT_GAIN if model.layer_norm else 1.0
+        self.state_head = Head(feature_size, widths, activation, 1, gain, layer_norm=bool(model.layer_norm))  # for V(s)
         self._head: Head | TwoStreamQ
         if model.fusionnet_hiddens is None:
-            widths, activation = model.critic_layers
             inputs = feature_size + action_size
-            gain = _NORMALISED_OUTPUT_GAIN if model.layer_norm else 1.0
             self._head = Head(inputs, widths, activation, outputs, gain, norm, layer_norm=bool(model.layer_norm))
         else:
             self._head = TwoStreamQ(feature_size, action_size, outputs, model, norm)

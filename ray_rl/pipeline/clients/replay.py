@@ -13,6 +13,7 @@ import numpy as np
 from ray_rl.cluster.pool import Call, Pool
 from ray_rl.core.errors import WorkerLost
 from ray_rl.env_runners.rollout import Rollout
+from ray_rl.pipeline.clients.prefill import RECORDER, Prefill
 from ray_rl.pipeline.clients.stored_replay import StoredReplay
 from ray_rl.replay.buffer import BufferSpec
 from ray_rl.replay.shard import Drawn, require_room
@@ -57,10 +58,14 @@ class ReplayClient:
     """A shard that is lost comes back with what the last checkpoint stored. Meanwhile its runners feed the others."""
 
     def __init__(
-        self, pool: Pool, specs: Mapping[str, BufferSpec], chunks: Sequence[StoredChunk], env_steps: int
+        self, pool: Pool, specs: Mapping[str, BufferSpec], chunks: Sequence[StoredChunk], env_steps: int, prefill: Prefill | None = None
     ) -> None:
-        """Allocate the buffers, and load the `chunks` of a checkpoint that was written after `env_steps`."""
+        """Allocate the buffers, and load the `chunks` of a checkpoint that was written after `env_steps`.
+
+        For as long as no checkpoint has the replay, a new shard gets its share of the `prefill` instead.
+        """
         self.pool = pool
+        self._prefill = prefill
         self._shards: dict[int, _ShardState] = {}
         self.specs = {
             name: replace(spec, capacity=math.ceil(spec.capacity / pool.size)) for name, spec in specs.items()
@@ -135,6 +140,9 @@ class ReplayClient:
             shard = _ShardState(index, self.pool.restarts[index])
             self.send(shard, "allocate", self.specs)
             shard.env_steps = self.stored.load(index, partial(self.send, shard))
+            if self._prefill and not self.stored.chunks:
+                for fragments in self._prefill.share(index, self.pool.size):
+                    self.send(shard, "add", RECORDER, 0, fragments)
             self._shards[index] = shard
         return self._shards[index]
 
@@ -158,4 +166,5 @@ class ReplayClient:
         neighbours = Counter(self.pool.node_ids)
         compressed = any(spec.compress for spec in self.specs.values())
         for node, room in zip(self.pool.node_ids, self._room, strict=True):
-            require_room(neighbours[node] * sum(self._full_bytes.values()), room, compressed=compressed)
+            needed = neighbours[node] * sum(self._full_bytes.values())
+            require_room(needed, room, compressed=compressed, recorded=self._prefill.steps if self._prefill else 0)

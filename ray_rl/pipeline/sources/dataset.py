@@ -1,5 +1,6 @@
 """The source whose steps were recorded earlier. The steps that are learned from count as env steps."""
 
+import logging
 import time
 from typing import Any
 
@@ -13,8 +14,11 @@ from ray_rl.pipeline.crew import Crew, Loop
 from ray_rl.pipeline.iteration import Iteration, IterationLength, Progress
 from ray_rl.pipeline.sources.base import Source
 from ray_rl.pipeline.stores.base import TrainingStep
+from ray_rl.pipeline.stores.buffers import dataset_rows
 from ray_rl.pipeline.stores.replay import ReplayStep
 from ray_rl.video.recorder import Recordings
+
+logger = logging.getLogger(__name__)
 
 
 class FromDataset(Source):
@@ -94,24 +98,33 @@ class _StreamingLoop(_DatasetLoop):
 
 
 class _LoadedLoop(_DatasetLoop):
-    """Puts the whole dataset in the replay, unless a checkpoint has. It then makes the updates of so many env steps."""
+    """Fills the replay, unless a checkpoint has. Each iteration then makes the updates of so many env steps.
+
+    If the replay cannot hold the whole dataset, each iteration replaces its oldest episodes with the next ones. The
+    run's count of episodes is then its place in the dataset.
+    """
 
     _step: ReplayStep
 
     def __init__(self, crew: Crew, step: ReplayStep, least: IterationLength, batch_size: int) -> None:
         super().__init__(crew, step, least, batch_size)
         assert crew.replay
-        rows, _ = crew.replay.sizes()[DEFAULT_POLICY]
-        if crew.replay.env_steps and rows >= self._dataset.steps:
-            return
-        place = 0
-        while place < len(self._dataset.split.learned):
-            reading = self._reader.ask(0, "read_for_replay", place)
-            crew.replay.add(0, _as_rollout(reading))
-            place += reading.episodes
+        self._replay = crew.replay
+        self._capacity = crew.replay.specs[DEFAULT_POLICY].capacity
+        self._holds_all = self._capacity >= dataset_rows(self._dataset)
+        if not self._holds_all:
+            logger.warning(
+                "The replay has room for %s of the dataset's %s steps, so they take turns in it.",
+                f"{self._capacity:,}",
+                f"{self._dataset.steps:,}",
+            )
+        elif not self._is_restored():
+            self._load_all()
 
     def run_iteration(self, progress: Progress) -> Iteration:
         iteration = self._begin(progress)
+        if not self._holds_all:
+            self._load_next(iteration, progress.episodes)
         steps = self._least.env_steps or self._batch_size
         with iteration.learning:
             while not self._is_over(iteration):
@@ -120,6 +133,34 @@ class _LoadedLoop(_DatasetLoop):
                 self._step.learn()
             iteration.learners = self._step.metrics()
         return iteration
+
+    @property
+    def _rows(self) -> int:
+        rows, _ = self._replay.sizes()[DEFAULT_POLICY]
+        return rows
+
+    def _is_restored(self) -> bool:
+        if not self._replay.env_steps:
+            return False
+        return self._rows >= self._dataset.source.lengths()[self._dataset.split.learned].sum()
+
+    def _load_all(self) -> None:
+        episodes = len(self._dataset.split.learned)
+        place = 0
+        while place < episodes:
+            place += self._load(place, episodes - place).episodes
+
+    def _load_next(self, iteration: Iteration, place: int) -> None:
+        """A buffer's worth of episodes, or as many as fill the replay."""
+        while not iteration.episodes_read or self._rows < self._capacity:
+            reading = self._load(place + iteration.episodes_read, len(self._dataset.split.learned))
+            iteration.episodes_read += reading.episodes
+            iteration.time_spent.env += reading.reading_s
+
+    def _load(self, place: int, most_episodes: int) -> Reading:
+        reading: Reading = self._reader.ask(0, "read_for_replay", place, most_episodes)
+        self._replay.add(0, _as_rollout(reading))
+        return reading
 
 
 def _as_rollout(reading: Reading) -> Rollout:

@@ -44,18 +44,22 @@ class ReplayStepSpec:
 
 
 class Replay(Store):
-    """With `prefetch`, batches are drawn during earlier updates. A `filled` one has its steps from the start."""
+    """With `prefetch`, batches are drawn during earlier updates. A `filled` one has its steps from the start.
+
+    The `recorded_steps` that it starts with count towards the warm-up, and towards nothing else.
+    """
 
     keeps_steps = True
 
-    def __init__(self, settings: Any, *, prefetch: bool, filled: bool) -> None:
+    def __init__(self, settings: Any, *, prefetch: bool, filled: bool, recorded_steps: int) -> None:
         super().__init__(settings, ReplayLearner)
         self.is_checkpointed = settings.store_buffer_in_checkpoints
         first_beta = settings.prioritized_replay_beta
         last_beta = settings.final_prioritized_replay_beta
         annealing_steps = settings.prioritized_replay_beta_annealing_timesteps
+        warm_up = max(settings.num_steps_sampled_before_learning_starts - recorded_steps, 0)
         self._step_spec = ReplayStepSpec(
-            learning_starts=0 if filled else settings.num_steps_sampled_before_learning_starts,
+            learning_starts=0 if filled else warm_up,
             random_steps=getattr(settings, "random_timesteps", None),
             updates_per_env_step=settings.updates_per_env_step,
             prioritized=settings.prioritized_replay,
@@ -90,8 +94,8 @@ class Replay(Store):
 class ShardedReplay(Replay):
     """Ape-X's: it is held by actors, and fed by runners that each explore at their own rate."""
 
-    def __init__(self, settings: Any) -> None:
-        super().__init__(settings, prefetch=True, filled=False)
+    def __init__(self, settings: Any, recorded_steps: int) -> None:
+        super().__init__(settings, prefetch=True, filled=False, recorded_steps=recorded_steps)
         self.exploration_spread = settings.exploration_spread
 
     def shards(self) -> PoolSpec:

@@ -59,6 +59,9 @@ def translate_config(
     result.take_findings(findings)
     if from_rllib and "external_env" not in changes:  # RLlib's scripts give them for any env, also with several agents
         result.passed_over += [name for name in SPACE_KEYS if result.settings.pop(name, None) is not None]
+    if from_rllib and findings.algorithm in REPLAY and "input" in result.settings:
+        advice = "RLlib learns from it alone, as IQL does here. As a keyword, input fills the replay before envs do"
+        result.cannot_apply(result.written.get("input", "input"), result.settings.pop("input"), advice)
     keywords = translate(changes, algorithm)
     result.lay_over(keywords)
     result.algorithm = findings.algorithm

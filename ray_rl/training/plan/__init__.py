@@ -34,6 +34,7 @@ from ray_rl.training.plan.no_effect import refuse_settings_without_effect
 from ray_rl.training.plan.notices import notices
 from ray_rl.training.plan.offline import dataset_spec, open_input, with_dataset, with_split
 from ray_rl.training.plan.policies import PolicyPlan, plan_policies
+from ray_rl.training.plan.prefill import prefill_spec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +51,7 @@ class Plan:
     frame_rate: float  # the env's
     multi_agent: bool
     dataset: DatasetSpec | None  # what is read in place of sampling, with `training`'s policy
+    prefill: DatasetSpec | None  # what a replay starts with, before sampling adds to it
 
 
 def make_plan(
@@ -79,10 +81,13 @@ def make_plan(
     starts = [policy.start for policy in policies.values() if policy.trained and policy.start]
     env_steps = start.progress["env_steps"] if start else 0
     settings = settings.model_copy(update=Pipeline.of(settings).store.settings_to_go_on(starts, env_steps))
-    pipeline = Pipeline.of(settings)
+    pipeline = Pipeline.of(settings, recorded_steps=dataset.steps if dataset else 0)
     policies, training = _training(pipeline, policies, env, mapping)
     reading = None
-    if dataset:
+    prefill = None
+    if dataset and pipeline.source.steps_envs:
+        prefill = prefill_spec(dataset, policies[DEFAULT_POLICY], start)
+    elif dataset:
         reading = dataset_spec(dataset, policies[DEFAULT_POLICY])
         training = replace(training, record_env=None, render_env=False)  # only evaluation has envs to show
 
@@ -107,6 +112,7 @@ def make_plan(
         frame_rate=env.frame_rate,
         multi_agent=env.multi_agent,
         dataset=reading,
+        prefill=prefill,
     )
 
 

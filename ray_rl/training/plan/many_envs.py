@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Dict, Tuple
 from ray_rl.config import run_defaults
 from ray_rl.config.algorithm import AsynchronousSettings, OnPolicySettings, ReplaySettings
 from ray_rl.config.model import SEQUENCE_LENGTH, ModelSettings
+from ray_rl.config.offline import DatasetSettings
 from ray_rl.config.settings import Settings
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.modules.cores import CORES
@@ -21,7 +22,7 @@ _REPLAY_BYTES = 1e9  # of observations, beyond which a replay's default size doe
 
 def for_many_envs(settings: Settings, env: EnvInfo) -> Settings:
     """A setting that was given is never changed, even if it has its default value."""
-    if settings.external_env or getattr(settings, "input", None):
+    if settings.external_env or isinstance(settings, DatasetSettings):
         return settings
     envs = env.vector_size or settings.num_envs_per_env_runner or run_defaults.ENVS_PER_RUNNER
     given = settings.model_fields_set

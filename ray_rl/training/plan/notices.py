@@ -39,7 +39,7 @@ def notices(
 
 def _unused_goals(policy: PolicyPlan, env: EnvInfo) -> Iterator[str]:
     settings = policy.settings
-    if env.multi_agent or isinstance(settings, DatasetSettings) or not has_goals(policy.module_spec.observation_space):
+    if env.multi_agent or getattr(settings, "input", None) or not has_goals(policy.module_spec.observation_space):
         return
     is_decided = "hindsight" in settings.model_fields_set
     if is_decided or assemble(settings, policy.module_spec.action_space).having("relabel"):

@@ -68,12 +68,13 @@ def with_split(settings: Any, dataset: Dataset, start: Checkpoint | None) -> Any
     if "validation_fraction" not in settings.names():
         return settings
     before = start.settings if start and "validation_fraction" in start.settings else None
+    shuffled = getattr(settings, "validation_shuffled", 0)
     if before and before["input"] == settings.input:
         if settings.validation_fraction > before["validation_fraction"]:
             _refuse_new_split("validation_fraction", before)
-        if before["validation_shuffled"] not in (settings.validation_shuffled, "auto"):
+        if before.get("validation_shuffled", 0) not in (shuffled, "auto"):
             _refuse_new_split("validation_shuffled", before)
-    if settings.validation_shuffled != "auto":
+    if shuffled != "auto":
         return settings
     episodes = _episodes_at_first(dataset, start) if start and before else dataset.episodes
     return settings.model_copy(update={"validation_shuffled": episodes})

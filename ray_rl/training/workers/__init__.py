@@ -18,6 +18,7 @@ from ray_rl.learners.worker import LearnerWorker
 from ray_rl.pipeline.clients.env_runners import EnvRunnerClient, env_runner_factory
 from ray_rl.pipeline.clients.learner import LearnerClient, SeveralLearners, learner_factory
 from ray_rl.pipeline.clients.parameter_noise import ParameterNoise
+from ray_rl.pipeline.clients.prefill import Prefill
 from ray_rl.pipeline.clients.replay import ReplayClient
 from ray_rl.pipeline.crew import Crew
 from ray_rl.pipeline.iteration import Progress
@@ -26,6 +27,7 @@ from ray_rl.replay.buffer import BufferSpec
 from ray_rl.replay.shard import ReplayShard
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.training.plan import Plan
+from ray_rl.training.plan.prefill import has_same_input
 from ray_rl.training.resources import RunResources
 from ray_rl.training.workers.env_calls import RememberedCalls
 from ray_rl.video.window import Screen
@@ -69,7 +71,8 @@ class Workers:
                 pool.preempts = None if pool is self.env_runners else self.env_runners
             self._check_machine()
             shards = self.pools.get(resources.replay_shards.name)
-            self.replay = ReplayClient(shards, buffers, stored_replay, progress.env_steps) if shards else None
+            prefill = self._prefill(start)
+            self.replay = ReplayClient(shards, buffers, stored_replay, progress.env_steps, prefill) if shards else None
         except BaseException:
             self.close()
             raise
@@ -146,10 +149,18 @@ class Workers:
                 shards=self._resources.replay_shards.count,
                 agents=plan.policies[name].agents_at_once,
                 dataset=plan.dataset,
+                prefill=plan.prefill,
                 env=None if plan.settings.env is None else plan.training.env,
             )
             for name, blank in self.learner.call(LearnerWorker.blank_steps).items()
         }
+
+    def _prefill(self, start: Checkpoint | None) -> Prefill | None:
+        plan = self._plan
+        if not plan.prefill:
+            return None
+        counted = start is not None and has_same_input(plan.settings, start)
+        return Prefill(plan.training, plan.prefill, self.learner, counted=counted)
 
     def _check_machine(self) -> None:
         settings = self._plan.settings
@@ -166,10 +177,12 @@ class Workers:
 
 
 def _replay_still_holds(plan: Plan, start: Checkpoint) -> bool:
-    """A replay that is to be a dataset is filled again if the dataset, or what is made of its rewards, has changed."""
+    """A replay that is to be a dataset is filled again if the dataset, or what is taken from it, has changed."""
     if not plan.dataset:
         return True
-    return start.dataset == plan.dataset.fingerprint and start.settings["clip_rewards"] == plan.settings.clip_rewards
+    names = ("clip_rewards", "validation_fraction")
+    is_read_alike = all(start.settings.get(name) == getattr(plan.settings, name, None) for name in names)
+    return start.dataset == plan.dataset.fingerprint and is_read_alike
 
 
 def _refuse_unused_resources(settings: Settings, before: Mapping[str, Any]) -> None:

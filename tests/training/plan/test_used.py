@@ -13,7 +13,7 @@ NEED_DISCRETE_ACTIONS = ("DQN", "R2D2", "APEX", "PQN")
 
 
 def defaults_of(algorithm):
-    if issubclass(ALGORITHMS[algorithm].settings_type, OfflineSettings):
+    if issubclass(ALGORITHMS[algorithm].settings_type, ray_rl.DatasetSettings):
         return {"algorithm": algorithm, "input": recorded(Target())}
     discrete = algorithm.endswith(NEED_DISCRETE_ACTIONS)
     return {"algorithm": algorithm, "env": Counter if discrete else Target}
