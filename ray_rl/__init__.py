@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         Variables,
     )
     from ray_rl.callbacks import Callbacks
-    from ray_rl.comparison.play import compare
+    from ray_rl.comparison.entry import compare
     from ray_rl.config.algorithm import ApexSettings, AsynchronousSettings, OnPolicySettings, ReplaySettings
     from ray_rl.config.needs import Need, setting
     from ray_rl.config.offline import DatasetSettings, OfflineSettings
@@ -86,7 +86,7 @@ _HOMES = {
         "Variables",
     ],
     "callbacks": ["Callbacks"],
-    "comparison.play": ["compare"],
+    "comparison.entry": ["compare"],
     "config.algorithm": ["ApexSettings", "AsynchronousSettings", "OnPolicySettings", "ReplaySettings"],
     "config.needs": ["Need", "setting"],
     "config.offline": ["DatasetSettings", "OfflineSettings"],

@@ -28,15 +28,19 @@ def command(
     more: Annotated[list[str] | None, _MORE] = None,
     episodes: Annotated[int | None, _EPISODES] = None,
     baseline: Annotated[list[str] | None, _BASELINE] = None,
-    table: Annotated[str | None, typer.Option(metavar="FILE.csv", help="Write a row for each episode.")] = None,
+    table: Annotated[str | None, typer.Option(metavar="FILE.csv", help="Write a row for each episode or estimate.")] = None,
     page: Annotated[str | None, _PAGE] = None,
     record: Annotated[str | None, typer.Option(metavar="DIR", help="Record the episodes into this folder.")] = None,
     render: Annotated[bool, typer.Option("--render", help="Show the episodes in a window, in real time.")] = False,
     dataset: Annotated[str | None, typer.Option(metavar="DIR", help="Keep the episodes as a Minari dataset.")] = None,
     trust_code: TrustCode = False,
 ) -> None:
-    """Score checkpoints and baselines on the same fresh episodes, and say whether they differ."""
+    """Score checkpoints and baselines on the same fresh episodes, and say whether they differ.
+
+    With input=LOG, or for runs that learned from a log and had no env, estimate their returns from that log instead.
+    """
     with reporting_errors():
+        from ray_rl.comparison.entry import estimate, has_only_a_log
         from ray_rl.comparison.page import page_folder
         from ray_rl.comparison.play import play_all
         from ray_rl.comparison.table import table_path
@@ -49,6 +53,14 @@ def command(
         changes = files.assignments(assignments)
         table_file = None if table is None else table_path(table)
         folder = None if page is None else page_folder(page)
+        if has_only_a_log(contestants, changes):
+            of_play = {"--episodes": episodes, "--record": record, "--render": render, "--dataset": dataset}
+            estimates = estimate(contestants, changes, of_play, folder, trust_code=trust_code)
+            typer.echo(estimates)
+            if table_file:
+                typer.echo(f"Table: {estimates.to_csv(table_file)}")
+            return
+
         request = Request(
             episodes,
             runs_own_duration=alone,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ray_rl.comparison.estimation.result import Estimates
 from ray_rl.comparison.outputs import writing_output
 from ray_rl.comparison.result import Comparison
 from ray_rl.comparison.wording import RETURN
@@ -48,6 +49,23 @@ def write_page(folder: Path, comparison: Comparison, contest: Contest, runners: 
         comparison.notes.append(gap)
     with writing_output(f"a page in {folder}"):
         write_comparison_page(folder / PAGE, _shown(comparison, videos))
+    return folder / PAGE
+
+
+def write_estimates_page(folder: Path, estimates: Estimates) -> Path:
+    """One that has no estimate is only named, in a note that says why."""
+    contestants = [
+        ShownContestant(name, estimates.described(name), {RETURN: []}, {RETURN: estimates.mean(name)})
+        for name in estimates.known
+    ]
+    differences = [
+        ShownDifference(first, second, RETURN, estimates.difference(first, second), estimates.verdict(first, second))
+        for first, second in estimates.listed_pairs()
+    ]
+    notes = [*estimates.strays.values(), *estimates.notes]
+    shown = ShownComparison("", [], True, contestants, differences, notes, estimated_from=estimates.basis)
+    with writing_output(f"a page in {folder}"):
+        write_comparison_page(folder / PAGE, shown)
     return folder / PAGE
 
 

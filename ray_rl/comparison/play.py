@@ -1,14 +1,13 @@
-"""`compare`: playing the contestants, and gathering their episodes' numbers."""
+"""Playing the contestants, and gathering their episodes' numbers."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ray_rl.comparison.page import page_folder, write_page
+from ray_rl.comparison.page import write_page
 from ray_rl.comparison.result import Comparison
 from ray_rl.comparison.table import COLUMNS
 from ray_rl.comparison.wording import RETURN, counted
@@ -19,7 +18,7 @@ from ray_rl.core.scenario import Scenario
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.env_runners.sampling.info_metrics import never_given
 from ray_rl.env_runners.sampling.self_play import Seating
-from ray_rl.training.evaluation.contest import Contest, Request, plan_contest
+from ray_rl.training.evaluation.contest import Contest
 from ray_rl.training.evaluation.round import EvaluationRound
 from ray_rl.training.evaluation.standalone import play, runners_for
 
@@ -28,30 +27,6 @@ _UNPAIRED = (
     "The differences are not paired, so their intervals are wider: {env} does not play a scenario the same way each "
     "time, since it ignores its seed or has one seed for all its envs."
 )
-
-
-def compare(
-    contestants: Mapping[str, Any],
-    episodes: int | None = None,
-    *,
-    page: str | Path | None = None,
-    trust_code: bool = False,
-    **settings: Any,
-) -> Comparison:
-    """Play each contestant on the same fresh scenarios, and say whether they differ.
-
-    A contestant is a checkpoint or a run's folder, a `Policy`, `"random"`, a function of the observation, or a class
-    with `act` and `reset`. Each plays 100 `episodes`, unless `evaluation_scenarios` lists them. The env is that of the
-    checkpoints, unless `env` gives one. Other `settings` include `env_config`, `info_metrics` and `seed`.
-    A run's costs are shown beside its limits, which `constraints` replaces.
-
-    `page` is a folder for a page, with videos of the scenarios where two contestants differ most. The episodes are
-    played on actors if Ray is connected or `evaluation_num_env_runners` is given, and otherwise in this process.
-    """
-    folder = None if page is None else page_folder(page)
-    request = Request(episodes, may_use_cluster=True, replays=folder is not None, trust_code=trust_code)
-    comparison, _ = play_all(plan_contest(contestants, settings, request), folder)
-    return comparison
 
 
 def play_all(contest: Contest, page: Path | None) -> tuple[Comparison, dict[str, EvaluationRound]]:

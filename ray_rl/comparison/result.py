@@ -1,9 +1,7 @@
 """What `compare` returns: every episode's numbers, and the means and differences that follow from them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from html import escape
-from itertools import combinations
 from math import comb
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ray_rl.comparison import table, wording
+from ray_rl.comparison.report import Report, pairs_to_list, unknown
 from ray_rl.comparison.wording import RETURN, Difference, counted, with_bounds
 from ray_rl.core.costs import Cost, costs_in_words, excess
-from ray_rl.core.errors import ConfigError, suggestion
 from ray_rl.core.fragment import SUCCESS
 from ray_rl.core.intervals import CONFIDENCE, Interval, is_rate, mean_interval, paired_difference, unpaired_difference
 
@@ -21,10 +19,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _OTHER_NAMES = {"success_rate": SUCCESS}
-_MOST_FOR_ALL_PAIRS = 4  # contestants. With more, only the leader's differences are listed
 
 
-class Comparison:
+class Comparison(Report):
     """The result of `compare`. Print it for the means, and for a sentence on whether each difference is real.
 
     `paired` says whether all the contestants met the same scenarios, and `sources` what each of them was. `notes` are
@@ -117,30 +114,11 @@ class Comparison:
 
     def listed_pairs(self) -> list[tuple[str, str]]:
         """Those whose difference is shown, each with the higher return first."""
-        ranked = sorted(self.values, key=lambda name: -self.mean(name).mean)
-        if len(ranked) <= _MOST_FOR_ALL_PAIRS:
-            return list(combinations(ranked, 2))
-        return [(ranked[0], other) for other in ranked[1:]]
+        return pairs_to_list({name: self.mean(name).mean for name in self.values})
 
     def on_limits(self) -> list[str]:
         """A sentence for each contestant that has any."""
         return [f"{name}: {costs_in_words(self._costs(name))}." for name in self.values if self.limits[name]]
-
-    def __repr__(self) -> str:
-        rows = self._rows()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        paragraphs = [[self._heading()], lines, self._verdicts(), self._footnotes()]
-        return "\n\n".join("\n".join(paragraph) for paragraph in paragraphs if paragraph)
-
-    def _repr_html_(self) -> str:
-        headings, *rows = self._rows()
-        cells = ["".join(f"<th>{escape(heading)}</th>" for heading in headings)]
-        cells += ["".join(f"<td>{escape(cell)}</td>" for cell in row) for row in rows]
-        parts = [f"<p>{escape(self._heading())}</p>", "<table>", *(f"<tr>{row}</tr>" for row in cells), "</table>"]
-        parts += [f"<p><b>{escape(verdict)}</b></p>" for verdict in self._verdicts()]
-        parts += [f"<p>{escape(note)}</p>" for note in self._footnotes()]
-        return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])  # a name may have a $ in it
 
     def _heading(self) -> str:
         played = counted(len(self.scenarios), "episode")
@@ -165,13 +143,6 @@ class Comparison:
             costs[key] = Cost(limit=limit, value=mean, low=low, high=high)
         return costs
 
-    def _footnotes(self) -> list[str]:
-        lines = [f"{name}: {source}" for name, source in self.sources.items() if source != name]
-        lines += self.notes
-        if self.page:
-            lines.append(f"Page: {self.page}")
-        return lines
-
     def _columns(self) -> dict[str, list[Any]]:
         columns: dict[str, list[Any]] = {
             "policy": [name for name in self.values for _ in self.scenarios],
@@ -184,15 +155,10 @@ class Comparison:
     def _metric(self, given: str) -> str:
         metric = given if given in self.metrics else _OTHER_NAMES.get(given, given)
         if metric not in self.metrics:
-            raise _unknown("metric", given, self.metrics, " To measure a key of `info`, name it in info_metrics.")
+            raise unknown("metric", given, self.metrics, " To measure a key of `info`, name it in info_metrics.")
         return metric
 
     def _values(self, name: str, metric: str) -> np.ndarray:
         if name not in self.values:
-            raise _unknown("contestant", name, self.values)
+            raise unknown("contestant", name, self.values)
         return self.values[name][metric]
-
-
-def _unknown(kind: str, name: str, known: Collection[str], advice: str = "") -> ConfigError:
-    hint = suggestion(str(name), known) or advice
-    return ConfigError(f"this comparison has no {kind} {name!r}, only {list(known)}.{hint}")

@@ -1,4 +1,4 @@
-"""A comparison's episodes as a CSV file."""
+"""A comparison's episodes, or its estimates, as a CSV file."""
 
 import csv
 import io
@@ -17,7 +17,8 @@ from ray_rl.storage.paths import path_to_write
 logger = logging.getLogger(__name__)
 
 COLUMNS = ("policy", "scenario", "return", "length")  # with which every table begins
-_HEADER = ",".join(COLUMNS).encode()
+ESTIMATE_COLUMNS = ("policy", "estimated_return", "measured_return", "low", "high")  # or one of estimates
+_HEADERS = tuple(",".join(columns).encode() for columns in (COLUMNS, ESTIMATE_COLUMNS))
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -63,4 +64,5 @@ def _is_table(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(_HEADER)) in (_HEADER, b"")
+        start = file.read(max(map(len, _HEADERS)))
+    return not start or start.startswith(_HEADERS)

@@ -14,6 +14,7 @@ from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.policy.agent import Policy
 from ray_rl.resolver.policies import stored_module_spec
 from ray_rl.rllib.settings.translation import canonical
+from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.choice import Choice, read_chosen
 
 
@@ -63,6 +64,13 @@ def read_policy(
 ) -> tuple[ModuleSpec, Weights, str, Choice]:
     """Read a stored policy and check that its weights fit its spec. Also returns its id, and where it is from."""
     saved, choice = read_chosen(path, policy_id)
+    return *stored_network(saved, settings, policy_id, trust_code=trust_code), choice
+
+
+def stored_network(
+    saved: Checkpoint, settings: Mapping[str, Any], policy_id: str | None, *, trust_code: bool
+) -> tuple[ModuleSpec, Weights, str]:
+    """One of a checkpoint's policies, with its id."""
     policies = saved.policies | saved.pool
     if policy_id is None:
         policy_id = saved.default_policy
@@ -75,4 +83,4 @@ def read_policy(
     module_spec = stored_module_spec(state, canonical(settings), trust_code=trust_code)
     weights = acting_weights(state, saved.iteration)
     BatchPolicy(module_spec, None, training=False).check(weights)
-    return module_spec, weights, policy_id, choice
+    return module_spec, weights, policy_id

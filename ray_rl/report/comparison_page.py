@@ -37,6 +37,7 @@ class ShownComparison:
     contestants: Sequence[ShownContestant]
     differences: Sequence[ShownDifference]
     notes: Sequence[str] = ()
+    estimated_from: str = ""  # what the means are estimates from, if nothing was played. There are then no scenarios
 
     def to_json(self, beside: Path) -> dict[str, Any]:
         """For a page in the folder `beside`."""
@@ -47,6 +48,7 @@ class ShownComparison:
             "contestants": [_contestant(each, beside) for each in self.contestants],
             "differences": [vars(each) | {"interval": _numbers(each.interval)} for each in self.differences],
             "notes": list(self.notes),
+            "estimatedFrom": self.estimated_from,
         }
 
 
@@ -59,6 +61,8 @@ def write_comparison_page(path: Path, comparison: ShownComparison) -> None:
     """The page links to the videos where they lie. It shows two contestants' side by side where both have one."""
     names = [each.name for each in comparison.contestants]
     title = " against ".join(names) if len(names) <= 2 else f"{len(names)} policies compared"
+    if comparison.estimated_from:
+        title = "Estimates from a log"
     template.write(path, "comparison", title, comparison.to_json(path.parent))
 
 

@@ -88,7 +88,7 @@ def resumed(given: Translation, *, trust_code: bool) -> RunStart:
     if not (run / runs.RUN_FILE).exists():
         raise CheckpointError(f"there is no run to resume in {named}.")
     settings = runs.run_file(run)["settings"]
-    trust = _trust_in_place(run).or_all(trust_code)
+    trust = trust_in_place(run).or_all(trust_code)
     check_links(run, trust)
     start, _ = runs.newest_checkpoint(run)
     changes = given.over_stored(settings) | {"run_dir": str(run)}
@@ -106,7 +106,7 @@ def restored(path: str | AnyPath, changes: Mapping[str, Any], *, trust_code: boo
     trust = Trust.DATASET.or_all(trust_code)
     if run and changes["run_dir"] and path_to_write(changes["run_dir"]).resolve() == run.resolve():
         in_place = iteration_of(runs.newest_checkpoint(run)[0]) == start.iteration
-        trust = _trust_in_place(run).or_all(trust_code)
+        trust = trust_in_place(run).or_all(trust_code)
         check_links(run, trust)
     config = resolve(start.settings, changes, trust, held=start.policies)
     return RunStart(config, start, in_place=in_place, beside=run, trust_code=trust_code)
@@ -151,7 +151,7 @@ def _goes_on_from(later: Checkpoint, earlier: Checkpoint) -> bool:
     return later.settings["run_dir"] == earlier.settings["run_dir"] and later.iteration > earlier.iteration
 
 
-def _trust_in_place(run: AnyPath) -> Trust:
+def trust_in_place(run: AnyPath) -> Trust:
     """A run that does not say who wrote it may read its dataset, as a restored one may."""
     run_file = runs.run_file(run)
     if is_own(run_file, run):

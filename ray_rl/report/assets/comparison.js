@@ -25,10 +25,11 @@ const filmed = () => gapsOf("return").filter(({ place }) => chosenPair().every((
 const pairId = (place) => `pair-${chosen.pair}-${place}`;
 
 function headerView() {
-  const { env, scenarios, paired, contestants } = comparison;
+  const { env, scenarios, paired, contestants, estimatedFrom } = comparison;
   let played = `${number(scenarios.length)} ${scenarios.length === 1 ? "episode" : "episodes"}`;
   if (contestants.length > 1) played += paired ? " each, on the same scenarios" : " each, not paired";
-  return h("header", {}, h("h1", {}, document.title), h("p", { id: "subtitle" }, `${env} · ${played}`));
+  const subtitle = estimatedFrom || `${env} · ${played}`;
+  return h("header", {}, h("h1", {}, document.title), h("p", { id: "subtitle" }, subtitle));
 }
 
 // The pair that the sections beneath it show.
@@ -84,7 +85,7 @@ function gapTraces() {
 }
 
 function scenariosView() {
-  if (!comparison.paired) return null;
+  if (!comparison.paired || comparison.estimatedFrom) return null;
   const [first, second] = chosenPair();
   const gaps = gapsOf(chosen.metric);
   const count = (sign) => number(gaps.filter(({ gap }) => Math.sign(gap) === sign).length);
@@ -172,7 +173,8 @@ function soloView() {
 
 function render() {
   const [main, ...others] = metrics.map((metric, place) => {
-    const title = ["return", "length"].includes(metric) ? capital(metric) : metric;
+    let title = ["return", "length"].includes(metric) ? capital(metric) : metric;
+    if (comparison.estimatedFrom) title = "Estimated return";
     return section(`metric-${place}`, title, metricView(comparison, metric, { isMain: metric === "return" }));
   });
   const verdicts = verdictsView(

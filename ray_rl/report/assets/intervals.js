@@ -53,7 +53,7 @@ function intervalsView(heading, rows, { differences = false } = {}) {
 
 // A difference has the colour of the contestant that is higher, and is grey while its interval holds 0.
 // The main metric's verdicts head the page, and its means say what each contestant is.
-function metricView({ contestants, differences, paired }, metric, { isMain }) {
+function metricView({ contestants, differences, paired, estimatedFrom }, metric, { isMain }) {
   const colourOf = (name) => colourAt(contestants.findIndex((each) => each.name === name));
   const means = contestants
     .filter((each) => metricOf(each, metric))
@@ -72,11 +72,13 @@ function metricView({ contestants, differences, paired }, metric, { isMain }) {
       if (high < 0) colour = colourOf(second);
       return { name: `${first} − ${second}`, detail: !isMain && verdict, interval, colour };
     });
-  const heading = `${paired ? "Paired" : "Unpaired"} difference, with its 95% interval. The upright line is 0`;
+  let kind = paired ? "Paired" : "Unpaired";
+  if (estimatedFrom) kind = "Estimated";
+  const heading = `${kind} difference, with its 95% interval. The upright line is 0`;
   return h(
     "div",
     { className: "columns" },
-    intervalsView("Mean, with its 95% interval", means),
+    intervalsView(`${estimatedFrom ? "Estimate" : "Mean"}, with its 95% interval`, means),
     gaps.length > 0 && intervalsView(heading, gaps, { differences: true }),
   );
 }

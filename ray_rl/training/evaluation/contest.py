@@ -96,7 +96,7 @@ def plan_contest(given: Mapping[str, Any], changes: Mapping[str, Any], request: 
     if changes.get("seed") is None:  # the runs' own seeds play no part
         changes["seed"] = 0
     trust = Trust.NOTHING.or_all(request.trust_code)
-    entries = _entries(given, changes)
+    entries = contestant_entries(given, changes)
     choices, host, runs = _read(entries, changes)
     saved = host.saved if host else None
 
@@ -147,7 +147,7 @@ def plan_contest(given: Mapping[str, Any], changes: Mapping[str, Any], request: 
         spec=spec,
         weights=weights,
         contestants=contestants,
-        sources={name: str(choices.get(name) or _player_name(entry["scripted"])) for name, entry in entries.items()},
+        sources={name: str(choices.get(name) or player_name(entry["scripted"])) for name, entry in entries.items()},
         limits={name: _limits_of(name, settings, conditions) for name in entries},
         scenarios=_scenarios(spec, conditions),
         duration=duration,
@@ -163,7 +163,7 @@ def local_folder(given: str | Path, what: str) -> Path:
     return folder
 
 
-def _entries(given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Entry]:
+def contestant_entries(given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Entry]:
     """Code for a model that is given as a setting is for every checkpoint that has none in its own entry."""
     if not (isinstance(given, Mapping) and given):
         example = '{"new": "runs/a", "chance": "random"}'
@@ -183,7 +183,7 @@ def _entries(given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
     return entries
 
 
-def _chosen(name: str, entry: Entry) -> tuple[Checkpoint, Choice]:
+def read_contestant(name: str, entry: Entry) -> tuple[Checkpoint, Choice]:
     """Any text that names no player is taken for a path, so a mistyped player fails here."""
     try:
         return read_quietly(entry["checkpoint"], entry.get("policy_id"))
@@ -203,7 +203,7 @@ def _read(
     for name, entry in entries.items():
         if "checkpoint" not in entry:
             continue
-        saved, choices[name] = _chosen(name, entry)
+        saved, choices[name] = read_contestant(name, entry)
         saved = stored_settings.for_playing(saved)
         if saved.settings["env"] is not None or "env" in changes:
             host = host or _Host(name, saved)
@@ -212,7 +212,7 @@ def _read(
         cause = (
             "this checkpoint's run had no env" if choices else "no contestant is a checkpoint, so the env is unknown"
         )
-        raise ConfigError(f"{cause}. Give one to play, as in env=CartPole-v1.", "env")
+        raise ConfigError(f"{cause}. Give one to play, as in env=CartPole-v1, or a log as input.", "env")
     return choices, host, runs
 
 
@@ -354,7 +354,7 @@ def _scenarios(spec: EnvRunnerSpec, conditions: Conditions) -> Scenarios:
     return Scenarios(spec.seed, with_options).fresh(Purpose.COMPARING)
 
 
-def _player_name(player: Any) -> str:
+def player_name(player: Any) -> str:
     if isinstance(player, partial):
         player = player.func
     return "a Policy" if isinstance(player, Policy) else code.name_of(player) or code.label(player)

@@ -46,15 +46,13 @@ def plan_contestant(
     except ValueError as error:
         raise ConfigError(f"{setting} {error}.", setting) from None
     who = f"the {'baseline' if setting == 'baselines' else 'contestant'} {name!r}"
-    if inspect.ismethod(entry.get("scripted")):
-        entry = {"scripted": _with_its_state(entry["scripted"], who, setting)}
+    entry = with_its_state(entry, who, setting)
     places = _Places(name, spec, env, checks_wrappers="env_wrappers" not in settings.evaluation_config)
     if not places.agents:
         raise ConfigError(f"{who} has no agent to play: in evaluation, each is an opponent or is frozen.", setting)
 
     if "scripted" in entry and not isinstance(entry["scripted"], Policy):
-        rule = find_rule(entry["scripted"], f"{setting}.{name}")
-        return places.for_player(Player(rule, who, setting, _takes_mask(rule)))
+        return places.for_player(scripted_player(entry["scripted"], name, who, setting))
     try:
         if "scripted" in entry:
             policy = batch_policy_of(entry["scripted"])
@@ -66,18 +64,23 @@ def plan_contestant(
         raise ConfigError(f"{who}: {error}", setting) from None
 
 
-def _with_its_state(method: Any, who: str, setting: str) -> Any:
-    """The object whose `act` this is. By itself a method would share one state among all envs and episodes."""
-    owner = method.__self__
-    if not hasattr(owner, "reset"):
-        return method
+def scripted_player(given: Any, name: str, who: str, setting: str) -> Player:
+    rule = find_rule(given, f"{setting}.{name}")
+    return Player(rule, who, setting, _takes_mask(rule))
+
+
+def with_its_state(entry: dict[str, Any], who: str, setting: str) -> dict[str, Any]:
+    """With the object in place of its `act`. By itself a method would share one state among all envs and episodes."""
+    method = entry.get("scripted")
+    if not (inspect.ismethod(method) and hasattr(method.__self__, "reset")):
+        return entry
     if method.__name__ != "act":
         raise ConfigError(
             f"{who} is a method of an object that has `reset`, so its state would be shared by all envs and never "
             "reset. Give an object with `act` and `reset`, or a function of the observation.",
             setting,
         )
-    return owner
+    return {"scripted": method.__self__}
 
 
 def _stored(entry: dict[str, Any], places: "_Places", *, trust_code: bool) -> Contestant:
