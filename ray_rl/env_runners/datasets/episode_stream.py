@@ -83,9 +83,11 @@ class EpisodeStream:
             yield episode
 
 
-def stored_episode(dataset: Dataset, index: int, policy: BatchPolicy) -> StoredEpisode:
-    """An episode, checked, as this policy reads it."""
-    recorded = dataset.episode(index)
+def stored_episode(
+    dataset: Dataset, index: int, policy: BatchPolicy, recorded: RecordedEpisode | None = None
+) -> StoredEpisode:
+    """An episode, checked, as this policy reads it. A caller that has read it already gives it as `recorded`."""
+    recorded = recorded or dataset.episode(index)
     try:
         return _converted(recorded, policy)
     except EnvFault as fault:
