@@ -9,6 +9,7 @@ from gymnasium import spaces
 from pydantic import BeforeValidator
 
 from ray_rl.config import limits
+from ray_rl.config.column_names import can_have_columns, with_columns
 from ray_rl.config.spaces import Words
 from ray_rl.core.errors import summary
 
@@ -21,6 +22,8 @@ def as_space(value: Any) -> Any:
         return value
     if not (isinstance(value, Mapping) and "type" in value):
         raise ValueError(f"should be a Gymnasium space, or a mapping such as {_EXAMPLES}")
+    if "columns" in value:  # as a stored space has them
+        return _named(as_space({key: item for key, item in value.items() if key != "columns"}), value["columns"])
     kind = value["type"]
     if kind not in _TYPES:
         raise ValueError(f"should have one of the types {', '.join(_TYPES)}")
@@ -42,6 +45,14 @@ def as_space(value: Any) -> Any:
         raise ValueError(
             f"is no {kind} space. {summary(error).replace('_box', kind).replace('_words', kind).rstrip('.')}"
         ) from None
+
+
+def _named(space: Any, columns: Any) -> Any:
+    if not (isinstance(columns, list | tuple) and all(isinstance(name, str) for name in columns)):
+        raise ValueError("should have a list of names as its columns")
+    if not can_have_columns(space, len(columns)):
+        raise ValueError(f"is {space}, which {len(columns)} columns cannot fill")
+    return with_columns(space, columns)
 
 
 def _box(*, low: Any = -math.inf, high: Any = math.inf, shape: Any = None, dtype: Any = "float32") -> spaces.Box:

@@ -5,12 +5,14 @@ import string
 import unicodedata
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import cache
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from ray_rl.config import limits
+from ray_rl.config.column_names import columns_of, with_columns
 from ray_rl.core.errors import CheckpointError
 
 _UNBOUNDED = 1e30
@@ -88,8 +90,11 @@ def in_numbers(space: Any, member: Any) -> Any:
     """The inverse of `in_words`. Numbers stay as they are."""
     if not isinstance(space, Words):
         return _by_part(in_numbers, space, member)
+    if isinstance(member, np.ndarray) and member.dtype.kind not in "OUT":
+        return member
     if isinstance(member, list | np.ndarray) and np.ndim(member):
-        return np.array([in_numbers(space, each) for each in member])
+        number = cache(space.number)
+        return np.array([number(each) if isinstance(each, str) else each for each in member])
     return space.number(member) if isinstance(member, str) else member
 
 
@@ -115,6 +120,13 @@ def is_text(space: Any) -> bool:
 
 
 def space_to_json(space: Any) -> dict[str, Any]:
+    data = _unnamed_to_json(space)
+    if columns_of(space):
+        data["columns"] = list(columns_of(space))
+    return data
+
+
+def _unnamed_to_json(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.Text):
         lengths = {"min_length": space.min_length, "max_length": space.max_length}
         return {"type": "Text", **lengths, "charset": space.characters}
@@ -150,6 +162,10 @@ def space_to_json(space: Any) -> dict[str, Any]:
 def space_from_json(data: dict[str, Any]) -> spaces.Space[Any]:
     if (entries := _entries(data)) > limits.SPACE_ENTRIES:
         raise CheckpointError(f"a stored space has {entries:,} entries, and the limit is {limits.SPACE_ENTRIES:,}.")
+    return with_columns(_unnamed_from_json(data), data.get("columns", ()))
+
+
+def _unnamed_from_json(data: dict[str, Any]) -> spaces.Space[Any]:
     match data["type"]:
         case "Dict":
             return spaces.Dict([(plain_key(key), space_from_json(value)) for key, value in data["spaces"]])
@@ -232,7 +248,7 @@ def open_ended(space: Any) -> Any:
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(key, open_ended(inner)) for key, inner in space.items()])
     if isinstance(space, spaces.Tuple):
-        return spaces.Tuple([open_ended(inner) for inner in space])
+        return with_columns(spaces.Tuple([open_ended(inner) for inner in space]), columns_of(space))
     if not (isinstance(space, spaces.Box) and space.low.dtype.kind in "iu" and space.low.itemsize >= 4):
         return space
     space = copy(space)

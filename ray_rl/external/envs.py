@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ray_rl.config.spaces import in_words
 from ray_rl.config.external import ExternalEnvSettings
 from ray_rl.core.errors import EnvError, OutOfTime
 from ray_rl.core.scenario import Scenario
@@ -103,7 +104,7 @@ class ExternalEnvs(SingleAgentEnvs):
         outcomes: list[tuple[Call, Outcome]] = []
         for slot, action, logp in zip(ids, actions, self._logp().tolist(), strict=True):
             episode = self._by_slot[slot]
-            episode.answer = protocol.answer(action, logp, episode.state)
+            episode.answer = protocol.answer(in_words(self.action_space, action), logp, episode.state)
             episode.heard_at = self._listened_s
             outcomes += [(call, episode.answer) for call in episode.waiting]
             episode.waiting = []

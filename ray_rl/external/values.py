@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ray_rl.config.column_names import by_position
 from ray_rl.config.spaces import Words, is_repeated, is_text, subspaces
 
 _LONGEST_TEXT = 1000  # if its space does not say
@@ -48,6 +49,10 @@ def to_json(member: Any) -> Any:
 
 def from_json(space: Any, value: Any, name: str) -> Any:
     """The member of the space that `value` stands for. `name` is what a `Misfit` calls it."""
+    try:
+        value = by_position(space, value)
+    except ValueError as problem:
+        raise Misfit(f"{name} {problem}") from None
     if isinstance(space, spaces.Dict):
         return _dict(space, value, name)
     if isinstance(space, spaces.Tuple):

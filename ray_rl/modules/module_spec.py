@@ -10,6 +10,7 @@ from gymnasium.spaces import Dict, Space, Tuple
 
 from ray_rl.backends import framework_of
 from ray_rl.config import code, limits
+from ray_rl.config.column_names import are_in_other_places, columns_of
 from ray_rl.config.model import SEQUENCE_LENGTH, ModelSettings
 from ray_rl.config.model_defaults import with_defaults
 from ray_rl.config.multiagent import SPACE_KEYS
@@ -269,6 +270,9 @@ def space_mismatch(
     if not _same_actions(our_actions, their_actions):
         problem = f"{one_name} has the action space {our_actions}, but {other_name} has {their_actions}"
         return problem + _ORDER_OF_WORDS if has_words(our_actions) != has_words(their_actions) else problem
+    for ours, theirs in zip(map(columns_of, one), map(columns_of, other), strict=True):
+        if are_in_other_places(ours, theirs):
+            return f"{one_name} has the columns {list(ours)}, but {other_name} has {list(theirs)}"
     return None
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ray_rl.config.column_names import columns_of
 from ray_rl.config.spaces import in_words
 from ray_rl.core import Weights, readable, tree
 from ray_rl.core.errors import ConfigError, EnvFault, SpecError
@@ -117,6 +118,8 @@ class Policy:
 
         `mask` flags the legal actions. A policy that learned with masks that were not in its observations needs it.
         `reward` is what the previous action earned. A model with `lstm_use_prev_reward` needs it after the first step.
+
+        A policy that learned [from a table](offline.md#using-the-policy) also takes a row, as a dict or a Series.
         """
         obs = self._columns(observation, mask)
         self._memory.set_previous(reward=self._checked_reward(reward))
@@ -136,8 +139,9 @@ class Policy:
     ) -> BatchStep:
         """[The actions for many episodes](export.md#many-episodes-at-once). It keeps no memory, and is thread-safe.
 
-        `observations` is a list of them, or arrays as a vector env gives them. `state` has a row of the last step's
-        `state` for each, and None starts every episode. `first` flags the rows that start an episode.
+        `observations` is a list of them, arrays as a vector env gives them, or for a table's policy a DataFrame.
+        `state` has a row of the last step's `state` for each, and None starts every episode. `first` flags the rows
+        that start an episode.
         `masks` and `rewards` have an entry for each observation, and are needed where `act` needs one.
         """
         rows = batches.observation_rows(self.observation_space, observations)
@@ -180,6 +184,9 @@ class Policy:
 
     def _facts(self) -> dict[str, object]:
         facts: dict[str, object] = {"observations": self.observation_space, "actions": self.action_space}
+        for role, space in (("observation", self.observation_space), ("action", self.action_space)):
+            if columns_of(space):
+                facts[f"{role} columns"] = ", ".join(columns_of(space))
         if self.env_wrappers:
             facts["env_wrappers"] = ", ".join(self.env_wrappers)
         needs = {"reset() for each episode": has_memory(self), "mask=": self._needs_mask, "reward=": self._needs_reward}
@@ -218,7 +225,7 @@ class Policy:
 
     def _columns(self, observation: Any, mask: Any) -> Columns:
         try:
-            return self._stacked([observation], [mask], "mask")
+            return self._stacked([batches.observation_of(self.observation_space, observation)], [mask], "mask")
         except EnvFault as fault:
             raise SpecError(f"the {fault}.{self._hint_of_wrappers(fault)}") from None
 

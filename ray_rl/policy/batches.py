@@ -6,14 +6,27 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ray_rl.config.column_names import by_position, cells_of, columns_of, is_by_name
 from ray_rl.core import Tree, tree
 from ray_rl.core.errors import SpecError
 from ray_rl.core.stacked import Stacked
 from ray_rl.envs.returned import brief, checked_flags, checked_rewards, has_length
 
 
+def observation_of(space: Any, observation: Any) -> Any:
+    """From an observation, or from a table's row."""
+    try:
+        return by_position(space, observation)
+    except ValueError as problem:
+        raise SpecError(f"the observation {problem}.") from None
+
+
 def observation_rows(space: Any, observations: Any) -> Sequence[Any]:
-    """From a list of observations, or from a vector env's arrays."""
+    """From a list of observations, a vector env's arrays, or a table's columns."""
+    if is_by_name(space, observations):
+        observations = _from_table(space, observations)
+    elif columns_of(space) and isinstance(observations, list):
+        observations = [observation_of(space, each) for each in observations]
     try:
         arrays = _arrays(space, observations)
         rows = observations if arrays is None else Stacked(arrays)
@@ -28,6 +41,24 @@ def observation_rows(space: Any, observations: Any) -> Sequence[Any]:
     if not len(rows):
         raise SpecError("observations is empty.")
     return rows
+
+
+def _from_table(space: Any, table: Any) -> Tree:
+    try:
+        columns = list(map(np.asarray, cells_of(space, table)))
+    except ValueError as problem:
+        raise SpecError(f"the table of observations {problem}.") from None
+    try:
+        columns = [np.array(each.tolist()) if each.dtype.hasobject else each for each in columns]  # cells may be lists
+        if isinstance(space, spaces.Tuple):
+            return tuple(each.reshape(len(each), *part.shape) for part, each in zip(space, columns, strict=True))
+        joined = np.column_stack([each.reshape(len(each), -1) for each in columns])
+        return joined.reshape(len(joined), *space.shape)
+    except (TypeError, ValueError):
+        raise SpecError(
+            f"the columns {', '.join(columns_of(space)):.300} should have a cell for each observation, and together "
+            f"fit {space}. For one observation, use act."
+        ) from None
 
 
 def _arrays(space: Any, values: Any) -> Tree | None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ray_rl.config.column_names import columns_of
 from ray_rl.core import Weights, tree
 from ray_rl.core.errors import ConfigError, SpecError
 from ray_rl.external.protocol import Refusal, Request
@@ -68,6 +69,9 @@ class Model:
         for role, own, theirs in zip(("observations", "actions"), self.spaces, other.spaces, strict=True):
             if own != theirs:
                 raise ConfigError(f"{refused} its {role} are in {own!s:.200}, not {theirs!s:.200}.")
+            if columns_of(theirs) not in ((), columns_of(own)):
+                names = [f"{list(columns_of(space))!s:.200}" for space in (own, theirs)]
+                raise ConfigError(f"{refused} its {role} have the columns {names[0]}, not {names[1]}.")
         if self.needs_mask and not other.needs_mask:
             raise ConfigError(f"{refused} it needs a mask in every request.")
         own, theirs = self.module_spec.unseen_wrappers, other.module_spec.unseen_wrappers
@@ -174,7 +178,7 @@ class Actor:
                 rewards=np.array([request.reward for request in requests]),
                 explore=self.model.explores,
             )
-        arrays = [step.state, *tree.leaves(step.actions)]
+        arrays = [step.state, *(each for each in tree.leaves(step.actions) if each.dtype.kind == "f")]
         if self.masks.choices:  # a choice is a whole number even if its logits are not numbers
             arrays.append(step.logp)
         if not all(np.isfinite(array).all() for array in arrays):

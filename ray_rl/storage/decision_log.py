@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from gymnasium import spaces
 
-from ray_rl.config.spaces import is_repeated, is_text, space_from_json, space_to_json, subspaces
+from ray_rl.config.spaces import Words, is_repeated, is_text, space_from_json, space_to_json, subspaces
 from ray_rl.core.errors import ConfigError
 
 SUFFIX = ".parquet"
@@ -118,6 +118,9 @@ def _array(space: Any, values: Sequence[Any]) -> Any:
     """An array's entries are one flat list."""
     if is_text(space):
         return pa.array(values, pa.string())
+    if isinstance(space, Words):
+        words = [value if value is None or isinstance(value, str) else space.words[value] for value in values]
+        return pa.array(words, pa.string())
     kind = pa.from_numpy_dtype(space.dtype)
     missing = np.array([value is None for value in values], bool)
     entries = np.array([value for value in values if value is not None], space.dtype)

@@ -1,5 +1,6 @@
 """Learning from a table, and using the policy in the table's own terms."""
 
+import json
 import pickle
 from pathlib import Path
 
@@ -10,9 +11,15 @@ import pytest
 from gymnasium import spaces
 
 import ray_rl
+from ray_rl.cli import app
+from ray_rl.config.inputs import InputColumns
+from ray_rl.serving.model import Loader
+from ray_rl.storage.datasets import open_dataset
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 from tests.helpers import arrays_of, assert_close
 from tests.pipeline.test_offline import EAGER, learned, score
+from tests.serving.test_lineup import ask, assert_refused, body, lineup_of
+from tests.storage.test_logs_as_input import write
 
 COLUMNS = {"episode": "shop", "step": "day", "observation": ["stock", "weather"], "action": "order", "reward": "gain"}
 
@@ -44,6 +51,92 @@ def test_a_policy_takes_and_gives_the_tables_words(trainer, algorithm, framework
     assert policy.inspect([200, "sun"])["action"] == "road"
     with pytest.raises(ray_rl.SpecError, match=r"observation\[1\] is 'hail', which does not fit .*'snow', 'sun'"):
         policy.act([200, "hail"])
+
+
+def test_a_policy_takes_rows_by_their_columns_names(trainer):
+    table = shops()
+    table["sizes"] = [[stock / 2, 1.0] for stock in table.stock]
+    table["count"] = np.where(table.stock > 1000, 0, 2)
+    table.to_parquet("shops.parquet")
+    for observation in (["stock", "weather"], ["stock", "sizes", "gain"], ["weather"], ["sizes", "weather"]):
+        columns = COLUMNS | {"observation": observation, "action": ["order", "count"], "reward": []}
+        run = trainer(algorithm="BC", input="shops.parquet", input_columns=columns, **EAGER)
+        run.train()
+        policy = ray_rl.load_policy(run.save())
+        assert "order, count" in repr(policy)
+        rows = table[:20][table.columns[::-1]]
+        by_place = {
+            "stock weather": zip(rows.stock, rows.weather, strict=True),
+            "stock sizes gain": [[stock, *sizes, 0.5] for stock, sizes in zip(rows.stock, rows.sizes, strict=True)],
+            "weather": rows.weather,
+            "sizes weather": zip(rows.sizes, rows.weather, strict=True),
+        }
+        expected = policy.act_batch(list(by_place[" ".join(observation)]))
+        assert len(set(expected.logp)) > 1
+        for given in (rows, rows.to_dict("records"), rows.to_dict("list")):
+            assert policy.act_batch(given).logp.tolist() == expected.logp.tolist()
+        assert policy.act(rows.iloc[3]) == (expected.actions[0][3], expected.actions[1][3])
+    with pytest.raises(ray_rl.SpecError, match="lacks the column 'sizes'. The policy reads 'sizes', 'weather'"):
+        policy.act({"weather": "sun"})
+    with pytest.raises(ray_rl.SpecError, match="For one observation, use act"):
+        policy.act_batch({"weather": "sun", "sizes": [1, 2]})
+
+
+def test_a_policy_is_served_and_logged_in_the_tables_terms_and_the_next_one_takes_over(trainer):
+    shops().to_csv("shops.csv")
+    run = trainer(algorithm="BC", input="shops.csv", input_columns=COLUMNS, **EAGER)
+    learned(run, 2)
+    lineup = lineup_of(str(run.save()))
+    assert json.loads(lineup.messages.description())["observation_space"]["columns"] == ["stock", "weather"]
+    assert_refused(ask(lineup, {"stock": 200}), 400, "observation lacks the column 'weather'")
+    assert_refused(ask(lineup, {"stock": "200", "weather": "sun"}), 400, "which is not a number")
+    assert_refused(ask(lineup, {"stock": 200, "weather": "hail"}), 400, "'hail', which is not one of")
+    decisions = []
+    state = None
+    for observation in ({"weather": "snow", "stock": 200}, [200, "sun"], [1800, "sun"]):
+        (outcome,), made = lineup.answer([body(observation, state=state)])
+        state = json.loads(outcome)["state"]
+        assert json.loads(outcome)["action"] == made[0].action
+        decisions += made
+    write("one", decisions, given=lineup.models[0].spaces)
+    logged = pandas.read_parquet("log")
+    assert logged["action"].tolist() == ["air", "road", "wait"]
+    assert logged["observation.1"].tolist() == ["snow", "sun", "sun"]
+
+    second = trainer(algorithm="BC", input="log", validation_fraction=0, **EAGER)
+    learned(second)
+    lineup = lineup.headed_by(Loader().load(str(second.save())))
+    assert [ask(lineup, {"stock": 200, "weather": each})["action"] for each in ("snow", "sun")] == ["air", "road"]
+
+
+def test_columns_in_another_order_are_never_taken_for_each_other(trainer):
+    Path("t.csv").write_text("a,b,c,action\n" + "1,20,0,0\n2,10,0,1\n")
+
+    def clone(*observation, **settings):
+        return trainer(algorithm="BC", input="t.csv", input_columns={"observation": list(observation)}, **settings)
+
+    first, swapped = (str(clone(*names, validation_fraction=0).save()) for names in ("ab", "ba"))
+    with pytest.raises(ray_rl.ConfigError, match=r"have the columns \['b', 'a'\], not \['a', 'b'\]"):
+        lineup_of(first).headed_by(Loader().load(swapped))
+    with pytest.raises(ray_rl.ConfigError, match="policy's observation is 'a', 'b', but the table's is 'b', 'c'"):
+        clone("b", "c", checkpoint=first, validation_fraction=0)
+    given = ray_rl.load_policy(first).observation_space, None
+    dataset = open_dataset("t.csv", InputColumns(observation=["b", "a"]), given, needs_outcomes=False)
+    assert dataset.episode(0).observations[0].tolist() == [1, 20]
+
+
+def test_an_exported_policy_says_which_columns_and_words_its_numbers_stand_for(trainer):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    shops().to_csv("shops.csv")
+    run = trainer(algorithm="BC", input="shops.csv", input_columns=COLUMNS, **EAGER)
+    learned(run, 2)
+    assert not app(["export", str(run.save()), "policy.onnx"], standalone_mode=False)
+    session = onnxruntime.InferenceSession("policy.onnx")
+    observations, actions = json.loads(session.get_modelmeta().custom_metadata_map["spaces"]).values()
+    assert observations["columns"] == ["stock", "weather"]
+    weather = list(map(observations["spaces"][1]["words"].index, ["snow", "sun", "sun"]))
+    (chosen,) = session.run(["action"], {"obs/0": np.float32([200, 200, 1800]), "obs/1": np.int64(weather)})
+    assert [actions["words"][each] for each in chosen] == ["air", "road", "wait"]
 
 
 def test_the_order_of_the_rows_and_the_format_do_not_change_what_is_learned(trainer):

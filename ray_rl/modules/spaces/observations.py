@@ -247,7 +247,7 @@ def _convert(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
     elif leaf.path:
         values = [reduce(getitem, leaf.path, obs) for obs in observations]
     if type(leaf.space) is Words:
-        values = in_numbers(leaf.space, list(values))
+        values = in_numbers(leaf.space, values if isinstance(values, np.ndarray) else list(values))
     column: np.ndarray = np.array(values, leaf.dtype)
     if column.shape[1:] != leaf.space.shape:
         raise ValueError(f"has shape {column.shape[1:]}, but its space has shape {leaf.space.shape}")

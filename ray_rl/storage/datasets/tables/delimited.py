@@ -32,13 +32,13 @@ class CsvReader:
         self._file = file
         with file.reading(), file.fs.open_input_stream(file.path) as stream:
             head = stream.read(_BLOCK_BYTES)
-        if b"\0" in head:
-            raise ConfigError(f"{file.name} {_NOT_UTF8}.", "input")
         raw = head.splitlines(keepends=True)[: 2 * _TITLE_LINES]
         lines = [line.decode("utf-8-sig", "replace") for line in raw]
         header = _find_header(lines, is_header)
         if header is None:
             raise ConfigError(f"{file.name} is empty.", "input")
+        if not is_header(header.names) and "\ufffd" in "".join(lines[: header.lines]):
+            raise ConfigError(f"{file.name} {_NOT_UTF8}.", "input")
         self.names = header.names
         self.delimiter = header.delimiter
         self._lines_above = header.lines

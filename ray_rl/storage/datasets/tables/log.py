@@ -7,8 +7,11 @@ from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from ray_rl.config.spaces import subspaces
+from ray_rl.config.column_names import are_in_other_places, columns_of
+from ray_rl.config.spaces import Words, subspaces
 from ray_rl.core.errors import ConfigError
 from ray_rl.storage.datasets.tables.cells import Cells
 from ray_rl.storage.datasets.tables.files import Batch, ParquetReader, TableFile
@@ -105,7 +108,9 @@ class Log(RowSource):
             yield f"The log lacks requests in {self._cut:,} places, or may. The episodes are cut there."
 
     def _is_same(self, header: Header) -> bool:
-        return (header.observation_space, header.action_space) == self._spaces
+        own = header.observation_space, header.action_space
+        is_moved = map(are_in_other_places, map(columns_of, own), map(columns_of, self._spaces))
+        return own == self._spaces and not any(is_moved)
 
     def _rows(self, batch: Batch, file: int) -> np.ndarray:
         columns = batch.columns
@@ -122,9 +127,12 @@ class Log(RowSource):
         for name in _IDS:
             rows[name] = columns[name].fill_null(_NONE).to_numpy()
         for role, space in self._roles.items():
-            parts = [
-                cells.arrays(name, (math.prod(leaf.shape),) if leaf.shape else ()) for name, leaf in leaves(role, space)
-            ]
+            parts = []
+            for name, leaf in leaves(role, space):
+                if isinstance(leaf, Words):
+                    parts.append(pc.index_in(columns[name], pa.array(leaf.words)).to_numpy(zero_copy_only=False))
+                else:
+                    parts.append(cells.arrays(name, (math.prod(leaf.shape),) if leaf.shape else ()))
             rows[role] = np.column_stack(parts)
         rows["mask"] = cells.is_empty("mask") or cells.arrays("mask", rows["mask"].shape[1:]) != 0
         return rows

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ray_rl.config.column_names import are_in_other_places, can_have_columns, columns_of, with_columns
 from ray_rl.config.spaces import Words, is_text, plain_word, subspaces
 from ray_rl.core import Tree
 from ray_rl.core.errors import ConfigError
@@ -144,8 +145,16 @@ class Member:
                 values[filled] = np.argsort(met)[values[filled].astype(int)]
 
     def space(self) -> Any:
-        if self._given is not None:
-            return self._given
+        """It has the columns' names, unless it had names already, or its parts are not one to a column."""
+        space = self._inferred() if self._given is None else self._given
+        if columns_of(space) or not can_have_columns(space, len(self._columns)):
+            return space
+        sizes = [math.prod(column.shape) for column in self._columns]
+        if isinstance(space, spaces.Tuple) and sizes != [math.prod(part.shape) for part in space]:
+            return space
+        return with_columns(space, [column.name for column in self._columns])
+
+    def _inferred(self) -> Any:
         columns = self._columns
         keys = [_key(column.name) for column in columns]
         if all(keys) and len(set(keys)) == len(keys):
@@ -217,6 +226,8 @@ def _key(name: str) -> str | None:
 
 def _in_the_order_of(space: Any, role: str, names: Sequence[str]) -> list[int]:
     """A Dict's arrays are found by their keys, since Gymnasium sorts those. Other spaces take the columns in turn."""
+    if columns_of(space):
+        return _as_before(columns_of(space), role, names)
     if not any(len(each) > 1 for each in _dicts(space)):
         return list(range(len(names)))
     keys = [plain_name(_key(name) or re.sub(r"(?i)^next_\w+\.", "", name)) for name in names]
@@ -233,6 +244,19 @@ def _in_the_order_of(space: Any, role: str, names: Sequence[str]) -> list[int]:
             f"the {role}'s space has keys, so its columns should be {wanted}, and not {listed(names)}.", "input_columns"
         )
     return [place for own in order for place in own]
+
+
+def _as_before(before: Sequence[str], role: str, names: Sequence[str]) -> list[int]:
+    """For a policy that learned from another table, which may have had the same columns in another order."""
+    wanted = list(map(plain_name, before))
+    found = list(map(plain_name, names))
+    if sorted(found) == sorted(set(wanted)):
+        return list(map(found.index, wanted))
+    if found != wanted and are_in_other_places(found, wanted):
+        raise ConfigError(
+            f"the policy's {role} is {listed(before)}, but the table's is {listed(names)}.", "input_columns"
+        )
+    return list(range(len(names)))
 
 
 def _dicts(space: Any) -> Iterator[Any]:
