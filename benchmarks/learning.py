@@ -18,8 +18,8 @@ from typing import Any
 from benchmarks.common import RESULTS, ROOT, SBX_PYTHON, THIS_PYTHON, measured, publish, table
 from benchmarks.games import at_random, outcomes
 from ray_rl import Trainer, load_policy
-from ray_rl.config.offline import DatasetSettings
 from ray_rl.algorithms import ALGORITHMS
+from ray_rl.config.offline import DatasetSettings
 from ray_rl.resolver import settings_file
 from ray_rl.rllib.settings.translation import override
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint

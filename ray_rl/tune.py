@@ -20,7 +20,6 @@ from ray_rl.cluster.pool import PoolSpec
 from ray_rl.cluster.shipping import UserCode
 from ray_rl.config import code
 from ray_rl.config.external import refuse_trials
-from ray_rl.resolver.unscheduled import refuse_unscheduled_evaluation
 from ray_rl.config.settings import Settings
 from ray_rl.core import signals
 from ray_rl.core.errors import ConfigError, warn_once
@@ -28,6 +27,7 @@ from ray_rl.core.scores import videos_in
 from ray_rl.report.terminal import video_line
 from ray_rl.resolver.reading import read_settings
 from ray_rl.resolver.start import trial_start
+from ray_rl.resolver.unscheduled import refuse_unscheduled_evaluation
 from ray_rl.storage import checkpoint
 from ray_rl.storage.paths import AnyPath, RemotePath, path_to_write, with_deadline
 from ray_rl.training.check import checked

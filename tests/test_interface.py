@@ -12,6 +12,7 @@ import ray_rl
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.callbacks import EndedEpisode
 from ray_rl.cli import app
+from ray_rl.config.inputs import InputColumns
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
 from ray_rl.config.self_play import SelfPlaySettings
@@ -56,6 +57,7 @@ def names():
 
 def settings():
     sections = {"model": ModelSettings, "multiagent": MultiAgentSettings, "self_play": SelfPlaySettings}
+    sections["input_columns"] = InputColumns
     for label, schema in ({name: cls.settings_type for name, cls in ALGORITHMS.items()} | sections).items():
         yield from (f"setting {label} {name}" for name in schema.names())
     yield from (f"alias {old} {new}" for old, new in (ALIASES | BUFFER_KEYS | MOVED).items())

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from ray_rl import ConfigError
-from ray_rl.config.offline import DatasetSettings
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.algorithms.returns import advantages, n_step_returns, vtrace
 from ray_rl.backends import NUMPY
 from ray_rl.config import formats, stored, yaml_format
 from ray_rl.config.ambiguity import settled
+from ray_rl.config.offline import DatasetSettings
 from ray_rl.config.spaces import space_from_json, space_to_json
 from ray_rl.config.syntax import FormatError
 from ray_rl.core import tree

@@ -18,7 +18,11 @@ from benchmarks.untuned.episodes import mean_return
 def _settings(name: str) -> dict[str, Any]:
     if name == "Maze":  # AntMaze's
         return {"expectile": 0.9, "weight_temp": 10.0, "reward_scaler": preprocessing.ConstantShiftRewardScaler(-1)}
-    return {"expectile": 0.7, "weight_temp": 3.0, "reward_scaler": preprocessing.ReturnBasedRewardScaler(multiplier=1000)}
+    return {
+        "expectile": 0.7,
+        "weight_temp": 3.0,
+        "reward_scaler": preprocessing.ReturnBasedRewardScaler(multiplier=1000),
+    }
 
 
 def train(name: str, seed: int, updates: int) -> dict[str, float]:

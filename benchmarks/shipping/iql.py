@@ -58,10 +58,14 @@ def report(bench: Bench) -> Report:
     }
     runs = bench.train(train, tasks, _FILES)
     names = list(dict.fromkeys(tasks[task].config["env"] for task in runs))
-    fixed = bench.measure(f"{__name__}:bounds", {name: [{"name": name}] for name in names}, Inputs(_FILES, ENV_LIBRARIES))
+    fixed = bench.measure(
+        f"{__name__}:bounds", {name: [{"name": name}] for name in names}, Inputs(_FILES, ENV_LIBRARIES)
+    )
     for name in REQUIRED:
         if f"{name}, IQL" in runs:
-            runs[f"{name}, {_PEER}"] = [_peer(name, seed, bench.steps or PEER_UPDATES) for seed in range(bench.zoo_seeds)]
+            runs[f"{name}, {_PEER}"] = [
+                _peer(name, seed, bench.steps or PEER_UPDATES) for seed in range(bench.zoo_seeds)
+            ]
 
     rows = []
     targets = []

@@ -12,8 +12,8 @@ from benchmarks.untuned.envs import Chase
 from benchmarks.untuned.episodes import at_random, mean_return
 from benchmarks.untuned.training import timed_run
 from examples.controllers import play
-from ray_rl.config.offline import DatasetSettings
 from ray_rl.algorithms import ALGORITHMS
+from ray_rl.config.offline import DatasetSettings
 
 UNITS = {
     "plain": {},

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ci.reference.markdown import Blocks, from_docstring, listed, shown, table
 from ray_rl.algorithms import ALGORITHMS
 from ray_rl.config import limits
+from ray_rl.config.inputs import InputColumns
 from ray_rl.config.loggers import LOGGERS
 from ray_rl.config.model import ModelSettings
 from ray_rl.config.multiagent import MultiAgentSettings
@@ -41,6 +42,7 @@ def page() -> Blocks:
     yield "## The run"
     yield settings_table(rows(Settings, beyond=RunnerSettings))
     sections = [("model", ModelSettings), ("multiagent", MultiAgentSettings), ("self_play", SelfPlaySettings)]
+    sections.append(("input_columns", InputColumns))
     sections += [(f"loggers.{name}", schema) for name, schema in LOGGERS.items()]
     for name, schema in sections:
         yield f"## `{name}`"

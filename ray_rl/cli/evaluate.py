@@ -28,7 +28,9 @@ def command(
     more: Annotated[list[str] | None, _MORE] = None,
     episodes: Annotated[int | None, _EPISODES] = None,
     baseline: Annotated[list[str] | None, _BASELINE] = None,
-    table: Annotated[str | None, typer.Option(metavar="FILE.csv", help="Write a row for each episode or estimate.")] = None,
+    table: Annotated[
+        str | None, typer.Option(metavar="FILE.csv", help="Write a row for each episode or estimate.")
+    ] = None,
     page: Annotated[str | None, _PAGE] = None,
     record: Annotated[str | None, typer.Option(metavar="DIR", help="Record the episodes into this folder.")] = None,
     render: Annotated[bool, typer.Option("--render", help="Show the episodes in a window, in real time.")] = False,

@@ -42,7 +42,7 @@ class InputColumns(Section):
     """What tells one episode from another: any numbers or text. Without it, the rows must be in order."""
 
     step: _Columns = None
-    """What orders an episode's rows: a number, or a time in ISO 8601. Without it, their order in the files does."""
+    """What orders an episode's rows: a number, a date or a time. Without it, their order in the files does."""
 
     observation: _Columns = None
     """What was seen before the action: numbers, words or lists of numbers. A policy takes them in this order."""
@@ -54,7 +54,7 @@ class InputColumns(Section):
     """What the row's action earned. Several columns are added up. BC needs none."""
 
     terminated: _Columns = None
-    """Whether the episode came to its end with this row, so that no reward follows. Any of several columns may say so."""
+    """Whether the episode ended with this row, so that no reward follows. Any of several columns may say so."""
 
     truncated: _Columns = None
     """Whether the episode was cut short with this row, as by a time limit."""

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from ray_rl.config.external import external_conflicts
-from ray_rl.config.needs import never, unmet
+from ray_rl.config.needs import unmet
 from ray_rl.config.problems import SECTIONS, missing_setting, unknown_setting, wrong_value
 from ray_rl.config.settings import RunnerSettings, Settings
 from ray_rl.config.sweeps import Path, without
-from ray_rl.config.values import Section, comparable
+from ray_rl.config.values import Section
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 

@@ -47,7 +47,7 @@ class Words(spaces.Discrete):
         self.ordered = ordered
         self._numbers = {plain_word(word): number for number, word in enumerate(words)}
         if len(self._numbers) < len(words):
-            raise ValueError("words should differ by more than their case")
+            raise ValueError("words should differ by more than their case, spacing or a final point")
         super().__init__(len(words))
 
     def number(self, word: str) -> int:
@@ -70,7 +70,8 @@ class Words(spaces.Discrete):
 
 def plain_word(word: str) -> str:
     """The form in which two spellings of a word are equal."""
-    return " ".join(unicodedata.normalize("NFC", word).casefold().split())
+    plain = " ".join(unicodedata.normalize("NFKC", word).casefold().split())
+    return plain.rstrip(".") or plain
 
 
 def has_words(space: Any) -> bool:

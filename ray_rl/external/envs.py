@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ray_rl.config.spaces import in_words
 from ray_rl.config.external import ExternalEnvSettings
+from ray_rl.config.spaces import in_words
 from ray_rl.core.errors import EnvError, OutOfTime
 from ray_rl.core.scenario import Scenario
 from ray_rl.envs.returned import ABSENT

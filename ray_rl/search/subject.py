@@ -13,7 +13,6 @@ from ray_rl.config import stored
 from ray_rl.config.algorithm import OnPolicySettings
 from ray_rl.config.external import refuse_trials
 from ray_rl.config.needs import unmet
-from ray_rl.resolver.unscheduled import refuse_unscheduled_evaluation
 from ray_rl.config.plain import plain
 from ray_rl.config.settings import Settings
 from ray_rl.core import tree
@@ -21,6 +20,7 @@ from ray_rl.core.errors import ConfigError
 from ray_rl.env_runners.evaluation.scenarios import Purpose
 from ray_rl.pipeline.iteration import Progress
 from ray_rl.resolver.reading import read_settings
+from ray_rl.resolver.unscheduled import refuse_unscheduled_evaluation
 from ray_rl.search.dimension import Dimension, Params
 from ray_rl.search.scorer import Scorer, has_env
 from ray_rl.search.table import table_of

@@ -160,5 +160,8 @@ def test_a_restored_run_has_every_part_and_reads_the_dataset_again(trainer):
     assert_close(arrays_of(first.save()), arrays_of(saved))
     result = learner_of(first.train())
     second.train()
-    assert (result["replay_size"], result["num_optimizer_steps_lifetime"]) == (learner_of(run.train())["replay_size"], 16)
+    assert (result["replay_size"], result["num_optimizer_steps_lifetime"]) == (
+        learner_of(run.train())["replay_size"],
+        16,
+    )
     assert_close(arrays_of(first.save()), arrays_of(second.save()))

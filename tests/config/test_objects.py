@@ -6,17 +6,17 @@ from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
-import minari
 import numpy as np
+import pandas
 import pytest
 import torch
 from gymnasium import spaces
-from minari.data_collector import EpisodeBuffer
 
 import ray_rl
 from ray_rl import ConfigError
 from ray_rl.core.errors import EnvError
 from ray_rl.resolver.reading import read_settings
+from ray_rl.storage.datasets import open_dataset
 from ray_rl.training.check import checked
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 from tests.cli.test_commands import invoke
@@ -336,13 +336,10 @@ def test_the_manuals_recipe_converts_the_json_that_rllib_writes(rllib, monkeypat
     for part in (slice(2), slice(2, 5)):  # the first episode is in both
         writer.write(SampleBatch({name: column[part] for name, column in columns.items()}).as_multi_agent())
 
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").resolve()))
-    page, names = (
-        (ROOT / "docs" / "offline.md").read_text(),
-        {"np": np, "minari": minari, "EpisodeBuffer": EpisodeBuffer},
-    )
-    exec(re.search(r"def convert.*?(?=```)", page, re.DOTALL)[0], names)
-    tables = [batch.as_multi_agent()["default_policy"] for batch in JsonReader("json").read_all_files()]
-    first, second = names["convert"](tables, "counter-v0", Counter())
-    assert (first.observations.ravel().tolist(), first.terminations.tolist()) == ([0, 1, 2, 3], [0, 0, 1])
-    assert (second.actions.tolist(), second.rewards.tolist(), second.truncations.tolist()) == ([1, 0], [1.5, 2], [0, 1])
+    names = {"np": np, "pd": pandas}
+    exec(re.search(r"def convert.*?(?=```)", (ROOT / "docs" / "offline.md").read_text(), re.DOTALL)[0], names)
+    batches = [batch.as_multi_agent()["default_policy"] for batch in JsonReader("json").read_all_files()]
+    names["convert"](batches, "counter.parquet")
+    first, second = sorted(map(open_dataset("counter.parquet").episode, range(2)), key=lambda each: each.rewards[0])
+    assert (first.observations.ravel().tolist(), first.terminated.tolist()) == ([0, 1, 2, 3], [0, 0, 1])
+    assert (second.actions.tolist(), second.rewards.tolist(), second.truncated.tolist()) == ([1, 0], [1.5, 2], [0, 1])

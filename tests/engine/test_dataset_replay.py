@@ -106,7 +106,9 @@ def test_iql_never_draws_an_episode_that_is_held_out(trainer):
     assert episodes_in(batches) == set(learned)
     saved = run.save()
     assert learner_of(trainer(checkpoint=saved, algorithm=algorithm).train())["replay_size"] == 5 * len(learned)
-    assert learner_of(trainer(checkpoint=saved, algorithm=algorithm, validation_fraction=0).train())["replay_size"] == 50
+    assert (
+        learner_of(trainer(checkpoint=saved, algorithm=algorithm, validation_fraction=0).train())["replay_size"] == 50
+    )
     with pytest.raises(ray_rl.ConfigError, match="would hold out episodes that it has learned from"):
         trainer(checkpoint=saved, algorithm=algorithm, validation_fraction=0.5)
 

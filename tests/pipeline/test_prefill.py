@@ -186,5 +186,7 @@ def test_its_envs_can_be_recorded_without_evaluation():
 
 def test_simulators_that_call_in_go_on_from_a_filled_replay():
     given = {"observation_space": Counter.observation_space, "action_space": spaces.Discrete(2)}
-    with ray_rl.Trainer({"algorithm": "DQN", "input": logged(), "external_env": {"port": free_port()}, "local_mode": True} | given) as run:
+    with ray_rl.Trainer(
+        {"algorithm": "DQN", "input": logged(), "external_env": {"port": free_port()}, "local_mode": True} | given
+    ) as run:
         assert run._workers.replay.sizes()["default_policy"][0] == 40

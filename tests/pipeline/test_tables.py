@@ -76,7 +76,7 @@ def test_a_policy_takes_rows_by_their_columns_names(trainer):
         for given in (rows, rows.to_dict("records"), rows.to_dict("list")):
             assert policy.act_batch(given).logp.tolist() == expected.logp.tolist()
         assert policy.act(rows.iloc[3]) == (expected.actions[0][3], expected.actions[1][3])
-    with pytest.raises(ray_rl.SpecError, match="lacks the column 'sizes'. The policy reads 'sizes', 'weather'"):
+    with pytest.raises(ray_rl.SpecError, match=r"lacks the column 'sizes'\. The policy reads 'sizes', 'weather'"):
         policy.act({"weather": "sun"})
     with pytest.raises(ray_rl.SpecError, match="For one observation, use act"):
         policy.act_batch({"weather": "sun", "sizes": [1, 2]})

@@ -1,11 +1,13 @@
 """CSV and Parquet tables as datasets: what is read from them, however they were saved, and what is refused."""
 
 import gzip
+import io
 import random
 import re
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -64,6 +66,10 @@ def flags_as(false, true):
     return with_cells(lambda name, cell: [false, true][int(cell)] if name in ("terminated", "truncated") else cell)
 
 
+def dated(*steps):
+    return with_cells(lambda name, cell: steps[int(cell)] if name == "step" else cell)
+
+
 def with_thousands(name, cell):
     return f"{float(cell):,}".removesuffix(".0") if cell else cell
 
@@ -93,6 +99,13 @@ SAVED = {
     "NA": with_cells(lambda _, cell: cell or "NA"),
     "named episodes": with_cells(lambda name, cell: f"run {cell}" if name == "episode" else cell),
     "dates": with_cells(lambda name, cell: f"2031-01-{int(cell) + 9:02} 08:00" if name == "step" else cell),
+    "month first": dated("1/31/2031 9:05 PM", "2/1/2031 8:00 AM", "2/1/2031 1:00 PM"),
+    "day first": dated("12/01/2031", "01/02/2031", "13/02/2031"),
+    "dotted dates": dated("12.01.2031", "01.02.2031", "02.02.2031"),
+    "year first": dated("2031/01/12", "2031/02/01", "2031/02/02"),
+    "named months": dated("9 Jan 2031", "1 Feb 2031", "10 Feb 2031"),
+    "zones": dated("2031-01-01T09:00+02:00", "2031-01-01T08:00Z", "2031-01-01T08:00:00.5Z"),
+    "minus last": CLEAN.replace(",-2,", ",2-,"),
     "flag on the final row": CLEAN.replace("1250.5,0,1", "1250.5,0,0").replace("1600,,,0,0", "1600,,,0,1"),
     "reward to come": CLEAN.replace("1800,2,5", "1800,2,"),
     "no step": re.sub(r"(?m)^(\w+),\w+,", r"\1,", CLEAN),
@@ -152,7 +165,9 @@ WRONG = {
     r"row 8: 'episode' is empty": CLEAN.replace("2,1,4.5", ",1,4.5"),
     r"row 8: 'episode' is '1.23E\+15', which a spreadsheet has rounded": CLEAN.replace("2,1,4.5", "1.23E+15,1,4.5"),
     r"row 8: 'step' is empty": CLEAN.replace("2,1,4.5", "2,,4.5"),
-    r"row 2: 'step' is '01/02/2031'. Write times as": CLEAN.replace("0,0,0.5", "0,01/02/2031,0.5"),
+    r"row 3: 'step' is '1/2/2031', in which either number could be the month": dated("1/1/2031", *["1/2/2031"] * 2),
+    r"row 6: 'step' is '2031-02-30'. Write times as": dated("2031-02-27", "2031-02-28", "2031-02-30"),
+    r"row 6: 'step' is '1/14/2031'. Write times as": dated("12/1/2031", "13/1/2031", "1/14/2031"),
     r"row 8: it has the same episode and step as t.csv, row 7": CLEAN.replace("2,1,4.5", "2,0,4.5"),
     r"row 2: the episode ends here, but goes on in t.csv, row 3": CLEAN.replace("1.5,0,0", "1.5,1,0"),
     r"row 3: its step is not after that of the row above": "t,obs,action,reward\n7,0,0,1\n5,0,1,1\n",
@@ -221,6 +236,13 @@ def test_transitions_with_their_next_observation_may_be_in_any_order_without_epi
     ]
 
 
+def test_the_next_observation_may_be_empty_in_each_episodes_last_row():
+    table = pandas.read_csv(io.StringIO(CLEAN))
+    table[["next_obs_0", "next_obs_1"]] = table.groupby("episode")[["obs_0", "obs_1"]].shift(-1)
+    dataset = opened(table.to_csv())
+    assert (contents(dataset), len(dataset.notes)) == (EPISODES, 1)
+
+
 @pytest.mark.parametrize(
     ("names", "cells", "space"),
     [
@@ -228,7 +250,7 @@ def test_transitions_with_their_next_observation_may_be_in_any_order_without_epi
         ("action", ["TRUE", "false"], spaces.Discrete(2)),
         ("action", ["-0.5", "2"], spaces.Box(-0.5, 2, (1,))),
         ("action", ["0", "500"], spaces.Box(0, 500, (1,), np.int64)),
-        ("action", ["sell", "None", "Sell ", "buy"], Words(["buy", "None", "sell"])),
+        ("action", ["sell", "None", "Sell ", "buy", "buy.", "\uff42uy"], Words(["buy", "None", "sell"])),
         ("action_1,action_0", ["0,5", "1,7"], spaces.MultiDiscrete([3, 2], start=[5, 0])),
         ("action_0,action_1", ["0,up", "1,down"], spaces.Tuple([spaces.Discrete(2), Words(["down", "up"])])),
         ("action.b,action.a", ["0,1", "1,2"], spaces.Dict(a=spaces.Discrete(2, start=1), b=spaces.Discrete(2))),

@@ -11,11 +11,11 @@ from ray_rl.cli.check_env.deadline import DeadlineExceeded, deadline
 from ray_rl.cli.check_env.survey import Survey
 from ray_rl.cluster import private
 from ray_rl.config.parse import evaluation_settings
-from ray_rl.resolver.unscheduled import refuse_unscheduled_evaluation
 from ray_rl.core.errors import ConfigError, RayRLError
 from ray_rl.envs.factory import EnvInfo, inspect_env
 from ray_rl.envs.source import env_source
 from ray_rl.resolver.reading import read_settings
+from ray_rl.resolver.unscheduled import refuse_unscheduled_evaluation
 from ray_rl.rllib.settings.translation import canonical
 from ray_rl.training.plan import make_plan
 

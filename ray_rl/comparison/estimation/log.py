@@ -173,7 +173,9 @@ def read_log(dataset: Dataset, allowed: np.ndarray, horizon: int | None, rng: np
         actions.append(checked.action)
     module_spec = reader.module_spec
     observations = _as_numbers(module_spec, concatenate(columns))
-    log = Log(module_spec, numbers, episodes, observations, module_spec.actions.features(np.concatenate(actions)), horizon)
+    log = Log(
+        module_spec, numbers, episodes, observations, module_spec.actions.features(np.concatenate(actions)), horizon
+    )
     _check_horizon(log, dataset.name)
     return log
 

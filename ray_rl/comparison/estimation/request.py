@@ -11,7 +11,7 @@ from ray_rl.comparison.estimation.log import FEWEST_EPISODES
 from ray_rl.comparison.estimation.players import HAS_MEMORY, has_memory
 from ray_rl.comparison.estimation.result import LOGGED
 from ray_rl.config.given_spaces import GivenSpace
-from ray_rl.config.inputs import InputColumns, InputSettings
+from ray_rl.config.inputs import InputSettings
 from ray_rl.config.parse import validate
 from ray_rl.config.values import Count, Size
 from ray_rl.core import Weights
@@ -146,7 +146,9 @@ def _stored_input(runs: Mapping[str, _Run], trust_code: bool) -> str:
         trust = trust_in_place(folder) if (folder / RUN_FILE).exists() else Trust.NOTHING
         found[name] = resolve({"input": saved.settings["input"]}, {}, trust.or_all(trust_code))["input"]
     if len(set(found.values())) != 1:
-        cause = f"the runs of {' and '.join(map(repr, found))} learned from different logs" if found else "input is null"
+        cause = (
+            f"the runs of {' and '.join(map(repr, found))} learned from different logs" if found else "input is null"
+        )
         raise ConfigError(f"{cause}. Give the log to estimate from as input.", "input")
     return next(iter(found.values()))
 

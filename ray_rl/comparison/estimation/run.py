@@ -57,10 +57,14 @@ def _notes(plan: Plan, log: Log, *, strays: bool) -> list[str]:
     if np.count_nonzero(log.from_start) < _SOUND_EPISODES:
         notes.append(f"With fewer than {_SOUND_EPISODES} episodes, the intervals may be too narrow.")
     if plan.limited:
-        notes.append(f"A log has no costs, so nothing here says whether {' and '.join(plan.limited)} would keep limits.")
+        notes.append(
+            f"A log has no costs, so nothing here says whether {' and '.join(plan.limited)} would keep limits."
+        )
     if strays:
         notes.append("To judge a policy that strays, log more episodes, with actions that vary toward its own.")
-    notes.append("The estimates hold if each observation has all that the logged actions and their outcomes depended on.")
+    notes.append(
+        "The estimates hold if each observation has all that the logged actions and their outcomes depended on."
+    )
     return notes
 
 

@@ -58,7 +58,12 @@ class ReplayClient:
     """A shard that is lost comes back with what the last checkpoint stored. Meanwhile its runners feed the others."""
 
     def __init__(
-        self, pool: Pool, specs: Mapping[str, BufferSpec], chunks: Sequence[StoredChunk], env_steps: int, prefill: Prefill | None = None
+        self,
+        pool: Pool,
+        specs: Mapping[str, BufferSpec],
+        chunks: Sequence[StoredChunk],
+        env_steps: int,
+        prefill: Prefill | None = None,
     ) -> None:
         """Allocate the buffers, and load the `chunks` of a checkpoint that was written after `env_steps`.
 

@@ -136,8 +136,8 @@ def _find(name: str) -> Path:
             "input",
         )
     raise ConfigError(
-        f"there is no folder or file {name}, and Minari has no dataset of that id on this machine. ray_rl downloads nothing; "
-        "`minari download ID` fetches a published one.",
+        f"there is no folder or file {name}, and Minari has no dataset of that id on this machine. ray_rl downloads "
+        "nothing; `minari download ID` fetches a published one.",
         "input",
     )
 
@@ -155,9 +155,9 @@ class DatasetWriter:
     def __init__(self, folder: Path, observation_space: Any, action_space: Any, env_spec: EnvSpec | None) -> None:
         if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
             raise ConfigError(f"{folder} already exists. Give a new folder for the dataset.")
-        self._folder = folder
+        self._folder = folder.resolve()  # Minari cannot write to a relative path
         self._env_spec = env_spec
-        self._id = _id_of(folder.resolve())
+        self._id = _id_of(self._folder)
         self._observation_space = _storable(observation_space)
         self._action_space = _storable(action_space)
         self._storage: Any = None

@@ -116,6 +116,8 @@ def _of_its_kinds(table: dict[Kind, Document], settings: Document) -> Document:
 
 def _completed(settings: Document) -> Document:
     settings = tree.merge(deepcopy(_UNUSED) | _of_its_kinds(_ADDED, settings), settings)
+    if "input" in settings or _is_of(_REPLAY, settings):
+        settings = {"input": None, "input_columns": {}} | settings
     if settings["gym_env_vectorize_mode"] == "async":  # which did what `sync` does
         settings["gym_env_vectorize_mode"] = "sync"
     if settings["checkpoint"]:  # a model setting that was at its default left the checkpoint's as it was

@@ -6,7 +6,6 @@ import numpy as np
 
 from ray_rl.algorithms import assemble
 from ray_rl.config.algorithm import ReplaySettings
-from ray_rl.config.offline import DatasetSettings
 from ray_rl.config.settings import Settings
 from ray_rl.envs.factory import EnvInfo
 from ray_rl.envs.goals import has_goals

@@ -4,7 +4,6 @@ import pytest
 
 import ray_rl
 from ray_rl.algorithms import ALGORITHMS
-from ray_rl.config.offline import OfflineSettings
 from tests.datasets import recorded
 from tests.modules.test_images import Dot
 from tests.scripted import Counter, Target

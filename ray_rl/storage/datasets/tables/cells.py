@@ -1,7 +1,7 @@
 """From a batch's cells to numbers, flags, times and words, however people and spreadsheets write them."""
 
 import re
-from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ray_rl.core.errors import ConfigError
+from ray_rl.storage.datasets.tables.dates import DateReader, WrongDate
 from ray_rl.storage.datasets.tables.files import Batch, TableFile
 
 _EMPTY = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"])
@@ -22,17 +23,19 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$|^[+-]?inf(inity)?$"
 _WORD = r"^[^\d\s+\-\x{2212}.,(\['$€£¥]|^[+-]+$|^[+-]\pL"
 _NO_WORDS = pa.array([*_TRUE, *_FALSE, "inf", "-inf"])
 _TWO_WAYS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # its mark may be a decimal one, or part the thousands
+_TIME = r"^\d+[-/:]\d|^\d+\.\d+\.\d|\pL{3}.*\d{4}"
 _OTHER_MARK = {".": ",", ",": "."}
 _SAMPLE = 1000
 
 
 class Cells:
-    """One file's batches, one at a time. It remembers what the file has shown of its decimal marks."""
+    """One file's batches, one at a time. It remembers what the file has shown of its decimal marks and dates."""
 
     def __init__(self, file: TableFile, delimiter: str) -> None:
         self._file = file
         self._delimiter = delimiter
         self._marks: dict[str, str] = {}
+        self._dates: dict[str, DateReader] = defaultdict(DateReader)
         self._columns: dict[str, Any] = {}
         self.rows = np.zeros(0, int)
 
@@ -122,7 +125,7 @@ class Cells:
     def times(self, name: str) -> tuple[np.ndarray, bool]:
         """Numbers that put the rows in order, and whether the cells had numbers too."""
         column = self._columns[name]
-        if _is_text(column) and _matches(column.drop_null()[:1], r"^\d+[-/:]\d|^\d+\.\d+\.\d").any():
+        if _is_text(column) and _matches(column.drop_null()[:1], _TIME).any():
             column = self._parsed_times(name, column)
         if not pa.types.is_temporal(column.type):
             return self.numbers(name), True
@@ -153,13 +156,10 @@ class Cells:
             self.refuse(name, 0, ", which is neither a number nor text")
 
     def _parsed_times(self, name: str, text: Any) -> Any:
-        has_zone = _matches(text, r":\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)$").any()
-        kind = pa.timestamp("ns", "UTC" if has_zone else None)
         try:
-            return text.cast(kind)
-        except pa.ArrowInvalid:
-            index = bisect_left(range(len(text)), True, key=lambda last: not _can_cast(text[: last + 1], kind))
-            self.refuse(name, index, ". Write times as 2031-12-25 or 2031-12-25 18:30:00, all with a zone or none")
+            return self._dates[name].read(text)
+        except WrongDate as wrong:
+            self.refuse(name, wrong.index, wrong.problem)
 
     def _split(self, name: str, text: Any) -> Any:
         """Lists as JSON has them, or as NumPy prints them. Any nesting is dropped."""
@@ -234,14 +234,6 @@ def _flag(word: str) -> int:
     return int(word == "1" or word in _YES)
 
 
-def _can_cast(column: Any, kind: Any) -> bool:
-    try:
-        column.cast(kind)
-    except pa.ArrowInvalid:
-        return False
-    return True
-
-
 def _cleaned(column: Any) -> Any:
     """With null for whatever stands for an empty cell."""
     if isinstance(column, pa.ExtensionArray):
@@ -269,7 +261,8 @@ def _plain_numbers(text: Any) -> Any:
         (r"^'|[\s\x{a0}]*[$€£¥][\s\x{a0}]*", ""),
         (r"[\x{2212}\x{2013}]", "-"),
         (r"^\((.*)\)$", r"-\1"),
-        (r"[ '’\x{a0}\x{202f}](\d{3})\b", r"\1"),
+        (r"^(\d.*)-$", r"-\1"),
+        (r"[ '\x{2019}\x{a0}\x{202f}](\d{3})\b", r"\1"),
     ):
         text = pc.replace_substring_regex(text, pattern, replacement)
     return text

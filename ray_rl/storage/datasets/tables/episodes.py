@@ -63,7 +63,7 @@ class Numberer:
 class Arranger:
     """An episode's last row may have only its final observation. If there is no such row:
 
-    - after a termination none is needed, nor for cloning, and `next_observation` has one;
+    - after a termination none is needed, nor for cloning, and `next_observation` may have one;
     - otherwise the last row serves as one, and its action and reward are left out.
     """
 
@@ -78,7 +78,7 @@ class Arranger:
         self._lost_reward = 0.0
 
     def arranged(self, rows: np.ndarray) -> Arranged:
-        rows = taken(rows, np.lexsort((rows["row"], rows["file"], rows["step"], rows["key"])))
+        rows = taken(rows, np.lexsort((rows["step"], rows["key"])))  # ties stay in the order of the files
         if "step" in self._roles:
             rows = self._without_copies(rows)
         first = np.r_[True, rows["key"][1:] != rows["key"][:-1]]
@@ -97,8 +97,12 @@ class Arranger:
         rows["reward"] = np.nan_to_num(rows["reward"])
         terminated = rows["terminated"] | (after(rows["terminated"]) & ~first)
         has_final = only_observed[ends]
-        if self._needs_outcomes and "next_observation" not in self._roles:
-            has_final = has_final | ~terminated[ends]
+        lacks_next = np.ones(len(rows), bool)
+        if "next_observation" in self._roles:
+            lacks_next = np.isnan(rows["next_observation"][:, 0])
+            rows["next_observation"][lacks_next] = rows["observation"][lacks_next]
+        if self._needs_outcomes:
+            has_final = has_final | (lacks_next & ~terminated)[ends]
         self._reward += np.abs(rows["reward"]).sum()
         self._lost_reward += np.abs(rows["reward"][ends[has_final]]).sum()
 

@@ -17,7 +17,7 @@ _COPIES = 4  # of a piece, while it is arranged
 
 
 def pieces(batches: Iterable[np.ndarray], place: Callable[[Any], str]) -> Iterator[np.ndarray]:
-    """Each piece has all the rows of its keys. Every batch is read before the first piece is given.
+    """Each piece has all the rows of its keys, a key's in the order given. Every batch is read before the first piece.
 
     Rows that do not fit in one piece go to disk in runs that are sorted by bucket. A piece is then a range of buckets,
     from every run.

@@ -89,7 +89,7 @@ class Log(RowSource):
         episodes["terminated"] = rows["terminated"][ends]
         episodes["from_start"] = from_start[order[starts]]
         episodes = episodes[episodes["steps"] > 0]
-        self._cut += np.count_nonzero(~episodes["from_start"])
+        self._cut += int(np.count_nonzero(~episodes["from_start"]))
         return Arranged(rows, episodes)
 
     def check(self, steps: int) -> None:

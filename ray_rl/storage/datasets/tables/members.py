@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -52,7 +51,7 @@ def members(space: Any, flat: np.ndarray) -> Sequence[Any]:
         return flat[:, start - size : start].astype(space.dtype).reshape(len(flat), *space.shape)
 
     found = arrays(space)
-    return found if isinstance(found, np.ndarray) else Stacked(found)
+    return Stacked(found) if isinstance(found, dict | tuple) else found
 
 
 class _Vocabulary:
@@ -60,18 +59,23 @@ class _Vocabulary:
 
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
-        self._spellings: dict[str, Counter[str]] = {}
+        self._spellings: dict[str, set[str]] = {}
 
     def number(self, word: str) -> int:
         plain = plain_word(word)
         if plain not in self._numbers and len(self._numbers) == MOST_WORDS:
             raise ValueError(f", and the column has more than {MOST_WORDS:,} different words. Leave it out")
-        self._spellings.setdefault(plain, Counter())[word] += 1
+        self._spellings.setdefault(plain, set()).add(word)
         return self._numbers.setdefault(plain, len(self._numbers))
 
     def space(self) -> Words:
-        """In the order of the alphabet, so that the order of the rows does not matter. Lower case is preferred."""
-        return Words([max(self._spellings[plain]) for plain in sorted(self._numbers)], ordered=False)
+        """In the order of the alphabet, so that the order of the rows does not matter."""
+        return Words([min(self._spellings[plain], key=_oddness) for plain in sorted(self._numbers)], ordered=False)
+
+
+def _oddness(spelling: str) -> tuple[int, str]:
+    """The shortest is preferred, and then lower case."""
+    return len(spelling.encode()), spelling.swapcase()
 
 
 @dataclass
@@ -111,14 +115,14 @@ class Member:
             )
         self._limits = np.concatenate([_limits(leaf) for _, leaf in leaves(role, space)], 1)
 
-    def read(self, cells: Cells, names: Sequence[str]) -> np.ndarray:
-        """`[rows, width]`. An action may be left out whole, and is then NaN."""
+    def read(self, cells: Cells, names: Sequence[str], *, optional: bool) -> np.ndarray:
+        """`[rows, width]`. If it is `optional`, a row may leave it out whole, and it is then NaN."""
         flat = np.empty((len(cells.rows), self.width))
         names = [names[place] for place in self.order]
         for column, name in zip(self._columns, names, strict=True):
             flat[:, column.entries] = self._values(cells, column, name).reshape(len(flat), -1)
         missing = np.isnan(flat)
-        left_out = missing.all(1) & (self._role == "action")
+        left_out = missing.all(1) & optional
         fits = np.abs(flat) <= _LARGEST
         if self._given is not None:
             low, high, whole = self._limits
@@ -218,10 +222,10 @@ class Member:
             column.high = np.maximum(column.high, values.max(0))
 
 
-def _key(name: str) -> str | None:
-    """What follows the point in a name such as `observation.speed`."""
+def _key(name: str) -> str:
+    """What follows the point in a name such as `observation.speed`, if anything does."""
     found = re.fullmatch(r"(?i)(?:obs|observations?|state|actions?)\.(\D.*)", name)
-    return found[1] if found else None
+    return found[1] if found else ""
 
 
 def _in_the_order_of(space: Any, role: str, names: Sequence[str]) -> list[int]:
@@ -283,7 +287,7 @@ def _limits(leaf: Any) -> np.ndarray:
         low, high = 0, 1
     elif isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
         low = leaf.start
-        high = leaf.start + (leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec) - 1
+        high = low + (leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec) - 1
     elif leaf.dtype.kind in "iu":
         low, high = np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max
     whole = leaf.dtype.kind != "f"

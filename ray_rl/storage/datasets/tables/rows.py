@@ -44,7 +44,7 @@ def row_type(observation: int, action: int, **more: Any) -> np.dtype[Any]:
 
 def taken(rows: np.ndarray, index: np.ndarray) -> np.ndarray:
     """`rows[index]`, but copied whole, which is several times as fast as a field at a time."""
-    return rows.view((np.void, rows.itemsize))[index].view(rows.dtype)
+    return rows.view((np.void, rows.itemsize)).take(index).view(rows.dtype)
 
 
 def joined(parts: Sequence[np.ndarray]) -> np.ndarray:

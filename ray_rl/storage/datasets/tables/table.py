@@ -94,9 +94,11 @@ class Table(RowSource):
         rows["file"] = file
         rows["row"] = cells.rows
         for role, member in self._members.items():
-            rows[role] = member.read(cells, roles[role])
+            rows[role] = member.read(cells, roles[role], optional=role == "action")
         if "next_observation" in roles:
-            rows["next_observation"] = self._members["observation"].read(cells, roles["next_observation"])
+            rows["next_observation"] = self._members["observation"].read(
+                cells, roles["next_observation"], optional=True
+            )
         if "mask" in roles:
             rows["mask"] = self._masks(cells, roles["mask"])
         rows["reward"] = _total(cells, roles["reward"], _LARGEST_REWARD) if "reward" in roles else np.nan
