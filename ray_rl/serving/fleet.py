@@ -18,13 +18,12 @@ from ray_rl.core.errors import WorkerError, summary
 from ray_rl.external.protocol import Refusal
 from ray_rl.serving.batcher import WAIT_S
 from ray_rl.serving.lineup import Answers, Lineup
-from ray_rl.serving.replica import Replica, bound
+from ray_rl.serving.replica import HANG_S, Replica, bound
 
 logger = logging.getLogger(__name__)
 
 START_S = 300.0
 
-_TRY_S = 10.0  # after which a batch is sent again, in case its replica hangs
 _PAUSE_S = 0.05
 
 
@@ -68,15 +67,15 @@ class Fleet:
                 serve.delete(name)
 
     async def decide(self, bodies: list[bytes]) -> Answers:
-        """Replicas keep nothing, so the batch of one that dies is simply sent to another."""
+        """Replicas keep nothing, so the batch of one that dies or hangs is simply sent to another."""
         deadline = time.monotonic() + WAIT_S
         while True:
             try:
-                async with asyncio.timeout(_TRY_S):
+                async with asyncio.timeout(HANG_S):
                     return pickle.loads(await self._handle.answer.remote(bodies))
             except (ray.exceptions.RayError, RayServeException, TimeoutError) as error:
                 if time.monotonic() > deadline:
-                    logger.warning("No replica answers. %s", summary(error))
+                    logger.warning("No replica answers. %s", summary(error) if str(error) else "They may have hung.")
                     raise Refusal.for_now(HTTPStatus.SERVICE_UNAVAILABLE, "no replica answers.") from None
             await asyncio.sleep(_PAUSE_S)
 

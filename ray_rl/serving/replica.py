@@ -25,6 +25,8 @@ from ray_rl.serving.log import Log
 from ray_rl.serving.model import Loader
 from ray_rl.storage.paths import path_to_write
 
+HANG_S = 10.0  # a replica that is silent for so long may have hung
+
 _WHO = "A deployed application"
 
 
@@ -39,6 +41,9 @@ class Replica:
     async def answer(self, bodies: list[bytes]) -> bytes:
         """Pickled `Answers`. Arrays that Ray sent itself would hold their room in its store until they were logged."""
         return pickle.dumps(self._lineup.answer(bodies))
+
+    async def check_health(self) -> None:
+        """It takes its turn with the batches, so a model that hangs fails it. Serve's own check would pass."""
 
 
 class Endpoint(Replica):
@@ -86,6 +91,7 @@ def bound(kind: type[Replica], lineup: Lineup, replicas: int, *arguments: Any) -
         max_constructor_retry_count=3,
         max_surge_percent=100,  # deployed again, the old replicas answer until the new ones are ready
         health_check_period_s=2,
+        health_check_timeout_s=HANG_S,  # Serve replaces a replica that misses three checks in a row
         graceful_shutdown_wait_loop_s=0.5,
         logging_config={"log_level": "WARNING", "enable_access_log": False},
     )(kind)

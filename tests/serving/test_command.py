@@ -155,6 +155,18 @@ def test_32_recurrent_episodes_get_load_policys_actions_while_one_of_two_replica
     eventually(lambda: len(set(served.server.replicas()) - {victim}) == 2)
 
 
+def test_a_replica_that_hangs_fails_no_request(served):
+    episode = Episode(served, "hung")
+    victim = min(served.server.replicas(), key=psutil.Process.create_time)
+    victim.suspend()
+    try:
+        for _ in range(20):
+            episode.step()
+    finally:
+        victim.resume()
+    assert episode.is_played_by(ray_rl.load_policy(served.old))
+
+
 def test_a_checkpoint_that_cannot_take_over_changes_nothing(served):
     episode = Episode(served, "not reloaded")
     misfit = checkpoint(served.folder / "misfit", actions=spaces.Discrete(2))
