@@ -27,7 +27,7 @@ def checkpoint(folder, observations=VECTOR, actions=BOX, *, seed=0, **settings):
     rng = np.random.default_rng(seed)
     with ray_rl.Trainer(small(settings)) as trainer:
         for policy_id, weights in trainer.get_weights().items():
-            kernels = {name: array for name, array in weights.items() if array.ndim == 2}
+            kernels = {name: array for name, array in weights.items() if array.ndim == 2 and "statistics/" not in name}
             drawn = {name: rng.normal(0, len(array) ** -0.5, array.shape) for name, array in kernels.items()}
             trainer.set_weights({policy_id: drawn})
         return str(trainer.save(folder))

@@ -22,7 +22,7 @@ from ray_rl.serving.log import Log
 from ray_rl.serving.model import Loader
 from tests.external.callers import JSON, in_thread, send
 from tests.helpers import eventually
-from tests.serving.servers import VECTOR, checkpoint
+from tests.serving.servers import BOX, VECTOR, checkpoint, rows_of
 
 FIRST = {"episode": "e", "observation": [0, 0, 0]}
 
@@ -31,7 +31,7 @@ class Replicas:
     """They answer in the server's own thread, unless they are told to hang or to fail."""
 
     def __init__(self):
-        self.lineup = Lineup([Loader().load(checkpoint("saved"))], logs=False)
+        self.lineup = Lineup([Loader().load(checkpoint("saved"))], logs=True)
         self.batches = []
         self.answering = threading.Event()
         self.answering.set()
@@ -54,9 +54,9 @@ def replicas():
 def start(replicas):
     listeners = []
 
-    def start():
+    def start(log=None):
         listening = listen("127.0.0.1", 0, "the test")
-        ahead = front.Front(replicas.lineup, replicas.decide, access=Access("127.0.0.1", "host"), lanes=1, log=None)
+        ahead = front.Front(replicas.lineup, replicas.decide, access=Access("127.0.0.1", "host"), lanes=1, log=log)
         listeners.append(Listener(listening, ahead.respond, most_callers=64, grace_s=1))
         return listening.getsockname()[1]
 
@@ -103,6 +103,20 @@ def test_it_is_unhealthy_while_no_replica_answers_and_then_recovers(start, repli
     assert send(port, method="GET", path="/health")[0] == 500
     replicas.error = None
     assert send(port, FIRST)[0] == 200
+
+
+def test_requests_are_answered_while_the_logs_disk_hangs(start, disk):
+    log = Log("log", VECTOR, BOX)
+    port = start(log)
+    disk.ready.clear()
+    disk.reached.clear()
+    send(port, FIRST)
+    assert disk.reached.wait(30)
+    assert [send(port, FIRST, timeout=5)[0] for _ in range(20)] == [200] * 20
+    assert send(port, method="GET", timeout=5)[1]["log"] == {"written": 0, "waiting": 21, "dropped": 0}
+    disk.ready.set()
+    log.close()
+    assert len(rows_of("log")) == 21
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import threading
 from itertools import pairwise
 from pathlib import Path
 
@@ -50,34 +49,6 @@ def decisions(start, stop):
 
 def steps_in(folder):
     return [row["step"] for row in rows_of(folder)]
-
-
-@pytest.fixture(autouse=True)
-def often(monkeypatch):
-    monkeypatch.setattr(logs, "WRITE_EVERY_S", 0.02)
-
-
-@pytest.fixture
-def disk(monkeypatch):
-    """It hangs while it is not `ready`, and raises its `error`."""
-
-    class Disk:
-        ready = threading.Event()
-        reached = threading.Event()
-        error = None
-
-    write = logs.write_atomically
-
-    def write_when_ready(path, content):
-        Disk.reached.set()
-        assert Disk.ready.wait(60)
-        if Disk.error:
-            raise Disk.error
-        write(path, content)
-
-    monkeypatch.setattr(logs, "write_atomically", write_when_ready)
-    Disk.ready.set()
-    return Disk
 
 
 def test_a_log_can_be_behind_a_uri():

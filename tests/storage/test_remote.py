@@ -15,6 +15,7 @@ import pytest
 import ray_rl
 from ray_rl.core.errors import CheckpointError
 from ray_rl.storage import checkpoint
+from ray_rl.storage.datasets import open_dataset
 from ray_rl.storage.mirror import Mirror
 from ray_rl.storage.paths import RemotePath, path_to_read, path_to_write
 from tests.conftest import small
@@ -192,6 +193,25 @@ def test_a_trials_videos_reach_tunes_storage_on_s3(s3):
 def test_a_uri_that_cannot_be_used_is_refused(trainer, uri, message):
     with pytest.raises(ray_rl.ConfigError, match=message):
         trainer(Counter, run_dir=uri)
+
+
+@pytest.mark.slow
+def test_a_policy_is_served_from_s3_and_its_log_there_is_read_back(s3):
+    from ray_rl.serving.lineup import Lineup
+    from ray_rl.serving.log import Log
+    from ray_rl.serving.model import Loader
+
+    fit({"env": Counter, "run_dir": s3("run"), "stop": {"training_iteration": 1}})
+    model = Loader().load(s3("run"))
+    lineup = Lineup([model], logs=True)
+    request = {"episode": "e", "observation": [0]}
+    for _ in range(3):
+        log = Log(s3("log"), *model.spaces)
+        (answer,), decisions = lineup.answer([json.dumps(request).encode()])
+        request["state"] = json.loads(answer)["state"]
+        log.add(decisions)
+        log.close()
+    assert open_dataset(s3("log")).lengths().tolist() == [2]
 
 
 def test_a_file_uri_is_a_folder(trainer, tmp_path):
