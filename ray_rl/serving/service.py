@@ -5,6 +5,7 @@ need no token, and fails the requests of a replica that dies. It also makes a ca
 """
 
 import asyncio
+import gc
 import logging
 import queue
 import socket
@@ -52,6 +53,7 @@ def run(checkpoint: str, loader: Loader, *, host: str, port: int, replicas: int,
         front = Front(lineup, fleet.decide, access=access, lanes=replicas, log=writer, reload=reloads.ask)
         listener = Listener(listening, front.respond, most_callers=MOST_WAITING, grace_s=_GRACE_S)
         opened.callback(listener.close)
+        gc.freeze()  # or the log's rows set off collections that look through every library, while all callers wait
         address = f"[{host}]" if ":" in host else host
         print(f"Serving {model}, at http://{address}:{port}{PATH} until Ctrl-C.", flush=True)
         with suppress(KeyboardInterrupt):
@@ -97,6 +99,7 @@ class _Reloads:
     def _reload(self, front: Front) -> None:
         model = self._loader.load(self._checkpoint)
         if model.seal == front.lineup.models[0].seal:
+            logger.info("Nothing to reload: %s has the weights that are being served.", model.name)
             return
         lineup = front.lineup.headed_by(model)
         replicas = self._fleet.start(lineup)
