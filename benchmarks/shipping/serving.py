@@ -1,4 +1,7 @@
-"""`ray-rl serve` and the application for `serve deploy`, beside a Serve app that does nothing. One replica each."""
+"""`ray-rl serve` and the application for `serve deploy`, beside a Serve app that does nothing. One replica each.
+
+The application and the app that does nothing are both behind Serve's proxy. The command has a port of its own.
+"""
 
 import asyncio
 import base64
@@ -10,14 +13,12 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import count
-from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pyarrow.dataset
 import ray
 from ray import serve
 from starlette.requests import Request
@@ -25,7 +26,7 @@ from starlette.responses import Response
 
 import ray_rl
 from benchmarks.common import table
-from benchmarks.untuned.bench import Bench, Report, Target, Task
+from benchmarks.untuned.bench import Bench, Report, Target, Task, middle
 from ray_rl.cluster.connection import connect
 from ray_rl.config.external import TOKEN_VARIABLE
 from ray_rl.serving import application
@@ -33,18 +34,21 @@ from ray_rl.serving import application
 CLIENTS = 32
 REQUIRED_SHARE = 0.8
 NOTHING = "A Serve app that does nothing"
-COMMAND = "`ray-rl serve`"
 APPLICATION = "`serve deploy`"
+COMMAND = "`ray-rl serve`"
+LOGGING = "`ray-rl serve --log --explore`"
 
-_ROUNDS = 3
-_ROUND_S = 1.5
+_WARMING_S = 1.0
+_ALONE_S = 1.0
+_LOADED_S = 10.0  # in which the log writes two files
 _EPISODE_STEPS = 100
 
 TASKS = {
-    "CartPole's MLP": Task({"env": "CartPole-v1"}, 0, {"logs": False}),
-    "Pendulum's LSTM, with a log": Task({"env": "Pendulum-v1", "model": {"use_lstm": True}}, 0, {"logs": True}),
-    "Pong's CNN, with a log": Task({"env": "ALE/Pong-v5", "env_wrappers": ["atari"]}, 0, {"logs": True}),
+    "CartPole's MLP": Task({"env": "CartPole-v1"}, 0),
+    "Pong's CNN": Task({"env": "ALE/Pong-v5", "env_wrappers": ["atari"]}, 0),
 }
+
+Figures = dict[str, float]
 
 
 class Nothing:
@@ -77,58 +81,68 @@ async def _call(port: int, path: str, observation: str, until: float, waits: lis
     writer.close()
 
 
-async def _load(port: int, path: str, observation: str, clients: int, seconds: float) -> dict[str, float]:
+async def _load(port: int, path: str, observation: str, clients: int, seconds: float) -> list[float]:
+    """The seconds that each request took."""
     waits: list[float] = []
+    until = time.perf_counter() + seconds
+    await asyncio.gather(*(_call(port, path, observation, until, waits) for _ in range(clients)))
+    return waits
+
+
+def _measure(port: int, path: str, observation: str) -> Figures:
+    warming = asyncio.run(_load(port, path, observation, CLIENTS, _WARMING_S))
+    alone = asyncio.run(_load(port, path, observation, 1, _ALONE_S))
     began = time.perf_counter()
-    await asyncio.gather(*(_call(port, path, observation, began + seconds, waits) for _ in range(clients)))
-    middle, slow = 1e3 * np.percentile(waits, [50, 99])
-    return {"per_second": len(waits) / (time.perf_counter() - began), "median_ms": middle, "p99_ms": slow}
+    loaded = asyncio.run(_load(port, path, observation, CLIENTS, _LOADED_S))
+    return {
+        "per_second": len(loaded) / (time.perf_counter() - began),
+        "median_ms": 1e3 * np.median(loaded),
+        "p99_ms": 1e3 * np.percentile(loaded, 99),
+        "alone_ms": 1e3 * np.median(alone),
+        "requests": len(warming) + len(alone) + len(loaded),
+    }
 
 
-@contextmanager
-def _command(checkpoint: str, log: str | None) -> Iterator[subprocess.Popen[str]]:
-    options = ["--log", log, "--explore"] if log else []
+def _as_a_command(checkpoint: str, observation: str, *options: str) -> Figures:
     command = [sys.executable, "-m", "ray_rl", "serve", checkpoint, "--port", "0", "--wrapped", *options]
+    began = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            yield process
+            port = next(found[1] for line in process.stdout if (found := re.search(r":(\d+)/act", line)))
+            start_s = time.perf_counter() - began
+            return _measure(int(port), "/act", observation) | {"start_s": start_s}
         finally:
             process.terminate()
+            process.communicate()
 
 
-def _deploy(checkpoint: str, log: str | None) -> int:
-    """Both applications, with neither an access log nor a low limit on requests. Returns the proxy's port."""
+def _behind_the_proxy(checkpoint: str, observation: str) -> dict[str, Figures]:
+    """Neither application has an access log, or a low limit on the requests that it holds."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     connect()
     quiet = {"log_level": "WARNING", "enable_access_log": False}
     serve.start(http_options={"host": "127.0.0.1", "port": port}, logging_config=quiet)
     nothing = serve.deployment(Nothing, max_ongoing_requests=1000, logging_config=quiet).bind()
-    policy = application({"checkpoint": checkpoint, "log": log, "explore": bool(log), "wrapped": True})
+    policy = application({"checkpoint": checkpoint, "wrapped": True})
     serve.run_many([serve.RunTarget(nothing, "nothing", "/nothing"), serve.RunTarget(policy, "policy", "/policy")])
-    return port
+    found = {NOTHING: _measure(port, "/nothing", observation), APPLICATION: _measure(port, "/policy/act", observation)}
+    ray.shutdown()
+    return found
 
 
-def race(config: dict[str, Any], steps: int, logs: bool) -> dict[str, Any]:
-    """The three take turns, with the same requests. The policy is untrained, so `steps` is not used."""
+def race(config: dict[str, Any], steps: int) -> dict[str, Figures]:
+    """One server after another gets the same requests. The policy is untrained, so `steps` is not used."""
     os.environ.update({TOKEN_VARIABLE: secrets.token_hex(16), "RAY_ADDRESS": "local", "RAY_worker_niceness": "0"})
     with TemporaryDirectory() as folder:
         with ray_rl.Trainer(config | {"local_mode": True, "run_dir": f"{folder}/run"}) as trainer:
             checkpoint = str(trainer.save())
             sample = trainer.policy().observation_space.sample()
         observation = json.dumps(base64.b64encode(sample).decode() if sample.dtype == np.uint8 else sample.tolist())
-        log = f"{folder}/log" if logs else None
-        with _command(checkpoint, log) as process:
-            proxy = _deploy(checkpoint, log)
-            port = next(found[1] for line in process.stdout if (found := re.search(r":(\d+)/act", line)))
-            sides = {NOTHING: (proxy, "/nothing"), COMMAND: (int(port), "/act"), APPLICATION: (proxy, "/policy/act")}
-
-            def turn(clients: int, seconds: float) -> dict[str, dict[str, float]]:
-                return {name: asyncio.run(_load(*side, observation, clients, seconds)) for name, side in sides.items()}
-
-            turn(CLIENTS, 0.5)  # to warm up
-            found = {"rounds": [turn(CLIENTS, _ROUND_S) for _ in range(_ROUNDS)], "alone": turn(1, 0.5)}
-            ray.shutdown()
+        found = _behind_the_proxy(checkpoint, observation)
+        found[COMMAND] = _as_a_command(checkpoint, observation)
+        found[LOGGING] = _as_a_command(checkpoint, observation, "--log", f"{folder}/log", "--explore")
+        assert pyarrow.dataset.dataset(f"{folder}/log").count_rows() == found[LOGGING]["requests"]
     return found
 
 
@@ -137,14 +151,15 @@ def report(bench: Bench) -> Report:
     rows = []
     targets = []
     for name, runs in raced.items():
-        rounds = [each for run in runs for each in run["rounds"]]
-        for side in (NOTHING, COMMAND, APPLICATION):
-            rate = median(each[side]["per_second"] for each in rounds)
-            share = median(each[side]["per_second"] / each[NOTHING]["per_second"] for each in rounds)
-            slow = median(each[side]["p99_ms"] for each in rounds)
-            alone = median(run["alone"][side]["median_ms"] for run in runs)
-            rows.append([name, side, f"{rate:,.0f}", f"{share:.2f}", f"{slow:.0f}", f"{alone:.1f}"])
-            if side == COMMAND:
-                targets.append(Target(name, f"{REQUIRED_SHARE}", f"{share:.2f}", share >= REQUIRED_SHARE))
-    headings = ["Policy", "Server", "Requests a second", "Share", "99th percentile, ms", "One client, ms"]
+        for side in (NOTHING, APPLICATION, COMMAND, LOGGING):
+            own = [run[side] for run in runs]
+            rate = middle(own, "per_second")
+            share = rate / middle((run[NOTHING] for run in runs), "per_second")
+            waits = [f"{middle(own, key):.1f}" for key in ("median_ms", "p99_ms", "alone_ms")]
+            start = ""
+            if side in (COMMAND, LOGGING):
+                start = f"{middle(own, 'start_s'):.1f}"
+                targets.append(Target(f"{name}, {side}", f"{REQUIRED_SHARE}", f"{share:.2f}", share >= REQUIRED_SHARE))
+            rows.append([name, side, f"{rate:,.0f}", f"{share:.2f}", *waits, start])
+    headings = ["Policy", "Server", "Requests a second", "Share", "Median, ms", "99%, ms", "Alone, ms", "Start, s"]
     return Report(raced, [table(headings, rows)], targets)
