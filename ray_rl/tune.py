@@ -65,6 +65,7 @@ class _GymnasiumIds:
 class _Trial(tune.Trainable):
     _algorithm: Any
     _gymnasium: _GymnasiumIds
+    _ends_by_itself = False  # Tune may have a stop of its own
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
@@ -115,7 +116,7 @@ class _Trial(tune.Trainable):
                 config["num_gpus"] = 0
             start = trial_start(config, self._folder(settings), self._owner_id(), self._start)
             start = replace(start, launched_in=_launched("."), registry=self._find_env, reservation=reservation)
-            self._trainer = Trainer(start)
+            self._trainer = Trainer(replace(start, ends_by_itself=self._ends_by_itself))
         return self._trainer
 
     def _owner_id(self) -> str:
@@ -188,6 +189,7 @@ class _ListedTrial(CommandTrial):
     """A trial of `run_trials`. Tune stores a trial's settings and class, so it is given only the settings' name."""
 
     _configs: "dict[str, ray.ObjectRef[bytes]]"
+    _ends_by_itself = True
 
     @classmethod
     def _translated(cls, config: dict[str, Any]) -> dict[str, Any]:

@@ -17,9 +17,8 @@ from benchmarks.untuned.bench import ENV_LIBRARIES, Bench, Report, Target, Task,
 from benchmarks.untuned.episodes import mean_return
 from benchmarks.untuned.training import timed_run
 
-UPDATES = 5120
-PEER_UPDATES = 8192  # its rates are lower
-STEPS_READ = 650_000  # by BC and MARWIL: about as many as IQL draws
+UPDATES = 8192  # where a run on these logs ends by itself
+STEPS_READ = 1_000_000  # by BC and MARWIL: about as many as IQL draws
 REQUIRED = {"Pendulum": 0.8, "Maze": 0.95}
 _FILES = ("benchmarks/shipping/logs.py", "examples/controllers.py", "examples/warehouse.py")
 _DATASET = "log-v0"
@@ -63,9 +62,7 @@ def report(bench: Bench) -> Report:
     )
     for name in REQUIRED:
         if f"{name}, IQL" in runs:
-            runs[f"{name}, {_PEER}"] = [
-                _peer(name, seed, bench.steps or PEER_UPDATES) for seed in range(bench.zoo_seeds)
-            ]
+            runs[f"{name}, {_PEER}"] = [_peer(name, seed, bench.steps or UPDATES) for seed in range(bench.zoo_seeds)]
 
     rows = []
     targets = []

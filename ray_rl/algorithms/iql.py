@@ -19,6 +19,8 @@ from ray_rl.config.values import Fraction, NonNegative, Number, Positive, Schedu
 _LARGEST_WEIGHT = 100.0  # as in the paper
 _SMALLEST_LOG_WEIGHT = -30.0  # so that a batch's weights are never all 0
 _TINY = 1e-12
+_LEAST_LENGTH = 8192  # env steps, by which the default rates have fallen
+_DRAWS_OF_EACH_STEP = 10
 
 
 class IQLSettings(DatasetSettings, ReplaySettings):
@@ -55,6 +57,11 @@ class IQLSettings(DatasetSettings, ReplaySettings):
 
     store_buffer_in_checkpoints: bool = False
     """Save the replay, with any priorities, in every checkpoint but `best`. Otherwise a resume reads `input` again."""
+
+    def default_length(self, recorded_steps: int) -> int:
+        """With no env, no score tells when to stop, and a policy that goes on learns the log's luck by heart."""
+        draws_per_env_step = self.updates_per_env_step * self.train_batch_size
+        return max(_LEAST_LENGTH, math.ceil(_DRAWS_OF_EACH_STEP * recorded_steps / draws_per_env_step))
 
 
 class IQL(Algorithm):

@@ -65,6 +65,10 @@ class DatasetSettings(InputSettings):
     num_env_runners: Count = 0
     """Always 0, because the driver reads the dataset."""
 
+    def default_length(self, recorded_steps: int) -> int | None:
+        """The env steps after which a run that has no `stop` ends. None lets it go on."""
+        return None
+
     @model_validator(mode="after")
     def _stops_on_what_it_reports(self: Any) -> Any:
         for key in self.stop:

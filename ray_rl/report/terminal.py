@@ -56,7 +56,8 @@ class _Output:
 
 
 class TerminalProgress:
-    def __init__(self, stop: Mapping[str, float], *, enabled: bool, info_keys: Iterable[str] = ()) -> None:
+    def __init__(self, stop: Mapping[str, float], *, enabled: bool, info_keys: Iterable[str] = (), plays: bool = True) -> None:
+        self._plays = plays  # or it learns from a dataset, and has no return of its own
         self._info_keys = [key for key in info_keys if key != SUCCESS][:_MOST_INFO_METRICS]
         self._has_stop = bool(stop)
         self._toward_stop = TowardStop(stop)
@@ -142,7 +143,7 @@ class TerminalProgress:
             parts.append(f"held-out loss {_number(loss)}")
         elif league:
             parts.append(f"Elo {league['elo']:.0f}{measures}")
-        else:
+        elif self._plays:
             parts.append(f"return {_returns(result['env_runners'])}{measures}")
         if evaluation := result.get("evaluation"):
             if not league:

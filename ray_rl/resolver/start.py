@@ -41,6 +41,7 @@ class RunStart:
     trial: str | None = None  # its id
     folder: AnyPath | None = None  # replaces `run_dir`, since Tune's storage may have no URI
     launched_in: str | None = None  # the working folder of the script, since a trial has one of its own
+    ends_by_itself: bool = False  # nothing else stops it, so the algorithm's own length stands in for a `stop`
     registry: Registry = private.registered_env
     reservation: Reservation = field(default_factory=Reservation)
 

@@ -3,9 +3,10 @@
 import logging
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ray_rl.config.offline import DatasetSettings
 from ray_rl.config.other_libraries import result_key_hint
 from ray_rl.config.settings import Settings
 from ray_rl.core import Metrics, Result, tree
@@ -26,6 +27,8 @@ from ray_rl.training.score import EVALUATION
 from ray_rl.training.task import episodes_needed, rests_on_episodes
 
 logger = logging.getLogger(__name__)
+
+STEPS = "num_env_steps_sampled_lifetime"
 
 _RETURN = "/episode_return_mean"
 _SUCCESS_RATE = "/success_rate"  # it is beside each mean return, once the env has shown that it has one
@@ -55,6 +58,8 @@ class StopCondition:
 
     def __init__(self, plan: Plan, progress: Progress, blank: Result) -> None:
         self._settings = plan.settings
+        self._default = _default_limits(plan)
+        self.limits: Mapping[str, float] = plan.settings.stop
         self._episodes_needed = episodes_needed(plan, progress)
         self._has_callbacks = bool(plan.training.callbacks)
         self._checked = False
@@ -66,6 +71,10 @@ class StopCondition:
             problems += self._unknown_keys(blank)
         if problems:
             raise ConfigError.of(problems)
+
+    def allow_default(self, allowed: bool) -> None:
+        """The algorithm's own length takes the place of a missing `stop`, unless the caller decides when to end."""
+        self.limits = self._settings.stop or (self._default if allowed else {})
 
     def check_keys_once(self, result: Any) -> None:
         """Callbacks may add result keys, and the env may give no success rate. The first episodes show that."""
@@ -94,12 +103,14 @@ class StopCondition:
     def _limit_reached(self, result: Result) -> str | None:
         values = tree.flatten(result)
         too_few = values.get("env_runners/num_episodes_lifetime", 0) < self._episodes_needed
-        for key, limit in self._settings.stop.items():
+        for key, limit in self.limits.items():
             if not values.get(key, math.nan) >= limit or (too_few and rests_on_episodes(key)):
                 continue
             if key.startswith(EVALUATION) and values.get("evaluation/stale"):
                 continue
             reached = f"{key} reached {limit:.10g}"
+            if not self._settings.stop:
+                reached += ", the default for this input, which a stop of your own replaces"
             costs = _costs_behind(key, result)
             if not excess(costs):
                 return reached
@@ -113,6 +124,14 @@ class StopCondition:
         key = self._settings.checkpoint_score_attribute
         if key and (problem := _why_unknown(key, result)):
             yield ConfigError(f"checkpoint_score_attribute: {problem}", "checkpoint_score_attribute")
+
+
+def _default_limits(plan: Plan) -> dict[str, float]:
+    settings = plan.settings
+    if not (plan.dataset and isinstance(settings, DatasetSettings)):
+        return {}
+    length = settings.default_length(plan.dataset.steps)
+    return {STEPS: length} if length else {}
 
 
 def _costs_behind(key: str, result: Result) -> Costs:

@@ -37,7 +37,7 @@ from ray_rl.training.hooks import DriverCallbacks
 from ray_rl.training.plan import make_plan
 from ray_rl.training.plan.used import values_used
 from ray_rl.training.run import Run
-from ray_rl.training.stop import StopCondition, blank_result
+from ray_rl.training.stop import STEPS, StopCondition, blank_result
 from ray_rl.training.task import starting_progress
 from ray_rl.training.workers import Workers
 
@@ -45,8 +45,6 @@ if TYPE_CHECKING:
     import pandas
 
 logger = logging.getLogger(__name__)
-
-_STEPS = "num_env_steps_sampled_lifetime"
 
 
 class Trainer(RLlibMembers):
@@ -136,8 +134,9 @@ class Trainer(RLlibMembers):
 
     @signals.interruptible
     def fit(self, *, steps: int | None = None, verbose: bool = True) -> Result:
-        """Train until a `stop` condition is met, or for ever without one, and return the last result.
+        """Train until a `stop` condition is met, and return the last result.
 
+        Without one it goes on for ever, except under IQL, which has [a length of its own](algorithms.md#iql).
         With `steps`, it ends sooner if it has taken so many more env steps, in whole iterations. It can then be called
         again, and the result's `done` says whether `stop` was met.
         At the end it chooses and confirms the best checkpoint.
@@ -146,16 +145,18 @@ class Trainer(RLlibMembers):
         self._require_open()
         settings = self._plan.settings
         progress = self._run.progress
-        stop = dict(settings.stop)
+        self._stop.allow_default(steps is None)
+        stop = dict(self._stop.limits)
         last_step = math.inf
         if steps is not None:
             steps = _count(steps, "fit", "steps")
             last_step = progress.env_steps + steps
-            stop[_STEPS] = min(stop.get(_STEPS, math.inf), last_step)
+            stop[STEPS] = min(stop.get(STEPS, math.inf), last_step)
         learners = self._workers.learner.call(LearnerWorker.blank_metrics, progress.env_steps)
         result = blank_result(self._plan, progress, learners, self._workers.restarts())
         self._stop.warn_if_met(result)
-        with TerminalProgress(stop, enabled=verbose, info_keys=settings.measured) as terminal:
+        plays = self._plan.pipeline.source.steps_envs
+        with TerminalProgress(stop, enabled=verbose, info_keys=settings.measured, plays=plays) as terminal:
             terminal.say_start(self._folder, progress.iteration)
             try:
                 while self._stop.reason is None and self._run.progress.env_steps < last_step:
@@ -307,6 +308,7 @@ class Trainer(RLlibMembers):
         self._prepare_callbacks(progress)
         blank = blank_result(plan, progress)
         self._stop = StopCondition(plan, progress, blank)
+        self._stop.allow_default(start.ends_by_itself)
         if start.checkpoint and settings.stop != start.checkpoint.settings["stop"]:
             self._stop.warn_if_met(blank)
 

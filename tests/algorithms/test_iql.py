@@ -1,9 +1,12 @@
 """IQL's losses worked out on paper, and what it learns from small logs."""
 
 import math
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import onnxruntime
+import pandas
 import pytest
 from gymnasium import spaces
 
@@ -11,9 +14,11 @@ import ray_rl
 from ray_rl.core import tree
 from ray_rl.storage import checkpoint
 from tests.algorithms.test_losses import BOX, MASKED, THREE, VECTOR, floats, one_step, paper_rig, terms
+from tests.cli.test_commands import invoke
 from tests.datasets import recorded
 from tests.engine.test_parts import TINY, learner_of
-from tests.helpers import arrays_of, assert_close
+from tests.helpers import arrays_of, assert_close, metrics_of
+from tests.multi_agent_envs import Turns
 from tests.scripted import Counter, Recall, Sampler, Target
 
 QUICK = {"training_intensity": 64, "min_sample_timesteps_per_iteration": 400, "lr": 0.01}
@@ -165,3 +170,80 @@ def test_a_restored_run_has_every_part_and_reads_the_dataset_again(trainer):
         16,
     )
     assert_close(arrays_of(first.save()), arrays_of(second.save()))
+
+
+def write_prices(episodes=40):
+    """The best price is 700 in the north and 300 in the south, and the log's are random."""
+    rng = np.random.default_rng(0)
+    north = rng.integers(2, size=5 * episodes)
+    price = rng.uniform(0, 1000, len(north))
+    profit = 1e5 - 100 * abs(price - np.where(north, 700, 300))
+    episode, step = np.divmod(np.arange(len(north)), 5)
+    columns = {"episode": episode, "step": step, "obs": 5000 + north, "action": price, "reward": profit}
+    pandas.DataFrame(columns).to_csv("prices.csv", index=False)
+
+
+@pytest.fixture
+def short_default(monkeypatch):
+    monkeypatch.setattr("ray_rl.algorithms.iql._LEAST_LENGTH", 128)
+
+
+def test_from_a_table_alone_the_run_ends_by_itself_and_its_folder_gives_a_better_policy(monkeypatch):
+    monkeypatch.setattr("ray_rl.algorithms.iql._LEAST_LENGTH", 300)
+    write_prices()
+    settings = ["algorithm=IQL", "input=prices.csv", "run_dir=run", "--local"]
+    small = ["seed=0", "lr=0.01", "gamma=0.5", "model.fcnet_hiddens=[16,16]", "min_sample_timesteps_per_iteration=100"]
+    trained = invoke("train", *settings, *small)
+    assert "reached 300, the default for this input" in trained.output
+    assert "return" not in trained.output
+    assert "No stop condition" not in trained.output
+    policy = ray_rl.load_policy("run")
+    assert [policy.act([each])[0] for each in (5000, 5001)] == pytest.approx([300, 700], abs=80)
+
+    assert invoke("train", *settings, "--resume").exit_code == 0
+    assert len(metrics_of("run")) == 3
+    assert invoke("train", *settings, "--resume", "stop.training_iteration=4").exit_code == 0
+    assert len(metrics_of("run")) == 4
+
+    Path("prices.csv").unlink()
+    assert invoke("export", "run", "policy.onnx").exit_code == 0
+    (action,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"obs": np.float32([[5001]])})
+    assert action[0] == pytest.approx(ray_rl.load_policy("run").act([5001]), rel=1e-4)
+
+
+def test_a_larger_log_is_learned_from_for_longer(trainer, short_default):
+    run = trainer(algorithm="IQL", input=recorded(Counter(), episodes=40), **TINY)  # 200 steps, and 8 draws for each
+    result = run.fit(verbose=False)
+    assert (result["num_env_steps_sampled_lifetime"], result["done"]) == (256, True)
+
+
+def test_a_length_that_the_caller_gives_replaces_the_default(trainer, short_default):
+    settings = {"algorithm": "IQL", "input": recorded(Counter(), episodes=4)} | TINY
+    assert trainer(stop={"training_iteration": 3}, **settings).fit(verbose=False)["training_iteration"] == 3
+    run = trainer(**settings)
+    assert [run.train()["done"] for _ in range(3)] == [False] * 3
+    assert run.fit(verbose=False)["training_iteration"] == 3
+    assert run.fit(steps=128, verbose=False)["training_iteration"] == 5
+
+
+@pytest.mark.slow
+def test_the_runs_of_a_sweep_end_by_themselves(ray_started):
+    write_prices(4)
+    small = ["model.fcnet_hiddens=[4]", "training_intensity=0.25", "min_sample_timesteps_per_iteration=4096"]
+    assert invoke("train", "algorithm=IQL", "input=prices.csv", "run_dir=runs", *small, "--seeds", "2").exit_code == 0
+    assert [len(metrics_of(each.parent)) for each in Path("runs").glob("*/run.json")] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"env": Turns}, "has several agents, but a dataset has one"),
+        ({"model": {"use_lstm": True}}, "Set zero_init_states"),
+        ({"buffer_size": 1000}, "buffer_size would have no effect"),
+        ({"hindsight": True}, "which a dataset's replay does not keep"),
+        ({"curiosity": True}, "steps no env"),
+    ],
+)
+def test_what_cannot_go_with_it_is_refused(settings, message):
+    with pytest.raises(ray_rl.ConfigError, match=message):
+        ray_rl.Trainer({"algorithm": "IQL", "input": recorded(Counter(), episodes=3), "local_mode": True} | settings)

@@ -1,8 +1,10 @@
 """`input` fills a replay before envs do. Recorded observations begin at 100 here, and the env's at 0."""
 
 import shutil
+import time
 
 import numpy as np
+import pandas
 import pytest
 import ray
 from gymnasium import spaces
@@ -120,6 +122,17 @@ def test_the_other_replay_algorithms_take_it(trainer, algorithm):
     assert np.isfinite(learner_of(result)["total_loss"])
 
 
+def test_a_table_fills_the_replay_of_a_model_with_memory(trainer, framework):
+    episode, step = np.divmod(np.arange(40), 5)
+    columns = {"episode": episode, "obs": 100 + step, "action": step % 2, "reward": 1, "terminated": step == 4}
+    pandas.DataFrame(columns).to_csv("log.csv", index=False)
+    model = {"fcnet_hiddens": [4], "use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 4}
+    run = trainer(Counter, algorithm="DQN", input="log.csv", model=model, zero_init_states=True, framework=framework)
+    learner = learner_of(run.train())
+    assert learner["replay_size"] == 40 + 64
+    assert np.isfinite(learner["total_loss"])
+
+
 def test_td3_learns_the_best_action_from_the_recorded_steps_after_few_of_its_own(trainer):
     settings = {"training_intensity": 64 * 50, "min_sample_timesteps_per_iteration": 8, "lr": 0.01}
     data = recorded(Target(), episodes=100)
@@ -140,8 +153,10 @@ def test_shards_divide_the_dataset_and_one_that_is_lost_gets_its_share_again(tra
 
     assert recorded_thousands() == [1, 2]
     if not local_mode:
-        ray.kill(replay.pool.actors[1])
+        ray.kill(replay.pool.actors[1]._handle)
+        deadline = time.monotonic() + 120
         while not replay.pool.restarts[1] or len(replay.pool.available()) < 2:
+            assert time.monotonic() < deadline
             run.train()
     run.train()
     assert np.greater_equal(recorded_thousands(), [1, 2]).all()
