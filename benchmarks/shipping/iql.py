@@ -9,7 +9,10 @@ from collections.abc import Mapping
 from statistics import median
 from typing import Any
 
+import gymnasium as gym
 import minari
+import pandas
+from minari.data_collector import EpisodeBuffer
 
 from benchmarks.common import ON_ONE_THREAD, ROOT, Inputs, Python, measured, table
 from benchmarks.shipping.logs import LOGS
@@ -35,13 +38,29 @@ def train(config: dict[str, Any], steps: int) -> dict[str, float]:
     log = LOGS[config.pop("env")]
     env = log.make_env()
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["MINARI_DATASETS_PATH"] = folder
-        spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
-        minari.create_dataset_from_buffers(_DATASET, log.record(config["seed"]), **spaces)
-        with timed_run(config | {"input": _DATASET}) as run:
+        episodes = log.record(config["seed"])
+        written = _as_table(episodes, folder) if log.as_table else _as_minari(episodes, folder, env)
+        with timed_run(config | {"input": written}) as run:
             run.train_until(steps)
             policy = run.trainer.policy()
     return {"score": mean_return(env, policy.act, policy.reset)} | run.cost()
+
+
+def _as_minari(episodes: list[EpisodeBuffer], folder: str, env: gym.Env) -> str:
+    os.environ["MINARI_DATASETS_PATH"] = folder
+    spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+    minari.create_dataset_from_buffers(_DATASET, episodes, **spaces)
+    return _DATASET
+
+
+def _as_table(episodes: list[EpisodeBuffer], folder: str) -> str:
+    parts = []
+    for number, each in enumerate(episodes):
+        observations = pandas.DataFrame(each.observations[:-1]).add_prefix("obs_")
+        parts.append(observations.assign(episode=number, action=each.actions, reward=each.rewards))
+    path = os.path.join(folder, "log.csv")
+    pandas.concat(parts).to_csv(path, index=False)
+    return path
 
 
 def bounds(name: str) -> dict[str, float]:

@@ -11,7 +11,7 @@ from minari.data_collector import EpisodeBuffer
 
 from benchmarks.untuned.episodes import EPISODES, FRESH, mean_return
 from examples.controllers import pendulum, play, weak_pendulum
-from examples.warehouse import LARGEST_ORDER, Warehouse, base_stock
+from examples.warehouse import LARGEST_ORDER, PALLET, Warehouse, base_stock
 
 Controller = Callable[[np.ndarray], Any]
 Cell = tuple[int, int]
@@ -124,6 +124,14 @@ def _low_stock(env: gym.Env, rng: np.random.Generator) -> Controller:
     return noisy(partial(base_stock, level=2000), env.action_space, 400 / (LARGEST_ORDER / 2), rng)
 
 
+def _pallets(observation: np.ndarray, level: float) -> int:
+    return round(float(base_stock(observation, level)[0]) / PALLET)
+
+
+def _few_pallets(env: gym.Env, rng: np.random.Generator) -> Controller:
+    return noisy(partial(_pallets, level=2000), env.action_space, 0.2, rng)
+
+
 def _pilot(observation: np.ndarray) -> int:
     from gymnasium.envs.box2d.lunar_lander import heuristic  # only this log needs Box2D
 
@@ -145,6 +153,7 @@ class Log(NamedTuple):
     expert: Controller
     episodes: int
     make_logged_env: Callable[[], gym.Env] | None = None
+    as_table: bool = False  # a CSV file that has no spaces and no final observations, in place of a Minari dataset
 
     def record(self, seed: int) -> list[EpisodeBuffer]:
         env = (self.make_logged_env or self.make_env)()
@@ -167,5 +176,6 @@ LOGS = {
     "Maze": Log(Maze, _wanderer, walk, 600, partial(Maze, logging=True)),
     "DiscreteMaze": Log(_GRID, _wanderer, partial(walk, discrete=True), 600, partial(_GRID, logging=True)),
     "Warehouse": Log(Warehouse, _low_stock, partial(base_stock, level=4400), 300),
+    "Pallets": Log(partial(Warehouse, pallets=True), _few_pallets, partial(_pallets, level=4400), 300, as_table=True),
     "LunarLander": Log(partial(gym.make, "LunarLander-v3"), _shaky_pilot, _pilot, 200),
 }
