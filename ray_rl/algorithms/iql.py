@@ -23,7 +23,7 @@ _LEAST_LENGTH = 8192  # env steps, by which the default rates have fallen
 _DRAWS_OF_EACH_STEP = 10
 
 
-class IQLSettings(DatasetSettings, ReplaySettings):
+class IQLSettings(DatasetSettings, ReplaySettings):  # type: ignore[misc]  # its `input` is required
     further_needs: ClassVar = {SOME_RATE_LEFT_OUT: ("lr",)}
     in_reward_units: ClassVar = ("advantage_scale",)
 

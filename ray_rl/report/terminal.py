@@ -56,7 +56,9 @@ class _Output:
 
 
 class TerminalProgress:
-    def __init__(self, stop: Mapping[str, float], *, enabled: bool, info_keys: Iterable[str] = (), plays: bool = True) -> None:
+    def __init__(
+        self, stop: Mapping[str, float], *, enabled: bool, info_keys: Iterable[str] = (), plays: bool = True
+    ) -> None:
         self._plays = plays  # or it learns from a dataset, and has no return of its own
         self._info_keys = [key for key in info_keys if key != SUCCESS][:_MOST_INFO_METRICS]
         self._has_stop = bool(stop)
