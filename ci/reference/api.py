@@ -57,8 +57,8 @@ INTERNAL = {
     "RecurrentCore": "advance outputs unroll verify_sequence",
     "Need": "refusal",
     "Spec": "check describe",
-    "Backend": "adam as_float32 compile fused_core gradient has_gpu inference lerp loop name native_core "
-    "native_tokenizer rllib_module rows scan seeded square_sum threads to_numpy training",
+    "Backend": "adam as_float32 columns compile fused_core gradient has_gpu inference lerp loop name "
+    "native_core native_tokenizer rllib_module rows scan seeded square_sum threads to_numpy training",
     "Fragment": "central states successors with_central_after with_next_values with_steps",
     "Steps": "state_row successor_row",
 }

@@ -238,6 +238,12 @@ class Backend(ABC):
         """`x[indices]`, along the first axis."""
         return x[indices]
 
+    def columns(self, x: Array, indices: np.ndarray) -> Array:
+        """`x[..., indices]`. Whole rows are copied faster than single entries, and so are their gradients."""
+        transposed = self.transpose(self.reshape(x, (-1, x.shape[-1])), (1, 0))
+        picked = self.rows(transposed, self.asarray(indices))
+        return self.reshape(self.transpose(picked, (1, 0)), (*x.shape[:-1], len(indices)))
+
     def as_float32(self, arrays: Tree) -> Tree:
         """Cast a user's outputs back to float32, if this backend's promotion rules can make them float64."""
         return arrays

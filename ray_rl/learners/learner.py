@@ -162,11 +162,12 @@ class PolicyLearner(TrainablePolicy):
             return UpdateLoop(self._ops, step)
         module_spec = self._spec.module_spec
         portable = module_spec.rl_module is None and not module_spec.native
-        users_parts = self.network.users_parts
+        users_members = [member for member in self.assembly.members if not is_ours(type(member))]
+        users_parts = [*self.network.users_parts, *users_members]
         return self._ops.loop(
             step,
             small=self._work < _SMALL_WORK and not module_spec.native,
-            compilable=portable and all(is_ours(type(member)) for member in self.assembly.members),
+            compilable=portable,
             reads=partial(python_state, users_parts) if users_parts else None,
             one_thread=self._useful_threads == 1,
         )

@@ -133,6 +133,8 @@ class OnPolicyLearner(PolicyLearner):
             if "value_target" in columns:
                 estimates.append(np.stack([steps["value"], columns["value_target"]])[:, steps["valid"]])
         batch = merge(batches)
+        if central and spec.module_spec.critic_inputs:
+            central = spec.module_spec.critic_inputs.packed(central)
         if is_rescaled:
             batch = self._with_current_probabilities(batch, central)
         batch = self._prepared(batch, rng)

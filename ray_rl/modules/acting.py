@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from enum import Enum, auto
 from functools import partial
 from typing import Any
@@ -137,7 +137,7 @@ class BatchPolicy:
     ) -> None:
         """`lanes` is the usual size of a batch, which helps to decide whether a GPU is worth using.
 
-        A `compiled` policy's passes may reuse fixed buffers, so it must not be copied, or shared between threads.
+        A `compiled` policy's passes may reuse fixed buffers, so it must not be copied.
 
         With `separate_lanes`, a lane's outputs on the CPU have the same bits in any batch. A framework or the user's
         code needs a pass for each lane for that, which is not spent on choices: only a tie would show the difference.
@@ -210,6 +210,10 @@ class BatchPolicy:
         action = self.choose(outputs, rng)
         memory.set_previous(action)
         return action
+
+    def one_thread(self) -> AbstractContextManager[Any]:
+        """As the function `one_thread`, and cheaper."""
+        return NUMPY.threads(1) if self.network.ops.name == "numpy" else one_thread([self])
 
     def choose(self, outputs: Outputs, rng: np.random.Generator | None) -> np.ndarray:
         actions = self.module_spec.actions

@@ -15,6 +15,7 @@ from ray_rl.modules.spaces.action_spaces import NestedActions
 from ray_rl.modules.spaces.actions import UNIFORM_EXPLORATION, Actions
 from ray_rl.modules.spaces.distributions import Gaussian, SquashedGaussian
 from ray_rl.modules.spaces.masks import ILLEGAL
+from ray_rl.modules.spaces.segments import segments
 
 
 class TellingExplorer(Explorer):
@@ -44,12 +45,10 @@ def drawn_logp(
     if noise is None:
         noise = np.zeros_like(actions.noise(np.random.default_rng(0), len(inputs)))
     if isinstance(actions, NestedActions):
-        parts = list(actions.parts.values())
-        sizes = [part.feature_size for part in parts]
-        shares = NUMPY.split(inputs, actions.dist_sizes), NUMPY.split(noise, sizes), NUMPY.split(action, sizes)
         logp = np.zeros(len(inputs))
-        for part, own_inputs, own_noise, features in zip(parts, *shares, strict=True):
-            logp += drawn_logp(part, own_inputs, own_noise, part.from_features(NUMPY, features))
+        for group in actions.groups.all:
+            shares = group.inputs(NUMPY, inputs), group.features(NUMPY, noise), group.stored(NUMPY, action)
+            logp += drawn_logp(group.actions, *shares)
         return logp
     if isinstance(actions, kinds.BoxActions):
         log_scale = np.log(np.where(actions.scale, actions.scale, 1.0)).sum()
@@ -79,13 +78,14 @@ def _epsilon_greedy(
 ) -> np.ndarray:
     """For each entry, `ε / legal choices + (1 - ε) p`, where `p` is 1 for the best choice, or else a softmax of Q."""
     logp = np.zeros(len(inputs))
-    taken = NUMPY.split(actions.features(action), actions.choices)
-    for values, one_hot in zip(NUMPY.split(inputs, actions.choices), taken, strict=True):
+    entries = segments(actions.choices)
+    taken = entries.tables(NUMPY, actions.features(action))
+    for values, one_hot in zip(entries.tables(NUMPY, inputs), taken, strict=True):
         legal = values > ILLEGAL
         if temperature:
             scores = np.where(legal, values / (temperature * len(actions.choices)), -np.inf)
             preferred = np.exp(NUMPY.log_softmax(scores))
         else:
             preferred = NUMPY.one_hot(values.argmax(-1), values.shape[-1])
-        logp += np.log(epsilon / legal.sum(-1) + (1 - epsilon) * (preferred * one_hot).sum(-1))
+        logp += np.log(epsilon / legal.sum(-1) + (1 - epsilon) * (preferred * one_hot).sum(-1)).sum(-1)
     return logp

@@ -58,12 +58,12 @@ class ModuleSpec:
         return self.observation_space, self.action_space
 
     @property
-    def _built_in_tokenizer(self) -> bool:
-        """The user's code gets images at full size, and scales for itself those that are not `uint8`."""
+    def built_in_tokenizer(self) -> bool:
+        """The user's code gets one-hots and images at full size, and scales for itself those that are not `uint8`."""
         return self.rl_module is None and self.model.tokenizer is None
 
     def scales_by_bounds(self, image: Leaf) -> bool:
-        return self.image_scaling == "bounds" and (self._built_in_tokenizer or image.space.dtype == np.uint8)
+        return self.image_scaling == "bounds" and (self.built_in_tokenizer or image.space.dtype == np.uint8)
 
     @property
     def reads_rewards(self) -> bool:
@@ -79,11 +79,11 @@ class ModuleSpec:
         """What the actor sees."""
         return Observations(
             without_keys(self.observation_space, self.model.critic_only_keys),
-            max_image_size=self.model.max_image_size if self._built_in_tokenizer else None,
+            max_image_size=self.model.max_image_size if self.built_in_tokenizer else None,
             convolve=self.model.conv_filters is not None,
             masks=Masks(self.action_mask, choices_of(self.action_space), self.action_space),
             by_bounds=self.image_scaling == "bounds",
-            only_bytes=not self._built_in_tokenizer,
+            only_bytes=not self.built_in_tokenizer,
         )
 
     @cached_property

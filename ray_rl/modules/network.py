@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,8 @@ class Network:
             self.initial_state = {"actor": state, "critic": tree.apply(NUMPY.asarray, self.critic.initial_state())}
 
         observations = module_spec.observations
-        self._encode_obs = observations.as_given if isinstance(self.module, ForeignModule) else observations.encode
+        encode = partial(observations.encode, sparse=module_spec.built_in_tokenizer)
+        self._encode_obs = observations.as_given if isinstance(self.module, ForeignModule) else encode
         self._has_value_head = module_spec.heads.value and not module_spec.heuristic
         self._derives_value = VALUE in module_spec.extra_outputs and not self._has_value_head
         self._observers = {

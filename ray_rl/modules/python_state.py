@@ -1,11 +1,13 @@
-"""The Python values that a user's core or tokenizer can read, which a compiled gradient step takes for constants."""
+"""The Python values that a user's code can read, which a compiled gradient step takes for constants."""
 
 import inspect
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
 # Beyond these, only an object's identity or length is compared.
 _DEEPEST = 4
@@ -21,8 +23,8 @@ def python_state(parts: Sequence[Any]) -> dict[str, Hashable]:
     found: dict[str, Hashable] = {}
     for number, part in enumerate(parts):
         attributes = _attributes(part)
-        methods = [value for value in attributes.values() if isinstance(value, FunctionType)]
-        scopes = [attributes]
+        methods = [function for function in map(_function_of, attributes.values()) if function]
+        scopes = [attributes, _settings_of(attributes, methods)]
         scopes += [_read_by(method, set()) for method in methods]
         for place, scope in enumerate(scopes):  # a global may have an attribute's name
             for name, value in scope.items():
@@ -42,12 +44,35 @@ def _attributes(part: Any) -> dict[str, Any]:
     return values
 
 
+def _function_of(attribute: Any) -> FunctionType | None:
+    """Of a method of any kind, or of a property."""
+    if isinstance(attribute, property):
+        attribute = attribute.fget
+    elif isinstance(attribute, staticmethod | classmethod):
+        attribute = attribute.__func__
+    return attribute if isinstance(attribute, FunctionType) else None
+
+
+def _settings_of(attributes: dict[str, Any], methods: list[FunctionType]) -> dict[str, Any]:
+    """Takes an algorithm's settings out of its attributes. Its `gamma` may follow the task, and counts only if read."""
+    if not isinstance(attributes.get("settings"), BaseModel):
+        return {}
+    settings = dict(attributes.pop("settings"))
+    if not any("gamma" in _names(method.__code__) for method in methods):
+        settings.pop("gamma", None)
+    return settings
+
+
 def _read_by(function: FunctionType, seen: set[FunctionType]) -> dict[str, Any]:
     """The globals and closure variables that a function reads, with those that the helpers in its own module read."""
     seen.add(function)
-    values = {name: function.__globals__[name] for name in _names(function.__code__) if name in function.__globals__}
+    names = _names(function.__code__)
+    values = {name: function.__globals__[name] for name in names if name in function.__globals__}
     if function.__closure__:
         values |= inspect.getclosurevars(function).nonlocals
+    for name, value in list(values.items()):
+        if isinstance(value, ModuleType):
+            values |= {f"{name}.{each}": vars(value)[each] for each in names if each in vars(value)}
     helpers = [value for value in values.values() if isinstance(value, FunctionType)]
     for helper in helpers:
         if helper not in seen and helper.__module__ == function.__module__:
@@ -55,11 +80,10 @@ def _read_by(function: FunctionType, seen: set[FunctionType]) -> dict[str, Any]:
     return values
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names(inner)
+@cache
+def _names(code: CodeType) -> frozenset[str]:
+    inner = [_names(each) for each in code.co_consts if isinstance(each, CodeType)]
+    return frozenset(code.co_names).union(*inner)
 
 
 def _digest(value: Any, depth: int) -> Hashable:

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cached_property
+from itertools import repeat
+from operator import is_
 from typing import Any, Self
 
 import numpy as np
 
 from ray_rl.config.column_names import columns_of
-from ray_rl.config.spaces import in_words
+from ray_rl.config.spaces import has_words, in_words
 from ray_rl.core import Weights, readable, tree
 from ray_rl.core.errors import ConfigError, EnvFault, SpecError
 from ray_rl.core.stacked import Stacked
@@ -19,7 +21,7 @@ from ray_rl.envs.multi_agent import adapter_for
 from ray_rl.envs.returned import checked_reward
 from ray_rl.envs.wrappers import Wrapper, find_wrappers
 from ray_rl.envs.wrappers.needed import wrapped_as_in_training
-from ray_rl.modules.acting import BatchPolicy, LaneMemory, one_thread
+from ray_rl.modules.acting import BatchPolicy, LaneMemory
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.spaces.masks import mask_source
 from ray_rl.modules.spaces.observations import Columns
@@ -60,6 +62,7 @@ class Policy:
         self._given_wrappers = env_wrappers  # the setting with its code, in place of the stored one
         self._needs_mask = module_spec.action_mask == "info"
         self._needs_reward = module_spec.reads_rewards
+        self._has_words = has_words(self.action_space)
         # `act` accepts a mask even if the policy was trained without masks.
         masks = module_spec.action_mask or mask_source(*module_spec.spaces, in_info=True)
         self._policy = _batch_policy(replace(module_spec, action_mask=masks), weights)
@@ -122,11 +125,13 @@ class Policy:
         A policy that learned [from a table](offline.md#using-the-policy) also takes a row, as a dict or a Series.
         """
         obs = self._columns(observation, mask)
-        self._memory.set_previous(reward=self._checked_reward(reward))
-        with one_thread([self._policy]):
+        if self._needs_reward:
+            self._memory.set_previous(reward=self._checked_reward(reward))
+        with self._policy.one_thread():
             action = self._policy.act(obs, self._memory, self._rng if explore else None)
         self._acted = True
-        return in_words(self.action_space, self._policy.module_spec.actions.to_env(action)[0])
+        member = self._policy.module_spec.actions.to_env(action)[0]
+        return in_words(self.action_space, member) if self._has_words else member
 
     def act_batch(
         self,
@@ -174,7 +179,7 @@ class Policy:
         if self._needs_reward:
             inputs["prev_reward"] = np.full((1, 1), self._checked_reward(reward), np.float32)
         stale = network.critic and network.recurrent and not self._policy.training  # the critic's memory is not kept up
-        with one_thread([self._policy]):
+        with self._policy.one_thread():
             found = Inspector(self._policy).inspect(inputs, self._memory.state, values=not stale)[0][0]
         return found | {"action": in_words(self.action_space, found["action"])}
 
@@ -211,12 +216,12 @@ class Policy:
         return find_wrappers(settings["env_wrappers"])
 
     def _checked_reward(self, reward: Any) -> float:
-        if reward is None and self._needs_reward and self._acted:
+        if reward is None and self._acted:
             raise SpecError(
                 "this policy reads rewards (lstm_use_prev_reward), so pass reward=, with what its previous action "
                 "earned. Only an episode's first step needs none: call reset() before it."
             )
-        if reward is None or not self._needs_reward:
+        if reward is None:
             return 0.0
         try:
             return checked_reward(0, reward)
@@ -233,7 +238,7 @@ class Policy:
         """`given` has each observation's mask or None, and `argument` is what the caller knows it as."""
         module_spec = self._policy.module_spec
         masks = module_spec.observations.masks
-        lacking = 0 if isinstance(given, Stacked) else sum(mask is None for mask in given)
+        lacking = 0 if isinstance(given, Stacked) else sum(map(is_, given, repeat(None)))
         if self._unseen_wrappers and not self.wrapped:
             raise SpecError(
                 f"{needs_wrappers(module_spec)} Step `env = policy.wrap(env)`. If your env has the wrappers already, "
@@ -247,6 +252,8 @@ class Policy:
                 f"{argument}=info['action_mask'] or {argument}=env.get_wrapper_attr('action_masks')(), or all ones "
                 "where every action is legal."
             )
+        if lacking == len(given) and masks.source == "info":
+            return module_spec.observations.stack_all_legal(observations)
         obs = module_spec.observations.stack(observations, given)
         masks.check_any_legal(obs)
         return obs
@@ -261,7 +268,7 @@ class Policy:
 def _batch_policy(module_spec: ModuleSpec, weights: Weights) -> BatchPolicy:
     # A value has a memory of its own, which `inspect` needs to be up to date.
     tracks_values = module_spec.model.recurrent and module_spec.rl_module is None and not module_spec.critic_inputs
-    policy = BatchPolicy(module_spec, None, training=tracks_values)
+    policy = BatchPolicy(module_spec, None, training=tracks_values, compiled=True)
     policy.load(weights)
     return policy
 

@@ -2,16 +2,18 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from types import ModuleType
 
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from threadpoolctl import ThreadpoolController
 
 import ray_rl
+from ray_rl.algorithms.ppo import PPO
 from ray_rl.backends import get_backend
 from ray_rl.backends.base import UpdateLoop
-from ray_rl.backends.numpy.ops import _blas
 from ray_rl.backends.torch import kernels
 from ray_rl.backends.torch.loop import CompiledLoop
 from ray_rl.core import tree
@@ -107,7 +109,7 @@ def test_a_product_by_onednn_is_right_for_any_layout_in_memory(operand, layout):
 
 
 def test_numpy_gets_its_threads_back_after_limits_that_overlap_as_in_two_python_threads():
-    blas, first, second = _blas(), ExitStack(), ExitStack()
+    blas, first, second = ThreadpoolController().select(user_api="blas"), ExitStack(), ExitStack()
 
     def counts():
         return {each["num_threads"] for each in blas.info()}
@@ -144,7 +146,7 @@ def test_an_update_that_may_use_several_threads_leaves_its_products_to_torch_eve
 
 
 def test_numpy_has_one_thread_for_the_products_of_a_small_update(monkeypatch):
-    blas, counts, product = _blas(), set(), kernels._numpy_product
+    blas, counts, product = ThreadpoolController().select(user_api="blas"), set(), kernels._numpy_product
 
     def counted(*arrays):
         counts.update(each["num_threads"] for each in blas.info())
@@ -335,3 +337,61 @@ def test_a_value_that_a_users_core_reads_may_change_later(monkeypatch, caplog):
     monkeypatch.setitem(SCHEDULE, "gain", 0.5)
     assert_same_updates(rig, reference)
     assert "'SCHEDULE' has changed" in caplog.text
+
+
+constants = ModuleType("constants")
+constants.weight = 1.0
+
+
+class Shifted(PPO):
+    def loss(self, update):
+        terms = super().loss(update)
+        return terms | {"total_loss": terms["total_loss"] + constants.weight * terms["entropy"]}
+
+
+class Discounted(PPO):
+    def loss(self, update):
+        terms = super().loss(update)
+        return terms | {"total_loss": terms["total_loss"] + 50 * (1 - self.gamma) * terms["entropy"]}
+
+
+class Noisy(PPO):
+    rng = None
+
+    def loss(self, update):
+        self.rng = self.rng or np.random.default_rng(0)
+        return super().loss(update) | {"clip_fraction": update.ops.asarray(np.array(self.rng.random()))}
+
+
+def own_and_plain(algorithm):
+    warn_once.cache_clear()
+    rig, reference = (Rig(lambda: Sampler(VECTOR, CHOICE), algorithm=algorithm) for _ in range(2))
+    return rig, make_plain(reference)
+
+
+def test_a_users_algorithm_is_compiled_until_a_modules_value_that_it_reads_changes(monkeypatch, caplog):
+    rig, reference = own_and_plain(Shifted)
+    assert_same_updates(rig, reference)
+    assert any(rig.learner._run_steps.programs.values())
+    assert "cannot be compiled" not in caplog.text
+    monkeypatch.setattr(constants, "weight", -3.0)
+    assert_same_updates(rig, reference)
+    assert "'constants.weight' has changed" in caplog.text
+
+
+@pytest.mark.parametrize("algorithm", [Shifted, Discounted])
+def test_a_new_discount_reaches_a_users_loss_that_reads_it(algorithm, caplog):
+    rigs = own_and_plain(algorithm)
+    assert_same_updates(*rigs)
+    for rig in rigs:
+        rig.learner.assembly.set_gamma(0.5)
+    assert_same_updates(*rigs)
+    assert ("'gamma' has changed" in caplog.text) == (algorithm is Discounted)
+
+
+def test_a_users_loss_that_draws_numbers_draws_them_in_every_update(caplog):
+    rig, _ = own_and_plain(Noisy)
+    batch = rig.batch(4)
+    drawn = [rig.learner.take_gradient_steps([batch], 0)[0]["clip_fraction"] for _ in range(4)]
+    assert len(set(drawn)) == 4
+    assert "cannot be compiled" in caplog.text

@@ -4,6 +4,7 @@ A small network's pass spends more time in the Python around its arithmetic than
 the same calls without that Python, so its numbers are the same to the last bit.
 """
 
+import threading
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -25,12 +26,15 @@ class DirectInference(Inference):
 
 
 class CompiledInference(DirectInference):
+    """Several threads may call it. While one is using the programs' arrays, the others make the plain pass."""
+
     def __init__(self, ops: Backend, fn: Callable[..., Tree]) -> None:
         super().__init__(ops, fn)
         self.programs: dict[int, _Program] = {}  # by the size of the batch
         self._calls = Counter[int]()
         self._bytes = 0
         self._shapes: Tree = None
+        self._in_use = threading.Lock()
 
     def load(self, weights: Tree) -> None:
         """The programs read the weights from fixed memory, so new ones are written over the old."""
@@ -45,6 +49,14 @@ class CompiledInference(DirectInference):
             self._bytes = 0
 
     def __call__(self, *arrays: Tree) -> Tree:
+        if not self._in_use.acquire(blocking=False):
+            return super().__call__(*arrays)
+        try:
+            return self._by_program(arrays)
+        finally:
+            self._in_use.release()
+
+    def _by_program(self, arrays: Tree) -> Tree:
         leaves = tree.leaves(arrays)
         size = len(leaves[0])
         if program := self.programs.get(size):
@@ -84,6 +96,8 @@ class _Program:
         """Make the call, and add one to the program that writes the same result's memory again."""
         args, kwargs = _plain((args, kwargs))
         result = fn(*args, **kwargs)
+        if isinstance(fn, np.ufunc) and result.dtype == np.float32:  # convert each number once, not on every call
+            args = tuple(np.array(each, np.float32) if type(each) in (int, float) else each for each in args)
         if "out" in kwargs:
             self._calls.append(partial(fn, *args, **kwargs))
         elif isinstance(fn, np.ufunc):

@@ -1,26 +1,16 @@
 """The backend that only acts: no gradients, no framework to import, and the least overhead for each call."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from threadpoolctl import ThreadpoolController
 
 from ray_rl.backends.base import Array, Backend, Inference, same_padding, single_precision
 from ray_rl.backends.numpy.inference import CompiledInference, DirectInference
+from ray_rl.backends.numpy.threads import ThreadLimit
 from ray_rl.core import Tree, tree
-
-_limits: list[Any] = []
-_limits_lock = threading.Lock()
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
 
 
 def _sigmoid(x: Array) -> Array:
@@ -93,6 +83,9 @@ class NumpyBackend(Backend):
     def take(self, x: Array, indices: Array) -> Array:
         return np.take_along_axis(x, indices[..., None], -1)[..., 0]
 
+    def columns(self, x: Array, indices: np.ndarray) -> Array:
+        return np.take(x, indices, -1)
+
     def conv2d(self, x: Array, kernel: Array, bias: Array, stride: tuple[int, int], same: bool = False) -> Array:
         windows = windows_of(x, kernel.shape[:2], stride, same)
         patches = windows.reshape(-1, kernel[..., 0].size)
@@ -108,13 +101,5 @@ class NumpyBackend(Backend):
             return CompiledInference(self, fn)
         return DirectInference(self, fn)
 
-    @contextmanager
-    def threads(self, count: int | None) -> Iterator[None]:
-        """The count is the whole process's, so limits are undone newest first, whichever Python thread leaves."""
-        with _limits_lock:
-            _limits.append(_blas().limit(limits=count))
-        try:
-            yield
-        finally:
-            with _limits_lock:
-                _limits.pop().restore_original_limits()
+    def threads(self, count: int | None) -> AbstractContextManager[Any]:
+        return ThreadLimit(count)

@@ -1,4 +1,4 @@
-"""Compiled gradient steps that run a user's core or tokenizer, for as long as that is safe.
+"""Compiled gradient steps that run a user's algorithm, core or tokenizer, for as long as that is safe.
 
 A program repeats torch's kernels and nothing else. So the code must not branch on its arrays, draw random numbers,
 keep count of anything, or read a Python value that changes.
@@ -63,6 +63,6 @@ class WatchedLoop(CompiledLoop):
 
     def _give_up(self, key: Hashable, problem: NotCompilable) -> None:
         if self.safe:
-            warn_once(f"Your core or tokenizer cannot be compiled, so updates are slower: {problem}.")
+            warn_once(f"Your algorithm, core or tokenizer cannot be compiled, so updates are slower: {problem}.")
         self.safe = False
         self.programs[key] = None

@@ -51,9 +51,11 @@ class LSTM(_GatedCore):
         return {"h": Spec("b hidden", hidden=self.size), "c": Spec("b hidden", hidden=self.size)}
 
     def _update(self, ops: Backend, weights: Tree, from_input: Array, state: Tree) -> tuple[Array, Tree]:
-        i, f, g, o = ops.split(from_input + ops.product(state["h"], weights["recurrent"]), [self.size] * 4)
-        c = ops.sigmoid(f) * state["c"] + ops.sigmoid(i) * ops.tanh(g)  # forget gate, input gate and candidate
-        h = ops.sigmoid(o) * ops.tanh(c)
+        gates = from_input + ops.product(state["h"], weights["recurrent"])
+        i, f, _, o = ops.split(ops.sigmoid(gates), [self.size] * 4)  # the input, forget and output gates, in one call
+        candidate = ops.tanh(gates[..., 2 * self.size : 3 * self.size])
+        c = f * state["c"] + i * candidate
+        h = o * ops.tanh(c)
         return h, {"h": h, "c": c}
 
 

@@ -100,6 +100,14 @@ class MLP:
             x = self._activation(ops, weights[name], _dense(ops, weights[name], x, self._norm))
         return x
 
+    def from_product(self, ops: Backend, weights: Tree, product: Callable[[Array], Array]) -> Array:
+        """As `forward`, for inputs that are known only by their `product` with a kernel. It has no `norm`."""
+        first, *others = (weights[name] for name in self._shapes)
+        x = self._activation(ops, first, product(first["kernel"]) + first["bias"])
+        for layer in others:
+            x = self._activation(ops, layer, _dense(ops, layer, x, None))
+        return x
+
 
 class Head:
     """An MLP, possibly empty, and then a linear layer whose initial weights are scaled by `gain`."""

@@ -1,6 +1,8 @@
 """Tokenizers: the encoders that turn one observation into one vector."""
 
 from abc import ABC, abstractmethod
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,8 @@ from ray_rl.config.model_defaults import CONV_ACTIVATION, conv_filters
 from ray_rl.core import Tree, tree
 from ray_rl.modules.layers.stacks import CNN, MLP
 from ray_rl.modules.spaces.critic_inputs import CriticInputs
-from ray_rl.modules.spaces.observations import Observations
+from ray_rl.modules.spaces.observations import Observations, encode_leaf
+from ray_rl.modules.spaces.segments import joined
 
 
 class Tokenizer(ABC):
@@ -38,9 +41,14 @@ class Tokenizer(ABC):
 
 
 class DefaultTokenizer(Tokenizer):
-    """The built-in tokenizer: a CNN on each image, concatenated with the other inputs flattened, then an MLP."""
+    """The built-in tokenizer: a CNN on each image, concatenated with the other inputs flattened, then an MLP.
 
-    def __init__(self, observations: Observations, model: ModelSettings, *, layer_norm: bool = False) -> None:
+    With `sparse`, it takes observations that were encoded so.
+    """
+
+    def __init__(
+        self, observations: Observations, model: ModelSettings, *, layer_norm: bool = False, sparse: bool = False
+    ) -> None:
         super().__init__(observations.space)
         self._leaves = list(observations.leaves.values())
         self._shapes = {i: leaf.image.channels_last_shape for i, leaf in enumerate(self._leaves) if leaf.image}
@@ -53,10 +61,13 @@ class DefaultTokenizer(Tokenizer):
             f"cnn{i}": CNN(shape, conv_filters(model, shape[:2]), conv_activation, layer_norm=layer_norm)
             for i, shape in self._shapes.items()
         }
-        width = sum(cnn.output_size for cnn in self._cnns.values())
-        width += sum(leaf.width for i, leaf in enumerate(self._leaves) if i not in self._shapes)
+        self._widths = [leaf.width for leaf in self._leaves]
+        for i in self._shapes:
+            self._widths[i] = self._cnns[f"cnn{i}"].output_size
+        self._sparse = [sparse and leaf.is_sparse for leaf in self._leaves]
         hiddens, _, activation = model.layers
-        self._mlp = MLP(width, hiddens, activation, model.fcnet_kernel_initializer, layer_norm=layer_norm)
+        self._looks_up = any(self._sparse) and bool(hiddens)
+        self._mlp = MLP(sum(self._widths), hiddens, activation, model.fcnet_kernel_initializer, layer_norm=layer_norm)
         self.output_size = self._mlp.output_size
 
     def init_weights(self, rng: np.random.Generator) -> Tree:
@@ -68,10 +79,28 @@ class DefaultTokenizer(Tokenizer):
             if i in self._shapes:
                 x = leaf.image.channels_last(ops, x) if leaf.image else ops.reshape(x, (x.shape[0], *self._shapes[i]))
                 x = self._cnns[f"cnn{i}"].forward(ops, weights.get(f"cnn{i}"), x)
+            elif self._sparse[i]:
+                x = x if self._looks_up else encode_leaf(ops, leaf, x)
             elif len(x.shape) != 2:
                 x = ops.reshape(x, (x.shape[0], leaf.width))
             features.append(x)
-        return self._mlp.forward(ops, weights, ops.concat(features) if len(features) > 1 else features[0])
+        if self._looks_up:
+            return self._mlp.from_product(ops, weights, partial(self._product, ops, features))
+        return self._mlp.forward(ops, weights, joined(ops, features))
+
+    def _product(self, ops: Backend, features: list[Array], kernel: Array) -> Array:
+        """Of all the features with the first layer's kernel. That of a one-hot is a row of the kernel."""
+        kernels = ops.split(kernel, self._widths, 0) if len(features) > 1 else [kernel]
+        products = []
+        for leaf, is_sparse, x, own in zip(self._leaves, self._sparse, features, kernels, strict=True):
+            if not is_sparse:
+                products.append(ops.product(x, own))
+            elif leaf.shape:
+                starts = np.cumsum([0, *leaf.choices[:-1]], dtype=np.int64)
+                products.append(ops.sum(ops.rows(own, x + ops.asarray(starts)), 1))
+            else:
+                products.append(ops.rows(own, x))
+        return reduce(add, products)
 
 
 class JointTokenizer:
@@ -90,6 +119,6 @@ class JointTokenizer:
 
     def forward(self, ops: Backend, weights: Tree, tokens: Array, encoded: Tree) -> Array:
         """`encoded` is from `CriticInputs.encode`."""
-        parts = zip(self._parts.items(), encoded["parts"], strict=True)
+        parts = zip(self._parts.items(), encoded["parts"], strict=False)  # the last may be packed among the flat
         features = [part.forward(ops, weights.get(name, {}), obs) for (name, part), obs in parts]
-        return self._mlp.forward(ops, weights, ops.concat([tokens, *features, *encoded["flags"]]))
+        return self._mlp.forward(ops, weights, ops.concat([tokens, *features, *encoded["flat"]]))

@@ -74,7 +74,7 @@ class Critic:
         self, ops: Backend, module_spec: ModuleSpec, branches: Branches, *, recurrent: bool, norm: BatchRenorm | None
     ) -> None:
         self._ops = ops
-        self._observations = module_spec.observations
+        self._encode_obs = partial(module_spec.observations.encode, sparse=module_spec.built_in_tokenizer)
         self._more = module_spec.critic_inputs
         self._branches = branches
         model = module_spec.resolved_model
@@ -157,5 +157,5 @@ class Critic:
         encoded = dict(inputs)
         if self._more:
             encoded["critic"] = self._more.encode(self._ops, inputs["obs"])
-        encoded["obs"] = self._observations.encode(self._ops, inputs["obs"])
+        encoded["obs"] = self._encode_obs(self._ops, inputs["obs"])
         return encoded

@@ -37,7 +37,7 @@ class Encoder:
         own = model.model_copy(update={"fcnet_hiddens": []}) if more else model  # the dense layers then see both
         self._ops = ops
         layer_norm = module_spec.heads.layer_norm or bool(model.layer_norm)
-        self.tokenizer = _build_tokenizer(ops, module_spec.observations, own, layer_norm=layer_norm)
+        self.tokenizer = _build_tokenizer(ops, module_spec, own, layer_norm=layer_norm)
         self._joint = JointTokenizer(self.tokenizer.output_size, more, model) if more else None
         width = (self._joint or self.tokenizer).output_size
         self._token_spec = Spec("n features", features=self.tokenizer.output_size)
@@ -144,10 +144,11 @@ def _trial_call(ops: Backend, native: NativePart, *args: Tree) -> Tree:
     return native(tree.apply(ops.asarray, native.weights()), *args)
 
 
-def _build_tokenizer(ops: Backend, observations: Observations, model: ModelSettings, *, layer_norm: bool) -> Tokenizer:
+def _build_tokenizer(ops: Backend, module_spec: ModuleSpec, model: ModelSettings, *, layer_norm: bool) -> Tokenizer:
+    observations = module_spec.observations
     part = model.tokenizer
     if part is None:
-        return DefaultTokenizer(observations, model, layer_norm=layer_norm)
+        return DefaultTokenizer(observations, model, layer_norm=layer_norm, sparse=module_spec.built_in_tokenizer)
     with users_code(part, "model.tokenizer"):
         if _is_portable(part, Tokenizer, "model.tokenizer"):
             tokenizer = part(observations.space, **options_for(part, model.tokenizer_config))

@@ -1,6 +1,8 @@
 """The `Actions` of any space. Those of a Dict or a Tuple are the product of its parts'."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,10 @@ from ray_rl.config.spaces import plain_key, subspaces
 from ray_rl.core.errors import ConfigError
 from ray_rl.modules.spaces import actions as kinds
 from ray_rl.modules.spaces.actions import Actions
+from ray_rl.modules.spaces.alike import Groups
 from ray_rl.modules.spaces.distributions import Distribution, Product
-from ray_rl.modules.spaces.masks import choices_of
+from ray_rl.modules.spaces.masks import ILLEGAL, choices_of
+from ray_rl.modules.spaces.segments import Selection
 
 _BY_SPACE: dict[type, Any] = {
     spaces.Discrete: kinds.DiscreteActions,
@@ -69,7 +73,7 @@ def boxes_in(space: Any) -> list[spaces.Box]:
 def stacked_for_env(actions: Actions, stored: np.ndarray) -> Any:
     """Stored actions as a vector env takes them: `[n, ...]` arrays, nested like the space."""
     if isinstance(actions, NestedActions):
-        return actions.nested([stacked_for_env(part, own) for part, own in actions.stored_parts(NUMPY, stored)])
+        return actions.stacked(iter(actions.env_columns(stored)))
     return np.asarray(actions.to_env(stored), actions.space.dtype)
 
 
@@ -84,72 +88,79 @@ class NestedActions(Actions):
     def __init__(self, space: Any, parts: dict[Any, Actions]) -> None:
         super().__init__(space)
         self.parts = parts
-        self.dist_sizes = [part.dist_size for part in parts.values()]
-        self._sizes = [part.feature_size for part in parts.values()]
-        self.dist_size = sum(self.dist_sizes)
-        self.feature_size = sum(self._sizes)
+        self.dist_size = sum(part.dist_size for part in parts.values())
+        self.feature_size = sum(part.feature_size for part in parts.values())
         self.shape = (self.feature_size,)
         self.gaussian_size = sum(part.gaussian_size for part in parts.values())
         self.box_size = sum(part.box_size for part in parts.values())
         self.choices = tuple(size for part in parts.values() for size in part.choices)
 
+    @cached_property
+    def groups(self) -> Groups:
+        return Groups(leaves_of(self))
+
     def distribution(self, ops: Backend, inputs: Array) -> Distribution:
-        parts = [part.distribution(ops, own) for part, own in self._shares(ops, inputs, self.dist_sizes)]
-
-        def split(action: Array) -> list[Array]:
-            return [own for _, own in self.stored_parts(ops, action)]
-
-        return Product(parts, split)
+        groups = self.groups.all
+        parts = [group.actions.distribution(ops, group.inputs(ops, inputs)) for group in groups]
+        return Product(parts, lambda action: [group.stored(ops, action) for group in groups])
 
     def noise(self, rng: np.random.Generator, *batch: int) -> np.ndarray:
         return np.concatenate([part.noise(rng, *batch) for part in self.parts.values()], -1)
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
-        noises = [None] * len(self.parts) if noise is None else NUMPY.split(noise, self._sizes)
-        shares = zip(self._shares(NUMPY, inputs, self.dist_sizes), noises, strict=True)
-        return self._joined([part.choose(own, own_noise) for (part, own), own_noise in shares])
+        features = []
+        for group in self.groups.all:
+            own_noise = None if noise is None else group.features(NUMPY, noise)
+            features.append(_as_float(group.actions, group.actions.choose(group.inputs(NUMPY, inputs), own_noise)))
+        return self.groups.joined_features(NUMPY, features).astype(np.float32, copy=False)
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
-        columns = [part.to_env(own) for part, own in self.stored_parts(NUMPY, actions)]
-        return [self.nested(row) for row in zip(*columns, strict=True)]
+        return self._members(iter(self.env_columns(actions)))
+
+    def env_columns(self, actions: np.ndarray) -> list[np.ndarray]:
+        """Each leaf's entries in the env's own values, `[n, entries]`."""
+        columns: list[np.ndarray] = []
+        for group in self.groups.all:
+            values = np.asarray(group.actions.to_env(group.stored(NUMPY, actions)))
+            columns += NUMPY.split(values, [math.prod(leaf.space.shape) for leaf in group.leaves])
+        return self.groups.in_order(columns)
+
+    def stacked(self, columns: Iterator[np.ndarray]) -> Any:
+        """`env_columns`, shaped and nested like the space."""
+        values = []
+        for part in self.parts.values():
+            if isinstance(part, NestedActions):
+                values.append(part.stacked(columns))
+            else:
+                values.append(next(columns).astype(part.space.dtype).reshape(-1, *part.space.shape))
+        return self.nested(values)
 
     def from_env(self, actions: Sequence[Any]) -> np.ndarray:
-        return self._joined([part.from_env(_column(actions, key)) for key, part in self.parts.items()])
+        columns = [_as_float(part, part.from_env(_column(actions, key))) for key, part in self.parts.items()]
+        return np.concatenate(columns, -1, dtype=np.float32)
 
     def features(self, actions: np.ndarray) -> np.ndarray:
-        return np.concatenate([part.features(own) for part, own in self.stored_parts(NUMPY, actions)], -1)
+        features = [group.actions.features(group.stored(NUMPY, actions)) for group in self.groups.all]
+        return self.groups.joined_features(NUMPY, features)
 
     def certain(self, actions: Sequence[Any]) -> np.ndarray:
         return np.concatenate([part.certain(_column(actions, key)) for key, part in self.parts.items()], -1)
 
     def describe(self, inputs: np.ndarray) -> dict[str, Any]:
         """Each entry is nested like the action, with None for the parts that lack it."""
-        parts = [part.describe(own) for part, own in self._shares(NUMPY, inputs, self.dist_sizes)]
+        shares = NUMPY.split(inputs, [part.dist_size for part in self.parts.values()])
+        parts = [part.describe(own) for part, own in zip(self.parts.values(), shares, strict=True)]
         names = dict.fromkeys(name for part in parts for name in part)
         return {name: self.nested([part.get(name) for part in parts]) for name in names}
 
     def masked(self, ops: Backend, inputs: Array, legal: Array) -> Array:
-        pieces = []
-        start = 0
-        for part, own in self._shares(ops, inputs, self.dist_sizes):
-            width = sum(choices_of(part.space))
-            if width:
-                own = part.masked(ops, own, legal[..., start : start + width])
-            pieces.append(own)
-            start += width
-        return ops.concat(pieces)
+        has_flag, flags = self._mask_columns
+        masked = ops.where(flags(ops, legal), inputs, ILLEGAL)
+        return masked if has_flag.all() else ops.where(ops.asarray(has_flag), masked, inputs)
 
     def with_log_std(self, ops: Backend, outputs: Array, log_std: Array) -> Array:
-        pieces = []
-        start = 0
-        output_sizes = [part.dist_size - part.gaussian_size for part in self.parts.values()]
-        for part, own in self._shares(ops, outputs, output_sizes):
-            width = part.gaussian_size
-            if width:
-                own = part.with_log_std(ops, own, log_std[start : start + width])
-            pieces.append(own)
-            start += width
-        return ops.concat(pieces)
+        log_stds = ops.zeros_like(outputs[..., : self.gaussian_size]) + log_std
+        return self._with_log_std_columns(ops, ops.concat([outputs, log_stds]))
 
     def nested(self, values: Sequence[Any]) -> Any:
         """A dict or a tuple like the space, from a value for each part."""
@@ -157,17 +168,29 @@ class NestedActions(Actions):
             return dict(zip(self.parts, values, strict=True))
         return tuple(values)
 
-    def _joined(self, stored: Sequence[np.ndarray]) -> np.ndarray:
-        """The inverse of `stored_parts`."""
-        pairs = zip(self.parts.values(), stored, strict=True)
-        columns = [own if part.dtype is np.float32 else part.features(own) for part, own in pairs]
-        return np.concatenate(columns, -1, dtype=np.float32)
+    @cached_property
+    def _mask_columns(self) -> tuple[np.ndarray, Selection]:
+        """For each of the inputs, whether a mask has a flag for it, and which."""
+        leaves = leaves_of(self)
+        has_flag = np.repeat([bool(choices_of(leaf.space)) for leaf in leaves], [leaf.dist_size for leaf in leaves])
+        return has_flag, Selection((has_flag.cumsum() - 1).clip(min=0))
 
-    def _shares(self, ops: Backend, x: Array, sizes: Sequence[int]) -> list[tuple[Actions, Array]]:
-        return list(zip(self.parts.values(), ops.split(x, sizes), strict=True))
+    @cached_property
+    def _with_log_std_columns(self) -> Selection:
+        """Takes all the log standard deviations from behind the outputs, and puts each Box's behind its means."""
+        is_log_std = [np.arange(leaf.dist_size) >= leaf.dist_size - leaf.gaussian_size for leaf in leaves_of(self)]
+        return Selection(np.argsort(np.concatenate(is_log_std), kind="stable")).inverse()
 
-    def stored_parts(self, ops: Backend, actions: Array) -> list[tuple[Actions, Array]]:
-        return [(part, part.from_features(ops, own)) for part, own in self._shares(ops, actions, self._sizes)]
+    def _members(self, columns: Iterator[np.ndarray]) -> list[Any]:
+        values: list[Sequence[Any]] = []
+        for part in self.parts.values():
+            if isinstance(part, NestedActions):
+                values.append(part._members(columns))
+            elif isinstance(part, kinds.DiscreteActions):
+                values.append(next(columns)[:, 0].tolist())
+            else:
+                values.append(kinds.members(next(columns), part.space))
+        return [self.nested(row) for row in zip(*values, strict=True)]
 
 
 class _GreedyDiscrete(kinds.EpsilonGreedy, kinds.DiscreteActions): ...
@@ -187,6 +210,18 @@ _GREEDY: dict[type, Any] = {
     kinds.MultiDiscreteActions: _GreedyMultiDiscrete,
     kinds.FlagChoices: _GreedyFlags,
 }
+
+
+def leaves_of(actions: Actions) -> list[Actions]:
+    """The parts that are no Dict or Tuple, in the space's order."""
+    if isinstance(actions, NestedActions):
+        return [leaf for part in actions.parts.values() for leaf in leaves_of(part)]
+    return [actions]
+
+
+def _as_float(actions: Actions, stored: np.ndarray) -> np.ndarray:
+    """A part's stored actions as nested ones hold them: choices one-hot, and the rest as they are."""
+    return stored if actions.dtype is np.float32 else actions.features(stored)
 
 
 def _column(actions: Sequence[Any], key: Any) -> list[Any]:

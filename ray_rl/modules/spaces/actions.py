@@ -13,7 +13,7 @@ from ray_rl.backends import NUMPY, Array, Backend
 from ray_rl.config.spaces import real_bounds
 from ray_rl.modules.spaces import distributions
 from ray_rl.modules.spaces.masks import ILLEGAL, choices_of
-from ray_rl.modules.spaces.observations import one_hots
+from ray_rl.modules.spaces.segments import Segments
 
 UNIFORM_EXPLORATION = math.inf  # the exploration level that means uniformly random actions
 _NO_SPREAD = -30.0  # a log standard deviation
@@ -85,6 +85,7 @@ class _CategoricalActions(Actions):
     def __init__(self, space: Any) -> None:
         super().__init__(space)
         self.choices = choices_of(space)
+        self.entries = Segments(self.choices)
         self.dist_size = sum(self.choices)
         self.feature_size = self.dist_size
         self.shape = () if isinstance(space, spaces.Discrete) else (len(self.choices),)
@@ -123,21 +124,20 @@ class DiscreteActions(_CategoricalActions):
 
 class MultiDiscreteActions(_CategoricalActions):
     def distribution(self, ops: Backend, inputs: Array) -> distributions.Distribution:
-        return distributions.MultiCategorical(ops, inputs, self.choices)
+        return distributions.MultiCategorical(ops, inputs, self.entries)
 
     def choose(self, inputs: np.ndarray, noise: np.ndarray | None, level: float = 0.0) -> np.ndarray:
         scores = inputs if noise is None else inputs + noise
-        parts = NUMPY.split(scores, self.choices)
-        return np.stack([part.argmax(-1) for part in parts], -1)
+        return self.entries.argmax(NUMPY, scores)
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
-        return _rows(actions + self.space.start.ravel(), self.space)
+        return members(actions + self.space.start.ravel(), self.space)
 
     def features(self, actions: np.ndarray) -> np.ndarray:
-        return one_hots(NUMPY, actions, self.choices)
+        return self.entries.one_hots(NUMPY, actions)
 
     def from_features(self, ops: Backend, features: Array) -> Array:
-        return ops.stack([ops.argmax(part) for part in ops.split(features, self.choices)], -1)
+        return self.entries.argmax(ops, features)
 
 
 class FlagChoices(MultiDiscreteActions):
@@ -148,7 +148,7 @@ class FlagChoices(MultiDiscreteActions):
         self.space = space
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
-        return _rows(actions, self.space)
+        return members(actions, self.space)
 
     def from_env(self, actions: Sequence[Any]) -> np.ndarray:
         return np.reshape(actions, (len(actions), -1)).astype(np.int64)
@@ -175,7 +175,7 @@ class MultiBinaryActions(Actions):
         return (scores > 0).astype(np.float32)
 
     def to_env(self, actions: np.ndarray) -> Sequence[Any]:
-        return _rows(actions, self.space)
+        return members(actions, self.space)
 
     def from_env(self, actions: Sequence[Any]) -> np.ndarray:
         return np.reshape(actions, (len(actions), -1)).astype(np.float32)
@@ -236,7 +236,7 @@ class BoxActions(Actions):
         scaled = self.centre + self.scale * actions
         if self.integer:
             scaled = np.rint(scaled)
-        return _rows(scaled.clip(*self.bounds), self.space)
+        return members(scaled.clip(*self.bounds), self.space)
 
     def features(self, actions: np.ndarray) -> np.ndarray:
         return actions.clip(*self.stored_bounds).astype(np.float32)
@@ -358,6 +358,7 @@ def is_bounded(space: Any) -> bool:
     return isinstance(space, spaces.Box) and bool(np.isfinite(real_bounds(space)).all())
 
 
-def _rows(actions: np.ndarray, space: Any) -> Sequence[Any]:
+def members(actions: np.ndarray, space: Any) -> Sequence[Any]:
+    """Rows of the env's own values, in the shape and type of a space that is not Discrete."""
     shaped: Any = actions.astype(space.dtype).reshape(len(actions), *space.shape)
     return shaped if space.shape else [np.asarray(action) for action in shaped]

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from ray_rl.backends import Array, Backend
-from ray_rl.modules.spaces.action_spaces import NestedActions
+from ray_rl.modules.spaces.action_spaces import NestedActions, leaves_of
 from ray_rl.modules.spaces.actions import Actions, DiscreteActions, MultiBinaryActions
 from ray_rl.modules.spaces.masks import ILLEGAL
+from ray_rl.modules.spaces.segments import Selection, ranges
 
 _OFF = -1  # in place of a column: a flag has one number, for being on
 _PADDING = -2
@@ -29,11 +30,11 @@ class Branches:
         self.box_size = actions.box_size
         self._score_columns = _choice_columns(actions, "dist_size")
         self._stored_columns = _choice_columns(actions, "feature_size")
-        self._value_columns = _padded(_ranges(self.sizes))
-        self._box_columns = _box_columns(actions, "feature_size")
-        self._mean_columns = _box_columns(actions, "dist_size")
-        box_sizes = [leaf.box_size for leaf, _ in _leaves(actions, "dist_size")]
-        self._log_std_columns = self._mean_columns + np.repeat(box_sizes, box_sizes).astype(np.int64)
+        self._value_columns = _padded(ranges(self.sizes))
+        self._box_columns = Selection(_box_columns(actions, "feature_size"))
+        means = _box_columns(actions, "dist_size")
+        box_sizes = [leaf.box_size for leaf in leaves_of(actions)]
+        self._gaussian_columns = Selection(np.concatenate([means, means + np.repeat(box_sizes, box_sizes)]))
 
     def scores(self, ops: Backend, inputs: Array) -> Array:
         """The table of the logits, or of the Q-values, among `action_dist_inputs`. Its padding is illegal."""
@@ -51,11 +52,11 @@ class Branches:
 
     def box(self, ops: Backend, action: Array) -> Array:
         """The entries of a stored action's Boxes, or None if it has none."""
-        return _columns(ops, action, self._box_columns) if self.box_size else None
+        return self._box_columns(ops, action) if self.box_size else None
 
     def gaussian(self, ops: Backend, inputs: Array) -> Array:
         """The means of those entries and then their log standard deviations, from `action_dist_inputs`."""
-        return _columns(ops, inputs, np.concatenate([self._mean_columns, self._log_std_columns]))
+        return self._gaussian_columns(ops, inputs)
 
     def value(self, ops: Backend, table: Array, chosen: Array) -> Array:
         """Q of an action: the mean of its choices' entries."""
@@ -89,14 +90,12 @@ def _nested(actions: Actions, rows: Iterator[np.ndarray]) -> Any:
     return list(islice(rows, len(actions.choices))) or None
 
 
-def _leaves(actions: Actions, width: str, start: int = 0) -> Iterator[tuple[Actions, int]]:
+def _leaves(actions: Actions, width: str) -> Iterator[tuple[Actions, int]]:
     """Each part that has no parts, and its first column where they lie side by side, each with its `width`."""
-    if not isinstance(actions, NestedActions):
-        yield actions, start
-        return
-    for part in actions.parts.values():
-        yield from _leaves(part, width, start)
-        start += getattr(part, width)
+    start = 0
+    for leaf in leaves_of(actions):
+        yield leaf, start
+        start += getattr(leaf, width)
 
 
 def _choice_columns(actions: Actions, width: str) -> np.ndarray:
@@ -105,7 +104,7 @@ def _choice_columns(actions: Actions, width: str) -> np.ndarray:
         if isinstance(leaf, MultiBinaryActions):
             rows += [(_OFF, start + flag) for flag in range(leaf.dist_size)]
         else:
-            rows += _ranges(leaf.choices, start)
+            rows += ranges(leaf.choices, start)
     return _padded(rows)
 
 
@@ -116,11 +115,6 @@ def _box_columns(actions: Actions, width: str) -> np.ndarray:
     return np.array(columns, np.int64)
 
 
-def _ranges(sizes: Sequence[int], start: int = 0) -> list[Sequence[int]]:
-    ends = start + np.cumsum(sizes, dtype=np.int64)
-    return [range(end - size, end) for size, end in zip(sizes, ends, strict=True)]
-
-
 def _padded(rows: Sequence[Sequence[int]]) -> np.ndarray:
     table = np.full((len(rows), max(map(len, rows), default=0)), _PADDING, np.int64)
     for padded, row in zip(table, rows, strict=True):
@@ -129,16 +123,7 @@ def _padded(rows: Sequence[Sequence[int]]) -> np.ndarray:
 
 
 def _table(ops: Backend, x: Array, columns: np.ndarray, *, off: float, padding: float) -> Array:
-    table = ops.reshape(_columns(ops, x, columns.ravel().clip(min=0)), (*x.shape[:-1], *columns.shape))
+    table = ops.reshape(Selection(columns.ravel().clip(min=0))(ops, x), (*x.shape[:-1], *columns.shape))
     if columns.min() >= 0:
         return table
     return ops.where(ops.asarray(columns >= 0), table, ops.asarray(np.where(columns == _OFF, off, padding)))
-
-
-def _columns(ops: Backend, x: Array, columns: np.ndarray) -> Array:
-    """`x[..., columns]`."""
-    width = x.shape[-1]
-    if np.array_equal(columns, np.arange(width)):
-        return x
-    picked = ops.rows(ops.transpose(ops.reshape(x, (-1, width)), (1, 0)), ops.asarray(columns))
-    return ops.reshape(ops.transpose(picked, (1, 0)), (*x.shape[:-1], len(columns)))

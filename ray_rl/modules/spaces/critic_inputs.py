@@ -21,6 +21,7 @@ from ray_rl.modules.spaces.observations import Columns, Observations
 AGENT = "agent"  # its place in `CentralSpaces.agents`, or one past the last if the env did not list it
 PRESENT = f"{CENTRAL}/present"
 ACTIONS = f"{CENTRAL}/actions"
+_PACKED = f"{CENTRAL}/packed"
 
 
 @dataclass(frozen=True)
@@ -99,14 +100,30 @@ class CriticInputs:
             columns[AGENT] = np.zeros(batch, np.int64)
         return columns
 
+    def packed(self, central: Columns) -> Columns:
+        """The central table with the agents' observations in one column, if they are all plain Boxes.
+
+        A minibatch then takes a few calls, however many agents there are.
+        """
+        leaves = [leaf for part in self.central for leaf in part.leaves.values()]
+        if len(leaves) < 2 or any(leaf.image or leaf.dtype is not np.float32 for leaf in leaves):
+            return central
+        others = dict(central)
+        flat = [others.pop(leaf.name).reshape(-1, leaf.width) for leaf in leaves]
+        return others | {_PACKED: np.concatenate(flat, 1)}
+
     def encode(self, ops: Backend, columns: dict[str, Array]) -> Tree:
         """Each of `parts` as float32, and the flags. The others' actions come later, so they are not among these."""
-        flags = []
+        parts = self.parts
+        flat = []  # what needs no tokenizer
+        if _PACKED in columns:
+            parts = [self.private] if self.private else []
+            flat.append(columns[_PACKED])
         if self.agents:
-            flags.append(ops.one_hot(columns[AGENT], len(self.agents) + 1))
+            flat.append(ops.one_hot(columns[AGENT], len(self.agents) + 1))
         if self.by_agent:
-            flags.append(columns[PRESENT])
-        return {"parts": tuple(part.encode(ops, columns) for part in self.parts), "flags": tuple(flags)}
+            flat.append(columns[PRESENT])
+        return {"parts": tuple(part.encode(ops, columns) for part in parts), "flat": tuple(flat)}
 
     def others_actions(self, ops: Backend, columns: dict[str, Array]) -> Array:
         return columns[ACTIONS] * ops.rows(ops.asarray(self._others), columns[AGENT])

@@ -3,9 +3,11 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Self
 
 from ray_rl.backends import Array, Backend
+from ray_rl.modules.spaces.segments import Segments
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LOG_STD_RANGE = (-20.0, 2.0)
@@ -59,12 +61,29 @@ class Product(Distribution):
         return sum(mine.kl(theirs) for mine, theirs in zip(self.parts, other.parts, strict=True))
 
 
+class Summed(Distribution):
+    """Independent distributions along the last batch axis, as one."""
+
+    def __init__(self, ops: Backend, each: Distribution) -> None:
+        self.ops = ops
+        self.each = each
+
+    def logp(self, action: Array) -> Array:
+        return self.ops.sum(self.each.logp(action), -1)
+
+    def entropy(self) -> Array:
+        return self.ops.sum(self.each.entropy(), -1)
+
+    def kl(self, other: Self) -> Array:
+        return self.ops.sum(self.each.kl(other.each), -1)
+
+
 class MultiCategorical(Product):
     """Independent categorical distributions, whose logits are concatenated."""
 
-    def __init__(self, ops: Backend, logits: Array, choices: Sequence[int]) -> None:
-        parts = [Categorical(ops, part) for part in ops.split(logits, choices)]
-        super().__init__(parts, lambda action: [action[..., i] for i in range(len(choices))])
+    def __init__(self, ops: Backend, logits: Array, entries: Segments) -> None:
+        parts = [Summed(ops, Categorical(ops, table)) for table in entries.tables(ops, logits)]
+        super().__init__(parts, partial(entries.by_table, ops))
 
 
 class Bernoulli(Distribution):

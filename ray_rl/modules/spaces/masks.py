@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,9 +47,18 @@ class Masks:
     choices: tuple[int, ...]  # empty if the actions cannot be masked
     action_space: Any = None
 
-    @property
+    @cached_property
     def width(self) -> int:
         return sum(self.choices)
+
+    @cached_property
+    def all_legal(self) -> np.ndarray:
+        """One mask, `[1, width]`."""
+        return np.ones((1, self.width), bool)
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.cumsum([0, *self.choices[:-1]])
 
     def stack(self, observations: Sequence[Any], from_info: Sequence[Any]) -> np.ndarray:
         """Returns `[n, width]`. A mask from the info dict wins over the observation's. With neither, all is legal."""
@@ -84,8 +94,7 @@ class Masks:
         """Raise if an `acting` agent has no legal action. Others, such as those at their final step, need none."""
         if MASK not in columns:
             return
-        starts = np.cumsum([0, *self.choices[:-1]])
-        has_legal = np.logical_or.reduceat(columns[MASK], starts, 1)  # for each entry of the action
+        has_legal = np.logical_or.reduceat(columns[MASK], self._starts, 1)  # for each entry of the action
         stuck = ~has_legal.all(1)
         if acting is not None:
             stuck = stuck & acting

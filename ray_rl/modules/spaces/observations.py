@@ -23,10 +23,12 @@ from ray_rl.core.stacked import Stacked
 from ray_rl.modules.spaces.fixed_size import fixed_size
 from ray_rl.modules.spaces.images import ImageLayout, brightness_range, image_layout
 from ray_rl.modules.spaces.masks import MASK, Masks, choices_of
+from ray_rl.modules.spaces.segments import segments
 
 Columns = dict[str, np.ndarray]
 
 NO_MASKS = Masks(None, ())
+_MANY_CHOICES = 128  # for each entry. From here, looking up rows of a kernel is faster than a product with one-hots
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,10 @@ class Leaf:
     def width(self) -> int:
         """The number of floats in its encoding."""
         return sum(self.choices) or math.prod(self.shape)
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        return len(self.shape) < 2 and 0 < _MANY_CHOICES * len(self.choices) <= self.width
 
 
 class Observations:
@@ -110,14 +116,18 @@ class Observations:
 
     def stack(self, observations: Sequence[Any], masks: Sequence[Any] | None = None) -> Columns:
         """Check the observations and copy them into columns, `[n, ...]`. `masks` are those from the info dicts."""
-        if self._to_fixed_size:
-            observations = [self._fixed(index, obs) for index, obs in enumerate(observations)]
-        columns = {name: _column(leaf, observations) for name, leaf in self.leaves.items()}
+        columns = self._columns(observations)
         if self.masks.source:
             columns[MASK] = self.masks.stack(observations, masks or [None] * len(observations))
         elif self.masks.choices and masks and any(map(is_not, masks, repeat(None))):
             index = next(index for index, mask in enumerate(masks) if mask is not None)
             raise EnvFault(index, f"info has an {MASK!r}, but had none at reset. Give one there too")
+        return columns
+
+    def stack_all_legal(self, observations: Sequence[Any]) -> Columns:
+        """As `stack`, for observations that come with no mask."""
+        columns = self._columns(observations)
+        columns[MASK] = self.masks.all_legal.repeat(len(observations), 0)
         return columns
 
     def zeros(self, *batch: int) -> Columns:
@@ -139,9 +149,17 @@ class Observations:
                 columns[name][:] = rng.integers(min(leaf.choices, default=2), size=columns[name].shape)
         return columns
 
-    def encode(self, ops: Backend, columns: dict[str, Array]) -> Tree:
-        """Convert to float32, with discrete values one-hot and images scaled. Batch axes are kept."""
-        return tree.apply(lambda leaf: _encode(ops, leaf, columns[leaf.name]), self._nested)
+    def encode(self, ops: Backend, columns: dict[str, Array], *, sparse: bool = False) -> Tree:
+        """Convert to float32, with discrete values one-hot and images scaled. Batch axes are kept.
+
+        With `sparse`, a leaf that `is_sparse` keeps its indices.
+        """
+
+        def encoded(leaf: Leaf) -> Array:
+            column = columns[leaf.name]
+            return column if sparse and leaf.is_sparse else encode_leaf(ops, leaf, column)
+
+        return tree.apply(encoded, self._nested)
 
     def as_given(self, ops: Backend, columns: dict[str, Array]) -> Tree:
         """The env's own values, unencoded and nested like the space, with the mask if the observation had one."""
@@ -156,6 +174,11 @@ class Observations:
             obs[MASK] = ops.to_float(columns[MASK])
         return obs
 
+    def _columns(self, observations: Sequence[Any]) -> Columns:
+        if self._to_fixed_size:
+            observations = [self._fixed(index, obs) for index, obs in enumerate(observations)]
+        return {name: _column(leaf, observations) for name, leaf in self.leaves.items()}
+
     def _fixed(self, index: int, obs: Any) -> Any:
         assert self._to_fixed_size
         try:
@@ -164,12 +187,7 @@ class Observations:
             raise EnvFault(index, f"observation does not fit its space: {summary(error)}") from None
 
 
-def one_hots(ops: Backend, x: Array, choices: Sequence[int]) -> Array:
-    """`[..., len(choices)]` indices as `[..., sum(choices)]`."""
-    return ops.concat([ops.one_hot(x[..., i], size) for i, size in enumerate(choices)])
-
-
-def _encode(ops: Backend, leaf: Leaf, x: Array) -> Array:
+def encode_leaf(ops: Backend, leaf: Leaf, x: Array) -> Array:
     if isinstance(leaf.scale, np.ndarray):
         return (ops.to_float(x) - ops.asarray(leaf.shift)) * ops.asarray(leaf.scale)
     if not leaf.choices:
@@ -184,7 +202,7 @@ def _encode(ops: Backend, leaf: Leaf, x: Array) -> Array:
     batch = x.shape[: -len(leaf.shape)]
     cell = leaf.cell_choices
     cells = ops.reshape(x, (*batch, len(leaf.choices) // len(cell), len(cell)))
-    return ops.reshape(one_hots(ops, cells, cell), (*batch, leaf.width))
+    return ops.reshape(segments(cell).one_hots(ops, cells), (*batch, leaf.width))
 
 
 def _leaves(space: Any, path: tuple[Any, ...], box: Callable[..., Leaf]) -> Tree:
