@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # setuptools' general advice on editable installs is left out.
 INSTALL := PYTHONWARNINGS='ignore:Editable installation' $(BIN)/python -m pip install --quiet --constraint ci/constraints.txt --editable
 
-.PHONY: install install-dev demo test test-fast lint docs bench bench-learning bench-untuned bench-objectives bench-simulators bench-shipping soak waterworld
+.PHONY: install install-dev demo test test-fast lint docs bench bench-breadth bench-learning bench-untuned bench-objectives bench-simulators bench-shipping soak waterworld
 
 install: $(VENV)/.installed
 install-dev: $(VENV)/.installed-dev
@@ -44,6 +44,12 @@ $(VENV)/.installed-bench: $(VENV)/.installed-dev
 	$(@D)/bin/python -m pip install --quiet --constraint ci/constraints.txt sbx-rl
 	@touch $@
 
+# So does rejax, which needs an older gymnax.
+.venv-rejax/.installed: ci/constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --constraint ci/constraints.txt rejax==0.1.3 gymnax==0.0.9
+	@touch $@
+
 # d3rlpy needs an older Gymnasium.
 .venv-d3rlpy/.installed: ci/constraints.txt
 	$(PYTHON) -m venv $(@D)
@@ -72,7 +78,7 @@ lint: install-dev
 docs: install
 	$(BIN)/python -m ci.reference
 
-bench: $(VENV)/.installed-bench .venv-sbx/.installed
+bench: $(VENV)/.installed-bench .venv-sbx/.installed .venv-rejax/.installed
 	$(RUN) $(BIN)/python -m benchmarks
 	$(RUN) $(BIN)/python -m benchmarks.pairs
 
@@ -85,6 +91,9 @@ bench-untuned: $(VENV)/.installed-bench
 
 bench-objectives: $(VENV)/.installed-bench
 	$(RUN) $(BIN)/python -m benchmarks.objectives
+
+bench-breadth: install-dev
+	$(RUN) $(BIN)/python -m benchmarks.breadth
 
 bench-simulators: install-dev
 	$(RUN) $(BIN)/python -m benchmarks.simulators

@@ -1,4 +1,4 @@
-"""`make bench`: speed beside RLlib, Stable-Baselines3 and SBX, the other costs of a run, and scaling.
+"""`make bench`: speed beside RLlib, Stable-Baselines3, SBX and rejax, the other costs of a run, and scaling.
 
 It writes speed.json, speed.md and speed.svg to benchmarks/results/. Finished measurements are kept there, so a pass can
 be resumed.
@@ -19,7 +19,7 @@ def speed_table(rows: dict[str, Any]) -> str:
     def cells(side: str, found: dict[str, Any]) -> list[str]:
         layout = ", ".join(f"{key} {value}" for key, value in found["layout"].items())
         ratios = []
-        for other in (*speed.PEERS, side.replace("ray_rl", speed.RELEASE)):
+        for other in (*speed.PEERS, side.replace("ray_rl", speed.RELEASE).removesuffix(", overlapping")):
             ratio = found["ratios"].get(other)
             ratios.append(f"{ratio:.2f}" if ratio and side.startswith("ray_rl") else "")
         shares = ""

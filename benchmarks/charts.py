@@ -10,7 +10,16 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-COLOURS = {"ray_rl torch": "#0b6bcb", "ray_rl tf": "#55a8f2", "SBX": "#3f9b57", "SB3": "#d9822b", "RLlib": "#7d8590"}
+COLOURS = {
+    "ray_rl torch": "#0b6bcb",
+    "ray_rl torch, overlapping": "#0b6bcb",
+    "ray_rl tf": "#55a8f2",
+    "ray_rl tf, overlapping": "#55a8f2",
+    "rejax": "#9a5bc2",
+    "SBX": "#3f9b57",
+    "SB3": "#d9822b",
+    "RLlib": "#7d8590",
+}
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "ray_rl",

@@ -47,6 +47,7 @@ class Python(NamedTuple):
 
 THIS_PYTHON = Python()
 SBX_PYTHON = Python((str(ROOT / ".venv-sbx" / "bin" / "python"),))
+REJAX_PYTHON = Python((str(ROOT / ".venv-rejax" / "bin" / "python"),))
 
 
 def measured(

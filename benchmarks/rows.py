@@ -31,6 +31,7 @@ class Row:
     epochs: int = 4
     warm_up: int = 3  # iterations
     timed: int = 20
+    native: bool = False  # one vector env steps all the CartPoles, as arrays
 
     @property
     def shared(self) -> bool:
@@ -64,6 +65,8 @@ ROWS = {
     row.name: row
     for row in (
         Row("mlp", cartpole, (64, 64), timed=30),
+        Row("native", cartpole, (64, 64), timed=60, native=True),
+        Row("native256", cartpole, (64, 64), envs=256, batch=16_384, minibatch=2048, timed=30, native=True),
         Row("lstm", cartpole_without_velocities, (64,), timed=10),
         Row("multi", spread, (64, 64), envs=16, batch=2048, warm_up=1, timed=4),
         Row("pixels", pong, (512,), envs=8, batch=1024, minibatch=256, warm_up=1, timed=2),

@@ -1,4 +1,4 @@
-"""Env steps per second, learning included, beside RLlib, Stable-Baselines3, SBX and an earlier release.
+"""Env steps per second, learning included, beside RLlib, Stable-Baselines3, SBX, rejax and an earlier release.
 
 Each measurement has its own process. A side that has several layouts first tries them. The best of each is then run
 afresh, interleaved with the others, and the median is reported.
@@ -13,12 +13,12 @@ from operator import truediv
 from statistics import median
 from typing import Any, NamedTuple
 
-from benchmarks.common import SBX_PYTHON, THIS_PYTHON, Python, measured
+from benchmarks.common import REJAX_PYTHON, SBX_PYTHON, THIS_PYTHON, Python, measured
 from benchmarks.rows import ROWS
 
-PEERS = ("RLlib", "SB3", "SBX")
+PEERS = ("RLlib", "SB3", "SBX", "rejax")
 FRAMEWORKS = ("torch", "tf")
-RELEASE = "96860dd"
+RELEASE = "04d6f06"
 
 Layout = dict[str, Any]
 
@@ -40,7 +40,17 @@ class Side(NamedTuple):
 
 
 def sides(row: str, *, try_layouts: bool) -> dict[str, Side]:
+    """An overlapping run leaves one of the two cores to its learner."""
     runners = (0,) if row == "sac" else (0, 2)
+    found = {}
+    for framework in FRAMEWORKS:
+        found[f"ray_rl {framework}"] = Side("ours", [{"framework": framework, "runners": n} for n in runners])
+        if row != "sac":
+            overlapping = {"framework": framework, "runners": 1, "overlap_sampling": True}
+            found[f"ray_rl {framework}, overlapping"] = Side("ours", [overlapping])
+    if ROWS[row].native:
+        return found | {"rejax": Side("rejax", [{}], REJAX_PYTHON)}
+
     if try_layouts:
         # SB3's own vector env has a process for each env, which repays only slow ones.
         processes = {"multi": (0, 2), "pixels": (0, ROWS[row].envs)}.get(row, (0,))
@@ -50,9 +60,6 @@ def sides(row: str, *, try_layouts: bool) -> dict[str, Side]:
         fastest_rllib, fastest_sb3 = _FASTEST[row]
         rllib = [fastest_rllib]
         sb3 = [fastest_sb3]
-    found = {}
-    for framework in FRAMEWORKS:
-        found[f"ray_rl {framework}"] = Side("ours", [{"framework": framework, "runners": n} for n in runners])
     found["RLlib"] = Side("rllib", [{"runners": n, "threads": threads} for n, threads in rllib])
     found["SB3"] = Side("sb3", [{"processes": n, "threads": threads} for n, threads in sb3])
     if row in ("mlp", "sac"):
@@ -104,13 +111,13 @@ def best_layout(row: str, side: Side) -> Layout:
 def compare(row: str, repeats: int, *, try_layouts: bool) -> dict[str, dict[str, Any]]:
     """By side: the run of median speed, its layout, every run's speed, and the median of its ratios to each other side.
 
-    The release runs straight after today's code, in the same framework and layout.
+    The release runs straight after today's code, in the same framework and layout, if it has those.
     """
     chosen = {}
     for name, side in sides(row, try_layouts=try_layouts).items():
         layout = best_layout(row, side)
         chosen[name] = side, layout
-        if side.module == "ours":
+        if side.module == "ours" and not (ROWS[row].native or "overlap_sampling" in layout):
             release = side._replace(python=Python(commit=RELEASE))
             chosen[name.replace("ray_rl", RELEASE)] = release, layout
 

@@ -20,6 +20,8 @@ def settings(row: Row, *, runners: int, framework: str) -> dict[str, Any]:
         "num_envs_per_env_runner": row.envs // max(runners, 1),
         "lr": LR,
     }
+    if row.native:
+        config |= {"env": "CartPole-v1", "gym_env_vectorize_mode": "vector_entry_point"}
     model: dict[str, Any] = {"fcnet_hiddens": list(row.hiddens)}
     if row.name == "sac":
         return config | {

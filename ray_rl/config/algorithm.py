@@ -26,6 +26,12 @@ WHOLE_BATCH = "all"
 _OPTIONAL_SIZE: TypeAdapter[int | None] = TypeAdapter(Size | None)
 _FINAL_BETA = Need("final_prioritized_replay_beta", lambda settings: settings.final_prioritized_replay_beta is not None)
 _SEVERAL_RUNNERS = PolicyNeed("two or more env runners", lambda policy: policy.settings.num_env_runners >= 2)
+_RUNNERS = Need("env runners", lambda settings: settings.num_env_runners, "the driver cannot sample while it learns")
+_SYNCHRONOUS = Need(
+    "a synchronous algorithm",
+    lambda settings: not isinstance(settings, AsynchronousSettings),
+    "this one's runners always sample while it learns",
+)
 _FREE_DEVIATION = PolicyNeed(
     "Box actions with model.free_log_std",
     lambda policy: (
@@ -83,6 +89,10 @@ class OnPolicySettings(RewardSettings, Settings):
     value_warmup_timesteps: Count | None = None
     """Until this many env steps, only the value function learns. Left out: 0, or if the run starts from a policy of
     BC's or MARWIL's, ten training batches and at least 20,000 steps. A warm-up that a checkpoint was in is finished."""
+
+    overlap_sampling: bool = setting(False, needs=[_RUNNERS, _SYNCHRONOUS])
+    """Env runners [sample the next batch while this one is learned](performance.md#overlapping-sampling-and-learning).
+    They are always exactly one batch behind, so a seeded run still repeats."""
 
     @property
     def steps_in_a_minibatch(self) -> int:

@@ -25,6 +25,8 @@ from ray_rl.storage.checkpoint import PolicyState
 
 
 class OnPolicyLearner(PolicyLearner):
+    _CARRIED: tuple[str, ...] = ("inputs", "extra")  # the steps' columns that a batch has beside the algorithm's
+
     def __init__(self, spec: LearnerSpec, ops: Backend) -> None:
         super().__init__(spec, ops)
         self._sequence_length = spec.module_spec.sequence_length if self.network.recurrent else 1
@@ -100,7 +102,7 @@ class OnPolicyLearner(PolicyLearner):
         central = normaliser(central)
         annotated = {}
         column_values = {}
-        for_the_loss = {"inputs", "extra"}
+        for_the_loss = set(self._CARRIED)
         for runner, fragment in zip(fragments, joined, strict=True):
             fragment = replace(fragment, central=central).with_steps(inputs=normaliser.inputs(fragment.steps["inputs"]))
             column_values[runner] = self._values_of_columns(fragment, normaliser)

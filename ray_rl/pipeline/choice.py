@@ -10,13 +10,16 @@ from ray_rl.config.offline import DatasetSettings, OfflineSettings
 from ray_rl.core import Metrics
 from ray_rl.core.errors import ConfigError
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
+from ray_rl.learners.asynchronous import AsynchronousLearner
+from ray_rl.learners.lagged import LaggedLearner
+from ray_rl.learners.on_policy import OnPolicyLearner
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import VALUE
 from ray_rl.pipeline.crew import Crew, Loop
 from ray_rl.pipeline.iteration import Iteration, IterationLength, Progress
 from ray_rl.pipeline.schedules.asynchronous import Asynchronous
 from ray_rl.pipeline.schedules.base import Schedule
-from ray_rl.pipeline.schedules.synchronous import Synchronous
+from ray_rl.pipeline.schedules.synchronous import Overlapped, Synchronous
 from ray_rl.pipeline.sources.base import Source
 from ray_rl.pipeline.sources.callers import FromCallers
 from ray_rl.pipeline.sources.dataset import FromDataset
@@ -37,17 +40,23 @@ class Pipeline:
     def of(cls, settings: Any, recorded_steps: int = 0) -> "Pipeline":
         """`recorded_steps` are those of any `input`, which a replay starts with."""
         from_dataset = isinstance(settings, DatasetSettings)
-        overlapping = isinstance(settings, AsynchronousSettings)
+        asynchronous = isinstance(settings, AsynchronousSettings)
+        schedule_type: type[Schedule] = Asynchronous if asynchronous else Synchronous
         store: Store
         if isinstance(settings, ApexSettings):
             store = ShardedReplay(settings, recorded_steps)
         elif isinstance(settings, ReplaySettings):
-            store = Replay(settings, prefetch=overlapping, filled=from_dataset, recorded_steps=recorded_steps)
+            store = Replay(settings, prefetch=asynchronous, filled=from_dataset, recorded_steps=recorded_steps)
         elif isinstance(settings, OfflineSettings):
             store = ShuffleBuffer(settings)
+        elif asynchronous:
+            store = Queue(settings, AsynchronousLearner)
+        elif settings.overlap_sampling:
+            store = Queue(settings, LaggedLearner)
+            schedule_type = Overlapped
         else:
-            store = Queue(settings, stale=overlapping)
-        schedule = Asynchronous(settings, store) if overlapping else Synchronous(settings, store)
+            store = Queue(settings, OnPolicyLearner)
+        schedule = schedule_type(settings, store)
         source: Source
         if from_dataset:
             source = FromDataset(settings)

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from threadpoolctl import ThreadpoolController
 
 import ray_rl
 from ray_rl.algorithms.ppo import PPO
 from ray_rl.backends import get_backend
 from ray_rl.backends.base import UpdateLoop
+from ray_rl.backends.numpy.threads import _blas
 from ray_rl.backends.torch import kernels
 from ray_rl.backends.torch.loop import CompiledLoop
 from ray_rl.core import tree
@@ -109,7 +109,7 @@ def test_a_product_by_onednn_is_right_for_any_layout_in_memory(operand, layout):
 
 
 def test_numpy_gets_its_threads_back_after_limits_that_overlap_as_in_two_python_threads():
-    blas, first, second = ThreadpoolController().select(user_api="blas"), ExitStack(), ExitStack()
+    blas, first, second = _blas(), ExitStack(), ExitStack()
 
     def counts():
         return {each["num_threads"] for each in blas.info()}
@@ -146,7 +146,7 @@ def test_an_update_that_may_use_several_threads_leaves_its_products_to_torch_eve
 
 
 def test_numpy_has_one_thread_for_the_products_of_a_small_update(monkeypatch):
-    blas, counts, product = ThreadpoolController().select(user_api="blas"), set(), kernels._numpy_product
+    blas, counts, product = _blas(), set(), kernels._numpy_product
 
     def counted(*arrays):
         counts.update(each["num_threads"] for each in blas.info())

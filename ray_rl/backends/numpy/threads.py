@@ -10,8 +10,8 @@ _lock = threading.Lock()
 
 
 @cache
-def _libraries() -> list[LibController]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 class ThreadLimit:
@@ -23,7 +23,7 @@ class ThreadLimit:
     def __enter__(self) -> None:
         changed = []
         with _lock:
-            for library in _libraries():
+            for library in _blas().lib_controllers:
                 before = library.get_num_threads()
                 if self._count not in (None, before):
                     library.set_num_threads(self._count)

@@ -1,12 +1,14 @@
-"""The synchronous schedule: every runner samples with the same weights, and then the learner learns from all of it."""
+"""The synchronous schedules: every runner samples with the same weights, and the learner learns from all of it."""
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ray_rl.cluster.pool import Call
 from ray_rl.config import run_defaults
 from ray_rl.core.errors import ConfigError, WorkerLost
+from ray_rl.core.weights import Weights
 from ray_rl.env_runners.rollout import Rollout
 from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.pipeline.clients.env_runners import EnvRunnerClient
@@ -39,10 +41,24 @@ class Synchronous(Schedule):
             )
 
     def start(self, runners: EnvRunnerClient, step: TrainingStep, least: IterationLength) -> "SynchronousLoop":
-        return SynchronousLoop(runners, step, least, self.fragment_length(runners.spec), self._store.batch_env_steps)
+        length = self.fragment_length(runners.spec)
+        return SynchronousLoop(runners, step, least, length, self._store.batch_env_steps, self.overlaps_learning)
 
     def _envs(self, runners: EnvRunnerSpec) -> int:
         return runners.num_envs * max(self._settings.num_env_runners, 1)
+
+
+class Overlapped(Synchronous):
+    """The runners begin the next batch before the learner has learned from this one."""
+
+    overlaps_learning = True
+
+
+class _Round(NamedTuple):
+    """One request to each runner that is up."""
+
+    calls: dict[int, Call]
+    env_steps: int  # that each was asked for
 
 
 @dataclass
@@ -52,6 +68,8 @@ class SynchronousLoop:
     least: IterationLength
     fragment_length: int  # the most steps that each env takes in one call
     batch_size: int | None  # env steps to sample before learning. None takes one fragment from each runner
+    overlaps: bool
+    _ahead: list[_Round] = field(default_factory=list)  # the next batch's, while this one is learned
 
     def run_iteration(self, progress: Progress) -> Iteration:
         iteration = Iteration()
@@ -69,26 +87,45 @@ class SynchronousLoop:
 
     def _sample(self, iteration: Iteration) -> None:
         """Sample one batch. The runners that are up share it, and make up for any that is lost."""
-        pool = self.runners.pool
-        envs = self.runners.spec.num_envs
-        wanted = self.batch_size or 1  # without a batch, any one round will do
         with iteration.learning:
             weights = self.step.weights()
-        up_to_date: set[tuple[int, int]] = set()  # the runners that have these weights, as (index, restarts)
-        while wanted > 0:
-            runners = [(runner, pool.restarts[runner]) for runner in pool.wait_for_any()]
-            share = math.ceil(wanted / (len(runners) * envs))
-            length = min(self.fragment_length, share) if self.batch_size else self.fragment_length
-            calls = {}
-            for runner, restarts in runners:
-                has_weights = (runner, restarts) in up_to_date
-                calls[runner] = self.runners.sample(runner, length, None if has_weights else weights)
-            up_to_date.update(runners)
-            for runner, rollout in sorted(self._gather(calls).items()):
-                wanted -= max(length * envs, rollout.env_steps)  # whole episodes take more
+        whole = self.batch_size or 1  # without a batch, any one round will do
+        wanted = whole
+        up_to_date: set[tuple[int, int]] = set()
+        ahead, self._ahead = self._ahead, []
+        while wanted > 0 or ahead:
+            asked = ahead.pop(0) if ahead else self._ask(wanted, weights, up_to_date)
+            for runner, rollout in sorted(self._gather(asked.calls).items()):
+                wanted -= max(asked.env_steps, rollout.env_steps)  # whole episodes take more
                 self.runners.receive(runner, rollout, iteration)
                 with iteration.learning:
                     self.step.take(runner, rollout)
+        if self.overlaps:
+            self._ask_ahead(whole, weights)
+
+    def _ask_ahead(self, wanted: int, weights: dict[str, Weights]) -> None:
+        """A runner that is sent weights starts new sequences, as a batch must, so all are sent them again."""
+        up_to_date: set[tuple[int, int]] = set()
+        while wanted > 0:
+            asked = self._ask(wanted, weights, up_to_date)
+            self._ahead.append(asked)
+            wanted -= asked.env_steps * len(asked.calls)
+            if self.runners.spec.whole_episodes:  # nobody knows yet how many steps that round will bring
+                break
+
+    def _ask(self, wanted: int, weights: dict[str, Weights], up_to_date: set[tuple[int, int]]) -> _Round:
+        """`up_to_date` has the runners that have been sent these weights, as (index, restarts)."""
+        pool = self.runners.pool
+        envs = self.runners.spec.num_envs
+        runners = [(runner, pool.restarts[runner]) for runner in pool.wait_for_any()]
+        share = math.ceil(wanted / (len(runners) * envs))
+        length = min(self.fragment_length, share) if self.batch_size else self.fragment_length
+        calls = {}
+        for runner, restarts in runners:
+            has_weights = (runner, restarts) in up_to_date
+            calls[runner] = self.runners.sample(runner, length, None if has_weights else weights)
+        up_to_date.update(runners)
+        return _Round(calls, length * envs)
 
     def _gather(self, calls: dict[int, Call]) -> dict[int, Rollout]:
         """Take answers as they come, so that one runner's error is not held up by a slow neighbour."""

@@ -11,7 +11,6 @@ from ray_rl.core.fragment import Fragment, cut_short, join
 from ray_rl.core.result import VALIDATION_LOSS
 from ray_rl.env_runners.rollout import Rollout
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
-from ray_rl.learners.asynchronous import AsynchronousLearner
 from ray_rl.learners.offline import OfflineLearner
 from ray_rl.learners.on_policy import OnPolicyLearner
 from ray_rl.learners.spec import LearnerSpec
@@ -28,11 +27,11 @@ _WARMUP_STEPS = 20_000
 
 
 class Queue(Store):
-    """Collects fresh fragments. If they are `stale`, from older weights, the learner values them again."""
+    """Collects fresh fragments. A subclass of `OnPolicyLearner` takes them from older weights, and values them again."""
 
-    def __init__(self, settings: Any, *, stale: bool) -> None:
-        super().__init__(settings, AsynchronousLearner if stale else OnPolicyLearner)
-        self._stale = stale
+    def __init__(self, settings: Any, learner_type: type[OnPolicyLearner]) -> None:
+        super().__init__(settings, learner_type)
+        self._stale = learner_type is not OnPolicyLearner
         self.batch_env_steps = settings.train_batch_size
 
     def fragment_spec(self) -> FragmentSpec:

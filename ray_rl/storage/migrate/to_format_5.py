@@ -28,7 +28,7 @@ _PLAIN_REWARDS = {"center_rewards": False, "clip_reward_outliers": False}
 # The settings that format 4 lacks, with the values that do what it did.
 _ADDED: dict[Kind, Document] = {
     _EVERY: {"model": _ADDED_TO_MODEL, "self_play": {"first_self_share": 0}, "confirm_best": False},
-    _ON_POLICY: _PLAIN_REWARDS | {"log_std_lr_scale": 1},
+    _ON_POLICY: _PLAIN_REWARDS | {"log_std_lr_scale": 1, "overlap_sampling": False},
     _MARWIL: _PLAIN_REWARDS,
     _REPLAY: _PLAIN_REWARDS | {"normalize_rewards": False, "hindsight": None},
     _PPO: {"lr_kl_target": None, "noise_correlation": 0},
@@ -90,7 +90,7 @@ def former_defaults(settings: Document) -> Document:
     """
     values = tree.flatten(settings)
     added = tree.flatten(_of_its_kinds(_ADDED, settings))
-    telling = added.keys() - {"policy_delay", "confirm_best"}
+    telling = added.keys() - {"policy_delay", "confirm_best", "overlap_sampling"}
     if any(values.get(path) != added[path] for path in telling):
         return {}
     former = added | tree.flatten(_of_its_kinds(_CHANGED, settings))
