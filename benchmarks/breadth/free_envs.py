@@ -55,7 +55,9 @@ class Free(gym.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._steps += 1
         obs = self._observations[self._steps % _OBSERVATIONS]
-        reward = self.compute_reward(obs["achieved_goal"], obs["desired_goal"], {}) if self._has_goal else self._steps % 2
+        reward = (
+            self.compute_reward(obs["achieved_goal"], obs["desired_goal"], {}) if self._has_goal else self._steps % 2
+        )
         return obs, float(reward), False, self._steps % _EPISODE_STEPS == 0, {"cost": 1.0}
 
     def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:

@@ -33,8 +33,18 @@ PROGRAMS = {
         f"tune.run(ray_rl.trainable('PPO'), config={_CONFIG} | {{{{'num_env_runners': 0}}}}, stop={_STOP}, "
         "storage_path='{folder}')",
     ],
-    "`ray-rl evaluate` against random": ["-m", "ray_rl", "evaluate", "{checkpoint}", "--baseline=random", "--episodes={size}0"],
-    "`compare` against random": ["-c", "import ray_rl; ray_rl.compare({{'a': '{checkpoint}', 'b': 'random'}}, {size}0)"],
+    "`ray-rl evaluate` against random": [
+        "-m",
+        "ray_rl",
+        "evaluate",
+        "{checkpoint}",
+        "--baseline=random",
+        "--episodes={size}0",
+    ],
+    "`compare` against random": [
+        "-c",
+        "import ray_rl; ray_rl.compare({{'a': '{checkpoint}', 'b': 'random'}}, {size}0)",
+    ],
 }
 TASKS = {
     f"{name}, {size}": Task({"env": "Pendulum-v1"}, size, {"program": name}) for name in PROGRAMS for size in _SIZES

@@ -22,7 +22,9 @@ class OwnPPO(PPO):
         return super().loss(update)
 
 
-def _free(observations: tuple[str, int] = ("Box", 4), actions: tuple[str, int] = ("Discrete", 2), **settings: Any) -> Task:
+def _free(
+    observations: tuple[str, int] = ("Box", 4), actions: tuple[str, int] = ("Discrete", 2), **settings: Any
+) -> Task:
     return Task({"env": _FREE, "env_config": {"observations": observations, "actions": actions}} | settings, _TIMED)
 
 

@@ -49,7 +49,9 @@ def test_interleaved_parts_act_as_each_would_alone(policy):
     for row, member in enumerate(whole.to_env(action)):
         assert whole.space.contains(member)
         assert_close(member, tree.select(expected, row))
-    assert_close(whole.features(action), np.hstack([part.features(own) for part, own in zip(parts, alone, strict=True)]))
+    assert_close(
+        whole.features(action), np.hstack([part.features(own) for part, own in zip(parts, alone, strict=True)])
+    )
 
 
 def test_the_distribution_of_interleaved_parts_is_their_product(ops):
@@ -64,7 +66,13 @@ def test_the_distribution_of_interleaved_parts_is_their_product(ops):
 
 
 def test_masks_and_deviations_reach_their_own_parts(ops):
-    parts = [spaces.Box(0, 1, (2,)), spaces.Discrete(2), spaces.MultiBinary(1), spaces.Box(0, 1, ()), spaces.Discrete(2)]
+    parts = [
+        spaces.Box(0, 1, (2,)),
+        spaces.Discrete(2),
+        spaces.MultiBinary(1),
+        spaces.Box(0, 1, ()),
+        spaces.Discrete(2),
+    ]
     actions = actions_for(spaces.Tuple(parts))
     inputs = actions.with_log_std(ops, ops.asarray(np.arange(8.0)[None]), ops.asarray(np.array([-1.0, -2, -3])))
     masked = actions.masked(ops, inputs, ops.asarray(np.array([[False, True, True, False]])))

@@ -93,7 +93,7 @@ class Ops(Backend):
     def take(self, x: Array, indices: Array) -> Array:
         return x.gather(-1, indices.unsqueeze(-1)).squeeze(-1)
 
-    def log_softmax(self, x: Array) -> Array:  # type: ignore[override]
+    def log_softmax(self, x: Array) -> Array:
         """torch's kernel is vectorised along the last axis, so on many short rows their transpose is far faster."""
         if self.training and x.ndim > 1 and x.shape[-1] < _SHORT_ROW < x.shape[-2] and x[..., 0].numel() >= _MANY_ROWS:
             return torch.log_softmax(x.mT, -2).mT

@@ -27,7 +27,7 @@ _WARMUP_STEPS = 20_000
 
 
 class Queue(Store):
-    """Collects fresh fragments. A subclass of `OnPolicyLearner` takes them from older weights, and values them again."""
+    """Collects fragments. Any learner but `OnPolicyLearner` takes them from older weights, and values them anew."""
 
     def __init__(self, settings: Any, learner_type: type[OnPolicyLearner]) -> None:
         super().__init__(settings, learner_type)
