@@ -20,10 +20,10 @@ from benchmarks.untuned.bench import Bench, Report, Target
 from examples import controllers, warehouse
 from ray_rl.comparison.wording import with_bounds
 
-DRAWS = 200  # of the small task's log
+DRAWS = 100  # of the small task's log
 SMALL_EPISODES = 400
 STEPS = 20_000  # in a continuous task's log
-PLAYED_STEPS = 40_000  # for each true return, and at least 100 episodes
+PLAYED_STEPS = 20_000  # for each true return, and at least 100 episodes
 
 Rule = Callable[[Any], Any]
 
@@ -38,6 +38,14 @@ class Task(NamedTuple):
 
 def _weights(*weights: float) -> Rule:
     return lambda observation: int(observation @ weights > 0)
+
+
+def _linear(*weights: float) -> Rule:
+    return lambda observation: np.float32([observation @ weights]).clip(-3, 3)
+
+
+def _pump(threshold: float) -> Rule:
+    return lambda observation: 2 * int(observation[1] > threshold)
 
 
 def _scaled(rule: Rule, factor: float) -> Rule:
@@ -76,6 +84,7 @@ def tasks() -> dict[str, Task]:
             _stock(3500),
             0.12,
             {f"level {level}": _stock(level) for level in (2500, 3200, 4000, 4800)},
+            tuned_on=True,
         ),
         "Reacher-v5": Task(
             lambda: gym.make("Reacher-v5"),
@@ -92,6 +101,19 @@ def tasks() -> dict[str, Task]:
                 "against the shoulder": lambda observation: 2 * int(observation[4] < 0),
                 "no torque": lambda observation: 1,
             },
+            tuned_on=True,
+        ),
+        "MountainCar-v0": Task(
+            lambda: gym.make("MountainCar-v0"),
+            _pump(0),
+            0.3,
+            {"with its speed": _pump(0), "early": _pump(0.005), "late": _pump(-0.01), "forward": lambda _: 2},
+        ),
+        "InvertedPendulum-v5": Task(
+            lambda: gym.make("InvertedPendulum-v5", max_episode_steps=200),
+            _linear(0.3, 5, 0.5, 1),
+            0.08,
+            {"full": _linear(0.3, 5, 0.5, 1), "pole only": _linear(0, 5, 0, 1), "weak": _linear(0, 0.5, 0, 0.3)},
         ),
         "LunarLander-v3": Task(
             lambda: gym.make("LunarLander-v3"),

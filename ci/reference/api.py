@@ -16,6 +16,7 @@ from ray_rl.algorithms.networks import Networks
 from ray_rl.algorithms.update import CriticForwardPass, ForwardPass, Update
 from ray_rl.backends.base import Backend
 from ray_rl.callbacks import EndedEpisode
+from ray_rl.comparison.estimation.result import Estimates
 from ray_rl.comparison.result import Comparison
 from ray_rl.config.settings import Settings
 from ray_rl.config.values import Section
@@ -30,6 +31,7 @@ RECEIVED = (
     Policy,
     BatchStep,
     Comparison,
+    Estimates,
     EndedEpisode,
     Update,
     ForwardPass,
@@ -53,6 +55,7 @@ ALIASES = {"Schedule": "The type of a setting that is a number or [a schedule](.
 INTERNAL = {
     "Algorithm": "annealed_lr derived_settings exploration_spec",
     "Comparison": "compared listed_pairs",
+    "Estimates": "described listed_pairs",
     "ConfigError": "of problems",
     "RecurrentCore": "advance outputs unroll verify_sequence",
     "Need": "refusal",

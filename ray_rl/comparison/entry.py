@@ -33,7 +33,7 @@ def compare(
     played on actors if Ray is connected or `evaluation_num_env_runners` is given, and otherwise in this process.
 
     With `input`, or if the checkpoints' runs learned from a log and had no env, nothing is played. The result is then
-    `Estimates`, [from that log](estimates.md).
+    `Estimates`, [from that log](evaluation.md#estimates-from-a-log).
     """
     folder = None if page is None else page_folder(page)
     if has_only_a_log(contestants, settings):

@@ -29,6 +29,7 @@ from ray_rl.modules.stateless import BatchStep, StatelessPolicy
 from ray_rl.policy import batches
 from ray_rl.resolver.settings import resolve
 from ray_rl.resolver.trust import Trust
+from ray_rl.storage.learned_log import LearnedLog
 
 
 class Policy:
@@ -52,6 +53,7 @@ class Policy:
         trust_code: bool = False,
         env_wrappers: Sequence[Any] | None = None,
         source: str | None = None,
+        learned_log: LearnedLog | None = None,
     ) -> None:
         self.source = source or f"the weights of iteration {weights.iteration}"
         self.observation_space, self.action_space = module_spec.spaces
@@ -59,6 +61,7 @@ class Policy:
         self.wrapped = wrapped
         self._unseen_wrappers = module_spec.unseen_wrappers
         self._trust_code = trust_code
+        self._learned_log = learned_log
         self._given_wrappers = env_wrappers  # the setting with its code, in place of the stored one
         self._needs_mask = module_spec.action_mask == "info"
         self._needs_reward = module_spec.reads_rewards
@@ -275,6 +278,14 @@ def _batch_policy(module_spec: ModuleSpec, weights: Weights) -> BatchPolicy:
 
 def batch_policy_of(policy: Policy) -> BatchPolicy:
     return policy._policy
+
+
+def needs_masks(policy: Policy) -> bool:
+    return policy._needs_mask
+
+
+def learned_log_of(policy: Policy) -> LearnedLog | None:
+    return policy._learned_log
 
 
 def has_memory(policy: Policy) -> bool:

@@ -16,6 +16,7 @@ from ray_rl.resolver.policies import stored_module_spec
 from ray_rl.rllib.settings.translation import canonical
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.choice import Choice, read_chosen
+from ray_rl.storage.learned_log import LearnedLog
 
 
 def load_policy(
@@ -35,11 +36,19 @@ def load_policy(
     If the checkpoint has several policies, `policy_id` names one.
     """
     given = settings.pop("env_wrappers", None)
-    module_spec, weights, _, choice = read_policy(path, settings, policy_id=policy_id, trust_code=trust_code)
+    saved, choice = read_chosen(path, policy_id)
+    module_spec, weights, _ = stored_network(saved, settings, policy_id, trust_code=trust_code)
     if given is not None:
         given = _checked_wrappers(given, module_spec.wrappers.names)
     return Policy(
-        module_spec, weights, seed, wrapped=wrapped, trust_code=trust_code, env_wrappers=given, source=str(choice)
+        module_spec,
+        weights,
+        seed,
+        wrapped=wrapped,
+        trust_code=trust_code,
+        env_wrappers=given,
+        source=str(choice),
+        learned_log=LearnedLog.of(saved),
     )
 
 

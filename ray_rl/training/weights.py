@@ -13,6 +13,7 @@ from ray_rl.learners.state import acting_weights
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.policy import Policy, batch_policy_of, has_memory, with_memory_of
 from ray_rl.storage.checkpoint import Checkpoint
+from ray_rl.storage.learned_log import LearnedLog
 from ray_rl.training.plan import Plan
 
 ByPolicy = dict[str, dict[str, np.ndarray]]
@@ -54,7 +55,8 @@ class CurrentPolicies:
         # A frozen policy keeps the wrappers that it learned behind, which may not be this run's.
         has_ours = module_spec.wrappers.items == NeededWrappers.of(self._env_wrappers, ()).items
         env_wrappers = self._env_wrappers if has_ours else None
-        return Policy(module_spec, weights, seed, trust_code=True, env_wrappers=env_wrappers)
+        learned_log = LearnedLog.of(snapshot)
+        return Policy(module_spec, weights, seed, trust_code=True, env_wrappers=env_wrappers, learned_log=learned_log)
 
     def kept(self, policy_id: str) -> Policy:
         """The same one until the weights change, for a script that asks for an action at every step."""

@@ -1,4 +1,5 @@
 import math
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from ray_rl.report import page
 from ray_rl.report.comparison_page import ShownComparison, ShownContestant, ShownDifference, write_comparison_page
 from ray_rl.video.encoder import VideoEncoder
 from tests.comparison.envs import RULES, Market
+from tests.comparison.test_estimates import orchard, patient
 from tests.report.test_page import NASTY, finished
 
 pytestmark = pytest.mark.slow
@@ -191,3 +193,15 @@ def test_a_real_comparisons_page_plays_the_scenario_with_the_largest_gain_after_
     assert {"fee", "is_success"} <= set(texts(tab, "h2"))
     tab.get_by_text("Play both").first.click()
     tab.wait_for_function("[...document.querySelector('.both').querySelectorAll('video')].every(video => video.ended)")
+
+
+def test_a_page_of_estimates_says_that_nothing_was_played(browse):
+    tab = browse(ray_rl.compare({"patient": patient}, input=orchard(), page="page").page)
+    assert texts(tab, "h1, #subtitle, #metric-0 h2") == [
+        "Estimates from a log",
+        "Estimated from 80 episodes (160 steps) of orchard.csv. No episode was played.",
+        "Estimated returns, beside the log's measured one",
+    ]
+    estimated, measured = texts(tab, "#metric-0 .means li")
+    assert re.match(r"patient 5\S* .* Estimated for", estimated)
+    assert re.match(r"logged 2\S* .* Measured, and not an estimate", measured)

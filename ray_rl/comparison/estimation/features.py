@@ -1,5 +1,7 @@
 """Smooth functions of an observation and an action, fitted by ridge regression in closed form."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import block_diag
 
@@ -58,6 +60,11 @@ class Features:
 
     def __call__(self, pairs: np.ndarray) -> np.ndarray:
         return self._raw(pairs) @ self._whitening
+
+    def function(self, coefficients: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """The features times these coefficients, in one small product."""
+        of_raw = self._whitening @ coefficients
+        return lambda pairs: self._raw(pairs) @ of_raw
 
     def _raw(self, pairs: np.ndarray) -> np.ndarray:
         width = 1 + pairs.shape[1]

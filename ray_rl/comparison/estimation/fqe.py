@@ -10,14 +10,16 @@ from scipy.sparse import csr_array
 from ray_rl.comparison.estimation.estimate import FEW_STEPS, Estimate
 from ray_rl.comparison.estimation.log import Log
 from ray_rl.comparison.estimation.regression import Regression
+from ray_rl.comparison.estimation.rollouts import Opinion
 
 _SPANS = 30  # Q changes slowly with the steps that are left, so it is smoothed for so many ranges of them
 _MOST_LEVERAGE = 0.5
+_LEAST_SCALE = 0.3  # of the returns' size, for a log whose episodes all earned much the same
 
 
-def evaluate(log: Log, regression: Regression, actions: np.ndarray) -> Estimate:
-    """`actions` are the policy's, at each of the log's places."""
-    return _Evaluation(log, regression, actions).estimate()
+def evaluate(log: Log, regression: Regression, actions: np.ndarray, second_opinion: Opinion | None) -> Estimate:
+    """`actions` are the policy's, at each of the log's places. A table is exact, and needs no second opinion."""
+    return _Evaluation(log, regression, actions).estimate(second_opinion)
 
 
 class _Evaluation:
@@ -43,7 +45,7 @@ class _Evaluation:
         self._span_of = np.r_[0, 1 + np.arange(between) * spans // max(between, 1), spans + 1]  # by the steps left
         self._spans = spans + 2
 
-    def estimate(self) -> Estimate:
+    def estimate(self, second_opinion: Opinion | None) -> Estimate:
         """Each correction adds to the rewards what the weighted means miss of a smooth fit of the last Q."""
         weights = self._lookup.weights
         missed = np.zeros((weights.shape[0], self._spans))
@@ -58,12 +60,17 @@ class _Evaluation:
 
         visits = self._forward()
         untried = self._share_of_episodes(self._lacking(1))
+        value = float(np.clip(values[-1], *self._log.possible_returns))
+        second_opinion = second_opinion or Opinion(values[-1], outside=0.0)
+        others = [*[values[0], values[0], *values][-3:-1], second_opinion.value]
+        returns = self._log.returns[self._log.from_start]
         return Estimate(
-            value=float(np.clip(values[-1], *self._log.possible_returns)),
+            value=value,
             influence=self._influence(visits, before, at_places),
-            drift=np.array([values[0], values[0], *values][-3:-1]) - values[-1],
-            unknown=untried * float(np.ptp([*self._log.returns[self._log.from_start], values[-1]])),
-            thin=self._share_of_steps(self._lacking(FEW_STEPS), visits),
+            gaps=np.array(others) - values[-1],
+            scale=max(float(np.ptp(returns)), _LEAST_SCALE * float(np.abs(returns).mean())),
+            unknown=untried * float(np.ptp([*returns, value])),
+            thin=max(self._share_of_steps(self._lacking(FEW_STEPS), visits), second_opinion.outside),
             untried=untried,
         )
 

@@ -112,9 +112,13 @@ class Log:
         return np.concatenate([self.observations[places], actions], 1)
 
     @cached_property
+    def reward_range(self) -> tuple[float, float]:
+        return self.rewards.min(), self.rewards.max()
+
+    @cached_property
     def possible_returns(self) -> tuple[float, float]:
         """The least and the most that the log's rewards could add up to."""
-        extremes = np.outer([self.rewards.min(), self.rewards.max()], [1, self.horizon])
+        extremes = np.outer(self.reward_range, [1, self.horizon])
         return float(extremes.min()), float(extremes.max())
 
     @cached_property

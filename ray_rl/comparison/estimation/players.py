@@ -8,6 +8,7 @@ import numpy as np
 
 from ray_rl.comparison.estimation.log import Log
 from ray_rl.config.contestants import RANDOM
+from ray_rl.config.spaces import in_numbers, in_words
 from ray_rl.core import Weights, tree
 from ray_rl.core.errors import ConfigError, EnvFault
 from ray_rl.env_runners.sampling.scripted import Player, Seat
@@ -22,6 +23,22 @@ HAS_MEMORY = (
 )
 _BATCH = 4096
 _TRIED_STEPS = 500  # on which a rule is checked for memory
+
+
+class _WordSeat(Seat):
+    """A dataset has the numbers of a table's words, and a rule takes and gives the words."""
+
+    def __init__(self, player: Player, spaces: tuple[Any, Any]) -> None:
+        super().__init__(player, spaces)
+        self._observation_space = spaces[0]
+
+    def _ask(self, obs: Any, mask: np.ndarray | None) -> Any:
+        action = super()._ask(in_words(self._observation_space, obs), mask)
+        try:
+            return in_numbers(self._space, action)
+        except (ValueError, LookupError, TypeError):
+            problem = f"{self._who} chose {action!r:.60}, but an action must be in {self._space}."
+            raise ConfigError(problem, self._player.setting) from None
 
 
 def network_actions(log: Log, module_spec: ModuleSpec, weights: Weights, rng: np.random.Generator | None) -> np.ndarray:
@@ -40,7 +57,7 @@ def network_actions(log: Log, module_spec: ModuleSpec, weights: Weights, rng: np
 
 
 def rule_actions(log: Log, player: Player, seed: int) -> np.ndarray:
-    seat = Seat(player, log.module_spec.spaces)
+    seat = _WordSeat(player, log.module_spec.spaces)
     if player.rule != RANDOM and _has_memory(log, seat):
         raise ConfigError(f"{player.who} has memory, so a log cannot show its return. {HAS_MEMORY}", player.setting)
     chosen = []

@@ -94,37 +94,44 @@ class Neighbours(Regression):
         self, log: Log, pairs: np.ndarray, firsts: np.ndarray, cell_of: np.ndarray, rng: np.random.Generator
     ) -> None:
         """`firsts` has a step of each cell."""
-        self._metric = Metric(log, pairs, rng)
-        cells = self._metric(pairs[firsts])
+        self.metric = Metric(log, pairs, rng)
+        cells = self.metric(pairs[firsts])
         _, axes = np.linalg.eigh(np.cov(cells, rowvar=False))
-        self._axes = axes[:, -_AXES:].astype(np.float32)
-        order = KDTree(cells @ self._axes).indices  # with near cells near in memory, a backup is faster
+        self.axes = axes[:, -_AXES:].astype(np.float32)
+        order = KDTree(cells @ self.axes).indices  # with near cells near in memory, a backup is faster
         super().__init__(np.argsort(order)[cell_of])
         cells = cells[order]
-        self._points = cells @ self._axes
+        self._points = cells @ self.axes
         self._tree = KDTree(self._points)
 
         centres = int(np.clip(len(pairs) // _STEPS_FOR_A_CENTRE, _FEWEST_CENTRES, _MOST_CENTRES))
-        self._features = Features(cells, self.counts, log.actions.shape[1], centres, rng)
-        self.evidence = _evidence(self._features.of_fitted)
+        self.features = Features(cells, self.counts, log.actions.shape[1], centres, rng)
+        self.evidence = _evidence(self.features.of_fitted)
 
     def look_up(self, pairs: np.ndarray, stand_ins: np.ndarray) -> Lookup:
-        scaled = self._metric(pairs)
-        points = scaled @ self._axes
-        ranks = range(1, min(_NEIGHBOURS, len(self.counts)) + 1)
-        distances, cells = self._tree.query(points, ranks, eps=1)
+        scaled = self.metric(pairs)
+        points = scaled @ self.axes
+        distances, cells = self.nearest(scaled, _NEIGHBOURS)
         reach = distances[:, -1, None, None].astype(np.float32) + np.float32(1e-9)
         weights = _balanced((self._points[cells] - points[:, None]) / reach, self.counts[cells])
         weights = np.where(weights < _LIGHTEST, 0, weights).astype(float)
         weights /= weights.sum(1, keepdims=True)
-        features = self._features(scaled)
+        features = self.features(scaled)
         return Lookup(_rows(weights, cells, len(self.counts)), _evidence(features), features)
 
     def smoothed(self, values: np.ndarray, lookup: Lookup) -> tuple[np.ndarray, np.ndarray]:
         mean = np.average(values, 0, self.counts)
-        of_cells = self._features.of_fitted
+        of_cells = self.features.of_fitted
         coefficients = of_cells.T @ ((values - mean) * self.counts[:, None]).astype(np.float32)
         return mean + of_cells @ coefficients, mean + lookup.features @ coefficients
+
+    def nearest(self, scaled: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The distances and the numbers of so many cells, for pairs that have been through `metric`."""
+        ranks = range(1, min(count, len(self.counts)) + 1)
+        return self._tree.query(scaled @ self.axes, ranks, eps=1)
+
+    def evidence_for(self, scaled: np.ndarray) -> np.ndarray:
+        return _evidence(self.features(scaled))
 
 
 def _balanced(offsets: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -1,13 +1,13 @@
 """From the caller's contestants and settings to a dataset, and the episodes of it that no contestant learned from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import PurePath
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ray_rl.comparison.estimation.log import FEWEST_EPISODES
+from ray_rl.comparison.estimation.held_out import held_out, learned_from, stored_columns
 from ray_rl.comparison.estimation.players import HAS_MEMORY, has_memory
 from ray_rl.comparison.estimation.result import LOGGED
 from ray_rl.config.given_spaces import GivenSpace
@@ -18,7 +18,7 @@ from ray_rl.core import Weights
 from ray_rl.core.errors import ConfigError, suggestion
 from ray_rl.env_runners.sampling.scripted import Player
 from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec, space_mismatch
-from ray_rl.policy import Policy, batch_policy_of
+from ray_rl.policy import Policy, batch_policy_of, learned_log_of, needs_masks
 from ray_rl.policy.loading import stored_network
 from ray_rl.resolver.settings import resolve
 from ray_rl.resolver.start import trust_in_place
@@ -26,6 +26,7 @@ from ray_rl.resolver.trust import Trust
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.choice import Choice
 from ray_rl.storage.datasets import Dataset, open_dataset
+from ray_rl.storage.learned_log import LearnedLog
 from ray_rl.storage.runs import RUN_FILE
 from ray_rl.training.evaluation.contest import Entry, contestant_entries, player_name, read_contestant
 from ray_rl.training.plan.contestants import scripted_player, with_its_state
@@ -40,10 +41,16 @@ class EstimateSettings(InputSettings):
     observation_space: GivenSpace = None
     action_space: GivenSpace = None
 
+    @property
+    def spaces(self) -> tuple[Any, Any]:
+        return self.observation_space, self.action_space
+
 
 class Network(NamedTuple):
     module_spec: ModuleSpec
     weights: Weights
+    learned_log: LearnedLog | None
+    needs_masks: bool
     wrapped: bool = False  # the caller says that the log is in the terms of its wrappers
 
 
@@ -74,14 +81,17 @@ def plan_estimates(given: Mapping[str, Any], changes: Mapping[str, Any], *, trus
     if settings.explore and not networks:
         raise ConfigError("'explore' has no effect, since no contestant is a checkpoint or a Policy.", "explore")
 
-    dataset = _dataset(settings, runs, networks, trust_code)
-    learners = {name: run.saved for name, run in runs.items() if _learned_from(run.saved, dataset)}
+    logs = {name: network.learned_log for name, network in networks.items() if network.learned_log}
+    opener = _opener(settings, runs, networks, trust_code)
+    dataset, columns = _dataset(opener, settings, logs)
+    as_cloned = cache(partial(opener, columns, needs_outcomes=False))
+    learners = {name: log for name, log in logs.items() if learned_from(log, dataset, as_cloned)}
     for name, network in networks.items():
         _check_fit(name, network, dataset, learned_here=name in learners)
     return Plan(
         settings=settings,
         dataset=dataset,
-        allowed=_held_out(dataset, learners),
+        allowed=held_out(dataset, columns, learners),
         learners=list(learners),
         contestants=contestants,
         sources={
@@ -111,31 +121,49 @@ def _contestant(name: str, entry: Entry, run: _Run | None, trust_code: bool) -> 
             module_spec, weights, _ = stored_network(run.saved, parts, entry.get("policy_id"), trust_code=trust_code)
         except ConfigError as error:
             raise ConfigError(f"{who}: {error}", _SETTING) from None
-        network = Network(module_spec, weights)
+        network = Network(module_spec, weights, LearnedLog.of(run.saved), module_spec.action_mask == "info")
     else:
         player = with_its_state(entry, who, _SETTING)["scripted"]
         if not isinstance(player, Policy):
             return scripted_player(player, name, who, _SETTING)
         policy = batch_policy_of(player)
-        network = Network(policy.module_spec, policy.weights, player.wrapped)
+        network = Network(
+            policy.module_spec, policy.weights, learned_log_of(player), needs_masks(player), player.wrapped
+        )
     if has_memory(network.module_spec):
         raise ConfigError(f"{who} has memory, so a log cannot show its return. {HAS_MEMORY}", _SETTING)
     return network
 
 
-def _dataset(
+def _opener(
     settings: EstimateSettings, runs: Mapping[str, _Run], networks: Mapping[str, Network], trust_code: bool
-) -> Dataset:
-    """A table is read as the checkpoints' runs read theirs, into the spaces of the first policy."""
+) -> Callable[..., Dataset]:
+    """It takes the columns, and reads a table into the spaces that are given, or else those of the first policy."""
     of_logs = {name: run for name, run in runs.items() if run.saved.settings.get("input")}
     name = settings.input or _stored_input(of_logs, trust_code)
-    given = settings.observation_space, settings.action_space
     known = next(iter(networks.values())).module_spec.spaces if networks else (None, None)
-    observations, actions = (other if own is None else own for own, other in zip(given, known, strict=True))
-    dataset = open_dataset(name, settings.input_columns, (observations, actions))
-    if problem := space_mismatch(dataset.spaces, given, f"the dataset {dataset.name}", "the config"):
+    observations, actions = (other if own is None else own for own, other in zip(settings.spaces, known, strict=True))
+    return partial(open_dataset, name, spaces=(observations, actions))
+
+
+def _dataset(
+    opener: Callable[..., Dataset], settings: EstimateSettings, logs: Mapping[str, LearnedLog]
+) -> tuple[Dataset, InputColumns]:
+    """The columns that the runs named apply, unless this is another kind of log, or a table that lacks them."""
+    columns = stored_columns(logs, settings.input_columns)
+    try:
+        dataset = opener(columns)
+    except ConfigError as error:
+        if columns == settings.input_columns or not (error.setting or "").startswith("input_columns"):
+            raise
+        columns = settings.input_columns
+        try:
+            dataset = opener(columns)
+        except ConfigError:
+            raise error from None
+    if problem := space_mismatch(dataset.spaces, settings.spaces, f"the dataset {dataset.name}", "the config"):
         raise ConfigError(f"{problem}.", "input")
-    return dataset
+    return dataset, columns
 
 
 def _stored_input(runs: Mapping[str, _Run], trust_code: bool) -> str:
@@ -164,37 +192,9 @@ def _check_fit(name: str, network: Network, dataset: Dataset, *, learned_here: b
             "was made without them. If this one was made behind them, give it as load_policy(path, wrapped=True).",
             _SETTING,
         )
-    if module_spec.action_mask == "info" and dataset.episode(0).masks is None:
+    if network.needs_masks and dataset.episode(0).masks is None:
         raise ConfigError(
             f"{who} learned with action masks, but {dataset.name} has none, so it would choose illegal actions. For a "
             "table, name their columns as input_columns.mask.",
             "input",
         )
-
-
-def _learned_from(saved: Checkpoint, dataset: Dataset) -> bool:
-    """Whether its run read this dataset, a copy of it, a part of it, or a folder that has it."""
-    if not saved.settings.get("input"):
-        return False
-    theirs = PurePath(str(saved.settings["input"]))
-    ours = PurePath(dataset.location)
-    return theirs.is_relative_to(ours) or ours.is_relative_to(theirs) or saved.dataset == dataset.fingerprint()
-
-
-def _held_out(dataset: Dataset, learners: Mapping[str, Checkpoint]) -> np.ndarray:
-    """A policy has fitted the luck of the episodes that it learned from, so those would flatter it."""
-    allowed = np.arange(dataset.episodes)
-    for name, saved in learners.items():
-        fraction = saved.settings.get("validation_fraction", 0.0)
-        shuffled = saved.settings.get("validation_shuffled", 0)
-        held_out = dataset.split(fraction, dataset.episodes if shuffled == "auto" else shuffled).held_out
-        allowed = np.intersect1d(allowed, held_out)
-        if len(allowed) < FEWEST_EPISODES:
-            raise ConfigError(
-                f"the contestant {name!r} learned from {dataset.name}, which leaves {len(allowed)} of its "
-                f"{dataset.episodes:,} episodes held out. An estimate needs at least {FEWEST_EPISODES} that no "
-                "contestant has learned from. Give another log as input, train with a higher validation_fraction, or "
-                "give an env to play, as in env=CartPole-v1.",
-                "input",
-            )
-    return allowed

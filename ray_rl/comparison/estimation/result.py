@@ -23,7 +23,7 @@ _NONE = Interval(math.nan, -math.inf, math.inf)
 
 
 class Estimates(Report):
-    """The result of `compare` [from a log](estimates.md). Print it for the estimates, and a sentence on each difference.
+    """The result of `compare` [from a log](evaluation.md#estimates-from-a-log). Print it for the estimates, and a sentence on each difference.
 
     Each is of the sum of an episode's rewards, with no discount, over at most `horizon` steps. The name `logged` stands
     for whatever acted in the log, and its return alone is measured. `strays` has a sentence for each contestant that
@@ -37,7 +37,7 @@ class Estimates(Report):
         self.sources = dict(sources)
         self.notes = list(notes)
         self.page: Path | None = None
-        self.strays = {name: _why_none(name, each) for name, each in estimates.items() if each.strays}
+        self.strays = {name: _why_none(name, each) for name, each in estimates.items() if each.is_withheld}
         self._estimates = {**estimates, LOGGED: Estimate(*log.own_return())}
         self.known = [name for name in self._estimates if name not in self.strays]
         self.basis = f"Estimated from {origin}. No episode was played."
@@ -55,8 +55,8 @@ class Estimates(Report):
     def estimates(self) -> "pd.DataFrame":
         """A DataFrame with a row for each contestant and one for `logged`.
 
-        It has `policy`, `estimated_return`, `measured_return`, `low`, `high`, `horizon`, and the shares of
-        `thin_steps` and `untried_episodes`, which say [how far it strays](estimates.md#when-a-policy-strays).
+        It has `policy`, `estimated_return`, `measured_return`, `low`, `high`, and `horizon`. `thin_steps`,
+        `untried_episodes` and `disagreement` say [how far it strays](evaluation.md#when-a-policy-strays).
         """
         import pandas as pd
 
@@ -72,7 +72,7 @@ class Estimates(Report):
     def mean(self, name: str, metric: str = RETURN) -> Interval:
         """An estimate with its 95% interval, `(mean, low, high)`. For one that strays it is `(nan, -inf, inf)`."""
         estimate = self._estimate(name, metric)
-        if estimate.strays:
+        if estimate.is_withheld:
             return _NONE
         return Interval(*np.clip(estimate.interval(), *self._possible).tolist())
 
@@ -80,7 +80,7 @@ class Estimates(Report):
         """The estimate of `first` minus that of `second`, with a paired 95% interval: `(mean, low, high)`."""
         one = self._estimate(first, metric)
         other = self._estimate(second, metric)
-        return _NONE if one.strays or other.strays else one.minus(other).interval()
+        return _NONE if one.is_withheld or other.is_withheld else one.minus(other).interval()
 
     def verdict(self, first: str, second: str, metric: str = RETURN) -> str:
         """A sentence on whether the log favours one of the two, or on why it cannot say."""
@@ -123,7 +123,7 @@ class Estimates(Report):
     def _rows(self) -> list[list[str]]:
         rows = [["policy", "estimated return", "measured return"]]
         for name in self._estimates:
-            shown = "none: it strays from the log" if name in self.strays else with_bounds(self.mean(name))
+            shown = "none: the log cannot show it" if name in self.strays else with_bounds(self.mean(name))
             rows.append([name, "", shown] if name == LOGGED else [name, shown, ""])
         return rows
 
@@ -133,10 +133,11 @@ class Estimates(Report):
     def _columns(self) -> dict[str, list[Any]]:
         rows = []
         for name, estimate in self._estimates.items():
-            mean, low, high = [math.nan] * 3 if estimate.strays else self.mean(name)
+            mean, low, high = [math.nan] * 3 if estimate.is_withheld else self.mean(name)
             estimated, measured = (math.nan, mean) if name == LOGGED else (mean, math.nan)
-            rows.append([name, estimated, measured, low, high, self.horizon, estimate.thin, estimate.untried])
-        names = (*table.ESTIMATE_COLUMNS, "horizon", "thin_steps", "untried_episodes")
+            checks = estimate.thin, estimate.untried, estimate.disagreement
+            rows.append([name, estimated, measured, low, high, self.horizon, *checks])
+        names = (*table.ESTIMATE_COLUMNS, "horizon", "thin_steps", "untried_episodes", "disagreement")
         return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
 
     def _estimate(self, name: str, metric: str) -> Estimate:
@@ -148,6 +149,12 @@ class Estimates(Report):
 
 
 def _why_none(name: str, estimate: Estimate) -> str:
+    if not estimate.strays:
+        gap, *_ = figures(Interval(estimate.disagreement, 0, estimate.disagreement))
+        return (
+            f"The log is too sparse where {name} would go for an estimate to mean anything: two ways of working out its "
+            f"return differ by {gap}."
+        )
     if estimate.untried > MOST_UNTRIED:
         found = f"in {estimate.untried:.0%} of its episodes it would do what no logged step did in a like situation"
     else:

@@ -9,9 +9,10 @@ from ray_rl.backends import NUMPY
 from ray_rl.comparison.estimation import fqe
 from ray_rl.comparison.estimation.log import Log, read_log
 from ray_rl.comparison.estimation.players import network_actions, rule_actions
-from ray_rl.comparison.estimation.regression import regression_for
+from ray_rl.comparison.estimation.regression import Neighbours, regression_for
 from ray_rl.comparison.estimation.request import Network, Plan, plan_estimates
 from ray_rl.comparison.estimation.result import LOGGED, Estimates
+from ray_rl.comparison.estimation.rollouts import Rollouts
 from ray_rl.comparison.wording import counted
 from ray_rl.core.seeds import SeedStream, derive, generator
 
@@ -34,11 +35,15 @@ def estimate_all(contestants: Mapping[str, Any], changes: Mapping[str, Any], *, 
             actions[name] = rule_actions(log, contestant, noise)
     with NUMPY.threads(1):  # so that the result has the same bits on any machine's cores
         regression = regression_for(log, rng)
-        estimates = {name: fqe.evaluate(log, regression, own) for name, own in actions.items()}
+        rollouts = Rollouts(log, regression, seed) if isinstance(regression, Neighbours) else None
+        estimates = {}
+        for name, own in actions.items():
+            second_opinion = rollouts.opinion(own) if rollouts else None
+            estimates[name] = fqe.evaluate(log, regression, own, second_opinion)
 
     episodes = counted(len(log.episodes), "held-out episode" if plan.learners else "episode")
     origin = f"{episodes} ({counted(len(log.rewards), 'step')}) of {plan.dataset.name}"
-    strays = any(each.strays for each in estimates.values())
+    strays = any(each.is_withheld for each in estimates.values())
     return Estimates(log, origin, estimates, plan.sources, _notes(plan, log, strays=strays))
 
 
@@ -61,7 +66,9 @@ def _notes(plan: Plan, log: Log, *, strays: bool) -> list[str]:
             f"A log has no costs, so nothing here says whether {' and '.join(plan.limited)} would keep limits."
         )
     if strays:
-        notes.append("To judge a policy that strays, log more episodes, with actions that vary toward its own.")
+        notes.append(
+            "To judge a policy that has no estimate, log more episodes, with actions that vary toward its own."
+        )
     notes.append(
         "The estimates hold if each observation has all that the logged actions and their outcomes depended on."
     )

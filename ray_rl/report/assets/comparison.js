@@ -174,7 +174,7 @@ function soloView() {
 function render() {
   const [main, ...others] = metrics.map((metric, place) => {
     let title = ["return", "length"].includes(metric) ? capital(metric) : metric;
-    if (comparison.estimatedFrom) title = "Estimated return";
+    if (comparison.estimatedFrom) title = "Estimated returns, beside the log's measured one";
     return section(`metric-${place}`, title, metricView(comparison, metric, { isMain: metric === "return" }));
   });
   const verdicts = verdictsView(

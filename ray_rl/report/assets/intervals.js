@@ -78,7 +78,7 @@ function metricView({ contestants, differences, paired, estimatedFrom }, metric,
   return h(
     "div",
     { className: "columns" },
-    intervalsView(`${estimatedFrom ? "Estimate" : "Mean"}, with its 95% interval`, means),
+    intervalsView(`${estimatedFrom ? "Return" : "Mean"}, with its 95% interval`, means),
     gaps.length > 0 && intervalsView(heading, gaps, { differences: true }),
   );
 }
