@@ -36,7 +36,7 @@ class Estimate:
         return self.strays or self.disagreement > MOST_DISAGREEMENT * self.scale
 
     def interval(self, confidence: float = CONFIDENCE) -> Interval:
-        """That of a mean over episodes with the same influences, widened by what more episodes would not average out."""
+        """That of a mean over episodes with the same influences, widened by what more of them would not cancel."""
         _, low, high = mean_interval(self.value + len(self.influence) * self.influence, confidence=confidence)
         margin = self.disagreement + self.unknown
         return Interval(self.value, min(low, self.value) - margin, max(high, self.value) + margin)

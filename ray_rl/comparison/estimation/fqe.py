@@ -1,7 +1,7 @@
 """Fitted Q evaluation (Le, Voloshin and Yue 2019), without a discount and up to a horizon.
 
-With `h` steps left, `Q_h(s, a)` is fitted to `r + Q_{h-1}(s', π(s'))` over the logged steps. The estimate is the mean of
-`Q_horizon(s, π(s))` over the episodes' first observations.
+With `h` steps left, `Q_h(s, a)` is fitted to `r + Q_{h-1}(s', π(s'))` over the logged steps. The estimate is the mean
+of `Q_horizon(s, π(s))` over the episodes' first observations.
 """
 
 import numpy as np

@@ -11,7 +11,7 @@ from ray_rl.comparison.estimation.held_out import held_out, learned_from, stored
 from ray_rl.comparison.estimation.players import HAS_MEMORY, has_memory
 from ray_rl.comparison.estimation.result import LOGGED
 from ray_rl.config.given_spaces import GivenSpace
-from ray_rl.config.inputs import InputSettings
+from ray_rl.config.inputs import InputColumns, InputSettings
 from ray_rl.config.parse import validate
 from ray_rl.config.values import Count, Size
 from ray_rl.core import Weights

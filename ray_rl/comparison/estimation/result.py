@@ -23,7 +23,7 @@ _NONE = Interval(math.nan, -math.inf, math.inf)
 
 
 class Estimates(Report):
-    """The result of `compare` [from a log](evaluation.md#estimates-from-a-log). Print it for the estimates, and a sentence on each difference.
+    """The result of `compare` [from a log](evaluation.md#estimates-from-a-log). Print it to read it.
 
     Each is of the sum of an episode's rewards, with no discount, over at most `horizon` steps. The name `logged` stands
     for whatever acted in the log, and its return alone is measured. `strays` has a sentence for each contestant that
@@ -64,7 +64,7 @@ class Estimates(Report):
 
     @cached_property
     def episodes(self) -> "pd.DataFrame":
-        """The log's own episodes, since no contestant has any: `policy`, `episode`, `return`, `length` and `finished`."""
+        """The log's own episodes, as a DataFrame: `policy`, `episode`, `return`, `length` and `finished`."""
         import pandas as pd
 
         return pd.DataFrame(self._logged)
@@ -152,8 +152,8 @@ def _why_none(name: str, estimate: Estimate) -> str:
     if not estimate.strays:
         gap, *_ = figures(Interval(estimate.disagreement, 0, estimate.disagreement))
         return (
-            f"The log is too sparse where {name} would go for an estimate to mean anything: two ways of working out its "
-            f"return differ by {gap}."
+            f"The log is too sparse where {name} would go for an estimate to mean anything: two ways of working out "
+            f"its return differ by {gap}."
         )
     if estimate.untried > MOST_UNTRIED:
         found = f"in {estimate.untried:.0%} of its episodes it would do what no logged step did in a like situation"
