@@ -107,6 +107,31 @@ def test_the_estimates_are_the_true_returns_of_policies_that_the_log_has_only_in
     assert report.verdict("greedy", "patient").startswith("patient is estimated to beat greedy by 3")
 
 
+def test_a_time_limit_that_is_marked_as_a_termination_needs_no_final_observation():
+    table = pd.read_csv(orchard()).drop(columns="next_observation").rename(columns={"truncated": "terminated"})
+    table.to_csv("orchard.csv", index=False)
+    assert ray_rl.compare({"patient": patient}, input="orchard.csv").mean("patient") == pytest.approx((5, 5, 5))
+
+
+def test_a_goal_that_the_longest_episodes_reach_together_is_no_time_limit():
+    """From 0, action 1 goes straight to 3, and action 0 goes by 1 and 2. A step from 3 pays 1, and is the last."""
+    rows = []
+    for number, route in enumerate([[0, 3], [0, 1, 2, 3]] * 20):
+        rows += [(number, place, int(len(route) == 2 and place == 0), int(place == 3), place == 3) for place in route]
+    pd.DataFrame(rows, columns=["episode", "observation", "action", "reward", "terminated"]).to_csv("log.csv")
+    report = ray_rl.compare({"short": lambda place: int(place[0] == 0)}, input="log.csv")
+    assert report.mean("short").mean == pytest.approx(1)
+
+
+def test_box_observations_need_no_final_one_at_a_time_limit():
+    rng = np.random.default_rng(0)
+    log = table_of(Slope(), lambda _: rng.uniform(-0.4, 0.4, 1).astype(np.float32), 400)
+    table = pd.read_parquet(log["input"]).drop(columns=["next_observation", "terminated"])
+    table.rename(columns={"truncated": "terminated"}).to_parquet(log["input"])
+    report = ray_rl.compare({"up": constant(0.1), "down": constant(-0.1)}, **log)
+    assert report.difference("up", "down").mean == pytest.approx(3, abs=0.1)
+
+
 def test_a_rounding_error_is_no_difference():
     def by_the_fruit(fruit):
         return "pick" if fruit == "green" else "wait"

@@ -35,8 +35,11 @@ class _Evaluation:
 
         self._starts = log.first_places[log.from_start]
         self._rewards = np.bincount(cell_of, log.rewards) / regression.counts
-        going = cell_of[log.goes_on]
-        where = going.astype(np.int32), (log.place_of[log.goes_on] + 1).astype(np.int32)
+        self._donors = regression.donors(log)
+        self._goes_on = log.goes_on[self._donors]
+        self._next_places = log.place_of[self._donors] + 1
+        going = cell_of[self._goes_on]
+        where = going.astype(np.int32), self._next_places[self._goes_on].astype(np.int32)
         self._leads_to = csr_array((1 / regression.counts[going], where), shape=(len(self._rewards), len(places)))
         self._transitions = self._leads_to @ self._lookup.weights  # from cell to cell
 
@@ -102,10 +105,10 @@ class _Evaluation:
         """
         log = self._log
         cell_of = self._regression.cell_of
-        errors = log.rewards[:, None] + log.goes_on[:, None] * after[log.place_of + 1] - before[cell_of]
+        errors = log.rewards[:, None] + self._goes_on[:, None] * after[self._next_places] - before[cell_of]
         leverage = np.minimum(1 / self._regression.evidence, _MOST_LEVERAGE)
         reliance = visits / (self._regression.counts * (1 - leverage))[:, None]
-        influence = np.bincount(log.episode_of, np.sum(reliance[cell_of] * errors, 1))
+        influence = np.bincount(log.episode_of[self._donors], np.sum(reliance[cell_of] * errors, 1), len(log.episodes))
         first = after[self._starts, -1]
         influence[log.from_start] += (first - first.mean()) / len(first)
         return influence - influence.mean()

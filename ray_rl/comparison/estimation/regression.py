@@ -45,6 +45,29 @@ class Regression(ABC):
         self.cell_of = cell_of  # for each step
         self.counts = np.bincount(cell_of)
 
+    def donors(self, log: Log) -> np.ndarray:
+        """For each step, the one that shows what follows it. That is itself, unless it was the last at a time limit.
+
+        Such an end may have been a real one, and a table seldom has the next observation. So a like step stands in.
+        """
+        donors = np.arange(len(self.cell_of))
+        lacking = log.last_steps[log.timed_out]
+        others = np.delete(donors, lacking)
+        if not (len(lacking) and len(others)):
+            return donors
+        others = others[np.argsort(self.cell_of[others], kind="stable")]
+        counts = np.bincount(self.cell_of[others], minlength=len(self.counts))
+        cells = self._most_like(self.cell_of[lacking], np.flatnonzero(counts))
+        order = np.argsort(cells, kind="stable")
+        order = order[counts[cells[order]] > 0]
+        cells = cells[order]
+        in_turn = np.arange(len(cells)) % counts[cells]
+        donors[lacking[order]] = others[(counts.cumsum() - counts)[cells] + in_turn]
+        return donors
+
+    def _most_like(self, cells: np.ndarray, among: np.ndarray) -> np.ndarray:
+        return cells
+
     @abstractmethod
     def look_up(self, pairs: np.ndarray, stand_ins: np.ndarray) -> Lookup:
         """`stand_ins` has a cell for each pair, in case no other is nearer."""
@@ -129,6 +152,9 @@ class Neighbours(Regression):
         """The distances and the numbers of so many cells, for pairs that have been through `metric`."""
         ranks = range(1, min(count, len(self.counts)) + 1)
         return self._tree.query(scaled @ self.axes, ranks, eps=1)
+
+    def _most_like(self, cells: np.ndarray, among: np.ndarray) -> np.ndarray:
+        return among[KDTree(self._points[among]).query(self._points[cells])[1]]
 
     def evidence_for(self, scaled: np.ndarray) -> np.ndarray:
         return _evidence(self.features(scaled))

@@ -44,6 +44,9 @@ class Rollouts:
         coefficients = np.linalg.solve(gram, features[inner].T @ centred[inner]).astype(np.float32)
         self._smooth = regression.features.function(coefficients)
         self._rest = outcomes - features @ coefficients  # of each step's outcome, beyond the smooth fit
+        donors = regression.donors(log)
+        self._rest[:, 1:] = self._rest[donors, 1:]
+        self._goes_on = log.goes_on[donors]
 
     def opinion(self, actions: np.ndarray) -> Opinion:
         """The policy does as it would at the nearest of the log's places, and `actions` has that for each."""
@@ -59,7 +62,7 @@ class Rollouts:
             outcomes = self._smooth(scaled) + self._rest[steps]
             total += outcomes[:, 0].clip(*log.reward_range).sum()
             met.append(scaled)
-            observations = (observations + outcomes[:, 1:]).clip(*self._bounds)[log.goes_on[steps]]
+            observations = (observations + outcomes[:, 1:]).clip(*self._bounds)[self._goes_on[steps]]
             if not len(observations):
                 break
         checked = rng.permutation(np.concatenate(met))[:_CHECKED_STEPS]
