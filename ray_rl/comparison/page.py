@@ -9,7 +9,7 @@ import numpy as np
 from ray_rl.comparison.estimation.result import Estimates
 from ray_rl.comparison.outputs import writing_output
 from ray_rl.comparison.result import Comparison
-from ray_rl.comparison.wording import RETURN
+from ray_rl.comparison.wording import RETURN, counted
 from ray_rl.core.errors import ConfigError
 from ray_rl.pipeline.clients.env_runners import EnvRunnerClient
 from ray_rl.report.comparison_page import (
@@ -63,7 +63,8 @@ def write_estimates_page(folder: Path, estimates: Estimates) -> Path:
         for first, second in estimates.listed_pairs()
     ]
     notes = [*estimates.strays.values(), *estimates.notes]
-    shown = ShownComparison("", [], True, contestants, differences, notes, estimated_from=estimates.basis)
+    basis = f"{estimates.basis} Returns are over at most {counted(estimates.horizon, 'step')}."
+    shown = ShownComparison("", [], True, contestants, differences, notes, estimated_from=basis)
     with writing_output(f"a page in {folder}"):
         write_comparison_page(folder / PAGE, shown)
     return folder / PAGE
