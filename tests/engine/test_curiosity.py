@@ -339,7 +339,7 @@ def test_a_tune_trial_takes_it_and_its_policy_exports_without_it(tmp_path):
 
 @pytest.mark.slow
 def test_ppo_finds_the_end_of_a_maze_past_a_screen_of_noise(tmp_path):
-    stop = {"episode_return_mean": 0.5, "num_env_steps_sampled_lifetime": 400_000}
+    stop = {"env_runners/episode_return_mean": 0.5, "num_env_steps_sampled_lifetime": 400_000}
     config = {"env": Maze, "env_config": {"screen": "near"}, "curiosity": True, "stop": stop, "confirm_best": False}
     with ray_rl.Trainer(config | {"local_mode": True, "seed": 0, "run_dir": tmp_path}) as run:
         assert run.fit()["env_runners"]["episode_return_mean"] >= 0.5
