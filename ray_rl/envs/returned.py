@@ -127,6 +127,17 @@ def checked_flags(ids: Sequence[int], values: Any, name: str) -> np.ndarray:
     return np.array([checked_flag(index, value, name) for index, value in zip(ids, values, strict=True)])
 
 
+def one_number(entry: Any) -> float | None:
+    """None unless it is a number or a bool, or an array or a tensor of one."""
+    if isinstance(entry, float):
+        return entry
+    try:
+        value = entry.item() if hasattr(entry, "item") else entry
+        return None if isinstance(value, str | bytes) else float(value)
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        return None
+
+
 def info_entry(info: Any, key: str) -> Any:
     """`info[key]`, or `ABSENT`. Where the info has no such key, `a/b` means `info["a"]["b"]`."""
     if type(info) is not dict and not isinstance(info, Mapping):  # the first test is much the faster

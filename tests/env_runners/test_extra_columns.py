@@ -1,6 +1,7 @@
 """Columns that an algorithm has read from each step's info, or from the module's outputs."""
 
 from dataclasses import replace
+from decimal import Decimal
 
 import gymnasium as gym
 import numpy as np
@@ -172,6 +173,12 @@ def test_a_turn_has_the_info_that_its_agent_sees_next(lengths, order, settings):
 def test_a_bad_value_is_named_with_its_column_and_env(column, cost, problem):
     with pytest.raises(EnvError, match=f"env runner 1, env 0, step 1 .* the extra column 'fee' .*{problem}"):
         sampled(Costly, {"fee": column}, 2, env_config={"cost": cost})
+
+
+@pytest.mark.parametrize("cost", [np.float32([2.5]), np.array([[2.5]]), Decimal("2.5")])
+def test_a_number_may_come_in_any_form_that_info_metrics_takes(cost):
+    steps = sampled(Costly, COST, 2, env_config={"cost": cost}, info_metrics={"cost": "sum"})
+    assert in_lane(steps, "cost", 0) == [2.5, 2.5]
 
 
 def test_an_output_is_that_of_the_pass_that_chose_the_action():

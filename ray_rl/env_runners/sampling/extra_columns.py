@@ -7,7 +7,7 @@ import numpy as np
 
 from ray_rl.core.columns import FromInfo, FromOutput
 from ray_rl.core.errors import ConfigError, EnvFault
-from ray_rl.envs.returned import ABSENT, brief
+from ray_rl.envs.returned import ABSENT, brief, one_number
 from ray_rl.envs.single_agent import SingleAgentEnvs
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -51,8 +51,9 @@ def read_info_entry(name: str, column: FromInfo, entry: Any, env: int) -> np.nda
             problem = "the step's info has no such key. Return it with every step, or give FromInfo a default"
             raise _fault(name, column, env, problem)
         return np.full(column.shape, column.default, np.float32)
+    number = None if column.shape else one_number(entry)
     try:
-        value = np.asarray(entry)
+        value = np.asarray(entry if number is None else number)
     except (TypeError, ValueError, RuntimeError):  # it is ragged, or a tensor that NumPy cannot read
         value = None
     if value is None or value.dtype.kind not in "biuf":

@@ -12,7 +12,7 @@ import numpy as np
 from ray_rl.config.constraints import COST
 from ray_rl.core.errors import EnvFault, suggestion
 from ray_rl.core.fragment import SUCCESS, Episode
-from ray_rl.envs.returned import ABSENT, brief, info_entry
+from ray_rl.envs.returned import ABSENT, brief, info_entry, one_number
 from ray_rl.envs.single_agent import SingleAgentEnvs
 from ray_rl.envs.turn import Agent
 
@@ -90,7 +90,7 @@ class InfoMetrics(ABC):
         is_cost = self._names[key] == COST
         if entry is None and not is_cost:
             return math.nan
-        value = _as_float(entry)
+        value = one_number(entry)
         if value is None:
             setting = "constraints" if is_cost else "info_metrics"
             problem = f"{setting} has {key!r}, but that entry of the info is {brief(entry)}, not one number."
@@ -131,7 +131,7 @@ class InfoMetrics(ABC):
         for entry in successes:
             if entry is ABSENT or entry is None:
                 continue
-            value = _as_float(entry)
+            value = one_number(entry)
             if value is None:
                 self._warn(f"success_rate cannot read the info's {SUCCESS!r}, because it is not one bool or number.")
             else:
@@ -239,17 +239,6 @@ def _keys_in_words(missing: str, keys: Iterable[str]) -> str:
         return "The infos have no keys."
     listed = ", ".join(known[:_MOST_KEYS]) + (", ..." if len(known) > _MOST_KEYS else "")
     return f"The infos' keys are {listed}.{suggestion(missing, known)}"
-
-
-def _as_float(entry: Any) -> float | None:
-    """None unless it is a number or a bool, or an array or a tensor of one."""
-    if isinstance(entry, float):
-        return entry
-    try:
-        value = entry.item() if hasattr(entry, "item") else entry
-        return None if isinstance(value, str | bytes) else float(value)
-    except (TypeError, ValueError, RuntimeError, OverflowError):
-        return None
 
 
 def _paths(info: Any, depth: int) -> Iterator[str]:
