@@ -66,6 +66,7 @@ class ExternalEnvs(SingleAgentEnvs):
         self.size = settings.max_episodes
         self.observation_space = module_spec.observation_space
         self.action_space = module_spec.action_space
+        self.has_had_masks = False
         self._settings = settings
         self._episodes = Episodes(_NAMES_PER_SLOT * self.size)
         self._by_slot: dict[int, OpenEpisode] = {}  # until the slot is reset
@@ -120,6 +121,7 @@ class ExternalEnvs(SingleAgentEnvs):
                 found.outcomes.append((call, refusal))
         self._cut_off_silent(found)
         self._server.answer(found.outcomes)
+        self.has_had_masks |= any(request.mask is not None for request in found.requests.values())
         return found.rows()
 
     def is_whole(self, index: int) -> bool:

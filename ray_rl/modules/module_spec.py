@@ -43,7 +43,8 @@ class ModuleSpec:
     rl_module: Any
     rl_module_config: dict[str, Any]
     observation_filter: str
-    action_mask: str | None  # where masks come from: "observation", "info", or any "request" that has one
+    # Where masks come from: "observation" or "info". With "request", simulators that call in may yet send some.
+    action_mask: str | None
     heads: Heads
     image_scaling: str = "bounds"  # with "bytes", only `uint8` images are scaled, and always by 255
     central: CentralSpaces | None = None  # with `model.critic_input`

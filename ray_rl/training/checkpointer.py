@@ -87,7 +87,7 @@ class Checkpointer:
         snapshot = Checkpoint(
             settings=self._settings,
             progress=progress.to_json(self._plan.settings.metrics_num_episodes_for_smoothing),
-            policies=self._workers.learner.snapshot(progress.iteration, progress.env_steps),
+            policies=self._workers.policy_states(progress),
             agents=self._agents,
             dataset=self._plan.dataset.fingerprint if self._plan.dataset else None,
             parameter_noise=self._workers.parameter_noise.to_json(),

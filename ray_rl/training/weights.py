@@ -1,6 +1,7 @@
 """The current weights as a user gets them: as arrays for `get_weights` and `set_weights`, and as policies that act."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ class CurrentPolicies:
         self._snapshot = snapshot
         weights = acting_weights(snapshot.policies[name], snapshot.iteration)
         seed = self._seed + snapshot.iteration if seeded else None
-        module_spec = self.module_specs[name]
+        module_spec = replace(self.module_specs[name], action_mask=snapshot.policies[name].module_spec["action_mask"])
         # A frozen policy keeps the wrappers that it learned behind, which may not be this run's.
         has_ours = module_spec.wrappers.items == NeededWrappers.of(self._env_wrappers, ()).items
         env_wrappers = self._env_wrappers if has_ours else None

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 import ray_rl
 from ray_rl.cli import app
-from ray_rl.core.errors import ConfigError, EnvError
+from ray_rl.core.errors import ConfigError, EnvError, SpecError
 from ray_rl.core.fragment import DEFAULT_POLICY
 from ray_rl.external import envs, listener, protocol, server
 from ray_rl.pipeline.clients.env_runners import EnvRunnerClient
@@ -350,17 +350,44 @@ def test_callbacks_see_the_simulators_episodes(listening, port):
     assert returns == [3]
 
 
+def trained_with(run, port, **fields):
+    training = in_thread(run.train)
+    Caller(port).play(4, **fields)
+    training.result(60)
+    return run
+
+
+def test_a_policy_whose_callers_sent_masks_needs_them_also_after_a_resume(listening, port):
+    run = trained_with(listening(4), port, mask=[1, 0, 1])
+    saved = run.save("saved")
+    run.close()
+    resumed = trained_with(ray_rl.Trainer.restore(saved), port)
+    resumed.close()
+    for policy in (run.policy(), ray_rl.load_policy(saved), resumed.policy(), ray_rl.load_policy(resumed.run_dir)):
+        assert policy.act([0], mask=[0, 0, 1]) == 2
+        with pytest.raises(SpecError, match="learned with action masks"):
+            policy.act([0])
+
+
+def test_a_policy_whose_callers_sent_no_masks_needs_none_and_obeys_one(listening, port):
+    run = trained_with(listening(4), port)
+    for policy in (run.policy(), ray_rl.load_policy(run.save("saved"))):
+        assert policy.act([0]) in (0, 1, 2)
+        assert policy.act([0], mask=[0, 0, 1]) == 2
+
+
 @pytest.mark.slow
-def test_a_stored_policy_may_be_given_a_mask_as_a_request_may(listening):
+@pytest.mark.parametrize(("mask", "inputs"), [(None, {"obs"}), ([1, 0, 1], {"obs", "action_mask"})])
+def test_an_exported_policy_takes_a_mask_only_if_its_callers_sent_any(listening, port, mask, inputs):
     import onnxruntime
 
-    saved = listening().save("saved")
-    policy = ray_rl.load_policy(saved)
-    assert policy.act(np.float32([0])) in (0, 1, 2)
-    assert policy.act(np.float32([0]), mask=[0, 0, 1]) == 2
+    saved = trained_with(listening(4), port, mask=mask).save("saved")
     assert CliRunner().invoke(app, ["export", str(saved), "policy.onnx"]).exit_code == 0
-    inputs = {"obs": np.zeros((1, 1), np.float32), "action_mask": np.array([[False, True, False]])}
-    assert onnxruntime.InferenceSession("policy.onnx").run(["action"], inputs)[0].tolist() == [1]
+    session = onnxruntime.InferenceSession("policy.onnx")
+    assert {each.name for each in session.get_inputs()} == inputs
+    if mask:
+        given = {"obs": np.zeros((1, 1), np.float32), "action_mask": np.array([[False, True, False]])}
+        assert session.run(["action"], given)[0].tolist() == [1]
 
 
 def test_each_episode_has_a_memory_of_its_own_and_logp_is_the_policys(listening, port):

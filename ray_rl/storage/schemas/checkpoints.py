@@ -68,7 +68,7 @@ class _ModuleSpec(TypedDict):
     observation_space: _Space
     action_space: _Space
     observation_filter: Literal["NoFilter", "MeanStdFilter", "RobustFilter"]
-    action_mask: Literal["observation", "info", "request"] | None
+    action_mask: Literal["observation", "info"] | None
     heads: _Heads
     image_scaling: Literal["bytes", "bounds"]
     central: _Central | None

@@ -94,14 +94,15 @@ class _Planner:
         own = own_settings(settings, name, entry, idle=not trained and self.start is None)
         observations, actions = spaces_of(name, entry, agents, self.env)
         mask = mask_source(observations, actions, in_info=self.env.masks_in_info)
-        if settings.external_env and choices_of(actions):
-            mask = mask or "request"
 
         has_own_checkpoint = "checkpoint" in entry
         if settings.checkpoint and not has_own_checkpoint:
             entry = stored_policies.entry_for_the_runs_checkpoint(settings) | entry
         with naming_the_opponent(settings, name):
             state = stored_policies.start_of(name, entry, self.start, has_own_checkpoint=has_own_checkpoint)
+        if settings.external_env and choices_of(actions) and not mask:
+            has_had_masks = state and state.module_spec["action_mask"] == "info"
+            mask = "info" if has_had_masks else "request"
 
         if state:
             stored_policies.require_same_spaces(state, observations, actions, self.env)

@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from ray_rl.cluster.placement import Placement, Reservation
@@ -25,7 +27,7 @@ from ray_rl.pipeline.iteration import Progress
 from ray_rl.pipeline.stores.buffers import buffer_spec
 from ray_rl.replay.buffer import BufferSpec
 from ray_rl.replay.shard import ReplayShard
-from ray_rl.storage.checkpoint import Checkpoint
+from ray_rl.storage.checkpoint import Checkpoint, PolicyState
 from ray_rl.training.plan import Plan
 from ray_rl.training.plan.prefill import has_same_input
 from ray_rl.training.resources import RunResources
@@ -94,6 +96,16 @@ class Workers:
             raise ConfigError(f"this run has no env to evaluate on. Give it one, as in {name}=CartPole-v1.", name)
         self._start([self._resources.evaluation_runners])
         return self.pools[self._resources.evaluation_runners.name]
+
+    def policy_states(self, progress: Progress) -> dict[str, PolicyState]:
+        """As they are stored. A policy whose callers have sent masks needs them from then on, as if from an info."""
+        states = dict(self.learner.snapshot(progress.iteration, progress.env_steps))
+        for name, state in states.items():
+            if state.module_spec["action_mask"] == "request":
+                has_had_masks = self.env_runners.ask(0, "call_envs", attrgetter("has_had_masks"))
+                source = "info" if has_had_masks else None
+                states[name] = replace(state, module_spec=state.module_spec | {"action_mask": source})
+        return states
 
     def restarts(self) -> dict[str, int]:
         """By kind of worker, over the whole run."""
