@@ -49,7 +49,7 @@ class Steps(TypedDict, total=False):
     """False marks padding, whose other entries mean nothing."""
     extra: dict[str, np.ndarray]
     """The algorithm's extra columns by name, in float32. It is there only if the algorithm has any."""
-    noiseless: np.ndarray  # bool: its episode is played without exploring. There only if the algorithm asks for such
+    noiseless: np.ndarray  # bool: it was taken without exploring. There only if the algorithm asks for such
     weights_iteration: np.ndarray  # int32: the version of the weights that acted
     state_row: np.ndarray  # int: where a sequence starts, its row in `states`; otherwise NO_ROW
     successor_row: np.ndarray  # int: the row in `successors`, where the lane's next step is not the one

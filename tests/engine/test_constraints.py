@@ -244,6 +244,24 @@ def test_a_batch_that_lies_within_a_noiseless_episode_changes_nothing(trainer):
     assert results[-1]["toll_multiplier"] > 0
 
 
+class Rut(Throttle):
+    """It has no time limit, and only a hard push ends an episode. A new policy's likeliest action is about 0."""
+
+    def step(self, action):
+        return np.zeros(1, np.float32), 0.0, abs(float(action[0])) > 0.5, False, {"wear": 1.0}
+
+
+@pytest.mark.parametrize("settings", [{}, {"gym_env_vectorize_mode": "async"}, {"model": MEMORY}], ids=str)
+def test_a_noiseless_episode_that_would_never_end_gets_noise_back_and_learning_goes_on(trainer, settings):
+    one_env = {"num_env_runners": 0, "num_envs_per_env_runner": 1, "train_batch_size": 512, "num_epochs": 1}
+    run = trainer(Rut, constraints={"wear": 1}, lr=1e-6, **SMALL | one_env | settings)
+    first, _, third = [run.train() for _ in range(3)]
+    assert first["env_runners"]["num_episodes_lifetime"] == 7
+    assert third["env_runners"]["num_episodes_lifetime"] == 15  # and the next noiseless one is under way
+    assert 1000 < third["env_runners"]["wear_mean"] < 1020
+    assert learner_of(third)["num_optimizer_steps_lifetime"] > learner_of(first)["num_optimizer_steps_lifetime"]
+
+
 PAIRINGS = {
     "PPO with memory": (Offers, {"model": MEMORY}),
     "PPO with a user's module": (Toll, {"rl_module": KnownValue, "model": {}}),

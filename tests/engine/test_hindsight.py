@@ -227,6 +227,7 @@ def test_a_vector_env_gives_the_same_lessons(mode):
     settings = {name: value for name, value in ONE.items() if name != "num_envs_per_env_runner"}
     rig = Rig(make, **settings | {"hindsight": {"strategy": "episode"}})
     assert lessons_in(batch_of(rig.buffer(12))) == FUTURE | PAST
+    rig.runner.close()  # or it would close when it is collected, while another test counts open envs
 
 
 def test_an_env_may_move_its_goal_and_a_rounded_goal_may_fall_on_either_side_of_the_threshold():

@@ -350,7 +350,6 @@ class MultiAgentSampler(Sampler):
         if agent not in episode.slots:
             slot = AgentSlot(index, agent, self._assign(index, agent, episode.id), episode.id)
             slot.copies = episode.copies
-            slot.noiseless = episode.noiseless
             if episode.noise_seed is not None:
                 slot.rng = generator(episode.noise_seed, SeedStream.EVALUATION_NOISE, zlib.crc32(str(agent).encode()))
             episode.slots[agent] = slot

@@ -5,7 +5,7 @@ with the distribution and the value that it was chosen with.
 """
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ray_rl.env_runners.filming.monitor import EpisodeMonitor
 from ray_rl.env_runners.hooks import EpisodeHooks
 from ray_rl.env_runners.sampling.fragment_spec import FragmentSpec
 from ray_rl.env_runners.sampling.multi_agent import MultiAgentSampler, OpenEpisode
+from ray_rl.env_runners.sampling.noiseless import NoiselessEpisodes
 from ray_rl.env_runners.sampling.pace import Pace
 from ray_rl.env_runners.sampling.sampler import Sample
 from ray_rl.envs.single_agent import SingleAgentEnvs
@@ -189,7 +190,9 @@ class SingleAgentOutOfStep(OutOfStepSampler):
             info_metrics=info_metrics,
         )
         self._given_width = width
-        self._turns = first_env + np.arange(envs.size)
+        self._noiseless: NoiselessEpisodes | None = None
+        if every := fragment_spec.noiseless_every:
+            self._noiseless = NoiselessEpisodes(every, envs.size, first_env)
 
     @property
     def _width(self) -> int:
@@ -207,10 +210,22 @@ class SingleAgentOutOfStep(OutOfStepSampler):
 
     def _new_episode(self, index: int) -> OpenEpisode:
         episode = super()._new_episode(index)
-        if every := self._fragment_spec.noiseless_every:
-            self._turns[index] += 1
-            episode.noiseless = bool(self._turns[index] % every == 0)
+        if self._noiseless:
+            self._noiseless.begin(index)
+            episode.noiseless = bool(self._noiseless.lanes[index])
         return episode
+
+    def _choose(self, ids: Collection[int], rng: np.random.Generator | None) -> dict[int, dict[Agent, Any]]:
+        if self._noiseless:
+            flags = self._noiseless.next_steps(self._lengths)
+            for index in ids:
+                self._slot(index, None).noiseless = bool(flags[index])
+        return super()._choose(ids, rng)
+
+    def _end(self, index: int, *, capped: bool = False) -> Episode:
+        if self._noiseless:
+            self._noiseless.end(index, int(self._lengths[index]))
+        return super()._end(index, capped=capped)
 
     def _last_infos(self, index: int) -> Mapping[Agent, Any]:
         return {None: self._envs.env_and_info(index)[1]}

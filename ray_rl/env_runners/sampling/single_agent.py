@@ -58,7 +58,7 @@ class SingleAgentSampler(Sampler):
         self._masks = policy.module_spec.observations.masks
         self._noiseless: NoiselessEpisodes | None = None
         if every := fragment_spec.noiseless_every:
-            self._noiseless = NoiselessEpisodes(every, envs.size, policy.module_spec.actions, first_env)
+            self._noiseless = NoiselessEpisodes(every, envs.size, first_env)
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._start(len(seeds), partial(self._envs.reset, range(len(seeds)), seeds))
@@ -124,8 +124,9 @@ class SingleAgentSampler(Sampler):
                 outputs, memory.state = policy.forward(self._obs, memory.previous, memory.state)
                 action = self._explorer.choose(outputs["action_dist_inputs"], noise[t], self._first)
                 if self._noiseless:
-                    action = self._noiseless.chosen(action, outputs["action_dist_inputs"], self._first)
-                    steps["noiseless"][t] = self._noiseless.lanes
+                    self._noiseless.begin(self._first)
+                    steps["noiseless"][t] = self._noiseless.next_steps(self._lengths)
+                    action = self._without_noise(action, outputs, steps["noiseless"][t])
                 steps["action"][t] = action
                 for column, output in kept_outputs:
                     steps[column][t] = outputs[output]
@@ -217,7 +218,7 @@ class SingleAgentSampler(Sampler):
                 noise = self._module_spec.actions.noise(rng, lanes)
                 action = self._explorer.choose(outputs["action_dist_inputs"], noise, no_firsts)
                 if self._noiseless:
-                    action = self._noiseless.chosen(action, outputs["action_dist_inputs"], no_firsts)
+                    action = self._without_noise(action, outputs, self._noiseless.next_steps(self._lengths))
                 rows = self._step(action, finished)
                 memory.set_previous(action, rows.reward)
                 ended = rows.terminated | rows.truncated
@@ -227,6 +228,12 @@ class SingleAgentSampler(Sampler):
                 if self._envs.in_lockstep and ended.any():
                     self._restart(np.flatnonzero(ended))
         return episodes
+
+    def _without_noise(self, noisy: np.ndarray, outputs: Columns, lanes: np.ndarray) -> np.ndarray:
+        """The `noisy` actions, with the likeliest ones in the `lanes` that are flagged."""
+        action = np.array(noisy)
+        action[lanes] = self._module_spec.actions.choose(outputs["action_dist_inputs"], None)[lanes]
+        return action
 
     def _act(self, noise: np.ndarray | None) -> np.ndarray:
         """Each lane's action in evaluation."""
@@ -352,6 +359,8 @@ class SingleAgentSampler(Sampler):
             info_keys=self._infos.keys_so_far,
             start=start,
         )
+        if self._noiseless:
+            self._noiseless.end(index, episode.length)
         return self._monitor.ended(index, episode)
 
     def _restart(self, indices: np.ndarray) -> None:
