@@ -34,6 +34,8 @@ from ray_rl.training.check import checked
 from ray_rl.training.resources import RunResources
 from ray_rl.training.trainer import Trainer
 
+_LAUNCHED_IN = "TUNE_ORIG_WORKING_DIR"
+
 
 def trainable(algorithm: str | type) -> type[tune.Trainable]:
     """The class to hand to `tune.Tuner` or `tune.run`. Its search space is a Trainer's settings."""
@@ -173,14 +175,19 @@ class CommandTrial(_Trial):
     """A trial of one of `ray-rl`'s commands. Its settings are checked and translated, and the user's code is sent."""
 
     _code: UserCode
+    _launched_in: str | None = None  # Tune knows only the folder in which Ray was started
 
     @classmethod
     def with_code(cls, **members: Any) -> type[Self]:
         """The class to hand to Tune, once Ray is connected and the user's modules are imported."""
         members |= {"_code": UserCode.collect(ship=not is_single_machine()), "_gymnasium": _GymnasiumIds()}
+        if is_single_machine():
+            members["_launched_in"] = os.getcwd()
         return type("ray_rl", (cls,), members)
 
     def setup(self, config: dict[str, Any]) -> None:
+        if self._launched_in:
+            os.environ[_LAUNCHED_IN] = self._launched_in
         self._code.install(Path(self.logdir, "code"))
         super().setup(config)
 
@@ -231,7 +238,7 @@ def _launched(path: str) -> str:
     """A path as the launching script meant it. A trial has a working folder of its own."""
     if "://" in path:
         return path
-    return str(Path(os.environ.get("TUNE_ORIG_WORKING_DIR", "."), os.path.expanduser(path)))
+    return str(Path(os.environ.get(_LAUNCHED_IN, "."), os.path.expanduser(path)))
 
 
 def _launched_paths(settings: Settings) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from benchmarks.untuned.episodes import mean_return
 from benchmarks.untuned.training import timed_run
 
 UPDATES = 8192  # where a run on these logs ends by itself
+PEER_UPDATES = 4096  # of batches twice as large, so it draws as many steps
 STEPS_READ = 1_000_000  # by BC and MARWIL: about as many as IQL draws
 REQUIRED = {"Pendulum": 0.8, "Maze": 0.95}
 _FILES = ("benchmarks/shipping/logs.py", "examples/controllers.py", "examples/warehouse.py")
@@ -81,7 +82,7 @@ def report(bench: Bench) -> Report:
     )
     for name in REQUIRED:
         if f"{name}, IQL" in runs:
-            runs[f"{name}, {_PEER}"] = [_peer(name, seed, bench.steps or UPDATES) for seed in range(bench.zoo_seeds)]
+            runs[f"{name}, {_PEER}"] = [_peer(name, seed, bench.steps or PEER_UPDATES) for seed in range(bench.zoo_seeds)]
 
     rows = []
     targets = []

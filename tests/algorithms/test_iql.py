@@ -227,7 +227,9 @@ def test_a_length_that_the_caller_gives_replaces_the_default(trainer, short_defa
 
 
 @pytest.mark.slow
-def test_the_runs_of_a_sweep_end_by_themselves(ray_started):
+def test_the_runs_of_a_sweep_find_the_table_and_end_by_themselves(ray_started, monkeypatch):
+    Path("not where Ray started").mkdir()
+    monkeypatch.chdir("not where Ray started")
     write_prices(4)
     small = ["model.fcnet_hiddens=[4]", "training_intensity=0.25", "min_sample_timesteps_per_iteration=4096"]
     assert invoke("train", "algorithm=IQL", "input=prices.csv", "run_dir=runs", *small, "--seeds", "2").exit_code == 0
@@ -247,3 +249,10 @@ def test_the_runs_of_a_sweep_end_by_themselves(ray_started):
 def test_what_cannot_go_with_it_is_refused(settings, message):
     with pytest.raises(ray_rl.ConfigError, match=message):
         ray_rl.Trainer({"algorithm": "IQL", "input": recorded(Counter(), episodes=3), "local_mode": True} | settings)
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "SAC"])
+def test_another_algorithm_cannot_train_its_policy_and_names_no_setting_that_it_lacks(trainer, algorithm):
+    saved = trainer(algorithm="IQL", input=recorded(Target(), episodes=3), **TINY).save()
+    with pytest.raises(ray_rl.ConfigError, match=f"has the network of another algorithm than {algorithm}"):
+        ray_rl.Trainer({"algorithm": algorithm, "env": Target, "checkpoint": saved, "local_mode": True})

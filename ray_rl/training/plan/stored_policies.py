@@ -110,8 +110,8 @@ def require_same_heads(name: str, state: PolicyState, wanted: Heads, algorithm: 
     if heads == wanted:
         return
     has = f"the network of another algorithm than {code.label(algorithm)}. Such a policy can only be a frozen one"
-    if heads.policy == wanted.policy and heads.layer_norm == wanted.layer_norm:
-        ours = wanted.settings()
+    ours = wanted.settings()
+    if ours and heads.policy == wanted.policy and heads.layer_norm == wanted.layer_norm:
         differing = [f"{key}: {value}".lower() for key, value in heads.settings().items() if ours.get(key) != value]
         if differing:
             has = f"other heads. To train it, set {', '.join(differing)}"
