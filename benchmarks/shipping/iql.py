@@ -82,7 +82,9 @@ def report(bench: Bench) -> Report:
     )
     for name in REQUIRED:
         if f"{name}, IQL" in runs:
-            runs[f"{name}, {_PEER}"] = [_peer(name, seed, bench.steps or PEER_UPDATES) for seed in range(bench.zoo_seeds)]
+            runs[f"{name}, {_PEER}"] = [
+                _peer(name, seed, bench.steps or PEER_UPDATES) for seed in range(bench.zoo_seeds)
+            ]
 
     rows = []
     targets = []

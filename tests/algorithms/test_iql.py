@@ -253,6 +253,6 @@ def test_what_cannot_go_with_it_is_refused(settings, message):
 
 @pytest.mark.parametrize("algorithm", ["PPO", "SAC"])
 def test_another_algorithm_cannot_train_its_policy_and_names_no_setting_that_it_lacks(trainer, algorithm):
-    saved = trainer(algorithm="IQL", input=recorded(Target(), episodes=3), **TINY).save()
+    saved = trainer(algorithm="IQL", input=recorded(Target()), **TINY).save()
     with pytest.raises(ray_rl.ConfigError, match=f"has the network of another algorithm than {algorithm}"):
         ray_rl.Trainer({"algorithm": algorithm, "env": Target, "checkpoint": saved, "local_mode": True})
