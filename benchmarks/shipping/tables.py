@@ -37,9 +37,9 @@ CORNERS = {
 }
 
 
-def _batches(rows: int, width: int, episode_steps: int) -> Iterator[Any]:
+def _batches(rows: int, width: int, episode_steps: int, seed: int = 0) -> Iterator[Any]:
     """No two rows of an episode are neighbours. The action is whether the first entry is above 0."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     for start in range(0, rows, _BATCH_ROWS):
         episode, step = np.divmod(np.arange(start, min(start + _BATCH_ROWS, rows)) * _SCATTER % rows, episode_steps)
         observation = rng.random((width, len(step)), np.float32) - 0.5
@@ -98,7 +98,7 @@ def beyond_the_cap(config: dict[str, Any], steps: int) -> dict[str, Any]:
         began = time.process_time()
         with _trainer(config, path) as trainer:
             trainer.fit(steps=steps)
-            fresh = next(_batches(_BATCH_ROWS // 10, BEYOND_WIDTH, _EPISODE_STEPS)).to_pandas()
+            fresh = next(_batches(_BATCH_ROWS // 10, BEYOND_WIDTH, _EPISODE_STEPS, seed=1)).to_pandas()
             agreement = np.mean(trainer.policy().act_batch(fresh).actions == fresh["action"])
         return {
             "seconds": time.process_time() - began,

@@ -6,7 +6,7 @@ No replica knows an episode's other steps, so a row holds what the protocol does
 import json
 import math
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -98,8 +98,14 @@ def header_of(schema: Any) -> Header | None:
     if _HEADER not in (schema.metadata or {}):
         return None
     described = json.loads(schema.metadata[_HEADER])
-    observation_space = space_from_json(described["observation_space"])
-    return Header(observation_space, space_from_json(described["action_space"]), Stretch(**described["stretch"]))
+    observation_space, action_space = _spaces(json.dumps([described["observation_space"], described["action_space"]]))
+    return Header(observation_space, action_space, Stretch(**described["stretch"]))
+
+
+@lru_cache(maxsize=1)
+def _spaces(described: str) -> list[Any]:
+    """A log's files all have the same."""
+    return list(map(space_from_json, json.loads(described)))
 
 
 def leaf_columns(name: str, space: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, tuple[Any, ...], Any]]:

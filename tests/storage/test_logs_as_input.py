@@ -113,6 +113,15 @@ def test_without_state_the_last_seconds_of_a_running_server_are_left_for_later()
     assert contents(open_dataset("log")) == [expected([1, 2])]
 
 
+def test_a_log_of_many_small_files_is_read_whole_and_a_step_is_traced_to_its_file():
+    times = list(range(1, 301))
+    for decision in episode("a", times, "terminated"):
+        write("one", [decision], decision.time, decision.time + 1)
+    dataset = open_dataset("log")
+    assert contents(dataset) == [expected(times, "terminated")]
+    assert dataset.place(0, 280) == "log/281-one.parquet, row 1"
+
+
 def test_nested_spaces_and_masks_are_read_back():
     given = (
         spaces.Dict(grid=spaces.Box(0, 9, (2, 2), np.uint8), gear=spaces.Discrete(3, start=1)),

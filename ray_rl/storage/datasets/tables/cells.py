@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ray_rl.core.errors import ConfigError
 from ray_rl.storage.datasets.tables.dates import DateReader, WrongDate
-from ray_rl.storage.datasets.tables.files import Batch, TableFile
+from ray_rl.storage.datasets.tables.files import Batch
 
 _EMPTY = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"])
 _SPACES = " \t\r\n\u00a0\u202f\u200b\ufeff"
@@ -31,30 +31,31 @@ _SAMPLE = 1000
 class Cells:
     """One file's batches, one at a time. It remembers what the file has shown of its decimal marks and dates."""
 
-    def __init__(self, file: TableFile, delimiter: str) -> None:
-        self._file = file
+    def __init__(self, place: Callable[[int], str], delimiter: str) -> None:
+        """`place` says where the row with a number is."""
+        self._place = place
         self._delimiter = delimiter
         self._marks: dict[str, str] = {}
         self._dates: dict[str, DateReader] = defaultdict(DateReader)
         self._columns: dict[str, Any] = {}
         self.rows = np.zeros(0, int)
 
-    def take(self, batch: Batch) -> None:
-        """Rows that have nothing in them are left out."""
+    def take(self, batch: Batch, partition: Mapping[str, str]) -> None:
+        """Rows that have nothing in them are left out. `partition` has further columns, each with one value."""
         columns = {name: _cleaned(column) for name, column in batch.columns.items()}
         self.rows = batch.rows
         if all(column.null_count for column in columns.values()):
             filled = np.any([_as_numpy(column.is_valid()) for column in columns.values()], 0)
             columns = {name: column.filter(filled) for name, column in columns.items()}
             self.rows = batch.rows[filled]
-        for name, value in self._file.partition.items():
+        for name, value in partition.items():
             columns.setdefault(name, pa.repeat(value, len(self.rows)))
         self._columns = columns
 
     def refuse(self, name: str, index: int, problem: str) -> NoReturn:
         value = self._columns[name][int(index)].as_py()
         shown = "empty" if value is None else f"{value!r:.80}"
-        raise ConfigError(f"{self._file.place(self.rows[index])}: {name!r} is {shown}{problem}.", "input")
+        raise ConfigError(f"{self._place(self.rows[index])}: {name!r} is {shown}{problem}.", "input")
 
     def require(self, holds: np.ndarray, name: str, problem: str) -> None:
         if not holds.all():

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from ray_rl.storage.datasets.tables.rows import EPISODE, Arranged, RowSource, af
 from ray_rl.storage.decision_log import LONGEST_WAIT_S, Header, Stretch, header_of
 
 _NONE = -1
+_CONVERTED_BYTES = 1 << 20
+_CONVERTED_FILES = 256
 _IDS = ("episode_id", "answer_id", "previous_id")
 _PLAIN = ("episode", "step", "time", "previous_reward", "terminated", "truncated", "logp", "mask", *_IDS)
 
@@ -52,6 +55,21 @@ class Log(RowSource):
         self._cut = 0
 
     def rows(self) -> Iterator[np.ndarray]:
+        """A server writes a file every few seconds, so most are small, and many are converted at once."""
+        waiting = []
+        size = 0
+        for number, batch in self._batches():
+            waiting.append((number, batch))
+            size += len(batch.rows) * self._type.itemsize
+            if size >= _CONVERTED_BYTES or len(waiting) == _CONVERTED_FILES:
+                yield self._rows(waiting)
+                waiting = []
+                size = 0
+        if waiting:
+            yield self._rows(waiting)
+
+    def _batches(self) -> Iterator[tuple[int, Batch]]:
+        """Each with its file's number."""
         members = [name for role, space in self._roles.items() for name, _ in leaves(role, space)]
         for number, file in enumerate(self.files):
             reader = ParquetReader(file) if file.is_parquet else None
@@ -65,7 +83,7 @@ class Log(RowSource):
             self._stretches.append(header.stretch)
             for batch in reader.batches([*_PLAIN, *members]):
                 self._requests += len(batch.rows)
-                yield self._rows(batch, number)
+                yield number, batch
 
     def arranged(self, rows: np.ndarray) -> Arranged:
         rows = taken(rows, np.lexsort((rows["answer_id"], rows["time"], rows["key"])))
@@ -109,16 +127,21 @@ class Log(RowSource):
 
     def _is_same(self, header: Header) -> bool:
         own = header.observation_space, header.action_space
+        if all(map(is_, own, self._spaces)):  # comparing Boxes takes longer than reading a small file
+            return True
         is_moved = map(are_in_other_places, map(columns_of, own), map(columns_of, self._spaces))
         return own == self._spaces and not any(is_moved)
 
-    def _rows(self, batch: Batch, file: int) -> np.ndarray:
-        columns = batch.columns
-        cells = Cells(self.files[file], "")
-        cells.take(Batch({name: columns[name] for name in columns.keys() - {"episode"}}, batch.rows))
-        rows = np.zeros(len(batch.rows), self._type)
-        rows["file"] = file
-        rows["row"] = batch.rows
+    def _rows(self, numbered: Sequence[tuple[int, Batch]]) -> np.ndarray:
+        files, batches = zip(*numbered, strict=True)
+        columns = {name: pa.concat_arrays([each.columns[name] for each in batches]) for name in batches[0].columns}
+        places = np.concatenate([each.rows for each in batches])
+        rows = np.zeros(len(places), self._type)
+        rows["file"] = np.repeat(files, [len(each.rows) for each in batches])
+        rows["row"] = places
+        read = {name: columns[name] for name in columns.keys() - {"episode"}}
+        cells = Cells(lambda index: self.place(rows[index]), "")
+        cells.take(Batch(read, np.arange(len(rows))), {})
         rows["key"] = keys_of(columns["episode"])
         rows["time"] = cells.times("time")[0] / 1e6
         rows["reward"] = cells.numbers("previous_reward")

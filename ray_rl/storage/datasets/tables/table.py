@@ -47,9 +47,9 @@ class Table(RowSource):
             reader = self._reader(file)
             roles = same_roles(file.name, [*reader.names, *file.partition], self._roles)
             used = dict.fromkeys(name for names in roles.values() for name in names if name in reader.names)
-            cells = Cells(file, reader.delimiter)
+            cells = Cells(file.place, reader.delimiter)
             for batch in reader.batches(list(used)):
-                cells.take(batch)
+                cells.take(batch, file.partition)
                 if len(cells.rows):
                     yield self._rows(cells, roles, number)
 
