@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Dict, Space, Tuple
+from gymnasium.spaces import Dict, Discrete, Space, Tuple
 
 from ray_rl.backends import framework_of
 from ray_rl.config import code, limits
@@ -286,8 +286,10 @@ def _layout(space: Any) -> dict[str, Any]:
     layout = {}
     for name, leaf in Observations(space).leaves.items():
         starts = np.ravel(leaf.space.start).tolist() if leaf.choices else None
-        guessed_words = leaf.space.words if isinstance(leaf.space, Words) and not leaf.space.ordered else None
-        layout[name] = leaf.shape, leaf.dtype, leaf.choices, starts, guessed_words
+        meaning = None
+        if isinstance(leaf.space, Discrete):  # words equal numbers only if the user has ordered them
+            meaning = leaf.space if isinstance(leaf.space, Words) else Discrete(leaf.space.n)
+        layout[name] = leaf.shape, leaf.dtype, leaf.choices, starts, meaning
     return layout
 
 

@@ -16,6 +16,8 @@ from ray_rl.config.inputs import InputColumns
 from ray_rl.serving.model import Loader
 from ray_rl.storage.datasets import open_dataset
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
+from tests.conftest import small
+from tests.external.callers import free_port, in_thread, send
 from tests.helpers import arrays_of, assert_close
 from tests.pipeline.test_offline import EAGER, learned, score
 from tests.serving.test_lineup import ask, assert_refused, body, lineup_of
@@ -107,6 +109,37 @@ def test_a_policy_is_served_and_logged_in_the_tables_terms_and_the_next_one_take
     learned(second)
     lineup = lineup.headed_by(Loader().load(str(second.save())))
     assert [ask(lineup, {"stock": 200, "weather": each})["action"] for each in ("snow", "sun")] == ["air", "road"]
+
+
+def test_a_clone_goes_on_learning_from_simulators_that_call_in_with_the_same_words(trainer):
+    shops().to_csv("shops.csv")
+    clone = trainer(algorithm="BC", input="shops.csv", input_columns=COLUMNS, **EAGER)
+    learned(clone, 2)
+    port = free_port()
+
+    def tuned(*weather):
+        parts = [{"type": "Box", "shape": []}, {"type": "Discrete", "words": weather}]
+        settings = {
+            "checkpoint": clone.save(),
+            "external_env": {"port": port},
+            "observation_space": {"type": "Tuple", "spaces": parts},
+            "action_space": {"type": "Discrete", "words": ["air", "road", "wait"]},
+            "train_batch_size": 4,
+            "num_envs_per_env_runner": 1,
+        }
+        return ray_rl.Trainer(small(settings))
+
+    with pytest.raises(ray_rl.ConfigError, match="observation space"):
+        tuned("sun", "snow")
+    with tuned("snow", "sun") as run:
+        training = in_thread(run.train)
+        request = {"episode": "e", "observation": {"stock": 1900, "weather": "sun"}}
+        for _ in range(4):
+            _, answer = send(port, request)
+            assert answer["action"] in ("air", "road", "wait")
+            request["state"] = answer["state"]
+        send(port, request | {"terminated": True})
+        assert training.result(20)["env_runners"]["num_episodes"] == 1
 
 
 def test_columns_in_another_order_are_never_taken_for_each_other(trainer):
