@@ -42,7 +42,7 @@ PROMISED = {
     "evaluation.md": {"episodes.csv": 1, "comparison/index.html": 1},
     "export.md": {"policy.onnx": 1},
     "multi-agent.md": {"runs/*/index.html": 3},
-    "offline.md": {"datasets/tuned-v0/data/metadata.json": 1, "runs/*/checkpoints/best": 4},
+    "offline.md": {"datasets/tuned-v0/data/metadata.json": 1, "runs/*/checkpoints/best": 5},
     "reports.md": {"runs/**/index.html": 7},
     "video.md": {"runs/recorded/videos/*.mp4": 1, "videos/*.mp4": 1},
 }

@@ -13,6 +13,10 @@ from ray_rl.learners.rewards import RewardScale
 from ray_rl.learners.spec import LearnerSpec
 from ray_rl.storage.checkpoint import PolicyState
 
+# Held-out steps need no gradient, so where their inputs are small, a pass takes more than a minibatch.
+_PASS_STEPS = 1024
+_PASS_BYTES = 1 << 20
+
 
 class OfflineLearner(OnPolicyLearner):
     def __init__(self, spec: LearnerSpec, ops: Backend) -> None:
@@ -28,7 +32,9 @@ class OfflineLearner(OnPolicyLearner):
         networks = {key: flat for key, flat in self._state.vectors.items() if key in ("weights", "target")}
         with self._threads():
             rng = np.random.default_rng(0)
-            epochs, _, _ = self._training_batch({0: fragment}, self._normaliser, self._column_scales, rng)
+            step_bytes = sum(each[0, 0].nbytes for each in tree.leaves(fragment.steps["inputs"]))
+            size = min(_PASS_STEPS, _PASS_BYTES // step_bytes)
+            epochs, _, _ = self._training_batch({0: fragment}, self._normaliser, self._column_scales, rng, size)
             for batch in epochs():
                 heartbeat.beat()
                 arrays = tree.apply(ops.asarray, (batch, coefficients))

@@ -94,6 +94,7 @@ class OnPolicyLearner(PolicyLearner):
         normaliser: Normaliser,
         column_scales: ColumnScales,
         rng: np.random.Generator,
+        least_size: int = 0,
     ) -> tuple[Callable[[], Iterator[Batch]], Metrics, RewardScale]:
         """A function that gives every epoch's minibatches, how well the values fit their targets, and their scale."""
         spec = self._spec
@@ -140,7 +141,7 @@ class OnPolicyLearner(PolicyLearner):
         if is_rescaled:
             batch = self._with_current_probabilities(batch, central)
         batch = self._prepared(batch, rng)
-        size = spec.batch_size
+        size = max(spec.batch_size, least_size)
         if spec.whole_batches and batch["valid"].size > size:
             size = 2 * batch["valid"].size  # room to pad it to a power of two
 
