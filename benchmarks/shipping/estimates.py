@@ -235,11 +235,33 @@ def continuous(name: str, task: Task, seeds: int, folder: Path) -> list[dict[str
     return rows
 
 
+def timings(folder: Path) -> list[list[str]]:
+    """CPU seconds for one rule, from opening the file, on a small and a large log of each kind."""
+    path = folder / "timed.parquet"
+    pendulum = tasks()["Pendulum-v1"]
+    rows = []
+
+    def timed(name: str, rule: Rule, **given: Any) -> None:
+        began = time.process_time()
+        ray_rl.compare({"rule": rule}, input=path, **given)
+        seconds = time.process_time() - began
+        rows.append([name, f"{len(pd.read_parquet(path, columns=['reward'])):,}", f"{seconds:.1f}"])
+
+    for episodes in (200, 50_000):
+        machine.logged(np.full(machine.LEVELS, 0.15), episodes, 0).to_parquet(path)
+        timed("The small task", machine.service_from(2))
+    for steps in (4000, 200_000):
+        write_log(pendulum, path, 0, steps)
+        timed("Pendulum-v1", controllers.pendulum, action_space=pendulum.make().action_space)
+    return rows
+
+
 def report(bench: Bench) -> Report:
     chosen = {name: task for name, task in tasks().items() if not bench.envs or {name, name[:-3]} & {*bench.envs}}
     with tempfile.TemporaryDirectory() as folder:
         small = pd.DataFrame([small_draw(seed, Path(folder)) for seed in range(DRAWS)]).mean()
         rows = [row for name, task in chosen.items() for row in continuous(name, task, bench.seeds, Path(folder))]
+        timed = timings(Path(folder))
 
     lines = []
     for (task, policy), own in pd.DataFrame(rows).groupby(["task", "policy"], sort=False) if rows else ():
@@ -249,9 +271,10 @@ def report(bench: Bench) -> Report:
     headings = ["Task", "Policy", "Played", "Estimate from the first log", "Intervals that held", "CPU s for all"]
     tables = [table(["Small task", "Share of draws"], [[name, f"{share:.1%}"] for name, share in small.items()])]
     tables.append(table(headings, lines))
+    tables.append(table(["Log", "Rows", "CPU s for one rule"], timed))
     least = small.drop("ranking").min()
     targets = [
         Target("Five policies ranked rightly", "90% of draws", f"{small['ranking']:.1%}", small["ranking"] >= 0.9),
         Target("The interval that held least often", "90% of draws", f"{least:.1%}", least >= 0.9),
     ]
-    return Report({"small": small.to_dict(), "continuous": rows}, tables, targets)
+    return Report({"small": small.to_dict(), "continuous": rows, "timings": timed}, tables, targets)

@@ -20,6 +20,7 @@ class Estimate:
     gaps: np.ndarray = field(default_factory=lambda: np.zeros(3))  # to the two fits before the last, and to rollouts
     scale: float = 0.0  # the range of returns that the gaps are judged by
     unknown: float = 0.0  # how much the `untried` episodes could change it, if they end anywhere that logged ones do
+    blur: float = 0.0  # the part of its lead over the log's own return that interpolation may have got wrong
     thin: float = 0.0  # the share of the policy's steps that are thinly covered
     untried: float = 0.0  # the share of its episodes with a step that no logged one is like
 
@@ -38,7 +39,7 @@ class Estimate:
     def interval(self, confidence: float = CONFIDENCE) -> Interval:
         """That of a mean over episodes with the same influences, widened by what more of them would not cancel."""
         _, low, high = mean_interval(self.value + len(self.influence) * self.influence, confidence=confidence)
-        margin = self.disagreement + self.unknown
+        margin = self.disagreement + self.unknown + abs(self.blur)
         return Interval(self.value, min(low, self.value) - margin, max(high, self.value) + margin)
 
     def minus(self, other: "Estimate") -> "Estimate":
@@ -47,4 +48,6 @@ class Estimate:
         value = self.value - other.value
         if max(abs(value), np.abs(influence).max()) <= _ROUNDING * abs(self.value):
             return Estimate(0.0, np.zeros_like(influence))
-        return Estimate(value, influence, self.gaps - other.gaps, self.scale, self.unknown + other.unknown)
+        return Estimate(
+            value, influence, self.gaps - other.gaps, unknown=self.unknown + other.unknown, blur=self.blur - other.blur
+        )

@@ -73,6 +73,7 @@ class _Evaluation:
             gaps=np.array(others) - values[-1],
             scale=max(float(np.ptp(returns)), _LEAST_SCALE * float(np.abs(returns).mean())),
             unknown=untried * float(np.ptp([*returns, value])),
+            blur=self._regression.blur * (value - self._log.own_return()[0]),
             thin=max(self._share_of_steps(self._lacking(FEW_STEPS), visits), second_opinion.outside),
             untried=untried,
         )

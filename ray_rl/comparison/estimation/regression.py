@@ -39,6 +39,7 @@ class Lookup(NamedTuple):
 
 class Regression(ABC):
     corrections: int  # how often a fit is made again, with the error of the last one's weighted means taken off
+    blur: float  # the share of a policy's effect that is allowed for as an error, however well the fits agree
     evidence: np.ndarray  # for each cell
 
     def __init__(self, cell_of: np.ndarray) -> None:
@@ -90,6 +91,7 @@ class Table(Regression):
     """For a log that has the same few pairs again and again. It assumes nothing about a pair that it lacks."""
 
     corrections = 0
+    blur = 0.0
 
     def __init__(self, keys: np.ndarray, cell_of: np.ndarray) -> None:
         super().__init__(cell_of)
@@ -112,6 +114,7 @@ class Neighbours(Regression):
     """A mean of the nearest cells. That blurs, as noise in the env would, and a smooth fit shows by how much."""
 
     corrections = 3
+    blur = 0.1
 
     def __init__(
         self, log: Log, pairs: np.ndarray, firsts: np.ndarray, cell_of: np.ndarray, rng: np.random.Generator
