@@ -197,8 +197,11 @@ def test_box_actions_are_estimated_between_the_logged_ones_and_refused_beyond_th
     report = ray_rl.compare({"up": constant(0.1), "down": constant(-0.1), "far": constant(1)}, **log)
     for name, truth in {"up": 1.5, "down": -1.5}.items():
         _, low, high = report.mean(name)
-        assert truth - 1 < low < truth < high < truth + 1
-    assert report.difference("up", "down").mean == pytest.approx(3, abs=0.1)
+        reach = 1 + 0.15  # for the luck of the starts, and a tenth of the lead over the log
+        assert truth - reach < low < truth < high < truth + reach
+    mean, low, _ = report.difference("up", "down")
+    assert mean == pytest.approx(3, abs=0.1)
+    assert mean / 2 < low < 0.9 * mean
     assert list(report.strays) == ["far"]
 
 

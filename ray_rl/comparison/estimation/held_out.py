@@ -17,7 +17,7 @@ _DEFINING = ("episode", "observation", "action")  # the roles that say which epi
 def stored_columns(logs: Mapping[str, LearnedLog], given: InputColumns) -> InputColumns:
     """Those that were given, and for the other roles, those that the contestants' runs named."""
     found = dict(given.named)
-    named_by = {}
+    named_by: dict[str, str] = {}
     for name, log in logs.items():
         for role in log.columns.keys() - given.named.keys():
             named_by.setdefault(role, name)

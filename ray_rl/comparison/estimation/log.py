@@ -60,7 +60,7 @@ class Log:
         """
         longest = self.lengths.max()
         at_the_limit = self.lengths == longest
-        just_before = np.count_nonzero(self.lengths == longest - 1)
+        just_before = int(np.sum(self.lengths == longest - 1))
         is_limit = at_the_limit.sum() >= _AT_A_LIMIT * max(just_before, 1)
         return self.terminated & at_the_limit & is_limit
 

@@ -60,7 +60,7 @@ def rule_actions(log: Log, player: Player, seed: int) -> np.ndarray:
     seat = _WordSeat(player, log.module_spec.spaces)
     if player.rule != RANDOM and _has_memory(log, seat):
         raise ConfigError(f"{player.who} has memory, so a log cannot show its return. {HAS_MEMORY}", player.setting)
-    chosen = []
+    chosen: list[Any] = []
     seat.reset(seed)
     for episode in log.episodes:
         *acted_on, final = _seen(episode)
@@ -93,7 +93,8 @@ def _has_memory(log: Log, seat: Seat) -> bool:
     alone = [[each] for episode in episodes for each in episode][::-1]
     in_order = [asked(episodes) for _ in range(3)]
     apart = [asked(alone)[::-1] for _ in range(3)]
-    repeats = all(np.array_equal(*tries[1:]) for tries in (in_order, apart))  # the first began from another's memory
+    # The first try of each kind began from another's memory.
+    repeats = all(np.array_equal(second, third) for _, second, third in (in_order, apart))
     return repeats and not np.array_equal(in_order[-1], apart[-1])
 
 
