@@ -288,7 +288,7 @@ def _layout(space: Any) -> dict[str, Any]:
         starts = np.ravel(leaf.space.start).tolist() if leaf.choices else None
         meaning = None
         if isinstance(leaf.space, Discrete):  # words equal numbers only if the user has ordered them
-            meaning = leaf.space if isinstance(leaf.space, Words) else Discrete(leaf.space.n)
+            meaning = leaf.space if isinstance(leaf.space, Words) else Discrete(leaf.choices[0])
         layout[name] = leaf.shape, leaf.dtype, leaf.choices, starts, meaning
     return layout
 
