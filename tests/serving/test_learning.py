@@ -4,12 +4,13 @@ import json
 import secrets
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import cycle
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from gymnasium import spaces
 
@@ -125,12 +126,14 @@ def test_two_servers_of_a_tf_policy_share_a_log_that_outlives_a_kill_and_trains(
 
         episodes = list(pool.map(play_with_both, range(40)))
         eventually(lambda: not send(killed.port, method="GET")[1]["log"]["waiting"])
-        processes = killed.family() + hung_up.family()
-        killed.process.kill()
+        for process in killed.family():  # left alone, Ray's workers would take a minute to end
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         episodes.append(play(Masked(), partial(ask, cycle([hung_up.port])), "after the kill", 40))
+        processes = hung_up.family()
         hung_up.process.send_signal(signal.SIGHUP)
         assert hung_up.process.wait(30) == 0
-        eventually(lambda: not any(running(each.pid) for each in processes), 90)
+        eventually(lambda: not any(running(each.pid) for each in processes), 10)
 
     assert_is_logged(episodes, "log", masks=True)
     assert len(pd.read_parquet("log")) == sum(len(each["observations"]) for each in episodes)
