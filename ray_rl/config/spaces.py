@@ -80,6 +80,15 @@ def has_words(space: Any) -> bool:
     return isinstance(space, Words)
 
 
+def is_alike(space: Any, other: Any) -> bool:
+    """Whether they are equal, and have words in the same parts. Ordered words alone equal their numbers."""
+    if space != other:
+        return False
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return all(is_alike(inner, other[key]) for key, inner in subspaces(space).items())
+    return isinstance(space, Words) == isinstance(other, Words)
+
+
 def in_words(space: Any, member: Any) -> Any:
     """A member of the space, or a vector env's arrays of them, with words in place of the numbers that have any."""
     if isinstance(space, Words):

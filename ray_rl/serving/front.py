@@ -63,6 +63,8 @@ class Front:
         if self._probe is None or self._probe.done():
             self._probe = asyncio.create_task(self._batcher.outcome(b"", _HEALTH_WAIT_S))
         outcome = await asyncio.shield(self._probe)
+        if isinstance(outcome, Refusal) and outcome.status == HTTPStatus.TOO_MANY_REQUESTS:
+            return Refusal(HTTPStatus.SERVICE_UNAVAILABLE, str(outcome), outcome.headers)
         if isinstance(outcome, Refusal) and outcome.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             return outcome
         return b'{"status": "ok"}'

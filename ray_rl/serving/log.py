@@ -154,7 +154,7 @@ class Log:
             header = header_of(pq.read_schema(pa.BufferReader((self.folder / min(names)).read_bytes())))
         except (pa.ArrowException, OSError):
             header = None
-        if header is None or (header.observation_space, header.action_space) != self._spaces:
+        if header is None or not header.fits(*self._spaces):
             raise ConfigError(
                 f"{self.folder / min(names)} is not from the log of a policy with these spaces. Give the log a folder "
                 "of its own."

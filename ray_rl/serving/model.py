@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ray_rl.config.column_names import columns_of
+from ray_rl.config.spaces import is_alike
 from ray_rl.core import Weights, tree
 from ray_rl.core.errors import ConfigError, SpecError
 from ray_rl.external.protocol import Refusal, Request
@@ -67,7 +68,7 @@ class Model:
         """Raise unless the callers of `other` can call this one as they are."""
         refused = f"{self.name} cannot take over from {other.name}:"
         for role, own, theirs in zip(("observations", "actions"), self.spaces, other.spaces, strict=True):
-            if own != theirs:
+            if not is_alike(own, theirs):
                 raise ConfigError(f"{refused} its {role} are in {own!s:.200}, not {theirs!s:.200}.")
             if columns_of(theirs) not in ((), columns_of(own)):
                 names = [f"{list(columns_of(space))!s:.200}" for space in (own, theirs)]

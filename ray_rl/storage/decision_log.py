@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from gymnasium import spaces
 
-from ray_rl.config.spaces import Words, is_repeated, is_text, space_from_json, space_to_json, subspaces
+from ray_rl.config.column_names import are_in_other_places, columns_of
+from ray_rl.config.spaces import Words, is_alike, is_repeated, is_text, space_from_json, space_to_json, subspaces
 from ray_rl.core.errors import ConfigError
 
 SUFFIX = ".parquet"
@@ -70,6 +71,16 @@ class Header(NamedTuple):
     observation_space: Any
     action_space: Any
     stretch: Stretch
+
+    def fits(self, observation_space: Any, action_space: Any) -> bool:
+        """Whether its file can be read as one table with files that have these spaces."""
+        pairs = (self.observation_space, observation_space), (self.action_space, action_space)
+        for own, other in pairs:
+            if own is other:  # comparing Boxes takes longer than reading a small file
+                continue
+            if not is_alike(own, other) or are_in_other_places(columns_of(own), columns_of(other)):
+                return False
+        return True
 
 
 def to_parquet(decisions: Sequence[Decision], header: Header) -> bytes:

@@ -85,7 +85,9 @@ def test_what_comes_during_a_batch_is_the_next_batch_and_a_full_queue_refuses(st
     with ThreadPoolExecutor(9) as pool:
         others = [pool.submit(send, port, FIRST) for _ in range(9)]
         eventually(lambda: any(each.done() for each in others))
+        health = send(port, method="GET", path="/health")[0]
         replicas.answering.set()
+    assert health == 503
     assert sorted(each.result()[0] for each in (first, *others)) == [200] * 9 + [429]
     assert replicas.batches == [1, 8]
 

@@ -10,6 +10,7 @@ import pytest
 from gymnasium import spaces
 
 import ray_rl
+from ray_rl.config.spaces import Words
 from ray_rl.core.errors import ConfigError
 from ray_rl.external.protocol import Refusal
 from ray_rl.external.values import to_json
@@ -216,3 +217,12 @@ def test_code_that_a_checkpoint_names_is_imported_only_on_trust():
     with pytest.raises(ConfigError, match="trust"):
         lineup_of(path)
     assert BOX.contains(np.float32(ask(lineup_of(path, trust_code=True))["action"]))
+
+
+def test_a_policy_that_answers_in_words_cannot_take_over_from_one_that_answers_in_numbers():
+    numbered = lineup_of(checkpoint("numbered", actions=spaces.Discrete(2)))
+    worded = lineup_of(checkpoint("worded", actions=Words(["left", "right"])))
+    assert (ask(numbered)["action"] in (0, 1), ask(worded)["action"] in ("left", "right")) == (True, True)
+    for old, new in ((numbered, worded), (worded, numbered)):
+        with pytest.raises(ConfigError, match=r"cannot take over .* its actions are in"):
+            old.headed_by(new.models[0])

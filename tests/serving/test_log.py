@@ -10,6 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 from gymnasium import spaces
 
+from ray_rl import ConfigError
+from ray_rl.config.column_names import with_columns
+from ray_rl.config.spaces import Words
 from ray_rl.serving import log as logs
 from ray_rl.serving.log import Log
 from ray_rl.storage.decision_log import Decision, header_of
@@ -122,3 +125,13 @@ def test_a_kill_in_the_middle_of_a_file_leaves_only_whole_ones():
     assert steps_in("log") == list(range(5))
     Log("log", VECTOR, CHOICES).close()
     assert steps_in("log") == list(range(5))
+
+
+def test_a_folder_takes_no_files_that_could_not_be_read_with_those_that_it_has():
+    pair = spaces.Box(0, 1, (2,))
+    named = with_columns(pair, ["stock", "price"])
+    Log("log", named, CHOICES).close()
+    Log("log", named, CHOICES).close()
+    for other in ((with_columns(pair, ["price", "stock"]), CHOICES), (named, Words(["left", "right"]))):
+        with pytest.raises(ConfigError, match="a folder of its own"):
+            Log("log", *other)

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from ray_rl import ConfigError
 from ray_rl.config.inputs import InputColumns
+from ray_rl.config.spaces import Words
 from ray_rl.storage.datasets import open_dataset
 from ray_rl.storage.decision_log import Decision, Header, Stretch, to_parquet
 from tests.storage.test_tables import contents
@@ -145,4 +146,27 @@ def test_what_cannot_be_read_as_one_log_is_refused():
         open_dataset("log", InputColumns(reward="gain"))
     write("two", [], given=(SPACES[0], spaces.Discrete(4)))
     with pytest.raises(ConfigError, match=r"0-two\.parquet is not from a log with the same spaces"):
+        open_dataset("log")
+
+
+def test_a_last_request_without_its_state_still_ends_its_episode_and_gives_its_reward():
+    decisions = [*episode("a", [1, 2, 3]), request("a", 4, end="terminated"), request("a", 5, end="terminated")]
+    write("one", [*decisions, *episode("a", [6, 7], "truncated"), request("b", 8, end="terminated")])
+    dataset = open_dataset("log")
+    assert contents(dataset) == [expected([1, 2, 3, 4], "terminated"), expected([6, 7])]
+    assert not dataset.notes
+
+
+def test_a_log_whose_callers_sent_no_reward_can_only_be_cloned():
+    first = request("a", 1)  # a reward here is for no action
+    write("one", [first, request("a", 2, first, previous_reward=0.0)])
+    with pytest.raises(ConfigError, match="every reward in the log is 0"):
+        open_dataset("log")
+    assert open_dataset("log", needs_outcomes=False).steps == 1
+
+
+def test_files_with_words_are_not_read_together_with_files_that_have_their_numbers():
+    write("one", episode("a", [1, 2]))
+    write("two", episode("b", [1, 2]), given=(SPACES[0], Words(["x", "y", "z"])))
+    with pytest.raises(ConfigError, match="not from a log with the same spaces"):
         open_dataset("log")

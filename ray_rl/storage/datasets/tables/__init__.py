@@ -26,4 +26,4 @@ def open_table(
         return TableDataset(name, location, Table(files, columns, spaces, needs_outcomes=needs_outcomes))
     if columns.named:
         raise no_effect("input_columns", f"{files[0].name} is from a served policy's log, which is read as it is")
-    return TableDataset(name, location, Log(files))
+    return TableDataset(name, location, Log(files, needs_outcomes=needs_outcomes))

@@ -4,21 +4,19 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
-from operator import is_
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ray_rl.config.column_names import are_in_other_places, columns_of
 from ray_rl.config.spaces import Words, subspaces
 from ray_rl.core.errors import ConfigError
 from ray_rl.storage.datasets.tables.cells import Cells
 from ray_rl.storage.datasets.tables.files import Batch, ParquetReader, TableFile
 from ray_rl.storage.datasets.tables.members import leaves, width
 from ray_rl.storage.datasets.tables.rows import EPISODE, Arranged, RowSource, after, keys_of, row_type, taken
-from ray_rl.storage.decision_log import LONGEST_WAIT_S, Header, Stretch, header_of
+from ray_rl.storage.decision_log import LONGEST_WAIT_S, Stretch, header_of
 
 _NONE = -1
 _CONVERTED_BYTES = 1 << 20
@@ -36,8 +34,9 @@ class Log(RowSource):
     their episode's name and their time, and cut wherever a replica may have lost one.
     """
 
-    def __init__(self, files: Sequence[TableFile]) -> None:
+    def __init__(self, files: Sequence[TableFile], *, needs_outcomes: bool) -> None:
         self.files = files
+        self._needs_rewards = needs_outcomes
         self._listed_at = time.time()
         header = header_of(ParquetReader(files[0]).schema)
         assert header
@@ -53,6 +52,7 @@ class Log(RowSource):
         self._stretches: list[Stretch] = []
         self._requests = 0
         self._cut = 0
+        self._has_rewards = False
 
     def rows(self) -> Iterator[np.ndarray]:
         """A server writes a file every few seconds, so most are small, and many are converted at once."""
@@ -74,7 +74,7 @@ class Log(RowSource):
         for number, file in enumerate(self.files):
             reader = ParquetReader(file) if file.is_parquet else None
             header = header_of(reader.schema) if reader else None
-            if not (reader and header and self._is_same(header)):
+            if not (reader and header and header.fits(*self._spaces)):
                 raise ConfigError(
                     f"{file.name} is not from a log with the same spaces as {self.files[0].name}. Keep each log in a "
                     "folder of its own.",
@@ -98,6 +98,7 @@ class Log(RowSource):
         rows = taken(rows, order)
         starts = np.flatnonzero(depth[order] == 0)
         ends = np.r_[starts[1:], len(rows)] - 1
+        self._has_rewards |= bool(rows["reward"][depth[order] > 0].any())
         rows["reward"] = np.roll(rows["reward"], -1)  # a request has the reward of the answer before it
         episodes = np.zeros(len(starts), EPISODE)
         episodes["key"] = rows["episode_id"][starts].astype(np.uint64) << np.uint64(1)
@@ -117,6 +118,12 @@ class Log(RowSource):
                 f"and reaches the log within {LONGEST_WAIT_S:g} s.",
                 "input",
             )
+        if self._needs_rewards and not self._has_rewards:
+            raise ConfigError(
+                "every reward in the log is 0, so it cannot show which actions are better. Have callers send what each "
+                "action earned as the next request's reward. Only BC learns without it.",
+                "input",
+            )
 
     def spaces(self) -> tuple[Any, Any]:
         return self._spaces
@@ -124,13 +131,6 @@ class Log(RowSource):
     def notes(self) -> Iterator[str]:
         if self._cut:
             yield f"The log lacks requests in {self._cut:,} places, or may. The episodes are cut there."
-
-    def _is_same(self, header: Header) -> bool:
-        own = header.observation_space, header.action_space
-        if all(map(is_, own, self._spaces)):  # comparing Boxes takes longer than reading a small file
-            return True
-        is_moved = map(are_in_other_places, map(columns_of, own), map(columns_of, self._spaces))
-        return own == self._spaces and not any(is_moved)
 
     def _rows(self, numbered: Sequence[tuple[int, Batch]]) -> np.ndarray:
         files, batches = zip(*numbered, strict=True)
@@ -161,11 +161,16 @@ class Log(RowSource):
         return rows
 
     def _join_by_time(self, rows: np.ndarray, parent: np.ndarray, from_start: np.ndarray) -> None:
-        """For the names that no request with a state has. The rows are in the order of their names and times."""
+        """For the names that no request with a state has, and for an episode's last request that has none.
+
+        The rows are in the order of their names and times.
+        """
         first = np.r_[True, rows["key"][1:] != rows["key"][:-1]]
         name = first.cumsum() - 1
-        has_state = np.bincount(name, rows["previous_id"] != _NONE)[name] > 0
-        follows = ~(has_state | first | after(rows["terminated"] | rows["truncated"]))
+        has_state = rows["previous_id"] != _NONE
+        name_has_state = np.bincount(name, has_state)[name] > 0
+        is_last = rows["terminated"] | rows["truncated"]
+        follows = (~name_has_state | (is_last & ~has_state)) & ~first & ~after(is_last)
         if not follows.any():
             return
         places = np.arange(len(rows))
