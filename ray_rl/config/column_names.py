@@ -50,7 +50,15 @@ def cells_of(space: Any, row: Any) -> list[Any]:
     for name in names:
         if name not in row:
             raise ValueError(f"lacks the column {name!r}. The policy reads {', '.join(map(repr, names)):.300}")
-    return [row[name] for name in names]
+    parts = space if isinstance(space, spaces.Tuple) else [space] * len(names)
+    return [_as_in_the_table(part, row[name]) for part, name in zip(parts, names, strict=True)]
+
+
+def _as_in_the_table(space: Any, cell: Any) -> Any:
+    """pandas and JSON make numbers of words such as 1 and 2, which would pass for places among the words."""
+    if getattr(space, "could_be_numbers", False):
+        return np.asarray(cell).astype(str).tolist()
+    return cell
 
 
 def by_position(space: Any, value: Any) -> Any:

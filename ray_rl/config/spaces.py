@@ -50,6 +50,11 @@ class Words(spaces.Discrete):
             raise ValueError("words should differ by more than their case, spacing or a final point")
         super().__init__(len(words))
 
+    @property
+    def could_be_numbers(self) -> bool:
+        """If so, a number in a table's cell is a word, and not a place among the words."""
+        return not all(word[:1].isalpha() for word in self.words)
+
     def number(self, word: str) -> int:
         try:
             return self._numbers[plain_word(word)]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ray_rl.config.column_names import by_position
+from ray_rl.config.column_names import by_position, columns_of
 from ray_rl.config.spaces import Words, is_repeated, is_text, subspaces
 
 _LONGEST_TEXT = 1000  # if its space does not say
@@ -58,7 +58,9 @@ def from_json(space: Any, value: Any, name: str) -> Any:
     if isinstance(space, spaces.Tuple):
         if not (isinstance(value, list) and len(value) == len(space)):
             raise Misfit(f"{name} should be a list of {len(space)} items, not {brief(value)}")
-        return tuple(from_json(part, value[place], f"{name}[{place}]") for place, part in enumerate(space))
+        labels = columns_of(space) or range(len(space))
+        parts = zip(space, value, labels, strict=True)
+        return tuple(from_json(part, item, f"{name}[{label!r}]") for part, item, label in parts)
     if is_repeated(space):
         if not (isinstance(value, list) and len(value) <= space.max_len):
             raise Misfit(f"{name} should be a list of up to {space.max_len} items, not {brief(value)}")

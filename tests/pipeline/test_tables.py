@@ -12,7 +12,10 @@ from gymnasium import spaces
 
 import ray_rl
 from ray_rl.cli import app
+from ray_rl.config.column_names import with_columns
 from ray_rl.config.inputs import InputColumns
+from ray_rl.config.spaces import Words
+from ray_rl.external.values import Misfit, from_json
 from ray_rl.serving.model import Loader
 from ray_rl.storage.datasets import open_dataset
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
@@ -229,3 +232,28 @@ def test_an_action_in_other_units_is_named_with_its_row(trainer):
     Path("t.csv").write_text("obs,action\n0,0.5\n0,80\n")
     with pytest.raises(ray_rl.ConfigError, match=r"t\.csv, row 3: the action is not in Box"):
         trainer(algorithm="BC", input="t.csv", action_space=spaces.Box(-1, 1, (1,)), validation_fraction=0).train()
+
+
+def test_words_that_are_numbers_mean_the_same_in_the_table_and_in_a_row_by_column():
+    Path("sizes.csv").write_text("size,action\n" + "2,small\n1,large\n0,none\n" * 50)
+    settings = {
+        "algorithm": "BC",
+        "input": "sizes.csv",
+        "input_columns": {"observation": "size"},
+        "observation_space": {"type": "Discrete", "words": ["2", "0", "1"]},
+        "validation_fraction": 0,
+    }
+    with ray_rl.Trainer(settings, local_mode=True) as trainer:
+        trainer.train()
+        policy = trainer.policy()
+    expected = ["small", "large", "none"]
+    assert [policy.act(size) for size in ("2", "1", "0")] == expected
+    assert [policy.act({"size": size}) for size in (2, 1, 0)] == expected
+    assert policy.act_batch({"size": [2, 1, 0]}).actions.tolist() == expected
+    assert from_json(policy.observation_space, {"size": 2}, "observation") == 0
+
+
+def test_a_wrong_value_in_a_request_is_named_by_its_column():
+    space = with_columns(spaces.Tuple([spaces.Box(0, 9, ()), Words(["sun"])]), ["stock", "weather"])
+    with pytest.raises(Misfit, match=r"observation\['stock'\] holds null"):
+        from_json(space, {"stock": None, "weather": "sun"}, "observation")

@@ -70,6 +70,10 @@ def dated(*steps):
     return with_cells(lambda name, cell: steps[int(cell)] if name == "step" else cell)
 
 
+def in_percent(name, cell):
+    return f"{float(cell) * 100:g}\u00a0%" if name == "obs_0" else cell
+
+
 def with_thousands(name, cell):
     return f"{float(cell):,}".removesuffix(".0") if cell else cell
 
@@ -86,6 +90,7 @@ SAVED = {
     "german": with_cells(lambda *each: with_thousands(*each).translate(str.maketrans(",.", ".,")), ";"),
     "french": with_cells(lambda *each: with_thousands(*each).translate(str.maketrans(",.-", "\u202f,\u2212")), ";"),
     "accounts": CLEAN.replace(",-2,", ",($2.00),").replace(",1.5,", ",$1.50,"),
+    "percentages": with_cells(lambda *each: in_percent(*each).replace(".", ","), ";"),
     "title": lines("sep=,", "Export of Monday, by action", ",,,", "", CLEAN),
     "blank rows": lines(HEADER, "", ROWS[0], ",,,,,,,", "  ", "# checked", *ROWS[1:], "", ",,"),
     "spaces": CLEAN.replace(",", " , "),
@@ -150,7 +155,8 @@ def test_a_cell_may_hold_a_list(cell):
 WRONG = {
     r"t.csv, row 4: 'obs_1' is '14OO', which is not a number": CLEAN.replace("1400", "14OO"),
     r"row 8: 'obs_1' is '14%'": lines("Title", "", HEADER, ROWS[0], " ", "", ROWS[1], ROWS[2].replace("1400", "14%")),
-    r"row 4: 'obs_1' is empty, so the observation lacks a value": CLEAN.replace("1400", "NaN"),
+    r"row 4: 'obs_1' is empty, so the observation lacks a value": CLEAN.replace("1400", ""),
+    r"row 4: 'obs_1' is 'NA', which counts as empty, so the observation lacks": CLEAN.replace("1400", "NA"),
     r"row 4: 'obs_1' is '1e39', which is too large": CLEAN.replace("1400", "1e39"),
     r"row 2: 'reward' is 'inf', which is too large": CLEAN.replace("0,1.5", "0,inf"),
     r"row 2: 'obs' is '1.250', which could mean 1250 or 1.2500": "obs;action;reward\n1.250;1;1\n2;0;1\n",
@@ -323,3 +329,26 @@ def test_a_table_of_many_pieces_gives_the_same_episodes(monkeypatch):
     monkeypatch.setattr(grouping, "PIECE_BYTES", 20_000)
     pieced = open_dataset("parts")
     assert (contents(pieced), held_out(pieced), pieced.steps) == (contents(whole), held_out(whole), 10_000)
+
+
+@pytest.mark.parametrize(
+    ("words", "cells"),
+    [
+        (["1", "2", "0"], ["1", "2", "0"]),
+        (["1", "2", "3"], ["1.0", "2.0", "3.0"]),
+        (["none", "10% off", "20% off"], ["none", "10% off", "20% OFF"]),
+        (["true", "false", "inf"], ["TRUE", "FALSE", "inf"]),
+        (["NA", "EU", "APAC"], ["NA", "EU", "APAC"]),
+        (["buy", "hold", "sell"], ["0", "1", "2"]),
+    ],
+)
+def test_words_that_the_space_lists_are_not_taken_for_numbers_or_empty_cells(words, cells):
+    text = with_cells(lambda name, cell: cell and cells[int(cell)] if name == "action" else cell)
+    assert contents(opened(text, given=(None, Words(words)))) == EPISODES
+
+
+def test_a_column_that_is_not_found_because_of_the_files_encoding_names_the_encoding():
+    text = "Load,Wear (µm),action,Margin €\n1,2,0,5\n1,3,1,6\n"
+    for columns in ({"observation": ["Load", "Wear (µm)"]}, {"observation": "Load", "reward": "Margin €"}):
+        with pytest.raises(ConfigError, match=r"t\.csv is not text in UTF-8"):
+            opened(text.encode("cp1252"), columns)

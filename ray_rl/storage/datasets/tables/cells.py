@@ -9,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ray_rl.config.spaces import Words
 from ray_rl.core.errors import ConfigError
 from ray_rl.storage.datasets.tables.dates import DateReader, WrongDate
 from ray_rl.storage.datasets.tables.files import Batch
 
-_EMPTY = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"])
+_NO_VALUES = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
+_EMPTY = pa.array(["", *_NO_VALUES])
 _SPACES = " \t\r\n\u00a0\u202f\u200b\ufeff"
 _TRUE = ("true", "wahr", "vrai", "verdadero")
 _FALSE = ("false", "falsch", "faux", "falso")
@@ -37,24 +39,30 @@ class Cells:
         self._delimiter = delimiter
         self._marks: dict[str, str] = {}
         self._dates: dict[str, DateReader] = defaultdict(DateReader)
-        self._columns: dict[str, Any] = {}
+        self._written: dict[str, Any] = {}
+        self._columns: dict[str, Any] = {}  # with null for whatever stands for an empty cell
         self.rows = np.zeros(0, int)
 
     def take(self, batch: Batch, partition: Mapping[str, str]) -> None:
         """Rows that have nothing in them are left out. `partition` has further columns, each with one value."""
-        columns = {name: _cleaned(column) for name, column in batch.columns.items()}
+        written = {name: _cleaned(column) for name, column in batch.columns.items()}
+        columns = {name: _with_nulls(column) for name, column in written.items()}
         self.rows = batch.rows
         if all(column.null_count for column in columns.values()):
             filled = np.any([_as_numpy(column.is_valid()) for column in columns.values()], 0)
             columns = {name: column.filter(filled) for name, column in columns.items()}
+            written = {name: column.filter(filled) for name, column in written.items()}
             self.rows = batch.rows[filled]
         for name, value in partition.items():
             columns.setdefault(name, pa.repeat(value, len(self.rows)))
+        self._written = columns | written
         self._columns = columns
 
     def refuse(self, name: str, index: int, problem: str) -> NoReturn:
         value = self._columns[name][int(index)].as_py()
         shown = "empty" if value is None else f"{value!r:.80}"
+        if value is None and (written := self._written[name][int(index)].as_py()) in _NO_VALUES:
+            shown = f"{written!r}, which counts as empty"
         raise ConfigError(f"{self._place(self.rows[index])}: {name!r} is {shown}{problem}.", "input")
 
     def require(self, holds: np.ndarray, name: str, problem: str) -> None:
@@ -63,6 +71,17 @@ class Cells:
 
     def is_empty(self, name: str) -> bool:
         return self._columns[name].null_count == len(self.rows)
+
+    def keep_words(self, name: str, words: Words) -> None:
+        """A cell such as NA is not empty if it is one of these."""
+        written = self._written[name]
+        if _is_text(written) and (kept := list(filter(words.contains, _NO_VALUES))):
+            self._columns[name] = pc.if_else(pc.is_in(written, pa.array(kept)), written, self._columns[name])
+
+    def has_any_of(self, name: str, words: Words) -> bool:
+        if _is_list(self._columns[name]):
+            return False
+        return any(map(words.contains, self._text(name).drop_null().unique().to_pylist()))
 
     def has_words(self, name: str) -> bool:
         """Most of them must be, so that a slip in a column of numbers is an error."""
@@ -171,6 +190,8 @@ class Cells:
 
     def _numbers(self, name: str, column: Any, owners: np.ndarray) -> np.ndarray:
         """`owners` has the row of each value."""
+        if _is_text(column) and pc.all(pc.ends_with(column, "%")).as_py():  # beside 14%, a plain 14 could mean either
+            return self._parsed(name, pc.utf8_rtrim(column, f"%{_SPACES}"), owners) / 100
         if _is_text(column):
             return self._parsed(name, column, owners)
         try:
@@ -236,15 +257,18 @@ def _flag(word: str) -> int:
 
 
 def _cleaned(column: Any) -> Any:
-    """With null for whatever stands for an empty cell."""
+    """In Arrow's plainest type, and without spaces around its text."""
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type):
         column = column.cast(pa.string())
+    return pc.utf8_trim(column, _SPACES) if _is_text(column) else column
+
+
+def _with_nulls(column: Any) -> Any:
     if _is_text(column):
-        column = pc.utf8_trim(column, _SPACES)
         empty = pc.is_in(column, _EMPTY)
     elif pa.types.is_floating(column.type):
         empty = pc.is_nan(column)

@@ -9,6 +9,8 @@ from ray_rl.core.errors import ConfigError, suggestion
 
 Roles = dict[str, list[str]]  # only those that have a column
 
+NOT_UTF8 = "is not text in UTF-8. Save it as 'CSV UTF-8'"
+
 _USUAL_NAMES = {
     "episode": ("episode", "episode_id"),
     "step": ("step", "timestep", "time_step", "t", "time", "timestamp"),
@@ -104,6 +106,8 @@ def _named(file: str, names: Sequence[str], role: str, wanted: Sequence[str]) ->
         if len(matches) > 1:
             raise ConfigError(f"{file} has {len(matches)} columns named {name!r}. Rename or remove one.", "input")
         matches = matches or [each for each in names if each.startswith(f"{name}.")]
+        if not matches and not name.isascii() and "\ufffd" in "".join(names):
+            raise ConfigError(f"{file} {NOT_UTF8}.", "input")
         if not matches:
             raise ConfigError(
                 f"{file} has no column {name!r} for the {role}.{suggestion(name, names)} Its columns are "

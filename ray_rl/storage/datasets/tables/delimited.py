@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from ray_rl.core.errors import ConfigError
+from ray_rl.storage.datasets.tables.columns import NOT_UTF8
 from ray_rl.storage.datasets.tables.files import Batch, TableFile
 
 _DELIMITERS = ",;\t|"
 _BLOCK_BYTES = 1 << 20  # and so the longest row
 _TITLE_LINES = 100
-_NOT_UTF8 = "is not text in UTF-8. Save it as 'CSV UTF-8'"
 
 
 class _Header(NamedTuple):
@@ -38,7 +38,7 @@ class CsvReader:
         if header is None:
             raise ConfigError(f"{file.name} is empty.", "input")
         if not is_header(header.names) and "\ufffd" in "".join(lines[: header.lines]):
-            raise ConfigError(f"{file.name} {_NOT_UTF8}.", "input")
+            raise ConfigError(f"{file.name} {NOT_UTF8}.", "input")
         self.names = header.names
         self.delimiter = header.delimiter
         self._lines_above = header.lines
@@ -111,7 +111,7 @@ class CsvReader:
             place = self._file.place(self._lines_above + row.number)
             raise ConfigError(f"{place}: {problem}. The row is {row.text[:100]!r}.", "input") from None
         if found := re.search(r"Row #(\d+).*invalid UTF8", str(error)):
-            raise ConfigError(f"{self._file.place(self._lines_above + int(found[1]))} {_NOT_UTF8}.", "input") from None
+            raise ConfigError(f"{self._file.place(self._lines_above + int(found[1]))} {NOT_UTF8}.", "input") from None
 
 
 def _find_header(lines: list[str], is_header: Callable[[list[str]], bool]) -> _Header | None:

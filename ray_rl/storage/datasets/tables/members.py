@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -189,10 +190,13 @@ class Member:
         return spaces.MultiDiscrete(counts, start=start)
 
     def _column(self, name: str, first: Cells) -> _Column:
+        leaf = None if self._given is None else _leaf_at(self._role, self._given, self.width)
+        if isinstance(leaf, Words):
+            first.keep_words(name, leaf)
         if first.is_empty(name):
             first.refuse(name, 0, ", and so are the rows after it")
-        leaf = None if self._given is None else _leaf_at(self._role, self._given, self.width)
-        if not first.has_words(name):
+        is_listed = isinstance(leaf, Words) and (leaf.could_be_numbers or first.has_any_of(name, leaf))
+        if not (is_listed or first.has_words(name)):
             return _Column(name, self.width, first.arrays(name, None).shape[1:])
         if leaf is None or isinstance(leaf, Words):
             return _Column(name, self.width, (), _Vocabulary() if leaf is None else leaf)
@@ -206,13 +210,10 @@ class Member:
         words = column.words
         if words is None:
             return cells.arrays(name, column.shape)
-
-        def number(word: str) -> int:
-            if isinstance(words, Words) and not words.contains(word):
-                raise ValueError(f", which is not one of {listed(words.words)}")
-            return words.number(word)
-
-        return cells.words(name, number)
+        if isinstance(words, _Vocabulary):
+            return cells.words(name, words.number)
+        cells.keep_words(name, words)
+        return cells.words(name, partial(_number_among, words))
 
     def _note_ranges(self, flat: np.ndarray) -> None:
         for column in self._columns:
@@ -220,6 +221,13 @@ class Member:
             column.whole = column.whole and bool((values == np.rint(values)).all())
             column.low = np.minimum(column.low, values.min(0))
             column.high = np.maximum(column.high, values.max(0))
+
+
+def _number_among(words: Words, cell: str) -> int:
+    for word in (cell, re.sub(r"[.,]0{1,2}$", "", cell)):  # pandas writes 5 as 5.0 in a column with an empty cell
+        if words.contains(word):
+            return words.number(word)
+    raise ValueError(f", which is not one of {listed(words.words)}")
 
 
 def _key(name: str) -> str:
