@@ -25,7 +25,7 @@ def command(
     explore_level: Annotated[
         float | None,
         typer.Option(
-            help="With --explore: DQN's epsilon, or DDPG's and TD3's noise. Left out, that of training's end."
+            help="With --explore: the chance of a random choice, or the noise on a Box. Left out, it is as in training."
         ),
     ] = None,
     policy_id: Annotated[str | None, typer.Option(help="Which policy, if there are several.")] = None,

@@ -14,6 +14,7 @@ from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import Network
 from ray_rl.modules.spaces.action_spaces import stacked_for_env
 from ray_rl.modules.spaces.observations import Columns
+from ray_rl.modules.spaces.widening import widened
 
 # A framework's layers, its count of threads and the user's own code may all hold state during a pass.
 _USERS_CODE = threading.RLock()
@@ -72,9 +73,13 @@ class StateRows:
 
 
 class StatelessPolicy:
-    """Any thread may call it. A built-in model gives a row the same bits whatever else is in its batch."""
+    """Any thread may call it. A built-in model gives a row the same bits whatever else is in its batch.
 
-    def __init__(self, module_spec: ModuleSpec, weights: Weights) -> None:
+    With a `widening`, its learned distribution is `widened` to that level.
+    """
+
+    def __init__(self, module_spec: ModuleSpec, weights: Weights, widening: float | None = None) -> None:
+        self._widening = widening
         self._policy = BatchPolicy(module_spec, None, training=False, separate_lanes=module_spec.built_in)
         self._policy.load(weights)
         self._turn = nullcontext() if module_spec.built_in else _USERS_CODE
@@ -91,6 +96,8 @@ class StatelessPolicy:
         with self._turn, self._policy.one_thread():
             outputs, recurrent = self._policy.forward(obs, previous, recurrent)
             inputs = np.array(outputs["action_dist_inputs"])
+        if self._widening:
+            inputs = widened(actions, inputs, self._widening)
 
         level = self._policy.exploration
         noise = None if rng is None else actions.noise(rng, count)

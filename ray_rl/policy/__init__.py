@@ -7,6 +7,7 @@ from ray_rl.policy.agent import (
     learned_log_of,
     needs_masks,
     needs_wrappers,
+    widen_batches,
     with_memory_of,
 )
 from ray_rl.policy.loading import load_policy, read_policy
@@ -20,5 +21,6 @@ __all__ = [
     "needs_masks",
     "needs_wrappers",
     "read_policy",
+    "widen_batches",
     "with_memory_of",
 ]

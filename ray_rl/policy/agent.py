@@ -280,6 +280,11 @@ def batch_policy_of(policy: Policy) -> BatchPolicy:
     return policy._policy
 
 
+def widen_batches(policy: Policy, level: float) -> None:
+    """Have `act_batch` draw from a wider distribution than the one that the policy learned."""
+    policy._stateless = StatelessPolicy(policy._policy.module_spec, policy._policy.weights, level)
+
+
 def needs_masks(policy: Policy) -> bool:
     return policy._needs_mask
 

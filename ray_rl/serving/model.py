@@ -18,7 +18,7 @@ from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.spaces.actions import UNIFORM_EXPLORATION
 from ray_rl.modules.spaces.critic_inputs import without_keys
 from ray_rl.modules.stateless import StateRows
-from ray_rl.policy import Policy, batch_policy_of, needs_wrappers, read_policy
+from ray_rl.policy import Policy, batch_policy_of, needs_wrappers, read_policy, widen_batches
 from ray_rl.serving.states import NO_MEMORY, Seal
 from ray_rl.storage.paths import path_to_read
 
@@ -34,10 +34,13 @@ class Model:
     seal: Seal
     name: str  # for people, and for the log
     explores: bool
+    widening: float | None = None  # the explore level, for a distribution that it has learned
 
     def __str__(self) -> str:
         if not self.explores:
             return f"{self.name}, with its likeliest actions"
+        if self.widening:
+            return f"{self.name}, sampling its actions, with an explore level of {self.widening:.3g}"
         if not self.level_name:
             return f"{self.name}, sampling its actions"
         if self.weights.exploration == UNIFORM_EXPLORATION:
@@ -99,16 +102,6 @@ class Loader:
         if not 0 < self.explore_level <= 1:
             raise ConfigError(f"--explore-level should be above 0 and at most 1, not {self.explore_level}.")
 
-    def load_first(self, checkpoint: str) -> Model:
-        """The options must suit this model. One that takes over from it may be of another kind."""
-        model = self.load(checkpoint)
-        if self.explore_level and not model.level_name:
-            raise ConfigError(
-                "--explore-level is DQN's epsilon, or DDPG's and TD3's noise. This policy explores by sampling from "
-                "the distribution that it learned, so give --explore alone."
-            )
-        return model
-
     def load(self, checkpoint: str) -> Model:
         path = path_to_read(checkpoint).resolve()  # a link may be moved while it is read
         module_spec, weights, _, choice = read_policy(
@@ -121,7 +114,9 @@ class Loader:
             )
         seal = Seal(_digest(weights))
         name = f"{choice.folder} (iteration {choice.iteration}, model {seal.model_id.hex()})"
-        if module_spec.heads.policy in _LEVELS and self.explore:
+        if module_spec.heads.policy not in _LEVELS:
+            return Model(module_spec, weights, seal, name, self.explore, widening=self.explore_level)
+        if self.explore:
             weights = weights.exploring(self.explore_level or weights.exploration)
             if not weights.exploration:
                 raise ConfigError(
@@ -151,6 +146,8 @@ class Actor:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._policy = Policy(model.module_spec, model.weights, None, wrapped=True)
+        if model.widening:
+            widen_batches(self._policy, model.widening)
         acting = batch_policy_of(self._policy)
         self.masks = acting.module_spec.observations.masks
         self._initial = StateRows(acting.network).initial_row

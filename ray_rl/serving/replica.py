@@ -125,7 +125,7 @@ def application(args: dict[str, Any]) -> serve.Application:
         raise ConfigError(f"the application's args are wrong. {'. '.join(problems)}.") from None
     Access(None, _WHO)  # the replicas would refuse too, but later and less plainly
     loader = Loader(**given.model_dump(include={field.name for field in fields(Loader)}))
-    model = loader.load_first(given.checkpoint)
+    model = loader.load(given.checkpoint)
     others = [loader.load(checkpoint) for checkpoint in given.also]
     for other in others:
         model.check_replaces(other)

@@ -34,7 +34,7 @@ _GRACE_S = 5.0
 def run(checkpoint: str, loader: Loader, *, host: str, port: int, replicas: int, log: str | None) -> None:
     """Serve until Ctrl-C. Whatever can be refused is refused before Ray starts."""
     access = Access(host, "--host")
-    model = loader.load_first(checkpoint)
+    model = loader.load(checkpoint)
     lineup = Lineup([model], logs=bool(log))
     if log and not model.explores:
         logger.info("To learn from this log, add --explore. Without it, the log never shows what other actions earn.")

@@ -14,6 +14,8 @@ from ray_rl.config.spaces import Words
 from ray_rl.core.errors import ConfigError
 from ray_rl.external.protocol import Refusal
 from ray_rl.external.values import to_json
+from ray_rl.modules.spaces.action_spaces import actions_for
+from ray_rl.modules.spaces.widening import widened
 from ray_rl.serving.lineup import EARLIER_MODELS, Lineup
 from ray_rl.serving.model import Loader
 from ray_rl.serving.states import NO_MEMORY, State
@@ -26,7 +28,7 @@ CHOICES = spaces.Discrete(4)
 
 
 def lineup_of(path, **options):
-    return Lineup([Loader(**options).load_first(path)], logs=True)
+    return Lineup([Loader(**options).load(path)], logs=True)
 
 
 def body(observation=(0.1, 0.2, 0.3), episode="e", **fields):
@@ -190,8 +192,37 @@ def test_a_way_to_explore_that_would_have_no_effect_is_refused():
         lineup_of(greedy, explore_level=0.1)
     with pytest.raises(ConfigError, match="above 0 and at most 1, not nan"):
         lineup_of(greedy, explore=True, explore_level=math.nan)
-    with pytest.raises(ConfigError, match="give --explore alone"):
-        lineup_of(checkpoint("sampling"), explore=True, explore_level=0.1)
+
+
+def test_an_explore_level_mixes_legal_choices_into_a_learned_distribution_and_logp_says_so():
+    path = checkpoint("saved", actions=CHOICES)
+    mask = [1, 1, 0, 1]
+    learned = ray_rl.load_policy(path).inspect([30, -20, 10], mask=mask)["probabilities"]
+    expected = {action: 0.3 / 3 + 0.7 * learned[action] for action in (0, 1, 3)}
+    lineup = lineup_of(checkpoint("greedy", actions=CHOICES, algorithm="DQN"), explore=True, explore_level=0.3)
+    lineup = lineup.headed_by(Loader(explore=True, explore_level=0.3).load(path))
+    _, decisions = pickle.loads(pickle.dumps(lineup)).answer([body([30, -20, 10], mask=mask)] * 4000)
+    actions = [each.action for each in decisions]
+    assert {each.action: math.exp(each.logp) for each in decisions} == pytest.approx(expected, abs=1e-4)
+    assert {action: actions.count(action) / 4000 for action in set(actions)} == pytest.approx(expected, abs=0.04)
+
+
+def test_an_explore_level_widens_every_part_of_an_action():
+    actions = spaces.Tuple([spaces.Box(-100, 100, (1,)), spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3])])
+    path = checkpoint("saved", actions=actions, model={"log_std_init": -6})
+    _, decisions = lineup_of(path, explore=True, explore_level=1).answer([body()] * 2000)
+    middle = ray_rl.load_policy(path).act([0.1, 0.2, 0.3])[0][0]
+    inside = [each for each in decisions if abs(each.action[0][0]) < 100]
+    assert 0.4 < len(inside) / 2000 < 0.75
+    for each in inside:
+        density = math.exp(-(((each.action[0][0] - middle) / 100) ** 2) / 2) / (100 * math.sqrt(2 * math.pi))
+        assert math.exp(each.logp) == pytest.approx(density / 24, rel=1e-3)
+    assert len({(*each.action[1], *each.action[2]) for each in decisions}) == 24
+
+
+def test_an_explore_level_is_the_least_deviation_of_a_squashed_policy():
+    inputs = widened(actions_for(spaces.Box(-1, 1, (1,)), "squashed"), np.float32([[0.5, -6], [0.5, 0]]), 0.2)
+    np.testing.assert_allclose(inputs, [[0.5, math.log(0.2)], [0.5, 0]], 1e-6)
 
 
 def test_one_of_several_policies_must_be_named():
