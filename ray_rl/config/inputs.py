@@ -60,7 +60,8 @@ class InputColumns(Section):
     """Whether the episode was cut short with this row, as by a time limit."""
 
     logp: _Columns = None
-    """The action's log-probability under the policy that took it. Several columns are added up."""
+    """The action's log-probability under the policy that took it. Several columns are added up. No built-in algorithm
+    or estimate uses it."""
 
     next_observation: _Columns = None
     """What was seen after the action, in columns like those of `observation`."""
