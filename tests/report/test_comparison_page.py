@@ -199,7 +199,8 @@ def test_a_page_of_estimates_says_that_nothing_was_played(browse):
     tab = browse(ray_rl.compare({"patient": patient}, input=orchard(), page="page").page)
     assert texts(tab, "h1, #subtitle, #metric-0 h2") == [
         "Estimates from a log",
-        "Estimated from 80 episodes (160 steps) of orchard.csv. No episode was played. Returns are over at most 2 steps.",
+        "Estimated from 80 episodes (160 steps) of orchard.csv. No episode was played. "
+        "Returns are over at most 2 steps.",
         "Estimated returns, beside the log's measured one",
     ]
     estimated, measured = texts(tab, "#metric-0 .means li")

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-# Without a time limit, the likeliest actions may go round in circles, and an on-policy learner would never get the steps
-# that could change them. So noise returns to an episode that has run for this many times the longest exploring one.
+# Without a time limit, the likeliest actions may go round in circles, and an on-policy learner would never get the
+# steps that could change them. So noise returns to an episode that has run this many times the longest exploring one.
 _PATIENCE = 4
 _LEAST_STEPS = 1000
 
