@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import ray_rl
+from ray_rl.config.inputs import InputColumns
 from ray_rl.core import tree
 from ray_rl.storage import runs
 from tests.former import RELEASED, assert_same_weights, recorded, rllib_config, use_released_datasets, weights_after
@@ -32,6 +33,14 @@ AS_IN_RLLIB = {
     "log_std_lr_scale": 1,
     "confirm_best": False,
     "evaluation_scenarios": None,
+    "hindsight": None,
+    "curiosity": None,
+    "make_env_once": False,
+    "external_env": None,
+    "observation_space": None,
+    "action_space": None,
+    "overlap_sampling": False,
+    **{f"input_columns/{role}": None for role in InputColumns.model_fields},
 }
 
 
@@ -48,7 +57,8 @@ def test_a_config_object_has_the_settings_and_reaches_the_weights_that_it_did(fi
     for name, value in tree.flatten(run["settings"]).items():
         if name not in ("run_dir", "input"):
             assert (name, value) in expected.items()
-    assert before["used"].items() <= run["used"].items()
+    used = before["used"] if given["env"] else before["used"] | {"record_fps": None}  # no env, so no frame rate
+    assert {name: run["used"].get(name) for name in used} == used
     assert_same_weights(weights, before["weights"])
 
 
