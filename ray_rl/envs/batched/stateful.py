@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from gymnasium import Env
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from ray_rl.config.options import parameters_of
@@ -118,6 +119,8 @@ def _has_batch_spaces(env: Any) -> bool:
 def _autoreset_mode(env: Any) -> AutoresetMode | None:
     inner = innermost(env)
     metadata = getattr(env, "metadata", None) or {}
+    if metadata is Env.metadata:  # Gymnasium's vector envs write their own mode into this, which all envs share
+        metadata = {}
     if declared := getattr(inner, "autoreset_mode", None) or metadata.get("autoreset_mode"):
         try:
             return AutoresetMode(declared)

@@ -49,6 +49,12 @@ def test_the_last_observation_stands_in_for_a_lost_final_one_and_the_next_episod
     assert all((leaf == 0).all() for leaf in tree.leaves(envs.receive().obs[0]))
 
 
+def test_another_vector_envs_mode_is_not_taken_for_a_simulators_own(monkeypatch):
+    monkeypatch.setitem(gym.Env.metadata, "autoreset_mode", gym.vector.AutoresetMode.NEXT_STEP)
+    _, rows = first_ending(IsaacLab())
+    assert rows.obs[1]["policy"] == 2
+
+
 def test_a_final_observation_is_used_where_there_is_one():
     _, rows = first_ending(IsaacLab(compute_final_obs=True))
     assert rows.obs[1]["policy"] == 3
