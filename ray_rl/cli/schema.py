@@ -24,6 +24,7 @@ _ALSO = {  # spellings that a setting's own check takes before its type is looke
     "self_play": {"type": "boolean"},
     "curiosity": {"type": "boolean"},
     "hindsight": {"type": "boolean"},
+    "external_env": {"type": "boolean"},
     "opponents": {"type": "object"},
     "baselines": {"type": "object"},
     "loggers": {"type": ["string", "array", "object", "boolean"]},

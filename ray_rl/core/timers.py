@@ -8,8 +8,8 @@ from dataclasses import dataclass
 class Stopwatch:
     """Adds up the time spent inside its `with` blocks."""
 
-    def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
-        self._clock = clock
+    def __init__(self, clock: Callable[[], float] | None = None) -> None:
+        self._clock = clock or time.perf_counter
         self._total = 0.0
         self._began = 0.0
         self._running = False

@@ -189,7 +189,7 @@ def test_the_policy_that_cannot_be_learned_is_named(trainer):
         ({"algorithm": "DQN", "sigma0": 0.1}, "sigma0 would have no effect without noisy"),
         ({"algorithm": "DQN", "noisy": True, "rl_module": KnownValue}, "noisy changes the built-in heads"),
         ({"algorithm": "DQN", "zero_init_states": True}, "zero_init_states would have no effect"),
-        ({"algorithm": "DQN", "model": {"critic_hiddens": [4]}}, "is for DDPG, TD3, SAC and CrossQ"),
+        ({"algorithm": "DQN", "model": {"critic_hiddens": [4]}}, "is for DDPG, TD3, SAC, CrossQ and IQL"),
         ({"algorithm": "SAC", "huber_threshold": 2}, "huber_threshold would have no effect without use_huber"),
         ({"algorithm": "APPO", "tau": 0.5}, "tau would have no effect without target_network_update_freq"),
         ({"algorithm": "IMPALA", "vtrace": False}, "IMPALA always uses V-trace"),

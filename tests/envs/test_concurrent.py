@@ -27,6 +27,7 @@ ASYNC = {"gym_env_vectorize_mode": "async"}
 
 def small_env(base=gym.Env):
     """A class that is sent by value, so that its process imports no more than a user's would."""
+    folder = Path.cwd()  # an actor's is wherever Ray was started
 
     class Simulator(base):
         """Shows its step and pays its `level`, for 5 steps. Env 1 has its `fault` on step 3, so many `times` in all."""
@@ -56,7 +57,7 @@ def small_env(base=gym.Env):
         def step(self, action):
             self.t += 1
             time.sleep(self.config.get("pause", 0.001))
-            if self.t == 3 and self.config.vector_index == 1 and Path("armed").exists():
+            if self.t == 3 and self.config.vector_index == 1 and (folder / "armed").exists():
                 self.misbehave()
             reward = self.level + self.bonus + self.config.get("lucky", 0) * self.luck * (1 + int(action))
             info = {"wear": 2.0, "action_mask": np.array([self.t % 2, 1])}
@@ -64,9 +65,9 @@ def small_env(base=gym.Env):
 
         def misbehave(self):
             if not self.config.get("always"):
-                Path("armed").unlink()
+                (folder / "armed").unlink()
             helper = subprocess.Popen(["sleep", "600"], start_new_session=True)
-            Path("helper").write_text(str(helper.pid))
+            (folder / "helper").write_text(str(helper.pid))
             match self.config["fault"]:
                 case "segfault":
                     os.kill(os.getpid(), signal.SIGSEGV)

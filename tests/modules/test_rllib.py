@@ -36,7 +36,7 @@ def test_its_example_lstm_learns_what_needs_memory_and_is_restored_loaded_and_ex
     path = run.save()
     assert trainer(recall, checkpoint=path, trust_code=True, local_mode=True).evaluate()["episode_reward_mean"] > 0.9
     if local_mode:
-        export(path, Path("policy.onnx"), {}, policy_id=None, trust_code=True)
+        export(path, Path("policy.onnx"), {}, policy_id=None, trust_code=True, distribution=True)
         assert_acts_alike(
             "policy.onnx", lambda: ray_rl.load_policy(path, trust_code=True), recall().observation_space, 4
         )
@@ -95,7 +95,7 @@ def test_it_gets_observations_as_the_env_gives_them(trainer):
     assert (arrays_of(run.save())["weights/inner.head.weight"] != before).any()
     assert {int(choice) for obs in seen for choice in obs["pair"][0]} == {-1, 0, 1}
     assert {(obs["image"].dtype, obs["words"].dtype) for obs in seen} == {(torch.uint8, torch.int64)}
-    export(run.run_dir, Path("policy.onnx"), {"rl_module": Looks}, policy_id=None, trust_code=False)
+    export(run.run_dir, Path("policy.onnx"), {"rl_module": Looks}, policy_id=None, trust_code=False, distribution=True)
     assert_acts_alike("policy.onnx", lambda: ray_rl.load_policy(run.run_dir, rl_module=Looks), space, 2)
 
 

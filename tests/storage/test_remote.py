@@ -208,7 +208,7 @@ def test_a_policy_is_served_from_s3_and_its_log_there_is_read_back(s3):
     for _ in range(3):
         log = Log(s3("log"), *model.spaces)
         (answer,), decisions = lineup.answer([json.dumps(request).encode()])
-        request["state"] = json.loads(answer)["state"]
+        request |= {"state": json.loads(answer)["state"], "reward": 1.0}
         log.add(decisions)
         log.close()
     assert open_dataset(s3("log")).lengths().tolist() == [2]

@@ -15,6 +15,7 @@ from tests.scripted import Counter, Sampler
 
 HUGE_STATE = {"core": "attention", "core_config": {"window": 4096, "layers": 64}}  # 67 MB, for policy and value each
 LARGE_STATE = {"core": "attention", "core_config": {"window": 4096, "layers": 4}}
+MANY_ENVS = {"num_envs_per_env_runner": 100, "train_batch_size": 2048}  # the default batch would grow with them
 ONE_ENV = {"num_env_runners": 0, "num_envs_per_env_runner": 1}
 
 
@@ -57,8 +58,8 @@ def plan(settings):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"model": HUGE_STATE, "num_envs_per_env_runner": 100}, "200 envs, and .* state takes 134.2 MB in each"),
-        ({"model": HUGE_STATE | {"tokenizer": Flat}, "num_envs_per_env_runner": 100}, "200 envs, and .* state"),
+        ({"model": HUGE_STATE, **MANY_ENVS}, "200 envs, and .* state takes 134.2 MB in each"),
+        ({"model": HUGE_STATE | {"tokenizer": Flat}, **MANY_ENVS}, "200 envs, and .* state"),
         ({"model": HUGE_STATE, "num_envs_per_env_runner": 200, "algorithm": "DQN"}, "200 envs, and .* state"),
         ({"model": LARGE_STATE | {"max_seq_len": 1}, **ONE_ENV}, "train_batch_size is"),
         ({"model": LARGE_STATE, "env": Comings, **ONE_ENV}, "rollout_fragment_length is .* state takes 16.8 MB a step"),
