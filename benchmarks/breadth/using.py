@@ -23,7 +23,6 @@ _CALLS = 300
 _BATCHES = (32, 320)
 _MOST_US = {"MLP": 35, "LSTM": 70}
 _MANY_PARTS = "A Dict of 50 actions"
-_MOST_EXPORT_GROWTH = 1.25  # single timings vary by this much
 
 TASKS = {
     "MLP": Task(_FREE, 1),
@@ -77,6 +76,6 @@ def report(bench: Bench) -> Report:
         act = middle(runs[name], "act")
         targets.append(Target(f"`act`, {name}", f"{most} µs", f"{act:.0f}", act <= most))
     growth = middle(runs[_MANY_PARTS], "export_s") / middle(runs["MLP"], "export_s")
-    targets.append(Target("Export, with 50 parts", "No longer", f"{growth:.2f} times", growth <= _MOST_EXPORT_GROWTH))
+    targets.append(Target("Export, with 50 parts", "No longer", f"{growth:.2f} times", growth <= 1))
     header = ["Policy", "`act`, µs", "onnxruntime", *(f"`act_batch` of {size}" for size in _BATCHES), "Export, s"]
     return Report({"ray_rl": runs}, [table(header, lines)], targets)
