@@ -34,8 +34,10 @@ _STYLE = {
 @rc_context(_STYLE)
 def speed(rows: Mapping[str, Mapping[str, Any]], path: Path) -> None:
     """A panel for each row, with each side's median as a bar and its runs as dots."""
-    figure = Figure((8, 1.15 * len(rows) + 0.4), layout="constrained")
-    for axes, (row, sides) in zip(figure.subplots(len(rows), squeeze=False)[:, 0], rows.items(), strict=True):
+    bars = [len(sides) for sides in rows.values()]
+    figure = Figure((8, 0.2 * sum(bars) + 0.35 * len(rows) + 0.4), layout="constrained")
+    panels = figure.subplots(len(rows), squeeze=False, height_ratios=bars)[:, 0]
+    for axes, (row, sides) in zip(panels, rows.items(), strict=True):
         shown = {side: colour for side, colour in COLOURS.items() if side in sides}
         for side, colour in shown.items():
             middle = sides[side]["steps_per_s"]
