@@ -12,7 +12,7 @@ from ray_rl.config.values import Schedule
 from ray_rl.core import Fragment, Tree, Weights, tree
 from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.layers import noisy
-from ray_rl.modules.spaces.action_spaces import NestedActions
+from ray_rl.modules.spaces.action_spaces import leaves_of
 from ray_rl.modules.spaces.actions import UNIFORM_EXPLORATION, Actions, EpsilonGreedy
 from ray_rl.modules.spaces.distributions import Categorical
 
@@ -134,6 +134,4 @@ class Explorer:
 
 def _gaussian_entries(actions: Actions) -> np.ndarray:
     """A flag for each entry of a sampled policy's noise."""
-    if isinstance(actions, NestedActions):
-        return np.concatenate([_gaussian_entries(part) for part in actions.parts.values()])
-    return np.full(actions.feature_size, actions.gaussian_size > 0)
+    return np.concatenate([np.full(leaf.feature_size, leaf.gaussian_size > 0) for leaf in leaves_of(actions)])

@@ -13,7 +13,7 @@ from ray_rl.backends import NUMPY, Array, Backend
 from ray_rl.config.spaces import real_bounds
 from ray_rl.modules.spaces import distributions
 from ray_rl.modules.spaces.masks import ILLEGAL, choices_of
-from ray_rl.modules.spaces.segments import Segments
+from ray_rl.modules.spaces.segments import segments
 
 UNIFORM_EXPLORATION = math.inf  # the exploration level that means uniformly random actions
 _NO_SPREAD = -30.0  # a log standard deviation
@@ -85,7 +85,6 @@ class _CategoricalActions(Actions):
     def __init__(self, space: Any) -> None:
         super().__init__(space)
         self.choices = choices_of(space)
-        self.entries = Segments(self.choices)
         self.dist_size = sum(self.choices)
         self.feature_size = self.dist_size
         self.shape = () if isinstance(space, spaces.Discrete) else (len(self.choices),)
@@ -123,6 +122,10 @@ class DiscreteActions(_CategoricalActions):
 
 
 class MultiDiscreteActions(_CategoricalActions):
+    def __init__(self, space: Any) -> None:
+        super().__init__(space)
+        self.entries = segments(self.choices)
+
     def distribution(self, ops: Backend, inputs: Array) -> distributions.Distribution:
         return distributions.MultiCategorical(ops, inputs, self.entries)
 
