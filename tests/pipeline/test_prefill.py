@@ -154,7 +154,9 @@ def test_shards_divide_the_dataset_and_one_that_is_lost_gets_its_share_again(tra
     assert recorded_thousands() == [1, 2]
     if not local_mode:
         ray.kill(replay.pool.actors[1]._handle)
-        deadline = time.monotonic() + 300
+        deadline = time.monotonic() + 120
+        add = replay.add
+        replay.add = lambda runner, rollout: add(0, rollout)  # as if the lost shard's own runner were very slow
         while not replay.pool.restarts[1] or len(replay.pool.available()) < 2:
             assert time.monotonic() < deadline
             run.train()

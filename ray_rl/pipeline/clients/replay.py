@@ -83,8 +83,7 @@ class ReplayClient:
                 self._room[index] = pool.ask(index, "room")
         self._check_room()
         self.stored = StoredReplay(pool, self.specs, chunks, env_steps)
-        for index in range(pool.size):
-            self._shard_for(index)
+        self._fill_new_shards()
         self.sizes()
 
     @property
@@ -137,19 +136,27 @@ class ReplayClient:
         return [shard for _, shard in sorted(self._shards.items()) if shard.restarts == self.pool.restarts[shard.index]]
 
     def _shard_for(self, runner: int) -> _ShardState:
-        up = self.pool.wait_for_any()
+        up = self._fill_new_shards()
         index = runner % self.pool.size
-        if index not in up:
-            index = up[runner % len(up)]
-        if index not in self._shards or self._shards[index].restarts != self.pool.restarts[index]:
-            shard = _ShardState(index, self.pool.restarts[index])
-            self.send(shard, "allocate", self.specs)
-            shard.env_steps = self.stored.load(index, partial(self.send, shard))
-            if self._prefill and not self.stored.chunks:
-                for fragments in self._prefill.share(index, self.pool.size):
-                    self.send(shard, "add", RECORDER, 0, fragments)
-            self._shards[index] = shard
-        return self._shards[index]
+        return self._shards[index if index in up else up[runner % len(up)]]
+
+    def _fill_new_shards(self) -> list[int]:
+        """Returns the shards that are up. A new one does not wait for its own runners, which may be slow or lost."""
+        up = self.pool.wait_for_any()
+        filled = {shard.index for shard in self._current()}
+        for index in up:
+            if index not in filled:
+                self._shards[index] = self._fill(index)
+        return up
+
+    def _fill(self, index: int) -> _ShardState:
+        shard = _ShardState(index, self.pool.restarts[index])
+        self.send(shard, "allocate", self.specs)
+        shard.env_steps = self.stored.load(index, partial(self.send, shard))
+        if self._prefill and not self.stored.chunks:
+            for fragments in self._prefill.share(index, self.pool.size):
+                self.send(shard, "add", RECORDER, 0, fragments)
+        return shard
 
     def _sizes_of(self, shard: _ShardState) -> dict[str, tuple[int, int]]:
         try:
