@@ -6,12 +6,13 @@
 import gc
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 
 from ray_rl.backends.base import Array, Backend, NativePart
 from ray_rl.backends.numpy.ops import NumpyBackend
 from ray_rl.core.errors import ConfigError
 
-__all__ = ["NUMPY", "Array", "Backend", "NativePart", "framework_of", "get_backend", "is_installed"]
+__all__ = ["NUMPY", "Array", "Backend", "NativePart", "framework_of", "get_backend", "import_backend", "is_installed"]
 
 NUMPY = NumpyBackend()
 
@@ -27,6 +28,10 @@ def is_installed(framework: str) -> bool:
 def get_backend(framework: str, *, training: bool = False, gpu: bool = False) -> Backend:
     if framework == "numpy":
         return NUMPY
+    return import_backend(framework).Ops(training=training, gpu=gpu)
+
+
+def import_backend(framework: str) -> ModuleType:
     if not is_installed(framework):
         package = _PACKAGES[framework]
         message = f"framework {framework!r} needs {package}, which is not installed: pip install {package}"
@@ -35,11 +40,10 @@ def get_backend(framework: str, *, training: bool = False, gpu: bool = False) ->
     collecting = gc.isenabled()
     gc.disable()
     try:
-        module = import_module(f"ray_rl.backends.{framework}.ops")
+        return import_module(f"ray_rl.backends.{framework}.ops")
     finally:
         if collecting:
             gc.enable()
-    return module.Ops(training=training, gpu=gpu)
 
 
 def framework_of(part: object) -> str | None:

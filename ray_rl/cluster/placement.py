@@ -1,11 +1,12 @@
 """Where workers run, and fitting their requests to a single machine."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ray_rl.cluster import private
 from ray_rl.cluster.connection import connect, is_single_machine
 from ray_rl.cluster.pool import Factory, LocalPool, Pool, PoolSpec, RetryLimits
 from ray_rl.cluster.shipping import UserCode
@@ -47,9 +48,14 @@ class Placement:
         self._warned = False
         self.single_machine = True
 
-    def start(self, requests: Sequence[tuple[PoolSpec, Factory]]) -> dict[str, Pool]:
-        """Running pools, by name. They start side by side, and one message names all those that wait for room."""
-        self._admit([spec for spec, _ in requests if spec.count])
+    def start(
+        self, requests: Sequence[tuple[PoolSpec, Factory]], meanwhile: Callable[[], object] = lambda: None
+    ) -> dict[str, Pool]:
+        """Running pools, by name. They start side by side, and one message names all those that wait for room.
+
+        If Ray has to be started first, `meanwhile` is called during that wait.
+        """
+        self._admit([spec for spec, _ in requests if spec.count], meanwhile)
         pools: dict[str, Pool] = {}
         with ExitStack() as closing:
             for spec, factory in sorted(requests, key=lambda each: self._turn(each[0])):
@@ -86,14 +92,15 @@ class Placement:
         """Actors are asked for before workers are made here, and first of all those that few nodes suit."""
         return not self.on_ray(spec), self.on_ray(spec) and not (spec.gpus or spec.resources)
 
-    def _admit(self, specs: Sequence[PoolSpec]) -> None:
+    def _admit(self, specs: Sequence[PoolSpec], meanwhile: Callable[[], object]) -> None:
         """On a single machine, actors that do not fit share its CPUs, and do without GPUs."""
         if self._local or not specs:
             refuse_missing(specs, {})
             return
         import ray
 
-        connect()
+        with private.while_ray_starts(meanwhile):
+            connect()
         self.single_machine = is_single_machine()
         self._specs += specs
         if not self.single_machine:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -51,7 +51,7 @@ def is_client() -> bool:
 @contextmanager
 def for_one_machine() -> Iterator[None]:
     """A Ray that is started in this context keeps to this machine."""
-    from ray._private import node, ray_constants, services
+    from ray._private import node, ray_constants, services, utils
 
     popen = partial(services.ConsolePopen, process_group=0 if sys.platform == "linux" else None)
     name = ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR
@@ -64,6 +64,8 @@ def for_one_machine() -> Iterator[None]:
             # Without a dashboard, this server only gathers usage statistics. Even with those off, it asks the cloud
             # metadata addresses which provider it runs on.
             patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+            # The node waits for its dashboard agent, which is quick to start if it seems to lack a web server.
+            patch.object(utils, "get_dashboard_dependency_error", ImportError),
             # There are no nodes for an autoscaler to add.
             patch.object(node.Node, "start_monitor", lambda _: None),
             # Under `uv run`, Ray would upload the working folder, which its actors here can already read.
@@ -77,6 +79,30 @@ def for_one_machine() -> Iterator[None]:
             del os.environ[name]
         else:
             os.environ[name] = before
+
+
+@contextmanager
+def while_ray_starts(work: Callable[[], object]) -> Iterator[None]:
+    """`ray.init` does this work once it has launched its processes, in the seconds that it would wait for them.
+
+    An error of the work is raised afterwards, so that Ray is not left half started.
+    """
+    from ray._private.node import Node
+
+    launch = Node.start_ray_processes
+    errors = []
+
+    def launch_and_work(node: Node) -> None:
+        launch(node)
+        try:
+            work()
+        except Exception as error:
+            errors.append(error)
+
+    with patch.object(Node, "start_ray_processes", launch_and_work):
+        yield
+    if errors:
+        raise errors[0]
 
 
 def keep_replica_to_its_node() -> None:

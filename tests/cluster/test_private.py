@@ -7,6 +7,7 @@ import pytest
 
 from ray_rl.cluster import private
 from tests.conftest import ROOT
+from tests.helpers import python
 
 pytestmark = pytest.mark.slow
 
@@ -80,3 +81,30 @@ def test_a_serve_replicas_port_is_moved_to_loopback(monkeypatch):
     monkeypatch.setattr(replica, "add_port_to_grpc_server", lambda _, address: address)
     private.keep_replica_to_its_node()
     assert replica.add_port_to_grpc_server(None, "[::]:0") == "127.0.0.1:0"
+
+
+def test_work_is_done_while_ray_starts_and_its_error_leaves_a_whole_ray():
+    script = """
+        import psutil, ray
+        from ray_rl.cluster import private
+        from ray_rl.cluster.connection import connect
+
+        def work():
+            print(ray.is_initialized(), "raylet" in [each.name() for each in psutil.Process().children()])
+            raise ValueError("of the work")
+
+        try:
+            with private.while_ray_starts(work):
+                connect()
+        except ValueError as error:
+            print(error, ray.get(ray.remote(lambda: 7).remote()))
+    """
+    assert python(script).splitlines() == ["False True", "of the work 7"]
+
+
+@pytest.mark.usefixtures("ray_started")
+def test_the_dashboard_agent_has_no_web_server():
+    import ray
+
+    (node,) = ray.nodes()
+    assert node["MetricsExportPort"] <= 0

@@ -8,6 +8,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+from ray_rl.backends import import_backend
 from ray_rl.cluster.placement import Placement, Reservation
 from ray_rl.cluster.pool import Factory, Pool, PoolSpec, RetryLimits
 from ray_rl.config import stored
@@ -59,7 +60,7 @@ class Workers:
         running = self._resources.running(settings)
         try:
             # A learner in the driver starts alone if it runs the user's code, so that a fault is found before any actor
-            # starts. Otherwise it loads its framework while they do.
+            # starts. Otherwise it loads its framework while Ray and they do.
             built_in = all(each.module_spec.built_in and not each.start for each in plan.learner.policies.values())
             self._start(running if built_in or self.placement.on_ray(resources.learner) else [resources.learner])
             learners = self.pools[resources.learner.name]
@@ -126,9 +127,13 @@ class Workers:
 
     def _start(self, specs: Sequence[PoolSpec]) -> None:
         requests = [(spec, self._factory(spec)) for spec in specs if spec.name not in self.pools]
-        for name, pool in self.placement.start(requests).items():
+        for name, pool in self.placement.start(requests, self._import_framework).items():
             self._closing.callback(pool.close)
             self.pools[name] = pool
+
+    def _import_framework(self) -> None:
+        if not self.placement.on_ray(self._resources.learner):
+            import_backend(self._plan.settings.framework)
 
     def _factory(self, pool: PoolSpec) -> Factory:
         plan = self._plan
