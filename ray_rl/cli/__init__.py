@@ -1,5 +1,7 @@
 """The `ray-rl` command, with a file for each subcommand. Each imports the engine late, so that `--help` is quick."""
 
+import atexit
+import gc
 import logging
 import sys
 import warnings
@@ -73,7 +75,14 @@ class _Stderr(logging.Handler):
             print(prefix + record.getMessage(), file=sys.stderr)
 
 
+def _collect_for_the_last_time() -> None:
+    """As Python ends, it would look through all of a framework's objects several times, which takes a second."""
+    gc.collect()
+    gc.freeze()
+
+
 def main() -> None:
+    atexit.register(_collect_for_the_last_time)  # first, so that it runs last
     logging.getLogger("ray_rl").addHandler(_Stderr())
     logging.getLogger("ray_rl").setLevel(logging.INFO)  # which says what checkpoint a run's folder gave
     logging.getLogger("ray_rl").propagate = False
