@@ -10,7 +10,7 @@ from ray_rl.cluster import private
 from ray_rl.cluster.connection import connect, is_single_machine
 from ray_rl.cluster.pool import Factory, LocalPool, Pool, PoolSpec, RetryLimits
 from ray_rl.cluster.shipping import UserCode
-from ray_rl.core.errors import ConfigError
+from ray_rl.core.errors import ConfigError, WorkerError
 from ray_rl.core.machine import available_bytes, in_words
 from ray_rl.core.mailbox import Mailbox
 
@@ -163,7 +163,9 @@ def refuse_too_many(specs: Sequence[PoolSpec], free: float) -> None:
     actors = sum(spec.count for spec in specs)
     if actors * _ACTOR_BYTES > free:
         largest = max(specs, key=lambda spec: spec.count)
-        setting = _COUNTED_BY[largest.name]
+        setting = _COUNTED_BY.get(largest.name)
+        if setting is None:
+            raise WorkerError(f"this machine has {in_words(free)} free, which is too little for a {largest.name}.")
         raise ConfigError(
             f"{setting} is {largest.count:,}. The run's {actors:,} actors need at least "
             f"{in_words(actors * _ACTOR_BYTES)}, but this is a single machine with {in_words(free)} free. "

@@ -43,6 +43,7 @@ class _Call:
         return max(self._sent_at, self.actor.heartbeat_at) + self._pool.spec.timeout_s
 
     def done(self) -> bool:
+        self._pool.require_ray()
         return self.timed_out() or is_ready(self.ref)
 
     def timed_out(self) -> bool:
@@ -97,16 +98,17 @@ class RayPool(Pool):
         self.actors = [self._request_actor(index) for index in range(self.size)]
 
     def call(self, index: int, method: str, *arguments: Any) -> Call:
-        if not ray.is_initialized():  # Ray would start itself afresh
-            raise WorkerError(f"{self.spec.worker_name(index)} is gone, since Ray has been shut down.")
+        self.require_ray()
         actor = self.actors[index]
         return _Call(self, index, actor, actor.send(method, arguments))
 
     def share(self, value: Any) -> Any:
+        self.require_ray()
         packed = pack(value)
         return Shared(packed if is_small(packed) else ray.put(packed))
 
     def call_leaving(self, field: str, index: int, method: str, *arguments: Any) -> Call:
+        self.require_ray()
         actor = self.actors[index]
         ref, left = actor.send_leaving(field, method, arguments)
         return _Call(self, index, actor, ref, {field: left})
@@ -114,6 +116,7 @@ class RayPool(Pool):
     def available(self) -> list[int]:
         if self._fatal_error:
             raise self._fatal_error
+        self.require_ray()
         for index, actor in enumerate(self.actors):
             if not actor.up:
                 self._advance(index)
@@ -135,6 +138,7 @@ class RayPool(Pool):
         return is_overdue or not any(node["Alive"] and self.spec.fits(node["Resources"]) for node in ray.nodes())
 
     def first_ready(self, calls: Sequence[Any]) -> int:
+        self.require_ray()
         refs = [call.ref for call in calls]
         while not calls[0].answered:
             left = min(-math.inf if call.actor.ended else call.deadline for call in calls) - time.monotonic()
@@ -186,6 +190,11 @@ class RayPool(Pool):
 
     def close(self) -> None:
         end(self.actors, _CLOSE_TIMEOUT_S)
+
+    def require_ray(self) -> None:
+        """Almost any use of Ray would start it afresh, with its own defaults, and without these actors."""
+        if not ray.is_initialized():
+            raise WorkerError(f"{self.spec.worker_name(0)} is gone, since Ray has been shut down.")
 
     def _request_actor(self, index: int) -> Actor:
         try:

@@ -101,3 +101,18 @@ def test_a_ray_that_does_not_start_in_time_is_explained(monkeypatch):
     monkeypatch.setattr("ray.init", time_out)
     with pytest.raises(WorkerError, match=r"Ray's processes did not start in time.* local_mode"):
         connect()
+
+
+def test_a_ray_that_has_been_shut_down_is_not_started_again_to_share_large_weights():
+    script = """
+        import ray, ray_rl
+        model = {"fcnet_hiddens": [256, 256]}
+        trainer = ray_rl.Trainer({"env": "CartPole-v1", "num_env_runners": 1, "model": model})
+        ray.shutdown()
+        ray.init = lambda *_, **__: print("started again")
+        try:
+            trainer.train()
+        except ray_rl.RayRLError as error:
+            print(error)
+    """
+    assert python(script).splitlines() == ["env runner 1 is gone, since Ray has been shut down."]
