@@ -16,15 +16,21 @@ def _limits(value: Any) -> Any:
     """Nested keys become paths, as in `info_metrics`. A limit of null takes an inherited one away."""
     if not isinstance(value, Mapping):
         raise ValueError("should map a key of the env's info to its limit, as in {cost: 25}")
-    limits: dict[Any, Any] = {}
-    for key, limit in value.items():
-        if isinstance(limit, Mapping):
-            limits |= {f"{key}/{path}": inner for path, inner in _limits(limit).items()}
-        elif limit is not None:
-            limits[key] = limit
+    limits = {key: limit for key, limit in _by_path(value).items() if limit is not None}
     for one, other in combinations(map(str, limits), 2):
         if cost_name(one) == cost_name(other):
             raise ValueError(f"has {one!r} and {other!r}, which would share {multiplier_key(one)}. Rename one")
+    return limits
+
+
+def _by_path(nested: Mapping[Any, Any]) -> dict[Any, Any]:
+    """An empty mapping stays, to be refused as no number."""
+    limits: dict[Any, Any] = {}
+    for key, limit in nested.items():
+        if isinstance(limit, Mapping) and limit:
+            limits |= {f"{key}/{path}": inner for path, inner in _by_path(limit).items()}
+        else:
+            limits[key] = limit
     return limits
 
 

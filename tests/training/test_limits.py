@@ -199,6 +199,18 @@ def test_a_key_that_no_info_has_is_refused_with_those_that_they_have(local_mode)
         mistyped.train()
 
 
+def test_a_limit_that_is_written_as_a_section_is_shown_its_form():
+    problem = r"has 'max' under 'cost', .* as in \{cost: 5\}"
+    with limited(constraints={"cost": {"max": 5}}) as trainer, pytest.raises(ConfigError, match=problem):
+        trainer.train()
+
+
+def test_a_resume_takes_a_nested_limit_away():
+    limited(constraints={"cost": 9, "load": {"slack": 1}}).close()
+    with opened(resume=True, env=Costly, constraints={"load": {"slack": None}}) as trainer:
+        assert trainer.train()["env_runners"]["cost_limits"] == {"cost": 9}
+
+
 @pytest.mark.parametrize("cost", [math.nan, math.inf, None, "high", [1, 2]])
 def test_a_cost_that_is_no_finite_number_is_refused(cost):
     with limited(costs=[cost] * 4) as trainer, pytest.raises(EnvError, match="constraints has 'cost', but that entry"):
@@ -217,6 +229,7 @@ def test_an_evaluation_env_that_lacks_the_cost_is_warned_of(caplog):
         ({"info_metrics": {"cost": "max"}}, "info_metrics takes the max of 'cost' and constraints its sum"),
         ({"constraints": {"episode_len": 5}}, "constraints has 'episode_len', but results have their own"),
         ({"constraints": {"cost": "low"}}, "constraints.cost should be a valid number"),
+        ({"constraints": {"cost": {}}}, "constraints.cost should be a valid number"),
         ({"constraints": 25}, "should map a key of the env's info to its limit"),
         ({"constraints": True}, r"as in \{cost: 25\}, not True\.$"),
         ({"constraints": {"a": {"b": 1}, "a_b": 1}}, "'a/b' and 'a_b', which would share a_b_multiplier"),

@@ -31,6 +31,8 @@ class CostKeys:
         if not (self._unseen and episodes):
             return
         missing = never_given(self._unseen, episodes)
+        for key in missing:
+            _refuse_a_section_as_limit(key, episodes)
         self._unseen = list(missing)
         self._episodes += len(episodes)
         self._steps += _steps(episodes)
@@ -41,6 +43,17 @@ class CostKeys:
                 "is rare, have the env give 0 in the other steps.",
                 f"constraints.{key}",
             )
+
+
+def _refuse_a_section_as_limit(key: str, episodes: Sequence[Episode]) -> None:
+    """`{fuel: {max: 5}}` reads as a limit on `fuel/max`, which an info cannot have if its `fuel` is a number."""
+    outer, _, inner = key.rpartition("/")
+    if outer and not never_given([outer], episodes):
+        raise ConfigError(
+            f"constraints has {inner!r} under {outer!r}, but the info's {outer!r} has no keys of its own. Give the "
+            f"highest mean that is allowed by itself, as in {{{outer}: 5}}.",
+            f"constraints.{key}",
+        )
 
 
 def _steps(episodes: Sequence[Episode]) -> int:
