@@ -17,7 +17,7 @@ from ray_rl.algorithms.parts import CRITIC, Actor, Critics, Parts, Variables
 from ray_rl.algorithms.update import Update
 from ray_rl.backends import Array
 from ray_rl.config.needs import Need, PolicyNeed, setting
-from ray_rl.config.values import Fraction, Number, Positive, Schedule, Size, SizeOrRange, none_if_auto
+from ray_rl.config.values import Fraction, Number, Positive, Schedule, Size, SizeOrRange, lower, none_if_auto
 from ray_rl.core import Tree
 from ray_rl.modules.parts.rl_module import Outputs
 from ray_rl.modules.spaces.action_spaces import boxes_in
@@ -77,7 +77,7 @@ class SACSettings(CriticSettings):
     @model_validator(mode="before")
     @classmethod
     def _with_the_papers_target(cls, values: Any) -> Any:
-        if values.get("target_entropy") == "auto":
+        if lower(values.get("target_entropy")) == "auto":
             return {"entropy_per_entry": _PAPERS_ENTROPY} | values
         return values
 

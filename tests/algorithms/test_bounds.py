@@ -107,6 +107,7 @@ def test_it_is_refused_for_discrete_actions(trainer):
         (12, {}, 12 * (-0.15 - math.log(2))),  # four times as many entries have half the standard deviation
         (12, {"entropy_per_entry": -0.5}, -6),
         (12, {"target_entropy": "auto"}, -12),
+        (12, {"target_entropy": "Auto"}, -12),
         (12, {"algorithm": "CrossQ"}, -12),
     ],
 )
