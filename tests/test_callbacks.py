@@ -83,6 +83,15 @@ def test_a_callback_can_end_the_run(trainer):
     assert trainer(Counter, callbacks=Enough).fit(verbose=False)["training_iteration"] == 2
 
 
+def test_a_stop_key_may_be_none_until_a_callback_has_a_value(trainer):
+    class Late(ray_rl.Callbacks):
+        def on_train_result(self, result):
+            result["score"] = 1 if result["training_iteration"] > 1 else None
+
+    run = trainer(Informs, callbacks=Late, stop={"score": 1})
+    assert run.fit(verbose=False)["training_iteration"] == 2
+
+
 def test_a_stop_key_that_the_callbacks_do_not_give_is_warned_of(trainer, caplog):
     run = trainer(Informs, callbacks=Measures, stop={"twise": 1})
     assert [run.train()["done"] for _ in range(2)] == [False, False]

@@ -4,6 +4,7 @@ import logging
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
 from typing import Any
 
 from ray_rl.config.offline import DatasetSettings
@@ -104,7 +105,9 @@ class StopCondition:
         values = tree.flatten(result)
         too_few = values.get("env_runners/num_episodes_lifetime", 0) < self._episodes_needed
         for key, limit in self.limits.items():
-            if not values.get(key, math.nan) >= limit or (too_few and rests_on_episodes(key)):
+            value = values.get(key)  # a callback's may be None until it has one
+            is_reached = isinstance(value, Real) and float(value) >= limit
+            if not is_reached or (too_few and rests_on_episodes(key)):
                 continue
             if key.startswith(EVALUATION) and values.get("evaluation/stale"):
                 continue
