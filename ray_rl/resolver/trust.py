@@ -117,7 +117,7 @@ def filled(config: dict[str, Any], trust: Trust) -> dict[str, Any]:
         if isinstance(value, Placeholder):
             if value.kind == "import" and Trust.CODE in trust:
                 return code.resolve(value.name, setting)
-            absent[re.sub(r"(?<=env_wrappers)\..*|(?<=callbacks)\.on_.*", "", setting)] = value  # lists are given whole
+            absent[_as_typed(setting)] = value
         elif isinstance(value, dict):
             return {fill(key, setting): fill(item, f"{setting}.{key}".lstrip(".")) for key, item in value.items()}
         elif type(value) in (list, tuple, set):
@@ -133,9 +133,16 @@ def filled(config: dict[str, Any], trust: Trust) -> dict[str, Any]:
     importable = [setting for setting, value in absent.items() if value.kind == "import"]
     offer = f", or allow the import of {', '.join(importable)} with {_OFFER}" if importable else ""
     raise ConfigError(
-        f"a checkpoint holds no code, secrets or large objects, and these settings were such: {listed}. "
+        f"a checkpoint holds no code, secrets or large objects, so it cannot give these settings: {listed}. "
         f"Give them again, as keywords or as key=value{offer}."
     )
+
+
+def _as_typed(setting: str) -> str:
+    """The name under which a stored setting is given again. A list is given whole, and a baseline by itself."""
+    if setting.startswith(("baselines.", "self_play.opponents.")):
+        return setting.removesuffix(".scripted")
+    return re.sub(r"(?<=env_wrappers)\..*|(?<=callbacks)\.on_.*", "", setting)
 
 
 def check_places(config: Mapping[str, Any], given: Mapping[str, Any], trust: Trust, held: Collection[str]) -> None:

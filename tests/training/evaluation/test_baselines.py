@@ -216,7 +216,7 @@ def test_code_that_a_stored_baseline_names_is_imported_only_with_consent(trainer
     del sys.modules["my_rules"]
     ray_rl.load_policy(path)
     evaluate_checkpoint(path, {}, episodes=1)
-    with pytest.raises(ConfigError, match=r"my_rules:rule.*trust_code"):
+    with pytest.raises(ConfigError, match=r"baselines\.\w+ \(my_rules:rule\).*trust_code"):
         trainer(checkpoint=path)
     assert "my_rules" not in sys.modules
     assert baseline(trainer(checkpoint=path, trust_code=True))["episode_len_mean"] < 12
