@@ -78,8 +78,8 @@ class ModelSettings(Section):
     """Whether the output of each hidden layer is normalised before its activation, in the critics too. PQN's always
     are. If left out, [it depends on the algorithm](models.md#normalised-layers), and is off if any widths are given."""
     critic_hiddens: list[Size] | None = setting(None, needs=CRITICS)
-    """The widths of the dense layers in each critic of DDPG, TD3, SAC and CrossQ. If left out, those of the actor, or
-    `[256, 256]` if its own are left out too."""
+    """The widths of the dense layers in each critic of DDPG, TD3, SAC, CrossQ and IQL. If left out, those of the
+    actor, or `[256, 256]` if its own are left out too."""
     critic_activation: Activation = setting(None, needs=CRITICS)
     """The activation in the critics. If left out, `fcnet_activation`."""
     fusionnet_hiddens: list[Size] | None = setting(None, needs=CRITICS)

@@ -27,12 +27,8 @@ _OF_FILLING = ("buffer_size", "num_steps_sampled_before_learning_starts")
 _OF_PLAYING = (*ENV_SETTINGS, "evaluation_interval", "evaluation_duration", "record_env", "render_env")
 
 
-def _has_env(settings: Settings) -> bool:
-    return settings.env is not None or "env" in settings.evaluation_config
-
-
 def _has_env_for_evaluation_config(settings: Settings) -> bool:
-    return _has_env(settings) or settings.evaluation_config.keys().isdisjoint(_OF_PLAYING)
+    return settings.has_env or settings.evaluation_config.keys().isdisjoint(_OF_PLAYING)
 
 
 def _is_incurious(settings: Settings) -> bool:
@@ -46,9 +42,9 @@ class DatasetSettings(InputSettings):
     further_needs: ClassVar = {
         never("sampling", "training reads a dataset, and steps no env"): _OF_SAMPLING,
         Need("exploring", _is_incurious, "training reads a dataset, and steps no env"): ("curiosity",),
-        Need("an env", _has_env): _OF_PLAYING,
+        Need("an env", lambda settings: settings.has_env): _OF_PLAYING,
         Need("an env", _has_env_for_evaluation_config): ("evaluation_config",),
-        PolicyNeed("an env", lambda policy: _has_env(policy.settings)): (
+        PolicyNeed("an env", lambda policy: policy.settings.has_env): (
             "num_envs_per_env_runner",
             "evaluation_num_env_runners",
         ),

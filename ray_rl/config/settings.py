@@ -191,7 +191,8 @@ class Settings(RunnerSettings):
     is [made to find its spaces](simulators.md#giving-the-spaces). They are those of one env, after `env_wrappers`."""
 
     action_space: GivenSpace = None
-    """A Gymnasium space, or a mapping such as `{type: Discrete, n: 2}`. It is given with `observation_space`."""
+    """A Gymnasium space, or a mapping such as `{type: Discrete, n: 2}`. It is given with `observation_space`, though
+    for [a table](offline.md#a-table) either may stand alone."""
 
     local_mode: bool = False
     """Whether to run everything in this process, without importing Ray."""
@@ -226,8 +227,8 @@ class Settings(RunnerSettings):
     """Keys of the env's `info`, each with how an episode's values become one: `sum`, `mean`, `last`, `min` or `max`.
     Results have the mean over episodes as `env_runners/<key>_mean`, in evaluation too."""
     constraints: Limits = Field(default_factory=dict)
-    """Keys of the env's `info`, each with a [limit](objectives.md#limits) on the mean of an episode's sum. PPO, APPO
-    and SAC learn to keep them, and `best` is the best policy that does."""
+    """Keys of the env's `info`, each with a [limit](objectives.md#limits) on the mean of an episode's sum. PPO, APPO,
+    SAC and CrossQ learn to keep them, and `best` is the best policy that does."""
 
     actor_start_timeout_s: Positive | None = 300
     """How many seconds to wait for the cluster to place actors, and again for them to start. With `null`, placing has
@@ -301,7 +302,7 @@ class Settings(RunnerSettings):
 
     num_cpus_per_learner: NonNegative = setting(1, needs="num_learners")
     """How many CPUs each learner actor reserves. Under torch, that is also how many
-    [threads](performance.md#finding-your-bottleneck) it may use."""
+    [threads](performance.md#threads) it may use."""
 
     custom_resources_per_learner: CustomResources = setting({}, needs="num_learners")
     """Custom Ray resources that each learner actor reserves. They decide which nodes it can run on."""
@@ -379,6 +380,11 @@ class Settings(RunnerSettings):
     @classmethod
     def _defaults_of_a_sole_env(cls, values: Any) -> Any:
         return with_sole_env_defaults(values) if isinstance(values, dict) else values
+
+    @property
+    def has_env(self) -> bool:
+        """Whether there is one that evaluation could play."""
+        return self.env is not None or "env" in self.evaluation_config
 
     @property
     def cost_limits(self) -> dict[str, float]:

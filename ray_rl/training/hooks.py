@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from typing import Any
+from urllib.parse import unquote
 
 from ray_rl.callbacks.spec import CallbackSpec
 from ray_rl.config import stored
@@ -132,7 +133,7 @@ def _name_of(path: AttributePath) -> str:
 
 
 def _path_of(name: str) -> AttributePath:
-    return tuple(key.replace("%2F", "/").replace("%25", "%") for key in name.split("/"))
+    return tuple(map(unquote, name.split("/")))
 
 
 def _by_name(instances: Iterable[Any]) -> dict[str, Any]:

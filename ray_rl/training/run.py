@@ -63,7 +63,6 @@ class Run:
             plan, workers, folder, progress, self._league, restored=bool(start.checkpoint), in_trial=bool(start.trial)
         )
         self.judge = Judge(plan, workers, folder, self.checkpointer.keeper, start)
-        self._ranks_rounds = True
         self._scheduled = self.evaluation if plan.settings.evaluation_interval else None
         self._clock = Stopwatch()
         self.was_cut_short = False  # by an error or an interruption, with no whole iteration since
@@ -82,15 +81,8 @@ class Run:
         )
 
     def evaluate(self, episodes: int | None) -> EvaluationResult:
-        """A round with another number of episodes than the run's has a score that cannot choose `best`."""
-        settings = self._plan.settings
-        is_usual = episodes == settings.evaluation_duration and settings.evaluation_duration_unit == "episodes"
-        self.evaluation.wait(wait_for_room=True)
-        self._ranks_rounds = episodes is None or is_usual
-        try:
-            return self.evaluation.now(self.snapshot(), episodes)
-        finally:
-            self._ranks_rounds = True
+        self.evaluation.wait(wait_for_room=True)  # first, since a callback may then change the weights
+        return self.evaluation.now(self.snapshot(), episodes)
 
     def iterate(self, report: LiveReport) -> Result:
         """Run one iteration, and return its result as a script sees it."""
@@ -172,11 +164,12 @@ class Run:
             result["evaluation"] = self._scheduled.after_iteration(snapshot)
             time_spent.evaluation = time.perf_counter() - began
 
-    def _on_score(self, snapshot: Checkpoint, evaluation: EvaluationResult) -> None:
+    def _on_score(self, snapshot: Checkpoint, evaluation: EvaluationResult, is_usual: bool) -> None:
+        """A round of another length than the run's has a score that cannot choose `best`."""
         self._folder.publish(evaluation["videos"])  # first, in case a callback moves one
         self._callbacks.amend_evaluation(evaluation)
         self.judge.after_evaluation(evaluation)
-        if self._ranks_rounds:
+        if is_usual:
             self.checkpointer.keeper.after_evaluation(snapshot, evaluation)
         self._folder.publish(evaluation["videos"])
 

@@ -40,9 +40,8 @@ def episodes_needed(plan: Plan, progress: Progress) -> int:
     The first episodes to end are the shortest, which are no fair sample. So it takes as many as there are envs, too.
     """
     least = min(_LEAST_EPISODES, plan.settings.metrics_num_episodes_for_smoothing)
-    envs = plan.training.num_envs * max(plan.settings.num_env_runners, 1)
     of_other_tasks = progress.episodes - len(progress.recent) if len(progress.recent) < least else 0
-    return of_other_tasks + max(least, envs)
+    return of_other_tasks + max(least, plan.total_envs)
 
 
 def starting_progress(plan: Plan, start: Checkpoint | None) -> Progress:

@@ -47,8 +47,7 @@ class Judge:
         self._trained = plan.training.trained
         self._in_trial = start.trial is not None
         self._reservation = Reservation(gpus=start.reservation.gpus)
-        has_env = settings.env is not None or "env" in settings.evaluation_config
-        self._plays = settings.confirm_best and has_env and is_mean_of_episodes(plan)
+        self._plays = settings.confirm_best and settings.has_env and is_mean_of_episodes(plan)
         progress = Progress.from_json(start.checkpoint.progress) if start.checkpoint else Progress()
         # A run that was interrupted has had no contest for its earlier part.
         is_owed = keeper.best is not None and not (is_confirmed(keeper.best) or self._in_trial)

@@ -20,7 +20,7 @@ _NO_LIMITS = " Until one ends, constraints has no effect, since its limits are o
 class Diagnosis:
     def __init__(self, plan: Plan, progress: Progress) -> None:
         steps_envs = plan.pipeline.source.steps_envs
-        envs = plan.training.num_envs * max(plan.settings.num_env_runners, 1)
+        envs = plan.total_envs
         self._policies = {name: PolicyDiagnosis(name, plan, envs) for name in plan.training.trained if steps_envs}
         self._steps_left = math.inf  # until the warning that no episode has ended
         if steps_envs and not progress.episodes:

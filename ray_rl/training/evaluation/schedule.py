@@ -26,10 +26,11 @@ class _Running(NamedTuple):
     round: EvaluationRound
     snapshot: Checkpoint  # has the weights that are playing
     baselines: dict[str, PlayedBaseline]
+    is_usual: bool  # it is as long as the run's own rounds
 
 
 class EvaluationSchedule:
-    """Runs one round at a time. `on_score` gets each round's result, with the weights that earned it.
+    """Runs one round at a time. `on_score` gets the weights, their result, and whether the round had the usual length.
 
     Training never waits for the cluster to have room for lost runners. Scores are stale until a round has ended again.
     """
@@ -40,7 +41,7 @@ class EvaluationSchedule:
         settings: Settings,
         *,
         on_start: Callable[[], None],
-        on_score: Callable[[Checkpoint, EvaluationResult], None],
+        on_score: Callable[[Checkpoint, EvaluationResult, bool], None],
         baselines: Sequence[Contestant] = (),
     ) -> None:
         self.runners = runners
@@ -133,7 +134,8 @@ class EvaluationSchedule:
             return None
         scenarios = self.runners.spec.scenarios
         started = EvaluationRound(self.runners, weights, scenarios, duration, in_steps=in_steps, metrics=self._metrics)
-        return _Running(started, snapshot, baselines)
+        is_usual = duration == self._duration and in_steps == self._in_steps
+        return _Running(started, snapshot, baselines, is_usual)
 
     def _finish(self, running: _Running) -> EvaluationResult:
         played = running.round
@@ -143,7 +145,7 @@ class EvaluationSchedule:
         if running.baselines:
             spec = self.runners.spec
             result["baselines"] = with_leads(running.baselines, spec, played.episodes(), paired=played.paired)
-        self._on_score(running.snapshot, result)  # it may add to the result
+        self._on_score(running.snapshot, result, running.is_usual)  # it may add to the result
         self._latest = deepcopy(result)
         if self._stale:
             self._stale = False

@@ -53,6 +53,11 @@ class Plan:
     dataset: DatasetSpec | None  # what is read in place of sampling, with `training`'s policy
     prefill: DatasetSpec | None  # what a replay starts with, before sampling adds to it
 
+    @property
+    def total_envs(self) -> int:
+        """Those of all the training runners."""
+        return self.training.num_envs * max(self.settings.num_env_runners, 1)
+
 
 def make_plan(
     settings: Settings,
@@ -118,7 +123,7 @@ def make_plan(
 
 def _baselines(settings: Settings, spec: EnvRunnerSpec, env: EnvInfo, *, trust_code: bool) -> list[Contestant]:
     given = settings.given("baselines", "evaluation_scenarios")
-    if given and settings.env is None and "env" not in settings.evaluation_config:
+    if given and not settings.has_env:
         raise ConfigError(f"{given[0]} needs an env to play. Give the run one, as in env=CartPole-v1.", given[0])
     entries = settings.baselines.items()
     return [plan_contestant(name, entry, settings, spec, env, trust_code=trust_code) for name, entry in entries]

@@ -92,7 +92,7 @@ class Workers:
 
     def evaluation_runners(self) -> Pool:
         """They are started now if the run evaluates only on request."""
-        if self._plan.settings.env is None and "env" not in self._plan.settings.evaluation_config:
+        if not self._plan.settings.has_env:
             name = "evaluation_config.env" if self._plan.settings.external_env else "env"
             raise ConfigError(f"this run has no env to evaluate on. Give it one, as in {name}=CartPole-v1.", name)
         self._start([self._resources.evaluation_runners])
@@ -162,7 +162,7 @@ class Workers:
                 plan.policies[name].settings,
                 plan.learner.policies[name],
                 blank,
-                envs=plan.training.num_envs * max(self._resources.env_runners.count, 1),
+                envs=plan.total_envs,
                 shards=self._resources.replay_shards.count,
                 agents=plan.policies[name].agents_at_once,
                 dataset=plan.dataset,
