@@ -60,8 +60,8 @@ class InputColumns(Section):
     """Whether the episode was cut short with this row, as by a time limit."""
 
     logp: _Columns = None
-    """The action's log-probability under the policy that took it. Several columns are added up. No built-in algorithm
-    or estimate uses it."""
+    """The action's log-probability under the policy that took it. No algorithm or estimate needs it, so its
+    cells are not read, and a run that is given it says so."""
 
     next_observation: _Columns = None
     """What was seen after the action, in columns like those of `observation`."""

@@ -73,7 +73,7 @@ def test_episodes_are_joined_across_replicas(state):
     assert contents(dataset) == [expected([1, 3, 5, 7], "terminated"), expected([2, 4, 6]), expected([8, 9])]
     assert (dataset.spaces, dataset.notes) == (SPACES, [])
     for each in map(dataset.episode, range(3)):
-        assert (each.logp.tolist(), each.masks, each.from_start) == ((-each.observations[:-1, 0]).tolist(), None, True)
+        assert (each.masks, each.from_start) == (None, True)
 
 
 @pytest.mark.parametrize("taken", [0, 1])

@@ -216,9 +216,14 @@ def test_columns_that_do_not_fit_the_settings_are_named(columns, given, message)
 def test_columns_are_taken_in_the_order_given_and_several_are_combined():
     text = "shop,day,a,b,order,sales,cost,p\nx,1,1,2,0,5,-1,-0.5\nx,1,3,4,1,6,-2,-0.25\ny,1,5,6,1,7,-3,0\n"
     columns = {"episode": ["shop", "day"], "observation": ["b", "a"], "action": "order", "reward": ["sales", "cost"]}
-    dataset = opened(text, columns | {"logp": "p"})
-    assert contents(dataset) == [([[2, 1], [4, 3]], [0], [4], "truncated")]
-    assert dataset.episode(0).logp.tolist() == [-0.5]
+    assert contents(opened(text, columns)) == [([[2, 1], [4, 3]], [0], [4], "truncated")]
+
+
+@pytest.mark.parametrize("columns", [{}, {"logp": "log_prob"}])
+def test_log_probabilities_in_any_form_change_nothing_and_naming_them_is_told(columns):
+    dataset = opened(lines(f"{HEADER},log_prob", *(f"{row},[-0.5 -0.25]" for row in ROWS)), columns)
+    assert contents(dataset) == EPISODES
+    assert any("input_columns.logp changes nothing" in note for note in dataset.notes) == bool(columns)
 
 
 def test_cloning_keeps_the_last_action_and_needs_no_reward():

@@ -212,7 +212,6 @@ def _shortened(episode: RecordedEpisode, steps: int) -> RecordedEpisode:
         terminated=episode.terminated[:steps],
         truncated=episode.truncated[:steps],
         masks=None if episode.masks is None else episode.masks[: steps + 1],
-        logp=None,
     )
 
 

@@ -18,7 +18,6 @@ class RecordedEpisode(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     masks: Sequence[Any] | None  # n + 1, if the info dicts had action masks
-    logp: np.ndarray | None = None  # [n], under the policy that acted. NaN where that is not known
     from_start: bool = True  # False for what follows steps that the dataset has lost
 
 

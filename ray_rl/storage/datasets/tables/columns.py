@@ -19,7 +19,6 @@ _USUAL_NAMES = {
     "reward": ("reward", "rewards"),
     "terminated": ("terminated", "terminations", "terminal", "terminals"),
     "truncated": ("truncated", "truncations", "timeout", "timeouts"),
-    "logp": ("logp", "action_logp", "log_prob"),
     "next_observation": ("next_observation", "next_observations", "next_obs", "next_state"),
     "mask": ("action_mask", "mask"),
 }

@@ -60,7 +60,6 @@ class TableDataset(Dataset):
         terminated, truncated = np.zeros((2, steps), bool)
         terminated[-1] = is_terminated
         truncated[-1] = not is_terminated
-        logp = rows["logp"][:steps].copy()
         return RecordedEpisode(
             observations=members(self.spaces[0], observations),
             actions=members(self.spaces[1], rows["action"][:steps]),
@@ -68,7 +67,6 @@ class TableDataset(Dataset):
             terminated=terminated,
             truncated=truncated,
             masks=None if masks is None else list(masks),
-            logp=None if np.isnan(logp).all() else logp,
             from_start=from_start,
         )
 

@@ -22,7 +22,7 @@ _NONE = -1
 _CONVERTED_BYTES = 1 << 20
 _CONVERTED_FILES = 256
 _IDS = ("episode_id", "answer_id", "previous_id")
-_PLAIN = ("episode", "step", "time", "previous_reward", "terminated", "truncated", "logp", "mask", *_IDS)
+_PLAIN = ("episode", "step", "time", "previous_reward", "terminated", "truncated", "mask", *_IDS)
 
 
 def is_log(file: TableFile) -> bool:
@@ -145,7 +145,7 @@ class Log(RowSource):
         rows["key"] = keys_of(columns["episode"])
         rows["time"] = cells.times("time")[0] / 1e6
         rows["reward"] = cells.numbers("previous_reward")
-        for name in ("step", "logp", "terminated", "truncated"):
+        for name in ("step", "terminated", "truncated"):
             rows[name] = cells.numbers(name)
         for name in _IDS:
             rows[name] = columns[name].fill_null(_NONE).to_numpy()

@@ -33,7 +33,6 @@ def row_type(observation: int, action: int, **more: Any) -> np.dtype[Any]:
         "observation": (np.float32, (observation,)),
         "action": (np.float64, (action,)),
         "reward": np.float64,
-        "logp": np.float32,
         "terminated": bool,
         "truncated": bool,
         "file": np.int32,

@@ -82,6 +82,8 @@ class Table(RowSource):
         if unused and (lacking or "observation" not in self._columns.named):
             lack = f", and the table has no column for {' or '.join(lacking)}" if lacking else ""
             yield f"The columns {listed(unused)} are not read{lack}. input_columns says which column is which."
+        if self._columns.logp:
+            yield "input_columns.logp changes nothing: no algorithm or estimate needs the logged probabilities."
         yield from self._arranger.notes()
 
     def _reader(self, file: TableFile) -> CsvReader | ParquetReader:
@@ -101,8 +103,7 @@ class Table(RowSource):
             )
         if "mask" in roles:
             rows["mask"] = self._masks(cells, roles["mask"])
-        rows["reward"] = _total(cells, roles["reward"], _LARGEST_REWARD) if "reward" in roles else np.nan
-        rows["logp"] = _total(cells, roles["logp"], np.inf) if "logp" in roles else np.nan
+        rows["reward"] = _rewards(cells, roles["reward"]) if "reward" in roles else np.nan
         for role in ("terminated", "truncated"):
             for name in roles.get(role, ()):
                 rows[role] |= cells.flags(name)
@@ -134,11 +135,11 @@ class Table(RowSource):
         return np.concatenate([part.reshape(len(part), -1) != 0 for part in parts], 1)
 
 
-def _total(cells: Cells, names: Sequence[str], largest: float) -> np.ndarray:
+def _rewards(cells: Cells, names: Sequence[str]) -> np.ndarray:
     total = np.zeros(len(cells.rows))
     for name in names:
         values = cells.numbers(name)
-        cells.require(~(np.abs(values) > largest), name, ", which is too large")
+        cells.require(~(np.abs(values) > _LARGEST_REWARD), name, ", which is too large")
         total += values
     return total
 
