@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from ray_rl.comparison.estimation.result import Estimates
-from ray_rl.comparison.outputs import writing_output
 from ray_rl.comparison.result import Comparison
 from ray_rl.comparison.wording import RETURN, counted
 from ray_rl.core.errors import ConfigError
@@ -20,6 +19,7 @@ from ray_rl.report.comparison_page import (
     write_comparison_page,
 )
 from ray_rl.report.page import PAGE
+from ray_rl.storage.files import writing_output
 from ray_rl.training.evaluation.contest import Contest, local_folder
 from ray_rl.training.evaluation.standalone import play
 from ray_rl.video.trace_sheet import TRACE

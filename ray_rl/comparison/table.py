@@ -9,9 +9,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ray_rl.comparison.outputs import writing_output
 from ray_rl.core.errors import ConfigError
-from ray_rl.storage.files import write_atomically
+from ray_rl.storage.files import write_atomically, writing_output
 from ray_rl.storage.paths import path_to_write
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from ray_rl.config import limits
-from ray_rl.core.errors import CheckpointError, DamagedFile
+from ray_rl.core.errors import CheckpointError, ConfigError, DamagedFile
 from ray_rl.storage import migrate
 from ray_rl.storage.migrate import FORMAT
 from ray_rl.storage.paths import AnyPath
@@ -27,6 +27,15 @@ def writing(what: object) -> Iterator[None]:
         yield
     except OSError as error:
         raise CheckpointError(f"cannot write {what}: {error.strerror}.") from None
+
+
+@contextmanager
+def writing_output(what: object) -> Iterator[None]:
+    """As `writing`, for a place that the caller has named, and can name another for."""
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(f"cannot write {what}: {error.strerror}. Name another place.") from None
 
 
 def when_free(change: Callable[[], object]) -> None:

@@ -17,7 +17,7 @@ from ray_rl.modules.shapes import unchecked
 from ray_rl.policy import needs_wrappers, read_policy
 from ray_rl.storage.checkpoint import BEST
 from ray_rl.storage.choice import Choice
-from ray_rl.storage.files import write_atomically
+from ray_rl.storage.files import write_atomically, writing_output
 
 OPSET = 18
 
@@ -85,11 +85,9 @@ def export(
     model.doc_string = f"The ray_rl policy {policy_id!r}, after {weights.iteration} iterations."
     for key, value in (_facts(module_spec) | _origin(choice, policy_id)).items():
         model.metadata_props.add(key=key, value=json.dumps(value))
-    try:
+    with writing_output(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(out, model.SerializeToString())
-    except OSError as error:
-        raise ConfigError(f"cannot write {out}: {error.strerror}.") from None
     interface = {
         "inputs": list(map(_described, model.graph.input)),
         "outputs": list(map(_described, model.graph.output)),
