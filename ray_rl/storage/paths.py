@@ -198,8 +198,13 @@ def _parsed(name: str | AnyPath) -> AnyPath:
     if isinstance(name, str) and re.match(r"[a-z][a-z0-9]+:/(?!/)", name):
         raise ConfigError(f"a path that begins {name.partition('/')[0]}/ has one slash where a URI has two.", "run_dir")
     uri = urlsplit(name) if isinstance(name, str) and "://" in name else None
-    if uri is None or uri.scheme == "file":
-        return Path(unquote(uri.path) if uri else name).expanduser().absolute()
+    if uri is None:
+        return Path(name).expanduser().absolute()
+    if uri.scheme == "file":
+        if uri.netloc not in ("", "localhost"):
+            problem = f"after file://, {uri.hostname!r} names a machine. Give a plain path, or file:///whole/path."
+            raise ConfigError(problem, "run_dir")
+        return Path(unquote(uri.path)).absolute()
     if uri.password:
         raise ConfigError("a URI is stored with the run, so it must hold no password. Use the environment.", "run_dir")
     from pyarrow.fs import FileSystem

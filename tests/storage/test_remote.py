@@ -188,7 +188,12 @@ def test_a_trials_videos_reach_tunes_storage_on_s3(s3):
 
 @pytest.mark.parametrize(
     ("uri", "message"),
-    [("nowhere://a/b", "pyarrow.fs cannot open"), ("s3://me:secret@a/b", "no password"), ("s3:/a/b", "one slash")],
+    [
+        ("nowhere://a/b", "pyarrow.fs cannot open"),
+        ("s3://me:secret@a/b", "no password"),
+        ("s3:/a/b", "one slash"),
+        ("file://runs/dev/null/a", "'runs' names a machine"),
+    ],
 )
 def test_a_uri_that_cannot_be_used_is_refused(trainer, uri, message):
     with pytest.raises(ray_rl.ConfigError, match=message):
