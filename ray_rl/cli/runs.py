@@ -1,6 +1,7 @@
 """The runs that a file and a command line describe: one for each experiment, point of a grid and sample."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -64,7 +65,9 @@ class _Grid:
     def points(self) -> Iterator[tuple[dict[str, Any], Experiment, dict[str, Any]]]:
         """For each point: its choices, and the experiment and the changes with those in place."""
         for (point, own), (more, changes) in product(sweeps.grid(self.experiment.values), sweeps.grid(self.changes)):
-            choices = {_label(path): shown(value, *path) for path, value in (point | more).items()}
+            chosen = point | more
+            labels = _labels(list(chosen))
+            choices = {labels[path]: shown(value, *path) for path, value in chosen.items()}
             yield choices, replace(self.experiment, values=own), changes
 
 
@@ -148,6 +151,12 @@ def _refuse_repeated_seeds(seed: Any, samples: int) -> None:
 def _names(path: sweeps.Path) -> tuple[str, ...]:
     """The path of the setting, without any place in its list."""
     return tuple(takewhile(lambda key: isinstance(key, str), path))
+
+
+def _labels(paths: list[sweeps.Path]) -> dict[sweeps.Path, str]:
+    """Settings that share their own name, such as two policies' `lr`, are told apart by their sections."""
+    uses = Counter(map(_label, paths))
+    return {path: _label(path) if uses[_label(path)] == 1 else ".".join(map(str, path)) for path in paths}
 
 
 def _label(path: sweeps.Path) -> str:

@@ -4,6 +4,7 @@ import logging
 import secrets
 import shlex
 import time
+import zlib
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,7 +25,7 @@ from ray_rl.report.shown_run import runs_under
 from ray_rl.resolver.reading import read_settings
 from ray_rl.resolver.settings_file import SettingsFile
 from ray_rl.resolver.start import resumed
-from ray_rl.rllib.settings.experiments import folder_name
+from ray_rl.rllib.settings.experiments import LONGEST_FOLDER_NAME, folder_name
 from ray_rl.storage import runs as folders
 from ray_rl.storage import status
 from ray_rl.storage.files import write_document
@@ -134,8 +135,11 @@ class Sweep:
 
 
 def _label(run: Run) -> str:
-    """What follows the number in the name of its folder."""
-    return folder_name(run.label).rstrip("_")
+    """What follows the number in the name of its folder. One that is cut short ends with a digest of the whole."""
+    label = folder_name(run.label)
+    if len(label) == LONGEST_FOLDER_NAME:
+        label += f"-{zlib.crc32(ascii(run.label).encode()):08x}"
+    return label.rstrip("_")
 
 
 def _folders_by_label(root: AnyPath) -> dict[str, list[str]]:

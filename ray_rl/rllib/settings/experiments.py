@@ -9,6 +9,8 @@ from ray_rl.config.values import comparable, shown
 from ray_rl.core import tree
 from ray_rl.core.errors import ConfigError
 
+LONGEST_FOLDER_NAME = 100
+
 _OLDER_RESULT_KEYS = {
     "^evaluation_results/": "evaluation/",
     "(?<![^/])sampler_results/": "",
@@ -82,7 +84,7 @@ def _flattened(body: Mapping[str, Any], name: str | None) -> Experiment:
 
 
 def folder_name(text: str) -> str:
-    return re.sub(r"[^\w=,.+-]+", "_", text).lstrip(".")[:100] or "_"
+    return re.sub(r"[^\w=,.+-]+", "_", text).lstrip(".")[:LONGEST_FOLDER_NAME] or "_"
 
 
 def current_result_key(key: str) -> str:
