@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from ray_rl.config import code
+from ray_rl.config.algorithm import ReplaySettings
 from ray_rl.config.settings import Settings
 from ray_rl.core import Result
 from ray_rl.core.costs import Cost, costs_in
@@ -37,12 +39,8 @@ class Scorer:
         key = plan.settings.checkpoint_score_attribute
         # Training's own mean of episodes lags behind the weights, and is measured while exploring.
         plays = (key or "").startswith(EVALUATION) or (has_env(plan.settings) and is_mean_of_episodes(plan))
-        if not (key or plays or (plan.dataset and len(plan.dataset.split.held_out))):
-            raise ConfigError(
-                "trials would have no score, since there is no env to play and no episode is held out. Give an env, "
-                "or raise validation_fraction.",
-                "validation_fraction",
-            )
+        if not (key or plays):
+            _require_a_held_out_loss(plan)
         return cls(key, tuple(plan.training.trained), bool(plan.settings.self_play), plays)
 
     @property
@@ -59,3 +57,14 @@ class Scorer:
         if metric == _SUCCESS_RATE and math.isnan(value):  # an env may give `is_success` only when it is true
             value = 0.0
         return Scored(metric, value, costs_in(evaluation["env_runners"]))
+
+
+def _require_a_held_out_loss(plan: Plan) -> None:
+    problem = "trials would have no score, since there is no env to play"
+    if isinstance(plan.settings, ReplaySettings):
+        algorithm = code.label(plan.settings.algorithm)
+        raise ConfigError(f"{problem} and {algorithm} has no held-out loss. Give an env.", "env")
+    if not (plan.dataset and len(plan.dataset.split.held_out)):
+        raise ConfigError(
+            f"{problem} and no episode is held out. Give an env, or raise validation_fraction.", "validation_fraction"
+        )

@@ -87,6 +87,8 @@ def test_without_an_env_nothing_is_searched_that_changes_the_held_out_loss():
     assert with_env - names(subject_of(algorithm="MARWIL", input=dataset, env=None)) == {"beta", "gamma", "lambda"}
     with pytest.raises(ConfigError, match="would have no score"):
         subject_of(algorithm="BC", input=dataset, env=None, validation_fraction=0)
+    with pytest.raises(ConfigError, match="IQL has no held-out loss"):
+        subject_of(algorithm="IQL", input=dataset, env=None)
 
 
 def test_a_users_algorithm_has_the_space_of_its_base():
