@@ -47,10 +47,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("train", cls=_WithSettings)(train.command)
-app.command("search", cls=_WithSettings)(search.command)
-for module in (evaluate, watch, report, export, serve, check_env, migrate, schema):
-    app.command(module.__name__.rpartition(".")[2].replace("_", "-"))(module.command)
+app.command("train", cls=_WithSettings, short_help="Train an agent.")(train.command)
+app.command("search", cls=_WithSettings, short_help="Tune settings within a time budget.")(search.command)
+app.command("evaluate", short_help="Score policies, and say whether they differ.")(evaluate.command)
+app.command("watch")(watch.command)
+app.command("report")(report.command)
+app.command("export", short_help="Write a checkpoint's policy as ONNX.")(export.command)
+app.command("serve")(serve.command)
+app.command("check-env")(check_env.command)
+app.command("migrate")(migrate.command)
+app.command("schema", short_help="Print a JSON Schema of settings files.")(schema.command)
 
 
 def _print_version(asked: bool) -> None:

@@ -153,3 +153,9 @@ def test_train_ends_by_naming_the_page_and_the_video_with_the_best_score():
     page, video = (line.split(": ") for line in output.splitlines()[-2:])
     assert (page, video[0]) == (["Page", str(Path("run/index.html").absolute())], "Best video")
     assert painted_steps(video[1]) == list(range(7))
+
+
+def test_the_list_of_commands_cuts_no_summary_short():
+    commands = invoke("--help").stdout.partition("Commands:")[2]
+    assert "check-env" in commands
+    assert "..." not in commands
