@@ -9,9 +9,10 @@ from ray_rl.comparison.page import page_folder, write_estimates_page
 from ray_rl.comparison.play import play_all
 from ray_rl.comparison.result import Comparison
 from ray_rl.config.needs import no_effect
+from ray_rl.core.errors import CheckpointError
 from ray_rl.rllib.settings.translation import canonical
-from ray_rl.training.evaluation.contest import Request, contestant_entries, plan_contest, read_contestant
-from ray_rl.training.evaluation.stored_settings import for_playing
+from ray_rl.storage.choice import chosen_settings
+from ray_rl.training.evaluation.contest import Request, contestant_entries, plan_contest
 
 
 def compare(
@@ -49,12 +50,16 @@ def has_only_a_log(contestants: Mapping[str, Any], settings: Mapping[str, Any]) 
     if "input" in settings or "env" in settings:
         return "input" in settings
     found = False
-    for name, entry in contestant_entries(contestants, settings).items():
-        if "checkpoint" in entry:
-            saved, _ = read_contestant(name, entry)
-            if for_playing(saved).settings["env"] is not None:
-                return False
-            found = found or bool(saved.settings.get("input"))
+    for entry in contestant_entries(contestants, settings).values():
+        if "checkpoint" not in entry:
+            continue
+        try:
+            stored = chosen_settings(entry["checkpoint"])
+        except CheckpointError:
+            return False  # planning the contest says which contestant it is
+        if stored["evaluation_config"].get("env", stored["env"]) is not None:
+            return False
+        found = found or bool(stored.get("input"))
     return found
 
 

@@ -23,9 +23,8 @@ from ray_rl.search.record import DEFAULTS, SHARES, Record, Run
 from ray_rl.search.subject import Subject
 from ray_rl.search.verdict import Verdict, difference, finished_runs, metric_in_words
 from ray_rl.storage import checkpoint
-from ray_rl.storage.choice import choose
-from ray_rl.storage.files import read_document, write_atomically, writing
-from ray_rl.storage.schemas import Manifest
+from ray_rl.storage.choice import choose, chosen_settings
+from ray_rl.storage.files import write_atomically, writing
 
 BEST_SETTINGS = "best.yaml"
 CHECKPOINTS = checkpoint.BEST.parent
@@ -90,7 +89,7 @@ def write_policy(root: Path, subject: Subject, record: Record, kept: Run) -> Non
 
 def arguments_to_evaluate(root: Path) -> list[str]:
     """For `ray-rl evaluate`, which imports no stored code unasked. A secret that it needs is given as `SECRET`."""
-    settings = stored.decode(read_document(choose(root).folder / checkpoint.MANIFEST, Manifest)["settings"])
+    settings = stored.decode(chosen_settings(root))
     held_back = with_code_held_back({name: value for name, value in settings.items() if name not in _NOT_FOR_PLAYING})
     imports = dict(_placeholders(held_back, "import"))
     arguments = [str(root)]

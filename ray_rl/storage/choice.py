@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field
+from typing import Any
 
 from ray_rl.core.costs import Costs, costs_in_words, excess, is_surely_broken
 from ray_rl.core.errors import DamagedFile
@@ -75,6 +76,11 @@ def choose(path: str | AnyPath) -> Choice:
     confirmed = _confirmed(best)
     reason = f"the run's best: {score_in_words(confirmed) if confirmed else _UNCONFIRMED}"
     return _choice(run / BEST, best, reason, is_notable=_iteration(best) < _iteration(latest))
+
+
+def chosen_settings(path: str | AnyPath) -> dict[str, Any]:
+    """The stored settings of the checkpoint that a path gives. Its arrays are not read."""
+    return read_document(choose(path).folder / MANIFEST, Manifest)["settings"]
 
 
 def read_chosen(path: str | AnyPath, policy_id: str | None = None) -> tuple[Checkpoint, Choice]:

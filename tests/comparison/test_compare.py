@@ -1,5 +1,6 @@
 import os
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,6 +61,21 @@ def test_a_policy_differs_from_itself_by_exactly_zero_in_any_form_even_if_it_exp
     assert report.episodes["return"].nunique() > 1
     assert report.difference("path", "again") == report.difference("path", "loaded") == (0, 0, 0)
     assert "had the same return in all 12 scenarios" in str(report)
+
+
+def test_a_checkpoint_that_is_replaced_during_start_up_plays_with_the_weights_that_are_named(trainer):
+    run = trainer("Pendulum-v1")
+    first = run.save("first")
+    live = run.save("live")
+    run.train()
+
+    def replacing(config):
+        run.save("live")
+        return gym.make("Pendulum-v1")
+
+    report = compare({"first": first, "live": live}, 4, env=replacing)
+    assert "(iteration 0)" in report.sources["live"]
+    assert report.difference("first", "live") == (0, 0, 0)
 
 
 def test_random_repeats_and_differs_from_itself_by_exactly_zero():

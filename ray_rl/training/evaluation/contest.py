@@ -97,7 +97,7 @@ def plan_contest(given: Mapping[str, Any], changes: Mapping[str, Any], request: 
         changes["seed"] = 0
     trust = Trust.NOTHING.or_all(request.trust_code)
     entries = contestant_entries(given, changes)
-    choices, host, runs = _read(entries, changes)
+    checkpoints, choices, host, runs = _read(entries, changes)
     saved = host.saved if host else None
 
     duration, in_steps = _duration(saved, changes, request)
@@ -129,10 +129,15 @@ def plan_contest(given: Mapping[str, Any], changes: Mapping[str, Any], request: 
             own = Contestant(name, spec.module_specs, weights, spec.scripted, spec.policy_mapping)
             contestants[name] = own if len(entries) > 1 else None
             continue
-        if name in choices:
-            entry = entry | {"checkpoint": str(choices[name].folder)}
         planned = plan_contestant(
-            name, entry, settings, spec, env, trust_code=request.trust_code, setting="contestants"
+            name,
+            entry,
+            settings,
+            spec,
+            env,
+            saved=checkpoints.get(name),
+            trust_code=request.trust_code,
+            setting="contestants",
         )
         _require_the_given_mapping(planned, spec, pool)
         contestants[name] = planned
@@ -195,16 +200,20 @@ def read_contestant(name: str, entry: Entry) -> tuple[Checkpoint, Choice]:
 
 def _read(
     entries: Mapping[str, Entry], changes: Mapping[str, Any]
-) -> tuple[dict[str, Choice], _Host | None, dict[str, Any]]:
-    """The checkpoints, the host, and the settings of those that will have an env. One of a dataset may have none."""
+) -> tuple[dict[str, Checkpoint], dict[str, Choice], _Host | None, dict[str, Any]]:
+    """The checkpoints, why each was chosen, the host, and the settings of those that will have an env.
+
+    Each is read only here, since a run that is still going may replace it.
+    """
+    checkpoints = {}
     choices = {}
     host = None
     runs = {}
     for name, entry in entries.items():
         if "checkpoint" not in entry:
             continue
-        saved, choices[name] = read_contestant(name, entry)
-        saved = stored_settings.for_playing(saved)
+        checkpoints[name], choices[name] = read_contestant(name, entry)
+        saved = stored_settings.for_playing(checkpoints[name])
         if saved.settings["env"] is not None or "env" in changes:
             host = host or _Host(name, saved)
             runs[name] = saved.settings
@@ -213,7 +222,7 @@ def _read(
             "this checkpoint's run had no env" if choices else "no contestant is a checkpoint, so the env is unknown"
         )
         raise ConfigError(f"{cause}. Give one to play, as in env=CartPole-v1, or a log as input.", "env")
-    return choices, host, runs
+    return checkpoints, choices, host, runs
 
 
 def _duration(saved: Checkpoint | None, changes: Mapping[str, Any], request: Request) -> tuple[int, bool]:

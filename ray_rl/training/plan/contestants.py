@@ -17,11 +17,9 @@ from ray_rl.env_runners.runner_spec import EnvRunnerSpec
 from ray_rl.env_runners.sampling.scripted import Player, Seat, find_rule
 from ray_rl.envs.factory import EnvInfo, first_reset_error
 from ray_rl.envs.turn import Agent
-from ray_rl.learners.state import acting_weights
-from ray_rl.modules.acting import BatchPolicy
 from ray_rl.modules.module_spec import MODULE_SETTINGS, ModuleSpec
 from ray_rl.policy import Policy, batch_policy_of
-from ray_rl.resolver.policies import stored_module_spec
+from ray_rl.policy.loading import stored_network
 from ray_rl.storage.checkpoint import Checkpoint
 from ray_rl.storage.choice import read_chosen
 from ray_rl.training.plan.env_runners import mapping_without_modules, with_masks_of
@@ -37,10 +35,14 @@ def plan_contestant(
     spec: EnvRunnerSpec,
     env: EnvInfo,
     *,
+    saved: Checkpoint | None = None,
     trust_code: bool = False,
     setting: str = "baselines",
 ) -> Contestant:
-    """`spec` and `env` are those of the evaluation pool. An error names the contestant, and is about `setting`."""
+    """`spec` and `env` are those of the evaluation pool. An error names the contestant, and is about `setting`.
+
+    `saved` is the contestant's checkpoint, if the caller has read it already.
+    """
     try:
         entry = contestant_entry(given, name)
     except ValueError as error:
@@ -57,7 +59,9 @@ def plan_contestant(
         if "scripted" in entry:
             policy = batch_policy_of(entry["scripted"])
             return places.for_one((policy.module_spec, policy.weights))
-        return _stored(entry, places, trust_code=trust_code)
+        if saved is None:
+            saved, _ = read_chosen(entry["checkpoint"], entry.get("policy_id"))
+        return _stored(saved, entry, places, trust_code=trust_code)
     except CheckpointError as error:
         raise CheckpointError(f"{who}: {error} A contestant is a Policy, {PLAYER_FORMS}.") from None
     except ConfigError as error:
@@ -83,17 +87,11 @@ def with_its_state(entry: dict[str, Any], who: str, setting: str) -> dict[str, A
     return {"scripted": method.__self__}
 
 
-def _stored(entry: dict[str, Any], places: "_Places", *, trust_code: bool) -> Contestant:
-    saved, _ = read_chosen(entry["checkpoint"], entry.get("policy_id"))
-    states = saved.policies | saved.pool
+def _stored(saved: Checkpoint, entry: dict[str, Any], places: "_Places", *, trust_code: bool) -> Contestant:
     parts = {key: value for key, value in entry.items() if key in MODULE_SETTINGS}
 
     def network(policy_id: str) -> _Network:
-        if policy_id not in states:
-            raise ConfigError(f"policy_id should be one of {list(states)}, not {policy_id!r}.")
-        module_spec = stored_module_spec(states[policy_id], parts, trust_code=trust_code)
-        weights = acting_weights(states[policy_id], saved.iteration)
-        BatchPolicy(module_spec, None, training=False).check(weights)
+        module_spec, weights, _ = stored_network(saved, parts, policy_id, trust_code=trust_code)
         return module_spec, weights
 
     if only := entry.get("policy_id", saved.default_policy):
