@@ -211,10 +211,6 @@ class BatchPolicy:
         memory.set_previous(action)
         return action
 
-    def one_thread(self) -> AbstractContextManager[Any]:
-        """As the function `one_thread`, and cheaper."""
-        return NUMPY.threads(1) if self.network.ops.name == "numpy" else one_thread([self])
-
     def choose(self, outputs: Outputs, rng: np.random.Generator | None) -> np.ndarray:
         actions = self.module_spec.actions
         inputs = outputs["action_dist_inputs"]
@@ -222,10 +218,15 @@ class BatchPolicy:
         return actions.choose(inputs, noise, self.exploration)
 
 
-@contextmanager
-def one_thread(policies: Iterable[BatchPolicy]) -> Iterator[None]:
+def one_thread(policies: Iterable[BatchPolicy]) -> AbstractContextManager[Any]:
     """Limit these policies' backends to one thread, because the thread count changes a matrix product's last bits."""
+    frameworks = [policy.network.ops for policy in policies if policy.network.ops.name != "numpy"]
+    return _one_thread_each({NUMPY, *frameworks}) if frameworks else NUMPY.threads(1)
+
+
+@contextmanager
+def _one_thread_each(backends: Iterable[Backend]) -> Iterator[None]:
     with ExitStack() as limits:
-        for ops in {NUMPY, *(policy.network.ops for policy in policies)}:
+        for ops in backends:
             limits.enter_context(ops.threads(1))
         yield

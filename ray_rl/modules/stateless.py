@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ray_rl.core import Tree, Weights, tree
-from ray_rl.modules.acting import BatchPolicy
+from ray_rl.modules.acting import BatchPolicy, one_thread
 from ray_rl.modules.likelihood import drawn_logp
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.network import Network
@@ -93,7 +93,7 @@ class StatelessPolicy:
         previous, recurrent = self.rows.for_network(self.rows.unpacked(state))
         if module_spec.reads_rewards:
             previous["prev_reward"] = rewards.astype(np.float32)[:, None]
-        with self._turn, self._policy.one_thread():
+        with self._turn, one_thread([self._policy]):
             outputs, recurrent = self._policy.forward(obs, previous, recurrent)
             inputs = np.array(outputs["action_dist_inputs"])
         if self._widening:

@@ -21,7 +21,7 @@ from ray_rl.envs.multi_agent import adapter_for
 from ray_rl.envs.returned import checked_reward
 from ray_rl.envs.wrappers import Wrapper, find_wrappers
 from ray_rl.envs.wrappers.needed import wrapped_as_in_training
-from ray_rl.modules.acting import BatchPolicy, LaneMemory
+from ray_rl.modules.acting import BatchPolicy, LaneMemory, one_thread
 from ray_rl.modules.module_spec import ModuleSpec
 from ray_rl.modules.spaces.masks import mask_source
 from ray_rl.modules.spaces.observations import Columns
@@ -130,7 +130,7 @@ class Policy:
         obs = self._columns(observation, mask)
         if self._needs_reward:
             self._memory.set_previous(reward=self._checked_reward(reward))
-        with self._policy.one_thread():
+        with one_thread([self._policy]):
             action = self._policy.act(obs, self._memory, self._rng if explore else None)
         self._acted = True
         member = self._policy.module_spec.actions.to_env(action)[0]
@@ -182,7 +182,7 @@ class Policy:
         if self._needs_reward:
             inputs["prev_reward"] = np.full((1, 1), self._checked_reward(reward), np.float32)
         stale = network.critic and network.recurrent and not self._policy.training  # the critic's memory is not kept up
-        with self._policy.one_thread():
+        with one_thread([self._policy]):
             found = Inspector(self._policy).inspect(inputs, self._memory.state, values=not stale)[0][0]
         return found | {"action": in_words(self.action_space, found["action"])}
 
