@@ -1,5 +1,8 @@
 """`ray-rl export`: `graph.py` builds a policy as one torch module, and `onnx_file.py` writes it as ONNX."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -23,7 +26,7 @@ def command(
     trust_code: TrustCode = False,
 ) -> None:
     """Write a checkpoint's policy as ONNX, from the env's observation to the env's action."""
-    with reporting_errors():
+    with reporting_errors(), _no_garbage_collection():
         from ray_rl.cli.export.onnx_file import export
 
         changes = files.assignments(settings or [])
@@ -39,3 +42,14 @@ def command(
         typer.echo(f"Wrote {out}.")
         for heading, lines in interface.items():
             typer.echo("\n  ".join([f"{heading.capitalize()}:", *lines]))
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Torch's exporter makes a great many objects that stay. Looking through them takes a third of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # or Python would look through them as it exits
+        gc.enable()
