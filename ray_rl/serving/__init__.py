@@ -1,7 +1,7 @@
 """A trained policy behind `POST /act`, on Ray Serve.
 
-`model`, `states` and `lineup` decide, and know of no server. `front`, `batcher` and `log` stand before them. `replica`
-puts them on Serve, and `service` is `ray-rl serve`.
+`model`, `actor`, `states` and `lineup` decide, and know of no server. `front`, `batcher` and `log` stand before them.
+`replica` puts them on Serve, and `service` is `ray-rl serve`.
 """
 
 from ray_rl.core.errors import ConfigError

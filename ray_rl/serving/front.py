@@ -6,10 +6,10 @@ from http import HTTPStatus
 
 from ray_rl.external.access import Access
 from ray_rl.external.protocol import ROUTES, Incoming, Outcome, Refusal, check_route
+from ray_rl.serving.actor import refusal_for
 from ray_rl.serving.batcher import Batcher
 from ray_rl.serving.lineup import Answers, Lineup
 from ray_rl.serving.log import Log
-from ray_rl.serving.model import refusal_for
 
 HEALTH = "/health"
 RELOAD = "/reload"

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from gymnasium import spaces
 
 from ray_rl.external.protocol import Messages, Outcome, Refusal, Request, answer
-from ray_rl.serving.model import Acted, Actor, Model, refusal_for
+from ray_rl.serving.actor import Acted, Actor, refusal_for
+from ray_rl.serving.model import Model
 from ray_rl.serving.states import ADVICE, State, new_id, read_state
 from ray_rl.storage.decision_log import Decision
 
