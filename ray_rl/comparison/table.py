@@ -16,8 +16,8 @@ from ray_rl.storage.paths import path_to_write
 logger = logging.getLogger(__name__)
 
 COLUMNS = ("policy", "scenario", "return", "length")  # with which every table begins
-ESTIMATE_COLUMNS = ("policy", "estimated_return", "measured_return", "low", "high")  # or one of estimates
-_HEADERS = tuple(",".join(columns).encode() for columns in (COLUMNS, ESTIMATE_COLUMNS))
+_ESTIMATE_COLUMNS = ("policy", "estimated_return", "measured_return", "low", "high")  # or one of estimates
+_HEADERS = tuple(",".join(columns).encode() for columns in (COLUMNS, _ESTIMATE_COLUMNS))
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 

@@ -113,7 +113,8 @@ def _check_settings(cls: type, module_spec: ModuleSpec) -> None:
         raise ConfigError(f"{name}, which takes the keys of Dict actions in sorted order. Sort them.", "rl_module")
     if not (hasattr(cls, "compute_values") or hasattr(cls, "value_function")):
         raise ConfigError(f"{name} with no compute_values (ValueFunctionAPI), which PPO needs.", "rl_module")
-    for key in module_spec.previous_inputs:
+    if module_spec.previous_inputs:
+        key = next(iter(module_spec.previous_inputs))
         message = f"{name}, which gets only observations. Add {key} to them in a wrapper."
         raise ConfigError(message, f"model.lstm_use_{key}")
     if (own := module_spec.rl_module_config.get("max_seq_len", length)) != length:

@@ -121,17 +121,22 @@ def write_page(
     root: Path, subject: Subject, record: Record, verdict: Verdict | str, best_settings: str, notes: list[str]
 ) -> Path:
     """`verdict` is a sentence alone if the search has no result."""
-    settings = subject.plan.settings
-    has_seeds = isinstance(verdict, Verdict) and verdict.seeds
-    winner = verdict.winner if isinstance(verdict, Verdict) else None
+    kept = None
+    winner = None
+    confirmation = None
+    if isinstance(verdict, Verdict):
+        kept = _name(verdict.kept.trial)
+        if verdict.winner and verdict.seeds:
+            winner = _name(verdict.winner.trial)
+            confirmation = _confirmation(code.label(subject.plan.settings.env or "a dataset"), record, verdict)
     search = ShownSearch(
         title=f"Search of {title(subject)}",
         verdict=verdict.sentence if isinstance(verdict, Verdict) else verdict,
         metric=metric_in_words(record),
-        winner=_name(winner.trial) if winner and has_seeds else None,
-        kept=_name(verdict.kept.trial) if isinstance(verdict, Verdict) else None,
+        winner=winner,
+        kept=kept,
         defaults=_name(DEFAULTS),
-        confirmation=_confirmation(code.label(settings.env or "a dataset"), record, verdict) if has_seeds else None,
+        confirmation=confirmation,
         best_settings=best_settings,
         trials=[_shown(root, subject, run) for run in record.ranked(record.trials)],
         notes=notes,

@@ -87,9 +87,9 @@ class Record(BaseModel):
         sign = 1 if self.lower_is_better else -1
 
         def key(run: Run) -> tuple[float, ...]:
-            return (
-                (1,) if run.score is None else (0, -len(run.scores), excess(run.costs), sign * run.score, run.seconds)
-            )
+            if run.score is None:
+                return (1,)
+            return 0, -len(run.scores), excess(run.costs), sign * run.score, run.seconds
 
         return sorted(runs, key=key)
 

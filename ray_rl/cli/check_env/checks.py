@@ -208,11 +208,12 @@ def _shortened(space: Any) -> str:
 
 def _has_a_seed_of_its_own(survey: Survey) -> bool:
     """Whether one action gives episodes that differ from each other, and yet the same ones from two seeds."""
-    for text, action in islice(survey.constant_actions.items(), 1):
-        one = survey.constants[text]
-        episodes = {tuple(one.digests[each.start : each.start + each.length]) for each in one.episodes}
-        return len(episodes) > 1 and one.agrees_with(survey.record(seed=1, action=action))
-    return False
+    if not survey.constant_actions:
+        return False
+    text, action = next(iter(survey.constant_actions.items()))
+    one = survey.constants[text]
+    episodes = {tuple(one.digests[each.start : each.start + each.length]) for each in one.episodes}
+    return len(episodes) > 1 and one.agrees_with(survey.record(seed=1, action=action))
 
 
 def _seen_and_paid(env: EnvInfo, seed: int) -> list[tuple[Any, Any]]:

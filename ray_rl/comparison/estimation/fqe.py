@@ -65,7 +65,8 @@ class _Evaluation:
         untried = self._share_of_episodes(self._lacking(1))
         value = float(np.clip(values[-1], *self._log.possible_returns))
         second_opinion = second_opinion or Opinion(values[-1], outside=0.0)
-        others = [*[values[0], values[0], *values][-3:-1], second_opinion.value]
+        earlier_fits = [values[max(len(values) - back, 0)] for back in (3, 2)]  # a table has only its one
+        others = [*earlier_fits, second_opinion.value]
         returns = self._log.returns[self._log.from_start]
         return Estimate(
             value=value,

@@ -1,6 +1,7 @@
 """What `compare` returns when it has only a log. Whatever shows an estimate calls it one."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -131,14 +132,23 @@ class Estimates(Report):
         return [self.verdict(first, second) for first, second in self.listed_pairs()] + list(self.strays.values())
 
     def _columns(self) -> dict[str, list[Any]]:
-        rows = []
+        columns: dict[str, list[Any]] = defaultdict(list)
         for name, estimate in self._estimates.items():
             mean, low, high = [math.nan] * 3 if estimate.is_withheld else self.mean(name)
-            estimated, measured = (math.nan, mean) if name == LOGGED else (mean, math.nan)
-            checks = estimate.thin, estimate.untried, estimate.disagreement
-            rows.append([name, estimated, measured, low, high, self.horizon, *checks])
-        names = (*table.ESTIMATE_COLUMNS, "horizon", "thin_steps", "untried_episodes", "disagreement")
-        return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
+            row = {
+                "policy": name,
+                "estimated_return": math.nan if name == LOGGED else mean,
+                "measured_return": mean if name == LOGGED else math.nan,
+                "low": low,
+                "high": high,
+                "horizon": self.horizon,
+                "thin_steps": estimate.thin,
+                "untried_episodes": estimate.untried,
+                "disagreement": estimate.disagreement,
+            }
+            for column, value in row.items():
+                columns[column].append(value)
+        return dict(columns)
 
     def _estimate(self, name: str, metric: str) -> Estimate:
         if metric != RETURN:
