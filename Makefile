@@ -102,4 +102,5 @@ bench-shipping: install-dev .venv-d3rlpy/.installed
 	$(RUN) $(BIN)/python -m benchmarks.shipping
 
 soak: install-dev
-	$(RUN) $(BIN)/python -m benchmarks.soak
+	$(RUN) $(BIN)/python -m benchmarks.soak apex
+	$(RUN) $(BIN)/python -m benchmarks.soak overlap --minutes 8 --kills 30

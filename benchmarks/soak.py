@@ -1,4 +1,4 @@
-"""Does a run survive a hostile cluster? Ape-X learns CartPole on three hosts while its actors are killed at random.
+"""Does a run survive a hostile cluster? It learns CartPole on three hosts while its actors are killed at random.
 
 A third of the way in a host is cut off, and a minute after the run has gone on without it, it comes back. The run logs
 to MLflow and to a stand-in for W&B, which has two outages. In the second, the driver gets SIGHUP and the run is
@@ -32,12 +32,14 @@ from benchmarks.wandb_server import WandbServer
 from ray_rl.storage import checkpoint, metrics
 from ray_rl.training.evaluation.standalone import evaluate_checkpoint
 
+RUNS: dict[str, dict[str, Any]] = {
+    "apex": {"algorithm": "APEX_DQN", "num_replay_buffer_shards": 2},
+    "overlap": {"algorithm": "PPO", "overlap_sampling": True, "min_time_s_per_iteration": 1},
+}
 CONFIG = {
-    "algorithm": "APEX_DQN",
     "env": "CartPole-v1",
     "model": {"fcnet_hiddens": [64, 64]},
     "num_env_runners": 3,
-    "num_replay_buffer_shards": 2,
     "evaluation_interval": 3,
     "evaluation_duration": 5,
     "evaluation_parallel_to_training": True,
@@ -189,7 +191,7 @@ def actors_among(processes: list[psutil.Process]) -> list[tuple[str, int]]:
     return actors
 
 
-def soak(folder: Path, seconds: float, kills: int, seed: int, learners: int) -> dict[str, Any]:
+def soak(folder: Path, run_name: str, seconds: float, kills: int, seed: int, learners: int) -> dict[str, Any]:
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     from mlflow import MlflowClient
 
@@ -197,7 +199,7 @@ def soak(folder: Path, seconds: float, kills: int, seed: int, learners: int) -> 
     mlflow = MlflowClient(store)
     experiment = mlflow.create_experiment("soak", str(folder / "artifacts"))
     loggers = {"wandb": {"dir": str(folder)}, "mlflow": {"tracking_uri": store, "experiment_name": "soak"}}
-    driver = Driver(folder, CONFIG | {"seed": seed, "num_learners": learners, "loggers": loggers})
+    driver = Driver(folder, CONFIG | RUNS[run_name] | {"seed": seed, "num_learners": learners, "loggers": loggers})
     try:
         with Hosts() as hosts, WandbServer() as wandb:
             os.environ.update(wandb.environment)
@@ -223,6 +225,7 @@ def soak(folder: Path, seconds: float, kills: int, seed: int, learners: int) -> 
     best = evaluate_checkpoint(driver.run / "checkpoints/best", {"seed": 10**6}, episodes=100)
     memory = [float(line) for line in (folder / "memory.txt").read_text().split()]
     return {
+        "run": run_name,
         "kills": dict(saboteur.killed),
         "outage": saboteur.outage,
         "requests_refused": wandb.refused,
@@ -252,18 +255,19 @@ def failed_checks(found: dict[str, Any], kills: int) -> list[str]:
         "SIGHUP saved the last whole iteration": (
             hang_up["exit_code"] == -signal.SIGHUP and hang_up["saved_iteration"] == hang_up["last_iteration"]
         ),
-        "the replay survived": hang_up["replay_after"] >= hang_up["replay_before"] > hang_up["steps_between"],
         "each step is everywhere once": all(found["each_step_once"].values()) and not found["discarded_results"],
         "the run ended well": found["exit_code"] == 0,
         "the files are whole": all(good == total > 0 for good, total in (found["videos"], found["checkpoints"])),
         "the memory is flat": found["memory_mb"][-1] <= MEMORY_ALLOWANCE * found["memory_mb"][1],
         "it learned": found["best_return"] >= GOAL,
     }
+    if found["run"] == "apex":
+        checks["the replay survived"] = hang_up["replay_after"] >= hang_up["replay_before"] > hang_up["steps_between"]
     return [name for name, passed in checks.items() if not passed]
 
 
-def replay_size(result: Any) -> int:
-    return result["learners"]["default_policy"]["replay_size"]
+def replay_size(result: Any) -> int | None:
+    return result["learners"]["default_policy"].get("replay_size")
 
 
 def frames_in(path: str) -> int:
@@ -273,6 +277,7 @@ def frames_in(path: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", nargs="?", default="apex", choices=RUNS, help="Ape-X, or PPO with overlap_sampling")
     parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--kills", type=int, default=58)
     parser.add_argument("--seed", type=int, default=0)
@@ -280,9 +285,10 @@ def main() -> None:
     arguments = parser.parse_args()
     isolate()
     with tempfile.TemporaryDirectory() as folder:
-        found = soak(Path(folder), 60 * arguments.minutes, arguments.kills, arguments.seed, arguments.learners)
+        seconds = 60 * arguments.minutes
+        found = soak(Path(folder), arguments.run, seconds, arguments.kills, arguments.seed, arguments.learners)
     RESULTS.mkdir(exist_ok=True)
-    (RESULTS / "soak.json").write_text(json.dumps(found))
+    (RESULTS / f"soak-{arguments.run}.json").write_text(json.dumps(found))
     print(table(["Measure", "Found"], [[name, json.dumps(value)] for name, value in found.items()]))
     if failed := failed_checks(found, arguments.kills):
         sys.exit(f"It is not true that {', or that '.join(failed)}.")

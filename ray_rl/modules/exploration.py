@@ -68,12 +68,11 @@ class Explorer:
 
     def _lanes(self, lanes: Any, count: int) -> Any:
         """These lanes, or the first `count`, with room made for their noise."""
-        if lanes is None:
-            lanes = np.arange(count)
-        missing = max(lanes) + 1 - len(self._drift)
+        needed = count if lanes is None else max(lanes) + 1
+        missing = needed - len(self._drift)
         if missing > 0:
             self._drift = np.pad(self._drift, [(0, missing), (0, 0)])
-        return lanes
+        return slice(count) if lanes is None else lanes
 
     def load(self, weights: Weights, rng: np.random.Generator) -> None:
         """Give the policy these weights, with any noise on them."""
