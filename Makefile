@@ -81,6 +81,7 @@ docs: install
 bench: $(VENV)/.installed-bench .venv-sbx/.installed .venv-rejax/.installed
 	$(RUN) $(BIN)/python -m benchmarks
 	$(RUN) $(BIN)/python -m benchmarks.pairs
+	$(RUN) $(BIN)/python -m benchmarks.to_score
 
 bench-learning: $(VENV)/.installed-bench .venv-sbx/.installed
 	$(RUN) $(BIN)/python -m benchmarks.offline
