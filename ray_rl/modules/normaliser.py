@@ -64,6 +64,7 @@ class Normaliser:
         """The steps that the statistics are of."""
         return float(self.statistics.get("count", 0.0))
 
+    @np.errstate(over="ignore")  # whatever overflows is clipped
     def __call__(self, columns: Columns) -> Columns:
         normalised = dict(columns)
         for name in self._constants:
@@ -77,7 +78,7 @@ class Normaliser:
         normalised = inputs | {"obs": self(inputs["obs"])}
         if _PREV_REWARD in self._constants:
             reward = inputs[_PREV_REWARD]
-            scaled = self._scaled(_PREV_REWARD, reward)
+            scaled = self({_PREV_REWARD: reward})[_PREV_REWARD]
             normalised[_PREV_REWARD] = scaled * (reward != 0) if self._zero_is_no_reward else scaled
         return normalised
 
@@ -116,7 +117,6 @@ class Normaliser:
         agent = int(name.split("/")[1])
         return columns[PRESENT][..., agent] > 0
 
-    @np.errstate(over="ignore")  # whatever overflows is clipped
     def _scaled(self, name: str, x: Array) -> Array:
         """The mean is taken off first, which is exact in float32 however far from 0 it lies."""
         mean, gain, low, high = self._constants[name]

@@ -65,6 +65,11 @@ class Leaf:
         cells = len(self.choices) // len(cell)
         return cell if self.choices == cell * cells else self.choices
 
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """`choices`, in the space's shape."""
+        return np.array(self.choices, np.uint64).reshape(self.space.shape)
+
     @property
     def width(self) -> int:
         """The number of floats in its encoding."""
@@ -262,8 +267,9 @@ def _convert(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
     values = observations
     if type(observations) is Stacked:
         values = reduce(getitem, leaf.path, observations.arrays)
-    elif leaf.path:
-        values = [reduce(getitem, leaf.path, obs) for obs in observations]
+    else:
+        for key in leaf.path:
+            values = [value[key] for value in values]
     if type(leaf.space) is Words:
         values = in_numbers(leaf.space, values if isinstance(values, np.ndarray) else list(values))
     column: np.ndarray = np.array(values, leaf.dtype)
@@ -271,7 +277,7 @@ def _convert(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
         raise ValueError(f"has shape {column.shape[1:]}, but its space has shape {leaf.space.shape}")
     if leaf.choices:
         column -= np.asarray(leaf.space.start, np.int64)
-        if column.min() < 0 or (column.reshape(len(column), -1) >= leaf.choices).any():
+        if np.count_nonzero(column.view(np.uint64) >= leaf.counts):  # read so, a negative number is too large
             raise ValueError(f"is {values[0]}, which is outside {leaf.space}")
     elif leaf.dtype is np.float32 and np.count_nonzero(np.isfinite(column)) < column.size:  # `all` is slower
         raise ValueError("contains NaN" if np.isnan(column).any() else "contains an infinite value")
