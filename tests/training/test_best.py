@@ -9,6 +9,7 @@ from ray_rl.storage import checkpoint
 from tests.conftest import small
 from tests.datasets import recorded
 from tests.scripted import Counter
+from tests.training import levers
 
 RETURN = "env_runners/episode_return_mean"
 
@@ -129,6 +130,35 @@ def test_best_survives_worse_iterations_and_changes_that_leave_its_score_as_it_w
     earn(9, 3, **first)
     earn(2, resume=True, **change)
     assert (best(), list(Path("run/checkpoints").glob("iteration_*"))) == ((1, 9), [])
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize("by_callback", [False, True])
+def test_an_easier_levels_episodes_do_not_choose_the_best_of_the_next(overlap, by_callback):
+    def raise_level(*, algorithm, result, **_):
+        if result["training_iteration"] == 2:
+            algorithm.call_envs("set_pay", 1)
+
+    settings = {"env_config": {"pay": 100}, "num_env_runners": 1, "overlap_sampling": overlap}
+    if by_callback:
+        settings["callbacks"] = {"on_train_result": raise_level}
+    with levers.opened(**settings) as trainer:
+        levers.pull(trainer, 1)
+        for _ in range(5):
+            result = trainer.train()
+            if not by_callback:
+                raise_level(algorithm=trainer, result=result)
+        trainer.save()
+        assert best() == (5, levers.LENGTH)
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_the_best_is_the_weights_that_played_the_best_episodes(overlap):
+    with levers.opened(num_env_runners=1, overlap_sampling=overlap) as trainer:
+        levers.train(trainer, 1, 1, 1, 3, 0, 0, 0)
+        trainer.save()
+        assert best()[1] == 3 * levers.LENGTH
+        assert levers.lever_of(ray_rl.load_policy("run/checkpoints/best")) == 3
 
 
 def test_a_new_password_is_no_new_task():

@@ -23,6 +23,11 @@ class Schedule(ABC):
         """The fragments that each runner may have under way."""
         return 1
 
+    @property
+    def is_an_iteration_behind(self) -> bool:
+        """Whether all of an iteration's steps are taken while the one before it is learned."""
+        return False
+
     def share_of_a_batch(self, runners: EnvRunnerSpec) -> int | None:
         """The steps that each env takes for one training batch, if all take the same."""
         return None

@@ -53,6 +53,12 @@ class Overlapped(Synchronous):
 
     overlaps_learning = True
 
+    @property
+    def is_an_iteration_behind(self) -> bool:
+        settings = self._settings
+        is_one_batch = settings.min_sample_timesteps_per_iteration <= settings.train_batch_size
+        return is_one_batch and not settings.min_time_s_per_iteration
+
 
 class _Round(NamedTuple):
     """One request to each runner that is up."""

@@ -44,12 +44,17 @@ class BestCheckpoint:
         self._synonyms = Synonyms({}, start.iteration, 0.0, multi_agent=plan.multi_agent)
         self._episodes_needed = episodes_needed(plan, Progress.from_json(start.progress))
         self._env_calls = start.progress["env_calls"]
+        self._task_begins = start.iteration  # the first iteration whose steps all follow the latest change to the envs
 
         most = _RUNNERS_UP_UNDER_LIMITS if settings.cost_limits else _RUNNERS_UP
         self._kept = min(most, max(int(_RUNNERS_UP_BYTES // start.nbytes), 1)) if settings.confirm_best else 0
         self._training_score = EpisodeScore(plan, plan.training)
         self.stretches = Stretches(
-            self._training_score, settings.cost_limits, episodes_needed(plan, Progress()), self._kept
+            self._training_score,
+            settings.cost_limits,
+            episodes_needed(plan, Progress()),
+            self._kept,
+            lagged=plan.pipeline.schedule.is_an_iteration_behind,
         )
         plays_one_task = plan.pipeline.source.steps_envs and not settings.self_play
         self._has_stretches = settings.confirm_best and plays_one_task and is_mean_of_episodes(plan)
@@ -70,7 +75,8 @@ class BestCheckpoint:
         if self._by_stretches and self._is_stored:
             self._take_over_stored(snapshot)
         if self._has_stretches:
-            self._notice_env_calls(snapshot)
+            if snapshot.iteration <= self._task_begins:
+                self._forget_earlier_episodes()
             self.stretches.add(snapshot, episodes)
             self._training_when_scored = self._training_when_scored or self.stretches.newest
         if not (self._by_evaluation or self._by_stretches):
@@ -85,6 +91,7 @@ class BestCheckpoint:
 
     def update(self, newest: Checkpoint) -> None:
         """Have the folder's next write keep the weights that are best supported. The user may have set the newest."""
+        self._notice_env_calls(newest)
         self.stretches.weights_changed(newest)
         if self._is_stored:
             return
@@ -167,11 +174,14 @@ class BestCheckpoint:
             if self._settled:
                 self.stretches.credit(stored, Mean.of(stored.score))
 
-    def _notice_env_calls(self, snapshot: Checkpoint) -> None:
-        """After a change to the envs, as in a curriculum, earlier episodes were of another task."""
-        if snapshot.progress["env_calls"] == self._env_calls:
-            return
-        self._env_calls = snapshot.progress["env_calls"]
+    def _notice_env_calls(self, newest: Checkpoint) -> None:
+        """A change to the envs comes after its iteration's steps, and after any that the runners have begun since."""
+        if newest.progress["env_calls"] != self._env_calls:
+            self._env_calls = newest.progress["env_calls"]
+            self._task_begins = newest.iteration + (2 if self._plan.pipeline.schedule.overlaps_learning else 1)
+
+    def _forget_earlier_episodes(self) -> None:
+        """After a change to the envs, as in a curriculum, those were of another task."""
         self.stretches.forget()
         self._training_when_scored = None
         if self._by_stretches:

@@ -52,13 +52,20 @@ class _Sums:
 
 
 class Stretches:
-    """A stretch has at least `least_episodes`. The weights of the `kept` best ones stay in memory."""
+    """A stretch has at least `least_episodes`. The weights of the `kept` best ones stay in memory.
 
-    def __init__(self, score: EpisodeScore, limits: Mapping[str, float], least_episodes: int, kept: int) -> None:
+    If it is `lagged`, an iteration's episodes are played by the weights that the one before it began with.
+    """
+
+    def __init__(
+        self, score: EpisodeScore, limits: Mapping[str, float], least_episodes: int, kept: int, *, lagged: bool
+    ) -> None:
         self._score = score
         self._limits = limits
         self._least_episodes = least_episodes
         self._kept = kept
+        self._lagged = lagged
+        self._last: Checkpoint | None = None  # that the last iteration ended with
         self._has_noiseless = False
         self.forget()
 
@@ -77,17 +84,21 @@ class Stretches:
             self.forget()
         self._open += self._sums_of(episodes)
         self._iterations += 1
-        start = self._start or snapshot
+        next_to_play = self._last if self._lagged and self._last else snapshot
+        self._last = snapshot
+        start = self._start or next_to_play
         self._start = start
-        is_long = snapshot.iteration - start.iteration + 1 >= _SHARE * self._iterations
+        is_long = next_to_play.iteration - start.iteration + 1 >= _SHARE * self._iterations
         if self._has_enough(self._open) and is_long:
             self.credit(start, self._open.mean(self._limits))
-            self._start = snapshot
+            self._start = next_to_play
             self._closed = self._open
             self._open = _Sums()
 
     def weights_changed(self, snapshot: Checkpoint) -> None:
         """A stretch that is about to begin does so with these."""
+        if self._last and self._last.iteration == snapshot.iteration:
+            self._last = snapshot
         if self._start and self._start.iteration == snapshot.iteration:
             self._start = snapshot
 
