@@ -12,6 +12,7 @@ import numpy as np
 from ray_rl.backends import NUMPY
 from ray_rl.backends.base import Array, Backend
 from ray_rl.core import Batch, Fragment, Tree
+from ray_rl.core.errors import ConfigError
 from ray_rl.learners.layout import Flat
 from ray_rl.learners.on_policy import OnPolicyLearner
 from ray_rl.learners.spec import LearnerSpec
@@ -42,12 +43,22 @@ class LaggedLearner(OnPolicyLearner):
         return fragment.with_steps(**current).with_next_values(at_successors[0])
 
     def _prepared(self, batch: Tree, rng: np.random.Generator) -> Batch:
-        """The weight comes last, since the algorithm may shift the advantages."""
+        """The weight comes last, since the algorithm may shift the advantages.
+
+        Only a sampled actor's outputs are the probabilities of its actions, so any other's are left as they are.
+        """
         prepared: Tree = super()._prepared(batch, rng)
         weight = prepared.pop(_WEIGHT)
-        if "advantage" in prepared:
-            prepared["advantage"] = prepared["advantage"] * weight
-        return prepared
+        if self._spec.module_spec.heads.policy != "sampled":
+            return prepared
+        if "advantage" not in prepared or prepared["advantage"].shape != weight.shape:
+            raise ConfigError(
+                "overlap_sampling makes up for the runners' older policy by weighting the column 'advantage', which "
+                f"has one number for each step, but {type(self._algorithm).__name__} has no such column. Give that "
+                "name to what multiplies the log-probabilities in its loss, or set overlap_sampling to false.",
+                "overlap_sampling",
+            )
+        return prepared | {"advantage": prepared["advantage"] * weight}
 
     def _value_and_dist_inputs(self, flat: Flat, batch: Tree) -> Array:
         """`[1 + dist_size, t, b]`."""

@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import ray_rl
+from ray_rl.algorithms import PQN
 from ray_rl.core.errors import ConfigError
 from ray_rl.learners.worker import LearnerWorker
 from tests.helpers import Rig, assert_close, assert_learner_sees_what_runner_saw
@@ -48,6 +49,14 @@ def batches(monkeypatch):
     return seen
 
 
+def learned_columns(rig, fragment, *names):
+    """These columns of all the minibatches that the learner makes of a fragment."""
+    learned = []
+    rig.learner.take_gradient_steps = lambda minibatches, _: (learned.extend(minibatches), ({}, []))[1]
+    rig.learner.learn({0: fragment}, 0, np.random.default_rng(0))
+    return [np.hstack([each[name] for each in learned]) for name in names]
+
+
 @pytest.mark.parametrize("length", [None, 5])
 def test_each_batch_is_from_the_weights_of_one_update_ago(trainer, batches, length):
     run = trainer("CartPole-v1", **OVERLAP, train_batch_size=64, rollout_fragment_length=length, model=MEMORY)
@@ -62,14 +71,45 @@ def test_the_weighted_mean_advantage_is_the_current_policys_and_not_the_runners(
     fragment = rig.fragment(500)
     zeros = {name: np.zeros_like(array) for name, array in rig.weights().items()}
     rig.set_weights(zeros | {"policy_head/bias": np.log([0.2, 0.8])})
-    learned = []
-    rig.learner.take_gradient_steps = lambda minibatches, _: (learned.extend(minibatches), ({}, []))[1]
-    rig.learner.learn({0: fragment}, 0, np.random.default_rng(0))
-
-    action, logp, advantage = (np.hstack([each[key] for each in learned]) for key in ("action", "logp", "advantage"))
+    action, logp, advantage = learned_columns(rig, fragment, "action", "logp", "advantage")
     assert_close(np.exp(logp), np.where(action, 0.8, 0.2))
     assert_close(advantage, action * 0.8 / 0.5, 0.05)  # the values are 0, and the runner chose evenly
     assert advantage.mean() == pytest.approx(0.8, abs=0.05)
+
+
+def test_a_policy_gradient_whose_weights_it_cannot_find_is_refused(trainer):
+    class Reinforce(ray_rl.Algorithm):
+        settings_type = ray_rl.OnPolicySettings
+
+        def columns(self, fragment):
+            return {"action": fragment.steps["action"], "gain": fragment.steps["reward"]}
+
+        def loss(self, update):
+            policy = update.actions.distribution(update.ops, update.policy.now["action_dist_inputs"])
+            return {"total_loss": -update.mean(policy.logp(update.batch["action"]) * update.batch["gain"])}
+
+    with pytest.raises(ConfigError, match="'advantage'.* Reinforce has no such column"):
+        trainer(Bandit, algorithm=Reinforce, **OVERLAP).train()
+
+
+def test_q_targets_are_of_the_learners_weights_and_are_not_weighted():
+    class Endless(Bandit):
+        def step(self, action):
+            return 0, float(action), False, bool(action), {}
+
+    class WithAdvantage(PQN):
+        def columns(self, fragment):
+            return super().columns(fragment) | {"advantage": fragment.steps["reward"]}
+
+    settings = {"overlap_sampling": True, "normalize_rewards": False, "gamma": 0.5, "lambda": 0}
+    rig = Rig(Endless, algorithm=WithAdvantage, **settings)
+    fragment = rig.fragment(20)
+    zeros = {name: np.zeros_like(array) for name, array in rig.weights().items()}
+    rig.set_weights(zeros | {"policy_head/bias": np.array([2.0, 8.0])})
+    action, target, advantage = learned_columns(rig, fragment, "action", "value_target", "advantage")
+    assert set(action.ravel()) == {0, 1}
+    assert_close(target, action + 0.5 * 8)  # after a truncation too
+    assert_close(advantage, action)
 
 
 @pytest.mark.parametrize("model", [{}, MEMORY])
