@@ -1,9 +1,13 @@
 """The Python values that a user's code can read, which a compiled gradient step takes for constants."""
 
 import inspect
+import math
+import sys
+from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cache
-from types import CodeType, FunctionType, ModuleType
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,6 +20,15 @@ _MOST_ITEMS = 1000
 
 def is_ours(cls: type) -> bool:
     return cls.__module__.partition(".")[0] == "ray_rl"
+
+
+@cache
+def _is_users(module: str | None) -> bool:
+    """Whether a module of this name is neither ray_rl's, the standard library's nor an installed package's."""
+    package, _, _ = str(module).partition(".")
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+    return not (package == "ray_rl" or package in sys.stdlib_module_names or is_installed)
 
 
 def python_state(parts: Sequence[Any]) -> dict[str, Hashable]:
@@ -54,29 +67,37 @@ def _function_of(attribute: Any) -> FunctionType | None:
 
 
 def _settings_of(attributes: dict[str, Any], methods: list[FunctionType]) -> dict[str, Any]:
-    """Takes an algorithm's settings out of its attributes. Its `gamma` may follow the task, and counts only if read."""
+    """Takes an algorithm's settings out of its attributes.
+
+    One of ray_rl's counts only if it is read, since `gamma` may follow the task, and an env or a callback may change.
+    """
     if not isinstance(attributes.get("settings"), BaseModel):
         return {}
-    settings = dict(attributes.pop("settings"))
-    if not any("gamma" in _names(method.__code__) for method in methods):
-        settings.pop("gamma", None)
-    return settings
+    settings = attributes.pop("settings")
+    ours = {name for cls in type(settings).__mro__ if is_ours(cls) for name in getattr(cls, "model_fields", ())}
+    unread = ours.difference(*(_names(method.__code__) for method in methods))
+    return {name: value for name, value in settings if name not in unread}
 
 
 def _read_by(function: FunctionType, seen: set[FunctionType]) -> dict[str, Any]:
-    """The globals and closure variables that a function reads, with those that the helpers in its own module read."""
+    """The globals and closure variables that a function reads, with those that the user's helpers read."""
     seen.add(function)
     names = _names(function.__code__)
     values = {name: function.__globals__[name] for name in names if name in function.__globals__}
     if function.__closure__:
         values |= inspect.getclosurevars(function).nonlocals
+        values.pop("__class__", None)  # for `super()`
     for name, value in list(values.items()):
         if isinstance(value, ModuleType):
             values |= {f"{name}.{each}": vars(value)[each] for each in names if each in vars(value)}
     helpers = [value for value in values.values() if isinstance(value, FunctionType)]
     for helper in helpers:
-        if helper not in seen and helper.__module__ == function.__module__:
+        if helper in seen:
+            continue
+        if helper.__module__ == function.__module__:
             values |= _read_by(helper, seen)
+        elif _is_users(helper.__module__):
+            values |= {f"{helper.__module__}.{name}": value for name, value in _read_by(helper, seen).items()}
     return values
 
 
@@ -95,13 +116,41 @@ def _digest(value: Any, depth: int) -> Hashable:
         return hash(value.tobytes())
     if isinstance(value, np.random.Generator):
         return repr(value.bit_generator.state)
-    if isinstance(value, Mapping | list | tuple | set):
+    if isinstance(value, Mapping | list | tuple | set | deque):
         if not depth or len(value) > _MOST_ITEMS:
             return len(value)
         items = value.items() if isinstance(value, Mapping) else value
         return tuple(_digest(item, depth - 1) for item in items)
+    if isinstance(value, MethodType):
+        return _digest(value.__self__, depth)
     kind = value if isinstance(value, type) else type(value)
     opaque = isinstance(value, ModuleType | FunctionType) or is_ours(kind) or kind.__module__.startswith("gymnasium")
-    if opaque or not depth or not hasattr(value, "__dict__"):
+    if opaque or not depth:
         return id(value)
+    if value is not kind and hasattr(kind, "tolist") and hasattr(kind, "shape"):  # a tensor
+        return repr(value.tolist()) if math.prod(value.shape) <= _MOST_ITEMS else id(value)
+    if _is_users(kind.__module__):
+        return tuple(_digest(item, depth - 1) for item in _within(value, kind))
+    if not hasattr(value, "__dict__"):
+        return id(value)
+    # A library's private attributes are mostly caches.
     return tuple(_digest(item, depth - 1) for name, item in vars(value).items() if not name.startswith("_"))
+
+
+def _within(value: Any, kind: type) -> list[Any]:
+    """Of an object or a class of the user's: its attributes and slots, its classes', and what their methods read."""
+    values = [] if value is kind else list(getattr(value, "__dict__", {}).values())
+    seen: set[FunctionType] = set()
+    for cls in kind.__mro__:
+        if not _is_users(cls.__module__):
+            continue
+        for name, attribute in vars(cls).items():
+            if name.startswith("__") and name != "__call__":
+                continue
+            if method := _function_of(attribute):
+                values += _read_by(method, seen).values()
+            elif inspect.ismemberdescriptor(attribute):
+                values.append(getattr(value, name, None))
+            else:
+                values.append(attribute)
+    return values

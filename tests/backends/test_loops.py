@@ -19,6 +19,7 @@ from ray_rl.backends.torch.loop import CompiledLoop
 from ray_rl.core import tree
 from ray_rl.core.errors import warn_once
 from ray_rl.learners import learner
+from tests.backends import holders
 from tests.helpers import Rig, assert_close
 from tests.scripted import Sampler
 
@@ -377,6 +378,55 @@ def test_a_users_algorithm_is_compiled_until_a_modules_value_that_it_reads_chang
     monkeypatch.setattr(constants, "weight", -3.0)
     assert_same_updates(rig, reference)
     assert "'constants.weight' has changed" in caplog.text
+
+
+def assert_a_change_reaches_the_loss(read, put, caplog):
+    class Reading(PPO):
+        def loss(self, update):
+            terms = super().loss(update)
+            return terms | {"clip_fraction": 0 * terms["entropy"] + read()}
+
+    put(0.0)
+    rig, _ = own_and_plain(Reading)
+    batches = [rig.batch(4)] * 3
+    rig.learner.take_gradient_steps(batches, 0)
+    assert "cannot be compiled" not in caplog.text
+    put(1.0)
+    assert rig.learner.take_gradient_steps(batches, 0)[0]["clip_fraction"] == 1
+    assert "has changed" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["Private", "InSlot", "InClass", "InGlobal", "InDeque", "InTensor"])
+def test_a_change_within_a_users_object_reaches_the_loss(kind, caplog):
+    holder = getattr(holders, kind)()
+    assert_a_change_reaches_the_loss(lambda: holder.get(), holder.put, caplog)
+
+
+def test_a_change_behind_a_bound_method_reaches_the_loss(caplog):
+    holder = holders.Private()
+    assert_a_change_reaches_the_loss(holder.get, holder.put, caplog)
+
+
+def test_a_change_in_another_of_the_users_modules_reaches_the_loss(caplog):
+    assert_a_change_reaches_the_loss(holders.kept, holders.InGlobal().put, caplog)
+
+
+def test_an_env_that_counts_its_steps_leaves_a_users_algorithm_compiled(trainer, caplog):
+    class Counting(Sampler):
+        steps = 0
+
+        def __init__(self):
+            super().__init__(VECTOR, CHOICE)
+
+        def step(self, action):
+            Counting.steps += 1
+            return super().step(action)
+
+    warn_once.cache_clear()
+    run = trainer(Counting, algorithm=Shifted)
+    run.train()
+    run.train()
+    assert "cannot be compiled" not in caplog.text
 
 
 @pytest.mark.parametrize("algorithm", [Shifted, Discounted])
