@@ -92,7 +92,7 @@ class OnPolicySettings(RewardSettings, Settings):
 
     overlap_sampling: bool = setting(False, needs=[_RUNNERS, _SYNCHRONOUS])
     """Env runners [sample the next batch while this one is learned](performance.md#overlapping-sampling-and-learning).
-    They are always exactly one batch behind, so a seeded run still repeats."""
+    They are one batch behind, however fast they are, so a seeded run still repeats."""
 
     @property
     def steps_in_a_minibatch(self) -> int:

@@ -65,6 +65,24 @@ def test_fractions_in_a_uint8_image_are_refused():
         Observations(image(8, 8, 3)).stack([np.full((8, 8, 3), 0.5)])
 
 
+@pytest.mark.parametrize(
+    ("space", "good", "bad", "problem"),
+    [
+        (spaces.Discrete(9), 5.0, 5.5, "is 5.5, but its space has only whole numbers"),
+        (spaces.MultiDiscrete([3, 3]), [1.0, 2.0], [1.0, 0.5], "only whole numbers"),
+        (spaces.Discrete(3, start=-1), -1, -2, "is -2, which is outside"),
+        (spaces.Discrete(3, start=-1), 1, 2, "is 2, which is outside"),
+        (spaces.MultiDiscrete([[2, 5], [3, 2]]), [[1, 4], [2, 1]], [[1, 1], [4, 1]], "which is outside"),
+    ],
+)
+def test_a_choice_that_its_space_lacks_is_refused(space, good, bad, problem):
+    observations = Observations(space)
+    np.testing.assert_array_equal(observations.stack([good])["obs"][0] + space.start, good)
+    with pytest.raises(EnvFault, match=problem) as raised:
+        observations.stack([good, bad])
+    assert raised.value.index == 1
+
+
 @pytest.mark.parametrize("action_space", [spaces.MultiBinary([3]), spaces.Discrete(3, dtype=np.int32)])
 def test_a_space_with_several_spellings_restores(trainer, action_space):
     def make():

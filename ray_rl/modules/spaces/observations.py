@@ -272,7 +272,7 @@ def _convert(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
             values = [value[key] for value in values]
     if type(leaf.space) is Words:
         values = in_numbers(leaf.space, values if isinstance(values, np.ndarray) else list(values))
-    column: np.ndarray = np.array(values, leaf.dtype)
+    column = _whole_numbers(values) if leaf.choices else np.array(values, leaf.dtype)
     if column.shape[1:] != leaf.space.shape:
         raise ValueError(f"has shape {column.shape[1:]}, but its space has shape {leaf.space.shape}")
     if leaf.choices:
@@ -284,6 +284,13 @@ def _convert(leaf: Leaf, observations: Sequence[Any]) -> np.ndarray:
     elif leaf.dtype is np.uint8 and not column[0].any() and np.any(values[0]):
         raise ValueError("holds fractions, but its space is uint8, which runs from 0 to 255")
     return leaf.image.shrink(column) if leaf.image else column
+
+
+def _whole_numbers(values: Any) -> np.ndarray:
+    given = np.array(values)
+    if given.dtype.kind == "f" and not (np.isfinite(given) & (given == np.rint(given))).all():
+        raise ValueError(f"is {values[0]}, but its space has only whole numbers")
+    return given.astype(np.int64, copy=False)
 
 
 def _check_one(leaf: Leaf, index: int, observation: Any) -> None:
