@@ -1,6 +1,8 @@
 """The CPU seconds of one default iteration on an env that costs nothing, for wide spaces and for each feature."""
 
 import time
+from contextlib import ExitStack
+from operator import truediv
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -12,7 +14,7 @@ from ray_rl.algorithms.update import Update
 
 _FREE = "benchmarks.breadth.free_envs:Free"
 _FILES = ("benchmarks/breadth/free_envs.py", "benchmarks/breadth/iterations.py")
-_TIMED = 3  # iterations, after two that compile
+_TIMED = 7  # iterations, after two that compile
 
 
 class OwnPPO(PPO):
@@ -68,30 +70,38 @@ ROWS = [
 ]
 
 
-def measure(config: dict[str, Any], steps: int) -> dict[str, float]:
-    """`steps` counts iterations here."""
-    seconds = []
-    with timed_run(config) as run:
+_BY_NAME = {row.name: row for row in ROWS}
+
+
+def measure(config: dict[str, Any], steps: int, floor: str | None) -> dict[str, float]:
+    """`steps` counts iterations here. The run and its floor take turns, so that the machine's drift cancels."""
+    configs = [config]
+    if floor:
+        configs.append(_BY_NAME[floor].task.config | {key: config[key] for key in ("framework", "seed")})
+    seconds: list[list[float]] = [[] for _ in configs]
+    with ExitStack() as closing:
+        runs = [closing.enter_context(timed_run(each)) for each in configs]
         for _ in range(2 + steps):
-            began = time.process_time()
-            run.trainer.train()
-            seconds.append(time.process_time() - began)
-    return {"first": seconds[0], "seconds": median(seconds[2:])}
+            for run, own in zip(runs, seconds, strict=True):
+                began = time.process_time()
+                run.trainer.train()
+                own.append(time.process_time() - began)
+    timed = seconds[0][2:]
+    ratios = map(truediv, timed, seconds[-1][2:])
+    return {"first": seconds[0][0], "seconds": median(timed), "ratio": median(ratios)}
 
 
 def report(bench: Bench) -> Report:
-    runs = bench.train(measure, {row.name: row.task for row in ROWS}, _FILES)
+    tasks = {row.name: Task(row.task.config, row.task.steps, {"floor": row.floor}) for row in ROWS}
+    runs = bench.train(measure, tasks, _FILES)
     lines = []
     targets = []
     for name, _, floor, most in ROWS:
         if name not in runs:
             continue
-        seconds = middle(runs[name], "seconds")
-        against = ["", ""]
-        if floor in runs:
-            ratio = seconds / middle(runs[floor], "seconds")
-            against = [floor, f"{ratio:.1f}"]
-            if most:
-                targets.append(Target(name, f"{most} times: {floor}", f"{ratio:.1f}", ratio <= most))
-        lines.append([name, f"{seconds:.3f}", *against])
+        ratio = middle(runs[name], "ratio")
+        against = [floor, f"{ratio:.2f}"] if floor else ["", ""]
+        if most:
+            targets.append(Target(name, f"{most} times: {floor}", f"{ratio:.2f}", ratio <= most))
+        lines.append([name, f"{middle(runs[name], 'seconds'):.3f}", *against])
     return Report({"ray_rl": runs}, [table(["Work", "CPU s", "Against", "Ratio"], lines)], targets)

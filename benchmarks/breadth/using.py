@@ -5,9 +5,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
-from timeit import repeat
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from benchmarks.untuned.training import timed_run
 
 _FREE = {"env": "benchmarks.breadth.free_envs:Free"}
 _FILES = ("benchmarks/breadth/free_envs.py", "benchmarks/breadth/using.py")
-_CALLS = 300
+_CALLS = 100
+_TURNS = 80
 _BATCHES = (32, 320)
 _MOST_US = {"MLP": 35, "LSTM": 70}
 _MANY_PARTS = "A Dict of 50 actions"
@@ -31,8 +33,13 @@ TASKS = {
 }
 
 
-def _microseconds(call: Callable[[], Any]) -> float:
-    return 1e6 * median(repeat(call, timer=time.process_time, number=_CALLS, repeat=9)) / _CALLS
+def _microseconds(calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
+    """They take turns for some seconds, since the machine's speed drifts."""
+    seconds: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(_TURNS):
+        for name, call in calls.items():
+            seconds[name].append(timeit(call, timer=time.process_time, number=_CALLS))
+    return {name: 1e6 * median(own) / _CALLS for name, own in seconds.items()}
 
 
 def measure(config: dict[str, Any], steps: int) -> dict[str, float]:
@@ -56,12 +63,10 @@ def measure(config: dict[str, Any], steps: int) -> dict[str, float]:
         each.name: np.zeros((1, *each.shape[1:]), bool if "bool" in each.type else np.float32)
         for each in session.get_inputs()
     }
-    found["act"] = _microseconds(lambda: policy.act(obs))
-    found["onnxruntime"] = _microseconds(lambda: session.run(None, inputs))
+    calls = {"act": partial(policy.act, obs), "onnxruntime": partial(session.run, None, inputs)}
     for size in _BATCHES:
-        batch = np.tile(obs, (size, 1))
-        found[f"batch of {size}"] = _microseconds(lambda batch=batch: policy.act_batch(batch))
-    return found
+        calls[f"batch of {size}"] = partial(policy.act_batch, np.tile(obs, (size, 1)))
+    return found | _microseconds(calls)
 
 
 def report(bench: Bench) -> Report:
