@@ -88,7 +88,7 @@ def test_a_policy_gradient_whose_weights_it_cannot_find_is_refused(trainer):
             policy = update.actions.distribution(update.ops, update.policy.now["action_dist_inputs"])
             return {"total_loss": -update.mean(policy.logp(update.batch["action"]) * update.batch["gain"])}
 
-    with pytest.raises(ConfigError, match="'advantage'.* Reinforce has no such column"):
+    with pytest.raises(ConfigError, match=r"'advantage'.* Reinforce has no such column"):
         trainer(Bandit, algorithm=Reinforce, **OVERLAP).train()
 
 
