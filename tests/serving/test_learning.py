@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import cycle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -75,7 +76,7 @@ def play(env, ask, name, seed):
 def assert_is_logged(episodes, folder, *, masks=False):
     dataset = open_dataset(folder)
     assert not dataset.notes
-    names = ["observations", "actions", "rewards", "logp"]
+    names = ["observations", "actions", "rewards"]
     if masks:
         names.append("masks")
     logged = [dataset.episode(index) for index in range(dataset.episodes)]
@@ -83,6 +84,11 @@ def assert_is_logged(episodes, folder, *, masks=False):
     found = [{name: [to_json(step) for step in getattr(each, name)] for name in names} for each in logged]
     expected = [{name: each[name] for name in names} for each in episodes]
     assert sorted(found, key=lambda each: each["rewards"]) == sorted(expected, key=lambda each: each["rewards"])
+
+    rows = pd.concat(map(pd.read_parquet, Path(folder).glob("*.parquet")))
+    decisions = rows[~rows["terminated"]].sort_values("step")
+    logp = [own["logp"].tolist() for _, own in decisions.groupby("episode_id")]
+    assert sorted(logp) == sorted(each["logp"] for each in episodes)
 
 
 @pytest.mark.parametrize("case", CASES | UNUSUAL)
