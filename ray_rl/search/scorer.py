@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 
 from ray_rl.config import code
 from ray_rl.config.algorithm import ReplaySettings
-from ray_rl.config.settings import Settings
 from ray_rl.core import Result
 from ray_rl.core.costs import Cost, costs_in
 from ray_rl.core.errors import ConfigError
@@ -15,10 +14,6 @@ from ray_rl.training.score import EVALUATION, is_mean_of_episodes, result_score
 from ray_rl.training.trainer import Trainer
 
 _SUCCESS_RATE = f"{EVALUATION}env_runners/success_rate"
-
-
-def has_env(settings: Settings) -> bool:
-    return settings.env is not None or "env" in settings.evaluation_config
 
 
 class Scored(NamedTuple):
@@ -38,7 +33,7 @@ class Scorer:
     def of(cls, plan: Plan) -> Self:
         key = plan.settings.checkpoint_score_attribute
         # Training's own mean of episodes lags behind the weights, and is measured while exploring.
-        plays = (key or "").startswith(EVALUATION) or (has_env(plan.settings) and is_mean_of_episodes(plan))
+        plays = (key or "").startswith(EVALUATION) or (plan.settings.has_env and is_mean_of_episodes(plan))
         if not (key or plays):
             _require_a_held_out_loss(plan)
         return cls(key, tuple(plan.training.trained), bool(plan.settings.self_play), plays)

@@ -22,7 +22,7 @@ from ray_rl.pipeline.iteration import Progress
 from ray_rl.resolver.reading import read_settings
 from ray_rl.resolver.unscheduled import refuse_unscheduled_evaluation
 from ray_rl.search.dimension import Dimension, Params
-from ray_rl.search.scorer import Scorer, has_env
+from ray_rl.search.scorer import Scorer
 from ray_rl.search.table import table_of
 from ray_rl.search.written import Written
 from ray_rl.training.plan import make_plan
@@ -116,7 +116,7 @@ class Subject:
     def _placed(self, params: Params) -> dict[str, Any]:
         """Unless the user asks for actors, a run's runners take turns in its own process, and it needs one core."""
         settings = self.settings(params)
-        if not self.plan.settings.evaluation_interval and has_env(self.plan.settings):
+        if not self.plan.settings.evaluation_interval and self.plan.settings.has_env:
             settings["evaluation_num_env_runners"] = 0  # a trial reserves nothing for a pool that starts on request
         if not self._asks_for_actors():
             settings["local_mode"] = True
